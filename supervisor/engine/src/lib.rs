@@ -1,0 +1,3 @@
+//! The engine: loads tasks, runs them and keeps the record.
+
+pub mod task;

@@ -1,0 +1,185 @@
+//! `task_contract.json`: its schema, and the part of it that a run needs.
+
+mod compute;
+mod list;
+mod metrics;
+mod protocol;
+mod provenance;
+
+use std::path::Path;
+
+use parlatory_broker::Seed;
+
+pub use compute::Compute;
+pub(super) use provenance::{Artifact, Artifacts};
+
+use super::json::{Field, Object, Report};
+use super::plane::{Mode, Plane};
+use super::problem::Problem;
+use super::tree::check_size;
+use list::List;
+use protocol::Resets;
+
+pub(super) const CONTRACT_FILE: &str = "task_contract.json";
+pub(super) const MAX_CONTRACT_BYTES: u64 = 2 << 20;
+pub(super) const STATEMENT_FILE: &str = "task.md";
+
+/// A contract that has passed every schema rule.
+#[derive(Clone, Debug)]
+pub struct Contract {
+    /// The name of a directory of public files that evaluators may read.
+    pub public_artifact_bundle: Option<String>,
+    pub(super) statement_sha256: Option<String>,
+    pub(super) artifacts: Artifacts,
+    search: PlaneContract,
+    r#final: PlaneContract,
+}
+
+/// What a contract says about one plane.
+#[derive(Clone, Debug)]
+pub struct PlaneContract {
+    /// The names of the metrics, in the contract's order.
+    pub metrics: Vec<String>,
+    /// What a run may use.
+    pub compute: Compute,
+    resets: Resets,
+}
+
+impl PlaneContract {
+    /// The declared reset sequence. It is never empty.
+    pub fn resets(&self, mode: Mode) -> &[Seed] {
+        match mode {
+            Mode::Production | Mode::Qualification => &self.resets.production,
+            Mode::Smoke => &self.resets.smoke,
+        }
+    }
+}
+
+impl Contract {
+    /// Applies the schema rules. [`Task::load`](super::Task::load) also checks the disk.
+    pub fn parse(bytes: &[u8]) -> Result<Self, Vec<Problem>> {
+        check_size(CONTRACT_FILE, bytes.len() as u64, MAX_CONTRACT_BYTES).map_err(|p| vec![p])?;
+        match Self::salvage(Path::new(CONTRACT_FILE), bytes) {
+            (contract, problems) if problems.is_empty() => Ok(contract),
+            (_, problems) => Err(problems),
+        }
+    }
+
+    /// The contract's terms for one plane.
+    pub fn plane(&self, plane: Plane) -> &PlaneContract {
+        match plane {
+            Plane::Search => &self.search,
+            Plane::Final => &self.r#final,
+        }
+    }
+
+    /// Reads as much as can be read, so that a broken contract can still be checked against the
+    /// disk. If there are problems, the contract has gaps and is good for nothing else.
+    pub(super) fn salvage(file: &Path, bytes: &[u8]) -> (Self, Vec<Problem>) {
+        let report = Report::new(file);
+        let contract = read(&report.root(bytes));
+        (contract, report.into_problems())
+    }
+}
+
+fn read(root: &Field) -> Contract {
+    let root = root.object(&[
+        "schema_version",
+        "canonical_task",
+        "method",
+        "candidate",
+        "evaluators",
+        "resources",
+        "data",
+        "metrics",
+        "upstream",
+        "provenance",
+        "compute",
+        "protocol",
+        "feedback",
+        "publication",
+    ]);
+    let version = root.get("schema_version");
+    let number = version.json().and_then(|json| json.parse::<f64>().ok());
+    version.require(number.filter(|&number| number == 1.0), "1");
+
+    let statement = root.get("canonical_task").object(&["path", "sha256"]);
+    statement.get("path").exactly(STATEMENT_FILE);
+    let statement_sha256 = provenance::sha256(&statement.get("sha256"));
+
+    check_method(&root);
+    let public_artifact_bundle = read_layout(&root);
+    let [search_metrics, final_metrics] = metrics::read(&root.get("data"), &root.get("metrics"));
+    let artifacts = provenance::read(&root.get("provenance"), &root.get("upstream"));
+
+    let compute = root.get("compute").object(&["search", "final"]);
+    let search_compute = compute::read(&compute.get("search"));
+    let final_compute = compute::read(&compute.get("final"));
+    let ceilings = [search_compute.max_calls, final_compute.max_calls];
+    let [search_resets, final_resets] = protocol::read(&root.get("protocol"), ceilings);
+    check_disclosure(&root);
+
+    Contract {
+        public_artifact_bundle,
+        statement_sha256,
+        artifacts,
+        search: PlaneContract {
+            metrics: search_metrics,
+            compute: search_compute,
+            resets: search_resets,
+        },
+        r#final: PlaneContract {
+            metrics: final_metrics,
+            compute: final_compute,
+            resets: final_resets,
+        },
+    }
+}
+
+fn check_method(root: &Object) {
+    let method = root.get("method").object(&["class", "description"]);
+    method.get("class").text();
+    method.get("description").text();
+
+    let candidate = root.get("candidate");
+    let candidate = candidate.object(&["interface", "editable_paths"]);
+    candidate.get("interface").exactly("python_rpc_v1:handle");
+    let editable = |item: &Field| {
+        let path = provenance::path(item)?;
+        let inside = path.split('/').next() == Some("program_0");
+        item.require(inside.then_some(path), "a path under program_0")
+    };
+    List::non_empty(&candidate.get("editable_paths"), editable).unique();
+}
+
+/// Checks the fixed names of the task's parts, and returns that of its artifact bundle.
+fn read_layout(root: &Object) -> Option<String> {
+    let evaluators = root.get("evaluators").object(&["search", "final"]);
+    let resources = root.get("resources");
+    let resources = resources.object(&["search_root", "final_root", "public_artifact_bundle"]);
+    for plane in [Plane::Search, Plane::Final] {
+        (evaluators.get(&plane.to_string())).exactly(plane.evaluator());
+        (resources.get(&format!("{plane}_root"))).exactly(plane.resources());
+    }
+    let bundle = resources.get("public_artifact_bundle").unless_null();
+    bundle.string(
+        "null, or up to 128 letters, digits and ._- that start with a letter or digit",
+        |name| name.len() <= 128 && provenance::is_name(name, "._-"),
+    )
+}
+
+fn check_disclosure(root: &Object) {
+    let feedback = root.get("feedback");
+    let feedback = feedback.object(&["search_visible", "final_sealed"]);
+    let visible = List::texts(&feedback.get("search_visible"));
+    List::texts(&feedback.get("final_sealed")).disjoint_from(&visible);
+
+    let publication = root.get("publication").object(&[
+        "search_is_proxy",
+        "requires_final_evaluation",
+        "required_evidence",
+    ]);
+    publication.get("search_is_proxy").boolean();
+    publication.get("requires_final_evaluation").boolean();
+    List::texts(&publication.get("required_evidence"));
+}

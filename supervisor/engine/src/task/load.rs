@@ -1,0 +1,212 @@
+//! Loads a task: its contract, checked against the files that it describes.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+
+use super::contract::{Artifact, CONTRACT_FILE, Contract, MAX_CONTRACT_BYTES, STATEMENT_FILE};
+use super::digest::TreeDigest;
+use super::plane::Plane;
+use super::problem::{Invalid, Problem};
+use super::tree::{Limits, Tree, unreadable};
+
+/// The upstream harness leaves these among the resources. They are neither declared nor hashed.
+const RESOURCE_MANIFEST: &str = ".agentic_resource_manifest.json";
+const RESOURCE_LIMITS: Limits = Limits {
+    bytes: u64::MAX,
+    entries: usize::MAX,
+    depth: 128,
+};
+
+/// A task whose contract is valid and agrees with the disk.
+#[derive(Clone, Debug)]
+pub struct Task {
+    /// The task's directory, as a canonical path.
+    pub dir: PathBuf,
+    /// Its contract.
+    pub contract: Contract,
+    /// The upstream harness's digest of the contract, `task.md`, the evaluators and the resources.
+    pub digest: String,
+}
+
+impl Task {
+    /// Loads the task at `path` for a run on `plane`, or says everything that is wrong with it.
+    ///
+    /// The search plane does without `evaluate_final.py` and `resources/final` if they are absent.
+    pub fn load(path: &Path, plane: Plane) -> Result<Self, Invalid> {
+        let dir = path.canonicalize().map_err(|e| unreadable(path, e))?;
+        if !dir.is_dir() {
+            let message = format!("is not a directory; name the one that holds {CONTRACT_FILE}");
+            return Err(Problem::new(path, message).into());
+        }
+        let tree = Tree::open(&dir, path)?;
+        if tree.lacks(CONTRACT_FILE) {
+            let message = format!("is not a task; name a directory that holds {CONTRACT_FILE}");
+            return Err(Problem::new(path, message).into());
+        }
+        let bytes = tree.file(CONTRACT_FILE)?.read(MAX_CONTRACT_BYTES)?;
+        let (contract, problems) = Contract::salvage(&tree.name_of(CONTRACT_FILE), &bytes);
+
+        let mut disk = Disk {
+            tree,
+            digest: TreeDigest::default(),
+            hashes: HashMap::new(),
+            problems,
+        };
+        disk.digest.file(CONTRACT_FILE, bytes.len() as u64);
+        disk.digest.content(&bytes);
+        disk.check(&contract, plane);
+
+        Invalid::unless_empty(disk.problems)?;
+        let digest = disk.digest.finish();
+        Ok(Self {
+            dir,
+            contract,
+            digest,
+        })
+    }
+}
+
+/// One pass over a task's files.
+struct Disk {
+    tree: Tree,
+    digest: TreeDigest,
+    /// The SHA-256 of each file met so far; `None` if reading it was a problem.
+    hashes: HashMap<String, Option<String>>,
+    problems: Vec<Problem>,
+}
+
+impl Disk {
+    fn check(&mut self, contract: &Contract, plane: Plane) {
+        let withheld: Vec<_> = [Plane::Final.evaluator(), Plane::Final.resources()]
+            .into_iter()
+            .filter(|path| plane == Plane::Search && self.tree.lacks(path))
+            .collect();
+        let present = |path: &str| !withheld.iter().any(|w| Path::new(path).starts_with(w));
+
+        // The order is that of the task's digest.
+        let planes = [Plane::Search, Plane::Final];
+        self.hash(STATEMENT_FILE, true);
+        let statement = contract.statement_sha256.as_deref();
+        self.compare(STATEMENT_FILE, statement, "$.canonical_task");
+        for evaluator in planes.map(Plane::evaluator) {
+            if present(evaluator) {
+                self.hash(evaluator, true);
+            }
+        }
+        let mut resources = Vec::new();
+        for root in planes.map(Plane::resources) {
+            if present(root) {
+                resources.extend(self.hash_resources(root));
+            }
+        }
+
+        let artifacts = &contract.artifacts;
+        for artifact in artifacts.list.iter().filter(|a| present(&a.path)) {
+            self.check_artifact(artifact);
+        }
+        if artifacts.complete {
+            let declared: HashSet<_> = artifacts.list.iter().map(|a| &a.path).collect();
+            for path in resources.iter().filter(|path| !declared.contains(path)) {
+                self.report_undeclared(path);
+            }
+        }
+    }
+
+    /// Adds a resource root to the digest, and returns the paths of its files.
+    fn hash_resources(&mut self, root: &str) -> Vec<String> {
+        let listing = match self.tree.list(root, &RESOURCE_LIMITS) {
+            Ok(listing) => listing,
+            Err(problem) => {
+                self.report_once(problem);
+                return Vec::new();
+            }
+        };
+        self.problems.extend(listing.refused);
+        self.digest.directory(root);
+        let mut files = Vec::new();
+        for item in listing.items {
+            if Path::new(&item.path).ends_with(RESOURCE_MANIFEST) {
+                continue;
+            }
+            if item.is_directory {
+                self.digest.directory(&item.path);
+            } else {
+                self.hash(&item.path, true);
+                files.push(item.path);
+            }
+        }
+        files
+    }
+
+    /// Reads a file, once, for its own hash and perhaps for the task's digest too.
+    fn hash(&mut self, path: &str, in_digest: bool) {
+        let hashed = self.tree.file(path).and_then(|source| {
+            let mut own = Sha256::new();
+            if in_digest {
+                self.digest.file(path, source.size);
+            }
+            source.stream(|chunk| {
+                own.update(chunk);
+                if in_digest {
+                    self.digest.content(chunk);
+                }
+                Ok::<_, Problem>(())
+            })?;
+            Ok(hex::encode(own.finalize()))
+        });
+        let hash = hashed.map_err(|problem| self.report_once(problem)).ok();
+        self.hashes.insert(path.to_owned(), hash);
+    }
+
+    fn check_artifact(&mut self, artifact: &Artifact) {
+        let Artifact { path, place, .. } = artifact;
+        if !self.hashes.contains_key(path) {
+            if !self.tree.lacks(path) {
+                self.hash(path, false);
+            } else if !self.is_reported(&self.tree.name_of(path)) {
+                let message = format!("{path} does not exist; restore it, or remove this artifact");
+                self.report_contract(format!("{place}.path"), message);
+            }
+        }
+        self.compare(path, artifact.sha256.as_deref(), place);
+    }
+
+    fn compare(&mut self, path: &str, declared: Option<&str>, place: &str) {
+        if let (Some(declared), Some(Some(actual))) = (declared, self.hashes.get(path))
+            && declared != actual
+        {
+            let message = format!(
+                "is not the SHA-256 of {path}; restore that file (its line ends count), or write \
+                 \"{actual}\""
+            );
+            self.report_contract(format!("{place}.sha256"), message);
+        }
+    }
+
+    fn report_undeclared(&mut self, path: &str) {
+        if let Some(Some(hash)) = self.hashes.get(path) {
+            let message = format!(
+                "does not declare {path}; remove that file, or add it with the sha256 \"{hash}\""
+            );
+            self.report_contract("$.provenance.artifacts".to_owned(), message);
+        }
+    }
+
+    fn report_contract(&mut self, place: String, message: String) {
+        let problem = self.tree.problem(CONTRACT_FILE, message).at(place);
+        self.problems.push(problem);
+    }
+
+    /// A link or a missing directory is one problem, however many files should lie under it.
+    fn report_once(&mut self, problem: Problem) {
+        if !self.is_reported(&problem.file) {
+            self.problems.push(problem);
+        }
+    }
+
+    fn is_reported(&self, file: &Path) -> bool {
+        (self.problems.iter()).any(|p| p.place.is_none() && file.starts_with(&p.file))
+    }
+}

@@ -1,0 +1,19 @@
+//! The task format: contracts, programs, what an evaluator may see and what it must leave.
+
+mod contract;
+mod digest;
+mod json;
+mod load;
+mod plane;
+mod problem;
+mod program;
+pub mod results;
+mod tree;
+mod view;
+
+pub use contract::{Compute, Contract, PlaneContract};
+pub use load::Task;
+pub use plane::{Mode, Plane};
+pub use problem::{Invalid, Problem};
+pub use program::{Program, SnapshotError};
+pub use view::{Entry, View, view};

@@ -1,0 +1,108 @@
+//! What is wrong with a file, where, and how to fix it.
+
+use std::fmt::{self, Write};
+use std::path::PathBuf;
+
+/// One broken rule.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    /// The file or directory that breaks the rule.
+    pub file: PathBuf,
+    /// A JSON path, a TOML key, or a line and column. `None` means the whole file.
+    pub place: Option<String>,
+    /// What is wrong, and the fix.
+    pub message: String,
+}
+
+impl Problem {
+    pub(super) fn new(file: impl Into<PathBuf>, message: impl Into<String>) -> Self {
+        Self {
+            file: file.into(),
+            place: None,
+            message: message.into(),
+        }
+    }
+
+    pub(super) fn at(self, place: impl fmt::Display) -> Self {
+        Self {
+            place: Some(place.to_string()),
+            ..self
+        }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let file = self.file.display();
+        let line = match &self.place {
+            Some(place) => format!("{file}: {place}: {}", self.message),
+            None => format!("{file}: {}", self.message),
+        };
+        // Names and values are untrusted, and must neither break the line nor drive a terminal.
+        line.chars().try_for_each(|c| {
+            if c.is_control() {
+                write!(f, "{}", c.escape_default())
+            } else {
+                f.write_char(c)
+            }
+        })
+    }
+}
+
+/// Everything that is wrong with a task or a program. It is displayed one problem a line.
+#[derive(Debug)]
+pub struct Invalid {
+    /// Never empty.
+    pub problems: Vec<Problem>,
+}
+
+impl Invalid {
+    pub(super) fn unless_empty(problems: Vec<Problem>) -> Result<(), Self> {
+        if problems.is_empty() {
+            Ok(())
+        } else {
+            Err(Self { problems })
+        }
+    }
+}
+
+impl From<Problem> for Invalid {
+    fn from(problem: Problem) -> Self {
+        Self {
+            problems: vec![problem],
+        }
+    }
+}
+
+impl fmt::Display for Invalid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let lines: Vec<_> = self.problems.iter().map(Problem::to_string).collect();
+        f.write_str(&lines.join("\n"))
+    }
+}
+
+impl std::error::Error for Invalid {}
+
+/// The start of `text`, short enough for a message.
+pub(super) fn excerpt(text: &str) -> String {
+    match text.char_indices().nth(80) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+/// The line and column that follow `before`, counted from 1 as an editor does.
+pub(super) fn position(before: &[u8]) -> String {
+    let before = String::from_utf8_lossy(before);
+    let line = before.split('\n').count();
+    let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
+    format!("line {line}, column {column}")
+}
+
+/// The text of `file`, which must be UTF-8.
+pub(super) fn utf8(file: impl Into<PathBuf>, bytes: &[u8]) -> Result<&str, Problem> {
+    str::from_utf8(bytes).map_err(|error| {
+        let message = "is not UTF-8; save the file as UTF-8, not as UTF-16 or in a code page";
+        Problem::new(file, message).at(position(&bytes[..error.valid_up_to()]))
+    })
+}

@@ -1,0 +1,76 @@
+//! A candidate's program: a directory, or one Python file.
+
+mod snapshot;
+mod spec;
+
+use std::path::{Path, PathBuf};
+
+pub use snapshot::SnapshotError;
+
+use super::problem::{Invalid, Problem};
+use super::tree::{Item, Limits, Tree, check_size, unreadable};
+
+pub(super) const SPEC_FILE: &str = "program_spec.toml";
+pub(super) const DEFAULT_ENTRYPOINT: &str = "src/program.py";
+
+/// Room for model weights, but a home directory named by mistake is refused in a moment.
+const LIMITS: Limits = Limits {
+    bytes: 4 << 30,
+    entries: 50_000,
+    depth: 64,
+};
+
+/// A program that can be run.
+#[derive(Clone, Debug)]
+pub struct Program {
+    /// The directory or the single file, as a canonical path.
+    pub source: PathBuf,
+    /// The file that defines `handle`, relative to a snapshot.
+    pub entrypoint: PathBuf,
+    /// The name of a single file, which stands alone: nothing beside it is read.
+    file_name: Option<String>,
+}
+
+impl Program {
+    /// Opens a program directory or a `.py` file, or says everything that is wrong with it.
+    pub fn open(path: &Path) -> Result<Self, Invalid> {
+        let source = path.canonicalize().map_err(|e| unreadable(path, e))?;
+        if !source.is_dir() {
+            return Self::open_file(source, path);
+        }
+        let tree = Tree::open(&source, path)?;
+        let entrypoint = spec::entrypoint(&tree)?;
+        list(&tree)?;
+        Ok(Self {
+            source,
+            entrypoint: entrypoint.into(),
+            file_name: None,
+        })
+    }
+
+    fn open_file(source: PathBuf, given: &Path) -> Result<Self, Invalid> {
+        let is_python = given.extension().is_some_and(|extension| extension == "py");
+        let name = source.file_name().and_then(|name| name.to_str());
+        let Some(name) = name.filter(|_| is_python).map(str::to_owned) else {
+            let message = "is not a program; name a program directory or a .py file";
+            return Err(Problem::new(given, message).into());
+        };
+        check_size(given, parent(&source)?.file(&name)?.size, LIMITS.bytes)?;
+        Ok(Self {
+            source,
+            entrypoint: DEFAULT_ENTRYPOINT.into(),
+            file_name: Some(name),
+        })
+    }
+}
+
+fn parent(file: &Path) -> Result<Tree, Problem> {
+    let dir = file.parent().unwrap_or(file);
+    Tree::open(dir, dir)
+}
+
+fn list(tree: &Tree) -> Result<Vec<Item>, Invalid> {
+    let listing = tree.list("", &LIMITS)?;
+    Invalid::unless_empty(listing.refused)?;
+    Ok(listing.items)
+}

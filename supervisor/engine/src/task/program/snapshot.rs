@@ -1,0 +1,85 @@
+//! Copies a program, so that what runs is what was hashed.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use super::{DEFAULT_ENTRYPOINT, Program, list, parent};
+use crate::task::digest::TreeDigest;
+use crate::task::problem::{Invalid, Problem};
+use crate::task::tree::{Source, Tree};
+
+/// Why a program could not be copied.
+#[derive(Debug, thiserror::Error)]
+pub enum SnapshotError {
+    /// The program is at fault.
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+    /// The destination is at fault.
+    #[error("cannot write the program's snapshot: {0}")]
+    Io(#[from] io::Error),
+}
+
+impl From<Problem> for SnapshotError {
+    fn from(problem: Problem) -> Self {
+        Self::Invalid(problem.into())
+    }
+}
+
+impl Program {
+    /// Copies the program into the empty directory `into`, readable by all, and returns the
+    /// upstream harness's digest of the bytes that were copied.
+    ///
+    /// A single file becomes `src/program.py`, so that its digest does not depend on its name.
+    pub fn snapshot(&self, into: &Path) -> Result<String, SnapshotError> {
+        fs::set_permissions(into, permissions(true))?;
+        let mut snapshot = Snapshot {
+            root: into,
+            digest: TreeDigest::default(),
+        };
+        if let Some(name) = &self.file_name {
+            snapshot.directory("src")?;
+            snapshot.file(DEFAULT_ENTRYPOINT, parent(&self.source)?.file(name)?)?;
+        } else {
+            let tree = Tree::open(&self.source, &self.source)?;
+            for item in list(&tree)? {
+                if item.is_directory {
+                    snapshot.directory(&item.path)?;
+                } else {
+                    snapshot.file(&item.path, tree.file(&item.path)?)?;
+                }
+            }
+        }
+        Ok(snapshot.digest.finish())
+    }
+}
+
+struct Snapshot<'a> {
+    root: &'a Path,
+    digest: TreeDigest,
+}
+
+impl Snapshot<'_> {
+    fn directory(&mut self, path: &str) -> io::Result<()> {
+        self.digest.directory(path);
+        let copy = self.root.join(path);
+        fs::create_dir(&copy)?;
+        fs::set_permissions(&copy, permissions(true))
+    }
+
+    fn file(&mut self, path: &str, source: Source) -> Result<(), SnapshotError> {
+        self.digest.file(path, source.size);
+        let mut copy = File::create_new(self.root.join(path))?;
+        copy.set_permissions(permissions(source.executable))?;
+        source.stream(|chunk| {
+            self.digest.content(chunk);
+            Ok(copy.write_all(chunk)?)
+        })
+    }
+}
+
+/// Set after creation, so that the umask has no say.
+fn permissions(executable: bool) -> Permissions {
+    Permissions::from_mode(if executable { 0o755 } else { 0o644 })
+}

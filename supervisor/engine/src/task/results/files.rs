@@ -1,0 +1,74 @@
+//! Takes the result files out of a jail that has died.
+
+use std::collections::BTreeMap;
+use std::os::fd::BorrowedFd;
+use std::path::Path;
+
+use crate::task::digest::TreeDigest;
+use crate::task::problem::Problem;
+use crate::task::tree::{Limits, Tree};
+
+/// The only directory that results may hold.
+pub(super) const ANALYSIS: &str = "analysis";
+const LIMITS: Limits = Limits {
+    bytes: 64 << 20,
+    entries: 20_000,
+    depth: 8,
+};
+
+/// A regular file from `/results`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ResultFile {
+    /// Relative to `/results`, with `/` between plain names.
+    pub path: String,
+    /// Its content.
+    pub bytes: Vec<u8>,
+}
+
+/// Reads every file under `dir`, in the order of their paths. No link is followed.
+///
+/// The error is a sentence for the run's reason.
+pub fn collect(dir: BorrowedFd) -> Result<Vec<ResultFile>, String> {
+    read(dir).map_err(|problem| problem.to_string())
+}
+
+fn read(dir: BorrowedFd) -> Result<Vec<ResultFile>, Problem> {
+    let tree = Tree::open_at(dir, Path::new("."), Path::new("/results"))?;
+    let listing = tree.list("", &LIMITS)?;
+    if let Some(problem) = listing.refused.into_iter().next() {
+        return Err(problem);
+    }
+    let mut files = Vec::new();
+    for item in listing.items {
+        if !item.is_directory {
+            let bytes = tree.file(&item.path)?.read(LIMITS.bytes)?;
+            let path = item.path;
+            files.push(ResultFile { path, bytes });
+        } else if !Path::new(&item.path).starts_with(ANALYSIS) {
+            // Refused here, because an empty directory leaves no file for `validate` to see.
+            let message = "is a directory, and not a result; use /tmp for other files";
+            return Err(tree.problem(&item.path, message));
+        }
+    }
+    Ok(files)
+}
+
+/// The upstream harness's digest of the tree that holds exactly `files`.
+pub fn digest(files: &[ResultFile]) -> String {
+    let mut records = BTreeMap::new();
+    for ResultFile { path, bytes } in files {
+        records.extend(path.match_indices('/').map(|(end, _)| (&path[..end], None)));
+        records.insert(path.as_str(), Some(bytes));
+    }
+    let mut digest = TreeDigest::default();
+    for (path, content) in records {
+        match content {
+            None => digest.directory(path),
+            Some(bytes) => {
+                digest.file(path, bytes.len() as u64);
+                digest.content(bytes);
+            }
+        }
+    }
+    digest.finish()
+}

@@ -1,0 +1,171 @@
+//! What of a task one plane's evaluator may see.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::load::Task;
+use super::plane::Plane;
+use super::program::{DEFAULT_ENTRYPOINT, SPEC_FILE};
+
+/// The walk recurses, so it needs a bound.
+const MAX_DEPTH: usize = 256;
+
+/// An allow-list of a task's files.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct View {
+    /// How to build the view, parents first.
+    pub entries: Vec<Entry>,
+    /// Covers the path and content of every visible file and link. Directories do not count.
+    pub digest: String,
+}
+
+/// One step in building a view. Paths are relative to the task.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Entry {
+    /// A file, or a directory with nothing hidden beneath it, to be mounted whole.
+    Tree(PathBuf),
+    /// An empty directory to make.
+    Directory(PathBuf),
+    /// A symbolic link to make. It resolves inside the jail, so it reveals nothing more.
+    Link {
+        /// Where the link is.
+        path: PathBuf,
+        /// What it holds.
+        target: PathBuf,
+    },
+}
+
+/// What the evaluator of `plane` may see of `task`.
+///
+/// `hidden` holds further canonical paths to leave out. They need not exist yet.
+pub fn view(task: &Task, plane: Plane, hidden: &[PathBuf]) -> io::Result<View> {
+    let artifacts = &task.contract.artifacts.list;
+    let other = plane.other();
+    let helpers = (artifacts.iter())
+        .filter(|artifact| plane == Plane::Final && artifact.search_helper)
+        .map(|artifact| artifact.path.as_str());
+    let given = (hidden.iter()).filter_map(|path| path.strip_prefix(&task.dir).ok());
+    let hidden: HashSet<_> = [other.evaluator(), other.resources(), "program_0"]
+        .into_iter()
+        .chain(helpers)
+        .map(Path::new)
+        .chain(given)
+        .collect();
+
+    let resources = Path::new(plane.resources());
+    let declared = artifacts.iter().map(|artifact| Path::new(&artifact.path));
+    let mut walk = Walk {
+        dir: &task.dir,
+        resources,
+        above_hidden: hidden.iter().flat_map(|path| path.ancestors()).collect(),
+        hidden,
+        declared: (declared.chain([resources]).flat_map(Path::ancestors)).collect(),
+        entries: Vec::new(),
+        digest: blake3::Hasher::new(),
+    };
+    walk.children(Path::new(""), false)?;
+    Ok(View {
+        entries: walk.entries,
+        digest: format!("blake3:{}", walk.digest.finalize().to_hex()),
+    })
+}
+
+struct Walk<'a> {
+    dir: &'a Path,
+    resources: &'a Path,
+    hidden: HashSet<&'a Path>,
+    /// These are never mounted whole, or a hidden path that is made later would show through.
+    above_hidden: HashSet<&'a Path>,
+    /// The artifacts and the resource root, with the directories that lead to them.
+    declared: HashSet<&'a Path>,
+    entries: Vec<Entry>,
+    digest: blake3::Hasher,
+}
+
+impl Walk<'_> {
+    /// Adds what is visible in `parent`, and returns whether that was everything.
+    fn children(&mut self, parent: &Path, declared_only: bool) -> io::Result<bool> {
+        let on_disk = self.dir.join(parent);
+        if parent.iter().count() > MAX_DEPTH {
+            let error = io::Error::other(format!("is more than {MAX_DEPTH} directories deep"));
+            return Err(naming(&on_disk)(error));
+        }
+        let mut children = fs::read_dir(&on_disk)
+            .and_then(Iterator::collect::<io::Result<Vec<_>>>)
+            .map_err(naming(&on_disk))?;
+        children.sort_by_key(fs::DirEntry::file_name);
+
+        let mut whole = true;
+        for child in children {
+            let kind = child.file_type().map_err(naming(&child.path()))?;
+            whole &= self.add(parent.join(child.file_name()), kind, declared_only)?;
+        }
+        Ok(whole)
+    }
+
+    /// Adds what is visible of `path`, and returns whether that was all of it.
+    fn add(&mut self, path: PathBuf, kind: fs::FileType, declared_only: bool) -> io::Result<bool> {
+        let dot_entry = path.as_os_str().as_bytes().starts_with(b".");
+        if dot_entry || path.ends_with("__pycache__") || self.hidden.contains(&*path) {
+            return Ok(false);
+        }
+        let on_disk = self.dir.join(&path);
+        let resource = path.starts_with(self.resources);
+        let declared_only =
+            !resource && (declared_only || kind.is_dir() && is_program_or_run(&on_disk));
+        if declared_only && !self.declared.contains(&*path) {
+            return Ok(false);
+        }
+
+        if kind.is_dir() {
+            let start = self.entries.len();
+            self.entries.push(Entry::Directory(path.clone()));
+            if !self.children(&path, declared_only)? || self.above_hidden.contains(&*path) {
+                return Ok(false);
+            }
+            self.entries.truncate(start);
+            self.entries.push(Entry::Tree(path));
+        } else if kind.is_file() {
+            let content = hash_file(&on_disk).map_err(naming(&on_disk))?;
+            self.record("file", &path, content);
+            self.entries.push(Entry::Tree(path));
+        } else if kind.is_symlink() {
+            let target = fs::read_link(&on_disk).map_err(naming(&on_disk))?;
+            self.record("link", &path, blake3::hash(target.as_os_str().as_bytes()));
+            self.entries.push(Entry::Link { path, target });
+        } else {
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
+    fn record(&mut self, kind: &str, path: &Path, content: blake3::Hash) {
+        let path = path.as_os_str().as_bytes();
+        for part in [kind.as_bytes(), b"\0", path, b"\0", content.as_bytes()] {
+            self.digest.update(part);
+        }
+    }
+}
+
+fn is_program_or_run(dir: &Path) -> bool {
+    let holds = |path| dir.join(path).symlink_metadata().is_ok();
+    let numbered = (dir.file_name())
+        .and_then(|name| name.as_bytes().strip_prefix(b"program_"))
+        .is_some_and(|number| !number.is_empty() && number.iter().all(u8::is_ascii_digit));
+    numbered
+        || holds(SPEC_FILE)
+        || holds(DEFAULT_ENTRYPOINT)
+        || holds("run.json") && holds("evaluator.log")
+}
+
+fn hash_file(path: &Path) -> io::Result<blake3::Hash> {
+    let mut hasher = blake3::Hasher::new();
+    Ok(hasher.update_reader(File::open(path)?)?.finalize())
+}
+
+fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}
