@@ -1,7 +1,47 @@
 //! The broker: the only path between an evaluator and a candidate.
+//!
+//! [`serve`] takes the evaluator's frames, checks and counts them, hands each request to the
+//! [`Candidate`], checks the reply, and gives the whole [`Call`] to a [`Transcript`].
+//!
+//! ```text
+//! evaluator <-> connection <-> wire <-> queue <-> worker <-> candidate
+//!                                         |
+//!                                       rules
+//! ```
+//!
+//! `rules`, `wire` and `json` do no I/O. Values are validated in place and relayed byte for byte.
+//!
+//! Memory is bounded by the request in flight, the budget that all waiting frames share (`spool`),
+//! one frame read back from disk, and the validator's keys: each about [`MAX_FRAME`] at worst.
 
+mod breach;
+mod candidate;
+mod connection;
+mod excerpt;
 mod fault;
+mod fault_log;
+mod json;
+mod lines;
+mod listener;
+mod queue;
+mod rules;
 mod seed;
+mod serve;
+mod spool;
+mod summary;
+mod transcript;
+mod wire;
+mod worker;
 
+pub use breach::{BadFrame, Breach};
+pub use candidate::{Candidate, Death};
 pub use fault::{Fault, FaultKind};
+pub use json::{JsonError, JsonProblem, MAX_DEPTH, validate};
+pub use rules::{OnFault, Resets, Rules};
 pub use seed::Seed;
+pub use serve::serve;
+pub use summary::{End, LastCall, Stop, Summary};
+pub use transcript::{Call, Reply, Transcript};
+
+/// The size of the longest frame in either direction, newline included.
+pub const MAX_FRAME: usize = 64 << 20;

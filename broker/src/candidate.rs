@@ -1,0 +1,50 @@
+//! What the broker needs from whoever runs the candidate.
+
+use std::io;
+
+use tokio::net::UnixStream;
+
+use crate::{FaultKind, Seed};
+
+/// Why an episode ended early.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Death {
+    pub kind: FaultKind,
+    /// One line, for the evaluator.
+    pub summary: String,
+    /// The full story, for the [`Fault`](crate::Fault).
+    pub detail: String,
+}
+
+impl Death {
+    /// A death that one line describes in full.
+    pub(crate) fn new(kind: FaultKind, summary: impl Into<String>) -> Self {
+        let summary = summary.into();
+        Self {
+            kind,
+            detail: summary.clone(),
+            summary,
+        }
+    }
+}
+
+/// Starts, watches and ends episodes. Every error is the host's.
+#[expect(async_fn_in_trait, reason = "the broker runs on one thread")]
+pub trait Candidate {
+    /// Starts an episode and gives the worker's channel.
+    ///
+    /// Called only when no episode is live, and never cancelled. Timers start after it.
+    async fn start(&mut self, seed: &Seed) -> io::Result<UnixStream>;
+
+    /// Resolves once the live episode's process has ended, by itself or by a limit.
+    ///
+    /// Must be cancel-safe. Not called again in an episode once it has resolved.
+    async fn died(&mut self) -> io::Result<Death>;
+
+    /// The limit that the live episode has passed, if any. It replaces whatever the call would
+    /// have ended in. Asked once a call, so it must be cheap.
+    fn over_limit(&mut self) -> Option<Death>;
+
+    /// Ends the live episode and waits for it. Called once for each `start` that succeeded.
+    async fn stop(&mut self) -> io::Result<()>;
+}

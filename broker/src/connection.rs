@@ -1,0 +1,102 @@
+//! One of the evaluator's connections.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, IoSlice};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Buf;
+use rustix::net::{Shutdown, shutdown};
+use tokio::net::UnixStream;
+use tokio::time::timeout;
+
+use crate::lines::{Line, Lines};
+use crate::spool::{Budget, Parked};
+use crate::wire::Parts;
+
+/// How long an evaluator that is not reading can put off the end of the run.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+/// It gives one frame at a time: the next is read only when the reply to the last has been sent.
+#[derive(Debug)]
+pub(crate) struct Connection {
+    stream: UnixStream,
+    budget: Arc<Budget>,
+    lines: Lines,
+    /// The parts of a reply that the socket had no room for.
+    unsent: VecDeque<Parked>,
+    /// How much of the first of them has gone since.
+    sent: usize,
+}
+
+impl Connection {
+    pub fn new(stream: UnixStream, budget: &Arc<Budget>) -> Self {
+        let (lines, budget) = (Lines::new(budget), Arc::clone(budget));
+        Self {
+            stream,
+            budget,
+            lines,
+            unsent: VecDeque::new(),
+            sent: 0,
+        }
+    }
+
+    /// Writes as much of `frame` as the socket takes now, and keeps the rest for later.
+    pub fn send(&mut self, frame: Parts) -> io::Result<()> {
+        let slices = frame.each_ref().map(|part| IoSlice::new(part));
+        let Some(mut written) = progress(self.stream.try_write_vectored(&slices)) else {
+            return Ok(());
+        };
+        for mut part in frame {
+            let gone = written.min(part.len());
+            written -= gone;
+            part.advance(gone);
+            if !part.is_empty() {
+                self.unsent.push_back(Parked::new(part, &self.budget)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends the last frame of the run, if the evaluator will take it.
+    pub async fn farewell(&mut self, frame: Parts) {
+        if self.send(frame).is_ok() {
+            // The run has its cause already, and no failure here may replace it.
+            let _ = timeout(FAREWELL, self.flush()).await;
+        }
+    }
+
+    /// Finishes the last reply and reads the next frame. Cancel-safe.
+    pub async fn next(&mut self) -> io::Result<Line> {
+        self.flush().await?;
+        self.lines.next(&mut self.stream).await
+    }
+
+    /// From now on nothing blocks: replies go to nobody, and reading ends with what was sent.
+    pub fn hang_up(&self) -> io::Result<()> {
+        Ok(shutdown(&self.stream, Shutdown::Both)?)
+    }
+
+    async fn flush(&mut self) -> io::Result<()> {
+        while let Some(part) = self.unsent.front() {
+            self.stream.writable().await?;
+            match progress(self.stream.try_write(&part.chunk(self.sent)?)) {
+                Some(written) if self.sent + written < part.len() => self.sent += written,
+                Some(_) | None => {
+                    self.unsent.pop_front();
+                    self.sent = 0;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// How many bytes a write took, or `None` if the evaluator has hung up, as it may at any moment.
+fn progress(write: io::Result<usize>) -> Option<usize> {
+    match write {
+        Ok(written) => Some(written),
+        Err(error) if error.kind() == ErrorKind::WouldBlock => Some(0),
+        Err(_) => None,
+    }
+}

@@ -1,0 +1,80 @@
+//! The calls that have been counted and not yet recorded, oldest first.
+
+use std::collections::VecDeque;
+
+use tokio::time::Instant;
+
+use crate::connection::Connection;
+use crate::listener::Arrival;
+use crate::rules::{Referee, Ticket};
+use crate::spool::Parked;
+use crate::wire::{self, Id, Request};
+use crate::{BadFrame, Breach, End, Reply};
+
+#[derive(Debug)]
+pub(crate) struct Pending {
+    pub ticket: Ticket,
+    pub id: Id,
+    pub request: Request,
+    pub frame: Parked,
+    pub connection: Connection,
+    /// When its turn came, if it has.
+    pub started: Option<Instant>,
+    /// What to record if the run ends before it is served.
+    pub unserved: Reply,
+}
+
+/// The front call stays here while it is in flight, so that however the run ends, it is recorded.
+pub(crate) type Queue = VecDeque<Pending>;
+
+/// What a frame that is not a breach turned out to be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Admitted {
+    Call,
+    Reset,
+}
+
+/// Checks, counts and queues a frame. A breach is answered here, and ends the run.
+pub(crate) async fn admit(
+    queue: &mut Queue,
+    referee: &mut Referee,
+    Arrival {
+        mut connection,
+        frame,
+    }: Arrival,
+) -> Result<Admitted, End> {
+    let Some(frame) = frame else {
+        return Err(refuse(&mut connection, &Id::null(), BadFrame::TooLong.into()).await);
+    };
+    let (id, request) = wire::parse_request(&frame.load()?);
+    let request = match request {
+        Ok(request) => request,
+        Err(bad) => return Err(refuse(&mut connection, &id, bad.into()).await),
+    };
+    let (ticket, ruling) = referee.admit(request.reset.as_ref());
+    let (unserved, admitted) = match ruling {
+        Ok(()) if request.reset.is_some() => (Reply::Unanswered, Ok(Admitted::Reset)),
+        Ok(()) => (Reply::Unanswered, Ok(Admitted::Call)),
+        Err(breach) => (
+            Reply::from(&breach),
+            Err(refuse(&mut connection, &id, breach).await),
+        ),
+    };
+    queue.push_back(Pending {
+        ticket,
+        id,
+        request,
+        frame,
+        connection,
+        started: None,
+        unserved,
+    });
+    admitted
+}
+
+async fn refuse(connection: &mut Connection, id: &Id, breach: Breach) -> End {
+    if let Some(frame) = id.frame(&Reply::from(&breach)) {
+        connection.farewell(frame).await;
+    }
+    End::Breach(breach)
+}

@@ -1,0 +1,217 @@
+//! The rules of a run, as a state machine with no I/O.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::excerpt::excerpt;
+use crate::fault_log::FaultLog;
+use crate::{Breach, Death, Fault, FaultKind, Reply, Seed};
+
+/// How much of a death's summary the evaluator gets.
+const SUMMARY_BYTES: usize = 2 << 10;
+
+/// What a run allows.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rules {
+    /// The most calls that the evaluator may make, resets included.
+    pub ceiling: u64,
+    pub resets: Resets,
+    /// The time limit of a reset.
+    pub reset_timeout: Option<Duration>,
+    /// The time limit of any other call that the evaluator does not time itself.
+    pub call_timeout: Option<Duration>,
+    pub on_fault: OnFault,
+}
+
+/// The resets that a run allows.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Resets {
+    /// Exactly these seeds in order, and then the first once more if the evaluator wishes.
+    Declared(Vec<Seed>),
+    /// Up to `limit` resets, each with seed 0.
+    Open { limit: u64 },
+}
+
+impl Resets {
+    fn allowed(&self) -> u64 {
+        match self {
+            Self::Declared(seeds) => seeds.len() as u64 + u64::from(!seeds.is_empty()),
+            Self::Open { limit } => *limit,
+        }
+    }
+
+    fn check(&self, index: u64, sent: &Seed) -> Result<(), Breach> {
+        let allowed = self.allowed();
+        if index >= allowed {
+            return Err(Breach::SurplusReset { allowed });
+        }
+        let expected = match self {
+            Self::Declared(seeds) => seeds[index as usize % seeds.len()].clone(),
+            Self::Open { .. } => Seed::from(0),
+        };
+        if *sent != expected {
+            return Err(Breach::WrongSeed {
+                index,
+                expected,
+                sent: sent.clone(),
+            });
+        }
+        Ok(())
+    }
+}
+
+/// What a fault other than an exception costs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnFault {
+    /// The rest of its episode.
+    #[default]
+    Episode,
+    /// The run.
+    Void,
+}
+
+/// A counted call's place in the run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Ticket {
+    pub index: u64,
+    pub episode: u64,
+}
+
+/// The latest episode that a fault has ended.
+#[derive(Debug)]
+struct Loss {
+    episode: u64,
+    kind: FaultKind,
+    summary: String,
+}
+
+/// Applies [`Rules`] to calls as they arrive, and to faults as they happen.
+#[derive(Debug)]
+pub(crate) struct Referee {
+    rules: Rules,
+    calls: u64,
+    resets: Vec<Seed>,
+    loss: Option<Loss>,
+    log: FaultLog,
+}
+
+impl Referee {
+    pub fn new(rules: Rules) -> Self {
+        Self {
+            rules,
+            calls: 0,
+            resets: Vec::new(),
+            loss: None,
+            log: FaultLog::default(),
+        }
+    }
+
+    /// Counts a call, whether or not it is allowed.
+    pub fn admit(&mut self, reset: Option<&Seed>) -> (Ticket, Result<(), Breach>) {
+        let index = self.calls;
+        self.calls += 1;
+        let ruling = self.rule_on(reset);
+        let episode = self.episodes().saturating_sub(1);
+        (Ticket { index, episode }, ruling)
+    }
+
+    fn rule_on(&mut self, reset: Option<&Seed>) -> Result<(), Breach> {
+        let ceiling = self.rules.ceiling;
+        if self.calls > ceiling {
+            return Err(Breach::Ceiling { ceiling });
+        }
+        if let Some(seed) = reset {
+            self.rules.resets.check(self.episodes(), seed)?;
+            self.resets.push(seed.clone());
+        }
+        if self.resets.is_empty() {
+            return Err(Breach::CallBeforeReset);
+        }
+        Ok(())
+    }
+
+    fn episodes(&self) -> u64 {
+        self.resets.len() as u64
+    }
+
+    /// The time that the candidate has for a call.
+    pub fn time_limit(&self, is_reset: bool, asked: Option<Duration>) -> Option<Duration> {
+        if is_reset {
+            self.rules.reset_timeout
+        } else {
+            asked.or(self.rules.call_timeout)
+        }
+    }
+
+    /// Notes an exception, which the episode survives, and gives the call's reply.
+    pub fn raised(&mut self, episode: u64, message: String, traceback: &str) -> Reply {
+        let kind = FaultKind::Exception;
+        let detail = if traceback.is_empty() {
+            &message
+        } else {
+            traceback
+        };
+        self.log
+            .add(episode, &self.resets[episode as usize], kind, detail);
+        Reply::Fault { kind, message }
+    }
+
+    /// Notes the end of an episode and gives the call's reply. The first cause wins.
+    pub fn lose(&mut self, episode: u64, death: &Death) -> Reply {
+        if let Some(reply) = self.already_lost(episode) {
+            return reply;
+        }
+        let (kind, summary) = (death.kind, excerpt(&death.summary, SUMMARY_BYTES));
+        self.log
+            .add(episode, &self.resets[episode as usize], kind, &death.detail);
+        let message = summary.clone();
+        self.loss = Some(Loss {
+            episode,
+            kind,
+            summary,
+        });
+        Reply::Fault { kind, message }
+    }
+
+    /// The reply to any further call in `episode`, if a fault has ended it.
+    pub fn already_lost(&self, episode: u64) -> Option<Reply> {
+        let loss = self.loss.as_ref().filter(|loss| loss.episode == episode)?;
+        let message = format!("{} (earlier in this episode; reset required)", loss.summary);
+        Some(Reply::Fault {
+            kind: loss.kind,
+            message,
+        })
+    }
+
+    /// The fault that voids the run, if there is one.
+    pub fn void(&self) -> Option<&Fault> {
+        if self.rules.on_fault != OnFault::Void {
+            return None;
+        }
+        self.log
+            .faults
+            .iter()
+            .find(|fault| fault.kind != FaultKind::Exception)
+    }
+
+    /// What the evaluator has yet to do.
+    pub fn unmet(&self) -> Option<Breach> {
+        match &self.rules.resets {
+            _ if self.calls == 0 => Some(Breach::NoCall),
+            Resets::Declared(seeds) if self.resets.len() < seeds.len() => {
+                Some(Breach::MissingResets {
+                    made: self.episodes(),
+                    declared: seeds.len() as u64,
+                })
+            }
+            _ => None,
+        }
+    }
+
+    /// The count of calls, the accepted seeds and the faults.
+    pub fn finish(self) -> (u64, Vec<Seed>, FaultLog) {
+        (self.calls, self.resets, self.log)
+    }
+}

@@ -1,0 +1,261 @@
+//! The broker's loop: one call at a time, in the order of arrival.
+
+use std::convert::Infallible;
+use std::io;
+use std::path::Path;
+use std::pin::{Pin, pin};
+use std::time::Duration;
+
+use tokio::net::UnixListener;
+use tokio::time::Instant;
+
+use crate::listener::Listener;
+use crate::queue::{self, Admitted, Pending, Queue};
+use crate::rules::Referee;
+use crate::spool::Budget;
+use crate::wire::{self, Answer};
+use crate::worker::{Question, Worker};
+use crate::{Call, Candidate, Death, End, LastCall, Reply, Rules, Stop, Summary, Transcript};
+
+const NEXT_RESET: &str = "the evaluator began the next episode";
+
+/// Serves one run, until `stop` resolves or something ends the run first.
+///
+/// On return every counted call has been recorded, no episode is live, and the connections are
+/// closed. Frames that outgrow the memory budget wait in unlinked files in `spill_dir`.
+pub async fn serve(
+    listener: UnixListener,
+    rules: Rules,
+    candidate: &mut impl Candidate,
+    transcript: &mut impl Transcript,
+    spill_dir: &Path,
+    stop: impl Future<Output = Stop>,
+) -> Summary {
+    let budget = Budget::new(spill_dir);
+    let mut broker = Broker {
+        listener: Listener::new(listener, &budget),
+        queue: Queue::new(),
+        referee: Referee::new(rules),
+        worker: Worker::new(candidate, &budget),
+        transcript,
+        began: Instant::now(),
+        last_call: None,
+        candidate_time: Duration::ZERO,
+        in_flight: None,
+    };
+    let Err(first_cause) = broker.serve_calls(pin!(stop)).await;
+    let end = broker.wind_down(first_cause).await;
+    broker.listener.close().await;
+
+    let unmet = broker.referee.unmet();
+    let (calls, resets, log) = broker.referee.finish();
+    Summary {
+        end,
+        calls,
+        resets,
+        faults: log.faults,
+        unlisted_exceptions: log.unlisted_exceptions,
+        unmet,
+        last_call: broker.last_call,
+        candidate_time: broker.candidate_time,
+        in_flight: broker.in_flight,
+    }
+}
+
+/// Its methods give `Err(End)` for whatever ends the run.
+struct Broker<'a, C, T> {
+    listener: Listener,
+    queue: Queue,
+    referee: Referee,
+    worker: Worker<'a, C>,
+    transcript: &'a mut T,
+    began: Instant,
+    last_call: Option<LastCall>,
+    candidate_time: Duration,
+    in_flight: Option<Duration>,
+}
+
+impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
+    async fn serve_calls(
+        &mut self,
+        mut stop: Pin<&mut impl Future<Output = Stop>>,
+    ) -> Result<Infallible, End> {
+        loop {
+            if self.queue.is_empty() {
+                let arrival = tokio::select! {
+                    biased;
+                    stop = &mut stop => return Err(End::Stopped(stop)),
+                    arrival = self.listener.next() => arrival?,
+                };
+                queue::admit(&mut self.queue, &mut self.referee, arrival).await?;
+            }
+            self.serve_front(stop.as_mut()).await?;
+        }
+    }
+
+    async fn serve_front(&mut self, stop: Pin<&mut impl Future<Output = Stop>>) -> Result<(), End> {
+        let episode = self.queue[0].ticket.episode;
+        if let Some(reply) = self.referee.already_lost(episode) {
+            return Ok(self.reply(reply).await?);
+        }
+        let question = self.begin_front().await?;
+        let asked = Instant::now();
+        let answer = self.await_answer(question, stop).await;
+        let waited = asked.elapsed();
+        self.candidate_time += waited;
+        match answer.inspect_err(|_| self.in_flight = Some(waited))? {
+            Some(Answer::Result(value)) => Ok(self.reply(Reply::Result(value)).await?),
+            Some(Answer::Exception { message, traceback }) => {
+                let reply = self.referee.raised(episode, message, &traceback);
+                Ok(self.reply(reply).await?)
+            }
+            Some(Answer::Death(death)) => self.lose_episode(1, &death).await,
+            None => self.cancel(1, NEXT_RESET).await,
+        }
+    }
+
+    /// Gives the front call its turn and, if it is a reset, its episode.
+    async fn begin_front(&mut self) -> io::Result<Question> {
+        let call = &mut self.queue[0];
+        call.started = Some(Instant::now());
+        let request = &call.request;
+        if let Some(seed) = &request.reset {
+            self.worker.restart(seed).await?;
+        }
+        Ok(Question {
+            index: call.ticket.index,
+            request: call.frame.take_up()?.slice(request.value.clone()),
+            room: call.id.room(),
+            time_limit: self
+                .referee
+                .time_limit(request.reset.is_some(), request.timeout),
+        })
+    }
+
+    /// Waits for the candidate, and admits frames meanwhile. `None` if a reset overtakes it.
+    async fn await_answer(
+        &mut self,
+        question: Question,
+        mut stop: Pin<&mut impl Future<Output = Stop>>,
+    ) -> Result<Option<Answer>, End> {
+        let mut answer = pin!(self.worker.ask(question));
+        loop {
+            let arrival = tokio::select! {
+                biased;
+                answer = &mut answer => return Ok(Some(answer?)),
+                stop = &mut stop => return Err(End::Stopped(stop)),
+                arrival = self.listener.next() => arrival?,
+            };
+            let admitted = queue::admit(&mut self.queue, &mut self.referee, arrival).await?;
+            if admitted == Admitted::Reset {
+                return Ok(None);
+            }
+        }
+    }
+
+    /// Settles the calls that are left, ends the episode, and gives the run's end.
+    async fn wind_down(&mut self, first_cause: End) -> End {
+        let settled = match first_cause {
+            End::Stopped(Stop::EvaluatorExited) => self.take_last_frames().await,
+            End::Stopped(Stop::WallClock) => self.cancel(0, "the run's time was up").await,
+            _ => Ok(()),
+        };
+        let stopped = self.worker.stop().await;
+        let recorded = self.record_unserved().await;
+        match (first_cause, settled, stopped.and(recorded)) {
+            // The evaluator's exit is the one end that is not a failure, so only it is overruled.
+            (End::Stopped(Stop::EvaluatorExited), Err(end), _) => end,
+            (End::Stopped(Stop::EvaluatorExited), _, Err(error)) => End::Host(error),
+            (first_cause, ..) => first_cause,
+        }
+    }
+
+    /// Judges the frames that the evaluator sent before it exited, so that the verdict does not
+    /// depend on whether they or the exit were noticed first.
+    async fn take_last_frames(&mut self) -> Result<(), End> {
+        self.listener.hang_up()?;
+        loop {
+            match self.listener.next_sent().await? {
+                Some(arrival) => {
+                    let referee = &mut self.referee;
+                    if queue::admit(&mut self.queue, referee, arrival).await? == Admitted::Reset {
+                        self.cancel(1, NEXT_RESET).await?;
+                    }
+                }
+                None if self.queue.is_empty() => return Ok(()),
+                // This frees their connections, which may hold more frames.
+                None => self.cancel(0, "the evaluator exited").await?,
+            }
+        }
+    }
+
+    /// Cancels every queued call but the `spare` newest, as one fault.
+    async fn cancel(&mut self, spare: usize, when: &str) -> Result<(), End> {
+        let calls = self.queue.len() - spare;
+        if calls == 0 {
+            return Ok(());
+        }
+        let death = self.worker.cancel(when);
+        self.lose_episode(calls, &death).await
+    }
+
+    /// Ends the front call's episode, and fails the first `calls` calls with it.
+    async fn lose_episode(&mut self, calls: usize, death: &Death) -> Result<(), End> {
+        for _ in 0..calls {
+            let reply = self.referee.lose(self.queue[0].ticket.episode, death);
+            self.reply(reply).await?;
+        }
+        self.worker.stop().await?;
+        self.referee
+            .void()
+            .cloned()
+            .map_or(Ok(()), |fault| Err(End::Void(fault)))
+    }
+
+    /// Answers the front call, then records it.
+    async fn reply(&mut self, reply: Reply) -> io::Result<()> {
+        let mut pending = self
+            .queue
+            .pop_front()
+            .expect("only a queued call gets a reply");
+        let call = self.describe(&pending, reply)?;
+        let frame = pending.id.frame(&call.reply);
+        let sent = frame.map_or(Ok(()), |frame| pending.connection.send(frame));
+        self.listener.attend(pending.connection);
+        // Frees its share of the budget before the transcript can keep us waiting.
+        drop(pending.frame);
+        self.record(call).await.and(sent)
+    }
+
+    async fn record_unserved(&mut self) -> io::Result<()> {
+        while let Some(pending) = self.queue.pop_front() {
+            let call = self.describe(&pending, pending.unserved.clone())?;
+            self.record(call).await?;
+        }
+        Ok(())
+    }
+
+    fn describe(&self, pending: &Pending, reply: Reply) -> io::Result<Call> {
+        let now = Instant::now();
+        let started = pending.started.unwrap_or(now);
+        Ok(Call {
+            index: pending.ticket.index,
+            episode: pending.ticket.episode,
+            reset: pending.request.reset.clone(),
+            request: wire::carve(&pending.frame.load()?, pending.request.value.clone()),
+            timeout: pending.request.timeout,
+            reply,
+            started: started - self.began,
+            duration: now - started,
+        })
+    }
+
+    async fn record(&mut self, call: Call) -> io::Result<()> {
+        self.last_call = Some(LastCall::from(&call));
+        // A transcript may end early, but never has a gap.
+        self.transcript
+            .record(call)
+            .await
+            .inspect_err(|_| self.queue.clear())
+    }
+}

@@ -1,0 +1,217 @@
+//! Where frames wait: in memory while a shared budget lasts, and on disk past it.
+//!
+//! Nobody waits for room, so connections that stall with large frames hold up no other.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use bytes::Bytes;
+
+use crate::MAX_FRAME;
+
+/// Enough that an evaluator that makes one call at a time never touches the disk.
+const BUDGET: usize = MAX_FRAME + (4 << 20);
+/// Up to this size a frame is not worth a file, whatever the budget says.
+const SMALL: usize = 4 << 10;
+/// Past this size a buffer is given room for a whole frame. The allocator maps that much directly,
+/// so untouched pages cost nothing, growth copies nothing, and freeing returns it to the kernel.
+const LARGE: usize = 1 << 20;
+/// How much of a spilled frame is read back for one write.
+const CHUNK: usize = 64 << 10;
+
+/// The memory that waiting frames share, and the directory that they spill to.
+#[derive(Debug)]
+pub(crate) struct Budget {
+    used: AtomicUsize,
+    spill_dir: PathBuf,
+}
+
+impl Budget {
+    pub fn new(spill_dir: &Path) -> Arc<Self> {
+        Arc::new(Self {
+            used: AtomicUsize::new(0),
+            spill_dir: spill_dir.to_owned(),
+        })
+    }
+
+    fn spill(&self, bytes: &[u8]) -> io::Result<File> {
+        let mut file = tempfile::tempfile_in(&self.spill_dir).map_err(|e| self.explain(e))?;
+        file.write_all(bytes).map_err(|e| self.explain(e))?;
+        Ok(file)
+    }
+
+    fn explain(&self, error: io::Error) -> io::Error {
+        let dir = self.spill_dir.display();
+        io::Error::new(
+            error.kind(),
+            format!("cannot keep a waiting frame in {dir}: {error}"),
+        )
+    }
+}
+
+/// A share of the budget, returned on drop.
+#[derive(Debug)]
+pub(crate) struct Lease {
+    budget: Arc<Budget>,
+    bytes: usize,
+}
+
+impl Lease {
+    fn new(budget: &Arc<Budget>) -> Self {
+        Self {
+            budget: Arc::clone(budget),
+            bytes: 0,
+        }
+    }
+
+    fn grow(&mut self, more: usize) -> bool {
+        let granted = self.bytes + more <= SMALL || self.budget.used.load(Relaxed) + more <= BUDGET;
+        if granted {
+            self.budget.used.fetch_add(more, Relaxed);
+            self.bytes += more;
+        }
+        granted
+    }
+
+    fn release(&mut self) {
+        self.budget
+            .used
+            .fetch_sub(std::mem::take(&mut self.bytes), Relaxed);
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.release();
+    }
+}
+
+/// A frame that is still arriving.
+#[derive(Debug)]
+pub(crate) struct Spool {
+    memory: Vec<u8>,
+    lease: Lease,
+    /// Once there is a file, it has the whole frame.
+    file: Option<File>,
+    len: usize,
+}
+
+impl Spool {
+    pub fn new(budget: &Arc<Budget>) -> Self {
+        Self {
+            memory: Vec::new(),
+            lease: Lease::new(budget),
+            file: None,
+            len: 0,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Appends `bytes`. The total must not pass [`MAX_FRAME`].
+    pub fn push(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.len += bytes.len();
+        if self.file.is_none() && !self.lease.grow(bytes.len()) {
+            self.file = Some(self.lease.budget.spill(&std::mem::take(&mut self.memory))?);
+            self.lease.release();
+        }
+        if let Some(file) = &mut self.file {
+            return file
+                .write_all(bytes)
+                .map_err(|error| self.lease.budget.explain(error));
+        }
+        if self.len > LARGE {
+            self.memory.reserve_exact(MAX_FRAME - self.memory.len());
+        }
+        self.memory.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    /// Takes the frame, and leaves the spool empty for the next.
+    pub fn finish(&mut self) -> Parked {
+        let empty = Self::new(&self.lease.budget);
+        let Self {
+            memory,
+            lease,
+            file,
+            len,
+        } = std::mem::replace(self, empty);
+        match file {
+            Some(file) => Parked::Disk { file, len },
+            None => Parked::Memory {
+                bytes: memory.into_boxed_slice().into(),
+                _lease: Some(lease),
+            },
+        }
+    }
+}
+
+/// Bytes that are complete and wait their turn.
+#[derive(Debug)]
+pub(crate) enum Parked {
+    Memory { bytes: Bytes, _lease: Option<Lease> },
+    Disk { file: File, len: usize },
+}
+
+impl Parked {
+    pub fn new(bytes: Bytes, budget: &Arc<Budget>) -> io::Result<Self> {
+        let mut lease = Lease::new(budget);
+        if lease.grow(bytes.len()) {
+            Ok(Self::Memory {
+                bytes,
+                _lease: Some(lease),
+            })
+        } else {
+            Ok(Self::Disk {
+                file: budget.spill(&bytes)?,
+                len: bytes.len(),
+            })
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Memory { bytes, .. } => bytes.len(),
+            Self::Disk { len, .. } => *len,
+        }
+    }
+
+    /// All the bytes.
+    pub fn load(&self) -> io::Result<Bytes> {
+        match self {
+            Self::Memory { bytes, .. } => Ok(bytes.clone()),
+            Self::Disk { file, len } => read(file, 0, *len).map(Bytes::from),
+        }
+    }
+
+    /// All the bytes, which from now on stay in memory outside the budget.
+    pub fn take_up(&mut self) -> io::Result<Bytes> {
+        let bytes = self.load()?;
+        *self = Self::Memory {
+            bytes: bytes.clone(),
+            _lease: None,
+        };
+        Ok(bytes)
+    }
+
+    /// Some of the bytes from `offset` on.
+    pub fn chunk(&self, offset: usize) -> io::Result<Cow<'_, [u8]>> {
+        match self {
+            Self::Memory { bytes, .. } => Ok(Cow::Borrowed(&bytes[offset..])),
+            Self::Disk { file, len } => read(file, offset, CHUNK.min(len - offset)).map(Cow::Owned),
+        }
+    }
+}
+
+fn read(file: &File, offset: usize, len: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; len];
+    file.read_exact_at(&mut bytes, offset as u64)?;
+    Ok(bytes)
+}

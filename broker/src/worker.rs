@@ -1,0 +1,174 @@
+//! The candidate's side of a call. Whatever happens on the channel is the candidate's doing.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use rustix::net::{Shutdown, shutdown};
+use tokio::io::AsyncWriteExt;
+use tokio::net::UnixStream;
+use tokio::time::timeout;
+
+use crate::lines::{Line, Lines};
+use crate::spool::Budget;
+use crate::wire::{self, Answer};
+use crate::{Candidate, Death, FaultKind, Seed};
+
+/// How long a closed channel waits to be explained by the death of its process.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// A call as the worker gets it.
+pub(crate) struct Question {
+    pub index: u64,
+    pub request: Bytes,
+    /// The length of the longest result that the evaluator's frame can carry.
+    pub room: usize,
+    pub time_limit: Option<Duration>,
+}
+
+/// Drives a [`Candidate`], pairing each start with one stop.
+pub(crate) struct Worker<'a, C> {
+    candidate: &'a mut C,
+    budget: Arc<Budget>,
+    episode: Option<Episode>,
+}
+
+struct Episode {
+    channel: UnixStream,
+    lines: Lines,
+    /// A death that came after a whole reply, for the next call to find.
+    death: Option<Death>,
+    /// Whether a call was handed over and not seen through.
+    busy: bool,
+}
+
+impl<'a, C: Candidate> Worker<'a, C> {
+    pub fn new(candidate: &'a mut C, budget: &Arc<Budget>) -> Self {
+        Self {
+            candidate,
+            budget: Arc::clone(budget),
+            episode: None,
+        }
+    }
+
+    pub async fn restart(&mut self, seed: &Seed) -> io::Result<()> {
+        self.stop().await?;
+        let channel = self.candidate.start(seed).await?;
+        let lines = Lines::new(&self.budget);
+        self.episode = Some(Episode {
+            channel,
+            lines,
+            death: None,
+            busy: false,
+        });
+        Ok(())
+    }
+
+    /// Ends the live episode, if there is one.
+    pub async fn stop(&mut self) -> io::Result<()> {
+        match self.episode.take() {
+            // The channel outlives the process, which would otherwise log a broken pipe.
+            Some(_episode) => self.candidate.stop().await,
+            None => Ok(()),
+        }
+    }
+
+    /// Puts one call to the live episode. After a death, or if this future is dropped, the episode
+    /// is good only for stopping.
+    pub async fn ask(&mut self, question: Question) -> io::Result<Answer> {
+        let episode = self
+            .episode
+            .as_mut()
+            .expect("a call is served only in a live episode");
+        episode.busy = true;
+        let time_limit = question.time_limit;
+        let exchange = episode.exchange(self.candidate, question);
+        let answer = match time_limit {
+            Some(limit) => timeout(limit, exchange)
+                .await
+                .unwrap_or_else(|_| Ok(late(limit)))?,
+            None => exchange.await?,
+        };
+        episode.busy = false;
+        Ok(self.candidate.over_limit().map_or(answer, Answer::Death))
+    }
+
+    /// The death to record for a call that is cancelled `when` something happens. A process that
+    /// hangs because its child ran out of memory is blamed for the memory.
+    pub fn cancel(&mut self, when: &str) -> Death {
+        let busy = self.episode.as_ref().is_some_and(|episode| episode.busy);
+        busy.then(|| self.candidate.over_limit())
+            .flatten()
+            .unwrap_or_else(|| {
+                Death::new(
+                    FaultKind::Timeout,
+                    format!("the candidate had not replied when {when}"),
+                )
+            })
+    }
+}
+
+impl Episode {
+    async fn exchange(
+        &mut self,
+        candidate: &mut impl Candidate,
+        question: Question,
+    ) -> io::Result<Answer> {
+        if let Some(death) = self.death.take() {
+            return Ok(Answer::Death(death));
+        }
+        if let Ok(1..) = self.channel.try_read(&mut [0]) {
+            return Ok(Answer::invalid("it wrote to the channel between calls"));
+        }
+        let [opening, value, close] = wire::worker_request(question.index, question.request);
+        let mut request = opening.chain(value).chain(close);
+        let sent = tokio::select! {
+            biased;
+            sent = self.channel.write_all_buf(&mut request) => sent,
+            death = candidate.died() => return death.map(Answer::Death),
+        };
+        let line = match sent {
+            Ok(()) => self.receive(candidate).await?,
+            Err(_) => Line::Closed,
+        };
+        Ok(match line {
+            Line::Whole(_) if self.lines.has_read_ahead() => {
+                Answer::invalid("it wrote more than one line")
+            }
+            Line::Whole(line) => wire::parse_answer(&line.load()?, question.index, question.room),
+            Line::TooLong => Answer::oversize(),
+            Line::Closed => self.explain_close(candidate).await?,
+        })
+    }
+
+    async fn receive(&mut self, candidate: &mut impl Candidate) -> io::Result<Line> {
+        tokio::select! {
+            biased;
+            line = self.lines.next(&mut self.channel) => return line,
+            death = candidate.died() => self.death = Some(death?),
+        }
+        // A reply written before the death stands, whichever of the two is noticed first. A child
+        // may still hold the channel, so reading is made to end with what is there.
+        shutdown(&self.channel, Shutdown::Read)?;
+        self.lines.next(&mut self.channel).await
+    }
+
+    async fn explain_close(&mut self, candidate: &mut impl Candidate) -> io::Result<Answer> {
+        if let Some(death) = self.death.take().or_else(|| candidate.over_limit()) {
+            return Ok(Answer::Death(death));
+        }
+        match timeout(GRACE, candidate.died()).await {
+            Ok(death) => death.map(Answer::Death),
+            Err(_) => Ok(Answer::invalid("it closed the channel")),
+        }
+    }
+}
+
+fn late(limit: Duration) -> Answer {
+    let summary = format!(
+        "the candidate did not reply within {} s",
+        limit.as_secs_f64()
+    );
+    Answer::Death(Death::new(FaultKind::Timeout, summary))
+}
