@@ -1,0 +1,136 @@
+//! The supervisor's handle on one role's builder.
+
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+use std::os::unix::net::UnixListener;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+
+use rustix::fs::{MemfdFlags, Mode};
+
+use crate::error::{Error, Layer, Result, Step};
+use crate::limits::Cgroup;
+use crate::message::{Request, Socket};
+use crate::{Cgroups, Jail, LAUNCHER_ARGUMENT, Plan};
+
+/// Makes jails from one plan. Dropping it ends them all, and waits until they are gone.
+pub struct Builder {
+    plan: Plan,
+    launcher: Child,
+    control: Socket,
+    /// What the builder and the fork server print, which explains a failure to start.
+    diagnostics: File,
+}
+
+impl Builder {
+    /// Starts a builder. It sets itself up in the background until [`Self::ready`].
+    pub fn spawn(plan: Plan) -> Result<Self> {
+        let (control, far) = Socket::supervised_pair()?;
+        let diagnostics = memory_file().step(Layer::Process, "make a file in memory")?;
+        let plan_file = write_plan(&plan).step(Layer::Process, "write a jail's plan")?;
+        control.send((), &[plan_file.as_fd()])?;
+        let launcher = launch(far, &diagnostics).step(Layer::Process, "start a jail's launcher")?;
+        Ok(Self {
+            plan,
+            launcher,
+            control,
+            diagnostics,
+        })
+    }
+
+    /// Waits until jails can be made. Returns the plan's listening socket, if it names one.
+    pub fn ready(&self) -> Result<Option<UnixListener>> {
+        let mut ready = self
+            .control
+            .expect::<()>("the builder")
+            .map_err(|e| self.explain(e))?;
+        Ok(ready.fds.pop().map(UnixListener::from))
+    }
+
+    /// Makes a jail whose worker is confined, checked and waiting for [`Jail::release`].
+    ///
+    /// Both its output streams go to `output`, which should be a pipe of its own.
+    pub fn build(
+        &self,
+        output: BorrowedFd<'_>,
+        channel: Option<BorrowedFd<'_>>,
+        cgroups: Option<&Cgroups>,
+    ) -> Result<Jail> {
+        // Opening /dev/stdout checks the pipe's mode, and the jail's uid may not be ours.
+        rustix::fs::fchmod(output, Mode::from_raw_mode(0o622))
+            .step(Layer::Process, "share the output pipe")?;
+        let cgroup = cgroups
+            .map(|cgroups| cgroups.create(&self.plan.limits))
+            .transpose()?;
+        let entrances = cgroup
+            .as_ref()
+            .map(Cgroup::entrances)
+            .transpose()?
+            .unwrap_or_default();
+        let (status, far_status) = Socket::supervised_pair()?;
+        let (gate, far_gate) = Socket::supervised_pair()?;
+
+        let mut fds = vec![far_status.as_fd(), far_gate.as_fd(), output];
+        fds.extend(channel);
+        fds.extend(entrances.iter().map(File::as_fd));
+        let processes_counted = cgroup.as_ref().is_some_and(Cgroup::counts_processes);
+        self.control.send(
+            Request {
+                channel: channel.is_some(),
+                processes_counted,
+            },
+            &fds,
+        )?;
+        drop((far_status, far_gate));
+
+        Jail::adopt(&self.plan, status, gate, cgroup).map_err(|error| self.explain(error))
+    }
+
+    fn explain(&self, mut error: Error) -> Error {
+        let mut printed = [0; 2048];
+        if let Ok(length @ 1..) = self.diagnostics.read_at(&mut printed, 0) {
+            let printed = String::from_utf8_lossy(&printed[..length]);
+            error.cause = format!("{}, after printing: {}", error.cause, printed.trim_end());
+        }
+        error
+    }
+}
+
+impl Drop for Builder {
+    fn drop(&mut self) {
+        self.control.hang_up();
+        // The launcher holds the other end until the builder, and so every jail, is gone.
+        if self.control.receive::<()>("the builder").is_err() {
+            _ = self.launcher.kill();
+        }
+        _ = self.launcher.wait();
+    }
+}
+
+fn memory_file() -> io::Result<File> {
+    Ok(rustix::fs::memfd_create("parlatory", MemfdFlags::CLOEXEC)?.into())
+}
+
+/// A plan can be larger than a packet, so it travels as a file.
+fn write_plan(plan: &Plan) -> io::Result<File> {
+    let mut file = memory_file()?;
+    file.write_all(&serde_json::to_vec(plan)?)?;
+    file.rewind()?;
+    Ok(file)
+}
+
+fn launch(control: Socket, diagnostics: &File) -> io::Result<Child> {
+    Command::new("/proc/self/exe")
+        .arg0("parlatory")
+        .arg(LAUNCHER_ARGUMENT)
+        .env_clear()
+        .current_dir("/")
+        // A terminal's Ctrl-C must reach the supervisor alone, or it would look like a crash.
+        .process_group(0)
+        .stdin(Stdio::from(OwnedFd::from(control)))
+        .stdout(diagnostics.try_clone()?)
+        .stderr(diagnostics.try_clone()?)
+        .spawn()
+}

@@ -1,0 +1,190 @@
+//! What is in force on a worker, read back from the kernel while it waits at the gate.
+
+use std::fs;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Layer, Result, Step};
+use crate::inside::NAMESPACES;
+use crate::limits::Cgroup;
+use crate::message::Started;
+use crate::{Need, Plan, procfs};
+
+/// What holds a jail to its memory limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum MemoryBound {
+    /// The kernel. The peak counts scratch files, kernel memory and files that the jail was first to read.
+    CgroupV1,
+    /// The same, through cgroup v2.
+    CgroupV2,
+    /// A watcher that samples the jail's processes and scratch files, and can be outrun.
+    BestEffort,
+}
+
+/// A place where a jail can store files.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Writable {
+    pub path: PathBuf,
+    pub bytes: u64,
+    pub inodes: u64,
+}
+
+/// The layers and limits in force on one jail.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Enforced {
+    /// The namespaces that it shares with nobody, by their names in `/proc/PID/ns`.
+    pub namespaces: Vec<String>,
+    /// Its uid as the host sees it.
+    pub host_uid: u32,
+    /// Whether all five capability sets are empty.
+    pub no_capabilities: bool,
+    pub no_new_privileges: bool,
+    /// The Landlock ABI whose rules were applied; null if none were.
+    pub landlock_abi: Option<u32>,
+    /// Whether it has a seccomp filter beyond any that the supervisor inherited.
+    pub seccomp: bool,
+    pub writable: Vec<Writable>,
+    pub memory_bytes: u64,
+    pub memory_bound: MemoryBound,
+    /// Whether swap is kept from stretching the memory limit.
+    pub no_swap: bool,
+    /// The CPU quota in cores; null if there is none.
+    pub cpu_cores: Option<f64>,
+    /// How many processes and threads it may have together.
+    pub processes: u64,
+    /// How many descriptors each process may have.
+    pub open_files: u64,
+}
+
+impl Enforced {
+    /// Reads what holds for `worker`, and refuses it if a required layer is missing.
+    pub(crate) fn read(
+        plan: &Plan,
+        worker: u32,
+        started: &Started,
+        cgroup: Option<&Cgroup>,
+    ) -> Result<Self> {
+        let status = Table::read(&format!("/proc/{worker}/status"))?;
+        let limits = Table::read(&format!("/proc/{worker}/limits"))?;
+        let inherited_filters = Table::read("/proc/self/status")?.number("Seccomp_filters:");
+        let namespaces = own_namespaces(worker)?;
+        let bounds = cgroup.map(|cgroup| cgroup.bounds(worker)).transpose()?;
+        let capabilities = ["CapInh:", "CapPrm:", "CapEff:", "CapBnd:", "CapAmb:"];
+        // The rlimit counts init too.
+        let process_rlimit = limits
+            .number("Max processes")
+            .map(|limit| limit.saturating_sub(1));
+        let enforced = Self {
+            namespaces,
+            host_uid: status
+                .number("Uid:")
+                .and_then(|uid| uid.try_into().ok())
+                .unwrap_or(0),
+            no_capabilities: capabilities.iter().all(|set| status.number(set) == Some(0)),
+            no_new_privileges: status.number("NoNewPrivs:") == Some(1),
+            landlock_abi: started.landlock_abi,
+            seccomp: status.number("Seccomp_filters:") > inherited_filters,
+            writable: writable(worker)?,
+            memory_bytes: bounds.map_or(plan.limits.memory_bytes, |bounds| bounds.memory_bytes),
+            memory_bound: bounds.map_or(MemoryBound::BestEffort, |bounds| bounds.kind),
+            no_swap: bounds.is_some_and(|bounds| bounds.no_swap),
+            cpu_cores: bounds.and_then(|bounds| bounds.cpu_cores),
+            processes: bounds
+                .and_then(|bounds| bounds.processes)
+                .or(process_rlimit)
+                .unwrap_or(u64::MAX),
+            open_files: limits.number("Max open files").unwrap_or(u64::MAX),
+        };
+        enforced.check(plan)?;
+        Ok(enforced)
+    }
+
+    fn check(&self, plan: &Plan) -> Result<()> {
+        let refuse = |layer, cause: &str| Err(Error::new(layer, "trust the new jail", cause));
+        let shared = |name: &str| !self.namespaces.iter().any(|own| own == name);
+        // Root can do without a user namespace, since it gives each role a uid of its own.
+        let own_uid = self.host_uid != rustix::process::geteuid().as_raw();
+        if let Some((name, _)) = NAMESPACES
+            .iter()
+            .find(|(name, _)| shared(name) && !(*name == "user" && own_uid))
+        {
+            return refuse(
+                Layer::Namespaces,
+                &format!("it shares our {name} namespace"),
+            );
+        }
+        if !self.no_capabilities || !self.no_new_privileges {
+            return refuse(Layer::Privileges, "it has privileges or could gain them");
+        }
+        if plan.seccomp == Need::Required && !self.seccomp {
+            return refuse(Layer::Seccomp, "it has no seccomp filter");
+        }
+        let planned = |place: &&Writable| {
+            plan.scratch
+                .iter()
+                .any(|scratch| scratch.path == place.path)
+        };
+        match self.writable.iter().find(|place| !planned(place)) {
+            Some(place) => refuse(
+                Layer::Mounts,
+                &format!("{} is writable", place.path.display()),
+            ),
+            None => Ok(()),
+        }
+    }
+}
+
+/// A `/proc` file whose lines are a name and then numbers.
+struct Table(String);
+
+impl Table {
+    fn read(path: &str) -> Result<Self> {
+        fs::read_to_string(path)
+            .map(Self)
+            .step(Layer::Process, format_args!("read {path}"))
+    }
+
+    fn number(&self, name: &str) -> Option<u64> {
+        procfs::field(&self.0, name)
+    }
+}
+
+fn own_namespaces(worker: u32) -> Result<Vec<String>> {
+    let identity =
+        |path: String| fs::read_link(&path).step(Layer::Privileges, format_args!("read {path}"));
+    let mut own = Vec::new();
+    for (name, _) in NAMESPACES {
+        if identity(format!("/proc/{worker}/ns/{name}"))?
+            != identity(format!("/proc/self/ns/{name}"))?
+        {
+            own.push(name.to_owned());
+        }
+    }
+    Ok(own)
+}
+
+fn writable(worker: u32) -> Result<Vec<Writable>> {
+    let mounts = procfs::mounts(&format!("/proc/{worker}/mountinfo"))
+        .step(Layer::Mounts, "list the jail's mounts")?;
+    let stores_files = |kind: &str| !["proc", "devpts"].contains(&kind);
+    let mut places = Vec::new();
+    for mount in mounts
+        .into_iter()
+        .filter(|mount| mount.writable && stores_files(&mount.kind))
+    {
+        let path = format!("/proc/{worker}/root{}", mount.path.display());
+        let size =
+            rustix::fs::statvfs(&path).step(Layer::Mounts, format_args!("measure {path}"))?;
+        places.push(Writable {
+            path: mount.path,
+            bytes: size.f_blocks * size.f_frsize,
+            inodes: size.f_files,
+        });
+    }
+    Ok(places)
+}

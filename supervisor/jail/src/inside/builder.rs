@@ -1,0 +1,266 @@
+//! The builder: pid 1 of a role's outer namespaces. When it exits, the kernel ends every jail.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::prctl;
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::{Pid, setsid};
+
+use super::fork_server::ForkServer;
+use super::identity::{Identity, OuterIds};
+use super::worker::{self, Confinement, Handles};
+use super::{init, root};
+use crate::error::{Error, Layer, Result, Step};
+use crate::message::{Ended, Packet, Request, Socket, Started};
+use crate::sys::{self, Reaped, SingleThreaded};
+use crate::{Exit, Plan};
+
+/// A jail that has not been reported as ended.
+struct Live {
+    status: Socket,
+    /// Whether the supervisor has asked for the end.
+    hung_up: bool,
+    lifeline: Socket,
+    init: Pid,
+    worker: Pid,
+    exit: Option<Exit>,
+    cpu_time: Duration,
+    largest_process_bytes: u64,
+}
+
+struct Builder<'a> {
+    process: SingleThreaded,
+    control: &'a Socket,
+    plan: &'a Plan,
+    identity: Identity,
+    fork_server: Option<ForkServer>,
+    jails: Vec<Live>,
+}
+
+pub fn main(
+    process: SingleThreaded,
+    control: &Socket,
+    plan: &Plan,
+    identity: Identity,
+    opened: Vec<root::Opened>,
+) -> Result<()> {
+    // The control socket covers the supervisor's death. This covers the launcher's.
+    prctl::set_pdeathsig(Signal::SIGKILL)
+        .and_then(|()| setsid())
+        .step(Layer::Process, "set the builder up")?;
+    let listener = root::enter(plan, opened, identity.inner_id())?;
+    let fork_server = plan
+        .fork_server
+        .as_ref()
+        .filter(|_| identity.user_namespaces);
+    let fork_server = fork_server
+        .map(|argv| ForkServer::start(plan, argv))
+        .transpose()?;
+    let children = child_signals()?;
+    control.send((), listener.as_ref().map(AsFd::as_fd).as_slice())?;
+    drop(listener);
+    Builder {
+        process,
+        control,
+        plan,
+        identity,
+        fork_server,
+        jails: Vec::new(),
+    }
+    .serve(&children)
+}
+
+/// A descriptor that becomes readable when a child ends.
+pub fn child_signals() -> Result<SignalFd> {
+    let signals = SigSet::from(Signal::SIGCHLD);
+    signals
+        .thread_block()
+        .and_then(|()| {
+            SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
+        })
+        .step(Layer::Process, "watch for children")
+}
+
+/// Waits until some of `fds` are readable or closed, and says which.
+pub fn readable(fds: &[BorrowedFd<'_>]) -> Result<Vec<bool>> {
+    let mut polled: Vec<_> = fds
+        .iter()
+        .map(|&fd| PollFd::new(fd, PollFlags::POLLIN))
+        .collect();
+    // No handler is installed, so the kernel restarts this by itself after a signal.
+    poll(&mut polled, PollTimeout::NONE).step(Layer::Process, "wait for an event")?;
+    Ok(polled.iter().map(|fd| fd.any() != Some(false)).collect())
+}
+
+impl Builder<'_> {
+    fn serve(&mut self, children: &SignalFd) -> Result<()> {
+        loop {
+            let mut fds = vec![self.control.as_fd(), children.as_fd()];
+            fds.extend(
+                self.jails
+                    .iter()
+                    .filter(|jail| !jail.hung_up)
+                    .map(|jail| jail.status.as_fd()),
+            );
+            let ready = readable(&fds)?;
+
+            let watched = self.jails.iter_mut().filter(|jail| !jail.hung_up);
+            for (jail, _) in watched.zip(&ready[2..]).filter(|(_, ready)| **ready) {
+                jail.hung_up = true;
+                // Until we reap the worker, its pid cannot be another's.
+                if jail.exit.is_none() {
+                    _ = kill(jail.worker, Signal::SIGKILL);
+                }
+            }
+            if ready[1] {
+                _ = children.read_signal();
+                while let Some(child) = sys::reap() {
+                    self.account(child);
+                }
+            }
+            if ready[0] {
+                match self.control.receive("the supervisor")? {
+                    Some(request) => self.build(request)?,
+                    None => return Ok(()),
+                }
+            }
+        }
+    }
+
+    /// The worker's end closes the lifeline, and init's end is the jail's.
+    fn account(&mut self, child: Reaped) {
+        let owns = |jail: &Live| {
+            jail.init == child.pid || (jail.worker == child.pid && jail.exit.is_none())
+        };
+        let Some(index) = self.jails.iter().position(owns) else {
+            return;
+        };
+        let jail = &mut self.jails[index];
+        jail.cpu_time += child.cpu_time;
+        jail.largest_process_bytes = jail.largest_process_bytes.max(child.largest_process_bytes);
+        if child.pid == jail.worker {
+            jail.exit = Some(child.exit);
+            jail.lifeline.hang_up();
+        } else {
+            // Init cannot be reaped before every process of its namespace has been.
+            let Live {
+                status,
+                exit,
+                cpu_time,
+                largest_process_bytes,
+                ..
+            } = self.jails.swap_remove(index);
+            _ = status.send(
+                Ended {
+                    exit: exit.unwrap_or(child.exit),
+                    cpu_time,
+                    largest_process_bytes,
+                },
+                &[],
+            );
+        }
+    }
+
+    fn build(&mut self, request: Packet<Request>) -> Result<()> {
+        let mut fds = request.fds.into_iter();
+        let (Some(status), Some(gate), Some(output)) = (fds.next(), fds.next(), fds.next()) else {
+            return Err(Error::new(
+                Layer::Process,
+                "read a request",
+                "descriptors are missing",
+            ));
+        };
+        let status = Socket::from(status);
+        let channel = request.body.channel.then(|| fds.next()).flatten();
+        let mut handles = Handles {
+            gate: gate.into(),
+            output,
+            channel,
+            ruleset: None,
+            namespaces: Vec::new(),
+            cgroups: fds.collect(),
+        };
+
+        let built = self.start_init().and_then(|(init, lifeline)| {
+            let Packet {
+                body: started, fds, ..
+            } = lifeline.expect::<Started>("init")?;
+            let mut fds = fds.into_iter();
+            handles
+                .namespaces
+                .extend(fds.by_ref().take(self.identity.namespaces().count()));
+            handles.ruleset = started.landlock_abi.and_then(|_| fds.next());
+            let worker = self.start_worker(&handles, request.body.processes_counted)?;
+            let directories: Vec<OwnedFd> = fds.collect();
+            status.send(
+                started,
+                &directories.iter().map(AsFd::as_fd).collect::<Vec<_>>(),
+            )?;
+            Ok((init, lifeline, worker))
+        });
+        match built {
+            Ok((init, lifeline, worker)) => self.jails.push(Live {
+                status,
+                hung_up: false,
+                lifeline,
+                init,
+                worker,
+                exit: None,
+                cpu_time: Duration::ZERO,
+                largest_process_bytes: 0,
+            }),
+            // The lifeline has closed, which ends whatever was started.
+            Err(error) => status.fail(error),
+        }
+        Ok(())
+    }
+
+    fn start_init(&self) -> Result<(Pid, Socket)> {
+        let (lifeline, far) = Socket::pair()?;
+        let ids = OuterIds::current();
+        let init = self.process.fork(
+            self.identity.namespaces().map(|(_, flag)| flag).collect(),
+            |child| {
+                child
+                    .keep_only(&[far.as_fd()])
+                    .step(Layer::Process, "close the builder's descriptors")
+                    .and_then(|()| init::main(self.plan, self.identity, ids, &far))
+                    .unwrap_or_else(|error| far.fail(error));
+                0
+            },
+        );
+        Ok((
+            init.step(Layer::Namespaces, "make a jail's namespaces")?,
+            lifeline,
+        ))
+    }
+
+    fn start_worker(&self, handles: &Handles, processes_counted: bool) -> Result<Pid> {
+        let confinement = Confinement::new(self.plan, self.identity, processes_counted)?;
+        let (joined, far) = Socket::pair()?;
+        match &self.fork_server {
+            Some(server) => server.order(&confinement, handles, &far)?,
+            None => worker::start(
+                self.process,
+                self.plan,
+                self.identity,
+                &confinement,
+                handles,
+                &far,
+            )?,
+        }
+        drop(far);
+        // A Python that hangs as it starts must not keep us from noticing the supervisor's death.
+        if !readable(&[joined.as_fd(), self.control.as_fd()])?[0] {
+            return Err(Error::new(
+                Layer::Process,
+                "start the worker",
+                "the supervisor has stopped waiting",
+            ));
+        }
+        Ok(Pid::from_raw(joined.expect("the fork server")?.body))
+    }
+}

@@ -1,0 +1,130 @@
+//! Init: pid 1 of one jail. It furnishes the namespaces, hands them out, and reaps orphans.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::symlink;
+use std::path::Path;
+
+use nix::mount::{MsFlags, mount};
+use nix::sys::prctl;
+use nix::sys::signal::{Signal, kill};
+use nix::sys::signalfd::SignalFd;
+use nix::unistd::{Pid, sethostname};
+use rustix::process::{WaitOptions, wait};
+
+use super::identity::{Identity, OuterIds};
+use super::{builder, landlock, root};
+use crate::error::{Layer, Result, Step};
+use crate::message::{Socket, Started};
+use crate::{Plan, Scratch};
+
+/// Pseudo-terminals come from a pool that the whole host shares.
+const DEVPTS_OPTIONS: &str = "newinstance,ptmxmode=0666,mode=0600,max=32";
+
+/// Sends on `lifeline` the namespaces, the ruleset if there is one, `/proc` and the scratch
+/// directories. Ends the jail when it closes.
+pub fn main(plan: &Plan, identity: Identity, ids: OuterIds, lifeline: &Socket) -> Result<()> {
+    if identity.user_namespaces {
+        ids.map()?;
+    }
+    sethostname(&plan.hostname).step(Layer::Namespaces, "set the host name")?;
+    furnish(plan, identity.inner_id())?;
+
+    let open = |path: &Path| {
+        File::open(path)
+            .map(OwnedFd::from)
+            .step(Layer::Mounts, format_args!("open {}", path.display()))
+    };
+    let namespaces = identity
+        .namespaces()
+        .map(|(name, _)| open(&Path::new("/proc/self/ns").join(name)));
+    let mut fds = namespaces.collect::<Result<Vec<_>>>()?;
+    let (ruleset, landlock_abi) = landlock::ruleset(plan)?.unzip();
+    fds.extend(ruleset);
+    fds.push(open(Path::new("/proc"))?);
+    for scratch in &plan.scratch {
+        fds.push(open(&scratch.path)?);
+    }
+
+    let children = builder::child_signals()?;
+    identity.drop_privileges()?;
+    // The jail has our uid. This keeps it out of our memory and descriptors, and from our binary.
+    prctl::set_dumpable(false).step(Layer::Privileges, "make init undumpable")?;
+    lifeline.send(
+        Started { landlock_abi },
+        &fds.iter().map(AsFd::as_fd).collect::<Vec<_>>(),
+    )?;
+    drop(fds);
+
+    reap_until_closed(lifeline, &children);
+    // The kernel would kill the rest when we exit, but their CPU time would go uncounted.
+    _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
+    while wait(WaitOptions::empty()).is_ok() {}
+    Ok(())
+}
+
+fn furnish(plan: &Plan, id: u32) -> Result<()> {
+    root::mount_proc(Path::new("/proc"))?;
+    for path in plan.masked_proc.iter().filter(|path| path.exists()) {
+        mount(
+            Some("/dev/null"),
+            path,
+            None::<&str>,
+            MsFlags::MS_BIND,
+            None::<&str>,
+        )
+        .step(Layer::Mounts, format_args!("cover {}", path.display()))?;
+    }
+    mount(
+        Some("devpts"),
+        "/dev/pts",
+        Some("devpts"),
+        MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC,
+        Some(DEVPTS_OPTIONS),
+    )
+    .step(Layer::Mounts, "mount /dev/pts")?;
+    for scratch in &plan.scratch {
+        mount_scratch(scratch, id).step(
+            Layer::Mounts,
+            format_args!("mount {}", scratch.path.display()),
+        )?;
+    }
+    Ok(())
+}
+
+/// Mounts an empty tmpfs, but keeps in view what the plan put beneath it: a Python in /tmp, say.
+fn mount_scratch(
+    Scratch {
+        path,
+        bytes,
+        inodes,
+    }: &Scratch,
+    id: u32,
+) -> io::Result<()> {
+    let (mut links, mut trees) = (Vec::new(), Vec::new());
+    for entry in fs::read_dir(path)? {
+        let path = entry?.path();
+        match fs::read_link(&path) {
+            Ok(target) => links.push((target, path)),
+            Err(_) => trees.push((root::clone_tree(&path)?, path)),
+        }
+    }
+    root::mount_tmpfs(
+        path,
+        &format!("size={bytes},nr_inodes={inodes},mode=1777,uid={id},gid={id}"),
+    )?;
+    links
+        .iter()
+        .try_for_each(|(target, path)| symlink(target, path))?;
+    trees
+        .iter()
+        .try_for_each(|(tree, path)| root::attach(tree, path))
+}
+
+fn reap_until_closed(lifeline: &Socket, children: &SignalFd) {
+    while builder::readable(&[lifeline.as_fd(), children.as_fd()]).is_ok_and(|ready| !ready[0]) {
+        _ = children.read_signal();
+        while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
+    }
+}

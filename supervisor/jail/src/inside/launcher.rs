@@ -1,0 +1,93 @@
+//! The launcher: the last process that sees the host's files, and the last that may be root.
+
+use std::fs::File;
+use std::io::{self, BufReader};
+use std::os::fd::AsFd;
+use std::process::ExitCode;
+
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::SigSet;
+use nix::sys::stat::{Mode, umask};
+use nix::sys::wait::waitpid;
+
+use super::identity::{self, Identity, OuterIds};
+use super::{builder, root};
+use crate::Plan;
+use crate::error::{Error, Layer, Result, Step};
+use crate::message::Socket;
+use crate::sys::SingleThreaded;
+
+/// The launcher's whole life. Its standard input is the control socket.
+pub fn launcher_main() -> ExitCode {
+    match shed_inheritance() {
+        Ok((process, control)) => {
+            launch(process, &control).unwrap_or_else(|error| control.fail(error));
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("{error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Drops what `exec` passed on from whoever started the supervisor.
+fn shed_inheritance() -> io::Result<(SingleThreaded, Socket)> {
+    let process = SingleThreaded::check()?;
+    process.close_inherited()?;
+    process.reset_signals();
+    SigSet::empty().thread_set_mask()?;
+    umask(Mode::from_bits_truncate(0o022));
+    // There is a descriptor for every tree to mount.
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+    let control = io::stdin().as_fd().try_clone_to_owned()?;
+    nix::unistd::dup2_stdin(File::open("/dev/null")?)?;
+    Ok((process, control.into()))
+}
+
+fn launch(process: SingleThreaded, control: &Socket) -> Result<()> {
+    let plan = read_plan(control)?;
+    let identity = Identity::choose(process, plan.host_id)?;
+
+    // Root opens the trees first, because the jail's uid may be unable to reach them.
+    let mut opened = None;
+    if identity.host_id.is_some() && identity::has_admin_capability() {
+        unshare(CloneFlags::CLONE_NEWNS).step(Layer::Namespaces, "make a mount namespace")?;
+        identity::make_mounts_private()?;
+        opened = Some(root::open(process, &plan, identity.host_id)?);
+    }
+    enter_namespaces(identity)?;
+    let opened = opened.map_or_else(|| root::open(process, &plan, None), Ok)?;
+
+    let builder = process.fork(CloneFlags::empty(), |_| {
+        builder::main(process, control, &plan, identity, opened)
+            .unwrap_or_else(|error| control.fail(error));
+        0
+    });
+    waitpid(builder.step(Layer::Process, "start the builder")?, None)
+        .step(Layer::Process, "wait for the builder")?;
+    Ok(())
+}
+
+fn read_plan(control: &Socket) -> Result<Plan> {
+    let step = "read the jail's plan";
+    let file = control.expect::<()>("the supervisor")?.fds.pop();
+    let file = File::from(file.ok_or_else(|| Error::new(Layer::Process, step, "none was sent"))?);
+    serde_json::from_reader(BufReader::new(file)).step(Layer::Process, step)
+}
+
+/// Makes the outer namespaces, which hold the builder and the fork server.
+fn enter_namespaces(identity: Identity) -> Result<()> {
+    if let (Some(id), true) = (identity.host_id, identity.user_namespaces) {
+        identity::become_user(id)?;
+    }
+    let ids = OuterIds::current();
+    unshare(identity.namespaces().map(|(_, flag)| flag).collect())
+        .step(Layer::Namespaces, "make namespaces")?;
+    if identity.user_namespaces {
+        ids.map()?;
+    }
+    identity::make_mounts_private()
+}

@@ -1,0 +1,261 @@
+//! Lays out the root that a role's jails share, and leaves the host's behind.
+
+use std::collections::HashMap;
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use nix::sched::CloneFlags;
+use nix::sys::statvfs::{FsFlags, statvfs};
+use nix::sys::wait::waitpid;
+use nix::unistd::{chdir, pivot_root};
+use rustix::fs::{CWD, FileType};
+use rustix::mount::{MoveMountFlags, OpenTreeFlags};
+
+use crate::error::{Error, Layer, Result, Step};
+use crate::message::Socket;
+use crate::sys::{self, SingleThreaded};
+use crate::tree::{Mount, Node};
+use crate::{Access, Plan};
+
+pub const PLAIN: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV);
+
+/// A mount to make, and for a bind its tree, already read-only but attached nowhere.
+pub struct Opened(Mount, Option<OwnedFd>);
+
+/// Opens the plan's trees. Root passes the uid that its jails will have on the host.
+pub fn open(process: SingleThreaded, plan: &Plan, host_id: Option<u32>) -> Result<Vec<Opened>> {
+    let mut lender = host_id.map(|id| Lender {
+        process,
+        id,
+        idmaps: HashMap::new(),
+    });
+    let mut open_bind = |source: &Path, access| {
+        let step = format_args!("mount {}", source.display());
+        let tree = clone_tree(source).step(Layer::Mounts, step)?;
+        let devices = if access == Access::Device {
+            0
+        } else {
+            libc::MOUNT_ATTR_NODEV
+        };
+        let flags = libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NOSUID | devices;
+        sys::set_mount_attributes(tree.as_fd(), flags, None).step(Layer::Mounts, step)?;
+        if let (Some(lender), Access::Owner) = (&mut lender, access) {
+            lender.lend(&tree, source)?;
+        }
+        Ok(tree)
+    };
+    let open_mount = |mount: Mount| {
+        let tree = match &mount.node {
+            Node::Bind { source, access } => Some(open_bind(source, *access)?),
+            _ => None,
+        };
+        Ok(Opened(mount, tree))
+    };
+    plan.tree.mounts().into_iter().map(open_mount).collect()
+}
+
+/// Lets the jail's uid read a tree as its owner, through an idmapped mount.
+struct Lender {
+    process: SingleThreaded,
+    id: u32,
+    idmaps: HashMap<(u32, u32), io::Result<File>>,
+}
+
+impl Lender {
+    fn lend(&mut self, tree: &OwnedFd, source: &Path) -> Result<()> {
+        let step = format_args!("let uid {} read {}", self.id, source.display());
+        let stat = rustix::fs::fstat(tree).step(Layer::Mounts, step)?;
+        let owner = (stat.st_uid, stat.st_gid);
+        let idmap = self
+            .idmaps
+            .entry(owner)
+            .or_insert_with(|| idmap(self.process, owner, self.id));
+        let lent = idmap.as_ref().is_ok_and(|idmap| {
+            sys::set_mount_attributes(tree.as_fd(), 0, Some(idmap.as_fd())).is_ok()
+        });
+        // Not every file system can be idmapped. What anybody may read does not need it.
+        if lent || stat.st_mode & libc::S_IROTH != 0 {
+            return Ok(());
+        }
+        Err(Error::new(
+            Layer::Mounts,
+            step,
+            "it cannot be idmapped here, so make it readable with `chmod -R o+rX`",
+        ))
+    }
+}
+
+/// A user namespace that maps `owner` to `id`. A child holds it just long enough to be opened.
+fn idmap(process: SingleThreaded, owner: (u32, u32), id: u32) -> io::Result<File> {
+    let (hold, held) = Socket::pair().map_err(io::Error::other)?;
+    let holder = process.fork(CloneFlags::CLONE_NEWUSER, |child| {
+        i32::from(
+            child.keep_only(&[held.as_fd()]).is_err()
+                || held.receive::<()>("the launcher").is_err(),
+        )
+    })?;
+    let idmap = fs::write(
+        format!("/proc/{holder}/uid_map"),
+        format!("{} {id} 1", owner.0),
+    )
+    .and_then(|()| {
+        fs::write(
+            format!("/proc/{holder}/gid_map"),
+            format!("{} {id} 1", owner.1),
+        )
+    })
+    .and_then(|()| File::open(format!("/proc/{holder}/ns/user")));
+    drop(hold);
+    waitpid(holder, None)?;
+    idmap
+}
+
+/// Makes the plan's root ours. Returns the plan's listening socket.
+pub fn enter(plan: &Plan, opened: Vec<Opened>, inner_id: u32) -> Result<Option<UnixListener>> {
+    // Pivoting comes first, so that a link met on the way to a mount point cannot lead to the host.
+    pivot()?;
+    let mut masks = Vec::new();
+    for Opened(Mount { path, node }, tree) in opened {
+        place(&path, &node, tree)
+            .step(Layer::Mounts, format_args!("lay out {}", path.display()))?;
+        if node == Node::Mask {
+            masks.push(path);
+        }
+    }
+    let scratch = plan.scratch.iter().map(|scratch| scratch.path.as_path());
+    for path in scratch.chain([plan.working_directory.as_path(), Path::new("/dev/pts")]) {
+        fs::create_dir_all(path).step(Layer::Mounts, format_args!("make {}", path.display()))?;
+    }
+    write_accounts(plan, inner_id).step(Layer::Mounts, "write the jail's accounts")?;
+    let listener = plan
+        .socket
+        .as_deref()
+        .map(listen)
+        .transpose()
+        .step(Layer::Mounts, "make the jail's socket")?;
+    for path in masks.iter().map(AsRef::as_ref).chain([Path::new("/")]) {
+        let flags = MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY | PLAIN;
+        mount(None::<&str>, path, None::<&str>, flags, None::<&str>).step(
+            Layer::Mounts,
+            format_args!("make {} read-only", path.display()),
+        )?;
+    }
+    Ok(listener)
+}
+
+fn pivot() -> Result<()> {
+    // Any directory serves as the mount point, since the trees are open already.
+    let new_root = Path::new("/dev");
+    mount_tmpfs(new_root, "mode=755")
+        .and_then(|()| fs::create_dir(new_root.join("proc")))
+        .step(Layer::Mounts, "mount the jail's root")?;
+    // The kernel grants a new /proc only while another is in full view.
+    mount_proc(&new_root.join("proc"))?;
+    chdir(new_root)
+        .and_then(|()| pivot_root(".", "."))
+        .and_then(|()| umount2(".", MntFlags::MNT_DETACH))
+        .and_then(|()| chdir("/"))
+        .step(Layer::Mounts, "pivot to the jail's root")
+}
+
+fn place(path: &Path, node: &Node, tree: Option<OwnedFd>) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    match node {
+        Node::Bind { .. } => tree.map_or(Ok(()), |tree| attach(&tree, path)),
+        Node::Mask => fs::create_dir_all(path).and_then(|()| mount_tmpfs(path, "mode=755")),
+        Node::Directory => fs::create_dir_all(path),
+        // A bind may have brought the link along.
+        Node::Link(_) if path.symlink_metadata().is_ok() => Ok(()),
+        Node::Link(target) => symlink(target, path),
+        Node::File(text) => fs::write(path, text),
+    }
+}
+
+/// Programs look their own user and host up, and fail in odd ways when they find nothing.
+fn write_accounts(plan: &Plan, id: u32) -> io::Result<()> {
+    let Plan { user, hostname, .. } = plan;
+    let home = plan.environment.get("HOME").map_or("/", String::as_str);
+    let files = [
+        (
+            "/etc/passwd",
+            format!("{user}:x:{id}:{id}::{home}:/bin/sh\n"),
+        ),
+        ("/etc/group", format!("{user}:x:{id}:\n")),
+        ("/etc/hosts", format!("127.0.0.1 localhost {hostname}\n")),
+    ];
+    fs::create_dir_all("/etc")?;
+    files
+        .iter()
+        .filter(|(path, _)| !Path::new(path).exists())
+        .try_for_each(|(path, text)| fs::write(path, text))
+}
+
+fn listen(path: &Path) -> io::Result<UnixListener> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    let listener = UnixListener::bind(path)?;
+    // Only this role's jails have the path, but they need not have the builder's uid.
+    fs::set_permissions(path, Permissions::from_mode(0o666))?;
+    Ok(listener)
+}
+
+/// A copy of the mounts at and beneath `path`, attached nowhere.
+pub fn clone_tree(path: &Path) -> io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_RECURSIVE;
+    Ok(rustix::mount::open_tree(CWD, path, flags)?)
+}
+
+pub fn attach(tree: &OwnedFd, path: &Path) -> io::Result<()> {
+    if path.symlink_metadata().is_err() {
+        match FileType::from_raw_mode(rustix::fs::fstat(tree)?.st_mode) {
+            FileType::Directory => fs::create_dir(path)?,
+            _ => drop(File::create_new(path)?),
+        }
+    }
+    Ok(rustix::mount::move_mount(
+        tree,
+        "",
+        CWD,
+        path,
+        MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH,
+    )?)
+}
+
+pub fn mount_tmpfs(path: &Path, options: &str) -> io::Result<()> {
+    Ok(mount(
+        Some("tmpfs"),
+        path,
+        Some("tmpfs"),
+        PLAIN,
+        Some(options),
+    )?)
+}
+
+pub fn mount_proc(path: &Path) -> Result<()> {
+    // A user namespace may not change how the /proc that it can see treats access times.
+    let seen = statvfs("/proc").step(Layer::Proc, "look at /proc")?.flags();
+    let mut flags = PLAIN | MsFlags::MS_NOEXEC;
+    flags.set(MsFlags::MS_NOATIME, seen.contains(FsFlags::ST_NOATIME));
+    flags.set(
+        MsFlags::MS_NODIRATIME,
+        seen.contains(FsFlags::ST_NODIRATIME),
+    );
+    flags.set(
+        MsFlags::MS_STRICTATIME,
+        !seen.intersects(FsFlags::ST_NOATIME | FsFlags::ST_RELATIME),
+    );
+    mount(
+        Some("proc"),
+        path,
+        Some("proc"),
+        flags,
+        Some("hidepid=ptraceable"),
+    )
+    .step(Layer::Proc, "mount a fresh /proc")
+}

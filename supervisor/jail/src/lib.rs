@@ -1,0 +1,48 @@
+//! Linux jails: namespaces, mounts, Landlock, seccomp and limits around one process.
+//!
+//! The supervisor has threads, so it never forks. For each role it runs its own binary again, with
+//! an empty environment, and everything below happens in single-threaded processes (`inside`):
+//!
+//! ```text
+//! supervisor              holds a Builder, and a Jail for each episode
+//! └ launcher              opens the trees to mount, gives up root, makes the outer namespaces
+//!   └ builder             their pid 1; lays out the root once, then makes jails on request
+//!     ├ fork server       optional; a Python that forks workers and never loads a program
+//!     ├ init              pid 1 of one jail: fresh namespaces, /proc and scratch space
+//!     └ worker            joins init's namespaces, confines itself, and waits at the gate
+//! ```
+//!
+//! | socket   | between               | carries                         | closing it         |
+//! |----------|-----------------------|---------------------------------|--------------------|
+//! | control  | supervisor, builder   | the plan; a request for a jail  | ends every jail    |
+//! | status   | supervisor, builder   | one jail's start and its end    | ends that jail     |
+//! | gate     | supervisor, worker    | "confined", then "go"           | the worker exits   |
+//! | lifeline | builder, init         | the namespaces and the ruleset  | init ends its jail |
+//!
+//! So the supervisor's death, however it comes, takes everything with it. A set-up error travels
+//! on one of these sockets, which the jailed program never holds, and never as an exit status.
+
+mod builder;
+mod enforced;
+mod error;
+mod inside;
+mod jail;
+mod limits;
+mod message;
+mod plan;
+mod procfs;
+mod seccomp;
+#[allow(unsafe_code)]
+mod sys;
+mod tree;
+
+pub use builder::Builder;
+pub use enforced::{Enforced, MemoryBound, Writable};
+pub use error::{Error, Layer};
+pub use inside::{LAUNCHER_ARGUMENT, launcher_main};
+pub use jail::{Ending, Exit, Jail};
+pub use limits::{Cgroups, Limits};
+pub use plan::{Need, Plan, Scratch};
+pub use seccomp::{Architecture, Filter, SyscallTable};
+pub use sys::signal_is_ignored;
+pub use tree::{Access, Tree};

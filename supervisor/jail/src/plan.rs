@@ -1,0 +1,55 @@
+//! Everything about a role's jails, as data that the supervisor hands to the builder.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Filter, Limits, Tree};
+
+/// What happens when the host cannot give a layer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Need {
+    /// Nothing runs without it.
+    Required,
+    /// Applied where the host has it.
+    Optional,
+    /// Never applied.
+    Off,
+}
+
+/// A writable place: a tmpfs that is new in every jail.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Scratch {
+    pub path: PathBuf,
+    pub bytes: u64,
+    pub inodes: u64,
+}
+
+/// How to build the jails of one role.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    /// The read-only part of the root.
+    pub tree: Tree,
+    pub scratch: Vec<Scratch>,
+    /// Files of the jail's `/proc` that read as empty.
+    pub masked_proc: Vec<PathBuf>,
+    /// Where the builder makes a listening socket, which the supervisor gets.
+    pub socket: Option<PathBuf>,
+    pub hostname: String,
+    pub user: String,
+    pub working_directory: PathBuf,
+    pub environment: BTreeMap<String, String>,
+    /// What a worker executes. It finds its channel, if it has one, on descriptor 3.
+    pub command: Vec<String>,
+    /// A server whose forks stand in for `command`. It needs a user namespace to join jails.
+    pub fork_server: Option<Vec<String>>,
+    /// The uid and gid that root gives way to.
+    pub host_id: u32,
+    pub limits: Limits,
+    pub landlock: Need,
+    pub seccomp: Need,
+    pub filter: Filter,
+}

@@ -1,0 +1,263 @@
+//! Compiles the policy's table of system calls into a seccomp filter.
+//!
+//! seccompiler tests numbers one by one and knows one errno, which makes a long allow-list slow to
+//! load. So the dispatch on ranges of numbers is written here, and seccompiler checks arguments.
+
+use std::collections::BTreeMap;
+
+use seccompiler::{
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
+    SeccompFilter, SeccompRule, TargetArch, sock_filter,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Layer, Result, Step};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Architecture {
+    X86_64,
+    Aarch64,
+}
+
+impl Architecture {
+    #[cfg(target_arch = "x86_64")]
+    pub const HOST: Self = Self::X86_64;
+    #[cfg(target_arch = "aarch64")]
+    pub const HOST: Self = Self::Aarch64;
+
+    /// The number of a system call, if this architecture has it.
+    pub fn number(self, name: &str) -> Option<u32> {
+        let number = match self {
+            Self::X86_64 => name.parse::<syscalls::x86_64::Sysno>().ok()?.id(),
+            Self::Aarch64 => name.parse::<syscalls::aarch64::Sysno>().ok()?.id(),
+        };
+        number.try_into().ok()
+    }
+
+    /// Its `AUDIT_ARCH_*` value from `linux/audit.h`, and seccompiler's name for it.
+    fn identifiers(self) -> (u32, TargetArch) {
+        match self {
+            Self::X86_64 => (0xc000_003e, TargetArch::x86_64),
+            Self::Aarch64 => (0xc000_00b7, TargetArch::aarch64),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+enum Errno {
+    Eperm = libc::EPERM as isize,
+    Enosys = libc::ENOSYS as isize,
+    Eafnosupport = libc::EAFNOSUPPORT as isize,
+}
+
+/// `policies/seccomp.toml`.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SyscallTable {
+    /// The answer to every call that is not listed, and to every foreign ABI.
+    otherwise: Errno,
+    group: Vec<Group>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Group {
+    reason: String,
+    calls: Vec<String>,
+    /// Without it the calls are allowed. With it they fail, unless `unless` holds.
+    errno: Option<Errno>,
+    unless: Option<Exception>,
+}
+
+/// A test of the low 32 bits of one argument, which are all that these calls read.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "snake_case")]
+enum Exception {
+    OneOf { argument: u8, values: Vec<u32> },
+    NoneOf { argument: u8, values: Vec<u32> },
+    NoBits { argument: u8, mask: u32 },
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Verdict<'a> {
+    Allow,
+    Refuse(Errno),
+    RefuseUnless(Errno, &'a Exception),
+}
+
+/// A classic BPF program: each instruction's code, two jumps and constant.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Filter(Vec<(u16, u8, u8, u32)>);
+
+const LOAD: u16 = (libc::BPF_LD | libc::BPF_W | libc::BPF_ABS) as u16;
+const IF_EQUAL: u16 = (libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K) as u16;
+const IF_AT_LEAST: u16 = (libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K) as u16;
+const JUMP: u16 = (libc::BPF_JMP | libc::BPF_JA) as u16;
+const RETURN: u16 = (libc::BPF_RET | libc::BPF_K) as u16;
+const NUMBER_OFFSET: u32 = 0;
+const ARCHITECTURE_OFFSET: u32 = 4;
+
+type Instructions = Vec<(u16, u8, u8, u32)>;
+
+impl SyscallTable {
+    pub fn compile(&self, architecture: Architecture) -> Result<Filter> {
+        let invalid =
+            |cause: String| Error::new(Layer::Seccomp, "compile the seccomp table", cause);
+        let ranges = self.ranges(architecture).map_err(invalid)?;
+        let mut program = vec![
+            (LOAD, 0, 0, ARCHITECTURE_OFFSET),
+            (IF_EQUAL, 1, 0, architecture.identifiers().0),
+            refuse(self.otherwise),
+            (LOAD, 0, 0, NUMBER_OFFSET),
+        ];
+        program.extend(search(&ranges, architecture).map_err(|error| invalid(error.to_string()))?);
+        Ok(Filter(program))
+    }
+
+    /// The first number of each run of calls with one verdict. The last run takes in x32's numbers.
+    fn ranges(
+        &self,
+        architecture: Architecture,
+    ) -> std::result::Result<Vec<(u32, Verdict<'_>)>, String> {
+        let mut verdicts = BTreeMap::new();
+        for group in &self.group {
+            let verdict = match (group.errno, &group.unless) {
+                _ if group.reason.is_empty() => {
+                    return Err(format!("{:?} has no reason", group.calls));
+                }
+                (None, None) => Verdict::Allow,
+                (None, Some(_)) => {
+                    return Err(format!("{:?} has `unless` but no `errno`", group.calls));
+                }
+                (Some(errno), None) => Verdict::Refuse(errno),
+                (Some(errno), Some(exception)) => Verdict::RefuseUnless(errno, exception),
+            };
+            for name in &group.calls {
+                if [Architecture::X86_64, Architecture::Aarch64]
+                    .iter()
+                    .all(|any| any.number(name).is_none())
+                {
+                    return Err(format!("{name} is not a system call"));
+                }
+                if architecture
+                    .number(name)
+                    .is_some_and(|number| verdicts.insert(number, verdict).is_some())
+                {
+                    return Err(format!("{name} is listed twice"));
+                }
+            }
+        }
+        let end = verdicts.last_key_value().map_or(0, |(last, _)| last + 1);
+        let verdict = |number| {
+            (
+                number,
+                verdicts
+                    .get(&number)
+                    .copied()
+                    .unwrap_or(Verdict::Refuse(self.otherwise)),
+            )
+        };
+        let mut ranges: Vec<_> = (0..=end).map(verdict).collect();
+        // An argument check names its one call, so it never shares a range.
+        ranges.dedup_by(|next, previous| {
+            next.1 == previous.1 && !matches!(next.1, Verdict::RefuseUnless(..))
+        });
+        Ok(ranges)
+    }
+}
+
+fn refuse(errno: Errno) -> (u16, u8, u8, u32) {
+    (RETURN, 0, 0, libc::SECCOMP_RET_ERRNO | errno as u32)
+}
+
+/// A binary search for the range that holds the loaded number.
+fn search(
+    ranges: &[(u32, Verdict<'_>)],
+    architecture: Architecture,
+) -> std::result::Result<Instructions, BackendError> {
+    match *ranges {
+        [(_, Verdict::Allow)] => Ok(vec![(RETURN, 0, 0, libc::SECCOMP_RET_ALLOW)]),
+        [(_, Verdict::Refuse(errno))] => Ok(vec![refuse(errno)]),
+        [(number, Verdict::RefuseUnless(errno, exception))] => {
+            check_argument(number, errno, exception, architecture)
+        }
+        _ => {
+            let (lower, upper) = ranges.split_at(ranges.len() / 2);
+            let below = search(lower, architecture)?;
+            let mut program = match u8::try_from(below.len()) {
+                Ok(skip) => vec![(IF_AT_LEAST, skip, 0, upper[0].0)],
+                Err(_) => vec![
+                    (IF_AT_LEAST, 0, 1, upper[0].0),
+                    (JUMP, 0, 0, below.len() as u32),
+                ],
+            };
+            program.extend(below);
+            program.extend(search(upper, architecture)?);
+            Ok(program)
+        }
+    }
+}
+
+fn check_argument(
+    number: u32,
+    errno: Errno,
+    exception: &Exception,
+    architecture: Architecture,
+) -> std::result::Result<Instructions, BackendError> {
+    let test = |argument: u8, operation, value: u32| {
+        SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operation, value.into())
+    };
+    // Any one rule allows the call, when all its conditions hold.
+    let rules = match *exception {
+        Exception::OneOf {
+            argument,
+            ref values,
+        } => values
+            .iter()
+            .map(|&value| SeccompRule::new(vec![test(argument, SeccompCmpOp::Eq, value)?]))
+            .collect::<std::result::Result<_, _>>()?,
+        Exception::NoneOf {
+            argument,
+            ref values,
+        } => {
+            let differs = values
+                .iter()
+                .map(|&value| test(argument, SeccompCmpOp::Ne, value));
+            vec![SeccompRule::new(
+                differs.collect::<std::result::Result<_, _>>()?,
+            )?]
+        }
+        Exception::NoBits { argument, mask } => vec![SeccompRule::new(vec![test(
+            argument,
+            SeccompCmpOp::MaskedEq(mask.into()),
+            0,
+        )?])?],
+    };
+    let rules = BTreeMap::from([(number.into(), rules)]);
+    let filter = SeccompFilter::new(
+        rules,
+        SeccompAction::Errno(errno as u32),
+        SeccompAction::Allow,
+        architecture.identifiers().1,
+    )?;
+    Ok(BpfProgram::try_from(filter)?
+        .into_iter()
+        .map(|step| (step.code, step.jt, step.jf, step.k))
+        .collect())
+}
+
+impl Filter {
+    pub(crate) fn apply(&self) -> Result<()> {
+        let program: BpfProgram = self
+            .0
+            .iter()
+            .map(|&(code, jt, jf, k)| sock_filter { code, jt, jf, k })
+            .collect();
+        let step = "apply the seccomp filter";
+        match seccompiler::apply_filter(&program) {
+            Err(seccompiler::Error::Seccomp(error)) => Err(error).step(Layer::Seccomp, step),
+            other => other.map_err(|error| Error::new(Layer::Seccomp, step, error)),
+        }
+    }
+}
