@@ -1,0 +1,141 @@
+"""The candidate, as a Python evaluator sees it: `handle(request)` asks the broker.
+
+Evaluators load this file by path, under any name and often outside `sys.modules`. They call it
+from threads, after `fork`, and under signal handlers that raise. So it imports no sibling, takes
+no lock, and never reuses a connection whose call did not finish.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+import sys
+from typing import Any
+
+__all__ = ["CandidateOperationTimeout", "handle"]
+
+_MAX_FRAME = 64 << 20
+_DEFAULT_WAIT_SECONDS = 21600
+# The broker times a timed call itself. This much longer, it is the broker that has failed.
+_GRACE_SECONDS = 35
+# A socket's timeout must fit 31 bits as milliseconds.
+_LONGEST_WAIT_SECONDS = 2_000_000
+
+# Keyed by process and path, so that a forked child never speaks on its parent's connection.
+_idle: dict[tuple[int, str], list[socket.socket]] = {}
+
+
+class CandidateOperationTimeout(TimeoutError):
+    """The candidate ran out of time and was stopped. Calls fail until the next reset."""
+
+
+def handle(request: Any, *, timeout_seconds: float | None = None) -> Any:
+    """Gives `request` to the candidate's `handle`, and returns what that returned.
+
+    Raises:
+        CandidateOperationTimeout: the candidate ran out of time in this episode.
+        RuntimeError: it raised or failed in another way, or the broker refused the call.
+        ValueError, TypeError: the call cannot be sent, and was not counted.
+        OSError: the broker cannot be reached.
+    """
+    path = os.environ.get("AGENTIC_CANDIDATE_SOCKET")
+    if not path:
+        raise RuntimeError("candidate RPC socket is unavailable")
+    if timeout_seconds is None:
+        wait = float(os.environ.get("AGENTIC_CANDIDATE_RPC_TIMEOUT", _DEFAULT_WAIT_SECONDS))
+    else:
+        _check_timeout(request, timeout_seconds)
+        wait = timeout_seconds + _GRACE_SECONDS
+    return _unwrap(_exchange(path, _frame(request, timeout_seconds), wait))
+
+
+def _check_timeout(request: object, seconds: object) -> None:
+    if (
+        isinstance(seconds, bool)
+        or not isinstance(seconds, int | float)
+        or not 0 < seconds <= sys.float_info.max
+    ):
+        raise ValueError("operation timeout must be positive and finite")
+    if isinstance(request, dict) and request.get("op") == "reset":
+        raise ValueError("operation timeout does not apply to reset")
+
+
+def _frame(request: object, timeout_seconds: float | None) -> bytes:
+    params = {"request": request}
+    if timeout_seconds is not None:
+        params["timeout_seconds"] = timeout_seconds
+    # A connection carries one call at a time, so one id serves for all.
+    call = {"jsonrpc": "2.0", "id": 1, "method": "handle", "params": params}
+    frame = (json.dumps(call, allow_nan=False, separators=(",", ":")) + "\n").encode()
+    if len(frame) > _MAX_FRAME:
+        raise ValueError("candidate RPC request exceeds 64 MiB")
+    return frame
+
+
+def _exchange(path: str, frame: bytes, wait: float) -> bytearray:
+    # `setdefault`, `pop` and `append` are atomic, which is all the locking that the pool needs.
+    idle = _idle.setdefault((os.getpid(), path), [])
+    try:
+        connection, connected = idle.pop(), True
+    except IndexError:
+        connection, connected = socket.socket(socket.AF_UNIX), False
+    try:
+        connection.settimeout(min(wait, _LONGEST_WAIT_SECONDS))
+        if not connected:
+            connection.connect(path)
+        connection.sendall(frame)
+        line = _receive(connection)
+    except BaseException:
+        connection.close()
+        raise
+    idle.append(connection)
+    return line
+
+
+def _receive(connection: socket.socket) -> bytearray:
+    line = bytearray()
+    while not line.endswith(b"\n"):
+        chunk = connection.recv(1 << 16)
+        if not chunk:
+            raise RuntimeError("candidate RPC response ended early")
+        line += chunk
+        if len(line) > _MAX_FRAME:
+            raise RuntimeError("candidate RPC response exceeds 64 MiB")
+    return line
+
+
+def _unwrap(line: bytearray) -> object:
+    try:
+        reply = _decode(line)
+    except RecursionError:
+        raise RuntimeError("candidate RPC response is nested too deeply") from None
+    match reply:
+        case {"result": result}:
+            return result
+        case {"error": {"data": {"kind": "timeout"}}}:
+            raise CandidateOperationTimeout("candidate operation canceled; reset required")
+        case {"error": {"message": str(message)}}:
+            raise RuntimeError(message)
+    raise RuntimeError("invalid candidate RPC response")
+
+
+def _decode(line: bytearray) -> object:
+    try:
+        return json.loads(line)
+    except ValueError as error:
+        # The limit on digits has no class of its own, and a signal handler's error must get out.
+        if "integer string conversion" not in str(error):
+            raise
+    return json.loads(line, parse_int=_parse_int)
+
+
+def _parse_int(digits: str) -> int:
+    """`int`, without the interpreter's limit on digits, which is never below 640."""
+    if len(digits) <= 640:
+        return int(digits)
+    if digits[0] == "-":
+        return -_parse_int(digits[1:])
+    half = len(digits) // 2
+    scale: int = 10**half
+    return _parse_int(digits[:-half]) * scale + _parse_int(digits[-half:])

@@ -1,0 +1,204 @@
+"""Runs a candidate's `handle` for the broker, inside the candidate's jail.
+
+Nothing here is trusted: it shares a process with the candidate, and the broker checks every line.
+Its job is to give an honest program's mistakes their right names. It imports little, because a
+cold start pays for every import at every reset.
+
+As a script, `python worker.py ENTRYPOINT` serves descriptor 3.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import module_from_spec, spec_from_file_location
+from io import TextIOWrapper
+from itertools import accumulate
+
+_MODULE = "frozen_candidate"
+# The broker allows 512 levels, and the envelope is one of them.
+_MAX_DEPTH = 511
+# Far more of an error than the broker keeps, and far less than a frame.
+_MAX_ERROR = 1 << 20
+
+
+def serve(channel: int, entrypoint: str) -> None:
+    """Imports the entrypoint, then answers calls on `channel` until the broker closes it."""
+    os.set_inheritable(channel, False)
+    os.set_blocking(channel, True)
+    _prepare_interpreter(entrypoint)
+    pid = os.getpid()
+    handle = _load(entrypoint)
+    _end_if_forked(pid)
+    # The channel closes only with the process, so the broker never has to wait for the cause.
+    with (
+        open(channel, "rb", buffering=1 << 16, closefd=False) as requests,
+        open(channel, "wb", buffering=1 << 16, closefd=False) as replies,
+    ):
+        while line := requests.readline():
+            call_id = line[: line.index(b",") + 1]
+            try:
+                key, value = b'"result":', _encode(handle(_decode(line)))
+            except Exception as error:
+                _end_if_forked(pid, error)
+                key, value = b'"error":', _encode_error(error)
+            _flush_output()
+            _end_if_forked(pid)
+            replies.writelines((call_id, key, value, b"}\n"))
+            replies.flush()
+            del line, value  # They may be large, and count against the candidate's memory.
+
+
+def _prepare_interpreter(entrypoint: str) -> None:
+    here = os.path.dirname(__file__)
+    sys.argv[:] = [__file__, entrypoint]
+    sys.path[:] = [os.path.dirname(entrypoint), here, *(p for p in sys.path if p != here)]
+    # A spawned multiprocessing child runs the main module's file. See the end of this one.
+    main = sys.modules["__main__"]
+    main.__file__, main.__spec__ = __file__, None
+    # An episode ends with a kill, which would lose whatever was still buffered.
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
+
+
+def _spec(entrypoint: str) -> ModuleSpec:
+    loader = SourceFileLoader(_MODULE, entrypoint)
+    spec = spec_from_file_location(_MODULE, entrypoint, loader=loader)
+    assert spec is not None
+    return spec
+
+
+def _load(entrypoint: str) -> Callable[[object], object]:
+    spec = _spec(entrypoint)
+    assert spec.loader is not None
+    module = sys.modules[_MODULE] = module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+        handle: Callable[[object], object] | None = getattr(module, "handle", None)
+        if not callable(handle):
+            raise TypeError(f"{entrypoint} must define a function handle(request)")
+    except Exception as error:
+        _report(error)
+        raise SystemExit(1) from None
+    return handle
+
+
+def _end_if_forked(pid: int, error: Exception | None = None) -> None:
+    """A child that falls out of the candidate's code would answer a call twice."""
+    if os.getpid() != pid:
+        if error is not None:
+            _report(error)
+        _flush_output()
+        os._exit(0 if error is None else 1)
+
+
+def _flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except Exception:
+            pass  # The candidate may close or replace its streams.
+
+
+def _parse_int(digits: str) -> int:
+    """`int`, without the interpreter's limit on digits, which is never below 640."""
+    if len(digits) <= 640:
+        return int(digits)
+    if digits[0] == "-":
+        return -_parse_int(digits[1:])
+    half = len(digits) // 2
+    scale: int = 10**half
+    return _parse_int(digits[:-half]) * scale + _parse_int(digits[-half:])
+
+
+# Made before the candidate is imported, so that its patches to `json.dumps` and kin miss them.
+_loads = json.JSONDecoder().decode
+_loads_long_integers = json.JSONDecoder(parse_int=_parse_int).decode
+_dumps = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
+
+
+def _decode(line: bytes) -> object:
+    text = line.decode()
+    try:
+        return _loads(text)["request"]
+    except ValueError:
+        return _loads_long_integers(text)["request"]
+
+
+def _encode(value: object) -> bytes:
+    data = _dumps(value).encode()
+    if _too_deep(data):
+        raise ValueError(f"the return value is nested more than {_MAX_DEPTH} levels deep")
+    return data
+
+
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_NOT_STRUCTURE = bytes(range(256)).translate(None, b'[{]}"')
+
+
+def _too_deep(data: bytes) -> bool:
+    """Measures nesting on the text, where every step runs in C."""
+    if len(data) <= 2 * _MAX_DEPTH:
+        return False
+    if b"\\" in data:
+        data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    # Dropping adjacent quotes keeps the others paired, and spares the split most of its work.
+    structure = data.translate(None, _NOT_STRUCTURE).replace(b'""', b"")
+    steps = b"".join(structure.split(b'"')[::2]).translate(_STEPS)
+    return max(accumulate(memoryview(steps).cast("b")), default=0) > _MAX_DEPTH
+
+
+def _encode_error(error: Exception) -> bytes:
+    message, trace = _dumps(_clip(_message(error))), _dumps(_clip(_traceback(error)))
+    return f'{message},"traceback":{trace}'.encode()
+
+
+def _clip(text: str) -> str:
+    if len(text) <= _MAX_ERROR:
+        return text
+    return text[: _MAX_ERROR // 2] + text[-_MAX_ERROR // 2 :]
+
+
+def _message(error: Exception) -> str:
+    try:
+        return f"{type(error).__name__}: {error!s}"
+    except Exception:
+        return f"{type(error).__name__}: <exception str() failed>"
+
+
+def _traceback(error: Exception) -> str:
+    """The traceback from the candidate's first frame on."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename.startswith((__file__, "<frozen importlib")):
+        frames = frames.tb_next
+    try:
+        from traceback import format_exception
+
+        return "".join(format_exception(type(error), error, frames))
+    except Exception:
+        # The candidate has used up its memory or descriptors, or shadows a module that this needs.
+        return _message(error) + "\n"
+
+
+def _report(error: Exception) -> None:
+    _flush_output()
+    with open(2, "w", errors="backslashreplace", closefd=False) as stderr:
+        stderr.write(_traceback(error))
+
+
+class _CandidateFinder:
+    """Lets a spawned child unpickle the candidate's functions. It inherits our `sys.argv`."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        return _spec(sys.argv[1]) if name == _MODULE else None
+
+
+if __name__ == "__mp_main__":
+    sys.meta_path.insert(0, _CandidateFinder())
+elif __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit("usage: python worker.py ENTRYPOINT, with the channel on descriptor 3")
+    serve(3, sys.argv[1])
