@@ -7,6 +7,7 @@ use crate::task::problem::excerpt;
 
 /// How alike two keys must be, from 0 to 1, for one to be a slip for the other.
 const LIKENESS: f64 = 0.6;
+const KEYS_SHOWN: usize = 16;
 
 /// The known members of an object.
 pub struct Object<'a> {
@@ -66,8 +67,11 @@ impl<'a> Field<'a> {
                 member.reject(format!("{complaint}; rename it to {meant:?}"));
                 object.members.insert(meant.to_owned(), member);
             } else {
-                let keys = known().collect::<Vec<_>>().join(", ");
-                member.reject(format!("{complaint}; remove it (the keys are {keys})"));
+                let keys = known().take(KEYS_SHOWN).collect::<Vec<_>>().join(", ");
+                let more = known().nth(KEYS_SHOWN).map_or("", |_| ", ...");
+                member.reject(format!(
+                    "{complaint}; remove it (the keys are {keys}{more})"
+                ));
             }
         }
         for key in absent.into_iter().filter(|key| required.contains(key)) {

@@ -1,0 +1,9 @@
+//! The task format, through the `task` module's public interface.
+
+mod contract;
+mod fixture;
+mod load;
+mod program;
+mod results;
+mod syntax;
+mod view;
