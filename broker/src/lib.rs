@@ -23,12 +23,16 @@ mod fault_log;
 mod json;
 mod lines;
 mod listener;
+#[cfg(any(test, feature = "oracle"))]
+pub mod oracle;
 mod queue;
 mod rules;
 mod seed;
 mod serve;
 mod spool;
 mod summary;
+#[cfg(test)]
+mod testing;
 mod transcript;
 mod wire;
 mod worker;

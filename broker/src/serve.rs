@@ -235,14 +235,16 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
         Ok(())
     }
 
-    fn describe(&self, pending: &Pending, reply: Reply) -> io::Result<Call> {
+    fn describe(&mut self, pending: &Pending, reply: Reply) -> io::Result<Call> {
+        // As in `record`: no later call may be recorded without this one.
+        let frame = pending.frame.load().inspect_err(|_| self.queue.clear())?;
         let now = Instant::now();
         let started = pending.started.unwrap_or(now);
         Ok(Call {
             index: pending.ticket.index,
             episode: pending.ticket.episode,
             reset: pending.request.reset.clone(),
-            request: wire::carve(&pending.frame.load()?, pending.request.value.clone()),
+            request: wire::carve(&frame, pending.request.value.clone()),
             timeout: pending.request.timeout,
             reply,
             started: started - self.began,

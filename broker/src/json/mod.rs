@@ -6,6 +6,8 @@
 mod keys;
 mod number;
 mod string;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 

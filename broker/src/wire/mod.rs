@@ -1,5 +1,8 @@
 //! The envelopes: JSON-RPC towards the evaluator, and plain lines towards the worker.
 
+#[cfg(test)]
+mod tests;
+
 use std::ops::Range;
 use std::time::Duration;
 
@@ -213,7 +216,10 @@ pub(crate) fn parse_answer(line: &Bytes, index: u64, room: usize) -> Answer {
             _ => {}
         }
     });
-    let invalid = |why: &str| Answer::invalid(format_args!("{why}, in {}", excerpt(line, 200)));
+    let invalid = |why: &str| {
+        let quoted = excerpt(line.trim_ascii_end(), 200);
+        Answer::invalid(format_args!("{why}, in {quoted}"))
+    };
     if let Err(error) = scanned {
         return invalid(&error.to_string());
     }

@@ -1,5 +1,8 @@
 //! The rules of a run, as a state machine with no I/O.
 
+#[cfg(test)]
+mod tests;
+
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
