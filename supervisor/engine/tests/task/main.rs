@@ -1,6 +1,7 @@
 //! The task format, through the `task` module's public interface.
 
 mod contract;
+mod damage;
 mod fixture;
 mod load;
 mod program;

@@ -10,7 +10,7 @@ use parlatory_engine::task::{Program, SnapshotError};
 
 use crate::fixture::{Folder, sha256};
 
-const SPEC: &str = r#"schema_version = 1
+pub const SPEC: &str = r#"schema_version = 1
 code_root = "src"
 unknown = "is tolerated"
 entrypoint = { path = "./app/main.py", language = "python", type = "script" }
@@ -18,7 +18,7 @@ copy = { exclude = ["*.pyc"], include = [] }
 integration = { kind = "rpc", notes = "none" }
 "#;
 
-fn with_spec(spec: &str) -> Folder {
+pub fn with_spec(spec: &str) -> Folder {
     let program = Folder::with(&["src/app/main.py"]);
     program.write("program_spec.toml", spec);
     program

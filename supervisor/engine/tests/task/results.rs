@@ -45,7 +45,7 @@ fn collected(folder: &Folder) -> Result<Vec<ResultFile>, String> {
     collect(File::open(folder.root()).unwrap().as_fd())
 }
 
-fn evidence() -> Value {
+pub fn evidence() -> Value {
     json!({"schema_version": 1, "episodes": [
         {"seed": -1, "score": 0.5, "correct": true, "duration_seconds": 0},
         {

@@ -1,9 +1,6 @@
-//! Contracts as editors save them, and bytes that are no contract at all.
+//! Contracts as editors save them, and as people mistype them.
 
 use parlatory_engine::task::Contract;
-use proptest::prelude::*;
-use proptest::sample::{Index, select};
-use proptest::test_runner::RngSeed;
 
 use crate::fixture::{contract, edited};
 
@@ -78,39 +75,4 @@ fn a_flood_of_problems_is_cut_short_and_says_so() {
     let problems = Contract::parse(text.as_bytes()).unwrap_err();
     assert_eq!(problems.len(), 1001);
     assert!(problems[1000].message.starts_with("checking stopped"));
-}
-
-const SCRAPS: &[&str] = &[
-    "", "{", "}", "[", "]", ",", ":", "\"", "\\", "\\ud800", "\\n", "\n", "\0", "é", "-", "0",
-    "1e999", "NaN", "null",
-];
-
-proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 1000,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
-
-    #[test]
-    fn a_damaged_contract_is_read_or_explained(
-        edits in prop::collection::vec((any::<Index>(), 0..4usize, select(SCRAPS)), 1..4),
-    ) {
-        let mut bytes = contract().to_string().into_bytes();
-        for (index, length, scrap) in edits {
-            let start = index.index(bytes.len() - length);
-            bytes.splice(start..start + length, scrap.bytes());
-        }
-        match Contract::parse(&bytes) {
-            Ok(_) => prop_assert_eq!(bytes.trim_ascii().first(), Some(&b'{')),
-            Err(problems) => {
-                prop_assert!(!problems.is_empty());
-                for problem in problems {
-                    prop_assert!(problem.place.is_some());
-                    prop_assert!(!problem.to_string().contains(char::is_control));
-                }
-            }
-        }
-    }
 }
