@@ -5,6 +5,8 @@ import json
 import os
 import signal
 import socketserver
+import subprocess
+import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -160,6 +162,14 @@ def test_a_forked_child_makes_its_own_connection(proxy: ModuleType) -> None:
             os._exit(status)
     assert os.waitpid(pid, 0)[1] == 0
     assert proxy.handle({"op": "a"})["connection"] == parents
+
+
+def test_a_subprocess_can_load_it_by_path(proxy: ModuleType) -> None:
+    parents = proxy.handle({"op": "a"})["connection"]
+    load = f"import runpy; handle = runpy.run_path({str(PROXY)!r})['handle']"
+    call = "print(handle({'op': 'a'})['connection'])"
+    output = subprocess.check_output([sys.executable, "-I", "-S", "-c", f"{load}; {call}"])
+    assert int(output) > parents
 
 
 def test_a_call_that_a_signal_interrupts_leaves_no_stale_reply(proxy: ModuleType) -> None:
