@@ -1,0 +1,61 @@
+"""Prints, as one JSON line, what a jail needs to know to run this interpreter.
+
+It runs on the host, so it must never import from the working directory, where a candidate's
+files may lie. The supervisor feeds it in as /dev/stdin, which keeps that directory off the path.
+"""
+
+import json
+import os
+import site
+import sys
+
+
+def _libraries() -> "list[str]":
+    """The shared objects that the fork server needs. A cluster keeps them far from the prefix."""
+    import ctypes  # noqa: F401
+
+    with open("/proc/self/maps") as maps:
+        paths = {line.split(None, 5)[-1].rstrip("\n") for line in maps}
+    return sorted(path for path in paths if path.startswith("/") and ".so" in path)
+
+
+def _editable_packages() -> "list[str]":
+    """setuptools reaches these through a finder, and leaves no trace of them on the path."""
+    finders = (m for name, m in list(sys.modules.items()) if name.startswith("__editable__"))
+    paths = (path for finder in finders for path in getattr(finder, "MAPPING", {}).values())
+    return [path + suffix for path in paths for suffix in ("", ".py")]
+
+
+def _packages(directories: "list[str]") -> "dict[str, str]":
+    """Versions from the names of metadata directories, which is far quicker than reading them."""
+    packages: dict[str, str] = {}
+    for directory in filter(os.path.isdir, directories):
+        for entry in sorted(os.listdir(directory)):
+            stem, kind = os.path.splitext(entry)
+            if kind in (".dist-info", ".egg-info") and "-" in stem:
+                name, version = stem.split("-")[:2]
+                packages.setdefault(name.lower().replace("_", "-"), version)
+    return packages
+
+
+def main() -> None:
+    if sys.version_info[:2] < (3, 10):
+        sys.exit("this is Python " + sys.version.split()[0] + ", and 3.10 or later is needed")
+    path = [os.path.abspath(entry) for entry in sys.path[1:] if os.path.exists(entry)]
+    description = {
+        "executable": sys.executable,
+        "version": sys.version.split()[0],
+        "prefixes": [sys.prefix, sys.exec_prefix, sys.base_prefix, sys.base_exec_prefix],
+        "home": getattr(sys, "_home", None),
+        "path": path,
+        "editable": list(filter(os.path.exists, _editable_packages())),
+        "libraries": _libraries(),
+        "user_base": site.USER_BASE if site.USER_SITE in path else None,
+        "packages": _packages(path),
+    }
+    # Start-up files and wrapper scripts may have printed a part of a line already.
+    print("\n" + json.dumps(description))
+
+
+if __name__ == "__main__":
+    main()
