@@ -1,3 +1,22 @@
 //! The engine: loads tasks, runs them and keeps the record.
 
+pub mod audit;
+mod error;
+mod interpreter;
+pub mod policy;
+pub mod record;
+pub mod run;
+pub mod store;
 pub mod task;
+
+pub use error::Error;
+pub use interpreter::Interpreter;
+
+/// A BLAKE3 digest, in the form that records use.
+pub fn digest(bytes: &[u8]) -> String {
+    label(blake3::hash(bytes))
+}
+
+fn label(hash: blake3::Hash) -> String {
+    format!("blake3:{hash}")
+}

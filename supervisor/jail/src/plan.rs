@@ -36,6 +36,8 @@ pub struct Plan {
     pub scratch: Vec<Scratch>,
     /// Files of the jail's `/proc` that read as empty.
     pub masked_proc: Vec<PathBuf>,
+    /// Whether Landlock lets a process write those files of `/proc` that it owns.
+    pub writable_proc: bool,
     /// Where the builder makes a listening socket, which the supervisor gets.
     pub socket: Option<PathBuf>,
     pub hostname: String,

@@ -91,6 +91,12 @@ impl Tree {
         self.hidden.push(path.into());
     }
 
+    /// Adds all that `other` shows and hides.
+    pub fn extend(&mut self, other: &Self) {
+        self.mounts.extend_from_slice(&other.mounts);
+        self.hidden.extend_from_slice(&other.hidden);
+    }
+
     fn add(&mut self, path: impl Into<PathBuf>, node: Node) {
         let mount = Mount {
             path: path.into(),

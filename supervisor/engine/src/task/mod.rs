@@ -15,5 +15,6 @@ pub use contract::{Compute, Contract, PlaneContract};
 pub use load::Task;
 pub use plane::{Mode, Plane};
 pub use problem::{Invalid, Problem};
+pub(crate) use problem::{position, utf8};
 pub use program::{Program, SnapshotError};
 pub use view::{Entry, View, view};

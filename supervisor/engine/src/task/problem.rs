@@ -15,7 +15,7 @@ pub struct Problem {
 }
 
 impl Problem {
-    pub(super) fn new(file: impl Into<PathBuf>, message: impl Into<String>) -> Self {
+    pub(crate) fn new(file: impl Into<PathBuf>, message: impl Into<String>) -> Self {
         Self {
             file: file.into(),
             place: None,
@@ -23,7 +23,7 @@ impl Problem {
         }
     }
 
-    pub(super) fn at(self, place: impl fmt::Display) -> Self {
+    pub(crate) fn at(self, place: impl fmt::Display) -> Self {
         Self {
             place: Some(place.to_string()),
             ..self
@@ -57,7 +57,7 @@ pub struct Invalid {
 }
 
 impl Invalid {
-    pub(super) fn unless_empty(problems: Vec<Problem>) -> Result<(), Self> {
+    pub(crate) fn unless_empty(problems: Vec<Problem>) -> Result<(), Self> {
         if problems.is_empty() {
             Ok(())
         } else {
@@ -92,7 +92,7 @@ pub(super) fn excerpt(text: &str) -> String {
 }
 
 /// The line and column that follow `before`, counted from 1 as an editor does.
-pub(super) fn position(before: &[u8]) -> String {
+pub(crate) fn position(before: &[u8]) -> String {
     let before = String::from_utf8_lossy(before);
     let line = before.split('\n').count();
     let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
@@ -100,7 +100,7 @@ pub(super) fn position(before: &[u8]) -> String {
 }
 
 /// The text of `file`, which must be UTF-8.
-pub(super) fn utf8(file: impl Into<PathBuf>, bytes: &[u8]) -> Result<&str, Problem> {
+pub(crate) fn utf8(file: impl Into<PathBuf>, bytes: &[u8]) -> Result<&str, Problem> {
     str::from_utf8(bytes).map_err(|error| {
         let message = "is not UTF-8; save the file as UTF-8, not as UTF-16 or in a code page";
         Problem::new(file, message).at(position(&bytes[..error.valid_up_to()]))

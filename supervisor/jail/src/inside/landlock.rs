@@ -27,7 +27,8 @@ pub fn ruleset(plan: &Plan) -> Result<Option<(OwnedFd, u32)>> {
 
 fn rules(plan: &Plan) -> std::result::Result<Option<OwnedFd>, RulesetError> {
     let scratch = plan.scratch.iter().map(|scratch| &scratch.path);
-    let devices = AccessFs::WriteFile | AccessFs::Truncate | AccessFs::IoctlDev;
+    let writing = AccessFs::WriteFile | AccessFs::Truncate;
+    let devices = writing | AccessFs::IoctlDev;
     let ruleset = Ruleset::default()
         .handle_access(AccessFs::from_all(USED))?
         .handle_access(AccessNet::from_all(USED))?
@@ -35,6 +36,10 @@ fn rules(plan: &Plan) -> std::result::Result<Option<OwnedFd>, RulesetError> {
         .create()?
         .add_rules(path_beneath_rules(["/"], AccessFs::from_read(USED)))?
         .add_rules(path_beneath_rules(["/dev"], devices))?
+        .add_rules(path_beneath_rules(
+            plan.writable_proc.then_some("/proc"),
+            writing,
+        ))?
         .add_rules(path_beneath_rules(scratch, AccessFs::from_all(USED)))?;
     Ok(ruleset.into())
 }

@@ -1,0 +1,77 @@
+//! Why something could not be done.
+
+use std::fmt::Display;
+use std::io;
+use std::path::Path;
+
+use crate::task::{Invalid, Problem, SnapshotError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The user can mend it by changing a file or an argument.
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+    /// The host cannot do it.
+    #[error("cannot {step}: {cause}")]
+    Host { step: String, cause: String },
+    /// The host cannot build a jail.
+    #[error(transparent)]
+    Jail(#[from] parlatory_jail::Error),
+    #[error("a signal asked us to stop")]
+    Interrupted,
+}
+
+impl Error {
+    /// Something that is wrong with the file or directory at `path`, with its fix.
+    pub fn invalid(path: &Path, message: impl Into<String>) -> Self {
+        Problem::new(path, message).into()
+    }
+
+    pub fn host(step: impl Display, cause: impl Display) -> Self {
+        Self::Host {
+            step: step.to_string(),
+            cause: cause.to_string(),
+        }
+    }
+}
+
+impl From<Problem> for Error {
+    fn from(problem: Problem) -> Self {
+        Self::Invalid(problem.into())
+    }
+}
+
+impl From<SnapshotError> for Error {
+    fn from(error: SnapshotError) -> Self {
+        match error {
+            SnapshotError::Invalid(invalid) => invalid.into(),
+            SnapshotError::Io(error) => Self::host("copy the program into the store", error),
+        }
+    }
+}
+
+/// The broker carries the host's errors as I/O errors.
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        (error.downcast()).unwrap_or_else(|error| Self::host("relay a call", error))
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        Self::other(error)
+    }
+}
+
+pub(crate) type Result<T> = std::result::Result<T, Error>;
+
+/// Names the step that one of the host's errors belongs to.
+pub(crate) trait Step<T> {
+    fn step(self, step: impl Display) -> Result<T>;
+}
+
+impl<T, E: Display> Step<T> for std::result::Result<T, E> {
+    fn step(self, step: impl Display) -> Result<T> {
+        self.map_err(|cause| Error::host(step, cause))
+    }
+}

@@ -1,0 +1,138 @@
+//! The Python that runs in the jails: which one it is, and what it needs of the host.
+
+mod exposure;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, fs};
+
+use serde::Deserialize;
+
+use crate::error::{Error, Result, Step};
+use crate::record::Python;
+
+const DESCRIBE: &str = include_str!("../../../../candidate-runtime/describe.py");
+const ADVICE: &str = "name Python 3.10 or later with --python";
+
+/// An interpreter that has described itself.
+#[derive(Clone, Debug)]
+pub struct Interpreter {
+    described: Description,
+    /// The task's `.venv`, if this is its Python. Jails see it under a fixed name.
+    task_venv: Option<PathBuf>,
+    /// What an environment module put on `PYTHONPATH`.
+    site_path: Vec<PathBuf>,
+    library_path: Vec<PathBuf>,
+    /// Covers the executable's bytes and its version.
+    pub(crate) digest: String,
+}
+
+/// What `describe.py` prints.
+#[derive(Clone, Debug, Deserialize)]
+struct Description {
+    executable: PathBuf,
+    version: String,
+    /// The environment's own first.
+    prefixes: [PathBuf; 4],
+    /// Where a virtual environment looks for its base.
+    home: Option<PathBuf>,
+    path: Vec<PathBuf>,
+    editable: Vec<PathBuf>,
+    libraries: Vec<PathBuf>,
+    user_base: Option<PathBuf>,
+    packages: BTreeMap<String, String>,
+}
+
+impl Interpreter {
+    /// Takes `chosen`, else the task's `.venv`, else the Python beside our binary, else `python3`.
+    pub fn find(chosen: Option<&Path>, task: Option<&Path>) -> Result<Self> {
+        let venv = task.map(|task| task.join(".venv"));
+        let venv = venv.filter(|venv| venv.symlink_metadata().is_ok());
+        let beside = env::current_exe().map(|exe| exe.with_file_name("python3"));
+        let command = match (chosen, &venv, beside) {
+            (Some(chosen), ..) if chosen.is_dir() => chosen.join("bin/python"),
+            (Some(chosen), ..) => chosen.to_owned(),
+            (_, Some(venv), _) => venv.join("bin/python"),
+            (.., Ok(beside)) if beside.exists() => beside,
+            _ => "python3".into(),
+        };
+        // Any other entry is the caller's own code, which is not part of the interpreter.
+        let mut site_path = directories("PYTHONPATH");
+        site_path.retain(|path| exposure::holds_packages(path));
+
+        let described = describe(&command, &site_path).map_err(|cause| {
+            let message = format!("cannot be used: {cause}; {ADVICE}");
+            match chosen.is_some() || venv.is_some() {
+                true => Error::invalid(&command, message),
+                false => Error::host("find a Python", format!("{} {message}", command.display())),
+            }
+        })?;
+        let real = |path: &Path| fs::canonicalize(path).ok();
+        let prefix = real(&described.prefixes[0]);
+        Ok(Self {
+            task_venv: venv
+                .and_then(|venv| real(&venv).filter(|venv| Some(venv) == prefix.as_ref())),
+            site_path,
+            library_path: directories("LD_LIBRARY_PATH"),
+            digest: digest(&described).step(format_args!("read {}", command.display()))?,
+            described,
+        })
+    }
+
+    /// Its version, and those of its packages.
+    pub fn record(&self) -> Python {
+        Python {
+            executable: self.described.executable.display().to_string(),
+            version: self.described.version.clone(),
+            packages: self.described.packages.clone(),
+        }
+    }
+
+    /// The top of its environment.
+    pub(crate) fn prefix(&self) -> &Path {
+        &self.described.prefixes[0]
+    }
+}
+
+/// The entries of a search path that mean the same from any working directory.
+fn directories(variable: &str) -> Vec<PathBuf> {
+    env::split_paths(&env::var_os(variable).unwrap_or_default())
+        .filter(|path| path.is_absolute() && path.is_dir())
+        .collect()
+}
+
+/// Asks the interpreter itself, in the caller's environment, since a shim may stand before it.
+fn describe(command: &Path, site_path: &[PathBuf]) -> io::Result<Description> {
+    let ours = |name: &str| name.starts_with("PYTHON") && !name.contains("USER");
+    let environment = env::vars_os().filter(|(name, _)| !name.to_str().is_some_and(ours));
+    let (script, mut feed) = io::pipe()?;
+    feed.write_all(DESCRIBE.as_bytes())?;
+    drop(feed);
+    let output = Command::new(command)
+        .arg("/dev/stdin")
+        .env_clear()
+        .envs(environment)
+        .env("PYTHONPATH", exposure::joined(site_path))
+        .stdin(Stdio::from(script))
+        .output()?;
+    let last_line = |bytes: &[u8]| {
+        let text = String::from_utf8_lossy(bytes);
+        text.lines().last().unwrap_or_default().to_owned()
+    };
+    serde_json::from_str(&last_line(&output.stdout)).map_err(|_| {
+        io::Error::other(match last_line(&output.stderr) {
+            said if said.is_empty() => "it does not answer as Python does".into(),
+            said => said,
+        })
+    })
+}
+
+fn digest(described: &Description) -> io::Result<String> {
+    let mut hasher = blake3::Hasher::new();
+    hasher.update_reader(File::open(&described.executable)?)?;
+    let hash = hasher.update(described.version.as_bytes()).finalize();
+    Ok(crate::label(hash))
+}

@@ -1,0 +1,169 @@
+//! Reads a user's policy file, and lays it over the defaults.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use schemars::{Schema, SchemaGenerator};
+use serde_json::Value as Json;
+use toml::{Table, Value};
+
+use super::Policy;
+use crate::task::{Invalid, Problem, position, utf8};
+
+const DEFAULTS: &str = include_str!("../../../../policies/default.toml");
+const MAX_BYTES: u64 = 1 << 20;
+
+impl Default for Policy {
+    fn default() -> Self {
+        toml::from_str(DEFAULTS).expect("the default policy is valid")
+    }
+}
+
+impl Policy {
+    pub fn load(path: &Path) -> Result<Self, Invalid> {
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|error| Problem::new(path, format!("cannot be read: {error}")))?;
+        if bytes.len() as u64 > MAX_BYTES {
+            return Err(Problem::new(path, "is larger than 1 MiB; name a policy file").into());
+        }
+        Self::parse(path, utf8(path, &bytes)?)
+    }
+
+    /// Lays `text` over the defaults. `file` only names it in messages.
+    pub fn parse(file: &Path, text: &str) -> Result<Self, Invalid> {
+        let changes: Table = text.parse().map_err(|error: toml::de::Error| {
+            let start = error.span().map_or(0, |span| span.start);
+            Problem::new(file, format!("is not TOML: {}", error.message()))
+                .at(position(&text.as_bytes()[..start]))
+        })?;
+        let at = |(key, message): (String, String)| Problem::new(file, message).at(key);
+
+        let schema = Self::schema().to_value();
+        let mut problems = Vec::new();
+        check(&changes, &schema, "", &keys(&schema, ""), &mut problems);
+        Invalid::unless_empty(problems.into_iter().map(at).collect())?;
+
+        let mut merged = DEFAULTS.parse().expect("the default policy is TOML");
+        overlay(&mut merged, changes);
+        let policy: Self = serde_path_to_error::deserialize(merged)
+            .map_err(|error| at((error.path().to_string(), error.inner().message().into())))?;
+        Invalid::unless_empty(policy.conflicts().into_iter().map(at).collect())?;
+        Ok(policy)
+    }
+
+    /// The JSON Schema of a policy file.
+    pub fn schema() -> Schema {
+        let all_optional = RecursiveTransform(|schema: &mut Schema| _ = schema.remove("required"));
+        let settings = SchemaSettings::default()
+            .with(|settings| settings.inline_subschemas = true)
+            .with_transform(all_optional);
+        SchemaGenerator::new(settings).into_root_schema_for::<Self>()
+    }
+
+    /// The rules that the schema cannot express, as keys and messages.
+    fn conflicts(&self) -> Vec<(String, String)> {
+        let mut found = Vec::new();
+        if self.candidate.host_uid == self.evaluator.host_uid {
+            let message = "is the evaluator's too; give each role its own";
+            found.push(("candidate.host_uid".into(), message.into()));
+        }
+        for (name, role) in [
+            ("evaluator", &self.evaluator),
+            ("candidate", &self.candidate),
+        ] {
+            for path in &role.mounts {
+                let message = match path.canonicalize() {
+                    _ if path.is_relative() => "is relative; write it from /".into(),
+                    Ok(real) if real.parent().is_none() => "is the whole host; name less".into(),
+                    Ok(_) => continue,
+                    Err(error) => format!("cannot be mounted: {error}"),
+                };
+                found.push((format!("{name}.mounts"), format!("{path:?} {message}")));
+            }
+            for (key, value) in &role.environment {
+                if key.is_empty() || key.contains(['=', '\0']) || value.contains('\0') {
+                    let message =
+                        format!("{key:?} cannot be set; remove any NUL, and = from names");
+                    found.push((format!("{name}.environment"), message));
+                }
+            }
+        }
+        found
+    }
+}
+
+/// Finds unknown keys, and numbers outside the schema's ranges. Serde judges the types.
+fn check(
+    table: &Table,
+    schema: &Json,
+    prefix: &str,
+    known: &[String],
+    problems: &mut Vec<(String, String)>,
+) {
+    let Some(properties) = schema["properties"].as_object() else {
+        return;
+    };
+    for (name, value) in table {
+        let key = format!("{prefix}{name}");
+        let problem = match (properties.get(name), value) {
+            (None, _) => Some(format!(
+                "is not a policy key; did you mean {}?",
+                nearest(&key, known)
+            )),
+            (Some(schema), Value::Table(table)) => {
+                check(table, schema, &format!("{key}."), known, problems);
+                None
+            }
+            (Some(schema), Value::Integer(number)) => out_of_range(*number as f64, schema),
+            (Some(schema), Value::Float(number)) => out_of_range(*number, schema),
+            _ => None,
+        };
+        problems.extend(problem.map(|message| (key, message)));
+    }
+}
+
+fn out_of_range(number: f64, schema: &Json) -> Option<String> {
+    let least = schema["minimum"].as_f64()?;
+    let most = schema["maximum"].as_f64().unwrap_or(u32::MAX.into());
+    (!(least..=most).contains(&number)).then(|| match least == most {
+        true => format!("must be {least}"),
+        false => format!("must be from {least} to {most}"),
+    })
+}
+
+/// Every key of the schema, in dotted form.
+fn keys(schema: &Json, prefix: &str) -> Vec<String> {
+    let properties = schema["properties"].as_object().into_iter().flatten();
+    properties
+        .flat_map(|(name, schema)| {
+            let key = format!("{prefix}{name}");
+            keys(schema, &format!("{key}.")).into_iter().chain([key])
+        })
+        .collect()
+}
+
+/// The last part counts most, since a key under the wrong heading is as common as a slip.
+fn nearest<'a>(key: &str, known: &'a [String]) -> &'a str {
+    fn last(key: &str) -> &str {
+        key.rsplit('.').next().unwrap_or(key)
+    }
+    let likeness = |other: &String| {
+        4.0 * strsim::jaro_winkler(last(key), last(other)) + strsim::jaro_winkler(key, other)
+    };
+    let best = (known.iter()).max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    best.expect("the schema has keys")
+}
+
+fn overlay(base: &mut Table, changes: Table) {
+    for (key, change) in changes {
+        match (base.get_mut(&key), change) {
+            (Some(Value::Table(base)), Value::Table(changes)) => overlay(base, changes),
+            (_, change) => _ = base.insert(key, change),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! What a jail may see, call and use: the embedded files of `policies/`, and a user's changes.
+
+mod file;
+pub(crate) mod tables;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use parlatory_broker::OnFault;
+use parlatory_jail::Need;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// A parlatory policy. Every key is optional, and replaces the default of the same name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Policy {
+    /// The version of this format.
+    #[schemars(range(min = 1, max = 1))]
+    pub schema_version: u32,
+    pub on_fault: OnFault,
+    /// The limit on a whole run, in place of the contract's.
+    #[schemars(range(min = 0.001, max = 1e9))]
+    pub wall_clock_seconds: Option<f64>,
+    /// How long a candidate has to load its program and answer a reset.
+    #[schemars(range(min = 0.001, max = 1e9))]
+    pub reset_timeout_seconds: Option<f64>,
+    /// How long a candidate has for a call that the evaluator does not time.
+    #[schemars(range(min = 0.001, max = 1e9))]
+    pub call_timeout_seconds: Option<f64>,
+    /// The directory that holds the driver's `dev/nvidia*` and `proc/driver/nvidia`.
+    pub nvidia_root: PathBuf,
+    pub layers: Layers,
+    pub payloads: Payloads,
+    pub evaluator: RolePolicy,
+    pub candidate: RolePolicy,
+}
+
+/// The layers that a policy can waive.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Layers {
+    pub landlock: Need,
+    pub seccomp: Need,
+    pub cgroup: Need,
+}
+
+/// How much of the requests and replies of search runs the store keeps.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Payloads {
+    /// For each run.
+    pub run_mib: u32,
+    /// For all runs together.
+    pub store_mib: u32,
+}
+
+/// What one role's jails may see and use.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RolePolicy {
+    /// In place of the contract's `memory_gb`.
+    #[schemars(range(min = 16))]
+    pub memory_mib: Option<u32>,
+    /// In place of the contract's `cpu_cores`.
+    #[schemars(range(min = 0.01, max = 1e6))]
+    pub cpu_cores: Option<f64>,
+    /// Processes and threads together.
+    #[schemars(range(min = 1, max = 1_000_000))]
+    pub processes: u32,
+    /// Descriptors, for each process.
+    #[schemars(range(min = 32))]
+    pub open_files: u32,
+    /// How much of its output is kept for a run.
+    pub log_kib: u32,
+    /// The uid and gid of its jails on the host, when root starts them.
+    #[schemars(range(min = 1, max = 4_294_967_294u32))]
+    pub host_uid: u32,
+    /// Absolute host paths, shown read-only under their own names.
+    pub mounts: Vec<PathBuf>,
+    /// Variables to add or replace. The store keeps their values.
+    pub environment: BTreeMap<String, String>,
+    /// The size of `/tmp`.
+    pub tmp: Space,
+    /// The size of `/dev/shm`.
+    pub shm: Space,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Space {
+    // To a tmpfs, 0 means no limit.
+    #[schemars(range(min = 1))]
+    pub mib: u32,
+    #[schemars(range(min = 16))]
+    pub inodes: u32,
+}
+
+impl Policy {
+    /// Covers these settings and the embedded tables, and not how the user's file spelled them.
+    pub fn digest(&self) -> String {
+        let parts = (self, tables::VIEW, tables::SECCOMP);
+        crate::digest(&serde_json::to_vec(&parts).expect("TOML holds only UTF-8 paths"))
+    }
+}

@@ -1,0 +1,192 @@
+//! `run.json`: everything about a run but its calls. These names are a stored format.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use jiff::Timestamp;
+use parlatory_broker::{Fault, OnFault, Seed};
+use parlatory_jail::Enforced;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::task::{Mode, Plane};
+
+pub const SCHEMA_VERSION: u32 = 1;
+
+/// The record of one parlatory run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Record {
+    /// The version of this format.
+    #[schemars(range(min = 1, max = 1))]
+    pub schema_version: u32,
+    /// 32 random hex digits.
+    pub run_id: String,
+    pub plane: Plane,
+    pub mode: Mode,
+    /// The task's path, as it was given.
+    pub task: String,
+    /// The program's path, as it was given.
+    pub program: String,
+    /// The absolute path of the directory that got the results, the logs and this record.
+    pub directory: String,
+    pub started_at: Timestamp,
+    /// If the supervisor was killed, the end of the last call that it had stored.
+    pub finished_at: Timestamp,
+    pub outcome: Outcome,
+    /// Null if the run completed or was interrupted.
+    pub blame: Option<Blame>,
+    /// Why the run did not complete. It may quote the candidate, so treat it as untrusted text.
+    pub reason: Option<String>,
+    /// The plane's declared metrics, if the results were valid.
+    #[schemars(with = "Option<BTreeMap<String, f64>>")]
+    pub metrics: Option<Map<String, Value>>,
+    pub correct: Option<bool>,
+    /// The evaluator's judgement of the task, in a qualification run.
+    pub feasible: Option<bool>,
+    /// Resets count, and so does a call that was refused.
+    pub rpc_calls: u64,
+    /// The seeds of the accepted resets, in order.
+    pub resets: Vec<Seed>,
+    pub faults: Vec<Fault>,
+    /// Past 1,000 exceptions only each episode's first is listed. The transcript has them all.
+    pub unlisted_exceptions: u64,
+    /// How many requests and replies were past a budget, so that the store has only their digests.
+    pub dropped_payloads: u64,
+    pub limits: RunLimits,
+    pub granted: Roles<Granted>,
+    /// Null for a role whose jail was never built.
+    pub enforced: Roles<Option<Enforced>>,
+    pub usage: Usage,
+    pub python: Python,
+    pub digests: Digests,
+    /// The last link of the run's hash chain. Null if the store could not be written.
+    pub transcript_head: Option<String>,
+}
+
+/// How a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// The evaluator kept to the protocol and left valid results, whatever they say.
+    Completed,
+    Failed,
+    /// The wall clock ran out.
+    Timeout,
+    /// The evaluator went past the call ceiling.
+    RpcLimit,
+    /// The supervisor was told to stop, or killed.
+    Interrupted,
+}
+
+/// Who caused a run to fail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Blame {
+    Candidate,
+    Evaluator,
+    Host,
+}
+
+/// One value for each of a run's two sides.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "RolesOf{T}")]
+pub struct Roles<T> {
+    pub evaluator: T,
+    pub candidate: T,
+}
+
+/// The limits that the supervisor and the broker held the run to.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RunLimits {
+    pub wall_clock_seconds: f64,
+    pub max_rpc_calls: u64,
+    pub reset_timeout_seconds: Option<f64>,
+    pub call_timeout_seconds: Option<f64>,
+    pub on_fault: OnFault,
+}
+
+/// What a role was given to compute with.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Granted {
+    /// The variables that size the thread pools of BLAS, OpenMP and their kin.
+    pub threads: BTreeMap<String, String>,
+    /// The UUIDs of its GPUs, in the order in which it numbers them.
+    pub gpus: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Usage {
+    pub evaluator: Used,
+    /// The sum over its episodes, and the highest of their peaks.
+    pub candidate: Used,
+    pub episodes: Vec<EpisodeUsed>,
+}
+
+/// What a role used. `enforced.memory_bound` says what its peak includes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Used {
+    pub cpu_seconds: f64,
+    pub peak_memory_bytes: u64,
+    /// All that it printed, on both streams.
+    pub output_bytes: u64,
+    /// How much of that is missing from its log.
+    pub dropped_output_bytes: u64,
+}
+
+/// What the candidate used in one episode.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EpisodeUsed {
+    pub cpu_seconds: f64,
+    pub peak_memory_bytes: u64,
+    /// Whether a cgroup refused it a process or a thread.
+    pub out_of_processes: bool,
+}
+
+/// The interpreter that ran in the jails.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Python {
+    pub executable: String,
+    pub version: String,
+    /// The version of each installed package.
+    pub packages: BTreeMap<String, String>,
+}
+
+/// Each is the name of a hash function, a colon, and hex digits.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Digests {
+    /// The contract, `task.md`, the evaluators and the resources.
+    pub task: String,
+    /// Every file of the task that the evaluator's jail sees.
+    pub evaluator: String,
+    /// The snapshot that ran.
+    pub program: String,
+    pub policy: String,
+    /// The Python executable and its version.
+    pub interpreter: String,
+    /// The names and versions of its packages.
+    pub packages: String,
+    /// The result files, if they were valid.
+    pub results: Option<String>,
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for Blame {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

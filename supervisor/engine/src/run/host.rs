@@ -1,0 +1,55 @@
+//! What every run of one supervisor shares.
+
+use parlatory_jail::{Cgroups, Need};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::error::Result;
+use crate::policy::tables::Base;
+use crate::policy::{Layers, Policy};
+
+/// What this host gives jails under one policy. Make it once, before starting any child process.
+pub struct Host {
+    pub(super) policy: Policy,
+    pub(super) base: Base,
+    /// `None` if the policy turns cgroups off.
+    cgroups: Option<std::result::Result<Cgroups, parlatory_jail::Error>>,
+}
+
+impl Host {
+    pub fn new(policy: Policy) -> Self {
+        // Descriptors in flight are counted for a whole user, against the sender's soft limit.
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        let current = maximum;
+        _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
+        Self {
+            base: Base::of_host(),
+            cgroups: (policy.layers.cgroup != Need::Off).then(Cgroups::acquire),
+            policy,
+        }
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    /// For trying other layers. A cgroup that was off at the start cannot be had later.
+    pub fn layers_mut(&mut self) -> &mut Layers {
+        &mut self.policy.layers
+    }
+
+    /// Why jails get no cgroup, although the policy asks for one.
+    pub fn cgroup_error(&self) -> Option<&parlatory_jail::Error> {
+        self.cgroups.as_ref()?.as_ref().err()
+    }
+
+    pub(super) fn cgroups(&self) -> Result<Option<&Cgroups>> {
+        match &self.cgroups {
+            _ if self.policy.layers.cgroup == Need::Off => Ok(None),
+            Some(Ok(cgroups)) => Ok(Some(cgroups)),
+            Some(Err(error)) if self.policy.layers.cgroup == Need::Required => {
+                Err(error.clone().into())
+            }
+            _ => Ok(None),
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! A run's two sides, from the gate to their end.
+
+use std::os::unix::net::UnixListener;
+use std::time::{Duration, Instant};
+
+use parlatory_broker::{Rules, Stop, Summary};
+use parlatory_jail::{Builder, Cgroups, Ending, Enforced, Plan};
+
+use super::episodes::Episodes;
+use super::gpu::Lease;
+use super::jailed::Jailed;
+use super::log::Log;
+use super::{Job, Runner};
+use crate::error::{Error, Result, Step};
+use crate::record::{EpisodeUsed, Roles, RunLimits};
+use crate::store::Writer;
+
+/// Both roles, confined and checked, with none of their code started.
+pub struct Jails<'a> {
+    evaluator: Jailed,
+    listener: UnixListener,
+    _builder: Builder,
+    episodes: Episodes<'a>,
+    candidate: Enforced,
+    /// Last, so that the GPUs are given up only when nothing can use them.
+    _lease: Lease,
+}
+
+/// All that is known once no jail of a run is left.
+pub struct Ended {
+    pub summary: Summary,
+    pub evaluator: Jailed,
+    pub ending: Result<Ending>,
+    pub episodes: Vec<EpisodeUsed>,
+}
+
+impl<'a> Jails<'a> {
+    pub fn build(
+        plans: Roles<Plan>,
+        cgroups: Option<&'a Cgroups>,
+        logs: &Roles<Log>,
+        lease: Lease,
+    ) -> Result<Self> {
+        let mut episodes = Episodes::spawn(plans.candidate, cgroups, &logs.candidate)?;
+        let builder = Builder::spawn(plans.evaluator)?;
+        let listener = builder.ready()?;
+        Ok(Self {
+            listener: listener.ok_or_else(|| Error::host("listen", "no socket was made"))?,
+            evaluator: Jailed::build(&builder, None, cgroups, &logs.evaluator)?,
+            _builder: builder,
+            candidate: episodes.prepare()?,
+            episodes,
+            _lease: lease,
+        })
+    }
+
+    pub fn enforced(&self) -> Roles<Option<Enforced>> {
+        Roles {
+            evaluator: Some(self.evaluator.jail.enforced().clone()),
+            candidate: Some(self.candidate.clone()),
+        }
+    }
+
+    /// Lets the evaluator go, and serves it until the run ends. The wall clock runs from `began`.
+    pub fn serve(
+        mut self,
+        job: &Job<'_>,
+        limits: RunLimits,
+        began: Instant,
+        transcript: &mut Writer,
+        runner: &Runner,
+    ) -> Result<Ended> {
+        let rules = Rules {
+            ceiling: limits.max_rpc_calls,
+            resets: job.resets.clone(),
+            reset_timeout: limits.reset_timeout_seconds.map(Duration::from_secs_f64),
+            call_timeout: limits.call_timeout_seconds.map(Duration::from_secs_f64),
+            on_fault: limits.on_fault,
+        };
+        let deadline = began + Duration::from_secs_f64(limits.wall_clock_seconds);
+        let step = "start the broker";
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime.enable_all().build().step(step)?;
+        let _inside = runtime.enter();
+        self.listener.set_nonblocking(true).step(step)?;
+        let listener = tokio::net::UnixListener::from_std(self.listener).step(step)?;
+        let interrupted = runner.interrupt.raised().step(step)?;
+
+        self.evaluator.jail.release()?;
+        let mut watched = Ok(());
+        let stop = async {
+            tokio::select! {
+                biased;
+                () = interrupted => Stop::Interrupted,
+                ended = self.evaluator.ended() => {
+                    watched = ended;
+                    Stop::EvaluatorExited
+                }
+                () = tokio::time::sleep_until(deadline.into()) => Stop::WallClock,
+            }
+        };
+        let (episodes, spill) = (&mut self.episodes, runner.temporary_directory());
+        let served = parlatory_broker::serve(listener, rules, episodes, transcript, spill, stop);
+        let summary = runtime.block_on(served);
+        Ok(Ended {
+            summary,
+            ending: self
+                .evaluator
+                .end()
+                .and_then(|ending| watched.map(|()| ending)),
+            evaluator: self.evaluator,
+            episodes: std::mem::take(&mut self.episodes.used),
+        })
+    }
+}

@@ -1,0 +1,97 @@
+//! What a run is asked to do, whether its evaluator is a task's or our own.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use parlatory_broker::Resets;
+use parlatory_jail::{Access, Tree};
+
+use crate::Interpreter;
+use crate::policy::Policy;
+use crate::record::{Blame, RunLimits};
+use crate::store::Book;
+use crate::task::results::{ResultFile, Results};
+use crate::task::{Compute, Mode, Plane};
+
+/// One evaluator on one program.
+pub struct Job<'a> {
+    pub book: Book,
+    pub plane: Plane,
+    pub mode: Mode,
+    /// What the record calls the task and the program.
+    pub task: &'a str,
+    pub program: &'a str,
+    pub evaluator: &'a Evaluator,
+    pub snapshot: &'a Snapshot,
+    pub interpreter: &'a Interpreter,
+    /// The policy has the last word on this, and on the two time limits.
+    pub compute: Compute,
+    pub reset_timeout: Option<Duration>,
+    pub call_timeout: Option<Duration>,
+    pub resets: Resets,
+    /// Canonical host paths that no jail may reach through a mount that happens to hold them.
+    pub hidden: &'a [PathBuf],
+    /// The run's directory. The default is in the store.
+    pub out: Option<&'a Path>,
+    /// Reads the files of an evaluator that has kept to the protocol and exited with 0.
+    pub judge: &'a dyn Fn(&[ResultFile]) -> Judgement,
+}
+
+/// What result files say, or whose fault it is that they give no result, and why.
+pub type Judgement = Result<Results, (Blame, String)>;
+
+/// A program as the store holds it.
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub(crate) directory: PathBuf,
+    pub(crate) entrypoint: PathBuf,
+    pub digest: String,
+}
+
+/// What runs in the evaluator's jail, and what it sees beyond the base and its executable.
+pub struct Evaluator {
+    pub(super) executable: Executable,
+    pub(super) arguments: Vec<String>,
+    pub(super) tree: Tree,
+    pub(super) environment: BTreeMap<String, String>,
+    pub(super) task_digest: String,
+    pub(super) digest: String,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Executable {
+    Python,
+    OurBinary,
+}
+
+impl Evaluator {
+    /// Our own binary, run with `arguments`, which sees the canonical directory `task` as `/task`.
+    pub fn built_in(arguments: &[&str], task: &Path, task_digest: String, digest: String) -> Self {
+        let mut tree = Tree::default();
+        tree.bind(task, "/task", Access::Owner);
+        Self {
+            executable: Executable::OurBinary,
+            arguments: arguments.iter().map(|&argument| argument.into()).collect(),
+            tree,
+            environment: BTreeMap::new(),
+            task_digest,
+            digest,
+        }
+    }
+}
+
+impl Job<'_> {
+    pub(super) fn limits(&self, policy: &Policy) -> RunLimits {
+        let seconds = |limit: Option<Duration>| limit.map(|limit| limit.as_secs_f64());
+        // A contract's figure has any size. Thirty years is as good, and a clock can hold it.
+        let contract = (self.compute.wall_clock_seconds as f64).min(1e9);
+        RunLimits {
+            wall_clock_seconds: policy.wall_clock_seconds.unwrap_or(contract),
+            max_rpc_calls: self.compute.max_calls,
+            reset_timeout_seconds: policy.reset_timeout_seconds.or(seconds(self.reset_timeout)),
+            call_timeout_seconds: policy.call_timeout_seconds.or(seconds(self.call_timeout)),
+            on_fault: policy.on_fault,
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! One run: two jails, the broker between them, a verdict and its record.
+
+mod directory;
+mod episodes;
+mod gpu;
+mod host;
+mod interrupt;
+mod jailed;
+mod jails;
+mod job;
+mod log;
+mod plan;
+mod public_artifacts;
+mod task;
+mod trial;
+mod verdict;
+
+use std::path::Path;
+use std::time::Instant;
+
+use jiff::Timestamp;
+
+pub(crate) use directory::write_record;
+pub use host::Host;
+pub use job::{Evaluator, Job, Judgement, Snapshot};
+pub use log::Echo;
+pub use task::TaskRunner;
+
+use crate::error::{Error, Result, Step};
+use crate::record::{Digests, Record, Roles, SCHEMA_VERSION};
+use crate::store::chain::Header;
+use crate::store::{Book, Budget, Desk, Store, Writer};
+use crate::task::Program;
+use crate::task::results::{self, ResultFile};
+use directory::Directory;
+use gpu::Lease;
+use interrupt::Interrupt;
+use jails::Jails;
+use log::Log;
+
+/// Runs jobs on a host, into a store.
+pub struct Runner {
+    host: Host,
+    desk: Desk,
+    interrupt: Interrupt,
+    /// Gets both roles' output as it comes.
+    pub echo: Option<Echo>,
+}
+
+/// A run that has ended, in whatever way.
+pub struct Finished {
+    pub record: Record,
+    /// Empty unless they were valid.
+    pub results: Vec<ResultFile>,
+    /// What the host failed to do, if anything.
+    pub host_error: Option<Error>,
+}
+
+impl Runner {
+    pub fn new(host: Host, store: Store) -> Result<Self> {
+        Ok(Self {
+            host,
+            desk: Desk::take(store)?,
+            interrupt: Interrupt::new().step("watch for signals")?,
+            echo: None,
+        })
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.desk.store
+    }
+
+    /// A private directory in the store. It is removed with this runner, or after its death.
+    pub fn temporary_directory(&self) -> &Path {
+        self.desk.path()
+    }
+
+    /// Copies a program into the store, under its digest.
+    pub fn snapshot(&self, program: &Program) -> Result<Snapshot> {
+        self.desk.snapshot(program)
+    }
+
+    /// Whether a signal has asked us to stop. A batch should start no further run.
+    pub fn interrupted(&self) -> bool {
+        self.interrupt.signal().is_some()
+    }
+
+    /// Runs `job` and records it. An error means that there was no run.
+    pub fn run(&self, job: &Job<'_>) -> Result<Finished> {
+        self.interrupt.arm().step("watch for signals")?;
+        let run_id = uuid::Uuid::new_v4().simple().to_string();
+        let (directory, log_files) = match job.out {
+            Some(out) => Directory::named(out)?,
+            None => Directory::private(&self.store().run_directory(job.book, &run_id))?,
+        };
+        let policy = &self.host.policy;
+        let logs = Roles {
+            evaluator: Log::new(
+                log_files.evaluator,
+                &policy.evaluator,
+                "evaluator",
+                self.echo,
+            ),
+            candidate: Log::new(
+                log_files.candidate,
+                &policy.candidate,
+                "candidate",
+                self.echo,
+            ),
+        };
+        let lease = Lease::take(policy, job, &self.interrupt);
+
+        let began = Instant::now();
+        let mut header = self.header(job, run_id, &directory);
+        let hidden = [self.store().dir(), directory.path()];
+        let jails = lease.and_then(|lease| {
+            let (plans, granted) = plan::both(&self.host, job, &hidden, &lease)?;
+            header.granted = granted;
+            Jails::build(plans, self.host.cgroups()?, &logs, lease)
+        });
+        if let Ok(jails) = &jails {
+            header.enforced = jails.enforced();
+        }
+
+        let mut record = header.clone().into_record();
+        let (mut writer, jails) =
+            match Writer::begin(&self.desk, job.book, header, self.budget(job)) {
+                Ok(writer) => (Some(writer), jails),
+                Err(error) => (None, jails.and(Err(error))),
+            };
+        let results = jails.and_then(|jails| {
+            let writer = writer.as_mut().expect("jails are kept only with a writer");
+            let ended = jails.serve(job, record.limits, began, writer, self)?;
+            verdict::decide(job, ended, &mut record)
+        });
+        let results = match (results, self.interrupt.signal()) {
+            (Err(Error::Interrupted), Some(signal)) => {
+                record.reason = Some(format!("the supervisor was stopped by {signal}"));
+                Ok(Vec::new())
+            }
+            (results, _) => results,
+        };
+        logs.evaluator.finish(&mut record.usage.evaluator);
+        logs.candidate.finish(&mut record.usage.candidate);
+        Ok(conclude(record, results, writer, &directory))
+    }
+
+    fn header(&self, job: &Job<'_>, run_id: String, directory: &Directory) -> Header {
+        let policy = &self.host.policy;
+        let python = job.interpreter.record();
+        let packages = serde_json::to_vec(&python.packages).expect("they are plain text");
+        Header {
+            schema_version: SCHEMA_VERSION,
+            run_id,
+            plane: job.plane,
+            mode: job.mode,
+            task: job.task.to_owned(),
+            program: job.program.to_owned(),
+            directory: directory.path().display().to_string(),
+            started_at: Timestamp::now(),
+            limits: job.limits(policy),
+            granted: Roles::default(),
+            enforced: Roles::default(),
+            digests: Digests {
+                task: job.evaluator.task_digest.clone(),
+                evaluator: job.evaluator.digest.clone(),
+                program: job.snapshot.digest.clone(),
+                policy: policy.digest(),
+                interpreter: job.interpreter.digest.clone(),
+                packages: crate::digest(&packages),
+                results: None,
+            },
+            python,
+            entrypoint: job.snapshot.entrypoint.display().to_string(),
+            policy: policy.clone(),
+            supervisor: env!("CARGO_PKG_VERSION").into(),
+        }
+    }
+
+    fn budget(&self, job: &Job<'_>) -> Budget {
+        let payloads = self.host.policy.payloads;
+        let bytes = |mib: u32| match job.book {
+            Book::Search => u64::from(mib) << 20,
+            Book::Sealed => u64::MAX,
+        };
+        Budget {
+            run: bytes(payloads.run_mib),
+            store: bytes(payloads.store_mib),
+        }
+    }
+}
+
+/// Writes the results, the verdict and `run.json`, in that order, so that each vouches for those
+/// before it.
+fn conclude(
+    mut record: Record,
+    results: Result<Vec<ResultFile>>,
+    writer: Option<Writer>,
+    directory: &Directory,
+) -> Finished {
+    record.finished_at = Timestamp::now();
+    let written = results.and_then(|files| directory.write_results(&files).map(|()| files));
+    let (mut results, host_error) = match written {
+        Ok(files) => (files, None),
+        Err(error) => {
+            record.fail_for_host(&error);
+            (Vec::new(), Some(error))
+        }
+    };
+    record.digests.results = (!results.is_empty()).then(|| results::digest(&results));
+    if let Some(writer) = writer {
+        record = writer.finish(record, &results);
+    }
+    if record.digests.results.is_none() {
+        results.clear();
+        directory.discard_results();
+    }
+    Finished {
+        host_error: host_error.or(write_record(directory.path(), &record).err()),
+        record,
+        results,
+    }
+}

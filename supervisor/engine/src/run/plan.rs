@@ -1,0 +1,219 @@
+//! Turns a job and a policy into a plan for each role's jails.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::{env, thread};
+
+use parlatory_jail::{Access, Limits, Plan, Scratch};
+
+use super::gpu::{Gpus, Lease};
+use super::job::Executable;
+use super::{Host, Job};
+use crate::Interpreter;
+use crate::error::{Result, Step};
+use crate::policy::{RolePolicy, Space};
+use crate::record::{Granted, Roles};
+use crate::task::Compute;
+
+pub const RESULTS: &str = "/results";
+pub const PROXY: &str = "/broker-code/candidate_proxy.py";
+const SOCKET: &str = "/broker/candidate.sock";
+const WORKER: &str = "/broker-code/worker.py";
+const FORK_SERVER: &str = "/broker-code/fork_server.py";
+const OUR_BINARY: &str = "/broker-code/parlatory";
+
+/// A little more than valid results can be, so that too much gets a reason and not just ENOSPC.
+const RESULTS_SPACE: Space = Space {
+    mib: 160,
+    inodes: 32_768,
+};
+
+const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin";
+const VARIABLES: [(&str, &str); 6] = [
+    ("HOME", "/tmp"),
+    ("XDG_CACHE_HOME", "/tmp/.cache"),
+    ("USER", "agent"),
+    ("LOGNAME", "agent"),
+    ("LANG", "C.UTF-8"),
+    // A jail ends with a kill, which would lose whatever was still buffered.
+    ("PYTHONUNBUFFERED", "1"),
+];
+
+/// Left alone, each of these libraries starts a thread for every core of the host.
+const THREAD_VARIABLES: [&str; 9] = [
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "RAYON_NUM_THREADS",
+    "LOKY_MAX_CPU_COUNT",
+    "PYTHON_CPU_COUNT",
+];
+
+macro_rules! runtime {
+    ($file:literal) => {
+        include_str!(concat!("../../../../candidate-runtime/", $file))
+    };
+}
+
+/// `hidden` adds canonical paths to the job's own.
+pub fn both(
+    host: &Host,
+    job: &Job<'_>,
+    hidden: &[&Path],
+    lease: &Lease,
+) -> Result<(Roles<Plan>, Roles<Granted>)> {
+    let binary = env::current_exe().step("find our own binary")?;
+    let mut hidden: Vec<PathBuf> = hidden.iter().map(Into::into).collect();
+    hidden.extend_from_slice(job.hidden);
+
+    let mut evaluator = Draft::new(host, &host.policy.evaluator, "evaluator", job.compute);
+    evaluator.evaluate(job, &binary, &hidden);
+    let evaluator = evaluator.finish(&hidden, &lease.evaluator)?;
+
+    hidden.push(binary);
+    let mut candidate = Draft::new(host, &host.policy.candidate, "candidate", job.compute);
+    let entrypoint = Path::new("/program").join(&job.snapshot.entrypoint);
+    candidate.serve(job.interpreter, &entrypoint, &hidden);
+    (candidate.plan.tree).bind(&job.snapshot.directory, "/program", Access::Public);
+    let candidate = candidate.finish(&hidden, &lease.candidate)?;
+
+    let plans = Roles {
+        evaluator: evaluator.0,
+        candidate: candidate.0,
+    };
+    let granted = Roles {
+        evaluator: evaluator.1,
+        candidate: candidate.1,
+    };
+    Ok((plans, granted))
+}
+
+/// One role's plan, while it is put together.
+pub struct Draft<'a> {
+    host: &'a Host,
+    role: &'a RolePolicy,
+    pub plan: Plan,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(host: &'a Host, role: &'a RolePolicy, name: &str, compute: Compute) -> Self {
+        // A pebibyte is as good as no limit, and a cgroup can hold it.
+        let contract_mib = compute.memory_gb.min(1 << 20) << 10;
+        let cores = thread::available_parallelism().map_or(1, usize::from) as f64;
+        let limits = Limits {
+            memory_bytes: role.memory_mib.map_or(contract_mib, u64::from) << 20,
+            cpu_cores: (role.cpu_cores).unwrap_or((compute.cpu_cores as f64).min(1e6)),
+            processes: role.processes.into(),
+            open_files: role.open_files.into(),
+        };
+        // Two pools, as numpy and scipy have, must leave room in a small process limit.
+        let threads = (limits.cpu_cores.ceil().min(cores) as u32).min(role.processes / 4);
+        let threads = threads.max(1).to_string();
+        let variables = (VARIABLES.into_iter())
+            .chain(THREAD_VARIABLES.map(|name| (name, threads.as_str())))
+            .chain([("PATH", SYSTEM_PATH)]);
+        let plan = Plan {
+            tree: host.base.tree.clone(),
+            scratch: vec![scratch("/tmp", role.tmp), scratch("/dev/shm", role.shm)],
+            masked_proc: host.base.masked_proc.clone(),
+            writable_proc: false,
+            socket: None,
+            hostname: name.into(),
+            user: "agent".into(),
+            working_directory: "/workspace".into(),
+            environment: (variables.map(|(name, value)| (name.into(), value.into()))).collect(),
+            command: Vec::new(),
+            fork_server: None,
+            host_id: role.host_uid,
+            limits,
+            landlock: host.policy.layers.landlock,
+            seccomp: host.policy.layers.seccomp,
+            filter: host.base.filter.clone(),
+        };
+        Self { host, role, plan }
+    }
+
+    /// Makes it the evaluator's plan.
+    fn evaluate(&mut self, job: &Job<'_>, binary: &Path, hidden: &[PathBuf]) {
+        let evaluator = job.evaluator;
+        let executable = match evaluator.executable {
+            Executable::Python => {
+                self.plan.tree.file(PROXY, runtime!("candidate_proxy.py"));
+                self.python(job.interpreter, "/task/.venv", hidden)
+            }
+            Executable::OurBinary => {
+                self.plan.tree.bind(binary, OUR_BINARY, Access::Owner);
+                OUR_BINARY.into()
+            }
+        };
+        self.plan.command = [vec![executable], evaluator.arguments.clone()].concat();
+        self.plan.tree.extend(&evaluator.tree);
+        self.plan.scratch.push(scratch(RESULTS, RESULTS_SPACE));
+        self.plan.socket = Some(SOCKET.into());
+        let wall_clock = job.limits(&self.host.policy).wall_clock_seconds;
+        self.set("AGENTIC_CANDIDATE_SOCKET", SOCKET);
+        self.set("AGENTIC_CANDIDATE_RPC_TIMEOUT", wall_clock.ceil());
+        self.plan.environment.extend(evaluator.environment.clone());
+    }
+
+    /// Makes it the candidate's plan, but for the program itself.
+    pub fn serve(&mut self, interpreter: &Interpreter, entrypoint: &Path, hidden: &[PathBuf]) {
+        let python = self.python(interpreter, "/task-venv", hidden);
+        self.plan.tree.file(WORKER, runtime!("worker.py"));
+        self.plan.tree.file(FORK_SERVER, runtime!("fork_server.py"));
+        let argv = |script: &str| {
+            vec![
+                python.clone(),
+                script.into(),
+                entrypoint.display().to_string(),
+            ]
+        };
+        self.plan.command = argv(WORKER);
+        self.plan.fork_server = Some(argv(FORK_SERVER));
+        // So that the order of a set is the same in every run, and in a replay.
+        self.set("PYTHONHASHSEED", 0);
+    }
+
+    /// Adds the interpreter, and returns its path in the jail.
+    fn python(&mut self, interpreter: &Interpreter, venv_at: &str, hidden: &[PathBuf]) -> String {
+        let exposed = interpreter.expose(&mut self.plan.tree, Path::new(venv_at), hidden);
+        self.plan.environment.extend(exposed.environment);
+        if let Some(bin) = exposed.executable.parent() {
+            self.set("PATH", format_args!("{}:{SYSTEM_PATH}", bin.display()));
+        }
+        exposed.executable.display().to_string()
+    }
+
+    fn set(&mut self, name: &str, value: impl ToString) {
+        self.plan.environment.insert(name.into(), value.to_string());
+    }
+
+    /// Adds the GPUs, and gives the user's policy the last word.
+    pub fn finish(mut self, hidden: &[PathBuf], gpus: &Gpus) -> Result<(Plan, Granted)> {
+        gpus.add_to(&mut self.plan, &self.host.base);
+        let mut plan = self.plan;
+        for path in &self.role.mounts {
+            (plan.tree.expose(path, Access::Owner))
+                .step(format_args!("mount {}", path.display()))?;
+        }
+        for path in hidden {
+            plan.tree.hide(path);
+        }
+        plan.environment.extend(self.role.environment.clone());
+        let mut threads: BTreeMap<_, _> = plan.environment.clone();
+        threads.retain(|name, _| THREAD_VARIABLES.contains(&name.as_str()));
+        let gpus = gpus.uuids();
+        Ok((plan, Granted { threads, gpus }))
+    }
+}
+
+fn scratch(path: &str, space: Space) -> Scratch {
+    Scratch {
+        path: path.into(),
+        bytes: u64::from(space.mib) << 20,
+        inodes: space.inodes.into(),
+    }
+}

@@ -1,0 +1,158 @@
+//! Decides how a run ended, and who is to blame. The first cause wins.
+
+use std::path::Path;
+
+use parlatory_broker::{Breach, End, Fault, LastCall, Stop, Summary};
+use parlatory_jail::{Ending, Exit};
+
+use super::jailed::Jailed;
+use super::jails::Ended;
+use super::{Job, plan};
+use crate::error::{Error, Result};
+use crate::record::{Blame, EpisodeUsed, Outcome, Record, Usage};
+use crate::task::results::{self, ResultFile};
+
+/// How much of a line of output a reason quotes.
+const QUOTED_CHARACTERS: usize = 300;
+
+type Failure = (Outcome, Blame, String);
+
+/// Fills in `record`, and returns the result files if they are valid. An error is the host's.
+pub fn decide(job: &Job<'_>, ended: Ended, record: &mut Record) -> Result<Vec<ResultFile>> {
+    let Ended {
+        summary,
+        evaluator,
+        ending,
+        episodes,
+    } = ended;
+    record.rpc_calls = summary.calls;
+    record.resets.clone_from(&summary.resets);
+    record.faults.clone_from(&summary.faults);
+    record.unlisted_exceptions = summary.unlisted_exceptions;
+    let ending = ending?;
+    record.usage = usage(&ending, episodes);
+
+    let judged = match summary.end {
+        End::Host(error) => return Err(error.into()),
+        End::Stopped(Stop::Interrupted) => return Err(Error::Interrupted),
+        End::Stopped(Stop::WallClock) => Err(late(&summary, record.limits.wall_clock_seconds)),
+        End::Breach(ref breach) => Err(breached(breach)),
+        End::Void(ref fault) => Err(void(fault)),
+        End::Stopped(Stop::EvaluatorExited) => match &summary.unmet {
+            _ if ending.out_of_memory || ending.exit != Exit::Status(0) => {
+                Err(died(&evaluator, &ending, summary.last_call.as_ref()))
+            }
+            Some(breach) => Err(breached(breach)),
+            None => judge(job, &evaluator, record),
+        },
+    };
+    let (failure, files) = match judged {
+        Err(failure) => (Some(failure), Vec::new()),
+        Ok(files) => (infeasible(record), files),
+    };
+    (record.outcome, record.blame, record.reason) = match failure {
+        Some((outcome, blame, reason)) => (outcome, Some(blame), Some(reason)),
+        None => (Outcome::Completed, None, None),
+    };
+    Ok(files)
+}
+
+fn usage(evaluator: &Ending, episodes: Vec<EpisodeUsed>) -> Usage {
+    let mut usage = Usage::default();
+    usage.evaluator.cpu_seconds = evaluator.cpu_time.as_secs_f64();
+    usage.evaluator.peak_memory_bytes = evaluator.peak_memory_bytes;
+    let total = &mut usage.candidate;
+    for episode in &episodes {
+        total.cpu_seconds += episode.cpu_seconds;
+        total.peak_memory_bytes = total.peak_memory_bytes.max(episode.peak_memory_bytes);
+    }
+    Usage { episodes, ..usage }
+}
+
+fn judge(
+    job: &Job<'_>,
+    evaluator: &Jailed,
+    record: &mut Record,
+) -> std::result::Result<Vec<ResultFile>, Failure> {
+    let directory = evaluator.jail.scratch(Path::new(plan::RESULTS));
+    let files = results::collect(directory.expect("every evaluator's plan has the directory"))
+        .map_err(|reason| (Outcome::Failed, Blame::Evaluator, reason))?;
+    let results =
+        (job.judge)(&files).map_err(|(blame, reason)| (Outcome::Failed, blame, reason))?;
+    record.metrics = Some(results.metrics);
+    record.correct = Some(results.correct);
+    record.feasible = results.feasible;
+    Ok(files)
+}
+
+fn infeasible(record: &Record) -> Option<Failure> {
+    let reason = "the evaluator's qualification.json says that the task is not feasible";
+    (record.feasible == Some(false)).then(|| (Outcome::Failed, Blame::Evaluator, reason.into()))
+}
+
+fn breached(breach: &Breach) -> Failure {
+    let outcome = match breach {
+        Breach::Ceiling { .. } => Outcome::RpcLimit,
+        _ => Outcome::Failed,
+    };
+    (outcome, Blame::Evaluator, breach.to_string())
+}
+
+fn void(fault: &Fault) -> Failure {
+    let Fault { episode, kind, .. } = fault;
+    let reason = format!(
+        "the policy voids a run at any fault, and episode {episode} had one ({kind}): {}",
+        last_line(&fault.detail)
+    );
+    (Outcome::Failed, Blame::Candidate, reason)
+}
+
+/// The clock is the candidate's fault if it was hanging, or had used most of the time. A call that
+/// merely happened to be in flight is not enough.
+fn late(summary: &Summary, limit: f64) -> Failure {
+    let spent = summary.candidate_time.as_secs_f64();
+    let waited = summary.in_flight.unwrap_or_default().as_secs_f64();
+    let (blame, why) = if waited >= (limit / 10.0).min(1.0) {
+        let why = format!("the candidate had not answered a call for {waited:.1} s");
+        (Blame::Candidate, why)
+    } else if spent > limit / 2.0 {
+        (Blame::Candidate, format!("the candidate took {spent:.1} s"))
+    } else {
+        let why = format!("the candidate took only {spent:.1} s");
+        (Blame::Evaluator, why)
+    };
+    let reason = format!("the wall clock of {limit} s ran out; {why}");
+    (Outcome::Timeout, blame, reason)
+}
+
+/// An evaluator that dies of a fault, which it did not catch, was not the first to fail.
+fn died(evaluator: &Jailed, ending: &Ending, last: Option<&LastCall>) -> Failure {
+    let mut reason = format!("the evaluator {}", evaluator.fate(ending));
+    if !evaluator.last_words.is_empty() {
+        reason += &format!(" ({})", last_line(&evaluator.last_words));
+    }
+    let Some(last) = last else {
+        return (
+            Outcome::Failed,
+            Blame::Evaluator,
+            reason + " before its first call",
+        );
+    };
+    reason += &format!("; its last call was {}", last.request);
+    reason += &match (&last.reply, last.fault) {
+        (Some(reply), Some(kind)) => format!(", which the candidate failed ({kind}): {reply}"),
+        (Some(reply), None) => format!(", and the candidate's reply was {reply}"),
+        (None, _) => ", which had no reply".into(),
+    };
+    let raised = matches!(ending.exit, Exit::Status(_)) && !ending.out_of_memory;
+    let blame = match last.fault {
+        Some(_) if raised => Blame::Candidate,
+        _ => Blame::Evaluator,
+    };
+    (Outcome::Failed, blame, reason)
+}
+
+fn last_line(text: &str) -> String {
+    let line = text.lines().last().unwrap_or_default();
+    line.chars().take(QUOTED_CHARACTERS).collect()
+}

@@ -1,0 +1,179 @@
+//! A run's hash chain: its header, each call, then its verdict. These names are a stored format.
+//!
+//! An entry's link is the BLAKE3 hash of the link before it, 32 zero bytes for the first, followed
+//! by the entry's JSON as stored.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use parlatory_broker::{FaultKind, Seed};
+use parlatory_jail::Enforced;
+use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ValueRef};
+use rusqlite::{Connection, params};
+use serde::{Deserialize, Serialize};
+
+use crate::policy::Policy;
+use crate::record::{Digests, Granted, Outcome, Python, Record, Roles, RunLimits, Usage};
+use crate::task::{Mode, Plane};
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Entry {
+    Header(Box<Header>),
+    Call(CallEntry),
+    Verdict(Box<Verdict>),
+}
+
+/// What was fixed before any code ran. The fields mean what they do in a [`Record`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Header {
+    pub schema_version: u32,
+    pub run_id: String,
+    pub plane: Plane,
+    pub mode: Mode,
+    pub task: String,
+    pub program: String,
+    pub directory: String,
+    pub started_at: Timestamp,
+    pub limits: RunLimits,
+    pub granted: Roles<Granted>,
+    pub enforced: Roles<Option<Enforced>>,
+    pub python: Python,
+    pub digests: Digests,
+    /// The program's file that defines `handle`.
+    pub entrypoint: String,
+    pub policy: Policy,
+    /// The version of the parlatory that made the run.
+    pub supervisor: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CallEntry {
+    pub index: u64,
+    pub episode: u64,
+    /// The seed, if the call is a reset.
+    pub reset: Option<Seed>,
+    /// The time limit that the evaluator asked for.
+    pub timeout_seconds: Option<f64>,
+    /// When its turn came, since the evaluator was let go.
+    pub started_seconds: f64,
+    pub duration_seconds: f64,
+    pub status: Status,
+    pub fault: Option<FaultKind>,
+    pub request: Payload,
+    /// The result, or for a fault or a refusal the message as a JSON string.
+    pub reply: Option<Payload>,
+}
+
+/// How a call ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Answered,
+    /// The candidate failed this call, or had lost the episode before it.
+    Fault,
+    /// It was the evaluator's breach.
+    Refused,
+    /// The run ended first.
+    Unanswered,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Payload {
+    pub digest: String,
+    pub bytes: u64,
+    /// Whether the store has the bytes too.
+    pub kept: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Verdict {
+    /// Its `transcript_head` is null: that is this entry's own link.
+    pub record: Record,
+    /// The result files, by their paths.
+    pub results: BTreeMap<String, Payload>,
+}
+
+impl Header {
+    /// The record of a run that got no further than this.
+    pub fn into_record(self) -> Record {
+        Record {
+            schema_version: self.schema_version,
+            run_id: self.run_id,
+            plane: self.plane,
+            mode: self.mode,
+            task: self.task,
+            program: self.program,
+            directory: self.directory,
+            started_at: self.started_at,
+            finished_at: self.started_at,
+            outcome: Outcome::Interrupted,
+            blame: None,
+            reason: None,
+            metrics: None,
+            correct: None,
+            feasible: None,
+            rpc_calls: 0,
+            resets: Vec::new(),
+            faults: Vec::new(),
+            unlisted_exceptions: 0,
+            dropped_payloads: 0,
+            limits: self.limits,
+            granted: self.granted,
+            enforced: self.enforced,
+            usage: Usage::default(),
+            python: self.python,
+            digests: self.digests,
+            transcript_head: None,
+        }
+    }
+}
+
+impl FromSql for Entry {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        serde_json::from_str(value.as_str()?).map_err(FromSqlError::other)
+    }
+}
+
+/// The end of a chain, where the next entry goes.
+#[derive(Clone, Copy)]
+pub(super) struct Tip {
+    pub run: i64,
+    pub position: i64,
+    pub link: [u8; 32],
+}
+
+impl Tip {
+    pub fn start(run: i64) -> Self {
+        Self {
+            run,
+            position: 0,
+            link: [0; 32],
+        }
+    }
+
+    pub fn append(&mut self, database: &Connection, entry: &Entry) -> rusqlite::Result<()> {
+        let text = serde_json::to_string(entry).expect("an entry has only text for keys");
+        let mut hasher = blake3::Hasher::new();
+        let link = hasher.update(&self.link).update(text.as_bytes()).finalize();
+        database
+            .prepare_cached("INSERT INTO entries VALUES (?, ?, ?, ?)")?
+            .execute(params![self.run, self.position, text, link.as_bytes()])?;
+        self.position += 1;
+        self.link = link.into();
+        Ok(())
+    }
+
+    /// Appends the verdict, and returns the record with its head.
+    pub fn close(mut self, database: &Connection, verdict: Verdict) -> rusqlite::Result<Record> {
+        let mut record = verdict.record.clone();
+        self.append(database, &Entry::Verdict(verdict.into()))?;
+        database.execute("UPDATE runs SET writer = NULL WHERE number = ?", [self.run])?;
+        record.transcript_head = Some(crate::label(self.link.into()));
+        Ok(record)
+    }
+}

@@ -1,0 +1,99 @@
+//! A live supervisor's place in a store. Its lock is how others know that it is still alive.
+
+use std::collections::HashSet;
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+use super::{Store, private_directory, private_file};
+use crate::error::{Result, Step};
+use crate::run::Snapshot;
+use crate::task::Program;
+
+const RUNNING: &str = "running";
+const LOCK: &str = "lock";
+
+pub struct Desk {
+    pub store: Store,
+    pub(super) token: String,
+    // NFS cannot remove a directory that holds an open file, so this is dropped first.
+    _lock: File,
+    directory: TempDir,
+}
+
+impl Desk {
+    pub fn take(store: Store) -> Result<Self> {
+        let running = store.dir.join(RUNNING);
+        let step = format_args!("write in {}", running.display());
+        let _joining = store.lock()?;
+        let token = uuid::Uuid::new_v4().simple().to_string();
+        let directory = private_directory(&running)
+            .and_then(|()| {
+                (tempfile::Builder::new().prefix(&token).rand_bytes(0)).tempdir_in(&running)
+            })
+            .step(step)?;
+        let lock = private_file(&directory.path().join(LOCK)).step(step)?;
+        lock.lock().step(step)?;
+        Ok(Self {
+            store,
+            token,
+            _lock: lock,
+            directory,
+        })
+    }
+
+    /// A directory for temporary files, which the next command removes if we are killed.
+    pub fn path(&self) -> &Path {
+        self.directory.path()
+    }
+
+    /// Copies a program into the store, under its digest.
+    pub fn snapshot(&self, program: &Program) -> Result<Snapshot> {
+        let step = "copy the program into the store";
+        let copy = tempfile::tempdir_in(self.path()).step(step)?;
+        let digest = program.snapshot(copy.path())?;
+        let programs = self.store.dir.join("programs");
+        let directory = programs.join(digest.replace(':', "-"));
+        let moved = private_directory(&programs).and_then(|()| fs::rename(&copy, &directory));
+        if !directory.is_dir() {
+            moved.step(step)?;
+        }
+        Ok(Snapshot {
+            directory,
+            entrypoint: program.entrypoint.clone(),
+            digest,
+        })
+    }
+}
+
+/// Removes the desks of dead supervisors, and returns the tokens of the live ones.
+pub(super) fn sweep(store: &Store) -> Result<HashSet<String>> {
+    let mut live = HashSet::new();
+    let desks = fs::read_dir(store.dir.join(RUNNING)).into_iter().flatten();
+    let desks: Vec<PathBuf> = desks.flatten().map(|desk| desk.path()).collect();
+    if desks.is_empty() {
+        return Ok(live);
+    }
+    let _sweeping = store.lock()?;
+    for desk in desks {
+        if is_taken(&desk).step(format_args!("examine {}", desk.display()))? {
+            live.extend(desk.file_name().map(|name| name.to_string_lossy().into()));
+        } else {
+            _ = fs::remove_dir_all(desk);
+        }
+    }
+    Ok(live)
+}
+
+fn is_taken(desk: &Path) -> io::Result<bool> {
+    match File::options().append(true).open(desk.join(LOCK)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        file => match file?.try_lock() {
+            Ok(()) => Ok(false),
+            Err(TryLockError::WouldBlock) => Ok(true),
+            Err(TryLockError::Error(error)) => Err(error),
+        },
+    }
+}

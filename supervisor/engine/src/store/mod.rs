@@ -1,0 +1,110 @@
+//! Where runs are kept.
+//!
+//! ```text
+//! audit.sqlite        the chains and payloads of search runs
+//! sealed.sqlite       those of validation, test and the final plane
+//! programs/DIGEST/    snapshots
+//! runs/ID/            run directories, and sealed/ID/ for the sealed ones
+//! running/TOKEN/      one live supervisor's lock and temporary files
+//! store.lock          held while a supervisor joins, or clears up after another
+//! ```
+
+pub mod chain;
+mod database;
+mod desk;
+pub(crate) mod payload;
+mod recovery;
+mod writer;
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+pub(crate) use desk::Desk;
+pub(crate) use writer::{Budget, Writer};
+
+use crate::error::{Error, Result, Step};
+
+/// Which of a store's two databases a run belongs in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Book {
+    Search,
+    /// Validation, test and the final plane. Nothing in it may reach search.
+    Sealed,
+}
+
+impl Book {
+    pub const ALL: [Self; 2] = [Self::Search, Self::Sealed];
+
+    fn file(self) -> &'static str {
+        match self {
+            Self::Search => "audit.sqlite",
+            Self::Sealed => "sealed.sqlite",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Store {
+    dir: PathBuf,
+}
+
+impl Store {
+    /// Opens the store at `path`, and makes it if there is none.
+    pub fn create(path: &Path) -> Result<Self> {
+        let step = format_args!("make the store {}", path.display());
+        if path.exists() && !path.is_dir() {
+            return Err(Error::invalid(
+                path,
+                "is not a directory; name another store",
+            ));
+        }
+        private_directory(path).step(step)?;
+        // A directory with other things in it is not ours to close. Our own files are private.
+        if fs::read_dir(path).step(step)?.next().is_none() {
+            fs::set_permissions(path, Permissions::from_mode(0o700)).step(step)?;
+        }
+        Self::open(path)
+    }
+
+    /// Opens a store that exists, and marks the runs of killed supervisors as interrupted.
+    pub fn open(path: &Path) -> Result<Self> {
+        let dir = path.canonicalize();
+        let store = Self {
+            dir: dir.step(format_args!("open the store {}", path.display()))?,
+        };
+        recovery::recover(&store)?;
+        Ok(store)
+    }
+
+    /// Its canonical path.
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// Where a run's directory goes when the user names none.
+    pub(crate) fn run_directory(&self, book: Book, id: &str) -> PathBuf {
+        let parent = match book {
+            Book::Search => "runs",
+            Book::Sealed => "sealed",
+        };
+        self.dir.join(parent).join(id)
+    }
+
+    fn lock(&self) -> Result<File> {
+        let path = self.dir.join("store.lock");
+        private_file(&path)
+            .and_then(|file| file.lock().map(|()| file))
+            .step(format_args!("lock {}", path.display()))
+    }
+}
+
+pub(crate) fn private_directory(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Opens or makes a file. NFS locks only what is open for writing.
+pub(crate) fn private_file(path: &Path) -> io::Result<File> {
+    (File::options().create(true).append(true).mode(0o600)).open(path)
+}

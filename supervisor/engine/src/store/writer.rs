@@ -1,0 +1,229 @@
+//! Writes one run's chain. Calls are hashed and stored on a thread, beside the broker.
+
+use std::io;
+use std::sync::mpsc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use parlatory_broker::{Call, Reply, Transcript};
+use rusqlite::{Connection, Transaction, TransactionBehavior, params};
+use tokio::sync::watch;
+
+use super::chain::{CallEntry, Entry, Header, Status, Tip, Verdict};
+use super::{Book, Desk, payload};
+use crate::error::{Error, Result, Step};
+use crate::record::{Blame, Outcome, Record};
+use crate::task::results::ResultFile;
+
+/// The broker waits while more than this is unwritten.
+const BACKLOG_BYTES: usize = 16 << 20;
+/// A transaction waits this long for more calls, or until it has this much.
+const BATCH_TIME: Duration = Duration::from_millis(50);
+const BATCH_BYTES: usize = 2 << 20;
+const STEP: &str = "write the run to the store";
+
+/// How many bytes of payloads may be kept.
+#[derive(Clone, Copy)]
+pub struct Budget {
+    pub run: u64,
+    pub store: u64,
+}
+
+pub struct Writer {
+    calls: mpsc::Sender<Call>,
+    sent_bytes: usize,
+    /// Closed if the thread has failed.
+    written_bytes: watch::Receiver<usize>,
+    thread: JoinHandle<(Chain, rusqlite::Result<()>)>,
+}
+
+impl Writer {
+    /// Starts a chain with `header`.
+    pub fn begin(desk: &Desk, book: Book, header: Header, budget: Budget) -> Result<Self> {
+        let database = desk.store.database(book)?;
+        let mut chain = Chain::begin(database, &desk.token, header, budget).step(STEP)?;
+        let (calls, queue) = mpsc::channel();
+        let (progress, written_bytes) = watch::channel(0);
+        let thread = thread::Builder::new().name("store".into()).spawn(move || {
+            let written = chain.write_all(&queue, &progress);
+            (chain, written)
+        });
+        Ok(Self {
+            calls,
+            sent_bytes: 0,
+            written_bytes,
+            thread: thread.step(STEP)?,
+        })
+    }
+
+    /// Ends the chain. If any of it could not be written, the record says that the host failed.
+    pub fn finish(self, mut record: Record, results: &[ResultFile]) -> Record {
+        drop(self.calls);
+        let (mut chain, written) = self
+            .thread
+            .join()
+            .expect("the store's thread ran to its end");
+        record.dropped_payloads = chain.dropped_payloads;
+        written
+            .and_then(|()| chain.close(record.clone(), results))
+            .unwrap_or_else(|error| {
+                record.fail_for_host(&Error::host(STEP, error));
+                // Without the results, there may be room for the verdict.
+                chain.close(record.clone(), &[]).unwrap_or(record)
+            })
+    }
+}
+
+impl Record {
+    /// Nothing that the host has failed to keep may count as a result.
+    pub(crate) fn fail_for_host(&mut self, error: &Error) {
+        (self.outcome, self.blame) = (Outcome::Failed, Some(Blame::Host));
+        self.reason = Some(error.to_string());
+        (self.metrics, self.correct, self.feasible) = (None, None, None);
+        self.digests.results = None;
+    }
+}
+
+impl Transcript for Writer {
+    async fn record(&mut self, call: Call) -> io::Result<()> {
+        // `finish` gives the cause.
+        let failed = || Error::host(STEP, "an earlier write failed");
+        self.sent_bytes += weight(&call);
+        self.calls.send(call).map_err(|_| failed())?;
+        let caught_up = |written: &usize| self.sent_bytes - written <= BACKLOG_BYTES;
+        (self.written_bytes.wait_for(caught_up).await).map_err(|_| failed())?;
+        Ok(())
+    }
+}
+
+/// About how much memory a call holds while it waits.
+fn weight(call: &Call) -> usize {
+    let reply = match &call.reply {
+        Reply::Result(bytes) => bytes.len(),
+        Reply::Fault { message, .. } | Reply::Refused { message, .. } => message.len(),
+        Reply::Unanswered => 0,
+    };
+    1024 + call.request.len() + reply
+}
+
+struct Chain {
+    database: Connection,
+    tip: Tip,
+    /// The run's part shrinks as it is used.
+    budget: Budget,
+    dropped_payloads: u64,
+}
+
+impl Chain {
+    fn begin(
+        mut database: Connection,
+        writer: &str,
+        header: Header,
+        budget: Budget,
+    ) -> rusqlite::Result<Self> {
+        let transaction = write(&mut database)?;
+        transaction.execute(
+            "INSERT INTO runs (id, writer) VALUES (?, ?)",
+            params![header.run_id, writer],
+        )?;
+        let mut tip = Tip::start(transaction.last_insert_rowid());
+        tip.append(&transaction, &Entry::Header(header.into()))?;
+        transaction.commit()?;
+        Ok(Self {
+            database,
+            tip,
+            budget,
+            dropped_payloads: 0,
+        })
+    }
+
+    fn write_all(
+        &mut self,
+        queue: &mpsc::Receiver<Call>,
+        progress: &watch::Sender<usize>,
+    ) -> rusqlite::Result<()> {
+        while let Ok(first) = queue.recv() {
+            let deadline = Instant::now() + BATCH_TIME;
+            let (mut bytes, mut batch) = (weight(&first), vec![first]);
+            while bytes < BATCH_BYTES
+                && let Ok(call) = queue.recv_timeout(deadline - Instant::now())
+            {
+                bytes += weight(&call);
+                batch.push(call);
+            }
+            self.write_batch(batch)?;
+            progress.send_modify(|written| *written += bytes);
+        }
+        Ok(())
+    }
+
+    /// Changes nothing, here or in the database, unless it succeeds.
+    fn write_batch(&mut self, batch: Vec<Call>) -> rusqlite::Result<()> {
+        let transaction = write(&mut self.database)?;
+        let stored: u64 =
+            transaction.query_row("SELECT payload_bytes FROM totals", [], |row| row.get(0))?;
+        let allowed = (self.budget.run).min(self.budget.store.saturating_sub(stored));
+        let (mut tip, mut room, mut dropped) = (self.tip, allowed, 0);
+        for call in batch {
+            let entry = store_call(&transaction, call, &mut room)?;
+            let payloads = entry.reply.iter().chain([&entry.request]);
+            dropped += payloads.filter(|payload| !payload.kept).count() as u64;
+            tip.append(&transaction, &Entry::Call(entry))?;
+        }
+        add_to_total(&transaction, allowed - room)?;
+        transaction.commit()?;
+        self.tip = tip;
+        self.budget.run -= allowed - room;
+        self.dropped_payloads += dropped;
+        Ok(())
+    }
+
+    fn close(&mut self, record: Record, files: &[ResultFile]) -> rusqlite::Result<Record> {
+        // A verdict that has been reported must survive a power cut.
+        self.database.pragma_update(None, "synchronous", "FULL")?;
+        let transaction = write(&mut self.database)?;
+        let mut room = u64::MAX;
+        let put = |file: &ResultFile| {
+            payload::put(&transaction, &file.bytes, &mut room).map(|kept| (file.path.clone(), kept))
+        };
+        let results = files.iter().map(put).collect::<rusqlite::Result<_>>()?;
+        add_to_total(&transaction, u64::MAX - room)?;
+        let record = self.tip.close(&transaction, Verdict { record, results })?;
+        transaction.commit()?;
+        Ok(record)
+    }
+}
+
+/// A deferred transaction would fail, not wait, if another supervisor wrote after its first read.
+pub(super) fn write(database: &mut Connection) -> rusqlite::Result<Transaction<'_>> {
+    database.transaction_with_behavior(TransactionBehavior::Immediate)
+}
+
+fn add_to_total(database: &Connection, bytes: u64) -> rusqlite::Result<usize> {
+    database.execute(
+        "UPDATE totals SET payload_bytes = payload_bytes + ?",
+        [bytes],
+    )
+}
+
+fn store_call(database: &Connection, call: Call, room: &mut u64) -> rusqlite::Result<CallEntry> {
+    let text = |message: String| serde_json::Value::from(message).to_string().into();
+    let (status, fault, reply) = match call.reply {
+        Reply::Result(value) => (Status::Answered, None, Some(value)),
+        Reply::Fault { kind, message } => (Status::Fault, Some(kind), Some(text(message))),
+        Reply::Refused { message, .. } => (Status::Refused, None, Some(text(message))),
+        Reply::Unanswered => (Status::Unanswered, None, None),
+    };
+    Ok(CallEntry {
+        index: call.index,
+        episode: call.episode,
+        reset: call.reset,
+        timeout_seconds: call.timeout.map(|timeout| timeout.as_secs_f64()),
+        started_seconds: call.started.as_secs_f64(),
+        duration_seconds: call.duration.as_secs_f64(),
+        status,
+        fault,
+        request: payload::put(database, &call.request, room)?,
+        reply: (reply.map(|reply| payload::put(database, &reply, room))).transpose()?,
+    })
+}

@@ -1,0 +1,112 @@
+//! `parlatory audit`
+
+mod export;
+mod show;
+
+use std::io::{self, Write};
+
+use clap::Subcommand;
+use parlatory_engine::Error;
+use parlatory_engine::audit::{Audit, Stored};
+use parlatory_engine::store::{Book, Store};
+
+use crate::exit::{Failure, Result, Status};
+use crate::options::Common;
+use crate::table::Table;
+use crate::{report, text};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the runs, oldest first
+    List {
+        /// List the runs of validation, test and the final plane, and not those of search
+        #[arg(long)]
+        sealed: bool,
+    },
+    /// Show a run's verdict, limits, faults and first calls
+    Show {
+        /// The start of a run's id, or `last`
+        run: String,
+    },
+    /// Print a run's transcript, one JSON line a call
+    Export {
+        /// The start of a run's id, or `last`
+        run: String,
+    },
+}
+
+pub fn main(command: &Command, common: &Common) -> Result {
+    let path = common.store_path()?;
+    if !path.is_dir() {
+        let message = "is not a store yet; the first run makes it, and --store names another";
+        if !matches!(command, Command::List { .. }) {
+            return Err(Error::invalid(&path, message).into());
+        }
+        text::tell(format_args!("{} {message}", path.display()));
+        return Ok(Status::Completed);
+    }
+    let store = Store::open(&path)?;
+    match command {
+        Command::List { sealed } => {
+            let book = if *sealed { Book::Sealed } else { Book::Search };
+            list(&Audit::open(&store, &[book])?, common.json)?;
+        }
+        Command::Show { run } => {
+            let audit = Audit::open(&store, &Book::ALL)?;
+            show::print(&audit, &audit.find(run)?, common.json)?;
+        }
+        Command::Export { run } => {
+            let audit = Audit::open(&store, &Book::ALL)?;
+            audit.calls(&audit.find(run)?, usize::MAX, export::print)?;
+        }
+    }
+    Ok(Status::Completed)
+}
+
+fn list(audit: &Audit, json: bool) -> Result<()> {
+    if json {
+        // A run has no record until it has ended.
+        return audit.runs("", |run| match run.running {
+            true => Ok(()),
+            false => Ok(text::print_json(&run.record)?),
+        });
+    }
+    let mut rows = Vec::new();
+    audit.runs("", |run| {
+        let record = &run.record;
+        rows.push(vec![
+            report::short_id(record).into(),
+            record.started_at.strftime("%F %T").to_string(),
+            outcome(&run),
+            report::score(record),
+            record.rpc_calls.to_string(),
+            report::fault_count(record).to_string(),
+            record.mode.to_string(),
+            record.task.clone(),
+            record.program.clone(),
+        ]);
+        Ok::<_, Failure>(())
+    })?;
+    if rows.is_empty() {
+        return Ok(writeln!(io::stdout(), "No runs yet.")?);
+    }
+    let headings = [
+        "run",
+        "started (UTC)",
+        "outcome",
+        "score",
+        "calls",
+        "faults",
+        "mode",
+        "task",
+        "program",
+    ];
+    Ok(Table::print(&headings, &rows)?)
+}
+
+fn outcome(run: &Stored) -> String {
+    match run.running {
+        true => "running".into(),
+        false => run.record.outcome.to_string(),
+    }
+}

@@ -1,0 +1,163 @@
+//! One run on one screen.
+
+use std::io::{self, Write};
+
+use parlatory_engine::Error;
+use parlatory_engine::audit::{Audit, Stored, StoredCall};
+use parlatory_engine::record::Record;
+
+use crate::exit::{Failure, Result};
+use crate::table::Table;
+use crate::{report, text};
+
+const CALLS_SHOWN: usize = 10;
+const FAULTS_SHOWN: usize = 10;
+const PAYLOAD_WIDTH: usize = 44;
+
+pub fn print(audit: &Audit, run: &Stored, json: bool) -> Result<()> {
+    let record = &run.record;
+    match (json, run.running) {
+        (true, false) => return Ok(text::print_json(record)?),
+        (true, true) => {
+            let message = "has no record yet; wait for its run to end";
+            return Err(Error::invalid(record.directory.as_ref(), message).into());
+        }
+        (false, _) => {}
+    }
+    let mut out = io::stdout();
+    for (name, value) in facts(run) {
+        writeln!(out, "{name:11}{}", text::plain(value))?;
+    }
+    faults(record)?;
+
+    let mut rows = Vec::new();
+    audit.calls(run, CALLS_SHOWN, |call| {
+        rows.push(row(&call));
+        Ok::<_, Failure>(())
+    })?;
+    if !rows.is_empty() {
+        writeln!(out)?;
+        Table::print(&["call", "episode", "request", "reply"], &rows)?;
+    }
+    if record.rpc_calls > rows.len() as u64 {
+        let (calls, id) = (record.rpc_calls, report::short_id(record));
+        writeln!(out, "For all {calls} calls: parlatory audit export {id}")?;
+    }
+    Ok(())
+}
+
+fn facts(run: &Stored) -> Vec<(&'static str, String)> {
+    let record = &run.record;
+    let started = record.started_at.strftime("%F %T UTC");
+    let mut facts = vec![
+        ("run", record.run_id.clone()),
+        (
+            "task",
+            format!("{} ({}, {})", record.task, record.plane, record.mode),
+        ),
+        ("program", record.program.clone()),
+        ("started", started.to_string()),
+        ("outcome", super::outcome(run)),
+    ];
+    facts.extend(record.blame.map(|blame| ("blame", blame.to_string())));
+    facts.extend(record.reason.clone().map(|reason| ("reason", reason)));
+    if let Some(metrics) = &record.metrics {
+        let each: Vec<_> = (metrics
+            .iter()
+            .map(|(name, value)| format!("{name} {value}")))
+        .collect();
+        facts.push(("metrics", each.join(", ")));
+        facts.push(("correct", report::correct(record).into()));
+    }
+    if !run.running {
+        let seconds = record
+            .finished_at
+            .duration_since(record.started_at)
+            .as_secs_f64();
+        let limits = record.limits;
+        facts.push((
+            "time",
+            format!("{seconds:.2} s of {} s", limits.wall_clock_seconds),
+        ));
+        let (calls, resets) = (record.rpc_calls, record.resets.len());
+        facts.push((
+            "calls",
+            format!(
+                "{calls} of {}, in {resets} episode(s)",
+                limits.max_rpc_calls
+            ),
+        ));
+    }
+    if record.dropped_payloads > 0 {
+        let dropped = record.dropped_payloads;
+        facts.push((
+            "payloads",
+            format!("{dropped} were past the budget, and have only a digest"),
+        ));
+    }
+    let roles = [
+        (
+            "evaluator",
+            &record.enforced.evaluator,
+            &record.usage.evaluator,
+            &record.granted.evaluator,
+        ),
+        (
+            "candidate",
+            &record.enforced.candidate,
+            &record.usage.candidate,
+            &record.granted.candidate,
+        ),
+    ];
+    for (role, enforced, used, granted) in roles {
+        let Some([layers, limits]) = enforced.as_ref().map(report::enforced) else {
+            continue;
+        };
+        facts.extend([
+            (role, format!("jailed by {layers}")),
+            ("", format!("limited to {limits}")),
+        ]);
+        facts.extend(granted.gpus.iter().map(|gpu| ("", format!("given {gpu}"))));
+        facts.extend((!run.running).then(|| ("", format!("used {}", report::usage(used)))));
+    }
+    facts.push((
+        "python",
+        format!("{} ({})", record.python.version, record.python.executable),
+    ));
+    facts.push(("files", record.directory.clone()));
+    facts.extend(record.transcript_head.clone().map(|head| ("chain", head)));
+    facts
+}
+
+fn faults(record: &Record) -> io::Result<()> {
+    let mut out = io::stdout();
+    for fault in record.faults.iter().take(FAULTS_SHOWN) {
+        let (episode, seed, kind) = (fault.episode, &fault.seed, fault.kind);
+        writeln!(out, "\nFault in episode {episode} (seed {seed}): {kind}")?;
+        for line in fault.detail.lines() {
+            writeln!(out, "    {}", text::plain(line))?;
+        }
+    }
+    match report::fault_count(record).saturating_sub(FAULTS_SHOWN as u64) {
+        0 => Ok(()),
+        more => writeln!(out, "\nThere are {more} more faults; see --json."),
+    }
+}
+
+fn row(call: &StoredCall) -> Vec<String> {
+    let shown = |json: &Option<String>| {
+        text::clipped(json.as_deref().unwrap_or("(not kept)"), PAYLOAD_WIDTH)
+    };
+    let entry = &call.entry;
+    let reply = match (entry.fault, &entry.reply) {
+        (Some(kind), _) => format!("fault: {kind}"),
+        (None, None) => "(none)".into(),
+        (None, Some(_)) => shown(&call.reply),
+    };
+    vec![
+        entry.index.to_string(),
+        entry.episode.to_string(),
+        shown(&call.request),
+        reply,
+    ]
+}

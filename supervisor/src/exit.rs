@@ -1,0 +1,89 @@
+//! How a command ends.
+
+use std::io;
+use std::process::ExitCode;
+
+use parlatory_engine::Error;
+use parlatory_engine::record::{Blame, Outcome, Record};
+
+use crate::{advice, text};
+
+pub const HELP: &str = "Exit status: 0 completed, 1 a run or check failed, \
+                        2 bad usage or an invalid file, 4 the host cannot do it.";
+
+/// The exit status. A batch ends with the greatest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Status {
+    Completed = 0,
+    Failed = 1,
+    Invalid = 2,
+    Host = 4,
+}
+
+impl From<&Record> for Status {
+    fn from(record: &Record) -> Self {
+        match (record.outcome, record.blame) {
+            (Outcome::Completed, _) => Self::Completed,
+            (_, Some(Blame::Host)) => Self::Host,
+            _ => Self::Failed,
+        }
+    }
+}
+
+impl From<Status> for ExitCode {
+    fn from(status: Status) -> Self {
+        Self::from(status as u8)
+    }
+}
+
+pub enum Failure {
+    Engine(Error),
+    /// Standard output could not be written.
+    Output(io::Error),
+}
+
+pub type Result<T = Status> = std::result::Result<T, Failure>;
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Engine(error)
+    }
+}
+
+impl From<parlatory_engine::task::Invalid> for Failure {
+    fn from(invalid: parlatory_engine::task::Invalid) -> Self {
+        Self::Engine(invalid.into())
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Output(error)
+    }
+}
+
+impl Failure {
+    /// Says on standard error what is wrong and what to do.
+    pub fn report(self) -> Status {
+        let error = match self {
+            // The reader, `head` say, has all that it wants.
+            Self::Output(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                return Status::Completed;
+            }
+            Self::Output(error) => Error::host("write the output", error),
+            Self::Engine(error) => error,
+        };
+        for line in error.to_string().lines() {
+            text::tell(format_args!("error: {line}"));
+        }
+        match error {
+            Error::Invalid(_) => Status::Invalid,
+            Error::Interrupted => Status::Failed,
+            Error::Host { .. } => Status::Host,
+            Error::Jail(error) => {
+                text::tell(advice::after(&error));
+                Status::Host
+            }
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! The `parlatory` binary: arguments in, text out.
+
+mod advice;
+mod audit;
+mod doctor;
+mod exit;
+mod options;
+mod report;
+mod run;
+mod scope;
+mod table;
+mod text;
+
+use std::env;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use exit::Failure;
+use options::Common;
+
+/// Scores untrusted programs. The evaluator and the candidate run in separate Linux jails, joined
+/// only by a bounded socket, and every call is recorded.
+#[derive(Parser)]
+#[command(version, after_help = exit::HELP)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Score programs on a task's search plane
+    Run(run::Arguments),
+    /// Read the record of runs
+    #[command(subcommand)]
+    Audit(audit::Command),
+    /// Show what this host can enforce, and how to get the rest
+    Doctor,
+}
+
+fn main() -> ExitCode {
+    // Before anything that could start a thread or read the environment.
+    if env::args_os()
+        .nth(1)
+        .is_some_and(|first| first == parlatory_jail::LAUNCHER_ARGUMENT)
+    {
+        return parlatory_jail::launcher_main();
+    }
+    let Arguments { command, common } = Arguments::parse();
+    let status = match command {
+        Command::Run(arguments) => run::main(&arguments, &common),
+        Command::Audit(command) => audit::main(&command, &common),
+        Command::Doctor => doctor::main(&common),
+    };
+    status.unwrap_or_else(Failure::report).into()
+}

@@ -1,0 +1,86 @@
+//! The flags that commands share.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use parlatory_engine::policy::Policy;
+use parlatory_engine::run::{Host, Runner};
+use parlatory_engine::store::Store;
+use parlatory_engine::{Error, Interpreter};
+use parlatory_jail::Need;
+
+use crate::exit::Result;
+use crate::{scope, text};
+
+#[derive(Args)]
+#[command(next_help_heading = "Common options")]
+pub struct Common {
+    /// Print one JSON object a line
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Where runs are kept [default: ~/.local/state/parlatory]
+    #[arg(
+        long,
+        global = true,
+        value_name = "DIR",
+        env = "PARLATORY_STORE",
+        hide_env_values = true
+    )]
+    store: Option<PathBuf>,
+    /// A TOML file to lay over the default policy
+    #[arg(long, global = true, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// The Python to run in the jails [default: the task's .venv, the one beside parlatory, python3]
+    #[arg(long, global = true, value_name = "PATH")]
+    python: Option<PathBuf>,
+    /// Show both logs on standard error as they are written
+    #[arg(long, global = true)]
+    follow: bool,
+}
+
+impl Common {
+    pub fn store_path(&self) -> Result<PathBuf> {
+        let xdg = env::var_os("XDG_STATE_HOME").map(PathBuf::from);
+        let state = (xdg.filter(|path| path.is_absolute()))
+            .or_else(|| Some(env::home_dir()?.join(".local/state")));
+        let path = (self.store.clone()).or_else(|| Some(state?.join("parlatory")));
+        Ok(path.ok_or_else(|| Error::host("find a home directory", "name a store with --store"))?)
+    }
+
+    pub fn policy(&self) -> Result<Policy> {
+        let file = self.policy.as_deref().map(Policy::load).transpose()?;
+        Ok(file.unwrap_or_default())
+    }
+
+    /// Call it before any child process or output, since it may start this command afresh.
+    pub fn host(&self) -> Result<Host> {
+        let host = Host::new(self.policy()?);
+        if host.cgroup_error().is_some() {
+            // A pipe, such as the shell's `<(...)`, could not be read a second time.
+            if self.policy.as_ref().is_none_or(|path| path.is_file()) {
+                scope::enter();
+            }
+        }
+        Ok(host)
+    }
+
+    /// Opens the store for runs on `host`, and warns if their memory has no hard bound.
+    pub fn runner(&self, host: Host) -> Result<Runner> {
+        let optional = host.policy().layers.cgroup == Need::Optional;
+        if let Some(error) = host.cgroup_error().filter(|_| optional) {
+            text::tell(format_args!(
+                "warning: without a cgroup, memory limits are best effort and CPU has no quota \
+                 ({error}); see `parlatory doctor`"
+            ));
+        }
+        let mut runner = Runner::new(host, Store::create(&self.store_path()?)?)?;
+        runner.echo = self.follow.then_some(text::echo);
+        Ok(runner)
+    }
+
+    /// `task` is a task's directory, whose `.venv` is then the default.
+    pub fn interpreter(&self, task: Option<&Path>) -> Result<Interpreter> {
+        Ok(Interpreter::find(self.python.as_deref(), task)?)
+    }
+}

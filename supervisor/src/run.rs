@@ -1,0 +1,167 @@
+//! `parlatory run`
+
+use std::collections::HashSet;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use parlatory_engine::Error;
+use parlatory_engine::record::Record;
+use parlatory_engine::run::{Finished, TaskRunner};
+use parlatory_engine::task::{Mode, Plane, Task};
+
+use crate::exit::{Failure, Result, Status};
+use crate::options::Common;
+use crate::table::{self, Table};
+use crate::{report, text};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// A directory with a task_contract.json
+    task: PathBuf,
+    /// A program directory, or one .py file [default: the task's program_0]
+    #[arg(value_name = "PROGRAM")]
+    programs: Vec<PathBuf>,
+    /// Make a short run, to see that the parts fit together
+    #[arg(long)]
+    smoke: bool,
+    /// Make a full run in which the evaluator also says whether the task is feasible
+    #[arg(long, conflicts_with = "smoke")]
+    qualify: bool,
+    /// Where results/, run.json and the logs go; several programs get a subdirectory each
+    /// [default: in the store]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+}
+
+pub fn main(arguments: &Arguments, common: &Common) -> Result {
+    let host = common.host()?;
+    let task = Task::load(&arguments.task, Plane::Search)?;
+    let interpreter = common.interpreter(Some(&task.dir))?;
+    let runner = common.runner(host)?;
+    let mode = match arguments {
+        Arguments { smoke: true, .. } => Mode::Smoke,
+        Arguments { qualify: true, .. } => Mode::Qualification,
+        _ => Mode::Production,
+    };
+    let out = arguments.out.as_deref();
+    let task = TaskRunner::new(&runner, task, &arguments.task, mode, interpreter, out)?;
+
+    let default = [arguments.task.join("program_0")];
+    let programs = match &arguments.programs[..] {
+        [] => &default,
+        named => named,
+    };
+    let mut results = Results::new(programs, common.json);
+    let mut status = Status::Completed;
+    for (program, name) in programs.iter().zip(directory_names(programs)) {
+        if runner.interrupted() {
+            text::tell("interrupted; the remaining programs were not run");
+            return Ok(status.max(Status::Failed));
+        }
+        let out = out.map(|out| {
+            if programs.len() > 1 {
+                out.join(name)
+            } else {
+                out.into()
+            }
+        });
+        status = status.max(match task.run(program, out.as_deref()) {
+            Ok(finished) => results.show(finished)?,
+            // One bad program does not hold up the rest.
+            Err(error @ Error::Invalid(_)) => Failure::from(error).report(),
+            Err(error) => return Err(error.into()),
+        });
+        // The host would most likely fail the rest in the same way.
+        if status == Status::Host {
+            break;
+        }
+    }
+    Ok(status)
+}
+
+/// A name for each program's directory, which no other has.
+fn directory_names(programs: &[PathBuf]) -> impl Iterator<Item = String> {
+    let mut taken = HashSet::new();
+    programs.iter().map(move |program| {
+        let name = if program.is_dir() {
+            program.file_name()
+        } else {
+            program.file_stem()
+        };
+        let name = name.map_or("program".into(), |name| name.to_string_lossy());
+        let numbered = (2..).map(|number| format!("{name}-{number}"));
+        let mut choices = [name.to_string()].into_iter().chain(numbered);
+        (choices.find(|choice| taken.insert(choice.clone()))).expect("there is no last number")
+    })
+}
+
+struct Results {
+    json: bool,
+    alone: bool,
+    program_width: usize,
+    table: Option<Table>,
+}
+
+impl Results {
+    fn new(programs: &[PathBuf], json: bool) -> Self {
+        Self {
+            json,
+            alone: programs.len() == 1,
+            program_width: table::widest(programs.iter().map(|path| path.to_string_lossy())),
+            table: None,
+        }
+    }
+
+    fn show(&mut self, finished: Finished) -> Result {
+        let record = &finished.record;
+        let shown = if self.json {
+            text::print_json(record)
+        } else {
+            self.print(record)
+        };
+        // Nobody has seen the verdict, so this must not pass for success even if the reader left.
+        shown.map_err(|error| Error::host("print a run's result", error))?;
+        Ok(match finished.host_error {
+            Some(error) => Failure::from(error).report(),
+            None => record.into(),
+        })
+    }
+
+    fn print(&mut self, record: &Record) -> io::Result<()> {
+        let table = match &self.table {
+            Some(table) => table,
+            None => self.table.insert(Table::start(&[
+                ("program", self.program_width),
+                ("score", 10),
+                ("correct", 0),
+                ("outcome", 11),
+                ("calls", 0),
+                ("faults", 0),
+                ("run", 0),
+            ])?),
+        };
+        table.row([
+            &record.program,
+            &report::score(record),
+            report::correct(record),
+            &record.outcome.to_string(),
+            &record.rpc_calls.to_string(),
+            &report::fault_count(record).to_string(),
+            report::short_id(record),
+        ])?;
+        let mut out = io::stdout();
+        let troubles = report::troubles(record);
+        for line in &troubles {
+            writeln!(out, "    {}", text::plain(line))?;
+        }
+        if self.alone {
+            let directory = text::plain(Path::new(&record.directory).display());
+            writeln!(
+                out,
+                "\nThe results, the logs and run.json are in {directory}"
+            )?;
+        }
+        Ok(())
+    }
+}
