@@ -1,0 +1,83 @@
+"""Every test with a `lab` runs as root and as an ordinary user, when root runs the tests."""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from lab import ROOT, Lab, need
+
+# No account has it, so nothing else on the host shares its limits.
+ORDINARY_UID = 60_517
+
+
+def _runs_as_user(*command):
+    user = {"user": ORDINARY_UID, "group": ORDINARY_UID, "extra_groups": []}
+    try:
+        return subprocess.run(command, cwd="/", capture_output=True, **user).returncode == 0
+    except OSError:
+        return False
+
+
+@pytest.fixture(scope="session")
+def top():
+    """A directory that an ordinary user can reach, as pytest's own and root's home are not."""
+    with tempfile.TemporaryDirectory(prefix="parlatory-") as path:
+        os.chmod(path, 0o755)
+        yield Path(path).resolve()
+
+
+@pytest.fixture(scope="session")
+def binary(top):
+    built = os.environ.get("PARLATORY_BINARY", ROOT / "target/debug/parlatory")
+    return shutil.copy(built, top / "parlatory")
+
+
+@pytest.fixture(scope="session")
+def users_python(top):
+    """The tests' own Python if the user can reach it. Otherwise one that is as like it as can be."""
+    if _runs_as_user(sys.executable, "-c", "import numpy"):
+        return sys.executable
+    base = os.path.realpath(sys.executable)
+    if not _runs_as_user(base, "-V"):
+        need("user", _runs_as_user("/usr/bin/python3", "-V"))
+        return "/usr/bin/python3"
+    subprocess.run([base, "-m", "venv", "--without-pip", top / "venv"], check=True)
+    [packages] = top.glob("venv/lib/*/site-packages")
+    for part in Path(importlib.util.find_spec("numpy").origin).parents[1].glob("numpy*"):
+        shutil.copytree(part, packages / part.name)
+    return str(top / "venv/bin/python")
+
+
+def _lab(who, request, top, binary):
+    uid, python = None, sys.executable
+    if who == "root":
+        need("root", os.geteuid() == 0)
+    elif who == "user" and os.geteuid() == 0:
+        uid, python = ORDINARY_UID, request.getfixturevalue("users_python")
+    with tempfile.TemporaryDirectory(dir=top) as path:
+        lab = Lab(Path(path), binary, python, uid)
+        yield lab
+        for process in lab.started:
+            with process:
+                process.kill()
+
+
+@pytest.fixture(params=["root", "user"])
+def lab(request, top, binary):
+    yield from _lab(request.param, request, top, binary)
+
+
+@pytest.fixture
+def own_lab(request, top, binary):
+    """A lab for whoever runs the tests, where the user makes no difference."""
+    yield from _lab("either", request, top, binary)
+
+
+@pytest.fixture(params=["evaluator", "candidate"])
+def role(request):
+    return request.param
