@@ -39,7 +39,7 @@ def _packages(directories: "list[str]") -> "dict[str, str]":
 
 
 def main() -> None:
-    if sys.version_info[:2] < (3, 10):
+    if sys.version_info[:2] < (3, 10):  # noqa: UP036 (this is where older ones are refused)
         sys.exit("this is Python " + sys.version.split()[0] + ", and 3.10 or later is needed")
     path = [os.path.abspath(entry) for entry in sys.path[1:] if os.path.exists(entry)]
     description = {

@@ -39,7 +39,7 @@ def binary(top):
 
 @pytest.fixture(scope="session")
 def users_python(top):
-    """The tests' own Python if the user can reach it. Otherwise one that is as like it as can be."""
+    """The tests' own Python if the user can reach it. Otherwise the likest that they can."""
     if _runs_as_user(sys.executable, "-c", "import numpy"):
         return sys.executable
     base = os.path.realpath(sys.executable)
