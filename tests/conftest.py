@@ -67,7 +67,7 @@ def _lab(who, request, top, binary):
                 process.kill()
 
 
-@pytest.fixture(params=["root", "user"])
+@pytest.fixture(params=os.environ.get("PARLATORY_WHO", "root,user").split(","))
 def lab(request, top, binary):
     yield from _lab(request.param, request, top, binary)
 

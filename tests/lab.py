@@ -8,6 +8,7 @@ import hashlib
 import inspect
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import textwrap
@@ -20,6 +21,8 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 EXAMPLE = ROOT / "resources/tasks/co2-forecast"
 PATIENCE = 600 if os.environ.get("PARLATORY_SLOW_HOST") else 120
+# Goes before every command. On cgroup v2 each supervisor needs a group to itself.
+HOST_WRAPPER = shlex.split(os.environ.get("PARLATORY_WRAPPER", ""))
 
 
 def need(feature, present):
@@ -187,7 +190,7 @@ class Lab:
             user += ["--clear-groups"]
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
         process = subprocess.Popen(
-            [*self.wrapper, *user, self.binary, *python, *map(str, arguments)],
+            [*HOST_WRAPPER, *self.wrapper, *user, self.binary, *python, *map(str, arguments)],
             cwd=self.path,
             env=self.environment,
             stdin=subprocess.DEVNULL,
