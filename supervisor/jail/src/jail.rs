@@ -10,7 +10,7 @@ use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Layer, Result, Step};
-use crate::limits::{Cgroup, Watcher};
+use crate::limits::{Cgroup, Estimate, Watcher};
 use crate::message::{Ended, Socket, Started};
 use crate::{Enforced, Plan};
 
@@ -93,7 +93,7 @@ impl Jail {
         let started = life.status.expect::<Started>("the builder")?;
         let worker = gate.expect::<()>("the worker")?.sender;
         let mut fds = started.fds.into_iter();
-        let (Some(worker), Some(proc)) = (worker, fds.next()) else {
+        let (Some(worker), Some(proc), Some(segments)) = (worker, fds.next(), fds.next()) else {
             return Err(Error::new(
                 Layer::Process,
                 "find the worker",
@@ -116,8 +116,12 @@ impl Jail {
         let watcher = match &life.cgroup {
             Some(cgroup) => Watcher::of_cgroup(Arc::clone(cgroup), end),
             None => {
-                let directories = scratch.iter().map(|(_, fd)| Arc::clone(fd)).collect();
-                Watcher::of_processes(proc, directories, plan.limits.memory_bytes, end)
+                let estimate = Estimate {
+                    proc,
+                    scratch: scratch.iter().map(|(_, fd)| Arc::clone(fd)).collect(),
+                    segments: segments.into(),
+                };
+                Watcher::of_estimate(estimate, plan.limits.memory_bytes, end)
             }
         }?;
         Ok(Self {

@@ -33,7 +33,8 @@ pub struct Request {
     pub processes_counted: bool,
 }
 
-/// A jail exists. Descriptors: its `/proc`, then each scratch directory in the plan's order.
+/// A jail exists. Descriptors: its `/proc`, its list of shared segments, then each scratch
+/// directory in the plan's order.
 #[derive(Serialize, Deserialize)]
 pub struct Started {
     pub landlock_abi: Option<u32>,

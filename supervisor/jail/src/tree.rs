@@ -117,15 +117,32 @@ impl Tree {
         {
             mounts.push(mount.clone());
             if let Node::Bind { source, .. } = &mount.node {
-                mounts.extend(
-                    self.hidden
-                        .iter()
-                        .filter_map(|hidden| cover(hidden, source, mount)),
-                );
+                for cover in self
+                    .outermost_hidden(source)
+                    .filter_map(|hidden| cover(hidden, source, mount))
+                {
+                    // Only the top one of two could be made read-only.
+                    mounts.retain(|earlier| *earlier != cover);
+                    mounts.push(cover);
+                }
             }
         }
         mounts.sort_by_key(|mount| mount.path.components().count());
         mounts
+    }
+
+    /// The hidden paths in `source` that lie in no other. A cover inside a cover would show a name.
+    fn outermost_hidden(&self, source: &Path) -> impl Iterator<Item = &PathBuf> {
+        let inside = self
+            .hidden
+            .iter()
+            .filter(move |path| path.starts_with(source));
+        let others = inside.clone();
+        inside.filter(move |path| {
+            !others
+                .clone()
+                .any(|other| other != *path && path.starts_with(other))
+        })
     }
 
     /// Whether a bind further up shows this one's source in the same place.
@@ -248,8 +265,10 @@ mod tests {
         for path in ["usr/task/venv", "usr/lib", "usr"] {
             tree.expose(&top.join(path), Access::Public).unwrap();
         }
-        tree.hide(top.join("usr/task"));
-        tree.hide(top.join("usr/binary"));
+        fs::create_dir(top.join("usr/task/out")).unwrap();
+        for path in ["usr/task", "usr/task/out", "usr/task", "usr/binary"] {
+            tree.hide(top.join(path));
+        }
         let expected = [
             "bind usr",
             "mask usr/task",

@@ -22,8 +22,8 @@ use crate::{Plan, Scratch};
 /// Pseudo-terminals come from a pool that the whole host shares.
 const DEVPTS_OPTIONS: &str = "newinstance,ptmxmode=0666,mode=0600,max=32";
 
-/// Sends on `lifeline` the namespaces, the ruleset if there is one, `/proc` and the scratch
-/// directories. Ends the jail when it closes.
+/// Sends on `lifeline` the namespaces, the ruleset if there is one, and the descriptors of
+/// [`Started`]. Ends the jail when it closes.
 pub fn main(plan: &Plan, identity: Identity, ids: OuterIds, lifeline: &Socket) -> Result<()> {
     if identity.user_namespaces {
         ids.map()?;
@@ -43,6 +43,8 @@ pub fn main(plan: &Plan, identity: Identity, ids: OuterIds, lifeline: &Socket) -
     let (ruleset, landlock_abi) = landlock::ruleset(plan)?.unzip();
     fds.extend(ruleset);
     fds.push(open(Path::new("/proc"))?);
+    // A kernel without System V IPC has no such list, and no segments.
+    fds.push(open(Path::new("/proc/sysvipc/shm")).or_else(|_| open(Path::new("/dev/null")))?);
     for scratch in &plan.scratch {
         fds.push(open(&scratch.path)?);
     }

@@ -2,12 +2,14 @@
 
 mod cgroup;
 mod delegation;
+mod estimate;
 mod watcher;
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use cgroup::Cgroup;
 pub use delegation::Cgroups;
+pub(crate) use estimate::Estimate;
 pub(crate) use watcher::Watcher;
 
 /// The limits of one jail.

@@ -1,0 +1,109 @@
+"""Looks at this host from outside a jail, and stands in for others. Nothing here changes it."""
+
+import functools
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from lab import ROOT, need
+
+# Newer than some distributions' headers. They have these numbers on every architecture.
+RECENT_CALLS = {
+    "landlock_create_ruleset": 444,
+    "landlock_add_rule": 445,
+    "landlock_restrict_self": 446,
+    "futex_waitv": 449,
+    "fchmodat2": 452,
+    "map_shadow_stack": 453,
+    "futex_wake": 454,
+    "futex_wait": 455,
+    "futex_requeue": 456,
+    "mseal": 462,
+}
+
+
+@functools.cache
+def syscall_numbers():
+    """From the C headers, and so not from the table that the product uses."""
+
+    def preprocess(text, *flags):
+        source = f"#include <sys/syscall.h>\n{text}"
+        command = ["cc", "-E", *flags, "-"]
+        return subprocess.check_output(command, input=source, text=True)
+
+    names = re.findall(r"#define __NR_(\w+) ", preprocess("", "-dM"))
+    expanded = preprocess("".join(f'"{name}" __NR_{name}\n' for name in names), "-P")
+    found = re.findall(r'^"(\w+)" (\d+)$', expanded, re.MULTILINE)
+    return {**RECENT_CALLS, **{name: int(number) for name, number in found}}
+
+
+def refusing(*rules):
+    """A wrapper under which calls fail. A rule is (name, errno), or adds (argument, mask, value)."""
+    rows = [
+        [syscall_numbers().get(name), *(test or (0, 0, 0)), errno] for name, errno, *test in rules
+    ]
+    assert all(row[0] is not None or rule[0] is None for row, rule in zip(rows, rules, strict=True))
+    return [sys.executable, ROOT / "tests/fixtures/under_filter.py", json.dumps(rows)]
+
+
+def with_mounts(*commands):
+    """A wrapper that runs these commands first, in a mount namespace that goes with the process."""
+    need("root", os.geteuid() == 0)
+    script = " && ".join([*(shlex.join(map(str, command)) for command in commands), 'exec "$@"'])
+    return [shutil.which("unshare"), "--mount", "--propagation=private", "sh", "-c", script, "sh"]
+
+
+def _stat(pid):
+    """A live process's parent and start time."""
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return None
+    return (int(fields[1]), int(fields[19])) if fields and fields[0] != b"Z" else None
+
+
+def descendants(pid):
+    """Each as (pid, start time), which no later process can be mistaken for."""
+    stats = {int(name): _stat(name) for name in os.listdir("/proc") if name.isdigit()}
+    found, parents = set(), {pid}
+    while parents:
+        children = {
+            (child, stat[1]) for child, stat in stats.items() if stat and stat[0] in parents
+        }
+        found |= children
+        parents = {child for child, _ in children}
+    return found
+
+
+def alive(processes):
+    return {(pid, start) for pid, start in processes if (_stat(pid) or (0, None))[1] == start}
+
+
+def command_line(pid):
+    try:
+        return Path(f"/proc/{pid}/cmdline").read_bytes().decode(errors="replace").split("\0")[:-1]
+    except OSError:
+        return []
+
+
+def status_kib(pid, field):
+    """A line of /proc/PID/status, or None once the process has gone."""
+    try:
+        found = re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
+    except OSError:
+        return None
+    return found and int(found[1])
+
+
+def cgroups_of(pid):
+    """The cgroups that the supervisor with this pid has made beneath ours."""
+    found = []
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        found += Path(f"/sys/fs/cgroup/{controllers}/{path}").glob(f"parlatory-*-{pid}-*")
+    return found
