@@ -38,6 +38,11 @@ fn slips_of_syntax_are_named() {
         ("[\"é\",]", "line 1, column 6: has a trailing comma"),
         ("{ // note\n}", "line 1, column 3: has a comment"),
         ("{'a': 1}", "line 1, column 2: has the wrong quotation mark"),
+        (
+            "```json\n{}\n```",
+            "line 1, column 1: has a Markdown code fence",
+        ),
+        ("{\"a\":\u{a0}1}", "line 1, column 6: has an unusual space"),
         ("{\"a\": True}", "line 1, column 7: has a bare word"),
         ("{\"a\": [1", "line 1, column 8: ends too early"),
         ("[1 2]", "line 1, column 4: is not valid JSON: expected `,`"),

@@ -41,6 +41,10 @@ fn explain(file: &Path, text: &str, error: &serde_json::Error) -> Problem {
         }
         Some('/' | '#') => "has a comment, which JSON does not allow; remove it",
         Some('\'' | '“' | '”') => "has the wrong quotation mark; use a plain \"",
+        Some('`') => "has a Markdown code fence; remove it",
+        Some(c) if c.is_whitespace() && !c.is_ascii() => {
+            "has an unusual space, such as a no-break one; type a plain space"
+        }
         Some('T' | 'F' | 'N') => "has a bare word; write true, false, null or a quoted string",
         _ => {
             let error = error.to_string();

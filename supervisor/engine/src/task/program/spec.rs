@@ -24,8 +24,14 @@ pub(super) fn entrypoint(tree: &Tree) -> Result<String, Invalid> {
     let text = utf8(tree.name_of(SPEC_FILE), &bytes)?;
     let table: Table = text.parse().map_err(|error: toml::de::Error| {
         let before = error.span().and_then(|span| bytes.get(..span.start));
-        let message = format!("is not valid TOML: {}", error.message());
-        (tree.problem(SPEC_FILE, message)).at(position(before.unwrap_or_default()))
+        let before = before.unwrap_or_default();
+        // Quoted with escapes, the line shows what an editor hides, such as a no-break space.
+        let line = text
+            .split('\n')
+            .nth(before.iter().filter(|&&b| b == b'\n').count());
+        let line = excerpt(line.unwrap_or_default());
+        let message = format!("is not valid TOML: {}, in {line:?}", error.message());
+        (tree.problem(SPEC_FILE, message)).at(position(before))
     })?;
     let mut spec = Spec {
         tree,
