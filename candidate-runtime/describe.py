@@ -10,7 +10,7 @@ import site
 import sys
 
 
-def _libraries() -> "list[str]":
+def _libraries() -> list[str]:
     """The shared objects that the fork server needs. A cluster keeps them far from the prefix."""
     import ctypes  # noqa: F401
 
@@ -19,14 +19,14 @@ def _libraries() -> "list[str]":
     return sorted(path for path in paths if path.startswith("/") and ".so" in path)
 
 
-def _editable_packages() -> "list[str]":
+def _editable_packages() -> list[str]:
     """setuptools reaches these through a finder, and leaves no trace of them on the path."""
     finders = (m for name, m in list(sys.modules.items()) if name.startswith("__editable__"))
     paths = (path for finder in finders for path in getattr(finder, "MAPPING", {}).values())
     return [path + suffix for path in paths for suffix in ("", ".py")]
 
 
-def _packages(directories: "list[str]") -> "dict[str, str]":
+def _packages(directories: list[str]) -> dict[str, str]:
     """Versions from the names of metadata directories, which is far quicker than reading them."""
     packages: dict[str, str] = {}
     for directory in filter(os.path.isdir, directories):
@@ -38,9 +38,13 @@ def _packages(directories: "list[str]") -> "dict[str, str]":
     return packages
 
 
+def _directories(variable: str) -> list[str]:
+    """A search path as this process has it, which a wrapper script may have added to."""
+    entries = os.environ.get(variable, "").split(":")
+    return [entry for entry in entries if os.path.isabs(entry) and os.path.isdir(entry)]
+
+
 def main() -> None:
-    if sys.version_info[:2] < (3, 10):  # noqa: UP036 (this is where older ones are refused)
-        sys.exit("this is Python " + sys.version.split()[0] + ", and 3.10 or later is needed")
     path = [os.path.abspath(entry) for entry in sys.path[1:] if os.path.exists(entry)]
     description = {
         "executable": sys.executable,
@@ -50,6 +54,9 @@ def main() -> None:
         "path": path,
         "editable": list(filter(os.path.exists, _editable_packages())),
         "libraries": _libraries(),
+        "site_path": _directories("PYTHONPATH"),
+        "library_path": _directories("LD_LIBRARY_PATH"),
+        "python_home": _directories("PYTHONHOME"),
         "user_base": site.USER_BASE if site.USER_SITE in path else None,
         "packages": _packages(path),
     }

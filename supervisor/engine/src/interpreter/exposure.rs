@@ -52,7 +52,7 @@ impl Interpreter {
         paths.extend(imports.flat_map(|path| importable(path)));
         paths.extend(described.editable.iter().filter(elsewhere).cloned());
         let loaded = described.libraries.iter().filter_map(|path| path.parent());
-        let libraries = self
+        let libraries = described
             .library_path
             .iter()
             .cloned()
@@ -71,8 +71,9 @@ impl Interpreter {
         }
 
         let variables = [
-            ("PYTHONPATH", joined(&self.site_path)),
-            ("LD_LIBRARY_PATH", joined(&self.library_path)),
+            ("PYTHONPATH", joined(&described.site_path)),
+            ("LD_LIBRARY_PATH", joined(&described.library_path)),
+            ("PYTHONHOME", joined(&described.python_home)),
             ("PYTHONUSERBASE", joined(described.user_base.as_slice())),
         ];
         let set = variables.into_iter().filter(|(_, value)| !value.is_empty());

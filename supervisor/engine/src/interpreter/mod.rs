@@ -15,6 +15,9 @@ use crate::error::{Error, Result, Step};
 use crate::record::Python;
 
 const DESCRIBE: &str = include_str!("../../../../candidate-runtime/describe.py");
+/// Goes first, in words that any Python can parse.
+const REFUSE_OLD: &str = "import sys
+if sys.version_info < (3, 10): sys.exit('this is Python ' + sys.version.split()[0])";
 const ADVICE: &str = "name Python 3.10 or later with --python";
 
 /// An interpreter that has described itself.
@@ -23,9 +26,6 @@ pub struct Interpreter {
     described: Description,
     /// The task's `.venv`, if this is its Python. Jails see it under a fixed name.
     task_venv: Option<PathBuf>,
-    /// What an environment module put on `PYTHONPATH`.
-    site_path: Vec<PathBuf>,
-    library_path: Vec<PathBuf>,
     /// Covers the executable's bytes and its version.
     pub(crate) digest: String,
 }
@@ -42,6 +42,10 @@ struct Description {
     path: Vec<PathBuf>,
     editable: Vec<PathBuf>,
     libraries: Vec<PathBuf>,
+    /// What an environment module or a wrapper put on `PYTHONPATH`.
+    site_path: Vec<PathBuf>,
+    library_path: Vec<PathBuf>,
+    python_home: Vec<PathBuf>,
     user_base: Option<PathBuf>,
     packages: BTreeMap<String, String>,
 }
@@ -59,11 +63,7 @@ impl Interpreter {
             (.., Ok(beside)) if beside.exists() => beside,
             _ => "python3".into(),
         };
-        // Any other entry is the caller's own code, which is not part of the interpreter.
-        let mut site_path = directories("PYTHONPATH");
-        site_path.retain(|path| exposure::holds_packages(path));
-
-        let described = describe(&command, &site_path).map_err(|cause| {
+        let described = describe(&command).map_err(|cause| {
             let message = format!("cannot be used: {cause}; {ADVICE}");
             match chosen.is_some() || venv.is_some() {
                 true => Error::invalid(&command, message),
@@ -75,8 +75,6 @@ impl Interpreter {
         Ok(Self {
             task_venv: venv
                 .and_then(|venv| real(&venv).filter(|venv| Some(venv) == prefix.as_ref())),
-            site_path,
-            library_path: directories("LD_LIBRARY_PATH"),
             digest: digest(&described).step(format_args!("read {}", command.display()))?,
             described,
         })
@@ -97,25 +95,33 @@ impl Interpreter {
     }
 }
 
-/// The entries of a search path that mean the same from any working directory.
-fn directories(variable: &str) -> Vec<PathBuf> {
-    env::split_paths(&env::var_os(variable).unwrap_or_default())
-        .filter(|path| path.is_absolute() && path.is_dir())
-        .collect()
+/// The caller's search path, with those `wanted` entries that do not depend on the working directory.
+fn search_path(variable: &str, wanted: fn(&Path) -> bool) -> (&str, String) {
+    let mut entries: Vec<_> = env::split_paths(&env::var_os(variable).unwrap_or_default())
+        .filter(|path| path.is_absolute() && wanted(path))
+        .collect();
+    // Never empty: a wrapper's `/opt/lib:$VARIABLE` would end in a colon, which means that directory.
+    entries.push("/dev/null".into());
+    (variable, exposure::joined(&entries))
 }
 
 /// Asks the interpreter itself, in the caller's environment, since a shim may stand before it.
-fn describe(command: &Path, site_path: &[PathBuf]) -> io::Result<Description> {
+fn describe(command: &Path) -> io::Result<Description> {
     let ours = |name: &str| name.starts_with("PYTHON") && !name.contains("USER");
     let environment = env::vars_os().filter(|(name, _)| !name.to_str().is_some_and(ours));
     let (script, mut feed) = io::pipe()?;
-    feed.write_all(DESCRIBE.as_bytes())?;
+    // A JSON string is a Python string too.
+    writeln!(feed, "{REFUSE_OLD}\nexec({})", serde_json::json!(DESCRIBE))?;
     drop(feed);
     let output = Command::new(command)
         .arg("/dev/stdin")
         .env_clear()
         .envs(environment)
-        .env("PYTHONPATH", exposure::joined(site_path))
+        .envs([
+            // Any other entry is the caller's own code, which is not part of the interpreter.
+            search_path("PYTHONPATH", exposure::holds_packages),
+            search_path("LD_LIBRARY_PATH", Path::is_dir),
+        ])
         .stdin(Stdio::from(script))
         .output()?;
     let last_line = |bytes: &[u8]| {
