@@ -1,0 +1,179 @@
+"""The candidate program of a kernel run: it calls a bundle's function and encodes the result.
+
+A request's `op` is the name of the function to call, or one of the chores in `handle`. The bundle's
+source and parameters lie in files beside this one.
+
+The bundle's code shares this process and can replace any of it, so nothing here is a defence. The
+checks give honest mistakes a good message; the evaluator checks every reply for itself.
+"""
+
+from __future__ import annotations
+
+import base64
+import itertools
+import math
+import reprlib
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import kernel_bundle
+import kernel_rules
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Json = dict[str, Any]
+
+# The last matrix that was too large for one reply. The evaluator fetches it with `rows`.
+_held: Floats = np.empty((0, 0))
+
+
+def handle(request: Json) -> object:
+    op = request["op"]
+    if op == "reset":
+        # The source is not loaded yet, so a reset that fails is never the bundle's doing.
+        return None
+    if op == "check_source":
+        return kernel_rules.violations(
+            kernel_bundle.source(), request["function"], request["argument"], request["certified"]
+        )
+    if op == "parameters_read":
+        return sorted(kernel_bundle.keys_read)
+    if op == "rows":
+        return _encode(_held[request["start"] : request["stop"]])
+    with kernel_bundle.located_errors():
+        return _call(op, request)
+
+
+def _call(name: str, request: Json) -> Json:
+    call = kernel_bundle.entry(name)
+    if name == "spectral_components":
+        return _spectrum(call(request["input_dimension"]))
+    if name == "closure_tree":
+        return _tree(call(), request["max_nodes"])
+
+    x = _decode(request["x"])
+    if name == "kernel_matrix":
+        matrix = np.asarray(call(_read_only(x)), dtype=np.float64)
+    elif name == "coordinate_feature":
+        # A sum of inner products is one inner product of the columns' features, side by side.
+        room = request["max_width"]
+        blocks = []
+        for column in x.T:
+            blocks.append(_stack(name, map(call, column.tolist()), room))
+            room -= blocks[-1].shape[1]
+        matrix = np.hstack(blocks)
+    else:
+        matrix = _stack(name, (call(_read_only(row)) for row in x), request["max_width"])
+    return _encode(matrix) if matrix.size <= request["max_numbers"] else _hold(matrix)
+
+
+def _hold(matrix: Floats) -> Json:
+    global _held
+    _held = matrix
+    return {"held": list(matrix.shape)}
+
+
+def _read_only(values: Floats) -> Floats:
+    """A copy, because a view would lead back to the other rows."""
+    copy = values.copy()
+    copy.flags.writeable = False
+    return copy
+
+
+def _decode(array: Json) -> Floats:
+    return np.frombuffer(base64.b64decode(array["data"]), "<f8").reshape(array["shape"])
+
+
+def _encode(values: Any) -> Json:
+    array = np.asarray(values, dtype="<f8")
+    data = base64.b64encode(array.tobytes()).decode("ascii")
+    return {"dtype": "float64", "shape": list(array.shape), "encoding": "base64", "data": data}
+
+
+def _stack(name: str, results: Iterable[Any], max_width: int) -> Floats:
+    """One result for each row, as the rows of a matrix."""
+    vectors: list[Floats] = []
+    for result in results:
+        # A copy, because the function may fill the same buffer next time.
+        vector = np.array(result, dtype=np.float64)
+        if vector.ndim != 1 or vector.size == 0:
+            raise ValueError(
+                f"{name} must return a flat list of one or more numbers, not {reprlib.repr(result)}"
+            )
+        if vector.size > max_width:
+            raise ValueError(
+                f"{name} returned {vector.size} numbers, and there is room for {max_width} "
+                "in a row; use fewer features"
+            )
+        if vectors and vector.size != vectors[0].size:
+            raise ValueError(
+                f"{name} must return the same length for every row, "
+                f"but it returned both {vectors[0].size} and {vector.size}"
+            )
+        vectors.append(vector)
+    return np.stack(vectors)
+
+
+def _spectrum(result: Any) -> Json:
+    try:
+        frequencies, weights = result
+    except (TypeError, ValueError):
+        raise TypeError(
+            "spectral_components must return the pair (frequencies, weights), "
+            f"not {reprlib.repr(result)}"
+        ) from None
+    return {"frequencies": _encode(frequencies), "weights": _encode(weights)}
+
+
+def _tree(root: object, max_nodes: int) -> Json:
+    # A subtree that is used twice is sent twice, so a small object can be a vast tree.
+    count = itertools.count(1)
+
+    def encode(node: object) -> Json:
+        if next(count) > max_nodes:
+            raise ValueError(f"the tree has more than {max_nodes} nodes; use fewer")
+        if not isinstance(node, dict):
+            raise TypeError(f"each node of the tree must be a dict, not {reprlib.repr(node)}")
+        encoded = _settings(node)
+        if encoded.get("op") in ("sum", "product") and "children" in node:
+            if not isinstance(children := node["children"], list):
+                raise TypeError(f"children must be a list, not a {type(children).__name__}")
+            encoded["children"] = list(map(encode, children))
+        elif encoded.get("op") in ("scale", "pullback") and "child" in node:
+            encoded["child"] = encode(node["child"])
+        return encoded
+
+    return encode(root)
+
+
+def _settings(node: dict[Any, Any]) -> Json:
+    """The keys that mean something. The others may hold any object, and are left behind."""
+    return {key: _convert(node[key], how) for key, how in _SETTINGS.items() if key in node}
+
+
+def _convert(value: object, how: Callable[[Any], object]) -> object:
+    try:
+        return None if value is None else how(value)
+    except (TypeError, ValueError, OverflowError):
+        # It is an error only if this kind of node uses the key, and the evaluator decides that.
+        return reprlib.repr(value)
+
+
+def _number(value: Any) -> float | str:
+    number = float(value)
+    return number if math.isfinite(number) else str(number)
+
+
+def _lengthscales(value: object) -> Json:
+    return _settings(value) if isinstance(value, dict) else _encode(value)
+
+
+_SETTINGS: dict[str, Callable[[Any], object]] = {
+    **dict.fromkeys(("op", "kind", "mode"), str),
+    **dict.fromkeys(("seed", "features"), int),
+    **dict.fromkeys(("weight", "variance", "lengthscale", "alpha", "period"), _number),
+    **dict.fromkeys(("min", "max"), _number),
+    **dict.fromkeys(("matrix", "weights", "means", "scales", "omega", "bias"), _encode),
+    "lengthscales": _lengthscales,
+}

@@ -1,0 +1,87 @@
+//! The standard kernels that a candidate has to beat.
+//!
+//! Each is a closure bundle that returns a tree from its parameters. They are ours, so the tree is
+//! taken directly and no Python runs; from the matrix on, they share the candidates' code.
+
+mod dataset;
+
+use nalgebra::DMatrix;
+
+use crate::benchmark::Suite;
+use crate::json::{self, Value};
+use crate::verify::{self, Trials};
+use crate::{
+    Bundle, Contract, EvaluationRecord, EvidenceRecord, Failure, Origin, Points, kernel, score,
+};
+
+pub(crate) use dataset::for_dataset;
+
+/// Kernaut's text, on which the ids depend.
+const SOURCE: &str = "def closure_tree(parameters):\n    return parameters[\"tree\"]\n";
+
+#[derive(Clone, Debug)]
+pub struct Baseline {
+    pub bundle: Bundle,
+    tree: Value,
+}
+
+impl Baseline {
+    fn new(name: &str, tree: Value) -> Self {
+        let parameters = Value::Object([("tree".into(), tree.clone())].into());
+        Self {
+            bundle: Bundle::new(name, Contract::Closure, SOURCE, parameters),
+            tree,
+        }
+    }
+
+    /// Reads an embedded list of names and trees.
+    pub(crate) fn list(text: &str) -> Vec<Self> {
+        let read = |entry: &Value| {
+            let name = entry.required("name", Value::text)?;
+            Ok(Self::new(name, entry.required("tree", Ok)?.clone()))
+        };
+        let list = json::parse(text).and_then(|list| list.each(read));
+        list.expect("the embedded lists are valid")
+    }
+
+    /// Whether `bundle` only names a tree, as every baseline does.
+    pub fn resembles(bundle: &Bundle) -> bool {
+        bundle.contract == Contract::Closure && bundle.source == SOURCE
+    }
+
+    /// One baseline of each kind is kept. The composites have none, and are not Kernaut's.
+    pub fn kind(&self) -> Option<&str> {
+        self.tree.get("kind")?.text().ok()
+    }
+
+    pub fn gram(&self, x: &Points) -> Result<DMatrix<f64>, Failure> {
+        kernel::tree_gram(&self.tree, x).map_err(Failure::candidate)
+    }
+
+    pub fn verify(&self, trials: &Trials) -> EvidenceRecord {
+        verify::verify(&self.bundle, &[], trials, &mut |x| self.gram(x))
+            .expect("only the broker aborts")
+    }
+
+    /// `None` if it cannot be fitted to a plain dataset.
+    pub fn score(&self, suite: &Suite) -> Option<EvaluationRecord> {
+        let mut record = score::score(&self.bundle, 2, suite, &mut |x| self.gram(x)).ok()?;
+        record.metadata.origin = Origin::Baseline;
+        Some(record)
+    }
+}
+
+/// The best of each kind, the earliest on a tie, in the order in which the kinds first appear.
+pub fn winners<'a>(
+    scored: impl IntoIterator<Item = (&'a Baseline, EvaluationRecord)>,
+) -> Vec<(&'a Baseline, EvaluationRecord)> {
+    let mut winners: Vec<(&Baseline, EvaluationRecord)> = Vec::new();
+    for (baseline, record) in scored {
+        match (winners.iter_mut()).find(|(other, _)| other.kind() == baseline.kind()) {
+            Some(best) if record.score > best.1.score => *best = (baseline, record),
+            Some(_) => {}
+            None => winners.push((baseline, record)),
+        }
+    }
+    winners
+}

@@ -1,0 +1,70 @@
+//! The benchmarks that the binary carries.
+
+use super::manifest::Draw;
+use super::{Episode, Options, bbo, greenhouse};
+use crate::{Dataset, Points, rollout};
+
+/// The text of a file in `resources/benchmarks/`.
+macro_rules! resource {
+    ($path:expr) => {
+        include_str!(concat!("../../../resources/benchmarks/", $path))
+    };
+}
+pub(super) use resource;
+
+pub struct BuiltIn {
+    pub name: &'static str,
+    pub manifest: &'static str,
+    pub kind: Kind,
+}
+
+pub enum Kind {
+    Dataset(fn(&Options) -> Dataset),
+    Families(Generators),
+}
+
+/// How a benchmark with families makes its episodes.
+pub struct Generators {
+    pub episode: fn(&Draw<'_>, &Options) -> Episode,
+    pub rollout: Option<fn(&Draw<'_>) -> rollout::Start>,
+    /// Published data, by family. It is part of the digest, and no secret can hide it.
+    pub records: &'static [(&'static str, &'static str)],
+    pub baselines: &'static str,
+}
+
+pub const BUILT_IN: &[BuiltIn] = &[
+    BuiltIn {
+        name: "bbo",
+        manifest: resource!("bbo/benchmark.toml"),
+        kind: Kind::Families(Generators {
+            episode: bbo::episode,
+            rollout: Some(bbo::rollout),
+            records: &[],
+            baselines: resource!("bbo/baselines.json"),
+        }),
+    },
+    BuiltIn {
+        name: "greenhouse",
+        manifest: resource!("greenhouse/benchmark.toml"),
+        kind: Kind::Families(Generators {
+            episode: greenhouse::episode,
+            rollout: None,
+            records: greenhouse::RECORDS,
+            baselines: resource!("greenhouse/baselines.json"),
+        }),
+    },
+    BuiltIn {
+        name: "sine",
+        manifest: resource!("sine/benchmark.toml"),
+        kind: Kind::Dataset(sine),
+    },
+];
+
+/// sin 3x at evenly spaced points of [-1, 1], rounded as numpy's `linspace` rounds them.
+fn sine(options: &Options) -> Dataset {
+    let gaps = options.points.expect("the manifest has a default") - 1;
+    let before_end = (0..gaps).map(|index| index as f64 * (2.0 / gaps as f64) - 1.0);
+    let x: Vec<_> = before_end.chain([1.0]).collect();
+    let y = x.iter().map(|x| (3.0 * x).sin()).collect();
+    Dataset::new(Points::new(1, x), y)
+}

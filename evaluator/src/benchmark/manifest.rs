@@ -1,0 +1,81 @@
+//! A benchmark's `benchmark.toml`, and the episodes that it calls for.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::{Options, Split};
+use crate::Secret;
+use crate::verify::Trials;
+
+/// How far apart the seeds of neighbouring families lie.
+pub const FAMILY_STRIDE: usize = 1_000;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Manifest {
+    pub schema_version: u32,
+    pub name: String,
+    /// Goes up whenever the code that makes or scores the episodes changes a result.
+    pub version: u32,
+    pub label: Option<String>,
+    /// The defaults. A benchmark takes only the options that it has a default for.
+    pub options: Options,
+    pub verification: Trials,
+    /// Empty where novelty is not measured.
+    #[serde(default)]
+    pub novelty_dimensions: Vec<usize>,
+    #[serde(default)]
+    pub splits: BTreeMap<Split, Families>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Families {
+    first_seed: usize,
+    families: Vec<String>,
+}
+
+/// One episode to be made, and where its random numbers come from.
+pub struct Draw<'a> {
+    pub family: &'a str,
+    pub name: String,
+    seed: usize,
+    secret: Option<&'a Secret>,
+}
+
+impl Families {
+    pub fn draws<'a>(&'a self, each: usize, secret: Option<&'a Secret>) -> Vec<Draw<'a>> {
+        let firsts = (self.first_seed..).step_by(FAMILY_STRIDE);
+        let of_family = |(family, first): (&'a String, usize)| {
+            (first..first + each).map(move |seed| Draw {
+                family,
+                name: format!("{family}:seed-{seed}"),
+                seed,
+                secret,
+            })
+        };
+        self.families
+            .iter()
+            .zip(firsts)
+            .flat_map(of_family)
+            .collect()
+    }
+}
+
+impl Draw<'_> {
+    /// The episode's own seed.
+    pub fn seed(&self) -> u128 {
+        (self.secret).map_or(self.seed as u128, |secret| secret.seed(&self.name))
+    }
+
+    /// A further seed, for `purpose`.
+    pub fn seed_for(&self, purpose: &str) -> u128 {
+        let label = format!("{}|{purpose}", self.name);
+        match self.secret {
+            Some(secret) => secret.seed(&label),
+            None => u64::from_be_bytes(Sha256::digest(label).as_chunks().0[0]).into(),
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! What a kernel is scored on.
+//!
+//! A benchmark with its options fixed is a [`Protocol`]. It gives a [`Suite`] for one split: plain
+//! data, and all of the benchmark that the evaluator's jail is handed.
+//!
+//! To add a benchmark, write its manifest in `resources/benchmarks/`, a module that makes its
+//! episodes, and one entry in `built_in::BUILT_IN`.
+
+mod bbo;
+mod built_in;
+mod functions;
+mod greenhouse;
+mod manifest;
+mod options;
+mod protocol;
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::de::IntoDeserializer;
+use serde::{Deserialize, Serialize};
+
+use crate::{Dataset, Points, rollout};
+
+pub use bbo::Objective;
+pub use options::Options;
+pub use protocol::{Protocol, ProtocolError};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Split {
+    Train,
+    Validation,
+    Test,
+}
+
+/// Names a protocol in a record. Two scores are comparable only if their digests are equal.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub protocol_name: String,
+    pub protocol_version: u32,
+    pub protocol_digest: String,
+}
+
+/// The data of one split.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Suite {
+    pub stamp: Stamp,
+    pub work: Work,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Work {
+    /// Scored by the likelihood of all its targets.
+    InSample(Dataset),
+    /// Scored by predictions of targets that are held back.
+    Episodes(EpisodeSet),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EpisodeSet {
+    /// What Kernaut's records call the benchmark, if anything.
+    pub label: Option<String>,
+    pub split: Split,
+    pub episodes: Vec<Episode>,
+    pub rollouts: Option<rollout::Plan>,
+}
+
+/// One fit and its predictions. The targets are standardised by the fit targets alone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Episode {
+    /// `<family>:seed-<seed>`.
+    pub name: String,
+    /// The fit rows, and then the query rows.
+    pub x: Points,
+    pub fit_y: Vec<f64>,
+    pub query_y: Vec<f64>,
+}
+
+impl Suite {
+    /// The number of matrices that scoring takes.
+    pub fn matrices(&self) -> usize {
+        match &self.work {
+            Work::InSample(_) => 1,
+            Work::Episodes(set) => {
+                let steps = set.rollouts.as_ref().map_or(0, |plan| plan.length.steps);
+                set.episodes.len() * (1 + steps)
+            }
+        }
+    }
+}
+
+impl fmt::Display for Split {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl FromStr for Split {
+    type Err = serde::de::value::Error;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        Self::deserialize(name.into_deserializer())
+    }
+}

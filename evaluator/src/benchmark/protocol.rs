@@ -1,0 +1,244 @@
+//! A benchmark with everything fixed that a score depends on.
+
+use std::ops::RangeInclusive;
+
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use super::built_in::{BUILT_IN, Generators, Kind};
+use super::manifest::Manifest;
+use super::{EpisodeSet, Options, Split, Stamp, Suite, Work};
+use crate::verify::Trials;
+use crate::{Baseline, Dataset, Secret, baseline, rollout};
+
+#[derive(Clone)]
+pub struct Protocol {
+    /// Its options are the ones in force.
+    manifest: Manifest,
+    source: Source,
+    stamp: Stamp,
+}
+
+#[derive(Clone)]
+enum Source {
+    Dataset(Dataset),
+    Families(&'static Generators, Option<Secret>),
+}
+
+/// The user asked for something that the benchmark does not have.
+#[derive(Debug, thiserror::Error)]
+pub enum ProtocolError {
+    #[error("there is no benchmark {0:?}; choose from {names}", names = names())]
+    Unknown(String),
+    #[error("{what} does not apply to {benchmark}; leave it out")]
+    Unsupported {
+        benchmark: String,
+        what: &'static str,
+    },
+    #[error("{option} must be from {} to {}, not {value}", range.start(), range.end())]
+    OutOfRange {
+        option: &'static str,
+        value: usize,
+        range: RangeInclusive<usize>,
+    },
+    #[error("{0} is scored in-sample and has no {1} split; use `kernel score`")]
+    NoSplit(String, Split),
+}
+
+fn names() -> String {
+    Vec::from_iter(BUILT_IN.iter().map(|benchmark| benchmark.name)).join(", ")
+}
+
+impl Protocol {
+    /// With a `secret`, the episodes come from seeds that only its holder knows.
+    pub fn built_in(
+        name: &str,
+        options: &Options,
+        secret: Option<Secret>,
+    ) -> Result<Self, ProtocolError> {
+        let benchmark = (BUILT_IN.iter().find(|benchmark| benchmark.name == name))
+            .ok_or_else(|| ProtocolError::Unknown(name.to_owned()))?;
+        let mut manifest: Manifest =
+            toml::from_str(benchmark.manifest).expect("the embedded manifests are valid");
+        manifest.options = options.over(&manifest.options, name)?;
+        let source = match (&benchmark.kind, secret) {
+            (Kind::Families(generators), secret) => Source::Families(generators, secret),
+            (Kind::Dataset(make), None) => Source::Dataset(make(&manifest.options)),
+            (Kind::Dataset(_), Some(_)) => return Err(unsupported(name, "--secret")),
+        };
+        Ok(Self::new(manifest, source))
+    }
+
+    /// A user's own data, scored in-sample.
+    pub fn for_dataset(dataset: Dataset) -> Self {
+        let manifest = Manifest {
+            schema_version: 1,
+            name: "data".to_owned(),
+            version: 1,
+            label: None,
+            options: Options::default(),
+            verification: Trials::standard(dataset.x().dimension()),
+            novelty_dimensions: Vec::new(),
+            splits: [].into(),
+        };
+        Self::new(manifest, Source::Dataset(dataset))
+    }
+
+    fn new(manifest: Manifest, source: Source) -> Self {
+        let contents = match &source {
+            Source::Dataset(dataset) => json!(dataset),
+            Source::Families(generators, secret) => json!({
+                "records": generators.records,
+                "baselines": generators.baselines,
+                "secret": secret.as_ref().map(|secret| secret.seed("digest").to_string()),
+            }),
+        };
+        let digest = Sha256::digest(json!([manifest, contents]).to_string());
+        let stamp = Stamp {
+            protocol_name: manifest.name.clone(),
+            protocol_version: manifest.version,
+            protocol_digest: hex::encode(digest),
+        };
+        Self {
+            manifest,
+            source,
+            stamp,
+        }
+    }
+
+    /// The protocol that differs from this one by `options`.
+    pub fn with(&self, options: &Options) -> Result<Self, ProtocolError> {
+        let mut manifest = self.manifest.clone();
+        manifest.options = options.over(&manifest.options, &manifest.name)?;
+        Ok(Self::new(manifest, self.source.clone()))
+    }
+
+    pub fn stamp(&self) -> &Stamp {
+        &self.stamp
+    }
+
+    pub fn verification(&self) -> &Trials {
+        &self.manifest.verification
+    }
+
+    /// Empty where novelty is not measured.
+    pub fn novelty_dimensions(&self) -> &[usize] {
+        &self.manifest.novelty_dimensions
+    }
+
+    /// The data, if the protocol scores in-sample.
+    pub fn dataset(&self) -> Option<&Dataset> {
+        match &self.source {
+            Source::Dataset(dataset) => Some(dataset),
+            Source::Families(..) => None,
+        }
+    }
+
+    /// Whether anyone can look the targets up, whatever the seeds are.
+    pub fn has_public_data(&self) -> bool {
+        matches!(self.source, Source::Families(generators, _) if !generators.records.is_empty())
+    }
+
+    /// Every baseline that is tried on train.
+    pub fn baselines(&self) -> Vec<Baseline> {
+        match &self.source {
+            Source::Dataset(dataset) => baseline::for_dataset(dataset.x()),
+            Source::Families(generators, _) => Baseline::list(generators.baselines),
+        }
+    }
+
+    /// The data of `split`, with a rollout on each episode's function if a length is given.
+    pub fn suite(
+        &self,
+        split: Split,
+        rollouts: Option<rollout::Length>,
+    ) -> Result<Suite, ProtocolError> {
+        let Manifest { name, options, .. } = &self.manifest;
+        let no_rollouts = || unsupported(name, "--rollouts");
+        let work = match (&self.source, self.manifest.splits.get(&split)) {
+            (Source::Dataset(_), _) if rollouts.is_some() => return Err(no_rollouts()),
+            (Source::Dataset(dataset), _) if split == Split::Train => {
+                Work::InSample(dataset.clone())
+            }
+            (Source::Families(generators, secret), Some(families)) => {
+                let each = options.episodes_per_family.unwrap_or(1);
+                let draws = families.draws(each, secret.as_ref());
+                let plan = |length| {
+                    let start = generators.rollout.ok_or_else(no_rollouts)?;
+                    let starts = draws.iter().map(start).collect();
+                    Ok(rollout::Plan { length, starts })
+                };
+                Work::Episodes(EpisodeSet {
+                    label: self.manifest.label.clone(),
+                    split,
+                    episodes: (draws.iter().map(|d| (generators.episode)(d, options))).collect(),
+                    rollouts: rollouts.map(plan).transpose()?,
+                })
+            }
+            _ => return Err(ProtocolError::NoSplit(name.clone(), split)),
+        };
+        let stamp = self.stamp.clone();
+        Ok(Suite { stamp, work })
+    }
+}
+
+fn unsupported(benchmark: &str, what: &'static str) -> ProtocolError {
+    let benchmark = benchmark.to_owned();
+    ProtocolError::Unsupported { benchmark, what }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    fn bbo(episodes_per_family: Option<usize>, secret: Option<&str>) -> Protocol {
+        let options = Options {
+            episodes_per_family,
+            ..Options::default()
+        };
+        Protocol::built_in("bbo", &options, secret.map(Secret::new)).unwrap()
+    }
+
+    #[test]
+    fn whatever_changes_a_score_changes_the_digest() {
+        let data = |text| Protocol::for_dataset(Dataset::parse(text, None).unwrap());
+        let distinct = [
+            bbo(None, None),
+            bbo(Some(1), None),
+            bbo(None, Some("a")),
+            bbo(None, Some("b")),
+            data("1,2\n3,4"),
+            data("1,2\n3,5"),
+        ];
+        let digests = HashSet::<_>::from_iter(distinct.iter().map(|p| &p.stamp.protocol_digest));
+        assert_eq!(digests.len(), distinct.len());
+        assert_eq!(bbo(Some(2), None).stamp, distinct[0].stamp);
+        assert_eq!(data("x;y\r\n1.0;2\r\n3;4\r\n").stamp, distinct[4].stamp);
+    }
+
+    #[test]
+    fn a_secret_changes_every_episode_and_repeats_it() {
+        let episodes = |secret| match bbo(None, secret).suite(Split::Test, None).unwrap().work {
+            Work::Episodes(set) => set.episodes,
+            Work::InSample(_) => panic!("bbo has episodes"),
+        };
+        assert_eq!(episodes(Some("a")), episodes(Some("a")));
+        for (public, private) in episodes(None).iter().zip(episodes(Some("a"))) {
+            assert_ne!(public.x.values()[0], private.x.values()[0]);
+        }
+    }
+
+    #[test]
+    fn every_built_in_benchmark_has_its_suites_and_baselines() {
+        for benchmark in BUILT_IN {
+            let protocol = Protocol::built_in(benchmark.name, &Options::default(), None).unwrap();
+            assert_eq!(protocol.stamp.protocol_name, benchmark.name);
+            assert!(protocol.baselines().len() > 50);
+            assert!(protocol.suite(Split::Train, None).is_ok());
+            let has_test = protocol.suite(Split::Test, None).is_ok();
+            assert_eq!(has_test, protocol.dataset().is_none());
+        }
+    }
+}

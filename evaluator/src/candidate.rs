@@ -1,0 +1,241 @@
+//! A bundle in its jail: what the adapter is asked, and how its replies are read.
+
+use nalgebra::DMatrix;
+use serde_json::json;
+
+use crate::array::{self, Array};
+use crate::gram::{self, in_result};
+use crate::json::{self, Value};
+use crate::{Abort, Bundle, Client, Contract, Failure, Points, Problem, limits};
+
+/// The most numbers in one reply: 16 MiB, well within a frame as base64.
+const CHUNK_NUMBERS: usize = 1 << 21;
+
+/// What the adapter's errors start with. It tells the user nothing.
+const WRAPPER: &str = "BundleError: ";
+
+pub struct Candidate<'a> {
+    client: Client,
+    bundle: &'a Bundle,
+}
+
+impl<'a> Candidate<'a> {
+    pub fn new(client: Client, bundle: &'a Bundle) -> Self {
+        Self { client, bundle }
+    }
+
+    pub fn contract(&self) -> Contract {
+        self.bundle.contract
+    }
+
+    /// Starts an episode, in a process that has run none of the bundle's code.
+    pub fn reset(&mut self) -> Result<(), Abort> {
+        self.client.reset()
+    }
+
+    /// The source rules that the bundle breaks. Ask right after a reset, or the bundle answers.
+    pub fn violations(&mut self) -> Result<Vec<String>, Abort> {
+        let contract = self.contract();
+        let request = json!({
+            "op": "check_source",
+            "function": contract.function(),
+            "argument": contract.argument(),
+            "certified": contract != Contract::Unverified,
+        });
+        self.strings(&request)
+            .or_else(|failure| Ok(vec![failure.verdict()?]))
+    }
+
+    /// The parameters that nothing has read in this episode. It is the candidate's word, and so
+    /// good for a warning only.
+    pub fn unread_parameters(&mut self) -> Result<Vec<String>, Abort> {
+        let read = match self.strings(&json!({"op": "parameters_read"})) {
+            Ok(read) => std::collections::HashSet::<_>::from_iter(read),
+            Err(failure) => return failure.verdict().map(|_| Vec::new()),
+        };
+        let ours = self.contract().parameters();
+        let unread = |key: &&str| !ours.contains(key) && !read.contains(*key);
+        let keys = self.bundle.parameters.keys();
+        Ok(keys.filter(unread).map(str::to_owned).collect())
+    }
+
+    /// The matrix on `x`, in the current episode.
+    pub fn gram(&mut self, x: &Points) -> Result<DMatrix<f64>, Failure> {
+        self.gram_in_order(x, &Vec::from_iter(0..x.count()))
+    }
+
+    /// The same matrix, though the candidate gets the rows in `order`. It is told no more than its
+    /// contract needs.
+    pub fn gram_in_order(&mut self, x: &Points, order: &[usize]) -> Result<DMatrix<f64>, Failure> {
+        let op = self.contract().function();
+        let mut restore = vec![0; order.len()];
+        for (place, &row) in order.iter().enumerate() {
+            restore[row] = place;
+        }
+        match self.contract() {
+            Contract::Closure => {
+                let tree = self.call(&json!({"op": op, "max_nodes": limits::TREE_NODES}))?;
+                gram::of_tree(self.bundle, x, &tree)
+            }
+            Contract::Spectral => {
+                let spectrum = self.call(&json!({"op": op, "input_dimension": x.dimension()}))?;
+                gram::of_spectrum(self.bundle, x, &spectrum)
+            }
+            Contract::Unverified => {
+                let rows = self.rows(&x.select(order), Some(x.count()))?;
+                let entry = |i: usize, j: usize| rows.point(restore[i])[restore[j]];
+                Ok(DMatrix::from_fn(x.count(), x.count(), entry))
+            }
+            _ => {
+                let rows = self.rows(&x.select(order), None)?.select(&restore);
+                gram::of_rows(self.bundle, x, rows)
+            }
+        }
+        .map_err(Failure::candidate)
+    }
+
+    /// One row of numbers for each point of `x`, of `width` if that is given.
+    fn rows(&mut self, x: &Points, width: Option<usize>) -> Result<Points, Failure> {
+        let (bundle, count) = (self.bundle, x.count());
+        let refuse = |problem| Failure::candidate(in_result(bundle)(problem));
+        let max_width = limits::FEATURE_WIDTH.min(limits::KERNEL_NUMBERS / count);
+        let reply = self.call(&json!({
+            "op": self.contract().function(),
+            "x": array::encode(x),
+            "max_width": max_width,
+            "max_numbers": CHUNK_NUMBERS,
+        }))?;
+        let read = |reply: &Value, count, width| {
+            let rows = Array::read(reply).and_then(|rows| rows.into_rows(Some(count), width));
+            rows.map_err(refuse)
+        };
+        let Some(held) = reply.get("held") else {
+            let rows = read(&reply, count, width)?;
+            check_width(rows.dimension(), max_width).map_err(refuse)?;
+            return Ok(rows);
+        };
+
+        let shape = array::read_shape(held).map_err(refuse)?;
+        let width = array::matrix_width(&shape, Some(count), width).map_err(refuse)?;
+        check_width(width, max_width).map_err(refuse)?;
+        let step = CHUNK_NUMBERS / width;
+        let mut values = Vec::with_capacity(count * width);
+        for start in (0..count).step_by(step) {
+            let stop = count.min(start + step);
+            let chunk = self.call(&json!({"op": "rows", "start": start, "stop": stop}))?;
+            values.extend(read(&chunk, stop - start, Some(width))?.values());
+        }
+        Ok(Points::new(width, values))
+    }
+
+    fn strings(&mut self, request: &serde_json::Value) -> Result<Vec<String>, Failure> {
+        let texts = self.call(request)?.each(|v| v.text().map(str::to_owned));
+        texts.map_err(Failure::candidate)
+    }
+
+    fn call(&mut self, request: &serde_json::Value) -> Result<Value, Failure> {
+        let reply = self
+            .client
+            .call(request)
+            .map_err(|failure| match &failure {
+                Failure::Candidate(why) => Failure::candidate(why.trim_start_matches(WRAPPER)),
+                Failure::Abort(_) => failure,
+            })?;
+        json::parse(&reply).map_err(|problem| Failure::candidate(in_result(self.bundle)(problem)))
+    }
+}
+
+/// The most calls that one matrix takes: its own, and one for each chunk of the largest reply.
+pub(crate) const CALLS_PER_MATRIX: usize = 2 + limits::KERNEL_NUMBERS / CHUNK_NUMBERS;
+
+fn check_width(width: usize, limit: usize) -> Result<(), Problem> {
+    if width <= limit {
+        return Ok(());
+    }
+    Err(Problem::new(format!(
+        "has {width} numbers in a row, and there is room for {limit}; use fewer features"
+    )))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::client::tests::{scripted, sent};
+
+    /// The matrix on the rows 10, 20 and 30, sent in the order 30, 10, 20, and the requests made.
+    fn ask(
+        contract: Contract,
+        replies: &[serde_json::Value],
+    ) -> (Result<DMatrix<f64>, String>, Vec<serde_json::Value>) {
+        let bundle = Bundle::new("test", contract, "pass", json::parse("{}").unwrap());
+        let frame = |(id, result)| json!({"id": id, "result": result});
+        let (client, broker) = scripted(&Vec::from_iter((1..).zip(replies).map(frame)));
+        let x = Points::new(1, vec![10.0, 20.0, 30.0]);
+        let gram = Candidate::new(client, &bundle).gram_in_order(&x, &[2, 0, 1]);
+        (gram.map_err(|failure| failure.to_string()), sent(broker))
+    }
+
+    #[test]
+    fn closures_see_no_rows_and_spectra_only_the_dimension() {
+        assert_eq!(
+            ask(Contract::Closure, &[]).1,
+            [json!({"op": "closure_tree", "max_nodes": 4096})]
+        );
+        assert_eq!(
+            ask(Contract::Spectral, &[]).1,
+            [json!({"op": "spectral_components", "input_dimension": 1})]
+        );
+    }
+
+    #[test]
+    fn the_order_of_the_rows_is_undone() {
+        let expected = DMatrix::from_fn(3, 3, |i, j| ((i + 1) * (j + 1)) as f64);
+        let features = json!([[3], [1], [2]]);
+        for (contract, replies) in [
+            (Contract::FeatureMap, vec![features.clone()]),
+            (
+                Contract::FeatureMap,
+                vec![json!({"held": [3, 1]}), features],
+            ),
+            (
+                Contract::Unverified,
+                vec![json!([[9, 3, 6], [3, 1, 2], [6, 2, 4]])],
+            ),
+        ] {
+            let (gram, requests) = ask(contract, &replies);
+            assert_eq!(gram.as_ref(), Ok(&expected));
+            let shuffled = Points::new(1, vec![30.0, 10.0, 20.0]);
+            assert_eq!(requests[0]["x"], array::encode(&shuffled));
+        }
+    }
+
+    #[test]
+    fn a_reply_of_the_wrong_shape_is_refused() {
+        let column = json!([[1], [2], [3]]);
+        for (contract, replies, expected) in [
+            (Contract::FeatureMap, vec![json!([[1]])], "shape [3, any]"),
+            (
+                Contract::FeatureMap,
+                vec![json!([1, 2, 3])],
+                "shape [3, any]",
+            ),
+            (Contract::InputTransform, vec![json!(null)], "finite number"),
+            (Contract::Unverified, vec![column.clone()], "shape [3, 3]"),
+            (Contract::FeatureMap, vec![json!({"held": [3, 0]})], "empty"),
+            (
+                Contract::FeatureMap,
+                vec![json!({"held": [3, 1_u64 << 60]})],
+                "room for 65536",
+            ),
+            (
+                Contract::FeatureMap,
+                vec![json!({"held": [3, 2]}), column],
+                "shape [3, 2]",
+            ),
+        ] {
+            let problem = ask(contract, &replies).0.unwrap_err();
+            assert!(problem.starts_with(contract.function()), "{problem}");
+            assert!(problem.contains(expected), "{problem}");
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Data files: Kernaut's JSON, or a CSV table.
+
+mod number;
+mod table;
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::array::Array;
+use crate::{FileError, Points, Problem, file, json, limits};
+
+/// Beyond this, the squares in the likelihood overflow whatever the kernel is.
+const LARGEST_TARGET: f64 = 1e140;
+
+/// Finite inputs, and one finite target for each.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Dataset {
+    x: Points,
+    y: Vec<f64>,
+}
+
+impl Dataset {
+    pub(crate) fn new(x: Points, y: Vec<f64>) -> Self {
+        assert_eq!(x.count(), y.len(), "each row has a target");
+        Self { x, y }
+    }
+
+    /// `target` names a CSV file's target column; by default it is the last.
+    pub fn load(path: &Path, target: Option<&str>) -> Result<Self, FileError> {
+        Self::parse(&file::read_text(path, limits::DATA_BYTES)?, target)
+            .map_err(|problem| FileError::new(path, [problem]))
+    }
+
+    pub fn parse(text: &str, target: Option<&str>) -> Result<Self, Problem> {
+        let dataset = match (text.trim_start().starts_with(['{', '[']), target) {
+            (true, None) => from_json(text)?,
+            (true, Some(_)) => {
+                return Err(Problem::new(
+                    "in a JSON file the target is \"y\"; leave out --target",
+                ));
+            }
+            (false, _) => table::read(text, target)?,
+        };
+        if dataset.y.len() > limits::ROWS {
+            return Err(too_many_rows());
+        }
+        if dataset.x.dimension() > limits::COLUMNS || dataset.x.values().len() > limits::VALUES {
+            return Err(Problem::new(format!(
+                "it has more than {} columns or {} cells; use fewer columns",
+                limits::COLUMNS,
+                limits::VALUES
+            )));
+        }
+        match dataset
+            .y
+            .iter()
+            .find(|target| target.abs() > LARGEST_TARGET)
+        {
+            Some(target) => Err(Problem::new(format!(
+                "the target {target:e} is too large to fit; scale the targets down"
+            ))),
+            None => Ok(dataset),
+        }
+    }
+
+    pub fn x(&self) -> &Points {
+        &self.x
+    }
+
+    pub fn y(&self) -> &[f64] {
+        &self.y
+    }
+}
+
+fn from_json(text: &str) -> Result<Dataset, Problem> {
+    let document = json::parse(text)?;
+    if document.object().is_err() {
+        return Err(document.is_not(r#"an object like {"x": [[0.1], [0.2]], "y": [1.5, 1.7]}"#));
+    }
+    let x = document.required("x", |x| match Array::read(x)? {
+        rows if rows.shape.len() == 2 => rows.into_rows(None, None),
+        _ => Err(Problem::new(
+            "must be a list of rows; write a single input as [[0.1], [0.2]]",
+        )),
+    })?;
+    let y = document.required("y", |y| y.each(json::Value::float))?;
+    if y.len() != x.count() {
+        let (rows, targets) = (x.count(), y.len());
+        let message =
+            format!("has length {targets}, but x has {rows} rows; give each row a target");
+        return Err(Problem::new(message).at("y"));
+    }
+    Ok(Dataset { x, y })
+}
+
+fn too_many_rows() -> Problem {
+    Problem::new(format!(
+        "it has more than {} rows; use a sample of them",
+        limits::ROWS
+    ))
+}
+
+#[cfg(test)]
+mod tests;

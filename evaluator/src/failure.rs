@@ -1,0 +1,58 @@
+//! Why there is no matrix, and whose fault that is.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    /// The candidate raised, died, ran out of time, or answered with something that cannot be
+    /// scored. The text may quote it, so it is not to be trusted.
+    #[error("{0}")]
+    Candidate(String),
+    #[error(transparent)]
+    Abort(#[from] Abort),
+}
+
+/// What ends a job without a verdict. It is never the candidate's doing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
+pub enum Abort {
+    /// A reset failed, when none of the bundle's code had run in that jail.
+    #[error("the kernel adapter did not start: {0}")]
+    Startup(String),
+    /// The socket broke, or the broker refused a frame.
+    #[error("cannot call the broker: {0}")]
+    Broker(String),
+}
+
+/// How much of a candidate's text is kept. It ends up in every record and in the archive.
+const KEPT_CHARACTERS: usize = 2_000;
+
+impl Failure {
+    pub(crate) fn candidate(why: impl ToString) -> Self {
+        let mut why = why.to_string();
+        if let Some((end, _)) = why.char_indices().nth(KEPT_CHARACTERS) {
+            why.replace_range(end.., "...");
+        }
+        Self::Candidate(why)
+    }
+
+    pub(crate) fn broker(why: impl ToString) -> Self {
+        Abort::Broker(why.to_string()).into()
+    }
+
+    /// Says where a candidate's failure happened.
+    pub(crate) fn during(self, what: impl std::fmt::Display) -> Self {
+        match self {
+            Self::Candidate(why) => Self::Candidate(format!("{what}: {why}")),
+            abort => abort,
+        }
+    }
+
+    /// The text of a candidate's failure, which is a result. An abort travels on.
+    pub(crate) fn verdict(self) -> Result<String, Abort> {
+        match self {
+            Self::Candidate(why) => Ok(why),
+            Self::Abort(abort) => Err(abort),
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! What passes between the supervisor and the evaluator jail: a job in, and a report out.
+
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+use serde::{Deserialize, Serialize};
+
+use crate::benchmark::Suite;
+use crate::candidate::CALLS_PER_MATRIX;
+use crate::novelty::Fingerprint;
+use crate::scrutiny::Scrutiny;
+use crate::verify::{self, Trials};
+use crate::{
+    Abort, Bundle, Candidate, Check, CheckName, Client, EvaluationRecord, EvidenceRecord, Secret,
+    score,
+};
+
+/// The file in the task directory that holds the [`Job`].
+pub const JOB_FILE: &str = "job.json";
+/// The file in the results directory that holds the [`Report`].
+pub const REPORT_FILE: &str = "report.json";
+
+const SOCKET_VARIABLE: &str = "AGENTIC_CANDIDATE_SOCKET";
+
+/// One bundle to verify and then, if it may be, to probe and to score.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Job {
+    pub bundle: Bundle,
+    pub trials: Trials,
+    /// The dimensions of the novelty probes, if any.
+    pub probes: Vec<usize>,
+    pub suite: Option<Suite>,
+    /// New for every job. It orders the rows and picks those that are computed again.
+    pub secret: Secret,
+}
+
+/// What came of a job. It stays in the store with the run.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Report {
+    Finished {
+        secret: Secret,
+        #[serde(flatten)]
+        findings: Box<Findings>,
+    },
+    Aborted(Abort),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Findings {
+    pub evidence: EvidenceRecord,
+    pub unread_parameters: Vec<String>,
+    pub fingerprint: Option<Fingerprint>,
+    pub evaluation: Option<EvaluationRecord>,
+}
+
+/// The evaluator could not do its part. A failure of the candidate is a [`Report`] instead.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{SOCKET_VARIABLE} is not set; the kernel evaluator runs only in its jail")]
+    NoSocket,
+    #[error("cannot use {}: {source}", path.display())]
+    Io { path: PathBuf, source: io::Error },
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+}
+
+impl From<EvidenceRecord> for Findings {
+    fn from(evidence: EvidenceRecord) -> Self {
+        Self {
+            evidence,
+            unread_parameters: Vec::new(),
+            fingerprint: None,
+            evaluation: None,
+        }
+    }
+}
+
+impl Job {
+    fn scored_matrices(&self) -> usize {
+        self.suite.as_ref().map_or(0, Suite::matrices)
+    }
+
+    /// The most episodes that the job takes: one each to verify, probe and recheck, and one for
+    /// each matrix that is scored.
+    pub fn max_resets(&self) -> u64 {
+        3 + self.scored_matrices() as u64
+    }
+
+    /// The most calls that it takes, resets included.
+    pub fn max_calls(&self) -> u64 {
+        let matrices = self.trials.matrices() + self.probes.len() + 2 * self.scored_matrices();
+        // Two calls ask about the source and the parameters.
+        2 + self.max_resets() + (matrices * CALLS_PER_MATRIX) as u64
+    }
+
+    pub fn perform(&self, client: Client) -> Result<Findings, Abort> {
+        let candidate = &mut Candidate::new(client, &self.bundle);
+        candidate.reset()?;
+        let violations = candidate.violations()?;
+        let gram = &mut |x: &_| candidate.gram(x);
+        let evidence = verify::verify(&self.bundle, &violations, &self.trials, gram)?;
+        let mut findings = Findings::from(evidence);
+        if findings.evidence.rejection().is_some() {
+            return Ok(findings);
+        }
+        findings.unread_parameters = candidate.unread_parameters()?;
+
+        if !self.probes.is_empty() {
+            candidate.reset()?;
+            findings.fingerprint = match Fingerprint::take(&self.probes, &mut |x| candidate.gram(x))
+            {
+                Ok(fingerprint) => Some(fingerprint),
+                Err(failure) => failure.verdict().map(|_| None)?,
+            };
+        }
+        if let Some(suite) = &self.suite {
+            findings.evaluation = self.score(candidate, suite, &mut findings.evidence)?;
+        }
+        Ok(findings)
+    }
+
+    /// The record, unless the bundle is rejected after all.
+    fn score(
+        &self,
+        candidate: &mut Candidate<'_>,
+        suite: &Suite,
+        evidence: &mut EvidenceRecord,
+    ) -> Result<Option<EvaluationRecord>, Abort> {
+        let tier = evidence
+            .tier
+            .expect("a bundle that may be scored has a tier");
+        let mut scrutiny = Scrutiny::new(candidate, &self.secret);
+        let scored = score::score(&self.bundle, tier, suite, &mut |x| scrutiny.gram(x));
+        let (check, failure) = match scored.map(|record| (record, scrutiny.recheck())) {
+            Ok((record, Ok(()))) => return Ok(Some(record)),
+            Ok((_, Err(failure))) => (CheckName::ScoringRecheck, failure),
+            Err(failure) => (CheckName::Scoring, failure),
+        };
+        evidence.add(Check::new(check, false, failure.verdict()?));
+        Ok(None)
+    }
+}
+
+/// The evaluator's whole life in its jail: it does the job in `task` and reports to `results`.
+pub fn run(task: &Path, results: &Path) -> Result<(), Error> {
+    let socket = PathBuf::from(env::var_os(SOCKET_VARIABLE).ok_or(Error::NoSocket)?);
+    let job: Job = serde_json::from_slice(&on_path(&task.join(JOB_FILE), fs::read)?)?;
+    let client = Client::new(on_path(&socket, UnixStream::connect)?);
+    let report = match job.perform(client) {
+        Ok(findings) => Report::Finished {
+            secret: job.secret,
+            findings: Box::new(findings),
+        },
+        Err(abort) => Report::Aborted(abort),
+    };
+    let report = serde_json::to_vec(&report)?;
+    on_path(&results.join(REPORT_FILE), |path| fs::write(path, report))
+}
+
+/// Does `action`, and names the path if it fails.
+fn on_path<'a, T>(
+    path: &'a Path,
+    action: impl FnOnce(&'a Path) -> io::Result<T>,
+) -> Result<T, Error> {
+    action(path).map_err(|source| Error::Io {
+        path: path.to_owned(),
+        source,
+    })
+}

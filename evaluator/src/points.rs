@@ -1,0 +1,109 @@
+//! Rows of equal length: inputs, transformed points or features.
+
+use std::ops::Range;
+
+use nalgebra::{DMatrix, DMatrixView};
+use serde::{Deserialize, Serialize};
+
+/// At least one point, of at least one coordinate.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(into = "Vec<Vec<f64>>", try_from = "Vec<Vec<f64>>")]
+pub struct Points(
+    // A point is a column, so that its coordinates lie together as they do in numpy's rows.
+    DMatrix<f64>,
+);
+
+impl Points {
+    /// Takes `values` point after point.
+    ///
+    /// # Panics
+    /// Unless they make a whole number of points, and at least one.
+    pub fn new(dimension: usize, values: Vec<f64>) -> Self {
+        assert!(!values.is_empty(), "there is at least one point");
+        Self(DMatrix::from_vec(
+            dimension,
+            values.len() / dimension,
+            values,
+        ))
+    }
+
+    /// Takes each coordinate from `next`, point after point.
+    pub fn draw(count: usize, dimension: usize, mut next: impl FnMut() -> f64) -> Self {
+        Self::new(dimension, (0..count * dimension).map(|_| next()).collect())
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.ncols()
+    }
+
+    pub fn dimension(&self) -> usize {
+        self.0.nrows()
+    }
+
+    pub fn point(&self, index: usize) -> &[f64] {
+        &self.values()[index * self.dimension()..][..self.dimension()]
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &[f64]> {
+        self.values().chunks_exact(self.dimension())
+    }
+
+    /// The points at `indices`, in that order.
+    pub(crate) fn select(&self, indices: &[usize]) -> Self {
+        Self(self.0.select_columns(indices))
+    }
+
+    /// These points, and then `more` of the same dimension.
+    pub(crate) fn stack(&self, more: &Self) -> Self {
+        Self::new(self.dimension(), [self.values(), more.values()].concat())
+    }
+
+    /// Every coordinate, point after point.
+    pub fn values(&self) -> &[f64] {
+        self.0.as_slice()
+    }
+
+    /// The points in `range`, as the columns of a matrix.
+    pub(crate) fn columns(&self, range: Range<usize>) -> DMatrixView<'_, f64> {
+        self.0.columns_range(range)
+    }
+
+    /// Each point's inner product with each of `directions`, which have the same dimension.
+    pub(crate) fn project(&self, directions: &Self) -> Self {
+        Self(directions.0.transpose() * &self.0)
+    }
+
+    /// The product of two matrices, each given by its rows.
+    pub(crate) fn times(&self, matrix: &Self) -> Self {
+        Self(&matrix.0 * &self.0)
+    }
+
+    /// Replaces every coordinate by `change(axis, coordinate)`.
+    pub(crate) fn map(mut self, change: impl Fn(usize, f64) -> f64) -> Self {
+        for mut point in self.0.column_iter_mut() {
+            for (axis, value) in point.iter_mut().enumerate() {
+                *value = change(axis, *value);
+            }
+        }
+        self
+    }
+}
+
+impl From<Points> for Vec<Vec<f64>> {
+    fn from(points: Points) -> Self {
+        points.iter().map(<[f64]>::to_vec).collect()
+    }
+}
+
+impl TryFrom<Vec<Vec<f64>>> for Points {
+    type Error = &'static str;
+
+    fn try_from(rows: Vec<Vec<f64>>) -> Result<Self, Self::Error> {
+        match rows.first().map_or(0, Vec::len) {
+            width if width > 0 && rows.iter().all(|row| row.len() == width) => {
+                Ok(Self::new(width, rows.concat()))
+            }
+            _ => Err("points must be rows of one length"),
+        }
+    }
+}

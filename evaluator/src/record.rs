@@ -1,0 +1,121 @@
+//! Kernaut's EvaluationRecord. What we add to it lies in its metadata.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize, Serializer};
+
+use crate::benchmark::{Split, Stamp};
+use crate::novelty::Novelty;
+use crate::rollout::Rollouts;
+use crate::{Origin, Tier};
+
+/// One candidate's score, with the field names that Kernaut uses.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EvaluationRecord {
+    pub candidate_id: String,
+    /// Higher is better.
+    pub score: f64,
+    pub negative_log_likelihood: f64,
+    /// Time to get the matrices and fit them, by the evaluator's clock.
+    pub runtime_seconds: f64,
+    /// The noise that was fitted.
+    pub jitter: f64,
+    /// `None` stands for infinity.
+    pub condition_number: Option<f64>,
+    pub metadata: Metadata,
+    #[serde(serialize_with = "microseconds")]
+    pub created_at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Metadata {
+    pub candidate_name: String,
+    pub origin: Origin,
+    pub tier: Tier,
+    #[serde(flatten)]
+    pub protocol: Stamp,
+    /// The run in the store. A baseline is our own code, and has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run_id: Option<String>,
+    #[serde(flatten)]
+    pub measures: Measures,
+    /// On train only, like the novelty.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selection_score: Option<f64>,
+    #[serde(flatten)]
+    pub novelty: Option<Novelty>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Measures {
+    Episodes(Box<Episodes>),
+    InSample {
+        noise: f64,
+        n: usize,
+        dimension: usize,
+    },
+}
+
+/// The means count each failed episode at the penalty.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Episodes {
+    pub objective: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub benchmark: Option<String>,
+    pub split: Split,
+    pub task_count: usize,
+    pub successful_tasks: usize,
+    pub failed_tasks: usize,
+    pub mean_crps: f64,
+    pub mean_nlpd: f64,
+    pub mean_rmse: f64,
+    pub tasks: Vec<EpisodeScore>,
+    pub failures: Vec<FailedEpisode>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bo: Option<Rollouts>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EpisodeScore {
+    pub task: String,
+    pub crps: f64,
+    pub nlpd: f64,
+    pub rmse: f64,
+    pub train_nll: f64,
+    pub noise: f64,
+    pub amplitude: f64,
+    pub condition_number: f64,
+    pub runtime_seconds: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FailedEpisode {
+    pub task: String,
+    /// It may quote the candidate.
+    pub error: String,
+}
+
+impl EvaluationRecord {
+    /// `None` for a plain dataset.
+    pub fn episodes(&self) -> Option<&Episodes> {
+        match &self.metadata.measures {
+            Measures::Episodes(episodes) => Some(episodes),
+            Measures::InSample { .. } => None,
+        }
+    }
+
+    pub fn rollouts(&self) -> Option<&Rollouts> {
+        self.episodes()?.bo.as_ref()
+    }
+
+    /// The episodes that failed, and then the rollouts.
+    pub fn failures(&self) -> impl Iterator<Item = &FailedEpisode> {
+        let episodes = self.episodes().into_iter().flat_map(|all| &all.failures);
+        episodes.chain(self.rollouts().into_iter().flat_map(|all| &all.failures))
+    }
+}
+
+/// Python's times stop at microseconds.
+pub(crate) fn microseconds<S: Serializer>(time: &Timestamp, out: S) -> Result<S::Ok, S::Error> {
+    out.collect_str(&format_args!("{time:.6}"))
+}
