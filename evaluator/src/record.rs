@@ -1,11 +1,14 @@
 //! Kernaut's EvaluationRecord. What we add to it lies in its metadata.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::benchmark::{Split, Stamp};
 use crate::novelty::Novelty;
 use crate::rollout::Rollouts;
+use crate::score::PENALTY;
 use crate::{Origin, Tier};
 
 /// One candidate's score, with the field names that Kernaut uses.
@@ -93,6 +96,15 @@ pub struct FailedEpisode {
     pub task: String,
     /// It may quote the candidate.
     pub error: String,
+}
+
+impl Episodes {
+    /// The CRPS of every episode by its name, the failed ones at the penalty.
+    pub fn crps(&self) -> BTreeMap<&str, f64> {
+        let scored = self.tasks.iter().map(|row| (row.task.as_str(), row.crps));
+        let failed = self.failures.iter().map(|row| (row.task.as_str(), PENALTY));
+        scored.chain(failed).collect()
+    }
 }
 
 impl EvaluationRecord {

@@ -161,7 +161,7 @@ mod tests {
 
     #[test]
     fn query_targets_change_no_fitted_value() {
-        let protocol = Protocol::built_in("bbo", &Options::default(), None).unwrap();
+        let protocol = Protocol::built_in("bbo", &Options::default()).unwrap();
         let Work::Episodes(set) = protocol.suite(Split::Train, None).unwrap().work else {
             panic!("bbo has episodes");
         };

@@ -38,6 +38,8 @@ impl From<Status> for ExitCode {
 
 pub enum Failure {
     Engine(Error),
+    /// The arguments, or a file that they name, cannot be used.
+    Usage(String),
     /// Standard output could not be written.
     Output(io::Error),
 }
@@ -63,6 +65,10 @@ impl From<io::Error> for Failure {
 }
 
 impl Failure {
+    pub fn usage(message: impl ToString) -> Self {
+        Self::Usage(message.to_string())
+    }
+
     /// Says on standard error what is wrong and what to do.
     pub fn report(self) -> Status {
         let error = match self {
@@ -72,10 +78,12 @@ impl Failure {
             }
             Self::Output(error) => Error::host("write the output", error),
             Self::Engine(error) => error,
+            Self::Usage(message) => {
+                complain(&message);
+                return Status::Invalid;
+            }
         };
-        for line in error.to_string().lines() {
-            text::tell(format_args!("error: {line}"));
-        }
+        complain(&error.to_string());
         match error {
             Error::Invalid(_) => Status::Invalid,
             Error::Interrupted => Status::Failed,
@@ -85,5 +93,11 @@ impl Failure {
                 Status::Host
             }
         }
+    }
+}
+
+fn complain(message: &str) {
+    for line in message.lines() {
+        text::tell(format_args!("error: {line}"));
     }
 }

@@ -4,6 +4,7 @@ mod advice;
 mod audit;
 mod doctor;
 mod exit;
+mod kernel;
 mod options;
 mod report;
 mod run;
@@ -37,8 +38,13 @@ enum Command {
     /// Read the record of runs
     #[command(subcommand)]
     Audit(audit::Command),
+    /// Verify and score kernels for Gaussian processes
+    #[command(subcommand)]
+    Kernel(Box<kernel::Command>),
     /// Show what this host can enforce, and how to get the rest
     Doctor,
+    #[command(name = parlatory_kernels::EVALUATOR_COMMAND, hide = true)]
+    KernelEvaluator,
 }
 
 fn main() -> ExitCode {
@@ -53,6 +59,8 @@ fn main() -> ExitCode {
     let status = match command {
         Command::Run(arguments) => run::main(&arguments, &common),
         Command::Audit(command) => audit::main(&command, &common),
+        Command::Kernel(command) => kernel::main(&command, &common),
+        Command::KernelEvaluator => return kernel::evaluator_main(),
         Command::Doctor => doctor::main(&common),
     };
     status.unwrap_or_else(Failure::report).into()

@@ -36,7 +36,7 @@ pub struct Common {
     python: Option<PathBuf>,
     /// Show both logs on standard error as they are written
     #[arg(long, global = true)]
-    follow: bool,
+    pub follow: bool,
 }
 
 impl Common {

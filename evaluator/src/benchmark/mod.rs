@@ -79,6 +79,31 @@ pub struct Episode {
 }
 
 impl Suite {
+    pub fn split(&self) -> Split {
+        match &self.work {
+            Work::InSample(_) => Split::Train,
+            Work::Episodes(set) => set.split,
+        }
+    }
+
+    pub fn has_rollouts(&self) -> bool {
+        matches!(&self.work, Work::Episodes(set) if set.rollouts.is_some())
+    }
+
+    /// About the order of the largest matrix.
+    pub fn most_rows(&self) -> usize {
+        match &self.work {
+            Work::InSample(dataset) => dataset.x().count(),
+            Work::Episodes(set) => {
+                let pool = set
+                    .rollouts
+                    .as_ref()
+                    .map_or(0, |plan| plan.length.pool_size);
+                (set.episodes.iter().map(|episode| episode.x.count())).fold(pool, usize::max)
+            }
+        }
+    }
+
     /// The number of matrices that scoring takes.
     pub fn matrices(&self) -> usize {
         match &self.work {

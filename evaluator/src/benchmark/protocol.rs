@@ -50,21 +50,15 @@ fn names() -> String {
 }
 
 impl Protocol {
-    /// With a `secret`, the episodes come from seeds that only its holder knows.
-    pub fn built_in(
-        name: &str,
-        options: &Options,
-        secret: Option<Secret>,
-    ) -> Result<Self, ProtocolError> {
+    pub fn built_in(name: &str, options: &Options) -> Result<Self, ProtocolError> {
         let benchmark = (BUILT_IN.iter().find(|benchmark| benchmark.name == name))
             .ok_or_else(|| ProtocolError::Unknown(name.to_owned()))?;
         let mut manifest: Manifest =
             toml::from_str(benchmark.manifest).expect("the embedded manifests are valid");
         manifest.options = options.over(&manifest.options, name)?;
-        let source = match (&benchmark.kind, secret) {
-            (Kind::Families(generators), secret) => Source::Families(generators, secret),
-            (Kind::Dataset(make), None) => Source::Dataset(make(&manifest.options)),
-            (Kind::Dataset(_), Some(_)) => return Err(unsupported(name, "--secret")),
+        let source = match &benchmark.kind {
+            Kind::Families(generators) => Source::Families(generators, None),
+            Kind::Dataset(make) => Source::Dataset(make(&manifest.options)),
         };
         Ok(Self::new(manifest, source))
     }
@@ -111,6 +105,24 @@ impl Protocol {
         let mut manifest = self.manifest.clone();
         manifest.options = options.over(&manifest.options, &manifest.name)?;
         Ok(Self::new(manifest, self.source.clone()))
+    }
+
+    /// Refuses a protocol that has no seeds for a secret to change.
+    pub fn check_seeded(&self) -> Result<(), ProtocolError> {
+        self.generators().map(drop)
+    }
+
+    /// The protocol whose episodes come from seeds that only the holder of `secret` knows.
+    pub fn with_secret(self, secret: Secret) -> Result<Self, ProtocolError> {
+        let source = Source::Families(self.generators()?, Some(secret));
+        Ok(Self::new(self.manifest, source))
+    }
+
+    fn generators(&self) -> Result<&'static Generators, ProtocolError> {
+        match self.source {
+            Source::Families(generators, _) => Ok(generators),
+            Source::Dataset(_) => Err(unsupported(&self.manifest.name, "--secret")),
+        }
     }
 
     pub fn stamp(&self) -> &Stamp {
@@ -198,7 +210,11 @@ mod tests {
             episodes_per_family,
             ..Options::default()
         };
-        Protocol::built_in("bbo", &options, secret.map(Secret::new)).unwrap()
+        let public = Protocol::built_in("bbo", &options).unwrap();
+        match secret {
+            Some(key) => public.with_secret(Secret::new(key)).unwrap(),
+            None => public,
+        }
     }
 
     #[test]
@@ -233,7 +249,7 @@ mod tests {
     #[test]
     fn every_built_in_benchmark_has_its_suites_and_baselines() {
         for benchmark in BUILT_IN {
-            let protocol = Protocol::built_in(benchmark.name, &Options::default(), None).unwrap();
+            let protocol = Protocol::built_in(benchmark.name, &Options::default()).unwrap();
             assert_eq!(protocol.stamp.protocol_name, benchmark.name);
             assert!(protocol.baselines().len() > 50);
             assert!(protocol.suite(Split::Train, None).is_ok());

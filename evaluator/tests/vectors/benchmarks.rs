@@ -192,7 +192,7 @@ fn plain_datasets() {
     for case in cases(&vectors, 3) {
         let dataset = Dataset::parse(&case.to_string(), None).unwrap();
         if case["dataset"] == "sine12" {
-            let sine = Protocol::built_in("sine", &Options::default(), None).unwrap();
+            let sine = Protocol::built_in("sine", &Options::default()).unwrap();
             assert_eq!(sine.dataset().unwrap().x(), dataset.x());
             assert_close(sine.dataset().unwrap().y(), &case["y"], 1e-12, "sine");
         }

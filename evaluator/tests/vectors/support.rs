@@ -58,7 +58,7 @@ pub fn protocol(name: &str, episodes_per_family: usize) -> Protocol {
         episodes_per_family: Some(episodes_per_family),
         ..Options::default()
     };
-    Protocol::built_in(name, &options, None).unwrap()
+    Protocol::built_in(name, &options).unwrap()
 }
 
 /// Checks that `found` has all that `expected` has, with floats to a relative `tolerance`.

@@ -1,0 +1,193 @@
+//! What an archive holds, with comparable results kept together.
+
+use std::cmp::Ordering;
+use std::collections::{BTreeMap, HashMap};
+
+use parlatory_evaluator::{Baseline, Bundle, Origin};
+use rusqlite::Row;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::Archive;
+use crate::{Rank, Result};
+
+/// Each candidate, oldest first, with its latest evidence.
+const CANDIDATES: &str = "
+    SELECT c.candidate_id, c.name, c.contract, c.payload, e.tier, e.accepted, e.payload,
+           iif(json_valid(c.payload, 2), c.payload ->> 'origin' = 'baseline', NULL)
+    FROM candidates c
+    LEFT JOIN evidence e ON e.id = (SELECT max(id) FROM evidence WHERE candidate_id = c.candidate_id)
+    ORDER BY c.rowid";
+
+const EVALUATIONS: &str =
+    "SELECT candidate_id, score, runtime_seconds, payload FROM evaluations ORDER BY id";
+
+/// A candidate, and its latest result under one protocol. The texts may come from anywhere.
+#[derive(Clone, Debug, Serialize)]
+pub struct Entry {
+    pub candidate_id: String,
+    pub name: String,
+    pub contract: String,
+    pub origin: Origin,
+    pub tier: Option<i64>,
+    pub accepted: bool,
+    pub score: Option<f64>,
+    pub runtime_seconds: Option<f64>,
+    /// Episodes and rollouts together.
+    pub failed_tasks: Option<u64>,
+    pub selection_score: Option<f64>,
+    pub functional_novelty: Option<f64>,
+    /// Like the digest, null in a result that Kernaut wrote.
+    pub protocol_name: Option<String>,
+    pub protocol_digest: Option<String>,
+    /// Its latest evidence bars it from being scored.
+    #[serde(skip)]
+    pub is_rejected: bool,
+}
+
+/// Entries whose scores can be compared, the best first. The last group may have no scores.
+pub struct Group(pub Vec<Entry>);
+
+impl Archive {
+    pub fn groups(&self) -> Result<Vec<Group>> {
+        let mut entries = Vec::from_iter(self.candidates()?.into_iter().map(|(entry, _)| entry));
+        let ids = entries.iter().map(|entry| entry.candidate_id.clone());
+        let places: HashMap<_, _> = ids.zip(0..).collect();
+
+        let mut results = BTreeMap::<String, BTreeMap<usize, Entry>>::new();
+        self.read(|connection| {
+            let mut statement = connection.prepare(EVALUATIONS)?;
+            let mut rows = statement.query([])?;
+            while let Some(row) = rows.next()? {
+                if let Some(&place) = places.get(&row.get::<_, String>(0)?) {
+                    let (protocol, entry) = with_result(&entries[place], row)?;
+                    results.entry(protocol).or_default().insert(place, entry);
+                }
+            }
+            Ok(())
+        })?;
+        let is_scored = |entry: &Entry| {
+            (results.values()).any(|group| group.contains_key(&places[&entry.candidate_id]))
+        };
+        entries.retain(|entry| !is_scored(entry));
+
+        let scored = results
+            .into_values()
+            .map(|group| Vec::from_iter(group.into_values()));
+        let groups = scored.chain([entries]).filter(|group| !group.is_empty());
+        Ok(groups.map(Group::ranked).collect())
+    }
+
+    /// Each candidate without a result, and its bundle's text.
+    pub(super) fn candidates(&self) -> Result<Vec<(Entry, String)>> {
+        self.read(|connection| {
+            connection
+                .prepare(CANDIDATES)?
+                .query_map([], candidate)?
+                .collect()
+        })
+    }
+}
+
+fn candidate(row: &Row<'_>) -> rusqlite::Result<(Entry, String)> {
+    let payload: String = row.get(3)?;
+    // In Kernaut a model can call its own work a baseline.
+    let is_baseline = row.get::<_, Option<bool>>(7)? == Some(true)
+        && Bundle::parse(&payload).is_ok_and(|bundle| Baseline::resembles(&bundle));
+    let accepted = row.get::<_, Option<bool>>(5)? == Some(true);
+    let evidence = lenient(row.get(6)?);
+    let last_check = evidence["checks"]
+        .as_array()
+        .and_then(|checks| checks.last());
+    let entry = Entry {
+        candidate_id: row.get(0)?,
+        name: row.get(1)?,
+        contract: row.get(2)?,
+        origin: match is_baseline {
+            true => Origin::Baseline,
+            false => Origin::Discovered,
+        },
+        tier: row.get(4)?,
+        accepted,
+        score: None,
+        runtime_seconds: None,
+        failed_tasks: None,
+        selection_score: None,
+        functional_novelty: None,
+        protocol_name: None,
+        protocol_digest: None,
+        is_rejected: !accepted
+            && last_check.is_none_or(|check| check["name"] != "contract_wrapper"),
+    };
+    Ok((entry, payload))
+}
+
+/// `candidate` with the result in `row`, and a key that is equal for comparable results.
+fn with_result(candidate: &Entry, row: &Row<'_>) -> rusqlite::Result<(String, Entry)> {
+    let metadata = &lenient(row.get(3)?)["metadata"];
+    let text = |key: &str| metadata[key].as_str().map(str::to_owned);
+    let failed = [&metadata["failed_tasks"], &metadata["bo"]["failed_tasks"]];
+    let entry = Entry {
+        score: Some(row.get(1)?),
+        runtime_seconds: Some(row.get(2)?),
+        failed_tasks: Some(
+            (failed.into_iter().flat_map(Value::as_u64)).fold(0, u64::saturating_add),
+        ),
+        selection_score: metadata["selection_score"].as_f64(),
+        functional_novelty: metadata["functional_novelty"].as_f64(),
+        protocol_name: text("protocol_name"),
+        protocol_digest: text("protocol_digest"),
+        ..candidate.clone()
+    };
+    // Kernaut records no protocol. These fields are all that tells its tasks apart.
+    let clues = [
+        "protocol_name",
+        "protocol_digest",
+        "benchmark",
+        "split",
+        "task_count",
+        "n",
+        "dimension",
+    ];
+    Ok((clues.map(|key| metadata[key].to_string()).join(" "), entry))
+}
+
+/// Another tool may have written the payload, and the columns hold what matters most.
+fn lenient(payload: Option<String>) -> Value {
+    serde_json::from_str(&payload.unwrap_or_default()).unwrap_or_default()
+}
+
+impl Entry {
+    fn rank(&self) -> Rank {
+        Rank {
+            has_failures: self.failed_tasks > Some(0),
+            score: self.score.unwrap_or(f64::NEG_INFINITY),
+        }
+    }
+
+    /// Whether it is as good and as quick as `other`, and better at one. Speed excuses no failure.
+    fn dominates(&self, other: &Self) -> bool {
+        let (ours, theirs) = (self.rank(), other.rank());
+        match ours.order(&theirs) {
+            Ordering::Less if theirs.has_failures && !ours.has_failures => true,
+            Ordering::Less => self.runtime_seconds <= other.runtime_seconds,
+            Ordering::Equal => self.runtime_seconds < other.runtime_seconds,
+            Ordering::Greater => false,
+        }
+    }
+}
+
+impl Group {
+    fn ranked(mut entries: Vec<Entry>) -> Self {
+        entries.sort_by(|a, b| (a.is_rejected.cmp(&b.is_rejected)).then(a.rank().order(&b.rank())));
+        Self(entries)
+    }
+
+    /// The accepted, scored entries that no other beats on both score and time.
+    pub fn frontier(mut self) -> Self {
+        self.0
+            .retain(|entry| entry.accepted && entry.score.is_some());
+        let stands = |entry: &&Entry| !self.0.iter().any(|other| other.dominates(entry));
+        Self(self.0.iter().filter(stands).cloned().collect())
+    }
+}

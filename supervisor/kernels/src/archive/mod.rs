@@ -1,0 +1,200 @@
+//! Candidates with their evidence and train results, in a database that Kernaut can use too.
+
+mod listing;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parlatory_engine::Error;
+use parlatory_evaluator::verify::Trials;
+use parlatory_evaluator::{Baseline, Bundle, EvaluationRecord, EvidenceRecord, Origin};
+use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavior, params};
+use serde::Serialize;
+
+use crate::{Result, Submission, shelf};
+
+pub use listing::{Entry, Group};
+
+const PATIENCE: Duration = Duration::from_secs(120);
+
+pub struct Archive {
+    path: PathBuf,
+    connection: Connection,
+}
+
+impl Archive {
+    /// Opens the archive at `path` for writing, and makes it if there is none. The journal mode is
+    /// left as it is: the default works on any file system.
+    pub fn create(path: &Path) -> Result<Self> {
+        shelf::make_parent(path).map_err(|error| unusable(path, error))?;
+        let mut archive = Self::connect(path, OpenFlags::SQLITE_OPEN_CREATE)?;
+        archive.write(|transaction| transaction.execute_batch(include_str!("schema.sql")))?;
+        Ok(archive)
+    }
+
+    /// Opens an archive that exists, and will not change it.
+    pub fn open(path: &Path) -> Result<Self> {
+        let archive = Self::connect(path, OpenFlags::empty())?;
+        archive.read(|connection| connection.pragma_update(None, "query_only", true))?;
+        Ok(archive)
+    }
+
+    fn connect(path: &Path, flags: OpenFlags) -> Result<Self> {
+        // Absolute, so that SQLite takes no name for a URI or for `:memory:`.
+        let absolute = std::path::absolute(path).map_err(|error| unusable(path, error))?;
+        let connection =
+            Connection::open_with_flags(absolute, flags | OpenFlags::SQLITE_OPEN_READ_WRITE);
+        let archive = Self {
+            path: path.to_owned(),
+            connection: connection.map_err(|error| unusable(path, error))?,
+        };
+        let is_foreign = archive.read(|connection| {
+            connection.busy_timeout(PATIENCE)?;
+            let sql = "SELECT count(*) > 0 AND NOT max(name = 'candidates') FROM sqlite_schema";
+            connection.query_one(sql, [], |row| row.get(0))
+        })?;
+        match is_foreign {
+            true => Err(unusable(path, "it is another kind of database")),
+            false => Ok(archive),
+        }
+    }
+
+    pub(crate) fn add(
+        &mut self,
+        bundle: &Bundle,
+        origin: Origin,
+        evidence: &EvidenceRecord,
+        evaluation: Option<&EvaluationRecord>,
+    ) -> Result<()> {
+        self.write(|transaction| insert(transaction, bundle, origin, evidence, evaluation))
+    }
+
+    /// Adds those that the archive does not have under their protocol.
+    pub(crate) fn add_baselines(
+        &mut self,
+        baselines: &[(Baseline, EvaluationRecord)],
+        trials: &Trials,
+    ) -> Result<()> {
+        self.write(|transaction| {
+            let sql = "SELECT 1 FROM evaluations WHERE candidate_id = ? AND instr(payload, ?)";
+            let mut archived = transaction.prepare(sql)?;
+            for (baseline, record) in baselines {
+                let digest = &record.metadata.protocol.protocol_digest;
+                if !archived.exists([&record.candidate_id, digest])? {
+                    let (bundle, evidence) = (&baseline.bundle, baseline.verify(trials));
+                    insert(
+                        transaction,
+                        bundle,
+                        Origin::Baseline,
+                        &evidence,
+                        Some(record),
+                    )?;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// The accepted candidates that are not baselines, oldest first.
+    pub fn discoveries(&self) -> Result<Vec<Submission>> {
+        let mut candidates = self.candidates()?;
+        candidates.retain(|(entry, _)| entry.accepted && entry.origin == Origin::Discovered);
+        let submit = |(entry, payload): (Entry, String)| self.submission(&entry, &payload);
+        candidates.into_iter().map(submit).collect()
+    }
+
+    /// The one candidate whose id starts with `prefix`.
+    pub fn find(&self, prefix: &str) -> Result<Submission> {
+        let mut candidates = self.candidates()?;
+        candidates.retain(|(entry, _)| entry.candidate_id.starts_with(prefix));
+        match &candidates[..] {
+            [(entry, payload)] => self.submission(entry, payload),
+            found => {
+                let count = found.len();
+                let message = format!(
+                    "has {count} candidates whose id starts with {prefix:?}; \
+                     `kernel archive` lists the ids"
+                );
+                Err(Error::invalid(&self.path, message))
+            }
+        }
+    }
+
+    fn submission(&self, entry: &Entry, payload: &str) -> Result<Submission> {
+        let label = format!("archive:{}", entry.candidate_id);
+        match Bundle::parse(payload) {
+            Ok(bundle) => Ok(Submission { label, bundle }),
+            Err(problems) => Err(unusable(
+                &self.path,
+                format_args!("candidate {}: {}", entry.candidate_id, problems[0]),
+            )),
+        }
+    }
+
+    fn read<T>(&self, query: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
+        query(&self.connection).map_err(|error| blame(&self.path, error))
+    }
+
+    fn write(
+        &mut self,
+        change: impl FnOnce(&Transaction<'_>) -> rusqlite::Result<()>,
+    ) -> Result<()> {
+        (self
+            .connection
+            .transaction_with_behavior(TransactionBehavior::Immediate))
+        .and_then(|transaction| change(&transaction).and_then(|()| transaction.commit()))
+        .map_err(|error| blame(&self.path, error))
+    }
+}
+
+fn insert(
+    transaction: &Transaction<'_>,
+    bundle: &Bundle,
+    origin: Origin,
+    evidence: &EvidenceRecord,
+    evaluation: Option<&EvaluationRecord>,
+) -> rusqlite::Result<()> {
+    let (id, now) = (bundle.candidate_id(), Timestamp::now());
+    let (name, contract) = (&bundle.name, bundle.contract.name());
+    transaction.execute(
+        "INSERT OR IGNORE INTO candidates VALUES (?, ?, ?, ?, ?)",
+        params![id, name, contract, bundle.payload(origin, now), iso(now)],
+    )?;
+    let (tier, accepted) = (evidence.tier, evidence.accepted);
+    transaction.execute(
+        "INSERT INTO evidence VALUES (NULL, ?, ?, ?, ?, ?)",
+        params![id, tier, accepted, json(evidence), iso(evidence.created_at)],
+    )?;
+    if let Some(record) = evaluation {
+        let (score, seconds) = (record.score, record.runtime_seconds);
+        transaction.execute(
+            "INSERT INTO evaluations VALUES (NULL, ?, ?, ?, ?, ?)",
+            params![id, score, seconds, json(record), iso(record.created_at)],
+        )?;
+    }
+    Ok(())
+}
+
+fn json(record: &impl Serialize) -> String {
+    serde_json::to_string(record).expect("a record's keys are strings")
+}
+
+/// As Python's `isoformat` writes it.
+fn iso(time: Timestamp) -> String {
+    time.strftime("%Y-%m-%dT%H:%M:%S%.6f+00:00").to_string()
+}
+
+fn blame(path: &Path, error: rusqlite::Error) -> Error {
+    match error.sqlite_error_code() {
+        Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure | ErrorCode::DatabaseBusy) => {
+            Error::host(format_args!("use {}", path.display()), error)
+        }
+        _ => unusable(path, error),
+    }
+}
+
+fn unusable(path: &Path, why: impl std::fmt::Display) -> Error {
+    let message = format!("cannot be used as a kernel archive: {why}; name another --archive");
+    Error::invalid(path, message)
+}

@@ -1,0 +1,76 @@
+//! Is the gap between two kernels more than the luck of the episodes?
+
+use parlatory_evaluator::EvaluationRecord;
+use parlatory_evaluator::rng::Generator;
+use parlatory_evaluator::stats::mean;
+
+const RESAMPLES: usize = 10_000;
+
+/// Four differences share a sign by chance one time in eight, and the interval then excludes 0.
+const MIN_EPISODES: usize = 5;
+
+/// A candidate's CRPS less a baseline's, episode by episode. Below 0, the candidate is better.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Difference {
+    pub mean: f64,
+    /// The 95% percentile bootstrap interval of the mean. `None` with too few episodes.
+    pub interval: Option<(f64, f64)>,
+}
+
+impl Difference {
+    /// `None` unless both are of the same protocol and the same episodes.
+    pub fn between(candidate: &EvaluationRecord, baseline: &EvaluationRecord) -> Option<Self> {
+        if candidate.metadata.protocol != baseline.metadata.protocol {
+            return None;
+        }
+        let (ours, theirs) = (candidate.episodes()?.crps(), baseline.episodes()?.crps());
+        let paired = |(episode, crps): (&str, f64)| Some(crps - theirs.get(episode)?);
+        let differences: Option<Vec<_>> = ours.into_iter().map(paired).collect();
+        Some(Self::of(&differences?))
+    }
+
+    fn of(differences: &[f64]) -> Self {
+        Self {
+            mean: mean(differences.iter().copied()),
+            interval: (differences.len() >= MIN_EPISODES).then(|| bootstrap(differences)),
+        }
+    }
+
+    /// Whether the interval holds 0.
+    pub fn is_noise(&self) -> bool {
+        (self.interval).is_none_or(|(low, high)| (low..=high).contains(&0.0))
+    }
+}
+
+/// Seeded, so that the same scores always give the same table.
+fn bootstrap(values: &[f64]) -> (f64, f64) {
+    let mut generator = Generator::new(0);
+    let mut resample = || mean(values.iter().map(|_| values[generator.below(values.len())]));
+    let mut means = Vec::from_iter((0..RESAMPLES).map(|_| resample()));
+    means.sort_by(f64::total_cmp);
+    let tail = RESAMPLES / 40;
+    (means[tail], means[RESAMPLES - 1 - tail])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_interval_is_about_two_standard_errors_wide_on_each_side() {
+        // The mean is 1, and the standard error 0.1.
+        let difference = Difference::of(&[0.0, 2.0].repeat(50));
+        let (low, high) = difference.interval.unwrap();
+        assert_eq!(difference.mean, 1.0);
+        assert!((low - 0.804).abs() < 0.02 && (high - 1.196).abs() < 0.02);
+        assert!(!difference.is_noise());
+    }
+
+    #[test]
+    fn a_small_gap_or_a_few_episodes_prove_nothing() {
+        assert!(Difference::of(&[-1.0, 1.1].repeat(5)).is_noise());
+        assert!(Difference::of(&[0.0; 9]).is_noise());
+        assert!(Difference::of(&[1.0; 4]).is_noise());
+        assert!(!Difference::of(&[1.0; 5]).is_noise());
+    }
+}

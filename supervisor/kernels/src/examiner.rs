@@ -1,0 +1,218 @@
+//! One kernel run: the evaluator in one jail, and a bundle with its adapter in the other.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use parlatory_broker::Resets;
+use parlatory_engine::record::{Blame, Outcome};
+use parlatory_engine::run::{self, Evaluator, Judgement, Runner};
+use parlatory_engine::store::Book;
+use parlatory_engine::task::results::{ResultFile, Results};
+use parlatory_engine::task::{Compute, Mode, Plane, Program};
+use parlatory_engine::{Error, Interpreter};
+use parlatory_evaluator::benchmark::{Split, Suite};
+use parlatory_evaluator::job::{Findings, JOB_FILE, Job, REPORT_FILE, Report};
+use parlatory_evaluator::verify::Trials;
+use parlatory_evaluator::{Abort, Bundle, Check, CheckName, EvidenceRecord, Secret};
+
+use crate::{Result, secret};
+
+/// The hidden subcommand that is the evaluator.
+pub const EVALUATOR_COMMAND: &str = "kernel-evaluator";
+
+/// A policy can change all three.
+const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+const RESET_TIMEOUT: Duration = Duration::from_secs(120);
+const MEMORY_GB: u64 = 4;
+
+macro_rules! runtime {
+    ($file:literal) => {
+        include_str!(concat!("../../../candidate-runtime/", $file))
+    };
+}
+
+const ADAPTER: [(&str, &str); 3] = [
+    ("program.py", runtime!("kernel_adapter.py")),
+    ("kernel_bundle.py", runtime!("kernel_bundle.py")),
+    ("kernel_rules.py", runtime!("kernel_rules.py")),
+];
+
+pub struct Examiner {
+    runner: Runner,
+    interpreter: Interpreter,
+    hidden: Vec<PathBuf>,
+}
+
+/// A bundle, and what the store's record calls it.
+pub struct Submission {
+    pub label: String,
+    pub bundle: Bundle,
+}
+
+pub struct Examined {
+    pub run_id: String,
+    pub findings: Findings,
+}
+
+impl Examiner {
+    /// No jail can reach the `private` files, even if they lie beside the interpreter's.
+    pub fn new<'a>(
+        runner: Runner,
+        interpreter: Interpreter,
+        private: impl Iterator<Item = &'a Path>,
+    ) -> Self {
+        let hidden = private.flat_map(Path::canonicalize);
+        Self {
+            runner,
+            interpreter,
+            hidden: hidden.collect(),
+        }
+    }
+
+    /// Verifies a bundle and, if it passes, takes its matrices on the `probes` and scores it.
+    pub fn examine(
+        &self,
+        submission: &Submission,
+        trials: &Trials,
+        probes: &[usize],
+        suite: Option<&Suite>,
+    ) -> Result<Examined> {
+        if self.runner.interrupted() {
+            return Err(Error::Interrupted);
+        }
+        let job = Job {
+            bundle: submission.bundle.clone(),
+            trials: trials.clone(),
+            probes: probes.to_vec(),
+            suite: suite.cloned(),
+            secret: Secret::new(secret::random()?),
+        };
+        let run::Finished {
+            record,
+            results,
+            host_error,
+        } = self.run(&job, submission)?;
+        if let Some(error) = host_error {
+            return Err(error);
+        }
+
+        let reason = record.reason.unwrap_or_default();
+        let mut findings = match (record.outcome, record.blame, report(&results)) {
+            (Outcome::Interrupted, ..) => return Err(Error::Interrupted),
+            (_, Some(Blame::Host), _) => return Err(Error::host("run the bundle", reason)),
+            (_, _, Ok(Report::Finished { findings, .. })) => *findings,
+            _ => {
+                let check = Check::new(CheckName::Run, false, reason);
+                EvidenceRecord::new(Some(&job.bundle), check).into()
+            }
+        };
+        if let Some(evaluation) = &mut findings.evaluation {
+            evaluation.metadata.run_id = Some(record.run_id.clone());
+        }
+        let run_id = record.run_id;
+        Ok(Examined { run_id, findings })
+    }
+
+    fn run(&self, job: &Job, submission: &Submission) -> Result<run::Finished> {
+        let cannot_stage = |error| Error::host("write the job into the store", error);
+        let stage = tempfile::tempdir_in(self.runner.temporary_directory());
+        let stage = stage.map_err(cannot_stage)?;
+        let (task, program) = (stage.path().join("task"), stage.path().join("program"));
+        let job_digest = write_task(&task, job).map_err(cannot_stage)?;
+        write_program(&program, &submission.bundle).map_err(cannot_stage)?;
+
+        let (name, task_digest) = match &job.suite {
+            Some(suite @ Suite { stamp, .. }) => (
+                format!("kernel:{}/{}", stamp.protocol_name, suite.split()),
+                format!("sha256:{}", stamp.protocol_digest),
+            ),
+            None => {
+                let trials = serde_json::to_vec(&job.trials).expect("they are plain numbers");
+                (
+                    "kernel:verify".to_owned(),
+                    parlatory_engine::digest(&trials),
+                )
+            }
+        };
+        let (book, plane) = match job.suite.as_ref().map(Suite::split) {
+            None | Some(Split::Train) => (Book::Search, Plane::Search),
+            Some(Split::Validation | Split::Test) => (Book::Sealed, Plane::Final),
+        };
+        self.runner.run(&run::Job {
+            book,
+            plane,
+            mode: Mode::Production,
+            task: &name,
+            program: &submission.label,
+            evaluator: &Evaluator::built_in(&[EVALUATOR_COMMAND], &task, task_digest, job_digest),
+            snapshot: &self.runner.snapshot(&Program::open(&program)?)?,
+            interpreter: &self.interpreter,
+            compute: Compute {
+                evaluator_gpus: 0,
+                candidate_gpus: 0,
+                cpu_cores: 1,
+                memory_gb: MEMORY_GB,
+                // Every call is timed, so this only has to stay out of their way.
+                wall_clock_seconds: job.max_calls() * RESET_TIMEOUT.as_secs(),
+                max_calls: job.max_calls(),
+            },
+            reset_timeout: Some(RESET_TIMEOUT),
+            call_timeout: Some(CALL_TIMEOUT),
+            resets: Resets::Open {
+                limit: job.max_resets(),
+            },
+            hidden: &self.hidden,
+            out: None,
+            judge: &judge,
+        })
+    }
+}
+
+/// Gives the digest of all that the evaluator is told.
+fn write_task(directory: &Path, job: &Job) -> io::Result<String> {
+    let bytes = serde_json::to_vec(job)?;
+    fs::create_dir(directory)?;
+    fs::write(directory.join(JOB_FILE), &bytes)?;
+    Ok(parlatory_engine::digest(&bytes))
+}
+
+fn write_program(directory: &Path, bundle: &Bundle) -> io::Result<()> {
+    let (directory, parameters) = (directory.join("src"), bundle.parameters.encode());
+    fs::create_dir_all(&directory)?;
+    let own = [
+        ("bundle.py", bundle.source.as_str()),
+        ("parameters.json", &parameters),
+    ];
+    (ADAPTER.into_iter().chain(own))
+        .try_for_each(|(name, text)| fs::write(directory.join(name), text))
+}
+
+fn report(files: &[ResultFile]) -> serde_json::Result<Report> {
+    let file = files.iter().find(|file| file.path == REPORT_FILE);
+    serde_json::from_slice(file.map_or(&[], |file| &file.bytes))
+}
+
+/// A rejected bundle is a completed run that is not `correct`.
+fn judge(files: &[ResultFile]) -> Judgement {
+    match report(files) {
+        Ok(Report::Finished { findings, .. }) => {
+            let score = findings.evaluation.map(|record| record.score);
+            Ok(Results {
+                metrics: score
+                    .map(|score| ("score".to_owned(), score.into()))
+                    .into_iter()
+                    .collect(),
+                correct: findings.evidence.rejection().is_none(),
+                feasible: None,
+            })
+        }
+        Ok(Report::Aborted(abort @ Abort::Startup(_))) => Err((
+            Blame::Host,
+            format!("{abort}\nKernels need numpy: install it, or name a Python with --python."),
+        )),
+        Ok(Report::Aborted(abort)) => Err((Blame::Evaluator, abort.to_string())),
+        Err(error) => Err((Blame::Evaluator, format!("{REPORT_FILE}: {error}"))),
+    }
+}

@@ -1,0 +1,24 @@
+//! Kernel runs: it hands bundles to the kernel evaluator in its jail, and sets what comes back
+//! beside the baselines and the archive.
+//!
+//! [`Examiner`] makes one run. [`Scorer`] is what the commands use: it scores any number of bundles
+//! on one split, and only on train does it write to the [`Archive`].
+
+pub mod archive;
+mod baselines;
+pub mod compare;
+mod examiner;
+mod references;
+mod scorer;
+pub mod secret;
+mod selection;
+mod shelf;
+
+pub use archive::Archive;
+pub use baselines::Progress;
+pub use examiner::{EVALUATOR_COMMAND, Examined, Examiner, Submission};
+pub use scorer::Scorer;
+pub use selection::Rank;
+pub use shelf::Shelf;
+
+type Result<T> = std::result::Result<T, parlatory_engine::Error>;

@@ -1,0 +1,65 @@
+//! The kernels that a candidate's novelty is measured against.
+
+use parlatory_evaluator::Bundle;
+use parlatory_evaluator::benchmark::Protocol;
+use parlatory_evaluator::novelty::{self, Fingerprint, Novelty, Reference};
+
+use crate::{Archive, Examiner, Result, Shelf, Submission};
+
+/// The standard kernels, and the archive's accepted discoveries.
+pub struct References<'a> {
+    shelf: &'a Shelf,
+    dimensions: &'a [usize],
+    known: Vec<Reference>,
+}
+
+impl<'a> References<'a> {
+    /// A discovery that this store has never probed, as in an archive from Kernaut, is run once.
+    pub fn gather(
+        examiner: &Examiner,
+        shelf: &'a Shelf,
+        protocol: &'a Protocol,
+        archive: &Archive,
+    ) -> Result<Self> {
+        let dimensions = protocol.novelty_dimensions();
+        let mut references = Self {
+            shelf,
+            dimensions,
+            known: novelty::standard_references(dimensions),
+        };
+        for submission in archive.discoveries()? {
+            let Submission { bundle, .. } = &submission;
+            match shelf.fingerprint(dimensions, &bundle.candidate_id()).read() {
+                Some(fingerprint) => references.known.push(reference(bundle, fingerprint)),
+                None => {
+                    let trials = protocol.verification();
+                    let probed = examiner.examine(&submission, trials, dimensions, None)?;
+                    references.add(bundle, probed.findings.fingerprint)?;
+                }
+            }
+        }
+        Ok(references)
+    }
+
+    pub fn add(&mut self, bundle: &Bundle, fingerprint: Option<Fingerprint>) -> Result<()> {
+        let id = bundle.candidate_id();
+        (self.shelf.fingerprint(self.dimensions, &id)).write(&fingerprint)?;
+        self.known.retain(|other| other.candidate_id != id);
+        self.known.push(reference(bundle, fingerprint));
+        Ok(())
+    }
+
+    /// A candidate that is scored again is not compared with itself.
+    pub fn novelty(&self, candidate_id: &str, fingerprint: Option<&Fingerprint>) -> Novelty {
+        let others = (self.known.iter()).filter(|other| other.candidate_id != candidate_id);
+        Novelty::of(fingerprint, others)
+    }
+}
+
+fn reference(bundle: &Bundle, fingerprint: Option<Fingerprint>) -> Reference {
+    Reference {
+        candidate_id: bundle.candidate_id(),
+        name: bundle.name.clone(),
+        fingerprint,
+    }
+}

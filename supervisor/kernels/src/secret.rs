@@ -1,0 +1,57 @@
+//! Where secrets come from: the kernel's generator, or a user's key file.
+
+use std::fs::File;
+use std::io::{ErrorKind, Read, Write};
+use std::path::Path;
+
+use parlatory_engine::Error;
+use parlatory_evaluator::Secret;
+
+use crate::{Result, shelf};
+
+/// A shorter key could be found by trying them all against a protocol's digest.
+const MIN_KEY_BYTES: usize = 16;
+const MAX_KEY_BYTES: usize = 4_096;
+
+pub(crate) fn random() -> Result<String> {
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes).map_err(|error| Error::host("draw a secret", error))?;
+    Ok(hex::encode(bytes))
+}
+
+/// Writes a new key that only its owner can read, unless there is a file. Says whether it did.
+pub fn create_if_missing(path: &Path) -> Result<bool> {
+    if path.exists() {
+        return Ok(false);
+    }
+    let key = random()?;
+    let written = shelf::write_new(path, |file| {
+        writeln!(file, "{key}").and_then(|()| file.as_file().sync_all())
+    });
+    match written.and_then(|file| Ok(file.persist_noclobber(path)?)) {
+        Ok(_) => Ok(true),
+        // Another command made it meanwhile, and both must use the same key.
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+        Err(error) => Err(Error::invalid(
+            path,
+            format!("cannot be made: {error}; name another --secret"),
+        )),
+    }
+}
+
+/// The key is the file's bytes, without the white space at either end.
+pub fn load(path: &Path) -> Result<Secret> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_KEY_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| Error::invalid(path, format!("cannot be read: {error}")))?;
+    let key = bytes.trim_ascii();
+    if key.len() < MIN_KEY_BYTES || bytes.len() > MAX_KEY_BYTES {
+        let message = format!(
+            "a key has {MIN_KEY_BYTES} to {MAX_KEY_BYTES} bytes; \
+             name a file that does not exist, and one will be made"
+        );
+        return Err(Error::invalid(path, message));
+    }
+    Ok(Secret::new(hex::encode(key)))
+}

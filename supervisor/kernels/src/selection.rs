@@ -1,0 +1,76 @@
+//! Which of two results is the better, and the score that guides a search.
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+
+use parlatory_evaluator::EvaluationRecord;
+use parlatory_evaluator::rollout::Rollouts;
+use parlatory_evaluator::stats::mean;
+
+/// A place in a table. The flat penalty can reward failing, so any failure ranks below none.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rank {
+    pub has_failures: bool,
+    pub score: f64,
+}
+
+impl Rank {
+    pub fn of(record: &EvaluationRecord) -> Self {
+        Self {
+            has_failures: record.failures().next().is_some(),
+            score: record.score,
+        }
+    }
+
+    /// The better one comes first.
+    pub fn order(&self, other: &Self) -> Ordering {
+        (self.has_failures.cmp(&other.has_failures)).then(other.score.total_cmp(&self.score))
+    }
+}
+
+/// Kernaut's `selection_score`: the gain over the best baseline of each episode, less penalties for
+/// ill conditioning and for being nothing new. Unlike there, a failed episode counts.
+pub fn selection_score(record: &EvaluationRecord, baselines: &[&EvaluationRecord]) -> f64 {
+    let Some(episodes) = record.episodes() else {
+        return record.score;
+    };
+    let theirs = Vec::from_iter(
+        baselines
+            .iter()
+            .flat_map(|b| b.episodes())
+            .map(|e| e.crps()),
+    );
+    let mut gains = BTreeMap::<_, Vec<_>>::new();
+    for (episode, crps) in episodes.crps() {
+        let family = episode.split(':').next();
+        let best = theirs.iter().map(|crps| crps[episode]);
+        gains.entry(family).or_default().push(gain(crps, best));
+    }
+    let overall = mean(gains.values().flatten().copied());
+
+    let quality = record.rollouts().map_or(overall, |rollouts| {
+        let regret = |measure: fn(&Rollouts) -> f64| {
+            let theirs = baselines.iter().flat_map(|b| b.rollouts()).map(measure);
+            gain(measure(rollouts), theirs)
+        };
+        let families = gains.into_values().map(mean);
+        0.55 * overall
+            + 0.30 * regret(|rollouts| rollouts.regret_auc)
+            + 0.10 * regret(|rollouts| rollouts.final_regret)
+            + 0.05 * families.fold(f64::INFINITY, f64::min)
+    });
+    // With no episode fitted it is infinite. No fit can be worse than the precision of a double.
+    let digits_lost = record.condition_number.map_or(16.0, f64::log10);
+    let novelty = record.metadata.novelty.as_ref();
+    let unoriginal = novelty.map_or(0.0, |novelty| novelty.novelty_penalty);
+    quality
+        - 0.01 * (digits_lost - 4.0).max(0.0)
+        - unoriginal * (1.0 - (5.0 * overall).clamp(0.0, 1.0))
+}
+
+/// By what share `loss` is below the least of `others`.
+fn gain(loss: f64, others: impl Iterator<Item = f64>) -> f64 {
+    others
+        .reduce(f64::min)
+        .map_or(0.0, |best| (best - loss) / best.max(1e-8))
+}

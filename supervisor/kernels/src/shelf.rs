@@ -1,0 +1,91 @@
+//! The kernel commands' corner of the store. It holds train results only.
+//!
+//! ```text
+//! kernels/NAME-DIGEST/archive.sqlite    a protocol's default archive
+//! kernels/NAME-DIGEST/baselines.json    its best baseline of each kind
+//! kernels/probes-DIMENSIONS/ID.json     a candidate's matrices on the novelty probes
+//! ```
+
+use std::fs::{self, DirBuilder};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use parlatory_engine::Error;
+use parlatory_evaluator::benchmark::Stamp;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tempfile::NamedTempFile;
+
+use crate::Result;
+
+const ARCHIVE: &str = "archive.sqlite";
+
+pub struct Shelf(PathBuf);
+
+/// Something that can be computed again, so a file that cannot be read is merely absent.
+pub(crate) struct Cache(PathBuf);
+
+impl Shelf {
+    pub fn in_store(store: &Path) -> Self {
+        Self(store.join("kernels"))
+    }
+
+    pub fn archive(&self, protocol: &Stamp) -> PathBuf {
+        self.folder(protocol).join(ARCHIVE)
+    }
+
+    /// The default archives that exist.
+    pub fn archives(&self) -> Vec<PathBuf> {
+        let folders = fs::read_dir(&self.0).into_iter().flatten().flatten();
+        let mut paths = Vec::from_iter(folders.map(|folder| folder.path().join(ARCHIVE)));
+        paths.retain(|path| path.exists());
+        paths.sort();
+        paths
+    }
+
+    pub(crate) fn baselines(&self, protocol: &Stamp) -> Cache {
+        Cache(self.folder(protocol).join("baselines.json"))
+    }
+
+    pub(crate) fn fingerprint(&self, dimensions: &[usize], candidate_id: &str) -> Cache {
+        let dimensions = Vec::from_iter(dimensions.iter().map(usize::to_string)).join("-");
+        Cache(
+            self.0
+                .join(format!("probes-{dimensions}/{candidate_id}.json")),
+        )
+    }
+
+    fn folder(&self, protocol: &Stamp) -> PathBuf {
+        let (name, digest) = (&protocol.protocol_name, &protocol.protocol_digest[..16]);
+        self.0.join(format!("{name}-{digest}"))
+    }
+}
+
+impl Cache {
+    pub fn read<T: DeserializeOwned>(&self) -> Option<T> {
+        serde_json::from_slice(&fs::read(&self.0).ok()?).ok()
+    }
+
+    pub fn write(&self, value: &impl Serialize) -> Result<()> {
+        write_new(&self.0, |file| file.write_all(&serde_json::to_vec(value)?))
+            .and_then(|file| Ok(file.persist(&self.0).map(drop)?))
+            .map_err(|error| Error::host(format_args!("write {}", self.0.display()), error))
+    }
+}
+
+/// A private file beside `path`, filled by `fill` and ready to be renamed to it.
+pub(crate) fn write_new(
+    path: &Path,
+    fill: impl FnOnce(&mut NamedTempFile) -> io::Result<()>,
+) -> io::Result<NamedTempFile> {
+    let mut file = NamedTempFile::new_in(make_parent(path)?)?;
+    fill(&mut file).map(|()| file)
+}
+
+pub(crate) fn make_parent(path: &Path) -> io::Result<PathBuf> {
+    let mut parent = std::path::absolute(path)?;
+    parent.pop();
+    (DirBuilder::new().recursive(true).mode(0o700)).create(&parent)?;
+    Ok(parent)
+}

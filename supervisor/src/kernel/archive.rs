@@ -1,0 +1,104 @@
+//! `parlatory kernel archive`
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use clap::Args;
+use parlatory_kernels::archive::{Entry, Group};
+use parlatory_kernels::{Archive, Shelf};
+
+use super::inputs::ProtocolFlags;
+use super::number;
+use crate::exit::{Result, Status};
+use crate::options::Common;
+use crate::table::Table;
+use crate::text;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The archive to list [default: the protocol's, or with none named, all in the store]
+    #[arg(long, value_name = "FILE")]
+    archive: Option<PathBuf>,
+    /// List only the accepted kernels that no other beats on both score and time
+    #[arg(long)]
+    frontier: bool,
+    /// List only the best N of each protocol
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+    #[command(flatten)]
+    protocol: ProtocolFlags,
+}
+
+pub fn main(arguments: &Arguments, common: &Common) -> Result {
+    let shelf = Shelf::in_store(&common.store_path()?);
+    let protocol = arguments.protocol.protocol()?;
+    let stamp = protocol.as_ref().map(|protocol| protocol.stamp());
+    let paths = match (&arguments.archive, stamp) {
+        (Some(path), _) => vec![path.clone()],
+        (None, Some(stamp)) => Vec::from_iter(Some(shelf.archive(stamp)).filter(|p| p.exists())),
+        (None, None) => shelf.archives(),
+    };
+
+    let mut is_empty = true;
+    for path in paths {
+        for group in Archive::open(&path)?.groups()? {
+            let Group(mut entries) = if arguments.frontier {
+                group.frontier()
+            } else {
+                group
+            };
+            entries.retain(|entry| match (stamp, &entry.protocol_digest) {
+                (Some(stamp), Some(digest)) => stamp.protocol_digest == *digest,
+                _ => true,
+            });
+            entries.truncate(arguments.limit.unwrap_or(usize::MAX));
+            if common.json {
+                entries.iter().try_for_each(text::print_json)?;
+            } else if let Some(first) = entries.first() {
+                let gap = if is_empty { "" } else { "\n" };
+                writeln!(io::stdout(), "{gap}{}", text::plain(title(first)))?;
+                writeln!(io::stdout(), "in {}\n", text::plain(path.display()))?;
+                print(&entries)?;
+            }
+            is_empty &= entries.is_empty();
+        }
+    }
+    if is_empty {
+        text::tell("There is nothing to list. `parlatory kernel score` fills the archive.");
+    }
+    Ok(Status::Completed)
+}
+
+fn title(entry: &Entry) -> String {
+    match (&entry.protocol_name, &entry.protocol_digest, entry.score) {
+        (Some(name), Some(digest), _) => format!("{name}, train, protocol {digest:.12}"),
+        (.., Some(_)) => "Scored by Kernaut, which records no protocol".to_owned(),
+        _ => "Not scored".to_owned(),
+    }
+}
+
+fn print(entries: &[Entry]) -> io::Result<()> {
+    let shown = |cell: Option<String>| cell.unwrap_or("-".to_owned());
+    let row = |entry: &Entry| {
+        let tier = shown(entry.tier.map(|tier| tier.to_string()));
+        vec![
+            text::clipped(&entry.candidate_id, 16),
+            text::clipped(&entry.name, 80),
+            text::clipped(&entry.contract, 30),
+            entry.origin.to_string(),
+            if entry.is_rejected {
+                "rejected".to_owned()
+            } else {
+                tier
+            },
+            shown(entry.score.map(number)),
+            shown(entry.failed_tasks.map(|count| count.to_string())),
+            shown(entry.functional_novelty.map(|value| format!("{value:.3}"))),
+            shown(entry.runtime_seconds.map(|value| format!("{value:.2}"))),
+        ]
+    };
+    let headings = [
+        "id", "kernel", "contract", "origin", "tier", "score", "failed", "novelty", "seconds",
+    ];
+    Table::print(&headings, &Vec::from_iter(entries.iter().map(row)))
+}

@@ -1,0 +1,158 @@
+//! The flags that say which bundles to take, and what to score them on.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use parlatory_evaluator::benchmark::{Options, Protocol};
+use parlatory_evaluator::{Bundle, Contract, Dataset, FileError, Wrapping};
+use parlatory_kernels::{Submission, secret};
+
+use crate::exit::{Failure, Result};
+use crate::text;
+
+/// What a plain Python file cannot say for itself.
+#[derive(Args)]
+pub struct PythonFlags {
+    /// The contract of a .py bundle [default: from the function that it defines]
+    #[arg(long)]
+    contract: Option<Contract>,
+    /// A JSON object: the parameters of a .py bundle
+    #[arg(long, value_name = "FILE")]
+    parameters: Option<PathBuf>,
+}
+
+/// Which protocol: a benchmark with its options, or a dataset.
+#[derive(Args)]
+pub struct ProtocolFlags {
+    /// bbo, greenhouse or sine
+    #[arg(long, visible_alias = "task", value_name = "NAME")]
+    benchmark: Option<String>,
+    /// Your own data, scored in-sample: a CSV file, or JSON with "x" and "y"
+    #[arg(
+        long,
+        value_name = "FILE",
+        conflicts_with_all = ["benchmark", "options", "secret", "episodes_per_family"]
+    )]
+    data: Option<PathBuf>,
+    /// The CSV column to predict [default: the last]
+    #[arg(
+        long,
+        value_name = "NAME",
+        requires = "data",
+        conflicts_with = "benchmark"
+    )]
+    target: Option<String>,
+    /// A JSON object of the benchmark's options on train
+    #[arg(long, value_name = "FILE", requires = "benchmark")]
+    options: Option<PathBuf>,
+    /// A private key that is mixed into the seeds; it is made if it is missing
+    #[arg(long, value_name = "FILE", requires = "benchmark")]
+    secret: Option<PathBuf>,
+    /// How many episodes to make of each function or gas [default: 2 for bbo, 3 for greenhouse]
+    #[arg(long, value_name = "N", requires = "benchmark")]
+    episodes_per_family: Option<usize>,
+}
+
+/// A bundle that the user named, or why its file is none.
+pub type Named = std::result::Result<Submission, (String, FileError)>;
+
+impl PythonFlags {
+    pub fn load(&self, paths: &[PathBuf]) -> Result<Vec<Named>> {
+        let is_used = self.contract.is_some() || self.parameters.is_some();
+        if is_used && !paths.iter().any(|path| Wrapping::applies_to(path)) {
+            let message =
+                "--contract and --parameters are for .py files; a JSON bundle has its own";
+            return Err(Failure::usage(message));
+        }
+        let wrapping = Wrapping::new(self.contract, self.parameters.as_deref());
+        let wrapping = wrapping.map_err(Failure::usage)?;
+        let load = |path: &PathBuf| {
+            let label = path.display().to_string();
+            match Bundle::load(path, &wrapping) {
+                Ok(bundle) => Ok(Submission { label, bundle }),
+                Err(error) => Err((label, error)),
+            }
+        };
+        Ok(paths.iter().map(load).collect())
+    }
+}
+
+impl ProtocolFlags {
+    /// `None` if the flags name none.
+    pub fn protocol(&self) -> Result<Option<Protocol>> {
+        (self.before_episode_count()?.as_ref())
+            .map(|protocol| self.with_episode_count(protocol))
+            .transpose()
+    }
+
+    /// The protocol as it is without `--episodes-per-family`.
+    pub fn before_episode_count(&self) -> Result<Option<Protocol>> {
+        if let Some(path) = &self.data {
+            let dataset = Dataset::load(path, self.target.as_deref());
+            return Ok(Some(Protocol::for_dataset(
+                dataset.map_err(Failure::usage)?,
+            )));
+        }
+        let Some(name) = &self.benchmark else {
+            return Ok(None);
+        };
+        let options = self.options.as_deref().map(Options::load).transpose();
+        let options = options.map_err(Failure::usage)?.unwrap_or_default();
+        let public = Protocol::built_in(name, &options).map_err(Failure::usage)?;
+        let Some(path) = &self.secret else {
+            return Ok(Some(public));
+        };
+        public.check_seeded().map_err(Failure::usage)?;
+        if secret::create_if_missing(path)? {
+            text::tell(format_args!(
+                "Made a new key in {}. Keep it: scores under another key are not comparable.",
+                path.display()
+            ));
+        }
+        if public.has_public_data() {
+            text::tell(format_args!(
+                "warning: the data of {name} are public, so no secret stops a table of answers"
+            ));
+        }
+        let private = public.with_secret(secret::load(path)?);
+        Ok(Some(private.map_err(Failure::usage)?))
+    }
+
+    pub fn with_episode_count(&self, protocol: &Protocol) -> Result<Protocol> {
+        let options = Options {
+            episodes_per_family: self.episodes_per_family,
+            ..Options::default()
+        };
+        protocol.with(&options).map_err(Failure::usage)
+    }
+
+    /// The files that no jail may read.
+    pub fn private_files(&self) -> impl Iterator<Item = &Path> {
+        self.data.iter().chain(&self.secret).map(PathBuf::as_path)
+    }
+}
+
+/// Warns of the parameters that do nothing.
+pub fn warn_unread(submission: &Submission, keys: &[String]) {
+    const SHOWN: usize = 10;
+    let label = text::plain(&submission.label);
+    for key in keys.iter().take(SHOWN) {
+        let reader = Contract::ALL
+            .into_iter()
+            .find(|c| c.parameters().contains(&key.as_str()));
+        let hint = match (key.as_str(), reader) {
+            ("base_lengthscale", _) => {
+                r#"; write "base_kernel": {"kind": "matern52", "lengthscale": ...}"#.to_owned()
+            }
+            (_, Some(reader)) => format!("; it is for contracts such as {reader}"),
+            _ => String::new(),
+        };
+        let key = text::clipped(key, 80);
+        text::tell(format_args!(
+            "warning: {label}: nothing read the parameter \"{key}\" in verification{hint}"
+        ));
+    }
+    if let more @ 1.. = keys.len().saturating_sub(SHOWN) {
+        text::tell(format_args!("warning: {label}: nor {more} more"));
+    }
+}

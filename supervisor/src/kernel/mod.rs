@@ -1,0 +1,78 @@
+//! `parlatory kernel`
+
+mod archive;
+mod inputs;
+mod progress;
+mod score;
+mod standings;
+mod verify;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::Subcommand;
+use parlatory_evaluator::{Check, job};
+
+use crate::exit::Result;
+use crate::options::Common;
+use crate::text;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Check that a bundle is a valid kernel
+    #[command(after_help = "Example: parlatory kernel verify my_kernel.py")]
+    Verify(verify::Arguments),
+    /// Verify bundles and score them on train, beside the baselines
+    #[command(after_help = "Example: parlatory kernel score my_kernel.py --benchmark bbo")]
+    Score(score::Train),
+    /// Score finished kernels on validation or test, outside search
+    #[command(
+        after_help = "Example: parlatory kernel benchmark --benchmark bbo --split validation"
+    )]
+    Benchmark(score::HeldOut),
+    /// List the train results
+    #[command(after_help = "Example: parlatory kernel archive --benchmark bbo --frontier")]
+    Archive(archive::Arguments),
+}
+
+pub fn main(command: &Command, common: &Common) -> Result {
+    match command {
+        Command::Verify(arguments) => verify::main(arguments, common),
+        Command::Score(arguments) => score::train(arguments, common),
+        Command::Benchmark(arguments) => score::held_out(arguments, common),
+        Command::Archive(arguments) => archive::main(arguments, common),
+    }
+}
+
+/// The hidden subcommand, which runs inside the evaluator's jail.
+pub fn evaluator_main() -> ExitCode {
+    match job::run(Path::new("/task"), Path::new("/results")) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            text::tell(format_args!("error: {error}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// `heading: detail`. The detail may be the candidate's, so its further lines are set in behind a
+/// bar, where none can pass for ours.
+fn quoted(heading: impl std::fmt::Display, detail: &str) -> String {
+    let lines = Vec::from_iter(detail.lines().map(text::plain));
+    format!("{}: {}", text::plain(heading), lines.join("\n    | "))
+}
+
+fn rejection(label: &str, check: &Check) -> String {
+    quoted(
+        format_args!("{label}: failed {}", check.name),
+        &check.detail,
+    )
+}
+
+/// Six decimals, or an exponent where those would be too few or too many.
+fn number(value: f64) -> String {
+    match value == 0.0 || (1e-4..1e7).contains(&value.abs()) {
+        true => format!("{value:.6}"),
+        false => format!("{value:.3e}"),
+    }
+}

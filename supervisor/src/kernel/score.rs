@@ -1,0 +1,220 @@
+//! `parlatory kernel score` and `parlatory kernel benchmark`
+
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{ArgGroup, Args, value_parser};
+use parlatory_engine::Error;
+use parlatory_evaluator::benchmark::{Protocol, Split};
+use parlatory_evaluator::job::Findings;
+use parlatory_evaluator::record::Measures;
+use parlatory_evaluator::{Check, CheckName, EvidenceRecord, gp, rollout};
+use parlatory_kernels::{Archive, Examiner, Scorer, Shelf};
+
+use super::inputs::{self, Named, ProtocolFlags, PythonFlags};
+use super::{progress, standings};
+use crate::exit::{Failure, Result, Status};
+use crate::options::Common;
+use crate::text;
+
+/// On more rows than this, 156 baselines take minutes, so they are fitted only when asked for.
+const QUICK_ROWS: usize = 1_000;
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("source").args(["benchmark", "data"]).required(true)))]
+pub struct Train {
+    /// JSON bundles or .py files [default: the archive's accepted candidates]
+    #[arg(value_name = "BUNDLE")]
+    bundles: Vec<PathBuf>,
+    #[command(flatten)]
+    protocol: ProtocolFlags,
+    #[command(flatten)]
+    python_flags: PythonFlags,
+    /// The archive of train results [default: one in the store for each protocol]
+    #[arg(long, value_name = "FILE")]
+    archive: Option<PathBuf>,
+    /// Take the archive's candidate whose id starts with this; it can be repeated
+    #[arg(long, value_name = "ID")]
+    candidate_id: Vec<String>,
+    /// Also optimise each function of bbo with the kernel, and report the regret
+    #[arg(long)]
+    rollouts: bool,
+    /// The steps of a rollout
+    #[arg(long, value_name = "N", default_value_t = 8, requires = "rollouts")]
+    #[arg(value_parser = value_parser!(u16).range(1..=256))]
+    bo_steps: u16,
+    /// The points from which a step of a rollout picks one
+    #[arg(long, value_name = "N", default_value_t = 128, requires = "rollouts")]
+    #[arg(value_parser = value_parser!(u16).range(1..=4096))]
+    candidate_pool_size: u16,
+}
+
+#[derive(Args)]
+#[command(mut_arg("data", |data| data.hide(true)), mut_arg("target", |data| data.hide(true)))]
+pub struct HeldOut {
+    /// Neither it nor --episodes-per-family changes which archive is read
+    #[arg(long, value_parser = PossibleValuesParser::new(["validation", "test"])
+        .try_map(|name| name.parse::<Split>()))]
+    split: Split,
+    #[command(flatten)]
+    rest: Train,
+}
+
+pub fn train(arguments: &Train, common: &Common) -> Result {
+    arguments.run(Split::Train, common)
+}
+
+pub fn held_out(arguments: &HeldOut, common: &Common) -> Result {
+    arguments.rest.run(arguments.split, common)
+}
+
+impl Train {
+    fn run(&self, split: Split, common: &Common) -> Result {
+        let host = common.host()?;
+        let plain = self.protocol.before_episode_count()?;
+        let plain = plain.expect("clap requires a benchmark or data");
+        let scored_on = self.protocol.with_episode_count(&plain)?;
+        let suite = scored_on.suite(split, self.rollout_length());
+        let suite = suite.map_err(Failure::usage)?;
+        let on_train = if split == Split::Train {
+            scored_on
+        } else {
+            plain
+        };
+
+        let shelf = Shelf::in_store(&common.store_path()?);
+        let archive = self.archive.clone();
+        let archive = archive.unwrap_or_else(|| shelf.archive(on_train.stamp()));
+        let named = self.take_bundles(&archive, split)?;
+
+        let interpreter = common.interpreter(None)?;
+        let private = self.protocol.private_files().chain([archive.as_path()]);
+        let examiner = Examiner::new(common.runner(host)?, interpreter, private);
+        let mut scorer = Scorer::new(&examiner, &shelf, &on_train, suite, &archive)?;
+        self.score_baselines(&mut scorer, &on_train, common)?;
+
+        let outcomes = score_each(&mut scorer, named, common)?;
+        let shown = match common.json {
+            false => standings::print(
+                scorer.suite(),
+                &outcomes,
+                &Vec::from_iter(scorer.baselines()),
+            ),
+            true if self.names_none() => scorer.baselines().try_for_each(text::print_json),
+            true => Ok(()),
+        };
+        let is_scored = |(_, findings): &(String, Findings)| findings.evaluation.is_some();
+        match outcomes.iter().all(is_scored) {
+            true => Ok(shown.map(|()| Status::Completed)?),
+            false => Ok(Status::Failed),
+        }
+    }
+
+    fn names_none(&self) -> bool {
+        self.bundles.is_empty() && self.candidate_id.is_empty()
+    }
+
+    fn rollout_length(&self) -> Option<rollout::Length> {
+        self.rollouts.then_some(rollout::Length {
+            steps: self.bo_steps.into(),
+            pool_size: self.candidate_pool_size.into(),
+        })
+    }
+
+    /// A file that is no bundle stops nothing, unless there is nothing else.
+    fn take_bundles(&self, archive: &std::path::Path, split: Split) -> Result<Vec<Named>> {
+        let mut named = self.python_flags.load(&self.bundles)?;
+        let must_exist = self.archive.is_some() && split != Split::Train;
+        if self.names_none() && (archive.exists() || must_exist) {
+            named.extend(Archive::open(archive)?.discoveries()?.into_iter().map(Ok));
+        }
+        for id in &self.candidate_id {
+            named.push(Ok(Archive::open(archive)?.find(id)?));
+        }
+        let errors = named.iter().filter_map(|named| named.as_ref().err());
+        let errors = Vec::from_iter(errors.map(|(_, error)| error.to_string()));
+        match errors.len() {
+            1.. if errors.len() == named.len() => Err(Failure::usage(errors.join("\n"))),
+            _ => Ok(named),
+        }
+    }
+
+    fn score_baselines(
+        &self,
+        scorer: &mut Scorer,
+        protocol: &Protocol,
+        common: &Common,
+    ) -> Result<()> {
+        // A record of a plain dataset, or of held-out episodes, owes the baselines nothing.
+        let is_needed = match protocol.dataset() {
+            _ if self.names_none() => true,
+            Some(dataset) => !common.json && dataset.y().len() <= QUICK_ROWS,
+            None => !common.json || scorer.suite().split() == Split::Train,
+        };
+        if common.json && !is_needed {
+            return Ok(());
+        }
+        let bar = progress::bar("scoring the baselines", 0, common);
+        let show = |done: usize, total: usize| {
+            bar.set_length(total as u64);
+            bar.set_position(done as u64);
+        };
+        Ok(scorer.score_baselines(is_needed, &show)?)
+    }
+}
+
+/// With `--json`, each bundle's line is printed as soon as it is known.
+fn score_each(
+    scorer: &mut Scorer,
+    named: Vec<Named>,
+    common: &Common,
+) -> Result<Vec<(String, Findings)>> {
+    let bar = progress::bar("scoring", named.len(), common);
+    let mut outcomes = Vec::new();
+    for named in named {
+        let (label, findings) = match named {
+            Ok(submission) => {
+                let findings = scorer.score(&submission)?.findings;
+                bar.suspend(|| inputs::warn_unread(&submission, &findings.unread_parameters));
+                (submission.label, findings)
+            }
+            Err((label, error)) => {
+                let check = Check::new(CheckName::BundleFormat, false, error.to_string());
+                (label, EvidenceRecord::new(None, check).into())
+            }
+        };
+        // Nobody has seen the verdict, so this must not pass for success even if the reader left.
+        (bar.suspend(|| announce(&label, &findings, common.json)))
+            .map_err(|error| Error::host("print a bundle's result", error))?;
+        bar.inc(1);
+        outcomes.push((label, findings));
+    }
+    Ok(outcomes)
+}
+
+fn announce(label: &str, findings: &Findings, json: bool) -> std::io::Result<()> {
+    if let Some(check) = findings.evidence.rejection() {
+        text::tell(super::rejection(label, check));
+    }
+    let measures = findings.evaluation.as_ref().map(|r| &r.metadata.measures);
+    if let Some(&Measures::InSample { noise, .. }) = measures {
+        warn_of_edge(label, noise);
+    }
+    match &findings.evaluation {
+        _ if !json => Ok(()),
+        Some(record) => text::print_json(record),
+        None => text::print_json(&findings.evidence),
+    }
+}
+
+fn warn_of_edge(label: &str, noise: f64) {
+    let meaning = match gp::Grid::IN_SAMPLE.noises {
+        [least, ..] if noise == *least => "the kernel fits the targets almost exactly",
+        [.., most] if noise == *most => "the data may be noisier, so try scaling the targets down",
+        _ => return,
+    };
+    let label = text::plain(label);
+    text::tell(format_args!(
+        "warning: {label}: the noise {noise} is at the edge of its grid; {meaning}"
+    ));
+}

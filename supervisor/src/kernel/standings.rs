@@ -1,0 +1,158 @@
+//! The table of candidates beside the baselines.
+
+use std::io::{self, Write};
+
+use parlatory_evaluator::benchmark::{Suite, Work};
+use parlatory_evaluator::job::Findings;
+use parlatory_evaluator::{EvaluationRecord, Origin};
+use parlatory_kernels::Rank;
+use parlatory_kernels::compare::Difference;
+
+use super::number;
+use crate::table::Table;
+use crate::text;
+
+/// How many of a kernel's failed episodes are spelled out.
+const FAILURES_SHOWN: usize = 3;
+
+/// The names of the baselines that Kernaut does not have start with this.
+const OURS: &str = "parlatory_";
+
+/// `candidates` are by the labels that the user knows them by.
+pub fn print(
+    suite: &Suite,
+    candidates: &[(String, Findings)],
+    baselines: &[&EvaluationRecord],
+) -> io::Result<()> {
+    let by_rank = |a: &&EvaluationRecord, b: &&EvaluationRecord| Rank::of(a).order(&Rank::of(b));
+    let best = baselines.iter().copied().min_by(by_rank);
+    let scored = candidates
+        .iter()
+        .flat_map(|(_, findings)| &findings.evaluation);
+    let mut records = Vec::from_iter(baselines.iter().copied().chain(scored));
+    records.sort_by(by_rank);
+
+    let mut out = io::stdout();
+    if !records.is_empty() {
+        writeln!(out, "{}\n", title(suite))?;
+        let rows = Vec::from_iter(records.iter().map(|record| row(record, best)));
+        let headings = Vec::from_iter(rows[0].iter().map(|(heading, _)| *heading));
+        let cells = |row: Vec<(_, _)>| row.into_iter().map(|(_, cell)| cell).collect();
+        Table::print(&headings, &Vec::from_iter(rows.into_iter().map(cells)))?;
+        writeln!(out, "\n{}", legend(suite, best))?;
+    }
+    for (label, findings) in candidates {
+        if let Some(check) = findings.evidence.rejection() {
+            writeln!(
+                out,
+                "{} was not scored: it failed {}.",
+                text::plain(label),
+                check.name
+            )?;
+        }
+        let failures = Vec::from_iter(findings.evaluation.iter().flat_map(|r| r.failures()));
+        for failure in failures.iter().take(FAILURES_SHOWN) {
+            let heading = format_args!("{label} failed {}", failure.task);
+            writeln!(out, "{}", super::quoted(heading, &failure.error))?;
+        }
+        if let more @ 1.. = failures.len().saturating_sub(FAILURES_SHOWN) {
+            writeln!(out, "{} failed {more} more.", text::plain(label))?;
+        }
+    }
+    Ok(())
+}
+
+fn title(suite: &Suite) -> String {
+    let (name, digest) = (
+        &suite.stamp.protocol_name,
+        &suite.stamp.protocol_digest[..12],
+    );
+    match &suite.work {
+        Work::InSample(dataset) => {
+            let (rows, inputs) = (dataset.y().len(), dataset.x().dimension());
+            format!("{name}: {rows} rows of {inputs} input(s), protocol {digest}")
+        }
+        Work::Episodes(set) => {
+            let (split, count) = (set.split, set.episodes.len());
+            format!("{name}, {split}: {count} episodes, protocol {digest}")
+        }
+    }
+}
+
+fn legend(suite: &Suite, best: Option<&EvaluationRecord>) -> String {
+    let name = best.map(|best| &best.metadata.candidate_name);
+    match (&suite.work, name) {
+        (Work::Episodes(_), name) => format!(
+            "CRPS is the error of the predictions; lower is better. A failed episode counts 2, and \
+             ranks its kernel last.\nThe difference is from {}, paired by episode, with its \
+             bootstrap interval.",
+            name.map_or("the best baseline", String::as_str)
+        ),
+        (Work::InSample(_), name) => format!(
+            "The score is the log marginal likelihood; higher is better. It is in-sample and \
+             unscaled: no row is held out,\nand the data keep their units. {}",
+            match name {
+                Some(name) => format!("The difference is from {name}."),
+                None => "On this many rows the baselines are slow; name no bundle to fit them."
+                    .to_owned(),
+            }
+        ),
+    }
+}
+
+/// Each cell with its heading.
+fn row(record: &EvaluationRecord, best: Option<&EvaluationRecord>) -> Vec<(&'static str, String)> {
+    let name = &record.metadata.candidate_name;
+    let kind = match (record.metadata.origin, record.metadata.tier) {
+        (Origin::Baseline, _) if name.starts_with(OURS) => "baseline (ours)",
+        (Origin::Baseline, _) => "baseline",
+        (Origin::Discovered, 2) => "candidate",
+        (Origin::Discovered, _) => "candidate (tier 1)",
+    };
+    let mut cells = vec![
+        ("kernel", name.clone()),
+        ("id", record.candidate_id[..8].to_owned()),
+        ("kind", kind.to_owned()),
+    ];
+    let other = best.filter(|best| !std::ptr::eq(*best, record));
+    let Some(episodes) = record.episodes() else {
+        let difference = other.map(|best| signed(record.score - best.score));
+        cells.push(("score", number(record.score)));
+        cells.push(("difference", difference.unwrap_or_default()));
+        cells.push(("noise", record.jitter.to_string()));
+        return cells;
+    };
+
+    let difference = other.and_then(|best| Difference::between(record, best));
+    let interval = difference.and_then(|difference| difference.interval);
+    let interval = interval.map(|(low, high)| format!("{} to {}", signed(low), signed(high)));
+    let failed = record.failures().count();
+    cells.push(("CRPS", number(episodes.mean_crps)));
+    cells.push((
+        "difference",
+        difference.map(|d| signed(d.mean)).unwrap_or_default(),
+    ));
+    cells.push(("95% interval", interval.unwrap_or_default()));
+    if let Some(rollouts) = record.rollouts() {
+        cells.push(("regret AUC", format!("{:.4}", rollouts.regret_auc)));
+        cells.push(("final regret", format!("{:.4}", rollouts.final_regret)));
+    }
+    let verdict = match difference {
+        _ if failed > 0 => "failed episodes",
+        None => "best baseline",
+        Some(Difference { interval: None, .. }) => "too few episodes to tell",
+        Some(difference) if difference.is_noise() => "within the noise",
+        Some(difference) if difference.mean < 0.0 => "better",
+        Some(_) => "worse",
+    };
+    cells.push(("failed", failed.to_string()));
+    cells.push(("verdict", verdict.to_owned()));
+    cells
+}
+
+fn signed(value: f64) -> String {
+    match value.abs() < 1e7 {
+        true => format!("{value:+.4}"),
+        false => format!("{value:+.3e}"),
+    }
+}

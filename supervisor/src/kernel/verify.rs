@@ -1,0 +1,71 @@
+//! `parlatory kernel verify`
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::slice;
+
+use clap::Args;
+use parlatory_engine::Error;
+use parlatory_evaluator::verify::Trials;
+use parlatory_kernels::{Examined, Examiner, Submission};
+
+use super::inputs::{self, ProtocolFlags, PythonFlags};
+use crate::exit::{Failure, Result, Status};
+use crate::options::Common;
+use crate::text;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// A JSON bundle or a .py file. It is tried on two inputs, or as a benchmark or dataset would
+    bundle: PathBuf,
+    #[command(flatten)]
+    python_flags: PythonFlags,
+    #[command(flatten)]
+    protocol: ProtocolFlags,
+}
+
+pub fn main(arguments: &Arguments, common: &Common) -> Result {
+    let host = common.host()?;
+    let mut named = (arguments.python_flags).load(slice::from_ref(&arguments.bundle))?;
+    let submission = named
+        .remove(0)
+        .map_err(|(_, error)| Failure::usage(error))?;
+    let protocol = arguments.protocol.protocol()?;
+    let trials = protocol.map_or(Trials::standard(2), |p| p.verification().clone());
+
+    let interpreter = common.interpreter(None)?;
+    let private = arguments.protocol.private_files();
+    let examiner = Examiner::new(common.runner(host)?, interpreter, private);
+    let examined = examiner.examine(&submission, &trials, &[], None)?;
+    inputs::warn_unread(&submission, &examined.findings.unread_parameters);
+
+    let evidence = &examined.findings.evidence;
+    let shown = match common.json {
+        true => text::print_json(evidence),
+        false => print(&submission, &examined),
+    };
+    shown.map_err(|error| Error::host("print the evidence", error))?;
+    Ok(match evidence.accepted {
+        true => Status::Completed,
+        false => Status::Failed,
+    })
+}
+
+fn print(submission: &Submission, examined: &Examined) -> io::Result<()> {
+    let (bundle, evidence) = (&submission.bundle, &examined.findings.evidence);
+    let mut out = io::stdout().lock();
+    let (name, id) = (&bundle.name, bundle.candidate_id());
+    writeln!(out, "{name} ({}, id {id})", bundle.contract)?;
+    for check in &evidence.checks {
+        let mark = if check.passed { "ok" } else { "FAILED" };
+        let heading = format_args!("  {mark:6}  {}", check.name);
+        writeln!(out, "{}", super::quoted(heading, &check.detail))?;
+    }
+    let verdict = match (evidence.accepted, evidence.rejection(), evidence.tier) {
+        (true, ..) => "Accepted at tier 2.".to_owned(),
+        (_, None, _) => "Not accepted: it stays at tier 1, and can still be scored.".to_owned(),
+        (_, _, Some(tier)) => format!("Rejected at tier {tier}."),
+        _ => "Rejected.".to_owned(),
+    };
+    writeln!(out, "{verdict} The run is {}.", &examined.run_id[..10])
+}
