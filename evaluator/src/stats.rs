@@ -11,7 +11,7 @@ pub fn mean(values: impl IntoIterator<Item = f64>) -> f64 {
 }
 
 /// A pairwise sum in numpy's order. Centring a long record magnifies any other's last bits.
-fn sum(values: &[f64]) -> f64 {
+pub(crate) fn sum(values: &[f64]) -> f64 {
     if values.len() > 128 {
         let (left, right) = values.split_at(values.len() / 16 * 8);
         return sum(left) + sum(right);

@@ -3,8 +3,8 @@
 use serde_json::json;
 
 use super::Baseline;
-use crate::Points;
 use crate::rng::Generator;
+use crate::{Points, stats};
 
 const VARIANCES: [f64; 4] = [0.1, 0.3, 1.0, 3.0];
 const LENGTHSCALES: [f64; 6] = [0.1, 0.25, 0.5, 1.0, 2.0, 4.0];
@@ -57,14 +57,20 @@ pub fn for_dataset(x: &Points) -> Vec<Baseline> {
     all
 }
 
-/// Over the pairs of distinct points, or 1 if there are none.
+/// Over the pairs of points that lie apart, or 1 if there are none.
+///
+/// Kernaut expands the square, and its BLAS fuses the products while numpy's sum does not. Some points
+/// then lie apart from themselves and move the median, so this rounds in the same way.
 fn median_distance(x: &Points) -> f64 {
+    let square = |point: &[f64]| stats::sum(&Vec::from_iter(point.iter().map(|v| v * v)));
+    let squares = Vec::from_iter(x.iter().map(square));
     let distance = |i: usize, j: usize| {
         let pairs = x.point(i).iter().zip(x.point(j));
-        pairs.map(|(a, b)| (a - b).powi(2)).sum::<f64>().sqrt()
+        let product = pairs.fold(0.0, |sum, (a, &b)| a.mul_add(b, sum));
+        (squares[i] + squares[j] - 2.0 * product).max(0.0).sqrt()
     };
     let mut distances: Vec<_> = (0..x.count())
-        .flat_map(|i| (0..i).map(move |j| distance(i, j)))
+        .flat_map(|i| (0..x.count()).map(move |j| distance(i, j)))
         .filter(|&distance| distance > 1e-12)
         .collect();
     let Some(last) = distances.len().checked_sub(1) else {

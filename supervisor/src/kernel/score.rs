@@ -209,8 +209,8 @@ fn announce(label: &str, findings: &Findings, json: bool) -> std::io::Result<()>
 
 fn warn_of_edge(label: &str, noise: f64) {
     let meaning = match gp::Grid::IN_SAMPLE.noises {
-        [least, ..] if noise == *least => "the kernel fits the targets almost exactly",
-        [.., most] if noise == *most => "the data may be noisier, so try scaling the targets down",
+        [least, ..] if noise == *least => "a lower one might fit better",
+        [.., most] if noise == *most => "a higher one might fit better, so scale the targets down",
         _ => return,
     };
     let label = text::plain(label);
