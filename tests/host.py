@@ -1,5 +1,6 @@
 """Looks at this host from outside a jail, and stands in for others. Nothing here changes it."""
 
+import contextlib
 import functools
 import json
 import os
@@ -43,11 +44,9 @@ def syscall_numbers():
 
 
 def refusing(*rules):
-    """A wrapper under which calls fail. A rule is (name, errno), or adds (argument, mask, value)."""
-    rows = [
-        [syscall_numbers().get(name), *(test or (0, 0, 0)), errno] for name, errno, *test in rules
-    ]
-    assert all(row[0] is not None or rule[0] is None for row, rule in zip(rows, rules, strict=True))
+    """A wrapper under which calls fail. A rule is (name, errno[, argument, mask, value])."""
+    numbers = {**syscall_numbers(), None: None}
+    rows = [[numbers[name], *(test or (0, 0, 0)), errno] for name, errno, *test in rules]
     return [sys.executable, ROOT / "tests/fixtures/under_filter.py", json.dumps(rows)]
 
 
@@ -56,6 +55,18 @@ def with_mounts(*commands):
     need("root", os.geteuid() == 0)
     script = " && ".join([*(shlex.join(map(str, command)) for command in commands), 'exec "$@"'])
     return [shutil.which("unshare"), "--mount", "--propagation=private", "sh", "-c", script, "sh"]
+
+
+@contextlib.contextmanager
+def file_system(lab, path, kind, options):
+    """Mounts one at `path`, in a namespace that only the lab's commands join. Gives a way in."""
+    path.mkdir(parents=True)
+    mount = ["mount", "-t", kind, "-o", options, "test", path]
+    setup = with_mounts(mount, ["chown", lab.uid or 0, path], ["echo", "ready"])
+    with subprocess.Popen([*setup, "cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        assert holder.stdout.readline() == b"ready\n"
+        lab.wrapper = ["nsenter", f"--mount=/proc/{holder.pid}/ns/mnt"]
+        yield Path(f"/proc/{holder.pid}/root{path}")
 
 
 def _stat(pid):
@@ -89,15 +100,6 @@ def command_line(pid):
         return Path(f"/proc/{pid}/cmdline").read_bytes().decode(errors="replace").split("\0")[:-1]
     except OSError:
         return []
-
-
-def status_kib(pid, field):
-    """A line of /proc/PID/status, or None once the process has gone."""
-    try:
-        found = re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
-    except OSError:
-        return None
-    return found and int(found[1])
 
 
 def cgroups_of(pid):

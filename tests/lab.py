@@ -8,6 +8,7 @@ import hashlib
 import inspect
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -204,6 +205,16 @@ class Lab:
         stdout, stderr = process.communicate(timeout=timeout)
         assert "panicked" not in stderr, stderr
         return Ran(process.returncode, stdout, stderr)
+
+    def watch(self, process):
+        """Finishes a command that prints little, and gives its own peak memory in KiB too."""
+        peak = 0
+        while process.poll() is None:
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            if found := re.search(r"Name:\tparlatory\n.*VmHWM:\s+(\d+)", status, re.DOTALL):
+                peak = int(found[1])
+            time.sleep(0.002)
+        return self.finish(process), peak
 
     def __call__(self, *arguments):
         """Runs `parlatory` with these arguments."""

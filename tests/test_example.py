@@ -10,8 +10,9 @@ PROGRAMS = ["program_0", "programs/seasonal", "programs/crashes", "programs/snoo
 
 def test_the_four_programs(lab):
     task = shutil.copytree(EXAMPLE, lab.path / "co2")
-    ran = lab("run", task, *(task / program for program in PROGRAMS), "--json")
+    ran, peak_kib = lab.watch(lab.start("run", task, *(task / name for name in PROGRAMS), "--json"))
     assert ran.status == 0, ran.stderr
+    assert 0 < peak_kib < 30 << 10
     baseline, seasonal, crashes, snoops = ran.records
     scores = [record["metrics"]["combined_score"] for record in ran.records]
     assert scores == pytest.approx([0.245574, 0.656368, 0.471750, 0.245574], abs=1e-6)

@@ -6,7 +6,8 @@ use std::fmt;
 use jiff::Timestamp;
 use parlatory_broker::{Fault, OnFault, Seed};
 use parlatory_jail::Enforced;
-use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -177,6 +178,13 @@ pub struct Digests {
     pub packages: String,
     /// The result files, if they were valid.
     pub results: Option<String>,
+}
+
+impl Record {
+    /// The JSON Schema of `run.json` as it is written, with every key present.
+    pub fn schema() -> Schema {
+        SchemaGenerator::new(SchemaSettings::default().for_serialize()).into_root_schema_for::<Self>()
+    }
 }
 
 impl fmt::Display for Outcome {

@@ -58,6 +58,28 @@ fn unescape(field: &str) -> PathBuf {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn any_path_survives_the_kernels_escapes(path in r"/[ \t\n\\01234a-]{0,20}") {
+            let escape = |c: char| match " \t\n\\".contains(c) {
+                true => format!("\\{:03o}", u32::from(c)),
+                false => c.into(),
+            };
+            let escaped: String = path.chars().map(escape).collect();
+            let mounted = super::parse(&format!("1 1 0:1 / {escaped} rw - tmpfs x rw")).unwrap();
+            prop_assert_eq!(mounted.path.to_str(), Some(path.as_str()));
+        }
+    }
+
     #[test]
     fn reads_a_line_with_escapes_and_optional_fields() {
         let line = r"36 35 0:30 /a\134040 /b\040c ro,noatime shared:1 - cgroup none rw,cpu,cpuacct";

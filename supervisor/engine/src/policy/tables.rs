@@ -62,16 +62,12 @@ impl Base {
             masked_proc.extend(group.masks);
             gpu_paths.extend(group.gpu_paths);
         }
+        let table: SyscallTable = toml::from_str(SECCOMP).expect("the embedded table is valid");
         Self {
             tree,
             masked_proc,
             gpu_paths,
-            filter: filter(Architecture::HOST),
+            filter: (table.compile(Architecture::HOST)).expect("the embedded table compiles"),
         }
     }
-}
-
-pub fn filter(architecture: Architecture) -> Filter {
-    let table: SyscallTable = toml::from_str(SECCOMP).expect("the embedded table is valid");
-    (table.compile(architecture)).expect("the embedded table compiles")
 }

@@ -1,0 +1,98 @@
+"""Which role gets which GPU, with stand-ins: device nodes of our own that act as /dev/null."""
+
+import os
+import stat
+
+import host
+import pytest
+from lab import wait_for
+
+# In bus order, each with its minor number.
+GPUS = {"GPU-aaaa": 2, "GPU-bbbb": 0, "GPU-cccc": 1}
+
+
+@pytest.fixture
+def driver(lab):
+    """A policy that points at a stand-in driver. Its nodes are on a tmpfs that allows devices."""
+    root = lab.path / "driver"
+    for bus, (uuid, minor) in enumerate(GPUS.items()):
+        information = f"Model: \t\t Stand-in\nGPU UUID: \t {uuid}\nDevice Minor: \t {minor}\n"
+        lab.write(f"driver/proc/driver/nvidia/gpus/0000:0{bus}:00.0/information", information)
+    with host.file_system(lab, root / "dev", "tmpfs", "mode=755") as dev:
+        for name in ["nvidia0", "nvidia1", "nvidia2", "nvidiactl", "nvidia-uvm"]:
+            os.mknod(dev / name, stat.S_IFCHR, os.stat(os.devnull).st_rdev)
+            (dev / name).chmod(0o666)
+        yield f'nvidia_root = "{root}"\n'
+
+
+def contract(evaluator, candidate):
+    return {
+        "accelerator": "gpu",
+        "accelerator_model": "any",
+        "gpu_count": evaluator + candidate,
+        "evaluator_gpu_count": evaluator,
+        "candidate_gpu_count": candidate,
+    }
+
+
+def devices():
+    import glob
+    import os
+
+    nodes = sorted(glob.glob("/dev/nvidia*"))
+    for node in nodes:
+        os.close(os.open(node, os.O_RDWR))
+    return [[node[5:] for node in nodes], os.environ.get("CUDA_VISIBLE_DEVICES")]
+
+
+def test_each_role_sees_only_its_own_devices(lab, driver):
+    def seen(role, *counts):
+        return lab.inside(role, devices, policy=driver, **contract(*counts))
+
+    assert seen("evaluator", 1, 2) == [["nvidia-uvm", "nvidia2", "nvidiactl"], "GPU-aaaa"]
+    assert seen("candidate", 1, 2) == [
+        ["nvidia-uvm", "nvidia0", "nvidia1", "nvidiactl"],
+        "GPU-bbbb,GPU-cccc",
+    ]
+    assert seen("evaluator", 0, 1) == seen("candidate", 1, 0) == [[], None]
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [("AGENT_CONTAINER_GPUS", '"device=GPU-cccc,gpu-AAAA"'), ("CUDA_VISIBLE_DEVICES", "2,0")],
+)
+def test_the_caller_can_choose_the_devices(lab, driver, variable, value):
+    lab.environment[variable] = value
+    granted = lab.run(policy=driver, **contract(1, 1)).record["granted"]
+    assert [role["gpus"] for role in granted.values()] == [["GPU-cccc"], ["GPU-aaaa"]]
+    assert lab.run(policy=driver, **contract(1, 2)).verdict == (4, "failed", "host")
+
+
+def test_leases_keep_runs_apart(lab, driver):
+    def hang(request):
+        import time
+
+        time.sleep(1000)
+
+    def start(count, handle=None, policy=""):
+        task = lab.task(**contract(0, count))
+        program = lab.program(handle) if handle else lab.program()
+        return lab.start("run", task, program, "--policy", lab.policy(driver + policy), "--json")
+
+    holder = start(2, hang)
+    wait_for(lambda: "running" in lab("audit", "list").stdout, "the first run")
+    assert lab.finish(start(1)).record["granted"]["candidate"]["gpus"] == ["GPU-cccc"]
+    impatient = lab.finish(start(2, policy="wall_clock_seconds = 0.5"))
+    assert impatient.verdict == (4, "failed", "host") and "other runs" in impatient.stderr
+
+    patient = start(3)
+    holder.kill()
+    assert lab.finish(patient).record["granted"]["candidate"]["gpus"] == list(GPUS)
+
+
+def test_a_gpu_contract_on_a_host_without_one(lab):
+    policy = f'nvidia_root = "{lab.path}"'
+    ran = lab.run(policy=policy, prelude="print('ran')", **contract(0, 1))
+    assert ran.verdict == (4, "failed", "host") and "only 0 can be used" in ran.stderr
+    assert ran.log("candidate") == ""
+    assert lab.run(policy=policy).status == 0
