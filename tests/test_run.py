@@ -1,4 +1,4 @@
-"""`parlatory run` as a user meets it: what an evaluator is given, what is written, what is refused."""
+"""`parlatory run` as a user meets it: what it gives an evaluator, writes and refuses."""
 
 import json
 import os
@@ -14,7 +14,9 @@ def surroundings(candidate):
 
     candidate.reset()
     candidate.files["qualification.json"] = (
-        {"schema_version": 1, "feasible": True} if "AGENTIC_TASK_QUALIFICATION" in os.environ else None
+        {"schema_version": 1, "feasible": True}
+        if "AGENTIC_TASK_QUALIFICATION" in os.environ
+        else None
     )
     return {"argv": sys.argv, "cwd": os.getcwd(), "stdin": sys.stdin.read(), **os.environ}
 
@@ -151,7 +153,9 @@ def test_a_broken_contract_gets_every_error_with_its_path(lab):
     ran = lab("run", lab.task(edit=edit))
     assert (ran.status, ran.stdout) == (2, "")
     for place in ["compute.search.cpu_cores", "protocol.search_seeds", "metrcs"]:
-        assert any("task_contract.json" in line and place in line for line in ran.stderr.splitlines())
+        assert any(
+            "task_contract.json" in line and place in line for line in ran.stderr.splitlines()
+        )
 
 
 def test_a_bad_program_is_refused_and_the_rest_still_run(own_lab):

@@ -130,7 +130,9 @@ def test_a_store_from_a_later_version_is_refused_and_left_alone(own_lab):
 def test_a_record_with_an_unknown_key_is_not_read(own_lab):
     own_lab.run()
     with contextlib.closing(sqlite3.connect(own_lab.store / "audit.sqlite")) as database, database:
-        database.execute("""UPDATE entries SET entry = replace(entry, '"blame"', '"x":1,"blame"')""")
+        database.execute(
+            """UPDATE entries SET entry = replace(entry, '"blame"', '"x":1,"blame"')"""
+        )
     ran = own_lab("audit", "show", "last")
     assert ran.status == 4 and "unknown field `x`" in ran.stderr
 
@@ -181,13 +183,14 @@ def test_wal_is_used_only_where_the_file_system_is_known_to_be_local(lab, kind, 
 
 
 def test_a_full_disk_is_the_hosts_fault_and_loses_no_earlier_run(lab):
-    with host.file_system(lab, lab.store, "tmpfs", "size=4m") as store:
+    with host.file_system(lab, lab.store, "tmpfs", "size=8m") as store:
+        (store / "filler").write_bytes(bytes(4 << 20))
         earlier = lab.run().record
         midway = lab.run(megabytes, silent)
         assert midway.verdict == (4, "failed", "host") and "full" in midway.record["reason"]
         assert midway.record["metrics"] is None
 
-        with pytest.raises(OSError, match="No space"), open(store / "filler", "wb", 0) as filler:
+        with pytest.raises(OSError, match="No space"), open(store / "filler", "ab", 0) as filler:
             for _ in range(2048):
                 filler.write(os.urandom(4096))
         at_the_start = lab.run()

@@ -183,7 +183,8 @@ pub struct Digests {
 impl Record {
     /// The JSON Schema of `run.json` as it is written, with every key present.
     pub fn schema() -> Schema {
-        SchemaGenerator::new(SchemaSettings::default().for_serialize()).into_root_schema_for::<Self>()
+        SchemaGenerator::new(SchemaSettings::default().for_serialize())
+            .into_root_schema_for::<Self>()
     }
 }
 

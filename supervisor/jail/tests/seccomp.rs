@@ -34,7 +34,9 @@ fn answer(program: &Program, abi: u32, number: u32, argument: (usize, u32)) -> i
             0x15 => at += branch(loaded == constant),
             0x35 => at += branch(loaded >= constant),
             0x06 if constant == libc::SECCOMP_RET_ALLOW => return 0,
-            0x06 if constant & !0xffff == libc::SECCOMP_RET_ERRNO => return constant as i32 & 0xffff,
+            0x06 if constant & !0xffff == libc::SECCOMP_RET_ERRNO => {
+                return constant as i32 & 0xffff;
+            }
             _ => panic!("unexpected instruction {:?}", program[at - 1]),
         }
     }
@@ -48,7 +50,9 @@ fn cases(group: &Value) -> Vec<((usize, u32), i32)> {
         Some("ENOSYS") => libc::ENOSYS,
         Some(_) => libc::EAFNOSUPPORT,
     };
-    let Some((kind, test)) = (group.get("unless")).and_then(|unless| unless.as_table()?.iter().next()) else {
+    let Some((kind, test)) =
+        (group.get("unless")).and_then(|unless| unless.as_table()?.iter().next())
+    else {
         return vec![((0, 0), errno), ((1, u32::MAX), errno)];
     };
     let number = |value: &Value| value.as_integer().unwrap() as u32;
@@ -59,9 +63,11 @@ fn cases(group: &Value) -> Vec<((usize, u32), i32)> {
         kind => listed.contains(&value) == (kind == "one_of"),
     };
     let index = number(&test["argument"]) as usize;
-    ((0..32).flat_map(|bit| [bit, 1 << bit]).chain(listed.clone()))
-        .map(|value| ((index, value), if allowed(value) { 0 } else { errno }))
-        .collect()
+    ((0..32)
+        .flat_map(|bit| [bit, 1 << bit])
+        .chain(listed.clone()))
+    .map(|value| ((index, value), if allowed(value) { 0 } else { errno }))
+    .collect()
 }
 
 #[test]

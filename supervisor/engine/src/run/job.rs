@@ -54,6 +54,8 @@ pub struct Evaluator {
     pub(super) executable: Executable,
     pub(super) arguments: Vec<String>,
     pub(super) tree: Tree,
+    /// What only the evaluator may see, even where a mount of the candidate's holds it.
+    pub(super) private: Vec<PathBuf>,
     pub(super) environment: BTreeMap<String, String>,
     pub(super) task_digest: String,
     pub(super) digest: String,
@@ -74,6 +76,7 @@ impl Evaluator {
             executable: Executable::OurBinary,
             arguments: arguments.iter().map(|&argument| argument.into()).collect(),
             tree,
+            private: vec![task.to_owned()],
             environment: BTreeMap::new(),
             task_digest,
             digest,

@@ -74,6 +74,7 @@ pub fn both(
     let evaluator = evaluator.finish(&hidden, &lease.evaluator)?;
 
     hidden.push(binary);
+    hidden.extend_from_slice(&job.evaluator.private);
     let mut candidate = Draft::new(host, &host.policy.candidate, "candidate", job.compute);
     let entrypoint = Path::new("/program").join(&job.snapshot.entrypoint);
     candidate.serve(job.interpreter, &entrypoint, &hidden);

@@ -68,7 +68,7 @@ impl<'a> TaskRunner<'a> {
             );
             (evaluator.environment)
                 .insert(public_artifacts::VARIABLE.into(), PUBLIC_ARTIFACTS.into());
-            hidden.push(bundle);
+            evaluator.private.push(bundle);
         }
         hidden.push(task.dir.clone());
         private.push(("the task", task.dir.clone()));
@@ -164,6 +164,7 @@ fn evaluator(task: &Task, view: View, mode: Mode, interpreter: &Interpreter) -> 
         executable: Executable::Python,
         arguments: arguments.map(Into::into).into(),
         tree,
+        private: Vec::new(),
         environment,
         task_digest: task.digest.clone(),
         digest: view.digest,

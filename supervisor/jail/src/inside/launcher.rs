@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufReader};
 use std::os::fd::AsFd;
+use std::path::Path;
 use std::process::ExitCode;
 
 use nix::sched::{CloneFlags, unshare};
@@ -57,6 +58,8 @@ fn launch(process: SingleThreaded, control: &Socket) -> Result<()> {
         unshare(CloneFlags::CLONE_NEWNS).step(Layer::Namespaces, "make a mount namespace")?;
         identity::make_mounts_private()?;
         opened = Some(root::open(process, &plan, identity.host_id)?);
+        // A container covers parts of /proc, and then no user namespace could mount its own.
+        root::mount_proc(Path::new("/proc"))?;
     }
     enter_namespaces(identity)?;
     let opened = opened.map_or_else(|| root::open(process, &plan, None), Ok)?;
