@@ -166,7 +166,7 @@ impl Cgroup {
         {
             return Err(refuse("the worker is not in it"));
         }
-        let memory_bytes = number(memory, self.pick("memory.limit_in_bytes", "memory.max"), "");
+        let memory_bytes = least(memory, self.pick("memory.limit_in_bytes", "memory.max"));
         let quota = self
             .at
             .cpu
@@ -185,7 +185,7 @@ impl Cgroup {
                 .at
                 .pids
                 .as_ref()
-                .and_then(|pids| number(pids, "pids.max", "")),
+                .and_then(|pids| least(pids, "pids.max")),
         })
     }
 
@@ -253,6 +253,13 @@ pub(super) fn write(directory: &Path, file: &str, value: impl Display) -> Result
             Layer::Cgroup,
             format_args!("write {value} to {}", path.display()),
         )
+}
+
+/// A group's own limit, unless one of the groups that it lies in has a lower.
+fn least(directory: &Path, file: &str) -> Option<u64> {
+    let above = directory.ancestors().skip(1);
+    let above = above.filter_map(|directory| number(directory, file, ""));
+    Some(above.fold(number(directory, file, "")?, u64::min))
 }
 
 fn number(directory: &Path, file: &str, name: &str) -> Option<u64> {
