@@ -55,14 +55,13 @@ impl Common {
 
     /// Call it before any child process or output, since it may start this command afresh.
     pub fn host(&self) -> Result<Host> {
-        let host = Host::new(self.policy()?);
-        if host.cgroup_error().is_some() {
-            // A pipe, such as the shell's `<(...)`, could not be read a second time.
-            if self.policy.as_ref().is_none_or(|path| path.is_file()) {
-                scope::enter();
-            }
+        let policy = self.policy()?;
+        // A pipe, such as the shell's `<(...)`, could not be read a second time.
+        let repeatable = self.policy.as_ref().is_none_or(|path| path.is_file());
+        if policy.layers.cgroup != Need::Off && repeatable {
+            scope::enter();
         }
-        Ok(host)
+        Ok(Host::new(policy))
     }
 
     /// Opens the store for runs on `host`, and warns if their memory has no hard bound.
