@@ -17,7 +17,8 @@ user_only = pytest.mark.parametrize("lab", ["user"], indirect=True)
 def logged_out():
     """No test may lean on the session of another, and no run may keep one open."""
     yield
-    wait_for(lambda: not list(TOP.glob("user.slice/user-*")), "every login to end")
+    events = TOP / "user.slice/cgroup.events"
+    wait_for(lambda: "populated 0" in events.read_text(), "every login to end")
 
 
 def log_in(lab, script='"$@"; exit'):
