@@ -91,6 +91,8 @@ def test_a_mount_that_holds_the_task_the_store_or_the_binary_does_not_show_them(
 
         return [size(path) for path in globals()["PATHS"]]
 
+    # Without user namespaces, root cannot lend a jail a directory that is closed to others.
+    lab.path.chmod(0o755)
     task, out = lab.task(), lab.path / "out"
     hidden = [task / "task.md", lab.store / "audit.sqlite", out / "evaluator.log", lab.binary]
     paths = list(map(str, [lab.write("control.txt", "four"), *hidden]))
