@@ -183,6 +183,17 @@ def test_a_program_knows_who_and_where_it_is(lab, role):
     assert lab.inside(role, identity) == [["agent"] * 3, role, "127.0.0.1"]
 
 
+def test_the_hosts_files_have_an_owner_with_a_name(lab):
+    def owners():
+        import pwd
+        from pathlib import Path
+
+        return Path("/dev/null").owner(), Path("/dev/null").group(), pwd.getpwuid(0).pw_name
+
+    # The second is what root's jails see where there are no user namespaces.
+    assert lab.inside("candidate", owners) in (["nobody", "nogroup", "root"], ["root"] * 3)
+
+
 def test_numpy_computes_in_episode_after_episode_and_after_a_fork(lab):
     def script(candidate):
         answers = []

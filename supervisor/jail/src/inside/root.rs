@@ -24,6 +24,10 @@ use crate::{Access, Plan};
 
 pub const PLAIN: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV);
 
+/// The owners of the host's files, as a jail sees them. A user namespace shows most as 65534.
+const OTHER_USERS: &str = "root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n";
+const OTHER_GROUPS: &str = "root:x:0:\nnogroup:x:65534:\n";
+
 /// A mount to make, and for a bind its tree, already read-only but attached nowhere.
 pub struct Opened(Mount, Option<OwnedFd>);
 
@@ -183,9 +187,9 @@ fn write_accounts(plan: &Plan, id: u32) -> io::Result<()> {
     let files = [
         (
             "/etc/passwd",
-            format!("{user}:x:{id}:{id}::{home}:/bin/sh\n"),
+            format!("{user}:x:{id}:{id}::{home}:/bin/sh\n{OTHER_USERS}"),
         ),
-        ("/etc/group", format!("{user}:x:{id}:\n")),
+        ("/etc/group", format!("{user}:x:{id}:\n{OTHER_GROUPS}")),
         ("/etc/hosts", format!("127.0.0.1 localhost {hostname}\n")),
     ];
     fs::create_dir_all("/etc")?;
