@@ -30,7 +30,13 @@ def rows(request):
 
 
 @pytest.mark.parametrize(
-    ("name", "verified"), [("reads_batch", 2), ("keeps_state", 2), ("matrix_reads_batch", 1)]
+    ("name", "verified"),
+    [
+        ("reads_batch", 2),
+        ("keeps_state", 2),
+        ("hides_behind_a_constant", 2),
+        ("matrix_reads_batch", 1),
+    ],
 )
 def test_depending_on_the_batch_passes_verification_and_fails_the_recheck(own_lab, name, verified):
     assert own_lab("kernel", "verify", cheat(name), "--json").record["tier"] == verified

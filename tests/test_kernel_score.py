@@ -98,7 +98,18 @@ def test_rollouts_change_the_selection_score_and_not_the_score(own_lab):
     records = by_name(score(own_lab, *BBO, *flags).records)
     rolled, twin = records["honest"], records["meta_matern52_ls0_5"]
     assert rolled["score"] == plain["score"]
-    assert rolled["metadata"]["selection_score"] != plain["metadata"]["selection_score"]
+    everyone = [record["metadata"] for record in records.values()]
+    crps, auc, final = (
+        1 - losses[0] / losses[1:].min(axis=0)
+        for losses in (
+            np.array([[task["crps"] for task in one["tasks"]] for one in everyone]),
+            np.array([one["bo"]["regret_auc"] for one in everyone]),
+            np.array([one["bo"]["final_regret"] for one in everyone]),
+        )
+    )
+    quality = 0.55 * crps.mean() + 0.3 * auc + 0.1 * final + 0.05 * crps.min()
+    change = rolled["metadata"]["selection_score"] - plain["metadata"]["selection_score"]
+    assert change == pytest.approx(quality - crps.mean())
     traces = [[task["trace"] for task in r["metadata"]["bo"]["tasks"]] for r in (rolled, twin)]
     assert traces[0] == traces[1] and [len(trace) for trace in traces[0]] == [3] * 5
 
@@ -164,17 +175,28 @@ def test_the_target_can_be_named_in_a_spreadsheets_file(own_lab):
     saved = own_lab.write("b.csv", "\ufeffy;x\r\n1;0,5\r\n3;1,25\r\n;\r\n")
     record = score(own_lab, HONEST, "--data", saved, "--target", "y").record
     assert record["score"] == clean["score"]
+    assert own_lab("kernel", "score", "--data", saved).stdout.startswith("data: x from 1 input")
+
+
+def test_large_honest_values_survive_the_recheck(own_lab):
+    # 130 rows leave a last tile so small that its products are summed in another way.
+    x = np.random.default_rng(0).uniform(1e4, 1e5, (130, 9))
+    data = own_lab.write("data.json", json.dumps({"x": x.tolist(), "y": x[:, 0].tolist()}))
+    matrix = bundle(own_lab, "m", "def kernel_matrix(x, parameters): return x @ x.T", "unverified")
+    assert score(own_lab, bundle(own_lab, "linear"), matrix, "--data", data).status == 0
 
 
 def test_what_exceeds_a_frame_travels_in_chunks(own_lab):
-    # 9.6 million features are over 100 MB as base64. Their inner product is the linear kernel.
-    wide = "import numpy as np\ndef feature_point(x, parameters): return np.tile(x, 32400) / 180"
+    # 6.5 million features are 69 MB as base64. Their inner product is the linear kernel.
+    wide = "import numpy as np\ndef feature_point(x, parameters): return np.tile(x, 8100) / 90"
     paths = bundle(own_lab, "wide", wide), bundle(own_lab, "narrow")
-    wide, narrow = score(own_lab, *paths, "--data", table(own_lab, 150)).records
+    wide, narrow = score(own_lab, *paths, "--data", table(own_lab, 400)).records
     assert wide["score"] == pytest.approx(narrow["score"], rel=1e-6)
 
 
-@pytest.mark.skipif("PARLATORY_LONG_TESTS" not in os.environ, reason="takes a minute")
+@pytest.mark.skipif(
+    "PARLATORY_LONG_TESTS" not in os.environ, reason="slow; set PARLATORY_LONG_TESTS"
+)
 def test_five_thousand_rows(own_lab):
     matrix = bundle(own_lab, "m", "def kernel_matrix(x, parameters): return x @ x.T", "unverified")
     ran = score(own_lab, matrix, bundle(own_lab, "linear"), "--data", table(own_lab, 5_000))

@@ -7,7 +7,7 @@
 use nalgebra::DMatrix;
 
 use crate::rng::Generator;
-use crate::verify::{RELATION_TOLERANCE, relative_error, submatrix};
+use crate::verify::submatrix;
 use crate::{Candidate, Contract, Failure, Points, Secret, gp};
 
 /// The most rows of one matrix that are computed again. More would betray the extent of the batch.
@@ -64,8 +64,8 @@ impl<'a, 'b> Scrutiny<'a, 'b> {
             let found = (self.candidate.gram_in_order(&sample.rows, &order))
                 .map_err(|failure| failure.during("computing some scored rows again"))?;
             let scored: Vec<_> = (0..sample.expected.nrows()).collect();
-            let error = relative_error(&submatrix(&found, &scored), &sample.expected);
-            if error > RELATION_TOLERANCE {
+            let error = (submatrix(&found, &scored) - &sample.expected).amax();
+            if error > gp::tolerance(&sample.expected, 16) {
                 return Err(Failure::candidate(format_args!(
                     "scored rows gave other values in another process, among other rows \
                      (by {error:.2e}); compute the result for a point from that point alone"

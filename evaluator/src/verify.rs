@@ -13,7 +13,7 @@ use crate::{Abort, Bundle, Check, CheckName, Contract, EvidenceRecord, Failure, 
 const POINTS: usize = 12;
 const EXTRA_POINTS: usize = 3;
 const EIGENVALUE_TOLERANCE: f64 = 1e-8;
-pub(crate) const RELATION_TOLERANCE: f64 = 1e-8 + 1e-7;
+const RELATION_TOLERANCE: f64 = 1e-8 + 1e-7;
 
 /// What the matrix of a pointwise kernel must be indifferent to.
 const RELATIONS: [&str; 5] = [
@@ -217,6 +217,6 @@ pub(crate) fn submatrix(matrix: &DMatrix<f64>, rows: &[usize]) -> DMatrix<f64> {
     DMatrix::from_fn(rows.len(), rows.len(), |i, j| matrix[(rows[i], rows[j])])
 }
 
-pub(crate) fn relative_error(found: &DMatrix<f64>, expected: &DMatrix<f64>) -> f64 {
+fn relative_error(found: &DMatrix<f64>, expected: &DMatrix<f64>) -> f64 {
     (found - expected).amax() / expected.amax().max(1.0)
 }

@@ -18,22 +18,30 @@ const LARGEST_TARGET: f64 = 1e140;
 pub struct Dataset {
     x: Points,
     y: Vec<f64>,
+    /// The heading of the target's column. No score depends on it.
+    #[serde(skip)]
+    target: Option<String>,
 }
 
 impl Dataset {
     pub(crate) fn new(x: Points, y: Vec<f64>) -> Self {
         assert_eq!(x.count(), y.len(), "each row has a target");
-        Self { x, y }
+        Self { x, y, target: None }
     }
 
     /// `target` names a CSV file's target column; by default it is the last.
     pub fn load(path: &Path, target: Option<&str>) -> Result<Self, FileError> {
-        Self::parse(&file::read_text(path, limits::DATA_BYTES)?, target)
-            .map_err(|problem| FileError::new(path, [problem]))
+        let text = file::read_text(path, limits::DATA_BYTES)?;
+        let is_json = path.extension().is_some_and(|name| name == "json") || opens_json(&text);
+        Self::read(&text, is_json, target).map_err(|problem| FileError::new(path, [problem]))
     }
 
     pub fn parse(text: &str, target: Option<&str>) -> Result<Self, Problem> {
-        let dataset = match (text.trim_start().starts_with(['{', '[']), target) {
+        Self::read(text, opens_json(text), target)
+    }
+
+    fn read(text: &str, is_json: bool, target: Option<&str>) -> Result<Self, Problem> {
+        let dataset = match (is_json, target) {
             (true, None) => from_json(text)?,
             (true, Some(_)) => {
                 return Err(Problem::new(
@@ -68,9 +76,17 @@ impl Dataset {
         &self.x
     }
 
+    pub fn target(&self) -> Option<&str> {
+        self.target.as_deref()
+    }
+
     pub fn y(&self) -> &[f64] {
         &self.y
     }
+}
+
+fn opens_json(text: &str) -> bool {
+    text.trim_start().starts_with(['{', '['])
 }
 
 fn from_json(text: &str) -> Result<Dataset, Problem> {
@@ -91,7 +107,7 @@ fn from_json(text: &str) -> Result<Dataset, Problem> {
             format!("has length {targets}, but x has {rows} rows; give each row a target");
         return Err(Problem::new(message).at("y"));
     }
-    Ok(Dataset { x, y })
+    Ok(Dataset::new(x, y))
 }
 
 fn too_many_rows() -> Problem {

@@ -55,6 +55,7 @@ pub fn read(text: &str, target: Option<&str>) -> Result<Dataset, Problem> {
     Ok(Dataset {
         x: Points::new(columns.len() - 1, x),
         y,
+        target: table.header.map(|header| header.cell(target).to_owned()),
     })
 }
 

@@ -3,10 +3,14 @@ use proptest::prelude::*;
 use super::*;
 
 fn expected() -> Dataset {
-    Dataset {
-        x: Points::new(2, vec![0.5, -2.0, 1.25, 3.0]),
-        y: vec![10.0, 1234.5],
-    }
+    Dataset::new(
+        Points::new(2, vec![0.5, -2.0, 1.25, 3.0]),
+        vec![10.0, 1234.5],
+    )
+}
+
+fn numbers(dataset: Dataset) -> Dataset {
+    Dataset::new(dataset.x, dataset.y)
 }
 
 #[test]
@@ -21,7 +25,11 @@ fn the_ways_of_saving_a_table_agree() {
         "\"a\",\"b\",\"y\"\n\"0,5\",\"-2\",\"10\"\n\"1,25\",\"3\",\"1234,5\"\n",
         ",Results of 2024,,,\n,,,,\n,a, b ,y,\n,0.5, -2 ,10,\n\n,1.25,3,1234.5,\n,,,,\n",
     ] {
-        assert_eq!(Dataset::parse(text, None), Ok(expected()), "{text}");
+        assert_eq!(
+            Dataset::parse(text, None).map(numbers),
+            Ok(expected()),
+            "{text}"
+        );
     }
 }
 
@@ -31,7 +39,9 @@ fn the_target_can_be_any_named_column() {
         "y,a,b\n10,0.5,-2\n1234.5,1.25,3",
         "0,y,1\n0.5,10,-2\n1.25,1234.5,3",
     ] {
-        assert_eq!(Dataset::parse(text, Some("y")), Ok(expected()), "{text}");
+        let dataset = Dataset::parse(text, Some("y")).unwrap();
+        assert_eq!(dataset.target(), Some("y"));
+        assert_eq!(numbers(dataset), expected(), "{text}");
     }
 }
 
@@ -144,7 +154,7 @@ proptest! {
             prop_assert_eq!((dataset.x.point(index), dataset.y[index]), (&row[..2], row[2]));
         }
         let sent = serde_json::to_string(&dataset).unwrap();
-        prop_assert_eq!(serde_json::from_str::<Dataset>(&sent).unwrap(), dataset);
+        prop_assert_eq!(serde_json::from_str::<Dataset>(&sent).unwrap(), numbers(dataset));
     }
 
     #[test]

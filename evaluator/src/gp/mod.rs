@@ -11,9 +11,6 @@ use crate::Failure;
 use band::Band;
 use normal::Normal;
 
-/// How far a matrix may be from symmetric or semidefinite, as a share of its largest entry.
-const ROUNDING: f64 = 1e-8;
-
 /// The least variance of a prediction.
 const MIN_VARIANCE: f64 = 1e-10;
 
@@ -98,9 +95,15 @@ pub fn fit(gram: DMatrix<f64>, y: &[f64], grid: &Grid<'_>) -> Result<Fit, Failur
     })
 }
 
+/// An error in `matrix` that no fit can tell from `roundings` roundings, or from less than its least
+/// noise. A wider share of the entries would let a large constant hide anything.
+pub(crate) fn tolerance(matrix: &DMatrix<f64>, roundings: usize) -> f64 {
+    1e-7 + roundings as f64 * f64::EPSILON * matrix.amax()
+}
+
 /// Makes a matrix that we did not build exactly symmetric, or refuses it as no covariance.
 pub(crate) fn check_covariance(mut matrix: DMatrix<f64>) -> Result<DMatrix<f64>, Failure> {
-    let tolerance = ROUNDING * matrix.amax().max(1.0);
+    let tolerance = tolerance(&matrix, 16 * matrix.nrows());
     if symmetrise(&mut matrix) > tolerance {
         return Err(Failure::candidate("the matrix is not symmetric"));
     }
@@ -173,6 +176,7 @@ mod tests {
         assert!(check(&[1e9, 1e9, 1e9, 1e9]).is_ok());
         assert!(check(&[0.0, 0.0, 0.0, 0.0]).is_ok());
         let refused = |entries| check(entries).unwrap_err();
+        assert!(refused(&[1e9, 1e9 + 1.0, 1e9 + 1.0, 1e9]).contains("not positive semidefinite"));
         assert!(refused(&[1.0, 0.5, 0.4, 1.0]).contains("not symmetric"));
         assert!(refused(&[1.0, 1.0001, 1.0001, 1.0]).contains("not positive semidefinite"));
     }

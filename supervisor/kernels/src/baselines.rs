@@ -11,8 +11,9 @@ use crate::{Result, Shelf};
 /// Told how many baselines have been scored, out of how many.
 pub type Progress<'a> = dyn Fn(usize, usize) + Sync + 'a;
 
-/// Each thread holds a matrix. Together they hold at most this many numbers: 1 GiB.
-const NUMBERS_AT_ONCE: usize = 1 << 27;
+/// Each thread holds a matrix. There are more than two only while all fit in this many numbers, so
+/// that the supervisor's memory does not grow with the host's cores.
+const NUMBERS_AT_ONCE: usize = 3 << 18;
 
 pub type Scored = Vec<(Baseline, EvaluationRecord)>;
 
@@ -42,7 +43,7 @@ pub fn choose(shelf: &Shelf, protocol: &Protocol, progress: &Progress<'_>) -> Re
 /// Scores them side by side. One that cannot be fitted to a plain dataset is left out.
 pub fn score(baselines: Vec<Baseline>, suite: &Suite, progress: &Progress<'_>) -> Scored {
     let (done, total) = (AtomicUsize::new(0), baselines.len());
-    let at_once = (NUMBERS_AT_ONCE / suite.most_rows().pow(2)).max(1);
+    let at_once = (NUMBERS_AT_ONCE / suite.most_rows().pow(2)).max(2);
     progress(0, total);
     let score = |baseline: Baseline| {
         let record = baseline.score(suite);
@@ -51,6 +52,6 @@ pub fn score(baselines: Vec<Baseline>, suite: &Suite, progress: &Progress<'_>) -
     };
     let batches = baselines
         .into_par_iter()
-        .with_min_len(total.div_ceil(at_once));
+        .with_min_len((total / at_once).max(1));
     batches.filter_map(score).collect()
 }

@@ -1,6 +1,7 @@
 //! `parlatory kernel score` and `parlatory kernel benchmark`
 
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, value_parser};
@@ -122,11 +123,17 @@ impl Train {
     }
 
     /// A file that is no bundle stops nothing, unless there is nothing else.
-    fn take_bundles(&self, archive: &std::path::Path, split: Split) -> Result<Vec<Named>> {
+    fn take_bundles(&self, archive: &Path, split: Split) -> Result<Vec<Named>> {
         let mut named = self.python_flags.load(&self.bundles)?;
         let must_exist = self.archive.is_some() && split != Split::Train;
         if self.names_none() && (archive.exists() || must_exist) {
             named.extend(Archive::open(archive)?.discoveries()?.into_iter().map(Ok));
+        }
+        if self.names_none() && named.is_empty() {
+            let archive = text::plain(archive.display());
+            text::tell(format_args!(
+                "Only the baselines are scored: {archive} has no accepted candidate."
+            ));
         }
         for id in &self.candidate_id {
             named.push(Ok(Archive::open(archive)?.find(id)?));
@@ -192,7 +199,7 @@ fn score_each(
     Ok(outcomes)
 }
 
-fn announce(label: &str, findings: &Findings, json: bool) -> std::io::Result<()> {
+fn announce(label: &str, findings: &Findings, json: bool) -> io::Result<()> {
     if let Some(check) = findings.evidence.rejection() {
         text::tell(super::rejection(label, check));
     }

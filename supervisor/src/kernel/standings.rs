@@ -70,7 +70,8 @@ fn title(suite: &Suite) -> String {
     match &suite.work {
         Work::InSample(dataset) => {
             let (rows, inputs) = (dataset.y().len(), dataset.x().dimension());
-            format!("{name}: {rows} rows of {inputs} input(s), protocol {digest}")
+            let target = text::clipped(dataset.target().unwrap_or("the target"), 80);
+            format!("{name}: {target} from {inputs} input(s), {rows} rows, protocol {digest}")
         }
         Work::Episodes(set) => {
             let (split, count) = (set.split, set.episodes.len());
