@@ -1,0 +1,65 @@
+# Needs Rust, a C compiler and Python 3.10+. Python packages go into .venv.
+
+# The system's Python comes first, because the tests also run it as another user.
+PYTHON ?= $(shell for python in /usr/bin/python3 python3; do \
+	$$python -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null \
+	&& echo $$python && break; done)
+
+TASK := resources/tasks/co2-forecast
+DEMO := PARLATORY_STORE=target/demo target/release/parlatory
+JAILED := --python .venv/bin/python
+
+.PHONY: demo test lint test-full test-vm soak fuzz release
+
+demo: release .venv/numpy.installed
+	@rm -rf target/demo
+	@printf '%s\n' '' \
+		'1. Four programs forecast two years of atmospheric CO2, five times each (1 is perfect).' \
+		'   program_0 draws a straight line, seasonal adds the seasons, crashes aborts once,' \
+		'   and snoops searches its jail for the answers.' ''
+	@cd $(TASK) && PARLATORY_STORE="$(CURDIR)/target/demo" "$(CURDIR)/target/release/parlatory" \
+		run . program_0 programs/seasonal programs/crashes programs/snoops
+	@printf '%s\n' '' '2. Every run is recorded. This is the last one, with the start of its transcript.' ''
+	@$(DEMO) audit show last
+	@printf '%s\n' '' '3. A Gaussian-process kernel, written as an untrusted program, is scored on the same record.' ''
+	@$(DEMO) kernel score resources/kernels/trend_and_season.py --benchmark greenhouse $(JAILED)
+
+test: .venv/tools.installed
+	cargo test --workspace --locked
+	cargo build --locked
+	.venv/bin/pytest
+
+lint: .venv/tools.installed
+	cargo fmt --all --check
+	cargo fmt --manifest-path tests/fuzz/Cargo.toml --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	.venv/bin/ruff format --check
+	.venv/bin/ruff check
+	.venv/bin/mypy --strict candidate-runtime/*.py resources/kernels/*.py $(TASK)/*.py
+	for program in $(TASK)/program_0 $(TASK)/programs/*; do \
+		.venv/bin/mypy --strict $$program/src || exit; done
+
+test-full: release
+	tests/full/run
+
+test-vm: release .venv/tools.installed
+	tests/vm/run
+
+soak: release .venv/tools.installed
+	PARLATORY_BINARY=target/release/parlatory .venv/bin/pytest -s tests/soak.py
+
+fuzz:
+	tests/fuzz/run
+
+release:
+	cargo build --release --locked
+
+.venv/numpy.installed:
+	$(if $(PYTHON),,$(error no Python 3.10+ with venv was found; on Debian, install python3-venv))
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --disable-pip-version-check numpy
+	@touch $@
+
+.venv/tools.installed: .venv/numpy.installed tests/requirements.txt
+	.venv/bin/pip install --quiet --disable-pip-version-check -r tests/requirements.txt
+	@touch $@
