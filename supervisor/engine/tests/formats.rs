@@ -91,6 +91,7 @@ fn a_mistake_is_named_with_its_place_and_its_fix() {
         ("candidate.host_uid = 65530", "give each role its own"),
         ("wall_clock_seconds = nan", "must be from 0.001 to"),
         ("call_timeout_seconds = -1", "must be from 0.001 to"),
+        ("candidate.tmp = [0, 0]", "candidate.tmp: must be a table"),
         ("schema_version = 2", "schema_version: must be 1"),
         ("candidate.mounts = ['data']", "is relative"),
         ("candidate.mounts = ['/']", "is the whole host"),

@@ -30,7 +30,7 @@ pub fn mounts(path: &str) -> std::io::Result<Vec<Mounted>> {
         .collect())
 }
 
-fn parse(line: &str) -> Option<Mounted> {
+pub fn parse(line: &str) -> Option<Mounted> {
     let (mount, file_system) = line.split_once(" - ")?;
     let mut mount = mount.split(' ').skip(3);
     let mut file_system = file_system.split(' ');

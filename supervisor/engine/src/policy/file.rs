@@ -119,6 +119,8 @@ fn check(
                 check(table, schema, &format!("{key}."), known, problems);
                 None
             }
+            // Serde would take an array for a table's values in order, past these checks.
+            (Some(schema), _) if schema["type"] == "object" => Some("must be a table".into()),
             (Some(schema), Value::Integer(number)) => out_of_range(*number as f64, schema),
             (Some(schema), Value::Float(number)) => out_of_range(*number, schema),
             _ => None,
