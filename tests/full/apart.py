@@ -3,13 +3,14 @@
 import ctypes
 import fcntl
 import os
+import signal
 import socket
 import struct
 import sys
 from pathlib import Path
 
-# The uid of tests/conftest.py.
-UID = 60_517
+# Some tests need a user with an account.
+NOBODY = 65_534
 MS_BIND_RECURSIVE = 0x5000
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 
@@ -24,7 +25,7 @@ def unprivileged():
     unshare = ["unshare", "--mount", "--net", "--ipc", "--pid", "--kill-child", "--mount-proc"]
     setpriv = ["setpriv", "--inh-caps=-all", "--ambient-caps=-all", "--no-new-privs"]
     if os.geteuid() == 0:
-        setpriv += [f"--reuid={UID}", f"--regid={UID}", "--clear-groups"]
+        setpriv += [f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
     else:
         unshare += ["--map-current-user", "--keep-caps"]
     # The shell stays as pid 1, and reaps orphans.
@@ -57,4 +58,7 @@ if __name__ == "__main__":
     cover(["/tmp", "/var/tmp", "/dev/shm", "/run"] if mode == "isolate" else [])
     if mode == "isolate":
         fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+    # A shell has its background jobs ignore the first two, and Python ignores the others.
+    for number in [signal.SIGINT, signal.SIGQUIT, signal.SIGPIPE, signal.SIGXFSZ]:
+        signal.signal(number, signal.SIG_DFL)
     os.execvp(command[0], command)

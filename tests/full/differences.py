@@ -1,3 +1,24 @@
-"""Why a test may end differently in a jail: patterns for its name, and for what it says."""
+"""Why a test may end differently in a jail: a pattern for its name, and one for what it says."""
 
-EXPLAINED = {}
+EXPLAINED = {
+    "There are only Unix sockets.": [
+        ("", "Address family not supported"),
+        # asyncio passes over a family that it cannot use, which leaves it nothing to listen on.
+        (r"test_os\.TestSendfile", r"self\.server\.sockets\[0\]"),
+    ],
+    "The test's clean-up unlinks along sys.path, and expects ENOENT or EACCES but not EROFS.": [
+        ("test_import|test_runpy", r"Read-only file system: '\S+\.pyc'"),
+    ],
+    "No file may be larger than the memory limit.": [
+        ("LargeMmapTests|test_large_file_support", "largefile support|5GB large file"),
+        ("test_fsize_ismax", "-1 != 4294967296"),
+    ],
+    "A jail has one uid and one gid, so any other is invalid rather than forbidden.": [
+        ("test_chown_without_permission", "Invalid argument"),
+        (r"POSIXProcessTestCase\.test_(user|group)$", "^$"),
+    ],
+    "The system call is refused on purpose.": [
+        ("test_splice", "Function not implemented"),
+        ("test_fcntl_64_bit", "Operation not permitted"),  # F_NOTIFY
+    ],
+}

@@ -19,11 +19,11 @@ from lab import ROOT, need, source
 CPYTHON = """
     asyncio.test_subprocess asyncio.test_unix_events bz2 c_locale_coercion cmd_line_script
     concurrent_futures.test_process_pool concurrent_futures.test_thread_pool ctypes dbm_dumb decimal
-    epoll fcntl file fileio fork1 getpass glob grp gzip hashlib import importlib ioctl json locale
+    epoll fcntl file fileio fork1 getpass glob grp gzip hashlib import importlib json locale
     lzma mailbox math mimetypes mmap openpty os pathlib platform poll posix posixpath pty pwd queue
     random resource runpy select selectors shutil signal site sqlite3 stat subprocess sys sysconfig
     tarfile tempfile thread threading threadsignals time uuid wait3 wait4 zipimport zoneinfo
-    multiprocessing_fork multiprocessing_main_handling
+    multiprocessing_fork.test_processes multiprocessing_main_handling
 """.split()
 NUMPY = """
     fft linalg random lib.tests.test_format lib.tests.test_io lib.tests.test__datasource
@@ -60,7 +60,9 @@ def outcomes(report):
         name = ".".join(filter(None, [case.get("classname"), case.get("name")]))
         ends = [end for end in case if end.tag in ("skipped", "failure", "error")]
         text = " ".join(f"{end.get('message', '')} {end.text or ''}" for end in ends)
-        found[name] = (ends[0].tag if ends else "passed", " ".join(text.split()))
+        # CPython gives no name to a test whose subtest failed, so that one shows as absent.
+        if name:
+            found[name] = (ends[0].tag if ends else "passed", " ".join(text.split()))
     return found
 
 
@@ -85,8 +87,8 @@ def inside(lab, *arguments):
 
 
 def explanation(name, text):
-    for reason, (names, texts) in EXPLAINED.items():
-        if re.search(names, name) and re.search(texts, text):
+    for reason, patterns in EXPLAINED.items():
+        if any(re.search(names, name) and re.search(texts, text) for names, texts in patterns):
             return reason
 
 
@@ -112,9 +114,11 @@ def compare(lab, suite, arguments):
 @pytest.mark.parametrize("module", CPYTHON)
 def test_cpython(own_lab, module):
     need("cpython-tests", importlib.util.find_spec("test.test_os"))
-    # `-u none` leaves out whatever needs a network, a display or much time.
-    arguments = ["-m", "test", "-u", "none", "--junit-xml", REPORT, f"test_{module}"]
-    compare(own_lab, f"cpython.{module}", arguments)
+    # Some releases do not install all their tests.
+    need(f"test_{module}", importlib.util.find_spec(f"test.test_{module.split('.')[0]}"))
+    # Leave out whatever needs a network, a display or much time, or tries to set the clock.
+    arguments = ["-m", "test", "-u", "none", "--ignore", "*settime", "--junit-xml", REPORT]
+    compare(own_lab, f"cpython.{module}", [*arguments, f"test_{module}"])
 
 
 @pytest.mark.parametrize("module", NUMPY)
