@@ -160,11 +160,16 @@ def test_greenhouse_has_our_composite_beside_kernauts_baselines(own_lab):
     assert "too few episodes to tell" in ran.stdout
 
 
+def test_the_demos_example_leads_the_baselines_on_train(own_lab):
+    ran = own_lab("kernel", "score", EXAMPLES / "trend_and_season.py", "--benchmark", "greenhouse")
+    assert (ran.status, ranking(ran.stdout)[0]) == (0, "trend_and_season")
+
+
 def test_a_dataset_is_said_to_be_in_sample_and_the_edge_of_the_grid_is_named(own_lab):
     co2 = (ROOT / "resources/benchmarks/greenhouse/co2.csv").read_text().splitlines(keepends=True)
     data = own_lab.write("co2.csv", "".join(co2[-150:]))
-    ran = own_lab("kernel", "score", EXAMPLES / "trend_and_season.py", HONEST, "--data", data)
-    assert ranking(ran.stdout)[0] == "trend_and_season"
+    ran = own_lab("kernel", "score", EXAMPLES / "co2_in_ppm.py", HONEST, "--data", data)
+    assert ranking(ran.stdout)[0] == "co2_in_ppm"
     assert "in-sample and unscaled" in ran.stdout
     [warning] = [line for line in ran.stderr.splitlines() if "edge of its grid" in line]
     assert "honest.py" in warning

@@ -1,13 +1,20 @@
-# A closure for a monthly record whose input is the year, such as NOAA's CO2 file: a slow trend, a
-# season that may drift, and short-lived departures from both. The variances are in squared ppm.
+# A closure for the greenhouse benchmark: a line, a slow bend in it, short-lived departures from
+# both, and a season that may drift. The settings were chosen on train.
 def base(kind, variance, lengthscale):
     return {"op": "base", "kind": kind, "variance": variance, "lengthscale": lengthscale}
 
 
 def closure_tree(parameters):
-    year = dict(base("periodic", 1.0, 1.3), period=1.0)
-    season = {"op": "product", "children": [base("rbf", 6.0, 90.0), year]}
+    line = {"op": "base", "kind": "linear", "variance": 4.0}
+    # Each record is squeezed into [0, 1], so a year has another length in each of the three.
+    years = [
+        dict(base("periodic", 1.0, 1.0), period=12 / (months - 1)) for months in (569, 514, 304)
+    ]
+    season = {
+        "op": "product",
+        "children": [base("rbf", 0.002, 1.0), {"op": "sum", "children": years}],
+    }
     return {
         "op": "sum",
-        "children": [base("rbf", 4000.0, 60.0), season, base("matern32", 0.3, 1.0)],
+        "children": [line, base("rbf", 4.0, 0.5), base("matern32", 0.001, 0.05), season],
     }
