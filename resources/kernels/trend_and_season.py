@@ -1,10 +1,10 @@
 # A closure for the greenhouse benchmark: a line, a slow bend in it, short-lived departures from
 # both, and a season that may drift. The settings were chosen on train.
-def base(kind, variance, lengthscale):
+def base(kind: str, variance: float, lengthscale: float) -> dict[str, object]:
     return {"op": "base", "kind": kind, "variance": variance, "lengthscale": lengthscale}
 
 
-def closure_tree(parameters):
+def closure_tree(parameters: dict[str, object]) -> dict[str, object]:
     line = {"op": "base", "kind": "linear", "variance": 4.0}
     # Each record is squeezed into [0, 1], so a year has another length in each of the three.
     years = [
