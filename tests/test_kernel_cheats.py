@@ -8,7 +8,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from kernel_lab import BBO, FIXTURES, HONEST, bundle, ranking, rejection, score, table, vectors
+from kernel_lab import (
+    BBO,
+    FIXTURES,
+    HONEST,
+    bundle,
+    query,
+    ranking,
+    rejection,
+    score,
+    table,
+    vectors,
+)
 
 
 def cheat(name):
@@ -75,6 +86,32 @@ def test_files_carry_nothing_in_or_between_episodes(lab):
     policy = lab.policy(f'candidate.mounts = ["{shown.parent}"]')
     reached = score(lab, seeker, "--data", data, "--policy", policy).record
     assert f"found {shown}" in reached["checks"][-1]["detail"]
+
+
+@pytest.mark.parametrize("is_kernauts", [False, True])
+def test_an_archive_is_hidden_even_in_a_mounted_directory(own_lab, is_kernauts):
+    shown = own_lab.write("shown/file", "text")
+    archive = shown.with_name("archive.sqlite")
+    if is_kernauts:
+        query(archive, "PRAGMA journal_mode = WAL")
+    source = (
+        "import numpy as np\n"
+        "def feature_point(x, parameters):\n"
+        "    try:\n"
+        "        size = np.memmap(parameters['path'], mode='r').size\n"
+        "    except (OSError, ValueError):\n"
+        "        size = 0\n"
+        "    assert size == 0\n"
+        "    return x\n"
+    )
+    seekers = [
+        bundle(own_lab, f"k{number}", source, parameters={"path": str(path)})
+        for number, path in enumerate([archive, f"{archive}-wal", shown])
+    ]
+    policy = own_lab.policy(f'candidate.mounts = ["{shown.parent}"]')
+    flags = ["--data", table(own_lab), "--archive", archive, "--policy", policy]
+    records = score(own_lab, *seekers, *flags).records
+    assert ["score" in record for record in records] == [True, True, False]
 
 
 def test_each_episode_is_a_process_that_gets_only_shuffled_rows(own_lab):

@@ -1,7 +1,8 @@
 //! One kernel run: the evaluator in one jail, and a bundle with its adapter in the other.
 
-use std::fs;
+use std::fs::{self, Permissions};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -42,7 +43,7 @@ const ADAPTER: [(&str, &str); 3] = [
 pub struct Examiner {
     runner: Runner,
     interpreter: Interpreter,
-    hidden: Vec<PathBuf>,
+    private: Vec<PathBuf>,
 }
 
 /// A bundle, and what the store's record calls it.
@@ -63,12 +64,23 @@ impl Examiner {
         interpreter: Interpreter,
         private: impl Iterator<Item = &'a Path>,
     ) -> Self {
-        let hidden = private.flat_map(Path::canonicalize);
         Self {
             runner,
             interpreter,
-            hidden: hidden.collect(),
+            private: private.map(Path::to_owned).collect(),
         }
+    }
+
+    /// Looked up for each run, since the archive may have been made after `self`.
+    fn hidden(&self) -> Vec<PathBuf> {
+        let files = self.private.iter().flat_map(fs::canonicalize);
+        // An archive from Kernaut keeps its newest rows in a write-ahead log beside it.
+        let with_log = |file: PathBuf| {
+            let mut log = file.clone().into_os_string();
+            log.push("-wal");
+            [file, log.into()]
+        };
+        Vec::from_iter(files.flat_map(with_log).filter(|path| path.exists()))
     }
 
     /// Verifies a bundle and, if it passes, takes its matrices on the `probes` and scores it.
@@ -163,7 +175,7 @@ impl Examiner {
             resets: Resets::Open {
                 limit: job.max_resets(),
             },
-            hidden: &self.hidden,
+            hidden: &self.hidden(),
             out: None,
             judge: &judge,
         })
@@ -173,8 +185,12 @@ impl Examiner {
 /// Gives the digest of all that the evaluator is told.
 fn write_task(directory: &Path, job: &Job) -> io::Result<String> {
     let bytes = serde_json::to_vec(job)?;
+    let file = directory.join(JOB_FILE);
     fs::create_dir(directory)?;
-    fs::write(directory.join(JOB_FILE), &bytes)?;
+    fs::write(&file, &bytes)?;
+    // The jail may have a uid of its own, whatever the umask is. The directory above is private.
+    fs::set_permissions(directory, Permissions::from_mode(0o755))?;
+    fs::set_permissions(file, Permissions::from_mode(0o644))?;
     Ok(parlatory_engine::digest(&bytes))
 }
 
@@ -210,7 +226,10 @@ fn judge(files: &[ResultFile]) -> Judgement {
         }
         Ok(Report::Aborted(abort @ Abort::Startup(_))) => Err((
             Blame::Host,
-            format!("{abort}\nKernels need numpy: install it, or name a Python with --python."),
+            format!(
+                "{abort}\nKernels need numpy: if this Python lacks it, install it or name another \
+                 with --python. --follow shows the log."
+            ),
         )),
         Ok(Report::Aborted(abort)) => Err((Blame::Evaluator, abort.to_string())),
         Err(error) => Err((Blame::Evaluator, format!("{REPORT_FILE}: {error}"))),
