@@ -135,7 +135,9 @@ def _tree(root: object, max_nodes: int) -> Json:
             raise ValueError(f"the tree has more than {max_nodes} nodes; use fewer")
         if not isinstance(node, dict):
             raise TypeError(f"each node of the tree must be a dict, not {reprlib.repr(node)}")
-        encoded = _settings(node)
+        # The evaluator warns of the keys that mean nothing, for which their names are enough.
+        encoded: Json = {key: None for key in node if isinstance(key, str) and key.isidentifier()}
+        encoded.update(_settings(node))
         if encoded.get("op") in ("sum", "product") and "children" in node:
             if not isinstance(children := node["children"], list):
                 raise TypeError(f"children must be a list, not a {type(children).__name__}")

@@ -1,10 +1,14 @@
 """`kernel verify`, and the files that it takes."""
 
 import json
+import re
 import venv
 
+import host
 import pytest
 from kernel_lab import EXAMPLES, HONEST, IDENTITY, bundle, rejection, vectors
+from lab import need
+from test_hosts import NO_USER_NAMESPACES
 
 
 def verify(lab, *arguments):
@@ -116,6 +120,37 @@ def test_a_parameter_that_nothing_reads_gets_a_warning(own_lab):
     assert warned("{**parameters}['gain']") == []
 
 
+def test_a_misspelt_key_in_a_node_gets_a_warning(own_lab):
+    def warned(source, contract, **parameters):
+        ran = verify(own_lab, bundle(own_lab, "k", source, contract, parameters=parameters))
+        assert ran.status == 0
+        return re.findall(r'nothing read the parameter "(.*?)"', ran.stderr)
+
+    misspelt = {"op": "base", "kind": "rbf", "length_scale": 0.1}
+    assert warned(HONEST.read_text(), "input_transform", base_kernel=misspelt) == [
+        "base_kernel.length_scale"
+    ]
+    closure = "def closure_tree(parameters):\n    return parameters['tree']\n"
+    scaled = {"op": "scale", "weight": 2, "child": misspelt}
+    tree = {"op": "sum", "variance": 3, "children": [{"op": "base", "kind": "linear"}, scaled]}
+    assert warned(closure, "closure", tree=tree) == [
+        "closure_tree().variance",
+        "closure_tree().children[1].child.length_scale",
+    ]
+
+    every_key = [
+        {"kind": "rq", "variance": 2, "lengthscale": 2, "alpha": 2},
+        {"kind": "periodic", "lengthscale": 2, "period": 2},
+        {"kind": "ard_rbf", "lengthscales": {"mode": "geometric_ramp", "min": 1, "max": 2}},
+        {"kind": "spectral_mixture", "weights": [1], "means": [1], "scales": [1]},
+        {"kind": "rff", "lengthscale": 2, "features": 4, "seed": 1},
+        {"kind": "rff", "omega": [[1, 2]], "bias": [0]},
+    ]
+    product = {"op": "product", "children": [{"op": "base", **node} for node in every_key]}
+    tree = {"op": "pullback", "matrix": [[1, 0], [0, 1]], "child": product}
+    assert warned(closure, "closure", tree=tree) == []
+
+
 @pytest.mark.parametrize(
     ("name", "text", "expected"),
     [
@@ -152,3 +187,10 @@ def test_kernauts_rejects_get_its_tiers(own_lab):
     ran = own_lab("kernel", "score", *paths, "--data", data, "--json")
     assert ran.status == 1
     assert list(map(rejection, ran.records)) == [rejection(case["evidence"]) for case in cases]
+
+
+def test_root_without_user_namespaces_and_with_a_strict_umask(own_lab):
+    need("root", own_lab.is_root)
+    own_lab.wrapper = host.refusing(*NO_USER_NAMESPACES)
+    process = own_lab.start("kernel", "verify", HONEST, "--json", umask=0o077)
+    assert own_lab.finish(process).record["accepted"]

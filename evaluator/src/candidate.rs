@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::array::{self, Array};
 use crate::gram::{self, in_result};
 use crate::json::{self, Value};
-use crate::{Abort, Bundle, Client, Contract, Failure, Points, Problem, limits};
+use crate::{Abort, Bundle, Client, Contract, Failure, Points, Problem, kernel, limits};
 
 /// The most numbers in one reply: 16 MiB, well within a frame as base64.
 const CHUNK_NUMBERS: usize = 1 << 21;
@@ -17,11 +17,17 @@ const WRAPPER: &str = "BundleError: ";
 pub struct Candidate<'a> {
     client: Client,
     bundle: &'a Bundle,
+    /// The keys that did nothing in the last tree.
+    unread_in_tree: Vec<String>,
 }
 
 impl<'a> Candidate<'a> {
     pub fn new(client: Client, bundle: &'a Bundle) -> Self {
-        Self { client, bundle }
+        Self {
+            client,
+            bundle,
+            unread_in_tree: Vec::new(),
+        }
     }
 
     pub fn contract(&self) -> Contract {
@@ -46,8 +52,8 @@ impl<'a> Candidate<'a> {
             .or_else(|failure| Ok(vec![failure.verdict()?]))
     }
 
-    /// The parameters that nothing has read in this episode. It is the candidate's word, and so
-    /// good for a warning only.
+    /// The parameters that nothing has read in this episode, and the keys that do nothing in a base
+    /// kernel or a tree. It is the candidate's word, and so good for a warning only.
     pub fn unread_parameters(&mut self) -> Result<Vec<String>, Abort> {
         let read = match self.strings(&json!({"op": "parameters_read"})) {
             Ok(read) => std::collections::HashSet::<_>::from_iter(read),
@@ -56,7 +62,15 @@ impl<'a> Candidate<'a> {
         let ours = self.contract().parameters();
         let unread = |key: &&str| !ours.contains(key) && !read.contains(*key);
         let keys = self.bundle.parameters.keys();
-        Ok(keys.filter(unread).map(str::to_owned).collect())
+        let mut unread = Vec::from_iter(keys.filter(unread).map(str::to_owned));
+        // The bundle may keep settings of its own in a node that it reads.
+        for &name in ours.iter().filter(|&&name| !read.contains(name)) {
+            let node = self.bundle.parameters.get(name);
+            let keys = node.into_iter().flat_map(kernel::unread_in_base);
+            unread.extend(keys.map(|key| format!("{name}.{key}")));
+        }
+        unread.append(&mut self.unread_in_tree);
+        Ok(unread)
     }
 
     /// The matrix on `x`, in the current episode.
@@ -75,7 +89,10 @@ impl<'a> Candidate<'a> {
         match self.contract() {
             Contract::Closure => {
                 let tree = self.call(&json!({"op": op, "max_nodes": limits::TREE_NODES}))?;
-                gram::of_tree(self.bundle, x, &tree)
+                gram::of_tree(self.bundle, x, &tree).inspect(|_| {
+                    self.unread_in_tree.clear();
+                    kernel::unread_in_tree(&tree, "closure_tree()", &mut self.unread_in_tree);
+                })
             }
             Contract::Spectral => {
                 let spectrum = self.call(&json!({"op": op, "input_dimension": x.dimension()}))?;

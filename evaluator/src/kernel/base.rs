@@ -58,6 +58,26 @@ pub fn read(node: &Value, x: &Rc<Points>, budget: &mut Budget) -> Result<Kernel,
     Ok(Kernel::Stationary(function, points).scaled(variance))
 }
 
+/// The keys of a valid base node that [`read`] makes no use of.
+pub fn unread(node: &Value) -> impl Iterator<Item = &str> {
+    let kind = node.get("kind").and_then(|kind| kind.text().ok());
+    let settings: &[&str] = match kind.unwrap_or_default() {
+        "linear" => &[],
+        "rq" => &["lengthscale", "alpha"],
+        "periodic" => &["lengthscale", "period"],
+        "spectral_mixture" => &["weights", "means", "scales"],
+        "rff" if has_waves(node) => &["omega", "bias"],
+        "rff" => &["omega", "lengthscale", "features", "seed"],
+        name if name.starts_with("ard_") => &["lengthscales"],
+        _ => &["lengthscale"],
+    };
+    (node.keys()).filter(|key| !["op", "kind", "variance"].contains(key) && !settings.contains(key))
+}
+
+fn has_waves(node: &Value) -> bool {
+    node.get("omega").is_some_and(|omega| *omega != Value::Null)
+}
+
 pub fn non_negative(value: &Value) -> Result<f64, Problem> {
     Some(value.float()?)
         .filter(|&number| number >= 0.0)
@@ -153,7 +173,7 @@ fn fourier_features(
     budget: &mut Budget,
 ) -> Result<Points, Problem> {
     let dimension = x.dimension();
-    let (omega, bias) = if node.get("omega").is_some_and(|omega| *omega != Value::Null) {
+    let (omega, bias) = if has_waves(node) {
         let omega = node.required("omega", |v| {
             Array::read(v)?.into_rows(None, Some(dimension))
         })?;

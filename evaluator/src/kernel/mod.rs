@@ -17,8 +17,9 @@ use crate::json::Value;
 use crate::{Points, Problem};
 use pairwise::Pairwise;
 
-pub(crate) use base::read as read_base;
+pub(crate) use base::{read as read_base, unread as unread_in_base};
 pub(crate) use budget::Budget;
+pub(crate) use tree::unread as unread_in_tree;
 
 /// The matrix is built in square tiles of this side. Each level of a tree then holds one tile,
 /// where it would otherwise hold a whole matrix.
