@@ -147,3 +147,12 @@ def test_nothing_of_validation_or_test_reaches_search(own_lab):
         log = (own_lab.store / "sealed" / run_id / "candidate.log").read_text()
         for trace in (run_id, repr(record["score"]), log.split()[-40]):
             assert trace.encode() in sides[True] and trace.encode() not in sides[False]
+
+
+def test_looking_for_what_is_absent_makes_nothing(own_lab):
+    ran = own_lab("kernel", "archive", "--benchmark", "bbo", "--secret", "typo")
+    assert ran.status == 2 and "typo: cannot be read" in ran.stderr
+    for flags in (["archive", "--archive", "typo"], ["score", *BBO, "--candidate-id", "0d"]):
+        ran = own_lab("kernel", *flags)
+        assert ran.status == 2 and "there is no such archive" in ran.stderr
+    assert not (own_lab.path / "typo").exists()

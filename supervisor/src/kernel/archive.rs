@@ -31,6 +31,7 @@ pub struct Arguments {
 
 pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let shelf = Shelf::in_store(&common.store_path()?);
+    arguments.protocol.require_key()?;
     let protocol = arguments.protocol.protocol()?;
     let stamp = protocol.as_ref().map(|protocol| protocol.stamp());
     let paths = match (&arguments.archive, stamp) {

@@ -45,7 +45,7 @@ pub struct ProtocolFlags {
     /// A JSON object of the benchmark's options on train
     #[arg(long, value_name = "FILE", requires = "benchmark")]
     options: Option<PathBuf>,
-    /// A private key that is mixed into the seeds; it is made if it is missing
+    /// A private key that is mixed into the seeds; it is made if it is missing, except by `archive`
     #[arg(long, value_name = "FILE", requires = "benchmark")]
     secret: Option<PathBuf>,
     /// How many episodes to make of each function or gas [default: 2 for bbo, 3 for greenhouse]
@@ -126,6 +126,14 @@ impl ProtocolFlags {
         protocol.with(&options).map_err(Failure::usage)
     }
 
+    /// For a command that only reads: under a new key there would be nothing to find.
+    pub fn require_key(&self) -> Result<()> {
+        if let Some(path) = &self.secret {
+            secret::load(path)?;
+        }
+        Ok(())
+    }
+
     /// The files that no jail may read.
     pub fn private_files(&self) -> impl Iterator<Item = &Path> {
         self.data.iter().chain(&self.secret).map(PathBuf::as_path)
@@ -147,7 +155,7 @@ pub fn warn_unread(submission: &Submission, keys: &[String]) {
             (_, Some(reader)) => format!("; it is for contracts such as {reader}"),
             _ => String::new(),
         };
-        let key = text::clipped(key, 80);
+        let key = text::clipped(key, 200);
         text::tell(format_args!(
             "warning: {label}: nothing read the parameter \"{key}\" in verification{hint}"
         ));

@@ -53,7 +53,7 @@ pub struct Train {
 #[derive(Args)]
 #[command(mut_arg("data", |data| data.hide(true)), mut_arg("target", |data| data.hide(true)))]
 pub struct HeldOut {
-    /// Neither it nor --episodes-per-family changes which archive is read
+    /// The held-out episodes. --episodes-per-family sizes only these, and picks no other archive
     #[arg(long, value_parser = PossibleValuesParser::new(["validation", "test"])
         .try_map(|name| name.parse::<Split>()))]
     split: Split,
@@ -132,7 +132,8 @@ impl Train {
         if self.names_none() && named.is_empty() {
             let archive = text::plain(archive.display());
             text::tell(format_args!(
-                "Only the baselines are scored: {archive} has no accepted candidate."
+                "Only the baselines are scored: {archive} has no accepted candidate.\n\
+                 Other options or another key have an archive of their own, which --archive can name."
             ));
         }
         for id in &self.candidate_id {

@@ -16,7 +16,7 @@ use crate::text;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// A JSON bundle or a .py file. It is tried on two inputs, or as a benchmark or dataset would
+    /// A JSON bundle or a .py file. Its points have two coordinates, unless --benchmark or --data is given
     bundle: PathBuf,
     #[command(flatten)]
     python_flags: PythonFlags,

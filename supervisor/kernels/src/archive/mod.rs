@@ -35,6 +35,11 @@ impl Archive {
 
     /// Opens an archive that exists, and will not change it.
     pub fn open(path: &Path) -> Result<Self> {
+        if let Ok(false) = path.try_exists() {
+            let message = "there is no such archive; `kernel score` makes one, \
+                           and `kernel archive` lists those in the store";
+            return Err(Error::invalid(path, message));
+        }
         let archive = Self::connect(path, OpenFlags::empty())?;
         archive.read(|connection| connection.pragma_update(None, "query_only", true))?;
         Ok(archive)
