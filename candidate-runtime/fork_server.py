@@ -20,7 +20,9 @@ from errno import EINVAL
 from functools import partial
 from typing import Any
 
-import worker
+# PYTHONSAFEPATH would leave this directory off the path.
+sys.path.insert(0, os.path.dirname(__file__))
+import worker  # noqa: E402
 
 # From linux/prctl.h, linux/seccomp.h and linux/capability.h.
 _PR_SET_SECCOMP, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 22, 24, 38

@@ -43,7 +43,7 @@ def test_a_child_in_a_session_of_its_own_ends_with_the_episode(lab, op):
         import time
 
         def await_file(name):
-            while not os.path.exists(f"/task/resources/search/{name}"):
+            while not os.path.exists(f"{os.environ['FLAGS']}/{name}"):
                 time.sleep(0.01)
 
         candidate.reset()
@@ -63,14 +63,18 @@ def test_a_child_in_a_session_of_its_own_ends_with_the_episode(lab, op):
         time.sleep(1000 * (request["op"] == "hang"))
 
     task, out = lab.task(script, episodes=2), lab.path / "out"
-    policy = lab.policy(f'evaluator.environment.OP = "{op}"')
+    flags = lab.write("flags/made", "").parent
+    policy = lab.policy(f"""
+        evaluator.mounts = ["{flags}"]
+        evaluator.environment = {{ OP = "{op}", FLAGS = "{flags}" }}
+    """)
     supervisor = lab.start("run", task, lab.program(handle), "--policy", policy, "--out", out)
     sleeper = {each for each in sleeper_of(supervisor) if "sleep" in host.command_line(each[0])}
     assert len(host.alive(sleeper)) == 1
-    (task / "resources/search/seen").touch()
+    (flags / "seen").touch()
     wait_for((out / "evaluator.log").read_text, "the next episode")
     assert not host.alive(sleeper)
-    (task / "resources/search/checked").touch()
+    (flags / "checked").touch()
     assert lab.finish(supervisor).status == 0
 
 

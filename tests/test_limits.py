@@ -310,7 +310,7 @@ def test_cpu_time_is_counted_for_each_episode_with_orphans(lab):
 def test_limits_come_from_the_contract(lab):
     ran = lab.run(memory_gb=2, cpu_cores=1, wall_clock_seconds=345)
     assert [role["memory_bytes"] for role in ran.record["enforced"].values()] == [2 << 30] * 2
-    assert ran.record["granted"]["candidate"]["threads"]["OMP_NUM_THREADS"] == "1"
+    assert ran.record["granted"]["candidate"]["thread_variables"]["OMP_NUM_THREADS"] == "1"
     assert ran.record["limits"]["wall_clock_seconds"] == 345
 
 
@@ -331,7 +331,10 @@ def test_numpy_works_in_a_small_jail(lab):
     limits = "candidate = { memory_mib = 256, processes = 16 }"
     ran = lab.run(handle=handle, policy=limits, cpu_cores=64)
     need("numpy", "numpy" in ran.record["python"]["packages"])
-    assert ran.value == [500, ran.record["granted"]["candidate"]["threads"]["OPENBLAS_NUM_THREADS"]]
+    assert ran.value == [
+        500,
+        ran.record["granted"]["candidate"]["thread_variables"]["OPENBLAS_NUM_THREADS"],
+    ]
 
 
 def test_without_a_cgroup_memory_is_best_effort_and_says_so(lab):

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from lab import echo
+from lab import echo, wait_for
 
 MIB = 1 << 20
 
@@ -122,3 +122,12 @@ def test_follow_shows_both_logs(own_lab):
 
     ran = own_lab.run(script, echo, "--follow", prelude="print('loading')")
     assert {"evaluator| scoring", "candidate| loading"} <= set(ran.stderr.splitlines())
+
+
+def test_a_reader_that_does_not_keep_up_holds_no_jail_back(own_lab):
+    task, out = own_lab.task(), own_lab.path / "out"
+    program = own_lab.program(prelude="print('x' * (4 << 20))")
+    supervisor = own_lab.start("run", task, program, "--follow", "--json", "--out", out)
+    wait_for(lambda: len(own_lab("audit", "export", "last").records) == 2, "both calls")
+    ran = own_lab.finish(supervisor)
+    assert (ran.value, ran.faults) == ({"op": "call"}, []) and "bytes not shown" in ran.stderr

@@ -1,5 +1,6 @@
 """`parlatory run` as a user meets it: what it gives an evaluator, writes and refuses."""
 
+import contextlib
 import json
 import os
 
@@ -87,25 +88,70 @@ def test_each_digest_follows_what_it_covers(own_lab):
     assert changed("--policy", own_lab.policy("candidate.processes = 99")) == {"policy"}
 
 
+@contextlib.contextmanager
+def paused(lab, task, *programs):
+    """Holds a batch between the two episodes of its first run."""
+    flags, out = lab.write("flags/made", "").parent, lab.path / "out"
+    policy = lab.policy(f'evaluator = {{ mounts = ["{flags}"], environment.GO = "{flags}/go" }}')
+    supervisor = lab.start("run", task, *programs, "--policy", policy, "--out", out, "--json")
+    wait_for(lambda: any(log.read_text() for log in out.rglob("evaluator.log")), "the pause")
+    yield supervisor
+    (flags / "go").touch()
+
+
+def pausing(candidate):
+    import os
+    import time
+
+    first = candidate.reset()
+    print("waiting")
+    while not os.path.exists(os.environ["GO"]):
+        time.sleep(0.01)
+    return [first["seed"], candidate.reset()["seed"]]
+
+
 def test_what_runs_is_the_snapshot(own_lab):
-    def script(candidate):
-        import os
-        import time
-
-        first = candidate.reset()
-        print("waiting")
-        while not os.path.exists("/task/resources/search/edited"):
-            time.sleep(0.01)
-        return [first["seed"], candidate.reset()["seed"]]
-
-    task, program, out = own_lab.task(script, episodes=2), own_lab.program(), own_lab.path / "out"
-    supervisor = own_lab.start("run", task, program, "--out", out, "--json")
-    wait_for(lambda: (out / "evaluator.log").exists() and (out / "evaluator.log").read_text(), "it")
-    second = own_lab("run", task, program, "--out", out)
-    assert second.status == 2 and "in use by another run" in second.stderr
-    program.write_text("raise SystemExit")
-    (task / "resources/search/edited").touch()
+    task, program = own_lab.task(pausing, episodes=2), own_lab.program()
+    with paused(own_lab, task, program) as supervisor:
+        second = own_lab("run", task, program, "--out", "out")
+        assert second.status == 2 and "in use by another run" in second.stderr
+        program.write_text("raise SystemExit")
     assert own_lab.finish(supervisor).value == [0, 1]
+
+
+def test_an_earlier_snapshot_never_runs_in_place_of_the_program(lab):
+    def handle(request):
+        import os
+
+        return os.access("/program/tool", os.X_OK)
+
+    task, tool = lab.task(), lab.write("mine/tool", "")
+    lab.write("mine/src/program.py", lab.program(handle).read_text())
+    assert lab("run", task, "mine", "--json").value is False
+    tool.chmod(0o755)
+    [stored] = lab.store.glob("programs/*/src/program.py")
+    stored.write_text("")
+    assert lab("run", task, "mine", "--json").value is True
+
+
+@pytest.mark.parametrize("name", ["script.py", "resources/search/new.txt"])
+def test_a_task_that_changes_under_a_batch_gives_no_score(own_lab, name):
+    task, program = own_lab.task(pausing, episodes=2), own_lab.program()
+    with paused(own_lab, task, program, program) as supervisor, open(task / name, "a") as file:
+        print("# edited", file=file, flush=True)
+    ran = own_lab.finish(supervisor)
+    assert (ran.verdict, ran.record["metrics"]) == ((4, "failed", "host"), None)
+    assert f"{name} changed" in ran.record["reason"]
+
+
+def test_output_may_go_to_a_file_in_the_task(own_lab):
+    task, program = own_lab.task(), own_lab.program()
+    with open(task / "log.txt", "w") as log:
+        assert own_lab.finish(own_lab.start("run", task, program, program, stdout=log)).status == 0
+
+
+def test_a_safe_path_is_no_obstacle(own_lab):
+    assert own_lab.run(policy='candidate.environment.PYTHONSAFEPATH = "1"').value == {"op": "call"}
 
 
 def test_search_works_without_the_final_plane(own_lab):
@@ -128,9 +174,10 @@ def test_private_files_and_odd_names_work(lab):
 
 def test_programs_with_one_name_get_a_directory_each(own_lab):
     text = own_lab.program().read_text()
-    programs = [own_lab.write(name, text) for name in ["a/p.py", "b/p.py", "p-2.py"]]
+    programs = [own_lab.write(name, text) for name in ["a/p.py", "b/p.py", "a/p.py"]]
+    programs = [path.relative_to(own_lab.path) for path in programs]
     records = own_lab("run", own_lab.task(), *programs, "--out", "out", "--json").records
-    assert [os.path.basename(run["directory"]) for run in records] == ["p", "p-2", "p-2-2"]
+    assert [os.path.basename(run["directory"]) for run in records] == ["a-p", "b-p", "a-p-2"]
 
 
 def test_out_replaces_an_earlier_run_and_nothing_else(own_lab):
@@ -141,6 +188,8 @@ def test_out_replaces_an_earlier_run_and_nothing_else(own_lab):
     mine = own_lab.write("other/results/table.csv", "mine")
     refused = own_lab("run", task, "--out", "other")
     assert refused.status == 2 and "other/results: is in the way" in refused.stderr
+    assert own_lab("run", task, "--out", task / "resources/search").status == 2
+    assert own_lab("run", task).status == 0
     assert notes.read_text() == mine.read_text() == "mine"
 
 
@@ -206,9 +255,9 @@ def test_a_public_artifact_bundle_is_the_evaluators_alone(lab):
 
 
 def test_the_table_for_people(own_lab):
-    programs = [own_lab.program(), own_lab.program(prelude="import no_such_module")]
+    programs = [own_lab.program(), own_lab.program(prelude="raise ValueError('one\\ntwo')")]
     heading, good, bad, *why = own_lab("run", own_lab.task(), *programs).stdout.splitlines()
     assert heading.split() == ["program", "score", "correct", "outcome", "calls", "faults", "run"]
     assert good.split()[1:-1] == ["1.000000", "yes", "completed", "2", "0"]
     assert bad.split()[1:-1] == ["-", "-", "failed", "1", "1"]
-    assert "blame candidate" in why[0] and "No module named 'no_such_module'" in why[1]
+    assert "blame candidate" in why[0] and why[1].endswith("ValueError: one")

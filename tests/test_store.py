@@ -5,6 +5,7 @@ import json
 import os
 import sqlite3
 import stat
+import time
 from pathlib import Path
 
 import host
@@ -200,3 +201,62 @@ def test_a_full_disk_is_the_hosts_fault_and_loses_no_earlier_run(lab):
         first, second = lab("audit", "list", "--json").records
         assert first == earlier and second["blame"] == "host"
         assert lab.run().status == 0
+
+
+def test_a_store_among_a_users_files_harms_none_of_them(own_lab):
+    files = [
+        own_lab.write(f"store/running/{name}", "mine") for name in ["a" * 32 + "/data", "notes"]
+    ]
+    assert own_lab("audit", "list").status == own_lab.run().status == 0
+    assert [file.read_text() for file in files] == ["mine"] * 2
+
+
+def test_a_store_that_cannot_be_read_is_not_called_empty(lab):
+    lab.run()
+    lab.store.chmod(0)
+    ran = lab("audit", "list")
+    assert "completed" in ran.stdout if lab.is_root else "Permission denied" in ran.stderr
+
+
+def test_waiting_for_the_store_is_neither_roles_fault(own_lab):
+    def script(candidate):
+        import time
+
+        candidate.reset()
+        time.sleep(1)
+        while True:
+            candidate.call(data="x" * (4 << 20))
+
+    def hold(seconds):
+        database.execute("BEGIN IMMEDIATE")
+        time.sleep(seconds)
+        database.rollback()
+
+    own_lab.run()
+    flags = ["--policy", own_lab.policy("wall_clock_seconds = 4"), "--json"]
+    with contextlib.closing(sqlite3.connect(own_lab.store / "audit.sqlite")) as database:
+        early = own_lab.start("run", own_lab.task(), *flags)
+        hold(5)
+        assert own_lab.finish(early).verdict == (0, "completed", None)
+
+        midway = own_lab.start("run", own_lab.task(script), own_lab.program(silent), *flags)
+        wait_for(lambda: query(own_lab.store, "SELECT 1 FROM runs WHERE writer NOTNULL"), "a run")
+        hold(7)
+        assert own_lab.finish(midway).verdict == (4, "timeout", "host")
+
+
+def test_a_killed_run_keeps_its_faults(own_lab):
+    def script(candidate):
+        import time
+
+        for _ in range(2):
+            candidate.attempt("reset")
+            candidate.attempt()
+        time.sleep(1000)
+
+    program = own_lab.program(prelude="raise SystemExit")
+    supervisor = own_lab.start("run", own_lab.task(script, episodes=2), program)
+    wait_for(lambda: len(own_lab("audit", "export", "last").records) == 4, "the calls")
+    supervisor.kill()
+    supervisor.wait()
+    assert own_lab("audit", "show", "last", "--json").faults == [(0, "exited"), (1, "exited")]

@@ -43,20 +43,36 @@ pub fn troubles(record: &Record) -> Vec<String> {
         None => reason.clone(),
     }));
     for fault in record.faults.iter().take(FAULTS_SHOWN) {
-        // A death comes first in its detail, and a traceback ends with its exception.
-        let mut detail = fault.detail.lines();
-        let first = detail.next().unwrap_or_default();
-        let gist = match detail.next_back() {
-            Some(last) if first.starts_with("the candidate") => format!("{first} {last}"),
-            last => last.unwrap_or(first).to_owned(),
-        };
-        let (episode, kind, gist) = (fault.episode, fault.kind, text::clipped(&gist, 200));
+        let (episode, kind, gist) = (
+            fault.episode,
+            fault.kind,
+            text::clipped(&gist(&fault.detail), 200),
+        );
         lines.push(format!("episode {episode} ({kind}): {gist}"));
     }
     if let more @ 1.. = fault_count(record).saturating_sub(FAULTS_SHOWN as u64) {
         lines.push(format!("and {more} more"));
     }
+    if let dropped @ 1.. = record.dropped_payloads {
+        lines.push(format!(
+            "{dropped} payloads were past the policy's budget, and have only a digest"
+        ));
+    }
     lines
+}
+
+/// A death comes first in its detail, and a traceback has its exception after its last frame.
+fn gist(detail: &str) -> String {
+    let (first, rest) = detail.split_once('\n').unwrap_or((detail, ""));
+    let cause = match rest.rsplit_once("  File \"") {
+        Some((_, frame)) => frame.lines().skip(1).find(|line| !line.starts_with(' ')),
+        None => rest.lines().last(),
+    };
+    match cause {
+        Some(cause) if first.starts_with("Traceback") => cause.into(),
+        Some(cause) => format!("{first} {cause}"),
+        None => first.into(),
+    }
 }
 
 pub fn mib(bytes: u64) -> String {

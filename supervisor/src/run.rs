@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use clap::Args;
 use parlatory_engine::Error;
@@ -80,18 +80,37 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     Ok(status)
 }
 
-/// A name for each program's directory, which no other has.
+/// A name for each program's directory, which no other has: its own if it can, or its path's end.
 fn directory_names(programs: &[PathBuf]) -> impl Iterator<Item = String> {
+    let name = |program: &PathBuf, parts: usize| {
+        let path = if program.is_dir() {
+            program.clone()
+        } else {
+            program.with_extension("")
+        };
+        let names = path
+            .components()
+            .rev()
+            .filter(|part| matches!(part, Component::Normal(_)));
+        let mut names: Vec<_> = names
+            .take(parts)
+            .map(|part| part.as_os_str().to_string_lossy())
+            .collect();
+        names.reverse();
+        Some(names.join("-"))
+            .filter(|name| !name.is_empty())
+            .unwrap_or("program".into())
+    };
+    let distinct =
+        |parts| HashSet::<_>::from_iter(programs.iter().map(|path| name(path, parts))).len();
+    let parts = (1..3)
+        .find(|&parts| distinct(parts) == distinct(3))
+        .unwrap_or(3);
     let mut taken = HashSet::new();
     programs.iter().map(move |program| {
-        let name = if program.is_dir() {
-            program.file_name()
-        } else {
-            program.file_stem()
-        };
-        let name = name.map_or("program".into(), |name| name.to_string_lossy());
+        let name = name(program, parts);
         let numbered = (2..).map(|number| format!("{name}-{number}"));
-        let mut choices = [name.to_string()].into_iter().chain(numbered);
+        let mut choices = [name.clone()].into_iter().chain(numbered);
         (choices.find(|choice| taken.insert(choice.clone()))).expect("there is no last number")
     })
 }

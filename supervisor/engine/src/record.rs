@@ -22,6 +22,8 @@ pub struct Record {
     /// The version of this format.
     #[schemars(range(min = 1, max = 1))]
     pub schema_version: u32,
+    /// The version of the parlatory that made the run.
+    pub parlatory_version: String,
     /// 32 random hex digits.
     pub run_id: String,
     pub plane: Plane,
@@ -115,7 +117,7 @@ pub struct RunLimits {
 #[serde(deny_unknown_fields)]
 pub struct Granted {
     /// The variables that size the thread pools of BLAS, OpenMP and their kin.
-    pub threads: BTreeMap<String, String>,
+    pub thread_variables: BTreeMap<String, String>,
     /// The UUIDs of its GPUs, in the order in which it numbers them.
     pub gpus: Vec<String>,
 }
@@ -147,8 +149,8 @@ pub struct Used {
 pub struct EpisodeUsed {
     pub cpu_seconds: f64,
     pub peak_memory_bytes: u64,
-    /// Whether a cgroup refused it a process or a thread.
-    pub out_of_processes: bool,
+    /// Whether it was refused a process or a thread. Null without a cgroup to tell.
+    pub out_of_processes: Option<bool>,
 }
 
 /// The interpreter that ran in the jails.

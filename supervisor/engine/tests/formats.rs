@@ -73,12 +73,12 @@ fn a_mistake_is_named_with_its_place_and_its_fix() {
         ("[canddate]", "did you mean candidate?"),
         (
             "layers.landlock = 'no'",
-            "layers.landlock: unknown variant `no`, expected one of",
+            r#"layers.landlock: must be one of ["required", "optional", "off"]"#,
         ),
-        ("layers.landlock = false", "layers.landlock: "),
+        ("layers.landlock = false", "layers.landlock: must be one of"),
         (
             "candidate.memory_mib = '1G'",
-            "candidate.memory_mib: invalid type",
+            "candidate.memory_mib: must be a whole number",
         ),
         (
             "candidate.tmp.mib = 0",
@@ -92,6 +92,8 @@ fn a_mistake_is_named_with_its_place_and_its_fix() {
         ("wall_clock_seconds = nan", "must be from 0.001 to"),
         ("call_timeout_seconds = -1", "must be from 0.001 to"),
         ("candidate.tmp = [0, 0]", "candidate.tmp: must be a table"),
+        ("memory_mib = 64", "did you mean candidate.memory_mib?"),
+        ("candidate.mounts = ['/proc']", "a jail has its own"),
         ("schema_version = 2", "schema_version: must be 1"),
         ("candidate.mounts = ['data']", "is relative"),
         ("candidate.mounts = ['/']", "is the whole host"),

@@ -38,8 +38,8 @@ impl fmt::Display for Exit {
 pub struct Ending {
     pub exit: Exit,
     pub out_of_memory: bool,
-    /// Whether a cgroup refused the jail a process or a thread.
-    pub out_of_processes: bool,
+    /// Whether it was refused a process or a thread, if a cgroup counts them.
+    pub out_of_processes: Option<bool>,
     pub cpu_time: Duration,
     pub peak_memory_bytes: u64,
 }
@@ -167,7 +167,8 @@ impl Jail {
         Ok(Ending {
             exit,
             out_of_memory: self.out_of_memory(),
-            out_of_processes: cgroup.is_some_and(Cgroup::out_of_processes),
+            out_of_processes: (cgroup.filter(|cgroup| cgroup.counts_processes()))
+                .map(Cgroup::out_of_processes),
             cpu_time: cgroup.and_then(Cgroup::cpu_time).unwrap_or(cpu_time),
             peak_memory_bytes: cgroup.and_then(Cgroup::peak_bytes).unwrap_or(sampled),
         })

@@ -80,6 +80,9 @@ impl Policy {
                 let message = match path.canonicalize() {
                     _ if path.is_relative() => "is relative; write it from /".into(),
                     Ok(real) if real.parent().is_none() => "is the whole host; name less".into(),
+                    Ok(real) if real.starts_with("/proc") || real == Path::new("/dev") => {
+                        "cannot be mounted: a jail has its own".into()
+                    }
                     Ok(_) => continue,
                     Err(error) => format!("cannot be mounted: {error}"),
                 };
@@ -97,7 +100,7 @@ impl Policy {
     }
 }
 
-/// Finds unknown keys, and numbers outside the schema's ranges. Serde judges the types.
+/// Finds unknown keys, and values that do not fit the schema. Serde judges the rest.
 fn check(
     table: &Table,
     schema: &Json,
@@ -119,13 +122,34 @@ fn check(
                 check(table, schema, &format!("{key}."), known, problems);
                 None
             }
-            // Serde would take an array for a table's values in order, past these checks.
-            (Some(schema), _) if schema["type"] == "object" => Some("must be a table".into()),
-            (Some(schema), Value::Integer(number)) => out_of_range(*number as f64, schema),
-            (Some(schema), Value::Float(number)) => out_of_range(*number, schema),
-            _ => None,
+            (Some(schema), value) => misfit(value, schema),
         };
         problems.extend(problem.map(|message| (key, message)));
+    }
+}
+
+/// What a value must be, if it is not that.
+fn misfit(value: &Value, schema: &Json) -> Option<String> {
+    if let Some(choices) = schema["oneOf"].as_array() {
+        let words: Vec<_> = choices
+            .iter()
+            .filter_map(|choice| choice["const"].as_str())
+            .collect();
+        let known = value.as_str().is_some_and(|word| words.contains(&word));
+        return (!known).then(|| format!("must be one of {words:?}"));
+    }
+    // An optional key's type is a list, with null last.
+    match (
+        schema["type"].as_str().or(schema["type"][0].as_str())?,
+        value,
+    ) {
+        // Serde would take an array for a table's values in order, past these checks.
+        ("object", _) => Some("must be a table".into()),
+        ("integer" | "number", Value::Integer(number)) => out_of_range(*number as f64, schema),
+        ("number", Value::Float(number)) => out_of_range(*number, schema),
+        ("integer", _) => Some("must be a whole number, with no quotes or unit".into()),
+        ("number", _) => Some("must be a number, with no quotes or unit".into()),
+        _ => None,
     }
 }
 
@@ -151,12 +175,14 @@ fn keys(schema: &Json, prefix: &str) -> Vec<String> {
 
 /// The last part counts most, since a key under the wrong heading is as common as a slip.
 fn nearest<'a>(key: &str, known: &'a [String]) -> &'a str {
-    fn last(key: &str) -> &str {
-        key.rsplit('.').next().unwrap_or(key)
+    fn parts(key: &str) -> (&str, &str) {
+        key.rsplit_once('.').unwrap_or(("", key))
     }
     let likeness = |other: &String| {
-        4.0 * strsim::jaro_winkler(last(key), last(other)) + strsim::jaro_winkler(key, other)
+        let ((heading, name), (other_heading, other_name)) = (parts(key), parts(other));
+        8.0 * strsim::jaro_winkler(name, other_name) + strsim::jaro_winkler(heading, other_heading)
     };
+    // Of equals this gives the last, and so the candidate's key before the evaluator's.
     let best = (known.iter()).max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
     best.expect("the schema has keys")
 }

@@ -73,7 +73,7 @@ impl Jailed {
                 mib(ending.peak_memory_bytes),
             ),
         };
-        if ending.out_of_processes {
+        if ending.out_of_processes == Some(true) {
             let limit = enforced.processes;
             fate += &format!(", after reaching its limit of {limit} processes and threads");
         }

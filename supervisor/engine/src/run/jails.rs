@@ -32,6 +32,8 @@ pub struct Ended {
     pub evaluator: Jailed,
     pub ending: Result<Ending>,
     pub episodes: Vec<EpisodeUsed>,
+    /// How long the broker stood still, waiting for the store.
+    pub store_wait: Duration,
 }
 
 impl<'a> Jails<'a> {
@@ -61,12 +63,12 @@ impl<'a> Jails<'a> {
         }
     }
 
-    /// Lets the evaluator go, and serves it until the run ends. The wall clock runs from `began`.
+    /// Lets the evaluator go, and serves it until the run ends. The wall clock starts here, so
+    /// that neither role pays for a slow host.
     pub fn serve(
         mut self,
         job: &Job<'_>,
         limits: RunLimits,
-        began: Instant,
         transcript: &mut Writer,
         runner: &Runner,
     ) -> Result<Ended> {
@@ -77,7 +79,7 @@ impl<'a> Jails<'a> {
             call_timeout: limits.call_timeout_seconds.map(Duration::from_secs_f64),
             on_fault: limits.on_fault,
         };
-        let deadline = began + Duration::from_secs_f64(limits.wall_clock_seconds);
+        let deadline = Instant::now() + Duration::from_secs_f64(limits.wall_clock_seconds);
         let step = "start the broker";
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         let runtime = runtime.enable_all().build().step(step)?;
@@ -92,11 +94,12 @@ impl<'a> Jails<'a> {
             tokio::select! {
                 biased;
                 () = interrupted => Stop::Interrupted,
+                // Before the exit, which after a stall may be only the evaluator giving up.
+                () = tokio::time::sleep_until(deadline.into()) => Stop::WallClock,
                 ended = self.evaluator.ended() => {
                     watched = ended;
                     Stop::EvaluatorExited
                 }
-                () = tokio::time::sleep_until(deadline.into()) => Stop::WallClock,
             }
         };
         let (episodes, spill) = (&mut self.episodes, runner.temporary_directory());
@@ -104,6 +107,7 @@ impl<'a> Jails<'a> {
         let summary = runtime.block_on(served);
         Ok(Ended {
             summary,
+            store_wait: transcript.waited,
             ending: self
                 .evaluator
                 .end()

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parlatory_broker::Resets;
 use parlatory_jail::{Access, Tree};
+use tempfile::TempDir;
 
 use crate::Interpreter;
 use crate::policy::Policy;
@@ -45,6 +47,8 @@ pub type Judgement = Result<Results, (Blame, String)>;
 #[derive(Clone, Debug)]
 pub struct Snapshot {
     pub(crate) directory: PathBuf,
+    /// The directory, where it is a temporary one.
+    pub(crate) _copy: Option<Arc<TempDir>>,
     pub(crate) entrypoint: PathBuf,
     pub digest: String,
 }

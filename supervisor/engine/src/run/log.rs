@@ -8,14 +8,12 @@ use std::thread::{self, JoinHandle};
 
 use rustix::event::{PollFd, PollFlags, poll};
 
+use super::echo::Follower;
 use crate::policy::RolePolicy;
 use crate::record::Used;
 
 /// How much of one jail's last output explains its death.
 const LAST_WORDS_BYTES: usize = 3 << 10;
-
-/// Takes a role's name and a piece of its output, which is untrusted.
-pub type Echo = fn(&'static str, &[u8]);
 
 /// One role's log, over all its jails.
 #[derive(Clone)]
@@ -28,8 +26,7 @@ struct Kept {
     tail: Tail,
     total: u64,
     written: u64,
-    role: &'static str,
-    echo: Option<Echo>,
+    follower: Option<Follower>,
 }
 
 /// The last `limit` bytes.
@@ -53,7 +50,7 @@ impl Tail {
 }
 
 impl Log {
-    pub fn new(file: File, policy: &RolePolicy, role: &'static str, echo: Option<Echo>) -> Self {
+    pub fn new(file: File, policy: &RolePolicy, follower: Option<Follower>) -> Self {
         let half = policy.log_kib as usize * 512;
         Self(Arc::new(Mutex::new(Kept {
             file,
@@ -61,8 +58,7 @@ impl Log {
             tail: Tail::new(half),
             total: 0,
             written: 0,
-            role,
-            echo,
+            follower,
         })))
     }
 
@@ -87,6 +83,9 @@ impl Log {
         }
         kept.write(&tail);
         (used.output_bytes, used.dropped_output_bytes) = (kept.total, kept.total - kept.written);
+        if let Some(follower) = kept.follower.take() {
+            follower.finish();
+        }
     }
 
     /// The end of the pipe may never come, since a dead jail can leave a copy of it in a socket.
@@ -117,8 +116,8 @@ impl Log {
 
 impl Kept {
     fn push(&mut self, bytes: &[u8]) {
-        if let Some(echo) = self.echo {
-            echo(self.role, bytes);
+        if let Some(follower) = &mut self.follower {
+            follower.push(bytes);
         }
         self.total += bytes.len() as u64;
         let (head, tail) = bytes.split_at(bytes.len().min(self.head_room));

@@ -1,6 +1,7 @@
 //! One run: two jails, the broker between them, a verdict and its record.
 
 mod directory;
+mod echo;
 mod episodes;
 mod gpu;
 mod host;
@@ -11,19 +12,19 @@ mod job;
 mod log;
 mod plan;
 mod public_artifacts;
+mod stamp;
 mod task;
 mod trial;
 mod verdict;
 
 use std::path::Path;
-use std::time::Instant;
 
 use jiff::Timestamp;
 
 pub(crate) use directory::write_record;
+pub use echo::Echo;
 pub use host::Host;
 pub use job::{Evaluator, Job, Judgement, Snapshot};
-pub use log::Echo;
 pub use task::TaskRunner;
 
 use crate::error::{Error, Result, Step};
@@ -33,6 +34,7 @@ use crate::store::{Book, Budget, Desk, Store, Writer};
 use crate::task::Program;
 use crate::task::results::{self, ResultFile};
 use directory::Directory;
+use echo::Follower;
 use gpu::Lease;
 use interrupt::Interrupt;
 use jails::Jails;
@@ -94,23 +96,19 @@ impl Runner {
             None => Directory::private(&self.store().run_directory(job.book, &run_id))?,
         };
         let policy = &self.host.policy;
+        let follow = |role| {
+            (self
+                .echo
+                .map(|echo| Follower::start(role, echo))
+                .transpose())
+            .step("follow a log")
+        };
         let logs = Roles {
-            evaluator: Log::new(
-                log_files.evaluator,
-                &policy.evaluator,
-                "evaluator",
-                self.echo,
-            ),
-            candidate: Log::new(
-                log_files.candidate,
-                &policy.candidate,
-                "candidate",
-                self.echo,
-            ),
+            evaluator: Log::new(log_files.evaluator, &policy.evaluator, follow("evaluator")?),
+            candidate: Log::new(log_files.candidate, &policy.candidate, follow("candidate")?),
         };
         let lease = Lease::take(policy, job, &self.interrupt);
 
-        let began = Instant::now();
         let mut header = self.header(job, run_id, &directory);
         let hidden = [self.store().dir(), directory.path()];
         let jails = lease.and_then(|lease| {
@@ -130,7 +128,7 @@ impl Runner {
             };
         let results = jails.and_then(|jails| {
             let writer = writer.as_mut().expect("jails are kept only with a writer");
-            let ended = jails.serve(job, record.limits, began, writer, self)?;
+            let ended = jails.serve(job, record.limits, writer, self)?;
             verdict::decide(job, ended, &mut record)
         });
         let results = match (results, self.interrupt.signal()) {
@@ -151,6 +149,7 @@ impl Runner {
         let packages = serde_json::to_vec(&python.packages).expect("they are plain text");
         Header {
             schema_version: SCHEMA_VERSION,
+            parlatory_version: env!("CARGO_PKG_VERSION").into(),
             run_id,
             plane: job.plane,
             mode: job.mode,
@@ -173,7 +172,6 @@ impl Runner {
             python,
             entrypoint: job.snapshot.entrypoint.display().to_string(),
             policy: policy.clone(),
-            supervisor: env!("CARGO_PKG_VERSION").into(),
         }
     }
 

@@ -207,7 +207,13 @@ impl<'a> Draft<'a> {
         let mut threads: BTreeMap<_, _> = plan.environment.clone();
         threads.retain(|name, _| THREAD_VARIABLES.contains(&name.as_str()));
         let gpus = gpus.uuids();
-        Ok((plan, Granted { threads, gpus }))
+        Ok((
+            plan,
+            Granted {
+                thread_variables: threads,
+                gpus,
+            },
+        ))
     }
 }
 

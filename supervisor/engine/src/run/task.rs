@@ -8,6 +8,7 @@ use parlatory_jail::{Access, Tree};
 use sha2::{Digest, Sha256};
 
 use super::job::Executable;
+use super::stamp::Stamp;
 use super::{Evaluator, Finished, Job, Runner, plan, public_artifacts};
 use crate::Interpreter;
 use crate::error::{Error, Result};
@@ -28,6 +29,8 @@ pub struct TaskRunner<'a> {
     mode: Mode,
     interpreter: Interpreter,
     evaluator: Evaluator,
+    /// Of the evaluator's code and data, which are mounted live.
+    stamp: Stamp,
     /// What no program may contain, with a name for each.
     private: Vec<(&'static str, PathBuf)>,
     hidden: Vec<PathBuf>,
@@ -45,8 +48,9 @@ impl<'a> TaskRunner<'a> {
     ) -> Result<Self> {
         let mut private = vec![("the store", runner.store().dir().to_owned())];
         private.extend(out.map(make_out).transpose()?.map(|out| ("--out", out)));
-        if let Some((name, _)) = private.iter().find(|(_, path)| *path == task.dir) {
-            let message = format!("cannot be {name} too; name a directory of its own for that");
+        let taken = |path: &Path| path == task.dir || path.starts_with(task.dir.join("resources"));
+        if let Some((name, _)) = private.iter().find(|(_, path)| taken(path)) {
+            let message = format!("would get {name} among its own files; name another directory");
             return Err(Error::invalid(given, message));
         }
         let mut hidden: Vec<_> = private.iter().map(|(_, path)| path.clone()).collect();
@@ -58,6 +62,11 @@ impl<'a> TaskRunner<'a> {
         ];
         let view = view(&task, PLANE, &left_out.concat())
             .map_err(|error| Error::invalid(given, format!("cannot be read: {error}")))?;
+        let mounted = view.entries.iter().filter_map(|entry| match entry {
+            Entry::Tree(path) => Some(task.dir.join(path)),
+            _ => None,
+        });
+        let stamp = Stamp::take(task.dir.join(PLANE.resources()), &Vec::from_iter(mounted));
         let mut evaluator = evaluator(&task, view, mode, &interpreter);
         if let Some(name) = &task.contract.public_artifact_bundle {
             let bundle = public_artifacts::find(name, &task.dir)?;
@@ -79,6 +88,7 @@ impl<'a> TaskRunner<'a> {
             mode,
             interpreter,
             evaluator,
+            stamp,
             private,
             hidden,
         })
@@ -94,9 +104,12 @@ impl<'a> TaskRunner<'a> {
             );
             return Err(Error::invalid(path, message));
         }
+        self.unchanged()?;
         let snapshot = self.runner.snapshot(&Program::open(path)?)?;
         let terms = self.task.contract.plane(PLANE);
         let judge = |files: &[ResultFile]| {
+            self.unchanged()
+                .map_err(|error| (Blame::Host, error.to_string()))?;
             results::validate(files, &terms.metrics, PLANE, self.mode)
                 .map_err(|reason| (Blame::Evaluator, reason))
         };
@@ -116,6 +129,17 @@ impl<'a> TaskRunner<'a> {
             hidden: &self.hidden,
             out,
             judge: &judge,
+        })
+    }
+
+    /// A score must never carry the digests of other files than those that gave it.
+    fn unchanged(&self) -> Result<()> {
+        self.stamp.changed().map_or(Ok(()), |path| {
+            let cause = format!(
+                "{} changed after it was hashed; run the command again",
+                path.display()
+            );
+            Err(Error::host("vouch for the task", cause))
         })
     }
 }

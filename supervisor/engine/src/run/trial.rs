@@ -40,7 +40,7 @@ impl Host {
         builder.ready()?;
 
         let step = "call Python in a jail";
-        let log = Log::new(File::open("/dev/null").step(step)?, role, "candidate", None);
+        let log = Log::new(File::open("/dev/null").step(step)?, role, None);
         let (mut channel, far) = UnixStream::pair().step(step)?;
         let mut jailed = Jailed::build(&builder, Some(far.as_fd()), self.cgroups()?, &log)?;
         drop(far);

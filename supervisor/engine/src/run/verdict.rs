@@ -1,6 +1,7 @@
 //! Decides how a run ended, and who is to blame. The first cause wins.
 
 use std::path::Path;
+use std::time::Duration;
 
 use parlatory_broker::{Breach, End, Fault, LastCall, Stop, Summary};
 use parlatory_jail::{Ending, Exit};
@@ -24,6 +25,7 @@ pub fn decide(job: &Job<'_>, ended: Ended, record: &mut Record) -> Result<Vec<Re
         evaluator,
         ending,
         episodes,
+        store_wait,
     } = ended;
     record.rpc_calls = summary.calls;
     record.resets.clone_from(&summary.resets);
@@ -35,7 +37,9 @@ pub fn decide(job: &Job<'_>, ended: Ended, record: &mut Record) -> Result<Vec<Re
     let judged = match summary.end {
         End::Host(error) => return Err(error.into()),
         End::Stopped(Stop::Interrupted) => return Err(Error::Interrupted),
-        End::Stopped(Stop::WallClock) => Err(late(&summary, record.limits.wall_clock_seconds)),
+        End::Stopped(Stop::WallClock) => {
+            Err(late(&summary, store_wait, record.limits.wall_clock_seconds))
+        }
         End::Breach(ref breach) => Err(breached(breach)),
         End::Void(ref fault) => Err(void(fault)),
         End::Stopped(Stop::EvaluatorExited) => match &summary.unmet {
@@ -109,10 +113,16 @@ fn void(fault: &Fault) -> Failure {
 
 /// The clock is the candidate's fault if it was hanging, or had used most of the time. A call that
 /// merely happened to be in flight is not enough.
-fn late(summary: &Summary, limit: f64) -> Failure {
+fn late(summary: &Summary, store_wait: Duration, limit: f64) -> Failure {
     let spent = summary.candidate_time.as_secs_f64();
     let waited = summary.in_flight.unwrap_or_default().as_secs_f64();
-    let (blame, why) = if waited >= (limit / 10.0).min(1.0) {
+    let stalled = store_wait.as_secs_f64();
+    let (blame, why) = if stalled > limit / 2.0 {
+        (
+            Blame::Host,
+            format!("writing to the store took {stalled:.1} s"),
+        )
+    } else if waited >= (limit / 10.0).min(1.0) {
         let why = format!("the candidate had not answered a call for {waited:.1} s");
         (Blame::Candidate, why)
     } else if spent > limit / 2.0 {

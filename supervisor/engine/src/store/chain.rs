@@ -29,6 +29,7 @@ pub enum Entry {
 #[serde(deny_unknown_fields)]
 pub struct Header {
     pub schema_version: u32,
+    pub parlatory_version: String,
     pub run_id: String,
     pub plane: Plane,
     pub mode: Mode,
@@ -44,8 +45,6 @@ pub struct Header {
     /// The program's file that defines `handle`.
     pub entrypoint: String,
     pub policy: Policy,
-    /// The version of the parlatory that made the run.
-    pub supervisor: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -103,6 +102,7 @@ impl Header {
     pub fn into_record(self) -> Record {
         Record {
             schema_version: self.schema_version,
+            parlatory_version: self.parlatory_version,
             run_id: self.run_id,
             plane: self.plane,
             mode: self.mode,

@@ -16,7 +16,10 @@ const PATIENCE: Duration = Duration::from_secs(120);
 impl Store {
     /// Opens a database that has been made already.
     pub(crate) fn existing(&self, book: Book) -> Result<Option<Connection>> {
-        let exists = self.dir.join(book.file()).exists();
+        let path = self.dir.join(book.file());
+        let exists = path
+            .try_exists()
+            .step(format_args!("open {}", path.display()))?;
         exists.then(|| self.database(book)).transpose()
     }
 

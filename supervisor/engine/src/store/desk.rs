@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use tempfile::TempDir;
 
@@ -13,6 +14,8 @@ use crate::run::Snapshot;
 use crate::task::Program;
 
 const RUNNING: &str = "running";
+/// Marks a desk as ours, since a store may be a directory that holds other things.
+const PREFIX: &str = "parlatory-supervisor-";
 const LOCK: &str = "lock";
 
 pub struct Desk {
@@ -28,7 +31,7 @@ impl Desk {
         let running = store.dir.join(RUNNING);
         let step = format_args!("write in {}", running.display());
         let _joining = store.lock()?;
-        let token = uuid::Uuid::new_v4().simple().to_string();
+        let token = format!("{PREFIX}{}", uuid::Uuid::new_v4().simple());
         let directory = private_directory(&running)
             .and_then(|()| {
                 (tempfile::Builder::new().prefix(&token).rand_bytes(0)).tempdir_in(&running)
@@ -55,13 +58,17 @@ impl Desk {
         let copy = tempfile::tempdir_in(self.path()).step(step)?;
         let digest = program.snapshot(copy.path())?;
         let programs = self.store.dir.join("programs");
-        let directory = programs.join(digest.replace(':', "-"));
-        let moved = private_directory(&programs).and_then(|()| fs::rename(&copy, &directory));
-        if !directory.is_dir() {
-            moved.step(step)?;
-        }
+        let kept = programs.join(digest.replace(':', "-"));
+        let (directory, copy) =
+            match private_directory(&programs).and_then(|()| fs::rename(&copy, &kept)) {
+                Ok(()) => (kept, None),
+                // An earlier copy may have other modes, or be damaged. What runs is what was hashed.
+                Err(_) if kept.is_dir() => (copy.path().to_owned(), Some(Arc::new(copy))),
+                Err(error) => return Err(error).step(step),
+            };
         Ok(Snapshot {
             directory,
+            _copy: copy,
             entrypoint: program.entrypoint.clone(),
             digest,
         })
@@ -72,7 +79,10 @@ impl Desk {
 pub(super) fn sweep(store: &Store) -> Result<HashSet<String>> {
     let mut live = HashSet::new();
     let desks = fs::read_dir(store.dir.join(RUNNING)).into_iter().flatten();
-    let desks: Vec<PathBuf> = desks.flatten().map(|desk| desk.path()).collect();
+    let desks: Vec<PathBuf> = (desks.flatten())
+        .filter(|desk| desk.file_name().to_string_lossy().starts_with(PREFIX))
+        .map(|desk| desk.path())
+        .collect();
     if desks.is_empty() {
         return Ok(live);
     }

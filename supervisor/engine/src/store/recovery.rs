@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use parlatory_broker::{Fault, FaultKind};
 use rusqlite::Connection;
 
 use super::chain::{CallEntry, Entry, Status, Tip, Verdict};
@@ -11,8 +12,8 @@ use crate::error::{Result, Step};
 use crate::record::Record;
 use crate::run::write_record;
 
-const REASON: &str = "the supervisor ended before it could record a verdict; the transcript may \
-                      lack the last calls, and has the faults";
+const REASON: &str = "the supervisor ended before it could record a verdict; its last calls, and \
+                      what the jails used, were lost";
 
 pub fn recover(store: &Store) -> Result<()> {
     let step = format_args!("close the interrupted runs in {}", store.dir.display());
@@ -83,4 +84,21 @@ fn count(record: &mut Record, call: CallEntry) {
     record.finished_at =
         (record.started_at.checked_add(ended.unwrap_or_default())).unwrap_or(record.finished_at);
     (record.resets).extend(call.reset.filter(|_| call.status != Status::Refused));
+
+    let (Some(kind), Some(seed)) = (call.fault, record.resets.last()) else {
+        return;
+    };
+    let episode = call.episode;
+    // Each call of a lost episode repeats its fault.
+    match record.faults.last() {
+        Some(last) if (last.episode, last.kind) == (episode, kind) => {
+            record.unlisted_exceptions += u64::from(kind == FaultKind::Exception);
+        }
+        _ => record.faults.push(Fault {
+            episode,
+            seed: seed.clone(),
+            kind,
+            detail: format!("see call {} of the transcript", call.index),
+        }),
+    }
 }

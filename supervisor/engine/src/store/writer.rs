@@ -32,6 +32,8 @@ pub struct Budget {
 pub struct Writer {
     calls: mpsc::Sender<Call>,
     sent_bytes: usize,
+    /// How long it has kept the broker waiting.
+    pub waited: Duration,
     /// Closed if the thread has failed.
     written_bytes: watch::Receiver<usize>,
     thread: JoinHandle<(Chain, rusqlite::Result<()>)>,
@@ -51,6 +53,7 @@ impl Writer {
         Ok(Self {
             calls,
             sent_bytes: 0,
+            waited: Duration::ZERO,
             written_bytes,
             thread: thread.step(STEP)?,
         })
@@ -90,8 +93,10 @@ impl Transcript for Writer {
         let failed = || Error::host(STEP, "an earlier write failed");
         self.sent_bytes += weight(&call);
         self.calls.send(call).map_err(|_| failed())?;
+        let began = Instant::now();
         let caught_up = |written: &usize| self.sent_bytes - written <= BACKLOG_BYTES;
         (self.written_bytes.wait_for(caught_up).await).map_err(|_| failed())?;
+        self.waited += began.elapsed();
         Ok(())
     }
 }
