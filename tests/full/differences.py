@@ -5,6 +5,8 @@ EXPLAINED = {
         ("", "Address family not supported"),
         # asyncio passes over a family that it cannot use, which leaves it nothing to listen on.
         (r"test_os\.TestSendfile", r"self\.server\.sockets\[0\]"),
+        # It is the child that asks for a TCP socket, and the parent sees only its death.
+        (r"PicklingConnections\.test_pickling", "EOFError"),
     ],
     "The test's clean-up unlinks along sys.path, and expects ENOENT or EACCES but not EROFS.": [
         ("test_import|test_runpy", r"Read-only file system: '\S+\.pyc'"),
