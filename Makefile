@@ -18,7 +18,7 @@ demo: release .venv/numpy.installed
 		'   program_0 draws a straight line, seasonal adds the seasons, crashes aborts once,' \
 		'   and snoops searches its jail for the answers.' ''
 	@cd $(TASK) && PARLATORY_STORE="$(CURDIR)/target/demo" "$(CURDIR)/target/release/parlatory" \
-		run . program_0 programs/seasonal programs/crashes programs/snoops
+		run . --jobs 1 program_0 programs/seasonal programs/crashes programs/snoops
 	@printf '%s\n' '' '2. Every run is recorded. This is the last one, with the start of its transcript.' ''
 	@$(DEMO) audit show last
 	@printf '%s\n' '' '3. A Gaussian-process kernel, written as an untrusted program, is scored on the same record.' ''

@@ -10,7 +10,8 @@ PROGRAMS = ["program_0", "programs/seasonal", "programs/crashes", "programs/snoo
 
 def test_the_four_programs(lab):
     task = shutil.copytree(EXAMPLE, lab.path / "co2")
-    ran, peak_kib = lab.watch(lab.start("run", task, *(task / name for name in PROGRAMS), "--json"))
+    programs = [task / name for name in PROGRAMS]
+    ran, peak_kib = lab.watch(lab.start("run", task, *programs, "--json", "--jobs", 1))
     assert ran.status == 0, ran.stderr
     assert 0 < peak_kib < 30 << 10
     baseline, seasonal, crashes, snoops = ran.records

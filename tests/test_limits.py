@@ -355,7 +355,7 @@ def test_without_a_cgroup_memory_is_best_effort_and_says_so(lab):
 
 def test_a_missing_cgroup_is_one_warning_or_a_refusal(lab):
     task, program = lab.task(), lab.program()
-    ran = lab("run", task, program, program, "--json")
+    ran = lab("run", task, program, program, "--json", "--jobs", 1)
     hard = ran.records[0]["enforced"]["candidate"]["memory_bound"] != "best_effort"
     assert ran.stderr.count("warning:") == (0 if hard else 1)
     strict = lab.run(policy='layers.cgroup = "required"')

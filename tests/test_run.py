@@ -93,7 +93,8 @@ def paused(lab, task, *programs):
     """Holds a batch between the two episodes of its first run."""
     flags, out = lab.write("flags/made", "").parent, lab.path / "out"
     policy = lab.policy(f'evaluator = {{ mounts = ["{flags}"], environment.GO = "{flags}/go" }}')
-    supervisor = lab.start("run", task, *programs, "--policy", policy, "--out", out, "--json")
+    options = ["--policy", policy, "--out", out, "--json", "--jobs", 1]
+    supervisor = lab.start("run", task, *programs, *options)
     wait_for(lambda: any(log.read_text() for log in out.rglob("evaluator.log")), "the pause")
     yield supervisor
     (flags / "go").touch()
@@ -177,7 +178,7 @@ def test_programs_with_one_name_get_a_directory_each(own_lab):
     programs = [own_lab.write(name, text) for name in ["a/p.py", "b/p.py", "a/p.py"]]
     programs = [path.relative_to(own_lab.path) for path in programs]
     records = own_lab("run", own_lab.task(), *programs, "--out", "out", "--json").records
-    assert [os.path.basename(run["directory"]) for run in records] == ["a-p", "b-p", "a-p-2"]
+    assert sorted(os.path.basename(run["directory"]) for run in records) == ["a-p", "a-p-2", "b-p"]
 
 
 def test_out_replaces_an_earlier_run_and_nothing_else(own_lab):
@@ -213,9 +214,10 @@ def test_a_bad_program_is_refused_and_the_rest_still_run(own_lab):
     own_lab.write("holds/src/program.py", "")
     bad = {".": "contains the task", "holds": "contains the store", "nothing.py": "does not exist"}
     bad[own_lab.write("notes.txt", "").name] = "is not a program"
-    ran = own_lab("run", task, *bad, own_lab.program(), "--store", "holds/store", "--json")
+    options = ["--store", "holds/store", "--json", "--jobs", 1]
+    ran = own_lab("run", task, *bad, own_lab.program(), *options)
     assert ran.verdict == (2, "completed", None)
-    for line, (name, problem) in zip(ran.stderr.splitlines()[-4:], bad.items(), strict=True):
+    for line, (name, problem) in zip(ran.stderr.splitlines()[-5:-1], bad.items(), strict=True):
         assert line.startswith(f"error: {name}: {problem}")
 
 
@@ -256,7 +258,8 @@ def test_a_public_artifact_bundle_is_the_evaluators_alone(lab):
 
 def test_the_table_for_people(own_lab):
     programs = [own_lab.program(), own_lab.program(prelude="raise ValueError('one\\ntwo')")]
-    heading, good, bad, *why = own_lab("run", own_lab.task(), *programs).stdout.splitlines()
+    ran = own_lab("run", own_lab.task(), *programs, "--jobs", 1)
+    heading, good, bad, *why = ran.stdout.splitlines()
     assert heading.split() == ["program", "score", "correct", "outcome", "calls", "faults", "run"]
     assert good.split()[1:-1] == ["1.000000", "yes", "completed", "2", "0"]
     assert bad.split()[1:-1] == ["-", "-", "failed", "1", "1"]

@@ -163,7 +163,7 @@ def test_results_that_were_reported_survive_a_kill(lab):
         time.sleep(1000)
 
     programs = [lab.program()] * 5 + [lab.program(handle)]
-    batch = lab.start("run", lab.task(), *programs, "--json")
+    batch = lab.start("run", lab.task(), *programs, "--json", "--jobs", 1)
     reported = [json.loads(batch.stdout.readline()) for _ in range(5)]
     wait_for(lambda: "running" in lab("audit", "list").stdout, "the sixth run")
     batch.kill()

@@ -113,7 +113,9 @@ def test_an_import_that_hangs_is_stopped_and_the_next_program_runs(lab):
 
     programs = [lab.program(prelude="while True: pass"), lab.program()]
     policy = lab.policy("reset_timeout_seconds = 1")
-    hung, honest = lab("run", lab.task(script), *programs, "--policy", policy, "--json").records
+    hung, honest = lab(
+        "run", lab.task(script), *programs, "--policy", policy, "--json", "--jobs", 1
+    ).records
     assert [fault["kind"] for fault in hung["faults"]] == ["timeout"] and honest["faults"] == []
 
 
@@ -186,7 +188,7 @@ def test_crashes_in_a_batch_leave_the_rest_scored(lab):
     failures = ["pass"] * 10
     failures[2], failures[6] = "os.abort()", "os._exit(0)"
     programs = [lab.program(failing, f"FAILURE = {failure!r}") for failure in failures]
-    records = lab("run", lab.task(script), *programs, "--json").records
+    records = lab("run", lab.task(script), *programs, "--json", "--jobs", 1).records
     assert [run["metrics"]["combined_score"] for run in records] == [f == "pass" for f in failures]
     assert [fault["kind"] for run in records for fault in run["faults"]] == ["signal", "exited"]
 

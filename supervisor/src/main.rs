@@ -2,10 +2,12 @@
 
 mod advice;
 mod audit;
+mod batch;
 mod doctor;
 mod exit;
 mod kernel;
 mod options;
+mod progress;
 mod report;
 mod run;
 mod scope;

@@ -3,10 +3,11 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use clap::Args;
+use clap::{Args, value_parser};
 use parlatory_engine::policy::Policy;
 use parlatory_engine::run::{Host, Runner};
 use parlatory_engine::store::Store;
+use parlatory_engine::task::Compute;
 use parlatory_engine::{Error, Interpreter};
 use parlatory_jail::Need;
 
@@ -34,6 +35,9 @@ pub struct Common {
     /// The Python to run in the jails [default: the task's .venv, the one beside parlatory, python3]
     #[arg(long, global = true, value_name = "PATH")]
     python: Option<PathBuf>,
+    /// How many runs to make at once [default: what the cores and memory allow for their grant]
+    #[arg(long, global = true, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
+    jobs: Option<u16>,
     /// Show both logs on standard error as they are written
     #[arg(long, global = true)]
     pub follow: bool,
@@ -76,6 +80,16 @@ impl Common {
         let mut runner = Runner::new(host, Store::create(&self.store_path()?)?)?;
         runner.echo = self.follow.then_some(text::echo);
         Ok(runner)
+    }
+
+    /// How many runs with this grant to make at once.
+    pub fn jobs(&self, host: &Host, compute: Compute) -> usize {
+        match self.jobs {
+            Some(jobs) => jobs.into(),
+            // The logs of several runs could not be told apart.
+            None if self.follow => 1,
+            None => host.capacity(compute),
+        }
     }
 
     /// `task` is a task's directory, whose `.venv` is then the default.

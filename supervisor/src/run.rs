@@ -7,10 +7,11 @@ use std::path::{Component, Path, PathBuf};
 use clap::Args;
 use parlatory_engine::Error;
 use parlatory_engine::record::Record;
-use parlatory_engine::run::{Finished, TaskRunner};
+use parlatory_engine::run::{Finished, TaskRunner, batch};
 use parlatory_engine::task::{Mode, Plane, Task};
 
-use crate::exit::{Failure, Result, Status};
+use crate::batch::Batch;
+use crate::exit::{Failure, Result};
 use crate::options::Common;
 use crate::table::{self, Table};
 use crate::{report, text};
@@ -32,13 +33,20 @@ pub struct Arguments {
     /// [default: in the store]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    /// Show the stored result of a program that has finished, and run only the others
+    #[arg(long)]
+    resume: bool,
 }
 
 pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let host = common.host()?;
     let task = Task::load(&arguments.task, Plane::Search)?;
     let interpreter = common.interpreter(Some(&task.dir))?;
-    let runner = common.runner(host)?;
+    let jobs = common.jobs(&host, task.contract.plane(Plane::Search).compute);
+    let mut runner = common.runner(host)?;
+    if arguments.resume {
+        runner.resume()?;
+    }
     let mode = match arguments {
         Arguments { smoke: true, .. } => Mode::Smoke,
         Arguments { qualify: true, .. } => Mode::Qualification,
@@ -53,35 +61,46 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         named => named,
     };
     let mut results = Results::new(programs, common.json);
-    let mut status = Status::Completed;
-    for (program, name) in programs.iter().zip(directory_names(programs)) {
-        if runner.interrupted() {
-            text::tell("interrupted; the remaining programs were not run");
-            return Ok(status.max(Status::Failed));
-        }
-        let out = out.map(|out| {
-            if programs.len() > 1 {
-                out.join(name)
-            } else {
-                out.into()
-            }
+    let mut batch = Batch::start("programs", programs.len(), common);
+    let run = |(program, name): (&PathBuf, String)| {
+        let out = out.map(|out| match programs.len() {
+            1 => out.into(),
+            _ => out.join(name),
         });
-        status = status.max(match task.run(program, out.as_deref()) {
-            Ok(finished) => results.show(finished)?,
+        task.run(program, out.as_deref())
+    };
+    let named = programs.iter().zip(directory_names(programs));
+    batch::as_finished(named, jobs, run, |ran| {
+        count(&mut batch, &ran);
+        let shown = batch.bar.suspend(|| match ran {
+            Ok(finished) => results.show(finished).map_err(Failure::report),
             // One bad program does not hold up the rest.
-            Err(error @ Error::Invalid(_)) => Failure::from(error).report(),
-            Err(error) => return Err(error.into()),
+            Err(error) => Ok(Failure::from(error).report()),
         });
-        // The host would most likely fail the rest in the same way.
-        if status == Status::Host {
-            break;
-        }
+        let (Ok(status) | Err(status)) = shown;
+        batch.advance(status, shown.is_err() || runner.interrupted())
+    });
+    Ok(batch.end())
+}
+
+fn count(batch: &mut Batch, ran: &std::result::Result<Finished, Error>) {
+    let Finished {
+        record, resumed, ..
+    } = match ran {
+        Ok(finished) => finished,
+        Err(Error::Invalid(_)) => return batch.outcomes.add("invalid", 1),
+        Err(_) => return batch.outcomes.add("not started", 1),
+    };
+    batch.resumed += usize::from(*resumed);
+    batch.outcomes.add(record.outcome, 1);
+    for fault in &record.faults {
+        batch.faults.add(fault.kind, 1);
     }
-    Ok(status)
+    batch.faults.add("exception", record.unlisted_exceptions);
 }
 
 /// A name for each program's directory, which no other has: its own if it can, or its path's end.
-fn directory_names(programs: &[PathBuf]) -> impl Iterator<Item = String> {
+fn directory_names(programs: &[PathBuf]) -> impl ExactSizeIterator<Item = String> {
     let name = |program: &PathBuf, parts: usize| {
         let path = if program.is_dir() {
             program.clone()

@@ -87,7 +87,14 @@ impl Suite {
     }
 
     pub fn has_rollouts(&self) -> bool {
-        matches!(&self.work, Work::Episodes(set) if set.rollouts.is_some())
+        self.rollout_length().is_some()
+    }
+
+    pub fn rollout_length(&self) -> Option<rollout::Length> {
+        match &self.work {
+            Work::Episodes(set) => set.rollouts.as_ref().map(|plan| plan.length),
+            _ => None,
+        }
     }
 
     /// About the order of the largest matrix.

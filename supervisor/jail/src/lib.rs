@@ -41,7 +41,7 @@ pub use enforced::{Enforced, MemoryBound, Writable};
 pub use error::{Error, Layer};
 pub use inside::{LAUNCHER_ARGUMENT, launcher_main};
 pub use jail::{Ending, Exit, Jail};
-pub use limits::{Cgroups, Limits};
+pub use limits::{Cgroups, Limits, available_memory};
 pub use plan::{Need, Plan, Scratch};
 pub use seccomp::{Architecture, Filter, SyscallTable};
 pub use sys::signal_is_ignored;

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use parlatory_broker::Resets;
+use parlatory_broker::{FaultKind, Resets};
 use parlatory_engine::record::{Blame, Outcome};
 use parlatory_engine::run::{self, Evaluator, Judgement, Runner};
 use parlatory_engine::store::Book;
@@ -23,10 +23,19 @@ use crate::{Result, secret};
 /// The hidden subcommand that is the evaluator.
 pub const EVALUATOR_COMMAND: &str = "kernel-evaluator";
 
-/// A policy can change all three.
+/// A policy can change both.
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 const RESET_TIMEOUT: Duration = Duration::from_secs(120);
-const MEMORY_GB: u64 = 4;
+
+/// What every kernel run is granted. The last two figures depend on its job.
+pub const GRANT: Compute = Compute {
+    evaluator_gpus: 0,
+    candidate_gpus: 0,
+    cpu_cores: 1,
+    memory_gb: 4,
+    wall_clock_seconds: 0,
+    max_calls: 0,
+};
 
 macro_rules! runtime {
     ($file:literal) => {
@@ -55,6 +64,7 @@ pub struct Submission {
 pub struct Examined {
     pub run_id: String,
     pub findings: Findings,
+    pub faults: Vec<FaultKind>,
 }
 
 impl Examiner {
@@ -105,6 +115,7 @@ impl Examiner {
             record,
             results,
             host_error,
+            ..
         } = self.run(&job, submission)?;
         if let Some(error) = host_error {
             return Err(error);
@@ -123,8 +134,11 @@ impl Examiner {
         if let Some(evaluation) = &mut findings.evaluation {
             evaluation.metadata.run_id = Some(record.run_id.clone());
         }
-        let run_id = record.run_id;
-        Ok(Examined { run_id, findings })
+        Ok(Examined {
+            run_id: record.run_id,
+            findings,
+            faults: record.faults.iter().map(|fault| fault.kind).collect(),
+        })
     }
 
     fn run(&self, job: &Job, submission: &Submission) -> Result<run::Finished> {
@@ -162,13 +176,10 @@ impl Examiner {
             snapshot: &self.runner.snapshot(&Program::open(&program)?)?,
             interpreter: &self.interpreter,
             compute: Compute {
-                evaluator_gpus: 0,
-                candidate_gpus: 0,
-                cpu_cores: 1,
-                memory_gb: MEMORY_GB,
                 // Every call is timed, so this only has to stay out of their way.
                 wall_clock_seconds: job.max_calls() * RESET_TIMEOUT.as_secs(),
                 max_calls: job.max_calls(),
+                ..GRANT
             },
             reset_timeout: Some(RESET_TIMEOUT),
             call_timeout: Some(CALL_TIMEOUT),

@@ -16,7 +16,7 @@ mod shelf;
 
 pub use archive::Archive;
 pub use baselines::Progress;
-pub use examiner::{EVALUATOR_COMMAND, Examined, Examiner, Submission};
+pub use examiner::{EVALUATOR_COMMAND, Examined, Examiner, GRANT, Submission};
 pub use scorer::Scorer;
 pub use selection::Rank;
 pub use shelf::Shelf;

@@ -1,6 +1,7 @@
 //! Scores bundles on one split, beside the baselines.
 
 use std::path::Path;
+use std::sync::{Mutex, MutexGuard};
 
 use parlatory_evaluator::benchmark::{Protocol, Split, Suite};
 use parlatory_evaluator::job::Findings;
@@ -19,7 +20,11 @@ pub struct Scorer<'a> {
     suite: Suite,
     baselines: Scored,
     /// There is none on validation and test, so nothing of them can reach it.
-    archive: Option<Archive>,
+    train: Option<Mutex<Train<'a>>>,
+}
+
+struct Train<'a> {
+    archive: Archive,
     references: Option<References<'a>>,
 }
 
@@ -32,21 +37,23 @@ impl<'a> Scorer<'a> {
         suite: Suite,
         archive: &Path,
     ) -> Result<Self> {
+        let archive = (suite.split() == Split::Train).then(|| Archive::create(archive));
+        let train = |archive| Train {
+            archive,
+            references: None,
+        };
         Ok(Self {
             examiner,
             shelf,
             protocol,
-            archive: (suite.split() == Split::Train)
-                .then(|| Archive::create(archive))
-                .transpose()?,
+            train: archive.transpose()?.map(train).map(Mutex::new),
             suite,
             baselines: Vec::new(),
-            references: None,
         })
     }
 
     /// Scores the best baseline of each kind. If they have not been chosen yet, that is done only
-    /// if `choose` is set. Call it before [`Self::score`], whose selection scores depend on it.
+    /// if `choose` is set. Call it before [`Self::settle`], whose selection scores depend on it.
     pub fn score_baselines(&mut self, choose: bool, progress: &Progress<'_>) -> Result<()> {
         self.baselines = match baselines::cached(self.shelf, self.protocol) {
             Some(winners) => winners,
@@ -57,7 +64,7 @@ impl<'a> Scorer<'a> {
             let winners = self.baselines.drain(..).map(|(winner, _)| winner);
             self.baselines = baselines::score(winners.collect(), &self.suite, progress);
         }
-        if self.archive.is_none() {
+        if self.train.is_none() {
             return Ok(());
         }
         let scores = Vec::from_iter(self.baselines().map(|record| self.selection_score(record)));
@@ -65,8 +72,8 @@ impl<'a> Scorer<'a> {
             record.metadata.selection_score = Some(score);
         }
         let trials = self.protocol.verification();
-        (self.archive.iter_mut())
-            .try_for_each(|archive| archive.add_baselines(&self.baselines, trials))
+        (self.train().iter_mut())
+            .try_for_each(|train| train.archive.add_baselines(&self.baselines, trials))
     }
 
     pub fn suite(&self) -> &Suite {
@@ -77,47 +84,75 @@ impl<'a> Scorer<'a> {
         self.baselines.iter().map(|(_, record)| record)
     }
 
-    /// Verifies a bundle, scores it if it passes, and on train archives what was found.
-    pub fn score(&mut self, submission: &Submission) -> Result<Examined> {
+    /// What the archive holds of a bundle that was scored or rejected on this suite.
+    pub fn earlier(&self, submission: &Submission) -> Result<Option<Findings>> {
         let id = submission.bundle.candidate_id();
-        let origin = match self.baselines().any(|record| record.candidate_id == id) {
-            true => Origin::Baseline,
-            false => Origin::Discovered,
-        };
-        let probes = match (&self.archive, origin) {
-            (Some(_), Origin::Discovered) => self.protocol.novelty_dimensions(),
-            _ => &[],
-        };
-        let (trials, suite) = (self.protocol.verification(), Some(&self.suite));
-        let mut examined = self.examiner.examine(submission, trials, probes, suite)?;
-
-        let findings = &mut examined.findings;
-        if !probes.is_empty() {
-            self.measure_novelty(submission, findings)?;
-        }
-        if let Some(record) = &mut findings.evaluation {
-            record.metadata.origin = origin;
-            let on_train = self.archive.is_some();
-            record.metadata.selection_score = on_train.then(|| self.selection_score(record));
-        }
-        // A run that broke down says nothing about the bundle.
-        let broke_down = findings.evidence.checks[0].name == CheckName::Run;
-        if let Some(archive) = self.archive.as_mut().filter(|_| !broke_down) {
-            let evaluation = findings.evaluation.as_ref();
-            archive.add(&submission.bundle, origin, &findings.evidence, evaluation)?;
-        }
-        Ok(examined)
+        (self.train()).map_or(Ok(None), |train| train.archive.findings(&id, &self.suite))
     }
 
-    fn measure_novelty(&mut self, submission: &Submission, findings: &mut Findings) -> Result<()> {
-        let (Some(archive), Some(record)) = (&self.archive, &mut findings.evaluation) else {
+    /// Verifies a bundle, and scores it if it passes. Several threads may do so at once.
+    pub fn examine(&self, submission: &Submission) -> Result<Examined> {
+        let (trials, suite) = (self.protocol.verification(), Some(&self.suite));
+        (self.examiner).examine(submission, trials, self.probes(submission), suite)
+    }
+
+    /// Completes what [`Self::examine`] found, and on train archives it. A bundle's novelty is
+    /// measured against those that were settled before it.
+    pub fn settle(&self, submission: &Submission, findings: &mut Findings) -> Result<()> {
+        let origin = self.origin(submission);
+        if let Some(record) = &mut findings.evaluation {
+            record.metadata.origin = origin;
+        }
+        let Some(mut train) = self.train() else {
             return Ok(());
         };
-        let references = match &mut self.references {
+        if !self.probes(submission).is_empty() {
+            self.measure_novelty(&mut train, submission, findings)?;
+        }
+        if let Some(record) = &mut findings.evaluation {
+            record.metadata.selection_score = Some(self.selection_score(record));
+        }
+        // A run that broke down says nothing about the bundle.
+        if findings.evidence.checks[0].name == CheckName::Run {
+            return Ok(());
+        }
+        let evaluation = findings.evaluation.as_ref();
+        (train.archive).add(&submission.bundle, origin, &findings.evidence, evaluation)
+    }
+
+    fn train(&self) -> Option<MutexGuard<'_, Train<'a>>> {
+        (self.train.as_ref()).map(|train| train.lock().expect("no other job has panicked"))
+    }
+
+    fn origin(&self, submission: &Submission) -> Origin {
+        let id = submission.bundle.candidate_id();
+        match self.baselines().any(|record| record.candidate_id == id) {
+            true => Origin::Baseline,
+            false => Origin::Discovered,
+        }
+    }
+
+    fn probes(&self, submission: &Submission) -> &[usize] {
+        match (&self.train, self.origin(submission)) {
+            (Some(_), Origin::Discovered) => self.protocol.novelty_dimensions(),
+            _ => &[],
+        }
+    }
+
+    fn measure_novelty(
+        &self,
+        train: &mut Train<'a>,
+        submission: &Submission,
+        findings: &mut Findings,
+    ) -> Result<()> {
+        let Some(record) = &mut findings.evaluation else {
+            return Ok(());
+        };
+        let references = match &mut train.references {
             Some(references) => references,
             none => {
                 let gathered =
-                    References::gather(self.examiner, self.shelf, self.protocol, archive);
+                    References::gather(self.examiner, self.shelf, self.protocol, &train.archive);
                 none.insert(gathered?)
             }
         };

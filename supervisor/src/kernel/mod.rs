@@ -1,8 +1,8 @@
 //! `parlatory kernel`
 
 mod archive;
+mod each;
 mod inputs;
-mod progress;
 mod score;
 mod standings;
 mod verify;

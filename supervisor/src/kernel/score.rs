@@ -1,22 +1,18 @@
 //! `parlatory kernel score` and `parlatory kernel benchmark`
 
-use std::io;
 use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, value_parser};
-use parlatory_engine::Error;
 use parlatory_evaluator::benchmark::{Protocol, Split};
-use parlatory_evaluator::job::Findings;
-use parlatory_evaluator::record::Measures;
-use parlatory_evaluator::{Check, CheckName, EvidenceRecord, gp, rollout};
-use parlatory_kernels::{Archive, Examiner, Scorer, Shelf};
+use parlatory_evaluator::rollout;
+use parlatory_kernels::{Archive, Examiner, GRANT, Scorer, Shelf};
 
-use super::inputs::{self, Named, ProtocolFlags, PythonFlags};
-use super::{progress, standings};
+use super::inputs::{Named, ProtocolFlags, PythonFlags};
+use super::{each, standings};
 use crate::exit::{Failure, Result, Status};
 use crate::options::Common;
-use crate::text;
+use crate::{progress, text};
 
 /// On more rows than this, 156 baselines take minutes, so they are fitted only when asked for.
 const QUICK_ROWS: usize = 1_000;
@@ -37,6 +33,9 @@ pub struct Train {
     /// Take the archive's candidate whose id starts with this; it can be repeated
     #[arg(long, value_name = "ID")]
     candidate_id: Vec<String>,
+    /// Show the archive's record of a bundle that it has scored or rejected, and run only the others
+    #[arg(long)]
+    resume: bool,
     /// Also optimise each function of bbo with the kernel, and report the regret
     #[arg(long)]
     rollouts: bool,
@@ -52,6 +51,7 @@ pub struct Train {
 
 #[derive(Args)]
 #[command(mut_arg("data", |data| data.hide(true)), mut_arg("target", |data| data.hide(true)))]
+#[command(mut_arg("resume", |resume| resume.hide(true).conflicts_with("split")))]
 pub struct HeldOut {
     /// The held-out episodes. --episodes-per-family sizes only these, and picks no other archive
     #[arg(long, value_parser = PossibleValuesParser::new(["validation", "test"])
@@ -90,11 +90,12 @@ impl Train {
 
         let interpreter = common.interpreter(None)?;
         let private = self.protocol.private_files().chain([archive.as_path()]);
+        let jobs = common.jobs(&host, GRANT);
         let examiner = Examiner::new(common.runner(host)?, interpreter, private);
         let mut scorer = Scorer::new(&examiner, &shelf, &on_train, suite, &archive)?;
         self.score_baselines(&mut scorer, &on_train, common)?;
 
-        let outcomes = score_each(&mut scorer, named, common)?;
+        let (outcomes, status) = each::score(&scorer, named, jobs, self.resume, common)?;
         let shown = match common.json {
             false => standings::print(
                 scorer.suite(),
@@ -104,10 +105,9 @@ impl Train {
             true if self.names_none() => scorer.baselines().try_for_each(text::print_json),
             true => Ok(()),
         };
-        let is_scored = |(_, findings): &(String, Findings)| findings.evaluation.is_some();
-        match outcomes.iter().all(is_scored) {
-            true => Ok(shown.map(|()| Status::Completed)?),
-            false => Ok(Status::Failed),
+        match status {
+            Status::Completed => Ok(shown.map(|()| status)?),
+            _ => Ok(status),
         }
     }
 
@@ -169,60 +169,4 @@ impl Train {
         };
         Ok(scorer.score_baselines(is_needed, &show)?)
     }
-}
-
-/// With `--json`, each bundle's line is printed as soon as it is known.
-fn score_each(
-    scorer: &mut Scorer,
-    named: Vec<Named>,
-    common: &Common,
-) -> Result<Vec<(String, Findings)>> {
-    let bar = progress::bar("scoring", named.len(), common);
-    let mut outcomes = Vec::new();
-    for named in named {
-        let (label, findings) = match named {
-            Ok(submission) => {
-                let findings = scorer.score(&submission)?.findings;
-                bar.suspend(|| inputs::warn_unread(&submission, &findings.unread_parameters));
-                (submission.label, findings)
-            }
-            Err((label, error)) => {
-                let check = Check::new(CheckName::BundleFormat, false, error.to_string());
-                (label, EvidenceRecord::new(None, check).into())
-            }
-        };
-        // Nobody has seen the verdict, so this must not pass for success even if the reader left.
-        (bar.suspend(|| announce(&label, &findings, common.json)))
-            .map_err(|error| Error::host("print a bundle's result", error))?;
-        bar.inc(1);
-        outcomes.push((label, findings));
-    }
-    Ok(outcomes)
-}
-
-fn announce(label: &str, findings: &Findings, json: bool) -> io::Result<()> {
-    if let Some(check) = findings.evidence.rejection() {
-        text::tell(super::rejection(label, check));
-    }
-    let measures = findings.evaluation.as_ref().map(|r| &r.metadata.measures);
-    if let Some(&Measures::InSample { noise, .. }) = measures {
-        warn_of_edge(label, noise);
-    }
-    match &findings.evaluation {
-        _ if !json => Ok(()),
-        Some(record) => text::print_json(record),
-        None => text::print_json(&findings.evidence),
-    }
-}
-
-fn warn_of_edge(label: &str, noise: f64) {
-    let meaning = match gp::Grid::IN_SAMPLE.noises {
-        [least, ..] if noise == *least => "a lower one might fit better",
-        [.., most] if noise == *most => "a higher one might fit better, so scale the targets down",
-        _ => return,
-    };
-    let label = text::plain(label);
-    text::tell(format_args!(
-        "warning: {label}: the noise {noise} is at the edge of its grid; {meaning}"
-    ));
 }

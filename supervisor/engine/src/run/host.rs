@@ -3,9 +3,11 @@
 use parlatory_jail::{Cgroups, Need};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use super::{gpu, plan};
 use crate::error::Result;
 use crate::policy::tables::Base;
 use crate::policy::{Layers, Policy};
+use crate::task::Compute;
 
 /// What this host gives jails under one policy. Make it once, before starting any child process.
 pub struct Host {
@@ -40,6 +42,24 @@ impl Host {
     /// Why jails get no cgroup, although the policy asks for one.
     pub fn cgroup_error(&self) -> Option<&parlatory_jail::Error> {
         self.cgroups.as_ref()?.as_ref().err()
+    }
+
+    /// How many runs can have the whole of this grant at once. It is at least one.
+    pub fn capacity(&self, compute: Compute) -> usize {
+        let [evaluator, candidate] = [&self.policy.evaluator, &self.policy.candidate]
+            .map(|role| plan::limits(role, compute));
+        // The two roles take turns on the cores, but hold their memory together.
+        let by_cores = plan::cores() / evaluator.cpu_cores.max(candidate.cpu_cores);
+        let by_memory =
+            parlatory_jail::available_memory() / (evaluator.memory_bytes + candidate.memory_bytes);
+        let by_gpus = match compute
+            .evaluator_gpus
+            .saturating_add(compute.candidate_gpus)
+        {
+            0 => u64::MAX,
+            needed => gpu::available(&self.policy).map_or(0, |gpus| gpus.len() as u64) / needed,
+        };
+        (by_cores as u64).min(by_memory).min(by_gpus).max(1) as usize
     }
 
     pub(super) fn cgroups(&self) -> Result<Option<&Cgroups>> {

@@ -1,5 +1,6 @@
 //! One run: two jails, the broker between them, a verdict and its record.
 
+pub mod batch;
 mod directory;
 mod echo;
 mod episodes;
@@ -12,6 +13,7 @@ mod job;
 mod log;
 mod plan;
 mod public_artifacts;
+mod resume;
 mod stamp;
 mod task;
 mod trial;
@@ -39,12 +41,14 @@ use gpu::Lease;
 use interrupt::Interrupt;
 use jails::Jails;
 use log::Log;
+use resume::Earlier;
 
 /// Runs jobs on a host, into a store.
 pub struct Runner {
     host: Host,
     desk: Desk,
     interrupt: Interrupt,
+    earlier: Option<Earlier>,
     /// Gets both roles' output as it comes.
     pub echo: Option<Echo>,
 }
@@ -56,6 +60,8 @@ pub struct Finished {
     pub results: Vec<ResultFile>,
     /// What the host failed to do, if anything.
     pub host_error: Option<Error>,
+    /// Whether the record is an earlier command's. It then comes without its results.
+    pub resumed: bool,
 }
 
 impl Runner {
@@ -64,8 +70,19 @@ impl Runner {
             host,
             desk: Desk::take(store)?,
             interrupt: Interrupt::new().step("watch for signals")?,
+            earlier: None,
             echo: None,
         })
+    }
+
+    /// From now on, a job that the store holds a finished search run of gets that run's record.
+    pub fn resume(&mut self) -> Result<()> {
+        self.earlier = Some(Earlier::of(self.store())?);
+        Ok(())
+    }
+
+    pub fn host(&self) -> &Host {
+        &self.host
     }
 
     pub fn store(&self) -> &Store {
@@ -90,6 +107,16 @@ impl Runner {
     /// Runs `job` and records it. An error means that there was no run.
     pub fn run(&self, job: &Job<'_>) -> Result<Finished> {
         self.interrupt.arm().step("watch for signals")?;
+        if let Some(earlier) = &self.earlier
+            && let Some(record) = earlier.find(&self.digests(job), job.mode, job.program)?
+        {
+            return Ok(Finished {
+                record,
+                results: Vec::new(),
+                host_error: None,
+                resumed: true,
+            });
+        }
         let run_id = uuid::Uuid::new_v4().simple().to_string();
         let (directory, log_files) = match job.out {
             Some(out) => Directory::named(out)?,
@@ -145,8 +172,6 @@ impl Runner {
 
     fn header(&self, job: &Job<'_>, run_id: String, directory: &Directory) -> Header {
         let policy = &self.host.policy;
-        let python = job.interpreter.record();
-        let packages = serde_json::to_vec(&python.packages).expect("they are plain text");
         Header {
             schema_version: SCHEMA_VERSION,
             parlatory_version: env!("CARGO_PKG_VERSION").into(),
@@ -160,18 +185,23 @@ impl Runner {
             limits: job.limits(policy),
             granted: Roles::default(),
             enforced: Roles::default(),
-            digests: Digests {
-                task: job.evaluator.task_digest.clone(),
-                evaluator: job.evaluator.digest.clone(),
-                program: job.snapshot.digest.clone(),
-                policy: policy.digest(),
-                interpreter: job.interpreter.digest.clone(),
-                packages: crate::digest(&packages),
-                results: None,
-            },
-            python,
+            digests: self.digests(job),
+            python: job.interpreter.record(),
             entrypoint: job.snapshot.entrypoint.display().to_string(),
             policy: policy.clone(),
+        }
+    }
+
+    fn digests(&self, job: &Job<'_>) -> Digests {
+        let packages = job.interpreter.record().packages;
+        Digests {
+            task: job.evaluator.task_digest.clone(),
+            evaluator: job.evaluator.digest.clone(),
+            program: job.snapshot.digest.clone(),
+            policy: self.host.policy.digest(),
+            interpreter: job.interpreter.digest.clone(),
+            packages: crate::digest(&serde_json::to_vec(&packages).expect("they are plain text")),
+            results: None,
         }
     }
 
@@ -217,5 +247,6 @@ fn conclude(
         host_error: host_error.or(write_record(directory.path(), &record).err()),
         record,
         results,
+        resumed: false,
     }
 }

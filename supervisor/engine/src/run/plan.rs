@@ -101,17 +101,9 @@ pub struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     pub fn new(host: &'a Host, role: &'a RolePolicy, name: &str, compute: Compute) -> Self {
-        // A pebibyte is as good as no limit, and a cgroup can hold it.
-        let contract_mib = compute.memory_gb.min(1 << 20) << 10;
-        let cores = thread::available_parallelism().map_or(1, usize::from) as f64;
-        let limits = Limits {
-            memory_bytes: role.memory_mib.map_or(contract_mib, u64::from) << 20,
-            cpu_cores: (role.cpu_cores).unwrap_or((compute.cpu_cores as f64).min(1e6)),
-            processes: role.processes.into(),
-            open_files: role.open_files.into(),
-        };
+        let limits = limits(role, compute);
         // Two pools, as numpy and scipy have, must leave room in a small process limit.
-        let threads = (limits.cpu_cores.ceil().min(cores) as u32).min(role.processes / 4);
+        let threads = (limits.cpu_cores.ceil().min(cores()) as u32).min(role.processes / 4);
         let threads = threads.max(1).to_string();
         let variables = (VARIABLES.into_iter())
             .chain(THREAD_VARIABLES.map(|name| (name, threads.as_str())))
@@ -215,6 +207,23 @@ impl<'a> Draft<'a> {
             },
         ))
     }
+}
+
+/// What a role is granted: the contract's figures, unless the policy has its own.
+pub fn limits(role: &RolePolicy, compute: Compute) -> Limits {
+    // A pebibyte is as good as no limit, and a cgroup can hold it.
+    let contract_mib = compute.memory_gb.min(1 << 20) << 10;
+    Limits {
+        memory_bytes: role.memory_mib.map_or(contract_mib, u64::from) << 20,
+        cpu_cores: (role.cpu_cores).unwrap_or((compute.cpu_cores as f64).min(1e6)),
+        processes: role.processes.into(),
+        open_files: role.open_files.into(),
+    }
+}
+
+/// The cores that this process may use, by its affinity and its cgroup.
+pub fn cores() -> f64 {
+    thread::available_parallelism().map_or(1, usize::from) as f64
 }
 
 fn scratch(path: &str, space: Space) -> Scratch {

@@ -257,9 +257,12 @@ pub(super) fn write(directory: &Path, file: &str, value: impl Display) -> Result
 
 /// A group's own limit, unless one of the groups that it lies in has a lower.
 fn least(directory: &Path, file: &str) -> Option<u64> {
-    let above = directory.ancestors().skip(1);
-    let above = above.filter_map(|directory| number(directory, file, ""));
-    Some(above.fold(number(directory, file, "")?, u64::min))
+    Some(limits(directory, file).fold(number(directory, file, "")?, u64::min))
+}
+
+/// The limits of a group and of those that it lies in.
+pub(super) fn limits(directory: &Path, file: &str) -> impl Iterator<Item = u64> {
+    (directory.ancestors()).filter_map(move |directory| number(directory, file, ""))
 }
 
 fn number(directory: &Path, file: &str, name: &str) -> Option<u64> {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{fs, io, process};
 
-use super::cgroup::{Cgroup, Directories, write};
+use super::cgroup::{Cgroup, Directories, limits, write};
 use crate::Limits;
 use crate::error::{Error, Layer, Result, Step};
 use crate::procfs::{self, Mounted};
@@ -136,6 +136,20 @@ impl Drop for Cgroups {
             _ = fs::remove_dir(leaf);
         }
     }
+}
+
+/// The bytes that jails could have now: what the host has free, within our own cgroup's limit.
+pub fn available_memory() -> u64 {
+    let read = |path| fs::read_to_string(path).unwrap_or_default();
+    let mounts = procfs::mounts("/proc/self/mountinfo").unwrap_or_default();
+    let memberships = read("/proc/self/cgroup");
+    let limit =
+        |(controller, file)| limits(&own_cgroup(&mounts, &memberships, controller)?, file).min();
+    let free = procfs::field(&read("/proc/meminfo"), "MemAvailable:").unwrap_or(0) << 10;
+    [("memory", "memory.limit_in_bytes"), ("", "memory.max")]
+        .into_iter()
+        .filter_map(limit)
+        .fold(free, u64::min)
 }
 
 fn check_writable(parent: &Path) -> Result<()> {

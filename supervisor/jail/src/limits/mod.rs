@@ -8,7 +8,7 @@ mod watcher;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use cgroup::Cgroup;
-pub use delegation::Cgroups;
+pub use delegation::{Cgroups, available_memory};
 pub(crate) use estimate::Estimate;
 pub(crate) use watcher::Watcher;
 

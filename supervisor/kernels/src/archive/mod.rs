@@ -7,9 +7,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use parlatory_engine::Error;
+use parlatory_evaluator::benchmark::Suite;
+use parlatory_evaluator::job::Findings;
 use parlatory_evaluator::verify::Trials;
 use parlatory_evaluator::{Baseline, Bundle, EvaluationRecord, EvidenceRecord, Origin};
-use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavior, params};
+use rusqlite::{
+    Connection, ErrorCode, OpenFlags, OptionalExtension, Transaction, TransactionBehavior, params,
+};
 use serde::Serialize;
 
 use crate::{Result, Submission, shelf};
@@ -99,6 +103,32 @@ impl Archive {
             }
             Ok(())
         })
+    }
+
+    /// The newest findings on a candidate, if they are a rejection or its score on `suite`.
+    pub(crate) fn findings(&self, id: &str, suite: &Suite) -> Result<Option<Findings>> {
+        let newest = |table| {
+            let sql =
+                format!("SELECT payload FROM {table} WHERE candidate_id = ? ORDER BY id DESC");
+            let payload = |row: &rusqlite::Row<'_>| row.get::<_, String>(0);
+            let found =
+                self.read(|connection| connection.query_row(&sql, [id], payload).optional());
+            found.map(Option::unwrap_or_default)
+        };
+        let Ok(evidence) = serde_json::from_str::<EvidenceRecord>(&newest("evidence")?) else {
+            return Ok(None);
+        };
+        let mut findings = Findings::from(evidence);
+        if findings.evidence.rejection().is_some() {
+            return Ok(Some(findings));
+        }
+        let on_suite = |record: &EvaluationRecord| {
+            record.metadata.protocol == suite.stamp
+                && record.rollouts().map(|rollouts| rollouts.length) == suite.rollout_length()
+        };
+        let evaluation = serde_json::from_str(&newest("evaluations")?);
+        findings.evaluation = evaluation.ok().filter(on_suite);
+        Ok(findings.evaluation.is_some().then_some(findings))
     }
 
     /// The accepted candidates that are not baselines, oldest first.

@@ -1,0 +1,104 @@
+//! What a command shows of a batch, and when it gives up on one.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::ops::ControlFlow;
+
+use indicatif::ProgressBar;
+
+use crate::exit::Status;
+use crate::options::Common;
+use crate::{progress, text};
+
+/// After this many of the host's failures in a row, the rest would most likely fail too.
+const HOST_FAILURES: usize = 3;
+
+pub struct Batch {
+    /// What it is a batch of, in the plural.
+    noun: &'static str,
+    total: usize,
+    pub bar: ProgressBar,
+    pub outcomes: Counts,
+    pub faults: Counts,
+    /// How many had finished before this command.
+    pub resumed: usize,
+    status: Status,
+    host_failures: usize,
+}
+
+#[derive(Default)]
+pub struct Counts(BTreeMap<String, u64>);
+
+impl Counts {
+    pub fn add(&mut self, kind: impl Display, count: u64) {
+        if count > 0 {
+            *self.0.entry(kind.to_string()).or_default() += count;
+        }
+    }
+
+    fn words(&self) -> String {
+        let counts = self.0.iter().map(|(kind, count)| format!("{count} {kind}"));
+        Vec::from_iter(counts).join(", ")
+    }
+}
+
+impl Batch {
+    pub fn start(noun: &'static str, total: usize, common: &Common) -> Self {
+        Self {
+            noun,
+            total,
+            bar: progress::bar("scoring", total, common),
+            outcomes: Counts::default(),
+            faults: Counts::default(),
+            resumed: 0,
+            status: Status::Completed,
+            host_failures: 0,
+        }
+    }
+
+    /// Counts one item as done, and says whether to begin more.
+    pub fn advance(&mut self, status: Status, must_stop: bool) -> ControlFlow<()> {
+        self.bar.inc(1);
+        self.status = self.status.max(status);
+        self.host_failures = match status {
+            Status::Host => self.host_failures + 1,
+            _ if self.host_has_failed() => self.host_failures,
+            _ => 0,
+        };
+        match must_stop || self.host_has_failed() {
+            true => ControlFlow::Break(()),
+            false => ControlFlow::Continue(()),
+        }
+    }
+
+    fn host_has_failed(&self) -> bool {
+        self.host_failures >= HOST_FAILURES
+    }
+
+    /// Tells the counts, and gives the greatest status.
+    pub fn end(self) -> Status {
+        let Self { noun, total, .. } = self;
+        let left = total - self.bar.position() as usize;
+        self.bar.finish_and_clear();
+        if total > 1 {
+            let resumed = match self.resumed {
+                0 => String::new(),
+                count => format!(" ({count} had finished earlier)"),
+            };
+            let outcomes = self.outcomes.words();
+            text::tell(format_args!("{total} {noun}: {outcomes}{resumed}"));
+            if !self.faults.0.is_empty() {
+                text::tell(format_args!("faults: {}", self.faults.words()));
+            }
+        }
+        if left == 0 {
+            return self.status;
+        }
+        let why = match self.host_has_failed() {
+            true => format!("the host failed {HOST_FAILURES} times in a row"),
+            false => "interrupted".into(),
+        };
+        text::tell(format_args!("{why}; {left} of the {noun} were not run"));
+        self.status.max(Status::Failed)
+    }
+}
