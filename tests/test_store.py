@@ -135,7 +135,7 @@ def test_a_record_with_an_unknown_key_is_not_read(own_lab):
             """UPDATE entries SET entry = replace(entry, '"blame"', '"x":1,"blame"')"""
         )
     ran = own_lab("audit", "show", "last")
-    assert ran.status == 4 and "unknown field `x`" in ran.stderr
+    assert ran.status == 2 and "unknown field `x`" in ran.stderr
 
 
 @pytest.mark.parametrize("fresh", [True, False])

@@ -85,7 +85,7 @@ impl Failure {
         };
         complain(&error.to_string());
         match error {
-            Error::Invalid(_) => Status::Invalid,
+            Error::Invalid(_) | Error::Damaged(_) => Status::Invalid,
             Error::Interrupted => Status::Failed,
             Error::Host { .. } => Status::Host,
             Error::Jail(error) => {

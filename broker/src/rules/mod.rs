@@ -29,7 +29,8 @@ pub struct Rules {
 }
 
 /// The resets that a run allows.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Resets {
     /// Exactly these seeds in order, and then the first once more if the evaluator wishes.
     Declared(Vec<Seed>),

@@ -11,6 +11,9 @@ pub enum Error {
     /// The user can mend it by changing a file or an argument.
     #[error(transparent)]
     Invalid(#[from] Invalid),
+    /// A store or a pack holds what no honest writer would have left.
+    #[error("{0}")]
+    Damaged(Problem),
     /// The host cannot do it.
     #[error("cannot {step}: {cause}")]
     Host { step: String, cause: String },
@@ -25,6 +28,10 @@ impl Error {
     /// Something that is wrong with the file or directory at `path`, with its fix.
     pub fn invalid(path: &Path, message: impl Into<String>) -> Self {
         Problem::new(path, message).into()
+    }
+
+    pub(crate) fn damaged(path: &Path, what: impl Display) -> Self {
+        Self::Damaged(Problem::new(path, what.to_string()))
     }
 
     pub fn host(step: impl Display, cause: impl Display) -> Self {

@@ -20,3 +20,10 @@ pub fn digest(bytes: &[u8]) -> String {
 fn label(hash: blake3::Hash) -> String {
     format!("blake3:{hash}")
 }
+
+/// Reads exactly `N` bytes from lower-case hex digits, so that each value has one spelling.
+fn unhex<const N: usize>(text: &str) -> Option<[u8; N]> {
+    let mut bytes = [0; N];
+    hex::decode_to_slice(text, &mut bytes).ok()?;
+    (!text.bytes().any(|digit| digit.is_ascii_uppercase())).then_some(bytes)
+}

@@ -35,32 +35,41 @@ pub enum Command {
     },
 }
 
+const NO_STORE: &str = "is not a store yet; the first run makes it, and --store names another";
+
 pub fn main(command: &Command, common: &Common) -> Result {
-    let path = common.store_path()?;
-    if !path.is_dir() {
-        let message = "is not a store yet; the first run makes it, and --store names another";
-        if !matches!(command, Command::List { .. }) {
-            return Err(Error::invalid(&path, message).into());
-        }
-        text::tell(format_args!("{} {message}", path.display()));
-        return Ok(Status::Completed);
-    }
-    let store = Store::open(&path)?;
     match command {
         Command::List { sealed } => {
+            let path = common.store_path()?;
+            if !path.is_dir() {
+                text::tell(format_args!("{} {NO_STORE}", path.display()));
+                return Ok(Status::Completed);
+            }
             let book = if *sealed { Book::Sealed } else { Book::Search };
-            list(&Audit::open(&store, &[book])?, common.json)?;
+            list(&Audit::open(&store(common)?, &[book])?, common.json)?;
         }
-        Command::Show { run } => {
-            let audit = Audit::open(&store, &Book::ALL)?;
-            show::print(&audit, &audit.find(run)?, common.json)?;
-        }
+        Command::Show { run } => show::print(&open_run(run, common)?, common.json)?,
         Command::Export { run } => {
-            let audit = Audit::open(&store, &Book::ALL)?;
-            audit.calls(&audit.find(run)?, usize::MAX, export::print)?;
+            for call in open_run(run, common)?.calls() {
+                export::print(call?)?;
+            }
         }
     }
     Ok(Status::Completed)
+}
+
+/// The store, which must exist.
+fn store(common: &Common) -> Result<Store> {
+    let path = common.store_path()?;
+    if !path.is_dir() {
+        return Err(Error::invalid(&path, NO_STORE).into());
+    }
+    Ok(Store::open(&path)?)
+}
+
+/// The run that a RUN argument names.
+fn open_run(name: &str, common: &Common) -> Result<Stored> {
+    Ok(Audit::open(&store(common)?, &Book::ALL)?.find(name)?)
 }
 
 fn list(audit: &Audit, json: bool) -> Result<()> {

@@ -3,10 +3,10 @@
 use std::io::{self, Write};
 
 use parlatory_engine::Error;
-use parlatory_engine::audit::{Audit, Stored, StoredCall};
+use parlatory_engine::audit::{Stored, StoredCall};
 use parlatory_engine::record::Record;
 
-use crate::exit::{Failure, Result};
+use crate::exit::Result;
 use crate::table::Table;
 use crate::{report, text};
 
@@ -14,7 +14,7 @@ const CALLS_SHOWN: usize = 10;
 const FAULTS_SHOWN: usize = 10;
 const PAYLOAD_WIDTH: usize = 44;
 
-pub fn print(audit: &Audit, run: &Stored, json: bool) -> Result<()> {
+pub fn print(run: &Stored, json: bool) -> Result<()> {
     let record = &run.record;
     match (json, run.running) {
         (true, false) => return Ok(text::print_json(record)?),
@@ -31,10 +31,9 @@ pub fn print(audit: &Audit, run: &Stored, json: bool) -> Result<()> {
     faults(record)?;
 
     let mut rows = Vec::new();
-    audit.calls(run, CALLS_SHOWN, |call| {
-        rows.push(row(&call));
-        Ok::<_, Failure>(())
-    })?;
+    for call in run.calls().take(CALLS_SHOWN) {
+        rows.push(row(&call?));
+    }
     if !rows.is_empty() {
         writeln!(out)?;
         Table::print(&["call", "episode", "request", "reply"], &rows)?;

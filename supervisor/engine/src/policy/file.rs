@@ -72,6 +72,9 @@ impl Policy {
             let message = "is the evaluator's too; give each role its own";
             found.push(("candidate.host_uid".into(), message.into()));
         }
+        if (self.signing_key.as_ref()).is_some_and(|path| path.is_relative()) {
+            found.push(("signing_key".into(), "is relative; write it from /".into()));
+        }
         for (name, role) in [
             ("evaluator", &self.evaluator),
             ("candidate", &self.candidate),

@@ -30,6 +30,8 @@ pub struct Policy {
     pub call_timeout_seconds: Option<f64>,
     /// The directory that holds the driver's `dev/nvidia*` and `proc/driver/nvidia`.
     pub nvidia_root: PathBuf,
+    /// The absolute path of the Ed25519 key that signs runs, in place of the store's own.
+    pub signing_key: Option<PathBuf>,
     pub layers: Layers,
     pub payloads: Payloads,
     pub evaluator: RolePolicy,
@@ -99,7 +101,12 @@ pub struct Space {
 impl Policy {
     /// Covers these settings and the embedded tables, and not how the user's file spelled them.
     pub fn digest(&self) -> String {
+        crate::digest(&self.whole())
+    }
+
+    /// The bytes that the digest covers.
+    pub(crate) fn whole(&self) -> Vec<u8> {
         let parts = (self, tables::VIEW, tables::SECCOMP);
-        crate::digest(&serde_json::to_vec(&parts).expect("TOML holds only UTF-8 paths"))
+        serde_json::to_vec(&parts).expect("TOML holds only UTF-8 paths")
     }
 }

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use crate::Interpreter;
 use crate::policy::Policy;
 use crate::record::{Blame, RunLimits};
-use crate::store::Book;
+use crate::store::{Book, Code};
 use crate::task::results::{ResultFile, Results};
 use crate::task::{Compute, Mode, Plane};
 
@@ -63,6 +63,7 @@ pub struct Evaluator {
     pub(super) environment: BTreeMap<String, String>,
     pub(super) task_digest: String,
     pub(super) digest: String,
+    pub(super) code: Code,
 }
 
 #[derive(Clone, Copy)]
@@ -84,6 +85,7 @@ impl Evaluator {
             environment: BTreeMap::new(),
             task_digest,
             digest,
+            code: Code::default(),
         }
     }
 }

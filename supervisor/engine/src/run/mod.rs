@@ -31,7 +31,7 @@ pub use task::TaskRunner;
 
 use crate::error::{Error, Result, Step};
 use crate::record::{Digests, Record, Roles, SCHEMA_VERSION};
-use crate::store::chain::Header;
+use crate::store::chain::{Header, Payload};
 use crate::store::{Book, Budget, Desk, Store, Writer};
 use crate::task::Program;
 use crate::task::results::{self, ResultFile};
@@ -67,8 +67,8 @@ pub struct Finished {
 impl Runner {
     pub fn new(host: Host, store: Store) -> Result<Self> {
         Ok(Self {
+            desk: Desk::take(store, host.policy.signing_key.as_deref())?,
             host,
-            desk: Desk::take(store)?,
             interrupt: Interrupt::new().step("watch for signals")?,
             earlier: None,
             echo: None,
@@ -137,7 +137,8 @@ impl Runner {
         let lease = Lease::take(policy, job, &self.interrupt);
 
         let mut header = self.header(job, run_id, &directory);
-        let hidden = [self.store().dir(), directory.path()];
+        let mut hidden = vec![self.store().dir(), directory.path()];
+        hidden.extend(self.desk.named_key.as_deref());
         let jails = lease.and_then(|lease| {
             let (plans, granted) = plan::both(&self.host, job, &hidden, &lease)?;
             header.granted = granted;
@@ -148,11 +149,16 @@ impl Runner {
         }
 
         let mut record = header.clone().into_record();
-        let (mut writer, jails) =
-            match Writer::begin(&self.desk, job.book, header, self.budget(job)) {
-                Ok(writer) => (Some(writer), jails),
-                Err(error) => (None, jails.and(Err(error))),
-            };
+        let (mut writer, jails) = match Writer::begin(
+            &self.desk,
+            job.book,
+            header,
+            &job.evaluator.code,
+            self.budget(job),
+        ) {
+            Ok(writer) => (Some(writer), jails),
+            Err(error) => (None, jails.and(Err(error))),
+        };
         let results = jails.and_then(|jails| {
             let writer = writer.as_mut().expect("jails are kept only with a writer");
             let ended = jails.serve(job, record.limits, writer, self)?;
@@ -189,6 +195,9 @@ impl Runner {
             python: job.interpreter.record(),
             entrypoint: job.snapshot.entrypoint.display().to_string(),
             policy: policy.clone(),
+            allowed_resets: job.resets.clone(),
+            evaluator_code: Payload::of(&job.evaluator.code.index()),
+            whole_policy: Payload::of(&policy.whole()),
         }
     }
 

@@ -48,6 +48,11 @@ impl<'a> TaskRunner<'a> {
     ) -> Result<Self> {
         let mut private = vec![("the store", runner.store().dir().to_owned())];
         private.extend(out.map(make_out).transpose()?.map(|out| ("--out", out)));
+        let key = runner.host.policy.signing_key.iter();
+        private.extend(
+            key.flat_map(std::fs::canonicalize)
+                .map(|key| ("the signing key", key)),
+        );
         let taken = |path: &Path| path == task.dir || path.starts_with(task.dir.join("resources"));
         if let Some((name, _)) = private.iter().find(|(_, path)| taken(path)) {
             let message = format!("would get {name} among its own files; name another directory");
@@ -192,5 +197,6 @@ fn evaluator(task: &Task, view: View, mode: Mode, interpreter: &Interpreter) -> 
         environment,
         task_digest: task.digest.clone(),
         digest: view.digest,
+        code: view.code,
     }
 }

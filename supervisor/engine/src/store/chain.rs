@@ -6,15 +6,19 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use parlatory_broker::{FaultKind, Seed};
+use parlatory_broker::{FaultKind, Resets, Seed};
 use parlatory_jail::Enforced;
 use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ValueRef};
 use rusqlite::{Connection, params};
 use serde::{Deserialize, Serialize};
 
+use super::key::{Key, Keys, Purpose, Signature};
+use super::{Desk, ledger};
 use crate::policy::Policy;
 use crate::record::{Digests, Granted, Outcome, Python, Record, Roles, RunLimits, Usage};
 use crate::task::{Mode, Plane};
+
+pub(crate) type Link = [u8; 32];
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -45,6 +49,11 @@ pub struct Header {
     /// The program's file that defines `handle`.
     pub entrypoint: String,
     pub policy: Policy,
+    pub allowed_resets: Resets,
+    /// A JSON object, from the path of each task file but the resources to its payload.
+    pub evaluator_code: Payload,
+    /// What `digests.policy` covers: the policy, with the tables of paths and system calls.
+    pub whole_policy: Payload,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -79,13 +88,28 @@ pub enum Status {
     Unanswered,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Payload {
     pub digest: String,
     pub bytes: u64,
     /// Whether the store has the bytes too.
     pub kept: bool,
+}
+
+impl Payload {
+    /// Describes bytes that will be kept.
+    pub(crate) fn of(bytes: &[u8]) -> Self {
+        Self {
+            digest: crate::digest(bytes),
+            bytes: bytes.len() as u64,
+            kept: true,
+        }
+    }
+
+    pub(crate) fn matches(&self, bytes: &[u8]) -> bool {
+        self.bytes == bytes.len() as u64 && self.digest == crate::digest(bytes)
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -95,6 +119,10 @@ pub struct Verdict {
     pub record: Record,
     /// The result files, by their paths.
     pub results: BTreeMap<String, Payload>,
+    /// The two logs, by their names.
+    pub logs: BTreeMap<String, Payload>,
+    /// Whether a later command wrote this, after the supervisor was killed.
+    pub recovered: bool,
 }
 
 impl Header {
@@ -133,18 +161,33 @@ impl Header {
     }
 }
 
+impl Entry {
+    pub(super) fn text(&self) -> String {
+        serde_json::to_string(self).expect("an entry has only text for keys")
+    }
+}
+
 impl FromSql for Entry {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
         serde_json::from_str(value.as_str()?).map_err(FromSqlError::other)
     }
 }
 
+pub(crate) fn link(before: &Link, text: &str) -> Link {
+    let mut hasher = blake3::Hasher::new();
+    hasher
+        .update(before)
+        .update(text.as_bytes())
+        .finalize()
+        .into()
+}
+
 /// The end of a chain, where the next entry goes.
 #[derive(Clone, Copy)]
-pub(super) struct Tip {
+pub(crate) struct Tip {
     pub run: i64,
     pub position: i64,
-    pub link: [u8; 32],
+    pub link: Link,
 }
 
 impl Tip {
@@ -156,24 +199,74 @@ impl Tip {
         }
     }
 
+    /// Enters a run in the ledger, and starts its chain with `text`, the entry of `header`.
+    pub fn begin(
+        database: &Connection,
+        desk: &Desk,
+        header: &Header,
+        text: &str,
+    ) -> rusqlite::Result<Self> {
+        let (id, first, keys) = (&header.run_id, link(&[0; 32], text), &desk.keys);
+        let run = ledger::append(
+            database,
+            &keys.ledger,
+            ledger::BEGUN,
+            id,
+            &hex::encode(first),
+        )?;
+        let Signature { signer, signature } = keys.runs.sign(Purpose::Header, &first);
+        let started = header.started_at.as_microsecond();
+        (database.prepare_cached("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?)")?)
+            .execute(params![run, id, started, desk.token, signer, signature])?;
+        let mut tip = Self::start(run);
+        tip.append_text(database, text)?;
+        Ok(tip)
+    }
+
     pub fn append(&mut self, database: &Connection, entry: &Entry) -> rusqlite::Result<()> {
-        let text = serde_json::to_string(entry).expect("an entry has only text for keys");
-        let mut hasher = blake3::Hasher::new();
-        let link = hasher.update(&self.link).update(text.as_bytes()).finalize();
+        self.append_text(database, &entry.text())
+    }
+
+    pub fn append_text(&mut self, database: &Connection, text: &str) -> rusqlite::Result<()> {
+        let link = link(&self.link, text);
         database
             .prepare_cached("INSERT INTO entries VALUES (?, ?, ?, ?)")?
-            .execute(params![self.run, self.position, text, link.as_bytes()])?;
+            .execute(params![self.run, self.position, text, link])?;
         self.position += 1;
-        self.link = link.into();
+        self.link = link;
         Ok(())
     }
 
-    /// Appends the verdict, and returns the record with its head.
-    pub fn close(mut self, database: &Connection, verdict: Verdict) -> rusqlite::Result<Record> {
+    /// Appends the verdict and signs it, and returns the record with its head.
+    pub fn close(
+        mut self,
+        database: &Connection,
+        keys: &Keys,
+        verdict: Verdict,
+    ) -> rusqlite::Result<Record> {
         let mut record = verdict.record.clone();
         self.append(database, &Entry::Verdict(verdict.into()))?;
-        database.execute("UPDATE runs SET writer = NULL WHERE number = ?", [self.run])?;
+        let signature = keys.runs.sign(Purpose::Run, &self.link);
+        self.end(database, &keys.ledger, &record.run_id, &signature)?;
         record.transcript_head = Some(crate::label(self.link.into()));
         Ok(record)
+    }
+
+    /// Marks the run as ended, with the signature of this link.
+    pub fn end(
+        self,
+        database: &Connection,
+        key: &Key,
+        id: &str,
+        signature: &Signature,
+    ) -> rusqlite::Result<()> {
+        let update = "UPDATE runs SET writer = NULL, signer = ?, signature = ? WHERE number = ?";
+        (database.prepare_cached(update)?).execute(params![
+            signature.signer,
+            signature.signature,
+            self.run
+        ])?;
+        let detail = ledger::ending(&self.link, signature);
+        ledger::append(database, key, ledger::ENDED, id, &detail).map(drop)
     }
 }

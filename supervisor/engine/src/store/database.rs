@@ -1,11 +1,13 @@
 //! Opens one of a store's databases.
 
-use std::path::Path;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rusqlite::Connection;
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, ErrorCode};
 
-use super::{Book, Store, private_file};
+use super::{Book, Store, ledger, private_file, write_once};
 use crate::error::{Error, Result, Step};
 
 const SCHEMA: &str = include_str!("schema.sql");
@@ -23,7 +25,7 @@ impl Store {
         exists.then(|| self.database(book)).transpose()
     }
 
-    pub(super) fn database(&self, book: Book) -> Result<Connection> {
+    pub(crate) fn database(&self, book: Book) -> Result<Connection> {
         let path = self.dir.join(book.file());
         let step = format_args!("open {}", path.display());
         // SQLite does not wait for another process that is changing the journal mode.
@@ -32,8 +34,10 @@ impl Store {
         if !path.exists() {
             private_file(&path).step(step)?;
         }
-        let connection = Connection::open(&path).step(step)?;
-        match set_up(&connection, is_local(&self.dir)).step(step)? {
+        let mut connection = Connection::open(&path).step(step)?;
+        let version = set_up(&connection, is_local(&self.dir));
+        match version.map_err(|error| self.failure(book, error))? {
+            0 => self.furnish(book, &mut connection).map(|()| connection),
             VERSION => Ok(connection),
             newer => Err(Error::invalid(
                 &path,
@@ -41,14 +45,53 @@ impl Store {
             )),
         }
     }
+
+    /// Tells damage to a database from the host's errors.
+    pub(crate) fn failure(&self, book: Book, error: rusqlite::Error) -> Error {
+        use ErrorCode::{DatabaseCorrupt, NotADatabase, Unknown};
+        let path = self.dir.join(book.file());
+        match error.sqlite_error_code() {
+            None | Some(DatabaseCorrupt | NotADatabase | Unknown) => {
+                Error::damaged(&path, format_args!("is damaged: {error}"))
+            }
+            _ => Error::host(format_args!("use {}", path.display()), error),
+        }
+    }
+
+    /// The file that holds the id of the first database that the store had for `book`.
+    pub(crate) fn id_path(&self, book: Book) -> PathBuf {
+        self.dir.join(book.file()).with_extension("id")
+    }
+
+    /// Makes the tables of an empty database.
+    fn furnish(&self, book: Book, connection: &mut Connection) -> Result<()> {
+        let key = self.keys(None)?.ledger;
+        let id = uuid::Uuid::new_v4().simple().to_string();
+        let step = format_args!("make {} in {}", book.file(), self.dir.display());
+        let transaction = connection.transaction().step(step)?;
+        transaction.execute_batch(SCHEMA).step(step)?;
+        ledger::start(&transaction, &id, &key).step(step)?;
+        transaction.commit().step(step)?;
+        write_once(&self.dir, &self.id_path(book), |file| {
+            writeln!(file, "{id}")
+        })
+        .step(step)
+    }
 }
 
 /// Returns the version of the database's schema.
 fn set_up(connection: &Connection, local: bool) -> rusqlite::Result<u32> {
     connection.busy_timeout(PATIENCE)?;
+    // Our schema has neither, and a store that is being merged may be anybody's.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, false)?;
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_VIEW, false)?;
     let version = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
     if version > VERSION {
         return Ok(version);
+    }
+    if version == 0 {
+        // So that pruning can shrink the file. It must be set before the first page is written.
+        connection.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
     }
     connection.pragma_update(None, "journal_mode", if local { "WAL" } else { "DELETE" })?;
     if local {
@@ -56,10 +99,7 @@ fn set_up(connection: &Connection, local: bool) -> rusqlite::Result<u32> {
         connection.pragma_update(None, "synchronous", "NORMAL")?;
         connection.pragma_update(None, "journal_size_limit", 16 << 20)?;
     }
-    if version == 0 {
-        connection.execute_batch(&format!("BEGIN; {SCHEMA} COMMIT;"))?;
-    }
-    Ok(VERSION)
+    Ok(version)
 }
 
 /// WAL needs memory shared through the file, which a network file system cannot give. So it is

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use tempfile::TempDir;
 
+use super::key::Keys;
 use super::{Store, private_directory, private_file};
 use crate::error::{Result, Step};
 use crate::run::Snapshot;
@@ -20,6 +21,9 @@ const LOCK: &str = "lock";
 
 pub struct Desk {
     pub store: Store,
+    pub keys: Keys,
+    /// The canonical path of the policy's key, which no jail may reach.
+    pub named_key: Option<PathBuf>,
     pub(super) token: String,
     // NFS cannot remove a directory that holds an open file, so this is dropped first.
     _lock: File,
@@ -27,7 +31,8 @@ pub struct Desk {
 }
 
 impl Desk {
-    pub fn take(store: Store) -> Result<Self> {
+    pub fn take(store: Store, named_key: Option<&Path>) -> Result<Self> {
+        let keys = store.keys(named_key)?;
         let running = store.dir.join(RUNNING);
         let step = format_args!("write in {}", running.display());
         let _joining = store.lock()?;
@@ -41,6 +46,8 @@ impl Desk {
         lock.lock().step(step)?;
         Ok(Self {
             store,
+            keys,
+            named_key: named_key.and_then(|path| path.canonicalize().ok()),
             token,
             _lock: lock,
             directory,
@@ -57,15 +64,13 @@ impl Desk {
         let step = "copy the program into the store";
         let copy = tempfile::tempdir_in(self.path()).step(step)?;
         let digest = program.snapshot(copy.path())?;
-        let programs = self.store.dir.join("programs");
-        let kept = programs.join(digest.replace(':', "-"));
-        let (directory, copy) =
-            match private_directory(&programs).and_then(|()| fs::rename(&copy, &kept)) {
-                Ok(()) => (kept, None),
-                // An earlier copy may have other modes, or be damaged. What runs is what was hashed.
-                Err(_) if kept.is_dir() => (copy.path().to_owned(), Some(Arc::new(copy))),
-                Err(error) => return Err(error).step(step),
-            };
+        let kept = self.store.snapshot_directory(&digest);
+        let (directory, copy) = match super::move_into_place(copy.path(), &kept) {
+            Ok(()) => (kept, None),
+            // An earlier copy may have other modes, or be damaged. What runs is what was hashed.
+            Err(_) if kept.is_dir() => (copy.path().to_owned(), Some(Arc::new(copy))),
+            Err(error) => return Err(error).step(step),
+        };
         Ok(Snapshot {
             directory,
             _copy: copy,

@@ -3,6 +3,8 @@
 //! ```text
 //! audit.sqlite        the chains and payloads of search runs
 //! sealed.sqlite       those of validation, test and the final plane
+//! audit.id, sealed.id which databases those should be
+//! signing-key.pem     the store's own key
 //! programs/DIGEST/    snapshots
 //! runs/ID/            run directories, and sealed/ID/ for the sealed ones
 //! running/TOKEN/      one live supervisor's lock and temporary files
@@ -10,17 +12,22 @@
 //! ```
 
 pub mod chain;
+mod code;
 mod database;
 mod desk;
+pub mod key;
+pub(crate) mod ledger;
+pub(crate) mod logs;
 pub(crate) mod payload;
 mod recovery;
-mod writer;
+pub(crate) mod writer;
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+pub use code::Code;
 pub(crate) use desk::Desk;
 pub(crate) use writer::{Budget, Writer};
 
@@ -37,7 +44,7 @@ pub enum Book {
 impl Book {
     pub const ALL: [Self; 2] = [Self::Search, Self::Sealed];
 
-    fn file(self) -> &'static str {
+    pub(crate) fn file(self) -> &'static str {
         match self {
             Self::Search => "audit.sqlite",
             Self::Sealed => "sealed.sqlite",
@@ -92,6 +99,11 @@ impl Store {
         self.dir.join(parent).join(id)
     }
 
+    /// Where the program with this digest is kept.
+    pub fn snapshot_directory(&self, digest: &str) -> PathBuf {
+        self.dir.join("programs").join(digest.replace(':', "-"))
+    }
+
     fn lock(&self) -> Result<File> {
         let path = self.dir.join("store.lock");
         private_file(&path)
@@ -102,6 +114,26 @@ impl Store {
 
 pub(crate) fn private_directory(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Renames a directory, and makes its new parent if need be.
+pub(crate) fn move_into_place(from: &Path, to: &Path) -> io::Result<()> {
+    to.parent().map_or(Ok(()), private_directory)?;
+    fs::rename(from, to)
+}
+
+/// Makes a private file, whole, unless there is one already.
+fn write_once(
+    directory: &Path,
+    path: &Path,
+    fill: impl FnOnce(&mut File) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut file = tempfile::NamedTempFile::new_in(directory)?;
+    fill(file.as_file_mut())?;
+    match file.persist_noclobber(path) {
+        Err(lost) if lost.error.kind() != io::ErrorKind::AlreadyExists => Err(lost.error),
+        _ => Ok(()),
+    }
 }
 
 /// Opens or makes a file. NFS locks only what is open for writing.

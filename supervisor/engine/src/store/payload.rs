@@ -28,17 +28,17 @@ pub fn put(database: &Connection, bytes: &[u8], room: &mut u64) -> Result<Payloa
     })
 }
 
-/// The payload's bytes, if they were kept. An empty one has no chunk.
+/// The payload's bytes, if the store has them. An empty one has no chunk.
 pub fn get(database: &Connection, payload: &Payload) -> Result<Option<Vec<u8>>> {
-    if !payload.kept {
-        return Ok(None);
-    }
-    let mut chunks =
-        database.prepare_cached("SELECT bytes FROM payloads WHERE digest = ? ORDER BY chunk")?;
+    let mut chunks = database
+        .prepare_cached("SELECT bytes, chunk FROM payloads WHERE digest = ? ORDER BY chunk")?;
     let mut rows = chunks.query([&payload.digest])?;
     let mut bytes = Vec::new();
-    while let Some(row) = rows.next()? {
+    while let Some(row) = rows.next()?
+        && row.get(1) == Ok(bytes.len() / CHUNK)
+        && bytes.len() as u64 <= payload.bytes
+    {
         bytes.extend_from_slice(row.get_ref(0)?.as_blob()?);
     }
-    Ok(Some(bytes))
+    Ok((!bytes.is_empty() || payload.bytes == 0).then_some(bytes))
 }

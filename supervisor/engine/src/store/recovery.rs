@@ -1,14 +1,16 @@
 //! Gives a verdict to the runs whose supervisor died before it could.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use parlatory_broker::{Fault, FaultKind};
 use rusqlite::Connection;
 
-use super::chain::{CallEntry, Entry, Status, Tip, Verdict};
-use super::{Book, Store, desk, writer};
-use crate::error::{Result, Step};
+use super::chain::{self, CallEntry, Entry, Status, Tip, Verdict};
+use super::key::{Keys, Purpose, Signature};
+use super::{Book, Store, desk, ledger, logs, writer};
+use crate::error::Result;
 use crate::record::Record;
 use crate::run::write_record;
 
@@ -16,11 +18,11 @@ const REASON: &str = "the supervisor ended before it could record a verdict; its
                       what the jails used, were lost";
 
 pub fn recover(store: &Store) -> Result<()> {
-    let step = format_args!("close the interrupted runs in {}", store.dir.display());
     let mut books = Vec::new();
     for book in Book::ALL {
         if let Some(database) = store.existing(book)? {
-            books.push((book, open_runs(&database).step(step)?, database));
+            let runs = open_runs(&database).map_err(|error| store.failure(book, error))?;
+            books.push((book, runs, database));
         }
     }
     // Listed second, so that it has the writer of every run above that is still alive.
@@ -28,11 +30,12 @@ pub fn recover(store: &Store) -> Result<()> {
     for (book, runs, mut database) in books {
         for (run, _) in runs.iter().filter(|(_, writer)| !live.contains(writer)) {
             // On a full disk the other runs can still be read, and a later command tries again.
-            match close(&mut database, *run) {
+            let directory = |id: &str| store.run_directory(book, id);
+            match close(&mut database, *run, store.keys(None)?, directory) {
                 Err(error) if error.sqlite_error_code() == Some(rusqlite::ErrorCode::DiskFull) => {}
                 closed => {
                     // A directory that the user named is theirs by now.
-                    if let Some(record) = closed.step(step)? {
+                    if let Some(record) = closed.map_err(|error| store.failure(book, error))? {
                         _ = write_record(&store.run_directory(book, &record.run_id), &record);
                     }
                 }
@@ -49,8 +52,13 @@ fn open_runs(database: &Connection) -> rusqlite::Result<Vec<(i64, String)>> {
         .collect()
 }
 
-/// `None` if the run has got its verdict in the meantime.
-fn close(database: &mut Connection, run: i64) -> rusqlite::Result<Option<Record>> {
+/// `None` if the run has got its verdict in the meantime, or its chain is not one to sign.
+fn close(
+    database: &mut Connection,
+    run: i64,
+    mut keys: Keys,
+    directory: impl Fn(&str) -> PathBuf,
+) -> rusqlite::Result<Option<Record>> {
     let transaction = writer::write(database)?;
     let (mut tip, mut record) = (Tip::start(run), None);
     {
@@ -58,20 +66,46 @@ fn close(database: &mut Connection, run: i64) -> rusqlite::Result<Option<Record>
         let mut entries = transaction.prepare(query)?;
         let mut rows = entries.query([run])?;
         while let Some(row) = rows.next()? {
-            match (row.get(0)?, &mut record) {
-                (Entry::Header(header), _) => record = Some(header.into_record()),
-                (Entry::Call(call), Some(record)) => count(record, call),
+            tip.position += 1;
+            tip.link = chain::link(&tip.link, row.get_ref(0)?.as_str()?);
+            match (row.get(0), &mut record) {
+                _ if row.get(1) != Ok(tip.link) => return Ok(None),
+                (Ok(Entry::Header(header)), None) => {
+                    let event = |event| ledger::find(&transaction, event, &header.run_id);
+                    if event(ledger::BEGUN)? != Some(hex::encode(tip.link))
+                        || event(ledger::ENDED)?.is_some()
+                    {
+                        return Ok(None);
+                    }
+                    let signature = Signature::of_run(&transaction, run)?;
+                    keys = keys.resume(&header, signature.check(Purpose::Header, &tip.link));
+                    record = Some(header.into_record());
+                }
+                (Ok(Entry::Call(call)), Some(record)) => count(record, call),
                 _ => return Ok(None),
             }
-            (tip.position, tip.link) = (tip.position + 1, row.get(1)?);
         }
     }
-    let Some(mut record) = record else {
+    // The id names a directory, and a store that is being merged may be anybody's.
+    let Some(mut record) = record.filter(|it| crate::unhex::<16>(&it.run_id).is_some()) else {
         return Ok(None);
     };
     record.reason = Some(REASON.into());
-    let results = BTreeMap::new();
-    let record = tip.close(&transaction, Verdict { record, results })?;
+    let mut room = u64::MAX;
+    let logs = logs::seal(
+        &transaction,
+        &directory(&record.run_id),
+        record.plane,
+        &mut room,
+    )?;
+    writer::add_to_total(&transaction, u64::MAX - room)?;
+    let verdict = Verdict {
+        record,
+        results: BTreeMap::new(),
+        logs,
+        recovered: true,
+    };
+    let record = tip.close(&transaction, &keys, verdict)?;
     transaction.commit()?;
     Ok(Some(record))
 }

@@ -6,11 +6,12 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use parlatory_broker::{Call, Reply, Transcript};
-use rusqlite::{Connection, Transaction, TransactionBehavior, params};
+use rusqlite::{Connection, Transaction, TransactionBehavior};
 use tokio::sync::watch;
 
 use super::chain::{CallEntry, Entry, Header, Status, Tip, Verdict};
-use super::{Book, Desk, payload};
+use super::key::Keys;
+use super::{Book, Code, Desk, logs, payload};
 use crate::error::{Error, Result, Step};
 use crate::record::{Blame, Outcome, Record};
 use crate::task::results::ResultFile;
@@ -41,9 +42,15 @@ pub struct Writer {
 
 impl Writer {
     /// Starts a chain with `header`.
-    pub fn begin(desk: &Desk, book: Book, header: Header, budget: Budget) -> Result<Self> {
+    pub fn begin(
+        desk: &Desk,
+        book: Book,
+        header: Header,
+        code: &Code,
+        budget: Budget,
+    ) -> Result<Self> {
         let database = desk.store.database(book)?;
-        let mut chain = Chain::begin(database, &desk.token, header, budget).step(STEP)?;
+        let mut chain = Chain::begin(database, desk, header, code, budget).step(STEP)?;
         let (calls, queue) = mpsc::channel();
         let (progress, written_bytes) = watch::channel(0);
         let thread = thread::Builder::new().name("store".into()).spawn(move || {
@@ -113,6 +120,7 @@ fn weight(call: &Call) -> usize {
 
 struct Chain {
     database: Connection,
+    keys: Keys,
     tip: Tip,
     /// The run's part shrinks as it is used.
     budget: Budget,
@@ -122,20 +130,22 @@ struct Chain {
 impl Chain {
     fn begin(
         mut database: Connection,
-        writer: &str,
+        desk: &Desk,
         header: Header,
+        code: &Code,
         budget: Budget,
     ) -> rusqlite::Result<Self> {
         let transaction = write(&mut database)?;
-        transaction.execute(
-            "INSERT INTO runs (id, writer) VALUES (?, ?)",
-            params![header.run_id, writer],
-        )?;
-        let mut tip = Tip::start(transaction.last_insert_rowid());
-        tip.append(&transaction, &Entry::Header(header.into()))?;
+        let mut room = u64::MAX;
+        code.put(&transaction, &mut room)?;
+        payload::put(&transaction, &header.policy.whole(), &mut room)?;
+        add_to_total(&transaction, u64::MAX - room)?;
+        let text = Entry::Header(header.clone().into()).text();
+        let tip = Tip::begin(&transaction, desk, &header, &text)?;
         transaction.commit()?;
         Ok(Self {
             database,
+            keys: desk.keys.clone(),
             tip,
             budget,
             dropped_payloads: 0,
@@ -192,19 +202,31 @@ impl Chain {
             payload::put(&transaction, &file.bytes, &mut room).map(|kept| (file.path.clone(), kept))
         };
         let results = files.iter().map(put).collect::<rusqlite::Result<_>>()?;
+        let logs = logs::seal(
+            &transaction,
+            record.directory.as_ref(),
+            record.plane,
+            &mut room,
+        )?;
         add_to_total(&transaction, u64::MAX - room)?;
-        let record = self.tip.close(&transaction, Verdict { record, results })?;
+        let verdict = Verdict {
+            record,
+            results,
+            logs,
+            recovered: false,
+        };
+        let record = self.tip.close(&transaction, &self.keys, verdict)?;
         transaction.commit()?;
         Ok(record)
     }
 }
 
 /// A deferred transaction would fail, not wait, if another supervisor wrote after its first read.
-pub(super) fn write(database: &mut Connection) -> rusqlite::Result<Transaction<'_>> {
+pub(crate) fn write(database: &mut Connection) -> rusqlite::Result<Transaction<'_>> {
     database.transaction_with_behavior(TransactionBehavior::Immediate)
 }
 
-fn add_to_total(database: &Connection, bytes: u64) -> rusqlite::Result<usize> {
+pub(crate) fn add_to_total(database: &Connection, bytes: u64) -> rusqlite::Result<usize> {
     database.execute(
         "UPDATE totals SET payload_bytes = payload_bytes + ?",
         [bytes],

@@ -4,7 +4,7 @@ use sha2::{Digest, Sha256};
 
 /// SHA-256 over a stream of records. The caller gives them in the order of their whole paths.
 #[derive(Default)]
-pub(super) struct TreeDigest(Sha256);
+pub(crate) struct TreeDigest(Sha256);
 
 impl TreeDigest {
     pub fn directory(&mut self, path: &str) {

@@ -1,14 +1,14 @@
 //! The task format: contracts, programs, what an evaluator may see and what it must leave.
 
 mod contract;
-mod digest;
+pub(crate) mod digest;
 mod json;
 mod load;
 mod plane;
 mod problem;
 mod program;
 pub mod results;
-mod tree;
+pub(crate) mod tree;
 mod view;
 
 pub use contract::{Compute, Contract, PlaneContract};
@@ -16,5 +16,6 @@ pub use load::Task;
 pub use plane::{Mode, Plane};
 pub use problem::{Invalid, Problem};
 pub(crate) use problem::{position, utf8};
+pub(crate) use program::LIMITS as PROGRAM_LIMITS;
 pub use program::{Program, SnapshotError};
 pub use view::{Entry, View, view};

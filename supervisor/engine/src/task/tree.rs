@@ -18,14 +18,14 @@ const READ: OFlags = OFlags::RDONLY
     .union(OFlags::CLOEXEC);
 
 /// How much a listing may hold.
-pub(super) struct Limits {
+pub(crate) struct Limits {
     pub bytes: u64,
     pub entries: usize,
     pub depth: usize,
 }
 
 /// A regular file or a directory in a listing.
-pub(super) struct Item {
+pub(crate) struct Item {
     /// Relative to the tree's root.
     pub path: String,
     pub is_directory: bool,
@@ -33,7 +33,7 @@ pub(super) struct Item {
 
 /// What [`Tree::list`] found.
 #[derive(Default)]
-pub(super) struct Listing {
+pub(crate) struct Listing {
     /// In the order of their whole paths, which is the order of a tree digest.
     pub items: Vec<Item>,
     /// Links, special files and whatever could not be read.
@@ -42,7 +42,7 @@ pub(super) struct Listing {
 }
 
 /// An open directory. Paths given to it are relative, with `/` between plain names.
-pub(super) struct Tree {
+pub(crate) struct Tree {
     root: OwnedFd,
     /// What problems call the root.
     name: PathBuf,
@@ -193,7 +193,7 @@ impl Tree {
 }
 
 /// An open regular file.
-pub(super) struct Source {
+pub(crate) struct Source {
     file: File,
     name: PathBuf,
     pub size: u64,

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use super::load::Task;
 use super::plane::Plane;
 use super::program::{DEFAULT_ENTRYPOINT, SPEC_FILE};
+use crate::store::Code;
 
 /// The walk recurses, so it needs a bound.
 const MAX_DEPTH: usize = 256;
@@ -20,6 +21,8 @@ pub struct View {
     pub entries: Vec<Entry>,
     /// Covers the path and content of every visible file and link. Directories do not count.
     pub digest: String,
+    /// The visible files that are not resources.
+    pub code: Code,
 }
 
 /// One step in building a view. Paths are relative to the task.
@@ -65,11 +68,13 @@ pub fn view(task: &Task, plane: Plane, hidden: &[PathBuf]) -> io::Result<View> {
         declared: (declared.chain([resources]).flat_map(Path::ancestors)).collect(),
         entries: Vec::new(),
         digest: blake3::Hasher::new(),
+        code: Code::default(),
     };
     walk.children(Path::new(""), false)?;
     Ok(View {
         entries: walk.entries,
         digest: format!("blake3:{}", walk.digest.finalize().to_hex()),
+        code: walk.code,
     })
 }
 
@@ -83,6 +88,7 @@ struct Walk<'a> {
     declared: HashSet<&'a Path>,
     entries: Vec<Entry>,
     digest: blake3::Hasher,
+    code: Code,
 }
 
 impl Walk<'_> {
@@ -129,7 +135,11 @@ impl Walk<'_> {
             self.entries.truncate(start);
             self.entries.push(Entry::Tree(path));
         } else if kind.is_file() {
-            let content = hash_file(&on_disk).map_err(naming(&on_disk))?;
+            let content = match path.to_str().filter(|_| !resource) {
+                Some(name) => File::open(&on_disk).and_then(|file| self.code.add(name, file)),
+                None => hash_file(&on_disk),
+            };
+            let content = content.map_err(naming(&on_disk))?;
             self.record("file", &path, content);
             self.entries.push(Entry::Tree(path));
         } else if kind.is_symlink() {

@@ -14,7 +14,7 @@ pub(super) const SPEC_FILE: &str = "program_spec.toml";
 pub(super) const DEFAULT_ENTRYPOINT: &str = "src/program.py";
 
 /// Room for model weights, but a home directory named by mistake is refused in a moment.
-const LIMITS: Limits = Limits {
+pub(crate) const LIMITS: Limits = Limits {
     bytes: 4 << 30,
     entries: 50_000,
     depth: 64,

@@ -1,0 +1,41 @@
+//! Ties a run's logs to its verdict.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use rusqlite::Connection;
+
+use super::chain::Payload;
+use super::payload;
+use crate::task::Plane;
+use crate::task::tree::Tree;
+
+pub const NAMES: [&str; 2] = ["candidate.log", "evaluator.log"];
+const MAX_BYTES: u64 = 1 << 30;
+
+/// Hashes the logs in `directory`. Those of the final plane are stored too, out of `room`.
+pub(super) fn seal(
+    database: &Connection,
+    directory: &Path,
+    plane: Plane,
+    room: &mut u64,
+) -> rusqlite::Result<BTreeMap<String, Payload>> {
+    let read = |name| {
+        Tree::open(directory, directory)?
+            .file(name)?
+            .read(MAX_BYTES)
+    };
+    let mut logs = BTreeMap::new();
+    for name in NAMES {
+        let Ok(bytes) = read(name) else { continue };
+        let payload = match plane {
+            Plane::Final => payload::put(database, &bytes, room)?,
+            Plane::Search => Payload {
+                kept: false,
+                ..Payload::of(&bytes)
+            },
+        };
+        logs.insert(name.to_owned(), payload);
+    }
+    Ok(logs)
+}
