@@ -1,16 +1,19 @@
 //! The engine: loads tasks, runs them and keeps the record.
 
+pub mod attempt;
 pub mod audit;
 mod error;
 mod interpreter;
 pub mod policy;
 pub mod record;
 pub mod run;
+mod setting;
 pub mod store;
 pub mod task;
 
 pub use error::Error;
 pub use interpreter::Interpreter;
+pub use setting::Setting;
 
 /// A BLAKE3 digest, in the form that records use.
 pub fn digest(bytes: &[u8]) -> String {

@@ -11,6 +11,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::attempt::{Attempt, Fingerprint, Publication};
 use crate::task::{Mode, Plane};
 
 pub const SCHEMA_VERSION: u32 = 1;
@@ -64,6 +65,14 @@ pub struct Record {
     pub usage: Usage,
     pub python: Python,
     pub digests: Digests,
+    /// Null unless the evaluator is a task's own.
+    pub fingerprint: Option<Fingerprint>,
+    /// Null but for a production run on a task's final plane.
+    pub attempt: Option<Attempt>,
+    /// Whether the attempt was given back, because it is certain that the evaluator never started.
+    pub rolled_back: bool,
+    /// Null unless the run is an attempt.
+    pub publication: Option<Publication>,
     /// The last link of the run's hash chain. Null if the store could not be written.
     pub transcript_head: Option<String>,
 }

@@ -188,6 +188,7 @@ impl Examiner {
             },
             hidden: &self.hidden(),
             out: None,
+            attempt: None,
             judge: &judge,
         })
     }

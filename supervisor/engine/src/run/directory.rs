@@ -4,12 +4,13 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::manifest::INVOCATION;
 use crate::error::{Error, Result, Step};
 use crate::record::{Record, Roles};
 use crate::store::private_directory;
 use crate::task::results::ResultFile;
 
-const RESULTS: &str = "results";
+pub const RESULTS: &str = "results";
 const RECORD: &str = "run.json";
 const EVALUATOR_LOG: &str = "evaluator.log";
 const CANDIDATE_LOG: &str = "candidate.log";
@@ -26,6 +27,10 @@ impl Directory {
     /// The directory that a user named. An earlier run's files are replaced, and nobody else's.
     pub fn named(path: &Path) -> Result<(Self, Roles<File>)> {
         let holds = |name: &&str| path.join(name).symlink_metadata().is_ok();
+        if holds(&INVOCATION) {
+            let message = "holds a final attempt, which is never replaced; name another --out";
+            return Err(Error::invalid(path, message));
+        }
         let earlier_run = [EVALUATOR_LOG, CANDIDATE_LOG].iter().all(holds);
         let names = [RESULTS, RECORD, EVALUATOR_LOG, CANDIDATE_LOG];
         if let Some(name) = names.into_iter().find(holds).filter(|_| !earlier_run) {
@@ -77,6 +82,14 @@ impl Directory {
             .and_then(|()| fs::rename(&partial, &whole))
             .inspect_err(|_| _ = fs::remove_dir_all(&partial))
             .step(format_args!("write {}", whole.display()))
+    }
+
+    /// Leaves nothing of a run that never began.
+    pub fn abandon(self) {
+        _ = fs::remove_file(self.0.join(EVALUATOR_LOG));
+        _ = fs::remove_file(self.0.join(CANDIDATE_LOG));
+        _ = fs::remove_dir(self.0.join(RESULTS));
+        _ = fs::remove_dir(&self.0);
     }
 
     pub fn discard_results(&self) {

@@ -65,6 +65,8 @@ impl<'a> Jails<'a> {
 
     /// Lets the evaluator go, and serves it until the run ends. The wall clock starts here, so
     /// that neither role pays for a slow host.
+    ///
+    /// An error proves that the evaluator never started, and gives a final attempt back.
     pub fn serve(
         mut self,
         job: &Job<'_>,

@@ -10,6 +10,7 @@ use parlatory_jail::{Access, Tree};
 use tempfile::TempDir;
 
 use crate::Interpreter;
+use crate::attempt::{Attempt, Fingerprint};
 use crate::policy::Policy;
 use crate::record::{Blame, RunLimits};
 use crate::store::{Book, Code};
@@ -36,6 +37,8 @@ pub struct Job<'a> {
     pub hidden: &'a [PathBuf],
     /// The run's directory. The default is in the store.
     pub out: Option<&'a Path>,
+    /// Spent when the header is stored, once both jails stand.
+    pub attempt: Option<&'a Attempt>,
     /// Reads the files of an evaluator that has kept to the protocol and exited with 0.
     pub judge: &'a dyn Fn(&[ResultFile]) -> Judgement,
 }
@@ -64,6 +67,7 @@ pub struct Evaluator {
     pub(super) task_digest: String,
     pub(super) digest: String,
     pub(super) code: Code,
+    pub(super) fingerprint: Option<Fingerprint>,
 }
 
 #[derive(Clone, Copy)]
@@ -86,6 +90,7 @@ impl Evaluator {
             task_digest,
             digest,
             code: Code::default(),
+            fingerprint: None,
         }
     }
 }
@@ -95,8 +100,13 @@ impl Job<'_> {
         let seconds = |limit: Option<Duration>| limit.map(|limit| limit.as_secs_f64());
         // A contract's figure has any size. Thirty years is as good, and a clock can hold it.
         let contract = (self.compute.wall_clock_seconds as f64).min(1e9);
+        // The upstream verifier refuses an attempt that had longer than its contract gives.
+        let allowed = |seconds: &f64| self.attempt.is_none() || *seconds < contract;
         RunLimits {
-            wall_clock_seconds: policy.wall_clock_seconds.unwrap_or(contract),
+            wall_clock_seconds: policy
+                .wall_clock_seconds
+                .filter(allowed)
+                .unwrap_or(contract),
             max_rpc_calls: self.compute.max_calls,
             reset_timeout_seconds: policy.reset_timeout_seconds.or(seconds(self.reset_timeout)),
             call_timeout_seconds: policy.call_timeout_seconds.or(seconds(self.call_timeout)),

@@ -27,6 +27,7 @@ struct Kept {
     total: u64,
     written: u64,
     follower: Option<Follower>,
+    withheld: bool,
 }
 
 /// The last `limit` bytes.
@@ -59,7 +60,14 @@ impl Log {
             total: 0,
             written: 0,
             follower,
+            withheld: false,
         })))
+    }
+
+    /// From now on, nothing is written or shown.
+    pub fn withhold(&self) {
+        let kept = &mut *self.lock();
+        (kept.withheld, kept.follower) = (true, None);
     }
 
     /// A pipe for one jail to print into.
@@ -116,6 +124,9 @@ impl Log {
 
 impl Kept {
     fn push(&mut self, bytes: &[u8]) {
+        if self.withheld {
+            return;
+        }
         if let Some(follower) = &mut self.follower {
             follower.push(bytes);
         }

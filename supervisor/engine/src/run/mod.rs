@@ -11,9 +11,10 @@ mod jailed;
 mod jails;
 mod job;
 mod log;
+mod manifest;
 mod plan;
-mod public_artifacts;
 mod resume;
+mod sealed;
 mod stamp;
 mod task;
 mod trial;
@@ -62,6 +63,8 @@ pub struct Finished {
     pub host_error: Option<Error>,
     /// Whether the record is an earlier command's. It then comes without its results.
     pub resumed: bool,
+    /// The evaluator's error in a final smoke run, which keeps it nowhere. It may quote sealed data.
+    pub evaluator_error: Option<String>,
 }
 
 impl Runner {
@@ -115,6 +118,7 @@ impl Runner {
                 results: Vec::new(),
                 host_error: None,
                 resumed: true,
+                evaluator_error: None,
             });
         }
         let run_id = uuid::Uuid::new_v4().simple().to_string();
@@ -134,6 +138,10 @@ impl Runner {
             evaluator: Log::new(log_files.evaluator, &policy.evaluator, follow("evaluator")?),
             candidate: Log::new(log_files.candidate, &policy.candidate, follow("candidate")?),
         };
+        if crate::attempt::withholds(job.plane, job.mode) {
+            logs.evaluator.withhold();
+            logs.candidate.withhold();
+        }
         let lease = Lease::take(policy, job, &self.interrupt);
 
         let mut header = self.header(job, run_id, &directory);
@@ -147,6 +155,12 @@ impl Runner {
         if let Ok(jails) = &jails {
             header.enforced = jails.enforced();
         }
+        // Up to here, an attempt has cost nothing.
+        if job.attempt.is_some() && (jails.is_err() || self.interrupted()) {
+            let error = jails.err().unwrap_or(Error::Interrupted);
+            directory.abandon();
+            return Err(error);
+        }
 
         let mut record = header.clone().into_record();
         let (mut writer, jails) = match Writer::begin(
@@ -159,12 +173,17 @@ impl Runner {
             Ok(writer) => (Some(writer), jails),
             Err(error) => (None, jails.and(Err(error))),
         };
+        record.rolled_back = job.attempt.is_some();
+        let mut last_words = String::new();
         let results = jails.and_then(|jails| {
             let writer = writer.as_mut().expect("jails are kept only with a writer");
+            sealed::announce(directory.path(), &record)?;
             let ended = jails.serve(job, record.limits, writer, self)?;
+            record.rolled_back = false;
+            last_words.clone_from(&ended.evaluator.last_words);
             verdict::decide(job, ended, &mut record)
         });
-        let results = match (results, self.interrupt.signal()) {
+        let mut results = match (results, self.interrupt.signal()) {
             (Err(Error::Interrupted), Some(signal)) => {
                 record.reason = Some(format!("the supervisor was stopped by {signal}"));
                 Ok(Vec::new())
@@ -173,7 +192,11 @@ impl Runner {
         };
         logs.evaluator.finish(&mut record.usage.evaluator);
         logs.candidate.finish(&mut record.usage.candidate);
-        Ok(conclude(record, results, writer, &directory))
+        let evaluator_error = sealed::withhold(&mut record, &mut results, &last_words);
+        Ok(Finished {
+            evaluator_error,
+            ..conclude(record, results, writer, &directory)
+        })
     }
 
     fn header(&self, job: &Job<'_>, run_id: String, directory: &Directory) -> Header {
@@ -193,6 +216,8 @@ impl Runner {
             enforced: Roles::default(),
             digests: self.digests(job),
             python: job.interpreter.record(),
+            fingerprint: job.evaluator.fingerprint.clone(),
+            attempt: job.attempt.cloned(),
             entrypoint: job.snapshot.entrypoint.display().to_string(),
             policy: policy.clone(),
             allowed_resets: job.resets.clone(),
@@ -245,6 +270,7 @@ fn conclude(
         }
     };
     record.digests.results = (!results.is_empty()).then(|| results::digest(&results));
+    record.assess();
     if let Some(writer) = writer {
         record = writer.finish(record, &results);
     }
@@ -252,8 +278,11 @@ fn conclude(
         results.clear();
         directory.discard_results();
     }
+    let kept = sealed::seal(directory.path(), &record, &results)
+        .and_then(|()| write_record(directory.path(), &record));
     Finished {
-        host_error: host_error.or(write_record(directory.path(), &record).err()),
+        host_error: host_error.or(kept.err()),
+        evaluator_error: None,
         record,
         results,
         resumed: false,

@@ -9,35 +9,34 @@ use sha2::{Digest, Sha256};
 
 use super::job::Executable;
 use super::stamp::Stamp;
-use super::{Evaluator, Finished, Job, Runner, plan, public_artifacts};
-use crate::Interpreter;
+use super::{Evaluator, Finished, Job, Runner, Snapshot, plan};
+use crate::attempt::Attempt;
 use crate::error::{Error, Result};
 use crate::record::Blame;
 use crate::store::Book;
 use crate::task::results::{self, ResultFile};
-use crate::task::{Entry, Mode, Plane, Program, Task, View, view};
+use crate::task::{Entry, Mode, Plane, Task, View, public_artifacts};
+use crate::{Interpreter, Setting};
 
-const PLANE: Plane = Plane::Search;
 const TASK: &str = "/task";
 const PUBLIC_ARTIFACTS: &str = "/public-artifacts";
 
-/// A task's search plane, ready for any number of programs.
+/// One plane of a task, ready for any number of programs.
 pub struct TaskRunner<'a> {
-    runner: &'a Runner,
-    task: Task,
-    given: String,
+    pub(super) runner: &'a Runner,
+    pub(super) setting: Setting,
+    plane: Plane,
     mode: Mode,
-    interpreter: Interpreter,
-    evaluator: Evaluator,
+    pub(super) interpreter: Interpreter,
+    pub(super) evaluator: Evaluator,
     /// Of the evaluator's code and data, which are mounted live.
     stamp: Stamp,
-    /// What no program may contain, with a name for each.
-    private: Vec<(&'static str, PathBuf)>,
     hidden: Vec<PathBuf>,
 }
 
 impl<'a> TaskRunner<'a> {
-    /// `given` is the path that `task` was loaded from. `out` holds every run's directory.
+    /// The search plane. `given` is the path that `task` was loaded from. `out` holds every run's
+    /// directory.
     pub fn new(
         runner: &'a Runner,
         task: Task,
@@ -46,33 +45,26 @@ impl<'a> TaskRunner<'a> {
         interpreter: Interpreter,
         out: Option<&Path>,
     ) -> Result<Self> {
-        let mut private = vec![("the store", runner.store().dir().to_owned())];
-        private.extend(out.map(make_out).transpose()?.map(|out| ("--out", out)));
-        let key = runner.host.policy.signing_key.iter();
-        private.extend(
-            key.flat_map(std::fs::canonicalize)
-                .map(|key| ("the signing key", key)),
-        );
-        let taken = |path: &Path| path == task.dir || path.starts_with(task.dir.join("resources"));
-        if let Some((name, _)) = private.iter().find(|(_, path)| taken(path)) {
-            let message = format!("would get {name} among its own files; name another directory");
-            return Err(Error::invalid(given, message));
-        }
-        let mut hidden: Vec<_> = private.iter().map(|(_, path)| path.clone()).collect();
+        let (store, policy) = (runner.store(), &runner.host.policy);
+        let setting = Setting::new(store, policy, task, given, Some(&interpreter), out)?;
+        Self::on(Plane::Search, runner, setting, mode, interpreter)
+    }
 
-        // An environment inside the task is shown as an interpreter, not as the task's files.
-        let left_out = [
-            hidden.clone(),
-            Vec::from_iter(interpreter.prefix().canonicalize()),
-        ];
-        let view = view(&task, PLANE, &left_out.concat())
-            .map_err(|error| Error::invalid(given, format!("cannot be read: {error}")))?;
+    pub(super) fn on(
+        plane: Plane,
+        runner: &'a Runner,
+        setting: Setting,
+        mode: Mode,
+        interpreter: Interpreter,
+    ) -> Result<Self> {
+        let (task, (view, fingerprint)) = (&setting.task, setting.survey(plane)?);
         let mounted = view.entries.iter().filter_map(|entry| match entry {
             Entry::Tree(path) => Some(task.dir.join(path)),
             _ => None,
         });
-        let stamp = Stamp::take(task.dir.join(PLANE.resources()), &Vec::from_iter(mounted));
-        let mut evaluator = evaluator(&task, view, mode, &interpreter);
+        let stamp = Stamp::take(task.dir.join(plane.resources()), &Vec::from_iter(mounted));
+        let mut evaluator = evaluator(task, view, plane, mode, &interpreter);
+        evaluator.fingerprint = Some(fingerprint);
         if let Some(name) = &task.contract.public_artifact_bundle {
             let bundle = public_artifacts::find(name, &task.dir)?;
             (evaluator.tree).bind(
@@ -84,48 +76,50 @@ impl<'a> TaskRunner<'a> {
                 .insert(public_artifacts::VARIABLE.into(), PUBLIC_ARTIFACTS.into());
             evaluator.private.push(bundle);
         }
-        hidden.push(task.dir.clone());
-        private.push(("the task", task.dir.clone()));
         Ok(Self {
             runner,
-            task,
-            given: given.display().to_string(),
+            hidden: setting.hidden(),
+            setting,
+            plane,
             mode,
             interpreter,
             evaluator,
             stamp,
-            private,
-            hidden,
         })
     }
 
     pub fn run(&self, path: &Path, out: Option<&Path>) -> Result<Finished> {
-        let real = path.canonicalize().ok();
-        let inside = |private: &Path| real.as_ref().is_some_and(|real| private.starts_with(real));
-        if let Some((name, _)) = self.private.iter().rfind(|(_, private)| inside(private)) {
-            let message = format!(
-                "contains {name}, which a candidate must not see; \
-                 move the program into a directory of its own, or name its .py file"
-            );
-            return Err(Error::invalid(path, message));
-        }
+        let snapshot = self.runner.snapshot(&self.setting.program(path)?)?;
+        self.start(&path.to_string_lossy(), &snapshot, out, None)
+    }
+
+    /// Runs a snapshot, which the record calls `program`.
+    pub(super) fn start(
+        &self,
+        program: &str,
+        snapshot: &Snapshot,
+        out: Option<&Path>,
+        attempt: Option<&Attempt>,
+    ) -> Result<Finished> {
         self.unchanged()?;
-        let snapshot = self.runner.snapshot(&Program::open(path)?)?;
-        let terms = self.task.contract.plane(PLANE);
+        let terms = self.setting.task.contract.plane(self.plane);
         let judge = |files: &[ResultFile]| {
             self.unchanged()
                 .map_err(|error| (Blame::Host, error.to_string()))?;
-            results::validate(files, &terms.metrics, PLANE, self.mode)
+            results::validate(files, &terms.metrics, self.plane, self.mode)
                 .map_err(|reason| (Blame::Evaluator, reason))
         };
         self.runner.run(&Job {
-            book: Book::Search,
-            plane: PLANE,
+            book: match self.plane {
+                Plane::Search => Book::Search,
+                Plane::Final => Book::Sealed,
+            },
+            plane: self.plane,
             mode: self.mode,
-            task: &self.given,
-            program: &path.to_string_lossy(),
+            task: &self.setting.given.to_string_lossy(),
+            program,
             evaluator: &self.evaluator,
-            snapshot: &snapshot,
+            snapshot,
             interpreter: &self.interpreter,
             compute: terms.compute,
             reset_timeout: None,
@@ -133,13 +127,21 @@ impl<'a> TaskRunner<'a> {
             resets: Resets::Declared(terms.resets(self.mode).to_vec()),
             hidden: &self.hidden,
             out,
+            attempt,
             judge: &judge,
         })
     }
 
     /// A score must never carry the digests of other files than those that gave it.
     fn unchanged(&self) -> Result<()> {
-        self.stamp.changed().map_or(Ok(()), |path| {
+        let task = &self.setting.task;
+        // The one attempt is worth reading every file again.
+        let rehashed = || {
+            let differs = (self.plane, self.mode) == (Plane::Final, Mode::Production)
+                && !Task::load(&task.dir, self.plane).is_ok_and(|now| now.digest == task.digest);
+            differs.then(|| task.dir.clone())
+        };
+        (self.stamp.changed().or_else(rehashed)).map_or(Ok(()), |path| {
             let cause = format!(
                 "{} changed after it was hashed; run the command again",
                 path.display()
@@ -149,14 +151,14 @@ impl<'a> TaskRunner<'a> {
     }
 }
 
-fn make_out(out: &Path) -> Result<PathBuf> {
-    (std::fs::create_dir_all(out).and_then(|()| out.canonicalize())).map_err(|error| {
-        Error::invalid(out, format!("cannot be made: {error}; name another --out"))
-    })
-}
-
 /// The paths, arguments and variables that the upstream harness gives an evaluator.
-fn evaluator(task: &Task, view: View, mode: Mode, interpreter: &Interpreter) -> Evaluator {
+fn evaluator(
+    task: &Task,
+    view: View,
+    plane: Plane,
+    mode: Mode,
+    interpreter: &Interpreter,
+) -> Evaluator {
     let (mut tree, at) = (Tree::default(), Path::new(TASK));
     for entry in view.entries {
         match entry {
@@ -171,7 +173,7 @@ fn evaluator(task: &Task, view: View, mode: Mode, interpreter: &Interpreter) -> 
         hex::encode(Sha256::digest(&interpreter.digest))
     );
     let mut environment = BTreeMap::from([
-        ("TASK_EVALUATION_PLANE".into(), PLANE.to_string()),
+        ("TASK_EVALUATION_PLANE".into(), plane.to_string()),
         ("TASK_SOURCE_DIR".into(), TASK.into()),
         ("AGENTIC_EVALUATOR_IMAGE_ID".into(), image),
     ]);
@@ -181,7 +183,7 @@ fn evaluator(task: &Task, view: View, mode: Mode, interpreter: &Interpreter) -> 
         Mode::Qualification => Some("AGENTIC_TASK_QUALIFICATION"),
     };
     environment.extend(flag.map(|name| (name.into(), "1".into())));
-    let script = format!("{TASK}/{}", PLANE.evaluator());
+    let script = format!("{TASK}/{}", plane.evaluator());
     let arguments = [
         &script,
         "--program_path",
@@ -198,5 +200,6 @@ fn evaluator(task: &Task, view: View, mode: Mode, interpreter: &Interpreter) -> 
         task_digest: task.digest.clone(),
         digest: view.digest,
         code: view.code,
+        fingerprint: None,
     }
 }

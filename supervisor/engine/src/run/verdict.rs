@@ -44,7 +44,8 @@ pub fn decide(job: &Job<'_>, ended: Ended, record: &mut Record) -> Result<Vec<Re
         End::Void(ref fault) => Err(void(fault)),
         End::Stopped(Stop::EvaluatorExited) => match &summary.unmet {
             _ if ending.out_of_memory || ending.exit != Exit::Status(0) => {
-                Err(died(&evaluator, &ending, summary.last_call.as_ref()))
+                let (last, quote) = (summary.last_call.as_ref(), !record.is_withheld());
+                Err(died(&evaluator, &ending, last, quote))
             }
             Some(breach) => Err(breached(breach)),
             None => judge(job, &evaluator, record),
@@ -136,7 +137,7 @@ fn late(summary: &Summary, store_wait: Duration, limit: f64) -> Failure {
 }
 
 /// An evaluator that dies of a fault, which it did not catch, was not the first to fail.
-fn died(evaluator: &Jailed, ending: &Ending, last: Option<&LastCall>) -> Failure {
+fn died(evaluator: &Jailed, ending: &Ending, last: Option<&LastCall>, quote: bool) -> Failure {
     let mut reason = format!("the evaluator {}", evaluator.fate(ending));
     if !evaluator.last_words.is_empty() {
         reason += &format!(" ({})", last_line(&evaluator.last_words));
@@ -148,12 +149,14 @@ fn died(evaluator: &Jailed, ending: &Ending, last: Option<&LastCall>) -> Failure
             reason + " before its first call",
         );
     };
-    reason += &format!("; its last call was {}", last.request);
-    reason += &match (&last.reply, last.fault) {
-        (Some(reply), Some(kind)) => format!(", which the candidate failed ({kind}): {reply}"),
-        (Some(reply), None) => format!(", and the candidate's reply was {reply}"),
-        (None, _) => ", which had no reply".into(),
-    };
+    if quote {
+        reason += &format!("; its last call was {}", last.request);
+        reason += &match (&last.reply, last.fault) {
+            (Some(reply), Some(kind)) => format!(", which the candidate failed ({kind}): {reply}"),
+            (Some(reply), None) => format!(", and the candidate's reply was {reply}"),
+            (None, _) => ", which had no reply".into(),
+        };
+    }
     let raised = matches!(ending.exit, Exit::Status(_)) && !ending.out_of_memory;
     let blame = match last.fault {
         Some(_) if raised => Blame::Candidate,

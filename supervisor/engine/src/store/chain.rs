@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::key::{Key, Keys, Purpose, Signature};
 use super::{Desk, ledger};
+use crate::attempt::{Attempt, Fingerprint};
 use crate::policy::Policy;
 use crate::record::{Digests, Granted, Outcome, Python, Record, Roles, RunLimits, Usage};
 use crate::task::{Mode, Plane};
@@ -46,6 +47,8 @@ pub struct Header {
     pub enforced: Roles<Option<Enforced>>,
     pub python: Python,
     pub digests: Digests,
+    pub fingerprint: Option<Fingerprint>,
+    pub attempt: Option<Attempt>,
     /// The program's file that defines `handle`.
     pub entrypoint: String,
     pub policy: Policy,
@@ -128,7 +131,7 @@ pub struct Verdict {
 impl Header {
     /// The record of a run that got no further than this.
     pub fn into_record(self) -> Record {
-        Record {
+        let mut record = Record {
             schema_version: self.schema_version,
             parlatory_version: self.parlatory_version,
             run_id: self.run_id,
@@ -156,8 +159,14 @@ impl Header {
             usage: Usage::default(),
             python: self.python,
             digests: self.digests,
+            fingerprint: self.fingerprint,
+            attempt: self.attempt,
+            rolled_back: false,
+            publication: None,
             transcript_head: None,
-        }
+        };
+        record.assess();
+        record
     }
 }
 

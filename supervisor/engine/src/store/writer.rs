@@ -32,6 +32,8 @@ pub struct Budget {
 
 pub struct Writer {
     calls: mpsc::Sender<Call>,
+    /// A final smoke run stores no calls.
+    withheld: bool,
     sent_bytes: usize,
     /// How long it has kept the broker waiting.
     pub waited: Duration,
@@ -50,6 +52,7 @@ impl Writer {
         budget: Budget,
     ) -> Result<Self> {
         let database = desk.store.database(book)?;
+        let withheld = crate::attempt::withholds(header.plane, header.mode);
         let mut chain = Chain::begin(database, desk, header, code, budget).step(STEP)?;
         let (calls, queue) = mpsc::channel();
         let (progress, written_bytes) = watch::channel(0);
@@ -59,6 +62,7 @@ impl Writer {
         });
         Ok(Self {
             calls,
+            withheld,
             sent_bytes: 0,
             waited: Duration::ZERO,
             written_bytes,
@@ -91,11 +95,15 @@ impl Record {
         self.reason = Some(error.to_string());
         (self.metrics, self.correct, self.feasible) = (None, None, None);
         self.digests.results = None;
+        self.assess();
     }
 }
 
 impl Transcript for Writer {
     async fn record(&mut self, call: Call) -> io::Result<()> {
+        if self.withheld {
+            return Ok(());
+        }
         // `finish` gives the cause.
         let failed = || Error::host(STEP, "an earlier write failed");
         self.sent_bytes += weight(&call);
@@ -135,6 +143,10 @@ impl Chain {
         code: &Code,
         budget: Budget,
     ) -> rusqlite::Result<Self> {
+        if header.attempt.is_some() {
+            // The header spends the attempt, and a power cut must not give it back.
+            database.pragma_update(None, "synchronous", "FULL")?;
+        }
         let transaction = write(&mut database)?;
         let mut room = u64::MAX;
         code.put(&transaction, &mut room)?;

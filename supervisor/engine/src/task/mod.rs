@@ -2,11 +2,13 @@
 
 mod contract;
 pub(crate) mod digest;
+mod fingerprint;
 mod json;
 mod load;
 mod plane;
 mod problem;
 mod program;
+pub(crate) mod public_artifacts;
 pub mod results;
 pub(crate) mod tree;
 mod view;

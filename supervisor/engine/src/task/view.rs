@@ -6,6 +6,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use super::contract::{CONTRACT_FILE, STATEMENT_FILE};
 use super::load::Task;
 use super::plane::Plane;
 use super::program::{DEFAULT_ENTRYPOINT, SPEC_FILE};
@@ -19,6 +20,8 @@ const MAX_DEPTH: usize = 256;
 pub struct View {
     /// How to build the view, parents first.
     pub entries: Vec<Entry>,
+    /// As `digest`, but without the resources, the contract and `task.md`.
+    pub code_digest: String,
     /// Covers the path and content of every visible file and link. Directories do not count.
     pub digest: String,
     /// The visible files that are not resources.
@@ -66,12 +69,14 @@ pub fn view(task: &Task, plane: Plane, hidden: &[PathBuf]) -> io::Result<View> {
         above_hidden: hidden.iter().flat_map(|path| path.ancestors()).collect(),
         hidden,
         declared: (declared.chain([resources]).flat_map(Path::ancestors)).collect(),
+        code_digest: blake3::Hasher::new(),
         entries: Vec::new(),
         digest: blake3::Hasher::new(),
         code: Code::default(),
     };
     walk.children(Path::new(""), false)?;
     Ok(View {
+        code_digest: crate::label(walk.code_digest.finalize()),
         entries: walk.entries,
         digest: format!("blake3:{}", walk.digest.finalize().to_hex()),
         code: walk.code,
@@ -86,6 +91,7 @@ struct Walk<'a> {
     above_hidden: HashSet<&'a Path>,
     /// The artifacts and the resource root, with the directories that lead to them.
     declared: HashSet<&'a Path>,
+    code_digest: blake3::Hasher,
     entries: Vec<Entry>,
     digest: blake3::Hasher,
     code: Code,
@@ -153,9 +159,16 @@ impl Walk<'_> {
     }
 
     fn record(&mut self, kind: &str, path: &Path, content: blake3::Hash) {
+        let is_code = !path.starts_with(self.resources)
+            && ![CONTRACT_FILE, STATEMENT_FILE]
+                .map(Path::new)
+                .contains(&path);
         let path = path.as_os_str().as_bytes();
         for part in [kind.as_bytes(), b"\0", path, b"\0", content.as_bytes()] {
             self.digest.update(part);
+            if is_code {
+                self.code_digest.update(part);
+            }
         }
     }
 }
@@ -168,10 +181,12 @@ fn is_program_or_run(dir: &Path) -> bool {
     numbered
         || holds(SPEC_FILE)
         || holds(DEFAULT_ENTRYPOINT)
-        || holds("run.json") && holds("evaluator.log")
+        // A run that was killed has no record, and one of the upstream harness has no logs.
+        || holds("evaluator.log") && (holds("run.json") || holds("candidate.log"))
+        || holds("invocation.json") && holds("results")
 }
 
-fn hash_file(path: &Path) -> io::Result<blake3::Hash> {
+pub(super) fn hash_file(path: &Path) -> io::Result<blake3::Hash> {
     let mut hasher = blake3::Hasher::new();
     Ok(hasher.update_reader(File::open(path)?)?.finalize())
 }

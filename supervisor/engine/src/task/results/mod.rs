@@ -5,4 +5,5 @@ mod files;
 mod rules;
 
 pub use files::{ResultFile, collect, digest};
+pub(crate) use rules::EVIDENCE;
 pub use rules::{Results, validate};

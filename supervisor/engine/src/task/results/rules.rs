@@ -14,7 +14,7 @@ use crate::task::tree::check_size;
 const METRICS: &str = "metrics.json";
 const CORRECT: &str = "correct.json";
 const QUALIFICATION: &str = "qualification.json";
-const EVIDENCE: &str = "evaluation_evidence.json";
+pub(crate) const EVIDENCE: &str = "evaluation_evidence.json";
 /// Files of the upstream harness that the search plane lets by unread.
 const TOLERATED: [&str; 4] = [
     "_results.json",

@@ -2,11 +2,13 @@
 
 use std::env;
 use std::fs::Metadata;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
+use super::view::hash_file;
 use crate::error::{Error, Result};
 
 pub const VARIABLE: &str = "AGENTIC_PUBLIC_ASSETS_DIR";
@@ -54,6 +56,23 @@ pub fn find(name: &str, task: &Path) -> Result<PathBuf> {
         }
     }
     Ok(bundle)
+}
+
+/// Covers the path and content of every file in a bundle, but not the bundle's name.
+pub(super) fn digest(bundle: &Path) -> Result<String> {
+    let mut digest = blake3::Hasher::new();
+    let mut add_all = || {
+        for entry in WalkDir::new(bundle).sort_by_file_name() {
+            let entry = entry?;
+            if entry.file_type().is_file() {
+                digest.update(&entry.path().as_os_str().as_bytes()[bundle.as_os_str().len()..]);
+                (digest.update(b"\0")).update(hash_file(entry.path())?.as_bytes());
+            }
+        }
+        Ok::<_, std::io::Error>(())
+    };
+    add_all().map_err(|error| Error::invalid(bundle, format!("cannot be read: {error}")))?;
+    Ok(crate::label(digest.finalize()))
 }
 
 fn foreign(metadata: &Metadata) -> Option<&'static str> {
