@@ -6,6 +6,7 @@ use serde_json::json;
 use crate::array::{self, Array};
 use crate::gram::{self, in_result};
 use crate::json::{self, Value};
+use crate::kernel::Kernel;
 use crate::{Abort, Bundle, Client, Contract, Failure, Points, Problem, kernel, limits};
 
 /// The most numbers in one reply: 16 MiB, well within a frame as base64.
@@ -78,14 +79,25 @@ impl<'a> Candidate<'a> {
         self.gram_in_order(x, &Vec::from_iter(0..x.count()))
     }
 
-    /// The same matrix, though the candidate gets the rows in `order`. It is told no more than its
-    /// contract needs.
+    /// The same matrix, though the candidate gets the rows in `order`.
     pub fn gram_in_order(&mut self, x: &Points, order: &[usize]) -> Result<DMatrix<f64>, Failure> {
-        let op = self.contract().function();
-        let mut restore = vec![0; order.len()];
-        for (place, &row) in order.iter().enumerate() {
-            restore[row] = place;
+        if self.contract() != Contract::Unverified {
+            return self.with_kernel(x, order, |kernel| kernel.gram(x.count()));
         }
+        let (rows, restore) = (self.rows(&x.select(order), Some(x.count()))?, undo(order));
+        let entry = |i: usize, j: usize| rows.point(restore[i])[restore[j]];
+        Ok(DMatrix::from_fn(x.count(), x.count(), entry))
+    }
+
+    /// What `build` makes of the kernel on `x`, for any contract but `unverified`. The candidate
+    /// gets the rows in `order`, and is told no more than its contract needs.
+    pub(crate) fn with_kernel<T>(
+        &mut self,
+        x: &Points,
+        order: &[usize],
+        build: impl FnOnce(&Kernel) -> Result<T, Problem>,
+    ) -> Result<T, Failure> {
+        let op = self.contract().function();
         match self.contract() {
             Contract::Closure => {
                 let tree = self.call(&json!({"op": op, "max_nodes": limits::TREE_NODES}))?;
@@ -98,16 +110,12 @@ impl<'a> Candidate<'a> {
                 let spectrum = self.call(&json!({"op": op, "input_dimension": x.dimension()}))?;
                 gram::of_spectrum(self.bundle, x, &spectrum)
             }
-            Contract::Unverified => {
-                let rows = self.rows(&x.select(order), Some(x.count()))?;
-                let entry = |i: usize, j: usize| rows.point(restore[i])[restore[j]];
-                Ok(DMatrix::from_fn(x.count(), x.count(), entry))
-            }
             _ => {
-                let rows = self.rows(&x.select(order), None)?.select(&restore);
+                let rows = self.rows(&x.select(order), None)?.select(&undo(order));
                 gram::of_rows(self.bundle, x, rows)
             }
         }
+        .and_then(|kernel| build(&kernel).map_err(in_result(self.bundle)))
         .map_err(Failure::candidate)
     }
 
@@ -164,6 +172,15 @@ impl<'a> Candidate<'a> {
 
 /// The most calls that one matrix takes: its own, and one for each chunk of the largest reply.
 pub(crate) const CALLS_PER_MATRIX: usize = 2 + limits::KERNEL_NUMBERS / CHUNK_NUMBERS;
+
+/// The place of each row in `order`.
+fn undo(order: &[usize]) -> Vec<usize> {
+    let mut places = vec![0; order.len()];
+    for (place, &row) in order.iter().enumerate() {
+        places[row] = place;
+    }
+    places
+}
 
 fn check_width(width: usize, limit: usize) -> Result<(), Problem> {
     if width <= limit {
@@ -227,7 +244,7 @@ mod tests {
     }
 
     #[test]
-    fn a_reply_of_the_wrong_shape_is_refused() {
+    fn a_reply_that_makes_no_matrix_is_refused() {
         let column = json!([[1], [2], [3]]);
         for (contract, replies, expected) in [
             (Contract::FeatureMap, vec![json!([[1]])], "shape [3, any]"),
@@ -238,6 +255,11 @@ mod tests {
             ),
             (Contract::InputTransform, vec![json!(null)], "finite number"),
             (Contract::Unverified, vec![column.clone()], "shape [3, 3]"),
+            (
+                Contract::FeatureMap,
+                vec![json!([[1e200], [1], [1]])],
+                "(): its matrix is not finite",
+            ),
             (Contract::FeatureMap, vec![json!({"held": [3, 0]})], "empty"),
             (
                 Contract::FeatureMap,

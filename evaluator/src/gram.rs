@@ -1,4 +1,4 @@
-//! From a contract to a Gram matrix: what is made of the candidate's reply.
+//! From a contract to a kernel and its Gram matrix: what is made of the candidate's reply.
 
 use std::rc::Rc;
 
@@ -9,15 +9,39 @@ use crate::json::{self, Value};
 use crate::kernel::{self, Budget, Kernel};
 use crate::{Bundle, Contract, Failure, Points, Problem};
 
-/// A kernel as the fitting code sees it, be it a candidate in its jail or a baseline.
+/// A kernel as the checks see it, be it a candidate in its jail or a baseline.
 pub type Gram<'a> = dyn FnMut(&Points) -> Result<DMatrix<f64>, Failure> + 'a;
+
+/// A kernel as the fitting code sees it. The number says how many of the points are fit rows.
+pub type GramBlocks<'a> = dyn FnMut(&Points, usize) -> Result<Blocks, Failure> + 'a;
+
+/// All that a fit uses of the matrix on some fit rows and then some query rows.
+#[derive(Clone, Debug)]
+pub struct Blocks {
+    /// Among the fit rows. Only the lower triangle counts.
+    pub(crate) fit: DMatrix<f64>,
+    /// A row for each query, and a column for each fit row.
+    pub(crate) cross: DMatrix<f64>,
+    /// Each query with itself.
+    pub(crate) priors: Vec<f64>,
+}
+
+impl Blocks {
+    /// Those of a whole symmetric matrix, whose first `fitted` rows are the fit rows.
+    pub fn of(gram: DMatrix<f64>, fitted: usize) -> Self {
+        Self {
+            cross: gram.view_range(fitted.., ..fitted).into(),
+            priors: gram.diagonal().as_slice()[fitted..].into(),
+            fit: gram.resize(fitted, fitted, 0.0),
+        }
+    }
+}
 
 /// The base kernel of a bundle whose parameters name none.
 const DEFAULT_BASE: &str = r#"{"kind": "matern52", "lengthscale": 0.5}"#;
 
 /// For the contracts whose function gives one of `rows` for each point of `x`.
-pub(crate) fn of_rows(bundle: &Bundle, x: &Points, rows: Points) -> Result<DMatrix<f64>, Problem> {
-    let blame = in_result(bundle);
+pub(crate) fn of_rows(bundle: &Bundle, x: &Points, rows: Points) -> Result<Kernel, Problem> {
     let budget = &mut Budget::new(x.count());
     let (transforms, beside) = match bundle.contract {
         Contract::InputTransform => (true, None),
@@ -28,7 +52,7 @@ pub(crate) fn of_rows(bundle: &Bundle, x: &Points, rows: Points) -> Result<DMatr
     let mut kernel = if transforms {
         named_base(bundle, "base_kernel", rows, budget)?
     } else {
-        Kernel::inner(rows, budget).map_err(blame)?
+        Kernel::inner(rows, budget).map_err(in_result(bundle))?
     };
     if let Some(key) = beside {
         let base = named_base(bundle, key, x.clone(), budget)?;
@@ -37,18 +61,18 @@ pub(crate) fn of_rows(bundle: &Bundle, x: &Points, rows: Points) -> Result<DMatr
     if bundle.contract == Contract::AdditiveFeatureMap {
         kernel = kernel.scaled(1.0 / x.dimension() as f64);
     }
-    kernel.gram(x.count()).map_err(blame)
+    Ok(kernel)
 }
 
-pub(crate) fn of_tree(bundle: &Bundle, x: &Points, tree: &Value) -> Result<DMatrix<f64>, Problem> {
-    kernel::tree_gram(tree, x).map_err(in_result(bundle))
+pub(crate) fn of_tree(bundle: &Bundle, x: &Points, tree: &Value) -> Result<Kernel, Problem> {
+    Kernel::of_tree(tree, x).map_err(in_result(bundle))
 }
 
 pub(crate) fn of_spectrum(
     bundle: &Bundle,
     x: &Points,
     spectrum: &Value,
-) -> Result<DMatrix<f64>, Problem> {
+) -> Result<Kernel, Problem> {
     let build = || {
         let frequencies = spectrum.required("frequencies", |frequencies| {
             Array::read(frequencies)?.into_rows(None, Some(x.dimension()))
@@ -56,7 +80,7 @@ pub(crate) fn of_spectrum(
         let weights = spectrum.required("weights", |weights| {
             Array::read(weights)?.into_flat(frequencies.count())
         })?;
-        Kernel::spectral(&frequencies, &weights, x, &mut Budget::new(x.count()))?.gram(x.count())
+        Kernel::spectral(&frequencies, &weights, x, &mut Budget::new(x.count()))
     };
     build().map_err(in_result(bundle))
 }
@@ -104,8 +128,8 @@ mod tests {
 
     fn entry(contract: Contract, parameters: &str, rows: [f64; 2]) -> Result<f64, String> {
         let rows = Points::new(1, rows.into());
-        let gram = of_rows(&bundle(contract, parameters), &x(), rows);
-        Ok(gram.map_err(|problem| problem.to_string())?[(0, 1)])
+        let kernel = of_rows(&bundle(contract, parameters), &x(), rows);
+        Ok(kernel.map_err(|p| p.to_string())?.gram(2).unwrap()[(0, 1)])
     }
 
     #[test]
@@ -138,7 +162,7 @@ mod tests {
             let reply = json::parse(&reply).unwrap();
             of_spectrum(&bundle(Contract::Spectral, "{}"), &x(), &reply).map_err(|p| p.to_string())
         };
-        let found = gram("[[0, 0], [2, 7]]").unwrap()[(0, 1)];
+        let found = gram("[[0, 0], [2, 7]]").unwrap().gram(2).unwrap()[(0, 1)];
         assert!((found - 2.0 - 2.0 * 1.0_f64.cos()).abs() < 1e-14);
         let refused = |frequencies| gram(frequencies).unwrap_err();
         assert!(refused("[[0], [2]]").starts_with("spectral_components().frequencies: "));
@@ -146,9 +170,7 @@ mod tests {
     }
 
     #[test]
-    fn a_problem_is_placed_in_the_reply_or_the_parameters() {
-        let overflow = entry(Contract::FeatureMap, "{}", [1e200, 1.0]).unwrap_err();
-        assert!(overflow.starts_with("feature_point(): its matrix is not finite"));
+    fn a_problem_is_placed_in_the_parameters() {
         assert_eq!(
             entry(Contract::InputTransform, r#"{"base_kernel": 1}"#, [1.0; 2]).unwrap_err(),
             "parameters.base_kernel: must be an object, not 1"

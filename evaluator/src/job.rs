@@ -22,6 +22,8 @@ pub const JOB_FILE: &str = "job.json";
 pub const REPORT_FILE: &str = "report.json";
 
 const SOCKET_VARIABLE: &str = "AGENTIC_CANDIDATE_SOCKET";
+/// The jail sets it to the cores that it may use.
+const THREADS_VARIABLE: &str = "OMP_NUM_THREADS";
 
 /// One bundle to verify and then, if it may be, to probe and to score.
 #[derive(Serialize, Deserialize)]
@@ -133,7 +135,8 @@ impl Job {
             .tier
             .expect("a bundle that may be scored has a tier");
         let mut scrutiny = Scrutiny::new(candidate, &self.secret);
-        let scored = score::score(&self.bundle, tier, suite, &mut |x| scrutiny.gram(x));
+        let gram = &mut |x: &_, fitted| scrutiny.blocks(x, fitted);
+        let scored = score::score(&self.bundle, tier, suite, gram, granted_threads());
         let (check, failure) = match scored.map(|record| (record, scrutiny.recheck())) {
             Ok((record, Ok(()))) => return Ok(Some(record)),
             Ok((_, Err(failure))) => (CheckName::ScoringRecheck, failure),
@@ -158,6 +161,11 @@ pub fn run(task: &Path, results: &Path) -> Result<(), Error> {
     };
     let report = serde_json::to_vec(&report)?;
     on_path(&results.join(REPORT_FILE), |path| fs::write(path, report))
+}
+
+fn granted_threads() -> usize {
+    let threads = env::var(THREADS_VARIABLE).ok();
+    threads.and_then(|count| count.parse().ok()).unwrap_or(1)
 }
 
 /// Does `action`, and names the path if it fails.

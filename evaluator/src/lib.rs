@@ -38,6 +38,7 @@ pub mod rollout;
 pub mod score;
 mod scrutiny;
 mod secret;
+mod simd;
 pub mod stats;
 pub mod verify;
 
@@ -50,7 +51,7 @@ pub use dataset::Dataset;
 pub use evidence::{Check, CheckName, EvidenceRecord, Tier};
 pub use failure::{Abort, Failure};
 pub use file::FileError;
-pub use gram::Gram;
+pub use gram::{Blocks, Gram, GramBlocks};
 pub use points::Points;
 pub use problem::Problem;
 pub use record::EvaluationRecord;

@@ -1,8 +1,6 @@
 //! Rows of equal length: inputs, transformed points or features.
 
-use std::ops::Range;
-
-use nalgebra::{DMatrix, DMatrixView};
+use nalgebra::DMatrix;
 use serde::{Deserialize, Serialize};
 
 /// At least one point, of at least one coordinate.
@@ -50,7 +48,8 @@ impl Points {
 
     /// The points at `indices`, in that order.
     pub(crate) fn select(&self, indices: &[usize]) -> Self {
-        Self(self.0.select_columns(indices))
+        let points = Vec::from_iter(indices.iter().map(|&index| self.point(index)));
+        Self::new(self.dimension(), points.concat())
     }
 
     /// These points, and then `more` of the same dimension.
@@ -61,11 +60,6 @@ impl Points {
     /// Every coordinate, point after point.
     pub fn values(&self) -> &[f64] {
         self.0.as_slice()
-    }
-
-    /// The points in `range`, as the columns of a matrix.
-    pub(crate) fn columns(&self, range: Range<usize>) -> DMatrixView<'_, f64> {
-        self.0.columns_range(range)
     }
 
     /// Each point's inner product with each of `directions`, which have the same dimension.
@@ -86,6 +80,13 @@ impl Points {
             }
         }
         self
+    }
+}
+
+/// A point is a column.
+impl From<Points> for DMatrix<f64> {
+    fn from(points: Points) -> Self {
+        points.0
     }
 }
 

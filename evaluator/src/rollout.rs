@@ -9,7 +9,7 @@ use crate::gp::{self, Grid};
 use crate::record::FailedEpisode;
 use crate::rng::Generator;
 use crate::stats::{mean, standardise};
-use crate::{Abort, Failure, Gram, Points, score};
+use crate::{Abort, Failure, GramBlocks, Points, score};
 
 /// How long a rollout is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,7 +58,7 @@ pub struct Rollout {
     pub runtime_seconds: f64,
 }
 
-pub(crate) fn run(plan: &Plan, gram: &mut Gram<'_>) -> Result<Rollouts, Abort> {
+pub(crate) fn run(plan: &Plan, gram: &mut GramBlocks<'_>) -> Result<Rollouts, Abort> {
     let results = (plan.starts.iter()).map(|s| (s.name.as_str(), optimise(s, plan.length, gram)));
     let (tasks, failures) = score::sort_results(results)?;
     let penalties = || failures.iter().map(|_| (plan.length.steps + 1) as f64);
@@ -73,7 +73,7 @@ pub(crate) fn run(plan: &Plan, gram: &mut Gram<'_>) -> Result<Rollouts, Abort> {
     })
 }
 
-fn optimise(start: &Start, length: Length, gram: &mut Gram<'_>) -> Result<Rollout, Failure> {
+fn optimise(start: &Start, length: Length, gram: &mut GramBlocks<'_>) -> Result<Rollout, Failure> {
     let started = Instant::now();
     let (objective, dimension) = (&start.objective, start.objective.dimension());
     let mut generator = Generator::new(start.seed);
@@ -89,7 +89,7 @@ fn optimise(start: &Start, length: Length, gram: &mut Gram<'_>) -> Result<Rollou
     for _ in 0..length.steps {
         let pool = draw(length.pool_size);
         let targets = standardise(&y, y.len());
-        let fit = gp::fit(gram(&x.stack(&pool))?, &targets, &Grid::EPISODE)?;
+        let fit = gp::fit(gram(&x.stack(&pool), x.count())?, &targets, &Grid::EPISODE)?;
         let best = greatest(&targets);
         let gain = |&row: &usize| fit.predictions[row].expected_improvement(best);
         // `min_by` keeps the first of equals.

@@ -1,7 +1,9 @@
 //! From matrices to an [`EvaluationRecord`]. Candidates and baselines share all of this, and the
 //! targets never leave it.
 
-use std::time::Instant;
+use std::collections::VecDeque;
+use std::thread::{self, ScopedJoinHandle};
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
@@ -9,10 +11,16 @@ use crate::benchmark::{Episode, EpisodeSet, Suite, Work};
 use crate::gp::{self, Grid, normal::Normal};
 use crate::record::{EpisodeScore, Episodes, FailedEpisode, Measures, Metadata};
 use crate::stats::mean;
-use crate::{Abort, Bundle, Dataset, EvaluationRecord, Failure, Gram, Origin, Tier, rollout};
+use crate::{
+    Abort, Blocks, Bundle, Dataset, EvaluationRecord, Failure, GramBlocks, Origin, Tier, limits,
+    rollout,
+};
 
 /// What a failed episode counts as, in every measure. It is no cap: a bad prediction can be worse.
 pub const PENALTY: f64 = 2.0;
+
+/// A fit to fewer rows takes about as long as starting a thread for it.
+const ROWS_FOR_A_THREAD: usize = 64;
 
 /// The figures at the top of a record.
 struct Summary {
@@ -24,16 +32,24 @@ struct Summary {
 }
 
 /// Scores a kernel. Only a plain dataset can fail as a whole; a failed episode gets the penalty.
+///
+/// While `gram` is asked for an episode, up to `threads` others fit the earlier ones. Their number
+/// changes no result.
 pub fn score(
     bundle: &Bundle,
     tier: Tier,
     suite: &Suite,
-    gram: &mut Gram<'_>,
+    gram: &mut GramBlocks<'_>,
+    threads: usize,
 ) -> Result<EvaluationRecord, Failure> {
     let started = Instant::now();
     let summary = match &suite.work {
         Work::InSample(dataset) => in_sample(dataset, gram)?,
-        Work::Episodes(set) => on_episodes(set, gram)?,
+        Work::Episodes(set) => {
+            // Each holds a matrix.
+            let room = limits::KERNEL_NUMBERS / suite.most_rows().pow(2);
+            on_episodes(set, gram, threads.min(room))?
+        }
     };
     Ok(EvaluationRecord {
         candidate_id: bundle.candidate_id(),
@@ -57,10 +73,10 @@ pub fn score(
 }
 
 /// The log marginal likelihood of the centred targets.
-fn in_sample(dataset: &Dataset, gram: &mut Gram<'_>) -> Result<Summary, Failure> {
+fn in_sample(dataset: &Dataset, gram: &mut GramBlocks<'_>) -> Result<Summary, Failure> {
     let centre = mean(dataset.y().iter().copied());
     let y: Vec<_> = dataset.y().iter().map(|y| y - centre).collect();
-    let fit = gp::fit(gram(dataset.x())?, &y, &Grid::IN_SAMPLE)?;
+    let fit = gp::fit(gram(dataset.x(), y.len())?, &y, &Grid::IN_SAMPLE)?;
     Ok(Summary {
         score: -fit.negative_log_likelihood,
         negative_log_likelihood: fit.negative_log_likelihood,
@@ -74,9 +90,13 @@ fn in_sample(dataset: &Dataset, gram: &mut Gram<'_>) -> Result<Summary, Failure>
     })
 }
 
-fn on_episodes(set: &EpisodeSet, gram: &mut Gram<'_>) -> Result<Summary, Abort> {
-    let results = (set.episodes.iter()).map(|e| (e.name.as_str(), on_episode(e, gram)));
-    let (tasks, failures) = sort_results(results)?;
+fn on_episodes(
+    set: &EpisodeSet,
+    gram: &mut GramBlocks<'_>,
+    threads: usize,
+) -> Result<Summary, Abort> {
+    let names = set.episodes.iter().map(|episode| episode.name.as_str());
+    let (tasks, failures) = sort_results(names.zip(on_each(&set.episodes, gram, threads)?))?;
     let mean_of = |measure: fn(&EpisodeScore) -> f64| {
         mean((tasks.iter().map(measure)).chain(failures.iter().map(|_| PENALTY)))
     };
@@ -123,9 +143,46 @@ pub(crate) fn sort_results<'a, T>(
     Ok((successes, failures))
 }
 
-fn on_episode(episode: &Episode, gram: &mut Gram<'_>) -> Result<EpisodeScore, Failure> {
+/// The results in the order of `episodes`, in which `gram` is asked too.
+fn on_each(
+    episodes: &[Episode],
+    gram: &mut GramBlocks<'_>,
+    threads: usize,
+) -> Result<Vec<Result<EpisodeScore, Failure>>, Abort> {
+    thread::scope(|scope| {
+        let (mut results, mut running) = (Vec::new(), VecDeque::new());
+        let join = |fit: ScopedJoinHandle<'_, _>| fit.join().expect("a fit does not panic");
+        for episode in episodes {
+            let started = Instant::now();
+            let blocks = match gram(&episode.x, episode.fit_y.len()) {
+                Err(Failure::Abort(abort)) => return Err(abort),
+                blocks => blocks,
+            };
+            let asking = started.elapsed();
+            let fit = move || on_episode(episode, blocks?, asking);
+            if threads == 0 || episode.fit_y.len() < ROWS_FOR_A_THREAD {
+                results.extend(running.drain(..).map(join));
+                results.push(fit());
+            } else {
+                if running.len() == threads {
+                    results.extend(running.pop_front().map(join));
+                }
+                running.push_back(scope.spawn(fit));
+            }
+        }
+        results.extend(running.into_iter().map(join));
+        Ok(results)
+    })
+}
+
+/// Fits and predicts one episode, whose matrix took `asking` to get.
+pub fn on_episode(
+    episode: &Episode,
+    gram: Blocks,
+    asking: Duration,
+) -> Result<EpisodeScore, Failure> {
     let started = Instant::now();
-    let fit = gp::fit(gram(&episode.x)?, &episode.fit_y, &Grid::EPISODE)?;
+    let fit = gp::fit(gram, &episode.fit_y, &Grid::EPISODE)?;
     let mean_of = |measure: fn(Normal, f64) -> f64| {
         let pairs = fit.predictions.iter().zip(&episode.query_y);
         mean(pairs.map(|(&prediction, &y)| measure(prediction, y)))
@@ -145,7 +202,7 @@ fn on_episode(episode: &Episode, gram: &mut Gram<'_>) -> Result<EpisodeScore, Fa
             noise: fit.noise,
             amplitude: fit.amplitude,
             condition_number: fit.condition_number,
-            runtime_seconds: started.elapsed().as_secs_f64(),
+            runtime_seconds: (asking + started.elapsed()).as_secs_f64(),
         });
     }
     Err(Failure::candidate(
@@ -156,24 +213,62 @@ fn on_episode(episode: &Episode, gram: &mut Gram<'_>) -> Result<EpisodeScore, Fa
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Baseline;
     use crate::benchmark::{Options, Protocol, Split};
+    use crate::{Baseline, Points};
+
+    /// The train episodes of a benchmark, and one of its baselines.
+    fn sample_of(benchmark: &str) -> (Vec<Episode>, Baseline) {
+        let protocol = Protocol::built_in(benchmark, &Options::default()).unwrap();
+        let Work::Episodes(set) = protocol.suite(Split::Train, None).unwrap().work else {
+            panic!("{benchmark} has episodes");
+        };
+        (set.episodes, protocol.baselines().remove(1))
+    }
+
+    #[test]
+    fn threads_change_no_result_and_no_order() {
+        let ((mut episodes, kernel), (small, _)) = (sample_of("greenhouse"), sample_of("bbo"));
+        episodes.splice(5..5, small.into_iter().take(2));
+        let results = |threads| {
+            let gram = &mut |x: &Points, fitted| match *x == episodes[2].x {
+                true => Err(Failure::candidate("too hard")),
+                false => kernel.blocks(x, fitted),
+            };
+            let mut results = on_each(&episodes, gram, threads).unwrap();
+            (results.iter_mut().flatten()).for_each(|score| score.runtime_seconds = 0.0);
+            results
+        };
+        let alone = results(0);
+        assert_eq!(alone.iter().flatten().count(), 10);
+        assert!([1, 3, 64].map(results).iter().all(|found| *found == alone));
+    }
+
+    #[test]
+    fn nothing_is_asked_after_an_abort() {
+        let ((episodes, kernel), mut asked) = (sample_of("greenhouse"), 0);
+        let gram = &mut |x: &Points, fitted| {
+            asked += 1;
+            match asked {
+                1 => kernel.blocks(x, fitted),
+                _ => Err(Failure::broker("gone")),
+            }
+        };
+        assert!(on_each(&episodes, gram, 2).is_err());
+        assert_eq!(asked, 2);
+    }
 
     #[test]
     fn query_targets_change_no_fitted_value() {
-        let protocol = Protocol::built_in("bbo", &Options::default()).unwrap();
-        let Work::Episodes(set) = protocol.suite(Split::Train, None).unwrap().work else {
-            panic!("bbo has episodes");
-        };
-        let kernel: &Baseline = &protocol.baselines()[1];
-        for mut episode in set.episodes {
+        let (episodes, kernel) = sample_of("bbo");
+        for mut episode in episodes {
             let mut asked = Vec::new();
             let mut score = |episode: &Episode| {
-                let gram = &mut |x: &crate::Points| {
+                let gram = &mut |x: &Points, fitted| {
                     asked.push(x.clone());
-                    kernel.gram(x)
+                    kernel.blocks(x, fitted)
                 };
-                on_episode(episode, gram).unwrap()
+                let mut results = on_each(std::slice::from_ref(episode), gram, 0).unwrap();
+                results.remove(0).unwrap()
             };
             let before = score(&episode);
             episode.query_y.iter_mut().for_each(|y| *y = 3.0 - *y);

@@ -8,7 +8,7 @@ use nalgebra::DMatrix;
 
 use crate::rng::Generator;
 use crate::verify::submatrix;
-use crate::{Candidate, Contract, Failure, Points, Secret, gp};
+use crate::{Blocks, Candidate, Contract, Failure, Points, Secret, gp};
 
 /// The most rows of one matrix that are computed again. More would betray the extent of the batch.
 const SAMPLE_ROWS: usize = 32;
@@ -23,7 +23,7 @@ pub struct Scrutiny<'a, 'b> {
 /// Some rows of a scored matrix, followed by decoys.
 struct Sample {
     rows: Points,
-    /// What was scored, for the rows that are not decoys.
+    /// The matrix of the reply that was scored, for the rows that are not decoys.
     expected: DMatrix<f64>,
 }
 
@@ -37,8 +37,9 @@ impl<'a, 'b> Scrutiny<'a, 'b> {
         }
     }
 
-    /// The matrix on `x`, from an episode of its own.
-    pub fn gram(&mut self, x: &Points) -> Result<DMatrix<f64>, Failure> {
+    /// The matrix on `x`, from an episode of its own. The candidate is not told `fitted`, and the
+    /// sample takes no notice of it.
+    pub fn blocks(&mut self, x: &Points, fitted: usize) -> Result<Blocks, Failure> {
         self.matrices += 1;
         let generator = |purpose| {
             self.secret
@@ -46,13 +47,17 @@ impl<'a, 'b> Scrutiny<'a, 'b> {
         };
         self.candidate.reset()?;
         let order = generator("order").permutation(x.count());
-        let mut gram = self.candidate.gram_in_order(x, &order)?;
-        if self.candidate.contract() == Contract::Unverified {
-            gram = gp::check_covariance(gram)?;
-        }
-        self.samples
-            .push(Sample::draw(x, &gram, &mut generator("sample")));
-        Ok(gram)
+        let (sampled, rows) = draw_sample(x, &mut generator("sample"));
+        let (expected, blocks) = if self.candidate.contract() == Contract::Unverified {
+            let gram = gp::check_covariance(self.candidate.gram_in_order(x, &order)?)?;
+            (submatrix(&gram, &sampled), Blocks::of(gram, fitted))
+        } else {
+            self.candidate.with_kernel(x, &order, |kernel| {
+                Ok((kernel.gram_on(&sampled)?, kernel.blocks(x.count(), fitted)?))
+            })?
+        };
+        self.samples.push(Sample { rows, expected });
+        Ok(blocks)
     }
 
     /// Computes the samples again, in one new process that has seen none of the scored batches.
@@ -76,25 +81,23 @@ impl<'a, 'b> Scrutiny<'a, 'b> {
     }
 }
 
-impl Sample {
-    fn draw(x: &Points, gram: &DMatrix<f64>, generator: &mut Generator) -> Self {
-        let count = x.count().div_ceil(2).min(SAMPLE_ROWS);
-        let rows = &generator.permutation(x.count())[..count];
-        // The batch's size must change too, or a candidate could safely depend on it.
-        let mut decoys = 1 + generator.below(count);
-        decoys += usize::from(count + decoys == x.count());
-        // Between two real rows a decoy is as plausible as they are, whatever the inputs' scale.
-        let mut between = || {
-            let [a, b] = [(); 2].map(|()| x.point(generator.below(x.count())));
-            let share = generator.unit();
-            (a.iter().zip(b)).map(move |(a, b)| share * a + (1.0 - share) * b)
-        };
-        let decoys = (0..decoys).flat_map(|_| between()).collect();
-        Self {
-            rows: x.select(rows).stack(&Points::new(x.dimension(), decoys)),
-            expected: submatrix(gram, rows),
-        }
-    }
+/// The indices of some rows of `x`, and those rows followed by decoys.
+fn draw_sample(x: &Points, generator: &mut Generator) -> (Vec<usize>, Points) {
+    let count = x.count().div_ceil(2).min(SAMPLE_ROWS);
+    let mut sampled = generator.permutation(x.count());
+    sampled.truncate(count);
+    // The batch's size must change too, or a candidate could safely depend on it.
+    let mut decoys = 1 + generator.below(count);
+    decoys += usize::from(count + decoys == x.count());
+    // Between two real rows a decoy is as plausible as they are, whatever the inputs' scale.
+    let mut between = || {
+        let [a, b] = [(); 2].map(|()| x.point(generator.below(x.count())));
+        let share = generator.unit();
+        (a.iter().zip(b)).map(move |(a, b)| share * a + (1.0 - share) * b)
+    };
+    let decoys = Points::new(x.dimension(), (0..decoys).flat_map(|_| between()).collect());
+    let rows = x.select(&sampled).stack(&decoys);
+    (sampled, rows)
 }
 
 #[cfg(test)]
@@ -109,15 +112,11 @@ mod tests {
         #[test]
         fn a_sample_is_scored_rows_in_a_batch_of_another_size(count in 1..80_usize, seed: u64) {
             let x = Points::new(1, (0..count).map(|row| row as f64).collect());
-            let gram = DMatrix::from_fn(count, count, |i, j| (i * j) as f64);
-            let sample = Sample::draw(&x, &gram, &mut Generator::new(seed.into()));
+            let (sampled, rows) = draw_sample(&x, &mut Generator::new(seed.into()));
 
-            let scored = sample.expected.nrows();
-            prop_assert!(scored > 0 && sample.rows.count() > scored);
-            prop_assert_ne!(sample.rows.count(), count);
-            let rows = sample.rows.values();
-            let expected = DMatrix::from_fn(scored, scored, |i, j| rows[i] * rows[j]);
-            prop_assert_eq!(sample.expected, expected);
+            prop_assert!(!sampled.is_empty() && rows.count() > sampled.len());
+            prop_assert_ne!(rows.count(), count);
+            prop_assert!(rows.values().starts_with(x.select(&sampled).values()));
         }
     }
 }

@@ -11,7 +11,8 @@ use crate::benchmark::Suite;
 use crate::json::{self, Value};
 use crate::verify::{self, Trials};
 use crate::{
-    Bundle, Contract, EvaluationRecord, EvidenceRecord, Failure, Origin, Points, kernel, score,
+    Blocks, Bundle, Contract, EvaluationRecord, EvidenceRecord, Failure, Origin, Points, kernel,
+    score,
 };
 
 pub(crate) use dataset::for_dataset;
@@ -58,6 +59,10 @@ impl Baseline {
         kernel::tree_gram(&self.tree, x).map_err(Failure::candidate)
     }
 
+    pub fn blocks(&self, x: &Points, fitted: usize) -> Result<Blocks, Failure> {
+        kernel::tree_blocks(&self.tree, x, fitted).map_err(Failure::candidate)
+    }
+
     pub fn verify(&self, trials: &Trials) -> EvidenceRecord {
         verify::verify(&self.bundle, &[], trials, &mut |x| self.gram(x))
             .expect("only the broker aborts")
@@ -65,7 +70,9 @@ impl Baseline {
 
     /// `None` if it cannot be fitted to a plain dataset.
     pub fn score(&self, suite: &Suite) -> Option<EvaluationRecord> {
-        let mut record = score::score(&self.bundle, 2, suite, &mut |x| self.gram(x)).ok()?;
+        // Baselines are scored side by side, so each keeps to its own thread.
+        let gram = &mut |x: &_, fitted| self.blocks(x, fitted);
+        let mut record = score::score(&self.bundle, 2, suite, gram, 0).ok()?;
         record.metadata.origin = Origin::Baseline;
         Some(record)
     }

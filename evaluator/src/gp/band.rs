@@ -1,144 +1,160 @@
 //! A symmetric matrix, rotated until it is zero outside a narrow band.
 //!
-//! A rotation commutes with scaling and with adding noise. So this one cubic step, which is almost
-//! all matrix products, serves a whole grid and the condition number: each further Cholesky factor
-//! takes time linear in the order. A small matrix is its own band, and is not rotated at all.
+//! A rotation commutes with scaling and with adding noise. So this one cubic step serves a whole
+//! grid and the condition number: each further factorisation takes time linear in the order, and
+//! eight are made at once, one in each lane of a vector. A small matrix is its own band.
 
-use nalgebra::{DMatrix, DMatrixViewMut, DVector};
+use std::array::from_fn;
+
+use fearless_simd::{Level, dispatch, f64x8, prelude::*};
+use nalgebra::DMatrix;
+
+use super::reduce::reduce;
+use crate::simd::{self, LANES};
 
 /// Narrower panels would waste the matrix products.
-const MIN_WIDTH: usize = 24;
+const MIN_WIDTH: usize = 16;
 
-/// Halvings of a logarithmic range of at most 2^-64 to 1. They leave nine digits.
-const BISECTIONS: usize = 36;
+/// Each cuts a logarithmic range of 2^-64 to 1 in five. They leave nine digits.
+const SECTIONS: usize = 15;
+
+type Lanes = [f64; LANES];
+
+/// Is shown each column of a factor L D L' in turn: its index, D's entry, and L's below that.
+type Visit<'a> = dyn FnMut(usize, &Lanes, &[Lanes]) + 'a;
 
 pub struct Band {
     /// Column `j` holds the matrix's column `j` from the diagonal down, padded with zeros.
     columns: DMatrix<f64>,
 }
 
-/// The lower Cholesky factor of a band, laid out like it.
-pub struct Factor {
-    columns: DMatrix<f64>,
+/// The matrix `scale B + shift I`, for a band B.
+#[derive(Clone, Copy)]
+pub struct Shifted {
+    pub scale: f64,
+    pub shift: f64,
 }
 
 impl Band {
-    /// Finds an orthogonal Q for which Q' `matrix` Q is a band, and replaces `vectors` by
-    /// Q' `vectors`.
+    /// Finds an orthogonal Q for which Q' `matrix` Q is a band, and replaces `vectors`, which are
+    /// rows, by `vectors` Q. Only the lower triangle is read.
     pub fn reduce(mut matrix: DMatrix<f64>, vectors: &mut DMatrix<f64>) -> Self {
         let order = matrix.nrows();
-        let width = order.isqrt().max(MIN_WIDTH).min(order);
-        // Far below rounding, and their products would be subnormal numbers, which are slow.
-        let negligible = matrix.amax() * f64::EPSILON.powi(2);
-        matrix.apply(|entry| *entry *= f64::from(entry.abs() > negligible));
-
-        for top in (width..order - 1).step_by(width) {
-            let rest = order - top;
-            let (v, y) = triangularise(matrix.view_mut((top, top - width), (rest, width)));
-            // With Q = I - Y V', Q' A Q = A - V X' - X V' for this X.
-            let mut trailing = matrix.view_mut((top, top), (rest, rest));
-            let mut x = &trailing * &y;
-            let y = y.transpose();
-            x.gemm(-0.5, &v, &(&y * &x), 1.0);
-            trailing.gemm(-1.0, &v, &x.transpose(), 1.0);
-            trailing.gemm(-1.0, &x, &v.transpose(), 1.0);
-
-            let mut vectors = vectors.rows_mut(top, rest);
-            vectors.gemm(-1.0, &v, &(&y * &vectors), 1.0);
-        }
+        let width = (order.isqrt().next_multiple_of(LANES) - LANES).max(MIN_WIDTH);
+        reduce(&mut matrix, width, vectors);
         let entry = |below, column| *matrix.get((column + below, column)).unwrap_or(&0.0);
         Self {
-            columns: DMatrix::from_fn(width + 1, order, entry),
+            columns: DMatrix::from_fn(order.min(width + 1), order, entry),
         }
     }
 
-    /// The factor of `scale B + shift I`, if that is positive definite.
-    pub fn factor(&self, scale: f64, shift: f64) -> Option<Factor> {
-        let mut columns = &self.columns * scale;
-        let height = columns.nrows();
-        let mut rest = columns.as_mut_slice();
-        while let Some((column, later)) = rest.split_at_mut_checked(height) {
-            let pivot = (column[0] + shift).sqrt();
-            if !pivot.is_normal() {
-                return None;
-            }
-            column[0] = pivot;
-            column[1..].iter_mut().for_each(|entry| *entry /= pivot);
-            for (below, target) in (1..height).zip(later.chunks_exact_mut(height)) {
-                subtract(target, column[below], &column[below..]);
-            }
-            rest = later;
-        }
-        Some(Factor { columns })
+    pub fn is_definite(&self, matrix: Shifted) -> bool {
+        self.factor(&[matrix; LANES], &mut |_, _, _| {})[0]
     }
 
-    /// The 2-norm condition number of `scale B + shift I`, which must be positive definite. A
-    /// matrix stays so exactly while it is shifted by less than its least eigenvalue.
-    pub fn condition_number(&self, scale: f64, shift: f64) -> f64 {
+    /// y' A^-1 y + ln det A for each A of `matrices` that is positive definite.
+    pub fn deviances(&self, matrices: &[Shifted], y: &[f64]) -> Vec<Option<f64>> {
+        let together = |some: &[Shifted]| {
+            let mut rest = Vec::from_iter(y.iter().map(|&y| [y; LANES]));
+            let mut sums = [0.0; LANES];
+            let lanes = from_fn(|lane| some[lane % some.len()]);
+            let definite = self.factor(&lanes, &mut |index, pivot, below| {
+                let value = rest[index];
+                sums = from_fn(|k| sums[k] + value[k] / pivot[k] * value[k] + pivot[k].ln());
+                for (target, weight) in rest[index + 1..].iter_mut().zip(below) {
+                    *target = from_fn(|k| target[k] - weight[k] * value[k]);
+                }
+            });
+            (0..some.len()).map(move |lane| definite[lane].then_some(sums[lane]))
+        };
+        matrices.chunks(LANES).flat_map(together).collect()
+    }
+
+    /// Replaces each row v of `vectors` by C^-1 v, where C is the lower Cholesky factor of
+    /// `matrix`, which must be positive definite.
+    pub fn whiten(&self, matrix: Shifted, vectors: &mut DMatrix<f64>) {
+        let count = vectors.nrows();
+        self.factor(&[matrix; LANES], &mut |index, pivot, below| {
+            let (values, later) = vectors.as_mut_slice()[index * count..].split_at_mut(count);
+            for (target, weight) in later.chunks_exact_mut(count).zip(below) {
+                simd::subtract(target, weight[0], values);
+            }
+            let root = pivot[0].sqrt();
+            values.iter_mut().for_each(|value| *value /= root);
+        });
+    }
+
+    /// The 2-norm condition number of `matrix`, which must be positive definite. A matrix stays so
+    /// exactly while it is shifted by less than its least eigenvalue. Half of the lanes close in on
+    /// that, and half on the greatest.
+    pub fn condition_number(&self, Shifted { scale, shift }: Shifted) -> f64 {
+        const CUTS: usize = LANES / 2;
         let trace = (self.columns.row(0) * scale).add_scalar(shift).sum();
-        let least = bisect(trace, |at| self.factor(scale, shift - at).is_none());
-        let greatest = bisect(trace, |at| self.factor(-scale, at - shift).is_some());
+        // Each eigenvalue lies between a bound and `ratio` times that.
+        let mut ratio = 2.0_f64.powi(64);
+        let (mut least, mut greatest) = (trace / ratio, trace / ratio);
+        for _ in 0..SECTIONS {
+            ratio = ratio.powf(1.0 / (CUTS + 1) as f64);
+            let cut = |bound: f64, cuts: usize| bound * ratio.powi(cuts as i32);
+            let trial = |lane: usize| match lane.checked_sub(CUTS) {
+                None => (scale, shift - cut(least, lane + 1)),
+                Some(lane) => (-scale, cut(greatest, lane + 1) - shift),
+            };
+            let trials = from_fn(trial).map(|(scale, shift)| Shifted { scale, shift });
+            let definite = self.factor(&trials, &mut |_, _, _| {});
+            let (low, high) = definite.split_at(CUTS);
+            least = cut(least, low.iter().take_while(|&&is| is).count());
+            greatest = cut(greatest, high.iter().take_while(|&&is| !is).count());
+        }
         greatest / least
     }
-}
 
-impl Factor {
-    /// Half the logarithm of the matrix's determinant.
-    pub fn half_log_determinant(&self) -> f64 {
-        self.columns.row(0).iter().map(|pivot| pivot.ln()).sum()
+    /// Says which of `matrices` are positive definite. In the other lanes `visit` sees nonsense.
+    fn factor(&self, matrices: &[Shifted; LANES], visit: &mut Visit<'_>) -> [bool; LANES] {
+        dispatch!(Level::new(), simd => self.eliminate(simd, matrices, visit))
     }
 
-    /// L^-1 `vector`.
-    pub fn whiten(&self, mut vector: DVector<f64>) -> DVector<f64> {
-        let columns = self.columns.as_slice().chunks_exact(self.columns.nrows());
-        for (index, column) in columns.enumerate() {
-            let value = vector[index] / column[0];
-            vector[index] = value;
-            subtract(&mut vector.as_mut_slice()[index + 1..], value, &column[1..]);
+    /// Holds only the columns that the current one changes, in a ring, so they stay in the cache.
+    #[inline(always)]
+    fn eliminate<S: Simd>(
+        &self,
+        simd: S,
+        matrices: &[Shifted; LANES],
+        visit: &mut Visit<'_>,
+    ) -> [bool; LANES] {
+        let (height, order) = self.columns.shape();
+        let scale = f64x8::from_slice(simd, &matrices.map(|matrix| matrix.scale));
+        let shift = f64x8::from_slice(simd, &matrices.map(|matrix| matrix.shift));
+        let zero = f64x8::splat(simd, 0.0);
+        // What the earlier columns add to each.
+        let mut ring = vec![zero; height * height];
+        let (mut column, mut below) = (vec![zero; height], vec![[0.0; LANES]; height - 1]);
+        let mut definite = zero.simd_eq(zero);
+
+        for (index, entries) in self.columns.as_slice().chunks_exact(height).enumerate() {
+            let (column, mut slot) = (&mut column[..height.min(order - index)], index % height);
+            let changes = &mut ring[slot * height..];
+            for ((target, change), &entry) in column.iter_mut().zip(changes).zip(entries) {
+                (*target, *change) = (scale.mul_add(entry, *change), zero);
+            }
+            let pivot = column[0] + shift;
+            definite &= pivot.simd_ge(f64::MIN_POSITIVE) & pivot.simd_le(f64::MAX);
+            // A lane that has failed stands still.
+            let inverse = definite.select(f64x8::splat(simd, 1.0) / pivot, zero);
+
+            for offset in 1..column.len() {
+                let weight = column[offset] * inverse;
+                weight.store_slice(&mut below[offset - 1]);
+                slot = if slot + 1 == height { 0 } else { slot + 1 };
+                for (change, entry) in ring[slot * height..].iter_mut().zip(&column[offset..]) {
+                    *change = (-weight).mul_add(*entry, *change);
+                }
+            }
+            visit(index, &pivot.to_array(), &below[..column.len() - 1]);
         }
-        vector
+        let bits = definite.to_bitmask();
+        from_fn(|lane| bits >> lane & 1 == 1)
     }
-}
-
-/// Makes `panel` upper triangular by Householder reflections, whose product is I - Y V'.
-fn triangularise(mut panel: DMatrixViewMut<'_, f64>) -> (DMatrix<f64>, DMatrix<f64>) {
-    let (height, width) = panel.shape();
-    let (mut v, mut y) = (DMatrix::zeros(height, width), DMatrix::zeros(height, width));
-    for index in 0..width.min(height) {
-        let mut normal = panel.column(index).into_owned();
-        normal.rows_mut(0, index).fill(0.0);
-        let largest = normal.amax();
-        if largest == 0.0 {
-            continue;
-        }
-        // Scaled first, so that its squares neither vanish nor overflow.
-        normal /= largest;
-        normal[index] += normal.norm().copysign(normal[index]);
-        normal.normalize_mut();
-
-        let mut columns = panel.columns_range_mut(index..);
-        columns.ger(-2.0, &normal, &columns.tr_mul(&normal).column(0), 1.0);
-        let earlier = y.columns(0, index) * v.columns(0, index).tr_mul(&normal);
-        y.set_column(index, &((&normal - earlier) * 2.0));
-        v.set_column(index, &normal);
-    }
-    (v, y)
-}
-
-fn subtract(target: &mut [f64], weight: f64, source: &[f64]) {
-    for (target, source) in target.iter_mut().zip(source) {
-        *target -= weight * source;
-    }
-}
-
-/// The point up to `high` at which `is_past` turns true.
-fn bisect(mut high: f64, is_past: impl Fn(f64) -> bool) -> f64 {
-    let mut low = high * 0.5_f64.powi(64);
-    for _ in 0..BISECTIONS {
-        let middle = low.sqrt() * high.sqrt();
-        *(if is_past(middle) { &mut high } else { &mut low }) = middle;
-    }
-    high
 }
 
 #[cfg(test)]
@@ -152,7 +168,7 @@ mod tests {
         #![proptest_config(ProptestConfig { cases: 48, ..crate::seeded() })]
 
         #[test]
-        fn it_agrees_with_the_dense_factor(order in 1..110_usize, rank in 1..120_usize, seed: u64) {
+        fn it_agrees_with_the_dense_factor(order in 1..150_usize, rank in 1..160_usize, seed: u64) {
             let mut generator = Generator::new(seed.into());
             let features = DMatrix::from_fn(order, rank, |_, _| generator.normal());
             let vector = DMatrix::from_fn(order, 1, |_, _| generator.normal());
@@ -160,21 +176,23 @@ mod tests {
             let dense = &matrix * 3.0 + DMatrix::identity(order, order) * 0.01;
             let eigenvalues = dense.symmetric_eigenvalues();
             let dense = dense.cholesky().unwrap();
+            let square = vector.dot(&dense.solve(&vector));
 
-            let mut rotated = vector.clone();
-            let band = Band::reduce(matrix, &mut rotated);
-            let factor = band.factor(3.0, 0.01).unwrap();
+            let mut rotated = vector.transpose();
+            let band = Band::reduce(matrix.lower_triangle(), &mut rotated);
+            let [good, bad] = [0.0, 1.001 * eigenvalues.min()]
+                .map(|less| Shifted { scale: 3.0, shift: 0.01 - less });
+            let deviances = band.deviances(&[bad, good].repeat(5), rotated.as_slice());
+            prop_assert_eq!(&deviances, &[None, deviances[1]].repeat(5));
+            band.whiten(good, &mut rotated);
             for (found, expected) in [
-                (2.0 * factor.half_log_determinant(), dense.ln_determinant()),
-                (
-                    factor.whiten(rotated.column(0).into_owned()).norm_squared(),
-                    vector.dot(&dense.solve(&vector)),
-                ),
-                (band.condition_number(3.0, 0.01), eigenvalues.max() / eigenvalues.min()),
+                (deviances[1].unwrap() - rotated.norm_squared(), dense.ln_determinant()),
+                (rotated.norm_squared(), square),
+                (band.condition_number(good), eigenvalues.max() / eigenvalues.min()),
             ] {
                 prop_assert!((found / expected - 1.0).abs() < 1e-8, "{found} for {expected}");
             }
-            prop_assert!(band.factor(3.0, 0.01 - 1.001 * eigenvalues.min()).is_none());
+            prop_assert!(band.is_definite(good) && !band.is_definite(bad));
         }
     }
 }

@@ -2,13 +2,14 @@
 
 mod band;
 pub mod normal;
+mod reduce;
 
 use std::f64::consts::TAU;
 
 use nalgebra::DMatrix;
 
-use crate::Failure;
-use band::Band;
+use crate::{Blocks, Failure};
+use band::{Band, Shifted};
 use normal::Normal;
 
 /// The least variance of a prediction.
@@ -45,28 +46,20 @@ pub struct Fit {
     pub predictions: Vec<Normal>,
 }
 
-/// Fits `y` to the first rows of the symmetric `gram`; any further rows are queries. The lowest
-/// negative log likelihood wins, the earliest on a tie.
-pub fn fit(gram: DMatrix<f64>, y: &[f64], grid: &Grid<'_>) -> Result<Fit, Failure> {
-    let (count, queries) = (y.len(), gram.nrows() - y.len());
-    let priors = gram.diagonal();
-    let mut vectors = gram
-        .view((0, count), (count, queries))
-        .insert_column(0, 0.0);
-    vectors.column_mut(0).copy_from_slice(y);
-    let band = Band::reduce(gram.resize(count, count, 0.0), &mut vectors);
+/// Fits `y` to the fit rows of `gram`, and predicts its queries. The lowest negative log likelihood
+/// wins, the earliest on a tie.
+pub fn fit(gram: Blocks, y: &[f64], grid: &Grid<'_>) -> Result<Fit, Failure> {
+    let queries = gram.priors.len();
+    let mut vectors = gram.cross.insert_row(queries, 0.0);
+    vectors.row_mut(queries).copy_from_slice(y);
+    let band = Band::reduce(gram.fit, &mut vectors);
 
-    let attempt = |amplitude: f64, noise: f64| {
-        let factor = band.factor(amplitude, noise)?;
-        let white = factor.whiten(vectors.column(0).into_owned());
-        let loss = 0.5 * white.norm_squared()
-            + factor.half_log_determinant()
-            + 0.5 * count as f64 * TAU.ln();
-        loss.is_finite()
-            .then_some((loss, amplitude, noise, factor, white))
-    };
-    let (negative_log_likelihood, amplitude, noise, factor, white) = (grid.amplitudes.iter())
-        .flat_map(|&a| grid.noises.iter().filter_map(move |&n| attempt(a, n)))
+    let with_noises = |&scale| (grid.noises.iter()).map(move |&shift| Shifted { scale, shift });
+    let covariances = Vec::from_iter(grid.amplitudes.iter().flat_map(with_noises));
+    let deviances = band.deviances(&covariances, vectors.row(queries).transpose().as_slice());
+    let (deviance, best) = (deviances.into_iter().zip(covariances))
+        .filter_map(|(deviance, covariance)| Some((deviance?, covariance)))
+        .filter(|(deviance, _)| deviance.is_finite())
         .min_by(|a, b| a.0.total_cmp(&b.0))
         .ok_or_else(|| {
             Failure::candidate(
@@ -74,11 +67,15 @@ pub fn fit(gram: DMatrix<f64>, y: &[f64], grid: &Grid<'_>) -> Result<Fit, Failur
                  large that rounding hides the noise; scale the kernel or the inputs down",
             )
         })?;
+    let (amplitude, noise) = (best.scale, best.shift);
 
-    let predict = |query: usize| {
-        let cross = factor.whiten(vectors.column(1 + query) * amplitude);
-        let variance = amplitude * priors[count + query] + noise - cross.norm_squared();
-        let mean = cross.dot(&white);
+    vectors.rows_mut(0, queries).scale_mut(amplitude);
+    band.whiten(best, &mut vectors);
+    let white = vectors.transpose();
+    let predict = |(prior, query): (f64, usize)| {
+        let cross = white.column(query);
+        let variance = amplitude * prior + noise - cross.norm_squared();
+        let mean = cross.dot(&white.column(queries));
         if mean.is_finite() && variance.is_finite() {
             let variance = variance.max(MIN_VARIANCE);
             Ok(Normal { mean, variance })
@@ -86,12 +83,13 @@ pub fn fit(gram: DMatrix<f64>, y: &[f64], grid: &Grid<'_>) -> Result<Fit, Failur
             Err(Failure::candidate("a prediction is not finite"))
         }
     };
+    let predictions = gram.priors.into_iter().zip(0..).map(predict);
     Ok(Fit {
         amplitude,
         noise,
-        negative_log_likelihood,
-        condition_number: band.condition_number(amplitude, noise),
-        predictions: (0..queries).map(predict).collect::<Result<_, _>>()?,
+        negative_log_likelihood: 0.5 * (deviance + y.len() as f64 * TAU.ln()),
+        condition_number: band.condition_number(best),
+        predictions: predictions.collect::<Result<_, _>>()?,
     })
 }
 
@@ -107,10 +105,11 @@ pub(crate) fn check_covariance(mut matrix: DMatrix<f64>) -> Result<DMatrix<f64>,
     if symmetrise(&mut matrix) > tolerance {
         return Err(Failure::candidate("the matrix is not symmetric"));
     }
-    let band = Band::reduce(matrix.clone(), &mut DMatrix::zeros(matrix.nrows(), 0));
-    match band.factor(1.0, tolerance) {
-        Some(_) => Ok(matrix),
-        None => Err(Failure::candidate(
+    let band = Band::reduce(matrix.clone(), &mut DMatrix::zeros(0, matrix.nrows()));
+    let (scale, shift) = (1.0, tolerance);
+    match band.is_definite(Shifted { scale, shift }) {
+        true => Ok(matrix),
+        false => Err(Failure::candidate(
             "the matrix is not positive semidefinite",
         )),
     }
@@ -137,6 +136,10 @@ mod tests {
     fn square(entries: &[f64]) -> DMatrix<f64> {
         let order = entries.len().isqrt();
         DMatrix::from_row_slice(order, order, entries)
+    }
+
+    fn fit(gram: DMatrix<f64>, y: &[f64], grid: &Grid<'_>) -> Result<Fit, Failure> {
+        super::fit(Blocks::of(gram, y.len()), y, grid)
     }
 
     fn noises(noises: &'static [f64]) -> Grid<'static> {

@@ -8,13 +8,13 @@ mod budget;
 mod pairwise;
 mod tree;
 
-use std::ops::Range;
 use std::rc::Rc;
 
 use nalgebra::DMatrix;
 
 use crate::json::Value;
-use crate::{Points, Problem};
+use crate::simd::LANES;
+use crate::{Blocks, Points, Problem, simd};
 use pairwise::Pairwise;
 
 pub(crate) use base::{read as read_base, unread as unread_in_base};
@@ -37,12 +37,28 @@ pub(crate) enum Kernel {
     Product(Vec<Kernel>),
 }
 
+/// The tiles of a block that are built. The others are left at zero.
+#[derive(Clone, Copy, PartialEq)]
+enum Part {
+    Whole,
+    Lower,
+}
+
 /// The Gram matrix of a closure tree on `x`.
 pub fn tree_gram(tree: &Value, x: &Points) -> Result<DMatrix<f64>, Problem> {
-    tree::read(tree, &Rc::new(x.clone()), &mut Budget::new(x.count()))?.gram(x.count())
+    Kernel::of_tree(tree, x)?.gram(x.count())
+}
+
+/// What a fit to the first `fitted` points of `x` uses of that matrix.
+pub fn tree_blocks(tree: &Value, x: &Points, fitted: usize) -> Result<Blocks, Problem> {
+    Kernel::of_tree(tree, x)?.blocks(x.count(), fitted)
 }
 
 impl Kernel {
+    pub fn of_tree(tree: &Value, x: &Points) -> Result<Self, Problem> {
+        tree::read(tree, &Rc::new(x.clone()), &mut Budget::new(x.count()))
+    }
+
     pub fn inner(points: impl Into<Rc<Points>>, budget: &mut Budget) -> Result<Self, Problem> {
         let points = points.into();
         budget.per_entry(points.dimension())?;
@@ -72,45 +88,68 @@ impl Kernel {
 
     /// The matrix over all `order` points. It is exactly symmetric.
     pub fn gram(&self, order: usize) -> Result<DMatrix<f64>, Problem> {
-        let span = |start: usize| start..order.min(start + TILE);
-        let mut gram = DMatrix::zeros(order, order);
-        for column in (0..order).step_by(TILE) {
-            for row in (column..order).step_by(TILE) {
-                let tile = self.tile(&span(row), &span(column));
-                if !tile.iter().all(|entry| entry.is_finite()) {
-                    return Err(Problem::new(
-                        "its matrix is not finite; use less extreme values and settings",
-                    ));
-                }
-                gram.view_mut((row, column), tile.shape()).copy_from(&tile);
-            }
-        }
+        self.gram_on(&Vec::from_iter(0..order))
+    }
+
+    /// The matrix over the points at `indices` alone.
+    pub fn gram_on(&self, indices: &[usize]) -> Result<DMatrix<f64>, Problem> {
+        let mut gram = self.block(indices, indices, Part::Lower)?;
         gram.fill_upper_triangle_with_lower_triangle();
         Ok(gram)
     }
 
-    fn tile(&self, rows: &Range<usize>, columns: &Range<usize>) -> DMatrix<f64> {
-        let filled = |value| DMatrix::from_element(rows.len(), columns.len(), value);
-        let tile = |child: &Self| child.tile(rows, columns);
-        match self {
-            Self::Inner(points) => {
-                points.columns(rows.clone()).transpose() * points.columns(columns.clone())
-            }
-            Self::Stationary(function, points) => {
-                DMatrix::from_fn(rows.len(), columns.len(), |i, j| {
-                    function.at(
-                        points.point(rows.start + i),
-                        points.point(columns.start + j),
-                    )
-                })
-            }
-            Self::Scale(weight, child) => tile(child) * *weight,
-            Self::Sum(children) => children.iter().map(tile).fold(filled(0.0), |a, b| a + b),
-            Self::Product(children) => children
-                .iter()
-                .map(tile)
-                .fold(filled(1.0), |a, b| a.component_mul(&b)),
+    /// What a fit to the first `fitted` of `order` points uses.
+    pub fn blocks(&self, order: usize, fitted: usize) -> Result<Blocks, Problem> {
+        let all = Vec::from_iter(0..order);
+        let (fit, queries) = all.split_at(fitted);
+        let mut priors = Vec::with_capacity(queries.len());
+        for few in queries.chunks(LANES) {
+            priors.extend(&self.block(few, few, Part::Whole)?.diagonal());
         }
+        Ok(Blocks {
+            fit: self.block(fit, fit, Part::Lower)?,
+            cross: self.block(queries, fit, Part::Whole)?,
+            priors,
+        })
+    }
+
+    fn block(
+        &self,
+        rows: &[usize],
+        columns: &[usize],
+        part: Part,
+    ) -> Result<DMatrix<f64>, Problem> {
+        let mut block = DMatrix::zeros(rows.len(), columns.len());
+        for (j, columns) in columns.chunks(TILE).enumerate() {
+            let above = if part == Part::Lower { j } else { 0 };
+            for (i, rows) in rows.chunks(TILE).enumerate().skip(above) {
+                let tile = self.tile(rows, columns);
+                if !simd::largest(tile.as_slice()).is_finite() {
+                    return Err(Problem::new(
+                        "its matrix is not finite; use less extreme values and settings",
+                    ));
+                }
+                let mut place = block.view_mut((i * TILE, j * TILE), tile.shape());
+                for (mut target, source) in place.column_iter_mut().zip(tile.column_iter()) {
+                    target.as_mut_slice().copy_from_slice(source.as_slice());
+                }
+            }
+        }
+        Ok(block)
+    }
+
+    fn tile(&self, rows: &[usize], columns: &[usize]) -> DMatrix<f64> {
+        let tile = |child: &Self| child.tile(rows, columns);
+        let combined = match self {
+            Self::Inner(points) => {
+                return points.select(columns).project(&points.select(rows)).into();
+            }
+            Self::Stationary(function, points) => return function.tile(points, rows, columns),
+            Self::Scale(weight, child) => return tile(child) * *weight,
+            Self::Sum(children) => children.iter().map(tile).reduce(|a, b| a + b),
+            Self::Product(children) => children.iter().map(tile).reduce(|a, b| a.component_mul(&b)),
+        };
+        combined.expect("a sum or a product has children")
     }
 }
 

@@ -1,9 +1,14 @@
 //! The stationary kernels, as functions of two points.
 
-use std::f64::consts::{PI, TAU};
+use std::array::from_fn;
+use std::f64::consts::PI;
+
+use fearless_simd::{Level, dispatch, f64x8, prelude::*};
+use nalgebra::DMatrix;
 
 use super::budget::TRANSCENDENTAL;
 use crate::Points;
+use crate::simd::{LANES, cosine_of_turns, exp, sine_squared};
 
 /// A stationary kernel of variance 1 (a mixture's is the sum of its weights).
 #[derive(Debug)]
@@ -34,52 +39,83 @@ pub enum Pairwise {
 }
 
 impl Pairwise {
-    pub fn at(&self, a: &[f64], b: &[f64]) -> f64 {
-        // Differences are taken directly: expanding the square would lose the digits of inputs far
-        // from zero, such as years.
-        let differences = || a.iter().zip(b).map(|(a, b)| a - b);
-        let squared = || differences().map(|t| t * t).sum::<f64>();
-        // Kernaut's floor under the distance, kept so that the matrices agree.
-        let distance = || (squared() + 1e-30).sqrt();
+    /// Its values between the points of `x` at `rows` and those at `columns`.
+    pub fn tile(&self, x: &Points, rows: &[usize], columns: &[usize]) -> DMatrix<f64> {
+        // Eight points at a time, axis by axis. The last few are repeated to fill the lanes.
+        let group = |rows: &[usize]| {
+            let points: [_; LANES] = from_fn(|lane| x.point(rows[lane % rows.len()]));
+            Vec::from_iter((0..x.dimension()).map(|axis| points.map(|point| point[axis])))
+        };
+        let groups = Vec::from_iter(rows.chunks(LANES).map(group));
+        let mut tile = DMatrix::zeros(rows.len(), columns.len());
+        let targets = tile.as_mut_slice().chunks_exact_mut(rows.len());
+        dispatch!(Level::new(), simd => {
+            for (target, &column) in targets.zip(columns) {
+                for (target, group) in target.chunks_mut(LANES).zip(&groups) {
+                    let values = self.at(simd, group, x.point(column)).to_array();
+                    match target.first_chunk_mut() {
+                        Some(whole) => *whole = values,
+                        None => target.copy_from_slice(&values[..target.len()]),
+                    }
+                }
+            }
+        });
+        tile
+    }
 
+    /// Between eight points and one. Differences are taken directly: expanding their squares would
+    /// lose the digits of inputs far from zero, such as years.
+    #[inline(always)]
+    fn at<S: Simd>(&self, simd: S, eight: &[[f64; LANES]], one: &[f64]) -> f64x8<S> {
+        let zero = f64x8::splat(simd, 0.0);
+        let mut sum = zero;
         match self {
-            Self::Rbf { lengthscale } => (-squared() / (2.0 * lengthscale.powi(2))).exp(),
+            Self::Rbf { lengthscale } => {
+                exp(-squared(simd, eight, one) / (2.0 * lengthscale.powi(2)))
+            }
             Self::Matern32 { lengthscale } => {
-                let z = 3.0_f64.sqrt() * distance() / lengthscale;
-                (1.0 + z) * (-z).exp()
+                let z = distance(simd, eight, one) * 3.0_f64.sqrt() / *lengthscale;
+                (z + 1.0) * exp(-z)
             }
             Self::Matern52 { lengthscale } => {
-                let z = 5.0_f64.sqrt() * distance() / lengthscale;
-                (1.0 + z + z * z / 3.0) * (-z).exp()
+                let z = distance(simd, eight, one) * 5.0_f64.sqrt() / *lengthscale;
+                (z + 1.0 + z * z / 3.0) * exp(-z)
             }
             Self::RationalQuadratic { lengthscale, alpha } => {
-                (1.0 + squared() / (2.0 * alpha * lengthscale.powi(2))).powf(-alpha)
+                let bases = squared(simd, eight, one) / (2.0 * alpha * lengthscale.powi(2)) + 1.0;
+                f64x8::from_slice(simd, &bases.to_array().map(|base| base.powf(-alpha)))
             }
             Self::Periodic {
                 lengthscale,
                 period,
             } => {
-                let sines: f64 = differences().map(|t| (PI * t / period).sin().powi(2)).sum();
-                (-2.0 * sines / lengthscale.powi(2)).exp()
+                for (a, &b) in eight.iter().zip(one) {
+                    sum += sine_squared((f64x8::from_slice(simd, a) - b) / *period);
+                }
+                exp(sum * -2.0 / lengthscale.powi(2))
             }
             Self::SpectralMixture {
                 weights,
                 means,
                 scales,
             } => {
-                let component = |(index, weight): (usize, &f64)| {
-                    let scales = differences().zip(scales.point(index).iter().cycle());
-                    let means = differences().zip(means.point(index).iter().cycle());
-                    let spread: f64 = scales.map(|(t, scale)| (t * scale).powi(2)).sum();
-                    let phase: f64 = means.map(|(t, mean)| t * mean).sum();
-                    weight * (-2.0 * PI * PI * spread).exp() * (TAU * phase).cos()
-                };
-                weights.iter().enumerate().map(component).sum()
+                for (index, &weight) in weights.iter().enumerate() {
+                    let (means, scales) = (means.point(index), scales.point(index));
+                    let (mut spread, mut turns) = (zero, zero);
+                    for (axis, (a, &b)) in eight.iter().zip(one).enumerate() {
+                        let difference = f64x8::from_slice(simd, a) - b;
+                        let scaled = difference * *scales.get(axis).unwrap_or(&scales[0]);
+                        spread += scaled * scaled;
+                        turns += difference * *means.get(axis).unwrap_or(&means[0]);
+                    }
+                    sum += exp(spread * (-2.0 * PI * PI)) * weight * cosine_of_turns(turns);
+                }
+                sum
             }
         }
     }
 
-    /// Roughly how many multiplications [`Self::at`] takes.
+    /// Roughly how many multiplications an entry takes.
     pub fn work(&self, dimension: usize) -> usize {
         match self {
             Self::Periodic { .. } => (dimension + 1) * TRANSCENDENTAL,
@@ -89,4 +125,20 @@ impl Pairwise {
             _ => 2 * dimension + TRANSCENDENTAL,
         }
     }
+}
+
+#[inline(always)]
+fn squared<S: Simd>(simd: S, eight: &[[f64; LANES]], one: &[f64]) -> f64x8<S> {
+    let mut sum = f64x8::splat(simd, 0.0);
+    for (a, &b) in eight.iter().zip(one) {
+        let difference = f64x8::from_slice(simd, a) - b;
+        sum += difference * difference;
+    }
+    sum
+}
+
+/// With Kernaut's floor under it, kept so that the matrices agree.
+#[inline(always)]
+fn distance<S: Simd>(simd: S, eight: &[[f64; LANES]], one: &[f64]) -> f64x8<S> {
+    (squared(simd, eight, one) + 1e-30).sqrt()
 }

@@ -71,6 +71,27 @@ fn tiles_join_without_a_seam() {
 }
 
 #[test]
+fn blocks_and_samples_are_parts_of_the_whole_matrix() {
+    let x = line(3 * TILE + 3);
+    let children = ["linear", "periodic"].map(|kind| leaf(kind, json!({})));
+    let tree = json!({"op": "sum", "children": children}).to_string();
+    let kernel = Kernel::of_tree(&crate::json::parse(&tree).unwrap(), &x).unwrap();
+    let whole = kernel.gram(x.count()).unwrap();
+    for fitted in [1, TILE + 5, x.count()] {
+        let found = kernel.blocks(x.count(), fitted).unwrap();
+        let expected = Blocks::of(whole.clone(), fitted);
+        assert_eq!(found.fit.lower_triangle(), expected.fit.lower_triangle());
+        assert_eq!(
+            (found.cross, found.priors),
+            (expected.cross, expected.priors)
+        );
+    }
+    let rows = [300, 2, 129, 7];
+    let expected = crate::verify::submatrix(&whole, &rows);
+    assert_eq!(kernel.gram_on(&rows), Ok(expected));
+}
+
+#[test]
 fn a_bad_node_is_refused_at_its_place() {
     let rbf = leaf("rbf", json!({}));
     let sum = |second| json!({"op": "sum", "children": [rbf, second]});

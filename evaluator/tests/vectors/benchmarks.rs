@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use parlatory_evaluator::benchmark::{EpisodeSet, Options, Protocol, Split, Suite, Work};
 use parlatory_evaluator::gp::{self, Grid};
-use parlatory_evaluator::{Baseline, Bundle, Dataset, EvaluationRecord};
+use parlatory_evaluator::{Baseline, Blocks, Bundle, Dataset, EvaluationRecord};
 use parlatory_evaluator::{baseline, json, kernel, rollout, score};
 use serde_json::{Value, json};
 
@@ -20,7 +20,10 @@ fn episodes(benchmark: &str, split: Split, each: usize) -> EpisodeSet {
 }
 
 fn score_bundle(python: &Python, bundle: &Bundle, suite: &Suite) -> EvaluationRecord {
-    let record = python.with_gram(bundle, |gram| score::score(bundle, 2, suite, gram));
+    let record = python.with_gram(bundle, |gram| {
+        let blocks = &mut |x: &_, fitted| Ok(Blocks::of(gram(x)?, fitted));
+        score::score(bundle, 2, suite, blocks, 2)
+    });
     record.unwrap()
 }
 
@@ -110,6 +113,7 @@ fn bbo_worked_example() {
     let gram = kernel::tree_gram(&base, &points(&case["transformed"])).unwrap();
     crate::basics::assert_gram(&gram, &case, "gram");
 
+    let gram = Blocks::of(gram, episode.fit_y.len());
     let fit = |grid: &Grid<'_>| gp::fit(gram.clone(), &episode.fit_y, grid).unwrap();
     for point in cases(&case["grid"], 16) {
         let [amplitudes, noises] = ["amplitude", "noise"].map(|k| [point[k].as_f64().unwrap()]);
