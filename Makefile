@@ -35,7 +35,7 @@ lint: .venv/tools.installed
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	.venv/bin/ruff format --check
 	.venv/bin/ruff check
-	.venv/bin/mypy --strict candidate-runtime/*.py resources/kernels/*.py $(TASK)/*.py
+	.venv/bin/mypy --strict candidate-runtime/*.py resources/kernels/*.py tests/bench/*.py $(TASK)/*.py
 	for program in $(TASK)/program_0 $(TASK)/programs/*; do \
 		.venv/bin/mypy --strict $$program/src || exit; done
 
