@@ -1,7 +1,8 @@
-"""The candidate program of a kernel run: it calls a bundle's function and encodes the result.
+"""Serves a kernel run's candidate: it calls a bundle's function and encodes the result.
 
-A request's `op` is the name of the function to call, or one of the chores in `handle`. The bundle's
-source and parameters lie in files beside this one.
+A request's `op` is the name of the function to call, or one of the chores in `handle`. This is a
+library, which the fork server imports once. The program only binds `handle` to its own directory,
+which holds the bundle's source and parameters.
 
 The bundle's code shares this process and can replace any of it, so nothing here is a defence. The
 checks give honest mistakes a good message; the evaluator checks every reply for itself.
@@ -28,25 +29,25 @@ Json = dict[str, Any]
 _held: Floats = np.empty((0, 0))
 
 
-def handle(request: Json) -> object:
+def handle(directory: str, request: Json) -> object:
     op = request["op"]
     if op == "reset":
         # The source is not loaded yet, so a reset that fails is never the bundle's doing.
         return None
     if op == "check_source":
-        return kernel_rules.violations(
-            kernel_bundle.source(), request["function"], request["argument"], request["certified"]
-        )
+        rules = request["function"], request["argument"], request["certified"]
+        return kernel_rules.violations(kernel_bundle.source(directory), *rules)
     if op == "parameters_read":
         return sorted(kernel_bundle.keys_read)
     if op == "rows":
         return _encode(_held[request["start"] : request["stop"]])
-    with kernel_bundle.located_errors():
-        return _call(op, request)
+    try:
+        return _call(op, kernel_bundle.entry(directory, op), request)
+    except Exception as error:
+        raise kernel_bundle.located(directory, error) from error
 
 
-def _call(name: str, request: Json) -> Json:
-    call = kernel_bundle.entry(name)
+def _call(name: str, call: Callable[..., Any], request: Json) -> Json:
     if name == "spectral_components":
         return _spectrum(call(request["input_dimension"]))
     if name == "closure_tree":
@@ -77,7 +78,7 @@ def _hold(matrix: Floats) -> Json:
 def _read_only(values: Floats) -> Floats:
     """A copy, because a view would lead back to the other rows."""
     copy = values.copy()
-    copy.flags.writeable = False
+    copy.setflags(write=False)
     return copy
 
 
@@ -112,7 +113,7 @@ def _stack(name: str, results: Iterable[Any], max_width: int) -> Floats:
                 f"but it returned both {vectors[0].size} and {vector.size}"
             )
         vectors.append(vector)
-    return np.stack(vectors)
+    return np.array(vectors)
 
 
 def _spectrum(result: Any) -> Json:

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import builtins
-import contextlib
 import functools
 import json
 import marshal
 import traceback
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 from kernel_rules import BANNED_CALLS, is_allowed_module
 
-_SOURCE = Path(__file__).with_name("bundle.py")
-_PARAMETERS = Path(__file__).with_name("parameters.json")
+_SOURCE, _PARAMETERS = "/bundle.py", "/parameters.json"
 _FRAMES_SHOWN = 8
 
 keys_read: set[str] = set()
@@ -25,23 +22,24 @@ class BundleError(Exception):
     """An error with the bundle's own lines in its message, which is all the evaluator gets."""
 
 
-def source() -> str:
-    return _SOURCE.read_text(encoding="utf-8")
+def source(directory: str) -> str:
+    return _read(directory + _SOURCE)
+
+
+def _read(path: str) -> str:
+    with open(path, encoding="utf-8") as file:
+        return file.read()
 
 
 @functools.cache
-def entry(name: str) -> Callable[..., Any]:
+def entry(directory: str, name: str) -> Callable[..., Any]:
     """The bundle's function, with a copy of the parameters as the last argument of every call."""
-    allowed = {key: value for key, value in vars(builtins).items() if key not in BANNED_CALLS}
-    namespace: dict[str, Any] = {
-        "__name__": "bundle",
-        "__builtins__": allowed | {"__import__": _import},
-    }
+    namespace: dict[str, Any] = {"__name__": "bundle", "__builtins__": _BUILTINS}
     # The file's real name lets tracebacks quote its lines.
-    exec(compile(source(), str(_SOURCE), "exec", dont_inherit=True), namespace)
+    exec(compile(source(directory), directory + _SOURCE, "exec", dont_inherit=True), namespace)
     function = namespace[name]
     # Unpacking is the quickest deep copy.
-    packed = marshal.dumps(json.loads(_PARAMETERS.read_bytes()))
+    packed = marshal.dumps(json.loads(_read(directory + _PARAMETERS)))
     return lambda *arguments: function(*arguments, _Parameters(marshal.loads(packed)))
 
 
@@ -51,18 +49,18 @@ def _import(name: str, *arguments: Any, **keywords: Any) -> Any:
     return __import__(name, *arguments, **keywords)
 
 
-@contextlib.contextmanager
-def located_errors() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        lines = [
-            f"line {frame.lineno}, in {frame.name}: {frame.line}"
-            for frame in traceback.extract_tb(error.__traceback__)
-            if frame.filename == str(_SOURCE)
-        ]
-        summary = f"{type(error).__name__}: {error}"
-        raise BundleError("\n".join([summary, *lines[-_FRAMES_SHOWN:]])) from error
+_BUILTINS = {key: value for key, value in vars(builtins).items() if key not in BANNED_CALLS}
+_BUILTINS["__import__"] = _import
+
+
+def located(directory: str, error: Exception) -> BundleError:
+    lines = [
+        f"line {frame.lineno}, in {frame.name}: {frame.line}"
+        for frame in traceback.extract_tb(error.__traceback__)
+        if frame.filename == directory + _SOURCE
+    ]
+    summary = f"{type(error).__name__}: {error}"
+    return BundleError("\n".join([summary, *lines[-_FRAMES_SHOWN:]]))
 
 
 def _reads_one(method: Callable[..., Any]) -> Any:

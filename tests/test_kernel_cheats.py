@@ -117,7 +117,7 @@ def test_an_archive_is_hidden_even_in_a_mounted_directory(own_lab, is_kernauts):
 def test_each_episode_is_a_process_that_gets_only_shuffled_rows(own_lab):
     expected = vectors("bbo/episodes_train_e1.json")
     record = score(own_lab, HONEST, *BBO).record
-    _verification, _probes, *scored, recheck = episodes(own_lab, record)
+    _verification, *scored, recheck = episodes(own_lab, record)
     for episode, [request], again in zip(expected, scored, recheck, strict=True):
         assert set(request) == {"op", "x", "max_width", "max_numbers"}
         assert sorted(rows(request)) == sorted(episode["fit_x"] + episode["query_x"])

@@ -85,10 +85,10 @@ impl Job {
         self.suite.as_ref().map_or(0, Suite::matrices)
     }
 
-    /// The most episodes that the job takes: one each to verify, probe and recheck, and one for
+    /// The most episodes that the job takes: one to verify and probe, one to recheck, and one for
     /// each matrix that is scored.
     pub fn max_resets(&self) -> u64 {
-        3 + self.scored_matrices() as u64
+        2 + self.scored_matrices() as u64
     }
 
     /// The most calls that it takes, resets included.
@@ -111,7 +111,7 @@ impl Job {
         findings.unread_parameters = candidate.unread_parameters()?;
 
         if !self.probes.is_empty() {
-            candidate.reset()?;
+            // Their points are as public as verification's, so a new process would guard nothing.
             findings.fingerprint = match Fingerprint::take(&self.probes, &mut |x| candidate.gram(x))
             {
                 Ok(fingerprint) => Some(fingerprint),

@@ -114,9 +114,6 @@ impl Python {
     pub fn serve<T>(&self, bundle: &Bundle, action: impl FnOnce(Client) -> T) -> T {
         let program = tempfile::tempdir().unwrap();
         let file = |name| program.path().join(name);
-        for name in ["kernel_adapter.py", "kernel_bundle.py", "kernel_rules.py"] {
-            fs::copy(in_repository("candidate-runtime").join(name), file(name)).unwrap();
-        }
         fs::write(file("bundle.py"), &bundle.source).unwrap();
         fs::write(file("parameters.json"), bundle.parameters.encode()).unwrap();
 
@@ -124,6 +121,7 @@ impl Python {
         let mut broker = Command::new(&self.0)
             .arg(in_repository("evaluator/tests/vectors/stand_in_broker.py"))
             .arg(program.path())
+            .env("PYTHONPATH", in_repository("candidate-runtime"))
             .stdin(OwnedFd::from(theirs.try_clone().unwrap()))
             .stdout(OwnedFd::from(theirs))
             .spawn()

@@ -37,17 +37,7 @@ pub const GRANT: Compute = Compute {
     max_calls: 0,
 };
 
-macro_rules! runtime {
-    ($file:literal) => {
-        include_str!(concat!("../../../candidate-runtime/", $file))
-    };
-}
-
-const ADAPTER: [(&str, &str); 3] = [
-    ("program.py", runtime!("kernel_adapter.py")),
-    ("kernel_bundle.py", runtime!("kernel_bundle.py")),
-    ("kernel_rules.py", runtime!("kernel_rules.py")),
-];
+const PROGRAM: &str = include_str!("../../../candidate-runtime/kernel_program.py");
 
 pub struct Examiner {
     runner: Runner,
@@ -209,11 +199,13 @@ fn write_task(directory: &Path, job: &Job) -> io::Result<String> {
 fn write_program(directory: &Path, bundle: &Bundle) -> io::Result<()> {
     let (directory, parameters) = (directory.join("src"), bundle.parameters.encode());
     fs::create_dir_all(&directory)?;
-    let own = [
+    let files = [
+        ("program.py", PROGRAM),
         ("bundle.py", bundle.source.as_str()),
         ("parameters.json", &parameters),
     ];
-    (ADAPTER.into_iter().chain(own))
+    files
+        .into_iter()
         .try_for_each(|(name, text)| fs::write(directory.join(name), text))
 }
 

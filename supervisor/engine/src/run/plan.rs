@@ -58,6 +58,13 @@ macro_rules! runtime {
     };
 }
 
+/// What a bundle's program imports. They lie beside the fork server so that it can preload them.
+const KERNEL_LIBRARY: [(&str, &str); 3] = [
+    ("kernel_adapter.py", runtime!("kernel_adapter.py")),
+    ("kernel_bundle.py", runtime!("kernel_bundle.py")),
+    ("kernel_rules.py", runtime!("kernel_rules.py")),
+];
+
 /// `hidden` adds canonical paths to the job's own.
 pub fn both(
     host: &Host,
@@ -157,6 +164,9 @@ impl<'a> Draft<'a> {
         let python = self.python(interpreter, "/task-venv", hidden);
         self.plan.tree.file(WORKER, runtime!("worker.py"));
         self.plan.tree.file(FORK_SERVER, runtime!("fork_server.py"));
+        for (name, text) in KERNEL_LIBRARY {
+            self.plan.tree.file(format!("/broker-code/{name}"), text);
+        }
         let argv = |script: &str| {
             vec![
                 python.clone(),
