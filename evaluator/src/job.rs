@@ -10,6 +10,7 @@ use crate::benchmark::Suite;
 use crate::candidate::CALLS_PER_MATRIX;
 use crate::novelty::Fingerprint;
 use crate::scrutiny::Scrutiny;
+use crate::sketch::{SKETCH_FILE, Sample, Sketch};
 use crate::verify::{self, Trials};
 use crate::{
     Abort, Bundle, Candidate, Check, CheckName, Client, EvaluationRecord, EvidenceRecord, Secret,
@@ -18,6 +19,8 @@ use crate::{
 
 /// The file in the task directory that holds the [`Job`].
 pub const JOB_FILE: &str = "job.json";
+/// The file beside it that holds its suite. Many runs share one, so a store keeps it once.
+pub const SUITE_FILE: &str = "suite.json";
 /// The file in the results directory that holds the [`Report`].
 pub const REPORT_FILE: &str = "report.json";
 
@@ -33,6 +36,7 @@ pub struct Job {
     pub trials: Trials,
     /// The dimensions of the novelty probes, if any.
     pub probes: Vec<usize>,
+    #[serde(skip)]
     pub suite: Option<Suite>,
     /// New for every job. It orders the rows and picks those that are computed again.
     pub secret: Secret,
@@ -56,6 +60,9 @@ pub struct Findings {
     pub unread_parameters: Vec<String>,
     pub fingerprint: Option<Fingerprint>,
     pub evaluation: Option<EvaluationRecord>,
+    /// It has a file of its own, which only a report reads.
+    #[serde(skip)]
+    sketch: Option<Sketch>,
 }
 
 /// The evaluator could not do its part. A failure of the candidate is a [`Report`] instead.
@@ -76,6 +83,7 @@ impl From<EvidenceRecord> for Findings {
             unread_parameters: Vec::new(),
             fingerprint: None,
             evaluation: None,
+            sketch: None,
         }
     }
 }
@@ -119,7 +127,7 @@ impl Job {
             };
         }
         if let Some(suite) = &self.suite {
-            findings.evaluation = self.score(candidate, suite, &mut findings.evidence)?;
+            findings.evaluation = self.score(candidate, suite, &mut findings)?;
         }
         Ok(findings)
     }
@@ -129,16 +137,24 @@ impl Job {
         &self,
         candidate: &mut Candidate<'_>,
         suite: &Suite,
-        evidence: &mut EvidenceRecord,
+        findings: &mut Findings,
     ) -> Result<Option<EvaluationRecord>, Abort> {
+        let (evidence, mut sample) = (&mut findings.evidence, None);
         let tier = evidence
             .tier
             .expect("a bundle that may be scored has a tier");
         let mut scrutiny = Scrutiny::new(candidate, &self.secret);
-        let gram = &mut |x: &_, fitted| scrutiny.blocks(x, fitted);
+        let gram = &mut |x: &_, fitted| {
+            let blocks = scrutiny.blocks(x, fitted)?;
+            sample.get_or_insert_with(|| Sample::take(x, &blocks));
+            Ok(blocks)
+        };
         let scored = score::score(&self.bundle, tier, suite, gram, granted_threads());
         let (check, failure) = match scored.map(|record| (record, scrutiny.recheck())) {
-            Ok((record, Ok(()))) => return Ok(Some(record)),
+            Ok((record, Ok(()))) => {
+                findings.sketch = sample.map(|sample| Sketch::new(suite, &record, &sample));
+                return Ok(Some(record));
+            }
             Ok((_, Err(failure))) => (CheckName::ScoringRecheck, failure),
             Err(failure) => (CheckName::Scoring, failure),
         };
@@ -150,9 +166,19 @@ impl Job {
 /// The evaluator's whole life in its jail: it does the job in `task` and reports to `results`.
 pub fn run(task: &Path, results: &Path) -> Result<(), Error> {
     let socket = PathBuf::from(env::var_os(SOCKET_VARIABLE).ok_or(Error::NoSocket)?);
-    let job: Job = serde_json::from_slice(&on_path(&task.join(JOB_FILE), fs::read)?)?;
+    let mut job: Job = serde_json::from_slice(&on_path(&task.join(JOB_FILE), fs::read)?)?;
+    job.suite = serde_json::from_slice(&on_path(&task.join(SUITE_FILE), fs::read)?)?;
     let client = Client::new(on_path(&socket, UnixStream::connect)?);
-    let report = match job.perform(client) {
+    let performed = job.perform(client);
+    if let Ok(Findings {
+        sketch: Some(sketch),
+        ..
+    }) = &performed
+    {
+        let sketch = serde_json::to_vec(sketch)?;
+        on_path(&results.join(SKETCH_FILE), |path| fs::write(path, sketch))?;
+    }
+    let report = match performed {
         Ok(findings) => Report::Finished {
             secret: job.secret,
             findings: Box::new(findings),

@@ -39,6 +39,7 @@ pub mod score;
 mod scrutiny;
 mod secret;
 mod simd;
+pub mod sketch;
 pub mod stats;
 pub mod verify;
 

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::benchmark::{Split, Stamp};
+use crate::gp::normal::Normal;
 use crate::novelty::Novelty;
 use crate::rollout::Rollouts;
 use crate::score::PENALTY;
@@ -89,6 +90,9 @@ pub struct EpisodeScore {
     pub amplitude: f64,
     pub condition_number: f64,
     pub runtime_seconds: f64,
+    /// For the run's sketch, and no part of the record.
+    #[serde(skip)]
+    pub(crate) predictions: Vec<Normal>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

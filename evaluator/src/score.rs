@@ -203,6 +203,7 @@ pub fn on_episode(
             amplitude: fit.amplitude,
             condition_number: fit.condition_number,
             runtime_seconds: (asking + started.elapsed()).as_secs_f64(),
+            predictions: fit.predictions,
         });
     }
     Err(Failure::candidate(

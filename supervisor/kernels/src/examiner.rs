@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use parlatory_broker::{FaultKind, Resets};
+use parlatory_engine::audit::Stored;
 use parlatory_engine::record::{Blame, Outcome};
 use parlatory_engine::run::{self, Evaluator, Judgement, Runner};
 use parlatory_engine::store::Book;
@@ -14,14 +15,19 @@ use parlatory_engine::task::results::{ResultFile, Results};
 use parlatory_engine::task::{Compute, Mode, Plane, Program};
 use parlatory_engine::{Error, Interpreter};
 use parlatory_evaluator::benchmark::{Split, Suite};
-use parlatory_evaluator::job::{Findings, JOB_FILE, Job, REPORT_FILE, Report};
+use parlatory_evaluator::job::{Findings, JOB_FILE, Job, REPORT_FILE, Report, SUITE_FILE};
 use parlatory_evaluator::verify::Trials;
-use parlatory_evaluator::{Abort, Bundle, Check, CheckName, EvidenceRecord, Secret};
+use parlatory_evaluator::{
+    Abort, Bundle, Check, CheckName, EvaluationRecord, EvidenceRecord, Secret,
+};
 
 use crate::{Result, secret};
 
 /// The hidden subcommand that is the evaluator.
 pub const EVALUATOR_COMMAND: &str = "kernel-evaluator";
+
+/// Kept beside the job, so that a report can set the run against it.
+pub(crate) const BASELINE_FILE: &str = "baseline.json";
 
 /// A policy can change both.
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -90,6 +96,7 @@ impl Examiner {
         trials: &Trials,
         probes: &[usize],
         suite: Option<&Suite>,
+        baseline: Option<&EvaluationRecord>,
     ) -> Result<Examined> {
         if self.runner.interrupted() {
             return Err(Error::Interrupted);
@@ -106,7 +113,7 @@ impl Examiner {
             results,
             host_error,
             ..
-        } = self.run(&job, submission)?;
+        } = self.run(&job, submission, baseline)?;
         if let Some(error) = host_error {
             return Err(error);
         }
@@ -131,12 +138,17 @@ impl Examiner {
         })
     }
 
-    fn run(&self, job: &Job, submission: &Submission) -> Result<run::Finished> {
+    fn run(
+        &self,
+        job: &Job,
+        submission: &Submission,
+        baseline: Option<&EvaluationRecord>,
+    ) -> Result<run::Finished> {
         let cannot_stage = |error| Error::host("write the job into the store", error);
         let stage = tempfile::tempdir_in(self.runner.temporary_directory());
         let stage = stage.map_err(cannot_stage)?;
         let (task, program) = (stage.path().join("task"), stage.path().join("program"));
-        let job_digest = write_task(&task, job).map_err(cannot_stage)?;
+        write_task(&task, job, baseline).map_err(cannot_stage)?;
         write_program(&program, &submission.bundle).map_err(cannot_stage)?;
 
         let (name, task_digest) = match &job.suite {
@@ -162,7 +174,7 @@ impl Examiner {
             mode: Mode::Production,
             task: &name,
             program: &submission.label,
-            evaluator: &Evaluator::built_in(&[EVALUATOR_COMMAND], &task, task_digest, job_digest),
+            evaluator: &Evaluator::built_in(&[EVALUATOR_COMMAND], &task, task_digest)?,
             snapshot: &self.runner.snapshot(&Program::open(&program)?)?,
             interpreter: &self.interpreter,
             compute: Compute {
@@ -184,16 +196,19 @@ impl Examiner {
     }
 }
 
-/// Gives the digest of all that the evaluator is told.
-fn write_task(directory: &Path, job: &Job) -> io::Result<String> {
-    let bytes = serde_json::to_vec(job)?;
-    let file = directory.join(JOB_FILE);
+fn write_task(directory: &Path, job: &Job, baseline: Option<&EvaluationRecord>) -> io::Result<()> {
+    let files = [
+        (JOB_FILE, serde_json::to_vec(job)?),
+        (SUITE_FILE, serde_json::to_vec(&job.suite)?),
+        (BASELINE_FILE, serde_json::to_vec(&baseline)?),
+    ];
     fs::create_dir(directory)?;
-    fs::write(&file, &bytes)?;
     // The jail may have a uid of its own, whatever the umask is. The directory above is private.
     fs::set_permissions(directory, Permissions::from_mode(0o755))?;
-    fs::set_permissions(file, Permissions::from_mode(0o644))?;
-    Ok(parlatory_engine::digest(&bytes))
+    files.into_iter().try_for_each(|(name, bytes)| {
+        fs::write(directory.join(name), bytes)?;
+        fs::set_permissions(directory.join(name), Permissions::from_mode(0o644))
+    })
 }
 
 fn write_program(directory: &Path, bundle: &Bundle) -> io::Result<()> {
@@ -209,7 +224,12 @@ fn write_program(directory: &Path, bundle: &Bundle) -> io::Result<()> {
         .try_for_each(|(name, text)| fs::write(directory.join(name), text))
 }
 
-fn report(files: &[ResultFile]) -> serde_json::Result<Report> {
+/// Whether a recorded run's evaluator was this one.
+pub fn is_kernel_run(run: &Stored) -> bool {
+    run.record.fingerprint.is_none() && run.record.task.starts_with("kernel:")
+}
+
+pub(crate) fn report(files: &[ResultFile]) -> serde_json::Result<Report> {
     let file = files.iter().find(|file| file.path == REPORT_FILE);
     serde_json::from_slice(file.map_or(&[], |file| &file.bytes))
 }

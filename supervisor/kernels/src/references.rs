@@ -33,7 +33,7 @@ impl<'a> References<'a> {
                 Some(fingerprint) => references.known.push(reference(bundle, fingerprint)),
                 None => {
                     let trials = protocol.verification();
-                    let probed = examiner.examine(&submission, trials, dimensions, None)?;
+                    let probed = examiner.examine(&submission, trials, dimensions, None, None)?;
                     references.add(bundle, probed.findings.fingerprint)?;
                 }
             }

@@ -10,7 +10,7 @@ use parlatory_evaluator::{CheckName, EvaluationRecord, Origin};
 use crate::baselines::{self, Progress, Scored};
 use crate::references::References;
 use crate::selection::selection_score;
-use crate::{Archive, Examined, Examiner, Result, Shelf, Submission};
+use crate::{Archive, Examined, Examiner, Rank, Result, Shelf, Submission};
 
 pub struct Scorer<'a> {
     examiner: &'a Examiner,
@@ -93,7 +93,10 @@ impl<'a> Scorer<'a> {
     /// Verifies a bundle, and scores it if it passes. Several threads may do so at once.
     pub fn examine(&self, submission: &Submission) -> Result<Examined> {
         let (trials, suite) = (self.protocol.verification(), Some(&self.suite));
-        (self.examiner).examine(submission, trials, self.probes(submission), suite)
+        let best = self
+            .baselines()
+            .min_by(|a, b| Rank::of(a).order(&Rank::of(b)));
+        (self.examiner).examine(submission, trials, self.probes(submission), suite, best)
     }
 
     /// Completes what [`Self::examine`] found, and on train archives it. A bundle's novelty is

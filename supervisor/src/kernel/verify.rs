@@ -36,7 +36,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let interpreter = common.interpreter(None)?;
     let private = arguments.protocol.private_files();
     let examiner = Examiner::new(common.runner(host)?, interpreter, private);
-    let examined = examiner.examine(&submission, &trials, &[], None)?;
+    let examined = examiner.examine(&submission, &trials, &[], None, None)?;
     inputs::warn_unread(&submission, &examined.findings.unread_parameters);
 
     let evidence = &examined.findings.evidence;

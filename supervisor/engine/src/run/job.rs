@@ -1,6 +1,7 @@
 //! What a run is asked to do, whether its evaluator is a task's or our own.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,9 +9,11 @@ use std::time::Duration;
 use parlatory_broker::Resets;
 use parlatory_jail::{Access, Tree};
 use tempfile::TempDir;
+use walkdir::WalkDir;
 
 use crate::Interpreter;
 use crate::attempt::{Attempt, Fingerprint};
+use crate::error::{Error, Step};
 use crate::policy::Policy;
 use crate::record::{Blame, RunLimits};
 use crate::store::{Book, Code};
@@ -78,20 +81,30 @@ pub(super) enum Executable {
 
 impl Evaluator {
     /// Our own binary, run with `arguments`, which sees the canonical directory `task` as `/task`.
-    pub fn built_in(arguments: &[&str], task: &Path, task_digest: String, digest: String) -> Self {
+    /// The files there are kept with the run, as a task's code is.
+    pub fn built_in(arguments: &[&str], task: &Path, task_digest: String) -> Result<Self, Error> {
+        let (mut code, step) = (Code::default(), "read the evaluator's files");
+        for entry in WalkDir::new(task).sort_by_file_name() {
+            let path = entry.step(step)?.into_path();
+            if let (true, Ok(name)) = (path.is_file(), path.strip_prefix(task)) {
+                let added =
+                    File::open(&path).and_then(|file| code.add(&name.to_string_lossy(), file));
+                added.step(step)?;
+            }
+        }
         let mut tree = Tree::default();
         tree.bind(task, "/task", Access::Owner);
-        Self {
+        Ok(Self {
             executable: Executable::OurBinary,
             arguments: arguments.iter().map(|&argument| argument.into()).collect(),
             tree,
             private: vec![task.to_owned()],
             environment: BTreeMap::new(),
             task_digest,
-            digest,
-            code: Code::default(),
+            digest: crate::digest(&code.index()),
+            code,
             fingerprint: None,
-        }
+        })
     }
 }
 

@@ -1,0 +1,143 @@
+//! A sample of what a kernel predicted and of its matrix, small enough to keep with every run.
+
+use nalgebra::DMatrix;
+use serde::{Deserialize, Serialize};
+
+use crate::benchmark::{Episode, Suite, Work};
+use crate::gp::{self, Grid, normal::Normal};
+use crate::stats::mean;
+use crate::{Blocks, Dataset, EvaluationRecord, Points};
+
+/// The file in the results directory that holds the [`Sketch`].
+pub const SKETCH_FILE: &str = "sketch.json";
+
+const EPISODES: usize = 12;
+/// For each of an episode's fit rows and its query rows.
+const ROWS: usize = 128;
+const MATRIX_ROWS: usize = 64;
+/// A plain dataset has no query rows, so one row in so many is made one.
+const HELD_OUT: usize = 4;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sketch {
+    pub episodes: Vec<EpisodeSketch>,
+    /// The lower triangle of the first matrix that was scored, on evenly spaced fit rows in the
+    /// order of their first input.
+    pub matrix: Vec<Vec<f32>>,
+    /// How many fit rows that matrix had.
+    pub matrix_rows: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EpisodeSketch {
+    pub name: String,
+    pub dimension: usize,
+    /// The first input, and the target.
+    pub fitted: Vec<[f32; 2]>,
+    /// The same, then the prediction's mean and standard deviation.
+    pub predicted: Vec<[f32; 4]>,
+}
+
+/// The part of a matrix on some of its fit rows.
+pub(crate) struct Sample {
+    rows: Vec<usize>,
+    matrix: DMatrix<f64>,
+    out_of: usize,
+}
+
+impl Sample {
+    pub fn take(x: &Points, blocks: &Blocks) -> Self {
+        let out_of = blocks.fit.nrows();
+        let mut rows = Vec::from_iter(0..out_of);
+        rows.sort_by(|&a, &b| x.point(a)[0].total_cmp(&x.point(b)[0]));
+        let rows = Vec::from_iter(spaced(out_of, ROWS).map(|place| rows[place]));
+        let entry = |i: usize, j: usize| blocks.fit[(rows[i].max(rows[j]), rows[i].min(rows[j]))];
+        Self {
+            matrix: DMatrix::from_fn(rows.len(), rows.len(), entry),
+            rows,
+            out_of,
+        }
+    }
+
+    /// A fit of its own, since scoring a plain dataset predicts nothing.
+    fn predict(&self, dataset: &Dataset) -> Option<EpisodeSketch> {
+        let (queries, fitted): (Vec<_>, Vec<_>) =
+            (0..self.rows.len()).partition(|at| at % HELD_OUT == 1);
+        let order = [&fitted[..], &queries].concat();
+        let rows = Vec::from_iter(order.iter().map(|&at| self.rows[at]));
+        let y = Vec::from_iter(rows.iter().map(|&row| dataset.y()[row]));
+        let (fit_y, query_y) = y.split_at(fitted.len());
+        let centre = mean(fit_y.iter().copied());
+        let centred = Vec::from_iter(fit_y.iter().map(|y| y - centre));
+        let matrix = self.matrix.select_rows(&order).select_columns(&order);
+        let mut fit = gp::fit(Blocks::of(matrix, fitted.len()), &centred, &Grid::IN_SAMPLE).ok()?;
+        fit.predictions.iter_mut().for_each(|it| it.mean += centre);
+        let episode = Episode {
+            name: format!(
+                "{} rows from {} others, in a fit that is not part of the score",
+                queries.len(),
+                fitted.len()
+            ),
+            x: dataset.x().select(&rows),
+            fit_y: fit_y.into(),
+            query_y: query_y.into(),
+        };
+        Some(EpisodeSketch::of(&episode, &fit.predictions))
+    }
+}
+
+impl Sketch {
+    pub(crate) fn new(suite: &Suite, record: &EvaluationRecord, sample: &Sample) -> Self {
+        let episodes = match &suite.work {
+            Work::InSample(dataset) => Vec::from_iter(sample.predict(dataset)),
+            Work::Episodes(set) => {
+                let scored = record.episodes().map_or(&[][..], |all| &all.tasks);
+                let sketch = |at: usize| {
+                    let episode = set.episodes.iter().find(|it| it.name == scored[at].task)?;
+                    Some(EpisodeSketch::of(episode, &scored[at].predictions))
+                };
+                spaced(scored.len(), EPISODES).filter_map(sketch).collect()
+            }
+        };
+        let shown = Vec::from_iter(spaced(sample.rows.len(), MATRIX_ROWS));
+        let row = |i: usize| {
+            shown[..=i]
+                .iter()
+                .map(|&j| brief(sample.matrix[(shown[i], j)]))
+                .collect()
+        };
+        Self {
+            episodes,
+            matrix: (0..shown.len()).map(row).collect(),
+            matrix_rows: sample.out_of,
+        }
+    }
+}
+
+impl EpisodeSketch {
+    fn of(episode: &Episode, predictions: &[Normal]) -> Self {
+        let (x, count) = (|row| episode.x.point(row)[0], episode.fit_y.len());
+        let fitted = |row| [x(row), episode.fit_y[row]].map(brief);
+        let predicted = |row: usize| {
+            let Normal { mean, variance } = predictions[row];
+            [x(count + row), episode.query_y[row], mean, variance.sqrt()].map(brief)
+        };
+        Self {
+            name: episode.name.clone(),
+            dimension: episode.x.dimension(),
+            fitted: spaced(count, ROWS).map(fitted).collect(),
+            predicted: spaced(predictions.len(), ROWS).map(predicted).collect(),
+        }
+    }
+}
+
+/// At most `most` evenly spaced indices below `count`.
+fn spaced(count: usize, most: usize) -> impl Iterator<Item = usize> {
+    let taken = count.min(most);
+    (0..taken).map(move |index| index * count / taken)
+}
+
+/// JSON has no infinity.
+fn brief(value: f64) -> f32 {
+    (value as f32).clamp(f32::MIN, f32::MAX)
+}
