@@ -13,11 +13,8 @@ pub fn short_id(record: &Record) -> &str {
     record.run_id.get(..10).unwrap_or(&record.run_id)
 }
 
-/// Search ranks by `combined_score`. Other evaluators put their main figure first.
 pub fn score(record: &Record) -> String {
-    let metrics = record.metrics.as_ref();
-    let score = metrics.and_then(|all| all.get("combined_score").or(all.values().next()));
-    match score.and_then(serde_json::Value::as_f64) {
+    match record.score() {
         Some(score) if score == 0.0 || (1e-3..1e6).contains(&score.abs()) => format!("{score:.6}"),
         Some(score) => format!("{score:.5e}"),
         None => "-".into(),

@@ -192,6 +192,12 @@ pub struct Digests {
 }
 
 impl Record {
+    /// Search ranks by `combined_score`. Other evaluators put their main figure first.
+    pub fn score(&self) -> Option<f64> {
+        let all = self.metrics.as_ref()?;
+        all.get("combined_score").or(all.values().next())?.as_f64()
+    }
+
     /// The JSON Schema of `run.json` as it is written, with every key present.
     pub fn schema() -> Schema {
         SchemaGenerator::new(SchemaSettings::default().for_serialize())

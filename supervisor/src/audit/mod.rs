@@ -1,6 +1,8 @@
 //! `parlatory audit`
 
 mod export;
+mod lint;
+mod page;
 mod show;
 
 use std::io::{self, Write};
@@ -33,6 +35,10 @@ pub enum Command {
         /// The start of a run's id, or `last`
         run: String,
     },
+    /// Write a run, or the store's search runs, as one HTML file that works offline
+    Report(page::Arguments),
+    /// Look in a run's requests for what a candidate must not be sent
+    Lint(lint::Arguments),
 }
 
 const NO_STORE: &str = "is not a store yet; the first run makes it, and --store names another";
@@ -49,6 +55,8 @@ pub fn main(command: &Command, common: &Common) -> Result {
             list(&Audit::open(&store(common)?, &[book])?, common.json)?;
         }
         Command::Show { run } => show::print(&open_run(run, common)?, common.json)?,
+        Command::Report(arguments) => return page::main(arguments, common),
+        Command::Lint(arguments) => return lint::main(arguments, common),
         Command::Export { run } => {
             for call in open_run(run, common)?.calls() {
                 export::print(call?)?;

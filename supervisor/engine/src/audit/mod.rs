@@ -2,8 +2,12 @@
 
 mod calls;
 mod files;
+mod gaps;
+pub mod lint;
 mod origin;
+pub mod report;
 mod stored;
+pub(crate) mod walk;
 
 use std::sync::Arc;
 

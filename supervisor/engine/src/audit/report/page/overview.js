@@ -1,0 +1,91 @@
+// A run's first page: how it ended, what it scored, and what went wrong.
+"use strict";
+
+const FAULTS_SHOWN = 200;
+
+function overview(run) {
+  const { record, calls } = run;
+  const episodes = episodesOf(run);
+  const blamed = record.blame ? `: the ${record.blame} is to blame` : "";
+  const publication = record.publication;
+  return h(
+    ".stack",
+    record.reason && notice("bad", `Outcome ${record.outcome}${blamed}`, [h("pre", record.reason)]),
+    publication?.eligible === true && notice("good", "Eligible for publication", []),
+    publication?.eligible === false && notice("bad", "Not eligible for publication", publication.reasons),
+    run.gaps.length > 0 && notice("other", "Not in this report", run.gaps),
+    tiles(run),
+    run.attempts.length > 0 && attempts(run),
+    calls.length > 0 && [timeline(calls, episodes), h(".columns", latency(calls), memory(record, episodes))],
+    record.faults.length > 0 && faults(run),
+    calls.length > 0 && episodeList(episodes, run.episode_scores),
+  );
+}
+
+function tiles({ record, running }) {
+  const elapsed = (new Date(record.finished_at) - new Date(record.started_at)) / 1000;
+  const faults = record.faults.length + record.unlisted_exceptions;
+  const exact = (value) => h("bdi", { title: plain(value) }, figure(value));
+  return h(
+    ".tiles",
+    Object.entries(record.metrics ?? {}).map(([name, value]) => tile(name, exact(value))),
+    record.correct != null && tile("correct", h(record.correct ? ".good" : ".bad", yesNo(record.correct))),
+    record.feasible != null && tile("feasible", yesNo(record.feasible)),
+    tile("calls", count(record.rpc_calls), `of ${count(record.limits.max_rpc_calls)}`),
+    !running && [
+      tile("faults", h(faults ? ".bad" : "div", count(faults)), `in ${counted(record.resets.length, "episode")}`),
+      tile("time", seconds(elapsed), `of ${count(record.limits.wall_clock_seconds)} s`),
+    ],
+  );
+}
+
+function attempts({ record, attempts, missing_attempts }) {
+  const row = (run) => [
+    run.rolled_back ? "rolled back" : `attempt ${run.attempt.number}`,
+    [h("code", shortId(run)), run.run_id === record.run_id && h("b", " this run")],
+    utc(run.started_at),
+    [verdict(run), run.reason && h(".faint", run.reason)],
+    Object.entries(run.metrics ?? {}).map(([name, value]) => h("div", `${name} ${figure(value)}`)),
+    yesNo(run.correct),
+    [run.digests.program, run.attempt.final_evaluator].map((digest) => h("div", h("code", digest.slice(0, 17)))),
+    run.attempt.reason,
+  ];
+  const headings = ["", "run", "started (UTC)", "outcome", "metrics", "correct", "program, evaluator", "why again"];
+  const smoke = record.attempt && `${counted(record.attempt.smoke_runs, "smoke run")} came before this one`;
+  const missing = missing_attempts.map((id) => h("p.bad", `The record names an earlier attempt, ${id}, which is not here.`));
+  return card("Every attempt on these data", smoke, table(headings, attempts.map(row)), missing);
+}
+
+function faults({ record, seeds, calls }) {
+  const first = new Map();
+  for (const call of calls.filter((call) => call.failed).reverse()) {
+    first.set(`${call.episode} ${call.status}`, call);
+  }
+  const one = ({ episode, kind, detail }, index) => {
+    const call = first.get(`${episode} ${kind}`);
+    const heading = [h("b.bad", kind), ` in episode ${episode} (seed ${seeds[episode]}) `];
+    const link = call && h("a", { href: callLink(call) }, `from call ${call.index}`);
+    return h("details", { open: index < 3 }, h("summary", heading, link), h("pre", detail));
+  };
+  const all = record.faults.length + record.unlisted_exceptions;
+  const shown = record.faults.slice(0, FAULTS_SHOWN);
+  const hint = all > shown.length && `the first ${shown.length} of ${count(all)}; the transcript has them all`;
+  return card("Faults", hint, shown.map(one));
+}
+
+function episodeList(episodes, scores) {
+  const columns = { episode: "1fr", seed: "1fr", score: "1fr", calls: "1fr", time: "1fr", CPU: "1fr", memory: "1fr", fault: "1fr" };
+  const bySeed = new Map(scores);
+  const cells = ({ index, seed, calls, first, end, used, failed }) => [
+    index,
+    seed,
+    figure(bySeed.get(seed)),
+    count(calls),
+    seconds(end - first.start),
+    used ? seconds(used.cpu_seconds) : "–",
+    used ? bytes(used.peak_memory_bytes) : "–",
+    failed && h("span.bad", failed.status),
+  ];
+  const open = (episode) => (location.hash = describeEpisode(episode).link);
+  return card("Episodes", null, list(columns, episodes, cells, open));
+}

@@ -1,0 +1,105 @@
+//! What the page shows of a store: its search runs, and nothing sealed.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::page;
+use crate::audit::{Audit, Stored};
+use crate::error::{Error, Result};
+use crate::record::{Blame, Outcome};
+use crate::store::{Book, Store};
+use crate::task::Mode;
+
+#[derive(Serialize)]
+pub struct StoreReport {
+    directory: String,
+    /// The one that was run last comes first.
+    tasks: Vec<Task>,
+}
+
+/// The runs whose scores can be compared, oldest first.
+#[derive(Default, Serialize)]
+struct Task {
+    name: String,
+    version: String,
+    runs: Vec<Run>,
+}
+
+#[derive(Serialize)]
+struct Run {
+    run_id: String,
+    program: String,
+    mode: Mode,
+    started_at: Timestamp,
+    running: bool,
+    outcome: Outcome,
+    blame: Option<Blame>,
+    reason: Option<String>,
+    score: Option<f64>,
+    correct: Option<bool>,
+    /// Whether it may count as the best.
+    ranked: bool,
+    rpc_calls: u64,
+    faults: u64,
+}
+
+impl StoreReport {
+    pub fn new(store: &Store) -> Result<Self> {
+        let mut tasks = BTreeMap::<_, Task>::new();
+        Audit::open(store, &[Book::Search])?.runs("", |run| {
+            let record = &run.record;
+            // The digest of our own evaluator covers its job, and so is new for every run.
+            let (name, evaluator) = match &record.fingerprint {
+                Some(task) => (
+                    task.directory.rsplit('/').next().unwrap_or_default(),
+                    record.digests.evaluator.as_str(),
+                ),
+                None => (record.task.as_str(), ""),
+            };
+            let version = blake3::hash([&record.digests.task, evaluator].concat().as_bytes());
+            let task = tasks.entry(*version.as_bytes()).or_default();
+            (task.name, task.version) = (name.into(), version.to_hex()[..10].into());
+            task.runs.push(run.into());
+            Ok::<_, Error>(())
+        })?;
+        let mut tasks = Vec::from_iter(tasks.into_values());
+        tasks.sort_by_key(|task| Reverse(task.runs.last().map(|run| run.started_at)));
+        let directory = store.dir().display().to_string();
+        Ok(Self { directory, tasks })
+    }
+
+    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        page::write(self, out)
+    }
+}
+
+impl From<Stored> for Run {
+    fn from(
+        Stored {
+            record, running, ..
+        }: Stored,
+    ) -> Self {
+        let score = record.score();
+        Self {
+            ranked: score.is_some()
+                && (record.mode, record.outcome) == (Mode::Production, Outcome::Completed)
+                && record.correct == Some(true),
+            faults: (record.unlisted_exceptions).saturating_add(record.faults.len() as u64),
+            run_id: record.run_id,
+            program: record.program,
+            mode: record.mode,
+            started_at: record.started_at,
+            running,
+            outcome: record.outcome,
+            blame: record.blame,
+            reason: record.reason,
+            score,
+            correct: record.correct,
+            rpc_calls: record.rpc_calls,
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! Walks a payload's JSON without building a tree, which for a large array takes gigabytes.
+//!
+//! It takes whatever the broker does: deep nesting, integers of any size and lone surrogates.
+
+use std::borrow::Cow;
+use std::fmt::{self, Write};
+
+use parlatory_broker::JsonError;
+use serde::de::{Deserializer, Visitor};
+
+/// How much of a key a path shows.
+const KEY_CHARACTERS: usize = 60;
+
+/// Scalars are as they were written, so a text has its quotes and escapes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Token<'a> {
+    Array,
+    Object,
+    /// Of the innermost array or object.
+    End,
+    Text(&'a str),
+    Number(&'a str),
+    /// `true`, `false` or `null`.
+    Word(&'a str),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step<'a> {
+    Index(usize),
+    /// With its quotes and escapes.
+    Key(&'a str),
+}
+
+pub struct Walk<'a> {
+    rest: &'a str,
+    path: Vec<Step<'a>>,
+    /// The first step into the container that the last token opened.
+    entering: Option<Step<'a>>,
+}
+
+impl<'a> Walk<'a> {
+    pub fn new(json: &'a str) -> Result<Self, JsonError> {
+        parlatory_broker::validate(json.as_bytes())?;
+        Ok(Self {
+            rest: json,
+            path: Vec::new(),
+            entering: None,
+        })
+    }
+
+    /// Where the last token's value is.
+    pub fn path(&self) -> &[Step<'a>] {
+        &self.path
+    }
+
+    fn cut(&mut self, length: usize) -> &'a str {
+        let (token, rest) = self.rest.split_at(length);
+        self.rest = rest.trim_ascii_start();
+        token
+    }
+
+    fn quoted(&mut self) -> &'a str {
+        let (bytes, mut at) = (self.rest.as_bytes(), 1);
+        loop {
+            at += memchr::memchr2(b'"', b'\\', &bytes[at..]).expect("the text was validated");
+            match bytes[at] {
+                b'"' => return self.cut(at + 1),
+                _ => at += 2,
+            }
+        }
+    }
+
+    fn bare(&mut self) -> &'a str {
+        let end = (self.rest.bytes()).position(|byte| matches!(byte, b',' | b']' | b'}' | ..=b' '));
+        self.cut(end.unwrap_or(self.rest.len()))
+    }
+}
+
+impl<'a> Iterator for Walk<'a> {
+    type Item = Token<'a>;
+
+    fn next(&mut self) -> Option<Token<'a>> {
+        self.path.extend(self.entering.take());
+        loop {
+            return Some(match *self.rest.as_bytes().first()? {
+                first @ (b'[' | b'{') => {
+                    self.cut(1);
+                    let (step, token) = match first {
+                        b'[' => (Step::Index(0), Token::Array),
+                        _ => (Step::Key(""), Token::Object),
+                    };
+                    self.entering = Some(step);
+                    token
+                }
+                b']' | b'}' => {
+                    self.cut(1);
+                    self.path.pop();
+                    Token::End
+                }
+                b'"' => {
+                    let text = self.quoted();
+                    if let (true, Some(last)) = (self.rest.starts_with(':'), self.path.last_mut()) {
+                        *last = Step::Key(text);
+                        continue;
+                    }
+                    Token::Text(text)
+                }
+                b'-' | b'0'..=b'9' => Token::Number(self.bare()),
+                b'a'..=b'z' => Token::Word(self.bare()),
+                separator => {
+                    if let (b',', Some(Step::Index(index))) = (separator, self.path.last_mut()) {
+                        *index += 1;
+                    }
+                    self.cut(1);
+                    continue;
+                }
+            });
+        }
+    }
+}
+
+/// The content of a text or a key. A lone surrogate becomes replacement characters.
+pub fn unquote(quoted: &str) -> Cow<'_, str> {
+    struct Lossy;
+    impl Visitor<'_> for Lossy {
+        type Value = String;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a text")
+        }
+
+        fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
+            Ok(String::from_utf8_lossy(bytes).into_owned())
+        }
+    }
+    if !quoted.contains('\\') {
+        return quoted.trim_matches('"').into();
+    }
+    let text = serde_json::Deserializer::from_str(quoted).deserialize_bytes(Lossy);
+    text.map_or(quoted.into(), Cow::Owned)
+}
+
+/// At most the first `characters` of `text`, and an ellipsis if there is more.
+pub fn clip(text: &str, characters: usize) -> Cow<'_, str> {
+    match text.char_indices().nth(characters) {
+        Some((end, _)) => format!("{}…", &text[..end]).into(),
+        None => text.into(),
+    }
+}
+
+/// A path in JSONPath's notation, such as `$.rows[3].label`.
+pub fn spell(path: &[Step<'_>]) -> String {
+    let mut spelled = String::from("$");
+    for step in path {
+        _ = match *step {
+            Step::Index(index) => write!(spelled, "[{index}]"),
+            Step::Key(key) => {
+                let key = unquote(key);
+                let is_name = key.starts_with(|c: char| !c.is_ascii_digit())
+                    && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+                match (is_name, clip(&key, KEY_CHARACTERS)) {
+                    (true, key) => write!(spelled, ".{key}"),
+                    (false, key) => write!(spelled, "[{}]", serde_json::Value::from(key)),
+                }
+            }
+        };
+    }
+    spelled
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn walked(json: &str) -> Vec<(String, Token<'_>)> {
+        let mut walk = Walk::new(json).unwrap();
+        std::iter::from_fn(|| walk.next().map(|token| (spell(walk.path()), token))).collect()
+    }
+
+    #[test]
+    fn every_token_has_its_path() {
+        let expected = [
+            ("$", Token::Object),
+            ("$.a", Token::Array),
+            ("$.a[0]", Token::Number("-1e5")),
+            ("$.a[1]", Token::Object),
+            ("$.a[1]", Token::End),
+            ("$.a[2]", Token::Text(r#""\":\\""#)),
+            ("$.a", Token::End),
+            (r#"$["é b"]"#, Token::Word("null")),
+            ("$", Token::End),
+        ];
+        assert_eq!(
+            walked(r#" {"a" : [ -1e5 , {}, "\":\\" ], "\u00e9 b":null} "#),
+            expected.map(|(path, token)| (path.to_owned(), token))
+        );
+    }
+
+    #[test]
+    fn it_takes_what_the_broker_takes_and_no_more() {
+        let deep = format!("{}{}", "[".repeat(512), "]".repeat(512));
+        assert_eq!(walked(&deep).len(), 1024);
+        assert!(unquote(r#""\ud800/task""#).ends_with("\u{fffd}/task"));
+        assert!(Walk::new(r#"{"a":"#).is_err());
+    }
+}

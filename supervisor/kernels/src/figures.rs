@@ -1,0 +1,101 @@
+//! What a report draws for a kernel run. All of it comes from the run's record, which may be a
+//! pack's, so nothing here trusts a length.
+
+use parlatory_engine::audit::Stored;
+use parlatory_evaluator::EvaluationRecord;
+use parlatory_evaluator::job::Report;
+use parlatory_evaluator::sketch::{EpisodeSketch, SKETCH_FILE, Sketch};
+use serde_json::{Value, json};
+
+use crate::Result;
+use crate::examiner::{self, BASELINE_FILE};
+
+/// How many standard deviations hold 95% of a normal distribution.
+const BAND: f64 = 1.959_964;
+/// More would not fit a canvas.
+const EPISODES: usize = 500;
+const MATRIX_ROWS: usize = 256;
+const BASELINE_BYTES: usize = 16 << 20;
+
+/// The figures of `run`, in the form that the report's `kernel.js` reads, if it examined a bundle.
+pub fn figures(run: &Stored) -> Result<Option<Value>> {
+    let results = run.results()?;
+    let (true, Ok(Report::Finished { findings, .. })) =
+        (examiner::is_kernel_run(run), examiner::report(&results))
+    else {
+        return Ok(None);
+    };
+    let sketch = results.iter().find(|file| file.path == SKETCH_FILE);
+    let sketch: Option<Sketch> = sketch.and_then(|file| serde_json::from_slice(&file.bytes).ok());
+    let mut baseline = None;
+    if let Some(file) = (run.evaluator_code()?.iter()).find(|file| file.path == BASELINE_FILE) {
+        baseline =
+            serde_json::from_slice(&run.read(file, BASELINE_BYTES)?.unwrap_or_default()).ok();
+    }
+    let episodes = sketch.iter().flat_map(|sketch| &sketch.episodes);
+    Ok(Some(json!({
+        "checks": findings.evidence.checks,
+        "predictions": Vec::from_iter(episodes.take(EPISODES).map(bands)),
+        "matrix": sketch.as_ref().map(matrix),
+        "comparison": findings.evaluation.map(|ours| comparison(&ours, baseline.as_ref())),
+    })))
+}
+
+/// With several inputs there is no one axis, so the query rows are ordered by their predictions.
+fn bands(episode: &EpisodeSketch) -> Value {
+    let on_a_line = episode.dimension == 1;
+    let mut rows = episode.predicted.clone();
+    let key = |[x, _, mean, _]: [f32; 4]| if on_a_line { x } else { mean };
+    rows.sort_by(|a, b| key(*a).total_cmp(&key(*b)));
+    let point = |(place, row): (usize, &[f32; 4])| {
+        let [x, truth, mean, deviation] = row.map(f64::from);
+        json!({
+            "x": if on_a_line { x } else { place as f64 },
+            "truth": truth,
+            "mean": mean,
+            "lower": mean - BAND * deviation,
+            "upper": mean + BAND * deviation,
+        })
+    };
+    json!({
+        "name": episode.name,
+        "across": if on_a_line { "input" } else { "held-out rows, in the order of their predictions" },
+        "fitted": if on_a_line { &episode.fitted[..] } else { &[] },
+        "predicted": Vec::from_iter(rows.iter().enumerate().map(point)),
+    })
+}
+
+fn matrix(sketch: &Sketch) -> Value {
+    let (lower, size) = (&sketch.matrix, sketch.matrix.len().min(MATRIX_ROWS));
+    let row = |i: usize| Vec::from_iter((0..size).map(|j| lower[i.max(j)].get(i.min(j))));
+    json!({
+        "caption": format!("on {size} of the first fit's {} rows, ordered by their first input", sketch.matrix_rows),
+        "rows": Vec::from_iter((0..size).map(row)),
+    })
+}
+
+fn comparison(ours: &EvaluationRecord, baseline: Option<&EvaluationRecord>) -> Value {
+    let name = baseline.map(|record| &record.metadata.candidate_name);
+    let Some(episodes) = ours.episodes() else {
+        let loss = |record: &EvaluationRecord| record.negative_log_likelihood;
+        return json!({
+            "baseline": name,
+            "measure": "negative log marginal likelihood; lower is better",
+            "episodes": [{"name": "all rows", "ours": loss(ours), "theirs": baseline.map(loss)}],
+        });
+    };
+    let theirs = baseline
+        .and_then(|it| it.episodes())
+        .map(|it| it.crps())
+        .unwrap_or_default();
+    let pair = |(name, crps): (&str, f64)| {
+        let failure = episodes.failures.iter().find(|it| it.task == name);
+        let failure = failure.map(|it| &it.error);
+        json!({"name": name, "ours": crps, "theirs": theirs.get(name), "failure": failure})
+    };
+    json!({
+        "baseline": name,
+        "measure": "CRPS; lower is better",
+        "episodes": Vec::from_iter(episodes.crps().into_iter().take(EPISODES).map(pair)),
+    })
+}
