@@ -12,7 +12,7 @@ JAILED := --python .venv/bin/python
 .PHONY: demo test lint test-full test-vm soak fuzz release
 
 demo: release .venv/numpy.installed
-	@rm -rf target/demo
+	@chmod -Rf u+w target/demo; rm -rf target/demo
 	@printf '%s\n' '' \
 		'1. Four programs forecast two years of atmospheric CO2, five times each (1 is perfect).' \
 		'   program_0 draws a straight line, seasonal adds the seasons, crashes aborts once,' \
@@ -21,7 +21,9 @@ demo: release .venv/numpy.installed
 		run . --jobs 1 program_0 programs/seasonal programs/crashes programs/snoops
 	@printf '%s\n' '' '2. Every run is recorded. This is the last one, with the start of its transcript.' ''
 	@$(DEMO) audit show last
-	@printf '%s\n' '' '3. A Gaussian-process kernel, written as an untrusted program, is scored on the same record.' ''
+	@printf '%s\n' '' '3. The best is frozen, and gets one attempt at three gases that search never saw.' ''
+	@$(DEMO) freeze $(TASK) > /dev/null && $(DEMO) final $(TASK)
+	@printf '%s\n' '' '4. A Gaussian-process kernel, written as an untrusted program, is scored on the same record.' ''
 	@$(DEMO) kernel score resources/kernels/trend_and_season.py --benchmark greenhouse $(JAILED)
 
 test: .venv/tools.installed

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use parlatory_engine::Error;
 use parlatory_engine::record::{Blame, Outcome, Record};
+use parlatory_engine::run::Finished;
 
 use crate::{advice, text};
 
@@ -18,6 +19,18 @@ pub enum Status {
     Failed = 1,
     Invalid = 2,
     Host = 4,
+}
+
+impl Status {
+    /// How a run ends its command. `shown` says whether its result was printed.
+    pub fn after(finished: Finished, shown: io::Result<()>) -> Result {
+        // Nobody has seen the verdict, so this must not pass for success even if the reader left.
+        shown.map_err(|error| Error::host("print a run's result", error))?;
+        Ok(match finished.host_error {
+            Some(error) => Failure::from(error).report(),
+            None => (&finished.record).into(),
+        })
+    }
 }
 
 impl From<&Record> for Status {

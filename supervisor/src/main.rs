@@ -5,9 +5,11 @@ mod audit;
 mod batch;
 mod doctor;
 mod exit;
+mod final_plane;
 mod kernel;
 mod options;
 mod progress;
+mod rank;
 mod report;
 mod run;
 mod scope;
@@ -37,6 +39,12 @@ struct Arguments {
 enum Command {
     /// Score programs on a task's search plane
     Run(run::Arguments),
+    /// List a task's search results, best first
+    Rank(rank::Rank),
+    /// Fix the program that `final` will run
+    Freeze(rank::Freeze),
+    /// Score the frozen program on a task's sealed final plane, once
+    Final(final_plane::Arguments),
     /// Read the record of runs
     #[command(subcommand)]
     Audit(audit::Command),
@@ -60,6 +68,9 @@ fn main() -> ExitCode {
     let Arguments { command, common } = Arguments::parse();
     let status = match command {
         Command::Run(arguments) => run::main(&arguments, &common),
+        Command::Rank(arguments) => rank::rank(&arguments, &common),
+        Command::Freeze(arguments) => rank::freeze(&arguments, &common),
+        Command::Final(arguments) => final_plane::main(&arguments, &common),
         Command::Audit(command) => audit::main(&command, &common),
         Command::Kernel(command) => kernel::main(&command, &common),
         Command::KernelEvaluator => return kernel::evaluator_main(),

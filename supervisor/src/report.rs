@@ -1,5 +1,7 @@
 //! A run's record, in words for people.
 
+use std::io::{self, Write};
+
 use parlatory_engine::record::{Record, Used};
 use parlatory_jail::{Enforced, MemoryBound};
 
@@ -10,23 +12,97 @@ const FAULTS_SHOWN: usize = 3;
 
 /// Enough of an id to name a run.
 pub fn short_id(record: &Record) -> &str {
-    record.run_id.get(..10).unwrap_or(&record.run_id)
+    shortened(&record.run_id)
+}
+
+pub fn shortened(id: &str) -> &str {
+    id.get(..10).unwrap_or(id)
 }
 
 pub fn score(record: &Record) -> String {
-    match record.score() {
-        Some(score) if score == 0.0 || (1e-3..1e6).contains(&score.abs()) => format!("{score:.6}"),
-        Some(score) => format!("{score:.5e}"),
-        None => "-".into(),
+    record.score().map_or("-".into(), figure)
+}
+
+pub fn figure(score: f64) -> String {
+    match score == 0.0 || (1e-3..1e6).contains(&score.abs()) {
+        true => format!("{score:.6}"),
+        false => format!("{score:.5e}"),
     }
 }
 
 pub fn correct(record: &Record) -> &'static str {
-    match record.correct {
-        Some(true) => "yes",
-        Some(false) => "no",
-        None => "-",
+    record.correct.map_or("-", yes_or_no)
+}
+
+pub fn yes_or_no(answer: bool) -> &'static str {
+    if answer { "yes" } else { "no" }
+}
+
+/// A line of a summary: a name, or none where the line before goes on, and a value.
+pub type Fact = (&'static str, String);
+
+pub fn print_facts(facts: Vec<Fact>) -> io::Result<()> {
+    let mut out = io::stdout();
+    (facts.into_iter())
+        .try_for_each(|(name, value)| writeln!(out, "{name:11}{}", text::plain(value)))
+}
+
+/// A run's metrics and `correct`, if it has them.
+pub fn results(record: &Record) -> Vec<Fact> {
+    let Some(metrics) = &record.metrics else {
+        return Vec::new();
+    };
+    let each = Vec::from_iter(
+        metrics
+            .iter()
+            .map(|(name, value)| format!("{name} {value}")),
+    );
+    vec![
+        ("metrics", each.join(", ")),
+        ("correct", correct(record).into()),
+    ]
+}
+
+/// What a run on the final plane cost, and whether its result may be published.
+pub fn attempt(record: &Record) -> Vec<Fact> {
+    let (Some(attempt), Some(publication)) = (&record.attempt, &record.publication) else {
+        let smoke = "none: a smoke run spends nothing, and keeps no calls, results or output";
+        return Vec::from_iter(record.is_withheld().then(|| ("attempt", smoke.into())));
+    };
+    if record.rolled_back {
+        return vec![(
+            "attempt",
+            "given back, since the evaluator never started".into(),
+        )];
     }
+    let (number, smoke_runs) = (attempt.number, attempt.smoke_runs);
+    let mut facts = vec![(
+        "attempt",
+        format!("{number} on these data, after {smoke_runs} smoke run(s)"),
+    )];
+    facts.extend(
+        (attempt.reason.iter()).map(|reason| ("", format!("made again because: {reason}"))),
+    );
+    let earlier = Vec::from_iter(attempt.earlier_attempts.iter().map(|id| shortened(id)));
+    facts.extend((!earlier.is_empty()).then(|| ("", format!("earlier: {}", earlier.join(", ")))));
+    match attempt
+        .search_run
+        .as_deref()
+        .filter(|_| publication.eligible)
+    {
+        Some(id) => facts.push((
+            "publish",
+            format!(
+                "eligible: correct, the first attempt, and correct in search (run {})",
+                shortened(id)
+            ),
+        )),
+        None => facts.push((
+            "publish",
+            format!("NOT eligible: {}", publication.reasons.join("; ")),
+        )),
+    }
+    facts
 }
 
 pub fn fault_count(record: &Record) -> u64 {

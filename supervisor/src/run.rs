@@ -11,7 +11,7 @@ use parlatory_engine::run::{Finished, TaskRunner, batch};
 use parlatory_engine::task::{Mode, Plane, Task};
 
 use crate::batch::Batch;
-use crate::exit::{Failure, Result};
+use crate::exit::{Failure, Result, Status};
 use crate::options::Common;
 use crate::table::{self, Table};
 use crate::{report, text};
@@ -158,12 +158,7 @@ impl Results {
         } else {
             self.print(record)
         };
-        // Nobody has seen the verdict, so this must not pass for success even if the reader left.
-        shown.map_err(|error| Error::host("print a run's result", error))?;
-        Ok(match finished.host_error {
-            Some(error) => Failure::from(error).report(),
-            None => record.into(),
-        })
+        Status::after(finished, shown)
     }
 
     fn print(&mut self, record: &Record) -> io::Result<()> {

@@ -7,6 +7,7 @@ mod interpreter;
 pub mod policy;
 pub mod record;
 pub mod run;
+pub mod selection;
 mod setting;
 pub mod store;
 pub mod task;

@@ -91,14 +91,22 @@ fn list(audit: &Audit, json: bool) -> Result<()> {
     let mut rows = Vec::new();
     audit.runs("", |run| {
         let record = &run.record;
+        let count = |count: u64| match record.is_withheld() {
+            true => "-".into(),
+            false => count.to_string(),
+        };
         rows.push(vec![
             report::short_id(record).into(),
             record.started_at.strftime("%F %T").to_string(),
             outcome(&run),
             report::score(record),
-            record.rpc_calls.to_string(),
-            report::fault_count(record).to_string(),
-            record.mode.to_string(),
+            count(record.rpc_calls),
+            count(report::fault_count(record)),
+            match &record.attempt {
+                Some(_) if record.rolled_back => "not spent".into(),
+                Some(attempt) => format!("attempt {}", attempt.number),
+                None => record.mode.to_string(),
+            },
             record.task.clone(),
             record.program.clone(),
         ]);

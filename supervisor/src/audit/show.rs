@@ -25,9 +25,7 @@ pub fn print(run: &Stored, json: bool) -> Result<()> {
         (false, _) => {}
     }
     let mut out = io::stdout();
-    for (name, value) in facts(run) {
-        writeln!(out, "{name:11}{}", text::plain(value))?;
-    }
+    report::print_facts(facts(run))?;
     faults(record)?;
 
     let mut rows = Vec::new();
@@ -45,7 +43,7 @@ pub fn print(run: &Stored, json: bool) -> Result<()> {
     Ok(())
 }
 
-fn facts(run: &Stored) -> Vec<(&'static str, String)> {
+fn facts(run: &Stored) -> Vec<report::Fact> {
     let record = &run.record;
     let started = record.started_at.strftime("%F %T UTC");
     let mut facts = vec![
@@ -60,15 +58,10 @@ fn facts(run: &Stored) -> Vec<(&'static str, String)> {
     ];
     facts.extend(record.blame.map(|blame| ("blame", blame.to_string())));
     facts.extend(record.reason.clone().map(|reason| ("reason", reason)));
-    if let Some(metrics) = &record.metrics {
-        let each: Vec<_> = (metrics
-            .iter()
-            .map(|(name, value)| format!("{name} {value}")))
-        .collect();
-        facts.push(("metrics", each.join(", ")));
-        facts.push(("correct", report::correct(record).into()));
-    }
-    if !run.running {
+    facts.extend(report::results(record));
+    facts.extend(report::attempt(record));
+    let counted = !run.running && !record.is_withheld();
+    if counted {
         let seconds = record
             .finished_at
             .duration_since(record.started_at)
@@ -117,7 +110,7 @@ fn facts(run: &Stored) -> Vec<(&'static str, String)> {
             ("", format!("limited to {limits}")),
         ]);
         facts.extend(granted.gpus.iter().map(|gpu| ("", format!("given {gpu}"))));
-        facts.extend((!run.running).then(|| ("", format!("used {}", report::usage(used)))));
+        facts.extend(counted.then(|| ("", format!("used {}", report::usage(used)))));
     }
     facts.push((
         "python",

@@ -49,7 +49,7 @@ impl StoredFile {
         }
     }
 
-    pub(super) fn payload(&self) -> Option<&Payload> {
+    pub(crate) fn payload(&self) -> Option<&Payload> {
         use Kind::*;
         match &self.kind {
             Directory | Program { .. } => None,

@@ -28,6 +28,8 @@ const LAST: &str = "SELECT number, 1 FROM runs ORDER BY started DESC, number DES
 const BY_PREFIX: &str = "
     SELECT max(number), count(*) FROM runs WHERE id >= ?1 AND id < ?1 || 'g' HAVING count(*) > 0";
 
+const SEALED_ID_DIGITS: usize = 6;
+
 /// The runs of a store.
 pub struct Audit {
     store: Store,
@@ -63,7 +65,8 @@ impl Audit {
         let (mut newest, mut count) = (None, 0);
         for database in &self.databases {
             let found: Vec<(i64, u64)> = match name {
-                "last" if database.book == Book::Sealed => continue,
+                // Only its own id opens a sealed run, and neither `last` nor a stray digit is one.
+                _ if database.book == Book::Sealed && name.len() < SEALED_ID_DIGITS => continue,
                 "last" => database.all(LAST, [])?,
                 prefix => database.all(BY_PREFIX, [prefix.to_ascii_lowercase()])?,
             };

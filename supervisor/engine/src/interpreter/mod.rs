@@ -10,6 +10,7 @@ use std::process::{Command, Stdio};
 use std::{env, fs};
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use crate::error::{Error, Result, Step};
 use crate::record::Python;
@@ -23,6 +24,8 @@ const ADVICE: &str = "name Python 3.10 or later with --python";
 /// An interpreter that has described itself.
 #[derive(Clone, Debug)]
 pub struct Interpreter {
+    /// What starts it on the host.
+    command: PathBuf,
     described: Description,
     /// The task's `.venv`, if this is its Python. Jails see it under a fixed name.
     task_venv: Option<PathBuf>,
@@ -63,7 +66,7 @@ impl Interpreter {
             (.., Ok(beside)) if beside.exists() => beside,
             _ => "python3".into(),
         };
-        let described = describe(&command).map_err(|cause| {
+        let described = ask::<Description>(&command, DESCRIBE, &[]).map_err(|cause| {
             let message = format!("cannot be used: {cause}; {ADVICE}");
             match chosen.is_some() || venv.is_some() {
                 true => Error::invalid(&command, message),
@@ -77,6 +80,7 @@ impl Interpreter {
                 .and_then(|venv| real(&venv).filter(|venv| Some(venv) == prefix.as_ref())),
             digest: digest(&described).step(format_args!("read {}", command.display()))?,
             described,
+            command,
         })
     }
 
@@ -87,6 +91,15 @@ impl Interpreter {
             version: self.described.version.clone(),
             packages: self.described.packages.clone(),
         }
+    }
+
+    /// Runs one of our own scripts on the host, and reads the JSON that it prints last.
+    pub(crate) fn ask<T: DeserializeOwned>(
+        &self,
+        script: &str,
+        arguments: &[&Path],
+    ) -> io::Result<T> {
+        ask(&self.command, script, arguments)
     }
 
     /// The top of its environment.
@@ -106,15 +119,16 @@ fn search_path(variable: &str, wanted: fn(&Path) -> bool) -> (&str, String) {
 }
 
 /// Asks the interpreter itself, in the caller's environment, since a shim may stand before it.
-fn describe(command: &Path) -> io::Result<Description> {
+fn ask<T: DeserializeOwned>(command: &Path, source: &str, arguments: &[&Path]) -> io::Result<T> {
     let ours = |name: &str| name.starts_with("PYTHON") && !name.contains("USER");
     let environment = env::vars_os().filter(|(name, _)| !name.to_str().is_some_and(ours));
     let (script, mut feed) = io::pipe()?;
     // A JSON string is a Python string too.
-    writeln!(feed, "{REFUSE_OLD}\nexec({})", serde_json::json!(DESCRIBE))?;
+    writeln!(feed, "{REFUSE_OLD}\nexec({})", serde_json::json!(source))?;
     drop(feed);
     let output = Command::new(command)
         .arg("/dev/stdin")
+        .args(arguments)
         .env_clear()
         .envs(environment)
         .envs([

@@ -11,8 +11,8 @@ use crate::store::private_directory;
 use crate::task::results::ResultFile;
 
 pub const RESULTS: &str = "results";
-const RECORD: &str = "run.json";
-const EVALUATOR_LOG: &str = "evaluator.log";
+pub const RECORD: &str = "run.json";
+pub const EVALUATOR_LOG: &str = "evaluator.log";
 const CANDIDATE_LOG: &str = "candidate.log";
 
 pub struct Directory(PathBuf);

@@ -3,12 +3,13 @@
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::directory::RESULTS;
+use super::directory::{RECORD, RESULTS, write_record};
 use super::manifest::{self, INVOCATION};
-use crate::error::{Result, Step};
-use crate::record::{Blame, Record, Usage};
+use crate::audit::Stored;
+use crate::error::{Error, Result, Step};
+use crate::record::{Blame, Outcome, Record, Usage};
 use crate::task::results::ResultFile;
 
 const WITHHELD: &str = "a smoke run on the final plane keeps no details";
@@ -43,6 +44,49 @@ pub fn seal(directory: &Path, record: &Record, results: &[ResultFile]) -> Result
     }
     let (name, text) = manifest::ending(record, results);
     write(directory, name, &text)
+}
+
+/// Writes what a supervisor that was killed did not get to, if the directory is this attempt's.
+pub fn complete(run: &Stored) -> Result<()> {
+    let record = &run.record;
+    let is_unfinished = |directory: &PathBuf| {
+        !directory.join(RECORD).exists()
+            && holds(directory, INVOCATION, &manifest::invocation(record))
+    };
+    let Some(directory) = run.directory().filter(is_unfinished) else {
+        return Ok(());
+    };
+    seal(&directory, record, &run.results()?)?;
+    write_record(&directory, record)
+}
+
+/// Compares an attempt's files of the upstream harness with those that its chain gives.
+pub fn check(run: &Stored) -> Result<()> {
+    let record = &run.record;
+    let is_finished = |directory: &PathBuf| directory.join(RECORD).exists();
+    let Some(directory) = run.directory().filter(is_finished) else {
+        return Ok(());
+    };
+    let files = [
+        (INVOCATION, manifest::invocation(record)),
+        manifest::ending(record, &run.results()?),
+    ];
+    for (name, text) in files {
+        let path = directory.join(name);
+        let never_written = record.outcome != Outcome::Completed && !path.exists();
+        if !never_written && !holds(&directory, name, &text) {
+            return Err(Error::damaged(&path, "is missing or has changed"));
+        }
+    }
+    Ok(())
+}
+
+fn holds(directory: &Path, name: &str, text: &str) -> bool {
+    let path = directory.join(name);
+    // The length first, so that no pipe or huge file is read.
+    path.metadata()
+        .is_ok_and(|file| file.len() == text.len() as u64)
+        && fs::read(path).is_ok_and(|bytes| bytes == text.as_bytes())
 }
 
 /// Takes out of a final smoke run all that a candidate could use to tell of the data. Even a count,

@@ -89,8 +89,14 @@ impl<'a> TaskRunner<'a> {
     }
 
     pub fn run(&self, path: &Path, out: Option<&Path>) -> Result<Finished> {
+        let (name, snapshot) = self.named(path)?;
+        self.start(&name, &snapshot, out, None)
+    }
+
+    /// What a record calls the program at `path`, and a snapshot of it.
+    pub(super) fn named(&self, path: &Path) -> Result<(String, Snapshot)> {
         let snapshot = self.runner.snapshot(&self.setting.program(path)?)?;
-        self.start(&path.to_string_lossy(), &snapshot, out, None)
+        Ok((path.display().to_string(), snapshot))
     }
 
     /// Runs a snapshot, which the record calls `program`.

@@ -1,6 +1,6 @@
 //! A task's contract and evaluator code, kept so that a run can be read after the task has changed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
@@ -50,6 +50,13 @@ impl Code {
         }
         self.index.insert(path.to_owned(), payload);
         Ok(hash)
+    }
+
+    /// The paths that only one side has, or that differ in content.
+    pub(crate) fn differences(&self, other: &BTreeMap<&String, &Payload>) -> BTreeSet<String> {
+        let paths = self.index.keys().chain(other.keys().copied());
+        let differs = |path: &&String| self.index.get(*path) != other.get(path).copied();
+        paths.filter(differs).cloned().collect()
     }
 
     /// A JSON object, from each path to its payload.

@@ -28,6 +28,8 @@ pub struct Task {
     pub contract: Contract,
     /// The upstream harness's digest of the contract, `task.md`, the evaluators and the resources.
     pub digest: String,
+    /// Its digest of `evaluate_final.py` alone, unless that is absent.
+    pub(crate) final_evaluator_sha256: Option<String>,
 }
 
 impl Task {
@@ -60,10 +62,12 @@ impl Task {
 
         Invalid::unless_empty(disk.problems)?;
         let digest = disk.digest.finish();
+        let final_evaluator = disk.hashes.remove(Plane::Final.evaluator()).flatten();
         Ok(Self {
             dir,
             contract,
             digest,
+            final_evaluator_sha256: final_evaluator.map(|hex| format!("sha256:{hex}")),
         })
     }
 }

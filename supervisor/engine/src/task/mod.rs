@@ -13,7 +13,7 @@ pub mod results;
 pub(crate) mod tree;
 mod view;
 
-pub use contract::{Compute, Contract, PlaneContract};
+pub use contract::{Compute, Contract, PlaneContract, Promotion};
 pub use load::Task;
 pub use plane::{Mode, Plane};
 pub use problem::{Invalid, Problem};

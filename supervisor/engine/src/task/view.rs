@@ -49,17 +49,8 @@ pub enum Entry {
 /// `hidden` holds further canonical paths to leave out. They need not exist yet.
 pub fn view(task: &Task, plane: Plane, hidden: &[PathBuf]) -> io::Result<View> {
     let artifacts = &task.contract.artifacts.list;
-    let other = plane.other();
-    let helpers = (artifacts.iter())
-        .filter(|artifact| plane == Plane::Final && artifact.search_helper)
-        .map(|artifact| artifact.path.as_str());
     let given = (hidden.iter()).filter_map(|path| path.strip_prefix(&task.dir).ok());
-    let hidden: HashSet<_> = [other.evaluator(), other.resources(), "program_0"]
-        .into_iter()
-        .chain(helpers)
-        .map(Path::new)
-        .chain(given)
-        .collect();
+    let hidden: HashSet<_> = task.contract.hidden_from(plane).chain(given).collect();
 
     let resources = Path::new(plane.resources());
     let declared = artifacts.iter().map(|artifact| Path::new(&artifact.path));

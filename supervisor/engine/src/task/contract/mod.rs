@@ -11,6 +11,7 @@ use std::path::Path;
 use parlatory_broker::Seed;
 
 pub use compute::Compute;
+pub use protocol::Promotion;
 pub(super) use provenance::{Artifact, Artifacts};
 
 use super::json::{Field, Object, Report};
@@ -29,6 +30,10 @@ pub(super) const STATEMENT_FILE: &str = "task.md";
 pub struct Contract {
     /// The name of a directory of public files that evaluators may read.
     pub public_artifact_bundle: Option<String>,
+    /// How the program for the final plane is to be chosen.
+    pub promotion: Promotion,
+    /// Whether search measures only a stand-in for what the final plane does.
+    pub search_is_proxy: bool,
     pub(super) statement_sha256: Option<String>,
     pub(super) artifacts: Artifacts,
     search: PlaneContract,
@@ -71,6 +76,16 @@ impl Contract {
             Plane::Search => &self.search,
             Plane::Final => &self.r#final,
         }
+    }
+
+    /// The paths that the task format keeps from the evaluator of `plane`.
+    pub(crate) fn hidden_from(&self, plane: Plane) -> impl Iterator<Item = &Path> {
+        let other = plane.other();
+        let helpers = (self.artifacts.list.iter())
+            .filter(move |artifact| plane == Plane::Final && artifact.search_helper)
+            .map(|artifact| artifact.path.as_str());
+        let fixed = [other.evaluator(), other.resources(), "program_0"];
+        fixed.into_iter().chain(helpers).map(Path::new)
     }
 
     /// Reads as much as can be read, so that a broken contract can still be checked against the
@@ -116,11 +131,14 @@ fn read(root: &Field) -> Contract {
     let search_compute = compute::read(&compute.get("search"));
     let final_compute = compute::read(&compute.get("final"));
     let ceilings = [search_compute.max_calls, final_compute.max_calls];
-    let [search_resets, final_resets] = protocol::read(&root.get("protocol"), ceilings);
-    check_disclosure(&root);
+    let ([search_resets, final_resets], promotion) =
+        protocol::read(&root.get("protocol"), ceilings);
+    let search_is_proxy = read_disclosure(&root);
 
     Contract {
         public_artifact_bundle,
+        promotion,
+        search_is_proxy,
         statement_sha256,
         artifacts,
         search: PlaneContract {
@@ -168,7 +186,8 @@ fn read_layout(root: &Object) -> Option<String> {
     )
 }
 
-fn check_disclosure(root: &Object) {
+/// Returns whether search is only a proxy.
+fn read_disclosure(root: &Object) -> bool {
     let feedback = root.get("feedback");
     let feedback = feedback.object(&["search_visible", "final_sealed"]);
     let visible = List::texts(&feedback.get("search_visible"));
@@ -179,7 +198,8 @@ fn check_disclosure(root: &Object) {
         "requires_final_evaluation",
         "required_evidence",
     ]);
-    publication.get("search_is_proxy").boolean();
+    let search_is_proxy = publication.get("search_is_proxy").boolean();
     publication.get("requires_final_evaluation").boolean();
     List::texts(&publication.get("required_evidence"));
+    search_is_proxy == Some(true)
 }

@@ -13,8 +13,20 @@ pub(super) struct Resets {
     pub smoke: Vec<Seed>,
 }
 
+/// What a contract says of choosing a program.
+#[derive(Clone, Debug)]
+pub struct Promotion {
+    /// In words.
+    pub rule: String,
+    /// The name of each stand-in that search uses, and what it omits.
+    pub proxies: Vec<(String, String)>,
+}
+
 /// Takes the call ceilings, and returns the sequences, of the search and the final plane.
-pub(super) fn read(field: &Field, [search_ceiling, final_ceiling]: [u64; 2]) -> [Resets; 2] {
+pub(super) fn read(
+    field: &Field,
+    [search_ceiling, final_ceiling]: [u64; 2],
+) -> ([Resets; 2], Promotion) {
     let protocol = field.object_with(
         &[
             "search_seeds",
@@ -39,16 +51,19 @@ pub(super) fn read(field: &Field, [search_ceiling, final_ceiling]: [u64; 2]) -> 
     ];
 
     List::texts(&protocol.get("baselines"));
-    protocol.get("promotion_rule").text();
-    let proxies = List::keyed(&protocol.get("search_proxies"), |item| {
+    let rule = protocol.get("promotion_rule").text().unwrap_or_default();
+    let mut proxies = Vec::new();
+    let names = List::keyed(&protocol.get("search_proxies"), |item| {
         let proxy = item.object(&["name", "preserves", "omits"]);
         proxy.get("preserves").text();
-        proxy.get("omits").text();
+        let omits = proxy.get("omits").text();
         let name = proxy.get("name");
-        name.text().map(|text| (name, text))
+        let text = name.text()?;
+        proxies.push((text.clone(), omits.unwrap_or_default()));
+        Some((name, text))
     });
-    proxies.unique();
-    resets
+    names.unique();
+    (resets, Promotion { rule, proxies })
 }
 
 fn seed(field: &Field) -> Option<Seed> {

@@ -1,0 +1,142 @@
+//! What a store knows of one task's final data: the frozen program, and the attempts.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::attempt::Fingerprint;
+use crate::audit::{Audit, Stored};
+use crate::error::{Error, Result, Step};
+use crate::record::SCHEMA_VERSION;
+use crate::store::{Book, Store, private_directory, private_file};
+
+/// A choice of program. These names are a stored format.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Frozen {
+    pub schema_version: u32,
+    /// Its path, as it was given.
+    pub program: String,
+    pub program_digest: String,
+    /// The id of its best correct production run in search.
+    pub search_run: Option<String>,
+    pub frozen_at: Timestamp,
+    /// Of the final plane, as it then was.
+    pub fingerprint: Fingerprint,
+}
+
+/// The right to freeze a program for these data, and to spend an attempt on them.
+pub struct Custody<'a> {
+    store: Store,
+    fingerprint: &'a Fingerprint,
+    _lock: File,
+}
+
+/// The sealed runs on one set of final data.
+pub struct History<'a> {
+    fingerprint: &'a Fingerprint,
+    /// The spent attempts, by any evaluator, oldest first.
+    pub attempts: Vec<Stored>,
+    pub smoke_runs: u64,
+}
+
+impl<'a> Custody<'a> {
+    /// If another command has it, `busy` is called, and waits for it by returning `Ok`.
+    pub fn take(
+        store: &Store,
+        fingerprint: &'a Fingerprint,
+        busy: impl FnOnce() -> Result<()>,
+    ) -> Result<Self> {
+        let path = choices_path(store, fingerprint).with_extension("lock");
+        let step = format_args!("lock {}", path.display());
+        let made = path.parent().map_or(Ok(()), private_directory);
+        let lock = made.and_then(|()| private_file(&path)).step(step)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => busy().and_then(|()| lock.lock().step(step))?,
+            taken => taken.step(step)?,
+        }
+        Ok(Self {
+            // Opened again, since the last holder may have been killed with its run open.
+            store: Store::open(store.dir())?,
+            fingerprint,
+            _lock: lock,
+        })
+    }
+
+    pub fn history(&self) -> Result<History<'a>> {
+        let mut history = History {
+            fingerprint: self.fingerprint,
+            attempts: Vec::new(),
+            smoke_runs: 0,
+        };
+        Audit::open(&self.store, &[Book::Sealed])?.runs("", |run| {
+            let theirs = run.record.fingerprint.as_ref();
+            if theirs.is_some_and(|theirs| theirs.shares_data_with(self.fingerprint)) {
+                history.smoke_runs += u64::from(run.record.is_withheld());
+                (history.attempts).extend(run.record.spent_attempt().then_some(run));
+            }
+            Ok::<_, Error>(())
+        })?;
+        Ok(history)
+    }
+
+    pub fn freeze(&self, frozen: &Frozen) -> Result<()> {
+        let mut choices = choices(&self.store, self.fingerprint)?;
+        choices.retain(|earlier| earlier.fingerprint != frozen.fingerprint);
+        choices.push(frozen.clone());
+        let path = choices_path(&self.store, self.fingerprint);
+        let write = || -> io::Result<()> {
+            let partial = path.with_extension("partial");
+            let mut file = File::create(&partial)?;
+            writeln!(file, "{}", serde_json::to_string_pretty(&choices)?)?;
+            file.sync_all()?;
+            fs::rename(&partial, &path)?;
+            File::open(path.with_file_name("."))?.sync_all()
+        };
+        write().step(format_args!("write {}", path.display()))
+    }
+}
+
+impl History<'_> {
+    /// The attempts by this very evaluator.
+    pub fn own(&self) -> impl Iterator<Item = &Stored> {
+        self.attempts.iter().filter(|run| {
+            (run.record.fingerprint.as_ref()).is_some_and(|it| it.matches(self.fingerprint))
+        })
+    }
+}
+
+impl Frozen {
+    /// The newest choice for this task. It outlives a change of the evaluator, but not of the data.
+    pub(crate) fn find(store: &Store, ours: &Fingerprint) -> Result<Option<Self>> {
+        let mut choices = choices(store, ours)?;
+        choices.retain(|choice| choice.fingerprint.shares_task_with(ours));
+        // Two variants of a task may share a statement, and each still have its own choice.
+        Ok(choices.into_iter().max_by_key(|choice| {
+            let theirs = &choice.fingerprint;
+            theirs.directory == ours.directory || theirs.evaluator == ours.evaluator
+        }))
+    }
+}
+
+fn choices_path(store: &Store, fingerprint: &Fingerprint) -> PathBuf {
+    let name = format!("{}.json", fingerprint.data.replace(':', "-"));
+    store.dir().join("frozen").join(name)
+}
+
+/// Every task's choice for these data, oldest first.
+fn choices(store: &Store, fingerprint: &Fingerprint) -> Result<Vec<Frozen>> {
+    let path = choices_path(store, fingerprint);
+    let bytes = match fs::read(&path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        read => read.step(format_args!("read {}", path.display()))?,
+    };
+    let known = |all: &Vec<Frozen>| all.iter().all(|it| it.schema_version == SCHEMA_VERSION);
+    (serde_json::from_slice(&bytes).ok().filter(known)).ok_or_else(|| {
+        let message = "is damaged, or is from a newer parlatory; remove it, and freeze again";
+        Error::invalid(&path, message)
+    })
+}

@@ -1,0 +1,126 @@
+//! Chooses the program that the final plane will run.
+
+mod custody;
+mod ranking;
+
+use std::path::Path;
+
+use jiff::Timestamp;
+
+pub(crate) use custody::Custody;
+pub use custody::Frozen;
+pub(crate) use ranking::changed_files;
+pub use ranking::{LeftOut, Ranked, Ranking};
+
+use crate::Setting;
+use crate::attempt::Fingerprint;
+use crate::audit::Audit;
+use crate::error::{Error, Result};
+use crate::record::{Record, SCHEMA_VERSION};
+use crate::run::Snapshot;
+use crate::store::{Book, Desk, Store};
+use crate::task::{Plane, Program};
+
+/// Which program to freeze.
+#[derive(Clone, Copy)]
+pub enum Choice<'a> {
+    /// The first of the ranking, which must be correct.
+    Best,
+    Program(&'a Path),
+    /// The snapshot of the search run with this id.
+    Run(&'a str),
+}
+
+/// Fixes the program that the task's final plane will run. `setting` may lack that plane's files.
+pub fn freeze(store: &Store, setting: &Setting, choice: Choice<'_>) -> Result<Frozen> {
+    let (_, fingerprint) = setting.survey(Plane::Final)?;
+    let custody = Custody::take(store, &fingerprint, || {
+        Err(setting.invalid("is being attempted by another command; wait for it to end"))
+    })?;
+    let desk = Desk::take(store.clone(), None)?;
+    let ranking = Ranking::of(store, setting)?;
+    let (program, snapshot) = match choice {
+        Choice::Program(path) => (
+            path.display().to_string(),
+            desk.snapshot(&setting.program(path)?)?,
+        ),
+        Choice::Run(id) => {
+            let run = Audit::open(store, &[Book::Search])?.find(id)?.record;
+            (run.program, stored(&desk, &run.digests.program)?)
+        }
+        Choice::Best => {
+            let best = ranking.runs.first().filter(|best| best.correct);
+            let best = best.ok_or_else(|| {
+                setting.invalid(
+                    "has no correct production run to freeze; see `parlatory rank`, or name a \
+                     program",
+                )
+            })?;
+            (best.program.clone(), stored(&desk, &best.program_digest)?)
+        }
+    };
+    if let Some(spent) = custody.history()?.own().next()
+        && spent.record.digests.program != snapshot.digest
+    {
+        return Err(setting.invalid(format!(
+            "has spent its final attempt on {} (run {}), so no other program can be frozen",
+            spent.record.program, spent.record.run_id
+        )));
+    }
+    let frozen = Frozen::new(program, snapshot.digest, &ranking, &fingerprint);
+    custody.freeze(&frozen)?;
+    Ok(frozen)
+}
+
+impl Frozen {
+    pub(crate) fn new(
+        program: String,
+        digest: String,
+        ranking: &Ranking,
+        fingerprint: &Fingerprint,
+    ) -> Self {
+        Self {
+            schema_version: SCHEMA_VERSION,
+            search_run: ranking.correct_run(&digest).map(str::to_owned),
+            program,
+            program_digest: digest,
+            frozen_at: Timestamp::now(),
+            fingerprint: fingerprint.clone(),
+        }
+    }
+
+    /// The choice that an attempt was spent on.
+    pub(crate) fn spent_on(record: &Record) -> Option<Self> {
+        let attempt = record.attempt.as_ref()?;
+        Some(Self {
+            schema_version: SCHEMA_VERSION,
+            program: record.program.clone(),
+            program_digest: record.digests.program.clone(),
+            search_run: attempt.search_run.clone(),
+            frozen_at: attempt.frozen_at,
+            fingerprint: record.fingerprint.clone()?,
+        })
+    }
+
+    /// What to say of a program that cannot give a publishable result.
+    pub fn warning(&self) -> Option<String> {
+        self.search_run.is_none().then(|| {
+            format!(
+                "warning: {} has no correct production run in search, so a final result would \
+                 not be eligible for publication; run it first, or merge the store that did",
+                self.program
+            )
+        })
+    }
+}
+
+/// A private copy of the store's program with this digest, hashed anew.
+pub(crate) fn stored(desk: &Desk, digest: &str) -> Result<Snapshot> {
+    let path = desk.store.snapshot_directory(digest);
+    let copy = (Program::open(&path).ok()).map(|program| desk.snapshot(&program));
+    let copy = copy.transpose()?.filter(|copy| copy.digest == digest);
+    copy.ok_or_else(|| {
+        let message = "is missing or has changed; name the program itself";
+        Error::invalid(&path, message)
+    })
+}

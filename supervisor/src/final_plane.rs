@@ -1,0 +1,159 @@
+//! `parlatory final`
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use clap::Args;
+use parlatory_engine::record::{Outcome, Record};
+use parlatory_engine::run::{Attempted, FinalPlane, Finished};
+use parlatory_engine::task::{Plane, Task};
+
+use crate::exit::{Result, Status};
+use crate::options::Common;
+use crate::table::Table;
+use crate::{report, text};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// A directory with a task_contract.json
+    task: PathBuf,
+    /// A program directory, or one .py file. It is frozen if none is [default: the frozen program]
+    program: Option<PathBuf>,
+    /// Make a short run that spends and freezes nothing, and keeps only its outcome
+    #[arg(long, conflicts_with = "again")]
+    smoke: bool,
+    /// Make a further attempt, after one that did not complete
+    #[arg(long, requires = "reason")]
+    again: bool,
+    /// Why there is a further attempt. The record keeps it
+    #[arg(long, value_name = "TEXT", requires = "again", value_parser = reason)]
+    reason: Option<String>,
+    /// Where results/, the manifests, run.json and the logs go [default: in the store]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+}
+
+fn reason(text: &str) -> std::result::Result<String, &'static str> {
+    match text.trim() {
+        "" => Err("say what ended the last attempt"),
+        text => Ok(text.into()),
+    }
+}
+
+pub fn main(arguments: &Arguments, common: &Common) -> Result {
+    let host = common.host()?;
+    let task = Task::load(&arguments.task, Plane::Final)?;
+    let plane = FinalPlane {
+        interpreter: common.interpreter(Some(&task.dir))?,
+        runner: &common.runner(host)?,
+        task,
+        given: &arguments.task,
+        out: arguments.out.as_deref(),
+    };
+    let program = arguments.program.as_deref();
+    if arguments.smoke {
+        let finished = plane.smoke(program)?;
+        if let Some(error) = &finished.evaluator_error {
+            text::tell(format_args!(
+                "The evaluator's error, which is kept nowhere:\n{error}"
+            ));
+        } else if finished.record.outcome != Outcome::Completed {
+            text::tell("The evaluator's error is shown only for the task's program_0.");
+        }
+        return show(finished, &[], common.json);
+    }
+
+    let Attempted {
+        finished,
+        others,
+        damage,
+    } = plane.attempt(program, arguments.reason.as_deref(), &|words| {
+        text::tell(words)
+    })?;
+    let record = &finished.record;
+    if let Some(damage) = damage {
+        let id = &record.run_id;
+        text::tell(format_args!(
+            "error: the spent attempt, run {id}, does not verify: {damage}"
+        ));
+        return Ok(Status::Failed);
+    }
+    advise(&finished, &others);
+    show(finished, &others, common.json)
+}
+
+fn advise(finished: &Finished, others: &[Record]) {
+    let record = &finished.record;
+    if finished.resumed {
+        text::tell(format_args!(
+            "The final attempt was already spent, so nothing was run. This is its stored result, \
+             verified. Its directory was {}.",
+            record.directory
+        ));
+    }
+    let listed = record.attempt.iter().flat_map(|it| &it.earlier_attempts);
+    let listed: Vec<_> = listed.collect();
+    let unknown =
+        |other: &&Record| other.started_at < record.started_at && !listed.contains(&&other.run_id);
+    for other in others.iter().filter(unknown) {
+        text::tell(format_args!(
+            "warning: run {}, of another store, was an earlier attempt on the same data, so this \
+             result is not eligible for publication, whatever its record says",
+            other.run_id
+        ));
+    }
+    if record.rolled_back {
+        text::tell("The evaluator never started, so the attempt is not spent.");
+    } else if record.outcome != Outcome::Completed {
+        text::tell(
+            "The attempt is spent. `--again --reason TEXT` makes a further one, on the record.",
+        );
+    }
+}
+
+fn show(finished: Finished, others: &[Record], json: bool) -> Result {
+    let record = &finished.record;
+    let shown = match json {
+        true => text::print_json(record),
+        false => print(record, others),
+    };
+    Status::after(finished, shown)
+}
+
+fn print(record: &Record, others: &[Record]) -> io::Result<()> {
+    let mut facts = vec![
+        ("run", record.run_id.clone()),
+        ("program", record.program.clone()),
+        ("digest", record.digests.program.clone()),
+        ("outcome", record.outcome.to_string()),
+    ];
+    facts.extend(report::troubles(record).into_iter().map(|line| ("", line)));
+    facts.extend(report::results(record));
+    facts.extend(report::attempt(record));
+    facts.push(("files", record.directory.clone()));
+    report::print_facts(facts)?;
+    if others.is_empty() {
+        return Ok(());
+    }
+    let row = |other: &Record| {
+        let attempt = other.attempt.as_ref();
+        vec![
+            attempt.map(|it| it.number.to_string()).unwrap_or_default(),
+            report::short_id(other).into(),
+            other.started_at.strftime("%F %T").to_string(),
+            other.outcome.to_string(),
+            report::score(other),
+            attempt.and_then(|it| it.reason.clone()).unwrap_or_default(),
+        ]
+    };
+    writeln!(io::stdout(), "\nOther attempts on these data:")?;
+    let headings = [
+        "attempt",
+        "run",
+        "started (UTC)",
+        "outcome",
+        "score",
+        "reason",
+    ];
+    Table::print(&headings, &Vec::from_iter(others.iter().map(row)))
+}

@@ -1,0 +1,183 @@
+//! `parlatory rank` and `parlatory freeze`
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use parlatory_engine::Setting;
+use parlatory_engine::selection::{self, Choice, LeftOut, Ranked, Ranking};
+use parlatory_engine::store::Store;
+use parlatory_engine::task::{Contract, Plane, Task};
+
+use crate::exit::{Result, Status};
+use crate::options::Common;
+use crate::table::Table;
+use crate::{report, text};
+
+#[derive(Args)]
+pub struct Rank {
+    /// A directory with a task_contract.json
+    task: PathBuf,
+    /// Print CSV, with a column for each metric
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+}
+
+#[derive(Args)]
+pub struct Freeze {
+    /// A directory with a task_contract.json
+    task: PathBuf,
+    /// A program directory, or one .py file [default: the best correct one in `rank`]
+    program: Option<PathBuf>,
+    /// Freeze the program as this search run had it
+    #[arg(long, conflicts_with = "program")]
+    run: Option<String>,
+}
+
+pub fn rank(arguments: &Rank, common: &Common) -> Result {
+    let (store, setting) = open(&arguments.task, common)?;
+    let ranking = Ranking::of(&store, &setting)?;
+    let contract = &setting.task.contract;
+    let notes = notes(&ranking, contract);
+    if arguments.csv {
+        print_csv(&ranking.runs, &contract.plane(Plane::Search).metrics)?;
+    } else if common.json {
+        ranking.runs.iter().try_for_each(text::print_json)?;
+    } else {
+        print_table(&ranking.runs)?;
+        writeln!(io::stdout(), "\n{}", notes.join("\n"))?;
+        return Ok(Status::Completed);
+    }
+    notes.iter().for_each(text::tell);
+    Ok(Status::Completed)
+}
+
+pub fn freeze(arguments: &Freeze, common: &Common) -> Result {
+    let (store, setting) = open(&arguments.task, common)?;
+    let choice = match (&arguments.program, &arguments.run) {
+        (Some(path), _) => Choice::Program(path),
+        (_, Some(id)) => Choice::Run(id),
+        _ => Choice::Best,
+    };
+    let frozen = selection::freeze(&store, &setting, choice)?;
+    frozen.warning().inspect(|warning| text::tell(warning));
+    if common.json {
+        text::print_json(&frozen)?;
+    } else {
+        let mut facts = vec![
+            ("frozen", frozen.program),
+            ("digest", frozen.program_digest),
+        ];
+        facts.extend(
+            frozen
+                .search_run
+                .map(|id| ("search", format!("correct in run {id}"))),
+        );
+        report::print_facts(facts)?;
+    }
+    Ok(Status::Completed)
+}
+
+fn open(path: &Path, common: &Common) -> Result<(Store, Setting)> {
+    let task = Task::load(path, Plane::Search)?;
+    let (policy, store) = (common.policy()?, Store::create(&common.store_path()?)?);
+    // Nothing is run. It matters only where its environment lies among the task's files.
+    let interpreter = common.interpreter(Some(&task.dir)).ok();
+    let setting = Setting::new(&store, &policy, task, path, interpreter.as_ref(), None)?;
+    Ok((store, setting))
+}
+
+fn notes(ranking: &Ranking, contract: &Contract) -> Vec<String> {
+    let left_out: u64 = ranking.left_out.values().sum();
+    let mut notes = vec![format!(
+        "{} ranked, {left_out} left out",
+        ranking.runs.len()
+    )];
+    for (&reason, count) in &ranking.left_out {
+        let mut note = format!("  {count} {reason}");
+        if let (LeftOut::Changed, Some(files)) = (reason, &ranking.changed_files) {
+            note += &format!(" (the last differs in {files})");
+        }
+        notes.push(note);
+    }
+    let promotion = &contract.promotion;
+    notes.push(format!("Promotion rule: {}", promotion.rule));
+    notes.push(match contract.search_is_proxy {
+        true => "Search is only a proxy for the final plane.".into(),
+        false => "Search is not a proxy, by the contract.".into(),
+    });
+    notes
+        .extend((promotion.proxies.iter()).map(|(name, omits)| format!("  {name} omits: {omits}")));
+    notes.iter().map(text::plain).collect()
+}
+
+fn print_table(runs: &[Ranked]) -> io::Result<()> {
+    if runs.is_empty() {
+        return writeln!(
+            io::stdout(),
+            "No completed production runs of this task yet."
+        );
+    }
+    let row = |run: &Ranked| {
+        vec![
+            run.rank.to_string(),
+            report::figure(run.score),
+            report::yes_or_no(run.correct).into(),
+            run.faults.to_string(),
+            report::shortened(&run.run_id).into(),
+            run.program.clone(),
+        ]
+    };
+    let headings = ["rank", "score", "correct", "faults", "run", "program"];
+    Table::print(&headings, &Vec::from_iter(runs.iter().map(row)))
+}
+
+fn print_csv(runs: &[Ranked], metrics: &[String]) -> io::Result<()> {
+    const COLUMNS: [&str; 7] = [
+        "rank",
+        "run_id",
+        "program",
+        "program_digest",
+        "correct",
+        "faults",
+        "started_at",
+    ];
+    // Real tasks have a metric that is called `correct`.
+    let named = metrics
+        .iter()
+        .map(|name| match COLUMNS.contains(&name.as_str()) {
+            true => format!("metrics.{name}"),
+            false => inert(name),
+        });
+    let mut csv = csv::Writer::from_writer(Vec::new());
+    csv.write_record(COLUMNS.map(String::from).into_iter().chain(named))?;
+    for run in runs {
+        let cells = [
+            run.rank.to_string(),
+            inert(&run.run_id),
+            inert(&run.program),
+            inert(&run.program_digest),
+            run.correct.to_string(),
+            run.faults.to_string(),
+            run.started_at.to_string(),
+        ];
+        let value = |name| {
+            run.metrics
+                .get(name)
+                .map(ToString::to_string)
+                .unwrap_or_default()
+        };
+        csv.write_record(cells.into_iter().chain(metrics.iter().map(value)))?;
+    }
+    csv.flush()?;
+    // Written here, since the writer's own errors would hide a reader that has merely left.
+    io::stdout().write_all(csv.get_ref())
+}
+
+/// Text that neither a terminal nor a spreadsheet will obey.
+fn inert(cell: &str) -> String {
+    match cell.starts_with(['=', '+', '-', '@']) {
+        true => format!("'{}", text::plain(cell)),
+        false => text::plain(cell),
+    }
+}
