@@ -47,7 +47,7 @@ function attempts({ record, attempts, missing_attempts }) {
     [verdict(run), run.reason && h(".faint", run.reason)],
     Object.entries(run.metrics ?? {}).map(([name, value]) => h("div", `${name} ${figure(value)}`)),
     yesNo(run.correct),
-    [run.digests.program, run.attempt.final_evaluator].map((digest) => h("div", h("code", digest.slice(0, 17)))),
+    [run.digests.program, run.fingerprint.evaluator].map((digest) => h("div", h("code", digest.slice(0, 17)))),
     run.attempt.reason,
   ];
   const headings = ["", "run", "started (UTC)", "outcome", "metrics", "correct", "program, evaluator", "why again"];
