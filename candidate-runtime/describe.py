@@ -8,6 +8,7 @@ import json
 import os
 import site
 import sys
+from importlib.machinery import all_suffixes
 
 
 def _libraries() -> list[str]:
@@ -53,6 +54,7 @@ def main() -> None:
         "home": getattr(sys, "_home", None),
         "path": path,
         "editable": list(filter(os.path.exists, _editable_packages())),
+        "suffixes": all_suffixes(),
         "libraries": _libraries(),
         "site_path": _directories("PYTHONPATH"),
         "library_path": _directories("LD_LIBRARY_PATH"),

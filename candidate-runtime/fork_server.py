@@ -1,7 +1,8 @@
 """Forks a worker into each episode's jail, on the builder's order.
 
 The server itself never loads a program and never sees a request, so every worker starts clean.
-Its standard input is the builder's socket. Each packet is one JSON result, with descriptors.
+Its standard input is the builder's socket. Each packet is one JSON result, with descriptors. The
+first brings a line to the supervisor, which says what to preload. Every later one is an order.
 The steps mirror the jail crate's own worker, and the supervisor checks their effect from outside.
 """
 
@@ -9,6 +10,7 @@ from __future__ import annotations
 
 import _socket
 import ctypes
+import gc
 import io
 import json
 import os
@@ -22,6 +24,7 @@ from typing import Any
 
 # PYTHONSAFEPATH would leave this directory off the path.
 sys.path.insert(0, os.path.dirname(__file__))
+import preload  # noqa: E402
 import worker  # noqa: E402
 
 # From linux/prctl.h, linux/seccomp.h and linux/capability.h.
@@ -57,16 +60,26 @@ class _Order:
             [rest.pop(0) for _ in range(order[kind])]
             for kind in ("channels", "rulesets", "namespaces", "cgroups")
         )
+        instructions = self.confinement["filter"]
+        self.filter = instructions and b"".join(struct.pack("HBBI", *i) for i in instructions)
 
 
-def serve() -> None:
-    """Takes orders until the builder leaves. Returns only in a worker, once it has been let go."""
-    builder = _socket.socket(fileno=0)
+def serve() -> list[str]:
+    """Takes orders until the builder leaves. Returns only in a worker, once it has been let go.
+
+    Gives the arguments of that worker's command.
+    """
+    # The builder waits where a worker's channel will go, out of the way of whatever reads input.
+    builder = _socket.socket(fileno=os.dup2(0, _CHANNEL, inheritable=False))
+    null = os.open(os.devnull, os.O_RDONLY)
+    os.dup2(null, 0)
+    os.close(null)
+    [supervisor] = _receive(builder)[1]
+    printed = preload.converse(supervisor)
+    # A collection in a worker would otherwise copy every page that holds an object.
+    gc.freeze()
     while True:
-        packet, control, _, _ = builder.recvmsg(_MAX_PACKET, _socket.CMSG_SPACE(4 * _MAX_FDS))
-        if not packet:
-            sys.exit(0)
-        order = _Order(packet, [fd for _, _, data in control for fd in memoryview(data).cast("i")])
+        order = _Order(*_receive(builder))
         try:
             go_between = _step("process", "start the worker", os.fork)
         except _Failed as failure:
@@ -74,10 +87,21 @@ def serve() -> None:
         else:
             if go_between == 0:
                 builder.detach()
-                return _become_worker(order)
+                _become_worker(order)
+                # As it would have been printed by a cold start.
+                os.write(2, printed)
+                arguments: list[str] = order.confinement["arguments"]
+                return arguments
             os.waitpid(go_between, 0)
         for fd in order.fds:
             os.close(fd)
+
+
+def _receive(builder: _socket.socket) -> tuple[bytes, list[int]]:
+    packet, control, _, _ = builder.recvmsg(_MAX_PACKET, _socket.CMSG_SPACE(4 * _MAX_FDS))
+    if not packet:
+        os._exit(0)
+    return packet, [fd for _, _, data in control for fd in memoryview(data).cast("i")]
 
 
 def _become_worker(order: _Order) -> None:
@@ -94,6 +118,7 @@ def _become_worker(order: _Order) -> None:
     except _Failed as failure:
         _send(listener, {"Err": failure.report})
         os._exit(1)
+    preload.reseed()
     _wait_at_gate(order)
 
 
@@ -108,9 +133,9 @@ def _confine(order: _Order) -> None:
     for ruleset in order.rulesets:
         restrict = partial(_call, "syscall", _LANDLOCK_RESTRICT_SELF, ruleset, 0)
         _step("landlock", "apply Landlock", restrict)
-    if confinement["filter"] is not None:
+    if order.filter:
         try:
-            _step("seccomp", "apply the seccomp filter", partial(_filter, confinement["filter"]))
+            _step("seccomp", "apply the seccomp filter", partial(_filter, order.filter))
         except _Failed:
             if confinement["filter_required"]:
                 raise
@@ -119,6 +144,7 @@ def _confine(order: _Order) -> None:
 def _settle(order: _Order) -> None:
     os.setsid()
     os.chdir(order.confinement["working_directory"])
+    # The server's own is shared with every other worker, and its flags could carry a message.
     null = os.open(os.devnull, os.O_RDONLY)
     for fd, number in ((null, 0), (order.output, 1), (order.output, 2)):
         os.dup2(fd, number)
@@ -145,18 +171,17 @@ def _drop_privileges() -> None:
     _call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
 
 
-def _filter(instructions: list[list[int]]) -> None:
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *i) for i in instructions))
-    program = struct.pack("HP", len(instructions), ctypes.addressof(code))
+def _filter(instructions: bytes) -> None:
+    address = ctypes.c_void_p.from_buffer(ctypes.c_char_p(instructions)).value
+    program = struct.pack("HP", len(instructions) // 8, address)
     _call("prctl", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, program, 0, 0)
 
 
 def _wait_at_gate(order: _Order) -> None:
     [channel] = order.channels
-    # The gate came second, so it is never where the channel goes.
     os.dup2(channel, _CHANNEL)
     for fd in order.fds:
-        if fd not in (_CHANNEL, order.gate):
+        if fd != order.gate:
             os.close(fd)
     _send(order.gate, {"Ok": None})
     if not os.read(order.gate, _MAX_PACKET):
@@ -187,5 +212,4 @@ def _send(fd: int, packet: dict[str, object]) -> None:
 
 
 if __name__ == "__main__":
-    serve()
-    worker.serve(_CHANNEL, sys.argv[1])
+    worker.serve(_CHANNEL, *serve())

@@ -61,6 +61,8 @@ def _lab(who, request, top, binary):
         uid, python = ORDINARY_UID, request.getfixturevalue("users_python")
     with tempfile.TemporaryDirectory(dir=top) as path:
         lab = Lab(Path(path), binary, python, uid)
+        if "start" in request.fixturenames and request.getfixturevalue("start") == "cold":
+            lab.flags.append("--cold")
         yield lab
         for process in lab.started:
             with process:
@@ -80,4 +82,10 @@ def own_lab(request, top, binary):
 
 @pytest.fixture(params=["evaluator", "candidate"])
 def role(request):
+    return request.param
+
+
+@pytest.fixture(params=os.environ.get("PARLATORY_STARTS", "warm,cold").split(","))
+def start(request):
+    """A test that uses this runs with `--cold` too."""
     return request.param

@@ -7,6 +7,7 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -100,6 +101,13 @@ def command_line(pid):
         return Path(f"/proc/{pid}/cmdline").read_bytes().decode(errors="replace").split("\0")[:-1]
     except OSError:
         return []
+
+
+def kill_candidates_builder(supervisor):
+    # The fork server and its workers have one command line, and the builder for a parent.
+    pids = sorted(descendants(supervisor), key=lambda process: process[1])
+    server = next(pid for pid, _ in pids if "fork_server" in "".join(command_line(pid)))
+    os.kill(_stat(server)[0], signal.SIGKILL)
 
 
 def cgroups_of(pid):

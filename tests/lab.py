@@ -54,6 +54,12 @@ def one_call(candidate):
     return candidate.attempt()
 
 
+def results(record):
+    """What the scripted evaluator of a run returned."""
+    [value] = json.loads(Path(record["directory"], "results/_results.json").read_text())
+    return value
+
+
 @dataclass
 class Ran:
     """A command that has ended."""
@@ -91,8 +97,7 @@ class Ran:
     def value(self):
         """What the scripted evaluator returned."""
         assert self.status == 0, (self.record["reason"], self.log("evaluator"), self.stderr)
-        [value] = json.loads((self.directory / "results/_results.json").read_text())
-        return value
+        return results(self.record)
 
 
 class Lab:
@@ -108,6 +113,8 @@ class Lab:
         }
         # A command that goes before the binary, such as one that makes a namespace.
         self.wrapper = []
+        # Flags for every command.
+        self.flags = []
         self.started = []
         self._names = 0
 
@@ -183,7 +190,7 @@ class Lab:
 
     def start(self, *arguments, **options):
         self.hand_over()
-        python = [] if self.python is None else ["--python", self.python]
+        flags = self.flags + ([] if self.python is None else ["--python", self.python])
         user = []
         if self.uid is not None:
             # After the wrapper, which may need root.
@@ -191,7 +198,7 @@ class Lab:
             user += ["--clear-groups"]
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
         process = subprocess.Popen(
-            [*HOST_WRAPPER, *self.wrapper, *user, self.binary, *python, *map(str, arguments)],
+            [*HOST_WRAPPER, *self.wrapper, *user, self.binary, *flags, *map(str, arguments)],
             cwd=self.path,
             env=self.environment,
             stdin=subprocess.DEVNULL,

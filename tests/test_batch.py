@@ -127,6 +127,7 @@ def test_resume_goes_by_digests_and_not_by_names(own_lab):
     program.write_text(program.read_text() + "\n")
     others.append(run_id())
     assert len({first, *others}) == 5
+    assert run_id("--cold") == others[-1]
 
 
 def test_resume_runs_again_what_the_host_failed_and_a_batch_stops_at_three(own_lab):

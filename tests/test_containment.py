@@ -7,7 +7,9 @@ import uuid
 
 import host
 import pytest
-from lab import wait_for
+from lab import results, wait_for
+
+pytestmark = pytest.mark.usefixtures("start")
 
 NAMESPACES = ["user", "mnt", "pid", "net", "ipc", "uts", "cgroup"]
 BARE = '[layers]\nlandlock = "off"\nseccomp = "off"\n'
@@ -389,3 +391,23 @@ def test_a_lock_on_a_shared_file_is_a_channel_as_the_threat_model_says(own_lab):
     mount = f'mounts = ["{shared}"]'
     policy = f'candidate.{mount}\nevaluator = {{ {mount}, environment.SHARED = "{shared}" }}'
     assert own_lab.run(script, handle, policy=policy).value == ["free", "held"]
+
+
+@pytest.mark.parametrize("layers", ["", BARE])
+def test_a_program_cannot_uncover_the_others_of_its_batch(lab, layers):
+    def handle(request):
+        import ctypes
+        import os
+
+        if request["op"] == "call":
+            libc, new_user_and_mounts, detach = ctypes.CDLL(None), 0x10020000, 2
+            entered = libc.unshare(new_user_and_mounts) == 0
+            libc.umount2(b"/program", detach)
+            return [entered, os.listdir("/program"), os.listdir("/program/src")]
+
+    programs = [lab.program(handle, f"NUMBER = {number}") for number in range(2)]
+    ran = lab("run", lab.task(), *programs, "--jobs", 2, "--policy", lab.policy(layers), "--json")
+    values = [results(record) for record in ran.records]
+    nests = bool(layers) and "user" in ran.records[0]["enforced"]["candidate"]["namespaces"]
+    assert [seen[1:] for seen in values] == [[["src"], ["program.py"]]] * 2
+    assert all(seen[0] for seen in values) if nests else layers or not values[0][0]

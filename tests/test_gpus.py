@@ -96,3 +96,11 @@ def test_a_gpu_contract_on_a_host_without_one(lab):
     assert ran.verdict == (4, "failed", "host") and "only 0 can be used" in ran.stderr
     assert ran.log("candidate") == ""
     assert lab.run(policy=policy).status == 0
+
+
+@pytest.mark.parametrize("statement", ["pass", "kept = open('/dev/nvidiactl')"])
+def test_a_library_that_opens_a_gpu_at_import_starts_cold(lab, driver, statement):
+    lab.environment["PYTHONPATH"] = str(lab.write("site-packages/library.py", statement).parent)
+    start = lab.run(prelude="import library", policy=driver, **contract(0, 1)).record["start"]
+    expected = {} if statement == "pass" else {"library": "it opens a GPU at import"}
+    assert start["cold_imports"] == expected

@@ -11,6 +11,8 @@ import host
 import pytest
 from lab import wait_for
 
+pytestmark = pytest.mark.usefixtures("start")
+
 
 def hang_with_a_sleeper(request):
     import subprocess
@@ -163,9 +165,6 @@ def test_sigkill_at_any_moment(lab):
 
 def test_a_helper_that_the_host_kills_is_the_hosts_fault(lab):
     supervisor, processes = start_hanging(lab)
-    # The fork server and its worker have one command line, and the builder for a parent.
-    server = next(pid for pid, _ in processes if "fork_server" in "".join(host.command_line(pid)))
-    builder = int(Path(f"/proc/{server}/stat").read_text().rpartition(")")[2].split()[1])
-    os.kill(builder, signal.SIGKILL)
+    host.kill_candidates_builder(supervisor.pid)
     assert lab.finish(supervisor).verdict == (4, "failed", "host")
     wait_for(lambda: not host.alive(processes), "the jails to end")

@@ -5,6 +5,8 @@ import os
 import pytest
 from lab import need
 
+pytestmark = pytest.mark.usefixtures("start")
+
 MIB = 1 << 20
 
 

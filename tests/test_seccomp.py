@@ -13,6 +13,8 @@ import host
 import pytest
 from lab import ROOT
 
+pytestmark = pytest.mark.usefixtures("start")
+
 if sys.version_info >= (3, 11):
     import tomllib
 else:

@@ -35,6 +35,9 @@ pub struct Common {
     /// The Python to run in the jails [default: the task's .venv, the one beside parlatory, python3]
     #[arg(long, global = true, value_name = "PATH")]
     python: Option<PathBuf>,
+    /// Preload no library, and build no episode ahead
+    #[arg(long, global = true)]
+    cold: bool,
     /// How many runs to make at once [default: what the cores and memory allow for their grant]
     #[arg(long, global = true, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
     jobs: Option<u16>,
@@ -78,6 +81,7 @@ impl Common {
             ));
         }
         let mut runner = Runner::new(host, Store::create(&self.store_path()?)?)?;
+        runner.cold = self.cold;
         runner.echo = self.follow.then_some(text::echo);
         Ok(runner)
     }

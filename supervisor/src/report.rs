@@ -126,12 +126,19 @@ pub fn troubles(record: &Record) -> Vec<String> {
     if let more @ 1.. = fault_count(record).saturating_sub(FAULTS_SHOWN as u64) {
         lines.push(format!("and {more} more"));
     }
+    lines.extend(cold_imports(record).take(FAULTS_SHOWN));
     if let dropped @ 1.. = record.dropped_payloads {
         lines.push(format!(
             "{dropped} payloads were past the policy's budget, and have only a digest"
         ));
     }
     lines
+}
+
+/// What fell back to a cold start, a line for each module.
+pub fn cold_imports(record: &Record) -> impl Iterator<Item = String> {
+    (record.start.cold_imports.iter())
+        .map(|(name, reason)| format!("cold start for {name}: {}", text::clipped(reason, 200)))
 }
 
 /// A death comes first in its detail, and a traceback has its exception after its last frame.

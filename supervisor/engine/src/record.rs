@@ -62,6 +62,7 @@ pub struct Record {
     pub granted: Roles<Granted>,
     /// Null for a role whose jail was never built.
     pub enforced: Roles<Option<Enforced>>,
+    pub start: Start,
     pub usage: Usage,
     pub python: Python,
     pub digests: Digests,
@@ -129,6 +130,18 @@ pub struct Granted {
     pub thread_variables: BTreeMap<String, String>,
     /// The UUIDs of its GPUs, in the order in which it numbers them.
     pub gpus: Vec<String>,
+}
+
+/// How the candidate's episodes were started.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Start {
+    /// False with `--cold`, and where there can be no fork server.
+    pub warm: bool,
+    /// The modules that the fork server had imported. Each may have brought others.
+    pub preloaded: Vec<String>,
+    /// Those that fell back to a cold start, and so were left to each episode, with the reason.
+    pub cold_imports: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

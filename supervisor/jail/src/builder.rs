@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
@@ -13,15 +13,23 @@ use rustix::fs::{MemfdFlags, Mode};
 use crate::error::{Error, Layer, Result, Step};
 use crate::limits::Cgroup;
 use crate::message::{Request, Socket};
-use crate::{Cgroups, Jail, LAUNCHER_ARGUMENT, Plan};
+use crate::{Cgroups, Jail, LAUNCHER_ARGUMENT, Particulars, Plan};
 
-/// Makes jails from one plan. Dropping it ends them all, and waits until they are gone.
+/// Makes jails from one plan, for any number of threads. Dropping it ends them all, and waits until they are gone.
 pub struct Builder {
     plan: Plan,
     launcher: Child,
     control: Socket,
     /// What the builder and the fork server print, which explains a failure to start.
     diagnostics: File,
+}
+
+/// What a builder hands over once it has set itself up.
+pub struct Ready {
+    /// The plan's listening socket, if it names one.
+    pub listener: Option<UnixListener>,
+    /// A line to the fork server, if there is one. It forks no worker until this is closed.
+    pub fork_server: Option<UnixStream>,
 }
 
 impl Builder {
@@ -40,13 +48,17 @@ impl Builder {
         })
     }
 
-    /// Waits until jails can be made. Returns the plan's listening socket, if it names one.
-    pub fn ready(&self) -> Result<Option<UnixListener>> {
-        let mut ready = self
+    /// Waits until jails can be made.
+    pub fn ready(&self) -> Result<Ready> {
+        let ready = self
             .control
             .expect::<()>("the builder")
             .map_err(|e| self.explain(e))?;
-        Ok(ready.fds.pop().map(UnixListener::from))
+        let mut fds = ready.fds.into_iter();
+        Ok(Ready {
+            listener: (self.plan.socket.as_ref()).and_then(|_| fds.next().map(Into::into)),
+            fork_server: fds.next().map(Into::into),
+        })
     }
 
     /// Makes a jail whose worker is confined, checked and waiting for [`Jail::release`].
@@ -54,6 +66,7 @@ impl Builder {
     /// Both its output streams go to `output`, which should be a pipe of its own.
     pub fn build(
         &self,
+        particulars: &Particulars,
         output: BorrowedFd<'_>,
         channel: Option<BorrowedFd<'_>>,
         cgroups: Option<&Cgroups>,
@@ -80,6 +93,7 @@ impl Builder {
             Request {
                 channel: channel.is_some(),
                 processes_counted,
+                particulars: particulars.clone(),
             },
             &fds,
         )?;

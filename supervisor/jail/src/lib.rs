@@ -7,7 +7,7 @@
 //! supervisor              holds a Builder, and a Jail for each episode
 //! └ launcher              opens the trees to mount, gives up root, makes the outer namespaces
 //!   └ builder             their pid 1; lays out the root once, then makes jails on request
-//!     ├ fork server       optional; a Python that forks workers and never loads a program
+//!     ├ fork server       optional; a Python that preloads libraries and forks workers
 //!     ├ init              pid 1 of one jail: fresh namespaces, /proc and scratch space
 //!     └ worker            joins init's namespaces, confines itself, and waits at the gate
 //! ```
@@ -36,13 +36,13 @@ mod seccomp;
 mod sys;
 mod tree;
 
-pub use builder::Builder;
+pub use builder::{Builder, Ready};
 pub use enforced::{Enforced, MemoryBound, Writable};
 pub use error::{Error, Layer};
 pub use inside::{LAUNCHER_ARGUMENT, launcher_main};
 pub use jail::{Ending, Exit, Jail};
 pub use limits::{Cgroups, Limits, available_memory};
-pub use plan::{Need, Plan, Scratch};
+pub use plan::{Need, Particulars, Plan, Scratch};
 pub use seccomp::{Architecture, Filter, SyscallTable};
 pub use sys::signal_is_ignored;
 pub use tree::{Access, Tree};

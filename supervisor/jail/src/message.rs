@@ -14,8 +14,8 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::Exit;
 use crate::error::{Error, Layer, Result, Step};
+use crate::{Exit, Particulars};
 
 const MAX_BYTES: usize = 64 << 10;
 const MAX_FDS: usize = 64;
@@ -31,6 +31,7 @@ pub struct Request {
     pub channel: bool,
     /// Whether a cgroup counts the jail's processes.
     pub processes_counted: bool,
+    pub particulars: Particulars,
 }
 
 /// A jail exists. Descriptors: its `/proc`, its list of shared segments, then each scratch

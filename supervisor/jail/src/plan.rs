@@ -33,6 +33,8 @@ pub struct Scratch {
 pub struct Plan {
     /// The read-only part of the root.
     pub tree: Tree,
+    /// A directory of the tree. Each jail sees one of its entries in its place, and nothing else of it.
+    pub shelf: Option<PathBuf>,
     pub scratch: Vec<Scratch>,
     /// Files of the jail's `/proc` that read as empty.
     pub masked_proc: Vec<PathBuf>,
@@ -54,4 +56,25 @@ pub struct Plan {
     pub landlock: Need,
     pub seccomp: Need,
     pub filter: Filter,
+}
+
+/// What sets one jail apart from the others of its plan.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Particulars {
+    /// The name of its entry on the plan's shelf.
+    pub shelved: Option<PathBuf>,
+    /// These follow the plan's command.
+    pub arguments: Vec<String>,
+}
+
+impl Plan {
+    /// Equal for two plans if a builder of either would make the same jails now.
+    pub fn fingerprint(&self) -> Vec<u8> {
+        let rest = Self {
+            tree: Tree::default(),
+            ..self.clone()
+        };
+        let parts = (rest, self.tree.mounts(), self.tree.births());
+        serde_json::to_vec(&parts).unwrap_or_default()
+    }
 }

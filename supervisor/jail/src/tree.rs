@@ -1,6 +1,7 @@
 //! The read-only part of a jail's root, as a list of mounts.
 
 use std::path::{Component, Path, PathBuf};
+use std::time::SystemTime;
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
@@ -129,6 +130,16 @@ impl Tree {
         }
         mounts.sort_by_key(|mount| mount.path.components().count());
         mounts
+    }
+
+    /// When each covered path was made. A cover goes with the file, should that be replaced.
+    pub(crate) fn births(&self) -> Vec<Option<SystemTime>> {
+        let sources = self.mounts.iter().filter_map(|mount| match &mount.node {
+            Node::Bind { source, .. } => Some(source),
+            _ => None,
+        });
+        let covered = sources.flat_map(|source| self.outermost_hidden(source));
+        Vec::from_iter(covered.map(|path| path.metadata().and_then(|file| file.created()).ok()))
     }
 
     /// The hidden paths in `source` that lie in no other. A cover inside a cover would show a name.

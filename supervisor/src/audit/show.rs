@@ -116,6 +116,13 @@ fn facts(run: &Stored) -> Vec<report::Fact> {
         "python",
         format!("{} ({})", record.python.version, record.python.executable),
     ));
+    let start = match (record.start.warm, &record.start.preloaded[..]) {
+        (false, _) => "cold".into(),
+        (true, []) => "warm".into(),
+        (true, names) => format!("warm, with {}", names.join(", ")),
+    };
+    facts.push(("start", start));
+    facts.extend(report::cold_imports(record).map(|line| ("", line)));
     facts.push(("files", record.directory.clone()));
     facts.extend(record.transcript_head.clone().map(|head| ("chain", head)));
     facts

@@ -1,6 +1,7 @@
 //! The Python that runs in the jails: which one it is, and what it needs of the host.
 
 mod exposure;
+mod modules;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -44,6 +45,8 @@ struct Description {
     home: Option<PathBuf>,
     path: Vec<PathBuf>,
     editable: Vec<PathBuf>,
+    /// How the names of its modules' files end.
+    suffixes: Vec<String>,
     libraries: Vec<PathBuf>,
     /// What an environment module or a wrapper put on `PYTHONPATH`.
     site_path: Vec<PathBuf>,

@@ -75,6 +75,14 @@ impl Policy {
         if (self.signing_key.as_ref()).is_some_and(|path| path.is_relative()) {
             found.push(("signing_key".into(), "is relative; write it from /".into()));
         }
+        let is_word =
+            |part: &str| !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || c == '_');
+        for name in self.preload.iter().flatten() {
+            if !name.split('.').all(is_word) {
+                let message = format!("{name:?} is no module; write it as `import` takes it");
+                found.push(("preload".into(), message));
+            }
+        }
         for (name, role) in [
             ("evaluator", &self.evaluator),
             ("candidate", &self.candidate),

@@ -28,6 +28,8 @@ pub struct Policy {
     /// How long a candidate has for a call that the evaluator does not time.
     #[schemars(range(min = 0.001, max = 1e9))]
     pub call_timeout_seconds: Option<f64>,
+    /// The modules that the fork server imports, in place of those that the program is seen to.
+    pub preload: Option<Vec<String>>,
     /// The directory that holds the driver's `dev/nvidia*` and `proc/driver/nvidia`.
     pub nvidia_root: PathBuf,
     /// The absolute path of the Ed25519 key that signs runs, in place of the store's own.

@@ -1,52 +1,43 @@
 //! The candidate as the broker sees it: a new jail for every episode.
 
 use std::io;
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
 
 use parlatory_broker::{Candidate, Death, FaultKind, Seed};
-use parlatory_jail::{Builder, Cgroups, Enforced, Exit, Plan};
+use parlatory_jail::{Enforced, Exit};
 
 use super::jailed::Jailed;
-use super::log::Log;
-use crate::error::{Result, Step};
+use super::workshop::{Spare, Workshop};
+use crate::error::Result;
 use crate::record::EpisodeUsed;
 
-pub struct Episodes<'a> {
-    /// The first episode is built ahead, so that a missing layer is known before any code runs.
-    ahead: Option<(Jailed, UnixStream)>,
+pub struct Episodes {
+    /// It is awaited at once, so that a missing layer is known before any code runs.
+    first: Option<Spare>,
     live: Option<Jailed>,
-    /// After the jails, which it must outlive to report their ends.
-    builder: Builder,
-    cgroups: Option<&'a Cgroups>,
-    log: Log,
+    /// After the jails, since their builder must outlive them to report their ends.
+    workshop: Workshop,
+    /// How many more are worth building before their reset has come.
+    expected: u64,
     pub used: Vec<EpisodeUsed>,
 }
 
-impl<'a> Episodes<'a> {
-    /// Starts the builder, which sets itself up in the background.
-    pub fn spawn(plan: Plan, cgroups: Option<&'a Cgroups>, log: &Log) -> Result<Self> {
-        Ok(Self {
-            ahead: None,
+impl Episodes {
+    /// Begins to build the first of the `expected` episodes. Any beyond those are built on demand.
+    pub fn new(mut workshop: Workshop, expected: u64) -> Self {
+        workshop.order();
+        Self {
+            first: None,
             live: None,
-            builder: Builder::spawn(plan)?,
-            cgroups,
-            log: log.clone(),
+            workshop,
+            expected: expected.saturating_sub(1),
             used: Vec::new(),
-        })
+        }
     }
 
-    /// Builds the first episode, and says what holds for it. Every later one is checked as well.
+    /// Says what holds for the first episode. Every later one is checked as well.
     pub fn prepare(&mut self) -> Result<Enforced> {
-        self.builder.ready()?;
-        let first = self.build()?;
-        Ok(self.ahead.insert(first).0.jail.enforced().clone())
-    }
-
-    fn build(&self) -> Result<(Jailed, UnixStream)> {
-        let (channel, far) = UnixStream::pair().step("make the worker's channel")?;
-        let jailed = Jailed::build(&self.builder, Some(far.as_fd()), self.cgroups, &self.log)?;
-        Ok((jailed, channel))
+        let first = self.first.insert(self.workshop.take()?);
+        Ok(first.jailed.jail.enforced().clone())
     }
 
     fn live(&mut self) -> &mut Jailed {
@@ -72,13 +63,18 @@ impl<'a> Episodes<'a> {
     }
 }
 
-impl Candidate for Episodes<'_> {
+impl Candidate for Episodes {
     async fn start(&mut self, _: &Seed) -> io::Result<tokio::net::UnixStream> {
-        let (jailed, channel) = self.ahead.take().map_or_else(|| self.build(), Ok)?;
+        let Spare { jailed, channel } =
+            self.first.take().map_or_else(|| self.workshop.take(), Ok)?;
         channel.set_nonblocking(true)?;
         let channel = tokio::net::UnixStream::from_std(channel)?;
         jailed.jail.release().map_err(crate::Error::from)?;
         self.live = Some(jailed);
+        if self.expected > 0 {
+            self.expected -= 1;
+            self.workshop.order();
+        }
         Ok(channel)
     }
 
@@ -93,8 +89,8 @@ impl Candidate for Episodes<'_> {
     }
 
     async fn stop(&mut self) -> io::Result<()> {
-        let ending = self.live().end()?;
-        self.live = None;
+        let live = self.live.take().expect("each stop follows a start");
+        let ending = self.workshop.discard(live)?;
         self.used.push(EpisodeUsed {
             cpu_seconds: ending.cpu_time.as_secs_f64(),
             peak_memory_bytes: ending.peak_memory_bytes,

@@ -1,5 +1,7 @@
 //! What every run of one supervisor shares.
 
+use std::sync::Arc;
+
 use parlatory_jail::{Cgroups, Need};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -14,7 +16,7 @@ pub struct Host {
     pub(super) policy: Policy,
     pub(super) base: Base,
     /// `None` if the policy turns cgroups off.
-    cgroups: Option<std::result::Result<Cgroups, parlatory_jail::Error>>,
+    cgroups: Option<std::result::Result<Arc<Cgroups>, parlatory_jail::Error>>,
 }
 
 impl Host {
@@ -25,7 +27,7 @@ impl Host {
         _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
         Self {
             base: Base::of_host(),
-            cgroups: (policy.layers.cgroup != Need::Off).then(Cgroups::acquire),
+            cgroups: (policy.layers.cgroup != Need::Off).then(|| Cgroups::acquire().map(Arc::new)),
             policy,
         }
     }
@@ -62,10 +64,10 @@ impl Host {
         (by_cores as u64).min(by_memory).min(by_gpus).max(1) as usize
     }
 
-    pub(super) fn cgroups(&self) -> Result<Option<&Cgroups>> {
+    pub(super) fn cgroups(&self) -> Result<Option<Arc<Cgroups>>> {
         match &self.cgroups {
             _ if self.policy.layers.cgroup == Need::Off => Ok(None),
-            Some(Ok(cgroups)) => Ok(Some(cgroups)),
+            Some(Ok(cgroups)) => Ok(Some(Arc::clone(cgroups))),
             Some(Err(error)) if self.policy.layers.cgroup == Need::Required => {
                 Err(error.clone().into())
             }

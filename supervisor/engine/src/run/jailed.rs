@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 
-use parlatory_jail::{Builder, Cgroups, Ending, Jail, MemoryBound};
+use parlatory_jail::{Builder, Cgroups, Ending, Jail, MemoryBound, Particulars};
 use tokio::net::unix::pipe::Receiver;
 
 use super::log::{Capture, Log};
@@ -21,13 +21,14 @@ impl Jailed {
     /// Builds a jail, whose worker waits at the gate.
     pub fn build(
         builder: &Builder,
+        particulars: &Particulars,
         channel: Option<BorrowedFd<'_>>,
         cgroups: Option<&Cgroups>,
         log: &Log,
     ) -> Result<Self> {
         let (capture, output) = log.capture().step("make a pipe for a jail's output")?;
         Ok(Self {
-            jail: builder.build(output.as_fd(), channel, cgroups)?,
+            jail: builder.build(particulars, output.as_fd(), channel, cgroups)?,
             capture: Some(capture),
             last_words: String::new(),
             watch: None,

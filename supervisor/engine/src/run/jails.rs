@@ -3,25 +3,27 @@
 use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant};
 
-use parlatory_broker::{Rules, Stop, Summary};
-use parlatory_jail::{Builder, Cgroups, Ending, Enforced, Plan};
+use parlatory_broker::{Resets, Rules, Stop, Summary};
+use parlatory_jail::{Builder, Ending, Enforced, Particulars, Plan};
 
 use super::episodes::Episodes;
 use super::gpu::Lease;
 use super::jailed::Jailed;
 use super::log::Log;
-use super::{Job, Runner};
+use super::workshop::Workshop;
+use super::{Job, Runner, plan, warm};
 use crate::error::{Error, Result, Step};
-use crate::record::{EpisodeUsed, Roles, RunLimits};
+use crate::record::{EpisodeUsed, Roles, RunLimits, Start};
 use crate::store::Writer;
 
 /// Both roles, confined and checked, with none of their code started.
-pub struct Jails<'a> {
+pub struct Jails {
     evaluator: Jailed,
     listener: UnixListener,
     _builder: Builder,
-    episodes: Episodes<'a>,
+    episodes: Episodes,
     candidate: Enforced,
+    pub start: Start,
     /// Last, so that the GPUs are given up only when nothing can use them.
     _lease: Lease,
 }
@@ -36,22 +38,37 @@ pub struct Ended {
     pub store_wait: Duration,
 }
 
-impl<'a> Jails<'a> {
+impl Jails {
     pub fn build(
+        runner: &Runner,
+        job: &Job<'_>,
         plans: Roles<Plan>,
-        cgroups: Option<&'a Cgroups>,
         logs: &Roles<Log>,
         lease: Lease,
     ) -> Result<Self> {
-        let mut episodes = Episodes::spawn(plans.candidate, cgroups, &logs.candidate)?;
+        let cgroups = runner.host.cgroups()?;
+        // Each side sets itself up while we wait for the other.
         let builder = Builder::spawn(plans.evaluator)?;
-        let listener = builder.ready()?;
+        let (server, start) = warm::server(runner, job, &plans.candidate)?;
+        let particulars = plan::particulars(job.snapshot);
+        let workshop = Workshop::open(server, particulars, cgroups.clone(), &logs.candidate)?;
+        let mut episodes = Episodes::new(
+            workshop,
+            match &job.resets {
+                _ if runner.cold => 1,
+                Resets::Declared(seeds) => seeds.len() as u64,
+                Resets::Open { limit } => *limit,
+            },
+        );
+        let listener = builder.ready()?.listener;
+        let (plain, cgroups) = (Particulars::default(), cgroups.as_deref());
         Ok(Self {
             listener: listener.ok_or_else(|| Error::host("listen", "no socket was made"))?,
-            evaluator: Jailed::build(&builder, None, cgroups, &logs.evaluator)?,
+            evaluator: Jailed::build(&builder, &plain, None, cgroups, &logs.evaluator)?,
             _builder: builder,
             candidate: episodes.prepare()?,
             episodes,
+            start,
             _lease: lease,
         })
     }

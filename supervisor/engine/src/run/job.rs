@@ -49,12 +49,11 @@ pub struct Job<'a> {
 /// What result files say, or whose fault it is that they give no result, and why.
 pub type Judgement = Result<Results, (Blame, String)>;
 
-/// A program as the store holds it.
+/// A copy of a program, which is removed with the last of its clones.
 #[derive(Clone, Debug)]
 pub struct Snapshot {
-    pub(crate) directory: PathBuf,
-    /// The directory, where it is a temporary one.
-    pub(crate) _copy: Option<Arc<TempDir>>,
+    /// On the desk's shelf.
+    pub(crate) directory: Arc<TempDir>,
     pub(crate) entrypoint: PathBuf,
     pub digest: String,
 }

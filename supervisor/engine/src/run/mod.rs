@@ -21,6 +21,8 @@ mod stamp;
 mod task;
 mod trial;
 mod verdict;
+mod warm;
+mod workshop;
 
 use std::path::Path;
 
@@ -34,7 +36,7 @@ pub use job::{Evaluator, Job, Judgement, Snapshot};
 pub use task::TaskRunner;
 
 use crate::error::{Error, Result, Step};
-use crate::record::{Digests, Record, Roles, SCHEMA_VERSION};
+use crate::record::{Digests, Record, Roles, SCHEMA_VERSION, Start};
 use crate::store::chain::{Header, Payload};
 use crate::store::{Book, Budget, Desk, Store, Writer};
 use crate::task::Program;
@@ -46,15 +48,20 @@ use interrupt::Interrupt;
 use jails::Jails;
 use log::Log;
 use resume::Earlier;
+use warm::Servers;
 
 /// Runs jobs on a host, into a store.
 pub struct Runner {
+    /// First, so that they are gone before their cgroups and their shelf are.
+    servers: Servers,
     host: Host,
     desk: Desk,
     interrupt: Interrupt,
     earlier: Option<Earlier>,
     /// Gets both roles' output as it comes.
     pub echo: Option<Echo>,
+    /// Whether nothing is preloaded, built ahead, or shared between runs.
+    pub cold: bool,
 }
 
 /// A run that has ended, in whatever way.
@@ -77,7 +84,9 @@ impl Runner {
             host,
             interrupt: Interrupt::new().step("watch for signals")?,
             earlier: None,
+            servers: Servers::default(),
             echo: None,
+            cold: false,
         })
     }
 
@@ -151,12 +160,14 @@ impl Runner {
         let mut hidden = vec![self.store().dir(), directory.path()];
         hidden.extend(self.desk.named_key.as_deref());
         let jails = lease.and_then(|lease| {
-            let (plans, granted) = plan::both(&self.host, job, &hidden, &lease)?;
+            let (plans, granted) =
+                plan::both(&self.host, job, &self.desk.shelf(), &hidden, &lease)?;
             header.granted = granted;
-            Jails::build(plans, self.host.cgroups()?, &logs, lease)
+            Jails::build(self, job, plans, &logs, lease)
         });
         if let Ok(jails) = &jails {
             header.enforced = jails.enforced();
+            header.start = jails.start.clone();
         }
         // Up to here, an attempt has cost nothing.
         if job.attempt.is_some() && (jails.is_err() || self.interrupted()) {
@@ -217,6 +228,7 @@ impl Runner {
             limits: job.limits(policy),
             granted: Roles::default(),
             enforced: Roles::default(),
+            start: Start::default(),
             digests: self.digests(job),
             python: job.interpreter.record(),
             fingerprint: job.evaluator.fingerprint.clone(),

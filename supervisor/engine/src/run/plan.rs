@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{env, thread};
 
-use parlatory_jail::{Access, Limits, Plan, Scratch};
+use parlatory_jail::{Access, Limits, Particulars, Plan, Scratch};
 
 use super::gpu::{Gpus, Lease};
 use super::job::Executable;
-use super::{Host, Job};
+use super::{Host, Job, Snapshot};
 use crate::Interpreter;
 use crate::error::{Result, Step};
 use crate::policy::{RolePolicy, Space};
@@ -20,6 +20,11 @@ pub const PROXY: &str = "/broker-code/candidate_proxy.py";
 const SOCKET: &str = "/broker/candidate.sock";
 const WORKER: &str = "/broker-code/worker.py";
 const FORK_SERVER: &str = "/broker-code/fork_server.py";
+const PRELOAD: &str = "/broker-code/preload.py";
+const PROGRAM: &str = "/program";
+/// Both roles can import what is here.
+const HELPERS: &str = "/helper-code";
+const ARRAYS: &str = "parlatory_arrays.py";
 const OUR_BINARY: &str = "/broker-code/parlatory";
 
 /// A little more than valid results can be, so that too much gets a reason and not just ENOSPC.
@@ -65,10 +70,17 @@ const KERNEL_LIBRARY: [(&str, &str); 3] = [
     ("kernel_rules.py", runtime!("kernel_rules.py")),
 ];
 
-/// `hidden` adds canonical paths to the job's own.
+/// Whether this is a library that every candidate's jail has from us.
+pub fn provides(module: &str) -> bool {
+    let mut files = KERNEL_LIBRARY.iter().map(|(name, _)| name).chain([&ARRAYS]);
+    files.any(|file| file.strip_suffix(".py") == Some(module))
+}
+
+/// `hidden` adds canonical paths to the job's own. The candidate's plan serves all of the `shelf`.
 pub fn both(
     host: &Host,
     job: &Job<'_>,
+    shelf: &Path,
     hidden: &[&Path],
     lease: &Lease,
 ) -> Result<(Roles<Plan>, Roles<Granted>)> {
@@ -83,9 +95,9 @@ pub fn both(
     hidden.push(binary);
     hidden.extend_from_slice(&job.evaluator.private);
     let mut candidate = Draft::new(host, &host.policy.candidate, "candidate", job.compute);
-    let entrypoint = Path::new("/program").join(&job.snapshot.entrypoint);
-    candidate.serve(job.interpreter, &entrypoint, &hidden);
-    (candidate.plan.tree).bind(&job.snapshot.directory, "/program", Access::Public);
+    candidate.serve(job.interpreter, &hidden);
+    candidate.plan.tree.bind(shelf, PROGRAM, Access::Public);
+    candidate.plan.shelf = Some(PROGRAM.into());
     let candidate = candidate.finish(&hidden, &lease.candidate)?;
 
     let plans = Roles {
@@ -97,6 +109,15 @@ pub fn both(
         candidate: candidate.1,
     };
     Ok((plans, granted))
+}
+
+/// What a jail of the candidate's plan needs to run this program.
+pub fn particulars(snapshot: &Snapshot) -> Particulars {
+    let entrypoint = Path::new(PROGRAM).join(&snapshot.entrypoint);
+    Particulars {
+        shelved: snapshot.directory.path().file_name().map(Into::into),
+        arguments: vec![entrypoint.display().to_string()],
+    }
 }
 
 /// One role's plan, while it is put together.
@@ -117,6 +138,7 @@ impl<'a> Draft<'a> {
             .chain([("PATH", SYSTEM_PATH)]);
         let plan = Plan {
             tree: host.base.tree.clone(),
+            shelf: None,
             scratch: vec![scratch("/tmp", role.tmp), scratch("/dev/shm", role.shm)],
             masked_proc: host.base.masked_proc.clone(),
             writable_proc: false,
@@ -160,20 +182,15 @@ impl<'a> Draft<'a> {
     }
 
     /// Makes it the candidate's plan, but for the program itself.
-    pub fn serve(&mut self, interpreter: &Interpreter, entrypoint: &Path, hidden: &[PathBuf]) {
+    pub fn serve(&mut self, interpreter: &Interpreter, hidden: &[PathBuf]) {
         let python = self.python(interpreter, "/task-venv", hidden);
         self.plan.tree.file(WORKER, runtime!("worker.py"));
         self.plan.tree.file(FORK_SERVER, runtime!("fork_server.py"));
         for (name, text) in KERNEL_LIBRARY {
             self.plan.tree.file(format!("/broker-code/{name}"), text);
         }
-        let argv = |script: &str| {
-            vec![
-                python.clone(),
-                script.into(),
-                entrypoint.display().to_string(),
-            ]
-        };
+        self.plan.tree.file(PRELOAD, runtime!("preload.py"));
+        let argv = |script: &str| vec![python.clone(), script.into()];
         self.plan.command = argv(WORKER);
         self.plan.fork_server = Some(argv(FORK_SERVER));
         // So that the order of a set is the same in every run, and in a replay.
@@ -184,6 +201,10 @@ impl<'a> Draft<'a> {
     fn python(&mut self, interpreter: &Interpreter, venv_at: &str, hidden: &[PathBuf]) -> String {
         let exposed = interpreter.expose(&mut self.plan.tree, Path::new(venv_at), hidden);
         self.plan.environment.extend(exposed.environment);
+        (self.plan.tree).file(
+            Path::new(HELPERS).join(ARRAYS),
+            runtime!("parlatory_arrays.py"),
+        );
         if let Some(bin) = exposed.executable.parent() {
             self.set("PATH", format_args!("{}:{SYSTEM_PATH}", bin.display()));
         }
@@ -206,6 +227,9 @@ impl<'a> Draft<'a> {
             plan.tree.hide(path);
         }
         plan.environment.extend(self.role.environment.clone());
+        (plan.environment.entry("PYTHONPATH".into()))
+            .and_modify(|path| *path += &format!(":{HELPERS}"))
+            .or_insert_with(|| HELPERS.into());
         let mut threads: BTreeMap<_, _> = plan.environment.clone();
         threads.retain(|name, _| THREAD_VARIABLES.contains(&name.as_str()));
         let gpus = gpus.uuids();

@@ -4,10 +4,9 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
 use std::time::Duration;
 
-use parlatory_jail::{Builder, Enforced};
+use parlatory_jail::{Builder, Enforced, Particulars};
 
 use super::gpu::Gpus;
 use super::jailed::Jailed;
@@ -34,7 +33,7 @@ impl Host {
     pub fn trial(&self, interpreter: &Interpreter) -> Result<Enforced> {
         let role = &self.policy.candidate;
         let mut draft = Draft::new(self, role, "candidate", COMPUTE);
-        draft.serve(interpreter, Path::new(ENTRYPOINT), &[]);
+        draft.serve(interpreter, &[]);
         draft.plan.tree.file(ENTRYPOINT, PROGRAM);
         let builder = Builder::spawn(draft.finish(&[], &Gpus::default())?.0)?;
         builder.ready()?;
@@ -42,7 +41,12 @@ impl Host {
         let step = "call Python in a jail";
         let log = Log::new(File::open("/dev/null").step(step)?, role, None);
         let (mut channel, far) = UnixStream::pair().step(step)?;
-        let mut jailed = Jailed::build(&builder, Some(far.as_fd()), self.cgroups()?, &log)?;
+        let particulars = Particulars {
+            shelved: None,
+            arguments: vec![ENTRYPOINT.into()],
+        };
+        let (far_end, cgroups) = (Some(far.as_fd()), self.cgroups()?);
+        let mut jailed = Jailed::build(&builder, &particulars, far_end, cgroups.as_deref(), &log)?;
         drop(far);
         jailed.jail.release()?;
 

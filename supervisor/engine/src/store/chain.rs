@@ -16,7 +16,7 @@ use super::key::{Key, Keys, Purpose, Signature};
 use super::{Desk, ledger};
 use crate::attempt::{Attempt, Fingerprint};
 use crate::policy::Policy;
-use crate::record::{Digests, Granted, Outcome, Python, Record, Roles, RunLimits, Usage};
+use crate::record::{Digests, Granted, Outcome, Python, Record, Roles, RunLimits, Start, Usage};
 use crate::task::{Mode, Plane};
 
 pub(crate) type Link = [u8; 32];
@@ -45,6 +45,7 @@ pub struct Header {
     pub limits: RunLimits,
     pub granted: Roles<Granted>,
     pub enforced: Roles<Option<Enforced>>,
+    pub start: Start,
     pub python: Python,
     pub digests: Digests,
     pub fingerprint: Option<Fingerprint>,
@@ -156,6 +157,7 @@ impl Header {
             limits: self.limits,
             granted: self.granted,
             enforced: self.enforced,
+            start: self.start,
             usage: Usage::default(),
             python: self.python,
             digests: self.digests,

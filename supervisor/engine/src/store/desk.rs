@@ -1,12 +1,14 @@
 //! A live supervisor's place in a store. Its lock is how others know that it is still alive.
 
 use std::collections::HashSet;
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File, Permissions, TryLockError};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tempfile::TempDir;
+use walkdir::WalkDir;
 
 use super::key::Keys;
 use super::{Store, private_directory, private_file};
@@ -18,6 +20,7 @@ const RUNNING: &str = "running";
 /// Marks a desk as ours, since a store may be a directory that holds other things.
 const PREFIX: &str = "parlatory-supervisor-";
 const LOCK: &str = "lock";
+const SHELF: &str = "shelf";
 
 pub struct Desk {
     pub store: Store,
@@ -44,6 +47,11 @@ impl Desk {
             .step(step)?;
         let lock = private_file(&directory.path().join(LOCK)).step(step)?;
         lock.lock().step(step)?;
+        // A jail may have a uid of its own. The directory above is private.
+        let shelf = directory.path().join(SHELF);
+        (fs::create_dir(&shelf))
+            .and_then(|()| fs::set_permissions(&shelf, Permissions::from_mode(0o711)))
+            .step(step)?;
         Ok(Self {
             store,
             keys,
@@ -59,25 +67,53 @@ impl Desk {
         self.directory.path()
     }
 
-    /// Copies a program into the store, under its digest.
+    /// Where the programs that are being run lie, each under a random name.
+    pub fn shelf(&self) -> PathBuf {
+        self.path().join(SHELF)
+    }
+
+    /// Copies a program onto the shelf, and from there into the store, under its digest.
+    ///
+    /// An earlier copy in the store may have other modes, or be damaged, so that one never runs.
     pub fn snapshot(&self, program: &Program) -> Result<Snapshot> {
         let step = "copy the program into the store";
-        let copy = tempfile::tempdir_in(self.path()).step(step)?;
+        let copy = tempfile::Builder::new()
+            .rand_bytes(16)
+            .tempdir_in(self.shelf());
+        let copy = copy.step(step)?;
         let digest = program.snapshot(copy.path())?;
         let kept = self.store.snapshot_directory(&digest);
-        let (directory, copy) = match super::move_into_place(copy.path(), &kept) {
-            Ok(()) => (kept, None),
-            // An earlier copy may have other modes, or be damaged. What runs is what was hashed.
-            Err(_) if kept.is_dir() => (copy.path().to_owned(), Some(Arc::new(copy))),
-            Err(error) => return Err(error).step(step),
-        };
+        if !kept.is_dir() {
+            let second = tempfile::tempdir_in(self.path()).step(step)?;
+            copy_tree(copy.path(), second.path()).step(step)?;
+            match super::move_into_place(second.path(), &kept) {
+                Err(error) if !kept.is_dir() => return Err(error).step(step),
+                _ => {}
+            }
+        }
         Ok(Snapshot {
-            directory,
-            _copy: copy,
+            directory: Arc::new(copy),
             entrypoint: program.entrypoint.clone(),
             digest,
         })
     }
+}
+
+fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
+    for entry in WalkDir::new(from).min_depth(1) {
+        let entry = entry?;
+        let copy = to.join(
+            entry
+                .path()
+                .strip_prefix(from)
+                .expect("the walk began there"),
+        );
+        match entry.file_type().is_dir() {
+            true => fs::create_dir(copy)?,
+            false => _ = fs::copy(entry.path(), copy)?,
+        }
+    }
+    Ok(())
 }
 
 /// Removes the desks of dead supervisors, and returns the tokens of the live ones.

@@ -3,11 +3,11 @@
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, setsid};
+use rustix::event::{PollFd, PollFlags, poll};
 
 use super::fork_server::ForkServer;
 use super::identity::{Identity, OuterIds};
@@ -16,7 +16,7 @@ use super::{init, root};
 use crate::error::{Error, Layer, Result, Step};
 use crate::message::{Ended, Packet, Request, Socket, Started};
 use crate::sys::{self, Reaped, SingleThreaded};
-use crate::{Exit, Plan};
+use crate::{Exit, Particulars, Plan};
 
 /// A jail that has not been reported as ended.
 struct Live {
@@ -56,12 +56,14 @@ pub fn main(
         .fork_server
         .as_ref()
         .filter(|_| identity.user_namespaces);
-    let fork_server = fork_server
-        .map(|argv| ForkServer::start(plan, argv))
-        .transpose()?;
+    let (fork_server, line) = fork_server
+        .map(|argv| ForkServer::start(process, plan, identity, argv))
+        .transpose()?
+        .unzip();
     let children = child_signals()?;
-    control.send((), listener.as_ref().map(AsFd::as_fd).as_slice())?;
-    drop(listener);
+    let fds = (listener.iter().map(AsFd::as_fd)).chain(line.iter().map(AsFd::as_fd));
+    control.send((), &Vec::from_iter(fds))?;
+    drop((listener, line));
     Builder {
         process,
         control,
@@ -86,13 +88,14 @@ pub fn child_signals() -> Result<SignalFd> {
 
 /// Waits until some of `fds` are readable or closed, and says which.
 pub fn readable(fds: &[BorrowedFd<'_>]) -> Result<Vec<bool>> {
-    let mut polled: Vec<_> = fds
-        .iter()
-        .map(|&fd| PollFd::new(fd, PollFlags::POLLIN))
-        .collect();
+    await_any(fds.iter().map(|&fd| (fd, PollFlags::IN)))
+}
+
+fn await_any<'a>(events: impl Iterator<Item = (BorrowedFd<'a>, PollFlags)>) -> Result<Vec<bool>> {
+    let mut polled = Vec::from_iter(events.map(|(fd, event)| PollFd::from_borrowed_fd(fd, event)));
     // No handler is installed, so the kernel restarts this by itself after a signal.
-    poll(&mut polled, PollTimeout::NONE).step(Layer::Process, "wait for an event")?;
-    Ok(polled.iter().map(|fd| fd.any() != Some(false)).collect())
+    poll(&mut polled, None).step(Layer::Process, "wait for an event")?;
+    Ok(polled.iter().map(|fd| !fd.revents().is_empty()).collect())
 }
 
 impl Builder<'_> {
@@ -184,23 +187,25 @@ impl Builder<'_> {
             cgroups: fds.collect(),
         };
 
-        let built = self.start_init().and_then(|(init, lifeline)| {
-            let Packet {
-                body: started, fds, ..
-            } = lifeline.expect::<Started>("init")?;
-            let mut fds = fds.into_iter();
-            handles
-                .namespaces
-                .extend(fds.by_ref().take(self.identity.namespaces().count()));
-            handles.ruleset = started.landlock_abi.and_then(|_| fds.next());
-            let worker = self.start_worker(&handles, request.body.processes_counted)?;
-            let directories: Vec<OwnedFd> = fds.collect();
-            status.send(
-                started,
-                &directories.iter().map(AsFd::as_fd).collect::<Vec<_>>(),
-            )?;
-            Ok((init, lifeline, worker))
-        });
+        let built = self
+            .start_init(&request.body.particulars)
+            .and_then(|(init, lifeline)| {
+                let Packet {
+                    body: started, fds, ..
+                } = lifeline.expect::<Started>("init")?;
+                let mut fds = fds.into_iter();
+                handles
+                    .namespaces
+                    .extend(fds.by_ref().take(self.identity.namespaces().count()));
+                handles.ruleset = started.landlock_abi.and_then(|_| fds.next());
+                let worker = self.start_worker(&handles, &request.body)?;
+                let directories: Vec<OwnedFd> = fds.collect();
+                status.send(
+                    started,
+                    &directories.iter().map(AsFd::as_fd).collect::<Vec<_>>(),
+                )?;
+                Ok((init, lifeline, worker))
+            });
         match built {
             Ok((init, lifeline, worker)) => self.jails.push(Live {
                 status,
@@ -218,7 +223,7 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn start_init(&self) -> Result<(Pid, Socket)> {
+    fn start_init(&self, particulars: &Particulars) -> Result<(Pid, Socket)> {
         let (lifeline, far) = Socket::pair()?;
         let ids = OuterIds::current();
         let init = self.process.fork(
@@ -227,7 +232,7 @@ impl Builder<'_> {
                 child
                     .keep_only(&[far.as_fd()])
                     .step(Layer::Process, "close the builder's descriptors")
-                    .and_then(|()| init::main(self.plan, self.identity, ids, &far))
+                    .and_then(|()| init::main(self.plan, particulars, self.identity, ids, &far))
                     .unwrap_or_else(|error| far.fail(error));
                 0
             },
@@ -238,8 +243,8 @@ impl Builder<'_> {
         ))
     }
 
-    fn start_worker(&self, handles: &Handles, processes_counted: bool) -> Result<Pid> {
-        let confinement = Confinement::new(self.plan, self.identity, processes_counted)?;
+    fn start_worker(&self, handles: &Handles, request: &Request) -> Result<Pid> {
+        let confinement = Confinement::new(self.plan, self.identity, request)?;
         let (joined, far) = Socket::pair()?;
         match &self.fork_server {
             Some(server) => server.order(&confinement, handles, &far)?,
@@ -254,7 +259,11 @@ impl Builder<'_> {
         }
         drop(far);
         // A Python that hangs as it starts must not keep us from noticing the supervisor's death.
-        if !readable(&[joined.as_fd(), self.control.as_fd()])?[0] {
+        let events = [
+            (joined.as_fd(), PollFlags::IN),
+            (self.control.as_fd(), PollFlags::RDHUP),
+        ];
+        if !await_any(events.into_iter())?[0] {
             return Err(Error::new(
                 Layer::Process,
                 "start the worker",

@@ -1,13 +1,21 @@
 //! The builder's side of a fork server, which has the other end of a socket as standard input.
 
+use std::convert::Infallible;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
 
+use nix::mount::{MntFlags, umount2};
+use nix::sched::CloneFlags;
 use serde::Serialize;
 
+use super::identity::Identity;
+use super::scratch;
 use super::worker::{self, Confinement, Handles};
 use crate::Plan;
 use crate::error::{Layer, Result, Step};
 use crate::message::Socket;
+use crate::sys::SingleThreaded;
 
 /// Asks for one worker. Descriptors: the socket for its pid, the gate, the output, then as many
 /// of each kind as this says, in this order.
@@ -23,16 +31,29 @@ struct Order<'a> {
 pub struct ForkServer(Socket);
 
 impl ForkServer {
-    /// Starts the server. It loses the builder's capabilities at `exec`, since it is not uid 0.
-    pub fn start(plan: &Plan, argv: &[String]) -> Result<Self> {
+    /// Starts the server, whose first packet brings it the far end of the line that is returned.
+    ///
+    /// It loses the builder's capabilities at `exec`, since it is not uid 0.
+    pub fn start(
+        process: SingleThreaded,
+        plan: &Plan,
+        identity: Identity,
+        argv: &[String],
+    ) -> Result<(Self, UnixStream)> {
         let (near, far) = Socket::pair()?;
-        let server = worker::command(plan, argv)?
-            .stdin(OwnedFd::from(far))
-            .spawn();
+        let (line, far_line) = UnixStream::pair().step(Layer::Process, "make a socket pair")?;
+        near.send((), &[far_line.as_fd()])?;
+        let (report, far_report) = Socket::pair()?;
         // The builder reaps it along with its other children.
-        server
-            .map(|_| Self(near))
-            .step(Layer::Process, format_args!("execute {}", argv[0]))
+        let forked = process.fork(CloneFlags::CLONE_NEWNS, |_| {
+            let Err(error) = execute(plan, identity, argv, far);
+            far_report.fail(error);
+            1
+        });
+        forked.step(Layer::Process, "start the fork server")?;
+        drop(far_report);
+        report.receive::<()>("the fork server")?;
+        Ok((Self(near), line))
     }
 
     /// Has a worker forked. Its pid arrives on `joined`.
@@ -68,4 +89,16 @@ impl ForkServer {
         };
         self.0.send(order, &fds)
     }
+}
+
+/// The server's mounts are its own: no shelf, and scratch space for what libraries do at import.
+fn execute(plan: &Plan, identity: Identity, argv: &[String], orders: Socket) -> Result<Infallible> {
+    if let Some(shelf) = &plan.shelf {
+        umount2(shelf, MntFlags::MNT_DETACH).step(Layer::Mounts, "put the shelf away")?;
+    }
+    scratch::mount(plan, identity.inner_id())?;
+    let mut command = worker::command(plan, argv)?;
+    command.stdin(OwnedFd::from(orders));
+    Err(command.current_dir(&plan.working_directory).exec())
+        .step(Layer::Process, format_args!("execute {}", argv[0]))
 }

@@ -1,9 +1,7 @@
 //! Init: pid 1 of one jail. It furnishes the namespaces, hands them out, and reaps orphans.
 
-use std::fs::{self, File};
-use std::io;
+use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use nix::mount::{MsFlags, mount};
@@ -14,22 +12,31 @@ use nix::unistd::{Pid, sethostname};
 use rustix::process::{WaitOptions, wait};
 
 use super::identity::{Identity, OuterIds};
-use super::{builder, landlock, root};
-use crate::error::{Layer, Result, Step};
+use super::{builder, landlock, root, scratch};
+use crate::error::{Error, Layer, Result, Step};
 use crate::message::{Socket, Started};
-use crate::{Plan, Scratch};
+use crate::{Particulars, Plan};
 
 /// Pseudo-terminals come from a pool that the whole host shares.
 const DEVPTS_OPTIONS: &str = "newinstance,ptmxmode=0666,mode=0600,max=32";
 
 /// Sends on `lifeline` the namespaces, the ruleset if there is one, and the descriptors of
 /// [`Started`]. Ends the jail when it closes.
-pub fn main(plan: &Plan, identity: Identity, ids: OuterIds, lifeline: &Socket) -> Result<()> {
+pub fn main(
+    plan: &Plan,
+    particulars: &Particulars,
+    identity: Identity,
+    ids: OuterIds,
+    lifeline: &Socket,
+) -> Result<()> {
     if identity.user_namespaces {
         ids.map()?;
     }
     sethostname(&plan.hostname).step(Layer::Namespaces, "set the host name")?;
     furnish(plan, identity.inner_id())?;
+    if let Some(shelf) = &plan.shelf {
+        unshelve(shelf, particulars)?;
+    }
 
     let open = |path: &Path| {
         File::open(path)
@@ -86,42 +93,16 @@ fn furnish(plan: &Plan, id: u32) -> Result<()> {
         Some(DEVPTS_OPTIONS),
     )
     .step(Layer::Mounts, "mount /dev/pts")?;
-    for scratch in &plan.scratch {
-        mount_scratch(scratch, id).step(
-            Layer::Mounts,
-            format_args!("mount {}", scratch.path.display()),
-        )?;
-    }
-    Ok(())
+    scratch::mount(plan, id)
 }
 
-/// Mounts an empty tmpfs, but keeps in view what the plan put beneath it: a Python in /tmp, say.
-fn mount_scratch(
-    Scratch {
-        path,
-        bytes,
-        inodes,
-    }: &Scratch,
-    id: u32,
-) -> io::Result<()> {
-    let (mut links, mut trees) = (Vec::new(), Vec::new());
-    for entry in fs::read_dir(path)? {
-        let path = entry?.path();
-        match fs::read_link(&path) {
-            Ok(target) => links.push((target, path)),
-            Err(_) => trees.push((root::clone_tree(&path)?, path)),
-        }
-    }
-    root::mount_tmpfs(
-        path,
-        &format!("size={bytes},nr_inodes={inodes},mode=1777,uid={id},gid={id}"),
-    )?;
-    links
-        .iter()
-        .try_for_each(|(target, path)| symlink(target, path))?;
-    trees
-        .iter()
-        .try_for_each(|(tree, path)| root::attach(tree, path))
+/// Covers the shelf with one of its entries. It is a copy of the shelf's mount, and so read-only.
+fn unshelve(shelf: &Path, particulars: &Particulars) -> Result<()> {
+    let step = format_args!("mount {}", shelf.display());
+    let name = (particulars.shelved.as_ref())
+        .ok_or_else(|| Error::new(Layer::Mounts, step, "no entry was named"))?;
+    let entry = root::clone_tree(&shelf.join(name)).step(Layer::Mounts, step)?;
+    root::attach(&entry, shelf).step(Layer::Mounts, step)
 }
 
 fn reap_until_closed(lifeline: &Socket, children: &SignalFd) {

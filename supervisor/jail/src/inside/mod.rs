@@ -8,6 +8,7 @@ mod init;
 mod landlock;
 mod launcher;
 mod root;
+mod scratch;
 mod worker;
 
 use nix::sched::CloneFlags;

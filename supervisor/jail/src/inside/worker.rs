@@ -16,7 +16,7 @@ use serde::Serialize;
 
 use super::identity::Identity;
 use crate::error::{Error, Layer, Result, Step};
-use crate::message::Socket;
+use crate::message::{Request, Socket};
 use crate::sys::{self, Child, SingleThreaded};
 use crate::{Filter, Need, Plan};
 
@@ -32,9 +32,10 @@ pub struct Handles {
     pub cgroups: Vec<OwnedFd>,
 }
 
-/// The rest of what a worker must apply to itself.
+/// The rest of what a worker must apply to itself, and its command's last arguments.
 #[derive(Serialize)]
 pub struct Confinement<'a> {
+    arguments: &'a [String],
     working_directory: &'a Path,
     #[serde(serialize_with = "by_number")]
     rlimits: Vec<(Resource, u64)>,
@@ -54,7 +55,8 @@ fn by_number<S: serde::Serializer>(
 }
 
 impl<'a> Confinement<'a> {
-    pub fn new(plan: &'a Plan, identity: Identity, processes_counted: bool) -> Result<Self> {
+    pub fn new(plan: &'a Plan, identity: Identity, request: &'a Request) -> Result<Self> {
+        let processes_counted = request.processes_counted;
         let mut rlimits = vec![
             // At 1 the kernel does not even start the host's crash handler, as it would at 0.
             (Resource::RLIMIT_CORE, 1),
@@ -75,6 +77,7 @@ impl<'a> Confinement<'a> {
                 .min(*value);
         }
         Ok(Self {
+            arguments: &request.particulars.arguments,
             working_directory: &plan.working_directory,
             rlimits,
             filter: (plan.seccomp != Need::Off).then_some(&plan.filter),
@@ -103,7 +106,7 @@ pub fn start(
             return 1;
         };
         let Err(error) = confine(identity, confinement, handles)
-            .and_then(|()| execute(&child, plan, handles, &gate));
+            .and_then(|()| execute(&child, plan, confinement.arguments, handles, &gate));
         gate.fail(error);
         1
     };
@@ -151,7 +154,13 @@ fn confine(identity: Identity, confinement: &Confinement<'_>, handles: &Handles)
     }
 }
 
-fn execute(child: &Child, plan: &Plan, handles: &Handles, gate: &Socket) -> Result<Infallible> {
+fn execute(
+    child: &Child,
+    plan: &Plan,
+    arguments: &[String],
+    handles: &Handles,
+    gate: &Socket,
+) -> Result<Infallible> {
     let channel = handles.channel.as_ref().map(AsFd::as_fd);
     let kept: Vec<BorrowedFd<'_>> = channel.into_iter().chain([gate.as_fd()]).collect();
     child
@@ -164,7 +173,7 @@ fn execute(child: &Child, plan: &Plan, handles: &Handles, gate: &Socket) -> Resu
     }
     gate.send((), &[])?;
     gate.expect::<()>("the supervisor")?;
-    Err(command(plan, &plan.command)?.exec())
+    Err(command(plan, &plan.command)?.args(arguments).exec())
         .step(Layer::Process, format_args!("execute {}", plan.command[0]))
 }
 

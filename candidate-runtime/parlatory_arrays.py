@@ -1,0 +1,75 @@
+"""Turns a numpy array into JSON and back. An evaluator and a candidate can both import this.
+
+The form is `{"dtype": "float64", "shape": [2, 3], "encoding": "base64", "data": "..."}`, with the
+elements little-endian and in C order.
+"""
+
+from __future__ import annotations
+
+import base64
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, NDArray
+
+__all__ = ["decode", "encode"]
+
+_DTYPES = frozenset(
+    "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 "
+    "float16 float32 float64 complex64 complex128".split()
+)
+# The least that any version of numpy allows.
+_MAX_DIMENSIONS = 32
+
+
+def encode(array: ArrayLike, *, allow_non_finite: bool = False) -> dict[str, Any]:
+    """The JSON form of `array`. Raises ValueError unless it holds plain, finite numbers."""
+    if hasattr(array, "mask") and np.ma.is_masked(array):
+        raise ValueError("the array has masked elements; fill them first")
+    values = np.asarray(array)
+    values = values.astype(_dtype(values.dtype.name), copy=False)
+    _check_finite(values, allow_non_finite)
+    return {
+        "dtype": values.dtype.name,
+        "shape": list(values.shape),
+        "encoding": "base64",
+        "data": base64.b64encode(values.tobytes()).decode("ascii"),
+    }
+
+
+def decode(form: object, *, allow_non_finite: bool = False) -> NDArray[Any]:
+    """The array that `form` stands for, as a writable copy.
+
+    `form` may come from a hostile candidate: whatever is wrong with it raises ValueError. Its
+    dtype and shape are the sender's choice, so compare them with what you expect.
+    """
+    match form:
+        case {"dtype": str(name), "shape": list(shape), "encoding": "base64", "data": str(data)}:
+            dtype = _dtype(name)
+        case _:
+            raise ValueError('an array needs dtype, shape, data and the encoding "base64"')
+    is_length = (type(length) is int and 0 <= length < 1 << 31 for length in shape)
+    if len(shape) > _MAX_DIMENSIONS or not all(is_length):
+        raise ValueError(f"an array's shape must be at most {_MAX_DIMENSIONS} lengths")
+    raw = base64.b64decode(data, validate=True)
+    if len(raw) != (expected := math.prod(shape) * dtype.itemsize):
+        raise ValueError(f"{name} of shape {shape} takes {expected} bytes, not {len(raw)}")
+    if name == "bool" and raw.translate(None, b"\0\1"):
+        raise ValueError("a bool must be the byte 0 or 1")
+    values = np.frombuffer(raw, dtype).reshape(shape).copy()
+    _check_finite(values, allow_non_finite)
+    return values
+
+
+def _dtype(name: str) -> np.dtype[Any]:
+    if name not in _DTYPES:
+        raise ValueError(f"an array cannot hold {name[:40]!r}; use bools or plain numbers")
+    return np.dtype(name).newbyteorder("<")
+
+
+def _check_finite(values: NDArray[Any], waived: bool) -> None:
+    if not waived and not np.isfinite(values).all():
+        raise ValueError("the array holds NaN or infinity; pass allow_non_finite=True if it may")

@@ -1,0 +1,148 @@
+"""Imports installed modules into the fork server, and refuses those that a fork would betray.
+
+The supervisor names them in one JSON line. It gets a line for each, and at the end the names of all
+modules. A refusal leaves this process spoilt, so the supervisor starts another without that module.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import time
+from typing import Any
+
+# Less than a pipe holds.
+_MAX_PRINTED = 32 << 10
+_GPU_NODES = ("/dev/nvidia", "/dev/dri/", "/dev/kfd")
+# A thread that has been joined may still be listed for a moment.
+_THREAD_GRACE_SECONDS = 0.1
+
+
+def converse(supervisor: int) -> bytes:
+    """Preloads what the supervisor asks for, and closes the line. Gives what was printed."""
+    os.set_inheritable(supervisor, False)
+    with open(supervisor, "rb") as line:
+        request = line.readline()
+        if not request:
+            return b""
+        with open(os.memfd_create("printed"), "rb") as printed:
+            saved = os.dup(2)
+            _print_to(printed.fileno())
+            _import_all(json.loads(request), supervisor)
+            _print_to(saved)
+            os.close(saved)
+            return os.pread(printed.fileno(), _MAX_PRINTED, 0)
+
+
+def reseed() -> None:
+    """Gives a worker global generators of its own. The `random` module sees to that by itself."""
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed()
+    if generator := getattr(sys.modules.get("torch"), "default_generator", None):
+        generator.seed()
+
+
+def _print_to(fd: int) -> None:
+    for number, stream in ((1, sys.stdout), (2, sys.stderr)):
+        stream.flush()
+        os.dup2(fd, number)
+
+
+def _import_all(request: dict[str, Any], supervisor: int) -> None:
+    def say(answer: object) -> None:
+        with open(supervisor, "wb", closefd=False) as line:
+            line.write(json.dumps(answer).encode() + b"\n")
+
+    clean = _Clean(request["scratch"], request["memory_bytes"])
+    say({"modules": list(sys.modules)})
+    for module in request["modules"]:
+        before = len(sys.modules)
+        try:
+            _import(module["name"], module["lazy"])
+            refusal = clean.spoilt() if len(sys.modules) != before else None
+        except BaseException as error:
+            refusal = f"its import failed: {type(error).__name__}: {error}"
+        if refusal:
+            say({"refused": refusal.encode(errors="replace")[:1000].decode(errors="ignore")})
+            os._exit(0)
+        say({"added": len(sys.modules) != before})
+    say({"modules": list(sys.modules)})
+
+
+def _import(name: str, lazy: bool) -> None:
+    package, _, last = name.rpartition(".")
+    if lazy:
+        getattr(sys.modules.get(package), last, None)
+    elif package:
+        # Unlike `import a.b`, this never replaces what the package calls `b`.
+        __import__(package, fromlist=[last])
+    else:
+        __import__(name)
+
+
+class _Clean:
+    """This process before any import. What it gains, workers would share or lose."""
+
+    def __init__(self, scratch: list[str], memory_bytes: int) -> None:
+        self.scratch, self.memory_bytes = scratch, memory_bytes
+        self.files = self._free_inodes()
+        self.descriptors = _descriptors()
+
+    def spoilt(self) -> str | None:
+        """Why no worker may be forked from this process as it is now, if that is so."""
+        opened = [path for _, path in sorted(_descriptors() - self.descriptors)]
+        shared = _shared_mappings()
+        if any(path.startswith(_GPU_NODES) for path in opened + shared):
+            return "it opens a GPU at import"
+        if _threads_outlast_a_fork():
+            return "its threads still run after a fork"
+        if set(filter(str.isdigit, os.listdir("/proc"))) - {"1", str(os.getpid())}:
+            return "it starts a process at import"
+        if opened:
+            return f"it keeps {opened[0]} open, which episodes would share"
+        if self._free_inodes() != self.files:
+            return "it writes files at import, which an episode would not find"
+        # Any file that is left is read-only.
+        if not all(map(os.path.isfile, shared)):
+            return "it maps shared memory, which episodes would share"
+        if _private_bytes() > self.memory_bytes:
+            return "it takes more than the memory limit"
+        return None
+
+    def _free_inodes(self) -> list[int]:
+        return [os.statvfs(path).f_ffree for path in self.scratch]
+
+
+def _descriptors() -> set[tuple[str, str]]:
+    paths = [f"/proc/self/fd/{number}" for number in os.listdir("/proc/self/fd")]
+    return {(path, os.readlink(path)) for path in paths if os.path.lexists(path)}
+
+
+def _shared_mappings() -> list[str]:
+    with open("/proc/self/maps", errors="replace") as maps:
+        rows = [line.split(None, 5) for line in maps if "s " in line]
+    return ["".join(row[5:]).strip() for row in rows if row[1].endswith("s")]
+
+
+def _private_bytes() -> int:
+    with open("/proc/self/statm") as statm:
+        _, resident, of_files, *_ = map(int, statm.read().split())
+    return (resident - of_files) * os.sysconf("SC_PAGE_SIZE")
+
+
+def _threads_outlast_a_fork() -> bool:
+    """OpenBLAS stops its threads for a fork, and starts them again when it has work."""
+
+    def alone() -> bool:
+        return len(os.listdir("/proc/self/task")) == 1
+
+    if alone():
+        return False
+    if not (child := os.fork()):
+        os._exit(0)
+    os.waitpid(child, 0)
+    deadline = time.monotonic() + _THREAD_GRACE_SECONDS
+    while not alone() and time.monotonic() < deadline:
+        time.sleep(0.001)
+    return not alone()
