@@ -20,7 +20,7 @@ def query(store, sql, *parameters):
 
 
 def checked_chain(store, record):
-    """A run's entries, checked by the recipe in docs/records.md alone."""
+    """A run's entries, checked by the recipe in docs/audit.md alone."""
     sql = "SELECT entry, link FROM entries JOIN runs ON run = number WHERE id = ? ORDER BY position"
     link, entries = bytes(32), []
     for text, stored in query(store, sql, record["run_id"]):

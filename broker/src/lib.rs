@@ -41,11 +41,12 @@ pub use breach::{BadFrame, Breach};
 pub use candidate::{Candidate, Death};
 pub use fault::{Fault, FaultKind};
 pub use json::{JsonError, JsonProblem, MAX_DEPTH, validate};
-pub use rules::{OnFault, Resets, Rules};
+pub use rules::{OnFault, Referee, Resets, Rules, Ticket};
 pub use seed::Seed;
 pub use serve::serve;
 pub use summary::{End, LastCall, Stop, Summary};
 pub use transcript::{Call, Reply, Transcript};
+pub use wire::reset_in;
 
 /// The size of the longest frame in either direction, newline included.
 pub const MAX_FRAME: usize = 64 << 20;

@@ -79,7 +79,7 @@ pub enum OnFault {
 
 /// A counted call's place in the run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Ticket {
+pub struct Ticket {
     pub index: u64,
     pub episode: u64,
 }
@@ -94,7 +94,7 @@ struct Loss {
 
 /// Applies [`Rules`] to calls as they arrive, and to faults as they happen.
 #[derive(Debug)]
-pub(crate) struct Referee {
+pub struct Referee {
     rules: Rules,
     calls: u64,
     resets: Vec<Seed>,
@@ -215,8 +215,13 @@ impl Referee {
         }
     }
 
-    /// The count of calls, the accepted seeds and the faults.
-    pub fn finish(self) -> (u64, Vec<Seed>, FaultLog) {
+    /// The count of calls, and the accepted seeds.
+    pub fn tally(&self) -> (u64, &[Seed]) {
+        (self.calls, &self.resets)
+    }
+
+    /// The same, and the faults.
+    pub(crate) fn finish(self) -> (u64, Vec<Seed>, FaultLog) {
         (self.calls, self.resets, self.log)
     }
 }

@@ -98,6 +98,16 @@ pub(crate) fn parse_request(frame: &[u8]) -> (Id, Result<Request, BadFrame>) {
     }
 }
 
+/// Reads a recorded request as it was read in its frame, and gives its seed if it is a reset.
+pub fn reset_in(request: &[u8]) -> Result<Option<Seed>, BadFrame> {
+    let opening = br#"{"jsonrpc":"2.0","id":0,"method":"handle","params":{"request":"#;
+    let parsed = parse_request(&[opening, request, b"}}"].concat()).1?;
+    match parsed.value.len() == request.len() {
+        true => Ok(parsed.reset),
+        false => Err(BadFrame::Op),
+    }
+}
+
 type Span = Option<Range<usize>>;
 
 /// Depth is enough to place a member: in a frame that passes `check`, the only container at the

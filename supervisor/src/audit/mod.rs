@@ -1,15 +1,18 @@
 //! `parlatory audit`
 
 mod export;
+mod keep;
 mod lint;
 mod page;
 mod show;
+mod verify;
 
 use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
 use parlatory_engine::Error;
-use parlatory_engine::audit::{Audit, Stored};
+use parlatory_engine::audit::{Audit, Pack, Stored};
 use parlatory_engine::store::{Book, Store};
 
 use crate::exit::{Failure, Result, Status};
@@ -27,18 +30,44 @@ pub enum Command {
     },
     /// Show a run's verdict, limits, faults and first calls
     Show {
-        /// The start of a run's id, or `last`
+        /// The start of a run's id, `last`, or a pack
         run: String,
     },
     /// Print a run's transcript, one JSON line a call
     Export {
-        /// The start of a run's id, or `last`
+        /// The start of a run's id, `last`, or a pack
         run: String,
     },
     /// Write a run, or the store's search runs, as one HTML file that works offline
     Report(page::Arguments),
     /// Look in a run's requests for what a candidate must not be sent
     Lint(lint::Arguments),
+    /// Check that a run, a pack or the whole store is as it was written
+    Verify(verify::Arguments),
+    /// Print the public key that signs runs
+    Key,
+    /// Write a run and all that an auditor needs into one file
+    Pack {
+        /// The start of a run's id, `last`, or a pack
+        run: String,
+        /// The file to write [default: the start of the run's id, and .pack]
+        #[arg(long, short, value_name = "FILE")]
+        out: Option<PathBuf>,
+    },
+    /// Copy the runs of other stores, or of packs, into this store
+    Merge {
+        #[arg(required = true, value_name = "STORE")]
+        sources: Vec<PathBuf>,
+    },
+    /// Drop the requests and replies of old search runs, and keep their chains
+    Prune {
+        /// Such as 12h, 30d or 8w. A bare number is days
+        #[arg(long, value_name = "AGE", default_value = "30d", value_parser = keep::cutoff)]
+        older_than: jiff::Timestamp,
+        /// Say what would be dropped, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
 }
 
 const NO_STORE: &str = "is not a store yet; the first run makes it, and --store names another";
@@ -54,14 +83,22 @@ pub fn main(command: &Command, common: &Common) -> Result {
             let book = if *sealed { Book::Sealed } else { Book::Search };
             list(&Audit::open(&store(common)?, &[book])?, common.json)?;
         }
-        Command::Show { run } => show::print(&open_run(run, common)?, common.json)?,
         Command::Report(arguments) => return page::main(arguments, common),
         Command::Lint(arguments) => return lint::main(arguments, common),
+        Command::Show { run } => show::print(&open_run(run, common)?, run, common.json)?,
         Command::Export { run } => {
             for call in open_run(run, common)?.calls() {
                 export::print(call?)?;
             }
         }
+        Command::Verify(arguments) => return verify::main(arguments, common),
+        Command::Key => keep::key(common)?,
+        Command::Pack { run, out } => return keep::pack(run, out.as_deref(), common),
+        Command::Merge { sources } => return keep::merge(sources, common),
+        Command::Prune {
+            older_than,
+            dry_run,
+        } => keep::prune(*older_than, *dry_run, common)?,
     }
     Ok(Status::Completed)
 }
@@ -75,9 +112,31 @@ fn store(common: &Common) -> Result<Store> {
     Ok(Store::open(&path)?)
 }
 
+/// The pack that a RUN argument names, if it is a path and not an id.
+fn pack_path(name: &str) -> Option<&Path> {
+    let path = Path::new(name);
+    (name != "last" && (name.contains(['/', '.']) || path.is_file())).then_some(path)
+}
+
 /// The run that a RUN argument names.
 fn open_run(name: &str, common: &Common) -> Result<Stored> {
-    Ok(Audit::open(&store(common)?, &Book::ALL)?.find(name)?)
+    Ok(match pack_path(name) {
+        Some(path) => Pack::open(path)?.run()?,
+        None => Audit::open(&store(common)?, &Book::ALL)?.find(name)?,
+    })
+}
+
+/// The canonical directory of a file that `--out` names.
+fn directory_for(path: &Path) -> Result<PathBuf> {
+    let refuse = |why: &str| Error::invalid(path, format!("{why}; name another file with --out"));
+    let directory = std::path::absolute(path)
+        .and_then(|absolute| absolute.parent().unwrap_or(&absolute).canonicalize())
+        .map_err(|error| refuse(&format!("cannot be written: {error}")))?;
+    if (directory.ancestors()).any(|it| it.join("task_contract.json").exists()) {
+        let why = "would be among a task's files, which its evaluators see and their digests cover";
+        return Err(refuse(why).into());
+    }
+    Ok(directory)
 }
 
 fn list(audit: &Audit, json: bool) -> Result<()> {

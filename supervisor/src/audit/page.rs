@@ -6,10 +6,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use parlatory_engine::Error;
 use parlatory_engine::audit::report::{RunReport, StoreReport};
-use parlatory_engine::audit::{Audit, Stored};
 use parlatory_engine::store::Book;
-use parlatory_engine::{Error, attempt};
 use serde_json::json;
 
 use crate::exit::{Result, Status};
@@ -41,7 +40,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         Some(name) => {
             let run = super::open_run(name, common)?;
             let path = named(format!("report-{}.html", report::short_id(&run.record)));
-            let attempts = attempts(&run, common)?;
+            let attempts = run.attempts()?;
             let mut page = RunReport::new(&run, &attempts)?;
             page.kernel = parlatory_kernels::figures(&run)?;
             if page.kernel.is_some() {
@@ -58,16 +57,6 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     Ok(Status::Completed)
 }
 
-/// Every attempt on the data of a run on the final plane.
-fn attempts(run: &Stored, common: &Common) -> Result<Vec<Stored>> {
-    if run.record.attempt.is_none() {
-        return Ok(Vec::new());
-    }
-    let mut all = attempt::list(&Audit::open(&super::store(common)?, &[Book::Sealed])?)?;
-    all.retain(|other| other.record.shares_data_with(&run.record));
-    Ok(all)
-}
-
 /// Writes the file whole or not at all, and replaces nothing but a page.
 fn save(path: &Path, book: Book, write: &dyn Fn(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let refuse = |why: &str| Error::invalid(path, format!("{why}; name another file with --out"));
@@ -81,16 +70,7 @@ fn save(path: &Path, book: Book, write: &dyn Fn(&mut dyn Write) -> io::Result<()
     if path.exists() && !(path.is_file() && START.starts_with(&start)) {
         return Err(refuse("exists, and is not a report").into());
     }
-    let absolute = std::path::absolute(path).map_err(unwritable)?;
-    let directory = (absolute.parent().unwrap_or(&absolute).canonicalize()).map_err(unwritable)?;
-    if directory
-        .ancestors()
-        .any(|it| it.join("task_contract.json").exists())
-    {
-        let why = "would be among a task's files, which its evaluators see and their digests cover";
-        return Err(refuse(why).into());
-    }
-
+    let directory = super::directory_for(path)?;
     let mode = Permissions::from_mode(if book == Book::Sealed { 0o600 } else { 0o666 });
     let file = tempfile::Builder::new()
         .permissions(mode)

@@ -14,7 +14,8 @@ const CALLS_SHOWN: usize = 10;
 const FAULTS_SHOWN: usize = 10;
 const PAYLOAD_WIDTH: usize = 44;
 
-pub fn print(run: &Stored, json: bool) -> Result<()> {
+/// `name` is what the user called it.
+pub fn print(run: &Stored, name: &str, json: bool) -> Result<()> {
     let record = &run.record;
     match (json, run.running) {
         (true, false) => return Ok(text::print_json(record)?),
@@ -25,7 +26,8 @@ pub fn print(run: &Stored, json: bool) -> Result<()> {
         (false, _) => {}
     }
     let mut out = io::stdout();
-    report::print_facts(facts(run))?;
+    let pruned = (run.pruned()?).then(|| ("payloads", "pruned, and have only a digest".into()));
+    report::print_facts(facts(run).into_iter().chain(pruned).collect())?;
     faults(record)?;
 
     let mut rows = Vec::new();
@@ -37,8 +39,9 @@ pub fn print(run: &Stored, json: bool) -> Result<()> {
         Table::print(&["call", "episode", "request", "reply"], &rows)?;
     }
     if record.rpc_calls > rows.len() as u64 {
-        let (calls, id) = (record.rpc_calls, report::short_id(record));
-        writeln!(out, "For all {calls} calls: parlatory audit export {id}")?;
+        let name = super::pack_path(name).map_or(report::short_id(record), |_| name);
+        let (calls, name) = (record.rpc_calls, text::plain(name));
+        writeln!(out, "For all {calls} calls: parlatory audit export {name}")?;
     }
     Ok(())
 }

@@ -1,15 +1,18 @@
 //! A run's files: its program, its evaluator's code, its results and its logs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File, Permissions};
-use std::io::Write;
+use std::io::{BufRead, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::Stored;
+use super::database::Database;
 use super::origin::Origin;
+use super::pack::Packed;
 use crate::error::{Error, Result, Step};
 use crate::store::chain::Payload;
+use crate::store::logs;
 use crate::task::digest::TreeDigest;
 use crate::task::tree::Tree;
 use crate::task::{PROGRAM_LIMITS, results::ResultFile};
@@ -57,6 +60,11 @@ impl StoredFile {
         }
     }
 
+    /// Its payload, if it is of a kind that many runs share.
+    pub(super) fn shared(&self) -> Option<&Payload> {
+        (self.payload()).filter(|_| matches!(self.kind, Kind::Code(_) | Kind::Document(_)))
+    }
+
     /// Its path among all the files of its run.
     pub(super) fn name(&self) -> String {
         let prefix = match self.kind {
@@ -96,7 +104,12 @@ impl Stored {
             let (bytes, path) = (self.read_whole(&file)?, file.path);
             Ok(ResultFile { path, bytes })
         };
-        self.result_files()?.into_iter().map(read).collect()
+        let files = self.result_files()?;
+        let bytes = (files.iter()).fold(0, |sum, file| file.bytes.saturating_add(sum));
+        if bytes > MAX_FILE_BYTES {
+            return Err(self.origin.damaged("the results are larger than 64 MiB"));
+        }
+        files.into_iter().map(read).collect()
     }
 
     /// `evaluator.log` and `candidate.log`, as far as the verdict vouches for them.
@@ -151,26 +164,19 @@ impl Stored {
     }
 
     pub(super) fn program_tree(&self) -> Result<Vec<StoredFile>> {
-        let tree = self.snapshot()?;
-        let listing = tree.list("", &PROGRAM_LIMITS)?;
-        if let Some(problem) = listing.refused.into_iter().next() {
-            return Err(problem.into());
+        match &self.origin {
+            Origin::Store(database, _) => listed_on_disk(&self.snapshot(database)?),
+            Origin::Pack(packed) => listed_in_pack(packed),
         }
-        let mut files = Vec::new();
-        for item in listing.items {
-            let (mut bytes, mut kind) = (0, Kind::Directory);
-            if !item.is_directory {
-                let source = tree.file(&item.path)?;
-                let executable = source.executable;
-                (bytes, kind) = (source.size, Kind::Program { executable });
-            }
-            let path = item.path;
-            files.push(StoredFile { path, bytes, kind });
-        }
-        Ok(files)
     }
 
-    pub(super) fn documents(&self) -> [StoredFile; 2] {
+    /// Every file that has a digest of its own: all but the program's.
+    pub(super) fn hashed_files(&self) -> Result<Vec<StoredFile>> {
+        let (documents, code) = (self.documents().into(), self.evaluator_code()?);
+        Ok([documents, code, self.result_files()?, self.logs()?].concat())
+    }
+
+    fn documents(&self) -> [StoredFile; 2] {
         [
             StoredFile::of("task.json", &self.header.evaluator_code, Kind::Document),
             StoredFile::of("policy.json", &self.header.whole_policy, Kind::Document),
@@ -188,45 +194,75 @@ impl Stored {
         file: &StoredFile,
         sink: &mut dyn FnMut(&[u8]) -> Result<()>,
     ) -> Result<bool> {
-        let Origin::Store(database, _) = &self.origin;
         let Some(payload) = file.payload() else {
-            return self
-                .snapshot()?
-                .file(&file.path)?
-                .stream(sink)
-                .map(|()| true);
+            return self.stream_program(file, sink).map(|()| true);
         };
-        let bytes = match (payload.kept, &file.kind, self.directory()) {
-            (true, ..) => database.payload(payload)?,
-            (false, Kind::Log(_), Some(directory)) => Tree::open(&directory, &directory)
-                .and_then(|tree| tree.file(&file.path)?.read(payload.bytes))
+        let is_log = matches!(file.kind, Kind::Log(_));
+        let limit = if is_log {
+            logs::MAX_BYTES
+        } else {
+            MAX_FILE_BYTES
+        };
+        let promised = payload.kept
+            || matches!(&self.origin, Origin::Pack(packed)
+                if is_log && !packed.listed().missing_logs.contains(&file.path));
+        let bytes = match (&self.origin, self.directory()) {
+            _ if promised && payload.bytes > limit => {
+                return Err(self.bad_copy(file, "is too large"));
+            }
+            (Origin::Store(database, _), _) if promised => database.payload(payload)?,
+            (Origin::Pack(packed), _) if promised => {
+                (packed.archive()).read(&packed.member(&file.name()), payload.bytes)?
+            }
+            (_, Some(directory)) if is_log => Tree::open(&directory, &directory)
+                .and_then(|tree| tree.file(&file.path)?.read(payload.bytes.min(limit)))
                 .ok(),
             _ => None,
         };
         match bytes {
             Some(bytes) if payload.matches(&bytes) => sink(&bytes).map(|()| true),
-            _ if !payload.kept => Ok(false),
+            _ if !promised => Ok(false),
             Some(_) => Err(self.bad_copy(file, "does not match its digest")),
             None => Err(self.bad_copy(file, "is missing")),
         }
     }
 
-    /// Where its directory should be on this host. One in the store moves with the store.
-    pub fn directory(&self) -> Option<PathBuf> {
-        let Origin::Store(database, _) = &self.origin;
-        let in_store = database.store.run_directory(self.book, &self.header.run_id);
-        let recorded = Path::new(&self.header.directory);
-        match recorded.file_name() == in_store.file_name() {
-            true => Some(in_store),
-            false => Some(recorded.to_owned()),
+    fn stream_program(
+        &self,
+        file: &StoredFile,
+        sink: &mut dyn FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let packed = match &self.origin {
+            Origin::Store(it, _) => return self.snapshot(it)?.file(&file.path)?.stream(sink),
+            Origin::Pack(packed) => packed,
+        };
+        let mut source = packed.file(&file.name())?;
+        while let chunk @ [_, ..] = packed.archive().io(source.fill_buf())? {
+            let length = chunk.len();
+            sink(chunk)?;
+            source.consume(length);
         }
+        Ok(())
     }
 
-    fn snapshot(&self) -> Result<Tree> {
-        let Origin::Store(database, _) = &self.origin;
-        let path = database
-            .store
-            .snapshot_directory(&self.header.digests.program);
+    /// Where its directory should be on this host, unless it is in a pack.
+    pub fn directory(&self) -> Option<PathBuf> {
+        let Origin::Store(database, _) = &self.origin else {
+            return None;
+        };
+        Some(match self.in_default_directory() {
+            true => database.store.run_directory(self.book, &self.header.run_id),
+            false => self.header.directory.clone().into(),
+        })
+    }
+
+    /// Whether its directory is in the store, and so moves with it.
+    pub(super) fn in_default_directory(&self) -> bool {
+        Path::new(&self.header.directory).ends_with(&self.header.run_id)
+    }
+
+    fn snapshot(&self, database: &Database) -> Result<Tree> {
+        let path = (database.store).snapshot_directory(&self.header.digests.program);
         if !path.exists() {
             return Err(Error::damaged(&path, "the program's snapshot is missing"));
         }
@@ -234,9 +270,6 @@ impl Stored {
     }
 
     fn read_whole(&self, file: &StoredFile) -> Result<Vec<u8>> {
-        if file.bytes > MAX_FILE_BYTES {
-            return Err(self.bad_copy(file, "is larger than 64 MiB"));
-        }
         (self.read(file, usize::MAX)?).ok_or_else(|| self.bad_copy(file, "is missing"))
     }
 
@@ -255,4 +288,48 @@ impl Stored {
     fn bad_copy(&self, file: &StoredFile, problem: &str) -> Error {
         (self.origin).damaged(format!("the stored copy of {} {problem}", file.name()))
     }
+}
+
+fn listed_on_disk(tree: &Tree) -> Result<Vec<StoredFile>> {
+    let listing = tree.list("", &PROGRAM_LIMITS)?;
+    if let Some(problem) = listing.refused.into_iter().next() {
+        return Err(problem.into());
+    }
+    let mut files = Vec::new();
+    for item in listing.items {
+        let (mut bytes, mut kind) = (0, Kind::Directory);
+        if !item.is_directory {
+            let source = tree.file(&item.path)?;
+            let executable = source.executable;
+            (bytes, kind) = (source.size, Kind::Program { executable });
+        }
+        let path = item.path;
+        files.push(StoredFile { path, bytes, kind });
+    }
+    Ok(files)
+}
+
+/// Holds a pack's program to what a snapshot can be, since it may be copied out.
+fn listed_in_pack(packed: &Packed) -> Result<Vec<StoredFile>> {
+    let (mut files, mut directories, mut total) = (Vec::new(), HashSet::new(), 0);
+    for (path, member) in packed.archive().under(packed.member("program/")) {
+        let (bytes, executable) = (member.bytes, member.executable);
+        total += bytes;
+        if total > PROGRAM_LIMITS.bytes
+            || files.len() >= PROGRAM_LIMITS.entries
+            || path.split('/').count() > PROGRAM_LIMITS.depth
+            || (path.rsplit_once('/')).is_some_and(|(parent, _)| !directories.contains(parent))
+        {
+            let what = "the program is not a tree within the limits of a snapshot";
+            return Err(packed.archive().damaged(what));
+        }
+        directories.extend(member.is_directory.then_some(path));
+        let kind = match member.is_directory {
+            true => Kind::Directory,
+            false => Kind::Program { executable },
+        };
+        let path = path.to_owned();
+        files.push(StoredFile { path, bytes, kind });
+    }
+    Ok(files)
 }

@@ -1,32 +1,37 @@
 //! Reads the record of runs back.
 
 mod calls;
+mod database;
 mod files;
 mod gaps;
 pub mod lint;
+mod merge;
 mod origin;
+mod pack;
+mod prune;
 pub mod report;
 mod stored;
+mod verify;
 pub(crate) mod walk;
 
 use std::sync::Arc;
 
 pub use calls::StoredCall;
 pub use files::StoredFile;
+pub use merge::{Merged, Merger};
+pub use pack::Pack;
+pub use prune::{Pruned, prune};
 pub use stored::Stored;
+pub use verify::{Finding, Note, Sound, Trust, Verifier};
 
 use crate::error::{Error, Result};
-use crate::store::{Book, Store};
-use origin::Database;
-
-/// Runs are listed a page at a time, so that no reader holds a lock for long.
-const PAGE: &str = "
-    SELECT started, number FROM runs WHERE (started, number) > (?2, ?3)
-    AND substr(id, 1, length(?1)) = ?1 ORDER BY started, number LIMIT 500";
+use crate::store::{Book, Store, ledger};
+use database::Database;
 
 const LAST: &str = "SELECT number, 1 FROM runs ORDER BY started DESC, number DESC LIMIT 1";
 const BY_PREFIX: &str = "
     SELECT max(number), count(*) FROM runs WHERE id >= ?1 AND id < ?1 || 'g' HAVING count(*) > 0";
+const ONCE_HAD: &str = "SELECT run FROM ledger WHERE run >= ?1 AND run < ?1 || 'g' AND event = ?2";
 
 const SEALED_ID_DIGITS: usize = 6;
 
@@ -52,7 +57,16 @@ impl Audit {
         prefix: &str,
         mut visit: impl FnMut(Stored) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E> {
-        self.numbers(prefix, |database, number| visit(database.run(number)?))
+        (self.databases.iter())
+            .try_for_each(|database| database.numbers(prefix, |it| visit(database.run(it)?)))
+    }
+
+    /// How many runs there are.
+    pub fn count(&self) -> Result<usize> {
+        let count = |it: &Arc<Database>| it.one("SELECT count(*) FROM runs", []);
+        (self.databases.iter())
+            .map(|it| count(it).map(|(count,): (usize,)| count))
+            .sum()
     }
 
     /// The run that `name` means: the start of one run's id, or `last` for the newest in search.
@@ -62,17 +76,24 @@ impl Audit {
     }
 
     fn locate(&self, name: &str) -> Result<(Arc<Database>, i64)> {
-        let (mut newest, mut count) = (None, 0);
-        for database in &self.databases {
+        let (prefix, mut newest, mut count) = (name.to_ascii_lowercase(), None, 0);
+        // Only its own id opens a sealed run, and neither `last` nor a stray digit is one.
+        let databases = (self.databases.iter())
+            .filter(|database| database.book == Book::Search || name.len() >= SEALED_ID_DIGITS);
+        for database in databases.clone() {
             let found: Vec<(i64, u64)> = match name {
-                // Only its own id opens a sealed run, and neither `last` nor a stray digit is one.
-                _ if database.book == Book::Sealed && name.len() < SEALED_ID_DIGITS => continue,
                 "last" => database.all(LAST, [])?,
-                prefix => database.all(BY_PREFIX, [prefix.to_ascii_lowercase()])?,
+                _ => database.all(BY_PREFIX, [&prefix])?,
             };
             for (number, matches) in found {
                 newest = Some((database.clone(), number));
                 count += matches;
+            }
+        }
+        for database in databases.filter(|_| count == 0) {
+            let had = database.all::<(String,)>(ONCE_HAD, [&prefix, ledger::BEGUN])?;
+            if let Some((id,)) = had.first() {
+                return Err(database.damaged(format!("run {id}: {}", verify::DELETED)));
             }
         }
         let message = match newest {
@@ -82,24 +103,5 @@ impl Audit {
             None => format!("has no run whose id starts with {name:?}; see `parlatory audit list`"),
         };
         Err(Error::invalid(self.store.dir(), message))
-    }
-
-    /// Visits each run's database and number, without reading its chain.
-    fn numbers<E: From<Error>>(
-        &self,
-        prefix: &str,
-        mut visit: impl FnMut(&Arc<Database>, i64) -> std::result::Result<(), E>,
-    ) -> std::result::Result<(), E> {
-        for database in &self.databases {
-            let mut after = Some((i64::MIN, i64::MIN));
-            while let Some((started, number)) = after {
-                let page = database.all(PAGE, (prefix, started, number))?;
-                after = page.last().copied();
-                for (_, number) in page {
-                    visit(database, number)?;
-                }
-            }
-        }
-        Ok(())
     }
 }

@@ -1,130 +1,107 @@
 //! Where a run's bytes are.
 
-use std::collections::VecDeque;
 use std::fmt::Display;
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
-use rusqlite::{Connection, Params};
-
-use super::Stored;
+use super::database::Database;
+use super::pack::Packed;
 use crate::error::{Error, Result};
-use crate::store::chain::{Entry, Link, Payload};
-use crate::store::{Book, Store, ledger, payload};
+use crate::store::chain::{self, Entry, Link};
+use crate::store::key::Signature;
+use crate::store::ledger;
 
-/// One of a store's two databases.
-pub(super) struct Database {
-    pub store: Store,
-    pub book: Book,
-    connection: Mutex<Connection>,
+#[derive(Clone)]
+pub(super) enum Origin {
+    /// With the run's number.
+    Store(Arc<Database>, i64),
+    Pack(Packed),
 }
 
 /// An entry of a chain, as it is stored.
+#[derive(Clone)]
 pub(super) struct Row {
     pub position: i64,
     pub text: String,
     pub link: Link,
 }
 
-pub(super) enum Origin {
-    Store(Arc<Database>, i64),
+impl Row {
+    /// What a message calls it.
+    pub fn name(&self) -> String {
+        match self.position > 0 && self.text.starts_with(r#"{"verdict""#) {
+            true => format!("entry {} (the verdict)", self.position),
+            false => name(self.position),
+        }
+    }
 }
 
-impl Database {
-    pub fn open(store: &Store, book: Book) -> Result<Option<Arc<Self>>> {
-        Ok(store.existing(book)?.map(|connection| {
-            let store = store.clone();
-            Arc::new(Self {
-                store,
-                book,
-                connection: connection.into(),
-            })
-        }))
-    }
-
-    pub fn path(&self) -> PathBuf {
-        self.store.dir().join(self.book.file())
-    }
-
-    pub fn with<T>(&self, action: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
-        let connection = self
-            .connection
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        action(&connection).map_err(|error| self.store.failure(self.book, error))
-    }
-
-    /// Every row of a query, as tuples.
-    pub fn all<T>(&self, query: &str, parameters: impl Params) -> Result<Vec<T>>
-    where
-        T: for<'a> TryFrom<&'a rusqlite::Row<'a>, Error = rusqlite::Error>,
-    {
-        self.with(|connection| {
-            let mut query = connection.prepare_cached(query)?;
-            query.query_map(parameters, |row| row.try_into())?.collect()
-        })
-    }
-
-    /// The detail of a run's event in the ledger.
-    pub fn event(&self, event: &str, run: &str) -> Result<Option<String>> {
-        self.with(|connection| ledger::find(connection, event, run))
-    }
-
-    pub fn payload(&self, payload: &Payload) -> Result<Option<Vec<u8>>> {
-        self.with(|connection| payload::get(connection, payload))
-    }
-
-    pub fn run(self: &Arc<Self>, number: i64) -> Result<Stored> {
-        let first = self.rows(number, i64::MIN, "LIMIT 1")?.pop_front();
-        let last = self.rows(number, i64::MIN, "DESC LIMIT 1")?.pop_front();
-        Stored::new(
-            Origin::Store(self.clone(), number),
-            self.book,
-            first.zip(last),
-        )
-    }
-
-    fn rows(&self, run: i64, after: i64, order: &str) -> Result<VecDeque<Row>> {
-        let query = format!(
-            "SELECT position, entry, link FROM entries WHERE run = ? AND position > ?
-             ORDER BY position {order}"
-        );
-        let row = |(position, text, link)| Row {
-            position,
-            text,
-            link,
-        };
-        Ok(self
-            .all(&query, [run, after])?
-            .into_iter()
-            .map(row)
-            .collect())
+/// What a message calls the entry at `position`, unless that is a verdict.
+pub(super) fn name(position: i64) -> String {
+    match position {
+        ..=0 => format!("entry {position} (the header)"),
+        _ => format!("entry {position} (call {})", position - 1),
     }
 }
 
 impl Origin {
-    /// An error for what no honest writer would have left.
     pub fn damaged(&self, what: impl Display) -> Error {
-        let Self::Store(database, _) = self;
-        Error::damaged(&database.path(), what)
+        match self {
+            Self::Store(database, _) => database.damaged(what),
+            Self::Pack(packed) => packed.archive().damaged(what),
+        }
     }
 
     pub fn parse(&self, row: &Row) -> Result<Entry> {
         serde_json::from_str(&row.text).map_err(|error| {
-            self.damaged(format!("entry {} cannot be read: {error}", row.position))
+            let error = crate::task::excerpt(&error.to_string());
+            self.damaged(format!("{} cannot be read: {error}", row.name()))
         })
     }
 
     /// The chain's rows, in order.
     pub fn rows(&self) -> Box<dyn Iterator<Item = Result<Row>> + '_> {
-        let Self::Store(database, run) = self;
-        let (mut page, mut after) = (VecDeque::new(), i64::MIN);
-        let mut next = move || {
-            if page.is_empty() {
-                page = database.rows(*run, after, "LIMIT 500")?;
+        match self {
+            Self::Store(database, run) => Box::new(database.rows(*run, i64::MIN)),
+            Self::Pack(packed) => packed.rows(),
+        }
+    }
+
+    /// The same, as far as each follows from the one before it.
+    pub fn linked_rows(&self) -> impl Iterator<Item = Result<Row>> + '_ {
+        let mut link = [0; 32];
+        (0..).zip(self.rows()).map(move |(position, row)| {
+            let row = row?;
+            link = chain::link(&link, &row.text);
+            if row.position > position {
+                return Err(self.damaged(format!("{} is missing", name(position))));
             }
-            Ok(page.pop_front().inspect(|row: &Row| after = row.position))
-        };
-        Box::new(std::iter::from_fn(move || next().transpose()))
+            if (row.position, row.link) != (position, link) {
+                let what = "does not match its link: it was changed or moved, or follows a gap";
+                return Err(self.damaged(format!("{} {what}", row.name())));
+            }
+            Ok(row)
+        })
+    }
+
+    /// The id that the run is filed under.
+    pub fn id(&self) -> Result<String> {
+        match self {
+            Self::Store(database, run) => database.id(*run),
+            Self::Pack(packed) => Ok(packed.listed().run_id.clone()),
+        }
+    }
+
+    pub fn signature(&self) -> Result<Signature> {
+        match self {
+            Self::Store(database, run) => database.with(|it| Signature::of_run(it, *run)),
+            Self::Pack(packed) => Ok(packed.listed().signed.clone()),
+        }
+    }
+
+    pub fn pruned(&self) -> Result<bool> {
+        match self {
+            Self::Store(database, _) => Ok(database.event(ledger::PRUNED, &self.id()?)?.is_some()),
+            Self::Pack(packed) => Ok(packed.listed().pruned),
+        }
     }
 }

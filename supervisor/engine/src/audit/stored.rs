@@ -3,8 +3,8 @@
 use super::origin::{Origin, Row};
 use crate::error::Result;
 use crate::record::Record;
+use crate::store::Book;
 use crate::store::chain::{Entry, Header, Verdict};
-use crate::store::{Book, ledger};
 
 /// A run in a store or a pack. Its text is untrusted. Each payload and file that it gives has been
 /// compared with its digest; whether those digests are the signer's is for `verify` to say.
@@ -20,7 +20,7 @@ pub struct Stored {
 
 impl Stored {
     /// `ends` are the first row and the last.
-    pub(super) fn new(origin: Origin, book: Book, ends: Option<(Row, Row)>) -> Result<Self> {
+    pub(super) fn new(origin: Origin, ends: Option<(Row, Row)>) -> Result<Self> {
         let (first, last) = ends.ok_or_else(|| origin.damaged("a run's chain is missing"))?;
         let Entry::Header(header) = origin.parse(&first)? else {
             return Err(origin.damaged("the header is missing from the start of a chain"));
@@ -33,6 +33,9 @@ impl Stored {
             return Err(origin.damaged("a header has a malformed run id or program digest"));
         }
         let (record, verdict) = match origin.parse(&last)? {
+            Entry::Verdict(verdict) if verdict.record.run_id != header.run_id => {
+                return Err(origin.damaged(format!("{} is another run's", last.name())));
+            }
             Entry::Verdict(verdict) => {
                 let mut record = verdict.record.clone();
                 record.transcript_head = Some(crate::label(last.link.into()));
@@ -48,9 +51,9 @@ impl Stored {
         };
         Ok(Self {
             record,
+            book: Book::of(header.plane),
             header: *header,
             running: verdict.is_none(),
-            book,
             verdict,
             origin,
         })
@@ -58,9 +61,27 @@ impl Stored {
 
     /// Whether `audit prune` has dropped its payloads.
     pub fn pruned(&self) -> Result<bool> {
-        let Origin::Store(database, _) = &self.origin;
-        Ok(database
-            .event(ledger::PRUNED, &self.header.run_id)?
-            .is_some())
+        self.origin.pruned()
+    }
+
+    /// If it is a final attempt: itself and the other attempts on its data, oldest first.
+    pub fn attempts(&self) -> Result<Vec<Self>> {
+        let Some(attempt) = &self.header.attempt else {
+            return Ok(Vec::new());
+        };
+        let mut attempts = Vec::new();
+        let mut take = |run: Self| {
+            let (ours, theirs) = (&self.record, &run.record);
+            let belongs = theirs.run_id == ours.run_id
+                || attempt.earlier_attempts.contains(&theirs.run_id)
+                || theirs.spent_attempt() && theirs.shares_data_with(ours);
+            attempts.extend(belongs.then_some(run));
+        };
+        match &self.origin {
+            Origin::Store(it, _) => it.numbers("", |number| it.run(number).map(&mut take))?,
+            Origin::Pack(it) => (it.pack.runs()).try_for_each(|run| run.run().map(&mut take))?,
+        }
+        attempts.sort_by_key(|run| run.record.started_at);
+        Ok(attempts)
     }
 }

@@ -13,6 +13,8 @@ use crate::task::results::ResultFile;
 pub const RESULTS: &str = "results";
 pub const RECORD: &str = "run.json";
 pub const EVALUATOR_LOG: &str = "evaluator.log";
+/// There from before the verdict until the record, so that a kill between them is no loss.
+pub const UNFINISHED: &str = ".unfinished";
 const CANDIDATE_LOG: &str = "candidate.log";
 
 pub struct Directory(PathBuf);
@@ -92,6 +94,10 @@ impl Directory {
         _ = fs::remove_dir(&self.0);
     }
 
+    pub fn mark_unfinished(&self) {
+        _ = File::create_new(self.0.join(UNFINISHED));
+    }
+
     pub fn discard_results(&self) {
         _ = fs::remove_dir_all(self.0.join(RESULTS));
         _ = fs::create_dir(self.0.join(RESULTS));
@@ -104,6 +110,7 @@ pub fn write_record(directory: &Path, record: &Record) -> Result<()> {
         .map_err(io::Error::from)
         .and_then(|text| fs::write(&partial, text + "\n"))
         .and_then(|()| fs::rename(&partial, &whole))
+        .inspect(|()| _ = fs::remove_file(directory.join(UNFINISHED)))
         .inspect_err(|_| _ = fs::remove_file(&partial))
         .step(format_args!("write {}", whole.display()))
 }

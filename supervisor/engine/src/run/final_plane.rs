@@ -5,7 +5,7 @@ use std::path::Path;
 use super::readiness::{self, Out};
 use super::{Finished, Runner, Snapshot, TaskRunner, sealed};
 use crate::attempt::{Attempt, Fingerprint};
-use crate::audit::{Audit, Stored};
+use crate::audit::{Audit, Stored, Verifier};
 use crate::error::{Error, Result};
 use crate::record::{Outcome, Record};
 use crate::selection::{self, Custody, Frozen, Ranking};
@@ -213,9 +213,9 @@ impl TaskRunner<'_> {
 
 /// Verifies a stored attempt.
 fn recall(run: &Stored, others: Vec<Record>) -> Result<Attempted> {
-    let damage = match sealed::complete(run).and_then(|()| sealed::check(run)) {
+    let damage = match sealed::complete(run).and_then(|()| Verifier::new(&[]).sound(run)) {
         Err(damage @ (Error::Damaged { .. } | Error::Invalid(_))) => Some(damage.to_string()),
-        verified => verified.map(|()| None)?,
+        verified => verified.map(|_| None)?,
     };
     let finished = Finished {
         record: run.record.clone(),

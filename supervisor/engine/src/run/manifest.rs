@@ -8,8 +8,8 @@ use crate::record::{Outcome, Record};
 use crate::task::results::{EVIDENCE, ResultFile};
 
 pub const INVOCATION: &str = "invocation.json";
-const MANIFEST: &str = "final_manifest.json";
-const FAILURE: &str = "evaluation_failure.json";
+pub const MANIFEST: &str = "final_manifest.json";
+pub const FAILURE: &str = "evaluation_failure.json";
 
 /// The content of `invocation.json`.
 pub fn invocation(record: &Record) -> String {

@@ -1,7 +1,7 @@
 //! One run: two jails, the broker between them, a verdict and its record.
 
 pub mod batch;
-mod directory;
+pub(crate) mod directory;
 mod echo;
 mod episodes;
 mod final_plane;
@@ -12,7 +12,7 @@ mod jailed;
 mod jails;
 mod job;
 mod log;
-mod manifest;
+pub(crate) mod manifest;
 mod plan;
 mod readiness;
 mod resume;
@@ -287,6 +287,7 @@ fn conclude(
     record.digests.results = (!results.is_empty()).then(|| results::digest(&results));
     record.assess();
     if let Some(writer) = writer {
+        directory.mark_unfinished();
         record = writer.finish(record, &results);
     }
     if record.digests.results.is_none() {

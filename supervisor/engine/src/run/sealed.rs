@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use super::directory::{RECORD, RESULTS, write_record};
 use super::manifest::{self, INVOCATION};
 use crate::audit::Stored;
-use crate::error::{Error, Result, Step};
-use crate::record::{Blame, Outcome, Record, Usage};
+use crate::error::{Result, Step};
+use crate::record::{Blame, Record, Usage};
 use crate::task::results::ResultFile;
 
 const WITHHELD: &str = "a smoke run on the final plane keeps no details";
@@ -58,27 +58,6 @@ pub fn complete(run: &Stored) -> Result<()> {
     };
     seal(&directory, record, &run.results()?)?;
     write_record(&directory, record)
-}
-
-/// Compares an attempt's files of the upstream harness with those that its chain gives.
-pub fn check(run: &Stored) -> Result<()> {
-    let record = &run.record;
-    let is_finished = |directory: &PathBuf| directory.join(RECORD).exists();
-    let Some(directory) = run.directory().filter(is_finished) else {
-        return Ok(());
-    };
-    let files = [
-        (INVOCATION, manifest::invocation(record)),
-        manifest::ending(record, &run.results()?),
-    ];
-    for (name, text) in files {
-        let path = directory.join(name);
-        let never_written = record.outcome != Outcome::Completed && !path.exists();
-        if !never_written && !holds(&directory, name, &text) {
-            return Err(Error::damaged(&path, "is missing or has changed"));
-        }
-    }
-    Ok(())
 }
 
 fn holds(directory: &Path, name: &str, text: &str) -> bool {

@@ -79,6 +79,14 @@ pub struct CallEntry {
     pub reply: Option<Payload>,
 }
 
+impl CallEntry {
+    /// Its request and its reply, each with its name.
+    pub(crate) fn payloads(&self) -> impl Iterator<Item = (&'static str, &Payload)> {
+        let reply = self.reply.iter().map(|reply| ("reply", reply));
+        [("request", &self.request)].into_iter().chain(reply)
+    }
+}
+
 /// How a call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -26,12 +26,15 @@ pub(crate) enum Purpose {
     Header,
     Run,
     Ledger,
+    /// The list of a pack's runs.
+    Pack,
 }
 
 impl Purpose {
     fn message(self, digest: &Link) -> Vec<u8> {
         let text = match self {
             Self::Header => "parlatory header 1\n",
+            Self::Pack => "parlatory pack 1\n",
             Self::Run => "parlatory run 1\n",
             Self::Ledger => "parlatory ledger 1\n",
         };
@@ -155,7 +158,13 @@ impl Store {
         })
     }
 
-    pub(crate) fn key_path(&self) -> PathBuf {
+    /// The store's own public key, unless it has lost it, or was handed on without it.
+    pub(crate) fn own_key(&self) -> Result<Option<PublicKey>> {
+        let path = self.key_path();
+        (path.exists().then(|| Ok(Key::load(&path)?.public()))).transpose()
+    }
+
+    fn key_path(&self) -> PathBuf {
         self.dir.join("signing-key.pem")
     }
 }

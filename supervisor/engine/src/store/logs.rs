@@ -11,7 +11,7 @@ use crate::task::Plane;
 use crate::task::tree::Tree;
 
 pub const NAMES: [&str; 2] = ["candidate.log", "evaluator.log"];
-const MAX_BYTES: u64 = 1 << 30;
+pub const MAX_BYTES: u64 = 1 << 30;
 
 /// Hashes the logs in `directory`. Those of the final plane are stored too, out of `room`.
 pub(super) fn seal(

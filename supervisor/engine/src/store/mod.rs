@@ -32,9 +32,10 @@ pub(crate) use desk::Desk;
 pub(crate) use writer::{Budget, Writer};
 
 use crate::error::{Error, Result, Step};
+use crate::task::Plane;
 
 /// Which of a store's two databases a run belongs in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Book {
     Search,
     /// Validation, test and the final plane. Nothing in it may reach search.
@@ -43,6 +44,13 @@ pub enum Book {
 
 impl Book {
     pub const ALL: [Self; 2] = [Self::Search, Self::Sealed];
+
+    pub(crate) fn of(plane: Plane) -> Self {
+        match plane {
+            Plane::Search => Self::Search,
+            Plane::Final => Self::Sealed,
+        }
+    }
 
     pub(crate) fn file(self) -> &'static str {
         match self {
@@ -83,6 +91,17 @@ impl Store {
         };
         recovery::recover(&store)?;
         Ok(store)
+    }
+
+    /// Whether a run has ever begun in a store at `path`.
+    pub fn is_at(path: &Path) -> bool {
+        let marks = |book: Book| {
+            [
+                path.join(book.file()),
+                path.join(book.file()).with_extension("id"),
+            ]
+        };
+        (Book::ALL.into_iter().flat_map(marks)).any(|path| path.try_exists().unwrap_or(true))
     }
 
     /// Its canonical path.

@@ -112,8 +112,7 @@ fn close(
 
 fn count(record: &mut Record, call: CallEntry) {
     record.rpc_calls += 1;
-    let payloads = call.reply.iter().chain([&call.request]);
-    record.dropped_payloads += payloads.filter(|payload| !payload.kept).count() as u64;
+    record.dropped_payloads += call.payloads().filter(|(_, it)| !it.kept).count() as u64;
     let ended = Duration::try_from_secs_f64(call.started_seconds + call.duration_seconds);
     record.finished_at =
         (record.started_at.checked_add(ended.unwrap_or_default())).unwrap_or(record.finished_at);

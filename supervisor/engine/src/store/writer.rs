@@ -193,8 +193,7 @@ impl Chain {
         let (mut tip, mut room, mut dropped) = (self.tip, allowed, 0);
         for call in batch {
             let entry = store_call(&transaction, call, &mut room)?;
-            let payloads = entry.reply.iter().chain([&entry.request]);
-            dropped += payloads.filter(|payload| !payload.kept).count() as u64;
+            dropped += entry.payloads().filter(|(_, it)| !it.kept).count() as u64;
             tip.append(&transaction, &Entry::Call(entry))?;
         }
         add_to_total(&transaction, allowed - room)?;

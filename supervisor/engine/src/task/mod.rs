@@ -17,7 +17,7 @@ pub use contract::{Compute, Contract, PlaneContract, Promotion};
 pub use load::Task;
 pub use plane::{Mode, Plane};
 pub use problem::{Invalid, Problem};
-pub(crate) use problem::{position, utf8};
+pub(crate) use problem::{excerpt, position, utf8};
 pub(crate) use program::LIMITS as PROGRAM_LIMITS;
 pub use program::{Program, SnapshotError};
 pub use view::{Entry, View, view};

@@ -84,7 +84,7 @@ impl fmt::Display for Invalid {
 impl std::error::Error for Invalid {}
 
 /// The start of `text`, short enough for a message.
-pub(super) fn excerpt(text: &str) -> String {
+pub(crate) fn excerpt(text: &str) -> String {
     match text.char_indices().nth(80) {
         Some((end, _)) => format!("{}...", &text[..end]),
         None => text.to_owned(),

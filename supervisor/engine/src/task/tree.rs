@@ -245,7 +245,7 @@ pub(super) fn check_size(file: impl Into<PathBuf>, size: u64, limit: u64) -> Res
     Err(Problem::new(file, message))
 }
 
-pub(super) fn unreadable(file: &Path, error: impl Into<io::Error>) -> Problem {
+pub(crate) fn unreadable(file: &Path, error: impl Into<io::Error>) -> Problem {
     let error = error.into();
     let message = match error.kind() {
         io::ErrorKind::NotFound => "does not exist; check the path".to_owned(),

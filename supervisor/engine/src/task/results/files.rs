@@ -10,7 +10,7 @@ use crate::task::tree::{Limits, Tree};
 
 /// The only directory that results may hold.
 pub(super) const ANALYSIS: &str = "analysis";
-const LIMITS: Limits = Limits {
+pub(crate) const LIMITS: Limits = Limits {
     bytes: 64 << 20,
     entries: 20_000,
     depth: 8,

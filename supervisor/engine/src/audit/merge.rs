@@ -1,0 +1,207 @@
+//! Copies runs into a store, each with its own chain and signature.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::database::Database;
+use super::verify::{Finding, Sound, Verifier};
+use super::{Stored, pack};
+use crate::error::{Error, Result, Step};
+use crate::store::chain::Tip;
+use crate::store::{self, Book, Desk, Store, ledger, payload, writer};
+use crate::task::tree::Tree;
+use crate::task::{PROGRAM_LIMITS, Problem};
+
+/// What became of one source.
+#[derive(Default)]
+pub struct Merged {
+    pub added: u64,
+    /// The runs that the store had already.
+    pub present: u64,
+    /// The runs that have not ended, and so were left for a later merge.
+    pub running: u64,
+    /// What was not sound, with the run that was left out for it, if any.
+    pub problems: Vec<(Option<String>, Problem)>,
+}
+
+pub struct Merger {
+    desk: Desk,
+    databases: BTreeMap<Book, Arc<Database>>,
+    /// The digests of the snapshots and evaluators' files that each book is known to have.
+    copied: HashSet<(Book, String)>,
+}
+
+impl Merger {
+    pub fn new(into: Store) -> Result<Self> {
+        Ok(Self {
+            desk: Desk::take(into, None)?,
+            databases: BTreeMap::new(),
+            copied: HashSet::new(),
+        })
+    }
+
+    /// Adds the sound runs of a store or a pack.
+    pub fn merge(&mut self, source: &Path) -> Result<Merged> {
+        let mut merged = Merged::default();
+        let mut take = |Finding { run_id, result }| {
+            let added = match result {
+                Ok(Sound { run, .. }) if run.running => {
+                    merged.running += 1;
+                    return Ok(());
+                }
+                Ok(Sound { run, .. }) => self.add(&run),
+                Err(problem) => Err(Error::Damaged(problem)),
+            };
+            match added {
+                Ok(true) => merged.added += 1,
+                Ok(false) => merged.present += 1,
+                Err(Error::Damaged(problem)) => merged.problems.push((run_id, problem)),
+                Err(error) => return Err(error),
+            }
+            Ok(())
+        };
+        let mut verifier = Verifier::without_directories();
+        let walked = if !source.is_dir() {
+            verifier.pack(source, &mut take)
+        } else if Store::is_at(source) {
+            Store::open(source).and_then(|store| verifier.store(&store, &mut take))
+        } else {
+            let message = "is not a store; name the directory that holds audit.sqlite";
+            return Err(Error::invalid(source, message));
+        };
+        match walked {
+            Err(Error::Damaged(problem)) => merged.problems.push((None, problem)),
+            walked => walked?,
+        }
+        if merged.added > 0 {
+            // Once this is reported, the source may be deleted.
+            let directory = File::open(self.desk.path());
+            (directory.and_then(|it| Ok(rustix::fs::syncfs(it)?))).step("sync the store")?;
+        }
+        Ok(merged)
+    }
+
+    /// False if the store has the run already.
+    fn add(&mut self, run: &Stored) -> Result<bool> {
+        let database = self.database(run.book)?;
+        let id = &run.record.run_id;
+        let mut added = false;
+        if database.number(id)?.is_none() {
+            self.copy_program(run)?;
+            // Asked again, since another merge may have been quicker.
+            database
+                .writing(|| {
+                    added = database.number(id)?.is_none();
+                    added.then(|| self.copy(run, &database)).transpose()
+                })
+                .inspect_err(|_| self.copied.clear())?;
+        }
+        if let Some(number) = database.number(id)?.filter(|_| !added)
+            && database.run(number)?.record.transcript_head != run.record.transcript_head
+        {
+            return Err((run.origin).damaged("the store has another run with this id"));
+        }
+        self.copy_directory(run)?;
+        Ok(added)
+    }
+
+    fn database(&mut self, book: Book) -> Result<Arc<Database>> {
+        if !self.databases.contains_key(&book) {
+            let store = &self.desk.store;
+            (self.databases).insert(book, Database::new(store, book, store.database(book)?));
+        }
+        Ok(self.databases[&book].clone())
+    }
+
+    fn copy(&mut self, run: &Stored, database: &Database) -> Result<()> {
+        let mut room = u64::MAX;
+        let mut put =
+            |bytes: &[u8]| database.with(|it| payload::put(it, bytes, &mut room).map(drop));
+        let mut large = HashSet::new();
+        run.each_payload(
+            |payload| !pack::is_large(payload) || large.insert(payload.digest.clone()),
+            |_, text| put(text.as_bytes()),
+        )?;
+        for file in run.hashed_files()? {
+            let shared = file.shared().map(|it| (run.book, it.digest.clone()));
+            if file.payload().is_some_and(|it| it.kept)
+                && shared.is_none_or(|key| self.copied.insert(key))
+                && let Some(bytes) = run.read(&file, usize::MAX)?
+            {
+                put(&bytes)?;
+            }
+        }
+
+        let mut tip = None::<Tip>;
+        for row in run.origin.rows() {
+            let text = row?.text;
+            database.with(|it| match &mut tip {
+                Some(tip) => tip.append_text(it, &text),
+                None => Tip::begin(it, &self.desk, &run.header, &text).map(|new| tip = Some(new)),
+            })?;
+        }
+        let is_head = |tip: &Tip| Some(crate::label(tip.link.into())) == run.record.transcript_head;
+        let Some(tip) = tip.filter(is_head) else {
+            return Err(run.origin.damaged("the run changed while it was copied"));
+        };
+        let (id, key) = (&run.record.run_id, &self.desk.keys.ledger);
+        let (signature, pruned) = (run.origin.signature()?, run.pruned()?);
+        database.with(|it| {
+            tip.end(it, key, id, &signature)?;
+            if pruned {
+                ledger::append(it, key, ledger::PRUNED, id, "")?;
+            }
+            writer::add_to_total(it, u64::MAX - room).map(drop)
+        })
+    }
+
+    fn copy_program(&self, run: &Stored) -> Result<()> {
+        let place = self
+            .desk
+            .store
+            .snapshot_directory(&run.header.digests.program);
+        self.fill(&place, |copy| run.copy_program(copy))
+    }
+
+    /// Copies a directory that is in the source. One that `--out` named stays where it is.
+    fn copy_directory(&self, run: &Stored) -> Result<()> {
+        let Some(source) = run
+            .directory()
+            .filter(|it| run.in_default_directory() && it.is_dir())
+        else {
+            return Ok(());
+        };
+        let place = self.desk.store.run_directory(run.book, &run.record.run_id);
+        let step = format_args!("copy {}", source.display());
+        self.fill(&place, |copy| {
+            let tree = Tree::open(&source, &source)?;
+            for item in tree.list("", &PROGRAM_LIMITS)?.items {
+                let path = copy.join(&item.path);
+                if item.is_directory {
+                    fs::create_dir(path).step(step)?;
+                } else {
+                    let mut file = File::create_new(path).step(step)?;
+                    (tree.file(&item.path)?).stream(|chunk| file.write_all(chunk).step(step))?;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Makes the directory `place` all at once, unless it is there.
+    fn fill(&self, place: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+        if place.exists() {
+            return Ok(());
+        }
+        let step = format_args!("make {}", place.display());
+        let copy = tempfile::tempdir_in(self.desk.path()).step(step)?;
+        fill(copy.path())?;
+        match store::move_into_place(copy.path(), place) {
+            Err(_) if place.is_dir() => Ok(()),
+            moved => moved.step(step),
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Compares a run's directory with its verdict.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use super::Note;
+use crate::audit::Stored;
+use crate::error::{Error, Result};
+use crate::record::Record;
+use crate::run::directory::{RECORD, RESULTS, UNFINISHED};
+use crate::run::manifest::{self, FAILURE, INVOCATION, MANIFEST};
+use crate::store::chain::{Payload, Verdict};
+use crate::store::logs;
+use crate::task::Problem;
+use crate::task::results::{self, ResultFile};
+use crate::task::tree::Tree;
+
+const MAX_RECORD_BYTES: u64 = 256 << 20;
+
+/// `reused` says whether a later run in the store was given the same directory.
+pub fn check(run: &Stored, reused: impl FnOnce() -> Result<bool>) -> Result<Option<Note>> {
+    let (Some(path), Some(verdict)) = (run.directory(), &run.verdict) else {
+        return Ok(None);
+    };
+    let real = match path.canonicalize() {
+        Err(error) if [ErrorKind::NotFound, ErrorKind::NotADirectory].contains(&error.kind()) => {
+            return Ok(Some(Note::NoDirectory));
+        }
+        real => real.unwrap_or(path),
+    };
+    let compared = Tree::open(&real, &real)
+        .map_err(Error::from)
+        .and_then(|tree| {
+            let mut names = [RECORD, RESULTS, INVOCATION].into_iter().chain(logs::NAMES);
+            match names.all(|name| tree.lacks(name)) {
+                true => Ok(Some(Note::NoDirectory)),
+                false => compare(run, verdict, &tree),
+            }
+        });
+    match compared {
+        Err(Error::Invalid(_)) if replaced(&run.record, &real) || reused()? => {
+            Ok(Some(Note::Replaced))
+        }
+        Err(Error::Invalid(mut invalid)) => Err(Error::Damaged(invalid.problems.swap_remove(0))),
+        other => other,
+    }
+}
+
+/// The record in `directory`, if it has one that can be read.
+pub fn record_in(directory: &Path) -> Option<Record> {
+    read_record(&Tree::open(directory, directory).ok()?).ok()
+}
+
+fn read_record(tree: &Tree) -> std::result::Result<Record, Problem> {
+    let bytes = tree.file(RECORD)?.read(MAX_RECORD_BYTES)?;
+    serde_json::from_slice(&bytes).map_err(|error| {
+        let error = crate::task::excerpt(&error.to_string());
+        tree.problem(RECORD, format!("is not a record: {error}"))
+    })
+}
+
+/// Whether a later run, of whichever store, has been given the same `--out`.
+fn replaced(ours: &Record, directory: &Path) -> bool {
+    record_in(directory).is_some_and(|theirs| {
+        theirs.run_id != ours.run_id
+            && theirs.transcript_head != ours.transcript_head
+            && theirs.started_at > ours.started_at
+    })
+}
+
+fn compare(run: &Stored, verdict: &Verdict, tree: &Tree) -> Result<Option<Note>> {
+    // Looked for first, since a supervisor that is still alive removes it last.
+    let unfinished = verdict.recovered || !tree.lacks(UNFINISHED);
+    let excused = |name| unfinished && tree.lacks(name);
+    let files = run.results()?;
+    // A killed supervisor may have left results that never got a verdict.
+    if !verdict.recovered {
+        compare_results(tree, &files)?;
+    }
+    for (name, log) in &verdict.logs {
+        expect(tree, name, log)?;
+    }
+    if run.record.spent_attempt() {
+        let (ending, text) = manifest::ending(&run.record, &files);
+        let invocation = manifest::invocation(&run.record);
+        for (name, text) in [(INVOCATION, invocation), (ending, text)] {
+            if !excused(name) {
+                expect(tree, name, &Payload::of(text.as_bytes()))?;
+            }
+        }
+        if ending == FAILURE && !tree.lacks(MANIFEST) {
+            return Err(tree.problem(MANIFEST, "is not from this run").into());
+        }
+    }
+    if excused(RECORD) {
+        return Ok(Some(Note::Unfinished));
+    }
+    let found = read_record(tree)?;
+    // The supervisor could not write the store, and said so here.
+    let gave_up = verdict.recovered && found.transcript_head.is_none() && found.metrics.is_none();
+    match found == run.record || gave_up {
+        true => Ok(None),
+        false => Err(tree
+            .problem(RECORD, "is not the record in the chain")
+            .into()),
+    }
+}
+
+fn compare_results(tree: &Tree, files: &[ResultFile]) -> std::result::Result<(), Problem> {
+    // Some ways of copying drop an empty directory.
+    if files.is_empty() && tree.lacks(RESULTS) {
+        return Ok(());
+    }
+    let path = |file: &ResultFile| format!("{RESULTS}/{}", file.path);
+    let expected = BTreeMap::from_iter(files.iter().map(|file| (path(file), &file.bytes)));
+    for (path, bytes) in &expected {
+        expect(tree, path, &Payload::of(bytes))?;
+    }
+    let listing = tree.list(RESULTS, &results::LIMITS)?;
+    let extra = (listing.items.iter())
+        .find(|item| !item.is_directory && !expected.contains_key(&item.path))
+        .map(|item| tree.problem(&item.path, "is not among the run's results"));
+    (extra.or(listing.refused.into_iter().next())).map_or(Ok(()), Err)
+}
+
+fn expect(tree: &Tree, path: &str, expected: &Payload) -> std::result::Result<(), Problem> {
+    if tree.lacks(path) {
+        return Err(tree.problem(path, "is missing"));
+    }
+    let file = tree.file(path)?;
+    match file.size == expected.bytes && expected.matches(&file.read(logs::MAX_BYTES)?) {
+        true => Ok(()),
+        false => Err(tree.problem(path, "has changed since the run")),
+    }
+}

@@ -1,0 +1,206 @@
+//! `parlatory audit verify`
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use parlatory_engine::Error;
+use parlatory_engine::audit::{Audit, Finding, Note, Sound, Trust, Verifier};
+use parlatory_engine::record::Record;
+use parlatory_engine::store::key::PublicKey;
+use parlatory_engine::store::{Book, Store};
+use serde_json::json;
+
+use crate::exit::{Failure, Result, Status};
+use crate::options::Common;
+use crate::{progress, report, text};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The start of a run's id, `last`, or a pack [default: the whole store]
+    run: Option<String>,
+    /// Who must have signed: what `audit key` printed, or a file that holds it. May be repeated
+    #[arg(long = "key", value_name = "PUBLIC", value_parser = public_key)]
+    keys: Vec<PublicKey>,
+}
+
+/// What has been found so far.
+#[derive(Default)]
+struct Tally {
+    json: bool,
+    /// Then a sound run is only counted, and one that is sealed is never named.
+    whole_store: bool,
+    runs: u64,
+    failures: u64,
+    notes: BTreeMap<Note, u64>,
+    signers: BTreeMap<(Trust, String), u64>,
+}
+
+pub fn main(arguments: &Arguments, common: &Common) -> Result {
+    let mut tally = Tally {
+        json: common.json,
+        whole_store: arguments.run.is_none(),
+        ..Tally::default()
+    };
+    let finished = match check(arguments, common, &mut tally) {
+        Err(Failure::Engine(Error::Damaged(problem))) => tally.add(problem.into()),
+        other => other,
+    };
+    match finished.and_then(|()| Ok(tally.conclude()?)) {
+        Ok(()) if tally.failures == 0 => Ok(Status::Completed),
+        // A reader that has gone must not make the check pass.
+        Ok(()) | Err(Failure::Output(_)) => Ok(Status::Failed),
+        Err(failure) => Err(failure),
+    }
+}
+
+fn check(arguments: &Arguments, common: &Common, tally: &mut Tally) -> Result<()> {
+    let mut verifier = Verifier::new(&arguments.keys);
+    let name = arguments.run.as_deref();
+    if let Some(path) = name.and_then(super::pack_path) {
+        return verifier.pack(path, &mut |finding| tally.add(finding));
+    }
+    let path = common.store_path()?;
+    if !Store::is_at(&path) {
+        return Err(Error::invalid(&path, super::NO_STORE).into());
+    }
+    let store = Store::open(&path)?;
+    match name {
+        Some(name) => tally.add(verifier.named(&Audit::open(&store, &Book::ALL)?, name)?),
+        None => {
+            let count = Audit::open(&store, &Book::ALL)?.count()?;
+            let bar = progress::bar("verifying", count, common);
+            verifier.store(&store, &mut |finding| {
+                bar.inc(u64::from(finding.run_id.is_some()));
+                match finding.result.is_ok() && !common.json {
+                    true => tally.add(finding),
+                    false => bar.suspend(|| tally.add(finding)),
+                }
+            })
+        }
+    }
+}
+
+impl Tally {
+    fn add(&mut self, Finding { run_id, result }: Finding) -> Result<()> {
+        let mut out = io::stdout();
+        let sound = match result {
+            Ok(sound) => sound,
+            Err(problem) => {
+                self.failures += 1;
+                let run = run_id.as_ref().map(|id| format!("run {id}: "));
+                let (run, problem) = (run.unwrap_or_default(), problem.to_string());
+                return Ok(match self.json {
+                    true => text::print_json(
+                        &json!({"run_id": run_id, "ok": false, "problem": problem}),
+                    ),
+                    false => writeln!(out, "FAILED {}", text::plain(run + &problem)),
+                }?);
+            }
+        };
+        self.runs += 1;
+        *(self.signers.entry((sound.trust, sound.signer.to_string()))).or_default() += 1;
+        for note in &sound.notes {
+            *self.notes.entry(*note).or_default() += 1;
+        }
+        match (self.json, self.whole_store) {
+            (true, true) if sound.run.book == Book::Sealed => {}
+            (true, _) => text::print_json(&json!({
+                "run_id": run_id,
+                "ok": true,
+                "transcript_head": sound.run.record.transcript_head,
+                "signer": sound.signer.to_string(),
+                "signer_is": sound.trust,
+                "notes": sound.notes,
+            }))?,
+            (false, true) => {}
+            (false, false) => describe(&sound)?,
+        }
+        Ok(())
+    }
+
+    fn conclude(&self) -> io::Result<()> {
+        let mut lines = Vec::new();
+        let counted = |runs: u64, line: String| match self.whole_store {
+            true => format!("{}: {line}", count(runs, "run")),
+            false => line,
+        };
+        if self.whole_store {
+            let notes = self.notes.iter();
+            lines.extend(
+                notes.map(|(note, runs)| format!("note: {}", counted(*runs, note.to_string()))),
+            );
+        }
+        for ((trust, signer), runs) in &self.signers {
+            let line = match trust {
+                Trust::Given => format!("signed by {signer}, which you gave"),
+                Trust::Store => format!("signed by {signer}, the store's own key"),
+                Trust::Unchecked => format!(
+                    "the signer was not checked. It is {signer}; give the key that you trust \
+                     with --key"
+                ),
+            };
+            lines.push(counted(*runs, line));
+        }
+        let sound = count(self.runs, "run");
+        lines.push(match self.failures {
+            0 => format!("OK: {sound} verified"),
+            failures => format!(
+                "FAILED: {}, and {sound} verified",
+                count(failures, "problem")
+            ),
+        });
+        match self.json {
+            true => text::tell(lines.join("\n")),
+            false => writeln!(io::stdout(), "{}", lines.join("\n"))?,
+        }
+        Ok(())
+    }
+}
+
+fn describe(Sound { run, notes, .. }: &Sound) -> io::Result<()> {
+    let (mut out, record) = (io::stdout(), &run.record);
+    writeln!(
+        out,
+        "run {}: {}",
+        record.run_id,
+        text::plain(summary(run.running, record))
+    )?;
+    writeln!(out, "  program {}", text::plain(&record.digests.program))?;
+    if let Some(reason) = record.attempt.as_ref().and_then(|it| it.reason.as_ref()) {
+        writeln!(out, "  tried again because: {}", text::plain(reason))?;
+    }
+    (notes.iter()).try_for_each(|note| writeln!(out, "  note: {note}"))
+}
+
+fn summary(running: bool, record: &Record) -> String {
+    let mut parts = vec![match &record.attempt {
+        Some(attempt) if record.spent_attempt() => format!("final attempt {}", attempt.number),
+        _ => format!("{} {}", record.plane, record.mode),
+    }];
+    parts.push(record.started_at.strftime("%F %T UTC").to_string());
+    parts.extend((!running).then(|| record.outcome.to_string()));
+    parts.extend((record.metrics.is_some()).then(|| format!("score {}", report::score(record))));
+    parts.extend((!record.is_withheld()).then(|| count(record.rpc_calls, "call")));
+    parts.join(", ")
+}
+
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+fn public_key(argument: &str) -> std::result::Result<PublicKey, String> {
+    let mut text = argument.to_owned();
+    if Path::new(argument).exists() {
+        text.clear();
+        (File::open(argument).and_then(|file| file.take(4096).read_to_string(&mut text)))
+            .map_err(|error| format!("cannot read it: {error}"))?;
+    }
+    let text = text
+        .trim_start_matches('\u{feff}')
+        .trim()
+        .to_ascii_lowercase();
+    let digits = text.strip_prefix("ed25519:").unwrap_or(&text);
+    Ok(format!("ed25519:{digits}").parse()?)
+}
