@@ -37,7 +37,8 @@ lint: .venv/tools.installed
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	.venv/bin/ruff format --check
 	.venv/bin/ruff check
-	.venv/bin/mypy --strict candidate-runtime/*.py resources/kernels/*.py tests/bench/*.py $(TASK)/*.py
+	.venv/bin/mypy --strict candidate-runtime/*.py resources/kernels/*.py tests/bench/*.py $(TASK)/*.py \
+		resources/benchmarks/template/*.py resources/benchmarks/examples/*/*.py
 	for program in $(TASK)/program_0 $(TASK)/programs/*; do \
 		.venv/bin/mypy --strict $$program/src || exit; done
 

@@ -1,7 +1,10 @@
 """What the kernel tests share: bundles, a small dataset, and Kernaut's own figures."""
 
 import json
+import math
 import os
+import re
+import shutil
 import sqlite3
 from contextlib import closing
 
@@ -10,6 +13,8 @@ from lab import ROOT
 
 FIXTURES = ROOT / "tests/fixtures/kernels"
 EXAMPLES = ROOT / "resources/kernels"
+BENCHMARKS = ROOT / "resources/benchmarks/examples"
+STARTER = ROOT / "resources/benchmarks/template/starter.py"
 VECTORS = ROOT.parent / "shared/vectors/kernels"
 HONEST = FIXTURES / "honest.py"
 IDENTITY = "def feature_point(x, parameters):\n    return x\n"
@@ -59,3 +64,47 @@ def is_id(word):
 def query(path, sql, *arguments):
     with closing(sqlite3.connect(path)) as database, database:
         return database.execute(sql, arguments).fetchall()
+
+
+def edit(path, *changes):
+    """Replaces each old text by the new one that follows it."""
+    text = path.read_text()
+    for old, new in zip(changes[::2], changes[1::2], strict=True):
+        assert old in text, old
+        text = text.replace(old, new, 1)
+    path.write_text(text)
+
+
+def visits(patients=10, each=10):
+    """Inputs that span exactly 0 to 1 in each group, and a target that only `dose` explains."""
+    rows = ["patient,dose,age,response"]
+    for patient in range(patients):
+        for visit in range(each):
+            dose = visit / (each - 1)
+            age = (visit * 3 + patient) % each / (each - 1)
+            noise = 0.05 * math.sin(1000.0 * (patient * each + visit) ** 1.5)
+            rows.append(f"p{patient},{dose},{age},{math.sin(7 * dose) + noise}")
+    return "\n".join(rows) + "\n"
+
+
+def from_csv(lab, text=None, flags=("--group", "patient"), name="visits", trials=2):
+    """A benchmark of few episodes and trials, so that it is quick."""
+    data = lab.write(f"{name}.csv", text or visits())
+    ran = lab("kernel", "init", name, "--data", data, *flags)
+    assert ran.status == 0, ran.stderr
+    manifest = lab.path / name / "benchmark.toml"
+    manifest.write_text(re.sub(r"per_group = \d+", "per_group = 1", manifest.read_text()))
+    edit(manifest, "tuning_trials = 16", f"tuning_trials = {trials}")
+    return lab.path / name
+
+
+def example(lab, name):
+    """A copy of one of the Python benchmarks, made quick in the same way."""
+    directory = shutil.copytree(BENCHMARKS / name, lab.path / name)
+    manifest = directory / "benchmark.toml"
+    manifest.write_text(re.sub(r"(per_group|tuning_trials) = \d+", r"\1 = 1", manifest.read_text()))
+    return directory
+
+
+def verdicts(ran):
+    return {finding["name"]: finding["verdict"] for finding in ran.records}

@@ -219,7 +219,7 @@ def test_five_thousand_rows(own_lab):
         ("--data in --rollouts", "1,2\n", "--rollouts does not apply"),
         ("--benchmark bob", "", "choose from bbo, greenhouse, sine"),
         ("--benchmark bbo --split test", "", "--split"),
-        ("--benchmark bbo --options in", '{"split": "test"}', "unknown field `split`"),
+        ("--benchmark bbo --options in", '{"split": "test"}', "the options ask for another split"),
         ("--benchmark bbo --options in", '{"points": 4}', "points does not apply to bbo"),
         ("--benchmark bbo --episodes-per-family 0", "", "must be from 1 to 1000"),
         ("--benchmark bbo --secret in", "short", "a key has 16 to 4096 bytes"),

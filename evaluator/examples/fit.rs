@@ -4,6 +4,7 @@
 use std::io;
 
 use parlatory_evaluator::benchmark::Episode;
+use parlatory_evaluator::gp::Grid;
 use parlatory_evaluator::{json, kernel, score};
 
 const KERNEL: &str = r#"{"op": "base", "kind": "matern52", "lengthscale": 0.5}"#;
@@ -12,6 +13,6 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let episode: Episode = serde_json::from_str(&io::read_to_string(io::stdin())?)?;
     let (tree, started) = (json::parse(KERNEL)?, std::time::Instant::now());
     let blocks = kernel::tree_blocks(&tree, &episode.x, episode.fit_y.len())?;
-    let score = score::on_episode(&episode, blocks, started.elapsed())?;
+    let score = score::on_episode(&episode, &Grid::EPISODE, blocks, started.elapsed())?;
     Ok(serde_json::to_writer(io::stdout(), &score)?)
 }

@@ -22,6 +22,9 @@ pub enum Abort {
     /// The socket broke, or the broker refused a frame.
     #[error("cannot call the broker: {0}")]
     Broker(String),
+    /// A benchmark's own Python raised, or returned what we cannot accept.
+    #[error("the benchmark's Python failed: {0}")]
+    Benchmark(String),
 }
 
 /// How much of a candidate's text is kept. It ends up in every record and in the archive.

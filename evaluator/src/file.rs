@@ -21,6 +21,10 @@ impl FileError {
             problems: problems.into_iter().collect(),
         }
     }
+
+    pub(crate) fn saying(path: &Path, message: impl Into<String>) -> Self {
+        Self::new(path, [Problem::new(message)])
+    }
 }
 
 impl fmt::Display for FileError {
@@ -38,8 +42,11 @@ impl std::error::Error for FileError {}
 
 /// Reads a text file of at most `limit` bytes, a whole number of MiB.
 pub(crate) fn read_text(path: &Path, limit: u64) -> Result<String, FileError> {
-    let refuse = |message: String| FileError::new(path, [Problem::new(message)]);
+    decode(path, &read(path, limit)?)
+}
 
+pub(crate) fn read(path: &Path, limit: u64) -> Result<Vec<u8>, FileError> {
+    let refuse = |message: String| FileError::saying(path, message);
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
@@ -50,8 +57,12 @@ pub(crate) fn read_text(path: &Path, limit: u64) -> Result<String, FileError> {
             "it is over {limit} MiB; use a smaller file"
         )));
     }
+    Ok(bytes)
+}
 
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+pub(crate) fn decode(path: &Path, bytes: &[u8]) -> Result<String, FileError> {
+    let refuse = |message: String| FileError::saying(path, message);
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     if malformed {
         let before = text.split(char::REPLACEMENT_CHARACTER).next();
         let line = before.unwrap_or_default().split('\n').count();

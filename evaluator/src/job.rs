@@ -9,12 +9,13 @@ use serde::{Deserialize, Serialize};
 use crate::benchmark::Suite;
 use crate::candidate::CALLS_PER_MATRIX;
 use crate::novelty::Fingerprint;
+use crate::script::Host;
 use crate::scrutiny::Scrutiny;
 use crate::sketch::{SKETCH_FILE, Sample, Sketch};
 use crate::verify::{self, Trials};
 use crate::{
-    Abort, Bundle, Candidate, Check, CheckName, Client, EvaluationRecord, EvidenceRecord, Secret,
-    score,
+    Abort, Bundle, Candidate, Check, CheckName, Client, EvaluationRecord, EvidenceRecord, Points,
+    Secret, score,
 };
 
 /// The file in the task directory that holds the [`Job`].
@@ -144,12 +145,19 @@ impl Job {
             .tier
             .expect("a bundle that may be scored has a tier");
         let mut scrutiny = Scrutiny::new(candidate, &self.secret);
-        let gram = &mut |x: &_, fitted| {
+        let gram = &mut |x: &Points, fitted| {
             let blocks = scrutiny.blocks(x, fitted)?;
             sample.get_or_insert_with(|| Sample::take(x, &blocks));
             Ok(blocks)
         };
-        let scored = score::score(&self.bundle, tier, suite, gram, granted_threads());
+        let scored = match suite.evaluator() {
+            None => score::score(&self.bundle, tier, suite, gram, granted_threads()),
+            Some(_) => Host::start()?.evaluate(&self.bundle, tier, suite, &mut |x| {
+                let mut matrix = gram(x, x.count())?.fit;
+                matrix.fill_upper_triangle_with_lower_triangle();
+                Ok(matrix)
+            }),
+        };
         let (check, failure) = match scored.map(|record| (record, scrutiny.recheck())) {
             Ok((record, Ok(()))) => {
                 findings.sketch = sample.map(|sample| Sketch::new(suite, &record, &sample));
@@ -165,10 +173,9 @@ impl Job {
 
 /// The evaluator's whole life in its jail: it does the job in `task` and reports to `results`.
 pub fn run(task: &Path, results: &Path) -> Result<(), Error> {
-    let socket = PathBuf::from(env::var_os(SOCKET_VARIABLE).ok_or(Error::NoSocket)?);
+    let client = connect()?;
     let mut job: Job = serde_json::from_slice(&on_path(&task.join(JOB_FILE), fs::read)?)?;
     job.suite = serde_json::from_slice(&on_path(&task.join(SUITE_FILE), fs::read)?)?;
-    let client = Client::new(on_path(&socket, UnixStream::connect)?);
     let performed = job.perform(client);
     if let Ok(Findings {
         sketch: Some(sketch),
@@ -189,13 +196,18 @@ pub fn run(task: &Path, results: &Path) -> Result<(), Error> {
     on_path(&results.join(REPORT_FILE), |path| fs::write(path, report))
 }
 
+pub(crate) fn connect() -> Result<Client, Error> {
+    let socket = PathBuf::from(env::var_os(SOCKET_VARIABLE).ok_or(Error::NoSocket)?);
+    Ok(Client::new(on_path(&socket, UnixStream::connect)?))
+}
+
 fn granted_threads() -> usize {
     let threads = env::var(THREADS_VARIABLE).ok();
     threads.and_then(|count| count.parse().ok()).unwrap_or(1)
 }
 
 /// Does `action`, and names the path if it fails.
-fn on_path<'a, T>(
+pub(crate) fn on_path<'a, T>(
     path: &'a Path,
     action: impl FnOnce(&'a Path) -> io::Result<T>,
 ) -> Result<T, Error> {

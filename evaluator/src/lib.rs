@@ -10,6 +10,8 @@
 //!          gp                 gram, kernel
 //! ```
 //!
+//! An [`errand::Errand`] is any other work for that jail: a benchmark's own Python, or a prediction.
+//!
 //! Every reply is hostile until checked: its size is bounded before anything is built from it.
 
 mod array;
@@ -19,7 +21,8 @@ mod bundle;
 mod candidate;
 mod client;
 mod contract;
-mod dataset;
+pub mod dataset;
+pub mod errand;
 mod evidence;
 mod failure;
 mod file;
@@ -29,6 +32,7 @@ pub mod job;
 pub mod json;
 pub mod kernel;
 mod limits;
+pub mod loss;
 pub mod novelty;
 mod points;
 mod problem;
@@ -36,11 +40,14 @@ pub mod record;
 pub mod rng;
 pub mod rollout;
 pub mod score;
+pub mod script;
 mod scrutiny;
 mod secret;
 mod simd;
 pub mod sketch;
 pub mod stats;
+pub mod tuning;
+pub mod usage;
 pub mod verify;
 
 pub use baseline::Baseline;

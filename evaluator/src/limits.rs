@@ -19,6 +19,10 @@ pub const DEPTH: usize = 512;
 /// Rows of a dataset. A square matrix of this order takes 200 MB, and a fit holds up to two.
 pub const ROWS: usize = 5_000;
 
+/// Lines and cells of a table that is sampled or predicted, and never fitted whole.
+pub const SHEET_LINES: usize = 1_000_000;
+pub const SHEET_CELLS: usize = 10_000_000;
+
 /// Input columns of a dataset.
 pub const COLUMNS: usize = 10_000;
 

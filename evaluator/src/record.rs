@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, Serializer};
+use serde_json::{Map, Value};
 
 use crate::benchmark::{Split, Stamp};
 use crate::gp::normal::Normal;
+use crate::loss::Declared;
 use crate::novelty::Novelty;
 use crate::rollout::Rollouts;
 use crate::score::PENALTY;
@@ -42,6 +44,12 @@ pub struct Metadata {
     pub run_id: Option<String>,
     #[serde(flatten)]
     pub measures: Measures,
+    /// On a user's benchmark only.
+    #[serde(flatten)]
+    pub declared: Option<Declared>,
+    /// On test only: whether `kernel select` chose it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selected: Option<bool>,
     /// On train only, like the novelty.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selection_score: Option<f64>,
@@ -53,6 +61,7 @@ pub struct Metadata {
 #[serde(untagged)]
 pub enum Measures {
     Episodes(Box<Episodes>),
+    Scripted(Box<Scripted>),
     InSample {
         noise: f64,
         n: usize,
@@ -95,6 +104,29 @@ pub struct EpisodeScore {
     pub(crate) predictions: Vec<Normal>,
 }
 
+/// What a benchmark's own evaluator measured.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Scripted {
+    pub split: Split,
+    pub task_count: usize,
+    pub successful_tasks: usize,
+    pub failed_tasks: usize,
+    pub tasks: Vec<ScriptedScore>,
+    pub failures: Vec<FailedEpisode>,
+    /// Of all the points that it asked a matrix for.
+    pub inputs_digest: String,
+    /// The rest of its metadata.
+    pub extra: Map<String, Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ScriptedScore {
+    pub task: String,
+    pub loss: f64,
+    #[serde(flatten)]
+    pub extra: Map<String, Value>,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FailedEpisode {
     pub task: String,
@@ -112,11 +144,11 @@ impl Episodes {
 }
 
 impl EvaluationRecord {
-    /// `None` for a plain dataset.
+    /// `None` for a plain dataset, and where the benchmark has an evaluator of its own.
     pub fn episodes(&self) -> Option<&Episodes> {
         match &self.metadata.measures {
             Measures::Episodes(episodes) => Some(episodes),
-            Measures::InSample { .. } => None,
+            _ => None,
         }
     }
 
@@ -126,8 +158,14 @@ impl EvaluationRecord {
 
     /// The episodes that failed, and then the rollouts.
     pub fn failures(&self) -> impl Iterator<Item = &FailedEpisode> {
-        let episodes = self.episodes().into_iter().flat_map(|all| &all.failures);
-        episodes.chain(self.rollouts().into_iter().flat_map(|all| &all.failures))
+        let episodes = match &self.metadata.measures {
+            Measures::Episodes(all) => &all.failures[..],
+            Measures::Scripted(all) => &all.failures,
+            Measures::InSample { .. } => &[],
+        };
+        episodes
+            .iter()
+            .chain(self.rollouts().into_iter().flat_map(|all| &all.failures))
     }
 }
 

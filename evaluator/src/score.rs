@@ -51,7 +51,7 @@ pub fn score(
             on_episodes(set, gram, threads.min(room))?
         }
     };
-    Ok(EvaluationRecord {
+    let mut record = EvaluationRecord {
         candidate_id: bundle.candidate_id(),
         score: summary.score,
         negative_log_likelihood: summary.negative_log_likelihood,
@@ -65,11 +65,17 @@ pub fn score(
             protocol: suite.stamp.clone(),
             run_id: None,
             measures: summary.measures,
+            declared: None,
+            selected: None,
             selection_score: None,
             novelty: None,
         },
         created_at: Timestamp::now(),
-    })
+    };
+    if let Some(rules) = suite.rules() {
+        rules.terms.apply(&mut record);
+    }
+    Ok(record)
 }
 
 /// The log marginal likelihood of the centred targets.
@@ -96,7 +102,8 @@ fn on_episodes(
     threads: usize,
 ) -> Result<Summary, Abort> {
     let names = set.episodes.iter().map(|episode| episode.name.as_str());
-    let (tasks, failures) = sort_results(names.zip(on_each(&set.episodes, gram, threads)?))?;
+    let grid = set.rules.as_ref().map_or(&Grid::EPISODE, |_| &Grid::WIDE);
+    let (tasks, failures) = sort_results(names.zip(on_each(&set.episodes, grid, gram, threads)?))?;
     let mean_of = |measure: fn(&EpisodeScore) -> f64| {
         mean((tasks.iter().map(measure)).chain(failures.iter().map(|_| PENALTY)))
     };
@@ -146,6 +153,7 @@ pub(crate) fn sort_results<'a, T>(
 /// The results in the order of `episodes`, in which `gram` is asked too.
 fn on_each(
     episodes: &[Episode],
+    grid: &Grid<'_>,
     gram: &mut GramBlocks<'_>,
     threads: usize,
 ) -> Result<Vec<Result<EpisodeScore, Failure>>, Abort> {
@@ -159,7 +167,7 @@ fn on_each(
                 blocks => blocks,
             };
             let asking = started.elapsed();
-            let fit = move || on_episode(episode, blocks?, asking);
+            let fit = move || on_episode(episode, grid, blocks?, asking);
             if threads == 0 || episode.fit_y.len() < ROWS_FOR_A_THREAD {
                 results.extend(running.drain(..).map(join));
                 results.push(fit());
@@ -178,11 +186,12 @@ fn on_each(
 /// Fits and predicts one episode, whose matrix took `asking` to get.
 pub fn on_episode(
     episode: &Episode,
+    grid: &Grid<'_>,
     gram: Blocks,
     asking: Duration,
 ) -> Result<EpisodeScore, Failure> {
     let started = Instant::now();
-    let fit = gp::fit(gram, &episode.fit_y, &Grid::EPISODE)?;
+    let fit = gp::fit(gram, &episode.fit_y, grid)?;
     let mean_of = |measure: fn(Normal, f64) -> f64| {
         let pairs = fit.predictions.iter().zip(&episode.query_y);
         mean(pairs.map(|(&prediction, &y)| measure(prediction, y)))
@@ -235,7 +244,7 @@ mod tests {
                 true => Err(Failure::candidate("too hard")),
                 false => kernel.blocks(x, fitted),
             };
-            let mut results = on_each(&episodes, gram, threads).unwrap();
+            let mut results = on_each(&episodes, &Grid::EPISODE, gram, threads).unwrap();
             (results.iter_mut().flatten()).for_each(|score| score.runtime_seconds = 0.0);
             results
         };
@@ -254,7 +263,7 @@ mod tests {
                 _ => Err(Failure::broker("gone")),
             }
         };
-        assert!(on_each(&episodes, gram, 2).is_err());
+        assert!(on_each(&episodes, &Grid::EPISODE, gram, 2).is_err());
         assert_eq!(asked, 2);
     }
 
@@ -268,7 +277,8 @@ mod tests {
                     asked.push(x.clone());
                     kernel.blocks(x, fitted)
                 };
-                let mut results = on_each(std::slice::from_ref(episode), gram, 0).unwrap();
+                let mut results =
+                    on_each(std::slice::from_ref(episode), &Grid::EPISODE, gram, 0).unwrap();
                 results.remove(0).unwrap()
             };
             let before = score(&episode);

@@ -25,12 +25,16 @@ const RELATIONS: [&str; 5] = [
 ];
 
 /// How many matrices to try. Each count is for each dimension.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Trials {
     pub trials: usize,
     pub contract_trials: usize,
     pub dimensions: Vec<usize>,
+    /// The range of each input; a shorter list repeats. With it the tolerance is relative. Without,
+    /// the points are standard normal and the tolerance is absolute, as in Kernaut.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub domain: Vec<[f64; 2]>,
 }
 
 impl Trials {
@@ -40,12 +44,39 @@ impl Trials {
             trials: 8,
             contract_trials: 2,
             dimensions: vec![dimension],
+            domain: Vec::new(),
         }
     }
 
     /// The number of matrices that they take.
     pub(crate) fn matrices(&self) -> usize {
         self.dimensions.len() * (self.trials + (1 + RELATIONS.len()) * self.contract_trials)
+    }
+
+    fn points(&self, generator: &mut Generator, count: usize, dimension: usize) -> Points {
+        if self.domain.is_empty() {
+            return Points::draw(count, dimension, || generator.normal());
+        }
+        // The first two are opposite corners, since that is where a logarithm fails.
+        let corners = [0.0, 1.0].map(|end| vec![end; dimension]);
+        let mut corners = corners.into_iter().flatten();
+        let unit = || corners.next().unwrap_or_else(|| generator.unit());
+        Points::draw(count, dimension, unit).map(|axis, share| {
+            let [low, high] = self.domain[axis % self.domain.len()];
+            (1.0 - share) * low + share * high
+        })
+    }
+
+    fn in_trial(&self, dimension: usize, trial: usize) -> impl Fn(Failure) -> Failure {
+        let points = match self.domain[..] {
+            [] => "standard normal points",
+            _ => "points from the inputs' range,",
+        };
+        move |failure| {
+            failure.during(format_args!(
+                "on {points} of dimension {dimension}, trial {trial}"
+            ))
+        }
     }
 
     fn each(&self, count: usize) -> impl Iterator<Item = (usize, usize)> {
@@ -99,18 +130,6 @@ fn timed(name: CheckName, check: impl FnOnce() -> Result<Check, Failure>) -> Res
     })
 }
 
-fn normals(generator: &mut Generator, count: usize, dimension: usize) -> Points {
-    Points::draw(count, dimension, || generator.normal())
-}
-
-fn in_trial(dimension: usize, trial: usize) -> impl Fn(Failure) -> Failure {
-    move |failure| {
-        failure.during(format_args!(
-            "on standard normal points of dimension {dimension}, trial {trial}"
-        ))
-    }
-}
-
 fn execute(
     trials: &Trials,
     generator: &mut Generator,
@@ -118,8 +137,12 @@ fn execute(
     matrices: &mut Vec<DMatrix<f64>>,
 ) -> Result<Check, Failure> {
     for (dimension, trial) in trials.each(trials.trials) {
-        let x = normals(generator, POINTS, dimension);
-        matrices.push(gram(&x).map_err(in_trial(dimension, trial))?);
+        let x = trials.points(generator, POINTS, dimension);
+        let mut matrix = gram(&x).map_err(trials.in_trial(dimension, trial))?;
+        if !trials.domain.is_empty() {
+            matrix /= matrix.amax().max(f64::MIN_POSITIVE);
+        }
+        matrices.push(matrix);
     }
     let detail = format!("built {} matrices", matrices.len());
     Ok(Check::new(CheckName::Execution, true, detail))
@@ -159,7 +182,8 @@ fn conform(
 ) -> Result<Check, Failure> {
     let mut worst = [0.0_f64; RELATIONS.len()];
     for (dimension, trial) in trials.each(trials.contract_trials) {
-        let errors = relations(dimension, generator, gram).map_err(in_trial(dimension, trial))?;
+        let errors = relations(trials, dimension, generator, gram)
+            .map_err(trials.in_trial(dimension, trial))?;
         worst = std::array::from_fn(|index| worst[index].max(errors[index]));
     }
     let results = || RELATIONS.into_iter().zip(worst);
@@ -187,13 +211,14 @@ fn conform(
 
 /// The error of each of [`RELATIONS`] on one set of points.
 fn relations(
+    trials: &Trials,
     dimension: usize,
     generator: &mut Generator,
     gram: &mut Gram<'_>,
 ) -> Result<[f64; RELATIONS.len()], Failure> {
-    let x = normals(generator, POINTS, dimension);
+    let x = trials.points(generator, POINTS, dimension);
     let order = generator.permutation(POINTS);
-    let extended = x.stack(&normals(generator, EXTRA_POINTS, dimension));
+    let extended = x.stack(&trials.points(generator, EXTRA_POINTS, dimension));
     let matrix = gram(&x)?;
 
     let all: Vec<_> = (0..POINTS).collect();

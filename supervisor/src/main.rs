@@ -20,6 +20,7 @@ use std::env;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use parlatory_evaluator::{errand, job};
 
 use exit::Failure;
 use options::Common;
@@ -55,6 +56,8 @@ enum Command {
     Doctor,
     #[command(name = parlatory_kernels::EVALUATOR_COMMAND, hide = true)]
     KernelEvaluator,
+    #[command(name = parlatory_kernels::ERRAND_COMMAND, hide = true)]
+    KernelErrand,
 }
 
 fn main() -> ExitCode {
@@ -73,7 +76,8 @@ fn main() -> ExitCode {
         Command::Final(arguments) => final_plane::main(&arguments, &common),
         Command::Audit(command) => audit::main(&command, &common),
         Command::Kernel(command) => kernel::main(&command, &common),
-        Command::KernelEvaluator => return kernel::evaluator_main(),
+        Command::KernelEvaluator => return kernel::in_jail(job::run),
+        Command::KernelErrand => return kernel::in_jail(errand::run),
         Command::Doctor => doctor::main(&common),
     };
     status.unwrap_or_else(Failure::report).into()

@@ -4,23 +4,32 @@
 //! taken directly and no Python runs; from the matrix on, they share the candidates' code.
 
 mod dataset;
+mod tuned;
 
 use nalgebra::DMatrix;
+use serde::{Deserialize, Serialize};
 
 use crate::benchmark::Suite;
 use crate::json::{self, Value};
 use crate::verify::{self, Trials};
 use crate::{
-    Blocks, Bundle, Contract, EvaluationRecord, EvidenceRecord, Failure, Origin, Points, kernel,
-    score,
+    Blocks, Bundle, Contract, EvaluationRecord, EvidenceRecord, Failure, Origin, Points, Problem,
+    kernel, score,
 };
 
 pub(crate) use dataset::for_dataset;
+pub use tuned::{Yardsticks, tune};
+
+/// The names of the baselines that were tuned start with this.
+const TUNED: &str = "tuned_";
 
 /// Kernaut's text, on which the ids depend.
 const SOURCE: &str = "def closure_tree(parameters):\n    return parameters[\"tree\"]\n";
 
-#[derive(Clone, Debug)]
+pub type Scored = Vec<(Baseline, EvaluationRecord)>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(into = "Bundle", try_from = "Bundle")]
 pub struct Baseline {
     pub bundle: Bundle,
     tree: Value,
@@ -50,9 +59,13 @@ impl Baseline {
         bundle.contract == Contract::Closure && bundle.source == SOURCE
     }
 
-    /// One baseline of each kind is kept. The composites have none, and are not Kernaut's.
+    /// One baseline of each kind is kept. The composites have none.
     pub fn kind(&self) -> Option<&str> {
         self.tree.get("kind")?.text().ok()
+    }
+
+    pub fn is_kernauts(&self) -> bool {
+        self.kind().is_some() && !self.bundle.name.starts_with(TUNED)
     }
 
     pub fn gram(&self, x: &Points) -> Result<DMatrix<f64>, Failure> {
@@ -75,6 +88,21 @@ impl Baseline {
         let mut record = score::score(&self.bundle, 2, suite, gram, 0).ok()?;
         record.metadata.origin = Origin::Baseline;
         Some(record)
+    }
+}
+
+impl From<Baseline> for Bundle {
+    fn from(baseline: Baseline) -> Self {
+        baseline.bundle
+    }
+}
+
+impl TryFrom<Bundle> for Baseline {
+    type Error = Problem;
+
+    fn try_from(bundle: Bundle) -> Result<Self, Problem> {
+        let tree = bundle.parameters.required("tree", Ok)?;
+        Ok(Self::new(&bundle.name, tree.clone()))
     }
 }
 

@@ -7,7 +7,11 @@ use crate::{Dataset, Points, rollout};
 /// The text of a file in `resources/benchmarks/`.
 macro_rules! resource {
     ($path:expr) => {
-        include_str!(concat!("../../../resources/benchmarks/", $path))
+        include_str!(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/../resources/benchmarks/",
+            $path
+        ))
     };
 }
 pub(super) use resource;

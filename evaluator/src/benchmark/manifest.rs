@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{Options, Split};
-use crate::Secret;
 use crate::verify::Trials;
+use crate::{Secret, tuning};
 
 /// How far apart the seeds of neighbouring families lie.
 pub const FAMILY_STRIDE: usize = 1_000;
@@ -28,13 +28,68 @@ pub struct Manifest {
     pub novelty_dimensions: Vec<usize>,
     #[serde(default)]
     pub splits: BTreeMap<Split, Families>,
+    /// No score of a built-in benchmark depends on these two.
+    #[serde(skip_serializing)]
+    pub provenance: Provenance,
+    #[serde(skip_serializing)]
+    pub budget: Budget,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Provenance {
+    /// Not part of the digest, so that stating it later costs no archive.
+    #[serde(alias = "license", skip_serializing)]
+    pub licence: Option<String>,
+    pub revision: Option<String>,
+}
+
+/// As it is stated. `kernel check` asks for what is not.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Budget {
+    pub tuning_trials: Option<usize>,
+    pub run_seconds: Option<usize>,
+    pub matrices_per_episode: Option<usize>,
+}
+
+impl Budget {
+    pub fn trials(&self) -> usize {
+        self.tuning_trials.unwrap_or(tuning::DEFAULT_TRIALS)
+    }
+
+    pub(super) fn seconds(&self) -> usize {
+        self.run_seconds.unwrap_or(600)
+    }
+
+    pub(super) fn matrices(&self) -> usize {
+        self.matrices_per_episode.unwrap_or(1)
+    }
+}
+
+impl Manifest {
+    /// One with no options, families or novelty.
+    pub fn bare(name: &str, verification: Trials) -> Self {
+        Self {
+            schema_version: 1,
+            name: name.to_owned(),
+            version: 1,
+            label: None,
+            options: Options::default(),
+            verification,
+            novelty_dimensions: Vec::new(),
+            splits: [].into(),
+            provenance: Provenance::default(),
+            budget: Budget::default(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Families {
     first_seed: usize,
-    families: Vec<String>,
+    pub families: Vec<String>,
 }
 
 /// One episode to be made, and where its random numbers come from.

@@ -3,11 +3,12 @@
 //! A benchmark with its options fixed is a [`Protocol`]. It gives a [`Suite`] for one split: plain
 //! data, and all of the benchmark that the evaluator's jail is handed.
 //!
-//! To add a benchmark, write its manifest in `resources/benchmarks/`, a module that makes its
+//! A user's benchmark is a directory, which [`custom`] reads. To add a built-in one, write its manifest in `resources/benchmarks/`, a module that makes its
 //! episodes, and one entry in `built_in::BUILT_IN`.
 
 mod bbo;
 mod built_in;
+pub mod custom;
 mod functions;
 mod greenhouse;
 mod manifest;
@@ -21,8 +22,10 @@ use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 
 use crate::{Dataset, Points, rollout};
+use custom::{Rules, Script};
 
 pub use bbo::Objective;
+pub use manifest::{Budget, Provenance};
 pub use options::Options;
 pub use protocol::{Protocol, ProtocolError};
 
@@ -65,12 +68,15 @@ pub struct EpisodeSet {
     pub split: Split,
     pub episodes: Vec<Episode>,
     pub rollouts: Option<rollout::Plan>,
+    /// Those of a user's benchmark.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rules: Option<Box<Rules>>,
 }
 
 /// One fit and its predictions. The targets are standardised by the fit targets alone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Episode {
-    /// `<family>:seed-<seed>`.
+    /// `<family>:seed-<seed>`, or in a user's benchmark `<group>:<split>-<index>`.
     pub name: String,
     /// The fit rows, and then the query rows.
     pub x: Points,
@@ -78,7 +84,36 @@ pub struct Episode {
     pub query_y: Vec<f64>,
 }
 
+/// The family or the group in an episode's name.
+pub fn group_of(episode: &str) -> &str {
+    episode.rsplit_once(':').map_or(episode, |(group, _)| group)
+}
+
+impl Split {
+    pub const ALL: [Self; 3] = [Self::Train, Self::Validation, Self::Test];
+}
+
 impl Suite {
+    /// Empty for a plain dataset.
+    pub fn episodes(&self) -> &[Episode] {
+        match &self.work {
+            Work::InSample(_) => &[],
+            Work::Episodes(set) => &set.episodes,
+        }
+    }
+
+    pub fn rules(&self) -> Option<&Rules> {
+        match &self.work {
+            Work::InSample(_) => None,
+            Work::Episodes(set) => set.rules.as_deref(),
+        }
+    }
+
+    /// The benchmark's own, if it has one.
+    pub fn evaluator(&self) -> Option<&Script> {
+        self.rules()?.evaluator.as_ref()
+    }
+
     pub fn split(&self) -> Split {
         match &self.work {
             Work::InSample(_) => Split::Train,
@@ -111,13 +146,14 @@ impl Suite {
         }
     }
 
-    /// The number of matrices that scoring takes.
+    /// The most matrices that scoring takes.
     pub fn matrices(&self) -> usize {
         match &self.work {
             Work::InSample(_) => 1,
             Work::Episodes(set) => {
                 let steps = set.rollouts.as_ref().map_or(0, |plan| plan.length.steps);
-                set.episodes.len() * (1 + steps)
+                let each = self.evaluator().map_or(1, |own| own.matrices_per_episode);
+                set.episodes.len() * (each + steps)
             }
         }
     }

@@ -4,13 +4,14 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use super::manifest::FAMILY_STRIDE;
 use super::{ProtocolError, greenhouse};
+use crate::problem::quote;
 use crate::{FileError, Problem, file, limits};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Options {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub episodes_per_family: Option<usize>,
@@ -18,6 +19,9 @@ pub struct Options {
     pub horizon_months: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub points: Option<usize>,
+    /// Those of a user's benchmark.
+    #[serde(flatten)]
+    pub own: Map<String, Value>,
 }
 
 impl Options {
@@ -31,8 +35,37 @@ impl Options {
 
     /// These options laid over the `defaults` of `benchmark`.
     pub(super) fn over(&self, defaults: &Self, benchmark: &str) -> Result<Self, ProtocolError> {
+        let mut own = defaults.own.clone();
+        // A user's option may share its name with one of ours.
+        let mut rest = self.clone();
+        let shared = [
+            ("horizon_months", &mut rest.horizon_months),
+            ("points", &mut rest.points),
+        ];
+        for (key, value) in shared {
+            if let Some(place) = own.get_mut(key)
+                && let Some(value) = value.take()
+            {
+                *place = value.into();
+            }
+        }
+        for (key, value) in &self.own {
+            match (own.get_mut(key), key.as_str()) {
+                (_, "split") if value == "train" => {}
+                (_, "split") => return Err(ProtocolError::OtherSplit),
+                (Some(place), _) => place.clone_from(value),
+                (None, _) => {
+                    let known = serde_json::to_value(defaults).expect("they are plain values");
+                    let known = known.as_object().into_iter().flat_map(Map::keys);
+                    return Err(ProtocolError::UnknownOption {
+                        option: quote(key),
+                        known: Vec::from_iter(known.map(String::as_str)).join(", "),
+                    });
+                }
+            }
+        }
         let choose = |option, get: fn(&Self) -> Option<usize>, range: RangeInclusive<usize>| match (
-            get(self),
+            get(&rest),
             get(defaults),
         ) {
             (Some(_), None) => Err(ProtocolError::Unsupported {
@@ -41,7 +74,7 @@ impl Options {
             }),
             (Some(value), _) if !range.contains(&value) => Err(ProtocolError::OutOfRange {
                 option,
-                value,
+                value: value.into(),
                 range,
             }),
             (given, default) => Ok(given.or(default)),
@@ -55,6 +88,24 @@ impl Options {
             )?,
             horizon_months: choose("horizon_months", |o| o.horizon_months, horizon)?,
             points: choose("points", |o| o.points, 3..=limits::ROWS)?,
+            own,
         })
+    }
+
+    /// One of a user's benchmark that is a whole number.
+    pub(super) fn count(
+        &self,
+        option: &'static str,
+        range: RangeInclusive<usize>,
+    ) -> Result<usize, ProtocolError> {
+        let value = &self.own[option];
+        let count = value.as_u64().map(|count| count as usize);
+        count
+            .filter(|count| range.contains(count))
+            .ok_or(ProtocolError::OutOfRange {
+                option,
+                value: value.clone(),
+                range,
+            })
     }
 }

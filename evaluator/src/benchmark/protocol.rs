@@ -1,15 +1,18 @@
 //! A benchmark with everything fixed that a score depends on.
 
 use std::ops::RangeInclusive;
+use std::path::Path;
+use std::sync::Arc;
 
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::built_in::{BUILT_IN, Generators, Kind};
-use super::manifest::Manifest;
+use super::custom::{Custom, RawEpisode, Selection, Supply};
+use super::manifest::{Budget, Manifest, Provenance};
 use super::{EpisodeSet, Options, Split, Stamp, Suite, Work};
 use crate::verify::Trials;
-use crate::{Baseline, Dataset, Secret, baseline, rollout};
+use crate::{Baseline, Dataset, FileError, Problem, Secret, baseline, rollout};
 
 #[derive(Clone)]
 pub struct Protocol {
@@ -23,12 +26,13 @@ pub struct Protocol {
 enum Source {
     Dataset(Dataset),
     Families(&'static Generators, Option<Secret>),
+    Custom(Arc<Custom>),
 }
 
 /// The user asked for something that the benchmark does not have.
 #[derive(Debug, thiserror::Error)]
 pub enum ProtocolError {
-    #[error("there is no benchmark {0:?}; choose from {names}", names = names())]
+    #[error("there is no benchmark {0:?}; choose from {names}, or name a directory", names = names())]
     Unknown(String),
     #[error("{what} does not apply to {benchmark}; leave it out")]
     Unsupported {
@@ -38,11 +42,24 @@ pub enum ProtocolError {
     #[error("{option} must be from {} to {}, not {value}", range.start(), range.end())]
     OutOfRange {
         option: &'static str,
-        value: usize,
+        value: serde_json::Value,
         range: RangeInclusive<usize>,
     },
     #[error("{0} is scored in-sample and has no {1} split; use `kernel score`")]
     NoSplit(String, Split),
+    #[error("there is no option {option}; this benchmark has {known}")]
+    UnknownOption { option: String, known: String },
+    #[error(
+        "the options ask for another split, but they configure train only; leave \"split\" out, \
+         and use `kernel select` for validation and `kernel benchmark --split test` for test"
+    )]
+    OtherSplit,
+    #[error("the episodes of {0} come from Python, which runs only in a jail")]
+    Scripted(String),
+    #[error(transparent)]
+    Episodes(Problem),
+    #[error(transparent)]
+    File(#[from] FileError),
 }
 
 fn names() -> String {
@@ -50,6 +67,17 @@ fn names() -> String {
 }
 
 impl Protocol {
+    /// A built-in benchmark by its name, or a user's by its directory.
+    pub fn open(benchmark: &Path, options: &Options) -> Result<Self, ProtocolError> {
+        let name = benchmark.to_string_lossy();
+        let is_built_in = BUILT_IN.iter().any(|built_in| built_in.name == name);
+        if is_built_in || !(name.contains('/') || benchmark.exists()) {
+            return Self::built_in(&name, options);
+        }
+        let custom = Custom::load(benchmark)?;
+        Self::new(custom.outline(), Source::Custom(custom.into())).with(options)
+    }
+
     pub fn built_in(name: &str, options: &Options) -> Result<Self, ProtocolError> {
         let benchmark = (BUILT_IN.iter().find(|benchmark| benchmark.name == name))
             .ok_or_else(|| ProtocolError::Unknown(name.to_owned()))?;
@@ -65,16 +93,7 @@ impl Protocol {
 
     /// A user's own data, scored in-sample.
     pub fn for_dataset(dataset: Dataset) -> Self {
-        let manifest = Manifest {
-            schema_version: 1,
-            name: "data".to_owned(),
-            version: 1,
-            label: None,
-            options: Options::default(),
-            verification: Trials::standard(dataset.x().dimension()),
-            novelty_dimensions: Vec::new(),
-            splits: [].into(),
-        };
+        let manifest = Manifest::bare("data", Trials::standard(dataset.x().dimension()));
         Self::new(manifest, Source::Dataset(dataset))
     }
 
@@ -86,6 +105,7 @@ impl Protocol {
                 "baselines": generators.baselines,
                 "secret": secret.as_ref().map(|secret| secret.seed("digest").to_string()),
             }),
+            Source::Custom(custom) => custom.contents(),
         };
         let digest = Sha256::digest(json!([manifest, contents]).to_string());
         let stamp = Stamp {
@@ -121,7 +141,7 @@ impl Protocol {
     fn generators(&self) -> Result<&'static Generators, ProtocolError> {
         match self.source {
             Source::Families(generators, _) => Ok(generators),
-            Source::Dataset(_) => Err(unsupported(&self.manifest.name, "--secret")),
+            _ => Err(unsupported(&self.manifest.name, "--secret")),
         }
     }
 
@@ -142,8 +162,40 @@ impl Protocol {
     pub fn dataset(&self) -> Option<&Dataset> {
         match &self.source {
             Source::Dataset(dataset) => Some(dataset),
-            Source::Families(..) => None,
+            _ => None,
         }
+    }
+
+    /// The benchmark, if it is a user's.
+    pub fn custom(&self) -> Option<&Custom> {
+        match &self.source {
+            Source::Custom(custom) => Some(custom),
+            _ => None,
+        }
+    }
+
+    /// What a search is told about the problem.
+    pub fn context(&self) -> Option<&str> {
+        self.custom()?.context()
+    }
+
+    pub fn provenance(&self) -> &Provenance {
+        &self.manifest.provenance
+    }
+
+    pub fn budget(&self) -> &Budget {
+        &self.manifest.budget
+    }
+
+    pub fn selection(&self) -> Selection {
+        self.custom().map(Custom::selection).unwrap_or_default()
+    }
+
+    /// The groups or families that the manifest gives to `split`.
+    pub fn groups(&self, split: Split) -> Vec<&str> {
+        let families = self.manifest.splits.get(&split).into_iter();
+        let families = families.flat_map(|all| &all.families).map(String::as_str);
+        (self.custom()).map_or_else(|| families.collect(), |custom| custom.groups(split))
     }
 
     /// Whether anyone can look the targets up, whatever the seeds are.
@@ -151,12 +203,28 @@ impl Protocol {
         matches!(self.source, Source::Families(generators, _) if !generators.records.is_empty())
     }
 
-    /// Every baseline that is tried on train.
+    /// Kernaut's baselines, of which the best on train are kept. A user's benchmark has none.
     pub fn baselines(&self) -> Vec<Baseline> {
         match &self.source {
             Source::Dataset(dataset) => baseline::for_dataset(dataset.x()),
             Source::Families(generators, _) => Baseline::list(generators.baselines),
+            Source::Custom(_) => Vec::new(),
         }
+    }
+
+    /// Where the episodes of a user's benchmark come from.
+    pub fn supply(&self, split: Split) -> Result<Option<Supply>, ProtocolError> {
+        let supply = |custom: &Custom| custom.supply(split, &self.manifest.options);
+        self.custom().map(supply).transpose()
+    }
+
+    /// The suite that a user's benchmark makes of the episodes from its [`Self::supply`].
+    pub fn suite_of(&self, split: Split, raw: &[RawEpisode]) -> Result<Suite, ProtocolError> {
+        let custom = self.custom().expect("only a user's benchmark has a supply");
+        Ok(Suite {
+            stamp: self.stamp.clone(),
+            work: Work::Episodes(custom.prepare(split, &self.manifest.options, raw)?),
+        })
     }
 
     /// The data of `split`, with a rollout on each episode's function if a length is given.
@@ -168,7 +236,15 @@ impl Protocol {
         let Manifest { name, options, .. } = &self.manifest;
         let no_rollouts = || unsupported(name, "--rollouts");
         let work = match (&self.source, self.manifest.splits.get(&split)) {
-            (Source::Dataset(_), _) if rollouts.is_some() => return Err(no_rollouts()),
+            (Source::Dataset(_) | Source::Custom(_), _) if rollouts.is_some() => {
+                return Err(no_rollouts());
+            }
+            (Source::Custom(custom), _) => {
+                return match custom.supply(split, options)? {
+                    Supply::Ready(raw) => self.suite_of(split, &raw),
+                    Supply::Scripted(_) => Err(ProtocolError::Scripted(name.clone())),
+                };
+            }
             (Source::Dataset(dataset), _) if split == Split::Train => {
                 Work::InSample(dataset.clone())
             }
@@ -178,13 +254,14 @@ impl Protocol {
                 let plan = |length| {
                     let start = generators.rollout.ok_or_else(no_rollouts)?;
                     let starts = draws.iter().map(start).collect();
-                    Ok(rollout::Plan { length, starts })
+                    Ok::<_, ProtocolError>(rollout::Plan { length, starts })
                 };
                 Work::Episodes(EpisodeSet {
                     label: self.manifest.label.clone(),
                     split,
                     episodes: (draws.iter().map(|d| (generators.episode)(d, options))).collect(),
                     rollouts: rollouts.map(plan).transpose()?,
+                    rules: None,
                 })
             }
             _ => return Err(ProtocolError::NoSplit(name.clone(), split)),

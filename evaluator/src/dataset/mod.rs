@@ -1,7 +1,9 @@
 //! Data files: Kernaut's JSON, or a CSV table.
 
 mod number;
+mod sheet;
 mod table;
+pub(crate) mod time;
 
 use std::path::Path;
 
@@ -10,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use crate::array::Array;
 use crate::{FileError, Points, Problem, file, json, limits};
 
-/// Beyond this, the squares in the likelihood overflow whatever the kernel is.
-const LARGEST_TARGET: f64 = 1e140;
+pub use sheet::{Columns, Inputs, Sheet};
+pub(crate) use table::LARGEST;
 
 /// Finite inputs, and one finite target for each.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,8 +34,21 @@ impl Dataset {
     /// `target` names a CSV file's target column; by default it is the last.
     pub fn load(path: &Path, target: Option<&str>) -> Result<Self, FileError> {
         let text = file::read_text(path, limits::DATA_BYTES)?;
-        let is_json = path.extension().is_some_and(|name| name == "json") || opens_json(&text);
-        Self::read(&text, is_json, target).map_err(|problem| FileError::new(path, [problem]))
+        let dataset = Self::read(&text, is_json(path, &text), target);
+        dataset.map_err(|problem| FileError::new(path, [problem]))
+    }
+
+    /// The inputs alone, and what they are called. A JSON file needs no targets.
+    pub fn load_inputs(
+        path: &Path,
+        which: &Inputs<'_>,
+    ) -> Result<(Points, Vec<String>), FileError> {
+        let text = file::read_text(path, limits::DATA_BYTES)?;
+        if is_json(path, &text) {
+            let x = json::parse(&text).and_then(|document| inputs_of(&document));
+            return Ok((x.map_err(|p| FileError::new(path, [p]))?, vec!["x".into()]));
+        }
+        Sheet::parse(path, &text, &which.names())?.inputs(which)
     }
 
     pub fn parse(text: &str, target: Option<&str>) -> Result<Self, Problem> {
@@ -60,11 +75,7 @@ impl Dataset {
                 limits::VALUES
             )));
         }
-        match dataset
-            .y
-            .iter()
-            .find(|target| target.abs() > LARGEST_TARGET)
-        {
+        match dataset.y.iter().find(|target| target.abs() > LARGEST) {
             Some(target) => Err(Problem::new(format!(
                 "the target {target:e} is too large to fit; scale the targets down"
             ))),
@@ -85,21 +96,29 @@ impl Dataset {
     }
 }
 
+fn is_json(path: &Path, text: &str) -> bool {
+    path.extension().is_some_and(|name| name == "json") || opens_json(text)
+}
+
 fn opens_json(text: &str) -> bool {
     text.trim_start().starts_with(['{', '['])
 }
 
-fn from_json(text: &str) -> Result<Dataset, Problem> {
-    let document = json::parse(text)?;
+fn inputs_of(document: &json::Value) -> Result<Points, Problem> {
     if document.object().is_err() {
         return Err(document.is_not(r#"an object like {"x": [[0.1], [0.2]], "y": [1.5, 1.7]}"#));
     }
-    let x = document.required("x", |x| match Array::read(x)? {
+    document.required("x", |x| match Array::read(x)? {
         rows if rows.shape.len() == 2 => rows.into_rows(None, None),
         _ => Err(Problem::new(
             "must be a list of rows; write a single input as [[0.1], [0.2]]",
         )),
-    })?;
+    })
+}
+
+fn from_json(text: &str) -> Result<Dataset, Problem> {
+    let document = json::parse(text)?;
+    let x = inputs_of(&document)?;
     let y = document.required("y", |y| y.each(json::Value::float))?;
     if y.len() != x.count() {
         let (rows, targets) = (x.count(), y.len());

@@ -3,9 +3,12 @@
 use csv::{ReaderBuilder, StringRecord, Trim};
 
 use super::number::{DecimalMark, looks_numeric};
-use super::{Dataset, too_many_rows};
+use super::{Dataset, time, too_many_rows};
 use crate::problem::quote;
 use crate::{Points, Problem, limits};
+
+/// Beyond this, a difference or a square overflows.
+pub const LARGEST: f64 = 1e140;
 
 /// A line that has something in it.
 struct Row {
@@ -22,40 +25,43 @@ impl Row {
         self.cells.iter().filter(|cell| !cell.is_empty())
     }
 
-    /// One cell of text cannot be a row or a header, since a table has two columns or more.
     fn is_title(&self) -> bool {
         self.filled().count() == 1 && !self.filled().any(looks_numeric)
     }
 
-    fn is_header(&self, target: Option<&str>) -> bool {
-        !self.filled().any(looks_numeric) || self.filled().any(|cell| Some(cell) == target)
+    fn is_header(&self, names: &[&str]) -> bool {
+        !self.filled().any(looks_numeric) || self.filled().any(|cell| names.contains(&cell))
     }
 }
 
-struct Table<'a> {
-    header: Option<&'a Row>,
-    rows: &'a [Row],
-    mark: DecimalMark,
+/// Where the reading of a table stops.
+pub struct Room {
+    pub lines: usize,
+    pub cells: usize,
+    pub too_long: fn() -> Problem,
+}
+
+pub struct Table {
+    header: Option<Row>,
+    rows: Vec<Row>,
+    /// Those that the first line reaches, but for those that are empty from top to bottom.
+    columns: Vec<usize>,
 }
 
 pub fn read(text: &str, target: Option<&str>) -> Result<Dataset, Problem> {
-    let lines = split(text)?;
-    let table = Table::new(&lines, target)?;
-    let columns = table.columns()?;
-    let target = table.target(&columns, target)?;
-
-    let (mut x, mut y) = (Vec::new(), Vec::new());
-    for row in table.rows {
-        table.check_width(row, &columns)?;
-        for &column in &columns {
-            let values = if column == target { &mut y } else { &mut x };
-            values.push(table.number(row, column)?);
-        }
-    }
+    let room = Room {
+        // This only stops the reading early, with room for titles. The exact count comes later.
+        lines: 2 * limits::ROWS,
+        cells: limits::VALUES,
+        too_long: too_many_rows,
+    };
+    let table = Table::parse(text, target.as_slice(), &room)?;
+    let (inputs, target) = table.inputs_and_target(None, target, &[])?;
+    let (x, y) = table.points_and_targets(&inputs, target, None)?;
     Ok(Dataset {
-        x: Points::new(columns.len() - 1, x),
+        x,
         y,
-        target: table.header.map(|header| header.cell(target).to_owned()),
+        target: table.header.is_some().then(|| table.name(target).into()),
     })
 }
 
@@ -75,7 +81,7 @@ fn delimiter(text: &str) -> u8 {
     [b';', b'\t'].into_iter().find(is_common).unwrap_or(b',')
 }
 
-fn split(text: &str) -> Result<Vec<Row>, Problem> {
+fn split(text: &str, room: &Room) -> Result<Vec<Row>, Problem> {
     // The csv crate's line numbers count only `\n`, and leave out the blank lines before a record.
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let mut reader = ReaderBuilder::new()
@@ -92,10 +98,9 @@ fn split(text: &str) -> Result<Vec<Row>, Problem> {
         let start = cells
             .position()
             .expect("a reader gives each record its position");
-        let blank = text
-            .bytes()
-            .skip(start.byte() as usize)
-            .take_while(|&byte| byte == b'\n');
+        let blank = text.as_bytes()[start.byte() as usize..]
+            .iter()
+            .take_while(|&&byte| byte == b'\n');
         let row = Row {
             line: start.line() as usize + blank.count(),
             cells,
@@ -105,12 +110,11 @@ fn split(text: &str) -> Result<Vec<Row>, Problem> {
         }
         values += row.cells.len();
         rows.push(row);
-        // This only stops the reading early, with room for titles. The exact count comes later.
-        if rows.len() > 2 * limits::ROWS {
-            return Err(too_many_rows());
+        if rows.len() > room.lines {
+            return Err((room.too_long)());
         }
-        if values > limits::VALUES {
-            let limit = limits::VALUES;
+        if values > room.cells {
+            let limit = room.cells;
             return Err(Problem::new(format!(
                 "it has more than {limit} cells; use fewer"
             )));
@@ -119,64 +123,110 @@ fn split(text: &str) -> Result<Vec<Row>, Problem> {
     Ok(rows)
 }
 
-impl<'a> Table<'a> {
-    fn new(lines: &'a [Row], target: Option<&str>) -> Result<Self, Problem> {
-        let titles = lines.iter().take_while(|row| row.is_title()).count();
-        let (header, rows) = match &lines[titles..] {
-            [first, rest @ ..] if first.is_header(target) => (Some(first), rest),
-            rows => (None, rows),
-        };
-        if rows.is_empty() {
+impl Table {
+    /// A first line with one of the `names` in it is the header, whatever else it holds.
+    pub fn parse(text: &str, names: &[&str], room: &Room) -> Result<Self, Problem> {
+        let mut rows = split(text, room)?;
+        let mut titles = rows.iter().take_while(|row| row.is_title()).count();
+        if rows.iter().all(|row| row.filled().count() == 1) {
+            // In a table of one column, the last of them is the header.
+            titles = titles.saturating_sub(1);
+        }
+        rows.drain(..titles);
+        let has_header = rows.first().is_some_and(|first| first.is_header(names));
+        let header = has_header.then(|| rows.remove(0));
+        let Some(first) = rows.first() else {
             return Err(Problem::new(
                 "it has no rows of numbers; write one row a line, \
                  with commas between the inputs and the target",
             ));
-        }
-        let mark = DecimalMark::of(rows.iter().flat_map(Row::filled));
-        Ok(Self { header, rows, mark })
+        };
+        let is_used =
+            |&column: &usize| (header.iter().chain(&rows)).any(|row| !row.cell(column).is_empty());
+        let columns = (0..header.as_ref().unwrap_or(first).cells.len()).filter(is_used);
+        Ok(Self {
+            columns: columns.collect(),
+            header,
+            rows,
+        })
     }
 
-    /// The columns that the first line reaches, but for those that are empty from top to bottom.
-    fn columns(&self) -> Result<Vec<usize>, Problem> {
-        let first = self.header.unwrap_or(&self.rows[0]);
-        let is_used = |&column: &usize| {
-            self.header
-                .into_iter()
-                .chain(self.rows)
-                .any(|row| !row.cell(column).is_empty())
-        };
-        let columns: Vec<_> = (0..first.cells.len()).filter(is_used).collect();
-        if columns.len() < 2 {
-            let message = "there is only one column; give an input and a target, \
-                           with a comma, a semicolon or a tab between them";
-            return Err(Problem::new(message).at(format_args!("line {}", first.line)));
-        }
-        if let Some(header) = self.header
-            && let Some(&column) = columns
-                .iter()
-                .find(|&&column| header.cell(column).is_empty())
-        {
-            let message = "the column has no name; name it, or delete it if it numbers the rows";
-            return Err(Problem::new(message).at(self.place(header, column)));
-        }
-        Ok(columns)
+    fn first(&self) -> &Row {
+        self.header.as_ref().unwrap_or(&self.rows[0])
     }
 
-    fn target(&self, columns: &[usize], name: Option<&str>) -> Result<usize, Problem> {
-        let Some(name) = name else {
-            return Ok(columns[columns.len() - 1]);
+    pub fn has_header(&self) -> bool {
+        self.header.is_some()
+    }
+
+    pub fn columns(&self) -> &[usize] {
+        &self.columns
+    }
+
+    /// Empty if there is no header.
+    pub fn name(&self, column: usize) -> &str {
+        (self.header.as_ref()).map_or("", |header| header.cell(column))
+    }
+
+    /// By default the target is the last column but for those `apart`, and the inputs the others.
+    pub fn inputs_and_target(
+        &self,
+        inputs: Option<&[String]>,
+        target: Option<&str>,
+        apart: &[usize],
+    ) -> Result<(Vec<usize>, usize), Problem> {
+        let on_first_line =
+            |message| Problem::new(message).at(format_args!("line {}", self.first().line));
+        let inputs = inputs.map(|names| self.all_named(names)).transpose()?;
+        let mut rest = self.columns.clone();
+        rest.retain(|column| !apart.contains(column));
+        if rest.len() < 2 && inputs.is_none() {
+            return Err(on_first_line(
+                "there is only one column to use; give an input and a target, \
+                 with a comma, a semicolon or a tab between them",
+            ));
+        }
+        let target = match (target, rest.last()) {
+            (Some(name), _) => self.named(name)?,
+            (None, Some(&last)) => last,
+            (None, None) => return Err(on_first_line("no column is left to be the target")),
         };
-        let Some(header) = self.header else {
+        rest.retain(|&column| column != target);
+        let inputs = inputs.unwrap_or(rest);
+        if inputs.contains(&target) || apart.contains(&target) {
             return Err(Problem::new(format!(
-                "no header names a column {}; add a header line, \
-                 or leave out --target to use the last column",
+                "the target {} is an input, the group or the time too; name another target",
+                quote(self.name(target))
+            )));
+        }
+        self.check_named(&[&inputs[..], &[target]].concat())?;
+        Ok((inputs, target))
+    }
+
+    /// Refuses a column that the header leaves blank.
+    pub fn check_named(&self, columns: &[usize]) -> Result<(), Problem> {
+        match columns.iter().find(|&&column| self.name(column).is_empty()) {
+            Some(&column) if self.has_header() => {
+                let message =
+                    "the column has no name; name it, or delete it if it numbers the rows";
+                Err(Problem::new(message).at(self.place(self.first(), column)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn all_named(&self, names: &[String]) -> Result<Vec<usize>, Problem> {
+        names.iter().map(|name| self.named(name)).collect()
+    }
+
+    pub fn named(&self, name: &str) -> Result<usize, Problem> {
+        let Some(header) = &self.header else {
+            return Err(Problem::new(format!(
+                "no header names a column {}; add a header line",
                 quote(name)
             )));
         };
-
-        let mut named = columns
-            .iter()
-            .filter(|&&column| header.cell(column) == name);
+        let mut named = (self.columns.iter()).filter(|&&column| header.cell(column) == name.trim());
         let message = match (named.next(), named.next()) {
             (Some(&column), None) => return Ok(column),
             (Some(_), Some(_)) => format!("two columns are named {}; rename one", quote(name)),
@@ -192,49 +242,131 @@ impl<'a> Table<'a> {
         Err(Problem::new(message).at(format_args!("line {}", header.line)))
     }
 
-    fn check_width(&self, row: &Row, columns: &[usize]) -> Result<(), Problem> {
-        let end = columns[columns.len() - 1] + 1;
+    /// The cells of a column that names things.
+    pub fn labels(&self, column: usize) -> Result<Vec<&str>, Problem> {
+        let labels = self.rows.iter().map(|row| match row.cell(column) {
+            "" => Err(self.refuse(row, column)),
+            label => Ok(label),
+        });
+        labels.collect()
+    }
+
+    pub fn cell(&self, row: usize, column: usize) -> &str {
+        self.rows[row].cell(column)
+    }
+
+    pub fn line(&self, row: usize) -> usize {
+        self.rows[row].line
+    }
+
+    pub fn points_and_targets(
+        &self,
+        inputs: &[usize],
+        target: usize,
+        time: Option<usize>,
+    ) -> Result<(Points, Vec<f64>), Problem> {
+        let all = self.numbers(&[inputs, &[target]].concat(), time)?;
+        let x = all.iter().flat_map(|row| &row[..inputs.len()]).copied();
+        let y = all.iter().map(|row| row[inputs.len()]);
+        Ok((Points::new(inputs.len(), x.collect()), y.collect()))
+    }
+
+    /// Every row's values in `columns`. The column `time` may hold dates instead of numbers.
+    pub fn numbers(&self, columns: &[usize], time: Option<usize>) -> Result<Points, Problem> {
+        let dated = time.filter(|&column| time::days(self.cell(0, column)).is_some());
+        let mark = self.mark();
+        let mut values = Vec::with_capacity(self.rows.len() * columns.len());
+        for row in &self.rows {
+            self.check_width(row)?;
+            for &column in columns {
+                let cell = row.cell(column);
+                let value = match dated == Some(column) {
+                    true => time::days(cell),
+                    false => mark.read(cell),
+                };
+                values.push(value.ok_or_else(|| match time == Some(column) {
+                    true if !cell.is_empty() => time::refuse(cell).at(self.place(row, column)),
+                    _ => self.refuse(row, column),
+                })?);
+            }
+        }
+        Ok(Points::new(columns.len(), values))
+    }
+
+    /// Refuses the first of `numbers`, which are those of `columns`, that is too large to scale.
+    pub fn check_sizes(&self, numbers: &[f64], columns: &[usize]) -> Result<(), Problem> {
+        let Some(at) = numbers.iter().position(|value| value.abs() > LARGEST) else {
+            return Ok(());
+        };
+        let place = self.place(&self.rows[at / columns.len()], columns[at % columns.len()]);
+        Err(Problem::new("the number is too large; scale the column down").at(place))
+    }
+
+    /// The text of a name or a date says nothing about how numbers are written.
+    fn mark(&self) -> DecimalMark {
+        let is_number = |cell: &&str| cell.replace(',', ".").parse::<f64>().is_ok();
+        DecimalMark::of(self.rows.iter().flat_map(Row::filled).filter(is_number))
+    }
+
+    /// Every row's cells as they would be in a plain file, with points for decimal commas.
+    pub fn plain_rows(&self) -> impl Iterator<Item = Vec<String>> {
+        let mark = self.mark();
+        let plain = move |cell: &str| match mark.read(cell) {
+            Some(_) => cell.replace(',', ".").replace('\u{2212}', "-"),
+            None => cell.to_owned(),
+        };
+        let cells =
+            move |row: &Row| Vec::from_iter(self.columns.iter().map(|&c| plain(row.cell(c))));
+        self.rows.iter().map(cells)
+    }
+
+    fn check_width(&self, row: &Row) -> Result<(), Problem> {
+        let end = self.columns.last().map_or(0, |last| last + 1);
         match (end..row.cells.len()).find(|&column| !row.cell(column).is_empty()) {
             Some(column) => Err(Problem::new(format!(
                 "{} lies beyond the last column of line {}; give every line the same columns, \
                  and write numbers without commas",
                 quote(row.cell(column)),
-                self.header.unwrap_or(&self.rows[0]).line,
+                self.first().line,
             ))
             .at(self.place(row, column))),
             None => Ok(()),
         }
     }
 
-    fn number(&self, row: &Row, column: usize) -> Result<f64, Problem> {
+    /// Why a cell is no number.
+    fn refuse(&self, row: &Row, column: usize) -> Problem {
         let cell = row.cell(column);
-        self.mark.read(cell).ok_or_else(|| {
-            let text = quote(cell);
-            let message = if cell.is_empty() {
-                "the value is missing; fill it in, or delete the line".to_owned()
-            } else if cell.contains(',') && looks_numeric(cell) {
-                format!(
-                    "the comma in {text} may mark decimals or thousands; \
-                     write the number like 1234.5"
-                )
-            } else if self.header.is_none() && row.line == self.rows[0].line {
-                format!(
-                    "{text} is not a finite number; write one like 1234.5, or if this line is \
-                     the header, give every column a name with a letter in it"
-                )
-            } else {
-                format!(
-                    "{text} is not a finite number; write one like 1234.5, \
-                     or delete the line or the column"
-                )
-            };
-            Problem::new(message).at(self.place(row, column))
-        })
+        let text = quote(cell);
+        let is_text = |row: &Row| DecimalMark::Comma.read(row.cell(column)).is_none();
+        let message = if cell.is_empty() {
+            "the value is missing; fill it in, or delete the line".to_owned()
+        } else if cell.contains(',') && looks_numeric(cell) {
+            format!(
+                "the comma in {text} may mark decimals or thousands; write the number like 1234.5"
+            )
+        } else if self.header.is_none() && row.line == self.rows[0].line {
+            format!(
+                "{text} is not a finite number; write one like 1234.5, or if this line is \
+                 the header, give every column a name with a letter in it"
+            )
+        } else if self.rows.iter().all(is_text) {
+            format!(
+                "the column holds text, such as {text}; write it as plain numbers (categories as \
+                 columns of 0 and 1), delete it, or where there is --inputs, name the others"
+            )
+        } else {
+            format!(
+                "{text} is not a finite number; write one like 1234.5, \
+                 or delete the line or the column"
+            )
+        };
+        Problem::new(message).at(self.place(row, column))
     }
 
     fn place(&self, row: &Row, column: usize) -> String {
         let place = format!("line {}, column {}", row.line, column + 1);
-        match self.header.map_or("", |header| header.cell(column)) {
+        match self.name(column) {
             "" => place,
             name => format!("{place} ({})", quote(name)),
         }

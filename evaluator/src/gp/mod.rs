@@ -33,6 +33,15 @@ impl Grid<'static> {
         amplitudes: &[0.1, 0.3, 1.0, 3.0],
         noises: &[1e-4, 1e-3, 1e-2, 0.1],
     };
+
+    /// For an episode of a user's benchmark, whose targets may be all but pure noise.
+    pub const WIDE: Self = Self {
+        amplitudes: &[0.001, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0, 1000.0],
+        noises: &[
+            1e-6, 1e-5, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.02, 0.04, 0.07, 0.12, 0.2, 0.3, 0.45, 0.7,
+            1.0,
+        ],
+    };
 }
 
 /// The point of the grid that explains the targets best, and what it predicts.

@@ -2,46 +2,108 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use parlatory_evaluator::Baseline;
+use parlatory_evaluator::baseline::{self, Scored};
 use parlatory_evaluator::benchmark::{Protocol, Split, Suite};
-use parlatory_evaluator::{Baseline, EvaluationRecord, baseline};
+use parlatory_evaluator::errand::Errand;
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
-use crate::{Result, Shelf};
+use crate::{Examiner, Result, Shelf};
 
-/// Told how many baselines have been scored, out of how many.
+/// Told how many kernels have been scored, out of how many.
 pub type Progress<'a> = dyn Fn(usize, usize) + Sync + 'a;
 
 /// Each thread holds a matrix. There are more than two only while all fit in this many numbers, so
 /// that the supervisor's memory does not grow with the host's cores.
 const NUMBERS_AT_ONCE: usize = 3 << 18;
 
-pub type Scored = Vec<(Baseline, EvaluationRecord)>;
+/// About how many kinds are tuned. It only sizes the bar.
+const TUNED_KINDS: usize = 8;
 
-/// The winners with their train records, if they have been chosen before.
-pub fn cached(shelf: &Shelf, protocol: &Protocol) -> Option<Scored> {
-    let records: Vec<EvaluationRecord> = shelf.baselines(protocol.stamp()).read()?;
-    let all = protocol.baselines();
-    let ids = Vec::from_iter(all.iter().map(|baseline| baseline.bundle.candidate_id()));
-    let pair = |record: EvaluationRecord| {
-        let index = ids.iter().position(|id| *id == record.candidate_id)?;
-        Some((all[index].clone(), record))
-    };
-    records.into_iter().map(pair).collect()
+/// The winners, with their train records.
+#[derive(Default, Serialize, Deserialize)]
+struct Chosen {
+    /// From Kernaut's lists.
+    listed: Scored,
+    tuned: Scored,
+    /// The largest budget that a candidate has had.
+    tuning_trials: usize,
 }
 
-pub fn choose(shelf: &Shelf, protocol: &Protocol, progress: &Progress<'_>) -> Result<Scored> {
-    let suite = protocol.suite(Split::Train, None);
-    let suite = suite.expect("every protocol has a train split");
-    let scored = score(protocol.baselines(), &suite, progress);
-    let winners = baseline::winners(scored.iter().map(|(one, record)| (one, record.clone())));
-    let records = Vec::from_iter(winners.iter().map(|(_, record)| record));
-    shelf.baselines(protocol.stamp()).write(&records)?;
-    let own = |(winner, record): (&Baseline, _)| (winner.clone(), record);
-    Ok(winners.into_iter().map(own).collect())
+pub struct Baselines<'a> {
+    pub examiner: &'a Examiner,
+    pub protocol: &'a Protocol,
+    pub progress: &'a Progress<'a>,
 }
 
-/// Scores them side by side. One that cannot be fitted to a plain dataset is left out.
-pub fn score(baselines: Vec<Baseline>, suite: &Suite, progress: &Progress<'_>) -> Scored {
+impl Baselines<'_> {
+    /// The winners, tuned for at least `trials`. If there are none yet, they are chosen only if
+    /// `choose` is set. `at_hand` is used if it is the train suite.
+    pub fn winners(
+        &self,
+        shelf: &Shelf,
+        at_hand: &Suite,
+        choose: bool,
+        trials: usize,
+    ) -> Result<Scored> {
+        let cache = shelf.baselines(self.protocol.stamp());
+        let mut chosen = match cache.read::<Chosen>() {
+            Some(chosen) => chosen,
+            None if choose => Chosen::default(),
+            None => return Ok(Scored::new()),
+        };
+        let is_unlisted = chosen.listed.is_empty() && self.protocol.custom().is_none();
+        if is_unlisted || chosen.tuning_trials < trials {
+            let train = match at_hand.split() == Split::Train && !at_hand.has_rollouts() {
+                true => at_hand,
+                false => &self.examiner.suite(self.protocol, Split::Train, None)?,
+            };
+            if is_unlisted {
+                let scored = self.score(self.protocol.baselines(), train)?;
+                let winners =
+                    baseline::winners(scored.iter().map(|(one, record)| (one, record.clone())));
+                chosen.listed = Vec::from_iter(
+                    winners
+                        .into_iter()
+                        .map(|(one, record)| (one.clone(), record)),
+                );
+            }
+            if chosen.tuning_trials < trials {
+                (chosen.tuned, chosen.tuning_trials) = (self.tune(train, trials)?, trials);
+            }
+            cache.write(&chosen)?;
+        }
+        Ok([chosen.listed, chosen.tuned].concat())
+    }
+
+    fn tune(&self, train: &Suite, trials: usize) -> Result<Scored> {
+        if train.evaluator().is_some() {
+            let errand = Errand::TuneBaselines(train.clone(), trials);
+            return self.examiner.baselines(self.protocol, &errand);
+        }
+        let mut before = 0;
+        baseline::tune(train, trials, &mut |entrants| {
+            let count = entrants.len();
+            let progress = |done, _| (self.progress)(before + done, TUNED_KINDS * trials + 1);
+            let scored = score_here(entrants, train, &progress);
+            before += count;
+            Ok(scored)
+        })
+    }
+
+    /// One that cannot be scored at all is left out.
+    pub fn score(&self, baselines: Vec<Baseline>, suite: &Suite) -> Result<Scored> {
+        if suite.evaluator().is_none() {
+            return Ok(score_here(baselines, suite, self.progress));
+        }
+        let errand = Errand::ScoreBaselines(suite.clone(), baselines);
+        self.examiner.baselines(self.protocol, &errand)
+    }
+}
+
+/// Side by side, and in no jail: neither the kernels nor the fit are anyone's but ours.
+fn score_here(baselines: Vec<Baseline>, suite: &Suite, progress: &Progress<'_>) -> Scored {
     let (done, total) = (AtomicUsize::new(0), baselines.len());
     let at_once = (NUMBERS_AT_ONCE / suite.most_rows().pow(2)).max(2);
     progress(0, total);

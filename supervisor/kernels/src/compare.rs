@@ -9,7 +9,8 @@ const RESAMPLES: usize = 10_000;
 /// Four differences share a sign by chance one time in eight, and the interval then excludes 0.
 const MIN_EPISODES: usize = 5;
 
-/// A candidate's CRPS less a baseline's, episode by episode. Below 0, the candidate is better.
+/// A candidate's loss less a baseline's, episode by episode, or group by group where those are the
+/// unit. Below 0, the candidate is better.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Difference {
     pub mean: f64,
@@ -23,8 +24,9 @@ impl Difference {
         if candidate.metadata.protocol != baseline.metadata.protocol {
             return None;
         }
-        let (ours, theirs) = (candidate.episodes()?.crps(), baseline.episodes()?.crps());
-        let paired = |(episode, crps): (&str, f64)| Some(crps - theirs.get(episode)?);
+        let (ours, theirs) = (candidate.losses()?.parts, baseline.losses()?.parts);
+        let count = ours.len() as f64;
+        let paired = |(unit, part): (&str, f64)| Some(count * (part - theirs.get(unit)?));
         let differences: Option<Vec<_>> = ours.into_iter().map(paired).collect();
         Some(Self::of(&differences?))
     }

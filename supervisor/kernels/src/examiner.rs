@@ -1,26 +1,27 @@
 //! One kernel run: the evaluator in one jail, and a bundle with its adapter in the other.
 
-use std::fs::{self, Permissions};
-use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use parlatory_broker::{FaultKind, Resets};
 use parlatory_engine::audit::Stored;
-use parlatory_engine::record::{Blame, Outcome};
+use parlatory_engine::record::{Blame, Outcome, Record};
 use parlatory_engine::run::{self, Evaluator, Judgement, Runner};
 use parlatory_engine::store::Book;
 use parlatory_engine::task::results::{ResultFile, Results};
 use parlatory_engine::task::{Compute, Mode, Plane, Program};
 use parlatory_engine::{Error, Interpreter};
+use parlatory_evaluator::benchmark::custom::Script;
 use parlatory_evaluator::benchmark::{Split, Suite};
 use parlatory_evaluator::job::{Findings, JOB_FILE, Job, REPORT_FILE, Report, SUITE_FILE};
+use parlatory_evaluator::script::PYTHON_VARIABLE;
 use parlatory_evaluator::verify::Trials;
 use parlatory_evaluator::{
     Abort, Bundle, Check, CheckName, EvaluationRecord, EvidenceRecord, Secret,
 };
 
+use crate::stage::{to_json, write_program, write_task};
 use crate::{Result, secret};
 
 /// The hidden subcommand that is the evaluator.
@@ -43,8 +44,6 @@ pub const GRANT: Compute = Compute {
     max_calls: 0,
 };
 
-const PROGRAM: &str = include_str!("../../../candidate-runtime/kernel_program.py");
-
 pub struct Examiner {
     runner: Runner,
     interpreter: Interpreter,
@@ -52,9 +51,27 @@ pub struct Examiner {
 }
 
 /// A bundle, and what the store's record calls it.
+#[derive(Clone)]
 pub struct Submission {
     pub label: String,
     pub bundle: Bundle,
+}
+
+/// One run, be it of a job or of an errand.
+pub(crate) struct Order<'a> {
+    pub command: &'static str,
+    /// All that the evaluator is told, beside the files of the script.
+    pub files: &'a [(&'a str, Vec<u8>)],
+    pub script: Option<&'a Script>,
+    pub submission: &'a Submission,
+    /// What the record calls the task, and its digest.
+    pub name: &'a str,
+    pub task_digest: String,
+    pub is_sealed: bool,
+    pub seconds: Option<u64>,
+    pub max_calls: u64,
+    pub max_resets: u64,
+    pub judge: fn(&[ResultFile]) -> Judgement,
 }
 
 pub struct Examined {
@@ -98,9 +115,6 @@ impl Examiner {
         suite: Option<&Suite>,
         baseline: Option<&EvaluationRecord>,
     ) -> Result<Examined> {
-        if self.runner.interrupted() {
-            return Err(Error::Interrupted);
-        }
         let job = Job {
             bundle: submission.bundle.clone(),
             trials: trials.clone(),
@@ -108,21 +122,39 @@ impl Examiner {
             suite: suite.cloned(),
             secret: Secret::new(secret::random()?),
         };
+        let (name, task_digest) = match suite {
+            Some(suite @ Suite { stamp, .. }) => (
+                format!("kernel:{}/{}", stamp.protocol_name, suite.split()),
+                format!("sha256:{}", stamp.protocol_digest),
+            ),
+            None => (
+                "kernel:verify".to_owned(),
+                parlatory_engine::digest(&to_json(trials)),
+            ),
+        };
         let run::Finished {
-            record,
-            results,
-            host_error,
-            ..
-        } = self.run(&job, submission, baseline)?;
-        if let Some(error) = host_error {
-            return Err(error);
-        }
+            record, results, ..
+        } = self.run(&Order {
+            command: EVALUATOR_COMMAND,
+            files: &[
+                (JOB_FILE, to_json(&job)),
+                (SUITE_FILE, to_json(&suite)),
+                (BASELINE_FILE, to_json(&baseline)),
+            ],
+            script: suite.and_then(Suite::evaluator),
+            submission,
+            name: &name,
+            task_digest,
+            is_sealed: suite.is_some_and(|suite| suite.split() != Split::Train),
+            seconds: suite.and_then(Suite::rules).map(|rules| rules.run_seconds),
+            max_calls: job.max_calls(),
+            max_resets: job.max_resets(),
+            judge,
+        })?;
 
         let reason = record.reason.unwrap_or_default();
-        let mut findings = match (record.outcome, record.blame, report(&results)) {
-            (Outcome::Interrupted, ..) => return Err(Error::Interrupted),
-            (_, Some(Blame::Host), _) => return Err(Error::host("run the bundle", reason)),
-            (_, _, Ok(Report::Finished { findings, .. })) => *findings,
+        let mut findings = match report(&results) {
+            Ok(Report::Finished { findings, .. }) => *findings,
             _ => {
                 let check = Check::new(CheckName::Run, false, reason);
                 EvidenceRecord::new(Some(&job.bundle), check).into()
@@ -138,90 +170,73 @@ impl Examiner {
         })
     }
 
-    fn run(
-        &self,
-        job: &Job,
-        submission: &Submission,
-        baseline: Option<&EvaluationRecord>,
-    ) -> Result<run::Finished> {
+    /// An interruption and a failure of the host are errors.
+    pub(crate) fn run(&self, order: &Order<'_>) -> Result<run::Finished> {
+        if self.runner.interrupted() {
+            return Err(Error::Interrupted);
+        }
+        let mut finished = self.stage_and_run(order)?;
+        let Record {
+            outcome,
+            blame,
+            reason,
+            ..
+        } = &finished.record;
+        match (finished.host_error.take(), outcome, blame) {
+            (Some(error), ..) => Err(error),
+            (_, Outcome::Interrupted, _) => Err(Error::Interrupted),
+            (.., Some(Blame::Host)) => Err(Error::host(
+                "run the bundle",
+                reason.as_deref().unwrap_or_default(),
+            )),
+            _ => Ok(finished),
+        }
+    }
+
+    fn stage_and_run(&self, order: &Order<'_>) -> Result<run::Finished> {
         let cannot_stage = |error| Error::host("write the job into the store", error);
         let stage = tempfile::tempdir_in(self.runner.temporary_directory());
         let stage = stage.map_err(cannot_stage)?;
         let (task, program) = (stage.path().join("task"), stage.path().join("program"));
-        write_task(&task, job, baseline).map_err(cannot_stage)?;
-        write_program(&program, &submission.bundle).map_err(cannot_stage)?;
+        write_task(&task, order.files, order.script).map_err(cannot_stage)?;
+        write_program(&program, &order.submission.bundle).map_err(cannot_stage)?;
 
-        let (name, task_digest) = match &job.suite {
-            Some(suite @ Suite { stamp, .. }) => (
-                format!("kernel:{}/{}", stamp.protocol_name, suite.split()),
-                format!("sha256:{}", stamp.protocol_digest),
-            ),
-            None => {
-                let trials = serde_json::to_vec(&job.trials).expect("they are plain numbers");
-                (
-                    "kernel:verify".to_owned(),
-                    parlatory_engine::digest(&trials),
-                )
-            }
+        let task_digest = order.task_digest.clone();
+        let mut evaluator = Evaluator::built_in(&[order.command], &task, task_digest)?;
+        if order.script.is_some() {
+            evaluator = evaluator.with_python(PYTHON_VARIABLE);
+        }
+        let (book, plane) = match order.is_sealed {
+            false => (Book::Search, Plane::Search),
+            true => (Book::Sealed, Plane::Final),
         };
-        let (book, plane) = match job.suite.as_ref().map(Suite::split) {
-            None | Some(Split::Train) => (Book::Search, Plane::Search),
-            Some(Split::Validation | Split::Test) => (Book::Sealed, Plane::Final),
-        };
+        // Every call is timed, so this only has to stay out of their way.
+        let ample = order.max_calls * RESET_TIMEOUT.as_secs();
         self.runner.run(&run::Job {
             book,
             plane,
             mode: Mode::Production,
-            task: &name,
-            program: &submission.label,
-            evaluator: &Evaluator::built_in(&[EVALUATOR_COMMAND], &task, task_digest)?,
+            task: order.name,
+            program: &order.submission.label,
+            evaluator: &evaluator,
             snapshot: &self.runner.snapshot(&Program::open(&program)?)?,
             interpreter: &self.interpreter,
             compute: Compute {
-                // Every call is timed, so this only has to stay out of their way.
-                wall_clock_seconds: job.max_calls() * RESET_TIMEOUT.as_secs(),
-                max_calls: job.max_calls(),
+                wall_clock_seconds: order.seconds.unwrap_or(ample),
+                max_calls: order.max_calls,
                 ..GRANT
             },
             reset_timeout: Some(RESET_TIMEOUT),
             call_timeout: Some(CALL_TIMEOUT),
             resets: Resets::Open {
-                limit: job.max_resets(),
+                limit: order.max_resets,
             },
             hidden: &self.hidden(),
             out: None,
             attempt: None,
-            judge: &judge,
+            judge: &order.judge,
         })
     }
-}
-
-fn write_task(directory: &Path, job: &Job, baseline: Option<&EvaluationRecord>) -> io::Result<()> {
-    let files = [
-        (JOB_FILE, serde_json::to_vec(job)?),
-        (SUITE_FILE, serde_json::to_vec(&job.suite)?),
-        (BASELINE_FILE, serde_json::to_vec(&baseline)?),
-    ];
-    fs::create_dir(directory)?;
-    // The jail may have a uid of its own, whatever the umask is. The directory above is private.
-    fs::set_permissions(directory, Permissions::from_mode(0o755))?;
-    files.into_iter().try_for_each(|(name, bytes)| {
-        fs::write(directory.join(name), bytes)?;
-        fs::set_permissions(directory.join(name), Permissions::from_mode(0o644))
-    })
-}
-
-fn write_program(directory: &Path, bundle: &Bundle) -> io::Result<()> {
-    let (directory, parameters) = (directory.join("src"), bundle.parameters.encode());
-    fs::create_dir_all(&directory)?;
-    let files = [
-        ("program.py", PROGRAM),
-        ("bundle.py", bundle.source.as_str()),
-        ("parameters.json", &parameters),
-    ];
-    files
-        .into_iter()
-        .try_for_each(|(name, text)| fs::write(directory.join(name), text))
 }
 
 /// Whether a recorded run's evaluator was this one.
@@ -248,14 +263,20 @@ fn judge(files: &[ResultFile]) -> Judgement {
                 feasible: None,
             })
         }
-        Ok(Report::Aborted(abort @ Abort::Startup(_))) => Err((
+        Ok(Report::Aborted(abort)) => Err(blame(&abort)),
+        Err(error) => Err((Blame::Evaluator, format!("{REPORT_FILE}: {error}"))),
+    }
+}
+
+pub(crate) fn blame(abort: &Abort) -> (Blame, String) {
+    match abort {
+        Abort::Startup(_) => (
             Blame::Host,
             format!(
                 "{abort}\nKernels need numpy: if this Python lacks it, install it or name another \
                  with --python. --follow shows the log."
             ),
-        )),
-        Ok(Report::Aborted(abort)) => Err((Blame::Evaluator, abort.to_string())),
-        Err(error) => Err((Blame::Evaluator, format!("{REPORT_FILE}: {error}"))),
+        ),
+        _ => (Blame::Evaluator, abort.to_string()),
     }
 }

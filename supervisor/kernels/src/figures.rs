@@ -76,7 +76,7 @@ fn matrix(sketch: &Sketch) -> Value {
 
 fn comparison(ours: &EvaluationRecord, baseline: Option<&EvaluationRecord>) -> Value {
     let name = baseline.map(|record| &record.metadata.candidate_name);
-    let Some(episodes) = ours.episodes() else {
+    let Some(losses) = ours.losses() else {
         let loss = |record: &EvaluationRecord| record.negative_log_likelihood;
         return json!({
             "baseline": name,
@@ -85,17 +85,17 @@ fn comparison(ours: &EvaluationRecord, baseline: Option<&EvaluationRecord>) -> V
         });
     };
     let theirs = baseline
-        .and_then(|it| it.episodes())
-        .map(|it| it.crps())
+        .and_then(|it| it.losses())
+        .map(|it| it.episodes)
         .unwrap_or_default();
-    let pair = |(name, crps): (&str, f64)| {
-        let failure = episodes.failures.iter().find(|it| it.task == name);
+    let pair = |(name, loss): (&str, f64)| {
+        let failure = ours.failures().find(|it| it.task == name);
         let failure = failure.map(|it| &it.error);
-        json!({"name": name, "ours": crps, "theirs": theirs.get(name), "failure": failure})
+        json!({"name": name, "ours": loss, "theirs": theirs.get(name), "failure": failure})
     };
     json!({
         "baseline": name,
-        "measure": "CRPS; lower is better",
-        "episodes": Vec::from_iter(episodes.crps().into_iter().take(EPISODES).map(pair)),
+        "measure": format!("{}; lower is better", parlatory_evaluator::loss::title(losses.metric)),
+        "episodes": Vec::from_iter(losses.episodes.into_iter().take(EPISODES).map(pair)),
     })
 }

@@ -2,11 +2,15 @@
 //! beside the baselines and the archive.
 //!
 //! [`Examiner`] makes one run. [`Scorer`] is what the commands use: it scores any number of bundles
-//! on one split, and only on train does it write to the [`Archive`].
+//! on one split, and only on train does it write to the [`Archive`]. [`tuning`], [`choice`] and
+//! [`check`] are built on those two.
 
 pub mod archive;
 mod baselines;
+pub mod check;
+pub mod choice;
 pub mod compare;
+mod errands;
 mod examiner;
 mod figures;
 mod references;
@@ -14,9 +18,12 @@ mod scorer;
 pub mod secret;
 mod selection;
 mod shelf;
+mod stage;
+pub mod tuning;
 
 pub use archive::Archive;
 pub use baselines::Progress;
+pub use errands::{ERRAND_COMMAND, Used};
 pub use examiner::{EVALUATOR_COMMAND, Examined, Examiner, GRANT, Submission};
 pub use figures::figures;
 pub use scorer::Scorer;

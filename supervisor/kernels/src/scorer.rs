@@ -3,13 +3,16 @@
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard};
 
+use parlatory_engine::Error;
+use parlatory_evaluator::baseline::Scored;
+use parlatory_evaluator::benchmark::custom::Custom;
 use parlatory_evaluator::benchmark::{Protocol, Split, Suite};
 use parlatory_evaluator::job::Findings;
-use parlatory_evaluator::{CheckName, EvaluationRecord, Origin};
+use parlatory_evaluator::{Bundle, CheckName, EvaluationRecord, EvidenceRecord, Origin};
 
-use crate::baselines::{self, Progress, Scored};
+use crate::baselines::{Baselines, Progress};
 use crate::references::References;
-use crate::selection::selection_score;
+use crate::selection::{declared_score, selection_score};
 use crate::{Archive, Examined, Examiner, Rank, Result, Shelf, Submission};
 
 pub struct Scorer<'a> {
@@ -19,12 +22,17 @@ pub struct Scorer<'a> {
     protocol: &'a Protocol,
     suite: Suite,
     baselines: Scored,
+    own_baselines: Vec<OwnBaseline>,
+    /// The id of the kernel that `kernel select` chose.
+    selected: Option<String>,
     /// There is none on validation and test, so nothing of them can reach it.
     train: Option<Mutex<Train<'a>>>,
 }
 
-struct Train<'a> {
-    archive: Archive,
+type OwnBaseline = (Bundle, EvidenceRecord, EvaluationRecord);
+
+pub(crate) struct Train<'a> {
+    pub archive: Archive,
     references: Option<References<'a>>,
 }
 
@@ -49,31 +57,100 @@ impl<'a> Scorer<'a> {
             train: archive.transpose()?.map(train).map(Mutex::new),
             suite,
             baselines: Vec::new(),
+            own_baselines: Vec::new(),
+            selected: None,
         })
     }
 
-    /// Scores the best baseline of each kind. If they have not been chosen yet, that is done only
-    /// if `choose` is set. Call it before [`Self::settle`], whose selection scores depend on it.
-    pub fn score_baselines(&mut self, choose: bool, progress: &Progress<'_>) -> Result<()> {
-        self.baselines = match baselines::cached(self.shelf, self.protocol) {
-            Some(winners) => winners,
-            None if choose => baselines::choose(self.shelf, self.protocol, progress)?,
-            None => return Ok(()),
+    /// From now on, each record of the test split says whether it is of this kernel.
+    pub fn mark_selected(&mut self, candidate_id: Option<String>) {
+        self.selected = candidate_id;
+    }
+
+    fn is_selected(&self, record: &EvaluationRecord) -> Option<bool> {
+        let is_test = self.suite.split() == Split::Test;
+        is_test.then(|| self.selected.as_ref() == Some(&record.candidate_id))
+    }
+
+    /// Scores the best baseline of each kind, and the benchmark's own. If they have not been chosen
+    /// yet, that is done only if `choose` is set. Those of a user's benchmark are tuned on its
+    /// budget, and the others once a candidate is: for `tuning_trials`.
+    ///
+    /// Call it before [`Self::settle`] and [`Self::tune`], whose selection scores depend on it.
+    pub fn score_baselines(
+        &mut self,
+        choose: bool,
+        tuning_trials: Option<usize>,
+        progress: &Progress<'_>,
+    ) -> Result<()> {
+        let (examiner, protocol) = (self.examiner, self.protocol);
+        let baselines = Baselines {
+            examiner,
+            protocol,
+            progress,
         };
+        let trials = protocol
+            .custom()
+            .map(|_| protocol.budget().trials())
+            .or(tuning_trials);
+        self.baselines = baselines.winners(self.shelf, &self.suite, choose, trials.unwrap_or(0))?;
         if self.suite.split() != Split::Train || self.suite.has_rollouts() {
             let winners = self.baselines.drain(..).map(|(winner, _)| winner);
-            self.baselines = baselines::score(winners.collect(), &self.suite, progress);
+            self.baselines = baselines.score(winners.collect(), &self.suite)?;
         }
-        if self.train.is_none() {
+        if let Some(custom) = protocol.custom() {
+            let own = custom
+                .baselines()
+                .iter()
+                .map(|bundle| self.score_own(bundle, custom));
+            self.own_baselines = own.collect::<Result<_>>()?;
+        }
+        let notes = Vec::from_iter(self.baselines().map(|record| {
+            let score = self.train.is_some().then(|| self.selection_score(record));
+            (score, self.is_selected(record))
+        }));
+        let records = self.baselines.iter_mut().map(|(_, record)| record);
+        let own = self.own_baselines.iter_mut().map(|(_, _, record)| record);
+        for (record, notes) in records.chain(own).zip(notes) {
+            (record.metadata.selection_score, record.metadata.selected) = notes;
+        }
+        let Some(mut train) = self.train() else {
             return Ok(());
+        };
+        let (archive, trials) = (&mut train.archive, protocol.verification());
+        for (baseline, record) in &self.baselines {
+            archive.add_baseline(&baseline.bundle, || baseline.verify(trials), record)?;
         }
-        let scores = Vec::from_iter(self.baselines().map(|record| self.selection_score(record)));
-        for ((_, record), score) in self.baselines.iter_mut().zip(scores) {
-            record.metadata.selection_score = Some(score);
+        for (bundle, evidence, record) in &self.own_baselines {
+            archive.add_baseline(bundle, || evidence.clone(), record)?;
         }
-        let trials = self.protocol.verification();
-        (self.train().iter_mut())
-            .try_for_each(|train| train.archive.add_baselines(&self.baselines, trials))
+        Ok(())
+    }
+
+    /// A benchmark's own baseline is any bundle, so it runs in the jail like a candidate.
+    fn score_own(&self, bundle: &Bundle, custom: &Custom) -> Result<OwnBaseline> {
+        let submission = Submission {
+            label: format!("baseline:{}", bundle.name),
+            bundle: bundle.clone(),
+        };
+        let findings = match self.earlier(&submission)? {
+            Some(findings) if findings.evaluation.is_some() => findings,
+            _ => self.examine_with(&submission, &[])?.findings,
+        };
+        let Some(mut record) = findings.evaluation else {
+            let check = findings.evidence.rejection().expect("it was not scored");
+            let message = format!(
+                "its baseline {} failed {}; mend it or take it out: {}",
+                bundle.name, check.name, check.detail
+            );
+            return Err(Error::invalid(custom.directory(), message));
+        };
+        record.metadata.origin = Origin::Baseline;
+        Ok((submission.bundle, findings.evidence, record))
+    }
+
+    pub fn protocol(&self) -> &Protocol {
+        self.protocol
     }
 
     pub fn suite(&self) -> &Suite {
@@ -81,7 +158,12 @@ impl<'a> Scorer<'a> {
     }
 
     pub fn baselines(&self) -> impl Iterator<Item = &EvaluationRecord> {
-        self.baselines.iter().map(|(_, record)| record)
+        self.baseline_bundles().map(|(_, record)| record)
+    }
+
+    pub(crate) fn baseline_bundles(&self) -> impl Iterator<Item = (&Bundle, &EvaluationRecord)> {
+        let ours = (self.baselines.iter()).map(|(baseline, record)| (&baseline.bundle, record));
+        ours.chain((self.own_baselines.iter()).map(|(bundle, _, record)| (bundle, record)))
     }
 
     /// What the archive holds of a bundle that was scored or rejected on this suite.
@@ -92,11 +174,19 @@ impl<'a> Scorer<'a> {
 
     /// Verifies a bundle, and scores it if it passes. Several threads may do so at once.
     pub fn examine(&self, submission: &Submission) -> Result<Examined> {
+        self.examine_with(submission, self.probes(submission))
+    }
+
+    pub(crate) fn examine_with(
+        &self,
+        submission: &Submission,
+        probes: &[usize],
+    ) -> Result<Examined> {
         let (trials, suite) = (self.protocol.verification(), Some(&self.suite));
         let best = self
             .baselines()
             .min_by(|a, b| Rank::of(a).order(&Rank::of(b)));
-        (self.examiner).examine(submission, trials, self.probes(submission), suite, best)
+        (self.examiner).examine(submission, trials, probes, suite, best)
     }
 
     /// Completes what [`Self::examine`] found, and on train archives it. A bundle's novelty is
@@ -105,6 +195,7 @@ impl<'a> Scorer<'a> {
         let origin = self.origin(submission);
         if let Some(record) = &mut findings.evaluation {
             record.metadata.origin = origin;
+            record.metadata.selected = self.is_selected(record);
         }
         let Some(mut train) = self.train() else {
             return Ok(());
@@ -123,13 +214,17 @@ impl<'a> Scorer<'a> {
         (train.archive).add(&submission.bundle, origin, &findings.evidence, evaluation)
     }
 
-    fn train(&self) -> Option<MutexGuard<'_, Train<'a>>> {
+    pub(crate) fn train(&self) -> Option<MutexGuard<'_, Train<'a>>> {
         (self.train.as_ref()).map(|train| train.lock().expect("no other job has panicked"))
     }
 
-    fn origin(&self, submission: &Submission) -> Origin {
+    pub fn is_baseline(&self, submission: &Submission) -> bool {
         let id = submission.bundle.candidate_id();
-        match self.baselines().any(|record| record.candidate_id == id) {
+        self.baselines().any(|record| record.candidate_id == id)
+    }
+
+    fn origin(&self, submission: &Submission) -> Origin {
+        match self.is_baseline(submission) {
             true => Origin::Baseline,
             false => Origin::Discovered,
         }
@@ -168,9 +263,12 @@ impl<'a> Scorer<'a> {
         Ok(())
     }
 
-    /// Against Kernaut's baselines alone, so that the number is Kernaut's.
-    fn selection_score(&self, record: &EvaluationRecord) -> f64 {
-        let theirs = (self.baselines.iter()).filter(|(baseline, _)| baseline.kind().is_some());
+    pub(crate) fn selection_score(&self, record: &EvaluationRecord) -> f64 {
+        if self.protocol.custom().is_some() {
+            return declared_score(record, self.baselines());
+        }
+        // Against Kernaut's baselines alone, so that the number is Kernaut's.
+        let theirs = (self.baselines.iter()).filter(|(baseline, _)| baseline.is_kernauts());
         selection_score(record, &Vec::from_iter(theirs.map(|(_, record)| record)))
     }
 }

@@ -59,18 +59,29 @@ pub fn selection_score(record: &EvaluationRecord, baselines: &[&EvaluationRecord
             + 0.10 * regret(|rollouts| rollouts.final_regret)
             + 0.05 * families.fold(f64::INFINITY, f64::min)
     });
-    // With no episode fitted it is infinite. No fit can be worse than the precision of a double.
-    let digits_lost = record.condition_number.map_or(16.0, f64::log10);
     let novelty = record.metadata.novelty.as_ref();
     let unoriginal = novelty.map_or(0.0, |novelty| novelty.novelty_penalty);
-    quality
-        - 0.01 * (digits_lost - 4.0).max(0.0)
-        - unoriginal * (1.0 - (5.0 * overall).clamp(0.0, 1.0))
+    quality - ill_conditioning(record) - unoriginal * (1.0 - (5.0 * overall).clamp(0.0, 1.0))
+}
+
+/// The same on a user's benchmark, where the gain is in the score that it declares.
+pub fn declared_score<'a>(
+    record: &EvaluationRecord,
+    baselines: impl Iterator<Item = &'a EvaluationRecord>,
+) -> f64 {
+    let gain = gain(-record.score, baselines.map(|baseline| -baseline.score));
+    gain - record.episodes().map_or(0.0, |_| ill_conditioning(record))
+}
+
+fn ill_conditioning(record: &EvaluationRecord) -> f64 {
+    // With no episode fitted it is infinite. No fit can be worse than the precision of a double.
+    let digits_lost = record.condition_number.map_or(16.0, f64::log10);
+    0.01 * (digits_lost - 4.0).max(0.0)
 }
 
 /// By what share `loss` is below the least of `others`.
 fn gain(loss: f64, others: impl Iterator<Item = f64>) -> f64 {
     others
         .reduce(f64::min)
-        .map_or(0.0, |best| (best - loss) / best.max(1e-8))
+        .map_or(0.0, |best| (best - loss) / best.abs().max(1e-8))
 }

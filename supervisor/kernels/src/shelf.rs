@@ -57,9 +57,17 @@ impl Shelf {
     }
 
     fn folder(&self, protocol: &Stamp) -> PathBuf {
-        let (name, digest) = (&protocol.protocol_name, &protocol.protocol_digest[..16]);
-        self.0.join(format!("{name}-{digest}"))
+        self.0.join(name_of(protocol))
     }
+}
+
+/// What a protocol's files are called.
+pub(crate) fn name_of(protocol: &Stamp) -> String {
+    format!(
+        "{}-{}",
+        protocol.protocol_name,
+        &protocol.protocol_digest[..16]
+    )
 }
 
 impl Cache {

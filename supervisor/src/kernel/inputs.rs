@@ -24,9 +24,9 @@ pub struct PythonFlags {
 /// Which protocol: a benchmark with its options, or a dataset.
 #[derive(Args)]
 pub struct ProtocolFlags {
-    /// bbo, greenhouse or sine
-    #[arg(long, visible_alias = "task", value_name = "NAME")]
-    benchmark: Option<String>,
+    /// bbo, greenhouse, sine, or the directory of your own
+    #[arg(long, visible_alias = "task", value_name = "NAME|DIR")]
+    benchmark: Option<PathBuf>,
     /// Your own data, scored in-sample: a CSV file, or JSON with "x" and "y"
     #[arg(
         long,
@@ -48,7 +48,7 @@ pub struct ProtocolFlags {
     /// A private key that is mixed into the seeds; it is made if it is missing, except by `archive`
     #[arg(long, value_name = "FILE", requires = "benchmark")]
     secret: Option<PathBuf>,
-    /// How many episodes to make of each function or gas [default: 2 for bbo, 3 for greenhouse]
+    /// How many episodes to make of each function, gas or group [default: the benchmark's]
     #[arg(long, value_name = "N", requires = "benchmark")]
     episodes_per_family: Option<usize>,
 }
@@ -57,6 +57,11 @@ pub struct ProtocolFlags {
 pub type Named = std::result::Result<Submission, (String, FileError)>;
 
 impl PythonFlags {
+    pub fn load_one(&self, path: &Path) -> Result<Submission> {
+        let named = self.load(&[path.to_owned()])?.remove(0);
+        named.map_err(|(_, error)| Failure::usage(error))
+    }
+
     pub fn load(&self, paths: &[PathBuf]) -> Result<Vec<Named>> {
         let is_used = self.contract.is_some() || self.parameters.is_some();
         if is_used && !paths.iter().any(|path| Wrapping::applies_to(path)) {
@@ -96,9 +101,7 @@ impl ProtocolFlags {
         let Some(name) = &self.benchmark else {
             return Ok(None);
         };
-        let options = self.options.as_deref().map(Options::load).transpose();
-        let options = options.map_err(Failure::usage)?.unwrap_or_default();
-        let public = Protocol::built_in(name, &options).map_err(Failure::usage)?;
+        let public = open(name, self.options.as_deref())?;
         let Some(path) = &self.secret else {
             return Ok(Some(public));
         };
@@ -111,7 +114,8 @@ impl ProtocolFlags {
         }
         if public.has_public_data() {
             text::tell(format_args!(
-                "warning: the data of {name} are public, so no secret stops a table of answers"
+                "warning: the data of {} are public, so no secret stops a table of answers",
+                name.display()
             ));
         }
         let private = public.with_secret(secret::load(path)?);
@@ -138,6 +142,14 @@ impl ProtocolFlags {
     pub fn private_files(&self) -> impl Iterator<Item = &Path> {
         self.data.iter().chain(&self.secret).map(PathBuf::as_path)
     }
+}
+
+pub fn open(benchmark: &Path, options: Option<&Path>) -> Result<Protocol> {
+    let options = options
+        .map(Options::load)
+        .transpose()
+        .map_err(Failure::usage)?;
+    Protocol::open(benchmark, &options.unwrap_or_default()).map_err(Failure::usage)
 }
 
 /// Warns of the parameters that do nothing.

@@ -1,10 +1,16 @@
 //! `parlatory kernel`
 
 mod archive;
+mod check;
 mod each;
+mod init;
 mod inputs;
 mod score;
+mod select;
+mod session;
 mod standings;
+mod tune;
+mod usage;
 mod verify;
 
 use std::path::Path;
@@ -33,6 +39,25 @@ pub enum Command {
     /// List the train results
     #[command(after_help = "Example: parlatory kernel archive --benchmark bbo --frontier")]
     Archive(archive::Arguments),
+    /// Choose one kernel on validation, by the benchmark's rule
+    #[command(after_help = "Example: parlatory kernel select --benchmark ./visits")]
+    Select(select::Arguments),
+    /// Write a benchmark of your own, from a CSV file or in Python
+    #[command(
+        after_help = "Example: parlatory kernel init ./visits --data visits.csv --group patient"
+    )]
+    Init(init::Arguments),
+    /// Test a benchmark for leaks and other mistakes
+    #[command(after_help = "Example: parlatory kernel check ./visits")]
+    Check(check::Arguments),
+    /// Print rows as CSV, with a kernel's predictions and their 95% intervals
+    #[command(
+        after_help = "Example: parlatory kernel predict k.py --benchmark ./visits --at new.csv"
+    )]
+    Predict(usage::Predict),
+    /// Write a kernel's matrix on the rows of a file
+    #[command(after_help = "Example: parlatory kernel gram k.py --data visits.csv --out k.npy")]
+    Gram(usage::Gram),
 }
 
 pub fn main(command: &Command, common: &Common) -> Result {
@@ -41,12 +66,17 @@ pub fn main(command: &Command, common: &Common) -> Result {
         Command::Score(arguments) => score::train(arguments, common),
         Command::Benchmark(arguments) => score::held_out(arguments, common),
         Command::Archive(arguments) => archive::main(arguments, common),
+        Command::Select(arguments) => select::main(arguments, common),
+        Command::Init(arguments) => init::main(arguments, common),
+        Command::Check(arguments) => check::main(arguments, common),
+        Command::Predict(arguments) => usage::predict(arguments, common),
+        Command::Gram(arguments) => usage::gram(arguments, common),
     }
 }
 
-/// The hidden subcommand, which runs inside the evaluator's jail.
-pub fn evaluator_main() -> ExitCode {
-    match job::run(Path::new("/task"), Path::new("/results")) {
+/// A hidden subcommand, which runs inside the evaluator's jail.
+pub fn in_jail(run: fn(&Path, &Path) -> std::result::Result<(), job::Error>) -> ExitCode {
+    match run(Path::new("/task"), Path::new("/results")) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             text::tell(format_args!("error: {error}"));

@@ -1,21 +1,26 @@
 //! `parlatory kernel score` and `parlatory kernel benchmark`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, value_parser};
-use parlatory_evaluator::benchmark::{Protocol, Split};
+use parlatory_evaluator::benchmark::Split;
 use parlatory_evaluator::rollout;
-use parlatory_kernels::{Archive, Examiner, GRANT, Scorer, Shelf};
+use parlatory_kernels::choice::{Choice, Choices};
+use parlatory_kernels::{Archive, GRANT, Scorer};
 
 use super::inputs::{Named, ProtocolFlags, PythonFlags};
-use super::{each, standings};
+use super::session::{self, Session};
+use super::tune::TuneFlags;
+use super::{each, select, standings};
 use crate::exit::{Failure, Result, Status};
 use crate::options::Common;
-use crate::{progress, text};
+use crate::text;
 
 /// On more rows than this, 156 baselines take minutes, so they are fitted only when asked for.
 const QUICK_ROWS: usize = 1_000;
+
+const HELD_OUT_BUNDLES: &str = "JSON bundles or .py files [default: on test the selected kernel, and otherwise the archive's accepted candidates]";
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("source").args(["benchmark", "data"]).required(true)))]
@@ -36,6 +41,8 @@ pub struct Train {
     /// Show the archive's record of a bundle that it has scored or rejected, and run only the others
     #[arg(long)]
     resume: bool,
+    #[command(flatten)]
+    tune_flags: TuneFlags,
     /// Also optimise each function of bbo with the kernel, and report the regret
     #[arg(long)]
     rollouts: bool,
@@ -52,6 +59,9 @@ pub struct Train {
 #[derive(Args)]
 #[command(mut_arg("data", |data| data.hide(true)), mut_arg("target", |data| data.hide(true)))]
 #[command(mut_arg("resume", |resume| resume.hide(true).conflicts_with("split")))]
+#[command(mut_arg("tune", |tune| tune.hide(true).conflicts_with("split")))]
+#[command(mut_arg("tune_budget", |budget| budget.hide(true).conflicts_with("split")))]
+#[command(mut_arg("bundles", |bundles| bundles.help(HELD_OUT_BUNDLES)))]
 pub struct HeldOut {
     /// The held-out episodes. --episodes-per-family sizes only these, and picks no other archive
     #[arg(long, value_parser = PossibleValuesParser::new(["validation", "test"])
@@ -72,28 +82,33 @@ pub fn held_out(arguments: &HeldOut, common: &Common) -> Result {
 impl Train {
     fn run(&self, split: Split, common: &Common) -> Result {
         let host = common.host()?;
-        let plain = self.protocol.before_episode_count()?;
-        let plain = plain.expect("clap requires a benchmark or data");
-        let scored_on = self.protocol.with_episode_count(&plain)?;
-        let suite = scored_on.suite(split, self.rollout_length());
-        let suite = suite.map_err(Failure::usage)?;
-        let on_train = if split == Split::Train {
-            scored_on
-        } else {
-            plain
-        };
+        let session = Session::open(&self.protocol, self.archive.as_deref(), split, common)?;
+        let (protocol, archive) = (&session.on_train, &session.archive);
+        let tuning = self.tune_flags.load(protocol)?;
+        let choices = Choices::in_store(&common.store_path()?);
+        let (mut named, choice) = self.take_bundles(&session, &choices)?;
 
-        let shelf = Shelf::in_store(&common.store_path()?);
-        let archive = self.archive.clone();
-        let archive = archive.unwrap_or_else(|| shelf.archive(on_train.stamp()));
-        let named = self.take_bundles(&archive, split)?;
-
-        let interpreter = common.interpreter(None)?;
-        let private = self.protocol.private_files().chain([archive.as_path()]);
         let jobs = common.jobs(&host, GRANT);
-        let examiner = Examiner::new(common.runner(host)?, interpreter, private);
-        let mut scorer = Scorer::new(&examiner, &shelf, &on_train, suite, &archive)?;
-        self.score_baselines(&mut scorer, &on_train, common)?;
+        let examiner = session.examiner(host, common)?;
+        let suite = examiner.suite(&session.scored_on, split, self.rollout_length())?;
+        if let Some(choice) = &choice {
+            choices.open_test(protocol, choice)?;
+            select::warn_of_reuse(&choices, protocol);
+        }
+        let mut scorer = Scorer::new(&examiner, &session.shelf, protocol, suite, archive)?;
+        scorer.mark_selected(choice.as_ref().map(|choice| choice.candidate_id.clone()));
+        self.score_baselines(
+            &mut scorer,
+            tuning.as_ref().map(|tuning| tuning.trials),
+            common,
+        )?;
+        if self.names_none() && choice.is_some() {
+            // A selected baseline has just been scored.
+            named.retain(|one| !one.as_ref().is_ok_and(|one| scorer.is_baseline(one)));
+        }
+        if let Some(tuning) = &tuning {
+            tuning.apply(&scorer, &mut named, jobs, common)?;
+        }
 
         let (outcomes, status) = each::score(&scorer, named, jobs, self.resume, common)?;
         let shown = match common.json {
@@ -122,51 +137,50 @@ impl Train {
         })
     }
 
-    /// A file that is no bundle stops nothing, unless there is nothing else.
-    fn take_bundles(&self, archive: &Path, split: Split) -> Result<Vec<Named>> {
+    /// A file that is no bundle stops nothing, unless there is nothing else. On test it gives the
+    /// selection too.
+    fn take_bundles(
+        &self,
+        session: &Session,
+        choices: &Choices,
+    ) -> Result<(Vec<Named>, Option<Choice>)> {
         let mut named = self.python_flags.load(&self.bundles)?;
-        let must_exist = self.archive.is_some() && split != Split::Train;
-        if self.names_none() && (archive.exists() || must_exist) {
-            named.extend(Archive::open(archive)?.discoveries()?.into_iter().map(Ok));
-        }
-        if self.names_none() && named.is_empty() {
-            let archive = text::plain(archive.display());
-            text::tell(format_args!(
-                "Only the baselines are scored: {archive} has no accepted candidate.\n\
-                 Other options or another key have an archive of their own, which --archive can name."
-            ));
-        }
         for id in &self.candidate_id {
-            named.push(Ok(Archive::open(archive)?.find(id)?));
+            named.push(Ok(Archive::open(&session.archive)?.find(id)?));
+        }
+        let choice = match session.split {
+            Split::Test => choices.for_test(&session.on_train, named.iter().flatten())?,
+            _ => None,
+        };
+        match &choice {
+            _ if !self.names_none() => {}
+            Some(choice) => named.push(Ok(choice.submission())),
+            None => named.extend(session.discoveries()?.into_iter().map(Ok)),
         }
         let errors = named.iter().filter_map(|named| named.as_ref().err());
         let errors = Vec::from_iter(errors.map(|(_, error)| error.to_string()));
         match errors.len() {
             1.. if errors.len() == named.len() => Err(Failure::usage(errors.join("\n"))),
-            _ => Ok(named),
+            _ => Ok((named, choice)),
         }
     }
 
     fn score_baselines(
         &self,
         scorer: &mut Scorer,
-        protocol: &Protocol,
+        tuning_trials: Option<usize>,
         common: &Common,
     ) -> Result<()> {
         // A record of a plain dataset, or of held-out episodes, owes the baselines nothing.
-        let is_needed = match protocol.dataset() {
-            _ if self.names_none() => true,
+        let is_needed = match scorer.protocol().dataset() {
+            _ if self.names_none() || tuning_trials.is_some() => true,
             Some(dataset) => !common.json && dataset.y().len() <= QUICK_ROWS,
             None => !common.json || scorer.suite().split() == Split::Train,
         };
         if common.json && !is_needed {
             return Ok(());
         }
-        let bar = progress::bar("scoring the baselines", 0, common);
-        let show = |done: usize, total: usize| {
-            bar.set_length(total as u64);
-            bar.set_position(done as u64);
-        };
-        Ok(scorer.score_baselines(is_needed, &show)?)
+        let progress = session::progress("scoring the baselines", common);
+        Ok(scorer.score_baselines(is_needed, tuning_trials, &progress)?)
     }
 }

@@ -4,7 +4,8 @@ use std::io::{self, Write};
 
 use parlatory_evaluator::benchmark::{Suite, Work};
 use parlatory_evaluator::job::Findings;
-use parlatory_evaluator::{EvaluationRecord, Origin};
+use parlatory_evaluator::score::PENALTY;
+use parlatory_evaluator::{EvaluationRecord, Origin, loss};
 use parlatory_kernels::Rank;
 use parlatory_kernels::compare::Difference;
 
@@ -35,7 +36,12 @@ pub fn print(
     let mut out = io::stdout();
     if !records.is_empty() {
         writeln!(out, "{}\n", title(suite))?;
-        let rows = Vec::from_iter(records.iter().map(|record| row(record, best)));
+        let metric = metric(suite);
+        let rows = Vec::from_iter(
+            records
+                .iter()
+                .map(|record| row(suite, &metric, record, best)),
+        );
         let headings = Vec::from_iter(rows[0].iter().map(|(heading, _)| *heading));
         let cells = |row: Vec<(_, _)>| row.into_iter().map(|(_, cell)| cell).collect();
         Table::print(&headings, &Vec::from_iter(rows.into_iter().map(cells)))?;
@@ -83,12 +89,18 @@ fn title(suite: &Suite) -> String {
 fn legend(suite: &Suite, best: Option<&EvaluationRecord>) -> String {
     let name = best.map(|best| &best.metadata.candidate_name);
     match (&suite.work, name) {
-        (Work::Episodes(_), name) => format!(
-            "CRPS is the error of the predictions; lower is better. A failed episode counts 2, and \
-             ranks its kernel last.\nThe difference is from {}, paired by episode, with its \
-             bootstrap interval.",
-            name.map_or("the best baseline", String::as_str)
-        ),
+        (Work::Episodes(_), name) => {
+            let terms = suite.rules().map(|rules| &rules.terms);
+            format!(
+                "{} is the error of the predictions; lower is better. A failed episode counts {}, \
+                 and ranks its kernel last.\nThe difference is from {}, paired by {}, with its \
+                 bootstrap interval.",
+                metric(suite),
+                terms.map_or(PENALTY, |terms| terms.failure_penalty),
+                name.map_or("the best baseline", String::as_str),
+                unit(suite)
+            )
+        }
         (Work::InSample(_), name) => format!(
             "The score is the log marginal likelihood; higher is better. It is in-sample and \
              unscaled: no row is held out,\nand the data keep their units. {}",
@@ -101,8 +113,25 @@ fn legend(suite: &Suite, best: Option<&EvaluationRecord>) -> String {
     }
 }
 
+fn metric(suite: &Suite) -> String {
+    let metric = suite.rules().map_or("crps", |rules| &rules.terms.metric);
+    text::clipped(&loss::title(metric), 40)
+}
+
+fn unit(suite: &Suite) -> &'static str {
+    match suite.rules() {
+        Some(rules) if rules.terms.by_group => "group",
+        _ => "episode",
+    }
+}
+
 /// Each cell with its heading.
-fn row(record: &EvaluationRecord, best: Option<&EvaluationRecord>) -> Vec<(&'static str, String)> {
+fn row<'a>(
+    suite: &Suite,
+    metric: &'a str,
+    record: &EvaluationRecord,
+    best: Option<&EvaluationRecord>,
+) -> Vec<(&'a str, String)> {
     let name = &record.metadata.candidate_name;
     let kind = match (record.metadata.origin, record.metadata.tier) {
         (Origin::Baseline, _) if name.starts_with(OURS) => "baseline (ours)",
@@ -110,13 +139,17 @@ fn row(record: &EvaluationRecord, best: Option<&EvaluationRecord>) -> Vec<(&'sta
         (Origin::Discovered, 2) => "candidate",
         (Origin::Discovered, _) => "candidate (tier 1)",
     };
+    let selected = match record.metadata.selected {
+        Some(true) => ", selected",
+        _ => "",
+    };
     let mut cells = vec![
         ("kernel", name.clone()),
         ("id", record.candidate_id[..8].to_owned()),
-        ("kind", kind.to_owned()),
+        ("kind", format!("{kind}{selected}")),
     ];
     let other = best.filter(|best| !std::ptr::eq(*best, record));
-    let Some(episodes) = record.episodes() else {
+    let Some(losses) = record.losses() else {
         let difference = other.map(|best| signed(record.score - best.score));
         cells.push(("score", number(record.score)));
         cells.push(("difference", difference.unwrap_or_default()));
@@ -128,7 +161,7 @@ fn row(record: &EvaluationRecord, best: Option<&EvaluationRecord>) -> Vec<(&'sta
     let interval = difference.and_then(|difference| difference.interval);
     let interval = interval.map(|(low, high)| format!("{} to {}", signed(low), signed(high)));
     let failed = record.failures().count();
-    cells.push(("CRPS", number(episodes.mean_crps)));
+    cells.push((metric, number(losses.mean)));
     cells.push((
         "difference",
         difference.map(|d| signed(d.mean)).unwrap_or_default(),
@@ -141,7 +174,7 @@ fn row(record: &EvaluationRecord, best: Option<&EvaluationRecord>) -> Vec<(&'sta
     let verdict = match difference {
         _ if failed > 0 => "failed episodes",
         None => "best baseline",
-        Some(Difference { interval: None, .. }) => "too few episodes to tell",
+        Some(Difference { interval: None, .. }) => &format!("too few {}s to tell", unit(suite)),
         Some(difference) if difference.is_noise() => "within the noise",
         Some(difference) if difference.mean < 0.0 => "better",
         Some(_) => "worse",

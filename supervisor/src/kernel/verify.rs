@@ -2,15 +2,15 @@
 
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::slice;
 
 use clap::Args;
 use parlatory_engine::Error;
 use parlatory_evaluator::verify::Trials;
-use parlatory_kernels::{Examined, Examiner, Submission};
+use parlatory_kernels::{Examined, Submission};
 
 use super::inputs::{self, ProtocolFlags, PythonFlags};
-use crate::exit::{Failure, Result, Status};
+use super::session;
+use crate::exit::{Result, Status};
 use crate::options::Common;
 use crate::text;
 
@@ -26,16 +26,12 @@ pub struct Arguments {
 
 pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let host = common.host()?;
-    let mut named = (arguments.python_flags).load(slice::from_ref(&arguments.bundle))?;
-    let submission = named
-        .remove(0)
-        .map_err(|(_, error)| Failure::usage(error))?;
+    let submission = arguments.python_flags.load_one(&arguments.bundle)?;
     let protocol = arguments.protocol.protocol()?;
-    let trials = protocol.map_or(Trials::standard(2), |p| p.verification().clone());
+    let trials = (protocol.as_ref()).map_or(Trials::standard(2), |p| p.verification().clone());
 
-    let interpreter = common.interpreter(None)?;
     let private = arguments.protocol.private_files();
-    let examiner = Examiner::new(common.runner(host)?, interpreter, private);
+    let examiner = session::examiner(common, host, protocol.as_ref(), private)?;
     let examined = examiner.examine(&submission, &trials, &[], None, None)?;
     inputs::warn_unread(&submission, &examined.findings.unread_parameters);
 

@@ -76,6 +76,8 @@ pub struct Evaluator {
 pub(super) enum Executable {
     Python,
     OurBinary,
+    /// It finds the interpreter in this variable.
+    OurBinaryWithPython(&'static str),
 }
 
 impl Evaluator {
@@ -104,6 +106,12 @@ impl Evaluator {
             code,
             fingerprint: None,
         })
+    }
+
+    /// Lets a built-in evaluator start the job's interpreter, whose path is in `variable`.
+    pub fn with_python(mut self, variable: &'static str) -> Self {
+        self.executable = Executable::OurBinaryWithPython(variable);
+        self
     }
 }
 

@@ -166,7 +166,11 @@ impl<'a> Draft<'a> {
                 self.plan.tree.file(PROXY, runtime!("candidate_proxy.py"));
                 self.python(job.interpreter, "/task/.venv", hidden)
             }
-            Executable::OurBinary => {
+            Executable::OurBinary | Executable::OurBinaryWithPython(_) => {
+                if let Executable::OurBinaryWithPython(variable) = evaluator.executable {
+                    let python = self.python(job.interpreter, "/task-venv", hidden);
+                    self.set(variable, python);
+                }
                 self.plan.tree.bind(binary, OUR_BINARY, Access::Owner);
                 OUR_BINARY.into()
             }

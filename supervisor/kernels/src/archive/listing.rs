@@ -14,7 +14,10 @@ use crate::{Rank, Result};
 /// Each candidate, oldest first, with its latest evidence.
 const CANDIDATES: &str = "
     SELECT c.candidate_id, c.name, c.contract, c.payload, e.tier, e.accepted, e.payload,
-           iif(json_valid(c.payload, 2), c.payload ->> 'origin' = 'baseline', NULL)
+           iif(json_valid(c.payload, 2), c.payload ->> 'origin' = 'baseline', NULL),
+           EXISTS (SELECT 1 FROM evaluations WHERE candidate_id = c.candidate_id
+                   AND iif(json_valid(payload), payload ->> '$.metadata.origin' = 'baseline'
+                                               AND payload ->> '$.metadata.run_id' NOT NULL, 0))
     FROM candidates c
     LEFT JOIN evidence e ON e.id = (SELECT max(id) FROM evidence WHERE candidate_id = c.candidate_id)
     ORDER BY c.rowid";
@@ -91,9 +94,10 @@ impl Archive {
 
 fn candidate(row: &Row<'_>) -> rusqlite::Result<(Entry, String)> {
     let payload: String = row.get(3)?;
-    // In Kernaut a model can call its own work a baseline.
+    // In Kernaut a model can call its own work a baseline. Only we give one a run.
     let is_baseline = row.get::<_, Option<bool>>(7)? == Some(true)
-        && Bundle::parse(&payload).is_ok_and(|bundle| Baseline::resembles(&bundle));
+        && (row.get(8)?
+            || Bundle::parse(&payload).is_ok_and(|bundle| Baseline::resembles(&bundle)));
     let accepted = row.get::<_, Option<bool>>(5)? == Some(true);
     let evidence = lenient(row.get(6)?);
     let last_check = evidence["checks"]

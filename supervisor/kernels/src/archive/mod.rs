@@ -1,6 +1,7 @@
 //! Candidates with their evidence and train results, in a database that Kernaut can use too.
 
 mod listing;
+mod trials;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -9,8 +10,7 @@ use jiff::Timestamp;
 use parlatory_engine::Error;
 use parlatory_evaluator::benchmark::Suite;
 use parlatory_evaluator::job::Findings;
-use parlatory_evaluator::verify::Trials;
-use parlatory_evaluator::{Baseline, Bundle, EvaluationRecord, EvidenceRecord, Origin};
+use parlatory_evaluator::{Bundle, EvaluationRecord, EvidenceRecord, Origin};
 use rusqlite::{
     Connection, ErrorCode, OpenFlags, OptionalExtension, Transaction, TransactionBehavior, params,
 };
@@ -79,29 +79,29 @@ impl Archive {
         self.write(|transaction| insert(transaction, bundle, origin, evidence, evaluation))
     }
 
-    /// Adds those that the archive does not have under their protocol.
-    pub(crate) fn add_baselines(
+    /// Adds it unless the archive has it under its protocol.
+    pub(crate) fn add_baseline(
         &mut self,
-        baselines: &[(Baseline, EvaluationRecord)],
-        trials: &Trials,
+        bundle: &Bundle,
+        evidence: impl FnOnce() -> EvidenceRecord,
+        record: &EvaluationRecord,
     ) -> Result<()> {
         self.write(|transaction| {
             let sql = "SELECT 1 FROM evaluations WHERE candidate_id = ? AND instr(payload, ?)";
-            let mut archived = transaction.prepare(sql)?;
-            for (baseline, record) in baselines {
-                let digest = &record.metadata.protocol.protocol_digest;
-                if !archived.exists([&record.candidate_id, digest])? {
-                    let (bundle, evidence) = (&baseline.bundle, baseline.verify(trials));
-                    insert(
-                        transaction,
-                        bundle,
-                        Origin::Baseline,
-                        &evidence,
-                        Some(record),
-                    )?;
-                }
+            let digest = &record.metadata.protocol.protocol_digest;
+            match transaction
+                .prepare(sql)?
+                .exists([&record.candidate_id, digest])?
+            {
+                true => Ok(()),
+                false => insert(
+                    transaction,
+                    bundle,
+                    Origin::Baseline,
+                    &evidence(),
+                    Some(record),
+                ),
             }
-            Ok(())
         })
     }
 

@@ -1,0 +1,118 @@
+//! An episode in the data's own units, and the scaling that no query row has a say in.
+
+use serde::{Deserialize, Serialize};
+
+use crate::benchmark::Episode;
+use crate::dataset::LARGEST;
+use crate::stats::{deviation, mean};
+use crate::{Points, Problem, limits};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RawEpisode {
+    pub group: String,
+    pub fit_x: Points,
+    pub fit_y: Vec<f64>,
+    pub query_x: Points,
+    pub query_y: Vec<f64>,
+}
+
+/// The range of each input.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ranges(pub Vec<[f64; 2]>);
+
+/// The mean and the deviation of some targets.
+#[derive(Clone, Copy, Debug)]
+pub struct Standard {
+    pub centre: f64,
+    pub scale: f64,
+}
+
+impl Ranges {
+    pub fn of(x: &Points) -> Self {
+        let mut ranges = vec![[f64::INFINITY, f64::NEG_INFINITY]; x.dimension()];
+        for point in x.iter() {
+            for ([low, high], &value) in ranges.iter_mut().zip(point) {
+                (*low, *high) = (low.min(value), high.max(value));
+            }
+        }
+        Self(ranges)
+    }
+
+    /// An input that never varies counts as 1 wide.
+    pub fn width(&self, axis: usize) -> f64 {
+        let [low, high] = self.0[axis];
+        Some(high - low)
+            .filter(|width| width.is_normal())
+            .unwrap_or(1.0)
+    }
+
+    /// Maps each range to 0..1. A point from outside stays outside.
+    pub fn scale(&self, x: Points) -> Points {
+        x.map(|axis, value| ((value - self.0[axis][0]) / self.width(axis)).clamp(-LARGEST, LARGEST))
+    }
+}
+
+impl Standard {
+    /// Targets that differ only by rounding are divided by their size.
+    pub fn of(y: &[f64]) -> Self {
+        let centre = mean(y.iter().copied());
+        let is_usable = |scale: &f64| scale.is_normal() && *scale > 1e-13 * centre.abs();
+        let scale = [deviation(y), centre.abs()].into_iter().find(is_usable);
+        let scale = scale.unwrap_or(1.0);
+        Self { centre, scale }
+    }
+
+    pub fn apply(self, y: &[f64]) -> Vec<f64> {
+        let scaled = |y: &f64| ((y - self.centre) / self.scale).clamp(-LARGEST, LARGEST);
+        y.iter().map(scaled).collect()
+    }
+}
+
+impl RawEpisode {
+    /// For one that a benchmark's own code has made.
+    pub(super) fn check(&self) -> Result<(), Problem> {
+        let parts = [(&self.fit_x, &self.fit_y), (&self.query_x, &self.query_y)];
+        let numbers = || parts.iter().flat_map(|(x, y)| x.values().iter().chain(*y));
+        let message = if parts.iter().any(|(x, y)| x.count() != y.len()) {
+            "each row of x needs one y".to_owned()
+        } else if self.fit_x.dimension() != self.query_x.dimension() {
+            "fit_x and query_x need the same columns".to_owned()
+        } else if self.fit_y.len() + self.query_y.len() > limits::ROWS {
+            format!("it has more than {} rows; sample them", limits::ROWS)
+        } else if numbers().any(|value| value.abs() > LARGEST) {
+            "a number is too large; scale it down".to_owned()
+        } else {
+            return Ok(());
+        };
+        Err(Problem::new(message))
+    }
+
+    pub(super) fn prepare(&self, name: String, inputs: Option<&Ranges>, targets: bool) -> Episode {
+        let x = self.fit_x.stack(&self.query_x);
+        let standard = targets.then(|| Standard::of(&self.fit_y));
+        let scaled = |y: &[f64]| standard.map_or_else(|| y.to_vec(), |standard| standard.apply(y));
+        Episode {
+            name,
+            x: match inputs {
+                Some(ranges) => ranges.scale(x),
+                None => x,
+            },
+            fit_y: scaled(&self.fit_y),
+            query_y: scaled(&self.query_y),
+        }
+    }
+}
+
+impl From<&Episode> for RawEpisode {
+    fn from(episode: &Episode) -> Self {
+        let rows = Vec::from_iter(0..episode.x.count());
+        let (fit, query) = rows.split_at(episode.fit_y.len());
+        Self {
+            group: crate::benchmark::group_of(&episode.name).to_owned(),
+            fit_x: episode.x.select(fit),
+            fit_y: episode.fit_y.clone(),
+            query_x: episode.x.select(query),
+            query_y: episode.query_y.clone(),
+        }
+    }
+}

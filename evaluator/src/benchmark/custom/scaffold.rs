@@ -1,0 +1,281 @@
+//! The files of a new benchmark.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::manifest::{Manifest, is_name_character};
+use super::rows::{Rows, generator, read_times};
+use super::{MANIFEST_FILE, digest};
+use crate::benchmark::Split;
+use crate::benchmark::built_in::resource;
+use crate::dataset::{Columns, Sheet, time};
+use crate::problem::quote;
+use crate::{FileError, Problem, file, limits};
+
+/// The share of the groups, times or rows that validation gets, and test too.
+const HELD_OUT: f64 = 0.2;
+/// About how many episodes train has at the least.
+const EPISODES: usize = 12;
+const DATA_FILE: &str = "data.csv";
+const STARTERS: [(&str, &str); 2] = [
+    ("starter.py", resource!("template/starter.py")),
+    ("space.json", resource!("template/space.json")),
+];
+
+/// What the user says of a CSV file.
+#[derive(Default)]
+pub struct Request<'a> {
+    pub inputs: Option<&'a [String]>,
+    pub target: Option<&'a str>,
+    pub group: Option<&'a str>,
+    pub time: Option<&'a str>,
+    pub validate_on_train: bool,
+}
+
+pub struct Scaffold {
+    pub files: Vec<(&'static str, Vec<u8>)>,
+    /// What was decided, in sentences. It names no group, and quotes no value.
+    pub summary: String,
+}
+
+/// How the data is split: the manifest's lines, and the same in words.
+struct Plan {
+    splits: String,
+    episodes: String,
+    summary: String,
+}
+
+impl Scaffold {
+    /// A benchmark whose episodes come from a Python function.
+    pub fn python(name: &str) -> Self {
+        let manifest = resource!("examples/waves/benchmark.toml");
+        let manifest = manifest.replace("name = \"waves\"", &format!("name = \"{}\"", tidy(name)));
+        let module = resource!("examples/waves/waves.py");
+        let context = resource!("examples/waves/context.md");
+        let files = [
+            (MANIFEST_FILE, &*manifest),
+            ("waves.py", module),
+            ("context.md", context),
+        ];
+        Self {
+            files: Vec::from_iter((files.into_iter().chain(STARTERS)).map(|(n, t)| (n, t.into()))),
+            summary: "The episodes come from the function in waves.py. Make it your own.".into(),
+        }
+    }
+
+    pub fn csv(name: &str, path: &Path, request: &Request<'_>) -> Result<Self, FileError> {
+        let bytes = file::read(path, limits::DATA_BYTES)?;
+        let named = [request.target, request.group, request.time]
+            .into_iter()
+            .flatten();
+        let names = named.chain(request.inputs.into_iter().flatten().map(String::as_str));
+        let sheet = Sheet::parse(path, &file::decode(path, &bytes)?, &Vec::from_iter(names))?;
+        let columns = sheet.columns(request.inputs, request.target, request.group, request.time)?;
+        let plan = match (&columns.group, &columns.time) {
+            (Some(group), time) => by_group(&sheet, group, time.is_some(), request)?,
+            (None, Some(time)) => by_time(&sheet, time)?,
+            (None, None) => by_row(),
+        };
+
+        let mut data = format!("target = {}\n", string(&columns.target));
+        data += &format!(
+            "inputs = {}",
+            list(columns.inputs.iter().map(String::as_str))
+        );
+        for (key, name) in [("group", &columns.group), ("time", &columns.time)] {
+            data.extend(
+                name.iter()
+                    .map(|name| format!("\n{key} = {}", string(name))),
+            );
+        }
+        let (name, digest) = (tidy(name), digest(&bytes));
+        let text = format!(
+            resource!("template/benchmark.toml.in"),
+            name = name,
+            digest = digest,
+            columns = data,
+            splits = plan.splits,
+            episodes = plan.episodes,
+        );
+        // So that nothing is written which the other commands would refuse.
+        let manifest = Manifest::parse(&text).map_err(|problems| FileError::new(path, problems))?;
+        let rows = Rows::new(&sheet, columns, &manifest.splits, &manifest.episodes)?;
+
+        let [train, validation, test] = Split::ALL.map(|split| rows.count(split));
+        let summary = format!(
+            "It predicts {} from {}.\n{}\nRows: {train} train, {validation} validation, {test} test.",
+            rows.columns.target,
+            rows.columns.inputs.join(", "),
+            plan.summary
+        );
+        let mut files = vec![
+            (MANIFEST_FILE, text.into()),
+            (DATA_FILE, bytes),
+            ("context.md", context(&rows.columns).into()),
+        ];
+        files.extend(STARTERS.map(|(name, text)| (name, text.into())));
+        Ok(Self { files, summary })
+    }
+}
+
+fn by_group(
+    sheet: &Sheet,
+    column: &str,
+    has_time: bool,
+    request: &Request<'_>,
+) -> Result<Plan, FileError> {
+    let reuses = request.validate_on_train;
+    let groups = sheet.read(|table| {
+        let groups = Vec::from_iter(BTreeSet::from_iter(table.labels(table.named(column)?)?));
+        let (count, least) = (groups.len(), 4 - usize::from(reuses));
+        match count >= least {
+            true => Ok(groups),
+            false => Err(Problem::new(format!(
+                "the column {} has {count} group(s), and it takes 4: two for train, and one each \
+                 for validation and test. With 3, add --validate-on-train. Otherwise add groups, \
+                 or leave out --group to split by --time or by rows",
+                quote(column)
+            ))),
+        }
+    })?;
+    let order = generator(0, "groups").permutation(groups.len());
+    let each = (HELD_OUT * groups.len() as f64).round() as usize;
+    let (test, rest) = order.split_at(each);
+    let (validation, train) = rest.split_at(if reuses { 0 } else { each });
+    let names = |indices: &[usize]| list(BTreeSet::from_iter(indices.iter().map(|&i| groups[i])));
+
+    let splits = format!(
+        "# The kernel has to carry over to new groups. Each is in one split.\n\
+         unit = \"group\"\ntrain = {}\nvalidation = {}\ntest = {}\n\
+         # If true, validation lists no groups, and is new episodes of the train groups.\n\
+         validate_on_train = {reuses}",
+        names(train),
+        names(validation),
+        names(test)
+    );
+    let episodes = format!(
+        "# An episode predicts rows of one group. A split with more groups uses a sample of them.\n\
+         per_group = {}\nmax_groups = 24\n\
+         # It is fitted on \"other_groups\" of train, on its \"own_group\", or on \"both\". Of its own\n\
+         # rows it fits this share: the earliest if there are times, or else a random part.\n\
+         fit_on = \"{}\"\nown_share = 0.5",
+        EPISODES.div_ceil(train.len()).min(4),
+        if has_time { "both" } else { "other_groups" }
+    );
+    let mut summary = format!(
+        "It is split by {column}. Groups: {} train, {} validation, {} test.",
+        train.len(),
+        validation.len(),
+        test.len()
+    );
+    if reuses {
+        summary += " Validation is new episodes of the train groups.";
+    }
+    if has_time {
+        summary += " A group's later rows are predicted from its earlier ones, and from train.";
+    }
+    let blurred = |name: &&str| String::from_iter(name.to_lowercase().split_whitespace());
+    if let alike @ 1.. = groups.len() - BTreeSet::from_iter(groups.iter().map(blurred)).len() {
+        summary += &format!(
+            "\nwarning: {alike} group(s) differ from another only in case or spaces. If they are the \
+             same, that leaks: mend the file, and start again."
+        );
+    }
+    Ok(Plan {
+        splits,
+        episodes,
+        summary,
+    })
+}
+
+fn by_time(sheet: &Sheet, column: &str) -> Result<Plan, FileError> {
+    let mut times = Vec::from_iter(read_times(sheet, column)?.into_iter().zip(0..));
+    times.sort_by(|a, b| a.0.total_cmp(&b.0));
+    times.dedup_by_key(|(time, _)| *time);
+    let [validation, test] = sheet.read(|table| {
+        let (count, index) = (times.len(), table.named(column)?);
+        if count < 6 {
+            return Err(Problem::new(format!(
+                "the column {} has {count} different time(s), and it takes 6; \
+                 add times, or leave out --time to split by --group or by rows",
+                quote(column)
+            )));
+        }
+        let each = (HELD_OUT * count as f64).round() as usize;
+        Ok([2 * each, each].map(|from_end| {
+            let (value, row) = times[count - from_end];
+            match table.cell(row, index) {
+                date if time::days(date).is_some() => string(date),
+                _ => format!("{value:?}"),
+            }
+        }))
+    })?;
+    Ok(Plan {
+        splits: format!(
+            "# The kernel has to carry over to later times. Train is all that comes before these.\n\
+             unit = \"time\"\nvalidation_from = {validation}\ntest_from = {test}"
+        ),
+        episodes: format!(
+            "# A split is cut into this many stretches. Each is forecast from the rows before it.\n\
+             per_group = {EPISODES}"
+        ),
+        summary: format!("It is split by {column}: the earliest times are train, the latest test."),
+    })
+}
+
+fn by_row() -> Plan {
+    Plan {
+        splits: format!(
+            "# Rows are dealt at random. That is sound only if they are independent.\n\
+             unit = \"row\"\nvalidation_share = {HELD_OUT}\ntest_share = {HELD_OUT}"
+        ),
+        episodes: format!(
+            "# A split is cut into this many folds. Each is predicted from other rows, of train.\n\
+             per_group = {EPISODES}"
+        ),
+        summary:
+            "With neither --group nor --time, it splits rows at random. If several rows share \
+                  a subject, a site or a\nday, that leaks: start again with --group or --time."
+                .to_owned(),
+    }
+}
+
+fn context(columns: &Columns) -> String {
+    let aim = match (&columns.group, &columns.time) {
+        (Some(group), _) => format!("a new {group}"),
+        (None, Some(time)) => format!("a later {time}"),
+        (None, None) => "new rows".to_owned(),
+    };
+    let inputs = (columns.inputs.iter().zip(0..)).map(|(name, i)| format!("- x[{i}]: {name}\n"));
+    format!(
+        "Find a kernel that predicts {} for {aim}. Each input is scaled so that train spans 0 to 1,\n\
+         and new rows can lie outside that. The targets are standardised.\n\n{}",
+        columns.target,
+        String::from_iter(inputs)
+    )
+}
+
+fn tidy(name: &str) -> String {
+    let tidy = |c| if is_name_character(c) { c } else { '_' };
+    name.chars().map(tidy).take(64).collect()
+}
+
+fn string(text: &str) -> String {
+    toml::Value::from(text).to_string()
+}
+
+/// A TOML array, on lines of about 100 characters.
+fn list<'a>(items: impl IntoIterator<Item = &'a str>) -> String {
+    let mut lines = vec![String::new()];
+    for item in items.into_iter().map(string) {
+        match lines.last_mut().expect("there is a line") {
+            line if line.is_empty() => *line = item,
+            line if line.len() + item.len() < 84 => *line += &format!(", {item}"),
+            _ => lines.push(item),
+        }
+    }
+    match &lines[..] {
+        [line] => format!("[{line}]"),
+        _ => format!("[\n    {},\n]", lines.join(",\n    ")),
+    }
+}

@@ -1,0 +1,142 @@
+//! How the losses of episodes make one number.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::EvaluationRecord;
+use crate::benchmark::group_of;
+use crate::record::{EpisodeScore, Measures};
+use crate::score::PENALTY;
+use crate::stats::mean;
+
+/// Those that our own fit measures.
+pub(crate) const METRICS: [&str; 3] = ["crps", "nlpd", "rmse"];
+
+/// What a user's benchmark declares. The built-in ones take the plain mean of the CRPS.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Terms {
+    pub metric: String,
+    pub failure_penalty: f64,
+    /// Whether only whole groups are independent of each other.
+    pub by_group: bool,
+    /// Of every episode, by its name.
+    pub weights: BTreeMap<String, f64>,
+}
+
+/// In the metadata of a record from a user's benchmark.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Declared {
+    pub raw_loss: f64,
+    pub scoring: Terms,
+}
+
+/// A record's losses, whatever measured them.
+pub struct Losses<'a> {
+    pub metric: &'a str,
+    pub failure_penalty: f64,
+    pub mean: f64,
+    /// Of every episode by its name, the failed ones at the penalty.
+    pub episodes: BTreeMap<&'a str, f64>,
+    /// For each independent unit, be it a group or an episode, its part of the mean.
+    pub parts: BTreeMap<&'a str, f64>,
+}
+
+impl Terms {
+    /// An episode that has no loss in `measures` has failed.
+    fn losses(&self, measures: &Measures) -> BTreeMap<&str, f64> {
+        let scored: BTreeMap<_, _> = match measures {
+            Measures::Episodes(all) => (all
+                .tasks
+                .iter()
+                .map(|row| (&row.task, measure(&self.metric)(row))))
+            .collect(),
+            Measures::Scripted(all) => all.tasks.iter().map(|row| (&row.task, row.loss)).collect(),
+            Measures::InSample { .. } => BTreeMap::new(),
+        };
+        let loss = |name| *scored.get(name).unwrap_or(&self.failure_penalty);
+        self.weights
+            .keys()
+            .map(|name| (name.as_str(), loss(name)))
+            .collect()
+    }
+
+    /// Each episode's part of the mean.
+    fn parts<'a>(&self, losses: &BTreeMap<&'a str, f64>) -> Vec<(&'a str, f64)> {
+        let total: f64 = self.weights.values().sum();
+        let part = |(&name, loss): (&&'a str, &f64)| (name, loss * (self.weights[name] / total));
+        losses.iter().map(part).collect()
+    }
+
+    pub(crate) fn declare(&self, measures: &Measures) -> Declared {
+        let parts = self.parts(&self.losses(measures));
+        Declared {
+            raw_loss: parts.iter().map(|(_, part)| part).sum(),
+            scoring: self.clone(),
+        }
+    }
+
+    /// Scores the record of our own fits by these terms.
+    pub(crate) fn apply(&self, record: &mut EvaluationRecord) {
+        let declared = self.declare(&record.metadata.measures);
+        record.score = -declared.raw_loss;
+        record.metadata.declared = Some(declared);
+        if let Measures::Episodes(episodes) = &mut record.metadata.measures {
+            let penalties = || episodes.failures.iter().map(|_| self.failure_penalty);
+            let mean_of = |measure| mean(episodes.tasks.iter().map(measure).chain(penalties()));
+            [episodes.mean_crps, episodes.mean_nlpd, episodes.mean_rmse] =
+                METRICS.map(measure).map(mean_of);
+            episodes.objective = format!("negative_mean_heldout_{}", self.metric);
+        }
+    }
+}
+
+fn measure(metric: &str) -> fn(&EpisodeScore) -> f64 {
+    match metric {
+        "nlpd" => |task| task.nlpd,
+        "rmse" => |task| task.rmse,
+        _ => |task| task.crps,
+    }
+}
+
+/// Our own metrics are acronyms.
+pub fn title(metric: &str) -> String {
+    match METRICS.contains(&metric) {
+        true => metric.to_uppercase(),
+        false => metric.to_owned(),
+    }
+}
+
+impl EvaluationRecord {
+    /// `None` for a plain dataset.
+    pub fn losses(&self) -> Option<Losses<'_>> {
+        let Some(Declared { raw_loss, scoring }) = &self.metadata.declared else {
+            let episodes = self.episodes()?;
+            let part = |(name, crps)| (name, crps / episodes.task_count as f64);
+            return Some(Losses {
+                metric: "crps",
+                failure_penalty: PENALTY,
+                mean: episodes.mean_crps,
+                episodes: episodes.crps(),
+                parts: episodes.crps().into_iter().map(part).collect(),
+            });
+        };
+        let episodes = scoring.losses(&self.metadata.measures);
+        let mut parts = BTreeMap::new();
+        for (name, part) in scoring.parts(&episodes) {
+            let unit = if scoring.by_group {
+                group_of(name)
+            } else {
+                name
+            };
+            *parts.entry(unit).or_default() += part;
+        }
+        Some(Losses {
+            metric: &scoring.metric,
+            failure_penalty: scoring.failure_penalty,
+            mean: *raw_loss,
+            episodes,
+            parts,
+        })
+    }
+}

@@ -1,0 +1,272 @@
+//! Which kernel goes to the test split: chosen on validation, and recorded apart from all that
+//! search can read.
+//!
+//! ```text
+//! sealed-selections/NAME-DIGEST.json    a protocol's choice
+//! ```
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use parlatory_engine::Error;
+use parlatory_evaluator::benchmark::custom::{Custom, Rule};
+use parlatory_evaluator::benchmark::{Protocol, Split, Stamp};
+use parlatory_evaluator::job::Findings;
+use parlatory_evaluator::{Bundle, EvaluationRecord, Origin};
+use serde::{Deserialize, Serialize};
+
+use crate::compare::Difference;
+use crate::errands::place;
+use crate::tuning::gather;
+use crate::{Archive, Progress, Rank, Result, Scorer, Submission, shelf};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Choice {
+    pub schema_version: u32,
+    #[serde(flatten)]
+    pub protocol: Stamp,
+    /// Of a user's data. Other protocols may share it.
+    pub data_digest: Option<String>,
+    pub rule: Rule,
+    pub candidate_id: String,
+    pub candidate_name: String,
+    pub origin: Origin,
+    pub bundle: Bundle,
+    /// All that were scored on validation, the best first.
+    pub candidates: Vec<Finalist>,
+    pub selected_at: Timestamp,
+    /// When the test split was first opened to it.
+    pub tested_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Finalist {
+    pub candidate_id: String,
+    pub candidate_name: String,
+    pub origin: Origin,
+    pub score: f64,
+    pub failed_tasks: usize,
+    pub run_id: Option<String>,
+}
+
+pub struct Choices(PathBuf);
+
+impl Choice {
+    pub fn submission(&self) -> Submission {
+        Submission {
+            label: format!("selected:{}", self.candidate_id),
+            bundle: self.bundle.clone(),
+        }
+    }
+}
+
+/// The archive's accepted candidates that go on to validation.
+pub fn shortlist(
+    protocol: &Protocol,
+    archive: &Archive,
+    mut all: Vec<Submission>,
+) -> Result<Vec<Submission>> {
+    if let Some(count) = protocol.selection().shortlist {
+        let digest = Some(&protocol.stamp().protocol_digest);
+        let mut ranked = Vec::from_iter(archive.groups()?.into_iter().flat_map(|group| group.0));
+        ranked.retain(|entry| entry.protocol_digest.as_ref() == digest);
+        all.sort_by_cached_key(|submission| {
+            let id = submission.bundle.candidate_id();
+            (ranked.iter().position(|entry| entry.candidate_id == id)).unwrap_or(usize::MAX)
+        });
+        all.truncate(count);
+    }
+    Ok(all)
+}
+
+impl Scorer<'_> {
+    /// Scores the candidates, and applies the protocol's rule to them and the baselines.
+    ///
+    /// # Panics
+    /// Unless this scores validation.
+    pub fn choose(
+        &self,
+        candidates: &[Submission],
+        jobs: usize,
+        progress: &Progress<'_>,
+    ) -> Result<(Choice, Vec<Findings>)> {
+        assert_eq!(self.suite().split(), Split::Validation);
+        let protocol = self.protocol();
+        let score = |submission: &Submission| {
+            let mut findings = self.examine(submission)?.findings;
+            self.settle(submission, &mut findings).map(|()| findings)
+        };
+        let all = gather(candidates.iter(), jobs, score, progress)?;
+
+        // The baselines come first, and so win a tie.
+        let mut field = Vec::from_iter(self.baseline_bundles());
+        for (submission, findings) in candidates.iter().zip(&all) {
+            field.extend((findings.evaluation.iter()).map(|record| (&submission.bundle, record)));
+        }
+        field.sort_by(|a, b| Rank::of(a.1).order(&Rank::of(b.1)));
+        let rule = protocol.selection().rule;
+        let is_baseline = |record: &EvaluationRecord| record.metadata.origin == Origin::Baseline;
+        let best_baseline = field.iter().find(|(_, record)| is_baseline(record));
+        let qualifies = |record: &EvaluationRecord| match (rule, best_baseline) {
+            (Rule::BeatsBaselines, Some((_, baseline))) if !is_baseline(record) => {
+                Difference::between(record, baseline)
+                    .is_some_and(|gap| !gap.is_noise() && gap.mean < 0.0)
+            }
+            _ => true,
+        };
+        let Some(&(bundle, record)) = field.iter().find(|(_, record)| qualifies(record)) else {
+            let message = "no kernel could be scored on validation; `kernel check` may say why";
+            return Err(Error::invalid(place(protocol), message));
+        };
+        let choice = Choice {
+            schema_version: 1,
+            protocol: protocol.stamp().clone(),
+            data_digest: protocol.custom().map(Custom::data_digest),
+            rule,
+            candidate_id: record.candidate_id.clone(),
+            candidate_name: bundle.name.clone(),
+            origin: record.metadata.origin,
+            bundle: bundle.clone(),
+            candidates: field
+                .iter()
+                .map(|(_, record)| Finalist::of(record))
+                .collect(),
+            selected_at: Timestamp::now(),
+            tested_at: None,
+        };
+        Ok((choice, all))
+    }
+}
+
+impl Finalist {
+    fn of(record: &EvaluationRecord) -> Self {
+        Self {
+            candidate_id: record.candidate_id.clone(),
+            candidate_name: record.metadata.candidate_name.clone(),
+            origin: record.metadata.origin,
+            score: record.score,
+            failed_tasks: record.failures().count(),
+            run_id: record.metadata.run_id.clone(),
+        }
+    }
+}
+
+impl Choices {
+    pub fn in_store(store: &Path) -> Self {
+        Self(store.join("sealed-selections"))
+    }
+
+    fn path(&self, protocol: &Protocol) -> PathBuf {
+        self.0.join(shelf::name_of(protocol.stamp()) + ".json")
+    }
+
+    pub fn of(&self, protocol: &Protocol) -> Result<Option<Choice>> {
+        read(&self.path(protocol))
+    }
+
+    /// Refuses a user's benchmark whose test split has been opened.
+    pub fn check_open(&self, protocol: &Protocol) -> Result<()> {
+        match self.of(protocol)? {
+            Some(choice) if choice.tested_at.is_some() && protocol.custom().is_some() => {
+                let message = format!(
+                    "{} ({}) has been scored on test, so the selection cannot change; \
+                     another needs a new benchmark with new test data",
+                    choice.candidate_name, choice.candidate_id
+                );
+                Err(Error::invalid(place(protocol), message))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn record(&self, protocol: &Protocol, choice: &Choice) -> Result<()> {
+        let _lock = self.lock()?;
+        self.check_open(protocol)?;
+        write(&self.path(protocol), choice)
+    }
+
+    /// The choice, if the test split may take the `named` bundles. A built-in one takes any.
+    pub fn for_test<'a>(
+        &self,
+        protocol: &Protocol,
+        mut named: impl Iterator<Item = &'a Submission>,
+    ) -> Result<Option<Choice>> {
+        let choice = self.of(protocol)?;
+        let message = match &choice {
+            _ if protocol.custom().is_none() => return Ok(choice),
+            None => "its test split takes only the selected kernel, and this protocol has none; \
+                     run `parlatory kernel select` first"
+                .to_owned(),
+            Some(chosen) => {
+                match named.find(|one| one.bundle.candidate_id() != chosen.candidate_id) {
+                    None => return Ok(choice),
+                    Some(other) => format!(
+                        "its test split takes only the selected kernel, {} ({}), and {} is another; \
+                     name no bundle",
+                        chosen.candidate_name, chosen.candidate_id, other.label
+                    ),
+                }
+            }
+        };
+        Err(Error::invalid(place(protocol), message))
+    }
+
+    /// Fixes `choice` for good. Call it before anything is scored on test.
+    pub fn open_test(&self, protocol: &Protocol, choice: &Choice) -> Result<()> {
+        let _lock = self.lock()?;
+        match self.of(protocol)? {
+            Some(mut current) if current.candidate_id == choice.candidate_id => {
+                current.tested_at.get_or_insert_with(Timestamp::now);
+                write(&self.path(protocol), &current)
+            }
+            _ => {
+                let message = "the selection changed just now; run the command again";
+                Err(Error::invalid(place(protocol), message))
+            }
+        }
+    }
+
+    /// The choices of other protocols that have been tested on the same data.
+    pub fn tested_elsewhere(&self, protocol: &Protocol) -> Vec<Choice> {
+        let digest = protocol.custom().map(Custom::data_digest);
+        let files = fs::read_dir(&self.0).into_iter().flatten().flatten();
+        let mut others = Vec::from_iter(files.filter_map(|file| read(&file.path()).ok()?));
+        others.retain(|other| {
+            let is_other = other.protocol != *protocol.stamp();
+            is_other && other.tested_at.is_some() && digest.is_some() && other.data_digest == digest
+        });
+        others
+    }
+
+    fn lock(&self) -> Result<File> {
+        let path = self.0.join("lock");
+        shelf::make_parent(&path)
+            .and_then(|_| File::create(&path))
+            .and_then(|file| file.lock().map(|()| file))
+            .map_err(|error| Error::host(format_args!("lock {}", path.display()), error))
+    }
+}
+
+/// A damaged record is an error, or damaging it would open the test split again.
+fn read(path: &Path) -> Result<Option<Choice>> {
+    match fs::read(path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)) {
+        Ok(choice) => Ok(Some(choice)),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(Error::invalid(
+            path,
+            format!("cannot be read: {error}; restore it"),
+        )),
+    }
+}
+
+fn write(path: &Path, choice: &Choice) -> Result<()> {
+    let fill = |file: &mut tempfile::NamedTempFile| -> io::Result<()> {
+        file.write_all(&serde_json::to_vec_pretty(choice)?)?;
+        file.as_file().sync_all()
+    };
+    shelf::write_new(path, fill)
+        .and_then(|file| Ok(file.persist(path).map(drop)?))
+        .map_err(|error| Error::host(format_args!("write {}", path.display()), error))
+}

@@ -1,0 +1,56 @@
+//! The files that the two jails of a kernel run see.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use parlatory_evaluator::Bundle;
+use parlatory_evaluator::benchmark::custom::Script;
+use parlatory_evaluator::script::{DIRECTORY, RUNTIME};
+use serde::Serialize;
+
+const PROGRAM: &str = include_str!("../../../candidate-runtime/kernel_program.py");
+
+/// The job's `files` and, if it runs a benchmark's Python, the files that its split may see.
+pub fn write_task(
+    directory: &Path,
+    files: &[(&str, Vec<u8>)],
+    script: Option<&Script>,
+) -> io::Result<()> {
+    let write = |name: &Path, bytes: &[u8]| {
+        let file = directory.join(name);
+        fs::create_dir_all(file.parent().unwrap_or(directory))?;
+        fs::write(&file, bytes)?;
+        // The jail may have a uid of its own, whatever the umask is. The directory above is private.
+        let open = |path: &Path, mode| fs::set_permissions(path, Permissions::from_mode(mode));
+        open(&file, 0o644)?;
+        (name.ancestors().skip(1)).try_for_each(|parent| open(&directory.join(parent), 0o755))
+    };
+    if let Some(script) = script {
+        for (name, text) in RUNTIME {
+            write(Path::new(name), text.as_bytes())?;
+        }
+        for (name, bytes) in &script.files {
+            write(&Path::new(DIRECTORY).join(name), bytes)?;
+        }
+    }
+    (files.iter()).try_for_each(|(name, bytes)| write(Path::new(name), bytes))
+}
+
+pub fn to_json(value: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).expect("its keys are strings")
+}
+
+pub fn write_program(directory: &Path, bundle: &Bundle) -> io::Result<()> {
+    let (directory, parameters) = (directory.join("src"), bundle.parameters.encode());
+    fs::create_dir_all(&directory)?;
+    let files = [
+        ("program.py", PROGRAM),
+        ("bundle.py", bundle.source.as_str()),
+        ("parameters.json", &parameters),
+    ];
+    files
+        .into_iter()
+        .try_for_each(|(name, text)| fs::write(directory.join(name), text))
+}

@@ -1,0 +1,91 @@
+//! `parlatory kernel init`
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{self, PathBuf};
+
+use clap::Args;
+use parlatory_engine::Error;
+use parlatory_evaluator::benchmark::custom::scaffold::{Request, Scaffold};
+use serde_json::json;
+
+use crate::exit::{Failure, Result, Status};
+use crate::options::Common;
+use crate::text;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Where to write it. No file is overwritten
+    directory: PathBuf,
+    /// A CSV file with a header, which is copied in [default: a template in Python]
+    #[arg(long, value_name = "FILE")]
+    data: Option<PathBuf>,
+    /// The column of what a kernel must carry over to, such as patients. Each goes to one split
+    #[arg(long, value_name = "COLUMN", requires = "data")]
+    group: Option<String>,
+    /// A column of numbers or ISO dates. Later rows are predicted from earlier ones
+    #[arg(long, value_name = "COLUMN", requires = "data")]
+    time: Option<String>,
+    /// The column to predict [default: the last]
+    #[arg(long, value_name = "COLUMN", requires = "data")]
+    target: Option<String>,
+    /// The columns to predict from, with commas between [default: all but the target and the group]
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',', requires = "data")]
+    inputs: Option<Vec<String>>,
+    /// Keep no groups for validation, which is then new episodes of the train groups
+    #[arg(long, requires = "group")]
+    validate_on_train: bool,
+}
+
+pub fn main(arguments: &Arguments, common: &Common) -> Result {
+    let directory = &arguments.directory;
+    let absolute = path::absolute(directory).map_err(Failure::usage)?;
+    let name = absolute
+        .file_name()
+        .map_or("benchmark".into(), |name| name.to_string_lossy());
+    let request = Request {
+        inputs: arguments.inputs.as_deref(),
+        target: arguments.target.as_deref(),
+        group: arguments.group.as_deref(),
+        time: arguments.time.as_deref(),
+        validate_on_train: arguments.validate_on_train,
+    };
+    let Scaffold { files, summary } = match &arguments.data {
+        Some(data) => Scaffold::csv(&name, data, &request).map_err(Failure::usage)?,
+        None => Scaffold::python(&name),
+    };
+
+    let mut absent = Vec::new();
+    for (name, bytes) in &files {
+        let path = directory.join(name);
+        if path.symlink_metadata().is_err() {
+            absent.push((path, bytes));
+        } else if fs::read(&path).ok().as_ref() != Some(bytes) {
+            let message = "is there already, and would be lost; name another directory";
+            return Err(Error::invalid(&path, message).into());
+        }
+    }
+    fs::create_dir_all(directory)
+        .and_then(|()| {
+            absent
+                .iter()
+                .try_for_each(|(path, bytes)| fs::write(path, bytes))
+        })
+        .map_err(|error| Error::invalid(directory, format!("cannot be written: {error}")))?;
+
+    let names = Vec::from_iter(files.iter().map(|(name, _)| *name));
+    let shown = text::plain(directory.display());
+    if common.json {
+        text::print_json(&json!({"directory": shown, "files": names, "summary": summary}))?;
+        return Ok(Status::Completed);
+    }
+    let mut out = io::stdout();
+    writeln!(out, "Wrote {} in {shown}.", names.join(", "))?;
+    (summary.lines()).try_for_each(|line| writeln!(out, "{}", text::plain(line)))?;
+    writeln!(
+        out,
+        "Read {}, and then run `parlatory kernel check {shown}`.",
+        names[0]
+    )?;
+    Ok(Status::Completed)
+}

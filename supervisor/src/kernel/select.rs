@@ -1,0 +1,97 @@
+//! `parlatory kernel select`
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use clap::Args;
+use parlatory_evaluator::benchmark::{Protocol, Split};
+use parlatory_kernels::choice::{self, Choices};
+use parlatory_kernels::{Archive, GRANT, Scorer};
+
+use super::inputs::ProtocolFlags;
+use super::session::{self, Session};
+use super::standings;
+use crate::exit::{Result, Status};
+use crate::options::Common;
+use crate::text;
+
+#[derive(Args)]
+#[command(mut_arg("benchmark", |benchmark| benchmark.required(true)))]
+#[command(mut_arg("data", |data| data.hide(true)), mut_arg("target", |data| data.hide(true)))]
+pub struct Arguments {
+    #[command(flatten)]
+    protocol: ProtocolFlags,
+    /// The archive that the candidates come from [default: the protocol's, in the store]
+    #[arg(long, value_name = "FILE")]
+    archive: Option<PathBuf>,
+}
+
+pub fn main(arguments: &Arguments, common: &Common) -> Result {
+    let (host, split) = (common.host()?, Split::Validation);
+    let session = Session::open(
+        &arguments.protocol,
+        arguments.archive.as_deref(),
+        split,
+        common,
+    )?;
+    let (protocol, archive) = (&session.on_train, &session.archive);
+    let choices = Choices::in_store(&common.store_path()?);
+    choices.check_open(protocol)?;
+    let mut candidates = session.discoveries()?;
+    if !candidates.is_empty() {
+        candidates = choice::shortlist(protocol, &Archive::open(archive)?, candidates)?;
+    }
+
+    let jobs = common.jobs(&host, GRANT);
+    let examiner = session.examiner(host, common)?;
+    let suite = examiner.suite(&session.scored_on, split, None)?;
+    let mut scorer = Scorer::new(&examiner, &session.shelf, protocol, suite, archive)?;
+    scorer.score_baselines(
+        true,
+        None,
+        &session::progress("scoring the baselines", common),
+    )?;
+    let (choice, findings) =
+        scorer.choose(&candidates, jobs, &session::progress("scoring", common))?;
+    choices.record(protocol, &choice)?;
+
+    let labels = candidates.into_iter().map(|submission| submission.label);
+    let outcomes = Vec::from_iter(labels.zip(findings));
+    for (label, findings) in &outcomes {
+        if let Some(check) = findings.evidence.rejection() {
+            text::tell(super::rejection(label, check));
+        }
+    }
+    warn_of_reuse(&choices, protocol);
+    if common.json {
+        text::print_json(&choice)?;
+    } else {
+        standings::print(
+            scorer.suite(),
+            &outcomes,
+            &Vec::from_iter(scorer.baselines()),
+        )?;
+        writeln!(
+            io::stdout(),
+            "\nSelected {} ({}), by the rule {}. `parlatory kernel benchmark --split test` scores it{}.",
+            choice.candidate_name,
+            choice.candidate_id,
+            choice.rule,
+            protocol
+                .custom()
+                .map_or("", |_| ", and makes the choice final"),
+        )?;
+    }
+    Ok(Status::Completed)
+}
+
+/// An edit starts a new protocol, but does not make its test rows new.
+pub fn warn_of_reuse(choices: &Choices, protocol: &Protocol) {
+    for other in choices.tested_elsewhere(protocol) {
+        text::tell(format_args!(
+            "warning: this data has had a test already, of {} under the protocol {:.12}; \
+             what you learnt there makes another test score optimistic",
+            other.candidate_name, other.protocol.protocol_digest
+        ));
+    }
+}

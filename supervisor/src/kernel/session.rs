@@ -1,0 +1,100 @@
+//! What the commands that run kernels set up alike.
+
+use std::path::{Path, PathBuf};
+
+use parlatory_engine::run::Host;
+use parlatory_evaluator::benchmark::custom::Custom;
+use parlatory_evaluator::benchmark::{Protocol, Split};
+use parlatory_kernels::{Archive, Examiner, Shelf, Submission};
+
+use super::inputs::ProtocolFlags;
+use crate::exit::Result;
+use crate::options::Common;
+use crate::{progress, text};
+
+/// One split of one protocol, and where its train results are.
+pub struct Session<'a> {
+    flags: &'a ProtocolFlags,
+    pub split: Split,
+    /// On a held-out split, it alone has the flags' count of episodes.
+    pub scored_on: Protocol,
+    pub on_train: Protocol,
+    pub shelf: Shelf,
+    pub archive: PathBuf,
+    is_archive_named: bool,
+}
+
+impl<'a> Session<'a> {
+    pub fn open(
+        flags: &'a ProtocolFlags,
+        archive: Option<&Path>,
+        split: Split,
+        common: &Common,
+    ) -> Result<Self> {
+        let plain = flags.before_episode_count()?;
+        let plain = plain.expect("clap requires a benchmark or data");
+        let scored_on = flags.with_episode_count(&plain)?;
+        let on_train = match split {
+            Split::Train => scored_on.clone(),
+            _ => plain,
+        };
+        let shelf = Shelf::in_store(&common.store_path()?);
+        Ok(Self {
+            archive: archive.map_or_else(|| shelf.archive(on_train.stamp()), Path::to_owned),
+            is_archive_named: archive.is_some(),
+            flags,
+            split,
+            scored_on,
+            on_train,
+            shelf,
+        })
+    }
+
+    pub fn examiner(&self, host: Host, common: &Common) -> Result<Examiner> {
+        let private = self.flags.private_files().chain([self.archive.as_path()]);
+        examiner(common, host, Some(&self.on_train), private)
+    }
+
+    /// The archive's accepted candidates. It says so if there are none.
+    pub fn discoveries(&self) -> Result<Vec<Submission>> {
+        let must_exist = self.is_archive_named && self.split != Split::Train;
+        let discoveries = match self.archive.exists() || must_exist {
+            true => Archive::open(&self.archive)?.discoveries()?,
+            false => Vec::new(),
+        };
+        if discoveries.is_empty() {
+            let archive = text::plain(self.archive.display());
+            text::tell(format_args!(
+                "Only the baselines are scored: {archive} has no accepted candidate.\n\
+                 An edited manifest, other options or another key have an archive of their own, \
+                 which --archive can name."
+            ));
+        }
+        Ok(discoveries)
+    }
+}
+
+/// No jail can reach the `private` files, or the directory of a user's benchmark.
+pub fn examiner<'a>(
+    common: &Common,
+    host: Host,
+    protocol: Option<&'a Protocol>,
+    private: impl Iterator<Item = &'a Path>,
+) -> Result<Examiner> {
+    let directory = protocol.and_then(Protocol::custom).map(Custom::directory);
+    let interpreter = common.interpreter(None)?;
+    Ok(Examiner::new(
+        common.runner(host)?,
+        interpreter,
+        private.chain(directory),
+    ))
+}
+
+/// A bar that lasts as long as the function which moves it.
+pub fn progress(work: &'static str, common: &Common) -> impl Fn(usize, usize) + Sync + use<> {
+    let bar = progress::bar(work, 0, common);
+    move |done, total| {
+        bar.set_length(total as u64);
+        bar.set_position(done as u64);
+    }
+}

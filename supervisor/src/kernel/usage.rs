@@ -1,0 +1,278 @@
+//! `parlatory kernel predict` and `parlatory kernel gram`
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use clap::builder::RangedU64ValueParser;
+use clap::{ArgGroup, Args};
+use parlatory_engine::Error;
+use parlatory_engine::run::Host;
+use parlatory_evaluator::Dataset;
+use parlatory_evaluator::benchmark::Protocol;
+use parlatory_evaluator::benchmark::custom::Custom;
+use parlatory_evaluator::dataset::{Columns, Inputs, Sheet};
+use parlatory_evaluator::usage::Usage;
+use parlatory_kernels::choice::Choices;
+use parlatory_kernels::{Archive, Shelf, Submission};
+use serde_json::json;
+
+use super::inputs::{self, PythonFlags};
+use super::session;
+use crate::exit::{Failure, Result, Status};
+use crate::options::Common;
+use crate::text;
+
+const ADDED: [&str; 3] = ["mean", "lower", "upper"];
+
+/// Which kernel, and the benchmark that says how its inputs are scaled.
+#[derive(Args)]
+struct KernelFlags {
+    /// A JSON bundle or a .py file [default: the benchmark's selected kernel]
+    #[arg(required_unless_present = "benchmark")]
+    bundle: Option<PathBuf>,
+    /// The benchmark that names and scales the inputs
+    #[arg(long, visible_alias = "task", value_name = "NAME|DIR")]
+    benchmark: Option<PathBuf>,
+    /// A JSON object of the options that the kernel was scored with
+    #[arg(long, value_name = "FILE", requires = "benchmark")]
+    options: Option<PathBuf>,
+    /// Take the kernel from the benchmark's archive, by the start of its id
+    #[arg(
+        long,
+        value_name = "ID",
+        requires = "benchmark",
+        conflicts_with = "bundle"
+    )]
+    candidate_id: Option<String>,
+    #[command(flatten)]
+    python_flags: PythonFlags,
+}
+
+/// For a file that no manifest describes.
+#[derive(Args)]
+struct ColumnFlags {
+    /// The column of targets, unless the benchmark names it [default: the last]
+    #[arg(long, value_name = "COLUMN")]
+    target: Option<String>,
+    /// The columns of inputs, with commas between [default: all but the target]
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    inputs: Option<Vec<String>>,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("rows").args(["benchmark", "fit"]).required(true).multiple(true)))]
+pub struct Predict {
+    #[command(flatten)]
+    kernel: KernelFlags,
+    /// A CSV file of the rows to predict. It needs the inputs, and may have any other columns
+    #[arg(long, value_name = "FILE")]
+    at: PathBuf,
+    /// A CSV file of the rows to fit [default: the benchmark's train rows]
+    #[arg(long, value_name = "FILE")]
+    fit: Option<PathBuf>,
+    #[command(flatten)]
+    columns: ColumnFlags,
+    /// Of more rows than this, fit a fixed sample
+    #[arg(long, value_name = "N", default_value_t = 2_000)]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=5_000))]
+    max_fit_rows: usize,
+}
+
+#[derive(Args)]
+pub struct Gram {
+    #[command(flatten)]
+    kernel: KernelFlags,
+    /// A CSV file, or JSON with "x"
+    #[arg(long, value_name = "FILE")]
+    data: PathBuf,
+    #[command(flatten)]
+    columns: ColumnFlags,
+    /// Every column is an input
+    #[arg(long, conflicts_with_all = ["target", "inputs"])]
+    no_target: bool,
+    /// A .npy file, or any other name for CSV [default: CSV on standard output]
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+}
+
+struct Kernel {
+    protocol: Option<Protocol>,
+    submission: Submission,
+}
+
+impl KernelFlags {
+    fn load(&self, common: &Common) -> Result<Kernel> {
+        let open = |name| inputs::open(name, self.options.as_deref());
+        let protocol = self.benchmark.as_deref().map(open).transpose()?;
+        let submission = match (&self.bundle, &self.candidate_id, &protocol) {
+            (Some(path), ..) => self.python_flags.load_one(path)?,
+            (_, Some(id), Some(protocol)) => {
+                let archive = Shelf::in_store(&common.store_path()?).archive(protocol.stamp());
+                Archive::open(&archive)?.find(id)?
+            }
+            (_, None, Some(protocol)) => {
+                let choice = Choices::in_store(&common.store_path()?).of(protocol)?;
+                let message = "no kernel has been selected; name a bundle, or run `kernel select`";
+                choice.ok_or(Failure::usage(message))?.submission()
+            }
+            (.., None) => unreachable!("clap requires a bundle or a benchmark"),
+        };
+        Ok(Kernel {
+            protocol,
+            submission,
+        })
+    }
+}
+
+impl Kernel {
+    fn custom(&self) -> Option<&Custom> {
+        self.protocol.as_ref()?.custom()
+    }
+
+    /// Those that the benchmark's manifest names.
+    fn columns(&self, flags: &ColumnFlags) -> Result<Option<&Columns>> {
+        let columns = self.custom().and_then(Custom::columns);
+        if columns.is_some() && (flags.target.is_some() || flags.inputs.is_some()) {
+            let message = "the benchmark names the columns; leave out --target and --inputs";
+            return Err(Failure::usage(message));
+        }
+        Ok(columns)
+    }
+
+    /// `None` if the bundle is rejected, which it then says.
+    fn compute(
+        &self,
+        usage: Usage,
+        files: &[&Path],
+        host: Host,
+        common: &Common,
+    ) -> Result<Option<Vec<f64>>> {
+        let private = files.iter().copied();
+        let examiner = session::examiner(common, host, self.protocol.as_ref(), private)?;
+        let used = examiner.put_to_use(&self.submission, usage)?;
+        let tell = |check: &_| text::tell(super::rejection(&self.submission.label, check));
+        Ok(used.inspect_err(tell).ok())
+    }
+}
+
+pub fn predict(arguments: &Predict, common: &Common) -> Result {
+    let host = common.host()?;
+    let kernel = arguments.kernel.load(common)?;
+    let flags = &arguments.columns;
+    let (columns, (x, y)) = match (kernel.columns(flags)?.cloned(), &arguments.fit) {
+        (named, Some(path)) => {
+            let read = || {
+                let target = Vec::from_iter(flags.target.as_deref());
+                let sheet = Sheet::load(path, &named.as_ref().map_or(target, Columns::names))?;
+                let given =
+                    || sheet.columns(flags.inputs.as_deref(), flags.target.as_deref(), None, None);
+                let columns = named.map_or_else(given, Ok)?;
+                sheet
+                    .inputs_and_targets(&columns)
+                    .map(|rows| (columns, rows))
+            };
+            read().map_err(Failure::usage)?
+        }
+        (named, None) => named
+            .zip(kernel.custom().and_then(Custom::train_rows))
+            .ok_or_else(|| {
+                Failure::usage("this benchmark has no CSV file of train rows; name one with --fit")
+            })?,
+    };
+    let sheet = Sheet::load(&arguments.at, &columns.names()).map_err(Failure::usage)?;
+    let at = sheet
+        .check_free(&ADDED)
+        .and_then(|()| sheet.inputs(&Inputs::Of(&columns)));
+    let (at, _) = at.map_err(Failure::usage)?;
+
+    let (count, most) = (y.len(), arguments.max_fit_rows);
+    if count > most {
+        text::tell(format_args!(
+            "Fitting a sample of {most} of the {count} rows; see --max-fit-rows."
+        ));
+    }
+    let usage = Usage::predict(kernel.protocol.as_ref(), (x, y), most, at);
+    let files = Vec::from_iter(arguments.fit.as_deref().into_iter().chain([&*arguments.at]));
+    let Some(numbers) = kernel.compute(usage, &files, host, common)? else {
+        return Ok(Status::Failed);
+    };
+    let predictions: &[[f64; 3]] = numbers.as_chunks().0;
+    if common.json {
+        for [mean, lower, upper] in predictions {
+            text::print_json(&json!({"mean": mean, "lower": lower, "upper": upper}))?;
+        }
+    } else {
+        sheet.write_with(io::stdout().lock(), ADDED, predictions)?;
+    }
+    Ok(Status::Completed)
+}
+
+pub fn gram(arguments: &Gram, common: &Common) -> Result {
+    let host = common.host()?;
+    let kernel = arguments.kernel.load(common)?;
+    let (flags, data) = (&arguments.columns, &arguments.data);
+    let which = match (kernel.columns(flags)?, &flags.inputs) {
+        (Some(columns), _) => Inputs::Of(columns),
+        (_, Some(names)) => Inputs::Named(names),
+        _ if arguments.no_target => Inputs::All,
+        _ => Inputs::BesideTarget(flags.target.as_deref()),
+    };
+    let (x, names) = Dataset::load_inputs(data, &which).map_err(Failure::usage)?;
+    if let Some(out) = &arguments.out
+        && out
+            .canonicalize()
+            .is_ok_and(|out| data.canonicalize().is_ok_and(|data| data == out))
+    {
+        return Err(Error::invalid(out, "is the data; name another --out").into());
+    }
+    let order = x.count();
+    let usage = Usage::gram(kernel.protocol.as_ref(), x, data).map_err(Failure::usage)?;
+    let Some(lower) = kernel.compute(usage, &[data], host, common)? else {
+        return Ok(Status::Failed);
+    };
+
+    let entry = |i: usize, j: usize| lower[i.max(j) * (i.max(j) + 1) / 2 + i.min(j)];
+    let rows = (0..order).map(|i| Vec::from_iter((0..order).map(|j| entry(i, j))));
+    match &arguments.out {
+        Some(path) => {
+            let written = File::create(path).and_then(|file| match path.extension() {
+                Some(kind) if kind.eq_ignore_ascii_case("npy") => write_npy(file, order, rows),
+                _ => write_csv(file, rows),
+            });
+            written.map_err(|error| Error::invalid(path, format!("cannot be written: {error}")))?;
+        }
+        None if common.json => text::print_json(&json!({"gram": Vec::from_iter(rows)}))?,
+        None => write_csv(io::stdout().lock(), rows)?,
+    }
+    let names = text::clipped(&names.join(", "), 200);
+    text::tell(format_args!(
+        "The matrix is {order} by {order}, on the inputs {names}."
+    ));
+    Ok(Status::Completed)
+}
+
+fn write_csv(out: impl Write, rows: impl Iterator<Item = Vec<f64>>) -> io::Result<()> {
+    let mut out = BufWriter::new(out);
+    for row in rows {
+        let cells = Vec::from_iter(row.iter().map(|value| format!("{value:?}")));
+        writeln!(out, "{}", cells.join(","))?;
+    }
+    out.flush()
+}
+
+/// Version 1.0 of numpy's format, with the data starting at byte 128.
+fn write_npy(
+    out: impl Write,
+    order: usize,
+    rows: impl Iterator<Item = Vec<f64>>,
+) -> io::Result<()> {
+    let header =
+        format!("{{'descr': '<f8', 'fortran_order': False, 'shape': ({order}, {order}), }}");
+    let mut out = BufWriter::new(out);
+    out.write_all(b"\x93NUMPY\x01\x00")?;
+    out.write_all(&118_u16.to_le_bytes())?;
+    writeln!(out, "{header:117}")?;
+    (rows.flatten()).try_for_each(|value| out.write_all(&value.to_le_bytes()))?;
+    out.flush()
+}
