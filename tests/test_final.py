@@ -1,10 +1,12 @@
 """`final`: one attempt, its files, and whether it may be published."""
 
+import contextlib
 import hashlib
 import json
 import re
 import shutil
 import signal
+import sqlite3
 import time
 
 import host
@@ -197,6 +199,39 @@ def test_unrelated_tasks_that_share_only_seeds_each_have_a_first_attempt(own_lab
         assert ran.record["attempt"]["number"] == 1
 
 
+def test_a_merge_brings_the_search_run_and_takes_the_attempt_along(own_lab):
+    lab, path = own_lab, task(own_lab)
+    lab("run", path, "--store", "search")
+    assert lab("audit", "merge", "search").status == 0
+    first = lab("final", path, path / "program_0", "--json").record
+    assert first["publication"]["eligible"]
+
+    assert lab("audit", "merge", lab.store, "--store", "search").status == 0
+    assert lab("final", path, "--store", "search", "--json").record == first
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        None,
+        "DELETE FROM entries; DELETE FROM runs",
+        "DELETE FROM entries; DELETE FROM runs; DELETE FROM ledger",
+        """UPDATE entries SET entry = replace(entry, 'rolled_back":false', 'rolled_back":true')""",
+    ],
+)
+def test_an_attempt_cannot_be_undone_by_editing_the_store(own_lab, statements):
+    lab, path = own_lab, task(own_lab)
+    assert lab("final", path, path / "program_0", "--out", "first").status == 0
+    if statements:
+        with contextlib.closing(sqlite3.connect(lab.store / "sealed.sqlite")) as database:
+            database.executescript(statements)
+    else:
+        for file in lab.store.glob("sealed.sqlite*"):
+            file.unlink()
+    ran = lab("final", path)
+    assert (ran.status, ran.stdout) == (1, "") and "cannot be counted" in ran.stderr
+
+
 def test_each_reason_against_publication_is_given(own_lab):
     lab, path = own_lab, task(own_lab)
     wrong = program(lab, "wrong.py", 1, False)
@@ -244,6 +279,7 @@ def test_after_a_crash_only_again_with_a_reason_makes_a_further_attempt(lab):
     assert second["attempt"]["earlier_attempts"] == [stored.record["run_id"]]
     assert sealed(lab) == [stored.record, second]
     shown = lab("final", path).stdout
+    assert lab("audit", "verify").status == 0
     assert "the host lost power" in shown and stored.record["run_id"][:10] in shown
 
 
@@ -328,9 +364,10 @@ def test_an_attempt_whose_evaluator_never_started_is_given_back(lab):
     (out / ".partial").rmdir()
     ran = lab("final", path, "--out", out, "--json")
     assert ran.status == 0 and ran.record["attempt"]["number"] == 1
+    assert lab("audit", "verify").status == 0
 
 
-@pytest.mark.parametrize("name", ["final_manifest.json", "invocation.json"])
+@pytest.mark.parametrize("name", ["final_manifest.json", "invocation.json", "results/metrics.json"])
 def test_repeating_the_command_notices_a_changed_file(own_lab, name):
     path = task(own_lab)
     file = own_lab("final", path, path / "program_0", "--json").directory / name
@@ -385,5 +422,6 @@ def test_killed_at_any_moment_the_attempt_is_unspent_or_visibly_spent(own_lab):
         spent = "already spent" in repeated.stderr
         assert spent or not announced
         assert (out / "final_manifest.json").exists() == (record["outcome"] == "completed")
+        assert lab("audit", "verify", "--store", f"store{number}").status == 0
         seen.add((spent, record["outcome"]))
     assert {(False, "completed"), (True, "interrupted")} <= seen

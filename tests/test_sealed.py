@@ -37,6 +37,7 @@ def test_a_smoke_run_keeps_and_shows_only_its_outcome(lab, in_final, verdict):
     shown += [lab("audit", verb, record["run_id"]) for verb in ["show", "export"]]
     assert [it.status for it in shown[2:]] == [0, 0] and shown[-1].stdout == ""
     assert not any(MARKER in it.stdout + it.stderr for it in shown)
+    assert lab("audit", "verify").status == 0
     assert holders(lab.store, out) == []
 
     # The attempt is still there, nothing is frozen, and a real run does keep the marker.
@@ -79,6 +80,10 @@ def test_search_shows_nothing_of_an_attempt(lab):
     assert resumed["metrics"] == {"combined_score": 1}
     assert lab("run", path, chosen, "--json").record["digests"] == resumed["digests"]
     assert set(holders(lab.store)) <= {"sealed.sqlite", "sealed.sqlite-wal"}
+
+    assert lab("audit", "report", "--out", "store.html").status == 0
+    page = (lab.path / "store.html").read_text()
+    assert final["run_id"][:10] not in page and resumed["run_id"][:10] in page
 
     assert sealed(lab) == [final]
     assert MARKER in lab("audit", "export", final["run_id"][:10]).stdout

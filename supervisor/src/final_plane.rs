@@ -4,11 +4,12 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::Args;
+use parlatory_engine::Error;
 use parlatory_engine::record::{Outcome, Record};
 use parlatory_engine::run::{Attempted, FinalPlane, Finished};
 use parlatory_engine::task::{Plane, Task};
 
-use crate::exit::{Result, Status};
+use crate::exit::{Failure, Result, Status};
 use crate::options::Common;
 use crate::table::Table;
 use crate::{report, text};
@@ -63,21 +64,15 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         return show(finished, &[], common.json);
     }
 
-    let Attempted {
-        finished,
-        others,
-        damage,
-    } = plane.attempt(program, arguments.reason.as_deref(), &|words| {
-        text::tell(words)
-    })?;
-    let record = &finished.record;
-    if let Some(damage) = damage {
-        let id = &record.run_id;
-        text::tell(format_args!(
-            "error: the spent attempt, run {id}, does not verify: {damage}"
-        ));
-        return Ok(Status::Failed);
-    }
+    let attempted = plane.attempt(program, arguments.reason.as_deref(), &|it| text::tell(it));
+    let Attempted { finished, others } = match attempted {
+        // A check that failed, as in `audit verify`.
+        Err(damage @ Error::Damaged(_)) => {
+            Failure::from(damage).report();
+            return Ok(Status::Failed);
+        }
+        attempted => attempted?,
+    };
     advise(&finished, &others);
     show(finished, &others, common.json)
 }

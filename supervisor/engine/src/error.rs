@@ -34,6 +34,14 @@ impl Error {
         Self::Damaged(Problem::new(path, what.to_string()))
     }
 
+    /// Adds what follows from it, if it is damage.
+    pub(crate) fn if_damaged(mut self, consequence: &str) -> Self {
+        if let Self::Damaged(problem) = &mut self {
+            problem.message += &format!(". {consequence}");
+        }
+        self
+    }
+
     pub fn host(step: impl Display, cause: impl Display) -> Self {
         Self::Host {
             step: step.to_string(),

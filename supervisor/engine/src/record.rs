@@ -205,10 +205,9 @@ pub struct Digests {
 }
 
 impl Record {
-    /// Search ranks by `combined_score`. Other evaluators put their main figure first.
+    /// The main figure among its metrics.
     pub fn score(&self) -> Option<f64> {
-        let all = self.metrics.as_ref()?;
-        all.get("combined_score").or(all.values().next())?.as_f64()
+        score(self.metrics.as_ref()?)
     }
 
     /// The JSON Schema of `run.json` as it is written, with every key present.
@@ -216,6 +215,14 @@ impl Record {
         SchemaGenerator::new(SchemaSettings::default().for_serialize())
             .into_root_schema_for::<Self>()
     }
+}
+
+/// Search ranks by `combined_score`. Other evaluators put their main figure first.
+pub(crate) fn score(metrics: &Map<String, Value>) -> Option<f64> {
+    metrics
+        .get("combined_score")
+        .or(metrics.values().next())?
+        .as_f64()
 }
 
 impl fmt::Display for Outcome {

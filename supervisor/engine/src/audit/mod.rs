@@ -11,6 +11,7 @@ mod pack;
 mod prune;
 pub mod report;
 mod stored;
+mod summary;
 mod verify;
 pub(crate) mod walk;
 
@@ -22,6 +23,7 @@ pub use merge::{Merged, Merger};
 pub use pack::Pack;
 pub use prune::{Pruned, prune};
 pub use stored::Stored;
+pub(crate) use summary::Summary;
 pub use verify::{Finding, Note, Sound, Trust, Verifier};
 
 use crate::error::{Error, Result};

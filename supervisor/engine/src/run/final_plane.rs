@@ -31,8 +31,6 @@ pub struct Attempted {
     pub finished: Finished,
     /// The store's other attempts on the same data, oldest first.
     pub others: Vec<Record>,
-    /// Why the attempt that was found does not verify.
-    pub damage: Option<String>,
 }
 
 impl<'a> FinalPlane<'a> {
@@ -61,6 +59,7 @@ impl<'a> FinalPlane<'a> {
     /// Spends the attempt on the frozen program, or finds the attempt that was spent.
     ///
     /// `again` is the reason for a further attempt. `tell` gets warnings. An error spends nothing.
+    /// It is [`Error::Damaged`] if the store, or the attempt that was found, does not verify.
     pub fn attempt(
         self,
         program: Option<&Path>,
@@ -120,6 +119,7 @@ impl<'a> FinalPlane<'a> {
             _ => {}
         }
 
+        readiness::check_store(store)?;
         let ranking = Ranking::of(store, setting)?;
         let (mut frozen, snapshot) = match (frozen, named) {
             (Some(frozen), Some((_, snapshot))) => (frozen, snapshot),
@@ -170,7 +170,6 @@ impl<'a> FinalPlane<'a> {
         Ok(Attempted {
             finished: plane.start(&frozen.program, &snapshot, out, Some(&attempt))?,
             others: earlier,
-            damage: None,
         })
     }
 
@@ -213,10 +212,8 @@ impl TaskRunner<'_> {
 
 /// Verifies a stored attempt.
 fn recall(run: &Stored, others: Vec<Record>) -> Result<Attempted> {
-    let damage = match sealed::complete(run).and_then(|()| Verifier::new(&[]).sound(run)) {
-        Err(damage @ (Error::Damaged { .. } | Error::Invalid(_))) => Some(damage.to_string()),
-        verified => verified.map(|_| None)?,
-    };
+    let verified = sealed::complete(run).and_then(|()| Verifier::new(&[]).sound(run));
+    verified.map_err(|error| error.if_damaged("The spent attempt does not verify"))?;
     let finished = Finished {
         record: run.record.clone(),
         results: Vec::new(),
@@ -224,9 +221,5 @@ fn recall(run: &Stored, others: Vec<Record>) -> Result<Attempted> {
         resumed: true,
         evaluator_error: None,
     };
-    Ok(Attempted {
-        finished,
-        others,
-        damage,
-    })
+    Ok(Attempted { finished, others })
 }

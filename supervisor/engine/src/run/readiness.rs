@@ -6,9 +6,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::TaskRunner;
-use crate::audit::Stored;
+use crate::audit::{Stored, Verifier};
 use crate::error::{Error, Result, Step};
-use crate::store::private_directory;
+use crate::store::{Book, Store, private_directory};
 use crate::task::{Mode, Plane};
 
 const PREFLIGHT: &str = include_str!("../../../../candidate-runtime/preflight.py");
@@ -59,6 +59,12 @@ impl Drop for Out<'_> {
             _ = fs::remove_dir(self.path);
         }
     }
+}
+
+/// Refuses a store that may have lost an attempt, since the next would then pass for the first.
+pub fn check_store(store: &Store) -> Result<()> {
+    let consequence = "No attempt is made while the earlier ones cannot be counted";
+    Verifier::chains(store, Book::Sealed).map_err(|error| error.if_damaged(consequence))
 }
 
 /// Refuses a final evaluator that would not get past its imports. None of it is run.

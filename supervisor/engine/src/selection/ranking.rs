@@ -8,9 +8,9 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::Setting;
-use crate::audit::{Audit, Stored};
-use crate::error::{Error, Result};
-use crate::record::Outcome;
+use crate::audit::{Audit, Stored, Summary};
+use crate::error::Result;
+use crate::record::{self, Outcome};
 use crate::store::{Book, Code, Store};
 use crate::task::{Mode, Plane};
 
@@ -63,13 +63,14 @@ impl Ranking {
             correct: HashMap::new(),
         };
         let mut newest_changed = None;
-        Audit::open(store, &[Book::Search])?.runs("", |run| {
-            let (record, theirs) = (&run.record, run.record.fingerprint.as_ref());
-            let unscored = match (record.mode, run.running, record.outcome) {
-                (Mode::Smoke, ..) => Some(LeftOut::Smoke),
-                (Mode::Qualification, ..) => Some(LeftOut::Qualification),
-                (_, true, _) => Some(LeftOut::Running),
-                (.., Outcome::Completed) => None,
+        let audit = Audit::open(store, &[Book::Search])?;
+        audit.summaries(|run| {
+            let theirs = run.fingerprint.as_ref();
+            let unscored = match (run.mode, run.outcome) {
+                (Mode::Smoke, _) => Some(LeftOut::Smoke),
+                (Mode::Qualification, _) => Some(LeftOut::Qualification),
+                (_, None) => Some(LeftOut::Running),
+                (_, Some(Outcome::Completed)) => None,
                 _ => Some(LeftOut::NotCompleted),
             };
             if unscored.is_none() && theirs.is_some_and(|theirs| theirs.matches(&present)) {
@@ -78,18 +79,17 @@ impl Ranking {
             // This digest covers the contract and the search data, but nothing of the final plane,
             // which a search host may not have.
             let reason = match theirs {
-                _ if record.digests.evaluator == view.digest => unscored,
-                Some(theirs) if theirs.shares_task_with(&present) => Some(LeftOut::Changed),
+                _ if run.digests.evaluator == view.digest => unscored,
+                Some(theirs) if theirs.shares_task_with(&present) => {
+                    newest_changed = Some(run.run_id.clone());
+                    Some(LeftOut::Changed)
+                }
                 _ => Some(LeftOut::OtherTask),
             };
             match reason {
                 Some(reason) => *ranking.left_out.entry(reason).or_default() += 1,
-                None => ranking.runs.push(ranked(&run)),
+                None => ranking.runs.push(ranked(run)),
             }
-            if reason == Some(LeftOut::Changed) {
-                newest_changed = Some(run);
-            }
-            Ok::<_, Error>(())
         })?;
 
         // Adding zero makes -0 tie with 0.
@@ -98,7 +98,9 @@ impl Ranking {
         for (run, rank) in ranking.runs.iter_mut().zip(1..) {
             run.rank = rank;
         }
-        ranking.changed_files = newest_changed.and_then(|run| changed_files(&view.code, &run));
+        if let Some(id) = newest_changed {
+            ranking.changed_files = changed_files(&view.code, &audit.find(&id)?);
+        }
         Ok(ranking)
     }
 
@@ -107,12 +109,11 @@ impl Ranking {
         self.correct.get(program_digest).map(|(_, id)| id.as_str())
     }
 
-    fn note_if_correct(&mut self, run: &Stored) {
-        let (record, score) = (&run.record, score(run));
-        let best = self.correct.get(&record.digests.program);
-        if record.correct == Some(true) && best.is_none_or(|(best, _)| score > *best) {
-            let entry = (score, record.run_id.clone());
-            self.correct.insert(record.digests.program.clone(), entry);
+    fn note_if_correct(&mut self, run: &Summary) {
+        let (best, score) = (self.correct.get(&run.digests.program), score(run));
+        if run.correct == Some(true) && best.is_none_or(|(best, _)| score > *best) {
+            let entry = (score, run.run_id.clone());
+            self.correct.insert(run.digests.program.clone(), entry);
         }
     }
 }
@@ -131,22 +132,23 @@ pub(crate) fn changed_files(now: &Code, run: &Stored) -> Option<String> {
     (!names.is_empty()).then(|| names.join(", "))
 }
 
-fn score(run: &Stored) -> f64 {
-    run.record.score().unwrap_or(f64::NEG_INFINITY)
+fn score(run: &Summary) -> f64 {
+    (run.metrics.as_ref().and_then(record::score)).unwrap_or(f64::NEG_INFINITY)
 }
 
-fn ranked(run: &Stored) -> Ranked {
-    let record = &run.record;
+fn ranked(run: Summary) -> Ranked {
     Ranked {
         rank: 0,
-        run_id: record.run_id.clone(),
-        program: record.program.clone(),
-        program_digest: record.digests.program.clone(),
-        correct: record.correct == Some(true),
-        score: score(run),
-        metrics: record.metrics.clone().unwrap_or_default(),
-        faults: record.faults.len() as u64 + record.unlisted_exceptions,
-        started_at: record.started_at,
+        score: score(&run),
+        run_id: run.run_id,
+        program: run.program,
+        program_digest: run.digests.program,
+        correct: run.correct == Some(true),
+        metrics: run.metrics.unwrap_or_default(),
+        faults: run
+            .unlisted_exceptions
+            .saturating_add(run.faults.len() as u64),
+        started_at: run.started_at,
     }
 }
 

@@ -159,6 +159,22 @@ impl Verifier {
         Ok(())
     }
 
+    /// Fails unless `book` still has the chain of every run that it ever had, unchanged.
+    pub(crate) fn chains(store: &Store, book: Book) -> Result<()> {
+        let database = Database::open(store, book)?;
+        store::identity(store, book, database.as_deref())?;
+        let Some(database) = database else {
+            return Ok(());
+        };
+        let own_key = store.own_key()?;
+        database.reading(|| store::ledger(&database, own_key, &[]))?;
+        database.numbers("", |number| {
+            let origin = Origin::Store(database.clone(), number);
+            database.reading(|| chain::check(&origin)).map(drop)
+        })?;
+        (store::deleted(&database)?.pop()).map_or(Ok(()), |(_, error)| Err(error))
+    }
+
     /// As [`store`](Self::store), for the pack at `path`.
     pub fn pack<E: From<Error>>(
         &mut self,
