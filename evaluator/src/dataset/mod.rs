@@ -13,7 +13,7 @@ use crate::array::Array;
 use crate::{FileError, Points, Problem, file, json, limits};
 
 pub use sheet::{Columns, Inputs, Sheet};
-pub(crate) use table::LARGEST;
+pub(crate) use table::{LARGEST, label};
 
 /// Finite inputs, and one finite target for each.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -157,7 +157,8 @@ impl Sheet {
 
     /// Refuses a sheet that has a column with one of these names already.
     pub fn check_free(&self, names: &[&str]) -> Result<(), FileError> {
-        match names.iter().find(|name| self.table.named(name).is_ok()) {
+        let mut own = self.table.columns().iter().map(|&c| self.table.name(c));
+        match own.find(|name| names.contains(name)) {
             Some(name) => Err(FileError::saying(
                 &self.path,
                 format!("it has a column {name:?}, as the output will; rename it"),

@@ -65,6 +65,13 @@ pub fn read(text: &str, target: Option<&str>) -> Result<Dataset, Problem> {
     })
 }
 
+/// A name without what cannot be seen in it, which would make two groups of one.
+pub fn label(text: &str) -> String {
+    let is_gap = |c: char| c.is_whitespace() || c.is_control();
+    let text = text.replace(['\u{200b}', '\u{feff}'], "");
+    Vec::from_iter(text.split(is_gap).filter(|word| !word.is_empty())).join(" ")
+}
+
 /// A tab or a semicolon, if most lines have one; otherwise a comma. No number contains either.
 fn delimiter(text: &str) -> u8 {
     let lines = || {
@@ -226,7 +233,14 @@ impl Table {
                 quote(name)
             )));
         };
-        let mut named = (self.columns.iter()).filter(|&&column| header.cell(column) == name.trim());
+        let mut named = self.columns.clone();
+        named.retain(|&column| {
+            label(header.cell(column)).to_lowercase() == label(name).to_lowercase()
+        });
+        if named.len() > 1 && named.iter().any(|&column| header.cell(column) == name) {
+            named.retain(|&column| header.cell(column) == name);
+        }
+        let mut named = named.iter();
         let message = match (named.next(), named.next()) {
             (Some(&column), None) => return Ok(column),
             (Some(_), Some(_)) => format!("two columns are named {}; rename one", quote(name)),
@@ -243,9 +257,9 @@ impl Table {
     }
 
     /// The cells of a column that names things.
-    pub fn labels(&self, column: usize) -> Result<Vec<&str>, Problem> {
-        let labels = self.rows.iter().map(|row| match row.cell(column) {
-            "" => Err(self.refuse(row, column)),
+    pub fn labels(&self, column: usize) -> Result<Vec<String>, Problem> {
+        let labels = self.rows.iter().map(|row| match label(row.cell(column)) {
+            label if label.is_empty() => Err(self.refuse(row, column)),
             label => Ok(label),
         });
         labels.collect()
@@ -273,16 +287,16 @@ impl Table {
 
     /// Every row's values in `columns`. The column `time` may hold dates instead of numbers.
     pub fn numbers(&self, columns: &[usize], time: Option<usize>) -> Result<Points, Problem> {
-        let dated = time.filter(|&column| time::days(self.cell(0, column)).is_some());
+        let dates = time.map(|column| self.dates(column)).transpose()?.flatten();
         let mark = self.mark();
         let mut values = Vec::with_capacity(self.rows.len() * columns.len());
         for row in &self.rows {
             self.check_width(row)?;
             for &column in columns {
                 let cell = row.cell(column);
-                let value = match dated == Some(column) {
-                    true => time::days(cell),
-                    false => mark.read(cell),
+                let value = match dates.filter(|_| time == Some(column)) {
+                    Some(format) => format.days(cell),
+                    None => mark.read(cell),
                 };
                 values.push(value.ok_or_else(|| match time == Some(column) {
                     true if !cell.is_empty() => time::refuse(cell).at(self.place(row, column)),
@@ -291,6 +305,12 @@ impl Table {
             }
         }
         Ok(Points::new(columns.len(), values))
+    }
+
+    /// `None` if the column does not hold dates.
+    pub fn dates(&self, column: usize) -> Result<Option<time::Format>, Problem> {
+        time::Format::of(self.rows.iter().map(|row| row.cell(column)))
+            .map_err(|problem| problem.at(self.place(&self.rows[0], column)))
     }
 
     /// Refuses the first of `numbers`, which are those of `columns`, that is too large to scale.

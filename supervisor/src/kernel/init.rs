@@ -23,7 +23,7 @@ pub struct Arguments {
     /// The column of what a kernel must carry over to, such as patients. Each goes to one split
     #[arg(long, value_name = "COLUMN", requires = "data")]
     group: Option<String>,
-    /// A column of numbers or ISO dates. Later rows are predicted from earlier ones
+    /// A column of numbers or dates. Later rows are predicted from earlier ones
     #[arg(long, value_name = "COLUMN", requires = "data")]
     time: Option<String>,
     /// The column to predict [default: the last]

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use crate::benchmark::Split;
 use crate::benchmark::manifest::{Budget, FAMILY_STRIDE, Provenance};
-use crate::dataset::{Columns, time};
+use crate::dataset::{Columns, label, time};
 use crate::loss::METRICS;
 use crate::problem::quote;
 use crate::score::PENALTY;
@@ -218,7 +218,7 @@ impl fmt::Display for Rule {
 impl<'de> Deserialize<'de> for Label {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         match toml::Value::deserialize(input)? {
-            toml::Value::String(name) => Ok(Self(name.trim().to_owned())),
+            toml::Value::String(name) => Ok(Self(label(&name))),
             toml::Value::Integer(number) => Ok(Self(number.to_string())),
             other => Err(de::Error::custom(format_args!(
                 "put the group's name {other} in quotes"
@@ -235,7 +235,7 @@ impl<'de> Deserialize<'de> for Moment {
             other => other.to_string(),
         };
         let number = text.parse().ok().filter(|value: &f64| value.is_finite());
-        let value = number.or_else(|| time::days(&text));
+        let value = number.or_else(|| time::Format::Iso.days(&text));
         Ok(Self {
             value: value.ok_or_else(|| de::Error::custom(time::refuse(&text)))?,
             is_date: number.is_none(),
@@ -323,7 +323,7 @@ impl Manifest {
         // A later version may have other keys, so this one comes first.
         let table: toml::Table = toml::from_str(text).map_err(placed)?;
         if table.get("schema_version") != Some(&1.into()) {
-            let message = "must be 1, which is all that this parlatory reads";
+            let message = "must be the number 1, which is all that this parlatory reads";
             return Err(vec![Problem::new(message).at("schema_version")]);
         }
         let manifest: Self = toml::from_str(text).map_err(placed)?;

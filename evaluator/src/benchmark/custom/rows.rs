@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::manifest::{Episodes, FitOn, Splits};
 use super::raw::{Ranges, RawEpisode};
 use crate::benchmark::Split;
-use crate::dataset::{Columns, Sheet, time};
+use crate::dataset::{Columns, Sheet};
 use crate::problem::quote;
 use crate::rng::Generator;
 use crate::{FileError, Points, Problem, Secret};
@@ -95,7 +95,7 @@ impl Rows {
             Splits::Group { .. } => {
                 let labels = table.labels(column(&self.columns.group)?)?;
                 for &row in &order {
-                    (self.groups.entry(labels[row].to_owned()).or_default()).push(row);
+                    (self.groups.entry(labels[row].clone()).or_default()).push(row);
                 }
                 // Train comes last, since validation may have its groups.
                 let listed = |split| splits.groups(split).map(move |group| (group, split));
@@ -106,8 +106,8 @@ impl Rows {
                         quote(group)
                     )));
                 }
-                let split = |(row, label): (usize, &&str)| {
-                    listed.get(label).copied().ok_or_else(|| {
+                let split = |(row, label): (usize, &String)| {
+                    listed.get(label.as_str()).copied().ok_or_else(|| {
                         let message = "is in no split; add it to one in the manifest's [splits]";
                         Problem::new(format!("the group {} {message}", quote(label)))
                             .at(format_args!("line {}", table.line(row)))
@@ -119,7 +119,7 @@ impl Rows {
                 validation_from,
                 test_from,
             } => {
-                let is_dated = time::days(table.cell(0, column(&self.columns.time)?)).is_some();
+                let is_dated = table.dates(column(&self.columns.time)?)?.is_some();
                 if [validation_from, test_from]
                     .iter()
                     .any(|from| from.is_date != is_dated)

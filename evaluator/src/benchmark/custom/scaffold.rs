@@ -8,7 +8,7 @@ use super::rows::{Rows, generator, read_times};
 use super::{MANIFEST_FILE, digest};
 use crate::benchmark::Split;
 use crate::benchmark::built_in::resource;
-use crate::dataset::{Columns, Sheet, time};
+use crate::dataset::{Columns, Sheet};
 use crate::problem::quote;
 use crate::{FileError, Problem, file, limits};
 
@@ -142,7 +142,7 @@ fn by_group(
     let each = (HELD_OUT * groups.len() as f64).round() as usize;
     let (test, rest) = order.split_at(each);
     let (validation, train) = rest.split_at(if reuses { 0 } else { each });
-    let names = |indices: &[usize]| list(BTreeSet::from_iter(indices.iter().map(|&i| groups[i])));
+    let names = |indices: &[usize]| list(BTreeSet::from_iter(indices.iter().map(|&i| &*groups[i])));
 
     let splits = format!(
         "# The kernel has to carry over to new groups. Each is in one split.\n\
@@ -174,7 +174,7 @@ fn by_group(
     if has_time {
         summary += " A group's later rows are predicted from its earlier ones, and from train.";
     }
-    let blurred = |name: &&str| String::from_iter(name.to_lowercase().split_whitespace());
+    let blurred = |name: &String| String::from_iter(name.to_lowercase().split_whitespace());
     if let alike @ 1.. = groups.len() - BTreeSet::from_iter(groups.iter().map(blurred)).len() {
         summary += &format!(
             "\nwarning: {alike} group(s) differ from another only in case or spaces. If they are the \
@@ -202,11 +202,12 @@ fn by_time(sheet: &Sheet, column: &str) -> Result<Plan, FileError> {
             )));
         }
         let each = (HELD_OUT * count as f64).round() as usize;
+        let dates = table.dates(index)?;
         Ok([2 * each, each].map(|from_end| {
             let (value, row) = times[count - from_end];
-            match table.cell(row, index) {
-                date if time::days(date).is_some() => string(date),
-                _ => format!("{value:?}"),
+            match dates.and_then(|format| format.read(table.cell(row, index))) {
+                Some(instant) => string(instant.to_string().trim_end_matches("T00:00:00Z")),
+                None => format!("{value:?}"),
             }
         }))
     })?;

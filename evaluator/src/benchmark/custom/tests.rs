@@ -117,10 +117,38 @@ fn a_forecast_is_fitted_on_earlier_days_only() {
 
 #[test]
 fn dates_are_split_as_their_days_are() {
-    let line = |row: usize| format!("2024-02-{:02},{row}\n", 1 + row / 10);
-    let dated = "day,y\n".to_owned() + &String::from_iter((0..200).map(line));
-    let [dated, numbered] = [dated, table(|row| row)].map(|text| protocol(&text, &TIMED));
-    assert_eq!(rows(&dated, Split::Test), rows(&numbered, Split::Test));
+    let numbered = rows(&protocol(&table(|row| row), &TIMED), Split::Test);
+    for date in [
+        "2024-02-DD",
+        "2024-02-DDT09:30+01:00",
+        "DD.02.2024",
+        "2/DD/2024 9:30",
+        "DD/02/2024",
+        "DD Feb 2024",
+    ] {
+        let day = |row: usize| date.replace("DD", &format!("{:02}", 1 + row / 10));
+        let lines = (0..200).map(|row| format!("{},{row}\n", day(row)));
+        let dated = protocol(&format!("day,y\n{}", String::from_iter(lines)), &TIMED);
+        assert_eq!(rows(&dated, Split::Test), numbered, "{date}");
+    }
+    let unclear = init("day,y\n1/2/2024,1\n2/2/2024,2\n", &TIMED).unwrap_err();
+    assert!(
+        unclear.contains("the day or the month may come first"),
+        "{unclear}"
+    );
+}
+
+#[test]
+fn what_cannot_be_seen_in_a_name_makes_no_other_group() {
+    let clean = table(|row| row).replace("\n3,", "\nAnn Lee,");
+    let typed = clean
+        .replacen("Ann Lee", "Ann\u{a0} Lee\0", 1)
+        .replace("who,", "WHO,");
+    let [clean, typed] = [clean, typed].map(|text| protocol(&text, &GROUPED));
+    for split in Split::ALL {
+        assert_eq!(clean.groups(split), typed.groups(split));
+        assert_eq!(rows(&clean, split), rows(&typed, split));
+    }
 }
 
 #[test]
@@ -173,7 +201,7 @@ fn a_bad_manifest_names_its_key_or_line() {
             GROUPED,
             "schema_version = 1",
             "schema_version = 2",
-            "schema_version: must be 1",
+            "schema_version: must be the",
         ),
         (GROUPED, "seed = 0", "sead = 0", "unknown field `sead`"),
         (
