@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from browser import chromium
 from kernel_lab import BBO, EXAMPLES, HONEST, bundle, score, table
-from lab import EXAMPLE
+from lab import EXAMPLE, wait_for
 
 HOSTILE = "</script><img src=x onerror=alert(1)><!-- {data}{scripts} \x1b[2J\u202e"
 SHOWN = r"</script><img src=x onerror=alert(1)><!-- {data}{scripts} \u{1b}[2J\u{202e}"
@@ -136,7 +136,7 @@ def test_a_store_shows_its_best_run_and_nothing_sealed(own_lab, page):
     own_lab.run()
     before = report(own_lab).read_bytes()
     sealed = own_lab("kernel", "benchmark", HONEST, *BBO, "--split", "test", "--json")
-    assert sealed.status == 0
+    assert sealed.status == own_lab("final", EXAMPLE, programs[0]).status == 0
     assert report(own_lab).read_bytes() == before
 
     page.open(report(own_lab))
@@ -145,6 +145,34 @@ def test_a_store_shows_its_best_run_and_nothing_sealed(own_lab, page):
     assert f"{best:.6g}\n{programs[0]}" in page.texts(".row")[1]
     assert len(page.texts(".row")) == 2 + 3
     assert "Best score over time" in page.text() and page(RED)[0] > 0
+
+
+def test_a_final_run_shows_every_attempt_from_the_store_and_from_its_pack(own_lab, page):
+    def naps(request):
+        import os
+        import time
+
+        time.sleep(int(os.environ.get("NAP", 0)))
+
+    program, nap = own_lab.program(naps), own_lab.policy("candidate.environment.NAP = '600'")
+    process = own_lab.start("final", EXAMPLE, program, "--out", "first", "--policy", nap)
+    wait_for((own_lab.path / "first/invocation.json").exists, "the attempt to be spent")
+    process.kill()
+    own_lab.finish(process)
+    second = own_lab("final", EXAMPLE, "--again", "--reason", "the power failed", "--json").record
+    [first] = second["attempt"]["earlier_attempts"]
+    assert own_lab("audit", "pack", second["run_id"], "--out", "final.pack").status == 0
+
+    reports = [report(own_lab, run, "--out", f"{run}.html") for run in [first, second["run_id"]]]
+    shutil.rmtree(own_lab.store)
+    for path in [*reports, report(own_lab, "final.pack")]:
+        assert path.stat().st_mode & 0o077 == 0
+        page.open(path)
+        assert "sealed" in page.text("#title") and "Not eligible for publication" in page.text()
+        _, one, two = page.texts("tr")
+        assert first[:10] in one and "interrupted" in one
+        assert second["run_id"][:10] in two and "the power failed" in two
+    assert "failed: 'the reply must be" in page.tab("logs")
 
 
 def drawn(page):

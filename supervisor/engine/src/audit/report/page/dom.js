@@ -30,23 +30,48 @@ const card = (title, hint, ...body) =>
   h("section.card", h("h2", title, hint && h("small", hint)), body);
 
 const notice = (colour, title, lines) =>
-  h(`section.card.notice.${colour}`, h("h2", title), lines.map((line) => h("p", line)));
+  h(
+    `section.card.notice.${colour}`,
+    h("h2", title),
+    lines.map((line) => h("p", line)),
+  );
 
-const tile = (name, value, beneath) => h(".tile", h("span", name), h("b", value), h("span", beneath));
+const tile = (name, value, beneath) =>
+  h(".tile", h("span", name), h("b", value), h("span", beneath));
 
 const legend = (names) =>
-  h(".legend", Object.entries(names).map(([colour, name]) => h(`span.${colour}`, name)));
+  h(
+    ".legend",
+    Object.entries(names).map(([colour, name]) => h(`span.${colour}`, name)),
+  );
 
 // Each row starts with its heading.
 function table(headings, rows) {
-  const row = ([name, ...cells]) => h("tr", h("th", name), cells.map((cell) => h("td", cell)));
-  return h("table", headings && h("tr", headings.map((name) => h("th", name))), rows.map(row));
+  const row = ([name, ...cells]) =>
+    h(
+      "tr",
+      h("th", name),
+      cells.map((cell) => h("td", cell)),
+    );
+  return h(
+    "table",
+    headings &&
+      h(
+        "tr",
+        headings.map((name) => h("th", name)),
+      ),
+    rows.map(row),
+  );
 }
 
 // A menu of `names`, above what `show` makes of the chosen one's index.
 function chooser(label, names, show, first = 0) {
   const body = h(".stack", show(first));
-  const menu = h("select", { ariaLabel: label }, names.map((name) => h("option", name)));
+  const menu = h(
+    "select",
+    { ariaLabel: label },
+    names.map((name) => h("option", name)),
+  );
   menu.selectedIndex = first;
   menu.onchange = () => fill(body, show(menu.selectedIndex));
   return [names.length > 1 && h(".tools", menu), body];

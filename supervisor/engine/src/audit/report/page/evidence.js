@@ -4,7 +4,10 @@
 function source({ bytes: size, text, shown_bytes }) {
   if (text === null) return h("p.faint", "It is not text, or its content was not kept.");
   if (size === 0) return h("p.faint", "It is empty.");
-  const numbers = text.trimEnd().split("\n").map((_, index) => index + 1);
+  const numbers = text
+    .trimEnd()
+    .split("\n")
+    .map((_, index) => index + 1);
   return [
     shown_bytes < size && h("p.other", `These are its first ${bytes(shown_bytes)}.`),
     h(".source", h("pre.faint", { ariaHidden: true }, numbers.join("\n")), h("pre", text)),
@@ -15,11 +18,17 @@ const fileCard = (file) => card(file.path, bytes(file.bytes), source(file));
 
 function files(all, first) {
   const names = all.map((file) => file.path);
-  return h("div", chooser("file", names, (index) => fileCard(all[index]), Math.max(0, names.indexOf(first))));
+  return h(
+    "div",
+    chooser("file", names, (index) => fileCard(all[index]), Math.max(0, names.indexOf(first))),
+  );
 }
 
 function logs(all) {
-  return h(".columns", all.length ? all.map(fileCard) : h("p.faint", "The record has no logs of this run."));
+  return h(
+    ".columns",
+    all.length ? all.map(fileCard) : h("p.faint", "The record has no logs of this run."),
+  );
 }
 
 function jails({ enforced, usage, granted }) {
@@ -41,16 +50,22 @@ function jails({ enforced, usage, granted }) {
     GPUs: (_, role) => granted[role].gpus.join(", ") || "none",
     "CPU used": (_, role) => seconds(usage[role].cpu_seconds),
     "peak memory": (_, role) => bytes(usage[role].peak_memory_bytes),
-    output: (_, role) => `${bytes(usage[role].output_bytes)}, ${bytes(usage[role].dropped_output_bytes)} dropped`,
+    output: (_, role) =>
+      `${bytes(usage[role].output_bytes)}, ${bytes(usage[role].dropped_output_bytes)} dropped`,
   };
   const roles = ["evaluator", "candidate"];
-  const cells = (fact) => roles.map((role) => (enforced[role] ? fact(enforced[role], role) : "no jail"));
+  const cells = (fact) =>
+    roles.map((role) => (enforced[role] ? fact(enforced[role], role) : "no jail"));
   const rows = Object.entries(facts).map(([name, fact]) => [name, ...cells(fact)]);
   return card("What was enforced", "read back from the kernel", table(["", ...roles], rows));
 }
 
 function enforcement({ record, policy }) {
-  const pairs = (object) => table(null, Object.entries(object).map(([name, value]) => [name, h("code", value ?? "none")]));
+  const pairs = (object) =>
+    table(
+      null,
+      Object.entries(object).map(([name, value]) => [name, h("code", value ?? "none")]),
+    );
   const { run_id, transcript_head, parlatory_version, directory, digests, limits, python } = record;
   const identity = pairs({ run_id, parlatory_version, directory, transcript_head, ...digests });
   return h(
@@ -60,7 +75,15 @@ function enforcement({ record, policy }) {
       ".stack",
       card("Digests", "this page proves nothing: audit verify checks the record", identity),
       card("Python", python.executable, pairs({ version: python.version, ...python.packages })),
-      card("Policy", null, h("details", h("summary", "as it was asked for"), h("pre", JSON.stringify(policy, null, 2)))),
+      card(
+        "Policy",
+        null,
+        h(
+          "details",
+          h("summary", "as it was asked for"),
+          h("pre", JSON.stringify(policy, null, 2)),
+        ),
+      ),
     ),
   );
 }

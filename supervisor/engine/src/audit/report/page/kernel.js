@@ -2,7 +2,13 @@
 "use strict";
 
 // From the least value to the greatest, evenly lighter.
-const HEAT = [[22, 30, 84], [37, 99, 170], [52, 168, 160], [190, 220, 110], [255, 250, 200]];
+const HEAT = [
+  [22, 30, 84],
+  [37, 99, 170],
+  [52, 168, 160],
+  [190, 220, 110],
+  [255, 250, 200],
+];
 
 function heatColour(share) {
   const at = Math.min(Math.max(share || 0, 0), 1) * (HEAT.length - 1);
@@ -12,7 +18,10 @@ function heatColour(share) {
 
 // A forecast is shown with as much of its history as it is long, unless `whole` is set.
 function bands({ across, fitted, predicted }, whole) {
-  const [first, last] = extent(predicted.map(({ x }) => x), 0);
+  const [first, last] = extent(
+    predicted.map(({ x }) => x),
+    0,
+  );
   const near = fitted.filter(([x]) => whole || Math.max(first - x, x - last) <= last - first);
   // A band that ran past a fitted row would claim a doubt that the fit does not have.
   const apart = fitted.some(([x]) => first < x && x < last);
@@ -22,7 +31,12 @@ function bands({ across, fitted, predicted }, whole) {
     for (const [x, y] of near) pen.dot(x, y, 2);
     pen.ink("main", apart ? 0.6 : 0.2);
     if (!apart) pen.area([...edge("lower"), ...edge("upper").reverse()]);
-    else for (const { x, lower, upper } of predicted) pen.line([[x, lower], [x, upper]]);
+    else
+      for (const { x, lower, upper } of predicted)
+        pen.line([
+          [x, lower],
+          [x, upper],
+        ]);
     pen.ink("main");
     if (!apart) pen.line(edge("mean"));
     else for (const { x, mean } of predicted) pen.dot(x, mean, 3);
@@ -33,8 +47,14 @@ function bands({ across, fitted, predicted }, whole) {
     text: `true ${figure(truth, 4)}, predicted ${figure(mean, 4)} (${figure(lower, 4)} to ${figure(upper, 4)})`,
   });
   const xs = [...near.map(([x]) => x), first, last];
-  const ys = [...near.map(([, y]) => y), ...predicted.flatMap(({ lower, upper, truth }) => [lower, upper, truth])];
-  const [x, y] = [{ range: extent(xs, 0.02), label: across }, { range: extent(ys), label: "target" }];
+  const ys = [
+    ...near.map(([, y]) => y),
+    ...predicted.flatMap(({ lower, upper, truth }) => [lower, upper, truth]),
+  ];
+  const [x, y] = [
+    { range: extent(xs, 0.02), label: across },
+    { range: extent(ys), label: "target" },
+  ];
   return plot({ height: 290, x, y, draw, describe });
 }
 
@@ -44,7 +64,10 @@ function prediction(episode) {
   if (fitted.length > 0) names.faint = "fitted target";
   const inside = predicted.filter(({ lower, upper, truth }) => lower <= truth && truth <= upper);
   const drawing = h("div", bands(episode, false));
-  const whole = h("input", { type: "checkbox", onchange: () => fill(drawing, bands(episode, whole.checked)) });
+  const whole = h("input", {
+    type: "checkbox",
+    onchange: () => fill(drawing, bands(episode, whole.checked)),
+  });
   return h(
     "div",
     legend(names),
@@ -66,12 +89,18 @@ function heatMap({ caption, rows }) {
   };
   const draw = (pen) =>
     rows.forEach((row, i) =>
-      row.forEach((value, j) => cell(pen, (value - low) / (high - low), j, j + 1, i + 1, i, [i, j])),
+      row.forEach((value, j) =>
+        cell(pen, (value - low) / (high - low), j, j + 1, i + 1, i, [i, j]),
+      ),
     );
   const map = plot({
     height: 320,
     x: { range: [0, size], whole: true, label: "row" },
-    y: { range: [size, 0], ticks: ticks({ range: [0, size], whole: true }, 5), label: "the kernel's value" },
+    y: {
+      range: [size, 0],
+      ticks: ticks({ range: [0, size], whole: true }, 5),
+      label: "the kernel's value",
+    },
     draw,
     describe: ([i, j]) => ({ text: `k(${i}, ${j}) = ${figure(rows[i][j], 4)}` }),
   });
@@ -92,7 +121,11 @@ function againstBaseline({ baseline, measure, episodes }) {
     episodes.forEach((episode, index) => {
       const { ours, theirs, failure } = episode;
       pen.ink("faint");
-      if (theirs !== null) pen.line([[theirs, row(index)], [ours, row(index)]]);
+      if (theirs !== null)
+        pen.line([
+          [theirs, row(index)],
+          [ours, row(index)],
+        ]);
       pen.ink("other");
       if (theirs !== null) pen.dot(theirs, row(index), 4, episode);
       pen.ink(failure ? "bad" : "main");
@@ -101,26 +134,47 @@ function againstBaseline({ baseline, measure, episodes }) {
   const describe = ({ name, ours, theirs, failure }) => ({
     text: `${name}: ${figure(ours, 4)}, baseline ${figure(theirs, 4)}${failure ? `; failed: ${failure}` : ""}`,
   });
-  const x = { range: extent(episodes.flatMap(({ ours, theirs }) => [ours, theirs ?? ours])), label: measure };
+  const x = {
+    range: extent(episodes.flatMap(({ ours, theirs }) => [ours, theirs ?? ours])),
+    label: measure,
+  };
   const format = (at) => episodes[row(at)].name.slice(-30);
-  const y = { range: [-0.7, episodes.length - 0.3], ticks: episodes.map((_, index) => index), format, label: "episode" };
+  const y = {
+    range: [-0.7, episodes.length - 0.3],
+    ticks: episodes.map((_, index) => index),
+    format,
+    label: "episode",
+  };
   const wins = episodes.filter(({ ours, theirs }) => ours < theirs).length;
   return card(
     "Each episode against the baseline",
     baseline ? `better in ${wins} of ${episodes.length}` : "no baseline was scored with this run",
-    legend({ main: "this kernel", ...(baseline && { other: baseline }), ...(episodes.some(({ failure }) => failure) && { bad: "failed, at the penalty" }) }),
+    legend({
+      main: "this kernel",
+      ...(baseline && { other: baseline }),
+      ...(episodes.some(({ failure }) => failure) && { bad: "failed, at the penalty" }),
+    }),
     plot({ height: 60 + 18 * episodes.length, left: 210, x, y, draw, describe }),
   );
 }
 
 function kernel({ checks, predictions, matrix, comparison }) {
   const names = predictions.map(({ name }) => name);
-  const check = ({ name, passed, detail }) => [name, h(passed ? "span.good" : "b.bad", passed ? "passed" : "failed"), h("pre", detail)];
+  const check = ({ name, passed, detail }) => [
+    name,
+    h(passed ? "span.good" : "b.bad", passed ? "passed" : "failed"),
+    h("pre", detail),
+  ];
   return h(
     ".stack",
     h(
       ".columns",
-      names.length > 0 && card("Predictions", names.length === 1 && names[0], chooser("episode", names, (index) => prediction(predictions[index]))),
+      names.length > 0 &&
+        card(
+          "Predictions",
+          names.length === 1 && names[0],
+          chooser("episode", names, (index) => prediction(predictions[index])),
+        ),
       matrix && heatMap(matrix),
     ),
     comparison && againstBaseline(comparison),

@@ -19,8 +19,18 @@ function list(columns, items, cells, choose) {
   function paint() {
     const first = Math.max(0, Math.floor(rows.scrollTop / ROW_HEIGHT) - 5);
     const row = (item, offset) => {
-      const properties = { role: "row", ariaSelected: item === chosen, onclick: () => select(item) };
-      const element = lay(h(".row", properties, cells(item).map((cell) => h("span", cell))));
+      const properties = {
+        role: "row",
+        ariaSelected: item === chosen,
+        onclick: () => select(item),
+      };
+      const element = lay(
+        h(
+          ".row",
+          properties,
+          cells(item).map((cell) => h("span", cell)),
+        ),
+      );
       element.style.top = `${(first + offset) * ROW_HEIGHT}px`;
       return element;
     };
@@ -50,6 +60,11 @@ function list(columns, items, cells, choose) {
     select(next);
   };
   paint();
-  const head = lay(h(".head", Object.keys(columns).map((name) => h("span", name))));
+  const head = lay(
+    h(
+      ".head",
+      Object.keys(columns).map((name) => h("span", name)),
+    ),
+  );
   return Object.assign(h(".list", head, rows), { select, show });
 }

@@ -5,10 +5,20 @@ function runPage(run) {
   const { record } = run;
   const pill = verdict({ ...record, running: run.running });
   pill.classList.add("pill");
-  const facts = [`${record.plane} plane`, record.mode, `${utc(record.started_at)} UTC`, `run ${shortId(record)}`];
+  const facts = [
+    `${record.plane} plane`,
+    record.mode,
+    `${utc(record.started_at)} UTC`,
+    `run ${shortId(record)}`,
+  ];
   return {
     name: record.program,
-    beside: [h("span", `on ${record.task}`), pill, run.sealed && h("span.pill.other", "sealed"), h("span.faint", facts.join(" · "))],
+    beside: [
+      h("span", `on ${record.task}`),
+      pill,
+      run.sealed && h("span.pill.other", "sealed"),
+      h("span.faint", facts.join(" · ")),
+    ],
     views: {
       Overview: () => overview(run),
       Kernel: run.kernel && (() => kernel(run.kernel)),
@@ -17,7 +27,10 @@ function runPage(run) {
       Program: () => files(run.program, run.main_file),
       Logs: () => logs(run.logs),
       Results: run.results.length > 0 && (() => files(run.results, "metrics.json")),
-      Evaluator: run.evaluator.length > 0 && (() => files(run.evaluator, record.plane === "final" ? "evaluate_final.py" : "evaluate.py")),
+      Evaluator:
+        run.evaluator.length > 0 &&
+        (() =>
+          files(run.evaluator, record.plane === "final" ? "evaluate_final.py" : "evaluate.py")),
     },
   };
 }
@@ -32,20 +45,46 @@ function storePage(data) {
 }
 
 // Calls are stored as arrays, which halves the file.
-function unpack([episode, start, duration, timeout, reset, status, request_bytes, request, reply_bytes, reply], index) {
+function unpack(
+  [episode, start, duration, timeout, reset, status, request_bytes, request, reply_bytes, reply],
+  index,
+) {
   const failed = status !== "answered";
-  return { index, episode, start, duration, timeout, reset, status, failed, request_bytes, request, reply_bytes, reply };
+  return {
+    index,
+    episode,
+    start,
+    duration,
+    timeout,
+    reset,
+    status,
+    failed,
+    request_bytes,
+    request,
+    reply_bytes,
+    reply,
+  };
 }
 
 function start() {
   const data = JSON.parse(document.getElementById("data").textContent);
-  const { name, beside, views } = data.tasks ? storePage(data) : runPage({ ...data, calls: data.calls.map(unpack) });
+  const { name, beside, views } = data.tasks
+    ? storePage(data)
+    : runPage({ ...data, calls: data.calls.map(unpack) });
   document.title = plain(`${name} · parlatory`);
   fill(document.getElementById("title"), h("h1", name), beside);
 
-  const tab = ([title, make]) => ({ link: h("a", { href: `#${title.toLowerCase()}` }, title), make });
-  const tabs = Object.entries(views).filter(([, make]) => make).map(tab);
-  fill(document.getElementById("tabs"), tabs.map(({ link }) => link));
+  const tab = ([title, make]) => ({
+    link: h("a", { href: `#${title.toLowerCase()}` }, title),
+    make,
+  });
+  const tabs = Object.entries(views)
+    .filter(([, make]) => make)
+    .map(tab);
+  fill(
+    document.getElementById("tabs"),
+    tabs.map(({ link }) => link),
+  );
   function route() {
     const [hash, argument] = location.hash.split("/");
     const current = tabs.find(({ link }) => link.hash === hash) ?? tabs[0];

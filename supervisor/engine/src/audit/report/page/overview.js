@@ -12,11 +12,15 @@ function overview(run) {
     ".stack",
     record.reason && notice("bad", `Outcome ${record.outcome}${blamed}`, [h("pre", record.reason)]),
     publication?.eligible === true && notice("good", "Eligible for publication", []),
-    publication?.eligible === false && notice("bad", "Not eligible for publication", publication.reasons),
+    publication?.eligible === false &&
+      notice("bad", "Not eligible for publication", publication.reasons),
     run.gaps.length > 0 && notice("other", "Not in this report", run.gaps),
     tiles(run),
     run.attempts.length > 0 && attempts(run),
-    calls.length > 0 && [timeline(calls, episodes), h(".columns", latency(calls), memory(record, episodes))],
+    calls.length > 0 && [
+      timeline(calls, episodes),
+      h(".columns", latency(calls), memory(record, episodes)),
+    ],
     record.faults.length > 0 && faults(run),
     calls.length > 0 && episodeList(episodes, run.episode_scores),
   );
@@ -25,15 +29,20 @@ function overview(run) {
 function tiles({ record, running }) {
   const elapsed = (new Date(record.finished_at) - new Date(record.started_at)) / 1000;
   const faults = record.faults.length + record.unlisted_exceptions;
-  const exact = (value) => h("bdi", { title: plain(value) }, figure(value));
+  const exact = (value) => h("bdi", { title: figure(value, 17) }, figure(value));
   return h(
     ".tiles",
     Object.entries(record.metrics ?? {}).map(([name, value]) => tile(name, exact(value))),
-    record.correct != null && tile("correct", h(record.correct ? ".good" : ".bad", yesNo(record.correct))),
+    record.correct != null &&
+      tile("correct", h(record.correct ? ".good" : ".bad", yesNo(record.correct))),
     record.feasible != null && tile("feasible", yesNo(record.feasible)),
     tile("calls", count(record.rpc_calls), `of ${count(record.limits.max_rpc_calls)}`),
     !running && [
-      tile("faults", h(faults ? ".bad" : "div", count(faults)), `in ${counted(record.resets.length, "episode")}`),
+      tile(
+        "faults",
+        h(faults ? ".bad" : "div", count(faults)),
+        `in ${counted(record.resets.length, "episode")}`,
+      ),
       tile("time", seconds(elapsed), `of ${count(record.limits.wall_clock_seconds)} s`),
     ],
   );
@@ -47,34 +56,59 @@ function attempts({ record, attempts, missing_attempts }) {
     [verdict(run), run.reason && h(".faint", run.reason)],
     Object.entries(run.metrics ?? {}).map(([name, value]) => h("div", `${name} ${figure(value)}`)),
     yesNo(run.correct),
-    [run.digests.program, run.fingerprint.evaluator].map((digest) => h("div", h("code", digest.slice(0, 17)))),
+    [run.digests.program, run.fingerprint.evaluator].map((digest) =>
+      h("div", h("code", digest.slice(0, 17))),
+    ),
     run.attempt.reason,
   ];
-  const headings = ["", "run", "started (UTC)", "outcome", "metrics", "correct", "program, evaluator", "why again"];
-  const smoke = record.attempt && `${counted(record.attempt.smoke_runs, "smoke run")} came before this one`;
-  const missing = missing_attempts.map((id) => h("p.bad", `The record names an earlier attempt, ${id}, which is not here.`));
+  const headings = [
+    "",
+    "run",
+    "started (UTC)",
+    "outcome",
+    "metrics",
+    "correct",
+    "program, evaluator",
+    "why again",
+  ];
+  const smoke =
+    record.attempt && `${counted(record.attempt.smoke_runs, "smoke run")} came before this one`;
+  const missing = missing_attempts.map((id) =>
+    h("p.bad", `The record names an earlier attempt, ${id}, which is not here.`),
+  );
   return card("Every attempt on these data", smoke, table(headings, attempts.map(row)), missing);
 }
 
 function faults({ record, seeds, calls }) {
-  const first = new Map();
-  for (const call of calls.filter((call) => call.failed).reverse()) {
-    first.set(`${call.episode} ${call.status}`, call);
-  }
+  // An episode's faults of one kind are listed in the order of their calls.
+  const failed = Map.groupBy(
+    calls.filter((call) => call.failed),
+    (call) => `${call.episode} ${call.status}`,
+  );
   const one = ({ episode, kind, detail }, index) => {
-    const call = first.get(`${episode} ${kind}`);
+    const call = failed.get(`${episode} ${kind}`)?.shift();
     const heading = [h("b.bad", kind), ` in episode ${episode} (seed ${seeds[episode]}) `];
-    const link = call && h("a", { href: callLink(call) }, `from call ${call.index}`);
+    const link = call && h("a", { href: callLink(call) }, `call ${call.index}`);
     return h("details", { open: index < 3 }, h("summary", heading, link), h("pre", detail));
   };
   const all = record.faults.length + record.unlisted_exceptions;
   const shown = record.faults.slice(0, FAULTS_SHOWN);
-  const hint = all > shown.length && `the first ${shown.length} of ${count(all)}; the transcript has them all`;
-  return card("Faults", hint, shown.map(one));
+  const hint =
+    all > shown.length && `the first ${shown.length} of ${count(all)}; the transcript has them all`;
+  return card("Faults", hint, h(".scrolls", shown.map(one)));
 }
 
 function episodeList(episodes, scores) {
-  const columns = { episode: "1fr", seed: "1fr", score: "1fr", calls: "1fr", time: "1fr", CPU: "1fr", memory: "1fr", fault: "1fr" };
+  const columns = {
+    episode: "1fr",
+    seed: "1fr",
+    score: "1fr",
+    calls: "1fr",
+    time: "1fr",
+    CPU: "1fr",
+    memory: "1fr",
+    fault: "1fr",
+  };
   const bySeed = new Map(scores);
   const cells = ({ index, seed, calls, first, end, used, failed }) => [
     index,

@@ -48,7 +48,12 @@ function plot({ height = 210, left = MARGIN.left, x, y, draw, describe }) {
     if (!width) return;
     [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
     context.scale(devicePixelRatio, devicePixelRatio);
-    const box = [left, MARGIN.top, width - left - MARGIN.right, height - MARGIN.top - MARGIN.bottom];
+    const box = [
+      left,
+      MARGIN.top,
+      width - left - MARGIN.right,
+      height - MARGIN.top - MARGIN.bottom,
+    ];
     X = scale(x, left, left + box[2]);
     const Y = scale(y, box[1] + box[3], box[1]);
     drawAxes(context, box, x, y, X, Y);
@@ -61,7 +66,10 @@ function plot({ height = 210, left = MARGIN.left, x, y, draw, describe }) {
   function nearest({ offsetX, offsetY }) {
     let [best, least] = [null, REACH];
     for (const [x0, x1, y0, y1, key] of marks) {
-      const far = Math.hypot(Math.max(x0 - offsetX, offsetX - x1, 0), Math.max(y0 - offsetY, offsetY - y1, 0));
+      const far = Math.hypot(
+        Math.max(x0 - offsetX, offsetX - x1, 0),
+        Math.max(y0 - offsetY, offsetY - y1, 0),
+      );
       if (far <= least) [best, least] = [key, far];
     }
     return best === null ? null : describe(best);

@@ -60,7 +60,10 @@ function timeline(calls, episodes) {
   };
   const canvas = plot({
     height: 140,
-    x: { range: extent([0, episodes.at(-1).end], 0.01), label: "seconds since the evaluator started" },
+    x: {
+      range: extent([0, episodes.at(-1).end], 0.01),
+      label: "seconds since the evaluator started",
+    },
     y: { range: [-0.5, 2.5], ticks: [0, 1, 2], format: (lane) => lanes[lane] },
     draw,
     describe: (mark) => (mark.first ? describeEpisode(mark) : describeCall(mark)),
@@ -82,7 +85,12 @@ function latency(calls) {
       for (const call of calls.filter(applies)) pen.dot(call.index, time(call), radius, call);
     }
   };
-  const x = { range: extent([0, calls.length - 1], 0.03), whole: true, label: "call", format: count };
+  const x = {
+    range: extent([0, calls.length - 1], 0.03),
+    whole: true,
+    label: "call",
+    format: count,
+  };
   const y = { range, log: true, format: seconds, label: "latency" };
   const hint = `median ${at(0.5)}, 99th percentile ${at(0.99)}, longest ${at(1)}`;
   return card("Latency", hint, plot({ x, y, draw, describe: describeCall }));

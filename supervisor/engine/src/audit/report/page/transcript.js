@@ -25,8 +25,15 @@ function indented(summary) {
 function callDetail(call) {
   const limit = call.timeout != null ? ` of ${seconds(call.timeout)} allowed` : "";
   return [
-    h("h2", `Call ${call.index} `, h(call.failed ? "span.pill.bad" : "span.pill.good", call.status)),
-    h("p.faint", `Episode ${call.episode}. It began at ${seconds(call.start)}, and took ${seconds(call.duration)}${limit}.`),
+    h(
+      "h2",
+      `Call ${call.index} `,
+      h(call.failed ? "span.pill.bad" : "span.pill.good", call.status),
+    ),
+    h(
+      "p.faint",
+      `Episode ${call.episode}. It began at ${seconds(call.start)}, and took ${seconds(call.duration)}${limit}.`,
+    ),
     h("h3", `Request, ${bytes(call.request_bytes)}`),
     indented(call.request),
     call.reply !== "" && [h("h3", `Reply, ${bytes(call.reply_bytes)}`), indented(call.reply)],
@@ -38,12 +45,23 @@ function excerpt(text, pattern) {
   const match = pattern?.exec(text);
   if (!match) return text.slice(0, 200);
   const [start, end] = [Math.max(0, match.index - 12), match.index + match[0].length];
-  return [start > 0 && "…", text.slice(start, match.index), h("mark", match[0]), text.slice(end, end + 200)];
+  return [
+    start > 0 && "…",
+    text.slice(start, match.index),
+    h("mark", match[0]),
+    text.slice(end, end + 200),
+  ];
 }
 
 function transcript({ calls }) {
   let pattern = null;
-  const columns = { call: "54px", episode: "54px", time: "62px", request: "minmax(0, 1fr)", reply: "minmax(0, 1fr)" };
+  const columns = {
+    call: "54px",
+    episode: "54px",
+    time: "62px",
+    request: "minmax(0, 1fr)",
+    reply: "minmax(0, 1fr)",
+  };
   const cells = (call) => [
     call.index,
     call.episode,
@@ -57,23 +75,44 @@ function transcript({ calls }) {
     history.replaceState(null, "", callLink(call));
   });
 
-  const search = h("input", { type: "search", placeholder: "Search requests and replies", ariaLabel: "search" });
-  const episode = h("input", { type: "number", min: 0, placeholder: "episode", ariaLabel: "episode" });
+  const search = h("input", {
+    type: "search",
+    placeholder: "Search requests and replies",
+    ariaLabel: "search",
+  });
+  const episode = h("input", {
+    type: "number",
+    min: 0,
+    placeholder: "episode",
+    ariaLabel: "episode",
+  });
   const failed = h("input", { type: "checkbox" });
   const found = h("span.faint", { role: "status" });
   function filter() {
-    pattern = search.value ? new RegExp(search.value.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "i") : null;
+    pattern = search.value
+      ? new RegExp(search.value.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "i")
+      : null;
     const [onlyFailed, number] = [failed.checked, episode.valueAsNumber];
     const matching = calls.filter(
       (call) =>
         (call.failed || !onlyFailed) &&
         (Number.isNaN(number) || call.episode === number) &&
-        (!pattern || pattern.test(call.request) || pattern.test(call.reply) || pattern.test(call.status)),
+        (!pattern ||
+          pattern.test(call.request) ||
+          pattern.test(call.reply) ||
+          pattern.test(call.status)),
     );
     rows.show(matching);
     fill(found, `${count(matching.length)} of ${counted(calls.length, "call")}`);
   }
-  const tools = h(".tools", { oninput: filter }, search, episode, h("label", failed, " faults only"), found);
+  const tools = h(
+    ".tools",
+    { oninput: filter },
+    search,
+    episode,
+    h("label", failed, " faults only"),
+    found,
+  );
 
   function go(index) {
     [search.value, episode.value, failed.checked] = ["", "", false];
