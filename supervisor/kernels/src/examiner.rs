@@ -240,7 +240,7 @@ impl Examiner {
 }
 
 /// Whether a recorded run's evaluator was this one.
-pub fn is_kernel_run(run: &Stored) -> bool {
+pub(crate) fn is_kernel_run(run: &Stored) -> bool {
     run.record.fingerprint.is_none() && run.record.task.starts_with("kernel:")
 }
 
@@ -250,7 +250,7 @@ pub(crate) fn report(files: &[ResultFile]) -> serde_json::Result<Report> {
 }
 
 /// A rejected bundle is a completed run that is not `correct`.
-fn judge(files: &[ResultFile]) -> Judgement {
+pub(crate) fn judge(files: &[ResultFile]) -> Judgement {
     match report(files) {
         Ok(Report::Finished { findings, .. }) => {
             let score = findings.evaluation.map(|record| record.score);

@@ -4,6 +4,7 @@ mod export;
 mod keep;
 mod lint;
 mod page;
+mod replay;
 mod show;
 mod verify;
 
@@ -42,6 +43,8 @@ pub enum Command {
     Report(page::Arguments),
     /// Look in a run's requests for what a candidate must not be sent
     Lint(lint::Arguments),
+    /// Run the stored program, or the evaluator, again on the record of the other
+    Replay(replay::Arguments),
     /// Check that a run, a pack or the whole store is as it was written
     Verify(verify::Arguments),
     /// Print the public key that signs runs
@@ -85,6 +88,7 @@ pub fn main(command: &Command, common: &Common) -> Result {
         }
         Command::Report(arguments) => return page::main(arguments, common),
         Command::Lint(arguments) => return lint::main(arguments, common),
+        Command::Replay(arguments) => return replay::main(arguments, common),
         Command::Show { run } => show::print(&open_run(run, common)?, run, common.json)?,
         Command::Export { run } => {
             for call in open_run(run, common)?.calls() {

@@ -5,6 +5,7 @@ use crate::error::Result;
 use crate::record::Record;
 use crate::store::Book;
 use crate::store::chain::{Entry, Header, Verdict};
+use crate::store::key::{PublicKey, Signature};
 
 /// A run in a store or a pack. Its text is untrusted. Each payload and file that it gives has been
 /// compared with its digest; whether those digests are the signer's is for `verify` to say.
@@ -62,6 +63,12 @@ impl Stored {
     /// Whether `audit prune` has dropped its payloads.
     pub fn pruned(&self) -> Result<bool> {
         self.origin.pruned()
+    }
+
+    /// Whether it is in a store and signed with `key`, and so was not brought from elsewhere.
+    pub fn was_made_with(&self, key: PublicKey) -> bool {
+        let is_signer = |signature: Signature| signature.signer == key.to_string();
+        matches!(self.origin, Origin::Store(..)) && self.origin.signature().is_ok_and(is_signer)
     }
 
     /// If it is a final attempt: itself and the other attempts on its data, oldest first.

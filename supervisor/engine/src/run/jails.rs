@@ -3,18 +3,18 @@
 use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant};
 
-use parlatory_broker::{Resets, Rules, Stop, Summary};
+use parlatory_broker::{Resets, Rules, Stop, Summary, Transcript, serve};
 use parlatory_jail::{Builder, Ending, Enforced, Particulars, Plan};
 
 use super::episodes::Episodes;
 use super::gpu::Lease;
 use super::jailed::Jailed;
 use super::log::Log;
+use super::replay::StandIn;
 use super::workshop::Workshop;
 use super::{Job, Runner, plan, warm};
 use crate::error::{Error, Result, Step};
 use crate::record::{EpisodeUsed, Roles, RunLimits, Start};
-use crate::store::Writer;
 
 /// Both roles, confined and checked, with none of their code started.
 pub struct Jails {
@@ -81,14 +81,15 @@ impl Jails {
     }
 
     /// Lets the evaluator go, and serves it until the run ends. The wall clock starts here, so
-    /// that neither role pays for a slow host.
+    /// that neither role pays for a slow host. A replay's `stand_in` answers for the candidate.
     ///
     /// An error proves that the evaluator never started, and gives a final attempt back.
     pub fn serve(
         mut self,
         job: &Job<'_>,
         limits: RunLimits,
-        transcript: &mut Writer,
+        transcript: &mut impl Transcript,
+        stand_in: Option<&mut StandIn<'_>>,
         runner: &Runner,
     ) -> Result<Ended> {
         let rules = Rules {
@@ -122,11 +123,13 @@ impl Jails {
             }
         };
         let (episodes, spill) = (&mut self.episodes, runner.temporary_directory());
-        let served = parlatory_broker::serve(listener, rules, episodes, transcript, spill, stop);
-        let summary = runtime.block_on(served);
+        let summary = match stand_in {
+            None => runtime.block_on(serve(listener, rules, episodes, transcript, spill, stop)),
+            Some(it) => runtime.block_on(serve(listener, rules, it, transcript, spill, stop)),
+        };
         Ok(Ended {
             summary,
-            store_wait: transcript.waited,
+            store_wait: Duration::ZERO,
             ending: self
                 .evaluator
                 .end()

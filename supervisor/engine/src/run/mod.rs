@@ -15,6 +15,7 @@ mod log;
 pub(crate) mod manifest;
 mod plan;
 mod readiness;
+pub mod replay;
 mod resume;
 mod sealed;
 mod stamp;
@@ -192,7 +193,8 @@ impl Runner {
         let results = jails.and_then(|jails| {
             let writer = writer.as_mut().expect("jails are kept only with a writer");
             sealed::announce(directory.path(), &record)?;
-            let ended = jails.serve(job, record.limits, writer, self)?;
+            let mut ended = jails.serve(job, record.limits, writer, None, self)?;
+            ended.store_wait = writer.waited;
             record.rolled_back = false;
             last_words.clone_from(&ended.evaluator.last_words);
             verdict::decide(job, ended, &mut record)

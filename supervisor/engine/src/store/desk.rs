@@ -21,6 +21,7 @@ const RUNNING: &str = "running";
 const PREFIX: &str = "parlatory-supervisor-";
 const LOCK: &str = "lock";
 const SHELF: &str = "shelf";
+const COPYING: &str = "copy the program into the store";
 
 pub struct Desk {
     pub store: Store,
@@ -76,25 +77,29 @@ impl Desk {
     ///
     /// An earlier copy in the store may have other modes, or be damaged, so that one never runs.
     pub fn snapshot(&self, program: &Program) -> Result<Snapshot> {
-        let step = "copy the program into the store";
-        let copy = tempfile::Builder::new()
-            .rand_bytes(16)
-            .tempdir_in(self.shelf());
-        let copy = copy.step(step)?;
-        let digest = program.snapshot(copy.path())?;
-        let kept = self.store.snapshot_directory(&digest);
+        let snapshot = self.shelve(program)?;
+        let kept = self.store.snapshot_directory(&snapshot.digest);
         if !kept.is_dir() {
-            let second = tempfile::tempdir_in(self.path()).step(step)?;
-            copy_tree(copy.path(), second.path()).step(step)?;
+            let second = tempfile::tempdir_in(self.path()).step(COPYING)?;
+            copy_tree(snapshot.directory.path(), second.path()).step(COPYING)?;
             match super::move_into_place(second.path(), &kept) {
-                Err(error) if !kept.is_dir() => return Err(error).step(step),
+                Err(error) if !kept.is_dir() => return Err(error).step(COPYING),
                 _ => {}
             }
         }
+        Ok(snapshot)
+    }
+
+    /// Copies a program onto the shelf alone.
+    pub fn shelve(&self, program: &Program) -> Result<Snapshot> {
+        let copy = tempfile::Builder::new()
+            .rand_bytes(16)
+            .tempdir_in(self.shelf());
+        let copy = copy.step(COPYING)?;
         Ok(Snapshot {
+            digest: program.snapshot(copy.path())?,
             directory: Arc::new(copy),
             entrypoint: program.entrypoint.clone(),
-            digest,
         })
     }
 }

@@ -1,0 +1,43 @@
+//! Runs the kernel evaluator again, on the job that a run's record holds.
+
+use parlatory_engine::Error;
+use parlatory_engine::run::Evaluator;
+use parlatory_engine::run::replay::{Replay, Replayed};
+use parlatory_evaluator::job::SUITE_FILE;
+use parlatory_evaluator::script::{DIRECTORY, PYTHON_VARIABLE};
+
+use crate::stage::write_task;
+use crate::{EVALUATOR_COMMAND, Result, examiner};
+
+/// More than a store keeps of an evaluator's files.
+const MAX_BYTES: u64 = 64 << 20;
+
+/// Feeds it the recorded replies. The job may be a pack's, and is read only in the jail.
+pub fn replay_evaluator(replay: &Replay<'_>) -> Result<Replayed> {
+    let cannot_stage = |error| Error::host("write the job into the store", error);
+    let (run, stage) = (replay.run, replay.stage()?);
+    let (files, task) = (run.evaluator_code()?, stage.path().join("task"));
+    if !files.iter().any(|file| file.path == SUITE_FILE) {
+        return Ok(Replayed::impossible(
+            "this run neither verified nor scored a bundle".into(),
+        ));
+    }
+    let mut room = MAX_BYTES;
+    for file in &files {
+        let kept = match room.checked_sub(file.bytes) {
+            Some(_) => run.read(file, usize::MAX)?,
+            None => None,
+        };
+        let Some(bytes) = kept else {
+            let why = format!("{} was too large, and only its digest was kept", file.path);
+            return Ok(Replayed::impossible(why));
+        };
+        room -= file.bytes;
+        write_task(&task, &[(&file.path, bytes)], None).map_err(cannot_stage)?;
+    }
+    let mut evaluator = Evaluator::built_in(&[EVALUATOR_COMMAND], &task, String::new())?;
+    if task.join(DIRECTORY).exists() {
+        evaluator = evaluator.with_python(PYTHON_VARIABLE);
+    }
+    replay.evaluator(&evaluator, &examiner::judge, &[])
+}

@@ -1,0 +1,125 @@
+//! `parlatory audit replay`
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use parlatory_engine::audit::Stored;
+use parlatory_engine::run::replay::{Difference, Replay, Replayed};
+use parlatory_engine::store::key::PublicKey;
+use parlatory_engine::task::Task;
+use serde::Serialize;
+
+use crate::exit::{Failure, Result, Status};
+use crate::options::Common;
+use crate::text;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The start of a run's id, `last`, or a pack
+    run: String,
+    /// Feed the recorded replies to the evaluator, and compare its metrics
+    #[arg(long)]
+    evaluator: bool,
+    /// The task, for its evaluator, its data and its .venv [default: where the run found it]
+    #[arg(long, value_name = "DIR")]
+    task: Option<PathBuf>,
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    run_id: &'a str,
+    same: bool,
+    #[serde(flatten)]
+    replayed: &'a Replayed,
+}
+
+pub fn main(arguments: &Arguments, common: &Common) -> Result {
+    let host = common.host()?;
+    let run = &super::open_run(&arguments.run, common)?;
+    let runner = &common.runner(host)?;
+    let named = runner.host().policy().signing_key.as_deref();
+    let key = runner.store().keys(named)?.runs.public();
+    let directory = arguments.task.as_deref().or(recorded_task(run, key));
+    let is_kernel = run.header.fingerprint.is_none();
+    let task = match (arguments.evaluator && !is_kernel, directory) {
+        (false, _) => None,
+        (true, Some(directory)) => Some((Task::load(directory, run.header.plane)?, directory)),
+        (true, None) => {
+            let message = "the evaluator needs its task's data, which no record holds; name the task with --task";
+            return Err(Failure::usage(message));
+        }
+    };
+    let interpreter = &common.interpreter(directory)?;
+    let replay = Replay {
+        runner,
+        run,
+        interpreter,
+    };
+    let replayed = &match task {
+        Some((task, directory)) => replay.task(task, directory)?,
+        None if arguments.evaluator => parlatory_kernels::replay_evaluator(&replay)?,
+        None => replay.program(&Vec::from_iter(
+            directory.and_then(|it| it.canonicalize().ok()),
+        ))?,
+    };
+    let (run_id, same) = (&run.record.run_id, replayed.is_same());
+    match common.json {
+        true => text::print_json(&Line {
+            run_id,
+            same,
+            replayed,
+        })?,
+        false => print(replayed, run, arguments.evaluator)?,
+    }
+    Ok(if same {
+        Status::Completed
+    } else {
+        Status::Failed
+    })
+}
+
+/// A run from elsewhere must not choose a directory, whose `.venv` would be run outside any jail.
+fn recorded_task(run: &Stored, key: PublicKey) -> Option<&Path> {
+    let directory = Path::new(&run.header.fingerprint.as_ref()?.directory);
+    (run.was_made_with(key) && directory.is_dir()).then_some(directory)
+}
+
+fn print(replayed: &Replayed, run: &Stored, of_evaluator: bool) -> io::Result<()> {
+    let say = |line: String| writeln!(io::stdout(), "{}", text::plain(line));
+    let show = |part: &str, difference: &Difference| {
+        say(match difference.call {
+            Some(call) => format!("The {part} of call {call} differs at {}:", difference.path),
+            None => format!("{} differs:", difference.path.trim_start_matches("$.")),
+        })?;
+        say(format!("    recorded  {}", difference.recorded))?;
+        say(format!("    replayed  {}", difference.replayed))
+    };
+    (replayed.other_request.iter()).try_for_each(|it| show("request", it))?;
+    (replayed.differences.iter()).try_for_each(|it| show("reply", it))?;
+    let calls = replayed.calls_compared;
+    match (&replayed.incomplete, &run.record.metrics) {
+        _ if !replayed.differences.is_empty() => {}
+        (Some(why), _) if calls == 0 => say(format!("Nothing could be replayed: {why}."))?,
+        (Some(why), _) => say(format!(
+            "The first {calls} replies are the same. No more could be replayed: {why}."
+        ))?,
+        (None, _) if !of_evaluator => say(format!("All {calls} replies are the same."))?,
+        (None, Some(metrics)) => {
+            let each = Vec::from_iter(
+                metrics
+                    .iter()
+                    .map(|(name, value)| format!("{name} {value}")),
+            );
+            say(format!(
+                "The {calls} recorded replies give the same metrics: {}.",
+                each.join(", ")
+            ))?;
+        }
+        (None, None) => say(format!(
+            "The {calls} recorded replies give the same outcome: {}.",
+            run.record.outcome
+        ))?,
+    }
+    (replayed.notes.iter()).try_for_each(|note| say(format!("note: {note}")))
+}
