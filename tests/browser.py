@@ -20,6 +20,7 @@ FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
     "--no-first-run",
+    "--hide-scrollbars",
     "--host-resolver-rules=MAP * ~NOTFOUND",
     # It does not start as root otherwise.
     *(["--no-sandbox"] if os.geteuid() == 0 else []),

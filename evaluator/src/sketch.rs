@@ -117,6 +117,8 @@ impl Sketch {
 impl EpisodeSketch {
     fn of(episode: &Episode, predictions: &[Normal]) -> Self {
         let (x, count) = (|row| episode.x.point(row)[0], episode.fit_y.len());
+        // A forecast follows the last rows, so those are kept whole.
+        let early = count.saturating_sub(ROWS / 2);
         let fitted = |row| [x(row), episode.fit_y[row]].map(brief);
         let predicted = |row: usize| {
             let Normal { mean, variance } = predictions[row];
@@ -125,7 +127,10 @@ impl EpisodeSketch {
         Self {
             name: episode.name.clone(),
             dimension: episode.x.dimension(),
-            fitted: spaced(count, ROWS).map(fitted).collect(),
+            fitted: spaced(early, ROWS / 2)
+                .chain(early..count)
+                .map(fitted)
+                .collect(),
             predicted: spaced(predictions.len(), ROWS).map(predicted).collect(),
         }
     }

@@ -29,6 +29,7 @@ pub struct RunReport<'a> {
     record: &'a Record,
     running: bool,
     sealed: bool,
+    withheld: bool,
     policy: &'a Policy,
     /// As text, since JavaScript would round a large one.
     seeds: Vec<String>,
@@ -92,6 +93,7 @@ impl<'a> RunReport<'a> {
             record,
             running: run.running,
             sealed: run.book == Book::Sealed,
+            withheld: record.is_withheld(),
             policy: &run.header.policy,
             seeds: Vec::new(),
             episode_scores: episode_scores(&results).unwrap_or_default(),

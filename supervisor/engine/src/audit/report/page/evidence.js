@@ -66,11 +66,25 @@ function enforcement({ record, policy }) {
       null,
       Object.entries(object).map(([name, value]) => [name, h("code", value ?? "none")]),
     );
-  const { run_id, transcript_head, parlatory_version, directory, digests, limits, python } = record;
+  const { run_id, transcript_head, parlatory_version, directory, digests, limits, python, start } =
+    record;
   const identity = pairs({ run_id, parlatory_version, directory, transcript_head, ...digests });
   return h(
     ".columns",
-    h(".stack", jails(record), card("Limits", null, pairs(limits))),
+    h(
+      ".stack",
+      jails(record),
+      card("Limits", null, pairs(limits)),
+      card(
+        "Start of an episode",
+        null,
+        pairs({
+          warm: start.warm ? "yes" : "no",
+          preloaded: start.preloaded.join(", ") || null,
+          ...start.cold_imports,
+        }),
+      ),
+    ),
     h(
       ".stack",
       card("Digests", "this page proves nothing: audit verify checks the record", identity),

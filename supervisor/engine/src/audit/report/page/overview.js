@@ -15,7 +15,7 @@ function overview(run) {
     publication?.eligible === false &&
       notice("bad", "Not eligible for publication", publication.reasons),
     run.gaps.length > 0 && notice("other", "Not in this report", run.gaps),
-    tiles(run),
+    !run.withheld && tiles(run),
     run.attempts.length > 0 && attempts(run),
     calls.length > 0 && [
       timeline(calls, episodes),

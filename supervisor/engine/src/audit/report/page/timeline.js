@@ -61,7 +61,7 @@ function timeline(calls, episodes) {
   const canvas = plot({
     height: 140,
     x: {
-      range: extent([0, episodes.at(-1).end], 0.01),
+      range: extent([calls[0].start, episodes.at(-1).end], 0.01),
       label: "seconds since the evaluator started",
     },
     y: { range: [-0.5, 2.5], ticks: [0, 1, 2], format: (lane) => lanes[lane] },
