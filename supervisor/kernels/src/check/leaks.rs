@@ -1,0 +1,170 @@
+//! Can held-out rows, or query targets, reach a fit?
+
+use std::collections::{BTreeSet, HashSet};
+
+use parlatory_evaluator::benchmark::Split;
+use parlatory_evaluator::benchmark::custom::RawEpisode;
+use parlatory_evaluator::record::Measures;
+use parlatory_evaluator::{EvaluationRecord, Points};
+use serde_json::{Value, json};
+
+use super::{Outcome, Subject, Verdict, failed, in_sample, passed};
+use crate::errands::invalid;
+
+/// Fewer different rows than this may well occur twice by chance.
+const TELLING_ROWS: usize = 8;
+
+impl Subject<'_> {
+    pub(super) fn is_apart(&self) -> Outcome {
+        if self.episodes.is_empty() {
+            return in_sample();
+        }
+        let groups = |split| BTreeSet::from_iter(self.protocol.groups(split));
+        let reuses_train =
+            !groups(Split::Train).is_empty() && groups(Split::Train) == groups(Split::Validation);
+        for (&split, episodes) in &self.episodes {
+            let declared = groups(split);
+            let is_stray = |episode: &RawEpisode| !declared.contains(episode.group.as_str());
+            if let Some(index) = episodes
+                .iter()
+                .position(is_stray)
+                .filter(|_| !declared.is_empty())
+            {
+                return failed(format_args!(
+                    "episode {index} of {split} is of a group that the manifest does not give it"
+                ));
+            }
+            if self.protocol.custom().is_some() {
+                self.protocol
+                    .suite_of(split, episodes)
+                    .map_err(invalid(self.protocol))?;
+            }
+        }
+        let [train, validation, test] = Split::ALL;
+        for (earlier, later) in [(train, validation), (train, test), (validation, test)] {
+            let (seen, held_out) = (&self.episodes[&earlier], &self.episodes[&later]);
+            let repeats = if reuses_train && later == validation {
+                held_out.iter().position(|episode| seen.contains(episode))
+            } else if groups(earlier).is_disjoint(&groups(later)) {
+                let seen = seen
+                    .iter()
+                    .flat_map(|episode| fit_rows(episode).chain(query_rows(episode)));
+                let seen = HashSet::from_iter(seen);
+                held_out
+                    .iter()
+                    .position(|episode| is_copied(episode, &seen))
+            } else {
+                return failed(format_args!("{earlier} and {later} share a group"));
+            };
+            if let Some(index) = repeats {
+                return failed(format_args!(
+                    "episode {index} of {later} asks for rows that {earlier} has too; \
+                     look for a group under two names, or a seed that ignores the split"
+                ));
+            }
+        }
+        let [train, validation, test] = Split::ALL.map(|split| self.episodes[&split].len());
+        passed(format_args!(
+            "{train} train, {validation} validation and {test} test episodes{}",
+            if reuses_train {
+                "; validation has the train groups, as declared"
+            } else {
+                ""
+            }
+        ))
+    }
+
+    pub(super) fn hides_queries(&self) -> Outcome {
+        if self.episodes.is_empty() {
+            return in_sample();
+        }
+        for (split, episodes) in &self.episodes {
+            let is_fitted = |episode: &RawEpisode| is_copied(episode, &fit_rows(episode).collect());
+            if let Some(index) = episodes.iter().position(is_fitted) {
+                return failed(format_args!(
+                    "episode {index} of {split} has its query rows among its fit rows; keep them apart"
+                ));
+            }
+        }
+        let (suite, yardsticks) = self.train()?;
+        // All become the first, so that labels stay labels.
+        let changed =
+            self.train_with(|targets| match targets.iter().all(|&y| y == targets[0]) {
+                true => targets.iter_mut().for_each(|y| *y = -*y),
+                false => *targets = vec![targets[0]; targets.len()],
+            })?;
+        let mut pairs = suite.episodes().iter().zip(changed.episodes());
+        if pairs.any(|(before, after)| before.x != after.x || before.fit_y != after.fit_y) {
+            return failed("changing the query targets changed the scaled inputs or fit targets");
+        }
+        let fits = |suite| {
+            let records = self.score(yardsticks.smooth.clone(), suite);
+            records.map(|all| Vec::from_iter(all.iter().map(fitted)))
+        };
+        let (before, after) = (fits(&suite)?, fits(&changed)?);
+        if before != after {
+            return failed(
+                "changing the query targets changed the points that the kernel gets, or a fitted \
+                 value; scale, tune and fit on the fit rows alone",
+            );
+        }
+        match before
+            .iter()
+            .any(|(_, fits)| fits.iter().all(Value::is_null))
+        {
+            false => passed("other query targets leave the scaling and every fit as they were"),
+            true => Ok((
+                Verdict::Warning,
+                "the evaluator does not say what it fitted, so only the kernel's points could be \
+                 compared; put its fitted values under \"fit\" in each episode's row"
+                    .to_owned(),
+            )),
+        }
+    }
+}
+
+/// A row's inputs and target, as bits.
+type Row = Vec<u64>;
+
+fn rows<'a>(x: &'a Points, y: &'a [f64]) -> impl Iterator<Item = Row> + 'a {
+    let bits = |(x, y): (&[f64], &f64)| x.iter().chain([y]).map(|value| value.to_bits()).collect();
+    x.iter().zip(y).map(bits)
+}
+
+fn fit_rows(episode: &RawEpisode) -> impl Iterator<Item = Row> {
+    rows(&episode.fit_x, &episode.fit_y)
+}
+
+fn query_rows(episode: &RawEpisode) -> impl Iterator<Item = Row> {
+    rows(&episode.query_x, &episode.query_y)
+}
+
+/// Whether all that it asks for is among `known`. Labels and scores on a short scale repeat by
+/// chance, so its targets must be mostly different ones.
+fn is_copied(episode: &RawEpisode, known: &HashSet<Row>) -> bool {
+    let targets = HashSet::<_>::from_iter(episode.query_y.iter().map(|y| y.to_bits()));
+    targets.len() >= TELLING_ROWS.max(episode.query_y.len() / 2)
+        && query_rows(episode).all(|row| known.contains(&row))
+}
+
+/// All that a record says of its fits: for the whole of it, and for each episode.
+fn fitted(record: &EvaluationRecord) -> (Value, Vec<Value>) {
+    let (points, each) = match &record.metadata.measures {
+        Measures::Episodes(all) => {
+            let fits = all
+                .tasks
+                .iter()
+                .map(|row| json!([row.amplitude, row.noise, row.train_nll]));
+            (None, fits.collect())
+        }
+        Measures::Scripted(all) => {
+            let fits = all.tasks.iter().map(|row| json!(row.extra.get("fit")));
+            (Some(&all.inputs_digest), fits.collect())
+        }
+        Measures::InSample { .. } => (None, Vec::new()),
+    };
+    (
+        json!([points, record.jitter, record.negative_log_likelihood]),
+        each,
+    )
+}

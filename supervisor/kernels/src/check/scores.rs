@@ -1,0 +1,130 @@
+//! Do kernels whose worth is known get the scores and verdicts that they should?
+
+use std::collections::BTreeSet;
+
+use parlatory_evaluator::{Bundle, CheckName, Points};
+use serde_json::json;
+
+use super::{Outcome, Subject, failed, in_sample, passed};
+use crate::Submission;
+
+/// By what share of its score a sensible kernel must beat one that knows nothing.
+const MARGIN: f64 = 0.01;
+
+impl Subject<'_> {
+    pub(super) fn reproduces(&self) -> Outcome {
+        for (&split, first) in &self.episodes {
+            if *first != self.examiner.raw_episodes(self.protocol, split)? {
+                return failed(format_args!(
+                    "the episodes of {split} differ from run to run; draw every random number from \
+                     split.rng(), and sort what comes from a set or a directory"
+                ));
+            }
+        }
+        let (suite, yardsticks) = self.train()?;
+        let scores = || {
+            let records = self.score(yardsticks.smooth.clone(), &suite);
+            records.map(|all| Vec::from_iter(all.iter().map(|record| record.score)))
+        };
+        match scores()? == scores()? {
+            true => passed("a second run gives the same episodes and the same scores"),
+            false => failed("a kernel's score differs from run to run; seed the evaluator"),
+        }
+    }
+
+    pub(super) fn ranks(&self) -> Outcome {
+        let (suite, yardsticks) = self.train()?;
+        let best = |kernels| {
+            let records = self.score(kernels, &suite);
+            records.map(|all| {
+                all.iter()
+                    .map(|record| record.score)
+                    .fold(f64::MIN, f64::max)
+            })
+        };
+        let (smooth, constant) = (best(yardsticks.smooth)?, best(vec![yardsticks.constant])?);
+        let scores =
+            format!("a Matern kernel scores {smooth:.4}, and a constant one {constant:.4}");
+        match smooth - constant > MARGIN * constant.abs() {
+            true => passed(scores),
+            false => failed(format_args!(
+                "{scores}; either the inputs say next to nothing about the target, \
+                 or a higher score is not a better one"
+            )),
+        }
+    }
+
+    /// Each kernel is valid wherever the benchmark has no episodes, so that verification has to
+    /// look where it has.
+    pub(super) fn rejects(&self) -> Outcome {
+        let raw = self
+            .episodes
+            .values()
+            .flatten()
+            .map(|episode| &episode.fit_x);
+        let all = raw.chain(self.protocol.dataset().map(|dataset| dataset.x()));
+        let dimensions = Vec::from_iter(BTreeSet::from_iter(all.map(Points::dimension)));
+        let rejection = |sign: f64| {
+            let source = format!(
+                "import numpy as np\n\ndef kernel_matrix(x, parameters):\n    \
+                 return np.eye(len(x)) * ({sign} if x.shape[1] in {dimensions:?} else 1)\n"
+            );
+            let bundle = json!({"name": "check", "contract": "unverified", "source": source});
+            let submission = Submission {
+                label: "kernel check".to_owned(),
+                bundle: Bundle::parse(&bundle.to_string()).expect("it is a bundle"),
+            };
+            let trials = self.protocol.verification();
+            let examined = self.examiner.examine(&submission, trials, &[], None, None);
+            examined.map(|examined| examined.findings.evidence.rejection().cloned())
+        };
+        match (rejection(1.0)?, rejection(-1.0)?) {
+            (Some(check), _) => failed(format_args!(
+                "a valid kernel failed {}: {}",
+                check.name, check.detail
+            )),
+            (None, Some(check)) if check.name == CheckName::RandomizedPsd => {
+                passed("a kernel with a negative variance is rejected, and its valid twin is not")
+            }
+            _ => failed(format_args!(
+                "a kernel with a negative variance passed verification; \
+                 set verification.dimensions to those of the episodes, {dimensions:?}"
+            )),
+        }
+    }
+
+    pub(super) fn penalises(&self) -> Outcome {
+        if self.episodes.is_empty() {
+            return in_sample();
+        }
+        let (suite, yardsticks) = self.train()?;
+        let Some(failing) = self.score(vec![yardsticks.failing], &suite)?.pop() else {
+            return failed(
+                "the evaluator lets a CandidateError out; catch it, and list the episode in failures",
+            );
+        };
+        let losses = failing.losses().expect("it has episodes");
+        let (penalty, count) = (losses.failure_penalty, suite.episodes().len());
+        if failing.failures().count() != count
+            || (losses.mean - penalty).abs() > 1e-9 * penalty.abs()
+        {
+            return failed(format_args!(
+                "a kernel that gives no matrix has the loss {}, and not the penalty of {penalty}",
+                losses.mean
+            ));
+        }
+        let smooth = self.score(yardsticks.smooth, &suite)?;
+        match smooth
+            .iter()
+            .flat_map(|record| record.losses())
+            .any(|losses| losses.mean < penalty)
+        {
+            true => passed(format_args!(
+                "each of {count} failed episodes counts {penalty}"
+            )),
+            false => failed(format_args!(
+                "at a penalty of {penalty}, failing beats a Matern kernel; raise failure_penalty"
+            )),
+        }
+    }
+}
