@@ -137,6 +137,26 @@ def test_the_test_split_takes_only_the_selection_and_then_fixes_it(own_lab):
     assert "no accepted candidate" in edited.stderr and "has had a test already" in edited.stderr
 
 
+def test_other_options_do_not_open_the_test_split_again(own_lab):
+    plain = ["--benchmark", from_csv(own_lab)]
+    other = [*plain, "--options", own_lab.write("options.json", '{"fit_rows": 127}')]
+    for flags in (plain, other):
+        kernel(own_lab, "select", *flags)
+    kernel(own_lab, "benchmark", *other, "--split", "test")
+    for command in (["select"], ["benchmark", "--split", "test"]):
+        ran = own_lab("kernel", *command, *plain)
+        assert (ran.status, ran.stdout) == (2, "") and "on test under other options" in ran.stderr
+    kernel(own_lab, "benchmark", *other, "--split", "test")
+
+    [record] = (path for path in own_lab.store.glob("sealed-*/*.json") if is_tested(path))
+    record.write_text("{")
+    assert "restore it" in own_lab("kernel", "select", *plain).stderr
+
+
+def is_tested(choice):
+    return json.loads(choice.read_text())["tested_at"] is not None
+
+
 def test_the_rule_and_the_shortlist_are_applied(own_lab):
     directory = from_csv(own_lab)
     rule = 'rule = "beats_baselines"\nshortlist = 1'

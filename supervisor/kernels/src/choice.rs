@@ -29,6 +29,8 @@ pub struct Choice {
     pub protocol: Stamp,
     /// Of a user's data. Other protocols may share it.
     pub data_digest: Option<String>,
+    /// Of a user's benchmark without its options, which leave the test rows as they are.
+    pub manifest_digest: Option<String>,
     pub rule: Rule,
     pub candidate_id: String,
     pub candidate_name: String,
@@ -59,6 +61,10 @@ impl Choice {
             label: format!("selected:{}", self.candidate_id),
             bundle: self.bundle.clone(),
         }
+    }
+
+    fn is_tested_beside(&self, protocol: &Protocol) -> bool {
+        self.tested_at.is_some() && self.protocol != *protocol.stamp()
     }
 }
 
@@ -124,6 +130,7 @@ impl Scorer<'_> {
             schema_version: 1,
             protocol: protocol.stamp().clone(),
             data_digest: protocol.custom().map(Custom::data_digest),
+            manifest_digest: protocol.custom().map(Custom::manifest_digest),
             rule,
             candidate_id: record.candidate_id.clone(),
             candidate_name: bundle.name.clone(),
@@ -168,6 +175,7 @@ impl Choices {
 
     /// Refuses a user's benchmark whose test split has been opened.
     pub fn check_open(&self, protocol: &Protocol) -> Result<()> {
+        self.check_other_options(protocol)?;
         match self.of(protocol)? {
             Some(choice) if choice.tested_at.is_some() && protocol.custom().is_some() => {
                 let message = format!(
@@ -179,6 +187,28 @@ impl Choices {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Refuses a user's benchmark whose test split has been opened under other options.
+    fn check_other_options(&self, protocol: &Protocol) -> Result<()> {
+        let Some(digest) = protocol.custom().map(Custom::manifest_digest) else {
+            return Ok(());
+        };
+        let name = Some(protocol.stamp().protocol_name.as_str());
+        for path in self.files().filter(|path| benchmark_of(path) == name) {
+            if let Some(other) = read(&path)?
+                && other.is_tested_beside(protocol)
+                && other.manifest_digest.as_ref() == Some(&digest)
+            {
+                let message = format!(
+                    "{} ({}) has been scored on test under other options, so the selection cannot \
+                     change; give those options to score it again",
+                    other.candidate_name, other.candidate_id
+                );
+                return Err(Error::invalid(place(protocol), message));
+            }
+        }
+        Ok(())
     }
 
     pub fn record(&self, protocol: &Protocol, choice: &Choice) -> Result<()> {
@@ -193,6 +223,7 @@ impl Choices {
         protocol: &Protocol,
         mut named: impl Iterator<Item = &'a Submission>,
     ) -> Result<Option<Choice>> {
+        self.check_other_options(protocol)?;
         let choice = self.of(protocol)?;
         let message = match &choice {
             _ if protocol.custom().is_none() => return Ok(choice),
@@ -216,6 +247,7 @@ impl Choices {
     /// Fixes `choice` for good. Call it before anything is scored on test.
     pub fn open_test(&self, protocol: &Protocol, choice: &Choice) -> Result<()> {
         let _lock = self.lock()?;
+        self.check_other_options(protocol)?;
         match self.of(protocol)? {
             Some(mut current) if current.candidate_id == choice.candidate_id => {
                 current.tested_at.get_or_insert_with(Timestamp::now);
@@ -231,13 +263,16 @@ impl Choices {
     /// The choices of other protocols that have been tested on the same data.
     pub fn tested_elsewhere(&self, protocol: &Protocol) -> Vec<Choice> {
         let digest = protocol.custom().map(Custom::data_digest);
-        let files = fs::read_dir(&self.0).into_iter().flatten().flatten();
-        let mut others = Vec::from_iter(files.filter_map(|file| read(&file.path()).ok()?));
+        let mut others = Vec::from_iter(self.files().filter_map(|path| read(&path).ok()?));
         others.retain(|other| {
-            let is_other = other.protocol != *protocol.stamp();
-            is_other && other.tested_at.is_some() && digest.is_some() && other.data_digest == digest
+            other.is_tested_beside(protocol) && digest.is_some() && other.data_digest == digest
         });
         others
+    }
+
+    fn files(&self) -> impl Iterator<Item = PathBuf> {
+        let files = fs::read_dir(&self.0).into_iter().flatten().flatten();
+        files.map(|file| file.path())
     }
 
     fn lock(&self) -> Result<File> {
@@ -247,6 +282,12 @@ impl Choices {
             .and_then(|file| file.lock().map(|()| file))
             .map_err(|error| Error::host(format_args!("lock {}", path.display()), error))
     }
+}
+
+/// The name in `NAME-DIGEST.json`.
+fn benchmark_of(path: &Path) -> Option<&str> {
+    let stem = path.file_name()?.to_str()?.strip_suffix(".json")?;
+    Some(stem.rsplit_once('-')?.0)
 }
 
 /// A damaged record is an error, or damaging it would open the test split again.

@@ -73,7 +73,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         )?;
         writeln!(
             io::stdout(),
-            "\nSelected {} ({}), by the rule {}. `parlatory kernel benchmark --split test` scores it{}.",
+            "\nSelected {} ({}), by the rule {}. With the same flags, `parlatory kernel benchmark --split test` scores it{}.",
             choice.candidate_name,
             choice.candidate_id,
             choice.rule,

@@ -169,6 +169,11 @@ impl Custom {
         json!([self.manifest, Map::from_iter(files), self.baselines])
     }
 
+    /// The same for every protocol that options make of this manifest.
+    pub fn manifest_digest(&self) -> String {
+        digest(self.contents().to_string().as_bytes())
+    }
+
     /// The same for every protocol that is made of this data.
     pub fn data_digest(&self) -> String {
         match &self.manifest.data {
