@@ -14,7 +14,7 @@ const MIN_EPISODES: usize = 5;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Difference {
     pub mean: f64,
-    /// The 95% percentile bootstrap interval of the mean. `None` with too few episodes.
+    /// The 95% bootstrap interval of the mean. `None` with too few episodes.
     pub interval: Option<(f64, f64)>,
 }
 
@@ -51,7 +51,19 @@ fn bootstrap(values: &[f64]) -> (f64, f64) {
     let mut means = Vec::from_iter((0..RESAMPLES).map(|_| resample()));
     means.sort_by(f64::total_cmp);
     let tail = RESAMPLES / 40;
-    (means[tail], means[RESAMPLES - 1 - tail])
+    let (centre, widening) = (mean(values.iter().copied()), widening(values.len()));
+    let widened = |end: f64| centre + widening * (end - centre);
+    (widened(means[tail]), widened(means[RESAMPLES - 1 - tail]))
+}
+
+/// Percentiles take the spread of `count` values for the true one, and with five they miss the mean
+/// one time in six. This is the ratio of Student's interval to theirs, for normal values.
+fn widening(count: usize) -> f64 {
+    // The 97.5% point of t over the normal's, in powers of 1 / freedom (Cornish and Fisher).
+    const SERIES: [f64; 5] = [1.0, 1.2104, 1.4401, 1.3040, 0.8110];
+    let freedom = (count - 1) as f64;
+    let ratio = (SERIES.iter().rev()).fold(0.0, |sum, term| term + sum / freedom);
+    ratio * (count as f64 / freedom).sqrt()
 }
 
 #[cfg(test)]
@@ -66,6 +78,22 @@ mod tests {
         assert_eq!(difference.mean, 1.0);
         assert!((low - 0.804).abs() < 0.02 && (high - 1.196).abs() < 0.02);
         assert!(!difference.is_noise());
+    }
+
+    #[test]
+    fn the_widening_is_students() {
+        for (count, t) in [(5_u8, 2.776), (10, 2.262), (31, 2.042)] {
+            let expected = t / 1.96 * (f64::from(count) / f64::from(count - 1)).sqrt();
+            assert!((widening(count.into()) - expected).abs() < 1e-3);
+        }
+    }
+
+    #[test]
+    fn five_equal_groups_differ_by_chance_one_time_in_twenty() {
+        let mut generator = Generator::new(1);
+        let mut draw = || Difference::of(&[(); 5].map(|()| generator.normal()));
+        let false_alarms = (0..200).filter(|_| !draw().is_noise()).count();
+        assert!((4..=18).contains(&false_alarms), "{false_alarms}");
     }
 
     #[test]
