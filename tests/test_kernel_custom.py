@@ -231,6 +231,8 @@ def test_noisy_data_gets_a_large_noise_and_a_hundred_thousand_rows_are_sampled(o
         for row in range(100_000)
     )
     directory = from_csv(own_lab, "patient,x,y\n" + "".join(rows), trials=1)
+    said = kernel(own_lab, "init", "again", "--data", "visits.csv", "--group", "patient").stdout
+    assert "a sample of at most 24 groups" in said
     edit(directory / "benchmark.toml", "max_groups = 24", "max_groups = 5")
     record = score(own_lab, STARTER, "--benchmark", directory).record
     assert record["metadata"]["successful_tasks"] == 5 and record["jitter"] > 0.5

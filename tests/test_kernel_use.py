@@ -57,6 +57,20 @@ def test_predict_fits_a_named_file_and_keeps_the_other_columns(lab):
     assert np.abs(mean / 1e-9 - np.sin(new)).max() < 0.01
 
 
+def test_new_times_must_be_dates_if_the_benchmarks_are_and_numbers_if_not(own_lab):
+    days = np.arange(1, 29)
+    times = {"dated": [f"2024-02-{day:02}" for day in days], "numbered": days + 45_322}
+    for name, column in times.items():
+        from_csv(own_lab, as_csv("on,y", column, np.sin(days / 5)), ("--time", "on"), name)
+        own_lab.write(f"{name}.at", as_csv("on", column[4:5]))
+    predict = ["kernel", "predict", rbf(own_lab, 0.5), "--benchmark"]
+    for name, other, expected in [("dated", "numbered", "dates"), ("numbered", "dated", "numbers")]:
+        [mean] = columns(own_lab(*predict, name, "--at", f"{name}.at"), "mean")
+        assert mean == pytest.approx(np.sin(1), abs=0.01)
+        ran = own_lab(*predict, name, "--at", f"{other}.at")
+        assert ran.status == 2 and f'("on"): the benchmark has {expected} here' in ran.stderr
+
+
 def test_gram_writes_npy_or_csv_on_the_benchmarks_scale(lab):
     x = np.array([[10.0, 0.0], [12.0, 1.0], [11.0, 0.5]])
     data = lab.write("rows.csv", as_csv("dose,age,response", *x.T, [1, 2, 3]))

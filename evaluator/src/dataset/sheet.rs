@@ -19,6 +19,8 @@ pub struct Columns {
     pub group: Option<String>,
     /// It may hold dates, and may be an input too.
     pub time: Option<String>,
+    /// Whether it does in the benchmark's own file, once that has been read.
+    pub has_dates: bool,
 }
 
 /// Which columns are the inputs.
@@ -114,6 +116,7 @@ impl Sheet {
                 target: name(target),
                 group: group.map(name),
                 time: time.map(name),
+                has_dates: false,
             })
         })
     }
@@ -131,15 +134,20 @@ impl Sheet {
                 }
                 Inputs::Named(names) => (table.all_named(names)?, None),
                 Inputs::Of(columns) => {
+                    let inputs = table.all_named(&columns.inputs)?;
                     let time = columns
                         .time
                         .as_ref()
                         .and_then(|time| table.named(time).ok());
-                    (table.all_named(&columns.inputs)?, time)
+                    let time = time.filter(|time| inputs.contains(time));
+                    (inputs, time)
                 }
             };
             table.check_named(&columns)?;
             let x = table.numbers(&columns, time)?;
+            if let (Inputs::Of(own), Some(time)) = (which, time) {
+                table.check_times(time, own.has_dates)?;
+            }
             table.check_sizes(x.values(), &columns)?;
             let name = |column: usize| match table.name(column) {
                 "" => format!("column {}", column + 1),

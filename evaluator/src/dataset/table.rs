@@ -72,6 +72,10 @@ pub fn label(text: &str) -> String {
     Vec::from_iter(text.split(is_gap).filter(|word| !word.is_empty())).join(" ")
 }
 
+fn has_unclear_comma(cell: &str) -> bool {
+    cell.contains(',') && looks_numeric(cell)
+}
+
 /// A tab or a semicolon, if most lines have one; otherwise a comma. No number contains either.
 fn delimiter(text: &str) -> u8 {
     let lines = || {
@@ -354,14 +358,41 @@ impl Table {
         }
     }
 
+    /// Refuses a column that has text and no number. `otherwise` is what else can be done about it.
+    pub fn check_numeric(&self, column: usize, otherwise: &str) -> Result<(), Problem> {
+        let is_text = |cell| DecimalMark::Comma.read(cell).is_none() && !has_unclear_comma(cell);
+        match self.rows.iter().find(|row| !row.cell(column).is_empty()) {
+            Some(first) if self.rows.iter().all(|row| is_text(row.cell(column))) => {
+                let message = format!(
+                    "the column holds text, such as {}; write it as plain numbers (categories as \
+                     columns of 0 and 1), {otherwise}",
+                    quote(first.cell(column))
+                );
+                Err(Problem::new(message).at(self.place(first, column)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Refuses times that are numbers where the benchmark has dates, or the other way round.
+    pub fn check_times(&self, column: usize, are_dates: bool) -> Result<(), Problem> {
+        let message = match (are_dates, self.dates(column)?) {
+            (true, None) => "the benchmark has dates here; write them like 2024-01-31",
+            (false, Some(_)) => "the benchmark has numbers here, not dates; use its units",
+            _ => return Ok(()),
+        };
+        Err(Problem::new(message).at(self.place(&self.rows[0], column)))
+    }
+
     /// Why a cell is no number.
     fn refuse(&self, row: &Row, column: usize) -> Problem {
         let cell = row.cell(column);
         let text = quote(cell);
-        let is_text = |row: &Row| DecimalMark::Comma.read(row.cell(column)).is_none();
-        let message = if cell.is_empty() {
+        let message = if self.rows.iter().all(|row| row.cell(column).is_empty()) {
+            "the column is empty; fill it in, or delete it".to_owned()
+        } else if cell.is_empty() {
             "the value is missing; fill it in, or delete the line".to_owned()
-        } else if cell.contains(',') && looks_numeric(cell) {
+        } else if has_unclear_comma(cell) {
             format!(
                 "the comma in {text} may mark decimals or thousands; write the number like 1234.5"
             )
@@ -370,11 +401,11 @@ impl Table {
                 "{text} is not a finite number; write one like 1234.5, or if this line is \
                  the header, give every column a name with a letter in it"
             )
-        } else if self.rows.iter().all(is_text) {
-            format!(
-                "the column holds text, such as {text}; write it as plain numbers (categories as \
-                 columns of 0 and 1), delete it, or where there is --inputs, name the others"
-            )
+        } else if let Err(problem) = self.check_numeric(
+            column,
+            "delete it, or where there is --inputs, name the others",
+        ) {
+            return problem;
         } else {
             format!(
                 "{text} is not a finite number; write one like 1234.5, \

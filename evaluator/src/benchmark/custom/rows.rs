@@ -58,10 +58,15 @@ pub fn read_times(sheet: &Sheet, name: &str) -> Result<Vec<f64>, FileError> {
 impl Rows {
     pub fn new(
         sheet: &Sheet,
-        columns: Columns,
+        mut columns: Columns,
         splits: &Splits,
         episodes: &Episodes,
     ) -> Result<Self, FileError> {
+        if let Some(time) = &columns.time {
+            columns.has_dates = sheet
+                .read(|table| table.dates(table.named(time)?))?
+                .is_some();
+        }
         let (x, y) = sheet.inputs_and_targets(&columns)?;
         let times = columns.time.as_ref().map(|name| read_times(sheet, name));
         let mut rows = Self {
@@ -83,7 +88,6 @@ impl Rows {
 
     fn deal(&mut self, sheet: &Sheet, splits: &Splits, seed: u64) -> Result<(), Problem> {
         let (table, count) = (&sheet.table, self.y.len());
-        let column = |name: &Option<String>| table.named(name.as_ref().expect("it was checked"));
         let mut order = Vec::from_iter(0..count);
         if !self.times.is_empty() {
             order.sort_by(|&a, &b| self.times[a].total_cmp(&self.times[b]));
@@ -93,7 +97,8 @@ impl Rows {
         };
         let split_of_each: Vec<_> = match *splits {
             Splits::Group { .. } => {
-                let labels = table.labels(column(&self.columns.group)?)?;
+                let column = self.columns.group.as_ref().expect("it was checked");
+                let labels = table.labels(table.named(column)?)?;
                 for &row in &order {
                     (self.groups.entry(labels[row].clone()).or_default()).push(row);
                 }
@@ -119,10 +124,9 @@ impl Rows {
                 validation_from,
                 test_from,
             } => {
-                let is_dated = table.dates(column(&self.columns.time)?)?.is_some();
                 if [validation_from, test_from]
                     .iter()
-                    .any(|from| from.is_date != is_dated)
+                    .any(|from| from.is_date != self.columns.has_dates)
                 {
                     return Err(Problem::new(
                         "its times and the manifest's boundaries must be all dates or all numbers",

@@ -16,6 +16,9 @@ use crate::{FileError, Problem, file, limits};
 const HELD_OUT: f64 = 0.2;
 /// About how many episodes train has at the least.
 const EPISODES: usize = 12;
+const MAX_GROUPS: usize = 24;
+/// What other programs write for a missing value, in lower case.
+const MISSING: [&str; 7] = ["na", "n/a", "#n/a", "nan", "null", "?", "-"];
 const DATA_FILE: &str = "data.csv";
 const STARTERS: [(&str, &str); 2] = [
     ("starter.py", resource!("template/starter.py")),
@@ -71,6 +74,7 @@ impl Scaffold {
         let names = named.chain(request.inputs.into_iter().flatten().map(String::as_str));
         let sheet = Sheet::parse(path, &file::decode(path, &bytes)?, &Vec::from_iter(names))?;
         let columns = sheet.columns(request.inputs, request.target, request.group, request.time)?;
+        check_numeric(&sheet, &columns)?;
         let plan = match (&columns.group, &columns.time) {
             (Some(group), time) => by_group(&sheet, group, time.is_some(), request)?,
             (None, Some(time)) => by_time(&sheet, time)?,
@@ -118,6 +122,24 @@ impl Scaffold {
     }
 }
 
+/// Refuses a column of text, and names the flag that would take it.
+fn check_numeric(sheet: &Sheet, columns: &Columns) -> Result<(), FileError> {
+    sheet.read(|table| {
+        let target = table.named(&columns.target)?;
+        table.check_numeric(target, "or name the column to predict with --target")?;
+        for name in (columns.inputs.iter()).filter(|&name| Some(name) != columns.time.as_ref()) {
+            let column = table.named(name)?;
+            let flag = match table.dates(column) {
+                Ok(None) if columns.group.is_none() => "split by it with --group, ",
+                Ok(Some(_)) | Err(_) if columns.time.is_none() => "name it with --time, ",
+                _ => "",
+            };
+            table.check_numeric(column, &format!("{flag}or name the others with --inputs"))?;
+        }
+        Ok(())
+    })
+}
+
 fn by_group(
     sheet: &Sheet,
     column: &str,
@@ -155,7 +177,7 @@ fn by_group(
     );
     let episodes = format!(
         "# An episode predicts rows of one group. A split with more groups uses a sample of them.\n\
-         per_group = {}\nmax_groups = 24\n\
+         per_group = {}\nmax_groups = {MAX_GROUPS}\n\
          # It is fitted on \"other_groups\" of train, on its \"own_group\", or on \"both\". Of its own\n\
          # rows it fits this share: the earliest if there are times, or else a random part.\n\
          fit_on = \"{}\"\nown_share = 0.5",
@@ -174,18 +196,43 @@ fn by_group(
     if has_time {
         summary += " A group's later rows are predicted from its earlier ones, and from train.";
     }
-    let blurred = |name: &String| String::from_iter(name.to_lowercase().split_whitespace());
-    if let alike @ 1.. = groups.len() - BTreeSet::from_iter(groups.iter().map(blurred)).len() {
+    if train.len() > MAX_GROUPS {
         summary += &format!(
-            "\nwarning: {alike} group(s) differ from another only in case or spaces. If they are the \
-             same, that leaks: mend the file, and start again."
+            "\nA split is scored on a sample of at most {MAX_GROUPS} groups; max_groups changes that."
         );
     }
+    summary.extend(doubts(&groups).map(|doubt| format!("\nwarning: {doubt}")));
     Ok(Plan {
         splits,
         episodes,
         summary,
     })
+}
+
+/// The signs that one subject is in two of the `groups`.
+fn doubts(groups: &[String]) -> impl Iterator<Item = String> {
+    let blurred = |name: &String| {
+        let name = String::from_iter(name.to_lowercase().split_whitespace());
+        let whole = name.strip_suffix(".0").unwrap_or(&name);
+        whole.trim_start_matches('0').to_owned()
+    };
+    let distinct = BTreeSet::from_iter(groups.iter().map(blurred));
+    let alike = Some(groups.len() - distinct.len()).filter(|&alike| alike > 0);
+    let alike = alike.map(|alike| {
+        format!(
+            "{alike} group(s) differ from another only in case, spaces or zeros. If they are the \
+             same, that leaks: mend the file, and start again."
+        )
+    });
+    let missing = MISSING.into_iter().find(|&word| distinct.contains(word));
+    let missing = missing.map(|word| {
+        format!(
+            "a group is called {}. If its rows belong to other groups, that leaks: fill them in \
+             or delete them, and start again.",
+            word.to_uppercase()
+        )
+    });
+    alike.into_iter().chain(missing)
 }
 
 fn by_time(sheet: &Sheet, column: &str) -> Result<Plan, FileError> {

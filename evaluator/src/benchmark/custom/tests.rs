@@ -152,6 +152,25 @@ fn what_cannot_be_seen_in_a_name_makes_no_other_group() {
 }
 
 #[test]
+fn init_warns_of_a_subject_that_may_be_in_two_groups() {
+    let summary = |name: &str| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, table(|row| row) + name + ",1,1,1\n").unwrap();
+        Scaffold::csv("test", file.path(), &GROUPED)
+            .unwrap()
+            .summary
+    };
+    assert!(!summary("30").contains("warning"));
+    assert!(
+        ["03", "3.0"]
+            .map(summary)
+            .iter()
+            .all(|said| said.contains("1 group(s) differ"))
+    );
+    assert!(summary("NaN").contains("a group is called NAN"));
+}
+
+#[test]
 fn validation_may_be_new_episodes_of_the_train_groups() {
     let request = Request {
         validate_on_train: true,
@@ -276,6 +295,18 @@ fn bad_data_names_the_place_and_the_way_out() {
             GROUPED,
             r#"line 2, column 3 ("site"): the column holds text"#,
         ),
+        (
+            "who,on,y\na,2024-01-31,1\n".into(),
+            GROUPED,
+            "name it with --time, or name the others with --inputs",
+        ),
+        ("who,x,y\na,1,2\n".into(), ROWS, "split by it with --group"),
+        (
+            "x,y,notes\n1,2,\n2,3,seen\n".into(),
+            ROWS,
+            "name the column to predict with --target",
+        ),
+        ("x,y\n1,\n2,\n".into(), ROWS, "the column is empty"),
         (
             good.replace("\n1,0,7,", "\n1,0,,"),
             GROUPED,

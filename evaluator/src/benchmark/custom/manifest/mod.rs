@@ -253,6 +253,7 @@ impl Data {
             target: self.target.clone(),
             group: self.group.clone(),
             time: self.time.clone(),
+            has_dates: false,
         }
     }
 }
