@@ -259,6 +259,14 @@ def test_init_says_how_it_splits_and_loses_nothing(own_lab):
     assert "only in case" in said
 
 
+def test_a_directory_is_told_from_a_built_in_name_and_from_a_file(own_lab):
+    assert "kernel check ./sine`" in kernel(own_lab, "init", "sine").stdout
+    verify = ["kernel", "verify", HONEST, "--benchmark"]
+    assert "for the directory, write ./sine" in own_lab(*verify, "sine").stderr
+    assert "built-in" not in kernel(own_lab, *verify[1:], "./sine").stderr
+    assert "it is a file" in own_lab(*verify, "sine/benchmark.toml").stderr
+
+
 def test_a_baseline_has_a_lengthscale_for_each_column(own_lab):
     directory = from_csv(own_lab, trials=8)
     best = max(score(own_lab, "--benchmark", directory).records, key=lambda r: r["score"])
@@ -285,6 +293,12 @@ def test_tuning_archives_its_trials_and_scores_the_best(own_lab):
     price = 0.001 * math.log(2)
     assert best["score"] == pytest.approx(tuned["metadata"]["selection_score"] - price)
     assert query(archive, "SELECT count(*) FROM candidates WHERE name = 'starter'") == [(1,)]
+
+
+def test_tuning_warns_of_a_path_that_nothing_reads(own_lab):
+    space = own_lab.write("space.json", json.dumps({"length": LENGTHSCALE["lengthscale"]}))
+    ran = score(own_lab, STARTER, "--benchmark", from_csv(own_lab), "--tune", space)
+    assert ran.stderr.count('nothing read the parameter "length"') == 1
 
 
 def test_tuning_on_a_built_in_benchmark_tunes_the_baselines_too(own_lab):

@@ -169,6 +169,13 @@ def test_a_patient_under_two_names_is_caught(own_lab):
     assert verdicts(check(own_lab, directory))["splits_are_apart"] == "failed"
 
 
+@pytest.mark.parametrize(("copies", "verdict"), [(1, "passed"), (2, "warning")])
+def test_rows_that_are_in_the_file_twice_get_a_warning(own_lab, copies, verdict):
+    header, *rows = visits().splitlines(keepends=True)
+    directory = from_csv(own_lab, "".join([header, *rows * copies]), ("--inputs", "dose,age"))
+    assert verdicts(check(own_lab, directory))["splits_are_apart"] == verdict
+
+
 @pytest.mark.parametrize("name", ["bbo", "greenhouse", "sine"])
 def test_the_built_in_benchmarks_pass(own_lab, name):
     ran = check(own_lab, name)

@@ -82,9 +82,11 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let mut out = io::stdout();
     writeln!(out, "Wrote {} in {shown}.", names.join(", "))?;
     (summary.lines()).try_for_each(|line| writeln!(out, "{}", text::plain(line)))?;
+    // A bare name could be that of a built-in benchmark.
+    let here = if shown.contains(['/', '.']) { "" } else { "./" };
     writeln!(
         out,
-        "Read {}, and then run `parlatory kernel check {shown}`.",
+        "Read {}, and then run `parlatory kernel check {here}{shown}`.",
         names[0]
     )?;
     Ok(Status::Completed)

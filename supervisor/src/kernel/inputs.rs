@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use parlatory_evaluator::benchmark::custom::MANIFEST_FILE;
 use parlatory_evaluator::benchmark::{Options, Protocol};
 use parlatory_evaluator::{Bundle, Contract, Dataset, FileError, Wrapping};
 use parlatory_kernels::{Submission, secret};
@@ -149,7 +150,15 @@ pub fn open(benchmark: &Path, options: Option<&Path>) -> Result<Protocol> {
         .map(Options::load)
         .transpose()
         .map_err(Failure::usage)?;
-    Protocol::open(benchmark, &options.unwrap_or_default()).map_err(Failure::usage)
+    let protocol = Protocol::open(benchmark, &options.unwrap_or_default());
+    let protocol = protocol.map_err(Failure::usage)?;
+    if protocol.custom().is_none() && benchmark.join(MANIFEST_FILE).exists() {
+        let name = benchmark.display();
+        text::tell(format_args!(
+            "warning: {name} is the built-in benchmark; for the directory, write ./{name}"
+        ));
+    }
+    Ok(protocol)
 }
 
 /// Warns of the parameters that do nothing.

@@ -8,7 +8,7 @@ use parlatory_evaluator::benchmark::Protocol;
 use parlatory_evaluator::tuning::{Space, TRIALS};
 use parlatory_kernels::Scorer;
 
-use super::inputs::Named;
+use super::inputs::{self, Named};
 use super::session;
 use crate::exit::{Failure, Result};
 use crate::options::Common;
@@ -73,6 +73,14 @@ impl Tuning {
                 let heading = format!("warning: {label}: {} of {count} trials", rejections.len());
                 text::tell(super::rejection(&heading, first));
             }
+            // A misspelt path ties with the first trial, which lacks it and so wins in silence.
+            let mut trials = tuned
+                .0
+                .iter()
+                .map(|trial| &trial.findings.unread_parameters);
+            let mut unread = trials.next_back().cloned().unwrap_or_default();
+            unread.retain(|key| !best.findings.unread_parameters.contains(key));
+            inputs::warn_unread(submission, &unread);
             let parameters = text::clipped(&best.bundle.parameters.encode(), 2_000);
             let id = best.bundle.candidate_id();
             text::tell(format_args!(

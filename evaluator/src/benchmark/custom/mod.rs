@@ -83,6 +83,10 @@ pub(crate) fn digest(bytes: &[u8]) -> String {
 impl Custom {
     pub(super) fn load(directory: &Path) -> Result<Self, FileError> {
         let path = directory.join(MANIFEST_FILE);
+        if directory.is_file() {
+            let message = "it is a file; name a benchmark's directory, which `kernel init` writes";
+            return Err(FileError::saying(directory, message));
+        }
         if let Ok(false) = path.try_exists() {
             let message = format!("it has no {MANIFEST_FILE}; `parlatory kernel init` writes one");
             return Err(FileError::saying(directory, message));

@@ -222,6 +222,18 @@ fn a_bad_manifest_names_its_key_or_line() {
             "schema_version = 2",
             "schema_version: must be the",
         ),
+        (
+            GROUPED,
+            "context.md",
+            "data.csv",
+            "context: \"data.csv\" has held-out rows",
+        ),
+        (
+            GROUPED,
+            "[splits]",
+            "[python]\nmodule = 'm.py'\nevaluator = 'E'\nfiles = ['data.csv']\n[splits]",
+            "python.files: \"data.csv\" has held-out rows",
+        ),
         (GROUPED, "seed = 0", "sead = 0", "unknown field `sead`"),
         (
             GROUPED,

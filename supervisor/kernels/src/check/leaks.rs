@@ -41,6 +41,7 @@ impl Subject<'_> {
             }
         }
         let [train, validation, test] = Split::ALL;
+        let mut doubt = None;
         for (earlier, later) in [(train, validation), (train, test), (validation, test)] {
             let (seen, held_out) = (&self.episodes[&earlier], &self.episodes[&later]);
             let repeats = if reuses_train && later == validation {
@@ -50,6 +51,12 @@ impl Subject<'_> {
                     .iter()
                     .flat_map(|episode| fit_rows(episode).chain(query_rows(episode)));
                 let seen = HashSet::from_iter(seen);
+                if let Some(count) = copies(held_out, &seen) {
+                    doubt = Some(format!(
+                        "{count} rows of {later} are in {earlier} too, with the same inputs and \
+                         target; if they are copies, delete them and start again"
+                    ));
+                }
                 held_out
                     .iter()
                     .position(|episode| is_copied(episode, &seen))
@@ -62,6 +69,9 @@ impl Subject<'_> {
                      look for a group under two names, or a seed that ignores the split"
                 ));
             }
+        }
+        if let Some(doubt) = doubt {
+            return Ok((Verdict::Warning, doubt));
         }
         let [train, validation, test] = Split::ALL.map(|split| self.episodes[&split].len());
         passed(format_args!(
@@ -145,6 +155,14 @@ fn is_copied(episode: &RawEpisode, known: &HashSet<Row>) -> bool {
     let targets = HashSet::<_>::from_iter(episode.query_y.iter().map(|y| y.to_bits()));
     targets.len() >= TELLING_ROWS.max(episode.query_y.len() / 2)
         && query_rows(episode).all(|row| known.contains(&row))
+}
+
+/// How many of the rows that `episodes` ask for are `known`, unless chance may well explain them.
+fn copies(episodes: &[RawEpisode], known: &HashSet<Row>) -> Option<usize> {
+    let asked = episodes.iter().flat_map(query_rows);
+    let copies = HashSet::<_>::from_iter(asked.filter(|row| known.contains(row)));
+    let targets = HashSet::<_>::from_iter(copies.iter().map(|row| row.last()));
+    (targets.len() >= TELLING_ROWS).then_some(copies.len())
 }
 
 /// All that a record says of its fits: for the whole of it, and for each episode.

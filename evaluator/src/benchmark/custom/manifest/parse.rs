@@ -113,27 +113,28 @@ impl Manifest {
         );
 
         (self.baselines.iter()).for_each(|name| problems.file("baselines", name));
-        (self.context.iter()).for_each(|name| problems.file("context", name));
         if let Some(data) = &self.data {
             problems.file("data.file", &data.file);
             problems.within("data.inputs", data.inputs.len(), 1..=limits::COLUMNS);
             let is_apart = !data.inputs.contains(&data.target);
             problems.require(is_apart, "data.inputs", "holds the target; take it out");
         }
-        if let Some(python) = &self.python {
-            let held_out = python.validation_files.iter().chain(&python.test_files);
-            let sealed = Vec::from_iter(held_out.chain(self.data.iter().map(|data| &data.file)));
-            sealed.iter().for_each(|name| problems.file("python", name));
-            for name in python.files_of(Split::Train) {
-                problems.file("python", name);
-                problems.require(
-                    !sealed
-                        .iter()
-                        .any(|other| Path::new(other) == Path::new(name)),
-                    "python.files",
-                    format_args!("{} has held-out rows, so train may not see it", quote(name)),
-                );
-            }
+        let python = self.python.iter();
+        let held_out = python.flat_map(|own| own.validation_files.iter().chain(&own.test_files));
+        let mut sealed = Vec::from_iter(held_out);
+        sealed.iter().for_each(|name| problems.file("python", name));
+        sealed.extend(self.data.iter().map(|data| &data.file));
+        let python = (self.python.iter()).flat_map(|own| own.files_of(Split::Train));
+        let context = self.context.iter().map(|name| ("context", name));
+        for (key, name) in python.map(|name| ("python.files", name)).chain(context) {
+            problems.file(key, name);
+            problems.require(
+                !sealed
+                    .iter()
+                    .any(|other| Path::new(other) == Path::new(name)),
+                key,
+                format_args!("{} has held-out rows, so train may not see it", quote(name)),
+            );
         }
     }
 
