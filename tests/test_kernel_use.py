@@ -57,6 +57,16 @@ def test_predict_fits_a_named_file_and_keeps_the_other_columns(lab):
     assert np.abs(mean / 1e-9 - np.sin(new)).max() < 0.01
 
 
+def test_predict_can_leave_the_inputs_in_their_units(own_lab):
+    x = np.linspace(0, 800, 30)
+    fit = own_lab.write("fit.csv", as_csv("x,y", x, np.sin(x / 100)))
+    rows = ["--fit", fit, "--at", own_lab.write("at.csv", "x\n123\n456\n")]
+    scaled = own_lab("kernel", "predict", rbf(own_lab, 0.25), *rows)
+    plain = own_lab("kernel", "predict", rbf(own_lab, 200), *rows, "--no-scale")
+    assert "--no-scale" in scaled.stderr and "--no-scale" not in plain.stderr
+    assert np.allclose(columns(scaled, "mean", "upper"), columns(plain, "mean", "upper"))
+
+
 def test_new_times_must_be_dates_if_the_benchmarks_are_and_numbers_if_not(own_lab):
     days = np.arange(1, 29)
     times = {"dated": [f"2024-02-{day:02}" for day in days], "numbered": days + 45_322}

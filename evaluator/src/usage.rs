@@ -32,9 +32,11 @@ pub enum Usage {
 }
 
 impl Usage {
-    /// Of more than `most` fit rows, it takes a fixed sample.
+    /// Of more than `most` fit rows, it takes a fixed sample. A user's benchmark says whether the
+    /// inputs are scaled, and otherwise `scales` does.
     pub fn predict(
         protocol: Option<&Protocol>,
+        scales: bool,
         (x, y): (Points, Vec<f64>),
         most: usize,
         at: Points,
@@ -43,7 +45,7 @@ impl Usage {
         let rows = custom::sample(&all, most, &mut custom::generator(0, "predict"));
         let ranges = match protocol.and_then(Protocol::custom) {
             Some(custom) => custom.input_ranges(&x),
-            None => Some(Ranges::of(&x)),
+            None => scales.then(|| Ranges::of(&x)),
         };
         let [fit_x, at] = [x.select(&rows), at].map(|x| scaled(x, ranges.as_ref()));
         let fit_y = rows.into_iter().map(|row| y[row]).collect();

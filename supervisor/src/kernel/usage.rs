@@ -73,6 +73,9 @@ pub struct Predict {
     fit: Option<PathBuf>,
     #[command(flatten)]
     columns: ColumnFlags,
+    /// Give the kernel the inputs in their own units, as `score --data` does
+    #[arg(long, conflicts_with = "benchmark")]
+    no_scale: bool,
     /// Of more rows than this, fit a fixed sample
     #[arg(long, value_name = "N", default_value_t = 2_000)]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=5_000))]
@@ -192,7 +195,11 @@ pub fn predict(arguments: &Predict, common: &Common) -> Result {
             "Fitting a sample of {most} of the {count} rows; see --max-fit-rows."
         ));
     }
-    let usage = Usage::predict(kernel.protocol.as_ref(), (x, y), most, at);
+    let scales = !arguments.no_scale;
+    if scales && kernel.protocol.is_none() {
+        text::tell("Scaling each input to 0..1 by the fit rows; see --no-scale.");
+    }
+    let usage = Usage::predict(kernel.protocol.as_ref(), scales, (x, y), most, at);
     let files = Vec::from_iter(arguments.fit.as_deref().into_iter().chain([&*arguments.at]));
     let Some(numbers) = kernel.compute(usage, &files, host, common)? else {
         return Ok(Status::Failed);
