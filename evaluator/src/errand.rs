@@ -14,9 +14,7 @@ use crate::job::{self, Error, JOB_FILE, Job, on_path};
 use crate::script::{self, Host};
 use crate::scrutiny::Scrutiny;
 use crate::usage::Usage;
-use crate::{
-    Abort, Baseline, Candidate, Check, CheckName, Client, EvidenceRecord, Failure, Origin,
-};
+use crate::{Abort, Baseline, Candidate, Client, EvidenceRecord, Origin};
 
 /// The file in the results directory that holds a `Result<Answer, Abort>`.
 pub const ANSWER_FILE: &str = "answer.json";
@@ -128,14 +126,7 @@ fn compute(
     let candidate = &mut Candidate::new(client, &job.bundle);
     let mut scrutiny = Scrutiny::new(candidate, &job.secret);
     let numbers = usage.compute(&mut |x, fitted| scrutiny.blocks(x, fitted));
-    let (check, failure): (_, Failure) = match numbers.map(|numbers| (numbers, scrutiny.recheck()))
-    {
-        Ok((numbers, Ok(()))) => return Ok(numbers),
-        Ok((_, Err(failure))) => (CheckName::ScoringRecheck, failure),
-        Err(failure) => (CheckName::Scoring, failure),
-    };
-    evidence.add(Check::new(check, false, failure.verdict()?));
-    Ok(Vec::new())
+    Ok(scrutiny.conclude(numbers, evidence)?.unwrap_or_default())
 }
 
 /// Does the errand in `task`, and answers in `results`.

@@ -14,8 +14,7 @@ use crate::scrutiny::Scrutiny;
 use crate::sketch::{SKETCH_FILE, Sample, Sketch};
 use crate::verify::{self, Trials};
 use crate::{
-    Abort, Bundle, Candidate, Check, CheckName, Client, EvaluationRecord, EvidenceRecord, Points,
-    Secret, score,
+    Abort, Bundle, Candidate, Client, EvaluationRecord, EvidenceRecord, Points, Secret, score,
 };
 
 /// The file in the task directory that holds the [`Job`].
@@ -158,16 +157,10 @@ impl Job {
                 Ok(matrix)
             }),
         };
-        let (check, failure) = match scored.map(|record| (record, scrutiny.recheck())) {
-            Ok((record, Ok(()))) => {
-                findings.sketch = sample.map(|sample| Sketch::new(suite, &record, &sample));
-                return Ok(Some(record));
-            }
-            Ok((_, Err(failure))) => (CheckName::ScoringRecheck, failure),
-            Err(failure) => (CheckName::Scoring, failure),
-        };
-        evidence.add(Check::new(check, false, failure.verdict()?));
-        Ok(None)
+        let record = scrutiny.conclude(scored, evidence)?;
+        let sketch = |(record, sample)| Sketch::new(suite, record, sample);
+        findings.sketch = record.as_ref().zip(sample.as_ref()).map(sketch);
+        Ok(record)
     }
 }
 

@@ -12,7 +12,7 @@ use crate::loss::Declared;
 use crate::novelty::Novelty;
 use crate::rollout::Rollouts;
 use crate::score::PENALTY;
-use crate::{Origin, Tier};
+use crate::{Bundle, Origin, Tier};
 
 /// One candidate's score, with the field names that Kernaut uses.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,6 +55,24 @@ pub struct Metadata {
     pub selection_score: Option<f64>,
     #[serde(flatten)]
     pub novelty: Option<Novelty>,
+}
+
+impl Metadata {
+    /// As the evaluator knows it. The supervisor adds the rest.
+    pub(crate) fn new(bundle: &Bundle, tier: Tier, protocol: &Stamp, measures: Measures) -> Self {
+        Self {
+            candidate_name: bundle.name.clone(),
+            origin: Origin::Discovered,
+            tier,
+            protocol: protocol.clone(),
+            run_id: None,
+            measures,
+            declared: None,
+            selected: None,
+            selection_score: None,
+            novelty: None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

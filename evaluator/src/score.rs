@@ -12,8 +12,7 @@ use crate::gp::{self, Grid, normal::Normal};
 use crate::record::{EpisodeScore, Episodes, FailedEpisode, Measures, Metadata};
 use crate::stats::mean;
 use crate::{
-    Abort, Blocks, Bundle, Dataset, EvaluationRecord, Failure, GramBlocks, Origin, Tier, limits,
-    rollout,
+    Abort, Blocks, Bundle, Dataset, EvaluationRecord, Failure, GramBlocks, Tier, limits, rollout,
 };
 
 /// What a failed episode counts as, in every measure. It is no cap: a bad prediction can be worse.
@@ -58,18 +57,7 @@ pub fn score(
         runtime_seconds: started.elapsed().as_secs_f64(),
         jitter: summary.noise,
         condition_number: summary.condition_number,
-        metadata: Metadata {
-            candidate_name: bundle.name.clone(),
-            origin: Origin::Discovered,
-            tier,
-            protocol: suite.stamp.clone(),
-            run_id: None,
-            measures: summary.measures,
-            declared: None,
-            selected: None,
-            selection_score: None,
-            novelty: None,
-        },
+        metadata: Metadata::new(bundle, tier, &suite.stamp, summary.measures),
         created_at: Timestamp::now(),
     };
     if let Some(rules) = suite.rules() {

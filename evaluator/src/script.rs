@@ -17,7 +17,7 @@ use crate::benchmark::{EpisodeSet, Suite, Work};
 use crate::loss::Terms;
 use crate::problem::quote;
 use crate::record::{FailedEpisode, Measures, Metadata, Scripted, ScriptedScore};
-use crate::{Abort, Bundle, EvaluationRecord, Failure, Gram, Origin, Points, Tier, limits};
+use crate::{Abort, Bundle, EvaluationRecord, Failure, Gram, Points, Tier, limits};
 
 /// Names the interpreter in the evaluator's jail.
 pub const PYTHON_VARIABLE: &str = "PARLATORY_PYTHON";
@@ -312,16 +312,8 @@ impl Claim {
             jitter: self.jitter.unwrap_or_default(),
             condition_number: self.condition_number,
             metadata: Metadata {
-                candidate_name: bundle.name.clone(),
-                origin: Origin::Discovered,
-                tier,
-                protocol: suite.stamp.clone(),
-                run_id: None,
-                measures,
                 declared: Some(declared),
-                selected: None,
-                selection_score: None,
-                novelty: None,
+                ..Metadata::new(bundle, tier, &suite.stamp, measures)
             },
             created_at: Timestamp::now(),
         })

@@ -8,7 +8,10 @@ use nalgebra::DMatrix;
 
 use crate::rng::Generator;
 use crate::verify::submatrix;
-use crate::{Blocks, Candidate, Contract, Failure, Points, Secret, gp};
+use crate::{
+    Abort, Blocks, Candidate, Check, CheckName, Contract, EvidenceRecord, Failure, Points, Secret,
+    gp,
+};
 
 /// The most rows of one matrix that are computed again. More would betray the extent of the batch.
 const SAMPLE_ROWS: usize = 32;
@@ -60,8 +63,23 @@ impl<'a, 'b> Scrutiny<'a, 'b> {
         Ok(blocks)
     }
 
+    /// What was made of the matrices, if they stand. Otherwise `evidence` gets the failed check.
+    pub fn conclude<T>(
+        self,
+        made: Result<T, Failure>,
+        evidence: &mut EvidenceRecord,
+    ) -> Result<Option<T>, Abort> {
+        let (check, failure) = match made.map(|made| (made, self.recheck())) {
+            Ok((made, Ok(()))) => return Ok(Some(made)),
+            Ok((_, Err(failure))) => (CheckName::ScoringRecheck, failure),
+            Err(failure) => (CheckName::Scoring, failure),
+        };
+        evidence.add(Check::new(check, false, failure.verdict()?));
+        Ok(None)
+    }
+
     /// Computes the samples again, in one new process that has seen none of the scored batches.
-    pub fn recheck(self) -> Result<(), Failure> {
+    fn recheck(self) -> Result<(), Failure> {
         self.candidate.reset()?;
         for (index, sample) in self.samples.iter().enumerate() {
             let mut generator = self.secret.generator(&format!("recheck {index}"));
