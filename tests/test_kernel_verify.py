@@ -194,3 +194,9 @@ def test_root_without_user_namespaces_and_with_a_strict_umask(own_lab):
     own_lab.wrapper = host.refusing(*NO_USER_NAMESPACES)
     process = own_lab.start("kernel", "verify", HONEST, "--json", umask=0o077)
     assert own_lab.finish(process).record["accepted"]
+
+
+def test_the_adapter_is_preloaded(own_lab):
+    assert verify(own_lab, HONEST).status == 0
+    start = own_lab("audit", "show", "last", "--json").record["start"]
+    assert "kernel_adapter" in start["preloaded"]
