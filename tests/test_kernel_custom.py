@@ -211,12 +211,13 @@ def test_verification_is_on_the_inputs_range_with_a_relative_tolerance(own_lab):
 
 
 def test_the_declared_metric_penalty_and_weights_make_the_score(own_lab):
-    lines = visits().splitlines(keepends=True)
+    lines = visits(patients=20).splitlines(keepends=True)
     uneven = [line for index, line in enumerate(lines) if index % 7 != 3]
     directory = from_csv(own_lab, "".join(uneven))
     changes = ['"crps"\n', '"rmse"\n', "= 5.0", "= 7.5", 'weights = "groups"', 'weights = "rows"']
-    edit(directory / "benchmark.toml", *changes, "fit_rows = 128", "fit_rows = 20")
-    source = "def kernel_matrix(x, parameters):\n    assert len(x) != 28\n    return x @ x.T\n"
+    edit(directory / "benchmark.toml", *changes, "fit_rows = 128", "fit_rows = 60")
+    # No sample that is computed again has as many rows.
+    source = "def kernel_matrix(x, parameters):\n    assert len(x) != 68\n    return x @ x.T\n"
     flaky = bundle(own_lab, "flaky", source, "unverified")
     record = score(own_lab, flaky, "--benchmark", directory).record
     metadata, weights = record["metadata"], record["metadata"]["scoring"]["weights"]
