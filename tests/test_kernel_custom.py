@@ -69,6 +69,23 @@ def test_the_five_commands_and_predict_on_real_data_however_it_is_saved(lab):
     assert all(float(row["lower"]) < float(row["invest"]) < float(row["upper"]) for row in rows)
 
 
+@pytest.mark.parametrize("flags", [(), ("--time", "day"), ("--time", "day", "--group", "site")])
+def test_the_other_ways_to_split_go_from_init_to_test(own_lab, flags):
+    rows = (f"{row % 5},{row // 5},{row % 7},{row % 7 + math.sin(row) / 9}\n" for row in range(150))
+    directory = from_csv(own_lab, "site,day,x,y\n" + "".join(rows), flags)
+    at = ["--benchmark", directory]
+    kernel(own_lab, "check", directory)
+    kernel(own_lab, "score", directory / "starter.py", *at)
+    chosen = kernel(own_lab, "select", *at, "--json").record["candidate_id"]
+    [tested] = (
+        r for r in held_out(own_lab, directory, "test").records if r["metadata"]["selected"]
+    )
+    assert tested["candidate_id"] == chosen and tested["metadata"]["mean_rmse"] < 0.2
+    new = own_lab.write("new.csv", "site,day,x\n2,10,4\n")
+    predicted = kernel(own_lab, "predict", *at, "--at", new, "--json").record
+    assert predicted["mean"] == pytest.approx(4, abs=0.2)
+
+
 def test_a_marker_in_held_out_data_reaches_nothing_of_train(lab):
     # The names keep their order, and so their splits.
     manifest = (from_csv(lab, name="plain") / "benchmark.toml").read_text()

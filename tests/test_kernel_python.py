@@ -173,7 +173,9 @@ def test_a_patient_under_two_names_is_caught(own_lab):
 def test_rows_that_are_in_the_file_twice_get_a_warning(own_lab, copies, verdict):
     header, *rows = visits().splitlines(keepends=True)
     directory = from_csv(own_lab, "".join([header, *rows * copies]), ("--inputs", "dose,age"))
-    assert verdicts(check(own_lab, directory))["splits_are_apart"] == verdict
+    ran = check(own_lab, directory)
+    assert (ran.status, verdicts(ran)["splits_are_apart"]) == (0, verdict)
+    assert ("are in train too" in ran.stdout) == (copies > 1)
 
 
 @pytest.mark.parametrize("name", ["bbo", "greenhouse", "sine"])

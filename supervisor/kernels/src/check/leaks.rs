@@ -52,7 +52,7 @@ impl Subject<'_> {
                     .flat_map(|episode| fit_rows(episode).chain(query_rows(episode)));
                 let seen = HashSet::from_iter(seen);
                 if let Some(count) = copies(held_out, &seen) {
-                    doubt = Some(format!(
+                    doubt.get_or_insert(format!(
                         "{count} rows of {later} are in {earlier} too, with the same inputs and \
                          target; if they are copies, delete them and start again"
                     ));
