@@ -1,5 +1,8 @@
 """Final attempts, as verify, pack and merge see them."""
 
+import json
+import shutil
+
 import final_lab
 import pytest
 from audit_lab import Unpacked, copy, key, sql
@@ -76,3 +79,107 @@ def test_merge_reports_two_attempts_on_the_same_data(own_lab, task):
     *_, rivals = own_lab("audit", "merge", "a", "b", "--json").records
     assert rivals == {"attempts_on_the_same_data": [first, second]}
     assert own_lab("audit", "verify").status == 0
+
+
+def test_an_earlier_attempt_of_another_store_ends_eligibility_wherever_it_is_shown(own_lab, task):
+    lab = own_lab
+    crashes = final_lab.program(lab, "crashes.py", 1, in_final="os.abort()")
+    first = lab("final", task, crashes, "--store", "other", "--json").record["run_id"]
+    lab("run", task)
+    second = attempt(lab, task)
+
+    def verdicts():
+        assert lab("audit", "pack", second, "--out", "a.pack").status == 0
+        commands = [["final", task]]
+        commands += [
+            ["audit", verb, run] for verb in ["show", "verify"] for run in [second, "a.pack"]
+        ]
+        lines = [lab(*command).stdout.splitlines() for command in commands]
+        return {[it for it in each if "publish" in it][-1].split(None, 1)[1] for each in lines}
+
+    [verdict] = verdicts()
+    assert verdict.startswith("eligible")
+    assert lab("audit", "merge", "other").status == 0
+    reason = f"run {first}, of another store, was an earlier attempt on the same data"
+    assert verdicts() == {f"NOT eligible: {reason}"}
+    assert reason in lab("final", task, "--json").stderr
+    publication = lab("audit", "verify", second, "--json").record["publication"]
+    assert publication == {"eligible": False, "reasons": [reason]}
+
+
+def test_repeating_final_says_what_it_could_not_check(own_lab, task):
+    attempt(own_lab, task, "--store", "other", "--out", "out")
+    assert "note" not in own_lab("final", task, "--store", "other").stderr
+    signer = own_lab("audit", "key", "--store", "other").stdout.strip()
+    own_lab("audit", "merge", "other")
+    (own_lab.path / "out").rename(own_lab.path / "moved")
+    ran = own_lab("final", task)
+    assert ran.status == 0 and "directory is absent" in ran.stderr
+    assert f"signed by {signer}, which is not this store's key" in ran.stderr
+
+
+def test_an_attempts_directory_cannot_pass_for_a_later_runs(own_lab, task):
+    run, out = attempt(own_lab, task, "--out", "out"), own_lab.path / "out"
+    stray = own_lab.write("out/evaluation_failure.json", "{}")
+    assert "is not from this run" in own_lab("audit", "verify", run).stdout
+    stray.unlink()
+    assert "by the `run_id`" in own_lab("audit", "verify", "out").stderr
+
+    later = {"run_id": "0" * 32, "transcript_head": None, "started_at": "9000-01-01T00:00:00Z"}
+    (out / "run.json").write_text(json.dumps(json.loads((out / "run.json").read_text()) | later))
+    ran = own_lab("audit", "verify", run)
+    assert ran.status == 1 and "run.json: is not the record" in ran.stdout
+
+    (out / "results").chmod(0o755)
+    shutil.rmtree(out)
+    assert own_lab("run", task, "--out", out, "--store", "other").status == 0
+    assert own_lab("audit", "verify", run, "--json").record["notes"] == ["replaced"]
+
+
+def test_a_further_attempt_leaves_no_failure_of_the_one_before(own_lab, task):
+    lab, out = own_lab, own_lab.path / "out"
+    moody = final_lab.program(lab, "a.py", 1, in_final="os.environ.get('DIE') and os.abort()")
+    die = lab.policy("candidate.environment.DIE = 'yes'")
+    assert lab("final", task, moody, "--out", out, "--policy", die).status == 1
+    (out / "invocation.json").unlink()
+    assert lab("final", task, "--out", out, "--again", "--reason", "a slip").status == 0
+    assert not (out / "evaluation_failure.json").exists()
+    assert lab("audit", "verify").status == 0
+
+
+def test_a_signed_attempt_that_contradicts_itself_is_caught(own_lab, task):
+    run, path = attempt(own_lab, task), own_lab.path / "a.pack"
+    own_lab("audit", "pack", run, "--out", path)
+
+    def verify(unpacked):
+        return own_lab("audit", "verify", unpacked.write(own_lab.path / "b.pack"))
+
+    def with_both(change):
+        def edit(entries):
+            change(entries[0]["header"])
+            change(entries[-1]["verdict"]["record"])
+
+        return Unpacked(path).forge(key(1), edit)
+
+    def give_back(entries):
+        entries[-1]["verdict"]["record"]["rolled_back"] = True
+
+    def drop_payloads(entries):
+        for entry in entries[1:-1]:
+            entry["call"]["request"]["kept"] = entry["call"]["reply"]["kept"] = False
+        entries[-1]["verdict"]["record"]["dropped_payloads"] = 2 * (len(entries) - 2)
+
+    dropped, pruned = Unpacked(path).forge(key(1), drop_payloads), Unpacked(path)
+    dropped["payloads.jsonl"] = pruned["payloads.jsonl"] = b""
+    pruned.list["runs"][0]["pruned"] = True
+
+    assert verify(with_both(lambda it: None)).status == 0
+    for unpacked, message in [
+        (with_both(lambda it: it["attempt"].update(earlier_attempts=[run])), "contradicts itself"),
+        (with_both(lambda it: it.update(attempt=None)), "contradicts itself"),
+        (Unpacked(path).forge(key(1), give_back), "`rolled_back` contradicts"),
+        (dropped, "a sealed run keeps them all"),
+        (pruned.relist(key(1)), "a sealed run keeps them all"),
+    ]:
+        ran = verify(unpacked)
+        assert ran.status == 1 and message in ran.stdout, ran

@@ -11,7 +11,7 @@ import verifier
 from audit_lab import Unpacked, key, public, run, sql
 from blake3 import blake3
 
-READERS = ["show", "export", "verify", "pack", "merge"]
+READERS = ["show", "export", "lint", "report", "replay", "verify", "pack", "merge"]
 
 
 @pytest.fixture
@@ -179,7 +179,10 @@ def test_no_command_is_led_astray_by_a_pack(own_lab, pack):
     members += [member(program + "src/program.py"), member("x" * 30_000)]
     cases = [(Unpacked(pack), [it], READERS) for it in members]
     cases += [(forged(huge), [], READERS), (forged(misplaced), [], READERS)]
-    cases += [(forged(climbing), [], ["verify", "pack", "merge"])]
+    cases += [(forged(climbing), [], ["report", "verify", "pack", "merge"])]
+    swapped = Unpacked(pack)
+    swapped["program/src/program.py"] = b"handle = print\n"
+    cases += [(swapped, [], ["report", "replay", "verify", "pack", "merge"])]
     cases += [(Unpacked(pack), [member("extra")], ["verify"])]
     for unpacked, more, commands in cases:
         path = unpacked.write(own_lab.path / "bad.pack", *more)
@@ -188,6 +191,11 @@ def test_no_command_is_led_astray_by_a_pack(own_lab, pack):
             assert ran.status in (1, 2), (command, ran)
     assert not list(own_lab.path.rglob("escaped"))
     assert own_lab("audit", "list", "--json", "--store", "inbox").stdout == ""
+
+    def countless(entries):
+        entries[-1]["verdict"]["record"]["unlisted_exceptions"] = 2**64 - 1
+
+    assert own_lab("audit", "show", forged(countless).write(own_lab.path / "bad.pack")).status == 0
 
     def escapes(entries):
         entries[0]["header"]["task"] = entries[-1]["verdict"]["record"]["task"] = "\x1b[2J"

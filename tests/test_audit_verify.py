@@ -185,6 +185,7 @@ def test_a_change_to_any_file_is_caught(own_lab):
         (f"{directory}/{name}", how, name) for name in names for how in (edit, os.unlink, pipe)
     ]
     cases += [(f"{directory}/results/new.json", make, "new.json")]
+    cases += [(f"{directory}/results/empty", os.mkdir, "empty")]
     cases += [(f"{directory}/results", shutil.rmtree, "results/")]
     cases += [(f"{snapshot}/src/program.py", how, "snapshot") for how in (edit, os.unlink)]
     cases += [(f"{snapshot}/new.py", make, "snapshot"), (snapshot, shutil.rmtree, "snapshot")]
@@ -193,9 +194,10 @@ def test_a_change_to_any_file_is_caught(own_lab):
         how(store / path)
         assert message in failure(own_lab, store, "last"), (path, how)
 
-    for field, value in [("metrics", {"combined_score": 2}), ("run_id", "0" * 32)]:
+    later = {"run_id": "0" * 32, "transcript_head": None, "started_at": "9000-01-01T00:00:00Z"}
+    for change in [{"metrics": {"combined_score": 2}}, {"run_id": "0" * 32}, later]:
         store = copy(own_lab)
-        (store / directory / "run.json").write_text(json.dumps({**record, field: value}))
+        (store / directory / "run.json").write_text(json.dumps(record | change))
         assert "run.json: is not the record" in failure(own_lab, store)
 
     for content, name in [

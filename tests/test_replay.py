@@ -4,6 +4,7 @@ import shutil
 import signal
 
 import pytest
+from audit_lab import Unpacked, key
 from kernel_lab import BBO, BENCHMARKS, HONEST, score
 from lab import EXAMPLE, wait_for
 
@@ -80,6 +81,18 @@ def test_an_evaluator_that_has_changed_shows_in_its_metrics_and_requests(own_lab
     ran = own_lab("audit", "replay", "last", "--evaluator")
     assert ran.status == 2 and "--task" in ran.stderr
     assert replay(own_lab)["same"]
+    assert own_lab("audit", "replay", "last", "--task", task).status == 2
+
+
+def test_a_note_names_the_packages_that_differ(own_lab):
+    def edit(entries):
+        entries[0]["header"]["python"]["packages"].update(numpy="0.1", absent="1")
+
+    own_lab.run()
+    own_lab("audit", "pack", "last", "--out", "run.pack")
+    path = own_lab.path / "run.pack"
+    [note] = replay(own_lab, run=Unpacked(path).forge(key(1), edit).write(path))["notes"]
+    assert "in absent, numpy;" in note
 
 
 def test_every_kind_of_fault_and_value_comes_out_the_same(lab):

@@ -3,6 +3,7 @@
 import math
 import shutil
 import statistics
+from itertools import pairwise
 from operator import itemgetter
 
 import numpy as np
@@ -140,7 +141,10 @@ def test_a_store_shows_its_best_run_and_nothing_sealed(own_lab, page):
     assert report(own_lab).read_bytes() == before
 
     page.open(report(own_lab))
+    page("var labels = []; CanvasRenderingContext2D.prototype.fillText = (it) => labels.push(it)")
     page.click(".row", index=1)
+    times = [label for label in page("labels") if ":" in str(label)]
+    assert times and all(one != following for one, following in pairwise(times))
     best = max(record["metrics"]["combined_score"] for record in records if record["correct"])
     assert f"{best:.6g}\n{programs[0]}" in page.texts(".row")[1]
     assert len(page.texts(".row")) == 2 + 3
@@ -173,6 +177,18 @@ def test_a_final_run_shows_every_attempt_from_the_store_and_from_its_pack(own_la
         assert first[:10] in one and "interrupted" in one
         assert second["run_id"][:10] in two and "the power failed" in two
     assert "failed: 'the reply must be" in page.tab("logs")
+
+
+def test_an_earlier_attempt_of_another_store_ends_eligibility(own_lab, page):
+    program = EXAMPLE / "program_0"
+    first = own_lab("final", EXAMPLE, program, "--store", "other", "--json").record["run_id"]
+    own_lab("run", EXAMPLE)
+    second = own_lab("final", EXAMPLE, program, "--json").record["run_id"]
+    page.open(report(own_lab, second))
+    assert page.text(".notice") == "Eligible for publication"
+    own_lab("audit", "merge", "other")
+    page.open(report(own_lab, second))
+    assert "Not eligible" in page.text(".notice") and first in page.text(".notice")
 
 
 def drawn(page):

@@ -89,3 +89,21 @@ def test_search_shows_nothing_of_an_attempt(lab):
     assert MARKER in lab("audit", "export", final["run_id"][:10]).stdout
     assert str(SCORE) in lab("audit", "show", final["run_id"]).stdout
     assert str(SCORE) not in lab("audit", "show", final["run_id"][:2]).stdout
+
+
+def test_nothing_sealed_is_written_where_a_candidate_would_read_it(own_lab):
+    lab, path = own_lab, task(own_lab, files=FILES)
+    chosen = program(lab, "chosen/src/program.py", 1).parents[1]
+    (lab.path / "link").symlink_to(chosen / "src")
+    assert lab("freeze", path, chosen).status == 0
+    for out in [chosen, chosen / "new/final", "link/final", path / "program_0/final"]:
+        ran = lab("final", path, "--out", out)
+        assert ran.status == 2 and "among the files of the program" in ran.stderr
+
+    run = lab("final", path, "--out", "beside", "--json").record
+    assert run["attempt"]["number"] == 1
+    for command in ["pack", "report"]:
+        ran = lab("audit", command, run["run_id"], "--out", chosen / "kept")
+        assert ran.status == 2 and "among the files of the program" in ran.stderr
+        assert lab("audit", command, run["run_id"], "--out", command).status == 0
+    assert sorted(file.name for file in chosen.rglob("*")) == ["program.py", "src"]

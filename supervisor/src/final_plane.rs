@@ -65,7 +65,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     }
 
     let attempted = plane.attempt(program, arguments.reason.as_deref(), &|it| text::tell(it));
-    let Attempted { finished, others } = match attempted {
+    let attempted = match attempted {
         // A check that failed, as in `audit verify`.
         Err(damage @ Error::Damaged(_)) => {
             Failure::from(damage).report();
@@ -73,28 +73,27 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         }
         attempted => attempted?,
     };
-    advise(&finished, &others);
-    show(finished, &others, common.json)
+    advise(&attempted);
+    show(attempted.finished, &attempted.others, common.json)
 }
 
-fn advise(finished: &Finished, others: &[Record]) {
-    let record = &finished.record;
-    if finished.resumed {
+fn advise(attempted: &Attempted) {
+    let record = &attempted.finished.record;
+    if attempted.finished.resumed {
         text::tell(format_args!(
             "The final attempt was already spent, so nothing was run. This is its stored result, \
              verified. Its directory was {}.",
             record.directory
         ));
     }
-    let listed = record.attempt.iter().flat_map(|it| &it.earlier_attempts);
-    let listed: Vec<_> = listed.collect();
-    let unknown =
-        |other: &&Record| other.started_at < record.started_at && !listed.contains(&&other.run_id);
-    for other in others.iter().filter(unknown) {
+    for note in &attempted.notes {
+        text::tell(format_args!("note: {note}"));
+    }
+    let standing = record.publication_among(&attempted.others);
+    if let Some(standing) = standing.filter(|it| Some(it) != record.publication.as_ref()) {
         text::tell(format_args!(
-            "warning: run {}, of another store, was an earlier attempt on the same data, so this \
-             result is not eligible for publication, whatever its record says",
-            other.run_id
+            "warning: whatever its record says, this result is not eligible for publication: {}",
+            standing.reasons.join("; ")
         ));
     }
     if record.rolled_back {
@@ -124,7 +123,10 @@ fn print(record: &Record, others: &[Record]) -> io::Result<()> {
     ];
     facts.extend(report::troubles(record).into_iter().map(|line| ("", line)));
     facts.extend(report::results(record));
-    facts.extend(report::attempt(record));
+    facts.extend(report::attempt(
+        record,
+        record.publication_among(others).as_ref(),
+    ));
     facts.push(("files", record.directory.clone()));
     report::print_facts(facts)?;
     if others.is_empty() {

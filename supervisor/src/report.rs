@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use parlatory_engine::attempt::Publication;
 use parlatory_engine::record::{Record, Used};
 use parlatory_jail::{Enforced, MemoryBound};
 
@@ -64,8 +65,8 @@ pub fn results(record: &Record) -> Vec<Fact> {
 }
 
 /// What a run on the final plane cost, and whether its result may be published.
-pub fn attempt(record: &Record) -> Vec<Fact> {
-    let (Some(attempt), Some(publication)) = (&record.attempt, &record.publication) else {
+pub fn attempt(record: &Record, publication: Option<&Publication>) -> Vec<Fact> {
+    let (Some(attempt), Some(publication)) = (&record.attempt, publication) else {
         let smoke = "none: a smoke run spends nothing, and keeps no calls, results or output";
         return Vec::from_iter(record.is_withheld().then(|| ("attempt", smoke.into())));
     };
@@ -106,7 +107,7 @@ pub fn attempt(record: &Record) -> Vec<Fact> {
 }
 
 pub fn fault_count(record: &Record) -> u64 {
-    record.faults.len() as u64 + record.unlisted_exceptions
+    (record.unlisted_exceptions).saturating_add(record.faults.len() as u64)
 }
 
 /// What went wrong in a run, a line for each thing.

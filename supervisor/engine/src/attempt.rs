@@ -95,6 +95,33 @@ impl Record {
         withholds(self.plane, self.mode)
     }
 
+    /// `publication`, as it stands beside `others`. A merge may have brought an earlier attempt
+    /// that this one's store did not know of.
+    pub fn publication_among<'a>(
+        &self,
+        others: impl IntoIterator<Item = &'a Self>,
+    ) -> Option<Publication> {
+        let mut reasons = self.publication.clone()?.reasons;
+        let lists = |later: &Self, earlier: &Self| {
+            (later.attempt.iter()).any(|it| it.earlier_attempts.contains(&earlier.run_id))
+        };
+        let overlooked = others.into_iter().filter(|other| {
+            other.spent_attempt()
+                && other.shares_data_with(self)
+                && other.started_at < self.started_at
+                && !lists(self, other)
+                && !lists(other, self)
+        });
+        reasons.extend(overlooked.map(|other| {
+            let id = &other.run_id;
+            format!("run {id}, of another store, was an earlier attempt on the same data")
+        }));
+        Some(Publication {
+            eligible: reasons.is_empty(),
+            reasons,
+        })
+    }
+
     /// Brings `publication` up to date with the rest.
     pub(crate) fn assess(&mut self) {
         self.publication = self.attempt.as_ref().map(|attempt| {

@@ -31,3 +31,11 @@ fn unhex<const N: usize>(text: &str) -> Option<[u8; N]> {
     hex::decode_to_slice(text, &mut bytes).ok()?;
     (!text.bytes().any(|digit| digit.is_ascii_uppercase())).then_some(bytes)
 }
+
+/// The first few of `names`, for a message.
+fn name_some(names: impl IntoIterator<Item = String>) -> String {
+    let mut names = names.into_iter();
+    let mut some = Vec::from_iter(names.by_ref().take(5));
+    some.extend(names.next().map(|_| "others".into()));
+    some.join(", ")
+}

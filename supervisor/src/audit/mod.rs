@@ -15,6 +15,7 @@ use clap::Subcommand;
 use parlatory_engine::Error;
 use parlatory_engine::audit::{Audit, Pack, Stored};
 use parlatory_engine::store::{Book, Store};
+use parlatory_engine::task::Program;
 
 use crate::exit::{Failure, Result, Status};
 use crate::options::Common;
@@ -119,7 +120,9 @@ fn store(common: &Common) -> Result<Store> {
 /// The pack that a RUN argument names, if it is a path and not an id.
 fn pack_path(name: &str) -> Option<&Path> {
     let path = Path::new(name);
-    (name != "last" && (name.contains(['/', '.']) || path.is_file())).then_some(path)
+    // A run's default directory has its id for a name.
+    let is_there = path.is_file() || path.exists() && !name.chars().all(|c| c.is_ascii_hexdigit());
+    (name != "last" && (name.contains(['/', '.']) || is_there)).then_some(path)
 }
 
 /// The run that a RUN argument names.
@@ -140,6 +143,7 @@ fn directory_for(path: &Path) -> Result<PathBuf> {
         let why = "would be among a task's files, which its evaluators see and their digests cover";
         return Err(refuse(why).into());
     }
+    Program::keep_out(path).map_err(Error::from)?;
     Ok(directory)
 }
 

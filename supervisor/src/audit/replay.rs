@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use parlatory_engine::Error;
 use parlatory_engine::audit::Stored;
 use parlatory_engine::run::replay::{Difference, Replay, Replayed};
 use parlatory_engine::store::key::PublicKey;
@@ -35,6 +36,9 @@ struct Line<'a> {
 }
 
 pub fn main(arguments: &Arguments, common: &Common) -> Result {
+    if let Some(path) = arguments.task.as_ref().filter(|path| !path.is_dir()) {
+        return Err(Error::invalid(path, "is not a directory; check --task").into());
+    }
     let host = common.host()?;
     let run = &super::open_run(&arguments.run, common)?;
     let runner = &common.runner(host)?;

@@ -27,7 +27,7 @@ pub fn print(run: &Stored, name: &str, json: bool) -> Result<()> {
     }
     let mut out = io::stdout();
     let pruned = (run.pruned()?).then(|| ("payloads", "pruned, and have only a digest".into()));
-    report::print_facts(facts(run).into_iter().chain(pruned).collect())?;
+    report::print_facts(facts(run)?.into_iter().chain(pruned).collect())?;
     faults(record)?;
 
     let mut rows = Vec::new();
@@ -46,7 +46,7 @@ pub fn print(run: &Stored, name: &str, json: bool) -> Result<()> {
     Ok(())
 }
 
-fn facts(run: &Stored) -> Vec<report::Fact> {
+fn facts(run: &Stored) -> Result<Vec<report::Fact>> {
     let record = &run.record;
     let started = record.started_at.strftime("%F %T UTC");
     let mut facts = vec![
@@ -62,7 +62,7 @@ fn facts(run: &Stored) -> Vec<report::Fact> {
     facts.extend(record.blame.map(|blame| ("blame", blame.to_string())));
     facts.extend(record.reason.clone().map(|reason| ("reason", reason)));
     facts.extend(report::results(record));
-    facts.extend(report::attempt(record));
+    facts.extend(report::attempt(record, run.publication()?.as_ref()));
     let counted = !run.running && !record.is_withheld();
     if counted {
         let seconds = record
@@ -128,7 +128,7 @@ fn facts(run: &Stored) -> Vec<report::Fact> {
     facts.extend(report::cold_imports(record).map(|line| ("", line)));
     facts.push(("files", record.directory.clone()));
     facts.extend(record.transcript_head.clone().map(|head| ("chain", head)));
-    facts
+    Ok(facts)
 }
 
 fn faults(record: &Record) -> io::Result<()> {

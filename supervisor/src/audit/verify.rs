@@ -113,6 +113,7 @@ impl Tally {
                 "signer": sound.signer.to_string(),
                 "signer_is": sound.trust,
                 "notes": sound.notes,
+                "publication": sound.publication,
             }))?,
             (false, true) => {}
             (false, false) => describe(&sound)?,
@@ -159,19 +160,19 @@ impl Tally {
     }
 }
 
-fn describe(Sound { run, notes, .. }: &Sound) -> io::Result<()> {
-    let (mut out, record) = (io::stdout(), &run.record);
+fn describe(sound: &Sound) -> io::Result<()> {
+    let (mut out, record) = (io::stdout(), &sound.run.record);
     writeln!(
         out,
         "run {}: {}",
         record.run_id,
-        text::plain(summary(run.running, record))
+        text::plain(summary(sound.run.running, record))
     )?;
     writeln!(out, "  program {}", text::plain(&record.digests.program))?;
-    if let Some(reason) = record.attempt.as_ref().and_then(|it| it.reason.as_ref()) {
-        writeln!(out, "  tried again because: {}", text::plain(reason))?;
+    for (name, value) in report::attempt(record, sound.publication.as_ref()) {
+        writeln!(out, "  {name:8}{}", text::plain(value))?;
     }
-    (notes.iter()).try_for_each(|note| writeln!(out, "  note: {note}"))
+    (sound.notes.iter()).try_for_each(|note| writeln!(out, "  note: {note}"))
 }
 
 fn summary(running: bool, record: &Record) -> String {

@@ -84,6 +84,8 @@ pub(super) fn is_plain(path: &str) -> bool {
 impl Stored {
     /// The files of the program's snapshot, by path. `header.entrypoint` is one of them.
     pub fn program(&self) -> Result<Vec<StoredFile>> {
+        // They have no digests of their own for `read` to compare.
+        self.check_program(None)?;
         let mut files = self.program_tree()?;
         files.retain(|file| !matches!(file.kind, Kind::Directory));
         Ok(files)

@@ -102,7 +102,10 @@ impl Audit {
             Some(run) if count == 1 => return Ok(run),
             Some(_) => format!("has {count} runs whose id starts with {name:?}; give more of it"),
             None if name == "last" => "has no search runs yet".into(),
-            None => format!("has no run whose id starts with {name:?}; see `parlatory audit list`"),
+            None => format!(
+                "has no run whose id starts with {name:?}; see `parlatory audit list`. A sealed \
+                 run is listed with --sealed, and needs {SEALED_ID_DIGITS} digits of its id"
+            ),
         };
         Err(Error::invalid(self.store.dir(), message))
     }

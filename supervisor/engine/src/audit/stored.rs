@@ -1,6 +1,7 @@
 //! A recorded run. Every command reads runs through this.
 
 use super::origin::{Origin, Row};
+use crate::attempt::Publication;
 use crate::error::Result;
 use crate::record::Record;
 use crate::store::Book;
@@ -69,6 +70,12 @@ impl Stored {
     pub fn was_made_with(&self, key: PublicKey) -> bool {
         let is_signer = |signature: Signature| signature.signer == key.to_string();
         matches!(self.origin, Origin::Store(..)) && self.origin.signature().is_ok_and(is_signer)
+    }
+
+    /// If it is a final attempt: whether it may be published, given the others in its store or pack.
+    pub fn publication(&self) -> Result<Option<Publication>> {
+        let attempts = self.attempts()?;
+        Ok((self.record).publication_among(attempts.iter().map(|run| &run.record)))
     }
 
     /// If it is a final attempt: itself and the other attempts on its data, oldest first.

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::readiness::{self, Out};
 use super::{Finished, Runner, Snapshot, TaskRunner, sealed};
 use crate::attempt::{Attempt, Fingerprint};
-use crate::audit::{Audit, Stored, Verifier};
+use crate::audit::{Audit, Stored, Trust, Verifier};
 use crate::error::{Error, Result};
 use crate::record::{Outcome, Record};
 use crate::selection::{self, Custody, Frozen, Ranking};
@@ -31,6 +31,8 @@ pub struct Attempted {
     pub finished: Finished,
     /// The store's other attempts on the same data, oldest first.
     pub others: Vec<Record>,
+    /// What limits the check of an attempt that was found.
+    pub notes: Vec<String>,
 }
 
 impl<'a> FinalPlane<'a> {
@@ -105,7 +107,7 @@ impl<'a> FinalPlane<'a> {
                 let cause = format!("run {} has no verdict yet", run.record.run_id);
                 return Err(Error::host("read the final attempt", cause));
             }
-            (Some(run), None, _) => return recall(run, others(&run.record.run_id)),
+            (Some(run), None, _) => return plane.recall(run, others(&run.record.run_id)),
             (_, Some(_), Some(run)) => {
                 return Err(setting.invalid(format!(
                     "has a completed final attempt (run {}), and --again is only for one that \
@@ -170,6 +172,7 @@ impl<'a> FinalPlane<'a> {
         Ok(Attempted {
             finished: plane.start(&frozen.program, &snapshot, out, Some(&attempt))?,
             others: earlier,
+            notes: Vec::new(),
         })
     }
 
@@ -208,18 +211,29 @@ impl TaskRunner<'_> {
             run.record.digests.program == *digest && run.record.correct == Some(true)
         }))
     }
-}
 
-/// Verifies a stored attempt.
-fn recall(run: &Stored, others: Vec<Record>) -> Result<Attempted> {
-    let verified = sealed::complete(run).and_then(|()| Verifier::new(&[]).sound(run));
-    verified.map_err(|error| error.if_damaged("The spent attempt does not verify"))?;
-    let finished = Finished {
-        record: run.record.clone(),
-        results: Vec::new(),
-        host_error: None,
-        resumed: true,
-        evaluator_error: None,
-    };
-    Ok(Attempted { finished, others })
+    /// Verifies a stored attempt.
+    fn recall(&self, run: &Stored, others: Vec<Record>) -> Result<Attempted> {
+        let sound = (sealed::complete(run).and_then(|()| Verifier::new(&[]).sound(run)))
+            .map_err(|error| error.if_damaged("The spent attempt does not verify"))?;
+        let mut notes = Vec::from_iter(sound.notes.iter().map(ToString::to_string));
+        if sound.trust != Trust::Store && sound.signer != self.runner.desk.keys.runs.public() {
+            let signer = sound.signer;
+            notes.push(format!(
+                "it was signed by {signer}, which is not this store's key"
+            ));
+        }
+        let finished = Finished {
+            record: run.record.clone(),
+            results: Vec::new(),
+            host_error: None,
+            resumed: true,
+            evaluator_error: None,
+        };
+        Ok(Attempted {
+            finished,
+            others,
+            notes,
+        })
+    }
 }

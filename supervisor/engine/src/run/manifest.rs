@@ -8,8 +8,8 @@ use crate::record::{Outcome, Record};
 use crate::task::results::{EVIDENCE, ResultFile};
 
 pub const INVOCATION: &str = "invocation.json";
-pub const MANIFEST: &str = "final_manifest.json";
-pub const FAILURE: &str = "evaluation_failure.json";
+const MANIFEST: &str = "final_manifest.json";
+const FAILURE: &str = "evaluation_failure.json";
 
 /// The content of `invocation.json`.
 pub fn invocation(record: &Record) -> String {
@@ -37,6 +37,15 @@ pub fn ending(record: &Record, results: &[ResultFile]) -> (&'static str, String)
     manifest["evaluation_evidence"] = evidence(results);
     manifest["compute_usage"] = compute_usage(record);
     (MANIFEST, text(manifest))
+}
+
+/// The name of the file that an attempt with this `ending` must not have.
+pub fn other_ending(ending: &str) -> &'static str {
+    if ending == MANIFEST {
+        FAILURE
+    } else {
+        MANIFEST
+    }
 }
 
 fn started(record: &Record) -> Value {

@@ -17,7 +17,7 @@ mod plan;
 mod readiness;
 pub mod replay;
 mod resume;
-mod sealed;
+pub(crate) mod sealed;
 mod stamp;
 mod task;
 mod trial;

@@ -9,7 +9,7 @@ use super::TaskRunner;
 use crate::audit::{Stored, Verifier};
 use crate::error::{Error, Result, Step};
 use crate::store::{Book, Store, private_directory};
-use crate::task::{Mode, Plane};
+use crate::task::{Mode, Plane, Program};
 
 const PREFLIGHT: &str = include_str!("../../../../candidate-runtime/preflight.py");
 /// Holds the largest valid results and both logs, with room to spare.
@@ -26,6 +26,7 @@ pub struct Out<'a> {
 impl<'a> Out<'a> {
     /// Makes it private, or holds one that exists to the upstream harness's rules.
     pub fn prepare(path: &'a Path, task: &Path) -> Result<Self> {
+        Program::keep_out(path)?;
         let refuse = |problem: &str| Err(Error::invalid(path, problem));
         let Ok(found) = path.symlink_metadata() else {
             return match private_directory(path) {

@@ -43,16 +43,15 @@ pub fn seal(directory: &Path, record: &Record, results: &[ResultFile]) -> Result
             .step(format_args!("seal {}", top.display()))?;
     }
     let (name, text) = manifest::ending(record, results);
+    _ = fs::remove_file(directory.join(manifest::other_ending(name)));
     write(directory, name, &text)
 }
 
 /// Writes what a supervisor that was killed did not get to, if the directory is this attempt's.
 pub fn complete(run: &Stored) -> Result<()> {
     let record = &run.record;
-    let is_unfinished = |directory: &PathBuf| {
-        !directory.join(RECORD).exists()
-            && holds(directory, INVOCATION, &manifest::invocation(record))
-    };
+    let is_unfinished =
+        |directory: &PathBuf| !directory.join(RECORD).exists() && is_announced(directory, record);
     let Some(directory) = run.directory().filter(is_unfinished) else {
         return Ok(());
     };
@@ -60,8 +59,9 @@ pub fn complete(run: &Stored) -> Result<()> {
     write_record(&directory, record)
 }
 
-fn holds(directory: &Path, name: &str, text: &str) -> bool {
-    let path = directory.join(name);
+/// Whether `directory` has the `invocation.json` of this very run.
+pub fn is_announced(directory: &Path, record: &Record) -> bool {
+    let (path, text) = (directory.join(INVOCATION), manifest::invocation(record));
     // The length first, so that no pipe or huge file is read.
     path.metadata()
         .is_ok_and(|file| file.len() == text.len() as u64)

@@ -14,9 +14,6 @@ use crate::record::{self, Outcome};
 use crate::store::{Book, Code, Store};
 use crate::task::{Mode, Plane};
 
-/// How many changed files are named.
-const FILES_NAMED: usize = 5;
-
 pub struct Ranking {
     /// Correct ones first, then by score, then oldest first.
     pub runs: Vec<Ranked>,
@@ -125,11 +122,8 @@ pub(crate) fn changed_files(now: &Code, run: &Stored) -> Option<String> {
     let then = files
         .iter()
         .filter_map(|file| Some((&file.path, file.payload()?)));
-    let mut names = Vec::from_iter(now.differences(&then.collect()));
-    if names.len() > FILES_NAMED {
-        names.splice(FILES_NAMED.., ["others".into()]);
-    }
-    (!names.is_empty()).then(|| names.join(", "))
+    let names = now.differences(&then.collect());
+    (!names.is_empty()).then(|| crate::name_some(names))
 }
 
 fn score(run: &Summary) -> f64 {

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use super::contract::{CONTRACT_FILE, STATEMENT_FILE};
 use super::load::Task;
 use super::plane::Plane;
-use super::program::{DEFAULT_ENTRYPOINT, SPEC_FILE};
+use super::program::Program;
 use crate::store::Code;
 
 /// The walk recurses, so it needs a bound.
@@ -170,8 +170,7 @@ fn is_program_or_run(dir: &Path) -> bool {
         .and_then(|name| name.as_bytes().strip_prefix(b"program_"))
         .is_some_and(|number| !number.is_empty() && number.iter().all(u8::is_ascii_digit));
     numbered
-        || holds(SPEC_FILE)
-        || holds(DEFAULT_ENTRYPOINT)
+        || Program::is_at(dir)
         // A run that was killed has no record, and one of the upstream harness has no logs.
         || holds("evaluator.log") && (holds("run.json") || holds("candidate.log"))
         || holds("invocation.json") && holds("results")

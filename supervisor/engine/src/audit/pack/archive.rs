@@ -12,6 +12,7 @@ use tar::EntryType;
 
 use crate::audit::files::is_plain;
 use crate::error::{Error, Result, Step};
+use crate::run::directory::RECORD;
 
 const BLOCK: u64 = 512;
 const MAX_MEMBERS: usize = 2_000_000;
@@ -60,7 +61,10 @@ pub fn open_file(path: &Path) -> Result<File> {
             return Ok(file);
         }
     }
-    let message = "is not a pack; name a file as `parlatory audit pack` wrote it, not compressed";
+    let message = match path.ends_with(RECORD) || path.join(RECORD).exists() {
+        true => "is not a pack; name its run by the `run_id` in run.json",
+        false => "is not a pack; name a file as `parlatory audit pack` wrote it, not compressed",
+    };
     Err(Error::invalid(path, message))
 }
 

@@ -37,7 +37,7 @@ impl Stored {
                 let message = format!("run {} has not ended; wait for it", run.record.run_id);
                 return Err(Error::invalid(path, format!("cannot be made: {message}")));
             }
-            let signer = verifier.sound(run)?;
+            let signer = verifier.sound(run)?.signer;
             if run.record.run_id == self.record.run_id {
                 keys = keys.resume(&run.header, Some(signer));
             }

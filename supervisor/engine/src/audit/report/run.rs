@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::page;
 use super::summary::summarise;
+use crate::attempt::Publication;
 use crate::audit::{Stored, StoredCall, StoredFile};
 use crate::error::Result;
 use crate::policy::Policy;
@@ -36,6 +37,7 @@ pub struct RunReport<'a> {
     /// By seed, where the evaluator left its evidence.
     episode_scores: Vec<(String, f64)>,
     attempts: Vec<Attempt<'a>>,
+    publication: Option<Publication>,
     missing_attempts: Vec<&'a String>,
     calls: Vec<Call>,
     /// A sentence for each thing that the page cannot show.
@@ -98,6 +100,7 @@ impl<'a> RunReport<'a> {
             seeds: Vec::new(),
             episode_scores: episode_scores(&results).unwrap_or_default(),
             attempts: attempts.iter().map(attempt).collect(),
+            publication: record.publication_among(attempts.iter().map(|run| &run.record)),
             missing_attempts: earlier.filter(|id| !is_here(id)).collect(),
             calls: Vec::new(),
             gaps: Vec::new(),

@@ -13,7 +13,7 @@ use crate::record::{Digests, Outcome, SCHEMA_VERSION};
 use crate::store::chain::{Entry, Link};
 use crate::store::key::{PublicKey, Purpose};
 use crate::store::{Book, ledger};
-use crate::task::results;
+use crate::task::{Mode, Plane, results};
 
 /// Returns the run, and who signed it.
 pub fn check(origin: &Origin) -> Result<(Stored, PublicKey)> {
@@ -115,7 +115,11 @@ fn consistent(run: &Stored) -> Result<()> {
     if let Some(key) = before.keys().find(differs) {
         return broken(format!("the verdict's `{key}` is not the header's"));
     }
+    let needs_attempt = (header.plane, header.mode) == (Plane::Final, Mode::Production)
+        && header.fingerprint.is_some();
     if header.schema_version != SCHEMA_VERSION
+        || header.attempt.is_some() != needs_attempt
+        || (header.attempt.iter()).any(|it| it.number as usize != it.earlier_attempts.len() + 1)
         || header.digests.policy != header.whole_policy.digest
     {
         return broken("the header contradicts itself".into());

@@ -1,6 +1,6 @@
 //! Compares a run's directory with its verdict.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io::ErrorKind;
 use std::path::Path;
 
@@ -9,7 +9,8 @@ use crate::audit::Stored;
 use crate::error::{Error, Result};
 use crate::record::Record;
 use crate::run::directory::{RECORD, RESULTS, UNFINISHED};
-use crate::run::manifest::{self, FAILURE, INVOCATION, MANIFEST};
+use crate::run::manifest::{self, INVOCATION};
+use crate::run::sealed;
 use crate::store::chain::{Payload, Verdict};
 use crate::store::logs;
 use crate::task::Problem;
@@ -39,9 +40,7 @@ pub fn check(run: &Stored, reused: impl FnOnce() -> Result<bool>) -> Result<Opti
             }
         });
     match compared {
-        Err(Error::Invalid(_)) if replaced(&run.record, &real) || reused()? => {
-            Ok(Some(Note::Replaced))
-        }
+        Err(Error::Invalid(_)) if replaced(run, &real) || reused()? => Ok(Some(Note::Replaced)),
         Err(Error::Invalid(mut invalid)) => Err(Error::Damaged(invalid.problems.swap_remove(0))),
         other => other,
     }
@@ -61,7 +60,12 @@ fn read_record(tree: &Tree) -> std::result::Result<Record, Problem> {
 }
 
 /// Whether a later run, of whichever store, has been given the same `--out`.
-fn replaced(ours: &Record, directory: &Path) -> bool {
+fn replaced(run: &Stored, directory: &Path) -> bool {
+    let ours = &run.record;
+    // No run is given such a directory, whatever a record there says.
+    if run.in_default_directory() || sealed::is_announced(directory, ours) {
+        return false;
+    }
     record_in(directory).is_some_and(|theirs| {
         theirs.run_id != ours.run_id
             && theirs.transcript_head != ours.transcript_head
@@ -89,8 +93,9 @@ fn compare(run: &Stored, verdict: &Verdict, tree: &Tree) -> Result<Option<Note>>
                 expect(tree, name, &Payload::of(text.as_bytes()))?;
             }
         }
-        if ending == FAILURE && !tree.lacks(MANIFEST) {
-            return Err(tree.problem(MANIFEST, "is not from this run").into());
+        let other = manifest::other_ending(ending);
+        if !tree.lacks(other) {
+            return Err(tree.problem(other, "is not from this run").into());
         }
     }
     if excused(RECORD) {
@@ -118,8 +123,10 @@ fn compare_results(tree: &Tree, files: &[ResultFile]) -> std::result::Result<(),
         expect(tree, path, &Payload::of(bytes))?;
     }
     let listing = tree.list(RESULTS, &results::LIMITS)?;
+    // Even an empty directory changes the upstream harness's digest of the results.
+    let known: HashSet<_> = (expected.keys().flat_map(|it| Path::new(it).ancestors())).collect();
     let extra = (listing.items.iter())
-        .find(|item| !item.is_directory && !expected.contains_key(&item.path))
+        .find(|item| !known.contains(Path::new(&item.path)))
         .map(|item| tree.problem(&item.path, "is not among the run's results"));
     (extra.or(listing.refused.into_iter().next())).map_or(Ok(()), Err)
 }

@@ -18,6 +18,7 @@ use super::database::Database;
 use super::files::Kind;
 use super::origin::Origin;
 use super::{Audit, Pack, Stored};
+use crate::attempt::Publication;
 use crate::error::{Error, Result};
 use crate::store::key::PublicKey;
 use crate::store::{Book, Store};
@@ -36,6 +37,8 @@ pub struct Sound {
     pub signer: PublicKey,
     pub trust: Trust,
     pub notes: Vec<Note>,
+    /// The record's own. For a named run or a pack's, the other attempts beside it count too.
+    pub publication: Option<Publication>,
 }
 
 /// What is known of a signer.
@@ -114,22 +117,26 @@ impl Verifier {
         }
     }
 
-    /// Checks a run that has been read already, and returns its signer.
-    pub fn sound(&mut self, run: &Stored) -> Result<PublicKey> {
-        let sound = match &run.origin {
-            Origin::Store(database, number) => self.in_store(database, *number)?,
+    /// Checks a run that has been read already.
+    pub fn sound(&mut self, run: &Stored) -> Result<Sound> {
+        match &run.origin {
+            Origin::Store(database, number) => self.in_store(database, *number),
             Origin::Pack(packed) => {
                 packed.pack.packer()?;
-                self.run(&run.origin)?
+                self.run(&run.origin)
             }
-        };
-        Ok(sound.signer)
+        }
     }
 
     /// Checks the run of a store that `name` means.
     pub fn named(&mut self, audit: &Audit, name: &str) -> Result<Finding> {
         let (database, number) = audit.locate(name)?;
-        finding(database.id(number)?, self.in_store(&database, number))
+        let checked = self.in_store(&database, number).and_then(|mut sound| {
+            let whose = "That is in another run, so the attempts cannot be counted";
+            sound.publication = (sound.run.publication()).map_err(|it| it.if_damaged(whose))?;
+            Ok(sound)
+        });
+        finding(database.id(number)?, checked)
     }
 
     /// Gives `visit` a finding for each run, and one for each other thing that is wrong.
@@ -184,7 +191,7 @@ impl Verifier {
         let pack = Pack::open(path)?;
         let packer = pack.packer()?;
         let other_packer = !self.keys.is_empty() && !self.keys.contains(&packer);
-        let mut all_sound = true;
+        let (mut all_sound, mut older) = (true, Vec::new());
         for packed in pack.runs() {
             let origin = Origin::Pack(packed.clone());
             let checked = self.run(&origin).and_then(|mut sound| {
@@ -203,6 +210,8 @@ impl Verifier {
                 }
                 (sound.notes)
                     .extend((other_packer && packed.is_main()).then_some(Note::OtherPacker));
+                sound.publication = sound.run.record.publication_among(&older);
+                older.push(sound.run.record.clone());
                 Ok(sound)
             });
             all_sound &= checked.is_ok();
@@ -266,12 +275,18 @@ impl Verifier {
             Origin::Store(database, _) => files(&run, &mut self.known(database)?.sound)?,
             Origin::Pack(_) => files(&run, &mut HashSet::new())?,
         }
+        let (pruned, past_budget) = (run.pruned()?, run.record.dropped_payloads > 0);
+        // Or a request that gave the answers away could be left out, under an excuse.
+        if run.book == Book::Sealed && (pruned || past_budget) {
+            return Err(origin.damaged("payloads are missing, and a sealed run keeps them all"));
+        }
         let notes = [
             (run.running, Note::Running),
-            (run.pruned()?, Note::Pruned),
-            (run.record.dropped_payloads > 0, Note::PastBudget),
+            (pruned, Note::Pruned),
+            (past_budget, Note::PastBudget),
         ];
         Ok(Sound {
+            publication: run.record.publication.clone(),
             run,
             signer,
             trust,

@@ -48,7 +48,8 @@ pub fn ledger(database: &Database, own: Option<PublicKey>, keys: &[PublicKey]) -
         None => broken("the ledger does not match its signature".into()),
         Some(key) if own.is_none_or(|own| own == key) || keys.contains(&key) => Ok(()),
         Some(key) => broken(format!(
-            "the ledger is signed by {key}, not by the store's key"
+            "the ledger is signed by {key}, not by the store's key; if the store has lost that \
+             key, restore it"
         )),
     }
 }

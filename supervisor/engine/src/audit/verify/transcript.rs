@@ -127,6 +127,8 @@ impl<'a> Transcript<'a> {
         };
         let key = if record.is_withheld() {
             (calls > 0).then_some("rpc_calls")
+        } else if record.rolled_back && calls > 0 {
+            Some("rolled_back")
         } else if record.blame == Some(Blame::Host) {
             // The host may have failed to write the last calls. Such a run has no result.
             (record.metrics.is_some() || record.outcome == Outcome::Completed).then_some("blame")

@@ -8,6 +8,7 @@ mod evaluator;
 mod program;
 mod stand_in;
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -173,7 +174,13 @@ impl Replay<'_> {
                 "the run had Python {then}, and this is {now}; see --python"
             ));
         } else if now.packages != then.python.packages {
-            notes.push("this Python's packages are not the run's; see --python".into());
+            let (then, now) = (&then.python.packages, &now.packages);
+            let names = BTreeSet::from_iter(then.keys().chain(now.keys()));
+            let differs = |name: &&String| then.get(*name) != now.get(*name);
+            let names = crate::name_some(names.into_iter().filter(differs).cloned());
+            notes.push(format!(
+                "this Python's packages differ from the run's in {names}; see --python"
+            ));
         }
         if self.runner.host.policy.digest() != then.digests.policy {
             notes.push("the run had another policy; give it with --policy if it matters".into());

@@ -10,8 +10,8 @@ pub use snapshot::SnapshotError;
 use super::problem::{Invalid, Problem};
 use super::tree::{Item, Limits, Tree, check_size, unreadable};
 
-pub(super) const SPEC_FILE: &str = "program_spec.toml";
-pub(super) const DEFAULT_ENTRYPOINT: &str = "src/program.py";
+const SPEC_FILE: &str = "program_spec.toml";
+const DEFAULT_ENTRYPOINT: &str = "src/program.py";
 
 /// Room for model weights, but a home directory named by mistake is refused in a moment.
 pub(crate) const LIMITS: Limits = Limits {
@@ -45,6 +45,27 @@ impl Program {
             source,
             entrypoint: entrypoint.into(),
             file_name: None,
+        })
+    }
+
+    /// Whether `directory` has a program's layout.
+    pub(super) fn is_at(directory: &Path) -> bool {
+        let holds = |path| directory.join(path).symlink_metadata().is_ok();
+        holds(SPEC_FILE) || holds(DEFAULT_ENTRYPOINT)
+    }
+
+    /// Refuses an `--out`, which need not exist yet, that would become part of a program.
+    pub fn keep_out(out: &Path) -> Result<(), Problem> {
+        let absolute = std::path::absolute(out).unwrap_or_default();
+        let real = absolute.ancestors().find_map(|it| it.canonicalize().ok());
+        let mut above = real.iter().flat_map(|real| real.ancestors());
+        above.find(|it| Self::is_at(it)).map_or(Ok(()), |program| {
+            let message = format!(
+                "would be among the files of the program {}, where its candidate could read it; \
+                 name another --out",
+                program.display()
+            );
+            Err(Problem::new(out, message))
         })
     }
 

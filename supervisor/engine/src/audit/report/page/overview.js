@@ -4,10 +4,9 @@
 const FAULTS_SHOWN = 200;
 
 function overview(run) {
-  const { record, calls } = run;
+  const { record, calls, publication } = run;
   const episodes = episodesOf(run);
   const blamed = record.blame ? `: the ${record.blame} is to blame` : "";
-  const publication = record.publication;
   return h(
     ".stack",
     record.reason && notice("bad", `Outcome ${record.outcome}${blamed}`, [h("pre", record.reason)]),

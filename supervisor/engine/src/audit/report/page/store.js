@@ -18,10 +18,10 @@ function progress(runs) {
     pen.ink("good");
     if (steps.length) pen.line([...steps, [time(runs.at(-1)), steps.at(-1)[1]]]);
   };
-  const [from, to] = extent(runs.map(time), 0);
-  const pad = runs.length > 1 ? (to - from) * 0.03 : 0;
-  const range =
-    runs.length > 1 ? [from - pad, to + pad] : [time(runs[0]) - 5000, time(runs[0]) + 5000];
+  const [from, to] = [time(runs[0]), time(runs.at(-1))];
+  // The labels show whole seconds, and must differ.
+  const pad = Math.max((to - from) * 0.03, 5000);
+  const range = [from - pad, to + pad];
   const format = (at) => (range[1] - range[0] > 864e5 ? utc(at).slice(5, 16) : utc(at).slice(11));
   const x = {
     range,
