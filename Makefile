@@ -38,7 +38,7 @@ lint: .venv/tools.installed
 	.venv/bin/ruff format --check
 	.venv/bin/ruff check
 	.venv/bin/mypy --strict candidate-runtime/*.py resources/kernels/*.py tests/bench/*.py $(TASK)/*.py \
-		resources/benchmarks/template/*.py resources/benchmarks/examples/*/*.py
+		resources/benchmarks/*/*.py resources/benchmarks/examples/*/*.py
 	for program in $(TASK)/program_0 $(TASK)/programs/*; do \
 		.venv/bin/mypy --strict $$program/src || exit; done
 

@@ -18,6 +18,17 @@ STARTER = ROOT / "resources/benchmarks/template/starter.py"
 VECTORS = ROOT.parent / "shared/vectors/kernels"
 HONEST = FIXTURES / "honest.py"
 IDENTITY = "def feature_point(x, parameters):\n    return x\n"
+# It fails if it can read the file at `path`.
+READS_NOTHING = (
+    "import numpy as np\n"
+    "def feature_point(x, parameters):\n"
+    "    try:\n"
+    "        size = np.memmap(parameters['path'], mode='r').size\n"
+    "    except (OSError, ValueError):\n"
+    "        size = 0\n"
+    "    assert size == 0\n"
+    "    return x\n"
+)
 # The fewest episodes that the benchmark has: five.
 BBO = ("--benchmark", "bbo", "--episodes-per-family", 1)
 

@@ -12,6 +12,7 @@ from kernel_lab import (
     BBO,
     FIXTURES,
     HONEST,
+    READS_NOTHING,
     bundle,
     query,
     ranking,
@@ -94,18 +95,8 @@ def test_an_archive_is_hidden_even_in_a_mounted_directory(own_lab, is_kernauts):
     archive = shown.with_name("archive.sqlite")
     if is_kernauts:
         query(archive, "PRAGMA journal_mode = WAL")
-    source = (
-        "import numpy as np\n"
-        "def feature_point(x, parameters):\n"
-        "    try:\n"
-        "        size = np.memmap(parameters['path'], mode='r').size\n"
-        "    except (OSError, ValueError):\n"
-        "        size = 0\n"
-        "    assert size == 0\n"
-        "    return x\n"
-    )
     seekers = [
-        bundle(own_lab, f"k{number}", source, parameters={"path": str(path)})
+        bundle(own_lab, f"k{number}", READS_NOTHING, parameters={"path": str(path)})
         for number, path in enumerate([archive, f"{archive}-wal", shown])
     ]
     policy = own_lab.policy(f'candidate.mounts = ["{shown.parent}"]')

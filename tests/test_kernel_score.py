@@ -217,7 +217,7 @@ def test_five_thousand_rows(own_lab):
         ("--data in --target z", "x,y\n1,2\n", 'no column is named "z"'),
         ("--data absent", "", "absent: cannot read it"),
         ("--data in --rollouts", "1,2\n", "--rollouts does not apply"),
-        ("--benchmark bob", "", "choose from bbo, greenhouse, sine"),
+        ("--benchmark bob", "", "choose from bbo, greenhouse, enzyme, glucose, sine"),
         ("--benchmark bbo --split test", "", "--split"),
         ("--benchmark bbo --options in", '{"split": "test"}', "the options ask for another split"),
         ("--benchmark bbo --options in", '{"points": 4}', "points does not apply to bbo"),

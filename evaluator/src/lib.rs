@@ -26,6 +26,7 @@ pub mod errand;
 mod evidence;
 mod failure;
 mod file;
+pub mod fold;
 pub mod gp;
 mod gram;
 pub mod job;

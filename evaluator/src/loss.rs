@@ -99,6 +99,19 @@ fn measure(metric: &str) -> fn(&EpisodeScore) -> f64 {
     }
 }
 
+/// Adds up the episodes' parts of each group, if groups are the unit.
+fn by_unit<'a>(
+    parts: impl IntoIterator<Item = (&'a str, f64)>,
+    by_group: bool,
+) -> BTreeMap<&'a str, f64> {
+    let mut units = BTreeMap::new();
+    for (name, part) in parts {
+        let unit = if by_group { group_of(name) } else { name };
+        *units.entry(unit).or_default() += part;
+    }
+    units
+}
+
 /// Our own metrics are acronyms.
 pub fn title(metric: &str) -> String {
     match METRICS.contains(&metric) {
@@ -113,24 +126,17 @@ impl EvaluationRecord {
         let Some(Declared { raw_loss, scoring }) = &self.metadata.declared else {
             let episodes = self.episodes()?;
             let part = |(name, crps)| (name, crps / episodes.task_count as f64);
+            let are_folds = episodes.geomean_cgm_nmse.is_some();
             return Some(Losses {
                 metric: "crps",
                 failure_penalty: PENALTY,
                 mean: episodes.mean_crps,
                 episodes: episodes.crps(),
-                parts: episodes.crps().into_iter().map(part).collect(),
+                parts: by_unit(episodes.crps().into_iter().map(part), are_folds),
             });
         };
         let episodes = scoring.losses(&self.metadata.measures);
-        let mut parts = BTreeMap::new();
-        for (name, part) in scoring.parts(&episodes) {
-            let unit = if scoring.by_group {
-                group_of(name)
-            } else {
-                name
-            };
-            *parts.entry(unit).or_default() += part;
-        }
+        let parts = by_unit(scoring.parts(&episodes), scoring.by_group);
         Some(Losses {
             metric: &scoring.metric,
             failure_penalty: scoring.failure_penalty,

@@ -100,6 +100,14 @@ pub struct Episodes {
     pub mean_crps: f64,
     pub mean_nlpd: f64,
     pub mean_rmse: f64,
+    /// On `enzyme` only. As in Kernaut, the worst "domain" is an episode.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worst_domain_crps: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worst_domain_weight: Option<f64>,
+    /// Where the episodes are folds, as on `glucose`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub geomean_cgm_nmse: Option<f64>,
     pub tasks: Vec<EpisodeScore>,
     pub failures: Vec<FailedEpisode>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -112,6 +120,9 @@ pub struct EpisodeScore {
     pub crps: f64,
     pub nlpd: f64,
     pub rmse: f64,
+    /// Of a fold only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nmse: Option<f64>,
     pub train_nll: f64,
     pub noise: f64,
     pub amplitude: f64,

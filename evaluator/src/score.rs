@@ -12,7 +12,8 @@ use crate::gp::{self, Grid, normal::Normal};
 use crate::record::{EpisodeScore, Episodes, FailedEpisode, Measures, Metadata};
 use crate::stats::mean;
 use crate::{
-    Abort, Blocks, Bundle, Dataset, EvaluationRecord, Failure, GramBlocks, Tier, limits, rollout,
+    Abort, Blocks, Bundle, Dataset, EvaluationRecord, Failure, GramBlocks, Tier, fold, limits,
+    rollout,
 };
 
 /// What a failed episode counts as, in every measure. It is no cap: a bad prediction can be worse.
@@ -96,8 +97,10 @@ fn on_episodes(
         mean((tasks.iter().map(measure)).chain(failures.iter().map(|_| PENALTY)))
     };
     let mean_crps = mean_of(|task| task.crps);
+    let each = (tasks.iter().map(|task| task.crps)).chain(failures.iter().map(|_| PENALTY));
+    let worst = each.fold(0.0, f64::max);
     Ok(Summary {
-        score: -mean_crps,
+        score: -(mean_crps + set.worst_weight.map_or(0.0, |weight| weight * worst)),
         negative_log_likelihood: mean_of(|task| task.train_nll),
         noise: match tasks[..] {
             [] => 1.0,
@@ -114,6 +117,9 @@ fn on_episodes(
             mean_crps,
             mean_nlpd: mean_of(|task| task.nlpd),
             mean_rmse: mean_of(|task| task.rmse),
+            worst_domain_crps: set.worst_weight.map(|_| worst),
+            worst_domain_weight: set.worst_weight,
+            geomean_cgm_nmse: (set.has_folds()).then(|| fold::geomean_nmse(&tasks, &failures)),
             bo: (set.rollouts.as_ref().map(|plan| rollout::run(plan, gram))).transpose()?,
             tasks,
             failures,
@@ -138,7 +144,8 @@ pub(crate) fn sort_results<'a, T>(
     Ok((successes, failures))
 }
 
-/// The results in the order of `episodes`, in which `gram` is asked too.
+/// The results in the order of `episodes`, in which `gram` is asked too. Folds that share a matrix
+/// fail together.
 fn on_each(
     episodes: &[Episode],
     grid: &Grid<'_>,
@@ -148,14 +155,27 @@ fn on_each(
     thread::scope(|scope| {
         let (mut results, mut running) = (Vec::new(), VecDeque::new());
         let join = |fit: ScopedJoinHandle<'_, _>| fit.join().expect("a fit does not panic");
-        for episode in episodes {
-            let started = Instant::now();
-            let blocks = match gram(&episode.x, episode.fit_y.len()) {
+        for batch in episodes.chunk_by(fold::share_a_matrix) {
+            let (started, episode) = (Instant::now(), &batch[0]);
+            let asked = match &episode.fold {
+                Some(fold) => gram(&fold.in_order(&episode.x), fold.rows.len()),
+                None => gram(&episode.x, episode.fit_y.len()),
+            };
+            let blocks = match asked {
                 Err(Failure::Abort(abort)) => return Err(abort),
                 blocks => blocks,
             };
             let asking = started.elapsed();
-            let fit = move || on_episode(episode, grid, blocks?, asking);
+            let fit = move || {
+                let scores = blocks.and_then(|blocks| match episode.fold {
+                    Some(_) => fold::score(batch, grid, blocks, asking),
+                    None => on_episode(episode, grid, blocks, asking).map(|score| vec![score]),
+                });
+                match scores {
+                    Ok(scores) => Vec::from_iter(scores.into_iter().map(Ok)),
+                    Err(failure) => vec![Err(failure); batch.len()],
+                }
+            };
             if threads == 0 || episode.fit_y.len() < ROWS_FOR_A_THREAD {
                 results.extend(running.drain(..).map(join));
                 results.push(fit());
@@ -167,7 +187,7 @@ fn on_each(
             }
         }
         results.extend(running.into_iter().map(join));
-        Ok(results)
+        Ok(results.concat())
     })
 }
 
@@ -195,6 +215,7 @@ pub fn on_episode(
             crps,
             nlpd,
             rmse,
+            nmse: None,
             train_nll: fit.negative_log_likelihood,
             noise: fit.noise,
             amplitude: fit.amplitude,

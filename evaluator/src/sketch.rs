@@ -81,6 +81,7 @@ impl Sample {
             x: dataset.x().select(&rows),
             fit_y: fit_y.into(),
             query_y: query_y.into(),
+            fold: None,
         };
         Some(EpisodeSketch::of(&episode, &fit.predictions))
     }

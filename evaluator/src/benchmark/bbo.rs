@@ -43,6 +43,7 @@ pub fn episode(draw: &Draw<'_>, _: &Options) -> Episode {
         x,
         query_y: fit_y.split_off(fitted),
         fit_y,
+        fold: None,
     }
 }
 

@@ -1,7 +1,7 @@
 //! The benchmarks that the binary carries.
 
 use super::manifest::Draw;
-use super::{Episode, Options, bbo, greenhouse};
+use super::{Episode, Options, ProtocolError, bbo, enzyme, greenhouse};
 use crate::{Dataset, Points, rollout};
 
 /// The text of a file in `resources/benchmarks/`.
@@ -16,6 +16,9 @@ macro_rules! resource {
 }
 pub(super) use resource;
 
+/// `enzyme` and `glucose` have them too, under other names.
+pub const BBO_BASELINES: &str = resource!("bbo/baselines.json");
+
 pub struct BuiltIn {
     pub name: &'static str,
     pub manifest: &'static str,
@@ -25,11 +28,14 @@ pub struct BuiltIn {
 pub enum Kind {
     Dataset(fn(&Options) -> Dataset),
     Families(Generators),
+    Patients,
 }
 
 /// How a benchmark with families makes its episodes.
 pub struct Generators {
     pub episode: fn(&Draw<'_>, &Options) -> Episode,
+    /// Checks the options that only this benchmark has.
+    pub settle: fn(&mut Options) -> Result<(), ProtocolError>,
     pub rollout: Option<fn(&Draw<'_>) -> rollout::Start>,
     /// Published data, by family. It is part of the digest, and no secret can hide it.
     pub records: &'static [(&'static str, &'static str)],
@@ -42,9 +48,10 @@ pub const BUILT_IN: &[BuiltIn] = &[
         manifest: resource!("bbo/benchmark.toml"),
         kind: Kind::Families(Generators {
             episode: bbo::episode,
+            settle: |_| Ok(()),
             rollout: Some(bbo::rollout),
             records: &[],
-            baselines: resource!("bbo/baselines.json"),
+            baselines: BBO_BASELINES,
         }),
     },
     BuiltIn {
@@ -52,10 +59,27 @@ pub const BUILT_IN: &[BuiltIn] = &[
         manifest: resource!("greenhouse/benchmark.toml"),
         kind: Kind::Families(Generators {
             episode: greenhouse::episode,
+            settle: |_| Ok(()),
             rollout: None,
             records: greenhouse::RECORDS,
             baselines: resource!("greenhouse/baselines.json"),
         }),
+    },
+    BuiltIn {
+        name: "enzyme",
+        manifest: resource!("enzyme/benchmark.toml"),
+        kind: Kind::Families(Generators {
+            episode: enzyme::episode,
+            settle: enzyme::settle,
+            rollout: None,
+            records: &[],
+            baselines: BBO_BASELINES,
+        }),
+    },
+    BuiltIn {
+        name: "glucose",
+        manifest: resource!("glucose/benchmark.toml"),
+        kind: Kind::Patients,
     },
     BuiltIn {
         name: "sine",

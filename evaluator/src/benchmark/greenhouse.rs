@@ -52,6 +52,7 @@ pub fn episode(draw: &Draw<'_>, options: &Options) -> Episode {
         x: Points::new(1, (0..fitted + horizon).map(time).collect()),
         fit_y,
         query_y,
+        fold: None,
     }
 }
 

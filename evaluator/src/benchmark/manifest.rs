@@ -20,6 +20,12 @@ pub struct Manifest {
     /// Goes up whenever the code that makes or scores the episodes changes a result.
     pub version: u32,
     pub label: Option<String>,
+    /// Shown with every score, and no part of the digest.
+    #[serde(skip_serializing)]
+    pub note: Option<String>,
+    /// Takes the place of `meta_` in the names of the baselines.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline_prefix: Option<String>,
     /// The defaults. A benchmark takes only the options that it has a default for.
     pub options: Options,
     pub verification: Trials,
@@ -28,7 +34,9 @@ pub struct Manifest {
     pub novelty_dimensions: Vec<usize>,
     #[serde(default)]
     pub splits: BTreeMap<Split, Families>,
-    /// No score of a built-in benchmark depends on these two.
+    /// What a search is told. No score of a built-in benchmark depends on it, or on the next two.
+    #[serde(skip_serializing)]
+    pub context: Option<String>,
     #[serde(skip_serializing)]
     pub provenance: Provenance,
     #[serde(skip_serializing)]
@@ -75,10 +83,13 @@ impl Manifest {
             name: name.to_owned(),
             version: 1,
             label: None,
+            note: None,
+            baseline_prefix: None,
             options: Options::default(),
             verification,
             novelty_dimensions: Vec::new(),
             splits: [].into(),
+            context: None,
             provenance: Provenance::default(),
             budget: Budget::default(),
         }
@@ -88,6 +99,7 @@ impl Manifest {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Families {
+    #[serde(default)]
     first_seed: usize,
     pub families: Vec<String>,
 }
@@ -96,6 +108,8 @@ pub struct Families {
 pub struct Draw<'a> {
     pub family: &'a str,
     pub name: String,
+    /// Among the episodes of its family.
+    pub index: usize,
     seed: usize,
     secret: Option<&'a Secret>,
 }
@@ -107,6 +121,7 @@ impl Families {
             (first..first + each).map(move |seed| Draw {
                 family,
                 name: format!("{family}:seed-{seed}"),
+                index: seed - first,
                 seed,
                 secret,
             })
@@ -127,7 +142,15 @@ impl Draw<'_> {
 
     /// A further seed, for `purpose`.
     pub fn seed_for(&self, purpose: &str) -> u128 {
-        let label = format!("{}|{purpose}", self.name);
+        self.seed_of(format!("{}|{purpose}", self.name))
+    }
+
+    /// One that all episodes of the family share, in every split.
+    pub fn family_seed_for(&self, purpose: &str) -> u128 {
+        self.seed_of(format!("{}|{purpose}", self.family))
+    }
+
+    fn seed_of(&self, label: String) -> u128 {
         match self.secret {
             Some(secret) => secret.seed(&label),
             None => u64::from_be_bytes(Sha256::digest(label).as_chunks().0[0]).into(),

@@ -9,10 +9,14 @@
 mod bbo;
 mod built_in;
 pub mod custom;
+mod enzyme;
 mod functions;
+mod glucose;
 mod greenhouse;
+mod laws;
 mod manifest;
 mod options;
+mod patients;
 mod protocol;
 
 use std::fmt;
@@ -21,6 +25,7 @@ use std::str::FromStr;
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 
+use crate::fold::Fold;
 use crate::{Dataset, Points, rollout};
 use custom::{Rules, Script};
 
@@ -43,6 +48,9 @@ pub struct Stamp {
     pub protocol_name: String,
     pub protocol_version: u32,
     pub protocol_digest: String,
+    /// What anyone who reads a score should know.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub protocol_note: Option<String>,
 }
 
 /// The data of one split.
@@ -68,6 +76,9 @@ pub struct EpisodeSet {
     pub split: Split,
     pub episodes: Vec<Episode>,
     pub rollouts: Option<rollout::Plan>,
+    /// How many times the worst episode's CRPS is added to the mean, where that can be chosen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worst_weight: Option<f64>,
     /// Those of a user's benchmark.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rules: Option<Box<Rules>>,
@@ -76,12 +87,14 @@ pub struct EpisodeSet {
 /// One fit and its predictions. The targets are standardised by the fit targets alone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Episode {
-    /// `<family>:seed-<seed>`, or in a user's benchmark `<group>:<split>-<index>`.
+    /// `<family>:seed-<seed>`, `<patient>:loto-<index>`, or in a user's benchmark `<group>:<split>-<index>`.
     pub name: String,
     /// The fit rows, and then the query rows.
     pub x: Points,
     pub fit_y: Vec<f64>,
     pub query_y: Vec<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fold: Option<Fold>,
 }
 
 /// The family or the group in an episode's name.
@@ -91,6 +104,13 @@ pub fn group_of(episode: &str) -> &str {
 
 impl Split {
     pub const ALL: [Self; 3] = [Self::Train, Self::Validation, Self::Test];
+}
+
+impl EpisodeSet {
+    /// Whether the episodes of a group are cut from the same rows.
+    pub fn has_folds(&self) -> bool {
+        self.episodes.iter().any(|episode| episode.fold.is_some())
+    }
 }
 
 impl Suite {

@@ -1,7 +1,7 @@
 //! What a user may change about a benchmark. Each value is part of the protocol.
 
 use std::ops::RangeInclusive;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -19,18 +19,24 @@ pub struct Options {
     pub horizon_months: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub points: Option<usize>,
-    /// Those of a user's benchmark.
+    /// Those that only one benchmark has, such as a user's.
     #[serde(flatten)]
     pub own: Map<String, Value>,
+    /// Where they were read from.
+    #[serde(skip)]
+    pub file: Option<PathBuf>,
 }
 
 impl Options {
     /// Reads a JSON object.
     pub fn load(path: &Path) -> Result<Self, FileError> {
-        serde_json::from_str(&file::read_text(path, limits::BUNDLE_BYTES)?).map_err(|error| {
+        let text = file::read_text(path, limits::BUNDLE_BYTES)?;
+        let options = serde_json::from_str(&text).map_err(|error| {
             let example = r#"write an object like {"episodes_per_family": 5}"#;
             FileError::new(path, [Problem::new(format!("{error}; {example}"))])
-        })
+        })?;
+        let file = Some(path.to_owned());
+        Ok(Self { file, ..options })
     }
 
     /// These options laid over the `defaults` of `benchmark`.
@@ -89,10 +95,11 @@ impl Options {
             horizon_months: choose("horizon_months", |o| o.horizon_months, horizon)?,
             points: choose("points", |o| o.points, 3..=limits::ROWS)?,
             own,
+            file: None,
         })
     }
 
-    /// One of a user's benchmark that is a whole number.
+    /// One of the benchmark's own that is a whole number.
     pub(super) fn count(
         &self,
         option: &'static str,
@@ -107,5 +114,23 @@ impl Options {
                 value: value.clone(),
                 range,
             })
+    }
+
+    /// One of the benchmark's own that is any number.
+    pub(super) fn real(
+        &self,
+        option: &'static str,
+        range: RangeInclusive<usize>,
+    ) -> Result<f64, ProtocolError> {
+        let (value, allowed) = (
+            &self.own[option],
+            *range.start() as f64..=*range.end() as f64,
+        );
+        let number = value.as_f64().filter(|number| allowed.contains(number));
+        number.ok_or(ProtocolError::OutOfRange {
+            option,
+            value: value.clone(),
+            range,
+        })
     }
 }

@@ -4,13 +4,14 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::built_in::{BUILT_IN, Generators, Kind};
+use super::built_in::{BBO_BASELINES, BUILT_IN, Generators, Kind};
 use super::custom::{Custom, RawEpisode, Selection, Supply};
 use super::manifest::{Budget, Manifest, Provenance};
-use super::{EpisodeSet, Options, Split, Stamp, Suite, Work};
+use super::patients::Patients;
+use super::{EpisodeSet, Options, Split, Stamp, Suite, Work, enzyme, glucose};
 use crate::verify::Trials;
 use crate::{Baseline, Dataset, FileError, Problem, Secret, baseline, rollout};
 
@@ -26,6 +27,7 @@ pub struct Protocol {
 enum Source {
     Dataset(Dataset),
     Families(&'static Generators, Option<Secret>),
+    Patients(Arc<Patients>),
     Custom(Arc<Custom>),
 }
 
@@ -42,11 +44,15 @@ pub enum ProtocolError {
     #[error("{option} must be from {} to {}, not {value}", range.start(), range.end())]
     OutOfRange {
         option: &'static str,
-        value: serde_json::Value,
+        value: Value,
         range: RangeInclusive<usize>,
     },
     #[error("{0} is scored in-sample and has no {1} split; use `kernel score`")]
     NoSplit(String, Split),
+    #[error(
+        "its data file has no patient of {0}; validation is the adolescents, and test the adults"
+    )]
+    NoPatients(Split),
     #[error("there is no option {option}; this benchmark has {known}")]
     UnknownOption { option: String, known: String },
     #[error(
@@ -83,12 +89,13 @@ impl Protocol {
             .ok_or_else(|| ProtocolError::Unknown(name.to_owned()))?;
         let mut manifest: Manifest =
             toml::from_str(benchmark.manifest).expect("the embedded manifests are valid");
-        manifest.options = options.over(&manifest.options, name)?;
+        let options = &mut options.clone();
         let source = match &benchmark.kind {
             Kind::Families(generators) => Source::Families(generators, None),
-            Kind::Dataset(make) => Source::Dataset(make(&manifest.options)),
+            Kind::Patients => Source::Patients(Patients::open(&mut manifest, options)?.into()),
+            Kind::Dataset(make) => Source::Dataset(make(&options.over(&manifest.options, name)?)),
         };
-        Ok(Self::new(manifest, source))
+        Self::with_options(manifest, source, options)
     }
 
     /// A user's own data, scored in-sample.
@@ -105,6 +112,7 @@ impl Protocol {
                 "baselines": generators.baselines,
                 "secret": secret.as_ref().map(|secret| secret.seed("digest").to_string()),
             }),
+            Source::Patients(patients) => json!([patients.trials, BBO_BASELINES]),
             Source::Custom(custom) => custom.contents(),
         };
         let digest = Sha256::digest(json!([manifest, contents]).to_string());
@@ -112,6 +120,7 @@ impl Protocol {
             protocol_name: manifest.name.clone(),
             protocol_version: manifest.version,
             protocol_digest: hex::encode(digest),
+            protocol_note: manifest.note.clone(),
         };
         Self {
             manifest,
@@ -122,9 +131,19 @@ impl Protocol {
 
     /// The protocol that differs from this one by `options`.
     pub fn with(&self, options: &Options) -> Result<Self, ProtocolError> {
-        let mut manifest = self.manifest.clone();
+        Self::with_options(self.manifest.clone(), self.source.clone(), options)
+    }
+
+    fn with_options(
+        mut manifest: Manifest,
+        source: Source,
+        options: &Options,
+    ) -> Result<Self, ProtocolError> {
         manifest.options = options.over(&manifest.options, &manifest.name)?;
-        Ok(Self::new(manifest, self.source.clone()))
+        if let Source::Families(generators, _) = source {
+            (generators.settle)(&mut manifest.options)?;
+        }
+        Ok(Self::new(manifest, source))
     }
 
     /// Refuses a protocol that has no seeds for a secret to change.
@@ -174,9 +193,18 @@ impl Protocol {
         }
     }
 
+    /// The user's directory or file that holds every split, and that no jail may read.
+    pub fn private_path(&self) -> Option<&Path> {
+        match &self.source {
+            Source::Custom(custom) => Some(custom.directory()),
+            Source::Patients(patients) => patients.path.as_deref(),
+            _ => None,
+        }
+    }
+
     /// What a search is told about the problem.
     pub fn context(&self) -> Option<&str> {
-        self.custom()?.context()
+        (self.custom()).map_or(self.manifest.context.as_deref(), Custom::context)
     }
 
     pub fn provenance(&self) -> &Provenance {
@@ -205,9 +233,14 @@ impl Protocol {
 
     /// Kernaut's baselines, of which the best on train are kept. A user's benchmark has none.
     pub fn baselines(&self) -> Vec<Baseline> {
+        let listed = |list: &str| match &self.manifest.baseline_prefix {
+            Some(prefix) => Baseline::list(&list.replace("meta_", prefix)),
+            None => Baseline::list(list),
+        };
         match &self.source {
             Source::Dataset(dataset) => baseline::for_dataset(dataset.x()),
-            Source::Families(generators, _) => Baseline::list(generators.baselines),
+            Source::Families(generators, _) => listed(generators.baselines),
+            Source::Patients(_) => listed(BBO_BASELINES),
             Source::Custom(_) => Vec::new(),
         }
     }
@@ -236,7 +269,9 @@ impl Protocol {
         let Manifest { name, options, .. } = &self.manifest;
         let no_rollouts = || unsupported(name, "--rollouts");
         let work = match (&self.source, self.manifest.splits.get(&split)) {
-            (Source::Dataset(_) | Source::Custom(_), _) if rollouts.is_some() => {
+            (Source::Dataset(_) | Source::Patients(_) | Source::Custom(_), _)
+                if rollouts.is_some() =>
+            {
                 return Err(no_rollouts());
             }
             (Source::Custom(custom), _) => {
@@ -261,9 +296,22 @@ impl Protocol {
                     split,
                     episodes: (draws.iter().map(|d| (generators.episode)(d, options))).collect(),
                     rollouts: rollouts.map(plan).transpose()?,
+                    worst_weight: (options.own.get(enzyme::WORST_WEIGHT)).and_then(Value::as_f64),
                     rules: None,
                 })
             }
+            (Source::Patients(patients), Some(names)) => {
+                let folds = |name: &String| glucose::folds(name, &patients.trials[name]);
+                Work::Episodes(EpisodeSet {
+                    label: self.manifest.label.clone(),
+                    split,
+                    episodes: names.families.iter().flat_map(folds).collect(),
+                    rollouts: None,
+                    worst_weight: None,
+                    rules: None,
+                })
+            }
+            (Source::Patients(_), None) => return Err(ProtocolError::NoPatients(split)),
             _ => return Err(ProtocolError::NoSplit(name.clone(), split)),
         };
         let stamp = self.stamp.clone();

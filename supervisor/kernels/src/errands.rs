@@ -55,10 +55,12 @@ impl Examiner {
                     _ => unreachable!("an errand has one kind of answer"),
                 }
             }
-            None => {
-                let suite = protocol.suite(split, None).map_err(invalid(protocol))?;
-                Ok(suite.episodes().iter().map(RawEpisode::from).collect())
-            }
+            None => match protocol.suite(split, None) {
+                Ok(suite) => Ok(suite.episodes().iter().map(RawEpisode::from).collect()),
+                // Kernaut's exporter leaves the adults out.
+                Err(ProtocolError::NoPatients(_)) => Ok(Vec::new()),
+                Err(error) => Err(invalid(protocol)(error)),
+            },
         }
     }
 

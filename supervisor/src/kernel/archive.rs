@@ -60,6 +60,9 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
                 writeln!(io::stdout(), "{gap}{}", text::plain(title(first)))?;
                 writeln!(io::stdout(), "in {}\n", text::plain(path.display()))?;
                 print(&entries)?;
+                if let Some(note) = &first.protocol_note {
+                    writeln!(io::stdout(), "\n{}", text::clipped(note, 200))?;
+                }
             }
             is_empty &= entries.is_empty();
         }

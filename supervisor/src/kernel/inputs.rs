@@ -25,7 +25,7 @@ pub struct PythonFlags {
 /// Which protocol: a benchmark with its options, or a dataset.
 #[derive(Args)]
 pub struct ProtocolFlags {
-    /// bbo, greenhouse, sine, or the directory of your own
+    /// bbo, greenhouse, enzyme, glucose, sine, or the directory of your own
     #[arg(long, visible_alias = "task", value_name = "NAME|DIR")]
     benchmark: Option<PathBuf>,
     /// Your own data, scored in-sample: a CSV file, or JSON with "x" and "y"
@@ -43,13 +43,13 @@ pub struct ProtocolFlags {
         conflicts_with = "benchmark"
     )]
     target: Option<String>,
-    /// A JSON object of the benchmark's options on train
+    /// A JSON object of the benchmark's options on train; for glucose, Kernaut's data file
     #[arg(long, value_name = "FILE", requires = "benchmark")]
     options: Option<PathBuf>,
     /// A private key that is mixed into the seeds; it is made if it is missing, except by `archive`
     #[arg(long, value_name = "FILE", requires = "benchmark")]
     secret: Option<PathBuf>,
-    /// How many episodes to make of each function, gas or group [default: the benchmark's]
+    /// How many episodes to make of each function, gas, law or group [default: the benchmark's]
     #[arg(long, value_name = "N", requires = "benchmark")]
     episodes_per_family: Option<usize>,
 }

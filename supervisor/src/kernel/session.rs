@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use parlatory_engine::run::Host;
-use parlatory_evaluator::benchmark::custom::Custom;
 use parlatory_evaluator::benchmark::{Protocol, Split};
 use parlatory_kernels::{Archive, Examiner, Shelf, Submission};
 
@@ -74,19 +73,18 @@ impl<'a> Session<'a> {
     }
 }
 
-/// No jail can reach the `private` files, or the directory of a user's benchmark.
+/// No jail can reach the `private` files, or those that the protocol was read from.
 pub fn examiner<'a>(
     common: &Common,
     host: Host,
     protocol: Option<&'a Protocol>,
     private: impl Iterator<Item = &'a Path>,
 ) -> Result<Examiner> {
-    let directory = protocol.and_then(Protocol::custom).map(Custom::directory);
     let interpreter = common.interpreter(None)?;
     Ok(Examiner::new(
         common.runner(host)?,
         interpreter,
-        private.chain(directory),
+        private.chain(protocol.and_then(Protocol::private_path)),
     ))
 }
 

@@ -46,6 +46,15 @@ pub fn print(
         let cells = |row: Vec<(_, _)>| row.into_iter().map(|(_, cell)| cell).collect();
         Table::print(&headings, &Vec::from_iter(rows.into_iter().map(cells)))?;
         writeln!(out, "\n{}", legend(suite, best))?;
+        if let Work::Episodes(set) = &suite.work
+            && let Some(weight) = set.worst_weight.filter(|&weight| weight > 0.0)
+        {
+            let order = format!("The order is by CRPS plus {weight} times the worst episode's.");
+            writeln!(out, "{order}")?;
+        }
+        if let Some(note) = &suite.stamp.protocol_note {
+            writeln!(out, "{note}")?;
+        }
     }
     for (label, findings) in candidates {
         if let Some(check) = findings.evidence.rejection() {
@@ -119,8 +128,9 @@ fn metric(suite: &Suite) -> String {
 }
 
 fn unit(suite: &Suite) -> &'static str {
-    match suite.rules() {
-        Some(rules) if rules.terms.by_group => "group",
+    match (suite.rules(), &suite.work) {
+        (Some(rules), _) if rules.terms.by_group => "group",
+        (_, Work::Episodes(set)) if set.has_folds() => "patient",
         _ => "episode",
     }
 }

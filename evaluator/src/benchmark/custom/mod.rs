@@ -317,6 +317,7 @@ impl Custom {
             split,
             episodes,
             rollouts: None,
+            worst_weight: None,
             rules: Some(Box::new(Rules {
                 terms,
                 run_seconds: self.manifest.budget.seconds() as u64,

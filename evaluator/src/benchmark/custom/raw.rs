@@ -99,6 +99,7 @@ impl RawEpisode {
             },
             fit_y: scaled(&self.fit_y),
             query_y: scaled(&self.query_y),
+            fold: None,
         }
     }
 }

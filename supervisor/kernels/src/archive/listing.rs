@@ -43,6 +43,8 @@ pub struct Entry {
     /// Like the digest, null in a result that Kernaut wrote.
     pub protocol_name: Option<String>,
     pub protocol_digest: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub protocol_note: Option<String>,
     /// Its latest evidence bars it from being scored.
     #[serde(skip)]
     pub is_rejected: bool,
@@ -120,6 +122,7 @@ fn candidate(row: &Row<'_>) -> rusqlite::Result<(Entry, String)> {
         functional_novelty: None,
         protocol_name: None,
         protocol_digest: None,
+        protocol_note: None,
         is_rejected: !accepted
             && last_check.is_none_or(|check| check["name"] != "contract_wrapper"),
     };
@@ -141,6 +144,7 @@ fn with_result(candidate: &Entry, row: &Row<'_>) -> rusqlite::Result<(String, En
         functional_novelty: metadata["functional_novelty"].as_f64(),
         protocol_name: text("protocol_name"),
         protocol_digest: text("protocol_digest"),
+        protocol_note: text("protocol_note"),
         ..candidate.clone()
     };
     // Kernaut records no protocol. These fields are all that tells its tasks apart.
