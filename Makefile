@@ -39,8 +39,9 @@ lint: .venv/tools.installed
 	.venv/bin/ruff check
 	.venv/bin/mypy --strict candidate-runtime/*.py resources/kernels/*.py tests/bench/*.py $(TASK)/*.py \
 		resources/benchmarks/*/*.py resources/benchmarks/examples/*/*.py
-	for program in $(TASK)/program_0 $(TASK)/programs/*; do \
-		.venv/bin/mypy --strict $$program/src || exit; done
+	for source in resources/tasks/*/program_0/src $(TASK)/programs/*/src \
+		resources/tasks/template/evaluate.py 'resources/tasks/digits/*.py'; do \
+		MYPYPATH=candidate-runtime .venv/bin/mypy --strict $$source || exit; done
 
 test-full: release
 	tests/full/run

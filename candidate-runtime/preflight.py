@@ -14,6 +14,8 @@ from pathlib import Path
 
 # Once a statement has done one of these, any name might be found.
 MOVES_IMPORTS = re.compile(r"\bsys\.(path|modules|meta_path)|addsitedir|from sys import")
+# The host's Python lacks it.
+IN_JAILS = "parlatory_arrays"
 
 
 class Stop(Exception):
@@ -45,7 +47,7 @@ def check(file: Path, task: Path, hidden: set[Path], seen: set[Path]) -> None:
             if beside and origin not in hidden:
                 if origin and origin.suffix == ".py" and origin not in seen:
                     check(origin, task, hidden, seen)
-            elif module not in sys.modules and not importlib.util.find_spec(module):
+            elif module not in {*sys.modules, IN_JAILS} and not importlib.util.find_spec(module):
                 why = "this Python lacks; install it, or name another with --python"
                 if beside:
                     why = "the final plane cannot see; move what both planes need into a helper"

@@ -55,9 +55,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     if arguments.smoke {
         let finished = plane.smoke(program)?;
         if let Some(error) = &finished.evaluator_error {
-            text::tell(format_args!(
-                "The evaluator's error, which is kept nowhere:\n{error}"
-            ));
+            report::tell_sealed_error(error);
         } else if finished.record.outcome != Outcome::Completed {
             text::tell("The evaluator's error is shown only for the task's program_0.");
         }

@@ -2,7 +2,9 @@
 
 mod advice;
 mod audit;
+mod author;
 mod batch;
+mod check;
 mod doctor;
 mod exit;
 mod final_plane;
@@ -46,6 +48,12 @@ enum Command {
     Freeze(rank::Freeze),
     /// Score the frozen program on a task's sealed final plane, once
     Final(final_plane::Arguments),
+    /// Write a small task to start from, or an example
+    Init(author::Init),
+    /// Bring a contract's hashes, artifacts and dependencies in line with the task's files
+    Sync(author::Sync),
+    /// Find every problem of a task, by reading it and by making short runs
+    Check(check::Arguments),
     /// Read the record of runs
     #[command(subcommand)]
     Audit(audit::Command),
@@ -74,6 +82,9 @@ fn main() -> ExitCode {
         Command::Rank(arguments) => rank::rank(&arguments, &common),
         Command::Freeze(arguments) => rank::freeze(&arguments, &common),
         Command::Final(arguments) => final_plane::main(&arguments, &common),
+        Command::Init(arguments) => author::init(&arguments, &common),
+        Command::Sync(arguments) => author::sync(&arguments, &common),
+        Command::Check(arguments) => check::main(&arguments, &common),
         Command::Audit(command) => audit::main(&command, &common),
         Command::Kernel(command) => kernel::main(&command, &common),
         Command::KernelEvaluator => return kernel::in_jail(job::run),

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use parlatory_engine::attempt::Publication;
+use parlatory_engine::check::Verdict;
 use parlatory_engine::record::{Record, Used};
 use parlatory_jail::{Enforced, MemoryBound};
 
@@ -37,6 +38,23 @@ pub fn correct(record: &Record) -> &'static str {
 
 pub fn yes_or_no(answer: bool) -> &'static str {
     if answer { "yes" } else { "no" }
+}
+
+/// What a check's line starts with.
+pub fn mark(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Passed => "ok",
+        Verdict::Warning => "warning",
+        Verdict::Failed => "FAILED",
+        Verdict::Skipped => "skipped",
+    }
+}
+
+/// Shows the final evaluator's error, on standard error alone.
+pub fn tell_sealed_error(error: &str) {
+    text::tell(format_args!(
+        "The evaluator's error, which is kept nowhere:\n{error}"
+    ));
 }
 
 /// A line of a summary: a name, or none where the line before goes on, and a value.

@@ -25,6 +25,8 @@ pub struct Rules {
     pub reset_timeout: Option<Duration>,
     /// The time limit of any other call that the evaluator does not time itself.
     pub call_timeout: Option<Duration>,
+    /// The most that an evaluator gets for a call that it does time.
+    pub longest_call: Option<Duration>,
     pub on_fault: OnFault,
 }
 
@@ -146,7 +148,8 @@ impl Referee {
         if is_reset {
             self.rules.reset_timeout
         } else {
-            asked.or(self.rules.call_timeout)
+            let longest = self.rules.longest_call.unwrap_or(Duration::MAX);
+            (asked.map(|asked| asked.min(longest))).or(self.rules.call_timeout)
         }
     }
 

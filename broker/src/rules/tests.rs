@@ -21,6 +21,7 @@ fn rules(ceiling: u64, resets: Resets, on_fault: OnFault) -> Rules {
         resets,
         reset_timeout: None,
         call_timeout: None,
+        longest_call: None,
         on_fault,
     }
 }

@@ -29,6 +29,7 @@ pub fn declared(seeds: &[u64]) -> Rules {
         resets: Resets::Declared(seeds.iter().copied().map(Seed::from).collect()),
         reset_timeout: None,
         call_timeout: None,
+        longest_call: None,
         on_fault: OnFault::Episode,
     }
 }

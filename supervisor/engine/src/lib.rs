@@ -2,6 +2,7 @@
 
 pub mod attempt;
 pub mod audit;
+pub mod check;
 mod error;
 mod interpreter;
 pub mod policy;

@@ -5,12 +5,13 @@ use std::iter;
 use std::path::PathBuf;
 
 use clap::Args;
-use parlatory_kernels::check::{self, Finding, Verdict};
+use parlatory_engine::check::Verdict;
+use parlatory_kernels::check::{self, Finding};
 
 use super::{inputs, session};
 use crate::exit::{Result, Status};
 use crate::options::Common;
-use crate::text;
+use crate::{report, text};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -45,12 +46,7 @@ fn print(finding: &Finding, common: &Common) -> io::Result<()> {
     if common.json {
         return text::print_json(finding);
     }
-    let mark = match finding.verdict {
-        Verdict::Passed => "ok",
-        Verdict::Warning => "warning",
-        Verdict::Failed => "FAILED",
-        Verdict::Skipped => "skipped",
-    };
+    let mark = report::mark(finding.verdict);
     let heading = format_args!("{mark:7}  {}", finding.name);
     writeln!(io::stdout(), "{}", super::quoted(heading, &finding.detail))
 }

@@ -5,11 +5,13 @@ use std::time::{Duration, Instant};
 
 use parlatory_broker::{Resets, Rules, Stop, Summary, Transcript, serve};
 use parlatory_jail::{Builder, Ending, Enforced, Particulars, Plan};
+use tokio::sync::Notify;
 
 use super::episodes::Episodes;
 use super::gpu::Lease;
 use super::jailed::Jailed;
 use super::log::Log;
+use super::probe::Watched;
 use super::replay::StandIn;
 use super::workshop::Workshop;
 use super::{Job, Runner, plan, warm};
@@ -36,6 +38,8 @@ pub struct Ended {
     pub episodes: Vec<EpisodeUsed>,
     /// How long the broker stood still, waiting for the store.
     pub store_wait: Duration,
+    /// Whether it was stopped because its probe had seen the first call.
+    pub entered: bool,
 }
 
 impl Jails {
@@ -97,6 +101,7 @@ impl Jails {
             resets: job.resets.clone(),
             reset_timeout: limits.reset_timeout_seconds.map(Duration::from_secs_f64),
             call_timeout: limits.call_timeout_seconds.map(Duration::from_secs_f64),
+            longest_call: runner.longest_call(),
             on_fault: limits.on_fault,
         };
         let deadline = Instant::now() + Duration::from_secs_f64(limits.wall_clock_seconds);
@@ -109,11 +114,15 @@ impl Jails {
         let interrupted = runner.interrupt.raised().step(step)?;
 
         self.evaluator.jail.release()?;
-        let mut watched = Ok(());
+        let (mut watched, mut entered, entry) = (Ok(()), false, Notify::new());
         let stop = async {
             tokio::select! {
                 biased;
                 () = interrupted => Stop::Interrupted,
+                () = entry.notified() => {
+                    entered = true;
+                    Stop::Interrupted
+                }
                 // Before the exit, which after a stall may be only the evaluator giving up.
                 () = tokio::time::sleep_until(deadline.into()) => Stop::WallClock,
                 ended = self.evaluator.ended() => {
@@ -123,6 +132,11 @@ impl Jails {
             }
         };
         let (episodes, spill) = (&mut self.episodes, runner.temporary_directory());
+        let transcript = &mut Watched {
+            transcript,
+            probe: runner.probe.as_ref(),
+            entered: &entry,
+        };
         let summary = match stand_in {
             None => runtime.block_on(serve(listener, rules, episodes, transcript, spill, stop)),
             Some(it) => runtime.block_on(serve(listener, rules, it, transcript, spill, stop)),
@@ -130,6 +144,7 @@ impl Jails {
         Ok(Ended {
             summary,
             store_wait: Duration::ZERO,
+            entered,
             ending: self
                 .evaluator
                 .end()

@@ -14,6 +14,7 @@ mod job;
 mod log;
 pub(crate) mod manifest;
 mod plan;
+pub(crate) mod probe;
 mod readiness;
 pub mod replay;
 mod resume;
@@ -35,6 +36,7 @@ pub use final_plane::{Attempted, FinalPlane};
 pub use host::Host;
 pub use job::{Evaluator, Job, Judgement, Snapshot};
 pub use task::TaskRunner;
+pub(crate) use warm::tokens;
 
 use crate::error::{Error, Result, Step};
 use crate::record::{Digests, Record, Roles, SCHEMA_VERSION, Start};
@@ -59,6 +61,7 @@ pub struct Runner {
     desk: Desk,
     interrupt: Interrupt,
     earlier: Option<Earlier>,
+    probe: Option<probe::Probe>,
     /// Gets both roles' output as it comes.
     pub echo: Option<Echo>,
     /// Whether nothing is preloaded, built ahead, or shared between runs.
@@ -85,6 +88,7 @@ impl Runner {
             host,
             interrupt: Interrupt::new().step("watch for signals")?,
             earlier: None,
+            probe: None,
             servers: Servers::default(),
             echo: None,
             cold: false,

@@ -19,6 +19,7 @@ use crate::task::{Entry, Mode, Plane, Task, View, public_artifacts};
 use crate::{Interpreter, Setting};
 
 const TASK: &str = "/task";
+pub(super) const SMOKE_VARIABLE: &str = "AGENTIC_TASK_DRAFT_SMOKE";
 const PUBLIC_ARTIFACTS: &str = "/public-artifacts";
 
 /// One plane of a task, ready for any number of programs.
@@ -185,7 +186,7 @@ fn evaluator(
     ]);
     let flag = match mode {
         Mode::Production => None,
-        Mode::Smoke => Some("AGENTIC_TASK_DRAFT_SMOKE"),
+        Mode::Smoke => Some(SMOKE_VARIABLE),
         Mode::Qualification => Some("AGENTIC_TASK_QUALIFICATION"),
     };
     environment.extend(flag.map(|name| (name.into(), "1".into())));

@@ -26,6 +26,7 @@ pub fn decide(job: &Job<'_>, ended: Ended, record: &mut Record) -> Result<Vec<Re
         ending,
         episodes,
         store_wait,
+        entered,
     } = ended;
     record.rpc_calls = summary.calls;
     record.resets.clone_from(&summary.resets);
@@ -36,6 +37,14 @@ pub fn decide(job: &Job<'_>, ended: Ended, record: &mut Record) -> Result<Vec<Re
 
     let judged = match summary.end {
         End::Host(error) => return Err(error.into()),
+        End::Stopped(Stop::Interrupted) if entered => match summary.faults.first() {
+            Some(fault) => Err(unanswered(fault)),
+            None => {
+                record.outcome = Outcome::Interrupted;
+                record.reason = Some("`check` stopped it after its first reset".into());
+                return Ok(Vec::new());
+            }
+        },
         End::Stopped(Stop::Interrupted) => return Err(Error::Interrupted),
         End::Stopped(Stop::WallClock) => {
             Err(late(&summary, store_wait, record.limits.wall_clock_seconds))
@@ -109,6 +118,12 @@ fn void(fault: &Fault) -> Failure {
         "the policy voids a run at any fault, and episode {episode} had one ({kind}): {}",
         last_line(&fault.detail)
     );
+    (Outcome::Failed, Blame::Candidate, reason)
+}
+
+fn unanswered(fault: &Fault) -> Failure {
+    let (kind, detail) = (fault.kind, last_line(&fault.detail));
+    let reason = format!("the candidate failed its first reset ({kind}): {detail}");
     (Outcome::Failed, Blame::Candidate, reason)
 }
 

@@ -12,8 +12,8 @@ use super::problem::{Invalid, Problem};
 use super::tree::{Limits, Tree, unreadable};
 
 /// The upstream harness leaves these among the resources. They are neither declared nor hashed.
-const RESOURCE_MANIFEST: &str = ".agentic_resource_manifest.json";
-const RESOURCE_LIMITS: Limits = Limits {
+pub(super) const RESOURCE_MANIFEST: &str = ".agentic_resource_manifest.json";
+pub(super) const RESOURCE_LIMITS: Limits = Limits {
     bytes: u64::MAX,
     entries: usize::MAX,
     depth: 128,
@@ -37,17 +37,7 @@ impl Task {
     ///
     /// The search plane does without `evaluate_final.py` and `resources/final` if they are absent.
     pub fn load(path: &Path, plane: Plane) -> Result<Self, Invalid> {
-        let dir = path.canonicalize().map_err(|e| unreadable(path, e))?;
-        if !dir.is_dir() {
-            let message = format!("is not a directory; name the one that holds {CONTRACT_FILE}");
-            return Err(Problem::new(path, message).into());
-        }
-        let tree = Tree::open(&dir, path)?;
-        if tree.lacks(CONTRACT_FILE) {
-            let message = format!("is not a task; name a directory that holds {CONTRACT_FILE}");
-            return Err(Problem::new(path, message).into());
-        }
-        let bytes = tree.file(CONTRACT_FILE)?.read(MAX_CONTRACT_BYTES)?;
+        let (dir, tree, bytes) = read_contract(path)?;
         let (contract, problems) = Contract::salvage(&tree.name_of(CONTRACT_FILE), &bytes);
 
         let mut disk = Disk {
@@ -70,6 +60,22 @@ impl Task {
             final_evaluator_sha256: final_evaluator.map(|hex| format!("sha256:{hex}")),
         })
     }
+}
+
+/// The canonical path of the task at `path`, its files, and the bytes of its contract.
+pub(super) fn read_contract(path: &Path) -> Result<(PathBuf, Tree, Vec<u8>), Problem> {
+    let dir = path.canonicalize().map_err(|e| unreadable(path, e))?;
+    if !dir.is_dir() {
+        let message = format!("is not a directory; name the one that holds {CONTRACT_FILE}");
+        return Err(Problem::new(path, message));
+    }
+    let tree = Tree::open(&dir, path)?;
+    if tree.lacks(CONTRACT_FILE) {
+        let message = format!("is not a task; name a directory that holds {CONTRACT_FILE}");
+        return Err(Problem::new(path, message));
+    }
+    let bytes = tree.file(CONTRACT_FILE)?.read(MAX_CONTRACT_BYTES)?;
+    Ok((dir, tree, bytes))
 }
 
 /// One pass over a task's files.
@@ -183,7 +189,7 @@ impl Disk {
         {
             let message = format!(
                 "is not the SHA-256 of {path}; restore that file (its line ends count), or write \
-                 \"{actual}\""
+                 \"{actual}\", as `parlatory sync` does"
             );
             self.report_contract(format!("{place}.sha256"), message);
         }
@@ -192,7 +198,8 @@ impl Disk {
     fn report_undeclared(&mut self, path: &str) {
         if let Some(Some(hash)) = self.hashes.get(path) {
             let message = format!(
-                "does not declare {path}; remove that file, or add it with the sha256 \"{hash}\""
+                "does not declare {path}; remove that file, or add it with the sha256 \"{hash}\", \
+                 as `parlatory sync` does"
             );
             self.report_contract("$.provenance.artifacts".to_owned(), message);
         }

@@ -2,9 +2,11 @@
 
 mod contract;
 pub(crate) mod digest;
+pub mod draft;
 mod fingerprint;
 mod json;
 mod load;
+mod pins;
 mod plane;
 mod problem;
 mod program;
@@ -13,6 +15,7 @@ pub mod results;
 pub(crate) mod tree;
 mod view;
 
+pub(crate) use contract::{BASELINE, CONTRACT_FILE};
 pub use contract::{Compute, Contract, PlaneContract, Promotion};
 pub use load::Task;
 pub use plane::{Mode, Plane};

@@ -16,6 +16,8 @@ pub enum Plane {
 }
 
 impl Plane {
+    pub const BOTH: [Self; 2] = [Self::Search, Self::Final];
+
     /// The plane's evaluator, relative to the task.
     pub fn evaluator(self) -> &'static str {
         match self {

@@ -164,7 +164,7 @@ impl Walk<'_> {
     }
 }
 
-fn is_program_or_run(dir: &Path) -> bool {
+pub(super) fn is_program_or_run(dir: &Path) -> bool {
     let holds = |path| dir.join(path).symlink_metadata().is_ok();
     let numbered = (dir.file_name())
         .and_then(|name| name.as_bytes().strip_prefix(b"program_"))

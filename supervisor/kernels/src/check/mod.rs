@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use parlatory_engine::Error;
+use parlatory_engine::check::Verdict;
 use parlatory_evaluator::baseline::Yardsticks;
 use parlatory_evaluator::benchmark::custom::RawEpisode;
 use parlatory_evaluator::benchmark::{Protocol, Split, Suite, Work};
@@ -18,16 +19,6 @@ use serde::Serialize;
 use crate::baselines::Baselines;
 use crate::errands::invalid;
 use crate::{Examiner, Result};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Verdict {
-    Passed,
-    Warning,
-    Failed,
-    /// The benchmark has nothing that it applies to.
-    Skipped,
-}
 
 #[derive(Debug, Serialize)]
 pub struct Finding {

@@ -8,6 +8,7 @@ mod series;
 
 use std::collections::HashMap;
 use std::fmt;
+use std::path::Path;
 
 use serde::Serialize;
 
@@ -29,7 +30,7 @@ pub struct Options {
     pub allowed_fields: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Rule {
     HostPath,
@@ -99,6 +100,19 @@ impl Lint {
         lint.unread.extend(run.why_incomplete(stored));
         lint.unread.extend_from_slice(options.private.unread());
         Ok(lint)
+    }
+
+    /// Reads the requests of a run of `task` as they are made.
+    pub(crate) fn of_requests(
+        requests: impl Iterator<Item = impl AsRef<[u8]>>,
+        task: &Path,
+        options: &Options,
+    ) -> Self {
+        let mut reader = Reader::new(options, Some(task.display().to_string()));
+        for (call, request) in (0..).zip(requests) {
+            reader.read(call, &String::from_utf8_lossy(request.as_ref()));
+        }
+        reader.lint
     }
 
     /// Whether everything was read, and nothing was found.

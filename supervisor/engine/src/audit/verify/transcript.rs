@@ -36,6 +36,7 @@ impl<'a> Transcript<'a> {
                 resets: header.allowed_resets.clone(),
                 reset_timeout: None,
                 call_timeout: None,
+                longest_call: None,
                 on_fault: header.limits.on_fault,
             }),
             breach: None,

@@ -6,7 +6,7 @@ mod pool;
 mod server;
 mod statements;
 mod survey;
-mod tokens;
+pub(crate) mod tokens;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

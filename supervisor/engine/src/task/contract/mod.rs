@@ -12,7 +12,7 @@ use parlatory_broker::Seed;
 
 pub use compute::Compute;
 pub use protocol::Promotion;
-pub(super) use provenance::{Artifact, Artifacts};
+pub(super) use provenance::{Artifact, Artifacts, is_name, is_path};
 
 use super::json::{Field, Object, Report};
 use super::plane::{Mode, Plane};
@@ -21,7 +21,8 @@ use super::tree::check_size;
 use list::List;
 use protocol::Resets;
 
-pub(super) const CONTRACT_FILE: &str = "task_contract.json";
+pub(crate) const BASELINE: &str = "program_0";
+pub(crate) const CONTRACT_FILE: &str = "task_contract.json";
 pub(super) const MAX_CONTRACT_BYTES: u64 = 2 << 20;
 pub(super) const STATEMENT_FILE: &str = "task.md";
 
@@ -84,7 +85,7 @@ impl Contract {
         let helpers = (self.artifacts.list.iter())
             .filter(move |artifact| plane == Plane::Final && artifact.search_helper)
             .map(|artifact| artifact.path.as_str());
-        let fixed = [other.evaluator(), other.resources(), "program_0"];
+        let fixed = [other.evaluator(), other.resources(), BASELINE];
         fixed.into_iter().chain(helpers).map(Path::new)
     }
 
@@ -164,7 +165,7 @@ fn check_method(root: &Object) {
     candidate.get("interface").exactly("python_rpc_v1:handle");
     let editable = |item: &Field| {
         let path = provenance::path(item)?;
-        let inside = path.split('/').next() == Some("program_0");
+        let inside = path.split('/').next() == Some(BASELINE);
         item.require(inside.then_some(path), "a path under program_0")
     };
     List::non_empty(&candidate.get("editable_paths"), editable).unique();

@@ -90,15 +90,18 @@ pub(super) fn sha256(field: &Field) -> Option<String> {
 pub(super) fn path(field: &Field) -> Option<String> {
     let wanted = "a relative path whose names start with a letter or digit, and have only \
                   letters, digits and ._+@-";
-    field.text_where(wanted, |path| {
-        let mut names = path.rsplit('/').peekable();
-        names.next_if_eq(&"__init__.py");
-        names.all(|name| is_name(name, "._+@-"))
-    })
+    field.text_where(wanted, is_path)
+}
+
+/// Whether a contract may have this path.
+pub fn is_path(path: &str) -> bool {
+    let mut names = path.rsplit('/').peekable();
+    names.next_if_eq(&"__init__.py");
+    names.all(|name| is_name(name, "._+@-"))
 }
 
 /// Whether `name` is a letter or digit, followed by those and `punctuation`.
-pub(super) fn is_name(name: &str, punctuation: &str) -> bool {
+pub fn is_name(name: &str, punctuation: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && (name.chars()).all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
 }

@@ -10,7 +10,7 @@ pub use snapshot::SnapshotError;
 use super::problem::{Invalid, Problem};
 use super::tree::{Item, Limits, Tree, check_size, unreadable};
 
-const SPEC_FILE: &str = "program_spec.toml";
+pub(super) const SPEC_FILE: &str = "program_spec.toml";
 const DEFAULT_ENTRYPOINT: &str = "src/program.py";
 
 /// Room for model weights, but a home directory named by mistake is refused in a moment.

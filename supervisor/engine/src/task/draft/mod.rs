@@ -1,0 +1,46 @@
+//! A task that is being written, and so need not be valid yet.
+
+mod edit;
+mod files;
+mod rules;
+mod scaffold;
+mod sync;
+
+use std::path::{Path, PathBuf};
+
+pub use scaffold::{EXAMPLES, Scaffolded, init};
+pub use sync::{Action, Change, Part};
+
+use super::contract::CONTRACT_FILE;
+use super::load::read_contract;
+use super::problem::{Problem, utf8};
+use super::tree::Tree;
+
+/// A task's directory, with the text of its contract.
+pub struct Draft {
+    dir: PathBuf,
+    tree: Tree,
+    contract: String,
+}
+
+impl Draft {
+    pub fn open(path: &Path) -> Result<Self, Problem> {
+        let (dir, tree, bytes) = read_contract(path)?;
+        let contract = utf8(tree.name_of(CONTRACT_FILE), &bytes)?.to_owned();
+        Ok(Self {
+            dir,
+            tree,
+            contract,
+        })
+    }
+
+    /// The contract's value under these keys, as it is written.
+    fn value(&self, keys: &[&str]) -> Option<&str> {
+        (keys.iter()).try_fold(self.contract.as_str(), |json, key| edit::member(json, key))
+    }
+
+    /// The items of `provenance.KEY`, as they are written.
+    fn provenance(&self, key: &str) -> Option<Vec<&str>> {
+        edit::items(self.value(&["provenance", key])?)
+    }
+}

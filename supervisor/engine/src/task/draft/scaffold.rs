@@ -1,0 +1,159 @@
+//! Writes the files that a directory lacks to be a task.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+
+use super::files::CAPTURE_FILE;
+use super::sync::Revision;
+use super::{Draft, edit};
+use crate::task::contract::{CONTRACT_FILE, STATEMENT_FILE};
+use crate::task::pins::REQUIREMENTS_FILE;
+use crate::task::tree::{Tree, unreadable};
+use crate::task::{Plane, Problem};
+
+type Files = &'static [(&'static str, &'static [u8])];
+
+// By name, since an example in a checkout may have gained a .venv.
+macro_rules! embed {
+    ($($task:literal: $($path:literal)+;)+) => {
+        &[$($((
+            $path,
+            include_bytes!(concat!("../../../../../resources/tasks/", $task, "/", $path)),
+        ),)+)+]
+    };
+}
+
+const TEMPLATE: Files = embed! {
+    "template": "task_contract.json" "task.md" "evaluate.py" "requirements.txt"
+        "program_0/src/program.py" "resources/search/points.csv" "resources/final/points.csv";
+    "co2-forecast": "capture.py" "program_0/program_spec.toml";
+};
+
+/// Each example's name and files.
+pub const EXAMPLES: [(&str, Files); 2] = [
+    (
+        "co2-forecast",
+        embed! {
+            "co2-forecast": "task_contract.json" "task.md" "evaluate.py" "evaluate_final.py"
+                "scoring.py" "capture.py" "requirements.txt"
+                "program_0/program_spec.toml" "program_0/src/program.py"
+                "programs/crashes/src/program.py" "programs/seasonal/src/program.py"
+                "programs/snoops/src/program.py" "resources/search/co2.csv"
+                "resources/final/ch4.csv" "resources/final/n2o.csv" "resources/final/sf6.csv";
+        },
+    ),
+    (
+        "digits",
+        embed! {
+            "digits": "task_contract.json" "task.md" "evaluate.py" "evaluate_final.py"
+                "episodes.py" "capture.py" "requirements.txt"
+                "program_0/program_spec.toml" "program_0/src/program.py"
+                "resources/search/digits.csv.gz" "resources/final/digits.csv.gz";
+        },
+    ),
+];
+
+/// What [`init`] did, by paths relative to the task.
+#[derive(Default)]
+pub struct Scaffolded {
+    pub created: Vec<&'static str>,
+    /// These were there already.
+    pub kept: Vec<&'static str>,
+}
+
+/// Completes `path` from one of the [`EXAMPLES`], or else from the template.
+pub fn init(path: &Path, example: Option<Files>) -> Result<Scaffolded, Problem> {
+    for root in Plane::BOTH.map(Plane::resources) {
+        fs::create_dir_all(path.join(root)).map_err(|error| unwritable(&path.join(root), error))?;
+    }
+    let mut files = example.map_or_else(template, owned);
+    let (_, contract) = files.remove(0);
+    let mut done = Scaffolded::default();
+    let is_new = path.join(CONTRACT_FILE).symlink_metadata().is_err();
+    if !is_new {
+        Draft::open(path)?.suit(&mut files);
+    }
+    for (name, bytes) in files {
+        done.create(path, name, &bytes)?;
+    }
+    // Last, so that it declares whatever was there before. `check` tells of what it cannot.
+    let contract = match is_new {
+        true => synced(path, &contract)?,
+        false => String::new(),
+    };
+    done.create(path, CONTRACT_FILE, contract.as_bytes())?;
+    Ok(done)
+}
+
+fn owned(files: Files) -> Vec<(&'static str, Vec<u8>)> {
+    Vec::from_iter(files.iter().map(|&(name, bytes)| (name, bytes.to_vec())))
+}
+
+/// The two evaluators differ in one line.
+fn template() -> Vec<(&'static str, Vec<u8>)> {
+    let mut files = owned(TEMPLATE);
+    let at = (files.iter()).position(|(name, _)| *name == Plane::Search.evaluator());
+    let at = at.expect("the template has an evaluator");
+    let sealed = String::from_utf8_lossy(&files[at].1);
+    let sealed = sealed.replacen(r#"PLANE = "search""#, r#"PLANE = "final""#, 1);
+    files.insert(at + 1, (Plane::Final.evaluator(), sealed.into()));
+    files
+}
+
+fn synced(path: &Path, contract: &[u8]) -> Result<String, Problem> {
+    let dir = path.canonicalize().map_err(|e| unreadable(path, e))?;
+    let draft = Draft {
+        tree: Tree::open(&dir, path)?,
+        dir,
+        contract: String::from_utf8_lossy(contract).into_owned(),
+    };
+    Ok((Revision::of(&draft).contract()).expect("our own contracts have every part"))
+}
+
+impl Draft {
+    /// Keeps `files` from contradicting this contract, which is never changed.
+    fn suit(&self, files: &mut Vec<(&'static str, Vec<u8>)>) {
+        let artifacts = self.provenance("artifacts").unwrap_or_default();
+        let declared = Vec::from_iter(artifacts.iter().filter_map(|it| edit::text(it, "path")));
+        let is_needed = |name: &str| {
+            [STATEMENT_FILE, CAPTURE_FILE, REQUIREMENTS_FILE].contains(&name)
+                || Plane::BOTH.map(Plane::evaluator).contains(&name)
+                || name.starts_with("program")
+        };
+        files.retain(|(name, _)| is_needed(name) || declared.iter().any(|path| path == name));
+
+        let pin = |item| {
+            let (name, version) = (edit::text(item, "name")?, edit::text(item, "version")?);
+            Some(format!("{name}=={version}\n"))
+        };
+        let dependencies = self.provenance("dependencies").unwrap_or_default();
+        if let Some((_, pins)) = files.iter_mut().find(|it| it.0 == REQUIREMENTS_FILE) {
+            *pins = String::from_iter(dependencies.into_iter().filter_map(pin)).into();
+        }
+    }
+}
+
+impl Scaffolded {
+    fn create(&mut self, task: &Path, name: &'static str, bytes: &[u8]) -> Result<(), Problem> {
+        let path = task.join(name);
+        let parent = path.parent().unwrap_or(task);
+        fs::create_dir_all(parent).map_err(|error| unwritable(parent, error))?;
+        match File::create_new(&path) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => self.kept.push(name),
+            file => {
+                let mut file = file.map_err(|error| unwritable(&path, error))?;
+                // Half a file would be kept the next time.
+                (file.write_all(bytes))
+                    .inspect_err(|_| _ = fs::remove_file(&path))
+                    .map_err(|error| unwritable(&path, error))?;
+                self.created.push(name);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn unwritable(path: &Path, error: io::Error) -> Problem {
+    Problem::new(path, format!("cannot be made: {error}"))
+}

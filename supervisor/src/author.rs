@@ -1,0 +1,96 @@
+//! `parlatory init` and `parlatory sync`
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use clap::Args;
+use parlatory_engine::Error;
+use parlatory_engine::task::draft::{self, Action, Change, Draft, EXAMPLES, Part, Scaffolded};
+use serde_json::json;
+
+use crate::exit::{Result, Status};
+use crate::options::Common;
+use crate::text;
+
+#[derive(Args)]
+pub struct Init {
+    /// Where to write it. No file that is there is touched
+    #[arg(value_name = "DIR")]
+    directory: PathBuf,
+    /// Write a finished example in place of the template
+    #[arg(long, value_name = "NAME", value_parser = EXAMPLES.map(|(name, _)| name))]
+    example: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Sync {
+    /// A directory with a task_contract.json
+    task: PathBuf,
+    /// Change nothing, and fail if the contract is behind
+    #[arg(long)]
+    check: bool,
+}
+
+pub fn init(arguments: &Init, common: &Common) -> Result {
+    let example = (EXAMPLES.into_iter())
+        .find_map(|(name, files)| (arguments.example.as_deref() == Some(name)).then_some(files));
+    let Scaffolded { created, kept } =
+        draft::init(&arguments.directory, example).map_err(Error::from)?;
+    let directory = arguments.directory.to_string_lossy();
+    if common.json {
+        text::print_json(&json!({"directory": directory, "created": created, "kept": kept}))?;
+        return Ok(Status::Completed);
+    }
+    let mut out = io::stdout();
+    for (verb, names) in [("kept", kept), ("created", created)] {
+        (names.iter()).try_for_each(|name| writeln!(out, "{verb:9}{name}"))?;
+    }
+    let directory = text::plain(directory);
+    writeln!(
+        out,
+        "\nRead {directory}/task.md, and then run `parlatory check {directory}`."
+    )?;
+    Ok(Status::Completed)
+}
+
+pub fn sync(arguments: &Sync, common: &Common) -> Result {
+    let draft = Draft::open(&arguments.task).map_err(Error::from)?;
+    let changes = draft.sync(arguments.check)?;
+    let shown = match common.json {
+        true => changes.iter().try_for_each(text::print_json),
+        false => print(&changes, arguments.check),
+    };
+    if arguments.check && !changes.is_empty() {
+        return Ok(Status::Failed);
+    }
+    Ok(shown.map(|()| Status::Completed)?)
+}
+
+fn print(changes: &[Change], dry: bool) -> io::Result<()> {
+    let mut out = io::stdout();
+    for change in changes {
+        let verb = match change.action {
+            Action::Add => "add",
+            Action::Remove => "remove",
+            Action::Update => "update",
+            Action::Move => "move",
+        };
+        let (name, new) = (&change.name, change.new.as_deref().unwrap_or_default());
+        let what = match (change.part, change.action) {
+            (Part::Dependency, Action::Remove) => format!("the dependency {name}"),
+            (Part::Dependency, _) => format!("the dependency {name}=={new}"),
+            (_, Action::Update) => format!("the hash of {name}"),
+            (_, Action::Move) => format!("the artifact {name} to {new}"),
+            _ => format!("the artifact {name}"),
+        };
+        writeln!(out, "{verb:8}{}", text::plain(what))?;
+    }
+    match (changes.len(), dry) {
+        (0, _) => writeln!(out, "The contract agrees with the files."),
+        (count, true) => writeln!(
+            out,
+            "{count} change(s) are due. Leave out --check to make them."
+        ),
+        (count, false) => writeln!(out, "Made {count} change(s) in the contract."),
+    }
+}
