@@ -302,10 +302,10 @@ def test_tuning_archives_its_trials_and_scores_the_best(own_lab):
     assert score(own_lab, STARTER, *at, "--tune", space, "--tune-budget", 9).status == 2
     tuned = score(own_lab, STARTER, *at, "--tune", space).record
     [archive] = own_lab.store.glob("kernels/*/archive.sqlite")
-    rows = query(archive, "SELECT payload FROM parameter_trials ORDER BY rowid")
+    rows = query(archive, "SELECT payload FROM parameter_trials")
     trials = [json.loads(payload) for (payload,) in rows]
-    lengths = [trial["parameters"].get("lengthscale") for trial in trials]
-    assert lengths == [None, *(pytest.approx(0.05 * 100**unit) for unit in (0.5, 0.25, 0.75))]
+    lengths = sorted(trial["parameters"].get("lengthscale", 0) for trial in trials)
+    assert lengths == [0, *(pytest.approx(0.05 * 100**unit) for unit in (0.25, 0.5, 0.75))]
     best = max(trials, key=lambda trial: trial["score"])
     assert best["evaluation"]["candidate_id"] == tuned["candidate_id"]
     price = 0.001 * math.log(2)

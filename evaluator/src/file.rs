@@ -41,7 +41,7 @@ impl fmt::Display for FileError {
 impl std::error::Error for FileError {}
 
 /// Reads a text file of at most `limit` bytes, a whole number of MiB.
-pub(crate) fn read_text(path: &Path, limit: u64) -> Result<String, FileError> {
+pub fn read_text(path: &Path, limit: u64) -> Result<String, FileError> {
     decode(path, &read(path, limit)?)
 }
 

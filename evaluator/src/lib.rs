@@ -52,14 +52,14 @@ pub mod usage;
 pub mod verify;
 
 pub use baseline::Baseline;
-pub use bundle::{Bundle, Origin, Wrapping};
+pub use bundle::{Bundle, NOTES, Origin, Wrapping};
 pub use candidate::Candidate;
 pub use client::Client;
 pub use contract::Contract;
 pub use dataset::Dataset;
 pub use evidence::{Check, CheckName, EvidenceRecord, Tier};
 pub use failure::{Abort, Failure};
-pub use file::FileError;
+pub use file::{FileError, read_text};
 pub use gram::{Blocks, Gram, GramBlocks};
 pub use points::Points;
 pub use problem::Problem;

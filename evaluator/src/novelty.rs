@@ -8,7 +8,8 @@ use crate::{Baseline, Failure, Gram, Points};
 
 const PROBE_SEED: u128 = 31_415;
 const PROBE_ROWS: usize = 16;
-const THRESHOLD: f64 = 0.08;
+/// The distance from which a kernel counts as new, unless a search asks for another.
+pub const THRESHOLD: f64 = 0.08;
 const FULL_PENALTY: f64 = 0.1;
 
 /// A kernel's matrices on the probes, centred and scaled to length 1.
@@ -34,6 +35,11 @@ pub struct Novelty {
     pub nearest_reference_name: Option<String>,
     pub skipped_novelty_references: Vec<String>,
     pub novelty_penalty: f64,
+}
+
+/// What it costs to lie at `distance` from the nearest known kernel.
+pub fn penalty(distance: Option<f64>, threshold: f64) -> f64 {
+    FULL_PENALTY * (1.0 - distance.unwrap_or(0.0) / threshold).max(0.0)
 }
 
 pub fn probes(dimensions: &[usize]) -> Vec<Points> {
@@ -96,7 +102,7 @@ impl Novelty {
             nearest_reference_id: nearest.map(|(_, other)| other.candidate_id.clone()),
             nearest_reference_name: nearest.map(|(_, other)| other.name.clone()),
             skipped_novelty_references: skipped.map(|other| other.candidate_id.clone()).collect(),
-            novelty_penalty: FULL_PENALTY * (1.0 - distance.unwrap_or(0.0) / THRESHOLD).max(0.0),
+            novelty_penalty: penalty(distance, THRESHOLD),
         }
     }
 }

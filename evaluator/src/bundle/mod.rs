@@ -17,7 +17,7 @@ const NAME_LENGTH: usize = 80;
 const SOURCE_LENGTH: usize = 100_000;
 
 /// The free-text fields and their greatest lengths. No score depends on them.
-const NOTES: [(&str, usize); 15] = [
+pub const NOTES: [(&str, usize); 15] = [
     ("rationale", 10_000),
     ("mathematical_form", 20_000),
     ("psd_argument", 10_000),
@@ -124,6 +124,10 @@ impl Bundle {
             }
             _ => Err(problems),
         }
+    }
+
+    pub fn rationale(&self) -> &str {
+        &self.notes[0]
     }
 
     /// The fields that make it the candidate it is.

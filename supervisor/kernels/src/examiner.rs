@@ -21,6 +21,7 @@ use parlatory_evaluator::{
     Abort, Bundle, Check, CheckName, EvaluationRecord, EvidenceRecord, Secret,
 };
 
+use crate::recall::Recalled;
 use crate::stage::{to_json, write_program, write_task};
 use crate::{Result, secret};
 
@@ -48,6 +49,7 @@ pub struct Examiner {
     runner: Runner,
     interpreter: Interpreter,
     private: Vec<PathBuf>,
+    recalled: Recalled,
 }
 
 /// A bundle, and what the store's record calls it.
@@ -74,10 +76,24 @@ pub(crate) struct Order<'a> {
     pub judge: fn(&[ResultFile]) -> Judgement,
 }
 
+#[derive(Clone)]
 pub struct Examined {
     pub run_id: String,
     pub findings: Findings,
     pub faults: Vec<FaultKind>,
+}
+
+impl Examined {
+    pub(crate) fn new(record: Record, mut findings: Findings) -> Self {
+        if let Some(evaluation) = &mut findings.evaluation {
+            evaluation.metadata.run_id = Some(record.run_id.clone());
+        }
+        Self {
+            run_id: record.run_id,
+            findings,
+            faults: record.faults.iter().map(|fault| fault.kind).collect(),
+        }
+    }
 }
 
 impl Examiner {
@@ -91,7 +107,20 @@ impl Examiner {
             runner,
             interpreter,
             private: private.map(Path::to_owned).collect(),
+            recalled: Recalled::default(),
         }
+    }
+
+    /// From now on, a bundle whose label starts with one of the `prefixes` is not run if the store
+    /// has a completed run of it under that label.
+    pub fn recall(&mut self, prefixes: &[&str]) -> Result<()> {
+        self.recalled = Recalled::of(self.runner.store(), prefixes)?;
+        Ok(())
+    }
+
+    /// Whether a signal has asked us to stop.
+    pub fn interrupted(&self) -> bool {
+        self.runner.interrupted()
     }
 
     /// Looked up for each run, since the archive may have been made after `self`.
@@ -132,6 +161,9 @@ impl Examiner {
                 parlatory_engine::digest(&to_json(trials)),
             ),
         };
+        if let Some(examined) = self.recalled.find(&task_digest, submission) {
+            return Ok(examined);
+        }
         let run::Finished {
             record, results, ..
         } = self.run(&Order {
@@ -152,22 +184,15 @@ impl Examiner {
             judge,
         })?;
 
-        let reason = record.reason.unwrap_or_default();
-        let mut findings = match report(&results) {
+        let reason = record.reason.clone().unwrap_or_default();
+        let findings = match report(&results) {
             Ok(Report::Finished { findings, .. }) => *findings,
             _ => {
                 let check = Check::new(CheckName::Run, false, reason);
                 EvidenceRecord::new(Some(&job.bundle), check).into()
             }
         };
-        if let Some(evaluation) = &mut findings.evaluation {
-            evaluation.metadata.run_id = Some(record.run_id.clone());
-        }
-        Ok(Examined {
-            run_id: record.run_id,
-            findings,
-            faults: record.faults.iter().map(|fault| fault.kind).collect(),
-        })
+        Ok(Examined::new(record, findings))
     }
 
     /// An interruption and a failure of the host are errors.

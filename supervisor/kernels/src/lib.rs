@@ -13,6 +13,7 @@ pub mod compare;
 mod errands;
 mod examiner;
 mod figures;
+mod recall;
 mod references;
 mod replay;
 mod scorer;

@@ -11,6 +11,7 @@ use parlatory_evaluator::job::Findings;
 use parlatory_evaluator::{Bundle, CheckName, EvaluationRecord, EvidenceRecord, Origin};
 
 use crate::baselines::{Baselines, Progress};
+use crate::errands::place;
 use crate::references::References;
 use crate::selection::{declared_score, selection_score};
 use crate::{Archive, Examined, Examiner, Rank, Result, Shelf, Submission};
@@ -22,6 +23,8 @@ pub struct Scorer<'a> {
     protocol: &'a Protocol,
     suite: Suite,
     baselines: Scored,
+    /// Bundles that are baselines for this command alone.
+    named_baselines: Vec<Bundle>,
     own_baselines: Vec<OwnBaseline>,
     /// The id of the kernel that `kernel select` chose.
     selected: Option<String>,
@@ -57,6 +60,7 @@ impl<'a> Scorer<'a> {
             train: archive.transpose()?.map(train).map(Mutex::new),
             suite,
             baselines: Vec::new(),
+            named_baselines: Vec::new(),
             own_baselines: Vec::new(),
             selected: None,
         })
@@ -65,6 +69,11 @@ impl<'a> Scorer<'a> {
     /// From now on, each record of the test split says whether it is of this kernel.
     pub fn mark_selected(&mut self, candidate_id: Option<String>) {
         self.selected = candidate_id;
+    }
+
+    /// [`Self::score_baselines`] will take these as it takes a benchmark's own.
+    pub fn name_baselines(&mut self, bundles: Vec<Bundle>) {
+        self.named_baselines = bundles;
     }
 
     fn is_selected(&self, record: &EvaluationRecord) -> Option<bool> {
@@ -98,13 +107,9 @@ impl<'a> Scorer<'a> {
             let winners = self.baselines.drain(..).map(|(winner, _)| winner);
             self.baselines = baselines.score(winners.collect(), &self.suite)?;
         }
-        if let Some(custom) = protocol.custom() {
-            let own = custom
-                .baselines()
-                .iter()
-                .map(|bundle| self.score_own(bundle, custom));
-            self.own_baselines = own.collect::<Result<_>>()?;
-        }
+        let own = protocol.custom().into_iter().flat_map(Custom::baselines);
+        let own = (own.chain(&self.named_baselines)).map(|bundle| self.score_own(bundle));
+        self.own_baselines = own.collect::<Result<_>>()?;
         let notes = Vec::from_iter(self.baselines().map(|record| {
             let score = self.train.is_some().then(|| self.selection_score(record));
             (score, self.is_selected(record))
@@ -128,7 +133,7 @@ impl<'a> Scorer<'a> {
     }
 
     /// A benchmark's own baseline is any bundle, so it runs in the jail like a candidate.
-    fn score_own(&self, bundle: &Bundle, custom: &Custom) -> Result<OwnBaseline> {
+    fn score_own(&self, bundle: &Bundle) -> Result<OwnBaseline> {
         let submission = Submission {
             label: format!("baseline:{}", bundle.name),
             bundle: bundle.clone(),
@@ -143,7 +148,7 @@ impl<'a> Scorer<'a> {
                 "its baseline {} failed {}; mend it or take it out: {}",
                 bundle.name, check.name, check.detail
             );
-            return Err(Error::invalid(custom.directory(), message));
+            return Err(Error::invalid(place(self.protocol), message));
         };
         record.metadata.origin = Origin::Baseline;
         Ok((submission.bundle, findings.evidence, record))

@@ -3,10 +3,11 @@
 //! ```text
 //! kernels/NAME-DIGEST/archive.sqlite    a protocol's default archive
 //! kernels/NAME-DIGEST/baselines.json    its best baseline of each kind
+//! kernels/NAME-DIGEST/search-ID.lock    held by the process that is making that search
 //! kernels/probes-DIMENSIONS/ID.json     a candidate's matrices on the novelty probes
 //! ```
 
-use std::fs::{self, DirBuilder};
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -42,6 +43,22 @@ impl Shelf {
         paths.retain(|path| path.exists());
         paths.sort();
         paths
+    }
+
+    /// Keeps every other process from the search, until the file is closed.
+    pub fn lock_search(&self, protocol: &Stamp, run_id: &str) -> Result<File> {
+        let path = self.folder(protocol).join(format!("search-{run_id}.lock"));
+        let cannot = |error| Error::host(format_args!("lock {}", path.display()), error);
+        let file = make_parent(&path).and_then(|_| File::create(&path));
+        let file = file.map_err(cannot)?;
+        match file.try_lock() {
+            Ok(()) => Ok(file),
+            Err(TryLockError::Error(error)) => Err(cannot(error)),
+            Err(TryLockError::WouldBlock) => Err(Error::invalid(
+                Path::new(run_id),
+                "another process is making this search; stop it, or name another --run-id",
+            )),
+        }
     }
 
     pub(crate) fn baselines(&self, protocol: &Stamp) -> Cache {

@@ -7,12 +7,20 @@ use parlatory_engine::Error;
 use parlatory_engine::run::batch;
 use parlatory_evaluator::Bundle;
 use parlatory_evaluator::job::Findings;
+use parlatory_evaluator::json::Value;
 use parlatory_evaluator::tuning::Space;
 
 use crate::{Examined, Progress, Rank, Result, Scorer, Submission};
 
 /// What each parameter that is tuned costs, on a logarithmic scale.
 const PRICE: f64 = 0.001;
+
+/// A bundle with its initial parameters, and the space in which they are tuned.
+pub struct Draft {
+    pub bundle: Bundle,
+    pub space: Space,
+    pub formulation_id: Option<String>,
+}
 
 pub struct Trial {
     pub bundle: Bundle,
@@ -23,6 +31,20 @@ pub struct Trial {
 
 /// The first trial has the parameters that the bundle came with.
 pub struct Tuned(pub Vec<Trial>);
+
+impl Draft {
+    /// Sorts trials whichever ended first: the initial parameters lead, and so win a tie.
+    pub fn order(&self, parameters: &Value) -> impl Ord + use<> {
+        let text = parameters.canonical();
+        (text != self.bundle.parameters.canonical(), text)
+    }
+
+    fn with(&self, parameters: Value) -> Bundle {
+        let mut bundle = self.bundle.clone();
+        bundle.parameters = parameters;
+        bundle
+    }
+}
 
 impl Tuned {
     /// The earliest on a tie. One with a failed episode wins only if all have one.
@@ -54,29 +76,60 @@ impl Scorer<'_> {
         jobs: usize,
         progress: &Progress<'_>,
     ) -> Result<Tuned> {
-        assert!(self.train().is_some(), "only train is tuned on");
         let settings = space.trials(&submission.bundle.parameters, budget);
         let settings = settings.map_err(|problem| {
             let message = format!("its parameters do not fit the space: {problem}");
             Error::invalid(Path::new(&submission.label), message)
         })?;
-        let attempt = |(index, parameters)| {
-            let mut trial = submission.clone();
-            trial.label += &format!(" (trial {index})");
-            trial.bundle.parameters = parameters;
-            let Examined { findings, .. } = self.examine_with(&trial, &[])?;
-            let price = PRICE * (space.path_count() as f64).ln_1p();
-            let record = findings.evaluation.as_ref();
-            Ok(Trial {
-                bundle: trial.bundle,
-                score: record.map(|record| self.selection_score(record) - price),
-                findings,
-            })
+        let draft = Draft {
+            bundle: submission.bundle.clone(),
+            space: space.clone(),
+            formulation_id: None,
         };
-        let trials = gather(settings.into_iter().enumerate(), jobs, attempt, progress)?;
-        let archive = &mut self.train().expect("this is train").archive;
-        archive.add_trials(&submission.bundle, space, &trials)?;
-        Ok(Tuned(trials))
+        self.try_parameters(&draft, &submission.label, settings, jobs, progress)
+    }
+
+    /// Makes a trial of each of the `settings`, and archives each as soon as it is made.
+    pub fn try_parameters(
+        &self,
+        draft: &Draft,
+        label: &str,
+        settings: Vec<Value>,
+        jobs: usize,
+        progress: &Progress<'_>,
+    ) -> Result<Tuned> {
+        let train = || self.train().expect("only train is tuned on");
+        let draft_id = train().archive.add_draft(draft)?;
+        let attempt = |(index, parameters)| {
+            let submission = Submission {
+                label: format!("{label} (trial {index})"),
+                bundle: draft.with(parameters),
+            };
+            let Examined { findings, .. } = self.examine_with(&submission, &[])?;
+            let trial = self.trial(draft, submission.bundle, findings);
+            train().archive.add_trial(&draft_id, &trial)?;
+            Ok(trial)
+        };
+        gather(settings.into_iter().enumerate(), jobs, attempt, progress).map(Tuned)
+    }
+
+    /// The archive's trials of a draft that were scored on this suite.
+    pub fn earlier_trials(&self, draft: &Draft) -> Result<Tuned> {
+        let train = self.train().expect("only train is tuned on");
+        let mut found = train.archive.trials(draft, self.suite())?;
+        found.sort_by_cached_key(|(parameters, _)| draft.order(parameters));
+        let trial = |(parameters, findings)| self.trial(draft, draft.with(parameters), findings);
+        Ok(Tuned(found.into_iter().map(trial).collect()))
+    }
+
+    fn trial(&self, draft: &Draft, bundle: Bundle, findings: Findings) -> Trial {
+        let price = PRICE * (draft.space.path_count() as f64).ln_1p();
+        let record = findings.evaluation.as_ref();
+        Trial {
+            bundle,
+            score: record.map(|record| self.selection_score(record) - price),
+            findings,
+        }
     }
 }
 

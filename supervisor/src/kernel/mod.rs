@@ -6,6 +6,7 @@ mod each;
 mod init;
 mod inputs;
 mod score;
+mod search;
 mod select;
 mod session;
 mod standings;
@@ -31,6 +32,9 @@ pub enum Command {
     /// Verify bundles and score them on train, beside the baselines
     #[command(after_help = "Example: parlatory kernel score my_kernel.py --benchmark bbo")]
     Score(score::Train),
+    /// Let a model propose kernels, each verified and scored on train
+    #[command(after_help = "Example: parlatory kernel search --benchmark bbo --config model.toml")]
+    Search(search::Arguments),
     /// Score finished kernels on validation or test, outside search
     #[command(
         after_help = "Example: parlatory kernel benchmark --benchmark bbo --split validation"
@@ -64,6 +68,7 @@ pub fn main(command: &Command, common: &Common) -> Result {
     match command {
         Command::Verify(arguments) => verify::main(arguments, common),
         Command::Score(arguments) => score::train(arguments, common),
+        Command::Search(arguments) => search::main(arguments, common),
         Command::Benchmark(arguments) => score::held_out(arguments, common),
         Command::Archive(arguments) => archive::main(arguments, common),
         Command::Select(arguments) => select::main(arguments, common),

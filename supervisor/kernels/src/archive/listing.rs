@@ -186,7 +186,7 @@ impl Entry {
 }
 
 impl Group {
-    fn ranked(mut entries: Vec<Entry>) -> Self {
+    pub fn ranked(mut entries: Vec<Entry>) -> Self {
         entries.sort_by(|a, b| (a.is_rejected.cmp(&b.is_rejected)).then(a.rank().order(&b.rank())));
         Self(entries)
     }

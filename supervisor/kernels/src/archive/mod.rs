@@ -1,6 +1,7 @@
 //! Candidates with their evidence and train results, in a database that Kernaut can use too.
 
 mod listing;
+mod searches;
 mod trials;
 
 use std::path::{Path, PathBuf};
@@ -122,12 +123,8 @@ impl Archive {
         if findings.evidence.rejection().is_some() {
             return Ok(Some(findings));
         }
-        let on_suite = |record: &EvaluationRecord| {
-            record.metadata.protocol == suite.stamp
-                && record.rollouts().map(|rollouts| rollouts.length) == suite.rollout_length()
-        };
         let evaluation = serde_json::from_str(&newest("evaluations")?);
-        findings.evaluation = evaluation.ok().filter(on_suite);
+        findings.evaluation = evaluation.ok().filter(|record| is_on(record, suite));
         Ok(findings.evaluation.is_some().then_some(findings))
     }
 
@@ -167,6 +164,19 @@ impl Archive {
         }
     }
 
+    /// The one column of the rows that `sql` finds for `key`.
+    fn payloads(&self, sql: &str, key: &str) -> Result<Vec<String>> {
+        self.read(|connection| {
+            (connection.prepare(sql)?)
+                .query_map([key], |row| row.get(0))?
+                .collect()
+        })
+    }
+
+    fn execute(&mut self, sql: &str, values: impl rusqlite::Params) -> Result<()> {
+        self.write(|transaction| transaction.execute(sql, values).map(drop))
+    }
+
     fn read<T>(&self, query: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
         query(&self.connection).map_err(|error| blame(&self.path, error))
     }
@@ -181,6 +191,11 @@ impl Archive {
         .and_then(|transaction| change(&transaction).and_then(|()| transaction.commit()))
         .map_err(|error| blame(&self.path, error))
     }
+}
+
+fn is_on(record: &EvaluationRecord, suite: &Suite) -> bool {
+    record.metadata.protocol == suite.stamp
+        && record.rollouts().map(|rollouts| rollouts.length) == suite.rollout_length()
 }
 
 fn insert(

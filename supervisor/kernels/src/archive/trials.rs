@@ -1,69 +1,112 @@
-//! A tuning's trials, in Kernaut's tables for drafts.
+//! Drafts and their trials, in Kernaut's tables for them.
+
+use std::collections::HashMap;
 
 use jiff::Timestamp;
-use parlatory_evaluator::Bundle;
+use parlatory_evaluator::benchmark::Suite;
+use parlatory_evaluator::job::Findings;
 use parlatory_evaluator::json::{self, Value};
 use parlatory_evaluator::tuning::Space;
+use parlatory_evaluator::{Bundle, EvaluationRecord, EvidenceRecord};
 use rusqlite::params;
+use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
-use super::{Archive, iso};
+use super::{Archive, is_on, iso};
 use crate::Result;
-use crate::tuning::Trial;
+use crate::tuning::{Draft, Trial};
+
+/// The members of a payload, each as it was written.
+type Members<'a> = HashMap<&'a str, &'a RawValue>;
+
+impl Draft {
+    fn identity(&self) -> [(&'static str, Value); 7] {
+        let bundle = &self.bundle;
+        let parents = bundle.parents.iter().map(|id| text(id)).collect();
+        let formulation_id = self.formulation_id.as_deref().map_or(Value::Null, text);
+        [
+            ("name", text(&bundle.name)),
+            ("contract", text(bundle.contract.name())),
+            ("source", text(&bundle.source)),
+            ("initial_parameters", bundle.parameters.clone()),
+            ("parameter_space", self.space.written().clone()),
+            ("formulation_id", formulation_id),
+            ("parents", Value::Array(parents)),
+        ]
+    }
+
+    fn id(&self) -> String {
+        id_of(&object(self.identity()).canonical())
+    }
+
+    fn parse(payload: &str) -> Option<Self> {
+        let mut members: Members = serde_json::from_str(payload).ok()?;
+        members.insert("parameters", members.get("initial_parameters")?);
+        Some(Self {
+            bundle: Bundle::parse(&super::json(&members)).ok()?,
+            space: Space::parse(members.get("parameter_space")?.get()).ok()?,
+            formulation_id: serde_json::from_str(members.get("formulation_id")?.get()).ok()?,
+        })
+    }
+}
 
 impl Archive {
-    pub(crate) fn add_trials(
-        &mut self,
-        draft: &Bundle,
-        space: &Space,
-        trials: &[Trial],
-    ) -> Result<()> {
-        let now = Timestamp::now();
-        let created_at = ("created_at", text(&format!("{now:.6}")));
-        let identity = [
-            ("name", text(&draft.name)),
-            ("contract", text(draft.contract.name())),
-            ("source", text(&draft.source)),
-            ("initial_parameters", draft.parameters.clone()),
-            ("parameter_space", space.written().clone()),
-            ("formulation_id", Value::Null),
-            (
-                "parents",
-                Value::Array(draft.parents.iter().map(|id| text(id)).collect()),
-            ),
+    /// Gives its id.
+    pub fn add_draft(&mut self, draft: &Draft) -> Result<String> {
+        let (id, now) = (draft.id(), Timestamp::now());
+        let rest = [
+            ("rationale", text(draft.bundle.rationale())),
+            ("created_at", text(&format!("{now:.6}"))),
         ];
-        let draft_id = id_of(&object(identity.clone()).canonical());
-        let payload = object(
-            identity
-                .into_iter()
-                .chain([("rationale", text("")), created_at.clone()]),
-        );
-        self.write(|transaction| {
-            let sql = "INSERT OR IGNORE INTO candidate_drafts VALUES (?, ?, ?)";
-            transaction.execute(sql, params![draft_id, payload.encode(), iso(now)])?;
-            for trial in trials {
-                let id = id_of(&format!(
-                    "{draft_id}:{}",
-                    trial.bundle.parameters.canonical()
-                ));
-                let evaluation = json::parse(&super::json(&trial.findings.evaluation));
-                let payload = object([
-                    ("trial_id", text(&id)),
-                    ("draft_id", text(&draft_id)),
-                    ("parameters", trial.bundle.parameters.clone()),
-                    ("score", trial.score.map_or(Value::Null, Value::Float)),
-                    ("evaluation", evaluation.unwrap_or(Value::Null)),
-                    created_at.clone(),
-                ]);
-                let score = trial.score.unwrap_or(f64::NEG_INFINITY);
-                let sql = "INSERT OR REPLACE INTO parameter_trials VALUES (?, ?, ?, ?, ?)";
-                transaction.execute(
-                    sql,
-                    params![id, draft_id, score, payload.encode(), iso(now)],
-                )?;
-            }
-            Ok(())
-        })
+        let payload = object(draft.identity().into_iter().chain(rest)).encode();
+        let sql = "INSERT OR IGNORE INTO candidate_drafts VALUES (?, ?, ?)";
+        self.execute(sql, params![id, payload, iso(now)])?;
+        Ok(id)
+    }
+
+    pub fn draft(&self, id: &str) -> Result<Option<Draft>> {
+        let sql = "SELECT payload FROM candidate_drafts WHERE draft_id = ?";
+        Ok((self.payloads(sql, id)?.first()).and_then(|payload| Draft::parse(payload)))
+    }
+
+    pub(crate) fn add_trial(&mut self, draft_id: &str, trial: &Trial) -> Result<()> {
+        let (parameters, now) = (&trial.bundle.parameters, Timestamp::now());
+        let id = id_of(&format!("{draft_id}:{}", parameters.canonical()));
+        let record = |text: String| json::parse(&text).unwrap_or(Value::Null);
+        let payload = object([
+            ("trial_id", text(&id)),
+            ("draft_id", text(draft_id)),
+            ("parameters", parameters.clone()),
+            ("score", trial.score.map_or(Value::Null, Value::Float)),
+            (
+                "evaluation",
+                record(super::json(&trial.findings.evaluation)),
+            ),
+            ("evidence", record(super::json(&trial.findings.evidence))),
+            ("created_at", text(&format!("{now:.6}"))),
+        ]);
+        let score = trial.score.unwrap_or(f64::NEG_INFINITY);
+        let sql = "INSERT OR REPLACE INTO parameter_trials VALUES (?, ?, ?, ?, ?)";
+        self.execute(
+            sql,
+            params![id, draft_id, score, payload.encode(), iso(now)],
+        )
+    }
+
+    /// The parameters and findings of each trial that was scored on `suite`.
+    pub(crate) fn trials(&self, draft: &Draft, suite: &Suite) -> Result<Vec<(Value, Findings)>> {
+        let read = |payload: &String| {
+            let members: Members = serde_json::from_str(payload).ok()?;
+            let member = |key| Some(members.get(key)?.get());
+            let evidence: EvidenceRecord = serde_json::from_str(member("evidence")?).ok()?;
+            let record: EvaluationRecord = serde_json::from_str(member("evaluation")?).ok()?;
+            let mut findings = Findings::from(evidence);
+            findings.evaluation = Some(is_on(&record, suite).then_some(record)?);
+            Some((json::parse(member("parameters")?).ok()?, findings))
+        };
+        let sql = "SELECT payload FROM parameter_trials WHERE draft_id = ?";
+        let payloads = self.payloads(sql, &draft.id())?;
+        Ok(payloads.iter().filter_map(read).collect())
     }
 }
 
@@ -80,6 +123,6 @@ fn object(members: impl IntoIterator<Item = (&'static str, Value)>) -> Value {
     )
 }
 
-fn id_of(text: &str) -> String {
+pub(super) fn id_of(text: &str) -> String {
     hex::encode(&Sha256::digest(text)[..8])
 }

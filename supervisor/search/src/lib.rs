@@ -1,0 +1,57 @@
+//! A model proposes bundles, and learns how they do on train.
+//!
+//! ```text
+//! campaign -> model ---> a provider
+//!          -> tools ---> the scorer and the archive
+//!          -> journal -> the archive
+//! ```
+//!
+//! A [`Campaign`] holds no state but its journal. It writes each message down before it acts on
+//! it, and decides what to do next from the messages alone, so resuming is the same as starting.
+
+mod campaign;
+mod config;
+mod journal;
+mod message;
+mod model;
+mod objective;
+mod prompt;
+mod tools;
+
+pub use campaign::{Campaign, Evolution, Plan, Stop, Summary, Tally, Watcher};
+pub use config::Config;
+pub use journal::RunId;
+pub use model::{Ensemble, linear_demo};
+pub use objective::{Objective, Standing};
+
+type Result<T> = std::result::Result<T, parlatory_engine::Error>;
+
+/// The start of a text that may be anyone's.
+fn excerpt(text: &str, length: usize) -> String {
+    match text.char_indices().nth(length) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+/// The index of one of the `weights`, by their odds. The same `seed` and `turn` give the same.
+fn draw(weights: &[f64], seed: u64, turn: usize) -> usize {
+    let seed = u128::from(seed) << 64 | turn as u128;
+    let unit = parlatory_evaluator::rng::Generator::new(seed).unit();
+    let mut left = unit * weights.iter().sum::<f64>();
+    let reached = weights.iter().position(|weight| {
+        left -= weight;
+        left < 0.0
+    });
+    reached.unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_draw_follows_the_weights() {
+        let mut counts = [0_usize; 3];
+        (0..4_000).for_each(|turn| counts[super::draw(&[1.0, 0.0, 3.0], 7, turn)] += 1);
+        assert!(counts[0].abs_diff(1_000) < 100 && counts[1] == 0);
+    }
+}

@@ -1,0 +1,233 @@
+//! A provider's URL and key. This is the only code that touches the network, or holds a key.
+
+use std::net::IpAddr;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+use std::{env, io, thread};
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use serde_json::Value;
+use ureq::http::{Response, Uri};
+use ureq::tls::{RootCerts, TlsConfig};
+use ureq::{Agent, Proxy};
+
+use super::{Format, Provider, Unanswered, Waiting};
+use crate::config::Llm;
+use crate::excerpt;
+use crate::message::Message;
+
+const REPLY_BYTES: u64 = 4 << 20;
+const FIRST_DELAY: Duration = Duration::from_millis(500);
+const LONGEST_DELAY: Duration = Duration::from_secs(60);
+/// The most of a `Retry-After` that is heeded.
+const LONGEST_ASKED: Duration = Duration::from_secs(600);
+/// How often a wait looks for a signal.
+const GLANCE: Duration = Duration::from_millis(50);
+/// A shorter key is a placeholder for a local server, and striking it out would garble replies.
+const SHORTEST_SECRET: usize = 8;
+
+pub struct Endpoint {
+    pub(super) format: &'static Format,
+    agent: Agent,
+    url: String,
+    /// All that a message shows of the URL, whose other parts may hold a secret.
+    host: String,
+    key: Option<String>,
+    max_retries: usize,
+}
+
+struct Failure {
+    what: String,
+    is_transient: bool,
+    retry_after: Option<Duration>,
+}
+
+impl Endpoint {
+    /// An error starts with the config's key that it is about.
+    pub(super) fn new(provider: &Provider, llm: &Llm) -> Result<Self, String> {
+        let base = llm.base_url.as_deref().or(provider.base_url);
+        let base = base.and_then(|base| base.trim().parse::<Uri>().ok());
+        let parts = (base.as_ref()).and_then(|it| Some((it, it.scheme_str()?, it.authority()?)));
+        let Some((base, scheme @ ("http" | "https"), authority)) = parts else {
+            return Err("base_url: must be a URL like http://localhost:8080/v1".to_owned());
+        };
+        let path = (provider.format.path)(base.path().trim_end_matches('/'));
+        let query = base.query().map_or(String::new(), |it| format!("?{it}"));
+        let port = base.port().map_or(String::new(), |it| format!(":{it}"));
+        if !(0.001..=86_400.0).contains(&llm.timeout_seconds) {
+            return Err("timeout_seconds: must be above 0, and at most 86400".to_owned());
+        }
+        let variable = llm.api_key_env.as_deref().or(provider.api_key_env);
+        Ok(Self {
+            format: provider.format,
+            agent: agent(authority.host(), llm.timeout_seconds),
+            url: format!("{scheme}://{authority}{path}{query}"),
+            host: format!("{}{port}", authority.host()),
+            key: variable.map(key_in).transpose()?,
+            max_retries: llm.max_retries,
+        })
+    }
+
+    /// Tries again after whatever may pass, as late as the server asks.
+    pub(super) fn post(&self, body: &Value, waiting: &Waiting<'_>) -> Result<Message, Unanswered> {
+        let mut delays = ExponentialBuilder::new()
+            .with_min_delay(FIRST_DELAY)
+            .with_max_delay(LONGEST_DELAY)
+            .with_max_times(self.max_retries)
+            .with_jitter()
+            .build();
+        loop {
+            let exchanged = self.exchange(body.to_string(), waiting)?;
+            let failure = match exchanged
+                .map_err(Failure::from)
+                .and_then(|it| self.read(it))
+            {
+                Ok(reply) => return Ok(reply),
+                Err(failure) => failure,
+            };
+            let what = excerpt(&self.struck_out(failure.what), 500);
+            let what = format!("{}: {what}", self.host);
+            let Some(delay) = delays.next().filter(|_| failure.is_transient) else {
+                return Err(Unanswered::Failed(what));
+            };
+            let delay = failure.retry_after.unwrap_or(delay).min(LONGEST_ASKED);
+            (waiting.tell)(&format!("trying again in {delay:.1?}: {what}"));
+            let end = Instant::now() + delay;
+            waiting.until(|| {
+                thread::sleep(GLANCE.min(delay));
+                (Instant::now() >= end).then_some(())
+            })?;
+        }
+    }
+
+    /// On a thread of its own, which a signal leaves behind.
+    fn exchange(
+        &self,
+        body: String,
+        waiting: &Waiting<'_>,
+    ) -> Result<Result<Response<String>, ureq::Error>, Unanswered> {
+        let mut request = self.agent.post(&self.url).content_type("application/json");
+        for (name, value) in (self.format.headers)(self.key.as_deref()) {
+            request = request.header(name, value);
+        }
+        let (sender, receiver) = mpsc::channel();
+        thread::spawn(move || {
+            sender.send(request.send(body).and_then(|response| {
+                let (head, body) = response.into_parts();
+                let bytes = body.into_with_config().limit(REPLY_BYTES).read_to_vec()?;
+                let text = String::from_utf8_lossy(&bytes).into_owned();
+                Ok(Response::from_parts(head, text))
+            }))
+        });
+        waiting.until(|| match receiver.recv_timeout(GLANCE) {
+            Err(mpsc::RecvTimeoutError::Timeout) => None,
+            received => Some(received.unwrap_or(Err(ureq::Error::ConnectionFailed))),
+        })
+    }
+
+    fn read(&self, response: Response<String>) -> Result<Message, Failure> {
+        let (head, text) = response.into_parts();
+        // Written out again first, so that no escape hides a key.
+        let text = serde_json::from_str(&text).map_or(text, |body: Value| body.to_string());
+        let text = self.struck_out(text);
+        let body: Value = serde_json::from_str(&text).unwrap_or_default();
+        let (status, error) = (head.status.as_u16(), &body["error"]);
+        let advice = match status {
+            200..=299 => match (self.format.reply)(&body) {
+                Some(reply) => return Ok(reply),
+                None => ", but no reply of a model",
+            },
+            300..=399 => " (no redirect is followed; check base_url)",
+            401 | 403 => " (check the key that api_key_env names)",
+            404 => " (check base_url and model)",
+            _ => "",
+        };
+        let said = error["message"].as_str().unwrap_or(&text);
+        let header = head.headers.get("retry-after");
+        let seconds = header.and_then(|value| value.to_str().ok()?.trim().parse().ok());
+        Err(Failure {
+            what: format!("status {status}{advice}: {said}"),
+            is_transient: matches!(status, 200..=299 | 408 | 409 | 429 | 500..)
+                && error["code"] != "insufficient_quota",
+            retry_after: seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
+        })
+    }
+
+    /// A server may quote the key, in an error or anywhere else.
+    fn struck_out(&self, text: String) -> String {
+        match &self.key {
+            Some(key) if key.len() >= SHORTEST_SECRET => text.replace(key, "[key]"),
+            _ => text,
+        }
+    }
+}
+
+impl Waiting<'_> {
+    fn until<T>(&self, mut glance: impl FnMut() -> Option<T>) -> Result<T, Unanswered> {
+        loop {
+            match glance() {
+                Some(value) => return Ok(value),
+                None if (self.interrupted)() => return Err(Unanswered::Interrupted),
+                None => {}
+            }
+        }
+    }
+}
+
+impl From<ureq::Error> for Failure {
+    fn from(error: ureq::Error) -> Self {
+        use ureq::Error::{ConnectionFailed, HostNotFound, Io, Protocol, Timeout};
+        Self {
+            is_transient: match &error {
+                // That is how a certificate is refused.
+                Io(error) => error.kind() != io::ErrorKind::InvalidData,
+                ConnectionFailed | HostNotFound | Protocol(_) | Timeout(_) => true,
+                _ => false,
+            },
+            what: match error {
+                Timeout(_) => "no reply within timeout_seconds".to_owned(),
+                _ => error.to_string(),
+            },
+            retry_after: None,
+        }
+    }
+}
+
+fn agent(host: &str, timeout_seconds: f64) -> Agent {
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    let is_local = host == "localhost" || address.is_ok_and(|address| address.is_loopback());
+    #[expect(
+        deprecated,
+        reason = "it lacks only post-quantum key exchange, and is quick to build"
+    )]
+    let cryptography = rustls::crypto::ring::default_provider();
+    let tls = TlsConfig::builder()
+        .root_certs(RootCerts::PlatformVerifier)
+        .unversioned_rustls_crypto_provider(Arc::new(cryptography));
+    let config = Agent::config_builder()
+        .tls_config(tls.build())
+        .proxy(Proxy::try_from_env().filter(|_| !is_local))
+        .timeout_global(Some(Duration::from_secs_f64(timeout_seconds)))
+        .http_status_as_error(false)
+        // A redirect would take the key with it.
+        .max_redirects(0)
+        .user_agent(concat!("parlatory/", env!("CARGO_PKG_VERSION")));
+    config.build().into()
+}
+
+fn key_in(variable: &str) -> Result<String, String> {
+    // What looks like no variable's name may be the key itself.
+    let is_name = |b: u8| b.is_ascii_uppercase() || b.is_ascii_digit() || b == b'_';
+    let shown = match variable.contains('_') && variable.bytes().all(is_name) {
+        true => variable,
+        false => "that it names",
+    };
+    let problem = match env::var(variable).unwrap_or_default().trim() {
+        "" => "is not set; export the key in it",
+        key if key.bytes().all(|b| b.is_ascii_graphic()) => return Ok(key.to_owned()),
+        _ => "holds a space or a character that no key has",
+    };
+    Err(format!(
+        "api_key_env: the environment variable {shown} {problem}"
+    ))
+}

@@ -1,0 +1,201 @@
+//! Who answers: the offline script, or a provider's model.
+
+mod anthropic;
+mod endpoint;
+mod offline;
+mod openai;
+
+use serde_json::{Map, Value};
+
+use crate::config::Llm;
+use crate::message::Message;
+use crate::tools::Tool;
+use crate::{Config, Result};
+use endpoint::Endpoint;
+
+pub use offline::linear_demo;
+
+const OFFLINE: &str = "offline";
+
+/// What `extra_body` may not replace.
+const OURS: [&str; 4] = ["messages", "stream", "system", "tools"];
+
+const PROVIDERS: [Provider; 4] = [
+    Provider {
+        name: "openai",
+        format: &openai::FORMAT,
+        base_url: Some("https://api.openai.com/v1"),
+        api_key_env: Some("OPENAI_API_KEY"),
+    },
+    Provider {
+        name: "openrouter",
+        format: &openai::FORMAT,
+        base_url: Some("https://openrouter.ai/api/v1"),
+        api_key_env: Some("OPENROUTER_API_KEY"),
+    },
+    Provider {
+        name: "openai-compatible",
+        format: &openai::FORMAT,
+        base_url: None,
+        api_key_env: None,
+    },
+    Provider {
+        name: "anthropic",
+        format: &anthropic::FORMAT,
+        base_url: Some("https://api.anthropic.com"),
+        api_key_env: Some("ANTHROPIC_API_KEY"),
+    },
+];
+
+/// With its defaults.
+struct Provider {
+    name: &'static str,
+    format: &'static Format,
+    base_url: Option<&'static str>,
+    api_key_env: Option<&'static str>,
+}
+
+/// How a kind of server is spoken to.
+struct Format {
+    /// The whole path, from that of the base URL.
+    path: fn(&str) -> String,
+    headers: fn(Option<&str>) -> Vec<(&'static str, String)>,
+    /// All but `model`. It is told whom the request is for, as `provider/model`.
+    request: fn(&Request<'_>, &str) -> Value,
+    reply: fn(&Value) -> Option<Message>,
+}
+
+pub(crate) struct Request<'a> {
+    pub system: &'a str,
+    pub messages: &'a [Message],
+    pub tools: &'a [Tool],
+}
+
+/// Who hears of a delay, and who can end it.
+pub(crate) struct Waiting<'a> {
+    pub tell: &'a dyn Fn(&str),
+    pub interrupted: &'a dyn Fn() -> bool,
+}
+
+pub(crate) enum Unanswered {
+    Interrupted,
+    /// It holds no key.
+    Failed(String),
+}
+
+/// The models of a config file.
+pub struct Ensemble(Vec<Model>);
+
+pub(crate) struct Model {
+    name: String,
+    weight: f64,
+    /// The offline provider has none.
+    remote: Option<Remote>,
+}
+
+struct Remote {
+    endpoint: Endpoint,
+    /// `model`, and the user's `extra_body`.
+    settings: Map<String, Value>,
+}
+
+impl Ensemble {
+    /// Reads the keys from the environment, and contacts nobody.
+    pub fn new(config: &Config) -> Result<Self> {
+        let model = |(table, llm)| {
+            Model::new(llm).map_err(|problem| config.refuse(format!("{table}.{problem}")))
+        };
+        let mut models = (config.models().into_iter().map(model)).collect::<Result<Vec<_>>>()?;
+        if models.is_empty() {
+            models.push(Model::offline());
+        }
+        Ok(Self(models))
+    }
+
+    pub fn is_offline(&self) -> bool {
+        self.0.iter().all(|model| model.remote.is_none())
+    }
+
+    pub fn names(&self) -> Vec<&str> {
+        self.0.iter().map(|model| model.name.as_str()).collect()
+    }
+
+    pub(crate) fn draw(&self, seed: u64, round: usize) -> &Model {
+        let weights = Vec::from_iter(self.0.iter().map(|model| model.weight));
+        &self.0[crate::draw(&weights, seed, round)]
+    }
+}
+
+impl Model {
+    fn offline() -> Self {
+        Self {
+            name: OFFLINE.to_owned(),
+            weight: 1.0,
+            remote: None,
+        }
+    }
+
+    /// An error starts with the key that it is about.
+    fn new(llm: &Llm) -> std::result::Result<Self, String> {
+        // The second is what Kernaut's example calls it.
+        if [OFFLINE, "offline-demo"].contains(&llm.provider.as_str()) {
+            return Ok(Self::offline());
+        }
+        let Some(provider) = PROVIDERS.iter().find(|known| known.name == llm.provider) else {
+            let names = PROVIDERS.map(|known| known.name).join(", ");
+            return Err(format!("provider: must be {names} or {OFFLINE}"));
+        };
+        if llm.model.is_empty() {
+            return Err("model: is missing; add it".to_owned());
+        }
+        if !(llm.weight > 0.0 && llm.weight.is_finite()) {
+            return Err("weight: must be above 0".to_owned());
+        }
+        if let Some(key) = OURS.iter().find(|key| llm.extra_body.contains_key(**key)) {
+            return Err(format!("extra_body.{key}: cannot be changed; take it out"));
+        }
+        let mut settings = Map::from_iter([("model".to_owned(), llm.model.as_str().into())]);
+        settings.extend(llm.extra_body.clone());
+        Ok(Self {
+            name: format!("{}/{}", provider.name, llm.model),
+            weight: llm.weight,
+            remote: Some(Remote {
+                endpoint: Endpoint::new(provider, llm)?,
+                settings,
+            }),
+        })
+    }
+
+    pub fn reply(
+        &self,
+        request: &Request<'_>,
+        waiting: &Waiting<'_>,
+    ) -> std::result::Result<Message, Unanswered> {
+        let mut reply = match &self.remote {
+            None => offline::reply(request.messages),
+            Some(Remote { endpoint, settings }) => {
+                let mut body = (endpoint.format.request)(request, &self.name);
+                for (key, value) in settings {
+                    body[key] = value.clone();
+                }
+                endpoint.post(&body, waiting)?
+            }
+        };
+        reply.model = Some(self.name.clone());
+        Ok(reply)
+    }
+}
+
+/// The items of a list, and nothing of any other value.
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The text of a message, which is a string or a list of blocks.
+fn text_of(content: &Value) -> String {
+    let blocks = items(content)
+        .iter()
+        .filter(|block| block["type"] == "text");
+    let texts = blocks.filter_map(|block| block["text"].as_str());
+    Vec::from_iter(texts.chain(content.as_str())).join("\n")
+}

@@ -1,0 +1,113 @@
+//! What a model is told. It is made of the train suite and its archive, and of nothing else.
+
+use std::collections::BTreeSet;
+
+use parlatory_evaluator::benchmark::custom::Custom;
+use parlatory_evaluator::benchmark::{Protocol, Suite, Work};
+use parlatory_evaluator::loss;
+use serde_json::json;
+
+use crate::tools::{NICHES, Tools};
+use crate::{Objective, Plan, Result, Tally, draw, excerpt};
+
+pub const CUT_OFF: &str = "Your reply was cut off at the limit on tokens. Go on, more briefly.";
+
+const BASELINES_SHOWN: usize = 5;
+const FRONTIER_SHOWN: usize = 10;
+
+pub fn system(objective: Objective) -> String {
+    let policy = |it: f64| include_str!("novelty.md").replace("THRESHOLD", &it.to_string());
+    let policy = objective.novelty_threshold.map(policy).unwrap_or_default();
+    include_str!("system.md").to_owned() + &policy
+}
+
+/// The first message of a conversation.
+pub fn opening(plan: &Plan, tally: &Tally, tools: &Tools<'_, '_>) -> Result<String> {
+    let (protocol, suite) = (tools.scorer().protocol(), tools.scorer().suite());
+    let mut parts = Vec::from_iter(plan.context.iter().map(|text| text.trim().to_owned()));
+    parts.extend([scoring(protocol, suite), verification(protocol)]);
+
+    let baselines = tools.baselines().into_iter().take(BASELINES_SHOWN);
+    let line = |it: crate::Standing| format!("\n- {} ({}): {}", it.name, it.candidate_id, it.score);
+    let baselines = String::from_iter(baselines.map(line));
+    parts.push(format!("The best baselines, and their scores:{baselines}"));
+
+    let frontier = tools.frontier()?;
+    if !frontier.is_empty() {
+        let shown = json!(frontier[..frontier.len().min(FRONTIER_SHOWN)]);
+        parts.push(format!(
+            "The frontier of the kernels found so far:\n{shown}"
+        ));
+    }
+    let mut rounds = plan.max_rounds - tally.rounds;
+    if let Some(evolution) = plan.evolution {
+        rounds = rounds.min(evolution.rounds_per_iteration);
+        let odds = Vec::from_iter((1..=frontier.len()).map(|rank| 1.0 / rank as f64));
+        let parent = frontier.get(draw(&odds, plan.seed, tally.iterations));
+        parts.push(match parent.and_then(|row| row["candidate_id"].as_str()) {
+            None => "Submit one good kernel, for later conversations to build on.".to_owned(),
+            Some(id) => format!(
+                "Submit one kernel that improves on this one, and name it in `parents`:\n{}",
+                tools.describe(id)?
+            ),
+        });
+        if plan.objective.wants_novelty() {
+            let niche = NICHES[tally.iterations % NICHES.len()];
+            parts.push(format!("This time, try the construction_niche {niche}."));
+        }
+    }
+    let calls = plan.max_tool_calls - tally.tool_calls;
+    parts.push(format!(
+        "You have at most {rounds} replies and {calls} tool calls."
+    ));
+    Ok(parts.join("\n\n"))
+}
+
+fn scoring(protocol: &Protocol, suite: &Suite) -> String {
+    let mut text = match &suite.work {
+        Work::InSample(dataset) => format!(
+            "The score is the log marginal likelihood of {} rows, with d = {}. The targets are \
+             centred, nothing is scaled, and only the noise is fitted.",
+            dataset.x().count(),
+            dataset.x().dimension()
+        ),
+        Work::Episodes(set) => {
+            let dimensions = BTreeSet::from_iter(set.episodes.iter().map(|it| it.x.dimension()));
+            let inputs = set.episodes.iter().flat_map(|it| it.x.values()).copied();
+            let lowest = inputs.clone().fold(f64::INFINITY, f64::min);
+            let highest = inputs.fold(f64::NEG_INFINITY, f64::max);
+            format!(
+                "The score is minus the mean {} over {} episodes, with d in {dimensions:?} and \
+                 inputs from {lowest:.2} to {highest:.2}.",
+                loss::title(suite.rules().map_or("crps", |rules| &rules.terms.metric)),
+                set.episodes.len()
+            )
+        }
+    };
+    if let Work::Episodes(set) = &suite.work
+        && let Some(weight) = set.worst_weight.filter(|&weight| weight > 0.0)
+    {
+        text += &format!(" The worst episode's loss, times {weight}, is subtracted too.");
+    }
+    if !suite.episodes().is_empty() && suite.evaluator().is_none() {
+        text += " Each episode fits the kernel's amplitude and the noise, and predicts other rows.";
+    }
+    if let Some(columns) = protocol.custom().and_then(Custom::columns) {
+        let inputs = excerpt(&columns.inputs.join(", "), 2_000);
+        text += &format!(
+            " The target is {}. The inputs are {inputs}.",
+            columns.target
+        );
+    }
+    text
+}
+
+fn verification(protocol: &Protocol) -> String {
+    let trials = protocol.verification();
+    let points = match trials.domain[..] {
+        [] => "standard normal points, so it must cope with any real input",
+        _ => "points from the inputs' range, its corners included",
+    };
+    let dimensions = BTreeSet::from_iter(&trials.dimensions);
+    format!("A kernel is verified with d in {dimensions:?}, on {points}.")
+}

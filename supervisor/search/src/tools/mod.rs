@@ -1,0 +1,265 @@
+//! What a model can do. It all goes through a scorer of train and that split's archive.
+
+mod catalogue;
+mod drafts;
+mod novelty;
+mod views;
+
+use std::path::Path;
+
+use parlatory_engine::Error;
+use parlatory_evaluator::job::Findings;
+use parlatory_evaluator::{Bundle, Origin};
+use parlatory_kernels::archive::Entry;
+use parlatory_kernels::{Archive, Scorer, Submission};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::message::Call;
+use crate::{Objective, Result, Standing, excerpt};
+use catalogue::{OfCandidate, Query, Submit, View};
+
+pub use catalogue::{Tool, offered};
+pub use novelty::NICHES;
+pub use views::headline;
+
+pub struct Tools<'a, 's> {
+    scorer: &'a mut Scorer<'s>,
+    archive: Archive,
+    objective: Objective,
+    jobs: usize,
+    /// Those that this search has had verified or scored, with their names.
+    candidates: Vec<(String, Findings)>,
+    /// How the labels of the present call's runs start.
+    label: String,
+    /// The candidate that the present call is about.
+    examined: Option<String>,
+}
+
+/// Why a call has no result.
+enum Refusal {
+    /// The model can mend it.
+    Mistake(String),
+    /// It ends the search, and the model never hears of it.
+    Host(Error),
+}
+
+type Answer = std::result::Result<Value, Refusal>;
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self::Host(error)
+    }
+}
+
+impl From<String> for Refusal {
+    fn from(mistake: String) -> Self {
+        Self::Mistake(mistake)
+    }
+}
+
+impl From<&str> for Refusal {
+    fn from(mistake: &str) -> Self {
+        Self::Mistake(mistake.to_owned())
+    }
+}
+
+impl<'a, 's> Tools<'a, 's> {
+    pub fn new(
+        scorer: &'a mut Scorer<'s>,
+        archive: &Path,
+        objective: Objective,
+        jobs: usize,
+    ) -> Result<Self> {
+        Ok(Self {
+            archive: Archive::create(archive)?,
+            scorer,
+            objective,
+            jobs,
+            candidates: Vec::new(),
+            label: String::new(),
+            examined: None,
+        })
+    }
+
+    /// The result for the model, and the id of the candidate that was verified or scored for it.
+    pub fn answer(&mut self, call: &Call, label: String) -> Result<(Value, Option<String>)> {
+        self.label = label;
+        let result = match self.dispatch(call) {
+            Ok(result) => views::join(json!({"ok": true}), result),
+            Err(Refusal::Mistake(mistake)) => views::error(&mistake),
+            Err(Refusal::Host(error)) => return Err(error),
+        };
+        Ok((result, self.examined.take()))
+    }
+
+    fn dispatch(&mut self, call: &Call) -> Answer {
+        match call.name.as_str() {
+            "submit_candidate" => self.submit(&arguments(call)?),
+            "verify_candidate" => Ok(views::checks(&self.findings_of(&arguments(call)?)?)),
+            "evaluate_candidate" => {
+                let findings = self.findings_of(&arguments(call)?)?;
+                Ok(self.in_detail(&findings))
+            }
+            "inspect_candidate" => {
+                let OfCandidate { candidate_id } = arguments(call)?;
+                Ok(views::bundle(&self.find(&candidate_id)?.bundle))
+            }
+            "query_archive" => self.query(&arguments(call)?),
+            "stage_candidate" => self.stage(arguments(call)?),
+            "verify_staged_candidate" => self.verify_draft(arguments(call)?),
+            "evaluate_parameters" => self.evaluate_draft(&arguments(call)?),
+            "optimize_parameters" => self.optimize(&arguments(call)?),
+            "submit_staged_candidate" => self.submit_draft(&arguments(call)?),
+            "propose_formulation" if self.objective.wants_novelty() => {
+                self.propose(&arguments(call)?)
+            }
+            other => {
+                let names = Vec::from_iter(offered(self.objective).iter().map(|tool| tool.name));
+                let (other, names) = (excerpt(other, 80), names.join(", "));
+                Err(format!("there is no tool {other:?}; the tools are {names}").into())
+            }
+        }
+    }
+
+    fn submit(&mut self, fields: &Submit) -> Answer {
+        let bundle = self.admit(fields)?;
+        let findings = self.examine(bundle)?;
+        Ok(self.in_brief(&findings))
+    }
+
+    /// The bundle, if the search's rules allow it.
+    fn admit(&self, fields: &Submit) -> std::result::Result<Bundle, Refusal> {
+        let mut document = json!(fields);
+        if self.objective.wants_novelty() {
+            document = views::join(document, self.notes(&fields.formulation_id)?);
+        }
+        let bundle = Bundle::parse(&document.to_string())
+            .map_err(|all| Vec::from_iter(all.iter().map(ToString::to_string)).join("; "))?;
+        let mut parents = Vec::new();
+        for id in &bundle.parents {
+            parents.push(self.find(id)?.bundle);
+        }
+        if self.objective.wants_novelty() {
+            novelty::check(&bundle, &parents)?;
+        }
+        Ok(bundle)
+    }
+
+    fn find(&self, id: &str) -> std::result::Result<Submission, Refusal> {
+        match self.archive.find(id) {
+            Ok(found) if found.bundle.candidate_id() == id => Ok(found),
+            Ok(_) | Err(Error::Invalid(_)) => Err(format!(
+                "no candidate has the id {:?}; query_archive lists the ids",
+                excerpt(id, 80)
+            )
+            .into()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn findings_of(&mut self, named: &OfCandidate) -> std::result::Result<Findings, Refusal> {
+        let bundle = self.find(&named.candidate_id)?.bundle;
+        Ok(self.examine(bundle)?)
+    }
+
+    /// Runs a bundle, unless the archive knows what came of it.
+    fn examine(&mut self, bundle: Bundle) -> Result<Findings> {
+        let label = self.label.clone() + &bundle.name;
+        let submission = &Submission { label, bundle };
+        let findings = match self.scorer.earlier(submission)? {
+            Some(findings) => findings,
+            None => {
+                let mut findings = self.scorer.examine(submission)?.findings;
+                self.scorer.settle(submission, &mut findings)?;
+                findings
+            }
+        };
+        self.examined = Some(submission.bundle.candidate_id());
+        self.keep(submission, &findings);
+        Ok(findings)
+    }
+
+    /// Counts a candidate from before the search was resumed as its own.
+    pub fn restore(&mut self, id: &str) -> Result<()> {
+        match self.find(id) {
+            Ok(submission) => {
+                let findings = self.scorer.earlier(&submission)?;
+                findings.inspect(|findings| self.keep(&submission, findings));
+                Ok(())
+            }
+            // Its run broke down, so it was never archived.
+            Err(Refusal::Mistake(_)) => Ok(()),
+            Err(Refusal::Host(error)) => Err(error),
+        }
+    }
+
+    fn keep(&mut self, submission: &Submission, findings: &Findings) {
+        let origin = findings.evaluation.as_ref().map(|it| it.metadata.origin);
+        if origin != Some(Origin::Baseline) && !self.scorer.is_baseline(submission) {
+            let id = &findings.evidence.candidate_id;
+            (self.candidates).retain(|(_, other)| other.evidence.candidate_id != *id);
+            (self.candidates).push((submission.bundle.name.clone(), findings.clone()));
+        }
+    }
+
+    fn query(&self, query: &Query) -> Answer {
+        if !(1..=Query::MOST).contains(&query.limit) {
+            return Err(format!("limit: must be from 1 to {}", Query::MOST).into());
+        }
+        let entries = self.entries()?;
+        let listed = match query.view {
+            View::Recent => entries.iter().rev().collect(),
+            View::Frontier => self.objective.frontier(&entries),
+        };
+        let rows = listed.iter().take(query.limit).map(|it| self.row(it));
+        Ok(json!({"candidates": Value::from_iter(rows)}))
+    }
+
+    fn entries(&self) -> Result<Vec<Entry>> {
+        self.archive.entries(self.scorer.protocol().stamp())
+    }
+
+    /// The frontier of the archive's discoveries, the best first.
+    pub fn frontier(&self) -> Result<Vec<Value>> {
+        let mut entries = self.entries()?;
+        entries.retain(|entry| entry.origin == Origin::Discovered);
+        let frontier = self.objective.frontier(&entries);
+        Ok(frontier.into_iter().map(|entry| self.row(entry)).collect())
+    }
+
+    /// All that a model needs to build on a candidate.
+    pub fn describe(&self, id: &str) -> Result<Value> {
+        let submission = self.archive.find(id)?;
+        let results = self.scorer.earlier(&submission)?;
+        let results = results.map_or(json!({}), |findings| self.in_detail(&findings));
+        Ok(views::join(views::bundle(&submission.bundle), results))
+    }
+
+    pub fn scorer(&self) -> &Scorer<'s> {
+        self.scorer
+    }
+
+    /// The best first.
+    pub fn baselines(&self) -> Vec<Standing> {
+        self.objective.ranked(self.scorer.baselines())
+    }
+
+    pub fn candidates(&self) -> impl Iterator<Item = &Findings> {
+        self.candidates.iter().map(|(_, findings)| findings)
+    }
+
+    pub fn into_candidates(self) -> Vec<(String, Findings)> {
+        self.candidates
+    }
+}
+
+fn arguments<T: DeserializeOwned>(call: &Call) -> std::result::Result<T, Refusal> {
+    if let Some(why) = &call.malformed {
+        return Err(format!("{why}; send the call again").into());
+    }
+    // Models write null for what they mean to leave out.
+    let mut given = call.arguments.clone();
+    given.retain(|_, value| !value.is_null());
+    serde_path_to_error::deserialize(Value::Object(given)).map_err(|error| error.to_string().into())
+}

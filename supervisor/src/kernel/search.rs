@@ -1,0 +1,276 @@
+//! `parlatory kernel search`
+
+use std::io::{self, Write};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use clap::{ArgGroup, Args, ValueEnum};
+use parlatory_evaluator::benchmark::{Protocol, Split};
+use parlatory_evaluator::{Bundle, Wrapping, novelty};
+use parlatory_kernels::{GRANT, Scorer};
+use parlatory_search::{
+    Campaign, Config, Ensemble, Evolution, Objective, Plan, RunId, Stop, Summary, Tally, Watcher,
+};
+
+use super::inputs::ProtocolFlags;
+use super::session::{self, Session};
+use super::{number, standings};
+use crate::exit::{Failure, Result, Status};
+use crate::options::Common;
+use crate::{progress, text};
+
+/// Of a config or a context.
+const TEXT_BYTES: u64 = 1 << 20;
+const ITERATIONS: usize = 12;
+const ROUNDS_PER_ITERATION: usize = 10;
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("source").args(["benchmark", "data"]).required(true)))]
+pub struct Arguments {
+    #[command(flatten)]
+    protocol: ProtocolFlags,
+    /// A TOML file that names the model [default: the offline script]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// What to tell the model about the problem [default: the benchmark's own text]
+    #[arg(long, value_name = "FILE")]
+    context: Option<PathBuf>,
+    /// The archive of train results and conversations [default: the protocol's, in the store]
+    #[arg(long, value_name = "FILE")]
+    archive: Option<PathBuf>,
+    /// One more baseline: linear-demo, or a bundle; it can be repeated
+    #[arg(long, value_name = "NAME|BUNDLE")]
+    baseline: Vec<PathBuf>,
+    /// Resume the search with this id, or begin one under it [default: a new id]
+    #[arg(long, value_name = "ID")]
+    run_id: Option<RunId>,
+    #[arg(long, value_enum, default_value_t = Strategy::Conversational)]
+    strategy: Strategy,
+    /// How many conversations an evolution has [default: 12]
+    #[arg(long, value_name = "N")]
+    iterations: Option<NonZeroUsize>,
+    /// How many replies each of them may take [default: 10]
+    #[arg(long, value_name = "N")]
+    rounds_per_iteration: Option<NonZeroUsize>,
+    /// How many replies the whole search may take [default: the config's 20, or all that an evolution has]
+    #[arg(long, value_name = "N")]
+    max_rounds: Option<NonZeroUsize>,
+    /// How many tool calls the whole search may make [default: the config's 100 for each conversation]
+    #[arg(long, value_name = "N")]
+    max_tool_calls: Option<NonZeroUsize>,
+    /// How far from every known kernel a new one must be; 0 turns the novelty policy off [default: 0.08 where novelty is measured]
+    #[arg(long, value_name = "DISTANCE")]
+    novelty_threshold: Option<f64>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Strategy {
+    /// One conversation
+    Conversational,
+    /// Many short ones, each about a parent from the archive's frontier
+    Evolutionary,
+}
+
+pub fn main(arguments: &Arguments, common: &Common) -> Result {
+    let host = common.host()?;
+    let config = arguments.config()?;
+    let models = Ensemble::new(&config)?;
+    let baselines = arguments.baseline.iter().map(|name| baseline(name));
+    let baselines = baselines.collect::<Result<_>>()?;
+    let archive = arguments.archive.as_deref();
+    let session = Session::open(&arguments.protocol, archive, Split::Train, common)?;
+    let (protocol, archive) = (&session.on_train, &session.archive);
+    let plan = arguments.plan(&config, protocol, &models)?;
+
+    let jobs = common.jobs(&host, GRANT);
+    let mut examiner = session.examiner(host, common)?;
+    let run_id = arguments.run_id.clone().unwrap_or_else(RunId::random);
+    let _lock = (session.shelf).lock_search(protocol.stamp(), run_id.as_str())?;
+    let campaign = Campaign::open(archive, run_id.clone(), protocol, &plan, &models)?;
+    campaign.recover(&mut examiner)?;
+    let start = match campaign.rounds() {
+        0 => "begins".to_owned(),
+        rounds => format!("resumes after round {rounds}"),
+    };
+    text::tell(format_args!(
+        "The search {run_id} {start}, with {}.\nIts archive is {}.",
+        models.names().join(" and "),
+        archive.display()
+    ));
+
+    let suite = examiner.suite(protocol, Split::Train, None)?;
+    let mut scorer = Scorer::new(&examiner, &session.shelf, protocol, suite, archive)?;
+    scorer.name_baselines(baselines);
+    let progress = session::progress("scoring the baselines", common);
+    scorer.score_baselines(true, None, &progress)?;
+    drop(progress);
+
+    let bar = progress::bar("searching", plan.max_rounds, common);
+    bar.set_position(campaign.rounds() as u64);
+    let watcher = Watcher {
+        tell: &|tally, news| {
+            bar.set_position(tally.rounds as u64);
+            bar.suspend(|| text::tell(text::plain(step(&plan, tally, news))));
+        },
+        interrupted: &|| examiner.interrupted(),
+    };
+    let (summary, candidates) = campaign.run(&mut scorer, archive, jobs, &watcher)?;
+    drop(bar);
+
+    let status = explain(&summary);
+    let shown = match common.json {
+        true => text::print_json(&summary),
+        false => {
+            let baselines = Vec::from_iter(scorer.baselines());
+            standings::print(scorer.suite(), &candidates, &baselines).and_then(|()| print(&summary))
+        }
+    };
+    match status {
+        Status::Completed => Ok(shown.map(|()| status)?),
+        _ => Ok(status),
+    }
+}
+
+impl Arguments {
+    fn config(&self) -> Result<Config> {
+        let Some(path) = &self.config else {
+            return Ok(Config::default());
+        };
+        let config = Config::parse(path, &read(path)?)?;
+        if config.has_execution() {
+            text::tell(format_args!(
+                "warning: {}: [execution] is ignored; limits come from --policy",
+                path.display()
+            ));
+        }
+        Ok(config)
+    }
+
+    fn plan(&self, config: &Config, protocol: &Protocol, models: &Ensemble) -> Result<Plan> {
+        let or = |flag: Option<NonZeroUsize>, default| flag.map_or(default, NonZeroUsize::get);
+        let evolution = match (self.strategy, self.iterations.or(self.rounds_per_iteration)) {
+            (Strategy::Evolutionary, _) => Some(Evolution {
+                iterations: or(self.iterations, ITERATIONS),
+                rounds_per_iteration: or(self.rounds_per_iteration, ROUNDS_PER_ITERATION),
+            }),
+            (Strategy::Conversational, None) => None,
+            (Strategy::Conversational, Some(_)) => {
+                let message =
+                    "--iterations and --rounds-per-iteration need --strategy evolutionary";
+                return Err(Failure::usage(message));
+            }
+        };
+        let budget = &config.campaign;
+        let iterations = evolution.map_or(1, |it| it.iterations);
+        let rounds = evolution.map_or(budget.max_rounds.get(), |it| it.rounds_per_iteration);
+        let calls = budget.max_tool_calls.get();
+        let context = self.context.as_deref().map(read).transpose()?;
+        Ok(Plan {
+            evolution,
+            max_rounds: or(self.max_rounds, rounds.saturating_mul(iterations)),
+            max_tool_calls: or(self.max_tool_calls, calls.saturating_mul(iterations)),
+            objective: self.objective(protocol, models)?,
+            seed: budget.seed,
+            context: context.or(protocol.context().map(str::to_owned)),
+        })
+    }
+
+    fn objective(&self, protocol: &Protocol, models: &Ensemble) -> Result<Objective> {
+        let applies = !protocol.novelty_dimensions().is_empty() && !models.is_offline();
+        let novelty_threshold = match self.novelty_threshold {
+            None => applies.then_some(novelty::THRESHOLD),
+            Some(0.0) => None,
+            Some(0.0..=2.0) if applies => self.novelty_threshold,
+            Some(0.0..=2.0) => {
+                return Err(Failure::usage(
+                    "--novelty-threshold needs a model, and a built-in benchmark with episodes",
+                ));
+            }
+            Some(_) => return Err(Failure::usage("--novelty-threshold must be from 0 to 2")),
+        };
+        Ok(Objective { novelty_threshold })
+    }
+}
+
+fn read(path: &Path) -> Result<String> {
+    parlatory_evaluator::read_text(path, TEXT_BYTES).map_err(Failure::usage)
+}
+
+fn baseline(name: &Path) -> Result<Bundle> {
+    match name.to_str() {
+        Some("linear-demo") => Ok(parlatory_search::linear_demo()),
+        _ => Bundle::load(name, &Wrapping::default()).map_err(Failure::usage),
+    }
+}
+
+fn step(plan: &Plan, tally: &Tally, news: &str) -> String {
+    let iteration = plan.evolution.map_or(String::new(), |evolution| {
+        format!("iteration {}/{}, ", tally.iterations, evolution.iterations)
+    });
+    let best = tally.best.as_ref().map(|best| number(best.search_score));
+    format!(
+        "[{iteration}round {}/{}, {} tokens, best {}] {news}",
+        tally.rounds,
+        plan.max_rounds,
+        tally.usage.total(),
+        best.as_deref().unwrap_or("none")
+    )
+}
+
+/// Says how to go on, if the search stopped short.
+fn explain(summary: &Summary) -> Status {
+    let (why, status) = match &summary.stop {
+        Stop::Finished => return Status::Completed,
+        Stop::MaxRounds => (
+            "Its rounds are used up; raise --max-rounds.",
+            Status::Completed,
+        ),
+        Stop::MaxToolCalls => (
+            "Its calls are used up; raise --max-tool-calls.",
+            Status::Completed,
+        ),
+        Stop::Interrupted => ("It was interrupted.", Status::Failed),
+        Stop::ModelError { error } => {
+            text::tell(format_args!("error: {}", text::plain(error)));
+            ("The model gave no reply.", Status::Failed)
+        }
+    };
+    text::tell(format_args!(
+        "The search has stopped. {why} The same command with --run-id {} goes on.",
+        summary.run_id
+    ));
+    status
+}
+
+fn print(summary: &Summary) -> io::Result<()> {
+    let (tally, mut out) = (&summary.tally, io::stdout());
+    writeln!(out)?;
+    if !summary.final_message.trim().is_empty() {
+        let said = super::quoted("The model", summary.final_message.trim());
+        writeln!(out, "{said}")?;
+    }
+    writeln!(
+        out,
+        "The search {} took {} round(s), {} tool call(s), {} input and {} output tokens.",
+        summary.run_id,
+        tally.rounds,
+        tally.tool_calls,
+        tally.usage.input_tokens,
+        tally.usage.output_tokens
+    )?;
+    let Some(best) = &tally.best else {
+        return writeln!(out, "No kernel of it was accepted.");
+    };
+    let penalised = match best.search_score < best.score {
+        true => format!(
+            ", or {} less its novelty penalty",
+            number(best.search_score)
+        ),
+        false => String::new(),
+    };
+    let (name, id, score) = (&best.name, &best.candidate_id, number(best.score));
+    writeln!(
+        out,
+        "Its best kernel is {name} ({id}), with the score {score}{penalised}."
+    )
+}
