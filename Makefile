@@ -9,7 +9,7 @@ TASK := resources/tasks/co2-forecast
 DEMO := PARLATORY_STORE=target/demo target/release/parlatory
 JAILED := --python .venv/bin/python
 
-.PHONY: demo test lint test-full test-vm soak fuzz release
+.PHONY: demo test lint bench test-full test-vm soak fuzz release
 
 demo: release .venv/numpy.installed
 	@chmod -Rf u+w target/demo; rm -rf target/demo
@@ -43,6 +43,11 @@ lint: .venv/tools.installed
 		resources/tasks/template/evaluate.py 'resources/tasks/digits/*.py'; do \
 		MYPYPATH=candidate-runtime .venv/bin/mypy --strict $$source || exit; done
 
+# ROWS may name some of the rows. See docs/performance.md.
+bench: release .venv/scipy.installed
+	cargo build --release --locked -p parlatory-evaluator --example fit
+	.venv/bin/python tests/bench/bench.py $(ROWS)
+
 test-full: release
 	tests/full/run
 
@@ -62,6 +67,10 @@ release:
 	$(if $(PYTHON),,$(error no Python 3.10+ with venv was found; on Debian, install python3-venv))
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet --disable-pip-version-check numpy
+	@touch $@
+
+.venv/scipy.installed: .venv/numpy.installed
+	.venv/bin/pip install --quiet --disable-pip-version-check scipy
 	@touch $@
 
 .venv/tools.installed: .venv/numpy.installed tests/requirements.txt

@@ -1,0 +1,57 @@
+"""`make bench`: every row beside its baseline, in one run. Arguments choose groups of rows."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import platform
+import sys
+import tempfile
+from pathlib import Path
+
+import fit
+import measure
+import rows
+import scale
+from workbench import Workbench
+
+
+def _fit(bench: Workbench) -> list[measure.Row]:
+    sides = fit.rows(bench.python).items()
+    return [
+        measure.Row(work, ours, "numpy and scipy", theirs, 1, 3) for work, (ours, theirs) in sides
+    ]
+
+
+_GROUPS = {
+    "resets": rows.resets,
+    "echoes": rows.echoes,
+    "runs": rows.runs,
+    "kernels": rows.kernels,
+    "fit": _fit,
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"{', '.join(_GROUPS)}, scale")
+    groups = parser.parse_args().groups or [*_GROUPS, "scale"]
+    if unknown := set(groups) - {*_GROUPS, "scale"}:
+        parser.error(f"there is no group {unknown.pop()}")
+    print(
+        f"{len(os.sched_getaffinity(0))} cores, Linux {platform.release()}, uid {os.geteuid()},",
+        f"Python {platform.python_version()}\n",
+    )
+    met: list[bool] = []
+    with tempfile.TemporaryDirectory(prefix="parlatory-bench-") as top:
+        bench = Workbench(Path(top))
+        measure.heading()
+        for group in filter(groups.__contains__, _GROUPS):
+            met += map(measure.measure, _GROUPS[group](bench))
+        if "scale" in groups:
+            met.append(scale.measure(bench))
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
