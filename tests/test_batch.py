@@ -4,6 +4,8 @@ import json
 import os
 import pty
 import signal
+import time
+from pathlib import Path
 
 from kernel_lab import BBO, HONEST, IDENTITY, bundle, score
 from lab import need, wait_for
@@ -185,3 +187,29 @@ def test_resume_takes_scored_and_rejected_bundles_from_the_archive(own_lab):
     assert len(lab("audit", "list", "--json").records) == 3
     rolled = score(lab, HONEST, *BBO, "--resume", "--rollouts", "--bo-steps", 1)
     assert "bo" in rolled.record["metadata"]
+
+
+def test_a_large_resource_is_read_once_while_it_is_unchanged(own_lab):
+    lab, size = own_lab, 32 << 20
+    task = lab.task(files={"resources/search/large.bin": bytes(size)})
+    large = task / "resources/search/large.bin"
+    # A file that has only just been written is never remembered.
+    wait_for(lambda: time.time() > large.stat().st_ctime + 3.1, "the file to age")
+
+    def run(*flags):
+        process = lab.start("run", task, "--json", *flags)
+        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+        read = int(Path(f"/proc/{process.pid}/io").read_text().split()[1])
+        return lab.finish(process).record["digests"], read > size
+
+    digests, read = run()
+    assert read and run() == (digests, False)
+    (task / "evaluate_final.py").write_text("# edited")
+    digests, read = run()
+    assert read and run() == (digests, False) and run("--store", "other") == (digests, True)
+
+    times = large.stat().st_atime_ns, large.stat().st_mtime_ns
+    with open(large, "r+b") as file:
+        file.write(b"x")
+    os.utime(large, ns=times)
+    assert "is not the SHA-256 of resources/search/large.bin" in lab("run", task).stderr

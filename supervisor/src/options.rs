@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use clap::{Args, value_parser};
 use parlatory_engine::policy::Policy;
 use parlatory_engine::run::{Host, Runner};
-use parlatory_engine::store::Store;
-use parlatory_engine::task::Compute;
+use parlatory_engine::store::{Memo, Store};
+use parlatory_engine::task::{Compute, Plane, Task};
 use parlatory_engine::{Error, Interpreter};
 use parlatory_jail::Need;
 
@@ -84,6 +84,12 @@ impl Common {
         runner.cold = self.cold;
         runner.echo = self.follow.then_some(text::echo);
         Ok(runner)
+    }
+
+    /// Loads a task for its search plane, with the hashes that the store remembers.
+    pub fn search_task(&self, path: &Path) -> Result<Task> {
+        let memo = Memo::in_store(self.store_path()?);
+        Ok(Task::load_with(path, Plane::Search, memo)?)
     }
 
     /// How many runs with this grant to make at once.

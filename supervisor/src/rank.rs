@@ -7,7 +7,7 @@ use clap::Args;
 use parlatory_engine::Setting;
 use parlatory_engine::selection::{self, Choice, LeftOut, Ranked, Ranking};
 use parlatory_engine::store::Store;
-use parlatory_engine::task::{Contract, Plane, Task};
+use parlatory_engine::task::{Contract, Plane};
 
 use crate::exit::{Result, Status};
 use crate::options::Common;
@@ -79,7 +79,7 @@ pub fn freeze(arguments: &Freeze, common: &Common) -> Result {
 }
 
 fn open(path: &Path, common: &Common) -> Result<(Store, Setting)> {
-    let task = Task::load(path, Plane::Search)?;
+    let task = common.search_task(path)?;
     let (policy, store) = (common.policy()?, Store::create(&common.store_path()?)?);
     // Nothing is run. It matters only where its environment lies among the task's files.
     let interpreter = common.interpreter(Some(&task.dir)).ok();

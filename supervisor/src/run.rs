@@ -8,7 +8,7 @@ use clap::Args;
 use parlatory_engine::Error;
 use parlatory_engine::record::Record;
 use parlatory_engine::run::{Finished, TaskRunner, batch};
-use parlatory_engine::task::{Mode, Plane, Task};
+use parlatory_engine::task::{Mode, Plane};
 
 use crate::batch::Batch;
 use crate::exit::{Failure, Result, Status};
@@ -40,7 +40,7 @@ pub struct Arguments {
 
 pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let host = common.host()?;
-    let task = Task::load(&arguments.task, Plane::Search)?;
+    let task = common.search_task(&arguments.task)?;
     let interpreter = common.interpreter(Some(&task.dir))?;
     let jobs = common.jobs(&host, task.contract.plane(Plane::Search).compute);
     let mut runner = common.runner(host)?;

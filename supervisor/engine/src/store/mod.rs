@@ -18,6 +18,7 @@ mod desk;
 pub mod key;
 pub(crate) mod ledger;
 pub(crate) mod logs;
+mod memo;
 pub(crate) mod payload;
 mod recovery;
 pub(crate) mod writer;
@@ -29,6 +30,8 @@ use std::path::{Path, PathBuf};
 
 pub use code::Code;
 pub(crate) use desk::Desk;
+pub use memo::Memo;
+pub(crate) use memo::Note;
 pub(crate) use writer::{Budget, Writer};
 
 use crate::error::{Error, Result, Step};

@@ -21,6 +21,14 @@ impl TreeDigest {
     }
 
     pub fn finish(self) -> String {
-        format!("sha256:{}", hex::encode(self.0.finalize()))
+        Self::label(self.hash())
+    }
+
+    pub fn hash(self) -> [u8; 32] {
+        self.0.finalize().into()
+    }
+
+    pub fn label(hash: [u8; 32]) -> String {
+        format!("sha256:{}", hex::encode(hash))
     }
 }

@@ -22,7 +22,9 @@ impl Task {
             .collect();
         let resets = self.contract.plane(plane).resets(Mode::Production);
         let seeds: BTreeSet<_> = resets.iter().map(ToString::to_string).collect();
-        let bundle = bundle.map(public_artifacts::digest).transpose()?;
+        let bundle = bundle
+            .map(|bundle| public_artifacts::digest(bundle, &self.memo))
+            .transpose()?;
         let data = serde_json::to_vec(&(&resources, &seeds, &bundle)).expect("they are plain text");
         let statement = self.contract.statement_sha256.as_deref();
         Ok(Fingerprint {

@@ -10,6 +10,7 @@ use super::digest::TreeDigest;
 use super::plane::Plane;
 use super::problem::{Invalid, Problem};
 use super::tree::{Limits, Tree, unreadable};
+use crate::store::{Memo, Note};
 
 /// The upstream harness leaves these among the resources. They are neither declared nor hashed.
 pub(super) const RESOURCE_MANIFEST: &str = ".agentic_resource_manifest.json";
@@ -30,6 +31,7 @@ pub struct Task {
     pub digest: String,
     /// Its digest of `evaluate_final.py` alone, unless that is absent.
     pub(crate) final_evaluator_sha256: Option<String>,
+    pub(super) memo: Memo,
 }
 
 impl Task {
@@ -37,27 +39,44 @@ impl Task {
     ///
     /// The search plane does without `evaluate_final.py` and `resources/final` if they are absent.
     pub fn load(path: &Path, plane: Plane) -> Result<Self, Invalid> {
+        Self::load_with(path, plane, Memo::default())
+    }
+
+    /// The same, but it reads no large file that `memo` knows, unless another file has changed.
+    pub fn load_with(path: &Path, plane: Plane, memo: Memo) -> Result<Self, Invalid> {
         let (dir, tree, bytes) = read_contract(path)?;
         let (contract, problems) = Contract::salvage(&tree.name_of(CONTRACT_FILE), &bytes);
 
-        let mut disk = Disk {
-            tree,
-            digest: TreeDigest::default(),
-            hashes: HashMap::new(),
-            problems,
+        let pass = |recall| {
+            let mut disk = Disk {
+                tree: &tree,
+                memo: &memo,
+                recall,
+                digest: TreeDigest::default(),
+                outline: blake3::Hasher::new(),
+                noted: false,
+                skipped: false,
+                hashes: HashMap::new(),
+                problems: problems.clone(),
+            };
+            disk.digest.file(CONTRACT_FILE, bytes.len() as u64);
+            disk.digest.content(&bytes);
+            disk.outline.update(blake3::hash(&bytes).as_bytes());
+            disk.check(&contract, plane);
+            let final_evaluator = disk.hashes.remove(Plane::Final.evaluator()).flatten();
+            disk.finish().map(|digest| Some((digest?, final_evaluator)))
         };
-        disk.digest.file(CONTRACT_FILE, bytes.len() as u64);
-        disk.digest.content(&bytes);
-        disk.check(&contract, plane);
-
-        Invalid::unless_empty(disk.problems)?;
-        let digest = disk.digest.finish();
-        let final_evaluator = disk.hashes.remove(Plane::Final.evaluator()).flatten();
+        let (digest, final_evaluator) = match pass(true)? {
+            Some(found) => found,
+            // The digest is of one stream, in which the contract and the code come before the data.
+            None => pass(false)?.expect("every file was read"),
+        };
         Ok(Self {
             dir,
             contract,
             digest,
             final_evaluator_sha256: final_evaluator.map(|hex| format!("sha256:{hex}")),
+            memo,
         })
     }
 }
@@ -79,15 +98,40 @@ pub(super) fn read_contract(path: &Path) -> Result<(PathBuf, Tree, Vec<u8>), Pro
 }
 
 /// One pass over a task's files.
-struct Disk {
-    tree: Tree,
+struct Disk<'a> {
+    tree: &'a Tree,
+    memo: &'a Memo,
+    /// Whether a file that the memo knows is left unread.
+    recall: bool,
     digest: TreeDigest,
+    /// Covers what `digest` does, by the files' own hashes. The memo knows the digest by this.
+    outline: blake3::Hasher,
+    /// Whether any file was large enough for the memo, and whether any is missing from `digest`.
+    noted: bool,
+    skipped: bool,
     /// The SHA-256 of each file met so far; `None` if reading it was a problem.
     hashes: HashMap<String, Option<String>>,
     problems: Vec<Problem>,
 }
 
-impl Disk {
+impl Disk<'_> {
+    /// The task's digest, unless a file was left unread and the memo does not know it either.
+    fn finish(self) -> Result<Option<String>, Invalid> {
+        Invalid::unless_empty(self.problems)?;
+        let note = (self.memo.of("task", self.outline.finalize())).filter(|_| self.noted);
+        if self.skipped {
+            return Ok(note.and_then(|note| note.recall()).map(TreeDigest::label));
+        }
+        let hash = self.digest.hash();
+        note.inspect(|note| note.keep(&hash));
+        Ok(Some(TreeDigest::label(hash)))
+    }
+
+    fn directory(&mut self, path: &str) {
+        self.digest.directory(path);
+        self.outline.update(format!("dir\0{path}\0").as_bytes());
+    }
+
     fn check(&mut self, contract: &Contract, plane: Plane) {
         let withheld: Vec<_> = [Plane::Final.evaluator(), Plane::Final.resources()]
             .into_iter()
@@ -134,14 +178,14 @@ impl Disk {
             }
         };
         self.problems.extend(listing.refused);
-        self.digest.directory(root);
+        self.directory(root);
         let mut files = Vec::new();
         for item in listing.items {
             if Path::new(&item.path).ends_with(RESOURCE_MANIFEST) {
                 continue;
             }
             if item.is_directory {
-                self.digest.directory(&item.path);
+                self.directory(&item.path);
             } else {
                 self.hash(&item.path, true);
                 files.push(item.path);
@@ -153,6 +197,12 @@ impl Disk {
     /// Reads a file, once, for its own hash and perhaps for the task's digest too.
     fn hash(&mut self, path: &str, in_digest: bool) {
         let hashed = self.tree.file(path).and_then(|source| {
+            let note = self.memo.of_file("sha256", &source.file);
+            self.noted |= note.is_some();
+            if let Some(hash) = note.as_ref().filter(|_| self.recall).and_then(Note::recall) {
+                self.skipped |= in_digest;
+                return Ok(hex::encode(hash));
+            }
             let mut own = Sha256::new();
             if in_digest {
                 self.digest.file(path, source.size);
@@ -164,9 +214,15 @@ impl Disk {
                 }
                 Ok::<_, Problem>(())
             })?;
-            Ok(hex::encode(own.finalize()))
+            let hash = own.finalize().into();
+            note.inspect(|note| note.keep(&hash));
+            Ok(hex::encode(hash))
         });
         let hash = hashed.map_err(|problem| self.report_once(problem)).ok();
+        if let Some(hash) = hash.as_ref().filter(|_| in_digest) {
+            self.outline
+                .update(format!("file\0{path}\0{hash}\0").as_bytes());
+        }
         self.hashes.insert(path.to_owned(), hash);
     }
 

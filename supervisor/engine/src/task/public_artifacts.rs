@@ -10,6 +10,7 @@ use walkdir::WalkDir;
 
 use super::view::hash_file;
 use crate::error::{Error, Result};
+use crate::store::Memo;
 
 pub const VARIABLE: &str = "AGENTIC_PUBLIC_ASSETS_DIR";
 
@@ -59,14 +60,14 @@ pub fn find(name: &str, task: &Path) -> Result<PathBuf> {
 }
 
 /// Covers the path and content of every file in a bundle, but not the bundle's name.
-pub(super) fn digest(bundle: &Path) -> Result<String> {
+pub(super) fn digest(bundle: &Path, memo: &Memo) -> Result<String> {
     let mut digest = blake3::Hasher::new();
     let mut add_all = || {
         for entry in WalkDir::new(bundle).sort_by_file_name() {
             let entry = entry?;
             if entry.file_type().is_file() {
                 digest.update(&entry.path().as_os_str().as_bytes()[bundle.as_os_str().len()..]);
-                (digest.update(b"\0")).update(hash_file(entry.path())?.as_bytes());
+                (digest.update(b"\0")).update(hash_file(entry.path(), memo)?.as_bytes());
             }
         }
         Ok::<_, std::io::Error>(())

@@ -194,7 +194,7 @@ impl Tree {
 
 /// An open regular file.
 pub(crate) struct Source {
-    file: File,
+    pub file: File,
     name: PathBuf,
     pub size: u64,
     pub executable: bool,

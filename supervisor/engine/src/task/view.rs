@@ -10,7 +10,7 @@ use super::contract::{CONTRACT_FILE, STATEMENT_FILE};
 use super::load::Task;
 use super::plane::Plane;
 use super::program::Program;
-use crate::store::Code;
+use crate::store::{Code, Memo, Note};
 
 /// The walk recurses, so it needs a bound.
 const MAX_DEPTH: usize = 256;
@@ -56,6 +56,7 @@ pub fn view(task: &Task, plane: Plane, hidden: &[PathBuf]) -> io::Result<View> {
     let declared = artifacts.iter().map(|artifact| Path::new(&artifact.path));
     let mut walk = Walk {
         dir: &task.dir,
+        memo: &task.memo,
         resources,
         above_hidden: hidden.iter().flat_map(|path| path.ancestors()).collect(),
         hidden,
@@ -76,6 +77,7 @@ pub fn view(task: &Task, plane: Plane, hidden: &[PathBuf]) -> io::Result<View> {
 
 struct Walk<'a> {
     dir: &'a Path,
+    memo: &'a Memo,
     resources: &'a Path,
     hidden: HashSet<&'a Path>,
     /// These are never mounted whole, or a hidden path that is made later would show through.
@@ -134,7 +136,7 @@ impl Walk<'_> {
         } else if kind.is_file() {
             let content = match path.to_str().filter(|_| !resource) {
                 Some(name) => File::open(&on_disk).and_then(|file| self.code.add(name, file)),
-                None => hash_file(&on_disk),
+                None => hash_file(&on_disk, self.memo),
             };
             let content = content.map_err(naming(&on_disk))?;
             self.record("file", &path, content);
@@ -176,9 +178,15 @@ pub(super) fn is_program_or_run(dir: &Path) -> bool {
         || holds("invocation.json") && holds("results")
 }
 
-pub(super) fn hash_file(path: &Path) -> io::Result<blake3::Hash> {
-    let mut hasher = blake3::Hasher::new();
-    Ok(hasher.update_reader(File::open(path)?)?.finalize())
+pub(super) fn hash_file(path: &Path, memo: &Memo) -> io::Result<blake3::Hash> {
+    let file = File::open(path)?;
+    let note = memo.of_file("blake3", &file);
+    if let Some(hash) = note.as_ref().and_then(Note::recall) {
+        return Ok(hash.into());
+    }
+    let hash = blake3::Hasher::new().update_reader(file)?.finalize();
+    note.inspect(|note| note.keep(hash.as_bytes()));
+    Ok(hash)
 }
 
 fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {

@@ -1,0 +1,68 @@
+//! Remembers the hashes of large files, so that each is read once while it is unchanged.
+//!
+//! It only saves time: whatever cannot be recalled or kept is worked out again.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+
+use super::{Store, private_directory, write_once};
+
+const DIRECTORY: &str = "hashes";
+const LARGE_BYTES: u64 = 1 << 20;
+/// A file's clock may tick this slowly, so a younger one could change again and keep its times.
+const TICK_SECONDS: i64 = 2;
+
+/// The default remembers nothing.
+#[derive(Clone, Debug, Default)]
+pub struct Memo {
+    store: Option<PathBuf>,
+}
+
+/// Where one hash is kept.
+pub(crate) struct Note<'a> {
+    store: &'a PathBuf,
+    name: String,
+}
+
+impl Memo {
+    /// The store is made only once there is something to keep.
+    pub fn in_store(path: PathBuf) -> Self {
+        Self { store: Some(path) }
+    }
+
+    /// The note for this `kind` of hash of `file`, if it deserves one. Take it before reading.
+    pub(crate) fn of_file(&self, kind: &str, file: &File) -> Option<Note<'_>> {
+        let file = (file.metadata().ok()).filter(|file| file.size() >= LARGE_BYTES)?;
+        // Every write moves the time of change, which no call can set.
+        let (changed, written) = ((file.ctime(), file.ctime_nsec()), file.modified().ok()?);
+        let identity = (file.dev(), file.ino(), file.size(), changed, written);
+        let settled = file.ctime() + TICK_SECONDS < Timestamp::now().as_second();
+        (self.of(kind, blake3::hash(&serde_json::to_vec(&identity).ok()?))).filter(|_| settled)
+    }
+
+    /// The note for this `kind` of hash of whatever `key` covers.
+    pub(crate) fn of(&self, kind: &str, key: blake3::Hash) -> Option<Note<'_>> {
+        let name = format!("{kind}-{key}");
+        self.store.as_ref().map(|store| Note { store, name })
+    }
+}
+
+impl Note<'_> {
+    pub fn recall(&self) -> Option<[u8; 32]> {
+        let bytes = fs::read(self.store.join(DIRECTORY).join(&self.name)).ok()?;
+        bytes.try_into().ok()
+    }
+
+    pub fn keep(&self, hash: &[u8; 32]) {
+        let directory = self.store.join(DIRECTORY);
+        if Store::create(self.store).is_ok() && private_directory(&directory).is_ok() {
+            _ = write_once(&directory, &directory.join(&self.name), |file| {
+                file.write_all(hash).and_then(|()| file.sync_all())
+            });
+        }
+    }
+}
