@@ -24,6 +24,7 @@ _LONGEST_WAIT_SECONDS = 2_000_000
 
 # Keyed by process and path, so that a forked child never speaks on its parent's connection.
 _idle: dict[tuple[int, str], list[socket.socket]] = {}
+_dumps = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
 
 
 class CandidateOperationTimeout(TimeoutError):
@@ -47,7 +48,8 @@ def handle(request: Any, *, timeout_seconds: float | None = None) -> Any:
     else:
         _check_timeout(request, timeout_seconds)
         wait = timeout_seconds + _GRACE_SECONDS
-    return _unwrap(_exchange(path, _frame(request, timeout_seconds), wait))
+    frame = _frame(request, timeout_seconds)
+    return _unwrap(_exchange(path, frame, min(wait, _LONGEST_WAIT_SECONDS)))
 
 
 def _check_timeout(request: object, seconds: object) -> None:
@@ -67,7 +69,7 @@ def _frame(request: object, timeout_seconds: float | None) -> bytes:
         params["timeout_seconds"] = timeout_seconds
     # A connection carries one call at a time, so one id serves for all.
     call = {"jsonrpc": "2.0", "id": 1, "method": "handle", "params": params}
-    frame = (json.dumps(call, allow_nan=False, separators=(",", ":")) + "\n").encode()
+    frame = (_dumps(call) + "\n").encode()
     if len(frame) > _MAX_FRAME:
         raise ValueError("candidate RPC request exceeds 64 MiB")
     return frame
@@ -81,7 +83,8 @@ def _exchange(path: str, frame: bytes, wait: float) -> bytearray:
     except IndexError:
         connection, connected = socket.socket(socket.AF_UNIX), False
     try:
-        connection.settimeout(min(wait, _LONGEST_WAIT_SECONDS))
+        if connection.gettimeout() != wait:
+            connection.settimeout(wait)
         if not connected:
             connection.connect(path)
         connection.sendall(frame)

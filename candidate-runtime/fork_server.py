@@ -20,6 +20,7 @@ import sys
 from collections.abc import Callable
 from errno import EINVAL
 from functools import partial
+from itertools import starmap
 from typing import Any
 
 # PYTHONSAFEPATH would leave this directory off the path.
@@ -34,18 +35,21 @@ _CAPABILITY_VERSION_3 = 0x20080522
 # The same number on every architecture.
 _LANDLOCK_RESTRICT_SELF = 446
 
+_INSTRUCTION = struct.Struct("HBBI")
+
 _CHANNEL = 3
 _MAX_PACKET = 64 << 10
 _MAX_FDS = 64
 
-_libc = ctypes.CDLL(None, use_errno=True)
+_libc = ctypes.PyDLL(None, use_errno=True)
 
 
 class _Failed(Exception):
     """A step that failed, in the form of the jail crate's error."""
 
     def __init__(self, layer: str, step: str, error: OSError) -> None:
-        self.report = {"layer": layer, "step": step, "cause": error.strerror, "errno": error.errno}
+        report = {"layer": layer, "step": step, "cause": error.strerror, "errno": error.errno}
+        self.packet = json.dumps({"Err": report}).encode()
 
 
 class _Order:
@@ -61,7 +65,7 @@ class _Order:
             for kind in ("channels", "rulesets", "namespaces", "cgroups")
         )
         instructions = self.confinement["filter"]
-        self.filter = instructions and b"".join(struct.pack("HBBI", *i) for i in instructions)
+        self.filter = instructions and b"".join(starmap(_INSTRUCTION.pack, instructions))
 
 
 def serve() -> list[str]:
@@ -76,20 +80,26 @@ def serve() -> list[str]:
     os.close(null)
     [supervisor] = _receive(builder)[1]
     printed = preload.converse(supervisor)
+    # Whatever is set up on first use is set up here, and not in every worker.
+    worker.rehearse()
+    for function in ("fork", "setns", "prctl", "capset", "syscall"):
+        getattr(_libc, function)
     # A collection in a worker would otherwise copy every page that holds an object.
     gc.freeze()
     while True:
         order = _Order(*_receive(builder))
         try:
-            go_between = _step("process", "start the worker", os.fork)
+            # Python's own work after a fork is left to the second one.
+            go_between = _step("process", "start the worker", partial(_call, "fork"))
         except _Failed as failure:
-            _send(order.joined, {"Err": failure.report})
+            _send(order.joined, failure.packet)
         else:
             if go_between == 0:
                 builder.detach()
                 _become_worker(order)
                 # As it would have been printed by a cold start.
-                os.write(2, printed)
+                if printed:
+                    os.write(2, printed)
                 arguments: list[str] = order.confinement["arguments"]
                 return arguments
             os.waitpid(go_between, 0)
@@ -111,14 +121,13 @@ def _become_worker(order: _Order) -> None:
         for namespace in order.namespaces:
             _step("namespaces", "join the jail", partial(_call, "setns", namespace, 0))
         if pid := _step("process", "start the worker", os.fork):
-            _send(order.joined, {"Ok": pid})
+            _send(order.joined, b'{"Ok":%d}' % pid)
             os._exit(0)
         listener = order.gate
         _confine(order)
     except _Failed as failure:
-        _send(listener, {"Err": failure.report})
+        _send(listener, failure.packet)
         os._exit(1)
-    preload.reseed()
     _wait_at_gate(order)
 
 
@@ -173,7 +182,7 @@ def _drop_privileges() -> None:
 
 def _filter(instructions: bytes) -> None:
     address = ctypes.c_void_p.from_buffer(ctypes.c_char_p(instructions)).value
-    program = struct.pack("HP", len(instructions) // 8, address)
+    program = struct.pack("HP", len(instructions) // _INSTRUCTION.size, address)
     _call("prctl", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, program, 0, 0)
 
 
@@ -183,7 +192,10 @@ def _wait_at_gate(order: _Order) -> None:
     for fd in order.fds:
         if fd != order.gate:
             os.close(fd)
-    _send(order.gate, {"Ok": None})
+    _send(order.gate, b'{"Ok":{"executes":false}}')
+    preload.reseed()
+    worker.prepare(*order.confinement["arguments"])
+    worker.rehearse()
     if not os.read(order.gate, _MAX_PACKET):
         os._exit(1)
     os.close(order.gate)
@@ -196,17 +208,19 @@ def _step(layer: str, step: str, action: Callable[[], Any]) -> Any:
         raise _Failed(layer, step, error) from None
 
 
-def _call(function: str, *arguments: int | bytes) -> None:
+def _call(function: str, *arguments: int | bytes) -> int:
     """Calls the C library. `prctl` and `syscall` are variadic, and read each integer as a long."""
     longs = (ctypes.c_long(a) if isinstance(a, int) else a for a in arguments)
-    if getattr(_libc, function)(*longs) < 0:
+    result: int = getattr(_libc, function)(*longs)
+    if result < 0:
         errno = ctypes.get_errno()
         raise OSError(errno, os.strerror(errno))
+    return result
 
 
-def _send(fd: int, packet: dict[str, object]) -> None:
+def _send(fd: int, packet: bytes) -> None:
     try:
-        os.write(fd, json.dumps(packet).encode())
+        os.write(fd, packet)
     except BrokenPipeError:
         pass  # Whoever asked has gone, and the jail goes with them.
 

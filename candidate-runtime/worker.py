@@ -26,10 +26,12 @@ _MAX_ERROR = 1 << 20
 
 
 def serve(channel: int, entrypoint: str) -> None:
-    """Imports the entrypoint, then answers calls on `channel` until the broker closes it."""
+    """Imports the entrypoint, then answers calls on `channel` until the broker closes it.
+
+    Call `prepare` first.
+    """
     os.set_inheritable(channel, False)
     os.set_blocking(channel, True)
-    _prepare_interpreter(entrypoint)
     pid = os.getpid()
     handle = _load(entrypoint)
     _end_if_forked(pid)
@@ -52,7 +54,19 @@ def serve(channel: int, entrypoint: str) -> None:
             del line, value  # They may be large, and count against the candidate's memory.
 
 
-def _prepare_interpreter(entrypoint: str) -> None:
+def rehearse() -> None:
+    """Takes the steps of a reset with a program of our own.
+
+    A fork faults in each page as it first uses it, which is most of what loading a program costs.
+    """
+    handle = _load(os.path.join(os.path.dirname(__file__), "rehearsal.py"))
+    del sys.modules[_MODULE]
+    _encode(handle(_decode(b'{"id":0,"request":{"op":"reset","x":[0.5]}}\n')))
+    _flush_output()
+
+
+def prepare(entrypoint: str) -> None:
+    """Makes the interpreter look as if it had been started for this program."""
     here = os.path.dirname(__file__)
     sys.argv[:] = [__file__, entrypoint]
     sys.path[:] = [os.path.dirname(entrypoint), here, *(p for p in sys.path if p != here)]
@@ -141,7 +155,7 @@ _NOT_STRUCTURE = bytes(range(256)).translate(None, b'[{]}"')
 
 def _too_deep(data: bytes) -> bool:
     """Measures nesting on the text, where every step runs in C."""
-    if len(data) <= 2 * _MAX_DEPTH:
+    if len(data) <= 2 * _MAX_DEPTH or _count(data, b"[") + _count(data, b"{") <= _MAX_DEPTH:
         return False
     if b"\\" in data:
         data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
@@ -149,6 +163,14 @@ def _too_deep(data: bytes) -> bool:
     structure = data.translate(None, _NOT_STRUCTURE).replace(b'""', b"")
     steps = b"".join(structure.split(b'"')[::2]).translate(_STEPS)
     return max(accumulate(memoryview(steps).cast("b")), default=0) > _MAX_DEPTH
+
+
+def _count(data: bytes, bracket: bytes) -> int:
+    """Counts no further than the depth allowed. `find` is many times faster than `count`."""
+    found, at = 0, 0
+    while found <= _MAX_DEPTH and (at := data.find(bracket, at) + 1):
+        found += 1
+    return found
 
 
 def _encode_error(error: Exception) -> bytes:
@@ -201,4 +223,5 @@ if __name__ == "__mp_main__":
 elif __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit("usage: python worker.py ENTRYPOINT, with the channel on descriptor 3")
+    prepare(sys.argv[1])
     serve(3, sys.argv[1])

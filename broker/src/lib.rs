@@ -34,6 +34,7 @@ mod summary;
 #[cfg(test)]
 mod testing;
 mod transcript;
+mod vigil;
 mod wire;
 mod worker;
 

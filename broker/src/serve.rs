@@ -13,6 +13,7 @@ use crate::listener::Listener;
 use crate::queue::{self, Admitted, Pending, Queue};
 use crate::rules::Referee;
 use crate::spool::Budget;
+use crate::vigil::Vigil;
 use crate::wire::{self, Answer};
 use crate::worker::{Question, Worker};
 use crate::{Call, Candidate, Death, End, LastCall, Reply, Rules, Stop, Summary, Transcript};
@@ -38,6 +39,7 @@ pub async fn serve(
         referee: Referee::new(rules),
         worker: Worker::new(candidate, &budget),
         transcript,
+        vigil: Vigil::new(),
         began: Instant::now(),
         last_call: None,
         candidate_time: Duration::ZERO,
@@ -69,6 +71,7 @@ struct Broker<'a, C, T> {
     referee: Referee,
     worker: Worker<'a, C>,
     transcript: &'a mut T,
+    vigil: Vigil,
     began: Instant,
     last_call: Option<LastCall>,
     candidate_time: Duration,
@@ -86,6 +89,7 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
                     biased;
                     stop = &mut stop => return Err(End::Stopped(stop)),
                     arrival = self.listener.next() => arrival?,
+                    never = self.vigil.keep() => match never {},
                 };
                 queue::admit(&mut self.queue, &mut self.referee, arrival).await?;
             }
@@ -145,6 +149,7 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
                 answer = &mut answer => return Ok(Some(answer?)),
                 stop = &mut stop => return Err(End::Stopped(stop)),
                 arrival = self.listener.next() => arrival?,
+                never = self.vigil.keep() => match never {},
             };
             let admitted = queue::admit(&mut self.queue, &mut self.referee, arrival).await?;
             if admitted == Admitted::Reset {

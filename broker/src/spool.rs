@@ -20,7 +20,7 @@ const BUDGET: usize = MAX_FRAME + (4 << 20);
 const SMALL: usize = 4 << 10;
 /// Past this size a buffer is given room for a whole frame. The allocator maps that much directly,
 /// so untouched pages cost nothing, growth copies nothing, and freeing returns it to the kernel.
-const LARGE: usize = 1 << 20;
+const LARGE: usize = 2 << 20;
 /// How much of a spilled frame is read back for one write.
 const CHUNK: usize = 64 << 10;
 

@@ -67,7 +67,7 @@ def kernels(bench: Workbench) -> Iterator[Row]:
     def new_bundle() -> Path:
         path = bench.fresh(".json")
         source = _TRANSFORM.format(1 + int(path.stem) / 100)
-        bundle = {"name": path.stem, "contract": "input_transform", "source": source}
+        bundle = {"name": f"k{path.stem}", "contract": "input_transform", "source": source}
         path.write_text(json.dumps(bundle))
         return path
 

@@ -7,11 +7,12 @@ use std::time::Duration;
 use std::{fmt, fs};
 
 use nix::sys::signal::Signal;
+use rustix::process::pidfd_send_signal;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Layer, Result, Step};
 use crate::limits::{Cgroup, Estimate, Watcher};
-use crate::message::{Ended, Socket, Started};
+use crate::message::{Confined, Ended, Socket, Started};
 use crate::{Enforced, Plan};
 
 /// How a jail's worker ended.
@@ -50,6 +51,9 @@ pub struct Ending {
 pub struct Jail {
     life: Life,
     gate: Socket,
+    executes: bool,
+    /// Unmounting is slow. With this it happens when the jail is dropped, and not as it ends.
+    _mounts: OwnedFd,
     enforced: Enforced,
     scratch: Vec<(PathBuf, Arc<OwnedFd>)>,
     watcher: Watcher,
@@ -58,6 +62,7 @@ pub struct Jail {
 /// The jail's processes. They must be gone before its cgroup can be removed.
 struct Life {
     status: Arc<Socket>,
+    worker: Option<OwnedFd>,
     cgroup: Option<Arc<Cgroup>>,
     ended: Option<Result<Ended>>,
 }
@@ -65,6 +70,10 @@ struct Life {
 impl Life {
     fn end(&mut self) -> &Result<Ended> {
         self.ended.get_or_insert_with(|| {
+            // The builder would kill it too, but may be busy with the next jail.
+            if let Some(worker) = &self.worker {
+                _ = pidfd_send_signal(worker, rustix::process::Signal::KILL);
+            }
             self.status.hang_up();
             self.status.expect("the builder").map(|packet| packet.body)
         })
@@ -85,15 +94,19 @@ impl Jail {
         gate: Socket,
         cgroup: Option<Cgroup>,
     ) -> Result<Self> {
-        let life = Life {
+        let mut life = Life {
+            worker: None,
             status: Arc::new(status),
             cgroup: cgroup.map(Arc::new),
             ended: None,
         };
         let started = life.status.expect::<Started>("the builder")?;
-        let worker = gate.expect::<()>("the worker")?.sender;
+        let confined = gate.expect::<Confined>("the worker")?;
         let mut fds = started.fds.into_iter();
-        let (Some(worker), Some(proc), Some(segments)) = (worker, fds.next(), fds.next()) else {
+        life.worker = fds.next();
+        let (Some(worker), Some(mounts), Some(proc), Some(segments)) =
+            (confined.sender, fds.next(), fds.next(), fds.next())
+        else {
             return Err(Error::new(
                 Layer::Process,
                 "find the worker",
@@ -127,6 +140,8 @@ impl Jail {
         Ok(Self {
             life,
             gate,
+            executes: confined.body.executes,
+            _mounts: mounts,
             enforced,
             scratch,
             watcher,
@@ -142,7 +157,10 @@ impl Jail {
     pub fn release(&self) -> Result<()> {
         self.gate.send((), &[])?;
         // The worker closes the gate before any jailed code runs, or says why it could not start.
-        self.gate.receive::<()>("the worker").map(drop)
+        if self.executes {
+            self.gate.receive::<()>("the worker")?;
+        }
+        Ok(())
     }
 
     /// Whether the jail has passed its memory limit, even if only a child paid for it.

@@ -34,11 +34,18 @@ pub struct Request {
     pub particulars: Particulars,
 }
 
-/// A jail exists. Descriptors: its `/proc`, its list of shared segments, then each scratch
-/// directory in the plan's order.
+/// A jail exists. Descriptors: its worker, its mount namespace, its `/proc`, its list of shared
+/// segments, then each scratch directory in the plan's order.
 #[derive(Serialize, Deserialize)]
 pub struct Started {
     pub landlock_abi: Option<u32>,
+}
+
+/// A worker is confined, and waits at the gate.
+#[derive(Serialize, Deserialize)]
+pub struct Confined {
+    /// Whether it has yet to execute its command, which can fail.
+    pub executes: bool,
 }
 
 /// Every process of a jail is gone.

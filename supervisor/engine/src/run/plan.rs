@@ -20,7 +20,6 @@ pub const PROXY: &str = "/broker-code/candidate_proxy.py";
 const SOCKET: &str = "/broker/candidate.sock";
 const WORKER: &str = "/broker-code/worker.py";
 const FORK_SERVER: &str = "/broker-code/fork_server.py";
-const PRELOAD: &str = "/broker-code/preload.py";
 const PROGRAM: &str = "/program";
 /// Both roles can import what is here.
 const HELPERS: &str = "/helper-code";
@@ -62,6 +61,11 @@ macro_rules! runtime {
         include_str!(concat!("../../../../candidate-runtime/", $file))
     };
 }
+
+const FORK_SERVER_PARTS: [(&str, &str); 2] = [
+    ("preload.py", runtime!("preload.py")),
+    ("rehearsal.py", runtime!("rehearsal.py")),
+];
 
 /// What a bundle's program imports. They lie beside the fork server so that it can preload them.
 const KERNEL_LIBRARY: [(&str, &str); 3] = [
@@ -190,10 +194,9 @@ impl<'a> Draft<'a> {
         let python = self.python(interpreter, "/task-venv", hidden);
         self.plan.tree.file(WORKER, runtime!("worker.py"));
         self.plan.tree.file(FORK_SERVER, runtime!("fork_server.py"));
-        for (name, text) in KERNEL_LIBRARY {
+        for (name, text) in FORK_SERVER_PARTS.into_iter().chain(KERNEL_LIBRARY) {
             self.plan.tree.file(format!("/broker-code/{name}"), text);
         }
-        self.plan.tree.file(PRELOAD, runtime!("preload.py"));
         let argv = |script: &str| vec![python.clone(), script.into()];
         self.plan.command = argv(WORKER);
         self.plan.fork_server = Some(argv(FORK_SERVER));

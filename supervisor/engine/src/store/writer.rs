@@ -1,7 +1,7 @@
 //! Writes one run's chain. Calls are hashed and stored on a thread, beside the broker.
 
 use std::io;
-use std::sync::mpsc;
+use std::sync::mpsc::{self, TryRecvError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -35,6 +35,8 @@ pub struct Writer {
     /// A final smoke run stores no calls.
     withheld: bool,
     sent_bytes: usize,
+    /// What `sent_bytes` was when the thread was last told of a full batch.
+    announced_bytes: usize,
     /// How long it has kept the broker waiting.
     pub waited: Duration,
     /// Closed if the thread has failed.
@@ -64,6 +66,7 @@ impl Writer {
             calls,
             withheld,
             sent_bytes: 0,
+            announced_bytes: 0,
             waited: Duration::ZERO,
             written_bytes,
             thread: thread.step(STEP)?,
@@ -73,6 +76,7 @@ impl Writer {
     /// Ends the chain. If any of it could not be written, the record says that the host failed.
     pub fn finish(self, mut record: Record, results: &[ResultFile]) -> Record {
         drop(self.calls);
+        self.thread.thread().unpark();
         let (mut chain, written) = self
             .thread
             .join()
@@ -108,6 +112,10 @@ impl Transcript for Writer {
         let failed = || Error::host(STEP, "an earlier write failed");
         self.sent_bytes += weight(&call);
         self.calls.send(call).map_err(|_| failed())?;
+        if self.sent_bytes - self.announced_bytes >= BATCH_BYTES {
+            self.announced_bytes = self.sent_bytes;
+            self.thread.thread().unpark();
+        }
         let began = Instant::now();
         let caught_up = |written: &usize| self.sent_bytes - written <= BACKLOG_BYTES;
         (self.written_bytes.wait_for(caught_up).await).map_err(|_| failed())?;
@@ -170,13 +178,21 @@ impl Chain {
         progress: &watch::Sender<usize>,
     ) -> rusqlite::Result<()> {
         while let Ok(first) = queue.recv() {
-            let deadline = Instant::now() + BATCH_TIME;
             let (mut bytes, mut batch) = (weight(&first), vec![first]);
-            while bytes < BATCH_BYTES
-                && let Ok(call) = queue.recv_timeout(deadline - Instant::now())
-            {
-                bytes += weight(&call);
-                batch.push(call);
+            let mut waited = false;
+            while bytes < BATCH_BYTES {
+                match queue.try_recv() {
+                    Ok(call) => {
+                        bytes += weight(&call);
+                        batch.push(call);
+                    }
+                    // Waiting on the queue would make the broker wake this thread at every call.
+                    Err(TryRecvError::Empty) if !waited => {
+                        thread::park_timeout(BATCH_TIME);
+                        waited = true;
+                    }
+                    Err(_) => break,
+                }
             }
             self.write_batch(batch)?;
             progress.send_modify(|written| *written += bytes);

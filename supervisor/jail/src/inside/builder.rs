@@ -8,6 +8,7 @@ use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, setsid};
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{PidfdFlags, pidfd_open};
 
 use super::fork_server::ForkServer;
 use super::identity::{Identity, OuterIds};
@@ -96,6 +97,12 @@ fn await_any<'a>(events: impl Iterator<Item = (BorrowedFd<'a>, PollFlags)>) -> R
     // No handler is installed, so the kernel restarts this by itself after a signal.
     poll(&mut polled, None).step(Layer::Process, "wait for an event")?;
     Ok(polled.iter().map(|fd| !fd.revents().is_empty()).collect())
+}
+
+fn pidfd(child: Pid) -> Result<OwnedFd> {
+    let child = rustix::process::Pid::from_raw(child.as_raw()).ok_or(rustix::io::Errno::SRCH);
+    (child.and_then(|child| pidfd_open(child, PidfdFlags::empty())))
+        .step(Layer::Process, "take hold of the worker")
 }
 
 impl Builder<'_> {
@@ -199,11 +206,8 @@ impl Builder<'_> {
                     .extend(fds.by_ref().take(self.identity.namespaces().count()));
                 handles.ruleset = started.landlock_abi.and_then(|_| fds.next());
                 let worker = self.start_worker(&handles, &request.body)?;
-                let directories: Vec<OwnedFd> = fds.collect();
-                status.send(
-                    started,
-                    &directories.iter().map(AsFd::as_fd).collect::<Vec<_>>(),
-                )?;
+                let rest: Vec<OwnedFd> = [pidfd(worker)?].into_iter().chain(fds).collect();
+                status.send(started, &rest.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
                 Ok((init, lifeline, worker))
             });
         match built {

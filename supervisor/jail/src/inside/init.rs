@@ -21,7 +21,7 @@ use crate::{Particulars, Plan};
 const DEVPTS_OPTIONS: &str = "newinstance,ptmxmode=0666,mode=0600,max=32";
 
 /// Sends on `lifeline` the namespaces, the ruleset if there is one, and the descriptors of
-/// [`Started`]. Ends the jail when it closes.
+/// [`Started`] but the first. Ends the jail when it closes.
 pub fn main(
     plan: &Plan,
     particulars: &Particulars,
@@ -49,6 +49,7 @@ pub fn main(
     let mut fds = namespaces.collect::<Result<Vec<_>>>()?;
     let (ruleset, landlock_abi) = landlock::ruleset(plan)?.unzip();
     fds.extend(ruleset);
+    fds.push(open(Path::new("/proc/self/ns/mnt"))?);
     fds.push(open(Path::new("/proc"))?);
     // A kernel without System V IPC has no such list, and no segments.
     fds.push(open(Path::new("/proc/sysvipc/shm")).or_else(|_| open(Path::new("/dev/null")))?);

@@ -16,7 +16,7 @@ use serde::Serialize;
 
 use super::identity::Identity;
 use crate::error::{Error, Layer, Result, Step};
-use crate::message::{Request, Socket};
+use crate::message::{Confined, Request, Socket};
 use crate::sys::{self, Child, SingleThreaded};
 use crate::{Filter, Need, Plan};
 
@@ -171,7 +171,7 @@ fn execute(
             .place(channel, CHANNEL)
             .step(Layer::Process, "hand the worker its channel")?;
     }
-    gate.send((), &[])?;
+    gate.send(Confined { executes: true }, &[])?;
     gate.expect::<()>("the supervisor")?;
     Err(command(plan, &plan.command)?.args(arguments).exec())
         .step(Layer::Process, format_args!("execute {}", plan.command[0]))
