@@ -11,7 +11,10 @@ import json
 import os
 import socket
 import sys
-from typing import Any
+
+TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
+if TYPE_CHECKING:
+    from typing import Any
 
 __all__ = ["CandidateOperationTimeout", "handle"]
 

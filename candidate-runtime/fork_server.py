@@ -21,7 +21,10 @@ from collections.abc import Callable
 from errno import EINVAL
 from functools import partial
 from itertools import starmap
-from typing import Any
+
+TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
+if TYPE_CHECKING:
+    from typing import Any
 
 # PYTHONSAFEPATH would leave this directory off the path.
 sys.path.insert(0, os.path.dirname(__file__))

@@ -10,7 +10,10 @@ import json
 import os
 import sys
 import time
-from typing import Any
+
+TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
+if TYPE_CHECKING:
+    from typing import Any
 
 # Less than a pipe holds.
 _MAX_PRINTED = 32 << 10

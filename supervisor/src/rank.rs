@@ -8,6 +8,7 @@ use parlatory_engine::Setting;
 use parlatory_engine::selection::{self, Choice, LeftOut, Ranked, Ranking};
 use parlatory_engine::store::Store;
 use parlatory_engine::task::{Contract, Plane};
+use serde_json::Value;
 
 use crate::exit::{Result, Status};
 use crate::options::Common;
@@ -161,12 +162,8 @@ fn print_csv(runs: &[Ranked], metrics: &[String]) -> io::Result<()> {
             run.faults.to_string(),
             run.started_at.to_string(),
         ];
-        let value = |name| {
-            run.metrics
-                .get(name)
-                .map(ToString::to_string)
-                .unwrap_or_default()
-        };
+        let values: Value = serde_json::from_str(run.metrics.get())?;
+        let value = |name| values.get(name).map(Value::to_string).unwrap_or_default();
         csv.write_record(cells.into_iter().chain(metrics.iter().map(value)))?;
     }
     csv.flush()?;

@@ -50,7 +50,7 @@ def _spread(samples: tuple[float, ...]) -> str:
 
 
 def _ratio(ratio: float) -> str:
-    return f"{ratio:.2f}x" if ratio >= 1 else f"{1 / ratio:.2f}x faster"
+    return f"{ratio:.2f}x" if ratio > 0.995 else f"{1 / ratio:.2f}x faster"
 
 
 def _print(*cells: str) -> None:

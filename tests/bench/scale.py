@@ -49,6 +49,11 @@ def _runs(bench: Workbench) -> Iterator[_Pair]:
 def _store(bench: Workbench) -> Iterator[_Pair]:
     task, command = bench.task(), partial(bench, store=bench.fresh(), watch=True)
 
+    def reading(*arguments: object) -> Timed:
+        # The host may have dropped the older runs from its page cache.
+        command(*arguments)
+        return command(*arguments)
+
     def grow_and_use(thousands: int) -> dict[str, Timed]:
         for _ in range(thousands):
             batch = command("run", task, *(bench.program() for _ in range(1000)))
@@ -56,9 +61,9 @@ def _store(bench: Workbench) -> Iterator[_Pair]:
             "its last 1,000 runs": batch,
             "one more run": command("run", task, bench.program()),
             "run --resume": command("run", task, bench.program(), "--resume"),
-            "rank": command("rank", task),
-            "audit list": command("audit", "list"),
-            "audit verify": command("audit", "verify"),
+            "rank": reading("rank", task),
+            "audit list": reading("audit", "list"),
+            "audit verify": reading("audit", "verify"),
         }
 
     small, large = grow_and_use(1), grow_and_use(9)

@@ -5,7 +5,7 @@ use std::fmt;
 
 use jiff::Timestamp;
 use serde::Serialize;
-use serde_json::{Map, Value};
+use serde_json::value::{RawValue, to_raw_value};
 
 use crate::Setting;
 use crate::audit::{Audit, Stored, Summary};
@@ -34,7 +34,8 @@ pub struct Ranked {
     pub program_digest: String,
     pub correct: bool,
     pub score: f64,
-    pub metrics: Map<String, Value>,
+    /// An object. As text it takes a fraction of the memory, and a ranking holds every run's.
+    pub metrics: Box<RawValue>,
     pub faults: u64,
     pub started_at: Timestamp,
 }
@@ -138,7 +139,7 @@ fn ranked(run: Summary) -> Ranked {
         program: run.program,
         program_digest: run.digests.program,
         correct: run.correct == Some(true),
-        metrics: run.metrics.unwrap_or_default(),
+        metrics: to_raw_value(&run.metrics.unwrap_or_default()).expect("it was JSON"),
         faults: run
             .unlisted_exceptions
             .saturating_add(run.faults.len() as u64),
