@@ -82,7 +82,14 @@ def serve() -> list[str]:
     os.dup2(null, 0)
     os.close(null)
     [supervisor] = _receive(builder)[1]
+    # A program may have modules of these names.
+    for name in ("preload", "resource", "worker"):
+        del sys.modules[name]
     printed = preload.converse(supervisor)
+    # A directory of the path that is missing here may be part of a program.
+    for path, finder in list(sys.path_importer_cache.items()):
+        if finder is None:
+            del sys.path_importer_cache[path]
     # Whatever is set up on first use is set up here, and not in every worker.
     worker.rehearse()
     for function in ("fork", "setns", "prctl", "capset", "syscall"):
@@ -197,8 +204,9 @@ def _wait_at_gate(order: _Order) -> None:
             os.close(fd)
     _send(order.gate, b'{"Ok":{"executes":false}}')
     preload.reseed()
-    worker.prepare(*order.confinement["arguments"])
     worker.rehearse()
+    # Last, since nothing may be imported from the program before the gate opens.
+    worker.prepare(*order.confinement["arguments"])
     if not os.read(order.gate, _MAX_PACKET):
         os._exit(1)
     os.close(order.gate)

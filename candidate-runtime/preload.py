@@ -98,10 +98,12 @@ class _Clean:
         shared = _shared_mappings()
         if any(path.startswith(_GPU_NODES) for path in opened + shared):
             return "it opens a GPU at import"
-        if _threads_outlast_a_fork():
-            return "its threads still run after a fork"
-        if set(filter(str.isdigit, os.listdir("/proc"))) - {"1", str(os.getpid())}:
+        if _other_processes(os.getpid()):
             return "it starts a process at import"
+        if trouble := _trial_fork():
+            return trouble
+        if sys.stdout is not sys.__stdout__ or sys.stderr is not sys.__stderr__:
+            return "it replaces an output stream, and each episode has its own"
         if opened:
             return f"it keeps {opened[0]} open, which episodes would share"
         if self._free_inodes() != self.files:
@@ -134,18 +136,27 @@ def _private_bytes() -> int:
     return (resident - of_files) * os.sysconf("SC_PAGE_SIZE")
 
 
-def _threads_outlast_a_fork() -> bool:
-    """OpenBLAS stops its threads for a fork, and starts them again when it has work."""
-
-    def alone() -> bool:
-        return len(os.listdir("/proc/self/task")) == 1
-
-    if alone():
-        return False
+def _trial_fork() -> str | None:
+    """What is wrong on either side of a fork, if anything."""
+    server = os.getpid()
     if not (child := os.fork()):
-        os._exit(0)
-    os.waitpid(child, 0)
+        # A library's fork handlers run before a worker is confined, and so would what they start.
+        os._exit(0 if _has_one_thread() and not _other_processes(server) else 1)
+    try:
+        if os.waitpid(child, 0)[1]:
+            return "it starts a thread or a process in each fork"
+    except ChildProcessError:
+        return "it changes how child processes are reaped"
+    # OpenBLAS stops its threads for a fork, and starts them again when it has work.
     deadline = time.monotonic() + _THREAD_GRACE_SECONDS
-    while not alone() and time.monotonic() < deadline:
+    while not _has_one_thread() and time.monotonic() < deadline:
         time.sleep(0.001)
-    return not alone()
+    return None if _has_one_thread() else "its threads still run after a fork"
+
+
+def _has_one_thread() -> bool:
+    return len(os.listdir("/proc/self/task")) == 1
+
+
+def _other_processes(server: int) -> set[int]:
+    return {int(name) for name in os.listdir("/proc") if name.isdigit()} - {1, server, os.getpid()}

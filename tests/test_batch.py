@@ -1,9 +1,11 @@
 """Several programs or bundles in one command: --jobs, --resume, and the counts at the end."""
 
 import json
+import mmap
 import os
 import pty
 import signal
+import subprocess
 import time
 from pathlib import Path
 
@@ -132,6 +134,15 @@ def test_resume_goes_by_digests_and_not_by_names(own_lab):
     assert run_id("--cold") == others[-1]
 
 
+def test_the_row_of_a_resumed_copy_has_the_name_that_was_given(own_lab):
+    lab = own_lab
+    task, program = lab.task(), lab.program()
+    lab.write("copy.py", program.read_text())
+    assert "it ran as" not in lab("run", task, program.name).stdout
+    _, row, note, *_ = lab("run", task, "copy.py", "--resume").stdout.splitlines()
+    assert row.startswith("copy.py ") and note == f"    it ran as {program.name}"
+
+
 def test_resume_runs_again_what_the_host_failed_and_a_batch_stops_at_three(own_lab):
     lab = own_lab
     gpu = {"accelerator": "gpu", "accelerator_model": "any", "gpu_count": 1}
@@ -177,6 +188,17 @@ def test_bundles_get_the_same_records_in_the_same_order_with_any_number_of_jobs(
     assert len(one.records) == 4 and "4 bundles: 4 scored" in three.stderr
 
 
+def test_bundles_of_one_name_are_told_apart_by_their_files(own_lab):
+    lab, files = own_lab, ["a/k.py", "b/k.py"]
+    for number, file in enumerate(files):
+        lab.write(file, f"{IDENTITY}# {number}\n")
+    ran = lab("kernel", "score", *files, *BBO)
+    stored = score(lab, *files, *BBO, "--resume")
+    for file, record in zip(files, stored.records, strict=True):
+        told = f"{file}: id {record['candidate_id'][:8]}, score {record['score']:.6f}\n"
+        assert told in ran.stderr and told not in stored.stderr
+
+
 def test_resume_takes_scored_and_rejected_bundles_from_the_archive(own_lab):
     lab = own_lab
     bad = bundle(lab, "bad", "import os\n" + IDENTITY)
@@ -213,3 +235,16 @@ def test_a_large_resource_is_read_once_while_it_is_unchanged(own_lab):
         file.write(b"x")
     os.utime(large, ns=times)
     assert "is not the SHA-256 of resources/search/large.bin" in lab("run", task).stderr
+
+
+def test_a_large_resource_that_is_written_through_a_mapping_is_read_again(own_lab):
+    lab = own_lab
+    need("a-disk", subprocess.check_output(["stat", "-f", "-c%T", lab.path]) != b"tmpfs\n")
+    task = lab.task(files={"resources/search/large.bin": bytes(2 << 20)})
+    large = task / "resources/search/large.bin"
+    with open(large, "r+b") as file, mmap.mmap(file.fileno(), 0) as mapping:
+        mapping[0] = 0
+        wait_for(lambda: time.time() > large.stat().st_ctime + 3.1, "the file to age")
+        assert lab("run", task).status == 0 and any((lab.store / "hashes").iterdir())
+        mapping[0] = 1
+        assert "is not the SHA-256 of resources/search/large.bin" in lab("run", task).stderr

@@ -95,7 +95,14 @@ def test_a_policy_lists_what_is_preloaded_in_place_of_the_programs_imports(own_l
 
 
 IN_THE_SERVER = "import os\nif not os.path.exists('/program/src'):\n    "
+AT_FORK = "import os, threading\nos.register_at_fork(after_in_child=lambda: {})"
+A_THREAD = "threading.Timer(99, print).start()"
 UNSAFE = {
+    "starts a thread": AT_FORK.format(A_THREAD),
+    "a process in each fork": AT_FORK.format("os.posix_spawnp('sleep', ['sleep', '99'], {})"),
+    "replaces an output stream": "import codecs, sys\n"
+    "sys.stdout = codecs.getwriter('utf-8')(sys.stdout.buffer)",
+    "are reaped": "import signal\nsignal.signal(signal.SIGCHLD, signal.SIG_IGN)",
     "threads still run": "import threading, time\nthreading.Timer(99, print).start()",
     "starts a process": "import os\nos.posix_spawnp('sleep', ['sleep', '99'], {})",
     "keeps /dev/zero open": "kept = open('/dev/zero')",
@@ -114,6 +121,19 @@ def test_a_library_that_a_fork_would_betray_starts_cold_and_the_others_warm(own_
     start, once = stamps(own_lab, "import before, library, after", policy=policy)
     assert not once and start["preloaded"] == ["before", "after"]
     assert list(start["cold_imports"]) == ["library"] and reason in start["cold_imports"]["library"]
+
+
+def test_a_worker_with_a_thread_from_before_it_was_confined_is_refused(lab):
+    def run(where):
+        install(lab, library=AT_FORK.format(f"os.path.exists({where!r}) and {A_THREAD}"))
+        return lab.run(prelude="import library; print('loaded')")
+
+    # The trial fork has no program, and so sees nothing wrong.
+    refused = run("/program/src")
+    assert refused.verdict == (4, "failed", "host") and "second thread" in refused.record["reason"]
+    assert not refused.log("candidate")
+    allowed = run("/absent")
+    assert allowed.log("candidate") and allowed.record["start"]["preloaded"] == ["library"]
 
 
 def test_a_library_may_use_scratch_space_and_threads_that_it_leaves_no_trace_of(lab):
@@ -183,6 +203,16 @@ def test_a_preloaded_module_never_hides_one_of_the_programs(own_lab):
     own_lab.write("mine/src/settings.py", "STAMP = 'own'")
     ran = own_lab("run", task, "mine", "--json")
     assert ran.value == "own" and "`settings`" in ran.record["start"]["cold_imports"]["library"]
+
+
+def test_the_fork_server_hides_none_of_the_programs_modules_or_directories(own_lab, start):
+    names = ["preload", "rehearsal", "resource", "worker", "in_lib"]
+    for name in names:
+        own_lab.write(f"mine/{'lib' if name == 'in_lib' else 'src'}/{name}.py", f"OWN = {name!r}")
+    program = f"def handle(request):\n    return [__import__(name).OWN for name in {names}]"
+    own_lab.write("mine/src/program.py", program)
+    policy = own_lab.policy("candidate.environment.PYTHONPATH = '/program/lib'")
+    assert own_lab("run", own_lab.task(), "mine", "--json", "--policy", policy).value == names
 
 
 def test_what_a_library_prints_is_in_the_log_as_after_a_cold_start(own_lab, start):

@@ -67,13 +67,13 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
             1 => out.into(),
             _ => out.join(name),
         });
-        task.run(program, out.as_deref())
+        (program.clone(), task.run(program, out.as_deref()))
     };
     let named = programs.iter().zip(directory_names(programs));
-    batch::as_finished(named, jobs, run, |ran| {
+    batch::as_finished(named, jobs, run, |(program, ran)| {
         count(&mut batch, &ran);
         let shown = batch.bar.suspend(|| match ran {
-            Ok(finished) => results.show(finished).map_err(Failure::report),
+            Ok(finished) => results.show(&program, finished).map_err(Failure::report),
             // One bad program does not hold up the rest.
             Err(error) => Ok(Failure::from(error).report()),
         });
@@ -151,17 +151,18 @@ impl Results {
         }
     }
 
-    fn show(&mut self, finished: Finished) -> Result {
+    fn show(&mut self, program: &Path, finished: Finished) -> Result {
         let record = &finished.record;
         let shown = if self.json {
             text::print_json(record)
         } else {
-            self.print(record)
+            self.print(&program.to_string_lossy(), record)
         };
         Status::after(finished, shown)
     }
 
-    fn print(&mut self, record: &Record) -> io::Result<()> {
+    /// A resumed `record` may be of a copy of `program`, under another name.
+    fn print(&mut self, program: &str, record: &Record) -> io::Result<()> {
         let table = match &self.table {
             Some(table) => table,
             None => self.table.insert(Table::start(&[
@@ -175,7 +176,7 @@ impl Results {
             ])?),
         };
         table.row([
-            &record.program,
+            program,
             &report::score(record),
             report::correct(record),
             &record.outcome.to_string(),
@@ -184,8 +185,8 @@ impl Results {
             report::short_id(record),
         ])?;
         let mut out = io::stdout();
-        let troubles = report::troubles(record);
-        for line in &troubles {
+        let copy = (record.program != program).then(|| format!("it ran as {}", record.program));
+        for line in copy.into_iter().chain(report::troubles(record)) {
             writeln!(out, "    {}", text::plain(line))?;
         }
         if self.alone {

@@ -70,6 +70,11 @@ impl Enforced {
         cgroup: Option<&Cgroup>,
     ) -> Result<Self> {
         let status = Table::read(&format!("/proc/{worker}/status"))?;
+        // Capabilities, Landlock and the filter are each thread's own, and only the first is read.
+        if status.number("Threads:") != Some(1) {
+            let cause = "its worker has a second thread, which may be unconfined";
+            return Err(Error::new(Layer::Privileges, "trust the new jail", cause));
+        }
         let limits = Table::read(&format!("/proc/{worker}/limits"))?;
         let inherited_filters = Table::read("/proc/self/status")?.number("Seccomp_filters:");
         let namespaces = own_namespaces(worker)?;

@@ -42,7 +42,7 @@ pub fn score(
             // Nobody has seen the verdict, so this must not pass for success if the reader left.
             let shown = batch
                 .bar
-                .suspend(|| announce(&outcome.0, &outcome.1, common.json));
+                .suspend(|| announce(&outcome.0, &outcome.1, alone, common.json));
             outcomes.push(outcome);
             (shown.map(|()| status)).map_err(|error| Error::host("print a bundle's result", error))
         });
@@ -112,7 +112,7 @@ fn settle(
     Ok((outcome, status))
 }
 
-fn announce(label: &str, findings: &Findings, json: bool) -> io::Result<()> {
+fn announce(label: &str, findings: &Findings, alone: bool, json: bool) -> io::Result<()> {
     if let Some(check) = findings.evidence.rejection() {
         text::tell(super::rejection(label, check));
     }
@@ -121,6 +121,15 @@ fn announce(label: &str, findings: &Findings, json: bool) -> io::Result<()> {
         warn_of_edge(label, noise);
     }
     match &findings.evaluation {
+        // The table comes only at the end, and knows a bundle by its name and id, not its file.
+        Some(record) if !json && !alone => {
+            let (id, score) = (&record.candidate_id[..8], super::number(record.score));
+            text::tell(format_args!(
+                "{}: id {id}, score {score}",
+                text::plain(label)
+            ));
+            Ok(())
+        }
         _ if !json => Ok(()),
         Some(record) => text::print_json(record),
         None => text::print_json(&findings.evidence),

@@ -35,13 +35,19 @@ impl Memo {
     }
 
     /// The note for this `kind` of hash of `file`, if it deserves one. Take it before reading.
-    pub(crate) fn of_file(&self, kind: &str, file: &File) -> Option<Note<'_>> {
-        let file = (file.metadata().ok()).filter(|file| file.size() >= LARGE_BYTES)?;
+    pub(crate) fn of_file(&self, kind: &str, open: &File) -> Option<Note<'_>> {
+        let file = (open.metadata().ok()).filter(|file| file.size() >= LARGE_BYTES)?;
         // Every write moves the time of change, which no call can set.
         let (changed, written) = ((file.ctime(), file.ctime_nsec()), file.modified().ok()?);
         let identity = (file.dev(), file.ino(), file.size(), changed, written);
         let settled = file.ctime() + TICK_SECONDS < Timestamp::now().as_second();
-        (self.of(kind, blake3::hash(&serde_json::to_vec(&identity).ok()?))).filter(|_| settled)
+        let key = blake3::hash(&serde_json::to_vec(&identity).ok()?);
+        let note = self.of(kind, key).filter(|_| settled)?;
+        if note.recall().is_none() {
+            // A write through a mapping moves the times only if its page was clean.
+            _ = open.sync_data();
+        }
+        Some(note)
     }
 
     /// The note for this `kind` of hash of whatever `key` covers.

@@ -1,6 +1,7 @@
 //! Warm starts: a fork server that has imported what a program will, and that a batch shares.
 //!
-//! A server never sees a program. All that it learns of one is names of installed modules.
+//! A server never sees a program. All that it learns of one is names of installed modules, and the
+//! path of its entrypoint.
 
 mod pool;
 mod server;
