@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 KEY = "sk-MARKED/0123456789abcdef"
+WORD = re.compile(r"[A-Za-z0-9_-]{1,64}")
 TOKENS = {"input_tokens": 100, "output_tokens": 10}
 
 
@@ -28,7 +29,7 @@ def call(tool, /, **arguments):
 
 @dataclass
 class CutOff:
-    text: str
+    step: object
 
 
 @dataclass
@@ -69,7 +70,7 @@ class OpenAI:
             assert not waiting and message.get("tool_calls") != []
             rounds += message["role"] == "assistant"
             for made in message.get("tool_calls", []):
-                assert made["type"] == "function"
+                assert made["type"] == "function" and WORD.fullmatch(made["function"]["name"])
                 assert isinstance(json.loads(made["function"]["arguments"]), dict)
                 waiting.append(made["id"])
         assert not waiting and body["messages"][-1]["role"] != "assistant"
@@ -126,7 +127,7 @@ class Anthropic:
             uses = [block for block in blocks if block["type"] == "tool_use"]
             assert all(isinstance(block["input"], dict) for block in uses)
             waiting = [block["id"] for block in uses]
-            assert all(re.fullmatch(r"[\w-]+", name) for name in waiting)
+            assert all(WORD.fullmatch(block[key]) for block in uses for key in ("id", "name"))
         names = [tool["name"] for tool in body["tools"]]
         return names, messages[0]["content"][0]["text"], len(messages) // 2, results
 
@@ -213,12 +214,13 @@ class Server(ThreadingHTTPServer):
             self.openings.append(opening)
         step = self.script[rounds] if rounds < len(self.script) else "Done."
         step = step(self.results) if callable(step) else step
-        if isinstance(step, str | CutOff):
-            text = getattr(step, "text", step)
-            return self.format.reply(body["model"], text, {}, isinstance(step, CutOff))
+        cut_off = isinstance(step, CutOff)
+        step = step.step if cut_off else step
+        if isinstance(step, str):
+            return self.format.reply(body["model"], step, {}, cut_off)
         calls = enumerate(step if isinstance(step, list) else [step])
         calls = {f"call.{rounds}.{index}": made for index, made in calls}
-        return self.format.reply(body["model"], None, calls, False)
+        return self.format.reply(body["model"], None, calls, cut_off)
 
     def table(self, model="tiny-high", more=""):
         return (

@@ -273,6 +273,12 @@ def test_a_failure_costs_all_of_one_patients_folds(own_lab):
     crps, nmse = ([row[key] for row in metadata["tasks"]] for key in ("crps", "nmse"))
     assert ran.record["score"] == pytest.approx(-np.mean(crps + [2] * 3))
     assert metadata["geomean_cgm_nmse"] == pytest.approx(math.sqrt(np.mean(nmse) * 2))
+    # These two are in mg/dL, where a plain 2 would beat every real forecast.
+    readings = [trial["cgm_mg_dl"] for trial in patients["child#002"]["training"]]
+    scales = np.array([np.delete(readings, held, axis=0).std() for held in range(3)])
+    for key, penalties in [("rmse", 2 * scales), ("nlpd", 2 + np.log(scales))]:
+        scored = [row[key] for row in metadata["tasks"]]
+        assert metadata[f"mean_{key}"] == pytest.approx(np.mean([*scored, *penalties]))
 
 
 def test_held_out_patients_reach_no_train_jail(lab):
@@ -327,12 +333,14 @@ def child(count=2, name="child#001", **changes):
         ("glucose", child(1), "child#001.training: must have 2 to 20 episodes, not 1"),
         ("glucose", child(cgm_mg_dl=[90]), "training[0].cgm_mg_dl: has length 1, but times_min"),
         ("glucose", child(cgm_mg_dl=[90, None]), "cgm_mg_dl[1]: must be a finite number"),
+        ("glucose", child(cgm_mg_dl=[90, math.nan]), "[0].cgm_mg_dl[1]: must be a finite number"),
+        ("enzyme", {"noise_level": math.inf}, "noise_level: must be a finite number, not Inf"),
         ("glucose", child(cgm_mg_dl=[90, 1e300]), "cgm_mg_dl[1]: must be at most a million"),
         ("glucose", child(times_min=[0, 45]), "times_min: has nothing after minute 45"),
         ("glucose", child(minute_inputs=[[0, 1, 2]]), "minute_inputs[0]: must have the minute"),
         ("glucose", child(times_min=[50] * 1001, cgm_mg_dl=[9] * 1001), "at most 2000 readings"),
     ],
-    ids=range(21),
+    ids=range(23),
 )
 def test_bad_options_name_the_cause(own_lab, arguments, options, expected):
     name, *flags = arguments.split()

@@ -173,7 +173,7 @@ def test_the_novelty_policy_sets_rules_and_a_penalty(own_lab):
         last_candidate("evaluate_candidate"),
     ]
     with Server(script) as server:
-        summary = search(own_lab, *BBO, *server.flags(own_lab), "--novelty-threshold", 0.1).record
+        ran = search(own_lab, *BBO, *server.flags(own_lab), "--novelty-threshold", 0.1)
     expected = ["formulation_id", "construction_niche", "psd_argument", None, "contract", None]
     assert [error and error.split(":")[0] for error in errors(server)] == [
         *expected,
@@ -185,7 +185,8 @@ def test_the_novelty_policy_sets_rules_and_a_penalty(own_lab):
         assert result["search_score"] == pytest.approx(result["score"] - penalty)
     assert (plain["novelty_penalty"], folded["novelty_penalty"]) == (pytest.approx(0.1), 0)
     best = max(plain, folded, key=lambda result: result["search_score"])
-    assert summary["best"]["search_score"] == best["search_score"]
+    assert ran.record["best"]["search_score"] == best["search_score"]
+    assert re.findall(r"(\w+) scores \S+ less a novelty penalty of 0.1", ran.stderr) == ["plain"]
     assert sum(group["loss"] for group in detail["groups"]) / 5 == pytest.approx(-folded["score"])
     # The archive has the notes, and the score that `kernel score` gives.
     assert payloads(own_lab, "candidates")[-1].items() >= FORMULATION.items()
@@ -216,6 +217,36 @@ def test_evolution_starts_each_conversation_from_the_frontier(own_lab):
     assert (first["parents"], second["parents"]) == ([], ids[:1])
     assert third["parents"] in (ids[:1], ids[1:2])
     assert json.dumps(first["source"]) in server.openings[1]
+
+
+def test_each_conversation_of_an_evolution_keeps_to_the_configs_budgets(own_lab):
+    def tally(calls_a_reply, *more):
+        with Server([[call("query_archive")] * calls_a_reply] * 9) as server:
+            flags = server.flags(own_lab, "[campaign]\nmax_rounds = 2\nmax_tool_calls = 4")
+            evolve = ["--strategy", "evolutionary", "--iterations", 2]
+            summary = search(own_lab, *SINE, *flags, *evolve, *more).record
+        assert [text.endswith(" and 4 tool calls.") for text in server.openings] == [True] * 2
+        return summary["stop_reason"], summary["rounds"], summary["tool_calls"]
+
+    assert tally(1) == ("finished", 4, 4)
+    assert tally(1, "--rounds-per-iteration", 3) == ("finished", 6, 6)
+    assert tally(9) == ("finished", 2, 8)
+
+
+def test_select_says_where_the_kernels_of_another_count_of_episodes_are(own_lab):
+    def select(*flags):
+        ran = own_lab("kernel", "select", "--benchmark", "enzyme", *flags, "--json")
+        return ran.stderr, "demo_features" in ran.stdout
+
+    count = ["--episodes-per-family", 2]
+    assert "left out" not in select(*count)[0]
+    search(own_lab, "--benchmark", "enzyme", *count)
+    said, found = select(*count)
+    assert "left out" in said and not found
+    options = own_lab.write("options.json", '{"episodes_per_family": 2}')
+    for remedy in ["--options", options], ["--archive", re.search(r"--archive (/.*)", said)[1]]:
+        said, found = select(*count, *remedy)
+        assert found and "left out" not in said
 
 
 def test_a_marker_in_held_out_data_reaches_no_prompt_and_no_archive_row(own_lab):

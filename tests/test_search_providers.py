@@ -5,6 +5,7 @@ import shutil
 import ssl
 import subprocess
 import time
+from email.utils import formatdate
 
 import pytest
 from lab import need
@@ -40,6 +41,28 @@ def test_a_conversation_keeps_to_the_format(own_lab, format):
     assert summary["best"]["score"] == server.results[0]["score"] and "440 tokens" in ran.stderr
     assert (last["model"], last["max_tokens"], last["temperature"]) == ("tiny-high", 99, 0.5)
     assert json.dumps(last).count("thought of tiny-high") == 2 and len(server.tools) == 10
+
+
+def test_a_call_that_is_cut_off_or_oddly_named_goes_back_to_the_model(own_lab, format):
+    script = [CutOff([LOOK, submit("partial")]), call("functions.look" * 9), submit("whole")]
+    with Server(script, format) as server:
+        summary = search(own_lab, *SINE, *server.flags(own_lab)).record
+    before, partial, odd, whole = server.results
+    assert before["ok"] and whole["ok"] and summary["best"]["name"] == "whole"
+    assert "cut off" in partial["error"] and 'no tool "functions.look' in odd["error"]
+
+
+def test_retry_after_may_be_a_date(own_lab):
+    date, arrivals = [], []
+
+    def busy():
+        date.append(int(time.time()) + 3)
+        return Trouble(503, headers={"retry-after": formatdate(date[0], usegmt=True)})
+
+    with Server() as server:
+        server.troubles = [busy, lambda: arrivals.append(time.time())]
+        assert search(own_lab, *SINE, *server.flags(own_lab)).status == 0
+    assert arrivals[0] >= date[0]
 
 
 def test_what_may_pass_is_tried_again(own_lab, format):

@@ -16,7 +16,8 @@ use crate::{
     rollout,
 };
 
-/// What a failed episode counts as, in every measure. It is no cap: a bad prediction can be worse.
+/// What a failed episode counts as, in every measure of the standardised targets. It is no cap: a
+/// bad prediction can be worse.
 pub const PENALTY: f64 = 2.0;
 
 /// A fit to fewer rows takes about as long as starting a thread for it.
@@ -92,16 +93,21 @@ fn on_episodes(
 ) -> Result<Summary, Abort> {
     let names = set.episodes.iter().map(|episode| episode.name.as_str());
     let grid = set.rules.as_ref().map_or(&Grid::EPISODE, |_| &Grid::WIDE);
-    let (tasks, failures) = sort_results(names.zip(on_each(&set.episodes, grid, gram, threads)?))?;
-    let mean_of = |measure: fn(&EpisodeScore) -> f64| {
-        mean((tasks.iter().map(measure)).chain(failures.iter().map(|_| PENALTY)))
+    let results = on_each(&set.episodes, grid, gram, threads)?;
+    // A fold's NLPD and RMSE are in the targets' own unit, so its penalties must be too.
+    let scale = |episode: &Episode| episode.fold.as_ref().map_or(1.0, |fold| fold.scale);
+    let failed = (set.episodes.iter().zip(&results)).filter(|(_, result)| result.is_err());
+    let failed_scales = Vec::from_iter(failed.map(|(episode, _)| scale(episode)));
+    let (tasks, failures) = sort_results(names.zip(results))?;
+    let mean_of = |measure: fn(&EpisodeScore) -> f64, penalty: fn(f64) -> f64| {
+        mean((tasks.iter().map(measure)).chain(failed_scales.iter().copied().map(penalty)))
     };
-    let mean_crps = mean_of(|task| task.crps);
+    let mean_crps = mean_of(|task| task.crps, |_| PENALTY);
     let each = (tasks.iter().map(|task| task.crps)).chain(failures.iter().map(|_| PENALTY));
     let worst = each.fold(0.0, f64::max);
     Ok(Summary {
         score: -(mean_crps + set.worst_weight.map_or(0.0, |weight| weight * worst)),
-        negative_log_likelihood: mean_of(|task| task.train_nll),
+        negative_log_likelihood: mean_of(|task| task.train_nll, |_| PENALTY),
         noise: match tasks[..] {
             [] => 1.0,
             _ => mean(tasks.iter().map(|task| task.noise)),
@@ -115,8 +121,8 @@ fn on_episodes(
             successful_tasks: tasks.len(),
             failed_tasks: failures.len(),
             mean_crps,
-            mean_nlpd: mean_of(|task| task.nlpd),
-            mean_rmse: mean_of(|task| task.rmse),
+            mean_nlpd: mean_of(|task| task.nlpd, |scale| PENALTY + scale.ln()),
+            mean_rmse: mean_of(|task| task.rmse, |scale| PENALTY * scale),
             worst_domain_crps: set.worst_weight.map(|_| worst),
             worst_domain_weight: set.worst_weight,
             geomean_cgm_nmse: (set.has_folds()).then(|| fold::geomean_nmse(&tasks, &failures)),

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use super::manifest::FAMILY_STRIDE;
 use super::{ProtocolError, greenhouse};
 use crate::problem::quote;
-use crate::{FileError, Problem, file, limits};
+use crate::{FileError, Problem, file, json, limits};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Options {
@@ -33,7 +33,11 @@ impl Options {
         let text = file::read_text(path, limits::BUNDLE_BYTES)?;
         let options = serde_json::from_str(&text).map_err(|error| {
             let example = r#"write an object like {"episodes_per_family": 5}"#;
-            FileError::new(path, [Problem::new(format!("{error}; {example}"))])
+            let general = Problem::new(format!("{error}; {example}"));
+            // Python writes NaN, which to serde is only bad syntax.
+            let as_python = json::parse(&text).ok();
+            let number = as_python.and_then(|value| value.check_finite().err());
+            FileError::new(path, [number.unwrap_or(general)])
         })?;
         let file = Some(path.to_owned());
         Ok(Self { file, ..options })

@@ -124,6 +124,17 @@ impl Value {
             .ok_or_else(|| self.is_not("a finite number"))
     }
 
+    /// Checks that it holds no `NaN` and no infinity, at any depth.
+    pub(crate) fn check_finite(&self) -> Result<(), Problem> {
+        match self {
+            Self::Float(_) => self.float().map(drop),
+            Self::Array(_) => self.each(Self::check_finite).map(drop),
+            Self::Object(members) => (members.iter())
+                .try_for_each(|(key, value)| value.check_finite().map_err(|it| it.at(key))),
+            _ => Ok(()),
+        }
+    }
+
     /// Python's `int(value)`, which must not be negative.
     pub(crate) fn natural(&self) -> Result<u128, Problem> {
         let number = match self {

@@ -36,6 +36,7 @@ pub struct Plan {
 pub struct Evolution {
     pub iterations: usize,
     pub rounds_per_iteration: usize,
+    pub tool_calls_per_iteration: usize,
 }
 
 pub struct Watcher<'a> {
@@ -163,7 +164,8 @@ impl<'a> Campaign<'a> {
     /// Adds one message to the journal, or says why there will be no more.
     fn step(&mut self, tools: &mut Tools<'_, '_>, watcher: &Watcher<'_>) -> Result<Option<Stop>> {
         let (tally, plan) = (self.tally(tools), self.plan);
-        let (call, is_over) = (self.journal.unanswered(), self.conversation_is_over());
+        let call = self.journal.unanswered().filter(|_| self.has_calls_left());
+        let is_over = self.conversation_is_over();
         match call {
             None if is_over && tally.iterations >= plan.iterations() => {
                 return Ok(Some(Stop::Finished));
@@ -189,10 +191,17 @@ impl<'a> Campaign<'a> {
         (self.journal.messages().last()).filter(|last| last.role == Role::Assistant)
     }
 
+    /// Of those that one conversation of an evolution may make.
+    fn has_calls_left(&self) -> bool {
+        let calls = count(self.journal.conversation(), Role::Tool);
+        (self.plan.evolution).is_none_or(|each| calls < each.tool_calls_per_iteration)
+    }
+
     fn conversation_is_over(&self) -> bool {
         let conversation = self.journal.conversation();
         let rounds = count(conversation, Role::Assistant);
         conversation.is_empty()
+            || !self.has_calls_left()
             || self.last_reply().is_some_and(|reply| !reply.cut_off)
             || (self.plan.evolution).is_some_and(|each| rounds >= each.rounds_per_iteration)
     }

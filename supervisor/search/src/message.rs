@@ -49,8 +49,8 @@ pub struct Call {
     pub call_id: String,
     pub name: String,
     pub arguments: Map<String, Value>,
-    /// Why the arguments could not be read. They are then empty, since servers refuse a
-    /// conversation that holds such a call.
+    /// Why it cannot be made. Arguments that could not be read are left empty, since servers
+    /// refuse a conversation that holds them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub malformed: Option<String>,
 }

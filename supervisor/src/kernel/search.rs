@@ -49,7 +49,7 @@ pub struct Arguments {
     /// How many conversations an evolution has [default: 12]
     #[arg(long, value_name = "N")]
     iterations: Option<NonZeroUsize>,
-    /// How many replies each of them may take [default: 10]
+    /// How many replies each of them may take [default: 10, or the config's max_rounds if that is less]
     #[arg(long, value_name = "N")]
     rounds_per_iteration: Option<NonZeroUsize>,
     /// How many replies the whole search may take [default: the config's 20, or all that an evolution has]
@@ -148,10 +148,16 @@ impl Arguments {
 
     fn plan(&self, config: &Config, protocol: &Protocol, models: &Ensemble) -> Result<Plan> {
         let or = |flag: Option<NonZeroUsize>, default| flag.map_or(default, NonZeroUsize::get);
+        let budget = &config.campaign;
+        let (rounds, calls) = (budget.max_rounds.get(), budget.max_tool_calls.get());
         let evolution = match (self.strategy, self.iterations.or(self.rounds_per_iteration)) {
             (Strategy::Evolutionary, _) => Some(Evolution {
                 iterations: or(self.iterations, ITERATIONS),
-                rounds_per_iteration: or(self.rounds_per_iteration, ROUNDS_PER_ITERATION),
+                rounds_per_iteration: or(
+                    self.rounds_per_iteration,
+                    rounds.min(ROUNDS_PER_ITERATION),
+                ),
+                tool_calls_per_iteration: calls,
             }),
             (Strategy::Conversational, None) => None,
             (Strategy::Conversational, Some(_)) => {
@@ -160,10 +166,8 @@ impl Arguments {
                 return Err(Failure::usage(message));
             }
         };
-        let budget = &config.campaign;
         let iterations = evolution.map_or(1, |it| it.iterations);
-        let rounds = evolution.map_or(budget.max_rounds.get(), |it| it.rounds_per_iteration);
-        let calls = budget.max_tool_calls.get();
+        let rounds = evolution.map_or(rounds, |it| it.rounds_per_iteration);
         let context = self.context.as_deref().map(read).transpose()?;
         Ok(Plan {
             evolution,
@@ -263,7 +267,7 @@ fn print(summary: &Summary) -> io::Result<()> {
     };
     let penalised = match best.search_score < best.score {
         true => format!(
-            ", or {} less its novelty penalty",
+            ", or {} after its novelty penalty",
             number(best.search_score)
         ),
         false => String::new(),

@@ -38,8 +38,17 @@ impl<'a> Session<'a> {
             _ => plain,
         };
         let shelf = Shelf::in_store(&common.store_path()?);
+        let [usual, counted] = [&on_train, &scored_on].map(|it| shelf.archive(it.stamp()));
+        if archive.is_none() && counted != usual && counted.exists() {
+            text::tell(format_args!(
+                "warning: here --episodes-per-family sizes the {split} split alone, so the kernels \
+                 that were scored with it on train are left out.\n\
+                 To take them, put episodes_per_family in --options, or add --archive {}",
+                text::plain(counted.display())
+            ));
+        }
         Ok(Self {
-            archive: archive.map_or_else(|| shelf.archive(on_train.stamp()), Path::to_owned),
+            archive: archive.map_or(usual, Path::to_owned),
             is_archive_named: archive.is_some(),
             flags,
             split,

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Format, Request, items, text_of};
+use super::{Format, Request, items, plain, text_of};
 use crate::message::{Call, Message, Role, Usage};
 
 pub(super) const FORMAT: Format = Format {
@@ -69,15 +69,10 @@ fn blocks(message: &Message, model: &str) -> Vec<Value> {
         blocks.push(json!({"type": "text", "text": text}));
     }
     blocks.extend(message.tool_calls.iter().map(|call| {
-        let id = plain(&call.call_id);
-        json!({"type": "tool_use", "id": id, "name": call.name, "input": call.arguments})
+        let (id, name) = (plain(&call.call_id), plain(&call.name));
+        json!({"type": "tool_use", "id": id, "name": name, "input": call.arguments})
     }));
     blocks
-}
-
-/// Another model of an ensemble may have made an id that this API would refuse.
-fn plain(id: &str) -> String {
-    id.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
 }
 
 fn reply(body: &Value) -> Option<Message> {

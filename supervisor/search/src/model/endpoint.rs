@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use jiff::Timestamp;
+use jiff::fmt::rfc2822::DateTimeParser;
 use serde_json::Value;
 use ureq::http::{Response, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
@@ -144,12 +146,11 @@ impl Endpoint {
         };
         let said = error["message"].as_str().unwrap_or(&text);
         let header = head.headers.get("retry-after");
-        let seconds = header.and_then(|value| value.to_str().ok()?.trim().parse().ok());
         Err(Failure {
             what: format!("status {status}{advice}: {said}"),
             is_transient: matches!(status, 200..=299 | 408 | 409 | 429 | 500..)
                 && error["code"] != "insufficient_quota",
-            retry_after: seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
+            retry_after: header.and_then(|value| delay_asked(value.to_str().ok()?.trim())),
         })
     }
 
@@ -191,6 +192,15 @@ impl From<ureq::Error> for Failure {
             retry_after: None,
         }
     }
+}
+
+/// `Retry-After` is a number of seconds, or a date. One that has passed asks for nothing.
+fn delay_asked(text: &str) -> Option<Duration> {
+    if let Ok(seconds) = text.parse() {
+        return Duration::try_from_secs_f64(seconds).ok();
+    }
+    let date = DateTimeParser::new().parse_timestamp(text).ok()?;
+    date.duration_since(Timestamp::now()).try_into().ok()
 }
 
 fn agent(host: &str, timeout_seconds: f64) -> Agent {

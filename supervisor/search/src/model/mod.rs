@@ -17,8 +17,13 @@ pub use offline::linear_demo;
 
 const OFFLINE: &str = "offline";
 
+const CUT_OFF_CALL: &str = "the reply was cut off at the limit on tokens, so be briefer";
+
 /// What `extra_body` may not replace.
 const OURS: [&str; 4] = ["messages", "stream", "system", "tools"];
+
+/// Of a tool's name or a call's id.
+const LONGEST_WORD: usize = 64;
 
 const PROVIDERS: [Provider; 4] = [
     Provider {
@@ -181,9 +186,20 @@ impl Model {
                 endpoint.post(&body, waiting)?
             }
         };
+        // A server may hand over the start of a call as though it were all.
+        if let Some(call) = reply.tool_calls.last_mut().filter(|_| reply.cut_off) {
+            call.malformed = Some(CUT_OFF_CALL.to_owned());
+        }
         reply.model = Some(self.name.clone());
         Ok(reply)
     }
+}
+
+/// A name or an id that a model made up, as servers take it back. They would refuse every later
+/// request of a conversation that held another.
+fn plain(word: &str) -> String {
+    let start = String::from_iter(word.chars().take(LONGEST_WORD));
+    start.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
 }
 
 /// The items of a list, and nothing of any other value.

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Format, Request, items, text_of};
+use super::{Format, Request, items, plain, text_of};
 use crate::message::{Call, Message, Role, Usage};
 
 pub(super) const FORMAT: Format = Format {
@@ -36,7 +36,7 @@ fn message(message: &Message, model: &str) -> Value {
     if !message.tool_calls.is_empty() {
         sent["tool_calls"] = Value::from_iter(message.tool_calls.iter().map(|call| {
             json!({"id": call.call_id, "type": "function", "function": {
-                "name": call.name,
+                "name": plain(&call.name),
                 "arguments": json!(call.arguments).to_string(),
             }})
         }));

@@ -40,7 +40,9 @@ pub fn opening(plan: &Plan, tally: &Tally, tools: &Tools<'_, '_>) -> Result<Stri
         ));
     }
     let mut rounds = plan.max_rounds - tally.rounds;
+    let mut calls = plan.max_tool_calls - tally.tool_calls;
     if let Some(evolution) = plan.evolution {
+        calls = calls.min(evolution.tool_calls_per_iteration);
         rounds = rounds.min(evolution.rounds_per_iteration);
         let odds = Vec::from_iter((1..=frontier.len()).map(|rank| 1.0 / rank as f64));
         let parent = frontier.get(draw(&odds, plan.seed, tally.iterations));
@@ -56,7 +58,6 @@ pub fn opening(plan: &Plan, tally: &Tally, tools: &Tools<'_, '_>) -> Result<Stri
             parts.push(format!("This time, try the construction_niche {niche}."));
         }
     }
-    let calls = plan.max_tool_calls - tally.tool_calls;
     parts.push(format!(
         "You have at most {rounds} replies and {calls} tool calls."
     ));

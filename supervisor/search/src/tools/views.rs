@@ -177,7 +177,10 @@ pub fn headline(call: &Call, result: &Value) -> String {
         (Some(error), _) => format!("{tool}: {}", excerpt(error, 200)),
         (None, Some(score)) => {
             let name = result["name"].as_str().unwrap_or_default();
-            format!("{tool}: {name} scores {score:.6}")
+            let penalty = result["novelty_penalty"].as_f64().filter(|&it| it > 0.0);
+            let less = penalty.map(|it| format!(", less a novelty penalty of {it:.6}"));
+            let less = less.unwrap_or_default();
+            format!("{tool}: {name} scores {score:.6}{less}")
         }
         (None, None) => tool,
     }
