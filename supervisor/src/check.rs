@@ -72,7 +72,7 @@ fn make(
         tell(Finding::no_runs());
         return Ok(false);
     };
-    let interpreter = match common.interpreter(Some(&task.dir)) {
+    let interpreter = match common.pinned_interpreter(&task) {
         Err(Failure::Engine(Error::Invalid(invalid))) => {
             (invalid.problems.into_iter()).for_each(|it| tell(Finding::failed("python", it)));
             tell(Finding::no_runs());

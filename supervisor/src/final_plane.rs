@@ -45,7 +45,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let host = common.host()?;
     let task = Task::load(&arguments.task, Plane::Final)?;
     let plane = FinalPlane {
-        interpreter: common.interpreter(Some(&task.dir))?,
+        interpreter: common.pinned_interpreter(&task)?,
         runner: &common.runner(host)?,
         task,
         given: &arguments.task,

@@ -5,11 +5,13 @@ mod audit;
 mod author;
 mod batch;
 mod check;
+mod completions;
 mod doctor;
 mod exit;
 mod final_plane;
 mod kernel;
 mod options;
+mod prepare;
 mod progress;
 mod rank;
 mod report;
@@ -21,7 +23,7 @@ mod text;
 use std::env;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use parlatory_evaluator::{errand, job};
 
 use exit::Failure;
@@ -54,6 +56,9 @@ enum Command {
     Sync(author::Sync),
     /// Find every problem of a task, by reading it and by making short runs
     Check(check::Arguments),
+    /// Build a task's .venv from its pins, or download its wheels for another host
+    #[command(after_help = prepare::EXAMPLES)]
+    Prepare(prepare::Arguments),
     /// Read the record of runs
     #[command(subcommand)]
     Audit(audit::Command),
@@ -62,6 +67,9 @@ enum Command {
     Kernel(Box<kernel::Command>),
     /// Show what this host can enforce, and how to get the rest
     Doctor,
+    /// Print a script that completes commands in a shell
+    #[command(after_help = "Example: source <(parlatory completions bash)")]
+    Completions { shell: clap_complete::Shell },
     #[command(name = parlatory_kernels::EVALUATOR_COMMAND, hide = true)]
     KernelEvaluator,
     #[command(name = parlatory_kernels::ERRAND_COMMAND, hide = true)]
@@ -76,6 +84,8 @@ fn main() -> ExitCode {
     {
         return parlatory_jail::launcher_main();
     }
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    parlatory_jail::use_built_in_name_services();
     let Arguments { command, common } = Arguments::parse();
     let status = match command {
         Command::Run(arguments) => run::main(&arguments, &common),
@@ -85,11 +95,13 @@ fn main() -> ExitCode {
         Command::Init(arguments) => author::init(&arguments, &common),
         Command::Sync(arguments) => author::sync(&arguments, &common),
         Command::Check(arguments) => check::main(&arguments, &common),
+        Command::Prepare(arguments) => prepare::main(&arguments, &common),
         Command::Audit(command) => audit::main(&command, &common),
         Command::Kernel(command) => kernel::main(&command, &common),
         Command::KernelEvaluator => return kernel::in_jail(job::run),
         Command::KernelErrand => return kernel::in_jail(errand::run),
         Command::Doctor => doctor::main(&common),
+        Command::Completions { shell } => completions::main(Arguments::command(), shell),
     };
     status.unwrap_or_else(Failure::report).into()
 }

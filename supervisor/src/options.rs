@@ -8,7 +8,7 @@ use parlatory_engine::policy::Policy;
 use parlatory_engine::run::{Host, Runner};
 use parlatory_engine::store::{Memo, Store};
 use parlatory_engine::task::{Compute, Plane, Task};
-use parlatory_engine::{Error, Interpreter};
+use parlatory_engine::{Error, Interpreter, environment};
 use parlatory_jail::Need;
 
 use crate::exit::Result;
@@ -105,5 +105,17 @@ impl Common {
     /// `task` is a task's directory, whose `.venv` is then the default.
     pub fn interpreter(&self, task: Option<&Path>) -> Result<Interpreter> {
         Ok(Interpreter::find(self.python.as_deref(), task)?)
+    }
+
+    /// The interpreter for a run of `task`. Only one that `--python` names may break its pins.
+    pub fn pinned_interpreter(&self, task: &Task) -> Result<Interpreter> {
+        let interpreter = self.interpreter(Some(&task.dir))?;
+        if let Some(problem) = environment::contradiction(task, &interpreter) {
+            match self.python {
+                Some(_) => text::tell(format_args!("warning: {problem}, and leave out --python")),
+                None => return Err(Error::from(problem).into()),
+            }
+        }
+        Ok(interpreter)
     }
 }

@@ -41,7 +41,7 @@ pub struct Arguments {
 pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let host = common.host()?;
     let task = common.search_task(&arguments.task)?;
-    let interpreter = common.interpreter(Some(&task.dir))?;
+    let interpreter = common.pinned_interpreter(&task)?;
     let jobs = common.jobs(&host, task.contract.plane(Plane::Search).compute);
     let mut runner = common.runner(host)?;
     if arguments.resume {

@@ -3,6 +3,7 @@
 pub mod attempt;
 pub mod audit;
 pub mod check;
+pub mod environment;
 mod error;
 mod interpreter;
 pub mod policy;

@@ -45,4 +45,6 @@ pub use limits::{Cgroups, Limits, available_memory};
 pub use plan::{Need, Particulars, Plan, Scratch};
 pub use seccomp::{Architecture, Filter, SyscallTable};
 pub use sys::signal_is_ignored;
+#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+pub use sys::use_built_in_name_services;
 pub use tree::{Access, Tree};

@@ -188,3 +188,19 @@ pub fn signal_is_ignored(signal: i32) -> bool {
         action.assume_init().sa_sigaction == libc::SIG_IGN
     }
 }
+
+/// Keeps a static glibc from loading the modules that the host's `nsswitch.conf` names, which were
+/// built for another glibc. Users then come from `/etc/passwd`, and hosts from `/etc/hosts` and DNS.
+#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+pub fn use_built_in_name_services() {
+    unsafe extern "C" {
+        fn __nss_configure_lookup(
+            database: *const libc::c_char,
+            services: *const libc::c_char,
+        ) -> libc::c_int;
+    }
+    for (database, services) in [(c"passwd", c"files"), (c"hosts", c"files dns")] {
+        // SAFETY: this is its signature in <nss.h>, and both strings are static and end in NUL.
+        unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
+    }
+}

@@ -13,6 +13,7 @@ use std::{env, fs};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use crate::environment;
 use crate::error::{Error, Result, Step};
 use crate::record::Python;
 
@@ -59,7 +60,7 @@ struct Description {
 impl Interpreter {
     /// Takes `chosen`, else the task's `.venv`, else the Python beside our binary, else `python3`.
     pub fn find(chosen: Option<&Path>, task: Option<&Path>) -> Result<Self> {
-        let venv = task.map(|task| task.join(".venv"));
+        let venv = task.map(|task| task.join(environment::VENV));
         let venv = venv.filter(|venv| venv.symlink_metadata().is_ok());
         let beside = env::current_exe().map(|exe| exe.with_file_name("python3"));
         let command = match (chosen, &venv, beside) {
@@ -71,9 +72,10 @@ impl Interpreter {
         };
         let described = ask::<Description>(&command, DESCRIBE, &[]).map_err(|cause| {
             let message = format!("cannot be used: {cause}; {ADVICE}");
-            match chosen.is_some() || venv.is_some() {
-                true => Error::invalid(&command, message),
-                false => Error::host("find a Python", format!("{} {message}", command.display())),
+            match (chosen, task.filter(|_| venv.is_some())) {
+                (Some(_), _) => Error::invalid(&command, message),
+                (_, Some(task)) => Error::invalid(&command, environment::broken(task, &cause)),
+                _ => Error::host("find a Python", format!("{} {message}", command.display())),
             }
         })?;
         let real = |path: &Path| fs::canonicalize(path).ok();
@@ -103,6 +105,16 @@ impl Interpreter {
         arguments: &[&Path],
     ) -> io::Result<T> {
         ask(&self.command, script, arguments)
+    }
+
+    /// The interpreter itself, behind any shim.
+    pub(crate) fn executable(&self) -> &Path {
+        &self.described.executable
+    }
+
+    /// Whether it takes packages from `PYTHONPATH`.
+    pub(crate) fn has_site_path(&self) -> bool {
+        !self.described.site_path.is_empty()
     }
 
     /// The top of its environment.

@@ -47,7 +47,7 @@ use crate::task::results::{self, ResultFile};
 use directory::Directory;
 use echo::Follower;
 use gpu::Lease;
-use interrupt::Interrupt;
+pub(crate) use interrupt::Interrupt;
 use jails::Jails;
 use log::Log;
 use resume::Earlier;

@@ -6,7 +6,7 @@ pub mod draft;
 mod fingerprint;
 mod json;
 mod load;
-mod pins;
+pub(crate) mod pins;
 mod plane;
 mod problem;
 mod program;

@@ -37,6 +37,8 @@ pub struct Contract {
     pub search_is_proxy: bool,
     pub(super) statement_sha256: Option<String>,
     pub(super) artifacts: Artifacts,
+    /// The JSON path of each, and `name==version`.
+    pub(crate) dependencies: Vec<(String, String)>,
     search: PlaneContract,
     r#final: PlaneContract,
 }
@@ -126,7 +128,8 @@ fn read(root: &Field) -> Contract {
     check_method(&root);
     let public_artifact_bundle = read_layout(&root);
     let [search_metrics, final_metrics] = metrics::read(&root.get("data"), &root.get("metrics"));
-    let artifacts = provenance::read(&root.get("provenance"), &root.get("upstream"));
+    let (artifacts, dependencies) =
+        provenance::read(&root.get("provenance"), &root.get("upstream"));
 
     let compute = root.get("compute").object(&["search", "final"]);
     let search_compute = compute::read(&compute.get("search"));
@@ -142,6 +145,7 @@ fn read(root: &Field) -> Contract {
         search_is_proxy,
         statement_sha256,
         artifacts,
+        dependencies,
         search: PlaneContract {
             metrics: search_metrics,
             compute: search_compute,

@@ -27,12 +27,19 @@ pub struct Artifact {
     pub search_helper: bool,
 }
 
-pub(super) fn read<'a>(provenance: &Field<'a>, upstream: &Field<'a>) -> Artifacts {
+pub(super) fn read<'a>(
+    provenance: &Field<'a>,
+    upstream: &Field<'a>,
+) -> (Artifacts, Vec<(String, String)>) {
     let provenance = provenance.object(&["dependencies", "artifacts"]);
+    let mut dependencies = Vec::new();
     provenance.get("dependencies").each_item(|item| {
         let dependency = item.object(&["name", "version"]);
-        dependency.get("name").text();
-        dependency.get("version").text();
+        let [name, version] = ["name", "version"].map(|key| dependency.get(key).text());
+        let pin = name
+            .zip(version)
+            .map(|(name, version)| format!("{name}=={version}"));
+        dependencies.extend(pin.map(|pin| (item.place(), pin)));
     });
 
     let mut list = Vec::new();
@@ -55,7 +62,7 @@ pub(super) fn read<'a>(provenance: &Field<'a>, upstream: &Field<'a>) -> Artifact
 
     upstream.each_item(|item| check_source(&item, &paths));
     let complete = paths.complete;
-    Artifacts { list, complete }
+    (Artifacts { list, complete }, dependencies)
 }
 
 fn check_source<'a>(item: &Field<'a>, artifacts: &List<'a, String>) {

@@ -224,7 +224,7 @@ impl<'a> Revision<'a> {
             });
         }
         let mut added: Vec<Members> = Vec::new();
-        for Pin { name, version } in pins {
+        for Pin { name, version, .. } in pins {
             self.note(Action::Add, part, &name, None, Some(&version));
             added.push(vec![("name", name), ("version", version)]);
         }

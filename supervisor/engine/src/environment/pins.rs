@@ -1,0 +1,64 @@
+//! What a task asks to have installed, read as leniently as pip would read a pin.
+
+use std::path::PathBuf;
+
+use pep440_rs::{Version, VersionSpecifier};
+
+use crate::task::pins::{self, Pin, REQUIREMENTS_FILE};
+use crate::task::tree::Tree;
+use crate::task::{CONTRACT_FILE, Problem, Task, excerpt};
+
+pub(super) struct Pins {
+    /// Where they are written.
+    pub file: PathBuf,
+    pub list: Vec<Pin>,
+    /// Whatever else is written there. A run does not mind it.
+    pub problems: Vec<Problem>,
+}
+
+impl Pins {
+    /// Those of `requirements.txt`, which upstream installs. Without that file, the contract's.
+    pub fn of(task: &Task) -> Self {
+        let requirements = task.dir.join(REQUIREMENTS_FILE);
+        let (file, entries) = match requirements.symlink_metadata() {
+            Ok(_) => {
+                let tree = Tree::open(&task.dir, &task.dir);
+                (requirements, tree.and_then(|tree| pins::lines(&tree)))
+            }
+            Err(_) => {
+                let entries = task.contract.dependencies.clone();
+                (task.dir.join(CONTRACT_FILE), Ok(entries))
+            }
+        };
+        let (mut list, mut problems) = (Vec::new(), Vec::new());
+        for (place, text) in entries.map_err(|it| problems.push(it)).unwrap_or_default() {
+            match parse(&text) {
+                Some(pin) => list.push(pin),
+                None => {
+                    let text = excerpt(&text);
+                    let message = format!("{text:?} is not an exact pin; write name==version");
+                    problems.push(Problem::new(&file, message).at(place));
+                }
+            }
+        }
+        Self {
+            file,
+            list,
+            problems,
+        }
+    }
+}
+
+fn parse(text: &str) -> Option<Pin> {
+    let (package, version) = text.split('#').next()?.split_once("==")?;
+    let pin = Pin::parse(&format!("{}=={}", package.trim(), version.trim()))?;
+    pin.version.parse::<Version>().is_ok().then_some(pin)
+}
+
+/// As pip has it: `2.1` allows `2.1.0` and `2.1+cpu`, but `2.1+cpu` allows only itself.
+pub(super) fn allows(pin: &Pin, version: &str) -> bool {
+    match (pin.version.parse(), version.parse()) {
+        (Ok(wanted), Ok(found)) => VersionSpecifier::equals_version(wanted).contains(&found),
+        _ => false,
+    }
+}

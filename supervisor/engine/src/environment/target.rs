@@ -1,0 +1,106 @@
+//! The host that wheels are downloaded for.
+
+use std::str::FromStr;
+
+/// The older names of manylinux tags, with the minor version of glibc that each stands for.
+const ALIASES: [(&str, u16); 3] = [
+    ("manylinux2014", 17),
+    ("manylinux2010", 12),
+    ("manylinux1", 5),
+];
+
+/// What is left out is as it is on this host.
+#[derive(Clone, Debug, Default)]
+pub struct Target {
+    pub platforms: Vec<Platform>,
+    pub python_version: Option<PythonVersion>,
+}
+
+/// A wheel's platform tag, which stands for a host that accepts it and nothing newer.
+#[derive(Clone, Debug)]
+pub struct Platform {
+    libc: Option<Libc>,
+    pub(super) machine: String,
+}
+
+/// With its minor version.
+#[derive(Clone, Copy, Debug)]
+enum Libc {
+    Gnu(u16),
+    Musl(u16),
+}
+
+/// `3.12` or `3.12.4`
+#[derive(Clone, Copy, Debug)]
+pub struct PythonVersion {
+    minor: u16,
+    patch: u16,
+}
+
+impl Platform {
+    /// Every tag that such a host accepts, best first. pip would take the one tag alone.
+    pub(super) fn tags(&self) -> Vec<String> {
+        let mut families = Vec::new();
+        match self.libc {
+            Some(Libc::Gnu(newest)) => {
+                for minor in (5..=newest).rev() {
+                    families.push(format!("manylinux_2_{minor}"));
+                    let alias = ALIASES.iter().find(|(_, version)| *version == minor);
+                    families.extend(alias.map(|(name, _)| name.to_string()));
+                }
+            }
+            Some(Libc::Musl(newest)) => {
+                families.extend((0..=newest).rev().map(|it| format!("musllinux_1_{it}")));
+            }
+            None => {}
+        }
+        families.push("linux".into());
+        let tag = |family| format!("{family}_{}", self.machine);
+        families.into_iter().map(tag).collect()
+    }
+}
+
+impl FromStr for Platform {
+    type Err = &'static str;
+
+    fn from_str(tag: &str) -> Result<Self, Self::Err> {
+        let minor = |text: &str| text.parse::<u8>().ok().map(u16::from);
+        let read = || {
+            let parts = Vec::from_iter(tag.split('_'));
+            let (libc, machine) = match &parts[..] {
+                ["manylinux", "2", n, rest @ ..] => (Some(Libc::Gnu(minor(n)?)), rest),
+                ["musllinux", "1", n, rest @ ..] => (Some(Libc::Musl(minor(n)?)), rest),
+                ["linux", rest @ ..] => (None, rest),
+                [name, rest @ ..] => {
+                    let (_, minor) = ALIASES.iter().find(|(alias, _)| alias == name)?;
+                    (Some(Libc::Gnu(*minor)), rest)
+                }
+                [] => return None,
+            };
+            let machine = machine.join("_");
+            let plain = machine.starts_with(|c: char| c.is_ascii_lowercase())
+                && (machine.chars()).all(|c| c.is_ascii_alphanumeric() || c == '_');
+            plain.then_some(Self { libc, machine })
+        };
+        read().ok_or("write a Linux tag, such as manylinux_2_28_x86_64 for glibc 2.28 on x86-64")
+    }
+}
+
+impl FromStr for PythonVersion {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let numbers: Result<Vec<u16>, _> = text.split('.').map(str::parse).collect();
+        match numbers.as_deref() {
+            Ok(&[3, minor @ (10..)]) => Ok(Self { minor, patch: 0 }),
+            Ok(&[3, minor @ (10..), patch]) => Ok(Self { minor, patch }),
+            _ => Err("write 3.10 or a later version, such as 3.12 or 3.12.4"),
+        }
+    }
+}
+
+impl std::fmt::Display for PythonVersion {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "3.{}.{}", self.minor, self.patch)
+    }
+}
