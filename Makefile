@@ -9,7 +9,7 @@ TASK := resources/tasks/co2-forecast
 DEMO := PARLATORY_STORE=target/demo target/release/parlatory
 JAILED := --python .venv/bin/python
 
-.PHONY: demo test lint bench test-full test-vm soak fuzz release
+.PHONY: demo test lint bench test-full test-vm soak fuzz release dist
 
 demo: release .venv/numpy.installed
 	@chmod -Rf u+w target/demo; rm -rf target/demo
@@ -29,6 +29,8 @@ demo: release .venv/numpy.installed
 test: .venv/tools.installed
 	cargo test --workspace --locked
 	cargo build --locked
+	rm -rf target/wheels
+	.venv/bin/maturin build --profile dev --compression-method stored
 	.venv/bin/pytest
 
 lint: .venv/tools.installed
@@ -38,7 +40,7 @@ lint: .venv/tools.installed
 	.venv/bin/ruff format --check
 	.venv/bin/ruff check
 	.venv/bin/mypy --strict candidate-runtime/*.py resources/kernels/*.py tests/bench/*.py $(TASK)/*.py \
-		resources/benchmarks/*/*.py resources/benchmarks/examples/*/*.py
+		resources/benchmarks/*/*.py resources/benchmarks/examples/*/*.py supervisor/python/parlatory
 	for source in resources/tasks/*/program_0/src $(TASK)/programs/*/src \
 		resources/tasks/template/evaluate.py 'resources/tasks/digits/*.py'; do \
 		MYPYPATH=candidate-runtime .venv/bin/mypy --strict $$source || exit; done
@@ -48,7 +50,7 @@ bench: release .venv/scipy.installed
 	cargo build --release --locked -p parlatory-evaluator --example fit
 	.venv/bin/python tests/bench/bench.py $(ROWS)
 
-test-full: release
+test-full: dist
 	tests/full/run
 
 test-vm: release .venv/tools.installed
@@ -62,6 +64,15 @@ fuzz:
 
 release:
 	cargo build --release --locked
+
+# A static binary needs none of the host's libraries, so its wheel can have the oldest tag that Rust
+# allows. Naming the target keeps the flag away from build scripts and macros.
+dist: TARGET = $(shell rustc --print host-tuple)
+dist: .venv/tools.installed
+	rm -rf target/dist
+	RUSTFLAGS='-C target-feature=+crt-static' .venv/bin/maturin build --release --target $(TARGET) \
+		--compatibility manylinux2014 --auditwheel check --out target/dist
+	cp target/$(TARGET)/release/parlatory target/dist
 
 .venv/numpy.installed:
 	$(if $(PYTHON),,$(error no Python 3.10+ with venv was found; on Debian, install python3-venv))

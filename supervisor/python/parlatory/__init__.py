@@ -1,0 +1,146 @@
+"""Calls the `parlatory` command from Python. Each function runs it once, and returns its records.
+
+No program or kernel is ever imported here: all of them run in the command's jails. Every function
+takes the `Options` as keywords, and may be called from several threads at once.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from ._command import Bundle, Command, Error, Options, StrPath, Table
+from ._records import Check, Evaluation, Evidence, Fault, Prediction, Run
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import ArrayLike, NDArray
+    from typing_extensions import Unpack
+
+__all__ = [
+    "Check",
+    "Error",
+    "Evaluation",
+    "Evidence",
+    "Fault",
+    "Options",
+    "Prediction",
+    "Run",
+    "gram",
+    "predict",
+    "run",
+    "score_kernel",
+]
+
+
+def run(
+    task: StrPath,
+    program: StrPath | None = None,
+    *,
+    smoke: bool = False,
+    qualify: bool = False,
+    out: StrPath | None = None,
+    resume: bool = False,
+    **options: Unpack[Options],
+) -> Run:
+    """Scores a program, by default the task's `program_0`, on the search plane.
+
+    A run that fails is returned too, with its `outcome` and `blame`. `Error` means that there was
+    no run.
+    """
+    with Command("run", options) as command:
+        command.flags(smoke=smoke, qualify=qualify, out=out, resume=resume)
+        [line] = command.call(task, *([] if program is None else [program]))
+    return Run.read(json.loads(line))
+
+
+def score_kernel(
+    bundle: Bundle,
+    *,
+    benchmark: StrPath | None = None,
+    data: Table | tuple[ArrayLike, ArrayLike] | None = None,
+    target: str | None = None,
+    parameters: Mapping[str, Any] | None = None,
+    episodes_per_family: int | None = None,
+    archive: StrPath | None = None,
+    **options: Unpack[Options],
+) -> Evaluation | Evidence:
+    """Verifies a kernel, and scores it on a benchmark's train split or in-sample on `data`.
+
+    A kernel that is not scored gives its `Evidence`, which says why.
+    """
+    with Command("kernel score", options) as command:
+        command.flags(
+            benchmark=benchmark,
+            data=command.labelled("data", data),
+            target=target,
+            parameters=command.document("parameters", parameters),
+            episodes_per_family=episodes_per_family,
+            archive=archive,
+        )
+        [line] = command.call(command.bundle(bundle))
+    record = json.loads(line)
+    return Evaluation.read(record) if "score" in record else Evidence.read(record)
+
+
+def predict(
+    bundle: Bundle,
+    at: Table,
+    *,
+    fit: Table | tuple[ArrayLike, ArrayLike] | None = None,
+    benchmark: StrPath | None = None,
+    target: str | None = None,
+    parameters: Mapping[str, Any] | None = None,
+    max_fit_rows: int | None = None,
+    no_scale: bool = False,
+    **options: Unpack[Options],
+) -> Prediction:
+    """Fits a Gaussian process to `fit`, or to a benchmark's train rows, and predicts `at`.
+
+    With no benchmark, each input is scaled to 0..1 by the rows of `fit`, unless `no_scale` is set.
+    """
+    import numpy as np
+
+    with Command("kernel predict", options) as command:
+        command.flags(
+            at=command.table("at", at),
+            fit=command.labelled("fit", fit),
+            benchmark=benchmark,
+            target=target,
+            parameters=command.document("parameters", parameters),
+            max_fit_rows=max_fit_rows,
+            no_scale=no_scale,
+        )
+        rows = [json.loads(line) for line in command.call(command.bundle(bundle))]
+    columns = (np.array([row[key] for row in rows], float) for key in ("mean", "lower", "upper"))
+    return Prediction(*columns)
+
+
+def gram(
+    bundle: Bundle,
+    x: Table,
+    *,
+    benchmark: StrPath | None = None,
+    target: str | None = None,
+    parameters: Mapping[str, Any] | None = None,
+    **options: Unpack[Options],
+) -> NDArray[np.float64]:
+    """The kernel's matrix on the rows of `x`.
+
+    Every column but `target` is an input, unless a benchmark names the inputs.
+    """
+    import numpy as np
+
+    with Command("kernel gram", options) as command:
+        out = command.scratch / "gram.npy"
+        command.flags(
+            data=command.table("x", x),
+            benchmark=benchmark,
+            target=target,
+            no_target=target is None,
+            parameters=command.document("parameters", parameters),
+            out=out,
+        )
+        command.call(command.bundle(bundle))
+        return np.asarray(np.load(out), float)
