@@ -42,7 +42,8 @@ lint: .venv/tools.installed
 	.venv/bin/mypy --strict candidate-runtime/*.py resources/kernels/*.py tests/bench/*.py $(TASK)/*.py \
 		resources/benchmarks/*/*.py resources/benchmarks/examples/*/*.py supervisor/python/parlatory
 	for source in resources/tasks/*/program_0/src $(TASK)/programs/*/src \
-		resources/tasks/template/evaluate.py 'resources/tasks/digits/*.py'; do \
+		resources/tasks/template/evaluate.py 'resources/tasks/digits/*.py' \
+		candidate-runtime/wrap resources/wrap; do \
 		MYPYPATH=candidate-runtime .venv/bin/mypy --strict $$source || exit; done
 
 # ROWS may name some of the rows. See docs/performance.md.

@@ -19,6 +19,7 @@ mod run;
 mod scope;
 mod table;
 mod text;
+mod wrap;
 
 use std::env;
 use std::process::ExitCode;
@@ -65,6 +66,9 @@ enum Command {
     /// Verify and score kernels for Gaussian processes
     #[command(subcommand)]
     Kernel(Box<kernel::Command>),
+    /// Run an evaluator that was written for ShinkaEvolve or OpenEvolve
+    #[command(after_help = wrap::HELP, args_override_self = true)]
+    Wrap(Box<wrap::Arguments>),
     /// Show what this host can enforce, and how to get the rest
     Doctor,
     /// Print a script that completes commands in a shell
@@ -86,7 +90,8 @@ fn main() -> ExitCode {
     }
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
     parlatory_jail::use_built_in_name_services();
-    let Arguments { command, common } = Arguments::parse();
+    let words = wrap::Words::sort(Arguments::command(), env::args_os());
+    let Arguments { command, common } = Arguments::parse_from(words.all());
     let status = match command {
         Command::Run(arguments) => run::main(&arguments, &common),
         Command::Rank(arguments) => rank::rank(&arguments, &common),
@@ -100,6 +105,7 @@ fn main() -> ExitCode {
         Command::Kernel(command) => kernel::main(&command, &common),
         Command::KernelEvaluator => return kernel::in_jail(job::run),
         Command::KernelErrand => return kernel::in_jail(errand::run),
+        Command::Wrap(arguments) => wrap::main(&arguments, &words, &common),
         Command::Doctor => doctor::main(&common),
         Command::Completions { shell } => completions::main(Arguments::command(), shell),
     };

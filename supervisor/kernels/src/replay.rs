@@ -19,7 +19,7 @@ pub fn replay_evaluator(replay: &Replay<'_>) -> Result<Replayed> {
     let (files, task) = (run.evaluator_code()?, stage.path().join("task"));
     if !files.iter().any(|file| file.path == SUITE_FILE) {
         return Ok(Replayed::impossible(
-            "this run neither verified nor scored a bundle".into(),
+            "this run was not a task's, and neither verified nor scored a bundle".into(),
         ));
     }
     let mut room = MAX_BYTES;

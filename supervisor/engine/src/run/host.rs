@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use parlatory_broker::OnFault;
 use parlatory_jail::{Cgroups, Need};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -39,6 +40,11 @@ impl Host {
     /// For trying other layers. A cgroup that was off at the start cannot be had later.
     pub fn layers_mut(&mut self) -> &mut Layers {
         &mut self.policy.layers
+    }
+
+    /// Makes any fault but an exception fail its run, whatever the policy said.
+    pub(super) fn void_at_faults(&mut self) {
+        self.policy.on_fault = OnFault::Void;
     }
 
     /// Why jails get no cgroup, although the policy asks for one.

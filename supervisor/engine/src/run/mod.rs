@@ -25,6 +25,7 @@ mod trial;
 mod verdict;
 mod warm;
 mod workshop;
+pub mod wrap;
 
 use std::path::Path;
 

@@ -158,6 +158,19 @@ impl<'a> TaskRunner<'a> {
     }
 }
 
+/// Shows the `entries` of a view of `dir` under `at`.
+pub(super) fn mounts(entries: Vec<Entry>, dir: &Path, at: &Path) -> Tree {
+    let mut tree = Tree::default();
+    for entry in entries {
+        match entry {
+            Entry::Tree(path) => tree.bind(dir.join(&path), at.join(path), Access::Owner),
+            Entry::Directory(path) => tree.directory(at.join(path)),
+            Entry::Link { path, target } => tree.link(at.join(path), target),
+        }
+    }
+    tree
+}
+
 /// The paths, arguments and variables that the upstream harness gives an evaluator.
 fn evaluator(
     task: &Task,
@@ -166,14 +179,7 @@ fn evaluator(
     mode: Mode,
     interpreter: &Interpreter,
 ) -> Evaluator {
-    let (mut tree, at) = (Tree::default(), Path::new(TASK));
-    for entry in view.entries {
-        match entry {
-            Entry::Tree(path) => tree.bind(task.dir.join(&path), at.join(path), Access::Owner),
-            Entry::Directory(path) => tree.directory(at.join(path)),
-            Entry::Link { path, target } => tree.link(at.join(path), target),
-        }
-    }
+    let tree = mounts(view.entries, &task.dir, Path::new(TASK));
     // There is no image. The interpreter is what stands in its place.
     let image = format!(
         "sha256:{}",

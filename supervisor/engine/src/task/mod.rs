@@ -23,4 +23,5 @@ pub use problem::{Invalid, Problem};
 pub(crate) use problem::{excerpt, position, utf8};
 pub(crate) use program::LIMITS as PROGRAM_LIMITS;
 pub use program::{Program, SnapshotError};
+pub(crate) use view::view_of_directory;
 pub use view::{Entry, View, view};

@@ -54,13 +54,37 @@ pub fn view(task: &Task, plane: Plane, hidden: &[PathBuf]) -> io::Result<View> {
 
     let resources = Path::new(plane.resources());
     let declared = artifacts.iter().map(|artifact| Path::new(&artifact.path));
+    let declared = (declared.chain([resources]).flat_map(Path::ancestors)).collect();
+    walk(&task.dir, &task.memo, resources, hidden, declared)
+}
+
+/// The same for a directory that is no task, and so has no resources.
+pub(crate) fn view_of_directory(dir: &Path, hidden: &[PathBuf]) -> io::Result<View> {
+    let hidden = (hidden.iter()).filter_map(|path| path.strip_prefix(dir).ok());
+    // No relative path starts with the root.
+    walk(
+        dir,
+        &Memo::default(),
+        Path::new("/"),
+        hidden.collect(),
+        HashSet::new(),
+    )
+}
+
+fn walk<'a>(
+    dir: &'a Path,
+    memo: &'a Memo,
+    resources: &'a Path,
+    hidden: HashSet<&'a Path>,
+    declared: HashSet<&'a Path>,
+) -> io::Result<View> {
     let mut walk = Walk {
-        dir: &task.dir,
-        memo: &task.memo,
+        dir,
+        memo,
         resources,
         above_hidden: hidden.iter().flat_map(|path| path.ancestors()).collect(),
         hidden,
-        declared: (declared.chain([resources]).flat_map(Path::ancestors)).collect(),
+        declared,
         code_digest: blake3::Hasher::new(),
         entries: Vec::new(),
         digest: blake3::Hasher::new(),

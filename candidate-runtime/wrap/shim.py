@@ -1,0 +1,83 @@
+#!/usr/bin/env python3
+# Written by `parlatory wrap --shim`. Run that again to change it.
+"""Runs an evaluator and its program in separate jails.
+
+ShinkaEvolve takes this file as `python_executable` or as `eval_program_path`, and OpenEvolve as its
+evaluator. It can be copied anywhere.
+"""
+
+from __future__ import annotations
+
+import base64
+import filecmp
+import functools
+import json
+import os
+import subprocess
+import symtable
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+SETTINGS: dict[str, Any] = {}
+
+
+def _command(*words: str) -> list[str]:
+    start = [SETTINGS["parlatory"], "wrap", SETTINGS["evaluator"], *SETTINGS["flags"]]
+    return [*start, *words, *([] if "--" in words else ["--"]), *SETTINGS["arguments"]]
+
+
+def _main(words: list[str]) -> None:
+    # In the place of Python, the first word is the evaluator or Shinka's copy of it.
+    if words and not words[0].startswith("-"):
+        named, ours = words.pop(0), SETTINGS["evaluator"]
+        if not any(filecmp.cmp(named, it, shallow=False) for it in (ours, __file__)):
+            sys.exit(f"error: {__file__} was written for {ours}, and {named} differs from that")
+    # Not a child: Shinka kills only the process that it started.
+    os.execv(SETTINGS["parlatory"], _command(*words))
+
+
+def _run(function: str, program_path: str, /, **kwargs: object) -> Any:
+    """Never raises for a failure, which OpenEvolve would retry and then score as 0."""
+    with tempfile.TemporaryDirectory() as directory:
+        words = ["--program_path", program_path, "--results_dir", directory]
+        words += ["--evaluator-function", function, "--evaluator-kwargs", json.dumps(kwargs)]
+        try:
+            subprocess.run(_command(*words), stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+            metrics, artifacts = _results(Path(directory))
+        except OSError as error:
+            print(f"error: parlatory gave no result: {error}", file=sys.stderr)
+            metrics, artifacts = {"combined_score": SETTINGS["worst_score"]}, {}
+    if not artifacts:
+        return metrics
+    from openevolve.evaluation_result import EvaluationResult  # type: ignore[import-not-found]
+
+    return EvaluationResult(metrics, artifacts)
+
+
+def _results(directory: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    metrics, artifacts = json.loads((directory / "metrics.json").read_bytes()), {}
+    if (file := directory / "artifacts.json").exists():
+        for name, form in json.loads(file.read_bytes()).items():
+            artifacts[name] = form["value"] if "value" in form else base64.b64decode(form["base64"])
+    if not json.loads((directory / "correct.json").read_bytes())["correct"]:
+        artifacts["failure"] = metrics.pop("text_feedback")
+    return metrics, artifacts
+
+
+def evaluate(program_path: str, /, **kwargs: object) -> Any:
+    return _run("evaluate", program_path, **kwargs)
+
+
+def __getattr__(name: str) -> Any:
+    """The stages that the evaluator has, and no others. It is read for that, but not run."""
+    if name in ("evaluate_stage1", "evaluate_stage2", "evaluate_stage3"):
+        source = Path(SETTINGS["evaluator"]).read_text("utf-8-sig", "replace")
+        if name in symtable.symtable(source, SETTINGS["evaluator"], "exec").get_identifiers():
+            return functools.partial(_run, name)
+    raise AttributeError(name)
+
+
+if __name__ == "__main__":
+    _main(sys.argv[1:])

@@ -1,0 +1,186 @@
+//! Runs an evaluator that expects to import its program, as ShinkaEvolve's and OpenEvolve's do.
+//!
+//! It imports a stand-in, which forwards to the program in the other jail. The Python of both sides
+//! is in `candidate-runtime/wrap`.
+
+mod folder;
+mod grade;
+mod program;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::env;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use parlatory_broker::Resets;
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+pub use folder::Folder;
+pub use grade::Grade;
+
+use super::job::Executable;
+use super::{Evaluator, Finished, Job, Runner, task};
+use crate::Interpreter;
+use crate::error::{Error, Result, Step};
+use crate::store::Book;
+use crate::task::results::ResultFile;
+use crate::task::{Compute, Mode, Plane, Program};
+use grade::Report;
+
+macro_rules! runtime {
+    ($file:literal) => {
+        (
+            $file,
+            include_str!(concat!("../../../../../candidate-runtime/wrap/", $file)),
+        )
+    };
+}
+
+const CODEC: (&str, &str) = runtime!("wrap_codec.py");
+const ADAPTER: (&str, &str) = runtime!("wrap_adapter.py");
+const DRIVER: (&str, &str) = runtime!("wrap_driver.py");
+const STAND_IN: (&str, &str) = runtime!("stand_in.py");
+const LIBRARY: [(&str, &str); 5] = [
+    CODEC,
+    DRIVER,
+    runtime!("wrap_module.py"),
+    runtime!("wrap_notes.py"),
+    runtime!("wrap_remote.py"),
+];
+/// Where the library lies, beside the proxy.
+const CODE: &str = "/broker-code";
+const SETTINGS: &str = ".wrap.json";
+const STAGING: &str = "write the run's files into the store";
+
+/// One wrapped evaluator on one program.
+pub struct Wrap<'a> {
+    pub folder: &'a Folder,
+    pub program: &'a Path,
+    /// Where the caller will put the results. It exists.
+    pub results: &'a Path,
+    /// Files and directories that the program gets a copy of.
+    pub shared: &'a [PathBuf],
+    /// What to call. Without one, the evaluator's source decides.
+    pub function: Option<&'a str>,
+    pub keywords: Option<&'a Map<String, Value>>,
+    pub arguments: &'a [String],
+    pub allow_non_finite: bool,
+    pub worst_score: f64,
+    pub compute: Compute,
+    pub call_timeout: Option<Duration>,
+}
+
+/// What `wrap_notes.py` reads. It is kept with the evaluator's files.
+#[derive(Serialize)]
+struct Settings<'a> {
+    evaluator: &'a Path,
+    working_directory: PathBuf,
+    function: Option<&'a str>,
+    keywords: Option<&'a Map<String, Value>>,
+    arguments: &'a [String],
+    shared: Vec<String>,
+    allow_non_finite: bool,
+}
+
+impl Wrap<'_> {
+    /// An error means that there was no run.
+    pub fn run(&self, mut runner: Runner, interpreter: &Interpreter) -> Result<(Finished, Grade)> {
+        // The program's objects live in one process, so the run has one episode. It cannot outlast
+        // a fault, and nothing is gained by preparing another.
+        runner.host.void_at_faults();
+        runner.cold = true;
+
+        let source = program::source(self.program, self.folder)?;
+        let stage = tempfile::tempdir_in(runner.temporary_directory()).step(STAGING)?;
+        let staged = stage.path().join("program");
+        let mut private = vec![runner.store().dir().to_owned()];
+        private.extend(runner.desk.named_key.clone());
+        private.extend(self.results.canonicalize());
+        // `--results_dir .` must not hide the evaluator from itself.
+        private.retain(|path| !self.folder.path.starts_with(path));
+        let shared = program::stage(&staged, &source, self.shared, self.folder, &private)?;
+        let evaluator = self.evaluator(&source, shared, &private, stage.path())?;
+
+        let report = RefCell::new(None);
+        let judge = |files: &[ResultFile]| {
+            let mut report = report.borrow_mut();
+            report.insert(Report::read(files)?).judge(self.worst_score)
+        };
+        let finished = runner.run(&Job {
+            book: Book::Search,
+            plane: Plane::Search,
+            mode: Mode::Production,
+            task: &format!("wrap:{}", self.folder.evaluator.display()),
+            program: &self.program.to_string_lossy(),
+            evaluator: &evaluator,
+            snapshot: &runner.snapshot(&Program::open(&staged)?)?,
+            interpreter,
+            compute: self.compute,
+            reset_timeout: None,
+            call_timeout: self.call_timeout,
+            resets: Resets::Open { limit: 1 },
+            hidden: &private,
+            out: None,
+            attempt: None,
+            judge: &judge,
+        })?;
+        let grade = Grade::of(&finished, report.into_inner(), self.worst_score);
+        Ok((finished, grade))
+    }
+
+    /// The folder keeps its host path, so that the paths in an evaluator still hold.
+    fn evaluator(
+        &self,
+        program: &Path,
+        shared: Vec<String>,
+        private: &[PathBuf],
+        stage: &Path,
+    ) -> Result<Evaluator> {
+        let folder = &self.folder.path;
+        let view = (self.folder).view([private, &[program.to_owned()]].concat())?;
+        let mut tree = task::mounts(view.entries, folder, folder);
+        // In the program's own place, so that no import by name finds the real one.
+        let stand_in = match program.starts_with(folder) {
+            true => program.to_owned(),
+            false => Path::new("/stand-in").join(self.program.file_name().unwrap_or_default()),
+        };
+        tree.file(&stand_in, STAND_IN.1);
+        for (name, text) in LIBRARY {
+            tree.file(Path::new(CODE).join(name), text);
+        }
+
+        let settings = serde_json::to_string_pretty(&Settings {
+            evaluator: &self.folder.evaluator,
+            working_directory: env::current_dir().unwrap_or_else(|_| folder.clone()),
+            function: self.function,
+            keywords: self.keywords,
+            arguments: self.arguments,
+            shared,
+            allow_non_finite: self.allow_non_finite,
+        });
+        let settings = settings.map_err(|error| Error::invalid(folder, error.to_string()))?;
+        let (mut code, copy) = (view.code, stage.join(SETTINGS));
+        fs::write(&copy, &settings)
+            .and_then(|()| code.add(SETTINGS, File::open(&copy)?))
+            .step(STAGING)?;
+        tree.file(Path::new(CODE).join(SETTINGS), settings);
+
+        Ok(Evaluator {
+            executable: Executable::Python,
+            arguments: vec![
+                format!("{CODE}/{}", DRIVER.0),
+                stand_in.display().to_string(),
+            ],
+            tree,
+            private: vec![folder.clone()],
+            environment: BTreeMap::new(),
+            task_digest: view.digest,
+            digest: crate::digest(&code.index()),
+            code,
+            fingerprint: None,
+        })
+    }
+}

@@ -1,0 +1,178 @@
+//! `parlatory wrap`
+
+mod shim;
+mod words;
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::{Args, value_parser};
+use parlatory_engine::record::Record;
+use parlatory_engine::run::Finished;
+use parlatory_engine::run::wrap::{Folder, Grade, Wrap};
+use parlatory_engine::task::Compute;
+use serde_json::{Map, Value};
+
+pub use words::Words;
+
+use crate::exit::{Result, Status};
+use crate::options::Common;
+use crate::{report, text};
+
+pub const HELP: &str = "\
+Flags that are not listed here, and all words after --, go to the evaluator.
+
+Examples:
+  parlatory wrap evaluate.py --program_path initial.py --results_dir results
+  parlatory wrap evaluate.py --shim jailed.py --wall-clock-seconds 60";
+
+#[derive(Args)]
+pub struct Arguments {
+    /// A script that takes --program_path and --results_dir, or a module with evaluate(program_path)
+    evaluator: PathBuf,
+    /// The program, a .py file
+    #[arg(
+        long = "program_path",
+        value_name = "FILE",
+        required_unless_present = "shim"
+    )]
+    program: Option<PathBuf>,
+    /// Where metrics.json and correct.json go
+    #[arg(
+        long = "results_dir",
+        value_name = "DIR",
+        required_unless_present = "shim"
+    )]
+    results: Option<PathBuf>,
+    /// Run nothing, and write a file that ShinkaEvolve or OpenEvolve runs in the evaluator's place
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["program", "results"])]
+    shim: Option<PathBuf>,
+    /// Call this function of the evaluator, such as evaluate_stage1
+    #[arg(long, value_name = "NAME")]
+    evaluator_function: Option<String>,
+    /// Keyword arguments for the evaluator's function, as a JSON object
+    #[arg(long, value_name = "JSON", value_parser = object)]
+    evaluator_kwargs: Option<Map<String, Value>>,
+    /// A module, file or directory that the program may read too. It can be repeated
+    #[arg(long, value_name = "PATH")]
+    share: Vec<PathBuf>,
+    /// Let the program return NaN and infinity
+    #[arg(long)]
+    allow_non_finite: bool,
+    /// The score of a failure
+    #[arg(
+        long,
+        value_name = "X",
+        default_value = "-1e30",
+        allow_hyphen_values = true,
+        value_parser = score
+    )]
+    worst_score: f64,
+    /// The limit on the whole evaluation
+    #[arg(long, value_name = "N", default_value_t = 240, value_parser = value_parser!(u64).range(1..))]
+    wall_clock_seconds: u64,
+    /// The limit on each call of the program [default: none]
+    #[arg(long, value_name = "X", value_parser = seconds)]
+    call_timeout_seconds: Option<Duration>,
+    /// For each jail
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u64).range(1..))]
+    memory_gb: u64,
+    /// For each jail
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u64).range(1..))]
+    cpu_cores: u64,
+    /// How often the evaluator may call the program, or read one of its attributes
+    #[arg(long, value_name = "N", default_value_t = 1_000_000, value_parser = value_parser!(u64).range(1..))]
+    max_rpc_calls: u64,
+    /// Whole NVIDIA devices for the evaluator
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    evaluator_gpus: u64,
+    /// Whole NVIDIA devices for the program
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    candidate_gpus: u64,
+    /// For the evaluator
+    #[arg(last = true, value_name = "ARGUMENT")]
+    passed: Vec<String>,
+}
+
+fn object(text: &str) -> serde_json::Result<Map<String, Value>> {
+    serde_json::from_str(text)
+}
+
+fn score(text: &str) -> std::result::Result<f64, &'static str> {
+    // A valid score must fit above it.
+    let is_finite = |score: &f64| score.is_finite() && score.next_up().is_finite();
+    (text.parse().ok().filter(is_finite)).ok_or("it must be a finite number")
+}
+
+fn seconds(text: &str) -> std::result::Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|it| (0.001..=1e9).contains(it));
+    (seconds.map(Duration::from_secs_f64)).ok_or("it must be a number from 0.001 to 1e9")
+}
+
+pub fn main(arguments: &Arguments, words: &Words, common: &Common) -> Result {
+    let (Some(program), Some(results)) = (&arguments.program, &arguments.results) else {
+        let path = arguments
+            .shim
+            .as_ref()
+            .expect("clap requires one or the other");
+        return shim::write(path, arguments, words, common);
+    };
+    let failed = |reason| Grade::failed(reason, arguments.worst_score).write(results);
+    // Shinka ends a slow job with SIGKILL, and would score an empty directory as 0.
+    failed("the evaluation was stopped before it finished")?;
+    let (finished, grade) = run(arguments, program, results, common).inspect_err(|_| {
+        _ = failed("the evaluation could not be started");
+    })?;
+    grade.write(results)?;
+    for warning in &grade.warnings {
+        text::tell(format_args!("warning: {warning}"));
+    }
+    let shown = match common.json {
+        true => text::print_json(&finished.record),
+        false => print(&finished.record, &grade),
+    };
+    Status::after(finished, shown)
+}
+
+fn run(
+    arguments: &Arguments,
+    program: &Path,
+    results: &Path,
+    common: &Common,
+) -> Result<(Finished, Grade)> {
+    let host = common.host()?;
+    let folder = &Folder::of(&arguments.evaluator)?;
+    let interpreter = common.interpreter(Some(&folder.path))?;
+    let wrap = Wrap {
+        folder,
+        program,
+        results,
+        shared: &arguments.share,
+        function: arguments.evaluator_function.as_deref(),
+        keywords: arguments.evaluator_kwargs.as_ref(),
+        arguments: &arguments.passed,
+        allow_non_finite: arguments.allow_non_finite,
+        worst_score: arguments.worst_score,
+        compute: Compute {
+            evaluator_gpus: arguments.evaluator_gpus,
+            candidate_gpus: arguments.candidate_gpus,
+            cpu_cores: arguments.cpu_cores,
+            memory_gb: arguments.memory_gb,
+            wall_clock_seconds: arguments.wall_clock_seconds,
+            max_calls: arguments.max_rpc_calls,
+        },
+        call_timeout: arguments.call_timeout_seconds,
+    };
+    Ok(wrap.run(common.runner(host)?, &interpreter)?)
+}
+
+/// Shinka shows this to its model, so it holds no more than the feedback does.
+fn print(record: &Record, grade: &Grade) -> io::Result<()> {
+    let (score, id) = (report::figure(grade.score), report::short_id(record));
+    let verdict = match &grade.failure {
+        None => "correct".into(),
+        Some(reason) => format!("failed: {}", text::plain(reason)),
+    };
+    writeln!(io::stdout(), "score {score}, {verdict} (run {id})")
+}
