@@ -9,7 +9,7 @@ TASK := resources/tasks/co2-forecast
 DEMO := PARLATORY_STORE=target/demo target/release/parlatory
 JAILED := --python .venv/bin/python
 
-.PHONY: demo test lint bench test-full test-vm soak fuzz release dist
+.PHONY: demo test lint bench test-full test-slurm test-vm soak fuzz release dist
 
 demo: release .venv/numpy.installed
 	@chmod -Rf u+w target/demo; rm -rf target/demo
@@ -53,6 +53,10 @@ bench: release .venv/scipy.installed
 
 test-full: dist
 	tests/full/run
+
+test-slurm: .venv/tools.installed
+	cargo build --locked
+	tests/slurm/run
 
 test-vm: release .venv/tools.installed
 	tests/vm/run

@@ -5,8 +5,9 @@ use std::fmt::Display;
 use std::ops::ControlFlow;
 
 use indicatif::ProgressBar;
+use parlatory_engine::Error;
 
-use crate::exit::Status;
+use crate::exit::{Result, Status};
 use crate::options::Common;
 use crate::{progress, text};
 
@@ -22,6 +23,8 @@ pub struct Batch {
     pub faults: Counts,
     /// How many had finished before this command.
     pub resumed: usize,
+    /// Whether it is on Slurm, where one job's failures say nothing of the others.
+    pub is_spread: bool,
     status: Status,
     host_failures: usize,
 }
@@ -51,6 +54,7 @@ impl Batch {
             outcomes: Counts::default(),
             faults: Counts::default(),
             resumed: 0,
+            is_spread: false,
             status: Status::Completed,
             host_failures: 0,
         }
@@ -72,7 +76,15 @@ impl Batch {
     }
 
     fn host_has_failed(&self) -> bool {
-        self.host_failures >= HOST_FAILURES
+        !self.is_spread && self.host_failures >= HOST_FAILURES
+    }
+
+    /// Ends a batch that Slurm may have broken off.
+    pub fn end_after(self, spread: std::result::Result<(), Error>) -> Result {
+        match spread {
+            Ok(()) | Err(Error::Interrupted) => Ok(self.end()),
+            Err(error) => Err(error.into()),
+        }
     }
 
     /// Tells the counts, and gives the greatest status.
@@ -85,7 +97,10 @@ impl Batch {
                 0 => String::new(),
                 count => format!(" ({count} had finished earlier)"),
             };
-            let outcomes = self.outcomes.words();
+            let outcomes = match self.outcomes.words() {
+                none if none.is_empty() => "none finished".into(),
+                some => some,
+            };
             text::tell(format_args!("{total} {noun}: {outcomes}{resumed}"));
             if !self.faults.0.is_empty() {
                 text::tell(format_args!("faults: {}", self.faults.words()));
@@ -98,7 +113,11 @@ impl Batch {
             true => format!("the host failed {HOST_FAILURES} times in a row"),
             false => "interrupted".into(),
         };
-        text::tell(format_args!("{why}; {left} of the {noun} were not run"));
+        let fate = match self.is_spread {
+            true => "have no result yet",
+            false => "were not run",
+        };
+        text::tell(format_args!("{why}; {left} of the {noun} {fate}"));
         self.status.max(Status::Failed)
     }
 }

@@ -17,6 +17,7 @@ mod rank;
 mod report;
 mod run;
 mod scope;
+mod slurm;
 mod table;
 mod text;
 mod wrap;
@@ -25,6 +26,7 @@ use std::env;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use parlatory_engine::run::slurm::{TASK_COMMAND, serve_task};
 use parlatory_evaluator::{errand, job};
 
 use exit::Failure;
@@ -78,6 +80,10 @@ enum Command {
     KernelEvaluator,
     #[command(name = parlatory_kernels::ERRAND_COMMAND, hide = true)]
     KernelErrand,
+    #[command(name = TASK_COMMAND, hide = true)]
+    SlurmTask(slurm::Job),
+    #[command(name = parlatory_kernels::slurm::COMMAND, hide = true)]
+    SlurmKernels(slurm::Job),
 }
 
 fn main() -> ExitCode {
@@ -106,6 +112,8 @@ fn main() -> ExitCode {
         Command::KernelEvaluator => return kernel::in_jail(job::run),
         Command::KernelErrand => return kernel::in_jail(errand::run),
         Command::Wrap(arguments) => wrap::main(&arguments, &words, &common),
+        Command::SlurmTask(job) => job.serve(serve_task),
+        Command::SlurmKernels(job) => job.serve(parlatory_kernels::slurm::serve),
         Command::Doctor => doctor::main(&common),
         Command::Completions { shell } => completions::main(Arguments::command(), shell),
     };

@@ -40,7 +40,7 @@ pub struct Common {
     cold: bool,
     /// How many runs to make at once [default: what the cores and memory allow for their grant]
     #[arg(long, global = true, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
-    jobs: Option<u16>,
+    pub jobs: Option<u16>,
     /// Show both logs on standard error as they are written
     #[arg(long, global = true)]
     pub follow: bool,

@@ -13,6 +13,7 @@ use parlatory_engine::task::{Mode, Plane};
 use crate::batch::Batch;
 use crate::exit::{Failure, Result, Status};
 use crate::options::Common;
+use crate::slurm::{self, SlurmFlags};
 use crate::table::{self, Table};
 use crate::{report, text};
 
@@ -36,10 +37,13 @@ pub struct Arguments {
     /// Show the stored result of a program that has finished, and run only the others
     #[arg(long)]
     resume: bool,
+    #[command(flatten)]
+    slurm_flags: SlurmFlags,
 }
 
 pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let host = common.host()?;
+    let slurm = arguments.slurm_flags.load(arguments.resume, common)?;
     let task = common.search_task(&arguments.task)?;
     let interpreter = common.pinned_interpreter(&task)?;
     let jobs = common.jobs(&host, task.contract.plane(Plane::Search).compute);
@@ -62,24 +66,36 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     };
     let mut results = Results::new(programs, common.json);
     let mut batch = Batch::start("programs", programs.len(), common);
-    let run = |(program, name): (&PathBuf, String)| {
+    batch.is_spread = slurm.is_some();
+    let notify = slurm::notify(batch.bar.clone());
+    let place = |(program, name): (&PathBuf, String)| {
         let out = out.map(|out| match programs.len() {
             1 => out.into(),
             _ => out.join(name),
         });
-        (program.clone(), task.run(program, out.as_deref()))
+        (program.clone(), out)
     };
-    let named = programs.iter().zip(directory_names(programs));
-    batch::as_finished(named, jobs, run, |(program, ran)| {
+    let placed = programs.iter().zip(directory_names(programs)).map(place);
+    let finish = |(index, ran): (usize, _)| {
         count(&mut batch, &ran);
         let shown = batch.bar.suspend(|| match ran {
-            Ok(finished) => results.show(&program, finished).map_err(Failure::report),
+            Ok(finished) => results
+                .show(&programs[index], finished)
+                .map_err(Failure::report),
             // One bad program does not hold up the rest.
             Err(error) => Ok(Failure::from(error).report()),
         });
         let (Ok(status) | Err(status)) = shown;
         batch.advance(status, shown.is_err() || runner.interrupted())
-    });
+    };
+    if let Some(slurm) = slurm {
+        let spread = task.spread(placed, out, &slurm, &notify, finish);
+        return batch.end_after(spread);
+    }
+    let run = |(index, (program, out)): (_, (PathBuf, Option<PathBuf>))| {
+        (index, task.run(&program, out.as_deref()))
+    };
+    batch::as_finished(placed.enumerate(), jobs, run, finish);
     Ok(batch.end())
 }
 
@@ -89,6 +105,7 @@ fn count(batch: &mut Batch, ran: &std::result::Result<Finished, Error>) {
     } = match ran {
         Ok(finished) => finished,
         Err(Error::Invalid(_)) => return batch.outcomes.add("invalid", 1),
+        Err(_) if batch.is_spread => return batch.outcomes.add("failed by the host", 1),
         Err(_) => return batch.outcomes.add("not started", 1),
     };
     batch.resumed += usize::from(*resumed);

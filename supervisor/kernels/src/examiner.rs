@@ -46,9 +46,9 @@ pub const GRANT: Compute = Compute {
 };
 
 pub struct Examiner {
-    runner: Runner,
-    interpreter: Interpreter,
-    private: Vec<PathBuf>,
+    pub(crate) runner: Runner,
+    pub(crate) interpreter: Interpreter,
+    pub(crate) private: Vec<PathBuf>,
     recalled: Recalled,
 }
 
@@ -84,6 +84,21 @@ pub struct Examined {
 }
 
 impl Examined {
+    pub(crate) fn of(bundle: &Bundle, record: Record, results: &[ResultFile]) -> Self {
+        let findings = match report(results) {
+            Ok(Report::Finished { findings, .. }) => *findings,
+            _ => {
+                let check = Check::new(
+                    CheckName::Run,
+                    false,
+                    record.reason.clone().unwrap_or_default(),
+                );
+                EvidenceRecord::new(Some(bundle), check).into()
+            }
+        };
+        Self::new(record, findings)
+    }
+
     pub(crate) fn new(record: Record, mut findings: Findings) -> Self {
         if let Some(evaluation) = &mut findings.evaluation {
             evaluation.metadata.run_id = Some(record.run_id.clone());
@@ -183,16 +198,7 @@ impl Examiner {
             max_resets: job.max_resets(),
             judge,
         })?;
-
-        let reason = record.reason.clone().unwrap_or_default();
-        let findings = match report(&results) {
-            Ok(Report::Finished { findings, .. }) => *findings,
-            _ => {
-                let check = Check::new(CheckName::Run, false, reason);
-                EvidenceRecord::new(Some(&job.bundle), check).into()
-            }
-        };
-        Ok(Examined::new(record, findings))
+        Ok(Examined::of(&job.bundle, record, &results))
     }
 
     /// An interruption and a failure of the host are errors.

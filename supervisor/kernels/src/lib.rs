@@ -20,6 +20,7 @@ mod scorer;
 pub mod secret;
 mod selection;
 mod shelf;
+pub mod slurm;
 mod stage;
 pub mod tuning;
 

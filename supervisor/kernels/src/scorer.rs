@@ -17,7 +17,7 @@ use crate::selection::{declared_score, selection_score};
 use crate::{Archive, Examined, Examiner, Rank, Result, Shelf, Submission};
 
 pub struct Scorer<'a> {
-    examiner: &'a Examiner,
+    pub(crate) examiner: &'a Examiner,
     shelf: &'a Shelf,
     /// As it is on train, where the baselines are chosen.
     protocol: &'a Protocol,
@@ -188,10 +188,11 @@ impl<'a> Scorer<'a> {
         probes: &[usize],
     ) -> Result<Examined> {
         let (trials, suite) = (self.protocol.verification(), Some(&self.suite));
-        let best = self
-            .baselines()
-            .min_by(|a, b| Rank::of(a).order(&Rank::of(b)));
-        (self.examiner).examine(submission, trials, probes, suite, best)
+        (self.examiner).examine(submission, trials, probes, suite, self.best_baseline())
+    }
+
+    pub(crate) fn best_baseline(&self) -> Option<&EvaluationRecord> {
+        (self.baselines()).min_by(|a, b| Rank::of(a).order(&Rank::of(b)))
     }
 
     /// Completes what [`Self::examine`] found, and on train archives it. A bundle's novelty is
@@ -235,7 +236,7 @@ impl<'a> Scorer<'a> {
         }
     }
 
-    fn probes(&self, submission: &Submission) -> &[usize] {
+    pub(crate) fn probes(&self, submission: &Submission) -> &[usize] {
         match (&self.train, self.origin(submission)) {
             (Some(_), Origin::Discovered) => self.protocol.novelty_dimensions(),
             _ => &[],

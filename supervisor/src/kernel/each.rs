@@ -1,12 +1,15 @@
 //! Scores a batch of bundles, and tells of each in the order in which they were named.
 
 use std::io;
+use std::ops::ControlFlow;
 
 use parlatory_engine::Error;
 use parlatory_engine::run::batch;
+use parlatory_engine::run::slurm::Slurm;
 use parlatory_evaluator::job::Findings;
 use parlatory_evaluator::record::Measures;
 use parlatory_evaluator::{Check, CheckName, EvidenceRecord, gp};
+use parlatory_kernels::slurm::examined;
 use parlatory_kernels::{Examined, Scorer, Submission};
 
 use super::inputs::{self, Named};
@@ -25,6 +28,12 @@ enum Worked {
     Unreadable(Outcome),
 }
 
+#[expect(clippy::large_enum_variant, reason = "each is soon the larger")]
+enum Due {
+    Known(Worked),
+    Wanted(Submission),
+}
+
 /// An error means that no bundle could be judged, or that the batch was broken off.
 pub fn score(
     scorer: &Scorer,
@@ -33,44 +42,119 @@ pub fn score(
     resume: bool,
     common: &Common,
 ) -> Result<(Vec<Outcome>, Status)> {
-    let alone = named.len() == 1;
-    let mut batch = Batch::start("bundles", named.len(), common);
-    let (mut outcomes, mut fatal) = (Vec::new(), None);
-    let work = |named| work(scorer, named, resume);
-    batch::in_order(named.into_iter(), jobs, work, |worked| {
-        let told = settle(scorer, worked, alone, &mut batch).and_then(|(outcome, status)| {
-            // Nobody has seen the verdict, so this must not pass for success if the reader left.
-            let shown = batch
-                .bar
-                .suspend(|| announce(&outcome.0, &outcome.1, alone, common.json));
-            outcomes.push(outcome);
-            (shown.map(|()| status)).map_err(|error| Error::host("print a bundle's result", error))
-        });
-        let status = told.unwrap_or_else(|error| {
-            batch.outcomes.add("interrupted", 1);
-            fatal.get_or_insert(error);
-            Status::Failed
-        });
-        batch.advance(status, fatal.is_some())
-    });
-    let status = batch.end();
-    fatal.map_or(Ok((outcomes, status)), |error| Err(error.into()))
+    let mut teller = Teller::new(scorer, named.len(), common);
+    let work = |named| match look_up(scorer, named, resume) {
+        Due::Known(worked) => worked,
+        Due::Wanted(submission) => {
+            let examined = scorer.examine(&submission);
+            Worked::Examined(submission, examined)
+        }
+    };
+    batch::in_order(named.into_iter(), jobs, work, |worked| teller.tell(worked));
+    teller.end()
 }
 
-fn work(scorer: &Scorer, named: Named, resume: bool) -> Worked {
+/// The same, with Slurm's jobs to examine them.
+pub fn spread(
+    scorer: &Scorer,
+    named: Vec<Named>,
+    slurm: &Slurm,
+    common: &Common,
+) -> Result<(Vec<Outcome>, Status)> {
+    let mut teller = Teller::new(scorer, named.len(), common);
+    teller.batch.is_spread = true;
+    let notify = crate::slurm::notify(teller.batch.bar.clone());
+    let readable = Vec::from_iter(named.iter().map(|it| it.as_ref().ok().cloned()));
+    let due = Vec::from_iter(
+        named
+            .into_iter()
+            .map(|it| look_up(scorer, it, slurm.resume)),
+    );
+    let submissions = (readable.iter().zip(&due).enumerate()).filter_map(|(index, (it, due))| {
+        Some((index, it.as_ref()?, matches!(due, Due::Wanted(_))))
+    });
+    let mut spread = scorer.spread(submissions, slurm, &notify)?;
+    for (index, due) in due.into_iter().enumerate() {
+        let worked = match due {
+            Due::Known(worked) => worked,
+            Due::Wanted(submission) => match spread.take(index) {
+                Ok(run) => {
+                    let examined = run.and_then(|run| examined(&submission, run));
+                    Worked::Examined(submission, examined)
+                }
+                Err(error) => {
+                    teller.fatal = Some(error);
+                    break;
+                }
+            },
+        };
+        if teller.tell(worked).is_break() {
+            break;
+        }
+    }
+    drop(spread);
+    teller.end()
+}
+
+fn look_up(scorer: &Scorer, named: Named, resume: bool) -> Due {
     let submission = match named {
         Ok(submission) => submission,
         Err((label, error)) => {
             let check = Check::new(CheckName::BundleFormat, false, error.to_string());
-            return Worked::Unreadable((label, EvidenceRecord::new(None, check).into()));
+            let findings = EvidenceRecord::new(None, check).into();
+            return Due::Known(Worked::Unreadable((label, findings)));
         }
     };
-    let examined = match resume.then(|| scorer.earlier(&submission)) {
-        Some(Ok(Some(findings))) => return Worked::Earlier((submission.label, findings)),
-        Some(Err(error)) => Err(error),
-        _ => scorer.examine(&submission),
-    };
-    Worked::Examined(submission, examined)
+    match resume.then(|| scorer.earlier(&submission)) {
+        Some(Ok(Some(findings))) => Due::Known(Worked::Earlier((submission.label, findings))),
+        Some(Err(error)) => Due::Known(Worked::Examined(submission, Err(error))),
+        _ => Due::Wanted(submission),
+    }
+}
+
+/// Takes the bundles of a batch in their order.
+struct Teller<'a, 'b> {
+    scorer: &'a Scorer<'b>,
+    batch: Batch,
+    alone: bool,
+    json: bool,
+    outcomes: Vec<Outcome>,
+    fatal: Option<Error>,
+}
+
+impl<'a, 'b> Teller<'a, 'b> {
+    fn new(scorer: &'a Scorer<'b>, count: usize, common: &Common) -> Self {
+        Self {
+            scorer,
+            batch: Batch::start("bundles", count, common),
+            alone: count == 1,
+            json: common.json,
+            outcomes: Vec::new(),
+            fatal: None,
+        }
+    }
+
+    fn tell(&mut self, worked: Worked) -> ControlFlow<()> {
+        let settled = settle(self.scorer, worked, self.alone, &mut self.batch);
+        let told = settled.and_then(|(outcome, status)| {
+            // Nobody has seen the verdict, so this must not pass for success if the reader left.
+            let shown = (self.batch.bar)
+                .suspend(|| announce(&outcome.0, &outcome.1, self.alone, self.json));
+            self.outcomes.push(outcome);
+            (shown.map(|()| status)).map_err(|error| Error::host("print a bundle's result", error))
+        });
+        let status = told.unwrap_or_else(|error| {
+            self.batch.outcomes.add("interrupted", 1);
+            self.fatal.get_or_insert(error);
+            Status::Failed
+        });
+        self.batch.advance(status, self.fatal.is_some())
+    }
+
+    fn end(self) -> Result<(Vec<Outcome>, Status)> {
+        let status = self.batch.end();
+        (self.fatal).map_or(Ok((self.outcomes, status)), |error| Err(error.into()))
+    }
 }
 
 /// Archives and counts one bundle. The host's failure is that bundle's alone, if there are others.

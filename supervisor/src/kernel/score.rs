@@ -15,6 +15,7 @@ use super::tune::TuneFlags;
 use super::{each, select, standings};
 use crate::exit::{Failure, Result, Status};
 use crate::options::Common;
+use crate::slurm::SlurmFlags;
 use crate::text;
 
 /// On more rows than this, 156 baselines take minutes, so they are fitted only when asked for.
@@ -42,6 +43,8 @@ pub struct Train {
     #[arg(long)]
     resume: bool,
     #[command(flatten)]
+    slurm_flags: SlurmFlags,
+    #[command(flatten)]
     tune_flags: TuneFlags,
     /// Also optimise each function of bbo with the kernel, and report the regret
     #[arg(long)]
@@ -61,6 +64,8 @@ pub struct Train {
 #[command(mut_arg("resume", |resume| resume.hide(true).conflicts_with("split")))]
 #[command(mut_arg("tune", |tune| tune.hide(true).conflicts_with("split")))]
 #[command(mut_arg("tune_budget", |budget| budget.hide(true).conflicts_with("split")))]
+#[command(mut_arg("slurm", |slurm| slurm.hide(true).conflicts_with("split")))]
+#[command(mut_arg("sbatch", |it| it.hide(true)), mut_arg("per_job", |it| it.hide(true)))]
 #[command(mut_arg("bundles", |bundles| bundles.help(HELD_OUT_BUNDLES)))]
 pub struct HeldOut {
     /// The held-out episodes. --episodes-per-family sizes only these, and picks no other archive
@@ -82,6 +87,7 @@ pub fn held_out(arguments: &HeldOut, common: &Common) -> Result {
 impl Train {
     fn run(&self, split: Split, common: &Common) -> Result {
         let host = common.host()?;
+        let slurm = self.slurm_flags.load(self.resume, common)?;
         let session = Session::open(&self.protocol, self.archive.as_deref(), split, common)?;
         let (protocol, archive) = (&session.on_train, &session.archive);
         let tuning = self.tune_flags.load(protocol)?;
@@ -110,7 +116,10 @@ impl Train {
             tuning.apply(&scorer, &mut named, jobs, common)?;
         }
 
-        let (outcomes, status) = each::score(&scorer, named, jobs, self.resume, common)?;
+        let (outcomes, status) = match &slurm {
+            Some(slurm) => each::spread(&scorer, named, slurm, common),
+            None => each::score(&scorer, named, jobs, self.resume, common),
+        }?;
         let shown = match common.json {
             false => standings::print(
                 scorer.suite(),

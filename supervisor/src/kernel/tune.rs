@@ -17,7 +17,7 @@ use crate::text;
 #[derive(Args)]
 pub struct TuneFlags {
     /// A JSON parameter space: tune each bundle in it, and the baselines on the same budget
-    #[arg(long, value_name = "SPACE", conflicts_with = "resume")]
+    #[arg(long, value_name = "SPACE", conflicts_with_all = ["resume", "slurm"])]
     tune: Option<PathBuf>,
     /// How many trials to make [default: 16; your own benchmark's manifest fixes it]
     #[arg(long, value_name = "N", requires = "tune")]

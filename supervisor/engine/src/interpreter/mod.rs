@@ -117,6 +117,11 @@ impl Interpreter {
         !self.described.site_path.is_empty()
     }
 
+    /// What [`Self::find`] finds it by again.
+    pub(crate) fn command(&self) -> &Path {
+        &self.command
+    }
+
     /// The top of its environment.
     pub(crate) fn prefix(&self) -> &Path {
         &self.described.prefixes[0]

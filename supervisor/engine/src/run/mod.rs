@@ -19,6 +19,7 @@ mod readiness;
 pub mod replay;
 mod resume;
 pub(crate) mod sealed;
+pub mod slurm;
 mod stamp;
 mod task;
 mod trial;
@@ -39,12 +40,13 @@ pub use job::{Evaluator, Job, Judgement, Snapshot};
 pub use task::TaskRunner;
 pub(crate) use warm::tokens;
 
+use crate::Interpreter;
 use crate::error::{Error, Result, Step};
 use crate::record::{Digests, Record, Roles, SCHEMA_VERSION, Start};
 use crate::store::chain::{Header, Payload};
 use crate::store::{Book, Budget, Desk, Store, Writer};
-use crate::task::Program;
 use crate::task::results::{self, ResultFile};
+use crate::task::{Mode, Program};
 use directory::Directory;
 use echo::Follower;
 use gpu::Lease;
@@ -60,6 +62,8 @@ pub struct Runner {
     servers: Servers,
     host: Host,
     desk: Desk,
+    /// The store that the runs are for. It is the desk's, except in a Slurm job.
+    home: Store,
     interrupt: Interrupt,
     earlier: Option<Earlier>,
     probe: Option<probe::Probe>,
@@ -82,10 +86,28 @@ pub struct Finished {
     pub evaluator_error: Option<String>,
 }
 
+impl Finished {
+    /// A run that another process made.
+    fn recorded(record: Record, resumed: bool) -> Self {
+        Self {
+            record,
+            results: Vec::new(),
+            host_error: None,
+            resumed,
+            evaluator_error: None,
+        }
+    }
+}
+
 impl Runner {
     pub fn new(host: Host, store: Store) -> Result<Self> {
+        Self::at(Desk::take(store, host.policy.signing_key.as_deref())?, host)
+    }
+
+    fn at(desk: Desk, host: Host) -> Result<Self> {
         Ok(Self {
-            desk: Desk::take(store, host.policy.signing_key.as_deref())?,
+            home: desk.store.clone(),
+            desk,
             host,
             interrupt: Interrupt::new().step("watch for signals")?,
             earlier: None,
@@ -107,7 +129,7 @@ impl Runner {
     }
 
     pub fn store(&self) -> &Store {
-        &self.desk.store
+        &self.home
     }
 
     /// A private directory in the store. It is removed with this runner, or after its death.
@@ -128,16 +150,9 @@ impl Runner {
     /// Runs `job` and records it. An error means that there was no run.
     pub fn run(&self, job: &Job<'_>) -> Result<Finished> {
         self.interrupt.arm().step("watch for signals")?;
-        if let Some(earlier) = &self.earlier
-            && let Some(record) = earlier.find(&self.digests(job), job.mode, job.program)?
-        {
-            return Ok(Finished {
-                record,
-                results: Vec::new(),
-                host_error: None,
-                resumed: true,
-                evaluator_error: None,
-            });
+        let digests = self.digests(job.evaluator, &job.snapshot.digest, job.interpreter);
+        if let Some(finished) = self.earlier(&digests, job.mode, job.program)? {
+            return Ok(finished);
         }
         let run_id = uuid::Uuid::new_v4().simple().to_string();
         let (directory, log_files) = match job.out {
@@ -162,8 +177,9 @@ impl Runner {
         }
         let lease = Lease::take(policy, job, &self.interrupt);
 
-        let mut header = self.header(job, run_id, &directory);
-        let mut hidden = vec![self.store().dir(), directory.path()];
+        let mut header = self.header(job, digests, run_id, &directory);
+        let mut hidden = vec![self.home.dir(), self.desk.store.dir(), directory.path()];
+        hidden.dedup();
         hidden.extend(self.desk.named_key.as_deref());
         let jails = lease.and_then(|lease| {
             let (plans, granted) =
@@ -214,13 +230,30 @@ impl Runner {
         logs.evaluator.finish(&mut record.usage.evaluator);
         logs.candidate.finish(&mut record.usage.candidate);
         let evaluator_error = sealed::withhold(&mut record, &mut results, &last_words);
+        // In a store that lacks the run, its `run.json` would be the sign of a lost one.
+        let with_record = job.out.is_some() || self.home.dir() == self.desk.store.dir();
         Ok(Finished {
             evaluator_error,
-            ..conclude(record, results, writer, &directory)
+            ..conclude(record, results, writer, &directory, with_record)
         })
     }
 
-    fn header(&self, job: &Job<'_>, run_id: String, directory: &Directory) -> Header {
+    /// The stored run that takes the place of a new one, if this runner resumes.
+    fn earlier(&self, digests: &Digests, mode: Mode, program: &str) -> Result<Option<Finished>> {
+        let Some(earlier) = &self.earlier else {
+            return Ok(None);
+        };
+        let record = earlier.find(digests, mode, program)?;
+        Ok(record.map(|record| Finished::recorded(record, true)))
+    }
+
+    fn header(
+        &self,
+        job: &Job<'_>,
+        digests: Digests,
+        run_id: String,
+        directory: &Directory,
+    ) -> Header {
         let policy = &self.host.policy;
         Header {
             schema_version: SCHEMA_VERSION,
@@ -236,7 +269,7 @@ impl Runner {
             granted: Roles::default(),
             enforced: Roles::default(),
             start: Start::default(),
-            digests: self.digests(job),
+            digests,
             python: job.interpreter.record(),
             fingerprint: job.evaluator.fingerprint.clone(),
             attempt: job.attempt.cloned(),
@@ -248,14 +281,14 @@ impl Runner {
         }
     }
 
-    fn digests(&self, job: &Job<'_>) -> Digests {
-        let packages = job.interpreter.record().packages;
+    fn digests(&self, evaluator: &Evaluator, program: &str, interpreter: &Interpreter) -> Digests {
+        let packages = interpreter.record().packages;
         Digests {
-            task: job.evaluator.task_digest.clone(),
-            evaluator: job.evaluator.digest.clone(),
-            program: job.snapshot.digest.clone(),
+            task: evaluator.task_digest.clone(),
+            evaluator: evaluator.digest.clone(),
+            program: program.to_owned(),
             policy: self.host.policy.digest(),
-            interpreter: job.interpreter.digest.clone(),
+            interpreter: interpreter.digest.clone(),
             packages: crate::digest(&serde_json::to_vec(&packages).expect("they are plain text")),
             results: None,
         }
@@ -281,6 +314,7 @@ fn conclude(
     results: Result<Vec<ResultFile>>,
     writer: Option<Writer>,
     directory: &Directory,
+    with_record: bool,
 ) -> Finished {
     record.finished_at = Timestamp::now();
     let written = results.and_then(|files| directory.write_results(&files).map(|()| files));
@@ -301,8 +335,10 @@ fn conclude(
         results.clear();
         directory.discard_results();
     }
-    let kept = sealed::seal(directory.path(), &record, &results)
-        .and_then(|()| write_record(directory.path(), &record));
+    let kept = sealed::seal(directory.path(), &record, &results).and_then(|()| match with_record {
+        true => write_record(directory.path(), &record),
+        false => Ok(()),
+    });
     Finished {
         host_error: host_error.or(kept.err()),
         evaluator_error: None,

@@ -27,7 +27,7 @@ pub struct TaskRunner<'a> {
     pub(super) runner: &'a Runner,
     pub(super) setting: Setting,
     plane: Plane,
-    mode: Mode,
+    pub(super) mode: Mode,
     pub(super) interpreter: Interpreter,
     pub(super) evaluator: Evaluator,
     /// Of the evaluator's code and data, which are mounted live.

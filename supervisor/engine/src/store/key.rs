@@ -164,7 +164,7 @@ impl Store {
         (path.exists().then(|| Ok(Key::load(&path)?.public()))).transpose()
     }
 
-    fn key_path(&self) -> PathBuf {
+    pub(crate) fn key_path(&self) -> PathBuf {
         self.dir.join("signing-key.pem")
     }
 }

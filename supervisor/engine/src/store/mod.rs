@@ -7,6 +7,7 @@
 //! signing-key.pem     the store's own key
 //! programs/DIGEST/    snapshots
 //! runs/ID/            run directories, and sealed/ID/ for the sealed ones
+//! slurm/NAME/         a job array that has not been collected
 //! running/TOKEN/      one live supervisor's lock and temporary files
 //! store.lock          held while a supervisor joins, or clears up after another
 //! ```
@@ -88,12 +89,17 @@ impl Store {
 
     /// Opens a store that exists, and marks the runs of killed supervisors as interrupted.
     pub fn open(path: &Path) -> Result<Self> {
-        let dir = path.canonicalize();
-        let store = Self {
-            dir: dir.step(format_args!("open the store {}", path.display()))?,
-        };
+        let store = Self::unopened(path)?;
         recovery::recover(&store)?;
         Ok(store)
+    }
+
+    /// Only its place, for a machine that must leave its databases alone.
+    pub(crate) fn unopened(path: &Path) -> Result<Self> {
+        let dir = path.canonicalize();
+        Ok(Self {
+            dir: dir.step(format_args!("open the store {}", path.display()))?,
+        })
     }
 
     /// Whether a run has ever begun in a store at `path`.
@@ -145,7 +151,7 @@ pub(crate) fn move_into_place(from: &Path, to: &Path) -> io::Result<()> {
 }
 
 /// Makes a private file, whole, unless there is one already.
-fn write_once(
+pub(crate) fn write_once(
     directory: &Path,
     path: &Path,
     fill: impl FnOnce(&mut File) -> io::Result<()>,

@@ -1,0 +1,121 @@
+//! Spreads a batch over a Slurm job array.
+//!
+//! The command writes an array's directory into the store, submits it, and watches it as a
+//! [`Spread`]. Each job does its [`Share`] in a store on its node's own disk, and hands each run
+//! back as a pack. So no database is ever open on two machines.
+
+mod array;
+mod commands;
+mod share;
+mod size;
+mod spread;
+mod task;
+
+use serde::{Deserialize, Serialize};
+
+pub use share::Share;
+pub use spread::Spread;
+pub use task::{TASK_COMMAND, serve_task};
+
+use crate::Interpreter;
+use crate::audit::{Audit, Stored};
+use crate::error::{Error, Result};
+use crate::store::{Book, Store};
+use crate::task::Compute;
+
+/// What the user asks of Slurm.
+pub struct Slurm {
+    /// For `sbatch`. They take the place of what the grant would ask for.
+    pub arguments: Vec<String>,
+    pub per_job: Option<usize>,
+    /// How many jobs may run at once.
+    pub at_once: Option<usize>,
+    /// Whether to pick up the jobs of earlier commands.
+    pub resume: bool,
+}
+
+impl Slurm {
+    /// Fails if this host cannot submit jobs.
+    pub fn require() -> Result<()> {
+        commands::require()
+    }
+
+    /// The first of the arguments that would keep us from finding the jobs.
+    pub fn reserved_argument(&self) -> Option<&str> {
+        commands::reserved(&self.arguments)
+    }
+}
+
+/// A batch, as its jobs need it.
+pub struct Order<'a, W, T> {
+    /// The hidden subcommand that does a [`Share`] of it.
+    pub command: &'static str,
+    /// What all the items have in common.
+    pub work: W,
+    /// What one item is granted.
+    pub compute: Compute,
+    pub interpreter: &'a Interpreter,
+    pub items: Vec<Item<T>>,
+}
+
+pub struct Item<T> {
+    /// What a [`Spread`] calls it.
+    pub index: usize,
+    /// What a message calls it.
+    pub label: String,
+    /// A digest of all that decides its result, by which a later command knows it again.
+    pub key: String,
+    /// `None` if it has its result already.
+    pub input: Option<T>,
+}
+
+/// What the user should hear of while a batch is on its way.
+pub enum Notice<'a> {
+    Submitted {
+        id: &'a str,
+        jobs: usize,
+        per_job: usize,
+    },
+    /// So many items were left to an earlier command's jobs.
+    PickedUp(usize),
+    /// Counts of jobs.
+    Queue {
+        running: usize,
+        pending: usize,
+    },
+    /// No job runs, for this reason of Slurm's. Each is given once.
+    Waiting(&'a str),
+    /// Something failed, and the batch goes on.
+    Trouble(&'a Error),
+    /// A job's interpreter or packages are not those of this host.
+    OtherPython,
+    Cancelled,
+    /// The command ends, and the jobs of this name go on.
+    Left(&'a str),
+}
+
+pub type Notify<'a> = dyn Fn(Notice<'_>) + 'a;
+
+/// What a job says of one item.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Answer {
+    /// The run is in a pack beside the answer.
+    Ran {
+        run_id: String,
+        is_hosts_fault: bool,
+    },
+    Invalid(String),
+    Failed(String),
+}
+
+impl Answer {
+    /// Whether `--resume` lets it stand.
+    fn is_final(&self) -> bool {
+        matches!(self, Self::Ran { is_hosts_fault, .. } if !is_hosts_fault)
+    }
+}
+
+fn fetch(store: &Store, run_id: &str) -> Result<Stored> {
+    Audit::open(store, &[Book::Search])?.find(run_id)
+}

@@ -1,0 +1,100 @@
+//! One job's part of a batch, on its node.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, fs, thread};
+
+use serde::de::DeserializeOwned;
+use tempfile::TempDir;
+
+use super::array::Array;
+use super::{Answer, fetch};
+use crate::audit::Stored;
+use crate::error::{Error, Result, Step};
+use crate::record::{Blame, Outcome};
+use crate::run::directory::RECORD;
+use crate::run::{Host, Runner};
+use crate::store::{Desk, Store};
+
+/// Slurm ends a job by signalling each of its processes in turn. This is how long after a jail's
+/// turn ours may come.
+const SIGNAL_LAG: Duration = Duration::from_millis(500);
+
+pub struct Share {
+    /// What starts the batch's interpreter.
+    pub python: PathBuf,
+    array: Array,
+    job: usize,
+    _local_store: TempDir,
+}
+
+impl Share {
+    /// Goes to the command's working directory, and gives the order's work and a runner for it.
+    pub fn open<W: DeserializeOwned>(array: &Path, job: usize) -> Result<(Self, W, Runner)> {
+        let array = Array::at(array);
+        let plan = array.plan()?;
+        let directory = Path::new(&plan.working_directory);
+        env::set_current_dir(directory).step(format_args!("enter {}", directory.display()))?;
+        let local = tempfile::Builder::new().prefix("parlatory-job-").tempdir();
+        let local = local.step("make a store on this node; see that $TMPDIR can be written")?;
+
+        let home = Store::unopened(Path::new(&plan.store))?;
+        let key = (plan.policy.signing_key.clone()).unwrap_or_else(|| home.key_path());
+        let desk = Desk::take(Store::create(local.path())?, Some(&key))?;
+        let mut runner = Runner::at(desk, Host::new(plan.policy))?;
+        (runner.home, runner.cold) = (home, plan.cold);
+        runner.interrupt.arm().step("watch for signals")?;
+        let share = Self {
+            python: plan.python.into(),
+            array,
+            job,
+            _local_store: local,
+        };
+        Ok((share, plan.work, runner))
+    }
+
+    /// Gives each input to `run`, which returns the id of a run of `runner`, and hands that back.
+    pub fn serve<T: DeserializeOwned>(
+        &self,
+        runner: &Runner,
+        run: impl Fn(T) -> Result<String>,
+    ) -> Result<()> {
+        for (slot, input) in self.array.inputs(self.job)? {
+            // Slurm starts a job again after its node has failed, or it has been preempted.
+            if self.array.is_answered(slot) {
+                continue;
+            }
+            let ran = run(input).and_then(|id| fetch(&runner.desk.store, &id));
+            if was_cut_short(runner, &ran) {
+                if let Ok(run) = ran {
+                    _ = fs::remove_file(Path::new(&run.record.directory).join(RECORD));
+                }
+                return Err(Error::Interrupted);
+            }
+            let answer = ran.and_then(|run| {
+                run.pack(&runner.desk.keys, &self.array.pack(slot))?;
+                Ok(Answer::Ran {
+                    is_hosts_fault: run.record.blame == Some(Blame::Host),
+                    run_id: run.record.run_id,
+                })
+            });
+            let answer = answer.unwrap_or_else(|error| match error {
+                Error::Invalid(_) => Answer::Invalid(error.to_string()),
+                _ => Answer::Failed(error.to_string()),
+            });
+            self.array.answer(slot, &answer)?;
+        }
+        Ok(())
+    }
+}
+
+/// Whether the job is being ended. Its last run may then blame the candidate for Slurm's signal.
+fn was_cut_short(runner: &Runner, ran: &Result<Stored>) -> bool {
+    let is_clean = ran.as_ref().is_ok_and(|Stored { record, .. }| {
+        record.outcome == Outcome::Completed && record.faults.is_empty()
+    });
+    if !is_clean && !runner.interrupted() {
+        thread::sleep(SIGNAL_LAG);
+    }
+    runner.interrupted()
+}

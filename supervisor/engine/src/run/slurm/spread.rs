@@ -1,0 +1,339 @@
+//! A batch on its way: submits it, or finds its jobs again, and merges what they hand back.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fs::File;
+use std::path::Path;
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use serde::Serialize;
+
+use super::array::{Array, Contents, Plan};
+use super::commands::{self, Queue};
+use super::size::Size;
+use super::{Answer, Item, Notice, Notify, Order, Slurm, fetch};
+use crate::audit::{Merger, Stored};
+use crate::error::{Error, Result, Step};
+use crate::run::{Runner, write_record};
+use crate::store::{Book, Store};
+
+/// Between two looks at the inbox.
+const TICK: Duration = Duration::from_millis(250);
+/// `squeue` loads a controller that the whole cluster shares, so we ask less and less often.
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+/// When it is dropped early, it cancels its jobs after Ctrl-C, and otherwise leaves them running.
+pub struct Spread<'a> {
+    runner: &'a Runner,
+    notify: &'a Notify<'a>,
+    merger: Merger,
+    arrays: Vec<Watched>,
+    /// By the item's index: the id of its run, or why it has none.
+    ready: BTreeMap<usize, Result<String>>,
+    began: Instant,
+    next_query: Instant,
+    told: HashSet<String>,
+}
+
+struct Watched {
+    array: Array,
+    lock: File,
+    contents: Contents,
+    /// Whether it holds no item of another batch.
+    is_all_ours: bool,
+    /// By slot: the item's index and its label.
+    awaited: BTreeMap<usize, (usize, String)>,
+    answers: HashMap<usize, Answer>,
+    /// `None` until Slurm has been asked.
+    queue: Option<Queue>,
+}
+
+impl<'a> Spread<'a> {
+    pub fn start<W: Serialize, T: Serialize>(
+        runner: &'a Runner,
+        slurm: &Slurm,
+        mut order: Order<'_, W, T>,
+        notify: &'a Notify<'a>,
+    ) -> Result<Self> {
+        runner.interrupt.arm().step("watch for signals")?;
+        let mut spread = Self {
+            runner,
+            notify,
+            merger: Merger::new(runner.store().clone())?,
+            arrays: Vec::new(),
+            ready: BTreeMap::new(),
+            began: Instant::now(),
+            next_query: Instant::now(),
+            told: HashSet::new(),
+        };
+        if slurm.resume {
+            spread.pick_up(&mut order.items)?;
+        }
+        spread.submit(slurm, order)?;
+        Ok(spread)
+    }
+
+    /// Waits for any item, and gives its index with its run. `None` when there are no more.
+    pub fn any(&mut self) -> Result<Option<(usize, Result<Stored>)>> {
+        self.wait_until(|ready| !ready.is_empty())?;
+        let next = self.ready.pop_first();
+        Ok(next.map(|(index, id)| (index, id.and_then(|id| fetch(self.runner.store(), &id)))))
+    }
+
+    /// Waits for one item that had an input. The outer error is the whole batch's.
+    pub fn take(&mut self, index: usize) -> Result<Result<Stored>> {
+        self.wait_until(|ready| ready.contains_key(&index))?;
+        let id = self.ready.remove(&index).expect("it had an input");
+        Ok(id.and_then(|id| fetch(self.runner.store(), &id)))
+    }
+
+    /// Takes away the input of each item that an earlier array has done, or is still to do.
+    fn pick_up<T>(&mut self, items: &mut [Item<T>]) -> Result<()> {
+        let mut by_key = HashMap::<_, Vec<_>>::new();
+        for item in items {
+            by_key.entry(item.key.clone()).or_default().push(item);
+        }
+        for (array, contents) in Array::all(self.runner.store()) {
+            if !contents.keys.iter().any(|key| by_key.contains_key(key)) {
+                continue;
+            }
+            let Some(lock) = array.lock()? else {
+                let step = format_args!("pick up the jobs named {}", array.name());
+                let cause = "another command is watching them; wait for it, or end it with `kill`";
+                return Err(Error::host(step, cause));
+            };
+            let queue = commands::queue(array.name())?;
+            let mut watched = Watched {
+                is_all_ours: contents.keys.iter().all(|key| by_key.contains_key(key)),
+                answers: HashMap::from_iter(array.done()?.into_iter().chain(array.inbox()?)),
+                awaited: BTreeMap::new(),
+                queue: None,
+                array,
+                lock,
+                contents,
+            };
+            for (slot, key) in watched.contents.keys.iter().enumerate() {
+                let is_coming = || queue.is_at_work(slot / watched.contents.per_job);
+                if (watched.answers.get(&slot)).map_or_else(is_coming, Answer::is_final)
+                    && let Some(items) = by_key.get_mut(key)
+                    && let Some(item) = items.iter_mut().find(|item| item.input.is_some())
+                {
+                    item.input = None;
+                    (watched.awaited).insert(slot, (item.index, item.label.clone()));
+                }
+            }
+            watched.queue = Some(queue);
+            self.arrays.push(watched);
+        }
+        if let count @ 1.. = self.arrays.iter().map(|it| it.awaited.len()).sum() {
+            (self.notify)(Notice::PickedUp(count));
+        }
+        // Now, since no later look comes to an array of which nothing is awaited.
+        self.collect()
+    }
+
+    fn submit<W: Serialize, T: Serialize>(
+        &mut self,
+        slurm: &Slurm,
+        order: Order<'_, W, T>,
+    ) -> Result<()> {
+        let (mut keys, mut inputs, mut awaited) = (Vec::new(), Vec::new(), BTreeMap::new());
+        for item in order.items {
+            if let Some(input) = item.input {
+                awaited.insert(keys.len(), (item.index, item.label));
+                keys.push(item.key);
+                inputs.push(input);
+            }
+        }
+        if keys.is_empty() {
+            return Ok(());
+        }
+        check_signals(self.runner)?;
+        let (store, policy) = (self.runner.store(), &self.runner.host.policy);
+        let size = Size::of(keys.len(), slurm.per_job, policy, order.compute);
+        let Size { jobs, per_job, .. } = size;
+        let contents = Contents { per_job, keys };
+        let working_directory = env::current_dir().step("find the working directory")?;
+        let plan = Plan {
+            working_directory: working_directory.into(),
+            store: store.dir().into(),
+            python: order.interpreter.command().into(),
+            policy: policy.clone(),
+            cold: self.runner.cold,
+            work: order.work,
+        };
+        let array = Array::create(store)?;
+        let lock = array.lock()?.expect("no other command knows of it yet");
+        let submitted = (array.fill(&contents, &plan, &inputs))
+            .and_then(|()| commands::submit(&array, order.command, &size, slurm));
+        let id = &submitted.inspect_err(|_| array.remove())?;
+        (self.notify)(Notice::Submitted { id, jobs, per_job });
+        self.next_query = Instant::now() + Duration::from_secs(2);
+        self.arrays.push(Watched {
+            array,
+            lock,
+            contents,
+            is_all_ours: true,
+            awaited,
+            answers: HashMap::new(),
+            queue: None,
+        });
+        Ok(())
+    }
+
+    /// Returns also when nothing more is awaited.
+    fn wait_until(
+        &mut self,
+        done: impl Fn(&BTreeMap<usize, Result<String>>) -> bool,
+    ) -> Result<()> {
+        while !done(&self.ready) && self.arrays.iter().any(|it| !it.awaited.is_empty()) {
+            thread::sleep(TICK);
+            check_signals(self.runner)?;
+            // First, so that all the answers of a job that has ended are in the inbox.
+            if Instant::now() >= self.next_query {
+                self.query();
+            }
+            self.collect()?;
+        }
+        Ok(())
+    }
+
+    /// A controller that does not answer is no reason to give the jobs up.
+    fn query(&mut self) {
+        let mut is_new = |text: &str| self.told.insert(text.to_owned());
+        for watched in self.arrays.iter_mut().filter(|it| !it.awaited.is_empty()) {
+            match commands::queue(watched.array.name()) {
+                Ok(queue) => watched.queue = Some(queue),
+                Err(error) if is_new(&error.to_string()) => (self.notify)(Notice::Trouble(&error)),
+                Err(_) => {}
+            }
+        }
+        let queues = self.arrays.iter().filter(|it| !it.awaited.is_empty());
+        let jobs = queues.flat_map(|it| &it.queue).flat_map(|it| it.0.values());
+        let in_state = |state: &'static str| jobs.clone().filter(move |job| job.state == state);
+        let (running, pending) = (in_state("RUNNING").count(), in_state("PENDING").count());
+        (self.notify)(Notice::Queue { running, pending });
+        for job in in_state("PENDING").filter(|job| running == 0 && job.reason != "None") {
+            if is_new(&job.reason) {
+                (self.notify)(Notice::Waiting(&job.reason));
+            }
+        }
+        let pause = (self.began.elapsed() / 4).clamp(Duration::from_secs(2), LONGEST_PAUSE);
+        self.next_query = Instant::now() + pause;
+    }
+
+    /// Merges the inboxes, and makes ready each item that has its answer or will get none.
+    fn collect(&mut self) -> Result<()> {
+        let store = self.runner.store();
+        for watched in &mut self.arrays {
+            for (slot, answer) in watched.array.inbox()? {
+                check_signals(self.runner)?;
+                let answer = merge(&mut self.merger, store, &watched.array.pack(slot), answer)?;
+                watched.array.file_away(slot, &answer)?;
+                watched.answers.insert(slot, answer);
+            }
+            let settled = (watched.awaited.iter()).filter_map(|(&slot, (index, label))| {
+                Some((slot, *index, watched.fate(slot, label)?))
+            });
+            for (slot, index, fate) in Vec::from_iter(settled) {
+                watched.awaited.remove(&slot);
+                self.ready.insert(index, fate);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Spread<'_> {
+    fn drop(&mut self) {
+        let is_whole = self.ready.is_empty() && self.arrays.iter().all(|it| it.awaited.is_empty());
+        // A logout sends the other two signals.
+        let cancels = self.runner.interrupt.signal() == Some("SIGINT");
+        for watched in self.arrays.drain(..) {
+            let name = watched.array.name();
+            if watched.awaited.is_empty() {
+                if is_whole && watched.is_spent() {
+                    // NFS cannot remove a directory that holds an open file.
+                    drop(watched.lock);
+                    watched.array.remove();
+                }
+                continue;
+            }
+            match cancels.then(|| commands::cancel(name)) {
+                Some(Ok(())) => (self.notify)(Notice::Cancelled),
+                Some(Err(error)) => {
+                    (self.notify)(Notice::Trouble(&error));
+                    (self.notify)(Notice::Left(name));
+                }
+                None => (self.notify)(Notice::Left(name)),
+            }
+        }
+    }
+}
+
+impl Watched {
+    /// The id of a slot's run, or why it has none. `None` while its job may still answer.
+    fn fate(&self, slot: usize, label: &str) -> Option<Result<String>> {
+        let cause = match self.answers.get(&slot) {
+            Some(Answer::Ran { run_id, .. }) => return Some(Ok(run_id.clone())),
+            Some(Answer::Invalid(why)) => return Some(Err(Error::invalid(Path::new(label), why))),
+            Some(Answer::Failed(why)) => why.clone(),
+            None => self.loss(slot / self.contents.per_job)?,
+        };
+        Some(Err(Error::host(format_args!("run {label}"), cause)))
+    }
+
+    /// What became of a job, if it has ended.
+    fn loss(&self, job: usize) -> Option<String> {
+        let queue = self.queue.as_ref().filter(|queue| queue.has_ended(job))?;
+        let end = match queue.0.get(&job) {
+            Some(job) => format!("job {} was lost ({})", job.id, job.state),
+            None => "its job has left Slurm's queue".to_owned(),
+        };
+        let failed = (queue.0.get(&job)).is_some_and(|job| job.state == "FAILED");
+        let words = match self.array.last_words(job) {
+            Some(words) if !words.is_empty() => format!(" Its log ends: {words}"),
+            None if failed => " It left no log: the nodes must see the store.".to_owned(),
+            _ => String::new(),
+        };
+        Some(format!("{end}; --resume tries again.{words}"))
+    }
+
+    /// Whether no command can want anything more from it.
+    fn is_spent(&self) -> bool {
+        let is_over = |slot: usize| {
+            let job = slot / self.contents.per_job;
+            self.answers.contains_key(&slot)
+                || (self.queue.as_ref()).is_some_and(|queue| !queue.is_at_work(job))
+        };
+        self.is_all_ours && (0..self.contents.keys.len()).all(is_over)
+    }
+}
+
+/// Brings an answer's run into the store. A pack that is not sound makes it a failure.
+fn merge(merger: &mut Merger, store: &Store, pack: &Path, answer: Answer) -> Result<Answer> {
+    let Answer::Ran { run_id, .. } = &answer else {
+        return Ok(answer);
+    };
+    let problem = match merger.merge(pack) {
+        Ok(merged) => merged.problems.first().map(|(_, it)| it.to_string()),
+        Err(error @ Error::Invalid(_)) => Some(error.to_string()),
+        Err(error) => return Err(error),
+    };
+    if let Some(problem) = problem {
+        return Ok(Answer::Failed(problem));
+    }
+    // The job has left this out.
+    let directory = store.run_directory(Book::Search, run_id);
+    if directory.is_dir() {
+        write_record(&directory, &fetch(store, run_id)?.record)?;
+    }
+    Ok(answer)
+}
+
+fn check_signals(runner: &Runner) -> Result<()> {
+    match runner.interrupted() {
+        true => Err(Error::Interrupted),
+        false => Ok(()),
+    }
+}

@@ -1,0 +1,118 @@
+//! Both ends of a batch of bundles on Slurm. The jobs only examine. The command settles what they
+//! find, so novelty and the archive are as in a batch on one host.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use parlatory_engine::Interpreter;
+use parlatory_engine::audit::Stored;
+use parlatory_engine::run::slurm::{Item, Notify, Order, Share, Slurm, Spread};
+use parlatory_engine::task::Compute;
+use parlatory_evaluator::benchmark::{self, Suite};
+use parlatory_evaluator::verify::Trials;
+use parlatory_evaluator::{Bundle, EvaluationRecord};
+use serde::{Deserialize, Serialize};
+
+use crate::stage::to_json;
+use crate::{Examined, Examiner, GRANT, Result, Scorer, Submission};
+
+/// The hidden subcommand that calls [`serve`].
+pub const COMMAND: &str = "slurm-kernels";
+
+/// The time that a job allows for a bundle, where only its calls are timed.
+const BUNDLE_SECONDS: u64 = 600;
+
+#[derive(Serialize, Deserialize)]
+struct Work {
+    trials: Trials,
+    suite: Suite,
+    /// Those of the suite's script, which it does not serialise.
+    files: Vec<(String, Vec<u8>)>,
+    baseline: Option<EvaluationRecord>,
+    private: Vec<OsString>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Input {
+    label: String,
+    bundle: Bundle,
+    probes: Vec<usize>,
+}
+
+impl Scorer<'_> {
+    /// Has jobs examine the bundles that are marked as wanted. Each comes with its index.
+    pub fn spread<'a, 'b>(
+        &'a self,
+        submissions: impl Iterator<Item = (usize, &'b Submission, bool)>,
+        slurm: &Slurm,
+        notify: &'a Notify<'a>,
+    ) -> Result<Spread<'a>> {
+        let (examiner, suite) = (self.examiner, self.suite());
+        let trials = self.protocol().verification();
+        let terms = parlatory_engine::digest(&to_json(&(suite, trials)));
+        let item = |(index, submission, is_wanted): (usize, &Submission, bool)| {
+            let Submission { label, bundle } = submission.clone();
+            let probes = self.probes(submission).to_vec();
+            Item {
+                index,
+                key: parlatory_engine::digest(&to_json(&(&terms, &bundle, &probes))),
+                label: label.clone(),
+                input: is_wanted.then_some(Input {
+                    label,
+                    bundle,
+                    probes,
+                }),
+            }
+        };
+        let files = suite
+            .evaluator()
+            .into_iter()
+            .flat_map(|script| &script.files);
+        let files = Vec::from_iter(files.map(|(name, bytes)| (name.clone(), bytes.to_vec())));
+        let order = Order {
+            command: COMMAND,
+            work: Work {
+                trials: trials.clone(),
+                suite: suite.clone(),
+                files,
+                baseline: self.best_baseline().cloned(),
+                private: examiner.private.iter().map(Into::into).collect(),
+            },
+            compute: Compute {
+                wall_clock_seconds: suite.rules().map_or(BUNDLE_SECONDS, |it| it.run_seconds),
+                ..GRANT
+            },
+            interpreter: &examiner.interpreter,
+            items: submissions.map(item).collect(),
+        };
+        Spread::start(&examiner.runner, slurm, order, notify)
+    }
+}
+
+/// What a job found of this bundle.
+pub fn examined(submission: &Submission, run: Stored) -> Result<Examined> {
+    let results = run.results()?;
+    Ok(Examined::of(&submission.bundle, run.record, &results))
+}
+
+/// Does one job of the array in this directory.
+pub fn serve(array: &Path, job: usize) -> Result<()> {
+    let (share, mut work, runner) = Share::open::<Work>(array, job)?;
+    if let benchmark::Work::Episodes(set) = &mut work.suite.work
+        && let Some(script) = set.rules.as_mut().and_then(|it| it.evaluator.as_mut())
+    {
+        let files = work.files.into_iter();
+        script.files = files.map(|(name, bytes)| (name, bytes.into())).collect();
+    }
+    let interpreter = Interpreter::find(Some(&share.python), None)?;
+    let examiner = Examiner::new(runner, interpreter, work.private.iter().map(Path::new));
+    share.serve(&examiner.runner, |input: Input| {
+        let submission = Submission {
+            label: input.label,
+            bundle: input.bundle,
+        };
+        let (suite, baseline) = (Some(&work.suite), work.baseline.as_ref());
+        let examined = examiner.examine(&submission, &work.trials, &input.probes, suite, baseline);
+        Ok(examined?.run_id)
+    })
+}
