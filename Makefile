@@ -39,11 +39,11 @@ lint: .venv/tools.installed
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	.venv/bin/ruff format --check
 	.venv/bin/ruff check
-	.venv/bin/mypy --strict candidate-runtime/*.py resources/kernels/*.py tests/bench/*.py $(TASK)/*.py \
+	.venv/bin/mypy --strict candidate-runtime/*.py resources/kernels/*.py $(TASK)/*.py \
 		resources/benchmarks/*/*.py resources/benchmarks/examples/*/*.py supervisor/python/parlatory
 	for source in resources/tasks/*/program_0/src $(TASK)/programs/*/src \
 		resources/tasks/template/evaluate.py 'resources/tasks/digits/*.py' \
-		candidate-runtime/wrap resources/wrap; do \
+		candidate-runtime/wrap resources/wrap tests/bench; do \
 		MYPYPATH=candidate-runtime .venv/bin/mypy --strict $$source || exit; done
 
 # ROWS may name some of the rows. See docs/performance.md.
