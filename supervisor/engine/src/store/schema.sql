@@ -17,7 +17,8 @@ CREATE INDEX runs_in_order ON runs (started);
 
 CREATE INDEX open_runs ON runs (writer) WHERE writer IS NOT NULL;
 
--- Each run's chain: its header at position 0, its calls, then its verdict.
+-- Each run's chain: its header at position 0, its calls, then its verdict. It keeps its rowid, since
+-- without one SQLite reads the whole of each long entry that a look-up passes.
 CREATE TABLE entries (
     run INTEGER NOT NULL REFERENCES runs,
     position INTEGER NOT NULL,
@@ -25,7 +26,7 @@ CREATE TABLE entries (
     entry TEXT NOT NULL,
     link BLOB NOT NULL,
     PRIMARY KEY (run, position)
-) STRICT, WITHOUT ROWID;
+) STRICT;
 
 -- What became of each run, as a hash chain of its own.
 CREATE TABLE ledger (
