@@ -32,10 +32,15 @@ use parlatory_evaluator::{errand, job};
 use exit::Failure;
 use options::Common;
 
+const EXAMPLES: &str = "Examples:
+  parlatory init my-task
+  parlatory run my-task
+  parlatory audit show last";
+
 /// Scores untrusted programs. The evaluator and the candidate run in separate Linux jails, joined
 /// only by a bounded socket, and every call is recorded.
 #[derive(Parser)]
-#[command(version, after_help = exit::HELP)]
+#[command(version, after_help = format!("{EXAMPLES}\n\n{}", exit::HELP))]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -46,36 +51,57 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Score programs on a task's search plane
+    #[command(after_help = "Examples:
+  parlatory run my-task my_program.py
+  parlatory run my-task programs/* --jobs 4 --resume")]
     Run(run::Arguments),
     /// List a task's search results, best first
+    #[command(after_help = "Example: parlatory rank my-task")]
     Rank(rank::Rank),
     /// Fix the program that `final` will run
+    #[command(after_help = "Examples:
+  parlatory freeze my-task
+  parlatory freeze my-task my_program.py")]
     Freeze(rank::Freeze),
     /// Score the frozen program on a task's sealed final plane, once
+    #[command(after_help = "Examples:
+  parlatory final my-task --smoke
+  parlatory final my-task --out result")]
     Final(final_plane::Arguments),
     /// Write a small task to start from, or an example
+    #[command(after_help = "Examples:
+  parlatory init my-task
+  parlatory init co2 --example co2-forecast")]
     Init(author::Init),
     /// Bring a contract's hashes, artifacts and dependencies in line with the task's files
+    #[command(after_help = "Example: parlatory sync my-task")]
     Sync(author::Sync),
     /// Find every problem of a task, by reading it and by making short runs
+    #[command(after_help = "Example: parlatory check my-task")]
     Check(check::Arguments),
     /// Build a task's .venv from its pins, or download its wheels for another host
     #[command(after_help = prepare::EXAMPLES)]
     Prepare(prepare::Arguments),
-    /// Read the record of runs
+    /// Read, check and carry the record of runs
     #[command(subcommand)]
+    #[command(after_help = "Example: parlatory audit show last")]
     Audit(audit::Command),
-    /// Verify and score kernels for Gaussian processes
+    /// Verify, score and search for Gaussian-process kernels
     #[command(subcommand)]
+    #[command(after_help = "Example: parlatory kernel score my_kernel.py --benchmark bbo")]
     Kernel(Box<kernel::Command>),
     /// Run an evaluator that was written for ShinkaEvolve or OpenEvolve
     #[command(after_help = wrap::HELP, args_override_self = true)]
     Wrap(Box<wrap::Arguments>),
     /// Show what this host can enforce, and how to get the rest
+    #[command(after_help = "Example: parlatory doctor --python .venv/bin/python")]
     Doctor,
     /// Print a script that completes commands in a shell
     #[command(after_help = "Example: source <(parlatory completions bash)")]
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell that will read it
+        shell: clap_complete::Shell,
+    },
     #[command(name = parlatory_kernels::EVALUATOR_COMMAND, hide = true)]
     KernelEvaluator,
     #[command(name = parlatory_kernels::ERRAND_COMMAND, hide = true)]
@@ -118,4 +144,52 @@ fn main() -> ExitCode {
         Command::Completions { shell } => completions::main(Arguments::command(), shell),
     };
     status.unwrap_or_else(Failure::report).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::OsString;
+
+    use super::*;
+
+    /// The command line of an example, without the shell's part.
+    fn words(example: &str) -> Vec<OsString> {
+        let line = &example[example.find("parlatory ").expect("it names the binary")..];
+        let line = line.split([')', '>']).next().unwrap();
+        // A key's file is read as the line is parsed.
+        let line = line.replace("--key ", "--key ../tests/fixtures/format-1/");
+        let words = shlex::split(&line).unwrap().into_iter().map(OsString::from);
+        wrap::Words::sort(Arguments::command(), words).all()
+    }
+
+    /// Returns how many commands it saw.
+    fn check_help(command: &clap::Command, name: &str) -> usize {
+        let asked = Arguments::try_parse_from(words(&format!("{name} --help")));
+        let help = asked.err().expect("it prints help").to_string();
+        let (_, examples) = (help.split_once("\nExample: "))
+            .or(help.split_once("\nExamples:\n"))
+            .unwrap_or_else(|| panic!("`{name} --help` has no example"));
+        for example in examples.split("\n\n").next().unwrap().lines() {
+            assert!(example.contains(name), "`{name}` shows `{example}`");
+            if let Err(error) = Arguments::try_parse_from(words(example)) {
+                panic!("{example}: {error}");
+            }
+        }
+        for argument in command.get_arguments().filter(|it| !it.is_hide_set()) {
+            let id = argument.get_id();
+            assert!(
+                argument.get_help().is_some(),
+                "`{name}` has no help on {id}"
+            );
+        }
+        let shown = command.get_subcommands().filter(|it| !it.is_hide_set());
+        let below = shown.map(|it| check_help(it, &format!("{name} {}", it.get_name())));
+        1 + below.sum::<usize>()
+    }
+
+    #[test]
+    fn every_command_explains_its_arguments_and_has_examples_that_parse() {
+        let command = Arguments::command();
+        assert!(check_help(&command, "parlatory") > 1 + command.get_subcommands().count());
+    }
 }

@@ -25,32 +25,47 @@ use crate::{report, text};
 #[derive(Subcommand)]
 pub enum Command {
     /// List the runs, oldest first
+    #[command(after_help = "Example: parlatory audit list")]
     List {
         /// List the runs of validation, test and the final plane, and not those of search
         #[arg(long)]
         sealed: bool,
     },
     /// Show a run's verdict, limits, faults and first calls
+    #[command(after_help = "Example: parlatory audit show last")]
     Show {
         /// The start of a run's id, `last`, or a pack
         run: String,
     },
     /// Print a run's transcript, one JSON line a call
+    #[command(after_help = "Example: parlatory audit export last > calls.jsonl")]
     Export {
         /// The start of a run's id, `last`, or a pack
         run: String,
     },
     /// Write a run, or the store's search runs, as one HTML file that works offline
+    #[command(after_help = "Example: parlatory audit report last --out run.html")]
     Report(page::Arguments),
     /// Look in a run's requests for what a candidate must not be sent
+    #[command(
+        after_help = "Example: parlatory audit lint last --private my-task/resources/search/answers.csv"
+    )]
     Lint(lint::Arguments),
     /// Run the stored program, or the evaluator, again on the record of the other
+    #[command(after_help = "Examples:
+  parlatory audit replay last
+  parlatory audit replay run.pack --evaluator --task my-task")]
     Replay(replay::Arguments),
     /// Check that a run, a pack or the whole store is as it was written
+    #[command(after_help = "Examples:
+  parlatory audit verify
+  parlatory audit verify run.pack --key public-key.txt")]
     Verify(verify::Arguments),
     /// Print the public key that signs runs
+    #[command(after_help = "Example: parlatory audit key > public-key.txt")]
     Key,
     /// Write a run and all that an auditor needs into one file
+    #[command(after_help = "Example: parlatory audit pack last --out run.pack")]
     Pack {
         /// The start of a run's id, `last`, or a pack
         run: String,
@@ -59,11 +74,14 @@ pub enum Command {
         out: Option<PathBuf>,
     },
     /// Copy the runs of other stores, or of packs, into this store
+    #[command(after_help = "Example: parlatory audit merge other-store run.pack")]
     Merge {
+        /// A store's directory, or a pack
         #[arg(required = true, value_name = "STORE")]
         sources: Vec<PathBuf>,
     },
     /// Drop the requests and replies of old search runs, and keep their chains
+    #[command(after_help = "Example: parlatory audit prune --older-than 7d --dry-run")]
     Prune {
         /// Such as 12h, 30d or 8w. A bare number is days
         #[arg(long, value_name = "AGE", default_value = "30d", value_parser = keep::cutoff)]

@@ -44,6 +44,7 @@ pub struct Arguments {
     /// Resume the search with this id, or begin one under it [default: a new id]
     #[arg(long, value_name = "ID")]
     run_id: Option<RunId>,
+    /// How the search is divided into conversations
     #[arg(long, value_enum, default_value_t = Strategy::Conversational)]
     strategy: Strategy,
     /// How many conversations an evolution has [default: 12]
