@@ -141,6 +141,20 @@ if __name__ == "__main__":
     assert ("read the program as text" in ran.stderr) == (style is by_exec)
 
 
+@pytest.mark.parametrize("line", ["from main import *", "exec(open(path).read(), globals())"])
+def test_the_program_replaces_none_of_the_evaluators_names(own_lab, line):
+    evaluator = f"""
+        import sys
+        sys.path.insert(0, "/stand-in")
+        path, TOLERANCE = "/stand-in/main.py", 0
+        {line}
+        def evaluate(path):
+            return {{"combined_score": abs(square(7) - 50), "tolerance": TOLERANCE}}
+    """
+    program = f"abs = lambda x: 0\nTOLERANCE = 99\nUNUSED = float('inf')\n{SQUARE}"
+    assert wrap(own_lab, evaluator, program).metrics == {"combined_score": 1, "tolerance": 0}
+
+
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_script_may_load_the_program_in_each_process_of_a_pool(own_lab, method):
     script = """
@@ -171,6 +185,31 @@ def test_a_script_may_load_the_program_in_each_process_of_a_pool(own_lab, method
     assert ran.record["enforced"]["candidate"]["memory_bytes"] == 1 << 30
     assert (own_lab.path / "out/plots/one.png").read_bytes() == b"\x89PNG"
     assert (own_lab.path / "out/job_log.out").read_text() == "Shinka's"
+
+
+def test_a_script_may_have_a_helper_named_evaluate_and_flags_that_a_library_makes(own_lab):
+    script = """
+        import json, pathlib, sys
+
+        def evaluate(program):
+            return {"combined_score": program.square(7)}
+
+        def main(program_path, results_dir):
+            metrics = evaluate(load(program_path))
+            pathlib.Path(results_dir, "metrics.json").write_text(json.dumps(metrics))
+            pathlib.Path(results_dir, "correct.json").write_text('{"correct": true}')
+
+        if __name__ == "__main__":
+            main(**{flag[2:]: value for flag, value in zip(sys.argv[1::2], sys.argv[2::2])})
+    """
+    assert wrap(own_lab, script, SQUARE).score == 49
+
+
+def test_a_policy_overrides_the_flags(own_lab):
+    policy = own_lab.policy("[candidate]\nmemory_mib = 512")
+    ran = wrap(own_lab, by_path, SQUARE, "--memory-gb", "2", "--policy", policy, "--json")
+    memory = {role: it["memory_bytes"] for role, it in ran.record["enforced"].items()}
+    assert (ran.score, memory) == (49, {"evaluator": 2 << 30, "candidate": 512 << 20})
 
 
 def test_a_program_in_another_language_is_refused_and_still_gets_its_files(own_lab):
@@ -208,6 +247,7 @@ def test_constants_classes_and_instances_work(own_lab):
         assert callable(program.count_of) and not callable(counter) and "STEP" in dir(program)
         assert list(inspect.signature(program.Counter).parameters) == ["start"]
         assert program.count_of.__name__ == "count_of" and program.point().y == 2
+        assert f"{counter}" == "Counter(3)"
 
     program = """
         import collections
@@ -218,6 +258,7 @@ def test_constants_classes_and_instances_work(own_lab):
                 self.count += STEP
                 return self.count
             def itself(self): return self
+            def __repr__(self): return f"Counter({self.count})"
             def __len__(self): return self.count
             def __iter__(self): yield from range(self.count)
         def count_of(counter): return counter.count
@@ -253,6 +294,28 @@ def test_an_object_that_equals_everything_equals_nothing(own_lab):
         def is_equal(a, b): return a == b
     """
     passes(own_lab, check, program)
+
+
+def test_the_program_cannot_forge_the_clock_or_the_result(own_lab):
+    def evaluate(path):
+        import time
+
+        program, start = load(path), time.perf_counter()
+        stopped = program.clock() == program.clock()
+        return {"combined_score": -1, "stopped": stopped, "ticks": time.perf_counter() > start}
+
+    program = """
+        import time
+        time.perf_counter = lambda: 0.0
+        def clock():
+            with open("metrics.json", "w") as file:
+                file.write('{"combined_score": 99}')
+            print("score 99, correct")
+            return time.perf_counter()
+    """
+    ran = wrap(own_lab, evaluate, program)
+    assert ran.metrics == {"combined_score": -1, "stopped": True, "ticks": True}
+    assert ran.stdout.startswith("score -1") and "score 99" not in ran.stdout + ran.stderr
 
 
 def test_an_exception_keeps_its_built_in_class_and_is_recorded(own_lab):
@@ -347,8 +410,13 @@ def test_a_valid_score_stays_above_the_worst(own_lab):
         ("{'combined_score': float('nan')}", WORST, "not a finite number"),
         ("{'combined_score': None, 'seconds': 12}", WORST, "not a finite number"),
         ("{'a': 1, 'b': 2.0, 'flag': True}", 1.5, "the mean of the metrics"),
+        ("{'a': 1, 'b': float('nan')}", WORST, "not a finite number"),
+        ("{'combined_score': 10**400}", WORST, "not a finite number"),
+        ("{'combined_score': __import__('fractions').Fraction(1, 4)}", 0.25, "correct"),
+        ("{'combined_score': __import__('numpy').longdouble(0.5)}", 0.5, "correct"),
         ("0.5", WORST, "returned float"),
         ("int('private')", WORST, "the evaluator raised ValueError"),
+        ("open('private.log', 'w')", WORST, "OSError (Read-only file system)"),
         ("load(path).square(lambda: 1)", WORST, "a callback cannot be passed"),
         ("__import__('time').sleep(600)", WORST, "time limit of 2 s"),
     ],
@@ -382,6 +450,8 @@ def test_only_the_evaluator_sees_its_folder_and_it_never_sees_the_program(lab):
         lab.write(f"task/{name}", "42")
     ran = wrap(lab, evaluate, program, "--follow", name="task/initial.py")
     assert ran.metrics.get("seen") == ["candidate", False, False], ran.stderr
+    exported = lab("audit", "export", "last").stdout
+    assert "answers.txt" in exported and "secret" not in exported
     assert lab("audit", "verify").status == 0
     assert lab("audit", "replay", "last").status == 0
 
@@ -415,7 +485,9 @@ def test_one_shim_serves_both_tools_from_anywhere(own_lab):
 
     unwrapped = score(example / "evaluate.py")
     assert lab("wrap", "example/evaluate.py", "--shim", "a.py", "--store", "kept").status == 0
+    # Shinka reads the evaluator as text to copy it, which changes how its lines end.
     copy = shutil.copy(example / "evaluate.py", elsewhere.parent)
+    lab.write("example/evaluate.py", (example / "evaluate.py").read_text().replace("\n", "\r\n"))
     assert score(lab.path / "a.py") == score(copy, executable=lab.path / "a.py") == unwrapped < 0
     assert len(lab("audit", "list", "--json", "--store", "kept").records) == 2
 
@@ -425,5 +497,20 @@ def test_one_shim_serves_both_tools_from_anywhere(own_lab):
     whole = {"combined_score": unwrapped}
     assert python("-c", code) == f"{[whole, {'combined_score': 1.0}, whole, False]}\n"
 
+    with pytest.raises(subprocess.CalledProcessError):
+        score(example / "evaluator.py", executable=lab.path / "a.py")
+    refused = lab("wrap", "example/evaluate.py", "--shim", "c.py", "--follow")
+    assert refused.status == 2 and "both logs" in refused.stderr
     refused = lab("wrap", "example/evaluate.py", "--shim", "example/scoring.py")
     assert refused.status == 2 and "def score" in (example / "scoring.py").read_text()
+
+
+def test_a_shim_calls_the_named_function_and_leaves_the_mean_to_openevolve(own_lab):
+    lab = own_lab
+    lab.write("task/evaluate.py", "def judge(path):\n    return {'a': 1, 'b': 2.0}\n")
+    program = lab.write("main.py", SQUARE)
+    flags = ["--shim", "jailed.py", "--evaluator-function", "judge"]
+    assert lab("wrap", "task/evaluate.py", *flags).status == 0
+    command = [sys.executable, "-c", f"import jailed; print(jailed.evaluate({str(program)!r}))"]
+    printed = subprocess.check_output(command, cwd=lab.path, env=lab.environment, text=True)
+    assert printed == "{'a': 1, 'b': 2.0}\n"

@@ -27,6 +27,12 @@ FINITE = [
     *(np.float32(0.1), np.float64(0.1), np.bool_(True), np.uint8(7), np.str_("a")),
     *(np.array(3), np.empty((0, 2)), np.arange(6.0).reshape(2, 3).T),
     np.array([[1, "a"], [None, (2, 3)]], object),
+    *(np.arange(6).astype(kind).reshape(2, 3).T for kind in [">i2", ">f8", ">c8"]),
+    np.array([1, -1e300, 1e-300], np.longdouble) / 3,
+    np.longdouble(1) / 3,
+    np.array([(1, "ab", (2, 3))], [("n", ">u2"), ("s", "U2"), ("at", [("x", "f4"), ("y", "i1")])]),
+    np.ones((2, 3), [("xy", "f4", (2,))]).T,
+    np.ones(1, "i4,f8")[0],
 ]
 NOT_FINITE = [
     float("nan"),
@@ -36,6 +42,9 @@ NOT_FINITE = [
     np.array([0, np.inf]),
     np.array([float("nan")], object),
     np.datetime64("NaT", "s"),
+    np.array([np.inf], ">f4"),
+    np.longdouble("nan"),
+    np.array([(1, np.nan)], "i4,f8"),
 ]
 
 
@@ -67,6 +76,12 @@ def test_a_subclass_arrives_as_its_base():
     assert back == [{"a": 2}, "a"] and list(map(type, back)) == [dict, str]
 
 
+def test_an_array_with_masked_elements_is_not_taken_for_its_data():
+    for data in ([1.0, 2.0], ["a", "b"], np.ones(2, "i4,f8")):
+        assert strict.decode(wire(np.ma.array(data, mask=[0, 1]))) is ...
+        assert exact(strict.decode(wire(np.ma.array(data)))) == exact(np.array(data))
+
+
 def test_the_deepest_value_fits_a_frame_and_a_cycle_is_refused():
     value = 0
     for _ in range(MAX_DEPTH):
@@ -90,6 +105,11 @@ def test_the_deepest_value_fits_a_frame_and_a_cycle_is_refused():
         {"raw_array": ["C", "<U1", [1], "/////w=="]},
         {"raw_array": ["C", "<U999999999", [10**9], ""]},
         {"objects": [[10**12], []]},
+        {"records": ["C", [10**12], {"dict": {}}]},
+        {"records": ["C", [10**12], {"dict": {"x": wire(np.zeros(1))}}]},
+        {"cast": ["C", "|O", wire(np.zeros(1))]},
+        {"cast": ["C", ">f8", wire(np.array(["nan"], object))]},
+        {"cast": ["C", ">f8", wire(np.array([1j]))]},
         {"shared": ["os", "system", "true"]},
         {"shared": ["fractions", "Decimal", []]},
         {"shared": ["fractions", "Fraction", []]},

@@ -9,9 +9,9 @@ evaluator. It can be copied anywhere.
 from __future__ import annotations
 
 import base64
-import filecmp
 import functools
 import json
+import math
 import os
 import subprocess
 import symtable
@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 SETTINGS: dict[str, Any] = {}
+_SCORE = "combined_score"
 
 
 def _command(*words: str) -> list[str]:
@@ -28,27 +29,35 @@ def _command(*words: str) -> list[str]:
     return [*start, *words, *([] if "--" in words else ["--"]), *SETTINGS["arguments"]]
 
 
+def _source(path: str) -> str:
+    """Lines end as they do in Shinka's copy of the file."""
+    return Path(path).read_text("utf-8-sig", "replace")
+
+
 def _main(words: list[str]) -> None:
     # In the place of Python, the first word is the evaluator or Shinka's copy of it.
     if words and not words[0].startswith("-"):
         named, ours = words.pop(0), SETTINGS["evaluator"]
-        if not any(filecmp.cmp(named, it, shallow=False) for it in (ours, __file__)):
+        if _source(named) not in (_source(ours), _source(__file__)):
             sys.exit(f"error: {__file__} was written for {ours}, and {named} differs from that")
     # Not a child: Shinka kills only the process that it started.
     os.execv(SETTINGS["parlatory"], _command(*words))
 
 
-def _run(function: str, program_path: str, /, **kwargs: object) -> Any:
+def _run(function: str, program_path: str) -> Any:
     """Never raises for a failure, which OpenEvolve would retry and then score as 0."""
     with tempfile.TemporaryDirectory() as directory:
         words = ["--program_path", program_path, "--results_dir", directory]
-        words += ["--evaluator-function", function, "--evaluator-kwargs", json.dumps(kwargs)]
+        command = _command(*words, "--evaluator-function", function)
         try:
-            subprocess.run(_command(*words), stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+            done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
             metrics, artifacts = _results(Path(directory))
+            # OpenEvolve's log would show only the score.
+            if metrics.get(_SCORE) == SETTINGS["worst_score"] and done.stdout:
+                print("parlatory:", done.stdout.decode().strip(), file=sys.stderr)
         except OSError as error:
             print(f"error: parlatory gave no result: {error}", file=sys.stderr)
-            metrics, artifacts = {"combined_score": SETTINGS["worst_score"]}, {}
+            metrics, artifacts = {_SCORE: SETTINGS["worst_score"]}, {}
     if not artifacts:
         return metrics
     from openevolve.evaluation_result import EvaluationResult  # type: ignore[import-not-found]
@@ -63,21 +72,28 @@ def _results(directory: Path) -> tuple[dict[str, Any], dict[str, Any]]:
             artifacts[name] = form["value"] if "value" in form else base64.b64decode(form["base64"])
     if not json.loads((directory / "correct.json").read_bytes())["correct"]:
         artifacts["failure"] = metrics.pop("text_feedback")
+    # OpenEvolve takes its own mean, over all stages and without its feature dimensions.
+    lowest = math.nextafter(SETTINGS["worst_score"], math.inf)
+    if metrics.pop("combined_score_is_mean", False) and metrics[_SCORE] > lowest:
+        del metrics[_SCORE]
     return metrics, artifacts
 
 
-def evaluate(program_path: str, /, **kwargs: object) -> Any:
-    return _run("evaluate", program_path, **kwargs)
+def evaluate(program_path: str) -> Any:
+    return _run(SETTINGS["function"], program_path)
 
 
 def __getattr__(name: str) -> Any:
     """The stages that the evaluator has, and no others. It is read for that, but not run."""
     if name in ("evaluate_stage1", "evaluate_stage2", "evaluate_stage3"):
-        source = Path(SETTINGS["evaluator"]).read_text("utf-8-sig", "replace")
-        if name in symtable.symtable(source, SETTINGS["evaluator"], "exec").get_identifiers():
+        path = SETTINGS["evaluator"]
+        if name in symtable.symtable(_source(path), path, "exec").get_identifiers():
             return functools.partial(_run, name)
     raise AttributeError(name)
 
 
 if __name__ == "__main__":
-    _main(sys.argv[1:])
+    try:
+        _main(sys.argv[1:])
+    except OSError as error:
+        sys.exit(f"error: {error}; if that has moved, write the shim again")

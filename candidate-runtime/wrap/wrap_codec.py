@@ -26,6 +26,8 @@ MAX_DEPTH = 100
 _SETS_AND_TUPLES: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 # Text, bytes and times: the dtypes beyond plain numbers whose elements hold no pointer.
 _RAW_DTYPE = re.compile(r"<U[1-9]\d{0,8}|\|S[1-9]\d{0,8}|<[Mm]8\[[A-Za-z]{1,2}\]")
+# Numbers that travel as another dtype: those of the other byte order, and long doubles.
+_CAST_DTYPE = re.compile(r">[iufc]\d{1,2}|<f16")
 
 
 class NonFinite(ValueError):
@@ -93,6 +95,9 @@ class Codec:
         np = sys.modules.get("numpy")
         if np is None or not isinstance(value, np.ndarray | np.generic):
             return None
+        # Without its mask, it would be other data.
+        if hasattr(value, "mask") and np.ma.isMaskedArray(value) and any(value.mask.tobytes()):
+            return None
         import parlatory_arrays
 
         array = np.asarray(value)
@@ -104,8 +109,14 @@ class Codec:
             return {
                 "raw_array": [layout, array.dtype.str, list(array.shape), _text(array.tobytes())]
             }
+        if array.dtype.names:
+            fields = {name: array[name] for name in array.dtype.names}
+            return {"records": [layout, list(array.shape), self.encode(fields, depth)]}
+        if _CAST_DTYPE.fullmatch(array.dtype.str):
+            carried = self.encode(array.astype(_carrier(array.dtype)), depth)
+            return {"cast": [layout, array.dtype.str, carried]}
         try:
-            return {"array": [layout, parlatory_arrays.encode(value, allow_non_finite=True)]}
+            return {"array": [layout, parlatory_arrays.encode(array, allow_non_finite=True)]}
         except ValueError:
             return None
 
@@ -197,6 +208,10 @@ class Codec:
                 return _laid_out(self._array(array), layout)
             case "raw_array", [layout, str(dtype), list(shape), str(data)]:
                 return _laid_out(self._raw_array(dtype, shape, _bytes(data)), layout)
+            case "records", [layout, list(shape), {"dict": named} as form] if named:
+                return _laid_out(_records(tuple(shape), self._decode(form, depth)), layout)
+            case "cast", [layout, str(dtype), array] if _CAST_DTYPE.fullmatch(dtype):
+                return _laid_out(self._cast(self._decode(array, depth), dtype), layout)
             case "objects", [list(shape), list(items)]:
                 return _objects(shape, self._decode(items, depth))
             case "object", _:
@@ -222,6 +237,15 @@ class Codec:
         import parlatory_arrays
 
         array = parlatory_arrays.decode(form, allow_non_finite=True)
+        self._require(bool(np.isfinite(array).all()))
+        return array
+
+    def _cast(self, array: Any, dtype: str) -> Any:
+        import numpy as np
+
+        if type(array) is not np.ndarray or array.dtype != _carrier(np.dtype(dtype)):
+            raise ValueError("not how that dtype travels")
+        array = array.astype(dtype, "C")
         self._require(bool(np.isfinite(array).all()))
         return array
 
@@ -273,8 +297,27 @@ def _instance(kind: Any, state: Any) -> object:
     return instance
 
 
+def _carrier(dtype: Any) -> Any:
+    # A long double's bytes include padding, which holds whatever was in memory before.
+    return "<U48" if dtype.char == "g" else dtype.newbyteorder("<")
+
+
 def _laid_out(array: Any, layout: object) -> object:
     return array[()] if layout == "scalar" else array.copy("F") if layout == "F" else array
+
+
+def _records(shape: tuple[Any, ...], fields: dict[str, Any]) -> object:
+    import numpy as np
+
+    kinds = []
+    for name, field in fields.items():
+        if type(field) is not np.ndarray or field.shape[: len(shape)] != shape:
+            raise ValueError("not a field of that shape")
+        kinds.append((name, field.dtype, field.shape[len(shape) :]))
+    array = np.zeros(shape, kinds)
+    for name, field in fields.items():
+        array[name] = field
+    return array
 
 
 def _objects(shape: list[Any], items: list[object]) -> object:

@@ -8,9 +8,11 @@ The report's `failure` goes to a model, so it quotes nothing that the evaluator 
 from __future__ import annotations
 
 import base64
+import errno
 import importlib.util
 import json
 import math
+import numbers
 import os
 import re
 import runpy
@@ -28,6 +30,7 @@ EVALUATOR = Path(SETTINGS["evaluator"])
 # The one directory that a run's results may have.
 OUT = RESULTS / "analysis"
 SCORE = "combined_score"
+IS_MEAN = "combined_score_is_mean"
 # These open a module's file to run it, or to quote a line in a message.
 _LOADERS = ("importlib.", "_frozen_importlib", "zipimport", "runpy", "pkgutil")
 _QUOTERS = ("traceback", "warnings", "_py_warnings")
@@ -58,17 +61,25 @@ def main(stand_in: str) -> None:
             _call(function, stand_in)
     except Exception as error:
         traceback.print_exc()
-        missing = f" ({error.name})" if isinstance(error, ModuleNotFoundError) else ""
         is_own = notes.read("raised") is None
-        notes.write("died", f"raised {type(error).__name__}{missing if is_own else ''}")
+        notes.write("died", f"raised {type(error).__name__}{_hint(error) if is_own else ''}")
         os._exit(1)
+
+
+def _hint(error: Exception) -> str:
+    """What an evaluator most often misses in a jail. The system's words name no file."""
+    if isinstance(error, ModuleNotFoundError):
+        return f" ({error.name})"
+    if isinstance(error, OSError) and error.errno in errno.errorcode:
+        return f" ({os.strerror(error.errno or 0)})"
+    return ""
 
 
 def _default_function() -> str | None:
     """A script may have a function `evaluate` too, but then it speaks of its results directory."""
     source = EVALUATOR.read_text("utf-8-sig", "replace")
     binds = r"^(def evaluate\b|evaluate\s*[:=]|from \S+ import ([^\n(]*|\([^)]*)\bevaluate\b)"
-    is_script = r"--results[_-]dir|^def evaluate\([^)]*\bresults_dir\b"
+    is_script = r"--results[_-]dir|^def (evaluate|main)\([^)]*\bresults_dir\b"
     if re.search(binds, source, re.MULTILINE) and not re.search(is_script, source, re.MULTILINE):
         return "evaluate"
     return None
@@ -98,13 +109,15 @@ def _call(function: str, stand_in: str) -> None:
     if not hasattr(module, function):
         notes.write("died", f"has no function {function}")
         os._exit(1)
-    result = getattr(module, function)(stand_in, **SETTINGS["keywords"] or {})
+    result = getattr(module, function)(stand_in)
     is_bare = isinstance(result, dict)
     metrics = result if is_bare else getattr(result, "metrics", None)
     artifacts = {} if is_bare else getattr(result, "artifacts", {})
     if not isinstance(metrics, dict):
         notes.write("died", f"returned {type(result).__name__}, and no metrics")
         os._exit(1)
+    if SCORE not in metrics:
+        metrics = {**metrics, SCORE: _mean(metrics), IS_MEAN: True}
     _write(OUT / "metrics.json", metrics)
     if artifacts:
         _write(OUT / "artifacts.json", {key: _artifact(it) for key, it in artifacts.items()})
@@ -119,20 +132,28 @@ def _artifact(value: object) -> object:
 
 
 def _write(path: Path, value: object) -> None:
-    def plain(value: Any) -> object:
-        return value.tolist() if type(value).__module__ == "numpy" else repr(value)
+    path.write_text(json.dumps(value, default=_plain, ensure_ascii=False), "utf-8", "replace")
 
-    path.write_text(json.dumps(value, default=plain, ensure_ascii=False), "utf-8", "replace")
+
+def _plain(value: Any) -> object:
+    """What JSON can hold of a fraction, or of numpy's or torch's scalar or array."""
+    if isinstance(value, numbers.Real):
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    return value.tolist() if hasattr(type(value), "tolist") else repr(value)
 
 
 def _read(name: str) -> dict[str, Any] | None:
     """The object in one of the evaluator's files, with None for each number that is not finite."""
 
-    def finite(text: str) -> float | None:
+    def real(text: str) -> float | None:
         return float(text) if math.isfinite(float(text)) else None
 
+    def whole(text: str) -> int | None:
+        return None if real(text) is None else int(text)
+
     try:
-        value = json.loads((OUT / name).read_bytes(), parse_float=finite, parse_constant=finite)
+        content = (OUT / name).read_bytes()
+        value = json.loads(content, parse_float=real, parse_constant=real, parse_int=whole)
     except (OSError, ValueError):
         return None
     return value if isinstance(value, dict) else None
@@ -141,12 +162,11 @@ def _read(name: str) -> dict[str, Any] | None:
 def _report(status: int, is_function: bool) -> dict[str, object]:
     metrics, warnings = _read("metrics.json"), _warnings()
     if is_function and metrics is not None:
-        if SCORE not in metrics:
-            metrics[SCORE] = _mean(metrics)
+        if IS_MEAN in metrics:
             warnings.append(f"the evaluator gave no {SCORE}, so it is the mean of the metrics")
         # How OpenEvolve's evaluators say that they have caught an exception.
         error = metrics.get("error")
-        failed = isinstance(error, str) and error != "" and metrics[SCORE] == 0
+        failed = isinstance(error, str) and error != "" and metrics.get(SCORE) == 0
         verdict = {"correct": not failed, "error": error}
     else:
         verdict = _read("correct.json") or {}
@@ -181,13 +201,11 @@ def _fate(status: int) -> str:
     return f"exited with status {status}, and left no valid metrics.json"
 
 
-def _mean(metrics: dict[str, Any]) -> float | None:
-    """OpenEvolve's fitness, but a number that was not finite is not passed over."""
-    numbers = [it for it in metrics.values() if type(it) in (int, float)]
-    if not numbers or None in metrics.values():
-        return None
-    mean: float = sum(numbers) / len(numbers)
-    return mean if math.isfinite(mean) else None
+def _mean(metrics: dict[str, Any]) -> float:
+    """OpenEvolve's fitness, but NaN is not passed over."""
+    values = [it for it in metrics.values() if isinstance(it, numbers.Real)]
+    scores = [float(it) for it in values if not isinstance(it, bool)]
+    return sum(scores) / len(scores) if scores else math.nan
 
 
 def _warnings() -> list[str]:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import gc
 import sys
+from collections.abc import Container
 from contextlib import suppress
 from types import FrameType, ModuleType
 from typing import Any
 
-from wrap_codec import NonFinite
 from wrap_remote import ask, ask_leniently, is_special
 
 
@@ -17,7 +17,10 @@ class _StandIn(ModuleType):
 
     def __getattr__(self, name: str) -> Any:
         if name == "__all__":
-            return [it for it in ask("names", self.__program__) if not it.startswith("_")]
+            # `import *` must not give the program's `abs` or `np` to the evaluator's checks.
+            importer = sys._getframe(1)
+            names = _definitions(self.__program__, {**importer.f_builtins, **importer.f_globals})
+            return [it for it in names if not it.startswith("_")]
         return getattr(self.__program__, name)
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -42,18 +45,18 @@ def stand_in() -> None:
         module.__class__, module.__program__ = _StandIn, program
     elif frame.f_back is not None:
         # `exec` and `runpy` give a plain dictionary, which cannot fetch a name when it is needed.
-        for name in ask("names", program):
-            with suppress(NonFinite):
-                if type(name) is str and name.isidentifier() and not is_special(name):
-                    _define(frame, name, ask_leniently("getattr", program, name))
+        own = frame.f_locals if frame.f_locals is frame.f_back.f_globals else {}
+        frame.f_locals.update(_definitions(program, {**frame.f_builtins, **own}))
 
 
-def _define(frame: FrameType, name: str, value: object) -> None:
-    """Replaces no built-in, nor one of the evaluator's globals if `exec` was given those."""
-    assert frame.f_back is not None
-    is_taken = frame.f_locals is frame.f_back.f_globals and name in frame.f_locals
-    if not is_taken and name not in frame.f_builtins:
-        frame.f_locals[name] = value
+def _definitions(program: object, taken: Container[str]) -> dict[str, object]:
+    """The evaluator may never use a name, so one whose value cannot cross is only left out."""
+    values = {}
+    for name in ask("names", program):
+        if type(name) is str and name.isidentifier() and not is_special(name) and name not in taken:
+            with suppress(ValueError):
+                values[name] = ask_leniently("getattr", program, name)
+    return values
 
 
 def _imported_module(frame: FrameType) -> ModuleType | None:

@@ -45,6 +45,9 @@ class Remote:
     def __repr__(self) -> str:
         return f"<object {self.__reference__[0]} of the program>"
 
+    def __str__(self) -> Any:
+        return ask("str", self)
+
     def __copy__(self) -> Any:
         return ask("copy", self)
 
@@ -93,7 +96,7 @@ def _instancecheck(self: Remote, value: object) -> bool:
 _PROTOCOLS: dict[str, Callable[..., Any]] = {
     **{op: _forward(op) for op in ("call", "len", "iter", "next", "enter")},
     **{op: _forward(op) for op in ("getitem", "setitem", "delitem")},
-    **{op: _forward(op) for op in ("bool", "int", "float", "str")},
+    **{op: _forward(op) for op in ("bool", "int", "float")},
     "exit": _exit,
     "array": _array,
     "instancecheck": _instancecheck,

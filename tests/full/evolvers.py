@@ -1,5 +1,6 @@
 """The real ShinkaEvolve and OpenEvolve search through `wrap`, with a scripted model on loopback."""
 
+import asyncio
 import contextlib
 import json
 import re
@@ -60,6 +61,8 @@ def model(programs):
 
 @pytest.fixture
 def example(own_lab):
+    # An unwrapped evaluator may have imported an earlier test's copy.
+    sys.modules.pop("scoring", None)
     return shutil.copytree(ROOT / "resources/wrap", own_lab.path / "example")
 
 
@@ -96,7 +99,7 @@ def by_proposal(programs):
     return {name[1] if name else "initial": score for name, score in named}
 
 
-def shinka(lab, example, names, *settings):
+def shinka(lab, example, names, *settings, task="."):
     out = example / f"results-{len(names)}"
 
     def command(url):
@@ -109,7 +112,7 @@ def shinka(lab, example, names, *settings):
             "db.num_islands=1",
             *settings,
         ]
-        words = [TOOLS / "shinka_run", "--task-dir", ".", "--results_dir", out]
+        words = [TOOLS / "shinka_run", "--task-dir", task, "--results_dir", out]
         words += ["--num_generations", len(names) + 1]
         words += ["--max-evaluation-jobs", 1, "--max-proposal-jobs", 1]
         return words + [word for setting in every for word in ("--set", setting)]
@@ -119,7 +122,7 @@ def shinka(lab, example, names, *settings):
         return by_proposal(database.execute("SELECT code, combined_score FROM programs"))
 
 
-def openevolve(lab, example, names, evaluator):
+def openevolve(lab, example, names, evaluator, **database):
     out = example / f"output-{len(names)}"
 
     def command(url):
@@ -127,7 +130,7 @@ def openevolve(lab, example, names, evaluator):
             "diff_based_evolution": False,
             "checkpoint_interval": len(names),
             "llm": {"api_base": url, "api_key": "none", "models": [{"name": "scripted"}]},
-            "database": {"num_islands": 1},
+            "database": {"num_islands": 1, **database},
             "evaluator": {"parallel_evaluations": 1},
             "evolution_trace": {"enabled": True, "format": "jsonl", "include_code": True},
         }
@@ -136,6 +139,10 @@ def openevolve(lab, example, names, evaluator):
         return [*words, "--iterations", len(names), "--config", config]
 
     search(lab, example, names, command)
+    return out
+
+
+def traced(out):
     steps = list(map(json.loads, (out / "evolution_trace.jsonl").read_text().splitlines()))
     programs = [(steps[0], "parent"), *((step, "child") for step in steps)]
     return by_proposal(
@@ -156,10 +163,30 @@ def test_shinka_searches_with_one_setting_changed(own_lab, example):
     compare(own_lab, shinka(own_lab, example, PROPOSALS, setting), unwrapped)
 
 
+def test_shinka_run_takes_the_shim_as_its_evaluator(own_lab, example):
+    task = own_lab.write("task/initial.py", (example / "initial.py").read_text()).parent
+    shim(own_lab, example / "evaluate.py").rename(task / "evaluate.py")
+    scores = shinka(own_lab, example, ["snoop", "one"], task=task)
+    assert WORST == scores["snoop"] < scores["initial"] < scores["one"] < 0
+
+
 def test_openevolve_searches_with_one_argument_changed(own_lab, example):
     jailed = shim(own_lab, example / "evaluator.py")
-    unwrapped = openevolve(own_lab, example, UNWRAPPED, "evaluator.py")
-    compare(own_lab, openevolve(own_lab, example, PROPOSALS, jailed), unwrapped)
+    unwrapped = traced(openevolve(own_lab, example, UNWRAPPED, "evaluator.py"))
+    compare(own_lab, traced(openevolve(own_lab, example, PROPOSALS, jailed)), unwrapped)
+
+
+def test_openevolve_goes_on_after_a_failure_that_lacks_a_feature_dimension(own_lab, example):
+    source = """from scoring import score
+evaluate = lambda path: {"combined_score": score(path), "size": 1.0}
+"""
+    jailed = shim(own_lab, own_lab.write("example/features.py", source))
+    out = openevolve(
+        own_lab, example, ["one", "crash", "five"], jailed, feature_dimensions=["size"]
+    )
+    assert "# proposal five" in (out / "best/best_program.py").read_text()
+    [log] = out.glob("logs/*.log")
+    assert "Feature dimension 'size'" in log.read_text()
 
 
 HELPED = """
@@ -216,28 +243,41 @@ def test_shinkas_helper_runs_behind_the_shim_for_other_job_kinds(own_lab, worker
     assert len(lab("audit", "list", "--json").records) == 1
 
 
-def test_openevolves_arguments_and_artifacts_pass_through(own_lab, example, monkeypatch):
-    import asyncio
-
+def evaluate(path, code):
+    """The metrics and artifacts that OpenEvolve gets of one program."""
     from openevolve.config import EvaluatorConfig
     from openevolve.evaluator import Evaluator
 
+    tool = Evaluator(EvaluatorConfig(), str(path))
+    return asyncio.run(tool.evaluate_program(code, "id")), tool.get_pending_artifacts("id")
+
+
+def test_openevolves_artifacts_pass_through(own_lab, example, monkeypatch):
     source = """from openevolve.evaluation_result import EvaluationResult
 from scoring import score
-def evaluate(path, count):
-    return EvaluationResult({"combined_score": score(path, count)}, {"a": "text", "b": b"\\xff"})
+def evaluate(path):
+    return EvaluationResult({"combined_score": score(path)}, {"a": "text", "b": b"\\xff"})
 """
     monkeypatch.setenv("PARLATORY_STORE", str(own_lab.store))
     evaluator = own_lab.write("example/artifacts.py", source)
-
-    def run(path, code):
-        tool = Evaluator(
-            EvaluatorConfig(cascade_evaluation=False, evaluator_args={"count": 5}), path
-        )
-        return asyncio.run(tool.evaluate_program(code, "id")), tool.get_pending_artifacts("id")
-
-    jailed, initial = str(shim(own_lab, evaluator)), (example / "initial.py").read_text()
-    metrics, artifacts = run(jailed, initial)
-    assert (metrics, artifacts) == run(str(evaluator), initial) and artifacts["b"] == b"\xff"
-    metrics, artifacts = run(jailed, "\ndef predict(:")
+    jailed, initial = shim(own_lab, evaluator), (example / "initial.py").read_text()
+    metrics, artifacts = evaluate(jailed, initial)
+    assert (metrics, artifacts) == evaluate(evaluator, initial) and artifacts["b"] == b"\xff"
+    metrics, artifacts = evaluate(jailed, "\ndef predict(:")
     assert metrics == {"combined_score": WORST} and "SyntaxError at line 2" in artifacts["failure"]
+
+
+def test_openevolve_takes_its_own_mean_over_stages(own_lab, example, monkeypatch):
+    from openevolve.utils.metrics_utils import get_fitness_score
+
+    source = """from scoring import score
+evaluate_stage1 = lambda path: {"runs": 1.0}
+evaluate = evaluate_stage2 = lambda path: {"fit": 9 * score(path), "size": 1000.0}
+"""
+    monkeypatch.setenv("PARLATORY_STORE", str(own_lab.store))
+    evaluator = own_lab.write("example/stages.py", source)
+    jailed, initial = shim(own_lab, evaluator), (example / "initial.py").read_text()
+    valid, _ = evaluate(jailed, initial)
+    assert valid == evaluate(evaluator, initial)[0] and list(valid) == ["runs", "fit", "size"]
+    failed, _ = evaluate(jailed, "import os; os.abort()")
+    assert WORST == get_fitness_score(failed, ["size"]) < get_fitness_score(valid, ["size"]) < 0

@@ -12,7 +12,6 @@ use parlatory_engine::record::Record;
 use parlatory_engine::run::Finished;
 use parlatory_engine::run::wrap::{Folder, Grade, Wrap};
 use parlatory_engine::task::Compute;
-use serde_json::{Map, Value};
 
 pub use words::Words;
 
@@ -51,9 +50,6 @@ pub struct Arguments {
     /// Call this function of the evaluator, such as evaluate_stage1
     #[arg(long, value_name = "NAME")]
     evaluator_function: Option<String>,
-    /// Keyword arguments for the evaluator's function, as a JSON object
-    #[arg(long, value_name = "JSON", value_parser = object)]
-    evaluator_kwargs: Option<Map<String, Value>>,
     /// A module, file or directory that the program may read too. It can be repeated
     #[arg(long, value_name = "PATH")]
     share: Vec<PathBuf>,
@@ -93,10 +89,6 @@ pub struct Arguments {
     /// For the evaluator
     #[arg(last = true, value_name = "ARGUMENT")]
     passed: Vec<String>,
-}
-
-fn object(text: &str) -> serde_json::Result<Map<String, Value>> {
-    serde_json::from_str(text)
 }
 
 fn score(text: &str) -> std::result::Result<f64, &'static str> {
@@ -150,7 +142,6 @@ fn run(
         results,
         shared: &arguments.share,
         function: arguments.evaluator_function.as_deref(),
-        keywords: arguments.evaluator_kwargs.as_ref(),
         arguments: &arguments.passed,
         allow_non_finite: arguments.allow_non_finite,
         worst_score: arguments.worst_score,

@@ -27,6 +27,10 @@ pub fn write(path: &Path, arguments: &Arguments, words: &Words, common: &Common)
     if path.extension().is_none_or(|it| it != "py") {
         return Err(Error::invalid(path, "must end in .py, or OpenEvolve cannot load it").into());
     }
+    if common.follow {
+        let message = "--follow does not go with --shim: Shinka would show its model both logs";
+        return Err(Failure::usage(message));
+    }
     // A mistake is better found now than in every generation.
     common.policy()?;
     let folder = Folder::of(&arguments.evaluator)?;
@@ -48,6 +52,7 @@ pub fn write(path: &Path, arguments: &Arguments, words: &Words, common: &Common)
         "parlatory": as_text(binary.into())?,
         "evaluator": as_text(folder.evaluator.into())?,
         "flags": flags.into_iter().map(as_text).collect::<Result<Vec<_>>>()?,
+        "function": arguments.evaluator_function.as_deref().unwrap_or("evaluate"),
         "arguments": arguments.passed,
         "worst_score": arguments.worst_score,
     });

@@ -1,6 +1,6 @@
 //! Tells our words on a `wrap` command line from the evaluator's, which clap cannot do.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{self, Path};
 
@@ -35,8 +35,14 @@ impl Words {
                 let wants_next = joined.is_none() && flag.get_action().takes_values();
                 let next = wants_next.then(|| line.next()).flatten();
                 words.ours.extend([word].into_iter().chain(next.clone()));
-                let is_path = flag.get_value_hint() == ValueHint::AnyPath;
-                let value = (joined.or(next)).map(|it| anchored(it, long, is_path));
+                let mut value = joined.or(next);
+                // `--python python3.12` is looked up on PATH, so a shim names what that found.
+                if long == "python" && value.as_deref().is_some_and(is_command) {
+                    continue;
+                }
+                if flag.get_value_hint() == ValueHint::AnyPath {
+                    value = value.map(|it| path::absolute(&it).map_or(it, Into::into));
+                }
                 words.flags.push((name.into(), value));
             } else if !is_wrap {
                 is_wrap = word == WRAP;
@@ -73,12 +79,6 @@ impl Words {
     }
 }
 
-fn anchored(value: OsString, flag: &str, is_path: bool) -> OsString {
-    // `--python python3.12` is looked up on PATH.
-    let is_command =
-        flag == "python" && !value.as_bytes().contains(&b'/') && !Path::new(&value).is_dir();
-    match is_path && !is_command {
-        true => path::absolute(&value).map_or(value, Into::into),
-        false => value,
-    }
+fn is_command(word: &OsStr) -> bool {
+    !word.as_bytes().contains(&b'/') && !Path::new(word).is_dir()
 }

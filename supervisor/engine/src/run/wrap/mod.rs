@@ -16,7 +16,6 @@ use std::time::Duration;
 
 use parlatory_broker::Resets;
 use serde::Serialize;
-use serde_json::{Map, Value};
 
 pub use folder::Folder;
 pub use grade::Grade;
@@ -65,7 +64,6 @@ pub struct Wrap<'a> {
     pub shared: &'a [PathBuf],
     /// What to call. Without one, the evaluator's source decides.
     pub function: Option<&'a str>,
-    pub keywords: Option<&'a Map<String, Value>>,
     pub arguments: &'a [String],
     pub allow_non_finite: bool,
     pub worst_score: f64,
@@ -79,7 +77,6 @@ struct Settings<'a> {
     evaluator: &'a Path,
     working_directory: PathBuf,
     function: Option<&'a str>,
-    keywords: Option<&'a Map<String, Value>>,
     arguments: &'a [String],
     shared: Vec<String>,
     allow_non_finite: bool,
@@ -156,7 +153,6 @@ impl Wrap<'_> {
             evaluator: &self.folder.evaluator,
             working_directory: env::current_dir().unwrap_or_else(|_| folder.clone()),
             function: self.function,
-            keywords: self.keywords,
             arguments: self.arguments,
             shared,
             allow_non_finite: self.allow_non_finite,
