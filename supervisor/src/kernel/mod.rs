@@ -60,7 +60,7 @@ pub enum Command {
     )]
     Predict(usage::Predict),
     /// Write a kernel's matrix on the rows of a file
-    #[command(after_help = "Example: parlatory kernel gram k.py --data visits.csv --out k.npy")]
+    #[command(after_help = "Example: parlatory kernel gram k.py --data points.csv --out k.npy")]
     Gram(usage::Gram),
 }
 
