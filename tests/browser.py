@@ -1,6 +1,5 @@
 """A page in headless Chromium, driven through its DevTools pipe."""
 
-import base64
 import json
 import os
 import shutil
@@ -136,6 +135,3 @@ class Page:
         self("document.activeElement.select()")
         self.send("Input.insertText", text=text)
         self.settle()
-
-    def screenshot(self, path):
-        path.write_bytes(base64.b64decode(self.send("Page.captureScreenshot")["data"]))

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,13 @@ from lab import ROOT, Lab, need
 
 # No account has it, so nothing else on the host shares its limits.
 ORDINARY_UID = 60_517
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Gives a line for each reason to skip. `-rs` gives one for each test."""
+    reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", []))
+    for reason, count in reasons.most_common():
+        terminalreporter.line(f"{count} skipped: {reason.removeprefix('Skipped: ')}", yellow=True)
 
 
 def _runs_as_user(*command):

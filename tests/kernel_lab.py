@@ -36,7 +36,7 @@ BBO = ("--benchmark", "bbo", "--episodes-per-family", 1)
 def vectors(name):
     if not VECTORS.is_dir():
         required = "PARLATORY_REQUIRE_VECTORS" in os.environ
-        (pytest.fail if required else pytest.skip)("the test vectors are absent")
+        (pytest.fail if required else pytest.skip)("../shared/vectors is absent")
     return json.loads((VECTORS / name).read_text())
 
 

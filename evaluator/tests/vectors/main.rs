@@ -1,6 +1,6 @@
 //! Values that Kernaut and numpy produced, which are kept outside the repository.
 //!
-//! A test that lacks them says that it was skipped, or fails if `PARLATORY_REQUIRE_VECTORS` is set.
+//! Without them the tests say that they were skipped, or fail if `PARLATORY_REQUIRE_VECTORS` is set.
 
 /// The contents of a vector file. Without it, the test returns.
 macro_rules! vectors {

@@ -5,7 +5,8 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs, thread};
+use std::sync::Once;
+use std::{env, fs};
 
 use parlatory_evaluator::benchmark::{Options, Protocol};
 use parlatory_evaluator::{Bundle, Candidate, Client, Gram, Points, Wrapping};
@@ -20,16 +21,19 @@ fn vector_file(name: &str) -> PathBuf {
     in_repository("../shared/vectors/kernels").join(name)
 }
 
-fn skip<T>(why: &str) -> Option<T> {
+/// Says so once for each reason, however many tests it stops.
+fn skip<T>(said: &Once, why: &str) -> Option<T> {
     assert!(env::var_os("PARLATORY_REQUIRE_VECTORS").is_none(), "{why}");
-    // Not `eprintln!`, whose output is hidden when a test passes.
-    writeln!(io::stderr(), "skipped {}: {why}", thread::current().name()?).ok();
+    // One write, so that the line stays whole. What `eprintln!` prints is hidden when a test passes.
+    let line = format!("skipped: {why}, so the tests that need it check nothing\n");
+    said.call_once(|| _ = io::stderr().write_all(line.as_bytes()));
     None
 }
 
 pub fn load(name: &str) -> Option<Value> {
+    static SAID: Once = Once::new();
     if !vector_file("").is_dir() {
-        return skip("the test vectors are absent");
+        return skip(&SAID, "../shared/vectors is absent");
     }
     Some(serde_json::from_slice(&fs::read(vector_file(name)).unwrap()).unwrap())
 }
@@ -101,13 +105,14 @@ pub struct Python(PathBuf);
 
 impl Python {
     pub fn find() -> Option<Self> {
+        static SAID: Once = Once::new();
         let has_numpy = |python: &PathBuf| {
             let output = Command::new(python).args(["-c", "import numpy"]).output();
             output.is_ok_and(|output| output.status.success())
         };
         let pythons = [in_repository(".venv/bin/python"), "python3".into()];
         let found = pythons.into_iter().find(has_numpy).map(Self);
-        found.or_else(|| skip("neither .venv nor python3 has numpy"))
+        found.or_else(|| skip(&SAID, "neither .venv nor python3 has numpy"))
     }
 
     /// Runs the product's adapter on `bundle` for as long as `action` keeps the client.

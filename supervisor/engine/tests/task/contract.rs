@@ -1,5 +1,6 @@
 //! The schema rules of `task_contract.json`.
 
+use std::io::{self, Write};
 use std::path::Path;
 use std::{env, fs};
 
@@ -251,7 +252,8 @@ fn real_contracts_pass() {
     if !folder.is_dir() {
         let required = env::var_os("PARLATORY_REQUIRE_VECTORS").is_some();
         assert!(!required, "{} is absent", folder.display());
-        eprintln!("skipped: {} is absent", folder.display());
+        // What `eprintln!` prints is hidden when a test passes.
+        _ = io::stderr().write_all(b"skipped real_contracts_pass: ../shared/vectors is absent\n");
         return;
     }
     for (name, candidate_gpus, memory_gb, max_calls) in [
