@@ -15,7 +15,8 @@ use crate::limits::Cgroup;
 use crate::message::{Request, Socket};
 use crate::{Cgroups, Jail, LAUNCHER_ARGUMENT, Particulars, Plan};
 
-/// Makes jails from one plan, for any number of threads. Dropping it ends them all, and waits until they are gone.
+/// Makes jails from one plan, for any number of threads. Dropping it ends them all, and waits
+/// until they are gone.
 pub struct Builder {
     plan: Plan,
     launcher: Child,

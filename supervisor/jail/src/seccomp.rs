@@ -86,9 +86,12 @@ enum Verdict<'a> {
     RefuseUnless(Errno, &'a Exception),
 }
 
-/// A classic BPF program: each instruction's code, two jumps and constant.
+/// Its code, two jumps and a constant.
+type Instruction = (u16, u8, u8, u32);
+
+/// A classic BPF program.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Filter(Vec<(u16, u8, u8, u32)>);
+pub struct Filter(Vec<Instruction>);
 
 const LOAD: u16 = (libc::BPF_LD | libc::BPF_W | libc::BPF_ABS) as u16;
 const IF_EQUAL: u16 = (libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K) as u16;
@@ -97,8 +100,6 @@ const JUMP: u16 = (libc::BPF_JMP | libc::BPF_JA) as u16;
 const RETURN: u16 = (libc::BPF_RET | libc::BPF_K) as u16;
 const NUMBER_OFFSET: u32 = 0;
 const ARCHITECTURE_OFFSET: u32 = 4;
-
-type Instructions = Vec<(u16, u8, u8, u32)>;
 
 impl SyscallTable {
     pub fn compile(&self, architecture: Architecture) -> Result<Filter> {
@@ -167,7 +168,7 @@ impl SyscallTable {
     }
 }
 
-fn refuse(errno: Errno) -> (u16, u8, u8, u32) {
+fn refuse(errno: Errno) -> Instruction {
     (RETURN, 0, 0, libc::SECCOMP_RET_ERRNO | errno as u32)
 }
 
@@ -175,7 +176,7 @@ fn refuse(errno: Errno) -> (u16, u8, u8, u32) {
 fn search(
     ranges: &[(u32, Verdict<'_>)],
     architecture: Architecture,
-) -> std::result::Result<Instructions, BackendError> {
+) -> std::result::Result<Vec<Instruction>, BackendError> {
     match *ranges {
         [(_, Verdict::Allow)] => Ok(vec![(RETURN, 0, 0, libc::SECCOMP_RET_ALLOW)]),
         [(_, Verdict::Refuse(errno))] => Ok(vec![refuse(errno)]),
@@ -204,7 +205,7 @@ fn check_argument(
     errno: Errno,
     exception: &Exception,
     architecture: Architecture,
-) -> std::result::Result<Instructions, BackendError> {
+) -> std::result::Result<Vec<Instruction>, BackendError> {
     let test = |argument: u8, operation, value: u32| {
         SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operation, value.into())
     };

@@ -1,15 +1,16 @@
 //! The builder: pid 1 of a role's outer namespaces. When it exits, the kernel ends every jail.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use nix::sys::prctl;
-use nix::sys::signal::{SigSet, Signal, kill};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::signalfd::SignalFd;
 use nix::unistd::{Pid, setsid};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::PollFlags;
 use rustix::process::{PidfdFlags, pidfd_open};
 
+use super::events::{await_any, child_signals, readable};
 use super::fork_server::ForkServer;
 use super::identity::{Identity, OuterIds};
 use super::worker::{self, Confinement, Handles};
@@ -74,29 +75,6 @@ pub fn main(
         jails: Vec::new(),
     }
     .serve(&children)
-}
-
-/// A descriptor that becomes readable when a child ends.
-pub fn child_signals() -> Result<SignalFd> {
-    let signals = SigSet::from(Signal::SIGCHLD);
-    signals
-        .thread_block()
-        .and_then(|()| {
-            SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
-        })
-        .step(Layer::Process, "watch for children")
-}
-
-/// Waits until some of `fds` are readable or closed, and says which.
-pub fn readable(fds: &[BorrowedFd<'_>]) -> Result<Vec<bool>> {
-    await_any(fds.iter().map(|&fd| (fd, PollFlags::IN)))
-}
-
-fn await_any<'a>(events: impl Iterator<Item = (BorrowedFd<'a>, PollFlags)>) -> Result<Vec<bool>> {
-    let mut polled = Vec::from_iter(events.map(|(fd, event)| PollFd::from_borrowed_fd(fd, event)));
-    // No handler is installed, so the kernel restarts this by itself after a signal.
-    poll(&mut polled, None).step(Layer::Process, "wait for an event")?;
-    Ok(polled.iter().map(|fd| !fd.revents().is_empty()).collect())
 }
 
 fn pidfd(child: Pid) -> Result<OwnedFd> {

@@ -12,7 +12,7 @@ use nix::unistd::{Pid, sethostname};
 use rustix::process::{WaitOptions, wait};
 
 use super::identity::{Identity, OuterIds};
-use super::{builder, landlock, root, scratch};
+use super::{events, landlock, root, scratch};
 use crate::error::{Error, Layer, Result, Step};
 use crate::message::{Socket, Started};
 use crate::{Particulars, Plan};
@@ -57,7 +57,7 @@ pub fn main(
         fds.push(open(&scratch.path)?);
     }
 
-    let children = builder::child_signals()?;
+    let children = events::child_signals()?;
     identity.drop_privileges()?;
     // The jail has our uid. This keeps it out of our memory and descriptors, and from our binary.
     prctl::set_dumpable(false).step(Layer::Privileges, "make init undumpable")?;
@@ -107,7 +107,7 @@ fn unshelve(shelf: &Path, particulars: &Particulars) -> Result<()> {
 }
 
 fn reap_until_closed(lifeline: &Socket, children: &SignalFd) {
-    while builder::readable(&[lifeline.as_fd(), children.as_fd()]).is_ok_and(|ready| !ready[0]) {
+    while events::readable(&[lifeline.as_fd(), children.as_fd()]).is_ok_and(|ready| !ready[0]) {
         _ = children.read_signal();
         while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
     }

@@ -2,6 +2,7 @@
 //! and one for each thing that they set up.
 
 mod builder;
+mod events;
 mod fork_server;
 mod identity;
 mod init;

@@ -22,7 +22,7 @@ use crate::sys::{self, SingleThreaded};
 use crate::tree::{Mount, Node};
 use crate::{Access, Plan};
 
-pub const PLAIN: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV);
+const PLAIN: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV);
 
 /// The owners of the host's files, as a jail sees them. A user namespace shows most as 65534.
 const OTHER_USERS: &str = "root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n";
