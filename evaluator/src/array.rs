@@ -95,16 +95,11 @@ impl Array {
 
 /// Points in the base64 form, one to a row.
 pub(crate) fn encode(points: &Points) -> serde_json::Value {
-    let bytes: Vec<u8> = points
-        .values()
-        .iter()
-        .flat_map(|value| value.to_le_bytes())
-        .collect();
     json!({
         "dtype": "float64",
         "shape": [points.count(), points.dimension()],
         "encoding": "base64",
-        "data": BASE64_STANDARD.encode(bytes),
+        "data": BASE64_STANDARD.encode(to_bytes(points.values())),
     })
 }
 
@@ -169,6 +164,14 @@ fn locate(mut problem: Problem, mut position: usize, shape: &[usize]) -> Problem
         position /= length;
     }
     problem
+}
+
+/// As little-endian doubles.
+pub(crate) fn to_bytes(numbers: &[f64]) -> Vec<u8> {
+    numbers
+        .iter()
+        .flat_map(|number| number.to_le_bytes())
+        .collect()
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use crate::array::{self, Array};
 use crate::gram::{self, in_result};
 use crate::json::{self, Value};
 use crate::kernel::Kernel;
+use crate::points::places;
 use crate::{Abort, Bundle, Client, Contract, Failure, Points, Problem, kernel, limits};
 
 /// The most numbers in one reply: 16 MiB, well within a frame as base64.
@@ -84,7 +85,7 @@ impl<'a> Candidate<'a> {
         if self.contract() != Contract::Unverified {
             return self.with_kernel(x, order, |kernel| kernel.gram(x.count()));
         }
-        let (rows, restore) = (self.rows(&x.select(order), Some(x.count()))?, undo(order));
+        let (rows, restore) = (self.rows(&x.select(order), Some(x.count()))?, places(order));
         let entry = |i: usize, j: usize| rows.point(restore[i])[restore[j]];
         Ok(DMatrix::from_fn(x.count(), x.count(), entry))
     }
@@ -111,7 +112,7 @@ impl<'a> Candidate<'a> {
                 gram::of_spectrum(self.bundle, x, &spectrum)
             }
             _ => {
-                let rows = self.rows(&x.select(order), None)?.select(&undo(order));
+                let rows = self.rows(&x.select(order), None)?.restore(order);
                 gram::of_rows(self.bundle, x, rows)
             }
         }
@@ -172,15 +173,6 @@ impl<'a> Candidate<'a> {
 
 /// The most calls that one matrix takes: its own, and one for each chunk of the largest reply.
 pub(crate) const CALLS_PER_MATRIX: usize = 2 + limits::KERNEL_NUMBERS / CHUNK_NUMBERS;
-
-/// The place of each row in `order`.
-fn undo(order: &[usize]) -> Vec<usize> {
-    let mut places = vec![0; order.len()];
-    for (place, &row) in order.iter().enumerate() {
-        places[row] = place;
-    }
-    places
-}
 
 fn check_width(width: usize, limit: usize) -> Result<(), Problem> {
     if width <= limit {

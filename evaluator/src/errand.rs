@@ -6,12 +6,13 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use crate::array::to_bytes;
 use crate::baseline::{self, Scored};
 use crate::benchmark::Suite;
 use crate::benchmark::custom::{RawEpisode, Script};
 use crate::candidate::CALLS_PER_MATRIX;
 use crate::job::{self, Error, JOB_FILE, Job, on_path};
-use crate::script::{self, Host};
+use crate::script::Host;
 use crate::scrutiny::Scrutiny;
 use crate::usage::Usage;
 use crate::{Abort, Baseline, Candidate, Client, EvidenceRecord, Origin};
@@ -138,7 +139,7 @@ pub fn run(task: &Path, results: &Path) -> Result<(), Error> {
         Err(abort) => (Err(abort), Vec::new()),
     };
     if !numbers.is_empty() {
-        write(NUMBERS_FILE, script::to_bytes(&numbers))?;
+        write(NUMBERS_FILE, to_bytes(&numbers))?;
     }
     write(ANSWER_FILE, serde_json::to_vec(&answer)?)
 }

@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::benchmark::{Episode, group_of};
 use crate::gp::{self, Grid};
+use crate::gram::submatrix;
 use crate::record::{EpisodeScore, FailedEpisode};
 use crate::score::{PENALTY, on_episode};
 use crate::stats::mean;
-use crate::verify::submatrix;
-use crate::{Blocks, Failure, Points};
+use crate::{Blocks, Failure};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fold {
@@ -23,15 +23,6 @@ pub struct Fold {
     pub scale: f64,
     /// What the mean squared error is divided by.
     pub reference_variance: f64,
-}
-
-impl Fold {
-    /// The group's points, from those of this fold's episode.
-    pub(crate) fn in_order(&self, x: &Points) -> Points {
-        let mut places = Vec::from_iter(0..self.rows.len());
-        places.sort_by_key(|&place| self.rows[place]);
-        x.select(&places)
-    }
 }
 
 pub(crate) fn share_a_matrix(a: &Episode, b: &Episode) -> bool {

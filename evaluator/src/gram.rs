@@ -111,6 +111,11 @@ fn residual_variance(bundle: &Bundle) -> Result<f64, Problem> {
         .powi(2))
 }
 
+/// The entries for `rows`, in that order.
+pub(crate) fn submatrix(matrix: &DMatrix<f64>, rows: &[usize]) -> DMatrix<f64> {
+    DMatrix::from_fn(rows.len(), rows.len(), |i, j| matrix[(rows[i], rows[j])])
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -26,7 +26,7 @@ pub mod errand;
 mod evidence;
 mod failure;
 mod file;
-pub mod fold;
+mod fold;
 pub mod gp;
 mod gram;
 pub mod job;
@@ -52,7 +52,7 @@ pub mod usage;
 pub mod verify;
 
 pub use baseline::Baseline;
-pub use bundle::{Bundle, NOTES, Origin, Wrapping};
+pub use bundle::{Bundle, NOTES, Origin, Wrapping, id_of};
 pub use candidate::Candidate;
 pub use client::Client;
 pub use contract::Contract;

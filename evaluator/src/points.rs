@@ -52,6 +52,11 @@ impl Points {
         Self::new(self.dimension(), points.concat())
     }
 
+    /// Undoes [`Self::select`] with an `order` that has every index once.
+    pub(crate) fn restore(&self, order: &[usize]) -> Self {
+        self.select(&places(order))
+    }
+
     /// These points, and then `more` of the same dimension.
     pub(crate) fn stack(&self, more: &Self) -> Self {
         Self::new(self.dimension(), [self.values(), more.values()].concat())
@@ -107,4 +112,13 @@ impl TryFrom<Vec<Vec<f64>>> for Points {
             _ => Err("points must be rows of one length"),
         }
     }
+}
+
+/// The place of each row in `order`.
+pub(crate) fn places(order: &[usize]) -> Vec<usize> {
+    let mut places = vec![0; order.len()];
+    for (place, &row) in order.iter().enumerate() {
+        places[row] = place;
+    }
+    places
 }

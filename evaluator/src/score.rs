@@ -164,7 +164,7 @@ fn on_each(
         for batch in episodes.chunk_by(fold::share_a_matrix) {
             let (started, episode) = (Instant::now(), &batch[0]);
             let asked = match &episode.fold {
-                Some(fold) => gram(&fold.in_order(&episode.x), fold.rows.len()),
+                Some(fold) => gram(&episode.x.restore(&fold.rows), fold.rows.len()),
                 None => gram(&episode.x, episode.fit_y.len()),
             };
             let blocks = match asked {

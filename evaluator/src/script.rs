@@ -12,6 +12,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
+use crate::array::to_bytes;
 use crate::benchmark::custom::{RawEpisode, Script};
 use crate::benchmark::{EpisodeSet, Suite, Work};
 use crate::loss::Terms;
@@ -210,13 +211,6 @@ impl Host {
             }
         }
     }
-}
-
-pub(crate) fn to_bytes(numbers: &[f64]) -> Vec<u8> {
-    numbers
-        .iter()
-        .flat_map(|number| number.to_le_bytes())
-        .collect()
 }
 
 impl Claim {

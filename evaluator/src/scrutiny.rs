@@ -6,8 +6,8 @@
 
 use nalgebra::DMatrix;
 
+use crate::gram::submatrix;
 use crate::rng::Generator;
-use crate::verify::submatrix;
 use crate::{
     Abort, Blocks, Candidate, Check, CheckName, Contract, EvidenceRecord, Failure, Points, Secret,
     gp,

@@ -7,6 +7,7 @@ use std::time::Instant;
 use nalgebra::{DMatrix, SymmetricEigen};
 use serde::{Deserialize, Serialize};
 
+use crate::gram::submatrix;
 use crate::rng::Generator;
 use crate::{Abort, Bundle, Check, CheckName, Contract, EvidenceRecord, Failure, Gram, Points, gp};
 
@@ -235,11 +236,6 @@ fn relations(
         &matrix.select_rows(&[0]).select_columns(&repeated),
     );
     Ok([determinism, permutation, subset, extension, duplicate])
-}
-
-/// The entries for `rows`, in that order.
-pub(crate) fn submatrix(matrix: &DMatrix<f64>, rows: &[usize]) -> DMatrix<f64> {
-    DMatrix::from_fn(rows.len(), rows.len(), |i, j| matrix[(rows[i], rows[j])])
 }
 
 fn relative_error(found: &DMatrix<f64>, expected: &DMatrix<f64>) -> f64 {

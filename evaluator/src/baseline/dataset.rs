@@ -15,8 +15,7 @@ pub fn for_dataset(x: &Points) -> Vec<Baseline> {
     let mut add = |kind: &str, variance: f64, mut tree: serde_json::Value| {
         (tree["op"], tree["kind"]) = (json!("base"), json!(kind));
         tree["variance"] = json!(variance);
-        let tree = crate::json::parse(&tree.to_string()).expect("serde_json writes JSON");
-        all.push(Baseline::new(&format!("baseline_{kind}"), tree));
+        all.push(Baseline::of_json(&format!("baseline_{kind}"), &tree));
     };
 
     for variance in VARIANCES {
@@ -59,8 +58,8 @@ pub fn for_dataset(x: &Points) -> Vec<Baseline> {
 
 /// Over the pairs of points that lie apart, or 1 if there are none.
 ///
-/// Kernaut expands the square, and its BLAS fuses the products while numpy's sum does not. Some points
-/// then lie apart from themselves and move the median, so this rounds in the same way.
+/// Kernaut expands the square, and its BLAS fuses the products while numpy's sum does not. Some
+/// points then lie apart from themselves and move the median, so this rounds in the same way.
 fn median_distance(x: &Points) -> f64 {
     let square = |point: &[f64]| stats::sum(&Vec::from_iter(point.iter().map(|v| v * v)));
     let squares = Vec::from_iter(x.iter().map(square));

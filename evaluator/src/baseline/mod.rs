@@ -44,6 +44,11 @@ impl Baseline {
         }
     }
 
+    fn of_json(name: &str, tree: &serde_json::Value) -> Self {
+        let tree = json::parse(&tree.to_string()).expect("serde_json writes JSON");
+        Self::new(name, tree)
+    }
+
     /// Reads an embedded list of names and trees.
     pub(crate) fn list(text: &str) -> Vec<Self> {
         let read = |entry: &Value| {

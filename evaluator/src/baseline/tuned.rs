@@ -94,8 +94,7 @@ fn better<T>(old: (T, EvaluationRecord), new: (T, EvaluationRecord)) -> (T, Eval
 }
 
 fn named(kind: &str, tree: &Value) -> Baseline {
-    let tree = crate::json::parse(&tree.to_string()).expect("serde_json writes JSON");
-    Baseline::new(&format!("{TUNED}{kind}"), tree)
+    Baseline::of_json(&format!("{TUNED}{kind}"), tree)
 }
 
 fn base(kind: &str, lengthscale: f64) -> Value {

@@ -3,8 +3,9 @@
 //! A benchmark with its options fixed is a [`Protocol`]. It gives a [`Suite`] for one split: plain
 //! data, and all of the benchmark that the evaluator's jail is handed.
 //!
-//! A user's benchmark is a directory, which [`custom`] reads. To add a built-in one, write its manifest in `resources/benchmarks/`, a module that makes its
-//! episodes, and one entry in `built_in::BUILT_IN`.
+//! A user's benchmark is a directory, which [`custom`] reads. To add a built-in one, write its
+//! manifest in `resources/benchmarks/`, a module that makes its episodes, and one entry in
+//! `built_in::BUILT_IN`.
 
 mod bbo;
 mod built_in;
@@ -87,7 +88,8 @@ pub struct EpisodeSet {
 /// One fit and its predictions. The targets are standardised by the fit targets alone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Episode {
-    /// `<family>:seed-<seed>`, `<patient>:loto-<index>`, or in a user's benchmark `<group>:<split>-<index>`.
+    /// `<family>:seed-<seed>`, `<patient>:loto-<index>`, or in a user's benchmark
+    /// `<group>:<split>-<index>`.
     pub name: String,
     /// The fit rows, and then the query rows.
     pub x: Points,

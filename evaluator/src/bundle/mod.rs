@@ -160,7 +160,7 @@ impl Bundle {
 
     /// The id that Kernaut gives the same bundle: 16 hex digits.
     pub fn candidate_id(&self) -> String {
-        hex::encode(&Sha256::digest(self.canonical())[..8])
+        id_of(&self.canonical())
     }
 }
 
@@ -184,6 +184,11 @@ impl std::fmt::Display for Origin {
     }
 }
 
+/// How Kernaut makes the id of anything from its canonical text.
+pub fn id_of(text: &str) -> String {
+    hex::encode(&Sha256::digest(text)[..8])
+}
+
 fn string(text: &str) -> Value {
     Value::String(text.into())
 }
@@ -201,7 +206,8 @@ fn within(text: &str, limit: usize) -> Result<&str, Problem> {
     }
 }
 
-fn is_name_character(character: char) -> bool {
+/// In the name of a bundle, or of a benchmark.
+pub(crate) fn is_name_character(character: char) -> bool {
     character.is_ascii_alphanumeric() || character == '_' || character == '-'
 }
 

@@ -57,10 +57,11 @@ pub fn read(text: &str, target: Option<&str>) -> Result<Dataset, Problem> {
     };
     let table = Table::parse(text, target.as_slice(), &room)?;
     let (inputs, target) = table.inputs_and_target(None, target, &[])?;
-    let (x, y) = table.points_and_targets(&inputs, target, None)?;
+    let all = table.numbers(&[&inputs[..], &[target]].concat(), None)?;
+    let x = all.iter().flat_map(|row| &row[..inputs.len()]).copied();
     Ok(Dataset {
-        x,
-        y,
+        x: Points::new(inputs.len(), x.collect()),
+        y: all.iter().map(|row| row[inputs.len()]).collect(),
         target: table.header.is_some().then(|| table.name(target).into()),
     })
 }
@@ -275,18 +276,6 @@ impl Table {
 
     pub fn line(&self, row: usize) -> usize {
         self.rows[row].line
-    }
-
-    pub fn points_and_targets(
-        &self,
-        inputs: &[usize],
-        target: usize,
-        time: Option<usize>,
-    ) -> Result<(Points, Vec<f64>), Problem> {
-        let all = self.numbers(&[inputs, &[target]].concat(), time)?;
-        let x = all.iter().flat_map(|row| &row[..inputs.len()]).copied();
-        let y = all.iter().map(|row| row[inputs.len()]);
-        Ok((Points::new(inputs.len(), x.collect()), y.collect()))
     }
 
     /// Every row's values in `columns`. The column `time` may hold dates instead of numbers.

@@ -87,7 +87,7 @@ fn blocks_and_samples_are_parts_of_the_whole_matrix() {
         );
     }
     let rows = [300, 2, 129, 7];
-    let expected = crate::verify::submatrix(&whole, &rows);
+    let expected = crate::gram::submatrix(&whole, &rows);
     assert_eq!(kernel.gram_on(&rows), Ok(expected));
 }
 

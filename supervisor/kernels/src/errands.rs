@@ -15,7 +15,7 @@ use parlatory_evaluator::usage::Usage;
 use parlatory_evaluator::{Abort, Bundle, Check, CheckName, Secret, rollout};
 use serde_json::json;
 
-use crate::examiner::{self, Order};
+use crate::examiner::{self, Order, bytes_of};
 use crate::stage::to_json;
 use crate::{Examiner, Result, Submission, secret};
 
@@ -151,11 +151,6 @@ pub(crate) fn place(protocol: &Protocol) -> &Path {
 
 pub(crate) fn invalid(protocol: &Protocol) -> impl Fn(ProtocolError) -> Error {
     |error| Error::invalid(place(protocol), error.to_string())
-}
-
-fn bytes_of<'a>(files: &'a [ResultFile], name: &str) -> &'a [u8] {
-    let file = files.iter().find(|file| file.path == name);
-    file.map_or(&[], |file| &file.bytes)
 }
 
 fn answer(files: &[ResultFile]) -> serde_json::Result<std::result::Result<Answer, Abort>> {

@@ -276,8 +276,7 @@ pub(crate) fn is_kernel_run(run: &Stored) -> bool {
 }
 
 pub(crate) fn report(files: &[ResultFile]) -> serde_json::Result<Report> {
-    let file = files.iter().find(|file| file.path == REPORT_FILE);
-    serde_json::from_slice(file.map_or(&[], |file| &file.bytes))
+    serde_json::from_slice(bytes_of(files, REPORT_FILE))
 }
 
 /// A rejected bundle is a completed run that is not `correct`.
@@ -310,4 +309,10 @@ pub(crate) fn blame(abort: &Abort) -> (Blame, String) {
         ),
         _ => (Blame::Evaluator, abort.to_string()),
     }
+}
+
+/// Empty if the run left no such file.
+pub(crate) fn bytes_of<'a>(files: &'a [ResultFile], name: &str) -> &'a [u8] {
+    let file = files.iter().find(|file| file.path == name);
+    file.map_or(&[], |file| &file.bytes)
 }

@@ -8,7 +8,7 @@ use parlatory_evaluator::sketch::{EpisodeSketch, SKETCH_FILE, Sketch};
 use serde_json::{Value, json};
 
 use crate::Result;
-use crate::examiner::{self, BASELINE_FILE};
+use crate::examiner::{self, BASELINE_FILE, bytes_of};
 
 /// How many standard deviations hold 95% of a normal distribution.
 const BAND: f64 = 1.959_964;
@@ -25,8 +25,7 @@ pub fn figures(run: &Stored) -> Result<Option<Value>> {
     else {
         return Ok(None);
     };
-    let sketch = results.iter().find(|file| file.path == SKETCH_FILE);
-    let sketch: Option<Sketch> = sketch.and_then(|file| serde_json::from_slice(&file.bytes).ok());
+    let sketch: Option<Sketch> = serde_json::from_slice(bytes_of(&results, SKETCH_FILE)).ok();
     let mut baseline = None;
     if let Some(file) = (run.evaluator_code()?.iter()).find(|file| file.path == BASELINE_FILE) {
         baseline =

@@ -12,8 +12,8 @@ use parlatory_evaluator::{Bundle, CheckName, EvaluationRecord, EvidenceRecord, O
 
 use crate::baselines::{Baselines, Progress};
 use crate::errands::place;
+use crate::ranking::{declared_score, selection_score};
 use crate::references::References;
-use crate::selection::{declared_score, selection_score};
 use crate::{Archive, Examined, Examiner, Rank, Result, Shelf, Submission};
 
 pub struct Scorer<'a> {

@@ -10,6 +10,8 @@ use parlatory_evaluator::benchmark::custom::Script;
 use parlatory_evaluator::script::{DIRECTORY, RUNTIME};
 use serde::Serialize;
 
+/// Where the program of a kernel run has the source of its bundle.
+pub const BUNDLE_SOURCE: &str = "src/bundle.py";
 const PROGRAM: &str = include_str!("../../../candidate-runtime/kernel_program.py");
 
 /// The job's `files` and, if it runs a benchmark's Python, the files that its split may see.
@@ -43,12 +45,12 @@ pub fn to_json(value: &impl Serialize) -> Vec<u8> {
 }
 
 pub fn write_program(directory: &Path, bundle: &Bundle) -> io::Result<()> {
-    let (directory, parameters) = (directory.join("src"), bundle.parameters.encode());
-    fs::create_dir_all(&directory)?;
+    let parameters = bundle.parameters.encode();
+    fs::create_dir_all(directory.join("src"))?;
     let files = [
-        ("program.py", PROGRAM),
-        ("bundle.py", bundle.source.as_str()),
-        ("parameters.json", &parameters),
+        ("src/program.py", PROGRAM),
+        (BUNDLE_SOURCE, bundle.source.as_str()),
+        ("src/parameters.json", &parameters),
     ];
     files
         .into_iter()

@@ -44,7 +44,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
             let mut page = RunReport::new(&run, &attempts)?;
             page.kernel = parlatory_kernels::figures(&run)?;
             if page.kernel.is_some() {
-                page.main_file = "src/bundle.py";
+                page.main_file = parlatory_kernels::BUNDLE_SOURCE;
             }
             save(&path, run.book, &|out| page.write(out))?;
             path

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::manifest::{Manifest, is_name_character};
+use super::manifest::Manifest;
 use super::rows::{Rows, generator, read_times};
 use super::{MANIFEST_FILE, digest};
 use crate::benchmark::Split;
 use crate::benchmark::built_in::resource;
+use crate::bundle::is_name_character;
 use crate::dataset::{Columns, Sheet};
 use crate::problem::quote;
 use crate::{FileError, Problem, file, limits};

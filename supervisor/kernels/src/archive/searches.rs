@@ -4,12 +4,12 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 use parlatory_evaluator::benchmark::Stamp;
+use parlatory_evaluator::id_of;
 use rusqlite::params;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::trials::id_of;
 use super::{Archive, Entry, iso, unusable};
 use crate::Result;
 

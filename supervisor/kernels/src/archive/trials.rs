@@ -7,10 +7,9 @@ use parlatory_evaluator::benchmark::Suite;
 use parlatory_evaluator::job::Findings;
 use parlatory_evaluator::json::{self, Value};
 use parlatory_evaluator::tuning::Space;
-use parlatory_evaluator::{Bundle, EvaluationRecord, EvidenceRecord};
+use parlatory_evaluator::{Bundle, EvaluationRecord, EvidenceRecord, id_of};
 use rusqlite::params;
 use serde_json::value::RawValue;
-use sha2::{Digest, Sha256};
 
 use super::{Archive, is_on, iso};
 use crate::Result;
@@ -121,8 +120,4 @@ fn object(members: impl IntoIterator<Item = (&'static str, Value)>) -> Value {
             .map(|(key, value)| (key.into(), value))
             .collect(),
     )
-}
-
-pub(super) fn id_of(text: &str) -> String {
-    hex::encode(&Sha256::digest(text)[..8])
 }

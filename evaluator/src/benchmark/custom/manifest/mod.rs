@@ -14,7 +14,7 @@ use crate::dataset::{Columns, label, time};
 use crate::loss::METRICS;
 use crate::score::PENALTY;
 
-pub use parse::{FIT_ROWS, QUERY_ROWS, is_name_character};
+pub use parse::{FIT_ROWS, QUERY_ROWS};
 
 /// What is serialised goes into the protocol's digest.
 #[derive(Clone, Debug, Serialize, Deserialize)]

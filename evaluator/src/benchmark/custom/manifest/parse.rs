@@ -7,6 +7,7 @@ use std::path::{Component, Path};
 use super::{FitOn, Label, Manifest, Splits};
 use crate::benchmark::Split;
 use crate::benchmark::manifest::FAMILY_STRIDE;
+use crate::bundle::is_name_character;
 use crate::loss::METRICS;
 use crate::problem::quote;
 use crate::{Problem, limits, tuning};
@@ -222,8 +223,4 @@ impl Manifest {
             "must be a list of ranges, like [[0, 1]]",
         );
     }
-}
-
-pub fn is_name_character(character: char) -> bool {
-    character.is_ascii_alphanumeric() || character == '_' || character == '-'
 }
