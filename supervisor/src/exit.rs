@@ -22,6 +22,14 @@ pub enum Status {
 }
 
 impl Status {
+    /// A failure stands, whether or not its account was `shown`.
+    pub fn with_output(self, shown: io::Result<()>) -> Result {
+        match self {
+            Self::Completed => Ok(shown.map(|()| self)?),
+            _ => Ok(self),
+        }
+    }
+
     /// How a run ends its command. `shown` says whether its result was printed.
     pub fn after(finished: Finished, shown: io::Result<()>) -> Result {
         // Nobody has seen the verdict, so this must not pass for success even if the reader left.

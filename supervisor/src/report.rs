@@ -6,6 +6,7 @@ use parlatory_engine::attempt::Publication;
 use parlatory_engine::check::Verdict;
 use parlatory_engine::record::{Record, Used};
 use parlatory_jail::{Enforced, MemoryBound};
+use serde_json::{Map, Value};
 
 use crate::text;
 
@@ -66,18 +67,22 @@ pub fn print_facts(facts: Vec<Fact>) -> io::Result<()> {
         .try_for_each(|(name, value)| writeln!(out, "{name:11}{}", text::plain(value)))
 }
 
+/// Each metric with its value, on one line.
+pub fn listed(metrics: &Map<String, Value>) -> String {
+    let each = metrics
+        .iter()
+        .map(|(name, value)| format!("{name} {value}"));
+    Vec::from_iter(each).join(", ")
+}
+
 /// A run's metrics and `correct`, if it has them.
 pub fn results(record: &Record) -> Vec<Fact> {
     let Some(metrics) = &record.metrics else {
         return Vec::new();
     };
-    let each = Vec::from_iter(
-        metrics
-            .iter()
-            .map(|(name, value)| format!("{name} {value}")),
-    );
+
     vec![
-        ("metrics", each.join(", ")),
+        ("metrics", listed(metrics)),
         ("correct", correct(record).into()),
     ]
 }

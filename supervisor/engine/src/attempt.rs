@@ -7,8 +7,6 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::audit::{Audit, Stored};
-use crate::error::{Error, Result};
 use crate::record::{Outcome, Record};
 use crate::task::{Mode, Plane};
 
@@ -149,16 +147,4 @@ impl Record {
 
 pub(crate) fn withholds(plane: Plane, mode: Mode) -> bool {
     (plane, mode) == (Plane::Final, Mode::Smoke)
-}
-
-/// Every spent attempt in the books of `audit`, running ones too, oldest first.
-pub fn list(audit: &Audit) -> Result<Vec<Stored>> {
-    let mut attempts = Vec::new();
-    audit.runs("", |run| {
-        attempts.extend(run.record.spent_attempt().then_some(run));
-        Ok::<_, Error>(())
-    })?;
-    // A merged run has its place by time, and not by when it came.
-    attempts.sort_by_key(|run| run.record.started_at);
-    Ok(attempts)
 }

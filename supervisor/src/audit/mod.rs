@@ -1,9 +1,11 @@
 //! `parlatory audit`
 
 mod export;
-mod keep;
 mod lint;
+mod merge;
+mod pack;
 mod page;
+mod prune;
 mod replay;
 mod show;
 mod verify;
@@ -84,7 +86,7 @@ pub enum Command {
     #[command(after_help = "Example: parlatory audit prune --older-than 7d --dry-run")]
     Prune {
         /// Such as 12h, 30d or 8w. A bare number is days
-        #[arg(long, value_name = "AGE", default_value = "30d", value_parser = keep::cutoff)]
+        #[arg(long, value_name = "AGE", default_value = "30d", value_parser = prune::cutoff)]
         older_than: jiff::Timestamp,
         /// Say what would be dropped, and change nothing
         #[arg(long)]
@@ -115,13 +117,13 @@ pub fn main(command: &Command, common: &Common) -> Result {
             }
         }
         Command::Verify(arguments) => return verify::main(arguments, common),
-        Command::Key => keep::key(common)?,
-        Command::Pack { run, out } => return keep::pack(run, out.as_deref(), common),
-        Command::Merge { sources } => return keep::merge(sources, common),
+        Command::Key => pack::key(common)?,
+        Command::Pack { run, out } => return pack::main(run, out.as_deref(), common),
+        Command::Merge { sources } => return merge::main(sources, common),
         Command::Prune {
             older_than,
             dry_run,
-        } => keep::prune(*older_than, *dry_run, common)?,
+        } => prune::main(*older_than, *dry_run, common)?,
     }
     Ok(Status::Completed)
 }

@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use crate::exit::{Failure, Result, Status};
 use crate::options::Common;
-use crate::text;
+use crate::{report, text};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -110,14 +110,9 @@ fn print(replayed: &Replayed, run: &Stored, of_evaluator: bool) -> io::Result<()
         ))?,
         (None, _) if !of_evaluator => say(format!("All {calls} replies are the same."))?,
         (None, Some(metrics)) => {
-            let each = Vec::from_iter(
-                metrics
-                    .iter()
-                    .map(|(name, value)| format!("{name} {value}")),
-            );
             say(format!(
                 "The {calls} recorded replies give the same metrics: {}.",
-                each.join(", ")
+                report::listed(metrics)
             ))?;
         }
         (None, None) => say(format!(

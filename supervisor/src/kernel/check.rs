@@ -36,10 +36,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
             shown = print(&finding, common);
         }
     })?;
-    match status {
-        Status::Completed => Ok(shown.map(|()| status)?),
-        _ => Ok(status),
-    }
+    status.with_output(shown)
 }
 
 fn print(finding: &Finding, common: &Common) -> io::Result<()> {

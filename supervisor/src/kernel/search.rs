@@ -126,10 +126,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
             standings::print(scorer.suite(), &candidates, &baselines).and_then(|()| print(&summary))
         }
     };
-    match status {
-        Status::Completed => Ok(shown.map(|()| status)?),
-        _ => Ok(status),
-    }
+    status.with_output(shown)
 }
 
 impl Arguments {

@@ -63,6 +63,18 @@ impl Audit {
             .try_for_each(|database| database.numbers(prefix, |it| visit(database.run(it)?)))
     }
 
+    /// Every spent attempt, running ones too, oldest first.
+    pub fn attempts(&self) -> Result<Vec<Stored>> {
+        let mut attempts = Vec::new();
+        self.runs("", |run| {
+            attempts.extend(run.record.spent_attempt().then_some(run));
+            Ok::<_, Error>(())
+        })?;
+        // A merged run has its place by time, and not by when it came.
+        attempts.sort_by_key(|run| run.record.started_at);
+        Ok(attempts)
+    }
+
     /// How many runs there are.
     pub fn count(&self) -> Result<usize> {
         let count = |it: &Arc<Database>| it.one("SELECT count(*) FROM runs", []);

@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use super::readiness::{self, Out};
-use super::{Finished, Runner, Snapshot, TaskRunner, sealed};
+use super::{Finished, Runner, TaskRunner, sealed};
 use crate::attempt::{Attempt, Fingerprint};
 use crate::audit::{Audit, Stored, Trust, Verifier};
 use crate::error::{Error, Result};
 use crate::record::{Outcome, Record};
 use crate::selection::{self, Custody, Frozen, Ranking};
-use crate::store::Book;
-use crate::task::{Mode, Plane, Task};
+use crate::store::{Book, Snapshot};
+use crate::task::{BASELINE, Mode, Plane, Task};
 use crate::{Interpreter, Setting};
 
 /// A task's final plane, ready for one command.
@@ -41,7 +41,7 @@ impl<'a> FinalPlane<'a> {
     /// Nothing that it keeps or returns tells of the data, but for the outcome and the blame. Only
     /// the task's own `program_0` gets an `evaluator_error`.
     pub fn smoke(self, program: Option<&Path>) -> Result<Finished> {
-        let (out, baseline) = (self.out, self.given.join("program_0"));
+        let (out, baseline) = (self.out, self.given.join(BASELINE));
         let (plane, _made) = self.open(Mode::Smoke)?;
         let (name, snapshot) = match program {
             Some(path) => plane.named(path)?,
@@ -223,15 +223,8 @@ impl TaskRunner<'_> {
                 "it was signed by {signer}, which is not this store's key"
             ));
         }
-        let finished = Finished {
-            record: run.record.clone(),
-            results: Vec::new(),
-            host_error: None,
-            resumed: true,
-            evaluator_error: None,
-        };
         Ok(Attempted {
-            finished,
+            finished: Finished::recorded(run.record.clone(), true),
             others,
             notes,
         })

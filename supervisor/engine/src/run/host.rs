@@ -52,6 +52,11 @@ impl Host {
         self.cgroups.as_ref()?.as_ref().err()
     }
 
+    /// The UUIDs of the GPUs that runs may use.
+    pub fn gpus(&self) -> Result<Vec<String>> {
+        gpu::available(&self.policy)
+    }
+
     /// How many runs can have the whole of this grant at once. It is at least one.
     pub fn capacity(&self, compute: Compute) -> usize {
         let [evaluator, candidate] = [&self.policy.evaluator, &self.policy.candidate]
@@ -65,7 +70,7 @@ impl Host {
             .saturating_add(compute.candidate_gpus)
         {
             0 => u64::MAX,
-            needed => gpu::available(&self.policy).map_or(0, |gpus| gpus.len() as u64) / needed,
+            needed => self.gpus().map_or(0, |gpus| gpus.len() as u64) / needed,
         };
         (by_cores as u64).min(by_memory).min(by_gpus).max(1) as usize
     }

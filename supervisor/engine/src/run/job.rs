@@ -3,12 +3,10 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use parlatory_broker::Resets;
 use parlatory_jail::{Access, Tree};
-use tempfile::TempDir;
 use walkdir::WalkDir;
 
 use crate::Interpreter;
@@ -16,7 +14,7 @@ use crate::attempt::{Attempt, Fingerprint};
 use crate::error::{Error, Step};
 use crate::policy::Policy;
 use crate::record::{Blame, RunLimits};
-use crate::store::{Book, Code};
+use crate::store::{Book, Code, Snapshot};
 use crate::task::results::{ResultFile, Results};
 use crate::task::{Compute, Mode, Plane};
 
@@ -48,15 +46,6 @@ pub struct Job<'a> {
 
 /// What result files say, or whose fault it is that they give no result, and why.
 pub type Judgement = Result<Results, (Blame, String)>;
-
-/// A copy of a program, which is removed with the last of its clones.
-#[derive(Clone, Debug)]
-pub struct Snapshot {
-    /// On the desk's shelf.
-    pub(crate) directory: Arc<TempDir>,
-    pub(crate) entrypoint: PathBuf,
-    pub digest: String,
-}
 
 /// What runs in the evaluator's jail, and what it sees beyond the base and its executable.
 pub struct Evaluator {

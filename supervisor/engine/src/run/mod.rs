@@ -36,7 +36,7 @@ pub(crate) use directory::write_record;
 pub use echo::Echo;
 pub use final_plane::{Attempted, FinalPlane};
 pub use host::Host;
-pub use job::{Evaluator, Job, Judgement, Snapshot};
+pub use job::{Evaluator, Job, Judgement};
 pub use task::TaskRunner;
 pub(crate) use warm::tokens;
 
@@ -44,7 +44,7 @@ use crate::Interpreter;
 use crate::error::{Error, Result, Step};
 use crate::record::{Digests, Record, Roles, SCHEMA_VERSION, Start};
 use crate::store::chain::{Header, Payload};
-use crate::store::{Book, Budget, Desk, Store, Writer};
+use crate::store::{Book, Budget, Desk, Snapshot, Store, Writer};
 use crate::task::results::{self, ResultFile};
 use crate::task::{Mode, Program};
 use directory::Directory;
@@ -160,16 +160,10 @@ impl Runner {
             None => Directory::private(&self.store().run_directory(job.book, &run_id))?,
         };
         let policy = &self.host.policy;
-        let follow = |role| {
-            (self
-                .echo
-                .map(|echo| Follower::start(role, echo))
-                .transpose())
-            .step("follow a log")
-        };
+        let log = |file, role, name| Ok::<_, Error>(Log::new(file, role, self.follower(name)?));
         let logs = Roles {
-            evaluator: Log::new(log_files.evaluator, &policy.evaluator, follow("evaluator")?),
-            candidate: Log::new(log_files.candidate, &policy.candidate, follow("candidate")?),
+            evaluator: log(log_files.evaluator, &policy.evaluator, "evaluator")?,
+            candidate: log(log_files.candidate, &policy.candidate, "candidate")?,
         };
         if crate::attempt::withholds(job.plane, job.mode) {
             logs.evaluator.withhold();
@@ -236,6 +230,11 @@ impl Runner {
             evaluator_error,
             ..conclude(record, results, writer, &directory, with_record)
         })
+    }
+
+    fn follower(&self, role: &'static str) -> Result<Option<Follower>> {
+        let follower = self.echo.map(|echo| Follower::start(role, echo));
+        follower.transpose().step("follow a log")
     }
 
     /// The stored run that takes the place of a new one, if this runner resumes.

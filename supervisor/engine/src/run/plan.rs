@@ -8,11 +8,12 @@ use parlatory_jail::{Access, Limits, Particulars, Plan, Scratch};
 
 use super::gpu::{Gpus, Lease};
 use super::job::Executable;
-use super::{Host, Job, Snapshot};
+use super::{Host, Job};
 use crate::Interpreter;
 use crate::error::{Result, Step};
 use crate::policy::{RolePolicy, Space};
 use crate::record::{Granted, Roles};
+use crate::store::Snapshot;
 use crate::task::Compute;
 
 pub const RESULTS: &str = "/results";

@@ -9,11 +9,11 @@ use sha2::{Digest, Sha256};
 
 use super::job::Executable;
 use super::stamp::Stamp;
-use super::{Evaluator, Finished, Job, Runner, Snapshot, plan};
+use super::{Evaluator, Finished, Job, Runner, plan};
 use crate::attempt::Attempt;
 use crate::error::{Error, Result};
 use crate::record::Blame;
-use crate::store::Book;
+use crate::store::{Book, Snapshot};
 use crate::task::results::{self, ResultFile};
 use crate::task::{Entry, Mode, Plane, Task, View, public_artifacts};
 use crate::{Interpreter, Setting};
@@ -117,10 +117,7 @@ impl<'a> TaskRunner<'a> {
                 .map_err(|reason| (Blame::Evaluator, reason))
         };
         self.runner.run(&Job {
-            book: match self.plane {
-                Plane::Search => Book::Search,
-                Plane::Final => Book::Sealed,
-            },
+            book: Book::of(self.plane),
             plane: self.plane,
             mode: self.mode,
             task: &self.setting.given.to_string_lossy(),

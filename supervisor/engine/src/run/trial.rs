@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use parlatory_jail::{Builder, Enforced, Particulars};
 
+use super::Host;
 use super::gpu::Gpus;
 use super::jailed::Jailed;
 use super::log::Log;
 use super::plan::Draft;
-use super::{Host, gpu};
 use crate::Interpreter;
 use crate::error::{Error, Result, Step};
 use crate::task::Compute;
@@ -60,10 +60,5 @@ impl Host {
             return Err(Error::host(step, cause));
         }
         Ok(jailed.jail.enforced().clone())
-    }
-
-    /// The UUIDs of the GPUs that runs may use.
-    pub fn gpus(&self) -> Result<Vec<String>> {
-        gpu::available(&self.policy)
     }
 }

@@ -17,8 +17,7 @@ use crate::attempt::Fingerprint;
 use crate::audit::Audit;
 use crate::error::{Error, Result};
 use crate::record::{Record, SCHEMA_VERSION};
-use crate::run::Snapshot;
-use crate::store::{Book, Desk, Store};
+use crate::store::{Book, Desk, Snapshot, Store};
 use crate::task::{Plane, Program};
 
 /// Which program to freeze.

@@ -13,7 +13,6 @@ use walkdir::WalkDir;
 use super::key::Keys;
 use super::{Store, private_directory, private_file};
 use crate::error::{Result, Step};
-use crate::run::Snapshot;
 use crate::task::Program;
 
 const RUNNING: &str = "running";
@@ -32,6 +31,15 @@ pub struct Desk {
     // NFS cannot remove a directory that holds an open file, so this is dropped first.
     _lock: File,
     directory: TempDir,
+}
+
+/// A copy of a program, which is removed with the last of its clones.
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    /// On the desk's shelf.
+    pub(crate) directory: Arc<TempDir>,
+    pub(crate) entrypoint: PathBuf,
+    pub digest: String,
 }
 
 impl Desk {

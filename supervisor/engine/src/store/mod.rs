@@ -31,6 +31,7 @@ use std::path::{Path, PathBuf};
 
 pub use code::Code;
 pub(crate) use desk::Desk;
+pub use desk::Snapshot;
 pub use memo::Memo;
 pub(crate) use memo::Note;
 pub(crate) use writer::{Budget, Writer};

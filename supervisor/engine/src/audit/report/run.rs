@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::policy::Policy;
 use crate::record::Record;
 use crate::store::Book;
-use crate::task::results::ResultFile;
+use crate::task::results::{EVIDENCE, ResultFile};
 
 const MAX_CALLS: usize = 250_000;
 /// The characters that all summaries share, and the least and the most that one gets.
@@ -201,7 +201,7 @@ fn episode_scores(results: &[ResultFile]) -> Option<Vec<(String, f64)>> {
         seed: i64,
         score: f64,
     }
-    let file = (results.iter()).find(|file| file.path == "evaluation_evidence.json")?;
+    let file = (results.iter()).find(|file| file.path == EVIDENCE)?;
     let Evidence { episodes } = serde_json::from_slice(&file.bytes).ok()?;
     Some(Vec::from_iter(
         episodes.iter().map(|it| (it.seed.to_string(), it.score)),

@@ -23,12 +23,13 @@ pub(super) use stand_in::StandIn;
 use super::gpu::Lease;
 use super::jails::Jails;
 use super::log::Log;
-use super::{Evaluator, Follower, Job, Judgement, Runner, Snapshot, plan, verdict};
+use super::{Evaluator, Job, Judgement, Runner, plan, verdict};
 use crate::Interpreter;
 use crate::audit::Stored;
 use crate::error::{Result, Step};
 use crate::policy::RolePolicy;
 use crate::record::{Record, Roles, RunLimits};
+use crate::store::Snapshot;
 use crate::task::Compute;
 use crate::task::results::ResultFile;
 
@@ -159,10 +160,9 @@ impl Replay<'_> {
 
     /// Output is kept nowhere, and only `--follow` shows it.
     fn log(&self, role: &'static str, policy: &RolePolicy) -> Result<Log> {
-        let step = "follow a log";
-        let follower = self.runner.echo.map(|echo| Follower::start(role, echo));
-        let nowhere = File::options().write(true).open("/dev/null").step(step)?;
-        Ok(Log::new(nowhere, policy, follower.transpose().step(step)?))
+        let nowhere = File::options().write(true).open("/dev/null");
+        let nowhere = nowhere.step("follow a log")?;
+        Ok(Log::new(nowhere, policy, self.runner.follower(role)?))
     }
 
     fn notes(&self) -> Vec<String> {

@@ -12,10 +12,10 @@ use parlatory_jail::{Access, Tree};
 use super::{Cast, Difference, Replay, Replayed, STAGING, duration};
 use crate::audit::StoredCall;
 use crate::error::{Result, Step};
+use crate::run::Evaluator;
 use crate::run::job::Executable;
-use crate::run::{Evaluator, Snapshot};
-use crate::store::Code;
 use crate::store::chain::Status;
+use crate::store::{Code, Snapshot};
 use crate::task::Program;
 use crate::task::results::{ResultFile, Results};
 

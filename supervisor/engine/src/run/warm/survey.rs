@@ -10,7 +10,8 @@ use walkdir::WalkDir;
 use super::Module;
 use super::statements::{How, Statement, statements};
 use crate::Interpreter;
-use crate::run::{Snapshot, plan};
+use crate::run::plan;
+use crate::store::Snapshot;
 
 /// How much of a program is read, and how many of its dotted names are looked up.
 const MAX_BYTES: usize = 2 << 20;

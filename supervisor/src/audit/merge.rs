@@ -1,0 +1,99 @@
+//! `parlatory audit merge`
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use parlatory_engine::audit::{Audit, Merged, Merger, Stored};
+use parlatory_engine::store::{Book, Store};
+use serde_json::json;
+
+use super::verify::count;
+use crate::exit::{Failure, Result, Status};
+use crate::options::Common;
+use crate::{progress, text};
+
+pub fn main(sources: &[PathBuf], common: &Common) -> Result {
+    let store = Store::create(&common.store_path()?)?;
+    let (mut merger, mut status) = (Merger::new(store.clone())?, Status::Completed);
+    // Printed last, so that a reader that has gone cannot end the merge early.
+    let mut done = Vec::new();
+    for source in progress::bar("merging", sources.len(), common).wrap_iter(sources.iter()) {
+        match merger.merge(source) {
+            Ok(merged) => done.push((source, merged)),
+            Err(error) => status = status.max(Failure::from(error).report()),
+        }
+    }
+    for (source, merged) in done {
+        if !merged.problems.is_empty() {
+            status = status.max(Status::Failed);
+        }
+        _ = print_merged(source, &merged, common.json);
+    }
+    for attempts in rivals(Audit::open(&store, &[Book::Sealed])?.attempts()?) {
+        _ = print_rivals(&attempts, common.json);
+    }
+    Ok(status)
+}
+
+fn print_merged(source: &Path, merged: &Merged, json: bool) -> io::Result<()> {
+    let problems = merged.problems.iter().map(|(run, problem)| match run {
+        Some(id) => format!("run {id} was left out: {problem}"),
+        None => problem.to_string(),
+    });
+    let (source, problems) = (source.display().to_string(), Vec::from_iter(problems));
+    for problem in &problems {
+        text::tell(format_args!("error: {problem}"));
+    }
+    if json {
+        return text::print_json(&json!({
+            "source": source,
+            "added": merged.added,
+            "present": merged.present,
+            "running": merged.running,
+            "problems": problems,
+        }));
+    }
+    let (source, added) = (text::plain(source), count(merged.added, "run"));
+    let mut line = format!("{source}: {added} added, {} already here", merged.present);
+    if merged.running > 0 {
+        line += &format!(", {} still running; merge again later", merged.running);
+    }
+    writeln!(io::stdout(), "{line}")
+}
+
+/// The groups of two or more attempts on the same data.
+fn rivals(attempts: Vec<Stored>) -> Vec<Vec<Stored>> {
+    let mut groups = Vec::<Vec<Stored>>::new();
+    for run in attempts {
+        let shares = |other: &Stored| other.record.shares_data_with(&run.record);
+        match groups.iter_mut().find(|group| group.iter().any(shares)) {
+            Some(group) => group.push(run),
+            None => groups.push(vec![run]),
+        }
+    }
+    groups.retain(|group| group.len() > 1);
+    groups
+}
+
+fn print_rivals(attempts: &[Stored], json: bool) -> io::Result<()> {
+    if json {
+        let ids = Vec::from_iter(attempts.iter().map(|run| &run.record.run_id));
+        return text::print_json(&json!({"attempts_on_the_same_data": ids}));
+    }
+    let mut out = io::stdout();
+    let count = attempts.len();
+    writeln!(
+        out,
+        "warning: {count} final attempts on the same data; the earliest is the first attempt"
+    )?;
+    for Stored { record, .. } in attempts {
+        let (id, started) = (&record.run_id, record.started_at.strftime("%F %T UTC"));
+        let number = record.attempt.as_ref().map_or(0, |attempt| attempt.number);
+        let task = text::plain(&record.task);
+        writeln!(
+            out,
+            "  {id}  {started}  attempt {number} in its own store  {task}"
+        )?;
+    }
+    Ok(())
+}

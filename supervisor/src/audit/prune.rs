@@ -1,0 +1,45 @@
+//! `parlatory audit prune`
+
+use std::io::{self, Write};
+
+use jiff::{Span, SpanRelativeTo, Timestamp};
+use parlatory_engine::audit;
+
+use super::verify::count;
+use crate::exit::Result;
+use crate::options::Common;
+use crate::{report, text};
+
+pub fn main(cutoff: Timestamp, dry_run: bool, common: &Common) -> Result<()> {
+    let pruned = audit::prune(&super::store(common)?, cutoff, dry_run)?;
+    if common.json {
+        return Ok(text::print_json(&pruned)?);
+    }
+    let (verb, noun) = match dry_run {
+        true => ("Would prune", "would free"),
+        false => ("Pruned", "freed"),
+    };
+    let (runs, size) = (
+        count(pruned.runs, "search run"),
+        report::mib(pruned.payload_bytes),
+    );
+    let cutoff = cutoff.strftime("%F %T UTC");
+    Ok(writeln!(
+        io::stdout(),
+        "{verb} {runs} from before {cutoff}, which {noun} {size}."
+    )?)
+}
+
+/// The moment that lies `age` in the past.
+pub fn cutoff(age: &str) -> std::result::Result<Timestamp, &'static str> {
+    let span = match age.trim().parse::<u32>() {
+        Ok(days) => Span::new().try_days(days),
+        Err(_) => age.trim().parse(),
+    };
+    (span
+        .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()))
+        .ok())
+    .filter(|age| !age.is_negative())
+    .and_then(|age| Timestamp::now().checked_sub(age).ok())
+    .ok_or("give an age in hours, days or weeks, such as 12h, 30d or 8w")
+}
