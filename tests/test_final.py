@@ -21,7 +21,7 @@ TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}\+00:00"
 def tree_digest(root, paths=None):
     """The upstream harness's digest, written from its description."""
     digest = hashlib.sha256()
-    for path in paths or descendants(root, root):
+    for path in paths or paths_under(root, root):
         if (root / path).is_dir():
             digest.update(f"dir\0{path}\0".encode())
         else:
@@ -30,7 +30,7 @@ def tree_digest(root, paths=None):
     return "sha256:" + digest.hexdigest()
 
 
-def descendants(root, directory):
+def paths_under(root, directory):
     return sorted(str(path.relative_to(root)) for path in directory.rglob("*"))
 
 
@@ -60,7 +60,7 @@ def test_the_example_from_search_to_the_files_that_upstream_verifies(lab):
 
     paths = ["task_contract.json", "task.md", "evaluate.py", "evaluate_final.py"]
     for root in ["resources/search", "resources/final"]:
-        paths += [root, *descendants(path, path / root)]
+        paths += [root, *paths_under(path, path / root)]
     invocation = upstream_file(out / "invocation.json")
     manifest = upstream_file(out / "final_manifest.json")
     assert re.fullmatch(TIME, invocation["started_at"])

@@ -10,20 +10,16 @@ from pathlib import Path
 
 import host
 import pytest
+from audit_lab import sql
 from blake3 import blake3
 from lab import wait_for
 
 
-def query(store, sql, *parameters):
-    with contextlib.closing(sqlite3.connect(store / "audit.sqlite")) as database:
-        return database.execute(sql, parameters).fetchall()
-
-
 def checked_chain(store, record):
     """A run's entries, checked by the recipe in docs/audit.md alone."""
-    sql = "SELECT entry, link FROM entries JOIN runs ON run = number WHERE id = ? ORDER BY position"
+    query = "SELECT entry, link FROM entries, runs WHERE run = number AND id = ? ORDER BY position"
     link, entries = bytes(32), []
-    for text, stored in query(store, sql, record["run_id"]):
+    for text, stored in sql(store, query, record["run_id"]):
         link = blake3(link + text.encode()).digest()
         assert link == stored
         entries.append(json.loads(text))
@@ -33,8 +29,8 @@ def checked_chain(store, record):
 
 
 def checked_payload(store, payload):
-    sql = "SELECT bytes FROM payloads WHERE digest = ? ORDER BY chunk"
-    content = b"".join(chunk for (chunk,) in query(store, sql, payload["digest"]))
+    query = "SELECT bytes FROM payloads WHERE digest = ? ORDER BY chunk"
+    content = b"".join(chunk for (chunk,) in sql(store, query, payload["digest"]))
     assert payload["digest"] == f"blake3:{blake3(content).hexdigest()}"
     return content
 
@@ -111,7 +107,7 @@ def test_payloads_are_stored_once_and_within_the_budgets(own_lab):
         return own_lab.run(megabytes, silent, policy=policy).record["dropped_payloads"]
 
     def stored_mib():
-        return query(own_lab.store, "SELECT sum(length(bytes)) >> 20 FROM payloads")[0][0]
+        return sql(own_lab.store, "SELECT sum(length(bytes)) >> 20 FROM payloads")[0][0]
 
     assert (dropped("a"), dropped("a", "payloads.run_mib = 0"), stored_mib()) == (0, 0, 8)
     assert (dropped("b", "payloads.run_mib = 3"), stored_mib()) == (6, 10)
@@ -122,10 +118,10 @@ def test_payloads_are_stored_once_and_within_the_budgets(own_lab):
 
 def test_a_store_from_a_later_version_is_refused_and_left_alone(own_lab):
     own_lab.run()
-    query(own_lab.store, "PRAGMA user_version = 2")
+    sql(own_lab.store, "PRAGMA user_version = 2")
     for ran in (own_lab.run(), own_lab("audit", "list")):
         assert ran.status == 2 and "has format 2" in ran.stderr
-    assert query(own_lab.store, "SELECT count(*) FROM runs") == [(1,)]
+    assert sql(own_lab.store, "SELECT count(*) FROM runs") == [(1,)]
 
 
 def test_a_record_with_an_unknown_key_is_not_read(own_lab):
@@ -240,7 +236,7 @@ def test_waiting_for_the_store_is_neither_roles_fault(own_lab):
         assert own_lab.finish(early).verdict == (0, "completed", None)
 
         midway = own_lab.start("run", own_lab.task(script), own_lab.program(silent), *flags)
-        wait_for(lambda: query(own_lab.store, "SELECT 1 FROM runs WHERE writer NOTNULL"), "a run")
+        wait_for(lambda: sql(own_lab.store, "SELECT 1 FROM runs WHERE writer NOTNULL"), "a run")
         hold(7)
         assert own_lab.finish(midway).verdict == (4, "timeout", "host")
 
