@@ -453,7 +453,8 @@ def test_only_the_evaluator_sees_its_folder_and_it_never_sees_the_program(lab):
     exported = lab("audit", "export", "last").stdout
     assert "answers.txt" in exported and "secret" not in exported
     assert lab("audit", "verify").status == 0
-    assert lab("audit", "replay", "last").status == 0
+    replayed = lab("audit", "replay", "last")
+    assert replayed.status == 0 and "another policy" not in replayed.stdout + replayed.stderr
 
 
 def test_a_killed_command_leaves_the_worst_score_and_no_process(own_lab):

@@ -182,7 +182,10 @@ impl Replay<'_> {
                 "this Python's packages differ from the run's in {names}; see --python"
             ));
         }
-        if self.runner.host.policy.digest() != then.digests.policy {
+        // A replay always takes this key from the run, and `wrap` sets it without a policy.
+        let mut policy = self.runner.host.policy.clone();
+        policy.on_fault = then.limits.on_fault;
+        if policy.digest() != then.digests.policy {
             notes.push("the run had another policy; give it with --policy if it matters".into());
         }
         if then.parlatory_version != env!("CARGO_PKG_VERSION") {
