@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::io::{self, Write};
+use std::ops::ControlFlow;
 use std::path::{Component, Path, PathBuf};
 
 use clap::Args;
@@ -16,6 +17,8 @@ use crate::options::Common;
 use crate::slurm::{self, SlurmFlags};
 use crate::table::{self, Table};
 use crate::{report, text};
+
+type Ran = std::result::Result<Finished, Error>;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -41,6 +44,23 @@ pub struct Arguments {
     slurm_flags: SlurmFlags,
 }
 
+impl Arguments {
+    fn mode(&self) -> Mode {
+        match self {
+            Self { smoke: true, .. } => Mode::Smoke,
+            Self { qualify: true, .. } => Mode::Qualification,
+            _ => Mode::Production,
+        }
+    }
+
+    fn programs(&self) -> Vec<PathBuf> {
+        match &self.programs[..] {
+            [] => vec![self.task.join("program_0")],
+            named => named.to_vec(),
+        }
+    }
+}
+
 pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let host = common.host()?;
     let slurm = arguments.slurm_flags.load(arguments.resume, common)?;
@@ -51,69 +71,35 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     if arguments.resume {
         runner.resume()?;
     }
-    let mode = match arguments {
-        Arguments { smoke: true, .. } => Mode::Smoke,
-        Arguments { qualify: true, .. } => Mode::Qualification,
-        _ => Mode::Production,
-    };
-    let out = arguments.out.as_deref();
+    let (mode, out) = (arguments.mode(), arguments.out.as_deref());
     let task = TaskRunner::new(&runner, task, &arguments.task, mode, interpreter, out)?;
 
-    let default = [arguments.task.join("program_0")];
-    let programs = match &arguments.programs[..] {
-        [] => &default,
-        named => named,
-    };
-    let mut results = Results::new(programs, common.json);
-    let mut batch = Batch::start("programs", programs.len(), common);
-    batch.is_spread = slurm.is_some();
-    let notify = slurm::notify(batch.bar.clone());
-    let place = |(program, name): (&PathBuf, String)| {
-        let out = out.map(|out| match programs.len() {
-            1 => out.into(),
-            _ => out.join(name),
-        });
-        (program.clone(), out)
-    };
-    let placed = programs.iter().zip(directory_names(programs)).map(place);
-    let finish = |(index, ran): (usize, _)| {
-        count(&mut batch, &ran);
-        let shown = batch.bar.suspend(|| match ran {
-            Ok(finished) => results
-                .show(&programs[index], finished)
-                .map_err(Failure::report),
-            // One bad program does not hold up the rest.
-            Err(error) => Ok(Failure::from(error).report()),
-        });
-        let (Ok(status) | Err(status)) = shown;
-        batch.advance(status, shown.is_err() || runner.interrupted())
-    };
+    let programs = arguments.programs();
+    let placed = place(&programs, out);
+    let mut teller = Teller::new(&programs, slurm.is_some(), common);
+    let notify = slurm::notify(teller.batch.bar.clone());
+    let finish = |(index, ran)| teller.tell(index, ran, runner.interrupted());
     if let Some(slurm) = slurm {
         let spread = task.spread(placed, out, &slurm, &notify, finish);
-        return batch.end_after(spread);
+        return teller.batch.end_after(spread);
     }
     let run = |(index, (program, out)): (_, (PathBuf, Option<PathBuf>))| {
         (index, task.run(&program, out.as_deref()))
     };
     batch::as_finished(placed.enumerate(), jobs, run, finish);
-    Ok(batch.end())
+    Ok(teller.batch.end())
 }
 
-fn count(batch: &mut Batch, ran: &std::result::Result<Finished, Error>) {
-    let Finished {
-        record, resumed, ..
-    } = match ran {
-        Ok(finished) => finished,
-        Err(Error::Invalid(_)) => return batch.outcomes.add("invalid", 1),
-        Err(_) if batch.is_spread => return batch.outcomes.add("failed by the host", 1),
-        Err(_) => return batch.outcomes.add("not started", 1),
+/// Each program, with its directory if `out` is given.
+fn place(
+    programs: &[PathBuf],
+    out: Option<&Path>,
+) -> impl ExactSizeIterator<Item = (PathBuf, Option<PathBuf>)> {
+    let directory = move |name| match programs.len() {
+        1 => out.map(Into::into),
+        _ => out.map(|out| out.join(name)),
     };
-    batch.resumed += usize::from(*resumed);
-    batch.outcomes.add(record.outcome, 1);
-    for fault in &record.faults {
-        batch.faults.add(fault.kind, 1);
-    }
-    batch.faults.add("exception", record.unlisted_exceptions);
+    (programs.iter().cloned()).zip(directory_names(programs).map(directory))
 }
 
 /// A name for each program's directory, which no other has: its own if it can, or its path's end.
@@ -151,21 +137,53 @@ fn directory_names(programs: &[PathBuf]) -> impl ExactSizeIterator<Item = String
     })
 }
 
-struct Results {
+/// Counts and shows the runs of a batch as they end.
+struct Teller<'a> {
+    programs: &'a [PathBuf],
+    batch: Batch,
     json: bool,
-    alone: bool,
-    program_width: usize,
     table: Option<Table>,
 }
 
-impl Results {
-    fn new(programs: &[PathBuf], json: bool) -> Self {
+impl<'a> Teller<'a> {
+    fn new(programs: &'a [PathBuf], is_spread: bool, common: &Common) -> Self {
+        let mut batch = Batch::start("programs", programs.len(), common);
+        batch.is_spread = is_spread;
         Self {
-            json,
-            alone: programs.len() == 1,
-            program_width: table::widest(programs.iter().map(|path| path.to_string_lossy())),
+            programs,
+            batch,
+            json: common.json,
             table: None,
         }
+    }
+
+    fn tell(&mut self, index: usize, ran: Ran, is_interrupted: bool) -> ControlFlow<()> {
+        self.count(&ran);
+        let shown = self.batch.bar.clone().suspend(|| match ran {
+            Ok(finished) => (self.show(&self.programs[index], finished)).map_err(Failure::report),
+            // One bad program does not hold up the rest.
+            Err(error) => Ok(Failure::from(error).report()),
+        });
+        let (Ok(status) | Err(status)) = shown;
+        self.batch.advance(status, shown.is_err() || is_interrupted)
+    }
+
+    fn count(&mut self, ran: &Ran) {
+        let batch = &mut self.batch;
+        let Finished {
+            record, resumed, ..
+        } = match ran {
+            Ok(finished) => finished,
+            Err(Error::Invalid(_)) => return batch.outcomes.add("invalid", 1),
+            Err(_) if batch.is_spread => return batch.outcomes.add("failed by the host", 1),
+            Err(_) => return batch.outcomes.add("not started", 1),
+        };
+        batch.resumed += usize::from(*resumed);
+        batch.outcomes.add(record.outcome, 1);
+        for fault in &record.faults {
+            batch.faults.add(fault.kind, 1);
+        }
+        batch.faults.add("exception", record.unlisted_exceptions);
     }
 
     fn show(&mut self, program: &Path, finished: Finished) -> Result {
@@ -180,10 +198,11 @@ impl Results {
 
     /// A resumed `record` may be of a copy of `program`, under another name.
     fn print(&mut self, program: &str, record: &Record) -> io::Result<()> {
+        let names = self.programs.iter().map(|path| path.to_string_lossy());
         let table = match &self.table {
             Some(table) => table,
             None => self.table.insert(Table::start(&[
-                ("program", self.program_width),
+                ("program", table::widest(names)),
                 ("score", 10),
                 ("correct", 0),
                 ("outcome", 11),
@@ -206,7 +225,7 @@ impl Results {
         for line in copy.into_iter().chain(report::troubles(record)) {
             writeln!(out, "    {}", text::plain(line))?;
         }
-        if self.alone {
+        if self.programs.len() == 1 {
             let directory = text::plain(Path::new(&record.directory).display());
             writeln!(
                 out,
