@@ -24,11 +24,22 @@ def test_a_missing_sbatch_is_named_before_any_work(own_lab):
         (["--slurm", "--sbatch", "--comment 'open"], "a quote is not closed"),
         (["--slurm", "--sbatch", "-p short --array=0-9"], "cannot pass --array=0-9"),
         (["--slurm", "--sbatch=-Jmine"], "cannot pass -Jmine"),
+        (["--slurm", "--sbatch=--test"], "cannot pass --test,"),
+        (["--slurm", "--sbatch=--cluster=other"], "cannot pass --cluster=other"),
+        (["--slurm", "--sbatch", "header.sh"], "and header.sh is none"),
+        (["--slurm", "--sbatch", "-p short header.sh"], "and header.sh is none"),
+        (["--slurm", "--sbatch", "--time=5 header.sh"], "and header.sh is none"),
     ],
 )
 def test_flags_that_cannot_work_are_refused(own_lab, flags, message):
     ran = own_lab("run", own_lab.task(), *flags)
     assert ran.status == 2 and message in ran.stderr
+
+
+def test_a_variable_that_sends_the_jobs_to_another_cluster_is_refused(own_lab):
+    own_lab.environment["SBATCH_CLUSTERS"] = "other"
+    ran = own_lab("run", own_lab.task(), "--slurm")
+    assert ran.status == 2 and "SBATCH_CLUSTERS is set" in ran.stderr
 
 
 @pytest.mark.parametrize(

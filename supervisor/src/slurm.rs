@@ -52,11 +52,8 @@ impl SlurmFlags {
             at_once: common.jobs.map(Into::into),
             resume,
         };
-        if let Some(argument) = slurm.reserved_argument() {
-            return Err(Failure::usage(format_args!(
-                "--sbatch cannot pass {argument}, since parlatory must find the jobs; \
-                 --per-job and --jobs shape the array"
-            )));
+        if let Some(objection) = slurm.objection() {
+            return Err(Failure::usage(objection));
         }
         Slurm::require()?;
         Ok(Some(slurm))
@@ -92,6 +89,9 @@ pub fn notify(bar: ProgressBar) -> impl Fn(Notice<'_>) {
             Notice::Trouble(error) => format!("warning: {error}"),
             Notice::OtherPython => "warning: a node's Python or its packages differ from this \
                 host's, so --resume will not know its runs; name a shared one with --python"
+                .into(),
+            Notice::NoCgroup => "warning: a job could make no cgroup, so its memory limits are \
+                best effort and CPU has no quota; see `srun parlatory doctor`"
                 .into(),
             Notice::Cancelled => {
                 "Cancelled the jobs. --resume keeps what they had finished.".into()

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 from cluster import running
 from kernel_lab import BBO, EXAMPLES, HONEST, IDENTITY, bundle, example, query, score
-from lab import need, one_call, wait_for
+from lab import echo, need, one_call, wait_for
+from test_gpus import contract
 
 
 @pytest.fixture(scope="session")
@@ -105,6 +106,16 @@ def test_twenty_programs_with_a_job_cancelled_midway(lab, cluster):
     wait_for(lambda: not list((lab.path / "node").iterdir()), "the jobs' stores to go")
 
 
+def test_a_lost_run_leaves_no_record_in_its_directory(lab, cluster):
+    batch = Gated(lab, 2, waiting=[1])
+    kept, lost = (lab.path / "out" / program.stem for program in batch.programs)
+    process = lab.start(*batch.command, "--out", "out")
+    wait_for(lambda: any(log.read_text() for log in lost.glob("candidate.log")), "the job")
+    cluster("scancel", *cluster.jobs())
+    assert lab.finish(process).status == 4
+    assert (kept / "run.json").exists() and not (lost / "run.json").exists()
+
+
 def test_ctrl_c_cancels_our_jobs_and_no_other(lab, cluster):
     other = cluster("sbatch", "--parsable", "--hold", "--wrap", "true").strip()
     batch = Gated(lab, 8, waiting=[1, 3])
@@ -139,6 +150,26 @@ def test_jobs_outlive_the_command_and_are_picked_up(lab, cluster, end):
     assert set(cluster.jobs("%F", "all")) == arrays
 
 
+@pytest.mark.parametrize("kind", ["program", "bundle"])
+def test_a_job_that_is_picked_up_comes_before_an_older_result(lab, cluster, kind):
+    def run_id(ran):
+        assert ran.status == 0, ran.stderr
+        return ran.record.get("metadata", ran.record)["run_id"]
+
+    command = ["run", lab.task()] if kind == "program" else ["kernel", "score", HONEST, *BBO]
+    command += ["--json", "--slurm"]
+    older = run_id(lab(*command))
+    wait_for(lambda: not cluster.jobs(), "the job to end")
+    process = lab.start(*command, "--sbatch=--hold")
+    [job] = wait_for(cluster.jobs, "the job")
+    process.kill()
+    process.wait()
+    cluster("scontrol", "release", job)
+    newer = run_id(lab(*command, "--resume"))
+    assert newer != older and not list((lab.store / "slurm").iterdir())
+    assert run_id(lab(*command, "--resume")) == newer
+
+
 def test_a_requeued_job_goes_on_where_it_was(lab, cluster):
     batch = Gated(lab, 3, waiting=[1])
     process = batch.start("--per-job", 3)
@@ -146,8 +177,9 @@ def test_a_requeued_job_goes_on_where_it_was(lab, cluster):
     cluster("scontrol", "requeue", job)
     wait_for(lambda: cluster.jobs("%T") == ["PENDING"], "the job to be requeued")
     batch.gate.touch()
-    # Slurm would hold it back for two minutes, as long as its first credential is valid.
-    cluster("scontrol", "update", f"JobId={job}", "StartTime=now")
+    # Slurm would hold it back for two minutes, as long as its first credential is valid. It refuses
+    # a new one that is from the second in which the first was revoked.
+    cluster("scontrol", "update", f"JobId={job}", "StartTime=now+2")
     batch.assert_whole(lab.finish(process))
     assert len(list(lab.store.glob("runs/*"))) == 4
 
@@ -155,13 +187,13 @@ def test_a_requeued_job_goes_on_where_it_was(lab, cluster):
 def test_a_controller_that_is_down_loses_nothing(lab, cluster):
     batch = Gated(lab, 1, waiting=[0])
     process = batch.start()
-    cluster.stop("slurmctld-wlm")
+    cluster.stop("slurmctld")
     try:
         assert any("warning: cannot read Slurm's queue" in line for line in process.stderr)
         batch.gate.touch()
         batch.assert_whole(lab.finish(process))
     finally:
-        cluster.start("slurmctld-wlm", "-D")
+        cluster.start("slurmctld", "-D")
 
 
 def test_file_names_stay_text(lab):
@@ -196,11 +228,44 @@ def test_sbatch_arguments_overrule_the_grant(lab, cluster):
     command = ["run", lab.task(), "--slurm", "--sbatch"]
     refused = lab(*command, "--partition absent")
     assert refused.status == 4 and "invalid partition" in refused.stderr
+    assert "1 job(s) for a grant of 1 core(s), 2560 MiB, 0 GPU(s) and " in refused.stderr
+    idle = lab(*command, "--version")
+    assert idle.status == 4 and "sbatch gave no job id" in idle.stderr
     assert not list((lab.store / "slurm").iterdir())
 
     process = lab.start(*command, "-t 2-0 --comment 'two words'", "--sbatch=--mem-per-cpu=70")
     assert "The jobs are waiting (PartitionTimeLimit).\n" in process.stderr
     assert cluster.jobs("%l %m %k") == ["2-00:00:00 70M two words"]
+
+
+def test_sbatch_variables_overrule_the_grant(lab, cluster):
+    lab.environment.update(SBATCH_TIMELIMIT="9", SBATCH_MEM_PER_CPU="70")
+    lab.start("run", lab.task(), "--slurm", "--sbatch=--hold")
+    assert wait_for(lambda: cluster.jobs("%l %m"), "the job") == ["9:00 70M"]
+
+
+def test_jails_get_only_the_jobs_gpus(lab, cluster):
+    def run(*flags):
+        policy = f"nvidia_root = '{cluster.driver}'"
+        return lab.run(one_call, echo, "--slurm", *flags, policy=policy, **contract(0, 1))
+
+    cluster("sbatch", "--gres=gpu:1", "--mem=10", "--output=/dev/null", "--wrap", "sleep 600")
+    wait_for(lambda: cluster.jobs("%T") == ["RUNNING"], "another job to take GPU-0")
+    lab.environment.update(AGENT_CONTAINER_GPUS="device=GPU-0", CUDA_VISIBLE_DEVICES="0")
+    for flags in [[], ["--sbatch=--gpus=1 --cpus-per-gpu=1"]]:
+        assert run(*flags).record["granted"]["candidate"]["gpus"] == ["GPU-1"]
+    without = run("--sbatch=--gres=none")
+    assert without.status == 4 and "only 0 can be used here" in without.stderr
+
+
+def test_jobs_without_a_cgroup_are_warned_of_once(lab):
+    def warnings(*flags):
+        ran = lab("run", lab.task(), lab.program(), lab.program(), "--json", "--slurm", *flags)
+        [bound] = {record["enforced"]["candidate"]["memory_bound"] for record in ran.records}
+        return ran.stderr.count("a job could make no cgroup"), bound == "best_effort"
+
+    assert warnings() in [(1, True), (0, False)]
+    assert warnings("--policy", lab.policy("layers.cgroup = 'off'")) == (0, True)
 
 
 def test_a_job_refuses_a_task_that_has_changed(lab, cluster):

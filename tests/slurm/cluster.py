@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import socket
+import stat
 import subprocess
 from pathlib import Path
 
@@ -32,7 +33,8 @@ SelectTypeParameters=CR_CPU_Memory
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 # The node is as stated here, whatever the host has.
 SlurmdParameters=config_overrides
-NodeName=localhost NodeAddr=127.0.0.1 CPUs=4 RealMemory=65536
+GresTypes=gpu
+NodeName=localhost NodeAddr=127.0.0.1 CPUs=4 RealMemory=65536 Gres=gpu:2
 PartitionName=main Nodes=localhost Default=YES MaxTime=1-0
 """
 
@@ -42,16 +44,34 @@ def free_ports():
         return [a.getsockname()[1], b.getsockname()[1]]
 
 
+def stand_in_driver(root):
+    """GPU-0 and GPU-1. Jails get plain files for them, which any file system lets them open."""
+    (root / "dev").mkdir(parents=True)
+    for number in range(2):
+        bus = root / f"proc/driver/nvidia/gpus/0000:0{number}:00.0"
+        bus.mkdir(parents=True)
+        (bus / "information").write_text(f"GPU UUID: GPU-{number}\nDevice Minor: {number}\n")
+        (root / f"dev/nvidia{number}").touch()
+        # Slurm takes only a device, but never opens it.
+        os.mknod(root / f"nvidia{number}", stat.S_IFCHR, os.stat(os.devnull).st_rdev)
+    return root
+
+
 class Cluster:
     def __init__(self, path):
         self.path, self.ports, self.daemons = path, free_ports(), {}
         # A copy, which an ordinary user can reach.
         self.root = shutil.copytree(ROOT / "target/slurm/root", path / "root", symlinks=True)
+        # Debian gives them these names on installing. Under another, a daemon ignores the GPUs.
+        for daemon in list(self.root.glob("usr/sbin/*-wlm")):
+            daemon.rename(daemon.with_name(daemon.name.removesuffix("-wlm")))
         [plugins] = self.root.glob("usr/lib/*/slurm-wlm")
         text = CONFIGURATION.format(path=path, ports=self.ports, plugins=plugins)
         (path / "slurm.conf").write_text(text)
         for name in ["state", "spool"]:
             (path / name).mkdir()
+        self.driver = stand_in_driver(path / "driver")
+        (path / "gres.conf").write_text(f"Name=gpu File={self.driver}/nvidia[0-1]\n")
         self.environment = {
             "PATH": f"{self.root}/usr/bin:{self.root}/usr/sbin:{os.environ['PATH']}",
             "LD_LIBRARY_PATH": f"{plugins}:{plugins.parent}",
@@ -112,8 +132,8 @@ def running(path):
         options = [f"--{option}={path}/munge.{suffix}" for option, suffix in files.items()]
         cluster.start("munged", "--foreground", *options)
         cluster.wait_for((path / "munge.socket").exists, "munged")
-        cluster.start("slurmctld-wlm", "-D")
-        cluster.start("slurmd-wlm", "-D", "-d", cluster.root / "usr/sbin/slurmstepd-wlm")
+        cluster.start("slurmctld", "-D")
+        cluster.start("slurmd", "-D", "-d", cluster.root / "usr/sbin/slurmstepd")
         cluster.wait_for(lambda: len(cluster.listeners()) == 2, "Slurm's ports")
         assert cluster.listeners() == ["0100007F"] * 2
         cluster.wait_for(lambda: cluster("sinfo", "-h", "-o", "%T") == "idle\n", "the node")

@@ -40,7 +40,7 @@ struct Input {
 }
 
 impl Scorer<'_> {
-    /// Has jobs examine the bundles that are marked as wanted. Each comes with its index.
+    /// Has jobs examine the bundles. Each comes with its index, and whether it has a result already.
     pub fn spread<'a, 'b>(
         &'a self,
         submissions: impl Iterator<Item = (usize, &'b Submission, bool)>,
@@ -50,18 +50,19 @@ impl Scorer<'_> {
         let (examiner, suite) = (self.examiner, self.suite());
         let trials = self.protocol().verification();
         let terms = parlatory_engine::digest(&to_json(&(suite, trials)));
-        let item = |(index, submission, is_wanted): (usize, &Submission, bool)| {
+        let item = |(index, submission, has_result): (usize, &Submission, bool)| {
             let Submission { label, bundle } = submission.clone();
             let probes = self.probes(submission).to_vec();
             Item {
                 index,
                 key: parlatory_engine::digest(&to_json(&(&terms, &bundle, &probes))),
                 label: label.clone(),
-                input: is_wanted.then_some(Input {
+                input: Input {
                     label,
                     bundle,
                     probes,
-                }),
+                },
+                has_result,
             }
         };
         let files = suite

@@ -70,14 +70,13 @@ pub fn spread(
             .into_iter()
             .map(|it| look_up(scorer, it, slurm.resume)),
     );
-    let submissions = (readable.iter().zip(&due).enumerate()).filter_map(|(index, (it, due))| {
-        Some((index, it.as_ref()?, matches!(due, Due::Wanted(_))))
-    });
+    let submissions = (readable.iter().zip(&due).enumerate())
+        .filter_map(|(index, (it, due))| Some((index, it.as_ref()?, matches!(due, Due::Known(_)))));
     let mut spread = scorer.spread(submissions, slurm, &notify)?;
-    for (index, due) in due.into_iter().enumerate() {
-        let worked = match due {
-            Due::Known(worked) => worked,
-            Due::Wanted(submission) => match spread.take(index) {
+    for (index, (submission, due)) in readable.into_iter().zip(due).enumerate() {
+        let worked = match (submission.filter(|_| spread.brings(index)), due) {
+            (None, Due::Known(worked)) => worked,
+            (Some(submission), _) | (None, Due::Wanted(submission)) => match spread.take(index) {
                 Ok(run) => {
                     let examined = run.and_then(|run| examined(&submission, run));
                     Worked::Examined(submission, examined)

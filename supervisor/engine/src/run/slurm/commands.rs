@@ -29,9 +29,10 @@ const RESERVED: [&str; 12] = [
 ];
 
 /// Its arguments are our binary, a subcommand and the array's directory, so no path is ever read as
-/// code. It opens its own log, since Slurm would take the path for a pattern. The variable that it
-/// unsets would overrule Slurm's choice of GPUs.
+/// code. It opens its own log, since Slurm would take the path for a pattern. Only Slurm chooses
+/// the GPUs, and it sets no variable for a job that has none.
 const BODY: &str = r#"unset AGENT_CONTAINER_GPUS
+export CUDA_VISIBLE_DEVICES="${CUDA_VISIBLE_DEVICES-}"
 exec "$@" "$SLURM_ARRAY_TASK_ID" >>"$3/$SLURM_ARRAY_TASK_ID.log" 2>&1
 "#;
 
@@ -78,30 +79,62 @@ pub fn require() -> Result<()> {
     }
 }
 
-pub fn reserved(arguments: &[String]) -> Option<&str> {
-    let is_reserved = |word: &&str| RESERVED.iter().any(|option| gives(word, option));
-    arguments.iter().map(String::as_str).find(is_reserved)
+pub fn objection(arguments: &[String]) -> Option<String> {
+    if env::var_os("SBATCH_CLUSTERS").is_some() {
+        return Some("SBATCH_CLUSTERS is set, but parlatory must find the jobs; unset it".into());
+    }
+    let mut may_be_value = false;
+    for word in arguments {
+        if RESERVED.iter().any(|option| gives(word, option)) {
+            return Some(format!(
+                "--sbatch cannot pass {word}, since parlatory must find the jobs; \
+                 --per-job and --jobs shape the array"
+            ));
+        }
+        let is_option = word.starts_with('-') && word != "--";
+        // `sbatch` would submit it in the place of our script.
+        if !is_option && !may_be_value {
+            return Some(format!(
+                "--sbatch takes options, such as \"--partition short\", and {word} is none"
+            ));
+        }
+        may_be_value = is_option && !word.contains('=');
+    }
+    None
 }
 
-/// Whether `word` is this option, with its value or without.
+/// Whether `word` is this option, with its value or without. A long one may be cut short.
 fn gives(word: &str, option: &str) -> bool {
-    let is_short = option.len() == 2;
-    (word.strip_prefix(option)).is_some_and(|it| is_short || it.is_empty() || it.starts_with('='))
+    let name = word.split_once('=').map_or(word, |(name, _)| name);
+    match option.len() {
+        2 => word.starts_with(option),
+        _ => name.len() > 2 && option.starts_with(name),
+    }
+}
+
+/// The options that `SBATCH_` variables give, without their values.
+fn options_in_variables() -> impl Iterator<Item = String> {
+    env::vars_os().filter_map(|(name, _)| {
+        let name = name.to_str()?.strip_prefix("SBATCH_")?;
+        Some(format!("--{}", name.to_lowercase().replace('_', "-")))
+    })
 }
 
 /// The grant is in directives, which `sbatch` lets its arguments and its variables overrule.
-fn script(size: &Size, arguments: &[String]) -> String {
+fn script(size: &Size, words: &[String]) -> String {
     let asks = |options: &[&str]| {
-        (arguments.iter()).any(|word| options.iter().any(|option| gives(word, option)))
+        (words.iter()).any(|word| options.iter().any(|option| gives(word, option)))
     };
     let mut directives = vec![
         "--nodes=1".to_owned(),
         "--ntasks=1".to_owned(),
         "--output=/dev/null".to_owned(),
-        format!("--cpus-per-task={}", size.cpus),
         format!("--time={}", size.minutes),
     ];
     // Another way to ask for the same thing would clash with ours.
+    if !asks(&["--cpus-per-gpu"]) {
+        directives.push(format!("--cpus-per-task={}", size.cpus));
+    }
     if !asks(&["--mem-per-cpu", "--mem-per-gpu"]) {
         directives.push(format!("--mem={}M", size.memory_mib));
     }
@@ -115,21 +148,26 @@ fn script(size: &Size, arguments: &[String]) -> String {
 /// Returns the array's id.
 pub fn submit(array: &Array, subcommand: &str, size: &Size, slurm: &Slurm) -> Result<String> {
     let path = array.path().join("job.sh");
-    fs::write(&path, script(size, &slurm.arguments)).step("write the job script")?;
+    let words = Vec::from_iter(options_in_variables().chain(slurm.arguments.clone()));
+    fs::write(&path, script(size, &words)).step("write the job script")?;
     let at_once = slurm.at_once.map(|jobs| format!("%{jobs}"));
     let indices = format!("0-{}{}", size.jobs - 1, at_once.unwrap_or_default());
     let mut sbatch = command("sbatch");
     // It would block until the jobs had ended.
     sbatch.env_remove("SBATCH_WAIT");
+    // It names this host's devices.
+    sbatch.env_remove("CUDA_VISIBLE_DEVICES");
     sbatch.args(&slurm.arguments);
     sbatch.args(["--parsable", "--job-name", array.name()]);
     sbatch.args(["--array", &indices]).arg(path);
     sbatch.arg(env::current_exe().step("find our own binary")?);
     sbatch.arg(subcommand).arg(array.path());
-    let printed = output(&mut sbatch, "submit the jobs")?;
+    let step = format!("submit {size}");
+    let printed = output(&mut sbatch, &step)?;
     // A site's wrapper may print first, and a cluster's name may follow.
     let id = printed.lines().last().and_then(|it| it.split(';').next());
-    Ok(id.unwrap_or_default().to_owned())
+    (id.filter(|id| id.parse::<u64>().is_ok()).map(Into::into))
+        .ok_or_else(|| Error::host(step, "sbatch gave no job id; see the options in --sbatch"))
 }
 
 pub fn queue(name: &str) -> Result<Queue> {
@@ -207,5 +245,6 @@ mod tests {
         assert_eq!(asked(&["--mem-per-cpu=1G"]), [false, true]);
         assert_eq!(asked(&["--gpus", "a100:3"]), [true, false]);
         assert_eq!(asked(&["-G3"]), [true, false]);
+        assert_eq!(asked(&["--mem-per-c", "1G"]), [false, true]);
     }
 }

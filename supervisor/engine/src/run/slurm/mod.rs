@@ -40,9 +40,9 @@ impl Slurm {
         commands::require()
     }
 
-    /// The first of the arguments that would keep us from finding the jobs.
-    pub fn reserved_argument(&self) -> Option<&str> {
-        commands::reserved(&self.arguments)
+    /// Why the arguments, or the variables that `sbatch` reads, cannot be used.
+    pub fn objection(&self) -> Option<String> {
+        commands::objection(&self.arguments)
     }
 }
 
@@ -65,8 +65,9 @@ pub struct Item<T> {
     pub label: String,
     /// A digest of all that decides its result, by which a later command knows it again.
     pub key: String,
-    /// `None` if it has its result already.
-    pub input: Option<T>,
+    pub input: T,
+    /// Whether an earlier run stands for it, unless a job that is picked up brings a newer one.
+    pub has_result: bool,
 }
 
 /// What the user should hear of while a batch is on its way.
@@ -89,6 +90,8 @@ pub enum Notice<'a> {
     Trouble(&'a Error),
     /// A job's interpreter or packages are not those of this host.
     OtherPython,
+    /// A job could make no cgroup for its jails.
+    NoCgroup,
     Cancelled,
     /// The command ends, and the jobs of this name go on.
     Left(&'a str),

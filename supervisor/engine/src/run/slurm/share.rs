@@ -11,7 +11,7 @@ use super::array::Array;
 use super::{Answer, fetch};
 use crate::audit::Stored;
 use crate::error::{Error, Result, Step};
-use crate::record::{Blame, Outcome};
+use crate::record::{Blame, Outcome, Record};
 use crate::run::directory::RECORD;
 use crate::run::{Host, Runner};
 use crate::store::{Desk, Store};
@@ -67,12 +67,13 @@ impl Share {
             let ran = run(input).and_then(|id| fetch(&runner.desk.store, &id));
             if was_cut_short(runner, &ran) {
                 if let Ok(run) = ran {
-                    _ = fs::remove_file(Path::new(&run.record.directory).join(RECORD));
+                    withdraw(&run.record);
                 }
                 return Err(Error::Interrupted);
             }
             let answer = ran.and_then(|run| {
-                run.pack(&runner.desk.keys, &self.array.pack(slot))?;
+                (run.pack(&runner.desk.keys, &self.array.pack(slot)))
+                    .inspect_err(|_| withdraw(&run.record))?;
                 Ok(Answer::Ran {
                     is_hosts_fault: run.record.blame == Some(Blame::Host),
                     run_id: run.record.run_id,
@@ -86,6 +87,11 @@ impl Share {
         }
         Ok(())
     }
+}
+
+/// Takes the `run.json` out of the directory of a run that will reach no store.
+pub(super) fn withdraw(record: &Record) {
+    _ = fs::remove_file(Path::new(&record.directory).join(RECORD));
 }
 
 /// Whether the job is being ended. Its last run may then blame the candidate for Slurm's signal.

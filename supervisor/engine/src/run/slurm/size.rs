@@ -1,5 +1,7 @@
 //! How many jobs a batch becomes, and what each asks for.
 
+use std::fmt;
+
 use crate::policy::Policy;
 use crate::run::plan;
 use crate::task::Compute;
@@ -46,6 +48,16 @@ impl Size {
             gpus: (compute.evaluator_gpus).saturating_add(compute.candidate_gpus),
             minutes: ((per_job as f64 * seconds / 60.0).ceil() as u64).min(YEAR_MINUTES),
         }
+    }
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            out,
+            "{} job(s) for a grant of {} core(s), {} MiB, {} GPU(s) and {} min each",
+            self.jobs, self.cpus, self.memory_mib, self.gpus, self.minutes
+        )
     }
 }
 

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
+use parlatory_jail::{MemoryBound, Need};
 use serde::Serialize;
 
 use super::array::{Array, Contents, Plan};
@@ -28,11 +29,14 @@ pub struct Spread<'a> {
     notify: &'a Notify<'a>,
     merger: Merger,
     arrays: Vec<Watched>,
+    /// The indices of the items that are left to jobs.
+    brought: HashSet<usize>,
     /// By the item's index: the id of its run, or why it has none.
     ready: BTreeMap<usize, Result<String>>,
     began: Instant,
     next_query: Instant,
     told: HashSet<String>,
+    has_warned_of_cgroups: bool,
 }
 
 struct Watched {
@@ -52,7 +56,7 @@ impl<'a> Spread<'a> {
     pub fn start<W: Serialize, T: Serialize>(
         runner: &'a Runner,
         slurm: &Slurm,
-        mut order: Order<'_, W, T>,
+        order: Order<'_, W, T>,
         notify: &'a Notify<'a>,
     ) -> Result<Self> {
         runner.interrupt.arm().step("watch for signals")?;
@@ -61,37 +65,58 @@ impl<'a> Spread<'a> {
             notify,
             merger: Merger::new(runner.store().clone())?,
             arrays: Vec::new(),
+            brought: HashSet::new(),
             ready: BTreeMap::new(),
             began: Instant::now(),
             next_query: Instant::now(),
             told: HashSet::new(),
+            has_warned_of_cgroups: false,
         };
         if slurm.resume {
-            spread.pick_up(&mut order.items)?;
+            spread.pick_up(&order.items)?;
         }
         spread.submit(slurm, order)?;
         Ok(spread)
+    }
+
+    /// Whether this item's result is to come from a job.
+    pub fn brings(&self, index: usize) -> bool {
+        self.brought.contains(&index)
     }
 
     /// Waits for any item, and gives its index with its run. `None` when there are no more.
     pub fn any(&mut self) -> Result<Option<(usize, Result<Stored>)>> {
         self.wait_until(|ready| !ready.is_empty())?;
         let next = self.ready.pop_first();
-        Ok(next.map(|(index, id)| (index, id.and_then(|id| fetch(self.runner.store(), &id)))))
+        Ok(next.map(|(index, id)| (index, id.and_then(|id| self.fetch(&id)))))
     }
 
-    /// Waits for one item that had an input. The outer error is the whole batch's.
+    /// Waits for one item that it brings. The outer error is the whole batch's.
     pub fn take(&mut self, index: usize) -> Result<Result<Stored>> {
         self.wait_until(|ready| ready.contains_key(&index))?;
-        let id = self.ready.remove(&index).expect("it had an input");
-        Ok(id.and_then(|id| fetch(self.runner.store(), &id)))
+        let id = self.ready.remove(&index).expect("a job was to bring it");
+        Ok(id.and_then(|id| self.fetch(&id)))
     }
 
-    /// Takes away the input of each item that an earlier array has done, or is still to do.
-    fn pick_up<T>(&mut self, items: &mut [Item<T>]) -> Result<()> {
+    /// Warns of the first run that had no cgroup, which this host could not have foreseen.
+    fn fetch(&mut self, run_id: &str) -> Result<Stored> {
+        let run = fetch(self.runner.store(), run_id)?;
+        let enforced = run.record.enforced.candidate.as_ref();
+        if !self.has_warned_of_cgroups
+            && self.runner.host.policy.layers.cgroup == Need::Optional
+            && enforced.is_some_and(|it| it.memory_bound == MemoryBound::BestEffort)
+        {
+            self.has_warned_of_cgroups = true;
+            (self.notify)(Notice::NoCgroup);
+        }
+        Ok(run)
+    }
+
+    /// Awaits each item that an earlier array has done, or is still to do.
+    fn pick_up<T>(&mut self, items: &[Item<T>]) -> Result<()> {
         let mut by_key = HashMap::<_, Vec<_>>::new();
         for item in items {
-            by_key.entry(item.key.clone()).or_default().push(item);
+            by_key.entry(&item.key).or_default().push(item);
         }
         for (array, contents) in Array::all(self.runner.store()) {
             if !contents.keys.iter().any(|key| by_key.contains_key(key)) {
@@ -103,9 +128,11 @@ impl<'a> Spread<'a> {
                 return Err(Error::host(step, cause));
             };
             let queue = commands::queue(array.name())?;
+            let done = array.done()?;
+            let merged = HashSet::<_>::from_iter(done.iter().map(|(slot, _)| *slot));
             let mut watched = Watched {
                 is_all_ours: contents.keys.iter().all(|key| by_key.contains_key(key)),
-                answers: HashMap::from_iter(array.done()?.into_iter().chain(array.inbox()?)),
+                answers: HashMap::from_iter(done.into_iter().chain(array.inbox()?)),
                 awaited: BTreeMap::new(),
                 queue: None,
                 array,
@@ -114,18 +141,21 @@ impl<'a> Spread<'a> {
             };
             for (slot, key) in watched.contents.keys.iter().enumerate() {
                 let is_coming = || queue.is_at_work(slot / watched.contents.per_job);
+                // What was merged is no newer than the result that an item has.
+                let is_news = |item: &&&Item<T>| !(item.has_result && merged.contains(&slot));
                 if (watched.answers.get(&slot)).map_or_else(is_coming, Answer::is_final)
-                    && let Some(items) = by_key.get_mut(key)
-                    && let Some(item) = items.iter_mut().find(|item| item.input.is_some())
+                    && let Some(items) = by_key.get(key)
+                    && let Some(item) =
+                        (items.iter().filter(is_news)).find(|item| !self.brings(item.index))
                 {
-                    item.input = None;
+                    self.brought.insert(item.index);
                     (watched.awaited).insert(slot, (item.index, item.label.clone()));
                 }
             }
             watched.queue = Some(queue);
             self.arrays.push(watched);
         }
-        if let count @ 1.. = self.arrays.iter().map(|it| it.awaited.len()).sum() {
+        if let count @ 1.. = self.brought.len() {
             (self.notify)(Notice::PickedUp(count));
         }
         // Now, since no later look comes to an array of which nothing is awaited.
@@ -139,10 +169,10 @@ impl<'a> Spread<'a> {
     ) -> Result<()> {
         let (mut keys, mut inputs, mut awaited) = (Vec::new(), Vec::new(), BTreeMap::new());
         for item in order.items {
-            if let Some(input) = item.input {
+            if !item.has_result && self.brought.insert(item.index) {
                 awaited.insert(keys.len(), (item.index, item.label));
                 keys.push(item.key);
-                inputs.push(input);
+                inputs.push(item.input);
             }
         }
         if keys.is_empty() {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::share::withdraw;
 use super::{Item, Notice, Notify, Order, Share, Slurm, Spread};
 use crate::Interpreter;
 use crate::error::{Error, Result};
@@ -42,17 +43,18 @@ impl TaskRunner<'_> {
         notify: &Notify<'_>,
         mut finish: impl FnMut((usize, Result<Finished>)) -> ControlFlow<()>,
     ) -> Result<()> {
-        let mut items = Vec::new();
+        let (mut items, mut earlier) = (Vec::new(), Vec::new());
         for (index, (program, out)) in programs.enumerate() {
-            let known = self.item(index, program, out).map(|(item, earlier)| {
-                items.push(item);
-                earlier
-            });
-            if known
-                .transpose()
-                .is_some_and(|it| finish((index, it)).is_break())
-            {
-                return Ok(());
+            match self.item(index, program, out) {
+                Ok((item, finished)) => {
+                    items.push(item);
+                    earlier.extend(finished.map(|finished| (index, finished)));
+                }
+                Err(error) => {
+                    if finish((index, Err(error))).is_break() {
+                        return Ok(());
+                    }
+                }
             }
         }
         let order = Order {
@@ -68,6 +70,11 @@ impl TaskRunner<'_> {
             items,
         };
         let mut spread = Spread::start(self.runner, slurm, order, notify)?;
+        for (index, finished) in earlier {
+            if !spread.brings(index) && finish((index, Ok(finished))).is_break() {
+                return Ok(());
+            }
+        }
         let mut has_warned = false;
         while let Some((index, run)) = spread.any()? {
             if !has_warned && (run.as_ref()).is_ok_and(|it| self.differs(&it.record.digests)) {
@@ -104,7 +111,8 @@ impl TaskRunner<'_> {
             index,
             label,
             key: crate::digest(&key),
-            input: earlier.is_none().then_some(input),
+            input,
+            has_result: earlier.is_some(),
         };
         Ok((item, earlier))
     }
@@ -139,7 +147,10 @@ pub fn serve_task(array: &Path, job: usize) -> Result<()> {
         let finished = task.run(Path::new(&program), out.as_deref().map(Path::new))?;
         match finished.host_error {
             // The record may be in no store, or say that all went well.
-            Some(error) => Err(error),
+            Some(error) => {
+                withdraw(&finished.record);
+                Err(error)
+            }
             None => Ok(finished.record.run_id),
         }
     })
