@@ -36,6 +36,8 @@ def test_doctor_agrees_with_what_a_run_enforces(lab):
     assert hard or "Delegate=yes" in found["memory"]["remedy"]
     assert all(finding["status"] == "enforced" for finding in found.values() if finding["required"])
     assert "This host can run candidates." in lab("doctor").stdout
+    memory = diagnosis(lab, "--policy", lab.policy('layers.cgroup = "off"'))[1]["memory"]
+    assert memory["status"] == "off" and "best effort" in memory["detail"]
 
 
 @pytest.mark.parametrize(

@@ -85,6 +85,7 @@ def test_each_mistake_goes_back_to_the_model_which_can_mend_it(own_lab):
     with Server(script) as server:
         ran = own_lab("kernel", "search", *SINE, *server.flags(own_lab))
     assert ran.status == 0 and "\x1b" not in ran.stdout + ran.stderr
+    assert "\\n" not in ran.stderr
     *found, scored, verified = errors(server)
     for expected, error in zip(mistakes, found, strict=True):
         assert expected in error

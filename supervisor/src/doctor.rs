@@ -58,7 +58,11 @@ impl Finding {
         let required = need == Need::Required;
         match need {
             Need::Off => {
-                Self::other(self.layer, "off", "the policy turns it off").needed(Need::Optional)
+                let detail = match self.layer {
+                    "memory" => "the policy turns the cgroup off, so the limit is best effort",
+                    _ => "the policy turns it off",
+                };
+                Self::other(self.layer, "off", detail).needed(Need::Optional)
             }
             _ => Self { required, ..self },
         }

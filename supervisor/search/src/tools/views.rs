@@ -174,7 +174,10 @@ pub fn join(mut first: Value, second: Value) -> Value {
 pub fn headline(call: &Call, result: &Value) -> String {
     let tool = excerpt(&call.name, 40);
     match (result["error"].as_str(), result["score"].as_f64()) {
-        (Some(error), _) => format!("{tool}: {}", excerpt(error, 200)),
+        (Some(error), _) => {
+            let line = Vec::from_iter(error.split_whitespace()).join(" ");
+            format!("{tool}: {}", excerpt(&line, 200))
+        }
         (None, Some(score)) => {
             let name = result["name"].as_str().unwrap_or_default();
             let penalty = result["novelty_penalty"].as_f64().filter(|&it| it > 0.0);
