@@ -6,6 +6,7 @@ pub mod check;
 pub mod environment;
 mod error;
 mod interpreter;
+mod interrupt;
 pub mod policy;
 pub mod record;
 pub mod run;
@@ -13,6 +14,7 @@ pub mod selection;
 mod setting;
 pub mod store;
 pub mod task;
+mod tokens;
 
 pub use error::Error;
 pub use interpreter::Interpreter;

@@ -11,7 +11,7 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
 use crate::error::{Error, Result, Step};
-use crate::run::Interrupt;
+use crate::interrupt::Interrupt;
 
 /// A dot-entry, so that no jail sees it.
 const NAME: &str = ".preparing";

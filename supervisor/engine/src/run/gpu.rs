@@ -11,8 +11,8 @@ use std::{env, thread};
 use parlatory_jail::{Access, Plan};
 
 use super::Job;
-use super::interrupt::Interrupt;
 use crate::error::{Error, Result, Step};
+use crate::interrupt::Interrupt;
 use crate::policy::Policy;
 use crate::policy::tables::Base;
 

@@ -1,24 +1,21 @@
 //! One run: two jails, the broker between them, a verdict and its record.
 
 pub mod batch;
-pub(crate) mod directory;
 mod echo;
 mod episodes;
 mod final_plane;
 mod gpu;
 mod host;
-mod interrupt;
 mod jailed;
 mod jails;
 mod job;
 mod log;
-pub(crate) mod manifest;
 mod plan;
 pub(crate) mod probe;
 mod readiness;
 pub mod replay;
 mod resume;
-pub(crate) mod sealed;
+mod sealed;
 pub mod slurm;
 mod stamp;
 mod task;
@@ -32,25 +29,23 @@ use std::path::Path;
 
 use jiff::Timestamp;
 
-pub(crate) use directory::write_record;
 pub use echo::Echo;
 pub use final_plane::{Attempted, FinalPlane};
 pub use host::Host;
 pub use job::{Evaluator, Job, Judgement};
 pub use task::TaskRunner;
-pub(crate) use warm::tokens;
 
 use crate::Interpreter;
 use crate::error::{Error, Result, Step};
+use crate::interrupt::Interrupt;
 use crate::record::{Digests, Record, Roles, SCHEMA_VERSION, Start};
 use crate::store::chain::{Header, Payload};
+use crate::store::directory::{Directory, write_record};
 use crate::store::{Book, Budget, Desk, Snapshot, Store, Writer};
 use crate::task::results::{self, ResultFile};
 use crate::task::{Mode, Program};
-use directory::Directory;
 use echo::Follower;
 use gpu::Lease;
-pub(crate) use interrupt::Interrupt;
 use jails::Jails;
 use log::Log;
 use resume::Earlier;

@@ -8,6 +8,7 @@ use std::path::Path;
 use super::TaskRunner;
 use crate::audit::{Stored, Verifier};
 use crate::error::{Error, Result, Step};
+use crate::store::directory::EVALUATOR_LOG;
 use crate::store::{Book, Store, private_directory};
 use crate::task::{Mode, Plane, Program};
 
@@ -38,7 +39,7 @@ impl<'a> Out<'a> {
         let has_task_files = || {
             path.canonicalize().is_ok_and(|real| real.starts_with(task))
                 && fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_some())
-                && !path.join(super::directory::EVALUATOR_LOG).exists()
+                && !path.join(EVALUATOR_LOG).exists()
         };
         if !found.is_dir() {
             refuse("is a link or a file; name a directory for --out")

@@ -5,11 +5,11 @@ use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use super::directory::{RECORD, RESULTS, write_record};
-use super::manifest::{self, INVOCATION};
 use crate::audit::Stored;
 use crate::error::{Result, Step};
 use crate::record::{Blame, Record, Usage};
+use crate::store::directory::{RECORD, RESULTS, write_record};
+use crate::store::manifest::{self, INVOCATION, is_announced};
 use crate::task::results::ResultFile;
 
 const WITHHELD: &str = "a smoke run on the final plane keeps no details";
@@ -57,15 +57,6 @@ pub fn complete(run: &Stored) -> Result<()> {
     };
     seal(&directory, record, &run.results()?)?;
     write_record(&directory, record)
-}
-
-/// Whether `directory` has the `invocation.json` of this very run.
-pub fn is_announced(directory: &Path, record: &Record) -> bool {
-    let (path, text) = (directory.join(INVOCATION), manifest::invocation(record));
-    // The length first, so that no pipe or huge file is read.
-    path.metadata()
-        .is_ok_and(|file| file.len() == text.len() as u64)
-        && fs::read(path).is_ok_and(|bytes| bytes == text.as_bytes())
 }
 
 /// Takes out of a final smoke run all that a candidate could use to tell of the data. Even a count,

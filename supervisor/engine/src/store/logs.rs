@@ -6,11 +6,12 @@ use std::path::Path;
 use rusqlite::Connection;
 
 use super::chain::Payload;
+use super::directory::{CANDIDATE_LOG, EVALUATOR_LOG};
 use super::payload;
 use crate::task::Plane;
 use crate::task::tree::Tree;
 
-pub const NAMES: [&str; 2] = ["candidate.log", "evaluator.log"];
+pub const NAMES: [&str; 2] = [CANDIDATE_LOG, EVALUATOR_LOG];
 pub const MAX_BYTES: u64 = 1 << 30;
 
 /// Hashes the logs in `directory`. Those of the final plane are stored too, out of `room`.

@@ -8,11 +8,11 @@ use parlatory_broker::{Fault, FaultKind};
 use rusqlite::Connection;
 
 use super::chain::{self, CallEntry, Entry, Status, Tip, Verdict};
+use super::directory::write_record;
 use super::key::{Keys, Purpose, Signature};
 use super::{Book, Store, desk, ledger, logs, writer};
 use crate::error::Result;
 use crate::record::Record;
-use crate::run::write_record;
 
 const REASON: &str = "the supervisor ended before it could record a verdict; its last calls, and \
                       what the jails used, were lost";

@@ -12,7 +12,7 @@ use tar::EntryType;
 
 use crate::audit::files::is_plain;
 use crate::error::{Error, Result, Step};
-use crate::run::directory::RECORD;
+use crate::store::directory::RECORD;
 
 const BLOCK: u64 = 512;
 const MAX_MEMBERS: usize = 2_000_000;

@@ -8,11 +8,10 @@ use super::Note;
 use crate::audit::Stored;
 use crate::error::{Error, Result};
 use crate::record::Record;
-use crate::run::directory::{RECORD, RESULTS, UNFINISHED};
-use crate::run::manifest::{self, INVOCATION};
-use crate::run::sealed;
 use crate::store::chain::{Payload, Verdict};
+use crate::store::directory::{RECORD, RESULTS, UNFINISHED};
 use crate::store::logs;
+use crate::store::manifest::{self, INVOCATION};
 use crate::task::Problem;
 use crate::task::results::{self, ResultFile};
 use crate::task::tree::Tree;
@@ -63,7 +62,7 @@ fn read_record(tree: &Tree) -> std::result::Result<Record, Problem> {
 fn replaced(run: &Stored, directory: &Path) -> bool {
     let ours = &run.record;
     // No run is given such a directory, whatever a record there says.
-    if run.in_default_directory() || sealed::is_announced(directory, ours) {
+    if run.in_default_directory() || manifest::is_announced(directory, ours) {
         return false;
     }
     record_in(directory).is_some_and(|theirs| {

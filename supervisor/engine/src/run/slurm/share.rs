@@ -12,8 +12,8 @@ use super::{Answer, fetch};
 use crate::audit::Stored;
 use crate::error::{Error, Result, Step};
 use crate::record::{Blame, Outcome, Record};
-use crate::run::directory::RECORD;
 use crate::run::{Host, Runner};
+use crate::store::directory::RECORD;
 use crate::store::{Desk, Store};
 
 /// Slurm ends a job by signalling each of its processes in turn. This is how long after a jail's

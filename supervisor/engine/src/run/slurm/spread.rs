@@ -15,7 +15,8 @@ use super::size::Size;
 use super::{Answer, Item, Notice, Notify, Order, Slurm, fetch};
 use crate::audit::{Merger, Stored};
 use crate::error::{Error, Result, Step};
-use crate::run::{Runner, write_record};
+use crate::run::Runner;
+use crate::store::directory::write_record;
 use crate::store::{Book, Store};
 
 /// Between two looks at the inbox.

@@ -7,7 +7,6 @@ mod pool;
 mod server;
 mod statements;
 mod survey;
-pub(crate) mod tokens;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::Module;
 use crate::error::{Error, Result, Step};
-use crate::run::interrupt::Interrupt;
+use crate::interrupt::Interrupt;
 
 /// How soon a signal is noticed during an import.
 const GLANCE: Duration = Duration::from_millis(50);

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::tokens::Token::{self, Line, Mark, Text, Word};
-use super::tokens::tokens;
+use crate::tokens::Token::{self, Line, Mark, Text, Word};
+use crate::tokens::tokens;
 
 /// No installed module has a longer name, so the rest is left off.
 const MAX_PARTS: usize = 16;

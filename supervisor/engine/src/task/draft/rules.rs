@@ -5,13 +5,13 @@ use std::collections::HashSet;
 use super::files::CAPTURE_FILE;
 use super::sync::Revision;
 use super::{Action, Change, Draft, edit};
-use crate::run::tokens::Token::{self, Line, Mark, Word};
-use crate::run::tokens::tokens;
 use crate::task::contract::CONTRACT_FILE;
 use crate::task::json::{Field, Report};
 use crate::task::pins::{self, REQUIREMENTS_FILE};
 use crate::task::program::SPEC_FILE;
 use crate::task::{BASELINE, PROGRAM_LIMITS, Plane, Problem, Program, position};
+use crate::tokens::Token::{self, Line, Mark, Word};
+use crate::tokens::tokens;
 
 const MAX_ITEMS: usize = 64;
 const MAX_PROVENANCE_ITEMS: usize = 256;

@@ -1,5 +1,8 @@
 //! An attempt's files in the form of the upstream harness, whose verifier allows no other key.
 
+use std::fs;
+use std::path::Path;
+
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -14,6 +17,15 @@ const FAILURE: &str = "evaluation_failure.json";
 /// The content of `invocation.json`.
 pub fn invocation(record: &Record) -> String {
     text(started(record))
+}
+
+/// Whether `directory` has the `invocation.json` of this very run.
+pub fn is_announced(directory: &Path, record: &Record) -> bool {
+    let (path, text) = (directory.join(INVOCATION), invocation(record));
+    // The length first, so that no pipe or huge file is read.
+    path.metadata()
+        .is_ok_and(|file| file.len() == text.len() as u64)
+        && fs::read(path).is_ok_and(|bytes| bytes == text.as_bytes())
 }
 
 /// The name and content of the file that says how an attempt ended.

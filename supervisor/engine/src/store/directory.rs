@@ -5,9 +5,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::manifest::INVOCATION;
+use super::private_directory;
 use crate::error::{Error, Result, Step};
 use crate::record::{Record, Roles};
-use crate::store::private_directory;
 use crate::task::results::ResultFile;
 
 pub const RESULTS: &str = "results";
@@ -15,7 +15,7 @@ pub const RECORD: &str = "run.json";
 pub const EVALUATOR_LOG: &str = "evaluator.log";
 /// There from before the verdict until the record, so that a kill between them is no loss.
 pub const UNFINISHED: &str = ".unfinished";
-const CANDIDATE_LOG: &str = "candidate.log";
+pub const CANDIDATE_LOG: &str = "candidate.log";
 
 pub struct Directory(PathBuf);
 
