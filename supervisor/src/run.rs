@@ -9,7 +9,7 @@ use clap::Args;
 use parlatory_engine::Error;
 use parlatory_engine::record::Record;
 use parlatory_engine::run::{Finished, TaskRunner, batch};
-use parlatory_engine::task::{Mode, Plane};
+use parlatory_engine::task::{BASELINE, Mode, Plane};
 
 use crate::batch::Batch;
 use crate::exit::{Failure, Result, Status};
@@ -55,7 +55,7 @@ impl Arguments {
 
     fn programs(&self) -> Vec<PathBuf> {
         match &self.programs[..] {
-            [] => vec![self.task.join("program_0")],
+            [] => vec![self.task.join(BASELINE)],
             named => named.to_vec(),
         }
     }

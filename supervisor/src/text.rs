@@ -32,6 +32,10 @@ pub fn clipped(text: &str, width: usize) -> String {
     }
 }
 
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
 /// Prints lines on standard error. A reader that has gone is no reason to stop a run.
 pub fn tell(message: impl Display) {
     let mut stderr = io::stderr().lock();

@@ -7,10 +7,10 @@ use parlatory_engine::audit::{Audit, Merged, Merger, Stored};
 use parlatory_engine::store::{Book, Store};
 use serde_json::json;
 
-use super::verify::count;
 use crate::exit::{Failure, Result, Status};
 use crate::options::Common;
-use crate::{progress, text};
+use crate::progress;
+use crate::text::{self, count};
 
 pub fn main(sources: &[PathBuf], common: &Common) -> Result {
     let store = Store::create(&common.store_path()?)?;

@@ -8,10 +8,10 @@ use parlatory_engine::store::key::Keys;
 use parlatory_engine::store::{Book, Store};
 use serde_json::json;
 
-use super::verify::count;
 use crate::exit::{Result, Status};
 use crate::options::Common;
-use crate::{report, text};
+use crate::report;
+use crate::text::{self, count};
 
 fn keys(common: &Common) -> Result<Keys> {
     let named = common.policy()?.signing_key;

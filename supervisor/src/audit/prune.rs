@@ -5,10 +5,10 @@ use std::io::{self, Write};
 use jiff::{Span, SpanRelativeTo, Timestamp};
 use parlatory_engine::audit;
 
-use super::verify::count;
 use crate::exit::Result;
 use crate::options::Common;
-use crate::{report, text};
+use crate::report;
+use crate::text::{self, count};
 
 pub fn main(cutoff: Timestamp, dry_run: bool, common: &Common) -> Result<()> {
     let pruned = audit::prune(&super::store(common)?, cutoff, dry_run)?;

@@ -14,7 +14,8 @@ use serde_json::json;
 
 use crate::exit::{Failure, Result, Status};
 use crate::options::Common;
-use crate::{progress, report, text};
+use crate::text::{self, count};
+use crate::{progress, report};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -185,10 +186,6 @@ fn summary(running: bool, record: &Record) -> String {
     parts.extend((record.metrics.is_some()).then(|| format!("score {}", report::score(record))));
     parts.extend((!record.is_withheld()).then(|| count(record.rpc_calls, "call")));
     parts.join(", ")
-}
-
-pub fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 fn public_key(argument: &str) -> std::result::Result<PublicKey, String> {

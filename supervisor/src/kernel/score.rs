@@ -13,7 +13,7 @@ use super::inputs::{Named, ProtocolFlags, PythonFlags};
 use super::session::{self, Session};
 use super::tune::TuneFlags;
 use super::{each, select, standings};
-use crate::exit::{Failure, Result, Status};
+use crate::exit::{Failure, Result};
 use crate::options::Common;
 use crate::slurm::SlurmFlags;
 use crate::text;
@@ -129,10 +129,7 @@ impl Train {
             true if self.names_none() => scorer.baselines().try_for_each(text::print_json),
             true => Ok(()),
         };
-        match status {
-            Status::Completed => Ok(shown.map(|()| status)?),
-            _ => Ok(status),
-        }
+        status.with_output(shown)
     }
 
     fn names_none(&self) -> bool {

@@ -15,8 +15,8 @@ pub mod results;
 pub(crate) mod tree;
 mod view;
 
-pub(crate) use contract::{BASELINE, CONTRACT_FILE};
-pub use contract::{Compute, Contract, PlaneContract, Promotion};
+pub(crate) use contract::CONTRACT_FILE;
+pub use contract::{BASELINE, Compute, Contract, PlaneContract, Promotion};
 pub use load::Task;
 pub use plane::{Mode, Plane};
 pub use problem::{Invalid, Problem};

@@ -21,7 +21,7 @@ use super::tree::check_size;
 use list::List;
 use protocol::Resets;
 
-pub(crate) const BASELINE: &str = "program_0";
+pub const BASELINE: &str = "program_0";
 pub(crate) const CONTRACT_FILE: &str = "task_contract.json";
 pub(super) const MAX_CONTRACT_BYTES: u64 = 2 << 20;
 pub(super) const STATEMENT_FILE: &str = "task.md";
