@@ -26,6 +26,9 @@ def test_cargo_install(own_lab, source):
     where = [ROOT / "supervisor"] if source == "--path" else [ROOT.as_uri(), "parlatory"]
     install = ["cargo", "install", "--locked", "--debug", "--root", own_lab.path / "cargo"]
     builds = os.environ.get("CARGO_TARGET_DIR", ROOT / "target/full/install")
+    if source == "--git":
+        # cargo takes a git checkout for unchanging, and would reuse what other sources had built.
+        builds = own_lab.path / "builds"
     subprocess.run([*install, "--target-dir", builds, source, *where], check=True)
     own_lab.binary = own_lab.path / "cargo/bin/parlatory"
     runs_the_example_and_scores_a_kernel(own_lab)
