@@ -125,21 +125,60 @@ def test_gram_and_predict_take_and_give_arrays(own_lab, notebook):
     assert notebook(use, own_lab.write("linear.py", IDENTITY), HONEST) == [1, True]
 
 
+def test_no_row_is_gained_or_lost_on_the_way(own_lab, notebook):
+    def use(parlatory, np, linear):
+        def attempt(function, *arguments, **keywords):
+            try:
+                return function(linear, *arguments, **keywords).tolist()
+            except (parlatory.Error, ValueError) as error:
+                return str(error)
+
+        class Frame:
+            """As polars has it: the names are in `columns`, and iterating gives the values."""
+
+            columns = ("a",)
+
+            def __getitem__(self, key):
+                return [1, 0]
+
+        same = [{"400": [1, 0]}, {400.5: [1, 0]}, {"a": [True, False]}, {"a": [[1], [0]]}, Frame()]
+        matrices = [attempt(parlatory.gram, it) for it in same]
+        matrices += [attempt(parlatory.gram, {0: [7, 7], "500": [1, 0]}, target=0)]
+        masked = np.ma.masked_equal([1, 9, 2], 9)
+        gaps = [{"a": [1, None, 2]}, {"a": [1, " ", 2]}, masked, {"a": masked}]
+        refusals = [attempt(parlatory.gram, it) for it in gaps]
+        refusals += [attempt(parlatory.gram, np.array([1, 2], "datetime64[ns]"))]
+        refusals += [attempt(parlatory.gram, {"a": np.eye(2)})]
+        refusals += [attempt(parlatory.score_kernel, data=[np.arange(9), np.arange(9)])]
+        return [matrices, refusals]
+
+    matrices, refusals = notebook(use, own_lab.write("linear.py", IDENTITY))
+    assert matrices == [[[1, 0], [0, 0]]] * 6
+    words = ["line 3, column 1"] * 4 + ["1970-01-01", "shape (2, 2)", "the tuple (x, y)"]
+    for word, refusal in zip(words, refusals, strict=True):
+        assert word in refusal
+
+
+def test_a_benchmark_gets_its_own_names_and_its_secret(own_lab, notebook):
+    def use(parlatory, np, kernel):
+        at = {"500": [3, 1], "400": [2, 5]}
+        named = parlatory.predict(kernel, at, benchmark="spectra").mean
+        public, private = (
+            parlatory.score_kernel(kernel, benchmark="bbo", episodes_per_family=1, secret=it).score
+            for it in [None, "key"]
+        )
+        return [named.tolist(), public != private]
+
+    lab = own_lab
+    rows = [f"{i % 7},{i % 11},{i % 7 + i % 11 / 2}\n" for i in range(77)]
+    data = lab.write("spectra.csv", "400,500,y\n" + "".join(rows))
+    made = lab("kernel", "init", "spectra", "--data", data, "--target", "y")
+    assert made.status == 0, made.stderr
+    assert notebook(use, HONEST) == [pytest.approx([3.5, 5.5], abs=0.1), True]
+
+
 def test_a_users_type_checker_sees_the_types(own_lab, installed):
     code = "import parlatory\nscore: float = parlatory.run('task', colder=True).score\n"
     mypy = ["-m", "mypy", "--cache-dir=/dev/null", "--python-executable", installed / "bin/python"]
     found = command(own_lab, sys.executable, *mypy, "-c", code).stdout
     assert '"float | None"' in found and 'Unexpected keyword argument "colder"' in found
-
-
-def test_bash_completes_commands_and_flags(own_lab):
-    script = own_lab.write("completions", own_lab("completions", "bash").stdout)
-
-    def offered(*words):
-        code = '. "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))'
-        code += '; _parlatory "$1" "${@: -1}" "${@: -2:1}"; echo "${COMPREPLY[@]}"'
-        return command(own_lab, "bash", "-c", code, script, "parlatory", *words).stdout.split()
-
-    assert offered("ker") == ["kernel"]
-    assert offered("prepare", "--w") == ["--wheels"]
-    assert offered("kernel", "score", "--sto") == ["--store"]

@@ -10,7 +10,7 @@ import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from ._command import Bundle, Command, Error, Options, StrPath, Table
+from ._command import Bundle, Column, Command, Error, Options, StrPath, Table
 from ._records import Check, Evaluation, Evidence, Fault, Prediction, Run
 
 if TYPE_CHECKING:
@@ -60,9 +60,10 @@ def score_kernel(
     *,
     benchmark: StrPath | None = None,
     data: Table | tuple[ArrayLike, ArrayLike] | None = None,
-    target: str | None = None,
+    target: Column | None = None,
     parameters: Mapping[str, Any] | None = None,
     episodes_per_family: int | None = None,
+    secret: StrPath | None = None,
     archive: StrPath | None = None,
     **options: Unpack[Options],
 ) -> Evaluation | Evidence:
@@ -70,13 +71,12 @@ def score_kernel(
 
     A kernel that is not scored gives its `Evidence`, which says why.
     """
-    with Command("kernel score", options) as command:
+    with Command("kernel score", options, benchmark) as command:
+        command.labelled("data", data, target)
         command.flags(
-            benchmark=benchmark,
-            data=command.labelled("data", data),
-            target=target,
             parameters=command.document("parameters", parameters),
             episodes_per_family=episodes_per_family,
+            secret=secret,
             archive=archive,
         )
         [line] = command.call(command.bundle(bundle))
@@ -90,7 +90,7 @@ def predict(
     *,
     fit: Table | tuple[ArrayLike, ArrayLike] | None = None,
     benchmark: StrPath | None = None,
-    target: str | None = None,
+    target: Column | None = None,
     parameters: Mapping[str, Any] | None = None,
     max_fit_rows: int | None = None,
     no_scale: bool = False,
@@ -99,15 +99,14 @@ def predict(
     """Fits a Gaussian process to `fit`, or to a benchmark's train rows, and predicts `at`.
 
     With no benchmark, each input is scaled to 0..1 by the rows of `fit`, unless `no_scale` is set.
+    Of more rows than `max_fit_rows`, by default 2,000, a fixed sample is fitted.
     """
     import numpy as np
 
-    with Command("kernel predict", options) as command:
+    with Command("kernel predict", options, benchmark) as command:
+        command.table("at", at)
+        command.labelled("fit", fit, target)
         command.flags(
-            at=command.table("at", at),
-            fit=command.labelled("fit", fit),
-            benchmark=benchmark,
-            target=target,
             parameters=command.document("parameters", parameters),
             max_fit_rows=max_fit_rows,
             no_scale=no_scale,
@@ -122,7 +121,7 @@ def gram(
     x: Table,
     *,
     benchmark: StrPath | None = None,
-    target: str | None = None,
+    target: Column | None = None,
     parameters: Mapping[str, Any] | None = None,
     **options: Unpack[Options],
 ) -> NDArray[np.float64]:
@@ -132,12 +131,10 @@ def gram(
     """
     import numpy as np
 
-    with Command("kernel gram", options) as command:
+    with Command("kernel gram", options, benchmark) as command:
         out = command.scratch / "gram.npy"
+        command.table("data", x, target)
         command.flags(
-            data=command.table("x", x),
-            benchmark=benchmark,
-            target=target,
             no_target=target is None,
             parameters=command.document("parameters", parameters),
             out=out,

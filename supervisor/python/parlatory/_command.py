@@ -22,6 +22,8 @@ StrPath: TypeAlias = str | os.PathLike[str]
 Bundle: TypeAlias = StrPath | Mapping[str, Any]
 # A CSV file, named columns such as a DataFrame's, or an array with a row for each point.
 Table: TypeAlias = "StrPath | Mapping[str, ArrayLike] | ArrayLike"
+# A column's name, which in a DataFrame may be a number.
+Column: TypeAlias = str | float
 
 
 class Options(TypedDict, total=False):
@@ -56,11 +58,12 @@ def _binary() -> str:
 class Command:
     """One call of the command, with a private directory for the files that it is handed."""
 
-    def __init__(self, name: str, options: Options) -> None:
+    def __init__(self, name: str, options: Options, benchmark: StrPath | None = None) -> None:
         for key in options.keys() - Options.__optional_keys__:
             raise TypeError(f"unexpected keyword argument {key!r}")
         self._arguments = [_binary(), *name.split(), "--json"]
-        self.flags(**options)
+        self.flags(benchmark=benchmark, **options)
+        self._has_manifest = benchmark is not None and os.path.isdir(benchmark)
 
     def __enter__(self) -> Command:
         self._directory = tempfile.TemporaryDirectory(prefix="parlatory-")
@@ -88,25 +91,36 @@ class Command:
         path.write_text(json.dumps(dict(value), allow_nan=False, default=_plain))
         return path
 
-    def labelled(self, name: str, table: object) -> StrPath | None:
-        """A table with a target, which may be the pair `(x, y)`."""
-        if isinstance(table, tuple):
+    def labelled(self, flag: str, table: object, target: Column | None) -> None:
+        """Hands over a table with a target, which may be the pair `(x, y)`."""
+        # A list would pass for an array of two points.
+        if isinstance(table, tuple) or isinstance(table, list) and len(table) == 2:
+            if isinstance(table, list) or len(table) != 2:
+                raise ValueError(f"to give {flag} as inputs and a target, write the tuple (x, y)")
             x, y = map(_columns, table)
             if len(y) != 1:
-                raise ValueError(f"the target of {name} has {len(y)} columns")
+                raise ValueError(f"the target of {flag} has {len(y)} columns")
             table = {**x, "_target": y.popitem()[1]}
-        return self.table(name, table)
+        self.table(flag, table, target)
 
-    def table(self, name: str, table: object) -> StrPath | None:
+    def table(self, flag: str, table: object, target: Column | None = None) -> None:
+        """Hands over a table, as a CSV file."""
         if table is None or isinstance(table, str | os.PathLike):
-            return table
+            self.flags(**{flag: table}, target=target)
+            return
         columns = _columns(table)
         if len(set(map(len, columns.values()))) > 1:
-            raise ValueError(f"the columns of {name} differ in length")
-        path = self.scratch / f"{name}.csv"
+            raise ValueError(f"the columns of {flag} differ in length")
+        path = self.scratch / f"{flag}.csv"
         with path.open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
-        return path
+            rows = zip(*columns.values(), strict=True)
+            csv.writer(file).writerows([map(self._name, columns), *rows])
+        self.flags(**{flag: path}, target=None if target is None else self._name(target))
+
+    def _name(self, key: object) -> str:
+        """A first line of numbers would be read as a row, unless a manifest has those names."""
+        is_plain = isinstance(key, str) and (self._has_manifest or any(map(str.isalpha, key)))
+        return str(key) if is_plain else f"x{key}"
 
     def call(self, *operands: StrPath) -> list[str]:
         """The lines that it prints. Its warnings become Python's."""
@@ -132,24 +146,27 @@ def _plain(value: object) -> object:
     return value.tolist()
 
 
-def _columns(table: Any) -> dict[str, list[object]]:
+def _columns(table: Any) -> dict[Any, list[object]]:
     """An array's columns are named x0, x1 and so on."""
     import numpy as np
 
     if hasattr(table, "columns") or isinstance(table, Mapping):
-        # A first line of numbers, such as a DataFrame's default names, would be read as a row.
-        names = {f"x{key}" if isinstance(key, int) else key: key for key in table}
-        return {name: _cells(table[key]) for name, key in names.items()}
-    array = np.asarray(table, float)
+        return {key: _cells(key, table[key]) for key in getattr(table, "columns", table)}
+    array = np.ma.asarray(table)
     if array.ndim not in (1, 2):
         raise ValueError(f"an array of points has 1 or 2 dimensions, and this has {array.ndim}")
-    columns = np.atleast_2d(array.T).tolist()
-    return {f"x{index}": column for index, column in enumerate(columns)}
+    columns = array.T if array.ndim == 2 else [array]
+    return {f"x{index}": _cells(index, column) for index, column in enumerate(columns)}
 
 
-def _cells(column: object) -> list[object]:
+def _cells(key: object, column: Any) -> list[object]:
     import numpy as np
 
-    array = np.asarray(column)
-    # As a Python value, a time in nanoseconds would be an integer.
-    return list((array.astype("datetime64[s]") if array.dtype.kind == "M" else array).tolist())
+    array = np.ma.asarray(column)
+    if array.ndim == 0 or array.size != len(array):
+        raise ValueError(f"the column {key!r} has the shape {array.shape}; give one value a row")
+    # As Python values, times in nanoseconds would be integers, and truth values are words.
+    kinds = {"M": "datetime64[us]", "m": "timedelta64[us]", "b": "int8"}
+    cells = array.astype(kinds.get(array.dtype.kind, array.dtype)).ravel().tolist()
+    # The command refuses a missing value, but would pass over a row that is all blank.
+    return ["nan" if it is None or isinstance(it, str) and not it.strip() else it for it in cells]
