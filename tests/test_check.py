@@ -111,6 +111,7 @@ ON_FILES = [
     (put("method.class", ""), f"contract {CONTRACT} $.method.class", "non-empty"),
     (write("task.md", "New."), f"contract {CONTRACT} $.canonical_task.sha256", "parlatory sync"),
     (write("resources/final/b", ""), f"contract {CONTRACT} $.provenance", "does not declare"),
+    (write("resources/search/.DS_Store", ""), "contract resources/search/.DS", "cannot declare"),
     (remove(FINAL), f"contract {FINAL}", "is missing"),
     (
         put("compute.final.max_candidate_rpc_calls", ...),
@@ -135,6 +136,7 @@ ON_FILES = [
         (write(PINS, f"# pins\n{line}\n"), f"pins {PINS} line 2", "not an exact pin")
         for line in ["a", "a>=1", "a==1.*", "a==1 # b", "a==1; os_name=='posix'", "-r b.txt"]
     ),
+    (write(PINS, "a==latest"), f"pins {PINS} line 1", "not an exact pin"),
     (write(PINS, "a-b==1\nA_B==2\n"), f"pins {PINS} line 2", "second version"),
     (write(PINS, "numpy==2.0"), f"pins {CONTRACT} $.provenance.dependencies", "lacks numpy==2.0"),
     (put("provenance.dependencies", NUMPY), f"pins {CONTRACT}", "has numpy more often"),
@@ -252,6 +254,7 @@ ON_RUNS = [
     ("final", before(FINAL, EPISODES, "seeds = [101, 102]"), "smoke", "final_smoke_reset_sequence"),
     ("final", swap(FINAL, PREDICT, PREDICT + '"answers": 1, '), "lint", "field_name"),
     ("final", put("compute.final.max_candidate_rpc_calls", 34), "call_ceiling", "needs more"),
+    ("final", put("compute.final.max_candidate_rpc_calls", 6), "smoke", "final.max_candidate_rpc"),
     ("final", before(FINAL, START, "assert SMOKE"), "production_entry", "first reset"),
 ]
 
@@ -293,6 +296,14 @@ def test_each_warning(own_lab, edit, warned, words):
     ran = own_lab("check", task, "--plane", "search", "--json")
     assert (ran.status, names(ran, "warning")) == (0, warned)
     assert all(words in finding["detail"] for finding in findings(ran, "warning"))
+
+
+def test_a_smoke_run_that_a_fault_cut_short_does_not_vouch_for_the_ceiling(own_lab):
+    task = draft(own_lab)
+    put("compute.search.max_candidate_rpc_calls", 20)(task)
+    swap(PROGRAM, "points.extend(", "points.absent(")(task)
+    ran = own_lab("check", task, "--plane", "search", "--json")
+    assert names(ran, "skipped") == ["call_ceiling", "feasibility"]
 
 
 def test_what_is_just_within_the_rules(own_lab):

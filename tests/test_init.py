@@ -1,6 +1,8 @@
 """`init`, and the evaluators that it writes."""
 
 import json
+import shlex
+import shutil
 import subprocess
 import sys
 
@@ -38,6 +40,44 @@ def test_a_failed_episode_counts_at_the_worst_value(own_lab):
     record = lab("run", task, "--json").record
     assert (record["correct"], record["metrics"]["failure_rate"]) == (False, pytest.approx(1 / 3))
     assert record["metrics"]["combined_score"] == pytest.approx(whole * 2 / 3, rel=0.1)
+
+
+def test_the_evaluators_follow_the_contracts_defaults(own_lab):
+    lab, task = own_lab, draft(own_lab)
+    optional = [
+        "search_reset_sequence",
+        "search_smoke_reset_sequence",
+        "final_smoke_reset_sequence",
+    ]
+    edit_contract(task, lambda it: [it["protocol"].pop(key) for key in optional])
+    assert lab("run", task, "--json").record["resets"] == [1, 2, 3]
+    assert lab("run", task, "--smoke", "--json").record["resets"] == [1]
+    assert lab("final", task, "--smoke").status == 0
+
+
+def test_the_evaluators_take_an_authors_own_points(own_lab):
+    lab, task = own_lab, draft(own_lab)
+
+    def run(start, between, end):
+        rows = [("x", "y"), *((x, x * x) for x in range(80))]
+        text = start + "".join(f"{x}{between}{y}{end}" for x, y in rows)
+        (task / "resources/search/points.csv").write_bytes(text.encode())
+        assert lab("sync", task).status == 0
+        return lab("run", task, "--json").record
+
+    clean = run("", ",", "\n")
+    assert clean["correct"] and clean["metrics"]["combined_score"] > 0
+    assert run("\ufeff", ", ", "\r\n")["metrics"] == clean["metrics"]
+    assert "use commas" in run("", ";", "\n")["reason"]
+
+
+def test_the_commands_that_are_suggested_can_be_pasted(own_lab):
+    told = own_lab("init", "Ann's task").stdout
+    for command in [["check", "Ann's task"], ["run", "Ann's task", "--qualify"]]:
+        assert shlex.split(told.split("`")[-2]) == ["parlatory", *command]
+        ran = own_lab(*command)
+        assert ran.status == 0, ran
+        told = ran.stdout
 
 
 @pytest.mark.parametrize("name", sorted(EXAMPLES))
@@ -82,6 +122,19 @@ def test_a_contract_that_is_there_is_not_contradicted(own_lab):
     (task / "requirements.txt").unlink()
     assert set(lab("init", task, "--json").record["created"]) == {"capture.py", "requirements.txt"}
     assert lab("sync", task, "--check").status == 0
+
+
+@pytest.mark.parametrize("is_ours", [True, False])
+def test_a_final_plane_that_was_withheld_is_not_made_up(own_lab, is_ours):
+    lab, task = own_lab, draft(own_lab)
+    if not is_ours:
+        (task / "resources/final/points.csv").write_text("x,y\n")
+        assert lab("sync", task).status == 0
+    shutil.rmtree(task / "resources/final")
+    (task / "evaluate_final.py").unlink()
+    restored = ["evaluate_final.py", "resources/final/points.csv"] if is_ours else []
+    assert lab("init", task, "--json").record["created"] == restored
+    assert lab("sync", task, "--check").status == lab("run", task, "--smoke").status == 0
 
 
 def test_nothing_is_written_through_a_link_or_over_a_file(own_lab):

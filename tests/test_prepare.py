@@ -67,7 +67,7 @@ def test_pins_become_the_environment_of_both_jails(own_lab, index):
     beta = index.add("beta", "1.4")
     # As Notepad saves it.
     pins = "\ufeff# pins\r\n\r\nAlpha[more] == 2.1+cpu  # no GPU\r\n"
-    task = lab.task(versions, files={"requirements.txt": pins}).rename(lab.path / "my task")
+    task = lab.task(versions, files={"requirements.txt": pins}).rename(lab.path / "Ann's task")
     before = contents(task)
     # Settings for the user's own installs, and a module that lies in the working directory.
     lab.environment.update(PIP_USER="1", PIP_NO_COMPILE="0", PIP_REQUIRE_VIRTUALENV="1")
@@ -279,6 +279,18 @@ def test_the_contracts_pins_bind_both_planes_unless_a_python_is_named(own_lab):
     own_lab.python = None
     for ran in [own_lab("run", task), own_lab("final", task, task / "program_0")]:
         assert (ran.status, ran.stdout) == (2, "") and f"`parlatory prepare '{task}'`" in ran.stderr
+
+
+def test_requirements_that_cannot_be_read_do_not_lift_the_contracts_pins(own_lab):
+    def depend(contract):
+        contract["provenance"]["dependencies"] = [{"name": "alpha", "version": "1.0"}]
+
+    # As Windows PowerShell saves the output of `pip freeze`.
+    files = {"requirements.txt": "alpha==1.0\r\n".encode("utf-16")}
+    task, own_lab.python = own_lab.task(edit=depend, files=files), None
+    for command, words in [("run", "pins alpha==1.0"), ("prepare", "save the file as UTF-8")]:
+        ran = own_lab(command, task)
+        assert ran.status == 2 and words in ran.stderr
 
 
 def test_a_module_that_shadows_the_environment_is_named(own_lab):

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::Args;
 use parlatory_engine::Error;
 use parlatory_engine::task::draft::{self, Action, Change, Draft, EXAMPLES, Part, Scaffolded};
+use parlatory_engine::task::shell_word;
 use serde_json::json;
 
 use crate::exit::{Result, Status};
@@ -45,11 +46,9 @@ pub fn init(arguments: &Init, common: &Common) -> Result {
     for (verb, names) in [("kept", kept), ("created", created)] {
         (names.iter()).try_for_each(|name| writeln!(out, "{verb:9}{name}"))?;
     }
-    let directory = text::plain(directory);
-    writeln!(
-        out,
-        "\nRead {directory}/task.md, and then run `parlatory check {directory}`."
-    )?;
+    let word = shell_word(&arguments.directory);
+    let next = format!("Read {directory}/task.md, and then run `parlatory check {word}`.");
+    writeln!(out, "\n{}", text::plain(next))?;
     Ok(Status::Completed)
 }
 

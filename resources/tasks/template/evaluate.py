@@ -5,6 +5,7 @@ import atexit
 import contextlib
 import csv
 import json
+import math
 import os
 import random
 import runpy
@@ -28,7 +29,7 @@ WEIGHTS = {"mean_skill": 0.8, "worst_point_skill": 0.2}
 WORST = 0.0
 CALL_SECONDS = 5
 CHUNK_ROWS = 64
-HELD_OUT = 100
+HELD_OUT = 0.25
 
 Handle = Callable[..., Any]
 Rows = list[tuple[float, float]]
@@ -52,7 +53,8 @@ def predict(handle: Handle, seed: int, known: Rows, x: list[float]) -> list[floa
 
 def play(handle: Handle, seed: int, rows: Rows) -> dict[str, float]:
     rows = random.Random(seed).sample(rows, len(rows))
-    held_out, known = rows[:HELD_OUT], rows[HELD_OUT:]
+    cut = math.ceil(HELD_OUT * len(rows))
+    held_out, known = rows[:cut], rows[cut:]
     try:
         guesses = predict(handle, seed, known, [x for x, _ in held_out])
     except (RuntimeError, TimeoutError, ValueError) as error:
@@ -72,9 +74,14 @@ def play(handle: Handle, seed: int, rows: Rows) -> dict[str, float]:
 def evaluate(handle: Handle) -> dict[str, object]:
     """The content of each result file."""
     protocol = json.loads((TASK / "task_contract.json").read_bytes())["protocol"]
-    seeds = protocol[f"{PLANE}_smoke_reset_sequence" if SMOKE else f"{PLANE}_reset_sequence"]
+    seeds = protocol.get(f"{PLANE}_reset_sequence", protocol[f"{PLANE}_seeds"])
+    if SMOKE:
+        seeds = protocol.get(f"{PLANE}_smoke_reset_sequence", seeds[:1])
     with (TASK / "resources" / PLANE / "points.csv").open(encoding="utf-8-sig") as file:
-        rows = [(float(row["x"]), float(row["y"])) for row in csv.DictReader(file)]
+        table = csv.DictReader(file, skipinitialspace=True)
+        if not {"x", "y"} <= set(table.fieldnames or []):
+            raise ValueError("points.csv must start with the names x and y, and use commas")
+        rows = [(float(row["x"]), float(row["y"])) for row in table]
 
     episodes = [play(handle, seed, rows) for seed in seeds]
     metrics = {name: fmean(episode[name] for episode in episodes) for name in episodes[0]}

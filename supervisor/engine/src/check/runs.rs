@@ -18,7 +18,7 @@ use crate::error::{Error, Result, Step};
 use crate::record::{Blame, Outcome, Record};
 use crate::run::probe::{Kind, Probe, Subject};
 use crate::run::{Finished, Runner};
-use crate::task::{BASELINE, CONTRACT_FILE, Mode, Plane, Program, Task, excerpt};
+use crate::task::{BASELINE, CONTRACT_FILE, Mode, Plane, Program, Task, excerpt, shell_word};
 
 /// Each check's name, and what its program does at any call but a reset.
 const MISDEEDS: [(&str, &str); 3] = [
@@ -68,7 +68,7 @@ impl Runs<'_> {
         }
         let detail = format!(
             "a smoke run does not prove that the task is feasible; try `parlatory run {} --qualify`",
-            self.given.display()
+            shell_word(self.given)
         );
         (self.tell)(Finding::new("feasibility", Skipped, detail));
         Ok(())
@@ -115,6 +115,7 @@ impl Runs<'_> {
         let finding = if record.outcome != Outcome::Completed {
             let habit = match (record.outcome, record.plane) {
                 (Outcome::Timeout, _) => "finish within 120 s, so give it less to do".into(),
+                (Outcome::RpcLimit, plane) => format!("stay within {}", ceiling_place(plane)),
                 (_, Plane::Search) => format!("follow {sequence}, and write valid results"),
                 (_, Plane::Final) => format!(
                     "follow {sequence} and write valid results, without any search file or helper"
@@ -188,9 +189,18 @@ impl Runs<'_> {
         };
         let rate = format!("is {ceiling}, and at the smoke run's rate production needs {need}");
         let finding = if needed > ceiling {
-            let place = format!("$.compute.{}.max_candidate_rpc_calls", record.plane);
             let detail = format!("{rate}; raise it");
-            (self.finding(name, record, Failed, CONTRACT_FILE, detail)).at(place)
+            (self.finding(name, record, Failed, CONTRACT_FILE, detail))
+                .at(ceiling_place(record.plane))
+        } else if !record.faults.is_empty() {
+            Finding {
+                verdict: Skipped,
+                ..passed(
+                    name,
+                    record,
+                    "a fault may have cut the smoke run's calls short",
+                )
+            }
         } else {
             passed(name, record, format!("it {rate}"))
         };
@@ -375,6 +385,10 @@ fn passed(name: &'static str, record: &Record, detail: impl Into<String>) -> Fin
         run_id: Some(record.run_id.clone()),
         ..Finding::new(name, Passed, detail)
     }
+}
+
+fn ceiling_place(plane: Plane) -> String {
+    format!("$.compute.{plane}.max_candidate_rpc_calls")
 }
 
 fn reason(record: &Record) -> &str {

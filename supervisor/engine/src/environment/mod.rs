@@ -15,7 +15,7 @@ pub use prepare::{Failure, Prepared, download, prepare};
 pub use target::{Platform, PythonVersion, Target};
 
 use crate::Interpreter;
-use crate::task::{Problem, Task};
+use crate::task::{Problem, Task, shell_word};
 use pins::Pins;
 
 pub(crate) const VENV: &str = ".venv";
@@ -66,7 +66,6 @@ pub(crate) fn broken(task: &Path, cause: &io::Error) -> String {
 }
 
 fn advice(task: &Path) -> String {
-    let task = task.to_string_lossy();
-    let task = shlex::try_quote(&task).expect("a path holds no NUL");
+    let task = shell_word(task);
     format!("run `parlatory prepare {task}` (with --wheels DIR where there is no network)")
 }

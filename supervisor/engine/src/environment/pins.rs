@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use pep440_rs::{Version, VersionSpecifier};
+use pep440_rs::VersionSpecifier;
 
 use crate::task::pins::{self, Pin, REQUIREMENTS_FILE};
 use crate::task::tree::Tree;
@@ -17,21 +17,20 @@ pub(super) struct Pins {
 }
 
 impl Pins {
-    /// Those of `requirements.txt`, which upstream installs. Without that file, the contract's.
+    /// Those of `requirements.txt`, which upstream installs. If it cannot be read, the contract's.
     pub fn of(task: &Task) -> Self {
         let requirements = task.dir.join(REQUIREMENTS_FILE);
-        let (file, entries) = match requirements.symlink_metadata() {
-            Ok(_) => {
-                let tree = Tree::open(&task.dir, &task.dir);
-                (requirements, tree.and_then(|tree| pins::lines(&tree)))
-            }
-            Err(_) => {
+        let (mut list, mut problems) = (Vec::new(), Vec::new());
+        let lines = Tree::open(&task.dir, &task.dir).and_then(|tree| pins::lines(&tree));
+        let (file, entries) = match lines {
+            Ok(lines) => (requirements, lines),
+            Err(problem) => {
+                problems.extend(requirements.symlink_metadata().is_ok().then_some(problem));
                 let entries = task.contract.dependencies.clone();
-                (task.dir.join(CONTRACT_FILE), Ok(entries))
+                (task.dir.join(CONTRACT_FILE), entries)
             }
         };
-        let (mut list, mut problems) = (Vec::new(), Vec::new());
-        for (place, text) in entries.map_err(|it| problems.push(it)).unwrap_or_default() {
+        for (place, text) in entries {
             match parse(&text) {
                 Some(pin) => list.push(pin),
                 None => {
@@ -51,8 +50,7 @@ impl Pins {
 
 fn parse(text: &str) -> Option<Pin> {
     let (package, version) = text.split('#').next()?.split_once("==")?;
-    let pin = Pin::parse(&format!("{}=={}", package.trim(), version.trim()))?;
-    pin.version.parse::<Version>().is_ok().then_some(pin)
+    Pin::parse(&format!("{}=={}", package.trim(), version.trim()))
 }
 
 /// As pip has it: `2.1` allows `2.1.0` and `2.1+cpu`, but `2.1+cpu` allows only itself.

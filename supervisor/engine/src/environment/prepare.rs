@@ -78,7 +78,7 @@ pub fn prepare(
     let finish = || {
         let record = serde_json::to_string_pretty(&prepared)? + "\n";
         fs::write(venv.join(RECORD_FILE), record)?;
-        readdress(&venv, &place)?;
+        readdress(&venv, &task.dir)?;
         job.stage.replace(&place, &venv)
     };
     finish().step(format_args!("replace {}", place.display()))?;
@@ -226,8 +226,10 @@ fn newest_pip(files: &[String]) -> Option<&String> {
 }
 
 /// Scripts and `activate` name their environment's path. This gives them the one that it will have.
-fn readdress(venv: &Path, place: &Path) -> io::Result<()> {
-    let (old, new) = (venv.as_os_str().as_bytes(), place.as_os_str().as_bytes());
+fn readdress(venv: &Path, task: &Path) -> io::Result<()> {
+    // Only the end differs, and each shell quotes the task's own path in its own way.
+    let old = venv.strip_prefix(task).expect("it is staged in the task");
+    let (old, new) = (old.as_os_str().as_bytes(), VENV.as_bytes());
     let scripts = fs::read_dir(venv.join("bin"))?.map(|entry| Ok(entry?.path()));
     for path in scripts.chain([io::Result::Ok(venv.join("pyvenv.cfg"))]) {
         let path = path?;

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
-use super::contract::{Artifact, CONTRACT_FILE, Contract, MAX_CONTRACT_BYTES, STATEMENT_FILE};
+use super::contract::{
+    Artifact, CONTRACT_FILE, Contract, MAX_CONTRACT_BYTES, STATEMENT_FILE, is_path,
+};
 use super::digest::TreeDigest;
 use super::plane::Plane;
 use super::problem::{Invalid, Problem};
@@ -14,6 +16,8 @@ use crate::store::{Memo, Note};
 
 /// The upstream harness leaves these among the resources. They are neither declared nor hashed.
 pub(super) const RESOURCE_MANIFEST: &str = ".agentic_resource_manifest.json";
+pub(super) const UNDECLARABLE: &str = "has a path that a contract cannot declare; remove it, or use \
+    names that start with a letter or digit and have only letters, digits and ._+@-";
 pub(super) const RESOURCE_LIMITS: Limits = Limits {
     bytes: u64::MAX,
     entries: usize::MAX,
@@ -252,7 +256,9 @@ impl Disk<'_> {
     }
 
     fn report_undeclared(&mut self, path: &str) {
-        if let Some(Some(hash)) = self.hashes.get(path) {
+        if !is_path(path) {
+            self.problems.push(self.tree.problem(path, UNDECLARABLE));
+        } else if let Some(Some(hash)) = self.hashes.get(path) {
             let message = format!(
                 "does not declare {path}; remove that file, or add it with the sha256 \"{hash}\", \
                  as `parlatory sync` does"

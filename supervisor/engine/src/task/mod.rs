@@ -19,7 +19,7 @@ pub(crate) use contract::CONTRACT_FILE;
 pub use contract::{BASELINE, Compute, Contract, PlaneContract, Promotion};
 pub use load::Task;
 pub use plane::{Mode, Plane};
-pub use problem::{Invalid, Problem};
+pub use problem::{Invalid, Problem, shell_word};
 pub(crate) use problem::{excerpt, position, utf8};
 pub(crate) use program::LIMITS as PROGRAM_LIMITS;
 pub use program::{Program, SnapshotError};

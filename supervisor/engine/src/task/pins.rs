@@ -1,5 +1,7 @@
 //! `requirements.txt`, which may hold only exact pins.
 
+use pep440_rs::Version;
+
 use super::contract::is_name;
 use super::problem::{Invalid, Problem, excerpt, utf8};
 use super::tree::Tree;
@@ -23,7 +25,8 @@ impl Pin {
             None => (name, name),
         };
         let mut names = extras.split(',').map(str::trim).chain([name]);
-        (names.all(|name| is_name(name, "._-")) && is_name(version, ".!+_-")).then(|| Self {
+        let is_exact = is_name(version, ".!+_-") && version.parse::<Version>().is_ok();
+        (is_exact && names.all(|name| is_name(name, "._-"))).then(|| Self {
             name: name.into(),
             version: version.into(),
             text: line.into(),

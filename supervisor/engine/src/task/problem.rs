@@ -1,7 +1,7 @@
 //! What is wrong with a file, where, and how to fix it.
 
 use std::fmt::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// One broken rule.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -89,6 +89,12 @@ pub(crate) fn excerpt(text: &str) -> String {
         Some((end, _)) => format!("{}...", &text[..end]),
         None => text.to_owned(),
     }
+}
+
+/// `path` as one word of a command that a message suggests.
+pub fn shell_word(path: &Path) -> String {
+    let path = path.to_string_lossy();
+    shlex::try_quote(&path).expect("a path holds no NUL").into()
 }
 
 /// The line and column that follow `before`, counted from 1 as an editor does.

@@ -7,7 +7,7 @@ use walkdir::{DirEntry, WalkDir};
 use super::Draft;
 use crate::store::Store;
 use crate::task::contract::{CONTRACT_FILE, STATEMENT_FILE, is_path};
-use crate::task::load::{RESOURCE_LIMITS, RESOURCE_MANIFEST};
+use crate::task::load::{RESOURCE_LIMITS, RESOURCE_MANIFEST, UNDECLARABLE};
 use crate::task::pins::REQUIREMENTS_FILE;
 use crate::task::view::is_program_or_run;
 use crate::task::{Plane, Problem};
@@ -59,9 +59,7 @@ impl Draft {
 
     fn declarable(&self, files: Vec<String>, problems: &mut Vec<Problem>) -> Vec<String> {
         let (good, bad): (_, Vec<_>) = files.into_iter().partition(|path| is_path(path));
-        let message = "has a path that a contract cannot declare; remove it, or use names that \
-                       start with a letter or digit and have only letters, digits and ._+@-";
-        problems.extend(bad.iter().map(|path| self.tree.problem(path, message)));
+        problems.extend(bad.iter().map(|path| self.tree.problem(path, UNDECLARABLE)));
         good
     }
 }

@@ -4,6 +4,8 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 
+use sha2::{Digest, Sha256};
+
 use super::files::CAPTURE_FILE;
 use super::sync::Revision;
 use super::{Draft, edit};
@@ -64,15 +66,16 @@ pub struct Scaffolded {
 
 /// Completes `path` from one of the [`EXAMPLES`], or else from the template.
 pub fn init(path: &Path, example: Option<Files>) -> Result<Scaffolded, Problem> {
-    for root in Plane::BOTH.map(Plane::resources) {
-        fs::create_dir_all(path.join(root)).map_err(|error| unwritable(&path.join(root), error))?;
-    }
     let mut files = example.map_or_else(template, owned);
     let (_, contract) = files.remove(0);
     let mut done = Scaffolded::default();
     let is_new = path.join(CONTRACT_FILE).symlink_metadata().is_err();
-    if !is_new {
-        Draft::open(path)?.suit(&mut files);
+    let planes = match is_new {
+        true => &Plane::BOTH,
+        false => Draft::open(path)?.suit(&mut files),
+    };
+    for root in planes.iter().map(|plane| path.join(plane.resources())) {
+        fs::create_dir_all(&root).map_err(|error| unwritable(&root, error))?;
     }
     for (name, bytes) in files {
         done.create(path, name, &bytes)?;
@@ -112,16 +115,22 @@ fn synced(path: &Path, contract: &[u8]) -> Result<String, Problem> {
 }
 
 impl Draft {
-    /// Keeps `files` from contradicting this contract, which is never changed.
-    fn suit(&self, files: &mut Vec<(&'static str, Vec<u8>)>) {
+    /// Keeps `files` from contradicting this contract, which is never changed. Returns the planes
+    /// to complete.
+    fn suit(&self, files: &mut Vec<(&'static str, Vec<u8>)>) -> &'static [Plane] {
+        let artifact = |item| Some((edit::text(item, "path")?, edit::text(item, "sha256")?));
         let artifacts = self.provenance("artifacts").unwrap_or_default();
-        let declared = Vec::from_iter(artifacts.iter().filter_map(|it| edit::text(it, "path")));
+        let declared = Vec::from_iter(artifacts.into_iter().filter_map(artifact));
+        let is_declared = |name: &str, bytes: &[u8]| {
+            let ours = hex::encode(Sha256::digest(bytes));
+            (declared.iter()).any(|(path, hash)| path == name && hash.eq_ignore_ascii_case(&ours))
+        };
         let is_needed = |name: &str| {
             [STATEMENT_FILE, CAPTURE_FILE, REQUIREMENTS_FILE].contains(&name)
                 || Plane::BOTH.map(Plane::evaluator).contains(&name)
                 || name.starts_with("program")
         };
-        files.retain(|(name, _)| is_needed(name) || declared.iter().any(|path| path == name));
+        files.retain(|(name, bytes)| is_needed(name) || is_declared(name, bytes));
 
         let pin = |item| {
             let (name, version) = (edit::text(item, "name")?, edit::text(item, "version")?);
@@ -131,6 +140,16 @@ impl Draft {
         if let Some((_, pins)) = files.iter_mut().find(|it| it.0 == REQUIREMENTS_FILE) {
             *pins = String::from_iter(dependencies.into_iter().filter_map(pin)).into();
         }
+
+        // Beside an empty resources/final, the data that were withheld would count as lost.
+        let root = Plane::Final.resources();
+        let is_sealed = |path: &str| Path::new(path).starts_with(root);
+        let is_beyond_us = |path: &str| is_sealed(path) && files.iter().all(|it| it.0 != path);
+        if self.tree.lacks(root) && declared.iter().any(|(path, _)| is_beyond_us(path)) {
+            files.retain(|(name, _)| !is_sealed(name) && *name != Plane::Final.evaluator());
+            return &[Plane::Search];
+        }
+        &Plane::BOTH
     }
 }
 
