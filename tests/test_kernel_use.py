@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 
 import numpy as np
 import pytest
@@ -55,6 +56,14 @@ def test_predict_fits_a_named_file_and_keeps_the_other_columns(lab):
     assert ran.stdout.startswith('note,x,mean,lower,upper\n"a, b",-2.0,')
     [mean] = columns(ran, "mean")
     assert np.abs(mean / 1e-9 - np.sin(new)).max() < 0.01
+
+
+def test_a_column_named_as_the_output_is_no_clash_in_json(own_lab):
+    x = np.linspace(0, 3, 30)
+    fit = own_lab.write("fit.csv", as_csv("mean,y", x, np.sin(x)))
+    rows = ["--fit", fit, "--at", own_lab.write("at.csv", "mean\n1\n")]
+    ran = own_lab("kernel", "predict", rbf(own_lab, 0.3), *rows, "--json")
+    assert json.loads(ran.stdout)["mean"] == pytest.approx(np.sin(1), abs=0.01)
 
 
 def test_predict_can_leave_the_inputs_in_their_units(own_lab):

@@ -37,6 +37,8 @@ pub enum Command {
     Search(search::Arguments),
     /// Score finished kernels on validation or test, outside search
     #[command(
+        // The line that clap makes would offer the hidden --data.
+        override_usage = "parlatory kernel benchmark [OPTIONS] --benchmark <NAME|DIR> --split <SPLIT> [BUNDLE]...",
         after_help = "Example: parlatory kernel benchmark --benchmark bbo --split validation"
     )]
     Benchmark(score::HeldOut),

@@ -184,10 +184,10 @@ pub fn predict(arguments: &Predict, common: &Common) -> Result {
             })?,
     };
     let sheet = Sheet::load(&arguments.at, &columns.names()).map_err(Failure::usage)?;
-    let at = sheet
-        .check_free(&ADDED)
-        .and_then(|()| sheet.inputs(&Inputs::Of(&columns)));
-    let (at, _) = at.map_err(Failure::usage)?;
+    if !common.json {
+        sheet.check_free(&ADDED).map_err(Failure::usage)?;
+    }
+    let (at, _) = (sheet.inputs(&Inputs::Of(&columns))).map_err(Failure::usage)?;
 
     let (count, most) = (y.len(), arguments.max_fit_rows);
     if count > most {
