@@ -53,8 +53,15 @@ pub fn init(arguments: &Init, common: &Common) -> Result {
 }
 
 pub fn sync(arguments: &Sync, common: &Common) -> Result {
-    let draft = Draft::open(&arguments.task).map_err(Error::from)?;
+    let draft = Draft::open(&arguments.task, common.candidates()).map_err(Error::from)?;
     let changes = draft.sync(arguments.check)?;
+    if let loose @ [first, ..] = &draft.loose_candidates()[..] {
+        text::tell(format_args!(
+            "note: {}, such as {first}, will not be declared or shown to an evaluator. If one is \
+             the task's own, add it to $.provenance.artifacts by hand",
+            text::count(loose.len() as u64, "candidate")
+        ));
+    }
     let shown = match common.json {
         true => changes.iter().try_for_each(text::print_json),
         false => print(&changes, arguments.check),

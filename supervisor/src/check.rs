@@ -68,7 +68,7 @@ fn make(
         Some(plane) => std::slice::from_ref(plane),
         None => &Plane::BOTH,
     };
-    let Some(task) = check::files(&arguments.task, planes, tell) else {
+    let Some(task) = check::files(&arguments.task, planes, common.candidates(), tell) else {
         tell(Finding::no_runs());
         return Ok(false);
     };
@@ -90,6 +90,7 @@ fn make(
             ..Options::default()
         },
         tell,
+        final_data: None,
     };
     runs.make(planes)?;
     Ok(true)

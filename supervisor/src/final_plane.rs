@@ -5,12 +5,13 @@ use std::path::PathBuf;
 
 use clap::Args;
 use parlatory_engine::Error;
+use parlatory_engine::attempt::Publication;
 use parlatory_engine::record::{Outcome, Record};
 use parlatory_engine::run::{Attempted, FinalPlane, Finished};
 use parlatory_engine::task::{Plane, Task};
 
 use crate::exit::{Failure, Result, Status};
-use crate::options::Common;
+use crate::options::{Again, Common};
 use crate::table::Table;
 use crate::{report, text};
 
@@ -21,24 +22,13 @@ pub struct Arguments {
     /// A program directory, or one .py file. It is frozen if none is [default: the frozen program]
     program: Option<PathBuf>,
     /// Make a short run that spends and freezes nothing, and keeps only its outcome
-    #[arg(long, conflicts_with = "again")]
+    #[arg(long)]
     smoke: bool,
-    /// Make a further attempt, after one that did not complete
-    #[arg(long, requires = "reason")]
-    again: bool,
-    /// Why there is a further attempt. The record keeps it
-    #[arg(long, value_name = "TEXT", requires = "again", value_parser = reason)]
-    reason: Option<String>,
+    #[command(flatten)]
+    again: Again,
     /// Where results/, the manifests, run.json and the logs go [default: in the store]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-}
-
-fn reason(text: &str) -> std::result::Result<String, &'static str> {
-    match text.trim() {
-        "" => Err("say what ended the last attempt"),
-        text => Ok(text.into()),
-    }
 }
 
 pub fn main(arguments: &Arguments, common: &Common) -> Result {
@@ -53,16 +43,16 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     };
     let program = arguments.program.as_deref();
     if arguments.smoke {
-        let finished = plane.smoke(program)?;
+        let finished = plane.smoke(program, arguments.again.reason())?;
         if let Some(error) = &finished.evaluator_error {
             report::tell_sealed_error(error);
         } else if finished.record.outcome != Outcome::Completed {
             text::tell("The evaluator's error is shown only for the task's program_0.");
         }
-        return show(finished, &[], common.json);
+        return show(finished, &[], None, common.json);
     }
 
-    let attempted = plane.attempt(program, arguments.reason.as_deref(), &|it| text::tell(it));
+    let attempted = plane.attempt(program, arguments.again.reason(), &|it| text::tell(it));
     let attempted = match attempted {
         // A check that failed, as in `audit verify`.
         Err(damage @ Error::Damaged(_)) => {
@@ -72,7 +62,12 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         attempted => attempted?,
     };
     advise(&attempted);
-    show(attempted.finished, &attempted.others, common.json)
+    show(
+        attempted.finished,
+        &attempted.others,
+        attempted.publication.as_ref(),
+        common.json,
+    )
 }
 
 fn advise(attempted: &Attempted) {
@@ -87,8 +82,8 @@ fn advise(attempted: &Attempted) {
     for note in &attempted.notes {
         text::tell(format_args!("note: {note}"));
     }
-    let standing = record.publication_among(&attempted.others);
-    if let Some(standing) = standing.filter(|it| Some(it) != record.publication.as_ref()) {
+    let standing = attempted.publication.as_ref();
+    if let Some(standing) = standing.filter(|_| standing != record.publication.as_ref()) {
         text::tell(format_args!(
             "warning: whatever its record says, this result is not eligible for publication: {}",
             standing.reasons.join("; ")
@@ -103,16 +98,21 @@ fn advise(attempted: &Attempted) {
     }
 }
 
-fn show(finished: Finished, others: &[Record], json: bool) -> Result {
+fn show(
+    finished: Finished,
+    others: &[Record],
+    publication: Option<&Publication>,
+    json: bool,
+) -> Result {
     let record = &finished.record;
     let shown = match json {
         true => text::print_json(record),
-        false => print(record, others),
+        false => print(record, others, publication),
     };
     Status::after(finished, shown)
 }
 
-fn print(record: &Record, others: &[Record]) -> io::Result<()> {
+fn print(record: &Record, others: &[Record], publication: Option<&Publication>) -> io::Result<()> {
     let mut facts = vec![
         ("run", record.run_id.clone()),
         ("program", record.program.clone()),
@@ -121,10 +121,7 @@ fn print(record: &Record, others: &[Record]) -> io::Result<()> {
     ];
     facts.extend(report::troubles(record).into_iter().map(|line| ("", line)));
     facts.extend(report::results(record));
-    facts.extend(report::attempt(
-        record,
-        record.publication_among(others).as_ref(),
-    ));
+    facts.extend(report::attempt(record, publication));
     facts.push(("files", record.directory.clone()));
     report::print_facts(facts)?;
     if others.is_empty() {
@@ -141,7 +138,10 @@ fn print(record: &Record, others: &[Record]) -> io::Result<()> {
             attempt.and_then(|it| it.reason.clone()).unwrap_or_default(),
         ]
     };
-    writeln!(io::stdout(), "\nOther attempts on these data:")?;
+    writeln!(
+        io::stdout(),
+        "\nOther attempts of this task or on these data:"
+    )?;
     let headings = [
         "attempt",
         "run",

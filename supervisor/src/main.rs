@@ -157,7 +157,10 @@ mod tests {
         let line = &example[example.find("parlatory ").expect("it names the binary")..];
         let line = line.split([')', '>']).next().unwrap();
         // A key's file is read as the line is parsed.
-        let line = line.replace("--key ", "--key ../tests/fixtures/format-1/");
+        let line = line.replace(
+            " public-key.txt",
+            " ../tests/fixtures/format-1/public-key.txt",
+        );
         let words = shlex::split(&line).unwrap().into_iter().map(OsString::from);
         wrap::Words::sort(Arguments::command(), words).all()
     }

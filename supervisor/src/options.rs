@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use clap::{Args, value_parser};
 use parlatory_engine::policy::Policy;
 use parlatory_engine::run::{Host, Runner};
-use parlatory_engine::store::{Memo, Store};
+use parlatory_engine::store::{Candidates, Memo, Signers, Store};
 use parlatory_engine::task::{Compute, Plane, Task};
 use parlatory_engine::{Error, Interpreter, environment};
 use parlatory_jail::Need;
@@ -46,6 +46,30 @@ pub struct Common {
     pub follow: bool,
 }
 
+/// How a user insists on using held-out data once more.
+#[derive(Args)]
+pub struct Again {
+    /// Use the held-out data once more, on the record
+    #[arg(long, requires = "reason")]
+    again: bool,
+    /// Why. The record keeps it
+    #[arg(long, value_name = "TEXT", requires = "again", value_parser = reason)]
+    reason: Option<String>,
+}
+
+impl Again {
+    pub fn reason(&self) -> Option<&str> {
+        self.reason.as_deref()
+    }
+}
+
+fn reason(text: &str) -> std::result::Result<String, &'static str> {
+    match text.trim() {
+        "" => Err("say why the earlier ones are not enough"),
+        text => Ok(text.into()),
+    }
+}
+
 impl Common {
     pub fn store_path(&self) -> Result<PathBuf> {
         let xdg = env::var_os("XDG_STATE_HOME").map(PathBuf::from);
@@ -58,6 +82,20 @@ impl Common {
     pub fn policy(&self) -> Result<Policy> {
         let file = self.policy.as_deref().map(Policy::load).transpose()?;
         Ok(file.unwrap_or_default())
+    }
+
+    /// Whose runs the store accepts. It need not exist, and an auditor need have no home for one.
+    pub fn signers(&self) -> Result<Signers> {
+        let (path, named) = (
+            self.store_path().unwrap_or_default(),
+            self.policy()?.signing_key,
+        );
+        Ok(Signers::of(&path, named.as_deref())?)
+    }
+
+    /// The files that the store knows to have been candidates.
+    pub fn candidates(&self) -> Candidates {
+        (self.store_path()).map_or_else(|_| Candidates::default(), |it| Candidates::in_store(&it))
     }
 
     /// Call it before any child process or output, since it may start this command afresh.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use parlatory_engine::Setting;
-use parlatory_engine::selection::{self, Choice, LeftOut, Ranked, Ranking};
+use parlatory_engine::selection::{self, Choice, ConditionSet, LeftOut, Ranked, Ranking};
 use parlatory_engine::store::Store;
 use parlatory_engine::task::{Contract, Plane};
 use serde_json::Value;
@@ -22,6 +22,9 @@ pub struct Rank {
     /// Print CSV, with a column for each metric
     #[arg(long, conflicts_with = "json")]
     csv: bool,
+    /// Rank the runs under these conditions, by the id that `rank` prints [default: the present ones]
+    #[arg(long, value_name = "ID")]
+    conditions: Option<String>,
 }
 
 #[derive(Args)]
@@ -33,11 +36,14 @@ pub struct Freeze {
     /// Freeze the program as this search run had it
     #[arg(long, conflicts_with = "program")]
     run: Option<String>,
+    /// Take the best program under these conditions, by the id that `rank` prints
+    #[arg(long, value_name = "ID", conflicts_with_all = ["program", "run"])]
+    conditions: Option<String>,
 }
 
 pub fn rank(arguments: &Rank, common: &Common) -> Result {
-    let (store, setting) = open(&arguments.task, common)?;
-    let ranking = Ranking::of(&store, &setting)?;
+    let (_, setting) = open(&arguments.task, common)?;
+    let ranking = Ranking::of(&setting, arguments.conditions.as_deref())?;
     let contract = &setting.task.contract;
     let notes = notes(&ranking, contract);
     if arguments.csv {
@@ -60,7 +66,16 @@ pub fn freeze(arguments: &Freeze, common: &Common) -> Result {
         (_, Some(id)) => Choice::Run(id),
         _ => Choice::Best,
     };
-    let frozen = selection::freeze(&store, &setting, choice)?;
+    setting.admit(arguments.program.as_slice())?;
+    let ranking = Ranking::of(&setting, arguments.conditions.as_deref())?;
+    let frozen = selection::freeze(&store, &setting, &ranking, choice)?;
+    if matches!(choice, Choice::Best) {
+        let left_out = ranking
+            .other_sets
+            .iter()
+            .map(|set| format!("Left out: {}", other_set(set)));
+        (ranked_set(&ranking).into_iter().chain(left_out)).for_each(text::tell);
+    }
     frozen.warning().inspect(|warning| text::tell(warning));
     if common.json {
         text::print_json(&frozen)?;
@@ -82,18 +97,30 @@ pub fn freeze(arguments: &Freeze, common: &Common) -> Result {
 fn open(path: &Path, common: &Common) -> Result<(Store, Setting)> {
     let task = common.search_task(path)?;
     let (policy, store) = (common.policy()?, Store::create(&common.store_path()?)?);
-    // Nothing is run. It matters only where its environment lies among the task's files.
+    // Nothing is run, so a host that lacks the task's Python can still rank.
     let interpreter = common.interpreter(Some(&task.dir)).ok();
     let setting = Setting::new(&store, &policy, task, path, interpreter.as_ref(), None)?;
     Ok((store, setting))
 }
 
 fn notes(ranking: &Ranking, contract: &Contract) -> Vec<String> {
-    let left_out: u64 = ranking.left_out.values().sum();
+    let in_other_sets = ranking.other_sets.iter().map(|set| set.runs as u64);
+    let left_out: u64 = ranking
+        .left_out
+        .values()
+        .copied()
+        .chain(in_other_sets)
+        .sum();
     let mut notes = vec![format!(
         "{} ranked, {left_out} left out",
         ranking.runs.len()
     )];
+    notes.extend(
+        ranking
+            .other_sets
+            .iter()
+            .map(|set| format!("  {}", other_set(set))),
+    );
     for (&reason, count) in &ranking.left_out {
         let mut note = format!("  {count} {reason}");
         if let (LeftOut::Changed, Some(files)) = (reason, &ranking.changed_files) {
@@ -101,6 +128,7 @@ fn notes(ranking: &Ranking, contract: &Contract) -> Vec<String> {
         }
         notes.push(note);
     }
+    notes.extend(ranked_set(ranking));
     let promotion = &contract.promotion;
     notes.push(format!("Promotion rule: {}", promotion.rule));
     notes.push(match contract.search_is_proxy {
@@ -110,6 +138,31 @@ fn notes(ranking: &Ranking, contract: &Contract) -> Vec<String> {
     notes
         .extend((promotion.proxies.iter()).map(|(name, omits)| format!("  {name} omits: {omits}")));
     notes.iter().map(text::plain).collect()
+}
+
+/// Says which conditions were ranked, unless they are the present ones and there are no others.
+fn ranked_set(ranking: &Ranking) -> Option<String> {
+    let set = ranking.conditions.as_ref()?;
+    let hint = match ranking.other_sets[..] {
+        [] if set.differences.is_empty() => return None,
+        [] => "",
+        _ => " --conditions ID takes another set.",
+    };
+    Some(format!(
+        "Ranked under the conditions {}.{hint}",
+        described(set)
+    ))
+}
+
+fn other_set(set: &ConditionSet) -> String {
+    format!("{} under the conditions {}", set.runs, described(set))
+}
+
+fn described(set: &ConditionSet) -> String {
+    match &set.differences[..] {
+        [] => format!("{} (the present ones)", set.id),
+        differences => format!("{} ({})", set.id, differences.join(", ")),
+    }
 }
 
 fn print_table(runs: &[Ranked]) -> io::Result<()> {

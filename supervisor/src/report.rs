@@ -99,11 +99,19 @@ pub fn attempt(record: &Record, publication: Option<&Publication>) -> Vec<Fact> 
             "given back, since the evaluator never started".into(),
         )];
     }
-    let (number, smoke_runs) = (attempt.number, attempt.smoke_runs);
-    let mut facts = vec![(
-        "attempt",
-        format!("{number} on these data, after {smoke_runs} smoke run(s)"),
-    )];
+    let (number, on_these_data) = (attempt.number, attempt.on_same_data().len() as u32 + 1);
+    let mut place = format!("{on_these_data} on these data");
+    if number != on_these_data {
+        place = format!("{number} of this task, and {place}");
+    }
+    place += &format!(", after {} smoke run(s)", attempt.smoke_runs);
+    place.extend(
+        attempt
+            .smoke_programs
+            .filter(|it| *it > 1)
+            .map(|it| format!(" of {it} programs")),
+    );
+    let mut facts = vec![("attempt", place)];
     facts.extend(
         (attempt.reason.iter()).map(|reason| ("", format!("made again because: {reason}"))),
     );
@@ -117,7 +125,7 @@ pub fn attempt(record: &Record, publication: Option<&Publication>) -> Vec<Fact> 
         Some(id) => facts.push((
             "publish",
             format!(
-                "eligible: correct, the first attempt, and correct in search (run {})",
+                "eligible: correct, the first attempt on these data, and correct in search (run {})",
                 shortened(id)
             ),
         )),
@@ -127,6 +135,57 @@ pub fn attempt(record: &Record, publication: Option<&Publication>) -> Vec<Fact> 
         )),
     }
     facts
+}
+
+/// How a kernel came to a benchmark's test split, and the tests before it.
+pub fn selection(record: &Record) -> Vec<Fact> {
+    let Some(selection) = &record.selection else {
+        return Vec::new();
+    };
+    let (name, id) = (
+        &selection.candidate_name,
+        shortened(&selection.candidate_id),
+    );
+    let (rule, count) = (&selection.rule, selection.finalists.len());
+    let mut facts = vec![
+        (
+            "selected",
+            format!("{name} ({id}), of {count} on validation, by the rule {rule}"),
+        ),
+        (
+            "test",
+            format!(
+                "{} of this benchmark or on its data",
+                selection.earlier_tests.len() + 1
+            ),
+        ),
+    ];
+    facts.extend((selection.reason.iter()).map(|it| ("", format!("made again because: {it}"))));
+    facts.extend(selection.earlier_tests.iter().map(|test| {
+        let data = match test.same_data {
+            Some(true) => "on the same data",
+            Some(false) => "on other data",
+            None => "on data that may be the same",
+        };
+        let mut line = format!(
+            "earlier: {}, {}, {data}",
+            test.candidate_name,
+            test.tested_at.strftime("%F %T UTC")
+        );
+        line.extend(
+            test.run_ids
+                .iter()
+                .map(|id| format!(", run {}", shortened(id))),
+        );
+        ("", line)
+    }));
+    facts
+}
+
+/// Says what the program's snapshot does not have.
+pub fn left_out(record: &Record) -> Option<String> {
+    let names = text::clipped(&record.left_out.join(", "), 200);
+    (!names.is_empty()).then(|| format!("left out of the snapshot, as secrets or history: {names}"))
 }
 
 pub fn fault_count(record: &Record) -> u64 {
@@ -150,10 +209,12 @@ pub fn troubles(record: &Record) -> Vec<String> {
     if let more @ 1.. = fault_count(record).saturating_sub(FAULTS_SHOWN as u64) {
         lines.push(format!("and {more} more"));
     }
+    lines.extend(left_out(record));
     lines.extend(cold_imports(record).take(FAULTS_SHOWN));
     if let dropped @ 1.. = record.dropped_payloads {
         lines.push(format!(
-            "{dropped} payloads were past the policy's budget, and have only a digest"
+            "{dropped} payloads were past the policy's budget, and have only a digest; raise \
+             payloads.run_mib or payloads.store_mib to keep them"
         ));
     }
     lines

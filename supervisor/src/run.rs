@@ -72,9 +72,17 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         runner.resume()?;
     }
     let (mode, out) = (arguments.mode(), arguments.out.as_deref());
-    let task = TaskRunner::new(&runner, task, &arguments.task, mode, interpreter, out)?;
-
     let programs = arguments.programs();
+    let task = TaskRunner::new(
+        &runner,
+        task,
+        &arguments.task,
+        &programs,
+        mode,
+        interpreter,
+        out,
+    )?;
+
     let placed = place(&programs, out);
     let mut teller = Teller::new(&programs, slurm.is_some(), common);
     let notify = slurm::notify(teller.batch.bar.clone());

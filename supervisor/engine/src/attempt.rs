@@ -1,4 +1,4 @@
-//! Attempts at a task's final plane. These names are a stored format.
+//! Attempts at held-out data. These names are a stored format.
 //!
 //! An attempt is a sealed run whose header has an [`Attempt`]. Nothing else keeps count of them, so
 //! they survive whatever keeps the chains.
@@ -9,6 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::record::{Outcome, Record};
 use crate::task::{Mode, Plane};
+
+/// How many different programs may have had smoke runs on the data of an eligible result. Each
+/// run tells a few bits of the data, by how it ends.
+pub const MAX_SMOKE_PROGRAMS: u64 = 5;
 
 /// Tells one plane of a task from another, wherever the task is copied and however it is worded.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -31,20 +35,77 @@ pub struct Fingerprint {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Attempt {
-    /// From 1, among the store's attempts on these data.
+    /// From 1, among the store's attempts of this task or on these data.
     pub number: u32,
     /// The digest of `evaluate_final.py` alone, as `final_manifest.json` has it.
     pub evaluator_sha256: String,
     /// What was given with `--again --reason`.
     pub reason: Option<String>,
-    /// The run ids of the attempts on these data before it, by any evaluator, oldest first.
+    /// The run ids of the attempts before it, of this task or on these data, oldest first.
     pub earlier_attempts: Vec<String>,
+    /// Those of them whose data were largely the same. Null in format 1, where all were.
+    #[serde(default)]
+    pub earlier_on_same_data: Option<Vec<String>>,
     /// How many smoke runs the store had on these data.
     pub smoke_runs: u64,
+    /// How many different programs those were of. Null in format 1.
+    #[serde(default)]
+    pub smoke_programs: Option<u64>,
+    /// Whether the final data were a copy of the search data. Null in format 1.
+    #[serde(default)]
+    pub copy_of_search_data: Option<bool>,
     /// The id of the program's best correct production run in search.
     pub search_run: Option<String>,
     /// When the program was frozen.
     pub frozen_at: Timestamp,
+}
+
+/// How a kernel came to be scored on a benchmark's test split.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Selection {
+    /// The digest of the protocol that it was selected under.
+    pub protocol: String,
+    /// The absolute path of a user's benchmark.
+    pub directory: Option<String>,
+    /// The digest of a user's data.
+    pub data: Option<String>,
+    pub rule: String,
+    /// The kernel that was selected.
+    pub candidate_id: String,
+    pub candidate_name: String,
+    pub selected_at: Timestamp,
+    pub tested_at: Timestamp,
+    /// All that were scored on validation, the best first.
+    pub finalists: Vec<Finalist>,
+    /// What was given with `--again --reason`.
+    pub reason: Option<String>,
+    /// The tests before it, of this benchmark or on its data, oldest first.
+    pub earlier_tests: Vec<EarlierTest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Finalist {
+    pub candidate_id: String,
+    pub candidate_name: String,
+    pub is_baseline: bool,
+    pub score: f64,
+    /// Null for a built-in baseline, which is scored without a jail.
+    pub run_id: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EarlierTest {
+    pub protocol: String,
+    pub candidate_id: String,
+    pub candidate_name: String,
+    pub tested_at: Timestamp,
+    /// Whether its data were largely the same. Null if that cannot be told.
+    pub same_data: Option<bool>,
+    /// Its runs. A built-in baseline's test has none in format 1.
+    pub run_ids: Vec<String>,
 }
 
 /// Whether an attempt's result may be published, as far as its store knew.
@@ -56,15 +117,39 @@ pub struct Publication {
     pub reasons: Vec<String>,
 }
 
+impl Publication {
+    pub(crate) fn unless(reasons: Vec<String>) -> Self {
+        Self {
+            eligible: reasons.is_empty(),
+            reasons,
+        }
+    }
+}
+
+impl Attempt {
+    /// The ids of the earlier attempts whose data were largely the same.
+    pub fn on_same_data(&self) -> &[String] {
+        (self.earlier_on_same_data.as_ref()).unwrap_or(&self.earlier_attempts)
+    }
+}
+
+impl Selection {
+    /// The selected kernel's run on validation.
+    pub fn validation_run(&self) -> Option<&String> {
+        let selected = (self.finalists.iter()).find(|it| it.candidate_id == self.candidate_id);
+        selected?.run_id.as_ref()
+    }
+}
+
 impl Fingerprint {
-    /// Whether both are of one task, by its directory, its statement or its evaluator.
+    /// Whether both may be of one task, by its directory, its statement or its evaluator.
     pub fn shares_task_with(&self, other: &Self) -> bool {
         self.directory == other.directory
             || self.statement == other.statement
             || self.evaluator == other.evaluator
     }
 
-    /// Whether an attempt with one counts against the other.
+    /// Whether both have the same data, to the byte.
     pub fn shares_data_with(&self, other: &Self) -> bool {
         self.data == other.data && (!self.seeds_only || self.shares_task_with(other))
     }
@@ -81,46 +166,25 @@ impl Record {
         self.attempt.is_some() && !self.rolled_back
     }
 
-    /// Whether both runs were on the same data, by [`Fingerprint::shares_data_with`].
-    pub fn shares_data_with(&self, other: &Self) -> bool {
-        let both = self.fingerprint.as_ref().zip(other.fingerprint.as_ref());
-        both.is_some_and(|(ours, theirs)| ours.shares_data_with(theirs))
-    }
-
     /// Whether it is a smoke run on the final plane. Its chain then has no calls, and its record
     /// nothing that a candidate could shape but the outcome and the blame.
     pub fn is_withheld(&self) -> bool {
         withholds(self.plane, self.mode)
     }
 
-    /// `publication`, as it stands beside `others`. A merge may have brought an earlier attempt
-    /// that this one's store did not know of.
-    pub fn publication_among<'a>(
-        &self,
-        others: impl IntoIterator<Item = &'a Self>,
-    ) -> Option<Publication> {
-        let mut reasons = self.publication.clone()?.reasons;
-        let lists = |later: &Self, earlier: &Self| {
-            (later.attempt.iter()).any(|it| it.earlier_attempts.contains(&earlier.run_id))
-        };
-        let overlooked = others.into_iter().filter(|other| {
-            other.spent_attempt()
-                && other.shares_data_with(self)
-                && other.started_at < self.started_at
-                && !lists(self, other)
-                && !lists(other, self)
-        });
-        reasons.extend(overlooked.map(|other| {
-            let id = &other.run_id;
-            format!("run {id}, of another store, was an earlier attempt on the same data")
-        }));
-        Some(Publication {
-            eligible: reasons.is_empty(),
-            reasons,
-        })
+    /// Whether it is a run in search that a final attempt of the program with this digest can rest on.
+    pub(crate) fn qualifies(&self, program: &str) -> bool {
+        (self.plane, self.mode, self.correct) == (Plane::Search, Mode::Production, Some(true))
+            && self.digests.program == program
     }
 
-    /// Brings `publication` up to date with the rest.
+    /// Whether it lists `other` among its earlier attempts.
+    pub(crate) fn follows(&self, other: &Self) -> bool {
+        (self.attempt.iter()).any(|it| it.earlier_attempts.contains(&other.run_id))
+    }
+
+    /// Brings `publication` up to date with the rest. Stored verdicts are checked against this, so
+    /// the words for a condition never change.
     pub(crate) fn assess(&mut self) {
         self.publication = self.attempt.as_ref().map(|attempt| {
             let mut reasons = Vec::new();
@@ -129,7 +193,7 @@ impl Record {
             } else if self.correct != Some(true) {
                 reasons.push("`correct` is false".into());
             }
-            if let number @ 2.. = attempt.number {
+            if let number @ 2.. = attempt.on_same_data().len() + 1 {
                 reasons.push(format!(
                     "it was attempt {number} on these data, not the first attempt"
                 ));
@@ -137,10 +201,16 @@ impl Record {
             if attempt.search_run.is_none() {
                 reasons.push("the program had no correct production run in search".into());
             }
-            Publication {
-                eligible: reasons.is_empty(),
-                reasons,
+            if attempt.copy_of_search_data == Some(true) {
+                reasons.push("the final data are a copy of the search data".into());
             }
+            if let Some(count) = attempt.smoke_programs.filter(|it| *it > MAX_SMOKE_PROGRAMS) {
+                reasons.push(format!(
+                    "{count} different programs had smoke runs on these data, and at most \
+                     {MAX_SMOKE_PROGRAMS} may"
+                ));
+            }
+            Publication::unless(reasons)
         });
     }
 }

@@ -3,8 +3,11 @@
 pub mod attempt;
 pub mod audit;
 pub mod check;
+mod conditions;
+mod data_file;
 pub mod environment;
 mod error;
+mod inputs;
 mod interpreter;
 mod interrupt;
 pub mod policy;
@@ -12,11 +15,14 @@ pub mod record;
 pub mod run;
 pub mod selection;
 mod setting;
+pub mod similarity;
+mod stamp;
 pub mod store;
 pub mod task;
 mod tokens;
 
 pub use error::Error;
+pub use inputs::Inputs;
 pub use interpreter::Interpreter;
 pub use setting::Setting;
 

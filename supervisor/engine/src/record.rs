@@ -1,4 +1,6 @@
 //! `run.json`: everything about a run but its calls. These names are a stored format.
+//!
+//! Keys are only added. Those that format 1 lacks have a default, so its chains are read as they are.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,28 +13,34 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::attempt::{Attempt, Fingerprint, Publication};
+use crate::attempt::{Attempt, Fingerprint, Publication, Selection};
 use crate::task::{Mode, Plane};
 
-pub const SCHEMA_VERSION: u32 = 1;
+pub const SCHEMA_VERSION: u32 = 2;
 
 /// The record of one parlatory run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Record {
     /// The version of this format.
-    #[schemars(range(min = 1, max = 1))]
+    #[schemars(range(min = 1, max = 2))]
     pub schema_version: u32,
     /// The version of the parlatory that made the run.
     pub parlatory_version: String,
     /// 32 random hex digits.
     pub run_id: String,
+    /// Null in format 1.
+    #[serde(default)]
+    pub kind: Option<Kind>,
     pub plane: Plane,
     pub mode: Mode,
     /// The task's path, as it was given.
     pub task: String,
     /// The program's path, as it was given.
     pub program: String,
+    /// The program's entries that hold secrets or history, which its snapshot leaves out.
+    #[serde(default)]
+    pub left_out: Vec<String>,
     /// The absolute path of the directory that got the results, the logs and this record.
     pub directory: String,
     pub started_at: Timestamp,
@@ -62,20 +70,97 @@ pub struct Record {
     pub granted: Roles<Granted>,
     /// Null for a role whose jail was never built.
     pub enforced: Roles<Option<Enforced>>,
+    /// Whether the evaluator and the candidate had a jail each.
+    #[serde(default = "yes")]
+    pub separated: bool,
     pub start: Start,
     pub usage: Usage,
     pub python: Python,
+    /// What each role's code ran on. Both are null in format 1, where it is `python`.
+    #[serde(default)]
+    pub runtimes: Roles<Option<Runtime>>,
     pub digests: Digests,
+    /// Null in format 1.
+    #[serde(default)]
+    pub conditions: Option<Conditions>,
     /// Null unless the evaluator is a task's own.
     pub fingerprint: Option<Fingerprint>,
     /// Null but for a production run on a task's final plane.
     pub attempt: Option<Attempt>,
+    /// Null but for a run on a benchmark's test split that follows `kernel select`.
+    #[serde(default)]
+    pub selection: Option<Selection>,
+    /// What was given with `--again --reason` for a final smoke run past the limit.
+    #[serde(default)]
+    pub smoke_reason: Option<String>,
     /// Whether the attempt was given back, because it is certain that the evaluator never started.
     pub rolled_back: bool,
     /// Null unless the run is an attempt.
     pub publication: Option<Publication>,
     /// The last link of the run's hash chain. Null if the store could not be written.
     pub transcript_head: Option<String>,
+}
+
+/// What a run was made from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// A task with a contract.
+    Task,
+    /// A task that is one `evaluate.py`.
+    SimpleTask,
+    /// An evaluator that expects to import its program.
+    Wrap,
+    /// A sample and the tests of its problem.
+    Grade,
+    /// Our own evaluator of kernels.
+    Kernel,
+}
+
+/// How one role's code was built and started.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Runtime {
+    /// `python`, or `built_in` for an evaluator in our own binary.
+    pub language: String,
+    /// The interpreter or compiler. Null for our own binary, which `parlatory_version` names.
+    pub toolchain: Option<Toolchain>,
+    /// The digest of what was built from the source. Null if nothing was.
+    pub build: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Toolchain {
+    pub executable: String,
+    pub version: String,
+    pub digest: String,
+}
+
+/// All that can change a score, apart from the program. Each value is a digest. Scores are ranked
+/// or resumed only where `digest` is the same.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Conditions {
+    /// Covers all the others but `unhashed`.
+    pub digest: String,
+    /// The evaluator's code and support files.
+    pub evaluator: String,
+    /// The values in the plane's part of the contract, with its data's hashes; or a kernel protocol.
+    pub data: String,
+    /// The limits, layers, variables and mount points that the policy and the contract come to.
+    pub limits: String,
+    pub interpreter: String,
+    /// The names and versions of its packages.
+    pub packages: String,
+    /// The files that the policy mounts. This and the next two are null if there are none.
+    pub mounts: Option<String>,
+    /// The files of packages that are installed in editable mode.
+    pub editable_packages: Option<String>,
+    pub public_artifacts: Option<String>,
+    /// The times of the files that were too many or too large to read, of which `digest` covers
+    /// only names and sizes. `--resume` runs again if this differs. Null if all were read.
+    pub unhashed: Option<String>,
 }
 
 /// How a run ended.
@@ -204,7 +289,20 @@ pub struct Digests {
     pub results: Option<String>,
 }
 
+pub(crate) fn yes() -> bool {
+    true
+}
+
 impl Record {
+    /// Its `kind`, which format 1 tells by other means.
+    pub fn kind(&self) -> Kind {
+        self.kind.unwrap_or(match self.fingerprint {
+            Some(_) => Kind::Task,
+            None if self.task.starts_with("wrap:") => Kind::Wrap,
+            None => Kind::Kernel,
+        })
+    }
+
     /// The main figure among its metrics.
     pub fn score(&self) -> Option<f64> {
         score(self.metrics.as_ref()?)

@@ -3,12 +3,14 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::Interpreter;
 use crate::attempt::Fingerprint;
+use crate::conditions::Limits;
 use crate::error::{Error, Result};
 use crate::policy::Policy;
-use crate::store::Store;
-use crate::task::{Plane, Program, Task, View, public_artifacts, view};
+use crate::record::Conditions;
+use crate::store::{Candidates, Store};
+use crate::task::{BASELINE, Plane, Program, Task, View, public_artifacts, stray, view};
+use crate::{Inputs, Interpreter};
 
 /// A task, with the places in and around it that are not its own files.
 pub struct Setting {
@@ -17,8 +19,11 @@ pub struct Setting {
     pub(crate) given: PathBuf,
     /// What neither role may see, with a name for each.
     private: Vec<(&'static str, PathBuf)>,
-    /// An environment inside the task is shown as an interpreter, not as the task's files.
-    environment: Option<PathBuf>,
+    /// Where the command's own output goes, which may be among the task's files.
+    pub(crate) output: Vec<PathBuf>,
+    pub(crate) store: Store,
+    pub(crate) policy: Policy,
+    interpreter: Option<Interpreter>,
 }
 
 impl Setting {
@@ -45,7 +50,10 @@ impl Setting {
             task,
             given: given.to_owned(),
             private,
-            environment: interpreter.and_then(|python| python.prefix().canonicalize().ok()),
+            output: stray::own_output(),
+            store: store.clone(),
+            policy: policy.clone(),
+            interpreter: interpreter.cloned(),
         })
     }
 
@@ -58,23 +66,102 @@ impl Setting {
     pub(crate) fn survey(&self, plane: Plane) -> Result<(View, Fingerprint)> {
         let mut left_out = self.hidden();
         left_out.retain(|path| *path != self.task.dir);
-        left_out.extend(self.environment.clone());
-        let view = view(&self.task, plane, &left_out)
-            .map_err(|error| self.invalid(format!("cannot be read: {error}")))?;
-        // A bundle can be large, and search starts often.
-        let bundle = match (plane, &self.task.contract.public_artifact_bundle) {
-            (Plane::Final, Some(name)) => Some(public_artifacts::find(name, &self.task.dir)?),
-            _ => None,
+        left_out.extend_from_slice(&self.output);
+        // An environment inside the task is shown as an interpreter, not as the task's files.
+        left_out.extend(
+            self.interpreter
+                .iter()
+                .flat_map(|it| it.prefix().canonicalize()),
+        );
+        let view = view(
+            &self.task,
+            plane,
+            &left_out,
+            &Candidates::in_store(self.store.dir()),
+        )
+        .map_err(|error| self.invalid(format!("cannot be read: {error}")))?;
+        let bundle = match plane {
+            Plane::Final => self.bundle()?,
+            Plane::Search => None,
         };
         let fingerprint = self.task.fingerprint(plane, &view, bundle.as_deref())?;
         Ok((view, fingerprint))
     }
 
+    /// The conditions that a run on `plane` would have now. `view` is that plane's, and `bundle`
+    /// holds the public artifacts.
+    pub(crate) fn conditions(
+        &self,
+        plane: Plane,
+        view: &View,
+        bundle: Option<&Path>,
+    ) -> (Conditions, Inputs) {
+        let (terms, python) = (self.task.contract.plane(plane), self.interpreter.as_ref());
+        let private = [self.hidden(), self.output.clone()].concat();
+        let inputs = Inputs::survey(&self.store, &self.policy, python, bundle, &private);
+        let limits = Limits::of(&self.policy, terms.compute, None);
+        let conditions =
+            Conditions::new(&view.code_digest, &terms.digest, &limits, python, &inputs);
+        (conditions, inputs)
+    }
+
+    /// The directory of the public artifacts, if the contract names any.
+    pub(crate) fn bundle(&self) -> Result<Option<PathBuf>> {
+        let name = self.task.contract.public_artifact_bundle.as_ref();
+        name.map(|name| public_artifacts::find(name, &self.task.dir))
+            .transpose()
+    }
+
+    /// Notes the programs of a command as candidates, which no evaluator sees from then on. Call it
+    /// before anything is surveyed. If one is part of the task, none is noted.
+    pub fn admit(&self, programs: &[impl AsRef<Path>]) -> Result<()> {
+        let is_python = |path: &Path| path.extension().is_some_and(|it| it == "py");
+        let own = self
+            .task
+            .contract
+            .own_files()
+            .filter(|it| is_python(it) && !it.starts_with(BASELINE));
+        let own: Vec<_> = own.map(|path| self.task.dir.join(path)).collect();
+        let mut admitted = Vec::new();
+        for given in programs.iter().map(AsRef::as_ref) {
+            // Whatever is no program is refused in its turn.
+            let is_program = |real: &PathBuf| {
+                (is_python(given) && real.is_file() || Program::is_at(real))
+                    && self.private_in(real).is_none()
+            };
+            let Some(real) = given.canonicalize().ok().filter(is_program) else {
+                continue;
+            };
+            if let Some(file) = own.iter().find(|file| file.starts_with(&real)) {
+                let file = file.strip_prefix(&self.task.dir).unwrap_or(file).display();
+                let message = format!(
+                    "cannot be a candidate, since the evaluator can import {file} as one of the \
+                     task's own files; leave it out, or take it out of $.provenance.artifacts"
+                );
+                return Err(Error::invalid(given, message));
+            }
+            admitted.push(real);
+        }
+        let candidates = Candidates::in_store(self.store.dir());
+        admitted.iter().try_for_each(|path| candidates.add(path))
+    }
+
+    /// The name of something private that lies in the canonical `directory`.
+    fn private_in(&self, directory: &Path) -> Option<&'static str> {
+        let found = self
+            .private
+            .iter()
+            .rfind(|(_, private)| private.starts_with(directory));
+        found.map(|(name, _)| *name)
+    }
+
     /// Opens a program, unless it holds something that a candidate must not see.
     pub(crate) fn program(&self, path: &Path) -> Result<Program> {
-        let real = path.canonicalize().ok();
-        let inside = |private: &Path| real.as_ref().is_some_and(|real| private.starts_with(real));
-        if let Some((name, _)) = self.private.iter().rfind(|(_, private)| inside(private)) {
+        if let Some(name) = path
+            .canonicalize()
+            .ok()
+            .and_then(|real| self.private_in(&real))
+        {
             let message = format!(
                 "contains {name}, which a candidate must not see; \
                  move the program into a directory of its own, or name its .py file"

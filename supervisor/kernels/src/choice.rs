@@ -11,6 +11,8 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use parlatory_engine::Error;
+use parlatory_engine::attempt::{self, EarlierTest, Selection};
+use parlatory_engine::run::HeldOut;
 use parlatory_evaluator::benchmark::custom::{Custom, Rule};
 use parlatory_evaluator::benchmark::{Protocol, Split, Stamp};
 use parlatory_evaluator::job::Findings;
@@ -18,6 +20,7 @@ use parlatory_evaluator::{Bundle, EvaluationRecord, Origin};
 use serde::{Deserialize, Serialize};
 
 use crate::compare::Difference;
+use crate::earlier_tests::{self, Identity};
 use crate::errands::place;
 use crate::tuning::gather;
 use crate::{Archive, Progress, Rank, Result, Scorer, Submission, shelf};
@@ -41,6 +44,17 @@ pub struct Choice {
     pub selected_at: Timestamp,
     /// When the test split was first opened to it.
     pub tested_at: Option<Timestamp>,
+    /// From then on, for a user's benchmark.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) test: Option<Test>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Test {
+    pub benchmark: Identity,
+    /// What was given with `--again --reason`.
+    reason: Option<String>,
+    earlier: Vec<EarlierTest>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -60,6 +74,31 @@ impl Choice {
         Submission {
             label: format!("selected:{}", self.candidate_id),
             bundle: self.bundle.clone(),
+        }
+    }
+
+    /// What the record of each run on test says of it. `tested_at` is its own.
+    fn selection(&self, tested_at: Timestamp) -> Selection {
+        let finalist = |it: &Finalist| attempt::Finalist {
+            candidate_id: it.candidate_id.clone(),
+            candidate_name: it.candidate_name.clone(),
+            is_baseline: it.origin == Origin::Baseline,
+            score: it.score,
+            run_id: it.run_id.clone(),
+        };
+        let test = self.test.as_ref();
+        Selection {
+            protocol: self.protocol.protocol_digest.clone(),
+            directory: test.map(|it| it.benchmark.directory.clone()),
+            data: self.data_digest.clone(),
+            rule: self.rule.to_string(),
+            candidate_id: self.candidate_id.clone(),
+            candidate_name: self.candidate_name.clone(),
+            selected_at: self.selected_at,
+            tested_at,
+            finalists: self.candidates.iter().map(finalist).collect(),
+            reason: test.and_then(|it| it.reason.clone()),
+            earlier_tests: test.map(|it| it.earlier.clone()).unwrap_or_default(),
         }
     }
 
@@ -142,6 +181,7 @@ impl Scorer<'_> {
                 .collect(),
             selected_at: Timestamp::now(),
             tested_at: None,
+            test: None,
         };
         Ok((choice, all))
     }
@@ -244,30 +284,74 @@ impl Choices {
         Err(Error::invalid(place(protocol), message))
     }
 
-    /// Fixes `choice` for good. Call it before anything is scored on test.
-    pub fn open_test(&self, protocol: &Protocol, choice: &Choice) -> Result<()> {
+    /// Fixes `choice` for good. Call it before anything is scored on test. `again` is the reason for
+    /// a further test of a user's benchmark, or on its data.
+    pub fn open_test(
+        &self,
+        protocol: &Protocol,
+        choice: &Choice,
+        again: Option<&str>,
+    ) -> Result<HeldOut> {
+        let refuse = |message: String| Err(Error::invalid(place(protocol), message));
         let _lock = self.lock()?;
         self.check_other_options(protocol)?;
-        match self.of(protocol)? {
-            Some(mut current) if current.candidate_id == choice.candidate_id => {
-                current.tested_at.get_or_insert_with(Timestamp::now);
-                write(&self.path(protocol), &current)
+        let current = self
+            .of(protocol)?
+            .filter(|it| it.candidate_id == choice.candidate_id);
+        let Some(mut current) = current else {
+            return refuse("the selection changed just now; run the command again".into());
+        };
+        if let Some(custom) = protocol.custom().filter(|_| current.test.is_none()) {
+            let benchmark = Identity::of(custom)?;
+            let mut earlier = self.tests_before(protocol, &benchmark)?;
+            earlier.retain(|test| current.tested_at.is_none_or(|own| test.tested_at < own));
+            match (earlier.last(), again) {
+                _ if current.tested_at.is_some() => {}
+                (Some(last), None) => {
+                    return refuse(format!(
+                        "it, or data that are largely its own, has had a test already: of {} on {}. \
+                         `--again --reason TEXT` makes a further one, which lists those before it",
+                        last.candidate_name,
+                        last.tested_at.strftime("%F")
+                    ));
+                }
+                (None, Some(_)) => {
+                    return refuse("it has had no test yet; leave --again out".into());
+                }
+                _ => {}
             }
-            _ => {
-                let message = "the selection changed just now; run the command again";
-                Err(Error::invalid(place(protocol), message))
-            }
+            let reason = again
+                .filter(|_| current.tested_at.is_none())
+                .map(str::to_owned);
+            current.test = Some(Test {
+                benchmark,
+                reason,
+                earlier,
+            });
         }
+        let tested_at = *current.tested_at.get_or_insert_with(Timestamp::now);
+        write(&self.path(protocol), &current)?;
+        let selection = current.selection(tested_at);
+        Ok(HeldOut::of_test(
+            selection,
+            current.test.and_then(|it| it.benchmark.sketch),
+        ))
     }
 
-    /// The choices of other protocols that have been tested on the same data.
-    pub fn tested_elsewhere(&self, protocol: &Protocol) -> Vec<Choice> {
-        let digest = protocol.custom().map(Custom::data_digest);
-        let mut others = Vec::from_iter(self.files().filter_map(|path| read(&path).ok()?));
-        others.retain(|other| {
-            other.is_tested_beside(protocol) && digest.is_some() && other.data_digest == digest
-        });
-        others
+    /// The tests of a user's benchmark, or on its data.
+    pub fn earlier_tests(&self, protocol: &Protocol) -> Result<Vec<EarlierTest>> {
+        (protocol.custom()).map_or(Ok(Vec::new()), |it| {
+            self.tests_before(protocol, &Identity::of(it)?)
+        })
+    }
+
+    fn tests_before(&self, protocol: &Protocol, benchmark: &Identity) -> Result<Vec<EarlierTest>> {
+        let files = self.files().filter(|path| benchmark_of(path).is_some());
+        let choices: Vec<_> = files
+            .filter_map(|path| read(&path).transpose())
+            .collect::<Result<_>>()?;
+        let store = self.0.parent().expect("it lies in the store");
+        earlier_tests::find(store, protocol.stamp(), benchmark, &choices)
     }
 
     fn files(&self) -> impl Iterator<Item = PathBuf> {

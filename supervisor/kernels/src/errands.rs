@@ -135,6 +135,7 @@ impl Examiner {
             submission,
             name: &format!("kernel {purpose}"),
             is_sealed,
+            held_out: None,
             seconds: errand.seconds(),
             max_calls: errand.max_calls(),
             max_resets: errand.max_resets(),

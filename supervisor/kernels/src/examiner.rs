@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use parlatory_broker::{FaultKind, Resets};
-use parlatory_engine::audit::Stored;
-use parlatory_engine::record::{Blame, Outcome, Record};
-use parlatory_engine::run::{self, Evaluator, Judgement, Runner};
+use parlatory_engine::audit::{Audit, Stored};
+use parlatory_engine::record::{Blame, Conditions, Kind, Outcome, Record};
+use parlatory_engine::run::{self, Evaluator, HeldOut, Judgement, Runner};
 use parlatory_engine::store::Book;
 use parlatory_engine::task::results::{ResultFile, Results};
 use parlatory_engine::task::{Compute, Mode, Plane, Program};
-use parlatory_engine::{Error, Interpreter};
+use parlatory_engine::{Error, Inputs, Interpreter};
 use parlatory_evaluator::benchmark::custom::Script;
 use parlatory_evaluator::benchmark::{Split, Suite};
 use parlatory_evaluator::job::{Findings, JOB_FILE, Job, REPORT_FILE, Report, SUITE_FILE};
@@ -49,7 +49,10 @@ pub struct Examiner {
     pub(crate) runner: Runner,
     pub(crate) interpreter: Interpreter,
     pub(crate) private: Vec<PathBuf>,
+    inputs: Inputs,
     recalled: Recalled,
+    /// What each run on the test split records.
+    test: Option<HeldOut>,
 }
 
 /// A bundle, and what the store's record calls it.
@@ -70,6 +73,7 @@ pub(crate) struct Order<'a> {
     pub name: &'a str,
     pub task_digest: String,
     pub is_sealed: bool,
+    pub held_out: Option<&'a HeldOut>,
     pub seconds: Option<u64>,
     pub max_calls: u64,
     pub max_resets: u64,
@@ -118,12 +122,48 @@ impl Examiner {
         interpreter: Interpreter,
         private: impl Iterator<Item = &'a Path>,
     ) -> Self {
+        let private: Vec<_> = private.map(Path::to_owned).collect();
+        // An archive in a mounted directory is written as we go, with SQLite's files beside it.
+        let real = private
+            .iter()
+            .flat_map(|it| fs::canonicalize(it).or_else(|_| std::path::absolute(it)));
+        let written =
+            real.flat_map(|file| ["", "-journal", "-wal", "-shm"].map(|it| with_suffix(&file, it)));
         Self {
+            inputs: runner.inputs(&interpreter, &written.collect::<Vec<_>>()),
             runner,
             interpreter,
-            private: private.map(Path::to_owned).collect(),
+            private,
             recalled: Recalled::default(),
+            test: None,
         }
+    }
+
+    /// From now on, each run on the test split records this.
+    pub fn begin_test(&mut self, test: HeldOut) {
+        self.test = Some(test);
+    }
+
+    /// Whether the store's run with this id, if it has one, may stand for a new one on `suite`.
+    pub(crate) fn may_reuse(&self, run_id: &str, suite: &Suite) -> Result<bool> {
+        let Ok(run) = Audit::open(self.runner.store(), &[Book::Search])?.find(run_id) else {
+            return Ok(true);
+        };
+        let (name, digest) = task_of(suite);
+        Ok(run.had_conditions(&self.conditions(&name, &digest), GRANT))
+    }
+
+    /// The name has the split in it, which the protocol's digest does not.
+    fn conditions(&self, name: &str, task_digest: &str) -> Conditions {
+        let [evaluator, data] = [EVALUATOR_COMMAND, &format!("{name} {task_digest}")]
+            .map(|it| parlatory_engine::digest(it.as_bytes()));
+        (self.runner).conditions(
+            [&evaluator, &data],
+            GRANT,
+            None,
+            &self.interpreter,
+            &self.inputs,
+        )
     }
 
     /// From now on, a bundle whose label starts with one of the `prefixes` is not run if the store
@@ -142,11 +182,7 @@ impl Examiner {
     fn hidden(&self) -> Vec<PathBuf> {
         let files = self.private.iter().flat_map(fs::canonicalize);
         // An archive from Kernaut keeps its newest rows in a write-ahead log beside it.
-        let with_log = |file: PathBuf| {
-            let mut log = file.clone().into_os_string();
-            log.push("-wal");
-            [file, log.into()]
-        };
+        let with_log = |file: PathBuf| [with_suffix(&file, "-wal"), file];
         Vec::from_iter(files.flat_map(with_log).filter(|path| path.exists()))
     }
 
@@ -167,16 +203,16 @@ impl Examiner {
             secret: Secret::new(secret::random()?),
         };
         let (name, task_digest) = match suite {
-            Some(suite @ Suite { stamp, .. }) => (
-                format!("kernel:{}/{}", stamp.protocol_name, suite.split()),
-                format!("sha256:{}", stamp.protocol_digest),
-            ),
+            Some(suite) => task_of(suite),
             None => (
                 "kernel:verify".to_owned(),
                 parlatory_engine::digest(&to_json(trials)),
             ),
         };
-        if let Some(examined) = self.recalled.find(&task_digest, submission) {
+        if let Some(examined) = self
+            .recalled
+            .find(&self.conditions(&name, &task_digest), submission)
+        {
             return Ok(examined);
         }
         let run::Finished {
@@ -193,6 +229,10 @@ impl Examiner {
             name: &name,
             task_digest,
             is_sealed: suite.is_some_and(|suite| suite.split() != Split::Train),
+            held_out: self
+                .test
+                .as_ref()
+                .filter(|_| suite.is_some_and(|it| it.split() == Split::Test)),
             seconds: suite.and_then(Suite::rules).map(|rules| rules.run_seconds),
             max_calls: job.max_calls(),
             max_resets: job.max_resets(),
@@ -244,6 +284,9 @@ impl Examiner {
         // Every call is timed, so this only has to stay out of their way.
         let ample = order.max_calls * RESET_TIMEOUT.as_secs();
         self.runner.run(&run::Job {
+            kind: Kind::Kernel,
+            conditions: &self.conditions(order.name, &order.task_digest),
+            inputs: &self.inputs,
             book,
             plane,
             mode: Mode::Production,
@@ -264,15 +307,29 @@ impl Examiner {
             },
             hidden: &self.hidden(),
             out: None,
-            attempt: None,
+            held_out: order.held_out,
             judge: &order.judge,
         })
     }
 }
 
+/// What a record calls the task of a suite, and its digest.
+fn task_of(suite @ Suite { stamp, .. }: &Suite) -> (String, String) {
+    (
+        format!("kernel:{}/{}", stamp.protocol_name, suite.split()),
+        format!("sha256:{}", stamp.protocol_digest),
+    )
+}
+
+fn with_suffix(file: &Path, suffix: &str) -> PathBuf {
+    let mut name = file.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
 /// Whether a recorded run's evaluator was this one.
 pub(crate) fn is_kernel_run(run: &Stored) -> bool {
-    run.record.fingerprint.is_none() && run.record.task.starts_with("kernel:")
+    run.record.kind() == Kind::Kernel && run.record.task.starts_with("kernel:")
 }
 
 pub(crate) fn report(files: &[ResultFile]) -> serde_json::Result<Report> {

@@ -10,6 +10,7 @@ mod baselines;
 pub mod check;
 pub mod choice;
 pub mod compare;
+mod earlier_tests;
 mod errands;
 mod examiner;
 mod figures;

@@ -5,14 +5,15 @@ use std::collections::HashMap;
 
 use parlatory_engine::Error;
 use parlatory_engine::audit::Audit;
-use parlatory_engine::record::Outcome;
+use parlatory_engine::record::{Conditions, Outcome};
 use parlatory_engine::store::{Book, Store};
 use parlatory_evaluator::job::Report;
 
 use crate::examiner::{is_kernel_run, report};
 use crate::{Examined, Result, Submission};
 
-/// By the digest of the task, the first word of the label and the candidate's id.
+/// By the conditions, which cover the protocol and the split, by the first word of the label, and by
+/// the candidate's id.
 #[derive(Default)]
 pub struct Recalled(HashMap<[String; 3], Examined>);
 
@@ -26,10 +27,11 @@ impl Recalled {
                 && is_kernel_run(&run)
                 && !run.running
                 && record.outcome == Outcome::Completed
+                && let Some(conditions) = &record.conditions
                 && let Ok(Report::Finished { findings, .. }) = report(&run.results()?)
                 && let Some(id) = findings.evidence.candidate_id.clone()
             {
-                let key = key(&record.digests.task, &record.program, id);
+                let key = key(conditions, &record.program, id);
                 found.insert(key, Examined::new(run.record, *findings));
             }
             Ok::<_, Error>(())
@@ -37,14 +39,19 @@ impl Recalled {
         Ok(Self(found))
     }
 
-    pub fn find(&self, task_digest: &str, submission: &Submission) -> Option<Examined> {
+    pub fn find(&self, conditions: &Conditions, submission: &Submission) -> Option<Examined> {
         let id = submission.bundle.candidate_id();
-        (self.0.get(&key(task_digest, &submission.label, id))).cloned()
+        (self.0.get(&key(conditions, &submission.label, id))).cloned()
     }
 }
 
 /// The rest of a label numbers a trial, and the numbers start again after a kill.
-fn key(task_digest: &str, label: &str, candidate_id: String) -> [String; 3] {
+fn key(conditions: &Conditions, label: &str, candidate_id: String) -> [String; 3] {
     let word = label.split(' ').next().unwrap_or_default();
-    [task_digest.to_owned(), word.to_owned(), candidate_id]
+    let unhashed = conditions.unhashed.as_deref().unwrap_or_default();
+    [
+        conditions.digest.clone() + unhashed,
+        word.to_owned(),
+        candidate_id,
+    ]
 }

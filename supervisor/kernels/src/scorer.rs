@@ -171,10 +171,31 @@ impl<'a> Scorer<'a> {
         ours.chain((self.own_baselines.iter()).map(|(bundle, _, record)| (bundle, record)))
     }
 
-    /// What the archive holds of a bundle that was scored or rejected on this suite.
+    /// What the archive holds of a bundle that was scored or rejected on this suite, unless its
+    /// score is from other conditions.
     pub fn earlier(&self, submission: &Submission) -> Result<Option<Findings>> {
         let id = submission.bundle.candidate_id();
-        (self.train()).map_or(Ok(None), |train| train.archive.findings(&id, &self.suite))
+        let found =
+            (self.train()).map_or(Ok(None), |train| train.archive.findings(&id, &self.suite))?;
+        let record = found.as_ref().and_then(|it| it.evaluation.as_ref());
+        match record.and_then(|it| it.metadata.run_id.as_ref()) {
+            Some(run_id) if !self.examiner.may_reuse(run_id, &self.suite)? => Ok(None),
+            _ => Ok(found),
+        }
+    }
+
+    /// Runs a built-in baseline in the jails as well, so that its test has a record to verify and pack.
+    pub fn record_baseline(&mut self, submission: &Submission) -> Result<()> {
+        let id = submission.bundle.candidate_id();
+        if let Some(index) = self
+            .baselines
+            .iter()
+            .position(|(_, it)| it.candidate_id == id)
+        {
+            let run_id = self.examine(submission)?.run_id;
+            self.baselines[index].1.metadata.run_id = Some(run_id);
+        }
+        Ok(())
     }
 
     /// Verifies a bundle, and scores it if it passes. Several threads may do so at once.

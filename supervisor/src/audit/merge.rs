@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use parlatory_engine::audit::{Audit, Merged, Merger, Stored};
+use parlatory_engine::store::key::PublicKey;
 use parlatory_engine::store::{Book, Store};
 use serde_json::json;
 
@@ -12,9 +13,10 @@ use crate::options::Common;
 use crate::progress;
 use crate::text::{self, count};
 
-pub fn main(sources: &[PathBuf], common: &Common) -> Result {
+pub fn main(sources: &[PathBuf], keys: &[PublicKey], common: &Common) -> Result {
     let store = Store::create(&common.store_path()?)?;
-    let (mut merger, mut status) = (Merger::new(store.clone())?, Status::Completed);
+    let signers = common.signers()?.with(keys);
+    let (mut merger, mut status) = (Merger::new(store.clone(), signers)?, Status::Completed);
     // Printed last, so that a reader that has gone cannot end the merge early.
     let mut done = Vec::new();
     for source in progress::bar("merging", sources.len(), common).wrap_iter(sources.iter()) {
@@ -65,7 +67,7 @@ fn print_merged(source: &Path, merged: &Merged, json: bool) -> io::Result<()> {
 fn rivals(attempts: Vec<Stored>) -> Vec<Vec<Stored>> {
     let mut groups = Vec::<Vec<Stored>>::new();
     for run in attempts {
-        let shares = |other: &Stored| other.record.shares_data_with(&run.record);
+        let shares = |other: &Stored| other.shares_data_with(&run);
         match groups.iter_mut().find(|group| group.iter().any(shares)) {
             Some(group) => group.push(run),
             None => groups.push(vec![run]),

@@ -1,8 +1,11 @@
 //! `parlatory audit`
 
+mod attest;
 mod export;
+mod key;
 mod lint;
 mod merge;
+mod output;
 mod pack;
 mod page;
 mod prune;
@@ -16,8 +19,8 @@ use std::path::{Path, PathBuf};
 use clap::Subcommand;
 use parlatory_engine::Error;
 use parlatory_engine::audit::{Audit, Pack, Stored};
+use parlatory_engine::store::key::PublicKey;
 use parlatory_engine::store::{Book, Store};
-use parlatory_engine::task::Program;
 
 use crate::exit::{Failure, Result, Status};
 use crate::options::Common;
@@ -65,7 +68,27 @@ pub enum Command {
     Verify(verify::Arguments),
     /// Print the public key that signs runs
     #[command(after_help = "Example: parlatory audit key > public-key.txt")]
-    Key,
+    Key {
+        /// Print it as PEM, for cosign and openssl
+        #[arg(long)]
+        pem: bool,
+    },
+    /// Accept the runs that a key has signed, in `verify` and `merge`
+    #[command(after_help = "Example: parlatory audit trust public-key.txt")]
+    Trust {
+        /// What `audit key` printed, or a file that holds it
+        #[arg(value_parser = key::public)]
+        key: PublicKey,
+    },
+    /// Write a run's score as a signed in-toto statement, which cosign and openssl can check
+    #[command(after_help = "Example: parlatory audit attest last --out score.json")]
+    Attest {
+        /// The start of a run's id, `last`, or a pack
+        run: String,
+        /// The file to write
+        #[arg(long, short, value_name = "FILE")]
+        out: PathBuf,
+    },
     /// Write a run and all that an auditor needs into one file
     #[command(after_help = "Example: parlatory audit pack last --out run.pack")]
     Pack {
@@ -76,11 +99,16 @@ pub enum Command {
         out: Option<PathBuf>,
     },
     /// Copy the runs of other stores, or of packs, into this store
-    #[command(after_help = "Example: parlatory audit merge other-store run.pack")]
+    #[command(
+        after_help = "Example: parlatory audit merge other-store run.pack --key public-key.txt"
+    )]
     Merge {
         /// A store's directory, or a pack
         #[arg(required = true, value_name = "STORE")]
         sources: Vec<PathBuf>,
+        /// Accept this signer too: what `audit key` printed, or a file that holds it. May be repeated
+        #[arg(long = "key", value_name = "PUBLIC", value_parser = key::public)]
+        keys: Vec<PublicKey>,
     },
     /// Drop the requests and replies of old search runs, and keep their chains
     #[command(after_help = "Example: parlatory audit prune --older-than 7d --dry-run")]
@@ -105,21 +133,28 @@ pub fn main(command: &Command, common: &Common) -> Result {
                 return Ok(Status::Completed);
             }
             let book = if *sealed { Book::Sealed } else { Book::Search };
-            list(&Audit::open(&store(common)?, &[book])?, common.json)?;
+            list(&Audit::open(&store(common)?, &[book])?, common)?;
         }
         Command::Report(arguments) => return page::main(arguments, common),
         Command::Lint(arguments) => return lint::main(arguments, common),
         Command::Replay(arguments) => return replay::main(arguments, common),
-        Command::Show { run } => show::print(&open_run(run, common)?, run, common.json)?,
+        Command::Show { run } => show::print(
+            &open_run(run, common)?,
+            run,
+            &common.signers()?,
+            common.json,
+        )?,
         Command::Export { run } => {
             for call in open_run(run, common)?.calls() {
                 export::print(call?)?;
             }
         }
         Command::Verify(arguments) => return verify::main(arguments, common),
-        Command::Key => pack::key(common)?,
+        Command::Key { pem } => key::print(*pem, common)?,
+        Command::Trust { key } => key::trust(*key, common)?,
+        Command::Attest { run, out } => return attest::main(run, out, common),
         Command::Pack { run, out } => return pack::main(run, out.as_deref(), common),
-        Command::Merge { sources } => return merge::main(sources, common),
+        Command::Merge { sources, keys } => return merge::main(sources, keys, common),
         Command::Prune {
             older_than,
             dry_run,
@@ -153,26 +188,16 @@ fn open_run(name: &str, common: &Common) -> Result<Stored> {
     })
 }
 
-/// The canonical directory of a file that `--out` names.
-fn directory_for(path: &Path) -> Result<PathBuf> {
-    let refuse = |why: &str| Error::invalid(path, format!("{why}; name another file with --out"));
-    let directory = std::path::absolute(path)
-        .and_then(|absolute| absolute.parent().unwrap_or(&absolute).canonicalize())
-        .map_err(|error| refuse(&format!("cannot be written: {error}")))?;
-    if (directory.ancestors()).any(|it| it.join("task_contract.json").exists()) {
-        let why = "would be among a task's files, which its evaluators see and their digests cover";
-        return Err(refuse(why).into());
-    }
-    Program::keep_out(path).map_err(Error::from)?;
-    Ok(directory)
-}
-
-fn list(audit: &Audit, json: bool) -> Result<()> {
-    if json {
+fn list(audit: &Audit, common: &Common) -> Result<()> {
+    if common.json {
+        let signers = common.signers()?;
         // A run has no record until it has ended.
         return audit.runs("", |run| match run.running {
             true => Ok(()),
-            false => Ok(text::print_json(&run.record)?),
+            false if run.record.attempt.is_none() => Ok(text::print_json(&run.record)?),
+            false => Ok(text::print_json(
+                &run.standing(&signers)?.shown(&run.record),
+            )?),
         });
     }
     let mut rows = Vec::new();

@@ -1,30 +1,22 @@
-//! `parlatory audit pack`, and `audit key`, which gives the auditor its signer.
+//! `parlatory audit pack`
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use parlatory_engine::Error;
-use parlatory_engine::store::key::Keys;
-use parlatory_engine::store::{Book, Store};
+use parlatory_engine::audit::Contents;
+use parlatory_engine::record::Kind;
+use parlatory_engine::store::Book;
 use serde_json::json;
 
+use super::{key, output};
 use crate::exit::{Result, Status};
 use crate::options::Common;
 use crate::report;
 use crate::text::{self, count};
 
-fn keys(common: &Common) -> Result<Keys> {
-    let named = common.policy()?.signing_key;
-    Ok(Store::create(&common.store_path()?)?.keys(named.as_deref())?)
-}
-
-pub fn key(common: &Common) -> Result<()> {
-    let key = keys(common)?.runs.public().to_string();
-    Ok(match common.json {
-        true => text::print_json(&json!({"public_key": key})),
-        false => writeln!(io::stdout(), "{key}"),
-    }?)
-}
+/// `--json` lists them all.
+const FILES_SHOWN: usize = 200;
 
 pub fn main(name: &str, out: Option<&Path>, common: &Common) -> Result {
     let run = super::open_run(name, common)?;
@@ -34,8 +26,8 @@ pub fn main(name: &str, out: Option<&Path>, common: &Common) -> Result {
         Some(path) => path.to_owned(),
         None => file,
     };
-    super::directory_for(&path)?;
-    let runs = match run.pack(&keys(common)?, &path) {
+    output::directory_for(&path)?;
+    let runs = match run.pack(&key::own(common)?, common.signers()?, &path) {
         Err(damage @ Error::Damaged(_)) => {
             text::tell(format_args!(
                 "error: what does not verify is not packed: {damage}"
@@ -46,6 +38,9 @@ pub fn main(name: &str, out: Option<&Path>, common: &Common) -> Result {
     };
     let path = path.display().to_string();
     let whose = match run.book {
+        _ if run.record.kind() == Kind::Kernel => {
+            "the data that the kernel was scored on, targets included, in task/"
+        }
         Book::Sealed => "the final plane's evaluator code, requests and results",
         Book::Search => "the evaluator's code, and its requests and log",
     };
@@ -54,19 +49,39 @@ pub fn main(name: &str, out: Option<&Path>, common: &Common) -> Result {
          whoever or whatever writes candidates"
     ));
     let id = &run.record.run_id;
-    match common.json {
-        true => text::print_json(&json!({"pack": path, "run_id": id, "runs": runs}))?,
-        false => {
-            let others = match runs as u64 - 1 {
-                0 => String::new(),
-                others => format!(" and {}", count(others, "other attempt")),
-            };
-            writeln!(
-                io::stdout(),
-                "Wrote {}, with run {id}{others}.",
-                text::plain(path)
-            )?;
-        }
+    if common.json {
+        text::print_json(
+            &json!({"pack": path, "run_id": id, "runs": runs.len(), "contents": runs}),
+        )?;
+        return Ok(Status::Completed);
     }
+    let others = match runs.len() as u64 - 1 {
+        0 => String::new(),
+        others => format!(" and {}", count(others, "other run")),
+    };
+    writeln!(
+        io::stdout(),
+        "Wrote {}, with run {id}{others}.",
+        text::plain(path)
+    )?;
+    runs.iter().try_for_each(print)?;
     Ok(Status::Completed)
+}
+
+fn print(run: &Contents) -> io::Result<()> {
+    let mut out = io::stdout();
+    writeln!(out, "\n{} {}", run.role, run.run_id)?;
+    let calls = count(run.calls, "call");
+    writeln!(
+        out,
+        "{:>12}  the requests and replies of {calls}",
+        run.payload_bytes
+    )?;
+    for (name, bytes) in run.files.iter().take(FILES_SHOWN) {
+        writeln!(out, "{bytes:>12}  {}", text::plain(name))?;
+    }
+    match run.files.len().saturating_sub(FILES_SHOWN) {
+        0 => Ok(()),
+        more => writeln!(out, "{:12}  and {more} more files, which --json lists", ""),
+    }
 }

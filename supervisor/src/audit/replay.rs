@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use parlatory_engine::Error;
 use parlatory_engine::audit::Stored;
+use parlatory_engine::record::Kind;
 use parlatory_engine::run::replay::{Difference, Replay, Replayed};
 use parlatory_engine::store::key::PublicKey;
 use parlatory_engine::task::Task;
@@ -45,8 +46,8 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let named = runner.host().policy().signing_key.as_deref();
     let key = runner.store().keys(named)?.runs.public();
     let directory = arguments.task.as_deref().or(recorded_task(run, key));
-    let is_kernel = run.header.fingerprint.is_none();
-    let task = match (arguments.evaluator && !is_kernel, directory) {
+    let is_task = run.record.kind() == Kind::Task;
+    let task = match (arguments.evaluator && is_task, directory) {
         (false, _) => None,
         (true, Some(directory)) => Some((Task::load(directory, run.header.plane)?, directory)),
         (true, None) => {

@@ -3,8 +3,9 @@
 use std::io::{self, Write};
 
 use parlatory_engine::Error;
-use parlatory_engine::audit::{Stored, StoredCall};
+use parlatory_engine::audit::{Standing, Stored, StoredCall};
 use parlatory_engine::record::Record;
+use parlatory_engine::store::Signers;
 
 use crate::exit::Result;
 use crate::table::Table;
@@ -15,10 +16,18 @@ const FAULTS_SHOWN: usize = 10;
 const PAYLOAD_WIDTH: usize = 44;
 
 /// `name` is what the user called it.
-pub fn print(run: &Stored, name: &str, json: bool) -> Result<()> {
-    let record = &run.record;
+pub fn print(run: &Stored, name: &str, signers: &Signers, json: bool) -> Result<()> {
+    let (record, standing) = (&run.record, run.standing(signers)?);
     match (json, run.running) {
-        (true, false) => return Ok(text::print_json(record)?),
+        (true, false) => {
+            if !standing.trust.is_trusted() {
+                text::tell(format_args!(
+                    "warning: it is signed by {}",
+                    standing.signed_by()
+                ));
+            }
+            return Ok(text::print_json(&standing.shown(record))?);
+        }
         (true, true) => {
             let message = "has no record yet; wait for its run to end";
             return Err(Error::invalid(record.directory.as_ref(), message).into());
@@ -27,7 +36,7 @@ pub fn print(run: &Stored, name: &str, json: bool) -> Result<()> {
     }
     let mut out = io::stdout();
     let pruned = (run.pruned()?).then(|| ("payloads", "pruned, and have only a digest".into()));
-    report::print_facts(facts(run)?.into_iter().chain(pruned).collect())?;
+    report::print_facts(facts(run, &standing)?.into_iter().chain(pruned).collect())?;
     faults(record)?;
 
     let mut rows = Vec::new();
@@ -46,11 +55,12 @@ pub fn print(run: &Stored, name: &str, json: bool) -> Result<()> {
     Ok(())
 }
 
-fn facts(run: &Stored) -> Result<Vec<report::Fact>> {
+fn facts(run: &Stored, standing: &Standing) -> Result<Vec<report::Fact>> {
     let record = &run.record;
     let started = record.started_at.strftime("%F %T UTC");
     let mut facts = vec![
         ("run", record.run_id.clone()),
+        ("signer", standing.signed_by()),
         (
             "task",
             format!("{} ({}, {})", record.task, record.plane, record.mode),
@@ -62,7 +72,9 @@ fn facts(run: &Stored) -> Result<Vec<report::Fact>> {
     facts.extend(record.blame.map(|blame| ("blame", blame.to_string())));
     facts.extend(record.reason.clone().map(|reason| ("reason", reason)));
     facts.extend(report::results(record));
-    facts.extend(report::attempt(record, run.publication()?.as_ref()));
+    facts.extend(report::attempt(record, standing.publication.as_ref()));
+    facts.extend(report::selection(record));
+    facts.extend(report::left_out(record).map(|line| ("snapshot", line)));
     let counted = !run.running && !record.is_withheld();
     if counted {
         let seconds = record
@@ -85,10 +97,7 @@ fn facts(run: &Stored) -> Result<Vec<report::Fact>> {
     }
     if record.dropped_payloads > 0 {
         let dropped = record.dropped_payloads;
-        facts.push((
-            "payloads",
-            format!("{dropped} were past the budget, and have only a digest"),
-        ));
+        facts.push(("payloads", format!("{dropped} {}", run.why_absent()?)));
     }
     let roles = [
         (
@@ -126,6 +135,12 @@ fn facts(run: &Stored) -> Result<Vec<report::Fact>> {
     };
     facts.push(("start", start));
     facts.extend(report::cold_imports(record).map(|line| ("", line)));
+    facts.extend(
+        record
+            .conditions
+            .iter()
+            .map(|it| ("conditions", it.id().to_owned())),
+    );
     facts.push(("files", record.directory.clone()));
     facts.extend(record.transcript_head.clone().map(|head| ("chain", head)));
     Ok(facts)

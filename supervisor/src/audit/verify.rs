@@ -1,15 +1,13 @@
 //! `parlatory audit verify`
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, Read, Write};
-use std::path::Path;
+use std::io::{self, Write};
 
 use parlatory_engine::Error;
-use parlatory_engine::audit::{Audit, Finding, Note, Sound, Trust, Verifier};
+use parlatory_engine::audit::{Audit, Finding, Note, Sound, Verifier};
 use parlatory_engine::record::Record;
 use parlatory_engine::store::key::PublicKey;
-use parlatory_engine::store::{Book, Store};
+use parlatory_engine::store::{Book, Store, Trust};
 use serde_json::json;
 
 use crate::exit::{Failure, Result, Status};
@@ -22,7 +20,7 @@ pub struct Arguments {
     /// The start of a run's id, `last`, or a pack [default: the whole store]
     run: Option<String>,
     /// Who must have signed: what `audit key` printed, or a file that holds it. May be repeated
-    #[arg(long = "key", value_name = "PUBLIC", value_parser = public_key)]
+    #[arg(long = "key", value_name = "PUBLIC", value_parser = super::key::public)]
     keys: Vec<PublicKey>,
 }
 
@@ -57,7 +55,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
 }
 
 fn check(arguments: &Arguments, common: &Common, tally: &mut Tally) -> Result<()> {
-    let mut verifier = Verifier::new(&arguments.keys);
+    let mut verifier = Verifier::new(common.signers()?.with(&arguments.keys));
     let name = arguments.run.as_deref();
     if let Some(path) = name.and_then(super::pack_path) {
         return verifier.pack(path, &mut |finding| tally.add(finding));
@@ -135,14 +133,10 @@ impl Tally {
             );
         }
         for ((trust, signer), runs) in &self.signers {
-            let line = match trust {
-                Trust::Given => format!("signed by {signer}, which you gave"),
-                Trust::Store => format!("signed by {signer}, the store's own key"),
-                Trust::Unchecked => format!(
-                    "the signer was not checked. It is {signer}; give the key that you trust \
-                     with --key"
-                ),
-            };
+            let mut line = format!("signed by {signer}, {}", trust.words());
+            if *trust == Trust::Unchecked {
+                line += "; give the key that you trust with --key, or add it with `parlatory audit trust`";
+            }
             lines.push(counted(*runs, line));
         }
         let sound = count(self.runs, "run");
@@ -170,8 +164,9 @@ fn describe(sound: &Sound) -> io::Result<()> {
         text::plain(summary(sound.run.running, record))
     )?;
     writeln!(out, "  program {}", text::plain(&record.digests.program))?;
-    for (name, value) in report::attempt(record, sound.publication.as_ref()) {
-        writeln!(out, "  {name:8}{}", text::plain(value))?;
+    let facts = report::attempt(record, sound.publication.as_ref());
+    for (name, value) in facts.into_iter().chain(report::selection(record)) {
+        writeln!(out, "  {name:7} {}", text::plain(value))?;
     }
     (sound.notes.iter()).try_for_each(|note| writeln!(out, "  note: {note}"))
 }
@@ -186,19 +181,4 @@ fn summary(running: bool, record: &Record) -> String {
     parts.extend((record.metrics.is_some()).then(|| format!("score {}", report::score(record))));
     parts.extend((!record.is_withheld()).then(|| count(record.rpc_calls, "call")));
     parts.join(", ")
-}
-
-fn public_key(argument: &str) -> std::result::Result<PublicKey, String> {
-    let mut text = argument.to_owned();
-    if Path::new(argument).exists() {
-        text.clear();
-        (File::open(argument).and_then(|file| file.take(4096).read_to_string(&mut text)))
-            .map_err(|error| format!("cannot read it: {error}"))?;
-    }
-    let text = text
-        .trim_start_matches('\u{feff}')
-        .trim()
-        .to_ascii_lowercase();
-    let digits = text.strip_prefix("ed25519:").unwrap_or(&text);
-    Ok(format!("ed25519:{digits}").parse()?)
 }

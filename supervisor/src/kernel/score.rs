@@ -12,9 +12,9 @@ use parlatory_kernels::{Archive, GRANT, Scorer};
 use super::inputs::{Named, ProtocolFlags, PythonFlags};
 use super::session::{self, Session};
 use super::tune::TuneFlags;
-use super::{each, select, standings};
+use super::{each, standings};
 use crate::exit::{Failure, Result};
-use crate::options::Common;
+use crate::options::{Again, Common};
 use crate::slurm::SlurmFlags;
 use crate::text;
 
@@ -73,19 +73,27 @@ pub struct HeldOut {
         .try_map(|name| name.parse::<Split>()))]
     split: Split,
     #[command(flatten)]
+    again: Again,
+    #[command(flatten)]
     rest: Train,
 }
 
 pub fn train(arguments: &Train, common: &Common) -> Result {
-    arguments.run(Split::Train, common)
+    arguments.run(Split::Train, None, common)
 }
 
 pub fn held_out(arguments: &HeldOut, common: &Common) -> Result {
-    arguments.rest.run(arguments.split, common)
+    let again = arguments.again.reason();
+    if again.is_some() && arguments.split != Split::Test {
+        return Err(Failure::usage(
+            "--again is for the test split; leave it out",
+        ));
+    }
+    arguments.rest.run(arguments.split, again, common)
 }
 
 impl Train {
-    fn run(&self, split: Split, common: &Common) -> Result {
+    fn run(&self, split: Split, again: Option<&str>, common: &Common) -> Result {
         let host = common.host()?;
         let slurm = self.slurm_flags.load(self.resume, common)?;
         let session = Session::open(&self.protocol, self.archive.as_deref(), split, common)?;
@@ -95,11 +103,10 @@ impl Train {
         let (mut named, choice) = self.take_bundles(&session, &choices)?;
 
         let jobs = common.jobs(&host, GRANT);
-        let examiner = session.examiner(host, common)?;
+        let mut examiner = session.examiner(host, common)?;
         let suite = examiner.suite(&session.scored_on, split, self.rollout_length())?;
         if let Some(choice) = &choice {
-            choices.open_test(protocol, choice)?;
-            select::warn_of_reuse(&choices, protocol);
+            examiner.begin_test(choices.open_test(protocol, choice, again)?);
         }
         let mut scorer = Scorer::new(&examiner, &session.shelf, protocol, suite, archive)?;
         scorer.mark_selected(choice.as_ref().map(|choice| choice.candidate_id.clone()));
@@ -108,7 +115,8 @@ impl Train {
             tuning.as_ref().map(|tuning| tuning.trials),
             common,
         )?;
-        if self.names_none() && choice.is_some() {
+        if let Some(choice) = choice.filter(|_| self.names_none()) {
+            scorer.record_baseline(&choice.submission())?;
             // A selected baseline has just been scored.
             named.retain(|one| !one.as_ref().is_ok_and(|one| scorer.is_baseline(one)));
         }

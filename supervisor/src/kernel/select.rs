@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::Args;
-use parlatory_evaluator::benchmark::{Protocol, Split};
+use parlatory_evaluator::benchmark::Split;
 use parlatory_kernels::choice::{self, Choices};
 use parlatory_kernels::{Archive, GRANT, Scorer};
 
@@ -62,7 +62,13 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
             text::tell(super::rejection(label, check));
         }
     }
-    warn_of_reuse(&choices, protocol);
+    if let Some(test) = choices.earlier_tests(protocol)?.last() {
+        text::tell(format_args!(
+            "warning: this benchmark or its data has had a test already, of {}, so another needs \
+             `--again --reason TEXT`",
+            test.candidate_name
+        ));
+    }
     if common.json {
         text::print_json(&choice)?;
     } else {
@@ -83,15 +89,4 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         )?;
     }
     Ok(Status::Completed)
-}
-
-/// An edit starts a new protocol, but does not make its test rows new.
-pub fn warn_of_reuse(choices: &Choices, protocol: &Protocol) {
-    for other in choices.tested_elsewhere(protocol) {
-        text::tell(format_args!(
-            "warning: this data has had a test already, of {} under the protocol {:.12}; \
-             what you learnt there makes another test score optimistic",
-            other.candidate_name, other.protocol.protocol_digest
-        ));
-    }
 }

@@ -117,7 +117,11 @@ pub fn main(arguments: &Arguments, words: &Words, common: &Common) -> Result {
         _ = failed("the evaluation could not be started");
     })?;
     grade.write(results)?;
-    for warning in &grade.warnings {
+    for warning in grade
+        .warnings
+        .iter()
+        .chain(&report::left_out(&finished.record))
+    {
         text::tell(format_args!("warning: {warning}"));
     }
     let shown = match common.json {

@@ -189,6 +189,23 @@ impl Custom {
         }
     }
 
+    /// The files that the test split's data come from.
+    pub fn test_files(&self) -> Vec<PathBuf> {
+        let python = self
+            .manifest
+            .python
+            .iter()
+            .flat_map(|it| it.files_of(Split::Test));
+        let data = self
+            .manifest
+            .data
+            .iter()
+            .map(|it| self.directory.join(&it.file));
+        let own = python.filter(|name| !name.ends_with(".py"));
+        data.chain(own.map(|name| self.directory.join(name)))
+            .collect()
+    }
+
     pub fn directory(&self) -> &Path {
         &self.directory
     }

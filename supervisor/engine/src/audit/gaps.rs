@@ -2,14 +2,19 @@
 
 use super::Stored;
 use crate::error::Result;
+use crate::policy::Payloads;
 
 impl Stored {
     /// Why some payloads have only a digest, as the rest of a sentence that starts with them.
-    pub fn why_absent(&self) -> Result<&'static str> {
-        Ok(match self.pruned()? {
-            true => "have been pruned, and only their digests are left",
-            false => "were past the policy's budget, and only their digests were kept",
-        })
+    pub fn why_absent(&self) -> Result<String> {
+        if self.pruned()? {
+            return Ok("have been pruned, and only their digests are left".into());
+        }
+        let Payloads { run_mib, store_mib } = self.header.policy.payloads;
+        Ok(format!(
+            "were past the policy's budget, and only their digests were kept (raise \
+             payloads.run_mib from {run_mib}, or payloads.store_mib from {store_mib}, and run again)"
+        ))
     }
 
     /// Why there may have been other calls than the `stored` ones of its chain.

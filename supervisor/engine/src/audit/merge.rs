@@ -11,7 +11,8 @@ use super::verify::{Finding, Sound, Verifier};
 use super::{Stored, pack};
 use crate::error::{Error, Result, Step};
 use crate::store::chain::Tip;
-use crate::store::{self, Book, Desk, Store, ledger, payload, writer};
+use crate::store::key::PublicKey;
+use crate::store::{Book, Desk, Signers, Store, Trust, durable, ledger, payload, writer};
 use crate::task::tree::Tree;
 use crate::task::{PROGRAM_LIMITS, Problem};
 
@@ -29,14 +30,17 @@ pub struct Merged {
 
 pub struct Merger {
     desk: Desk,
+    signers: Signers,
     databases: BTreeMap<Book, Arc<Database>>,
     /// The digests of the snapshots and evaluators' files that each book is known to have.
     copied: HashSet<(Book, String)>,
 }
 
 impl Merger {
-    pub fn new(into: Store) -> Result<Self> {
+    /// It takes only what the `signers` have signed.
+    pub fn new(into: Store, signers: Signers) -> Result<Self> {
         Ok(Self {
+            signers,
             desk: Desk::take(into, None)?,
             databases: BTreeMap::new(),
             copied: HashSet::new(),
@@ -45,14 +49,23 @@ impl Merger {
 
     /// Adds the sound runs of a store or a pack.
     pub fn merge(&mut self, source: &Path) -> Result<Merged> {
-        let mut merged = Merged::default();
+        let (mut merged, mut strangers) = (Merged::default(), Vec::<PublicKey>::new());
+        let mut verifier = Verifier::without_directories(self.signers.clone());
         let mut take = |Finding { run_id, result }| {
             let added = match result {
                 Ok(Sound { run, .. }) if run.running => {
                     merged.running += 1;
                     return Ok(());
                 }
-                Ok(Sound { run, .. }) => self.add(&run),
+                Ok(Sound {
+                    signer,
+                    trust: Trust::Untrusted,
+                    ..
+                }) => {
+                    strangers.push(signer);
+                    return Ok(());
+                }
+                Ok(Sound { run, trust, .. }) => self.add(&run, trust),
                 Err(problem) => Err(Error::Damaged(problem)),
             };
             match added {
@@ -63,7 +76,6 @@ impl Merger {
             }
             Ok(())
         };
-        let mut verifier = Verifier::without_directories();
         let walked = if !source.is_dir() {
             verifier.pack(source, &mut take)
         } else if Store::is_at(source) {
@@ -76,6 +88,17 @@ impl Merger {
             Err(Error::Damaged(problem)) => merged.problems.push((None, problem)),
             walked => walked?,
         }
+        while let Some(&key) = strangers.first() {
+            let before = strangers.len();
+            strangers.retain(|other| *other != key);
+            let message = format!(
+                "is intact, but {} of its runs are signed by {key}, which is not trusted, and were \
+                 left out. {}",
+                before - strangers.len(),
+                Signers::advice(key)
+            );
+            merged.problems.push((None, Problem::new(source, message)));
+        }
         if merged.added > 0 {
             // Once this is reported, the source may be deleted.
             let directory = File::open(self.desk.path());
@@ -85,17 +108,24 @@ impl Merger {
     }
 
     /// False if the store has the run already.
-    fn add(&mut self, run: &Stored) -> Result<bool> {
+    fn add(&mut self, run: &Stored, trust: Trust) -> Result<bool> {
         let database = self.database(run.book)?;
         let id = &run.record.run_id;
         let mut added = false;
+        if self
+            .copied
+            .insert((run.book, run.header.digests.program.clone()))
+        {
+            let copy = |into: &Path| run.copy_program(into);
+            (self.desk.keep_program(&run.header.digests.program, copy))
+                .inspect_err(|_| self.copied.clear())?;
+        }
         if database.number(id)?.is_none() {
-            self.copy_program(run)?;
             // Asked again, since another merge may have been quicker.
             database
                 .writing(|| {
                     added = database.number(id)?.is_none();
-                    added.then(|| self.copy(run, &database)).transpose()
+                    added.then(|| self.copy(run, trust, &database)).transpose()
                 })
                 .inspect_err(|_| self.copied.clear())?;
         }
@@ -116,7 +146,7 @@ impl Merger {
         Ok(self.databases[&book].clone())
     }
 
-    fn copy(&mut self, run: &Stored, database: &Database) -> Result<()> {
+    fn copy(&mut self, run: &Stored, trust: Trust, database: &Database) -> Result<()> {
         let mut room = u64::MAX;
         let mut put =
             |bytes: &[u8]| database.with(|it| payload::put(it, bytes, &mut room).map(drop));
@@ -151,19 +181,14 @@ impl Merger {
         let (signature, pruned) = (run.origin.signature()?, run.pruned()?);
         database.with(|it| {
             tip.end(it, key, id, &signature)?;
+            if trust == Trust::Given {
+                ledger::append(it, key, ledger::ACCEPTED, id, &signature.signer)?;
+            }
             if pruned {
                 ledger::append(it, key, ledger::PRUNED, id, "")?;
             }
             writer::add_to_total(it, u64::MAX - room).map(drop)
         })
-    }
-
-    fn copy_program(&self, run: &Stored) -> Result<()> {
-        let place = self
-            .desk
-            .store
-            .snapshot_directory(&run.header.digests.program);
-        self.fill(&place, |copy| run.copy_program(copy))
     }
 
     /// Copies a directory that is in the source. One that `--out` named stays where it is.
@@ -199,7 +224,7 @@ impl Merger {
         let step = format_args!("make {}", place.display());
         let copy = tempfile::tempdir_in(self.desk.path()).step(step)?;
         fill(copy.path())?;
-        match store::move_into_place(copy.path(), place) {
+        match durable::rename(copy.path(), place) {
             Err(_) if place.is_dir() => Ok(()),
             moved => moved.step(step),
         }

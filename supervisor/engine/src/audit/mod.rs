@@ -1,15 +1,19 @@
 //! Reads the record of runs back.
 
+mod attest;
 mod calls;
 mod database;
 mod files;
+mod format_1;
 mod gaps;
 pub mod lint;
 mod merge;
 mod origin;
 mod pack;
 mod prune;
+mod related;
 pub mod report;
+mod standing;
 mod stored;
 mod summary;
 mod verify;
@@ -17,14 +21,18 @@ pub(crate) mod walk;
 
 use std::sync::Arc;
 
+pub use attest::PREDICATE_TYPE;
 pub use calls::StoredCall;
 pub use files::StoredFile;
+pub(crate) use format_1::Format1;
 pub use merge::{Merged, Merger};
-pub use pack::Pack;
+pub use pack::{Contents, Pack};
 pub use prune::{Pruned, prune};
+pub(crate) use related::Identity;
+pub use standing::Standing;
 pub use stored::Stored;
 pub(crate) use summary::Summary;
-pub use verify::{Finding, Note, Sound, Trust, Verifier};
+pub use verify::{Finding, Note, Sound, Verifier};
 
 use crate::error::{Error, Result};
 use crate::store::{Book, Store, ledger};

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use super::database::Database;
 use crate::error::Result;
 use crate::store::chain::Entry;
-use crate::store::{Book, Store, ledger};
+use crate::store::{Book, Store, ledger, orphans};
 
 /// How much one transaction does, since other writers wait for it.
 const BATCH_ROWS: usize = 2000;
@@ -60,6 +60,7 @@ pub fn prune(store: &Store, cutoff: Timestamp, dry_run: bool) -> Result<Pruned> 
         });
     }
 
+    orphans::remove(store);
     let key = store.keys(None)?.ledger;
     for batch in old.chunks(BATCH_ROWS) {
         database.writing(|| {

@@ -1,7 +1,6 @@
 //! A recorded run. Every command reads runs through this.
 
 use super::origin::{Origin, Row};
-use crate::attempt::Publication;
 use crate::error::Result;
 use crate::record::Record;
 use crate::store::Book;
@@ -10,6 +9,7 @@ use crate::store::key::{PublicKey, Signature};
 
 /// A run in a store or a pack. Its text is untrusted. Each payload and file that it gives has been
 /// compared with its digest; whether those digests are the signer's is for `verify` to say.
+#[derive(Clone)]
 pub struct Stored {
     /// While it runs, this holds only its header and its count of calls so far.
     pub record: Record,
@@ -70,32 +70,5 @@ impl Stored {
     pub fn was_made_with(&self, key: PublicKey) -> bool {
         let is_signer = |signature: Signature| signature.signer == key.to_string();
         matches!(self.origin, Origin::Store(..)) && self.origin.signature().is_ok_and(is_signer)
-    }
-
-    /// If it is a final attempt: whether it may be published, given the others in its store or pack.
-    pub fn publication(&self) -> Result<Option<Publication>> {
-        let attempts = self.attempts()?;
-        Ok((self.record).publication_among(attempts.iter().map(|run| &run.record)))
-    }
-
-    /// If it is a final attempt: itself and the other attempts on its data, oldest first.
-    pub fn attempts(&self) -> Result<Vec<Self>> {
-        let Some(attempt) = &self.header.attempt else {
-            return Ok(Vec::new());
-        };
-        let mut attempts = Vec::new();
-        let mut take = |run: Self| {
-            let (ours, theirs) = (&self.record, &run.record);
-            let belongs = theirs.run_id == ours.run_id
-                || attempt.earlier_attempts.contains(&theirs.run_id)
-                || theirs.spent_attempt() && theirs.shares_data_with(ours);
-            attempts.extend(belongs.then_some(run));
-        };
-        match &self.origin {
-            Origin::Store(it, _) => it.numbers("", |number| it.run(number).map(&mut take))?,
-            Origin::Pack(it) => (it.pack.runs()).try_for_each(|run| run.run().map(&mut take))?,
-        }
-        attempts.sort_by_key(|run| run.record.started_at);
-        Ok(attempts)
     }
 }

@@ -10,8 +10,8 @@ use serde_json::{Map, Value};
 use super::Audit;
 use super::database::Database;
 use crate::attempt::Fingerprint;
-use crate::error::{Error, Result};
-use crate::record::{Digests, Outcome};
+use crate::error::Result;
+use crate::record::{Blame, Conditions, Digests, Outcome};
 use crate::task::Mode;
 
 /// A run's verdict if it has one, and otherwise its header.
@@ -28,9 +28,11 @@ pub(crate) struct Summary {
     pub program: String,
     pub started_at: Timestamp,
     pub digests: Digests,
+    pub conditions: Option<Conditions>,
     pub fingerprint: Option<Fingerprint>,
     /// `None` while it runs.
     pub outcome: Option<Outcome>,
+    pub blame: Option<Blame>,
     pub metrics: Option<Map<String, Value>>,
     pub correct: Option<bool>,
     #[serde(default)]
@@ -48,7 +50,7 @@ enum Entry {
 
 impl Audit {
     /// Visits every run, oldest first in each book.
-    pub(crate) fn summaries(&self, mut visit: impl FnMut(Summary)) -> Result<()> {
+    pub(crate) fn summaries(&self, mut visit: impl FnMut(Summary) -> Result<()>) -> Result<()> {
         let read = |database: &Arc<Database>| {
             database.numbers("", |number| {
                 let (text,): (String,) = database.one(ENTRY, [number])?;
@@ -56,8 +58,7 @@ impl Audit {
                     serde_json::from_str(&text).map_err(|_| {
                         database.damaged("a run cannot be read; see `parlatory audit verify`")
                     })?;
-                visit(run);
-                Ok::<_, Error>(())
+                visit(run)
             })
         };
         self.databases.iter().try_for_each(read)

@@ -1,5 +1,6 @@
 //! Tests a task as its author should before anyone searches on it.
 
+mod limits;
 mod runs;
 
 use std::path::Path;
@@ -8,6 +9,7 @@ use serde::Serialize;
 
 pub use runs::Runs;
 
+use crate::store::Candidates;
 use crate::task::draft::Draft;
 use crate::task::{Plane, Problem, Task};
 
@@ -73,7 +75,12 @@ impl Finding {
 }
 
 /// Makes the checks that run nothing. Returns the task if `planes` can be run.
-pub fn files(path: &Path, planes: &[Plane], tell: &mut dyn FnMut(Finding)) -> Option<Task> {
+pub fn files(
+    path: &Path,
+    planes: &[Plane],
+    candidates: Candidates,
+    tell: &mut dyn FnMut(Finding),
+) -> Option<Task> {
     let mut judge = |name, passed: &str, problems: Option<Vec<Problem>>| match problems {
         None => tell(Finding::new(
             name,
@@ -95,7 +102,7 @@ pub fn files(path: &Path, planes: &[Plane], tell: &mut dyn FnMut(Finding)) -> Op
     judge("contract", passed, Some(problems));
 
     // Loading has said why, if it cannot even be opened.
-    let draft = Draft::open(path).ok()?;
+    let draft = Draft::open(path, candidates).ok()?;
     let passed = "the call ceilings are stated, and no list is too long";
     judge("draft_limits", passed, draft.limits());
     judge(

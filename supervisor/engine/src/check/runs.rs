@@ -18,6 +18,7 @@ use crate::error::{Error, Result, Step};
 use crate::record::{Blame, Outcome, Record};
 use crate::run::probe::{Kind, Probe, Subject};
 use crate::run::{Finished, Runner};
+use crate::selection::FinalData;
 use crate::task::{BASELINE, CONTRACT_FILE, Mode, Plane, Program, Task, excerpt, shell_word};
 
 /// Each check's name, and what its program does at any call but a reset.
@@ -35,13 +36,15 @@ pub struct Runs<'a> {
     pub interpreter: Interpreter,
     pub lint: Options,
     pub tell: &'a mut dyn FnMut(Finding),
+    /// Read when the final plane's turn comes.
+    pub final_data: Option<FinalData>,
 }
 
 /// What was seen of a run's calls as they passed.
 #[derive(Default)]
-struct Seen {
-    calls: u64,
-    resets: u64,
+pub(super) struct Seen {
+    pub calls: u64,
+    pub resets: u64,
     /// The first answer to a reset, as JSON.
     greeting: Option<String>,
     lint: Lint,
@@ -75,6 +78,11 @@ impl Runs<'_> {
     }
 
     fn plane(&mut self, plane: Plane) -> Result<()> {
+        if plane == Plane::Final {
+            let data = FinalData::of(&self.task)?;
+            (self.tell)(held_out(&data, self.given));
+            self.final_data = Some(data);
+        }
         let (smoke, seen) = self.watch_smoke(plane)?;
         let record = &smoke.record;
         self.smoke(&smoke, &seen);
@@ -82,7 +90,8 @@ impl Runs<'_> {
             self.lint(record, &seen.lint);
         }
         if record.outcome == Outcome::Completed {
-            self.ceiling(record, &seen);
+            let ceiling = self.ceiling(record, &seen)?;
+            (self.tell)(ceiling);
             if plane == Plane::Search {
                 self.repeat(record)?;
                 (MISDEEDS.into_iter()).try_for_each(|it| self.misbehave(it, record, &seen))?;
@@ -173,38 +182,6 @@ impl Runs<'_> {
         let clean = "no request has a path, or a field that is named like the answers";
         findings.extend(lint.is_clean().then(|| passed("lint", record, clean)));
         findings.into_iter().for_each(&mut *self.tell);
-    }
-
-    fn ceiling(&mut self, record: &Record, seen: &Seen) {
-        let terms = self.task.contract.plane(record.plane);
-        let [smoke, production] = [Mode::Smoke, Mode::Production].map(|it| terms.resets(it).len());
-        // An evaluator that repeats its first seed in smoke will do so in production.
-        let episodes = seen.resets + production as u64 - smoke as u64;
-        let needed = (seen.calls * episodes).div_ceil(seen.resets);
-        let (name, ceiling) = ("call_ceiling", terms.compute.max_calls);
-        let need = match (record.is_withheld(), needed > ceiling) {
-            (true, true) => "more".into(),
-            (true, false) => "no more".into(),
-            (false, _) => needed.to_string(),
-        };
-        let rate = format!("is {ceiling}, and at the smoke run's rate production needs {need}");
-        let finding = if needed > ceiling {
-            let detail = format!("{rate}; raise it");
-            (self.finding(name, record, Failed, CONTRACT_FILE, detail))
-                .at(ceiling_place(record.plane))
-        } else if !record.faults.is_empty() {
-            Finding {
-                verdict: Skipped,
-                ..passed(
-                    name,
-                    record,
-                    "a fault may have cut the smoke run's calls short",
-                )
-            }
-        } else {
-            passed(name, record, format!("it {rate}"))
-        };
-        (self.tell)(finding);
     }
 
     fn repeat(&mut self, first: &Record) -> Result<()> {
@@ -314,6 +291,7 @@ impl Runs<'_> {
             task: &self.task,
             given: self.given,
             interpreter: &self.interpreter,
+            final_data: self.final_data.as_ref(),
         };
         let mut finished = self.runner.probe(&subject, plane, program, probe)?;
         match finished.host_error.take() {
@@ -347,7 +325,7 @@ impl Runs<'_> {
         }
     }
 
-    fn finding(
+    pub(super) fn finding(
         &self,
         name: &'static str,
         record: &Record,
@@ -379,6 +357,27 @@ impl Seen {
     }
 }
 
+/// Whether the final data are their own. Most of them may well be a training set that search has too.
+fn held_out(data: &FinalData, task: &Path) -> Finding {
+    let (verdict, detail) = if data.is_copy {
+        let detail = "is a copy of the search data, so a result on it would not be eligible for \
+                      publication; put data there that search has never had. A file that both planes \
+                      need belongs outside resources/";
+        (Failed, detail)
+    } else if data.shared > 0.5 {
+        let detail = "is mostly in the search data too; see that only the rest is scored";
+        (Warning, detail)
+    } else {
+        (Passed, "the final data are no copy of the search data")
+    };
+    Finding {
+        plane: Some(Plane::Final),
+        file: (verdict != Passed)
+            .then(|| task.join(Plane::Final.resources()).display().to_string()),
+        ..Finding::new("held_out", verdict, detail)
+    }
+}
+
 fn passed(name: &'static str, record: &Record, detail: impl Into<String>) -> Finding {
     Finding {
         plane: Some(record.plane),
@@ -387,7 +386,7 @@ fn passed(name: &'static str, record: &Record, detail: impl Into<String>) -> Fin
     }
 }
 
-fn ceiling_place(plane: Plane) -> String {
+pub(super) fn ceiling_place(plane: Plane) -> String {
     format!("$.compute.{plane}.max_candidate_rpc_calls")
 }
 

@@ -41,16 +41,10 @@ impl Interpreter {
             paths.extend(entries.map(|entry| prefix.join(entry)));
         }
 
-        let elsewhere = |path: &&PathBuf| {
-            let real = path.canonicalize().unwrap_or_default();
-            let in_prefix = |prefix: &PathBuf| {
-                (LIBRARY_DIRECTORIES.iter()).any(|name| path.starts_with(prefix.join(name)))
-            };
-            !described.prefixes.iter().any(in_prefix) && !hidden.iter().any(|h| real.starts_with(h))
-        };
-        let imports = described.path.iter().filter(elsewhere);
-        paths.extend(imports.flat_map(|path| importable(path)));
-        paths.extend(described.editable.iter().filter(elsewhere).cloned());
+        let elsewhere = |path: &&PathBuf| self.lies_elsewhere(path, hidden);
+        let installed = described.path.iter().filter(|path| holds_packages(path));
+        paths.extend(installed.filter(elsewhere).cloned());
+        paths.extend(self.editable_packages(hidden));
         let loaded = described.libraries.iter().filter_map(|path| path.parent());
         let libraries = described
             .library_path
@@ -82,6 +76,33 @@ impl Interpreter {
             environment: set.map(|(name, value)| (name.into(), value)).collect(),
         }
     }
+
+    /// What it imports from people's working trees, where files change and no version does.
+    pub(crate) fn editable_packages(&self, hidden: &[PathBuf]) -> Vec<PathBuf> {
+        let elsewhere = |path: &&PathBuf| self.lies_elsewhere(path, hidden);
+        let projects = self
+            .described
+            .path
+            .iter()
+            .filter(|path| !holds_packages(path));
+        let mut paths: Vec<_> = projects
+            .filter(elsewhere)
+            .flat_map(|it| importable(it))
+            .collect();
+        paths.extend(self.described.editable.iter().filter(elsewhere).cloned());
+        paths.sort();
+        paths
+    }
+
+    /// Whether `path` is neither among the libraries of a prefix nor hidden.
+    fn lies_elsewhere(&self, path: &Path, hidden: &[PathBuf]) -> bool {
+        let real = path.canonicalize().unwrap_or_default();
+        let in_prefix = |prefix: &PathBuf| {
+            (LIBRARY_DIRECTORIES.iter()).any(|name| path.starts_with(prefix.join(name)))
+        };
+        !self.described.prefixes.iter().any(in_prefix)
+            && !hidden.iter().any(|h| real.starts_with(h))
+    }
 }
 
 /// Where the chain of links from `path` leaves `directory`, if it does.
@@ -104,7 +125,7 @@ pub(super) fn joined(paths: &[PathBuf]) -> String {
 
 /// What `import` can use of a path entry. An editable install puts a whole project on the path.
 fn importable(path: &Path) -> Vec<PathBuf> {
-    if holds_packages(path) || path.is_file() {
+    if path.is_file() {
         return vec![path.to_owned()];
     }
     let is_package = |path: &Path| path.join("__init__.py").exists();

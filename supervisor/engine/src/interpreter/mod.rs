@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 
 use crate::environment;
 use crate::error::{Error, Result, Step};
-use crate::record::Python;
+use crate::record::{Python, Runtime, Toolchain};
 
 const DESCRIBE: &str = include_str!("../../../../candidate-runtime/describe.py");
 /// Goes first, in words that any Python can parse.
@@ -96,6 +96,23 @@ impl Interpreter {
             version: self.described.version.clone(),
             packages: self.described.packages.clone(),
         }
+    }
+
+    pub(crate) fn runtime(&self) -> Runtime {
+        Runtime {
+            language: "python".into(),
+            toolchain: Some(Toolchain {
+                executable: self.described.executable.display().to_string(),
+                version: self.described.version.clone(),
+                digest: self.digest.clone(),
+            }),
+            build: None,
+        }
+    }
+
+    /// Covers the names and versions of its packages.
+    pub(crate) fn packages_digest(&self) -> String {
+        crate::digest(&serde_json::to_vec(&self.described.packages).expect("they are plain text"))
     }
 
     /// Runs one of our own scripts on the host, and reads the JSON that it prints last.

@@ -32,6 +32,14 @@ impl Interpreter {
         })
     }
 
+    /// Whether `import name` finds a module anywhere but in the canonical directory `own`.
+    pub(crate) fn is_library(&self, name: &str, own: &Path) -> bool {
+        let mut path = self.described.path.iter();
+        path.any(|it| {
+            self.is_module(&it.join(name)) && !it.canonicalize().is_ok_and(|it| it == own)
+        }) || (self.described.editable.iter()).any(|it| it.file_stem().is_some_and(|it| it == name))
+    }
+
     fn is_module(&self, stem: &Path) -> bool {
         let with = |suffix: &String| stem.with_added_extension(&suffix[1..]).exists();
         stem.is_dir() || self.described.suffixes.iter().any(with)

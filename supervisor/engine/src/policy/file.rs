@@ -77,10 +77,11 @@ impl Policy {
         }
         let is_word =
             |part: &str| !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || c == '_');
-        for name in self.preload.iter().flatten() {
+        let preload = self.preload.iter().flatten().map(|name| ("preload", name));
+        for (key, name) in preload.chain(self.preloadable.iter().map(|it| ("preloadable", it))) {
             if !name.split('.').all(is_word) {
                 let message = format!("{name:?} is no module; write it as `import` takes it");
-                found.push(("preload".into(), message));
+                found.push((key.into(), message));
             }
         }
         for (name, role) in [

@@ -5,11 +5,15 @@ pub(crate) mod tables;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use parlatory_broker::OnFault;
-use parlatory_jail::Need;
+use parlatory_jail::{Limits, Need};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::record::RunLimits;
+use crate::task::Compute;
 
 /// A parlatory policy. Every key is optional, and replaces the default of the same name.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -30,6 +34,9 @@ pub struct Policy {
     pub call_timeout_seconds: Option<f64>,
     /// The modules that the fork server imports, in place of those that the program is seen to.
     pub preload: Option<Vec<String>>,
+    /// Packages that the fork server may import for a program, beside the known libraries.
+    #[serde(default)]
+    pub preloadable: Vec<String>,
     /// The directory that holds the driver's `dev/nvidia*` and `proc/driver/nvidia`.
     pub nvidia_root: PathBuf,
     /// The absolute path of the Ed25519 key that signs runs, in place of the store's own.
@@ -100,7 +107,48 @@ pub struct Space {
     pub inodes: u32,
 }
 
+impl RolePolicy {
+    /// What the role is granted: the contract's figures, unless the policy has its own.
+    pub(crate) fn limits(&self, compute: Compute) -> Limits {
+        // A pebibyte is as good as no limit, and a cgroup can hold it.
+        let contract_mib = compute.memory_gb.min(1 << 20) << 10;
+        Limits {
+            memory_bytes: self.memory_mib.map_or(contract_mib, u64::from) << 20,
+            cpu_cores: (self.cpu_cores).unwrap_or((compute.cpu_cores as f64).min(1e6)),
+            processes: self.processes.into(),
+            open_files: self.open_files.into(),
+        }
+    }
+}
+
 impl Policy {
+    /// The limits on a whole run: those given, unless the policy has its own.
+    pub(crate) fn run_limits(
+        &self,
+        compute: Compute,
+        reset_timeout: Option<Duration>,
+        call_timeout: Option<Duration>,
+    ) -> RunLimits {
+        let seconds = |limit: Option<Duration>| limit.map(|limit| limit.as_secs_f64());
+        // A contract's figure has any size. Thirty years is as good, and a clock can hold it.
+        let contract = (compute.wall_clock_seconds as f64).min(1e9);
+        RunLimits {
+            wall_clock_seconds: self.wall_clock_seconds.unwrap_or(contract),
+            max_rpc_calls: compute.max_calls,
+            reset_timeout_seconds: self.reset_timeout_seconds.or(seconds(reset_timeout)),
+            call_timeout_seconds: self.call_timeout_seconds.or(seconds(call_timeout)),
+            on_fault: self.on_fault,
+        }
+    }
+
+    /// The upstream verifier refuses an attempt that had longer than its contract gives.
+    pub(crate) fn attempt_limits(&self, compute: Compute) -> RunLimits {
+        let mut limits = self.run_limits(compute, None, None);
+        limits.wall_clock_seconds =
+            (limits.wall_clock_seconds).min(compute.wall_clock_seconds as f64);
+        limits
+    }
+
     /// Covers these settings and the embedded tables, and not how the user's file spelled them.
     pub fn digest(&self) -> String {
         crate::digest(&self.whole())

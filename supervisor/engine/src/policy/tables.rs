@@ -8,6 +8,22 @@ use serde::Deserialize;
 
 pub const VIEW: &str = include_str!("../../../../policies/view.toml");
 pub const SECCOMP: &str = include_str!("../../../../policies/seccomp.toml");
+pub const SNAPSHOT: &str = include_str!("../../../../policies/snapshot.toml");
+pub const PRELOAD: &str = include_str!("../../../../policies/preload.toml");
+
+/// The names in all the groups of one of those two tables.
+pub fn names(table: &str) -> Vec<String> {
+    #[derive(Deserialize)]
+    struct Table {
+        group: Vec<Names>,
+    }
+    #[derive(Deserialize)]
+    struct Names {
+        names: Vec<String>,
+    }
+    let table: Table = toml::from_str(table).expect("the embedded table is valid");
+    table.group.into_iter().flat_map(|it| it.names).collect()
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

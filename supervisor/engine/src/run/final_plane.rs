@@ -1,15 +1,16 @@
 //! A task's final plane: the one attempt, and the smoke runs that spend nothing.
 
 use std::path::Path;
+use std::sync::Mutex;
 
 use super::readiness::{self, Out};
-use super::{Finished, Runner, TaskRunner, sealed};
-use crate::attempt::{Attempt, Fingerprint};
-use crate::audit::{Audit, Stored, Trust, Verifier};
+use super::{Finished, HeldOut, Runner, TaskRunner, sealed};
+use crate::attempt::{Attempt, Fingerprint, MAX_SMOKE_PROGRAMS, Publication};
+use crate::audit::{Audit, Stored, Verifier};
 use crate::error::{Error, Result};
 use crate::record::{Outcome, Record};
-use crate::selection::{self, Custody, Frozen, Ranking};
-use crate::store::{Book, Snapshot};
+use crate::selection::{self, Custody, FinalData, Frozen, History, Ranking};
+use crate::store::{Book, Snapshot, Trust};
 use crate::task::{BASELINE, Mode, Plane, Task};
 use crate::{Interpreter, Setting};
 
@@ -29,8 +30,10 @@ pub struct FinalPlane<'a> {
 pub struct Attempted {
     /// It is `resumed` if it was found.
     pub finished: Finished,
-    /// The store's other attempts on the same data, oldest first.
+    /// The store's other attempts of the task or on its data, oldest first.
     pub others: Vec<Record>,
+    /// As it stands now, which may not be what the record says.
+    pub publication: Option<Publication>,
     /// What limits the check of an attempt that was found.
     pub notes: Vec<String>,
 }
@@ -39,10 +42,11 @@ impl<'a> FinalPlane<'a> {
     /// A short run of `program`, else of the frozen program, else of `program_0`.
     ///
     /// Nothing that it keeps or returns tells of the data, but for the outcome and the blame. Only
-    /// the task's own `program_0` gets an `evaluator_error`.
-    pub fn smoke(self, program: Option<&Path>) -> Result<Finished> {
+    /// the task's own `program_0` gets an `evaluator_error`. `again` is the reason for a program past
+    /// the limit.
+    pub fn smoke(self, program: Option<&Path>, again: Option<&str>) -> Result<Finished> {
         let (out, baseline) = (self.out, self.given.join(BASELINE));
-        let (plane, _made) = self.open(Mode::Smoke)?;
+        let (plane, _made) = self.open(Mode::Smoke, program)?;
         let (name, snapshot) = match program {
             Some(path) => plane.named(path)?,
             None => match Frozen::find(plane.runner.store(), plane.fingerprint())? {
@@ -50,7 +54,8 @@ impl<'a> FinalPlane<'a> {
                 None => plane.named(&baseline)?,
             },
         };
-        let mut finished = plane.start(&name, &snapshot, out, None)?;
+        let data = FinalData::of(&plane.setting.task)?;
+        let mut finished = plane.final_smoke(&name, &snapshot, out, &data, again)?;
         // Any other program could make the evaluator quote what it was sent.
         finished.evaluator_error.take_if(|_| {
             !(plane.named(&baseline)).is_ok_and(|(_, baseline)| baseline.digest == snapshot.digest)
@@ -69,114 +74,100 @@ impl<'a> FinalPlane<'a> {
         tell: &dyn Fn(&str),
     ) -> Result<Attempted> {
         let out = self.out;
-        let (plane, _made) = self.open(Mode::Production)?;
+        let (plane, _made) = self.open(Mode::Production, program)?;
         let (store, setting) = (plane.runner.store(), &plane.setting);
         let named = program.map(|path| plane.named(path)).transpose()?;
         let custody = Custody::take(store, plane.fingerprint(), || {
             tell("Another command is using these final data. Waiting for it to end.");
             Ok(())
         })?;
-        let history = custody.history()?;
-        let others = |but: &str| {
-            let records = history.attempts.iter().map(|run| &run.record);
-            records.filter(|it| it.run_id != but).cloned().collect()
-        };
-
+        let own = custody.own_attempts()?;
         // Only a merge can put an attempt after one that completed.
-        let completed = (history.own()).find(|run| run.record.outcome == Outcome::Completed);
-        let spent = completed.or(history.own().last());
+        let completed = own
+            .iter()
+            .find(|run| run.record.outcome == Outcome::Completed);
+        let spent = completed.or(own.last());
         // Once an attempt is spent, its chain says what is frozen.
         let frozen = match spent.and_then(|run| Frozen::spent_on(&run.record)) {
             None => Frozen::find(store, plane.fingerprint())?,
             frozen => frozen,
         };
-        if let (Some(frozen), Some((name, snapshot))) = (&frozen, &named)
-            && frozen.program_digest != snapshot.digest
-        {
-            let remedy = match spent {
-                Some(_) => "its attempt is spent; leave PROGRAM out to see the result",
-                None => "leave PROGRAM out to run it, or change it with `parlatory freeze`",
-            };
-            return Err(setting.invalid(format!(
-                "has {} ({}) frozen, and {name} is another program; {remedy}",
-                frozen.program, frozen.program_digest
-            )));
-        }
-        match (spent, again, completed) {
-            (Some(run), ..) if run.running => {
+        if let Some(run) = spent {
+            plane.check_named(
+                frozen.as_ref(),
+                named.as_ref(),
+                "its attempt is spent; leave PROGRAM out to see the result",
+            )?;
+            if run.running {
                 let cause = format!("run {} has no verdict yet", run.record.run_id);
                 return Err(Error::host("read the final attempt", cause));
             }
-            (Some(run), None, _) => return plane.recall(run, others(&run.record.run_id)),
-            (_, Some(_), Some(run)) => {
+            if again.is_none() {
+                return plane.recall(run);
+            }
+            if completed.is_some() {
                 return Err(setting.invalid(format!(
-                    "has a completed final attempt (run {}), and --again is only for one that \
-                     did not complete; leave it out to see the result",
+                    "has a completed final attempt (run {}), and neither its evaluator nor its data \
+                     have changed; leave --again out to see the result",
                     run.record.run_id
                 )));
             }
-            (_, Some(_), _) if history.attempts.is_empty() => {
-                return Err(setting.invalid("has not spent its final attempt; leave --again out"));
-            }
-            _ => {}
         }
 
         readiness::check_store(store)?;
-        let ranking = Ranking::of(store, setting)?;
-        let (mut frozen, snapshot) = match (frozen, named) {
-            (Some(frozen), Some((_, snapshot))) => (frozen, snapshot),
-            (Some(frozen), None) => {
-                let snapshot = plane.stored(&frozen.program_digest)?;
-                (frozen, snapshot)
-            }
-            (None, Some((name, snapshot))) => {
-                let digest = snapshot.digest.clone();
-                (
-                    Frozen::new(name, digest, &ranking, plane.fingerprint()),
-                    snapshot,
-                )
-            }
-            (None, None) => {
-                return Err(setting.invalid(
-                    "has no frozen program for its final data; run `parlatory freeze`, or name one",
-                ));
-            }
-        };
+        let data = FinalData::of(&setting.task)?;
+        let history = History::of(store, &setting.task, plane.fingerprint(), &data)?;
+        plane.check_again(&history, again)?;
+        plane.check_named(
+            frozen.as_ref(),
+            named.as_ref(),
+            "leave PROGRAM out to run it, or change it with `parlatory freeze`",
+        )?;
+        // An edit of the data keeps the program that was attempted on them.
+        let attempted = (history.attempts.iter().rev())
+            .find(|run| named.is_none() && history.on_same_data.contains(&run.record.run_id));
+        let frozen = frozen.or_else(|| Frozen::spent_on(&attempted?.record));
+        let ranking = Ranking::of(setting, None)?;
+        let (mut frozen, snapshot) = plane.choose(frozen, named, &ranking)?;
         let search = plane.search_run(&ranking, &frozen)?;
         readiness::check_evaluator(&plane)?;
+        (search.iter()).try_for_each(|run| readiness::check_limits(&plane, run))?;
         readiness::check_space(&plane, search.as_ref(), out)?;
+        let search = search.filter(|run| run.record.qualifies(&frozen.program_digest));
         frozen.search_run = search.map(|run| run.record.run_id);
         frozen.fingerprint = plane.fingerprint().clone();
         custody.freeze(&frozen)?;
 
         frozen.warning().inspect(|warning| tell(warning));
-        let earlier: Vec<Record> = others("");
-        if let (None, Some(last)) = (spent, history.attempts.last()) {
-            let changed = selection::changed_files(&plane.evaluator.code, last);
-            tell(&format!(
-                "warning: this is not the first attempt on these data. Run {} used them with \
-                 another evaluator{}",
-                last.record.run_id,
-                changed.map_or(String::new(), |files| format!(", which differs in {files}"))
-            ));
-        }
+        let others: Vec<Record> = history.attempts.into_iter().map(|run| run.record).collect();
         let attempt = Attempt {
-            number: earlier.len() as u32 + 1,
+            number: others.len() as u32 + 1,
             evaluator_sha256: (setting.task.final_evaluator_sha256.clone()).unwrap_or_default(),
             reason: again.map(str::to_owned),
-            earlier_attempts: earlier.iter().map(|it| it.run_id.clone()).collect(),
+            earlier_attempts: others.iter().map(|it| it.run_id.clone()).collect(),
+            earlier_on_same_data: Some(history.on_same_data),
             smoke_runs: history.smoke_runs,
+            smoke_programs: Some(history.smoke_programs.len() as u64),
+            copy_of_search_data: Some(data.is_copy),
             search_run: frozen.search_run,
             frozen_at: frozen.frozen_at,
         };
+        let held_out = HeldOut {
+            attempt: Some(attempt),
+            sketch: Some(data.sketch),
+            counting: Mutex::new(Some(history.lock)),
+            ..HeldOut::default()
+        };
+        let finished = plane.start(&frozen.program, &snapshot, out, Some(&held_out))?;
         Ok(Attempted {
-            finished: plane.start(&frozen.program, &snapshot, out, Some(&attempt))?,
-            others: earlier,
+            publication: finished.record.publication.clone(),
+            finished,
+            others,
             notes: Vec::new(),
         })
     }
 
-    fn open(self, mode: Mode) -> Result<(TaskRunner<'a>, Option<Out<'a>>)> {
+    fn open(self, mode: Mode, program: Option<&Path>) -> Result<(TaskRunner<'a>, Option<Out<'a>>)> {
         let Self {
             runner,
             task,
@@ -187,6 +178,7 @@ impl<'a> FinalPlane<'a> {
         let made = out.map(|out| Out::prepare(out, &task.dir)).transpose()?;
         let (store, policy) = (runner.store(), &runner.host.policy);
         let setting = Setting::new(store, policy, task, given, Some(&interpreter), out)?;
+        setting.admit(program.as_slice())?;
         let plane = TaskRunner::on(Plane::Final, runner, setting, mode, interpreter)?;
         Ok((plane, made))
     }
@@ -201,31 +193,138 @@ impl TaskRunner<'_> {
         selection::stored(&self.runner.desk, digest)
     }
 
-    /// The program's correct run in search: of the task as it is, or as it was at the freezing.
+    /// Makes a smoke run, unless its program would be one too many and `again` gives no reason.
+    pub(super) fn final_smoke(
+        &self,
+        name: &str,
+        snapshot: &Snapshot,
+        out: Option<&Path>,
+        data: &FinalData,
+        again: Option<&str>,
+    ) -> Result<Finished> {
+        let history = History::of(
+            self.runner.store(),
+            &self.setting.task,
+            self.fingerprint(),
+            data,
+        )?;
+        let is_past_limit = history.is_past_smoke_limit(&snapshot.digest);
+        if is_past_limit && again.is_none() {
+            return Err(self.setting.invalid(format!(
+                "has had smoke runs of {} different programs on these final data, and each tells a \
+                 little of them. With more than {MAX_SMOKE_PROGRAMS}, no result on these data is \
+                 eligible for publication. Try {name} on the search plane, or insist with \
+                 `parlatory final --smoke --again --reason TEXT`",
+                history.smoke_programs.len()
+            )));
+        }
+        let held_out = HeldOut {
+            smoke_reason: again.filter(|_| is_past_limit).map(str::to_owned),
+            sketch: Some(data.sketch.clone()),
+            counting: Mutex::new(Some(history.lock)),
+            ..HeldOut::default()
+        };
+        self.start(name, snapshot, out, Some(&held_out))
+    }
+
+    /// Refuses a further attempt without a reason, and a reason for a first one.
+    fn check_again(&self, history: &History, again: Option<&str>) -> Result<()> {
+        let last = match (history.attempts.last(), again) {
+            (Some(last), None) => last,
+            (None, Some(_)) => {
+                return Err(self
+                    .setting
+                    .invalid("has not spent its final attempt; leave --again out"));
+            }
+            _ => return Ok(()),
+        };
+        let changed = selection::changed_files(&self.evaluator.code, last);
+        let (data, standing) = if history.on_same_data.is_empty() {
+            (
+                "other data",
+                "Its data are new, so it can be eligible for publication",
+            )
+        } else {
+            (
+                "data that are largely the same",
+                "It will not be eligible for publication",
+            )
+        };
+        Err(self.setting.invalid(format!(
+            "has spent a final attempt on {data}: run {}{}. `--again --reason TEXT` makes a further \
+             one, which lists those before it. {standing}",
+            last.record.run_id,
+            changed.map_or(String::new(), |files| format!(", whose task differs in {files}"))
+        )))
+    }
+
+    /// Refuses a `named` program that is not the frozen one.
+    fn check_named(
+        &self,
+        frozen: Option<&Frozen>,
+        named: Option<&(String, Snapshot)>,
+        remedy: &str,
+    ) -> Result<()> {
+        match frozen.zip(named) {
+            Some((frozen, (name, snapshot))) if frozen.program_digest != snapshot.digest => {
+                Err(self.setting.invalid(format!(
+                    "has {} ({}) frozen, and {name} is another program; {remedy}",
+                    frozen.program, frozen.program_digest
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The program to attempt. If both are there, they are the same.
+    fn choose(
+        &self,
+        frozen: Option<Frozen>,
+        named: Option<(String, Snapshot)>,
+        ranking: &Ranking,
+    ) -> Result<(Frozen, Snapshot)> {
+        match (frozen, named) {
+            (Some(frozen), Some((_, snapshot))) => Ok((frozen, snapshot)),
+            (Some(frozen), None) => self.stored(&frozen.program_digest).map(|it| (frozen, it)),
+            (None, Some((name, snapshot))) => {
+                let digest = snapshot.digest.clone();
+                Ok((
+                    Frozen::new(name, digest, ranking, self.fingerprint()),
+                    snapshot,
+                ))
+            }
+            (None, None) => Err(self.setting.invalid(
+                "has no frozen program for its final data; run `parlatory freeze`, or name one",
+            )),
+        }
+    }
+
+    /// The program's correct run in search, of the task as it is or as it was at the freezing. Failing
+    /// that, any that completed.
     fn search_run(&self, ranking: &Ranking, frozen: &Frozen) -> Result<Option<Stored>> {
         let digest = &frozen.program_digest;
-        let id = ranking.correct_run(digest).or(frozen.search_run.as_deref());
+        let id = (ranking.correct_run(digest).or(frozen.search_run.as_deref()))
+            .or_else(|| Some(&ranking.best_run(digest)?.run_id));
         let audit = Audit::open(self.runner.store(), &[Book::Search])?;
-        let run = id.and_then(|id| audit.find(id).ok());
-        Ok(run.filter(|run| {
-            run.record.digests.program == *digest && run.record.correct == Some(true)
-        }))
+        Ok(id.and_then(|id| audit.find(id).ok()))
     }
 
     /// Verifies a stored attempt.
-    fn recall(&self, run: &Stored, others: Vec<Record>) -> Result<Attempted> {
-        let sound = (sealed::complete(run).and_then(|()| Verifier::new(&[]).sound(run)))
+    fn recall(&self, run: &Stored) -> Result<Attempted> {
+        let signers = self.runner.signers()?;
+        let mut verifier = Verifier::of_any_signer(signers.clone());
+        let sound = (sealed::complete(run).and_then(|()| verifier.sound(run)))
             .map_err(|error| error.if_damaged("The spent attempt does not verify"))?;
-        let mut notes = Vec::from_iter(sound.notes.iter().map(ToString::to_string));
-        if sound.trust != Trust::Store && sound.signer != self.runner.desk.keys.runs.public() {
-            let signer = sound.signer;
-            notes.push(format!(
-                "it was signed by {signer}, which is not this store's key"
-            ));
+        let standing = run.standing(&signers)?;
+        let mut notes: Vec<_> = sound.notes.iter().map(ToString::to_string).collect();
+        if standing.trust != Trust::Store {
+            notes.push(format!("it was signed by {}", standing.signed_by()));
         }
+        let others = run.attempts()?.into_iter().map(|it| it.record);
         Ok(Attempted {
-            finished: Finished::recorded(run.record.clone(), true),
-            others,
+            finished: Finished::recorded(standing.shown(&run.record), true),
+            others: others.filter(|it| it.run_id != run.record.run_id).collect(),
+            publication: standing.publication,
             notes,
         })
     }

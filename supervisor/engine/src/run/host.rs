@@ -59,8 +59,8 @@ impl Host {
 
     /// How many runs can have the whole of this grant at once. It is at least one.
     pub fn capacity(&self, compute: Compute) -> usize {
-        let [evaluator, candidate] = [&self.policy.evaluator, &self.policy.candidate]
-            .map(|role| plan::limits(role, compute));
+        let [evaluator, candidate] =
+            [&self.policy.evaluator, &self.policy.candidate].map(|role| role.limits(compute));
         // The two roles take turns on the cores, but hold their memory together.
         let by_cores = plan::cores() / evaluator.cpu_cores.max(candidate.cpu_cores);
         let by_memory =

@@ -3,23 +3,26 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use parlatory_broker::Resets;
 use parlatory_jail::{Access, Tree};
 use walkdir::WalkDir;
 
-use crate::Interpreter;
-use crate::attempt::{Attempt, Fingerprint};
+use crate::attempt::{Attempt, Fingerprint, Selection};
 use crate::error::{Error, Step};
 use crate::policy::Policy;
-use crate::record::{Blame, RunLimits};
+use crate::record::{Blame, Conditions, Kind, RunLimits};
+use crate::similarity::Sketch;
 use crate::store::{Book, Code, Snapshot};
 use crate::task::results::{ResultFile, Results};
 use crate::task::{Compute, Mode, Plane};
+use crate::{Inputs, Interpreter};
 
 /// One evaluator on one program.
 pub struct Job<'a> {
+    pub kind: Kind,
     pub book: Book,
     pub plane: Plane,
     pub mode: Mode,
@@ -29,6 +32,8 @@ pub struct Job<'a> {
     pub evaluator: &'a Evaluator,
     pub snapshot: &'a Snapshot,
     pub interpreter: &'a Interpreter,
+    pub conditions: &'a Conditions,
+    pub inputs: &'a Inputs,
     /// The policy has the last word on this, and on the two time limits.
     pub compute: Compute,
     pub reset_timeout: Option<Duration>,
@@ -38,10 +43,32 @@ pub struct Job<'a> {
     pub hidden: &'a [PathBuf],
     /// The run's directory. The default is in the store.
     pub out: Option<&'a Path>,
-    /// Spent when the header is stored, once both jails stand.
-    pub attempt: Option<&'a Attempt>,
+    pub held_out: Option<&'a HeldOut>,
     /// Reads the files of an evaluator that has kept to the protocol and exited with 0.
     pub judge: &'a dyn Fn(&[ResultFile]) -> Judgement,
+}
+
+/// What the header of a run on held-out data says of its place among the others.
+#[derive(Default)]
+pub struct HeldOut {
+    /// Spent when the header is stored, once both jails stand.
+    pub(crate) attempt: Option<Attempt>,
+    pub(crate) selection: Option<Selection>,
+    pub(crate) smoke_reason: Option<String>,
+    pub(crate) sketch: Option<Sketch>,
+    /// The lock under which those others were counted. It is let go once the header is stored.
+    pub(crate) counting: Mutex<Option<File>>,
+}
+
+impl HeldOut {
+    /// For the runs on a benchmark's test split.
+    pub fn of_test(selection: Selection, sketch: Option<Sketch>) -> Self {
+        Self {
+            selection: Some(selection),
+            sketch,
+            ..Self::default()
+        }
+    }
 }
 
 /// What result files say, or whose fault it is that they give no result, and why.
@@ -59,6 +86,8 @@ pub struct Evaluator {
     pub(super) digest: String,
     pub(super) code: Code,
     pub(super) fingerprint: Option<Fingerprint>,
+    /// The files beside it that it is not shown, because they are or have been candidates.
+    pub(super) candidates: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy)]
@@ -94,6 +123,7 @@ impl Evaluator {
             digest: crate::digest(&code.index()),
             code,
             fingerprint: None,
+            candidates: Vec::new(),
         })
     }
 
@@ -105,21 +135,14 @@ impl Evaluator {
 }
 
 impl Job<'_> {
+    pub(super) fn attempt(&self) -> Option<&Attempt> {
+        self.held_out?.attempt.as_ref()
+    }
+
     pub(super) fn limits(&self, policy: &Policy) -> RunLimits {
-        let seconds = |limit: Option<Duration>| limit.map(|limit| limit.as_secs_f64());
-        // A contract's figure has any size. Thirty years is as good, and a clock can hold it.
-        let contract = (self.compute.wall_clock_seconds as f64).min(1e9);
-        // The upstream verifier refuses an attempt that had longer than its contract gives.
-        let allowed = |seconds: &f64| self.attempt.is_none() || *seconds < contract;
-        RunLimits {
-            wall_clock_seconds: policy
-                .wall_clock_seconds
-                .filter(allowed)
-                .unwrap_or(contract),
-            max_rpc_calls: self.compute.max_calls,
-            reset_timeout_seconds: policy.reset_timeout_seconds.or(seconds(self.reset_timeout)),
-            call_timeout_seconds: policy.call_timeout_seconds.or(seconds(self.call_timeout)),
-            on_fault: policy.on_fault,
+        match self.attempt() {
+            Some(_) => policy.attempt_limits(self.compute),
+            None => policy.run_limits(self.compute, self.reset_timeout, self.call_timeout),
         }
     }
 }

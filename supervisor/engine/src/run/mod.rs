@@ -3,6 +3,7 @@
 pub mod batch;
 mod echo;
 mod episodes;
+pub(crate) mod estimate;
 mod final_plane;
 mod gpu;
 mod host;
@@ -17,7 +18,6 @@ pub mod replay;
 mod resume;
 mod sealed;
 pub mod slurm;
-mod stamp;
 mod task;
 mod trial;
 mod verdict;
@@ -25,28 +25,31 @@ mod warm;
 mod workshop;
 pub mod wrap;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use jiff::Timestamp;
 
 pub use echo::Echo;
 pub use final_plane::{Attempted, FinalPlane};
 pub use host::Host;
-pub use job::{Evaluator, Job, Judgement};
+pub use job::{Evaluator, HeldOut, Job, Judgement};
 pub use task::TaskRunner;
 
-use crate::Interpreter;
+use crate::conditions::Limits;
 use crate::error::{Error, Result, Step};
 use crate::interrupt::Interrupt;
-use crate::record::{Digests, Record, Roles, SCHEMA_VERSION, Start};
+use crate::record::{Conditions, Digests, Record, Roles, Runtime, SCHEMA_VERSION, Start};
 use crate::store::chain::{Header, Payload};
 use crate::store::directory::{Directory, write_record};
-use crate::store::{Book, Budget, Desk, Snapshot, Store, Writer};
+use crate::store::{Book, Budget, Desk, Signers, Snapshot, Store, Writer};
 use crate::task::results::{self, ResultFile};
-use crate::task::{Mode, Program};
+use crate::task::{Compute, Mode, Program};
+use crate::{Inputs, Interpreter};
 use echo::Follower;
 use gpu::Lease;
 use jails::Jails;
+use job::Executable;
 use log::Log;
 use resume::Earlier;
 use warm::Servers;
@@ -127,6 +130,35 @@ impl Runner {
         &self.home
     }
 
+    /// Whose runs its store accepts.
+    pub fn signers(&self) -> Result<Signers> {
+        Signers::of(self.home.dir(), self.host.policy.signing_key.as_deref())
+    }
+
+    /// What jails can read beside a task's own files. None sees the canonical paths `private`.
+    pub fn inputs(&self, interpreter: &Interpreter, private: &[PathBuf]) -> Inputs {
+        Inputs::survey(
+            &self.home,
+            &self.host.policy,
+            Some(interpreter),
+            None,
+            private,
+        )
+    }
+
+    /// The conditions of a job with these digests of its evaluator and its data.
+    pub fn conditions(
+        &self,
+        [evaluator, data]: [&str; 2],
+        compute: Compute,
+        call_timeout: Option<Duration>,
+        interpreter: &Interpreter,
+        inputs: &Inputs,
+    ) -> Conditions {
+        let limits = Limits::of(&self.host.policy, compute, call_timeout);
+        Conditions::new(evaluator, data, &limits, Some(interpreter), inputs)
+    }
+
     /// A private directory in the store. It is removed with this runner, or after its death.
     pub fn temporary_directory(&self) -> &Path {
         self.desk.path()
@@ -146,13 +178,18 @@ impl Runner {
     pub fn run(&self, job: &Job<'_>) -> Result<Finished> {
         self.interrupt.arm().step("watch for signals")?;
         let digests = self.digests(job.evaluator, &job.snapshot.digest, job.interpreter);
-        if let Some(finished) = self.earlier(&digests, job.mode, job.program)? {
+        if let Some(finished) =
+            self.earlier(job.conditions, &digests.program, job.mode, job.program)?
+        {
             return Ok(finished);
         }
         let run_id = uuid::Uuid::new_v4().simple().to_string();
         let (directory, log_files) = match job.out {
             Some(out) => Directory::named(out)?,
-            None => Directory::private(&self.store().run_directory(job.book, &run_id))?,
+            None => {
+                let _making = self.desk.store.lock()?;
+                Directory::private(&self.store().run_directory(job.book, &run_id))?
+            }
         };
         let policy = &self.host.policy;
         let log = |file, role, name| Ok::<_, Error>(Log::new(file, role, self.follower(name)?));
@@ -181,7 +218,7 @@ impl Runner {
             header.start = jails.start.clone();
         }
         // Up to here, an attempt has cost nothing.
-        if job.attempt.is_some() && (jails.is_err() || self.interrupted()) {
+        if job.attempt().is_some() && (jails.is_err() || self.interrupted()) {
             let error = jails.err().unwrap_or(Error::Interrupted);
             directory.abandon();
             return Err(error);
@@ -198,7 +235,10 @@ impl Runner {
             Ok(writer) => (Some(writer), jails),
             Err(error) => (None, jails.and(Err(error))),
         };
-        record.rolled_back = job.attempt.is_some();
+        if let Some(Ok(mut counting)) = job.held_out.map(|it| it.counting.lock()) {
+            *counting = None;
+        }
+        record.rolled_back = job.attempt().is_some();
         let mut last_words = String::new();
         let results = jails.and_then(|jails| {
             let writer = writer.as_mut().expect("jails are kept only with a writer");
@@ -207,7 +247,8 @@ impl Runner {
             ended.store_wait = writer.waited;
             record.rolled_back = false;
             last_words.clone_from(&ended.evaluator.last_words);
-            verdict::decide(job, ended, &mut record)
+            let files = verdict::decide(job, ended, &mut record)?;
+            job.inputs.check().map(|()| files)
         });
         let mut results = match (results, self.interrupt.signal()) {
             (Err(Error::Interrupted), Some(signal)) => {
@@ -233,11 +274,17 @@ impl Runner {
     }
 
     /// The stored run that takes the place of a new one, if this runner resumes.
-    fn earlier(&self, digests: &Digests, mode: Mode, program: &str) -> Result<Option<Finished>> {
+    fn earlier(
+        &self,
+        conditions: &Conditions,
+        digest: &str,
+        mode: Mode,
+        program: &str,
+    ) -> Result<Option<Finished>> {
         let Some(earlier) = &self.earlier else {
             return Ok(None);
         };
-        let record = earlier.find(digests, mode, program)?;
+        let record = earlier.find(conditions, digest, mode, program)?;
         Ok(record.map(|record| Finished::recorded(record, true)))
     }
 
@@ -249,7 +296,27 @@ impl Runner {
         directory: &Directory,
     ) -> Header {
         let policy = &self.host.policy;
+        let python = job.interpreter.runtime();
+        let evaluator = match job.evaluator.executable {
+            Executable::Python => python.clone(),
+            _ => Runtime {
+                language: "built_in".into(),
+                toolchain: None,
+                build: None,
+            },
+        };
         Header {
+            kind: Some(job.kind),
+            left_out: job.snapshot.left_out.clone(),
+            separated: true,
+            runtimes: Roles {
+                evaluator: Some(evaluator),
+                candidate: Some(python),
+            },
+            conditions: Some(job.conditions.clone()),
+            selection: job.held_out.and_then(|it| it.selection.clone()),
+            smoke_reason: job.held_out.and_then(|it| it.smoke_reason.clone()),
+            held_out: job.held_out.and_then(|it| it.sketch.clone()),
             schema_version: SCHEMA_VERSION,
             parlatory_version: env!("CARGO_PKG_VERSION").into(),
             run_id,
@@ -266,7 +333,7 @@ impl Runner {
             digests,
             python: job.interpreter.record(),
             fingerprint: job.evaluator.fingerprint.clone(),
-            attempt: job.attempt.cloned(),
+            attempt: job.attempt().cloned(),
             entrypoint: job.snapshot.entrypoint.display().to_string(),
             policy: policy.clone(),
             allowed_resets: job.resets.clone(),
@@ -276,14 +343,13 @@ impl Runner {
     }
 
     fn digests(&self, evaluator: &Evaluator, program: &str, interpreter: &Interpreter) -> Digests {
-        let packages = interpreter.record().packages;
         Digests {
             task: evaluator.task_digest.clone(),
             evaluator: evaluator.digest.clone(),
             program: program.to_owned(),
             policy: self.host.policy.digest(),
             interpreter: interpreter.digest.clone(),
-            packages: crate::digest(&serde_json::to_vec(&packages).expect("they are plain text")),
+            packages: interpreter.packages_digest(),
             results: None,
         }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{env, thread};
 
-use parlatory_jail::{Access, Limits, Particulars, Plan, Scratch};
+use parlatory_jail::{Access, Particulars, Plan, Scratch};
 
 use super::gpu::{Gpus, Lease};
 use super::job::Executable;
@@ -95,7 +95,9 @@ pub fn both(
 
     let mut evaluator = Draft::new(host, &host.policy.evaluator, "evaluator", job.compute);
     evaluator.evaluate(job, &binary, &hidden);
-    let evaluator = evaluator.finish(&hidden, &lease.evaluator)?;
+    let candidates = &job.inputs.hidden;
+    let unseen = [&hidden[..], &candidates.evaluator].concat();
+    let evaluator = evaluator.finish(&unseen, &lease.evaluator)?;
 
     hidden.push(binary);
     hidden.extend_from_slice(&job.evaluator.private);
@@ -103,6 +105,7 @@ pub fn both(
     candidate.serve(job.interpreter, &hidden);
     candidate.plan.tree.bind(shelf, PROGRAM, Access::Public);
     candidate.plan.shelf = Some(PROGRAM.into());
+    hidden.extend_from_slice(&candidates.candidate);
     let candidate = candidate.finish(&hidden, &lease.candidate)?;
 
     let plans = Roles {
@@ -134,7 +137,7 @@ pub struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     pub fn new(host: &'a Host, role: &'a RolePolicy, name: &str, compute: Compute) -> Self {
-        let limits = limits(role, compute);
+        let limits = role.limits(compute);
         // Two pools, as numpy and scipy have, must leave room in a small process limit.
         let threads = (limits.cpu_cores.ceil().min(cores()) as u32).min(role.processes / 4);
         let threads = threads.max(1).to_string();
@@ -248,18 +251,6 @@ impl<'a> Draft<'a> {
                 gpus,
             },
         ))
-    }
-}
-
-/// What a role is granted: the contract's figures, unless the policy has its own.
-pub fn limits(role: &RolePolicy, compute: Compute) -> Limits {
-    // A pebibyte is as good as no limit, and a cgroup can hold it.
-    let contract_mib = compute.memory_gb.min(1 << 20) << 10;
-    Limits {
-        memory_bytes: role.memory_mib.map_or(contract_mib, u64::from) << 20,
-        cpu_cores: (role.cpu_cores).unwrap_or((compute.cpu_cores as f64).min(1e6)),
-        processes: role.processes.into(),
-        open_files: role.open_files.into(),
     }
 }
 

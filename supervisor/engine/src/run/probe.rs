@@ -12,6 +12,7 @@ use tokio::sync::Notify;
 use super::task::SMOKE_VARIABLE;
 use super::{Finished, Runner, TaskRunner};
 use crate::error::Result;
+use crate::selection::FinalData;
 use crate::task::{Mode, Plane, Task};
 use crate::{Interpreter, Setting};
 
@@ -42,6 +43,8 @@ pub(crate) struct Subject<'a> {
     pub task: &'a Task,
     pub given: &'a Path,
     pub interpreter: &'a Interpreter,
+    /// Needed for the final plane.
+    pub final_data: Option<&'a FinalData>,
 }
 
 impl Runner {
@@ -77,7 +80,14 @@ impl Runner {
                 // The smoke sequence starts with the same seed as production's.
                 runner.evaluator.environment.remove(SMOKE_VARIABLE);
             }
-            runner.start(name, &runner.named(path)?.1, None, None)
+            let (_, snapshot) = runner.named(path)?;
+            match plane {
+                Plane::Search => runner.start(name, &snapshot, None, None),
+                Plane::Final => {
+                    let data = subject.final_data.expect("the caller has read them");
+                    runner.final_smoke(name, &snapshot, None, data, None)
+                }
+            }
         };
         let finished = run();
         (self.host.policy, self.probe) = (usual, None);

@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::TaskRunner;
+use super::estimate::Estimate;
 use crate::audit::{Stored, Verifier};
 use crate::error::{Error, Result, Step};
 use crate::store::directory::EVALUATOR_LOG;
@@ -83,6 +84,24 @@ pub fn check_evaluator(plane: &TaskRunner<'_>) -> Result<()> {
         None::<String> => Ok(()),
         Some(problem) => Err(plane.setting.invalid(problem)),
     }
+}
+
+/// Refuses an attempt that would run into the call ceiling or the wall clock. `search` is a run of
+/// the same program.
+pub fn check_limits(plane: &TaskRunner<'_>, search: &Stored) -> Result<()> {
+    let (contract, policy) = (&plane.setting.task.contract, &plane.runner.host.policy);
+    let limits = policy.attempt_limits(contract.plane(Plane::Final).compute);
+    let estimate = Estimate::of(search, contract, Plane::Final)?;
+    estimate.misfit(&limits).map_or(Ok(()), |(key, need)| {
+        let or_policy = match policy.wall_clock_seconds {
+            Some(_) if estimate.calls <= limits.max_rpc_calls => " and in the policy",
+            _ => "",
+        };
+        Err(plane.setting.invalid(format!(
+            "has not spent its final attempt, which {need}; raise {key} in the contract{or_policy}, \
+             with room to spare. That changes no ranking"
+        )))
+    })
 }
 
 /// Refuses a disk that the transcript might fill. `search` is a run of the same program.

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Mutex;
 
-use crate::audit::Audit;
-use crate::error::{Error, Result};
-use crate::record::{Blame, Digests, Outcome, Record};
+use crate::audit::{Audit, Format1};
+use crate::error::Result;
+use crate::record::{Blame, Conditions, Outcome, Record};
 use crate::store::{Book, Store};
 use crate::task::Mode;
 
@@ -19,33 +19,43 @@ pub struct Earlier {
 impl Earlier {
     pub fn of(store: &Store) -> Result<Self> {
         let (audit, mut ids) = (Audit::open(store, &[Book::Search])?, HashMap::new());
-        audit.runs("", |run| {
-            let record = run.record;
-            if record.outcome != Outcome::Interrupted && record.blame != Some(Blame::Host) {
-                for key in keys(&record.digests, record.mode, &record.program) {
-                    ids.insert(key, record.run_id.clone());
-                }
+        let mut format_1 = Format1::default();
+        audit.summaries(|run| {
+            let has_ended = run.outcome.is_some_and(|it| it != Outcome::Interrupted);
+            if !has_ended || run.blame == Some(Blame::Host) || run.fingerprint.is_none() {
+                return Ok(());
             }
-            Ok::<_, Error>(())
+            let conditions = match run.conditions {
+                None => format_1.conditions(&run.digests, || audit.find(&run.run_id))?,
+                recorded => recorded,
+            };
+            if let Some(conditions) = &conditions {
+                let keys = keys(conditions, &run.digests.program, run.mode, &run.program);
+                ids.extend(keys.map(|key| (key, run.run_id.clone())));
+            }
+            Ok(())
         })?;
         let audit = Mutex::new(audit);
         Ok(Self { audit, ids })
     }
 
-    /// A run with these digests: of the program at this path if there is one, or else of a copy.
-    pub fn find(&self, digests: &Digests, mode: Mode, path: &str) -> Result<Option<Record>> {
-        let id = (keys(digests, mode, path).iter()).find_map(|key| self.ids.get(key));
+    /// A run of the program with this digest: at this path if there is one, or else of a copy.
+    pub fn find(
+        &self,
+        conditions: &Conditions,
+        digest: &str,
+        mode: Mode,
+        path: &str,
+    ) -> Result<Option<Record>> {
+        let id = (keys(conditions, digest, mode, path).iter()).find_map(|key| self.ids.get(key));
         let audit = self.audit.lock().expect("reading does not panic");
         id.map(|id| Ok(audit.find(id)?.record)).transpose()
     }
 }
 
-fn keys(digests: &Digests, mode: Mode, path: &str) -> [blake3::Hash; 2] {
-    let inputs = Digests {
-        results: None,
-        ..digests.clone()
-    };
+fn keys(conditions: &Conditions, digest: &str, mode: Mode, path: &str) -> [blake3::Hash; 2] {
     [Some(path), None].map(|path| {
-        blake3::hash(&serde_json::to_vec(&(&inputs, mode, path)).expect("they are plain text"))
+        let key = (&conditions.digest, &conditions.unhashed, digest, mode, path);
+        blake3::hash(&serde_json::to_vec(&key).expect("they are plain text"))
     })
 }

@@ -9,6 +9,7 @@ use crate::audit::Stored;
 use crate::error::{Result, Step};
 use crate::record::{Blame, Record, Usage};
 use crate::store::directory::{RECORD, RESULTS, write_record};
+use crate::store::durable;
 use crate::store::manifest::{self, INVOCATION, is_announced};
 use crate::task::results::ResultFile;
 
@@ -91,9 +92,7 @@ fn write(directory: &Path, name: &str, text: &str) -> Result<()> {
         let mut file = File::create_new(&partial)?;
         file.write_all(text.as_bytes())?;
         file.set_permissions(Permissions::from_mode(0o444))?;
-        file.sync_all()?;
-        fs::rename(&partial, &whole)?;
-        File::open(directory)?.sync_all()
+        durable::rename(&partial, &whole)
     };
     steps()
         .inspect_err(|_| _ = fs::remove_file(&partial))

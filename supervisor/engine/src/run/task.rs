@@ -1,6 +1,6 @@
 //! Runs programs against a task's own evaluator.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use parlatory_broker::Resets;
@@ -8,15 +8,14 @@ use parlatory_jail::{Access, Tree};
 use sha2::{Digest, Sha256};
 
 use super::job::Executable;
-use super::stamp::Stamp;
-use super::{Evaluator, Finished, Job, Runner, plan};
-use crate::attempt::Attempt;
-use crate::error::{Error, Result};
-use crate::record::Blame;
+use super::{Evaluator, Finished, HeldOut, Job, Runner, plan};
+use crate::error::Result;
+use crate::record::{Blame, Conditions, Kind};
+use crate::stamp::{self, Stamp};
 use crate::store::{Book, Snapshot};
 use crate::task::results::{self, ResultFile};
 use crate::task::{Entry, Mode, Plane, Task, View, public_artifacts};
-use crate::{Interpreter, Setting};
+use crate::{Inputs, Interpreter, Setting};
 
 const TASK: &str = "/task";
 pub(super) const SMOKE_VARIABLE: &str = "AGENTIC_TASK_DRAFT_SMOKE";
@@ -30,24 +29,28 @@ pub struct TaskRunner<'a> {
     pub(super) mode: Mode,
     pub(super) interpreter: Interpreter,
     pub(super) evaluator: Evaluator,
+    pub(super) conditions: Conditions,
+    inputs: Inputs,
     /// Of the evaluator's code and data, which are mounted live.
     stamp: Stamp,
     hidden: Vec<PathBuf>,
 }
 
 impl<'a> TaskRunner<'a> {
-    /// The search plane. `given` is the path that `task` was loaded from. `out` holds every run's
-    /// directory.
+    /// The search plane, for these `programs`. `given` is the path that `task` was loaded from.
+    /// `out` holds every run's directory.
     pub fn new(
         runner: &'a Runner,
         task: Task,
         given: &Path,
+        programs: &[PathBuf],
         mode: Mode,
         interpreter: Interpreter,
         out: Option<&Path>,
     ) -> Result<Self> {
         let (store, policy) = (runner.store(), &runner.host.policy);
         let setting = Setting::new(store, policy, task, given, Some(&interpreter), out)?;
+        setting.admit(programs)?;
         Self::on(Plane::Search, runner, setting, mode, interpreter)
     }
 
@@ -63,11 +66,12 @@ impl<'a> TaskRunner<'a> {
             Entry::Tree(path) => Some(task.dir.join(path)),
             _ => None,
         });
-        let stamp = Stamp::take(task.dir.join(plane.resources()), &Vec::from_iter(mounted));
+        let stamp = Stamp::take(mounted.collect(), HashSet::new());
+        let bundle = setting.bundle()?;
+        let (conditions, inputs) = setting.conditions(plane, &view, bundle.as_deref());
         let mut evaluator = evaluator(task, view, plane, mode, &interpreter);
         evaluator.fingerprint = Some(fingerprint);
-        if let Some(name) = &task.contract.public_artifact_bundle {
-            let bundle = public_artifacts::find(name, &task.dir)?;
+        if let Some((name, bundle)) = task.contract.public_artifact_bundle.as_ref().zip(bundle) {
             (evaluator.tree).bind(
                 &bundle,
                 Path::new(PUBLIC_ARTIFACTS).join(name),
@@ -85,6 +89,8 @@ impl<'a> TaskRunner<'a> {
             mode,
             interpreter,
             evaluator,
+            conditions,
+            inputs,
             stamp,
         })
     }
@@ -106,7 +112,7 @@ impl<'a> TaskRunner<'a> {
         program: &str,
         snapshot: &Snapshot,
         out: Option<&Path>,
-        attempt: Option<&Attempt>,
+        held_out: Option<&HeldOut>,
     ) -> Result<Finished> {
         self.unchanged()?;
         let terms = self.setting.task.contract.plane(self.plane);
@@ -117,6 +123,9 @@ impl<'a> TaskRunner<'a> {
                 .map_err(|reason| (Blame::Evaluator, reason))
         };
         self.runner.run(&Job {
+            kind: Kind::Task,
+            conditions: &self.conditions,
+            inputs: &self.inputs,
             book: Book::of(self.plane),
             plane: self.plane,
             mode: self.mode,
@@ -131,27 +140,21 @@ impl<'a> TaskRunner<'a> {
             resets: Resets::Declared(terms.resets(self.mode).to_vec()),
             hidden: &self.hidden,
             out,
-            attempt,
+            held_out,
             judge: &judge,
         })
     }
 
-    /// A score must never carry the digests of other files than those that gave it.
     fn unchanged(&self) -> Result<()> {
-        let task = &self.setting.task;
+        self.stamp.check()?;
         // The one attempt is worth reading every file again.
-        let rehashed = || {
-            let differs = (self.plane, self.mode) == (Plane::Final, Mode::Production)
-                && !Task::load(&task.dir, self.plane).is_ok_and(|now| now.digest == task.digest);
-            differs.then(|| task.dir.clone())
-        };
-        (self.stamp.changed().or_else(rehashed)).map_or(Ok(()), |path| {
-            let cause = format!(
-                "{} changed after it was hashed; run the command again",
-                path.display()
-            );
-            Err(Error::host("vouch for the task", cause))
-        })
+        let task = &self.setting.task;
+        if (self.plane, self.mode) == (Plane::Final, Mode::Production)
+            && !Task::load(&task.dir, self.plane).is_ok_and(|now| now.digest == task.digest)
+        {
+            return Err(stamp::changed_since_hashing(&task.dir));
+        }
+        Ok(())
     }
 }
 
@@ -161,6 +164,7 @@ pub(super) fn mounts(entries: Vec<Entry>, dir: &Path, at: &Path) -> Tree {
     for entry in entries {
         match entry {
             Entry::Tree(path) => tree.bind(dir.join(&path), at.join(path), Access::Owner),
+            Entry::Empty(path) => tree.file(at.join(path), ""),
             Entry::Directory(path) => tree.directory(at.join(path)),
             Entry::Link { path, target } => tree.link(at.join(path), target),
         }
@@ -211,5 +215,6 @@ fn evaluator(
         digest: view.digest,
         code: view.code,
         fingerprint: None,
+        candidates: view.candidates,
     }
 }

@@ -1,6 +1,6 @@
 //! Decides how a run ended, and who is to blame. The first cause wins.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use parlatory_broker::{Breach, End, Fault, LastCall, Stop, Summary};
@@ -10,7 +10,7 @@ use super::jailed::Jailed;
 use super::jails::Ended;
 use super::{Job, plan};
 use crate::error::{Error, Result};
-use crate::record::{Blame, EpisodeUsed, Outcome, Record, Usage};
+use crate::record::{Blame, EpisodeUsed, Kind, Outcome, Record, Usage};
 use crate::task::results::{self, ResultFile};
 
 /// How much of a line of output a reason quotes.
@@ -54,7 +54,12 @@ pub fn decide(job: &Job<'_>, ended: Ended, record: &mut Record) -> Result<Vec<Re
         End::Stopped(Stop::EvaluatorExited) => match &summary.unmet {
             _ if ending.out_of_memory || ending.exit != Exit::Status(0) => {
                 let (last, quote) = (summary.last_call.as_ref(), !record.is_withheld());
-                Err(died(&evaluator, &ending, last, quote))
+                let (outcome, blame, reason) = died(&evaluator, &ending, last, quote);
+                Err((
+                    outcome,
+                    blame,
+                    reason + &missed_candidate(job, &evaluator.last_words),
+                ))
             }
             Some(breach) => Err(breached(breach)),
             None => judge(job, &evaluator, record),
@@ -178,6 +183,27 @@ fn died(evaluator: &Jailed, ending: &Ending, last: Option<&LastCall>, quote: boo
         _ => Blame::Evaluator,
     };
     (Outcome::Failed, blame, reason)
+}
+
+/// Says why a module is missing, if the evaluator died for want of one that is hidden from it.
+fn missed_candidate(job: &Job<'_>, last_words: &str) -> String {
+    let error = last_line(last_words);
+    let is_named = |path: &&PathBuf| {
+        let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+        error
+            .split(|c: char| !c.is_alphanumeric() && c != '_')
+            .any(|word| word == stem)
+    };
+    let remedy = match job.kind {
+        Kind::Wrap => "name it with --share",
+        _ => "add it to $.provenance.artifacts",
+    };
+    (job.evaluator.candidates.iter().find(is_named)).map_or_else(String::new, |path| {
+        format!(
+            ". {} is hidden from the evaluator as a candidate; if you trust it, {remedy}",
+            path.display()
+        )
+    })
 }
 
 fn last_line(text: &str) -> String {

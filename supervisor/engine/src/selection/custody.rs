@@ -1,4 +1,4 @@
-//! What a store knows of one task's final data: the frozen program, and the attempts.
+//! What a store knows of one task's final data: the frozen program, and its attempts.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 use crate::attempt::Fingerprint;
 use crate::audit::{Audit, Stored};
 use crate::error::{Error, Result, Step};
-use crate::record::SCHEMA_VERSION;
-use crate::store::{Book, Store, private_directory, private_file};
+use crate::store::{Book, Store, durable, private_directory, private_file};
+
+pub(super) const SCHEMA_VERSION: u32 = 1;
 
 /// A choice of program. These names are a stored format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,14 +34,6 @@ pub struct Custody<'a> {
     store: Store,
     fingerprint: &'a Fingerprint,
     _lock: File,
-}
-
-/// The sealed runs on one set of final data.
-pub struct History<'a> {
-    fingerprint: &'a Fingerprint,
-    /// The spent attempts, by any evaluator, oldest first.
-    pub attempts: Vec<Stored>,
-    pub smoke_runs: u64,
 }
 
 impl<'a> Custody<'a> {
@@ -66,21 +59,12 @@ impl<'a> Custody<'a> {
         })
     }
 
-    pub fn history(&self) -> Result<History<'a>> {
-        let mut history = History {
-            fingerprint: self.fingerprint,
-            attempts: Vec::new(),
-            smoke_runs: 0,
-        };
-        Audit::open(&self.store, &[Book::Sealed])?.runs("", |run| {
-            let theirs = run.record.fingerprint.as_ref();
-            if theirs.is_some_and(|theirs| theirs.shares_data_with(self.fingerprint)) {
-                history.smoke_runs += u64::from(run.record.is_withheld());
-                (history.attempts).extend(run.record.spent_attempt().then_some(run));
-            }
-            Ok::<_, Error>(())
-        })?;
-        Ok(history)
+    /// The spent attempts by this very evaluator on these very data, oldest first.
+    pub fn own_attempts(&self) -> Result<Vec<Stored>> {
+        let mut attempts = Audit::open(&self.store, &[Book::Sealed])?.attempts()?;
+        attempts
+            .retain(|run| (run.record.fingerprint.iter()).any(|it| it.matches(self.fingerprint)));
+        Ok(attempts)
     }
 
     pub fn freeze(&self, frozen: &Frozen) -> Result<()> {
@@ -92,20 +76,9 @@ impl<'a> Custody<'a> {
             let partial = path.with_extension("partial");
             let mut file = File::create(&partial)?;
             writeln!(file, "{}", serde_json::to_string_pretty(&choices)?)?;
-            file.sync_all()?;
-            fs::rename(&partial, &path)?;
-            File::open(path.with_file_name("."))?.sync_all()
+            durable::rename(&partial, &path)
         };
         write().step(format_args!("write {}", path.display()))
-    }
-}
-
-impl History<'_> {
-    /// The attempts by this very evaluator.
-    pub fn own(&self) -> impl Iterator<Item = &Stored> {
-        self.attempts.iter().filter(|run| {
-            (run.record.fingerprint.as_ref()).is_some_and(|it| it.matches(self.fingerprint))
-        })
     }
 }
 

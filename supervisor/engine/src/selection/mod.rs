@@ -1,6 +1,8 @@
 //! Chooses the program that the final plane will run.
 
 mod custody;
+mod earlier_files;
+mod history;
 mod ranking;
 
 use std::path::Path;
@@ -9,14 +11,18 @@ use jiff::Timestamp;
 
 pub(crate) use custody::Custody;
 pub use custody::Frozen;
+pub use history::FinalData;
+pub(crate) use history::History;
 pub(crate) use ranking::changed_files;
-pub use ranking::{LeftOut, Ranked, Ranking};
+pub use ranking::{ConditionSet, LeftOut, Ranked, Ranking};
+
+use custody::SCHEMA_VERSION;
 
 use crate::Setting;
 use crate::attempt::Fingerprint;
 use crate::audit::Audit;
 use crate::error::{Error, Result};
-use crate::record::{Record, SCHEMA_VERSION};
+use crate::record::Record;
 use crate::store::{Book, Desk, Snapshot, Store};
 use crate::task::{Plane, Program};
 
@@ -31,13 +37,17 @@ pub enum Choice<'a> {
 }
 
 /// Fixes the program that the task's final plane will run. `setting` may lack that plane's files.
-pub fn freeze(store: &Store, setting: &Setting, choice: Choice<'_>) -> Result<Frozen> {
+pub fn freeze(
+    store: &Store,
+    setting: &Setting,
+    ranking: &Ranking,
+    choice: Choice<'_>,
+) -> Result<Frozen> {
     let (_, fingerprint) = setting.survey(Plane::Final)?;
     let custody = Custody::take(store, &fingerprint, || {
         Err(setting.invalid("is being attempted by another command; wait for it to end"))
     })?;
     let desk = Desk::take(store.clone(), None)?;
-    let ranking = Ranking::of(store, setting)?;
     let (program, snapshot) = match choice {
         Choice::Program(path) => (
             path.display().to_string(),
@@ -58,7 +68,7 @@ pub fn freeze(store: &Store, setting: &Setting, choice: Choice<'_>) -> Result<Fr
             (best.program.clone(), stored(&desk, &best.program_digest)?)
         }
     };
-    if let Some(spent) = custody.history()?.own().next()
+    if let Some(spent) = custody.own_attempts()?.first()
         && spent.record.digests.program != snapshot.digest
     {
         return Err(setting.invalid(format!(
@@ -66,7 +76,7 @@ pub fn freeze(store: &Store, setting: &Setting, choice: Choice<'_>) -> Result<Fr
             spent.record.program, spent.record.run_id
         )));
     }
-    let frozen = Frozen::new(program, snapshot.digest, &ranking, &fingerprint);
+    let frozen = Frozen::new(program, snapshot.digest, ranking, &fingerprint);
     custody.freeze(&frozen)?;
     Ok(frozen)
 }
@@ -116,10 +126,10 @@ impl Frozen {
 /// A private copy of the store's program with this digest, hashed anew.
 pub(crate) fn stored(desk: &Desk, digest: &str) -> Result<Snapshot> {
     let path = desk.store.snapshot_directory(digest);
-    let copy = (Program::open(&path).ok()).map(|program| desk.snapshot(&program));
+    let copy = (Program::open_snapshot(&path).ok()).map(|program| desk.snapshot(&program));
     let copy = copy.transpose()?.filter(|copy| copy.digest == digest);
     copy.ok_or_else(|| {
-        let message = "is missing or has changed; name the program itself";
+        let message = "is missing or has changed; name the program itself, which repairs it";
         Error::invalid(&path, message)
     })
 }

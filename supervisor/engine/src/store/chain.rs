@@ -13,16 +13,21 @@ use rusqlite::{Connection, params};
 use serde::{Deserialize, Serialize};
 
 use super::key::{Key, Keys, Purpose, Signature};
-use super::{Desk, ledger};
-use crate::attempt::{Attempt, Fingerprint};
+use super::{Desk, database, ledger};
+use crate::attempt::{Attempt, Fingerprint, Selection};
 use crate::policy::Policy;
-use crate::record::{Digests, Granted, Outcome, Python, Record, Roles, RunLimits, Start, Usage};
+use crate::record::{
+    Conditions, Digests, Granted, Kind, Outcome, Python, Record, Roles, RunLimits, Runtime, Start,
+    Usage,
+};
+use crate::similarity::Sketch;
 use crate::task::{Mode, Plane};
 
 pub(crate) type Link = [u8; 32];
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "nearly every entry is a call")]
 pub enum Entry {
     Header(Box<Header>),
     Call(CallEntry),
@@ -36,20 +41,38 @@ pub struct Header {
     pub schema_version: u32,
     pub parlatory_version: String,
     pub run_id: String,
+    #[serde(default)]
+    pub kind: Option<Kind>,
     pub plane: Plane,
     pub mode: Mode,
     pub task: String,
     pub program: String,
+    #[serde(default)]
+    pub left_out: Vec<String>,
     pub directory: String,
     pub started_at: Timestamp,
     pub limits: RunLimits,
     pub granted: Roles<Granted>,
     pub enforced: Roles<Option<Enforced>>,
+    #[serde(default = "crate::record::yes")]
+    pub separated: bool,
     pub start: Start,
     pub python: Python,
+    #[serde(default)]
+    pub runtimes: Roles<Option<Runtime>>,
     pub digests: Digests,
+    #[serde(default)]
+    pub conditions: Option<Conditions>,
     pub fingerprint: Option<Fingerprint>,
     pub attempt: Option<Attempt>,
+    #[serde(default)]
+    pub selection: Option<Selection>,
+    #[serde(default)]
+    pub smoke_reason: Option<String>,
+    /// What the held-out data are known by after small edits. It could confirm a guess at a row,
+    /// so it stays out of the record.
+    #[serde(default)]
+    pub held_out: Option<Sketch>,
     /// The program's file that defines `handle`.
     pub entrypoint: String,
     pub policy: Policy,
@@ -77,6 +100,20 @@ pub struct CallEntry {
     pub request: Payload,
     /// The result, or for a fault or a refusal the message as a JSON string.
     pub reply: Option<Payload>,
+    /// The CPU time that the candidate used for the call, where that was measured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpu_seconds: Option<f64>,
+    /// The time that it had for it, without transport and waiting for the host.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wall_seconds: Option<f64>,
+    /// The raw byte strings that followed each frame, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub request_attachments: Vec<Payload>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reply_attachments: Vec<Payload>,
+    /// The JSON-RPC method, where it is not the one that calls `handle`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub method: Option<String>,
 }
 
 impl CallEntry {
@@ -124,7 +161,7 @@ impl Payload {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Verdict {
     /// Its `transcript_head` is null: that is this entry's own link.
@@ -144,6 +181,13 @@ impl Header {
             schema_version: self.schema_version,
             parlatory_version: self.parlatory_version,
             run_id: self.run_id,
+            kind: self.kind,
+            left_out: self.left_out,
+            separated: self.separated,
+            runtimes: self.runtimes,
+            conditions: self.conditions,
+            selection: self.selection,
+            smoke_reason: self.smoke_reason,
             plane: self.plane,
             mode: self.mode,
             task: self.task,
@@ -226,6 +270,7 @@ impl Tip {
         text: &str,
     ) -> rusqlite::Result<Self> {
         let (id, first, keys) = (&header.run_id, link(&[0; 32], text), &desk.keys);
+        database::mark_version(database)?;
         let run = ledger::append(
             database,
             &keys.ledger,

@@ -10,12 +10,14 @@ use rusqlite::Connection;
 
 use super::chain::Payload;
 use super::payload;
+use crate::task::is_secret;
 
 /// Python files and the task's two documents have their own room, which data cannot crowd out.
 const SOURCE_BYTES: u64 = 48 << 20;
 const OTHER_BYTES: u64 = 8 << 20;
 
-/// The files that an evaluator sees, but for its resources. Past the room, only a digest is kept.
+/// The files that an evaluator sees, but for its resources. Past the room, and of a secret, only a
+/// digest is kept.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Code {
     index: BTreeMap<String, Payload>,
@@ -34,7 +36,7 @@ impl Code {
             false => (&mut self.other_bytes, OTHER_BYTES),
         };
         let mut bytes = Vec::new();
-        if file.metadata()?.len() <= room - *used {
+        if file.metadata()?.len() <= room - *used && !is_secret(path) {
             (&file).take(room - *used).read_to_end(&mut bytes)?;
         }
         let mut hasher = blake3::Hasher::new();

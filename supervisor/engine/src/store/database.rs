@@ -11,7 +11,7 @@ use super::{Book, Store, ledger, private_file, write_once};
 use crate::error::{Error, Result, Step};
 
 const SCHEMA: &str = include_str!("schema.sql");
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 /// Another supervisor's transaction holds at most a few frames.
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -38,7 +38,7 @@ impl Store {
         let version = set_up(&connection, is_local(&self.dir));
         match version.map_err(|error| self.failure(book, error))? {
             0 => self.furnish(book, &mut connection).map(|()| connection),
-            VERSION => Ok(connection),
+            1..=VERSION => Ok(connection),
             newer => Err(Error::invalid(
                 &path,
                 format!("has format {newer}, and this parlatory knows {VERSION}; upgrade it"),
@@ -79,6 +79,16 @@ impl Store {
     }
 }
 
+/// Version 2 has the tables of version 1, and may hold records of format 2. Marking it makes an
+/// older release ask for an upgrade, where it would otherwise report damage.
+pub(super) fn mark_version(connection: &Connection) -> rusqlite::Result<()> {
+    let found: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    if found < VERSION {
+        connection.pragma_update(None, "user_version", VERSION)?;
+    }
+    Ok(())
+}
+
 /// Returns the version of the database's schema.
 fn set_up(connection: &Connection, local: bool) -> rusqlite::Result<u32> {
     connection.busy_timeout(PATIENCE)?;
@@ -117,4 +127,13 @@ fn is_local(directory: &Path) -> bool {
         ZFS,
     ];
     rustix::fs::statfs(directory).is_ok_and(|found| local.contains(&found.f_type))
+}
+
+#[cfg(test)]
+mod tests {
+    /// Before 3.51.3, a checkpoint beside another process's write could corrupt a WAL database.
+    #[test]
+    fn sqlite_is_free_of_the_wal_reset_bug() {
+        assert!(rusqlite::version_number() >= 3_051_003);
+    }
 }

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use walkdir::WalkDir;
 
 use super::key::Keys;
-use super::{Store, private_directory, private_file};
+use super::{Store, durable, private_directory, private_file};
 use crate::error::{Result, Step};
 use crate::task::Program;
 
@@ -40,6 +40,8 @@ pub struct Snapshot {
     pub(crate) directory: Arc<TempDir>,
     pub(crate) entrypoint: PathBuf,
     pub digest: String,
+    /// The entries of the program that hold secrets or history, and were not copied.
+    pub left_out: Vec<String>,
 }
 
 impl Desk {
@@ -83,19 +85,38 @@ impl Desk {
 
     /// Copies a program onto the shelf, and from there into the store, under its digest.
     ///
-    /// An earlier copy in the store may have other modes, or be damaged, so that one never runs.
+    /// An earlier copy in the store may have other modes, so that one never runs.
     pub fn snapshot(&self, program: &Program) -> Result<Snapshot> {
         let snapshot = self.shelve(program)?;
-        let kept = self.store.snapshot_directory(&snapshot.digest);
-        if !kept.is_dir() {
-            let second = tempfile::tempdir_in(self.path()).step(COPYING)?;
-            copy_tree(snapshot.directory.path(), second.path()).step(COPYING)?;
-            match super::move_into_place(second.path(), &kept) {
-                Err(error) if !kept.is_dir() => return Err(error).step(COPYING),
-                _ => {}
-            }
-        }
+        self.keep_program(&snapshot.digest, |copy| {
+            copy_tree(snapshot.directory.path(), copy).step(COPYING)
+        })?;
         Ok(snapshot)
+    }
+
+    /// Has `fill` write the store's snapshot with this digest, if that is missing or damaged.
+    pub fn keep_program(&self, digest: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+        let kept = self.store.snapshot_directory(digest);
+        let is_intact = || Program::digest_of_snapshot(&kept).is_ok_and(|found| found == digest);
+        if is_intact() {
+            return Ok(());
+        }
+        let stage = tempfile::tempdir_in(self.path()).step(COPYING)?;
+        let copy = stage.path().join("copy");
+        fs::create_dir(&copy).step(COPYING)?;
+        fill(&copy)?;
+        if kept.symlink_metadata().is_ok() {
+            // Two commands must not take away each other's repair.
+            let _repairing = self.store.lock()?;
+            if is_intact() {
+                return Ok(());
+            }
+            _ = fs::rename(&kept, stage.path().join("damaged"));
+        }
+        match durable::rename(&copy, &kept) {
+            Err(_) if is_intact() => Ok(()),
+            moved => moved.step(COPYING),
+        }
     }
 
     /// Copies a program onto the shelf alone.
@@ -108,6 +129,7 @@ impl Desk {
             digest: program.snapshot(copy.path())?,
             directory: Arc::new(copy),
             entrypoint: program.entrypoint.clone(),
+            left_out: program.left_out.clone(),
         })
     }
 }
@@ -129,26 +151,28 @@ fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Removes the desks of dead supervisors, and returns the tokens of the live ones.
-pub(super) fn sweep(store: &Store) -> Result<HashSet<String>> {
-    let mut live = HashSet::new();
+/// Removes the desks of dead supervisors. Returns the tokens of the live ones, and whether any
+/// was dead.
+pub(super) fn sweep(store: &Store) -> Result<(HashSet<String>, bool)> {
+    let (mut live, mut any_dead) = (HashSet::new(), false);
     let desks = fs::read_dir(store.dir.join(RUNNING)).into_iter().flatten();
     let desks: Vec<PathBuf> = (desks.flatten())
         .filter(|desk| desk.file_name().to_string_lossy().starts_with(PREFIX))
         .map(|desk| desk.path())
         .collect();
     if desks.is_empty() {
-        return Ok(live);
+        return Ok((live, any_dead));
     }
     let _sweeping = store.lock()?;
     for desk in desks {
         if is_taken(&desk).step(format_args!("examine {}", desk.display()))? {
             live.extend(desk.file_name().map(|name| name.to_string_lossy().into()));
         } else {
+            any_dead = true;
             _ = fs::remove_dir_all(desk);
         }
     }
-    Ok(live)
+    Ok((live, any_dead))
 }
 
 fn is_taken(desk: &Path) -> io::Result<bool> {

@@ -4,8 +4,8 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::durable;
 use super::manifest::INVOCATION;
-use super::private_directory;
 use crate::error::{Error, Result, Step};
 use crate::record::{Record, Roles};
 use crate::task::results::ResultFile;
@@ -22,12 +22,19 @@ pub struct Directory(PathBuf);
 impl Directory {
     /// A new directory in the store, and its logs.
     pub fn private(path: &Path) -> Result<(Self, Roles<File>)> {
-        private_directory(path).step(format_args!("make {}", path.display()))?;
-        Self::named(path)
+        durable::make_directory(path).step(format_args!("make {}", path.display()))?;
+        Self::open(path)
     }
 
     /// The directory that a user named. An earlier run's files are replaced, and nobody else's.
     pub fn named(path: &Path) -> Result<(Self, Roles<File>)> {
+        let (directory, logs) = Self::open(path)?;
+        // Its parent may be one that we can write in, and not read.
+        _ = directory.0.parent().map(durable::sync);
+        Ok((directory, logs))
+    }
+
+    fn open(path: &Path) -> Result<(Self, Roles<File>)> {
         let holds = |name: &&str| path.join(name).symlink_metadata().is_ok();
         if holds(&INVOCATION) {
             let message = "holds a final attempt, which is never replaced; name another --out";
@@ -70,7 +77,7 @@ impl Directory {
         &self.0
     }
 
-    /// The files appear all at once, by a rename over the empty directory.
+    /// The files appear all at once, by a rename over the empty directory. The logs are synced too.
     pub fn write_results(&self, files: &[ResultFile]) -> Result<()> {
         let (partial, whole) = (self.0.join(".results.partial"), self.0.join(RESULTS));
         let write = |file: &ResultFile| {
@@ -79,11 +86,17 @@ impl Directory {
             fs::write(path, &file.bytes)
         };
         _ = fs::remove_dir_all(&partial);
-        fs::create_dir(&partial)
-            .and_then(|()| files.iter().try_for_each(write))
-            .and_then(|()| fs::rename(&partial, &whole))
-            .inspect_err(|_| _ = fs::remove_dir_all(&partial))
-            .step(format_args!("write {}", whole.display()))
+        // A log that is gone or empty has nothing to lose.
+        let logs = [EVALUATOR_LOG, CANDIDATE_LOG].map(|name| self.0.join(name));
+        (logs
+            .iter()
+            .filter(|log| log.metadata().is_ok_and(|it| it.len() > 0)))
+        .try_for_each(|log| durable::sync(log))
+        .and_then(|()| fs::create_dir(&partial))
+        .and_then(|()| files.iter().try_for_each(write))
+        .and_then(|()| durable::rename(&partial, &whole))
+        .inspect_err(|_| _ = fs::remove_dir_all(&partial))
+        .step(format_args!("write {}", whole.display()))
     }
 
     /// Leaves nothing of a run that never began.
@@ -109,7 +122,7 @@ pub fn write_record(directory: &Path, record: &Record) -> Result<()> {
     serde_json::to_string_pretty(record)
         .map_err(io::Error::from)
         .and_then(|text| fs::write(&partial, text + "\n"))
-        .and_then(|()| fs::rename(&partial, &whole))
+        .and_then(|()| durable::rename(&partial, &whole))
         .inspect(|()| _ = fs::remove_file(directory.join(UNFINISHED)))
         .inspect_err(|_| _ = fs::remove_file(&partial))
         .step(format_args!("write {}", whole.display()))

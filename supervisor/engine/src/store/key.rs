@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use ed25519_dalek::pkcs8::spki::der::pem::LineEnding;
-use ed25519_dalek::pkcs8::{DecodePrivateKey, EncodePrivateKey, KeypairBytes};
+use ed25519_dalek::pkcs8::{
+    DecodePrivateKey, DecodePublicKey, EncodePrivateKey, EncodePublicKey, KeypairBytes,
+};
 use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
@@ -67,6 +69,18 @@ impl Key {
         PublicKey(self.0.verifying_key())
     }
 
+    /// Signs DSSE's pre-authentication encoding, with which no message of a [`Purpose`] starts.
+    pub(crate) fn sign_envelope(&self, payload_type: &str, payload: &[u8]) -> [u8; 64] {
+        let start = format!(
+            "DSSEv1 {} {payload_type} {} ",
+            payload_type.len(),
+            payload.len()
+        );
+        self.0
+            .sign(&[start.as_bytes(), payload].concat())
+            .to_bytes()
+    }
+
     pub(crate) fn sign(&self, purpose: Purpose, digest: &Link) -> Signature {
         Signature {
             signer: self.public().to_string(),
@@ -78,9 +92,30 @@ impl Key {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PublicKey(VerifyingKey);
 
+impl PublicKey {
+    pub(crate) fn hex(self) -> String {
+        hex::encode(self.0)
+    }
+
+    pub(crate) fn from_hex(digits: &str) -> Option<Self> {
+        VerifyingKey::from_bytes(&crate::unhex(digits)?)
+            .ok()
+            .map(Self)
+    }
+
+    /// As SubjectPublicKeyInfo, which OpenSSL and cosign read.
+    pub fn pem(self) -> String {
+        (self.0.to_public_key_pem(LineEnding::LF)).expect("any Ed25519 key has that form")
+    }
+
+    pub fn from_pem(text: &str) -> Option<Self> {
+        VerifyingKey::from_public_key_pem(text).ok().map(Self)
+    }
+}
+
 impl fmt::Display for PublicKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{PREFIX}{}", hex::encode(self.0))
+        write!(f, "{PREFIX}{}", self.hex())
     }
 }
 
@@ -88,8 +123,7 @@ impl FromStr for PublicKey {
     type Err = &'static str;
 
     fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
-        (text.strip_prefix(PREFIX).and_then(crate::unhex))
-            .and_then(|bytes| VerifyingKey::from_bytes(&bytes).ok().map(Self))
+        (text.strip_prefix(PREFIX).and_then(Self::from_hex))
             .ok_or("a public key is ed25519: and 64 hex digits, as `parlatory audit key` prints it")
     }
 }
@@ -152,6 +186,7 @@ impl Store {
             make(&self.dir, &path).step(format_args!("make the key {}", path.display()))?;
         }
         let ledger = Key::load(&path)?;
+        named.iter().try_for_each(|key| self.adopt(key.public()))?;
         Ok(Keys {
             runs: named.unwrap_or_else(|| ledger.clone()),
             ledger,

@@ -9,6 +9,8 @@ use super::key::{Key, Purpose, Signature};
 pub const BEGUN: &str = "begun";
 /// The detail is the run's head, a space, and its signer.
 pub const ENDED: &str = "ended";
+/// A merge took the run because its signer, which is the detail, was given with `--key`.
+pub const ACCEPTED: &str = "accepted";
 pub const PRUNED: &str = "pruned";
 /// The tip that this event was to follow had no valid signature.
 pub const BROKEN: &str = "broken";

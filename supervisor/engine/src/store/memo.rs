@@ -65,7 +65,9 @@ impl Note<'_> {
 
     pub fn keep(&self, hash: &[u8; 32]) {
         let directory = self.store.join(DIRECTORY);
-        if Store::create(self.store).is_ok() && private_directory(&directory).is_ok() {
+        // A Slurm job must not open the databases of a store that is there.
+        let has_store = self.store.is_dir() || Store::create(self.store).is_ok();
+        if has_store && private_directory(&directory).is_ok() {
             _ = write_once(&directory, &directory.join(&self.name), |file| {
                 file.write_all(hash).and_then(|()| file.sync_all())
             });

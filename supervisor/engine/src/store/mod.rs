@@ -5,6 +5,8 @@
 //! sealed.sqlite       those of validation, test and the final plane
 //! audit.id, sealed.id which databases those should be
 //! signing-key.pem     the store's own key
+//! signers/ROLE-KEY    a public key that counts as the store's own, or that its user trusts
+//! candidates/MARK     a path or a text that has been a candidate
 //! programs/DIGEST/    snapshots
 //! runs/ID/            run directories, and sealed/ID/ for the sealed ones
 //! slurm/NAME/         a job array that has not been collected
@@ -12,18 +14,22 @@
 //! store.lock          held while a supervisor joins, or clears up after another
 //! ```
 
+mod candidates;
 pub mod chain;
 mod code;
 mod database;
 mod desk;
 pub(crate) mod directory;
+pub(crate) mod durable;
 pub mod key;
 pub(crate) mod ledger;
 pub(crate) mod logs;
 pub(crate) mod manifest;
 mod memo;
+pub(crate) mod orphans;
 pub(crate) mod payload;
 mod recovery;
+mod signers;
 pub(crate) mod writer;
 
 use std::fs::{self, DirBuilder, File, Permissions};
@@ -31,15 +37,20 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+pub use candidates::Candidates;
 pub use code::Code;
 pub(crate) use desk::Desk;
 pub use desk::Snapshot;
 pub use memo::Memo;
 pub(crate) use memo::Note;
+pub use signers::{Signers, Trust};
 pub(crate) use writer::{Budget, Writer};
 
 use crate::error::{Error, Result, Step};
 use crate::task::Plane;
+
+/// Holds a directory for each job array that has not been collected.
+pub(crate) const ARRAYS: &str = "slurm";
 
 /// Which of a store's two databases a run belongs in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -135,7 +146,7 @@ impl Store {
         self.dir.join("programs").join(digest.replace(':', "-"))
     }
 
-    fn lock(&self) -> Result<File> {
+    pub(crate) fn lock(&self) -> Result<File> {
         let path = self.dir.join("store.lock");
         private_file(&path)
             .and_then(|file| file.lock().map(|()| file))
@@ -145,12 +156,6 @@ impl Store {
 
 pub(crate) fn private_directory(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
-}
-
-/// Renames a directory, and makes its new parent if need be.
-pub(crate) fn move_into_place(from: &Path, to: &Path) -> io::Result<()> {
-    to.parent().map_or(Ok(()), private_directory)?;
-    fs::rename(from, to)
 }
 
 /// Makes a private file, whole, unless there is one already.
@@ -163,7 +168,7 @@ pub(crate) fn write_once(
     fill(file.as_file_mut())?;
     match file.persist_noclobber(path) {
         Err(lost) if lost.error.kind() != io::ErrorKind::AlreadyExists => Err(lost.error),
-        _ => Ok(()),
+        _ => durable::sync(directory),
     }
 }
 

@@ -10,7 +10,7 @@ use rusqlite::Connection;
 use super::chain::{self, CallEntry, Entry, Status, Tip, Verdict};
 use super::directory::write_record;
 use super::key::{Keys, Purpose, Signature};
-use super::{Book, Store, desk, ledger, logs, writer};
+use super::{Book, Store, desk, ledger, logs, orphans, writer};
 use crate::error::Result;
 use crate::record::Record;
 
@@ -26,7 +26,7 @@ pub fn recover(store: &Store) -> Result<()> {
         }
     }
     // Listed second, so that it has the writer of every run above that is still alive.
-    let live = desk::sweep(store)?;
+    let (live, any_dead) = desk::sweep(store)?;
     for (book, runs, mut database) in books {
         for (run, _) in runs.iter().filter(|(_, writer)| !live.contains(writer)) {
             // On a full disk the other runs can still be read, and a later command tries again.
@@ -41,6 +41,9 @@ pub fn recover(store: &Store) -> Result<()> {
                 }
             }
         }
+    }
+    if any_dead {
+        orphans::remove(store);
     }
     Ok(())
 }

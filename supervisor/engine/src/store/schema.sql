@@ -1,4 +1,4 @@
--- Version 1 of audit.sqlite and sealed.sqlite, kept in PRAGMA user_version.
+-- Version 2 of audit.sqlite and sealed.sqlite, kept in PRAGMA user_version.
 
 CREATE TABLE runs (
     -- The position of its first event in the ledger.
@@ -61,4 +61,4 @@ CREATE TABLE totals (payload_bytes INTEGER NOT NULL) STRICT;
 
 INSERT INTO totals VALUES (0);
 
-PRAGMA user_version = 1;
+PRAGMA user_version = 2;

@@ -279,5 +279,10 @@ fn store_call(database: &Connection, call: Call, room: &mut u64) -> rusqlite::Re
         fault,
         request: payload::put(database, &call.request, room)?,
         reply: (reply.map(|reply| payload::put(database, &reply, room))).transpose()?,
+        cpu_seconds: None,
+        wall_seconds: None,
+        request_attachments: Vec::new(),
+        reply_attachments: Vec::new(),
+        method: None,
     })
 }

@@ -83,6 +83,12 @@ impl Task {
             memo,
         })
     }
+
+    /// Where the files of a plane's data are.
+    pub(crate) fn resources(&self, plane: Plane) -> Vec<PathBuf> {
+        let declared = self.contract.resources(plane);
+        declared.map(|(path, _)| self.dir.join(path)).collect()
+    }
 }
 
 /// The canonical path of the task at `path`, its files, and the bytes of its contract.

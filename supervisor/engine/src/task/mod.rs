@@ -12,6 +12,7 @@ mod problem;
 mod program;
 pub(crate) mod public_artifacts;
 pub mod results;
+pub(crate) mod stray;
 pub(crate) mod tree;
 mod view;
 
@@ -22,6 +23,6 @@ pub use plane::{Mode, Plane};
 pub use problem::{Invalid, Problem, shell_word};
 pub(crate) use problem::{excerpt, position, utf8};
 pub(crate) use program::LIMITS as PROGRAM_LIMITS;
-pub use program::{Program, SnapshotError};
-pub(crate) use view::view_of_directory;
+pub use program::{Program, SnapshotError, is_secret};
 pub use view::{Entry, View, view};
+pub(crate) use view::{hash_file, view_of_directory};

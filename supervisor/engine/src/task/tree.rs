@@ -38,6 +38,8 @@ pub(crate) struct Listing {
     pub items: Vec<Item>,
     /// Links, special files and whatever could not be read.
     pub refused: Vec<Problem>,
+    /// What was neither listed nor entered.
+    pub skipped: Vec<String>,
     bytes: u64,
 }
 
@@ -93,8 +95,19 @@ impl Tree {
 
     /// Lists every descendant of the directory `path`; `""` is the root.
     pub fn list(&self, path: &str, limits: &Limits) -> Result<Listing, Problem> {
+        self.list_except(path, limits, |_| false)
+    }
+
+    /// The same, without the paths that `skip` picks.
+    pub fn list_except(
+        &self,
+        path: &str,
+        limits: &Limits,
+        skip: fn(&str) -> bool,
+    ) -> Result<Listing, Problem> {
         let mut listing = Listing::default();
-        self.list_into(&mut listing, path, limits, 1)?;
+        self.list_into(&mut listing, path, limits, skip, 1)?;
+        listing.skipped.sort();
         listing.items.sort_by(|a, b| a.path.cmp(&b.path));
         listing.refused.sort_by(|a, b| a.file.cmp(&b.file));
         Ok(listing)
@@ -105,6 +118,7 @@ impl Tree {
         listing: &mut Listing,
         parent: &str,
         limits: &Limits,
+        skip: fn(&str) -> bool,
         depth: usize,
     ) -> Result<(), Problem> {
         let dir = self.descend(parent, FileType::Directory)?;
@@ -117,6 +131,10 @@ impl Tree {
                 ("", _) => name.to_string(),
                 _ => format!("{parent}/{name}"),
             };
+            if skip(&path) {
+                listing.skipped.push(path);
+                continue;
+            }
             let stat =
                 statat(&dir, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW).map_err(failed)?;
             let kind = FileType::from_raw_mode(stat.st_mode);
@@ -131,7 +149,7 @@ impl Tree {
                 listing.refused.push(self.problem(&path, message));
             } else if is_directory || kind == FileType::RegularFile {
                 if is_directory {
-                    self.list_into(listing, &path, limits, depth + 1)?;
+                    self.list_into(listing, &path, limits, skip, depth + 1)?;
                 }
                 listing.items.push(Item { path, is_directory });
             } else {

@@ -10,7 +10,8 @@ use super::contract::{CONTRACT_FILE, STATEMENT_FILE};
 use super::load::Task;
 use super::plane::Plane;
 use super::program::Program;
-use crate::store::{Code, Memo, Note};
+use super::stray::{self, Stray};
+use crate::store::{Candidates, Code, Memo, Note};
 
 /// The walk recurses, so it needs a bound.
 const MAX_DEPTH: usize = 256;
@@ -26,6 +27,8 @@ pub struct View {
     pub digest: String,
     /// The visible files that are not resources.
     pub code: Code,
+    /// The files that are left out because they are, or have been, candidates.
+    pub candidates: Vec<PathBuf>,
 }
 
 /// One step in building a view. Paths are relative to the task.
@@ -33,6 +36,8 @@ pub struct View {
 pub enum Entry {
     /// A file, or a directory with nothing hidden beneath it, to be mounted whole.
     Tree(PathBuf),
+    /// A file that was empty, and is shown so whatever is written to it later, as by `tee`.
+    Empty(PathBuf),
     /// An empty directory to make.
     Directory(PathBuf),
     /// A symbolic link to make. It resolves inside the jail, so it reveals nothing more.
@@ -47,19 +52,37 @@ pub enum Entry {
 /// What the evaluator of `plane` may see of `task`.
 ///
 /// `hidden` holds further canonical paths to leave out. They need not exist yet.
-pub fn view(task: &Task, plane: Plane, hidden: &[PathBuf]) -> io::Result<View> {
-    let artifacts = &task.contract.artifacts.list;
+pub fn view(
+    task: &Task,
+    plane: Plane,
+    hidden: &[PathBuf],
+    candidates: &Candidates,
+) -> io::Result<View> {
     let given = (hidden.iter()).filter_map(|path| path.strip_prefix(&task.dir).ok());
     let hidden: HashSet<_> = task.contract.hidden_from(plane).chain(given).collect();
 
     let resources = Path::new(plane.resources());
-    let declared = artifacts.iter().map(|artifact| Path::new(&artifact.path));
-    let declared = (declared.chain([resources]).flat_map(Path::ancestors)).collect();
-    walk(&task.dir, &task.memo, resources, hidden, declared)
+    let declared = task.contract.own_files().chain([resources]);
+    let declared = declared.flat_map(Path::ancestors).collect();
+    let stray = |path: &Path| stray::in_task(&task.dir, path, candidates);
+    walk(&task.dir, &task.memo, resources, hidden, declared, &stray)
 }
 
-/// The same for a directory that is no task, and so has no resources.
-pub(crate) fn view_of_directory(dir: &Path, hidden: &[PathBuf]) -> io::Result<View> {
+/// The same for a directory that is no task, and so has no resources. The canonical paths `trusted`
+/// are shown even if they have been candidates.
+pub(crate) fn view_of_directory(
+    dir: &Path,
+    hidden: &[PathBuf],
+    trusted: &[PathBuf],
+    candidates: &Candidates,
+) -> io::Result<View> {
+    let stray = |path: &Path| {
+        let path = dir.join(path);
+        let is_trusted = trusted
+            .iter()
+            .any(|it| path.starts_with(it) || it.starts_with(&path));
+        stray::in_folder(&path, candidates).filter(|_| !is_trusted)
+    };
     let hidden = (hidden.iter()).filter_map(|path| path.strip_prefix(dir).ok());
     // No relative path starts with the root.
     walk(
@@ -68,6 +91,7 @@ pub(crate) fn view_of_directory(dir: &Path, hidden: &[PathBuf]) -> io::Result<Vi
         Path::new("/"),
         hidden.collect(),
         HashSet::new(),
+        &stray,
     )
 }
 
@@ -77,6 +101,7 @@ fn walk<'a>(
     resources: &'a Path,
     hidden: HashSet<&'a Path>,
     declared: HashSet<&'a Path>,
+    stray: &'a dyn Fn(&Path) -> Option<Stray>,
 ) -> io::Result<View> {
     let mut walk = Walk {
         dir,
@@ -85,6 +110,8 @@ fn walk<'a>(
         above_hidden: hidden.iter().flat_map(|path| path.ancestors()).collect(),
         hidden,
         declared,
+        stray,
+        candidates: Vec::new(),
         code_digest: blake3::Hasher::new(),
         entries: Vec::new(),
         digest: blake3::Hasher::new(),
@@ -96,6 +123,7 @@ fn walk<'a>(
         entries: walk.entries,
         digest: format!("blake3:{}", walk.digest.finalize().to_hex()),
         code: walk.code,
+        candidates: walk.candidates,
     })
 }
 
@@ -106,8 +134,10 @@ struct Walk<'a> {
     hidden: HashSet<&'a Path>,
     /// These are never mounted whole, or a hidden path that is made later would show through.
     above_hidden: HashSet<&'a Path>,
-    /// The artifacts and the resource root, with the directories that lead to them.
+    /// The task's own files and the resource root, with the directories that lead to them.
     declared: HashSet<&'a Path>,
+    stray: &'a dyn Fn(&Path) -> Option<Stray>,
+    candidates: Vec<PathBuf>,
     code_digest: blake3::Hasher,
     entries: Vec<Entry>,
     digest: blake3::Hasher,
@@ -145,7 +175,12 @@ impl Walk<'_> {
         let resource = path.starts_with(self.resources);
         let declared_only =
             !resource && (declared_only || kind.is_dir() && is_program_or_run(&on_disk));
-        if declared_only && !self.declared.contains(&*path) {
+        let is_loose = !resource && !self.declared.contains(&*path);
+        if declared_only && is_loose {
+            return Ok(false);
+        }
+        if let Some(stray) = is_loose.then(|| (self.stray)(&path)).flatten() {
+            (self.candidates).extend((stray == Stray::Candidate).then_some(path));
             return Ok(false);
         }
 
@@ -164,7 +199,9 @@ impl Walk<'_> {
             };
             let content = content.map_err(naming(&on_disk))?;
             self.record("file", &path, content);
-            self.entries.push(Entry::Tree(path));
+            let is_empty = is_loose && path.iter().count() == 1 && content == blake3::hash(b"");
+            let entry = if is_empty { Entry::Empty } else { Entry::Tree };
+            self.entries.push(entry(path));
         } else if kind.is_symlink() {
             let target = fs::read_link(&on_disk).map_err(naming(&on_disk))?;
             self.record("link", &path, blake3::hash(target.as_os_str().as_bytes()));
@@ -202,7 +239,7 @@ pub(super) fn is_program_or_run(dir: &Path) -> bool {
         || holds("invocation.json") && holds("results")
 }
 
-pub(super) fn hash_file(path: &Path, memo: &Memo) -> io::Result<blake3::Hash> {
+pub(crate) fn hash_file(path: &Path, memo: &Memo) -> io::Result<blake3::Hash> {
     let file = File::open(path)?;
     let note = memo.of_file("blake3", &file);
     if let Some(hash) = note.as_ref().and_then(Note::recall) {

@@ -8,12 +8,19 @@ use crate::fixture::Folder;
 
 fn look(task: &Folder, plane: Plane, hidden: &[&str]) -> View {
     let hidden: Vec<_> = hidden.iter().map(|path| task.path(path)).collect();
-    view(&task.load(plane).unwrap(), plane, &hidden).unwrap()
+    view(
+        &task.load(plane).unwrap(),
+        plane,
+        &hidden,
+        &Default::default(),
+    )
+    .unwrap()
 }
 
 /// The entries on one line. A directory that is made, rather than mounted, ends in a slash.
 fn entries(task: &Folder, plane: Plane, hidden: &[&str]) -> String {
     let show = |entry: &Entry| match entry {
+        Entry::Empty(path) => format!("{} (empty)", path.display()),
         Entry::Tree(path) => path.display().to_string(),
         Entry::Directory(path) => format!("{}/", path.display()),
         Entry::Link { path, target } => format!("{}->{}", path.display(), target.display()),

@@ -1,7 +1,7 @@
 //! The runs of values in files that no candidate may see.
 
 use std::collections::HashMap;
-use std::fs;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
@@ -9,6 +9,7 @@ use walkdir::WalkDir;
 use super::array::Dtype;
 use super::series::{AllSeries, LENGTHS, Place, Series, Value};
 use crate::audit::walk::Walk;
+use crate::data_file::{self, NPY_MAGIC, NpyHeader};
 use crate::error::{Error, Result};
 
 const MAX_BYTES: u64 = 64 << 20;
@@ -41,9 +42,24 @@ impl Private {
                 let entry = entry.map_err(|error| unreadable(&error))?;
                 let metadata = entry.metadata().map_err(|error| unreadable(&error))?;
                 if metadata.is_file() {
-                    room = room.checked_sub(metadata.len()).ok_or_else(too_much)?;
-                    let bytes = fs::read(entry.path()).map_err(|error| unreadable(&error))?;
-                    telling |= private.add(entry.path(), &bytes);
+                    let mut is_too_much = false;
+                    let read = data_file::members(entry.path(), &mut |member| {
+                        let mut bytes = Vec::new();
+                        member.take(room + 1).read_to_end(&mut bytes)?;
+                        is_too_much = bytes.len() as u64 > room;
+                        room = room
+                            .checked_sub(bytes.len() as u64)
+                            .ok_or(io::ErrorKind::FileTooLarge)?;
+                        telling |= private.add(entry.path(), &bytes);
+                        Ok(())
+                    });
+                    read.map_err(|error| {
+                        if is_too_much {
+                            too_much()
+                        } else {
+                            unreadable(&error)
+                        }
+                    })?;
                 }
                 if private.runs.len() >= MAX_RUNS {
                     return Err(too_much());
@@ -89,31 +105,25 @@ impl Private {
                 any = true;
             }
         };
-        let read = match bytes.strip_prefix(b"\x93NUMPY") {
-            Some(rest) => npy(rest, visit),
-            None if bytes.contains(&0) => None,
-            None => text(&String::from_utf8_lossy(bytes), visit),
+        let read = if bytes.starts_with(NPY_MAGIC) {
+            npy(bytes, visit)
+        } else if bytes.contains(&0) {
+            None
+        } else {
+            text(&String::from_utf8_lossy(bytes), visit)
         };
         if read.is_none() {
-            let why =
-                "is neither a table, JSON nor an .npy of numbers; save its values as one, in UTF-8";
+            let why = "is neither a table, JSON nor an .npy or .npz of numbers; save its values as one, in UTF-8";
             self.unread.push(format!("{} {why}", path.display()));
         }
         any
     }
 }
 
-/// A file in numpy's format, after its magic string.
-fn npy(bytes: &[u8], visit: &mut impl FnMut(&Series)) -> Option<()> {
-    let start = if *bytes.first()? == 1 { 4 } else { 6 };
-    let length = usize::from(u16::from_le_bytes(*bytes.get(2..)?.first_chunk()?));
-    let (header, data) = bytes.get(start..)?.split_at_checked(length)?;
-    let header = str::from_utf8(header).ok()?;
-    let between = |before, after| Some(header.split_once(before)?.1.split_once(after)?.0);
-    let dtype = Dtype::parse(between("'descr': '", '\'')?)?;
-    let sizes = between("'shape': (", ')')?.split(',');
-    let shape = Vec::from_iter(sizes.filter_map(|size| size.trim().parse().ok()));
-    AllSeries::default().push_array(0, &shape, dtype.numbers(data), visit);
+fn npy(mut bytes: &[u8], visit: &mut impl FnMut(&Series)) -> Option<()> {
+    let header = NpyHeader::read(&mut bytes)?;
+    let numbers = Dtype::parse(&header.dtype)?.numbers(bytes);
+    AllSeries::default().push_array(0, &header.shape, numbers, visit);
     Some(())
 }
 

@@ -1,6 +1,7 @@
-//! A pack: a run and the other attempts on its data, in one tar file. See docs/audit.md.
+//! A pack: a run and those that it rests on, in one tar file. See docs/audit.md.
 
 mod archive;
+mod contents;
 mod write;
 
 use std::collections::HashSet;
@@ -12,6 +13,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub(super) use archive::{Archive, Slice};
+pub use contents::Contents;
 
 use super::Stored;
 use super::origin::{self, Origin, Row};
@@ -19,7 +21,7 @@ use crate::error::{Error, Result};
 use crate::store::chain::Payload;
 use crate::store::key::{PublicKey, Purpose, Signature};
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const LIST: &str = "pack.json";
 const SIGNATURE: &str = "signature.json";
 const CHAIN: &str = "chain.txt";
@@ -50,14 +52,14 @@ pub(super) struct Listed {
     pub missing_logs: Vec<String>,
 }
 
-struct Contents {
+struct Opened {
     archive: Archive,
     list: List,
     list_digest: blake3::Hash,
 }
 
 #[derive(Clone)]
-pub struct Pack(Arc<Contents>);
+pub struct Pack(Arc<Opened>);
 
 /// One of a pack's runs.
 #[derive(Clone)]
@@ -86,7 +88,7 @@ impl Pack {
         {
             return Err(archive.damaged(format!("{LIST} does not list each run once, by its id")));
         }
-        Ok(Self(Arc::new(Contents {
+        Ok(Self(Arc::new(Opened {
             archive,
             list,
             list_digest,

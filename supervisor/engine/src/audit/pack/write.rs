@@ -7,11 +7,12 @@ use std::path::Path;
 
 use tar::{EntryType, Header};
 
-use super::{CHAIN, LIST, List, Listed, SIGNATURE, SMALL_PAYLOADS, VERSION};
+use super::{CHAIN, Contents, LIST, List, Listed, SIGNATURE, SMALL_PAYLOADS, VERSION};
 use super::{archive, is_large, large_payload, member};
 use crate::audit::files::Kind;
 use crate::audit::{Stored, Verifier};
 use crate::error::{Error, Result, Step};
+use crate::store::Signers;
 use crate::store::key::{Keys, Purpose};
 
 const STEP: &str = "write the pack";
@@ -19,19 +20,20 @@ const STEP: &str = "write the pack";
 struct Writer(tar::Builder<BufWriter<File>>);
 
 impl Stored {
-    /// Writes this run and the other attempts on its data to `path`, if all of them verify, and
-    /// returns how many runs that is. Only another pack is replaced.
-    pub fn pack(&self, keys: &Keys, path: &Path) -> Result<usize> {
+    /// Writes this run and those that it rests on to `path`, if all of them verify, and says what
+    /// it wrote of each. Only another pack is replaced.
+    pub fn pack(&self, keys: &Keys, signers: Signers, path: &Path) -> Result<Vec<Contents>> {
         if path.symlink_metadata().is_ok() && archive::open_file(path).is_err() {
             let message = "is in the way, and is not a pack; name another --out";
             return Err(Error::invalid(path, message));
         }
-        let attempts = self.attempts()?;
-        let runs = match attempts.is_empty() {
-            true => vec![self],
-            false => attempts.iter().collect(),
-        };
-        let (mut verifier, mut keys) = (Verifier::without_directories(), keys.clone());
+        let runs = self.with_related()?;
+        let is_absent = |(_, id): &(_, &String)| runs.iter().all(|it| it.record.run_id != **id);
+        if let Some((what, id)) = self.required_runs().into_iter().find(is_absent) {
+            let why = format!("the {what} {id} is missing; merge the store or pack that has it");
+            return Err(self.origin.damaged(why));
+        }
+        let (mut verifier, mut keys) = (Verifier::without_directories(signers), keys.clone());
         for run in &runs {
             if run.running {
                 let message = format!("run {} has not ended; wait for it", run.record.run_id);
@@ -45,7 +47,7 @@ impl Stored {
         let list = List {
             pack_version: VERSION,
             run_id: self.record.run_id.clone(),
-            runs: runs.iter().map(|run| listed(run)).collect::<Result<_>>()?,
+            runs: runs.iter().map(listed).collect::<Result<_>>()?,
         };
 
         let parent = std::path::absolute(path).map(|path| path.with_file_name(""));
@@ -67,7 +69,10 @@ impl Stored {
         let file = writer.0.into_inner().step(STEP)?.into_inner().step(STEP)?;
         file.sync_all().step(STEP)?;
         partial.persist(path).step(STEP)?;
-        Ok(runs.len())
+        let listed = runs.iter().zip(&list.runs);
+        listed
+            .map(|(run, it)| run.contents(self, &it.missing_logs))
+            .collect()
     }
 }
 

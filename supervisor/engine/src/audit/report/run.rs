@@ -12,7 +12,8 @@ use crate::audit::{Stored, StoredCall, StoredFile};
 use crate::error::Result;
 use crate::policy::Policy;
 use crate::record::Record;
-use crate::store::Book;
+use crate::store::{Book, Signers};
+use crate::task::is_secret;
 use crate::task::results::{EVIDENCE, ResultFile};
 
 const MAX_CALLS: usize = 250_000;
@@ -27,7 +28,10 @@ const ABSENT: &str = "⟨only its digest was kept⟩";
 
 #[derive(Serialize)]
 pub struct RunReport<'a> {
-    record: &'a Record,
+    record: Record,
+    /// Who signed it, in words.
+    signer: String,
+    trusted: bool,
     running: bool,
     sealed: bool,
     withheld: bool,
@@ -36,7 +40,7 @@ pub struct RunReport<'a> {
     seeds: Vec<String>,
     /// By seed, where the evaluator left its evidence.
     episode_scores: Vec<(String, f64)>,
-    attempts: Vec<Attempt<'a>>,
+    attempts: Vec<Attempt>,
     publication: Option<Publication>,
     missing_attempts: Vec<&'a String>,
     calls: Vec<Call>,
@@ -53,9 +57,9 @@ pub struct RunReport<'a> {
 }
 
 #[derive(Serialize)]
-struct Attempt<'a> {
+struct Attempt {
     #[serde(flatten)]
-    record: &'a Record,
+    record: Record,
     running: bool,
 }
 
@@ -82,17 +86,24 @@ struct File {
 }
 
 impl<'a> RunReport<'a> {
-    /// `attempts` are all those on the data of `run`, oldest first.
-    pub fn new(run: &'a Stored, attempts: &'a [Stored]) -> Result<Self> {
+    /// `attempts` are those of `run`, oldest first.
+    pub fn new(run: &'a Stored, attempts: &'a [Stored], signers: &Signers) -> Result<Self> {
+        let standing = run.standing(signers)?;
         let (record, results) = (&run.record, run.results()?);
         let earlier = record.attempt.iter().flat_map(|it| &it.earlier_attempts);
         let is_here = |id: &String| attempts.iter().any(|run| run.record.run_id == *id);
         let attempt = |run: &'a Stored| Attempt {
-            record: &run.record,
+            // The page says of no other whether it is eligible.
+            record: Record {
+                publication: None,
+                ..run.record.clone()
+            },
             running: run.running,
         };
         let mut report = Self {
-            record,
+            record: standing.shown(record),
+            signer: standing.signed_by(),
+            trusted: standing.trust.is_trusted(),
             running: run.running,
             sealed: run.book == Book::Sealed,
             withheld: record.is_withheld(),
@@ -100,7 +111,7 @@ impl<'a> RunReport<'a> {
             seeds: Vec::new(),
             episode_scores: episode_scores(&results).unwrap_or_default(),
             attempts: attempts.iter().map(attempt).collect(),
-            publication: record.publication_among(attempts.iter().map(|run| &run.record)),
+            publication: standing.publication,
             missing_attempts: earlier.filter(|id| !is_here(id)).collect(),
             calls: Vec::new(),
             gaps: Vec::new(),
@@ -176,7 +187,12 @@ fn read_files(run: &Stored, mut files: Vec<StoredFile>) -> Result<Vec<File>> {
     files.sort_by_key(|file| !file.path.ends_with(".py"));
     let mut room = FILES_BYTES;
     let read = |file: StoredFile| {
-        let bytes = run.read(&file, room.min(FILE_BYTES))?;
+        // A run of format 1 may hold one.
+        let is_shown = !is_secret(&file.path);
+        let bytes = is_shown
+            .then(|| run.read(&file, room.min(FILE_BYTES)))
+            .transpose()?
+            .flatten();
         // A log is shown whatever was printed into it.
         let bytes = bytes.filter(|bytes| file.path.ends_with(".log") || !bytes.contains(&0));
         let shown_bytes = bytes.as_ref().map_or(0, Vec::len);

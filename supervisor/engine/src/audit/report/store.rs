@@ -8,9 +8,9 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::page;
-use crate::audit::{Audit, Stored};
+use crate::audit::{Audit, Format1, Stored};
 use crate::error::{Error, Result};
-use crate::record::{Blame, Outcome};
+use crate::record::{Blame, Conditions, Outcome};
 use crate::store::{Book, Store};
 use crate::task::Mode;
 
@@ -50,19 +50,30 @@ struct Run {
 impl StoreReport {
     pub fn new(store: &Store) -> Result<Self> {
         let mut tasks = BTreeMap::<_, Task>::new();
+        let mut format_1 = Format1::default();
         Audit::open(store, &[Book::Search])?.runs("", |run| {
             let record = &run.record;
-            // The digest of our own evaluator covers its job, and so is new for every run.
-            let (name, evaluator) = match &record.fingerprint {
-                Some(task) => (
-                    task.directory.rsplit('/').next().unwrap_or_default(),
-                    record.digests.evaluator.as_str(),
-                ),
-                None => (record.task.as_str(), ""),
+            let name = match &record.fingerprint {
+                Some(task) => task.directory.rsplit('/').next().unwrap_or_default(),
+                None => &record.task,
             };
-            let version = blake3::hash([&record.digests.task, evaluator].concat().as_bytes());
-            let task = tasks.entry(*version.as_bytes()).or_default();
-            (task.name, task.version) = (name.into(), version.to_hex()[..10].into());
+            let conditions = match (&record.conditions, &record.fingerprint) {
+                (None, Some(_)) => format_1.conditions(&record.digests, || Ok(run.clone()))?,
+                (conditions, _) => conditions.clone(),
+            };
+            let conditions = conditions.unwrap_or_else(|| {
+                let digests = &record.digests;
+                let conditions = Conditions {
+                    data: digests.task.clone(),
+                    limits: digests.policy.clone(),
+                    interpreter: digests.interpreter.clone(),
+                    packages: digests.packages.clone(),
+                    ..Conditions::default()
+                };
+                conditions.with_digest()
+            });
+            let task = tasks.entry(conditions.digest.clone()).or_default();
+            (task.name, task.version) = (name.into(), conditions.id().into());
             task.runs.push(run.into());
             Ok::<_, Error>(())
         })?;

@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::transcript::Transcript;
+use crate::attempt::Attempt;
 use crate::audit::Stored;
 use crate::audit::origin::{Origin, Row};
 use crate::error::Result;
@@ -117,7 +118,15 @@ fn consistent(run: &Stored) -> Result<()> {
     }
     let needs_attempt = (header.plane, header.mode) == (Plane::Final, Mode::Production)
         && header.fingerprint.is_some();
-    if header.schema_version != SCHEMA_VERSION
+    let lists = |attempt: &Attempt| {
+        attempt
+            .on_same_data()
+            .iter()
+            .all(|id| attempt.earlier_attempts.contains(id))
+    };
+    if !(1..=SCHEMA_VERSION).contains(&header.schema_version)
+        || !header.attempt.iter().all(lists)
+        || (header.conditions.iter()).any(|it| *it != it.clone().with_digest())
         || header.attempt.is_some() != needs_attempt
         || (header.attempt.iter()).any(|it| it.number as usize != it.earlier_attempts.len() + 1)
         || header.digests.policy != header.whole_policy.digest

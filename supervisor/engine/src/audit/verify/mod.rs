@@ -21,7 +21,7 @@ use super::{Audit, Pack, Stored};
 use crate::attempt::Publication;
 use crate::error::{Error, Result};
 use crate::store::key::PublicKey;
-use crate::store::{Book, Store};
+use crate::store::{Book, Signers, Store, Trust};
 use crate::task::Problem;
 
 /// What came of checking one run, or of a check that is about no one run.
@@ -39,17 +39,6 @@ pub struct Sound {
     pub notes: Vec<Note>,
     /// The record's own. For a named run or a pack's, the other attempts beside it count too.
     pub publication: Option<Publication>,
-}
-
-/// What is known of a signer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Trust {
-    /// It is one of the keys that the user gave.
-    Given,
-    /// It is the key of the store that holds the run.
-    Store,
-    Unchecked,
 }
 
 /// Something that limits what was checked, and is no failure.
@@ -75,15 +64,16 @@ impl fmt::Display for Note {
             Self::Pruned => "the payloads were pruned, so only their digests were checked",
             Self::PastBudget => "payloads were past the budget, and have only a digest",
             Self::OtherPacker => {
-                "none of the given keys made the pack, so it may leave out a later attempt"
+                "no trusted key made the pack, so it may leave out a later attempt"
             }
         })
     }
 }
 
 pub struct Verifier {
-    /// Who may have signed. If there are none, anybody may.
-    keys: Vec<PublicKey>,
+    signers: Signers,
+    /// Whether a signer who is not among them is a failure.
+    needs_trust: bool,
     directories: bool,
     known: HashMap<PathBuf, Known>,
 }
@@ -101,19 +91,29 @@ struct Known {
 type Visit<'a, E> = &'a mut dyn FnMut(Finding) -> std::result::Result<(), E>;
 
 impl Verifier {
-    pub fn new(keys: &[PublicKey]) -> Self {
+    /// If any of the `signers` were given, only those may have signed.
+    pub fn new(signers: Signers) -> Self {
         Self {
-            keys: keys.to_vec(),
+            signers,
+            needs_trust: true,
             directories: true,
             known: HashMap::new(),
         }
     }
 
+    /// Leaves it to the caller what follows from a run's [`Trust`].
+    pub fn of_any_signer(signers: Signers) -> Self {
+        Self {
+            needs_trust: false,
+            ..Self::new(signers)
+        }
+    }
+
     /// For what is to be copied. A run's directory is its user's, and cannot hold the run back.
-    pub(super) fn without_directories() -> Self {
+    pub(super) fn without_directories(signers: Signers) -> Self {
         Self {
             directories: false,
-            ..Self::new(&[])
+            ..Self::of_any_signer(signers)
         }
     }
 
@@ -133,7 +133,10 @@ impl Verifier {
         let (database, number) = audit.locate(name)?;
         let checked = self.in_store(&database, number).and_then(|mut sound| {
             let whose = "That is in another run, so the attempts cannot be counted";
-            sound.publication = (sound.run.publication()).map_err(|it| it.if_damaged(whose))?;
+            let attempts = sound.run.attempts().map_err(|it| it.if_damaged(whose))?;
+            sound.publication = sound
+                .run
+                .publication(Some(sound.signer), sound.trust, &attempts);
             Ok(sound)
         });
         finding(database.id(number)?, checked)
@@ -173,8 +176,8 @@ impl Verifier {
         let Some(database) = database else {
             return Ok(());
         };
-        let own_key = store.own_key()?;
-        database.reading(|| store::ledger(&database, own_key, &[]))?;
+        let (own_key, signers) = (store.own_key()?, Signers::of(store.dir(), None)?);
+        database.reading(|| store::ledger(&database, own_key, &signers))?;
         database.numbers("", |number| {
             let origin = Origin::Store(database.clone(), number);
             database.reading(|| chain::check(&origin)).map(drop)
@@ -190,7 +193,7 @@ impl Verifier {
     ) -> std::result::Result<(), E> {
         let pack = Pack::open(path)?;
         let packer = pack.packer()?;
-        let other_packer = !self.keys.is_empty() && !self.keys.contains(&packer);
+        let other_packer = self.needs_trust && !self.accepts(self.signers.trust(packer));
         let (mut all_sound, mut older) = (true, Vec::new());
         for packed in pack.runs() {
             let origin = Origin::Pack(packed.clone());
@@ -201,17 +204,15 @@ impl Verifier {
                         "the payloads are missing, and only {packer} says that they were pruned"
                     )));
                 }
-                let mut earlier = (sound.run.header.attempt.iter())
-                    .filter(|_| packed.is_main())
-                    .flat_map(|attempt| &attempt.earlier_attempts);
-                let absent = |id: &&String| pack.runs().all(|it| it.listed().run_id != **id);
-                if let Some(id) = earlier.find(absent) {
-                    return Err(origin.damaged(format!("the earlier attempt {id} is missing")));
+                if packed.is_main() {
+                    has_related(&sound.run, &pack)?;
                 }
                 (sound.notes)
                     .extend((other_packer && packed.is_main()).then_some(Note::OtherPacker));
-                sound.publication = sound.run.record.publication_among(&older);
-                older.push(sound.run.record.clone());
+                sound.publication = sound
+                    .run
+                    .publication(Some(sound.signer), sound.trust, &older);
+                older.extend(sound.run.record.spent_attempt().then(|| sound.run.clone()));
                 Ok(sound)
             });
             all_sound &= checked.is_ok();
@@ -222,11 +223,18 @@ impl Verifier {
         report(stray.map_or(Ok(()), Err), visit)
     }
 
+    fn accepts(&self, trust: Option<Trust>) -> bool {
+        match trust {
+            None | Some(Trust::Untrusted) => false,
+            Some(trust) => trust == Trust::Given || !self.signers.are_given(),
+        }
+    }
+
     fn known(&mut self, database: &Database) -> Result<&mut Known> {
         let path = database.path();
         if !self.known.contains_key(&path) {
             let own_key = database.store.own_key()?;
-            let ledger = database.reading(|| store::ledger(database, own_key, &self.keys));
+            let ledger = database.reading(|| store::ledger(database, own_key, &self.signers));
             let known = Known {
                 own_key,
                 ledger: damage(ledger)?.err(),
@@ -244,12 +252,10 @@ impl Verifier {
         let mut sound = database.reading(|| self.run(&origin))?;
         let directories = self.directories;
         let known = self.known(database)?;
-        if sound.trust == Trust::Unchecked && Some(sound.signer) == known.own_key {
-            sound.trust = Trust::Store;
-        }
+        let is_known = sound.trust < Trust::Merged || Some(sound.signer) == known.own_key;
         // Only the ledger vouches for another key's run, and for a pruning.
         if let Some(problem) = &known.ledger
-            && (sound.trust == Trust::Unchecked || sound.notes.contains(&Note::Pruned))
+            && (!is_known || sound.notes.contains(&Note::Pruned))
         {
             return Err(Error::Damaged(problem.clone()));
         }
@@ -263,14 +269,6 @@ impl Verifier {
     /// The checks that are the same for a store and a pack.
     fn run(&mut self, origin: &Origin) -> Result<Sound> {
         let (run, signer) = chain::check(origin)?;
-        let trust = match self.keys.contains(&signer) {
-            true => Trust::Given,
-            false if self.keys.is_empty() => Trust::Unchecked,
-            false => {
-                let what = format!("the run is signed by {signer}, not by a key given with --key");
-                return Err(origin.damaged(what));
-            }
-        };
         match origin {
             Origin::Store(database, _) => files(&run, &mut self.known(database)?.sound)?,
             Origin::Pack(_) => files(&run, &mut HashSet::new())?,
@@ -280,13 +278,30 @@ impl Verifier {
         if run.book == Book::Sealed && (pruned || past_budget) {
             return Err(origin.damaged("payloads are missing, and a sealed run keeps them all"));
         }
+        // Last, so that the message can say that nothing else is wrong.
+        let trust = run.trust(signer, &self.signers)?;
+        if self.needs_trust && !self.accepts(Some(trust)) {
+            let what = match origin {
+                Origin::Store(..) => "run",
+                Origin::Pack(_) => "pack",
+            };
+            return Err(origin.damaged(if self.signers.are_given() {
+                format!("the {what} is intact, but is signed by {signer}, not by a key given with --key")
+            } else {
+                format!(
+                    "the {what} is intact, but is signed by {signer}, which is not trusted. Anybody \
+                     can sign with a key of their own. {}",
+                    Signers::advice(signer)
+                )
+            }));
+        }
         let notes = [
             (run.running, Note::Running),
             (pruned, Note::Pruned),
             (past_budget, Note::PastBudget),
         ];
         Ok(Sound {
-            publication: run.record.publication.clone(),
+            publication: run.publication(Some(signer), trust, &[]),
             run,
             signer,
             trust,
@@ -307,6 +322,25 @@ impl Known {
         let last = (self.last_use.as_ref()).and_then(|it| it.get(&run.header.directory));
         Ok(last.is_some_and(|last| *last > run.header.started_at.as_microsecond()))
     }
+}
+
+/// Fails unless the pack has the runs that `run` rests on.
+fn has_related(run: &Stored, pack: &Pack) -> Result<()> {
+    let search = run
+        .header
+        .attempt
+        .as_ref()
+        .and_then(|it| it.search_run.as_ref());
+    for (what, id) in run.required_runs() {
+        let Some(packed) = pack.runs().find(|it| it.listed().run_id == *id) else {
+            return Err(run.origin.damaged(format!("the {what} {id} is missing")));
+        };
+        if search == Some(id) && !packed.run()?.record.qualifies(&run.record.digests.program) {
+            let why = format!("the search run {id} is no correct production run of this program");
+            return Err(run.origin.damaged(why));
+        }
+    }
+    Ok(())
 }
 
 /// Checks a run's files, but for those whose digests are in `sound`.

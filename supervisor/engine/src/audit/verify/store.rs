@@ -7,12 +7,13 @@ use crate::audit::database::Database;
 use crate::error::{Error, Result};
 use crate::store::chain::Link;
 use crate::store::key::{PublicKey, Purpose};
-use crate::store::{Book, Store, ledger};
+use crate::store::{Book, Signers, Store, ledger};
 
 pub const DELETED: &str = "the ledger has this run, but it has been deleted";
 
-/// Recomputes the ledger. If the store has its key, `own`, the signer must be that or in `keys`.
-pub fn ledger(database: &Database, own: Option<PublicKey>, keys: &[PublicKey]) -> Result<()> {
+/// Recomputes the ledger. If the store has its key, `own`, the signer must be that or one of `signers`.
+pub fn ledger(database: &Database, own: Option<PublicKey>, signers: &Signers) -> Result<()> {
+    let is_known = |key| signers.trust(key).is_some();
     let broken = |what: String| Err(database.damaged(what));
     let (id,): (String,) = database.one("SELECT database_id FROM ledger_tip", [])?;
     let (mut link, mut count, mut after) = (ledger::origin(&id), 0, Some(i64::MIN));
@@ -31,10 +32,10 @@ pub fn ledger(database: &Database, own: Option<PublicKey>, keys: &[PublicKey]) -
             if event == ledger::BROKEN {
                 return broken(format!("the ledger was not signed when event {count} came"));
             }
-            if event == ledger::REKEYED && !detail.parse().is_ok_and(|key| keys.contains(&key)) {
+            if event == ledger::REKEYED && !detail.parse().is_ok_and(is_known) {
                 return broken(format!(
                     "up to event {count} the ledger was signed by {detail}; if that was the \
-                     store's key, give it with --key"
+                     store's key, give it with --key, or add it with `parlatory audit trust`"
                 ));
             }
             count += 1;
@@ -46,7 +47,7 @@ pub fn ledger(database: &Database, own: Option<PublicKey>, keys: &[PublicKey]) -
     }
     match tip.signature.check(Purpose::Ledger, &link) {
         None => broken("the ledger does not match its signature".into()),
-        Some(key) if own.is_none_or(|own| own == key) || keys.contains(&key) => Ok(()),
+        Some(key) if own.is_none_or(|own| own == key) || is_known(key) => Ok(()),
         Some(key) => broken(format!(
             "the ledger is signed by {key}, not by the store's key; if the store has lost that \
              key, restore it"

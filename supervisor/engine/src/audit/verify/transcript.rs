@@ -49,6 +49,13 @@ impl<'a> Transcript<'a> {
     pub fn call(&mut self, call: &CallEntry) -> Result<()> {
         let (origin, (ticket, ruling)) = (self.origin, self.referee.admit(call.reset.as_ref()));
         let broken = |what: &str| Err(origin.damaged(format!("call {} {what}", ticket.index)));
+        if call.method.is_some()
+            || !(call.request_attachments.is_empty() && call.reply_attachments.is_empty())
+        {
+            return broken(
+                "has attachments or a method that this parlatory cannot check; upgrade it",
+            );
+        }
         if self.breach.is_some() {
             return broken("follows a breach, which ends a run");
         }

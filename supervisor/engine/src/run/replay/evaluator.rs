@@ -16,14 +16,21 @@ use crate::run::{Evaluator, Judgement, TaskRunner};
 use crate::task::results::{self, ResultFile};
 use crate::task::{Plane, Program, Task};
 
+const NOT_REPEATABLE: &str = "the evaluator draws random numbers of its own, or reads the clock: \
+    two replays of the same replies differed from each other. So a difference from the record is no \
+    sign of tampering. To make its runs replay, take every random choice from the seeds";
+
 /// Notes the first request that differs.
 struct Comparer<I> {
     recorded: I,
     replayed: Replayed,
+    /// Of all the requests, to tell whether two replays made the same.
+    requests: blake3::Hasher,
 }
 
 impl<I: Iterator<Item = Result<StoredCall>>> Transcript for Comparer<I> {
     async fn record(&mut self, now: Call) -> io::Result<()> {
+        self.requests.update(&now.request).update(b"\n");
         if let Some(then) = self.recorded.next().transpose()? {
             self.replayed.calls_compared += 1;
             let first = &mut self.replayed.other_request;
@@ -84,20 +91,35 @@ impl Replay<'_> {
         let stage = self.stage()?;
         let nothing = stage.path().join("nothing.py");
         fs::write(&nothing, "").step(STAGING)?;
-        let cast = Cast {
+        let snapshot = &self.runner.desk.shelve(&Program::open(&nothing)?)?;
+        let cast = || Cast {
             evaluator,
             judge,
             hidden,
-            snapshot: &self.runner.desk.shelve(&Program::open(&nothing)?)?,
+            snapshot,
             stand_in: Some(StandIn::new(self.run)),
             reset_timeout_seconds: self.run.header.limits.reset_timeout_seconds,
         };
-        let mut comparer = Comparer {
-            recorded: self.run.calls(),
-            replayed: Replayed::default(),
+        let play = || {
+            let mut comparer = Comparer {
+                recorded: self.run.calls(),
+                replayed: Replayed::default(),
+                requests: blake3::Hasher::new(),
+            };
+            self.play(cast(), &mut comparer)
+                .map(|record| (record, comparer))
         };
-        let (then, now) = (&self.run.record, self.play(cast, &mut comparer)?);
-        let mut notes = self.notes();
+        let (then, (now, comparer)) = (&self.run.record, play()?);
+        let (mut notes, differences) = (self.notes(), Difference::of_verdicts(then, &now));
+        // Only a second replay tells an evaluator that never repeats from one that has changed.
+        if !differences.is_empty() || comparer.replayed.other_request.is_some() {
+            let (again, second) = play()?;
+            if second.requests.finalize() != comparer.requests.finalize()
+                || !Difference::of_verdicts(&now, &again).is_empty()
+            {
+                notes.insert(0, NOT_REPEATABLE.into());
+            }
+        }
         if now.rpc_calls != then.rpc_calls {
             notes.push(format!(
                 "the evaluator made {} calls, and in the run {}",
@@ -107,7 +129,7 @@ impl Replay<'_> {
         notes
             .extend((now.reason.as_ref()).map(|why| format!("the replay did not complete: {why}")));
         Ok(Replayed {
-            differences: Difference::of_verdicts(then, &now),
+            differences,
             notes,
             ..comparer.replayed
         })

@@ -26,9 +26,10 @@ use super::log::Log;
 use super::{Evaluator, Job, Judgement, Runner, plan, verdict};
 use crate::Interpreter;
 use crate::audit::Stored;
+use crate::conditions::Limits;
 use crate::error::{Result, Step};
 use crate::policy::RolePolicy;
-use crate::record::{Record, Roles, RunLimits};
+use crate::record::{Conditions, Record, Roles, RunLimits};
 use crate::store::Snapshot;
 use crate::task::Compute;
 use crate::task::results::ResultFile;
@@ -86,6 +87,10 @@ impl Replay<'_> {
         let (runner, header) = (self.runner, &self.run.header);
         let is_program = cast.stand_in.is_none();
         let job = Job {
+            kind: self.run.record.kind(),
+            // No record is kept of it.
+            conditions: &Conditions::default(),
+            inputs: &runner.inputs(self.interpreter, cast.hidden),
             book: self.run.book,
             plane: header.plane,
             mode: header.mode,
@@ -100,7 +105,7 @@ impl Replay<'_> {
             resets: header.allowed_resets.clone(),
             hidden: cast.hidden,
             out: None,
-            attempt: None,
+            held_out: None,
             judge: cast.judge,
         };
         let policy = &runner.host.policy;
@@ -185,8 +190,12 @@ impl Replay<'_> {
         // A replay always takes this key from the run, and `wrap` sets it without a policy.
         let mut policy = self.runner.host.policy.clone();
         policy.on_fault = then.limits.on_fault;
-        if policy.digest() != then.digests.policy {
-            notes.push("the run had another policy; give it with --policy if it matters".into());
+        let limits = |policy| Limits::of(policy, self.compute(true), None);
+        if let settings @ [_, ..] = &limits(&then.policy).differences(&limits(&policy))[..] {
+            notes.push(format!(
+                "the run had another policy ({}); give it with --policy if it matters",
+                crate::name_some(settings.to_vec())
+            ));
         }
         if then.parlatory_version != env!("CARGO_PKG_VERSION") {
             notes.push(format!(

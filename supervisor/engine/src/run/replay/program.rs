@@ -149,7 +149,7 @@ impl Replay<'_> {
     fn snapshot(&self, directory: &Path) -> Result<Snapshot> {
         fs::create_dir(directory).step(STAGING)?;
         self.run.copy_program(directory)?;
-        self.runner.desk.shelve(&Program::open(directory)?)
+        self.runner.desk.shelve(&Program::open_snapshot(directory)?)
     }
 }
 
@@ -170,5 +170,6 @@ fn sender(frames: &Path) -> Evaluator {
         digest: String::new(),
         code: Code::default(),
         fingerprint: None,
+        candidates: Vec::new(),
     }
 }

@@ -22,9 +22,8 @@ use serde::{Deserialize, Serialize};
 use super::Answer;
 use crate::error::{Result, Step};
 use crate::policy::Policy;
-use crate::store::{Store, private_directory, private_file, write_once};
+use crate::store::{ARRAYS, Store, private_directory, private_file, write_once};
 
-const ARRAYS: &str = "slurm";
 const CONTENTS: &str = "array.json";
 const PLAN: &str = "plan.json";
 const INBOX: &str = "inbox";

@@ -14,7 +14,7 @@ use crate::error::{Error, Result, Step};
 use crate::record::{Blame, Outcome, Record};
 use crate::run::{Host, Runner};
 use crate::store::directory::RECORD;
-use crate::store::{Desk, Store};
+use crate::store::{Desk, Signers, Store};
 
 /// Slurm ends a job by signalling each of its processes in turn. This is how long after a jail's
 /// turn ours may come.
@@ -72,8 +72,12 @@ impl Share {
                 return Err(Error::Interrupted);
             }
             let answer = ran.and_then(|run| {
-                (run.pack(&runner.desk.keys, &self.array.pack(slot)))
-                    .inspect_err(|_| withdraw(&run.record))?;
+                (run.pack(
+                    &runner.desk.keys,
+                    Signers::default(),
+                    &self.array.pack(slot),
+                ))
+                .inspect_err(|_| withdraw(&run.record))?;
                 Ok(Answer::Ran {
                     is_hosts_fault: run.record.blame == Some(Blame::Host),
                     run_id: run.record.run_id,

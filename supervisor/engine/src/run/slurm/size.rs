@@ -3,7 +3,6 @@
 use std::fmt;
 
 use crate::policy::Policy;
-use crate::run::plan;
 use crate::task::Compute;
 
 /// Slurm's default `MaxArraySize` is 1,001.
@@ -38,7 +37,7 @@ impl Size {
         });
         let per_job = per_job.min(count);
         let [evaluator, candidate] =
-            [&policy.evaluator, &policy.candidate].map(|role| plan::limits(role, compute));
+            [&policy.evaluator, &policy.candidate].map(|role| role.limits(compute));
         Self {
             jobs: count.div_ceil(per_job),
             per_job,

@@ -17,7 +17,7 @@ use crate::audit::{Merger, Stored};
 use crate::error::{Error, Result, Step};
 use crate::run::Runner;
 use crate::store::directory::write_record;
-use crate::store::{Book, Store};
+use crate::store::{Book, Store, orphans};
 
 /// Between two looks at the inbox.
 const TICK: Duration = Duration::from_millis(250);
@@ -64,7 +64,7 @@ impl<'a> Spread<'a> {
         let mut spread = Self {
             runner,
             notify,
-            merger: Merger::new(runner.store().clone())?,
+            merger: Merger::new(runner.store().clone(), runner.signers()?)?,
             arrays: Vec::new(),
             brought: HashSet::new(),
             ready: BTreeMap::new(),
@@ -299,6 +299,8 @@ impl Drop for Spread<'_> {
                 None => (self.notify)(Notice::Left(name)),
             }
         }
+        // A job that was killed has left its last run's directory.
+        orphans::remove(self.runner.store());
     }
 }
 

@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::share::withdraw;
 use super::{Item, Notice, Notify, Order, Share, Slurm, Spread};
-use crate::Interpreter;
 use crate::error::{Error, Result};
 use crate::record::Digests;
 use crate::run::{Finished, TaskRunner};
 use crate::task::{Mode, Plane, Task};
+use crate::{Interpreter, Setting};
 
 /// The hidden subcommand that calls [`serve_task`].
 pub const TASK_COMMAND: &str = "slurm-task";
@@ -24,6 +24,9 @@ struct Work {
     digests: [String; 2],
     mode: Mode,
     out: Option<OsString>,
+    /// Where the output of the command that submitted it goes.
+    #[serde(default)]
+    output: Vec<OsString>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -64,6 +67,7 @@ impl TaskRunner<'_> {
                 digests: self.task_digests(),
                 mode: self.mode,
                 out: out.map(Into::into),
+                output: self.setting.output.iter().map(Into::into).collect(),
             },
             compute: self.setting.task.contract.plane(Plane::Search).compute,
             interpreter: &self.interpreter,
@@ -101,8 +105,10 @@ impl TaskRunner<'_> {
             self.digests(&snapshot.digest),
             program.display().to_string(),
         );
-        let earlier = self.runner.earlier(&digests, self.mode, &label)?;
-        let key = serde_json::to_vec(&(digests, self.mode, &label)).expect("they are plain text");
+        let earlier =
+            (self.runner).earlier(&self.conditions, &digests.program, self.mode, &label)?;
+        let key = serde_json::to_vec(&(&self.conditions, &digests.program, self.mode, &label))
+            .expect("they are plain text");
         let input = Input {
             program: program.into(),
             out: out.map(Into::into),
@@ -138,7 +144,10 @@ pub fn serve_task(array: &Path, job: usize) -> Result<()> {
     let (given, out) = (Path::new(&work.task), work.out.as_deref().map(Path::new));
     let task = Task::load(given, Plane::Search)?;
     let interpreter = Interpreter::find(Some(&share.python), Some(&task.dir))?;
-    let task = TaskRunner::new(&runner, task, given, work.mode, interpreter, out)?;
+    let (store, policy) = (runner.store(), &runner.host.policy);
+    let mut setting = Setting::new(store, policy, task, given, Some(&interpreter), out)?;
+    setting.output.extend(work.output.iter().map(Into::into));
+    let task = TaskRunner::on(Plane::Search, &runner, setting, work.mode, interpreter)?;
     if task.task_digests() != work.digests {
         let cause = "it changed after the batch was submitted";
         return Err(Error::host("vouch for the task", cause));

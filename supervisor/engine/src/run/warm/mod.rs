@@ -1,6 +1,6 @@
 //! Warm starts: a fork server that has imported what a program will, and that a batch shares.
 //!
-//! A server never sees a program. All that it learns of one is names of installed modules, and the
+//! A server never sees a program. All that it learns of one is names of known libraries, and the
 //! path of its entrypoint.
 
 mod pool;
@@ -48,7 +48,12 @@ pub fn server(runner: &Runner, job: &Job<'_>, plan: &Plan) -> Result<(Arc<Server
         return Ok((Arc::new(start(&[])?), Start::default()));
     }
 
-    let mut survey = Survey::of(job.snapshot, job.interpreter, &plan.environment);
+    let mut survey = Survey::of(
+        job.snapshot,
+        job.interpreter,
+        &plan.environment,
+        &policy.preloadable,
+    );
     if let Some(names) = &policy.preload {
         survey.replace(names);
     }

@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use walkdir::WalkDir;
 
 use super::Module;
 use super::statements::{How, Statement, statements};
 use crate::Interpreter;
+use crate::policy::tables;
 use crate::run::plan;
 use crate::store::Snapshot;
 
@@ -21,6 +23,9 @@ const MAX_NAMES: usize = 2048;
 const SETS_VARIABLE: &str = "the program may set an environment variable before it imports this";
 const TOO_LARGE: &str =
     "the program is too large to read ahead; list this under a policy's `preload`";
+const UNKNOWN: &str = "it is not a known library; list it under a policy's `preloadable`";
+
+static KNOWN: LazyLock<Vec<String>> = LazyLock::new(|| tables::names(tables::PRELOAD));
 
 #[derive(Default)]
 pub struct Survey {
@@ -33,11 +38,12 @@ pub struct Survey {
 }
 
 impl Survey {
-    /// `environment` is that of the program's jail.
+    /// `environment` is that of the program's jail, and `preloadable` is the policy's.
     pub fn of(
         snapshot: &Snapshot,
         interpreter: &Interpreter,
         environment: &BTreeMap<String, String>,
+        preloadable: &[String],
     ) -> Self {
         let mut reader = Reader {
             interpreter,
@@ -53,7 +59,7 @@ impl Survey {
         let top = snapshot.directory.path();
         reader.list(top);
         reader.read(&top.join(&snapshot.entrypoint), false);
-        reader.conclude()
+        reader.conclude(preloadable)
     }
 
     /// Wants these modules instead, whatever the program does.
@@ -72,6 +78,14 @@ impl Survey {
             None => self.wanted.push(module),
         }
     }
+}
+
+/// The server is not confined as a jail is, so a program chooses only among these.
+fn may_preload(name: &str, preloadable: &[String]) -> bool {
+    let lies_in = |package: &String| {
+        (name.strip_prefix(package)).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    };
+    plan::provides(name) || KNOWN.iter().any(|it| it == name) || preloadable.iter().any(lies_in)
 }
 
 struct Found {
@@ -190,10 +204,18 @@ impl Reader<'_> {
     }
 
     /// A library reads variables such as `OMP_NUM_THREADS` once, when it is imported.
-    fn conclude(mut self) -> Survey {
+    fn conclude(mut self, preloadable: &[String]) -> Survey {
         let (too_large, mut survey) = (self.is_spent(), Survey::default());
         self.found.sort_by_key(|found| found.standard);
         for found in self.found {
+            let name = &found.module.name;
+            if !may_preload(name, preloadable) {
+                // The rest of a known library, like the standard library, costs an episode little.
+                if !found.standard && !name.contains('.') {
+                    survey.withheld.insert(found.module.name, UNKNOWN.into());
+                }
+                continue;
+            }
             let too_early = found.after_a_variable || (found.indented && self.sets_variable);
             match (too_large.then_some(TOO_LARGE)).or(too_early.then_some(SETS_VARIABLE)) {
                 Some(reason) if !found.standard => {

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use walkdir::WalkDir;
 
 use crate::error::{Error, Result};
+use crate::store::Candidates;
 use crate::task::tree::unreadable;
 use crate::task::{View, view_of_directory};
 
@@ -36,8 +37,14 @@ impl Folder {
         }
     }
 
-    /// All but the canonical `hidden` paths, Python environments, and what the two tools write.
-    pub(super) fn view(&self, mut hidden: Vec<PathBuf>) -> Result<View> {
+    /// All but the canonical `hidden` paths, Python environments, what the two tools write, and
+    /// the `candidates` that are not `trusted`.
+    pub(super) fn view(
+        &self,
+        mut hidden: Vec<PathBuf>,
+        trusted: &[PathBuf],
+        candidates: &Candidates,
+    ) -> Result<View> {
         let (mut entries, mut bytes) = (0, 0);
         let walk = WalkDir::new(&self.path).min_depth(1).into_iter();
         let shown = walk.filter_entry(|entry| {
@@ -60,7 +67,7 @@ impl Folder {
                 return Err(Error::invalid(&self.path, message));
             }
         }
-        view_of_directory(&self.path, &hidden)
+        view_of_directory(&self.path, &hidden, trusted, candidates)
             .map_err(|error| Error::invalid(&self.path, format!("cannot be read: {error}")))
     }
 }

@@ -19,14 +19,16 @@ use serde::Serialize;
 
 pub use folder::Folder;
 pub use grade::Grade;
+pub use program::PROGRAM_FILE;
 
 use super::job::Executable;
 use super::{Evaluator, Finished, Job, Runner, task};
 use crate::Interpreter;
 use crate::error::{Error, Result, Step};
-use crate::store::Book;
+use crate::record::Kind;
+use crate::store::{Book, Candidates};
 use crate::task::results::ResultFile;
-use crate::task::{Compute, Mode, Plane, Program};
+use crate::task::{Compute, Mode, Plane, Program, View};
 use grade::Report;
 
 macro_rules! runtime {
@@ -51,6 +53,7 @@ const LIBRARY: [(&str, &str); 5] = [
 ];
 /// Where the library lies, beside the proxy.
 const CODE: &str = "/broker-code";
+const STAND_INS: &str = "/stand-in";
 const SETTINGS: &str = ".wrap.json";
 const STAGING: &str = "write the run's files into the store";
 
@@ -99,7 +102,23 @@ impl Wrap<'_> {
         // `--results_dir .` must not hide the evaluator from itself.
         private.retain(|path| !self.folder.path.starts_with(path));
         let shared = program::stage(&staged, &source, self.shared, self.folder, &private)?;
-        let evaluator = self.evaluator(&source, shared, &private, stage.path())?;
+        let candidates = Candidates::in_store(runner.store().dir());
+        candidates.add(&source)?;
+        let stand_in = self.stand_in(&source, interpreter);
+        let trusted = self.shared.iter().flat_map(fs::canonicalize);
+        let trusted: Vec<_> = trusted.chain([self.folder.evaluator.clone()]).collect();
+        let view = (self.folder).view([&private[..], &[source]].concat(), &trusted, &candidates)?;
+        let evaluator = self.evaluator(view, &stand_in, shared, stage.path())?;
+        let unseen = [&private[..], std::slice::from_ref(&self.folder.path)].concat();
+        let inputs = &runner.inputs(interpreter, &unseen).unwatched();
+        let digests = [evaluator.digest.as_str(), &evaluator.task_digest];
+        let conditions = &runner.conditions(
+            digests,
+            self.compute,
+            self.call_timeout,
+            interpreter,
+            inputs,
+        );
 
         let report = RefCell::new(None);
         let judge = |files: &[ResultFile]| {
@@ -107,6 +126,9 @@ impl Wrap<'_> {
             report.insert(Report::read(files)?).judge(self.worst_score)
         };
         let finished = runner.run(&Job {
+            kind: Kind::Wrap,
+            conditions,
+            inputs,
             book: Book::Search,
             plane: Plane::Search,
             mode: Mode::Production,
@@ -121,30 +143,39 @@ impl Wrap<'_> {
             resets: Resets::Open { limit: 1 },
             hidden: &private,
             out: None,
-            attempt: None,
+            held_out: None,
             judge: &judge,
         })?;
         let grade = Grade::of(&finished, report.into_inner(), self.worst_score);
         Ok((finished, grade))
     }
 
+    /// Where the evaluator finds the stand-in for the canonical `program`: in its own place, so that
+    /// an import by name works. But one that is named like a library would answer in that one's stead.
+    fn stand_in(&self, program: &Path, interpreter: &Interpreter) -> PathBuf {
+        let place = if program.starts_with(&self.folder.path) {
+            program.to_owned()
+        } else {
+            Path::new(STAND_INS).join(self.program.file_name().unwrap_or_default())
+        };
+        let name = place.file_stem().unwrap_or_default().to_string_lossy();
+        if interpreter.is_library(&name, &self.folder.path) {
+            return Path::new(STAND_INS).join(format!("candidate_{name}.py"));
+        }
+        place
+    }
+
     /// The folder keeps its host path, so that the paths in an evaluator still hold.
     fn evaluator(
         &self,
-        program: &Path,
+        view: View,
+        stand_in: &Path,
         shared: Vec<String>,
-        private: &[PathBuf],
         stage: &Path,
     ) -> Result<Evaluator> {
         let folder = &self.folder.path;
-        let view = (self.folder).view([private, &[program.to_owned()]].concat())?;
         let mut tree = task::mounts(view.entries, folder, folder);
-        // In the program's own place, so that no import by name finds the real one.
-        let stand_in = match program.starts_with(folder) {
-            true => program.to_owned(),
-            false => Path::new("/stand-in").join(self.program.file_name().unwrap_or_default()),
-        };
-        tree.file(&stand_in, STAND_IN.1);
+        tree.file(stand_in, STAND_IN.1);
         for (name, text) in LIBRARY {
             tree.file(Path::new(CODE).join(name), text);
         }
@@ -177,6 +208,7 @@ impl Wrap<'_> {
             digest: crate::digest(&code.index()),
             code,
             fingerprint: None,
+            candidates: view.candidates,
         })
     }
 }

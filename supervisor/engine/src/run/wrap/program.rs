@@ -11,8 +11,8 @@ use crate::error::{Error, Result, Step};
 use crate::task::Program;
 use crate::task::tree::unreadable;
 
-/// The program's name in its jail. Tools make names up, and a digest should not depend on them.
-const CANDIDATE: &str = "candidate.py";
+/// The program's path in its snapshot. Tools make names up, and a digest should not depend on them.
+pub const PROGRAM_FILE: &str = "wrapped/candidate.py";
 
 /// The canonical path of the program that the user named.
 pub fn source(given: &Path, folder: &Folder) -> Result<PathBuf> {
@@ -39,7 +39,7 @@ pub fn stage(
     (fs::create_dir_all(&code).and_then(|()| fs::create_dir(&own)))
         .and_then(|()| fs::write(code.join("program.py"), ADAPTER.1))
         .and_then(|()| fs::write(code.join(CODEC.0), CODEC.1))
-        .and_then(|()| fs::copy(program, own.join(CANDIDATE)))
+        .and_then(|()| fs::copy(program, into.join(PROGRAM_FILE)))
         .step(STAGING)?;
     let mut modules = Vec::new();
     for given in shared {

@@ -5,6 +5,7 @@ mod list;
 mod metrics;
 mod protocol;
 mod provenance;
+mod values;
 
 use std::path::Path;
 
@@ -25,6 +26,7 @@ pub const BASELINE: &str = "program_0";
 pub(crate) const CONTRACT_FILE: &str = "task_contract.json";
 pub(super) const MAX_CONTRACT_BYTES: u64 = 2 << 20;
 pub(super) const STATEMENT_FILE: &str = "task.md";
+pub(super) const CAPTURE_FILE: &str = "capture.py";
 
 /// A contract that has passed every schema rule.
 #[derive(Clone, Debug)]
@@ -51,6 +53,8 @@ pub struct PlaneContract {
     /// What a run may use.
     pub compute: Compute,
     resets: Resets,
+    /// Covers the values in the contract that bear on this plane.
+    pub(crate) digest: String,
 }
 
 impl PlaneContract {
@@ -81,6 +85,23 @@ impl Contract {
         }
     }
 
+    /// The paths of the files that make up the task, and so are trusted.
+    pub(crate) fn own_files(&self) -> impl Iterator<Item = &Path> {
+        let declared = self.artifacts.list.iter().map(|it| it.path.as_str());
+        let fixed = [CONTRACT_FILE, STATEMENT_FILE, CAPTURE_FILE].into_iter();
+        let fixed = fixed
+            .chain(Plane::BOTH.map(Plane::evaluator))
+            .map(Path::new);
+        declared.map(Path::new).chain(fixed.collect::<Vec<_>>())
+    }
+
+    /// The path and the SHA-256 of each of a plane's resources.
+    pub(crate) fn resources(&self, plane: Plane) -> impl Iterator<Item = (&str, &str)> {
+        (self.artifacts.list.iter())
+            .filter(move |it| Path::new(&it.path).starts_with(plane.resources()))
+            .map(|it| (it.path.as_str(), it.sha256.as_deref().unwrap_or_default()))
+    }
+
     /// The paths that the task format keeps from the evaluator of `plane`.
     pub(crate) fn hidden_from(&self, plane: Plane) -> impl Iterator<Item = &Path> {
         let other = plane.other();
@@ -101,6 +122,8 @@ impl Contract {
 }
 
 fn read(root: &Field) -> Contract {
+    let digest = |plane| values::digest(root.json().unwrap_or_default(), plane);
+    let [search_digest, final_digest] = Plane::BOTH.map(digest);
     let root = root.object(&[
         "schema_version",
         "canonical_task",
@@ -150,11 +173,13 @@ fn read(root: &Field) -> Contract {
             metrics: search_metrics,
             compute: search_compute,
             resets: search_resets,
+            digest: search_digest,
         },
         r#final: PlaneContract {
             metrics: final_metrics,
             compute: final_compute,
             resets: final_resets,
+            digest: final_digest,
         },
     }
 }

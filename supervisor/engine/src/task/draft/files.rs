@@ -1,18 +1,19 @@
 //! The files that a contract has to declare.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use walkdir::{DirEntry, WalkDir};
 
-use super::Draft;
+use super::{Draft, edit};
 use crate::store::Store;
-use crate::task::contract::{CONTRACT_FILE, STATEMENT_FILE, is_path};
+use crate::task::contract::{CAPTURE_FILE, CONTRACT_FILE, STATEMENT_FILE, is_path};
 use crate::task::load::{RESOURCE_LIMITS, RESOURCE_MANIFEST, UNDECLARABLE};
 use crate::task::pins::REQUIREMENTS_FILE;
+use crate::task::stray::{self, Stray};
 use crate::task::view::is_program_or_run;
 use crate::task::{Plane, Problem};
 
-pub(super) const CAPTURE_FILE: &str = "capture.py";
 /// These are for people, and no evaluator has a use for them.
 const NOTICES: [&str; 3] = ["README", "LICENSE", "LICENCE"];
 
@@ -37,6 +38,32 @@ impl Draft {
 
     /// What an evaluator sees beyond its resources and the files that every task has.
     pub(super) fn support(&self, problems: &mut Vec<Problem>) -> Vec<String> {
+        let (mut files, output) = (self.loose_files(problems), stray::own_output());
+        let declared = self.declared();
+        files.retain(|path| {
+            declared.contains(path)
+                || self.stray(path).is_none() && !output.contains(&self.dir.join(path))
+        });
+        self.declarable(files, problems)
+    }
+
+    /// The undeclared files that are taken for candidates, which no evaluator sees.
+    pub fn loose_candidates(&self) -> Vec<String> {
+        let (mut files, declared) = (self.loose_files(&mut Vec::new()), self.declared());
+        files.retain(|path| !declared.contains(path) && self.stray(path) == Some(Stray::Candidate));
+        files
+    }
+
+    pub(super) fn declared(&self) -> HashSet<String> {
+        let artifacts = self.provenance("artifacts").into_iter().flatten();
+        artifacts.filter_map(|it| edit::text(it, "path")).collect()
+    }
+
+    fn stray(&self, path: &str) -> Option<Stray> {
+        stray::in_task(&self.dir, Path::new(path), &self.candidates)
+    }
+
+    fn loose_files(&self, problems: &mut Vec<Problem>) -> Vec<String> {
         let relative = |path: &Path| {
             let path = path.strip_prefix(&self.dir).unwrap_or(path);
             path.to_string_lossy().into_owned()
@@ -54,7 +81,7 @@ impl Draft {
                 }
             }
         }
-        self.declarable(files, problems)
+        files
     }
 
     fn declarable(&self, files: Vec<String>, problems: &mut Vec<Problem>) -> Vec<String> {

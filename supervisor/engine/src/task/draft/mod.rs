@@ -15,22 +15,26 @@ use super::contract::CONTRACT_FILE;
 use super::load::read_contract;
 use super::problem::{Problem, utf8};
 use super::tree::Tree;
+use crate::store::Candidates;
 
 /// A task's directory, with the text of its contract.
 pub struct Draft {
     dir: PathBuf,
     tree: Tree,
     contract: String,
+    candidates: Candidates,
 }
 
 impl Draft {
-    pub fn open(path: &Path) -> Result<Self, Problem> {
+    /// The `candidates` are never taken for its own files.
+    pub fn open(path: &Path, candidates: Candidates) -> Result<Self, Problem> {
         let (dir, tree, bytes) = read_contract(path)?;
         let contract = utf8(tree.name_of(CONTRACT_FILE), &bytes)?.to_owned();
         Ok(Self {
             dir,
             tree,
             contract,
+            candidates,
         })
     }
 

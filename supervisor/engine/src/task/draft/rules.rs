@@ -2,10 +2,9 @@
 
 use std::collections::HashSet;
 
-use super::files::CAPTURE_FILE;
 use super::sync::Revision;
 use super::{Action, Change, Draft, edit};
-use crate::task::contract::CONTRACT_FILE;
+use crate::task::contract::{CAPTURE_FILE, CONTRACT_FILE};
 use crate::task::json::{Field, Report};
 use crate::task::pins::{self, REQUIREMENTS_FILE};
 use crate::task::program::SPEC_FILE;
@@ -77,8 +76,8 @@ impl Draft {
     }
 
     pub(crate) fn undeclared_support(&self) -> Breaches {
-        let artifacts = self.provenance("artifacts")?.into_iter();
-        let declared: HashSet<_> = artifacts.filter_map(|it| edit::text(it, "path")).collect();
+        self.provenance("artifacts")?;
+        let declared = self.declared();
         let message = "is in the evaluators' sight, but not in $.provenance.artifacts; run \
                        `parlatory sync` to declare it, or move it out of the task";
         let mut problems = Vec::new();

@@ -6,10 +6,9 @@ use std::path::Path;
 
 use sha2::{Digest, Sha256};
 
-use super::files::CAPTURE_FILE;
 use super::sync::Revision;
 use super::{Draft, edit};
-use crate::task::contract::{CONTRACT_FILE, STATEMENT_FILE};
+use crate::task::contract::{CAPTURE_FILE, CONTRACT_FILE, STATEMENT_FILE};
 use crate::task::pins::REQUIREMENTS_FILE;
 use crate::task::tree::{Tree, unreadable};
 use crate::task::{Plane, Problem};
@@ -72,7 +71,7 @@ pub fn init(path: &Path, example: Option<Files>) -> Result<Scaffolded, Problem> 
     let is_new = path.join(CONTRACT_FILE).symlink_metadata().is_err();
     let planes = match is_new {
         true => &Plane::BOTH,
-        false => Draft::open(path)?.suit(&mut files),
+        false => Draft::open(path, Default::default())?.suit(&mut files),
     };
     for root in planes.iter().map(|plane| path.join(plane.resources())) {
         fs::create_dir_all(&root).map_err(|error| unwritable(&root, error))?;
@@ -107,6 +106,7 @@ fn template() -> Vec<(&'static str, Vec<u8>)> {
 fn synced(path: &Path, contract: &[u8]) -> Result<String, Problem> {
     let dir = path.canonicalize().map_err(|e| unreadable(path, e))?;
     let draft = Draft {
+        candidates: Default::default(),
         tree: Tree::open(&dir, path)?,
         dir,
         contract: String::from_utf8_lossy(contract).into_owned(),

@@ -1,14 +1,16 @@
 //! A candidate's program: a directory, or one Python file.
 
+mod secrets;
 mod snapshot;
 mod spec;
 
 use std::path::{Path, PathBuf};
 
+pub use secrets::is_secret;
 pub use snapshot::SnapshotError;
 
 use super::problem::{Invalid, Problem};
-use super::tree::{Item, Limits, Tree, check_size, unreadable};
+use super::tree::{Limits, Listing, Tree, check_size, unreadable};
 
 pub(super) const SPEC_FILE: &str = "program_spec.toml";
 const DEFAULT_ENTRYPOINT: &str = "src/program.py";
@@ -27,6 +29,9 @@ pub struct Program {
     pub source: PathBuf,
     /// The file that defines `handle`, relative to a snapshot.
     pub entrypoint: PathBuf,
+    /// Its entries that hold secrets or history, which a snapshot leaves out.
+    pub left_out: Vec<String>,
+    skip: fn(&str) -> bool,
     /// The name of a single file, which stands alone: nothing beside it is read.
     file_name: Option<String>,
 }
@@ -34,14 +39,28 @@ pub struct Program {
 impl Program {
     /// Opens a program directory or a `.py` file, or says everything that is wrong with it.
     pub fn open(path: &Path) -> Result<Self, Invalid> {
+        Self::open_except(path, is_secret)
+    }
+
+    /// Opens a snapshot whole, since its digest covers all that it was made with.
+    pub(crate) fn open_snapshot(path: &Path) -> Result<Self, Invalid> {
+        Self::open_except(path, |_| false)
+    }
+
+    fn open_except(path: &Path, skip: fn(&str) -> bool) -> Result<Self, Invalid> {
         let source = path.canonicalize().map_err(|e| unreadable(path, e))?;
         if !source.is_dir() {
             return Self::open_file(source, path);
         }
         let tree = Tree::open(&source, path)?;
         let entrypoint = spec::entrypoint(&tree)?;
-        list(&tree)?;
+        if skip(&entrypoint) {
+            let message = "has a name that is kept for secrets or history; rename it";
+            return Err(tree.problem(&entrypoint, message).into());
+        }
         Ok(Self {
+            left_out: list(&tree, skip)?.skipped,
+            skip,
             source,
             entrypoint: entrypoint.into(),
             file_name: None,
@@ -49,7 +68,7 @@ impl Program {
     }
 
     /// Whether `directory` has a program's layout.
-    pub(super) fn is_at(directory: &Path) -> bool {
+    pub(crate) fn is_at(directory: &Path) -> bool {
         let holds = |path| directory.join(path).symlink_metadata().is_ok();
         holds(SPEC_FILE) || holds(DEFAULT_ENTRYPOINT)
     }
@@ -80,6 +99,8 @@ impl Program {
         Ok(Self {
             source,
             entrypoint: DEFAULT_ENTRYPOINT.into(),
+            left_out: Vec::new(),
+            skip: is_secret,
             file_name: Some(name),
         })
     }
@@ -90,8 +111,8 @@ fn parent(file: &Path) -> Result<Tree, Problem> {
     Tree::open(dir, dir)
 }
 
-fn list(tree: &Tree) -> Result<Vec<Item>, Invalid> {
-    let listing = tree.list("", &LIMITS)?;
-    Invalid::unless_empty(listing.refused)?;
-    Ok(listing.items)
+fn list(tree: &Tree, skip: fn(&str) -> bool) -> Result<Listing, Invalid> {
+    let mut listing = tree.list_except("", &LIMITS, skip)?;
+    Invalid::unless_empty(std::mem::take(&mut listing.refused))?;
+    Ok(listing)
 }

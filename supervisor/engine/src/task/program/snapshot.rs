@@ -43,7 +43,7 @@ impl Program {
             snapshot.file(DEFAULT_ENTRYPOINT, parent(&self.source)?.file(name)?)?;
         } else {
             let tree = Tree::open(&self.source, &self.source)?;
-            for item in list(&tree)? {
+            for item in list(&tree, self.skip)?.items {
                 if item.is_directory {
                     snapshot.directory(&item.path)?;
                 } else {
@@ -52,6 +52,33 @@ impl Program {
             }
         }
         Ok(snapshot.digest.finish())
+    }
+
+    /// The digest of what lies in a snapshot's directory now.
+    pub(crate) fn digest_of_snapshot(directory: &Path) -> Result<String, Invalid> {
+        let (tree, mut digest) = (Tree::open(directory, directory)?, TreeDigest::default());
+        for item in list(&tree, |_| false)?.items {
+            if item.is_directory {
+                digest.directory(&item.path);
+                continue;
+            }
+            let source = tree.file(&item.path)?;
+            digest.file(&item.path, source.size);
+            source.stream(|chunk| {
+                digest.content(chunk);
+                Ok::<_, Problem>(())
+            })?;
+        }
+        Ok(digest.finish())
+    }
+
+    /// The digest that a single file with this content has as a program.
+    pub(crate) fn digest_of_file(content: &[u8]) -> String {
+        let mut digest = TreeDigest::default();
+        digest.directory("src");
+        digest.file(DEFAULT_ENTRYPOINT, content.len() as u64);
+        digest.content(content);
+        digest.finish()
     }
 }
 

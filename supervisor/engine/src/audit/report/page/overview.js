@@ -9,6 +9,11 @@ function overview(run) {
   const blamed = record.blame ? `: the ${record.blame} is to blame` : "";
   return h(
     ".stack",
+    run.trusted
+      ? h("p.faint", `Signed by ${run.signer}.`)
+      : notice("bad", "The signer is not trusted", [
+          `Signed by ${run.signer}. Anybody can sign a record with a key of their own.`,
+        ]),
     record.reason && notice("bad", `Outcome ${record.outcome}${blamed}`, [h("pre", record.reason)]),
     publication?.eligible === true && notice("good", "Eligible for publication", []),
     publication?.eligible === false &&
@@ -16,6 +21,7 @@ function overview(run) {
     run.gaps.length > 0 && notice("other", "Not in this report", run.gaps),
     !run.withheld && tiles(run),
     run.attempts.length > 0 && attempts(run),
+    record.selection && selection(record.selection),
     calls.length > 0 && [
       timeline(calls, episodes),
       h(".columns", latency(calls), memory(record, episodes)),
@@ -75,7 +81,30 @@ function attempts({ record, attempts, missing_attempts }) {
   const missing = missing_attempts.map((id) =>
     h("p.bad", `The record names an earlier attempt, ${id}, which is not here.`),
   );
-  return card("Every attempt on these data", smoke, table(headings, attempts.map(row)), missing);
+  return card("Every attempt of this task or on these data", smoke, table(headings, attempts.map(row)), missing);
+}
+
+function selection({ candidate_name, rule, finalists, earlier_tests, reason }) {
+  const finalist = (it) => [it.candidate_name, yesNo(it.is_baseline), figure(it.score)];
+  const test = (it) => [
+    it.candidate_name,
+    utc(it.tested_at),
+    it.same_data == null ? "unknown" : yesNo(it.same_data),
+    it.run_ids.map((run_id) => h("div", h("code", shortId({ run_id })))),
+  ];
+  return [
+    card(
+      "Selection on validation",
+      `${candidate_name}, by the rule ${rule}`,
+      table(["kernel", "baseline", "score"], finalists.map(finalist)),
+    ),
+    earlier_tests.length > 0 &&
+      card(
+        "Earlier tests of this benchmark or on these data",
+        reason && `tested again because: ${reason}`,
+        table(["kernel", "tested (UTC)", "same data", "runs"], earlier_tests.map(test)),
+      ),
+  ];
 }
 
 function faults({ record, seeds, calls }) {

@@ -135,7 +135,7 @@ function store({ tasks }) {
     fill(chosen, progress(runs), runList(runs)),
   );
   const hint =
-    "a task whose files have changed has a row for each version, since their scores do not compare";
+    "a task has a row for each set of conditions, since scores compare only within one";
   return Object.assign(h(".stack", card("Tasks", hint, rows), chosen), {
     go: () => rows.select(tasks[0]),
   });

@@ -1,0 +1,115 @@
+//! What a store has already done with a task, or with data that are largely its final data.
+
+use std::collections::{BTreeSet, HashSet};
+use std::fs::File;
+
+use super::earlier_files::find_among;
+use crate::attempt::{Fingerprint, MAX_SMOKE_PROGRAMS};
+use crate::audit::{Audit, Identity, Stored};
+use crate::error::{Error, Result, Step};
+use crate::similarity::{self, Sketch};
+use crate::store::{Book, Store, private_file};
+use crate::task::{Mode, Plane, Task};
+
+/// A task's final data, beside its search data.
+pub struct FinalData {
+    pub sketch: Sketch,
+    /// The share of them that search has too.
+    pub shared: f64,
+    pub is_copy: bool,
+}
+
+impl FinalData {
+    /// Reads the resources of both planes.
+    pub fn of(task: &Task) -> Result<Self> {
+        let compared = similarity::compare(
+            &task.resources(Plane::Final),
+            &task.resources(Plane::Search),
+        )?;
+        let seeds = || Sketch::of_seeds(task.contract.plane(Plane::Final).resets(Mode::Production));
+        Ok(Self {
+            sketch: compared.sketch.unwrap_or_else(seeds),
+            shared: compared.shared,
+            is_copy: compared.is_copy,
+        })
+    }
+}
+
+pub struct History {
+    /// The spent attempts of the task or on its data, oldest first.
+    pub attempts: Vec<Stored>,
+    /// The ids of those whose data were largely the same.
+    pub on_same_data: Vec<String>,
+    pub smoke_runs: u64,
+    /// The digests of the programs that those were of.
+    pub smoke_programs: BTreeSet<String>,
+    /// Nobody else counts while this is held. Keep it until the store has the next run's header.
+    pub lock: File,
+}
+
+impl History {
+    pub fn of(
+        store: &Store,
+        task: &Task,
+        fingerprint: &Fingerprint,
+        data: &FinalData,
+    ) -> Result<Self> {
+        let path = store.dir().join("attempts.lock");
+        let lock = private_file(&path).and_then(|file| file.lock().map(|()| file));
+        let lock = lock.step(format_args!("lock {}", path.display()))?;
+
+        let mut runs = Vec::new();
+        Audit::open(store, &[Book::Sealed])?.runs("", |run| {
+            let counts = run.record.spent_attempt() || run.record.is_withheld();
+            runs.extend(counts.then_some(run));
+            Ok::<_, Error>(())
+        })?;
+        let ours = Identity {
+            fingerprint,
+            sketch: Some(&data.sketch),
+            script: task.final_evaluator_sha256.as_deref(),
+        };
+        let of_format_1 = find_among(&runs, task, ours)?;
+        let is_same = |run: &Stored| {
+            (run.identity()).is_some_and(|theirs| {
+                ours.shares_data_with(theirs) || of_format_1.contains(&run.record.run_id)
+            })
+        };
+
+        let (mut attempts, smokes): (Vec<_>, Vec<_>) =
+            runs.into_iter().partition(|it| it.record.spent_attempt());
+        let is_related = |run: &&Stored| {
+            is_same(run) || run.identity().is_some_and(|it| ours.shares_task_with(it))
+        };
+        // With those that they list, so that a task which has moved and changed keeps its past.
+        let related = attempts.iter().filter(is_related).flat_map(|run| {
+            let listed = run
+                .record
+                .attempt
+                .iter()
+                .flat_map(|it| &it.earlier_attempts);
+            listed.chain([&run.record.run_id]).cloned()
+        });
+        let related: HashSet<String> = related.collect();
+        attempts.retain(|run| related.contains(&run.record.run_id));
+        let smokes: Vec<_> = smokes.iter().filter(|run| is_same(run)).collect();
+        Ok(Self {
+            on_same_data: (attempts.iter().filter(|run| is_same(run)))
+                .map(|run| run.record.run_id.clone())
+                .collect(),
+            attempts,
+            smoke_runs: smokes.len() as u64,
+            smoke_programs: smokes
+                .iter()
+                .map(|run| run.record.digests.program.clone())
+                .collect(),
+            lock,
+        })
+    }
+
+    /// Whether a smoke run of the program with this digest would be one program too many.
+    pub fn is_past_smoke_limit(&self, digest: &str) -> bool {
+        self.smoke_programs.len() as u64 >= MAX_SMOKE_PROGRAMS
+            && !self.smoke_programs.contains(digest)
+    }
+}

@@ -1,0 +1,65 @@
+//! Remembers which files have been candidates, so that no evaluator is shown one later.
+//!
+//! Each is an empty file that is named by a hash, so a Slurm job can ask without a database.
+
+use std::fs;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::{Store, private_directory, private_file};
+use crate::error::{Result, Step};
+use crate::task::Program;
+
+const DIRECTORY: &str = "candidates";
+/// A larger file is known by its path alone.
+const MAX_TEXT_BYTES: u64 = 4 << 20;
+
+/// The default knows of none.
+#[derive(Clone, Debug, Default)]
+pub struct Candidates(Option<Store>);
+
+impl Candidates {
+    /// Those of the store at `path`, which need not exist.
+    pub fn in_store(path: &Path) -> Self {
+        Self(Store::unopened(path).ok())
+    }
+
+    /// Notes the file or directory at the canonical `path`, and a file's text.
+    pub(crate) fn add(&self, path: &Path) -> Result<()> {
+        let Some(store) = &self.0 else { return Ok(()) };
+        let mut marks = vec![mark(store, "path", path.as_os_str().as_bytes())];
+        marks.extend(Self::text_of(path).map(|text| mark(store, "text", &text)));
+        let write = || -> io::Result<()> {
+            private_directory(&store.dir.join(DIRECTORY))?;
+            marks.iter().try_for_each(|it| private_file(it).map(drop))
+        };
+        write().step("note the program in the store")
+    }
+
+    /// Whether a candidate has lain at the canonical `path`.
+    pub(crate) fn has_path(&self, path: &Path) -> bool {
+        let path = path.as_os_str().as_bytes();
+        (self.0.iter()).any(|store| mark(store, "path", path).exists())
+    }
+
+    /// Whether a candidate has had this text. A snapshot tells of one that a merge brought.
+    pub(crate) fn has_text(&self, text: &[u8]) -> bool {
+        self.0.iter().any(|store| {
+            let snapshot = store.snapshot_directory(&Program::digest_of_file(text));
+            mark(store, "text", text).exists() || snapshot.exists()
+        })
+    }
+
+    /// The content of a Python file that has any. Every empty `__init__.py` would be the same.
+    pub(crate) fn text_of(path: &Path) -> Option<Vec<u8>> {
+        let fits = |file: fs::Metadata| file.is_file() && file.len() <= MAX_TEXT_BYTES;
+        let is_source = path.extension()? == "py" && path.symlink_metadata().is_ok_and(fits);
+        (is_source.then(|| fs::read(path).ok())?).filter(|text| !text.trim_ascii().is_empty())
+    }
+}
+
+fn mark(store: &Store, kind: &str, bytes: &[u8]) -> PathBuf {
+    let name = format!("{kind}-{}", blake3::hash(bytes));
+    store.dir.join(DIRECTORY).join(name)
+}

@@ -1,0 +1,139 @@
+//! The tests that a store has had of a user's benchmark, or on data that are largely its own.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use parlatory_engine::Error;
+use parlatory_engine::attempt::EarlierTest;
+use parlatory_engine::audit::{Audit, Stored};
+use parlatory_engine::similarity::Sketch;
+use parlatory_engine::store::{Book, Store};
+use parlatory_evaluator::benchmark::Stamp;
+use parlatory_evaluator::benchmark::custom::Custom;
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::choice::Choice;
+
+/// What a benchmark is known by after its manifest is edited. These names are a stored format.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Identity {
+    /// Its absolute path.
+    pub directory: String,
+    pub data: String,
+    pub sketch: Option<Sketch>,
+}
+
+impl Identity {
+    pub fn of(custom: &Custom) -> Result<Self> {
+        let directory = custom.directory();
+        let directory = directory.canonicalize().unwrap_or(directory.into());
+        Ok(Self {
+            directory: directory.display().to_string(),
+            data: custom.data_digest(),
+            sketch: Sketch::of_files(&custom.test_files())?,
+        })
+    }
+
+    /// Whether the data of both are largely the same, if that can be told.
+    fn shares_data_with(&self, other: &Self) -> Option<bool> {
+        let both = self.sketch.as_ref().zip(other.sketch.as_ref());
+        (self.data == other.data)
+            .then_some(true)
+            .or(both.map(|(a, b)| a.overlaps(b)))
+    }
+}
+
+/// Those of the store's `choices`, and of the runs that a merge has brought, oldest first. `stamp` is
+/// the present protocol's.
+pub fn find(
+    store: &Path,
+    stamp: &Stamp,
+    ours: &Identity,
+    choices: &[Choice],
+) -> Result<Vec<EarlierTest>> {
+    let mut runs = Vec::new();
+    if Store::is_at(store) {
+        Audit::open(&Store::open(store)?, &[Book::Sealed])?.runs("", |run| {
+            runs.extend(run.record.task.ends_with("/test").then_some(run));
+            Ok::<_, Error>(())
+        })?;
+    }
+    let mut tests = BTreeMap::new();
+    let chosen = choices
+        .iter()
+        .filter_map(|choice| of_choice(choice, stamp, ours, &runs));
+    for (theirs, mut test) in chosen.chain(runs.iter().filter_map(of_run)) {
+        test.same_data = ours.shares_data_with(&theirs);
+        let is_related = theirs.directory == ours.directory || test.same_data == Some(true);
+        if is_related {
+            let run_ids = std::mem::take(&mut test.run_ids);
+            (tests
+                .entry((test.protocol.clone(), test.tested_at))
+                .or_insert(test)
+                .run_ids)
+                .extend(run_ids);
+        }
+    }
+    let mut tests: Vec<EarlierTest> = tests.into_values().collect();
+    tests.sort_by_key(|test| test.tested_at);
+    Ok(tests)
+}
+
+/// A test of format 1 is known by its benchmark's name, and its runs by their labels.
+fn of_choice(
+    choice: &Choice,
+    stamp: &Stamp,
+    ours: &Identity,
+    runs: &[Stored],
+) -> Option<(Identity, EarlierTest)> {
+    let (name, digest) = (
+        &choice.protocol.protocol_name,
+        &choice.protocol.protocol_digest,
+    );
+    let identity = match &choice.test {
+        Some(test) => test.benchmark.clone(),
+        None => Identity {
+            directory: if *name == stamp.protocol_name {
+                ours.directory.clone()
+            } else {
+                String::new()
+            },
+            data: choice.data_digest.clone()?,
+            sketch: None,
+        },
+    };
+    let records = runs.iter().map(|run| &run.record).filter(|record| {
+        record.selection.is_none()
+            && record.task == format!("kernel:{name}/test")
+            && (record.digests.task.ends_with(digest)
+                || record.program == choice.submission().label)
+    });
+    let test = EarlierTest {
+        protocol: digest.clone(),
+        candidate_id: choice.candidate_id.clone(),
+        candidate_name: choice.candidate_name.clone(),
+        tested_at: choice.tested_at?,
+        same_data: None,
+        run_ids: records.map(|record| record.run_id.clone()).collect(),
+    };
+    Some((identity, test))
+}
+
+fn of_run(run: &Stored) -> Option<(Identity, EarlierTest)> {
+    let selection = run.record.selection.clone()?;
+    let identity = Identity {
+        directory: selection.directory?,
+        data: selection.data?,
+        sketch: run.header.held_out.clone(),
+    };
+    let test = EarlierTest {
+        protocol: selection.protocol,
+        candidate_id: selection.candidate_id,
+        candidate_name: selection.candidate_name,
+        tested_at: selection.tested_at,
+        same_data: None,
+        run_ids: vec![run.record.run_id.clone()],
+    };
+    Some((identity, test))
+}

@@ -1,0 +1,56 @@
+//! `parlatory audit attest`
+
+use std::path::Path;
+
+use parlatory_engine::Error;
+use parlatory_engine::audit::PREDICATE_TYPE;
+use parlatory_engine::record::Kind;
+use parlatory_engine::run::wrap;
+use serde_json::json;
+
+use super::{key, output};
+use crate::exit::{Result, Status};
+use crate::options::Common;
+use crate::{report, text};
+
+const ENVELOPE: (&str, &[u8]) = ("an attestation", br#"{"payloadType""#);
+
+pub fn main(name: &str, path: &Path, common: &Common) -> Result {
+    let run = super::open_run(name, common)?;
+    // The entrypoint of these two is our adapter, which is the same for every program.
+    let subject = match run.record.kind() {
+        Kind::Wrap => wrap::PROGRAM_FILE,
+        Kind::Kernel => parlatory_kernels::BUNDLE_SOURCE,
+        _ => &run.header.entrypoint,
+    };
+    let (envelope, key) = match run.attest(subject, &key::own(common)?, &common.signers()?) {
+        Err(damage @ Error::Damaged(_)) => {
+            text::tell(format_args!(
+                "error: what does not verify is not attested: {damage}"
+            ));
+            return Ok(Status::Failed);
+        }
+        attested => attested?,
+    };
+    output::save(path, ENVELOPE, |out| writeln!(out, "{envelope}"))?;
+    let (path, id) = (path.display().to_string(), &run.record.run_id);
+    if common.json {
+        text::print_json(&json!({
+            "attestation": path,
+            "run_id": id,
+            "predicate_type": PREDICATE_TYPE,
+            "signer": key.to_string(),
+        }))?;
+    } else {
+        report::print_facts(vec![
+            ("wrote", path),
+            (
+                "score",
+                format!("{}, of run {id}", report::score(&run.record)),
+            ),
+            ("type", PREDICATE_TYPE.into()),
+            ("signer", key.to_string()),
+        ])?;
+    }
+    Ok(Status::Completed)
+}

@@ -1,0 +1,52 @@
+//! The files that `--out` names.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
+use std::path::{Path, PathBuf};
+
+use parlatory_engine::Error;
+use parlatory_engine::task::Program;
+use tempfile::NamedTempFile;
+
+use crate::exit::Result;
+
+fn refusal(path: &Path, why: impl std::fmt::Display) -> Error {
+    Error::invalid(path, format!("{why}; name another file with --out"))
+}
+
+/// Its canonical directory, unless that is in a task or a program.
+pub fn directory_for(path: &Path) -> Result<PathBuf> {
+    let directory = std::path::absolute(path)
+        .and_then(|absolute| absolute.parent().unwrap_or(&absolute).canonicalize())
+        .map_err(|error| refusal(path, format_args!("cannot be written: {error}")))?;
+    if (directory.ancestors()).any(|it| it.join("task_contract.json").exists()) {
+        let why = "would be among a task's files, which its evaluators see and their digests cover";
+        return Err(refusal(path, why).into());
+    }
+    Program::keep_out(path).map_err(Error::from)?;
+    Ok(directory)
+}
+
+/// Writes a file with mode 0600, whole or not at all. It replaces only one of its own `kind`, which
+/// it knows by its `start`.
+pub fn save(
+    path: &Path,
+    (kind, start): (&str, &[u8]),
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<()> {
+    let unwritable = |error| refusal(path, format_args!("cannot be written: {error}"));
+    let mut found = Vec::new();
+    if path.is_file() {
+        let read =
+            File::open(path).and_then(|it| it.take(start.len() as u64).read_to_end(&mut found));
+        read.map_err(unwritable)?;
+    }
+    if path.exists() && !(path.is_file() && start.starts_with(&found)) {
+        return Err(refusal(path, format_args!("exists, and is not {kind}")).into());
+    }
+    let mut out = BufWriter::new(NamedTempFile::new_in(directory_for(path)?).map_err(unwritable)?);
+    write(&mut out)
+        .and_then(|()| Ok(out.into_inner()?.persist(path)?))
+        .map_err(|error| Error::host(format_args!("write {}", path.display()), error))?;
+    Ok(())
+}
