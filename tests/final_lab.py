@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import random
 
 from lab import ROOT
 
@@ -81,6 +82,26 @@ def rewrite(task, name, text):
 
     (task / name).write_text(text)
     edit_contract(task, edit)
+
+
+def rows(seed, count=40):
+    """A table whose rows no other seed gives."""
+    draw = random.Random(seed).random
+    return "x,y\n" + "".join(f"{draw():.5f},{draw():.5f}\n" for _ in range(count))
+
+
+def rename(path):
+    path.rename(path.with_name("renamed.txt"))
+
+
+# Everyday changes to a data file, after which the data are the same.
+SLIPS = {
+    "renamed": rename,
+    "crlf": lambda path: path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n")),
+    "note": lambda path: path.with_name("about.txt").write_text("Collected in May.\n"),
+    "row": lambda path: path.write_text(path.read_text() + "0.5,0.25\n"),
+}
+AGAIN = ("--again", "--reason", "a test")
 
 
 def sealed(lab):

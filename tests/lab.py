@@ -115,6 +115,8 @@ class Lab:
         self.wrapper = []
         # Flags for every command.
         self.flags = []
+        # Keys that every policy starts with, also where a command names none.
+        self.base_policy = ""
         self.started = []
         self._names = 0
 
@@ -138,7 +140,7 @@ class Lab:
         return self.write(self._fresh("program-{}.py"), text)
 
     def policy(self, text):
-        return self.write(self._fresh("policy-{}.toml"), textwrap.dedent(text))
+        return self.write(self._fresh("policy-{}.toml"), self.base_policy + textwrap.dedent(text))
 
     def task(self, script=one_call, episodes=1, files=None, edit=None, **compute):
         """A task with seeds 0, 1, 2... `edit` may change its contract, and `files` adds files."""
@@ -188,7 +190,17 @@ class Lab:
                     except FileNotFoundError:
                         pass  # A run in the background has removed it.
 
+    def trust(self, *stores):
+        """Makes the lab's store accept the runs of these others."""
+        for store in stores:
+            assert self("audit", "trust", self.key_of(store)).status == 0
+
+    def key_of(self, store):
+        return self("audit", "key", "--store", store).stdout.strip()
+
     def start(self, *arguments, **options):
+        if self.base_policy and "--policy" not in arguments:
+            arguments += ("--policy", self.policy(""))
         self.hand_over()
         flags = self.flags + ([] if self.python is None else ["--python", self.python])
         user = []

@@ -5,7 +5,7 @@ import shutil
 
 import final_lab
 import pytest
-from audit_lab import Unpacked, copy, key, sql
+from audit_lab import Unpacked, copy, key, public, sql
 
 
 @pytest.fixture
@@ -20,23 +20,24 @@ def attempt(lab, task, *flags):
 
 
 def test_a_pack_holds_every_attempt_and_a_search_pack_none(own_lab, task):
-    own_lab("run", task)
+    search = own_lab("run", task, "--json").record["run_id"]
     own_lab("final", task, "--smoke")
     first = attempt(own_lab, task)
     (task / "helper.py").write_text("")
-    second = attempt(own_lab, task)
+    second = attempt(own_lab, task, *final_lab.AGAIN)
     assert own_lab("audit", "pack", first, "--out", task / "a.pack").status == 2
 
     for run in first, second:
         assert own_lab("audit", "pack", run, "--out", "a.pack").status == 0
-        ran = own_lab("audit", "verify", "a.pack", "--json", "--store", "none")
-        assert ran.status == 0 and [line["run_id"] for line in ran.records] == [first, second]
+        ran = own_lab("audit", "verify", "a.pack", "--json")
+        assert ran.status == 0
+        assert [line["run_id"] for line in ran.records] == [search, first, second]
     assert own_lab("audit", "report", "a.pack", "-o", "a.html", "--store", "none").status == 0
     assert first in (own_lab.path / "a.html").read_text()
 
     unpacked = Unpacked(own_lab.path / "a.pack")
     unpacked.files = {name: it for name, it in unpacked.files.items() if first not in name}
-    del unpacked.list["runs"][0]
+    del unpacked.list["runs"][1]
     ran = own_lab("audit", "verify", unpacked.relist(key(1)).write(own_lab.path / "b.pack"))
     assert ran.status == 1 and f"the earlier attempt {first} is missing" in ran.stdout
 
@@ -68,7 +69,10 @@ def test_an_attempts_files_and_its_deletion_are_checked(own_lab, task):
 
 
 def test_merge_reports_two_attempts_on_the_same_data(own_lab, task):
-    other = final_lab.task(own_lab, files={"resources/final/answers.txt": "other data\n"})
+    other = final_lab.task(
+        own_lab, files={"task.md": "Another.\n", "resources/final/answers.txt": "other data\n"}
+    )
+    own_lab.trust("a", "b")
     first = attempt(own_lab, task, "--store", "a")
     attempt(own_lab, other, "--store", "a")
     second = attempt(own_lab, task, "--store", "b")
@@ -99,6 +103,7 @@ def test_an_earlier_attempt_of_another_store_ends_eligibility_wherever_it_is_sho
 
     [verdict] = verdicts()
     assert verdict.startswith("eligible")
+    lab.trust("other")
     assert lab("audit", "merge", "other").status == 0
     reason = f"run {first}, of another store, was an earlier attempt on the same data"
     assert verdicts() == {f"NOT eligible: {reason}"}
@@ -111,11 +116,12 @@ def test_repeating_final_says_what_it_could_not_check(own_lab, task):
     attempt(own_lab, task, "--store", "other", "--out", "out")
     assert "note" not in own_lab("final", task, "--store", "other").stderr
     signer = own_lab("audit", "key", "--store", "other").stdout.strip()
+    own_lab.trust("other")
     own_lab("audit", "merge", "other")
     (own_lab.path / "out").rename(own_lab.path / "moved")
     ran = own_lab("final", task)
     assert ran.status == 0 and "directory is absent" in ran.stderr
-    assert f"signed by {signer}, which is not this store's key" in ran.stderr
+    assert f"signed by {signer}, which the store trusts" in ran.stderr
 
 
 def test_an_attempts_directory_cannot_pass_for_a_later_runs(own_lab, task):
@@ -150,6 +156,8 @@ def test_a_further_attempt_leaves_no_failure_of_the_one_before(own_lab, task):
 def test_a_signed_attempt_that_contradicts_itself_is_caught(own_lab, task):
     run, path = attempt(own_lab, task), own_lab.path / "a.pack"
     own_lab("audit", "pack", run, "--out", path)
+
+    own_lab("audit", "trust", public(key(1)))
 
     def verify(unpacked):
         return own_lab("audit", "verify", unpacked.write(own_lab.path / "b.pack"))

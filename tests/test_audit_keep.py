@@ -35,6 +35,7 @@ def test_merging_can_be_repeated_and_needs_its_sources_no_more(lab):
     calls = lab("audit", "export", "last", "--store", "b").stdout
     signers = [lab("audit", "key", "--store", name).stdout.strip() for name in "aab"]
     lab("audit", "pack", "last", "--store", "b", "--out", "b.pack")
+    lab.trust("a", "b")
 
     assert counts(lab("audit", "merge", "a", "b.pack", "--json")) == [(2, 0), (1, 0)]
     again = lab("audit", "merge", "a", "b", "b.pack", lab.store, "--json")
@@ -46,7 +47,7 @@ def test_merging_can_be_repeated_and_needs_its_sources_no_more(lab):
     assert lab("audit", "export", records[1]["run_id"]).stdout == calls
     ran = lab("audit", "verify", "--json")
     assert ran.status == 0 and [line["notes"] for line in ran.records] == [[]] * 4
-    assert [line["signer_is"] for line in ran.records] == ["unchecked"] * 3 + ["store"]
+    assert [line["signer_is"] for line in ran.records] == ["trusted"] * 3 + ["store"]
     assert [signer for _, signer in verifier.database(lab.store / "audit.sqlite")][1:] == signers
 
     lab("audit", "pack", records[0]["run_id"], "--out", "a.pack")
@@ -56,6 +57,7 @@ def test_merging_can_be_repeated_and_needs_its_sources_no_more(lab):
 
 def test_merges_at_once_add_each_run_once(own_lab):
     own_lab("run", own_lab.task(), *[own_lab.program()] * 6, "--store", "a")
+    own_lab.trust("a")
     merges = [own_lab.start("audit", "merge", "a", "--json") for _ in range(4)]
     assert sum(own_lab.finish(merge).record["added"] for merge in merges) == 6
     assert own_lab("audit", "verify").stdout.endswith("OK: 6 runs verified\n")
@@ -64,12 +66,23 @@ def test_merges_at_once_add_each_run_once(own_lab):
 def test_a_bad_run_or_source_holds_back_no_other(own_lab):
     bad, good = run(own_lab, "--store", "a"), run(own_lab, "--store", "a")
     sql(own_lab.path / "a", "DELETE FROM entries WHERE run = 0 AND position = 2")
+    own_lab.trust("a")
     ran = own_lab("audit", "merge", "a")
     assert ran.status == 1 and f"run {bad['run_id']} was left out" in ran.stderr
     assert own_lab("audit", "list", "--json").records == [good]
     assert own_lab("audit", "verify").status == 0
 
-    ran = own_lab("audit", "merge", own_lab.task(), "absent", own_lab.store, "--store", "b")
+    ran = own_lab(
+        "audit",
+        "merge",
+        own_lab.task(),
+        "absent",
+        own_lab.store,
+        "--store",
+        "b",
+        "--key",
+        own_lab.key_of("a"),
+    )
     assert ran.status == 2 and "is not a store" in ran.stderr and "does not exist" in ran.stderr
     assert "1 run added" in ran.stdout
 
@@ -78,6 +91,7 @@ def test_a_live_run_waits_for_the_next_merge_and_a_killed_one_comes(own_lab):
     program = own_lab.program(prelude="import time; time.sleep(999)")
     supervisor = own_lab.start("run", own_lab.task(), program, "--store", "a")
     wait_for(lambda: "running" in own_lab("audit", "list", "--store", "a").stdout, "the run")
+    own_lab.trust("a")
     assert "1 still running" in own_lab("audit", "merge", "a").stdout
     supervisor.kill()
     supervisor.wait()
@@ -106,7 +120,7 @@ def test_pruning_frees_old_payloads_and_leaves_the_chains_verifiable(lab):
     new = salt(lab, "old")
     assert prune() == {"runs": 0, "payload_bytes": 0} and all(requests(new))
     lab("audit", "pack", old["run_id"], "--out", "old.pack")
-    lab("audit", "merge", lab.store, "--store", "merged")
+    lab("audit", "merge", lab.store, "--store", "merged", "--key", lab.key_of(lab.store))
     for flags in [[], ["--store", "merged"]]:
         ran = lab("audit", "verify", "--json", *flags)
         assert ran.status == 0 and [line["notes"] for line in ran.records] == [["pruned"], []]

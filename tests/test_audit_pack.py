@@ -41,8 +41,8 @@ def test_a_pack_needs_no_store_no_task_and_no_python(lab):
 
     checked = lab("audit", "verify", path.name, "--key", signer)
     assert checked.status == 0 and "not checked" not in checked.stdout
-    unchecked = lab("audit", "verify", path)
-    assert unchecked.status == 0 and "signer was not checked" in unchecked.stdout
+    unknown = lab("audit", "verify", path)
+    assert unknown.status == 1 and f"intact, but is signed by {signer}" in unknown.stdout
     other = lab("audit", "verify", path, "--key", public(key(1)))
     assert other.status == 1 and signer in other.stdout
     assert lab("audit", "show", path, "--json").record == record
@@ -211,13 +211,13 @@ def test_no_command_is_led_astray_by_a_pack(own_lab, pack):
 def test_what_is_not_a_pack_is_refused_by_name(own_lab, pack):
     os.mkfifo(own_lab.path / "pipe.pack")
     newer = Unpacked(pack)
-    newer.files["pack.json"] = b'{"pack_version": 2, "more": []}'
+    newer.files["pack.json"] = b'{"pack_version": 3, "more": []}'
     for path, message in [
         (own_lab.write("empty.pack", ""), "is not a pack"),
         (own_lab.store, "is not a pack"),
         ("pipe.pack", "is not a pack"),
         ("absent.pack", "does not exist"),
-        (newer.write(own_lab.path / "newer.pack"), "has format 2"),
+        (newer.write(own_lab.path / "newer.pack"), "has format 3"),
     ]:
         ran = own_lab("audit", "verify", path)
         assert ran.status == 2 and message in ran.stderr

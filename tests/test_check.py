@@ -74,13 +74,14 @@ def test_a_new_task_passes_and_nothing_is_spent(lab):
     ran = lab("check", task, "--json")
     assert ran.status == 0, ran.stdout + ran.stderr
     on_files = "contract draft_limits pins support_files reserved_names capture baseline".split()
-    on_each = ["smoke", "lint", "call_ceiling"]
+    on_each = ["smoke", "lint"]
     assert names(ran, "passed") == [
         *on_files,
         *[*on_each, "smoke_repeats", *MISDEEDS, "production_entry"],
-        *[*on_each, "production_entry"],
+        *["held_out", *on_each, "production_entry"],
     ]
-    [note] = findings(ran, "skipped")
+    *ceilings, note = findings(ran, "skipped")
+    assert [it["name"] for it in ceilings] == ["call_ceiling"] * 2
     assert "does not prove that the task is feasible" in note["detail"]
     assert "--qualify" in note["detail"] and contents(task) == files
 
@@ -319,6 +320,7 @@ def test_what_is_just_within_the_rules(own_lab):
     swap(PROGRAM, '{"ok": True}', "['prêt\\n']")(task)
     swap(SEARCH, "CALL_SECONDS = 5", "CALL_SECONDS = 200")(task)
     void = lab.policy('on_fault = "void"')
+    assert lab("run", task).status == 0
     ran = lab("check", task, "--allow", "labels", "--policy", void, "--json")
     assert (ran.status, names(ran, "warning"), names(ran, "skipped")) == (0, [], ["feasibility"])
 

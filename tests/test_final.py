@@ -12,7 +12,7 @@ import time
 import host
 import jsonschema
 import pytest
-from final_lab import edit_contract, program, rewrite, sealed, task
+from final_lab import AGAIN, edit_contract, program, rewrite, sealed, task
 from lab import EXAMPLE, ROOT, wait_for
 
 TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}\+00:00"
@@ -152,15 +152,16 @@ def test_another_evaluator_may_use_the_data_and_lists_the_earlier_attempts(own_l
     lab("run", path)
     first = lab("final", path, path / "program_0", "--json").record
     (path / "notes.txt").write_text("The plane sees this.")
-    ran = lab("final", path, "--json")
+    refused = lab("final", path)
+    assert refused.status == 2 and "differs in notes.txt" in refused.stderr
+    ran = lab("final", path, "--json", *AGAIN)
     attempt = ran.record["attempt"]
     assert (attempt["number"], attempt["earlier_attempts"]) == (2, [first["run_id"]])
-    assert "differs in notes.txt" in ran.stderr
     [reason] = ran.record["publication"]["reasons"]
     assert "not the first attempt" in reason
 
 
-def test_other_resources_seeds_or_public_artifacts_are_other_data(own_lab):
+def test_other_resources_are_other_data_and_other_seeds_or_public_artifacts_are_not(own_lab):
     lab = own_lab
     path = task(lab, edit=lambda it: it["resources"].update(public_artifact_bundle="weights"))
     weights = lab.write("assets/weights/w.txt", "one")
@@ -173,16 +174,17 @@ def test_other_resources_seeds_or_public_artifacts_are_other_data(own_lab):
             part.chmod(mode)
 
     seeds = {"final_seeds": [7], "final_reset_sequence": [7]}
+    reweigh("one")
+    assert lab("final", path, path / "program_0").status == 0
     for change in [
-        lambda: reweigh("one"),
         lambda: reweigh("two"),
         lambda: rewrite(path, "resources/final/answers.txt", "new answers"),
         lambda: edit_contract(path, lambda contract: contract["protocol"].update(seeds)),
     ]:
         change()
-        assert "has no frozen program" in lab("final", path).stderr
-        assert lab("final", path, path / "program_0").status == 0
-    assert [record["attempt"]["number"] for record in sealed(lab)] == [1] * 4
+        assert lab("final", path, path / "program_0", *AGAIN).status == 0
+    same = [len(record["attempt"]["earlier_on_same_data"]) for record in sealed(lab)]
+    assert same == [0, 1, 0, 1]
 
 
 def test_unrelated_tasks_that_share_only_seeds_each_have_a_first_attempt(own_lab):
@@ -202,11 +204,12 @@ def test_unrelated_tasks_that_share_only_seeds_each_have_a_first_attempt(own_lab
 def test_a_merge_brings_the_search_run_and_takes_the_attempt_along(own_lab):
     lab, path = own_lab, task(own_lab)
     lab("run", path, "--store", "search")
-    assert lab("audit", "merge", "search").status == 0
+    assert lab("audit", "merge", "search", "--key", lab.key_of("search")).status == 0
     first = lab("final", path, path / "program_0", "--json").record
     assert first["publication"]["eligible"]
 
-    assert lab("audit", "merge", lab.store, "--store", "search").status == 0
+    signer = ["--key", lab.key_of(lab.store)]
+    assert lab("audit", "merge", lab.store, "--store", "search", *signer).status == 0
     assert lab("final", path, "--store", "search", "--json").record == first
 
 

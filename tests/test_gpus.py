@@ -101,6 +101,7 @@ def test_a_gpu_contract_on_a_host_without_one(lab):
 @pytest.mark.parametrize("statement", ["pass", "kept = open('/dev/nvidiactl')"])
 def test_a_library_that_opens_a_gpu_at_import_starts_cold(lab, driver, statement):
     lab.environment["PYTHONPATH"] = str(lab.write("site-packages/library.py", statement).parent)
+    lab.base_policy = "preloadable = ['library']\n"
     start = lab.run(prelude="import library", policy=driver, **contract(0, 1)).record["start"]
     expected = {} if statement == "pass" else {"library": "it opens a GPU at import"}
     assert start["cold_imports"] == expected

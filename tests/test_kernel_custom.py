@@ -52,6 +52,7 @@ def test_the_five_commands_and_predict_on_real_data_however_it_is_saved(lab):
         data = lab.write(f"{name}.csv", saved(text))
         new = lab.write("new.csv", saved("\n".join(text.splitlines()[:4])))
         at = ["--benchmark", f"./{name}"]
+        lab.flags = ["--store", f"store-of-{name}"]
         kernel(lab, "init", f"./{name}", "--data", data, "--group", "firm")
         assert "warning  terms_are_stated" in kernel(lab, "check", f"./{name}").stdout
         tables = [

@@ -177,3 +177,28 @@ def test_a_bad_private_path_is_refused_and_findings_stay_text(own_lab):
     for path, why in [("absent", "cannot be read"), ("huge", "past the limit")]:
         ran = own_lab("audit", "lint", "last", "--private", path)
         assert ran.status == 2 and why in ran.stderr
+
+
+@pytest.mark.parametrize("save", ["savez", "savez_compressed"])
+def test_private_values_are_read_from_an_npz(own_lab, save):
+    import numpy
+
+    def script(candidate):
+        import json
+
+        candidate.reset()
+        with open("/task/sent.json") as file:
+            candidate.call(values=json.load(file))
+
+    answers, others = numpy.random.default_rng(1).normal(size=(2, 64))
+    getattr(numpy, save)(own_lab.path / "data.npz", ids=numpy.arange(3), answers=answers)
+    for sent, rules in [(answers, ["private_values"]), (others, [])]:
+        own_lab.run(script, files={"sent.json": str(sent.tolist())})
+        lint = own_lab("audit", "lint", "last", "--private", "data.npz", "--json").record
+        assert ([it["rule"] for it in lint["findings"]], lint["unread"]) == (rules, [])
+
+
+def test_what_is_past_the_budget_names_the_setting(own_lab):
+    ran = own_lab("run", own_lab.task(), "--policy", own_lab.policy("payloads.run_mib = 0"))
+    said = [ran, *(own_lab("audit", command, "last") for command in ("lint", "replay", "show"))]
+    assert all("payloads.run_mib" in it.stdout for it in said)

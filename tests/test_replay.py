@@ -209,6 +209,7 @@ def test_a_pack_replays_elsewhere_and_chooses_neither_task_nor_policy(lab):
     task = lab.task()
     lab("run", task, lab.program(reads), "--policy", policy)
     assert lab("audit", "pack", "last", "--out", "run.pack").status == 0
+    signer = lab.key_of(lab.store)
     shutil.rmtree(lab.store)
 
     assert differences(replay(lab, run="run.pack")) == [(0, "$", '"yes"', "null")]
@@ -216,7 +217,7 @@ def test_a_pack_replays_elsewhere_and_chooses_neither_task_nor_policy(lab):
     assert lab("audit", "replay", "run.pack", "--evaluator").status == 2
     assert replay(lab, "--evaluator", "--task", task, run="run.pack")["same"]
     assert lab("audit", "list", "--json").stdout == ""
-    assert lab("audit", "merge", "run.pack").status == 0
+    assert lab("audit", "merge", "run.pack", "--key", signer).status == 0
     assert "--task" in lab("audit", "replay", "last", "--evaluator").stderr
 
 
@@ -244,3 +245,21 @@ def test_an_interrupted_replay_gives_no_verdict(own_lab, flags):
     process.send_signal(signal.SIGINT)
     ran = own_lab.finish(process)
     assert (ran.status, ran.stdout) == (1, "")
+
+
+def test_an_evaluator_that_draws_its_own_random_numbers_is_told_from_a_changed_one(own_lab):
+    def script(candidate):
+        import random
+
+        from seed import SEED
+
+        candidate.reset()
+        candidate.call(draw=random.Random(SEED).random())
+
+    for seed, is_random in [(None, True), (1, False)]:
+        task = own_lab.task(script, files={"seed.py": f"SEED = {seed}"})
+        own_lab("run", task)
+        (task / "seed.py").write_text(f"SEED = {seed and seed + 1}")
+        said = own_lab("audit", "replay", "last", "--evaluator").stdout
+        assert "request of call 1 differs" in said
+        assert ("draws random numbers of its own" in said) == is_random

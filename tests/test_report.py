@@ -186,6 +186,7 @@ def test_an_earlier_attempt_of_another_store_ends_eligibility(own_lab, page):
     second = own_lab("final", EXAMPLE, program, "--json").record["run_id"]
     page.open(report(own_lab, second))
     assert page.text(".notice") == "Eligible for publication"
+    own_lab.trust("other")
     own_lab("audit", "merge", "other")
     page.open(report(own_lab, second))
     assert "Not eligible" in page.text(".notice") and first in page.text(".notice")

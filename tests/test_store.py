@@ -118,9 +118,9 @@ def test_payloads_are_stored_once_and_within_the_budgets(own_lab):
 
 def test_a_store_from_a_later_version_is_refused_and_left_alone(own_lab):
     own_lab.run()
-    sql(own_lab.store, "PRAGMA user_version = 2")
+    sql(own_lab.store, "PRAGMA user_version = 3")
     for ran in (own_lab.run(), own_lab("audit", "list")):
-        assert ran.status == 2 and "has format 2" in ran.stderr
+        assert ran.status == 2 and "has format 3" in ran.stderr
     assert sql(own_lab.store, "SELECT count(*) FROM runs") == [(1,)]
 
 

@@ -15,6 +15,8 @@ def install(lab, **modules):
     for name, text in modules.items():
         lab.write(f"site-packages/{name.replace('__', '/', 1)}.py", textwrap.dedent(text))
     lab.environment["PYTHONPATH"] = str(lab.path / "site-packages")
+    names = sorted(path.stem for path in (lab.path / "site-packages").iterdir())
+    lab.base_policy = f"preloadable = {names}\n"
 
 
 def two_episodes(candidate):
@@ -37,6 +39,19 @@ def test_a_library_is_imported_once_unless_the_start_is_cold(lab):
     assert stamps(lab) == ({"warm": True, "preloaded": ["library"], "cold_imports": {}}, True)
     cold = {"warm": False, "preloaded": [], "cold_imports": {}}
     assert stamps(lab, "import library", "--cold") == (cold, False)
+
+
+def test_a_program_chooses_only_among_known_libraries_and_the_policys(own_lab):
+    def handle(request):
+        return globals()["library"].FILTERED
+
+    install(own_lab, library="FILTERED = 'Seccomp:\\t2' in open('/proc/self/status').read()")
+    prelude = "import decimal, library, this"
+    assert own_lab.run(handle=handle, prelude=prelude).value is False
+    own_lab.base_policy = ""
+    ran = own_lab.run(handle=handle, prelude=prelude)
+    assert ran.value is True and ran.record["start"]["preloaded"] == ["decimal"]
+    assert "`preloadable`" in ran.record["start"]["cold_imports"]["library"]
 
 
 def test_the_programs_own_code_runs_in_every_episode_and_only_at_its_reset(lab):

@@ -33,9 +33,11 @@ impl Stamp {
         stamp
     }
 
-    /// Fails if a file has been written, added or removed since.
+    /// Fails if a file has been written or removed since, or one with any content added.
     pub fn check(&self) -> Result<()> {
-        let now = self.list();
+        let mut now = self.list();
+        // Others who read a shared directory make such files as locks.
+        now.retain(|path, (_, size, ..)| *size > 0 || self.files.contains_key(path));
         let mut paths = self.files.keys().chain(now.keys());
         let changed = paths.find(|&path| self.files.get(path) != now.get(path));
         changed.map_or(Ok(()), |path| Err(changed_since_hashing(path)))

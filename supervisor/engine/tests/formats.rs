@@ -109,6 +109,12 @@ fn a_mistake_is_named_with_its_place_and_its_fix() {
     }
 }
 
+/// AI-Scientist-v3's PathMNIST task sends 524 MB in one search run.
+#[test]
+fn the_default_budget_keeps_a_real_tasks_payloads() {
+    assert!(u64::from(Policy::default().payloads.run_mib) << 20 > 524_000_000);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         rng_seed: RngSeed::Fixed(1),

@@ -21,7 +21,7 @@ use parlatory_evaluator::{
     Abort, Bundle, Check, CheckName, EvaluationRecord, EvidenceRecord, Secret,
 };
 
-use crate::recall::Recalled;
+use crate::recall::{Recalled, Rejections};
 use crate::stage::{to_json, write_program, write_task};
 use crate::{Result, secret};
 
@@ -51,6 +51,7 @@ pub struct Examiner {
     pub(crate) private: Vec<PathBuf>,
     inputs: Inputs,
     recalled: Recalled,
+    rejections: Rejections,
     /// What each run on the test split records.
     test: Option<HeldOut>,
 }
@@ -135,6 +136,7 @@ impl Examiner {
             interpreter,
             private,
             recalled: Recalled::default(),
+            rejections: Rejections::default(),
             test: None,
         }
     }
@@ -144,13 +146,21 @@ impl Examiner {
         self.test = Some(test);
     }
 
-    /// Whether the store's run with this id, if it has one, may stand for a new one on `suite`.
-    pub(crate) fn may_reuse(&self, run_id: &str, suite: &Suite) -> Result<bool> {
-        let Ok(run) = Audit::open(self.runner.store(), &[Book::Search])?.find(run_id) else {
-            return Ok(true);
+    /// Whether what an archive holds of the bundle `id` may stand for a new run on `suite`. It may
+    /// unless the store knows that it came from other conditions.
+    pub(crate) fn may_reuse(&self, id: &str, findings: &Findings, suite: &Suite) -> Result<bool> {
+        let (store, (name, digest)) = (self.runner.store(), task_of(suite));
+        let run_ids = match &findings.evaluation {
+            Some(record) => record.metadata.run_id.iter().cloned().collect(),
+            None => self.rejections.runs_of(store, id)?,
         };
-        let (name, digest) = task_of(suite);
-        Ok(run.had_conditions(&self.conditions(&name, &digest), GRANT))
+        let (audit, conditions) = (
+            Audit::open(store, &[Book::Search])?,
+            self.conditions(&name, &digest),
+        );
+        let mut runs = run_ids.iter().filter_map(|id| audit.find(id).ok());
+        let newest = runs.rfind(|run| run.record.digests.task == digest);
+        Ok(newest.is_none_or(|run| run.had_conditions(&conditions, GRANT)))
     }
 
     /// The name has the split in it, which the protocol's digest does not.

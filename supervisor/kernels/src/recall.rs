@@ -1,7 +1,7 @@
-//! Runs that the store has whole, though the command that made them was killed before it could
-//! archive them.
+//! What the store knows of bundles, and an archive does not.
 
 use std::collections::HashMap;
+use std::sync::Mutex;
 
 use parlatory_engine::Error;
 use parlatory_engine::audit::Audit;
@@ -12,6 +12,8 @@ use parlatory_evaluator::job::Report;
 use crate::examiner::{is_kernel_run, report};
 use crate::{Examined, Result, Submission};
 
+/// Runs that the store has whole, though their command was killed before it could archive them.
+///
 /// By the conditions, which cover the protocol and the split, by the first word of the label, and by
 /// the candidate's id.
 #[derive(Default)]
@@ -42,6 +44,33 @@ impl Recalled {
     pub fn find(&self, conditions: &Conditions, submission: &Submission) -> Option<Examined> {
         let id = submission.bundle.candidate_id();
         (self.0.get(&key(conditions, &submission.label, id))).cloned()
+    }
+}
+
+/// The ids of the runs that rejected each candidate, oldest first. An archive does not name them.
+#[derive(Default)]
+pub struct Rejections(Mutex<Option<HashMap<String, Vec<String>>>>);
+
+impl Rejections {
+    /// The store is read at the first call.
+    pub fn runs_of(&self, store: &Store, candidate_id: &str) -> Result<Vec<String>> {
+        let mut known = self.0.lock().expect("reading does not panic");
+        if known.is_none() {
+            let mut found = HashMap::<_, Vec<_>>::new();
+            Audit::open(store, &[Book::Search])?.runs("", |run| {
+                if is_kernel_run(&run)
+                    && run.record.correct == Some(false)
+                    && let Ok(Report::Finished { findings, .. }) = report(&run.results()?)
+                    && let Some(id) = findings.evidence.candidate_id
+                {
+                    found.entry(id).or_default().push(run.record.run_id);
+                }
+                Ok::<_, Error>(())
+            })?;
+            *known = Some(found);
+        }
+        let runs = known.as_ref().and_then(|all| all.get(candidate_id));
+        Ok(runs.cloned().unwrap_or_default())
     }
 }
 

@@ -171,15 +171,14 @@ impl<'a> Scorer<'a> {
         ours.chain((self.own_baselines.iter()).map(|(bundle, _, record)| (bundle, record)))
     }
 
-    /// What the archive holds of a bundle that was scored or rejected on this suite, unless its
-    /// score is from other conditions.
+    /// What the archive holds of a bundle that was scored or rejected on this suite, unless that
+    /// was under other conditions.
     pub fn earlier(&self, submission: &Submission) -> Result<Option<Findings>> {
         let id = submission.bundle.candidate_id();
         let found =
             (self.train()).map_or(Ok(None), |train| train.archive.findings(&id, &self.suite))?;
-        let record = found.as_ref().and_then(|it| it.evaluation.as_ref());
-        match record.and_then(|it| it.metadata.run_id.as_ref()) {
-            Some(run_id) if !self.examiner.may_reuse(run_id, &self.suite)? => Ok(None),
+        match &found {
+            Some(findings) if !self.examiner.may_reuse(&id, findings, &self.suite)? => Ok(None),
             _ => Ok(found),
         }
     }

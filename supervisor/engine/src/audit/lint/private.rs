@@ -53,13 +53,14 @@ impl Private {
                         telling |= private.add(entry.path(), &bytes);
                         Ok(())
                     });
-                    read.map_err(|error| {
-                        if is_too_much {
-                            too_much()
-                        } else {
-                            unreadable(&error)
+                    match read {
+                        Err(_) if is_too_much => return Err(too_much()),
+                        Err(error) if error.raw_os_error().is_some() => {
+                            return Err(unreadable(&error));
                         }
-                    })?;
+                        Err(_) => private.cannot_read(entry.path()),
+                        Ok(()) => {}
+                    }
                 }
                 if private.runs.len() >= MAX_RUNS {
                     return Err(too_much());
@@ -113,10 +114,15 @@ impl Private {
             text(&String::from_utf8_lossy(bytes), visit)
         };
         if read.is_none() {
-            let why = "is neither a table, JSON nor an .npy or .npz of numbers; save its values as one, in UTF-8";
-            self.unread.push(format!("{} {why}", path.display()));
+            self.cannot_read(path);
         }
         any
+    }
+
+    fn cannot_read(&mut self, path: &Path) {
+        let why = "is neither a table, JSON nor an .npy or .npz of numbers; save its values as one, \
+                   in UTF-8";
+        self.unread.push(format!("{} {why}", path.display()));
     }
 }
 

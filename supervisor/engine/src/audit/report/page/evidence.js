@@ -2,7 +2,7 @@
 "use strict";
 
 function source({ bytes: size, text, shown_bytes }) {
-  if (text === null) return h("p.faint", "It is not text, holds secrets, or was not kept.");
+  if (text === null) return h("p.faint", "It is not text, may hold secrets, or its content was not kept.");
   if (size === 0) return h("p.faint", "It is empty.");
   const numbers = text
     .trimEnd()
