@@ -1,4 +1,4 @@
-"""No everyday slip gives a second first attempt, or an eligible result on data that are not held out."""
+"""No slip gives a second first attempt, or an eligible result on data that are not held out."""
 
 import shutil
 
@@ -40,7 +40,7 @@ def test_edited_data_need_a_reason_and_are_not_eligible(own_lab, slip):
     lab, path = own_lab, searched(own_lab)
     first = attempt(lab, path).record
     assert first["publication"]["eligible"]
-    # In another place, in other words and with another evaluator, so that only the data connect them.
+    # Moved, reworded and with another evaluator, so that only the data connect the two.
     path = shutil.copytree(path, lab.path / "moved")
     (path / "task.md").write_text("In other words.\n")
     (path / "evaluate_final.py").write_text((path / "evaluate_final.py").read_text() + "# New.\n")
