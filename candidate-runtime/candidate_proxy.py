@@ -14,24 +14,33 @@ import sys
 
 TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
 if TYPE_CHECKING:
-    from typing import Any
+    from types import CodeType, TracebackType
+    from typing import Any, NoReturn
 
-__all__ = ["CandidateOperationTimeout", "handle"]
+__all__ = ["CandidateOperationTimeout", "CandidateRejected", "handle", "reject"]
 
 _MAX_FRAME = 64 << 20
-_DEFAULT_WAIT_SECONDS = 21600
-# The broker times a timed call itself. This much longer, it is the broker that has failed.
-_GRACE_SECONDS = 35
-# A socket's timeout must fit 31 bits as milliseconds.
-_LONGEST_WAIT_SECONDS = 2_000_000
+_SOCKET_IN_JAIL = "/broker/candidate.sock"
+# The pid of the process that a jail is started with.
+_MAIN_PID = 2
 
 # Keyed by process and path, so that a forked child never speaks on its parent's connection.
 _idle: dict[tuple[int, str], list[socket.socket]] = {}
+# The last reply, and the lines that asked for it.
+_last: list[tuple[object, list[tuple[CodeType, int]]]] = [(None, [])]
 _dumps = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
 
 
 class CandidateOperationTimeout(TimeoutError):
     """The candidate ran out of time and was stopped. Calls fail until the next reset."""
+
+    is_candidate_fault = True
+
+
+class CandidateRejected(RuntimeError):
+    """The evaluator cannot use a reply, and holds the candidate responsible."""
+
+    is_candidate_fault = True
 
 
 def handle(request: Any, *, timeout_seconds: float | None = None) -> Any:
@@ -46,13 +55,32 @@ def handle(request: Any, *, timeout_seconds: float | None = None) -> Any:
     path = os.environ.get("AGENTIC_CANDIDATE_SOCKET")
     if not path:
         raise RuntimeError("candidate RPC socket is unavailable")
-    if timeout_seconds is None:
-        wait = float(os.environ.get("AGENTIC_CANDIDATE_RPC_TIMEOUT", _DEFAULT_WAIT_SECONDS))
-    else:
+    if timeout_seconds is not None:
         _check_timeout(request, timeout_seconds)
-        wait = timeout_seconds + _GRACE_SECONDS
     frame = _frame(request, timeout_seconds)
-    return _unwrap(_exchange(path, frame, min(wait, _LONGEST_WAIT_SECONDS)))
+    _last[0] = None, []
+    reply = _unwrap(_exchange(path, frame))
+    if not _is_reset(request):
+        _last[0] = reply, _callers()
+    return reply
+
+
+def reject(reason: str) -> NoReturn:
+    """Raises `CandidateRejected`. Uncaught, it fails the run as the candidate's fault."""
+    raise CandidateRejected(reason)
+
+
+def _is_reset(request: object) -> bool:
+    return isinstance(request, dict) and request.get("op") == "reset"
+
+
+def _callers() -> list[tuple[CodeType, int]]:
+    callers: list[tuple[CodeType, int]] = []
+    frame = sys._getframe(1).f_back
+    while frame is not None and len(callers) < 4:
+        callers.append((frame.f_code, frame.f_lineno))
+        frame = frame.f_back
+    return callers
 
 
 def _check_timeout(request: object, seconds: object) -> None:
@@ -62,7 +90,7 @@ def _check_timeout(request: object, seconds: object) -> None:
         or not 0 < seconds <= sys.float_info.max
     ):
         raise ValueError("operation timeout must be positive and finite")
-    if isinstance(request, dict) and request.get("op") == "reset":
+    if _is_reset(request):
         raise ValueError("operation timeout does not apply to reset")
 
 
@@ -78,7 +106,7 @@ def _frame(request: object, timeout_seconds: float | None) -> bytes:
     return frame
 
 
-def _exchange(path: str, frame: bytes, wait: float) -> bytearray:
+def _exchange(path: str, frame: bytes) -> bytearray:
     # `setdefault`, `pop` and `append` are atomic, which is all the locking that the pool needs.
     idle = _idle.setdefault((os.getpid(), path), [])
     try:
@@ -86,9 +114,9 @@ def _exchange(path: str, frame: bytes, wait: float) -> bytearray:
     except IndexError:
         connection, connected = socket.socket(socket.AF_UNIX), False
     try:
-        if connection.gettimeout() != wait:
-            connection.settimeout(wait)
         if not connected:
+            # Only the broker knows how much time the candidate has had, so it keeps every limit.
+            connection.settimeout(None)
             connection.connect(path)
         connection.sendall(frame)
         line = _receive(connection)
@@ -121,6 +149,10 @@ def _unwrap(line: bytearray) -> object:
             return result
         case {"error": {"data": {"kind": "timeout"}}}:
             raise CandidateOperationTimeout("candidate operation canceled; reset required")
+        case {"error": {"message": str(message), "data": {"kind": str()}}}:
+            fault = RuntimeError(message)
+            vars(fault)["is_candidate_fault"] = True
+            raise fault
         case {"error": {"message": str(message)}}:
             raise RuntimeError(message)
     raise RuntimeError("invalid candidate RPC response")
@@ -145,3 +177,24 @@ def _parse_int(digits: str) -> int:
     half = len(digits) // 2
     scale: int = 10**half
     return _parse_int(digits[:-half]) * scale + _parse_int(digits[-half:])
+
+
+def _note_blame(
+    kind: type[BaseException], error: BaseException, trace: TracebackType | None
+) -> None:
+    """Leaves word for the supervisor of whose failure the evaluator dies of."""
+    try:
+        if os.getpid() == _MAIN_PID:
+            from runpy import run_path
+
+            judge = run_path("/broker-code/proxy_blame.py")["is_candidates"]
+            role = "candidate" if judge(error, *_last[0]) else "evaluator"
+            open(f"/tmp/.blame-{role}", "w").close()
+    except Exception:
+        pass  # The supervisor then goes by how the last call ended.
+    _earlier_hook(kind, error, trace)
+
+
+_earlier_hook = sys.excepthook
+if os.environ.get("AGENTIC_CANDIDATE_SOCKET") == _SOCKET_IN_JAIL:
+    sys.excepthook = _note_blame

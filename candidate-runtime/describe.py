@@ -39,6 +39,22 @@ def _packages(directories: list[str]) -> dict[str, str]:
     return packages
 
 
+def _linked_packages(directories: list[str]) -> list[str]:
+    """uv's symlink mode leaves each file in its cache, which has a directory for each wheel."""
+    linked = []
+    for directory in filter(os.path.isdir, directories):
+        for entry in os.listdir(directory):
+            path = os.path.join(directory, entry)
+            metadata = os.path.join(path, "METADATA")
+            if entry.endswith(".dist-info") and os.path.islink(metadata):
+                source = os.path.dirname(os.path.join(path, os.readlink(metadata)))
+                if os.path.basename(source) == entry:
+                    linked.append(os.path.dirname(source))
+            elif directory.endswith("-packages") and os.path.islink(path):
+                linked.append(os.path.join(directory, os.readlink(path)))
+    return linked
+
+
 def _directories(variable: str) -> list[str]:
     """A search path as this process has it, which a wrapper script may have added to."""
     entries = os.environ.get(variable, "").split(":")
@@ -54,6 +70,7 @@ def main() -> None:
         "home": getattr(sys, "_home", None),
         "path": path,
         "editable": list(filter(os.path.exists, _editable_packages())),
+        "linked": _linked_packages(path),
         "suffixes": all_suffixes(),
         "libraries": _libraries(),
         "site_path": _directories("PYTHONPATH"),

@@ -70,7 +70,9 @@ def prepare(entrypoint: str) -> None:
     here = os.path.dirname(__file__)
     sys.argv[:] = [__file__, entrypoint]
     sys.path[:] = [os.path.dirname(entrypoint), here, *(p for p in sys.path if p != here)]
-    # A spawned multiprocessing child runs the main module's file. See the end of this one.
+    # For `frozen_candidate.py`.
+    os.environ["PARLATORY_ENTRYPOINT"] = entrypoint
+    # A spawned multiprocessing child runs the main module's file, and this one does no harm.
     main = sys.modules["__main__"]
     main.__file__, main.__spec__ = __file__, None
     # An episode ends with a kill, which would lose whatever was still buffered.
@@ -128,10 +130,19 @@ def _parse_int(digits: str) -> int:
     return _parse_int(digits[:-half]) * scale + _parse_int(digits[-half:])
 
 
+def _plain(value: object) -> object:
+    """numpy's scalars and arrays, as Python's own values."""
+    numpy = sys.modules.get("numpy")
+    if numpy is not None and isinstance(value, numpy.generic | numpy.ndarray):
+        # A long double has no type in Python, and gives itself.
+        return float(value) if isinstance(value, numpy.floating) else value.tolist()
+    raise TypeError(f"Object of type {type(value).__name__} is not JSON serializable")
+
+
 # Made before the candidate is imported, so that its patches to `json.dumps` and kin miss them.
 _loads = json.JSONDecoder().decode
 _loads_long_integers = json.JSONDecoder(parse_int=_parse_int).decode
-_dumps = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
+_dumps = json.JSONEncoder(allow_nan=False, separators=(",", ":"), default=_plain).encode
 
 
 def _decode(line: bytes) -> object:
@@ -211,16 +222,7 @@ def _report(error: Exception) -> None:
         stderr.write(_traceback(error))
 
 
-class _CandidateFinder:
-    """Lets a spawned child unpickle the candidate's functions. It inherits our `sys.argv`."""
-
-    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
-        return _spec(sys.argv[1]) if name == _MODULE else None
-
-
-if __name__ == "__mp_main__":
-    sys.meta_path.insert(0, _CandidateFinder())
-elif __name__ == "__main__":
+if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit("usage: python worker.py ENTRYPOINT, with the channel on descriptor 3")
     prepare(sys.argv[1])

@@ -8,6 +8,8 @@ import time
 from pathlib import Path
 
 import host
+import pytest
+from load import busy
 
 EPISODES = 10_000
 # How often each kind of episode comes. `None` is an honest one.
@@ -31,7 +33,8 @@ def script(candidate):
     answered = []
     for kind in plan:
         candidate.reset()
-        limit = 0.05 if kind == "timeout" else None
+        # An honest call is timed too, since it is what a busy host would make late.
+        limit = 0.05 if kind in ("timeout", None) else None
         answered.append(candidate.attempt(kind=kind, timeout_seconds=limit) == "clean")
     return answered
 
@@ -78,7 +81,13 @@ def sample(supervisor, lasting):
     return [*totals, len(processes), len(cgroups)]
 
 
-def test_soak(lab):
+@pytest.fixture(params=[0, 4], ids=["idle", "busy"])
+def load(request):
+    with busy(request.param, seconds=3600):
+        yield
+
+
+def test_soak(lab, load):
     plan = random.Random(1).choices(list(WEIGHTS), list(WEIGHTS.values()), k=EPISODES)
     task = lab.task(script, EPISODES, {"plan.json": json.dumps(plan)}, wall_clock_seconds=3600)
     policy, out = lab.policy("candidate.memory_mib = 64"), lab.path / "out"

@@ -30,9 +30,18 @@ def test_output_that_is_redirected_into_the_task_spends_nothing_more(own_lab, na
     with open(path / name, "w") as log:
         assert lab.finish(lab.start("final", path, stdout=log)).status == 0
     assert first["run_id"] in (path / name).read_text()
-    # A log is never the evaluator's. Another file may be, and then asks for a reason.
-    assert lab("final", path).status == (0 if name == "final.log" else 2)
+    assert lab("final", path).status == 0
+    assert len(lab("rank", path, "--json").records) == 1
     assert sealed(lab) == [first]
+
+
+def test_data_that_search_has_run_on_are_not_held_out(own_lab):
+    lab, path = own_lab, searched(own_lab, {"resources/search/table.csv": rows(2)})
+    rewrite(path, "resources/search/table.csv", rows(3))
+    rewrite(path, TABLE, rows(2))
+    assert lab("run", path).status == 0
+    reasons = attempt(lab, path).record["publication"]["reasons"]
+    assert reasons == ["the final data are a copy of the search data"]
 
 
 @pytest.mark.parametrize("slip", SLIPS)

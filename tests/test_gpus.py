@@ -22,6 +22,7 @@ def driver(lab):
         for name in ["nvidia0", "nvidia1", "nvidia2", "nvidiactl", "nvidia-uvm"]:
             os.mknod(dev / name, stat.S_IFCHR, os.stat(os.devnull).st_rdev)
             (dev / name).chmod(0o666)
+        lab.dev = dev
         yield f'nvidia_root = "{root}"\n'
 
 
@@ -105,3 +106,40 @@ def test_a_library_that_opens_a_gpu_at_import_starts_cold(lab, driver, statement
     start = lab.run(prelude="import library", policy=driver, **contract(0, 1)).record["start"]
     expected = {} if statement == "pass" else {"library": "it opens a GPU at import"}
     assert start["cold_imports"] == expected
+
+
+@pytest.mark.parametrize("flaw", ["nvidia-uvm is missing", "mode 0660", "MIG", "UUID"])
+def test_a_gpu_that_cannot_be_used_is_found_before_the_run(lab, driver, flaw):
+    root, lab.environment["CUDA_VISIBLE_DEVICES"] = lab.path / "driver", "1"
+    command = ("run", lab.task(**contract(0, 1)), "--json", "--policy", lab.policy(driver))
+    assert lab(*command).status == 0
+    if flaw == "MIG":
+        lab.write("driver/proc/driver/nvidia/capabilities/gpu0/mig/gi1/access", "")
+    elif flaw == "UUID":
+        path = root / "proc/driver/nvidia/gpus/0000:01:00.0/information"
+        path.write_text(path.read_text().replace("bbbb", "????"))
+    elif flaw == "mode 0660":
+        (lab.dev / "nvidia0").chmod(0o660)
+    else:
+        (lab.dev / "nvidia-uvm").unlink()
+    ran = lab(*command)
+    assert ran.verdict == (4, "failed", "host") and flaw in ran.stderr
+    assert ran.record["rpc_calls"] == 0 and flaw in lab("doctor", *command[-2:]).stdout
+
+
+def test_a_lease_holds_between_containers_that_share_a_store(lab, driver):
+    def hang(request):
+        import time
+
+        time.sleep(1000)
+
+    task, policy = lab.task(**contract(0, 1)), lab.policy(driver)
+    lab.start("run", task, lab.program(hang), "--policy", policy)
+    wait_for(lambda: "running" in lab("audit", "list").stdout, "the first run")
+    # Another container has a node of its own for the same device.
+    node = lab.dev / "nvidia2"
+    os.mknod(own := node.with_name("own"), stat.S_IFCHR, node.stat().st_rdev)
+    own.chmod(0o666)
+    own.rename(node)
+    granted = lab("run", task, "--policy", policy, "--json").record["granted"]
+    assert granted["candidate"]["gpus"] == ["GPU-bbbb"]

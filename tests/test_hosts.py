@@ -1,6 +1,8 @@
 """Hosts that refuse a layer. A seccomp filter or a private mount makes this one refuse the same."""
 
-from errno import EINVAL, ENOSPC, ENOSYS, EPERM
+import os
+import shutil
+from errno import EINVAL, ENOSPC, ENOSYS, EOPNOTSUPP, EPERM
 
 import host
 import pytest
@@ -133,3 +135,30 @@ def test_home_tmp_and_the_task_on_a_locked_down_file_system(lab):
     lab.environment = {"PATH": lab.environment["PATH"], "HOME": str(home), "TMPDIR": str(home)}
     ran = lab("run", home / task.name, home / program.name, "--out", "out", "--json")
     assert ran.value == 0
+
+
+@pytest.mark.parametrize(
+    ("errno", "remedy"), [(ENOSYS, "RHEL has it from 9.6"), (EOPNOTSUPP, "`lsm=`")]
+)
+def test_the_remedy_for_landlock_follows_the_cause(own_lab, errno, remedy):
+    own_lab.wrapper = host.refusing(("landlock_create_ruleset", errno))
+    assert remedy in own_lab("doctor").stdout
+
+
+def test_a_kernel_that_rejects_a_part_of_its_landlock_abi_gets_a_lower_one(own_lab):
+    lab = own_lab
+    need("strace", shutil.which("strace"))
+    need("landlock-6", lab.run().record["enforced"]["candidate"]["landlock_abi"] == 6)
+    # Each init asks for the ABI twice, and its third call makes the ruleset.
+    call = "landlock_create_ruleset"
+    lab.wrapper = [
+        "strace",
+        "-fo",
+        os.devnull,
+        "-e",
+        call,
+        "-e",
+        f"inject={call}:error=EINVAL:when=3",
+    ]
+    ran = lab.run()
+    assert (ran.status, ran.record["enforced"]["candidate"]["landlock_abi"]) == (0, 5)

@@ -53,6 +53,16 @@ def test_a_file_with_a_handle_is_hidden_before_any_store_has_run_it(own_lab):
     assert scores(own_lab("run", path, "--json")) == [1]
 
 
+def test_a_program_that_hides_a_library_is_refused_even_if_it_is_declared(own_lab):
+    nested = CHEAT + "if True:\n    def handle(request): ...\n"
+    path = task(own_lab, averages, {"statistics.py": nested})
+    ran = own_lab("run", path)
+    assert ran.status == 2 and "in place of the library `statistics`" in ran.stderr
+    (path / "statistics.py").rename(path / "other.py")
+    own_lab("sync", path)
+    assert scores(own_lab("run", path, "--json")) == [1]
+
+
 def test_the_tasks_own_files_are_no_candidates(own_lab):
     lab, path = own_lab, task(own_lab)
     ran = lab("run", path, path / "script.py", path / "evaluate.py")
@@ -94,5 +104,7 @@ def test_a_wrapped_evaluator_imports_no_candidate(own_lab):
         paths = ["--program_path", program, "--results_dir", "results"]
         return scores(lab("wrap", evaluator, *paths, "--json", *flags))
 
+    unknown = lab("wrap", evaluator, "--program_path", honest, "--results_dir", "results")
+    assert unknown.status == 2 and "in place of the library `statistics`" in unknown.stderr
     assert [wrap(it) for it in (outside, honest, cheat, honest)] == [[1]] * 4
     assert wrap(honest, "--share", cheat) == [99]

@@ -1,10 +1,11 @@
 //! What the broker needs from whoever runs the candidate.
 
 use std::io;
+use std::rc::Rc;
 
 use tokio::net::UnixStream;
 
-use crate::{FaultKind, Seed};
+use crate::{Clock, FaultKind, Seed, WallClock};
 
 /// Why an episode ended early.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,6 +45,11 @@ pub trait Candidate {
     /// The limit that the live episode has passed, if any. It replaces whatever the call would
     /// have ended in. Asked once a call, so it must be cheap.
     fn over_limit(&mut self) -> Option<Death>;
+
+    /// What its time limits are measured by, in every episode.
+    fn clock(&self) -> Rc<dyn Clock> {
+        Rc::new(WallClock)
+    }
 
     /// Ends the live episode and waits for it. Called once for each `start` that succeeded.
     async fn stop(&mut self) -> io::Result<()>;

@@ -16,6 +16,7 @@
 
 mod breach;
 mod candidate;
+mod clock;
 mod connection;
 mod excerpt;
 mod fault;
@@ -40,6 +41,7 @@ mod worker;
 
 pub use breach::{BadFrame, Breach};
 pub use candidate::{Candidate, Death};
+pub use clock::{Clock, Cost, Reading, Starved, Stopwatch, WallClock};
 pub use fault::{Fault, FaultKind};
 pub use json::{JsonError, JsonProblem, MAX_DEPTH, validate};
 pub use rules::{OnFault, Referee, Resets, Rules, Ticket};

@@ -9,7 +9,7 @@ use crate::listener::Arrival;
 use crate::rules::{Referee, Ticket};
 use crate::spool::Parked;
 use crate::wire::{self, Id, Request};
-use crate::{BadFrame, Breach, End, Reply};
+use crate::{BadFrame, Breach, Cost, End, Reply};
 
 #[derive(Debug)]
 pub(crate) struct Pending {
@@ -20,6 +20,7 @@ pub(crate) struct Pending {
     pub connection: Connection,
     /// When its turn came, if it has.
     pub started: Option<Instant>,
+    pub cost: Option<Cost>,
     /// What to record if the run ends before it is served.
     pub unserved: Reply,
 }
@@ -67,6 +68,7 @@ pub(crate) async fn admit(
         frame,
         connection,
         started: None,
+        cost: None,
         unserved,
     });
     admitted

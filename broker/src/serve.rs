@@ -42,7 +42,6 @@ pub async fn serve(
         vigil: Vigil::new(),
         began: Instant::now(),
         last_call: None,
-        candidate_time: Duration::ZERO,
         in_flight: None,
     };
     let Err(first_cause) = broker.serve_calls(pin!(stop)).await;
@@ -59,7 +58,7 @@ pub async fn serve(
         unlisted_exceptions: log.unlisted_exceptions,
         unmet,
         last_call: broker.last_call,
-        candidate_time: broker.candidate_time,
+        candidate_time: broker.worker.spent,
         in_flight: broker.in_flight,
     }
 }
@@ -74,7 +73,6 @@ struct Broker<'a, C, T> {
     vigil: Vigil,
     began: Instant,
     last_call: Option<LastCall>,
-    candidate_time: Duration,
     in_flight: Option<Duration>,
 }
 
@@ -103,11 +101,10 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
             return Ok(self.reply(reply).await?);
         }
         let question = self.begin_front().await?;
-        let asked = Instant::now();
         let answer = self.await_answer(question, stop).await;
-        let waited = asked.elapsed();
-        self.candidate_time += waited;
-        match answer.inspect_err(|_| self.in_flight = Some(waited))? {
+        let cost = self.worker.settle();
+        self.queue[0].cost = Some(cost);
+        match answer.inspect_err(|_| self.in_flight = Some(cost.wall))? {
             Some(Answer::Result(value)) => Ok(self.reply(Reply::Result(value)).await?),
             Some(Answer::Exception { message, traceback }) => {
                 let reply = self.referee.raised(episode, message, &traceback);
@@ -119,12 +116,15 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
     }
 
     /// Gives the front call its turn and, if it is a reset, its episode.
-    async fn begin_front(&mut self) -> io::Result<Question> {
+    async fn begin_front(&mut self) -> Result<Question, End> {
+        self.queue[0].started = Some(Instant::now());
+        if self.queue[0].request.reset.is_some() {
+            self.end_episode().await?;
+        }
         let call = &mut self.queue[0];
-        call.started = Some(Instant::now());
         let request = &call.request;
         if let Some(seed) = &request.reset {
-            self.worker.restart(seed).await?;
+            self.worker.start(call.ticket.episode, seed).await?;
         }
         Ok(Question {
             index: call.ticket.index,
@@ -161,7 +161,10 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
     /// Settles the calls that are left, ends the episode, and gives the run's end.
     async fn wind_down(&mut self, first_cause: End) -> End {
         let settled = match first_cause {
-            End::Stopped(Stop::EvaluatorExited) => self.take_last_frames().await,
+            End::Stopped(Stop::EvaluatorExited) => match self.take_last_frames().await {
+                Ok(()) => self.end_episode().await,
+                failed => failed,
+            },
             End::Stopped(Stop::WallClock) => self.cancel(0, "the run's time was up").await,
             _ => Ok(()),
         };
@@ -210,6 +213,14 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
             let reply = self.referee.lose(self.queue[0].ticket.episode, death);
             self.reply(reply).await?;
         }
+        self.end_episode().await
+    }
+
+    /// A limit that it passed after its last call is still a fault, though no reply can tell of it.
+    async fn end_episode(&mut self) -> Result<(), End> {
+        if let Some((episode, death)) = self.worker.over_limit() {
+            self.referee.lose(episode, &death);
+        }
         self.worker.stop().await?;
         self.referee
             .void()
@@ -254,6 +265,7 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
             reply,
             started: started - self.began,
             duration: now - started,
+            cost: pending.cost,
         })
     }
 

@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use crate::excerpt::excerpt;
-use crate::{Breach, Call, Fault, FaultKind, Reply, Seed};
+use crate::{Breach, Call, Fault, FaultKind, Reply, Seed, Starved};
 
 /// About how much of a request or reply a [`LastCall`] quotes.
 const QUOTED_BYTES: usize = 200;
@@ -18,6 +18,8 @@ pub enum Stop {
     WallClock,
     /// A call in flight is left unanswered.
     Interrupted,
+    /// The same.
+    Starved(Starved),
 }
 
 /// The first cause that ended serving.
@@ -52,7 +54,7 @@ pub struct Summary {
     /// What the evaluator still owed. A breach only if it claims to have finished.
     pub unmet: Option<Breach>,
     pub last_call: Option<LastCall>,
-    /// The time spent waiting for the candidate's replies.
+    /// The time that the candidate had for its calls, and that it worked between them.
     pub candidate_time: Duration,
     /// How long the candidate had had the call that was in flight at the end.
     pub in_flight: Option<Duration>,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::{FaultKind, Seed};
+use crate::{Cost, FaultKind, Seed};
 
 /// Receives every counted call, in order.
 #[expect(async_fn_in_trait, reason = "the broker runs on one thread")]
@@ -33,6 +33,8 @@ pub struct Call {
     pub started: Duration,
     /// From then until the reply was known. For a reset this includes starting the episode.
     pub duration: Duration,
+    /// The candidate's part, with its work since the call before. `None` if it never had the call.
+    pub cost: Option<Cost>,
 }
 
 /// How a call ended.

@@ -8,12 +8,11 @@ use bytes::{Buf, Bytes};
 use rustix::net::{Shutdown, shutdown};
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
-use tokio::time::timeout;
 
 use crate::lines::{Line, Lines};
 use crate::spool::Budget;
 use crate::wire::{self, Answer};
-use crate::{Candidate, Death, FaultKind, Seed};
+use crate::{Candidate, Cost, Death, FaultKind, Seed, Stopwatch};
 
 /// How long a closed channel waits to be explained by the death of its process.
 const GRACE: Duration = Duration::from_secs(2);
@@ -32,9 +31,14 @@ pub(crate) struct Worker<'a, C> {
     candidate: &'a mut C,
     budget: Arc<Budget>,
     episode: Option<Episode>,
+    /// The sum of all the time that is charged to the candidate.
+    pub spent: Duration,
 }
 
 struct Episode {
+    number: u64,
+    /// Runs from the start of a call, or from the end of the last.
+    watch: Stopwatch,
     channel: UnixStream,
     lines: Lines,
     /// A death that came after a whole reply, for the next call to find.
@@ -49,14 +53,17 @@ impl<'a, C: Candidate> Worker<'a, C> {
             candidate,
             budget: Arc::clone(budget),
             episode: None,
+            spent: Duration::ZERO,
         }
     }
 
-    pub async fn restart(&mut self, seed: &Seed) -> io::Result<()> {
-        self.stop().await?;
+    /// No episode may be live.
+    pub async fn start(&mut self, number: u64, seed: &Seed) -> io::Result<()> {
         let channel = self.candidate.start(seed).await?;
         let lines = Lines::new(&self.budget);
         self.episode = Some(Episode {
+            number,
+            watch: Stopwatch::start(self.candidate.clock()),
             channel,
             lines,
             death: None,
@@ -69,9 +76,28 @@ impl<'a, C: Candidate> Worker<'a, C> {
     pub async fn stop(&mut self) -> io::Result<()> {
         match self.episode.take() {
             // The channel outlives the process, which would otherwise log a broken pipe.
-            Some(_episode) => self.candidate.stop().await,
+            Some(mut episode) => {
+                self.spent += episode.watch.carry_work().wall;
+                self.candidate.stop().await
+            }
             None => Ok(()),
         }
+    }
+
+    /// The live episode's number and its death, if it has passed a limit since its last call.
+    pub fn over_limit(&mut self) -> Option<(u64, Death)> {
+        Some((self.episode.as_ref()?.number, self.candidate.over_limit()?))
+    }
+
+    /// What the call that was last put has cost, however it ended.
+    pub fn settle(&mut self) -> Cost {
+        let cost = self
+            .episode
+            .as_mut()
+            .map(|it| it.watch.lap())
+            .unwrap_or_default();
+        self.spent += cost.wall;
+        cost
     }
 
     /// Puts one call to the live episode. After a death, or if this future is dropped, the episode
@@ -82,13 +108,16 @@ impl<'a, C: Candidate> Worker<'a, C> {
             .as_mut()
             .expect("a call is served only in a live episode");
         episode.busy = true;
-        let time_limit = question.time_limit;
-        let exchange = episode.exchange(self.candidate, question);
+        let (time_limit, owed) = (question.time_limit, episode.watch.carry_work().wall);
+        let watch = episode.watch.clone();
         let answer = match time_limit {
-            Some(limit) => timeout(limit, exchange)
-                .await
-                .unwrap_or_else(|_| Ok(late(limit)))?,
-            None => exchange.await?,
+            Some(limit) if owed >= limit => late(limit, owed),
+            Some(limit) => tokio::select! {
+                biased;
+                answer = episode.exchange(self.candidate, question) => answer?,
+                reached = watch.reach(limit) => reached.map(|()| late(limit, owed)).map_err(io::Error::other)?,
+            },
+            None => episode.exchange(self.candidate, question).await?,
         };
         episode.busy = false;
         Ok(self.candidate.over_limit().map_or(answer, Answer::Death))
@@ -158,17 +187,26 @@ impl Episode {
         if let Some(death) = self.death.take().or_else(|| candidate.over_limit()) {
             return Ok(Answer::Death(death));
         }
-        match timeout(GRACE, candidate.died()).await {
-            Ok(death) => death.map(Answer::Death),
-            Err(_) => Ok(Answer::invalid("it closed the channel")),
+        let watch = Stopwatch::start(candidate.clock());
+        tokio::select! {
+            biased;
+            death = candidate.died() => death.map(Answer::Death),
+            _ = watch.reach(GRACE) => Ok(Answer::invalid("it closed the channel")),
         }
     }
 }
 
-fn late(limit: Duration) -> Answer {
-    let summary = format!(
+/// `owed` is the time that it had worked since the call before.
+fn late(limit: Duration, owed: Duration) -> Answer {
+    let mut summary = format!(
         "the candidate did not reply within {} s",
         limit.as_secs_f64()
     );
+    if owed > limit / 10 {
+        summary += &format!(
+            ", counting {:.2} s of work between calls",
+            owed.as_secs_f64()
+        );
+    }
     Answer::Death(Death::new(FaultKind::Timeout, summary))
 }

@@ -8,6 +8,7 @@ import socketserver
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
@@ -35,8 +36,8 @@ class Broker(socketserver.StreamRequestHandler):
                     return
                 case "alarm":
                     signal.pthread_kill(request["thread"], signal.SIGALRM)
-                case "hang":
-                    continue
+                case "dawdle":
+                    time.sleep(0.1)
             result = {"connection": connection, "bytes": len(line), "call": call}
             if request["op"] == "measure":
                 del result["call"]
@@ -54,7 +55,6 @@ def proxy(
 ) -> Iterator[ModuleType]:
     path = str(tmp_path_factory.mktemp("rpc") / "sock")
     monkeypatch.setenv("AGENTIC_CANDIDATE_SOCKET", path)
-    monkeypatch.setenv("AGENTIC_CANDIDATE_RPC_TIMEOUT", "60")
     spec = importlib.util.spec_from_file_location("any_name", PROXY)
     assert spec is not None and spec.loader is not None
     module = importlib.util.module_from_spec(spec)
@@ -101,13 +101,9 @@ def test_a_timeout_has_its_own_class(proxy: ModuleType) -> None:
     assert raised.type is proxy.CandidateOperationTimeout
 
 
-def test_a_silent_broker_is_a_plain_timeout(
-    proxy: ModuleType, monkeypatch: pytest.MonkeyPatch
-) -> None:
-    monkeypatch.setenv("AGENTIC_CANDIDATE_RPC_TIMEOUT", "0.05")
-    with pytest.raises(TimeoutError) as raised:
-        proxy.handle({"op": "hang"})
-    assert raised.type is TimeoutError
+def test_only_the_broker_keeps_time(proxy: ModuleType, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("AGENTIC_CANDIDATE_RPC_TIMEOUT", "0.01")
+    assert proxy.handle({"op": "dawdle"})["call"]["params"] == {"request": {"op": "dawdle"}}
 
 
 def test_the_socket_variable_is_read_on_each_call(

@@ -13,6 +13,14 @@ In a container, the runtime's own defaults refuse this. For Docker or Podman, st
     --security-opt systempaths=unconfined
 The jails inside have filters of their own.";
 
+const NVIDIA: &str = "\
+`docker run --gpus` covers /proc/driver/nvidia, whatever the security options say. Start the container
+with --cap-add SYS_ADMIN as well, and run parlatory as root in it, which then mounts a /proc of its own.";
+
+const NO_LANDLOCK: &str = "\
+This kernel was built without Landlock, or a container's filter hides it, and no boot parameter helps.
+It needs Linux 5.13 or later with CONFIG_SECURITY_LANDLOCK. RHEL has it from 9.6. RHEL 8 and gVisor do not.";
+
 pub const DELEGATION: &str = "\
 parlatory needs a cgroup that it may write to and that holds no other process. With systemd:
     systemd-run --user --scope -p Delegate=yes parlatory ...
@@ -32,18 +40,21 @@ pub fn after(error: &Error) -> String {
     match error.layer {
         Layer::Namespaces if errno == Some(Errno::NOSPC) => limits(),
         Layer::Proc if denied && !apparmor_restricts() => {
+            let remedy = if covers_nvidia() { NVIDIA } else { DOCKER };
             format!(
-                "The kernel gives a new /proc only if no part of the host's is covered.\n{DOCKER}"
+                "The kernel gives a new /proc only if no part of the host's is covered.\n{remedy}"
             )
         }
         Layer::Mounts if errno == Some(Errno::ACCESS) && !apparmor_restricts() => {
             "The jail's uid must be able to read it. Check its mode, and its directories'.".into()
         }
         Layer::Namespaces | Layer::Mounts | Layer::Proc | Layer::Privileges if denied => refused(),
-        Layer::Landlock => waiver(
-            "Landlock needs Linux 5.13 or later, with `landlock` in the `lsm=` boot parameter.",
+        Layer::Landlock if errno == Some(Errno::OPNOTSUPP) => waiver(
+            "This kernel has Landlock, but it is switched off. Ask the administrator to add \
+             `landlock` to the `lsm=` boot parameter.",
             "landlock",
         ),
+        Layer::Landlock => waiver(NO_LANDLOCK, "landlock"),
         Layer::Seccomp => waiver("The kernel needs CONFIG_SECCOMP_FILTER.", "seccomp"),
         Layer::Cgroup => DELEGATION.into(),
         _ => "`parlatory doctor` shows what this host can enforce.".into(),
@@ -53,6 +64,10 @@ pub fn after(error: &Error) -> String {
 fn setting(name: &str) -> Option<u64> {
     let path = format!("/proc/sys/{}", name.replace('.', "/"));
     fs::read_to_string(path).ok()?.trim().parse().ok()
+}
+
+fn covers_nvidia() -> bool {
+    fs::read_to_string("/proc/self/mountinfo").is_ok_and(|it| it.contains(" /proc/driver/nvidia"))
 }
 
 fn apparmor_restricts() -> bool {

@@ -227,8 +227,10 @@ fn print(
         text::plain(python.executable)
     )?;
     let gpus = match host.gpus() {
-        Ok(gpus) if gpus.is_empty() => "none; no NVIDIA device can be opened".into(),
-        Ok(gpus) => gpus.join(", "),
+        Ok((gpus, problems)) => match [gpus, problems].concat() {
+            all if all.is_empty() => "none; no NVIDIA device can be opened".into(),
+            all => all.join(", "),
+        },
         Err(error) => error.to_string(),
     };
     writeln!(out, "GPUs: {}", text::plain(gpus))?;

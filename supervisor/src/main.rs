@@ -24,6 +24,9 @@ mod wrap;
 
 use std::env;
 use std::process::ExitCode;
+use std::sync::atomic::Ordering;
+
+use parlatory_engine::Error;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use parlatory_engine::run::slurm::{TASK_COMMAND, serve_task};
@@ -122,6 +125,8 @@ fn main() -> ExitCode {
     }
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
     parlatory_jail::use_built_in_name_services();
+    let file_size_limit = parlatory_engine::survive_file_size_limit();
+    parlatory_engine::waiting::announce_with(|it| text::tell(it));
     let words = wrap::Words::sort(Arguments::command(), env::args_os());
     let Arguments { command, common } = Arguments::parse_from(words.all());
     let status = match command {
@@ -143,7 +148,15 @@ fn main() -> ExitCode {
         Command::Doctor => doctor::main(&common),
         Command::Completions { shell } => completions::main(Arguments::command(), shell),
     };
-    status.unwrap_or_else(Failure::report).into()
+    let status = status.unwrap_or_else(Failure::report);
+    if file_size_limit.load(Ordering::SeqCst) {
+        let error = Error::host(
+            "write a file",
+            "it is larger than `ulimit -f` allows; raise that",
+        );
+        return Failure::from(error).report().into();
+    }
+    status.into()
 }
 
 #[cfg(test)]

@@ -130,14 +130,23 @@ impl Common {
         Ok(Task::load_with(path, Plane::Search, memo)?)
     }
 
-    /// How many runs with this grant to make at once.
-    pub fn jobs(&self, host: &Host, compute: Compute) -> usize {
-        match self.jobs {
+    /// How many runs with this grant to make at once on this host, out of at most `runs`.
+    pub fn jobs(&self, host: &Host, compute: Compute, runs: Option<usize>) -> Result<usize> {
+        let jobs = match self.jobs {
             Some(jobs) => jobs.into(),
             // The logs of several runs could not be told apart.
             None if self.follow => 1,
             None => host.capacity(compute),
+        };
+        let jobs = runs.map_or(jobs, |runs| jobs.min(runs));
+        // A share above this limits next to no program.
+        if let Some(share @ ..256) = host.share_processes(jobs)? {
+            text::tell(format_args!(
+                "warning: `ulimit -u` leaves each jail {share} processes and threads; for more, \
+                 raise it or lower --jobs"
+            ));
         }
+        Ok(jobs)
     }
 
     /// `task` is a task's directory, whose `.venv` is then the default.

@@ -66,13 +66,17 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let slurm = arguments.slurm_flags.load(arguments.resume, common)?;
     let task = common.search_task(&arguments.task)?;
     let interpreter = common.pinned_interpreter(&task)?;
-    let jobs = common.jobs(&host, task.contract.plane(Plane::Search).compute);
+    let (programs, compute) = (
+        arguments.programs(),
+        task.contract.plane(Plane::Search).compute,
+    );
+    let here = if slurm.is_some() { 1 } else { programs.len() };
+    let jobs = common.jobs(&host, compute, Some(here))?;
     let mut runner = common.runner(host)?;
     if arguments.resume {
         runner.resume()?;
     }
     let (mode, out) = (arguments.mode(), arguments.out.as_deref());
-    let programs = arguments.programs();
     let task = TaskRunner::new(
         &runner,
         task,

@@ -47,6 +47,7 @@ impl Limits {
                 ("processes", json!(limits.processes)),
                 ("open_files", json!(limits.open_files)),
                 ("gpus", json!(gpus)),
+                ("loopback", json!((!role.loopback).then_some(false))),
                 ("tmp", json!(role.tmp)),
                 ("shm", json!(role.shm)),
                 ("mounts", json!(mounts)),

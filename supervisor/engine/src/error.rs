@@ -30,6 +30,12 @@ impl Error {
         Problem::new(path, message).into()
     }
 
+    /// Refuses a path that could go into neither a jail's plan nor a record.
+    pub(crate) fn unless_utf8(path: &Path) -> Result<()> {
+        let refusal = || Self::invalid(path, "is a path that is not UTF-8; rename it");
+        path.to_str().map(drop).ok_or_else(refusal)
+    }
+
     pub(crate) fn damaged(path: &Path, what: impl Display) -> Self {
         Self::Damaged(Problem::new(path, what.to_string()))
     }

@@ -20,10 +20,12 @@ mod stamp;
 pub mod store;
 pub mod task;
 mod tokens;
+pub mod waiting;
 
 pub use error::Error;
 pub use inputs::Inputs;
 pub use interpreter::Interpreter;
+pub use interrupt::survive_file_size_limit;
 pub use setting::Setting;
 
 /// A BLAKE3 digest, in the form that records use.

@@ -46,11 +46,17 @@ impl Setting {
             return Err(Error::invalid(given, message));
         }
         private.push(("the task", task.dir.clone()));
+        private
+            .iter()
+            .try_for_each(|(_, path)| Error::unless_utf8(path))?;
+        let (output, known) = (stray::own_output(), Candidates::in_store(store.dir()));
+        (output.iter().filter(|it| it.starts_with(&task.dir)))
+            .try_for_each(|it| known.add_output(it))?;
         Ok(Self {
             task,
             given: given.to_owned(),
             private,
-            output: stray::own_output(),
+            output,
             store: store.clone(),
             policy: policy.clone(),
             interpreter: interpreter.cloned(),
@@ -80,6 +86,7 @@ impl Setting {
             &Candidates::in_store(self.store.dir()),
         )
         .map_err(|error| self.invalid(format!("cannot be read: {error}")))?;
+        view.check_paths(&self.task.dir)?;
         let bundle = match plane {
             Plane::Final => self.bundle()?,
             Plane::Search => None,

@@ -39,7 +39,8 @@ impl Builder {
         let (control, far) = Socket::supervised_pair()?;
         let diagnostics = memory_file().step(Layer::Process, "make a file in memory")?;
         let plan_file = write_plan(&plan).step(Layer::Process, "write a jail's plan")?;
-        control.send((), &[plan_file.as_fd()])?;
+        let state = File::open("/proc/self/stat").step(Layer::Proc, "open /proc/self/stat")?;
+        control.send((), &[plan_file.as_fd(), state.as_fd()])?;
         let launcher = launch(far, &diagnostics).step(Layer::Process, "start a jail's launcher")?;
         Ok(Self {
             plan,

@@ -20,7 +20,7 @@ pub enum MemoryBound {
     CgroupV1,
     /// The same, through cgroup v2.
     CgroupV2,
-    /// A watcher that samples the jail's processes and scratch files, and can be outrun.
+    /// A watcher that samples the jail's processes, files and sockets. It can miss a brief peak.
     BestEffort,
 }
 
@@ -48,6 +48,9 @@ pub struct Enforced {
     pub landlock_abi: Option<u32>,
     /// Whether it has a seccomp filter beyond any that the supervisor inherited.
     pub seccomp: bool,
+    /// Whether it has a loopback interface, which is its own.
+    #[serde(default)]
+    pub loopback: bool,
     pub writable: Vec<Writable>,
     pub memory_bytes: u64,
     pub memory_bound: MemoryBound,
@@ -94,6 +97,7 @@ impl Enforced {
             no_new_privileges: status.number("NoNewPrivs:") == Some(1),
             landlock_abi: started.landlock_abi,
             seccomp: status.number("Seccomp_filters:") > inherited_filters,
+            loopback: started.loopback,
             writable: writable(worker)?,
             memory_bytes: bounds.map_or(plan.limits.memory_bytes, |bounds| bounds.memory_bytes),
             memory_bound: bounds.map_or(MemoryBound::BestEffort, |bounds| bounds.kind),

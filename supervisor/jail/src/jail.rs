@@ -11,8 +11,9 @@ use rustix::process::pidfd_send_signal;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Layer, Result, Step};
-use crate::limits::{Cgroup, Estimate, Watcher};
+use crate::limits::{Cgroup, Estimate, Meter, Watcher, cores};
 use crate::message::{Confined, Ended, Socket, Started};
+use crate::procfs::Proc;
 use crate::{Enforced, Plan};
 
 /// How a jail's worker ended.
@@ -56,6 +57,7 @@ pub struct Jail {
     _mounts: OwnedFd,
     enforced: Enforced,
     scratch: Vec<(PathBuf, Arc<OwnedFd>)>,
+    meter: Arc<Meter>,
     watcher: Watcher,
 }
 
@@ -104,9 +106,13 @@ impl Jail {
         let confined = gate.expect::<Confined>("the worker")?;
         let mut fds = started.fds.into_iter();
         life.worker = fds.next();
-        let (Some(worker), Some(mounts), Some(proc), Some(segments)) =
-            (confined.sender, fds.next(), fds.next(), fds.next())
-        else {
+        let (Some(worker), Some(mounts), Some(proc), Some(segments), Some(diagnostics)) = (
+            confined.sender,
+            fds.next(),
+            fds.next(),
+            fds.next(),
+            fds.next(),
+        ) else {
             return Err(Error::new(
                 Layer::Process,
                 "find the worker",
@@ -124,17 +130,19 @@ impl Jail {
             .step(Layer::Process, "raise the worker's OOM score")?;
         let enforced = Enforced::read(plan, worker, &started.body, life.cgroup.as_deref())?;
 
+        let cores = enforced
+            .cpu_cores
+            .map_or(cores(), |quota| quota.min(cores()));
+        let proc = Arc::new(Proc(proc));
+        let meter = Arc::new(Meter::new(Arc::clone(&proc), worker, cores));
         let status = Arc::clone(&life.status);
         let end = move || status.hang_up();
         let watcher = match &life.cgroup {
-            Some(cgroup) => Watcher::of_cgroup(Arc::clone(cgroup), end),
+            Some(cgroup) => Watcher::of_cgroup(Arc::clone(cgroup), Arc::clone(&meter), end),
             None => {
-                let estimate = Estimate {
-                    proc,
-                    scratch: scratch.iter().map(|(_, fd)| Arc::clone(fd)).collect(),
-                    segments: segments.into(),
-                };
-                Watcher::of_estimate(estimate, plan.limits.memory_bytes, end)
+                let scratch = scratch.iter().map(|(_, fd)| Arc::clone(fd)).collect();
+                let estimate = Estimate::new(proc, scratch, segments.into(), diagnostics);
+                Watcher::of_estimate(estimate, plan.limits.memory_bytes, Arc::clone(&meter), end)
             }
         }?;
         Ok(Self {
@@ -144,6 +152,7 @@ impl Jail {
             _mounts: mounts,
             enforced,
             scratch,
+            meter,
             watcher,
         })
     }
@@ -153,8 +162,13 @@ impl Jail {
         &self.enforced
     }
 
+    pub fn meter(&self) -> Arc<Meter> {
+        Arc::clone(&self.meter)
+    }
+
     /// Lets the worker run its command.
     pub fn release(&self) -> Result<()> {
+        self.meter.start();
         self.gate.send((), &[])?;
         // The worker closes the gate before any jailed code runs, or says why it could not start.
         if self.executes {
@@ -181,13 +195,15 @@ impl Jail {
             largest_process_bytes,
         } = *self.life.end().as_ref().map_err(Error::clone)?;
         let cgroup = self.life.cgroup.as_deref();
+        let counted = cgroup.and_then(Cgroup::cpu_time);
+        let measured = self.meter.stop(counted.unwrap_or(cpu_time));
         let sampled = self.watcher.peak_bytes().max(largest_process_bytes);
         Ok(Ending {
             exit,
             out_of_memory: self.out_of_memory(),
             out_of_processes: (cgroup.filter(|cgroup| cgroup.counts_processes()))
                 .map(Cgroup::out_of_processes),
-            cpu_time: cgroup.and_then(Cgroup::cpu_time).unwrap_or(cpu_time),
+            cpu_time: counted.unwrap_or(measured),
             peak_memory_bytes: cgroup.and_then(Cgroup::peak_bytes).unwrap_or(sampled),
         })
     }

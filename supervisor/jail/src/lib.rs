@@ -41,8 +41,11 @@ pub use enforced::{Enforced, MemoryBound, Writable};
 pub use error::{Error, Layer};
 pub use inside::{LAUNCHER_ARGUMENT, launcher_main};
 pub use jail::{Ending, Exit, Jail};
-pub use limits::{Cgroups, Limits, available_memory};
+pub use limits::{
+    Cgroups, Limits, Meter, Times, available_memory, cores, time_queued, time_stopped,
+};
 pub use plan::{Need, Particulars, Plan, Scratch};
+pub use procfs::field;
 pub use seccomp::{Architecture, Filter, SyscallTable};
 pub use sys::signal_is_ignored;
 #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]

@@ -35,10 +35,11 @@ pub struct Request {
 }
 
 /// A jail exists. Descriptors: its worker, its mount namespace, its `/proc`, its list of shared
-/// segments, then each scratch directory in the plan's order.
+/// segments, a `sock_diag` socket, then each scratch directory in the plan's order.
 #[derive(Serialize, Deserialize)]
 pub struct Started {
     pub landlock_abi: Option<u32>,
+    pub loopback: bool,
 }
 
 /// A worker is confined, and waits at the gate.

@@ -40,6 +40,8 @@ pub struct Plan {
     pub masked_proc: Vec<PathBuf>,
     /// Whether Landlock lets a process write those files of `/proc` that it owns.
     pub writable_proc: bool,
+    /// Whether each jail's own loopback interface is up.
+    pub loopback: bool,
     /// Where the builder makes a listening socket, which the supervisor gets.
     pub socket: Option<PathBuf>,
     pub hostname: String,

@@ -1,15 +1,106 @@
 //! The text formats of `/proc` and of cgroup files.
 
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
+
+use rustix::fs::{AtFlags, Dir, Mode, OFlags};
+
+/// The first two pids of every jail.
+pub const INIT: u32 = 1;
+pub const WORKER: u32 = 2;
+
+/// A jail's own `/proc`. Whatever has ended, or may not be read, is absent.
+pub struct Proc(pub OwnedFd);
+
+impl Proc {
+    pub fn read(&self, path: &str) -> Option<String> {
+        let flags = OFlags::RDONLY | OFlags::CLOEXEC;
+        let file = File::from(rustix::fs::openat(&self.0, path, flags, Mode::empty()).ok()?);
+        // `take` spares the calls that would ask for a size, which no such file has.
+        let mut bytes = Vec::with_capacity(2048);
+        file.take(u64::MAX).read_to_end(&mut bytes).ok()?;
+        // A process chooses its own name, which need not be UTF-8.
+        Some(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    pub fn link(&self, path: &str) -> Option<Vec<u8>> {
+        Some(
+            rustix::fs::readlinkat(&self.0, path, Vec::new())
+                .ok()?
+                .into_bytes(),
+        )
+    }
+
+    pub fn stat(&self, path: &str) -> Option<rustix::fs::Stat> {
+        rustix::fs::statat(&self.0, path, AtFlags::empty()).ok()
+    }
+
+    /// All but init.
+    pub fn processes(&self) -> impl Iterator<Item = u32> + use<> {
+        self.numbered(".").filter(|&pid| pid != INIT)
+    }
+
+    pub fn numbered(&self, directory: &str) -> impl Iterator<Item = u32> + use<> {
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let entries = rustix::fs::openat(&self.0, directory, flags, Mode::empty());
+        (entries.and_then(Dir::new).into_iter().flatten())
+            .map_while(|entry| entry.ok())
+            .filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok())
+    }
+}
+
+/// A thread's seconds on a core, and waiting for one.
+#[derive(Clone, Copy, Default)]
+pub struct Schedstat {
+    pub ran: f64,
+    pub queued: f64,
+}
+
+impl Schedstat {
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut seconds = text
+            .split(' ')
+            .map(|it| Some(it.parse::<f64>().ok()? / 1e9));
+        Some(Self {
+            ran: seconds.next()??,
+            queued: seconds.next()??,
+        })
+    }
+}
+
+/// Some of `proc_pid_stat(5)`.
+pub struct Stat {
+    pub state: char,
+    /// The seconds of CPU time of the children that its process has waited for.
+    pub reaped_cpu: f64,
+    /// Its nice value and its scheduling policy.
+    pub priority: (i64, i64),
+}
+
+impl Stat {
+    pub fn parse(text: &str) -> Option<Self> {
+        // The name comes second, and may hold anything.
+        let fields = Vec::from_iter(text.rsplit_once(") ")?.1.split(' '));
+        let number = |field: usize| fields.get(field - 3)?.parse::<i64>().ok();
+        Some(Self {
+            state: fields.first()?.chars().next()?,
+            reaped_cpu: (number(16)? + number(17)?) as f64
+                / rustix::param::clock_ticks_per_second() as f64,
+            priority: (number(19)?, number(41)?),
+        })
+    }
+}
 
 /// The first number on the first line that starts with `name`.
 pub fn field(text: &str, name: &str) -> Option<u64> {
-    text.lines()
-        .find_map(|line| line.strip_prefix(name))?
-        .split_whitespace()
-        .next()?
-        .parse()
-        .ok()
+    word(text, name)?.parse().ok()
+}
+
+pub fn word<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    let rest = text.lines().find_map(|line| line.strip_prefix(name))?;
+    rest.split_whitespace().next()
 }
 
 /// A line of `mountinfo`, as `proc_pid_mountinfo(5)` describes it.

@@ -70,13 +70,50 @@ struct Group {
     unless: Option<Exception>,
 }
 
-/// A test of the low 32 bits of one argument, which are all that these calls read.
+/// A test of the low 32 bits of arguments, which are all that these calls read.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "snake_case")]
 enum Exception {
     OneOf { argument: u8, values: Vec<u32> },
     NoneOf { argument: u8, values: Vec<u32> },
     NoBits { argument: u8, mask: u32 },
+    Sockets(Vec<SocketKind>),
+}
+
+/// The arguments of `socket`. One that is left out may be anything.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct SocketKind {
+    family: u32,
+    #[serde(rename = "type")]
+    kind: Option<u32>,
+    protocol: Option<u32>,
+}
+
+impl SocketKind {
+    fn rule(&self) -> std::result::Result<SeccompRule, BackendError> {
+        // The type's other bits are flags.
+        let tests = [
+            (0, u32::MAX, Some(self.family)),
+            (1, 0xf, self.kind),
+            (2, u32::MAX, self.protocol),
+        ];
+        let condition = |(argument, mask, value): (u8, u32, Option<u32>)| {
+            let operation = SeccompCmpOp::MaskedEq(mask.into());
+            Some(SeccompCondition::new(
+                argument,
+                SeccompCmpArgLen::Dword,
+                operation,
+                value?.into(),
+            ))
+        };
+        SeccompRule::new(
+            tests
+                .into_iter()
+                .filter_map(condition)
+                .collect::<std::result::Result<_, _>>()?,
+        )
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -102,6 +139,15 @@ const NUMBER_OFFSET: u32 = 0;
 const ARCHITECTURE_OFFSET: u32 = 4;
 
 impl SyscallTable {
+    /// Leaves only Unix sockets allowed.
+    pub fn remove_network(&mut self) {
+        for group in &mut self.group {
+            if let Some(Exception::Sockets(kinds)) = &mut group.unless {
+                kinds.retain(|it| it.family == libc::AF_UNIX as u32);
+            }
+        }
+    }
+
     pub fn compile(&self, architecture: Architecture) -> Result<Filter> {
         let invalid =
             |cause: String| Error::new(Layer::Seccomp, "compile the seccomp table", cause);
@@ -229,6 +275,10 @@ fn check_argument(
                 differs.collect::<std::result::Result<_, _>>()?,
             )?]
         }
+        Exception::Sockets(ref kinds) => kinds
+            .iter()
+            .map(SocketKind::rule)
+            .collect::<std::result::Result<_, _>>()?,
         Exception::NoBits { argument, mask } => vec![SeccompRule::new(vec![test(
             argument,
             SeccompCmpOp::MaskedEq(mask.into()),

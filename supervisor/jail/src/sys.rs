@@ -179,6 +179,31 @@ pub fn landlock_restrict_self(ruleset: BorrowedFd<'_>) -> io::Result<()> {
         .map(drop)
 }
 
+/// Whether two processes have one address space.
+pub fn share_memory(first: u32, second: u32) -> io::Result<bool> {
+    const KCMP_VM: libc::c_int = 1;
+    // SAFETY: with this type it takes no pointer, and changes nothing.
+    let order = unsafe { libc::syscall(libc::SYS_kcmp, first, second, KCMP_VM, 0_usize, 0_usize) };
+    check(order).map(|order| order == 0)
+}
+
+/// Brings up the loopback interface of the network namespace that `socket` was made in.
+pub fn raise_loopback(socket: BorrowedFd<'_>) -> io::Result<()> {
+    // SAFETY: all zeros is a valid `ifreq`.
+    let mut request: libc::ifreq = unsafe { MaybeUninit::zeroed().assume_init() };
+    request.ifr_name[..2].copy_from_slice(&b"lo".map(|it| it as libc::c_char));
+    request.ifr_ifru.ifru_flags = libc::IFF_UP as libc::c_short;
+    // SAFETY: this request reads one `ifreq`, and `request` is one.
+    let result = unsafe {
+        libc::ioctl(
+            socket.as_raw_fd(),
+            libc::SIOCSIFFLAGS as _,
+            &raw const request,
+        )
+    };
+    check(result.into()).map(drop)
+}
+
 /// Whether this process was started with `signal` ignored, as `nohup` does with SIGHUP.
 pub fn signal_is_ignored(signal: i32) -> bool {
     let mut action = MaybeUninit::<libc::sigaction>::zeroed();

@@ -20,8 +20,15 @@ fn compile(table: &str, architecture: Architecture) -> Result<Program, String> {
 
 /// The errno for a call, or 0 if it is allowed. `argument` is an index and a value.
 fn answer(program: &Program, abi: u32, number: u32, argument: (usize, u32)) -> i32 {
+    answer_to(program, abi, number, &[argument])
+}
+
+fn answer_to(program: &Program, abi: u32, number: u32, arguments: &[(usize, u32)]) -> i32 {
     let mut words = [0; 16];
-    (words[0], words[1], words[4 + 2 * argument.0]) = (number, abi, argument.1);
+    (words[0], words[1]) = (number, abi);
+    arguments
+        .iter()
+        .for_each(|(index, value)| words[4 + 2 * index] = *value);
     let (mut at, mut loaded) = (0, 0);
     loop {
         let (code, yes, no, constant) = program[at];
@@ -55,6 +62,12 @@ fn cases(group: &Value) -> Vec<((usize, u32), i32)> {
     else {
         return vec![((0, 0), errno), ((1, u32::MAX), errno)];
     };
+    if kind == "sockets" {
+        // With a type and a protocol of 0. `only_the_listed_sockets_can_be_made` has the rest.
+        return (0..64)
+            .map(|it| ((0, it), if [1, 16].contains(&it) { 0 } else { errno }))
+            .collect();
+    }
     let number = |value: &Value| value.as_integer().unwrap() as u32;
     let listed = test.get("values").and_then(Value::as_array);
     let listed: Vec<u32> = listed.into_iter().flatten().map(number).collect();
@@ -90,6 +103,34 @@ fn the_filter_says_what_the_table_does() {
         assert!(unlisted.len() < 800);
         for number in unlisted {
             assert_eq!(answer(&program, abi, number, (0, 0)), libc::ENOSYS);
+        }
+    }
+}
+
+#[test]
+fn only_the_listed_sockets_can_be_made() {
+    use libc::*;
+    for (architecture, abi) in ARCHITECTURES {
+        let (program, socket) = (
+            compile(TABLE, architecture).unwrap(),
+            architecture.number("socket").unwrap(),
+        );
+        for (arguments, is_allowed) in [
+            ([AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0], true),
+            ([AF_INET6, SOCK_DGRAM, IPPROTO_UDP], true),
+            ([AF_NETLINK, SOCK_RAW, NETLINK_ROUTE], true),
+            ([AF_INET, SOCK_STREAM, IPPROTO_SCTP], false),
+            ([AF_INET, SOCK_SEQPACKET, 0], false),
+            ([AF_INET, SOCK_RAW, 0], false),
+            ([AF_NETLINK, SOCK_RAW, NETLINK_NETFILTER], false),
+            ([AF_VSOCK, SOCK_STREAM, 0], false),
+        ] {
+            let placed = Vec::from_iter(arguments.map(|it| it as u32).into_iter().enumerate());
+            assert_eq!(
+                answer_to(&program, abi, socket, &placed) == 0,
+                is_allowed,
+                "{arguments:?}"
+            );
         }
     }
 }

@@ -363,7 +363,7 @@ impl Choices {
         let path = self.0.join("lock");
         shelf::make_parent(&path)
             .and_then(|_| File::create(&path))
-            .and_then(|file| file.lock().map(|()| file))
+            .and_then(parlatory_engine::waiting::lock)
             .map_err(|error| Error::host(format_args!("lock {}", path.display()), error))
     }
 }

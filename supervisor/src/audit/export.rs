@@ -23,6 +23,8 @@ struct Line<'a> {
     timeout_seconds: Option<f64>,
     started_seconds: f64,
     duration_seconds: f64,
+    cpu_seconds: Option<f64>,
+    wall_seconds: Option<f64>,
     request_payload: &'a Payload,
     reply_payload: Option<&'a Payload>,
 }
@@ -39,6 +41,8 @@ pub fn print(call: StoredCall) -> Result<()> {
         timeout_seconds: entry.timeout_seconds,
         started_seconds: entry.started_seconds,
         duration_seconds: entry.duration_seconds,
+        cpu_seconds: entry.cpu_seconds,
+        wall_seconds: entry.wall_seconds,
         request_payload: &entry.request,
         reply_payload: entry.reply.as_ref(),
     })?)

@@ -102,7 +102,7 @@ impl Train {
         let choices = Choices::in_store(&common.store_path()?);
         let (mut named, choice) = self.take_bundles(&session, &choices)?;
 
-        let jobs = common.jobs(&host, GRANT);
+        let jobs = common.jobs(&host, GRANT, None)?;
         let mut examiner = session.examiner(host, common)?;
         let suite = examiner.suite(&session.scored_on, split, self.rollout_length())?;
         if let Some(choice) = &choice {

@@ -83,7 +83,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let (protocol, archive) = (&session.on_train, &session.archive);
     let plan = arguments.plan(&config, protocol, &models)?;
 
-    let jobs = common.jobs(&host, GRANT);
+    let jobs = common.jobs(&host, GRANT, None)?;
     let mut examiner = session.examiner(host, common)?;
     let run_id = arguments.run_id.clone().unwrap_or_else(RunId::random);
     let _lock = (session.shelf).lock_search(protocol.stamp(), run_id.as_str())?;

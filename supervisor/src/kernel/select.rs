@@ -42,7 +42,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         candidates = choice::shortlist(protocol, &Archive::open(archive)?, candidates)?;
     }
 
-    let jobs = common.jobs(&host, GRANT);
+    let jobs = common.jobs(&host, GRANT, None)?;
     let examiner = session.examiner(host, common)?;
     let suite = examiner.suite(&session.scored_on, split, None)?;
     let mut scorer = Scorer::new(&examiner, &session.shelf, protocol, suite, archive)?;

@@ -63,7 +63,7 @@ impl Runs<'_> {
                 None => {
                     let Estimate { calls, basis, .. } = estimate;
                     let detail = format!(
-                        "it is {ceiling}, and program_0 needs {calls} at the rate of search run {basis}"
+                        "it is {ceiling}, and program_0 needs {calls} if an episode takes as many as in search run {basis}"
                     );
                     unplaced(Passed, detail)
                 }

@@ -79,7 +79,7 @@ impl Runs<'_> {
 
     fn plane(&mut self, plane: Plane) -> Result<()> {
         if plane == Plane::Final {
-            let data = FinalData::of(&self.task)?;
+            let data = FinalData::of(self.runner.store(), &self.task)?;
             (self.tell)(held_out(&data, self.given));
             self.final_data = Some(data);
         }

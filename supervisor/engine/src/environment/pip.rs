@@ -49,6 +49,7 @@ impl Pip {
         }
         if let Some(version) = target.python_version {
             command.args(["--python-version", &version.to_string()]);
+            command.args(["--implementation", "cp", "--abi", &version.abi()]);
         }
         command
     }

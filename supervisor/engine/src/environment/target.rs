@@ -30,11 +30,12 @@ enum Libc {
     Musl(u16),
 }
 
-/// `3.12` or `3.12.4`
+/// `3.12`, `3.12.4` or `3.14t`
 #[derive(Clone, Copy, Debug)]
 pub struct PythonVersion {
     minor: u16,
     patch: u16,
+    is_free_threaded: bool,
 }
 
 impl Platform {
@@ -86,15 +87,42 @@ impl FromStr for Platform {
     }
 }
 
+impl PythonVersion {
+    /// Left to itself, pip takes the flags of the Python that runs it.
+    pub(super) fn abi(self) -> String {
+        format!(
+            "cp3{}{}",
+            self.minor,
+            if self.is_free_threaded { "t" } else { "" }
+        )
+    }
+}
+
 impl FromStr for PythonVersion {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let numbers: Result<Vec<u16>, _> = text.split('.').map(str::parse).collect();
+        let is_free_threaded = text.ends_with('t');
+        let numbers: Result<Vec<u16>, _> = text
+            .strip_suffix('t')
+            .unwrap_or(text)
+            .split('.')
+            .map(str::parse)
+            .collect();
         match numbers.as_deref() {
-            Ok(&[3, minor @ (10..)]) => Ok(Self { minor, patch: 0 }),
-            Ok(&[3, minor @ (10..), patch]) => Ok(Self { minor, patch }),
-            _ => Err("write 3.10 or a later version, such as 3.12 or 3.12.4"),
+            Ok(&[3, minor @ (10..)]) => Ok(Self {
+                minor,
+                patch: 0,
+                is_free_threaded,
+            }),
+            Ok(&[3, minor @ (10..), patch]) => Ok(Self {
+                minor,
+                patch,
+                is_free_threaded,
+            }),
+            _ => Err(
+                "write 3.10 or a later version, such as 3.12, 3.12.4, or 3.14t for a free-threaded build",
+            ),
         }
     }
 }

@@ -45,6 +45,7 @@ impl Interpreter {
         let installed = described.path.iter().filter(|path| holds_packages(path));
         paths.extend(installed.filter(elsewhere).cloned());
         paths.extend(self.editable_packages(hidden));
+        paths.extend(described.linked.iter().filter(elsewhere).cloned());
         let loaded = described.libraries.iter().filter_map(|path| path.parent());
         let libraries = described
             .library_path

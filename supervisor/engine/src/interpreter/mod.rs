@@ -5,10 +5,10 @@ mod modules;
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -21,6 +21,7 @@ const DESCRIBE: &str = include_str!("../../../../candidate-runtime/describe.py")
 /// Goes first, in words that any Python can parse.
 const REFUSE_OLD: &str = "import sys
 if sys.version_info < (3, 10): sys.exit('this is Python ' + sys.version.split()[0])";
+const MAX_ANSWER_BYTES: u64 = 16 << 20;
 const ADVICE: &str = "name Python 3.10 or later with --python";
 
 /// An interpreter that has described itself.
@@ -46,6 +47,8 @@ struct Description {
     home: Option<PathBuf>,
     path: Vec<PathBuf>,
     editable: Vec<PathBuf>,
+    /// Where the files of installed packages are, if those are symbolic links.
+    linked: Vec<PathBuf>,
     /// How the names of its modules' files end.
     suffixes: Vec<String>,
     libraries: Vec<PathBuf>,
@@ -163,7 +166,7 @@ fn ask<T: DeserializeOwned>(command: &Path, source: &str, arguments: &[&Path]) -
     // A JSON string is a Python string too.
     writeln!(feed, "{REFUSE_OLD}\nexec({})", serde_json::json!(source))?;
     drop(feed);
-    let output = Command::new(command)
+    let mut child = Command::new(command)
         .arg("/dev/stdin")
         .args(arguments)
         .env_clear()
@@ -174,17 +177,36 @@ fn ask<T: DeserializeOwned>(command: &Path, source: &str, arguments: &[&Path]) -
             search_path("LD_LIBRARY_PATH", Path::is_dir),
         ])
         .stdin(Stdio::from(script))
-        .output()?;
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()?;
+    let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
+    let (stdout, stderr) = thread::scope(|scope| {
+        let stderr = thread::Builder::new().spawn_scoped(scope, || read_answer(stderr))?;
+        let stdout = read_answer(stdout);
+        if stdout.len() as u64 == MAX_ANSWER_BYTES {
+            child.kill()?;
+        }
+        io::Result::Ok((stdout, stderr.join().unwrap_or_default()))
+    })?;
+    child.wait()?;
     let last_line = |bytes: &[u8]| {
         let text = String::from_utf8_lossy(bytes);
         text.lines().last().unwrap_or_default().to_owned()
     };
-    serde_json::from_str(&last_line(&output.stdout)).map_err(|_| {
-        io::Error::other(match last_line(&output.stderr) {
+    serde_json::from_str(&last_line(&stdout)).map_err(|_| {
+        io::Error::other(match last_line(&stderr) {
             said if said.is_empty() => "it does not answer as Python does".into(),
             said => said,
         })
     })
+}
+
+/// Closes the pipe at the limit, which ends whatever would write more.
+fn read_answer(pipe: Option<impl Read>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    _ = pipe.map(|it| it.take(MAX_ANSWER_BYTES).read_to_end(&mut bytes));
+    bytes
 }
 
 fn digest(described: &Description) -> io::Result<String> {

@@ -190,6 +190,8 @@ fn nearest<'a>(key: &str, known: &'a [String]) -> &'a str {
     fn parts(key: &str) -> (&str, &str) {
         key.rsplit_once('.').unwrap_or(("", key))
     }
+    // Comparing takes time that grows with the square of the length.
+    let key = &key[..key.floor_char_boundary(200)];
     let likeness = |other: &String| {
         let ((heading, name), (other_heading, other_name)) = (parts(key), parts(other));
         8.0 * strsim::jaro_winkler(name, other_name) + strsim::jaro_winkler(heading, other_heading)

@@ -91,7 +91,10 @@ pub struct RolePolicy {
     pub mounts: Vec<PathBuf>,
     /// Variables to add or replace. The store keeps their values.
     pub environment: BTreeMap<String, String>,
-    /// The size of `/tmp`.
+    /// Whether each jail has a loopback interface of its own.
+    #[serde(default = "yes")]
+    pub loopback: bool,
+    /// The size of `/tmp`, and that of `/workspace`.
     pub tmp: Space,
     /// The size of `/dev/shm`.
     pub shm: Space,
@@ -105,6 +108,10 @@ pub struct Space {
     pub mib: u32,
     #[schemars(range(min = 16))]
     pub inodes: u32,
+}
+
+fn yes() -> bool {
+    true
 }
 
 impl RolePolicy {

@@ -57,7 +57,8 @@ pub struct Base {
     pub masked_proc: Vec<PathBuf>,
     /// Shown only to a jail that has a GPU.
     pub gpu_paths: Vec<PathBuf>,
-    pub filter: Filter,
+    filter: Filter,
+    filter_without_loopback: Filter,
 }
 
 impl Base {
@@ -78,12 +79,26 @@ impl Base {
             masked_proc.extend(group.masks);
             gpu_paths.extend(group.gpu_paths);
         }
-        let table: SyscallTable = toml::from_str(SECCOMP).expect("the embedded table is valid");
+        let mut table: SyscallTable = toml::from_str(SECCOMP).expect("the embedded table is valid");
+        let compile = |table: &SyscallTable| {
+            (table.compile(Architecture::HOST)).expect("the embedded table compiles")
+        };
+        let filter = compile(&table);
+        table.remove_network();
         Self {
             tree,
             masked_proc,
             gpu_paths,
-            filter: (table.compile(Architecture::HOST)).expect("the embedded table compiles"),
+            filter,
+            filter_without_loopback: compile(&table),
+        }
+    }
+
+    pub fn filter(&self, loopback: bool) -> &Filter {
+        if loopback {
+            &self.filter
+        } else {
+            &self.filter_without_loopback
         }
     }
 }

@@ -1,10 +1,12 @@
 //! The candidate as the broker sees it: a new jail for every episode.
 
 use std::io;
+use std::rc::Rc;
 
-use parlatory_broker::{Candidate, Death, FaultKind, Seed};
+use parlatory_broker::{Candidate, Clock, Death, FaultKind, Seed};
 use parlatory_jail::{Enforced, Exit};
 
+use super::clocks::{CandidateClock, Overhead};
 use super::jailed::Jailed;
 use super::workshop::{Spare, Workshop};
 use crate::error::Result;
@@ -19,6 +21,7 @@ pub struct Episodes {
     /// How many more are worth building before their reset has come.
     expected: u64,
     pub used: Vec<EpisodeUsed>,
+    pub clock: Rc<CandidateClock>,
 }
 
 impl Episodes {
@@ -31,6 +34,7 @@ impl Episodes {
             workshop,
             expected: expected.saturating_sub(1),
             used: Vec::new(),
+            clock: Rc::default(),
         }
     }
 
@@ -65,10 +69,12 @@ impl Episodes {
 
 impl Candidate for Episodes {
     async fn start(&mut self, _: &Seed) -> io::Result<tokio::net::UnixStream> {
+        let overhead = Overhead::begin();
         let Spare { jailed, channel } =
             self.first.take().map_or_else(|| self.workshop.take(), Ok)?;
         channel.set_nonblocking(true)?;
         let channel = tokio::net::UnixStream::from_std(channel)?;
+        self.clock.switch(Some(jailed.jail.meter()), overhead.end());
         jailed.jail.release().map_err(crate::Error::from)?;
         self.live = Some(jailed);
         if self.expected > 0 {
@@ -88,9 +94,15 @@ impl Candidate for Episodes {
         (self.live().jail.out_of_memory()).then(|| self.death().ok())?
     }
 
+    fn clock(&self) -> Rc<dyn Clock> {
+        self.clock.clone()
+    }
+
     async fn stop(&mut self) -> io::Result<()> {
         let live = self.live.take().expect("each stop follows a start");
+        let overhead = Overhead::begin();
         let ending = self.workshop.discard(live)?;
+        self.clock.switch(None, overhead.end());
         self.used.push(EpisodeUsed {
             cpu_seconds: ending.cpu_time.as_secs_f64(),
             peak_memory_bytes: ending.peak_memory_bytes,

@@ -54,7 +54,7 @@ impl<'a> FinalPlane<'a> {
                 None => plane.named(&baseline)?,
             },
         };
-        let data = FinalData::of(&plane.setting.task)?;
+        let data = FinalData::of(plane.runner.store(), &plane.setting.task)?;
         let mut finished = plane.final_smoke(&name, &snapshot, out, &data, again)?;
         // Any other program could make the evaluator quote what it was sent.
         finished.evaluator_error.take_if(|_| {
@@ -115,9 +115,9 @@ impl<'a> FinalPlane<'a> {
         }
 
         readiness::check_store(store)?;
-        let data = FinalData::of(&setting.task)?;
+        let data = FinalData::of(store, &setting.task)?;
         let history = History::of(store, &setting.task, plane.fingerprint(), &data)?;
-        plane.check_again(&history, again)?;
+        plane.check_again(&history, &data, again)?;
         plane.check_named(
             frozen.as_ref(),
             named.as_ref(),
@@ -228,7 +228,7 @@ impl TaskRunner<'_> {
     }
 
     /// Refuses a further attempt without a reason, and a reason for a first one.
-    fn check_again(&self, history: &History, again: Option<&str>) -> Result<()> {
+    fn check_again(&self, history: &History, data: &FinalData, again: Option<&str>) -> Result<()> {
         let last = match (history.attempts.last(), again) {
             (Some(last), None) => last,
             (None, Some(_)) => {
@@ -239,16 +239,17 @@ impl TaskRunner<'_> {
             _ => return Ok(()),
         };
         let changed = selection::changed_files(&self.evaluator.code, last);
-        let (data, standing) = if history.on_same_data.is_empty() {
-            (
-                "other data",
-                "Its data are new, so it can be eligible for publication",
-            )
+        let is_new = history.on_same_data.is_empty();
+        let standing = match is_new && !data.is_copy {
+            true => {
+                "It can be eligible for publication, so make it only on data that are really new"
+            }
+            false => "It will not be eligible for publication",
+        };
+        let data = if is_new {
+            "other data"
         } else {
-            (
-                "data that are largely the same",
-                "It will not be eligible for publication",
-            )
+            "data that are largely the same"
         };
         Err(self.setting.invalid(format!(
             "has spent a final attempt on {data}: run {}{}. `--again --reason TEXT` makes a further \

@@ -1,12 +1,14 @@
 //! A run's two sides, from the gate to their end.
 
 use std::os::unix::net::UnixListener;
-use std::time::{Duration, Instant};
+use std::rc::Rc;
+use std::time::Duration;
 
-use parlatory_broker::{Resets, Rules, Stop, Summary, Transcript, serve};
+use parlatory_broker::{Resets, Rules, Stop, Stopwatch, Summary, Transcript, serve};
 use parlatory_jail::{Builder, Ending, Enforced, Particulars, Plan};
 use tokio::sync::Notify;
 
+use super::clocks::RunClock;
 use super::episodes::Episodes;
 use super::gpu::Lease;
 use super::jailed::Jailed;
@@ -104,7 +106,6 @@ impl Jails {
             longest_call: runner.longest_call(),
             on_fault: limits.on_fault,
         };
-        let deadline = Instant::now() + Duration::from_secs_f64(limits.wall_clock_seconds);
         let step = "start the broker";
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         let runtime = runtime.enable_all().build().step(step)?;
@@ -114,6 +115,9 @@ impl Jails {
         let interrupted = runner.interrupt.raised().step(step)?;
 
         self.evaluator.jail.release()?;
+        let clock = RunClock::new(self.evaluator.jail.meter(), Rc::clone(&self.episodes.clock));
+        let watch = Stopwatch::start(Rc::new(clock));
+        let wall_clock = Duration::from_secs_f64(limits.wall_clock_seconds);
         let (mut watched, mut entered, entry) = (Ok(()), false, Notify::new());
         let stop = async {
             tokio::select! {
@@ -124,7 +128,7 @@ impl Jails {
                     Stop::Interrupted
                 }
                 // Before the exit, which after a stall may be only the evaluator giving up.
-                () = tokio::time::sleep_until(deadline.into()) => Stop::WallClock,
+                reached = watch.reach(wall_clock) => reached.map_or_else(Stop::Starved, |()| Stop::WallClock),
                 ended = self.evaluator.ended() => {
                     watched = ended;
                     Stop::EvaluatorExited

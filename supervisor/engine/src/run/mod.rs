@@ -1,6 +1,7 @@
 //! One run: two jails, the broker between them, a verdict and its record.
 
 pub mod batch;
+mod clocks;
 mod echo;
 mod episodes;
 pub(crate) mod estimate;
@@ -11,8 +12,10 @@ mod jailed;
 mod jails;
 mod job;
 mod log;
+mod nvidia;
 mod plan;
 pub(crate) mod probe;
+mod processes;
 mod readiness;
 pub mod replay;
 mod resume;
@@ -99,6 +102,7 @@ impl Finished {
 
 impl Runner {
     pub fn new(host: Host, store: Store) -> Result<Self> {
+        Error::unless_utf8(store.dir())?;
         Self::at(Desk::take(store, host.policy.signing_key.as_deref())?, host)
     }
 
@@ -176,6 +180,7 @@ impl Runner {
 
     /// Runs `job` and records it. An error means that there was no run.
     pub fn run(&self, job: &Job<'_>) -> Result<Finished> {
+        job.out.map_or(Ok(()), Error::unless_utf8)?;
         self.interrupt.arm().step("watch for signals")?;
         let digests = self.digests(job.evaluator, &job.snapshot.digest, job.interpreter);
         if let Some(finished) =
@@ -201,7 +206,7 @@ impl Runner {
             logs.evaluator.withhold();
             logs.candidate.withhold();
         }
-        let lease = Lease::take(policy, job, &self.interrupt);
+        let lease = Lease::take(policy, job, &self.home, &self.interrupt);
 
         let mut header = self.header(job, digests, run_id, &directory);
         let mut hidden = vec![self.home.dir(), self.desk.store.dir(), directory.path()];

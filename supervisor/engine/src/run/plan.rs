@@ -1,10 +1,10 @@
 //! Turns a job and a policy into a plan for each role's jails.
 
 use std::collections::BTreeMap;
+use std::env;
 use std::path::{Path, PathBuf};
-use std::{env, thread};
 
-use parlatory_jail::{Access, Particulars, Plan, Scratch};
+use parlatory_jail::{Access, Particulars, Plan, Scratch, cores};
 
 use super::gpu::{Gpus, Lease};
 use super::job::Executable;
@@ -18,9 +18,11 @@ use crate::task::Compute;
 
 pub const RESULTS: &str = "/results";
 pub const PROXY: &str = "/broker-code/candidate_proxy.py";
+const BLAME: &str = "/broker-code/proxy_blame.py";
 const SOCKET: &str = "/broker/candidate.sock";
 const WORKER: &str = "/broker-code/worker.py";
 const FORK_SERVER: &str = "/broker-code/fork_server.py";
+const WORKSPACE: &str = "/workspace";
 const PROGRAM: &str = "/program";
 /// Both roles can import what is here.
 const HELPERS: &str = "/helper-code";
@@ -137,23 +139,32 @@ pub struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     pub fn new(host: &'a Host, role: &'a RolePolicy, name: &str, compute: Compute) -> Self {
-        let limits = role.limits(compute);
+        let mut limits = role.limits(compute);
+        limits.processes = limits.processes.min(host.process_share());
         // Two pools, as numpy and scipy have, must leave room in a small process limit.
-        let threads = (limits.cpu_cores.ceil().min(cores()) as u32).min(role.processes / 4);
+        let threads = (limits.cpu_cores.ceil().min(cores()) as u64).min(limits.processes / 4);
         let threads = threads.max(1).to_string();
         let variables = (VARIABLES.into_iter())
             .chain(THREAD_VARIABLES.map(|name| (name, threads.as_str())))
             .chain([("PATH", SYSTEM_PATH)]);
+        let places = [
+            ("/tmp", role.tmp),
+            ("/dev/shm", role.shm),
+            (WORKSPACE, role.tmp),
+        ];
         let plan = Plan {
             tree: host.base.tree.clone(),
             shelf: None,
-            scratch: vec![scratch("/tmp", role.tmp), scratch("/dev/shm", role.shm)],
+            scratch: places
+                .map(|(path, space)| scratch(path, space, limits.memory_bytes))
+                .into(),
             masked_proc: host.base.masked_proc.clone(),
             writable_proc: false,
+            loopback: role.loopback,
             socket: None,
             hostname: name.into(),
             user: "agent".into(),
-            working_directory: "/workspace".into(),
+            working_directory: WORKSPACE.into(),
             environment: (variables.map(|(name, value)| (name.into(), value.into()))).collect(),
             command: Vec::new(),
             fork_server: None,
@@ -161,7 +172,7 @@ impl<'a> Draft<'a> {
             limits,
             landlock: host.policy.layers.landlock,
             seccomp: host.policy.layers.seccomp,
-            filter: host.base.filter.clone(),
+            filter: host.base.filter(role.loopback).clone(),
         };
         Self { host, role, plan }
     }
@@ -172,6 +183,7 @@ impl<'a> Draft<'a> {
         let executable = match evaluator.executable {
             Executable::Python => {
                 self.plan.tree.file(PROXY, runtime!("candidate_proxy.py"));
+                self.plan.tree.file(BLAME, runtime!("proxy_blame.py"));
                 self.python(job.interpreter, "/task/.venv", hidden)
             }
             Executable::OurBinary | Executable::OurBinaryWithPython(_) => {
@@ -185,7 +197,11 @@ impl<'a> Draft<'a> {
         };
         self.plan.command = [vec![executable], evaluator.arguments.clone()].concat();
         self.plan.tree.extend(&evaluator.tree);
-        self.plan.scratch.push(scratch(RESULTS, RESULTS_SPACE));
+        self.plan.scratch.push(scratch(
+            RESULTS,
+            RESULTS_SPACE,
+            self.plan.limits.memory_bytes,
+        ));
         self.plan.socket = Some(SOCKET.into());
         let wall_clock = job.limits(&self.host.policy).wall_clock_seconds;
         self.set("AGENTIC_CANDIDATE_SOCKET", SOCKET);
@@ -197,6 +213,10 @@ impl<'a> Draft<'a> {
     pub fn serve(&mut self, interpreter: &Interpreter, hidden: &[PathBuf]) {
         let python = self.python(interpreter, "/task-venv", hidden);
         self.plan.tree.file(WORKER, runtime!("worker.py"));
+        (self.plan.tree).file(
+            Path::new(HELPERS).join("frozen_candidate.py"),
+            runtime!("frozen_candidate.py"),
+        );
         self.plan.tree.file(FORK_SERVER, runtime!("fork_server.py"));
         for (name, text) in FORK_SERVER_PARTS.into_iter().chain(KERNEL_LIBRARY) {
             self.plan.tree.file(format!("/broker-code/{name}"), text);
@@ -254,15 +274,11 @@ impl<'a> Draft<'a> {
     }
 }
 
-/// The cores that this process may use, by its affinity and its cgroup.
-pub fn cores() -> f64 {
-    thread::available_parallelism().map_or(1, usize::from) as f64
-}
-
-fn scratch(path: &str, space: Space) -> Scratch {
+/// Well past the memory limit the kernel refuses more. Up to there, the fault keeps its right name.
+fn scratch(path: &str, space: Space, memory_bytes: u64) -> Scratch {
     Scratch {
         path: path.into(),
-        bytes: u64::from(space.mib) << 20,
+        bytes: (u64::from(space.mib) << 20).min(2 * memory_bytes),
         inodes: space.inodes.into(),
     }
 }

@@ -12,9 +12,9 @@ use super::{Evaluator, Finished, HeldOut, Job, Runner, plan};
 use crate::error::Result;
 use crate::record::{Blame, Conditions, Kind};
 use crate::stamp::{self, Stamp};
-use crate::store::{Book, Snapshot};
+use crate::store::{Book, Candidates, Snapshot};
 use crate::task::results::{self, ResultFile};
-use crate::task::{Entry, Mode, Plane, Task, View, public_artifacts};
+use crate::task::{Entry, Mode, Plane, Task, View, public_artifacts, stray};
 use crate::{Inputs, Interpreter, Setting};
 
 const TASK: &str = "/task";
@@ -62,6 +62,10 @@ impl<'a> TaskRunner<'a> {
         interpreter: Interpreter,
     ) -> Result<Self> {
         let (task, (view, fingerprint)) = (&setting.task, setting.survey(plane)?);
+        let known = Candidates::in_store(runner.store().dir());
+        stray::check_shadowing(&view, &task.dir, &interpreter, |_, text| {
+            stray::mentions(text, "handle") || known.has_text(text.as_bytes())
+        })?;
         let mounted = view.entries.iter().filter_map(|entry| match entry {
             Entry::Tree(path) => Some(task.dir.join(path)),
             _ => None,

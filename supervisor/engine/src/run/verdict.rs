@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use parlatory_broker::{Breach, End, Fault, LastCall, Stop, Summary};
 use parlatory_jail::{Ending, Exit};
+use rustix::fs::{AtFlags, statat};
 
 use super::jailed::Jailed;
 use super::jails::Ended;
@@ -46,6 +47,7 @@ pub fn decide(job: &Job<'_>, ended: Ended, record: &mut Record) -> Result<Vec<Re
             }
         },
         End::Stopped(Stop::Interrupted) => return Err(Error::Interrupted),
+        End::Stopped(Stop::Starved(starved)) => return Err(Error::host("finish the run", starved)),
         End::Stopped(Stop::WallClock) => {
             Err(late(&summary, store_wait, record.limits.wall_clock_seconds))
         }
@@ -156,7 +158,7 @@ fn late(summary: &Summary, store_wait: Duration, limit: f64) -> Failure {
     (Outcome::Timeout, blame, reason)
 }
 
-/// An evaluator that dies of a fault, which it did not catch, was not the first to fail.
+/// An evaluator that dies of a fault or of a reply was not the first to fail.
 fn died(evaluator: &Jailed, ending: &Ending, last: Option<&LastCall>, quote: bool) -> Failure {
     let mut reason = format!("the evaluator {}", evaluator.fate(ending));
     if !evaluator.last_words.is_empty() {
@@ -178,11 +180,24 @@ fn died(evaluator: &Jailed, ending: &Ending, last: Option<&LastCall>, quote: boo
         };
     }
     let raised = matches!(ending.exit, Exit::Status(_)) && !ending.out_of_memory;
-    let blame = match last.fault {
-        Some(_) if raised => Blame::Candidate,
-        _ => Blame::Evaluator,
+    // An exit status alone does not say what was raised.
+    let is_candidates = raised && noted_blame(evaluator).unwrap_or(last.fault.is_some());
+    let blame = if is_candidates {
+        Blame::Candidate
+    } else {
+        Blame::Evaluator
     };
     (Outcome::Failed, blame, reason)
+}
+
+/// Whether the evaluator's uncaught exception was the candidate's doing, if the proxy saw one.
+fn noted_blame(evaluator: &Jailed) -> Option<bool> {
+    let tmp = evaluator.jail.scratch(Path::new("/tmp"))?;
+    let is_noted = |name| statat(tmp, name, AtFlags::SYMLINK_NOFOLLOW).is_ok();
+    let notes = [(".blame-candidate", true), (".blame-evaluator", false)];
+    notes
+        .into_iter()
+        .find_map(|(name, blame)| is_noted(name).then_some(blame))
 }
 
 /// Says why a module is missing, if the evaluator died for want of one that is hidden from it.

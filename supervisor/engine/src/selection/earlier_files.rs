@@ -1,4 +1,4 @@
-//! Knows the final data of a format 1 run again. That has no sketch, but its contract has the
+//! Knows the data of a run that has no sketch: one in search, or of format 1. Its contract has the
 //! SHA-256 of each file, which a present file may still give with its line ends changed or its last
 //! rows left off.
 
@@ -9,9 +9,10 @@ use std::path::Path;
 
 use sha2::{Digest, Sha256};
 
-use crate::audit::{Identity, Stored};
-use crate::error::Result;
+use crate::audit::{Audit, Identity, Stored};
+use crate::error::{Error, Result};
 use crate::similarity::{self, Sketch};
+use crate::store::{Book, Store};
 use crate::task::tree::unreadable;
 use crate::task::{Contract, Mode, Plane, Task};
 
@@ -51,6 +52,34 @@ pub fn find_among(runs: &[Stored], task: &Task, ours: Identity<'_>) -> Result<Ha
         earlier_forms(path, &mut look_up).map_err(|error| unreadable(path, error))?;
     }
     Ok(ids)
+}
+
+/// Whether the store has a search run on the largest file that only `task`'s final plane has now.
+pub fn were_searched(store: &Store, task: &Task) -> Result<bool> {
+    let hashes = |contract: &Contract| -> Vec<Hash> {
+        (contract
+            .resources(Plane::Search)
+            .filter_map(|(_, hash)| crate::unhex(hash)))
+        .collect()
+    };
+    let (own, in_search) = (held_out(&task.contract), hashes(&task.contract));
+    let files = (task.contract.resources(Plane::Final)).filter_map(|(path, hash)| {
+        let hash: Hash =
+            crate::unhex(hash).filter(|it| own.contains(it) && !in_search.contains(it))?;
+        Some((task.dir.join(path).metadata().ok()?.len(), hash))
+    });
+    let Some((_, largest)) = files.max() else {
+        return Ok(false);
+    };
+    let (mut seen, mut found) = (HashSet::new(), false);
+    Audit::open(store, &[Book::Search])?.runs("", |run| {
+        found |= seen.insert(run.record.digests.task.clone())
+            && run
+                .contract()
+                .is_some_and(|it| hashes(&it).contains(&largest));
+        Ok::<_, Error>(())
+    })?;
+    Ok(found)
 }
 
 /// The hashes of the final files that are neither notes nor in search too, if there are any such.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::fs::File;
 
-use super::earlier_files::find_among;
+use super::earlier_files::{find_among, were_searched};
 use crate::attempt::{Fingerprint, MAX_SMOKE_PROGRAMS};
 use crate::audit::{Audit, Identity, Stored};
 use crate::error::{Error, Result, Step};
@@ -21,16 +21,17 @@ pub struct FinalData {
 
 impl FinalData {
     /// Reads the resources of both planes.
-    pub fn of(task: &Task) -> Result<Self> {
+    pub fn of(store: &Store, task: &Task) -> Result<Self> {
         let compared = similarity::compare(
             &task.resources(Plane::Final),
             &task.resources(Plane::Search),
         )?;
+        let searched = were_searched(store, task)?;
         let seeds = || Sketch::of_seeds(task.contract.plane(Plane::Final).resets(Mode::Production));
         Ok(Self {
             sketch: compared.sketch.unwrap_or_else(seeds),
-            shared: compared.shared,
-            is_copy: compared.is_copy,
+            shared: if searched { 1.0 } else { compared.shared },
+            is_copy: compared.is_copy || searched,
         })
     }
 }
@@ -55,7 +56,7 @@ impl History {
         data: &FinalData,
     ) -> Result<Self> {
         let path = store.dir().join("attempts.lock");
-        let lock = private_file(&path).and_then(|file| file.lock().map(|()| file));
+        let lock = private_file(&path).and_then(crate::waiting::lock);
         let lock = lock.step(format_args!("lock {}", path.display()))?;
 
         let mut runs = Vec::new();

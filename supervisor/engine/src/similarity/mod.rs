@@ -86,7 +86,11 @@ impl Sketch {
 /// Reads every file of both once.
 pub fn compare(held_out: &[PathBuf], search: &[PathBuf]) -> Result<Comparison> {
     let mut known = Sample::default();
-    each_file(search, |file| known.add_unique(&file))?;
+    let mut known_values = BTreeSet::new();
+    each_file(search, |file| {
+        known.add_unique(&file);
+        known_values.insert(file.values);
+    })?;
 
     let (mut all, mut new) = (Sample::default(), Sample::default());
     let (mut has_new_file, mut total, mut total_new) = (false, 0.0, 0.0);
@@ -98,7 +102,9 @@ pub fn compare(held_out: &[PathBuf], search: &[PathBuf]) -> Result<Comparison> {
         file.counts
             .retain(|hash, _| !known.counts.contains_key(hash));
         let size_new = file.counts.len() as f64 * scale;
-        has_new_file |= size_new >= NEW_PIECES.max(NEW_SHARE * size);
+        // Labels that were shuffled with their rows have new windows, and nothing else.
+        has_new_file |=
+            size_new >= NEW_PIECES.max(NEW_SHARE * size) && !known_values.contains(&file.values);
         (total, total_new) = (total + size, total_new + size_new);
         new.add_unique(&file);
     })?;
@@ -134,12 +140,11 @@ fn each_file(files: &[PathBuf], mut visit: impl FnMut(Sample)) -> Result<()> {
 
 /// Whether a file's name says that it is for people.
 pub(crate) fn is_note(path: &Path) -> bool {
-    const STEMS: [&str; 7] = [
+    const STEMS: [&str; 6] = [
         "readme",
         "license",
         "licence",
         "note",
-        "notes",
         "notice",
         "changelog",
     ];
@@ -148,6 +153,10 @@ pub(crate) fn is_note(path: &Path) -> bool {
         .unwrap_or_default()
         .to_string_lossy()
         .to_lowercase();
-    let (stem, extension) = name.split_once('.').unwrap_or((&name, ""));
-    name == "source.md" || STEMS.contains(&stem) && ["", "txt", "md", "rst"].contains(&extension)
+    let (stem, extension) = name.rsplit_once('.').unwrap_or((&name, ""));
+    match extension {
+        "md" | "rst" => true,
+        "" | "txt" => STEMS.iter().any(|it| stem.starts_with(it)),
+        _ => false,
+    }
 }

@@ -25,6 +25,8 @@ const LONGEST_WORD: usize = 256;
 pub struct Sample {
     pub limit: u64,
     pub counts: HashMap<u64, u32>,
+    /// A hash of a file's values that their order does not change.
+    pub values: u64,
 }
 
 impl Default for Sample {
@@ -32,6 +34,7 @@ impl Default for Sample {
         Self {
             limit: u64::MAX,
             counts: HashMap::new(),
+            values: 0,
         }
     }
 }
@@ -64,6 +67,15 @@ impl Sample {
         (self.counts.iter().filter(|(_, count)| **count == 1)).map(|(hash, _)| *hash)
     }
 
+    /// Undoes a repetition of the whole set, as when a file was appended to itself.
+    fn drop_copies(&mut self) {
+        let with = |times| self.counts.values().filter(|it| **it == times).count();
+        let is_usual = |times: &u32| with(*times) >= (self.counts.len() * 4 / 5).max(5);
+        if let Some(times) = (2..=4).find(is_usual) {
+            (self.counts.values_mut()).for_each(|count| *count = count.div_ceil(times));
+        }
+    }
+
     fn unique_share(&self) -> f64 {
         let all: u64 = self.counts.values().copied().map(u64::from).sum();
         self.unique().count() as f64 / all.max(1) as f64
@@ -84,26 +96,35 @@ pub fn read(file: &mut dyn BufRead) -> io::Result<Sample> {
     if start.contains(&0) {
         binary(file)
     } else {
-        text(file, matches!(start.trim_ascii_start(), [b'{' | b'[', ..]))
+        let is_json = matches!(start.trim_ascii_start(), [b'{' | b'[', ..]);
+        let mut first_line = start.iter().take_while(|it| !b"\r\n".contains(it));
+        text(
+            file,
+            is_json,
+            !is_json && first_line.any(|it| b";\t".contains(it)),
+        )
     }
 }
 
 /// Takes words and numbers, whatever parts them.
-fn text(file: &mut dyn BufRead, is_json: bool) -> io::Result<Sample> {
-    let (mut cutter, mut word, mut is_fraction) = (Cutter::new(32, 4), Vec::new(), false);
+fn text(file: &mut dyn BufRead, is_json: bool, decimal_comma: bool) -> io::Result<Sample> {
+    let (mut cutter, mut word) = (Cutter::new(32, 4), Vec::new());
     let mut take = |byte: u8| {
-        let is_part = byte.is_ascii_alphanumeric() || byte == b'-' || !byte.is_ascii();
+        let byte = if decimal_comma && byte == b',' {
+            b'.'
+        } else {
+            byte
+        };
+        let is_part = byte.is_ascii_alphanumeric() || b"-+.".contains(&byte) || !byte.is_ascii();
         word.extend(is_part.then_some(byte));
         if is_part && word.len() < LONGEST_WORD {
             return;
         }
-        // So that 1.50 is 1.5, and 2.0 is 2.
-        while is_fraction && word.pop_if(|last| *last == b'0').is_some() {}
         if !word.is_empty() {
-            cutter.value(hash(&word));
+            let value = str::from_utf8(&word).ok().and_then(|it| it.parse().ok());
+            cutter.value(value.map_or_else(|| hash(&word), number));
             word.clear();
         }
-        is_fraction = byte == b'.';
         if matches!(
             (is_json, byte),
             (true, b'}' | b']') | (false, b'\n' | b'\r')
@@ -124,16 +145,20 @@ fn array(file: &mut dyn BufRead) -> io::Result<Sample> {
             .iter()
             .skip(1)
             .try_fold(1, |row: u64, it| row.checked_mul(*it));
-        Some((width.filter(|it| (1..=LONGEST_WORD).contains(it))?, row?))
+        Some((
+            width.filter(|it| (1..=LONGEST_WORD).contains(it))?,
+            row?,
+            header.dtype,
+        ))
     });
-    let Some((width, row)) = layout else {
+    let Some((width, row, dtype)) = layout else {
         return binary(file);
     };
     let (mut cutter, mut item) = (Cutter::new(32, 4), Vec::new());
     each_byte(file, |byte| {
         item.push(byte);
         if item.len() == width {
-            cutter.value(hash(&item));
+            cutter.value(item_value(&dtype, &item).map_or_else(|| hash(&item), number));
             item.clear();
             if cutter.in_row == row {
                 cutter.end_row();
@@ -141,6 +166,27 @@ fn array(file: &mut dyn BufRead) -> io::Result<Sample> {
         }
     })?;
     Ok(cutter.finish())
+}
+
+fn item_value(dtype: &str, item: &[u8]) -> Option<f64> {
+    Some(match dtype {
+        "<f8" => f64::from_le_bytes(item.try_into().ok()?),
+        "<f4" => f32::from_le_bytes(item.try_into().ok()?).into(),
+        "<i8" => i64::from_le_bytes(item.try_into().ok()?) as f64,
+        "<i4" => i32::from_le_bytes(item.try_into().ok()?).into(),
+        "|u1" | "|b1" => item[0].into(),
+        _ => return None,
+    })
+}
+
+/// The same for every way to write a number, and for a fraction that was saved in single precision.
+fn number(value: f64) -> u64 {
+    let value = if value.fract() == 0.0 {
+        value
+    } else {
+        f64::from(value as f32)
+    };
+    mix((value + 0.0).to_bits())
 }
 
 /// A value is a byte with the zeros before it, since wide integers and sparse images are mostly zeros.
@@ -174,6 +220,7 @@ struct Cutter {
     row: u64,
     window: u64,
     whole: u64,
+    values: u64,
     in_row: u64,
     in_window: u64,
     value_count: u64,
@@ -190,6 +237,7 @@ impl Cutter {
     }
 
     fn value(&mut self, value: u64) {
+        self.values = self.values.wrapping_add(mix(value));
         self.row = mix(self.row ^ value);
         self.window = (self.window << self.shift).wrapping_add(value);
         self.in_row += 1;
@@ -217,7 +265,13 @@ impl Cutter {
     /// The ranges of the two kinds overlap, so that no small edit takes a file from one to the other.
     fn finish(mut self) -> Sample {
         self.end_row();
-        let mut pieces = Sample::default();
+        if self.value_count > self.row_count {
+            self.rows.drop_copies();
+        }
+        let mut pieces = Sample {
+            values: self.values,
+            ..Sample::default()
+        };
         let (unique, length) = (
             self.rows.unique_share(),
             self.value_count / self.row_count.max(1),

@@ -98,13 +98,16 @@ fn another_way_of_saving_a_table_is_the_same_data() {
                 text.replace(',', ";").replace('.', ",").into(),
             ),
             ("padded", text.replace(".5", ".500").into()),
+            ("exponents", text.replace(".5", ".50e+00").into()),
+            ("twice", csv(&[&rows[..], &rows].concat())),
+            ("npy", npy(&rows)),
             ("one more row", format!("{text}1,2,3\n").into()),
             ("a part", csv(&rows[..count / 2])),
             ("reversed", csv(&reversed)),
             ("gzip", gzip(text.as_bytes())),
             ("json", json(&rows)),
         ] {
-            let note = ("NOTES.txt", csv(&self::rows(9, 200, 3, 1000)));
+            let note = ("DATA.md", csv(&self::rows(9, 200, 3, 1000)));
             let judged = judged(&[("a.csv", csv(&rows))], &[("b", edited), note]);
             assert_eq!(judged, (true, true), "{name}, {count} rows");
         }
@@ -159,6 +162,15 @@ fn a_series_that_goes_on_past_search_is_no_copy() {
 }
 
 #[test]
+fn labels_that_were_shuffled_with_their_rows_are_a_copy() {
+    let (mut x, mut y) = (rows(1, 500, 3, 1000), rows(2, 500, 1, 2));
+    let search = [("x", npy(&x)), ("y", npy(&y))];
+    x.reverse();
+    y.reverse();
+    assert!(compared(&[("x", npy(&x)), ("y", npy(&y))], &search).is_copy);
+}
+
+#[test]
 fn notes_alone_are_no_data() {
     let note = [("README.md", b"The cases come from the seeds.".to_vec())];
     let compared = compared(&note, &note);
@@ -179,6 +191,6 @@ fn the_hashes_that_stores_hold_do_not_change() {
         .unwrap();
     assert_eq!(
         serde_json::to_string(&sketch.hashes).unwrap(),
-        "[13129121384250338981,15905948010341467396]"
+        "[1310755199750931265,13129121384250338981]"
     );
 }

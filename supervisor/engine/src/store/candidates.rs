@@ -1,4 +1,4 @@
-//! Remembers which files have been candidates, so that no evaluator is shown one later.
+//! Remembers which files have been candidates or logs, so that no evaluator is shown one later.
 //!
 //! Each is an empty file that is named by a hash, so a Slurm job can ask without a database.
 
@@ -30,11 +30,19 @@ impl Candidates {
         let Some(store) = &self.0 else { return Ok(()) };
         let mut marks = vec![mark(store, "path", path.as_os_str().as_bytes())];
         marks.extend(Self::text_of(path).map(|text| mark(store, "text", &text)));
-        let write = || -> io::Result<()> {
-            private_directory(&store.dir.join(DIRECTORY))?;
-            marks.iter().try_for_each(|it| private_file(it).map(drop))
-        };
-        write().step("note the program in the store")
+        write(store, &marks).step("note the program in the store")
+    }
+
+    /// Notes that a command's output went to the canonical `path`, which is then no task's file.
+    pub(crate) fn add_output(&self, path: &Path) -> Result<()> {
+        let Some(store) = &self.0 else { return Ok(()) };
+        write(store, &[mark(store, "output", path.as_os_str().as_bytes())])
+            .step("note the output's file in the store")
+    }
+
+    pub(crate) fn has_output(&self, path: &Path) -> bool {
+        let path = path.as_os_str().as_bytes();
+        (self.0.iter()).any(|store| mark(store, "output", path).exists())
     }
 
     /// Whether a candidate has lain at the canonical `path`.
@@ -57,6 +65,11 @@ impl Candidates {
         let is_source = path.extension()? == "py" && path.symlink_metadata().is_ok_and(fits);
         (is_source.then(|| fs::read(path).ok())?).filter(|text| !text.trim_ascii().is_empty())
     }
+}
+
+fn write(store: &Store, marks: &[PathBuf]) -> io::Result<()> {
+    private_directory(&store.dir.join(DIRECTORY))?;
+    marks.iter().try_for_each(|it| private_file(it).map(drop))
 }
 
 fn mark(store: &Store, kind: &str, bytes: &[u8]) -> PathBuf {

@@ -100,10 +100,10 @@ pub struct CallEntry {
     pub request: Payload,
     /// The result, or for a fault or a refusal the message as a JSON string.
     pub reply: Option<Payload>,
-    /// The CPU time that the candidate used for the call, where that was measured.
+    /// The candidate's CPU time since the end of the call before, if it had this one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cpu_seconds: Option<f64>,
-    /// The time that it had for it, without transport and waiting for the host.
+    /// What a time limit counts: its work between the two, and the time that it had for this one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wall_seconds: Option<f64>,
     /// The raw byte strings that followed each frame, in order.

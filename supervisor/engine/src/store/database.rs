@@ -2,7 +2,6 @@
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode};
@@ -12,8 +11,6 @@ use crate::error::{Error, Result, Step};
 
 const SCHEMA: &str = include_str!("schema.sql");
 const VERSION: u32 = 2;
-/// Another supervisor's transaction holds at most a few frames.
-const PATIENCE: Duration = Duration::from_secs(120);
 
 impl Store {
     /// Opens a database that has been made already.
@@ -91,7 +88,7 @@ pub(super) fn mark_version(connection: &Connection) -> rusqlite::Result<()> {
 
 /// Returns the version of the database's schema.
 fn set_up(connection: &Connection, local: bool) -> rusqlite::Result<u32> {
-    connection.busy_timeout(PATIENCE)?;
+    connection.busy_handler(Some(crate::waiting::for_database))?;
     // Our schema has neither, and a store that is being merged may be anybody's.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, false)?;
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_VIEW, false)?;

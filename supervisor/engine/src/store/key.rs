@@ -3,6 +3,7 @@
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -52,8 +53,12 @@ impl Key {
     /// Reads a PKCS #8 file, as OpenSSL writes them.
     pub fn load(path: &Path) -> Result<Self> {
         let mut bytes = Vec::new();
-        let read =
-            File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
+        // Opening a FIFO would wait for a writer.
+        let file = File::options()
+            .read(true)
+            .custom_flags(libc::O_NONBLOCK)
+            .open(path);
+        let read = file.and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
         let text = String::from_utf8_lossy(&bytes);
         let key = SigningKey::from_pkcs8_pem(text.trim_start_matches('\u{feff}').trim());
         let problem = match (read, key) {

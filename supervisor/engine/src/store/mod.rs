@@ -149,7 +149,7 @@ impl Store {
     pub(crate) fn lock(&self) -> Result<File> {
         let path = self.dir.join("store.lock");
         private_file(&path)
-            .and_then(|file| file.lock().map(|()| file))
+            .and_then(crate::waiting::lock)
             .step(format_args!("lock {}", path.display()))
     }
 }

@@ -33,10 +33,10 @@ impl Problem {
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let file = self.file.display();
+        let (file, message) = (self.file.display(), shortened(&self.message));
         let line = match &self.place {
-            Some(place) => format!("{file}: {place}: {}", self.message),
-            None => format!("{file}: {}", self.message),
+            Some(place) => format!("{file}: {}: {message}", shortened(place)),
+            None => format!("{file}: {message}"),
         };
         // Names and values are untrusted, and must neither break the line nor drive a terminal.
         line.chars().try_for_each(|c| {
@@ -82,6 +82,20 @@ impl fmt::Display for Invalid {
 }
 
 impl std::error::Error for Invalid {}
+
+/// Both ends of a text that may quote any amount of a file.
+fn shortened(text: &str) -> String {
+    const KEPT: usize = 600;
+    match (
+        text.char_indices().nth(KEPT),
+        text.char_indices().nth_back(KEPT),
+    ) {
+        (Some((start, _)), Some((end, _))) if start < end => {
+            format!("{}...{}", &text[..start], &text[end..])
+        }
+        _ => text.to_owned(),
+    }
+}
 
 /// The start of `text`, short enough for a message.
 pub(crate) fn excerpt(text: &str) -> String {

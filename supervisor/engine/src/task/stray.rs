@@ -3,6 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::{Entry, View};
+use crate::Interpreter;
+use crate::error::{Error, Result};
 use crate::store::Candidates;
 use crate::tokens::{Token, tokens};
 
@@ -24,7 +27,7 @@ pub(crate) fn in_task(dir: &Path, path: &Path, candidates: &Candidates) -> Optio
     if candidates.has_path(&on_disk) || Candidates::text_of(&on_disk).is_some_and(is_candidate) {
         return Some(Stray::Candidate);
     }
-    (is_log(path) && on_disk.is_file()).then_some(Stray::Log)
+    ((is_log(path) || candidates.has_output(&on_disk)) && on_disk.is_file()).then_some(Stray::Log)
 }
 
 /// Judges an entry beside a wrapped evaluator, whose programs have no form to know them by.
@@ -32,6 +35,40 @@ pub(crate) fn in_folder(on_disk: &Path, candidates: &Candidates) -> Option<Stray
     let is_known = candidates.has_path(on_disk)
         || Candidates::text_of(on_disk).is_some_and(|text| candidates.has_text(&text));
     is_known.then_some(Stray::Candidate)
+}
+
+/// Refuses a view of `dir` in which an `import` of a library would find a file of the view instead,
+/// if `is_suspect` holds for that file's path and text.
+pub(crate) fn check_shadowing(
+    view: &View,
+    dir: &Path,
+    interpreter: &Interpreter,
+    is_suspect: impl Fn(&Path, &str) -> bool,
+) -> Result<()> {
+    for entry in &view.entries {
+        let Entry::Tree(path) = entry else { continue };
+        let name = path.to_str().and_then(|it| it.strip_suffix(".py"));
+        let Some(name) = name.filter(|it| !it.contains('/') && interpreter.is_library(it, dir))
+        else {
+            continue;
+        };
+        let path = dir.join(path);
+        if Candidates::text_of(&path)
+            .is_some_and(|it| is_suspect(&path, &String::from_utf8_lossy(&it)))
+        {
+            let message = format!(
+                "may be a candidate, and the evaluator would import it in place of the library \
+                 `{name}`; rename it, or move it out of the evaluator's directory"
+            );
+            return Err(Error::invalid(&path, message));
+        }
+    }
+    Ok(())
+}
+
+/// Whether Python source has this name outside its strings and comments.
+pub(crate) fn mentions(source: &str, name: &str) -> bool {
+    tokens(source).contains(&Token::Word(name))
 }
 
 /// The files that this command's output is redirected to.

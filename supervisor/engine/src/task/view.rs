@@ -11,6 +11,7 @@ use super::load::Task;
 use super::plane::Plane;
 use super::program::Program;
 use super::stray::{self, Stray};
+use crate::Error;
 use crate::store::{Candidates, Code, Memo, Note};
 
 /// The walk recurses, so it needs a bound.
@@ -47,6 +48,19 @@ pub enum Entry {
         /// What it holds.
         target: PathBuf,
     },
+}
+
+impl View {
+    /// Refuses a view of `dir` that a jail's plan could not hold.
+    pub(crate) fn check_paths(&self, dir: &Path) -> Result<(), Error> {
+        self.entries.iter().try_for_each(|entry| {
+            let (Entry::Tree(path)
+            | Entry::Empty(path)
+            | Entry::Directory(path)
+            | Entry::Link { path, .. }) = entry;
+            Error::unless_utf8(&dir.join(path))
+        })
+    }
 }
 
 /// What the evaluator of `plane` may see of `task`.

@@ -1,6 +1,9 @@
 //! The builder: pid 1 of a role's outer namespaces. When it exits, the kernel ends every jail.
 
+use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+use std::thread;
 use std::time::Duration;
 
 use nix::sys::prctl;
@@ -10,13 +13,15 @@ use nix::unistd::{Pid, setsid};
 use rustix::event::PollFlags;
 use rustix::process::{PidfdFlags, pidfd_open};
 
-use super::events::{await_any, child_signals, readable};
+use super::events::{await_any, child_signals};
 use super::fork_server::ForkServer;
 use super::identity::{Identity, OuterIds};
 use super::worker::{self, Confinement, Handles};
 use super::{init, root};
 use crate::error::{Error, Layer, Result, Step};
+use crate::limits::BUILDER_INTERVAL;
 use crate::message::{Ended, Packet, Request, Socket, Started};
+use crate::procfs::Stat;
 use crate::sys::{self, Reaped, SingleThreaded};
 use crate::{Exit, Particulars, Plan};
 
@@ -48,6 +53,7 @@ pub fn main(
     plan: &Plan,
     identity: Identity,
     opened: Vec<root::Opened>,
+    supervisor: File,
 ) -> Result<()> {
     // The control socket covers the supervisor's death. This covers the launcher's.
     prctl::set_pdeathsig(Signal::SIGKILL)
@@ -74,7 +80,7 @@ pub fn main(
         fork_server,
         jails: Vec::new(),
     }
-    .serve(&children)
+    .serve(&children, &supervisor)
 }
 
 fn pidfd(child: Pid) -> Result<OwnedFd> {
@@ -83,9 +89,29 @@ fn pidfd(child: Pid) -> Result<OwnedFd> {
         .step(Layer::Process, "take hold of the worker")
 }
 
+/// Stops every jail for as long as the supervisor is stopped, since no limit holds meanwhile.
+fn follow_stop(supervisor: &File) {
+    let is_stopped = || {
+        let mut text = [0; 2048];
+        let length = supervisor.read_at(&mut text, 0).unwrap_or(0);
+        Stat::parse(&String::from_utf8_lossy(&text[..length])).is_some_and(|it| it.state == 'T')
+    };
+    if !is_stopped() {
+        return;
+    }
+    // We are pid 1 of a namespace that holds the jails and nothing of the host's.
+    let all = Pid::from_raw(-1);
+    while is_stopped() {
+        _ = kill(all, Signal::SIGSTOP);
+        thread::sleep(BUILDER_INTERVAL);
+    }
+    _ = kill(all, Signal::SIGCONT);
+}
+
 impl Builder<'_> {
-    fn serve(&mut self, children: &SignalFd) -> Result<()> {
+    fn serve(&mut self, children: &SignalFd, supervisor: &File) -> Result<()> {
         loop {
+            follow_stop(supervisor);
             let mut fds = vec![self.control.as_fd(), children.as_fd()];
             fds.extend(
                 self.jails
@@ -93,7 +119,8 @@ impl Builder<'_> {
                     .filter(|jail| !jail.hung_up)
                     .map(|jail| jail.status.as_fd()),
             );
-            let ready = readable(&fds)?;
+            let events = fds.into_iter().map(|fd| (fd, PollFlags::IN));
+            let ready = await_any(events, Some(BUILDER_INTERVAL))?;
 
             let watched = self.jails.iter_mut().filter(|jail| !jail.hung_up);
             for (jail, _) in watched.zip(&ready[2..]).filter(|(_, ready)| **ready) {
@@ -245,7 +272,7 @@ impl Builder<'_> {
             (joined.as_fd(), PollFlags::IN),
             (self.control.as_fd(), PollFlags::RDHUP),
         ];
-        if !await_any(events.into_iter())?[0] {
+        if !await_any(events.into_iter(), None)?[0] {
             return Err(Error::new(
                 Layer::Process,
                 "start the worker",

@@ -9,13 +9,14 @@ use nix::sys::prctl;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::signalfd::SignalFd;
 use nix::unistd::{Pid, sethostname};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, netlink, socket, socket_with};
 use rustix::process::{WaitOptions, wait};
 
 use super::identity::{Identity, OuterIds};
 use super::{events, landlock, root, scratch};
 use crate::error::{Error, Layer, Result, Step};
 use crate::message::{Socket, Started};
-use crate::{Particulars, Plan};
+use crate::{Particulars, Plan, sys};
 
 /// Pseudo-terminals come from a pool that the whole host shares.
 const DEVPTS_OPTIONS: &str = "newinstance,ptmxmode=0666,mode=0600,max=32";
@@ -53,16 +54,29 @@ pub fn main(
     fds.push(open(Path::new("/proc"))?);
     // A kernel without System V IPC has no such list, and no segments.
     fds.push(open(Path::new("/proc/sysvipc/shm")).or_else(|_| open(Path::new("/dev/null")))?);
+    let diagnostics = socket_with(
+        AddressFamily::NETLINK,
+        SocketType::RAW,
+        SocketFlags::CLOEXEC,
+        Some(netlink::SOCK_DIAG),
+    );
+    // Without it, what Unix sockets hold goes uncounted.
+    fds.push(diagnostics.or_else(|_| open(Path::new("/dev/null")))?);
     for scratch in &plan.scratch {
         fds.push(open(&scratch.path)?);
     }
 
+    // Root without a user namespace may lack the capability. The record then says so.
+    let loopback = plan.loopback && raise_loopback().is_ok();
     let children = events::child_signals()?;
     identity.drop_privileges()?;
     // The jail has our uid. This keeps it out of our memory and descriptors, and from our binary.
     prctl::set_dumpable(false).step(Layer::Privileges, "make init undumpable")?;
     lifeline.send(
-        Started { landlock_abi },
+        Started {
+            landlock_abi,
+            loopback,
+        },
         &fds.iter().map(AsFd::as_fd).collect::<Vec<_>>(),
     )?;
     drop(fds);
@@ -72,6 +86,10 @@ pub fn main(
     _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
     while wait(WaitOptions::empty()).is_ok() {}
     Ok(())
+}
+
+fn raise_loopback() -> std::io::Result<()> {
+    sys::raise_loopback(socket(AddressFamily::UNIX, SocketType::DGRAM, None)?.as_fd())
 }
 
 fn furnish(plan: &Plan, id: u32) -> Result<()> {

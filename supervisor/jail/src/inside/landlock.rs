@@ -20,26 +20,38 @@ pub fn ruleset(plan: &Plan) -> Result<Option<(OwnedFd, u32)>> {
         (_, abi) => abi.step(Layer::Landlock, "use Landlock")?,
     };
     let failed = |cause: String| Error::new(Layer::Landlock, "make a Landlock ruleset", cause);
-    let ruleset = rules(plan).map_err(|error| failed(error.to_string()))?;
+    let mut abi = abi.min(USED as u32);
+    let mut ruleset = rules(plan, ABI::from(abi as i32));
+    // A vendor's kernel may report an ABI of which it has only a part, as RHEL 9.7 does with 6.
+    while matches!(ruleset, Err(RulesetError::CreateRuleset(_))) && abi > 1 {
+        abi -= 1;
+        ruleset = rules(plan, ABI::from(abi as i32));
+    }
+    let ruleset = ruleset.map_err(|error| failed(error.to_string()))?;
     let ruleset = ruleset.ok_or_else(|| failed("the kernel handles none of its rights".into()))?;
-    Ok(Some((ruleset, abi.min(USED as u32))))
+    Ok(Some((ruleset, abi)))
 }
 
-fn rules(plan: &Plan) -> std::result::Result<Option<OwnedFd>, RulesetError> {
+fn rules(plan: &Plan, abi: ABI) -> std::result::Result<Option<OwnedFd>, RulesetError> {
     let scratch = plan.scratch.iter().map(|scratch| &scratch.path);
-    let writing = AccessFs::WriteFile | AccessFs::Truncate;
-    let devices = writing | AccessFs::IoctlDev;
-    let ruleset = Ruleset::default()
-        .handle_access(AccessFs::from_all(USED))?
-        .handle_access(AccessNet::from_all(USED))?
-        .scope(Scope::from_all(USED))?
-        .create()?
-        .add_rules(path_beneath_rules(["/"], AccessFs::from_read(USED)))?
+    let all = AccessFs::from_all(abi);
+    let writing = (AccessFs::WriteFile | AccessFs::Truncate) & all;
+    let devices = (writing | AccessFs::IoctlDev) & all;
+    let mut ruleset = Ruleset::default().handle_access(all)?;
+    // Landlock knows ports and not addresses. It is the namespace that keeps a loopback private.
+    if !plan.loopback && !AccessNet::from_all(abi).is_empty() {
+        ruleset = ruleset.handle_access(AccessNet::from_all(abi))?;
+    }
+    if !Scope::from_all(abi).is_empty() {
+        ruleset = ruleset.scope(Scope::from_all(abi))?;
+    }
+    let ruleset = (ruleset.create()?)
+        .add_rules(path_beneath_rules(["/"], AccessFs::from_read(abi)))?
         .add_rules(path_beneath_rules(["/dev"], devices))?
         .add_rules(path_beneath_rules(
             plan.writable_proc.then_some("/proc"),
             writing,
         ))?
-        .add_rules(path_beneath_rules(scratch, AccessFs::from_all(USED)))?;
+        .add_rules(path_beneath_rules(scratch, all))?;
     Ok(ruleset.into())
 }

@@ -49,7 +49,7 @@ fn shed_inheritance() -> io::Result<(SingleThreaded, Socket)> {
 }
 
 fn launch(process: SingleThreaded, control: &Socket) -> Result<()> {
-    let plan = read_plan(control)?;
+    let (plan, supervisor) = read_plan(control)?;
     let identity = Identity::choose(process, plan.host_id)?;
 
     // Root opens the trees first, because the jail's uid may be unable to reach them.
@@ -65,7 +65,7 @@ fn launch(process: SingleThreaded, control: &Socket) -> Result<()> {
     let opened = opened.map_or_else(|| root::open(process, &plan, None), Ok)?;
 
     let builder = process.fork(CloneFlags::empty(), |_| {
-        builder::main(process, control, &plan, identity, opened)
+        builder::main(process, control, &plan, identity, opened, supervisor)
             .unwrap_or_else(|error| control.fail(error));
         0
     });
@@ -74,11 +74,15 @@ fn launch(process: SingleThreaded, control: &Socket) -> Result<()> {
     Ok(())
 }
 
-fn read_plan(control: &Socket) -> Result<Plan> {
+/// It comes with the supervisor's `stat` file.
+fn read_plan(control: &Socket) -> Result<(Plan, File)> {
     let step = "read the jail's plan";
-    let file = control.expect::<()>("the supervisor")?.fds.pop();
-    let file = File::from(file.ok_or_else(|| Error::new(Layer::Process, step, "none was sent"))?);
-    serde_json::from_reader(BufReader::new(file)).step(Layer::Process, step)
+    let files = <[_; 2]>::try_from(control.expect::<()>("the supervisor")?.fds);
+    let [plan, stat] = files
+        .map_err(|_| Error::new(Layer::Process, step, "none was sent"))?
+        .map(File::from);
+    let plan = serde_json::from_reader(BufReader::new(plan)).step(Layer::Process, step)?;
+    Ok((plan, stat))
 }
 
 /// Makes the outer namespaces, which hold the builder and the fork server.

@@ -60,8 +60,10 @@ impl<'a> Confinement<'a> {
         let mut rlimits = vec![
             // At 1 the kernel does not even start the host's crash handler, as it would at 0.
             (Resource::RLIMIT_CORE, 1),
+            // A priority that could be raised again could be lowered between two samples.
+            (Resource::RLIMIT_NICE, 0),
             (Resource::RLIMIT_NOFILE, plan.limits.open_files),
-            // Every writable file is in memory. This also bounds a memfd, which a watcher misses.
+            // Every writable file is in memory. This also bounds a memfd.
             (Resource::RLIMIT_FSIZE, plan.limits.memory_bytes),
         ];
         // Outside a user namespace this rlimit is shared with other runs, so a cgroup is better alone.

@@ -3,13 +3,24 @@
 mod cgroup;
 mod delegation;
 mod estimate;
+mod host_pids;
+mod memory_files;
+mod meter;
+mod pause;
+mod sockets;
 mod watcher;
+
+use std::sync::LazyLock;
+use std::thread;
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use cgroup::Cgroup;
 pub use delegation::{Cgroups, available_memory};
 pub(crate) use estimate::Estimate;
+pub use meter::{Meter, Times};
+pub(crate) use pause::BUILDER_INTERVAL;
+pub use pause::{time_queued, time_stopped};
 pub(crate) use watcher::Watcher;
 
 /// The limits of one jail.
@@ -21,4 +32,11 @@ pub struct Limits {
     pub processes: u64,
     /// For each process.
     pub open_files: u64,
+}
+
+/// The cores that this process may use, by its affinity and its cgroup.
+pub fn cores() -> f64 {
+    static CORES: LazyLock<usize> =
+        LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
+    *CORES as f64
 }

@@ -1,4 +1,4 @@
-//! A thread that ends a jail which has passed its memory limit.
+//! A thread that ends a jail which has passed its memory limit, and keeps its [`Meter`] up to date.
 //!
 //! A cgroup enforces the limit itself, but may kill only a child and leave its parent waiting.
 //! Without a cgroup this is the only bound there is.
@@ -7,13 +7,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::{Cgroup, Estimate};
+use super::meter::own_cpu;
+use super::{Cgroup, Estimate, Meter};
 use crate::error::{Layer, Result, Step};
 
-const CGROUP_INTERVAL: Duration = Duration::from_millis(50);
-const ESTIMATE_INTERVAL: Duration = Duration::from_millis(10);
+const INTERVAL: Duration = Duration::from_millis(10);
+/// A slow sample is followed by a rest, but none so long that 100 ms could pass unseen.
+const LONGEST_INTERVAL: Duration = Duration::from_millis(30);
 
 struct Sample {
     bytes: u64,
@@ -33,17 +35,22 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    pub fn of_cgroup(cgroup: Arc<Cgroup>, end: impl FnOnce() + Send + 'static) -> Result<Self> {
+    pub fn of_cgroup(
+        cgroup: Arc<Cgroup>,
+        meter: Arc<Meter>,
+        end: impl FnOnce() + Send + 'static,
+    ) -> Result<Self> {
         let sample = move || Sample {
             bytes: cgroup.current_bytes().unwrap_or(0),
             over_limit: cgroup.out_of_memory(),
         };
-        Self::start(CGROUP_INTERVAL, sample, end)
+        Self::start(meter, sample, end)
     }
 
     pub fn of_estimate(
-        estimate: Estimate,
+        mut estimate: Estimate,
         limit: u64,
+        meter: Arc<Meter>,
         end: impl FnOnce() + Send + 'static,
     ) -> Result<Self> {
         let sample = move || {
@@ -53,29 +60,29 @@ impl Watcher {
                 over_limit: bytes > limit,
             }
         };
-        Self::start(ESTIMATE_INTERVAL, sample, end)
+        Self::start(meter, sample, end)
     }
 
     fn start(
-        interval: Duration,
-        sample: impl Fn() -> Sample + Send + 'static,
+        meter: Arc<Meter>,
+        mut sample: impl FnMut() -> Sample + Send + 'static,
         end: impl FnOnce() + Send + 'static,
     ) -> Result<Self> {
         let seen = Arc::new(Seen::default());
         let (stop, stopped) = mpsc::channel();
         let shared = Arc::clone(&seen);
         let watch = move || {
-            let mut pause = interval;
+            let mut pause = INTERVAL;
             while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
-                let began = Instant::now();
+                let began = own_cpu();
                 let Sample { bytes, over_limit } = sample();
                 shared.peak_bytes.fetch_max(bytes, Ordering::Relaxed);
                 if over_limit {
                     shared.tripped.store(true, Ordering::SeqCst);
                     return end();
                 }
-                // A jail with many processes must not cost the host a whole core.
-                pause = interval.max(4 * began.elapsed());
+                pause = (4 * own_cpu().saturating_sub(began)).clamp(INTERVAL, LONGEST_INTERVAL);
+                meter.times(false);
             }
         };
         let thread = thread::Builder::new().name("watcher".into()).spawn(watch);

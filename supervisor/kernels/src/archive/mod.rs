@@ -5,7 +5,6 @@ mod searches;
 mod trials;
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use jiff::Timestamp;
 use parlatory_engine::Error;
@@ -20,8 +19,6 @@ use serde::Serialize;
 use crate::{Result, Submission, shelf};
 
 pub use listing::{Entry, Group};
-
-const PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Archive {
     path: PathBuf,
@@ -60,7 +57,7 @@ impl Archive {
             connection: connection.map_err(|error| unusable(path, error))?,
         };
         let is_foreign = archive.read(|connection| {
-            connection.busy_timeout(PATIENCE)?;
+            connection.busy_handler(Some(parlatory_engine::waiting::for_database))?;
             let sql = "SELECT count(*) > 0 AND NOT max(name = 'candidates') FROM sqlite_schema";
             connection.query_one(sql, [], |row| row.get(0))
         })?;

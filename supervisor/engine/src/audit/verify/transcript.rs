@@ -1,6 +1,6 @@
 //! Applies the protocol's rules to a transcript again, and compares it with its verdict.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use parlatory_broker::{Breach, FaultKind, OnFault, Referee, Rules, Seed};
 
@@ -124,10 +124,17 @@ impl<'a> Transcript<'a> {
         let unmet = self.referee.unmet();
         let (calls, resets) = self.referee.tally();
         let listed = record.faults.iter().map(|it| (it.episode, it.kind));
-        let (exceptions, losses): (Vec<_>, Vec<_>) =
+        let (exceptions, mut losses): (Vec<_>, Vec<_>) =
             listed.partition(|(_, kind)| *kind == FaultKind::Exception);
+        let void = record.limits.on_fault == OnFault::Void && !losses.is_empty();
+        // An episode can run out of memory after its last call.
+        let lost: HashSet<u64> = self.losses.iter().map(|(episode, _)| *episode).collect();
+        losses.retain(|(episode, kind)| {
+            *kind != FaultKind::OutOfMemory
+                || lost.contains(episode)
+                || *episode >= resets.len() as u64
+        });
         let exceptions = (record.unlisted_exceptions).saturating_add(exceptions.len() as u64);
-        let void = record.limits.on_fault == OnFault::Void && !self.losses.is_empty();
         let allowed = match record.outcome {
             Outcome::Completed => self.breach.is_none() && unmet.is_none() && !void,
             Outcome::RpcLimit => matches!(self.breach, Some(Breach::Ceiling { .. })),

@@ -118,7 +118,7 @@ impl Replay<'_> {
             evaluator: self.log("evaluator", &policy.evaluator)?,
             candidate: self.log("candidate", &policy.candidate)?,
         };
-        let lease = Lease::take(policy, &job, &runner.interrupt)?;
+        let lease = Lease::take(policy, &job, runner.store(), &runner.interrupt)?;
         let mut hidden = vec![runner.store().dir()];
         hidden.extend(runner.desk.named_key.as_deref());
         let (mut plans, _) = plan::both(&runner.host, &job, &runner.desk.shelf(), &hidden, &lease)?;

@@ -163,7 +163,22 @@ pub fn submit(array: &Array, subcommand: &str, size: &Size, slurm: &Slurm) -> Re
     sbatch.arg(env::current_exe().step("find our own binary")?);
     sbatch.arg(subcommand).arg(array.path());
     let step = format!("submit {size}");
-    let printed = output(&mut sbatch, &step)?;
+    // An `sbatch` whose answer was lost or late reports a failure, though the array is in the queue.
+    parse_id(output(&mut sbatch, &step), &step).or_else(|error| {
+        let jobs = queue(array.name()).map(|it| it.0).unwrap_or_default();
+        let id = jobs
+            .values()
+            .find_map(|job| Some(job.id.split_once('_')?.0.to_owned()));
+        id.ok_or_else(|| {
+            // In case it has arrived since.
+            _ = cancel(array.name());
+            error
+        })
+    })
+}
+
+fn parse_id(printed: Result<String>, step: &str) -> Result<String> {
+    let printed = printed?;
     // A site's wrapper may print first, and a cluster's name may follow.
     let id = printed.lines().last().and_then(|it| it.split(';').next());
     (id.filter(|id| id.parse::<u64>().is_ok()).map(Into::into))

@@ -48,7 +48,8 @@ impl Server {
         patience: Duration,
         interrupt: &Interrupt,
     ) -> Result<Self> {
-        let (mut refused, deadline) = (BTreeMap::new(), Instant::now() + patience);
+        let mut refused = BTreeMap::new();
+        let deadline = unstopped_now() + patience;
         loop {
             let builder = Builder::spawn(plan.clone())?;
             let line = builder.ready()?.fork_server;
@@ -170,6 +171,11 @@ impl Line<'_> {
     }
 
     fn is_late(&self) -> bool {
-        Instant::now() >= self.1
+        unstopped_now() >= self.1
     }
+}
+
+/// A clock that stands still while the supervisor is stopped.
+fn unstopped_now() -> Instant {
+    Instant::now() - parlatory_jail::time_stopped()
 }

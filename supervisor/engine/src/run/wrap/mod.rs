@@ -28,7 +28,7 @@ use crate::error::{Error, Result, Step};
 use crate::record::Kind;
 use crate::store::{Book, Candidates};
 use crate::task::results::ResultFile;
-use crate::task::{Compute, Mode, Plane, Program, View};
+use crate::task::{Compute, Mode, Plane, Program, View, stray};
 use grade::Report;
 
 macro_rules! runtime {
@@ -108,6 +108,12 @@ impl Wrap<'_> {
         let trusted = self.shared.iter().flat_map(fs::canonicalize);
         let trusted: Vec<_> = trusted.chain([self.folder.evaluator.clone()]).collect();
         let view = (self.folder).view([&private[..], &[source]].concat(), &trusted, &candidates)?;
+        view.check_paths(&self.folder.path)?;
+        let script = fs::read_to_string(&self.folder.evaluator).unwrap_or_default();
+        stray::check_shadowing(&view, &self.folder.path, interpreter, |path, _| {
+            let name = path.file_stem().unwrap_or_default().to_string_lossy();
+            !trusted.iter().any(|it| it == path) && stray::mentions(&script, &name)
+        })?;
         let evaluator = self.evaluator(view, &stand_in, shared, stage.path())?;
         let unseen = [&private[..], std::slice::from_ref(&self.folder.path)].concat();
         let inputs = &runner.inputs(interpreter, &unseen).unwatched();

@@ -23,6 +23,9 @@ pub struct Compute {
     pub max_calls: u64,
 }
 
+/// A pebibyte. No host has more, and a cgroup can hold it.
+const MAX_MEMORY_GB: u64 = 1 << 20;
+
 pub(super) fn read(field: &Field) -> Compute {
     let compute = field.object_with(
         &[
@@ -46,10 +49,20 @@ pub(super) fn read(field: &Field) -> Compute {
         evaluator_gpus,
         candidate_gpus,
         cpu_cores: at_least("cpu_cores", 1),
-        memory_gb: at_least("memory_gb", 1),
+        memory_gb: memory_gb(&compute.get("memory_gb")),
         wall_clock_seconds: at_least("wall_clock_seconds", MIN_WALL_CLOCK_SECONDS),
         max_calls: max_calls(&compute.get("max_candidate_rpc_calls")),
     }
+}
+
+fn memory_gb(field: &Field) -> u64 {
+    let Some(gb) = field.at_least(1) else {
+        return 1;
+    };
+    let wanted = format_args!("at most {MAX_MEMORY_GB}, in GiB");
+    field
+        .require(Some(gb).filter(|it| *it <= MAX_MEMORY_GB), wanted)
+        .unwrap_or(1)
 }
 
 fn max_calls(field: &Field) -> u64 {

@@ -82,7 +82,7 @@ impl<'a> Field<'a> {
 }
 
 fn nearest(key: &str, candidates: &[&str]) -> Option<usize> {
-    let key = key.to_lowercase();
+    let key = crate::task::problem::excerpt(key).to_lowercase();
     let likeness = |candidate: &&str| strsim::normalized_damerau_levenshtein(&key, candidate);
     (candidates.iter().map(likeness).enumerate())
         .filter(|&(_, likeness)| likeness >= LIKENESS)
