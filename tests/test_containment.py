@@ -178,14 +178,15 @@ def connect(family, address):
 
 
 @pytest.mark.parametrize(
-    ("kind", "jailed", "by_namespaces_alone"),
+    ("kind", "loopback", "jailed", "by_namespaces_alone"),
     [
-        ("tcp", "EAFNOSUPPORT", "ENETUNREACH"),
-        ("abstract", "ECONNREFUSED", "ECONNREFUSED"),
-        ("path", "ENOENT", "ENOENT"),
+        ("tcp", "true", "ECONNREFUSED", "ECONNREFUSED"),
+        ("tcp", "false", "EAFNOSUPPORT", "ENETUNREACH"),
+        ("abstract", "true", "ECONNREFUSED", "ECONNREFUSED"),
+        ("path", "true", "ENOENT", "ENOENT"),
     ],
 )
-def test_the_hosts_sockets_are_out_of_reach(lab, role, kind, jailed, by_namespaces_alone):
+def test_the_hosts_sockets_are_out_of_reach(lab, role, kind, loopback, jailed, by_namespaces_alone):
     family, address = {
         "tcp": (socket.AF_INET, ("127.0.0.1", 0)),
         "abstract": (socket.AF_UNIX, f"\0{uuid.uuid4().hex}"),
@@ -196,8 +197,9 @@ def test_the_hosts_sockets_are_out_of_reach(lab, role, kind, jailed, by_namespac
         server.listen()
         target = int(family), list(server.getsockname()) if kind == "tcp" else address
         assert connect(*target) == "connected"
-        assert lab.inside(role, connect, *target) == jailed
-        assert lab.inside(role, connect, *target, policy=BARE) == by_namespaces_alone
+        policy = f"{role}.loopback = {loopback}\n"
+        assert lab.inside(role, connect, *target, policy=policy) == jailed
+        assert lab.inside(role, connect, *target, policy=policy + BARE) == by_namespaces_alone
 
 
 def test_nothing_survives_an_episode(lab):
@@ -287,16 +289,16 @@ def test_only_scratch_space_is_writable(lab, role):
         "/tmp/a",
         "/dev/shm/a",
         "/dev/null",
+        "/workspace/a",
         own,
         f"{lab.path}/data/file",
         "/a",
-        "/workspace/a",
     ]
     for layers in ["", BARE]:
         policy = f'{role}.mounts = ["{lab.path}/data"]\n{layers}'
         results = lab.inside(role, write, *paths, policy=policy)
-        assert results[:3] == ["ok"] * 3
-        assert set(results[3:]) <= {"EROFS", "EACCES"}
+        assert results[:4] == ["ok"] * 4
+        assert set(results[4:]) <= {"EROFS", "EACCES"}
     assert (lab.path / "data/file").read_text() == "kept"
 
 

@@ -59,7 +59,9 @@ def test_the_directory_of_a_run_that_never_began_is_removed_once_its_supervisor_
     def directories():
         return {log.parent for log in lab.store.glob("runs/*/candidate.log")}
 
-    with open(lab.write("driver/dev/nvidia0", "")) as node:
+    for name in "nvidia0", "nvidiactl", "nvidia-uvm":
+        lab.write(f"driver/dev/{name}", "").chmod(0o666)
+    with open(lab.path / "driver/dev/nvidia0") as node:
         fcntl.flock(node, fcntl.LOCK_EX)
         (first, _), (second, of_second) = waiting(), waiting()
         for process, left in [(first, of_second), (second, set())]:

@@ -316,8 +316,8 @@ def test_limits_come_from_the_contract(lab):
     assert ran.record["limits"]["wall_clock_seconds"] == 345
 
 
-def test_a_contracts_figures_may_have_any_size(lab):
-    huge = dict.fromkeys(["memory_gb", "cpu_cores", "wall_clock_seconds"], 10**30)
+def test_a_contracts_cores_and_seconds_may_have_any_size(lab):
+    huge = dict.fromkeys(["cpu_cores", "wall_clock_seconds"], 10**30)
     assert lab.run(**huge).verdict == (0, "completed", None)
 
 

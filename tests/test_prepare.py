@@ -189,6 +189,15 @@ def test_wheels_are_downloaded_for_the_other_host(own_lab, index):
     assert ran.status == 1 and "this host's --platform and --python-version" in ran.stderr
 
 
+@pytest.mark.parametrize(("version", "abi"), [("3.14", "cp314"), ("3.14t", "cp314t")])
+def test_wheels_are_downloaded_for_the_other_pythons_abi(own_lab, index, version, abi):
+    for each in "cp314", "cp314t":
+        index.add("alpha", tag=f"cp314-{each}-manylinux_2_28_riscv64")
+    target = ["--platform", "manylinux_2_28_riscv64", "--python-version", version, "--json"]
+    ran = own_lab("prepare", pinned(own_lab, "alpha==1.0"), "--download", "wheels", *target)
+    assert chosen(ran)[0] == f"alpha-1.0-cp314-{abi}-manylinux_2_28_riscv64.whl"
+
+
 def test_a_folder_serves_several_tasks_and_only_with_checked_wheels(own_lab, index):
     lab, folder = own_lab, own_lab.path / "my wheels"
     alpha, beta = index.add("alpha", "1.0", "beta"), index.add("beta")

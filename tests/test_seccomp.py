@@ -33,6 +33,17 @@ def cases(group):
     if "unless" not in group:
         return [([0] * 5, refusal)]
     [(kind, test)] = group["unless"].items()
+    if kind == "sockets":
+        return [
+            (
+                [family, type_, protocol, 0, 0],
+                MARK if any(it.items() <= given.items() for it in test) else refusal,
+            )
+            for family in range(48)
+            for type_ in (1, 2, 3, 5)
+            for protocol in (0, 6, 17, 132)
+            for given in [{"family": family, "type": type_, "protocol": protocol}]
+        ]
     if kind == "no_bits":
         tried = {0: True, **{1 << bit: not test["mask"] >> bit & 1 for bit in range(32)}}
     else:
@@ -87,8 +98,9 @@ def test_what_must_never_be_allowed_is_not(lab, layer):
         request_key keyctl userfaultfd perf_event_open""".split()
     numbers = host.syscall_numbers()
     calls = [[numbers[name], [0] * 5] for name in forbidden]
-    # AF_INET, AF_INET6, AF_NETLINK, AF_PACKET, AF_ALG and AF_VSOCK; then each CLONE_NEW flag.
-    calls += [[numbers["socket"], [family, 1, 0, 0, 0]] for family in (2, 10, 16, 17, 38, 40)]
+    # AF_PACKET, AF_ALG and AF_VSOCK; raw IP, SCTP and netfilter; then each CLONE_NEW flag.
+    calls += [[numbers["socket"], [family, 1, 0, 0, 0]] for family in (17, 38, 40)]
+    calls += [[numbers["socket"], [*it, 0, 0]] for it in [(2, 3, 1), (10, 1, 132), (16, 3, 12)]]
     calls += [[numbers["clone"], [1 << bit, 0, 0, 0, 0]] for bit in (17, *range(25, 31))]
     answers = attempt(lab, "candidate", calls, policy=f'layers.seccomp = "{layer}"')
     assert [answer == MARK for answer in answers] == [layer == "off"] * len(calls)

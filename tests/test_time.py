@@ -118,7 +118,9 @@ def test_stopping_the_supervisor_stops_the_jails_and_the_clocks(lab, stop):
     wait_for_output(lab)
     process.send_signal(stop)
     jailed = [
-        pid for pid, _ in host.descendants(process.pid) if "/broker-code/" in str(host.command_line(pid))
+        pid
+        for pid, _ in host.descendants(process.pid)
+        if "/broker-code/" in str(host.command_line(pid))
     ]
     assert len(jailed) >= 2
     wait_for(lambda: all(state(pid) == "T" for pid in jailed), "the jails to stop")

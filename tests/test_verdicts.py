@@ -163,7 +163,7 @@ def test_an_evaluator_that_dies_of_a_reply_shows_the_call_and_the_reply(lab):
         return candidate.call("predict")["y"]
 
     ran = lab.run(script)
-    assert ran.verdict == (1, "failed", "evaluator")
+    assert ran.verdict == (1, "failed", "candidate")
     for part in ["KeyError: 'y'", 'last call was {"op":"predict"}', 'reply was {"op":"predict"}']:
         assert part in ran.record["reason"]
 

@@ -1,13 +1,7 @@
 """Why a test may end differently in a jail: a pattern for its name, and one for what it says."""
 
 EXPLAINED = {
-    "There are only Unix sockets.": [
-        ("", "Address family not supported"),
-        # asyncio passes over a family that it cannot use, which leaves it nothing to listen on.
-        (r"test_os\.TestSendfile", r"self\.server\.sockets\[0\]"),
-        # It is the child that asks for a TCP socket, and the parent sees only its death.
-        (r"PicklingConnections\.test_pickling", "EOFError"),
-    ],
+    "There are only Unix, TCP, UDP and routing sockets.": [("", "Address family not supported")],
     "The test's clean-up unlinks along sys.path, and expects ENOENT or EACCES but not EROFS.": [
         ("test_import|test_runpy", r"Read-only file system: '\S+\.pyc'"),
     ],

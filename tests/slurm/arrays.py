@@ -3,6 +3,7 @@
 import json
 import os
 import pwd
+import shutil
 import signal
 from pathlib import Path
 
@@ -278,6 +279,14 @@ def test_a_job_refuses_a_task_that_has_changed(lab, cluster):
     ran = lab.finish(process)
     assert ran.status == 4 and f"job {job} was lost (FAILED)" in ran.stderr
     assert "it changed after the batch was submitted" in ran.stderr
+
+
+def test_an_array_that_sbatch_submitted_while_reporting_a_failure_is_followed(lab):
+    sbatch = shutil.which("sbatch", path=lab.environment["PATH"])
+    script = f'#!/bin/sh\n"{sbatch}" "$@" >/dev/null\necho "Socket timed out" >&2\nexit 1\n'
+    lab.write("bin/sbatch", script).chmod(0o755)
+    lab.environment["PATH"] = f"{lab.path}/bin:{lab.environment['PATH']}"
+    assert lab("run", lab.task(), "--slurm", "--json").verdict == (0, "completed", None)
 
 
 def archived(path):
