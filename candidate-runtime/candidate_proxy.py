@@ -14,7 +14,7 @@ import sys
 
 TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
 if TYPE_CHECKING:
-    from types import CodeType, TracebackType
+    from types import TracebackType
     from typing import Any, NoReturn
 
 __all__ = ["CandidateOperationTimeout", "CandidateRejected", "handle", "reject"]
@@ -26,8 +26,10 @@ _MAIN_PID = 2
 
 # Keyed by process and path, so that a forked child never speaks on its parent's connection.
 _idle: dict[tuple[int, str], list[socket.socket]] = {}
-# The last reply, and the lines that asked for it.
-_last: list[tuple[object, list[tuple[CodeType, int]]]] = [(None, [])]
+# The last reply, and every line that has asked for one, itself or through a helper.
+_last: list[object] = []
+_calls: set[tuple[str, int]] = set()
+_CALLERS = 3
 _dumps = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
 
 
@@ -58,10 +60,11 @@ def handle(request: Any, *, timeout_seconds: float | None = None) -> Any:
     if timeout_seconds is not None:
         _check_timeout(request, timeout_seconds)
     frame = _frame(request, timeout_seconds)
-    _last[0] = None, []
+    _last.clear()
     reply = _unwrap(_exchange(path, frame))
     if not _is_reset(request):
-        _last[0] = reply, _callers()
+        _last[:] = [reply]
+        _note_callers()
     return reply
 
 
@@ -74,13 +77,13 @@ def _is_reset(request: object) -> bool:
     return isinstance(request, dict) and request.get("op") == "reset"
 
 
-def _callers() -> list[tuple[CodeType, int]]:
-    callers: list[tuple[CodeType, int]] = []
+def _note_callers() -> None:
     frame = sys._getframe(1).f_back
-    while frame is not None and len(callers) < 4:
-        callers.append((frame.f_code, frame.f_lineno))
+    for _ in range(_CALLERS):
+        if frame is None:
+            return
+        _calls.add((frame.f_code.co_filename, frame.f_lineno))
         frame = frame.f_back
-    return callers
 
 
 def _check_timeout(request: object, seconds: object) -> None:
@@ -188,7 +191,7 @@ def _note_blame(
             from runpy import run_path
 
             judge = run_path("/broker-code/proxy_blame.py")["is_candidates"]
-            role = "candidate" if judge(error, *_last[0]) else "evaluator"
+            role = "candidate" if judge(error, _last, _calls) else "evaluator"
             open(f"/tmp/.blame-{role}", "w").close()
     except Exception:
         pass  # The supervisor then goes by how the last call ended.

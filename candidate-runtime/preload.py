@@ -6,6 +6,7 @@ modules. A refusal leaves this process spoilt, so the supervisor starts another 
 
 from __future__ import annotations
 
+import ctypes
 import json
 import os
 import sys
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 # Less than a pipe holds.
 _MAX_PRINTED = 32 << 10
+_MFD_CLOEXEC = 1
 _GPU_NODES = ("/dev/nvidia", "/dev/dri/", "/dev/kfd")
 # A thread that has been joined may still be listed for a moment.
 _THREAD_GRACE_SECONDS = 0.1
@@ -29,7 +31,8 @@ def converse(supervisor: int) -> bytes:
         request = line.readline()
         if not request:
             return b""
-        with open(os.memfd_create("printed"), "rb") as printed:
+        # conda-forge builds Python for an old glibc, and so without `os.memfd_create`.
+        with open(ctypes.CDLL(None).memfd_create(b"printed", _MFD_CLOEXEC), "rb") as printed:
             saved = os.dup(2)
             _print_to(printed.fileno())
             _import_all(json.loads(request), supervisor)

@@ -88,6 +88,7 @@ def test_a_pool_works_on_python_3_14(own_lab, start):
     program = own_lab.write("pool.py", POOL.replace("METHOD", "None"))
     ran = own_lab("run", own_lab.task(), program, "--json")
     assert ran.value == [2, 4, 6] and ran.record["python"]["version"].startswith("3.14")
+    assert start == "cold" or not ran.record["start"]["cold_imports"]
 
 
 def test_handle_may_return_numpys_values(own_lab):

@@ -42,12 +42,15 @@ def sockets(mib, kind):
     import socket
 
     server, held = socket.create_server(("localhost", 0)), []
-    total = 0
+    total, listener = 0, socket.create_server("listener", family=socket.AF_UNIX, backlog=4096)
     while total < mib << 20:
         if kind == "tcp":
             sender, receiver = socket.create_connection(server.getsockname()), server.accept()[0]
+        elif kind == "unaccepted":
+            sender, receiver = socket.socket(socket.AF_UNIX), None
+            sender.connect("listener")
         else:
-            sender, receiver = socket.socketpair()
+            sender, receiver = socket.socketpair(type=1 + (kind == "datagrams"))
         sender.setblocking(False)
         try:
             while total < mib << 20:
@@ -55,8 +58,8 @@ def sockets(mib, kind):
         except BlockingIOError:
             pass
         held.append(receiver)
-        held.append(sender.close() if kind == "closed" else sender)
-    return held
+        held.append(sender if kind in ("tcp", "unix") else sender.close())
+    return held, listener
 
 
 def closed_memory_files(mib):
@@ -87,10 +90,12 @@ def twins(mib):
         (sockets, ["unix"]),
         (sockets, ["closed"]),
         (sockets, ["tcp"]),
+        (sockets, ["datagrams"]),
+        (sockets, ["unaccepted"]),
         (closed_memory_files, []),
         (twins, []),
     ],
-    ids=["unix", "closed", "tcp", "memory_files", "twins"],
+    ids=["unix", "closed", "tcp", "datagrams", "unaccepted", "memory_files", "twins"],
 )
 def test_memory_counts_wherever_it_is_held(lab, hold, arguments):
     def script(candidate):

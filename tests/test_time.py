@@ -160,6 +160,24 @@ def test_work_between_calls_is_charged_to_the_next_call(lab):
     assert ran.record["usage"]["episodes"][1]["cpu_seconds"] > 0.3
 
 
+def test_an_idle_blas_pool_is_not_work_between_calls(own_lab):
+    def script(candidate):
+        import time
+
+        candidate.reset()
+        candidate.call(size=500)
+        time.sleep(0.5)
+        return candidate.attempt(size=0, timeout_seconds=0.05)
+
+    def handle(request):
+        import numpy as np
+
+        square = np.ones([request.get("size", 0)] * 2)
+        return (square @ square).size
+
+    assert own_lab.run(script, handle, policy="candidate.cpu_cores = 2").value == 0
+
+
 def test_the_evaluator_is_not_blamed_for_the_time_that_a_candidate_took_from_it(lab):
     def script(candidate):
         import time

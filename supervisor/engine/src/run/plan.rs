@@ -36,7 +36,7 @@ const RESULTS_SPACE: Space = Space {
 };
 
 const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin";
-const VARIABLES: [(&str, &str); 6] = [
+const VARIABLES: [(&str, &str); 8] = [
     ("HOME", "/tmp"),
     ("XDG_CACHE_HOME", "/tmp/.cache"),
     ("USER", "agent"),
@@ -44,6 +44,9 @@ const VARIABLES: [(&str, &str); 6] = [
     ("LANG", "C.UTF-8"),
     // A jail ends with a kill, which would lose whatever was still buffered.
     ("PYTHONUNBUFFERED", "1"),
+    // Their idle threads would spin for 100 ms or more, which is charged as work between calls.
+    ("OPENBLAS_THREAD_TIMEOUT", "20"),
+    ("KMP_BLOCKTIME", "1"),
 ];
 
 /// Left alone, each of these libraries starts a thread for every core of the host.

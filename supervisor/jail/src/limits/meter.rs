@@ -193,7 +193,10 @@ impl Meter {
                 let ended_waits = counted.queued - before.counted.queued;
                 // At most, it has waited for all the time that is not accounted for.
                 let waiting = match stat.state {
-                    'R' => (before.waiting + interval.length - ran - ended_waits).max(0.0),
+                    // Nothing says when a new thread began to.
+                    'R' if last.threads.contains_key(&tid) => {
+                        (before.waiting + interval.length - ran - ended_waits).max(0.0)
+                    }
                     _ => 0.0,
                 };
                 // A thread that has run since cannot have been waiting for longer than this interval.

@@ -8,10 +8,13 @@ use crate::procfs::{Proc, field};
 
 // From linux/sock_diag.h and linux/unix_diag.h.
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
-const SHOW_PEER_QUEUE_AND_MEMORY: u32 = 0x04 | 0x10 | 0x20;
+/// Asks for the four attributes that follow.
+const SHOW: u32 = 0x04 | 0x08 | 0x10 | 0x20;
 const PEER: u16 = 2;
+const UNACCEPTED: u16 = 3;
 const QUEUE: u16 = 4;
 const MEMORY: u16 = 5;
+const LISTENING: u8 = 10;
 /// Of `nlmsghdr`, and of `unix_diag_msg` as well.
 const HEADER_BYTES: usize = 16;
 
@@ -52,7 +55,7 @@ fn unix(diagnostics: &OwnedFd) -> Option<u64> {
     request[16] = libc::AF_UNIX as u8;
     // Sockets in every state.
     request[20..24].fill(0xff);
-    request[28..32].copy_from_slice(&SHOW_PEER_QUEUE_AND_MEMORY.to_ne_bytes());
+    request[28..32].copy_from_slice(&SHOW.to_ne_bytes());
     send(diagnostics, &request, SendFlags::empty()).ok()?;
 
     let (mut buffer, mut total) = (vec![0; 32 << 10], 0);
@@ -64,31 +67,44 @@ fn unix(diagnostics: &OwnedFd) -> Option<u64> {
             if half_word(rest, 4)? != SOCK_DIAG_BY_FAMILY {
                 return Some(total);
             }
-            total += held(rest.get(2 * HEADER_BYTES..length as usize)?);
+            total += held(rest.get(HEADER_BYTES..length as usize)?)?;
             rest = rest.get((length as usize).next_multiple_of(4)..)?;
         }
     }
 }
 
-/// What is sent counts with its sender, until that is closed.
-fn held(mut attributes: &[u8]) -> u64 {
-    let (mut sent, mut received, mut has_peer) = (None, None, false);
-    while let Some(length @ 4..) = half_word(attributes, 0) {
-        match half_word(attributes, 2) {
-            Some(PEER) => has_peer = word(attributes, 4) != Some(0),
-            Some(QUEUE) => received = word(attributes, 4),
-            Some(MEMORY) => sent = word(attributes, 4 + 4 * libc::SK_MEMINFO_WMEM_ALLOC as usize),
+/// What is sent counts with its sender, until that is closed. Then the kernel tells only a stream's
+/// length, so any other queue counts as a full buffer.
+fn held(socket: &[u8]) -> Option<u64> {
+    let (kind, state) = (i32::from(*socket.get(1)?), *socket.get(2)?);
+    let (mut sent, mut buffer, mut queued, mut has_peer, mut abandoned) = (0, 0, 0, false, 0);
+    let mut attributes = socket.get(HEADER_BYTES..)?;
+    while let Some(length @ 4..) = half_word(attributes, 0).map(usize::from) {
+        let value = attributes.get(4..length)?;
+        let number = |index: i32| word(value, 4 * index as usize).map(u64::from);
+        match half_word(attributes, 2)? {
+            PEER => has_peer = number(0)? != 0,
+            UNACCEPTED => abandoned = value.chunks(4).filter(|peer| *peer == [0; 4]).count() as u64,
+            QUEUE => queued = number(0)?,
+            MEMORY => {
+                (sent, buffer) = (
+                    number(libc::SK_MEMINFO_WMEM_ALLOC)?,
+                    number(libc::SK_MEMINFO_SNDBUF)?,
+                )
+            }
             _ => {}
         }
         attributes = attributes
-            .get(usize::from(length).next_multiple_of(4)..)
+            .get(length.next_multiple_of(4)..)
             .unwrap_or_default();
     }
-    [sent, received.filter(|_| !has_peer)]
-        .into_iter()
-        .flatten()
-        .map(u64::from)
-        .sum()
+    let orphaned = match kind {
+        _ if state == LISTENING => abandoned * buffer,
+        _ if has_peer || queued == 0 => 0,
+        libc::SOCK_DGRAM => buffer,
+        _ => queued,
+    };
+    Some(sent + orphaned)
 }
 
 fn word(bytes: &[u8], at: usize) -> Option<u32> {
