@@ -64,7 +64,7 @@ def _uses_reply(step: TracebackType, replies: list[object], calls: set[tuple[str
 def _failed(step: TracebackType, statement: ast.stmt) -> list[ast.AST]:
     """The expression that raised. Before Python 3.11, or in unpacking, all of its statement's."""
     expressions = [it for it in ast.iter_child_nodes(statement) if not isinstance(it, ast.stmt)]
-    positions = getattr(step.tb_frame.f_code, "co_positions", list)()
+    positions: Iterable[object] = getattr(step.tb_frame.f_code, "co_positions", list)()
     for position in islice(positions, step.tb_lasti // 2, step.tb_lasti // 2 + 1):
         for node in (node for it in expressions for node in ast.walk(it)):
             if isinstance(node, ast.Subscript | ast.Attribute | ast.Call | ast.BinOp | ast.Compare):

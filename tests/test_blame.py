@@ -51,8 +51,9 @@ def test_an_evaluators_exception_is_blamed_by_what_was_raised(own_lab, body, bla
 
 
 def test_leaked_threads_harm_no_neighbour(lab):
-    # The limit counts all of a user's processes, and only this user has no others.
+    # The limit counts all of a user's processes, so it needs one who has no others.
     need("user", lab.uid is not None or lab.is_root)
+    lab.uid = lab.uid and lab.uid + 1
 
     def starts_a_child(request):
         import subprocess

@@ -62,11 +62,14 @@ fn check(pack: &[u8]) {
     let read = Pack::open(&path).and_then(|pack| read_all(&pack.run()?));
 
     let (mut sound, mut signers) = (true, Vec::new());
-    let walked = Verifier::of_any_signer(Default::default()).pack(&path, &mut |Finding { result, .. }| {
-        sound &= result.is_ok();
-        signers.extend(result.map(|it| it.signer));
-        Ok::<_, Error>(())
-    });
+    let walked = Verifier::of_any_signer(Default::default()).pack(
+        &path,
+        &mut |Finding { result, .. }| {
+            sound &= result.is_ok();
+            signers.extend(result.map(|it| it.signer));
+            Ok::<_, Error>(())
+        },
+    );
     if walked.is_ok() && sound {
         read.unwrap();
         let signer: PublicKey = SIGNER.trim().parse().unwrap();
