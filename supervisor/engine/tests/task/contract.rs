@@ -239,11 +239,11 @@ fn defaults_fill_the_optional_keys() {
 fn integers_have_any_size() {
     let huge = "9".repeat(400);
     let text = edited(contract(), "/protocol/search_seeds/0", &huge);
-    let text = text.replace("\"memory_gb\":4", &format!("\"memory_gb\":{huge}"));
+    let text = text.replace("\"cpu_cores\":", &format!("\"cpu_cores\":{huge}"));
     let contract = Contract::parse(text.as_bytes()).unwrap();
     let search = contract.plane(Plane::Search);
     assert_eq!(search.resets(Mode::Smoke)[0].to_string(), huge);
-    assert_eq!(search.compute.memory_gb, u64::MAX);
+    assert_eq!(search.compute.cpu_cores, u64::MAX);
 }
 
 #[test]
