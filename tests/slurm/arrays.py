@@ -1,5 +1,6 @@
 """--slurm against a real Slurm. `make test-slurm` runs these."""
 
+import fcntl
 import json
 import os
 import pwd
@@ -34,23 +35,24 @@ def lab(lab, cluster):
 
 
 def waits(request):
-    import os
-    import time
+    import fcntl
 
     print("waiting", flush=True)
-    while not os.path.exists(globals()["GATE"]):
-        time.sleep(0.05)
+    with open(globals()["GATE"]) as gate:
+        fcntl.flock(gate, fcntl.LOCK_SH)
 
 
 class Gated:
     """A batch in which some programs wait until the test opens a gate."""
 
     def __init__(self, lab, count, waiting):
-        self.lab, self.gate = lab, lab.path / "gate/open"
-        self.gate.parent.mkdir()
-        policy = lab.policy(f"candidate.mounts = ['{self.gate.parent}']")
+        # A lock, since a change to a mounted file would make `--resume` run everything again.
+        path = lab.write("gate", "")
+        self.lab, self.gate = lab, open(path)
+        fcntl.flock(self.gate, fcntl.LOCK_EX)
+        policy = lab.policy(f"candidate.mounts = ['{path}']")
         self.programs = [
-            lab.program(waits, f"GATE = '{self.gate}'  # {number}")
+            lab.program(waits, f"GATE = '{path}'  # {number}")
             if number in waiting
             else lab.program(prelude=f"NUMBER = {number}")
             for number in range(count)
@@ -100,7 +102,7 @@ def test_twenty_programs_with_a_job_cancelled_midway(lab, cluster):
     for program in batch.programs[7:10]:
         assert f"cannot run {program}: job {job} was lost (CANCELLED)" in first.stderr
 
-    batch.gate.touch()
+    batch.gate.close()
     second = lab.finish(batch.resume())
     assert second.stderr.endswith("20 programs: 20 completed (17 had finished earlier)\n")
     batch.assert_whole(second)
@@ -126,7 +128,7 @@ def test_ctrl_c_cancels_our_jobs_and_no_other(lab, cluster):
     ran = lab.finish(process)
     assert ran.status == 1 and "Cancelled the jobs" in ran.stderr
     wait_for(lambda: cluster.jobs() == [other], "the jobs to end")
-    batch.gate.touch()
+    batch.gate.close()
     batch.assert_whole(lab.finish(batch.resume()))
 
 
@@ -145,7 +147,7 @@ def test_jobs_outlive_the_command_and_are_picked_up(lab, cluster, end):
     lab.environment.update(SQUEUE_PARTITION="other", SQUEUE_STATES="FAILED")
     process = batch.resume()
     assert "Picked up 4 run(s) from earlier jobs.\n" in process.stderr
-    batch.gate.touch()
+    batch.gate.close()
     ran = lab.finish(process)
     batch.assert_whole(ran)
     assert set(cluster.jobs("%F", "all")) == arrays
@@ -177,12 +179,12 @@ def test_a_requeued_job_goes_on_where_it_was(lab, cluster):
     [job] = cluster.jobs()
     cluster("scontrol", "requeue", job)
     wait_for(lambda: cluster.jobs("%T") == ["PENDING"], "the job to be requeued")
-    batch.gate.touch()
+    batch.gate.close()
     # Slurm would hold it back for two minutes, as long as its first credential is valid. It refuses
     # a new one that is from the second in which the first was revoked.
     cluster("scontrol", "update", f"JobId={job}", "StartTime=now+2")
     batch.assert_whole(lab.finish(process))
-    assert len(list(lab.store.glob("runs/*"))) == 4
+    assert len(list(lab.store.glob("runs/*"))) == 3, "the directory of the killed run is removed"
 
 
 def test_a_controller_that_is_down_loses_nothing(lab, cluster):
@@ -191,7 +193,7 @@ def test_a_controller_that_is_down_loses_nothing(lab, cluster):
     cluster.stop("slurmctld")
     try:
         assert any("warning: cannot read Slurm's queue" in line for line in process.stderr)
-        batch.gate.touch()
+        batch.gate.close()
         batch.assert_whole(lab.finish(process))
     finally:
         cluster.start("slurmctld", "-D")

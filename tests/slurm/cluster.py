@@ -47,11 +47,13 @@ def free_ports():
 def stand_in_driver(root):
     """GPU-0 and GPU-1. Jails get plain files for them, which any file system lets them open."""
     (root / "dev").mkdir(parents=True)
+    for name in "nvidia0", "nvidia1", "nvidiactl", "nvidia-uvm":
+        (root / "dev" / name).touch()
+        (root / "dev" / name).chmod(0o666)
     for number in range(2):
         bus = root / f"proc/driver/nvidia/gpus/0000:0{number}:00.0"
         bus.mkdir(parents=True)
         (bus / "information").write_text(f"GPU UUID: GPU-{number}\nDevice Minor: {number}\n")
-        (root / f"dev/nvidia{number}").touch()
         # Slurm takes only a device, but never opens it.
         os.mknod(root / f"nvidia{number}", stat.S_IFCHR, os.stat(os.devnull).st_rdev)
     return root

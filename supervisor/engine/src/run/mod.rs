@@ -146,7 +146,8 @@ impl Runner {
             &self.host.policy,
             Some(interpreter),
             None,
-            private,
+            // A Slurm job has a store of its own.
+            &[private, &[self.desk.store.dir().to_owned()]].concat(),
         )
     }
 

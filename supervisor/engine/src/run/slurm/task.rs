@@ -147,6 +147,7 @@ pub fn serve_task(array: &Path, job: usize) -> Result<()> {
     let (store, policy) = (runner.store(), &runner.host.policy);
     let mut setting = Setting::new(store, policy, task, given, Some(&interpreter), out)?;
     setting.output.extend(work.output.iter().map(Into::into));
+    setting.output.push(runner.desk.store.dir().to_owned());
     let task = TaskRunner::on(Plane::Search, &runner, setting, work.mode, interpreter)?;
     if task.task_digests() != work.digests {
         let cause = "it changed after the batch was submitted";
