@@ -45,7 +45,7 @@ pub use limits::{
     Cgroups, Limits, Meter, Times, available_memory, cores, time_queued, time_stopped,
 };
 pub use plan::{Need, Particulars, Plan, Scratch};
-pub use procfs::field;
+pub use procfs::{HostThreads, field};
 pub use seccomp::{Architecture, Filter, SyscallTable};
 pub use sys::signal_is_ignored;
 #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]

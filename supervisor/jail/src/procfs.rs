@@ -51,6 +51,23 @@ impl Proc {
     }
 }
 
+/// The threads of the whole host.
+pub struct HostThreads {
+    pub runnable: u64,
+    pub all: u64,
+}
+
+impl HostThreads {
+    pub fn count() -> Option<Self> {
+        let load = std::fs::read_to_string("/proc/loadavg").ok()?;
+        let (runnable, all) = load.split(' ').nth(3)?.split_once('/')?;
+        Some(Self {
+            runnable: runnable.parse().ok()?,
+            all: all.parse().ok()?,
+        })
+    }
+}
+
 /// A thread's seconds on a core, and waiting for one.
 #[derive(Clone, Copy, Default)]
 pub struct Schedstat {

@@ -3,6 +3,7 @@
 
 use std::fs;
 
+use parlatory_jail::HostThreads;
 use rustix::process::{Resource, getrlimit, getuid};
 
 use crate::error::{Error, Result};
@@ -27,12 +28,7 @@ impl Room {
     /// `None` if there is no limit.
     pub fn measure() -> Option<Self> {
         let limit = getrlimit(Resource::Nproc).current?;
-        let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
-        let on_host = load
-            .split([' ', '/'])
-            .nth(4)
-            .and_then(|it| it.parse::<u64>().ok());
-        let used = match on_host {
+        let used = match HostThreads::count().map(|it| it.all) {
             // Root's jails have other uids, with the same limit.
             _ if getuid().is_root() => 0,
             // Counting our own is slow, and of no use if everybody's make little difference.

@@ -41,14 +41,17 @@ impl Candidates {
     }
 
     pub(crate) fn has_output(&self, path: &Path) -> bool {
-        let path = path.as_os_str().as_bytes();
-        (self.0.iter()).any(|store| mark(store, "output", path).exists())
+        self.has_mark("output", path)
     }
 
     /// Whether a candidate has lain at the canonical `path`.
     pub(crate) fn has_path(&self, path: &Path) -> bool {
+        self.has_mark("path", path)
+    }
+
+    fn has_mark(&self, kind: &str, path: &Path) -> bool {
         let path = path.as_os_str().as_bytes();
-        (self.0.iter()).any(|store| mark(store, "path", path).exists())
+        (self.0.iter()).any(|store| mark(store, kind, path).exists())
     }
 
     /// Whether a candidate has had this text. A snapshot tells of one that a merge brought.

@@ -4,7 +4,6 @@
 //! jail would have got its work done sooner with the cores to itself.
 
 use std::collections::HashMap;
-use std::fs;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -12,7 +11,7 @@ use nix::time::{ClockId, clock_getcpuclockid};
 use nix::unistd::Pid;
 
 use super::time_stopped;
-use crate::procfs::{self, INIT, Proc, Schedstat, Stat, WORKER};
+use crate::procfs::{self, HostThreads, INIT, Proc, Schedstat, Stat, WORKER};
 
 /// A sample stands at least this long, and for a multiple of what it cost.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(4);
@@ -225,7 +224,9 @@ impl Meter {
         }
 
         // This thread is among the host's runnable ones.
-        let outside = runnable_on_host().saturating_sub(runnable + 1);
+        let outside = HostThreads::count()
+            .map_or(0, |it| it.runnable)
+            .saturating_sub(runnable + 1);
         // A thread may also wait for its siblings' brief children, which no sample sees.
         let is_hosts_doing = threads.len() == 1 || outside > 0 || last.was_host_busy;
         let totals = &mut *lock(&self.totals);
@@ -248,12 +249,6 @@ fn scheduling(proc: &Proc, thread: &str, stat: &Stat) -> Option<Scheduling> {
         priority: stat.priority,
         affinity: procfs::word(&status, "Cpus_allowed:")?.to_owned(),
     })
-}
-
-fn runnable_on_host() -> u64 {
-    let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
-    let count = load.split([' ', '/']).nth(3);
-    count.and_then(|it| it.parse().ok()).unwrap_or(0)
 }
 
 /// The CPU time of the calling thread.
