@@ -7,6 +7,7 @@ PYTHON ?= $(shell for python in /usr/bin/python3 python3; do \
 
 TASK := resources/tasks/co2-forecast
 DEMO := PARLATORY_STORE=target/demo target/release/parlatory
+RUNTIME := $(wildcard $(patsubst %,candidate-runtime/%/*.py,host evaluator candidate shared))
 JAILED := --python .venv/bin/python
 
 .PHONY: demo test lint bench test-full test-slurm test-vm soak fuzz release dist
@@ -39,12 +40,12 @@ lint: .venv/tools.installed
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	.venv/bin/ruff format --check
 	.venv/bin/ruff check
-	.venv/bin/mypy --strict candidate-runtime/*.py resources/kernels/*.py $(TASK)/*.py \
+	.venv/bin/mypy --strict $(RUNTIME) resources/kernels/*.py $(TASK)/*.py \
 		resources/benchmarks/*/*.py resources/benchmarks/examples/*/*.py supervisor/python/parlatory
 	for source in resources/tasks/*/program_0/src $(TASK)/programs/*/src \
 		resources/tasks/template/evaluate.py 'resources/tasks/digits/*.py' \
-		candidate-runtime/wrap resources/wrap tests/bench; do \
-		MYPYPATH=candidate-runtime .venv/bin/mypy --strict $$source || exit; done
+		resources/wrap tests/bench; do \
+		MYPYPATH=candidate-runtime/shared:candidate-runtime/evaluator .venv/bin/mypy --strict $$source || exit; done
 
 # ROWS may name some of the rows. See docs/performance.md.
 bench: release .venv/scipy.installed

@@ -44,7 +44,7 @@ pub use candidate::{Candidate, Death};
 pub use clock::{Clock, Cost, Reading, Starved, Stopwatch, WallClock};
 pub use fault::{Fault, FaultKind};
 pub use json::{JsonError, JsonProblem, MAX_DEPTH, validate};
-pub use rules::{OnFault, Referee, Resets, Rules, Ticket};
+pub use rules::{OnFault, Resets, RuleState, Rules, Ticket};
 pub use seed::Seed;
 pub use serve::serve;
 pub use summary::{End, LastCall, Stop, Summary};

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use crate::connection::Connection;
 use crate::listener::Arrival;
-use crate::rules::{Referee, Ticket};
+use crate::rules::{RuleState, Ticket};
 use crate::spool::Parked;
 use crate::wire::{self, Id, Request};
 use crate::{BadFrame, Breach, Cost, End, Reply};
@@ -38,7 +38,7 @@ pub(crate) enum Admitted {
 /// Checks, counts and queues a frame. A breach is answered here, and ends the run.
 pub(crate) async fn admit(
     queue: &mut Queue,
-    referee: &mut Referee,
+    rule_state: &mut RuleState,
     Arrival {
         mut connection,
         frame,
@@ -52,7 +52,7 @@ pub(crate) async fn admit(
         Ok(request) => request,
         Err(bad) => return Err(refuse(&mut connection, &id, bad.into()).await),
     };
-    let (ticket, ruling) = referee.admit(request.reset.as_ref());
+    let (ticket, ruling) = rule_state.admit(request.reset.as_ref());
     let (unserved, admitted) = match ruling {
         Ok(()) if request.reset.is_some() => (Reply::Unanswered, Ok(Admitted::Reset)),
         Ok(()) => (Reply::Unanswered, Ok(Admitted::Call)),

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use crate::listener::Listener;
 use crate::queue::{self, Admitted, Pending, Queue};
-use crate::rules::Referee;
+use crate::rules::RuleState;
 use crate::spool::Budget;
 use crate::vigil::Vigil;
 use crate::wire::{self, Answer};
@@ -36,7 +36,7 @@ pub async fn serve(
     let mut broker = Broker {
         listener: Listener::new(listener, &budget),
         queue: Queue::new(),
-        referee: Referee::new(rules),
+        rule_state: RuleState::new(rules),
         worker: Worker::new(candidate, &budget),
         transcript,
         vigil: Vigil::new(),
@@ -48,8 +48,8 @@ pub async fn serve(
     let end = broker.wind_down(first_cause).await;
     broker.listener.close().await;
 
-    let unmet = broker.referee.unmet();
-    let (calls, resets, log) = broker.referee.finish();
+    let unmet = broker.rule_state.unmet();
+    let (calls, resets, log) = broker.rule_state.finish();
     Summary {
         end,
         calls,
@@ -67,7 +67,7 @@ pub async fn serve(
 struct Broker<'a, C, T> {
     listener: Listener,
     queue: Queue,
-    referee: Referee,
+    rule_state: RuleState,
     worker: Worker<'a, C>,
     transcript: &'a mut T,
     vigil: Vigil,
@@ -89,7 +89,7 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
                     arrival = self.listener.next() => arrival?,
                     never = self.vigil.keep() => match never {},
                 };
-                queue::admit(&mut self.queue, &mut self.referee, arrival).await?;
+                queue::admit(&mut self.queue, &mut self.rule_state, arrival).await?;
             }
             self.serve_front(stop.as_mut()).await?;
         }
@@ -97,7 +97,7 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
 
     async fn serve_front(&mut self, stop: Pin<&mut impl Future<Output = Stop>>) -> Result<(), End> {
         let episode = self.queue[0].ticket.episode;
-        if let Some(reply) = self.referee.already_lost(episode) {
+        if let Some(reply) = self.rule_state.already_lost(episode) {
             return Ok(self.reply(reply).await?);
         }
         let question = self.begin_front().await?;
@@ -107,7 +107,7 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
         match answer.inspect_err(|_| self.in_flight = Some(cost.wall))? {
             Some(Answer::Result(value)) => Ok(self.reply(Reply::Result(value)).await?),
             Some(Answer::Exception { message, traceback }) => {
-                let reply = self.referee.raised(episode, message, &traceback);
+                let reply = self.rule_state.raised(episode, message, &traceback);
                 Ok(self.reply(reply).await?)
             }
             Some(Answer::Death(death)) => self.lose_episode(1, &death).await,
@@ -131,7 +131,7 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
             request: call.frame.take_up()?.slice(request.value.clone()),
             room: call.id.room(),
             time_limit: self
-                .referee
+                .rule_state
                 .time_limit(request.reset.is_some(), request.timeout),
         })
     }
@@ -151,7 +151,7 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
                 arrival = self.listener.next() => arrival?,
                 never = self.vigil.keep() => match never {},
             };
-            let admitted = queue::admit(&mut self.queue, &mut self.referee, arrival).await?;
+            let admitted = queue::admit(&mut self.queue, &mut self.rule_state, arrival).await?;
             if admitted == Admitted::Reset {
                 return Ok(None);
             }
@@ -185,8 +185,9 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
         loop {
             match self.listener.next_sent().await? {
                 Some(arrival) => {
-                    let referee = &mut self.referee;
-                    if queue::admit(&mut self.queue, referee, arrival).await? == Admitted::Reset {
+                    let rule_state = &mut self.rule_state;
+                    if queue::admit(&mut self.queue, rule_state, arrival).await? == Admitted::Reset
+                    {
                         self.cancel(1, NEXT_RESET).await?;
                     }
                 }
@@ -210,7 +211,7 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
     /// Ends the front call's episode, and fails the first `calls` calls with it.
     async fn lose_episode(&mut self, calls: usize, death: &Death) -> Result<(), End> {
         for _ in 0..calls {
-            let reply = self.referee.lose(self.queue[0].ticket.episode, death);
+            let reply = self.rule_state.lose(self.queue[0].ticket.episode, death);
             self.reply(reply).await?;
         }
         self.end_episode().await
@@ -219,10 +220,10 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
     /// A limit that it passed after its last call is still a fault, though no reply can tell of it.
     async fn end_episode(&mut self) -> Result<(), End> {
         if let Some((episode, death)) = self.worker.over_limit() {
-            self.referee.lose(episode, &death);
+            self.rule_state.lose(episode, &death);
         }
         self.worker.stop().await?;
-        self.referee
+        self.rule_state
             .void()
             .cloned()
             .map_or(Ok(()), |fault| Err(End::Void(fault)))

@@ -17,7 +17,7 @@ from types import ModuleType
 
 import pytest
 
-PROXY = Path(__file__).parents[1] / "candidate_proxy.py"
+PROXY = Path(__file__).parents[1] / "evaluator/candidate_proxy.py"
 MAX_FRAME = 64 << 20
 connections = count()
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 _spec = importlib.util.spec_from_file_location(
-    "parlatory_arrays", Path(__file__).parents[1] / "parlatory_arrays.py"
+    "parlatory_arrays", Path(__file__).parents[1] / "shared/parlatory_arrays.py"
 )
 arrays = importlib.util.module_from_spec(_spec)
 _spec.loader.exec_module(arrays)

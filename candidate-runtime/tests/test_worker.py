@@ -12,7 +12,7 @@ from typing import Any
 
 import pytest
 
-WORKER = Path(__file__).parents[1] / "worker.py"
+WORKER = Path(__file__).parents[1] / "candidate/worker.py"
 ECHO = "def handle(request): return request"
 
 

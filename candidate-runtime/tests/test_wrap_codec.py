@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 RUNTIME = Path(__file__).parents[1]
-sys.path += [str(RUNTIME), str(RUNTIME / "wrap")]
+sys.path.append(str(RUNTIME / "shared"))
 
 from wrap_codec import MAX_DEPTH, Codec, NonFinite  # noqa: E402
 

@@ -64,7 +64,7 @@ impl<'a> Candidate<'a> {
         let ours = self.contract().parameters();
         let unread = |key: &&str| !ours.contains(key) && !read.contains(*key);
         let keys = self.bundle.parameters.keys();
-        let mut unread = Vec::from_iter(keys.filter(unread).map(str::to_owned));
+        let mut unread = keys.filter(unread).map(str::to_owned).collect::<Vec<_>>();
         // The bundle may keep settings of its own in a node that it reads.
         for &name in ours.iter().filter(|&&name| !read.contains(name)) {
             let node = self.bundle.parameters.get(name);
@@ -77,7 +77,7 @@ impl<'a> Candidate<'a> {
 
     /// The matrix on `x`, in the current episode.
     pub fn gram(&mut self, x: &Points) -> Result<DMatrix<f64>, Failure> {
-        self.gram_in_order(x, &Vec::from_iter(0..x.count()))
+        self.gram_in_order(x, &(0..x.count()).collect::<Vec<_>>())
     }
 
     /// The same matrix, though the candidate gets the rows in `order`.
@@ -195,7 +195,7 @@ mod tests {
     ) -> (Result<DMatrix<f64>, String>, Vec<serde_json::Value>) {
         let bundle = Bundle::new("test", contract, "pass", json::parse("{}").unwrap());
         let frame = |(id, result)| json!({"id": id, "result": result});
-        let (client, broker) = scripted(&Vec::from_iter((1..).zip(replies).map(frame)));
+        let (client, broker) = scripted(&(1..).zip(replies).map(frame).collect::<Vec<_>>());
         let x = Points::new(1, vec![10.0, 20.0, 30.0]);
         let gram = Candidate::new(client, &bundle).gram_in_order(&x, &[2, 0, 1]);
         (gram.map_err(|failure| failure.to_string()), sent(broker))

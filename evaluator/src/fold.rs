@@ -73,7 +73,9 @@ fn on_fold(
 /// The geometric mean over the groups of each one's mean `nmse`.
 pub(crate) fn geomean_nmse(tasks: &[EpisodeScore], failures: &[FailedEpisode]) -> f64 {
     let scored = tasks.iter().flat_map(|row| Some((&row.task, row.nmse?)));
-    let all = Vec::from_iter(scored.chain(failures.iter().map(|row| (&row.task, PENALTY))));
+    let all = scored
+        .chain(failures.iter().map(|row| (&row.task, PENALTY)))
+        .collect::<Vec<_>>();
     let groups = all.chunk_by(|a, b| group_of(a.0) == group_of(b.0));
     mean(groups.map(|folds| mean(folds.iter().map(|fold| fold.1)).ln())).exp()
 }

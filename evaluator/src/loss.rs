@@ -114,9 +114,10 @@ fn by_unit<'a>(
 
 /// Our own metrics are acronyms.
 pub fn title(metric: &str) -> String {
-    match METRICS.contains(&metric) {
-        true => metric.to_uppercase(),
-        false => metric.to_owned(),
+    if METRICS.contains(&metric) {
+        metric.to_uppercase()
+    } else {
+        metric.to_owned()
     }
 }
 

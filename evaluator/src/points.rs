@@ -48,7 +48,10 @@ impl Points {
 
     /// The points at `indices`, in that order.
     pub(crate) fn select(&self, indices: &[usize]) -> Self {
-        let points = Vec::from_iter(indices.iter().map(|&index| self.point(index)));
+        let points = indices
+            .iter()
+            .map(|&index| self.point(index))
+            .collect::<Vec<_>>();
         Self::new(self.dimension(), points.concat())
     }
 

@@ -97,7 +97,9 @@ fn on_episodes(
     // A fold's NLPD and RMSE are in the targets' own unit, so its penalties must be too.
     let scale = |episode: &Episode| episode.fold.as_ref().map_or(1.0, |fold| fold.scale);
     let failed = (set.episodes.iter().zip(&results)).filter(|(_, result)| result.is_err());
-    let failed_scales = Vec::from_iter(failed.map(|(episode, _)| scale(episode)));
+    let failed_scales = failed
+        .map(|(episode, _)| scale(episode))
+        .collect::<Vec<_>>();
     let (tasks, failures) = sort_results(names.zip(results))?;
     let mean_of = |measure: fn(&EpisodeScore) -> f64, penalty: fn(f64) -> f64| {
         mean((tasks.iter().map(measure)).chain(failed_scales.iter().copied().map(penalty)))
@@ -178,7 +180,7 @@ fn on_each(
                     None => on_episode(episode, grid, blocks, asking).map(|score| vec![score]),
                 });
                 match scores {
-                    Ok(scores) => Vec::from_iter(scores.into_iter().map(Ok)),
+                    Ok(scores) => scores.into_iter().map(Ok).collect::<Vec<_>>(),
                     Err(failure) => vec![Err(failure); batch.len()],
                 }
             };
@@ -255,9 +257,12 @@ mod tests {
         let ((mut episodes, kernel), (small, _)) = (sample_of("greenhouse"), sample_of("bbo"));
         episodes.splice(5..5, small.into_iter().take(2));
         let results = |threads| {
-            let gram = &mut |x: &Points, fitted| match *x == episodes[2].x {
-                true => Err(Failure::candidate("too hard")),
-                false => kernel.blocks(x, fitted),
+            let gram = &mut |x: &Points, fitted| {
+                if *x == episodes[2].x {
+                    Err(Failure::candidate("too hard"))
+                } else {
+                    kernel.blocks(x, fitted)
+                }
             };
             let mut results = on_each(&episodes, &Grid::EPISODE, gram, threads).unwrap();
             (results.iter_mut().flatten()).for_each(|score| score.runtime_seconds = 0.0);

@@ -28,11 +28,11 @@ pub const DIRECTORY: &str = "benchmark";
 pub const RUNTIME: [(&str, &str); 2] = [
     (
         "benchmark_host.py",
-        include_str!("../../candidate-runtime/benchmark_host.py"),
+        include_str!("../../candidate-runtime/evaluator/benchmark_host.py"),
     ),
     (
         "parlatory_benchmark.py",
-        include_str!("../../candidate-runtime/parlatory_benchmark.py"),
+        include_str!("../../candidate-runtime/evaluator/parlatory_benchmark.py"),
     ),
 ];
 
@@ -222,9 +222,12 @@ impl Claim {
         asked: &Asked,
     ) -> Result<(), String> {
         let claimed = &self.metadata;
-        let same = |key: &str, found: Value, expected: Value| match found == expected {
-            true => Ok(()),
-            false => Err(format!("{key} is {found}, and should be {expected}")),
+        let same = |key: &str, found: Value, expected: Value| {
+            if found == expected {
+                Ok(())
+            } else {
+                Err(format!("{key} is {found}, and should be {expected}"))
+            }
         };
         same("candidate_id", json!(self.candidate_id), json!(id))?;
         same("split", json!(claimed.split), json!(set.split))?;
@@ -234,7 +237,11 @@ impl Claim {
             return Err("score is not finite".to_owned());
         }
 
-        let mut due = BTreeSet::from_iter(set.episodes.iter().map(|episode| &episode.name));
+        let mut due = set
+            .episodes
+            .iter()
+            .map(|episode| &episode.name)
+            .collect::<BTreeSet<_>>();
         let failed = claimed.failures.iter().map(|row| &row.task);
         let mut names = claimed.tasks.iter().map(|row| &row.task).chain(failed);
         if let Some(name) = names.find(|name| !due.remove(name)) {
@@ -265,9 +272,10 @@ impl Claim {
             json!(claimed.failures.len()),
         )?;
         // One matrix may serve many episodes, or one episode take many.
-        match asked.failures > 0 && claimed.failures.is_empty() {
-            true => Err("the candidate failed, but no episode is listed in failures".to_owned()),
-            false => Ok(()),
+        if asked.failures > 0 && claimed.failures.is_empty() {
+            Err("the candidate failed, but no episode is listed in failures".to_owned())
+        } else {
+            Ok(())
         }
     }
 

@@ -48,9 +48,11 @@ pub(crate) struct Sample {
 impl Sample {
     pub fn take(x: &Points, blocks: &Blocks) -> Self {
         let out_of = blocks.fit.nrows();
-        let mut rows = Vec::from_iter(0..out_of);
+        let mut rows = (0..out_of).collect::<Vec<_>>();
         rows.sort_by(|&a, &b| x.point(a)[0].total_cmp(&x.point(b)[0]));
-        let rows = Vec::from_iter(spaced(out_of, ROWS).map(|place| rows[place]));
+        let rows = spaced(out_of, ROWS)
+            .map(|place| rows[place])
+            .collect::<Vec<_>>();
         let entry = |i: usize, j: usize| blocks.fit[(rows[i].max(rows[j]), rows[i].min(rows[j]))];
         Self {
             matrix: DMatrix::from_fn(rows.len(), rows.len(), entry),
@@ -64,11 +66,11 @@ impl Sample {
         let (queries, fitted): (Vec<_>, Vec<_>) =
             (0..self.rows.len()).partition(|at| at % HELD_OUT == 1);
         let order = [&fitted[..], &queries].concat();
-        let rows = Vec::from_iter(order.iter().map(|&at| self.rows[at]));
-        let y = Vec::from_iter(rows.iter().map(|&row| dataset.y()[row]));
+        let rows = order.iter().map(|&at| self.rows[at]).collect::<Vec<_>>();
+        let y = rows.iter().map(|&row| dataset.y()[row]).collect::<Vec<_>>();
         let (fit_y, query_y) = y.split_at(fitted.len());
         let centre = mean(fit_y.iter().copied());
-        let centred = Vec::from_iter(fit_y.iter().map(|y| y - centre));
+        let centred = fit_y.iter().map(|y| y - centre).collect::<Vec<_>>();
         let matrix = self.matrix.select_rows(&order).select_columns(&order);
         let mut fit = gp::fit(Blocks::of(matrix, fitted.len()), &centred, &Grid::IN_SAMPLE).ok()?;
         fit.predictions.iter_mut().for_each(|it| it.mean += centre);
@@ -100,7 +102,7 @@ impl Sketch {
                 spaced(scored.len(), EPISODES).filter_map(sketch).collect()
             }
         };
-        let shown = Vec::from_iter(spaced(sample.rows.len(), MATRIX_ROWS));
+        let shown = spaced(sample.rows.len(), MATRIX_ROWS).collect::<Vec<_>>();
         let row = |i: usize| {
             shown[..=i]
                 .iter()

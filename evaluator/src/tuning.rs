@@ -41,7 +41,7 @@ impl Space {
 
     pub fn parse(text: &str) -> Result<Self, Problem> {
         let written = json::parse(text)?;
-        let mut paths = Vec::from_iter(written.keys());
+        let mut paths = written.keys().collect::<Vec<_>>();
         if !(1..=PRIMES.len()).contains(&paths.len()) {
             return Err(Problem::new(format!(
                 "must be an object with 1 to {} parameters, like \
@@ -142,13 +142,15 @@ impl Axis {
                 is_log,
                 is_whole,
             } => {
-                let value = match is_log {
-                    true => (lower.ln() + unit * (upper.ln() - lower.ln())).exp(),
-                    false => lower + unit * (upper - lower),
+                let value = if is_log {
+                    (lower.ln() + unit * (upper.ln() - lower.ln())).exp()
+                } else {
+                    lower + unit * (upper - lower)
                 };
-                match is_whole {
-                    true => Value::Int((value.round_ties_even() as i128).to_string().into()),
-                    false => Value::Float(value),
+                if is_whole {
+                    Value::Int((value.round_ties_even() as i128).to_string().into())
+                } else {
+                    Value::Float(value)
                 }
             }
         }
@@ -200,12 +202,11 @@ mod tests {
     fn trials(space: &str, initial: &str, budget: usize) -> Result<Vec<String>, String> {
         let initial = json::parse(initial).unwrap();
         let trials = Space::parse(space).and_then(|space| space.trials(&initial, budget));
-        Ok(Vec::from_iter(
-            trials
-                .map_err(|p| p.to_string())?
-                .iter()
-                .map(Value::canonical),
-        ))
+        Ok(trials
+            .map_err(|p| p.to_string())?
+            .iter()
+            .map(Value::canonical)
+            .collect::<Vec<_>>())
     }
 
     #[test]

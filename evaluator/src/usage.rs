@@ -41,7 +41,7 @@ impl Usage {
         most: usize,
         at: Points,
     ) -> Self {
-        let all = Vec::from_iter(0..y.len());
+        let all = (0..y.len()).collect::<Vec<_>>();
         let rows = custom::sample(&all, most, &mut custom::generator(0, "predict"));
         let ranges = match protocol.and_then(Protocol::custom) {
             Some(custom) => custom.input_ranges(&x),
@@ -106,14 +106,16 @@ fn predict(
 ) -> Result<Vec<f64>, Failure> {
     // An interval is only as true as its noise, so this grid is finer than that of a score.
     let steps = |range: std::ops::RangeInclusive<i32>, per_decade: f64| {
-        Vec::from_iter(range.map(|step| 10_f64.powf(f64::from(step) / per_decade)))
+        range
+            .map(|step| 10_f64.powf(f64::from(step) / per_decade))
+            .collect::<Vec<_>>()
     };
     let (mut amplitudes, mut noises) = (steps(-9..=9, 3.0), steps(-72..=3, 12.0));
     let standard = Standard::of(y);
     let y = standard.apply(y);
 
     let mut numbers = Vec::with_capacity(3 * at.count());
-    for queries in Vec::from_iter(0..at.count()).chunks(QUERIES_AT_ONCE) {
+    for queries in (0..at.count()).collect::<Vec<_>>().chunks(QUERIES_AT_ONCE) {
         let grid = Grid {
             amplitudes: &amplitudes,
             noises: &noises,
@@ -125,8 +127,9 @@ fn predict(
             numbers.extend(ends.map(|value| standard.centre + standard.scale * value));
         }
     }
-    match numbers.iter().all(|number| number.is_finite()) {
-        true => Ok(numbers),
-        false => Err(Failure::candidate("a prediction is not finite")),
+    if numbers.iter().all(|number| number.is_finite()) {
+        Ok(numbers)
+    } else {
+        Err(Failure::candidate("a prediction is not finite"))
     }
 }

@@ -62,9 +62,10 @@ pub fn sync(arguments: &Sync, common: &Common) -> Result {
             text::count(loose.len() as u64, "candidate")
         ));
     }
-    let shown = match common.json {
-        true => changes.iter().try_for_each(text::print_json),
-        false => print(&changes, arguments.check),
+    let shown = if common.json {
+        changes.iter().try_for_each(text::print_json)
+    } else {
+        print(&changes, arguments.check)
     };
     if arguments.check && !changes.is_empty() {
         return Ok(Status::Failed);

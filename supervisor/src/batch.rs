@@ -41,7 +41,7 @@ impl Counts {
 
     fn words(&self) -> String {
         let counts = self.0.iter().map(|(kind, count)| format!("{count} {kind}"));
-        Vec::from_iter(counts).join(", ")
+        counts.collect::<Vec<_>>().join(", ")
     }
 }
 
@@ -69,9 +69,10 @@ impl Batch {
             _ if self.host_has_failed() => self.host_failures,
             _ => 0,
         };
-        match must_stop || self.host_has_failed() {
-            true => ControlFlow::Break(()),
-            false => ControlFlow::Continue(()),
+        if must_stop || self.host_has_failed() {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
         }
     }
 
@@ -109,13 +110,15 @@ impl Batch {
         if left == 0 {
             return self.status;
         }
-        let why = match self.host_has_failed() {
-            true => format!("the host failed {HOST_FAILURES} times in a row"),
-            false => "interrupted".into(),
+        let why = if self.host_has_failed() {
+            format!("the host failed {HOST_FAILURES} times in a row")
+        } else {
+            "interrupted".into()
         };
-        let fate = match self.is_spread {
-            true => "have no result yet",
-            false => "were not run",
+        let fate = if self.is_spread {
+            "have no result yet"
+        } else {
+            "were not run"
         };
         text::tell(format_args!("{why}; {left} of the {noun} {fate}"));
         self.status.max(Status::Failed)

@@ -103,7 +103,10 @@ fn print(finding: &Finding, json: bool) -> io::Result<()> {
         let plane = finding.plane.map(|plane| format!(" ({plane})"));
         let name = format!("{}{}", finding.name, plane.unwrap_or_default());
         let parts = [&finding.file, &finding.place].into_iter().flatten();
-        let parts = Vec::from_iter(parts.chain([&finding.detail]).map(text::plain));
+        let parts = parts
+            .chain([&finding.detail])
+            .map(text::plain)
+            .collect::<Vec<_>>();
         let mark = report::mark(finding.verdict);
         writeln!(io::stdout(), "{mark:7}  {name}: {}", parts.join(": "))?;
     }

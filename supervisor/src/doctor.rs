@@ -165,7 +165,7 @@ fn read_back(layer: &'static str, jail: &Enforced) -> Finding {
         "namespaces" => Some(jail.namespaces.join(", ")),
         "mounts" => Some(format!(
             "read-only but for {}",
-            Vec::from_iter(writable).join(", ")
+            writable.collect::<Vec<_>>().join(", ")
         )),
         "privileges" => Some(format!(
             "uid {}, no capabilities, no new privileges",
@@ -215,7 +215,7 @@ fn print(
     };
     Table::print(
         &["layer", "status", ""],
-        &Vec::from_iter(findings.iter().map(row)),
+        &findings.iter().map(row).collect::<Vec<_>>(),
     )?;
 
     let mut out = io::stdout();
@@ -242,8 +242,9 @@ fn print(
     for (layer, remedy) in remedies {
         writeln!(out, "\nFor {layer}:\n{remedy}")?;
     }
-    match fit {
-        true => writeln!(out, "\nThis host can run candidates."),
-        false => writeln!(out, "\nThis host cannot run candidates under this policy."),
+    if fit {
+        writeln!(out, "\nThis host can run candidates.")
+    } else {
+        writeln!(out, "\nThis host cannot run candidates under this policy.")
     }
 }

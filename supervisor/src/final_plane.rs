@@ -105,9 +105,10 @@ fn show(
     json: bool,
 ) -> Result {
     let record = &finished.record;
-    let shown = match json {
-        true => text::print_json(record),
-        false => print(record, others, publication),
+    let shown = if json {
+        text::print_json(record)
+    } else {
+        print(record, others, publication)
     };
     Status::after(finished, shown)
 }
@@ -150,5 +151,5 @@ fn print(record: &Record, others: &[Record], publication: Option<&Publication>) 
         "score",
         "reason",
     ];
-    Table::print(&headings, &Vec::from_iter(others.iter().map(row)))
+    Table::print(&headings, &others.iter().map(row).collect::<Vec<_>>())
 }

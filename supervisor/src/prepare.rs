@@ -67,9 +67,10 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
              and .agentic_runtime.json.",
         );
     }
-    match common.json {
-        true => text::print_json(&prepared)?,
-        false => print(&prepared, &arguments.task, arguments.download.as_deref())?,
+    if common.json {
+        text::print_json(&prepared)?
+    } else {
+        print(&prepared, &arguments.task, arguments.download.as_deref())?
     }
     Ok(Status::Completed)
 }
@@ -83,9 +84,10 @@ fn print(prepared: &Prepared, task: &Path, folder: Option<&Path>) -> io::Result<
             wheel.file.clone(),
         ]
     });
-    match prepared.wheels.is_empty() {
-        true => writeln!(out, "The task pins no package.")?,
-        false => Table::print(&["package", "version", "wheel"], &Vec::from_iter(rows))?,
+    if prepared.wheels.is_empty() {
+        writeln!(out, "The task pins no package.")?
+    } else {
+        Table::print(&["package", "version", "wheel"], &rows.collect::<Vec<_>>())?
     }
     let version = &prepared.python_version;
     let summary = match folder {

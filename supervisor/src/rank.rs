@@ -131,9 +131,10 @@ fn notes(ranking: &Ranking, contract: &Contract) -> Vec<String> {
     notes.extend(ranked_set(ranking));
     let promotion = &contract.promotion;
     notes.push(format!("Promotion rule: {}", promotion.rule));
-    notes.push(match contract.search_is_proxy {
-        true => "Search is only a proxy for the final plane.".into(),
-        false => "Search is not a proxy, by the contract.".into(),
+    notes.push(if contract.search_is_proxy {
+        "Search is only a proxy for the final plane.".into()
+    } else {
+        "Search is not a proxy, by the contract.".into()
     });
     notes
         .extend((promotion.proxies.iter()).map(|(name, omits)| format!("  {name} omits: {omits}")));
@@ -183,7 +184,7 @@ fn print_table(runs: &[Ranked]) -> io::Result<()> {
         ]
     };
     let headings = ["rank", "score", "correct", "faults", "run", "program"];
-    Table::print(&headings, &Vec::from_iter(runs.iter().map(row)))
+    Table::print(&headings, &runs.iter().map(row).collect::<Vec<_>>())
 }
 
 fn print_csv(runs: &[Ranked], metrics: &[String]) -> io::Result<()> {
@@ -197,12 +198,13 @@ fn print_csv(runs: &[Ranked], metrics: &[String]) -> io::Result<()> {
         "started_at",
     ];
     // Real tasks have a metric that is called `correct`.
-    let named = metrics
-        .iter()
-        .map(|name| match COLUMNS.contains(&name.as_str()) {
-            true => format!("metrics.{name}"),
-            false => inert(name),
-        });
+    let named = metrics.iter().map(|name| {
+        if COLUMNS.contains(&name.as_str()) {
+            format!("metrics.{name}")
+        } else {
+            inert(name)
+        }
+    });
     let mut csv = csv::Writer::from_writer(Vec::new());
     csv.write_record(COLUMNS.map(String::from).into_iter().chain(named))?;
     for run in runs {
@@ -226,8 +228,9 @@ fn print_csv(runs: &[Ranked], metrics: &[String]) -> io::Result<()> {
 
 /// Text that neither a terminal nor a spreadsheet will obey.
 fn inert(cell: &str) -> String {
-    match cell.starts_with(['=', '+', '-', '@']) {
-        true => format!("'{}", text::plain(cell)),
-        false => text::plain(cell),
+    if cell.starts_with(['=', '+', '-', '@']) {
+        format!("'{}", text::plain(cell))
+    } else {
+        text::plain(cell)
     }
 }

@@ -27,9 +27,10 @@ pub fn score(record: &Record) -> String {
 }
 
 pub fn figure(score: f64) -> String {
-    match score == 0.0 || (1e-3..1e6).contains(&score.abs()) {
-        true => format!("{score:.6}"),
-        false => format!("{score:.5e}"),
+    if score == 0.0 || (1e-3..1e6).contains(&score.abs()) {
+        format!("{score:.6}")
+    } else {
+        format!("{score:.5e}")
     }
 }
 
@@ -72,7 +73,7 @@ pub fn listed(metrics: &Map<String, Value>) -> String {
     let each = metrics
         .iter()
         .map(|(name, value)| format!("{name} {value}"));
-    Vec::from_iter(each).join(", ")
+    each.collect::<Vec<_>>().join(", ")
 }
 
 /// A run's metrics and `correct`, if it has them.
@@ -115,7 +116,11 @@ pub fn attempt(record: &Record, publication: Option<&Publication>) -> Vec<Fact> 
     facts.extend(
         (attempt.reason.iter()).map(|reason| ("", format!("made again because: {reason}"))),
     );
-    let earlier = Vec::from_iter(attempt.earlier_attempts.iter().map(|id| shortened(id)));
+    let earlier = attempt
+        .earlier_attempts
+        .iter()
+        .map(|id| shortened(id))
+        .collect::<Vec<_>>();
     facts.extend((!earlier.is_empty()).then(|| ("", format!("earlier: {}", earlier.join(", ")))));
     match attempt
         .search_run

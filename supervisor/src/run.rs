@@ -135,8 +135,13 @@ fn directory_names(programs: &[PathBuf]) -> impl ExactSizeIterator<Item = String
             .filter(|name| !name.is_empty())
             .unwrap_or("program".into())
     };
-    let distinct =
-        |parts| HashSet::<_>::from_iter(programs.iter().map(|path| name(path, parts))).len();
+    let distinct = |parts| {
+        programs
+            .iter()
+            .map(|path| name(path, parts))
+            .collect::<HashSet<_>>()
+            .len()
+    };
     let parts = (1..3)
         .find(|&parts| distinct(parts) == distinct(3))
         .unwrap_or(3);

@@ -15,9 +15,10 @@ fn is_unsafe(c: char) -> bool {
 pub fn plain(text: impl Display) -> String {
     let mut line = String::new();
     for c in text.to_string().chars() {
-        match is_unsafe(c) {
-            true => line.extend(c.escape_default()),
-            false => line.push(c),
+        if is_unsafe(c) {
+            line.extend(c.escape_default())
+        } else {
+            line.push(c)
         }
     }
     line
@@ -26,9 +27,10 @@ pub fn plain(text: impl Display) -> String {
 /// The same, cut to at most `width` characters.
 pub fn clipped(text: &str, width: usize) -> String {
     let line = plain(text.chars().take(width + 1).collect::<String>());
-    match line.chars().count() > width {
-        true => line.chars().take(width - 3).chain("...".chars()).collect(),
-        false => line,
+    if line.chars().count() > width {
+        line.chars().take(width - 3).chain("...".chars()).collect()
+    } else {
+        line
     }
 }
 

@@ -96,7 +96,7 @@ struct Loss {
 
 /// Applies [`Rules`] to calls as they arrive, and to faults as they happen.
 #[derive(Debug)]
-pub struct Referee {
+pub struct RuleState {
     rules: Rules,
     calls: u64,
     resets: Vec<Seed>,
@@ -104,7 +104,7 @@ pub struct Referee {
     log: FaultLog,
 }
 
-impl Referee {
+impl RuleState {
     pub fn new(rules: Rules) -> Self {
         Self {
             rules,

@@ -63,7 +63,7 @@ proptest! {
         ),
     ) {
         let permitted = permitted(&resets);
-        let mut referee = Referee::new(rules(ceiling, resets.clone(), OnFault::Episode));
+        let mut rule_state = RuleState::new(rules(ceiling, resets.clone(), OnFault::Episode));
         let (mut calls, mut made) = (0, 0);
         for step in steps {
             let due = permitted.get(made).cloned();
@@ -72,7 +72,7 @@ proptest! {
                 Step::Guess(seed) => Some(Seed::from(seed)),
                 _ => None,
             };
-            let (ticket, ruling) = referee.admit(sent.as_ref());
+            let (ticket, ruling) = rule_state.admit(sent.as_ref());
             calls += 1;
             let index = made as u64;
             let breach = match (sent, due) {
@@ -102,8 +102,8 @@ proptest! {
             }
             _ => None,
         };
-        prop_assert_eq!(referee.unmet(), owed);
-        let (counted, seeds, _) = referee.finish();
+        prop_assert_eq!(rule_state.unmet(), owed);
+        let (counted, seeds, _) = rule_state.finish();
         prop_assert_eq!((counted, &seeds[..]), (calls, &permitted[..made]));
     }
 
@@ -113,16 +113,16 @@ proptest! {
         steps in vec(prop_oneof![1 => Just(Step::Reset), 2 => any_fault()], 0..24),
     ) {
         let seeds: Vec<_> = (100..125).map(Seed::from).collect();
-        let mut referee = Referee::new(rules(100, Resets::Declared(seeds.clone()), on_fault));
-        referee.admit(Some(&seeds[0])).1.unwrap();
+        let mut rule_state = RuleState::new(rules(100, Resets::Declared(seeds.clone()), on_fault));
+        rule_state.admit(Some(&seeds[0])).1.unwrap();
         let (mut episode, mut cause, mut faults) = (0, None, Vec::new());
         for (number, step) in steps.into_iter().enumerate() {
             if let Step::Fail(kind) = step {
                 let detail = number.to_string();
                 let reply = match (kind, cause) {
-                    (FaultKind::Exception, None) => referee.raised(episode, detail.clone(), ""),
+                    (FaultKind::Exception, None) => rule_state.raised(episode, detail.clone(), ""),
                     (FaultKind::Exception, Some(_)) => continue,
-                    _ => referee.lose(episode, &Death::new(kind, &detail)),
+                    _ => rule_state.lose(episode, &Death::new(kind, &detail)),
                 };
                 prop_assert_eq!(kind_of(reply), cause.or(Some(kind)));
                 if cause.is_none() {
@@ -132,13 +132,13 @@ proptest! {
                 }
             } else {
                 (episode, cause) = (episode + 1, None);
-                referee.admit(Some(&seeds[episode as usize])).1.unwrap();
+                rule_state.admit(Some(&seeds[episode as usize])).1.unwrap();
             }
-            prop_assert_eq!(referee.already_lost(episode).and_then(kind_of), cause);
+            prop_assert_eq!(rule_state.already_lost(episode).and_then(kind_of), cause);
             let first_loss = faults.iter().find(|fault| fault.kind != FaultKind::Exception);
-            prop_assert_eq!(referee.void(), first_loss.filter(|_| on_fault == OnFault::Void));
+            prop_assert_eq!(rule_state.void(), first_loss.filter(|_| on_fault == OnFault::Void));
         }
-        prop_assert_eq!(referee.finish().2.faults, faults);
+        prop_assert_eq!(rule_state.finish().2.faults, faults);
     }
 }
 
@@ -152,12 +152,12 @@ fn kind_of(reply: Reply) -> Option<FaultKind> {
 #[test]
 fn the_policy_times_only_what_the_evaluator_does_not() {
     let [reset_timeout, call_timeout, asked] = [1, 2, 3].map(|s| Some(Duration::from_secs(s)));
-    let referee = Referee::new(Rules {
+    let rule_state = RuleState::new(Rules {
         reset_timeout,
         call_timeout,
         ..rules(1, Resets::Open { limit: 1 }, OnFault::Episode)
     });
-    assert_eq!(referee.time_limit(true, None), reset_timeout);
-    assert_eq!(referee.time_limit(false, None), call_timeout);
-    assert_eq!(referee.time_limit(false, asked), asked);
+    assert_eq!(rule_state.time_limit(true, None), reset_timeout);
+    assert_eq!(rule_state.time_limit(false, None), call_timeout);
+    assert_eq!(rule_state.time_limit(false, asked), asked);
 }

@@ -102,9 +102,10 @@ pub(crate) fn parse_request(frame: &[u8]) -> (Id, Result<Request, BadFrame>) {
 pub fn reset_in(request: &[u8]) -> Result<Option<Seed>, BadFrame> {
     let opening = br#"{"jsonrpc":"2.0","id":0,"method":"handle","params":{"request":"#;
     let parsed = parse_request(&[opening, request, b"}}"].concat()).1?;
-    match parsed.value.len() == request.len() {
-        true => Ok(parsed.reset),
-        false => Err(BadFrame::Op),
+    if parsed.value.len() == request.len() {
+        Ok(parsed.reset)
+    } else {
+        Err(BadFrame::Op)
     }
 }
 

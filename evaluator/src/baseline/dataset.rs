@@ -61,8 +61,8 @@ pub fn for_dataset(x: &Points) -> Vec<Baseline> {
 /// Kernaut expands the square, and its BLAS fuses the products while numpy's sum does not. Some
 /// points then lie apart from themselves and move the median, so this rounds in the same way.
 fn median_distance(x: &Points) -> f64 {
-    let square = |point: &[f64]| stats::sum(&Vec::from_iter(point.iter().map(|v| v * v)));
-    let squares = Vec::from_iter(x.iter().map(square));
+    let square = |point: &[f64]| stats::sum(&point.iter().map(|v| v * v).collect::<Vec<_>>());
+    let squares = x.iter().map(square).collect::<Vec<_>>();
     let distance = |i: usize, j: usize| {
         let pairs = x.point(i).iter().zip(x.point(j));
         let product = pairs.fold(0.0, |sum, (a, &b)| a.mul_add(b, sum));

@@ -101,7 +101,7 @@ impl Objective {
             low + t * (high - low)
         };
         let axes = self.axes.iter().zip(self.function.bounds());
-        self.function.at(&Vec::from_iter(axes.map(coordinate)))
+        self.function.at(&axes.map(coordinate).collect::<Vec<_>>())
     }
 }
 

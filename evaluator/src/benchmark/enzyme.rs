@@ -61,7 +61,7 @@ pub fn episode(draw: &Draw<'_>, options: &Options) -> Episode {
     let measure = |point| {
         constants.rate(draw.family, Assay::at(point)) * (1.0 + settings.noise * errors.normal())
     };
-    let rates = Vec::from_iter(x.iter().map(measure));
+    let rates = x.iter().map(measure).collect::<Vec<_>>();
     let (fit, queries) = rates.split_at(settings.fitted);
     let centre = mean(fit.iter().copied());
     let scale = deviation(fit).max(0.1 * centre.abs()).max(1e-6);

@@ -27,14 +27,19 @@ pub fn folds(patient: &str, trials: &[Trial]) -> Vec<Episode> {
     let fold = |(index, trial): (usize, &Trial)| {
         let held = first_row..first_row + trial.minutes.len();
         first_row = held.end;
-        let others = Vec::from_iter((0..y.len()).filter(|row| !held.contains(row)));
+        let others = (0..y.len())
+            .filter(|row| !held.contains(row))
+            .collect::<Vec<_>>();
         let (given, queries): (Vec<_>, Vec<_>) =
             (held.clone()).partition(|row| trial.minutes[row - held.start] <= GIVEN_MINUTES);
 
-        let known = Vec::from_iter(others.iter().map(|&row| y[row]));
+        let known = others.iter().map(|&row| y[row]).collect::<Vec<_>>();
         let (centre, scale) = (mean(known.iter().copied()), deviation(&known).max(1e-6));
         let rows = [&others[..], &given, &queries].concat();
-        let mut fit_y = Vec::from_iter(rows.iter().map(|&row| (y[row] - centre) / scale));
+        let mut fit_y = rows
+            .iter()
+            .map(|&row| (y[row] - centre) / scale)
+            .collect::<Vec<_>>();
         Episode {
             name: format!("{patient}:loto-{index}"),
             x: x.select(&rows),

@@ -43,9 +43,12 @@ pub fn episode(draw: &Draw<'_>, options: &Options) -> Episode {
     }
     // numpy's `linspace(0, 1, N)`, to the last bit.
     let last = values.len() - 1;
-    let time = |month| match month == last {
-        true => 1.0,
-        false => month as f64 * (1.0 / last as f64),
+    let time = |month| {
+        if month == last {
+            1.0
+        } else {
+            month as f64 * (1.0 / last as f64)
+        }
     };
     Episode {
         name: draw.name.clone(),

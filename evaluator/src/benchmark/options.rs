@@ -69,7 +69,7 @@ impl Options {
                     let known = known.as_object().into_iter().flat_map(Map::keys);
                     return Err(ProtocolError::UnknownOption {
                         option: quote(key),
-                        known: Vec::from_iter(known.map(String::as_str)).join(", "),
+                        known: known.map(String::as_str).collect::<Vec<_>>().join(", "),
                     });
                 }
             }

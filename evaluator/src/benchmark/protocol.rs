@@ -69,7 +69,11 @@ pub enum ProtocolError {
 }
 
 fn names() -> String {
-    Vec::from_iter(BUILT_IN.iter().map(|benchmark| benchmark.name)).join(", ")
+    BUILT_IN
+        .iter()
+        .map(|benchmark| benchmark.name)
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 impl Protocol {
@@ -353,7 +357,10 @@ mod tests {
             data("1,2\n3,4"),
             data("1,2\n3,5"),
         ];
-        let digests = HashSet::<_>::from_iter(distinct.iter().map(|p| &p.stamp.protocol_digest));
+        let digests = distinct
+            .iter()
+            .map(|p| &p.stamp.protocol_digest)
+            .collect::<HashSet<_>>();
         assert_eq!(digests.len(), distinct.len());
         assert_eq!(bbo(Some(2), None).stamp, distinct[0].stamp);
         assert_eq!(data("x;y\r\n1.0;2\r\n3;4\r\n").stamp, distinct[4].stamp);

@@ -55,9 +55,14 @@ fn contract_of(source: &str) -> Result<Contract, Problem> {
     };
     let mut plain = Contract::ALL.to_vec();
     plain.dedup_by_key(|contract| contract.function());
-    let functions = |all: &[Contract]| Vec::from_iter(all.iter().map(|c| c.function())).join(", ");
+    let functions = |all: &[Contract]| {
+        all.iter()
+            .map(|c| c.function())
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
 
-    match Vec::from_iter(plain.iter().copied().filter(defines))[..] {
+    match plain.iter().copied().filter(defines).collect::<Vec<_>>()[..] {
         [contract] => Ok(contract),
         [] => Err(Problem::new(format!(
             "it has no kernel function at the top level; define one of {}",

@@ -100,7 +100,7 @@ impl Sheet {
             }
             let find = |name: Option<&str>| name.map(|name| table.named(name)).transpose();
             let (group, time) = (find(group)?, find(time)?);
-            let apart = Vec::from_iter(group.into_iter().chain(time));
+            let apart = group.into_iter().chain(time).collect::<Vec<_>>();
             let name = |column| table.name(column).to_owned();
             // Time may be the only input.
             let alone = time.filter(|_| table.columns().len() == apart.len() + 1);

@@ -70,7 +70,10 @@ pub fn read(text: &str, target: Option<&str>) -> Result<Dataset, Problem> {
 pub fn label(text: &str) -> String {
     let is_gap = |c: char| c.is_whitespace() || c.is_control();
     let text = text.replace(['\u{200b}', '\u{feff}'], "");
-    Vec::from_iter(text.split(is_gap).filter(|word| !word.is_empty())).join(" ")
+    text.split(is_gap)
+        .filter(|word| !word.is_empty())
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 fn has_unclear_comma(cell: &str) -> bool {
@@ -291,9 +294,12 @@ impl Table {
                     Some(format) => format.days(cell),
                     None => mark.read(cell),
                 };
-                values.push(value.ok_or_else(|| match time == Some(column) {
-                    true if !cell.is_empty() => time::refuse(cell).at(self.place(row, column)),
-                    _ => self.refuse(row, column),
+                values.push(value.ok_or_else(|| {
+                    if time == Some(column) && !cell.is_empty() {
+                        time::refuse(cell).at(self.place(row, column))
+                    } else {
+                        self.refuse(row, column)
+                    }
                 })?);
             }
         }
@@ -328,8 +334,12 @@ impl Table {
             Some(_) => cell.replace(',', ".").replace('\u{2212}', "-"),
             None => cell.to_owned(),
         };
-        let cells =
-            move |row: &Row| Vec::from_iter(self.columns.iter().map(|&c| plain(row.cell(c))));
+        let cells = move |row: &Row| {
+            self.columns
+                .iter()
+                .map(|&c| plain(row.cell(c)))
+                .collect::<Vec<_>>()
+        };
         self.rows.iter().map(cells)
     }
 

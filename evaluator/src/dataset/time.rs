@@ -34,7 +34,10 @@ impl Format {
                 .count()
         };
         let fitting = all.filter(|format| format.read(first).is_some());
-        match Vec::from_iter(fitting.map(|format| (unread(format), format)))[..] {
+        match fitting
+            .map(|format| (unread(format), format))
+            .collect::<Vec<_>>()[..]
+        {
             [(0, _), (0, _)] => Err(Problem::new(format!(
                 "in dates like {}, the day or the month may come first; write them like 2024-01-31",
                 quote(first)

@@ -55,7 +55,7 @@ impl Band {
     /// y' A^-1 y + ln det A for each A of `matrices` that is positive definite.
     pub fn deviances(&self, matrices: &[Shifted], y: &[f64]) -> Vec<Option<f64>> {
         let together = |some: &[Shifted]| {
-            let mut rest = Vec::from_iter(y.iter().map(|&y| [y; LANES]));
+            let mut rest = y.iter().map(|&y| [y; LANES]).collect::<Vec<_>>();
             let mut sums = [0.0; LANES];
             let lanes = from_fn(|lane| some[lane % some.len()]);
             let definite = self.factor(&lanes, &mut |index, pivot, below| {

@@ -64,7 +64,11 @@ pub fn fit(gram: Blocks, y: &[f64], grid: &Grid<'_>) -> Result<Fit, Failure> {
     let band = Band::reduce(gram.fit, &mut vectors);
 
     let with_noises = |&scale| (grid.noises.iter()).map(move |&shift| Shifted { scale, shift });
-    let covariances = Vec::from_iter(grid.amplitudes.iter().flat_map(with_noises));
+    let covariances = grid
+        .amplitudes
+        .iter()
+        .flat_map(with_noises)
+        .collect::<Vec<_>>();
     let deviances = band.deviances(&covariances, vectors.row(queries).transpose().as_slice());
     let (deviance, best) = (deviances.into_iter().zip(covariances))
         .filter_map(|(deviance, covariance)| Some((deviance?, covariance)))
@@ -116,11 +120,12 @@ pub(crate) fn check_covariance(mut matrix: DMatrix<f64>) -> Result<DMatrix<f64>,
     }
     let band = Band::reduce(matrix.clone(), &mut DMatrix::zeros(0, matrix.nrows()));
     let (scale, shift) = (1.0, tolerance);
-    match band.is_definite(Shifted { scale, shift }) {
-        true => Ok(matrix),
-        false => Err(Failure::candidate(
+    if band.is_definite(Shifted { scale, shift }) {
+        Ok(matrix)
+    } else {
+        Err(Failure::candidate(
             "the matrix is not positive semidefinite",
-        )),
+        ))
     }
 }
 

@@ -60,7 +60,9 @@ pub fn reduce(matrix: &mut DMatrix<f64>, width: usize, vectors: &mut DMatrix<f64
 fn drop_negligible(matrix: &mut DMatrix<f64>) {
     let order = matrix.nrows();
     let columns = matrix.as_mut_slice().chunks_exact_mut(order).enumerate();
-    let lower = Vec::from_iter(columns.map(|(index, column)| &mut column[index..]));
+    let lower = columns
+        .map(|(index, column)| &mut column[index..])
+        .collect::<Vec<_>>();
     let most = lower.iter().map(|part| largest(part)).fold(0.0, f64::max);
     let negligible = most * f64::EPSILON.powi(2);
     for part in lower {

@@ -88,7 +88,7 @@ impl Kernel {
 
     /// The matrix over all `order` points. It is exactly symmetric.
     pub fn gram(&self, order: usize) -> Result<DMatrix<f64>, Problem> {
-        self.gram_on(&Vec::from_iter(0..order))
+        self.gram_on(&(0..order).collect::<Vec<_>>())
     }
 
     /// The matrix over the points at `indices` alone.
@@ -100,7 +100,7 @@ impl Kernel {
 
     /// What a fit to the first `fitted` of `order` points uses.
     pub fn blocks(&self, order: usize, fitted: usize) -> Result<Blocks, Problem> {
-        let all = Vec::from_iter(0..order);
+        let all = (0..order).collect::<Vec<_>>();
         let (fit, queries) = all.split_at(fitted);
         let mut priors = Vec::with_capacity(queries.len());
         for few in queries.chunks(LANES) {

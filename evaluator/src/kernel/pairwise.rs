@@ -44,9 +44,11 @@ impl Pairwise {
         // Eight points at a time, axis by axis. The last few are repeated to fill the lanes.
         let group = |rows: &[usize]| {
             let points: [_; LANES] = from_fn(|lane| x.point(rows[lane % rows.len()]));
-            Vec::from_iter((0..x.dimension()).map(|axis| points.map(|point| point[axis])))
+            (0..x.dimension())
+                .map(|axis| points.map(|point| point[axis]))
+                .collect::<Vec<_>>()
         };
-        let groups = Vec::from_iter(rows.chunks(LANES).map(group));
+        let groups = rows.chunks(LANES).map(group).collect::<Vec<_>>();
         let mut tile = DMatrix::zeros(rows.len(), columns.len());
         let targets = tile.as_mut_slice().chunks_exact_mut(rows.len());
         dispatch!(Level::new(), simd => {

@@ -11,8 +11,8 @@ use crate::support::{assert_close, bundle, cases, points};
 pub fn assert_gram(found: &DMatrix<f64>, case: &Value, place: &str) {
     let rows = found
         .row_iter()
-        .map(|row| Vec::from_iter(row.iter().copied()));
-    assert_close(Vec::from_iter(rows), &case["gram"], 1e-12, place);
+        .map(|row| row.iter().copied().collect::<Vec<_>>());
+    assert_close(rows.collect::<Vec<_>>(), &case["gram"], 1e-12, place);
 }
 
 #[test]

@@ -85,7 +85,7 @@ fn check_results(benchmark: &str, split: Split, each: usize, count: usize, toler
         let winners = baseline::winners(scored).into_iter();
         let names = winners.map(|(winner, _)| (winner.kind().unwrap(), &winner.bundle.name));
         assert_eq!(
-            json!(HashMap::<_, _>::from_iter(names)),
+            json!(names.collect::<HashMap<_, _>>()),
             vectors["baseline_winners"]
         );
     }

@@ -126,7 +126,7 @@ impl Python {
         let mut broker = Command::new(&self.0)
             .arg(in_repository("evaluator/tests/vectors/stand_in_broker.py"))
             .arg(program.path())
-            .env("PYTHONPATH", in_repository("candidate-runtime"))
+            .env("PYTHONPATH", in_repository("candidate-runtime/candidate"))
             .stdin(OwnedFd::from(theirs.try_clone().unwrap()))
             .stdout(OwnedFd::from(theirs))
             .spawn()

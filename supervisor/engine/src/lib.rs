@@ -47,7 +47,7 @@ fn unhex<const N: usize>(text: &str) -> Option<[u8; N]> {
 /// The first few of `names`, for a message.
 fn name_some(names: impl IntoIterator<Item = String>) -> String {
     let mut names = names.into_iter();
-    let mut some = Vec::from_iter(names.by_ref().take(5));
+    let mut some = names.by_ref().take(5).collect::<Vec<_>>();
     some.extend(names.next().map(|_| "others".into()));
     some.join(", ")
 }

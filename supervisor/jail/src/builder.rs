@@ -13,12 +13,12 @@ use rustix::fs::{MemfdFlags, Mode};
 use crate::error::{Error, Layer, Result, Step};
 use crate::limits::Cgroup;
 use crate::message::{Request, Socket};
-use crate::{Cgroups, Jail, LAUNCHER_ARGUMENT, Particulars, Plan};
+use crate::{Cgroups, Jail, JailOptions, JailSpec, LAUNCHER_ARGUMENT};
 
 /// Makes jails from one plan, for any number of threads. Dropping it ends them all, and waits
 /// until they are gone.
 pub struct Builder {
-    plan: Plan,
+    plan: JailSpec,
     launcher: Child,
     control: Socket,
     /// What the builder and the fork server print, which explains a failure to start.
@@ -35,7 +35,7 @@ pub struct Ready {
 
 impl Builder {
     /// Starts a builder. It sets itself up in the background until [`Self::ready`].
-    pub fn spawn(plan: Plan) -> Result<Self> {
+    pub fn spawn(plan: JailSpec) -> Result<Self> {
         let (control, far) = Socket::supervised_pair()?;
         let diagnostics = memory_file().step(Layer::Process, "make a file in memory")?;
         let plan_file = write_plan(&plan).step(Layer::Process, "write a jail's plan")?;
@@ -68,7 +68,7 @@ impl Builder {
     /// Both its output streams go to `output`, which should be a pipe of its own.
     pub fn build(
         &self,
-        particulars: &Particulars,
+        particulars: &JailOptions,
         output: BorrowedFd<'_>,
         channel: Option<BorrowedFd<'_>>,
         cgroups: Option<&Cgroups>,
@@ -130,7 +130,7 @@ fn memory_file() -> io::Result<File> {
 }
 
 /// A plan can be larger than a packet, so it travels as a file.
-fn write_plan(plan: &Plan) -> io::Result<File> {
+fn write_plan(plan: &JailSpec) -> io::Result<File> {
     let mut file = memory_file()?;
     file.write_all(&serde_json::to_vec(plan)?)?;
     file.rewind()?;

@@ -10,7 +10,7 @@ use crate::error::{Error, Layer, Result, Step};
 use crate::inside::NAMESPACES;
 use crate::limits::Cgroup;
 use crate::message::Started;
-use crate::{Need, Plan, procfs};
+use crate::{JailSpec, Need, procfs};
 
 /// What holds a jail to its memory limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -67,7 +67,7 @@ pub struct Enforced {
 impl Enforced {
     /// Reads what holds for `worker`, and refuses it if a required layer is missing.
     pub(crate) fn read(
-        plan: &Plan,
+        plan: &JailSpec,
         worker: u32,
         started: &Started,
         cgroup: Option<&Cgroup>,
@@ -113,7 +113,7 @@ impl Enforced {
         Ok(enforced)
     }
 
-    fn check(&self, plan: &Plan) -> Result<()> {
+    fn check(&self, plan: &JailSpec) -> Result<()> {
         let refuse = |layer, cause: &str| Err(Error::new(layer, "trust the new jail", cause));
         let shared = |name: &str| !self.namespaces.iter().any(|own| own == name);
         // Root can do without a user namespace, since it gives each role a uid of its own.

@@ -14,7 +14,7 @@ use crate::error::{Error, Layer, Result, Step};
 use crate::limits::{Cgroup, Estimate, Meter, Watcher, cores};
 use crate::message::{Confined, Ended, Socket, Started};
 use crate::procfs::Proc;
-use crate::{Enforced, Plan};
+use crate::{Enforced, JailSpec};
 
 /// How a jail's worker ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -91,7 +91,7 @@ impl Drop for Life {
 impl Jail {
     /// Waits for a requested jail, and checks it from outside before anything runs in it.
     pub(crate) fn adopt(
-        plan: &Plan,
+        plan: &JailSpec,
         status: Socket,
         gate: Socket,
         cgroup: Option<Cgroup>,

@@ -44,7 +44,7 @@ pub use jail::{Ending, Exit, Jail};
 pub use limits::{
     Cgroups, Limits, Meter, Times, available_memory, cores, time_queued, time_stopped,
 };
-pub use plan::{Need, Particulars, Plan, Scratch};
+pub use plan::{JailOptions, JailSpec, Need, Scratch};
 pub use procfs::{HostThreads, field};
 pub use seccomp::{Architecture, Filter, SyscallTable};
 pub use sys::signal_is_ignored;

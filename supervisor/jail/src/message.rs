@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Layer, Result, Step};
-use crate::{Exit, Particulars};
+use crate::{Exit, JailOptions};
 
 const MAX_BYTES: usize = 64 << 10;
 const MAX_FDS: usize = 64;
@@ -31,7 +31,7 @@ pub struct Request {
     pub channel: bool,
     /// Whether a cgroup counts the jail's processes.
     pub processes_counted: bool,
-    pub particulars: Particulars,
+    pub particulars: JailOptions,
 }
 
 /// A jail exists. Descriptors: its worker, its mount namespace, its `/proc`, its list of shared

@@ -30,7 +30,7 @@ pub struct Scratch {
 
 /// How to build the jails of one role.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Plan {
+pub struct JailSpec {
     /// The read-only part of the root.
     pub tree: Tree,
     /// A directory of the tree. Each jail sees one of its entries in its place, and nothing else of it.
@@ -62,14 +62,14 @@ pub struct Plan {
 
 /// What sets one jail apart from the others of its plan.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Particulars {
+pub struct JailOptions {
     /// The name of its entry on the plan's shelf.
     pub shelved: Option<PathBuf>,
     /// These follow the plan's command.
     pub arguments: Vec<String>,
 }
 
-impl Plan {
+impl JailSpec {
     /// Equal for two plans if a builder of either would make the same jails now.
     pub fn fingerprint(&self) -> Vec<u8> {
         let rest = Self {

@@ -99,7 +99,7 @@ pub struct Stat {
 impl Stat {
     pub fn parse(text: &str) -> Option<Self> {
         // The name comes second, and may hold anything.
-        let fields = Vec::from_iter(text.rsplit_once(") ")?.1.split(' '));
+        let fields = text.rsplit_once(") ")?.1.split(' ').collect::<Vec<_>>();
         let number = |field: usize| fields.get(field - 3)?.parse::<i64>().ok();
         Some(Self {
             state: fields.first()?.chars().next()?,
@@ -178,10 +178,7 @@ mod tests {
 
         #[test]
         fn any_path_survives_the_kernels_escapes(path in r"/[ \t\n\\01234a-]{0,20}") {
-            let escape = |c: char| match " \t\n\\".contains(c) {
-                true => format!("\\{:03o}", u32::from(c)),
-                false => c.into(),
-            };
+            let escape = |c: char| if " \t\n\\".contains(c) { format!("\\{:03o}", u32::from(c)) } else { c.into() };
             let escaped: String = path.chars().map(escape).collect();
             let mounted = super::parse(&format!("1 1 0:1 / {escaped} rw - tmpfs x rw")).unwrap();
             prop_assert_eq!(mounted.path.to_str(), Some(path.as_str()));

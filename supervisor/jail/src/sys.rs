@@ -121,9 +121,10 @@ pub fn reap() -> Option<Reaped> {
     let time = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
     (pid > 0).then(|| Reaped {
         pid: Pid::from_raw(pid),
-        exit: match libc::WIFSIGNALED(status) {
-            true => Exit::Signal(libc::WTERMSIG(status)),
-            false => Exit::Status(libc::WEXITSTATUS(status)),
+        exit: if libc::WIFSIGNALED(status) {
+            Exit::Signal(libc::WTERMSIG(status))
+        } else {
+            Exit::Status(libc::WEXITSTATUS(status))
         },
         cpu_time: time(usage.ru_utime) + time(usage.ru_stime),
         largest_process_bytes: usage.ru_maxrss as u64 * 1024,

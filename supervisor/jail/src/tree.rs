@@ -139,7 +139,9 @@ impl Tree {
             _ => None,
         });
         let covered = sources.flat_map(|source| self.outermost_hidden(source));
-        Vec::from_iter(covered.map(|path| path.metadata().and_then(|file| file.created()).ok()))
+        covered
+            .map(|path| path.metadata().and_then(|file| file.created()).ok())
+            .collect::<Vec<_>>()
     }
 
     /// The hidden paths in `source` that lie in no other. A cover inside a cover would show a name.
@@ -186,12 +188,13 @@ fn cover(hidden: &Path, source: &Path, bind: &Mount) -> Option<Mount> {
         .iter()
         .chain(hidden.strip_prefix(source).ok()?)
         .collect();
-    let node = match fs::metadata(hidden).ok()?.is_dir() {
-        true => Node::Mask,
-        false => Node::Bind {
+    let node = if fs::metadata(hidden).ok()?.is_dir() {
+        Node::Mask
+    } else {
+        Node::Bind {
             source: "/dev/null".into(),
             access: Access::Device,
-        },
+        }
     };
     Some(Mount { path, node })
 }

@@ -125,7 +125,11 @@ fn only_the_listed_sockets_can_be_made() {
             ([AF_NETLINK, SOCK_RAW, NETLINK_NETFILTER], false),
             ([AF_VSOCK, SOCK_STREAM, 0], false),
         ] {
-            let placed = Vec::from_iter(arguments.map(|it| it as u32).into_iter().enumerate());
+            let placed = arguments
+                .map(|it| it as u32)
+                .into_iter()
+                .enumerate()
+                .collect::<Vec<_>>();
             assert_eq!(
                 answer_to(&program, abi, socket, &placed) == 0,
                 is_allowed,

@@ -55,19 +55,19 @@ impl Baselines<'_> {
         };
         let is_unlisted = chosen.listed.is_empty() && self.protocol.custom().is_none();
         if is_unlisted || chosen.tuning_trials < trials {
-            let train = match at_hand.split() == Split::Train && !at_hand.has_rollouts() {
-                true => at_hand,
-                false => &self.examiner.suite(self.protocol, Split::Train, None)?,
+            let train = if at_hand.split() == Split::Train && !at_hand.has_rollouts() {
+                at_hand
+            } else {
+                &self.examiner.suite(self.protocol, Split::Train, None)?
             };
             if is_unlisted {
                 let scored = self.score(self.protocol.baselines(), train)?;
                 let winners =
                     baseline::winners(scored.iter().map(|(one, record)| (one, record.clone())));
-                chosen.listed = Vec::from_iter(
-                    winners
-                        .into_iter()
-                        .map(|(one, record)| (one.clone(), record)),
-                );
+                chosen.listed = winners
+                    .into_iter()
+                    .map(|(one, record)| (one.clone(), record))
+                    .collect::<Vec<_>>();
             }
             if chosen.tuning_trials < trials {
                 (chosen.tuned, chosen.tuning_trials) = (self.tune(train, trials)?, trials);

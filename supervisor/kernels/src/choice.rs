@@ -115,7 +115,11 @@ pub fn shortlist(
 ) -> Result<Vec<Submission>> {
     if let Some(count) = protocol.selection().shortlist {
         let digest = Some(&protocol.stamp().protocol_digest);
-        let mut ranked = Vec::from_iter(archive.groups()?.into_iter().flat_map(|group| group.0));
+        let mut ranked = archive
+            .groups()?
+            .into_iter()
+            .flat_map(|group| group.0)
+            .collect::<Vec<_>>();
         ranked.retain(|entry| entry.protocol_digest.as_ref() == digest);
         all.sort_by_cached_key(|submission| {
             let id = submission.bundle.candidate_id();
@@ -146,7 +150,7 @@ impl Scorer<'_> {
         let all = gather(candidates.iter(), jobs, score, progress)?;
 
         // The baselines come first, and so win a tie.
-        let mut field = Vec::from_iter(self.baseline_bundles());
+        let mut field = self.baseline_bundles().collect::<Vec<_>>();
         for (submission, findings) in candidates.iter().zip(&all) {
             field.extend((findings.evaluation.iter()).map(|record| (&submission.bundle, record)));
         }

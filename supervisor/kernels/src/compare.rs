@@ -48,7 +48,7 @@ impl Difference {
 fn bootstrap(values: &[f64]) -> (f64, f64) {
     let mut generator = Generator::new(0);
     let mut resample = || mean(values.iter().map(|_| values[generator.below(values.len())]));
-    let mut means = Vec::from_iter((0..RESAMPLES).map(|_| resample()));
+    let mut means = (0..RESAMPLES).map(|_| resample()).collect::<Vec<_>>();
     means.sort_by(f64::total_cmp);
     let tail = RESAMPLES / 40;
     let (centre, widening) = (mean(values.iter().copied()), widening(values.len()));

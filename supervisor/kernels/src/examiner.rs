@@ -193,7 +193,10 @@ impl Examiner {
         let files = self.private.iter().flat_map(fs::canonicalize);
         // An archive from Kernaut keeps its newest rows in a write-ahead log beside it.
         let with_log = |file: PathBuf| [with_suffix(&file, "-wal"), file];
-        Vec::from_iter(files.flat_map(with_log).filter(|path| path.exists()))
+        files
+            .flat_map(with_log)
+            .filter(|path| path.exists())
+            .collect::<Vec<_>>()
     }
 
     /// Verifies a bundle and, if it passes, takes its matrices on the `probes` and scores it.
@@ -287,9 +290,10 @@ impl Examiner {
         if order.script.is_some() {
             evaluator = evaluator.with_python(PYTHON_VARIABLE);
         }
-        let (book, plane) = match order.is_sealed {
-            false => (Book::Search, Plane::Search),
-            true => (Book::Sealed, Plane::Final),
+        let (book, plane) = if !order.is_sealed {
+            (Book::Search, Plane::Search)
+        } else {
+            (Book::Sealed, Plane::Final)
         };
         // Every call is timed, so this only has to stay out of their way.
         let ample = order.max_calls * RESET_TIMEOUT.as_secs();

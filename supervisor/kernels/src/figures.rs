@@ -34,7 +34,7 @@ pub fn figures(run: &Stored) -> Result<Option<Value>> {
     let episodes = sketch.iter().flat_map(|sketch| &sketch.episodes);
     Ok(Some(json!({
         "checks": findings.evidence.checks,
-        "predictions": Vec::from_iter(episodes.take(EPISODES).map(bands)),
+        "predictions": episodes.take(EPISODES).map(bands).collect::<Vec<_>>(),
         "matrix": sketch.as_ref().map(matrix),
         "comparison": findings.evaluation.map(|ours| comparison(&ours, baseline.as_ref())),
     })))
@@ -60,16 +60,20 @@ fn bands(episode: &EpisodeSketch) -> Value {
         "name": episode.name,
         "across": if on_a_line { "input" } else { "held-out rows, in the order of their predictions" },
         "fitted": if on_a_line { &episode.fitted[..] } else { &[] },
-        "predicted": Vec::from_iter(rows.iter().enumerate().map(point)),
+        "predicted": rows.iter().enumerate().map(point).collect::<Vec<_>>(),
     })
 }
 
 fn matrix(sketch: &Sketch) -> Value {
     let (lower, size) = (&sketch.matrix, sketch.matrix.len().min(MATRIX_ROWS));
-    let row = |i: usize| Vec::from_iter((0..size).map(|j| lower[i.max(j)].get(i.min(j))));
+    let row = |i: usize| {
+        (0..size)
+            .map(|j| lower[i.max(j)].get(i.min(j)))
+            .collect::<Vec<_>>()
+    };
     json!({
         "caption": format!("on {size} of the first fit's {} rows, ordered by their first input", sketch.matrix_rows),
-        "rows": Vec::from_iter((0..size).map(row)),
+        "rows": (0..size).map(row).collect::<Vec<_>>(),
     })
 }
 
@@ -95,6 +99,6 @@ fn comparison(ours: &EvaluationRecord, baseline: Option<&EvaluationRecord>) -> V
     json!({
         "baseline": name,
         "measure": format!("{}; lower is better", parlatory_evaluator::loss::title(losses.metric)),
-        "episodes": Vec::from_iter(losses.episodes.into_iter().take(EPISODES).map(pair)),
+        "episodes": losses.episodes.into_iter().take(EPISODES).map(pair).collect::<Vec<_>>(),
     })
 }

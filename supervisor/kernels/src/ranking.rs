@@ -34,12 +34,11 @@ pub fn selection_score(record: &EvaluationRecord, baselines: &[&EvaluationRecord
     let Some(episodes) = record.episodes() else {
         return record.score;
     };
-    let theirs = Vec::from_iter(
-        baselines
-            .iter()
-            .flat_map(|b| b.episodes())
-            .map(|e| e.crps()),
-    );
+    let theirs = baselines
+        .iter()
+        .flat_map(|b| b.episodes())
+        .map(|e| e.crps())
+        .collect::<Vec<_>>();
     let mut gains = BTreeMap::<_, Vec<_>>::new();
     for (episode, crps) in episodes.crps() {
         let family = episode.split(':').next();

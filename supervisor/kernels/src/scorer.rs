@@ -110,10 +110,13 @@ impl<'a> Scorer<'a> {
         let own = protocol.custom().into_iter().flat_map(Custom::baselines);
         let own = (own.chain(&self.named_baselines)).map(|bundle| self.score_own(bundle));
         self.own_baselines = own.collect::<Result<_>>()?;
-        let notes = Vec::from_iter(self.baselines().map(|record| {
-            let score = self.train.is_some().then(|| self.selection_score(record));
-            (score, self.is_selected(record))
-        }));
+        let notes = self
+            .baselines()
+            .map(|record| {
+                let score = self.train.is_some().then(|| self.selection_score(record));
+                (score, self.is_selected(record))
+            })
+            .collect::<Vec<_>>();
         let records = self.baselines.iter_mut().map(|(_, record)| record);
         let own = self.own_baselines.iter_mut().map(|(_, _, record)| record);
         for (record, notes) in records.chain(own).zip(notes) {
@@ -250,9 +253,10 @@ impl<'a> Scorer<'a> {
     }
 
     fn origin(&self, submission: &Submission) -> Origin {
-        match self.is_baseline(submission) {
-            true => Origin::Baseline,
-            false => Origin::Discovered,
+        if self.is_baseline(submission) {
+            Origin::Baseline
+        } else {
+            Origin::Discovered
         }
     }
 
@@ -295,6 +299,9 @@ impl<'a> Scorer<'a> {
         }
         // Against Kernaut's baselines alone, so that the number is Kernaut's.
         let theirs = (self.baselines.iter()).filter(|(baseline, _)| baseline.is_kernauts());
-        selection_score(record, &Vec::from_iter(theirs.map(|(_, record)| record)))
+        selection_score(
+            record,
+            &theirs.map(|(_, record)| record).collect::<Vec<_>>(),
+        )
     }
 }

@@ -39,7 +39,9 @@ impl Shelf {
     /// The default archives that exist.
     pub fn archives(&self) -> Vec<PathBuf> {
         let folders = fs::read_dir(&self.0).into_iter().flatten().flatten();
-        let mut paths = Vec::from_iter(folders.map(|folder| folder.path().join(ARCHIVE)));
+        let mut paths = folders
+            .map(|folder| folder.path().join(ARCHIVE))
+            .collect::<Vec<_>>();
         paths.retain(|path| path.exists());
         paths.sort();
         paths
@@ -66,7 +68,11 @@ impl Shelf {
     }
 
     pub(crate) fn fingerprint(&self, dimensions: &[usize], candidate_id: &str) -> Cache {
-        let dimensions = Vec::from_iter(dimensions.iter().map(usize::to_string)).join("-");
+        let dimensions = dimensions
+            .iter()
+            .map(usize::to_string)
+            .collect::<Vec<_>>()
+            .join("-");
         Cache(
             self.0
                 .join(format!("probes-{dimensions}/{candidate_id}.json")),

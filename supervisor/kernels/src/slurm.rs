@@ -69,7 +69,9 @@ impl Scorer<'_> {
             .evaluator()
             .into_iter()
             .flat_map(|script| &script.files);
-        let files = Vec::from_iter(files.map(|(name, bytes)| (name.clone(), bytes.to_vec())));
+        let files = files
+            .map(|(name, bytes)| (name.clone(), bytes.to_vec()))
+            .collect::<Vec<_>>();
         let order = Order {
             command: COMMAND,
             work: Work {

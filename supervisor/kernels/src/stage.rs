@@ -12,7 +12,7 @@ use serde::Serialize;
 
 /// Where the program of a kernel run has the source of its bundle.
 pub const BUNDLE_SOURCE: &str = "src/bundle.py";
-const PROGRAM: &str = include_str!("../../../candidate-runtime/kernel_program.py");
+const PROGRAM: &str = include_str!("../../../candidate-runtime/candidate/kernel_program.py");
 
 /// The job's `files` and, if it runs a benchmark's Python, the files that its split may see.
 pub fn write_task(

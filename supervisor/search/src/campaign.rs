@@ -117,9 +117,10 @@ impl<'a> Campaign<'a> {
 
     /// Takes up the runs that had ended when the search was killed, but were not yet archived.
     pub fn recover(&self, examiner: &mut Examiner) -> Result<()> {
-        match self.journal.is_resumed {
-            true => examiner.recall(&[&self.journal.next_label(), "baseline:"]),
-            false => Ok(()),
+        if self.journal.is_resumed {
+            examiner.recall(&[&self.journal.next_label(), "baseline:"])
+        } else {
+            Ok(())
         }
     }
 

@@ -47,9 +47,10 @@ impl FromStr for RunId {
 
     fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-        match (1..=64).contains(&text.len()) && text.chars().all(is_plain) {
-            true => Ok(Self(text.to_owned())),
-            false => Err("use 1 to 64 ASCII letters, digits, dots, dashes and underscores"),
+        if (1..=64).contains(&text.len()) && text.chars().all(is_plain) {
+            Ok(Self(text.to_owned()))
+        } else {
+            Err("use 1 to 64 ASCII letters, digits, dots, dashes and underscores")
         }
     }
 }

@@ -75,9 +75,10 @@ impl Message {
     }
 
     pub fn reasoning_for(&self, model: &str) -> &Value {
-        match self.model.as_deref() == Some(model) {
-            true => &self.reasoning,
-            false => &Value::Null,
+        if self.model.as_deref() == Some(model) {
+            &self.reasoning
+        } else {
+            &Value::Null
         }
     }
 }

@@ -57,7 +57,9 @@ impl Objective {
             has_failures: standing.failed_tasks > 0,
             score: standing.search_score,
         };
-        let mut all = Vec::from_iter(records.map(|record| self.standing(record)));
+        let mut all = records
+            .map(|record| self.standing(record))
+            .collect::<Vec<_>>();
         all.sort_by(|a, b| rank(a).order(&rank(b)));
         all
     }

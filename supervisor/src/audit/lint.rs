@@ -39,13 +39,14 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     };
     let lint = &Lint::of(&run, &options)?;
     let (run_id, clean) = (&run.record.run_id, lint.is_clean());
-    match common.json {
-        true => text::print_json(&Line {
+    if common.json {
+        text::print_json(&Line {
             run_id,
             clean,
             lint,
-        })?,
-        false => print(lint, !arguments.private.is_empty())?,
+        })?
+    } else {
+        print(lint, !arguments.private.is_empty())?
     }
     Ok(if clean {
         Status::Completed
@@ -84,11 +85,12 @@ fn print(lint: &Lint, compared: bool) -> io::Result<()> {
     if lint.findings.iter().any(|it| it.rule == Rule::FieldName) {
         say("If a field is meant to be sent, name it with --allow.".into())?;
     }
-    match compared {
-        true => Ok(()),
-        false => say(
+    if compared {
+        Ok(())
+    } else {
+        say(
             "Values were compared with no file; --private PATH names those that hold the answers."
                 .into(),
-        ),
+        )
     }
 }

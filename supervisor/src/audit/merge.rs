@@ -42,7 +42,7 @@ fn print_merged(source: &Path, merged: &Merged, json: bool) -> io::Result<()> {
         Some(id) => format!("run {id} was left out: {problem}"),
         None => problem.to_string(),
     });
-    let (source, problems) = (source.display().to_string(), Vec::from_iter(problems));
+    let (source, problems) = (source.display().to_string(), problems.collect::<Vec<_>>());
     for problem in &problems {
         text::tell(format_args!("error: {problem}"));
     }
@@ -79,7 +79,10 @@ fn rivals(attempts: Vec<Stored>) -> Vec<Vec<Stored>> {
 
 fn print_rivals(attempts: &[Stored], json: bool) -> io::Result<()> {
     if json {
-        let ids = Vec::from_iter(attempts.iter().map(|run| &run.record.run_id));
+        let ids = attempts
+            .iter()
+            .map(|run| &run.record.run_id)
+            .collect::<Vec<_>>();
         return text::print_json(&json!({"attempts_on_the_same_data": ids}));
     }
     let mut out = io::stdout();

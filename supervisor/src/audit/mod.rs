@@ -203,9 +203,12 @@ fn list(audit: &Audit, common: &Common) -> Result<()> {
     let mut rows = Vec::new();
     audit.runs("", |run| {
         let record = &run.record;
-        let count = |count: u64| match record.is_withheld() {
-            true => "-".into(),
-            false => count.to_string(),
+        let count = |count: u64| {
+            if record.is_withheld() {
+                "-".into()
+            } else {
+                count.to_string()
+            }
         };
         rows.push(vec![
             report::short_id(record).into(),
@@ -242,8 +245,9 @@ fn list(audit: &Audit, common: &Common) -> Result<()> {
 }
 
 fn outcome(run: &Stored) -> String {
-    match run.running {
-        true => "running".into(),
-        false => run.record.outcome.to_string(),
+    if run.running {
+        "running".into()
+    } else {
+        run.record.outcome.to_string()
     }
 }

@@ -53,9 +53,10 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
             path
         }
     };
-    match common.json {
-        true => text::print_json(&json!({"report": path.to_string_lossy()}))?,
-        false => writeln!(io::stdout(), "{}", text::plain(path.display()))?,
+    if common.json {
+        text::print_json(&json!({"report": path.to_string_lossy()}))?
+    } else {
+        writeln!(io::stdout(), "{}", text::plain(path.display()))?
     }
     Ok(Status::Completed)
 }

@@ -15,9 +15,10 @@ pub fn main(cutoff: Timestamp, dry_run: bool, common: &Common) -> Result<()> {
     if common.json {
         return Ok(text::print_json(&pruned)?);
     }
-    let (verb, noun) = match dry_run {
-        true => ("Would prune", "would free"),
-        false => ("Pruned", "freed"),
+    let (verb, noun) = if dry_run {
+        ("Would prune", "would free")
+    } else {
+        ("Pruned", "freed")
     };
     let (runs, size) = (
         count(pruned.runs, "search run"),

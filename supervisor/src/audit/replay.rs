@@ -69,13 +69,14 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         ))?,
     };
     let (run_id, same) = (&run.record.run_id, replayed.is_same());
-    match common.json {
-        true => text::print_json(&Line {
+    if common.json {
+        text::print_json(&Line {
             run_id,
             same,
             replayed,
-        })?,
-        false => print(replayed, run, arguments.evaluator)?,
+        })?
+    } else {
+        print(replayed, run, arguments.evaluator)?
     }
     Ok(if same {
         Status::Completed

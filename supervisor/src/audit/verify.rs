@@ -72,9 +72,10 @@ fn check(arguments: &Arguments, common: &Common, tally: &mut Tally) -> Result<()
             let bar = progress::bar("verifying", count, common);
             verifier.store(&store, &mut |finding| {
                 bar.inc(u64::from(finding.run_id.is_some()));
-                match finding.result.is_ok() && !common.json {
-                    true => tally.add(finding),
-                    false => bar.suspend(|| tally.add(finding)),
+                if finding.result.is_ok() && !common.json {
+                    tally.add(finding)
+                } else {
+                    bar.suspend(|| tally.add(finding))
                 }
             })
         }
@@ -90,11 +91,10 @@ impl Tally {
                 self.failures += 1;
                 let run = run_id.as_ref().map(|id| format!("run {id}: "));
                 let (run, problem) = (run.unwrap_or_default(), problem.to_string());
-                return Ok(match self.json {
-                    true => text::print_json(
-                        &json!({"run_id": run_id, "ok": false, "problem": problem}),
-                    ),
-                    false => writeln!(out, "FAILED {}", text::plain(run + &problem)),
+                return Ok(if self.json {
+                    text::print_json(&json!({"run_id": run_id, "ok": false, "problem": problem}))
+                } else {
+                    writeln!(out, "FAILED {}", text::plain(run + &problem))
                 }?);
             }
         };
@@ -122,9 +122,12 @@ impl Tally {
 
     fn conclude(&self) -> io::Result<()> {
         let mut lines = Vec::new();
-        let counted = |runs: u64, line: String| match self.whole_store {
-            true => format!("{}: {line}", count(runs, "run")),
-            false => line,
+        let counted = |runs: u64, line: String| {
+            if self.whole_store {
+                format!("{}: {line}", count(runs, "run"))
+            } else {
+                line
+            }
         };
         if self.whole_store {
             let notes = self.notes.iter();
@@ -147,9 +150,10 @@ impl Tally {
                 count(failures, "problem")
             ),
         });
-        match self.json {
-            true => text::tell(lines.join("\n")),
-            false => writeln!(io::stdout(), "{}", lines.join("\n"))?,
+        if self.json {
+            text::tell(lines.join("\n"))
+        } else {
+            writeln!(io::stdout(), "{}", lines.join("\n"))?
         }
         Ok(())
     }

@@ -104,5 +104,5 @@ fn print(entries: &[Entry]) -> io::Result<()> {
     let headings = [
         "id", "kernel", "contract", "origin", "tier", "score", "failed", "novelty", "seconds",
     ];
-    Table::print(&headings, &Vec::from_iter(entries.iter().map(row)))
+    Table::print(&headings, &entries.iter().map(row).collect::<Vec<_>>())
 }

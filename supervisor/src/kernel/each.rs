@@ -64,12 +64,14 @@ pub fn spread(
     let mut teller = Teller::new(scorer, named.len(), common);
     teller.batch.is_spread = true;
     let notify = crate::slurm::notify(teller.batch.bar.clone());
-    let readable = Vec::from_iter(named.iter().map(|it| it.as_ref().ok().cloned()));
-    let due = Vec::from_iter(
-        named
-            .into_iter()
-            .map(|it| look_up(scorer, it, slurm.resume)),
-    );
+    let readable = named
+        .iter()
+        .map(|it| it.as_ref().ok().cloned())
+        .collect::<Vec<_>>();
+    let due = named
+        .into_iter()
+        .map(|it| look_up(scorer, it, slurm.resume))
+        .collect::<Vec<_>>();
     let submissions = (readable.iter().zip(&due).enumerate())
         .filter_map(|(index, (it, due))| Some((index, it.as_ref()?, matches!(due, Due::Known(_)))));
     let mut spread = scorer.spread(submissions, slurm, &notify)?;

@@ -73,7 +73,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         })
         .map_err(|error| Error::invalid(directory, format!("cannot be written: {error}")))?;
 
-    let names = Vec::from_iter(files.iter().map(|(name, _)| *name));
+    let names = files.iter().map(|(name, _)| *name).collect::<Vec<_>>();
     let shown = text::plain(directory.display());
     if common.json {
         text::print_json(&json!({"directory": shown, "files": names, "summary": summary}))?;

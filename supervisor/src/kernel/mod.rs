@@ -95,7 +95,7 @@ pub fn in_jail(run: fn(&Path, &Path) -> std::result::Result<(), job::Error>) -> 
 /// `heading: detail`. The detail may be the candidate's, so its further lines are set in behind a
 /// bar, where none can pass for ours.
 fn quoted(heading: impl std::fmt::Display, detail: &str) -> String {
-    let lines = Vec::from_iter(detail.lines().map(text::plain));
+    let lines = detail.lines().map(text::plain).collect::<Vec<_>>();
     format!("{}: {}", text::plain(heading), lines.join("\n    | "))
 }
 
@@ -108,8 +108,9 @@ fn rejection(label: &str, check: &Check) -> String {
 
 /// Six decimals, or an exponent where those would be too few or too many.
 fn number(value: f64) -> String {
-    match value == 0.0 || (1e-4..1e7).contains(&value.abs()) {
-        true => format!("{value:.6}"),
-        false => format!("{value:.3e}"),
+    if value == 0.0 || (1e-4..1e7).contains(&value.abs()) {
+        format!("{value:.6}")
+    } else {
+        format!("{value:.3e}")
     }
 }

@@ -132,7 +132,7 @@ impl Train {
             false => standings::print(
                 scorer.suite(),
                 &outcomes,
-                &Vec::from_iter(scorer.baselines()),
+                &scorer.baselines().collect::<Vec<_>>(),
             ),
             true if self.names_none() => scorer.baselines().try_for_each(text::print_json),
             true => Ok(()),
@@ -172,7 +172,9 @@ impl Train {
             None => named.extend(session.discoveries()?.into_iter().map(Ok)),
         }
         let errors = named.iter().filter_map(|named| named.as_ref().err());
-        let errors = Vec::from_iter(errors.map(|(_, error)| error.to_string()));
+        let errors = errors
+            .map(|(_, error)| error.to_string())
+            .collect::<Vec<_>>();
         match errors.len() {
             1.. if errors.len() == named.len() => Err(Failure::usage(errors.join("\n"))),
             _ => Ok((named, choice)),

@@ -119,12 +119,11 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     drop(bar);
 
     let status = explain(&summary);
-    let shown = match common.json {
-        true => text::print_json(&summary),
-        false => {
-            let baselines = Vec::from_iter(scorer.baselines());
-            standings::print(scorer.suite(), &candidates, &baselines).and_then(|()| print(&summary))
-        }
+    let shown = if common.json {
+        text::print_json(&summary)
+    } else {
+        let baselines = scorer.baselines().collect::<Vec<_>>();
+        standings::print(scorer.suite(), &candidates, &baselines).and_then(|()| print(&summary))
     };
     status.with_output(shown)
 }
@@ -263,12 +262,13 @@ fn print(summary: &Summary) -> io::Result<()> {
     let Some(best) = &tally.best else {
         return writeln!(out, "No kernel of it was accepted.");
     };
-    let penalised = match best.search_score < best.score {
-        true => format!(
+    let penalised = if best.search_score < best.score {
+        format!(
             ", or {} after its novelty penalty",
             number(best.search_score)
-        ),
-        false => String::new(),
+        )
+    } else {
+        String::new()
     };
     let (name, id, score) = (&best.name, &best.candidate_id, number(best.score));
     writeln!(

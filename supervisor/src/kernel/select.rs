@@ -56,7 +56,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     choices.record(protocol, &choice)?;
 
     let labels = candidates.into_iter().map(|submission| submission.label);
-    let outcomes = Vec::from_iter(labels.zip(findings));
+    let outcomes = labels.zip(findings).collect::<Vec<_>>();
     for (label, findings) in &outcomes {
         if let Some(check) = findings.evidence.rejection() {
             text::tell(super::rejection(label, check));
@@ -75,7 +75,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         standings::print(
             scorer.suite(),
             &outcomes,
-            &Vec::from_iter(scorer.baselines()),
+            &scorer.baselines().collect::<Vec<_>>(),
         )?;
         writeln!(
             io::stdout(),

@@ -66,9 +66,10 @@ impl<'a> Session<'a> {
     /// The archive's accepted candidates. It says so if there are none.
     pub fn discoveries(&self) -> Result<Vec<Submission>> {
         let must_exist = self.is_archive_named && self.split != Split::Train;
-        let discoveries = match self.archive.exists() || must_exist {
-            true => Archive::open(&self.archive)?.discoveries()?,
-            false => Vec::new(),
+        let discoveries = if self.archive.exists() || must_exist {
+            Archive::open(&self.archive)?.discoveries()?
+        } else {
+            Vec::new()
         };
         if discoveries.is_empty() {
             let archive = text::plain(self.archive.display());

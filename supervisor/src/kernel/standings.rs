@@ -30,21 +30,23 @@ pub fn print(
     let scored = candidates
         .iter()
         .flat_map(|(_, findings)| &findings.evaluation);
-    let mut records = Vec::from_iter(baselines.iter().copied().chain(scored));
+    let mut records = baselines.iter().copied().chain(scored).collect::<Vec<_>>();
     records.sort_by(by_rank);
 
     let mut out = io::stdout();
     if !records.is_empty() {
         writeln!(out, "{}\n", title(suite))?;
         let metric = metric(suite);
-        let rows = Vec::from_iter(
-            records
-                .iter()
-                .map(|record| row(suite, &metric, record, best)),
-        );
-        let headings = Vec::from_iter(rows[0].iter().map(|(heading, _)| *heading));
+        let rows = records
+            .iter()
+            .map(|record| row(suite, &metric, record, best))
+            .collect::<Vec<_>>();
+        let headings = rows[0]
+            .iter()
+            .map(|(heading, _)| *heading)
+            .collect::<Vec<_>>();
         let cells = |row: Vec<(_, _)>| row.into_iter().map(|(_, cell)| cell).collect();
-        Table::print(&headings, &Vec::from_iter(rows.into_iter().map(cells)))?;
+        Table::print(&headings, &rows.into_iter().map(cells).collect::<Vec<_>>())?;
         writeln!(out, "\n{}", legend(suite, best))?;
         if let Work::Episodes(set) = &suite.work
             && let Some(weight) = set.worst_weight.filter(|&weight| weight > 0.0)
@@ -65,7 +67,11 @@ pub fn print(
                 check.name
             )?;
         }
-        let failures = Vec::from_iter(findings.evaluation.iter().flat_map(|r| r.failures()));
+        let failures = findings
+            .evaluation
+            .iter()
+            .flat_map(|r| r.failures())
+            .collect::<Vec<_>>();
         for failure in failures.iter().take(FAILURES_SHOWN) {
             let heading = format_args!("{label} failed {}", failure.task);
             writeln!(out, "{}", super::quoted(heading, &failure.error))?;
@@ -195,8 +201,9 @@ fn row<'a>(
 }
 
 fn signed(value: f64) -> String {
-    match value.abs() < 1e7 {
-        true => format!("{value:+.4}"),
-        false => format!("{value:+.3e}"),
+    if value.abs() < 1e7 {
+        format!("{value:+.4}")
+    } else {
+        format!("{value:+.3e}")
     }
 }

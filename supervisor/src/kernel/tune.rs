@@ -65,7 +65,7 @@ impl Tuning {
                 .0
                 .iter()
                 .flat_map(|trial| trial.findings.evidence.rejection());
-            let rejections = Vec::from_iter(rejections);
+            let rejections = rejections.collect::<Vec<_>>();
             let Some(best) = tuned.best() else {
                 continue;
             };

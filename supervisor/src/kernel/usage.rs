@@ -200,7 +200,12 @@ pub fn predict(arguments: &Predict, common: &Common) -> Result {
         text::tell("Scaling each input to 0..1 by the fit rows; see --no-scale.");
     }
     let usage = Usage::predict(kernel.protocol.as_ref(), scales, (x, y), most, at);
-    let files = Vec::from_iter(arguments.fit.as_deref().into_iter().chain([&*arguments.at]));
+    let files = arguments
+        .fit
+        .as_deref()
+        .into_iter()
+        .chain([&*arguments.at])
+        .collect::<Vec<_>>();
     let Some(numbers) = kernel.compute(usage, &files, host, common)? else {
         return Ok(Status::Failed);
     };
@@ -240,7 +245,7 @@ pub fn gram(arguments: &Gram, common: &Common) -> Result {
     };
 
     let entry = |i: usize, j: usize| lower[i.max(j) * (i.max(j) + 1) / 2 + i.min(j)];
-    let rows = (0..order).map(|i| Vec::from_iter((0..order).map(|j| entry(i, j))));
+    let rows = (0..order).map(|i| (0..order).map(|j| entry(i, j)).collect::<Vec<_>>());
     match &arguments.out {
         Some(path) => {
             let written = File::create(path).and_then(|file| match path.extension() {
@@ -249,7 +254,7 @@ pub fn gram(arguments: &Gram, common: &Common) -> Result {
             });
             written.map_err(|error| Error::invalid(path, format!("cannot be written: {error}")))?;
         }
-        None if common.json => text::print_json(&json!({"gram": Vec::from_iter(rows)}))?,
+        None if common.json => text::print_json(&json!({"gram": rows.collect::<Vec<_>>()}))?,
         None => write_csv(io::stdout().lock(), rows)?,
     }
     let names = text::clipped(&names.join(", "), 200);
@@ -262,7 +267,10 @@ pub fn gram(arguments: &Gram, common: &Common) -> Result {
 fn write_csv(out: impl Write, rows: impl Iterator<Item = Vec<f64>>) -> io::Result<()> {
     let mut out = BufWriter::new(out);
     for row in rows {
-        let cells = Vec::from_iter(row.iter().map(|value| format!("{value:?}")));
+        let cells = row
+            .iter()
+            .map(|value| format!("{value:?}"))
+            .collect::<Vec<_>>();
         writeln!(out, "{}", cells.join(","))?;
     }
     out.flush()

@@ -36,14 +36,16 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     inputs::warn_unread(&submission, &examined.findings.unread_parameters);
 
     let evidence = &examined.findings.evidence;
-    let shown = match common.json {
-        true => text::print_json(evidence),
-        false => print(&submission, &examined),
+    let shown = if common.json {
+        text::print_json(evidence)
+    } else {
+        print(&submission, &examined)
     };
     shown.map_err(|error| Error::host("print the evidence", error))?;
-    Ok(match evidence.accepted {
-        true => Status::Completed,
-        false => Status::Failed,
+    Ok(if evidence.accepted {
+        Status::Completed
+    } else {
+        Status::Failed
     })
 }
 

@@ -124,9 +124,10 @@ pub fn main(arguments: &Arguments, words: &Words, common: &Common) -> Result {
     {
         text::tell(format_args!("warning: {warning}"));
     }
-    let shown = match common.json {
-        true => text::print_json(&finished.record),
-        false => print(&finished.record, &grade),
+    let shown = if common.json {
+        text::print_json(&finished.record)
+    } else {
+        print(&finished.record, &grade)
     };
     Status::after(finished, shown)
 }

@@ -15,7 +15,7 @@ use crate::exit::{Failure, Result, Status};
 use crate::options::Common;
 use crate::text;
 
-const TEMPLATE: &str = include_str!("../../../candidate-runtime/wrap/shim.py");
+const TEMPLATE: &str = include_str!("../../../candidate-runtime/host/shim.py");
 const PLACE: &str = "SETTINGS: dict[str, Any] = {}";
 /// How every shim starts, so that no other file is replaced.
 const MARK: &str = "#!/usr/bin/env python3\n# Written by `parlatory wrap --shim`.";
@@ -40,7 +40,7 @@ pub fn write(path: &Path, arguments: &Arguments, words: &Words, common: &Common)
     let python = common.interpreter(Some(&folder.path))?.record().executable;
     let binary = env::current_exe().map_err(|error| Error::host("find our own binary", error))?;
 
-    let mut flags = Vec::from_iter(words.lasting_flags());
+    let mut flags = words.lasting_flags().collect::<Vec<_>>();
     if !flags.iter().any(|flag| flag == "--python") {
         flags.extend(["--python".into(), (&python).into()]);
     }

@@ -20,7 +20,10 @@ impl Words {
     /// The line of any other command is left as it is.
     pub fn sort(command: Command, mut line: impl Iterator<Item = OsString>) -> Self {
         let wrap = command.find_subcommand(WRAP).expect("it is a command");
-        let known = Vec::from_iter(command.get_arguments().chain(wrap.get_arguments()));
+        let known = command
+            .get_arguments()
+            .chain(wrap.get_arguments())
+            .collect::<Vec<_>>();
         let mut words = Self::default();
         words.ours.extend(line.next());
         let (mut is_wrap, mut has_evaluator, mut follows_their_flag) = (false, false, false);

@@ -170,7 +170,7 @@ impl Custom {
     /// All that a score depends on, beside the options.
     pub(super) fn contents(&self) -> Value {
         let files = (self.files.iter()).map(|(name, bytes)| (name.clone(), digest(bytes).into()));
-        json!([self.manifest, Map::from_iter(files), self.baselines])
+        json!([self.manifest, files.collect::<Map<_, _>>(), self.baselines])
     }
 
     /// The same for every protocol that options make of this manifest.
@@ -183,7 +183,7 @@ impl Custom {
         match &self.manifest.data {
             Some(data) => data.digest.clone(),
             None => {
-                let groups = Vec::from_iter(self.manifest.splits.groups(Split::Test));
+                let groups = self.manifest.splits.groups(Split::Test).collect::<Vec<_>>();
                 digest(json!([self.manifest.name, groups]).to_string().as_bytes())
             }
         }

@@ -106,7 +106,7 @@ impl RawEpisode {
 
 impl From<&Episode> for RawEpisode {
     fn from(episode: &Episode) -> Self {
-        let rows = Vec::from_iter(0..episode.x.count());
+        let rows = (0..episode.x.count()).collect::<Vec<_>>();
         let (fit, query) = rows.split_at(episode.fit_y.len());
         Self {
             group: crate::benchmark::group_of(&episode.name).to_owned(),

@@ -88,7 +88,7 @@ impl Rows {
 
     fn deal(&mut self, sheet: &Sheet, splits: &Splits, seed: u64) -> Result<(), Problem> {
         let (table, count) = (&sheet.table, self.y.len());
-        let mut order = Vec::from_iter(0..count);
+        let mut order = (0..count).collect::<Vec<_>>();
         if !self.times.is_empty() {
             order.sort_by(|&a, &b| self.times[a].total_cmp(&self.times[b]));
         }
@@ -104,7 +104,11 @@ impl Rows {
                 }
                 // Train comes last, since validation may have its groups.
                 let listed = |split| splits.groups(split).map(move |group| (group, split));
-                let listed = BTreeMap::from_iter(Split::ALL.into_iter().rev().flat_map(listed));
+                let listed = Split::ALL
+                    .into_iter()
+                    .rev()
+                    .flat_map(listed)
+                    .collect::<BTreeMap<_, _>>();
                 if let Some(group) = listed.keys().find(|&&key| !self.groups.contains_key(key)) {
                     return Err(Problem::new(format!(
                         "it has no group {}; take that out of the manifest's [splits]",
@@ -179,12 +183,13 @@ impl Rows {
                 )));
             }
         }
-        match matches!(splits, Splits::Time { .. }) && self.windows(Split::Train, 1).is_empty() {
-            true => Err(Problem::new(
+        if matches!(splits, Splits::Time { .. }) && self.windows(Split::Train, 1).is_empty() {
+            Err(Problem::new(
                 "train has too few different times to forecast later rows from earlier ones; \
-                 add times, or split by groups or rows",
-            )),
-            false => Ok(()),
+             add times, or split by groups or rows",
+            ))
+        } else {
+            Ok(())
         }
     }
 
@@ -221,7 +226,7 @@ impl Rows {
         };
         match splits {
             Splits::Group { .. } => {
-                let groups = Vec::from_iter(splits.groups(split));
+                let groups = splits.groups(split).collect::<Vec<_>>();
                 for group in sample(&groups, terms.max_groups, generator) {
                     for _ in 0..terms.per_group {
                         add(self.cut_group(group, terms, generator), generator);
@@ -230,14 +235,17 @@ impl Rows {
             }
             Splits::Time { .. } => {
                 for [start, end] in self.windows(split, terms.per_group) {
-                    let all = Vec::from_iter(self.splits.values().flatten().copied());
+                    let all = self.splits.values().flatten().copied().collect::<Vec<_>>();
                     add(Cut::ungrouped(&all[..start], &all[start..end]), generator);
                 }
             }
             Splits::Row { .. } => {
                 let rows = &self.splits[&split];
                 let order = generator.permutation(rows.len());
-                let shuffled = Vec::from_iter(order.into_iter().map(|index| rows[index]));
+                let shuffled = order
+                    .into_iter()
+                    .map(|index| rows[index])
+                    .collect::<Vec<_>>();
                 let size = rows.len().div_ceil(terms.per_group.max(2));
                 for fold in shuffled.chunks(size).take(terms.per_group) {
                     add(Cut::ungrouped(&self.train_without(fold), fold), generator);
@@ -272,9 +280,14 @@ impl Rows {
 
     fn cut_group<'a>(&self, group: &'a str, terms: &Episodes, random: &mut Generator) -> Cut<'a> {
         let rows = &self.groups[group];
-        let mut own = match self.times.is_empty() {
-            true => Vec::from_iter(random.permutation(rows.len()).into_iter().map(|i| rows[i])),
-            false => rows.clone(),
+        let mut own = if self.times.is_empty() {
+            random
+                .permutation(rows.len())
+                .into_iter()
+                .map(|i| rows[i])
+                .collect::<Vec<_>>()
+        } else {
+            rows.clone()
         };
         let query = own.split_off(self.own_rows(rows, terms).min(rows.len() - 1));
         let mut others = Vec::new();
@@ -298,7 +311,7 @@ impl Rows {
     /// Up to `count` stretches of time that follow each other, as places among all the rows. They
     /// cover a held-out split, and the later half of train.
     fn windows(&self, split: Split, count: usize) -> Vec<[usize; 2]> {
-        let all = Vec::from_iter(self.splits.values().flatten().copied());
+        let all = self.splits.values().flatten().copied().collect::<Vec<_>>();
         let end: usize = self
             .splits
             .range(..=split)
@@ -309,7 +322,10 @@ impl Rows {
             _ => end - self.count(split),
         };
         let cut = |index| self.between_times(&all, start + (end - start) * index / count);
-        let mut cuts = Vec::from_iter((0..=count).map(cut).filter(|&cut| cut >= 2));
+        let mut cuts = (0..=count)
+            .map(cut)
+            .filter(|&cut| cut >= 2)
+            .collect::<Vec<_>>();
         cuts.dedup();
         cuts.windows(2).map(|pair| [pair[0], pair[1]]).collect()
     }

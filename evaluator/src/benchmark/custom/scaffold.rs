@@ -62,7 +62,9 @@ impl Scaffold {
             ("context.md", context),
         ];
         Self {
-            files: Vec::from_iter((files.into_iter().chain(STARTERS)).map(|(n, t)| (n, t.into()))),
+            files: (files.into_iter().chain(STARTERS))
+                .map(|(n, t)| (n, t.into()))
+                .collect::<Vec<_>>(),
             summary: "The episodes come from the function in waves.py. Make it your own.".into(),
         }
     }
@@ -73,7 +75,11 @@ impl Scaffold {
             .into_iter()
             .flatten();
         let names = named.chain(request.inputs.into_iter().flatten().map(String::as_str));
-        let sheet = Sheet::parse(path, &file::decode(path, &bytes)?, &Vec::from_iter(names))?;
+        let sheet = Sheet::parse(
+            path,
+            &file::decode(path, &bytes)?,
+            &names.collect::<Vec<_>>(),
+        )?;
         let columns = sheet.columns(request.inputs, request.target, request.group, request.time)?;
         check_numeric(&sheet, &columns)?;
         let plan = match (&columns.group, &columns.time) {
@@ -151,21 +157,29 @@ fn by_group(
     let groups = sheet.read(|table| {
         let groups = Vec::from_iter(BTreeSet::from_iter(table.labels(table.named(column)?)?));
         let (count, least) = (groups.len(), 4 - usize::from(reuses));
-        match count >= least {
-            true => Ok(groups),
-            false => Err(Problem::new(format!(
+        if count >= least {
+            Ok(groups)
+        } else {
+            Err(Problem::new(format!(
                 "the column {} has {count} group(s), and it takes 4: two for train, and one each \
-                 for validation and test. With 3, add --validate-on-train. Otherwise add groups, \
-                 or leave out --group to split by --time or by rows",
+             for validation and test. With 3, add --validate-on-train. Otherwise add groups, \
+             or leave out --group to split by --time or by rows",
                 quote(column)
-            ))),
+            )))
         }
     })?;
     let order = generator(0, "groups").permutation(groups.len());
     let each = (HELD_OUT * groups.len() as f64).round() as usize;
     let (test, rest) = order.split_at(each);
     let (validation, train) = rest.split_at(if reuses { 0 } else { each });
-    let names = |indices: &[usize]| list(BTreeSet::from_iter(indices.iter().map(|&i| &*groups[i])));
+    let names = |indices: &[usize]| {
+        list(
+            indices
+                .iter()
+                .map(|&i| &*groups[i])
+                .collect::<BTreeSet<_>>(),
+        )
+    };
 
     let splits = format!(
         "# The kernel has to carry over to new groups. Each is in one split.\n\
@@ -213,11 +227,11 @@ fn by_group(
 /// The signs that one subject is in two of the `groups`.
 fn doubts(groups: &[String]) -> impl Iterator<Item = String> {
     let blurred = |name: &String| {
-        let name = String::from_iter(name.to_lowercase().split_whitespace());
+        let name = name.to_lowercase().split_whitespace().collect::<String>();
         let whole = name.strip_suffix(".0").unwrap_or(&name);
         whole.trim_start_matches('0').to_owned()
     };
-    let distinct = BTreeSet::from_iter(groups.iter().map(blurred));
+    let distinct = groups.iter().map(blurred).collect::<BTreeSet<_>>();
     let alike = Some(groups.len() - distinct.len()).filter(|&alike| alike > 0);
     let alike = alike.map(|alike| {
         format!(
@@ -237,7 +251,10 @@ fn doubts(groups: &[String]) -> impl Iterator<Item = String> {
 }
 
 fn by_time(sheet: &Sheet, column: &str) -> Result<Plan, FileError> {
-    let mut times = Vec::from_iter(read_times(sheet, column)?.into_iter().zip(0..));
+    let mut times = read_times(sheet, column)?
+        .into_iter()
+        .zip(0..)
+        .collect::<Vec<_>>();
     times.sort_by(|a, b| a.0.total_cmp(&b.0));
     times.dedup_by_key(|(time, _)| *time);
     let [validation, test] = sheet.read(|table| {
@@ -300,7 +317,7 @@ fn context(columns: &Columns) -> String {
         "Find a kernel that predicts {} for {aim}. Each input is scaled so that train spans 0 to 1,\n\
          and new rows can lie outside that. The targets are standardised.\n\n{}",
         columns.target,
-        String::from_iter(inputs)
+        inputs.collect::<String>()
     )
 }
 

@@ -25,7 +25,7 @@ const fn request<'a>(group: Option<&'a str>, time: Option<&'a str>) -> Request<'
 /// Ten groups on twenty days. A row's target is its number, unless `y` changes that.
 fn table(y: impl Fn(usize) -> usize) -> String {
     let line = |row: usize| format!("{},{},{},{}\n", row % 10, row / 10, row * 7 % 13, y(row));
-    "who,day,dose,y\n".to_owned() + &String::from_iter((0..200).map(line))
+    "who,day,dose,y\n".to_owned() + &(0..200).map(line).collect::<String>()
 }
 
 fn init(text: &str, request: &Request<'_>) -> Result<TempDir, String> {
@@ -62,7 +62,10 @@ fn rows(protocol: &Protocol, split: Split) -> Vec<[BTreeSet<usize>; 2]> {
         panic!("a CSV file needs no jail");
     };
     let numbers = |y: &Vec<f64>| y.iter().map(|&y| y as usize).collect();
-    Vec::from_iter(episodes.iter().map(|e| [&e.fit_y, &e.query_y].map(numbers)))
+    episodes
+        .iter()
+        .map(|e| [&e.fit_y, &e.query_y].map(numbers))
+        .collect::<Vec<_>>()
 }
 
 fn train_rows(protocol: &Protocol) -> BTreeSet<usize> {
@@ -109,7 +112,10 @@ fn a_forecast_is_fitted_on_earlier_days_only() {
         }
         for [fit, query] in rows(&protocol(&table(|row| row), &BOTH), split) {
             let first = query.first().unwrap();
-            let own = Vec::from_iter(fit.iter().filter(|&row| row % 10 == first % 10));
+            let own = fit
+                .iter()
+                .filter(|&row| row % 10 == first % 10)
+                .collect::<Vec<_>>();
             assert!(own.len() == 10 && own[9] < first && fit.len() > 10);
         }
     }
@@ -128,7 +134,7 @@ fn dates_are_split_as_their_days_are() {
     ] {
         let day = |row: usize| date.replace("DD", &format!("{:02}", 1 + row / 10));
         let lines = (0..200).map(|row| format!("{},{row}\n", day(row)));
-        let dated = protocol(&format!("day,y\n{}", String::from_iter(lines)), &TIMED);
+        let dated = protocol(&format!("day,y\n{}", lines.collect::<String>()), &TIMED);
         assert_eq!(rows(&dated, Split::Test), numbered, "{date}");
     }
     let unclear = init("day,y\n1/2/2024,1\n2/2/2024,2\n", &TIMED).unwrap_err();

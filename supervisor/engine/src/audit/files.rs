@@ -159,9 +159,10 @@ impl Stored {
             };
             (path.map_or(Ok(()), |path| fs::set_permissions(path, mode(executable)))).step(step)?;
         }
-        match digest.finish() == self.header.digests.program {
-            true => Ok(()),
-            false => Err((self.origin).damaged("the program's snapshot does not match its digest")),
+        if digest.finish() == self.header.digests.program {
+            Ok(())
+        } else {
+            Err((self.origin).damaged("the program's snapshot does not match its digest"))
         }
     }
 
@@ -252,9 +253,10 @@ impl Stored {
         let Origin::Store(database, _) = &self.origin else {
             return None;
         };
-        Some(match self.in_default_directory() {
-            true => database.store.run_directory(self.book, &self.header.run_id),
-            false => self.header.directory.clone().into(),
+        Some(if self.in_default_directory() {
+            database.store.run_directory(self.book, &self.header.run_id)
+        } else {
+            self.header.directory.clone().into()
         })
     }
 
@@ -280,9 +282,12 @@ impl Stored {
         files: &BTreeMap<String, Payload>,
         kind: fn(Payload) -> Kind,
     ) -> Result<Vec<StoredFile>> {
-        let file = |(path, payload): (&String, _)| match is_plain(path) {
-            true => Ok(StoredFile::of(path, payload, kind)),
-            false => Err(self.origin.damaged(format!("{path:?} is not a plain path"))),
+        let file = |(path, payload): (&String, _)| {
+            if is_plain(path) {
+                Ok(StoredFile::of(path, payload, kind))
+            } else {
+                Err(self.origin.damaged(format!("{path:?} is not a plain path")))
+            }
         };
         files.iter().map(file).collect()
     }
@@ -326,9 +331,10 @@ fn listed_in_pack(packed: &Packed) -> Result<Vec<StoredFile>> {
             return Err(packed.archive().damaged(what));
         }
         directories.extend(member.is_directory.then_some(path));
-        let kind = match member.is_directory {
-            true => Kind::Directory,
-            false => Kind::Program { executable },
+        let kind = if member.is_directory {
+            Kind::Directory
+        } else {
+            Kind::Program { executable }
         };
         let path = path.to_owned();
         files.push(StoredFile { path, bytes, kind });

@@ -28,9 +28,10 @@ pub(super) struct Row {
 impl Row {
     /// What a message calls it.
     pub fn name(&self) -> String {
-        match self.position > 0 && self.text.starts_with(r#"{"verdict""#) {
-            true => format!("entry {} (the verdict)", self.position),
-            false => name(self.position),
+        if self.position > 0 && self.text.starts_with(r#"{"verdict""#) {
+            format!("entry {} (the verdict)", self.position)
+        } else {
+            name(self.position)
         }
     }
 }

@@ -119,9 +119,10 @@ impl Marker {
         }
         let database = self.database.clone();
         for (number, after) in std::mem::take(&mut self.open) {
-            match alone {
-                true => database.reading(|| self.mark_run(number, after))?,
-                false => self.mark_run(number, after)?,
+            if alone {
+                database.reading(|| self.mark_run(number, after))?
+            } else {
+                self.mark_run(number, after)?
             }
         }
         Ok(())

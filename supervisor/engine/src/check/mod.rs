@@ -90,9 +90,10 @@ pub fn files(
         Some(none) if none.is_empty() => tell(Finding::new(name, Verdict::Passed, passed)),
         Some(problems) => (problems.into_iter()).for_each(|it| tell(Finding::failed(name, it))),
     };
-    let fullest = match planes.contains(&Plane::Final) {
-        true => Plane::Final,
-        false => Plane::Search,
+    let fullest = if planes.contains(&Plane::Final) {
+        Plane::Final
+    } else {
+        Plane::Search
     };
     let (task, problems) = match Task::load(path, fullest) {
         Ok(task) => (Some(task), Vec::new()),

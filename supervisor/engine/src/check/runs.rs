@@ -164,7 +164,11 @@ impl Runs<'_> {
         };
         let mut findings = Vec::new();
         if record.is_withheld() {
-            let rules = BTreeSet::from_iter(lint.findings.iter().map(|it| it.rule));
+            let rules = lint
+                .findings
+                .iter()
+                .map(|it| it.rule)
+                .collect::<BTreeSet<_>>();
             findings.extend(rules.into_iter().map(|rule| {
                 let what = format!("{rule}: a sealed request breaks this rule");
                 finding(Failed, format!("{what}; {}", fix(rule)))
@@ -311,13 +315,14 @@ impl Runs<'_> {
             Some(Blame::Candidate) => BASELINE,
             _ => record.plane.evaluator(),
         };
-        let detail = match record.is_withheld() {
-            true => format!("the run's outcome is `{}`. {fix}", record.outcome),
-            false => format!(
+        let detail = if record.is_withheld() {
+            format!("the run's outcome is `{}`. {fix}", record.outcome)
+        } else {
+            format!(
                 "{}. {fix}. The logs are in {}",
                 reason(record),
                 record.directory
-            ),
+            )
         };
         Finding {
             evaluator_error: ran.evaluator_error.clone(),

@@ -30,7 +30,7 @@ pub struct Wheel {
 /// A package's name and version, if `file` is named as a wheel is.
 pub(super) fn package(file: &str) -> Option<(String, &str)> {
     let stem = file.strip_suffix(".whl").filter(|_| !file.contains('/'))?;
-    match Vec::from_iter(stem.split('-'))[..] {
+    match stem.split('-').collect::<Vec<_>>()[..] {
         [name, version, _, _, _, ..] => Some((normal_name(name), version)),
         _ => None,
     }
@@ -113,7 +113,7 @@ pub(super) fn add(folder: &Path, earlier: Sums, wheels: &[Wheel], from: &Path) -
     sums.retain(|file, _| folder.join(file).exists());
     sums.extend((wheels.iter()).map(|wheel| (wheel.file.clone(), wheel.sha256.clone())));
     let lines = sums.iter().map(|(file, hash)| format!("{hash}  {file}\n"));
-    fs::write(from.join(SUMS_FILE), String::from_iter(lines))?;
+    fs::write(from.join(SUMS_FILE), lines.collect::<String>())?;
     let mut files = (wheels.iter().map(|wheel| wheel.file.as_str())).chain([SUMS_FILE]);
     files.try_for_each(|file| fs::rename(from.join(file), folder.join(file)))
 }

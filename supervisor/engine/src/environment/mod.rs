@@ -57,9 +57,10 @@ pub fn is_upstreams(task: &Path) -> bool {
 
 /// Why the task's `.venv` is of no use, given the `cause` of its failure to start.
 pub(crate) fn broken(task: &Path, cause: &io::Error) -> String {
-    let what = match is_upstreams(task) {
-        true => "was built inside the upstream harness's image, and does not start on this host",
-        false => "cannot be used",
+    let what = if is_upstreams(task) {
+        "was built inside the upstream harness's image, and does not start on this host"
+    } else {
+        "cannot be used"
     };
     let advice = advice(task);
     format!("{what}: {cause}; {advice}, or name another Python with --python")

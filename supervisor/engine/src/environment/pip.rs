@@ -10,8 +10,8 @@ use super::Target;
 use crate::Interpreter;
 use crate::error::{Result, Step};
 
-const FIND: &str = include_str!("../../../../candidate-runtime/find_pip.py");
-const RUN: &str = include_str!("../../../../candidate-runtime/run_pip.py");
+const FIND: &str = include_str!("../../../../candidate-runtime/host/find_pip.py");
+const RUN: &str = include_str!("../../../../candidate-runtime/host/run_pip.py");
 
 /// What `find_pip.py` prints: the places from which an interpreter could import pip.
 #[derive(Deserialize)]

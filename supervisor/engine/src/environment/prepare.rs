@@ -192,9 +192,10 @@ impl<'a> Job<'a> {
     }
 
     fn run(&self, command: &mut Command, failure: &str) -> Result<()> {
-        match self.stage.run(command)?.success() {
-            true => Ok(()),
-            false => Err(Failure::Tool(failure.into())),
+        if self.stage.run(command)?.success() {
+            Ok(())
+        } else {
+            Err(Failure::Tool(failure.into()))
         }
     }
 

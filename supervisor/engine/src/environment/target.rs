@@ -67,7 +67,7 @@ impl FromStr for Platform {
     fn from_str(tag: &str) -> Result<Self, Self::Err> {
         let minor = |text: &str| text.parse::<u8>().ok().map(u16::from);
         let read = || {
-            let parts = Vec::from_iter(tag.split('_'));
+            let parts = tag.split('_').collect::<Vec<_>>();
             let (libc, machine) = match &parts[..] {
                 ["manylinux", "2", n, rest @ ..] => (Some(Libc::Gnu(minor(n)?)), rest),
                 ["musllinux", "1", n, rest @ ..] => (Some(Libc::Musl(minor(n)?)), rest),

@@ -109,9 +109,10 @@ impl Interpreter {
 /// Where the chain of links from `path` leaves `directory`, if it does.
 fn first_link_out(path: &Path, directory: &Path) -> Option<PathBuf> {
     let target = path.parent()?.join(fs::read_link(path).ok()?);
-    match target.starts_with(directory) {
-        true => first_link_out(&target, directory),
-        false => Some(target),
+    if target.starts_with(directory) {
+        first_link_out(&target, directory)
+    } else {
+        Some(target)
     }
 }
 

@@ -17,7 +17,7 @@ use crate::environment;
 use crate::error::{Error, Result, Step};
 use crate::record::{Python, Runtime, Toolchain};
 
-const DESCRIBE: &str = include_str!("../../../../candidate-runtime/describe.py");
+const DESCRIBE: &str = include_str!("../../../../candidate-runtime/host/describe.py");
 /// Goes first, in words that any Python can parse.
 const REFUSE_OLD: &str = "import sys
 if sys.version_info < (3, 10): sys.exit('this is Python ' + sys.version.split()[0])";

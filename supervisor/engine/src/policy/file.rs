@@ -168,9 +168,12 @@ fn misfit(value: &Value, schema: &Json) -> Option<String> {
 fn out_of_range(number: f64, schema: &Json) -> Option<String> {
     let least = schema["minimum"].as_f64()?;
     let most = schema["maximum"].as_f64().unwrap_or(u32::MAX.into());
-    (!(least..=most).contains(&number)).then(|| match least == most {
-        true => format!("must be {least}"),
-        false => format!("must be from {least} to {most}"),
+    (!(least..=most).contains(&number)).then(|| {
+        if least == most {
+            format!("must be {least}")
+        } else {
+            format!("must be from {least} to {most}")
+        }
     })
 }
 

@@ -240,11 +240,10 @@ impl TaskRunner<'_> {
         };
         let changed = selection::changed_files(&self.evaluator.code, last);
         let is_new = history.on_same_data.is_empty();
-        let standing = match is_new && !data.is_copy {
-            true => {
-                "It can be eligible for publication, so make it only on data that are really new"
-            }
-            false => "It will not be eligible for publication",
+        let standing = if is_new && !data.is_copy {
+            "It can be eligible for publication, so make it only on data that are really new"
+        } else {
+            "It will not be eligible for publication"
         };
         let data = if is_new {
             "other data"

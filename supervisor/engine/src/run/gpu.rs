@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use parlatory_jail::{Access, Plan};
+use parlatory_jail::{Access, JailSpec};
 
 use super::Job;
 use super::nvidia::{self, Gpu};
@@ -108,7 +108,7 @@ impl Gpus {
         self.devices.iter().map(|gpu| gpu.uuid.clone()).collect()
     }
 
-    pub fn add_to(&self, plan: &mut Plan, base: &Base) {
+    pub fn add_to(&self, plan: &mut JailSpec, base: &Base) {
         if self.devices.is_empty() {
             return;
         }

@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 
-use parlatory_jail::{Builder, Cgroups, Ending, Jail, MemoryBound, Particulars};
+use parlatory_jail::{Builder, Cgroups, Ending, Jail, JailOptions, MemoryBound};
 use tokio::net::unix::pipe::Receiver;
 
 use super::log::{Capture, Log};
@@ -21,7 +21,7 @@ impl Jailed {
     /// Builds a jail, whose worker waits at the gate.
     pub fn build(
         builder: &Builder,
-        particulars: &Particulars,
+        particulars: &JailOptions,
         channel: Option<BorrowedFd<'_>>,
         cgroups: Option<&Cgroups>,
         log: &Log,
@@ -62,9 +62,10 @@ impl Jailed {
     pub fn fate(&self, ending: &Ending) -> String {
         let enforced = self.jail.enforced();
         let mib = |bytes: u64| bytes.div_ceil(1 << 20);
-        let mut fate = match ending.out_of_memory {
-            false => ending.exit.to_string(),
-            true => format!(
+        let mut fate = if !ending.out_of_memory {
+            ending.exit.to_string()
+        } else {
+            format!(
                 "ran out of memory: its limit is {} MiB{}, and its peak was {} MiB",
                 mib(enforced.memory_bytes),
                 match enforced.memory_bound {
@@ -72,7 +73,7 @@ impl Jailed {
                     _ => "",
                 },
                 mib(ending.peak_memory_bytes),
-            ),
+            )
         };
         if ending.out_of_processes == Some(true) {
             let limit = enforced.processes;

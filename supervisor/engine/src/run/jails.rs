@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use parlatory_broker::{Resets, Rules, Stop, Stopwatch, Summary, Transcript, serve};
-use parlatory_jail::{Builder, Ending, Enforced, Particulars, Plan};
+use parlatory_jail::{Builder, Ending, Enforced, JailOptions, JailSpec};
 use tokio::sync::Notify;
 
 use super::clocks::RunClock;
@@ -48,7 +48,7 @@ impl Jails {
     pub fn build(
         runner: &Runner,
         job: &Job<'_>,
-        plans: Roles<Plan>,
+        plans: Roles<JailSpec>,
         logs: &Roles<Log>,
         lease: Lease,
     ) -> Result<Self> {
@@ -67,7 +67,7 @@ impl Jails {
             },
         );
         let listener = builder.ready()?.listener;
-        let (plain, cgroups) = (Particulars::default(), cgroups.as_deref());
+        let (plain, cgroups) = (JailOptions::default(), cgroups.as_deref());
         Ok(Self {
             listener: listener.ok_or_else(|| Error::host("listen", "no socket was made"))?,
             evaluator: Jailed::build(&builder, &plain, None, cgroups, &logs.evaluator)?,

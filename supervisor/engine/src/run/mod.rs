@@ -401,9 +401,12 @@ fn conclude(
         results.clear();
         directory.discard_results();
     }
-    let kept = sealed::seal(directory.path(), &record, &results).and_then(|()| match with_record {
-        true => write_record(directory.path(), &record),
-        false => Ok(()),
+    let kept = sealed::seal(directory.path(), &record, &results).and_then(|()| {
+        if with_record {
+            write_record(directory.path(), &record)
+        } else {
+            Ok(())
+        }
     });
     Finished {
         host_error: host_error.or(kept.err()),

@@ -48,12 +48,11 @@ pub fn chosen(root: &Path) -> Result<Vec<Gpu>> {
 /// The driver's devices in bus order, less those that a container or a scheduler keeps from us.
 fn installed(root: &Path) -> Vec<Gpu> {
     let (driver, dev) = (root.join("proc/driver/nvidia"), root.join("dev"));
-    let mut buses = Vec::from_iter(
-        fs::read_dir(driver.join("gpus"))
-            .into_iter()
-            .flatten()
-            .flatten(),
-    );
+    let mut buses = fs::read_dir(driver.join("gpus"))
+        .into_iter()
+        .flatten()
+        .flatten()
+        .collect::<Vec<_>>();
     buses.sort_by_key(fs::DirEntry::file_name);
     let examine = |bus: fs::DirEntry| {
         let information = fs::read_to_string(bus.path().join("information")).ok()?;
@@ -107,9 +106,10 @@ fn node_problem(path: &Path) -> Option<String> {
         Err(error) => return Some(format!("{}: {error}", path.display())),
     };
     // Root's jails have a uid of their own, and no group. Anybody else's have that user's.
-    let is_open = match rustix::process::geteuid().is_root() {
-        true => mode & 0o006 == 0o006,
-        false => access(path, Access::READ_OK | Access::WRITE_OK).is_ok(),
+    let is_open = if rustix::process::geteuid().is_root() {
+        mode & 0o006 == 0o006
+    } else {
+        access(path, Access::READ_OK | Access::WRITE_OK).is_ok()
     };
     (!is_open).then(|| {
         format!(

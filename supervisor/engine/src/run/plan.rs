@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::env;
 use std::path::{Path, PathBuf};
 
-use parlatory_jail::{Access, Particulars, Plan, Scratch, cores};
+use parlatory_jail::{Access, JailOptions, JailSpec, Scratch, cores};
 
 use super::gpu::{Gpus, Lease};
 use super::job::Executable;
@@ -69,15 +69,15 @@ macro_rules! runtime {
 }
 
 const FORK_SERVER_PARTS: [(&str, &str); 2] = [
-    ("preload.py", runtime!("preload.py")),
-    ("rehearsal.py", runtime!("rehearsal.py")),
+    ("preload.py", runtime!("candidate/preload.py")),
+    ("rehearsal.py", runtime!("candidate/rehearsal.py")),
 ];
 
 /// What a bundle's program imports. They lie beside the fork server so that it can preload them.
 const KERNEL_LIBRARY: [(&str, &str); 3] = [
-    ("kernel_adapter.py", runtime!("kernel_adapter.py")),
-    ("kernel_bundle.py", runtime!("kernel_bundle.py")),
-    ("kernel_rules.py", runtime!("kernel_rules.py")),
+    ("kernel_adapter.py", runtime!("candidate/kernel_adapter.py")),
+    ("kernel_bundle.py", runtime!("candidate/kernel_bundle.py")),
+    ("kernel_rules.py", runtime!("candidate/kernel_rules.py")),
 ];
 
 /// Whether this is a library that every candidate's jail has from us.
@@ -93,7 +93,7 @@ pub fn both(
     shelf: &Path,
     hidden: &[&Path],
     lease: &Lease,
-) -> Result<(Roles<Plan>, Roles<Granted>)> {
+) -> Result<(Roles<JailSpec>, Roles<Granted>)> {
     let binary = env::current_exe().step("find our own binary")?;
     let mut hidden: Vec<PathBuf> = hidden.iter().map(Into::into).collect();
     hidden.extend_from_slice(job.hidden);
@@ -125,9 +125,9 @@ pub fn both(
 }
 
 /// What a jail of the candidate's plan needs to run this program.
-pub fn particulars(snapshot: &Snapshot) -> Particulars {
+pub fn particulars(snapshot: &Snapshot) -> JailOptions {
     let entrypoint = Path::new(PROGRAM).join(&snapshot.entrypoint);
-    Particulars {
+    JailOptions {
         shelved: snapshot.directory.path().file_name().map(Into::into),
         arguments: vec![entrypoint.display().to_string()],
     }
@@ -137,7 +137,7 @@ pub fn particulars(snapshot: &Snapshot) -> Particulars {
 pub struct Draft<'a> {
     host: &'a Host,
     role: &'a RolePolicy,
-    pub plan: Plan,
+    pub plan: JailSpec,
 }
 
 impl<'a> Draft<'a> {
@@ -155,7 +155,7 @@ impl<'a> Draft<'a> {
             ("/dev/shm", role.shm),
             (WORKSPACE, role.tmp),
         ];
-        let plan = Plan {
+        let plan = JailSpec {
             tree: host.base.tree.clone(),
             shelf: None,
             scratch: places
@@ -185,8 +185,12 @@ impl<'a> Draft<'a> {
         let evaluator = job.evaluator;
         let executable = match evaluator.executable {
             Executable::Python => {
-                self.plan.tree.file(PROXY, runtime!("candidate_proxy.py"));
-                self.plan.tree.file(BLAME, runtime!("proxy_blame.py"));
+                self.plan
+                    .tree
+                    .file(PROXY, runtime!("evaluator/candidate_proxy.py"));
+                self.plan
+                    .tree
+                    .file(BLAME, runtime!("evaluator/proxy_blame.py"));
                 self.python(job.interpreter, "/task/.venv", hidden)
             }
             Executable::OurBinary | Executable::OurBinaryWithPython(_) => {
@@ -215,12 +219,14 @@ impl<'a> Draft<'a> {
     /// Makes it the candidate's plan, but for the program itself.
     pub fn serve(&mut self, interpreter: &Interpreter, hidden: &[PathBuf]) {
         let python = self.python(interpreter, "/task-venv", hidden);
-        self.plan.tree.file(WORKER, runtime!("worker.py"));
+        self.plan.tree.file(WORKER, runtime!("candidate/worker.py"));
         (self.plan.tree).file(
             Path::new(HELPERS).join("frozen_candidate.py"),
-            runtime!("frozen_candidate.py"),
+            runtime!("candidate/frozen_candidate.py"),
         );
-        self.plan.tree.file(FORK_SERVER, runtime!("fork_server.py"));
+        self.plan
+            .tree
+            .file(FORK_SERVER, runtime!("candidate/fork_server.py"));
         for (name, text) in FORK_SERVER_PARTS.into_iter().chain(KERNEL_LIBRARY) {
             self.plan.tree.file(format!("/broker-code/{name}"), text);
         }
@@ -237,7 +243,7 @@ impl<'a> Draft<'a> {
         self.plan.environment.extend(exposed.environment);
         (self.plan.tree).file(
             Path::new(HELPERS).join(ARRAYS),
-            runtime!("parlatory_arrays.py"),
+            runtime!("shared/parlatory_arrays.py"),
         );
         if let Some(bin) = exposed.executable.parent() {
             self.set("PATH", format_args!("{}:{SYSTEM_PATH}", bin.display()));
@@ -250,7 +256,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Adds the GPUs, and gives the user's policy the last word.
-    pub fn finish(mut self, hidden: &[PathBuf], gpus: &Gpus) -> Result<(Plan, Granted)> {
+    pub fn finish(mut self, hidden: &[PathBuf], gpus: &Gpus) -> Result<(JailSpec, Granted)> {
         gpus.add_to(&mut self.plan, &self.host.base);
         let mut plan = self.plan;
         for path in &self.role.mounts {

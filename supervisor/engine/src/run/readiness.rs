@@ -13,7 +13,7 @@ use crate::store::directory::EVALUATOR_LOG;
 use crate::store::{Book, Store, private_directory};
 use crate::task::{Mode, Plane, Program};
 
-const PREFLIGHT: &str = include_str!("../../../../candidate-runtime/preflight.py");
+const PREFLIGHT: &str = include_str!("../../../../candidate-runtime/evaluator/preflight.py");
 /// Holds the largest valid results and both logs, with room to spare.
 const RESERVE_BYTES: u64 = 64 << 20;
 /// A call's entry in its chain.

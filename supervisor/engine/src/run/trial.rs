@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use parlatory_jail::{Builder, Enforced, Particulars};
+use parlatory_jail::{Builder, Enforced, JailOptions};
 
 use super::Host;
 use super::gpu::Gpus;
@@ -41,7 +41,7 @@ impl Host {
         let step = "call Python in a jail";
         let log = Log::new(File::open("/dev/null").step(step)?, role, None);
         let (mut channel, far) = UnixStream::pair().step(step)?;
-        let particulars = Particulars {
+        let particulars = JailOptions {
             shelved: None,
             arguments: vec![ENTRYPOINT.into()],
         };

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
-use parlatory_jail::{Cgroups, Ending, Particulars};
+use parlatory_jail::{Cgroups, Ending, JailOptions};
 
 use super::jailed::Jailed;
 use super::log::Log;
@@ -37,7 +37,7 @@ pub struct Workshop {
 impl Workshop {
     pub fn open(
         server: Arc<Server>,
-        particulars: Particulars,
+        particulars: JailOptions,
         cgroups: Option<Arc<Cgroups>>,
         log: &Log,
     ) -> Result<Self> {

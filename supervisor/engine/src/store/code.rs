@@ -31,9 +31,10 @@ impl Code {
     pub(crate) fn add(&mut self, path: &str, mut file: File) -> io::Result<blake3::Hash> {
         let is_source = Path::new(path).extension() == Some(OsStr::new("py"))
             || ["task_contract.json", "task.md"].contains(&path);
-        let (used, room) = match is_source {
-            true => (&mut self.source_bytes, SOURCE_BYTES),
-            false => (&mut self.other_bytes, OTHER_BYTES),
+        let (used, room) = if is_source {
+            (&mut self.source_bytes, SOURCE_BYTES)
+        } else {
+            (&mut self.other_bytes, OTHER_BYTES)
         };
         let mut bytes = Vec::new();
         if file.metadata()?.len() <= room - *used && !is_secret(path) {

@@ -39,9 +39,10 @@ pub fn ending(record: &Record, results: &[ResultFile]) -> (&'static str, String)
     manifest["status"] = "completed".into();
     manifest["completed_at"] = time(record.finished_at);
     manifest["correct"] = correct.into();
-    manifest["outcome"] = match correct {
-        true => "qualified".into(),
-        false => "not_qualified".into(),
+    manifest["outcome"] = if correct {
+        "qualified".into()
+    } else {
+        "not_qualified".into()
     };
     manifest["metrics"] = json!(metrics);
     manifest["declared_final_metrics"] = metrics.keys().cloned().collect();

@@ -41,7 +41,7 @@ impl Pin {
 
 pub(crate) fn normal_name(name: &str) -> String {
     let words = name.split(['-', '_', '.']).filter(|word| !word.is_empty());
-    Vec::from_iter(words).join("-").to_lowercase()
+    words.collect::<Vec<_>>().join("-").to_lowercase()
 }
 
 /// The place and the text of each line that is neither blank nor a comment.

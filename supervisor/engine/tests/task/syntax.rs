@@ -23,7 +23,11 @@ fn line_ends_and_indentation_do_not_matter() {
 
 #[test]
 fn a_wrong_encoding_is_named() {
-    let utf16 = |text: &str| Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+    let utf16 = |text: &str| {
+        text.encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect::<Vec<_>>()
+    };
     assert_refused("\u{feff}{}", "line 1, column 1: has a byte order mark");
     assert_refused(utf16("\u{feff}{}"), "line 1, column 1: is not UTF-8");
     assert_refused(utf16("{}"), "line 1, column 2: has a NUL byte");

@@ -25,7 +25,12 @@ fn entries(task: &Folder, plane: Plane, hidden: &[&str]) -> String {
         Entry::Directory(path) => format!("{}/", path.display()),
         Entry::Link { path, target } => format!("{}->{}", path.display(), target.display()),
     };
-    Vec::from_iter(look(task, plane, hidden).entries.iter().map(show)).join(" ")
+    look(task, plane, hidden)
+        .entries
+        .iter()
+        .map(show)
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 const SEARCH: &str = "evaluate.py helper.py resources/ resources/search task.md task_contract.json";

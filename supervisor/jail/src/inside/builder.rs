@@ -23,7 +23,7 @@ use crate::limits::BUILDER_INTERVAL;
 use crate::message::{Ended, Packet, Request, Socket, Started};
 use crate::procfs::Stat;
 use crate::sys::{self, Reaped, SingleThreaded};
-use crate::{Exit, Particulars, Plan};
+use crate::{Exit, JailOptions, JailSpec};
 
 /// A jail that has not been reported as ended.
 struct Live {
@@ -41,7 +41,7 @@ struct Live {
 struct Builder<'a> {
     process: SingleThreaded,
     control: &'a Socket,
-    plan: &'a Plan,
+    plan: &'a JailSpec,
     identity: Identity,
     fork_server: Option<ForkServer>,
     jails: Vec<Live>,
@@ -50,7 +50,7 @@ struct Builder<'a> {
 pub fn main(
     process: SingleThreaded,
     control: &Socket,
-    plan: &Plan,
+    plan: &JailSpec,
     identity: Identity,
     opened: Vec<root::Opened>,
     supervisor: File,
@@ -70,7 +70,7 @@ pub fn main(
         .unzip();
     let children = child_signals()?;
     let fds = (listener.iter().map(AsFd::as_fd)).chain(line.iter().map(AsFd::as_fd));
-    control.send((), &Vec::from_iter(fds))?;
+    control.send((), &fds.collect::<Vec<_>>())?;
     drop((listener, line));
     Builder {
         process,
@@ -232,7 +232,7 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn start_init(&self, particulars: &Particulars) -> Result<(Pid, Socket)> {
+    fn start_init(&self, particulars: &JailOptions) -> Result<(Pid, Socket)> {
         let (lifeline, far) = Socket::pair()?;
         let ids = OuterIds::current();
         let init = self.process.fork(

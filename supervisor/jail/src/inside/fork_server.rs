@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::identity::Identity;
 use super::scratch;
 use super::worker::{self, Confinement, Handles};
-use crate::Plan;
+use crate::JailSpec;
 use crate::error::{Layer, Result, Step};
 use crate::message::Socket;
 use crate::sys::SingleThreaded;
@@ -36,7 +36,7 @@ impl ForkServer {
     /// It loses the builder's capabilities at `exec`, since it is not uid 0.
     pub fn start(
         process: SingleThreaded,
-        plan: &Plan,
+        plan: &JailSpec,
         identity: Identity,
         argv: &[String],
     ) -> Result<(Self, UnixStream)> {
@@ -92,7 +92,12 @@ impl ForkServer {
 }
 
 /// The server's mounts are its own: no shelf, and scratch space for what libraries do at import.
-fn execute(plan: &Plan, identity: Identity, argv: &[String], orders: Socket) -> Result<Infallible> {
+fn execute(
+    plan: &JailSpec,
+    identity: Identity,
+    argv: &[String],
+    orders: Socket,
+) -> Result<Infallible> {
     if let Some(shelf) = &plan.shelf {
         umount2(shelf, MntFlags::MNT_DETACH).step(Layer::Mounts, "put the shelf away")?;
     }

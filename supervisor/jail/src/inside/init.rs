@@ -16,7 +16,7 @@ use super::identity::{Identity, OuterIds};
 use super::{events, landlock, root, scratch};
 use crate::error::{Error, Layer, Result, Step};
 use crate::message::{Socket, Started};
-use crate::{Particulars, Plan, sys};
+use crate::{JailOptions, JailSpec, sys};
 
 /// Pseudo-terminals come from a pool that the whole host shares.
 const DEVPTS_OPTIONS: &str = "newinstance,ptmxmode=0666,mode=0600,max=32";
@@ -24,8 +24,8 @@ const DEVPTS_OPTIONS: &str = "newinstance,ptmxmode=0666,mode=0600,max=32";
 /// Sends on `lifeline` the namespaces, the ruleset if there is one, and the descriptors of
 /// [`Started`] but the first. Ends the jail when it closes.
 pub fn main(
-    plan: &Plan,
-    particulars: &Particulars,
+    plan: &JailSpec,
+    particulars: &JailOptions,
     identity: Identity,
     ids: OuterIds,
     lifeline: &Socket,
@@ -92,7 +92,7 @@ fn raise_loopback() -> std::io::Result<()> {
     sys::raise_loopback(socket(AddressFamily::UNIX, SocketType::DGRAM, None)?.as_fd())
 }
 
-fn furnish(plan: &Plan, id: u32) -> Result<()> {
+fn furnish(plan: &JailSpec, id: u32) -> Result<()> {
     root::mount_proc(Path::new("/proc"))?;
     for path in plan.masked_proc.iter().filter(|path| path.exists()) {
         mount(
@@ -116,7 +116,7 @@ fn furnish(plan: &Plan, id: u32) -> Result<()> {
 }
 
 /// Covers the shelf with one of its entries. It is a copy of the shelf's mount, and so read-only.
-fn unshelve(shelf: &Path, particulars: &Particulars) -> Result<()> {
+fn unshelve(shelf: &Path, particulars: &JailOptions) -> Result<()> {
     let step = format_args!("mount {}", shelf.display());
     let name = (particulars.shelved.as_ref())
         .ok_or_else(|| Error::new(Layer::Mounts, step, "no entry was named"))?;

@@ -8,13 +8,13 @@ use landlock::{
 };
 
 use crate::error::{Error, Layer, Result, Step};
-use crate::{Need, Plan, sys};
+use crate::{JailSpec, Need, sys};
 
 /// The newest ABI whose rights we use. Newer ones would change what runs without a word from us.
 const USED: ABI = ABI::V6;
 
 /// A ruleset for the mounts that this process sees, and the ABI that it has. `None` if waived.
-pub fn ruleset(plan: &Plan) -> Result<Option<(OwnedFd, u32)>> {
+pub fn ruleset(plan: &JailSpec) -> Result<Option<(OwnedFd, u32)>> {
     let abi = match (plan.landlock, sys::landlock_abi()) {
         (Need::Off, _) | (Need::Optional, Err(_)) => return Ok(None),
         (_, abi) => abi.step(Layer::Landlock, "use Landlock")?,
@@ -32,7 +32,7 @@ pub fn ruleset(plan: &Plan) -> Result<Option<(OwnedFd, u32)>> {
     Ok(Some((ruleset, abi)))
 }
 
-fn rules(plan: &Plan, abi: ABI) -> std::result::Result<Option<OwnedFd>, RulesetError> {
+fn rules(plan: &JailSpec, abi: ABI) -> std::result::Result<Option<OwnedFd>, RulesetError> {
     let scratch = plan.scratch.iter().map(|scratch| &scratch.path);
     let all = AccessFs::from_all(abi);
     let writing = (AccessFs::WriteFile | AccessFs::Truncate) & all;

@@ -14,7 +14,7 @@ use nix::sys::wait::waitpid;
 
 use super::identity::{self, Identity, OuterIds};
 use super::{builder, root};
-use crate::Plan;
+use crate::JailSpec;
 use crate::error::{Error, Layer, Result, Step};
 use crate::message::Socket;
 use crate::sys::SingleThreaded;
@@ -75,7 +75,7 @@ fn launch(process: SingleThreaded, control: &Socket) -> Result<()> {
 }
 
 /// It comes with the supervisor's `stat` file.
-fn read_plan(control: &Socket) -> Result<(Plan, File)> {
+fn read_plan(control: &Socket) -> Result<(JailSpec, File)> {
     let step = "read the jail's plan";
     let files = <[_; 2]>::try_from(control.expect::<()>("the supervisor")?.fds);
     let [plan, stat] = files

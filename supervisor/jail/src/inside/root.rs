@@ -20,7 +20,7 @@ use crate::error::{Error, Layer, Result, Step};
 use crate::message::Socket;
 use crate::sys::{self, SingleThreaded};
 use crate::tree::{Mount, Node};
-use crate::{Access, Plan};
+use crate::{Access, JailSpec};
 
 const PLAIN: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV);
 
@@ -32,7 +32,7 @@ const OTHER_GROUPS: &str = "root:x:0:\nnogroup:x:65534:\n";
 pub struct Opened(Mount, Option<OwnedFd>);
 
 /// Opens the plan's trees. Root passes the uid that its jails will have on the host.
-pub fn open(process: SingleThreaded, plan: &Plan, host_id: Option<u32>) -> Result<Vec<Opened>> {
+pub fn open(process: SingleThreaded, plan: &JailSpec, host_id: Option<u32>) -> Result<Vec<Opened>> {
     let mut lender = host_id.map(|id| Lender {
         process,
         id,
@@ -120,7 +120,7 @@ fn idmap(process: SingleThreaded, owner: (u32, u32), id: u32) -> io::Result<File
 }
 
 /// Makes the plan's root ours. Returns the plan's listening socket.
-pub fn enter(plan: &Plan, opened: Vec<Opened>, inner_id: u32) -> Result<Option<UnixListener>> {
+pub fn enter(plan: &JailSpec, opened: Vec<Opened>, inner_id: u32) -> Result<Option<UnixListener>> {
     // Pivoting comes first, so that a link met on the way to a mount point cannot lead to the host.
     pivot()?;
     let mut masks = Vec::new();
@@ -181,8 +181,8 @@ fn place(path: &Path, node: &Node, tree: Option<OwnedFd>) -> io::Result<()> {
 }
 
 /// Programs look their own user and host up, and fail in odd ways when they find nothing.
-fn write_accounts(plan: &Plan, id: u32) -> io::Result<()> {
-    let Plan { user, hostname, .. } = plan;
+fn write_accounts(plan: &JailSpec, id: u32) -> io::Result<()> {
+    let JailSpec { user, hostname, .. } = plan;
     let home = plan.environment.get("HOME").map_or("/", String::as_str);
     let files = [
         (

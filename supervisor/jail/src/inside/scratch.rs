@@ -5,10 +5,10 @@ use std::{fs, io};
 
 use super::root;
 use crate::error::{Layer, Result, Step};
-use crate::{Plan, Scratch};
+use crate::{JailSpec, Scratch};
 
 /// Makes each anew, for the uid and gid `id`.
-pub fn mount(plan: &Plan, id: u32) -> Result<()> {
+pub fn mount(plan: &JailSpec, id: u32) -> Result<()> {
     for scratch in &plan.scratch {
         mount_one(scratch, id).step(
             Layer::Mounts,

@@ -18,7 +18,7 @@ use super::identity::Identity;
 use crate::error::{Error, Layer, Result, Step};
 use crate::message::{Confined, Request, Socket};
 use crate::sys::{self, Child, SingleThreaded};
-use crate::{Filter, Need, Plan};
+use crate::{Filter, JailSpec, Need};
 
 const CHANNEL: i32 = 3;
 
@@ -55,7 +55,7 @@ fn by_number<S: serde::Serializer>(
 }
 
 impl<'a> Confinement<'a> {
-    pub fn new(plan: &'a Plan, identity: Identity, request: &'a Request) -> Result<Self> {
+    pub fn new(plan: &'a JailSpec, identity: Identity, request: &'a Request) -> Result<Self> {
         let processes_counted = request.processes_counted;
         let mut rlimits = vec![
             // At 1 the kernel does not even start the host's crash handler, as it would at 0.
@@ -94,7 +94,7 @@ impl<'a> Confinement<'a> {
 /// leaves the worker to the builder, which is how the builder learns its exit status.
 pub fn start(
     process: SingleThreaded,
-    plan: &Plan,
+    plan: &JailSpec,
     identity: Identity,
     confinement: &Confinement<'_>,
     handles: &Handles,
@@ -158,7 +158,7 @@ fn confine(identity: Identity, confinement: &Confinement<'_>, handles: &Handles)
 
 fn execute(
     child: &Child,
-    plan: &Plan,
+    plan: &JailSpec,
     arguments: &[String],
     handles: &Handles,
     gate: &Socket,
@@ -180,7 +180,7 @@ fn execute(
 }
 
 /// `argv` with the plan's environment and no other.
-pub fn command(plan: &Plan, argv: &[String]) -> Result<Command> {
+pub fn command(plan: &JailSpec, argv: &[String]) -> Result<Command> {
     let (program, arguments) = argv
         .split_first()
         .ok_or_else(|| Error::new(Layer::Process, "run a command", "it is empty"))?;

@@ -228,9 +228,10 @@ impl Cgroup {
 
     pub fn cpu_time(&self) -> Option<Duration> {
         let directory = self.at.cpu_time.as_ref()?;
-        match self.at.v2 {
-            true => number(directory, "cpu.stat", "usage_usec ").map(Duration::from_micros),
-            false => number(directory, "cpuacct.usage", "").map(Duration::from_nanos),
+        if self.at.v2 {
+            number(directory, "cpu.stat", "usage_usec ").map(Duration::from_micros)
+        } else {
+            number(directory, "cpuacct.usage", "").map(Duration::from_nanos)
         }
     }
 }

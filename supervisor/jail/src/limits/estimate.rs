@@ -81,7 +81,11 @@ impl Estimate {
 
     /// The processes, and the bytes that belong to none of them alone.
     fn survey(&mut self) -> (Vec<Process>, u64) {
-        let processes = Vec::from_iter(self.proc.processes().filter_map(|pid| self.process(pid)));
+        let processes = self
+            .proc
+            .processes()
+            .filter_map(|pid| self.process(pid))
+            .collect::<Vec<_>>();
         let shared = self.scratch_bytes()
             + self.segment_bytes()
             + self.memory_files.bytes(&processes)

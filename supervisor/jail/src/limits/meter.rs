@@ -135,9 +135,10 @@ impl Meter {
 
     /// Unless they must be `exact`, the totals may be a few milliseconds old, and cost next to nothing.
     pub fn times(&self, exact: bool) -> Times {
-        let sampler = match exact {
-            true => Some(lock(&self.sampler)),
-            false => self.sampler.try_lock().ok(),
+        let sampler = if exact {
+            Some(lock(&self.sampler))
+        } else {
+            self.sampler.try_lock().ok()
         };
         if let Some(mut sampler) = sampler.filter(|_| !lock(&self.totals).has_ended)
             && let Some(sampler) = sampler

@@ -55,7 +55,11 @@ pub struct Group(pub Vec<Entry>);
 
 impl Archive {
     pub fn groups(&self) -> Result<Vec<Group>> {
-        let mut entries = Vec::from_iter(self.candidates()?.into_iter().map(|(entry, _)| entry));
+        let mut entries = self
+            .candidates()?
+            .into_iter()
+            .map(|(entry, _)| entry)
+            .collect::<Vec<_>>();
         let ids = entries.iter().map(|entry| entry.candidate_id.clone());
         let places: HashMap<_, _> = ids.zip(0..).collect();
 
@@ -78,7 +82,7 @@ impl Archive {
 
         let scored = results
             .into_values()
-            .map(|group| Vec::from_iter(group.into_values()));
+            .map(|group| group.into_values().collect::<Vec<_>>());
         let groups = scored.chain([entries]).filter(|group| !group.is_empty());
         Ok(groups.map(Group::ranked).collect())
     }
@@ -109,9 +113,10 @@ fn candidate(row: &Row<'_>) -> rusqlite::Result<(Entry, String)> {
         candidate_id: row.get(0)?,
         name: row.get(1)?,
         contract: row.get(2)?,
-        origin: match is_baseline {
-            true => Origin::Baseline,
-            false => Origin::Discovered,
+        origin: if is_baseline {
+            Origin::Baseline
+        } else {
+            Origin::Discovered
         },
         tier: row.get(4)?,
         accepted,

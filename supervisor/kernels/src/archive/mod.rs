@@ -61,9 +61,10 @@ impl Archive {
             let sql = "SELECT count(*) > 0 AND NOT max(name = 'candidates') FROM sqlite_schema";
             connection.query_one(sql, [], |row| row.get(0))
         })?;
-        match is_foreign {
-            true => Err(unusable(path, "it is another kind of database")),
-            false => Ok(archive),
+        if is_foreign {
+            Err(unusable(path, "it is another kind of database"))
+        } else {
+            Ok(archive)
         }
     }
 
@@ -87,18 +88,19 @@ impl Archive {
         self.write(|transaction| {
             let sql = "SELECT 1 FROM evaluations WHERE candidate_id = ? AND instr(payload, ?)";
             let digest = &record.metadata.protocol.protocol_digest;
-            match transaction
+            if transaction
                 .prepare(sql)?
                 .exists([&record.candidate_id, digest])?
             {
-                true => Ok(()),
-                false => insert(
+                Ok(())
+            } else {
+                insert(
                     transaction,
                     bundle,
                     Origin::Baseline,
                     &evidence(),
                     Some(record),
-                ),
+                )
             }
         })
     }

@@ -50,7 +50,7 @@ impl Subject<'_> {
                 let seen = seen
                     .iter()
                     .flat_map(|episode| fit_rows(episode).chain(query_rows(episode)));
-                let seen = HashSet::from_iter(seen);
+                let seen = seen.collect::<HashSet<_>>();
                 if let Some(count) = copies(held_out, &seen) {
                     doubt.get_or_insert(format!(
                         "{count} rows of {later} are in {earlier} too, with the same inputs and \
@@ -98,18 +98,20 @@ impl Subject<'_> {
         }
         let (suite, yardsticks) = self.train()?;
         // All become the first, so that labels stay labels.
-        let changed =
-            self.train_with(|targets| match targets.iter().all(|&y| y == targets[0]) {
-                true => targets.iter_mut().for_each(|y| *y = -*y),
-                false => *targets = vec![targets[0]; targets.len()],
-            })?;
+        let changed = self.train_with(|targets| {
+            if targets.iter().all(|&y| y == targets[0]) {
+                targets.iter_mut().for_each(|y| *y = -*y)
+            } else {
+                *targets = vec![targets[0]; targets.len()]
+            }
+        })?;
         let mut pairs = suite.episodes().iter().zip(changed.episodes());
         if pairs.any(|(before, after)| before.x != after.x || before.fit_y != after.fit_y) {
             return failed("changing the query targets changed the scaled inputs or fit targets");
         }
         let fits = |suite| {
             let records = self.score(yardsticks.smooth.clone(), suite);
-            records.map(|all| Vec::from_iter(all.iter().map(fitted)))
+            records.map(|all| all.iter().map(fitted).collect::<Vec<_>>())
         };
         let (before, after) = (fits(&suite)?, fits(&changed)?);
         if before != after {
@@ -118,17 +120,18 @@ impl Subject<'_> {
                  value; scale, tune and fit on the fit rows alone",
             );
         }
-        match before
+        if !before
             .iter()
             .any(|(_, fits)| fits.iter().all(Value::is_null))
         {
-            false => passed("other query targets leave the scaling and every fit as they were"),
-            true => Ok((
+            passed("other query targets leave the scaling and every fit as they were")
+        } else {
+            Ok((
                 Verdict::Warning,
                 "the evaluator does not say what it fitted, so only the kernel's points could be \
-                 compared; put its fitted values under \"fit\" in each episode's row"
+             compared; put its fitted values under \"fit\" in each episode's row"
                     .to_owned(),
-            )),
+            ))
         }
     }
 }
@@ -152,7 +155,11 @@ fn query_rows(episode: &RawEpisode) -> impl Iterator<Item = Row> {
 /// Whether all that it asks for is among `known`. Labels and scores on a short scale repeat by
 /// chance, so its targets must be mostly different ones.
 fn is_copied(episode: &RawEpisode, known: &HashSet<Row>) -> bool {
-    let targets = HashSet::<_>::from_iter(episode.query_y.iter().map(|y| y.to_bits()));
+    let targets = episode
+        .query_y
+        .iter()
+        .map(|y| y.to_bits())
+        .collect::<HashSet<_>>();
     targets.len() >= TELLING_ROWS.max(episode.query_y.len() / 2)
         && query_rows(episode).all(|row| known.contains(&row))
 }
@@ -160,8 +167,10 @@ fn is_copied(episode: &RawEpisode, known: &HashSet<Row>) -> bool {
 /// How many of the rows that `episodes` ask for are `known`, unless chance may well explain them.
 fn copies(episodes: &[RawEpisode], known: &HashSet<Row>) -> Option<usize> {
     let asked = episodes.iter().flat_map(query_rows);
-    let copies = HashSet::<_>::from_iter(asked.filter(|row| known.contains(row)));
-    let targets = HashSet::<_>::from_iter(copies.iter().map(|row| row.last()));
+    let copies = asked
+        .filter(|row| known.contains(row))
+        .collect::<HashSet<_>>();
+    let targets = copies.iter().map(|row| row.last()).collect::<HashSet<_>>();
     (targets.len() >= TELLING_ROWS).then_some(copies.len())
 }
 

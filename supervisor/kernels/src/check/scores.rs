@@ -24,11 +24,12 @@ impl Subject<'_> {
         let (suite, yardsticks) = self.train()?;
         let scores = || {
             let records = self.score(yardsticks.smooth.clone(), &suite);
-            records.map(|all| Vec::from_iter(all.iter().map(|record| record.score)))
+            records.map(|all| all.iter().map(|record| record.score).collect::<Vec<_>>())
         };
-        match scores()? == scores()? {
-            true => passed("a second run gives the same episodes and the same scores"),
-            false => failed("a kernel's score differs from run to run; seed the evaluator"),
+        if scores()? == scores()? {
+            passed("a second run gives the same episodes and the same scores")
+        } else {
+            failed("a kernel's score differs from run to run; seed the evaluator")
         }
     }
 
@@ -45,12 +46,13 @@ impl Subject<'_> {
         let (smooth, constant) = (best(yardsticks.smooth)?, best(vec![yardsticks.constant])?);
         let scores =
             format!("a Matern kernel scores {smooth:.4}, and a constant one {constant:.4}");
-        match smooth - constant > MARGIN * constant.abs() {
-            true => passed(scores),
-            false => failed(format_args!(
+        if smooth - constant > MARGIN * constant.abs() {
+            passed(scores)
+        } else {
+            failed(format_args!(
                 "{scores}; either the inputs say next to nothing about the target, \
-                 or a higher score is not a better one"
-            )),
+             or a higher score is not a better one"
+            ))
         }
     }
 
@@ -63,7 +65,7 @@ impl Subject<'_> {
             .flatten()
             .map(|episode| &episode.fit_x);
         let all = raw.chain(self.protocol.dataset().map(|dataset| dataset.x()));
-        let dimensions = Vec::from_iter(BTreeSet::from_iter(all.map(Points::dimension)));
+        let dimensions = Vec::from_iter(all.map(Points::dimension).collect::<BTreeSet<_>>());
         let rejection = |sign: f64| {
             let source = format!(
                 "import numpy as np\n\ndef kernel_matrix(x, parameters):\n    \
@@ -114,17 +116,18 @@ impl Subject<'_> {
             ));
         }
         let smooth = self.score(yardsticks.smooth, &suite)?;
-        match smooth
+        if smooth
             .iter()
             .flat_map(|record| record.losses())
             .any(|losses| losses.mean < penalty)
         {
-            true => passed(format_args!(
+            passed(format_args!(
                 "each of {count} failed episodes counts {penalty}"
-            )),
-            false => failed(format_args!(
+            ))
+        } else {
+            failed(format_args!(
                 "at a penalty of {penalty}, failing beats a Matern kernel; raise failure_penalty"
-            )),
+            ))
         }
     }
 }

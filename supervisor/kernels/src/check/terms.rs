@@ -19,7 +19,7 @@ impl Subject<'_> {
             let found = texts
                 .iter()
                 .filter(|(_, text)| text.eq_ignore_ascii_case(wanted));
-            Vec::from_iter(found.map(|(key, _)| *key))
+            found.map(|(key, _)| *key).collect::<Vec<_>>()
         };
         let mut missing = with("");
         missing.extend(

@@ -51,8 +51,8 @@ fn request(request: &Request<'_>, model: &str) -> Value {
     json!({
         "max_tokens": MAX_TOKENS,
         "system": request.system,
-        "tools": Value::from_iter(tools),
-        "messages": Value::from_iter(messages),
+        "tools": tools.collect::<Value>(),
+        "messages": messages.collect::<Value>(),
     })
 }
 
@@ -81,7 +81,9 @@ fn reply(body: &Value) -> Option<Message> {
         (blocks.iter()).filter(move |block| kinds.iter().any(|kind| block["type"] == *kind))
     };
     let call = |block: &Value| Call::new(&block["id"], &block["name"], &block["input"]);
-    let reasoning = Vec::from_iter(of_kind(&["thinking", "redacted_thinking"]).cloned());
+    let reasoning = of_kind(&["thinking", "redacted_thinking"])
+        .cloned()
+        .collect::<Vec<_>>();
     let inputs = INPUT_TOKENS.iter().filter_map(|key| usage[key].as_u64());
     Some(Message {
         tool_calls: of_kind(&["tool_use"]).map(call).collect(),

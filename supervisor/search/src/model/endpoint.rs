@@ -228,9 +228,10 @@ fn agent(host: &str, timeout_seconds: f64) -> Agent {
 fn key_in(variable: &str) -> Result<String, String> {
     // What looks like no variable's name may be the key itself.
     let is_name = |b: u8| b.is_ascii_uppercase() || b.is_ascii_digit() || b == b'_';
-    let shown = match variable.contains('_') && variable.bytes().all(is_name) {
-        true => variable,
-        false => "that it names",
+    let shown = if variable.contains('_') && variable.bytes().all(is_name) {
+        variable
+    } else {
+        "that it names"
     };
     let problem = match env::var(variable).unwrap_or_default().trim() {
         "" => "is not set; export the key in it",

@@ -126,7 +126,7 @@ impl Ensemble {
     }
 
     pub(crate) fn draw(&self, seed: u64, round: usize) -> &Model {
-        let weights = Vec::from_iter(self.0.iter().map(|model| model.weight));
+        let weights = self.0.iter().map(|model| model.weight).collect::<Vec<_>>();
         &self.0[crate::draw(&weights, seed, round)]
     }
 }
@@ -198,7 +198,7 @@ impl Model {
 /// A name or an id that a model made up, as servers take it back. They would refuse every later
 /// request of a conversation that held another.
 fn plain(word: &str) -> String {
-    let start = String::from_iter(word.chars().take(LONGEST_WORD));
+    let start = word.chars().take(LONGEST_WORD).collect::<String>();
     start.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
 }
 
@@ -213,5 +213,5 @@ fn text_of(content: &Value) -> String {
         .iter()
         .filter(|block| block["type"] == "text");
     let texts = blocks.filter_map(|block| block["text"].as_str());
-    Vec::from_iter(texts.chain(content.as_str())).join("\n")
+    texts.chain(content.as_str()).collect::<Vec<_>>().join("\n")
 }

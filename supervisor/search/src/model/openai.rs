@@ -25,7 +25,7 @@ fn request(request: &Request<'_>, model: &str) -> Value {
             "parameters": tool.schema,
         }})
     });
-    json!({"tools": Value::from_iter(tools), "messages": messages})
+    json!({"tools": tools.collect::<Value>(), "messages": messages})
 }
 
 fn message(message: &Message, model: &str) -> Value {
@@ -34,12 +34,16 @@ fn message(message: &Message, model: &str) -> Value {
         sent["tool_call_id"] = json!(id);
     }
     if !message.tool_calls.is_empty() {
-        sent["tool_calls"] = Value::from_iter(message.tool_calls.iter().map(|call| {
-            json!({"id": call.call_id, "type": "function", "function": {
-                "name": plain(&call.name),
-                "arguments": json!(call.arguments).to_string(),
-            }})
-        }));
+        sent["tool_calls"] = message
+            .tool_calls
+            .iter()
+            .map(|call| {
+                json!({"id": call.call_id, "type": "function", "function": {
+                    "name": plain(&call.name),
+                    "arguments": json!(call.arguments).to_string(),
+                }})
+            })
+            .collect::<Value>();
         for (key, value) in message
             .reasoning_for(model)
             .as_object()
@@ -62,7 +66,9 @@ fn reply(body: &Value) -> Option<Message> {
         Call::new(&call["id"], &function["name"], &function["arguments"])
     };
     let reasoning = REASONING.into_iter().filter(|key| !message[key].is_null());
-    let reasoning = Map::from_iter(reasoning.map(|key| (key.to_owned(), message[key].clone())));
+    let reasoning = reasoning
+        .map(|key| (key.to_owned(), message[key].clone()))
+        .collect::<Map<_, _>>();
     let text = text_of(&message["content"]) + &text_of(&message["refusal"]);
     Some(Message {
         tool_calls: items(&message["tool_calls"]).iter().map(call).collect(),

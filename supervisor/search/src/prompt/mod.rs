@@ -24,12 +24,16 @@ pub fn system(objective: Objective) -> String {
 /// The first message of a conversation.
 pub fn opening(plan: &Plan, tally: &Tally, tools: &Tools<'_, '_>) -> Result<String> {
     let (protocol, suite) = (tools.scorer().protocol(), tools.scorer().suite());
-    let mut parts = Vec::from_iter(plan.context.iter().map(|text| text.trim().to_owned()));
+    let mut parts = plan
+        .context
+        .iter()
+        .map(|text| text.trim().to_owned())
+        .collect::<Vec<_>>();
     parts.extend([scoring(protocol, suite), verification(protocol)]);
 
     let baselines = tools.baselines().into_iter().take(BASELINES_SHOWN);
     let line = |it: crate::Standing| format!("\n- {} ({}): {}", it.name, it.candidate_id, it.score);
-    let baselines = String::from_iter(baselines.map(line));
+    let baselines = baselines.map(line).collect::<String>();
     parts.push(format!("The best baselines, and their scores:{baselines}"));
 
     let frontier = tools.frontier()?;
@@ -44,7 +48,9 @@ pub fn opening(plan: &Plan, tally: &Tally, tools: &Tools<'_, '_>) -> Result<Stri
     if let Some(evolution) = plan.evolution {
         calls = calls.min(evolution.tool_calls_per_iteration);
         rounds = rounds.min(evolution.rounds_per_iteration);
-        let odds = Vec::from_iter((1..=frontier.len()).map(|rank| 1.0 / rank as f64));
+        let odds = (1..=frontier.len())
+            .map(|rank| 1.0 / rank as f64)
+            .collect::<Vec<_>>();
         let parent = frontier.get(draw(&odds, plan.seed, tally.iterations));
         parts.push(match parent.and_then(|row| row["candidate_id"].as_str()) {
             None => "Submit one good kernel, for later conversations to build on.".to_owned(),
@@ -73,7 +79,11 @@ fn scoring(protocol: &Protocol, suite: &Suite) -> String {
             dataset.x().dimension()
         ),
         Work::Episodes(set) => {
-            let dimensions = BTreeSet::from_iter(set.episodes.iter().map(|it| it.x.dimension()));
+            let dimensions = set
+                .episodes
+                .iter()
+                .map(|it| it.x.dimension())
+                .collect::<BTreeSet<_>>();
             let inputs = set.episodes.iter().flat_map(|it| it.x.values()).copied();
             let lowest = inputs.clone().fold(f64::INFINITY, f64::min);
             let highest = inputs.fold(f64::NEG_INFINITY, f64::max);

@@ -93,7 +93,10 @@ impl Tools<'_, '_> {
     /// A trial of each of the `settings`. Only those that the archive lacks are run.
     fn try_each(&self, draft: &Draft, settings: Vec<python::Value>) -> crate::Result<Tuned> {
         let key = |trial: &Trial| trial.bundle.parameters.canonical();
-        let wanted = Vec::from_iter(settings.iter().map(python::Value::canonical));
+        let wanted = settings
+            .iter()
+            .map(python::Value::canonical)
+            .collect::<Vec<_>>();
         let Tuned(mut trials) = self.scorer.earlier_trials(draft)?;
         trials.retain(|trial| wanted.contains(&key(trial)));
         let is_new = |it: &python::Value| trials.iter().all(|trial| key(trial) != it.canonical());

@@ -115,7 +115,10 @@ impl<'a, 's> Tools<'a, 's> {
                 self.propose(&arguments(call)?)
             }
             other => {
-                let names = Vec::from_iter(offered(self.objective).iter().map(|tool| tool.name));
+                let names = offered(self.objective)
+                    .iter()
+                    .map(|tool| tool.name)
+                    .collect::<Vec<_>>();
                 let (other, names) = (excerpt(other, 80), names.join(", "));
                 Err(format!("there is no tool {other:?}; the tools are {names}").into())
             }
@@ -134,8 +137,12 @@ impl<'a, 's> Tools<'a, 's> {
         if self.objective.wants_novelty() {
             document = views::join(document, self.notes(&fields.formulation_id)?);
         }
-        let bundle = Bundle::parse(&document.to_string())
-            .map_err(|all| Vec::from_iter(all.iter().map(ToString::to_string)).join("; "))?;
+        let bundle = Bundle::parse(&document.to_string()).map_err(|all| {
+            all.iter()
+                .map(ToString::to_string)
+                .collect::<Vec<_>>()
+                .join("; ")
+        })?;
         let mut parents = Vec::new();
         for id in &bundle.parents {
             parents.push(self.find(id)?.bundle);
@@ -213,7 +220,7 @@ impl<'a, 's> Tools<'a, 's> {
             View::Frontier => self.objective.frontier(&entries),
         };
         let rows = listed.iter().take(query.limit).map(|it| self.row(it));
-        Ok(json!({"candidates": Value::from_iter(rows)}))
+        Ok(json!({"candidates": rows.collect::<Value>()}))
     }
 
     fn entries(&self) -> Result<Vec<Entry>> {

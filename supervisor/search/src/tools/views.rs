@@ -37,9 +37,9 @@ impl Tools<'_, '_> {
         }
         if record.failures().next().is_some() {
             let failures = record.failures().take(FAILURES_SHOWN);
-            view["failures"] = Value::from_iter(failures.map(|failure| {
+            view["failures"] = failures.map(|failure| {
                 json!({"task": failure.task, "error": excerpt(&failure.error, ERROR_LENGTH)})
-            }));
+            }).collect::<Value>();
         }
         join(view, unread(findings))
     }
@@ -77,9 +77,9 @@ impl Tools<'_, '_> {
             let theirs = best.map(by_group).unwrap_or_default();
             let groups = by_group(record).into_iter().take(GROUPS_SHOWN);
             view["metric"] = json!(losses.metric);
-            view["groups"] = Value::from_iter(groups.map(|(group, loss)| {
+            view["groups"] = groups.map(|(group, loss)| {
                 json!({"group": group, "loss": loss, "best_baseline_loss": theirs.get(group)})
-            }));
+            }).collect::<Value>();
         }
         view
     }
@@ -114,7 +114,7 @@ fn by_group(record: &EvaluationRecord) -> BTreeMap<&str, f64> {
 /// The parameters that do nothing, if there are any.
 pub fn unread(findings: &Findings) -> Value {
     let keys = findings.unread_parameters.iter().take(UNREAD_SHOWN);
-    match Vec::from_iter(keys.map(|key| excerpt(key, 200))) {
+    match keys.map(|key| excerpt(key, 200)).collect::<Vec<_>>() {
         keys if keys.is_empty() => json!({}),
         keys => json!({"unread_parameters": keys}),
     }
@@ -138,7 +138,7 @@ pub fn checks(findings: &Findings) -> Value {
         "candidate_id": evidence.candidate_id,
         "accepted": evidence.accepted,
         "tier": evidence.tier,
-        "checks": Value::from_iter(checks),
+        "checks": checks.collect::<Value>(),
     });
     join(view, rejection(findings))
 }
@@ -175,7 +175,7 @@ pub fn headline(call: &Call, result: &Value) -> String {
     let tool = excerpt(&call.name, 40);
     match (result["error"].as_str(), result["score"].as_f64()) {
         (Some(error), _) => {
-            let line = Vec::from_iter(error.split_whitespace()).join(" ");
+            let line = error.split_whitespace().collect::<Vec<_>>().join(" ");
             format!("{tool}: {}", excerpt(&line, 200))
         }
         (None, Some(score)) => {

@@ -66,9 +66,10 @@ impl Manifest {
         manifest.check_sources(&mut problems);
         manifest.check_splits(&mut problems);
         manifest.check_numbers(&mut problems);
-        match problems.0.is_empty() {
-            true => Ok(manifest),
-            false => Err(problems.0),
+        if problems.0.is_empty() {
+            Ok(manifest)
+        } else {
+            Err(problems.0)
         }
     }
 
@@ -122,7 +123,7 @@ impl Manifest {
         }
         let python = self.python.iter();
         let held_out = python.flat_map(|own| own.validation_files.iter().chain(&own.test_files));
-        let mut sealed = Vec::from_iter(held_out);
+        let mut sealed = held_out.collect::<Vec<_>>();
         sealed.iter().for_each(|name| problems.file("python", name));
         sealed.extend(self.data.iter().map(|data| &data.file));
         let python = (self.python.iter()).flat_map(|own| own.files_of(Split::Train));

@@ -44,9 +44,10 @@ impl Dtype {
         let width = self.bytes >> u8::from(self.kind == 'c');
         data.chunks_exact(width).map(move |bytes| {
             let append = |bits: u64, &byte: &u8| bits << 8 | u64::from(byte);
-            let bits = match self.big_endian {
-                true => bytes.iter().fold(0, append),
-                false => bytes.iter().rfold(0, append),
+            let bits = if self.big_endian {
+                bytes.iter().fold(0, append)
+            } else {
+                bytes.iter().rfold(0, append)
             };
             let spare = 64 - 8 * width;
             match (self.kind, width) {
@@ -94,7 +95,12 @@ mod tests {
 
     #[test]
     fn each_dtype_reads_as_numpy_reads_it() {
-        let read = |name, data: &[u8]| Vec::from_iter(Dtype::parse(name).unwrap().numbers(data));
+        let read = |name, data: &[u8]| {
+            Dtype::parse(name)
+                .unwrap()
+                .numbers(data)
+                .collect::<Vec<_>>()
+        };
         assert_eq!(read("float64", &1.5_f64.to_le_bytes()), [1.5]);
         assert_eq!(read(">f4", &1.5_f32.to_be_bytes()), [1.5]);
         assert_eq!(read("float16", &[0x00, 0xbe]), [-1.5]);
@@ -107,7 +113,9 @@ mod tests {
 
     #[test]
     fn digests_names_and_genes_are_not_base64() {
-        let numbers = Vec::from_iter((0..6).flat_map(|n| f64::from(n).to_le_bytes()));
+        let numbers = (0..6)
+            .flat_map(|n| f64::from(n).to_le_bytes())
+            .collect::<Vec<_>>();
         assert!(looks_like_base64(&BASE64_STANDARD.encode(numbers)));
         assert!(looks_like_base64(&BASE64_STANDARD.encode([0; 64])));
         for text in [

@@ -88,9 +88,10 @@ impl<'a> Reader<'a> {
     fn scalar(&mut self, path: &[Step<'_>], token: Token<'_>) {
         if let Token::Text(quoted) = token {
             let text = unquote(quoted);
-            match is_base64(path.last(), &text) {
-                true => self.undeclared(path, &Members::default()),
-                false => self.words(path, &text),
+            if is_base64(path.last(), &text) {
+                self.undeclared(path, &Members::default())
+            } else {
+                self.words(path, &text)
             }
         }
         self.compare(path, |series, mut visit| {
@@ -128,9 +129,10 @@ impl<'a> Reader<'a> {
         for member @ &(key, quoted) in &members.texts {
             let (path, text) = ([path, &[Step::Key(key)]].concat(), unquote(quoted));
             let is_data = data == Some(member) && (says_base64 || key == r#""data""#);
-            match is_data || is_base64(path.last(), &text) {
-                true => self.array(&path, &members, &text),
-                false => self.scalar(&path, Token::Text(quoted)),
+            if is_data || is_base64(path.last(), &text) {
+                self.array(&path, &members, &text)
+            } else {
+                self.scalar(&path, Token::Text(quoted))
             }
         }
     }
@@ -141,7 +143,11 @@ impl<'a> Reader<'a> {
             ("shape", members.shape.is_none()),
             ("encoding", members.encoding.is_none()),
         ];
-        let missing = Vec::from_iter(keys.iter().filter(|key| key.1).map(|key| key.0));
+        let missing = keys
+            .iter()
+            .filter(|key| key.1)
+            .map(|key| key.0)
+            .collect::<Vec<_>>();
         let detail = format_args!("is base64 without {}", missing.join(", "));
         self.find(Rule::Base64Undeclared, path, detail);
     }
@@ -158,7 +164,7 @@ impl<'a> Reader<'a> {
             let why = format_args!("the dtype {dtype} in the encoding {encoding} is not known");
             return self.lint.cannot_read(self.call, path, why);
         };
-        let Some(shape) = Option::<Vec<u64>>::from_iter(shape.iter().copied()) else {
+        let Some(shape) = shape.iter().copied().collect::<Option<Vec<u64>>>() else {
             return self.find(
                 Rule::Base64Length,
                 path,

@@ -120,7 +120,11 @@ impl Series {
 
     /// Whether the last `length` values could not have been guessed. A grid, such as of times, could.
     pub fn is_telling(&self, length: usize) -> bool {
-        let mut values = Vec::from_iter(self.latest.range(..length).map(|&(_, value)| value));
+        let mut values = self
+            .latest
+            .range(..length)
+            .map(|&(_, value)| value)
+            .collect::<Vec<_>>();
         let step = |pair: &[Value]| Some(pair[0].number? - pair[1].number?);
         let is_grid = step(&values).is_some_and(|first| {
             let like = |step: f32| (step - first).abs() <= GRID_TOLERANCE * first.abs();

@@ -61,9 +61,10 @@ pub fn open_file(path: &Path) -> Result<File> {
             return Ok(file);
         }
     }
-    let message = match path.ends_with(RECORD) || path.join(RECORD).exists() {
-        true => "is not a pack; name its run by the `run_id` in run.json",
-        false => "is not a pack; name a file as `parlatory audit pack` wrote it, not compressed",
+    let message = if path.ends_with(RECORD) || path.join(RECORD).exists() {
+        "is not a pack; name its run by the `run_id` in run.json"
+    } else {
+        "is not a pack; name a file as `parlatory audit pack` wrote it, not compressed"
     };
     Err(Error::invalid(path, message))
 }
@@ -184,8 +185,9 @@ fn index(file: &File) -> io::Result<BTreeMap<String, Member>> {
 fn expect_zeros(file: &File, offset: u64, end: u64) -> io::Result<()> {
     let mut bytes = vec![0; (end - offset) as usize];
     file.read_exact_at(&mut bytes, offset)?;
-    match bytes.iter().all(|byte| *byte == 0) {
-        true => Ok(()),
-        false => Err(io::Error::other("it has bytes outside its files")),
+    if bytes.iter().all(|byte| *byte == 0) {
+        Ok(())
+    } else {
+        Err(io::Error::other("it has bytes outside its files"))
     }
 }

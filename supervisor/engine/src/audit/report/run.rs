@@ -172,11 +172,12 @@ impl<'a> RunReport<'a> {
                 .push(format!("{absent} requests and replies {why}"));
         }
         self.gaps
-            .extend(match run.record.rpc_calls > MAX_CALLS as u64 {
-                true => Some(format!(
+            .extend(if run.record.rpc_calls > MAX_CALLS as u64 {
+                Some(format!(
                     "the calls after the first {MAX_CALLS}, which `parlatory audit export` prints"
-                )),
-                false => run.why_incomplete(self.calls.len() as u64),
+                ))
+            } else {
+                run.why_incomplete(self.calls.len() as u64)
             });
         Ok(())
     }
@@ -219,7 +220,10 @@ fn episode_scores(results: &[ResultFile]) -> Option<Vec<(String, f64)>> {
     }
     let file = (results.iter()).find(|file| file.path == EVIDENCE)?;
     let Evidence { episodes } = serde_json::from_slice(&file.bytes).ok()?;
-    Some(Vec::from_iter(
-        episodes.iter().map(|it| (it.seed.to_string(), it.score)),
-    ))
+    Some(
+        episodes
+            .iter()
+            .map(|it| (it.seed.to_string(), it.score))
+            .collect::<Vec<_>>(),
+    )
 }

@@ -77,7 +77,7 @@ impl StoreReport {
             task.runs.push(run.into());
             Ok::<_, Error>(())
         })?;
-        let mut tasks = Vec::from_iter(tasks.into_values());
+        let mut tasks = tasks.into_values().collect::<Vec<_>>();
         tasks.sort_by_key(|task| Reverse(task.runs.last().map(|run| run.started_at)));
         let directory = store.dir().display().to_string();
         Ok(Self { directory, tasks })

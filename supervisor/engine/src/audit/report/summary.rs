@@ -114,9 +114,10 @@ pub fn summarise(json: &str, room: usize) -> String {
 
 fn text(quoted: &str, room: usize) -> String {
     let (inner, unbroken) = (&quoted[1..quoted.len() - 1], !quoted.contains(' '));
-    let room = match unbroken && inner.len() > 2 * UNBROKEN_CHARACTERS {
-        true => room.min(UNBROKEN_CHARACTERS),
-        false => room,
+    let room = if unbroken && inner.len() > 2 * UNBROKEN_CHARACTERS {
+        room.min(UNBROKEN_CHARACTERS)
+    } else {
+        room
     };
     match clip(inner, room) {
         whole if whole == inner => quoted.into(),
@@ -127,9 +128,10 @@ fn text(quoted: &str, room: usize) -> String {
 /// To six significant digits.
 fn brief(number: f64) -> String {
     let rounded: f64 = format!("{number:.5e}").parse().unwrap_or(number);
-    match rounded == 0.0 || (1e-4..1e9).contains(&rounded.abs()) {
-        true => rounded.to_string(),
-        false => format!("{rounded:e}"),
+    if rounded == 0.0 || (1e-4..1e9).contains(&rounded.abs()) {
+        rounded.to_string()
+    } else {
+        format!("{rounded:e}")
     }
 }
 
@@ -148,7 +150,7 @@ mod tests {
     #[test]
     fn long_arrays_and_texts_are_summarised() {
         let brief = |value: serde_json::Value| summarise(&value.to_string(), 400);
-        let row = Vec::from_iter(-1..9);
+        let row = (-1..9).collect::<Vec<_>>();
         let shown = "[-1, 0, 1, ⟨10 numbers from -1 to 8⟩]";
         assert_eq!(
             brief(json!({"x": row, "y": 1})),
@@ -166,8 +168,9 @@ mod tests {
 
     #[test]
     fn no_summary_outgrows_its_room() {
-        let wide =
-            serde_json::Map::from_iter((0..999).map(|key| (format!("é{key}"), json!([key]))));
+        let wide = (0..999)
+            .map(|key| (format!("é{key}"), json!([key])))
+            .collect::<serde_json::Map<_, _>>();
         for room in [1, 7, 100] {
             let summary = summarise(&json!(vec![&wide; 12]).to_string(), room);
             assert_eq!(summary.chars().count(), room + 1);

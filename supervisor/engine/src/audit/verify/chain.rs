@@ -146,7 +146,11 @@ fn consistent(run: &Stored) -> Result<()> {
     // Only a task's own evaluator writes its metrics in the task format.
     let has_result = record.metrics.is_some() || record.outcome == Outcome::Completed;
     if record.fingerprint.is_some() && has_result && !record.is_withheld() {
-        let names = Vec::from_iter(record.metrics.iter().flat_map(|it| it.keys().cloned()));
+        let names = record
+            .metrics
+            .iter()
+            .flat_map(|it| it.keys().cloned())
+            .collect::<Vec<_>>();
         let read = results::validate(&files, &names, record.plane, record.mode).ok();
         if read.map(|it| (Some(it.metrics), Some(it.correct)))
             != Some((record.metrics.clone(), record.correct))

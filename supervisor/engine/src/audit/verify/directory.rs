@@ -33,9 +33,10 @@ pub fn check(run: &Stored, reused: impl FnOnce() -> Result<bool>) -> Result<Opti
         .map_err(Error::from)
         .and_then(|tree| {
             let mut names = [RECORD, RESULTS, INVOCATION].into_iter().chain(logs::NAMES);
-            match names.all(|name| tree.lacks(name)) {
-                true => Ok(Some(Note::NoDirectory)),
-                false => compare(run, verdict, &tree),
+            if names.all(|name| tree.lacks(name)) {
+                Ok(Some(Note::NoDirectory))
+            } else {
+                compare(run, verdict, &tree)
             }
         });
     match compared {
@@ -103,11 +104,12 @@ fn compare(run: &Stored, verdict: &Verdict, tree: &Tree) -> Result<Option<Note>>
     let found = read_record(tree)?;
     // The supervisor could not write the store, and said so here.
     let gave_up = verdict.recovered && found.transcript_head.is_none() && found.metrics.is_none();
-    match found == run.record || gave_up {
-        true => Ok(None),
-        false => Err(tree
+    if found == run.record || gave_up {
+        Ok(None)
+    } else {
+        Err(tree
             .problem(RECORD, "is not the record in the chain")
-            .into()),
+            .into())
     }
 }
 
@@ -117,7 +119,10 @@ fn compare_results(tree: &Tree, files: &[ResultFile]) -> std::result::Result<(),
         return Ok(());
     }
     let path = |file: &ResultFile| format!("{RESULTS}/{}", file.path);
-    let expected = BTreeMap::from_iter(files.iter().map(|file| (path(file), &file.bytes)));
+    let expected = files
+        .iter()
+        .map(|file| (path(file), &file.bytes))
+        .collect::<BTreeMap<_, _>>();
     for (path, bytes) in &expected {
         expect(tree, path, &Payload::of(bytes))?;
     }
@@ -135,8 +140,9 @@ fn expect(tree: &Tree, path: &str, expected: &Payload) -> std::result::Result<()
         return Err(tree.problem(path, "is missing"));
     }
     let file = tree.file(path)?;
-    match file.size == expected.bytes && expected.matches(&file.read(logs::MAX_BYTES)?) {
-        true => Ok(()),
-        false => Err(tree.problem(path, "has changed since the run")),
+    if file.size == expected.bytes && expected.matches(&file.read(logs::MAX_BYTES)?) {
+        Ok(())
+    } else {
+        Err(tree.problem(path, "has changed since the run"))
     }
 }

@@ -305,7 +305,11 @@ impl Verifier {
             run,
             signer,
             trust,
-            notes: Vec::from_iter(notes.into_iter().filter(|it| it.0).map(|it| it.1)),
+            notes: notes
+                .into_iter()
+                .filter(|it| it.0)
+                .map(|it| it.1)
+                .collect::<Vec<_>>(),
         })
     }
 }

@@ -98,7 +98,9 @@ pub fn tables(database: &Database) -> Result<()> {
 pub fn deleted(database: &Database) -> Result<Vec<(String, Error)>> {
     let query = "SELECT run FROM ledger WHERE event = ? AND run NOT IN (SELECT id FROM runs)";
     let noted: Vec<(String,)> = database.all(query, [ledger::BEGUN])?;
-    let mut gone = Vec::from_iter((noted.into_iter()).map(|(id,)| (id, database.damaged(DELETED))));
+    let mut gone = (noted.into_iter())
+        .map(|(id,)| (id, database.damaged(DELETED)))
+        .collect::<Vec<_>>();
     // An older copy of the database has a sound ledger, but the newer runs' directories remain.
     let parent = database.store.run_directory(database.book, "");
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {

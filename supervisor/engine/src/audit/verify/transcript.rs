@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use parlatory_broker::{Breach, FaultKind, OnFault, Referee, Rules, Seed};
+use parlatory_broker::{Breach, FaultKind, OnFault, RuleState, Rules, Seed};
 
 use crate::audit::calls::Payloads;
 use crate::audit::origin::Origin;
@@ -17,7 +17,7 @@ pub struct Transcript<'a> {
     /// The seed in each large payload that has been read. A small pack could otherwise have one
     /// read a million times.
     large: HashMap<(&'static str, String, u64), Option<Seed>>,
-    referee: Referee,
+    rule_state: RuleState,
     breach: Option<Breach>,
     /// The faults that ended an episode.
     losses: Vec<(u64, FaultKind)>,
@@ -31,7 +31,7 @@ impl<'a> Transcript<'a> {
             origin,
             payloads: Payloads::of(origin),
             large: HashMap::new(),
-            referee: Referee::new(Rules {
+            rule_state: RuleState::new(Rules {
                 ceiling: header.limits.max_rpc_calls,
                 resets: header.allowed_resets.clone(),
                 reset_timeout: None,
@@ -47,7 +47,7 @@ impl<'a> Transcript<'a> {
     }
 
     pub fn call(&mut self, call: &CallEntry) -> Result<()> {
-        let (origin, (ticket, ruling)) = (self.origin, self.referee.admit(call.reset.as_ref()));
+        let (origin, (ticket, ruling)) = (self.origin, self.rule_state.admit(call.reset.as_ref()));
         let broken = |what: &str| Err(origin.damaged(format!("call {} {what}", ticket.index)));
         if call.method.is_some()
             || !(call.request_attachments.is_empty() && call.reply_attachments.is_empty())
@@ -121,8 +121,8 @@ impl<'a> Transcript<'a> {
     /// Fails unless `record` is what these calls lead to.
     pub fn agrees_with(self, record: &Record) -> Result<()> {
         self.payloads.finish()?;
-        let unmet = self.referee.unmet();
-        let (calls, resets) = self.referee.tally();
+        let unmet = self.rule_state.unmet();
+        let (calls, resets) = self.rule_state.tally();
         let listed = record.faults.iter().map(|it| (it.episode, it.kind));
         let (exceptions, mut losses): (Vec<_>, Vec<_>) =
             listed.partition(|(_, kind)| *kind == FaultKind::Exception);

@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use parlatory_broker::Transcript;
-use parlatory_jail::Plan;
+use parlatory_jail::JailSpec;
 use serde::Serialize;
 
 pub use difference::Difference;
@@ -138,9 +138,10 @@ impl Replay<'_> {
     /// What the side that is replayed was granted.
     fn compute(&self, is_program: bool) -> Compute {
         let header = &self.run.header;
-        let (granted, enforced) = match is_program {
-            true => (&header.granted.candidate, &header.enforced.candidate),
-            false => (&header.granted.evaluator, &header.enforced.evaluator),
+        let (granted, enforced) = if is_program {
+            (&header.granted.candidate, &header.enforced.candidate)
+        } else {
+            (&header.granted.evaluator, &header.enforced.evaluator)
         };
         // The number of threads can change a sum's last digits.
         let threads = granted.thread_variables.get("OMP_NUM_THREADS");
@@ -156,7 +157,7 @@ impl Replay<'_> {
     }
 
     /// A grant is in whole GiB. A program that ran out of less must do so again.
-    fn tighten(&self, plan: &mut Plan) {
+    fn tighten(&self, plan: &mut JailSpec) {
         if let Some(recorded) = &self.run.header.enforced.candidate {
             let memory = &mut plan.limits.memory_bytes;
             *memory = recorded.memory_bytes.clamp(16 << 20, *memory);
@@ -180,7 +181,7 @@ impl Replay<'_> {
             ));
         } else if now.packages != then.python.packages {
             let (then, now) = (&then.python.packages, &now.packages);
-            let names = BTreeSet::from_iter(then.keys().chain(now.keys()));
+            let names = then.keys().chain(now.keys()).collect::<BTreeSet<_>>();
             let differs = |name: &&String| then.get(*name) != now.get(*name);
             let names = crate::name_some(names.into_iter().filter(differs).cloned());
             notes.push(format!(

@@ -89,9 +89,10 @@ impl Replay<'_> {
         replayed.notes = self.notes();
         if replayed.differences.is_empty() || self.runner.interrupted() {
             let reason = played?.reason.unwrap_or_default();
-            replayed.incomplete = match replayed.calls_compared < script.calls {
-                true => Some(format!("the replay ended early: {reason}")),
-                false => script.incomplete,
+            replayed.incomplete = if replayed.calls_compared < script.calls {
+                Some(format!("the replay ended early: {reason}"))
+            } else {
+                script.incomplete
             };
         }
         Ok(replayed)
@@ -157,7 +158,7 @@ fn sender(frames: &Path) -> Evaluator {
     let mut tree = Tree::default();
     tree.file(
         SENDER,
-        include_str!("../../../../../candidate-runtime/replay_sender.py"),
+        include_str!("../../../../../candidate-runtime/evaluator/replay_sender.py"),
     );
     tree.bind(frames, FRAMES, Access::Owner);
     Evaluator {

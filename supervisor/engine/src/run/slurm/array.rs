@@ -98,7 +98,7 @@ impl Array {
         inputs: &[impl Serialize],
     ) -> Result<()> {
         write(&self.0.join(PLAN), plan)?;
-        let slots = Vec::from_iter(inputs.iter().enumerate());
+        let slots = inputs.iter().enumerate().collect::<Vec<_>>();
         for (job, share) in slots.chunks(contents.per_job).enumerate() {
             write(&self.0.join(format!("{job}.json")), &share)?;
         }
@@ -118,7 +118,7 @@ impl Array {
     pub fn last_words(&self, job: usize) -> Option<String> {
         let log = fs::read(self.0.join(format!("{job}.log"))).ok()?;
         let log = String::from_utf8_lossy(&log);
-        let lines = Vec::from_iter(log.lines());
+        let lines = log.lines().collect::<Vec<_>>();
         Some(lines[lines.len().saturating_sub(3)..].join(" "))
     }
 

@@ -142,13 +142,15 @@ fn script(size: &Size, words: &[String]) -> String {
         directives.push(format!("--gres=gpu:{}", size.gpus));
     }
     let directives = directives.iter().map(|it| format!("#SBATCH {it}\n"));
-    format!("#!/bin/sh\n{}{BODY}", String::from_iter(directives))
+    format!("#!/bin/sh\n{}{BODY}", directives.collect::<String>())
 }
 
 /// Returns the array's id.
 pub fn submit(array: &Array, subcommand: &str, size: &Size, slurm: &Slurm) -> Result<String> {
     let path = array.path().join("job.sh");
-    let words = Vec::from_iter(options_in_variables().chain(slurm.arguments.clone()));
+    let words = options_in_variables()
+        .chain(slurm.arguments.clone())
+        .collect::<Vec<_>>();
     fs::write(&path, script(size, &words)).step("write the job script")?;
     let at_once = slurm.at_once.map(|jobs| format!("%{jobs}"));
     let indices = format!("0-{}{}", size.jobs - 1, at_once.unwrap_or_default());
@@ -253,7 +255,10 @@ mod tests {
             minutes: 7,
         };
         let asked = |words: &[&str]| {
-            let script = script(&size, &Vec::from_iter(words.iter().map(|&it| it.into())));
+            let script = script(
+                &size,
+                &words.iter().map(|&it| it.into()).collect::<Vec<_>>(),
+            );
             ["#SBATCH --mem=900M\n", "#SBATCH --gres=gpu:3\n"].map(|it| script.contains(it))
         };
         assert_eq!(asked(&["--mem-bind=local", "--gpu-bind=none"]), [true; 2]);

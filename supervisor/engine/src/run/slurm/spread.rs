@@ -130,10 +130,13 @@ impl<'a> Spread<'a> {
             };
             let queue = commands::queue(array.name())?;
             let done = array.done()?;
-            let merged = HashSet::<_>::from_iter(done.iter().map(|(slot, _)| *slot));
+            let merged = done.iter().map(|(slot, _)| *slot).collect::<HashSet<_>>();
             let mut watched = Watched {
                 is_all_ours: contents.keys.iter().all(|key| by_key.contains_key(key)),
-                answers: HashMap::from_iter(done.into_iter().chain(array.inbox()?)),
+                answers: done
+                    .into_iter()
+                    .chain(array.inbox()?)
+                    .collect::<HashMap<_, _>>(),
                 awaited: BTreeMap::new(),
                 queue: None,
                 array,
@@ -266,7 +269,7 @@ impl<'a> Spread<'a> {
             let settled = (watched.awaited.iter()).filter_map(|(&slot, (index, label))| {
                 Some((slot, *index, watched.fate(slot, label)?))
             });
-            for (slot, index, fate) in Vec::from_iter(settled) {
+            for (slot, index, fate) in settled.collect::<Vec<_>>() {
                 watched.awaited.remove(&slot);
                 self.ready.insert(index, fate);
             }
@@ -365,8 +368,9 @@ fn merge(merger: &mut Merger, store: &Store, pack: &Path, answer: Answer) -> Res
 }
 
 fn check_signals(runner: &Runner) -> Result<()> {
-    match runner.interrupted() {
-        true => Err(Error::Interrupted),
-        false => Ok(()),
+    if runner.interrupted() {
+        Err(Error::Interrupted)
+    } else {
+        Ok(())
     }
 }

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parlatory_jail::Plan;
+use parlatory_jail::JailSpec;
 use serde::Serialize;
 
 pub use pool::Servers;
@@ -35,7 +35,7 @@ struct Module {
 }
 
 /// A server for the candidate's `plan` that suits the job's program, and what to record of it.
-pub fn server(runner: &Runner, job: &Job<'_>, plan: &Plan) -> Result<(Arc<Server>, Start)> {
+pub fn server(runner: &Runner, job: &Job<'_>, plan: &JailSpec) -> Result<(Arc<Server>, Start)> {
     let policy = &runner.host.policy;
     let limits = job.limits(policy);
     let allowed = limits.reset_timeout_seconds.unwrap_or(f64::MAX);
@@ -77,7 +77,9 @@ pub fn server(runner: &Runner, job: &Job<'_>, plan: &Plan) -> Result<(Arc<Server
     let start = Start {
         warm: server.forks,
         preloaded: server.preloaded.clone(),
-        cold_imports: BTreeMap::from_iter(news.map(|(name, why)| (name.clone(), why.clone()))),
+        cold_imports: news
+            .map(|(name, why)| (name.clone(), why.clone()))
+            .collect::<BTreeMap<_, _>>(),
     };
     Ok((server, start))
 }

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, OnceLock};
 
-use parlatory_jail::Plan;
+use parlatory_jail::JailSpec;
 
 use super::{Module, Server};
 use crate::error::Result;
@@ -29,7 +29,7 @@ impl Servers {
     /// A server that is as good as one that `start` would make.
     pub(super) fn get(
         &self,
-        plan: &Plan,
+        plan: &JailSpec,
         wanted: &[Module],
         start: impl FnOnce(&[Module]) -> Result<Server>,
     ) -> Result<Arc<Server>> {

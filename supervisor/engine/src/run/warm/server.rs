@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use parlatory_jail::{Builder, Plan};
+use parlatory_jail::{Builder, JailSpec};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -43,7 +43,7 @@ enum Answer {
 impl Server {
     /// Preloads as much of `wanted` as is safe, and can be imported within `patience`.
     pub(super) fn start(
-        plan: &Plan,
+        plan: &JailSpec,
         wanted: &[Module],
         patience: Duration,
         interrupt: &Interrupt,
@@ -63,7 +63,10 @@ impl Server {
                 all: HashSet::new(),
                 retired: AtomicBool::new(false),
             };
-            let left = Vec::from_iter(wanted.iter().filter(|module| !server.refuses(&module.name)));
+            let left = wanted
+                .iter()
+                .filter(|module| !server.refuses(&module.name))
+                .collect::<Vec<_>>();
             let refusals = match line {
                 _ if left.is_empty() => return Ok(server),
                 Some(line) => {
@@ -86,7 +89,7 @@ impl Server {
     /// Gives what must be left out of the next try, if this one has failed.
     fn preload(
         &mut self,
-        plan: &Plan,
+        plan: &JailSpec,
         modules: &[&Module],
         mut line: Line<'_>,
     ) -> Result<BTreeMap<String, String>> {
@@ -139,17 +142,19 @@ impl Server {
 }
 
 fn because(modules: &[&Module], reason: &str) -> BTreeMap<String, String> {
-    BTreeMap::from_iter((modules.iter()).map(|module| (module.name.clone(), reason.into())))
+    (modules.iter())
+        .map(|module| (module.name.clone(), reason.into()))
+        .collect::<BTreeMap<_, _>>()
 }
 
 /// The line to a fork server, and what ends a wait on it.
 struct Line<'a>(BufReader<UnixStream>, Instant, &'a Interrupt);
 
 impl Line<'_> {
-    fn tell(&mut self, plan: &Plan, modules: &[&Module]) -> Result<()> {
+    fn tell(&mut self, plan: &JailSpec, modules: &[&Module]) -> Result<()> {
         let request = json!({
             "modules": modules,
-            "scratch": Vec::from_iter(plan.scratch.iter().map(|scratch| &scratch.path)),
+            "scratch": plan.scratch.iter().map(|scratch| &scratch.path).collect::<Vec<_>>(),
             "memory_bytes": plan.limits.memory_bytes,
         });
         let stream = self.0.get_mut();

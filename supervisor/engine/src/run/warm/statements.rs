@@ -203,7 +203,11 @@ mod tests {
                 format!("{}={}", name.unwrap_or("?"), value.unwrap_or("?"))
             }
         };
-        Vec::from_iter(statements(source).into_iter().map(word)).join(" ")
+        statements(source)
+            .into_iter()
+            .map(word)
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     #[test]

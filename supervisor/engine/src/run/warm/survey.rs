@@ -187,7 +187,7 @@ impl Reader<'_> {
         };
         let Some((depth, standard)) = installed else {
             let own = parts.iter().filter_map(|part| self.unread.remove(*part));
-            for file in Vec::from_iter(own.flatten()) {
+            for file in own.flatten().collect::<Vec<_>>() {
                 self.read(&file, indented);
             }
             return;

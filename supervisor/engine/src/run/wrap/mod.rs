@@ -1,7 +1,7 @@
 //! Runs an evaluator that expects to import its program, as ShinkaEvolve's and OpenEvolve's do.
 //!
 //! It imports a stand-in, which forwards to the program in the other jail. The Python of both sides
-//! is in `candidate-runtime/wrap`.
+//! is in `candidate-runtime`.
 
 mod folder;
 mod grade;
@@ -32,24 +32,29 @@ use crate::task::{Compute, Mode, Plane, Program, View, stray};
 use grade::Report;
 
 macro_rules! runtime {
-    ($file:literal) => {
+    ($side:literal, $file:literal) => {
         (
             $file,
-            include_str!(concat!("../../../../../candidate-runtime/wrap/", $file)),
+            include_str!(concat!(
+                "../../../../../candidate-runtime/",
+                $side,
+                "/",
+                $file
+            )),
         )
     };
 }
 
-const CODEC: (&str, &str) = runtime!("wrap_codec.py");
-const ADAPTER: (&str, &str) = runtime!("wrap_adapter.py");
-const DRIVER: (&str, &str) = runtime!("wrap_driver.py");
-const STAND_IN: (&str, &str) = runtime!("stand_in.py");
+const CODEC: (&str, &str) = runtime!("shared", "wrap_codec.py");
+const ADAPTER: (&str, &str) = runtime!("candidate", "wrap_adapter.py");
+const DRIVER: (&str, &str) = runtime!("evaluator", "wrap_driver.py");
+const STAND_IN: (&str, &str) = runtime!("evaluator", "stand_in.py");
 const LIBRARY: [(&str, &str); 5] = [
     CODEC,
     DRIVER,
-    runtime!("wrap_module.py"),
-    runtime!("wrap_notes.py"),
-    runtime!("wrap_remote.py"),
+    runtime!("evaluator", "wrap_module.py"),
+    runtime!("evaluator", "wrap_notes.py"),
+    runtime!("evaluator", "wrap_remote.py"),
 ];
 /// Where the library lies, beside the proxy.
 const CODE: &str = "/broker-code";

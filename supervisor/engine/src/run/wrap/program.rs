@@ -21,9 +21,10 @@ pub fn source(given: &Path, folder: &Folder) -> Result<PathBuf> {
         return Err(Error::invalid(given, message));
     }
     let source = Program::open(given)?.source;
-    match source == folder.evaluator {
-        true => Err(Error::invalid(given, "is the evaluator; name a program")),
-        false => Ok(source),
+    if source == folder.evaluator {
+        Err(Error::invalid(given, "is the evaluator; name a program"))
+    } else {
+        Ok(source)
     }
 }
 
@@ -69,7 +70,7 @@ fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
     for entry in walk.filter_entry(|entry| entry.file_name() != "__pycache__") {
         let entry = entry?;
         let below = entry.path().iter().skip(from.iter().count());
-        let copy = PathBuf::from_iter(to.iter().chain(below));
+        let copy = to.iter().chain(below).collect::<PathBuf>();
         match entry.file_type() {
             kind if kind.is_dir() => fs::create_dir(copy)?,
             kind if kind.is_file() => _ = fs::copy(entry.path(), copy)?,

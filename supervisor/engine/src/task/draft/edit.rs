@@ -85,7 +85,7 @@ pub fn with_items(file: &str, array: &str, kept: &[Option<String>], added: &[Mem
     let tall = opening.contains('\n') && old.last().is_none_or(|last| last.contains('\n'));
     let object = |members: &Members| {
         let member = |(key, text): &(_, String)| format!("{key:?}: {}", Value::from(&**text));
-        let members = Vec::from_iter(members.iter().map(member));
+        let members = members.iter().map(member).collect::<Vec<_>>();
         if !tall {
             return format!("{opening}{{{}}}", members.join(", "));
         }
@@ -95,7 +95,11 @@ pub fn with_items(file: &str, array: &str, kept: &[Option<String>], added: &[Mem
     };
     let kept = (old.iter().zip(kept))
         .filter_map(|(old, new)| Some(format!("{}{}", space_before(old), new.as_ref()?)));
-    match Vec::from_iter(kept.chain(added.iter().map(object))).join(",") {
+    match kept
+        .chain(added.iter().map(object))
+        .collect::<Vec<_>>()
+        .join(",")
+    {
         all if all.is_empty() => "[]".into(),
         all => format!("[{all}{closing}]"),
     }

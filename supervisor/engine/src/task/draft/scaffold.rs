@@ -69,9 +69,10 @@ pub fn init(path: &Path, example: Option<Files>) -> Result<Scaffolded, Problem> 
     let (_, contract) = files.remove(0);
     let mut done = Scaffolded::default();
     let is_new = path.join(CONTRACT_FILE).symlink_metadata().is_err();
-    let planes = match is_new {
-        true => &Plane::BOTH,
-        false => Draft::open(path, Default::default())?.suit(&mut files),
+    let planes = if is_new {
+        &Plane::BOTH
+    } else {
+        Draft::open(path, Default::default())?.suit(&mut files)
     };
     for root in planes.iter().map(|plane| path.join(plane.resources())) {
         fs::create_dir_all(&root).map_err(|error| unwritable(&root, error))?;
@@ -80,16 +81,20 @@ pub fn init(path: &Path, example: Option<Files>) -> Result<Scaffolded, Problem> 
         done.create(path, name, &bytes)?;
     }
     // Last, so that it declares whatever was there before. `check` tells of what it cannot.
-    let contract = match is_new {
-        true => synced(path, &contract)?,
-        false => String::new(),
+    let contract = if is_new {
+        synced(path, &contract)?
+    } else {
+        String::new()
     };
     done.create(path, CONTRACT_FILE, contract.as_bytes())?;
     Ok(done)
 }
 
 fn owned(files: Files) -> Vec<(&'static str, Vec<u8>)> {
-    Vec::from_iter(files.iter().map(|&(name, bytes)| (name, bytes.to_vec())))
+    files
+        .iter()
+        .map(|&(name, bytes)| (name, bytes.to_vec()))
+        .collect::<Vec<_>>()
 }
 
 /// The two evaluators differ in one line.
@@ -120,7 +125,10 @@ impl Draft {
     fn suit(&self, files: &mut Vec<(&'static str, Vec<u8>)>) -> &'static [Plane] {
         let artifact = |item| Some((edit::text(item, "path")?, edit::text(item, "sha256")?));
         let artifacts = self.provenance("artifacts").unwrap_or_default();
-        let declared = Vec::from_iter(artifacts.into_iter().filter_map(artifact));
+        let declared = artifacts
+            .into_iter()
+            .filter_map(artifact)
+            .collect::<Vec<_>>();
         let is_declared = |name: &str, bytes: &[u8]| {
             let ours = hex::encode(Sha256::digest(bytes));
             (declared.iter()).any(|(path, hash)| path == name && hash.eq_ignore_ascii_case(&ours))
@@ -138,7 +146,11 @@ impl Draft {
         };
         let dependencies = self.provenance("dependencies").unwrap_or_default();
         if let Some((_, pins)) = files.iter_mut().find(|it| it.0 == REQUIREMENTS_FILE) {
-            *pins = String::from_iter(dependencies.into_iter().filter_map(pin)).into();
+            *pins = dependencies
+                .into_iter()
+                .filter_map(pin)
+                .collect::<String>()
+                .into();
         }
 
         // Beside an empty resources/final, the data that were withheld would count as lost.
