@@ -10,7 +10,8 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from lab import ROOT, Lab, need
+
+from support.lab import ROOT, Lab, need
 
 # No account has it, so nothing else on the host shares its limits.
 ORDINARY_UID = 60_517

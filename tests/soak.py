@@ -7,9 +7,10 @@ import re
 import time
 from pathlib import Path
 
-import host
 import pytest
-from load import busy
+
+from support import host
+from support.load import busy
 
 EPISODES = 10_000
 # How often each kind of episode comes. `None` is an honest one.

@@ -13,7 +13,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
-from lab import ROOT
+
+from support.lab import ROOT
 
 TOOLS = Path(sys.executable).parent
 WORST = -1e30

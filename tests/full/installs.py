@@ -8,9 +8,9 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from lab import ROOT, need
-from test_package import runs_the_example_and_scores_a_kernel
-from wheel_lab import command, our_wheel
+
+from support.lab import ROOT, need
+from support.wheels import command, our_wheel, runs_the_example_and_scores_a_kernel
 
 UV = Path(sys.executable).with_name("uv")
 

@@ -13,7 +13,8 @@ from xml.etree import ElementTree
 import apart
 import pytest
 from differences import EXPLAINED
-from lab import ROOT, need, source
+
+from support.lab import ROOT, need, source
 
 # Those that use the kernel, and some that only compute. None of them changes the host.
 CPYTHON = """

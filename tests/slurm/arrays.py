@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 from cluster import running
-from kernel_lab import BBO, EXAMPLES, HONEST, IDENTITY, bundle, example, query, score
-from lab import echo, need, one_call, wait_for
-from test_gpus import contract
+
+from support.kernels import BBO, EXAMPLES, HONEST, IDENTITY, bundle, example, query, score
+from support.lab import echo, gpu_grant, need, one_call, wait_for
 
 
 @pytest.fixture(scope="session")
@@ -250,7 +250,7 @@ def test_sbatch_variables_overrule_the_grant(lab, cluster):
 def test_jails_get_only_the_jobs_gpus(lab, cluster):
     def run(*flags):
         policy = f"nvidia_root = '{cluster.driver}'"
-        return lab.run(one_call, echo, "--slurm", *flags, policy=policy, **contract(0, 1))
+        return lab.run(one_call, echo, "--slurm", *flags, policy=policy, **gpu_grant(0, 1))
 
     cluster("sbatch", "--gres=gpu:1", "--mem=10", "--output=/dev/null", "--wrap", "sleep 600")
     wait_for(lambda: cluster.jobs("%T") == ["RUNNING"], "another job to take GPU-0")

@@ -8,7 +8,7 @@ import stat
 import subprocess
 from pathlib import Path
 
-from lab import ROOT, wait_for
+from support.lab import ROOT, wait_for
 
 CONFIGURATION = """
 ClusterName=test

@@ -6,7 +6,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from lab import wait_for
+
+from support.lab import wait_for
 
 assert "parlatory.scenario=hosts" in Path("/proc/cmdline").read_text(), "use tests/vm/run"
 

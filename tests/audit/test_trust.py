@@ -1,0 +1,189 @@
+"""An auditor is told who signed, and is handed nothing that was not meant for them."""
+
+import base64
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import tarfile
+
+import pytest
+from blake3 import blake3
+
+from support.auditing import Unpacked, key, pem, public
+from support.lab import ROOT, need
+from support.planes import code, task
+
+STRANGER = key(7)
+
+
+@pytest.fixture
+def attempt(own_lab):
+    """An eligible attempt, which is packed in honest.pack."""
+    path = task(own_lab)
+    own_lab("run", path)
+    record = own_lab("final", path, path / "program_0", "--json").record
+    assert own_lab("audit", "pack", record["run_id"], "--out", "honest.pack").status == 0
+    return record
+
+
+def forged(lab):
+    """The pack with a score of 99, and all that vouches for the score made to agree."""
+    pack, metrics = Unpacked(lab.path / "honest.pack"), b'{"combined_score": 99}'
+    pack["results/metrics.json"] = metrics
+
+    def edit(entries):
+        verdict, digest = entries[-1]["verdict"], hashlib.sha256()
+        payload = {"digest": f"blake3:{blake3(metrics).hexdigest()}", "bytes": len(metrics)}
+        verdict["results"]["metrics.json"].update(payload)
+        for name in sorted(verdict["results"]):
+            content = pack[f"results/{name}"]
+            digest.update(f"file\0{name}\0{len(content)}\0".encode() + content)
+        verdict["record"]["metrics"] = json.loads(metrics)
+        verdict["record"]["digests"]["results"] = f"sha256:{digest.hexdigest()}"
+
+    return pack.forge(STRANGER, edit).write(lab.path / "forged.pack")
+
+
+def report_data(lab, name):
+    assert lab("audit", "report", name, "--out", "report.html").status == 0
+    assert (lab.path / "report.html").stat().st_mode & 0o777 == 0o600
+    return (lab.path / "report.html").read_text()
+
+
+def test_a_strangers_signature_passes_nowhere_until_it_is_trusted(own_lab, attempt):
+    lab, pack = own_lab, forged(own_lab)
+    assert lab("audit", "verify", "honest.pack").status == 0
+    assert '"eligible":true' in report_data(lab, "honest.pack")
+    for command in (["verify", pack], ["merge", pack], ["attest", pack, "--out", "score.json"]):
+        ran = lab("audit", *command)
+        said = ran.stdout + ran.stderr
+        assert ran.status == 1 and "intact" in said and f"audit trust {public(STRANGER)}" in said
+        assert "eligible" not in said and "OK" not in said
+
+    shown = lab("audit", "show", pack).stdout
+    assert f"{public(STRANGER)}, which is NOT trusted" in shown.splitlines()[1]
+    assert "NOT eligible" in shown
+    assert not lab("audit", "show", pack, "--json").record["publication"]["eligible"]
+    page = report_data(lab, pack)
+    assert public(STRANGER) in page and '"eligible":true' not in page
+
+    assert lab("audit", "trust", public(STRANGER)).status == 0
+    lines = lab("audit", "verify", pack, "--json").records
+    assert [line["signer_is"] for line in lines] == ["store", "trusted"]
+    assert lab("audit", "show", pack, "--json").record["publication"]["eligible"]
+
+
+def test_a_key_given_to_merge_counts_for_those_runs_alone(own_lab, attempt):
+    lab, other = own_lab, ["--store", "other"]
+    given = ["--key", lab.write("public.pem", lab("audit", "key", "--pem").stdout)]
+    for source in ("honest.pack", lab.store):
+        assert lab("audit", "merge", source, *other).status == 1
+    assert lab("audit", "list", "--json", *other).records == []
+    assert lab("audit", "merge", "honest.pack", *other, *given).status == 0
+    assert lab("audit", "verify", "--json", *other).record["signer_is"] == "merged"
+    assert lab("audit", "show", attempt["run_id"], "--json", *other).record == attempt
+    assert lab("audit", "verify", "honest.pack", *other).status == 1
+
+
+def test_a_policys_key_is_the_stores_own(own_lab):
+    lab = own_lab
+    policy = f"signing_key = '{lab.write('lab.pem', pem(key(3)))}'"
+    assert lab.run(policy=policy).status == lab("audit", "pack", "last", "-o", "a.pack").status == 0
+    for arguments in ([], ["a.pack"], ["a.pack", "--store", "new", "--policy", lab.policy(policy)]):
+        assert lab("audit", "verify", *arguments, "--json").record["signer_is"] == "store"
+    assert lab("audit", "verify", "a.pack", "--store", "new").status == 1
+
+
+def test_an_attempts_pack_needs_its_search_run(own_lab, attempt):
+    lab, search = own_lab, attempt["attempt"]["search_run"]
+    pack = Unpacked(lab.path / "honest.pack")
+    assert [run["run_id"] for run in pack.list["runs"]] == [search, attempt["run_id"]]
+    del pack.list["runs"][0]
+    pack.files = {name: content for name, content in pack.files.items() if search not in name}
+    pack.forge(STRANGER).write(lab.path / "short.pack")
+    ran = lab("audit", "verify", "short.pack", "--key", public(STRANGER))
+    assert ran.status == 1 and f"the search run {search} is missing" in ran.stdout
+
+
+def test_secrets_stay_out_of_the_snapshot_and_the_pack_says_what_it_holds(own_lab):
+    lab, secrets = own_lab, [".env", ".git", ".netrc", "src/.env.local", "src/.ssh"]
+    lab.write("mine/src/program.py", code(1))
+    for name in [".env", ".git/config", ".netrc", "src/.env.local", "src/.ssh/id_ed25519"]:
+        lab.write(f"mine/{name}", "MARKED")
+    (lab.path / "mine/.git/link").symlink_to("/")
+    lab.write("mine/.settings", "harmless")
+    path = task(lab, files={"loose.txt": "a note", "helpers/.env": "MARKED"})
+    assert ", ".join(secrets) in lab("run", path, "mine").stdout
+    assert lab("audit", "show", "last", "--json").record["left_out"] == secrets
+
+    listed = lab("audit", "pack", "last", "--out", "a.pack").stdout
+    assert b"MARKED" not in (lab.path / "a.pack").read_bytes()
+    assert "MARKED" not in report_data(lab, "last")
+    with tarfile.open(lab.path / "a.pack") as pack:
+        names = {it.name.split("/", 2)[-1] for it in pack if it.isfile() and "/" in it.name}
+    assert {"program/.settings", "task/loose.txt"} <= names
+    files = {line.split()[-1] for line in listed.splitlines()[4:]}
+    assert files == names - {"chain.txt", "payloads.jsonl"}
+
+
+@pytest.fixture
+def attested(own_lab):
+    """A program with its attestation in score.json, the key in public.pem, and a changed score."""
+    lab, program = own_lab, own_lab.write("my_program.py", code(0.5))
+    lab("run", task(lab), program)
+    assert lab("audit", "attest", "last", "--out", "score.json").status == 0
+    lab.write("public.pem", lab("audit", "key", "--pem").stdout)
+    envelope = json.loads((lab.path / "score.json").read_text())
+    statement = json.loads(base64.b64decode(envelope["payload"]))
+    assert statement["subject"][0]["digest"]["sha256"] == sha256(program)
+    assert statement["predicate"]["score"] == 0.5
+    changed = base64.b64decode(envelope["payload"]).replace(b'"score":0.5', b'"score":0.9')
+    return json.dumps({**envelope, "payload": base64.b64encode(changed).decode()})
+
+
+def sha256(path):
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def follows_the_manual(lab, heading, path=os.environ["PATH"]):
+    section = (ROOT / "docs/attest.md").read_text().split(heading)[1]
+    script = section.split("```sh")[1].split("```")[0]
+    environment = {"PATH": path, "HOME": str(lab.path)}
+    return subprocess.run(["sh", "-ec", script], cwd=lab.path, env=environment).returncode == 0
+
+
+def test_openssl_checks_an_attestation(own_lab, attested):
+    need("openssl", shutil.which("openssl"))
+    need("jq", shutil.which("jq"))
+    assert follows_the_manual(own_lab, "## With OpenSSL")
+    own_lab.write("score.json", attested)
+    assert not follows_the_manual(own_lab, "## With OpenSSL")
+
+
+def test_cosign_checks_an_attestation(own_lab, attested):
+    cosign = os.environ.get("PARLATORY_COSIGN") or shutil.which("cosign")
+    need("cosign", cosign)
+    path = f"{os.path.dirname(cosign)}:{os.environ['PATH']}"
+    assert follows_the_manual(own_lab, "## With cosign", path)
+    for name, text in [("my_program.py", code(0.6)), ("score.json", attested)]:
+        before = (own_lab.path / name).read_text()
+        own_lab.write(name, text)
+        assert not follows_the_manual(own_lab, "## With cosign", path)
+        own_lab.write(name, before)
+
+
+def test_a_wrapped_runs_subject_is_its_own_program_and_a_failure_has_none(own_lab):
+    lab = own_lab
+    folder = shutil.copytree(ROOT / "resources/wrap", lab.path / "wrap")
+    paths = ["--program_path", folder / "initial.py", "--results_dir", "results"]
+    assert lab("wrap", folder / "evaluator.py", *paths).status == 0
+    assert lab("audit", "attest", "last", "--out", "score.json").status == 0
+    payload = json.loads((lab.path / "score.json").read_text())["payload"]
+    subject = json.loads(base64.b64decode(payload))["subject"][0]
+    assert subject["digest"]["sha256"] == sha256(folder / "initial.py")
+
+    lab.run(max_candidate_rpc_calls=1)
+    ran = lab("audit", "attest", "last", "--out", "score.json")
+    assert ran.status == 2 and "has no score" in ran.stderr
