@@ -3,9 +3,10 @@
 
 use std::io;
 
-use parlatory_evaluator::benchmark::Episode;
-use parlatory_evaluator::gp::Grid;
-use parlatory_evaluator::{json, kernel, score};
+use parlatory_benchmarks::Episode;
+use parlatory_evaluator::score;
+use parlatory_evaluator_base::json;
+use parlatory_gp::{Grid, kernel};
 
 const KERNEL: &str = r#"{"op": "base", "kind": "matern52", "lengthscale": 0.5}"#;
 

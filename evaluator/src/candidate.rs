@@ -1,14 +1,15 @@
 //! A bundle in its jail: what the adapter is asked, and how its replies are read.
 
 use nalgebra::DMatrix;
+use parlatory_evaluator_base::array::{self, Array};
+use parlatory_evaluator_base::json::{self, Value};
+use parlatory_evaluator_base::{Bundle, Contract, Points, Problem, limits, places};
+use parlatory_gp::kernel::{self, Kernel};
+use parlatory_gp::matrix::submatrix;
 use serde_json::json;
 
-use crate::array::{self, Array};
 use crate::gram::{self, in_result};
-use crate::json::{self, Value};
-use crate::kernel::Kernel;
-use crate::points::places;
-use crate::{Abort, Bundle, Client, Contract, Failure, Points, Problem, kernel, limits};
+use crate::{Abort, Client, Failure};
 
 /// The most numbers in one reply: 16 MiB, well within a frame as base64.
 const CHUNK_NUMBERS: usize = 1 << 21;
@@ -85,9 +86,10 @@ impl<'a> Candidate<'a> {
         if self.contract() != Contract::Unverified {
             return self.with_kernel(x, order, |kernel| kernel.gram(x.count()));
         }
-        let (rows, restore) = (self.rows(&x.select(order), Some(x.count()))?, places(order));
-        let entry = |i: usize, j: usize| rows.point(restore[i])[restore[j]];
-        Ok(DMatrix::from_fn(x.count(), x.count(), entry))
+        let shuffled = self
+            .rows(&x.select(order), Some(x.count()))?
+            .into_row_matrix();
+        Ok(submatrix(&shuffled, &places(order)))
     }
 
     /// What `build` makes of the kernel on `x`, for any contract but `unverified`. The candidate

@@ -3,11 +3,12 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 
+use parlatory_evaluator_base::limits;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use crate::{Abort, Failure, limits};
+use crate::{Abort, Failure};
 
 /// The error code of a candidate's fault.
 const FAULT_CODE: i64 = -32000;

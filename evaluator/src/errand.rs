@@ -4,18 +4,19 @@
 use std::fs;
 use std::path::Path;
 
+use parlatory_benchmarks::custom::RawEpisode;
+use parlatory_benchmarks::{Baseline, Script, Suite};
+use parlatory_evaluator_base::Origin;
+use parlatory_evaluator_base::array::to_bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::array::to_bytes;
 use crate::baseline::{self, Scored};
-use crate::benchmark::Suite;
-use crate::benchmark::custom::{RawEpisode, Script};
 use crate::candidate::CALLS_PER_MATRIX;
 use crate::job::{self, Error, JOB_FILE, Job, on_path};
 use crate::script::Host;
 use crate::scrutiny::Scrutiny;
 use crate::usage::Usage;
-use crate::{Abort, Baseline, Candidate, Client, EvidenceRecord, Origin};
+use crate::{Abort, Candidate, Client, EvidenceRecord};
 
 /// The file in the results directory that holds a `Result<Answer, Abort>`.
 pub const ANSWER_FILE: &str = "answer.json";
@@ -106,7 +107,9 @@ impl Errand {
 fn score(host: &mut Host, suite: &Suite, baselines: Vec<Baseline>) -> Result<Scored, Abort> {
     let mut scored = Scored::new();
     for baseline in baselines {
-        match host.evaluate(&baseline.bundle, 2, suite, &mut |x| baseline.gram(x)) {
+        match host.evaluate(&baseline.bundle, 2, suite, &mut |x| {
+            baseline::gram(&baseline, x)
+        }) {
             Ok(mut record) => {
                 record.metadata.origin = Origin::Baseline;
                 scored.push((baseline, record));

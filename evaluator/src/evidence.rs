@@ -1,11 +1,10 @@
 //! Kernaut's EvidenceRecord: the checks that a bundle went through, and the tier they earn it.
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use parlatory_evaluator_base::{Bundle, Contract};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
-
-use crate::{Bundle, Contract};
 
 /// 0: it runs. 1: its matrices were valid when tried. 2: it keeps its contract too.
 pub type Tier = u8;
@@ -19,7 +18,7 @@ pub struct EvidenceRecord {
     pub checks: Vec<Check>,
     pub contract: Option<Contract>,
     pub implementation_digest: Option<String>,
-    #[serde(serialize_with = "crate::record::microseconds")]
+    #[serde(serialize_with = "microseconds")]
     pub created_at: Timestamp,
 }
 
@@ -112,4 +111,9 @@ impl EvidenceRecord {
         let bars = |check: &&Check| !check.passed && check.name != CheckName::ContractWrapper;
         self.checks.iter().find(bars)
     }
+}
+
+/// Python's times stop at microseconds.
+pub(crate) fn microseconds<S: Serializer>(time: &Timestamp, out: S) -> Result<S::Ok, S::Error> {
+    out.collect_str(&format_args!("{time:.6}"))
 }

@@ -1,5 +1,6 @@
 //! Why there is no matrix, and whose fault that is.
 
+use parlatory_evaluator_base::shorten;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -30,13 +31,15 @@ pub enum Abort {
 /// How much of a candidate's text is kept. It ends up in every record and in the archive.
 const KEPT_CHARACTERS: usize = 2_000;
 
+impl From<parlatory_gp::Error> for Failure {
+    fn from(error: parlatory_gp::Error) -> Self {
+        Self::candidate(error)
+    }
+}
+
 impl Failure {
     pub(crate) fn candidate(why: impl ToString) -> Self {
-        let mut why = why.to_string();
-        if let Some((end, _)) = why.char_indices().nth(KEPT_CHARACTERS) {
-            why.replace_range(end.., "...");
-        }
-        Self::Candidate(why)
+        Self::Candidate(shorten(&why.to_string(), KEPT_CHARACTERS))
     }
 
     pub(crate) fn broker(why: impl ToString) -> Self {

@@ -3,39 +3,19 @@
 use std::rc::Rc;
 
 use nalgebra::DMatrix;
+use parlatory_evaluator_base::array::Array;
+use parlatory_evaluator_base::json::{self, Value};
+use parlatory_evaluator_base::{Bundle, Contract, Points, Problem};
+use parlatory_gp::Blocks;
+use parlatory_gp::kernel::{self, Budget, Kernel};
 
-use crate::array::Array;
-use crate::json::{self, Value};
-use crate::kernel::{self, Budget, Kernel};
-use crate::{Bundle, Contract, Failure, Points, Problem};
+use crate::Failure;
 
 /// A kernel as the checks see it, be it a candidate in its jail or a baseline.
 pub type Gram<'a> = dyn FnMut(&Points) -> Result<DMatrix<f64>, Failure> + 'a;
 
 /// A kernel as the fitting code sees it. The number says how many of the points are fit rows.
 pub type GramBlocks<'a> = dyn FnMut(&Points, usize) -> Result<Blocks, Failure> + 'a;
-
-/// All that a fit uses of the matrix on some fit rows and then some query rows.
-#[derive(Clone, Debug)]
-pub struct Blocks {
-    /// Among the fit rows. Only the lower triangle counts.
-    pub(crate) fit: DMatrix<f64>,
-    /// A row for each query, and a column for each fit row.
-    pub(crate) cross: DMatrix<f64>,
-    /// Each query with itself.
-    pub(crate) priors: Vec<f64>,
-}
-
-impl Blocks {
-    /// Those of a whole symmetric matrix, whose first `fitted` rows are the fit rows.
-    pub fn of(gram: DMatrix<f64>, fitted: usize) -> Self {
-        Self {
-            cross: gram.view_range(fitted.., ..fitted).into(),
-            priors: gram.diagonal().as_slice()[fitted..].into(),
-            fit: gram.resize(fitted, fitted, 0.0),
-        }
-    }
-}
 
 /// The base kernel of a bundle whose parameters name none.
 const DEFAULT_BASE: &str = r#"{"kind": "matern52", "lengthscale": 0.5}"#;
@@ -109,11 +89,6 @@ fn residual_variance(bundle: &Bundle) -> Result<f64, Problem> {
         .map_err(|problem| problem.at("parameters"))?
         .unwrap_or(1.0)
         .powi(2))
-}
-
-/// The entries for `rows`, in that order.
-pub(crate) fn submatrix(matrix: &DMatrix<f64>, rows: &[usize]) -> DMatrix<f64> {
-    DMatrix::from_fn(rows.len(), rows.len(), |i, j| matrix[(rows[i], rows[j])])
 }
 
 #[cfg(test)]

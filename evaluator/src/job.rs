@@ -4,18 +4,16 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
+use parlatory_benchmarks::{Suite, Trials};
+use parlatory_evaluator_base::{Bundle, Points, Secret};
 use serde::{Deserialize, Serialize};
 
-use crate::benchmark::Suite;
 use crate::candidate::CALLS_PER_MATRIX;
 use crate::novelty::Fingerprint;
 use crate::script::Host;
 use crate::scrutiny::Scrutiny;
 use crate::sketch::{SKETCH_FILE, Sample, Sketch};
-use crate::verify::{self, Trials};
-use crate::{
-    Abort, Bundle, Candidate, Client, EvaluationRecord, EvidenceRecord, Points, Secret, score,
-};
+use crate::{Abort, Candidate, Client, EvaluationRecord, EvidenceRecord, score, verify};
 
 /// The file in the task directory that holds the [`Job`].
 pub const JOB_FILE: &str = "job.json";
@@ -101,7 +99,8 @@ impl Job {
 
     /// The most calls that it takes, resets included.
     pub fn max_calls(&self) -> u64 {
-        let matrices = self.trials.matrices() + self.probes.len() + 2 * self.scored_matrices();
+        let matrices =
+            verify::matrix_count(&self.trials) + self.probes.len() + 2 * self.scored_matrices();
         // Two calls ask about the source and the parameters.
         2 + self.max_resets() + (matrices * CALLS_PER_MATRIX) as u64
     }
@@ -152,9 +151,7 @@ impl Job {
         let scored = match suite.evaluator() {
             None => score::score(&self.bundle, tier, suite, gram, granted_threads()),
             Some(_) => Host::start()?.evaluate(&self.bundle, tier, suite, &mut |x| {
-                let mut matrix = gram(x, x.count())?.fit;
-                matrix.fill_upper_triangle_with_lower_triangle();
-                Ok(matrix)
+                Ok(gram(x, x.count())?.into_symmetric())
             }),
         };
         let record = scrutiny.conclude(scored, evidence)?;

@@ -1,6 +1,6 @@
 //! The kernel evaluator: it builds a kernel's matrix from what a candidate returns, and scores it.
 //!
-//! The supervisor reads a [`Bundle`], takes a [`benchmark::Suite`] from a protocol, and writes them
+//! The supervisor reads a bundle, takes a suite from a protocol, and writes them
 //! down as a [`job::Job`]. [`job::run`] does the rest inside the evaluator jail:
 //!
 //! ```text
@@ -14,64 +14,27 @@
 //!
 //! Every reply is hostile until checked: its size is bounded before anything is built from it.
 
-mod array;
 pub mod baseline;
-pub mod benchmark;
-mod bundle;
 mod candidate;
 mod client;
-mod contract;
-pub mod dataset;
 pub mod errand;
 mod evidence;
 mod failure;
-mod file;
-mod fold;
-pub mod gp;
 mod gram;
 pub mod job;
-pub mod json;
-pub mod kernel;
-mod limits;
-pub mod loss;
 pub mod novelty;
-mod points;
-mod problem;
 pub mod record;
-pub mod rng;
-pub mod rollout;
 pub mod score;
 pub mod script;
 mod scrutiny;
-mod secret;
-mod simd;
 pub mod sketch;
-pub mod stats;
 pub mod tuning;
 pub mod usage;
 pub mod verify;
 
-pub use baseline::Baseline;
-pub use bundle::{Bundle, NOTES, Origin, Wrapping, id_of};
 pub use candidate::Candidate;
 pub use client::Client;
-pub use contract::Contract;
-pub use dataset::Dataset;
 pub use evidence::{Check, CheckName, EvidenceRecord, Tier};
 pub use failure::{Abort, Failure};
-pub use file::{FileError, read_text};
-pub use gram::{Blocks, Gram, GramBlocks};
-pub use points::Points;
-pub use problem::Problem;
+pub use gram::{Gram, GramBlocks};
 pub use record::EvaluationRecord;
-pub use secret::Secret;
-
-/// The same few hundred cases on every run, so that a failure always reproduces.
-#[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
-    proptest::test_runner::Config {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Default::default()
-    }
-}

@@ -1,10 +1,13 @@
 //! How far a kernel is from the known ones, judged by its matrices on fixed points.
 
+use parlatory_benchmarks::Baseline;
+use parlatory_evaluator_base::Points;
+use parlatory_evaluator_base::rng::Generator;
+use parlatory_evaluator_base::stats::mean;
 use serde::{Deserialize, Serialize};
 
-use crate::rng::Generator;
-use crate::stats::mean;
-use crate::{Baseline, Failure, Gram, Points};
+use crate::record::Novelty;
+use crate::{Failure, Gram, baseline};
 
 const PROBE_SEED: u128 = 31_415;
 const PROBE_ROWS: usize = 16;
@@ -24,19 +27,6 @@ pub struct Reference {
     pub fingerprint: Option<Fingerprint>,
 }
 
-/// The fields that Kernaut puts in a record's metadata.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Novelty {
-    /// The distance to the nearest reference. `None` if the kernel failed on the probes.
-    pub functional_novelty: Option<f64>,
-    pub novelty_threshold: f64,
-    pub novelty_passed: bool,
-    pub nearest_reference_id: Option<String>,
-    pub nearest_reference_name: Option<String>,
-    pub skipped_novelty_references: Vec<String>,
-    pub novelty_penalty: f64,
-}
-
 /// What it costs to lie at `distance` from the nearest known kernel.
 pub fn penalty(distance: Option<f64>, threshold: f64) -> f64 {
     FULL_PENALTY * (1.0 - distance.unwrap_or(0.0) / threshold).max(0.0)
@@ -52,7 +42,7 @@ pub fn probes(dimensions: &[usize]) -> Vec<Points> {
 pub fn standard_references(dimensions: &[usize]) -> Vec<Reference> {
     let reference = |kernel: Baseline| Reference {
         candidate_id: kernel.bundle.candidate_id(),
-        fingerprint: Fingerprint::take(dimensions, &mut |x| kernel.gram(x)).ok(),
+        fingerprint: Fingerprint::take(dimensions, &mut |x| baseline::gram(&kernel, x)).ok(),
         name: kernel.bundle.name,
     };
     let kernels = Baseline::list(include_str!("../../resources/novelty/references.json"));

@@ -2,23 +2,22 @@
 //! but never speaks to the candidate: we build each matrix, and check the record that it returns.
 
 use std::collections::BTreeSet;
-use std::env;
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 use std::time::Instant;
+use std::{env, io};
 
 use jiff::Timestamp;
+use parlatory_benchmarks::custom::RawEpisode;
+use parlatory_benchmarks::{EpisodeSet, Script, Suite, Terms, Work};
+use parlatory_evaluator_base::array::to_bytes;
+use parlatory_evaluator_base::{Bundle, Points, limits, quote};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::array::to_bytes;
-use crate::benchmark::custom::{RawEpisode, Script};
-use crate::benchmark::{EpisodeSet, Suite, Work};
-use crate::loss::Terms;
-use crate::problem::quote;
-use crate::record::{FailedEpisode, Measures, Metadata, Scripted, ScriptedScore};
-use crate::{Abort, Bundle, EvaluationRecord, Failure, Gram, Points, Tier, limits};
+use crate::record::{FailedEpisode, Measures, Metadata, Scripted, ScriptedScore, loss};
+use crate::{Abort, EvaluationRecord, Failure, Gram, Tier};
 
 /// Names the interpreter in the evaluator's jail.
 pub const PYTHON_VARIABLE: &str = "PARLATORY_PYTHON";
@@ -298,7 +297,7 @@ impl Claim {
             inputs_digest: hex::encode(asked.inputs.finalize()),
             extra: claimed.extra,
         }));
-        let declared = terms.declare(&measures);
+        let declared = loss::declare(terms, &measures);
         if (claimed.raw_loss - declared.raw_loss).abs() > 1e-9 * declared.raw_loss.abs().max(1.0) {
             return Err(format!(
                 "raw_loss is {}, but the weighted mean of the losses, with each failed episode at \

@@ -5,13 +5,12 @@
 //! secret order, and a secret sample of them is computed once more in different company.
 
 use nalgebra::DMatrix;
+use parlatory_evaluator_base::rng::Generator;
+use parlatory_evaluator_base::{Contract, Points, Secret};
+use parlatory_gp::Blocks;
+use parlatory_gp::matrix::{check_covariance, submatrix, tolerance};
 
-use crate::gram::submatrix;
-use crate::rng::Generator;
-use crate::{
-    Abort, Blocks, Candidate, Check, CheckName, Contract, EvidenceRecord, Failure, Points, Secret,
-    gp,
-};
+use crate::{Abort, Candidate, Check, CheckName, EvidenceRecord, Failure};
 
 /// The most rows of one matrix that are computed again. More would betray the extent of the batch.
 const SAMPLE_ROWS: usize = 32;
@@ -52,7 +51,7 @@ impl<'a, 'b> Scrutiny<'a, 'b> {
         let order = generator("order").permutation(x.count());
         let (sampled, rows) = draw_sample(x, &mut generator("sample"));
         let (expected, blocks) = if self.candidate.contract() == Contract::Unverified {
-            let gram = gp::check_covariance(self.candidate.gram_in_order(x, &order)?)?;
+            let gram = check_covariance(self.candidate.gram_in_order(x, &order)?)?;
             (submatrix(&gram, &sampled), Blocks::of(gram, fitted))
         } else {
             self.candidate.with_kernel(x, &order, |kernel| {
@@ -88,7 +87,7 @@ impl<'a, 'b> Scrutiny<'a, 'b> {
                 .map_err(|failure| failure.during("computing some scored rows again"))?;
             let scored: Vec<_> = (0..sample.expected.nrows()).collect();
             let error = (submatrix(&found, &scored) - &sample.expected).amax();
-            if error > gp::tolerance(&sample.expected, 16) {
+            if error > tolerance(&sample.expected, 16) {
                 return Err(Failure::candidate(format_args!(
                     "scored rows gave other values in another process, among other rows \
                      (by {error:.2e}); compute the result for a point from that point alone"
@@ -125,7 +124,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(parlatory_evaluator_base::seeded!())]
 
         #[test]
         fn a_sample_is_scored_rows_in_a_batch_of_another_size(count in 1..80_usize, seed: u64) {

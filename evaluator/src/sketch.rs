@@ -1,12 +1,14 @@
 //! A sample of what a kernel predicted and of its matrix, small enough to keep with every run.
 
 use nalgebra::DMatrix;
+use parlatory_benchmarks::{Episode, Suite, Work};
+use parlatory_evaluator_base::Points;
+use parlatory_evaluator_base::stats::mean;
+use parlatory_gp::{Blocks, Grid, Normal};
+use parlatory_tables::Dataset;
 use serde::{Deserialize, Serialize};
 
-use crate::benchmark::{Episode, Suite, Work};
-use crate::gp::{self, Grid, normal::Normal};
-use crate::stats::mean;
-use crate::{Blocks, Dataset, EvaluationRecord, Points};
+use crate::EvaluationRecord;
 
 /// The file in the results directory that holds the [`Sketch`].
 pub const SKETCH_FILE: &str = "sketch.json";
@@ -72,7 +74,8 @@ impl Sample {
         let centre = mean(fit_y.iter().copied());
         let centred = fit_y.iter().map(|y| y - centre).collect::<Vec<_>>();
         let matrix = self.matrix.select_rows(&order).select_columns(&order);
-        let mut fit = gp::fit(Blocks::of(matrix, fitted.len()), &centred, &Grid::IN_SAMPLE).ok()?;
+        let mut fit =
+            parlatory_gp::fit(Blocks::of(matrix, fitted.len()), &centred, &Grid::IN_SAMPLE).ok()?;
         fit.predictions.iter_mut().for_each(|it| it.mean += centre);
         let episode = Episode {
             name: format!(

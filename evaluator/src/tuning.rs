@@ -1,14 +1,7 @@
 //! Kernaut's parameter space, and the trials that it makes of a bundle's parameters.
 
-use std::ops::RangeInclusive;
-use std::path::Path;
-
-use crate::json::{self, Value};
-use crate::{FileError, Problem, file, limits};
-
-/// How many trials a budget may have.
-pub const TRIALS: RangeInclusive<usize> = 1..=64;
-pub const DEFAULT_TRIALS: usize = 16;
+use parlatory_evaluator_base::Problem;
+use parlatory_evaluator_base::json::{self, Value};
 
 /// One for each path, so they bound the number of paths.
 const PRIMES: [usize; 12] = [2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37];
@@ -34,11 +27,6 @@ enum Axis {
 }
 
 impl Space {
-    pub fn load(path: &Path) -> Result<Self, FileError> {
-        let space = Self::parse(&file::read_text(path, limits::BUNDLE_BYTES)?);
-        space.map_err(|problem| FileError::new(path, [problem]))
-    }
-
     pub fn parse(text: &str) -> Result<Self, Problem> {
         let written = json::parse(text)?;
         let mut paths = written.keys().collect::<Vec<_>>();

@@ -1,17 +1,12 @@
 //! A kernel put to use: its predictions, or its matrix.
 
-use std::path::Path;
-
+use parlatory_benchmarks::{Ranges, Standard, Trials};
+use parlatory_evaluator_base::Points;
+use parlatory_gp::Grid;
 use serde::{Deserialize, Serialize};
 
-use crate::benchmark::Protocol;
-use crate::benchmark::custom::{self, Ranges, Standard};
-use crate::gp::{self, Grid};
-use crate::verify::Trials;
-use crate::{Failure, FileError, GramBlocks, Points};
+use crate::{Failure, GramBlocks};
 
-/// The lower triangle of a larger matrix does not fit into a run's results.
-const GRAM_ROWS: usize = 4_000;
 /// The queries that share a matrix with the fit rows.
 const QUERIES_AT_ONCE: usize = 3_000;
 /// The deviations on each side of a normal's mean that hold 95% of it.
@@ -32,37 +27,6 @@ pub enum Usage {
 }
 
 impl Usage {
-    /// Of more than `most` fit rows, it takes a fixed sample. A user's benchmark says whether the
-    /// inputs are scaled, and otherwise `scales` does.
-    pub fn predict(
-        protocol: Option<&Protocol>,
-        scales: bool,
-        (x, y): (Points, Vec<f64>),
-        most: usize,
-        at: Points,
-    ) -> Self {
-        let all = (0..y.len()).collect::<Vec<_>>();
-        let rows = custom::sample(&all, most, &mut custom::generator(0, "predict"));
-        let ranges = match protocol.and_then(Protocol::custom) {
-            Some(custom) => custom.input_ranges(&x),
-            None => scales.then(|| Ranges::of(&x)),
-        };
-        let [fit_x, at] = [x.select(&rows), at].map(|x| scaled(x, ranges.as_ref()));
-        let fit_y = rows.into_iter().map(|row| y[row]).collect();
-        Self::Predict { fit_x, fit_y, at }
-    }
-
-    /// The rows of `file` are scaled only if a benchmark with a CSV file says how.
-    pub fn gram(protocol: Option<&Protocol>, x: Points, file: &Path) -> Result<Self, FileError> {
-        if x.count() > GRAM_ROWS {
-            let message = format!("it has more than {GRAM_ROWS} rows; use a sample of them");
-            return Err(FileError::saying(file, message));
-        }
-        let custom = protocol.and_then(Protocol::custom);
-        let ranges = custom.and_then(|custom| custom.columns().and(custom.input_ranges(&x)));
-        Ok(Self::Gram(scaled(x, ranges.as_ref())))
-    }
-
     /// Verifies on the range of the points that are fitted.
     pub fn trials(&self) -> Trials {
         let (Self::Predict { fit_x: x, .. } | Self::Gram(x)) = self;
@@ -91,13 +55,6 @@ impl Usage {
     }
 }
 
-fn scaled(x: Points, ranges: Option<&Ranges>) -> Points {
-    match ranges {
-        Some(ranges) => ranges.scale(x),
-        None => x,
-    }
-}
-
 fn predict(
     x: &Points,
     y: &[f64],
@@ -120,7 +77,7 @@ fn predict(
             amplitudes: &amplitudes,
             noises: &noises,
         };
-        let fit = gp::fit(gram(&x.stack(&at.select(queries)), y.len())?, &y, &grid)?;
+        let fit = parlatory_gp::fit(gram(&x.stack(&at.select(queries)), y.len())?, &y, &grid)?;
         (amplitudes, noises) = (vec![fit.amplitude], vec![fit.noise]);
         for normal in fit.predictions {
             let ends = [0.0, -REACH, REACH].map(|z| normal.mean + z * normal.variance.sqrt());

@@ -4,12 +4,13 @@
 
 use std::time::Instant;
 
-use nalgebra::{DMatrix, SymmetricEigen};
-use serde::{Deserialize, Serialize};
+use nalgebra::DMatrix;
+use parlatory_benchmarks::Trials;
+use parlatory_evaluator_base::rng::Generator;
+use parlatory_evaluator_base::{Bundle, Contract, Points};
+use parlatory_gp::matrix::{least_eigenvalue, submatrix, symmetrise};
 
-use crate::gram::submatrix;
-use crate::rng::Generator;
-use crate::{Abort, Bundle, Check, CheckName, Contract, EvidenceRecord, Failure, Gram, Points, gp};
+use crate::{Abort, Check, CheckName, EvidenceRecord, Failure, Gram};
 
 const POINTS: usize = 12;
 const EXTRA_POINTS: usize = 3;
@@ -24,66 +25,6 @@ const RELATIONS: [&str; 5] = [
     "extension",
     "duplicate",
 ];
-
-/// How many matrices to try. Each count is for each dimension.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Trials {
-    pub trials: usize,
-    pub contract_trials: usize,
-    pub dimensions: Vec<usize>,
-    /// The range of each input; a shorter list repeats. With it the tolerance is relative. Without,
-    /// the points are standard normal and the tolerance is absolute, as in Kernaut.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub domain: Vec<[f64; 2]>,
-}
-
-impl Trials {
-    /// For inputs of one dimension, with no benchmark to say otherwise.
-    pub fn standard(dimension: usize) -> Self {
-        Self {
-            trials: 8,
-            contract_trials: 2,
-            dimensions: vec![dimension],
-            domain: Vec::new(),
-        }
-    }
-
-    /// The number of matrices that they take.
-    pub(crate) fn matrices(&self) -> usize {
-        self.dimensions.len() * (self.trials + (1 + RELATIONS.len()) * self.contract_trials)
-    }
-
-    fn points(&self, generator: &mut Generator, count: usize, dimension: usize) -> Points {
-        if self.domain.is_empty() {
-            return Points::draw(count, dimension, || generator.normal());
-        }
-        // The first two are opposite corners, since that is where a logarithm fails.
-        let corners = [0.0, 1.0].map(|end| vec![end; dimension]);
-        let mut corners = corners.into_iter().flatten();
-        let unit = || corners.next().unwrap_or_else(|| generator.unit());
-        Points::draw(count, dimension, unit).map(|axis, share| {
-            let [low, high] = self.domain[axis % self.domain.len()];
-            (1.0 - share) * low + share * high
-        })
-    }
-
-    fn in_trial(&self, dimension: usize, trial: usize) -> impl Fn(Failure) -> Failure {
-        let points = match self.domain[..] {
-            [] => "standard normal points",
-            _ => "points from the inputs' range,",
-        };
-        move |failure| {
-            failure.during(format_args!(
-                "on {points} of dimension {dimension}, trial {trial}"
-            ))
-        }
-    }
-
-    fn each(&self, count: usize) -> impl Iterator<Item = (usize, usize)> {
-        (self.dimensions.iter()).flat_map(move |&d| (0..count).map(move |trial| (d, trial)))
-    }
-}
 
 /// Makes the checks in order, up to the first that fails. `violations` are those of the source
 /// rules; if there are any, `gram` is never called.
@@ -123,6 +64,46 @@ pub fn verify(
     Ok(evidence)
 }
 
+/// The number of matrices that verification takes.
+pub(crate) fn matrix_count(trials: &Trials) -> usize {
+    trials.dimensions.len() * (trials.trials + (1 + RELATIONS.len()) * trials.contract_trials)
+}
+
+fn draw_points(
+    trials: &Trials,
+    generator: &mut Generator,
+    count: usize,
+    dimension: usize,
+) -> Points {
+    if trials.domain.is_empty() {
+        return Points::draw(count, dimension, || generator.normal());
+    }
+    // The first two are opposite corners, since that is where a logarithm fails.
+    let corners = [0.0, 1.0].map(|end| vec![end; dimension]);
+    let mut corners = corners.into_iter().flatten();
+    let unit = || corners.next().unwrap_or_else(|| generator.unit());
+    Points::draw(count, dimension, unit).map(|axis, share| {
+        let [low, high] = trials.domain[axis % trials.domain.len()];
+        (1.0 - share) * low + share * high
+    })
+}
+
+fn in_trial(trials: &Trials, dimension: usize, trial: usize) -> impl Fn(Failure) -> Failure {
+    let points = match trials.domain[..] {
+        [] => "standard normal points",
+        _ => "points from the inputs' range,",
+    };
+    move |failure| {
+        failure.during(format_args!(
+            "on {points} of dimension {dimension}, trial {trial}"
+        ))
+    }
+}
+
+fn each_trial(trials: &Trials, count: usize) -> impl Iterator<Item = (usize, usize)> {
+    (trials.dimensions.iter()).flat_map(move |&d| (0..count).map(move |trial| (d, trial)))
+}
+
 fn timed(name: CheckName, check: impl FnOnce() -> Result<Check, Failure>) -> Result<Check, Abort> {
     let started = Instant::now();
     Ok(match check() {
@@ -137,9 +118,9 @@ fn execute(
     gram: &mut Gram<'_>,
     matrices: &mut Vec<DMatrix<f64>>,
 ) -> Result<Check, Failure> {
-    for (dimension, trial) in trials.each(trials.trials) {
-        let x = trials.points(generator, POINTS, dimension);
-        let mut matrix = gram(&x).map_err(trials.in_trial(dimension, trial))?;
+    for (dimension, trial) in each_trial(trials, trials.trials) {
+        let x = draw_points(trials, generator, POINTS, dimension);
+        let mut matrix = gram(&x).map_err(in_trial(trials, dimension, trial))?;
         if !trials.domain.is_empty() {
             matrix /= matrix.amax().max(f64::MIN_POSITIVE);
         }
@@ -152,10 +133,8 @@ fn execute(
 fn semidefinite(matrices: Vec<DMatrix<f64>>) -> Check {
     let (mut asymmetry, mut least) = (0.0_f64, f64::INFINITY);
     for mut matrix in matrices {
-        asymmetry = asymmetry.max(gp::symmetrise(&mut matrix));
-        // The iterations are bounded, since the candidate chose the matrix.
-        let eigen = SymmetricEigen::try_new(matrix, f64::EPSILON, 10_000);
-        least = least.min(eigen.map_or(f64::NEG_INFINITY, |eigen| eigen.eigenvalues.min()));
+        asymmetry = asymmetry.max(symmetrise(&mut matrix));
+        least = least.min(least_eigenvalue(matrix));
     }
     let fault = if asymmetry > EIGENVALUE_TOLERANCE {
         Some(format!(
@@ -182,9 +161,9 @@ fn conform(
     gram: &mut Gram<'_>,
 ) -> Result<Check, Failure> {
     let mut worst = [0.0_f64; RELATIONS.len()];
-    for (dimension, trial) in trials.each(trials.contract_trials) {
+    for (dimension, trial) in each_trial(trials, trials.contract_trials) {
         let errors = relations(trials, dimension, generator, gram)
-            .map_err(trials.in_trial(dimension, trial))?;
+            .map_err(in_trial(trials, dimension, trial))?;
         worst = std::array::from_fn(|index| worst[index].max(errors[index]));
     }
     let results = || RELATIONS.into_iter().zip(worst);
@@ -217,9 +196,9 @@ fn relations(
     generator: &mut Generator,
     gram: &mut Gram<'_>,
 ) -> Result<[f64; RELATIONS.len()], Failure> {
-    let x = trials.points(generator, POINTS, dimension);
+    let x = draw_points(trials, generator, POINTS, dimension);
     let order = generator.permutation(POINTS);
-    let extended = x.stack(&trials.points(generator, EXTRA_POINTS, dimension));
+    let extended = x.stack(&draw_points(trials, generator, EXTRA_POINTS, dimension));
     let matrix = gram(&x)?;
 
     let all: Vec<_> = (0..POINTS).collect();

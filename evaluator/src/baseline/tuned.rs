@@ -1,12 +1,12 @@
 //! The standard kernels, each tuned on train with as many trials as a candidate gets.
 
+use parlatory_benchmarks::{Baseline, Ranges, Suite, Work};
+use parlatory_evaluator_base::Points;
 use serde_json::{Value, json};
 
-use super::{Baseline, Scored, TUNED};
-use crate::benchmark::custom::Ranges;
-use crate::benchmark::{Suite, Work};
+use super::Scored;
+use crate::EvaluationRecord;
 use crate::tuning::Space;
-use crate::{EvaluationRecord, Points};
 
 /// How much longer a column's lengthscale is first made.
 const FIRST_STEP: f64 = 5.0;
@@ -15,11 +15,11 @@ const FIRST_STEP: f64 = 5.0;
 pub type Judge<'a, E> = dyn FnMut(Vec<Baseline>) -> Result<Scored, E> + 'a;
 
 /// How far the inputs spread.
-struct Extent {
+pub struct Extent {
     /// Of each input, if all episodes have the same inputs.
     widths: Option<Vec<f64>>,
     width: f64,
-    diagonal: f64,
+    pub diagonal: f64,
 }
 
 /// The best of each kind, after at most `trials` trials of it.
@@ -27,12 +27,12 @@ pub fn tune<E>(suite: &Suite, trials: usize, judge: &mut Judge<'_, E>) -> Result
     let extent = Extent::of(suite);
     let mut winners = Scored::new();
     for (kind, tree, space) in extent.kinds() {
-        let first = named(kind, &tree);
+        let first = Baseline::tuned(kind, &tree);
         let entrants = match space {
             Value::Null => vec![first],
             space => {
                 let space = Space::parse(&space.to_string());
-                let trees = space.and_then(|space| space.trials(&first.tree, trials));
+                let trees = space.and_then(|space| space.trials(first.tree(), trials));
                 let entrant = |tree| Baseline::new(&first.bundle.name, tree);
                 trees
                     .expect("our spaces are valid")
@@ -47,7 +47,7 @@ pub fn tune<E>(suite: &Suite, trials: usize, judge: &mut Judge<'_, E>) -> Result
         let plain = winners
             .iter()
             .find(|(winner, _)| winner.kind() == Some(kind));
-        let length = plain.and_then(|(plain, _)| plain.tree.get("lengthscale")?.float().ok());
+        let length = plain.and_then(|(plain, _)| plain.tree().get("lengthscale")?.float().ok());
         if let (Some(widths @ [_, _, ..]), Some(length)) = (extent.widths.as_deref(), length) {
             let lengths = widths.iter().map(|width| length * width / extent.width);
             winners.extend(by_column(kind, lengths.collect(), trials, judge)?);
@@ -67,7 +67,7 @@ fn by_column<E>(
     let kind = format!("ard_{kind}");
     let mut attempt = |lengths: &[f64]| {
         let tree = json!({"op": "base", "kind": kind, "lengthscales": lengths});
-        judge(vec![named(&kind, &tree)]).map(|mut scored| scored.pop())
+        judge(vec![Baseline::tuned(&kind, &tree)]).map(|mut scored| scored.pop())
     };
     let Some(mut best) = attempt(&lengths)? else {
         return Ok(None);
@@ -93,38 +93,12 @@ fn better<T>(old: (T, EvaluationRecord), new: (T, EvaluationRecord)) -> (T, Eval
     if beats(&new.1, &old.1) { new } else { old }
 }
 
-fn named(kind: &str, tree: &Value) -> Baseline {
-    Baseline::of_json(&format!("{TUNED}{kind}"), tree)
-}
-
-fn base(kind: &str, lengthscale: f64) -> Value {
+pub fn base(kind: &str, lengthscale: f64) -> Value {
     json!({"op": "base", "kind": kind, "lengthscale": lengthscale})
 }
 
-/// Kernels whose order any sound benchmark knows beforehand.
-pub struct Yardsticks {
-    /// It has one value everywhere, so it can only predict the mean.
-    pub constant: Baseline,
-    /// At least one should do better.
-    pub smooth: Vec<Baseline>,
-    /// It gives no matrix.
-    pub failing: Baseline,
-}
-
-impl Yardsticks {
-    pub fn new(suite: &Suite) -> Self {
-        let extent = Extent::of(suite);
-        let smooth = |share| named("matern52", &base("matern52", share * extent.diagonal));
-        Self {
-            constant: named("constant", &extent.constant()),
-            smooth: [0.02, 0.1, 0.5, 2.0].map(smooth).into(),
-            failing: named("failing", &base("rbf", -1.0)),
-        }
-    }
-}
-
 impl Extent {
-    fn of(suite: &Suite) -> Self {
+    pub fn of(suite: &Suite) -> Self {
         let all: Vec<&Points> = match &suite.work {
             Work::InSample(dataset) => vec![dataset.x()],
             Work::Episodes(set) => set.episodes.iter().map(|episode| &episode.x).collect(),
@@ -150,7 +124,7 @@ impl Extent {
         }
     }
 
-    fn constant(&self) -> Value {
+    pub fn constant(&self) -> Value {
         base("rbf", 1e9 * self.diagonal)
     }
 

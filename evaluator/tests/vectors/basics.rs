@@ -1,8 +1,9 @@
 //! Ids, random numbers and matrices.
 
 use nalgebra::DMatrix;
-use parlatory_evaluator::rng::Generator;
-use parlatory_evaluator::{json, kernel};
+use parlatory_evaluator_base::json;
+use parlatory_evaluator_base::rng::Generator;
+use parlatory_gp::kernel;
 use serde_json::{Value, json};
 
 use crate::support::{assert_close, bundle, cases, points};

@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
-use parlatory_evaluator::benchmark::{EpisodeSet, Options, Protocol, Split, Suite, Work};
-use parlatory_evaluator::gp::{self, Grid};
-use parlatory_evaluator::{Baseline, Blocks, Bundle, Dataset, EvaluationRecord};
-use parlatory_evaluator::{baseline, json, kernel, rollout, score};
+use parlatory_benchmarks::{Baseline, EpisodeSet, Options, Protocol, Split, Suite, Work, rollout};
+use parlatory_evaluator::{EvaluationRecord, baseline, score};
+use parlatory_evaluator_base::{Bundle, json};
+use parlatory_gp::{Blocks, Grid, kernel};
+use parlatory_tables::Dataset;
 use serde_json::{Value, json};
 
 use crate::support::{Python, assert_close, bundle, cases, points, protocol};
@@ -74,7 +75,7 @@ fn check_results(benchmark: &str, split: Split, each: usize, count: usize, toler
         let record = match baselines.iter().find(|b| b.bundle.name == name) {
             Some(baseline) => {
                 &scored
-                    .push_mut((baseline, baseline.score(&suite).unwrap()))
+                    .push_mut((baseline, baseline::score(baseline, &suite).unwrap()))
                     .1
             }
             None => &score_bundle(&python, &bundle(case), &suite),
@@ -114,7 +115,7 @@ fn bbo_worked_example() {
     crate::basics::assert_gram(&gram, &case, "gram");
 
     let gram = Blocks::of(gram, episode.fit_y.len());
-    let fit = |grid: &Grid<'_>| gp::fit(gram.clone(), &episode.fit_y, grid).unwrap();
+    let fit = |grid: &Grid<'_>| parlatory_gp::fit(gram.clone(), &episode.fit_y, grid).unwrap();
     for point in cases(&case["grid"], 16) {
         let [amplitudes, noises] = ["amplitude", "noise"].map(|k| [point[k].as_f64().unwrap()]);
         let (amplitudes, noises) = (&amplitudes, &noises);
@@ -165,7 +166,7 @@ fn bbo_rollouts() {
         let suite = protocol.suite(split, Some(rollout::Length { steps, pool_size }));
         let (suite, name) = (suite.unwrap(), case["name"].as_str().unwrap());
         let record = match baselines.iter().find(|b| b.bundle.name == name) {
-            Some(baseline) => baseline.score(&suite).unwrap(),
+            Some(baseline) => baseline::score(baseline, &suite).unwrap(),
             None => {
                 let row = cases(&files["results"], 62)
                     .iter()
@@ -209,7 +210,11 @@ fn plain_datasets() {
 
         let baselines = protocol.baselines();
         assert_eq!(baselines.len(), 156);
-        let winners = baseline::winners(baselines.iter().map(|b| (b, b.score(&suite).unwrap())));
+        let winners = baseline::winners(
+            baselines
+                .iter()
+                .map(|b| (b, baseline::score(b, &suite).unwrap())),
+        );
         let rows: &[Value] = cases(&case["tuned_baselines"], winners.len());
         for (row, (winner, record)) in rows.iter().zip(winners) {
             let name = format!("{} on {}", row["name"], case["dataset"]);

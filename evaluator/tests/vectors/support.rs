@@ -1,15 +1,16 @@
 //! Finding the vectors, running their bundles, and comparing with them.
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Once;
-use std::{env, fs};
+use std::{env, fs, io};
 
-use parlatory_evaluator::benchmark::{Options, Protocol};
-use parlatory_evaluator::{Bundle, Candidate, Client, Gram, Points, Wrapping};
+use parlatory_benchmarks::{Options, Protocol};
+use parlatory_evaluator::{Candidate, Client, Gram};
+use parlatory_evaluator_base::{Bundle, Points, Wrapping};
 use serde::Serialize;
 use serde_json::{Value, json};
 

@@ -1,9 +1,11 @@
 //! Evidence and novelty.
 
-use parlatory_evaluator::Secret;
+use parlatory_benchmarks::Trials;
 use parlatory_evaluator::job::Job;
-use parlatory_evaluator::novelty::{self, Fingerprint, Novelty};
-use parlatory_evaluator::verify::{self, Trials};
+use parlatory_evaluator::novelty::{self, Fingerprint};
+use parlatory_evaluator::record::Novelty;
+use parlatory_evaluator::{baseline, verify};
+use parlatory_evaluator_base::Secret;
 use serde_json::{Value, json};
 
 use crate::support::{Python, assert_close, bundle, cases, protocol};
@@ -75,9 +77,9 @@ fn the_points_that_are_sent() {
     let kernel = &protocol("bbo", 1).baselines()[0];
     for policy in ["default", "meta"] {
         let mut batches = Vec::new();
-        let gram = &mut |x: &parlatory_evaluator::Points| {
+        let gram = &mut |x: &parlatory_evaluator_base::Points| {
             batches.push(x.clone());
-            kernel.gram(x)
+            baseline::gram(kernel, x)
         };
         verify::verify(&kernel.bundle, &[], &trials(policy), gram).unwrap();
         assert_eq!(json!(batches), vectors[policy]["batches"], "{policy}");

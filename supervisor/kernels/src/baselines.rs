@@ -2,9 +2,8 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use parlatory_evaluator::Baseline;
+use parlatory_benchmarks::{Baseline, Protocol, Split, Suite};
 use parlatory_evaluator::baseline::{self, Scored};
-use parlatory_evaluator::benchmark::{Protocol, Split, Suite};
 use parlatory_evaluator::errand::Errand;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -108,7 +107,7 @@ fn score_here(baselines: Vec<Baseline>, suite: &Suite, progress: &Progress<'_>) 
     let at_once = (NUMBERS_AT_ONCE / suite.most_rows().pow(2)).max(2);
     progress(0, total);
     let score = |baseline: Baseline| {
-        let record = baseline.score(suite);
+        let record = baseline::score(&baseline, suite);
         progress(done.fetch_add(1, Ordering::Relaxed) + 1, total);
         Some((baseline, record?))
     };

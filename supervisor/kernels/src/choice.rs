@@ -5,18 +5,20 @@
 //! sealed-selections/NAME-DIGEST.json    a protocol's choice
 //! ```
 
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::fs::File;
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use jiff::Timestamp;
+use parlatory_benchmarks::custom::{Custom, Rule};
+use parlatory_benchmarks::{Protocol, Split, Stamp};
 use parlatory_engine::Error;
 use parlatory_engine::attempt::{self, EarlierTest, Selection};
 use parlatory_engine::run::HeldOut;
-use parlatory_evaluator::benchmark::custom::{Custom, Rule};
-use parlatory_evaluator::benchmark::{Protocol, Split, Stamp};
+use parlatory_evaluator::EvaluationRecord;
 use parlatory_evaluator::job::Findings;
-use parlatory_evaluator::{Bundle, EvaluationRecord, Origin};
+use parlatory_evaluator_base::{Bundle, Origin};
 use serde::{Deserialize, Serialize};
 
 use crate::compare::Difference;

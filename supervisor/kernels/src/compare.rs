@@ -1,8 +1,8 @@
 //! Is the gap between two kernels more than the luck of the episodes?
 
 use parlatory_evaluator::EvaluationRecord;
-use parlatory_evaluator::rng::Generator;
-use parlatory_evaluator::stats::mean;
+use parlatory_evaluator_base::rng::Generator;
+use parlatory_evaluator_base::stats::mean;
 
 const RESAMPLES: usize = 10_000;
 

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use parlatory_benchmarks::Stamp;
+use parlatory_benchmarks::custom::Custom;
 use parlatory_engine::Error;
 use parlatory_engine::attempt::EarlierTest;
 use parlatory_engine::audit::{Audit, Stored};
 use parlatory_engine::similarity::Sketch;
 use parlatory_engine::store::{Book, Store};
-use parlatory_evaluator::benchmark::Stamp;
-use parlatory_evaluator::benchmark::custom::Custom;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;

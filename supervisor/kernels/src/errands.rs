@@ -2,17 +2,18 @@
 
 use std::path::Path;
 
+use parlatory_benchmarks::custom::{RawEpisode, Supply};
+use parlatory_benchmarks::{Protocol, ProtocolError, Split, Suite, rollout};
 use parlatory_engine::Error;
 use parlatory_engine::record::Blame;
 use parlatory_engine::run::{Finished, Judgement};
 use parlatory_engine::task::results::{ResultFile, Results};
 use parlatory_evaluator::baseline::Scored;
-use parlatory_evaluator::benchmark::custom::{RawEpisode, Supply};
-use parlatory_evaluator::benchmark::{Protocol, ProtocolError, Split, Suite};
 use parlatory_evaluator::errand::{ANSWER_FILE, Answer, Errand, NUMBERS_FILE};
 use parlatory_evaluator::job::{JOB_FILE, Job};
 use parlatory_evaluator::usage::Usage;
-use parlatory_evaluator::{Abort, Bundle, Check, CheckName, Secret, rollout};
+use parlatory_evaluator::{Abort, Check, CheckName};
+use parlatory_evaluator_base::{Bundle, Secret};
 use serde_json::json;
 
 use crate::examiner::{self, Order, bytes_of};

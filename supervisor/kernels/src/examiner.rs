@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use parlatory_benchmarks::{Script, Split, Suite, Trials};
 use parlatory_broker::{FaultKind, Resets};
 use parlatory_engine::audit::{Audit, Stored};
 use parlatory_engine::record::{Blame, Conditions, Kind, Outcome, Record};
@@ -12,14 +13,10 @@ use parlatory_engine::store::Book;
 use parlatory_engine::task::results::{ResultFile, Results};
 use parlatory_engine::task::{Compute, Mode, Plane, Program};
 use parlatory_engine::{Error, Inputs, Interpreter};
-use parlatory_evaluator::benchmark::custom::Script;
-use parlatory_evaluator::benchmark::{Split, Suite};
 use parlatory_evaluator::job::{Findings, JOB_FILE, Job, REPORT_FILE, Report, SUITE_FILE};
 use parlatory_evaluator::script::PYTHON_VARIABLE;
-use parlatory_evaluator::verify::Trials;
-use parlatory_evaluator::{
-    Abort, Bundle, Check, CheckName, EvaluationRecord, EvidenceRecord, Secret,
-};
+use parlatory_evaluator::{Abort, Check, CheckName, EvaluationRecord, EvidenceRecord};
+use parlatory_evaluator_base::{Bundle, Secret};
 
 use crate::recall::{Recalled, Rejections};
 use crate::stage::{to_json, write_program, write_task};

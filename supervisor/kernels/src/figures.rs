@@ -98,7 +98,7 @@ fn comparison(ours: &EvaluationRecord, baseline: Option<&EvaluationRecord>) -> V
     };
     json!({
         "baseline": name,
-        "measure": format!("{}; lower is better", parlatory_evaluator::loss::title(losses.metric)),
+        "measure": format!("{}; lower is better", parlatory_evaluator::record::loss::title(losses.metric)),
         "episodes": losses.episodes.into_iter().take(EPISODES).map(pair).collect::<Vec<_>>(),
     })
 }

@@ -18,12 +18,14 @@ mod ranking;
 mod recall;
 mod references;
 mod replay;
+pub mod scaffold;
 mod scorer;
 pub mod secret;
 mod shelf;
 pub mod slurm;
 mod stage;
 pub mod tuning;
+pub mod usage;
 
 pub use archive::Archive;
 pub use baselines::Progress;

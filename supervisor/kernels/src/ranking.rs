@@ -4,8 +4,8 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use parlatory_evaluator::EvaluationRecord;
-use parlatory_evaluator::rollout::Rollouts;
-use parlatory_evaluator::stats::mean;
+use parlatory_evaluator::record::Rollouts;
+use parlatory_evaluator_base::stats::mean;
 
 /// A place in a table. The flat penalty can reward failing, so any failure ranks below none.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,8 +1,9 @@
 //! The kernels that a candidate's novelty is measured against.
 
-use parlatory_evaluator::Bundle;
-use parlatory_evaluator::benchmark::Protocol;
-use parlatory_evaluator::novelty::{self, Fingerprint, Novelty, Reference};
+use parlatory_benchmarks::Protocol;
+use parlatory_evaluator::novelty::{self, Fingerprint, Reference};
+use parlatory_evaluator::record::Novelty;
+use parlatory_evaluator_base::Bundle;
 
 use crate::{Archive, Examiner, Result, Shelf, Submission};
 

@@ -3,12 +3,13 @@
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard};
 
+use parlatory_benchmarks::custom::Custom;
+use parlatory_benchmarks::{Protocol, Split, Suite};
 use parlatory_engine::Error;
-use parlatory_evaluator::baseline::Scored;
-use parlatory_evaluator::benchmark::custom::Custom;
-use parlatory_evaluator::benchmark::{Protocol, Split, Suite};
+use parlatory_evaluator::baseline::{self, Scored};
 use parlatory_evaluator::job::Findings;
-use parlatory_evaluator::{Bundle, CheckName, EvaluationRecord, EvidenceRecord, Origin};
+use parlatory_evaluator::{CheckName, EvaluationRecord, EvidenceRecord};
+use parlatory_evaluator_base::{Bundle, Origin};
 
 use crate::baselines::{Baselines, Progress};
 use crate::errands::place;
@@ -127,7 +128,11 @@ impl<'a> Scorer<'a> {
         };
         let (archive, trials) = (&mut train.archive, protocol.verification());
         for (baseline, record) in &self.baselines {
-            archive.add_baseline(&baseline.bundle, || baseline.verify(trials), record)?;
+            archive.add_baseline(
+                &baseline.bundle,
+                || baseline::verify(baseline, trials),
+                record,
+            )?;
         }
         for (bundle, evidence, record) in &self.own_baselines {
             archive.add_baseline(bundle, || evidence.clone(), record)?;

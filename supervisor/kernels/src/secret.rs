@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::path::Path;
 
 use parlatory_engine::Error;
-use parlatory_evaluator::Secret;
+use parlatory_evaluator_base::Secret;
 
 use crate::{Result, shelf};
 

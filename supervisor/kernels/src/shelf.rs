@@ -7,13 +7,14 @@
 //! kernels/probes-DIMENSIONS/ID.json     a candidate's matrices on the novelty probes
 //! ```
 
-use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{self, Write};
+use std::fs::{DirBuilder, File, TryLockError};
+use std::io::Write;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
+use parlatory_benchmarks::Stamp;
 use parlatory_engine::Error;
-use parlatory_evaluator::benchmark::Stamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;

@@ -4,13 +4,13 @@
 use std::ffi::OsString;
 use std::path::Path;
 
+use parlatory_benchmarks::{Suite, Trials};
 use parlatory_engine::Interpreter;
 use parlatory_engine::audit::Stored;
 use parlatory_engine::run::slurm::{Item, Notify, Order, Share, Slurm, Spread};
 use parlatory_engine::task::Compute;
-use parlatory_evaluator::benchmark::{self, Suite};
-use parlatory_evaluator::verify::Trials;
-use parlatory_evaluator::{Bundle, EvaluationRecord};
+use parlatory_evaluator::EvaluationRecord;
+use parlatory_evaluator_base::Bundle;
 use serde::{Deserialize, Serialize};
 
 use crate::stage::to_json;
@@ -101,7 +101,7 @@ pub fn examined(submission: &Submission, run: Stored) -> Result<Examined> {
 /// Does one job of the array in this directory.
 pub fn serve(array: &Path, job: usize) -> Result<()> {
     let (share, mut work, runner) = Share::open::<Work>(array, job)?;
-    if let benchmark::Work::Episodes(set) = &mut work.suite.work
+    if let parlatory_benchmarks::Work::Episodes(set) = &mut work.suite.work
         && let Some(script) = set.rules.as_mut().and_then(|it| it.evaluator.as_mut())
     {
         let files = work.files.into_iter();

@@ -1,13 +1,13 @@
 //! The files that the two jails of a kernel run see.
 
-use std::fs::{self, Permissions};
-use std::io;
+use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::{fs, io};
 
-use parlatory_evaluator::Bundle;
-use parlatory_evaluator::benchmark::custom::Script;
+use parlatory_benchmarks::Script;
 use parlatory_evaluator::script::{DIRECTORY, RUNTIME};
+use parlatory_evaluator_base::Bundle;
 use serde::Serialize;
 
 /// Where the program of a kernel run has the source of its bundle.

@@ -5,10 +5,10 @@ use std::path::Path;
 
 use parlatory_engine::Error;
 use parlatory_engine::run::batch;
-use parlatory_evaluator::Bundle;
 use parlatory_evaluator::job::Findings;
-use parlatory_evaluator::json::Value;
 use parlatory_evaluator::tuning::Space;
+use parlatory_evaluator_base::Bundle;
+use parlatory_evaluator_base::json::Value;
 
 use crate::{Examined, Progress, Rank, Result, Scorer, Submission};
 

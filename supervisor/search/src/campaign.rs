@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
+use parlatory_benchmarks::{Protocol, Stamp};
 use parlatory_engine::Error;
-use parlatory_evaluator::benchmark::{Protocol, Stamp};
 use parlatory_evaluator::job::Findings;
 use parlatory_kernels::{Examiner, Scorer};
 use serde::Serialize;

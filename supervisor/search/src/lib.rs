@@ -37,7 +37,7 @@ fn excerpt(text: &str, length: usize) -> String {
 /// The index of one of the `weights`, by their odds. The same `seed` and `turn` give the same.
 fn draw(weights: &[f64], seed: u64, turn: usize) -> usize {
     let seed = u128::from(seed) << 64 | turn as u128;
-    let unit = parlatory_evaluator::rng::Generator::new(seed).unit();
+    let unit = parlatory_evaluator_base::rng::Generator::new(seed).unit();
     let mut left = unit * weights.iter().sum::<f64>();
     let reached = weights.iter().position(|weight| {
         left -= weight;

@@ -1,6 +1,7 @@
 //! What a search maximises: the train score, less what a kernel pays for being nothing new.
 
-use parlatory_evaluator::{EvaluationRecord, Origin, novelty};
+use parlatory_evaluator::{EvaluationRecord, novelty};
+use parlatory_evaluator_base::Origin;
 use parlatory_kernels::Rank;
 use parlatory_kernels::archive::{Entry, Group};
 use serde::Serialize;

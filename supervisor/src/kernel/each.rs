@@ -8,7 +8,7 @@ use parlatory_engine::run::batch;
 use parlatory_engine::run::slurm::Slurm;
 use parlatory_evaluator::job::Findings;
 use parlatory_evaluator::record::Measures;
-use parlatory_evaluator::{Check, CheckName, EvidenceRecord, gp};
+use parlatory_evaluator::{Check, CheckName, EvidenceRecord};
 use parlatory_kernels::slurm::examined;
 use parlatory_kernels::{Examined, Scorer, Submission};
 
@@ -222,7 +222,7 @@ fn announce(label: &str, findings: &Findings, alone: bool, json: bool) -> io::Re
 }
 
 fn warn_of_edge(label: &str, noise: f64) {
-    let meaning = match gp::Grid::IN_SAMPLE.noises {
+    let meaning = match parlatory_gp::Grid::IN_SAMPLE.noises {
         [least, ..] if noise == *least => "a lower one might fit better",
         [.., most] if noise == *most => "a higher one might fit better, so scale the targets down",
         _ => return,

@@ -1,12 +1,12 @@
 //! `parlatory kernel init`
 
-use std::fs;
-use std::io::{self, Write};
-use std::path::{self, PathBuf};
+use std::io::Write;
+use std::path::PathBuf;
+use std::{fs, io, path};
 
 use clap::Args;
 use parlatory_engine::Error;
-use parlatory_evaluator::benchmark::custom::scaffold::{Request, Scaffold};
+use parlatory_kernels::scaffold::{Request, Scaffold};
 use serde_json::json;
 
 use crate::exit::{Failure, Result, Status};

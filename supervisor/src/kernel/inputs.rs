@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use parlatory_evaluator::benchmark::custom::MANIFEST_FILE;
-use parlatory_evaluator::benchmark::{Options, Protocol};
-use parlatory_evaluator::{Bundle, Contract, Dataset, FileError, Wrapping};
+use parlatory_benchmarks::custom::MANIFEST_FILE;
+use parlatory_benchmarks::{Options, Protocol};
+use parlatory_evaluator_base::{Bundle, Contract, FileError, Wrapping};
 use parlatory_kernels::{Submission, secret};
+use parlatory_tables::Dataset;
 
 use crate::exit::{Failure, Result};
 use crate::text;

@@ -4,8 +4,7 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, value_parser};
-use parlatory_evaluator::benchmark::Split;
-use parlatory_evaluator::rollout;
+use parlatory_benchmarks::{Split, rollout};
 use parlatory_kernels::choice::{Choice, Choices};
 use parlatory_kernels::{Archive, GRANT, Scorer};
 

@@ -1,12 +1,14 @@
 //! `parlatory kernel search`
 
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use clap::{ArgGroup, Args, ValueEnum};
-use parlatory_evaluator::benchmark::{Protocol, Split};
-use parlatory_evaluator::{Bundle, Wrapping, novelty};
+use parlatory_benchmarks::{Protocol, Split};
+use parlatory_evaluator::novelty;
+use parlatory_evaluator_base::{Bundle, Wrapping};
 use parlatory_kernels::{GRANT, Scorer};
 use parlatory_search::{
     Campaign, Config, Ensemble, Evolution, Objective, Plan, RunId, Stop, Summary, Tally, Watcher,
@@ -194,7 +196,7 @@ impl Arguments {
 }
 
 fn read(path: &Path) -> Result<String> {
-    parlatory_evaluator::read_text(path, TEXT_BYTES).map_err(Failure::usage)
+    parlatory_evaluator_base::file::read_text(path, TEXT_BYTES).map_err(Failure::usage)
 }
 
 fn baseline(name: &Path) -> Result<Bundle> {

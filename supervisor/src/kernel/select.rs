@@ -1,10 +1,11 @@
 //! `parlatory kernel select`
 
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 use std::path::PathBuf;
 
 use clap::Args;
-use parlatory_evaluator::benchmark::Split;
+use parlatory_benchmarks::Split;
 use parlatory_kernels::choice::{self, Choices};
 use parlatory_kernels::{Archive, GRANT, Scorer};
 

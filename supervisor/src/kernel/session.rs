@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use parlatory_benchmarks::{Protocol, Split};
 use parlatory_engine::run::Host;
-use parlatory_evaluator::benchmark::{Protocol, Split};
 use parlatory_kernels::{Archive, Examiner, Shelf, Submission};
 
 use super::inputs::ProtocolFlags;

@@ -1,11 +1,13 @@
 //! The table of candidates beside the baselines.
 
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 
-use parlatory_evaluator::benchmark::{Suite, Work};
+use parlatory_benchmarks::{PENALTY, Suite, Work};
+use parlatory_evaluator::EvaluationRecord;
 use parlatory_evaluator::job::Findings;
-use parlatory_evaluator::score::PENALTY;
-use parlatory_evaluator::{EvaluationRecord, Origin, loss};
+use parlatory_evaluator::record::loss;
+use parlatory_evaluator_base::Origin;
 use parlatory_kernels::Rank;
 use parlatory_kernels::compare::Difference;
 

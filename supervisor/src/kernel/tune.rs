@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
-use parlatory_evaluator::benchmark::Protocol;
-use parlatory_evaluator::tuning::{Space, TRIALS};
+use parlatory_benchmarks::{Protocol, TRIALS};
+use parlatory_evaluator::tuning::Space;
+use parlatory_evaluator_base::{file, limits};
 use parlatory_kernels::Scorer;
 
 use super::inputs::{self, Named};
@@ -42,7 +43,8 @@ impl TuneFlags {
                 "the manifest fixes budget.tuning_trials at {stated}; leave out --tune-budget"
             )));
         }
-        let space = Space::load(path).map_err(Failure::usage)?;
+        let space =
+            file::parse(path, limits::BUNDLE_BYTES, Space::parse).map_err(Failure::usage)?;
         Ok(Some(Tuning { space, trials }))
     }
 }

@@ -1,20 +1,20 @@
 //! `parlatory kernel predict` and `parlatory kernel gram`
 
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io;
+use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use clap::builder::RangedU64ValueParser;
 use clap::{ArgGroup, Args};
+use parlatory_benchmarks::Protocol;
+use parlatory_benchmarks::custom::Custom;
 use parlatory_engine::Error;
 use parlatory_engine::run::Host;
-use parlatory_evaluator::Dataset;
-use parlatory_evaluator::benchmark::Protocol;
-use parlatory_evaluator::benchmark::custom::Custom;
-use parlatory_evaluator::dataset::{Columns, Inputs, Sheet};
 use parlatory_evaluator::usage::Usage;
 use parlatory_kernels::choice::Choices;
-use parlatory_kernels::{Archive, Shelf, Submission};
+use parlatory_kernels::{Archive, Shelf, Submission, usage};
+use parlatory_tables::{Columns, Dataset, Inputs, Sheet};
 use serde_json::json;
 
 use super::inputs::{self, PythonFlags};
@@ -199,7 +199,7 @@ pub fn predict(arguments: &Predict, common: &Common) -> Result {
     if scales && kernel.protocol.is_none() {
         text::tell("Scaling each input to 0..1 by the fit rows; see --no-scale.");
     }
-    let usage = Usage::predict(kernel.protocol.as_ref(), scales, (x, y), most, at);
+    let usage = usage::predict(kernel.protocol.as_ref(), scales, (x, y), most, at);
     let files = arguments
         .fit
         .as_deref()
@@ -239,7 +239,7 @@ pub fn gram(arguments: &Gram, common: &Common) -> Result {
         return Err(Error::invalid(out, "is the data; name another --out").into());
     }
     let order = x.count();
-    let usage = Usage::gram(kernel.protocol.as_ref(), x, data).map_err(Failure::usage)?;
+    let usage = usage::gram(kernel.protocol.as_ref(), x, data).map_err(Failure::usage)?;
     let Some(lower) = kernel.compute(usage, &[data], host, common)? else {
         return Ok(Status::Failed);
     };

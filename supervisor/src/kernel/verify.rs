@@ -1,11 +1,12 @@
 //! `parlatory kernel verify`
 
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 use std::path::PathBuf;
 
 use clap::Args;
+use parlatory_benchmarks::Trials;
 use parlatory_engine::Error;
-use parlatory_evaluator::verify::Trials;
 use parlatory_kernels::{Examined, Submission};
 
 use super::inputs::{self, ProtocolFlags, PythonFlags};

@@ -2,7 +2,9 @@
 
 #![no_main]
 
-use parlatory_evaluator::{Bundle, Dataset, Points, json, kernel};
+use parlatory_evaluator_base::{Bundle, Points, json};
+use parlatory_gp::kernel;
+use parlatory_tables::Dataset;
 
 libfuzzer_sys::fuzz_target!(|input: &str| match input.split_at_checked(1) {
     Some(("j", text)) => document(text),

@@ -3,7 +3,8 @@
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, HashMap};
 
-use parlatory_evaluator::{Baseline, Bundle, Origin};
+use parlatory_benchmarks::Baseline;
+use parlatory_evaluator_base::{Bundle, Origin};
 use rusqlite::Row;
 use serde::Serialize;
 use serde_json::Value;

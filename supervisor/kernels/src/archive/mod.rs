@@ -7,10 +7,11 @@ mod trials;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
+use parlatory_benchmarks::Suite;
 use parlatory_engine::Error;
-use parlatory_evaluator::benchmark::Suite;
 use parlatory_evaluator::job::Findings;
-use parlatory_evaluator::{Bundle, EvaluationRecord, EvidenceRecord, Origin};
+use parlatory_evaluator::{EvaluationRecord, EvidenceRecord};
+use parlatory_evaluator_base::{Bundle, Origin};
 use rusqlite::{
     Connection, ErrorCode, OpenFlags, OptionalExtension, Transaction, TransactionBehavior, params,
 };

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use parlatory_evaluator::benchmark::Stamp;
-use parlatory_evaluator::id_of;
+use parlatory_benchmarks::Stamp;
+use parlatory_evaluator_base::bundle::id_of;
 use rusqlite::params;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -53,7 +53,7 @@ impl Archive {
 
     /// Gives its id.
     pub fn add_formulation(&mut self, texts: &Value) -> Result<String> {
-        let parsed = parlatory_evaluator::json::parse(&texts.to_string());
+        let parsed = parlatory_evaluator_base::json::parse(&texts.to_string());
         let id = id_of(&parsed.expect("texts are JSON").canonical());
         let now = Timestamp::now();
         let created_at = format!("{now:.6}");

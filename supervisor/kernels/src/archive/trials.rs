@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use parlatory_evaluator::benchmark::Suite;
+use parlatory_benchmarks::Suite;
 use parlatory_evaluator::job::Findings;
-use parlatory_evaluator::json::{self, Value};
 use parlatory_evaluator::tuning::Space;
-use parlatory_evaluator::{Bundle, EvaluationRecord, EvidenceRecord, id_of};
+use parlatory_evaluator::{EvaluationRecord, EvidenceRecord};
+use parlatory_evaluator_base::Bundle;
+use parlatory_evaluator_base::bundle::id_of;
+use parlatory_evaluator_base::json::{self, Value};
 use rusqlite::params;
 use serde_json::value::RawValue;
 

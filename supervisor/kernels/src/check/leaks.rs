@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use parlatory_evaluator::benchmark::Split;
-use parlatory_evaluator::benchmark::custom::RawEpisode;
+use parlatory_benchmarks::Split;
+use parlatory_benchmarks::custom::RawEpisode;
+use parlatory_evaluator::EvaluationRecord;
 use parlatory_evaluator::record::Measures;
-use parlatory_evaluator::{EvaluationRecord, Points};
+use parlatory_evaluator_base::Points;
 use serde_json::{Value, json};
 
 use super::{Outcome, Subject, Verdict, failed, in_sample, passed};

@@ -4,21 +4,22 @@
 mod leaks;
 mod scores;
 mod terms;
+mod yardsticks;
 
 use std::collections::BTreeMap;
 use std::fmt;
 
+use parlatory_benchmarks::custom::RawEpisode;
+use parlatory_benchmarks::{Baseline, Protocol, Split, Suite, Work};
 use parlatory_engine::Error;
 use parlatory_engine::check::Verdict;
-use parlatory_evaluator::baseline::Yardsticks;
-use parlatory_evaluator::benchmark::custom::RawEpisode;
-use parlatory_evaluator::benchmark::{Protocol, Split, Suite, Work};
-use parlatory_evaluator::{Baseline, EvaluationRecord};
+use parlatory_evaluator::EvaluationRecord;
 use serde::Serialize;
 
 use crate::baselines::Baselines;
 use crate::errands::invalid;
 use crate::{Examiner, Result};
+use yardsticks::Yardsticks;
 
 #[derive(Debug, Serialize)]
 pub struct Finding {

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use parlatory_evaluator::{Bundle, CheckName, Points};
+use parlatory_evaluator::CheckName;
+use parlatory_evaluator_base::{Bundle, Points};
 use serde_json::json;
 
 use super::{Outcome, Subject, failed, in_sample, passed};

@@ -1,6 +1,6 @@
 //! A script in place of a model: it submits a straight line, verifies it, evaluates it and stops.
 
-use parlatory_evaluator::Bundle;
+use parlatory_evaluator_base::Bundle;
 use serde_json::{Value, json};
 
 use crate::journal::count;

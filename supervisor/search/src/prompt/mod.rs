@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use parlatory_evaluator::benchmark::custom::Custom;
-use parlatory_evaluator::benchmark::{Protocol, Suite, Work};
-use parlatory_evaluator::loss;
+use parlatory_benchmarks::custom::Custom;
+use parlatory_benchmarks::{Protocol, Suite, Work};
+use parlatory_evaluator::record::loss;
 use serde_json::json;
 
 use crate::tools::{NICHES, Tools};

@@ -1,6 +1,6 @@
 //! The tools as a model sees them. The comments on the arguments are written for it.
 
-use parlatory_evaluator::Contract;
+use parlatory_evaluator_base::Contract;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::{Deserialize, Serialize};

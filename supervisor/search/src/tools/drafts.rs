@@ -1,7 +1,8 @@
 //! The tools that tune a kernel's parameters before it is submitted.
 
-use parlatory_evaluator::json as python;
-use parlatory_evaluator::tuning::{Space, TRIALS};
+use parlatory_benchmarks::TRIALS;
+use parlatory_evaluator::tuning::Space;
+use parlatory_evaluator_base::json as python;
 use parlatory_kernels::tuning::{Draft, Trial, Tuned};
 use serde_json::{Value, json};
 
@@ -119,7 +120,7 @@ fn settings(draft: &Draft, budget: usize) -> Result<Vec<python::Value>, String> 
     (draft.space.trials(&draft.bundle.parameters, budget)).map_err(of_space)
 }
 
-fn of_space(problem: parlatory_evaluator::Problem) -> String {
+fn of_space(problem: parlatory_evaluator_base::Problem) -> String {
     format!("parameter_space: {problem}")
 }
 

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use parlatory_engine::Error;
 use parlatory_evaluator::job::Findings;
-use parlatory_evaluator::{Bundle, Origin};
+use parlatory_evaluator_base::{Bundle, Origin};
 use parlatory_kernels::archive::Entry;
 use parlatory_kernels::{Archive, Scorer, Submission};
 use serde::de::DeserializeOwned;

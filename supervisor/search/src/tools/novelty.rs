@@ -1,6 +1,7 @@
 //! What the novelty policy asks of a submission.
 
-use parlatory_evaluator::{Bundle, Contract, NOTES};
+use parlatory_evaluator_base::bundle::NOTES;
+use parlatory_evaluator_base::{Bundle, Contract};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use parlatory_evaluator::benchmark::group_of;
+use parlatory_benchmarks::group_of;
+use parlatory_evaluator::EvaluationRecord;
 use parlatory_evaluator::job::Findings;
-use parlatory_evaluator::stats::mean;
-use parlatory_evaluator::{Bundle, EvaluationRecord, Origin};
+use parlatory_evaluator_base::stats::mean;
+use parlatory_evaluator_base::{Bundle, Origin};
 use parlatory_kernels::archive::Entry;
 use serde_json::{Value, json};
 
@@ -146,7 +147,7 @@ pub fn checks(findings: &Findings) -> Value {
 /// Its id and its fields, but for the empty notes.
 pub fn bundle(bundle: &Bundle) -> Value {
     let mut plain = bundle.clone();
-    plain.parameters = parlatory_evaluator::json::Value::Null;
+    plain.parameters = parlatory_evaluator_base::json::Value::Null;
     let payload = plain.payload(Origin::Discovered, Timestamp::UNIX_EPOCH);
     let mut fields: Object = serde_json::from_str(&payload).expect("the rest is texts");
     fields.retain(|key, value| *value != "" && !["origin", "created_at"].contains(&key.as_str()));

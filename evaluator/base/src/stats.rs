@@ -1,0 +1,64 @@
+//! Means, deviations and medians, rounded as numpy rounds them.
+
+use crate::Points;
+
+/// The mean, which is finite if the values are. Of no values it is 0.
+pub fn mean(values: impl IntoIterator<Item = f64>) -> f64 {
+    let values: Vec<_> = values.into_iter().collect();
+    match sum(&values) {
+        _ if values.is_empty() => 0.0,
+        sum if sum.is_finite() => sum / values.len() as f64,
+        _ => values.iter().map(|value| value / values.len() as f64).sum(),
+    }
+}
+
+/// A pairwise sum in numpy's order. Centring a long record magnifies any other's last bits.
+pub fn sum(values: &[f64]) -> f64 {
+    if values.len() > 128 {
+        let (left, right) = values.split_at(values.len() / 16 * 8);
+        return sum(left) + sum(right);
+    }
+    let (blocks, rest) = values.as_chunks::<8>();
+    let [a, b, c, d, e, f, g, h]: [f64; 8] =
+        std::array::from_fn(|lane| blocks.iter().map(|block| block[lane]).sum());
+    let blocks = ((a + b) + (c + d)) + ((e + f) + (g + h));
+    rest.iter().fold(blocks, |sum, value| sum + value)
+}
+
+/// The population standard deviation.
+pub fn deviation(values: &[f64]) -> f64 {
+    let centre = mean(values.iter().copied());
+    mean(values.iter().map(|value| (value - centre).powi(2))).sqrt()
+}
+
+/// Scales every value by the mean and deviation of the first `fitted`, so that the others leave no
+/// mark on them. A deviation of almost nothing counts as 1.
+pub fn standardise(values: &[f64], fitted: usize) -> Vec<f64> {
+    let centre = mean(values[..fitted].iter().copied());
+    let scale = Some(deviation(&values[..fitted])).filter(|&scale| scale >= 1e-8);
+    let scaled = |value: &f64| (value - centre) / scale.unwrap_or(1.0);
+    values.iter().map(scaled).collect()
+}
+
+/// The median of the distances that are not 0, or 1 if there are none.
+///
+/// Kernaut expands the square, and its BLAS fuses the products while numpy's sum does not. Some
+/// points then have a distance from themselves and move the median, so this rounds in the same way.
+pub fn median_distance(x: &Points) -> f64 {
+    let square = |point: &[f64]| sum(&point.iter().map(|v| v * v).collect::<Vec<_>>());
+    let squares = x.iter().map(square).collect::<Vec<_>>();
+    let distance = |i: usize, j: usize| {
+        let pairs = x.point(i).iter().zip(x.point(j));
+        let product = pairs.fold(0.0, |sum, (a, &b)| a.mul_add(b, sum));
+        (squares[i] + squares[j] - 2.0 * product).max(0.0).sqrt()
+    };
+    let mut distances: Vec<_> = (0..x.count())
+        .flat_map(|i| (0..x.count()).map(move |j| distance(i, j)))
+        .filter(|&distance| distance > 1e-12)
+        .collect();
+    let Some(last) = distances.len().checked_sub(1) else {
+        return 1.0;
+    };
+    let mut nth = |rank| *distances.select_nth_unstable_by(rank, f64::total_cmp).1;
+    nth(last / 2).midpoint(nth(last.div_ceil(2)))
+}

@@ -1,0 +1,109 @@
+//! The benchmarks that the binary carries.
+
+use parlatory_evaluator_base::Points;
+use parlatory_tables::Dataset;
+
+use crate::rollout;
+
+mod bbo;
+pub mod enzyme;
+pub mod glucose;
+mod greenhouse;
+mod laws;
+pub mod patients;
+
+use crate::manifest::Draw;
+use crate::{Episode, Options, ProtocolError};
+
+/// The text of a file in `resources/benchmarks/`.
+macro_rules! resource {
+    ($path:expr) => {
+        include_str!(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/../../resources/benchmarks/",
+            $path
+        ))
+    };
+}
+use resource;
+
+/// `enzyme` and `glucose` have them too, under other names.
+pub const BBO_BASELINES: &str = resource!("bbo/baselines.json");
+
+pub struct BuiltIn {
+    pub name: &'static str,
+    pub manifest: &'static str,
+    pub kind: Kind,
+}
+
+pub enum Kind {
+    Dataset(fn(&Options) -> Dataset),
+    Families(Generators),
+    Patients,
+}
+
+/// How a benchmark with families makes its episodes.
+pub struct Generators {
+    pub episode: fn(&Draw<'_>, &Options) -> Episode,
+    /// Checks the options that only this benchmark has.
+    pub settle: fn(&mut Options) -> Result<(), ProtocolError>,
+    pub rollout: Option<fn(&Draw<'_>) -> rollout::Start>,
+    /// Published data, by family. It is part of the digest, and no secret can hide it.
+    pub records: &'static [(&'static str, &'static str)],
+    pub baselines: &'static str,
+}
+
+pub const BUILT_IN: &[BuiltIn] = &[
+    BuiltIn {
+        name: "bbo",
+        manifest: resource!("bbo/benchmark.toml"),
+        kind: Kind::Families(Generators {
+            episode: bbo::episode,
+            settle: |_| Ok(()),
+            rollout: Some(bbo::rollout),
+            records: &[],
+            baselines: BBO_BASELINES,
+        }),
+    },
+    BuiltIn {
+        name: "greenhouse",
+        manifest: resource!("greenhouse/benchmark.toml"),
+        kind: Kind::Families(Generators {
+            episode: greenhouse::episode,
+            settle: |_| Ok(()),
+            rollout: None,
+            records: greenhouse::RECORDS,
+            baselines: resource!("greenhouse/baselines.json"),
+        }),
+    },
+    BuiltIn {
+        name: "enzyme",
+        manifest: resource!("enzyme/benchmark.toml"),
+        kind: Kind::Families(Generators {
+            episode: enzyme::episode,
+            settle: enzyme::settle,
+            rollout: None,
+            records: &[],
+            baselines: BBO_BASELINES,
+        }),
+    },
+    BuiltIn {
+        name: "glucose",
+        manifest: resource!("glucose/benchmark.toml"),
+        kind: Kind::Patients,
+    },
+    BuiltIn {
+        name: "sine",
+        manifest: resource!("sine/benchmark.toml"),
+        kind: Kind::Dataset(sine),
+    },
+];
+
+/// sin 3x at evenly spaced points of [-1, 1], rounded as numpy's `linspace` rounds them.
+fn sine(options: &Options) -> Dataset {
+    let gaps = options.points.expect("the manifest has a default") - 1;
+    let before_end = (0..gaps).map(|index| index as f64 * (2.0 / gaps as f64) - 1.0);
+    let x: Vec<_> = before_end.chain([1.0]).collect();
+    let y = x.iter().map(|x| (3.0 * x).sin()).collect();
+    Dataset::new(Points::new(1, x), y)
+}

@@ -1,0 +1,345 @@
+//! A user's benchmark: a directory with a manifest, and a CSV file or Python that gives episodes.
+
+mod manifest;
+mod raw;
+mod rows;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parlatory_evaluator_base::{Bundle, FileError, Points, Problem, Wrapping, file, limits, quote};
+use parlatory_tables::{Columns, Sheet};
+use serde_json::{Map, Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::manifest::{Budget, Manifest as Outline};
+use crate::{EpisodeSet, Options, ProtocolError, Ranges, Rules, Script, Split, Terms, Trials};
+use manifest::{Splits, Weights};
+
+pub use manifest::{Manifest, Rule, Selection};
+pub use raw::RawEpisode;
+pub use rows::{Rows, generator, read_times, sample};
+
+pub const MANIFEST_FILE: &str = "benchmark.toml";
+
+/// Numbers in the episodes of one split. The evaluator holds them all.
+const SPLIT_NUMBERS: usize = 10_000_000;
+
+pub struct Custom {
+    directory: PathBuf,
+    manifest: Manifest,
+    rows: Option<Rows>,
+    /// Those of `[python]`, as they were when they were hashed.
+    files: BTreeMap<String, Arc<[u8]>>,
+    baselines: Vec<Bundle>,
+    context: Option<String>,
+}
+
+/// The episodes of a split, or the code that gives them when it is run in a jail.
+pub enum Supply {
+    Ready(Vec<RawEpisode>),
+    Scripted(Script),
+}
+
+pub fn digest(bytes: &[u8]) -> String {
+    format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
+}
+
+impl Custom {
+    pub(super) fn load(directory: &Path) -> Result<Self, FileError> {
+        let path = directory.join(MANIFEST_FILE);
+        if directory.is_file() {
+            let message = "it is a file; name a benchmark's directory, which `kernel init` writes";
+            return Err(FileError::saying(directory, message));
+        }
+        if let Ok(false) = path.try_exists() {
+            let message = format!("it has no {MANIFEST_FILE}; `parlatory kernel init` writes one");
+            return Err(FileError::saying(directory, message));
+        }
+        let manifest = Manifest::parse(&file::read_text(&path, limits::BUNDLE_BYTES)?);
+        let manifest = manifest.map_err(|problems| FileError::new(&path, problems))?;
+
+        let mut files = BTreeMap::new();
+        for (python, split) in manifest
+            .python
+            .iter()
+            .flat_map(|p| Split::ALL.map(|s| (p, s)))
+        {
+            for name in python.files_of(split) {
+                if !files.contains_key(name) {
+                    let bytes = file::read(&directory.join(name), limits::DATA_BYTES)?;
+                    files.insert(name.clone(), bytes.into());
+                }
+            }
+        }
+        let bundle = |name| Bundle::load(&directory.join(name), &Wrapping::default());
+        let text = |name| file::read_text(&directory.join(name), limits::BUNDLE_BYTES);
+        Ok(Self {
+            rows: (manifest
+                .data
+                .as_ref()
+                .map(|data| read_rows(directory, data, &manifest)))
+            .transpose()?,
+            baselines: manifest
+                .baselines
+                .iter()
+                .map(bundle)
+                .collect::<Result<_, _>>()?,
+            context: manifest.context.as_ref().map(text).transpose()?,
+            directory: directory.to_owned(),
+            manifest,
+            files,
+        })
+    }
+
+    /// What it has in common with a built-in benchmark.
+    pub(super) fn outline(&self) -> Outline {
+        let Manifest {
+            episodes,
+            verification,
+            ..
+        } = &self.manifest;
+        let mut own = self.manifest.options.clone();
+        let mut trials = Trials {
+            trials: verification.trials,
+            contract_trials: verification.contract_trials,
+            dimensions: verification.dimensions.clone(),
+            domain: verification.domain.clone(),
+        };
+        if let Some(rows) = &self.rows {
+            own.insert("fit_rows".into(), episodes.fit_rows.into());
+            own.insert("query_rows".into(), episodes.query_rows.into());
+            if trials.dimensions.is_empty() {
+                trials.dimensions.push(rows.columns.inputs.len());
+            }
+            if trials.domain.is_empty() && !episodes.scale_inputs {
+                trials.domain.clone_from(&rows.ranges.0);
+            }
+        }
+        if trials.domain.is_empty() {
+            trials.domain.push([0.0, 1.0]);
+        }
+        Outline {
+            version: self.manifest.version,
+            options: Options {
+                episodes_per_family: Some(episodes.per_group),
+                own,
+                ..Options::default()
+            },
+            provenance: self.manifest.provenance.clone(),
+            budget: self.manifest.budget,
+            ..Outline::bare(&self.manifest.name, trials)
+        }
+    }
+
+    /// All that a score depends on, beside the options.
+    pub(super) fn contents(&self) -> Value {
+        let files = (self.files.iter()).map(|(name, bytes)| (name.clone(), digest(bytes).into()));
+        json!([self.manifest, files.collect::<Map<_, _>>(), self.baselines])
+    }
+
+    /// The same for every protocol that options make of this manifest.
+    pub fn manifest_digest(&self) -> String {
+        digest(self.contents().to_string().as_bytes())
+    }
+
+    /// The same for every protocol that is made of this data.
+    pub fn data_digest(&self) -> String {
+        match &self.manifest.data {
+            Some(data) => data.digest.clone(),
+            None => {
+                let groups = self.manifest.splits.groups(Split::Test).collect::<Vec<_>>();
+                digest(json!([self.manifest.name, groups]).to_string().as_bytes())
+            }
+        }
+    }
+
+    /// The files that the test split's data come from.
+    pub fn test_files(&self) -> Vec<PathBuf> {
+        let python = self
+            .manifest
+            .python
+            .iter()
+            .flat_map(|it| it.files_of(Split::Test));
+        let data = self
+            .manifest
+            .data
+            .iter()
+            .map(|it| self.directory.join(&it.file));
+        let own = python.filter(|name| !name.ends_with(".py"));
+        data.chain(own.map(|name| self.directory.join(name)))
+            .collect()
+    }
+
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
+    pub fn context(&self) -> Option<&str> {
+        self.context.as_deref()
+    }
+
+    /// The benchmark's own. They are not tuned, and run in a candidate's jail.
+    pub fn baselines(&self) -> &[Bundle] {
+        &self.baselines
+    }
+
+    pub(super) fn selection(&self) -> Selection {
+        self.manifest.selection
+    }
+
+    pub(super) fn groups(&self, split: Split) -> Vec<&str> {
+        self.manifest.splits.groups(split).collect()
+    }
+
+    pub fn columns(&self) -> Option<&Columns> {
+        self.rows.as_ref().map(|rows| &rows.columns)
+    }
+
+    /// In the data's own units.
+    pub fn train_rows(&self) -> Option<(Points, Vec<f64>)> {
+        self.rows.as_ref().map(|rows| rows.of(Split::Train))
+    }
+
+    /// What the inputs are scaled by, if they are: the train rows of a CSV file, or else `fit`.
+    pub fn input_ranges(&self, fit: &Points) -> Option<Ranges> {
+        self.manifest
+            .episodes
+            .scale_inputs
+            .then(|| match &self.rows {
+                Some(rows) => rows.ranges.clone(),
+                None => Ranges::of(fit),
+            })
+    }
+
+    pub(super) fn supply(&self, split: Split, options: &Options) -> Result<Supply, ProtocolError> {
+        let Some(rows) = &self.rows else {
+            let script = self.script(|python| &python.episodes, split, options);
+            return Ok(Supply::Scripted(script.expect("it has data or a function")));
+        };
+        let mut terms = self.manifest.episodes.clone();
+        terms.per_group = options.episodes_per_family.unwrap_or(terms.per_group);
+        if split == Split::Train {
+            terms.fit_rows = options.count("fit_rows", manifest::FIT_ROWS)?;
+            terms.query_rows = options.count("query_rows", manifest::QUERY_ROWS)?;
+        }
+        let episodes = self.groups(split).len().clamp(1, terms.max_groups) * terms.per_group;
+        let size = (terms.fit_rows + terms.query_rows) * (rows.columns.inputs.len() + 1);
+        if episodes * size > SPLIT_NUMBERS {
+            return Err(ProtocolError::Episodes(Problem::new(format!(
+                "the episodes of {split} could hold more than {SPLIT_NUMBERS} numbers; \
+                 ask for fewer episodes, rows or inputs"
+            ))));
+        }
+        Ok(Supply::Ready(rows.episodes(
+            split,
+            &self.manifest.splits,
+            &terms,
+        )))
+    }
+
+    fn script(
+        &self,
+        entry: fn(&manifest::Python) -> &Option<String>,
+        split: Split,
+        options: &Options,
+    ) -> Option<Script> {
+        let python = self.manifest.python.as_ref()?;
+        let with_bytes = |name: &String| (name.clone(), self.files[name].clone());
+        let budget: Budget = self.manifest.budget;
+        Some(Script {
+            module: python.module.clone(),
+            entry: entry(python).clone()?,
+            split,
+            seed: self.manifest.episodes.seed,
+            groups: self.groups(split).into_iter().map(str::to_owned).collect(),
+            episodes_per_group: options.episodes_per_family.unwrap_or(1),
+            options: match split {
+                Split::Train => options.own.clone(),
+                _ => self.manifest.options.clone(),
+            },
+            run_seconds: budget.seconds() as u64,
+            matrices_per_episode: budget.matrices(),
+            files: python.files_of(split).map(with_bytes).collect(),
+        })
+    }
+
+    /// Names, scales and weighs the episodes.
+    pub(super) fn prepare(
+        &self,
+        split: Split,
+        options: &Options,
+        raw: &[RawEpisode],
+    ) -> Result<EpisodeSet, ProtocolError> {
+        self.check(split, raw).map_err(ProtocolError::Episodes)?;
+        let Manifest { scoring, .. } = &self.manifest;
+        let (mut episodes, mut sizes) = (Vec::new(), BTreeMap::<_, usize>::new());
+        for episode in raw {
+            let index = sizes.entry(&episode.group).or_default();
+            let name = format!("{}:{split}-{index}", episode.group);
+            let ranges = self.input_ranges(&episode.fit_x);
+            let scale_targets = self.manifest.episodes.scale_targets;
+            episodes.push(episode.prepare(name, ranges.as_ref(), scale_targets));
+            *index += 1;
+        }
+        let weight = |episode: &RawEpisode| match scoring.weights {
+            Weights::Groups => 1.0 / sizes[&episode.group] as f64,
+            Weights::Episodes => 1.0,
+            Weights::Rows => episode.query_y.len() as f64,
+        };
+        let names = episodes.iter().map(|episode| episode.name.clone());
+        let terms = Terms {
+            metric: scoring.metric.clone(),
+            failure_penalty: scoring.failure_penalty,
+            by_group: matches!(self.manifest.splits, Splits::Group { .. }),
+            weights: names.zip(raw.iter().map(weight)).collect(),
+        };
+        Ok(EpisodeSet {
+            label: None,
+            split,
+            episodes,
+            rollouts: None,
+            worst_weight: None,
+            rules: Some(Box::new(Rules {
+                terms,
+                run_seconds: self.manifest.budget.seconds() as u64,
+                evaluator: self.script(|python| &python.evaluator, split, options),
+            })),
+        })
+    }
+
+    fn check(&self, split: Split, raw: &[RawEpisode]) -> Result<(), Problem> {
+        let groups = self.groups(split);
+        for (index, episode) in raw.iter().enumerate() {
+            let place = |problem: Problem| problem.at(format_args!("episode {index} of {split}"));
+            episode.check().map_err(place)?;
+            if !groups.is_empty() && groups.binary_search(&episode.group.as_str()).is_err() {
+                return Err(place(Problem::new(format!(
+                    "its group {} is not one of {split}; yield only those in split.groups",
+                    quote(&episode.group)
+                ))));
+            }
+        }
+        match raw {
+            [] => Err(Problem::new(format!("{split} has no episode; yield one"))),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn read_rows(directory: &Path, data: &manifest::Data, all: &Manifest) -> Result<Rows, FileError> {
+    let path = directory.join(&data.file);
+    let bytes = file::read(&path, limits::DATA_BYTES)?;
+    let found = digest(&bytes);
+    if found != data.digest {
+        let message = format!(
+            "it has changed since {MANIFEST_FILE} fixed its digest; restore it, or start a new \
+             protocol by writing digest = \"{found}\" there"
+        );
+        return Err(FileError::saying(&path, message));
+    }
+    let columns = data.columns();
+    let sheet = Sheet::parse(&path, &file::decode(&path, &bytes)?, &columns.names())?;
+    Rows::new(&sheet, columns, &all.splits, &all.episodes)
+}

@@ -1,0 +1,66 @@
+//! An episode in the data's own units, and the scaling that no query row has a say in.
+
+use parlatory_evaluator_base::{Points, Problem, limits};
+use parlatory_tables::LARGEST;
+use serde::{Deserialize, Serialize};
+
+use crate::{Episode, Ranges, Standard};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RawEpisode {
+    pub group: String,
+    pub fit_x: Points,
+    pub fit_y: Vec<f64>,
+    pub query_x: Points,
+    pub query_y: Vec<f64>,
+}
+
+impl RawEpisode {
+    /// For one that a benchmark's own code has made.
+    pub(super) fn check(&self) -> Result<(), Problem> {
+        let parts = [(&self.fit_x, &self.fit_y), (&self.query_x, &self.query_y)];
+        let numbers = || parts.iter().flat_map(|(x, y)| x.values().iter().chain(*y));
+        let message = if parts.iter().any(|(x, y)| x.count() != y.len()) {
+            "each row of x needs one y".to_owned()
+        } else if self.fit_x.dimension() != self.query_x.dimension() {
+            "fit_x and query_x need the same columns".to_owned()
+        } else if self.fit_y.len() + self.query_y.len() > limits::ROWS {
+            format!("it has more than {} rows; sample them", limits::ROWS)
+        } else if numbers().any(|value| value.abs() > LARGEST) {
+            "a number is too large; scale it down".to_owned()
+        } else {
+            return Ok(());
+        };
+        Err(Problem::new(message))
+    }
+
+    pub(super) fn prepare(&self, name: String, inputs: Option<&Ranges>, targets: bool) -> Episode {
+        let x = self.fit_x.stack(&self.query_x);
+        let standard = targets.then(|| Standard::of(&self.fit_y));
+        let scaled = |y: &[f64]| standard.map_or_else(|| y.to_vec(), |standard| standard.apply(y));
+        Episode {
+            name,
+            x: match inputs {
+                Some(ranges) => ranges.scale(x),
+                None => x,
+            },
+            fit_y: scaled(&self.fit_y),
+            query_y: scaled(&self.query_y),
+            fold: None,
+        }
+    }
+}
+
+impl From<&Episode> for RawEpisode {
+    fn from(episode: &Episode) -> Self {
+        let rows = (0..episode.x.count()).collect::<Vec<_>>();
+        let (fit, query) = rows.split_at(episode.fit_y.len());
+        Self {
+            group: crate::group_of(&episode.name).to_owned(),
+            fit_x: episode.x.select(fit),
+            fit_y: episode.fit_y.clone(),
+            query_x: episode.x.select(query),
+            query_y: episode.query_y.clone(),
+        }
+    }
+}

@@ -1,0 +1,343 @@
+//! The rows of a CSV file, dealt into the splits, and the episodes that are sampled from them.
+
+use std::collections::BTreeMap;
+
+use parlatory_evaluator_base::rng::Generator;
+use parlatory_evaluator_base::{FileError, Points, Problem, Secret, quote};
+use parlatory_tables::{Columns, Sheet, Table};
+
+use super::manifest::{Episodes, FitOn, Splits};
+use super::raw::RawEpisode;
+use crate::{Ranges, Split};
+
+/// The group of every episode, where groups are not the unit.
+const UNGROUPED: &str = "all";
+/// The fewest rows that can be halved into fit rows with a spread, and queries.
+const MIN_TRAIN_ROWS: usize = 4;
+
+pub struct Rows {
+    pub columns: Columns,
+    x: Points,
+    y: Vec<f64>,
+    /// Empty without a column of times.
+    times: Vec<f64>,
+    /// The rows of each split, in the order of time if there is one.
+    splits: BTreeMap<Split, Vec<usize>>,
+    /// The same for each group, if groups are the unit.
+    groups: BTreeMap<String, Vec<usize>>,
+    /// Of the train rows.
+    pub ranges: Ranges,
+}
+
+/// The rows of one episode, before they are sampled down to its size.
+struct Cut<'a> {
+    group: &'a str,
+    own: Vec<usize>,
+    others: Vec<usize>,
+    query: Vec<usize>,
+}
+
+pub fn generator(seed: u64, purpose: &str) -> Generator {
+    Secret::new(seed.to_string()).generator(purpose)
+}
+
+/// Up to `count` of `items`, in their order.
+pub fn sample<T: Copy>(items: &[T], count: usize, generator: &mut Generator) -> Vec<T> {
+    let mut chosen = generator.choice(items.len(), count.min(items.len()));
+    chosen.sort();
+    chosen.into_iter().map(|index| items[index]).collect()
+}
+
+pub fn read_times(sheet: &Sheet, name: &str) -> Result<Vec<f64>, FileError> {
+    sheet.read(|table| {
+        let column = table.named(name)?;
+        Ok(table.numbers(&[column], Some(column))?.values().to_vec())
+    })
+}
+
+impl Rows {
+    pub fn new(
+        sheet: &Sheet,
+        mut columns: Columns,
+        splits: &Splits,
+        episodes: &Episodes,
+    ) -> Result<Self, FileError> {
+        if let Some(time) = &columns.time {
+            columns.has_dates = sheet
+                .read(|table| table.dates(table.named(time)?))?
+                .is_some();
+        }
+        let (x, y) = sheet.inputs_and_targets(&columns)?;
+        let times = columns.time.as_ref().map(|name| read_times(sheet, name));
+        let mut rows = Self {
+            columns,
+            x,
+            y,
+            times: times.transpose()?.unwrap_or_default(),
+            splits: Split::ALL.map(|split| (split, Vec::new())).into(),
+            groups: BTreeMap::new(),
+            ranges: Ranges(Vec::new()),
+        };
+        sheet.read(|table| {
+            rows.deal(table, splits, episodes.seed)?;
+            rows.check_sizes(splits, episodes)
+        })?;
+        rows.ranges = Ranges::of(&rows.x.select(&rows.splits[&Split::Train]));
+        Ok(rows)
+    }
+
+    fn deal(&mut self, table: &Table, splits: &Splits, seed: u64) -> Result<(), Problem> {
+        let count = self.y.len();
+        let mut order = (0..count).collect::<Vec<_>>();
+        if !self.times.is_empty() {
+            order.sort_by(|&a, &b| self.times[a].total_cmp(&self.times[b]));
+        }
+        let by_bounds = |value: f64, validation: f64, test: f64| {
+            Split::ALL[usize::from(value >= validation) + usize::from(value >= test)]
+        };
+        let split_of_each: Vec<_> = match *splits {
+            Splits::Group { .. } => {
+                let column = self.columns.group.as_ref().expect("it was checked");
+                let labels = table.labels(table.named(column)?)?;
+                for &row in &order {
+                    (self.groups.entry(labels[row].clone()).or_default()).push(row);
+                }
+                // Train comes last, since validation may have its groups.
+                let listed = |split| splits.groups(split).map(move |group| (group, split));
+                let listed = Split::ALL
+                    .into_iter()
+                    .rev()
+                    .flat_map(listed)
+                    .collect::<BTreeMap<_, _>>();
+                if let Some(group) = listed.keys().find(|&&key| !self.groups.contains_key(key)) {
+                    return Err(Problem::new(format!(
+                        "it has no group {}; take that out of the manifest's [splits]",
+                        quote(group)
+                    )));
+                }
+                let split = |(row, label): (usize, &String)| {
+                    listed.get(label.as_str()).copied().ok_or_else(|| {
+                        let message = "is in no split; add it to one in the manifest's [splits]";
+                        Problem::new(format!("the group {} {message}", quote(label)))
+                            .at(format_args!("line {}", table.line(row)))
+                    })
+                };
+                (labels.iter().enumerate().map(split)).collect::<Result<_, _>>()?
+            }
+            Splits::Time {
+                validation_from,
+                test_from,
+            } => {
+                if [validation_from, test_from]
+                    .iter()
+                    .any(|from| from.is_date != self.columns.has_dates)
+                {
+                    return Err(Problem::new(
+                        "its times and the manifest's boundaries must be all dates or all numbers",
+                    ));
+                }
+                let split = |&time| by_bounds(time, validation_from.value, test_from.value);
+                self.times.iter().map(split).collect()
+            }
+            Splits::Row {
+                validation_share,
+                test_share,
+            } => {
+                let from = |share: f64| count as f64 - (share * count as f64).round();
+                let bounds = [validation_share + test_share, test_share].map(from);
+                let places = generator(seed, "rows").permutation(count).into_iter();
+                (places.map(|place| by_bounds(place as f64, bounds[0], bounds[1]))).collect()
+            }
+        };
+        for row in order {
+            self.splits.entry(split_of_each[row]).or_default().push(row);
+        }
+        Ok(())
+    }
+
+    fn check_sizes(&self, splits: &Splits, episodes: &Episodes) -> Result<(), Problem> {
+        if let Splits::Group { .. } = splits {
+            let is_short = |(_, rows): &(_, &Vec<usize>)| self.own_rows(rows, episodes) < 2;
+            return match self.groups.iter().find(is_short) {
+                Some((group, _)) if episodes.fit_on == FitOn::OwnGroup => {
+                    Err(Problem::new(format!(
+                        "the group {} has too few rows to fit on two and predict another; \
+                     set fit_on = \"both\" in the manifest, or delete its rows",
+                        quote(group)
+                    )))
+                }
+                _ => Ok(()),
+            };
+        }
+        for (split, rows) in &self.splits {
+            let least = if *split == Split::Train {
+                MIN_TRAIN_ROWS
+            } else {
+                1
+            };
+            if rows.len() < least {
+                return Err(Problem::new(format!(
+                    "{split} would get {} row(s), and needs {least}; \
+                     add rows, or change the manifest's [splits]",
+                    rows.len()
+                )));
+            }
+        }
+        if matches!(splits, Splits::Time { .. }) && self.windows(Split::Train, 1).is_empty() {
+            Err(Problem::new(
+                "train has too few different times to forecast later rows from earlier ones; \
+             add times, or split by groups or rows",
+            ))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn count(&self, split: Split) -> usize {
+        self.splits[&split].len()
+    }
+
+    pub fn of(&self, split: Split) -> (Points, Vec<f64>) {
+        self.take(&self.splits[&split])
+    }
+
+    fn take(&self, rows: &[usize]) -> (Points, Vec<f64>) {
+        let y = rows.iter().map(|&row| self.y[row]);
+        (self.x.select(rows), y.collect())
+    }
+
+    pub fn episodes(&self, split: Split, splits: &Splits, terms: &Episodes) -> Vec<RawEpisode> {
+        let generator = &mut generator(terms.seed, &split.to_string());
+        let mut episodes = Vec::new();
+        let mut add = |cut: Cut<'_>, generator: &mut Generator| {
+            // Where both have more than enough, each gets half.
+            let room = terms.fit_rows - cut.others.len().min(terms.fit_rows / 2);
+            let mut fit = sample(&cut.own, room, generator);
+            fit.extend(sample(&cut.others, terms.fit_rows - fit.len(), generator));
+            let (fit_x, fit_y) = self.take(&fit);
+            let (query_x, query_y) = self.take(&sample(&cut.query, terms.query_rows, generator));
+            episodes.push(RawEpisode {
+                group: cut.group.to_owned(),
+                fit_x,
+                fit_y,
+                query_x,
+                query_y,
+            });
+        };
+        match splits {
+            Splits::Group { .. } => {
+                let groups = splits.groups(split).collect::<Vec<_>>();
+                for group in sample(&groups, terms.max_groups, generator) {
+                    for _ in 0..terms.per_group {
+                        add(self.cut_group(group, terms, generator), generator);
+                    }
+                }
+            }
+            Splits::Time { .. } => {
+                for [start, end] in self.windows(split, terms.per_group) {
+                    let all = self.splits.values().flatten().copied().collect::<Vec<_>>();
+                    add(Cut::ungrouped(&all[..start], &all[start..end]), generator);
+                }
+            }
+            Splits::Row { .. } => {
+                let rows = &self.splits[&split];
+                let order = generator.permutation(rows.len());
+                let shuffled = order
+                    .into_iter()
+                    .map(|index| rows[index])
+                    .collect::<Vec<_>>();
+                let size = rows.len().div_ceil(terms.per_group.max(2));
+                for fold in shuffled.chunks(size).take(terms.per_group) {
+                    add(Cut::ungrouped(&self.train_without(fold), fold), generator);
+                }
+            }
+        }
+        episodes
+    }
+
+    fn train_without(&self, rows: &[usize]) -> Vec<usize> {
+        let mut is_out = vec![false; self.y.len()];
+        rows.iter().for_each(|&row| is_out[row] = true);
+        let train = self.splits[&Split::Train].iter().copied();
+        train.filter(|&row| !is_out[row]).collect()
+    }
+
+    /// The greatest place up to `place` at which `rows` can be cut with no time on both sides.
+    fn between_times(&self, rows: &[usize], place: usize) -> usize {
+        match (self.times.is_empty(), rows.get(place)) {
+            (false, Some(&next)) => rows.partition_point(|&row| self.times[row] < self.times[next]),
+            _ => place,
+        }
+    }
+
+    /// How many of a group's rows may be fitted.
+    fn own_rows(&self, rows: &[usize], terms: &Episodes) -> usize {
+        match terms.fit_on {
+            FitOn::OtherGroups => 0,
+            _ => self.between_times(rows, (terms.own_share * rows.len() as f64) as usize),
+        }
+    }
+
+    fn cut_group<'a>(&self, group: &'a str, terms: &Episodes, random: &mut Generator) -> Cut<'a> {
+        let rows = &self.groups[group];
+        let mut own = if self.times.is_empty() {
+            random
+                .permutation(rows.len())
+                .into_iter()
+                .map(|i| rows[i])
+                .collect::<Vec<_>>()
+        } else {
+            rows.clone()
+        };
+        let query = own.split_off(self.own_rows(rows, terms).min(rows.len() - 1));
+        let mut others = Vec::new();
+        if terms.fit_on != FitOn::OwnGroup {
+            others = self.train_without(rows);
+            // A fifth is left out even where there is room, so that no two episodes are the same.
+            others = sample(
+                &others,
+                terms.fit_rows.min(others.len() - others.len() / 5),
+                random,
+            );
+        }
+        Cut {
+            group,
+            own,
+            others,
+            query,
+        }
+    }
+
+    /// Up to `count` stretches of time that follow each other, as places among all the rows. They
+    /// cover a held-out split, and the later half of train.
+    fn windows(&self, split: Split, count: usize) -> Vec<[usize; 2]> {
+        let all = self.splits.values().flatten().copied().collect::<Vec<_>>();
+        let end: usize = self
+            .splits
+            .range(..=split)
+            .map(|(_, rows)| rows.len())
+            .sum();
+        let start = match split {
+            Split::Train => end / 2,
+            _ => end - self.count(split),
+        };
+        let cut = |index| self.between_times(&all, start + (end - start) * index / count);
+        let mut cuts = (0..=count)
+            .map(cut)
+            .filter(|&cut| cut >= 2)
+            .collect::<Vec<_>>();
+        cuts.dedup();
+        cuts.windows(2).map(|pair| [pair[0], pair[1]]).collect()
+    }
+}
+
+impl Cut<'_> {
+    fn ungrouped(fit: &[usize], query: &[usize]) -> Self {
+        Self {
+            group: UNGROUPED,
+            own: fit.to_vec(),
+            others: Vec::new(),
+            query: query.to_vec(),
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! What a kernel is scored on.
+//!
+//! A benchmark with its options fixed is a [`Protocol`]. It gives a [`Suite`] for one split: plain
+//! data, and all of the benchmark that the evaluator's jail is handed.
+//!
+//! A user's benchmark is a directory, which [`custom`] reads. To add a built-in one, write its
+//! manifest in `resources/benchmarks/`, a module that makes its episodes, and one entry in
+//! `built_in::BUILT_IN`.
+
+mod baseline;
+mod built_in;
+pub mod custom;
+mod error;
+mod functions;
+mod manifest;
+mod options;
+mod protocol;
+pub mod rollout;
+mod scaling;
+mod suite;
+
+pub use baseline::Baseline;
+pub use error::ProtocolError;
+pub use manifest::{Budget, Provenance, TRIALS, Trials};
+pub use options::Options;
+pub use protocol::Protocol;
+pub use scaling::{Ranges, Standard};
+pub use suite::{
+    Episode, EpisodeSet, Fold, METRICS, PENALTY, Rules, Script, Split, Stamp, Suite, Terms, Work,
+    group_of,
+};

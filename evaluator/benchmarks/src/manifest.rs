@@ -1,0 +1,186 @@
+//! A benchmark's `benchmark.toml`, and the episodes that it calls for.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use parlatory_evaluator_base::Secret;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::options::FAMILY_STRIDE;
+use crate::{Options, Split};
+
+/// How many trials a budget may have.
+pub const TRIALS: RangeInclusive<usize> = 1..=64;
+const DEFAULT_TRIALS: usize = 16;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Manifest {
+    pub schema_version: u32,
+    pub name: String,
+    /// Goes up whenever the code that makes or scores the episodes changes a result.
+    pub version: u32,
+    pub label: Option<String>,
+    /// Shown with every score, and no part of the digest.
+    #[serde(skip_serializing)]
+    pub note: Option<String>,
+    /// Takes the place of `meta_` in the names of the baselines.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline_prefix: Option<String>,
+    /// The defaults. A benchmark takes only the options that it has a default for.
+    pub options: Options,
+    pub verification: Trials,
+    /// Empty where novelty is not measured.
+    #[serde(default)]
+    pub novelty_dimensions: Vec<usize>,
+    #[serde(default)]
+    pub splits: BTreeMap<Split, Families>,
+    /// What a search is told. No score of a built-in benchmark depends on it, or on the next two.
+    #[serde(skip_serializing)]
+    pub context: Option<String>,
+    #[serde(skip_serializing)]
+    pub provenance: Provenance,
+    #[serde(skip_serializing)]
+    pub budget: Budget,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Provenance {
+    /// Not part of the digest, so that stating it later costs no archive.
+    #[serde(alias = "license", skip_serializing)]
+    pub licence: Option<String>,
+    pub revision: Option<String>,
+}
+
+/// As it is stated. `kernel check` asks for what is not.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Budget {
+    pub tuning_trials: Option<usize>,
+    pub run_seconds: Option<usize>,
+    pub matrices_per_episode: Option<usize>,
+}
+
+/// How many matrices to try. Each count is for each dimension.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Trials {
+    pub trials: usize,
+    pub contract_trials: usize,
+    pub dimensions: Vec<usize>,
+    /// The range of each input; a shorter list repeats. With it the tolerance is relative. Without,
+    /// the points are standard normal and the tolerance is absolute, as in Kernaut.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub domain: Vec<[f64; 2]>,
+}
+
+impl Trials {
+    /// For inputs of one dimension, with no benchmark to say otherwise.
+    pub fn standard(dimension: usize) -> Self {
+        Self {
+            trials: 8,
+            contract_trials: 2,
+            dimensions: vec![dimension],
+            domain: Vec::new(),
+        }
+    }
+}
+
+impl Budget {
+    pub fn trials(&self) -> usize {
+        self.tuning_trials.unwrap_or(DEFAULT_TRIALS)
+    }
+
+    pub(super) fn seconds(&self) -> usize {
+        self.run_seconds.unwrap_or(600)
+    }
+
+    pub(super) fn matrices(&self) -> usize {
+        self.matrices_per_episode.unwrap_or(1)
+    }
+}
+
+impl Manifest {
+    /// One with no options, families or novelty.
+    pub fn bare(name: &str, verification: Trials) -> Self {
+        Self {
+            schema_version: 1,
+            name: name.to_owned(),
+            version: 1,
+            label: None,
+            note: None,
+            baseline_prefix: None,
+            options: Options::default(),
+            verification,
+            novelty_dimensions: Vec::new(),
+            splits: [].into(),
+            context: None,
+            provenance: Provenance::default(),
+            budget: Budget::default(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Families {
+    #[serde(default)]
+    first_seed: usize,
+    pub families: Vec<String>,
+}
+
+/// One episode to be made, and where its random numbers come from.
+pub struct Draw<'a> {
+    pub family: &'a str,
+    pub name: String,
+    /// Among the episodes of its family.
+    pub index: usize,
+    seed: usize,
+    secret: Option<&'a Secret>,
+}
+
+impl Families {
+    pub fn draws<'a>(&'a self, each: usize, secret: Option<&'a Secret>) -> Vec<Draw<'a>> {
+        let firsts = (self.first_seed..).step_by(FAMILY_STRIDE);
+        let of_family = |(family, first): (&'a String, usize)| {
+            (first..first + each).map(move |seed| Draw {
+                family,
+                name: format!("{family}:seed-{seed}"),
+                index: seed - first,
+                seed,
+                secret,
+            })
+        };
+        self.families
+            .iter()
+            .zip(firsts)
+            .flat_map(of_family)
+            .collect()
+    }
+}
+
+impl Draw<'_> {
+    /// The episode's own seed.
+    pub fn seed(&self) -> u128 {
+        (self.secret).map_or(self.seed as u128, |secret| secret.seed(&self.name))
+    }
+
+    /// A further seed, for `purpose`.
+    pub fn seed_for(&self, purpose: &str) -> u128 {
+        self.seed_of(format!("{}|{purpose}", self.name))
+    }
+
+    /// One that all episodes of the family share, in every split.
+    pub fn family_seed_for(&self, purpose: &str) -> u128 {
+        self.seed_of(format!("{}|{purpose}", self.family))
+    }
+
+    fn seed_of(&self, label: String) -> u128 {
+        match self.secret {
+            Some(secret) => secret.seed(&label),
+            None => u64::from_be_bytes(Sha256::digest(label).as_chunks().0[0]).into(),
+        }
+    }
+}

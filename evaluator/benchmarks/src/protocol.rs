@@ -1,0 +1,354 @@
+//! A benchmark with everything fixed that a score depends on.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use parlatory_evaluator_base::Secret;
+use parlatory_tables::Dataset;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::built_in::patients::Patients;
+use crate::built_in::{BBO_BASELINES, BUILT_IN, Generators, Kind, enzyme, glucose};
+use crate::custom::{Custom, RawEpisode, Selection, Supply};
+use crate::manifest::{Budget, Manifest, Provenance};
+use crate::{
+    Baseline, EpisodeSet, Options, ProtocolError, Split, Stamp, Suite, Trials, Work, baseline,
+    rollout,
+};
+
+#[derive(Clone)]
+pub struct Protocol {
+    /// Its options are the ones in force.
+    manifest: Manifest,
+    source: Source,
+    stamp: Stamp,
+}
+
+#[derive(Clone)]
+enum Source {
+    Dataset(Dataset),
+    Families(&'static Generators, Option<Secret>),
+    Patients(Arc<Patients>),
+    Custom(Arc<Custom>),
+}
+
+impl Protocol {
+    /// A built-in benchmark by its name, or a user's by its directory.
+    pub fn open(benchmark: &Path, options: &Options) -> Result<Self, ProtocolError> {
+        let name = benchmark.to_string_lossy();
+        let is_built_in = BUILT_IN.iter().any(|built_in| built_in.name == name);
+        if is_built_in || !(name.contains('/') || benchmark.exists()) {
+            return Self::built_in(&name, options);
+        }
+        let custom = Custom::load(benchmark)?;
+        Self::new(custom.outline(), Source::Custom(custom.into())).with(options)
+    }
+
+    pub fn built_in(name: &str, options: &Options) -> Result<Self, ProtocolError> {
+        let Some(benchmark) = BUILT_IN.iter().find(|benchmark| benchmark.name == name) else {
+            let known: Vec<_> = BUILT_IN.iter().map(|benchmark| benchmark.name).collect();
+            return Err(ProtocolError::Unknown {
+                name: name.to_owned(),
+                known: known.join(", "),
+            });
+        };
+        let mut manifest: Manifest =
+            toml::from_str(benchmark.manifest).expect("the embedded manifests are valid");
+        let options = &mut options.clone();
+        let source = match &benchmark.kind {
+            Kind::Families(generators) => Source::Families(generators, None),
+            Kind::Patients => Source::Patients(Patients::open(&mut manifest, options)?.into()),
+            Kind::Dataset(make) => Source::Dataset(make(&options.over(&manifest.options, name)?)),
+        };
+        Self::with_options(manifest, source, options)
+    }
+
+    /// A user's own data, scored in-sample.
+    pub fn for_dataset(dataset: Dataset) -> Self {
+        let manifest = Manifest::bare("data", Trials::standard(dataset.x().dimension()));
+        Self::new(manifest, Source::Dataset(dataset))
+    }
+
+    fn new(manifest: Manifest, source: Source) -> Self {
+        let contents = match &source {
+            Source::Dataset(dataset) => json!(dataset),
+            Source::Families(generators, secret) => json!({
+                "records": generators.records,
+                "baselines": generators.baselines,
+                "secret": secret.as_ref().map(|secret| secret.seed("digest").to_string()),
+            }),
+            Source::Patients(patients) => json!([patients.trials, BBO_BASELINES]),
+            Source::Custom(custom) => custom.contents(),
+        };
+        let digest = Sha256::digest(json!([manifest, contents]).to_string());
+        let stamp = Stamp {
+            protocol_name: manifest.name.clone(),
+            protocol_version: manifest.version,
+            protocol_digest: hex::encode(digest),
+            protocol_note: manifest.note.clone(),
+        };
+        Self {
+            manifest,
+            source,
+            stamp,
+        }
+    }
+
+    /// The protocol that differs from this one by `options`.
+    pub fn with(&self, options: &Options) -> Result<Self, ProtocolError> {
+        Self::with_options(self.manifest.clone(), self.source.clone(), options)
+    }
+
+    fn with_options(
+        mut manifest: Manifest,
+        source: Source,
+        options: &Options,
+    ) -> Result<Self, ProtocolError> {
+        manifest.options = options.over(&manifest.options, &manifest.name)?;
+        if let Source::Families(generators, _) = source {
+            (generators.settle)(&mut manifest.options)?;
+        }
+        Ok(Self::new(manifest, source))
+    }
+
+    /// Refuses a protocol that has no seeds for a secret to change.
+    pub fn check_seeded(&self) -> Result<(), ProtocolError> {
+        self.generators().map(drop)
+    }
+
+    /// The protocol whose episodes come from seeds that only the holder of `secret` knows.
+    pub fn with_secret(self, secret: Secret) -> Result<Self, ProtocolError> {
+        let source = Source::Families(self.generators()?, Some(secret));
+        Ok(Self::new(self.manifest, source))
+    }
+
+    fn generators(&self) -> Result<&'static Generators, ProtocolError> {
+        match self.source {
+            Source::Families(generators, _) => Ok(generators),
+            _ => Err(unsupported(&self.manifest.name, "--secret")),
+        }
+    }
+
+    pub fn stamp(&self) -> &Stamp {
+        &self.stamp
+    }
+
+    pub fn verification(&self) -> &Trials {
+        &self.manifest.verification
+    }
+
+    /// Empty where novelty is not measured.
+    pub fn novelty_dimensions(&self) -> &[usize] {
+        &self.manifest.novelty_dimensions
+    }
+
+    /// The data, if the protocol scores in-sample.
+    pub fn dataset(&self) -> Option<&Dataset> {
+        match &self.source {
+            Source::Dataset(dataset) => Some(dataset),
+            _ => None,
+        }
+    }
+
+    /// The benchmark, if it is a user's.
+    pub fn custom(&self) -> Option<&Custom> {
+        match &self.source {
+            Source::Custom(custom) => Some(custom),
+            _ => None,
+        }
+    }
+
+    /// The user's directory or file that holds every split, and that no jail may read.
+    pub fn private_path(&self) -> Option<&Path> {
+        match &self.source {
+            Source::Custom(custom) => Some(custom.directory()),
+            Source::Patients(patients) => patients.path.as_deref(),
+            _ => None,
+        }
+    }
+
+    /// What a search is told about the problem.
+    pub fn context(&self) -> Option<&str> {
+        (self.custom()).map_or(self.manifest.context.as_deref(), Custom::context)
+    }
+
+    pub fn provenance(&self) -> &Provenance {
+        &self.manifest.provenance
+    }
+
+    pub fn budget(&self) -> &Budget {
+        &self.manifest.budget
+    }
+
+    pub fn selection(&self) -> Selection {
+        self.custom().map(Custom::selection).unwrap_or_default()
+    }
+
+    /// The groups or families that the manifest gives to `split`.
+    pub fn groups(&self, split: Split) -> Vec<&str> {
+        let families = self.manifest.splits.get(&split).into_iter();
+        let families = families.flat_map(|all| &all.families).map(String::as_str);
+        (self.custom()).map_or_else(|| families.collect(), |custom| custom.groups(split))
+    }
+
+    /// Whether anyone can look the targets up, whatever the seeds are.
+    pub fn has_public_data(&self) -> bool {
+        matches!(self.source, Source::Families(generators, _) if !generators.records.is_empty())
+    }
+
+    /// Kernaut's baselines, of which the best on train are kept. A user's benchmark has none.
+    pub fn baselines(&self) -> Vec<Baseline> {
+        let listed = |list: &str| match &self.manifest.baseline_prefix {
+            Some(prefix) => Baseline::list(&list.replace("meta_", prefix)),
+            None => Baseline::list(list),
+        };
+        match &self.source {
+            Source::Dataset(dataset) => baseline::for_dataset(dataset.x()),
+            Source::Families(generators, _) => listed(generators.baselines),
+            Source::Patients(_) => listed(BBO_BASELINES),
+            Source::Custom(_) => Vec::new(),
+        }
+    }
+
+    /// Where the episodes of a user's benchmark come from.
+    pub fn supply(&self, split: Split) -> Result<Option<Supply>, ProtocolError> {
+        let supply = |custom: &Custom| custom.supply(split, &self.manifest.options);
+        self.custom().map(supply).transpose()
+    }
+
+    /// The suite that a user's benchmark makes of the episodes from its [`Self::supply`].
+    pub fn suite_of(&self, split: Split, raw: &[RawEpisode]) -> Result<Suite, ProtocolError> {
+        let custom = self.custom().expect("only a user's benchmark has a supply");
+        Ok(Suite {
+            stamp: self.stamp.clone(),
+            work: Work::Episodes(custom.prepare(split, &self.manifest.options, raw)?),
+        })
+    }
+
+    /// The data of `split`, with a rollout on each episode's function if a length is given.
+    pub fn suite(
+        &self,
+        split: Split,
+        rollouts: Option<rollout::Length>,
+    ) -> Result<Suite, ProtocolError> {
+        let Manifest { name, options, .. } = &self.manifest;
+        let no_rollouts = || unsupported(name, "--rollouts");
+        let work = match (&self.source, self.manifest.splits.get(&split)) {
+            (Source::Dataset(_) | Source::Patients(_) | Source::Custom(_), _)
+                if rollouts.is_some() =>
+            {
+                return Err(no_rollouts());
+            }
+            (Source::Custom(custom), _) => {
+                return match custom.supply(split, options)? {
+                    Supply::Ready(raw) => self.suite_of(split, &raw),
+                    Supply::Scripted(_) => Err(ProtocolError::Scripted(name.clone())),
+                };
+            }
+            (Source::Dataset(dataset), _) if split == Split::Train => {
+                Work::InSample(dataset.clone())
+            }
+            (Source::Families(generators, secret), Some(families)) => {
+                let each = options.episodes_per_family.unwrap_or(1);
+                let draws = families.draws(each, secret.as_ref());
+                let plan = |length| {
+                    let start = generators.rollout.ok_or_else(no_rollouts)?;
+                    let starts = draws.iter().map(start).collect();
+                    Ok::<_, ProtocolError>(rollout::Plan { length, starts })
+                };
+                Work::Episodes(EpisodeSet {
+                    label: self.manifest.label.clone(),
+                    split,
+                    episodes: (draws.iter().map(|d| (generators.episode)(d, options))).collect(),
+                    rollouts: rollouts.map(plan).transpose()?,
+                    worst_weight: (options.own.get(enzyme::WORST_WEIGHT)).and_then(Value::as_f64),
+                    rules: None,
+                })
+            }
+            (Source::Patients(patients), Some(names)) => {
+                let folds = |name: &String| glucose::folds(name, &patients.trials[name]);
+                Work::Episodes(EpisodeSet {
+                    label: self.manifest.label.clone(),
+                    split,
+                    episodes: names.families.iter().flat_map(folds).collect(),
+                    rollouts: None,
+                    worst_weight: None,
+                    rules: None,
+                })
+            }
+            (Source::Patients(_), None) => return Err(ProtocolError::NoPatients(split)),
+            _ => return Err(ProtocolError::NoSplit(name.clone(), split)),
+        };
+        let stamp = self.stamp.clone();
+        Ok(Suite { stamp, work })
+    }
+}
+
+fn unsupported(benchmark: &str, what: &'static str) -> ProtocolError {
+    let benchmark = benchmark.to_owned();
+    ProtocolError::Unsupported { benchmark, what }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    fn bbo(episodes_per_family: Option<usize>, secret: Option<&str>) -> Protocol {
+        let options = Options {
+            episodes_per_family,
+            ..Options::default()
+        };
+        let public = Protocol::built_in("bbo", &options).unwrap();
+        match secret {
+            Some(key) => public.with_secret(Secret::new(key)).unwrap(),
+            None => public,
+        }
+    }
+
+    #[test]
+    fn whatever_changes_a_score_changes_the_digest() {
+        let data = |text| Protocol::for_dataset(Dataset::parse(text, None).unwrap());
+        let distinct = [
+            bbo(None, None),
+            bbo(Some(1), None),
+            bbo(None, Some("a")),
+            bbo(None, Some("b")),
+            data("1,2\n3,4"),
+            data("1,2\n3,5"),
+        ];
+        let digests = distinct
+            .iter()
+            .map(|p| &p.stamp.protocol_digest)
+            .collect::<HashSet<_>>();
+        assert_eq!(digests.len(), distinct.len());
+        assert_eq!(bbo(Some(2), None).stamp, distinct[0].stamp);
+        assert_eq!(data("x;y\r\n1.0;2\r\n3;4\r\n").stamp, distinct[4].stamp);
+    }
+
+    #[test]
+    fn a_secret_changes_every_episode_and_repeats_it() {
+        let episodes = |secret| match bbo(None, secret).suite(Split::Test, None).unwrap().work {
+            Work::Episodes(set) => set.episodes,
+            Work::InSample(_) => panic!("bbo has episodes"),
+        };
+        assert_eq!(episodes(Some("a")), episodes(Some("a")));
+        for (public, private) in episodes(None).iter().zip(episodes(Some("a"))) {
+            assert_ne!(public.x.values()[0], private.x.values()[0]);
+        }
+    }
+
+    #[test]
+    fn every_built_in_benchmark_has_its_suites_and_baselines() {
+        for benchmark in BUILT_IN {
+            let protocol = Protocol::built_in(benchmark.name, &Options::default()).unwrap();
+            assert_eq!(protocol.stamp.protocol_name, benchmark.name);
+            assert!(protocol.baselines().len() > 50);
+            assert!(protocol.suite(Split::Train, None).is_ok());
+            let has_test = protocol.suite(Split::Test, None).is_ok();
+            assert_eq!(has_test, protocol.dataset().is_none());
+        }
+    }
+}

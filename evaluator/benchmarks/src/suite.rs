@@ -1,0 +1,231 @@
+//! The data of one split, and how it is scored.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use parlatory_evaluator_base::Points;
+use parlatory_tables::Dataset;
+use serde::de::IntoDeserializer;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::rollout;
+
+/// What a failed episode counts as, in every measure of the standardised targets. It is no cap: a
+/// bad prediction can be worse.
+pub const PENALTY: f64 = 2.0;
+
+/// The metrics that the built-in fit measures.
+pub const METRICS: [&str; 3] = ["crps", "nlpd", "rmse"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Split {
+    Train,
+    Validation,
+    Test,
+}
+
+/// Names a protocol in a record. Two scores are comparable only if their digests are equal.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub protocol_name: String,
+    pub protocol_version: u32,
+    pub protocol_digest: String,
+    /// What anyone who reads a score should know.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub protocol_note: Option<String>,
+}
+
+/// The data of one split.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Suite {
+    pub stamp: Stamp,
+    pub work: Work,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Work {
+    /// Scored by the likelihood of all its targets.
+    InSample(Dataset),
+    /// Scored by predictions of targets that are held back.
+    Episodes(EpisodeSet),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EpisodeSet {
+    /// What Kernaut's records call the benchmark, if anything.
+    pub label: Option<String>,
+    pub split: Split,
+    pub episodes: Vec<Episode>,
+    pub rollouts: Option<rollout::Plan>,
+    /// How many times the worst episode's CRPS is added to the mean, where that can be chosen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worst_weight: Option<f64>,
+    /// Those of a user's benchmark.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rules: Option<Box<Rules>>,
+}
+
+/// One fit and its predictions. The targets are standardised by the fit targets alone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Episode {
+    /// `<family>:seed-<seed>`, `<patient>:loto-<index>`, or in a user's benchmark
+    /// `<group>:<split>-<index>`.
+    pub name: String,
+    /// The fit rows, and then the query rows.
+    pub x: Points,
+    pub fit_y: Vec<f64>,
+    pub query_y: Vec<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fold: Option<Fold>,
+}
+
+/// An episode that shares its rows, and so its matrix, with the others of its group.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fold {
+    /// Where each of the episode's rows is among the group's. It has them all.
+    pub rows: Vec<usize>,
+    /// Only the first so many fit rows choose the amplitude and the noise, and set the scale.
+    pub tuning_rows: usize,
+    /// What the targets were divided by. NLPD and RMSE are given in their own unit.
+    pub scale: f64,
+    /// What the mean squared error is divided by.
+    pub reference_variance: f64,
+}
+
+/// What a user's benchmark lays down for the scoring of a split.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rules {
+    pub terms: Terms,
+    pub run_seconds: u64,
+    /// Without one, we fit a Gaussian process.
+    pub evaluator: Option<Script>,
+}
+
+/// What a user's benchmark declares. The built-in ones take the plain mean of the CRPS.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Terms {
+    pub metric: String,
+    pub failure_penalty: f64,
+    /// Whether only whole groups are independent of each other.
+    pub by_group: bool,
+    /// Of every episode, by its name.
+    pub weights: BTreeMap<String, f64>,
+}
+
+/// A function or a class of the benchmark's Python, and all that it is told of one split.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Script {
+    pub module: String,
+    pub entry: String,
+    pub split: Split,
+    pub seed: u64,
+    pub groups: Vec<String>,
+    pub episodes_per_group: usize,
+    pub options: Map<String, Value>,
+    pub run_seconds: u64,
+    pub matrices_per_episode: usize,
+    /// They reach the jail as files.
+    #[serde(skip)]
+    pub files: Vec<(String, Arc<[u8]>)>,
+}
+
+/// The family or the group in an episode's name.
+pub fn group_of(episode: &str) -> &str {
+    episode.rsplit_once(':').map_or(episode, |(group, _)| group)
+}
+
+impl Split {
+    pub const ALL: [Self; 3] = [Self::Train, Self::Validation, Self::Test];
+}
+
+impl EpisodeSet {
+    /// Whether the episodes of a group are cut from the same rows.
+    pub fn has_folds(&self) -> bool {
+        self.episodes.iter().any(|episode| episode.fold.is_some())
+    }
+}
+
+impl Suite {
+    /// Empty for a plain dataset.
+    pub fn episodes(&self) -> &[Episode] {
+        match &self.work {
+            Work::InSample(_) => &[],
+            Work::Episodes(set) => &set.episodes,
+        }
+    }
+
+    pub fn rules(&self) -> Option<&Rules> {
+        match &self.work {
+            Work::InSample(_) => None,
+            Work::Episodes(set) => set.rules.as_deref(),
+        }
+    }
+
+    /// The benchmark's own, if it has one.
+    pub fn evaluator(&self) -> Option<&Script> {
+        self.rules()?.evaluator.as_ref()
+    }
+
+    pub fn split(&self) -> Split {
+        match &self.work {
+            Work::InSample(_) => Split::Train,
+            Work::Episodes(set) => set.split,
+        }
+    }
+
+    pub fn has_rollouts(&self) -> bool {
+        self.rollout_length().is_some()
+    }
+
+    pub fn rollout_length(&self) -> Option<rollout::Length> {
+        match &self.work {
+            Work::Episodes(set) => set.rollouts.as_ref().map(|plan| plan.length),
+            _ => None,
+        }
+    }
+
+    /// About the order of the largest matrix.
+    pub fn most_rows(&self) -> usize {
+        match &self.work {
+            Work::InSample(dataset) => dataset.x().count(),
+            Work::Episodes(set) => {
+                let pool = set
+                    .rollouts
+                    .as_ref()
+                    .map_or(0, |plan| plan.length.pool_size);
+                (set.episodes.iter().map(|episode| episode.x.count())).fold(pool, usize::max)
+            }
+        }
+    }
+
+    /// The most matrices that scoring takes.
+    pub fn matrices(&self) -> usize {
+        match &self.work {
+            Work::InSample(_) => 1,
+            Work::Episodes(set) => {
+                let steps = set.rollouts.as_ref().map_or(0, |plan| plan.length.steps);
+                let each = self.evaluator().map_or(1, |own| own.matrices_per_episode);
+                set.episodes.len() * (each + steps)
+            }
+        }
+    }
+}
+
+impl fmt::Display for Split {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl FromStr for Split {
+    type Err = serde::de::value::Error;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        Self::deserialize(name.into_deserializer())
+    }
+}

@@ -1,0 +1,158 @@
+//! A kernel laid over a set of points, and its Gram matrix.
+//!
+//! Each leaf is positive semidefinite and each operator keeps that property, so no reply can make
+//! a matrix that lacks it.
+
+mod base;
+mod budget;
+mod pairwise;
+mod tree;
+
+use std::rc::Rc;
+
+use nalgebra::DMatrix;
+use parlatory_evaluator_base::json::Value;
+use parlatory_evaluator_base::{Points, Problem};
+
+use crate::Blocks;
+use crate::simd::{self, LANES};
+use pairwise::Pairwise;
+
+pub use base::{read as read_base, unread as unread_in_base};
+pub use budget::Budget;
+pub use tree::unread as unread_in_tree;
+
+/// The matrix is built in square tiles of this side. Each level of a tree then holds one tile,
+/// where it would otherwise hold a whole matrix.
+const TILE: usize = 128;
+
+/// A kernel with its points: all that is needed to compute any entry of the matrix.
+#[derive(Debug)]
+pub enum Kernel {
+    /// Inner products of the points.
+    Inner(Rc<Points>),
+    /// A function of the difference between two points.
+    Stationary(Pairwise, Rc<Points>),
+    Scale(f64, Box<Kernel>),
+    Sum(Vec<Kernel>),
+    Product(Vec<Kernel>),
+}
+
+/// The tiles of a block that are built. The others are left at zero.
+#[derive(Clone, Copy, PartialEq)]
+enum Part {
+    Whole,
+    Lower,
+}
+
+/// The Gram matrix of a closure tree on `x`.
+pub fn tree_gram(tree: &Value, x: &Points) -> Result<DMatrix<f64>, Problem> {
+    Kernel::of_tree(tree, x)?.gram(x.count())
+}
+
+/// What a fit to the first `fitted` points of `x` uses of that matrix.
+pub fn tree_blocks(tree: &Value, x: &Points, fitted: usize) -> Result<Blocks, Problem> {
+    Kernel::of_tree(tree, x)?.blocks(x.count(), fitted)
+}
+
+impl Kernel {
+    pub fn of_tree(tree: &Value, x: &Points) -> Result<Self, Problem> {
+        tree::read(tree, &Rc::new(x.clone()), &mut Budget::new(x.count()))
+    }
+
+    pub fn inner(points: impl Into<Rc<Points>>, budget: &mut Budget) -> Result<Self, Problem> {
+        let points = points.into();
+        budget.per_entry(points.dimension())?;
+        Ok(Self::Inner(points))
+    }
+
+    /// The mean of `weight^2 cos(frequency . (x - x'))`, as inner products of cosines and sines.
+    pub fn spectral(
+        frequencies: &Points,
+        weights: &[f64],
+        x: &Points,
+        budget: &mut Budget,
+    ) -> Result<Self, Problem> {
+        budget.waves(2 * frequencies.count(), x.dimension())?;
+        let phases = x.project(frequencies);
+        let cosines = phases
+            .clone()
+            .map(|wave, phase| weights[wave] * phase.cos());
+        let sines = phases.map(|wave, phase| weights[wave] * phase.sin());
+        let waves = vec![Self::inner(cosines, budget)?, Self::inner(sines, budget)?];
+        Ok(Self::Sum(waves).scaled(1.0 / weights.len() as f64))
+    }
+
+    pub fn scaled(self, weight: f64) -> Self {
+        Self::Scale(weight, Box::new(self))
+    }
+
+    /// The matrix over all `order` points. It is exactly symmetric.
+    pub fn gram(&self, order: usize) -> Result<DMatrix<f64>, Problem> {
+        self.gram_on(&(0..order).collect::<Vec<_>>())
+    }
+
+    /// The matrix over the points at `indices` alone.
+    pub fn gram_on(&self, indices: &[usize]) -> Result<DMatrix<f64>, Problem> {
+        let mut gram = self.block(indices, indices, Part::Lower)?;
+        gram.fill_upper_triangle_with_lower_triangle();
+        Ok(gram)
+    }
+
+    /// What a fit to the first `fitted` of `order` points uses.
+    pub fn blocks(&self, order: usize, fitted: usize) -> Result<Blocks, Problem> {
+        let all = (0..order).collect::<Vec<_>>();
+        let (fit, queries) = all.split_at(fitted);
+        let mut priors = Vec::with_capacity(queries.len());
+        for few in queries.chunks(LANES) {
+            priors.extend(&self.block(few, few, Part::Whole)?.diagonal());
+        }
+        Ok(Blocks {
+            fit: self.block(fit, fit, Part::Lower)?,
+            cross: self.block(queries, fit, Part::Whole)?,
+            priors,
+        })
+    }
+
+    fn block(
+        &self,
+        rows: &[usize],
+        columns: &[usize],
+        part: Part,
+    ) -> Result<DMatrix<f64>, Problem> {
+        let mut block = DMatrix::zeros(rows.len(), columns.len());
+        for (j, columns) in columns.chunks(TILE).enumerate() {
+            let above = if part == Part::Lower { j } else { 0 };
+            for (i, rows) in rows.chunks(TILE).enumerate().skip(above) {
+                let tile = self.tile(rows, columns);
+                if !simd::largest(tile.as_slice()).is_finite() {
+                    return Err(Problem::new(
+                        "its matrix is not finite; use less extreme values and settings",
+                    ));
+                }
+                let mut place = block.view_mut((i * TILE, j * TILE), tile.shape());
+                for (mut target, source) in place.column_iter_mut().zip(tile.column_iter()) {
+                    target.as_mut_slice().copy_from_slice(source.as_slice());
+                }
+            }
+        }
+        Ok(block)
+    }
+
+    fn tile(&self, rows: &[usize], columns: &[usize]) -> DMatrix<f64> {
+        let tile = |child: &Self| child.tile(rows, columns);
+        let combined = match self {
+            Self::Inner(points) => {
+                return points.select(columns).project(&points.select(rows)).into();
+            }
+            Self::Stationary(function, points) => return function.tile(points, rows, columns),
+            Self::Scale(weight, child) => return tile(child) * *weight,
+            Self::Sum(children) => children.iter().map(tile).reduce(|a, b| a + b),
+            Self::Product(children) => children.iter().map(tile).reduce(|a, b| a.component_mul(&b)),
+        };
+        combined.expect("a sum or a product has children")
+    }
+}
+
+#[cfg(test)]
+mod tests;

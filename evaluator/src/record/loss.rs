@@ -1,0 +1,133 @@
+//! How the losses of episodes make one number.
+
+use std::collections::BTreeMap;
+
+use parlatory_benchmarks::{METRICS, PENALTY, Terms, group_of};
+use parlatory_evaluator_base::stats::mean;
+use serde::{Deserialize, Serialize};
+
+use super::{EpisodeScore, Measures};
+use crate::EvaluationRecord;
+
+/// In the metadata of a record from a user's benchmark.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Declared {
+    pub raw_loss: f64,
+    pub scoring: Terms,
+}
+
+/// A record's losses, whatever measured them.
+pub struct Losses<'a> {
+    pub metric: &'a str,
+    pub failure_penalty: f64,
+    pub mean: f64,
+    /// Of every episode by its name, the failed ones at the penalty.
+    pub episodes: BTreeMap<&'a str, f64>,
+    /// For each independent unit, be it a group or an episode, its part of the mean.
+    pub parts: BTreeMap<&'a str, f64>,
+}
+
+/// An episode that has no loss in `measures` has failed.
+fn episode_losses<'a>(terms: &'a Terms, measures: &Measures) -> BTreeMap<&'a str, f64> {
+    let scored: BTreeMap<_, _> = match measures {
+        Measures::Episodes(all) => (all
+            .tasks
+            .iter()
+            .map(|row| (&row.task, measure(&terms.metric)(row))))
+        .collect(),
+        Measures::Scripted(all) => all.tasks.iter().map(|row| (&row.task, row.loss)).collect(),
+        Measures::InSample { .. } => BTreeMap::new(),
+    };
+    let loss = |name| *scored.get(name).unwrap_or(&terms.failure_penalty);
+    terms
+        .weights
+        .keys()
+        .map(|name| (name.as_str(), loss(name)))
+        .collect()
+}
+
+/// Each episode's part of the mean.
+fn weighted<'a>(terms: &Terms, losses: &BTreeMap<&'a str, f64>) -> Vec<(&'a str, f64)> {
+    let total: f64 = terms.weights.values().sum();
+    let part = |(&name, loss): (&&'a str, &f64)| (name, loss * (terms.weights[name] / total));
+    losses.iter().map(part).collect()
+}
+
+pub(crate) fn declare(terms: &Terms, measures: &Measures) -> Declared {
+    let parts = weighted(terms, &episode_losses(terms, measures));
+    Declared {
+        raw_loss: parts.iter().map(|(_, part)| part).sum(),
+        scoring: terms.clone(),
+    }
+}
+
+/// Scores the record of our own fits by these terms.
+pub(crate) fn apply(terms: &Terms, record: &mut EvaluationRecord) {
+    let declared = declare(terms, &record.metadata.measures);
+    record.score = -declared.raw_loss;
+    record.metadata.declared = Some(declared);
+    if let Measures::Episodes(episodes) = &mut record.metadata.measures {
+        let penalties = || episodes.failures.iter().map(|_| terms.failure_penalty);
+        let mean_of = |measure| mean(episodes.tasks.iter().map(measure).chain(penalties()));
+        [episodes.mean_crps, episodes.mean_nlpd, episodes.mean_rmse] =
+            METRICS.map(measure).map(mean_of);
+        episodes.objective = format!("negative_mean_heldout_{}", terms.metric);
+    }
+}
+
+fn measure(metric: &str) -> fn(&EpisodeScore) -> f64 {
+    match metric {
+        "nlpd" => |task| task.nlpd,
+        "rmse" => |task| task.rmse,
+        _ => |task| task.crps,
+    }
+}
+
+/// Adds up the episodes' parts of each group, if groups are the unit.
+fn by_unit<'a>(
+    parts: impl IntoIterator<Item = (&'a str, f64)>,
+    by_group: bool,
+) -> BTreeMap<&'a str, f64> {
+    let mut units = BTreeMap::new();
+    for (name, part) in parts {
+        let unit = if by_group { group_of(name) } else { name };
+        *units.entry(unit).or_default() += part;
+    }
+    units
+}
+
+/// Our own metrics are acronyms.
+pub fn title(metric: &str) -> String {
+    if METRICS.contains(&metric) {
+        metric.to_uppercase()
+    } else {
+        metric.to_owned()
+    }
+}
+
+impl EvaluationRecord {
+    /// `None` for a plain dataset.
+    pub fn losses(&self) -> Option<Losses<'_>> {
+        let Some(Declared { raw_loss, scoring }) = &self.metadata.declared else {
+            let episodes = self.episodes()?;
+            let part = |(name, crps)| (name, crps / episodes.task_count as f64);
+            let are_folds = episodes.geomean_cgm_nmse.is_some();
+            return Some(Losses {
+                metric: "crps",
+                failure_penalty: PENALTY,
+                mean: episodes.mean_crps,
+                episodes: episodes.crps(),
+                parts: by_unit(episodes.crps().into_iter().map(part), are_folds),
+            });
+        };
+        let episodes = episode_losses(scoring, &self.metadata.measures);
+        let parts = by_unit(weighted(scoring, &episodes), scoring.by_group);
+        Some(Losses {
+            metric: &scoring.metric,
+            failure_penalty: scoring.failure_penalty,
+            mean: *raw_loss,
+            episodes,
+            parts,
+        })
+    }
+}

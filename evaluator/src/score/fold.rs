@@ -1,0 +1,67 @@
+//! Episodes that hold out different rows of one group, and so share a matrix.
+
+use std::time::{Duration, Instant};
+
+use nalgebra::DMatrix;
+use parlatory_benchmarks::{Episode, PENALTY, group_of};
+use parlatory_evaluator_base::stats::mean;
+use parlatory_gp::matrix::submatrix;
+use parlatory_gp::{Blocks, Grid};
+
+use super::on_episode;
+use crate::Failure;
+use crate::record::{EpisodeScore, FailedEpisode};
+
+pub(crate) fn share_a_matrix(a: &Episode, b: &Episode) -> bool {
+    a.fold.is_some() && group_of(&a.name) == group_of(&b.name)
+}
+
+/// Scores a group's folds on the matrix of all its rows, which took `asking` to get.
+pub(crate) fn score(
+    episodes: &[Episode],
+    grid: &Grid<'_>,
+    gram: Blocks,
+    asking: Duration,
+) -> Result<Vec<EpisodeScore>, Failure> {
+    let matrix = gram.into_symmetric();
+    let asking = asking / episodes.len() as u32;
+    let score = |episode| on_fold(episode, grid, &matrix, asking);
+    episodes.iter().map(score).collect()
+}
+
+fn on_fold(
+    episode: &Episode,
+    grid: &Grid<'_>,
+    matrix: &DMatrix<f64>,
+    asking: Duration,
+) -> Result<EpisodeScore, Failure> {
+    let (started, fold) = (Instant::now(), episode.fold.as_ref().expect("it is a fold"));
+    let (tuning, y) = (fold.tuning_rows, &episode.fit_y);
+    let blocks = |rows: &[usize], fitted| Blocks::of(submatrix(matrix, rows), fitted);
+    let tuned = parlatory_gp::fit(blocks(&fold.rows[..tuning], tuning), &y[..tuning], grid)?;
+    let chosen = Grid {
+        amplitudes: &[tuned.amplitude],
+        noises: &[tuned.noise],
+    };
+    let gram = blocks(&fold.rows, y.len());
+    let score = on_episode(episode, &chosen, gram, asking + started.elapsed())?;
+    let rmse = score.rmse * fold.scale;
+    Ok(EpisodeScore {
+        nlpd: score.nlpd + fold.scale.ln(),
+        rmse,
+        nmse: Some((rmse.powi(2) / fold.reference_variance).min(f64::MAX)),
+        train_nll: tuned.negative_log_likelihood,
+        condition_number: tuned.condition_number,
+        ..score
+    })
+}
+
+/// The geometric mean over the groups of each one's mean `nmse`.
+pub(crate) fn geomean_nmse(tasks: &[EpisodeScore], failures: &[FailedEpisode]) -> f64 {
+    let scored = tasks.iter().flat_map(|row| Some((&row.task, row.nmse?)));
+    let all = scored
+        .chain(failures.iter().map(|row| (&row.task, PENALTY)))
+        .collect::<Vec<_>>();
+    let groups = all.chunk_by(|a, b| group_of(a.0) == group_of(b.0));
+    mean(groups.map(|folds| mean(folds.iter().map(|fold| fold.1)).ln())).exp()
+}

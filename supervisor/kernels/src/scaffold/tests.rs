@@ -1,0 +1,360 @@
+use std::collections::BTreeSet;
+use std::fs;
+
+use parlatory_benchmarks::custom::Supply;
+use parlatory_benchmarks::{Options, Protocol};
+use tempfile::TempDir;
+
+use super::*;
+
+const GROUPED: Request<'_> = request(Some("who"), None);
+const TIMED: Request<'_> = request(None, Some("day"));
+const BOTH: Request<'_> = request(Some("who"), Some("day"));
+const ROWS: Request<'_> = request(None, None);
+
+const fn request<'a>(group: Option<&'a str>, time: Option<&'a str>) -> Request<'a> {
+    Request {
+        inputs: None,
+        target: None,
+        group,
+        time,
+        validate_on_train: false,
+    }
+}
+
+/// Ten groups on twenty days. A row's target is its number, unless `y` changes that.
+fn table(y: impl Fn(usize) -> usize) -> String {
+    let line = |row: usize| format!("{},{},{},{}\n", row % 10, row / 10, row * 7 % 13, y(row));
+    "who,day,dose,y\n".to_owned() + &(0..200).map(line).collect::<String>()
+}
+
+fn init(text: &str, request: &Request<'_>) -> Result<TempDir, String> {
+    let directory = TempDir::new().unwrap();
+    let file = directory.path().join("given.csv");
+    fs::write(&file, text).unwrap();
+    let scaffold = Scaffold::csv("test", &file, request).map_err(|error| error.to_string())?;
+    for (name, bytes) in scaffold.files {
+        fs::write(directory.path().join(name), bytes).unwrap();
+    }
+    Ok(directory)
+}
+
+fn open(directory: &TempDir) -> Result<Protocol, String> {
+    Protocol::open(directory.path(), &Options::default()).map_err(|error| error.to_string())
+}
+
+fn edited(request: &Request<'_>, old: &str, new: &str) -> Result<Protocol, String> {
+    let directory = init(&table(|row| row), request).unwrap();
+    let path = directory.path().join(MANIFEST_FILE);
+    let text = fs::read_to_string(&path).unwrap();
+    assert!(text.contains(old), "{old}");
+    fs::write(path, text.replacen(old, new, 1)).unwrap();
+    open(&directory)
+}
+
+fn protocol(text: &str, request: &Request<'_>) -> Protocol {
+    open(&init(text, request).unwrap()).unwrap()
+}
+
+/// The rows that each episode fits, and those that it asks for.
+fn rows(protocol: &Protocol, split: Split) -> Vec<[BTreeSet<usize>; 2]> {
+    let Ok(Some(Supply::Ready(episodes))) = protocol.supply(split) else {
+        panic!("a CSV file needs no jail");
+    };
+    let numbers = |y: &Vec<f64>| y.iter().map(|&y| y as usize).collect();
+    episodes
+        .iter()
+        .map(|e| [&e.fit_y, &e.query_y].map(numbers))
+        .collect::<Vec<_>>()
+}
+
+fn train_rows(protocol: &Protocol) -> BTreeSet<usize> {
+    let (_, y) = protocol.custom().unwrap().train_rows().unwrap();
+    y.into_iter().map(|y| y as usize).collect()
+}
+
+#[test]
+fn no_row_is_both_fitted_and_asked_for_or_asked_for_by_two_splits() {
+    for request in [GROUPED, TIMED, BOTH, ROWS] {
+        let protocol = protocol(&table(|row| row), &request);
+        let mut earlier = BTreeSet::new();
+        for split in Split::ALL {
+            let episodes = rows(&protocol, split);
+            assert!(episodes.len() >= 4);
+            for [fit, query] in &episodes {
+                assert!(fit.is_disjoint(query) && earlier.is_disjoint(query));
+            }
+            earlier.extend(episodes.into_iter().flatten().flatten());
+        }
+    }
+}
+
+#[test]
+fn held_out_rows_leave_no_mark_on_train() {
+    for request in [GROUPED, TIMED, BOTH, ROWS] {
+        let before = protocol(&table(|row| row), &request);
+        let train = train_rows(&before);
+        let other = table(|row| if train.contains(&row) { row } else { 9_999 });
+        let other = other.replace(",12,9999", ",500,9999");
+        let after = protocol(&other, &request);
+        let suites = |split| [&before, &after].map(|p| p.suite(split, None).unwrap());
+        let ([train, same], [test, changed]) = (suites(Split::Train), suites(Split::Test));
+        assert_eq!(train.episodes(), same.episodes());
+        assert_ne!(test.episodes(), changed.episodes());
+    }
+}
+
+#[test]
+fn a_forecast_is_fitted_on_earlier_days_only() {
+    for split in Split::ALL {
+        for [fit, query] in rows(&protocol(&table(|row| row), &TIMED), split) {
+            assert!(fit.last().unwrap() / 10 < query.first().unwrap() / 10);
+        }
+        for [fit, query] in rows(&protocol(&table(|row| row), &BOTH), split) {
+            let first = query.first().unwrap();
+            let own = fit
+                .iter()
+                .filter(|&row| row % 10 == first % 10)
+                .collect::<Vec<_>>();
+            assert!(own.len() == 10 && own[9] < first && fit.len() > 10);
+        }
+    }
+}
+
+#[test]
+fn dates_are_split_as_their_days_are() {
+    let numbered = rows(&protocol(&table(|row| row), &TIMED), Split::Test);
+    for date in [
+        "2024-02-DD",
+        "2024-02-DDT09:30+01:00",
+        "DD.02.2024",
+        "2/DD/2024 9:30",
+        "DD/02/2024",
+        "DD Feb 2024",
+    ] {
+        let day = |row: usize| date.replace("DD", &format!("{:02}", 1 + row / 10));
+        let lines = (0..200).map(|row| format!("{},{row}\n", day(row)));
+        let dated = protocol(&format!("day,y\n{}", lines.collect::<String>()), &TIMED);
+        assert_eq!(rows(&dated, Split::Test), numbered, "{date}");
+    }
+    let unclear = init("day,y\n1/2/2024,1\n2/2/2024,2\n", &TIMED).unwrap_err();
+    assert!(
+        unclear.contains("the day or the month may come first"),
+        "{unclear}"
+    );
+}
+
+#[test]
+fn what_cannot_be_seen_in_a_name_makes_no_other_group() {
+    let clean = table(|row| row).replace("\n3,", "\nAnn Lee,");
+    let typed = clean
+        .replacen("Ann Lee", "Ann\u{a0} Lee\0", 1)
+        .replace("who,", "WHO,");
+    let [clean, typed] = [clean, typed].map(|text| protocol(&text, &GROUPED));
+    for split in Split::ALL {
+        assert_eq!(clean.groups(split), typed.groups(split));
+        assert_eq!(rows(&clean, split), rows(&typed, split));
+    }
+}
+
+#[test]
+fn init_warns_of_a_subject_that_may_be_in_two_groups() {
+    let summary = |name: &str| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, table(|row| row) + name + ",1,1,1\n").unwrap();
+        Scaffold::csv("test", file.path(), &GROUPED)
+            .unwrap()
+            .summary
+    };
+    assert!(!summary("30").contains("warning"));
+    assert!(
+        ["03", "3.0"]
+            .map(summary)
+            .iter()
+            .all(|said| said.contains("1 group(s) differ"))
+    );
+    assert!(summary("NaN").contains("a group is called NAN"));
+}
+
+#[test]
+fn validation_may_be_new_episodes_of_the_train_groups() {
+    let request = Request {
+        validate_on_train: true,
+        ..GROUPED
+    };
+    let protocol = protocol(&table(|row| row), &request);
+    assert_eq!(
+        protocol.groups(Split::Train),
+        protocol.groups(Split::Validation)
+    );
+    let train = rows(&protocol, Split::Train);
+    for episode in rows(&protocol, Split::Validation) {
+        assert!(!train.contains(&episode) && episode[1].is_subset(&train_rows(&protocol)));
+    }
+}
+
+#[test]
+fn only_an_edit_to_the_protocol_changes_the_digest() {
+    let digest = |old, new| {
+        edited(&GROUPED, old, new)
+            .unwrap()
+            .stamp()
+            .protocol_digest
+            .clone()
+    };
+    let changed = [
+        digest("", ""),
+        digest("seed = 0", "seed = 1"),
+        digest("\"crps\"\n", "\"nlpd\"\n"),
+        digest("= 5.0", "= 6"),
+        digest("rule = \"best_score\"", "rule = \"beats_baselines\""),
+        digest("tuning_trials = 16", "tuning_trials = 17"),
+        digest("\nversion = 1", "\nversion = 2"),
+    ];
+    assert_eq!(BTreeSet::from_iter(&changed).len(), changed.len());
+    assert_eq!(
+        digest("licence = \"unspecified\"", "license = 'CC0' # ours"),
+        changed[0]
+    );
+    assert_eq!(digest("= 5.0", "= 5"), changed[0]);
+}
+
+#[test]
+fn a_bad_manifest_names_its_key_or_line() {
+    for (request, old, new, expected) in [
+        (
+            GROUPED,
+            "schema_version = 1",
+            "schema_version = 2",
+            "schema_version: must be the",
+        ),
+        (
+            GROUPED,
+            "context.md",
+            "data.csv",
+            "context: \"data.csv\" has held-out rows",
+        ),
+        (
+            GROUPED,
+            "[splits]",
+            "[python]\nmodule = 'm.py'\nevaluator = 'E'\nfiles = ['data.csv']\n[splits]",
+            "python.files: \"data.csv\" has held-out rows",
+        ),
+        (GROUPED, "seed = 0", "sead = 0", "unknown field `sead`"),
+        (
+            GROUPED,
+            "name = \"test\"",
+            "name = \"../x\"",
+            "name: must be",
+        ),
+        (
+            GROUPED,
+            "\"data.csv\"",
+            "\"../data.csv\"",
+            "data.file: \"../data.csv\" must be",
+        ),
+        (
+            GROUPED,
+            "digest = \"sha256:",
+            "digest = \"sha256:0",
+            "data.csv: it has changed",
+        ),
+        (GROUPED, "test = [", "test = [0, 1, 2, ", "is in two splits"),
+        (
+            GROUPED,
+            "test = [",
+            "test = [\"nobody\", ",
+            "it has no group \"nobody\"",
+        ),
+        (
+            GROUPED,
+            "inputs = [",
+            "inputs = [\"y\", ",
+            "data.inputs: holds the target",
+        ),
+        (
+            GROUPED,
+            "fit_rows = 128",
+            "fit_rows = 1",
+            "episodes.fit_rows: must be from 2",
+        ),
+        (GROUPED, "= 5.0", "= nan", "failure_penalty: must be finite"),
+        (
+            TIMED,
+            "test_from = 16.0",
+            "test_from = 20",
+            "test would get 0 row(s)",
+        ),
+        (
+            TIMED,
+            "test_from = 16.0",
+            "test_from = 2024-01-01",
+            "all dates or all numbers",
+        ),
+        (
+            ROWS,
+            "test_share = 0.2",
+            "test_share = 0.9",
+            "train would get 0 row(s)",
+        ),
+    ] {
+        let problem = edited(&request, old, new).err().unwrap();
+        assert!(problem.contains(expected), "{problem}");
+    }
+}
+
+#[test]
+fn bad_data_names_the_place_and_the_way_out() {
+    let good = table(|row| row);
+    let named = "who,day,site,y\n".to_owned() + "1,1,Oslo,1\n2,2,Rome,2\n3,3,Bern,3\n4,4,Kyiv,4\n";
+    for (text, request, expected) in [
+        (
+            named,
+            GROUPED,
+            r#"line 2, column 3 ("site"): the column holds text"#,
+        ),
+        (
+            "who,on,y\na,2024-01-31,1\n".into(),
+            GROUPED,
+            "name it with --time, or name the others with --inputs",
+        ),
+        ("who,x,y\na,1,2\n".into(), ROWS, "split by it with --group"),
+        (
+            "x,y,notes\n1,2,\n2,3,seen\n".into(),
+            ROWS,
+            "name the column to predict with --target",
+        ),
+        ("x,y\n1,\n2,\n".into(), ROWS, "the column is empty"),
+        (
+            good.replace("\n1,0,7,", "\n1,0,,"),
+            GROUPED,
+            r#"line 3, column 3 ("dose"): the value is missing"#,
+        ),
+        (
+            good.replace("\n1,0,7,", "\n,0,7,"),
+            GROUPED,
+            r#"line 3, column 1 ("who"): the value is missing"#,
+        ),
+        (
+            good.replace("\n1,0,7,", "\n1,3/4/24,7,"),
+            TIMED,
+            "dates like 2024-01-31",
+        ),
+        (
+            good.replace("\n1,0,7,", "\n1,0,1e200,"),
+            ROWS,
+            "line 3, column 3 (\"dose\"): the number is too large",
+        ),
+        (
+            "who,x,y\na,1,2\nb,2,3\nc,3,4\n".into(),
+            GROUPED,
+            "has 3 group(s), and it takes 4",
+        ),
+        ("day,y\n1,2\n2,3\n".into(), TIMED, "has 2 different time(s)"),
+        ("x,y\n1,2\n2,3\n".into(), ROWS, "train would get 1 row(s)"),
+        ("1,2\n2,3\n".into(), ROWS, "it has no header"),
+    ] {
+        let problem = init(&text, &request).unwrap_err();
+        assert!(problem.contains(expected), "{problem}");
+    }
+}
