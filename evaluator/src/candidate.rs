@@ -3,7 +3,7 @@
 use nalgebra::DMatrix;
 use parlatory_evaluator_base::array::{self, Array};
 use parlatory_evaluator_base::json::{self, Value};
-use parlatory_evaluator_base::{Bundle, Contract, Points, Problem, limits, places};
+use parlatory_evaluator_base::{Bundle, Contract, InputError, Points, limits, places};
 use parlatory_gp::kernel::{self, Kernel};
 use parlatory_gp::matrix::submatrix;
 use serde_json::json;
@@ -52,7 +52,7 @@ impl<'a> Candidate<'a> {
             "certified": contract != Contract::Unverified,
         });
         self.strings(&request)
-            .or_else(|failure| Ok(vec![failure.verdict()?]))
+            .or_else(|failure| Ok(vec![failure.into_message()?]))
     }
 
     /// The parameters that nothing has read in this episode, and the keys that do nothing in a base
@@ -60,7 +60,7 @@ impl<'a> Candidate<'a> {
     pub fn unread_parameters(&mut self) -> Result<Vec<String>, Abort> {
         let read = match self.strings(&json!({"op": "parameters_read"})) {
             Ok(read) => std::collections::HashSet::<_>::from_iter(read),
-            Err(failure) => return failure.verdict().map(|_| Vec::new()),
+            Err(failure) => return failure.into_message().map(|_| Vec::new()),
         };
         let ours = self.contract().parameters();
         let unread = |key: &&str| !ours.contains(key) && !read.contains(*key);
@@ -98,7 +98,7 @@ impl<'a> Candidate<'a> {
         &mut self,
         x: &Points,
         order: &[usize],
-        build: impl FnOnce(&Kernel) -> Result<T, Problem>,
+        build: impl FnOnce(&Kernel) -> Result<T, InputError>,
     ) -> Result<T, Failure> {
         let op = self.contract().function();
         match self.contract() {
@@ -176,11 +176,11 @@ impl<'a> Candidate<'a> {
 /// The most calls that one matrix takes: its own, and one for each chunk of the largest reply.
 pub(crate) const CALLS_PER_MATRIX: usize = 2 + limits::KERNEL_NUMBERS / CHUNK_NUMBERS;
 
-fn check_width(width: usize, limit: usize) -> Result<(), Problem> {
+fn check_width(width: usize, limit: usize) -> Result<(), InputError> {
     if width <= limit {
         return Ok(());
     }
-    Err(Problem::new(format!(
+    Err(InputError::new(format!(
         "has {width} numbers in a row, and there is room for {limit}; use fewer features"
     )))
 }

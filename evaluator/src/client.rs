@@ -46,7 +46,7 @@ impl Client {
     pub fn reset(&mut self) -> Result<(), Abort> {
         match self.call(&json!({"op": "reset", "seed": 0})) {
             Ok(_) => Ok(()),
-            Err(failure) => Err(Abort::Startup(failure.verdict()?)),
+            Err(failure) => Err(Abort::Startup(failure.into_message()?)),
         }
     }
 

@@ -55,7 +55,7 @@ impl Failure {
     }
 
     /// The text of a candidate's failure, which is a result. An abort travels on.
-    pub(crate) fn verdict(self) -> Result<String, Abort> {
+    pub(crate) fn into_message(self) -> Result<String, Abort> {
         match self {
             Self::Candidate(why) => Ok(why),
             Self::Abort(abort) => Err(abort),

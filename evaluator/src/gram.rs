@@ -5,25 +5,25 @@ use std::rc::Rc;
 use nalgebra::DMatrix;
 use parlatory_evaluator_base::array::Array;
 use parlatory_evaluator_base::json::{self, Value};
-use parlatory_evaluator_base::{Bundle, Contract, Points, Problem};
-use parlatory_gp::Blocks;
-use parlatory_gp::kernel::{self, Budget, Kernel};
+use parlatory_evaluator_base::{Bundle, Contract, InputError, Points};
+use parlatory_gp::GramBlocks;
+use parlatory_gp::kernel::{self, CostBudget, Kernel};
 
 use crate::Failure;
 
 /// A kernel as the checks see it, be it a candidate in its jail or a baseline.
-pub type Gram<'a> = dyn FnMut(&Points) -> Result<DMatrix<f64>, Failure> + 'a;
+pub type GramFn<'a> = dyn FnMut(&Points) -> Result<DMatrix<f64>, Failure> + 'a;
 
 /// A kernel as the fitting code sees it. The number says how many of the points are fit rows.
-pub type GramBlocks<'a> = dyn FnMut(&Points, usize) -> Result<Blocks, Failure> + 'a;
+pub type GramBlocksFn<'a> = dyn FnMut(&Points, usize) -> Result<GramBlocks, Failure> + 'a;
 
 /// The base kernel of a bundle whose parameters name none.
 const DEFAULT_BASE: &str = r#"{"kind": "matern52", "lengthscale": 0.5}"#;
 
 /// For the contracts whose function gives one of `rows` for each point of `x`.
-pub(crate) fn of_rows(bundle: &Bundle, x: &Points, rows: Points) -> Result<Kernel, Problem> {
-    let budget = &mut Budget::new(x.count());
-    let (transforms, beside) = match bundle.contract {
+pub(crate) fn of_rows(bundle: &Bundle, x: &Points, rows: Points) -> Result<Kernel, InputError> {
+    let budget = &mut CostBudget::new(x.count());
+    let (transforms, residual_base) = match bundle.contract {
         Contract::InputTransform => (true, None),
         Contract::ResidualInputTransform => (true, Some("residual_base_kernel")),
         Contract::ResidualFeatureMap => (false, Some("base_kernel")),
@@ -34,7 +34,7 @@ pub(crate) fn of_rows(bundle: &Bundle, x: &Points, rows: Points) -> Result<Kerne
     } else {
         Kernel::inner(rows, budget).map_err(in_result(bundle))?
     };
-    if let Some(key) = beside {
+    if let Some(key) = residual_base {
         let base = named_base(bundle, key, x.clone(), budget)?;
         kernel = Kernel::Sum(vec![base, kernel.scaled(residual_variance(bundle)?)]);
     }
@@ -44,7 +44,7 @@ pub(crate) fn of_rows(bundle: &Bundle, x: &Points, rows: Points) -> Result<Kerne
     Ok(kernel)
 }
 
-pub(crate) fn of_tree(bundle: &Bundle, x: &Points, tree: &Value) -> Result<Kernel, Problem> {
+pub(crate) fn of_tree(bundle: &Bundle, x: &Points, tree: &Value) -> Result<Kernel, InputError> {
     Kernel::of_tree(tree, x).map_err(in_result(bundle))
 }
 
@@ -52,7 +52,7 @@ pub(crate) fn of_spectrum(
     bundle: &Bundle,
     x: &Points,
     spectrum: &Value,
-) -> Result<Kernel, Problem> {
+) -> Result<Kernel, InputError> {
     let build = || {
         let frequencies = spectrum.required("frequencies", |frequencies| {
             Array::read(frequencies)?.into_rows(None, Some(x.dimension()))
@@ -60,13 +60,13 @@ pub(crate) fn of_spectrum(
         let weights = spectrum.required("weights", |weights| {
             Array::read(weights)?.into_flat(frequencies.count())
         })?;
-        Kernel::spectral(&frequencies, &weights, x, &mut Budget::new(x.count()))
+        Kernel::spectral(&frequencies, &weights, x, &mut CostBudget::new(x.count()))
     };
     build().map_err(in_result(bundle))
 }
 
 /// Starts a problem's path at the call that returned the value.
-pub(crate) fn in_result(bundle: &Bundle) -> impl Fn(Problem) -> Problem + Copy {
+pub(crate) fn in_result(bundle: &Bundle) -> impl Fn(InputError) -> InputError + Copy {
     move |problem| problem.at(format_args!("{}()", bundle.contract.function()))
 }
 
@@ -75,15 +75,15 @@ fn named_base(
     bundle: &Bundle,
     key: &str,
     points: Points,
-    budget: &mut Budget,
-) -> Result<Kernel, Problem> {
+    budget: &mut CostBudget,
+) -> Result<Kernel, InputError> {
     let default = json::parse(DEFAULT_BASE)?;
     let node = bundle.parameters.get(key).unwrap_or(&default);
     kernel::read_base(node, &Rc::new(points), budget)
         .map_err(|problem| problem.at(key).at("parameters"))
 }
 
-fn residual_variance(bundle: &Bundle) -> Result<f64, Problem> {
+fn residual_variance(bundle: &Bundle) -> Result<f64, InputError> {
     let weight = bundle.parameters.optional("residual_weight", Value::float);
     Ok(weight
         .map_err(|problem| problem.at("parameters"))?

@@ -4,22 +4,22 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-use parlatory_benchmarks::{Suite, Trials};
+use parlatory_benchmarks::{Suite, VerificationSpec};
 use parlatory_evaluator_base::{Bundle, Points, Secret};
 use serde::{Deserialize, Serialize};
 
 use crate::candidate::CALLS_PER_MATRIX;
 use crate::novelty::Fingerprint;
-use crate::script::Host;
-use crate::scrutiny::Scrutiny;
-use crate::sketch::{SKETCH_FILE, Sample, Sketch};
+use crate::plot::{MatrixSample, PLOT_FILE, PlotData};
+use crate::script::BenchmarkProcess;
+use crate::spot_check::SpotChecker;
 use crate::{Abort, Candidate, Client, EvaluationRecord, EvidenceRecord, score, verify};
 
-/// The file in the task directory that holds the [`Job`].
+/// The file in the task directory that holds the [`EvaluationJob`].
 pub const JOB_FILE: &str = "job.json";
 /// The file beside it that holds its suite. Many runs share one, so a store keeps it once.
 pub const SUITE_FILE: &str = "suite.json";
-/// The file in the results directory that holds the [`Report`].
+/// The file in the results directory that holds the [`JobReport`].
 pub const REPORT_FILE: &str = "report.json";
 
 const SOCKET_VARIABLE: &str = "AGENTIC_CANDIDATE_SOCKET";
@@ -29,9 +29,9 @@ const THREADS_VARIABLE: &str = "OMP_NUM_THREADS";
 /// One bundle to verify and then, if it may be, to probe and to score.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Job {
+pub struct EvaluationJob {
     pub bundle: Bundle,
-    pub trials: Trials,
+    pub trials: VerificationSpec,
     /// The dimensions of the novelty probes, if any.
     pub probes: Vec<usize>,
     #[serde(skip)]
@@ -43,27 +43,27 @@ pub struct Job {
 /// What came of a job. It stays in the store with the run.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Report {
+pub enum JobReport {
     Finished {
         secret: Secret,
         #[serde(flatten)]
-        findings: Box<Findings>,
+        findings: Box<BundleFindings>,
     },
     Aborted(Abort),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Findings {
+pub struct BundleFindings {
     pub evidence: EvidenceRecord,
     pub unread_parameters: Vec<String>,
     pub fingerprint: Option<Fingerprint>,
     pub evaluation: Option<EvaluationRecord>,
     /// It has a file of its own, which only a report reads.
     #[serde(skip)]
-    sketch: Option<Sketch>,
+    plot: Option<PlotData>,
 }
 
-/// The evaluator could not do its part. A failure of the candidate is a [`Report`] instead.
+/// The evaluator could not do its part. A failure of the candidate is a [`JobReport`] instead.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{SOCKET_VARIABLE} is not set; the kernel evaluator runs only in its jail")]
@@ -74,19 +74,19 @@ pub enum Error {
     Json(#[from] serde_json::Error),
 }
 
-impl From<EvidenceRecord> for Findings {
+impl From<EvidenceRecord> for BundleFindings {
     fn from(evidence: EvidenceRecord) -> Self {
         Self {
             evidence,
             unread_parameters: Vec::new(),
             fingerprint: None,
             evaluation: None,
-            sketch: None,
+            plot: None,
         }
     }
 }
 
-impl Job {
+impl EvaluationJob {
     fn scored_matrices(&self) -> usize {
         self.suite.as_ref().map_or(0, Suite::matrices)
     }
@@ -105,13 +105,13 @@ impl Job {
         2 + self.max_resets() + (matrices * CALLS_PER_MATRIX) as u64
     }
 
-    pub fn perform(&self, client: Client) -> Result<Findings, Abort> {
+    pub fn execute(&self, client: Client) -> Result<BundleFindings, Abort> {
         let candidate = &mut Candidate::new(client, &self.bundle);
         candidate.reset()?;
         let violations = candidate.violations()?;
         let gram = &mut |x: &_| candidate.gram(x);
         let evidence = verify::verify(&self.bundle, &violations, &self.trials, gram)?;
-        let mut findings = Findings::from(evidence);
+        let mut findings = BundleFindings::from(evidence);
         if findings.evidence.rejection().is_some() {
             return Ok(findings);
         }
@@ -122,7 +122,7 @@ impl Job {
             findings.fingerprint = match Fingerprint::take(&self.probes, &mut |x| candidate.gram(x))
             {
                 Ok(fingerprint) => Some(fingerprint),
-                Err(failure) => failure.verdict().map(|_| None)?,
+                Err(failure) => failure.into_message().map(|_| None)?,
             };
         }
         if let Some(suite) = &self.suite {
@@ -136,27 +136,27 @@ impl Job {
         &self,
         candidate: &mut Candidate<'_>,
         suite: &Suite,
-        findings: &mut Findings,
+        findings: &mut BundleFindings,
     ) -> Result<Option<EvaluationRecord>, Abort> {
         let (evidence, mut sample) = (&mut findings.evidence, None);
         let tier = evidence
             .tier
             .expect("a bundle that may be scored has a tier");
-        let mut scrutiny = Scrutiny::new(candidate, &self.secret);
+        let mut checker = SpotChecker::new(candidate, &self.secret);
         let gram = &mut |x: &Points, fitted| {
-            let blocks = scrutiny.blocks(x, fitted)?;
-            sample.get_or_insert_with(|| Sample::take(x, &blocks));
+            let blocks = checker.blocks(x, fitted)?;
+            sample.get_or_insert_with(|| MatrixSample::take(x, &blocks));
             Ok(blocks)
         };
         let scored = match suite.evaluator() {
             None => score::score(&self.bundle, tier, suite, gram, granted_threads()),
-            Some(_) => Host::start()?.evaluate(&self.bundle, tier, suite, &mut |x| {
+            Some(_) => BenchmarkProcess::start()?.evaluate(&self.bundle, tier, suite, &mut |x| {
                 Ok(gram(x, x.count())?.into_symmetric())
             }),
         };
-        let record = scrutiny.conclude(scored, evidence)?;
-        let sketch = |(record, sample)| Sketch::new(suite, record, sample);
-        findings.sketch = record.as_ref().zip(sample.as_ref()).map(sketch);
+        let record = checker.finish(scored, evidence)?;
+        let plot = |(record, sample)| PlotData::new(suite, record, sample);
+        findings.plot = record.as_ref().zip(sample.as_ref()).map(plot);
         Ok(record)
     }
 }
@@ -164,23 +164,22 @@ impl Job {
 /// The evaluator's whole life in its jail: it does the job in `task` and reports to `results`.
 pub fn run(task: &Path, results: &Path) -> Result<(), Error> {
     let client = connect()?;
-    let mut job: Job = serde_json::from_slice(&on_path(&task.join(JOB_FILE), fs::read)?)?;
+    let mut job: EvaluationJob = serde_json::from_slice(&on_path(&task.join(JOB_FILE), fs::read)?)?;
     job.suite = serde_json::from_slice(&on_path(&task.join(SUITE_FILE), fs::read)?)?;
-    let performed = job.perform(client);
-    if let Ok(Findings {
-        sketch: Some(sketch),
-        ..
+    let performed = job.execute(client);
+    if let Ok(BundleFindings {
+        plot: Some(plot), ..
     }) = &performed
     {
-        let sketch = serde_json::to_vec(sketch)?;
-        on_path(&results.join(SKETCH_FILE), |path| fs::write(path, sketch))?;
+        let plot = serde_json::to_vec(plot)?;
+        on_path(&results.join(PLOT_FILE), |path| fs::write(path, plot))?;
     }
     let report = match performed {
-        Ok(findings) => Report::Finished {
+        Ok(findings) => JobReport::Finished {
             secret: job.secret,
             findings: Box::new(findings),
         },
-        Err(abort) => Report::Aborted(abort),
+        Err(abort) => JobReport::Aborted(abort),
     };
     let report = serde_json::to_vec(&report)?;
     on_path(&results.join(REPORT_FILE), |path| fs::write(path, report))

@@ -1,7 +1,7 @@
 //! The kernel evaluator: it builds a kernel's matrix from what a candidate returns, and scores it.
 //!
 //! The supervisor reads a bundle, takes a suite from a protocol, and writes them
-//! down as a [`job::Job`]. [`job::run`] does the rest inside the evaluator jail:
+//! down as a [`job::EvaluationJob`]. [`job::run`] does the rest inside the evaluator jail:
 //!
 //! ```text
 //! job -> verify --------------> candidate -> client -> the broker's socket
@@ -10,31 +10,31 @@
 //!          gp                 gram, kernel
 //! ```
 //!
-//! An [`errand::Errand`] is any other work for that jail: a benchmark's own Python, or a prediction.
+//! An [`auxiliary::AuxiliaryJob`] is any other work for that jail: a benchmark's own Python, or a prediction.
 //!
 //! Every reply is hostile until checked: its size is bounded before anything is built from it.
 
+pub mod auxiliary;
 pub mod baseline;
 mod candidate;
 mod client;
-pub mod errand;
+pub mod computation;
 mod evidence;
 mod failure;
 mod gram;
 pub mod job;
 pub mod novelty;
+pub mod plot;
 pub mod record;
 pub mod score;
 pub mod script;
-mod scrutiny;
-pub mod sketch;
+mod spot_check;
 pub mod tuning;
-pub mod usage;
 pub mod verify;
 
 pub use candidate::Candidate;
 pub use client::Client;
 pub use evidence::{Check, CheckName, EvidenceRecord, Tier};
 pub use failure::{Abort, Failure};
-pub use gram::{Gram, GramBlocks};
+pub use gram::{GramBlocksFn, GramFn};
 pub use record::EvaluationRecord;

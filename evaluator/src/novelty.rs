@@ -7,7 +7,7 @@ use parlatory_evaluator_base::stats::mean;
 use serde::{Deserialize, Serialize};
 
 use crate::record::Novelty;
-use crate::{Failure, Gram, baseline};
+use crate::{Failure, GramFn, baseline};
 
 const PROBE_SEED: u128 = 31_415;
 const PROBE_ROWS: usize = 16;
@@ -50,7 +50,7 @@ pub fn standard_references(dimensions: &[usize]) -> Vec<Reference> {
 }
 
 impl Fingerprint {
-    pub fn take(dimensions: &[usize], gram: &mut Gram<'_>) -> Result<Self, Failure> {
+    pub fn take(dimensions: &[usize], gram: &mut GramFn<'_>) -> Result<Self, Failure> {
         let mut print = |probe: &Points| {
             let mut matrix = gram(probe)?;
             let (rows, columns, all) = (matrix.column_mean(), matrix.row_mean(), matrix.mean());

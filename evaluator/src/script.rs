@@ -9,7 +9,7 @@ use std::{env, io};
 
 use jiff::Timestamp;
 use parlatory_benchmarks::custom::RawEpisode;
-use parlatory_benchmarks::{EpisodeSet, Script, Suite, Terms, Work};
+use parlatory_benchmarks::{BenchmarkScript, EpisodeSet, ScoringSpec, Suite, SuiteData};
 use parlatory_evaluator_base::array::to_bytes;
 use parlatory_evaluator_base::{Bundle, Points, limits, quote};
 use serde::Deserialize;
@@ -17,7 +17,7 @@ use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::record::{FailedEpisode, Measures, Metadata, Scripted, ScriptedScore, loss};
-use crate::{Abort, EvaluationRecord, Failure, Gram, Tier};
+use crate::{Abort, EvaluationRecord, Failure, GramFn, Tier};
 
 /// Names the interpreter in the evaluator's jail.
 pub const PYTHON_VARIABLE: &str = "PARLATORY_PYTHON";
@@ -35,7 +35,7 @@ pub const RUNTIME: [(&str, &str); 2] = [
     ),
 ];
 
-pub struct Host {
+pub struct BenchmarkProcess {
     child: Child,
     input: ChildStdin,
     output: BufReader<ChildStdout>,
@@ -54,17 +54,17 @@ enum Message {
 
 /// An evaluator's record, before it is believed. A number that was not finite is `None`.
 #[derive(Deserialize)]
-struct Claim {
+struct ReportedRecord {
     candidate_id: String,
     score: Option<f64>,
     negative_log_likelihood: Option<f64>,
     jitter: Option<f64>,
     condition_number: Option<f64>,
-    metadata: ClaimedMetadata,
+    metadata: ReportedMetadata,
 }
 
 #[derive(Deserialize)]
-struct ClaimedMetadata {
+struct ReportedMetadata {
     raw_loss: f64,
     split: String,
     protocol_version: u32,
@@ -79,7 +79,7 @@ struct ClaimedMetadata {
 
 /// What an evaluator asked of the candidate.
 #[derive(Default)]
-struct Asked {
+struct MatrixRequests {
     matrices: usize,
     failures: usize,
     inputs: Sha256,
@@ -89,7 +89,7 @@ fn fault(why: impl ToString) -> Abort {
     Abort::Benchmark(why.to_string())
 }
 
-impl Host {
+impl BenchmarkProcess {
     pub fn start() -> Result<Self, Abort> {
         let mut child = Command::new(env::var_os(PYTHON_VARIABLE).unwrap_or_default())
             .arg(format!("/task/{}", RUNTIME[0].0))
@@ -105,7 +105,7 @@ impl Host {
         })
     }
 
-    pub fn episodes(&mut self, script: &Script) -> Result<Vec<RawEpisode>, Abort> {
+    pub fn episodes(&mut self, script: &BenchmarkScript) -> Result<Vec<RawEpisode>, Abort> {
         match self.exchange(&json!({"script": script}), &[])? {
             Message::Episodes(episodes) => Ok(episodes),
             _ => Err(fault("it gave no episodes")),
@@ -118,60 +118,63 @@ impl Host {
         bundle: &Bundle,
         tier: Tier,
         suite: &Suite,
-        gram: &mut Gram<'_>,
+        gram: &mut GramFn<'_>,
     ) -> Result<EvaluationRecord, Failure> {
-        let (Work::Episodes(set), Some(rules), Some(script)) =
-            (&suite.work, suite.rules(), suite.evaluator())
+        let (SuiteData::Episodes(set), Some(rules), Some(script)) =
+            (&suite.data, suite.rules(), suite.evaluator())
         else {
             unreachable!("the suite has an evaluator");
         };
         let (started, id) = (Instant::now(), bundle.candidate_id());
-        let order = json!({
+        let request = json!({
             "script": script,
             "candidate_id": id,
             "bundle": bundle,
             "episodes": set.episodes,
-            "scoring": rules.terms,
-            "protocol_version": suite.stamp.protocol_version,
+            "scoring": rules.scoring,
+            "protocol_version": suite.protocol_id.protocol_version,
         });
-        let mut asked = Asked::default();
-        let mut message = self.exchange(&order, &[])?;
-        let claim = loop {
+        let mut requests = MatrixRequests::default();
+        let mut message = self.exchange(&request, &[])?;
+        let reported = loop {
             message = match message {
-                Message::Gram(x) => self.answer(&x, gram, &mut asked, suite.matrices())?,
-                Message::Escaped(why) if asked.failures > 0 => return Err(Failure::candidate(why)),
+                Message::Gram(x) => self.send_matrix(&x, gram, &mut requests, suite.matrices())?,
+                Message::Escaped(why) if requests.failures > 0 => {
+                    return Err(Failure::candidate(why));
+                }
                 Message::Record(record) => break record,
                 _ => return Err(fault("it gave no record").into()),
             };
         };
 
         let refuse = |why: String| fault(format_args!("the record of {}: {why}", script.entry));
-        let claim: Claim = serde_path_to_error::deserialize(claim).map_err(|error| {
-            refuse(
-                error
-                    .to_string()
-                    .replace("invalid type: null, expected f64", "it is not finite"),
-            )
-        })?;
-        claim.check(&id, suite, set, &asked).map_err(refuse)?;
-        let record = claim.into_record(bundle, tier, suite, &rules.terms, asked);
+        let reported: ReportedRecord =
+            serde_path_to_error::deserialize(reported).map_err(|error| {
+                refuse(
+                    error
+                        .to_string()
+                        .replace("invalid type: null, expected f64", "it is not finite"),
+                )
+            })?;
+        reported.check(&id, suite, set, &requests).map_err(refuse)?;
+        let record = reported.into_record(bundle, tier, suite, &rules.scoring, requests);
         Ok(EvaluationRecord {
             runtime_seconds: started.elapsed().as_secs_f64(),
             ..record.map_err(refuse)?
         })
     }
 
-    fn answer(
+    fn send_matrix(
         &mut self,
         x: &Points,
-        gram: &mut Gram<'_>,
-        asked: &mut Asked,
-        most: usize,
+        gram: &mut GramFn<'_>,
+        requests: &mut MatrixRequests,
+        max_matrices: usize,
     ) -> Result<Message, Abort> {
-        asked.matrices += 1;
-        if asked.matrices > most {
+        requests.matrices += 1;
+        if requests.matrices > max_matrices {
             return Err(fault(format_args!(
-                "it asks for more than {most} matrices; raise budget.matrices_per_episode"
+                "it asks for more than {max_matrices} matrices; raise budget.matrices_per_episode"
             )));
         }
         if x.count() > limits::ROWS {
@@ -180,12 +183,12 @@ impl Host {
                 "it asks for a matrix of over {limit} rows"
             )));
         }
-        asked.inputs.update(to_bytes(x.values()));
+        requests.inputs.update(to_bytes(x.values()));
         match gram(x) {
             Ok(matrix) => self.exchange(&json!({"rows": x.count()}), matrix.as_slice()),
             Err(failure) => {
-                asked.failures += 1;
-                self.exchange(&json!({"failure": failure.verdict()?}), &[])
+                requests.failures += 1;
+                self.exchange(&json!({"failure": failure.into_message()?}), &[])
             }
         }
     }
@@ -212,15 +215,15 @@ impl Host {
     }
 }
 
-impl Claim {
+impl ReportedRecord {
     fn check(
         &self,
         id: &str,
         suite: &Suite,
         set: &EpisodeSet,
-        asked: &Asked,
+        requests: &MatrixRequests,
     ) -> Result<(), String> {
-        let claimed = &self.metadata;
+        let metadata = &self.metadata;
         let same = |key: &str, found: Value, expected: Value| {
             if found == expected {
                 Ok(())
@@ -229,27 +232,31 @@ impl Claim {
             }
         };
         same("candidate_id", json!(self.candidate_id), json!(id))?;
-        same("split", json!(claimed.split), json!(set.split))?;
-        let version = json!(suite.stamp.protocol_version);
-        same("protocol_version", json!(claimed.protocol_version), version)?;
+        same("split", json!(metadata.split), json!(set.split))?;
+        let version = json!(suite.protocol_id.protocol_version);
+        same(
+            "protocol_version",
+            json!(metadata.protocol_version),
+            version,
+        )?;
         if self.score.is_none() {
             return Err("score is not finite".to_owned());
         }
 
-        let mut due = set
+        let mut missing = set
             .episodes
             .iter()
             .map(|episode| &episode.name)
             .collect::<BTreeSet<_>>();
-        let failed = claimed.failures.iter().map(|row| &row.task);
-        let mut names = claimed.tasks.iter().map(|row| &row.task).chain(failed);
-        if let Some(name) = names.find(|name| !due.remove(name)) {
+        let failed = metadata.failures.iter().map(|row| &row.task);
+        let mut names = metadata.tasks.iter().map(|row| &row.task).chain(failed);
+        if let Some(name) = names.find(|name| !missing.remove(name)) {
             return Err(format!(
                 "the episode {} is unknown, or there twice",
                 quote(name)
             ));
         }
-        if let Some(name) = due.first() {
+        if let Some(name) = missing.first() {
             return Err(format!(
                 "the episode {} is in neither tasks nor failures",
                 quote(name)
@@ -257,21 +264,21 @@ impl Claim {
         }
         same(
             "task_count",
-            json!(claimed.task_count),
+            json!(metadata.task_count),
             json!(set.episodes.len()),
         )?;
         same(
             "successful_tasks",
-            json!(claimed.successful_tasks),
-            json!(claimed.tasks.len()),
+            json!(metadata.successful_tasks),
+            json!(metadata.tasks.len()),
         )?;
         same(
             "failed_tasks",
-            json!(claimed.failed_tasks),
-            json!(claimed.failures.len()),
+            json!(metadata.failed_tasks),
+            json!(metadata.failures.len()),
         )?;
         // One matrix may serve many episodes, or one episode take many.
-        if asked.failures > 0 && claimed.failures.is_empty() {
+        if requests.failures > 0 && metadata.failures.is_empty() {
             Err("the candidate failed, but no episode is listed in failures".to_owned())
         } else {
             Ok(())
@@ -283,26 +290,26 @@ impl Claim {
         bundle: &Bundle,
         tier: Tier,
         suite: &Suite,
-        terms: &Terms,
-        asked: Asked,
+        terms: &ScoringSpec,
+        requests: MatrixRequests,
     ) -> Result<EvaluationRecord, String> {
-        let claimed = self.metadata;
+        let metadata = self.metadata;
         let measures = Measures::Scripted(Box::new(Scripted {
             split: suite.split(),
-            task_count: claimed.task_count,
-            successful_tasks: claimed.successful_tasks,
-            failed_tasks: claimed.failed_tasks,
-            tasks: claimed.tasks,
-            failures: claimed.failures,
-            inputs_digest: hex::encode(asked.inputs.finalize()),
-            extra: claimed.extra,
+            task_count: metadata.task_count,
+            successful_tasks: metadata.successful_tasks,
+            failed_tasks: metadata.failed_tasks,
+            tasks: metadata.tasks,
+            failures: metadata.failures,
+            inputs_digest: hex::encode(requests.inputs.finalize()),
+            extra: metadata.extra,
         }));
         let declared = loss::declare(terms, &measures);
-        if (claimed.raw_loss - declared.raw_loss).abs() > 1e-9 * declared.raw_loss.abs().max(1.0) {
+        if (metadata.raw_loss - declared.raw_loss).abs() > 1e-9 * declared.raw_loss.abs().max(1.0) {
             return Err(format!(
                 "raw_loss is {}, but the weighted mean of the losses, with each failed episode at \
                  the penalty of {}, is {}; dataset.record() computes it",
-                claimed.raw_loss, terms.failure_penalty, declared.raw_loss
+                metadata.raw_loss, terms.failure_penalty, declared.raw_loss
             ));
         }
         Ok(EvaluationRecord {
@@ -314,7 +321,7 @@ impl Claim {
             condition_number: self.condition_number,
             metadata: Metadata {
                 declared: Some(declared),
-                ..Metadata::new(bundle, tier, &suite.stamp, measures)
+                ..Metadata::new(bundle, tier, &suite.protocol_id, measures)
             },
             created_at: Timestamp::now(),
         })

@@ -1,6 +1,6 @@
 //! Kernaut's parameter space, and the trials that it makes of a bundle's parameters.
 
-use parlatory_evaluator_base::Problem;
+use parlatory_evaluator_base::InputError;
 use parlatory_evaluator_base::json::{self, Value};
 
 /// One for each path, so they bound the number of paths.
@@ -9,8 +9,8 @@ const PRIMES: [usize; 12] = [2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37];
 const SHIFT: f64 = 0.618_033_988_749_894_9;
 
 #[derive(Clone, Debug)]
-pub struct Space {
-    written: Value,
+pub struct ParameterSpace {
+    source: Value,
     /// By their dotted paths, in order.
     axes: Vec<(String, Axis)>,
 }
@@ -26,12 +26,12 @@ enum Axis {
     },
 }
 
-impl Space {
-    pub fn parse(text: &str) -> Result<Self, Problem> {
-        let written = json::parse(text)?;
-        let mut paths = written.keys().collect::<Vec<_>>();
+impl ParameterSpace {
+    pub fn parse(text: &str) -> Result<Self, InputError> {
+        let source = json::parse(text)?;
+        let mut paths = source.keys().collect::<Vec<_>>();
         if !(1..=PRIMES.len()).contains(&paths.len()) {
-            return Err(Problem::new(format!(
+            return Err(InputError::new(format!(
                 "must be an object with 1 to {} parameters, like \
                  {{\"gain\": {{\"type\": \"float\", \"scale\": \"log\", \"lower\": 0.1, \"upper\": 10}}}}",
                 PRIMES.len()
@@ -39,15 +39,15 @@ impl Space {
         }
         paths.sort();
         let axis = |path: &str| match path.split('.').count() {
-            ..=32 => Ok((path.to_owned(), written.required(path, Axis::read)?)),
-            _ => Err(Problem::new("a path has more than 32 parts")),
+            ..=32 => Ok((path.to_owned(), source.required(path, Axis::read)?)),
+            _ => Err(InputError::new("a path has more than 32 parts")),
         };
         let axes = paths.into_iter().map(axis).collect::<Result<_, _>>()?;
-        Ok(Self { written, axes })
+        Ok(Self { source, axes })
     }
 
-    pub fn written(&self) -> &Value {
-        &self.written
+    pub fn source(&self) -> &Value {
+        &self.source
     }
 
     pub fn path_count(&self) -> usize {
@@ -55,12 +55,12 @@ impl Space {
     }
 
     /// The initial values and then the points of a Halton sequence, with no repeats.
-    pub fn trials(&self, initial: &Value, budget: usize) -> Result<Vec<Value>, Problem> {
+    pub fn trials(&self, initial: &Value, budget: usize) -> Result<Vec<Value>, InputError> {
         let mut trials = vec![initial.clone()];
         for index in 1..budget {
             let mut trial = initial.clone();
             for ((path, axis), prime) in self.axes.iter().zip(PRIMES) {
-                let place = reach(&mut trial, path).map_err(|problem| problem.at(path))?;
+                let place = value_at(&mut trial, path).map_err(|problem| problem.at(path))?;
                 axis.set(place, halton(index, prime));
             }
             if !trials.contains(&trial) {
@@ -72,24 +72,24 @@ impl Space {
 }
 
 impl Axis {
-    fn read(value: &Value) -> Result<Self, Problem> {
+    fn read(value: &Value) -> Result<Self, InputError> {
         const KEYS: [&str; 5] = ["type", "scale", "lower", "upper", "choices"];
         if let Some(key) = value.object()?.keys().find(|key| !KEYS.contains(key)) {
             return Err(
-                Problem::new(format!("is unknown; the keys are {}", KEYS.join(", "))).at(key),
+                InputError::new(format!("is unknown; the keys are {}", KEYS.join(", "))).at(key),
             );
         }
         let one_of = |key, words: &'static [&'static str]| {
             let word = value.optional(key, |word| match word.text() {
                 Ok(text) if words.contains(&text) => Ok(text),
-                _ => Err(word.is_not(&words.join(" or "))),
+                _ => Err(word.mismatch(&words.join(" or "))),
             });
             word.map(|word| word.unwrap_or(words[0]))
         };
         let kind = one_of("type", &["float", "int", "categorical"])?;
         if kind == "categorical" {
             return value.required("choices", |choices| match choices.list()? {
-                [] => Err(Problem::new("is empty; list the values")),
+                [] => Err(InputError::new("is empty; list the values")),
                 choices => Ok(Self::Choice(choices.to_vec())),
             });
         }
@@ -97,10 +97,10 @@ impl Axis {
         let lower = value.required("lower", Value::float)?;
         let upper = value.required("upper", Value::float)?;
         if lower > upper || !(upper - lower).is_finite() {
-            return Err(Problem::new("must not be above upper").at("lower"));
+            return Err(InputError::new("must not be above upper").at("lower"));
         }
         if is_log && lower <= 0.0 {
-            return Err(Problem::new("must be above 0 on a log scale").at("lower"));
+            return Err(InputError::new("must be above 0 on a log scale").at("lower"));
         }
         Ok(Self::Range {
             lower,
@@ -146,7 +146,7 @@ impl Axis {
 }
 
 /// The value at a dotted path. A key that is missing is added.
-fn reach<'a>(mut value: &'a mut Value, path: &str) -> Result<&'a mut Value, Problem> {
+fn value_at<'a>(mut value: &'a mut Value, path: &str) -> Result<&'a mut Value, InputError> {
     for part in path.split('.') {
         value = match value {
             Value::Object(members) => {
@@ -161,9 +161,9 @@ fn reach<'a>(mut value: &'a mut Value, path: &str) -> Result<&'a mut Value, Prob
                 .parse()
                 .ok()
                 .and_then(|index: usize| items.get_mut(index)))
-            .ok_or_else(|| Problem::new(format!("the list has no element {part}")))?,
+            .ok_or_else(|| InputError::new(format!("the list has no element {part}")))?,
             _ => {
-                return Err(Problem::new(format!(
+                return Err(InputError::new(format!(
                     "what comes before {part} is no object"
                 )));
             }
@@ -189,7 +189,7 @@ mod tests {
 
     fn trials(space: &str, initial: &str, budget: usize) -> Result<Vec<String>, String> {
         let initial = json::parse(initial).unwrap();
-        let trials = Space::parse(space).and_then(|space| space.trials(&initial, budget));
+        let trials = ParameterSpace::parse(space).and_then(|space| space.trials(&initial, budget));
         Ok(trials
             .map_err(|p| p.to_string())?
             .iter()

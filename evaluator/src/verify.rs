@@ -1,16 +1,16 @@
 //! Kernaut's verification: does a bundle run, give valid matrices, and keep its contract?
 //!
-//! The points are public, so this finds mistakes. Cheats are left to [`crate::scrutiny`].
+//! The points are public, so this finds mistakes. Cheats are left to [`crate::spot_check`].
 
 use std::time::Instant;
 
 use nalgebra::DMatrix;
-use parlatory_benchmarks::Trials;
+use parlatory_benchmarks::VerificationSpec;
 use parlatory_evaluator_base::rng::Generator;
 use parlatory_evaluator_base::{Bundle, Contract, Points};
 use parlatory_gp::matrix::{least_eigenvalue, submatrix, symmetrise};
 
-use crate::{Abort, Check, CheckName, EvidenceRecord, Failure, Gram};
+use crate::{Abort, Check, CheckName, EvidenceRecord, Failure, GramFn};
 
 const POINTS: usize = 12;
 const EXTRA_POINTS: usize = 3;
@@ -31,8 +31,8 @@ const RELATIONS: [&str; 5] = [
 pub fn verify(
     bundle: &Bundle,
     violations: &[String],
-    trials: &Trials,
-    gram: &mut Gram<'_>,
+    trials: &VerificationSpec,
+    gram: &mut GramFn<'_>,
 ) -> Result<EvidenceRecord, Abort> {
     let detail = match violations {
         [] => format!("{} follows the rules", bundle.contract.function()),
@@ -65,12 +65,12 @@ pub fn verify(
 }
 
 /// The number of matrices that verification takes.
-pub(crate) fn matrix_count(trials: &Trials) -> usize {
+pub(crate) fn matrix_count(trials: &VerificationSpec) -> usize {
     trials.dimensions.len() * (trials.trials + (1 + RELATIONS.len()) * trials.contract_trials)
 }
 
 fn draw_points(
-    trials: &Trials,
+    trials: &VerificationSpec,
     generator: &mut Generator,
     count: usize,
     dimension: usize,
@@ -88,7 +88,11 @@ fn draw_points(
     })
 }
 
-fn in_trial(trials: &Trials, dimension: usize, trial: usize) -> impl Fn(Failure) -> Failure {
+fn in_trial(
+    trials: &VerificationSpec,
+    dimension: usize,
+    trial: usize,
+) -> impl Fn(Failure) -> Failure {
     let points = match trials.domain[..] {
         [] => "standard normal points",
         _ => "points from the inputs' range,",
@@ -100,7 +104,7 @@ fn in_trial(trials: &Trials, dimension: usize, trial: usize) -> impl Fn(Failure)
     }
 }
 
-fn each_trial(trials: &Trials, count: usize) -> impl Iterator<Item = (usize, usize)> {
+fn each_trial(trials: &VerificationSpec, count: usize) -> impl Iterator<Item = (usize, usize)> {
     (trials.dimensions.iter()).flat_map(move |&d| (0..count).map(move |trial| (d, trial)))
 }
 
@@ -108,14 +112,14 @@ fn timed(name: CheckName, check: impl FnOnce() -> Result<Check, Failure>) -> Res
     let started = Instant::now();
     Ok(match check() {
         Ok(check) => check.with("runtime_seconds", started.elapsed().as_secs_f64()),
-        Err(failure) => Check::new(name, false, failure.verdict()?),
+        Err(failure) => Check::new(name, false, failure.into_message()?),
     })
 }
 
 fn execute(
-    trials: &Trials,
+    trials: &VerificationSpec,
     generator: &mut Generator,
-    gram: &mut Gram<'_>,
+    gram: &mut GramFn<'_>,
     matrices: &mut Vec<DMatrix<f64>>,
 ) -> Result<Check, Failure> {
     for (dimension, trial) in each_trial(trials, trials.trials) {
@@ -156,9 +160,9 @@ fn semidefinite(matrices: Vec<DMatrix<f64>>) -> Check {
 }
 
 fn conform(
-    trials: &Trials,
+    trials: &VerificationSpec,
     generator: &mut Generator,
-    gram: &mut Gram<'_>,
+    gram: &mut GramFn<'_>,
 ) -> Result<Check, Failure> {
     let mut worst = [0.0_f64; RELATIONS.len()];
     for (dimension, trial) in each_trial(trials, trials.contract_trials) {
@@ -191,10 +195,10 @@ fn conform(
 
 /// The error of each of [`RELATIONS`] on one set of points.
 fn relations(
-    trials: &Trials,
+    trials: &VerificationSpec,
     dimension: usize,
     generator: &mut Generator,
-    gram: &mut Gram<'_>,
+    gram: &mut GramFn<'_>,
 ) -> Result<[f64; RELATIONS.len()], Failure> {
     let x = draw_points(trials, generator, POINTS, dimension);
     let order = generator.permutation(POINTS);

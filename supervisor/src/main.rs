@@ -30,7 +30,7 @@ use parlatory_engine::Error;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use parlatory_engine::run::slurm::{TASK_COMMAND, serve_task};
-use parlatory_evaluator::{errand, job};
+use parlatory_evaluator::{auxiliary, job};
 
 use exit::Failure;
 use options::Common;
@@ -107,8 +107,8 @@ enum Command {
     },
     #[command(name = parlatory_kernels::EVALUATOR_COMMAND, hide = true)]
     KernelEvaluator,
-    #[command(name = parlatory_kernels::ERRAND_COMMAND, hide = true)]
-    KernelErrand,
+    #[command(name = parlatory_kernels::AUXILIARY_COMMAND, hide = true)]
+    KernelAuxiliary,
     #[command(name = TASK_COMMAND, hide = true)]
     SlurmTask(slurm::Job),
     #[command(name = parlatory_kernels::slurm::COMMAND, hide = true)]
@@ -141,7 +141,7 @@ fn main() -> ExitCode {
         Command::Audit(command) => audit::main(&command, &common),
         Command::Kernel(command) => kernel::main(&command, &common),
         Command::KernelEvaluator => return kernel::in_jail(job::run),
-        Command::KernelErrand => return kernel::in_jail(errand::run),
+        Command::KernelAuxiliary => return kernel::in_jail(auxiliary::run),
         Command::Wrap(arguments) => wrap::main(&arguments, &words, &common),
         Command::SlurmTask(job) => job.serve(serve_task),
         Command::SlurmKernels(job) => job.serve(parlatory_kernels::slurm::serve),

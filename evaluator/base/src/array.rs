@@ -5,7 +5,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::json;
 
 use crate::json::Value;
-use crate::{Points, Problem};
+use crate::{InputError, Points};
 
 /// More axes than any contract has a use for. It also keeps messages that show a shape short.
 const MAX_AXES: usize = 8;
@@ -21,14 +21,14 @@ pub struct Array {
 impl Array {
     /// numpy's `asarray(value, float64)`. Memory is taken for the numbers that are there, never
     /// for the shape that is claimed.
-    pub fn read(value: &Value) -> Result<Self, Problem> {
+    pub fn read(value: &Value) -> Result<Self, InputError> {
         match value {
             Value::Object(_) => Self::from_base64(value),
             _ => Self::from_lists(value),
         }
     }
 
-    fn from_lists(value: &Value) -> Result<Self, Problem> {
+    fn from_lists(value: &Value) -> Result<Self, InputError> {
         let mut shape = Vec::new();
         let mut first = Some(value);
         while let Some(Value::Array(items)) = first {
@@ -41,13 +41,13 @@ impl Array {
         Ok(Self { shape, values })
     }
 
-    fn from_base64(value: &Value) -> Result<Self, Problem> {
+    fn from_base64(value: &Value) -> Result<Self, InputError> {
         value.required("encoding", |encoding| encoding.keyword("base64"))?;
         value.required("dtype", |dtype| dtype.keyword("float64"))?;
         let shape = value.required("shape", read_shape)?;
         let bytes = value.required("data", |data| {
             let decoded = BASE64_STANDARD.decode(data.text()?);
-            decoded.map_err(|error| Problem::new(format!("is not base64: {error}")))
+            decoded.map_err(|error| InputError::new(format!("is not base64: {error}")))
         })?;
 
         let expected = shape
@@ -55,7 +55,7 @@ impl Array {
             .try_fold(size_of::<f64>(), |size, &n| size.checked_mul(n));
         if expected != Some(bytes.len()) {
             let found = bytes.len();
-            return Err(Problem::new(format!(
+            return Err(InputError::new(format!(
                 "{found} bytes do not make the shape {shape:?}"
             )));
         }
@@ -68,7 +68,7 @@ impl Array {
             .collect();
         match values.iter().position(|value| !value.is_finite()) {
             Some(position) => Err(locate(
-                Value::Float(values[position]).is_not("a finite number"),
+                Value::Float(values[position]).mismatch("a finite number"),
                 position,
                 &shape,
             )),
@@ -77,16 +77,20 @@ impl Array {
     }
 
     /// The rows of a matrix. `rows` and `columns` are what its shape must be, where they are given.
-    pub fn into_rows(self, rows: Option<usize>, columns: Option<usize>) -> Result<Points, Problem> {
+    pub fn into_rows(
+        self,
+        rows: Option<usize>,
+        columns: Option<usize>,
+    ) -> Result<Points, InputError> {
         let width = matrix_width(&self.shape, rows, columns)?;
         Ok(Points::new(width, self.values))
     }
 
     /// The numbers of an array of any shape, of which there must be `count`.
-    pub fn into_flat(self, count: usize) -> Result<Vec<f64>, Problem> {
+    pub fn into_flat(self, count: usize) -> Result<Vec<f64>, InputError> {
         match self.values.len() {
             found if found == count => Ok(self.values),
-            found => Err(Problem::new(format!(
+            found => Err(InputError::new(format!(
                 "must have length {count}, not {found}"
             ))),
         }
@@ -103,7 +107,7 @@ pub fn encode(points: &Points) -> serde_json::Value {
     })
 }
 
-pub fn read_shape(value: &Value) -> Result<Vec<usize>, Problem> {
+pub fn read_shape(value: &Value) -> Result<Vec<usize>, InputError> {
     let shape = value.each(axis_length)?;
     check_shape(&shape).map(|()| shape)
 }
@@ -113,52 +117,52 @@ pub fn matrix_width(
     shape: &[usize],
     rows: Option<usize>,
     columns: Option<usize>,
-) -> Result<usize, Problem> {
+) -> Result<usize, InputError> {
     match *shape {
         [n, d] if rows.unwrap_or(n) == n && columns.unwrap_or(d) == d => Ok(d),
         _ => {
             let axis = |n: Option<usize>| n.map_or("any".to_owned(), |n| n.to_string());
             let (rows, columns) = (axis(rows), axis(columns));
-            Err(Problem::new(format!(
+            Err(InputError::new(format!(
                 "must have the shape [{rows}, {columns}], not {shape:?}"
             )))
         }
     }
 }
 
-fn check_shape(shape: &[usize]) -> Result<(), Problem> {
+fn check_shape(shape: &[usize]) -> Result<(), InputError> {
     if shape.len() > MAX_AXES {
-        Err(Problem::new(format!("has more than {MAX_AXES} axes")))
+        Err(InputError::new(format!("has more than {MAX_AXES} axes")))
     } else if shape.contains(&0) {
-        Err(Problem::new("is empty; give it at least one number"))
+        Err(InputError::new("is empty; give it at least one number"))
     } else {
         Ok(())
     }
 }
 
-fn flatten(value: &Value, shape: &[usize], values: &mut Vec<f64>) -> Result<(), Problem> {
+fn flatten(value: &Value, shape: &[usize], values: &mut Vec<f64>) -> Result<(), InputError> {
     let Some((&length, inner)) = shape.split_first() else {
         values.push(value.float()?);
         return Ok(());
     };
     match value.list()?.len() {
         found if found == length => value.each(|item| flatten(item, inner, values)).map(drop),
-        found => Err(Problem::new(format!(
+        found => Err(InputError::new(format!(
             "must have length {length} like the first, not {found}"
         ))),
     }
 }
 
-fn axis_length(value: &Value) -> Result<usize, Problem> {
+fn axis_length(value: &Value) -> Result<usize, InputError> {
     let length = match value {
         Value::Int(digits) => digits.parse().ok(),
         _ => None,
     };
-    length.ok_or_else(|| value.is_not("the length of an axis"))
+    length.ok_or_else(|| value.mismatch("the length of an axis"))
 }
 
 /// Places a problem at the indices of the number at `position` in row-major order.
-fn locate(mut problem: Problem, mut position: usize, shape: &[usize]) -> Problem {
+fn locate(mut problem: InputError, mut position: usize, shape: &[usize]) -> InputError {
     for length in shape.iter().rev() {
         problem = problem.at_index(position % length);
         position /= length;

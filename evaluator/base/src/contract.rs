@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Problem, quote};
+use crate::{InputError, quote};
 
 /// Which function a bundle defines, and how its results become a matrix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,13 +83,13 @@ impl Contract {
 }
 
 impl FromStr for Contract {
-    type Err = Problem;
+    type Err = InputError;
 
-    fn from_str(name: &str) -> Result<Self, Problem> {
+    fn from_str(name: &str) -> Result<Self, InputError> {
         let found = Self::ALL.into_iter().find(|known| known.name() == name);
         found.ok_or_else(|| {
             let names = Self::ALL.map(Self::name).join(", ");
-            Problem::new(format!("must be one of {names}, not {}", quote(name)))
+            InputError::new(format!("must be one of {names}, not {}", quote(name)))
         })
     }
 }

@@ -7,13 +7,13 @@ pub const QUOTED_CHARS: usize = 40;
 
 /// What is wrong, and where.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Problem {
+pub struct InputError {
     /// A path such as `children[1].kind`, or a line and a column. Empty for the whole input.
     place: String,
     message: String,
 }
 
-impl Problem {
+impl InputError {
     pub fn new(message: impl Into<String>) -> Self {
         Self {
             place: String::new(),
@@ -33,7 +33,7 @@ impl Problem {
     }
 }
 
-impl fmt::Display for Problem {
+impl fmt::Display for InputError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if !self.place.is_empty() {
             write!(f, "{}: ", self.place)?;
@@ -42,7 +42,7 @@ impl fmt::Display for Problem {
     }
 }
 
-impl std::error::Error for Problem {}
+impl std::error::Error for InputError {}
 
 /// Untrusted text for a message: shortened, in quotes, with control characters escaped.
 pub fn quote(text: &str) -> String {

@@ -5,25 +5,25 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::{fmt, iter};
 
-use crate::Problem;
+use crate::InputError;
 
 /// A bundle or data file that cannot be used. It prints as one line for each problem.
 #[derive(Debug)]
 pub struct FileError {
     path: PathBuf,
-    problems: Vec<Problem>,
+    problems: Vec<InputError>,
 }
 
 impl FileError {
-    pub fn new(path: &Path, problems: impl IntoIterator<Item = Problem>) -> Self {
+    pub fn new(path: &Path, problems: impl IntoIterator<Item = InputError>) -> Self {
         Self {
             path: path.to_owned(),
             problems: problems.into_iter().collect(),
         }
     }
 
-    pub fn saying(path: &Path, message: impl Into<String>) -> Self {
-        Self::new(path, [Problem::new(message)])
+    pub fn with_message(path: &Path, message: impl Into<String>) -> Self {
+        Self::new(path, [InputError::new(message)])
     }
 }
 
@@ -44,7 +44,7 @@ impl std::error::Error for FileError {}
 pub fn parse<T>(
     path: &Path,
     limit: u64,
-    parse: impl FnOnce(&str) -> Result<T, Problem>,
+    parse: impl FnOnce(&str) -> Result<T, InputError>,
 ) -> Result<T, FileError> {
     parse(&read_text(path, limit)?).map_err(|problem| FileError::new(path, [problem]))
 }
@@ -55,7 +55,7 @@ pub fn read_text(path: &Path, limit: u64) -> Result<String, FileError> {
 }
 
 pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>, FileError> {
-    let refuse = |message: String| FileError::saying(path, message);
+    let refuse = |message: String| FileError::with_message(path, message);
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
@@ -70,7 +70,7 @@ pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>, FileError> {
 }
 
 pub fn decode(path: &Path, bytes: &[u8]) -> Result<String, FileError> {
-    let refuse = |message: String| FileError::saying(path, message);
+    let refuse = |message: String| FileError::with_message(path, message);
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     if malformed {
         let before = text.split(char::REPLACEMENT_CHARACTER).next();

@@ -13,9 +13,9 @@ pub mod rng;
 mod secret;
 pub mod stats;
 
-pub use bundle::{Bundle, Origin, Wrapping};
+pub use bundle::{Bundle, Origin, PythonOptions};
 pub use contract::Contract;
-pub use error::{Problem, quote, shorten};
+pub use error::{InputError, quote, shorten};
 pub use file::FileError;
 pub use points::{Points, places};
 pub use secret::Secret;

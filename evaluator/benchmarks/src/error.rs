@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use parlatory_evaluator_base::{FileError, Problem};
+use parlatory_evaluator_base::{FileError, InputError};
 use serde_json::Value;
 
 use crate::Split;
@@ -39,7 +39,7 @@ pub enum ProtocolError {
     #[error("the episodes of {0} come from Python, which runs only in a jail")]
     Scripted(String),
     #[error(transparent)]
-    Episodes(Problem),
+    Episodes(InputError),
     #[error(transparent)]
     File(#[from] FileError),
 }

@@ -21,11 +21,11 @@ mod suite;
 
 pub use baseline::Baseline;
 pub use error::ProtocolError;
-pub use manifest::{Budget, Provenance, TRIALS, Trials};
-pub use options::Options;
+pub use manifest::{BenchmarkBudget, Provenance, TUNING_TRIALS, VerificationSpec};
+pub use options::BenchmarkOptions;
 pub use protocol::Protocol;
-pub use scaling::{Ranges, Standard};
+pub use scaling::{InputRanges, Standardiser};
 pub use suite::{
-    Episode, EpisodeSet, Fold, METRICS, PENALTY, Rules, Script, Split, Stamp, Suite, Terms, Work,
-    group_of,
+    BenchmarkScript, CustomScoring, Episode, EpisodeSet, FAILURE_PENALTY, Fold, METRICS,
+    ProtocolId, ScoringSpec, Split, Suite, SuiteData, group_of,
 };

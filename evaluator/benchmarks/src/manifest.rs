@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::options::FAMILY_STRIDE;
-use crate::{Options, Split};
+use crate::{BenchmarkOptions, Split};
 
 /// How many trials a budget may have.
-pub const TRIALS: RangeInclusive<usize> = 1..=64;
-const DEFAULT_TRIALS: usize = 16;
+pub const TUNING_TRIALS: RangeInclusive<usize> = 1..=64;
+const DEFAULT_TUNING_TRIALS: usize = 16;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -29,8 +29,8 @@ pub struct Manifest {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub baseline_prefix: Option<String>,
     /// The defaults. A benchmark takes only the options that it has a default for.
-    pub options: Options,
-    pub verification: Trials,
+    pub options: BenchmarkOptions,
+    pub verification: VerificationSpec,
     /// Empty where novelty is not measured.
     #[serde(default)]
     pub novelty_dimensions: Vec<usize>,
@@ -42,7 +42,7 @@ pub struct Manifest {
     #[serde(skip_serializing)]
     pub provenance: Provenance,
     #[serde(skip_serializing)]
-    pub budget: Budget,
+    pub budget: BenchmarkBudget,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -57,7 +57,7 @@ pub struct Provenance {
 /// As it is stated. `kernel check` asks for what is not.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Budget {
+pub struct BenchmarkBudget {
     pub tuning_trials: Option<usize>,
     pub run_seconds: Option<usize>,
     pub matrices_per_episode: Option<usize>,
@@ -66,7 +66,7 @@ pub struct Budget {
 /// How many matrices to try. Each count is for each dimension.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Trials {
+pub struct VerificationSpec {
     pub trials: usize,
     pub contract_trials: usize,
     pub dimensions: Vec<usize>,
@@ -76,7 +76,7 @@ pub struct Trials {
     pub domain: Vec<[f64; 2]>,
 }
 
-impl Trials {
+impl VerificationSpec {
     /// For inputs of one dimension, with no benchmark to say otherwise.
     pub fn standard(dimension: usize) -> Self {
         Self {
@@ -88,9 +88,9 @@ impl Trials {
     }
 }
 
-impl Budget {
+impl BenchmarkBudget {
     pub fn trials(&self) -> usize {
-        self.tuning_trials.unwrap_or(DEFAULT_TRIALS)
+        self.tuning_trials.unwrap_or(DEFAULT_TUNING_TRIALS)
     }
 
     pub(super) fn seconds(&self) -> usize {
@@ -104,7 +104,7 @@ impl Budget {
 
 impl Manifest {
     /// One with no options, families or novelty.
-    pub fn bare(name: &str, verification: Trials) -> Self {
+    pub fn bare(name: &str, verification: VerificationSpec) -> Self {
         Self {
             schema_version: 1,
             name: name.to_owned(),
@@ -112,13 +112,13 @@ impl Manifest {
             label: None,
             note: None,
             baseline_prefix: None,
-            options: Options::default(),
+            options: BenchmarkOptions::default(),
             verification,
             novelty_dimensions: Vec::new(),
             splits: [].into(),
             context: None,
             provenance: Provenance::default(),
-            budget: Budget::default(),
+            budget: BenchmarkBudget::default(),
         }
     }
 }
@@ -132,7 +132,7 @@ pub struct Families {
 }
 
 /// One episode to be made, and where its random numbers come from.
-pub struct Draw<'a> {
+pub struct EpisodeSeeds<'a> {
     pub family: &'a str,
     pub name: String,
     /// Among the episodes of its family.
@@ -142,10 +142,14 @@ pub struct Draw<'a> {
 }
 
 impl Families {
-    pub fn draws<'a>(&'a self, each: usize, secret: Option<&'a Secret>) -> Vec<Draw<'a>> {
+    pub fn episode_seeds<'a>(
+        &'a self,
+        each: usize,
+        secret: Option<&'a Secret>,
+    ) -> Vec<EpisodeSeeds<'a>> {
         let firsts = (self.first_seed..).step_by(FAMILY_STRIDE);
         let of_family = |(family, first): (&'a String, usize)| {
-            (first..first + each).map(move |seed| Draw {
+            (first..first + each).map(move |seed| EpisodeSeeds {
                 family,
                 name: format!("{family}:seed-{seed}"),
                 index: seed - first,
@@ -161,7 +165,7 @@ impl Families {
     }
 }
 
-impl Draw<'_> {
+impl EpisodeSeeds<'_> {
     /// The episode's own seed.
     pub fn seed(&self) -> u128 {
         (self.secret).map_or(self.seed as u128, |secret| secret.seed(&self.name))

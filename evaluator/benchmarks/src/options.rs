@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use parlatory_evaluator_base::{FileError, Problem, file, json, limits, quote};
+use parlatory_evaluator_base::{FileError, InputError, file, json, limits, quote};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -16,7 +16,7 @@ pub const FAMILY_STRIDE: usize = 1_000;
 pub const MAX_HORIZON: usize = 88;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Options {
+pub struct BenchmarkOptions {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub episodes_per_family: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -31,13 +31,13 @@ pub struct Options {
     pub file: Option<PathBuf>,
 }
 
-impl Options {
+impl BenchmarkOptions {
     /// Reads a JSON object.
     pub fn load(path: &Path) -> Result<Self, FileError> {
         let text = file::read_text(path, limits::BUNDLE_BYTES)?;
         let options = serde_json::from_str(&text).map_err(|error| {
             let example = r#"write an object like {"episodes_per_family": 5}"#;
-            let general = Problem::new(format!("{error}; {example}"));
+            let general = InputError::new(format!("{error}; {example}"));
             // Python writes NaN, which to serde is only bad syntax.
             let as_python = json::parse(&text).ok();
             let number = as_python.and_then(|value| value.check_finite().err());

@@ -9,12 +9,12 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::built_in::patients::Patients;
-use crate::built_in::{BBO_BASELINES, BUILT_IN, Generators, Kind, enzyme, glucose};
-use crate::custom::{Custom, RawEpisode, Selection, Supply};
-use crate::manifest::{Budget, Manifest, Provenance};
+use crate::built_in::{BBO_BASELINES, BUILT_IN, BuiltInKind, Generators, enzyme, glucose};
+use crate::custom::{CustomBenchmark, EpisodeSource, RawEpisode, SelectionConfig};
+use crate::manifest::{BenchmarkBudget, Manifest, Provenance};
 use crate::{
-    Baseline, EpisodeSet, Options, ProtocolError, Split, Stamp, Suite, Trials, Work, baseline,
-    rollout,
+    Baseline, BenchmarkOptions, EpisodeSet, ProtocolError, ProtocolId, Split, Suite, SuiteData,
+    VerificationSpec, baseline, rollout,
 };
 
 #[derive(Clone)]
@@ -22,7 +22,7 @@ pub struct Protocol {
     /// Its options are the ones in force.
     manifest: Manifest,
     source: Source,
-    stamp: Stamp,
+    protocol_id: ProtocolId,
 }
 
 #[derive(Clone)]
@@ -30,22 +30,22 @@ enum Source {
     Dataset(Dataset),
     Families(&'static Generators, Option<Secret>),
     Patients(Arc<Patients>),
-    Custom(Arc<Custom>),
+    Custom(Arc<CustomBenchmark>),
 }
 
 impl Protocol {
     /// A built-in benchmark by its name, or a user's by its directory.
-    pub fn open(benchmark: &Path, options: &Options) -> Result<Self, ProtocolError> {
+    pub fn open(benchmark: &Path, options: &BenchmarkOptions) -> Result<Self, ProtocolError> {
         let name = benchmark.to_string_lossy();
         let is_built_in = BUILT_IN.iter().any(|built_in| built_in.name == name);
         if is_built_in || !(name.contains('/') || benchmark.exists()) {
             return Self::built_in(&name, options);
         }
-        let custom = Custom::load(benchmark)?;
-        Self::new(custom.outline(), Source::Custom(custom.into())).with(options)
+        let custom = CustomBenchmark::load(benchmark)?;
+        Self::new(custom.common_manifest(), Source::Custom(custom.into())).with(options)
     }
 
-    pub fn built_in(name: &str, options: &Options) -> Result<Self, ProtocolError> {
+    pub fn built_in(name: &str, options: &BenchmarkOptions) -> Result<Self, ProtocolError> {
         let Some(benchmark) = BUILT_IN.iter().find(|benchmark| benchmark.name == name) else {
             let known: Vec<_> = BUILT_IN.iter().map(|benchmark| benchmark.name).collect();
             return Err(ProtocolError::Unknown {
@@ -57,16 +57,20 @@ impl Protocol {
             toml::from_str(benchmark.manifest).expect("the embedded manifests are valid");
         let options = &mut options.clone();
         let source = match &benchmark.kind {
-            Kind::Families(generators) => Source::Families(generators, None),
-            Kind::Patients => Source::Patients(Patients::open(&mut manifest, options)?.into()),
-            Kind::Dataset(make) => Source::Dataset(make(&options.over(&manifest.options, name)?)),
+            BuiltInKind::Families(generators) => Source::Families(generators, None),
+            BuiltInKind::Patients => {
+                Source::Patients(Patients::open(&mut manifest, options)?.into())
+            }
+            BuiltInKind::Dataset(make) => {
+                Source::Dataset(make(&options.over(&manifest.options, name)?))
+            }
         };
         Self::with_options(manifest, source, options)
     }
 
     /// A user's own data, scored in-sample.
     pub fn for_dataset(dataset: Dataset) -> Self {
-        let manifest = Manifest::bare("data", Trials::standard(dataset.x().dimension()));
+        let manifest = Manifest::bare("data", VerificationSpec::standard(dataset.x().dimension()));
         Self::new(manifest, Source::Dataset(dataset))
     }
 
@@ -82,7 +86,7 @@ impl Protocol {
             Source::Custom(custom) => custom.contents(),
         };
         let digest = Sha256::digest(json!([manifest, contents]).to_string());
-        let stamp = Stamp {
+        let protocol_id = ProtocolId {
             protocol_name: manifest.name.clone(),
             protocol_version: manifest.version,
             protocol_digest: hex::encode(digest),
@@ -91,23 +95,23 @@ impl Protocol {
         Self {
             manifest,
             source,
-            stamp,
+            protocol_id,
         }
     }
 
     /// The protocol that differs from this one by `options`.
-    pub fn with(&self, options: &Options) -> Result<Self, ProtocolError> {
+    pub fn with(&self, options: &BenchmarkOptions) -> Result<Self, ProtocolError> {
         Self::with_options(self.manifest.clone(), self.source.clone(), options)
     }
 
     fn with_options(
         mut manifest: Manifest,
         source: Source,
-        options: &Options,
+        options: &BenchmarkOptions,
     ) -> Result<Self, ProtocolError> {
         manifest.options = options.over(&manifest.options, &manifest.name)?;
         if let Source::Families(generators, _) = source {
-            (generators.settle)(&mut manifest.options)?;
+            (generators.normalise_options)(&mut manifest.options)?;
         }
         Ok(Self::new(manifest, source))
     }
@@ -130,11 +134,11 @@ impl Protocol {
         }
     }
 
-    pub fn stamp(&self) -> &Stamp {
-        &self.stamp
+    pub fn id(&self) -> &ProtocolId {
+        &self.protocol_id
     }
 
-    pub fn verification(&self) -> &Trials {
+    pub fn verification(&self) -> &VerificationSpec {
         &self.manifest.verification
     }
 
@@ -152,7 +156,7 @@ impl Protocol {
     }
 
     /// The benchmark, if it is a user's.
-    pub fn custom(&self) -> Option<&Custom> {
+    pub fn custom(&self) -> Option<&CustomBenchmark> {
         match &self.source {
             Source::Custom(custom) => Some(custom),
             _ => None,
@@ -170,19 +174,21 @@ impl Protocol {
 
     /// What a search is told about the problem.
     pub fn context(&self) -> Option<&str> {
-        (self.custom()).map_or(self.manifest.context.as_deref(), Custom::context)
+        (self.custom()).map_or(self.manifest.context.as_deref(), CustomBenchmark::context)
     }
 
     pub fn provenance(&self) -> &Provenance {
         &self.manifest.provenance
     }
 
-    pub fn budget(&self) -> &Budget {
+    pub fn budget(&self) -> &BenchmarkBudget {
         &self.manifest.budget
     }
 
-    pub fn selection(&self) -> Selection {
-        self.custom().map(Custom::selection).unwrap_or_default()
+    pub fn selection(&self) -> SelectionConfig {
+        self.custom()
+            .map(CustomBenchmark::selection)
+            .unwrap_or_default()
     }
 
     /// The groups or families that the manifest gives to `split`.
@@ -212,17 +218,18 @@ impl Protocol {
     }
 
     /// Where the episodes of a user's benchmark come from.
-    pub fn supply(&self, split: Split) -> Result<Option<Supply>, ProtocolError> {
-        let supply = |custom: &Custom| custom.supply(split, &self.manifest.options);
-        self.custom().map(supply).transpose()
+    pub fn episode_source(&self, split: Split) -> Result<Option<EpisodeSource>, ProtocolError> {
+        let episode_source =
+            |custom: &CustomBenchmark| custom.episode_source(split, &self.manifest.options);
+        self.custom().map(episode_source).transpose()
     }
 
-    /// The suite that a user's benchmark makes of the episodes from its [`Self::supply`].
+    /// The suite that a user's benchmark makes of the episodes from its [`Self::episode_source`].
     pub fn suite_of(&self, split: Split, raw: &[RawEpisode]) -> Result<Suite, ProtocolError> {
         let custom = self.custom().expect("only a user's benchmark has a supply");
         Ok(Suite {
-            stamp: self.stamp.clone(),
-            work: Work::Episodes(custom.prepare(split, &self.manifest.options, raw)?),
+            protocol_id: self.protocol_id.clone(),
+            data: SuiteData::Episodes(custom.prepare(split, &self.manifest.options, raw)?),
         })
     }
 
@@ -230,37 +237,40 @@ impl Protocol {
     pub fn suite(
         &self,
         split: Split,
-        rollouts: Option<rollout::Length>,
+        rollouts: Option<rollout::RolloutLength>,
     ) -> Result<Suite, ProtocolError> {
         let Manifest { name, options, .. } = &self.manifest;
         let no_rollouts = || unsupported(name, "--rollouts");
-        let work = match (&self.source, self.manifest.splits.get(&split)) {
+        let data = match (&self.source, self.manifest.splits.get(&split)) {
             (Source::Dataset(_) | Source::Patients(_) | Source::Custom(_), _)
                 if rollouts.is_some() =>
             {
                 return Err(no_rollouts());
             }
             (Source::Custom(custom), _) => {
-                return match custom.supply(split, options)? {
-                    Supply::Ready(raw) => self.suite_of(split, &raw),
-                    Supply::Scripted(_) => Err(ProtocolError::Scripted(name.clone())),
+                return match custom.episode_source(split, options)? {
+                    EpisodeSource::Ready(raw) => self.suite_of(split, &raw),
+                    EpisodeSource::Scripted(_) => Err(ProtocolError::Scripted(name.clone())),
                 };
             }
             (Source::Dataset(dataset), _) if split == Split::Train => {
-                Work::InSample(dataset.clone())
+                SuiteData::InSample(dataset.clone())
             }
             (Source::Families(generators, secret), Some(families)) => {
                 let each = options.episodes_per_family.unwrap_or(1);
-                let draws = families.draws(each, secret.as_ref());
+                let episode_seeds = families.episode_seeds(each, secret.as_ref());
                 let plan = |length| {
                     let start = generators.rollout.ok_or_else(no_rollouts)?;
-                    let starts = draws.iter().map(start).collect();
-                    Ok::<_, ProtocolError>(rollout::Plan { length, starts })
+                    let starts = episode_seeds.iter().map(start).collect();
+                    Ok::<_, ProtocolError>(rollout::RolloutSpec { length, starts })
                 };
-                Work::Episodes(EpisodeSet {
+                SuiteData::Episodes(EpisodeSet {
                     label: self.manifest.label.clone(),
                     split,
-                    episodes: (draws.iter().map(|d| (generators.episode)(d, options))).collect(),
+                    episodes: (episode_seeds
+                        .iter()
+                        .map(|d| (generators.episode)(d, options)))
+                    .collect(),
                     rollouts: rollouts.map(plan).transpose()?,
                     worst_weight: (options.own.get(enzyme::WORST_WEIGHT)).and_then(Value::as_f64),
                     rules: None,
@@ -268,7 +278,7 @@ impl Protocol {
             }
             (Source::Patients(patients), Some(names)) => {
                 let folds = |name: &String| glucose::folds(name, &patients.trials[name]);
-                Work::Episodes(EpisodeSet {
+                SuiteData::Episodes(EpisodeSet {
                     label: self.manifest.label.clone(),
                     split,
                     episodes: names.families.iter().flat_map(folds).collect(),
@@ -280,8 +290,8 @@ impl Protocol {
             (Source::Patients(_), None) => return Err(ProtocolError::NoPatients(split)),
             _ => return Err(ProtocolError::NoSplit(name.clone(), split)),
         };
-        let stamp = self.stamp.clone();
-        Ok(Suite { stamp, work })
+        let protocol_id = self.protocol_id.clone();
+        Ok(Suite { protocol_id, data })
     }
 }
 
@@ -297,9 +307,9 @@ mod tests {
     use super::*;
 
     fn bbo(episodes_per_family: Option<usize>, secret: Option<&str>) -> Protocol {
-        let options = Options {
+        let options = BenchmarkOptions {
             episodes_per_family,
-            ..Options::default()
+            ..BenchmarkOptions::default()
         };
         let public = Protocol::built_in("bbo", &options).unwrap();
         match secret {
@@ -321,18 +331,21 @@ mod tests {
         ];
         let digests = distinct
             .iter()
-            .map(|p| &p.stamp.protocol_digest)
+            .map(|p| &p.protocol_id.protocol_digest)
             .collect::<HashSet<_>>();
         assert_eq!(digests.len(), distinct.len());
-        assert_eq!(bbo(Some(2), None).stamp, distinct[0].stamp);
-        assert_eq!(data("x;y\r\n1.0;2\r\n3;4\r\n").stamp, distinct[4].stamp);
+        assert_eq!(bbo(Some(2), None).protocol_id, distinct[0].protocol_id);
+        assert_eq!(
+            data("x;y\r\n1.0;2\r\n3;4\r\n").protocol_id,
+            distinct[4].protocol_id
+        );
     }
 
     #[test]
     fn a_secret_changes_every_episode_and_repeats_it() {
-        let episodes = |secret| match bbo(None, secret).suite(Split::Test, None).unwrap().work {
-            Work::Episodes(set) => set.episodes,
-            Work::InSample(_) => panic!("bbo has episodes"),
+        let episodes = |secret| match bbo(None, secret).suite(Split::Test, None).unwrap().data {
+            SuiteData::Episodes(set) => set.episodes,
+            SuiteData::InSample(_) => panic!("bbo has episodes"),
         };
         assert_eq!(episodes(Some("a")), episodes(Some("a")));
         for (public, private) in episodes(None).iter().zip(episodes(Some("a"))) {
@@ -343,8 +356,9 @@ mod tests {
     #[test]
     fn every_built_in_benchmark_has_its_suites_and_baselines() {
         for benchmark in BUILT_IN {
-            let protocol = Protocol::built_in(benchmark.name, &Options::default()).unwrap();
-            assert_eq!(protocol.stamp.protocol_name, benchmark.name);
+            let protocol =
+                Protocol::built_in(benchmark.name, &BenchmarkOptions::default()).unwrap();
+            assert_eq!(protocol.protocol_id.protocol_name, benchmark.name);
             assert!(protocol.baselines().len() > 50);
             assert!(protocol.suite(Split::Train, None).is_ok());
             let has_test = protocol.suite(Split::Test, None).is_ok();

@@ -9,21 +9,21 @@ const MAX_DIMENSION: usize = 8;
 
 /// How long a rollout is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Length {
+pub struct RolloutLength {
     pub steps: usize,
     /// The new points from which each step picks one.
     pub pool_size: usize,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Plan {
-    pub length: Length,
-    pub starts: Vec<Start>,
+pub struct RolloutSpec {
+    pub length: RolloutLength,
+    pub starts: Vec<RolloutStart>,
 }
 
 /// All that fixes one rollout, but for the kernel.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Start {
+pub struct RolloutStart {
     pub name: String,
     pub objective: Objective,
     pub seed: u128,

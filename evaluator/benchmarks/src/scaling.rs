@@ -6,16 +6,16 @@ use parlatory_tables::LARGEST;
 
 /// The range of each input.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Ranges(pub Vec<[f64; 2]>);
+pub struct InputRanges(pub Vec<[f64; 2]>);
 
 /// The mean and the deviation of some targets.
 #[derive(Clone, Copy, Debug)]
-pub struct Standard {
+pub struct Standardiser {
     pub centre: f64,
     pub scale: f64,
 }
 
-impl Ranges {
+impl InputRanges {
     pub fn of(x: &Points) -> Self {
         let mut ranges = vec![[f64::INFINITY, f64::NEG_INFINITY]; x.dimension()];
         for point in x.iter() {
@@ -40,7 +40,7 @@ impl Ranges {
     }
 }
 
-impl Standard {
+impl Standardiser {
     /// Targets that differ only by rounding are divided by their size.
     pub fn of(y: &[f64]) -> Self {
         let centre = mean(y.iter().copied());
@@ -65,16 +65,16 @@ mod tests {
         for size in [1e-12, 1.0, 1e12] {
             let y = [size, 3.0 * size];
             assert_eq!(
-                Standard::of(&y)
+                Standardiser::of(&y)
                     .apply(&y)
                     .iter()
                     .map(|y| y.round())
                     .sum::<f64>(),
                 0.0
             );
-            assert!((Standard::of(&y).scale / size - 1.0).abs() < 1e-12);
+            assert!((Standardiser::of(&y).scale / size - 1.0).abs() < 1e-12);
             assert_eq!(
-                Standard::of(&[size; 3]).apply(&[2.0 * size])[0].round(),
+                Standardiser::of(&[size; 3]).apply(&[2.0 * size])[0].round(),
                 1.0
             );
         }

@@ -15,7 +15,7 @@ use crate::rollout;
 
 /// What a failed episode counts as, in every measure of the standardised targets. It is no cap: a
 /// bad prediction can be worse.
-pub const PENALTY: f64 = 2.0;
+pub const FAILURE_PENALTY: f64 = 2.0;
 
 /// The metrics that the built-in fit measures.
 pub const METRICS: [&str; 3] = ["crps", "nlpd", "rmse"];
@@ -30,7 +30,7 @@ pub enum Split {
 
 /// Names a protocol in a record. Two scores are comparable only if their digests are equal.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stamp {
+pub struct ProtocolId {
     pub protocol_name: String,
     pub protocol_version: u32,
     pub protocol_digest: String,
@@ -42,13 +42,15 @@ pub struct Stamp {
 /// The data of one split.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Suite {
-    pub stamp: Stamp,
-    pub work: Work,
+    #[serde(rename = "stamp")]
+    pub protocol_id: ProtocolId,
+    #[serde(rename = "work")]
+    pub data: SuiteData,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Work {
+pub enum SuiteData {
     /// Scored by the likelihood of all its targets.
     InSample(Dataset),
     /// Scored by predictions of targets that are held back.
@@ -61,13 +63,13 @@ pub struct EpisodeSet {
     pub label: Option<String>,
     pub split: Split,
     pub episodes: Vec<Episode>,
-    pub rollouts: Option<rollout::Plan>,
+    pub rollouts: Option<rollout::RolloutSpec>,
     /// How many times the worst episode's CRPS is added to the mean, where that can be chosen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub worst_weight: Option<f64>,
     /// Those of a user's benchmark.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub rules: Option<Box<Rules>>,
+    pub rules: Option<Box<CustomScoring>>,
 }
 
 /// One fit and its predictions. The targets are standardised by the fit targets alone.
@@ -99,16 +101,17 @@ pub struct Fold {
 
 /// What a user's benchmark lays down for the scoring of a split.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Rules {
-    pub terms: Terms,
+pub struct CustomScoring {
+    #[serde(rename = "terms")]
+    pub scoring: ScoringSpec,
     pub run_seconds: u64,
     /// Without one, we fit a Gaussian process.
-    pub evaluator: Option<Script>,
+    pub evaluator: Option<BenchmarkScript>,
 }
 
 /// What a user's benchmark declares. The built-in ones take the plain mean of the CRPS.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Terms {
+pub struct ScoringSpec {
     pub metric: String,
     pub failure_penalty: f64,
     /// Whether only whole groups are independent of each other.
@@ -119,7 +122,7 @@ pub struct Terms {
 
 /// A function or a class of the benchmark's Python, and all that it is told of one split.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Script {
+pub struct BenchmarkScript {
     pub module: String,
     pub entry: String,
     pub split: Split,
@@ -153,28 +156,28 @@ impl EpisodeSet {
 impl Suite {
     /// Empty for a plain dataset.
     pub fn episodes(&self) -> &[Episode] {
-        match &self.work {
-            Work::InSample(_) => &[],
-            Work::Episodes(set) => &set.episodes,
+        match &self.data {
+            SuiteData::InSample(_) => &[],
+            SuiteData::Episodes(set) => &set.episodes,
         }
     }
 
-    pub fn rules(&self) -> Option<&Rules> {
-        match &self.work {
-            Work::InSample(_) => None,
-            Work::Episodes(set) => set.rules.as_deref(),
+    pub fn rules(&self) -> Option<&CustomScoring> {
+        match &self.data {
+            SuiteData::InSample(_) => None,
+            SuiteData::Episodes(set) => set.rules.as_deref(),
         }
     }
 
     /// The benchmark's own, if it has one.
-    pub fn evaluator(&self) -> Option<&Script> {
+    pub fn evaluator(&self) -> Option<&BenchmarkScript> {
         self.rules()?.evaluator.as_ref()
     }
 
     pub fn split(&self) -> Split {
-        match &self.work {
-            Work::InSample(_) => Split::Train,
-            Work::Episodes(set) => set.split,
+        match &self.data {
+            SuiteData::InSample(_) => Split::Train,
+            SuiteData::Episodes(set) => set.split,
         }
     }
 
@@ -182,18 +185,18 @@ impl Suite {
         self.rollout_length().is_some()
     }
 
-    pub fn rollout_length(&self) -> Option<rollout::Length> {
-        match &self.work {
-            Work::Episodes(set) => set.rollouts.as_ref().map(|plan| plan.length),
+    pub fn rollout_length(&self) -> Option<rollout::RolloutLength> {
+        match &self.data {
+            SuiteData::Episodes(set) => set.rollouts.as_ref().map(|plan| plan.length),
             _ => None,
         }
     }
 
     /// About the order of the largest matrix.
-    pub fn most_rows(&self) -> usize {
-        match &self.work {
-            Work::InSample(dataset) => dataset.x().count(),
-            Work::Episodes(set) => {
+    pub fn max_rows(&self) -> usize {
+        match &self.data {
+            SuiteData::InSample(dataset) => dataset.x().count(),
+            SuiteData::Episodes(set) => {
                 let pool = set
                     .rollouts
                     .as_ref()
@@ -205,9 +208,9 @@ impl Suite {
 
     /// The most matrices that scoring takes.
     pub fn matrices(&self) -> usize {
-        match &self.work {
-            Work::InSample(_) => 1,
-            Work::Episodes(set) => {
+        match &self.data {
+            SuiteData::InSample(_) => 1,
+            SuiteData::Episodes(set) => {
                 let steps = set.rollouts.as_ref().map_or(0, |plan| plan.length.steps);
                 let each = self.evaluator().map_or(1, |own| own.matrices_per_episode);
                 set.episodes.len() * (each + steps)

@@ -4,7 +4,7 @@ use std::f64::consts::TAU;
 
 use crate::Normal;
 use crate::band::{Band, Shifted};
-use crate::{Blocks, Error};
+use crate::{Error, GramBlocks};
 
 /// The least variance of a prediction.
 const MIN_VARIANCE: f64 = 1e-10;
@@ -51,7 +51,7 @@ pub struct Fit {
 
 /// Fits `y` to the fit rows of `gram`, and predicts its queries. The lowest negative log likelihood
 /// wins, the earliest on a tie.
-pub fn fit(gram: Blocks, y: &[f64], grid: &Grid<'_>) -> Result<Fit, Error> {
+pub fn fit(gram: GramBlocks, y: &[f64], grid: &Grid<'_>) -> Result<Fit, Error> {
     let queries = gram.priors.len();
     let mut vectors = gram.cross.insert_row(queries, 0.0);
     vectors.row_mut(queries).copy_from_slice(y);
@@ -108,7 +108,7 @@ mod tests {
     }
 
     fn fit(gram: DMatrix<f64>, y: &[f64], grid: &Grid<'_>) -> Result<Fit, Error> {
-        super::fit(Blocks::of(gram, y.len()), y, grid)
+        super::fit(GramBlocks::of(gram, y.len()), y, grid)
     }
 
     fn noises(noises: &'static [f64]) -> Grid<'static> {

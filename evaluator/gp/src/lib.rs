@@ -14,5 +14,5 @@ mod simd;
 
 pub use error::Error;
 pub use fit::{Fit, Grid, fit};
-pub use matrix::Blocks;
+pub use matrix::GramBlocks;
 pub use normal::Normal;

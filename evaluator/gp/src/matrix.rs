@@ -7,7 +7,7 @@ use crate::band::{Band, Shifted};
 
 /// All that a fit uses of the matrix on some fit rows and then some query rows.
 #[derive(Clone, Debug)]
-pub struct Blocks {
+pub struct GramBlocks {
     /// Among the fit rows. Only the lower triangle counts.
     pub fit: DMatrix<f64>,
     /// A row for each query, and a column for each fit row.
@@ -16,7 +16,7 @@ pub struct Blocks {
     pub priors: Vec<f64>,
 }
 
-impl Blocks {
+impl GramBlocks {
     /// Those of a whole symmetric matrix, whose first `fitted` rows are the fit rows.
     pub fn of(gram: DMatrix<f64>, fitted: usize) -> Self {
         Self {

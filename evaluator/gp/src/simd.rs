@@ -10,7 +10,7 @@ use fearless_simd::{Level, dispatch, f64x8, prelude::*, u64x8};
 pub const LANES: usize = 8;
 
 /// Adding it rounds a number to a whole one, which then lies in the lowest bits.
-const ROUNDER: f64 = 1.5 * (1_u64 << 52) as f64;
+const ROUNDING_OFFSET: f64 = 1.5 * (1_u64 << 52) as f64;
 
 /// ln 2 in two parts, as in fdlibm. The first is short enough to be multiplied exactly.
 const LN_2: [f64; 2] = [0.693_147_180_369_123_8, 1.908_214_929_270_587_7e-10];
@@ -38,8 +38,8 @@ const SINE_SERIES: [f64; 11] = {
 /// e^x, for x of at most 0. A result that would be subnormal is 0.
 #[inline(always)]
 pub fn exp<S: Simd>(x: f64x8<S>) -> f64x8<S> {
-    let rounded = x.mul_add(LOG2_E, ROUNDER);
-    let halvings = rounded - ROUNDER;
+    let rounded = x.mul_add(LOG2_E, ROUNDING_OFFSET);
+    let halvings = rounded - ROUNDING_OFFSET;
     let rest = halvings.mul_add(-LN_2[1], halvings.mul_add(-LN_2[0], x));
     let exponent: u64x8<S> = rounded.bitcast();
     let power: f64x8<S> = ((exponent + 1023) << 52).bitcast();

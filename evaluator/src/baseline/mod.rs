@@ -4,25 +4,25 @@
 mod tuned;
 
 use nalgebra::DMatrix;
-use parlatory_benchmarks::{Baseline, Suite, Trials};
+use parlatory_benchmarks::{Baseline, Suite, VerificationSpec};
 use parlatory_evaluator_base::{Origin, Points};
-use parlatory_gp::{Blocks, kernel};
+use parlatory_gp::{GramBlocks, kernel};
 
 use crate::{EvaluationRecord, EvidenceRecord, Failure, score, verify};
 
-pub use tuned::{Extent, base, tune};
+pub use tuned::{InputExtent, base, tune};
 
-pub type Scored = Vec<(Baseline, EvaluationRecord)>;
+pub type ScoredBaselines = Vec<(Baseline, EvaluationRecord)>;
 
 pub fn gram(baseline: &Baseline, x: &Points) -> Result<DMatrix<f64>, Failure> {
     kernel::tree_gram(baseline.tree(), x).map_err(Failure::candidate)
 }
 
-pub fn blocks(baseline: &Baseline, x: &Points, fitted: usize) -> Result<Blocks, Failure> {
+pub fn blocks(baseline: &Baseline, x: &Points, fitted: usize) -> Result<GramBlocks, Failure> {
     kernel::tree_blocks(baseline.tree(), x, fitted).map_err(Failure::candidate)
 }
 
-pub fn verify(baseline: &Baseline, trials: &Trials) -> EvidenceRecord {
+pub fn verify(baseline: &Baseline, trials: &VerificationSpec) -> EvidenceRecord {
     verify::verify(&baseline.bundle, &[], trials, &mut |x| gram(baseline, x))
         .expect("only the broker aborts")
 }

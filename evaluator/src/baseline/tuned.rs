@@ -1,21 +1,21 @@
 //! The standard kernels, each tuned on train with as many trials as a candidate gets.
 
-use parlatory_benchmarks::{Baseline, Ranges, Suite, Work};
+use parlatory_benchmarks::{Baseline, InputRanges, Suite, SuiteData};
 use parlatory_evaluator_base::Points;
 use serde_json::{Value, json};
 
-use super::Scored;
+use super::ScoredBaselines;
 use crate::EvaluationRecord;
-use crate::tuning::Space;
+use crate::tuning::ParameterSpace;
 
 /// How much longer a column's lengthscale is first made.
 const FIRST_STEP: f64 = 5.0;
 
 /// Scores baselines on train. One that cannot be scored is left out.
-pub type Judge<'a, E> = dyn FnMut(Vec<Baseline>) -> Result<Scored, E> + 'a;
+pub type ScoreFn<'a, E> = dyn FnMut(Vec<Baseline>) -> Result<ScoredBaselines, E> + 'a;
 
 /// How far the inputs spread.
-pub struct Extent {
+pub struct InputExtent {
     /// Of each input, if all episodes have the same inputs.
     widths: Option<Vec<f64>>,
     width: f64,
@@ -23,25 +23,29 @@ pub struct Extent {
 }
 
 /// The best of each kind, after at most `trials` trials of it.
-pub fn tune<E>(suite: &Suite, trials: usize, judge: &mut Judge<'_, E>) -> Result<Scored, E> {
-    let extent = Extent::of(suite);
-    let mut winners = Scored::new();
+pub fn tune<E>(
+    suite: &Suite,
+    trials: usize,
+    score_all: &mut ScoreFn<'_, E>,
+) -> Result<ScoredBaselines, E> {
+    let extent = InputExtent::of(suite);
+    let mut winners = ScoredBaselines::new();
     for (kind, tree, space) in extent.kinds() {
         let first = Baseline::tuned(kind, &tree);
-        let entrants = match space {
+        let variants = match space {
             Value::Null => vec![first],
             space => {
-                let space = Space::parse(&space.to_string());
+                let space = ParameterSpace::parse(&space.to_string());
                 let trees = space.and_then(|space| space.trials(first.tree(), trials));
-                let entrant = |tree| Baseline::new(&first.bundle.name, tree);
+                let variant = |tree| Baseline::new(&first.bundle.name, tree);
                 trees
                     .expect("our spaces are valid")
                     .into_iter()
-                    .map(entrant)
+                    .map(variant)
                     .collect()
             }
         };
-        winners.extend(judge(entrants)?.into_iter().reduce(better));
+        winners.extend(score_all(variants)?.into_iter().reduce(better));
     }
     for kind in ["rbf", "matern52"] {
         let plain = winners
@@ -50,7 +54,7 @@ pub fn tune<E>(suite: &Suite, trials: usize, judge: &mut Judge<'_, E>) -> Result
         let length = plain.and_then(|(plain, _)| plain.tree().get("lengthscale")?.float().ok());
         if let (Some(widths @ [_, _, ..]), Some(length)) = (extent.widths.as_deref(), length) {
             let lengths = widths.iter().map(|width| length * width / extent.width);
-            winners.extend(by_column(kind, lengths.collect(), trials, judge)?);
+            winners.extend(by_column(kind, lengths.collect(), trials, score_all)?);
         }
     }
     Ok(winners)
@@ -62,12 +66,12 @@ fn by_column<E>(
     kind: &str,
     mut lengths: Vec<f64>,
     trials: usize,
-    judge: &mut Judge<'_, E>,
+    score_all: &mut ScoreFn<'_, E>,
 ) -> Result<Option<(Baseline, EvaluationRecord)>, E> {
     let kind = format!("ard_{kind}");
     let mut attempt = |lengths: &[f64]| {
         let tree = json!({"op": "base", "kind": kind, "lengthscales": lengths});
-        judge(vec![Baseline::tuned(&kind, &tree)]).map(|mut scored| scored.pop())
+        score_all(vec![Baseline::tuned(&kind, &tree)]).map(|mut scored| scored.pop())
     };
     let Some(mut best) = attempt(&lengths)? else {
         return Ok(None);
@@ -97,14 +101,14 @@ pub fn base(kind: &str, lengthscale: f64) -> Value {
     json!({"op": "base", "kind": kind, "lengthscale": lengthscale})
 }
 
-impl Extent {
+impl InputExtent {
     pub fn of(suite: &Suite) -> Self {
-        let all: Vec<&Points> = match &suite.work {
-            Work::InSample(dataset) => vec![dataset.x()],
-            Work::Episodes(set) => set.episodes.iter().map(|episode| &episode.x).collect(),
+        let all: Vec<&Points> = match &suite.data {
+            SuiteData::InSample(dataset) => vec![dataset.x()],
+            SuiteData::Episodes(set) => set.episodes.iter().map(|episode| &episode.x).collect(),
         };
         let mut widths = vec![0.0_f64; all.iter().map(|x| x.dimension()).max().unwrap_or(1)];
-        for ranges in all.iter().map(|x| Ranges::of(x)) {
+        for ranges in all.iter().map(|x| InputRanges::of(x)) {
             for (axis, [low, high]) in ranges.0.iter().enumerate() {
                 widths[axis] = widths[axis].max(high - low);
             }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use parlatory_benchmarks::{METRICS, PENALTY, Terms, group_of};
+use parlatory_benchmarks::{FAILURE_PENALTY, METRICS, ScoringSpec, group_of};
 use parlatory_evaluator_base::stats::mean;
 use serde::{Deserialize, Serialize};
 
@@ -11,9 +11,9 @@ use crate::EvaluationRecord;
 
 /// In the metadata of a record from a user's benchmark.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Declared {
+pub struct DeclaredLoss {
     pub raw_loss: f64,
-    pub scoring: Terms,
+    pub scoring: ScoringSpec,
 }
 
 /// A record's losses, whatever measured them.
@@ -28,7 +28,7 @@ pub struct Losses<'a> {
 }
 
 /// An episode that has no loss in `measures` has failed.
-fn episode_losses<'a>(terms: &'a Terms, measures: &Measures) -> BTreeMap<&'a str, f64> {
+fn episode_losses<'a>(terms: &'a ScoringSpec, measures: &Measures) -> BTreeMap<&'a str, f64> {
     let scored: BTreeMap<_, _> = match measures {
         Measures::Episodes(all) => (all
             .tasks
@@ -47,22 +47,22 @@ fn episode_losses<'a>(terms: &'a Terms, measures: &Measures) -> BTreeMap<&'a str
 }
 
 /// Each episode's part of the mean.
-fn weighted<'a>(terms: &Terms, losses: &BTreeMap<&'a str, f64>) -> Vec<(&'a str, f64)> {
+fn weighted<'a>(terms: &ScoringSpec, losses: &BTreeMap<&'a str, f64>) -> Vec<(&'a str, f64)> {
     let total: f64 = terms.weights.values().sum();
     let part = |(&name, loss): (&&'a str, &f64)| (name, loss * (terms.weights[name] / total));
     losses.iter().map(part).collect()
 }
 
-pub(crate) fn declare(terms: &Terms, measures: &Measures) -> Declared {
+pub(crate) fn declare(terms: &ScoringSpec, measures: &Measures) -> DeclaredLoss {
     let parts = weighted(terms, &episode_losses(terms, measures));
-    Declared {
+    DeclaredLoss {
         raw_loss: parts.iter().map(|(_, part)| part).sum(),
         scoring: terms.clone(),
     }
 }
 
 /// Scores the record of our own fits by these terms.
-pub(crate) fn apply(terms: &Terms, record: &mut EvaluationRecord) {
+pub(crate) fn apply(terms: &ScoringSpec, record: &mut EvaluationRecord) {
     let declared = declare(terms, &record.metadata.measures);
     record.score = -declared.raw_loss;
     record.metadata.declared = Some(declared);
@@ -108,13 +108,13 @@ pub fn title(metric: &str) -> String {
 impl EvaluationRecord {
     /// `None` for a plain dataset.
     pub fn losses(&self) -> Option<Losses<'_>> {
-        let Some(Declared { raw_loss, scoring }) = &self.metadata.declared else {
+        let Some(DeclaredLoss { raw_loss, scoring }) = &self.metadata.declared else {
             let episodes = self.episodes()?;
             let part = |(name, crps)| (name, crps / episodes.task_count as f64);
             let are_folds = episodes.geomean_cgm_nmse.is_some();
             return Some(Losses {
                 metric: "crps",
-                failure_penalty: PENALTY,
+                failure_penalty: FAILURE_PENALTY,
                 mean: episodes.mean_crps,
                 episodes: episodes.crps(),
                 parts: by_unit(episodes.crps().into_iter().map(part), are_folds),

@@ -6,14 +6,14 @@ mod rollout;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use parlatory_benchmarks::{PENALTY, Split, Stamp};
+use parlatory_benchmarks::{FAILURE_PENALTY, ProtocolId, Split};
 use parlatory_evaluator_base::{Bundle, Origin};
 use parlatory_gp::Normal;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::Tier;
-use crate::record::loss::Declared;
+use crate::record::loss::DeclaredLoss;
 
 pub use rollout::{Rollout, Rollouts};
 
@@ -41,7 +41,7 @@ pub struct Metadata {
     pub origin: Origin,
     pub tier: Tier,
     #[serde(flatten)]
-    pub protocol: Stamp,
+    pub protocol: ProtocolId,
     /// The run in the store. A baseline is our own code, and has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run_id: Option<String>,
@@ -49,7 +49,7 @@ pub struct Metadata {
     pub measures: Measures,
     /// On a user's benchmark only.
     #[serde(flatten)]
-    pub declared: Option<Declared>,
+    pub declared: Option<DeclaredLoss>,
     /// On test only: whether `kernel select` chose it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selected: Option<bool>,
@@ -62,7 +62,12 @@ pub struct Metadata {
 
 impl Metadata {
     /// As the evaluator knows it. The supervisor adds the rest.
-    pub(crate) fn new(bundle: &Bundle, tier: Tier, protocol: &Stamp, measures: Measures) -> Self {
+    pub(crate) fn new(
+        bundle: &Bundle,
+        tier: Tier,
+        protocol: &ProtocolId,
+        measures: Measures,
+    ) -> Self {
         Self {
             candidate_name: bundle.name.clone(),
             origin: Origin::Discovered,
@@ -183,7 +188,10 @@ impl Episodes {
     /// The CRPS of every episode by its name, the failed ones at the penalty.
     pub fn crps(&self) -> BTreeMap<&str, f64> {
         let scored = self.tasks.iter().map(|row| (row.task.as_str(), row.crps));
-        let failed = self.failures.iter().map(|row| (row.task.as_str(), PENALTY));
+        let failed = self
+            .failures
+            .iter()
+            .map(|row| (row.task.as_str(), FAILURE_PENALTY));
         scored.chain(failed).collect()
     }
 }

@@ -1,6 +1,6 @@
 //! The results of Bayesian optimisation.
 
-use parlatory_benchmarks::rollout::Length;
+use parlatory_benchmarks::rollout::RolloutLength;
 use serde::{Deserialize, Serialize};
 
 use super::FailedEpisode;
@@ -9,7 +9,7 @@ use super::FailedEpisode;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rollouts {
     #[serde(flatten)]
-    pub length: Length,
+    pub length: RolloutLength,
     pub regret_auc: f64,
     pub final_regret: f64,
     pub successful_tasks: usize,

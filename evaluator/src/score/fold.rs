@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use nalgebra::DMatrix;
-use parlatory_benchmarks::{Episode, PENALTY, group_of};
+use parlatory_benchmarks::{Episode, FAILURE_PENALTY, group_of};
 use parlatory_evaluator_base::stats::mean;
 use parlatory_gp::matrix::submatrix;
-use parlatory_gp::{Blocks, Grid};
+use parlatory_gp::{GramBlocks, Grid};
 
 use super::on_episode;
 use crate::Failure;
@@ -20,7 +20,7 @@ pub(crate) fn share_a_matrix(a: &Episode, b: &Episode) -> bool {
 pub(crate) fn score(
     episodes: &[Episode],
     grid: &Grid<'_>,
-    gram: Blocks,
+    gram: GramBlocks,
     asking: Duration,
 ) -> Result<Vec<EpisodeScore>, Failure> {
     let matrix = gram.into_symmetric();
@@ -37,7 +37,7 @@ fn on_fold(
 ) -> Result<EpisodeScore, Failure> {
     let (started, fold) = (Instant::now(), episode.fold.as_ref().expect("it is a fold"));
     let (tuning, y) = (fold.tuning_rows, &episode.fit_y);
-    let blocks = |rows: &[usize], fitted| Blocks::of(submatrix(matrix, rows), fitted);
+    let blocks = |rows: &[usize], fitted| GramBlocks::of(submatrix(matrix, rows), fitted);
     let tuned = parlatory_gp::fit(blocks(&fold.rows[..tuning], tuning), &y[..tuning], grid)?;
     let chosen = Grid {
         amplitudes: &[tuned.amplitude],
@@ -60,7 +60,7 @@ fn on_fold(
 pub(crate) fn geomean_nmse(tasks: &[EpisodeScore], failures: &[FailedEpisode]) -> f64 {
     let scored = tasks.iter().flat_map(|row| Some((&row.task, row.nmse?)));
     let all = scored
-        .chain(failures.iter().map(|row| (&row.task, PENALTY)))
+        .chain(failures.iter().map(|row| (&row.task, FAILURE_PENALTY)))
         .collect::<Vec<_>>();
     let groups = all.chunk_by(|a, b| group_of(a.0) == group_of(b.0));
     mean(groups.map(|folds| mean(folds.iter().map(|fold| fold.1)).ln())).exp()

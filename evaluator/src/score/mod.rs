@@ -10,14 +10,14 @@ use std::thread::ScopedJoinHandle;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use parlatory_benchmarks::{Episode, EpisodeSet, PENALTY, Suite, Work};
+use parlatory_benchmarks::{Episode, EpisodeSet, FAILURE_PENALTY, Suite, SuiteData};
 use parlatory_evaluator_base::stats::mean;
 use parlatory_evaluator_base::{Bundle, limits};
-use parlatory_gp::{Blocks, Grid, Normal};
+use parlatory_gp::{GramBlocks, Grid, Normal};
 use parlatory_tables::Dataset;
 
 use crate::record::{EpisodeScore, Episodes, FailedEpisode, Measures, Metadata, loss};
-use crate::{Abort, EvaluationRecord, Failure, GramBlocks, Tier};
+use crate::{Abort, EvaluationRecord, Failure, GramBlocksFn, Tier};
 
 /// A fit to fewer rows takes about as long as starting a thread for it.
 const ROWS_FOR_A_THREAD: usize = 64;
@@ -39,15 +39,15 @@ pub fn score(
     bundle: &Bundle,
     tier: Tier,
     suite: &Suite,
-    gram: &mut GramBlocks<'_>,
+    gram: &mut GramBlocksFn<'_>,
     threads: usize,
 ) -> Result<EvaluationRecord, Failure> {
     let started = Instant::now();
-    let summary = match &suite.work {
-        Work::InSample(dataset) => in_sample(dataset, gram)?,
-        Work::Episodes(set) => {
+    let summary = match &suite.data {
+        SuiteData::InSample(dataset) => in_sample(dataset, gram)?,
+        SuiteData::Episodes(set) => {
             // Each holds a matrix.
-            let room = limits::KERNEL_NUMBERS / suite.most_rows().pow(2);
+            let room = limits::KERNEL_NUMBERS / suite.max_rows().pow(2);
             on_episodes(set, gram, threads.min(room))?
         }
     };
@@ -58,17 +58,17 @@ pub fn score(
         runtime_seconds: started.elapsed().as_secs_f64(),
         jitter: summary.noise,
         condition_number: summary.condition_number,
-        metadata: Metadata::new(bundle, tier, &suite.stamp, summary.measures),
+        metadata: Metadata::new(bundle, tier, &suite.protocol_id, summary.measures),
         created_at: Timestamp::now(),
     };
     if let Some(rules) = suite.rules() {
-        loss::apply(&rules.terms, &mut record);
+        loss::apply(&rules.scoring, &mut record);
     }
     Ok(record)
 }
 
 /// The log marginal likelihood of the centred targets.
-fn in_sample(dataset: &Dataset, gram: &mut GramBlocks<'_>) -> Result<Summary, Failure> {
+fn in_sample(dataset: &Dataset, gram: &mut GramBlocksFn<'_>) -> Result<Summary, Failure> {
     let centre = mean(dataset.y().iter().copied());
     let y: Vec<_> = dataset.y().iter().map(|y| y - centre).collect();
     let fit = parlatory_gp::fit(gram(dataset.x(), y.len())?, &y, &Grid::IN_SAMPLE)?;
@@ -87,7 +87,7 @@ fn in_sample(dataset: &Dataset, gram: &mut GramBlocks<'_>) -> Result<Summary, Fa
 
 fn on_episodes(
     set: &EpisodeSet,
-    gram: &mut GramBlocks<'_>,
+    gram: &mut GramBlocksFn<'_>,
     threads: usize,
 ) -> Result<Summary, Abort> {
     let names = set.episodes.iter().map(|episode| episode.name.as_str());
@@ -103,12 +103,12 @@ fn on_episodes(
     let mean_of = |measure: fn(&EpisodeScore) -> f64, penalty: fn(f64) -> f64| {
         mean((tasks.iter().map(measure)).chain(failed_scales.iter().copied().map(penalty)))
     };
-    let mean_crps = mean_of(|task| task.crps, |_| PENALTY);
-    let each = (tasks.iter().map(|task| task.crps)).chain(failures.iter().map(|_| PENALTY));
+    let mean_crps = mean_of(|task| task.crps, |_| FAILURE_PENALTY);
+    let each = (tasks.iter().map(|task| task.crps)).chain(failures.iter().map(|_| FAILURE_PENALTY));
     let worst = each.fold(0.0, f64::max);
     Ok(Summary {
         score: -(mean_crps + set.worst_weight.map_or(0.0, |weight| weight * worst)),
-        negative_log_likelihood: mean_of(|task| task.train_nll, |_| PENALTY),
+        negative_log_likelihood: mean_of(|task| task.train_nll, |_| FAILURE_PENALTY),
         noise: match tasks[..] {
             [] => 1.0,
             _ => mean(tasks.iter().map(|task| task.noise)),
@@ -122,8 +122,8 @@ fn on_episodes(
             successful_tasks: tasks.len(),
             failed_tasks: failures.len(),
             mean_crps,
-            mean_nlpd: mean_of(|task| task.nlpd, |scale| PENALTY + scale.ln()),
-            mean_rmse: mean_of(|task| task.rmse, |scale| PENALTY * scale),
+            mean_nlpd: mean_of(|task| task.nlpd, |scale| FAILURE_PENALTY + scale.ln()),
+            mean_rmse: mean_of(|task| task.rmse, |scale| FAILURE_PENALTY * scale),
             worst_domain_crps: set.worst_weight.map(|_| worst),
             worst_domain_weight: set.worst_weight,
             geomean_cgm_nmse: (set.has_folds()).then(|| fold::geomean_nmse(&tasks, &failures)),
@@ -144,7 +144,7 @@ pub(crate) fn sort_results<'a, T>(
             Ok(success) => successes.push(success),
             Err(failure) => failures.push(FailedEpisode {
                 task: name.to_owned(),
-                error: failure.verdict()?,
+                error: failure.into_message()?,
             }),
         }
     }
@@ -156,7 +156,7 @@ pub(crate) fn sort_results<'a, T>(
 fn on_each(
     episodes: &[Episode],
     grid: &Grid<'_>,
-    gram: &mut GramBlocks<'_>,
+    gram: &mut GramBlocksFn<'_>,
     threads: usize,
 ) -> Result<Vec<Result<EpisodeScore, Failure>>, Abort> {
     thread::scope(|scope| {
@@ -202,7 +202,7 @@ fn on_each(
 pub fn on_episode(
     episode: &Episode,
     grid: &Grid<'_>,
-    gram: Blocks,
+    gram: GramBlocks,
     asking: Duration,
 ) -> Result<EpisodeScore, Failure> {
     let started = Instant::now();
@@ -238,7 +238,7 @@ pub fn on_episode(
 
 #[cfg(test)]
 mod tests {
-    use parlatory_benchmarks::{Baseline, Options, Protocol, Split};
+    use parlatory_benchmarks::{Baseline, BenchmarkOptions, Protocol, Split};
     use parlatory_evaluator_base::Points;
 
     use super::*;
@@ -246,8 +246,8 @@ mod tests {
 
     /// The train episodes of a benchmark, and one of its baselines.
     fn sample_of(benchmark: &str) -> (Vec<Episode>, Baseline) {
-        let protocol = Protocol::built_in(benchmark, &Options::default()).unwrap();
-        let Work::Episodes(set) = protocol.suite(Split::Train, None).unwrap().work else {
+        let protocol = Protocol::built_in(benchmark, &BenchmarkOptions::default()).unwrap();
+        let SuiteData::Episodes(set) = protocol.suite(Split::Train, None).unwrap().data else {
             panic!("{benchmark} has episodes");
         };
         (set.episodes, protocol.baselines().remove(1))

@@ -2,21 +2,21 @@
 
 use std::time::Instant;
 
-use parlatory_benchmarks::rollout::{Length, Plan, Start};
+use parlatory_benchmarks::rollout::{RolloutLength, RolloutSpec, RolloutStart};
 use parlatory_evaluator_base::Points;
 use parlatory_evaluator_base::rng::Generator;
 use parlatory_evaluator_base::stats::{mean, standardise};
 use parlatory_gp::Grid;
 
 use crate::record::{Rollout, Rollouts};
-use crate::{Abort, Failure, GramBlocks, score};
+use crate::{Abort, Failure, GramBlocksFn, score};
 
-pub(crate) fn run(plan: &Plan, gram: &mut GramBlocks<'_>) -> Result<Rollouts, Abort> {
-    let results = (plan.starts.iter()).map(|s| (s.name.as_str(), optimise(s, plan.length, gram)));
+pub(crate) fn run(spec: &RolloutSpec, gram: &mut GramBlocksFn<'_>) -> Result<Rollouts, Abort> {
+    let results = (spec.starts.iter()).map(|s| (s.name.as_str(), optimise(s, spec.length, gram)));
     let (tasks, failures) = score::sort_results(results)?;
-    let penalties = || failures.iter().map(|_| (plan.length.steps + 1) as f64);
+    let penalties = || failures.iter().map(|_| (spec.length.steps + 1) as f64);
     Ok(Rollouts {
-        length: plan.length,
+        length: spec.length,
         regret_auc: mean(tasks.iter().map(|t| t.regret_auc).chain(penalties())),
         final_regret: mean(tasks.iter().map(|t| t.final_regret).chain(penalties())),
         successful_tasks: tasks.len(),
@@ -26,7 +26,11 @@ pub(crate) fn run(plan: &Plan, gram: &mut GramBlocks<'_>) -> Result<Rollouts, Ab
     })
 }
 
-fn optimise(start: &Start, length: Length, gram: &mut GramBlocks<'_>) -> Result<Rollout, Failure> {
+fn optimise(
+    start: &RolloutStart,
+    length: RolloutLength,
+    gram: &mut GramBlocksFn<'_>,
+) -> Result<Rollout, Failure> {
     let started = Instant::now();
     let (objective, dimension) = (&start.objective, start.objective.dimension());
     let mut generator = Generator::new(start.seed);

@@ -1,7 +1,7 @@
 //! CSV as people and spreadsheets write it. What could be read in two ways is refused.
 
 use csv::{ReaderBuilder, StringRecord, Trim};
-use parlatory_evaluator_base::{Points, Problem, quote};
+use parlatory_evaluator_base::{InputError, Points, quote};
 
 use crate::number::{DecimalMark, looks_numeric};
 use crate::time;
@@ -34,10 +34,10 @@ impl Row {
 }
 
 /// Where the reading of a table stops.
-pub struct Room {
+pub struct TableLimits {
     pub lines: usize,
     pub cells: usize,
-    pub too_long: fn() -> Problem,
+    pub too_long: fn() -> InputError,
 }
 
 pub struct Table {
@@ -77,7 +77,7 @@ fn delimiter(text: &str) -> u8 {
     [b';', b'\t'].into_iter().find(is_common).unwrap_or(b',')
 }
 
-fn split(text: &str, room: &Room) -> Result<Vec<Row>, Problem> {
+fn split(text: &str, bounds: &TableLimits) -> Result<Vec<Row>, InputError> {
     // The csv crate's line numbers count only `\n`, and leave out the blank lines before a record.
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let mut reader = ReaderBuilder::new()
@@ -90,7 +90,7 @@ fn split(text: &str, room: &Room) -> Result<Vec<Row>, Problem> {
     let mut rows = Vec::new();
     let mut values = 0;
     for record in reader.records() {
-        let cells = record.map_err(|error| Problem::new(error.to_string()))?;
+        let cells = record.map_err(|error| InputError::new(error.to_string()))?;
         let start = cells
             .position()
             .expect("a reader gives each record its position");
@@ -106,12 +106,12 @@ fn split(text: &str, room: &Room) -> Result<Vec<Row>, Problem> {
         }
         values += row.cells.len();
         rows.push(row);
-        if rows.len() > room.lines {
-            return Err((room.too_long)());
+        if rows.len() > bounds.lines {
+            return Err((bounds.too_long)());
         }
-        if values > room.cells {
-            let limit = room.cells;
-            return Err(Problem::new(format!(
+        if values > bounds.cells {
+            let limit = bounds.cells;
+            return Err(InputError::new(format!(
                 "it has more than {limit} cells; use fewer"
             )));
         }
@@ -121,8 +121,8 @@ fn split(text: &str, room: &Room) -> Result<Vec<Row>, Problem> {
 
 impl Table {
     /// A first line with one of the `names` in it is the header, whatever else it holds.
-    pub fn parse(text: &str, names: &[&str], room: &Room) -> Result<Self, Problem> {
-        let mut rows = split(text, room)?;
+    pub fn parse(text: &str, names: &[&str], bounds: &TableLimits) -> Result<Self, InputError> {
+        let mut rows = split(text, bounds)?;
         let mut titles = rows.iter().take_while(|row| row.is_title()).count();
         if rows.iter().all(|row| row.filled().count() == 1) {
             // In a table of one column, the last of them is the header.
@@ -132,7 +132,7 @@ impl Table {
         let has_header = rows.first().is_some_and(|first| first.is_header(names));
         let header = has_header.then(|| rows.remove(0));
         let Some(first) = rows.first() else {
-            return Err(Problem::new(
+            return Err(InputError::new(
                 "it has no rows of numbers; write one row a line, \
                  with commas between the inputs and the target",
             ));
@@ -170,9 +170,9 @@ impl Table {
         inputs: Option<&[String]>,
         target: Option<&str>,
         apart: &[usize],
-    ) -> Result<(Vec<usize>, usize), Problem> {
+    ) -> Result<(Vec<usize>, usize), InputError> {
         let on_first_line =
-            |message| Problem::new(message).at(format_args!("line {}", self.first().line));
+            |message| InputError::new(message).at(format_args!("line {}", self.first().line));
         let inputs = inputs.map(|names| self.all_named(names)).transpose()?;
         let mut rest = self.columns.clone();
         rest.retain(|column| !apart.contains(column));
@@ -190,7 +190,7 @@ impl Table {
         rest.retain(|&column| column != target);
         let inputs = inputs.unwrap_or(rest);
         if inputs.contains(&target) || apart.contains(&target) {
-            return Err(Problem::new(format!(
+            return Err(InputError::new(format!(
                 "the target {} is an input, the group or the time too; name another target",
                 quote(self.name(target))
             )));
@@ -200,24 +200,24 @@ impl Table {
     }
 
     /// Refuses a column that the header leaves blank.
-    pub fn check_named(&self, columns: &[usize]) -> Result<(), Problem> {
+    pub fn check_named(&self, columns: &[usize]) -> Result<(), InputError> {
         match columns.iter().find(|&&column| self.name(column).is_empty()) {
             Some(&column) if self.has_header() => {
                 let message =
                     "the column has no name; name it, or delete it if it numbers the rows";
-                Err(Problem::new(message).at(self.place(self.first(), column)))
+                Err(InputError::new(message).at(self.place(self.first(), column)))
             }
             _ => Ok(()),
         }
     }
 
-    pub fn all_named(&self, names: &[String]) -> Result<Vec<usize>, Problem> {
+    pub fn all_named(&self, names: &[String]) -> Result<Vec<usize>, InputError> {
         names.iter().map(|name| self.named(name)).collect()
     }
 
-    pub fn named(&self, name: &str) -> Result<usize, Problem> {
+    pub fn named(&self, name: &str) -> Result<usize, InputError> {
         let Some(header) = &self.header else {
-            return Err(Problem::new(format!(
+            return Err(InputError::new(format!(
                 "no header names a column {}; add a header line",
                 quote(name)
             )));
@@ -242,11 +242,11 @@ impl Table {
                 )
             }
         };
-        Err(Problem::new(message).at(format_args!("line {}", header.line)))
+        Err(InputError::new(message).at(format_args!("line {}", header.line)))
     }
 
     /// The cells of a column that names things.
-    pub fn labels(&self, column: usize) -> Result<Vec<String>, Problem> {
+    pub fn labels(&self, column: usize) -> Result<Vec<String>, InputError> {
         let labels = self.rows.iter().map(|row| match label(row.cell(column)) {
             label if label.is_empty() => Err(self.refuse(row, column)),
             label => Ok(label),
@@ -263,7 +263,7 @@ impl Table {
     }
 
     /// Every row's values in `columns`. The column `time` may hold dates instead of numbers.
-    pub fn numbers(&self, columns: &[usize], time: Option<usize>) -> Result<Points, Problem> {
+    pub fn numbers(&self, columns: &[usize], time: Option<usize>) -> Result<Points, InputError> {
         let dates = time.map(|column| self.dates(column)).transpose()?.flatten();
         let mark = self.mark();
         let mut values = Vec::with_capacity(self.rows.len() * columns.len());
@@ -288,18 +288,18 @@ impl Table {
     }
 
     /// `None` if the column does not hold dates.
-    pub fn dates(&self, column: usize) -> Result<Option<time::Format>, Problem> {
+    pub fn dates(&self, column: usize) -> Result<Option<time::Format>, InputError> {
         time::Format::of(self.rows.iter().map(|row| row.cell(column)))
             .map_err(|problem| problem.at(self.place(&self.rows[0], column)))
     }
 
     /// Refuses the first of `numbers`, which are those of `columns`, that is too large to scale.
-    pub fn check_sizes(&self, numbers: &[f64], columns: &[usize]) -> Result<(), Problem> {
+    pub fn check_sizes(&self, numbers: &[f64], columns: &[usize]) -> Result<(), InputError> {
         let Some(at) = numbers.iter().position(|value| value.abs() > LARGEST) else {
             return Ok(());
         };
         let place = self.place(&self.rows[at / columns.len()], columns[at % columns.len()]);
-        Err(Problem::new("the number is too large; scale the column down").at(place))
+        Err(InputError::new("the number is too large; scale the column down").at(place))
     }
 
     /// The text of a name or a date says nothing about how numbers are written.
@@ -324,10 +324,10 @@ impl Table {
         self.rows.iter().map(cells)
     }
 
-    fn check_width(&self, row: &Row) -> Result<(), Problem> {
+    fn check_width(&self, row: &Row) -> Result<(), InputError> {
         let end = self.columns.last().map_or(0, |last| last + 1);
         match (end..row.cells.len()).find(|&column| !row.cell(column).is_empty()) {
-            Some(column) => Err(Problem::new(format!(
+            Some(column) => Err(InputError::new(format!(
                 "{} lies beyond the last column of line {}; give every line the same columns, \
                  and write numbers without commas",
                 quote(row.cell(column)),
@@ -339,7 +339,7 @@ impl Table {
     }
 
     /// Refuses a column that has text and no number. `otherwise` is what else can be done about it.
-    pub fn check_numeric(&self, column: usize, otherwise: &str) -> Result<(), Problem> {
+    pub fn check_numeric(&self, column: usize, otherwise: &str) -> Result<(), InputError> {
         let is_text = |cell| DecimalMark::Comma.read(cell).is_none() && !has_unclear_comma(cell);
         match self.rows.iter().find(|row| !row.cell(column).is_empty()) {
             Some(first) if self.rows.iter().all(|row| is_text(row.cell(column))) => {
@@ -348,24 +348,24 @@ impl Table {
                      columns of 0 and 1), {otherwise}",
                     quote(first.cell(column))
                 );
-                Err(Problem::new(message).at(self.place(first, column)))
+                Err(InputError::new(message).at(self.place(first, column)))
             }
             _ => Ok(()),
         }
     }
 
     /// Refuses times that are numbers where the benchmark has dates, or the other way round.
-    pub fn check_times(&self, column: usize, are_dates: bool) -> Result<(), Problem> {
+    pub fn check_times(&self, column: usize, are_dates: bool) -> Result<(), InputError> {
         let message = match (are_dates, self.dates(column)?) {
             (true, None) => "the benchmark has dates here; write them like 2024-01-31",
             (false, Some(_)) => "the benchmark has numbers here, not dates; use its units",
             _ => return Ok(()),
         };
-        Err(Problem::new(message).at(self.place(&self.rows[0], column)))
+        Err(InputError::new(message).at(self.place(&self.rows[0], column)))
     }
 
     /// Why a cell is no number.
-    fn refuse(&self, row: &Row, column: usize) -> Problem {
+    fn refuse(&self, row: &Row, column: usize) -> InputError {
         let cell = row.cell(column);
         let text = quote(cell);
         let message = if self.rows.iter().all(|row| row.cell(column).is_empty()) {
@@ -392,7 +392,7 @@ impl Table {
                  or delete the line or the column"
             )
         };
-        Problem::new(message).at(self.place(row, column))
+        InputError::new(message).at(self.place(row, column))
     }
 
     fn place(&self, row: &Row, column: usize) -> String {

@@ -4,7 +4,7 @@ use jiff::civil::DateTime;
 use jiff::fmt::strtime;
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
-use parlatory_evaluator_base::{Problem, quote};
+use parlatory_evaluator_base::{InputError, quote};
 
 /// How a spreadsheet may have written a date. A time of day can follow it.
 const PATTERNS: [&str; 6] = [
@@ -22,7 +22,9 @@ pub enum Format {
 
 impl Format {
     /// The one that reads the most `cells`, or `None` if the first is no date.
-    pub fn of<'a>(cells: impl Iterator<Item = &'a str> + Clone) -> Result<Option<Self>, Problem> {
+    pub fn of<'a>(
+        cells: impl Iterator<Item = &'a str> + Clone,
+    ) -> Result<Option<Self>, InputError> {
         let first = cells.clone().next().unwrap_or_default();
         let all = [Self::Iso].into_iter().chain(PATTERNS.map(Self::Pattern));
         let unread = |format: Self| {
@@ -36,7 +38,7 @@ impl Format {
             .map(|format| (unread(format), format))
             .collect::<Vec<_>>()[..]
         {
-            [(0, _), (0, _)] => Err(Problem::new(format!(
+            [(0, _), (0, _)] => Err(InputError::new(format!(
                 "in dates like {}, the day or the month may come first; write them like 2024-01-31",
                 quote(first)
             ))),
@@ -69,8 +71,8 @@ impl Format {
     }
 }
 
-pub fn refuse(cell: &str) -> Problem {
-    Problem::new(format!(
+pub fn refuse(cell: &str) -> InputError {
+    InputError::new(format!(
         "{} is not a time like the others; write all as numbers like 1234.5, \
          or all as dates like 2024-01-31 or 2024-01-31 09:30",
         quote(cell)

@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 
-use parlatory_benchmarks::{Baseline, EpisodeSet, Options, Protocol, Split, Suite, Work, rollout};
+use parlatory_benchmarks::{
+    Baseline, BenchmarkOptions, EpisodeSet, Protocol, Split, Suite, SuiteData, rollout,
+};
 use parlatory_evaluator::{EvaluationRecord, baseline, score};
 use parlatory_evaluator_base::{Bundle, json};
-use parlatory_gp::{Blocks, Grid, kernel};
+use parlatory_gp::{GramBlocks, Grid, kernel};
 use parlatory_tables::Dataset;
 use serde_json::{Value, json};
 
@@ -14,15 +16,15 @@ use crate::support::{Python, assert_close, bundle, cases, points, protocol};
 const SPLITS: [Split; 3] = [Split::Train, Split::Validation, Split::Test];
 
 fn episodes(benchmark: &str, split: Split, each: usize) -> EpisodeSet {
-    match protocol(benchmark, each).suite(split, None).unwrap().work {
-        Work::Episodes(set) => set,
-        Work::InSample(_) => panic!("{benchmark} has episodes"),
+    match protocol(benchmark, each).suite(split, None).unwrap().data {
+        SuiteData::Episodes(set) => set,
+        SuiteData::InSample(_) => panic!("{benchmark} has episodes"),
     }
 }
 
 fn score_bundle(python: &Python, bundle: &Bundle, suite: &Suite) -> EvaluationRecord {
     let record = python.with_gram(bundle, |gram| {
-        let blocks = &mut |x: &_, fitted| Ok(Blocks::of(gram(x)?, fitted));
+        let blocks = &mut |x: &_, fitted| Ok(GramBlocks::of(gram(x)?, fitted));
         score::score(bundle, 2, suite, blocks, 2)
     });
     record.unwrap()
@@ -114,7 +116,7 @@ fn bbo_worked_example() {
     let gram = kernel::tree_gram(&base, &points(&case["transformed"])).unwrap();
     crate::basics::assert_gram(&gram, &case, "gram");
 
-    let gram = Blocks::of(gram, episode.fit_y.len());
+    let gram = GramBlocks::of(gram, episode.fit_y.len());
     let fit = |grid: &Grid<'_>| parlatory_gp::fit(gram.clone(), &episode.fit_y, grid).unwrap();
     for point in cases(&case["grid"], 16) {
         let [amplitudes, noises] = ["amplitude", "noise"].map(|k| [point[k].as_f64().unwrap()]);
@@ -163,7 +165,7 @@ fn bbo_rollouts() {
     let (baselines, steps, pool_size) = (baselines(&protocol), 8, 128);
     for case in cases(&vectors, 54) {
         let split = case["split"].as_str().unwrap().parse().unwrap();
-        let suite = protocol.suite(split, Some(rollout::Length { steps, pool_size }));
+        let suite = protocol.suite(split, Some(rollout::RolloutLength { steps, pool_size }));
         let (suite, name) = (suite.unwrap(), case["name"].as_str().unwrap());
         let record = match baselines.iter().find(|b| b.bundle.name == name) {
             Some(baseline) => baseline::score(baseline, &suite).unwrap(),
@@ -197,7 +199,7 @@ fn plain_datasets() {
     for case in cases(&vectors, 3) {
         let dataset = Dataset::parse(&case.to_string(), None).unwrap();
         if case["dataset"] == "sine12" {
-            let sine = Protocol::built_in("sine", &Options::default()).unwrap();
+            let sine = Protocol::built_in("sine", &BenchmarkOptions::default()).unwrap();
             assert_eq!(sine.dataset().unwrap().x(), dataset.x());
             assert_close(sine.dataset().unwrap().y(), &case["y"], 1e-12, "sine");
         }

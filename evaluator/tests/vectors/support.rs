@@ -8,9 +8,9 @@ use std::process::Command;
 use std::sync::Once;
 use std::{env, fs, io};
 
-use parlatory_benchmarks::{Options, Protocol};
-use parlatory_evaluator::{Candidate, Client, Gram};
-use parlatory_evaluator_base::{Bundle, Points, Wrapping};
+use parlatory_benchmarks::{BenchmarkOptions, Protocol};
+use parlatory_evaluator::{Candidate, Client, GramFn};
+use parlatory_evaluator_base::{Bundle, Points, PythonOptions};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -52,16 +52,16 @@ pub fn points(rows: &Value) -> Points {
 /// The bundle that a case names or holds.
 pub fn bundle(case: &Value) -> Bundle {
     match (case["file"].as_str(), case["bundle_text"].as_str()) {
-        (Some(file), _) => Bundle::load(&vector_file(file), &Wrapping::default()).unwrap(),
+        (Some(file), _) => Bundle::load(&vector_file(file), &PythonOptions::default()).unwrap(),
         (_, Some(text)) => Bundle::parse(text).unwrap(),
         _ => Bundle::parse(&case["bundle"].to_string()).unwrap(),
     }
 }
 
 pub fn protocol(name: &str, episodes_per_family: usize) -> Protocol {
-    let options = Options {
+    let options = BenchmarkOptions {
         episodes_per_family: Some(episodes_per_family),
-        ..Options::default()
+        ..BenchmarkOptions::default()
     };
     Protocol::built_in(name, &options).unwrap()
 }
@@ -125,7 +125,7 @@ impl Python {
 
         let (ours, theirs) = UnixStream::pair().unwrap();
         let mut broker = Command::new(&self.0)
-            .arg(in_repository("evaluator/tests/vectors/stand_in_broker.py"))
+            .arg(in_repository("evaluator/tests/vectors/fake_broker.py"))
             .arg(program.path())
             .env("PYTHONPATH", in_repository("candidate-runtime/candidate"))
             .stdin(OwnedFd::from(theirs.try_clone().unwrap()))
@@ -137,7 +137,7 @@ impl Python {
         result
     }
 
-    pub fn with_gram<T>(&self, bundle: &Bundle, action: impl FnOnce(&mut Gram<'_>) -> T) -> T {
+    pub fn with_gram<T>(&self, bundle: &Bundle, action: impl FnOnce(&mut GramFn<'_>) -> T) -> T {
         self.serve(bundle, |client| {
             let mut candidate = Candidate::new(client, bundle);
             action(&mut |x| candidate.gram(x))

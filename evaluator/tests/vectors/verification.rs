@@ -1,7 +1,7 @@
 //! Evidence and novelty.
 
-use parlatory_benchmarks::Trials;
-use parlatory_evaluator::job::Job;
+use parlatory_benchmarks::VerificationSpec;
+use parlatory_evaluator::job::EvaluationJob;
 use parlatory_evaluator::novelty::{self, Fingerprint};
 use parlatory_evaluator::record::Novelty;
 use parlatory_evaluator::{baseline, verify};
@@ -10,22 +10,22 @@ use serde_json::{Value, json};
 
 use crate::support::{Python, assert_close, bundle, cases, protocol};
 
-fn trials(policy: &str) -> Trials {
+fn trials(policy: &str) -> VerificationSpec {
     match policy {
         "meta" => protocol("bbo", 1).verification().clone(),
-        _ => Trials::standard(2),
+        _ => VerificationSpec::standard(2),
     }
 }
 
 fn evidence(python: &Python, case: &Value) -> Value {
-    let job = Job {
+    let job = EvaluationJob {
         bundle: bundle(case),
         trials: trials(case["policy"].as_str().unwrap_or_default()),
         probes: Vec::new(),
         suite: None,
         secret: Secret::new(""),
     };
-    let findings = python.serve(&job.bundle, |client| job.perform(client));
+    let findings = python.serve(&job.bundle, |client| job.execute(client));
     json!(findings.unwrap().evidence)
 }
 

@@ -3,61 +3,63 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parlatory_benchmarks::{Baseline, Protocol, Split, Suite};
-use parlatory_evaluator::baseline::{self, Scored};
-use parlatory_evaluator::errand::Errand;
+use parlatory_evaluator::auxiliary::AuxiliaryJob;
+use parlatory_evaluator::baseline::{self, ScoredBaselines};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::{Examiner, Result, Shelf};
+use crate::{KernelRunner, KernelStore, Result};
 
 /// Told how many kernels have been scored, out of how many.
 pub type Progress<'a> = dyn Fn(usize, usize) + Sync + 'a;
 
 /// Each thread holds a matrix. There are more than two only while all fit in this many numbers, so
 /// that the supervisor's memory does not grow with the host's cores.
-const NUMBERS_AT_ONCE: usize = 3 << 18;
+const MAX_CONCURRENT_NUMBERS: usize = 3 << 18;
 
 /// About how many kinds are tuned. It only sizes the bar.
 const TUNED_KINDS: usize = 8;
 
 /// The winners, with their train records.
 #[derive(Default, Serialize, Deserialize)]
-struct Chosen {
+struct CachedBaselines {
     /// From Kernaut's lists.
-    listed: Scored,
-    tuned: Scored,
+    listed: ScoredBaselines,
+    tuned: ScoredBaselines,
     /// The largest budget that a candidate has had.
     tuning_trials: usize,
 }
 
-pub struct Baselines<'a> {
-    pub examiner: &'a Examiner,
+pub struct BaselineScorer<'a> {
+    pub kernel_runner: &'a KernelRunner,
     pub protocol: &'a Protocol,
     pub progress: &'a Progress<'a>,
 }
 
-impl Baselines<'_> {
+impl BaselineScorer<'_> {
     /// The winners, tuned for at least `trials`. If there are none yet, they are chosen only if
     /// `choose` is set. `at_hand` is used if it is the train suite.
     pub fn winners(
         &self,
-        shelf: &Shelf,
-        at_hand: &Suite,
+        kernel_store: &KernelStore,
+        current: &Suite,
         choose: bool,
         trials: usize,
-    ) -> Result<Scored> {
-        let cache = shelf.baselines(self.protocol.stamp());
-        let mut chosen = match cache.read::<Chosen>() {
+    ) -> Result<ScoredBaselines> {
+        let cache = kernel_store.baselines(self.protocol.id());
+        let mut chosen = match cache.read::<CachedBaselines>() {
             Some(chosen) => chosen,
-            None if choose => Chosen::default(),
-            None => return Ok(Scored::new()),
+            None if choose => CachedBaselines::default(),
+            None => return Ok(ScoredBaselines::new()),
         };
         let is_unlisted = chosen.listed.is_empty() && self.protocol.custom().is_none();
         if is_unlisted || chosen.tuning_trials < trials {
-            let train = if at_hand.split() == Split::Train && !at_hand.has_rollouts() {
-                at_hand
+            let train = if current.split() == Split::Train && !current.has_rollouts() {
+                current
             } else {
-                &self.examiner.suite(self.protocol, Split::Train, None)?
+                &self
+                    .kernel_runner
+                    .suite(self.protocol, Split::Train, None)?
             };
             if is_unlisted {
                 let scored = self.score(self.protocol.baselines(), train)?;
@@ -76,35 +78,39 @@ impl Baselines<'_> {
         Ok([chosen.listed, chosen.tuned].concat())
     }
 
-    fn tune(&self, train: &Suite, trials: usize) -> Result<Scored> {
+    fn tune(&self, train: &Suite, trials: usize) -> Result<ScoredBaselines> {
         if train.evaluator().is_some() {
-            let errand = Errand::TuneBaselines(train.clone(), trials);
-            return self.examiner.baselines(self.protocol, &errand);
+            let auxiliary = AuxiliaryJob::TuneBaselines(train.clone(), trials);
+            return self.kernel_runner.baselines(self.protocol, &auxiliary);
         }
         let mut before = 0;
-        baseline::tune(train, trials, &mut |entrants| {
-            let count = entrants.len();
+        baseline::tune(train, trials, &mut |variants| {
+            let count = variants.len();
             let progress = |done, _| (self.progress)(before + done, TUNED_KINDS * trials + 1);
-            let scored = score_here(entrants, train, &progress);
+            let scored = score_in_process(variants, train, &progress);
             before += count;
             Ok(scored)
         })
     }
 
     /// One that cannot be scored at all is left out.
-    pub fn score(&self, baselines: Vec<Baseline>, suite: &Suite) -> Result<Scored> {
+    pub fn score(&self, baselines: Vec<Baseline>, suite: &Suite) -> Result<ScoredBaselines> {
         if suite.evaluator().is_none() {
-            return Ok(score_here(baselines, suite, self.progress));
+            return Ok(score_in_process(baselines, suite, self.progress));
         }
-        let errand = Errand::ScoreBaselines(suite.clone(), baselines);
-        self.examiner.baselines(self.protocol, &errand)
+        let auxiliary = AuxiliaryJob::ScoreBaselines(suite.clone(), baselines);
+        self.kernel_runner.baselines(self.protocol, &auxiliary)
     }
 }
 
 /// Side by side, and in no jail: neither the kernels nor the fit are anyone's but ours.
-fn score_here(baselines: Vec<Baseline>, suite: &Suite, progress: &Progress<'_>) -> Scored {
+fn score_in_process(
+    baselines: Vec<Baseline>,
+    suite: &Suite,
+    progress: &Progress<'_>,
+) -> ScoredBaselines {
     let (done, total) = (AtomicUsize::new(0), baselines.len());
-    let at_once = (NUMBERS_AT_ONCE / suite.most_rows().pow(2)).max(2);
+    let at_once = (MAX_CONCURRENT_NUMBERS / suite.max_rows().pow(2)).max(2);
     progress(0, total);
     let score = |baseline: Baseline| {
         let record = baseline::score(&baseline, suite);

@@ -3,12 +3,12 @@
 
 use parlatory_engine::audit::Stored;
 use parlatory_evaluator::EvaluationRecord;
-use parlatory_evaluator::job::Report;
-use parlatory_evaluator::sketch::{EpisodeSketch, SKETCH_FILE, Sketch};
+use parlatory_evaluator::job::JobReport;
+use parlatory_evaluator::plot::{EpisodePlot, PLOT_FILE, PlotData};
 use serde_json::{Value, json};
 
 use crate::Result;
-use crate::examiner::{self, BASELINE_FILE, bytes_of};
+use crate::kernel_runner::{self, BASELINE_FILE, bytes_of};
 
 /// How many standard deviations hold 95% of a normal distribution.
 const BAND: f64 = 1.959_964;
@@ -20,28 +20,29 @@ const BASELINE_BYTES: usize = 16 << 20;
 /// The figures of `run`, in the form that the report's `kernel.js` reads, if it examined a bundle.
 pub fn figures(run: &Stored) -> Result<Option<Value>> {
     let results = run.results()?;
-    let (true, Ok(Report::Finished { findings, .. })) =
-        (examiner::is_kernel_run(run), examiner::report(&results))
-    else {
+    let (true, Ok(JobReport::Finished { findings, .. })) = (
+        kernel_runner::is_kernel_run(run),
+        kernel_runner::report(&results),
+    ) else {
         return Ok(None);
     };
-    let sketch: Option<Sketch> = serde_json::from_slice(bytes_of(&results, SKETCH_FILE)).ok();
+    let plot: Option<PlotData> = serde_json::from_slice(bytes_of(&results, PLOT_FILE)).ok();
     let mut baseline = None;
     if let Some(file) = (run.evaluator_code()?.iter()).find(|file| file.path == BASELINE_FILE) {
         baseline =
             serde_json::from_slice(&run.read(file, BASELINE_BYTES)?.unwrap_or_default()).ok();
     }
-    let episodes = sketch.iter().flat_map(|sketch| &sketch.episodes);
+    let episodes = plot.iter().flat_map(|plot| &plot.episodes);
     Ok(Some(json!({
         "checks": findings.evidence.checks,
         "predictions": episodes.take(EPISODES).map(bands).collect::<Vec<_>>(),
-        "matrix": sketch.as_ref().map(matrix),
+        "matrix": plot.as_ref().map(matrix),
         "comparison": findings.evaluation.map(|ours| comparison(&ours, baseline.as_ref())),
     })))
 }
 
 /// With several inputs there is no one axis, so the query rows are ordered by their predictions.
-fn bands(episode: &EpisodeSketch) -> Value {
+fn bands(episode: &EpisodePlot) -> Value {
     let on_a_line = episode.dimension == 1;
     let mut rows = episode.predicted.clone();
     let key = |[x, _, mean, _]: [f32; 4]| if on_a_line { x } else { mean };
@@ -64,15 +65,15 @@ fn bands(episode: &EpisodeSketch) -> Value {
     })
 }
 
-fn matrix(sketch: &Sketch) -> Value {
-    let (lower, size) = (&sketch.matrix, sketch.matrix.len().min(MATRIX_ROWS));
+fn matrix(plot: &PlotData) -> Value {
+    let (lower, size) = (&plot.matrix, plot.matrix.len().min(MATRIX_ROWS));
     let row = |i: usize| {
         (0..size)
             .map(|j| lower[i.max(j)].get(i.min(j)))
             .collect::<Vec<_>>()
     };
     json!({
-        "caption": format!("on {size} of the first fit's {} rows, ordered by their first input", sketch.matrix_rows),
+        "caption": format!("on {size} of the first fit's {} rows, ordered by their first input", plot.matrix_rows),
         "rows": (0..size).map(row).collect::<Vec<_>>(),
     })
 }

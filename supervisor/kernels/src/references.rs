@@ -5,11 +5,11 @@ use parlatory_evaluator::novelty::{self, Fingerprint, Reference};
 use parlatory_evaluator::record::Novelty;
 use parlatory_evaluator_base::Bundle;
 
-use crate::{Archive, Examiner, Result, Shelf, Submission};
+use crate::{Archive, KernelRunner, KernelStore, Result, Submission};
 
 /// The standard kernels, and the archive's accepted discoveries.
 pub struct References<'a> {
-    shelf: &'a Shelf,
+    kernel_store: &'a KernelStore,
     dimensions: &'a [usize],
     known: Vec<Reference>,
 }
@@ -17,24 +17,28 @@ pub struct References<'a> {
 impl<'a> References<'a> {
     /// A discovery that this store has never probed, as in an archive from Kernaut, is run once.
     pub fn gather(
-        examiner: &Examiner,
-        shelf: &'a Shelf,
+        kernel_runner: &KernelRunner,
+        kernel_store: &'a KernelStore,
         protocol: &'a Protocol,
         archive: &Archive,
     ) -> Result<Self> {
         let dimensions = protocol.novelty_dimensions();
         let mut references = Self {
-            shelf,
+            kernel_store,
             dimensions,
             known: novelty::standard_references(dimensions),
         };
         for submission in archive.discoveries()? {
             let Submission { bundle, .. } = &submission;
-            match shelf.fingerprint(dimensions, &bundle.candidate_id()).read() {
+            match kernel_store
+                .fingerprint(dimensions, &bundle.candidate_id())
+                .read()
+            {
                 Some(fingerprint) => references.known.push(reference(bundle, fingerprint)),
                 None => {
                     let trials = protocol.verification();
-                    let probed = examiner.examine(&submission, trials, dimensions, None, None)?;
+                    let probed =
+                        kernel_runner.evaluate(&submission, trials, dimensions, None, None)?;
                     references.add(bundle, probed.findings.fingerprint)?;
                 }
             }
@@ -44,7 +48,7 @@ impl<'a> References<'a> {
 
     pub fn add(&mut self, bundle: &Bundle, fingerprint: Option<Fingerprint>) -> Result<()> {
         let id = bundle.candidate_id();
-        (self.shelf.fingerprint(self.dimensions, &id)).write(&fingerprint)?;
+        (self.kernel_store.fingerprint(self.dimensions, &id)).write(&fingerprint)?;
         self.known.retain(|other| other.candidate_id != id);
         self.known.push(reference(bundle, fingerprint));
         Ok(())

@@ -7,7 +7,7 @@ use parlatory_evaluator::job::SUITE_FILE;
 use parlatory_evaluator::script::{DIRECTORY, PYTHON_VARIABLE};
 
 use crate::stage::write_task;
-use crate::{EVALUATOR_COMMAND, Result, examiner};
+use crate::{EVALUATOR_COMMAND, Result, kernel_runner};
 
 /// More than a store keeps of an evaluator's files.
 const MAX_BYTES: u64 = 64 << 20;
@@ -39,5 +39,5 @@ pub fn replay_evaluator(replay: &Replay<'_>) -> Result<Replayed> {
     if task.join(DIRECTORY).exists() {
         evaluator = evaluator.with_python(PYTHON_VARIABLE);
     }
-    replay.evaluator(&evaluator, &examiner::judge, &[])
+    replay.evaluator(&evaluator, &kernel_runner::judge, &[])
 }

@@ -3,27 +3,27 @@
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard};
 
-use parlatory_benchmarks::custom::Custom;
+use parlatory_benchmarks::custom::CustomBenchmark;
 use parlatory_benchmarks::{Protocol, Split, Suite};
 use parlatory_engine::Error;
-use parlatory_evaluator::baseline::{self, Scored};
-use parlatory_evaluator::job::Findings;
+use parlatory_evaluator::baseline::{self, ScoredBaselines};
+use parlatory_evaluator::job::BundleFindings;
 use parlatory_evaluator::{CheckName, EvaluationRecord, EvidenceRecord};
 use parlatory_evaluator_base::{Bundle, Origin};
 
-use crate::baselines::{Baselines, Progress};
-use crate::errands::place;
+use crate::auxiliary::benchmark_path;
+use crate::baselines::{BaselineScorer, Progress};
 use crate::ranking::{declared_score, selection_score};
 use crate::references::References;
-use crate::{Archive, Examined, Examiner, Rank, Result, Shelf, Submission};
+use crate::{Archive, KernelRun, KernelRunner, KernelStore, Rank, Result, Submission};
 
 pub struct Scorer<'a> {
-    pub(crate) examiner: &'a Examiner,
-    shelf: &'a Shelf,
+    pub(crate) kernel_runner: &'a KernelRunner,
+    kernel_store: &'a KernelStore,
     /// As it is on train, where the baselines are chosen.
     protocol: &'a Protocol,
     suite: Suite,
-    baselines: Scored,
+    baselines: ScoredBaselines,
     /// Bundles that are baselines for this command alone.
     named_baselines: Vec<Bundle>,
     own_baselines: Vec<OwnBaseline>,
@@ -43,8 +43,8 @@ pub(crate) struct Train<'a> {
 impl<'a> Scorer<'a> {
     /// The `archive` is opened only if `suite` is of the train split.
     pub fn new(
-        examiner: &'a Examiner,
-        shelf: &'a Shelf,
+        kernel_runner: &'a KernelRunner,
+        kernel_store: &'a KernelStore,
         protocol: &'a Protocol,
         suite: Suite,
         archive: &Path,
@@ -55,8 +55,8 @@ impl<'a> Scorer<'a> {
             references: None,
         };
         Ok(Self {
-            examiner,
-            shelf,
+            kernel_runner,
+            kernel_store,
             protocol,
             train: archive.transpose()?.map(train).map(Mutex::new),
             suite,
@@ -86,16 +86,16 @@ impl<'a> Scorer<'a> {
     /// yet, that is done only if `choose` is set. Those of a user's benchmark are tuned on its
     /// budget, and the others once a candidate is: for `tuning_trials`.
     ///
-    /// Call it before [`Self::settle`] and [`Self::tune`], whose selection scores depend on it.
+    /// Call it before [`Self::finalise`] and [`Self::tune`], whose selection scores depend on it.
     pub fn score_baselines(
         &mut self,
         choose: bool,
         tuning_trials: Option<usize>,
         progress: &Progress<'_>,
     ) -> Result<()> {
-        let (examiner, protocol) = (self.examiner, self.protocol);
-        let baselines = Baselines {
-            examiner,
+        let (kernel_runner, protocol) = (self.kernel_runner, self.protocol);
+        let baselines = BaselineScorer {
+            kernel_runner,
             protocol,
             progress,
         };
@@ -103,12 +103,16 @@ impl<'a> Scorer<'a> {
             .custom()
             .map(|_| protocol.budget().trials())
             .or(tuning_trials);
-        self.baselines = baselines.winners(self.shelf, &self.suite, choose, trials.unwrap_or(0))?;
+        self.baselines =
+            baselines.winners(self.kernel_store, &self.suite, choose, trials.unwrap_or(0))?;
         if self.suite.split() != Split::Train || self.suite.has_rollouts() {
             let winners = self.baselines.drain(..).map(|(winner, _)| winner);
             self.baselines = baselines.score(winners.collect(), &self.suite)?;
         }
-        let own = protocol.custom().into_iter().flat_map(Custom::baselines);
+        let own = protocol
+            .custom()
+            .into_iter()
+            .flat_map(CustomBenchmark::baselines);
         let own = (own.chain(&self.named_baselines)).map(|bundle| self.score_own(bundle));
         self.own_baselines = own.collect::<Result<_>>()?;
         let notes = self
@@ -148,7 +152,7 @@ impl<'a> Scorer<'a> {
         };
         let findings = match self.earlier(&submission)? {
             Some(findings) if findings.evaluation.is_some() => findings,
-            _ => self.examine_with(&submission, &[])?.findings,
+            _ => self.evaluate_with(&submission, &[])?.findings,
         };
         let Some(mut record) = findings.evaluation else {
             let check = findings.evidence.rejection().expect("it was not scored");
@@ -156,7 +160,7 @@ impl<'a> Scorer<'a> {
                 "its baseline {} failed {}; mend it or take it out: {}",
                 bundle.name, check.name, check.detail
             );
-            return Err(Error::invalid(place(self.protocol), message));
+            return Err(Error::invalid(benchmark_path(self.protocol), message));
         };
         record.metadata.origin = Origin::Baseline;
         Ok((submission.bundle, findings.evidence, record))
@@ -181,12 +185,14 @@ impl<'a> Scorer<'a> {
 
     /// What the archive holds of a bundle that was scored or rejected on this suite, unless that
     /// was under other conditions.
-    pub fn earlier(&self, submission: &Submission) -> Result<Option<Findings>> {
+    pub fn earlier(&self, submission: &Submission) -> Result<Option<BundleFindings>> {
         let id = submission.bundle.candidate_id();
         let found =
             (self.train()).map_or(Ok(None), |train| train.archive.findings(&id, &self.suite))?;
         match &found {
-            Some(findings) if !self.examiner.may_reuse(&id, findings, &self.suite)? => Ok(None),
+            Some(findings) if !self.kernel_runner.may_reuse(&id, findings, &self.suite)? => {
+                Ok(None)
+            }
             _ => Ok(found),
         }
     }
@@ -199,33 +205,33 @@ impl<'a> Scorer<'a> {
             .iter()
             .position(|(_, it)| it.candidate_id == id)
         {
-            let run_id = self.examine(submission)?.run_id;
+            let run_id = self.evaluate(submission)?.run_id;
             self.baselines[index].1.metadata.run_id = Some(run_id);
         }
         Ok(())
     }
 
     /// Verifies a bundle, and scores it if it passes. Several threads may do so at once.
-    pub fn examine(&self, submission: &Submission) -> Result<Examined> {
-        self.examine_with(submission, self.probes(submission))
+    pub fn evaluate(&self, submission: &Submission) -> Result<KernelRun> {
+        self.evaluate_with(submission, self.probes(submission))
     }
 
-    pub(crate) fn examine_with(
+    pub(crate) fn evaluate_with(
         &self,
         submission: &Submission,
         probes: &[usize],
-    ) -> Result<Examined> {
+    ) -> Result<KernelRun> {
         let (trials, suite) = (self.protocol.verification(), Some(&self.suite));
-        (self.examiner).examine(submission, trials, probes, suite, self.best_baseline())
+        (self.kernel_runner).evaluate(submission, trials, probes, suite, self.best_baseline())
     }
 
     pub(crate) fn best_baseline(&self) -> Option<&EvaluationRecord> {
         (self.baselines()).min_by(|a, b| Rank::of(a).order(&Rank::of(b)))
     }
 
-    /// Completes what [`Self::examine`] found, and on train archives it. A bundle's novelty is
+    /// Completes what [`Self::evaluate`] found, and on train archives it. A bundle's novelty is
     /// measured against those that were settled before it.
-    pub fn settle(&self, submission: &Submission, findings: &mut Findings) -> Result<()> {
+    pub fn finalise(&self, submission: &Submission, findings: &mut BundleFindings) -> Result<()> {
         let origin = self.origin(submission);
         if let Some(record) = &mut findings.evaluation {
             record.metadata.origin = origin;
@@ -276,7 +282,7 @@ impl<'a> Scorer<'a> {
         &self,
         train: &mut Train<'a>,
         submission: &Submission,
-        findings: &mut Findings,
+        findings: &mut BundleFindings,
     ) -> Result<()> {
         let Some(record) = &mut findings.evaluation else {
             return Ok(());
@@ -284,8 +290,12 @@ impl<'a> Scorer<'a> {
         let references = match &mut train.references {
             Some(references) => references,
             none => {
-                let gathered =
-                    References::gather(self.examiner, self.shelf, self.protocol, &train.archive);
+                let gathered = References::gather(
+                    self.kernel_runner,
+                    self.kernel_store,
+                    self.protocol,
+                    &train.archive,
+                );
                 none.insert(gathered?)
             }
         };

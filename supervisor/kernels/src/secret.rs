@@ -7,7 +7,7 @@ use std::path::Path;
 use parlatory_engine::Error;
 use parlatory_evaluator_base::Secret;
 
-use crate::{Result, shelf};
+use crate::{Result, kernel_store};
 
 /// A shorter key could be found by trying them all against a protocol's digest.
 const MIN_KEY_BYTES: usize = 16;
@@ -25,7 +25,7 @@ pub fn create_if_missing(path: &Path) -> Result<bool> {
         return Ok(false);
     }
     let key = random()?;
-    let written = shelf::write_new(path, |file| {
+    let written = kernel_store::write_new(path, |file| {
         writeln!(file, "{key}").and_then(|()| file.as_file().sync_all())
     });
     match written.and_then(|file| Ok(file.persist_noclobber(path)?)) {

@@ -4,7 +4,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use parlatory_benchmarks::{Suite, Trials};
+use parlatory_benchmarks::{Suite, SuiteData, VerificationSpec};
 use parlatory_engine::Interpreter;
 use parlatory_engine::audit::Stored;
 use parlatory_engine::run::slurm::{Item, Notify, Order, Share, Slurm, Spread};
@@ -14,7 +14,7 @@ use parlatory_evaluator_base::Bundle;
 use serde::{Deserialize, Serialize};
 
 use crate::stage::to_json;
-use crate::{Examined, Examiner, GRANT, Result, Scorer, Submission};
+use crate::{KERNEL_COMPUTE, KernelRun, KernelRunner, Result, Scorer, Submission};
 
 /// The hidden subcommand that calls [`serve`].
 pub const COMMAND: &str = "slurm-kernels";
@@ -23,8 +23,8 @@ pub const COMMAND: &str = "slurm-kernels";
 const BUNDLE_SECONDS: u64 = 600;
 
 #[derive(Serialize, Deserialize)]
-struct Work {
-    trials: Trials,
+struct SharedInput {
+    trials: VerificationSpec,
     suite: Suite,
     /// Those of the suite's script, which it does not serialise.
     files: Vec<(String, Vec<u8>)>,
@@ -33,7 +33,7 @@ struct Work {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Input {
+struct BundleInput {
     label: String,
     bundle: Bundle,
     probes: Vec<usize>,
@@ -47,7 +47,7 @@ impl Scorer<'_> {
         slurm: &Slurm,
         notify: &'a Notify<'a>,
     ) -> Result<Spread<'a>> {
-        let (examiner, suite) = (self.examiner, self.suite());
+        let (kernel_runner, suite) = (self.kernel_runner, self.suite());
         let trials = self.protocol().verification();
         let terms = parlatory_engine::digest(&to_json(&(suite, trials)));
         let item = |(index, submission, has_result): (usize, &Submission, bool)| {
@@ -57,7 +57,7 @@ impl Scorer<'_> {
                 index,
                 key: parlatory_engine::digest(&to_json(&(&terms, &bundle, &probes))),
                 label: label.clone(),
-                input: Input {
+                input: BundleInput {
                     label,
                     bundle,
                     probes,
@@ -74,48 +74,49 @@ impl Scorer<'_> {
             .collect::<Vec<_>>();
         let order = Order {
             command: COMMAND,
-            work: Work {
+            work: SharedInput {
                 trials: trials.clone(),
                 suite: suite.clone(),
                 files,
                 baseline: self.best_baseline().cloned(),
-                private: examiner.private.iter().map(Into::into).collect(),
+                private: kernel_runner.private.iter().map(Into::into).collect(),
             },
             compute: Compute {
                 wall_clock_seconds: suite.rules().map_or(BUNDLE_SECONDS, |it| it.run_seconds),
-                ..GRANT
+                ..KERNEL_COMPUTE
             },
-            interpreter: &examiner.interpreter,
+            interpreter: &kernel_runner.interpreter,
             items: submissions.map(item).collect(),
         };
-        Spread::start(&examiner.runner, slurm, order, notify)
+        Spread::start(&kernel_runner.runner, slurm, order, notify)
     }
 }
 
 /// What a job found of this bundle.
-pub fn examined(submission: &Submission, run: Stored) -> Result<Examined> {
+pub fn kernel_run(submission: &Submission, run: Stored) -> Result<KernelRun> {
     let results = run.results()?;
-    Ok(Examined::of(&submission.bundle, run.record, &results))
+    Ok(KernelRun::of(&submission.bundle, run.record, &results))
 }
 
 /// Does one job of the array in this directory.
 pub fn serve(array: &Path, job: usize) -> Result<()> {
-    let (share, mut work, runner) = Share::open::<Work>(array, job)?;
-    if let parlatory_benchmarks::Work::Episodes(set) = &mut work.suite.work
+    let (share, mut work, runner) = Share::open::<SharedInput>(array, job)?;
+    if let SuiteData::Episodes(set) = &mut work.suite.data
         && let Some(script) = set.rules.as_mut().and_then(|it| it.evaluator.as_mut())
     {
         let files = work.files.into_iter();
         script.files = files.map(|(name, bytes)| (name, bytes.into())).collect();
     }
     let interpreter = Interpreter::find(Some(&share.python), None)?;
-    let examiner = Examiner::new(runner, interpreter, work.private.iter().map(Path::new));
-    share.serve(&examiner.runner, |input: Input| {
+    let kernel_runner = KernelRunner::new(runner, interpreter, work.private.iter().map(Path::new));
+    share.serve(&kernel_runner.runner, |input: BundleInput| {
         let submission = Submission {
             label: input.label,
             bundle: input.bundle,
         };
         let (suite, baseline) = (Some(&work.suite), work.baseline.as_ref());
-        let examined = examiner.examine(&submission, &work.trials, &input.probes, suite, baseline);
-        Ok(examined?.run_id)
+        let kernel_run =
+            kernel_runner.evaluate(&submission, &work.trials, &input.probes, suite, baseline);
+        Ok(kernel_run?.run_id)
     })
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::{fs, io};
 
-use parlatory_benchmarks::Script;
+use parlatory_benchmarks::BenchmarkScript;
 use parlatory_evaluator::script::{DIRECTORY, RUNTIME};
 use parlatory_evaluator_base::Bundle;
 use serde::Serialize;
@@ -18,7 +18,7 @@ const PROGRAM: &str = include_str!("../../../candidate-runtime/candidate/kernel_
 pub fn write_task(
     directory: &Path,
     files: &[(&str, Vec<u8>)],
-    script: Option<&Script>,
+    script: Option<&BenchmarkScript>,
 ) -> io::Result<()> {
     let write = |name: &Path, bytes: &[u8]| {
         let file = directory.join(name);

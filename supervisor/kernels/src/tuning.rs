@@ -5,32 +5,32 @@ use std::path::Path;
 
 use parlatory_engine::Error;
 use parlatory_engine::run::batch;
-use parlatory_evaluator::job::Findings;
-use parlatory_evaluator::tuning::Space;
+use parlatory_evaluator::job::BundleFindings;
+use parlatory_evaluator::tuning::ParameterSpace;
 use parlatory_evaluator_base::Bundle;
 use parlatory_evaluator_base::json::Value;
 
-use crate::{Examined, Progress, Rank, Result, Scorer, Submission};
+use crate::{KernelRun, Progress, Rank, Result, Scorer, Submission};
 
 /// What each parameter that is tuned costs, on a logarithmic scale.
-const PRICE: f64 = 0.001;
+const PARAMETER_PENALTY: f64 = 0.001;
 
 /// A bundle with its initial parameters, and the space in which they are tuned.
 pub struct Draft {
     pub bundle: Bundle,
-    pub space: Space,
+    pub space: ParameterSpace,
     pub formulation_id: Option<String>,
 }
 
 pub struct Trial {
     pub bundle: Bundle,
-    pub findings: Findings,
+    pub findings: BundleFindings,
     /// The selection score, less the price of the space. `None` if it was not scored.
     pub score: Option<f64>,
 }
 
 /// The first trial has the parameters that the bundle came with.
-pub struct Tuned(pub Vec<Trial>);
+pub struct TuningResult(pub Vec<Trial>);
 
 impl Draft {
     /// Sorts trials whichever ended first: the initial parameters lead, and so win a tie.
@@ -46,7 +46,7 @@ impl Draft {
     }
 }
 
-impl Tuned {
+impl TuningResult {
     /// The earliest on a tie. One with a failed episode wins only if all have one.
     pub fn best(&self) -> Option<&Trial> {
         let ranked = self.0.iter().filter_map(|trial| {
@@ -71,11 +71,11 @@ impl Scorer<'_> {
     pub fn tune(
         &self,
         submission: &Submission,
-        space: &Space,
+        space: &ParameterSpace,
         budget: usize,
         jobs: usize,
         progress: &Progress<'_>,
-    ) -> Result<Tuned> {
+    ) -> Result<TuningResult> {
         let settings = space.trials(&submission.bundle.parameters, budget);
         let settings = settings.map_err(|problem| {
             let message = format!("its parameters do not fit the space: {problem}");
@@ -97,7 +97,7 @@ impl Scorer<'_> {
         settings: Vec<Value>,
         jobs: usize,
         progress: &Progress<'_>,
-    ) -> Result<Tuned> {
+    ) -> Result<TuningResult> {
         let train = || self.train().expect("only train is tuned on");
         let draft_id = train().archive.add_draft(draft)?;
         let attempt = |(index, parameters)| {
@@ -105,29 +105,29 @@ impl Scorer<'_> {
                 label: format!("{label} (trial {index})"),
                 bundle: draft.with(parameters),
             };
-            let Examined { findings, .. } = self.examine_with(&submission, &[])?;
+            let KernelRun { findings, .. } = self.evaluate_with(&submission, &[])?;
             let trial = self.trial(draft, submission.bundle, findings);
             train().archive.add_trial(&draft_id, &trial)?;
             Ok(trial)
         };
-        gather(settings.into_iter().enumerate(), jobs, attempt, progress).map(Tuned)
+        gather(settings.into_iter().enumerate(), jobs, attempt, progress).map(TuningResult)
     }
 
     /// The archive's trials of a draft that were scored on this suite.
-    pub fn earlier_trials(&self, draft: &Draft) -> Result<Tuned> {
+    pub fn earlier_trials(&self, draft: &Draft) -> Result<TuningResult> {
         let train = self.train().expect("only train is tuned on");
         let mut found = train.archive.trials(draft, self.suite())?;
         found.sort_by_cached_key(|(parameters, _)| draft.order(parameters));
         let trial = |(parameters, findings)| self.trial(draft, draft.with(parameters), findings);
-        Ok(Tuned(found.into_iter().map(trial).collect()))
+        Ok(TuningResult(found.into_iter().map(trial).collect()))
     }
 
-    fn trial(&self, draft: &Draft, bundle: Bundle, findings: Findings) -> Trial {
-        let price = PRICE * (draft.space.path_count() as f64).ln_1p();
+    fn trial(&self, draft: &Draft, bundle: Bundle, findings: BundleFindings) -> Trial {
+        let penalty = PARAMETER_PENALTY * (draft.space.path_count() as f64).ln_1p();
         let record = findings.evaluation.as_ref();
         Trial {
             bundle,
-            score: record.map(|record| self.selection_score(record) - price),
+            score: record.map(|record| self.selection_score(record) - penalty),
             findings,
         }
     }

@@ -2,22 +2,22 @@
 
 use std::path::Path;
 
-use parlatory_benchmarks::{Protocol, Stamp};
+use parlatory_benchmarks::{Protocol, ProtocolId};
 use parlatory_engine::Error;
-use parlatory_evaluator::job::Findings;
-use parlatory_kernels::{Examiner, Scorer};
+use parlatory_evaluator::job::BundleFindings;
+use parlatory_kernels::{KernelRunner, Scorer};
 use serde::Serialize;
 use serde_json::json;
 
 use crate::journal::{Journal, count};
-use crate::message::{Call, Message, Role, Usage};
-use crate::model::{Request, Unanswered, Waiting};
+use crate::message::{Message, Role, TokenUsage, ToolCall};
+use crate::model::{Request, RequestError, RequestHooks};
 use crate::tools::{self, Tools};
-use crate::{Ensemble, Objective, Result, RunId, Standing, prompt};
+use crate::{Ensemble, KernelScore, Objective, Result, RunId, prompt};
 
 /// The budgets count from the start of the search, however often it is resumed.
 #[derive(Serialize)]
-pub struct Plan {
+pub struct SearchSettings {
     /// Without it, the search is one conversation.
     #[serde(flatten)]
     pub evolution: Option<Evolution>,
@@ -39,26 +39,26 @@ pub struct Evolution {
     pub tool_calls_per_iteration: usize,
 }
 
-pub struct Watcher<'a> {
+pub struct SearchObserver<'a> {
     /// Is told each step, in words that may be the model's or a candidate's.
-    pub tell: &'a dyn Fn(&Tally, &str),
+    pub notify: &'a dyn Fn(&SearchProgress, &str),
     pub interrupted: &'a dyn Fn() -> bool,
 }
 
 /// How far a search has come.
 #[derive(Serialize)]
-pub struct Tally {
+pub struct SearchProgress {
     pub iterations: usize,
     pub rounds: usize,
     pub tool_calls: usize,
-    pub usage: Usage,
+    pub usage: TokenUsage,
     /// Of the accepted candidates that it has scored.
-    pub best: Option<Standing>,
+    pub best: Option<KernelScore>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "stop_reason", rename_all = "snake_case")]
-pub enum Stop {
+pub enum StopReason {
     Finished,
     MaxRounds,
     MaxToolCalls,
@@ -67,25 +67,25 @@ pub enum Stop {
 }
 
 #[derive(Serialize)]
-pub struct Summary {
+pub struct SearchSummary {
     pub run_id: RunId,
     #[serde(flatten)]
-    pub protocol: Stamp,
+    pub protocol: ProtocolId,
     #[serde(flatten)]
-    pub stop: Stop,
+    pub stop: StopReason,
     pub final_message: String,
     #[serde(flatten)]
-    pub tally: Tally,
-    pub best_baseline: Option<Standing>,
+    pub progress: SearchProgress,
+    pub best_baseline: Option<KernelScore>,
 }
 
 pub struct Campaign<'a> {
-    plan: &'a Plan,
+    settings: &'a SearchSettings,
     models: &'a Ensemble,
     journal: Journal,
 }
 
-impl Plan {
+impl SearchSettings {
     fn iterations(&self) -> usize {
         self.evolution.map_or(1, |evolution| evolution.iterations)
     }
@@ -97,28 +97,28 @@ impl<'a> Campaign<'a> {
         archive: &Path,
         run_id: RunId,
         protocol: &Protocol,
-        plan: &'a Plan,
+        settings: &'a SearchSettings,
         models: &'a Ensemble,
     ) -> Result<Self> {
-        let terms = json!({
-            "protocol_digest": protocol.stamp().protocol_digest,
-            "strategy": plan.evolution.map_or("conversational", |_| "evolutionary"),
-            "novelty_threshold": plan.objective.novelty_threshold.unwrap_or(0.0),
+        let config = json!({
+            "protocol_digest": protocol.id().protocol_digest,
+            "strategy": settings.evolution.map_or("conversational", |_| "evolutionary"),
+            "novelty_threshold": settings.objective.novelty_threshold.unwrap_or(0.0),
             "offline": models.is_offline(),
             "models": models.names(),
-            "campaign": plan,
+            "campaign": settings,
         });
         Ok(Self {
-            journal: Journal::open(archive, run_id, plan.seed, terms)?,
-            plan,
+            journal: Journal::open(archive, run_id, settings.seed, config)?,
+            settings,
             models,
         })
     }
 
     /// Takes up the runs that had ended when the search was killed, but were not yet archived.
-    pub fn recover(&self, examiner: &mut Examiner) -> Result<()> {
+    pub fn recover(&self, kernel_runner: &mut KernelRunner) -> Result<()> {
         if self.journal.is_resumed {
-            examiner.recall(&[&self.journal.next_label(), "baseline:"])
+            kernel_runner.recover_runs(&[&self.journal.next_label(), "baseline:"])
         } else {
             Ok(())
         }
@@ -135,54 +135,62 @@ impl<'a> Campaign<'a> {
         scorer: &mut Scorer<'_>,
         archive: &Path,
         jobs: usize,
-        watcher: &Watcher<'_>,
-    ) -> Result<(Summary, Vec<(String, Findings)>)> {
-        let mut tools = Tools::new(scorer, archive, self.plan.objective, jobs)?;
+        observer: &SearchObserver<'_>,
+    ) -> Result<(SearchSummary, Vec<(String, BundleFindings)>)> {
+        let mut tools = Tools::new(scorer, archive, self.settings.objective, jobs)?;
         for id in (self.journal.messages().iter()).flat_map(|message| &message.candidate_id) {
             tools.restore(id)?;
         }
         let stop = loop {
-            match self.step(&mut tools, watcher) {
+            match self.step(&mut tools, observer) {
                 Ok(None) => {}
                 Ok(Some(stop)) => break stop,
-                Err(Error::Interrupted) => break Stop::Interrupted,
+                Err(Error::Interrupted) => break StopReason::Interrupted,
                 Err(error) => return Err(error),
             }
         };
         let mut latest_first = self.journal.messages().iter().rev();
         let last_reply = latest_first.find(|message| message.role == Role::Assistant);
-        let summary = Summary {
+        let summary = SearchSummary {
             run_id: self.journal.run_id().clone(),
-            protocol: tools.scorer().protocol().stamp().clone(),
+            protocol: tools.scorer().protocol().id().clone(),
             stop,
             final_message: last_reply.map_or("", Message::text).to_owned(),
-            tally: self.tally(&tools),
+            progress: self.progress(&tools),
             best_baseline: tools.baselines().into_iter().next(),
         };
         Ok((summary, tools.into_candidates()))
     }
 
     /// Adds one message to the journal, or says why there will be no more.
-    fn step(&mut self, tools: &mut Tools<'_, '_>, watcher: &Watcher<'_>) -> Result<Option<Stop>> {
-        let (tally, plan) = (self.tally(tools), self.plan);
+    fn step(
+        &mut self,
+        tools: &mut Tools<'_, '_>,
+        observer: &SearchObserver<'_>,
+    ) -> Result<Option<StopReason>> {
+        let (progress, settings) = (self.progress(tools), self.settings);
         let call = self.journal.unanswered().filter(|_| self.has_calls_left());
         let is_over = self.conversation_is_over();
         match call {
-            None if is_over && tally.iterations >= plan.iterations() => {
-                return Ok(Some(Stop::Finished));
+            None if is_over && progress.iterations >= settings.iterations() => {
+                return Ok(Some(StopReason::Finished));
             }
-            _ if (watcher.interrupted)() => return Ok(Some(Stop::Interrupted)),
-            _ if tally.tool_calls >= plan.max_tool_calls => return Ok(Some(Stop::MaxToolCalls)),
-            Some(call) => self.answer(&call.clone(), tools, watcher)?,
-            None if tally.rounds >= plan.max_rounds => return Ok(Some(Stop::MaxRounds)),
+            _ if (observer.interrupted)() => return Ok(Some(StopReason::Interrupted)),
+            _ if progress.tool_calls >= settings.max_tool_calls => {
+                return Ok(Some(StopReason::MaxToolCalls));
+            }
+            Some(call) => self.answer(&call.clone(), tools, observer)?,
+            None if progress.rounds >= settings.max_rounds => {
+                return Ok(Some(StopReason::MaxRounds));
+            }
             None if is_over => {
-                let opening = prompt::opening(plan, &tally, tools)?;
+                let opening = prompt::opening(settings, &progress, tools)?;
                 self.journal.begin_conversation(opening)?;
             }
             None if self.last_reply().is_some() => {
                 (self.journal).add(Message::new(Role::User, prompt::CUT_OFF))?;
             }
-            None => return self.ask(&tally, tools, watcher),
+            None => return self.ask(&progress, tools, observer),
         }
         Ok(None)
     }
@@ -195,7 +203,7 @@ impl<'a> Campaign<'a> {
     /// Of those that one conversation of an evolution may make.
     fn has_calls_left(&self) -> bool {
         let calls = count(self.journal.conversation(), Role::Tool);
-        (self.plan.evolution).is_none_or(|each| calls < each.tool_calls_per_iteration)
+        (self.settings.evolution).is_none_or(|each| calls < each.tool_calls_per_iteration)
     }
 
     fn conversation_is_over(&self) -> bool {
@@ -204,45 +212,45 @@ impl<'a> Campaign<'a> {
         conversation.is_empty()
             || !self.has_calls_left()
             || self.last_reply().is_some_and(|reply| !reply.cut_off)
-            || (self.plan.evolution).is_some_and(|each| rounds >= each.rounds_per_iteration)
+            || (self.settings.evolution).is_some_and(|each| rounds >= each.rounds_per_iteration)
     }
 
     fn ask(
         &mut self,
-        tally: &Tally,
+        progress: &SearchProgress,
         tools: &Tools<'_, '_>,
-        watcher: &Watcher<'_>,
-    ) -> Result<Option<Stop>> {
+        observer: &SearchObserver<'_>,
+    ) -> Result<Option<StopReason>> {
         let request = Request {
-            system: &prompt::system(self.plan.objective),
+            system: &prompt::system(self.settings.objective),
             messages: self.journal.conversation(),
-            tools: &tools::offered(self.plan.objective),
+            tools: &tools::offered(self.settings.objective),
         };
-        let waiting = Waiting {
-            tell: &|news| (watcher.tell)(tally, news),
-            interrupted: watcher.interrupted,
+        let hooks = RequestHooks {
+            notify: &|text| (observer.notify)(progress, text),
+            interrupted: observer.interrupted,
         };
-        let model = self.models.draw(self.plan.seed, tally.rounds);
-        let reply = match model.reply(&request, &waiting) {
+        let model = self.models.draw(self.settings.seed, progress.rounds);
+        let reply = match model.reply(&request, &hooks) {
             Ok(reply) => reply,
-            Err(Unanswered::Interrupted) => return Ok(Some(Stop::Interrupted)),
-            Err(Unanswered::Failed(error)) => return Ok(Some(Stop::ModelError { error })),
+            Err(RequestError::Interrupted) => return Ok(Some(StopReason::Interrupted)),
+            Err(RequestError::Failed(error)) => return Ok(Some(StopReason::ModelError { error })),
         };
-        let news = match (reply.cut_off, reply.tool_calls.is_empty()) {
+        let text = match (reply.cut_off, reply.tool_calls.is_empty()) {
             (true, _) => Some("the reply was cut off at the model's limit on tokens"),
             (false, true) => Some("the model called no tool, which ends its conversation"),
             (false, false) => None,
         };
         self.journal.add(reply)?;
-        news.inspect(|news| (watcher.tell)(&self.tally(tools), news));
+        text.inspect(|text| (observer.notify)(&self.progress(tools), text));
         Ok(None)
     }
 
     fn answer(
         &mut self,
-        call: &Call,
+        call: &ToolCall,
         tools: &mut Tools<'_, '_>,
-        watcher: &Watcher<'_>,
+        observer: &SearchObserver<'_>,
     ) -> Result<()> {
         let (result, candidate_id) = tools.answer(call, self.journal.next_label())?;
         self.journal.add(Message {
@@ -250,16 +258,16 @@ impl<'a> Campaign<'a> {
             candidate_id,
             ..Message::new(Role::Tool, result.to_string())
         })?;
-        (watcher.tell)(&self.tally(tools), &tools::headline(call, &result));
+        (observer.notify)(&self.progress(tools), &tools::log_line(call, &result));
         Ok(())
     }
 
-    fn tally(&self, tools: &Tools<'_, '_>) -> Tally {
+    fn progress(&self, tools: &Tools<'_, '_>) -> SearchProgress {
         let messages = self.journal.messages();
         let accepted = tools.candidates().filter(|found| found.evidence.accepted);
         let records = accepted.filter_map(|found| found.evaluation.as_ref());
-        let ranked = self.plan.objective.ranked(records);
-        Tally {
+        let ranked = self.settings.objective.ranked(records);
+        SearchProgress {
             iterations: self.journal.iterations(),
             rounds: self.rounds(),
             tool_calls: count(messages, Role::Tool),

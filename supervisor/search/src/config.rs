@@ -20,13 +20,13 @@ pub struct Config {
     #[serde(default)]
     ensemble: Vec<Llm>,
     #[serde(default)]
-    pub campaign: Budget,
+    pub campaign: CampaignConfig,
     execution: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Budget {
+pub struct CampaignConfig {
     pub max_rounds: NonZeroUsize,
     pub max_tool_calls: NonZeroUsize,
     pub seed: u64,
@@ -45,7 +45,7 @@ pub(crate) struct Llm {
     pub weight: f64,
 }
 
-impl Default for Budget {
+impl Default for CampaignConfig {
     fn default() -> Self {
         Self {
             max_rounds: const { NonZeroUsize::new(20).unwrap() },

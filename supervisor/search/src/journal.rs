@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::Result;
-use crate::message::{Call, Message, Role};
+use crate::message::{Message, Role, ToolCall};
 
 /// What a search must keep from start to end, and what sets each.
 const FIXED: [(&str, &str); 4] = [
@@ -63,16 +63,19 @@ impl fmt::Display for RunId {
 
 impl Journal {
     /// Begins the search, or takes it up if the archive has it and `terms` agree with it.
-    pub fn open(path: &Path, run_id: RunId, seed: u64, terms: Value) -> Result<Self> {
+    pub fn open(path: &Path, run_id: RunId, seed: u64, config: Value) -> Result<Self> {
         let mut archive = Archive::create(path)?;
         let earlier = archive.search(run_id.as_str())?.unwrap_or_default();
         for (key, source) in FIXED {
             // A search that Kernaut began has none of them.
-            if let Some(was) = earlier["config"].get(key).filter(|was| **was != terms[key]) {
+            if let Some(was) = earlier["config"]
+                .get(key)
+                .filter(|was| **was != config[key])
+            {
                 let message = format!(
                     "the search {run_id} has the {key} {was}, not {}; give {source} as when it \
                      began, or name another --run-id",
-                    terms[key]
+                    config[key]
                 );
                 return Err(Error::invalid(path, message));
             }
@@ -81,7 +84,7 @@ impl Journal {
         let payload = json!({
             "run_id": run_id,
             "seed": seed,
-            "config": terms,
+            "config": config,
             "python_version": "",
             "platform": concat!("parlatory ", env!("CARGO_PKG_VERSION")),
             "started_at": earlier.get("started_at").unwrap_or(&now),
@@ -116,7 +119,7 @@ impl Journal {
     }
 
     /// The first call of the latest reply that has no result.
-    pub fn unanswered(&self) -> Option<&Call> {
+    pub fn unanswered(&self) -> Option<&ToolCall> {
         let mut from_the_end = self.messages.iter().rev().enumerate();
         let (answered, reply) = from_the_end.find(|(_, message)| message.role != Role::Tool)?;
         reply.tool_calls.get(answered)

@@ -18,11 +18,13 @@ mod objective;
 mod prompt;
 mod tools;
 
-pub use campaign::{Campaign, Evolution, Plan, Stop, Summary, Tally, Watcher};
+pub use campaign::{
+    Campaign, Evolution, SearchObserver, SearchProgress, SearchSettings, SearchSummary, StopReason,
+};
 pub use config::Config;
 pub use journal::RunId;
 pub use model::{Ensemble, linear_demo};
-pub use objective::{Objective, Standing};
+pub use objective::{KernelScore, Objective};
 
 type Result<T> = std::result::Result<T, parlatory_engine::Error>;
 

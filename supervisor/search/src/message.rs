@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 /// Well within what reads back from the archive.
-const DEEPEST: usize = 64;
+const MAX_DEPTH: usize = 64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -24,7 +24,7 @@ pub enum Role {
 pub struct Message {
     pub role: Role,
     pub content: Option<String>,
-    pub tool_calls: Vec<Call>,
+    pub tool_calls: Vec<ToolCall>,
     pub tool_call_id: Option<String>,
     /// Which conversation of its search it belongs to, from 0.
     pub iteration: usize,
@@ -32,7 +32,7 @@ pub struct Message {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub usage: Option<Usage>,
+    pub usage: Option<TokenUsage>,
     /// It ran into the model's limit on tokens.
     #[serde(skip_serializing_if = "Not::not")]
     pub cut_off: bool,
@@ -45,7 +45,7 @@ pub struct Message {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Call {
+pub struct ToolCall {
     pub call_id: String,
     pub name: String,
     pub arguments: Map<String, Value>,
@@ -56,7 +56,7 @@ pub struct Call {
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Usage {
+pub struct TokenUsage {
     pub input_tokens: u64,
     pub output_tokens: u64,
 }
@@ -83,7 +83,7 @@ impl Message {
     }
 }
 
-impl Call {
+impl ToolCall {
     /// Takes whatever a model sent. `arguments` is an object, or the text of one.
     pub fn new(id: &Value, name: &Value, arguments: &Value) -> Self {
         let read = read_arguments(arguments);
@@ -105,7 +105,9 @@ fn read_arguments(given: &Value) -> Result<Map<String, Value>, String> {
         _ => given.clone(),
     };
     match value {
-        _ if depth(&value) > DEEPEST => Err(format!("the arguments nest deeper than {DEEPEST}")),
+        _ if depth(&value) > MAX_DEPTH => {
+            Err(format!("the arguments nest deeper than {MAX_DEPTH}"))
+        }
         Value::Object(members) => Ok(members),
         Value::Null => Ok(Map::new()),
         _ => Err("the arguments are not a JSON object".to_owned()),
@@ -121,13 +123,13 @@ fn depth(value: &Value) -> usize {
     deepest.map_or(0, |depth| depth + 1)
 }
 
-impl Usage {
+impl TokenUsage {
     pub fn total(&self) -> u64 {
         self.input_tokens.saturating_add(self.output_tokens)
     }
 }
 
-impl Sum for Usage {
+impl Sum for TokenUsage {
     fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
         all.fold(Self::default(), |sum, one| Self {
             input_tokens: sum.input_tokens.saturating_add(one.input_tokens),

@@ -14,7 +14,7 @@ pub struct Objective {
 
 /// How a kernel did.
 #[derive(Clone, Serialize)]
-pub struct Standing {
+pub struct KernelScore {
     pub candidate_id: String,
     pub name: String,
     pub score: f64,
@@ -34,13 +34,13 @@ impl Objective {
         }
     }
 
-    pub(crate) fn standing(&self, record: &EvaluationRecord) -> Standing {
+    pub(crate) fn kernel_score(&self, record: &EvaluationRecord) -> KernelScore {
         let metadata = &record.metadata;
         let distance = metadata
             .novelty
             .as_ref()
             .and_then(|it| it.functional_novelty);
-        Standing {
+        KernelScore {
             candidate_id: record.candidate_id.clone(),
             name: metadata.candidate_name.clone(),
             score: record.score,
@@ -53,13 +53,13 @@ impl Objective {
     pub(crate) fn ranked<'a>(
         &self,
         records: impl Iterator<Item = &'a EvaluationRecord>,
-    ) -> Vec<Standing> {
-        let rank = |standing: &Standing| Rank {
-            has_failures: standing.failed_tasks > 0,
-            score: standing.search_score,
+    ) -> Vec<KernelScore> {
+        let rank = |kernel_score: &KernelScore| Rank {
+            has_failures: kernel_score.failed_tasks > 0,
+            score: kernel_score.search_score,
         };
         let mut all = records
-            .map(|record| self.standing(record))
+            .map(|record| self.kernel_score(record))
             .collect::<Vec<_>>();
         all.sort_by(|a, b| rank(a).order(&rank(b)));
         all

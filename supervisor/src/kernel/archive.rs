@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use parlatory_kernels::archive::{Entry, Group};
-use parlatory_kernels::{Archive, Shelf};
+use parlatory_kernels::{Archive, KernelStore};
 
 use super::inputs::ProtocolFlags;
 use super::number;
@@ -30,14 +30,16 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: &Arguments, common: &Common) -> Result {
-    let shelf = Shelf::in_store(&common.store_path()?);
+    let kernel_store = KernelStore::in_store(&common.store_path()?);
     arguments.protocol.require_key()?;
     let protocol = arguments.protocol.protocol()?;
-    let stamp = protocol.as_ref().map(|protocol| protocol.stamp());
-    let paths = match (&arguments.archive, stamp) {
+    let protocol_id = protocol.as_ref().map(|protocol| protocol.id());
+    let paths = match (&arguments.archive, protocol_id) {
         (Some(path), _) => vec![path.clone()],
-        (None, Some(stamp)) => Vec::from_iter(Some(shelf.archive(stamp)).filter(|p| p.exists())),
-        (None, None) => shelf.archives(),
+        (None, Some(protocol_id)) => {
+            Vec::from_iter(Some(kernel_store.archive(protocol_id)).filter(|p| p.exists()))
+        }
+        (None, None) => kernel_store.archives(),
     };
 
     let mut is_empty = true;
@@ -48,8 +50,8 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
             } else {
                 group
             };
-            entries.retain(|entry| match (stamp, &entry.protocol_digest) {
-                (Some(stamp), Some(digest)) => stamp.protocol_digest == *digest,
+            entries.retain(|entry| match (protocol_id, &entry.protocol_digest) {
+                (Some(protocol_id), Some(digest)) => protocol_id.protocol_digest == *digest,
                 _ => true,
             });
             entries.truncate(arguments.limit.unwrap_or(usize::MAX));

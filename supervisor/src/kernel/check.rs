@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use parlatory_engine::check::Verdict;
-use parlatory_kernels::check::{self, Finding};
+use parlatory_kernels::check::{self, BenchmarkCheck};
 
 use super::{inputs, session};
 use crate::exit::{Result, Status};
@@ -26,24 +26,24 @@ pub struct Arguments {
 pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let host = common.host()?;
     let protocol = inputs::open(&arguments.benchmark, arguments.options.as_deref())?;
-    let examiner = session::examiner(common, host, Some(&protocol), iter::empty())?;
+    let kernel_runner = session::kernel_runner(common, host, Some(&protocol), iter::empty())?;
     let (mut status, mut shown) = (Status::Completed, Ok(()));
-    check::check(&examiner, &protocol, &mut |finding| {
-        if finding.verdict == Verdict::Failed {
+    check::check(&kernel_runner, &protocol, &mut |result| {
+        if result.verdict == Verdict::Failed {
             status = Status::Failed;
         }
         if shown.is_ok() {
-            shown = print(&finding, common);
+            shown = print(&result, common);
         }
     })?;
     status.with_output(shown)
 }
 
-fn print(finding: &Finding, common: &Common) -> io::Result<()> {
+fn print(result: &BenchmarkCheck, common: &Common) -> io::Result<()> {
     if common.json {
-        return text::print_json(finding);
+        return text::print_json(result);
     }
-    let mark = report::mark(finding.verdict);
-    let heading = format_args!("{mark:7}  {}", finding.name);
-    writeln!(io::stdout(), "{}", super::quoted(heading, &finding.detail))
+    let mark = report::mark(result.verdict);
+    let heading = format_args!("{mark:7}  {}", result.name);
+    writeln!(io::stdout(), "{}", super::quoted(heading, &result.detail))
 }

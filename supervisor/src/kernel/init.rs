@@ -6,7 +6,7 @@ use std::{fs, io, path};
 
 use clap::Args;
 use parlatory_engine::Error;
-use parlatory_kernels::scaffold::{Request, Scaffold};
+use parlatory_kernels::scaffold::{CsvOptions, Scaffold};
 use serde_json::json;
 
 use crate::exit::{Failure, Result, Status};
@@ -43,7 +43,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let name = absolute
         .file_name()
         .map_or("benchmark".into(), |name| name.to_string_lossy());
-    let request = Request {
+    let options = CsvOptions {
         inputs: arguments.inputs.as_deref(),
         target: arguments.target.as_deref(),
         group: arguments.group.as_deref(),
@@ -51,7 +51,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         validate_on_train: arguments.validate_on_train,
     };
     let Scaffold { files, summary } = match &arguments.data {
-        Some(data) => Scaffold::csv(&name, data, &request).map_err(Failure::usage)?,
+        Some(data) => Scaffold::csv(&name, data, &options).map_err(Failure::usage)?,
         None => Scaffold::python(&name),
     };
 

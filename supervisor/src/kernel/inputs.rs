@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use parlatory_benchmarks::custom::MANIFEST_FILE;
-use parlatory_benchmarks::{Options, Protocol};
-use parlatory_evaluator_base::{Bundle, Contract, FileError, Wrapping};
+use parlatory_benchmarks::{BenchmarkOptions, Protocol};
+use parlatory_evaluator_base::{Bundle, Contract, FileError, PythonOptions};
 use parlatory_kernels::{Submission, secret};
 use parlatory_tables::Dataset;
 
@@ -56,7 +56,7 @@ pub struct ProtocolFlags {
 }
 
 /// A bundle that the user named, or why its file is none.
-pub type Named = std::result::Result<Submission, (String, FileError)>;
+pub type LoadedBundle = std::result::Result<Submission, (String, FileError)>;
 
 impl PythonFlags {
     pub fn load_one(&self, path: &Path) -> Result<Submission> {
@@ -64,18 +64,18 @@ impl PythonFlags {
         named.map_err(|(_, error)| Failure::usage(error))
     }
 
-    pub fn load(&self, paths: &[PathBuf]) -> Result<Vec<Named>> {
+    pub fn load(&self, paths: &[PathBuf]) -> Result<Vec<LoadedBundle>> {
         let is_used = self.contract.is_some() || self.parameters.is_some();
-        if is_used && !paths.iter().any(|path| Wrapping::applies_to(path)) {
+        if is_used && !paths.iter().any(|path| PythonOptions::applies_to(path)) {
             let message =
                 "--contract and --parameters are for .py files; a JSON bundle has its own";
             return Err(Failure::usage(message));
         }
-        let wrapping = Wrapping::new(self.contract, self.parameters.as_deref());
-        let wrapping = wrapping.map_err(Failure::usage)?;
+        let python_options = PythonOptions::new(self.contract, self.parameters.as_deref());
+        let python_options = python_options.map_err(Failure::usage)?;
         let load = |path: &PathBuf| {
             let label = path.display().to_string();
-            match Bundle::load(path, &wrapping) {
+            match Bundle::load(path, &python_options) {
                 Ok(bundle) => Ok(Submission { label, bundle }),
                 Err(error) => Err((label, error)),
             }
@@ -125,9 +125,9 @@ impl ProtocolFlags {
     }
 
     pub fn with_episode_count(&self, protocol: &Protocol) -> Result<Protocol> {
-        let options = Options {
+        let options = BenchmarkOptions {
             episodes_per_family: self.episodes_per_family,
-            ..Options::default()
+            ..BenchmarkOptions::default()
         };
         protocol.with(&options).map_err(Failure::usage)
     }
@@ -148,7 +148,7 @@ impl ProtocolFlags {
 
 pub fn open(benchmark: &Path, options: Option<&Path>) -> Result<Protocol> {
     let options = options
-        .map(Options::load)
+        .map(BenchmarkOptions::load)
         .transpose()
         .map_err(Failure::usage)?;
     let protocol = Protocol::open(benchmark, &options.unwrap_or_default());

@@ -1,17 +1,17 @@
 //! `parlatory kernel`
 
 mod archive;
+mod batch;
 mod check;
-mod each;
+mod compute;
 mod init;
 mod inputs;
+mod leaderboard;
 mod score;
 mod search;
 mod select;
 mod session;
-mod standings;
 mod tune;
-mod usage;
 mod verify;
 
 use std::path::Path;
@@ -60,10 +60,10 @@ pub enum Command {
     #[command(
         after_help = "Example: parlatory kernel predict k.py --benchmark ./visits --at new.csv"
     )]
-    Predict(usage::Predict),
+    Predict(compute::Predict),
     /// Write a kernel's matrix on the rows of a file
     #[command(after_help = "Example: parlatory kernel gram k.py --data points.csv --out k.npy")]
-    Gram(usage::Gram),
+    Gram(compute::Gram),
 }
 
 pub fn main(command: &Command, common: &Common) -> Result {
@@ -76,8 +76,8 @@ pub fn main(command: &Command, common: &Common) -> Result {
         Command::Select(arguments) => select::main(arguments, common),
         Command::Init(arguments) => init::main(arguments, common),
         Command::Check(arguments) => check::main(arguments, common),
-        Command::Predict(arguments) => usage::predict(arguments, common),
-        Command::Gram(arguments) => usage::gram(arguments, common),
+        Command::Predict(arguments) => compute::predict(arguments, common),
+        Command::Gram(arguments) => compute::gram(arguments, common),
     }
 }
 

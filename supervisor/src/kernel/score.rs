@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, value_parser};
 use parlatory_benchmarks::{Split, rollout};
-use parlatory_kernels::choice::{Choice, Choices};
-use parlatory_kernels::{Archive, GRANT, Scorer};
+use parlatory_kernels::selection::{ChoiceStore, KernelChoice};
+use parlatory_kernels::{Archive, KERNEL_COMPUTE, Scorer};
 
-use super::inputs::{Named, ProtocolFlags, PythonFlags};
+use super::inputs::{LoadedBundle, ProtocolFlags, PythonFlags};
 use super::session::{self, Session};
 use super::tune::TuneFlags;
-use super::{each, standings};
+use super::{batch, leaderboard};
 use crate::exit::{Failure, Result};
 use crate::options::{Again, Common};
 use crate::slurm::SlurmFlags;
@@ -98,16 +98,22 @@ impl Train {
         let session = Session::open(&self.protocol, self.archive.as_deref(), split, common)?;
         let (protocol, archive) = (&session.on_train, &session.archive);
         let tuning = self.tune_flags.load(protocol)?;
-        let choices = Choices::in_store(&common.store_path()?);
+        let choices = ChoiceStore::in_store(&common.store_path()?);
         let (mut named, choice) = self.take_bundles(&session, &choices)?;
 
-        let jobs = common.jobs(&host, GRANT, None)?;
-        let mut examiner = session.examiner(host, common)?;
-        let suite = examiner.suite(&session.scored_on, split, self.rollout_length())?;
+        let jobs = common.jobs(&host, KERNEL_COMPUTE, None)?;
+        let mut kernel_runner = session.kernel_runner(host, common)?;
+        let suite = kernel_runner.suite(&session.scored_on, split, self.rollout_length())?;
         if let Some(choice) = &choice {
-            examiner.begin_test(choices.open_test(protocol, choice, again)?);
+            kernel_runner.begin_test(choices.open_test(protocol, choice, again)?);
         }
-        let mut scorer = Scorer::new(&examiner, &session.shelf, protocol, suite, archive)?;
+        let mut scorer = Scorer::new(
+            &kernel_runner,
+            &session.kernel_store,
+            protocol,
+            suite,
+            archive,
+        )?;
         scorer.mark_selected(choice.as_ref().map(|choice| choice.candidate_id.clone()));
         self.score_baselines(
             &mut scorer,
@@ -124,11 +130,11 @@ impl Train {
         }
 
         let (outcomes, status) = match &slurm {
-            Some(slurm) => each::spread(&scorer, named, slurm, common),
-            None => each::score(&scorer, named, jobs, self.resume, common),
+            Some(slurm) => batch::spread(&scorer, named, slurm, common),
+            None => batch::score(&scorer, named, jobs, self.resume, common),
         }?;
         let shown = match common.json {
-            false => standings::print(
+            false => leaderboard::print(
                 scorer.suite(),
                 &outcomes,
                 &scorer.baselines().collect::<Vec<_>>(),
@@ -143,8 +149,8 @@ impl Train {
         self.bundles.is_empty() && self.candidate_id.is_empty()
     }
 
-    fn rollout_length(&self) -> Option<rollout::Length> {
-        self.rollouts.then_some(rollout::Length {
+    fn rollout_length(&self) -> Option<rollout::RolloutLength> {
+        self.rollouts.then_some(rollout::RolloutLength {
             steps: self.bo_steps.into(),
             pool_size: self.candidate_pool_size.into(),
         })
@@ -155,8 +161,8 @@ impl Train {
     fn take_bundles(
         &self,
         session: &Session,
-        choices: &Choices,
-    ) -> Result<(Vec<Named>, Option<Choice>)> {
+        choices: &ChoiceStore,
+    ) -> Result<(Vec<LoadedBundle>, Option<KernelChoice>)> {
         let mut named = self.python_flags.load(&self.bundles)?;
         for id in &self.candidate_id {
             named.push(Ok(Archive::open(&session.archive)?.find(id)?));

@@ -8,15 +8,16 @@ use std::path::{Path, PathBuf};
 use clap::{ArgGroup, Args, ValueEnum};
 use parlatory_benchmarks::{Protocol, Split};
 use parlatory_evaluator::novelty;
-use parlatory_evaluator_base::{Bundle, Wrapping};
-use parlatory_kernels::{GRANT, Scorer};
+use parlatory_evaluator_base::{Bundle, PythonOptions};
+use parlatory_kernels::{KERNEL_COMPUTE, Scorer};
 use parlatory_search::{
-    Campaign, Config, Ensemble, Evolution, Objective, Plan, RunId, Stop, Summary, Tally, Watcher,
+    Campaign, Config, Ensemble, Evolution, Objective, RunId, SearchObserver, SearchProgress,
+    SearchSettings, SearchSummary, StopReason,
 };
 
 use super::inputs::ProtocolFlags;
 use super::session::{self, Session};
-use super::{number, standings};
+use super::{leaderboard, number};
 use crate::exit::{Failure, Result, Status};
 use crate::options::Common;
 use crate::{progress, text};
@@ -83,14 +84,14 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let archive = arguments.archive.as_deref();
     let session = Session::open(&arguments.protocol, archive, Split::Train, common)?;
     let (protocol, archive) = (&session.on_train, &session.archive);
-    let plan = arguments.plan(&config, protocol, &models)?;
+    let settings = arguments.settings(&config, protocol, &models)?;
 
-    let jobs = common.jobs(&host, GRANT, None)?;
-    let mut examiner = session.examiner(host, common)?;
+    let jobs = common.jobs(&host, KERNEL_COMPUTE, None)?;
+    let mut kernel_runner = session.kernel_runner(host, common)?;
     let run_id = arguments.run_id.clone().unwrap_or_else(RunId::random);
-    let _lock = (session.shelf).lock_search(protocol.stamp(), run_id.as_str())?;
-    let campaign = Campaign::open(archive, run_id.clone(), protocol, &plan, &models)?;
-    campaign.recover(&mut examiner)?;
+    let _lock = (session.kernel_store).lock_search(protocol.id(), run_id.as_str())?;
+    let campaign = Campaign::open(archive, run_id.clone(), protocol, &settings, &models)?;
+    campaign.recover(&mut kernel_runner)?;
     let start = match campaign.rounds() {
         0 => "begins".to_owned(),
         rounds => format!("resumes after round {rounds}"),
@@ -101,23 +102,29 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         archive.display()
     ));
 
-    let suite = examiner.suite(protocol, Split::Train, None)?;
-    let mut scorer = Scorer::new(&examiner, &session.shelf, protocol, suite, archive)?;
+    let suite = kernel_runner.suite(protocol, Split::Train, None)?;
+    let mut scorer = Scorer::new(
+        &kernel_runner,
+        &session.kernel_store,
+        protocol,
+        suite,
+        archive,
+    )?;
     scorer.name_baselines(baselines);
     let progress = session::progress("scoring the baselines", common);
     scorer.score_baselines(true, None, &progress)?;
     drop(progress);
 
-    let bar = progress::bar("searching", plan.max_rounds, common);
+    let bar = progress::bar("searching", settings.max_rounds, common);
     bar.set_position(campaign.rounds() as u64);
-    let watcher = Watcher {
-        tell: &|tally, news| {
-            bar.set_position(tally.rounds as u64);
-            bar.suspend(|| text::tell(text::plain(step(&plan, tally, news))));
+    let observer = SearchObserver {
+        notify: &|state, message| {
+            bar.set_position(state.rounds as u64);
+            bar.suspend(|| text::tell(text::plain(step(&settings, state, message))));
         },
-        interrupted: &|| examiner.interrupted(),
+        interrupted: &|| kernel_runner.interrupted(),
     };
-    let (summary, candidates) = campaign.run(&mut scorer, archive, jobs, &watcher)?;
+    let (summary, candidates) = campaign.run(&mut scorer, archive, jobs, &observer)?;
     drop(bar);
 
     let status = explain(&summary);
@@ -125,7 +132,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         text::print_json(&summary)
     } else {
         let baselines = scorer.baselines().collect::<Vec<_>>();
-        standings::print(scorer.suite(), &candidates, &baselines).and_then(|()| print(&summary))
+        leaderboard::print(scorer.suite(), &candidates, &baselines).and_then(|()| print(&summary))
     };
     status.with_output(shown)
 }
@@ -145,7 +152,12 @@ impl Arguments {
         Ok(config)
     }
 
-    fn plan(&self, config: &Config, protocol: &Protocol, models: &Ensemble) -> Result<Plan> {
+    fn settings(
+        &self,
+        config: &Config,
+        protocol: &Protocol,
+        models: &Ensemble,
+    ) -> Result<SearchSettings> {
         let or = |flag: Option<NonZeroUsize>, default| flag.map_or(default, NonZeroUsize::get);
         let budget = &config.campaign;
         let (rounds, calls) = (budget.max_rounds.get(), budget.max_tool_calls.get());
@@ -168,7 +180,7 @@ impl Arguments {
         let iterations = evolution.map_or(1, |it| it.iterations);
         let rounds = evolution.map_or(rounds, |it| it.rounds_per_iteration);
         let context = self.context.as_deref().map(read).transpose()?;
-        Ok(Plan {
+        Ok(SearchSettings {
             evolution,
             max_rounds: or(self.max_rounds, rounds.saturating_mul(iterations)),
             max_tool_calls: or(self.max_tool_calls, calls.saturating_mul(iterations)),
@@ -202,38 +214,38 @@ fn read(path: &Path) -> Result<String> {
 fn baseline(name: &Path) -> Result<Bundle> {
     match name.to_str() {
         Some("linear-demo") => Ok(parlatory_search::linear_demo()),
-        _ => Bundle::load(name, &Wrapping::default()).map_err(Failure::usage),
+        _ => Bundle::load(name, &PythonOptions::default()).map_err(Failure::usage),
     }
 }
 
-fn step(plan: &Plan, tally: &Tally, news: &str) -> String {
-    let iteration = plan.evolution.map_or(String::new(), |evolution| {
-        format!("iteration {}/{}, ", tally.iterations, evolution.iterations)
+fn step(settings: &SearchSettings, state: &SearchProgress, message: &str) -> String {
+    let iteration = settings.evolution.map_or(String::new(), |evolution| {
+        format!("iteration {}/{}, ", state.iterations, evolution.iterations)
     });
-    let best = tally.best.as_ref().map(|best| number(best.search_score));
+    let best = state.best.as_ref().map(|best| number(best.search_score));
     format!(
-        "[{iteration}round {}/{}, {} tokens, best {}] {news}",
-        tally.rounds,
-        plan.max_rounds,
-        tally.usage.total(),
+        "[{iteration}round {}/{}, {} tokens, best {}] {message}",
+        state.rounds,
+        settings.max_rounds,
+        state.usage.total(),
         best.as_deref().unwrap_or("none")
     )
 }
 
 /// Says how to go on, if the search stopped short.
-fn explain(summary: &Summary) -> Status {
+fn explain(summary: &SearchSummary) -> Status {
     let (why, status) = match &summary.stop {
-        Stop::Finished => return Status::Completed,
-        Stop::MaxRounds => (
+        StopReason::Finished => return Status::Completed,
+        StopReason::MaxRounds => (
             "Its rounds are used up; raise --max-rounds.",
             Status::Completed,
         ),
-        Stop::MaxToolCalls => (
+        StopReason::MaxToolCalls => (
             "Its calls are used up; raise --max-tool-calls.",
             Status::Completed,
         ),
-        Stop::Interrupted => ("It was interrupted.", Status::Failed),
-        Stop::ModelError { error } => {
+        StopReason::Interrupted => ("It was interrupted.", Status::Failed),
+        StopReason::ModelError { error } => {
             text::tell(format_args!("error: {}", text::plain(error)));
             ("The model gave no reply.", Status::Failed)
         }
@@ -245,8 +257,8 @@ fn explain(summary: &Summary) -> Status {
     status
 }
 
-fn print(summary: &Summary) -> io::Result<()> {
-    let (tally, mut out) = (&summary.tally, io::stdout());
+fn print(summary: &SearchSummary) -> io::Result<()> {
+    let (state, mut out) = (&summary.progress, io::stdout());
     writeln!(out)?;
     if !summary.final_message.trim().is_empty() {
         let said = super::quoted("The model", summary.final_message.trim());
@@ -256,12 +268,12 @@ fn print(summary: &Summary) -> io::Result<()> {
         out,
         "The search {} took {} round(s), {} tool call(s), {} input and {} output tokens.",
         summary.run_id,
-        tally.rounds,
-        tally.tool_calls,
-        tally.usage.input_tokens,
-        tally.usage.output_tokens
+        state.rounds,
+        state.tool_calls,
+        state.usage.input_tokens,
+        state.usage.output_tokens
     )?;
-    let Some(best) = &tally.best else {
+    let Some(best) = &state.best else {
         return writeln!(out, "No kernel of it was accepted.");
     };
     let penalised = if best.search_score < best.score {

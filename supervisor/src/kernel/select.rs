@@ -6,12 +6,12 @@ use std::path::PathBuf;
 
 use clap::Args;
 use parlatory_benchmarks::Split;
-use parlatory_kernels::choice::{self, Choices};
-use parlatory_kernels::{Archive, GRANT, Scorer};
+use parlatory_kernels::selection::{self, ChoiceStore};
+use parlatory_kernels::{Archive, KERNEL_COMPUTE, Scorer};
 
 use super::inputs::ProtocolFlags;
+use super::leaderboard;
 use super::session::{self, Session};
-use super::standings;
 use crate::exit::{Result, Status};
 use crate::options::Common;
 use crate::text;
@@ -36,17 +36,23 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         common,
     )?;
     let (protocol, archive) = (&session.on_train, &session.archive);
-    let choices = Choices::in_store(&common.store_path()?);
+    let choices = ChoiceStore::in_store(&common.store_path()?);
     choices.check_open(protocol)?;
     let mut candidates = session.discoveries()?;
     if !candidates.is_empty() {
-        candidates = choice::shortlist(protocol, &Archive::open(archive)?, candidates)?;
+        candidates = selection::shortlist(protocol, &Archive::open(archive)?, candidates)?;
     }
 
-    let jobs = common.jobs(&host, GRANT, None)?;
-    let examiner = session.examiner(host, common)?;
-    let suite = examiner.suite(&session.scored_on, split, None)?;
-    let mut scorer = Scorer::new(&examiner, &session.shelf, protocol, suite, archive)?;
+    let jobs = common.jobs(&host, KERNEL_COMPUTE, None)?;
+    let kernel_runner = session.kernel_runner(host, common)?;
+    let suite = kernel_runner.suite(&session.scored_on, split, None)?;
+    let mut scorer = Scorer::new(
+        &kernel_runner,
+        &session.kernel_store,
+        protocol,
+        suite,
+        archive,
+    )?;
     scorer.score_baselines(
         true,
         None,
@@ -73,7 +79,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     if common.json {
         text::print_json(&choice)?;
     } else {
-        standings::print(
+        leaderboard::print(
             scorer.suite(),
             &outcomes,
             &scorer.baselines().collect::<Vec<_>>(),

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use parlatory_benchmarks::{Protocol, Split};
 use parlatory_engine::run::Host;
-use parlatory_kernels::{Archive, Examiner, Shelf, Submission};
+use parlatory_kernels::{Archive, KernelRunner, KernelStore, Submission};
 
 use super::inputs::ProtocolFlags;
 use crate::exit::Result;
@@ -18,7 +18,7 @@ pub struct Session<'a> {
     /// On a held-out split, it alone has the flags' count of episodes.
     pub scored_on: Protocol,
     pub on_train: Protocol,
-    pub shelf: Shelf,
+    pub kernel_store: KernelStore,
     pub archive: PathBuf,
     is_archive_named: bool,
 }
@@ -37,8 +37,8 @@ impl<'a> Session<'a> {
             Split::Train => scored_on.clone(),
             _ => plain,
         };
-        let shelf = Shelf::in_store(&common.store_path()?);
-        let [usual, counted] = [&on_train, &scored_on].map(|it| shelf.archive(it.stamp()));
+        let kernel_store = KernelStore::in_store(&common.store_path()?);
+        let [usual, counted] = [&on_train, &scored_on].map(|it| kernel_store.archive(it.id()));
         if archive.is_none() && counted != usual && counted.exists() {
             text::tell(format_args!(
                 "warning: here --episodes-per-family sizes the {split} split alone, so the kernels \
@@ -54,13 +54,13 @@ impl<'a> Session<'a> {
             split,
             scored_on,
             on_train,
-            shelf,
+            kernel_store,
         })
     }
 
-    pub fn examiner(&self, host: Host, common: &Common) -> Result<Examiner> {
+    pub fn kernel_runner(&self, host: Host, common: &Common) -> Result<KernelRunner> {
         let private = self.flags.private_files().chain([self.archive.as_path()]);
-        examiner(common, host, Some(&self.on_train), private)
+        kernel_runner(common, host, Some(&self.on_train), private)
     }
 
     /// The archive's accepted candidates. It says so if there are none.
@@ -84,14 +84,14 @@ impl<'a> Session<'a> {
 }
 
 /// No jail can reach the `private` files, or those that the protocol was read from.
-pub fn examiner<'a>(
+pub fn kernel_runner<'a>(
     common: &Common,
     host: Host,
     protocol: Option<&'a Protocol>,
     private: impl Iterator<Item = &'a Path>,
-) -> Result<Examiner> {
+) -> Result<KernelRunner> {
     let interpreter = common.interpreter(None)?;
-    Ok(Examiner::new(
+    Ok(KernelRunner::new(
         common.runner(host)?,
         interpreter,
         private.chain(protocol.and_then(Protocol::private_path)),

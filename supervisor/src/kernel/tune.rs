@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
-use parlatory_benchmarks::{Protocol, TRIALS};
-use parlatory_evaluator::tuning::Space;
+use parlatory_benchmarks::{Protocol, TUNING_TRIALS};
+use parlatory_evaluator::tuning::ParameterSpace;
 use parlatory_evaluator_base::{file, limits};
 use parlatory_kernels::Scorer;
 
-use super::inputs::{self, Named};
+use super::inputs::{self, LoadedBundle};
 use super::session;
 use crate::exit::{Failure, Result};
 use crate::options::Common;
@@ -22,12 +22,12 @@ pub struct TuneFlags {
     tune: Option<PathBuf>,
     /// How many trials to make [default: 16; your own benchmark's manifest fixes it]
     #[arg(long, value_name = "N", requires = "tune")]
-    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=*TRIALS.end() as u64))]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=*TUNING_TRIALS.end() as u64))]
     tune_budget: Option<usize>,
 }
 
 pub struct Tuning {
-    space: Space,
+    space: ParameterSpace,
     pub trials: usize,
 }
 
@@ -43,8 +43,8 @@ impl TuneFlags {
                 "the manifest fixes budget.tuning_trials at {stated}; leave out --tune-budget"
             )));
         }
-        let space =
-            file::parse(path, limits::BUNDLE_BYTES, Space::parse).map_err(Failure::usage)?;
+        let space = file::parse(path, limits::BUNDLE_BYTES, ParameterSpace::parse)
+            .map_err(Failure::usage)?;
         Ok(Some(Tuning { space, trials }))
     }
 }
@@ -54,7 +54,7 @@ impl Tuning {
     pub fn apply(
         &self,
         scorer: &Scorer,
-        named: &mut [Named],
+        named: &mut [LoadedBundle],
         jobs: usize,
         common: &Common,
     ) -> Result<()> {

@@ -5,9 +5,9 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use clap::Args;
-use parlatory_benchmarks::Trials;
+use parlatory_benchmarks::VerificationSpec;
 use parlatory_engine::Error;
-use parlatory_kernels::{Examined, Submission};
+use parlatory_kernels::{KernelRun, Submission};
 
 use super::inputs::{self, ProtocolFlags, PythonFlags};
 use super::session;
@@ -29,18 +29,19 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let host = common.host()?;
     let submission = arguments.python_flags.load_one(&arguments.bundle)?;
     let protocol = arguments.protocol.protocol()?;
-    let trials = (protocol.as_ref()).map_or(Trials::standard(2), |p| p.verification().clone());
+    let trials =
+        (protocol.as_ref()).map_or(VerificationSpec::standard(2), |p| p.verification().clone());
 
     let private = arguments.protocol.private_files();
-    let examiner = session::examiner(common, host, protocol.as_ref(), private)?;
-    let examined = examiner.examine(&submission, &trials, &[], None, None)?;
-    inputs::warn_unread(&submission, &examined.findings.unread_parameters);
+    let kernel_runner = session::kernel_runner(common, host, protocol.as_ref(), private)?;
+    let kernel_run = kernel_runner.evaluate(&submission, &trials, &[], None, None)?;
+    inputs::warn_unread(&submission, &kernel_run.findings.unread_parameters);
 
-    let evidence = &examined.findings.evidence;
+    let evidence = &kernel_run.findings.evidence;
     let shown = if common.json {
         text::print_json(evidence)
     } else {
-        print(&submission, &examined)
+        print(&submission, &kernel_run)
     };
     shown.map_err(|error| Error::host("print the evidence", error))?;
     Ok(if evidence.accepted {
@@ -50,8 +51,8 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     })
 }
 
-fn print(submission: &Submission, examined: &Examined) -> io::Result<()> {
-    let (bundle, evidence) = (&submission.bundle, &examined.findings.evidence);
+fn print(submission: &Submission, kernel_run: &KernelRun) -> io::Result<()> {
+    let (bundle, evidence) = (&submission.bundle, &kernel_run.findings.evidence);
     let mut out = io::stdout().lock();
     let (name, id) = (&bundle.name, bundle.candidate_id());
     writeln!(out, "{name} ({}, id {id})", bundle.contract)?;
@@ -66,5 +67,5 @@ fn print(submission: &Submission, examined: &Examined) -> io::Result<()> {
         (_, _, Some(tier)) => format!("Rejected at tier {tier}."),
         _ => "Rejected.".to_owned(),
     };
-    writeln!(out, "{verdict} The run is {}.", &examined.run_id[..10])
+    writeln!(out, "{verdict} The run is {}.", &kernel_run.run_id[..10])
 }

@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::json::{self, Value};
-use crate::{Contract, FileError, Problem, file, limits};
+use crate::{Contract, FileError, InputError, file, limits};
 
-pub use python::Wrapping;
+pub use python::PythonOptions;
 
 const NAME_LENGTH: usize = 80;
 const SOURCE_LENGTH: usize = 100_000;
@@ -73,10 +73,12 @@ impl Bundle {
     }
 
     /// Reads a JSON file, or makes a bundle of a Python file and `wrapping`.
-    pub fn load(path: &Path, wrapping: &Wrapping) -> Result<Self, FileError> {
+    pub fn load(path: &Path, python_options: &PythonOptions) -> Result<Self, FileError> {
         let text = file::read_text(path, limits::BUNDLE_BYTES)?;
-        let read = if Wrapping::applies_to(path) {
-            wrapping.wrap(path, &text).map_err(|problem| vec![problem])
+        let read = if PythonOptions::applies_to(path) {
+            python_options
+                .wrap(path, &text)
+                .map_err(|problem| vec![problem])
         } else {
             Self::parse(&text)
         };
@@ -86,11 +88,11 @@ impl Bundle {
     }
 
     /// Checks every field and reports all the problems at once. Unknown keys are dropped.
-    pub fn parse(text: &str) -> Result<Self, Vec<Problem>> {
+    pub fn parse(text: &str) -> Result<Self, Vec<InputError>> {
         let document = json::parse(text).map_err(|problem| vec![problem])?;
         if document.object().is_err() {
             return Err(vec![
-                document.is_not("one object with a name, a contract and a source"),
+                document.mismatch("one object with a name, a contract and a source"),
             ]);
         }
 
@@ -171,9 +173,9 @@ impl From<Bundle> for String {
 }
 
 impl TryFrom<String> for Bundle {
-    type Error = Problem;
+    type Error = InputError;
 
-    fn try_from(text: String) -> Result<Self, Problem> {
+    fn try_from(text: String) -> Result<Self, InputError> {
         Self::parse(&text).map_err(|mut problems| problems.remove(0))
     }
 }
@@ -193,13 +195,13 @@ fn string(text: &str) -> Value {
     Value::String(text.into())
 }
 
-fn keep<T>(problems: &mut Vec<Problem>, result: Result<T, Problem>) -> Option<T> {
+fn keep<T>(problems: &mut Vec<InputError>, result: Result<T, InputError>) -> Option<T> {
     result.map_err(|problem| problems.push(problem)).ok()
 }
 
-fn within(text: &str, limit: usize) -> Result<&str, Problem> {
+fn within(text: &str, limit: usize) -> Result<&str, InputError> {
     match text.chars().count() {
-        length if length > limit => Err(Problem::new(format!(
+        length if length > limit => Err(InputError::new(format!(
             "has {length} characters; shorten it to {limit}"
         ))),
         _ => Ok(text),
@@ -211,40 +213,40 @@ pub fn is_name_character(character: char) -> bool {
     character.is_ascii_alphanumeric() || character == '_' || character == '-'
 }
 
-fn name(value: &Value) -> Result<&str, Problem> {
+fn name(value: &Value) -> Result<&str, InputError> {
     let name = within(value.text()?, NAME_LENGTH)?;
     if name.starts_with(|c: char| c.is_ascii_alphabetic()) && name.chars().all(is_name_character) {
         Ok(name)
     } else {
-        Err(value.is_not("an ASCII letter followed by letters, digits, _ or -"))
+        Err(value.mismatch("an ASCII letter followed by letters, digits, _ or -"))
     }
 }
 
-fn contract(value: &Value) -> Result<Contract, Problem> {
+fn contract(value: &Value) -> Result<Contract, InputError> {
     value.text()?.parse()
 }
 
-fn source(value: &Value) -> Result<&str, Problem> {
+fn source(value: &Value) -> Result<&str, InputError> {
     match within(value.text()?, SOURCE_LENGTH)? {
-        "" => Err(Problem::new("is empty; put the kernel's Python in it")),
+        "" => Err(InputError::new("is empty; put the kernel's Python in it")),
         source => Ok(source),
     }
 }
 
-fn parents(value: &Value) -> Result<Vec<String>, Problem> {
+fn parents(value: &Value) -> Result<Vec<String>, InputError> {
     value.each(|id| id.text().map(str::to_owned))
 }
 
-fn origin(value: &Value) -> Result<(), Problem> {
+fn origin(value: &Value) -> Result<(), InputError> {
     match value.text()? {
         "discovered" | "baseline" => Ok(()),
-        _ => Err(value.is_not("discovered or baseline")),
+        _ => Err(value.mismatch("discovered or baseline")),
     }
 }
 
-fn time(value: &Value) -> Result<Timestamp, Problem> {
+fn time(value: &Value) -> Result<Timestamp, InputError> {
     let parsed = value.text()?.parse();
-    parsed.map_err(|_| value.is_not("a time like 2026-08-21T19:02:11Z"))
+    parsed.map_err(|_| value.mismatch("a time like 2026-08-21T19:02:11Z"))
 }
 
 #[cfg(test)]
@@ -256,7 +258,7 @@ mod tests {
 
     fn problems(bundle: serde_json::Value) -> Vec<String> {
         let problems = Bundle::parse(&bundle.to_string()).err().unwrap_or_default();
-        problems.iter().map(Problem::to_string).collect()
+        problems.iter().map(InputError::to_string).collect()
     }
 
     #[test]

@@ -4,18 +4,18 @@ use std::path::Path;
 
 use super::{Bundle, NAME_LENGTH, SOURCE_LENGTH};
 use crate::json::{self, Value};
-use crate::{Contract, FileError, Problem, file, limits};
+use crate::{Contract, FileError, InputError, file, limits};
 
 /// What a Python file cannot say for itself.
 #[derive(Clone, Debug, Default)]
-pub struct Wrapping {
+pub struct PythonOptions {
     /// By default, the plainest contract of the function that the file defines.
     pub contract: Option<Contract>,
     /// An object.
     pub parameters: Option<Value>,
 }
 
-impl Wrapping {
+impl PythonOptions {
     pub fn new(contract: Option<Contract>, parameters: Option<&Path>) -> Result<Self, FileError> {
         let load = |path| {
             file::parse(path, limits::BUNDLE_BYTES, |text| {
@@ -32,7 +32,7 @@ impl Wrapping {
         (path.extension()).is_some_and(|extension| extension.eq_ignore_ascii_case("py"))
     }
 
-    pub(super) fn wrap(&self, path: &Path, text: &str) -> Result<Bundle, Problem> {
+    pub(super) fn wrap(&self, path: &Path, text: &str) -> Result<Bundle, InputError> {
         // As Python reads it, so that the id does not depend on the editor.
         let source = text.replace("\r\n", "\n").replace('\r', "\n");
         super::within(&source, SOURCE_LENGTH)?;
@@ -47,7 +47,7 @@ impl Wrapping {
 }
 
 /// A guess from the text. The source rules then check the real syntax tree, in the jail.
-fn contract_of(source: &str) -> Result<Contract, Problem> {
+fn contract_of(source: &str) -> Result<Contract, InputError> {
     let defines = |contract: &Contract| {
         let rests = source.lines().filter_map(|line| line.strip_prefix("def"));
         let mut names = rests.filter_map(|rest| rest.split(['(', ':']).next());
@@ -64,11 +64,11 @@ fn contract_of(source: &str) -> Result<Contract, Problem> {
 
     match plain.iter().copied().filter(defines).collect::<Vec<_>>()[..] {
         [contract] => Ok(contract),
-        [] => Err(Problem::new(format!(
+        [] => Err(InputError::new(format!(
             "it has no kernel function at the top level; define one of {}",
             functions(&plain)
         ))),
-        ref several => Err(Problem::new(format!(
+        ref several => Err(InputError::new(format!(
             "it defines {}; choose with --contract",
             functions(several)
         ))),
@@ -91,7 +91,7 @@ mod tests {
     use super::*;
 
     fn wrap(file: &str, text: &str) -> Result<Bundle, String> {
-        let wrapped = Wrapping::default().wrap(Path::new(file), text);
+        let wrapped = PythonOptions::default().wrap(Path::new(file), text);
         wrapped.map_err(|problem| problem.to_string())
     }
 

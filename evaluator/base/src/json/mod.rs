@@ -8,7 +8,7 @@ mod parse;
 mod write;
 
 use crate::error::QUOTED_CHARS;
-use crate::{Problem, quote, shorten};
+use crate::{InputError, quote, shorten};
 
 pub use parse::parse;
 
@@ -52,8 +52,8 @@ impl Value {
     pub fn optional<'a, T>(
         &'a self,
         key: &str,
-        read: impl FnOnce(&'a Self) -> Result<T, Problem>,
-    ) -> Result<Option<T>, Problem> {
+        read: impl FnOnce(&'a Self) -> Result<T, InputError>,
+    ) -> Result<Option<T>, InputError> {
         self.get(key)
             .map(read)
             .transpose()
@@ -64,55 +64,55 @@ impl Value {
     pub fn required<'a, T>(
         &'a self,
         key: &str,
-        read: impl FnOnce(&'a Self) -> Result<T, Problem>,
-    ) -> Result<T, Problem> {
+        read: impl FnOnce(&'a Self) -> Result<T, InputError>,
+    ) -> Result<T, InputError> {
         self.object()?
             .optional(key, read)?
-            .ok_or_else(|| Problem::new("is missing; add it").at(key))
+            .ok_or_else(|| InputError::new("is missing; add it").at(key))
     }
 
-    pub fn object(&self) -> Result<&Self, Problem> {
+    pub fn object(&self) -> Result<&Self, InputError> {
         match self {
             Self::Object(_) => Ok(self),
-            _ => Err(self.is_not("an object")),
+            _ => Err(self.mismatch("an object")),
         }
     }
 
-    pub fn list(&self) -> Result<&[Self], Problem> {
+    pub fn list(&self) -> Result<&[Self], InputError> {
         match self {
             Self::Array(items) => Ok(items),
-            _ => Err(self.is_not("a list")),
+            _ => Err(self.mismatch("a list")),
         }
     }
 
     /// Reads every item of a list, and puts the index in any problem's path.
     pub fn each<'a, T>(
         &'a self,
-        mut read: impl FnMut(&'a Self) -> Result<T, Problem>,
-    ) -> Result<Vec<T>, Problem> {
+        mut read: impl FnMut(&'a Self) -> Result<T, InputError>,
+    ) -> Result<Vec<T>, InputError> {
         let items = self.list()?.iter().enumerate();
         items
             .map(|(index, item)| read(item).map_err(|problem| problem.at_index(index)))
             .collect()
     }
 
-    pub fn text(&self) -> Result<&str, Problem> {
+    pub fn text(&self) -> Result<&str, InputError> {
         match self {
             Self::String(text) => Ok(text),
-            _ => Err(self.is_not("a string")),
+            _ => Err(self.mismatch("a string")),
         }
     }
 
     /// Checks that this is the string `expected`.
-    pub fn keyword(&self, expected: &str) -> Result<(), Problem> {
+    pub fn keyword(&self, expected: &str) -> Result<(), InputError> {
         match self {
             Self::String(text) if **text == *expected => Ok(()),
-            _ => Err(self.is_not(expected)),
+            _ => Err(self.mismatch(expected)),
         }
     }
 
     /// Python's `float(value)`, which must be finite.
-    pub fn float(&self) -> Result<f64, Problem> {
+    pub fn float(&self) -> Result<f64, InputError> {
         let number = match self {
             Self::Bool(flag) => Some(f64::from(*flag)),
             Self::Float(number) => Some(*number),
@@ -121,11 +121,11 @@ impl Value {
         };
         number
             .filter(|number| number.is_finite())
-            .ok_or_else(|| self.is_not("a finite number"))
+            .ok_or_else(|| self.mismatch("a finite number"))
     }
 
     /// Checks that it holds no `NaN` and no infinity, at any depth.
-    pub fn check_finite(&self) -> Result<(), Problem> {
+    pub fn check_finite(&self) -> Result<(), InputError> {
         match self {
             Self::Float(_) => self.float().map(drop),
             Self::Array(_) => self.each(Self::check_finite).map(drop),
@@ -136,7 +136,7 @@ impl Value {
     }
 
     /// Python's `int(value)`, which must not be negative.
-    pub fn natural(&self) -> Result<u128, Problem> {
+    pub fn natural(&self) -> Result<u128, InputError> {
         let number = match self {
             Self::Bool(flag) => Some(u128::from(*flag)),
             Self::Float(number) if *number > -1.0 && *number < u128::MAX as f64 => {
@@ -145,11 +145,11 @@ impl Value {
             Self::Int(text) | Self::String(text) => parse_literal(text),
             _ => None,
         };
-        number.ok_or_else(|| self.is_not("an integer from 0 to 2^128 - 1"))
+        number.ok_or_else(|| self.mismatch("an integer from 0 to 2^128 - 1"))
     }
 
     /// The problem that this value is not what was `expected`.
-    pub fn is_not(&self, expected: &str) -> Problem {
+    pub fn mismatch(&self, expected: &str) -> InputError {
         let found = match self {
             Self::Int(digits) => shorten(digits, QUOTED_CHARS),
             Self::String(text) => quote(text),
@@ -157,7 +157,7 @@ impl Value {
             Self::Object(_) => "an object".to_owned(),
             _ => self.encode(),
         };
-        Problem::new(format!("must be {expected}, not {found}"))
+        InputError::new(format!("must be {expected}, not {found}"))
     }
 }
 

@@ -5,10 +5,10 @@ use indexmap::IndexMap;
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 
 use super::Value;
-use crate::{Problem, limits};
+use crate::{InputError, limits};
 
 /// Parses one JSON document. A repeated key keeps its first place and its last value.
-pub fn parse(text: &str) -> Result<Value, Problem> {
+pub fn parse(text: &str) -> Result<Value, InputError> {
     let mut parser = Parser {
         tokens: Jiter::new(text.as_bytes()).with_allow_inf_nan(),
         values: 0,
@@ -16,7 +16,7 @@ pub fn parse(text: &str) -> Result<Value, Problem> {
     parser.document().map_err(|stop| {
         let position = parser.tokens.error_position(stop.index);
         let place = format!("line {}, column {}", position.line, position.column);
-        Problem::new(stop.message).at(place)
+        InputError::new(stop.message).at(place)
     })
 }
 

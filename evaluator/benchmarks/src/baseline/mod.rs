@@ -4,7 +4,7 @@
 mod dataset;
 
 use parlatory_evaluator_base::json::{self, Value};
-use parlatory_evaluator_base::{Bundle, Contract, Problem};
+use parlatory_evaluator_base::{Bundle, Contract, InputError};
 use serde::{Deserialize, Serialize};
 
 pub use dataset::for_dataset;
@@ -77,9 +77,9 @@ impl From<Baseline> for Bundle {
 }
 
 impl TryFrom<Bundle> for Baseline {
-    type Error = Problem;
+    type Error = InputError;
 
-    fn try_from(bundle: Bundle) -> Result<Self, Problem> {
+    fn try_from(bundle: Bundle) -> Result<Self, InputError> {
         let tree = bundle.parameters.required("tree", Ok)?;
         Ok(Self::new(&bundle.name, tree.clone()))
     }

@@ -4,11 +4,11 @@ use std::ops::RangeInclusive;
 
 use parlatory_evaluator_base::rng::Generator;
 use parlatory_evaluator_base::stats::{deviation, mean};
-use parlatory_evaluator_base::{Points, Problem};
+use parlatory_evaluator_base::{InputError, Points};
 
-use super::laws::{Assay, Constants};
-use crate::manifest::Draw;
-use crate::{Episode, Options, ProtocolError};
+use super::laws::{Constants, ReactionConditions};
+use crate::manifest::EpisodeSeeds;
+use crate::{BenchmarkOptions, Episode, ProtocolError};
 
 /// The option that adds the worst episode to the score.
 pub const WORST_WEIGHT: &str = "worst_domain_weight";
@@ -19,14 +19,14 @@ const POINTS: RangeInclusive<usize> = 1..=2_000;
 /// In all the episodes of one law. The evaluator holds them all.
 const LAW_POINTS: usize = 100_000;
 
-struct Settings {
+struct EnzymeOptions {
     fitted: usize,
     queries: usize,
     noise: f64,
 }
 
-impl Settings {
-    fn of(options: &Options) -> Result<Self, ProtocolError> {
+impl EnzymeOptions {
+    fn of(options: &BenchmarkOptions) -> Result<Self, ProtocolError> {
         Ok(Self {
             fitted: options.count("train_points", POINTS)?,
             queries: options.count("test_points", POINTS)?,
@@ -36,11 +36,11 @@ impl Settings {
 }
 
 /// Checks the options, and writes `0` as `0.0` so that both have one digest.
-pub fn settle(options: &mut Options) -> Result<(), ProtocolError> {
-    let settings = Settings::of(options)?;
+pub fn normalise_options(options: &mut BenchmarkOptions) -> Result<(), ProtocolError> {
+    let settings = EnzymeOptions::of(options)?;
     let episodes = options.episodes_per_family.unwrap_or(1);
     if episodes * (settings.fitted + settings.queries) > LAW_POINTS {
-        return Err(ProtocolError::Episodes(Problem::new(format!(
+        return Err(ProtocolError::Episodes(InputError::new(format!(
             "a law's episodes would have more than {LAW_POINTS} points; \
              ask for fewer episodes or points"
         ))));
@@ -50,17 +50,18 @@ pub fn settle(options: &mut Options) -> Result<(), ProtocolError> {
     Ok(())
 }
 
-pub fn episode(draw: &Draw<'_>, options: &Options) -> Episode {
-    let settings = Settings::of(options).expect("they are settled");
-    let version = format!("v{}", draw.index % VERSIONS);
-    let constants = Constants::draw(&mut Generator::new(draw.family_seed_for(&version)));
-    let mut inputs = Generator::new(draw.seed());
+pub fn episode(seeds: &EpisodeSeeds<'_>, options: &BenchmarkOptions) -> Episode {
+    let settings = EnzymeOptions::of(options).expect("they are settled");
+    let version = format!("v{}", seeds.index % VERSIONS);
+    let constants = Constants::draw(&mut Generator::new(seeds.family_seed_for(&version)));
+    let mut inputs = Generator::new(seeds.seed());
     let count = settings.fitted + settings.queries;
-    let x = Points::draw(count, Assay::INPUTS, || inputs.unit());
+    let x = Points::draw(count, ReactionConditions::INPUTS, || inputs.unit());
 
-    let mut errors = Generator::new(draw.seed_for("noise"));
+    let mut errors = Generator::new(seeds.seed_for("noise"));
     let measure = |point| {
-        constants.rate(draw.family, Assay::at(point)) * (1.0 + settings.noise * errors.normal())
+        constants.rate(seeds.family, ReactionConditions::at(point))
+            * (1.0 + settings.noise * errors.normal())
     };
     let rates = x.iter().map(measure).collect::<Vec<_>>();
     let (fit, queries) = rates.split_at(settings.fitted);
@@ -68,7 +69,7 @@ pub fn episode(draw: &Draw<'_>, options: &Options) -> Episode {
     let scale = deviation(fit).max(0.1 * centre.abs()).max(1e-6);
     let scaled = |rates: &[f64]| rates.iter().map(|rate| (rate - centre) / scale).collect();
     Episode {
-        name: draw.name.clone(),
+        name: seeds.name.clone(),
         x,
         fit_y: scaled(fit),
         query_y: scaled(queries),

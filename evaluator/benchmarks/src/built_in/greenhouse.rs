@@ -6,8 +6,8 @@ use parlatory_evaluator_base::stats::{deviation, standardise};
 use parlatory_tables::Dataset;
 
 use super::resource;
-use crate::manifest::Draw;
-use crate::{Episode, Options};
+use crate::manifest::EpisodeSeeds;
+use crate::{BenchmarkOptions, Episode};
 
 const MIN_FIT_MONTHS: usize = 216;
 
@@ -24,10 +24,10 @@ pub const RECORDS: &[(&str, &str)] = &[
 ];
 
 /// Cuts a record at a random month, half the time with time reversed, and asks for what follows.
-pub fn episode(draw: &Draw<'_>, options: &Options) -> Episode {
+pub fn episode(seeds: &EpisodeSeeds<'_>, options: &BenchmarkOptions) -> Episode {
     let horizon = options.horizon_months.expect("the manifest has a default");
-    let mut values = record(draw.family);
-    let mut generator = Generator::new(draw.seed());
+    let mut values = record(seeds.family);
+    let mut generator = Generator::new(seeds.seed());
     let fitted = MIN_FIT_MONTHS + generator.below(values.len() - horizon - MIN_FIT_MONTHS + 1);
     if generator.below(2) == 1 {
         values.reverse();
@@ -50,7 +50,7 @@ pub fn episode(draw: &Draw<'_>, options: &Options) -> Episode {
         }
     };
     Episode {
-        name: draw.name.clone(),
+        name: seeds.name.clone(),
         x: Points::new(1, (0..fitted + horizon).map(time).collect()),
         fit_y,
         query_y,

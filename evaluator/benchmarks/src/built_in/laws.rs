@@ -9,7 +9,7 @@ const BODY_TEMPERATURE: f64 = 310.0;
 
 /// The settings of one measurement.
 #[derive(Clone, Copy)]
-pub struct Assay {
+pub struct ReactionConditions {
     substrate: f64,
     effector: f64,
     second_substrate: f64,
@@ -43,7 +43,7 @@ pub struct Constants {
     fractal_order: f64,
 }
 
-impl Assay {
+impl ReactionConditions {
     pub const INPUTS: usize = 7;
 
     /// `x` has each input's position in its range.
@@ -83,29 +83,31 @@ impl Constants {
         }
     }
 
-    pub fn rate(&self, law: &str, assay: Assay) -> f64 {
+    pub fn rate(&self, law: &str, conditions: ReactionConditions) -> f64 {
         // Each concentration, in units of its constant.
-        let a = assay.substrate / self.k_substrate;
-        let b = assay.second_substrate / self.k_second;
-        let i = assay.effector / self.k_effector;
-        let p = assay.product / self.k_product;
+        let a = conditions.substrate / self.k_substrate;
+        let b = conditions.second_substrate / self.k_second;
+        let i = conditions.effector / self.k_effector;
+        let p = conditions.product / self.k_product;
         let saturation = |c: f64| c / (1.0 + c);
         let share = match law {
             "c0_michaelis_menten" => saturation(a),
             "c1_competitive_inhibition" => a / (1.0 + i + a),
             "c2_product_inhibition" => a / (1.0 + p + a),
             "c3_arrhenius_temperature" => {
-                let colder = assay.kelvin.recip() - BODY_TEMPERATURE.recip();
+                let colder = conditions.kelvin.recip() - BODY_TEMPERATURE.recip();
                 saturation(a) * (-self.activation_energy / GAS_CONSTANT * colder).exp()
             }
             "c4_ph_activity" => {
-                let too_acid = 10_f64.powf(self.acid_pka - assay.ph);
-                let too_basic = 10_f64.powf(assay.ph - self.base_pka);
+                let too_acid = 10_f64.powf(self.acid_pka - conditions.ph);
+                let too_basic = 10_f64.powf(conditions.ph - self.base_pka);
                 saturation(a) / (1.0 + too_acid + too_basic)
             }
             "c5_pingpong_bisubstrate" => a * b / (a + b + a * b),
             "c6_uncompetitive_inhibition" => a / (1.0 + a * (1.0 + i)),
-            "c7_substrate_inhibition" => a / (1.0 + a * (1.0 + assay.substrate / self.k_excess)),
+            "c7_substrate_inhibition" => {
+                a / (1.0 + a * (1.0 + conditions.substrate / self.k_excess))
+            }
             "c8_hill_cooperativity" => saturation(a.powf(self.hill_coefficient)),
             "c9_noncompetitive_inhibition" => saturation(a) / (1.0 + i),
             "c65_ordered_bi_bi" => a * b / (self.k_first_bound / self.k_substrate + a + b + a * b),
@@ -118,7 +120,7 @@ impl Constants {
             "c73_metal_activation" => saturation(a) * saturation(b),
             _ => unreachable!("the manifest names only these laws"),
         };
-        self.turnover * assay.enzyme * share
+        self.turnover * conditions.enzyme * share
     }
 }
 

@@ -12,8 +12,8 @@ mod greenhouse;
 mod laws;
 pub mod patients;
 
-use crate::manifest::Draw;
-use crate::{Episode, Options, ProtocolError};
+use crate::manifest::EpisodeSeeds;
+use crate::{BenchmarkOptions, Episode, ProtocolError};
 
 /// The text of a file in `resources/benchmarks/`.
 macro_rules! resource {
@@ -33,21 +33,21 @@ pub const BBO_BASELINES: &str = resource!("bbo/baselines.json");
 pub struct BuiltIn {
     pub name: &'static str,
     pub manifest: &'static str,
-    pub kind: Kind,
+    pub kind: BuiltInKind,
 }
 
-pub enum Kind {
-    Dataset(fn(&Options) -> Dataset),
+pub enum BuiltInKind {
+    Dataset(fn(&BenchmarkOptions) -> Dataset),
     Families(Generators),
     Patients,
 }
 
 /// How a benchmark with families makes its episodes.
 pub struct Generators {
-    pub episode: fn(&Draw<'_>, &Options) -> Episode,
+    pub episode: fn(&EpisodeSeeds<'_>, &BenchmarkOptions) -> Episode,
     /// Checks the options that only this benchmark has.
-    pub settle: fn(&mut Options) -> Result<(), ProtocolError>,
-    pub rollout: Option<fn(&Draw<'_>) -> rollout::Start>,
+    pub normalise_options: fn(&mut BenchmarkOptions) -> Result<(), ProtocolError>,
+    pub rollout: Option<fn(&EpisodeSeeds<'_>) -> rollout::RolloutStart>,
     /// Published data, by family. It is part of the digest, and no secret can hide it.
     pub records: &'static [(&'static str, &'static str)],
     pub baselines: &'static str,
@@ -57,9 +57,9 @@ pub const BUILT_IN: &[BuiltIn] = &[
     BuiltIn {
         name: "bbo",
         manifest: resource!("bbo/benchmark.toml"),
-        kind: Kind::Families(Generators {
+        kind: BuiltInKind::Families(Generators {
             episode: bbo::episode,
-            settle: |_| Ok(()),
+            normalise_options: |_| Ok(()),
             rollout: Some(bbo::rollout),
             records: &[],
             baselines: BBO_BASELINES,
@@ -68,9 +68,9 @@ pub const BUILT_IN: &[BuiltIn] = &[
     BuiltIn {
         name: "greenhouse",
         manifest: resource!("greenhouse/benchmark.toml"),
-        kind: Kind::Families(Generators {
+        kind: BuiltInKind::Families(Generators {
             episode: greenhouse::episode,
-            settle: |_| Ok(()),
+            normalise_options: |_| Ok(()),
             rollout: None,
             records: greenhouse::RECORDS,
             baselines: resource!("greenhouse/baselines.json"),
@@ -79,9 +79,9 @@ pub const BUILT_IN: &[BuiltIn] = &[
     BuiltIn {
         name: "enzyme",
         manifest: resource!("enzyme/benchmark.toml"),
-        kind: Kind::Families(Generators {
+        kind: BuiltInKind::Families(Generators {
             episode: enzyme::episode,
-            settle: enzyme::settle,
+            normalise_options: enzyme::normalise_options,
             rollout: None,
             records: &[],
             baselines: BBO_BASELINES,
@@ -90,17 +90,17 @@ pub const BUILT_IN: &[BuiltIn] = &[
     BuiltIn {
         name: "glucose",
         manifest: resource!("glucose/benchmark.toml"),
-        kind: Kind::Patients,
+        kind: BuiltInKind::Patients,
     },
     BuiltIn {
         name: "sine",
         manifest: resource!("sine/benchmark.toml"),
-        kind: Kind::Dataset(sine),
+        kind: BuiltInKind::Dataset(sine),
     },
 ];
 
 /// sin 3x at evenly spaced points of [-1, 1], rounded as numpy's `linspace` rounds them.
-fn sine(options: &Options) -> Dataset {
+fn sine(options: &BenchmarkOptions) -> Dataset {
     let gaps = options.points.expect("the manifest has a default") - 1;
     let before_end = (0..gaps).map(|index| index as f64 * (2.0 / gaps as f64) - 1.0);
     let x: Vec<_> = before_end.chain([1.0]).collect();

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use parlatory_evaluator_base::json::{self, Value};
-use parlatory_evaluator_base::{FileError, Problem, file, limits, quote};
+use parlatory_evaluator_base::{FileError, InputError, file, limits, quote};
 use serde::Serialize;
 
 use super::glucose::{GIVEN_MINUTES, PASSIVE_TRIALS};
 use super::resource;
 use crate::manifest::{Manifest, Provenance};
-use crate::{Options, ProtocolError, Split};
+use crate::{BenchmarkOptions, ProtocolError, Split};
 
 /// The option that names a file.
 const DATA: &str = "data";
@@ -26,10 +26,10 @@ const MINUTE: usize = 0;
 const MEAL: usize = 1;
 const BOLUS: usize = 3;
 
-type Trials = BTreeMap<String, Vec<Trial>>;
+type TrialsByPatient = BTreeMap<String, Vec<Trial>>;
 
 pub struct Patients {
-    pub trials: Trials,
+    pub trials: TrialsByPatient,
     /// `None` if they are ours.
     pub path: Option<PathBuf>,
 }
@@ -52,7 +52,10 @@ pub struct Dose {
 
 impl Patients {
     /// Takes out of `options` what names the data, and makes `manifest` describe them.
-    pub fn open(manifest: &mut Manifest, options: &mut Options) -> Result<Self, ProtocolError> {
+    pub fn open(
+        manifest: &mut Manifest,
+        options: &mut BenchmarkOptions,
+    ) -> Result<Self, ProtocolError> {
         let ours = parse(resource!("glucose/patients.json"), manifest).expect("they are valid");
         let Some((path, text)) = take_file(options)? else {
             let (trials, path) = (ours, None);
@@ -72,7 +75,7 @@ impl Patients {
         });
         if !manifest.splits.contains_key(&Split::Train) {
             let message = "it has no child, and train is the children; export child#001 and on";
-            return Err(FileError::saying(&path, message).into());
+            return Err(FileError::with_message(&path, message).into());
         }
         let path = Some(path);
         Ok(Self { trials, path })
@@ -80,7 +83,7 @@ impl Patients {
 }
 
 /// The file of options is the exporter's own, or names it.
-fn take_file(options: &mut Options) -> Result<Option<(PathBuf, String)>, FileError> {
+fn take_file(options: &mut BenchmarkOptions) -> Result<Option<(PathBuf, String)>, FileError> {
     let source = options.file.clone().unwrap_or_default();
     if options.own.values().any(serde_json::Value::is_object) && !options.own.contains_key(DATA) {
         let patients = serde_json::Value::Object(std::mem::take(&mut options.own));
@@ -90,12 +93,12 @@ fn take_file(options: &mut Options) -> Result<Option<(PathBuf, String)>, FileErr
         return Ok(None);
     };
     let message = r#"data: must be a path, as in {"data": "glucose.json"}"#;
-    let name = (name.as_str()).ok_or_else(|| FileError::saying(&source, message))?;
+    let name = (name.as_str()).ok_or_else(|| FileError::with_message(&source, message))?;
     let path = source.parent().unwrap_or(Path::new("")).join(name);
     file::read_text(&path, limits::DATA_BYTES).map(|text| Some((path, text)))
 }
 
-fn parse(text: &str, manifest: &Manifest) -> Result<Trials, Problem> {
+fn parse(text: &str, manifest: &Manifest) -> Result<TrialsByPatient, InputError> {
     let all = json::parse(text)?;
     let is_known = |name: &str| {
         let mut known = manifest.splits.values().flat_map(|split| &split.families);
@@ -103,7 +106,7 @@ fn parse(text: &str, manifest: &Manifest) -> Result<Trials, Problem> {
     };
     let patient = |name: &str| {
         if !is_known(name) {
-            return Err(Problem::new(format!(
+            return Err(InputError::new(format!(
                 "{} is no patient; they are child, adolescent or adult, then #001 to #010",
                 quote(name)
             )));
@@ -114,7 +117,7 @@ fn parse(text: &str, manifest: &Manifest) -> Result<Trials, Problem> {
     all.object()?.keys().map(patient).collect()
 }
 
-fn read_trials(list: &Value) -> Result<Vec<Trial>, Problem> {
+fn read_trials(list: &Value) -> Result<Vec<Trial>, InputError> {
     let trials = list.each(read_trial)?;
     let readings: usize = trials.iter().map(|trial| trial.readings.len()).sum();
     let message = match trials.len() {
@@ -124,21 +127,21 @@ fn read_trials(list: &Value) -> Result<Vec<Trial>, Problem> {
         }
         count => format!("must have {PASSIVE_TRIALS} to {MAX_TRIALS} episodes, not {count}"),
     };
-    Err(Problem::new(message))
+    Err(InputError::new(message))
 }
 
-fn read_trial(trial: &Value) -> Result<Trial, Problem> {
+fn read_trial(trial: &Value) -> Result<Trial, InputError> {
     let minutes = trial.required("times_min", numbers)?;
     let readings = trial.required("cgm_mg_dl", numbers)?;
     let inputs = trial.required("minute_inputs", |rows| rows.each(read_inputs))?;
     if readings.len() != minutes.len() {
         let (found, wanted) = (readings.len(), minutes.len());
         let message = format!("has length {found}, but times_min has length {wanted}");
-        return Err(Problem::new(message).at("cgm_mg_dl"));
+        return Err(InputError::new(message).at("cgm_mg_dl"));
     }
     if minutes.iter().all(|&minute| minute <= GIVEN_MINUTES) {
         let message = format!("has nothing after minute {GIVEN_MINUTES} to predict");
-        return Err(Problem::new(message).at("times_min"));
+        return Err(InputError::new(message).at("times_min"));
     }
     let dose = |column: usize| {
         let given = || inputs.iter().filter(|row| row[column] > 0.0);
@@ -155,18 +158,18 @@ fn read_trial(trial: &Value) -> Result<Trial, Problem> {
     })
 }
 
-fn read_inputs(row: &Value) -> Result<Vec<f64>, Problem> {
+fn read_inputs(row: &Value) -> Result<Vec<f64>, InputError> {
     match row.list()?.len() {
-        0..=BOLUS => Err(Problem::new(
+        0..=BOLUS => Err(InputError::new(
             "must have the minute, the meal and the bolus in columns 0, 1 and 3",
         )),
         _ => numbers(row),
     }
 }
 
-fn numbers(list: &Value) -> Result<Vec<f64>, Problem> {
+fn numbers(list: &Value) -> Result<Vec<f64>, InputError> {
     list.each(|value| match value.float()? {
         number if number.abs() <= LARGEST => Ok(number),
-        _ => Err(value.is_not("at most a million in size")),
+        _ => Err(value.mismatch("at most a million in size")),
     })
 }

@@ -8,16 +8,21 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use parlatory_evaluator_base::{Bundle, FileError, Points, Problem, Wrapping, file, limits, quote};
-use parlatory_tables::{Columns, Sheet};
+use parlatory_evaluator_base::{
+    Bundle, FileError, InputError, Points, PythonOptions, file, limits, quote,
+};
+use parlatory_tables::{Columns, CsvFile};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::manifest::{Budget, Manifest as Outline};
-use crate::{EpisodeSet, Options, ProtocolError, Ranges, Rules, Script, Split, Terms, Trials};
+use crate::manifest::{BenchmarkBudget, Manifest as CommonManifest};
+use crate::{
+    BenchmarkOptions, BenchmarkScript, CustomScoring, EpisodeSet, InputRanges, ProtocolError,
+    ScoringSpec, Split, VerificationSpec,
+};
 use manifest::{Splits, Weights};
 
-pub use manifest::{Manifest, Rule, Selection};
+pub use manifest::{Manifest, SelectionConfig, SelectionRule};
 pub use raw::RawEpisode;
 pub use rows::{Rows, generator, read_times, sample};
 
@@ -26,7 +31,7 @@ pub const MANIFEST_FILE: &str = "benchmark.toml";
 /// Numbers in the episodes of one split. The evaluator holds them all.
 const SPLIT_NUMBERS: usize = 10_000_000;
 
-pub struct Custom {
+pub struct CustomBenchmark {
     directory: PathBuf,
     manifest: Manifest,
     rows: Option<Rows>,
@@ -37,25 +42,25 @@ pub struct Custom {
 }
 
 /// The episodes of a split, or the code that gives them when it is run in a jail.
-pub enum Supply {
+pub enum EpisodeSource {
     Ready(Vec<RawEpisode>),
-    Scripted(Script),
+    Scripted(BenchmarkScript),
 }
 
 pub fn digest(bytes: &[u8]) -> String {
     format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
 }
 
-impl Custom {
+impl CustomBenchmark {
     pub(super) fn load(directory: &Path) -> Result<Self, FileError> {
         let path = directory.join(MANIFEST_FILE);
         if directory.is_file() {
             let message = "it is a file; name a benchmark's directory, which `kernel init` writes";
-            return Err(FileError::saying(directory, message));
+            return Err(FileError::with_message(directory, message));
         }
         if let Ok(false) = path.try_exists() {
             let message = format!("it has no {MANIFEST_FILE}; `parlatory kernel init` writes one");
-            return Err(FileError::saying(directory, message));
+            return Err(FileError::with_message(directory, message));
         }
         let manifest = Manifest::parse(&file::read_text(&path, limits::BUNDLE_BYTES)?);
         let manifest = manifest.map_err(|problems| FileError::new(&path, problems))?;
@@ -73,7 +78,7 @@ impl Custom {
                 }
             }
         }
-        let bundle = |name| Bundle::load(&directory.join(name), &Wrapping::default());
+        let bundle = |name| Bundle::load(&directory.join(name), &PythonOptions::default());
         let text = |name| file::read_text(&directory.join(name), limits::BUNDLE_BYTES);
         Ok(Self {
             rows: (manifest
@@ -94,14 +99,14 @@ impl Custom {
     }
 
     /// What it has in common with a built-in benchmark.
-    pub(super) fn outline(&self) -> Outline {
+    pub(super) fn common_manifest(&self) -> CommonManifest {
         let Manifest {
             episodes,
             verification,
             ..
         } = &self.manifest;
         let mut own = self.manifest.options.clone();
-        let mut trials = Trials {
+        let mut trials = VerificationSpec {
             trials: verification.trials,
             contract_trials: verification.contract_trials,
             dimensions: verification.dimensions.clone(),
@@ -120,16 +125,16 @@ impl Custom {
         if trials.domain.is_empty() {
             trials.domain.push([0.0, 1.0]);
         }
-        Outline {
+        CommonManifest {
             version: self.manifest.version,
-            options: Options {
+            options: BenchmarkOptions {
                 episodes_per_family: Some(episodes.per_group),
                 own,
-                ..Options::default()
+                ..BenchmarkOptions::default()
             },
             provenance: self.manifest.provenance.clone(),
             budget: self.manifest.budget,
-            ..Outline::bare(&self.manifest.name, trials)
+            ..CommonManifest::bare(&self.manifest.name, trials)
         }
     }
 
@@ -185,7 +190,7 @@ impl Custom {
         &self.baselines
     }
 
-    pub(super) fn selection(&self) -> Selection {
+    pub(super) fn selection(&self) -> SelectionConfig {
         self.manifest.selection
     }
 
@@ -203,52 +208,58 @@ impl Custom {
     }
 
     /// What the inputs are scaled by, if they are: the train rows of a CSV file, or else `fit`.
-    pub fn input_ranges(&self, fit: &Points) -> Option<Ranges> {
+    pub fn input_ranges(&self, fit: &Points) -> Option<InputRanges> {
         self.manifest
             .episodes
             .scale_inputs
             .then(|| match &self.rows {
                 Some(rows) => rows.ranges.clone(),
-                None => Ranges::of(fit),
+                None => InputRanges::of(fit),
             })
     }
 
-    pub(super) fn supply(&self, split: Split, options: &Options) -> Result<Supply, ProtocolError> {
+    pub(super) fn episode_source(
+        &self,
+        split: Split,
+        options: &BenchmarkOptions,
+    ) -> Result<EpisodeSource, ProtocolError> {
         let Some(rows) = &self.rows else {
             let script = self.script(|python| &python.episodes, split, options);
-            return Ok(Supply::Scripted(script.expect("it has data or a function")));
+            return Ok(EpisodeSource::Scripted(
+                script.expect("it has data or a function"),
+            ));
         };
-        let mut terms = self.manifest.episodes.clone();
-        terms.per_group = options.episodes_per_family.unwrap_or(terms.per_group);
+        let mut config = self.manifest.episodes.clone();
+        config.per_group = options.episodes_per_family.unwrap_or(config.per_group);
         if split == Split::Train {
-            terms.fit_rows = options.count("fit_rows", manifest::FIT_ROWS)?;
-            terms.query_rows = options.count("query_rows", manifest::QUERY_ROWS)?;
+            config.fit_rows = options.count("fit_rows", manifest::FIT_ROWS)?;
+            config.query_rows = options.count("query_rows", manifest::QUERY_ROWS)?;
         }
-        let episodes = self.groups(split).len().clamp(1, terms.max_groups) * terms.per_group;
-        let size = (terms.fit_rows + terms.query_rows) * (rows.columns.inputs.len() + 1);
+        let episodes = self.groups(split).len().clamp(1, config.max_groups) * config.per_group;
+        let size = (config.fit_rows + config.query_rows) * (rows.columns.inputs.len() + 1);
         if episodes * size > SPLIT_NUMBERS {
-            return Err(ProtocolError::Episodes(Problem::new(format!(
+            return Err(ProtocolError::Episodes(InputError::new(format!(
                 "the episodes of {split} could hold more than {SPLIT_NUMBERS} numbers; \
                  ask for fewer episodes, rows or inputs"
             ))));
         }
-        Ok(Supply::Ready(rows.episodes(
+        Ok(EpisodeSource::Ready(rows.episodes(
             split,
             &self.manifest.splits,
-            &terms,
+            &config,
         )))
     }
 
     fn script(
         &self,
-        entry: fn(&manifest::Python) -> &Option<String>,
+        entry: fn(&manifest::PythonConfig) -> &Option<String>,
         split: Split,
-        options: &Options,
-    ) -> Option<Script> {
+        options: &BenchmarkOptions,
+    ) -> Option<BenchmarkScript> {
         let python = self.manifest.python.as_ref()?;
         let with_bytes = |name: &String| (name.clone(), self.files[name].clone());
-        let budget: Budget = self.manifest.budget;
-        Some(Script {
+        let budget: BenchmarkBudget = self.manifest.budget;
+        Some(BenchmarkScript {
             module: python.module.clone(),
             entry: entry(python).clone()?,
             split,
@@ -269,7 +280,7 @@ impl Custom {
     pub(super) fn prepare(
         &self,
         split: Split,
-        options: &Options,
+        options: &BenchmarkOptions,
         raw: &[RawEpisode],
     ) -> Result<EpisodeSet, ProtocolError> {
         self.check(split, raw).map_err(ProtocolError::Episodes)?;
@@ -289,7 +300,7 @@ impl Custom {
             Weights::Rows => episode.query_y.len() as f64,
         };
         let names = episodes.iter().map(|episode| episode.name.clone());
-        let terms = Terms {
+        let spec = ScoringSpec {
             metric: scoring.metric.clone(),
             failure_penalty: scoring.failure_penalty,
             by_group: matches!(self.manifest.splits, Splits::Group { .. }),
@@ -301,34 +312,41 @@ impl Custom {
             episodes,
             rollouts: None,
             worst_weight: None,
-            rules: Some(Box::new(Rules {
-                terms,
+            rules: Some(Box::new(CustomScoring {
+                scoring: spec,
                 run_seconds: self.manifest.budget.seconds() as u64,
                 evaluator: self.script(|python| &python.evaluator, split, options),
             })),
         })
     }
 
-    fn check(&self, split: Split, raw: &[RawEpisode]) -> Result<(), Problem> {
+    fn check(&self, split: Split, raw: &[RawEpisode]) -> Result<(), InputError> {
         let groups = self.groups(split);
         for (index, episode) in raw.iter().enumerate() {
-            let place = |problem: Problem| problem.at(format_args!("episode {index} of {split}"));
+            let place =
+                |problem: InputError| problem.at(format_args!("episode {index} of {split}"));
             episode.check().map_err(place)?;
             if !groups.is_empty() && groups.binary_search(&episode.group.as_str()).is_err() {
-                return Err(place(Problem::new(format!(
+                return Err(place(InputError::new(format!(
                     "its group {} is not one of {split}; yield only those in split.groups",
                     quote(&episode.group)
                 ))));
             }
         }
         match raw {
-            [] => Err(Problem::new(format!("{split} has no episode; yield one"))),
+            [] => Err(InputError::new(format!(
+                "{split} has no episode; yield one"
+            ))),
             _ => Ok(()),
         }
     }
 }
 
-fn read_rows(directory: &Path, data: &manifest::Data, all: &Manifest) -> Result<Rows, FileError> {
+fn read_rows(
+    directory: &Path,
+    data: &manifest::DataConfig,
+    all: &Manifest,
+) -> Result<Rows, FileError> {
     let path = directory.join(&data.file);
     let bytes = file::read(&path, limits::DATA_BYTES)?;
     let found = digest(&bytes);
@@ -337,9 +355,9 @@ fn read_rows(directory: &Path, data: &manifest::Data, all: &Manifest) -> Result<
             "it has changed since {MANIFEST_FILE} fixed its digest; restore it, or start a new \
              protocol by writing digest = \"{found}\" there"
         );
-        return Err(FileError::saying(&path, message));
+        return Err(FileError::with_message(&path, message));
     }
     let columns = data.columns();
-    let sheet = Sheet::parse(&path, &file::decode(&path, &bytes)?, &columns.names())?;
-    Rows::new(&sheet, columns, &all.splits, &all.episodes)
+    let csv_file = CsvFile::parse(&path, &file::decode(&path, &bytes)?, &columns.names())?;
+    Rows::new(&csv_file, columns, &all.splits, &all.episodes)
 }

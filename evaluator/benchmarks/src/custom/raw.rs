@@ -1,10 +1,10 @@
 //! An episode in the data's own units, and the scaling that no query row has a say in.
 
-use parlatory_evaluator_base::{Points, Problem, limits};
+use parlatory_evaluator_base::{InputError, Points, limits};
 use parlatory_tables::LARGEST;
 use serde::{Deserialize, Serialize};
 
-use crate::{Episode, Ranges, Standard};
+use crate::{Episode, InputRanges, Standardiser};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RawEpisode {
@@ -17,7 +17,7 @@ pub struct RawEpisode {
 
 impl RawEpisode {
     /// For one that a benchmark's own code has made.
-    pub(super) fn check(&self) -> Result<(), Problem> {
+    pub(super) fn check(&self) -> Result<(), InputError> {
         let parts = [(&self.fit_x, &self.fit_y), (&self.query_x, &self.query_y)];
         let numbers = || parts.iter().flat_map(|(x, y)| x.values().iter().chain(*y));
         let message = if parts.iter().any(|(x, y)| x.count() != y.len()) {
@@ -31,12 +31,17 @@ impl RawEpisode {
         } else {
             return Ok(());
         };
-        Err(Problem::new(message))
+        Err(InputError::new(message))
     }
 
-    pub(super) fn prepare(&self, name: String, inputs: Option<&Ranges>, targets: bool) -> Episode {
+    pub(super) fn prepare(
+        &self,
+        name: String,
+        inputs: Option<&InputRanges>,
+        targets: bool,
+    ) -> Episode {
         let x = self.fit_x.stack(&self.query_x);
-        let standard = targets.then(|| Standard::of(&self.fit_y));
+        let standard = targets.then(|| Standardiser::of(&self.fit_y));
         let scaled = |y: &[f64]| standard.map_or_else(|| y.to_vec(), |standard| standard.apply(y));
         Episode {
             name,

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use parlatory_evaluator_base::rng::Generator;
-use parlatory_evaluator_base::{FileError, Points, Problem, Secret, quote};
-use parlatory_tables::{Columns, Sheet, Table};
+use parlatory_evaluator_base::{FileError, InputError, Points, Secret, quote};
+use parlatory_tables::{Columns, CsvFile, Table};
 
-use super::manifest::{Episodes, FitOn, Splits};
+use super::manifest::{EpisodeConfig, FitOn, Splits};
 use super::raw::RawEpisode;
-use crate::{Ranges, Split};
+use crate::{InputRanges, Split};
 
 /// The group of every episode, where groups are not the unit.
 const UNGROUPED: &str = "all";
@@ -26,11 +26,11 @@ pub struct Rows {
     /// The same for each group, if groups are the unit.
     groups: BTreeMap<String, Vec<usize>>,
     /// Of the train rows.
-    pub ranges: Ranges,
+    pub ranges: InputRanges,
 }
 
 /// The rows of one episode, before they are sampled down to its size.
-struct Cut<'a> {
+struct EpisodeRows<'a> {
     group: &'a str,
     own: Vec<usize>,
     others: Vec<usize>,
@@ -48,8 +48,8 @@ pub fn sample<T: Copy>(items: &[T], count: usize, generator: &mut Generator) -> 
     chosen.into_iter().map(|index| items[index]).collect()
 }
 
-pub fn read_times(sheet: &Sheet, name: &str) -> Result<Vec<f64>, FileError> {
-    sheet.read(|table| {
+pub fn read_times(csv_file: &CsvFile, name: &str) -> Result<Vec<f64>, FileError> {
+    csv_file.read(|table| {
         let column = table.named(name)?;
         Ok(table.numbers(&[column], Some(column))?.values().to_vec())
     })
@@ -57,18 +57,18 @@ pub fn read_times(sheet: &Sheet, name: &str) -> Result<Vec<f64>, FileError> {
 
 impl Rows {
     pub fn new(
-        sheet: &Sheet,
+        csv_file: &CsvFile,
         mut columns: Columns,
         splits: &Splits,
-        episodes: &Episodes,
+        episodes: &EpisodeConfig,
     ) -> Result<Self, FileError> {
         if let Some(time) = &columns.time {
-            columns.has_dates = sheet
+            columns.has_dates = csv_file
                 .read(|table| table.dates(table.named(time)?))?
                 .is_some();
         }
-        let (x, y) = sheet.inputs_and_targets(&columns)?;
-        let times = columns.time.as_ref().map(|name| read_times(sheet, name));
+        let (x, y) = csv_file.inputs_and_targets(&columns)?;
+        let times = columns.time.as_ref().map(|name| read_times(csv_file, name));
         let mut rows = Self {
             columns,
             x,
@@ -76,17 +76,22 @@ impl Rows {
             times: times.transpose()?.unwrap_or_default(),
             splits: Split::ALL.map(|split| (split, Vec::new())).into(),
             groups: BTreeMap::new(),
-            ranges: Ranges(Vec::new()),
+            ranges: InputRanges(Vec::new()),
         };
-        sheet.read(|table| {
-            rows.deal(table, splits, episodes.seed)?;
+        csv_file.read(|table| {
+            rows.assign_splits(table, splits, episodes.seed)?;
             rows.check_sizes(splits, episodes)
         })?;
-        rows.ranges = Ranges::of(&rows.x.select(&rows.splits[&Split::Train]));
+        rows.ranges = InputRanges::of(&rows.x.select(&rows.splits[&Split::Train]));
         Ok(rows)
     }
 
-    fn deal(&mut self, table: &Table, splits: &Splits, seed: u64) -> Result<(), Problem> {
+    fn assign_splits(
+        &mut self,
+        table: &Table,
+        splits: &Splits,
+        seed: u64,
+    ) -> Result<(), InputError> {
         let count = self.y.len();
         let mut order = (0..count).collect::<Vec<_>>();
         if !self.times.is_empty() {
@@ -110,7 +115,7 @@ impl Rows {
                     .flat_map(listed)
                     .collect::<BTreeMap<_, _>>();
                 if let Some(group) = listed.keys().find(|&&key| !self.groups.contains_key(key)) {
-                    return Err(Problem::new(format!(
+                    return Err(InputError::new(format!(
                         "it has no group {}; take that out of the manifest's [splits]",
                         quote(group)
                     )));
@@ -118,7 +123,7 @@ impl Rows {
                 let split = |(row, label): (usize, &String)| {
                     listed.get(label.as_str()).copied().ok_or_else(|| {
                         let message = "is in no split; add it to one in the manifest's [splits]";
-                        Problem::new(format!("the group {} {message}", quote(label)))
+                        InputError::new(format!("the group {} {message}", quote(label)))
                             .at(format_args!("line {}", table.line(row)))
                     })
                 };
@@ -132,7 +137,7 @@ impl Rows {
                     .iter()
                     .any(|from| from.is_date != self.columns.has_dates)
                 {
-                    return Err(Problem::new(
+                    return Err(InputError::new(
                         "its times and the manifest's boundaries must be all dates or all numbers",
                     ));
                 }
@@ -155,12 +160,12 @@ impl Rows {
         Ok(())
     }
 
-    fn check_sizes(&self, splits: &Splits, episodes: &Episodes) -> Result<(), Problem> {
+    fn check_sizes(&self, splits: &Splits, episodes: &EpisodeConfig) -> Result<(), InputError> {
         if let Splits::Group { .. } = splits {
             let is_short = |(_, rows): &(_, &Vec<usize>)| self.own_rows(rows, episodes) < 2;
             return match self.groups.iter().find(is_short) {
                 Some((group, _)) if episodes.fit_on == FitOn::OwnGroup => {
-                    Err(Problem::new(format!(
+                    Err(InputError::new(format!(
                         "the group {} has too few rows to fit on two and predict another; \
                      set fit_on = \"both\" in the manifest, or delete its rows",
                         quote(group)
@@ -176,7 +181,7 @@ impl Rows {
                 1
             };
             if rows.len() < least {
-                return Err(Problem::new(format!(
+                return Err(InputError::new(format!(
                     "{split} would get {} row(s), and needs {least}; \
                      add rows, or change the manifest's [splits]",
                     rows.len()
@@ -184,7 +189,7 @@ impl Rows {
             }
         }
         if matches!(splits, Splits::Time { .. }) && self.windows(Split::Train, 1).is_empty() {
-            Err(Problem::new(
+            Err(InputError::new(
                 "train has too few different times to forecast later rows from earlier ones; \
              add times, or split by groups or rows",
             ))
@@ -206,16 +211,21 @@ impl Rows {
         (self.x.select(rows), y.collect())
     }
 
-    pub fn episodes(&self, split: Split, splits: &Splits, terms: &Episodes) -> Vec<RawEpisode> {
-        let generator = &mut generator(terms.seed, &split.to_string());
+    pub fn episodes(
+        &self,
+        split: Split,
+        splits: &Splits,
+        config: &EpisodeConfig,
+    ) -> Vec<RawEpisode> {
+        let generator = &mut generator(config.seed, &split.to_string());
         let mut episodes = Vec::new();
-        let mut add = |cut: Cut<'_>, generator: &mut Generator| {
+        let mut add = |cut: EpisodeRows<'_>, generator: &mut Generator| {
             // Where both have more than enough, each gets half.
-            let room = terms.fit_rows - cut.others.len().min(terms.fit_rows / 2);
+            let room = config.fit_rows - cut.others.len().min(config.fit_rows / 2);
             let mut fit = sample(&cut.own, room, generator);
-            fit.extend(sample(&cut.others, terms.fit_rows - fit.len(), generator));
+            fit.extend(sample(&cut.others, config.fit_rows - fit.len(), generator));
             let (fit_x, fit_y) = self.take(&fit);
-            let (query_x, query_y) = self.take(&sample(&cut.query, terms.query_rows, generator));
+            let (query_x, query_y) = self.take(&sample(&cut.query, config.query_rows, generator));
             episodes.push(RawEpisode {
                 group: cut.group.to_owned(),
                 fit_x,
@@ -227,16 +237,19 @@ impl Rows {
         match splits {
             Splits::Group { .. } => {
                 let groups = splits.groups(split).collect::<Vec<_>>();
-                for group in sample(&groups, terms.max_groups, generator) {
-                    for _ in 0..terms.per_group {
-                        add(self.cut_group(group, terms, generator), generator);
+                for group in sample(&groups, config.max_groups, generator) {
+                    for _ in 0..config.per_group {
+                        add(self.group_episode(group, config, generator), generator);
                     }
                 }
             }
             Splits::Time { .. } => {
-                for [start, end] in self.windows(split, terms.per_group) {
+                for [start, end] in self.windows(split, config.per_group) {
                     let all = self.splits.values().flatten().copied().collect::<Vec<_>>();
-                    add(Cut::ungrouped(&all[..start], &all[start..end]), generator);
+                    add(
+                        EpisodeRows::ungrouped(&all[..start], &all[start..end]),
+                        generator,
+                    );
                 }
             }
             Splits::Row { .. } => {
@@ -246,9 +259,12 @@ impl Rows {
                     .into_iter()
                     .map(|index| rows[index])
                     .collect::<Vec<_>>();
-                let size = rows.len().div_ceil(terms.per_group.max(2));
-                for fold in shuffled.chunks(size).take(terms.per_group) {
-                    add(Cut::ungrouped(&self.train_without(fold), fold), generator);
+                let size = rows.len().div_ceil(config.per_group.max(2));
+                for fold in shuffled.chunks(size).take(config.per_group) {
+                    add(
+                        EpisodeRows::ungrouped(&self.train_without(fold), fold),
+                        generator,
+                    );
                 }
             }
         }
@@ -271,14 +287,19 @@ impl Rows {
     }
 
     /// How many of a group's rows may be fitted.
-    fn own_rows(&self, rows: &[usize], terms: &Episodes) -> usize {
-        match terms.fit_on {
+    fn own_rows(&self, rows: &[usize], config: &EpisodeConfig) -> usize {
+        match config.fit_on {
             FitOn::OtherGroups => 0,
-            _ => self.between_times(rows, (terms.own_share * rows.len() as f64) as usize),
+            _ => self.between_times(rows, (config.own_share * rows.len() as f64) as usize),
         }
     }
 
-    fn cut_group<'a>(&self, group: &'a str, terms: &Episodes, random: &mut Generator) -> Cut<'a> {
+    fn group_episode<'a>(
+        &self,
+        group: &'a str,
+        config: &EpisodeConfig,
+        random: &mut Generator,
+    ) -> EpisodeRows<'a> {
         let rows = &self.groups[group];
         let mut own = if self.times.is_empty() {
             random
@@ -289,18 +310,18 @@ impl Rows {
         } else {
             rows.clone()
         };
-        let query = own.split_off(self.own_rows(rows, terms).min(rows.len() - 1));
+        let query = own.split_off(self.own_rows(rows, config).min(rows.len() - 1));
         let mut others = Vec::new();
-        if terms.fit_on != FitOn::OwnGroup {
+        if config.fit_on != FitOn::OwnGroup {
             others = self.train_without(rows);
             // A fifth is left out even where there is room, so that no two episodes are the same.
             others = sample(
                 &others,
-                terms.fit_rows.min(others.len() - others.len() / 5),
+                config.fit_rows.min(others.len() - others.len() / 5),
                 random,
             );
         }
-        Cut {
+        EpisodeRows {
             group,
             own,
             others,
@@ -331,7 +352,7 @@ impl Rows {
     }
 }
 
-impl Cut<'_> {
+impl EpisodeRows<'_> {
     fn ungrouped(fit: &[usize], query: &[usize]) -> Self {
         Self {
             group: UNGROUPED,

@@ -6,15 +6,15 @@ use std::rc::Rc;
 use parlatory_evaluator_base::array::Array;
 use parlatory_evaluator_base::json::Value;
 use parlatory_evaluator_base::rng::Generator;
-use parlatory_evaluator_base::{Points, Problem};
+use parlatory_evaluator_base::{InputError, Points};
 
-use super::{Budget, Kernel, Pairwise};
+use super::{CostBudget, Kernel, Stationary};
 
 const KINDS: &str = "one of linear, rbf, matern32, matern52, rq, periodic, spectral_mixture, rff, \
                      ard_rbf, ard_matern32, ard_matern52";
 
 /// Checks a base node and lays it over `x`. Its `op` is not looked at.
-pub fn read(node: &Value, x: &Rc<Points>, budget: &mut Budget) -> Result<Kernel, Problem> {
+pub fn read(node: &Value, x: &Rc<Points>, budget: &mut CostBudget) -> Result<Kernel, InputError> {
     let kind = node.required("kind", Ok)?;
     let variance = node.optional("variance", non_negative)?.unwrap_or(1.0);
     let name = kind.text().unwrap_or_default();
@@ -22,7 +22,7 @@ pub fn read(node: &Value, x: &Rc<Points>, budget: &mut Budget) -> Result<Kernel,
         return Ok(Kernel::inner(Rc::clone(x), budget)?.scaled(variance));
     }
 
-    let setting = |key| Ok::<_, Problem>(node.optional(key, positive)?.unwrap_or(1.0));
+    let setting = |key| Ok::<_, InputError>(node.optional(key, positive)?.unwrap_or(1.0));
     // Kernaut checks this even for the kinds that have no use for it.
     let lengthscale = setting("lengthscale")?;
     let function = match name {
@@ -30,22 +30,22 @@ pub fn read(node: &Value, x: &Rc<Points>, budget: &mut Budget) -> Result<Kernel,
             let features = fourier_features(node, lengthscale, x, budget)?;
             return Ok(Kernel::inner(features, budget)?.scaled(variance));
         }
-        "rbf" => Pairwise::Rbf { lengthscale },
-        "matern32" => Pairwise::Matern32 { lengthscale },
-        "matern52" => Pairwise::Matern52 { lengthscale },
-        "rq" => Pairwise::RationalQuadratic {
+        "rbf" => Stationary::Rbf { lengthscale },
+        "matern32" => Stationary::Matern32 { lengthscale },
+        "matern52" => Stationary::Matern52 { lengthscale },
+        "rq" => Stationary::RationalQuadratic {
             lengthscale,
             alpha: setting("alpha")?,
         },
-        "periodic" => Pairwise::Periodic {
+        "periodic" => Stationary::Periodic {
             lengthscale,
             period: setting("period")?,
         },
         "spectral_mixture" => spectral_mixture(node, x.dimension())?,
-        "ard_rbf" => Pairwise::Rbf { lengthscale: 1.0 },
-        "ard_matern32" => Pairwise::Matern32 { lengthscale: 1.0 },
-        "ard_matern52" => Pairwise::Matern52 { lengthscale: 1.0 },
-        _ => return Err(kind.is_not(KINDS).at("kind")),
+        "ard_rbf" => Stationary::Rbf { lengthscale: 1.0 },
+        "ard_matern32" => Stationary::Matern32 { lengthscale: 1.0 },
+        "ard_matern52" => Stationary::Matern52 { lengthscale: 1.0 },
+        _ => return Err(kind.mismatch(KINDS).at("kind")),
     };
     budget.per_entry(function.work(x.dimension()))?;
 
@@ -67,7 +67,7 @@ pub fn unread(node: &Value) -> impl Iterator<Item = &str> {
         "rq" => &["lengthscale", "alpha"],
         "periodic" => &["lengthscale", "period"],
         "spectral_mixture" => &["weights", "means", "scales"],
-        "rff" if has_waves(node) => &["omega", "bias"],
+        "rff" if has_frequencies(node) => &["omega", "bias"],
         "rff" => &["omega", "lengthscale", "features", "seed"],
         name if name.starts_with("ard_") => &["lengthscales"],
         _ => &["lengthscale"],
@@ -75,32 +75,32 @@ pub fn unread(node: &Value) -> impl Iterator<Item = &str> {
     (node.keys()).filter(|key| !["op", "kind", "variance"].contains(key) && !settings.contains(key))
 }
 
-fn has_waves(node: &Value) -> bool {
+fn has_frequencies(node: &Value) -> bool {
     node.get("omega").is_some_and(|omega| *omega != Value::Null)
 }
 
-pub fn non_negative(value: &Value) -> Result<f64, Problem> {
+pub fn non_negative(value: &Value) -> Result<f64, InputError> {
     Some(value.float()?)
         .filter(|&number| number >= 0.0)
-        .ok_or_else(|| value.is_not("at least 0"))
+        .ok_or_else(|| value.mismatch("at least 0"))
 }
 
-fn positive(value: &Value) -> Result<f64, Problem> {
+fn positive(value: &Value) -> Result<f64, InputError> {
     Some(value.float()?)
         .filter(|&number| number > 0.0)
-        .ok_or_else(|| value.is_not("above 0"))
+        .ok_or_else(|| value.mismatch("above 0"))
 }
 
-fn require(holds: bool, message: &str) -> Result<(), Problem> {
+fn require(holds: bool, message: &str) -> Result<(), InputError> {
     if holds {
         Ok(())
     } else {
-        Err(Problem::new(message))
+        Err(InputError::new(message))
     }
 }
 
 /// One lengthscale for each axis.
-fn lengthscales(value: &Value, dimension: usize) -> Result<Vec<f64>, Problem> {
+fn lengthscales(value: &Value, dimension: usize) -> Result<Vec<f64>, InputError> {
     if matches!(value, Value::Object(_)) && value.get("encoding").is_none() {
         return geometric_ramp(value, dimension);
     }
@@ -115,7 +115,7 @@ fn lengthscales(value: &Value, dimension: usize) -> Result<Vec<f64>, Problem> {
     }
 }
 
-fn geometric_ramp(ramp: &Value, dimension: usize) -> Result<Vec<f64>, Problem> {
+fn geometric_ramp(ramp: &Value, dimension: usize) -> Result<Vec<f64>, InputError> {
     ramp.required("mode", |mode| mode.keyword("geometric_ramp"))?;
     let first = ramp.required("min", positive)?;
     let last = ramp.required("max", positive)?;
@@ -125,7 +125,7 @@ fn geometric_ramp(ramp: &Value, dimension: usize) -> Result<Vec<f64>, Problem> {
         .collect())
 }
 
-fn spectral_mixture(node: &Value, dimension: usize) -> Result<Pairwise, Problem> {
+fn spectral_mixture(node: &Value, dimension: usize) -> Result<Stationary, InputError> {
     let weights = node.required("weights", |value| {
         let weights = Array::read(value)?.values;
         require(
@@ -145,7 +145,7 @@ fn spectral_mixture(node: &Value, dimension: usize) -> Result<Pairwise, Problem>
             found if found == count || found == count * dimension => {
                 Ok(Points::new(found / count, values))
             }
-            _ => Err(Problem::new(format!(
+            _ => Err(InputError::new(format!(
                 "must have the shape [{count}] or [{count}, {dimension}], to match the weights"
             ))),
         }
@@ -159,7 +159,7 @@ fn spectral_mixture(node: &Value, dimension: usize) -> Result<Pairwise, Problem>
         )?;
         Ok(scales)
     })?;
-    Ok(Pairwise::SpectralMixture {
+    Ok(Stationary::SpectralMixture {
         weights,
         means,
         scales,
@@ -171,10 +171,10 @@ fn fourier_features(
     node: &Value,
     lengthscale: f64,
     x: &Points,
-    budget: &mut Budget,
-) -> Result<Points, Problem> {
+    budget: &mut CostBudget,
+) -> Result<Points, InputError> {
     let dimension = x.dimension();
-    let (omega, bias) = if has_waves(node) {
+    let (omega, bias) = if has_frequencies(node) {
         let omega = node.required("omega", |v| {
             Array::read(v)?.into_rows(None, Some(dimension))
         })?;
@@ -200,9 +200,9 @@ fn fourier_features(
         .map(|wave, phase| amplitude * (phase + bias[wave]).cos()))
 }
 
-fn feature_count(value: &Value) -> Result<usize, Problem> {
+fn feature_count(value: &Value) -> Result<usize, InputError> {
     match value.natural()? {
-        0 => Err(value.is_not("at least 1")),
+        0 => Err(value.mismatch("at least 1")),
         count => Ok(count.try_into().unwrap_or(usize::MAX)),
     }
 }

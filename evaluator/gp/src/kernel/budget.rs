@@ -1,20 +1,20 @@
 //! What one matrix may cost. A few bytes of reply can ask for terabytes, so each part of a kernel
 //! is paid for here before it is built.
 
-use parlatory_evaluator_base::{Problem, limits};
+use parlatory_evaluator_base::{InputError, limits};
 
 /// An exponential or a cosine takes about as long as this many multiplications.
 pub const TRANSCENDENTAL: usize = 30;
 
 /// What a kernel has asked for so far.
-pub struct Budget {
+pub struct CostBudget {
     rows: usize,
     nodes: usize,
     numbers: usize,
     work: usize,
 }
 
-impl Budget {
+impl CostBudget {
     pub fn new(rows: usize) -> Self {
         Self {
             rows,
@@ -25,11 +25,11 @@ impl Budget {
     }
 
     /// One node of a tree.
-    pub fn node(&mut self) -> Result<(), Problem> {
+    pub fn node(&mut self) -> Result<(), InputError> {
         self.nodes += 1;
         if self.nodes > limits::TREE_NODES {
             let limit = limits::TREE_NODES;
-            return Err(Problem::new(format!(
+            return Err(InputError::new(format!(
                 "the tree has more than {limit} nodes; use fewer"
             )));
         }
@@ -37,27 +37,27 @@ impl Budget {
     }
 
     /// `work` for each entry of the lower triangle.
-    pub fn per_entry(&mut self, work: usize) -> Result<(), Problem> {
+    pub fn per_entry(&mut self, work: usize) -> Result<(), InputError> {
         self.spend(work.saturating_mul(self.rows * (self.rows + 1) / 2))
     }
 
     /// `width` new numbers for each row, each of which takes `work`.
-    pub fn per_row(&mut self, width: usize, work: usize) -> Result<(), Problem> {
+    pub fn per_row(&mut self, width: usize, work: usize) -> Result<(), InputError> {
         let numbers = width.saturating_mul(self.rows);
-        self.hold(numbers)?;
+        self.reserve(numbers)?;
         self.spend(numbers.saturating_mul(work))
     }
 
     /// `count` frequencies of `dimension` coordinates, and their waves at each row.
-    pub fn waves(&mut self, count: usize, dimension: usize) -> Result<(), Problem> {
-        self.hold(count.saturating_mul(dimension + 1))?;
+    pub fn waves(&mut self, count: usize, dimension: usize) -> Result<(), InputError> {
+        self.reserve(count.saturating_mul(dimension + 1))?;
         self.per_row(count, dimension + TRANSCENDENTAL)
     }
 
-    fn hold(&mut self, numbers: usize) -> Result<(), Problem> {
+    fn reserve(&mut self, numbers: usize) -> Result<(), InputError> {
         self.numbers = self.numbers.saturating_add(numbers);
         if self.numbers > limits::KERNEL_NUMBERS {
-            return Err(Problem::new(format!(
+            return Err(InputError::new(format!(
                 "on {} rows the kernel needs more than {} MiB; use fewer features",
                 self.rows,
                 (limits::KERNEL_NUMBERS * size_of::<f64>()) >> 20,
@@ -66,10 +66,10 @@ impl Budget {
         Ok(())
     }
 
-    fn spend(&mut self, work: usize) -> Result<(), Problem> {
+    fn spend(&mut self, work: usize) -> Result<(), InputError> {
         self.work = self.work.saturating_add(work);
         if self.work > limits::KERNEL_WORK {
-            return Err(Problem::new(format!(
+            return Err(InputError::new(format!(
                 "on {} rows the kernel needs more than {:e} operations; \
                  use fewer features, components or nodes",
                 self.rows,

@@ -5,21 +5,21 @@
 
 mod base;
 mod budget;
-mod pairwise;
+mod stationary;
 mod tree;
 
 use std::rc::Rc;
 
 use nalgebra::DMatrix;
 use parlatory_evaluator_base::json::Value;
-use parlatory_evaluator_base::{Points, Problem};
+use parlatory_evaluator_base::{InputError, Points};
 
-use crate::Blocks;
+use crate::GramBlocks;
 use crate::simd::{self, LANES};
-use pairwise::Pairwise;
+use stationary::Stationary;
 
 pub use base::{read as read_base, unread as unread_in_base};
-pub use budget::Budget;
+pub use budget::CostBudget;
 pub use tree::unread as unread_in_tree;
 
 /// The matrix is built in square tiles of this side. Each level of a tree then holds one tile,
@@ -32,7 +32,7 @@ pub enum Kernel {
     /// Inner products of the points.
     Inner(Rc<Points>),
     /// A function of the difference between two points.
-    Stationary(Pairwise, Rc<Points>),
+    Stationary(Stationary, Rc<Points>),
     Scale(f64, Box<Kernel>),
     Sum(Vec<Kernel>),
     Product(Vec<Kernel>),
@@ -46,21 +46,24 @@ enum Part {
 }
 
 /// The Gram matrix of a closure tree on `x`.
-pub fn tree_gram(tree: &Value, x: &Points) -> Result<DMatrix<f64>, Problem> {
+pub fn tree_gram(tree: &Value, x: &Points) -> Result<DMatrix<f64>, InputError> {
     Kernel::of_tree(tree, x)?.gram(x.count())
 }
 
 /// What a fit to the first `fitted` points of `x` uses of that matrix.
-pub fn tree_blocks(tree: &Value, x: &Points, fitted: usize) -> Result<Blocks, Problem> {
+pub fn tree_blocks(tree: &Value, x: &Points, fitted: usize) -> Result<GramBlocks, InputError> {
     Kernel::of_tree(tree, x)?.blocks(x.count(), fitted)
 }
 
 impl Kernel {
-    pub fn of_tree(tree: &Value, x: &Points) -> Result<Self, Problem> {
-        tree::read(tree, &Rc::new(x.clone()), &mut Budget::new(x.count()))
+    pub fn of_tree(tree: &Value, x: &Points) -> Result<Self, InputError> {
+        tree::read(tree, &Rc::new(x.clone()), &mut CostBudget::new(x.count()))
     }
 
-    pub fn inner(points: impl Into<Rc<Points>>, budget: &mut Budget) -> Result<Self, Problem> {
+    pub fn inner(
+        points: impl Into<Rc<Points>>,
+        budget: &mut CostBudget,
+    ) -> Result<Self, InputError> {
         let points = points.into();
         budget.per_entry(points.dimension())?;
         Ok(Self::Inner(points))
@@ -71,8 +74,8 @@ impl Kernel {
         frequencies: &Points,
         weights: &[f64],
         x: &Points,
-        budget: &mut Budget,
-    ) -> Result<Self, Problem> {
+        budget: &mut CostBudget,
+    ) -> Result<Self, InputError> {
         budget.waves(2 * frequencies.count(), x.dimension())?;
         let phases = x.project(frequencies);
         let cosines = phases
@@ -88,26 +91,26 @@ impl Kernel {
     }
 
     /// The matrix over all `order` points. It is exactly symmetric.
-    pub fn gram(&self, order: usize) -> Result<DMatrix<f64>, Problem> {
+    pub fn gram(&self, order: usize) -> Result<DMatrix<f64>, InputError> {
         self.gram_on(&(0..order).collect::<Vec<_>>())
     }
 
     /// The matrix over the points at `indices` alone.
-    pub fn gram_on(&self, indices: &[usize]) -> Result<DMatrix<f64>, Problem> {
+    pub fn gram_on(&self, indices: &[usize]) -> Result<DMatrix<f64>, InputError> {
         let mut gram = self.block(indices, indices, Part::Lower)?;
         gram.fill_upper_triangle_with_lower_triangle();
         Ok(gram)
     }
 
     /// What a fit to the first `fitted` of `order` points uses.
-    pub fn blocks(&self, order: usize, fitted: usize) -> Result<Blocks, Problem> {
+    pub fn blocks(&self, order: usize, fitted: usize) -> Result<GramBlocks, InputError> {
         let all = (0..order).collect::<Vec<_>>();
         let (fit, queries) = all.split_at(fitted);
         let mut priors = Vec::with_capacity(queries.len());
         for few in queries.chunks(LANES) {
             priors.extend(&self.block(few, few, Part::Whole)?.diagonal());
         }
-        Ok(Blocks {
+        Ok(GramBlocks {
             fit: self.block(fit, fit, Part::Lower)?,
             cross: self.block(queries, fit, Part::Whole)?,
             priors,
@@ -119,14 +122,14 @@ impl Kernel {
         rows: &[usize],
         columns: &[usize],
         part: Part,
-    ) -> Result<DMatrix<f64>, Problem> {
+    ) -> Result<DMatrix<f64>, InputError> {
         let mut block = DMatrix::zeros(rows.len(), columns.len());
         for (j, columns) in columns.chunks(TILE).enumerate() {
             let above = if part == Part::Lower { j } else { 0 };
             for (i, rows) in rows.chunks(TILE).enumerate().skip(above) {
                 let tile = self.tile(rows, columns);
                 if !simd::largest(tile.as_slice()).is_finite() {
-                    return Err(Problem::new(
+                    return Err(InputError::new(
                         "its matrix is not finite; use less extreme values and settings",
                     ));
                 }

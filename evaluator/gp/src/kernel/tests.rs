@@ -80,7 +80,7 @@ fn blocks_and_samples_are_parts_of_the_whole_matrix() {
     let whole = kernel.gram(x.count()).unwrap();
     for fitted in [1, TILE + 5, x.count()] {
         let found = kernel.blocks(x.count(), fitted).unwrap();
-        let expected = Blocks::of(whole.clone(), fitted);
+        let expected = GramBlocks::of(whole.clone(), fitted);
         assert_eq!(found.fit.lower_triangle(), expected.fit.lower_triangle());
         assert_eq!(
             (found.cross, found.priors),

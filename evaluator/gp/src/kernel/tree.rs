@@ -4,14 +4,14 @@ use std::rc::Rc;
 
 use parlatory_evaluator_base::array::Array;
 use parlatory_evaluator_base::json::Value;
-use parlatory_evaluator_base::{Points, Problem};
+use parlatory_evaluator_base::{InputError, Points};
 
-use super::{Budget, Kernel, base};
+use super::{CostBudget, Kernel, base};
 
-const MOST_UNREAD: usize = 100;
+const MAX_UNREAD: usize = 100;
 
 /// Checks a node and lays it over `x`. The parser's limit on nesting bounds the recursion.
-pub fn read(node: &Value, x: &Rc<Points>, budget: &mut Budget) -> Result<Kernel, Problem> {
+pub fn read(node: &Value, x: &Rc<Points>, budget: &mut CostBudget) -> Result<Kernel, InputError> {
     budget.node()?;
     let op = node.required("op", Ok)?;
     match op.text().unwrap_or_default() {
@@ -29,14 +29,18 @@ pub fn read(node: &Value, x: &Rc<Points>, budget: &mut Budget) -> Result<Kernel,
             node.required("child", |child| read(child, &image, budget))
         }
         _ => Err(op
-            .is_not("one of base, sum, product, scale, pullback")
+            .mismatch("one of base, sum, product, scale, pullback")
             .at("op")),
     }
 }
 
-fn children(node: &Value, x: &Rc<Points>, budget: &mut Budget) -> Result<Vec<Kernel>, Problem> {
+fn children(
+    node: &Value,
+    x: &Rc<Points>,
+    budget: &mut CostBudget,
+) -> Result<Vec<Kernel>, InputError> {
     node.required("children", |children| match children.list()?.len() {
-        count @ 0..2 => Err(Problem::new(format!(
+        count @ 0..2 => Err(InputError::new(format!(
             "must have two or more nodes, not {count}"
         ))),
         _ => children.each(|child| read(child, x, budget)),
@@ -44,7 +48,7 @@ fn children(node: &Value, x: &Rc<Points>, budget: &mut Budget) -> Result<Vec<Ker
 }
 
 /// `x` times a matrix of shape [d, q].
-fn pull_back(matrix: &Value, x: &Points, budget: &mut Budget) -> Result<Points, Problem> {
+fn pull_back(matrix: &Value, x: &Points, budget: &mut CostBudget) -> Result<Points, InputError> {
     let rows = Array::read(matrix)?.into_rows(Some(x.dimension()), None)?;
     budget.per_row(rows.dimension(), x.dimension())?;
     Ok(x.times(&rows))
@@ -54,7 +58,7 @@ fn pull_back(matrix: &Value, x: &Points, budget: &mut Budget) -> Result<Points, 
 /// candidate's, so their number and length are bounded.
 pub fn unread(node: &Value, path: &str, paths: &mut Vec<String>) {
     let place = |key: &str| format!("{path}.{key:.80}");
-    let room = MOST_UNREAD.saturating_sub(paths.len());
+    let room = MAX_UNREAD.saturating_sub(paths.len());
     let used: &[&str] = match node.get("op").and_then(|op| op.text().ok()) {
         Some("sum" | "product") => &["op", "children"],
         Some("scale") => &["op", "weight", "child"],

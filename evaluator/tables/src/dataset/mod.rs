@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use parlatory_evaluator_base::array::Array;
-use parlatory_evaluator_base::{FileError, Points, Problem, file, json, limits};
+use parlatory_evaluator_base::{FileError, InputError, Points, file, json, limits};
 use serde::{Deserialize, Serialize};
 
-use crate::table::{LARGEST, Room, Table};
-use crate::{Inputs, Sheet};
+use crate::table::{LARGEST, Table, TableLimits};
+use crate::{CsvFile, Inputs};
 
 /// Finite inputs, and one finite target for each.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,18 +42,18 @@ impl Dataset {
             let x = json::parse(&text).and_then(|document| inputs_of(&document));
             return Ok((x.map_err(|p| FileError::new(path, [p]))?, vec!["x".into()]));
         }
-        Sheet::parse(path, &text, &which.names())?.inputs(which)
+        CsvFile::parse(path, &text, &which.names())?.inputs(which)
     }
 
-    pub fn parse(text: &str, target: Option<&str>) -> Result<Self, Problem> {
+    pub fn parse(text: &str, target: Option<&str>) -> Result<Self, InputError> {
         Self::read(text, opens_json(text), target)
     }
 
-    fn read(text: &str, is_json: bool, target: Option<&str>) -> Result<Self, Problem> {
+    fn read(text: &str, is_json: bool, target: Option<&str>) -> Result<Self, InputError> {
         let dataset = match (is_json, target) {
             (true, None) => from_json(text)?,
             (true, Some(_)) => {
-                return Err(Problem::new(
+                return Err(InputError::new(
                     "in a JSON file the target is \"y\"; leave out --target",
                 ));
             }
@@ -63,14 +63,14 @@ impl Dataset {
             return Err(too_many_rows());
         }
         if dataset.x.dimension() > limits::COLUMNS || dataset.x.values().len() > limits::VALUES {
-            return Err(Problem::new(format!(
+            return Err(InputError::new(format!(
                 "it has more than {} columns or {} cells; use fewer columns",
                 limits::COLUMNS,
                 limits::VALUES
             )));
         }
         match dataset.y.iter().find(|target| target.abs() > LARGEST) {
-            Some(target) => Err(Problem::new(format!(
+            Some(target) => Err(InputError::new(format!(
                 "the target {target:e} is too large to fit; scale the targets down"
             ))),
             None => Ok(dataset),
@@ -98,19 +98,19 @@ fn opens_json(text: &str) -> bool {
     text.trim_start().starts_with(['{', '['])
 }
 
-fn inputs_of(document: &json::Value) -> Result<Points, Problem> {
+fn inputs_of(document: &json::Value) -> Result<Points, InputError> {
     if document.object().is_err() {
-        return Err(document.is_not(r#"an object like {"x": [[0.1], [0.2]], "y": [1.5, 1.7]}"#));
+        return Err(document.mismatch(r#"an object like {"x": [[0.1], [0.2]], "y": [1.5, 1.7]}"#));
     }
     document.required("x", |x| match Array::read(x)? {
         rows if rows.shape.len() == 2 => rows.into_rows(None, None),
-        _ => Err(Problem::new(
+        _ => Err(InputError::new(
             "must be a list of rows; write a single input as [[0.1], [0.2]]",
         )),
     })
 }
 
-fn from_json(text: &str) -> Result<Dataset, Problem> {
+fn from_json(text: &str) -> Result<Dataset, InputError> {
     let document = json::parse(text)?;
     let x = inputs_of(&document)?;
     let y = document.required("y", |y| y.each(json::Value::float))?;
@@ -118,19 +118,19 @@ fn from_json(text: &str) -> Result<Dataset, Problem> {
         let (rows, targets) = (x.count(), y.len());
         let message =
             format!("has length {targets}, but x has {rows} rows; give each row a target");
-        return Err(Problem::new(message).at("y"));
+        return Err(InputError::new(message).at("y"));
     }
     Ok(Dataset::new(x, y))
 }
 
-fn from_csv(text: &str, target: Option<&str>) -> Result<Dataset, Problem> {
-    let room = Room {
+fn from_csv(text: &str, target: Option<&str>) -> Result<Dataset, InputError> {
+    let bounds = TableLimits {
         // This only stops the reading early, with room for titles. The exact count comes later.
         lines: 2 * limits::ROWS,
         cells: limits::VALUES,
         too_long: too_many_rows,
     };
-    let table = Table::parse(text, target.as_slice(), &room)?;
+    let table = Table::parse(text, target.as_slice(), &bounds)?;
     let (inputs, target) = table.inputs_and_target(None, target, &[])?;
     let all = table.numbers(&[&inputs[..], &[target]].concat(), None)?;
     let x = all.iter().flat_map(|row| &row[..inputs.len()]).copied();
@@ -141,8 +141,8 @@ fn from_csv(text: &str, target: Option<&str>) -> Result<Dataset, Problem> {
     })
 }
 
-fn too_many_rows() -> Problem {
-    Problem::new(format!(
+fn too_many_rows() -> InputError {
+    InputError::new(format!(
         "it has more than {} rows; use a sample of them",
         limits::ROWS
     ))

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use parlatory_benchmarks::Suite;
 use parlatory_engine::Error;
-use parlatory_evaluator::job::Findings;
+use parlatory_evaluator::job::BundleFindings;
 use parlatory_evaluator::{EvaluationRecord, EvidenceRecord};
 use parlatory_evaluator_base::{Bundle, Origin};
 use rusqlite::{
@@ -17,7 +17,7 @@ use rusqlite::{
 };
 use serde::Serialize;
 
-use crate::{Result, Submission, shelf};
+use crate::{Result, Submission, kernel_store};
 
 pub use listing::{Entry, Group};
 
@@ -30,7 +30,7 @@ impl Archive {
     /// Opens the archive at `path` for writing, and makes it if there is none. The journal mode is
     /// left as it is: the default works on any file system.
     pub fn create(path: &Path) -> Result<Self> {
-        shelf::make_parent(path).map_err(|error| unusable(path, error))?;
+        kernel_store::make_parent(path).map_err(|error| unusable(path, error))?;
         let mut archive = Self::connect(path, OpenFlags::SQLITE_OPEN_CREATE)?;
         archive.write(|transaction| transaction.execute_batch(include_str!("schema.sql")))?;
         Ok(archive)
@@ -107,7 +107,7 @@ impl Archive {
     }
 
     /// The newest findings on a candidate, if they are a rejection or its score on `suite`.
-    pub(crate) fn findings(&self, id: &str, suite: &Suite) -> Result<Option<Findings>> {
+    pub(crate) fn findings(&self, id: &str, suite: &Suite) -> Result<Option<BundleFindings>> {
         let newest = |table| {
             let sql =
                 format!("SELECT payload FROM {table} WHERE candidate_id = ? ORDER BY id DESC");
@@ -119,7 +119,7 @@ impl Archive {
         let Ok(evidence) = serde_json::from_str::<EvidenceRecord>(&newest("evidence")?) else {
             return Ok(None);
         };
-        let mut findings = Findings::from(evidence);
+        let mut findings = BundleFindings::from(evidence);
         if findings.evidence.rejection().is_some() {
             return Ok(Some(findings));
         }
@@ -194,7 +194,7 @@ impl Archive {
 }
 
 fn is_on(record: &EvaluationRecord, suite: &Suite) -> bool {
-    record.metadata.protocol == suite.stamp
+    record.metadata.protocol == suite.protocol_id
         && record.rollouts().map(|rollouts| rollouts.length) == suite.rollout_length()
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use parlatory_benchmarks::Stamp;
+use parlatory_benchmarks::ProtocolId;
 use parlatory_evaluator_base::bundle::id_of;
 use rusqlite::params;
 use serde::Serialize;
@@ -15,7 +15,7 @@ use crate::Result;
 
 impl Archive {
     /// Every candidate, oldest first, with its result under `protocol` and under no other.
-    pub fn entries(&self, protocol: &Stamp) -> Result<Vec<Entry>> {
+    pub fn entries(&self, protocol: &ProtocolId) -> Result<Vec<Entry>> {
         let mut results = HashMap::new();
         for entry in self.groups()?.into_iter().flat_map(|group| group.0) {
             if entry.protocol_digest.as_ref() == Some(&protocol.protocol_digest) {

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 use parlatory_benchmarks::Suite;
-use parlatory_evaluator::job::Findings;
-use parlatory_evaluator::tuning::Space;
+use parlatory_evaluator::job::BundleFindings;
+use parlatory_evaluator::tuning::ParameterSpace;
 use parlatory_evaluator::{EvaluationRecord, EvidenceRecord};
 use parlatory_evaluator_base::Bundle;
 use parlatory_evaluator_base::bundle::id_of;
@@ -30,7 +30,7 @@ impl Draft {
             ("contract", text(bundle.contract.name())),
             ("source", text(&bundle.source)),
             ("initial_parameters", bundle.parameters.clone()),
-            ("parameter_space", self.space.written().clone()),
+            ("parameter_space", self.space.source().clone()),
             ("formulation_id", formulation_id),
             ("parents", Value::Array(parents)),
         ]
@@ -45,7 +45,7 @@ impl Draft {
         members.insert("parameters", members.get("initial_parameters")?);
         Some(Self {
             bundle: Bundle::parse(&super::json(&members)).ok()?,
-            space: Space::parse(members.get("parameter_space")?.get()).ok()?,
+            space: ParameterSpace::parse(members.get("parameter_space")?.get()).ok()?,
             formulation_id: serde_json::from_str(members.get("formulation_id")?.get()).ok()?,
         })
     }
@@ -95,13 +95,17 @@ impl Archive {
     }
 
     /// The parameters and findings of each trial that was scored on `suite`.
-    pub(crate) fn trials(&self, draft: &Draft, suite: &Suite) -> Result<Vec<(Value, Findings)>> {
+    pub(crate) fn trials(
+        &self,
+        draft: &Draft,
+        suite: &Suite,
+    ) -> Result<Vec<(Value, BundleFindings)>> {
         let read = |payload: &String| {
             let members: Members = serde_json::from_str(payload).ok()?;
             let member = |key| Some(members.get(key)?.get());
             let evidence: EvidenceRecord = serde_json::from_str(member("evidence")?).ok()?;
             let record: EvaluationRecord = serde_json::from_str(member("evaluation")?).ok()?;
-            let mut findings = Findings::from(evidence);
+            let mut findings = BundleFindings::from(evidence);
             findings.evaluation = Some(is_on(&record, suite).then_some(record)?);
             Some((json::parse(member("parameters")?).ok()?, findings))
         };

@@ -9,14 +9,14 @@ use parlatory_evaluator::record::Measures;
 use parlatory_evaluator_base::Points;
 use serde_json::{Value, json};
 
-use super::{Outcome, Subject, Verdict, failed, in_sample, passed};
-use crate::errands::invalid;
+use super::{CheckResult, Checker, Verdict, failed, in_sample, passed};
+use crate::auxiliary::invalid;
 
 /// Fewer different rows than this may well occur twice by chance.
-const TELLING_ROWS: usize = 8;
+const MIN_COPIED_ROWS: usize = 8;
 
-impl Subject<'_> {
-    pub(super) fn is_apart(&self) -> Outcome {
+impl Checker<'_> {
+    pub(super) fn check_splits_disjoint(&self) -> CheckResult {
         if self.episodes.is_empty() {
             return in_sample();
         }
@@ -42,7 +42,7 @@ impl Subject<'_> {
             }
         }
         let [train, validation, test] = Split::ALL;
-        let mut doubt = None;
+        let mut warning = None;
         for (earlier, later) in [(train, validation), (train, test), (validation, test)] {
             let (seen, held_out) = (&self.episodes[&earlier], &self.episodes[&later]);
             let repeats = if reuses_train && later == validation {
@@ -53,7 +53,7 @@ impl Subject<'_> {
                     .flat_map(|episode| fit_rows(episode).chain(query_rows(episode)));
                 let seen = seen.collect::<HashSet<_>>();
                 if let Some(count) = copies(held_out, &seen) {
-                    doubt.get_or_insert(format!(
+                    warning.get_or_insert(format!(
                         "{count} rows of {later} are in {earlier} too, with the same inputs and \
                          target; if they are copies, delete them and start again"
                     ));
@@ -71,8 +71,8 @@ impl Subject<'_> {
                 ));
             }
         }
-        if let Some(doubt) = doubt {
-            return Ok((Verdict::Warning, doubt));
+        if let Some(warning) = warning {
+            return Ok((Verdict::Warning, warning));
         }
         let [train, validation, test] = Split::ALL.map(|split| self.episodes[&split].len());
         passed(format_args!(
@@ -85,7 +85,7 @@ impl Subject<'_> {
         ))
     }
 
-    pub(super) fn hides_queries(&self) -> Outcome {
+    pub(super) fn check_queries_hidden(&self) -> CheckResult {
         if self.episodes.is_empty() {
             return in_sample();
         }
@@ -97,7 +97,7 @@ impl Subject<'_> {
                 ));
             }
         }
-        let (suite, yardsticks) = self.train()?;
+        let (suite, controls) = self.train()?;
         // All become the first, so that labels stay labels.
         let changed = self.train_with(|targets| {
             if targets.iter().all(|&y| y == targets[0]) {
@@ -111,7 +111,7 @@ impl Subject<'_> {
             return failed("changing the query targets changed the scaled inputs or fit targets");
         }
         let fits = |suite| {
-            let records = self.score(yardsticks.smooth.clone(), suite);
+            let records = self.score(controls.smooth.clone(), suite);
             records.map(|all| all.iter().map(fitted).collect::<Vec<_>>())
         };
         let (before, after) = (fits(&suite)?, fits(&changed)?);
@@ -161,7 +161,7 @@ fn is_copied(episode: &RawEpisode, known: &HashSet<Row>) -> bool {
         .iter()
         .map(|y| y.to_bits())
         .collect::<HashSet<_>>();
-    targets.len() >= TELLING_ROWS.max(episode.query_y.len() / 2)
+    targets.len() >= MIN_COPIED_ROWS.max(episode.query_y.len() / 2)
         && query_rows(episode).all(|row| known.contains(&row))
 }
 
@@ -172,7 +172,7 @@ fn copies(episodes: &[RawEpisode], known: &HashSet<Row>) -> Option<usize> {
         .filter(|row| known.contains(row))
         .collect::<HashSet<_>>();
     let targets = copies.iter().map(|row| row.last()).collect::<HashSet<_>>();
-    (targets.len() >= TELLING_ROWS).then_some(copies.len())
+    (targets.len() >= MIN_COPIED_ROWS).then_some(copies.len())
 }
 
 /// All that a record says of its fits: for the whole of it, and for each episode.

@@ -1,38 +1,38 @@
 //! Tests a benchmark for leaks and other mistakes. It scores on train only, archives nothing, and
 //! quotes no held-out value.
 
+mod controls;
 mod leaks;
+mod manifest;
 mod scores;
-mod terms;
-mod yardsticks;
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use parlatory_benchmarks::custom::RawEpisode;
-use parlatory_benchmarks::{Baseline, Protocol, Split, Suite, Work};
+use parlatory_benchmarks::{Baseline, Protocol, Split, Suite, SuiteData};
 use parlatory_engine::Error;
 use parlatory_engine::check::Verdict;
 use parlatory_evaluator::EvaluationRecord;
 use serde::Serialize;
 
-use crate::baselines::Baselines;
-use crate::errands::invalid;
-use crate::{Examiner, Result};
-use yardsticks::Yardsticks;
+use crate::auxiliary::invalid;
+use crate::baselines::BaselineScorer;
+use crate::{KernelRunner, Result};
+use controls::ControlKernels;
 
 #[derive(Debug, Serialize)]
-pub struct Finding {
+pub struct BenchmarkCheck {
     pub name: &'static str,
     pub verdict: Verdict,
     pub detail: String,
 }
 
-type Outcome = Result<(Verdict, String)>;
-type Test<'a> = fn(&Subject<'a>) -> Outcome;
+type CheckResult = Result<(Verdict, String)>;
+type CheckFn<'a> = fn(&Checker<'a>) -> CheckResult;
 
-struct Subject<'a> {
-    examiner: &'a Examiner,
+struct Checker<'a> {
+    kernel_runner: &'a KernelRunner,
     protocol: &'a Protocol,
     /// Empty for a plain dataset.
     episodes: BTreeMap<Split, Vec<RawEpisode>>,
@@ -41,34 +41,34 @@ struct Subject<'a> {
 /// Makes every check, and tells of each as it ends. An error means that there are no episodes to
 /// check, or that the host failed.
 pub fn check(
-    examiner: &Examiner,
+    kernel_runner: &KernelRunner,
     protocol: &Protocol,
-    tell: &mut dyn FnMut(Finding),
+    report: &mut dyn FnMut(BenchmarkCheck),
 ) -> Result<()> {
     let splits = Split::ALL
         .into_iter()
         .filter(|_| protocol.dataset().is_none());
-    let episodes = splits.map(|split| Ok((split, examiner.raw_episodes(protocol, split)?)));
-    let subject = Subject {
-        examiner,
+    let episodes = splits.map(|split| Ok((split, kernel_runner.raw_episodes(protocol, split)?)));
+    let checker = Checker {
+        kernel_runner,
         protocol,
         episodes: episodes.collect::<Result<_>>()?,
     };
-    let tests: [(_, Test<'_>); _] = [
-        ("episodes_reproduce", Subject::reproduces),
-        ("splits_are_apart", Subject::is_apart),
-        ("better_scores_higher", Subject::ranks),
-        ("bad_candidate_is_rejected", Subject::rejects),
-        ("failure_is_penalised", Subject::penalises),
-        ("query_targets_are_unseen", Subject::hides_queries),
-        ("terms_are_stated", Subject::states),
+    let tests: [(_, CheckFn<'_>); _] = [
+        ("episodes_reproduce", Checker::check_reproducible),
+        ("splits_are_apart", Checker::check_splits_disjoint),
+        ("better_scores_higher", Checker::check_ranking),
+        ("bad_candidate_is_rejected", Checker::check_rejection),
+        ("failure_is_penalised", Checker::check_penalty),
+        ("query_targets_are_unseen", Checker::check_queries_hidden),
+        ("terms_are_stated", Checker::check_manifest),
     ];
     for (name, test) in tests {
-        let (verdict, detail) = match test(&subject) {
+        let (verdict, detail) = match test(&checker) {
             Err(Error::Invalid(why)) => (Verdict::Failed, why.to_string()),
             outcome => outcome?,
         };
-        tell(Finding {
+        report(BenchmarkCheck {
             name,
             verdict,
             detail,
@@ -77,22 +77,22 @@ pub fn check(
     Ok(())
 }
 
-fn passed(detail: impl fmt::Display) -> Outcome {
+fn passed(detail: impl fmt::Display) -> CheckResult {
     Ok((Verdict::Passed, detail.to_string()))
 }
 
-fn failed(detail: impl fmt::Display) -> Outcome {
+fn failed(detail: impl fmt::Display) -> CheckResult {
     Ok((Verdict::Failed, detail.to_string()))
 }
 
-fn in_sample() -> Outcome {
+fn in_sample() -> CheckResult {
     Ok((
         Verdict::Skipped,
         "it is scored in-sample, and has no episodes".to_owned(),
     ))
 }
 
-impl Subject<'_> {
+impl Checker<'_> {
     /// The train suite, with `change` made to each query target before anything is scaled.
     fn train_with(&self, change: impl Fn(&mut Vec<f64>)) -> Result<Suite> {
         if self.protocol.custom().is_some() {
@@ -104,8 +104,10 @@ impl Subject<'_> {
                 .suite_of(Split::Train, &raw)
                 .map_err(invalid(self.protocol));
         }
-        let mut suite = self.examiner.suite(self.protocol, Split::Train, None)?;
-        if let Work::Episodes(set) = &mut suite.work {
+        let mut suite = self
+            .kernel_runner
+            .suite(self.protocol, Split::Train, None)?;
+        if let SuiteData::Episodes(set) = &mut suite.data {
             set.episodes
                 .iter_mut()
                 .for_each(|episode| change(&mut episode.query_y));
@@ -113,15 +115,15 @@ impl Subject<'_> {
         Ok(suite)
     }
 
-    fn train(&self) -> Result<(Suite, Yardsticks)> {
+    fn train(&self) -> Result<(Suite, ControlKernels)> {
         let suite = self.train_with(|_| {})?;
-        let yardsticks = Yardsticks::new(&suite);
-        Ok((suite, yardsticks))
+        let controls = ControlKernels::new(&suite);
+        Ok((suite, controls))
     }
 
     fn score(&self, kernels: Vec<Baseline>, suite: &Suite) -> Result<Vec<EvaluationRecord>> {
-        let baselines = Baselines {
-            examiner: self.examiner,
+        let baselines = BaselineScorer {
+            kernel_runner: self.kernel_runner,
             protocol: self.protocol,
             progress: &|_, _| {},
         };

@@ -6,25 +6,25 @@ use parlatory_evaluator::CheckName;
 use parlatory_evaluator_base::{Bundle, Points};
 use serde_json::json;
 
-use super::{Outcome, Subject, failed, in_sample, passed};
+use super::{CheckResult, Checker, failed, in_sample, passed};
 use crate::Submission;
 
 /// By what share of its score a sensible kernel must beat one that knows nothing.
 const MARGIN: f64 = 0.01;
 
-impl Subject<'_> {
-    pub(super) fn reproduces(&self) -> Outcome {
+impl Checker<'_> {
+    pub(super) fn check_reproducible(&self) -> CheckResult {
         for (&split, first) in &self.episodes {
-            if *first != self.examiner.raw_episodes(self.protocol, split)? {
+            if *first != self.kernel_runner.raw_episodes(self.protocol, split)? {
                 return failed(format_args!(
                     "the episodes of {split} differ from run to run; draw every random number from \
                      split.rng(), and sort what comes from a set or a directory"
                 ));
             }
         }
-        let (suite, yardsticks) = self.train()?;
+        let (suite, controls) = self.train()?;
         let scores = || {
-            let records = self.score(yardsticks.smooth.clone(), &suite);
+            let records = self.score(controls.smooth.clone(), &suite);
             records.map(|all| all.iter().map(|record| record.score).collect::<Vec<_>>())
         };
         if scores()? == scores()? {
@@ -34,8 +34,8 @@ impl Subject<'_> {
         }
     }
 
-    pub(super) fn ranks(&self) -> Outcome {
-        let (suite, yardsticks) = self.train()?;
+    pub(super) fn check_ranking(&self) -> CheckResult {
+        let (suite, controls) = self.train()?;
         let best = |kernels| {
             let records = self.score(kernels, &suite);
             records.map(|all| {
@@ -44,7 +44,7 @@ impl Subject<'_> {
                     .fold(f64::MIN, f64::max)
             })
         };
-        let (smooth, constant) = (best(yardsticks.smooth)?, best(vec![yardsticks.constant])?);
+        let (smooth, constant) = (best(controls.smooth)?, best(vec![controls.constant])?);
         let scores =
             format!("a Matern kernel scores {smooth:.4}, and a constant one {constant:.4}");
         if smooth - constant > MARGIN * constant.abs() {
@@ -59,7 +59,7 @@ impl Subject<'_> {
 
     /// Each kernel is valid wherever the benchmark has no episodes, so that verification has to
     /// look where it has.
-    pub(super) fn rejects(&self) -> Outcome {
+    pub(super) fn check_rejection(&self) -> CheckResult {
         let raw = self
             .episodes
             .values()
@@ -78,8 +78,10 @@ impl Subject<'_> {
                 bundle: Bundle::parse(&bundle.to_string()).expect("it is a bundle"),
             };
             let trials = self.protocol.verification();
-            let examined = self.examiner.examine(&submission, trials, &[], None, None);
-            examined.map(|examined| examined.findings.evidence.rejection().cloned())
+            let kernel_run = self
+                .kernel_runner
+                .evaluate(&submission, trials, &[], None, None);
+            kernel_run.map(|kernel_run| kernel_run.findings.evidence.rejection().cloned())
         };
         match (rejection(1.0)?, rejection(-1.0)?) {
             (Some(check), _) => failed(format_args!(
@@ -96,12 +98,12 @@ impl Subject<'_> {
         }
     }
 
-    pub(super) fn penalises(&self) -> Outcome {
+    pub(super) fn check_penalty(&self) -> CheckResult {
         if self.episodes.is_empty() {
             return in_sample();
         }
-        let (suite, yardsticks) = self.train()?;
-        let Some(failing) = self.score(vec![yardsticks.failing], &suite)?.pop() else {
+        let (suite, controls) = self.train()?;
+        let Some(failing) = self.score(vec![controls.failing], &suite)?.pop() else {
             return failed(
                 "the evaluator lets a CandidateError out; catch it, and list the episode in failures",
             );
@@ -116,7 +118,7 @@ impl Subject<'_> {
                 losses.mean
             ));
         }
-        let smooth = self.score(yardsticks.smooth, &suite)?;
+        let smooth = self.score(controls.smooth, &suite)?;
         if smooth
             .iter()
             .flat_map(|record| record.losses())

@@ -6,8 +6,8 @@ use std::path::Path;
 use parlatory_benchmarks::Split;
 use parlatory_benchmarks::custom::{MANIFEST_FILE, Manifest, Rows, digest, generator, read_times};
 use parlatory_evaluator_base::bundle::is_name_character;
-use parlatory_evaluator_base::{FileError, Problem, file, limits, quote};
-use parlatory_tables::{Columns, Sheet};
+use parlatory_evaluator_base::{FileError, InputError, file, limits, quote};
+use parlatory_tables::{Columns, CsvFile};
 
 /// The share of the groups, times or rows that validation gets, and test too.
 const HELD_OUT: f64 = 0.2;
@@ -30,7 +30,7 @@ const STARTERS: [(&str, &str); 2] = [
 
 /// What the user says of a CSV file.
 #[derive(Default)]
-pub struct Request<'a> {
+pub struct CsvOptions<'a> {
     pub inputs: Option<&'a [String]>,
     pub target: Option<&'a str>,
     pub group: Option<&'a str>,
@@ -45,7 +45,7 @@ pub struct Scaffold {
 }
 
 /// How the data is split: the manifest's lines, and the same in words.
-struct Plan {
+struct SplitSections {
     splits: String,
     episodes: String,
     summary: String,
@@ -56,7 +56,10 @@ impl Scaffold {
     pub fn python(name: &str) -> Self {
         let manifest =
             include_str!("../../../../resources/benchmarks/examples/waves/benchmark.toml");
-        let manifest = manifest.replace("name = \"waves\"", &format!("name = \"{}\"", tidy(name)));
+        let manifest = manifest.replace(
+            "name = \"waves\"",
+            &format!("name = \"{}\"", sanitise(name)),
+        );
         let module = include_str!("../../../../resources/benchmarks/examples/waves/waves.py");
         let context = include_str!("../../../../resources/benchmarks/examples/waves/context.md");
         let files = [
@@ -72,22 +75,23 @@ impl Scaffold {
         }
     }
 
-    pub fn csv(name: &str, path: &Path, request: &Request<'_>) -> Result<Self, FileError> {
+    pub fn csv(name: &str, path: &Path, options: &CsvOptions<'_>) -> Result<Self, FileError> {
         let bytes = file::read(path, limits::DATA_BYTES)?;
-        let named = [request.target, request.group, request.time]
+        let named = [options.target, options.group, options.time]
             .into_iter()
             .flatten();
-        let names = named.chain(request.inputs.into_iter().flatten().map(String::as_str));
-        let sheet = Sheet::parse(
+        let names = named.chain(options.inputs.into_iter().flatten().map(String::as_str));
+        let csv_file = CsvFile::parse(
             path,
             &file::decode(path, &bytes)?,
             &names.collect::<Vec<_>>(),
         )?;
-        let columns = sheet.columns(request.inputs, request.target, request.group, request.time)?;
-        check_numeric(&sheet, &columns)?;
-        let plan = match (&columns.group, &columns.time) {
-            (Some(group), time) => by_group(&sheet, group, time.is_some(), request)?,
-            (None, Some(time)) => by_time(&sheet, time)?,
+        let columns =
+            csv_file.columns(options.inputs, options.target, options.group, options.time)?;
+        check_numeric(&csv_file, &columns)?;
+        let sections = match (&columns.group, &columns.time) {
+            (Some(group), time) => by_group(&csv_file, group, time.is_some(), options)?,
+            (None, Some(time)) => by_time(&csv_file, time)?,
             (None, None) => by_row(),
         };
 
@@ -102,25 +106,25 @@ impl Scaffold {
                     .map(|name| format!("\n{key} = {}", string(name))),
             );
         }
-        let (name, digest) = (tidy(name), digest(&bytes));
+        let (name, digest) = (sanitise(name), digest(&bytes));
         let text = format!(
             include_str!("../../../../resources/benchmarks/template/benchmark.toml.in"),
             name = name,
             digest = digest,
             columns = data,
-            splits = plan.splits,
-            episodes = plan.episodes,
+            splits = sections.splits,
+            episodes = sections.episodes,
         );
         // So that nothing is written which the other commands would refuse.
         let manifest = Manifest::parse(&text).map_err(|problems| FileError::new(path, problems))?;
-        let rows = Rows::new(&sheet, columns, &manifest.splits, &manifest.episodes)?;
+        let rows = Rows::new(&csv_file, columns, &manifest.splits, &manifest.episodes)?;
 
         let [train, validation, test] = Split::ALL.map(|split| rows.count(split));
         let summary = format!(
             "It predicts {} from {}.\n{}\nRows: {train} train, {validation} validation, {test} test.",
             rows.columns.target,
             rows.columns.inputs.join(", "),
-            plan.summary
+            sections.summary
         );
         let mut files = vec![
             (MANIFEST_FILE, text.into()),
@@ -133,8 +137,8 @@ impl Scaffold {
 }
 
 /// Refuses a column of text, and names the flag that would take it.
-fn check_numeric(sheet: &Sheet, columns: &Columns) -> Result<(), FileError> {
-    sheet.read(|table| {
+fn check_numeric(csv_file: &CsvFile, columns: &Columns) -> Result<(), FileError> {
+    csv_file.read(|table| {
         let target = table.named(&columns.target)?;
         table.check_numeric(target, "or name the column to predict with --target")?;
         for name in (columns.inputs.iter()).filter(|&name| Some(name) != columns.time.as_ref()) {
@@ -151,19 +155,19 @@ fn check_numeric(sheet: &Sheet, columns: &Columns) -> Result<(), FileError> {
 }
 
 fn by_group(
-    sheet: &Sheet,
+    csv_file: &CsvFile,
     column: &str,
     has_time: bool,
-    request: &Request<'_>,
-) -> Result<Plan, FileError> {
-    let reuses = request.validate_on_train;
-    let groups = sheet.read(|table| {
+    options: &CsvOptions<'_>,
+) -> Result<SplitSections, FileError> {
+    let reuses = options.validate_on_train;
+    let groups = csv_file.read(|table| {
         let groups = Vec::from_iter(BTreeSet::from_iter(table.labels(table.named(column)?)?));
         let (count, least) = (groups.len(), 4 - usize::from(reuses));
         if count >= least {
             Ok(groups)
         } else {
-            Err(Problem::new(format!(
+            Err(InputError::new(format!(
                 "the column {} has {count} group(s), and it takes 4: two for train, and one each \
              for validation and test. With 3, add --validate-on-train. Otherwise add groups, \
              or leave out --group to split by --time or by rows",
@@ -219,8 +223,8 @@ fn by_group(
             "\nA split is scored on a sample of at most {MAX_GROUPS} groups; max_groups changes that."
         );
     }
-    summary.extend(doubts(&groups).map(|doubt| format!("\nwarning: {doubt}")));
-    Ok(Plan {
+    summary.extend(leak_warnings(&groups).map(|warning| format!("\nwarning: {warning}")));
+    Ok(SplitSections {
         splits,
         episodes,
         summary,
@@ -228,13 +232,13 @@ fn by_group(
 }
 
 /// The signs that one subject is in two of the `groups`.
-fn doubts(groups: &[String]) -> impl Iterator<Item = String> {
-    let blurred = |name: &String| {
+fn leak_warnings(groups: &[String]) -> impl Iterator<Item = String> {
+    let normalised = |name: &String| {
         let name = name.to_lowercase().split_whitespace().collect::<String>();
         let whole = name.strip_suffix(".0").unwrap_or(&name);
         whole.trim_start_matches('0').to_owned()
     };
-    let distinct = groups.iter().map(blurred).collect::<BTreeSet<_>>();
+    let distinct = groups.iter().map(normalised).collect::<BTreeSet<_>>();
     let alike = Some(groups.len() - distinct.len()).filter(|&alike| alike > 0);
     let alike = alike.map(|alike| {
         format!(
@@ -253,17 +257,17 @@ fn doubts(groups: &[String]) -> impl Iterator<Item = String> {
     alike.into_iter().chain(missing)
 }
 
-fn by_time(sheet: &Sheet, column: &str) -> Result<Plan, FileError> {
-    let mut times = read_times(sheet, column)?
+fn by_time(csv_file: &CsvFile, column: &str) -> Result<SplitSections, FileError> {
+    let mut times = read_times(csv_file, column)?
         .into_iter()
         .zip(0..)
         .collect::<Vec<_>>();
     times.sort_by(|a, b| a.0.total_cmp(&b.0));
     times.dedup_by_key(|(time, _)| *time);
-    let [validation, test] = sheet.read(|table| {
+    let [validation, test] = csv_file.read(|table| {
         let (count, index) = (times.len(), table.named(column)?);
         if count < 6 {
-            return Err(Problem::new(format!(
+            return Err(InputError::new(format!(
                 "the column {} has {count} different time(s), and it takes 6; \
                  add times, or leave out --time to split by --group or by rows",
                 quote(column)
@@ -279,7 +283,7 @@ fn by_time(sheet: &Sheet, column: &str) -> Result<Plan, FileError> {
             }
         }))
     })?;
-    Ok(Plan {
+    Ok(SplitSections {
         splits: format!(
             "# The kernel has to carry over to later times. Train is all that comes before these.\n\
              unit = \"time\"\nvalidation_from = {validation}\ntest_from = {test}"
@@ -292,8 +296,8 @@ fn by_time(sheet: &Sheet, column: &str) -> Result<Plan, FileError> {
     })
 }
 
-fn by_row() -> Plan {
-    Plan {
+fn by_row() -> SplitSections {
+    SplitSections {
         splits: format!(
             "# Rows are dealt at random. That is sound only if they are independent.\n\
              unit = \"row\"\nvalidation_share = {HELD_OUT}\ntest_share = {HELD_OUT}"
@@ -324,9 +328,9 @@ fn context(columns: &Columns) -> String {
     )
 }
 
-fn tidy(name: &str) -> String {
-    let tidy = |c| if is_name_character(c) { c } else { '_' };
-    name.chars().map(tidy).take(64).collect()
+fn sanitise(name: &str) -> String {
+    let sanitise = |c| if is_name_character(c) { c } else { '_' };
+    name.chars().map(sanitise).take(64).collect()
 }
 
 fn string(text: &str) -> String {

@@ -1,19 +1,19 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use parlatory_benchmarks::custom::Supply;
-use parlatory_benchmarks::{Options, Protocol};
+use parlatory_benchmarks::custom::EpisodeSource;
+use parlatory_benchmarks::{BenchmarkOptions, Protocol};
 use tempfile::TempDir;
 
 use super::*;
 
-const GROUPED: Request<'_> = request(Some("who"), None);
-const TIMED: Request<'_> = request(None, Some("day"));
-const BOTH: Request<'_> = request(Some("who"), Some("day"));
-const ROWS: Request<'_> = request(None, None);
+const GROUPED: CsvOptions<'_> = options(Some("who"), None);
+const TIMED: CsvOptions<'_> = options(None, Some("day"));
+const BOTH: CsvOptions<'_> = options(Some("who"), Some("day"));
+const ROWS: CsvOptions<'_> = options(None, None);
 
-const fn request<'a>(group: Option<&'a str>, time: Option<&'a str>) -> Request<'a> {
-    Request {
+const fn options<'a>(group: Option<&'a str>, time: Option<&'a str>) -> CsvOptions<'a> {
+    CsvOptions {
         inputs: None,
         target: None,
         group,
@@ -28,11 +28,11 @@ fn table(y: impl Fn(usize) -> usize) -> String {
     "who,day,dose,y\n".to_owned() + &(0..200).map(line).collect::<String>()
 }
 
-fn init(text: &str, request: &Request<'_>) -> Result<TempDir, String> {
+fn init(text: &str, options: &CsvOptions<'_>) -> Result<TempDir, String> {
     let directory = TempDir::new().unwrap();
     let file = directory.path().join("given.csv");
     fs::write(&file, text).unwrap();
-    let scaffold = Scaffold::csv("test", &file, request).map_err(|error| error.to_string())?;
+    let scaffold = Scaffold::csv("test", &file, options).map_err(|error| error.to_string())?;
     for (name, bytes) in scaffold.files {
         fs::write(directory.path().join(name), bytes).unwrap();
     }
@@ -40,11 +40,12 @@ fn init(text: &str, request: &Request<'_>) -> Result<TempDir, String> {
 }
 
 fn open(directory: &TempDir) -> Result<Protocol, String> {
-    Protocol::open(directory.path(), &Options::default()).map_err(|error| error.to_string())
+    Protocol::open(directory.path(), &BenchmarkOptions::default())
+        .map_err(|error| error.to_string())
 }
 
-fn edited(request: &Request<'_>, old: &str, new: &str) -> Result<Protocol, String> {
-    let directory = init(&table(|row| row), request).unwrap();
+fn edited(options: &CsvOptions<'_>, old: &str, new: &str) -> Result<Protocol, String> {
+    let directory = init(&table(|row| row), options).unwrap();
     let path = directory.path().join(MANIFEST_FILE);
     let text = fs::read_to_string(&path).unwrap();
     assert!(text.contains(old), "{old}");
@@ -52,13 +53,13 @@ fn edited(request: &Request<'_>, old: &str, new: &str) -> Result<Protocol, Strin
     open(&directory)
 }
 
-fn protocol(text: &str, request: &Request<'_>) -> Protocol {
-    open(&init(text, request).unwrap()).unwrap()
+fn protocol(text: &str, options: &CsvOptions<'_>) -> Protocol {
+    open(&init(text, options).unwrap()).unwrap()
 }
 
 /// The rows that each episode fits, and those that it asks for.
 fn rows(protocol: &Protocol, split: Split) -> Vec<[BTreeSet<usize>; 2]> {
-    let Ok(Some(Supply::Ready(episodes))) = protocol.supply(split) else {
+    let Ok(Some(EpisodeSource::Ready(episodes))) = protocol.episode_source(split) else {
         panic!("a CSV file needs no jail");
     };
     let numbers = |y: &Vec<f64>| y.iter().map(|&y| y as usize).collect();
@@ -75,8 +76,8 @@ fn train_rows(protocol: &Protocol) -> BTreeSet<usize> {
 
 #[test]
 fn no_row_is_both_fitted_and_asked_for_or_asked_for_by_two_splits() {
-    for request in [GROUPED, TIMED, BOTH, ROWS] {
-        let protocol = protocol(&table(|row| row), &request);
+    for options in [GROUPED, TIMED, BOTH, ROWS] {
+        let protocol = protocol(&table(|row| row), &options);
         let mut earlier = BTreeSet::new();
         for split in Split::ALL {
             let episodes = rows(&protocol, split);
@@ -91,12 +92,12 @@ fn no_row_is_both_fitted_and_asked_for_or_asked_for_by_two_splits() {
 
 #[test]
 fn held_out_rows_leave_no_mark_on_train() {
-    for request in [GROUPED, TIMED, BOTH, ROWS] {
-        let before = protocol(&table(|row| row), &request);
+    for options in [GROUPED, TIMED, BOTH, ROWS] {
+        let before = protocol(&table(|row| row), &options);
         let train = train_rows(&before);
         let other = table(|row| if train.contains(&row) { row } else { 9_999 });
         let other = other.replace(",12,9999", ",500,9999");
-        let after = protocol(&other, &request);
+        let after = protocol(&other, &options);
         let suites = |split| [&before, &after].map(|p| p.suite(split, None).unwrap());
         let ([train, same], [test, changed]) = (suites(Split::Train), suites(Split::Test));
         assert_eq!(train.episodes(), same.episodes());
@@ -178,11 +179,11 @@ fn init_warns_of_a_subject_that_may_be_in_two_groups() {
 
 #[test]
 fn validation_may_be_new_episodes_of_the_train_groups() {
-    let request = Request {
+    let options = CsvOptions {
         validate_on_train: true,
         ..GROUPED
     };
-    let protocol = protocol(&table(|row| row), &request);
+    let protocol = protocol(&table(|row| row), &options);
     assert_eq!(
         protocol.groups(Split::Train),
         protocol.groups(Split::Validation)
@@ -198,7 +199,7 @@ fn only_an_edit_to_the_protocol_changes_the_digest() {
     let digest = |old, new| {
         edited(&GROUPED, old, new)
             .unwrap()
-            .stamp()
+            .id()
             .protocol_digest
             .clone()
     };
@@ -221,7 +222,7 @@ fn only_an_edit_to_the_protocol_changes_the_digest() {
 
 #[test]
 fn a_bad_manifest_names_its_key_or_line() {
-    for (request, old, new, expected) in [
+    for (options, old, new, expected) in [
         (
             GROUPED,
             "schema_version = 1",
@@ -298,7 +299,7 @@ fn a_bad_manifest_names_its_key_or_line() {
             "train would get 0 row(s)",
         ),
     ] {
-        let problem = edited(&request, old, new).err().unwrap();
+        let problem = edited(&options, old, new).err().unwrap();
         assert!(problem.contains(expected), "{problem}");
     }
 }
@@ -307,7 +308,7 @@ fn a_bad_manifest_names_its_key_or_line() {
 fn bad_data_names_the_place_and_the_way_out() {
     let good = table(|row| row);
     let named = "who,day,site,y\n".to_owned() + "1,1,Oslo,1\n2,2,Rome,2\n3,3,Bern,3\n4,4,Kyiv,4\n";
-    for (text, request, expected) in [
+    for (text, options, expected) in [
         (
             named,
             GROUPED,
@@ -354,7 +355,7 @@ fn bad_data_names_the_place_and_the_way_out() {
         ("x,y\n1,2\n2,3\n".into(), ROWS, "train would get 1 row(s)"),
         ("1,2\n2,3\n".into(), ROWS, "it has no header"),
     ] {
-        let problem = init(&text, &request).unwrap_err();
+        let problem = init(&text, &options).unwrap_err();
         assert!(problem.contains(expected), "{problem}");
     }
 }

@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{Format, Request, items, plain, text_of};
-use crate::message::{Call, Message, Role, Usage};
+use super::{ApiFormat, Request, items, sanitise_id, text_of};
+use crate::message::{Message, Role, TokenUsage, ToolCall};
 
-pub(super) const FORMAT: Format = Format {
+pub(super) const FORMAT: ApiFormat = ApiFormat {
     path: |base| format!("{}/v1/messages", base.trim_end_matches("/v1")),
     headers: |key| {
         let version = ("anthropic-version", "2023-06-01".to_owned());
@@ -59,7 +59,9 @@ fn request(request: &Request<'_>, model: &str) -> Value {
 fn blocks(message: &Message, model: &str) -> Vec<Value> {
     let text = message.text();
     if let Some(id) = &message.tool_call_id {
-        return vec![json!({"type": "tool_result", "tool_use_id": plain(id), "content": text})];
+        return vec![
+            json!({"type": "tool_result", "tool_use_id": sanitise_id(id), "content": text}),
+        ];
     }
     let mut blocks = Vec::new();
     if !message.tool_calls.is_empty() {
@@ -69,7 +71,7 @@ fn blocks(message: &Message, model: &str) -> Vec<Value> {
         blocks.push(json!({"type": "text", "text": text}));
     }
     blocks.extend(message.tool_calls.iter().map(|call| {
-        let (id, name) = (plain(&call.call_id), plain(&call.name));
+        let (id, name) = (sanitise_id(&call.call_id), sanitise_id(&call.name));
         json!({"type": "tool_use", "id": id, "name": name, "input": call.arguments})
     }));
     blocks
@@ -80,14 +82,14 @@ fn reply(body: &Value) -> Option<Message> {
     let of_kind = |kinds: &'static [&str]| {
         (blocks.iter()).filter(move |block| kinds.iter().any(|kind| block["type"] == *kind))
     };
-    let call = |block: &Value| Call::new(&block["id"], &block["name"], &block["input"]);
+    let call = |block: &Value| ToolCall::new(&block["id"], &block["name"], &block["input"]);
     let reasoning = of_kind(&["thinking", "redacted_thinking"])
         .cloned()
         .collect::<Vec<_>>();
     let inputs = INPUT_TOKENS.iter().filter_map(|key| usage[key].as_u64());
     Some(Message {
         tool_calls: of_kind(&["tool_use"]).map(call).collect(),
-        usage: Some(Usage {
+        usage: Some(TokenUsage {
             input_tokens: inputs.fold(0, u64::saturating_add),
             output_tokens: usage["output_tokens"].as_u64().unwrap_or(0),
         }),

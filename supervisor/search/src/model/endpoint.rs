@@ -13,23 +13,23 @@ use ureq::http::{Response, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Proxy};
 
-use super::{Format, Provider, Unanswered, Waiting};
+use super::{ApiFormat, Provider, RequestError, RequestHooks};
 use crate::config::Llm;
 use crate::excerpt;
 use crate::message::Message;
 
 const REPLY_BYTES: u64 = 4 << 20;
 const FIRST_DELAY: Duration = Duration::from_millis(500);
-const LONGEST_DELAY: Duration = Duration::from_secs(60);
+const MAX_DELAY: Duration = Duration::from_secs(60);
 /// The most of a `Retry-After` that is heeded.
-const LONGEST_ASKED: Duration = Duration::from_secs(600);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(600);
 /// How often a wait looks for a signal.
-const GLANCE: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// A shorter key is a placeholder for a local server, and striking it out would garble replies.
-const SHORTEST_SECRET: usize = 8;
+const MIN_SECRET_BYTES: usize = 8;
 
 pub struct Endpoint {
-    pub(super) format: &'static Format,
+    pub(super) format: &'static ApiFormat,
     agent: Agent,
     url: String,
     /// All that a message shows of the URL, whose other parts may hold a secret.
@@ -38,8 +38,8 @@ pub struct Endpoint {
     max_retries: usize,
 }
 
-struct Failure {
-    what: String,
+struct HttpFailure {
+    message: String,
     is_transient: bool,
     retry_after: Option<Duration>,
 }
@@ -71,32 +71,36 @@ impl Endpoint {
     }
 
     /// Tries again after whatever may pass, as late as the server asks.
-    pub(super) fn post(&self, body: &Value, waiting: &Waiting<'_>) -> Result<Message, Unanswered> {
+    pub(super) fn post(
+        &self,
+        body: &Value,
+        hooks: &RequestHooks<'_>,
+    ) -> Result<Message, RequestError> {
         let mut delays = ExponentialBuilder::new()
             .with_min_delay(FIRST_DELAY)
-            .with_max_delay(LONGEST_DELAY)
+            .with_max_delay(MAX_DELAY)
             .with_max_times(self.max_retries)
             .with_jitter()
             .build();
         loop {
-            let exchanged = self.exchange(body.to_string(), waiting)?;
+            let exchanged = self.exchange(body.to_string(), hooks)?;
             let failure = match exchanged
-                .map_err(Failure::from)
+                .map_err(HttpFailure::from)
                 .and_then(|it| self.read(it))
             {
                 Ok(reply) => return Ok(reply),
                 Err(failure) => failure,
             };
-            let what = excerpt(&self.struck_out(failure.what), 500);
-            let what = format!("{}: {what}", self.host);
+            let message = excerpt(&self.redact(failure.message), 500);
+            let message = format!("{}: {message}", self.host);
             let Some(delay) = delays.next().filter(|_| failure.is_transient) else {
-                return Err(Unanswered::Failed(what));
+                return Err(RequestError::Failed(message));
             };
-            let delay = failure.retry_after.unwrap_or(delay).min(LONGEST_ASKED);
-            (waiting.tell)(&format!("trying again in {delay:.1?}: {what}"));
+            let delay = failure.retry_after.unwrap_or(delay).min(MAX_RETRY_AFTER);
+            (hooks.notify)(&format!("trying again in {delay:.1?}: {message}"));
             let end = Instant::now() + delay;
-            waiting.until(|| {
-                thread::sleep(GLANCE.min(delay));
+            hooks.until(|| {
+                thread::sleep(POLL_INTERVAL.min(delay));
                 (Instant::now() >= end).then_some(())
             })?;
         }
@@ -106,8 +110,8 @@ impl Endpoint {
     fn exchange(
         &self,
         body: String,
-        waiting: &Waiting<'_>,
-    ) -> Result<Result<Response<String>, ureq::Error>, Unanswered> {
+        hooks: &RequestHooks<'_>,
+    ) -> Result<Result<Response<String>, ureq::Error>, RequestError> {
         let mut request = self.agent.post(&self.url).content_type("application/json");
         for (name, value) in (self.format.headers)(self.key.as_deref()) {
             request = request.header(name, value);
@@ -121,17 +125,17 @@ impl Endpoint {
                 Ok(Response::from_parts(head, text))
             }))
         });
-        waiting.until(|| match receiver.recv_timeout(GLANCE) {
+        hooks.until(|| match receiver.recv_timeout(POLL_INTERVAL) {
             Err(mpsc::RecvTimeoutError::Timeout) => None,
             received => Some(received.unwrap_or(Err(ureq::Error::ConnectionFailed))),
         })
     }
 
-    fn read(&self, response: Response<String>) -> Result<Message, Failure> {
+    fn read(&self, response: Response<String>) -> Result<Message, HttpFailure> {
         let (head, text) = response.into_parts();
         // Written out again first, so that no escape hides a key.
         let text = serde_json::from_str(&text).map_or(text, |body: Value| body.to_string());
-        let text = self.struck_out(text);
+        let text = self.redact(text);
         let body: Value = serde_json::from_str(&text).unwrap_or_default();
         let (status, error) = (head.status.as_u16(), &body["error"]);
         let advice = match status {
@@ -146,36 +150,36 @@ impl Endpoint {
         };
         let said = error["message"].as_str().unwrap_or(&text);
         let header = head.headers.get("retry-after");
-        Err(Failure {
-            what: format!("status {status}{advice}: {said}"),
+        Err(HttpFailure {
+            message: format!("status {status}{advice}: {said}"),
             is_transient: matches!(status, 200..=299 | 408 | 409 | 429 | 500..)
                 && error["code"] != "insufficient_quota",
-            retry_after: header.and_then(|value| delay_asked(value.to_str().ok()?.trim())),
+            retry_after: header.and_then(|value| parse_retry_after(value.to_str().ok()?.trim())),
         })
     }
 
     /// A server may quote the key, in an error or anywhere else.
-    fn struck_out(&self, text: String) -> String {
+    fn redact(&self, text: String) -> String {
         match &self.key {
-            Some(key) if key.len() >= SHORTEST_SECRET => text.replace(key, "[key]"),
+            Some(key) if key.len() >= MIN_SECRET_BYTES => text.replace(key, "[key]"),
             _ => text,
         }
     }
 }
 
-impl Waiting<'_> {
-    fn until<T>(&self, mut glance: impl FnMut() -> Option<T>) -> Result<T, Unanswered> {
+impl RequestHooks<'_> {
+    fn until<T>(&self, mut poll: impl FnMut() -> Option<T>) -> Result<T, RequestError> {
         loop {
-            match glance() {
+            match poll() {
                 Some(value) => return Ok(value),
-                None if (self.interrupted)() => return Err(Unanswered::Interrupted),
+                None if (self.interrupted)() => return Err(RequestError::Interrupted),
                 None => {}
             }
         }
     }
 }
 
-impl From<ureq::Error> for Failure {
+impl From<ureq::Error> for HttpFailure {
     fn from(error: ureq::Error) -> Self {
         use ureq::Error::{ConnectionFailed, HostNotFound, Io, Protocol, Timeout};
         Self {
@@ -185,7 +189,7 @@ impl From<ureq::Error> for Failure {
                 ConnectionFailed | HostNotFound | Protocol(_) | Timeout(_) => true,
                 _ => false,
             },
-            what: match error {
+            message: match error {
                 Timeout(_) => "no reply within timeout_seconds".to_owned(),
                 _ => error.to_string(),
             },
@@ -195,7 +199,7 @@ impl From<ureq::Error> for Failure {
 }
 
 /// `Retry-After` is a number of seconds, or a date. One that has passed asks for nothing.
-fn delay_asked(text: &str) -> Option<Duration> {
+fn parse_retry_after(text: &str) -> Option<Duration> {
     if let Ok(seconds) = text.parse() {
         return Duration::try_from_secs_f64(seconds).ok();
     }

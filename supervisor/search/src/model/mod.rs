@@ -20,10 +20,10 @@ const OFFLINE: &str = "offline";
 const CUT_OFF_CALL: &str = "the reply was cut off at the limit on tokens, so be briefer";
 
 /// What `extra_body` may not replace.
-const OURS: [&str; 4] = ["messages", "stream", "system", "tools"];
+const RESERVED_KEYS: [&str; 4] = ["messages", "stream", "system", "tools"];
 
 /// Of a tool's name or a call's id.
-const LONGEST_WORD: usize = 64;
+const MAX_ID_CHARS: usize = 64;
 
 const PROVIDERS: [Provider; 4] = [
     Provider {
@@ -55,13 +55,13 @@ const PROVIDERS: [Provider; 4] = [
 /// With its defaults.
 struct Provider {
     name: &'static str,
-    format: &'static Format,
+    format: &'static ApiFormat,
     base_url: Option<&'static str>,
     api_key_env: Option<&'static str>,
 }
 
 /// How a kind of server is spoken to.
-struct Format {
+struct ApiFormat {
     /// The whole path, from that of the base URL.
     path: fn(&str) -> String,
     headers: fn(Option<&str>) -> Vec<(&'static str, String)>,
@@ -77,12 +77,12 @@ pub(crate) struct Request<'a> {
 }
 
 /// Who hears of a delay, and who can end it.
-pub(crate) struct Waiting<'a> {
-    pub tell: &'a dyn Fn(&str),
+pub(crate) struct RequestHooks<'a> {
+    pub notify: &'a dyn Fn(&str),
     pub interrupted: &'a dyn Fn() -> bool,
 }
 
-pub(crate) enum Unanswered {
+pub(crate) enum RequestError {
     Interrupted,
     /// It holds no key.
     Failed(String),
@@ -156,7 +156,10 @@ impl Model {
         if !(llm.weight > 0.0 && llm.weight.is_finite()) {
             return Err("weight: must be above 0".to_owned());
         }
-        if let Some(key) = OURS.iter().find(|key| llm.extra_body.contains_key(**key)) {
+        if let Some(key) = RESERVED_KEYS
+            .iter()
+            .find(|key| llm.extra_body.contains_key(**key))
+        {
             return Err(format!("extra_body.{key}: cannot be changed; take it out"));
         }
         let mut settings = Map::from_iter([("model".to_owned(), llm.model.as_str().into())]);
@@ -174,8 +177,8 @@ impl Model {
     pub fn reply(
         &self,
         request: &Request<'_>,
-        waiting: &Waiting<'_>,
-    ) -> std::result::Result<Message, Unanswered> {
+        hooks: &RequestHooks<'_>,
+    ) -> std::result::Result<Message, RequestError> {
         let mut reply = match &self.remote {
             None => offline::reply(request.messages),
             Some(Remote { endpoint, settings }) => {
@@ -183,7 +186,7 @@ impl Model {
                 for (key, value) in settings {
                     body[key] = value.clone();
                 }
-                endpoint.post(&body, waiting)?
+                endpoint.post(&body, hooks)?
             }
         };
         // A server may hand over the start of a call as though it were all.
@@ -197,8 +200,8 @@ impl Model {
 
 /// A name or an id that a model made up, as servers take it back. They would refuse every later
 /// request of a conversation that held another.
-fn plain(word: &str) -> String {
-    let start = word.chars().take(LONGEST_WORD).collect::<String>();
+fn sanitise_id(word: &str) -> String {
+    let start = word.chars().take(MAX_ID_CHARS).collect::<String>();
     start.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
 }
 

@@ -4,7 +4,7 @@ use parlatory_evaluator_base::Bundle;
 use serde_json::{Value, json};
 
 use crate::journal::count;
-use crate::message::{Call, Message, Role};
+use crate::message::{Message, Role, ToolCall};
 
 const SOURCE: &str = include_str!("../../../../resources/kernels/linear_demo.py");
 
@@ -34,7 +34,7 @@ pub fn reply(conversation: &[Message]) -> Message {
             return Message::new(Role::Assistant, text);
         }
     };
-    let call = Call::new(&json!(format!("call_{round}")), &json!(tool), &arguments);
+    let call = ToolCall::new(&json!(format!("call_{round}")), &json!(tool), &arguments);
     Message {
         tool_calls: vec![call],
         ..Message::new(Role::Assistant, "")

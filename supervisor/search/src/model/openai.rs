@@ -2,10 +2,10 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Format, Request, items, plain, text_of};
-use crate::message::{Call, Message, Role, Usage};
+use super::{ApiFormat, Request, items, sanitise_id, text_of};
+use crate::message::{Message, Role, TokenUsage, ToolCall};
 
-pub(super) const FORMAT: Format = Format {
+pub(super) const FORMAT: ApiFormat = ApiFormat {
     path: |base| format!("{base}/chat/completions"),
     headers: |key| Vec::from_iter(key.map(|key| ("authorization", format!("Bearer {key}")))),
     request,
@@ -39,7 +39,7 @@ fn message(message: &Message, model: &str) -> Value {
             .iter()
             .map(|call| {
                 json!({"id": call.call_id, "type": "function", "function": {
-                    "name": plain(&call.name),
+                    "name": sanitise_id(&call.name),
                     "arguments": json!(call.arguments).to_string(),
                 }})
             })
@@ -63,7 +63,7 @@ fn reply(body: &Value) -> Option<Message> {
         (choice.get("message")).filter(|it| it.is_object() && choice["error"].is_null())?;
     let call = |call: &Value| {
         let function = &call["function"];
-        Call::new(&call["id"], &function["name"], &function["arguments"])
+        ToolCall::new(&call["id"], &function["name"], &function["arguments"])
     };
     let reasoning = REASONING.into_iter().filter(|key| !message[key].is_null());
     let reasoning = reasoning
@@ -72,7 +72,7 @@ fn reply(body: &Value) -> Option<Message> {
     let text = text_of(&message["content"]) + &text_of(&message["refusal"]);
     Some(Message {
         tool_calls: items(&message["tool_calls"]).iter().map(call).collect(),
-        usage: Some(Usage {
+        usage: Some(TokenUsage {
             input_tokens: usage["prompt_tokens"].as_u64().unwrap_or(0),
             output_tokens: usage["completion_tokens"].as_u64().unwrap_or(0),
         }),

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use parlatory_benchmarks::custom::Custom;
-use parlatory_benchmarks::{Protocol, Suite, Work};
+use parlatory_benchmarks::custom::CustomBenchmark;
+use parlatory_benchmarks::{Protocol, Suite, SuiteData};
 use parlatory_evaluator::record::loss;
 use serde_json::json;
 
 use crate::tools::{NICHES, Tools};
-use crate::{Objective, Plan, Result, Tally, draw, excerpt};
+use crate::{Objective, Result, SearchProgress, SearchSettings, draw, excerpt};
 
 pub const CUT_OFF: &str = "Your reply was cut off at the limit on tokens. Go on, more briefly.";
 
@@ -22,9 +22,13 @@ pub fn system(objective: Objective) -> String {
 }
 
 /// The first message of a conversation.
-pub fn opening(plan: &Plan, tally: &Tally, tools: &Tools<'_, '_>) -> Result<String> {
+pub fn opening(
+    settings: &SearchSettings,
+    progress: &SearchProgress,
+    tools: &Tools<'_, '_>,
+) -> Result<String> {
     let (protocol, suite) = (tools.scorer().protocol(), tools.scorer().suite());
-    let mut parts = plan
+    let mut parts = settings
         .context
         .iter()
         .map(|text| text.trim().to_owned())
@@ -32,7 +36,8 @@ pub fn opening(plan: &Plan, tally: &Tally, tools: &Tools<'_, '_>) -> Result<Stri
     parts.extend([scoring(protocol, suite), verification(protocol)]);
 
     let baselines = tools.baselines().into_iter().take(BASELINES_SHOWN);
-    let line = |it: crate::Standing| format!("\n- {} ({}): {}", it.name, it.candidate_id, it.score);
+    let line =
+        |it: crate::KernelScore| format!("\n- {} ({}): {}", it.name, it.candidate_id, it.score);
     let baselines = baselines.map(line).collect::<String>();
     parts.push(format!("The best baselines, and their scores:{baselines}"));
 
@@ -43,15 +48,15 @@ pub fn opening(plan: &Plan, tally: &Tally, tools: &Tools<'_, '_>) -> Result<Stri
             "The frontier of the kernels found so far:\n{shown}"
         ));
     }
-    let mut rounds = plan.max_rounds - tally.rounds;
-    let mut calls = plan.max_tool_calls - tally.tool_calls;
-    if let Some(evolution) = plan.evolution {
+    let mut rounds = settings.max_rounds - progress.rounds;
+    let mut calls = settings.max_tool_calls - progress.tool_calls;
+    if let Some(evolution) = settings.evolution {
         calls = calls.min(evolution.tool_calls_per_iteration);
         rounds = rounds.min(evolution.rounds_per_iteration);
         let odds = (1..=frontier.len())
             .map(|rank| 1.0 / rank as f64)
             .collect::<Vec<_>>();
-        let parent = frontier.get(draw(&odds, plan.seed, tally.iterations));
+        let parent = frontier.get(draw(&odds, settings.seed, progress.iterations));
         parts.push(match parent.and_then(|row| row["candidate_id"].as_str()) {
             None => "Submit one good kernel, for later conversations to build on.".to_owned(),
             Some(id) => format!(
@@ -59,8 +64,8 @@ pub fn opening(plan: &Plan, tally: &Tally, tools: &Tools<'_, '_>) -> Result<Stri
                 tools.describe(id)?
             ),
         });
-        if plan.objective.wants_novelty() {
-            let niche = NICHES[tally.iterations % NICHES.len()];
+        if settings.objective.wants_novelty() {
+            let niche = NICHES[progress.iterations % NICHES.len()];
             parts.push(format!("This time, try the construction_niche {niche}."));
         }
     }
@@ -71,14 +76,14 @@ pub fn opening(plan: &Plan, tally: &Tally, tools: &Tools<'_, '_>) -> Result<Stri
 }
 
 fn scoring(protocol: &Protocol, suite: &Suite) -> String {
-    let mut text = match &suite.work {
-        Work::InSample(dataset) => format!(
+    let mut text = match &suite.data {
+        SuiteData::InSample(dataset) => format!(
             "The score is the log marginal likelihood of {} rows, with d = {}. The targets are \
              centred, nothing is scaled, and only the noise is fitted.",
             dataset.x().count(),
             dataset.x().dimension()
         ),
-        Work::Episodes(set) => {
+        SuiteData::Episodes(set) => {
             let dimensions = set
                 .episodes
                 .iter()
@@ -90,12 +95,12 @@ fn scoring(protocol: &Protocol, suite: &Suite) -> String {
             format!(
                 "The score is minus the mean {} over {} episodes, with d in {dimensions:?} and \
                  inputs from {lowest:.2} to {highest:.2}.",
-                loss::title(suite.rules().map_or("crps", |rules| &rules.terms.metric)),
+                loss::title(suite.rules().map_or("crps", |rules| &rules.scoring.metric)),
                 set.episodes.len()
             )
         }
     };
-    if let Work::Episodes(set) = &suite.work
+    if let SuiteData::Episodes(set) = &suite.data
         && let Some(weight) = set.worst_weight.filter(|&weight| weight > 0.0)
     {
         text += &format!(" The worst episode's loss, times {weight}, is subtracted too.");
@@ -103,7 +108,7 @@ fn scoring(protocol: &Protocol, suite: &Suite) -> String {
     if !suite.episodes().is_empty() && suite.evaluator().is_none() {
         text += " Each episode fits the kernel's amplitude and the noise, and predicts other rows.";
     }
-    if let Some(columns) = protocol.custom().and_then(Custom::columns) {
+    if let Some(columns) = protocol.custom().and_then(CustomBenchmark::columns) {
         let inputs = excerpt(&columns.inputs.join(", "), 2_000);
         text += &format!(
             " The target is {}. The inputs are {inputs}.",

@@ -40,7 +40,7 @@ pub struct Submit {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Stage {
+pub struct StageDraft {
     pub name: String,
     #[schemars(extend("enum" = Contract::ALL.map(Contract::name)))]
     pub contract: String,
@@ -60,13 +60,13 @@ pub struct Stage {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct OfCandidate {
+pub struct CandidateArgument {
     pub candidate_id: String,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct OfDraft {
+pub struct DraftArgument {
     pub draft_id: String,
 }
 
@@ -93,7 +93,7 @@ pub struct Optimize {
 #[serde(default, deny_unknown_fields)]
 pub struct Query {
     pub view: View,
-    #[schemars(range(min = 1, max = Query::MOST))]
+    #[schemars(range(min = 1, max = Query::MAX_LIMIT))]
     pub limit: usize,
 }
 
@@ -105,7 +105,7 @@ pub enum View {
 }
 
 impl Query {
-    pub const MOST: usize = 100;
+    pub const MAX_LIMIT: usize = 100;
 }
 
 impl Default for Query {
@@ -123,15 +123,15 @@ pub fn offered(objective: Objective) -> Vec<Tool> {
             "submit_candidate",
             "Verify a kernel, score it on train and archive it.",
         ),
-        tool::<OfCandidate>(
+        tool::<CandidateArgument>(
             "verify_candidate",
             "Show the checks that a candidate went through.",
         ),
-        tool::<OfCandidate>(
+        tool::<CandidateArgument>(
             "evaluate_candidate",
             "Show a candidate's loss on each group of episodes, beside the best baseline's.",
         ),
-        tool::<OfCandidate>(
+        tool::<CandidateArgument>(
             "inspect_candidate",
             "Show the source, parameters and notes of a candidate or a baseline.",
         ),
@@ -139,11 +139,11 @@ pub fn offered(objective: Objective) -> Vec<Tool> {
             "query_archive",
             "List the newest kernels, or those that no other beats on both score and time.",
         ),
-        tool::<Stage>(
+        tool::<StageDraft>(
             "stage_candidate",
             "Make a draft: a kernel whose parameters are to be tuned before it is submitted.",
         ),
-        tool::<OfDraft>(
+        tool::<DraftArgument>(
             "verify_staged_candidate",
             "Verify and score a draft at its initial parameters.",
         ),

@@ -1,17 +1,17 @@
 //! The tools that tune a kernel's parameters before it is submitted.
 
-use parlatory_benchmarks::TRIALS;
-use parlatory_evaluator::tuning::Space;
+use parlatory_benchmarks::TUNING_TRIALS;
+use parlatory_evaluator::tuning::ParameterSpace;
 use parlatory_evaluator_base::json as python;
-use parlatory_kernels::tuning::{Draft, Trial, Tuned};
+use parlatory_kernels::tuning::{Draft, Trial, TuningResult};
 use serde_json::{Value, json};
 
-use super::catalogue::{Object, OfDraft, Optimize, Stage, Submit, WithParameters};
-use super::{Answer, Refusal, Tools, views};
+use super::catalogue::{DraftArgument, Object, Optimize, StageDraft, Submit, WithParameters};
+use super::{ToolError, ToolResult, Tools, views};
 use crate::excerpt;
 
 impl Tools<'_, '_> {
-    pub(super) fn stage(&mut self, stage: Stage) -> Answer {
+    pub(super) fn stage(&mut self, stage: StageDraft) -> ToolResult {
         let fields = Submit {
             name: stage.name,
             contract: stage.contract,
@@ -22,33 +22,34 @@ impl Tools<'_, '_> {
             formulation_id: stage.formulation_id,
         };
         let draft = Draft {
-            bundle: self.admit(&fields)?,
-            space: Space::parse(&json!(stage.parameter_space).to_string()).map_err(of_space)?,
+            bundle: self.validate(&fields)?,
+            space: ParameterSpace::parse(&json!(stage.parameter_space).to_string())
+                .map_err(of_space)?,
             formulation_id: (self.objective.wants_novelty()).then_some(fields.formulation_id),
         };
         settings(&draft, 2)?;
         Ok(json!({"draft_id": self.archive.add_draft(&draft)?}))
     }
 
-    pub(super) fn verify_draft(&mut self, OfDraft { draft_id }: OfDraft) -> Answer {
+    pub(super) fn verify_draft(&mut self, DraftArgument { draft_id }: DraftArgument) -> ToolResult {
         self.evaluate_draft(&WithParameters {
             draft_id,
             parameters: Object::new(),
         })
     }
 
-    pub(super) fn evaluate_draft(&mut self, call: &WithParameters) -> Answer {
+    pub(super) fn evaluate_draft(&mut self, call: &WithParameters) -> ToolResult {
         let draft = self.draft(&call.draft_id)?;
         let parameters = json!(over_initial(&draft, &call.parameters)).to_string();
         let parameters = python::parse(&parameters).map_err(|it| format!("parameters: {it}"))?;
-        let Tuned(trials) = self.try_each(&draft, vec![parameters])?;
+        let TuningResult(trials) = self.try_each(&draft, vec![parameters])?;
         Ok(self.trial(&trials[0]))
     }
 
-    pub(super) fn optimize(&mut self, call: &Optimize) -> Answer {
+    pub(super) fn optimize(&mut self, call: &Optimize) -> ToolResult {
         let (draft, protocol) = (self.draft(&call.draft_id)?, self.scorer.protocol());
         let stated = protocol.budget().trials();
-        let most = protocol.custom().map_or(*TRIALS.end(), |_| stated);
+        let most = protocol.custom().map_or(*TUNING_TRIALS.end(), |_| stated);
         let budget = call.budget.unwrap_or(stated);
         if !(1..=most).contains(&budget) {
             return Err(format!("budget: must be from 1 to {most}").into());
@@ -67,7 +68,7 @@ impl Tools<'_, '_> {
         Ok(views::join(counts, self.trial(shown)))
     }
 
-    pub(super) fn submit_draft(&mut self, call: &WithParameters) -> Answer {
+    pub(super) fn submit_draft(&mut self, call: &WithParameters) -> ToolResult {
         let draft = self.draft(&call.draft_id)?;
         let parameters = match self.scorer.earlier_trials(&draft)?.best() {
             Some(best) if call.parameters.is_empty() => views::parameters(&best.bundle),
@@ -85,29 +86,30 @@ impl Tools<'_, '_> {
         })
     }
 
-    fn draft(&self, id: &str) -> Result<Draft, Refusal> {
+    fn draft(&self, id: &str) -> Result<Draft, ToolError> {
         let shown = excerpt(id, 80);
         let missing = format!("no draft has the id {shown:?}; stage_candidate makes one");
         Ok(self.archive.draft(id)?.ok_or(missing)?)
     }
 
     /// A trial of each of the `settings`. Only those that the archive lacks are run.
-    fn try_each(&self, draft: &Draft, settings: Vec<python::Value>) -> crate::Result<Tuned> {
+    fn try_each(&self, draft: &Draft, settings: Vec<python::Value>) -> crate::Result<TuningResult> {
         let key = |trial: &Trial| trial.bundle.parameters.canonical();
         let wanted = settings
             .iter()
             .map(python::Value::canonical)
             .collect::<Vec<_>>();
-        let Tuned(mut trials) = self.scorer.earlier_trials(draft)?;
+        let TuningResult(mut trials) = self.scorer.earlier_trials(draft)?;
         trials.retain(|trial| wanted.contains(&key(trial)));
         let is_new = |it: &python::Value| trials.iter().all(|trial| key(trial) != it.canonical());
         let missing = settings.into_iter().filter(is_new).collect();
 
         let (scorer, label) = (&self.scorer, self.label.clone() + &draft.bundle.name);
-        let Tuned(made) = scorer.try_parameters(draft, &label, missing, self.jobs, &|_, _| {})?;
+        let TuningResult(made) =
+            scorer.try_parameters(draft, &label, missing, self.jobs, &|_, _| {})?;
         trials.extend(made);
         trials.sort_by_cached_key(|trial| draft.order(&trial.bundle.parameters));
-        Ok(Tuned(trials))
+        Ok(TuningResult(trials))
     }
 
     fn trial(&self, trial: &Trial) -> Value {
@@ -120,7 +122,7 @@ fn settings(draft: &Draft, budget: usize) -> Result<Vec<python::Value>, String> 
     (draft.space.trials(&draft.bundle.parameters, budget)).map_err(of_space)
 }
 
-fn of_space(problem: parlatory_evaluator_base::Problem) -> String {
+fn of_space(problem: parlatory_evaluator_base::InputError) -> String {
     format!("parameter_space: {problem}")
 }
 

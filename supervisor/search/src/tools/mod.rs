@@ -8,20 +8,20 @@ mod views;
 use std::path::Path;
 
 use parlatory_engine::Error;
-use parlatory_evaluator::job::Findings;
+use parlatory_evaluator::job::BundleFindings;
 use parlatory_evaluator_base::{Bundle, Origin};
 use parlatory_kernels::archive::Entry;
 use parlatory_kernels::{Archive, Scorer, Submission};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::message::Call;
-use crate::{Objective, Result, Standing, excerpt};
-use catalogue::{OfCandidate, Query, Submit, View};
+use crate::message::ToolCall;
+use crate::{KernelScore, Objective, Result, excerpt};
+use catalogue::{CandidateArgument, Query, Submit, View};
 
 pub use catalogue::{Tool, offered};
 pub use novelty::NICHES;
-pub use views::headline;
+pub use views::log_line;
 
 pub struct Tools<'a, 's> {
     scorer: &'a mut Scorer<'s>,
@@ -29,38 +29,38 @@ pub struct Tools<'a, 's> {
     objective: Objective,
     jobs: usize,
     /// Those that this search has had verified or scored, with their names.
-    candidates: Vec<(String, Findings)>,
+    candidates: Vec<(String, BundleFindings)>,
     /// How the labels of the present call's runs start.
     label: String,
     /// The candidate that the present call is about.
-    examined: Option<String>,
+    kernel_run: Option<String>,
 }
 
 /// Why a call has no result.
-enum Refusal {
+enum ToolError {
     /// The model can mend it.
-    Mistake(String),
+    BadCall(String),
     /// It ends the search, and the model never hears of it.
     Host(Error),
 }
 
-type Answer = std::result::Result<Value, Refusal>;
+type ToolResult = std::result::Result<Value, ToolError>;
 
-impl From<Error> for Refusal {
+impl From<Error> for ToolError {
     fn from(error: Error) -> Self {
         Self::Host(error)
     }
 }
 
-impl From<String> for Refusal {
-    fn from(mistake: String) -> Self {
-        Self::Mistake(mistake)
+impl From<String> for ToolError {
+    fn from(message: String) -> Self {
+        Self::BadCall(message)
     }
 }
 
-impl From<&str> for Refusal {
-    fn from(mistake: &str) -> Self {
-        Self::Mistake(mistake.to_owned())
+impl From<&str> for ToolError {
+    fn from(message: &str) -> Self {
+        Self::BadCall(message.to_owned())
     }
 }
 
@@ -78,31 +78,31 @@ impl<'a, 's> Tools<'a, 's> {
             jobs,
             candidates: Vec::new(),
             label: String::new(),
-            examined: None,
+            kernel_run: None,
         })
     }
 
     /// The result for the model, and the id of the candidate that was verified or scored for it.
-    pub fn answer(&mut self, call: &Call, label: String) -> Result<(Value, Option<String>)> {
+    pub fn answer(&mut self, call: &ToolCall, label: String) -> Result<(Value, Option<String>)> {
         self.label = label;
         let result = match self.dispatch(call) {
             Ok(result) => views::join(json!({"ok": true}), result),
-            Err(Refusal::Mistake(mistake)) => views::error(&mistake),
-            Err(Refusal::Host(error)) => return Err(error),
+            Err(ToolError::BadCall(message)) => views::error(&message),
+            Err(ToolError::Host(error)) => return Err(error),
         };
-        Ok((result, self.examined.take()))
+        Ok((result, self.kernel_run.take()))
     }
 
-    fn dispatch(&mut self, call: &Call) -> Answer {
+    fn dispatch(&mut self, call: &ToolCall) -> ToolResult {
         match call.name.as_str() {
             "submit_candidate" => self.submit(&arguments(call)?),
             "verify_candidate" => Ok(views::checks(&self.findings_of(&arguments(call)?)?)),
             "evaluate_candidate" => {
                 let findings = self.findings_of(&arguments(call)?)?;
-                Ok(self.in_detail(&findings))
+                Ok(self.detail_view(&findings))
             }
             "inspect_candidate" => {
-                let OfCandidate { candidate_id } = arguments(call)?;
+                let CandidateArgument { candidate_id } = arguments(call)?;
                 Ok(views::bundle(&self.find(&candidate_id)?.bundle))
             }
             "query_archive" => self.query(&arguments(call)?),
@@ -125,14 +125,14 @@ impl<'a, 's> Tools<'a, 's> {
         }
     }
 
-    fn submit(&mut self, fields: &Submit) -> Answer {
-        let bundle = self.admit(fields)?;
-        let findings = self.examine(bundle)?;
-        Ok(self.in_brief(&findings))
+    fn submit(&mut self, fields: &Submit) -> ToolResult {
+        let bundle = self.validate(fields)?;
+        let findings = self.evaluate(bundle)?;
+        Ok(self.summary_view(&findings))
     }
 
     /// The bundle, if the search's rules allow it.
-    fn admit(&self, fields: &Submit) -> std::result::Result<Bundle, Refusal> {
+    fn validate(&self, fields: &Submit) -> std::result::Result<Bundle, ToolError> {
         let mut document = json!(fields);
         if self.objective.wants_novelty() {
             document = views::join(document, self.notes(&fields.formulation_id)?);
@@ -153,7 +153,7 @@ impl<'a, 's> Tools<'a, 's> {
         Ok(bundle)
     }
 
-    fn find(&self, id: &str) -> std::result::Result<Submission, Refusal> {
+    fn find(&self, id: &str) -> std::result::Result<Submission, ToolError> {
         match self.archive.find(id) {
             Ok(found) if found.bundle.candidate_id() == id => Ok(found),
             Ok(_) | Err(Error::Invalid(_)) => Err(format!(
@@ -165,24 +165,27 @@ impl<'a, 's> Tools<'a, 's> {
         }
     }
 
-    fn findings_of(&mut self, named: &OfCandidate) -> std::result::Result<Findings, Refusal> {
+    fn findings_of(
+        &mut self,
+        named: &CandidateArgument,
+    ) -> std::result::Result<BundleFindings, ToolError> {
         let bundle = self.find(&named.candidate_id)?.bundle;
-        Ok(self.examine(bundle)?)
+        Ok(self.evaluate(bundle)?)
     }
 
     /// Runs a bundle, unless the archive knows what came of it.
-    fn examine(&mut self, bundle: Bundle) -> Result<Findings> {
+    fn evaluate(&mut self, bundle: Bundle) -> Result<BundleFindings> {
         let label = self.label.clone() + &bundle.name;
         let submission = &Submission { label, bundle };
         let findings = match self.scorer.earlier(submission)? {
             Some(findings) => findings,
             None => {
-                let mut findings = self.scorer.examine(submission)?.findings;
-                self.scorer.settle(submission, &mut findings)?;
+                let mut findings = self.scorer.evaluate(submission)?.findings;
+                self.scorer.finalise(submission, &mut findings)?;
                 findings
             }
         };
-        self.examined = Some(submission.bundle.candidate_id());
+        self.kernel_run = Some(submission.bundle.candidate_id());
         self.keep(submission, &findings);
         Ok(findings)
     }
@@ -196,12 +199,12 @@ impl<'a, 's> Tools<'a, 's> {
                 Ok(())
             }
             // Its run broke down, so it was never archived.
-            Err(Refusal::Mistake(_)) => Ok(()),
-            Err(Refusal::Host(error)) => Err(error),
+            Err(ToolError::BadCall(_)) => Ok(()),
+            Err(ToolError::Host(error)) => Err(error),
         }
     }
 
-    fn keep(&mut self, submission: &Submission, findings: &Findings) {
+    fn keep(&mut self, submission: &Submission, findings: &BundleFindings) {
         let origin = findings.evaluation.as_ref().map(|it| it.metadata.origin);
         if origin != Some(Origin::Baseline) && !self.scorer.is_baseline(submission) {
             let id = &findings.evidence.candidate_id;
@@ -210,9 +213,9 @@ impl<'a, 's> Tools<'a, 's> {
         }
     }
 
-    fn query(&self, query: &Query) -> Answer {
-        if !(1..=Query::MOST).contains(&query.limit) {
-            return Err(format!("limit: must be from 1 to {}", Query::MOST).into());
+    fn query(&self, query: &Query) -> ToolResult {
+        if !(1..=Query::MAX_LIMIT).contains(&query.limit) {
+            return Err(format!("limit: must be from 1 to {}", Query::MAX_LIMIT).into());
         }
         let entries = self.entries()?;
         let listed = match query.view {
@@ -224,7 +227,7 @@ impl<'a, 's> Tools<'a, 's> {
     }
 
     fn entries(&self) -> Result<Vec<Entry>> {
-        self.archive.entries(self.scorer.protocol().stamp())
+        self.archive.entries(self.scorer.protocol().id())
     }
 
     /// The frontier of the archive's discoveries, the best first.
@@ -239,7 +242,7 @@ impl<'a, 's> Tools<'a, 's> {
     pub fn describe(&self, id: &str) -> Result<Value> {
         let submission = self.archive.find(id)?;
         let results = self.scorer.earlier(&submission)?;
-        let results = results.map_or(json!({}), |findings| self.in_detail(&findings));
+        let results = results.map_or(json!({}), |findings| self.detail_view(&findings));
         Ok(views::join(views::bundle(&submission.bundle), results))
     }
 
@@ -248,20 +251,20 @@ impl<'a, 's> Tools<'a, 's> {
     }
 
     /// The best first.
-    pub fn baselines(&self) -> Vec<Standing> {
+    pub fn baselines(&self) -> Vec<KernelScore> {
         self.objective.ranked(self.scorer.baselines())
     }
 
-    pub fn candidates(&self) -> impl Iterator<Item = &Findings> {
+    pub fn candidates(&self) -> impl Iterator<Item = &BundleFindings> {
         self.candidates.iter().map(|(_, findings)| findings)
     }
 
-    pub fn into_candidates(self) -> Vec<(String, Findings)> {
+    pub fn into_candidates(self) -> Vec<(String, BundleFindings)> {
         self.candidates
     }
 }
 
-fn arguments<T: DeserializeOwned>(call: &Call) -> std::result::Result<T, Refusal> {
+fn arguments<T: DeserializeOwned>(call: &ToolCall) -> std::result::Result<T, ToolError> {
     if let Some(why) = &call.malformed {
         return Err(format!("{why}; send the call again").into());
     }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Answer, Refusal, Tools};
+use super::{ToolError, ToolResult, Tools};
 
 pub const NICHES: [&str; 7] = [
     "input_geometry",
@@ -51,7 +51,7 @@ pub struct Formulation {
 }
 
 impl Tools<'_, '_> {
-    pub(super) fn propose(&mut self, formulation: &Formulation) -> Answer {
+    pub(super) fn propose(&mut self, formulation: &Formulation) -> ToolResult {
         let texts = json!(formulation);
         let mut problems = Vec::new();
         for (key, limit) in NOTES {
@@ -74,14 +74,14 @@ impl Tools<'_, '_> {
     }
 
     /// The notes that a submission must have.
-    pub(super) fn notes(&self, formulation_id: &str) -> Result<Value, Refusal> {
+    pub(super) fn notes(&self, formulation_id: &str) -> Result<Value, ToolError> {
         let missing =
             "formulation_id: must be an id that propose_formulation gave; call that first";
         Ok(self.archive.formulation(formulation_id)?.ok_or(missing)?)
     }
 }
 
-pub fn check(bundle: &Bundle, parents: &[Bundle]) -> Result<(), Refusal> {
+pub fn check(bundle: &Bundle, parents: &[Bundle]) -> Result<(), ToolError> {
     if bundle.contract == Contract::Closure {
         let why = "contract: a closure only combines known kernels; use another contract";
         return Err(why.into());

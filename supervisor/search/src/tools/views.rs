@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use parlatory_benchmarks::group_of;
 use parlatory_evaluator::EvaluationRecord;
-use parlatory_evaluator::job::Findings;
+use parlatory_evaluator::job::BundleFindings;
 use parlatory_evaluator_base::stats::mean;
 use parlatory_evaluator_base::{Bundle, Origin};
 use parlatory_kernels::archive::Entry;
@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::Tools;
 use super::catalogue::Object;
 use crate::excerpt;
-use crate::message::Call;
+use crate::message::ToolCall;
 
 const ERROR_LENGTH: usize = 2_000;
 const FAILURES_SHOWN: usize = 3;
@@ -23,7 +23,7 @@ const UNREAD_SHOWN: usize = 10;
 
 impl Tools<'_, '_> {
     /// A candidate's or a trial's score, or why it has none.
-    pub(super) fn outcome(&self, findings: &Findings) -> Value {
+    pub(super) fn outcome(&self, findings: &BundleFindings) -> Value {
         let Some(record) = &findings.evaluation else {
             return rejection(findings);
         };
@@ -45,7 +45,7 @@ impl Tools<'_, '_> {
         join(view, unread(findings))
     }
 
-    pub(super) fn in_brief(&self, findings: &Findings) -> Value {
+    pub(super) fn summary_view(&self, findings: &BundleFindings) -> Value {
         let id = json!({"candidate_id": findings.evidence.candidate_id});
         let mut view = join(id, self.outcome(findings));
         if let Some(record) = &findings.evaluation
@@ -56,13 +56,13 @@ impl Tools<'_, '_> {
             view["functional_novelty"] = json!(distance);
             view["nearest_reference_name"] = json!(novelty.nearest_reference_name);
             view["novelty_penalty"] = json!(self.objective.penalty(origin, distance));
-            view["search_score"] = json!(self.objective.standing(record).search_score);
+            view["search_score"] = json!(self.objective.kernel_score(record).search_score);
         }
         view
     }
 
-    pub(super) fn in_detail(&self, findings: &Findings) -> Value {
-        let mut view = self.in_brief(findings);
+    pub(super) fn detail_view(&self, findings: &BundleFindings) -> Value {
+        let mut view = self.summary_view(findings);
         let Some(record) = &findings.evaluation else {
             return view;
         };
@@ -113,7 +113,7 @@ fn by_group(record: &EvaluationRecord) -> BTreeMap<&str, f64> {
 }
 
 /// The parameters that do nothing, if there are any.
-pub fn unread(findings: &Findings) -> Value {
+pub fn unread(findings: &BundleFindings) -> Value {
     let keys = findings.unread_parameters.iter().take(UNREAD_SHOWN);
     match keys.map(|key| excerpt(key, 200)).collect::<Vec<_>>() {
         keys if keys.is_empty() => json!({}),
@@ -121,18 +121,18 @@ pub fn unread(findings: &Findings) -> Value {
     }
 }
 
-pub fn error(mistake: &str) -> Value {
-    json!({"ok": false, "error": excerpt(mistake, ERROR_LENGTH)})
+pub fn error(message: &str) -> Value {
+    json!({"ok": false, "error": excerpt(message, ERROR_LENGTH)})
 }
 
 /// Nothing, if it was not rejected.
-fn rejection(findings: &Findings) -> Value {
+fn rejection(findings: &BundleFindings) -> Value {
     (findings.evidence.rejection()).map_or(json!({}), |check| {
         error(&format!("it failed {}: {}", check.name, check.detail))
     })
 }
 
-pub fn checks(findings: &Findings) -> Value {
+pub fn checks(findings: &BundleFindings) -> Value {
     let evidence = &findings.evidence;
     let checks = (evidence.checks.iter()).map(|it| json!({"name": it.name, "passed": it.passed}));
     let view = json!({
@@ -172,7 +172,7 @@ pub fn join(mut first: Value, second: Value) -> Value {
 }
 
 /// One line on a call, for whoever watches the search.
-pub fn headline(call: &Call, result: &Value) -> String {
+pub fn log_line(call: &ToolCall, result: &Value) -> String {
     let tool = excerpt(&call.name, 40);
     match (result["error"].as_str(), result["score"].as_f64()) {
         (Some(error), _) => {

@@ -9,8 +9,8 @@ use parlatory_tables::{Columns, label, time};
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::{Map, Value};
 
-use crate::manifest::{Budget, Provenance};
-use crate::{METRICS, PENALTY, Split};
+use crate::manifest::{BenchmarkBudget, Provenance};
+use crate::{FAILURE_PENALTY, METRICS, Split};
 
 pub use parse::{FIT_ROWS, QUERY_ROWS};
 
@@ -27,26 +27,26 @@ pub struct Manifest {
     pub baselines: Vec<String>,
     #[serde(default)]
     pub provenance: Provenance,
-    pub data: Option<Data>,
-    pub python: Option<Python>,
+    pub data: Option<DataConfig>,
+    pub python: Option<PythonConfig>,
     pub splits: Splits,
     #[serde(default)]
-    pub episodes: Episodes,
+    pub episodes: EpisodeConfig,
     #[serde(default)]
-    pub scoring: Scoring,
+    pub scoring: ScoringConfig,
     #[serde(default)]
-    pub selection: Selection,
+    pub selection: SelectionConfig,
     #[serde(default)]
-    pub budget: Budget,
+    pub budget: BenchmarkBudget,
     #[serde(default)]
-    pub verification: Verification,
+    pub verification: VerificationConfig,
     #[serde(default)]
     pub options: Map<String, Value>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Data {
+pub struct DataConfig {
     pub file: String,
     pub digest: String,
     pub target: String,
@@ -57,7 +57,7 @@ pub struct Data {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Python {
+pub struct PythonConfig {
     pub module: String,
     pub episodes: Option<String>,
     pub evaluator: Option<String>,
@@ -73,16 +73,16 @@ pub struct Python {
 #[serde(tag = "unit", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Splits {
     Group {
-        train: BTreeSet<Label>,
+        train: BTreeSet<GroupName>,
         #[serde(default)]
-        validation: BTreeSet<Label>,
-        test: BTreeSet<Label>,
+        validation: BTreeSet<GroupName>,
+        test: BTreeSet<GroupName>,
         #[serde(default)]
         validate_on_train: bool,
     },
     Time {
-        validation_from: Moment,
-        test_from: Moment,
+        validation_from: TimeBoundary,
+        test_from: TimeBoundary,
     },
     Row {
         validation_share: f64,
@@ -92,18 +92,18 @@ pub enum Splits {
 
 /// A group's name, which may be written as a whole number.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Label(pub String);
+pub struct GroupName(pub String);
 
 /// A number, or a date as its days since 1970.
 #[derive(Clone, Copy, Debug, Serialize)]
-pub struct Moment {
+pub struct TimeBoundary {
     pub value: f64,
     pub is_date: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Episodes {
+pub struct EpisodeConfig {
     pub seed: u64,
     pub per_group: usize,
     pub max_groups: usize,
@@ -126,7 +126,7 @@ pub enum FitOn {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Scoring {
+pub struct ScoringConfig {
     pub metric: String,
     pub failure_penalty: f64,
     pub weights: Weights,
@@ -143,15 +143,15 @@ pub enum Weights {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Selection {
-    pub rule: Rule,
+pub struct SelectionConfig {
+    pub rule: SelectionRule,
     /// How many of the candidates that are best on train go on to validation. By default, all.
     pub shortlist: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Rule {
+pub enum SelectionRule {
     #[default]
     BestScore,
     /// The best baseline, unless a candidate beats it by more than the noise.
@@ -160,14 +160,14 @@ pub enum Rule {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Verification {
+pub struct VerificationConfig {
     pub trials: usize,
     pub contract_trials: usize,
     pub dimensions: Vec<usize>,
     pub domain: Vec<[f64; 2]>,
 }
 
-impl Default for Episodes {
+impl Default for EpisodeConfig {
     fn default() -> Self {
         Self {
             seed: 0,
@@ -183,17 +183,17 @@ impl Default for Episodes {
     }
 }
 
-impl Default for Scoring {
+impl Default for ScoringConfig {
     fn default() -> Self {
         Self {
             metric: METRICS[0].to_owned(),
-            failure_penalty: PENALTY,
+            failure_penalty: FAILURE_PENALTY,
             weights: Weights::Groups,
         }
     }
 }
 
-impl Default for Verification {
+impl Default for VerificationConfig {
     fn default() -> Self {
         Self {
             trials: 4,
@@ -204,13 +204,13 @@ impl Default for Verification {
     }
 }
 
-impl fmt::Display for Rule {
+impl fmt::Display for SelectionRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
 }
 
-impl<'de> Deserialize<'de> for Label {
+impl<'de> Deserialize<'de> for GroupName {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         match toml::Value::deserialize(input)? {
             toml::Value::String(name) => Ok(Self(label(&name))),
@@ -222,7 +222,7 @@ impl<'de> Deserialize<'de> for Label {
     }
 }
 
-impl<'de> Deserialize<'de> for Moment {
+impl<'de> Deserialize<'de> for TimeBoundary {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let text = match toml::Value::deserialize(input)? {
             toml::Value::String(text) => text,
@@ -244,7 +244,7 @@ impl Manifest {
     }
 }
 
-impl Data {
+impl DataConfig {
     pub fn columns(&self) -> Columns {
         Columns {
             inputs: self.inputs.clone(),
@@ -256,7 +256,7 @@ impl Data {
     }
 }
 
-impl Python {
+impl PythonConfig {
     /// The files that a jail of `split` holds.
     pub fn files_of(&self, split: Split) -> impl Iterator<Item = &String> {
         let own = match split {

@@ -5,23 +5,23 @@ use std::ops::RangeInclusive;
 use std::path::{Component, Path};
 
 use parlatory_evaluator_base::bundle::is_name_character;
-use parlatory_evaluator_base::{Problem, limits, quote};
+use parlatory_evaluator_base::{InputError, limits, quote};
 
-use super::{FitOn, Label, Manifest, Splits};
+use super::{FitOn, GroupName, Manifest, Splits};
 use crate::options::FAMILY_STRIDE;
-use crate::{METRICS, Split, TRIALS};
+use crate::{METRICS, Split, TUNING_TRIALS};
 
 pub const FIT_ROWS: RangeInclusive<usize> = 2..=2_000;
 pub const QUERY_ROWS: RangeInclusive<usize> = 1..=2_000;
 
 /// Gathers all that is wrong with a manifest.
 #[derive(Default)]
-struct Problems(Vec<Problem>);
+struct Validator(Vec<InputError>);
 
-impl Problems {
+impl Validator {
     fn require(&mut self, holds: bool, key: &str, message: impl fmt::Display) {
         if !holds {
-            self.0.push(Problem::new(message.to_string()).at(key));
+            self.0.push(InputError::new(message.to_string()).at(key));
         }
     }
 
@@ -47,21 +47,21 @@ impl Problems {
 }
 
 impl Manifest {
-    pub fn parse(text: &str) -> Result<Self, Vec<Problem>> {
+    pub fn parse(text: &str) -> Result<Self, Vec<InputError>> {
         let placed = |error: toml::de::Error| {
             let before = &text[..error.span().map_or(0, |span| span.start)];
             let line = before.split('\n').count();
-            vec![Problem::new(error.message().trim()).at(format_args!("line {line}"))]
+            vec![InputError::new(error.message().trim()).at(format_args!("line {line}"))]
         };
         // A later version may have other keys, so this one comes first.
         let table: toml::Table = toml::from_str(text).map_err(placed)?;
         if table.get("schema_version") != Some(&1.into()) {
             let message = "must be the number 1, which is all that this parlatory reads";
-            return Err(vec![Problem::new(message).at("schema_version")]);
+            return Err(vec![InputError::new(message).at("schema_version")]);
         }
         let manifest: Self = toml::from_str(text).map_err(placed)?;
 
-        let mut problems = Problems::default();
+        let mut problems = Validator::default();
         manifest.check_sources(&mut problems);
         manifest.check_splits(&mut problems);
         manifest.check_numbers(&mut problems);
@@ -72,7 +72,7 @@ impl Manifest {
         }
     }
 
-    fn check_sources(&self, problems: &mut Problems) {
+    fn check_sources(&self, problems: &mut Validator) {
         problems.require(
             (1..=64).contains(&self.name.len()) && self.name.chars().all(is_name_character),
             "name",
@@ -139,7 +139,7 @@ impl Manifest {
         }
     }
 
-    fn check_splits(&self, problems: &mut Problems) {
+    fn check_splits(&self, problems: &mut Validator) {
         let data = self.data.as_ref();
         match &self.splits {
             Splits::Group {
@@ -163,7 +163,7 @@ impl Manifest {
                 let shared = (train.intersection(validation))
                     .chain(train.intersection(test))
                     .chain(validation.intersection(test));
-                for Label(name) in shared.take(5) {
+                for GroupName(name) in shared.take(5) {
                     let message = format_args!("{} is in two splits; keep one", quote(name));
                     problems.require(false, "splits", message);
                 }
@@ -192,7 +192,7 @@ impl Manifest {
         }
     }
 
-    fn check_numbers(&self, problems: &mut Problems) {
+    fn check_numbers(&self, problems: &mut Validator) {
         let Self {
             episodes,
             budget,
@@ -208,7 +208,7 @@ impl Manifest {
         problems.require(is_finite, "scoring.failure_penalty", "must be finite");
         let shortlist = self.selection.shortlist.unwrap_or(1);
         problems.within("selection.shortlist", shortlist, 1..=100_000);
-        problems.within("budget.tuning_trials", budget.trials(), TRIALS);
+        problems.within("budget.tuning_trials", budget.trials(), TUNING_TRIALS);
         problems.within("budget.run_seconds", budget.seconds(), 1..=1_000_000);
         problems.within("budget.matrices_per_episode", budget.matrices(), 1..=100);
         problems.within("verification.trials", verification.trials, 1..=100);

@@ -8,13 +8,13 @@ use std::path::{Path, PathBuf};
 use clap::builder::RangedU64ValueParser;
 use clap::{ArgGroup, Args};
 use parlatory_benchmarks::Protocol;
-use parlatory_benchmarks::custom::Custom;
+use parlatory_benchmarks::custom::CustomBenchmark;
 use parlatory_engine::Error;
 use parlatory_engine::run::Host;
-use parlatory_evaluator::usage::Usage;
-use parlatory_kernels::choice::Choices;
-use parlatory_kernels::{Archive, Shelf, Submission, usage};
-use parlatory_tables::{Columns, Dataset, Inputs, Sheet};
+use parlatory_evaluator::computation::Computation;
+use parlatory_kernels::selection::ChoiceStore;
+use parlatory_kernels::{Archive, KernelStore, Submission, computation};
+use parlatory_tables::{Columns, CsvFile, Dataset, Inputs};
 use serde_json::json;
 
 use super::inputs::{self, PythonFlags};
@@ -111,11 +111,11 @@ impl KernelFlags {
         let submission = match (&self.bundle, &self.candidate_id, &protocol) {
             (Some(path), ..) => self.python_flags.load_one(path)?,
             (_, Some(id), Some(protocol)) => {
-                let archive = Shelf::in_store(&common.store_path()?).archive(protocol.stamp());
+                let archive = KernelStore::in_store(&common.store_path()?).archive(protocol.id());
                 Archive::open(&archive)?.find(id)?
             }
             (_, None, Some(protocol)) => {
-                let choice = Choices::in_store(&common.store_path()?).of(protocol)?;
+                let choice = ChoiceStore::in_store(&common.store_path()?).of(protocol)?;
                 let message = "no kernel has been selected; name a bundle, or run `kernel select`";
                 choice.ok_or(Failure::usage(message))?.submission()
             }
@@ -129,13 +129,13 @@ impl KernelFlags {
 }
 
 impl Kernel {
-    fn custom(&self) -> Option<&Custom> {
+    fn custom(&self) -> Option<&CustomBenchmark> {
         self.protocol.as_ref()?.custom()
     }
 
     /// Those that the benchmark's manifest names.
     fn columns(&self, flags: &ColumnFlags) -> Result<Option<&Columns>> {
-        let columns = self.custom().and_then(Custom::columns);
+        let columns = self.custom().and_then(CustomBenchmark::columns);
         if columns.is_some() && (flags.target.is_some() || flags.inputs.is_some()) {
             let message = "the benchmark names the columns; leave out --target and --inputs";
             return Err(Failure::usage(message));
@@ -146,14 +146,14 @@ impl Kernel {
     /// `None` if the bundle is rejected, which it then says.
     fn compute(
         &self,
-        usage: Usage,
+        computation: Computation,
         files: &[&Path],
         host: Host,
         common: &Common,
     ) -> Result<Option<Vec<f64>>> {
         let private = files.iter().copied();
-        let examiner = session::examiner(common, host, self.protocol.as_ref(), private)?;
-        let used = examiner.put_to_use(&self.submission, usage)?;
+        let kernel_runner = session::kernel_runner(common, host, self.protocol.as_ref(), private)?;
+        let used = kernel_runner.compute(&self.submission, computation)?;
         let tell = |check: &_| text::tell(super::rejection(&self.submission.label, check));
         Ok(used.inspect_err(tell).ok())
     }
@@ -167,27 +167,28 @@ pub fn predict(arguments: &Predict, common: &Common) -> Result {
         (named, Some(path)) => {
             let read = || {
                 let target = Vec::from_iter(flags.target.as_deref());
-                let sheet = Sheet::load(path, &named.as_ref().map_or(target, Columns::names))?;
-                let given =
-                    || sheet.columns(flags.inputs.as_deref(), flags.target.as_deref(), None, None);
+                let csv_file = CsvFile::load(path, &named.as_ref().map_or(target, Columns::names))?;
+                let given = || {
+                    csv_file.columns(flags.inputs.as_deref(), flags.target.as_deref(), None, None)
+                };
                 let columns = named.map_or_else(given, Ok)?;
-                sheet
+                csv_file
                     .inputs_and_targets(&columns)
                     .map(|rows| (columns, rows))
             };
             read().map_err(Failure::usage)?
         }
         (named, None) => named
-            .zip(kernel.custom().and_then(Custom::train_rows))
+            .zip(kernel.custom().and_then(CustomBenchmark::train_rows))
             .ok_or_else(|| {
                 Failure::usage("this benchmark has no CSV file of train rows; name one with --fit")
             })?,
     };
-    let sheet = Sheet::load(&arguments.at, &columns.names()).map_err(Failure::usage)?;
+    let csv_file = CsvFile::load(&arguments.at, &columns.names()).map_err(Failure::usage)?;
     if !common.json {
-        sheet.check_free(&ADDED).map_err(Failure::usage)?;
+        csv_file.check_free(&ADDED).map_err(Failure::usage)?;
     }
-    let (at, _) = (sheet.inputs(&Inputs::Of(&columns))).map_err(Failure::usage)?;
+    let (at, _) = (csv_file.inputs(&Inputs::Of(&columns))).map_err(Failure::usage)?;
 
     let (count, most) = (y.len(), arguments.max_fit_rows);
     if count > most {
@@ -199,14 +200,14 @@ pub fn predict(arguments: &Predict, common: &Common) -> Result {
     if scales && kernel.protocol.is_none() {
         text::tell("Scaling each input to 0..1 by the fit rows; see --no-scale.");
     }
-    let usage = usage::predict(kernel.protocol.as_ref(), scales, (x, y), most, at);
+    let computation = computation::predict(kernel.protocol.as_ref(), scales, (x, y), most, at);
     let files = arguments
         .fit
         .as_deref()
         .into_iter()
         .chain([&*arguments.at])
         .collect::<Vec<_>>();
-    let Some(numbers) = kernel.compute(usage, &files, host, common)? else {
+    let Some(numbers) = kernel.compute(computation, &files, host, common)? else {
         return Ok(Status::Failed);
     };
     let predictions: &[[f64; 3]] = numbers.as_chunks().0;
@@ -215,7 +216,7 @@ pub fn predict(arguments: &Predict, common: &Common) -> Result {
             text::print_json(&json!({"mean": mean, "lower": lower, "upper": upper}))?;
         }
     } else {
-        sheet.write_with(io::stdout().lock(), ADDED, predictions)?;
+        csv_file.write_with(io::stdout().lock(), ADDED, predictions)?;
     }
     Ok(Status::Completed)
 }
@@ -239,8 +240,9 @@ pub fn gram(arguments: &Gram, common: &Common) -> Result {
         return Err(Error::invalid(out, "is the data; name another --out").into());
     }
     let order = x.count();
-    let usage = usage::gram(kernel.protocol.as_ref(), x, data).map_err(Failure::usage)?;
-    let Some(lower) = kernel.compute(usage, &[data], host, common)? else {
+    let computation =
+        computation::gram(kernel.protocol.as_ref(), x, data).map_err(Failure::usage)?;
+    let Some(lower) = kernel.compute(computation, &[data], host, common)? else {
         return Ok(Status::Failed);
     };
 

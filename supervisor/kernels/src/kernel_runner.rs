@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use parlatory_benchmarks::{Script, Split, Suite, Trials};
+use parlatory_benchmarks::{BenchmarkScript, Split, Suite, VerificationSpec};
 use parlatory_broker::{FaultKind, Resets};
 use parlatory_engine::audit::{Audit, Stored};
 use parlatory_engine::record::{Blame, Conditions, Kind, Outcome, Record};
@@ -13,12 +13,14 @@ use parlatory_engine::store::Book;
 use parlatory_engine::task::results::{ResultFile, Results};
 use parlatory_engine::task::{Compute, Mode, Plane, Program};
 use parlatory_engine::{Error, Inputs, Interpreter};
-use parlatory_evaluator::job::{Findings, JOB_FILE, Job, REPORT_FILE, Report, SUITE_FILE};
+use parlatory_evaluator::job::{
+    BundleFindings, EvaluationJob, JOB_FILE, JobReport, REPORT_FILE, SUITE_FILE,
+};
 use parlatory_evaluator::script::PYTHON_VARIABLE;
 use parlatory_evaluator::{Abort, Check, CheckName, EvaluationRecord, EvidenceRecord};
 use parlatory_evaluator_base::{Bundle, Secret};
 
-use crate::recall::{Recalled, Rejections};
+use crate::recovery::{RecoveredRuns, Rejections};
 use crate::stage::{to_json, write_program, write_task};
 use crate::{Result, secret};
 
@@ -33,7 +35,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 const RESET_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// What every kernel run is granted. The last two figures depend on its job.
-pub const GRANT: Compute = Compute {
+pub const KERNEL_COMPUTE: Compute = Compute {
     evaluator_gpus: 0,
     candidate_gpus: 0,
     cpu_cores: 1,
@@ -42,12 +44,12 @@ pub const GRANT: Compute = Compute {
     max_calls: 0,
 };
 
-pub struct Examiner {
+pub struct KernelRunner {
     pub(crate) runner: Runner,
     pub(crate) interpreter: Interpreter,
     pub(crate) private: Vec<PathBuf>,
     inputs: Inputs,
-    recalled: Recalled,
+    recovered: RecoveredRuns,
     rejections: Rejections,
     /// What each run on the test split records.
     test: Option<HeldOut>,
@@ -61,11 +63,11 @@ pub struct Submission {
 }
 
 /// One run, be it of a job or of an errand.
-pub(crate) struct Order<'a> {
+pub(crate) struct KernelRunSpec<'a> {
     pub command: &'static str,
     /// All that the evaluator is told, beside the files of the script.
     pub files: &'a [(&'a str, Vec<u8>)],
-    pub script: Option<&'a Script>,
+    pub script: Option<&'a BenchmarkScript>,
     pub submission: &'a Submission,
     /// What the record calls the task, and its digest.
     pub name: &'a str,
@@ -79,16 +81,16 @@ pub(crate) struct Order<'a> {
 }
 
 #[derive(Clone)]
-pub struct Examined {
+pub struct KernelRun {
     pub run_id: String,
-    pub findings: Findings,
+    pub findings: BundleFindings,
     pub faults: Vec<FaultKind>,
 }
 
-impl Examined {
+impl KernelRun {
     pub(crate) fn of(bundle: &Bundle, record: Record, results: &[ResultFile]) -> Self {
         let findings = match report(results) {
-            Ok(Report::Finished { findings, .. }) => *findings,
+            Ok(JobReport::Finished { findings, .. }) => *findings,
             _ => {
                 let check = Check::new(
                     CheckName::Run,
@@ -101,7 +103,7 @@ impl Examined {
         Self::new(record, findings)
     }
 
-    pub(crate) fn new(record: Record, mut findings: Findings) -> Self {
+    pub(crate) fn new(record: Record, mut findings: BundleFindings) -> Self {
         if let Some(evaluation) = &mut findings.evaluation {
             evaluation.metadata.run_id = Some(record.run_id.clone());
         }
@@ -113,7 +115,7 @@ impl Examined {
     }
 }
 
-impl Examiner {
+impl KernelRunner {
     /// No jail can reach the `private` files, even if they lie beside the interpreter's.
     pub fn new<'a>(
         runner: Runner,
@@ -132,7 +134,7 @@ impl Examiner {
             runner,
             interpreter,
             private,
-            recalled: Recalled::default(),
+            recovered: RecoveredRuns::default(),
             rejections: Rejections::default(),
             test: None,
         }
@@ -145,7 +147,12 @@ impl Examiner {
 
     /// Whether what an archive holds of the bundle `id` may stand for a new run on `suite`. It may
     /// unless the store knows that it came from other conditions.
-    pub(crate) fn may_reuse(&self, id: &str, findings: &Findings, suite: &Suite) -> Result<bool> {
+    pub(crate) fn may_reuse(
+        &self,
+        id: &str,
+        findings: &BundleFindings,
+        suite: &Suite,
+    ) -> Result<bool> {
         let (store, (name, digest)) = (self.runner.store(), task_of(suite));
         let run_ids = match &findings.evaluation {
             Some(record) => record.metadata.run_id.iter().cloned().collect(),
@@ -157,7 +164,7 @@ impl Examiner {
         );
         let mut runs = run_ids.iter().filter_map(|id| audit.find(id).ok());
         let newest = runs.rfind(|run| run.record.digests.task == digest);
-        Ok(newest.is_none_or(|run| run.had_conditions(&conditions, GRANT)))
+        Ok(newest.is_none_or(|run| run.had_conditions(&conditions, KERNEL_COMPUTE)))
     }
 
     /// The name has the split in it, which the protocol's digest does not.
@@ -166,7 +173,7 @@ impl Examiner {
             .map(|it| parlatory_engine::digest(it.as_bytes()));
         (self.runner).conditions(
             [&evaluator, &data],
-            GRANT,
+            KERNEL_COMPUTE,
             None,
             &self.interpreter,
             &self.inputs,
@@ -175,8 +182,8 @@ impl Examiner {
 
     /// From now on, a bundle whose label starts with one of the `prefixes` is not run if the store
     /// has a completed run of it under that label.
-    pub fn recall(&mut self, prefixes: &[&str]) -> Result<()> {
-        self.recalled = Recalled::of(self.runner.store(), prefixes)?;
+    pub fn recover_runs(&mut self, prefixes: &[&str]) -> Result<()> {
+        self.recovered = RecoveredRuns::of(self.runner.store(), prefixes)?;
         Ok(())
     }
 
@@ -197,15 +204,15 @@ impl Examiner {
     }
 
     /// Verifies a bundle and, if it passes, takes its matrices on the `probes` and scores it.
-    pub fn examine(
+    pub fn evaluate(
         &self,
         submission: &Submission,
-        trials: &Trials,
+        trials: &VerificationSpec,
         probes: &[usize],
         suite: Option<&Suite>,
         baseline: Option<&EvaluationRecord>,
-    ) -> Result<Examined> {
-        let job = Job {
+    ) -> Result<KernelRun> {
+        let job = EvaluationJob {
             bundle: submission.bundle.clone(),
             trials: trials.clone(),
             probes: probes.to_vec(),
@@ -219,15 +226,15 @@ impl Examiner {
                 parlatory_engine::digest(&to_json(trials)),
             ),
         };
-        if let Some(examined) = self
-            .recalled
+        if let Some(kernel_run) = self
+            .recovered
             .find(&self.conditions(&name, &task_digest), submission)
         {
-            return Ok(examined);
+            return Ok(kernel_run);
         }
         let run::Finished {
             record, results, ..
-        } = self.run(&Order {
+        } = self.run(&KernelRunSpec {
             command: EVALUATOR_COMMAND,
             files: &[
                 (JOB_FILE, to_json(&job)),
@@ -248,15 +255,15 @@ impl Examiner {
             max_resets: job.max_resets(),
             judge,
         })?;
-        Ok(Examined::of(&job.bundle, record, &results))
+        Ok(KernelRun::of(&job.bundle, record, &results))
     }
 
     /// An interruption and a failure of the host are errors.
-    pub(crate) fn run(&self, order: &Order<'_>) -> Result<run::Finished> {
+    pub(crate) fn run(&self, spec: &KernelRunSpec<'_>) -> Result<run::Finished> {
         if self.runner.interrupted() {
             return Err(Error::Interrupted);
         }
-        let mut finished = self.stage_and_run(order)?;
+        let mut finished = self.stage_and_run(spec)?;
         let Record {
             outcome,
             blame,
@@ -274,61 +281,61 @@ impl Examiner {
         }
     }
 
-    fn stage_and_run(&self, order: &Order<'_>) -> Result<run::Finished> {
+    fn stage_and_run(&self, spec: &KernelRunSpec<'_>) -> Result<run::Finished> {
         let cannot_stage = |error| Error::host("write the job into the store", error);
         let stage = tempfile::tempdir_in(self.runner.temporary_directory());
         let stage = stage.map_err(cannot_stage)?;
         let (task, program) = (stage.path().join("task"), stage.path().join("program"));
-        write_task(&task, order.files, order.script).map_err(cannot_stage)?;
-        write_program(&program, &order.submission.bundle).map_err(cannot_stage)?;
+        write_task(&task, spec.files, spec.script).map_err(cannot_stage)?;
+        write_program(&program, &spec.submission.bundle).map_err(cannot_stage)?;
 
-        let task_digest = order.task_digest.clone();
-        let mut evaluator = Evaluator::built_in(&[order.command], &task, task_digest)?;
-        if order.script.is_some() {
+        let task_digest = spec.task_digest.clone();
+        let mut evaluator = Evaluator::built_in(&[spec.command], &task, task_digest)?;
+        if spec.script.is_some() {
             evaluator = evaluator.with_python(PYTHON_VARIABLE);
         }
-        let (book, plane) = if !order.is_sealed {
+        let (book, plane) = if !spec.is_sealed {
             (Book::Search, Plane::Search)
         } else {
             (Book::Sealed, Plane::Final)
         };
         // Every call is timed, so this only has to stay out of their way.
-        let ample = order.max_calls * RESET_TIMEOUT.as_secs();
+        let ample = spec.max_calls * RESET_TIMEOUT.as_secs();
         self.runner.run(&run::Job {
             kind: Kind::Kernel,
-            conditions: &self.conditions(order.name, &order.task_digest),
+            conditions: &self.conditions(spec.name, &spec.task_digest),
             inputs: &self.inputs,
             book,
             plane,
             mode: Mode::Production,
-            task: order.name,
-            program: &order.submission.label,
+            task: spec.name,
+            program: &spec.submission.label,
             evaluator: &evaluator,
             snapshot: &self.runner.snapshot(&Program::open(&program)?)?,
             interpreter: &self.interpreter,
             compute: Compute {
-                wall_clock_seconds: order.seconds.unwrap_or(ample),
-                max_calls: order.max_calls,
-                ..GRANT
+                wall_clock_seconds: spec.seconds.unwrap_or(ample),
+                max_calls: spec.max_calls,
+                ..KERNEL_COMPUTE
             },
             reset_timeout: Some(RESET_TIMEOUT),
             call_timeout: Some(CALL_TIMEOUT),
             resets: Resets::Open {
-                limit: order.max_resets,
+                limit: spec.max_resets,
             },
             hidden: &self.hidden(),
             out: None,
-            held_out: order.held_out,
-            judge: &order.judge,
+            held_out: spec.held_out,
+            judge: &spec.judge,
         })
     }
 }
 
 /// What a record calls the task of a suite, and its digest.
-fn task_of(suite @ Suite { stamp, .. }: &Suite) -> (String, String) {
+fn task_of(suite @ Suite { protocol_id, .. }: &Suite) -> (String, String) {
     (
-        format!("kernel:{}/{}", stamp.protocol_name, suite.split()),
-        format!("sha256:{}", stamp.protocol_digest),
+        format!("kernel:{}/{}", protocol_id.protocol_name, suite.split()),
+        format!("sha256:{}", protocol_id.protocol_digest),
     )
 }
 
@@ -343,14 +350,14 @@ pub(crate) fn is_kernel_run(run: &Stored) -> bool {
     run.record.kind() == Kind::Kernel && run.record.task.starts_with("kernel:")
 }
 
-pub(crate) fn report(files: &[ResultFile]) -> serde_json::Result<Report> {
+pub(crate) fn report(files: &[ResultFile]) -> serde_json::Result<JobReport> {
     serde_json::from_slice(bytes_of(files, REPORT_FILE))
 }
 
 /// A rejected bundle is a completed run that is not `correct`.
 pub(crate) fn judge(files: &[ResultFile]) -> Judgement {
     match report(files) {
-        Ok(Report::Finished { findings, .. }) => {
+        Ok(JobReport::Finished { findings, .. }) => {
             let score = findings.evaluation.map(|record| record.score);
             Ok(Results {
                 metrics: score
@@ -361,7 +368,7 @@ pub(crate) fn judge(files: &[ResultFile]) -> Judgement {
                 feasible: None,
             })
         }
-        Ok(Report::Aborted(abort)) => Err(blame(&abort)),
+        Ok(JobReport::Aborted(abort)) => Err(blame(&abort)),
         Err(error) => Err((Blame::Evaluator, format!("{REPORT_FILE}: {error}"))),
     }
 }

@@ -1,9 +1,9 @@
 //! Does the manifest say where its data is from, and what may be spent on it?
 
-use super::{Outcome, Subject, Verdict, failed, passed};
+use super::{CheckResult, Checker, Verdict, failed, passed};
 
-impl Subject<'_> {
-    pub(super) fn states(&self) -> Outcome {
+impl Checker<'_> {
+    pub(super) fn check_manifest(&self) -> CheckResult {
         let (provenance, budget) = (self.protocol.provenance(), self.protocol.budget());
         let texts = [
             (

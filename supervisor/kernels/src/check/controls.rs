@@ -1,10 +1,10 @@
 //! Kernels with which a benchmark is tested.
 
 use parlatory_benchmarks::{Baseline, Suite};
-use parlatory_evaluator::baseline::{Extent, base};
+use parlatory_evaluator::baseline::{InputExtent, base};
 
 /// Kernels whose order any sound benchmark knows beforehand.
-pub struct Yardsticks {
+pub struct ControlKernels {
     /// It has one value everywhere, so it can only predict the mean.
     pub constant: Baseline,
     /// At least one should do better.
@@ -13,9 +13,9 @@ pub struct Yardsticks {
     pub failing: Baseline,
 }
 
-impl Yardsticks {
+impl ControlKernels {
     pub fn new(suite: &Suite) -> Self {
-        let extent = Extent::of(suite);
+        let extent = InputExtent::of(suite);
         let smooth =
             |share| Baseline::tuned("matern52", &base("matern52", share * extent.diagonal));
         Self {

@@ -13,7 +13,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use parlatory_benchmarks::Stamp;
+use parlatory_benchmarks::ProtocolId;
 use parlatory_engine::Error;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -23,17 +23,17 @@ use crate::Result;
 
 const ARCHIVE: &str = "archive.sqlite";
 
-pub struct Shelf(PathBuf);
+pub struct KernelStore(PathBuf);
 
 /// Something that can be computed again, so a file that cannot be read is merely absent.
 pub(crate) struct Cache(PathBuf);
 
-impl Shelf {
+impl KernelStore {
     pub fn in_store(store: &Path) -> Self {
         Self(store.join("kernels"))
     }
 
-    pub fn archive(&self, protocol: &Stamp) -> PathBuf {
+    pub fn archive(&self, protocol: &ProtocolId) -> PathBuf {
         self.folder(protocol).join(ARCHIVE)
     }
 
@@ -49,7 +49,7 @@ impl Shelf {
     }
 
     /// Keeps every other process from the search, until the file is closed.
-    pub fn lock_search(&self, protocol: &Stamp, run_id: &str) -> Result<File> {
+    pub fn lock_search(&self, protocol: &ProtocolId, run_id: &str) -> Result<File> {
         let path = self.folder(protocol).join(format!("search-{run_id}.lock"));
         let cannot = |error| Error::host(format_args!("lock {}", path.display()), error);
         let file = make_parent(&path).and_then(|_| File::create(&path));
@@ -64,7 +64,7 @@ impl Shelf {
         }
     }
 
-    pub(crate) fn baselines(&self, protocol: &Stamp) -> Cache {
+    pub(crate) fn baselines(&self, protocol: &ProtocolId) -> Cache {
         Cache(self.folder(protocol).join("baselines.json"))
     }
 
@@ -80,13 +80,13 @@ impl Shelf {
         )
     }
 
-    fn folder(&self, protocol: &Stamp) -> PathBuf {
+    fn folder(&self, protocol: &ProtocolId) -> PathBuf {
         self.0.join(name_of(protocol))
     }
 }
 
 /// What a protocol's files are called.
-pub(crate) fn name_of(protocol: &Stamp) -> String {
+pub(crate) fn name_of(protocol: &ProtocolId) -> String {
     format!(
         "{}-{}",
         protocol.protocol_name,

@@ -1,17 +1,17 @@
 //! A sample of what a kernel predicted and of its matrix, small enough to keep with every run.
 
 use nalgebra::DMatrix;
-use parlatory_benchmarks::{Episode, Suite, Work};
+use parlatory_benchmarks::{Episode, Suite, SuiteData};
 use parlatory_evaluator_base::Points;
 use parlatory_evaluator_base::stats::mean;
-use parlatory_gp::{Blocks, Grid, Normal};
+use parlatory_gp::{GramBlocks, Grid, Normal};
 use parlatory_tables::Dataset;
 use serde::{Deserialize, Serialize};
 
 use crate::EvaluationRecord;
 
-/// The file in the results directory that holds the [`Sketch`].
-pub const SKETCH_FILE: &str = "sketch.json";
+/// The file in the results directory that holds the [`PlotData`].
+pub const PLOT_FILE: &str = "sketch.json";
 
 const EPISODES: usize = 12;
 /// For each of an episode's fit rows and its query rows.
@@ -21,8 +21,8 @@ const MATRIX_ROWS: usize = 64;
 const HELD_OUT: usize = 4;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Sketch {
-    pub episodes: Vec<EpisodeSketch>,
+pub struct PlotData {
+    pub episodes: Vec<EpisodePlot>,
     /// The lower triangle of the first matrix that was scored, on evenly spaced fit rows in the
     /// order of their first input.
     pub matrix: Vec<Vec<f32>>,
@@ -31,7 +31,7 @@ pub struct Sketch {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct EpisodeSketch {
+pub struct EpisodePlot {
     pub name: String,
     pub dimension: usize,
     /// The first input, and the target.
@@ -41,14 +41,14 @@ pub struct EpisodeSketch {
 }
 
 /// The part of a matrix on some of its fit rows.
-pub(crate) struct Sample {
+pub(crate) struct MatrixSample {
     rows: Vec<usize>,
     matrix: DMatrix<f64>,
     out_of: usize,
 }
 
-impl Sample {
-    pub fn take(x: &Points, blocks: &Blocks) -> Self {
+impl MatrixSample {
+    pub fn take(x: &Points, blocks: &GramBlocks) -> Self {
         let out_of = blocks.fit.nrows();
         let mut rows = (0..out_of).collect::<Vec<_>>();
         rows.sort_by(|&a, &b| x.point(a)[0].total_cmp(&x.point(b)[0]));
@@ -64,7 +64,7 @@ impl Sample {
     }
 
     /// A fit of its own, since scoring a plain dataset predicts nothing.
-    fn predict(&self, dataset: &Dataset) -> Option<EpisodeSketch> {
+    fn predict(&self, dataset: &Dataset) -> Option<EpisodePlot> {
         let (queries, fitted): (Vec<_>, Vec<_>) =
             (0..self.rows.len()).partition(|at| at % HELD_OUT == 1);
         let order = [&fitted[..], &queries].concat();
@@ -74,8 +74,12 @@ impl Sample {
         let centre = mean(fit_y.iter().copied());
         let centred = fit_y.iter().map(|y| y - centre).collect::<Vec<_>>();
         let matrix = self.matrix.select_rows(&order).select_columns(&order);
-        let mut fit =
-            parlatory_gp::fit(Blocks::of(matrix, fitted.len()), &centred, &Grid::IN_SAMPLE).ok()?;
+        let mut fit = parlatory_gp::fit(
+            GramBlocks::of(matrix, fitted.len()),
+            &centred,
+            &Grid::IN_SAMPLE,
+        )
+        .ok()?;
         fit.predictions.iter_mut().for_each(|it| it.mean += centre);
         let episode = Episode {
             name: format!(
@@ -88,28 +92,28 @@ impl Sample {
             query_y: query_y.into(),
             fold: None,
         };
-        Some(EpisodeSketch::of(&episode, &fit.predictions))
+        Some(EpisodePlot::of(&episode, &fit.predictions))
     }
 }
 
-impl Sketch {
-    pub(crate) fn new(suite: &Suite, record: &EvaluationRecord, sample: &Sample) -> Self {
-        let episodes = match &suite.work {
-            Work::InSample(dataset) => Vec::from_iter(sample.predict(dataset)),
-            Work::Episodes(set) => {
+impl PlotData {
+    pub(crate) fn new(suite: &Suite, record: &EvaluationRecord, sample: &MatrixSample) -> Self {
+        let episodes = match &suite.data {
+            SuiteData::InSample(dataset) => Vec::from_iter(sample.predict(dataset)),
+            SuiteData::Episodes(set) => {
                 let scored = record.episodes().map_or(&[][..], |all| &all.tasks);
-                let sketch = |at: usize| {
+                let plot = |at: usize| {
                     let episode = set.episodes.iter().find(|it| it.name == scored[at].task)?;
-                    Some(EpisodeSketch::of(episode, &scored[at].predictions))
+                    Some(EpisodePlot::of(episode, &scored[at].predictions))
                 };
-                spaced(scored.len(), EPISODES).filter_map(sketch).collect()
+                spaced(scored.len(), EPISODES).filter_map(plot).collect()
             }
         };
         let shown = spaced(sample.rows.len(), MATRIX_ROWS).collect::<Vec<_>>();
         let row = |i: usize| {
             shown[..=i]
                 .iter()
-                .map(|&j| brief(sample.matrix[(shown[i], j)]))
+                .map(|&j| to_f32(sample.matrix[(shown[i], j)]))
                 .collect()
         };
         Self {
@@ -120,15 +124,15 @@ impl Sketch {
     }
 }
 
-impl EpisodeSketch {
+impl EpisodePlot {
     fn of(episode: &Episode, predictions: &[Normal]) -> Self {
         let (x, count) = (|row| episode.x.point(row)[0], episode.fit_y.len());
         // A forecast follows the last rows, so those are kept whole.
         let early = count.saturating_sub(ROWS / 2);
-        let fitted = |row| [x(row), episode.fit_y[row]].map(brief);
+        let fitted = |row| [x(row), episode.fit_y[row]].map(to_f32);
         let predicted = |row: usize| {
             let Normal { mean, variance } = predictions[row];
-            [x(count + row), episode.query_y[row], mean, variance.sqrt()].map(brief)
+            [x(count + row), episode.query_y[row], mean, variance.sqrt()].map(to_f32)
         };
         Self {
             name: episode.name.clone(),
@@ -149,6 +153,6 @@ fn spaced(count: usize, most: usize) -> impl Iterator<Item = usize> {
 }
 
 /// JSON has no infinity.
-fn brief(value: f64) -> f32 {
+fn to_f32(value: f64) -> f32 {
     (value as f32).clamp(f32::MIN, f32::MAX)
 }

@@ -3,9 +3,9 @@
 use std::io;
 use std::io::Write;
 
-use parlatory_benchmarks::{PENALTY, Suite, Work};
+use parlatory_benchmarks::{FAILURE_PENALTY, Suite, SuiteData};
 use parlatory_evaluator::EvaluationRecord;
-use parlatory_evaluator::job::Findings;
+use parlatory_evaluator::job::BundleFindings;
 use parlatory_evaluator::record::loss;
 use parlatory_evaluator_base::Origin;
 use parlatory_kernels::Rank;
@@ -24,7 +24,7 @@ const OURS: &str = "parlatory_";
 /// `candidates` are by the labels that the user knows them by.
 pub fn print(
     suite: &Suite,
-    candidates: &[(String, Findings)],
+    candidates: &[(String, BundleFindings)],
     baselines: &[&EvaluationRecord],
 ) -> io::Result<()> {
     let by_rank = |a: &&EvaluationRecord, b: &&EvaluationRecord| Rank::of(a).order(&Rank::of(b));
@@ -50,13 +50,13 @@ pub fn print(
         let cells = |row: Vec<(_, _)>| row.into_iter().map(|(_, cell)| cell).collect();
         Table::print(&headings, &rows.into_iter().map(cells).collect::<Vec<_>>())?;
         writeln!(out, "\n{}", legend(suite, best))?;
-        if let Work::Episodes(set) = &suite.work
+        if let SuiteData::Episodes(set) = &suite.data
             && let Some(weight) = set.worst_weight.filter(|&weight| weight > 0.0)
         {
             let order = format!("The order is by CRPS plus {weight} times the worst episode's.");
             writeln!(out, "{order}")?;
         }
-        if let Some(note) = &suite.stamp.protocol_note {
+        if let Some(note) = &suite.protocol_id.protocol_note {
             writeln!(out, "{note}")?;
         }
     }
@@ -87,16 +87,16 @@ pub fn print(
 
 fn title(suite: &Suite) -> String {
     let (name, digest) = (
-        &suite.stamp.protocol_name,
-        &suite.stamp.protocol_digest[..12],
+        &suite.protocol_id.protocol_name,
+        &suite.protocol_id.protocol_digest[..12],
     );
-    match &suite.work {
-        Work::InSample(dataset) => {
+    match &suite.data {
+        SuiteData::InSample(dataset) => {
             let (rows, inputs) = (dataset.y().len(), dataset.x().dimension());
             let target = text::clipped(dataset.target().unwrap_or("the target"), 80);
             format!("{name}: {target} from {inputs} input(s), {rows} rows, protocol {digest}")
         }
-        Work::Episodes(set) => {
+        SuiteData::Episodes(set) => {
             let (split, count) = (set.split, set.episodes.len());
             format!("{name}, {split}: {count} episodes, protocol {digest}")
         }
@@ -105,20 +105,20 @@ fn title(suite: &Suite) -> String {
 
 fn legend(suite: &Suite, best: Option<&EvaluationRecord>) -> String {
     let name = best.map(|best| &best.metadata.candidate_name);
-    match (&suite.work, name) {
-        (Work::Episodes(_), name) => {
-            let terms = suite.rules().map(|rules| &rules.terms);
+    match (&suite.data, name) {
+        (SuiteData::Episodes(_), name) => {
+            let terms = suite.rules().map(|rules| &rules.scoring);
             format!(
                 "{} is the error of the predictions; lower is better. A failed episode counts {}, \
                  and ranks its kernel last.\nThe difference is from {}, paired by {}, with its \
                  bootstrap interval.",
                 metric(suite),
-                terms.map_or(PENALTY, |terms| terms.failure_penalty),
+                terms.map_or(FAILURE_PENALTY, |terms| terms.failure_penalty),
                 name.map_or("the best baseline", String::as_str),
                 unit(suite)
             )
         }
-        (Work::InSample(_), name) => format!(
+        (SuiteData::InSample(_), name) => format!(
             "The score is the log marginal likelihood; higher is better. It is in-sample and \
              unscaled: no row is held out,\nand the data keep their units. {}",
             match name {
@@ -131,14 +131,14 @@ fn legend(suite: &Suite, best: Option<&EvaluationRecord>) -> String {
 }
 
 fn metric(suite: &Suite) -> String {
-    let metric = suite.rules().map_or("crps", |rules| &rules.terms.metric);
+    let metric = suite.rules().map_or("crps", |rules| &rules.scoring.metric);
     text::clipped(&loss::title(metric), 40)
 }
 
 fn unit(suite: &Suite) -> &'static str {
-    match (suite.rules(), &suite.work) {
-        (Some(rules), _) if rules.terms.by_group => "group",
-        (_, Work::Episodes(set)) if set.has_folds() => "patient",
+    match (suite.rules(), &suite.data) {
+        (Some(rules), _) if rules.scoring.by_group => "group",
+        (_, SuiteData::Episodes(set)) if set.has_folds() => "patient",
         _ => "episode",
     }
 }

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use parlatory_benchmarks::{Protocol, Ranges, custom};
-use parlatory_evaluator::usage::Usage;
+use parlatory_benchmarks::{InputRanges, Protocol, custom};
+use parlatory_evaluator::computation::Computation;
 use parlatory_evaluator_base::{FileError, Points};
 
 /// The lower triangle of a larger matrix does not fit into a run's results.
@@ -17,30 +17,30 @@ pub fn predict(
     (x, y): (Points, Vec<f64>),
     most: usize,
     at: Points,
-) -> Usage {
+) -> Computation {
     let all = (0..y.len()).collect::<Vec<_>>();
     let rows = custom::sample(&all, most, &mut custom::generator(0, "predict"));
     let ranges = match protocol.and_then(Protocol::custom) {
         Some(custom) => custom.input_ranges(&x),
-        None => scales.then(|| Ranges::of(&x)),
+        None => scales.then(|| InputRanges::of(&x)),
     };
     let [fit_x, at] = [x.select(&rows), at].map(|x| scaled(x, ranges.as_ref()));
     let fit_y = rows.into_iter().map(|row| y[row]).collect();
-    Usage::Predict { fit_x, fit_y, at }
+    Computation::Predict { fit_x, fit_y, at }
 }
 
 /// The rows of `file` are scaled only if a benchmark with a CSV file says how.
-pub fn gram(protocol: Option<&Protocol>, x: Points, file: &Path) -> Result<Usage, FileError> {
+pub fn gram(protocol: Option<&Protocol>, x: Points, file: &Path) -> Result<Computation, FileError> {
     if x.count() > GRAM_ROWS {
         let message = format!("it has more than {GRAM_ROWS} rows; use a sample of them");
-        return Err(FileError::saying(file, message));
+        return Err(FileError::with_message(file, message));
     }
     let custom = protocol.and_then(Protocol::custom);
     let ranges = custom.and_then(|custom| custom.columns().and(custom.input_ranges(&x)));
-    Ok(Usage::Gram(scaled(x, ranges.as_ref())))
+    Ok(Computation::Gram(scaled(x, ranges.as_ref())))
 }
 
-fn scaled(x: Points, ranges: Option<&Ranges>) -> Points {
+fn scaled(x: Points, ranges: Option<&InputRanges>) -> Points {
     match ranges {
         Some(ranges) => ranges.scale(x),
         None => x,

@@ -2,37 +2,37 @@
 
 use std::path::Path;
 
-use parlatory_benchmarks::custom::{RawEpisode, Supply};
+use parlatory_benchmarks::custom::{EpisodeSource, RawEpisode};
 use parlatory_benchmarks::{Protocol, ProtocolError, Split, Suite, rollout};
 use parlatory_engine::Error;
 use parlatory_engine::record::Blame;
 use parlatory_engine::run::{Finished, Judgement};
 use parlatory_engine::task::results::{ResultFile, Results};
-use parlatory_evaluator::baseline::Scored;
-use parlatory_evaluator::errand::{ANSWER_FILE, Answer, Errand, NUMBERS_FILE};
-use parlatory_evaluator::job::{JOB_FILE, Job};
-use parlatory_evaluator::usage::Usage;
+use parlatory_evaluator::auxiliary::{AuxiliaryJob, AuxiliaryOutput, NUMBERS_FILE, OUTPUT_FILE};
+use parlatory_evaluator::baseline::ScoredBaselines;
+use parlatory_evaluator::computation::Computation;
+use parlatory_evaluator::job::{EvaluationJob, JOB_FILE};
 use parlatory_evaluator::{Abort, Check, CheckName};
 use parlatory_evaluator_base::{Bundle, Secret};
 use serde_json::json;
 
-use crate::examiner::{self, Order, bytes_of};
+use crate::kernel_runner::{self, KernelRunSpec, bytes_of};
 use crate::stage::to_json;
-use crate::{Examiner, Result, Submission, secret};
+use crate::{KernelRunner, Result, Submission, secret};
 
 /// The hidden subcommand that does an errand.
-pub const ERRAND_COMMAND: &str = "kernel-errand";
+pub const AUXILIARY_COMMAND: &str = "kernel-errand";
 
-/// The numbers of a [`Usage`], or the check that the bundle failed.
-pub type Used = std::result::Result<Vec<f64>, Check>;
+/// The numbers of a [`Computation`], or the check that the bundle failed.
+pub type ComputationResult = std::result::Result<Vec<f64>, Check>;
 
-impl Examiner {
+impl KernelRunner {
     /// The data of `split`. Episodes that come from Python are made in a run of their own.
     pub fn suite(
         &self,
         protocol: &Protocol,
         split: Split,
-        rollouts: Option<rollout::Length>,
+        rollouts: Option<rollout::RolloutLength>,
     ) -> Result<Suite> {
         match protocol.suite(split, rollouts) {
             Err(ProtocolError::Scripted(_)) => {
@@ -48,11 +48,11 @@ impl Examiner {
         protocol: &Protocol,
         split: Split,
     ) -> Result<Vec<RawEpisode>> {
-        match protocol.supply(split).map_err(invalid(protocol))? {
-            Some(Supply::Ready(episodes)) => Ok(episodes),
-            Some(Supply::Scripted(script)) => {
-                match self.run_script(protocol, "episodes", &Errand::Episodes(script))? {
-                    Answer::Episodes(episodes) => Ok(episodes),
+        match protocol.episode_source(split).map_err(invalid(protocol))? {
+            Some(EpisodeSource::Ready(episodes)) => Ok(episodes),
+            Some(EpisodeSource::Scripted(script)) => {
+                match self.run_script(protocol, "episodes", &AuxiliaryJob::Episodes(script))? {
+                    AuxiliaryOutput::Episodes(episodes) => Ok(episodes),
                     _ => unreachable!("an errand has one kind of answer"),
                 }
             }
@@ -65,27 +65,40 @@ impl Examiner {
         }
     }
 
-    pub(crate) fn baselines(&self, protocol: &Protocol, errand: &Errand) -> Result<Scored> {
-        match self.run_script(protocol, "baselines", errand)? {
-            Answer::Baselines(scored) => Ok(scored),
+    pub(crate) fn baselines(
+        &self,
+        protocol: &Protocol,
+        auxiliary: &AuxiliaryJob,
+    ) -> Result<ScoredBaselines> {
+        match self.run_script(protocol, "baselines", auxiliary)? {
+            AuxiliaryOutput::Baselines(scored) => Ok(scored),
             _ => unreachable!("an errand has one kind of answer"),
         }
     }
 
-    fn run_script(&self, protocol: &Protocol, purpose: &str, errand: &Errand) -> Result<Answer> {
-        let (script, stamp) = (errand.script().expect("it runs Python"), protocol.stamp());
+    fn run_script(
+        &self,
+        protocol: &Protocol,
+        purpose: &str,
+        auxiliary: &AuxiliaryJob,
+    ) -> Result<AuxiliaryOutput> {
+        let (script, protocol_id) = (auxiliary.script().expect("it runs Python"), protocol.id());
         // A run has two sides, but this one's candidate is never asked for anything.
         let idle = json!({"name": "idle", "contract": "closure", "source": "pass"});
         let submission = Submission {
-            label: format!("{}/{}", stamp.protocol_name, script.split),
+            label: format!("{}/{}", protocol_id.protocol_name, script.split),
             bundle: Bundle::parse(&idle.to_string()).expect("it is a bundle"),
         };
-        let finished =
-            self.run_errand(errand, purpose, &submission, script.split != Split::Train)?;
-        match answer(&finished.results) {
-            Ok(Ok(answer)) => Ok(answer),
+        let finished = self.run_auxiliary(
+            auxiliary,
+            purpose,
+            &submission,
+            script.split != Split::Train,
+        )?;
+        match output(&finished.results) {
+            Ok(Ok(output)) => Ok(output),
             _ => Err(Error::invalid(
-                place(protocol),
+                benchmark_path(protocol),
                 finished.record.reason.unwrap_or_default(),
             )),
         }
@@ -93,23 +106,27 @@ impl Examiner {
 
     /// Verifies a bundle on the range of the points, and then computes with it. The run is sealed,
     /// since the rows may be anyone's.
-    pub fn put_to_use(&self, submission: &Submission, usage: Usage) -> Result<Used> {
-        let purpose = match usage {
-            Usage::Predict { .. } => "predict",
-            Usage::Gram(_) => "gram",
+    pub fn compute(
+        &self,
+        submission: &Submission,
+        computation: Computation,
+    ) -> Result<ComputationResult> {
+        let purpose = match computation {
+            Computation::Predict { .. } => "predict",
+            Computation::Gram(_) => "gram",
         };
-        let job = Job {
+        let job = EvaluationJob {
             bundle: submission.bundle.clone(),
-            trials: usage.trials(),
+            trials: computation.trials(),
             probes: Vec::new(),
             suite: None,
             secret: Secret::new(secret::random()?),
         };
-        let errand = Errand::Use(job.into(), usage);
+        let auxiliary = AuxiliaryJob::Compute(job.into(), computation);
         let Finished {
             record, results, ..
-        } = self.run_errand(&errand, purpose, submission, true)?;
-        let Ok(Ok(Answer::Used(evidence))) = answer(&results) else {
+        } = self.run_auxiliary(&auxiliary, purpose, submission, true)?;
+        let Ok(Ok(AuxiliaryOutput::Computed(evidence))) = output(&results) else {
             let reason = record.reason.unwrap_or_default();
             return Ok(Err(Check::new(CheckName::Run, false, reason)));
         };
@@ -120,53 +137,53 @@ impl Examiner {
         })
     }
 
-    fn run_errand(
+    fn run_auxiliary(
         &self,
-        errand: &Errand,
+        auxiliary: &AuxiliaryJob,
         purpose: &str,
         submission: &Submission,
         is_sealed: bool,
     ) -> Result<Finished> {
-        let job = to_json(errand);
-        self.run(&Order {
+        let job = to_json(auxiliary);
+        self.run(&KernelRunSpec {
             task_digest: parlatory_engine::digest(&job),
-            command: ERRAND_COMMAND,
+            command: AUXILIARY_COMMAND,
             files: &[(JOB_FILE, job)],
-            script: errand.script(),
+            script: auxiliary.script(),
             submission,
             name: &format!("kernel {purpose}"),
             is_sealed,
             held_out: None,
-            seconds: errand.seconds(),
-            max_calls: errand.max_calls(),
-            max_resets: errand.max_resets(),
+            seconds: auxiliary.seconds(),
+            max_calls: auxiliary.max_calls(),
+            max_resets: auxiliary.max_resets(),
             judge,
         })
     }
 }
 
 /// What the user calls the benchmark.
-pub(crate) fn place(protocol: &Protocol) -> &Path {
-    let name = Path::new(&protocol.stamp().protocol_name);
+pub(crate) fn benchmark_path(protocol: &Protocol) -> &Path {
+    let name = Path::new(&protocol.id().protocol_name);
     protocol.custom().map_or(name, |custom| custom.directory())
 }
 
 pub(crate) fn invalid(protocol: &Protocol) -> impl Fn(ProtocolError) -> Error {
-    |error| Error::invalid(place(protocol), error.to_string())
+    |error| Error::invalid(benchmark_path(protocol), error.to_string())
 }
 
-fn answer(files: &[ResultFile]) -> serde_json::Result<std::result::Result<Answer, Abort>> {
-    serde_json::from_slice(bytes_of(files, ANSWER_FILE))
+fn output(files: &[ResultFile]) -> serde_json::Result<std::result::Result<AuxiliaryOutput, Abort>> {
+    serde_json::from_slice(bytes_of(files, OUTPUT_FILE))
 }
 
 fn judge(files: &[ResultFile]) -> Judgement {
-    match answer(files) {
-        Ok(Ok(answer)) => Ok(Results {
+    match output(files) {
+        Ok(Ok(output)) => Ok(Results {
             metrics: Default::default(),
-            correct: !matches!(answer, Answer::Used(evidence) if evidence.rejection().is_some()),
+            correct: !matches!(output, AuxiliaryOutput::Computed(evidence) if evidence.rejection().is_some()),
             feasible: None,
         }),
-        Ok(Err(abort)) => Err(examiner::blame(&abort)),
-        Err(error) => Err((Blame::Evaluator, format!("{ANSWER_FILE}: {error}"))),
+        Ok(Err(abort)) => Err(kernel_runner::blame(&abort)),
+        Err(error) => Err((Blame::Evaluator, format!("{OUTPUT_FILE}: {error}"))),
     }
 }

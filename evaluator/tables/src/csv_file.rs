@@ -4,11 +4,11 @@ use std::io;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use parlatory_evaluator_base::{FileError, Points, Problem, file, limits};
+use parlatory_evaluator_base::{FileError, InputError, Points, file, limits};
 
-use crate::table::{Room, Table};
+use crate::table::{Table, TableLimits};
 
-pub struct Sheet {
+pub struct CsvFile {
     path: PathBuf,
     table: Table,
 }
@@ -53,22 +53,22 @@ impl Inputs<'_> {
     }
 }
 
-impl Sheet {
+impl CsvFile {
     /// `names` are columns that it should have. They help to tell the header from a row.
     pub fn load(path: &Path, names: &[&str]) -> Result<Self, FileError> {
         Self::parse(path, &file::read_text(path, limits::DATA_BYTES)?, names)
     }
 
     pub fn parse(path: &Path, text: &str, names: &[&str]) -> Result<Self, FileError> {
-        let room = Room {
+        let bounds = TableLimits {
             lines: limits::SHEET_LINES,
             cells: limits::SHEET_CELLS,
             too_long: || {
                 let limit = limits::SHEET_LINES;
-                Problem::new(format!("it has more than {limit} lines; use a sample"))
+                InputError::new(format!("it has more than {limit} lines; use a sample"))
             },
         };
-        match Table::parse(text, names, &room) {
+        match Table::parse(text, names, &bounds) {
             Ok(table) => Ok(Self {
                 path: path.to_owned(),
                 table,
@@ -80,7 +80,7 @@ impl Sheet {
     /// Runs `read`, and puts the file's name to its problem.
     pub fn read<'a, T>(
         &'a self,
-        read: impl FnOnce(&'a Table) -> Result<T, Problem>,
+        read: impl FnOnce(&'a Table) -> Result<T, InputError>,
     ) -> Result<T, FileError> {
         read(&self.table).map_err(|problem| FileError::new(&self.path, [problem]))
     }
@@ -96,7 +96,7 @@ impl Sheet {
     ) -> Result<Columns, FileError> {
         self.read(|table| {
             if !table.has_header() {
-                return Err(Problem::new(
+                return Err(InputError::new(
                     "it has no header; add a first line that names the columns",
                 ));
             }
@@ -169,7 +169,7 @@ impl Sheet {
     pub fn check_free(&self, names: &[&str]) -> Result<(), FileError> {
         let mut own = self.table.columns().iter().map(|&c| self.table.name(c));
         match own.find(|name| names.contains(name)) {
-            Some(name) => Err(FileError::saying(
+            Some(name) => Err(FileError::with_message(
                 &self.path,
                 format!("it has a column {name:?}, as the output will; rename it"),
             )),

@@ -5,50 +5,52 @@ use std::fs;
 use std::path::Path;
 
 use parlatory_benchmarks::custom::RawEpisode;
-use parlatory_benchmarks::{Baseline, Script, Suite};
+use parlatory_benchmarks::{Baseline, BenchmarkScript, Suite};
 use parlatory_evaluator_base::Origin;
 use parlatory_evaluator_base::array::to_bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::baseline::{self, Scored};
+use crate::baseline::{self, ScoredBaselines};
 use crate::candidate::CALLS_PER_MATRIX;
-use crate::job::{self, Error, JOB_FILE, Job, on_path};
-use crate::script::Host;
-use crate::scrutiny::Scrutiny;
-use crate::usage::Usage;
+use crate::computation::Computation;
+use crate::job::{self, Error, EvaluationJob, JOB_FILE, on_path};
+use crate::script::BenchmarkProcess;
+use crate::spot_check::SpotChecker;
 use crate::{Abort, Candidate, Client, EvidenceRecord};
 
 /// The file in the results directory that holds a `Result<Answer, Abort>`.
-pub const ANSWER_FILE: &str = "answer.json";
-/// The one with the numbers of [`Answer::Used`], as little-endian doubles.
+pub const OUTPUT_FILE: &str = "answer.json";
+/// The one with the numbers of [`AuxiliaryOutput::Computed`], as little-endian doubles.
 pub const NUMBERS_FILE: &str = "numbers.f64";
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Errand {
-    Episodes(Script),
+pub enum AuxiliaryJob {
+    Episodes(BenchmarkScript),
     /// These two are for a suite with an evaluator of its own.
     ScoreBaselines(Suite, Vec<Baseline>),
     TuneBaselines(Suite, usize),
     /// The job verifies the bundle first.
-    Use(Box<Job>, Usage),
+    #[serde(rename = "use")]
+    Compute(Box<EvaluationJob>, Computation),
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Answer {
+pub enum AuxiliaryOutput {
     Episodes(Vec<RawEpisode>),
-    Baselines(Scored),
+    Baselines(ScoredBaselines),
     /// There are numbers unless it has a rejection.
-    Used(EvidenceRecord),
+    #[serde(rename = "used")]
+    Computed(EvidenceRecord),
 }
 
-impl Errand {
-    pub fn script(&self) -> Option<&Script> {
+impl AuxiliaryJob {
+    pub fn script(&self) -> Option<&BenchmarkScript> {
         match self {
             Self::Episodes(script) => Some(script),
             Self::ScoreBaselines(suite, _) | Self::TuneBaselines(suite, _) => suite.evaluator(),
-            Self::Use(..) => None,
+            Self::Compute(..) => None,
         }
     }
 
@@ -64,57 +66,64 @@ impl Errand {
 
     pub fn max_resets(&self) -> u64 {
         match self {
-            Self::Use(job, usage) => job.max_resets() + usage.matrices() as u64,
+            Self::Compute(job, computation) => job.max_resets() + computation.matrices() as u64,
             _ => 1,
         }
     }
 
     pub fn max_calls(&self) -> u64 {
         match self {
-            Self::Use(job, usage) => {
-                job.max_calls() + (usage.matrices() * (1 + 2 * CALLS_PER_MATRIX)) as u64
+            Self::Compute(job, computation) => {
+                job.max_calls() + (computation.matrices() * (1 + 2 * CALLS_PER_MATRIX)) as u64
             }
             _ => 1,
         }
     }
 
-    fn perform(&self, [mut first, second]: [Client; 2]) -> Result<(Answer, Vec<f64>), Abort> {
+    fn execute(
+        &self,
+        [mut first, second]: [Client; 2],
+    ) -> Result<(AuxiliaryOutput, Vec<f64>), Abort> {
         // A run must make a call, and this one shows that the Python has numpy.
-        let mut host = || first.reset().and_then(|()| Host::start());
-        let answer = match self {
-            Self::Episodes(script) => Answer::Episodes(host()?.episodes(script)?),
+        let mut python = || first.reset().and_then(|()| BenchmarkProcess::start());
+        let output = match self {
+            Self::Episodes(script) => AuxiliaryOutput::Episodes(python()?.episodes(script)?),
             Self::ScoreBaselines(suite, baselines) => {
-                Answer::Baselines(score(&mut host()?, suite, baselines.clone())?)
+                AuxiliaryOutput::Baselines(score(&mut python()?, suite, baselines.clone())?)
             }
             Self::TuneBaselines(suite, trials) => {
-                let host = &mut host()?;
-                let judge = &mut |baselines| score(host, suite, baselines);
-                Answer::Baselines(baseline::tune(suite, *trials, judge)?)
+                let python = &mut python()?;
+                let score_all = &mut |baselines| score(python, suite, baselines);
+                AuxiliaryOutput::Baselines(baseline::tune(suite, *trials, score_all)?)
             }
-            Self::Use(job, usage) => {
-                let mut evidence = job.perform(first)?.evidence;
+            Self::Compute(job, computation) => {
+                let mut evidence = job.execute(first)?.evidence;
                 let numbers = match evidence.rejection() {
                     Some(_) => Vec::new(),
-                    None => compute(job, usage, second, &mut evidence)?,
+                    None => compute(job, computation, second, &mut evidence)?,
                 };
-                return Ok((Answer::Used(evidence), numbers));
+                return Ok((AuxiliaryOutput::Computed(evidence), numbers));
             }
         };
-        Ok((answer, Vec::new()))
+        Ok((output, Vec::new()))
     }
 }
 
-fn score(host: &mut Host, suite: &Suite, baselines: Vec<Baseline>) -> Result<Scored, Abort> {
-    let mut scored = Scored::new();
+fn score(
+    python: &mut BenchmarkProcess,
+    suite: &Suite,
+    baselines: Vec<Baseline>,
+) -> Result<ScoredBaselines, Abort> {
+    let mut scored = ScoredBaselines::new();
     for baseline in baselines {
-        match host.evaluate(&baseline.bundle, 2, suite, &mut |x| {
+        match python.evaluate(&baseline.bundle, 2, suite, &mut |x| {
             baseline::gram(&baseline, x)
         }) {
             Ok(mut record) => {
                 record.metadata.origin = Origin::Baseline;
                 scored.push((baseline, record));
             }
-            Err(failure) => drop(failure.verdict()?),
+            Err(failure) => drop(failure.into_message()?),
         }
     }
     Ok(scored)
@@ -122,27 +131,27 @@ fn score(host: &mut Host, suite: &Suite, baselines: Vec<Baseline>) -> Result<Sco
 
 /// Under the same scrutiny as matrices that are scored.
 fn compute(
-    job: &Job,
-    usage: &Usage,
+    job: &EvaluationJob,
+    computation: &Computation,
     client: Client,
     evidence: &mut EvidenceRecord,
 ) -> Result<Vec<f64>, Abort> {
     let candidate = &mut Candidate::new(client, &job.bundle);
-    let mut scrutiny = Scrutiny::new(candidate, &job.secret);
-    let numbers = usage.compute(&mut |x, fitted| scrutiny.blocks(x, fitted));
-    Ok(scrutiny.conclude(numbers, evidence)?.unwrap_or_default())
+    let mut checker = SpotChecker::new(candidate, &job.secret);
+    let numbers = computation.compute(&mut |x, fitted| checker.blocks(x, fitted));
+    Ok(checker.finish(numbers, evidence)?.unwrap_or_default())
 }
 
 /// Does the errand in `task`, and answers in `results`.
 pub fn run(task: &Path, results: &Path) -> Result<(), Error> {
-    let errand: Errand = serde_json::from_slice(&on_path(&task.join(JOB_FILE), fs::read)?)?;
+    let job: AuxiliaryJob = serde_json::from_slice(&on_path(&task.join(JOB_FILE), fs::read)?)?;
     let write = |name, bytes| on_path(&results.join(name), |path| fs::write(path, bytes));
-    let (answer, numbers) = match errand.perform([job::connect()?, job::connect()?]) {
-        Ok((answer, numbers)) => (Ok(answer), numbers),
+    let (output, numbers) = match job.execute([job::connect()?, job::connect()?]) {
+        Ok((output, numbers)) => (Ok(output), numbers),
         Err(abort) => (Err(abort), Vec::new()),
     };
     if !numbers.is_empty() {
         write(NUMBERS_FILE, to_bytes(&numbers))?;
     }
-    write(ANSWER_FILE, serde_json::to_vec(&answer)?)
+    write(OUTPUT_FILE, serde_json::to_vec(&output)?)
 }

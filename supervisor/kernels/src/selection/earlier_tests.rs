@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use parlatory_benchmarks::Stamp;
-use parlatory_benchmarks::custom::Custom;
+use parlatory_benchmarks::ProtocolId;
+use parlatory_benchmarks::custom::CustomBenchmark;
 use parlatory_engine::Error;
 use parlatory_engine::attempt::EarlierTest;
 use parlatory_engine::audit::{Audit, Stored};
@@ -12,20 +12,20 @@ use parlatory_engine::similarity::Sketch;
 use parlatory_engine::store::{Book, Store};
 use serde::{Deserialize, Serialize};
 
+use super::KernelChoice;
 use crate::Result;
-use crate::choice::Choice;
 
 /// What a benchmark is known by after its manifest is edited. These names are a stored format.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Identity {
+pub struct BenchmarkIdentity {
     /// Its absolute path.
     pub directory: String,
     pub data: String,
     pub sketch: Option<Sketch>,
 }
 
-impl Identity {
-    pub fn of(custom: &Custom) -> Result<Self> {
+impl BenchmarkIdentity {
+    pub fn of(custom: &CustomBenchmark) -> Result<Self> {
         let directory = custom.directory();
         let directory = directory.canonicalize().unwrap_or(directory.into());
         Ok(Self {
@@ -48,9 +48,9 @@ impl Identity {
 /// the present protocol's.
 pub fn find(
     store: &Path,
-    stamp: &Stamp,
-    ours: &Identity,
-    choices: &[Choice],
+    protocol_id: &ProtocolId,
+    ours: &BenchmarkIdentity,
+    choices: &[KernelChoice],
 ) -> Result<Vec<EarlierTest>> {
     let mut runs = Vec::new();
     if Store::is_at(store) {
@@ -62,7 +62,7 @@ pub fn find(
     let mut tests = BTreeMap::new();
     let chosen = choices
         .iter()
-        .filter_map(|choice| of_choice(choice, stamp, ours, &runs));
+        .filter_map(|choice| of_choice(choice, protocol_id, ours, &runs));
     for (theirs, mut test) in chosen.chain(runs.iter().filter_map(of_run)) {
         test.same_data = ours.shares_data_with(&theirs);
         let is_related = theirs.directory == ours.directory || test.same_data == Some(true);
@@ -82,19 +82,19 @@ pub fn find(
 
 /// A test of format 1 is known by its benchmark's name, and its runs by their labels.
 fn of_choice(
-    choice: &Choice,
-    stamp: &Stamp,
-    ours: &Identity,
+    choice: &KernelChoice,
+    protocol_id: &ProtocolId,
+    ours: &BenchmarkIdentity,
     runs: &[Stored],
-) -> Option<(Identity, EarlierTest)> {
+) -> Option<(BenchmarkIdentity, EarlierTest)> {
     let (name, digest) = (
         &choice.protocol.protocol_name,
         &choice.protocol.protocol_digest,
     );
     let identity = match &choice.test {
         Some(test) => test.benchmark.clone(),
-        None => Identity {
-            directory: if *name == stamp.protocol_name {
+        None => BenchmarkIdentity {
+            directory: if *name == protocol_id.protocol_name {
                 ours.directory.clone()
             } else {
                 String::new()
@@ -120,9 +120,9 @@ fn of_choice(
     Some((identity, test))
 }
 
-fn of_run(run: &Stored) -> Option<(Identity, EarlierTest)> {
+fn of_run(run: &Stored) -> Option<(BenchmarkIdentity, EarlierTest)> {
     let selection = run.record.selection.clone()?;
-    let identity = Identity {
+    let identity = BenchmarkIdentity {
         directory: selection.directory?,
         data: selection.data?,
         sketch: run.header.held_out.clone(),

@@ -7,19 +7,19 @@ use parlatory_engine::Error;
 use parlatory_engine::audit::Audit;
 use parlatory_engine::record::{Conditions, Outcome};
 use parlatory_engine::store::{Book, Store};
-use parlatory_evaluator::job::Report;
+use parlatory_evaluator::job::JobReport;
 
-use crate::examiner::{is_kernel_run, report};
-use crate::{Examined, Result, Submission};
+use crate::kernel_runner::{is_kernel_run, report};
+use crate::{KernelRun, Result, Submission};
 
 /// Runs that the store has whole, though their command was killed before it could archive them.
 ///
 /// By the conditions, which cover the protocol and the split, by the first word of the label, and by
 /// the candidate's id.
 #[derive(Default)]
-pub struct Recalled(HashMap<[String; 3], Examined>);
+pub struct RecoveredRuns(HashMap<[String; 3], KernelRun>);
 
-impl Recalled {
+impl RecoveredRuns {
     /// The completed runs on train whose labels start with one of the `prefixes`.
     pub fn of(store: &Store, prefixes: &[&str]) -> Result<Self> {
         let mut found = HashMap::new();
@@ -30,18 +30,18 @@ impl Recalled {
                 && !run.running
                 && record.outcome == Outcome::Completed
                 && let Some(conditions) = &record.conditions
-                && let Ok(Report::Finished { findings, .. }) = report(&run.results()?)
+                && let Ok(JobReport::Finished { findings, .. }) = report(&run.results()?)
                 && let Some(id) = findings.evidence.candidate_id.clone()
             {
                 let key = key(conditions, &record.program, id);
-                found.insert(key, Examined::new(run.record, *findings));
+                found.insert(key, KernelRun::new(run.record, *findings));
             }
             Ok::<_, Error>(())
         })?;
         Ok(Self(found))
     }
 
-    pub fn find(&self, conditions: &Conditions, submission: &Submission) -> Option<Examined> {
+    pub fn find(&self, conditions: &Conditions, submission: &Submission) -> Option<KernelRun> {
         let id = submission.bundle.candidate_id();
         (self.0.get(&key(conditions, &submission.label, id))).cloned()
     }
@@ -60,7 +60,7 @@ impl Rejections {
             Audit::open(store, &[Book::Search])?.runs("", |run| {
                 if is_kernel_run(&run)
                     && run.record.correct == Some(false)
-                    && let Ok(Report::Finished { findings, .. }) = report(&run.results()?)
+                    && let Ok(JobReport::Finished { findings, .. }) = report(&run.results()?)
                     && let Some(id) = findings.evidence.candidate_id
                 {
                     found.entry(id).or_default().push(run.record.run_id);

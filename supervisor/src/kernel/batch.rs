@@ -6,115 +6,118 @@ use std::ops::ControlFlow;
 use parlatory_engine::Error;
 use parlatory_engine::run::batch;
 use parlatory_engine::run::slurm::Slurm;
-use parlatory_evaluator::job::Findings;
+use parlatory_evaluator::job::BundleFindings;
 use parlatory_evaluator::record::Measures;
 use parlatory_evaluator::{Check, CheckName, EvidenceRecord};
-use parlatory_kernels::slurm::examined;
-use parlatory_kernels::{Examined, Scorer, Submission};
+use parlatory_kernels::slurm::kernel_run;
+use parlatory_kernels::{KernelRun, Scorer, Submission};
 
-use super::inputs::{self, Named};
+use super::inputs::{self, LoadedBundle};
 use crate::batch::Batch;
 use crate::exit::{Failure, Result, Status};
 use crate::options::Common;
 use crate::text;
 
 /// A bundle's label, and what was found.
-type Outcome = (String, Findings);
+type Outcome = (String, BundleFindings);
 
 #[expect(clippy::large_enum_variant, reason = "nearly all are of the largest")]
-enum Worked {
-    Examined(Submission, std::result::Result<Examined, Error>),
+enum BatchItem {
+    Run(Submission, std::result::Result<KernelRun, Error>),
     Earlier(Outcome),
     Unreadable(Outcome),
 }
 
 #[expect(clippy::large_enum_variant, reason = "each is soon the larger")]
-enum Due {
-    Known(Worked),
-    Wanted(Submission),
+enum Lookup {
+    Done(BatchItem),
+    Pending(Submission),
 }
 
 /// An error means that no bundle could be judged, or that the batch was broken off.
 pub fn score(
     scorer: &Scorer,
-    named: Vec<Named>,
+    named: Vec<LoadedBundle>,
     jobs: usize,
     resume: bool,
     common: &Common,
 ) -> Result<(Vec<Outcome>, Status)> {
-    let mut teller = Teller::new(scorer, named.len(), common);
+    let mut reporter = BatchReporter::new(scorer, named.len(), common);
     let work = |named| match look_up(scorer, named, resume) {
-        Due::Known(worked) => worked,
-        Due::Wanted(submission) => {
-            let examined = scorer.examine(&submission);
-            Worked::Examined(submission, examined)
+        Lookup::Done(item) => item,
+        Lookup::Pending(submission) => {
+            let kernel_run = scorer.evaluate(&submission);
+            BatchItem::Run(submission, kernel_run)
         }
     };
-    batch::in_order(named.into_iter(), jobs, work, |worked| teller.tell(worked));
-    teller.end()
+    batch::in_order(named.into_iter(), jobs, work, |item| reporter.report(item));
+    reporter.end()
 }
 
 /// The same, with Slurm's jobs to examine them.
 pub fn spread(
     scorer: &Scorer,
-    named: Vec<Named>,
+    named: Vec<LoadedBundle>,
     slurm: &Slurm,
     common: &Common,
 ) -> Result<(Vec<Outcome>, Status)> {
-    let mut teller = Teller::new(scorer, named.len(), common);
-    teller.batch.is_spread = true;
-    let notify = crate::slurm::notify(teller.batch.bar.clone());
+    let mut reporter = BatchReporter::new(scorer, named.len(), common);
+    reporter.batch.is_spread = true;
+    let notify = crate::slurm::notify(reporter.batch.bar.clone());
     let readable = named
         .iter()
         .map(|it| it.as_ref().ok().cloned())
         .collect::<Vec<_>>();
-    let due = named
+    let lookup = named
         .into_iter()
         .map(|it| look_up(scorer, it, slurm.resume))
         .collect::<Vec<_>>();
-    let submissions = (readable.iter().zip(&due).enumerate())
-        .filter_map(|(index, (it, due))| Some((index, it.as_ref()?, matches!(due, Due::Known(_)))));
+    let submissions =
+        (readable.iter().zip(&lookup).enumerate()).filter_map(|(index, (it, lookup))| {
+            Some((index, it.as_ref()?, matches!(lookup, Lookup::Done(_))))
+        });
     let mut spread = scorer.spread(submissions, slurm, &notify)?;
-    for (index, (submission, due)) in readable.into_iter().zip(due).enumerate() {
-        let worked = match (submission.filter(|_| spread.brings(index)), due) {
-            (None, Due::Known(worked)) => worked,
-            (Some(submission), _) | (None, Due::Wanted(submission)) => match spread.take(index) {
+    for (index, (submission, lookup)) in readable.into_iter().zip(lookup).enumerate() {
+        let item = match (submission.filter(|_| spread.brings(index)), lookup) {
+            (None, Lookup::Done(item)) => item,
+            (Some(submission), _) | (None, Lookup::Pending(submission)) => match spread.take(index)
+            {
                 Ok(run) => {
-                    let examined = run.and_then(|run| examined(&submission, run));
-                    Worked::Examined(submission, examined)
+                    let kernel_run = run.and_then(|run| kernel_run(&submission, run));
+                    BatchItem::Run(submission, kernel_run)
                 }
                 Err(error) => {
-                    teller.fatal = Some(error);
+                    reporter.fatal = Some(error);
                     break;
                 }
             },
         };
-        if teller.tell(worked).is_break() {
+        if reporter.report(item).is_break() {
             break;
         }
     }
     drop(spread);
-    teller.end()
+    reporter.end()
 }
 
-fn look_up(scorer: &Scorer, named: Named, resume: bool) -> Due {
+fn look_up(scorer: &Scorer, named: LoadedBundle, resume: bool) -> Lookup {
     let submission = match named {
         Ok(submission) => submission,
         Err((label, error)) => {
             let check = Check::new(CheckName::BundleFormat, false, error.to_string());
             let findings = EvidenceRecord::new(None, check).into();
-            return Due::Known(Worked::Unreadable((label, findings)));
+            return Lookup::Done(BatchItem::Unreadable((label, findings)));
         }
     };
     match resume.then(|| scorer.earlier(&submission)) {
-        Some(Ok(Some(findings))) => Due::Known(Worked::Earlier((submission.label, findings))),
-        Some(Err(error)) => Due::Known(Worked::Examined(submission, Err(error))),
-        _ => Due::Wanted(submission),
+        Some(Ok(Some(findings))) => Lookup::Done(BatchItem::Earlier((submission.label, findings))),
+        Some(Err(error)) => Lookup::Done(BatchItem::Run(submission, Err(error))),
+        _ => Lookup::Pending(submission),
     }
 }
 
 /// Takes the bundles of a batch in their order.
-struct Teller<'a, 'b> {
+struct BatchReporter<'a, 'b> {
     scorer: &'a Scorer<'b>,
     batch: Batch,
     alone: bool,
@@ -123,7 +126,7 @@ struct Teller<'a, 'b> {
     fatal: Option<Error>,
 }
 
-impl<'a, 'b> Teller<'a, 'b> {
+impl<'a, 'b> BatchReporter<'a, 'b> {
     fn new(scorer: &'a Scorer<'b>, count: usize, common: &Common) -> Self {
         Self {
             scorer,
@@ -135,16 +138,16 @@ impl<'a, 'b> Teller<'a, 'b> {
         }
     }
 
-    fn tell(&mut self, worked: Worked) -> ControlFlow<()> {
-        let settled = settle(self.scorer, worked, self.alone, &mut self.batch);
-        let told = settled.and_then(|(outcome, status)| {
+    fn report(&mut self, item: BatchItem) -> ControlFlow<()> {
+        let finalised = finalise(self.scorer, item, self.alone, &mut self.batch);
+        let reported = finalised.and_then(|(outcome, status)| {
             // Nobody has seen the verdict, so this must not pass for success if the reader left.
             let shown = (self.batch.bar)
-                .suspend(|| announce(&outcome.0, &outcome.1, self.alone, self.json));
+                .suspend(|| print_result(&outcome.0, &outcome.1, self.alone, self.json));
             self.outcomes.push(outcome);
             (shown.map(|()| status)).map_err(|error| Error::host("print a bundle's result", error))
         });
-        let status = told.unwrap_or_else(|error| {
+        let status = reported.unwrap_or_else(|error| {
             self.batch.outcomes.add("interrupted", 1);
             self.fatal.get_or_insert(error);
             Status::Failed
@@ -159,26 +162,26 @@ impl<'a, 'b> Teller<'a, 'b> {
 }
 
 /// Archives and counts one bundle. The host's failure is that bundle's alone, if there are others.
-fn settle(
+fn finalise(
     scorer: &Scorer,
-    worked: Worked,
+    item: BatchItem,
     alone: bool,
     batch: &mut Batch,
 ) -> std::result::Result<(Outcome, Status), Error> {
-    let outcome = match worked {
-        Worked::Unreadable(outcome) => outcome,
-        Worked::Earlier(outcome) => {
+    let outcome = match item {
+        BatchItem::Unreadable(outcome) => outcome,
+        BatchItem::Earlier(outcome) => {
             batch.resumed += 1;
             outcome
         }
-        Worked::Examined(submission, Ok(mut examined)) => {
-            scorer.settle(&submission, &mut examined.findings)?;
-            let unread = &examined.findings.unread_parameters;
+        BatchItem::Run(submission, Ok(mut kernel_run)) => {
+            scorer.finalise(&submission, &mut kernel_run.findings)?;
+            let unread = &kernel_run.findings.unread_parameters;
             (batch.bar).suspend(|| inputs::warn_unread(&submission, unread));
-            (examined.faults.iter()).for_each(|kind| batch.faults.add(kind, 1));
-            (submission.label, examined.findings)
+            (kernel_run.faults.iter()).for_each(|kind| batch.faults.add(kind, 1));
+            (submission.label, kernel_run.findings)
         }
-        Worked::Examined(submission, Err(error @ (Error::Host { .. } | Error::Jail(_))))
+        BatchItem::Run(submission, Err(error @ (Error::Host { .. } | Error::Jail(_))))
             if !alone =>
         {
             let check = Check::new(CheckName::Run, false, "the host failed; it was not judged");
@@ -187,7 +190,7 @@ fn settle(
             let status = batch.bar.suspend(|| Failure::from(error).report());
             return Ok(((submission.label, findings), status));
         }
-        Worked::Examined(_, Err(error)) => return Err(error),
+        BatchItem::Run(_, Err(error)) => return Err(error),
     };
     let (word, status) = match outcome.1.evaluation {
         Some(_) => ("scored", Status::Completed),
@@ -197,13 +200,13 @@ fn settle(
     Ok((outcome, status))
 }
 
-fn announce(label: &str, findings: &Findings, alone: bool, json: bool) -> io::Result<()> {
+fn print_result(label: &str, findings: &BundleFindings, alone: bool, json: bool) -> io::Result<()> {
     if let Some(check) = findings.evidence.rejection() {
         text::tell(super::rejection(label, check));
     }
     let measures = findings.evaluation.as_ref().map(|r| &r.metadata.measures);
     if let Some(&Measures::InSample { noise, .. }) = measures {
-        warn_of_edge(label, noise);
+        warn_of_grid_edge(label, noise);
     }
     match &findings.evaluation {
         // The table comes only at the end, and knows a bundle by its name and id, not its file.
@@ -221,7 +224,7 @@ fn announce(label: &str, findings: &Findings, alone: bool, json: bool) -> io::Re
     }
 }
 
-fn warn_of_edge(label: &str, noise: f64) {
+fn warn_of_grid_edge(label: &str, noise: f64) {
     let meaning = match parlatory_gp::Grid::IN_SAMPLE.noises {
         [least, ..] if noise == *least => "a lower one might fit better",
         [.., most] if noise == *most => "a higher one might fit better, so scale the targets down",

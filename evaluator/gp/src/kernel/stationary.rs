@@ -13,7 +13,7 @@ use crate::simd::{LANES, cosine_of_turns, exp, sine_squared};
 
 /// A stationary kernel of variance 1 (a mixture's is the sum of its weights).
 #[derive(Debug)]
-pub enum Pairwise {
+pub enum Stationary {
     Rbf {
         lengthscale: f64,
     },
@@ -39,7 +39,7 @@ pub enum Pairwise {
     },
 }
 
-impl Pairwise {
+impl Stationary {
     /// Its values between the points of `x` at `rows` and those at `columns`.
     pub fn tile(&self, x: &Points, rows: &[usize], columns: &[usize]) -> DMatrix<f64> {
         // Eight points at a time, axis by axis. The last few are repeated to fill the lanes.

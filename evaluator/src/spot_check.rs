@@ -7,7 +7,7 @@
 use nalgebra::DMatrix;
 use parlatory_evaluator_base::rng::Generator;
 use parlatory_evaluator_base::{Contract, Points, Secret};
-use parlatory_gp::Blocks;
+use parlatory_gp::GramBlocks;
 use parlatory_gp::matrix::{check_covariance, submatrix, tolerance};
 
 use crate::{Abort, Candidate, Check, CheckName, EvidenceRecord, Failure};
@@ -15,7 +15,7 @@ use crate::{Abort, Candidate, Check, CheckName, EvidenceRecord, Failure};
 /// The most rows of one matrix that are computed again. More would betray the extent of the batch.
 const SAMPLE_ROWS: usize = 32;
 
-pub struct Scrutiny<'a, 'b> {
+pub struct SpotChecker<'a, 'b> {
     candidate: &'a mut Candidate<'b>,
     secret: &'a Secret,
     matrices: usize,
@@ -29,7 +29,7 @@ struct Sample {
     expected: DMatrix<f64>,
 }
 
-impl<'a, 'b> Scrutiny<'a, 'b> {
+impl<'a, 'b> SpotChecker<'a, 'b> {
     pub fn new(candidate: &'a mut Candidate<'b>, secret: &'a Secret) -> Self {
         Self {
             candidate,
@@ -41,7 +41,7 @@ impl<'a, 'b> Scrutiny<'a, 'b> {
 
     /// The matrix on `x`, from an episode of its own. The candidate is not told `fitted`, and the
     /// sample takes no notice of it.
-    pub fn blocks(&mut self, x: &Points, fitted: usize) -> Result<Blocks, Failure> {
+    pub fn blocks(&mut self, x: &Points, fitted: usize) -> Result<GramBlocks, Failure> {
         self.matrices += 1;
         let generator = |purpose| {
             self.secret
@@ -52,7 +52,7 @@ impl<'a, 'b> Scrutiny<'a, 'b> {
         let (sampled, rows) = draw_sample(x, &mut generator("sample"));
         let (expected, blocks) = if self.candidate.contract() == Contract::Unverified {
             let gram = check_covariance(self.candidate.gram_in_order(x, &order)?)?;
-            (submatrix(&gram, &sampled), Blocks::of(gram, fitted))
+            (submatrix(&gram, &sampled), GramBlocks::of(gram, fitted))
         } else {
             self.candidate.with_kernel(x, &order, |kernel| {
                 Ok((kernel.gram_on(&sampled)?, kernel.blocks(x.count(), fitted)?))
@@ -63,17 +63,17 @@ impl<'a, 'b> Scrutiny<'a, 'b> {
     }
 
     /// What was made of the matrices, if they stand. Otherwise `evidence` gets the failed check.
-    pub fn conclude<T>(
+    pub fn finish<T>(
         self,
-        made: Result<T, Failure>,
+        result: Result<T, Failure>,
         evidence: &mut EvidenceRecord,
     ) -> Result<Option<T>, Abort> {
-        let (check, failure) = match made.map(|made| (made, self.recheck())) {
-            Ok((made, Ok(()))) => return Ok(Some(made)),
+        let (check, failure) = match result.map(|result| (result, self.recheck())) {
+            Ok((result, Ok(()))) => return Ok(Some(result)),
             Ok((_, Err(failure))) => (CheckName::ScoringRecheck, failure),
             Err(failure) => (CheckName::Scoring, failure),
         };
-        evidence.add(Check::new(check, false, failure.verdict()?));
+        evidence.add(Check::new(check, false, failure.into_message()?));
         Ok(None)
     }
 

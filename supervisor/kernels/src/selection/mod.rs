@@ -5,38 +5,40 @@
 //! sealed-selections/NAME-DIGEST.json    a protocol's choice
 //! ```
 
+mod earlier_tests;
+
 use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use jiff::Timestamp;
-use parlatory_benchmarks::custom::{Custom, Rule};
-use parlatory_benchmarks::{Protocol, Split, Stamp};
+use parlatory_benchmarks::custom::{CustomBenchmark, SelectionRule};
+use parlatory_benchmarks::{Protocol, ProtocolId, Split};
 use parlatory_engine::Error;
 use parlatory_engine::attempt::{self, EarlierTest, Selection};
 use parlatory_engine::run::HeldOut;
 use parlatory_evaluator::EvaluationRecord;
-use parlatory_evaluator::job::Findings;
+use parlatory_evaluator::job::BundleFindings;
 use parlatory_evaluator_base::{Bundle, Origin};
 use serde::{Deserialize, Serialize};
 
+use crate::auxiliary::benchmark_path;
 use crate::compare::Difference;
-use crate::earlier_tests::{self, Identity};
-use crate::errands::place;
 use crate::tuning::gather;
-use crate::{Archive, Progress, Rank, Result, Scorer, Submission, shelf};
+use crate::{Archive, Progress, Rank, Result, Scorer, Submission, kernel_store};
+use earlier_tests::BenchmarkIdentity;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Choice {
+pub struct KernelChoice {
     pub schema_version: u32,
     #[serde(flatten)]
-    pub protocol: Stamp,
+    pub protocol: ProtocolId,
     /// Of a user's data. Other protocols may share it.
     pub data_digest: Option<String>,
     /// Of a user's benchmark without its options, which leave the test rows as they are.
     pub manifest_digest: Option<String>,
-    pub rule: Rule,
+    pub rule: SelectionRule,
     pub candidate_id: String,
     pub candidate_name: String,
     pub origin: Origin,
@@ -48,12 +50,12 @@ pub struct Choice {
     pub tested_at: Option<Timestamp>,
     /// From then on, for a user's benchmark.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) test: Option<Test>,
+    pub(crate) test: Option<TestRecord>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Test {
-    pub benchmark: Identity,
+pub(crate) struct TestRecord {
+    pub benchmark: BenchmarkIdentity,
     /// What was given with `--again --reason`.
     reason: Option<String>,
     earlier: Vec<EarlierTest>,
@@ -69,9 +71,9 @@ pub struct Finalist {
     pub run_id: Option<String>,
 }
 
-pub struct Choices(PathBuf);
+pub struct ChoiceStore(PathBuf);
 
-impl Choice {
+impl KernelChoice {
     pub fn submission(&self) -> Submission {
         Submission {
             label: format!("selected:{}", self.candidate_id),
@@ -105,7 +107,7 @@ impl Choice {
     }
 
     fn is_tested_beside(&self, protocol: &Protocol) -> bool {
-        self.tested_at.is_some() && self.protocol != *protocol.stamp()
+        self.tested_at.is_some() && self.protocol != *protocol.id()
     }
 }
 
@@ -116,7 +118,7 @@ pub fn shortlist(
     mut all: Vec<Submission>,
 ) -> Result<Vec<Submission>> {
     if let Some(count) = protocol.selection().shortlist {
-        let digest = Some(&protocol.stamp().protocol_digest);
+        let digest = Some(&protocol.id().protocol_digest);
         let mut ranked = archive
             .groups()?
             .into_iter()
@@ -142,12 +144,12 @@ impl Scorer<'_> {
         candidates: &[Submission],
         jobs: usize,
         progress: &Progress<'_>,
-    ) -> Result<(Choice, Vec<Findings>)> {
+    ) -> Result<(KernelChoice, Vec<BundleFindings>)> {
         assert_eq!(self.suite().split(), Split::Validation);
         let protocol = self.protocol();
         let score = |submission: &Submission| {
-            let mut findings = self.examine(submission)?.findings;
-            self.settle(submission, &mut findings).map(|()| findings)
+            let mut findings = self.evaluate(submission)?.findings;
+            self.finalise(submission, &mut findings).map(|()| findings)
         };
         let all = gather(candidates.iter(), jobs, score, progress)?;
 
@@ -161,7 +163,7 @@ impl Scorer<'_> {
         let is_baseline = |record: &EvaluationRecord| record.metadata.origin == Origin::Baseline;
         let best_baseline = field.iter().find(|(_, record)| is_baseline(record));
         let qualifies = |record: &EvaluationRecord| match (rule, best_baseline) {
-            (Rule::BeatsBaselines, Some((_, baseline))) if !is_baseline(record) => {
+            (SelectionRule::BeatsBaselines, Some((_, baseline))) if !is_baseline(record) => {
                 Difference::between(record, baseline)
                     .is_some_and(|gap| !gap.is_noise() && gap.mean < 0.0)
             }
@@ -169,13 +171,13 @@ impl Scorer<'_> {
         };
         let Some(&(bundle, record)) = field.iter().find(|(_, record)| qualifies(record)) else {
             let message = "no kernel could be scored on validation; `kernel check` may say why";
-            return Err(Error::invalid(place(protocol), message));
+            return Err(Error::invalid(benchmark_path(protocol), message));
         };
-        let choice = Choice {
+        let choice = KernelChoice {
             schema_version: 1,
-            protocol: protocol.stamp().clone(),
-            data_digest: protocol.custom().map(Custom::data_digest),
-            manifest_digest: protocol.custom().map(Custom::manifest_digest),
+            protocol: protocol.id().clone(),
+            data_digest: protocol.custom().map(CustomBenchmark::data_digest),
+            manifest_digest: protocol.custom().map(CustomBenchmark::manifest_digest),
             rule,
             candidate_id: record.candidate_id.clone(),
             candidate_name: bundle.name.clone(),
@@ -206,16 +208,16 @@ impl Finalist {
     }
 }
 
-impl Choices {
+impl ChoiceStore {
     pub fn in_store(store: &Path) -> Self {
         Self(store.join("sealed-selections"))
     }
 
     fn path(&self, protocol: &Protocol) -> PathBuf {
-        self.0.join(shelf::name_of(protocol.stamp()) + ".json")
+        self.0.join(kernel_store::name_of(protocol.id()) + ".json")
     }
 
-    pub fn of(&self, protocol: &Protocol) -> Result<Option<Choice>> {
+    pub fn of(&self, protocol: &Protocol) -> Result<Option<KernelChoice>> {
         read(&self.path(protocol))
     }
 
@@ -229,7 +231,7 @@ impl Choices {
                      another needs a new benchmark with new test data",
                     choice.candidate_name, choice.candidate_id
                 );
-                Err(Error::invalid(place(protocol), message))
+                Err(Error::invalid(benchmark_path(protocol), message))
             }
             _ => Ok(()),
         }
@@ -237,10 +239,10 @@ impl Choices {
 
     /// Refuses a user's benchmark whose test split has been opened under other options.
     fn check_other_options(&self, protocol: &Protocol) -> Result<()> {
-        let Some(digest) = protocol.custom().map(Custom::manifest_digest) else {
+        let Some(digest) = protocol.custom().map(CustomBenchmark::manifest_digest) else {
             return Ok(());
         };
-        let name = Some(protocol.stamp().protocol_name.as_str());
+        let name = Some(protocol.id().protocol_name.as_str());
         for path in self.files().filter(|path| benchmark_of(path) == name) {
             if let Some(other) = read(&path)?
                 && other.is_tested_beside(protocol)
@@ -251,13 +253,13 @@ impl Choices {
                      change; give those options to score it again",
                     other.candidate_name, other.candidate_id
                 );
-                return Err(Error::invalid(place(protocol), message));
+                return Err(Error::invalid(benchmark_path(protocol), message));
             }
         }
         Ok(())
     }
 
-    pub fn record(&self, protocol: &Protocol, choice: &Choice) -> Result<()> {
+    pub fn record(&self, protocol: &Protocol, choice: &KernelChoice) -> Result<()> {
         let _lock = self.lock()?;
         self.check_open(protocol)?;
         write(&self.path(protocol), choice)
@@ -268,7 +270,7 @@ impl Choices {
         &self,
         protocol: &Protocol,
         mut named: impl Iterator<Item = &'a Submission>,
-    ) -> Result<Option<Choice>> {
+    ) -> Result<Option<KernelChoice>> {
         self.check_other_options(protocol)?;
         let choice = self.of(protocol)?;
         let message = match &choice {
@@ -287,7 +289,7 @@ impl Choices {
                 }
             }
         };
-        Err(Error::invalid(place(protocol), message))
+        Err(Error::invalid(benchmark_path(protocol), message))
     }
 
     /// Fixes `choice` for good. Call it before anything is scored on test. `again` is the reason for
@@ -295,10 +297,10 @@ impl Choices {
     pub fn open_test(
         &self,
         protocol: &Protocol,
-        choice: &Choice,
+        choice: &KernelChoice,
         again: Option<&str>,
     ) -> Result<HeldOut> {
-        let refuse = |message: String| Err(Error::invalid(place(protocol), message));
+        let refuse = |message: String| Err(Error::invalid(benchmark_path(protocol), message));
         let _lock = self.lock()?;
         self.check_other_options(protocol)?;
         let current = self
@@ -308,7 +310,7 @@ impl Choices {
             return refuse("the selection changed just now; run the command again".into());
         };
         if let Some(custom) = protocol.custom().filter(|_| current.test.is_none()) {
-            let benchmark = Identity::of(custom)?;
+            let benchmark = BenchmarkIdentity::of(custom)?;
             let mut earlier = self.tests_before(protocol, &benchmark)?;
             earlier.retain(|test| current.tested_at.is_none_or(|own| test.tested_at < own));
             match (earlier.last(), again) {
@@ -329,7 +331,7 @@ impl Choices {
             let reason = again
                 .filter(|_| current.tested_at.is_none())
                 .map(str::to_owned);
-            current.test = Some(Test {
+            current.test = Some(TestRecord {
                 benchmark,
                 reason,
                 earlier,
@@ -347,17 +349,21 @@ impl Choices {
     /// The tests of a user's benchmark, or on its data.
     pub fn earlier_tests(&self, protocol: &Protocol) -> Result<Vec<EarlierTest>> {
         (protocol.custom()).map_or(Ok(Vec::new()), |it| {
-            self.tests_before(protocol, &Identity::of(it)?)
+            self.tests_before(protocol, &BenchmarkIdentity::of(it)?)
         })
     }
 
-    fn tests_before(&self, protocol: &Protocol, benchmark: &Identity) -> Result<Vec<EarlierTest>> {
+    fn tests_before(
+        &self,
+        protocol: &Protocol,
+        benchmark: &BenchmarkIdentity,
+    ) -> Result<Vec<EarlierTest>> {
         let files = self.files().filter(|path| benchmark_of(path).is_some());
         let choices: Vec<_> = files
             .filter_map(|path| read(&path).transpose())
             .collect::<Result<_>>()?;
         let store = self.0.parent().expect("it lies in the store");
-        earlier_tests::find(store, protocol.stamp(), benchmark, &choices)
+        earlier_tests::find(store, protocol.id(), benchmark, &choices)
     }
 
     fn files(&self) -> impl Iterator<Item = PathBuf> {
@@ -367,7 +373,7 @@ impl Choices {
 
     fn lock(&self) -> Result<File> {
         let path = self.0.join("lock");
-        shelf::make_parent(&path)
+        kernel_store::make_parent(&path)
             .and_then(|_| File::create(&path))
             .and_then(parlatory_engine::waiting::lock)
             .map_err(|error| Error::host(format_args!("lock {}", path.display()), error))
@@ -381,7 +387,7 @@ fn benchmark_of(path: &Path) -> Option<&str> {
 }
 
 /// A damaged record is an error, or damaging it would open the test split again.
-fn read(path: &Path) -> Result<Option<Choice>> {
+fn read(path: &Path) -> Result<Option<KernelChoice>> {
     match fs::read(path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)) {
         Ok(choice) => Ok(Some(choice)),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -392,12 +398,12 @@ fn read(path: &Path) -> Result<Option<Choice>> {
     }
 }
 
-fn write(path: &Path, choice: &Choice) -> Result<()> {
+fn write(path: &Path, choice: &KernelChoice) -> Result<()> {
     let fill = |file: &mut tempfile::NamedTempFile| -> io::Result<()> {
         file.write_all(&serde_json::to_vec_pretty(choice)?)?;
         file.as_file().sync_all()
     };
-    shelf::write_new(path, fill)
+    kernel_store::write_new(path, fill)
         .and_then(|file| Ok(file.persist(path).map(drop)?))
         .map_err(|error| Error::host(format_args!("write {}", path.display()), error))
 }
