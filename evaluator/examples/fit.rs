@@ -12,8 +12,9 @@ const KERNEL: &str = r#"{"op": "base", "kind": "matern52", "lengthscale": 0.5}"#
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let episode: Episode = serde_json::from_str(&io::read_to_string(io::stdin())?)?;
-    let (tree, started) = (json::parse(KERNEL)?, std::time::Instant::now());
+    let tree = json::parse(KERNEL)?;
+    let started = std::time::Instant::now();
     let blocks = kernel::tree_blocks(&tree, &episode.x, episode.fit_y.len())?;
-    let score = score::on_episode(&episode, &Grid::EPISODE, blocks, started.elapsed())?;
+    let score = score::score_episode(&episode, &Grid::EPISODE, blocks, started.elapsed())?;
     Ok(serde_json::to_writer(io::stdout(), &score)?)
 }

@@ -1,5 +1,7 @@
 //! A bundle in its jail: what the adapter is asked, and how its replies are read.
 
+use std::collections::HashSet;
+
 use nalgebra::DMatrix;
 use parlatory_evaluator_base::array::{self, Array};
 use parlatory_evaluator_base::json::{self, Value};
@@ -58,14 +60,14 @@ impl<'a> Candidate<'a> {
     /// The parameters that nothing has read in this episode, and the keys that do nothing in a base
     /// kernel or a tree. It is the candidate's word, and so good for a warning only.
     pub fn unread_parameters(&mut self) -> Result<Vec<String>, Abort> {
-        let read = match self.strings(&json!({"op": "parameters_read"})) {
-            Ok(read) => std::collections::HashSet::<_>::from_iter(read),
+        let read: HashSet<_> = match self.strings(&json!({"op": "parameters_read"})) {
+            Ok(read) => read.into_iter().collect(),
             Err(failure) => return failure.into_message().map(|_| Vec::new()),
         };
         let ours = self.contract().parameters();
         let unread = |key: &&str| !ours.contains(key) && !read.contains(*key);
         let keys = self.bundle.parameters.keys();
-        let mut unread = keys.filter(unread).map(str::to_owned).collect::<Vec<_>>();
+        let mut unread: Vec<_> = keys.filter(unread).map(str::to_owned).collect();
         // The bundle may keep settings of its own in a node that it reads.
         for &name in ours.iter().filter(|&&name| !read.contains(name)) {
             let node = self.bundle.parameters.get(name);
@@ -124,7 +126,8 @@ impl<'a> Candidate<'a> {
 
     /// One row of numbers for each point of `x`, of `width` if that is given.
     fn rows(&mut self, x: &Points, width: Option<usize>) -> Result<Points, Failure> {
-        let (bundle, count) = (self.bundle, x.count());
+        let bundle = self.bundle;
+        let count = x.count();
         let refuse = |problem| Failure::candidate(in_result(bundle)(problem));
         let max_width = limits::FEATURE_WIDTH.min(limits::KERNEL_NUMBERS / count);
         let reply = self.call(&json!({

@@ -150,7 +150,7 @@ mod tests {
     }
 
     #[test]
-    fn a_problem_is_placed_in_the_parameters() {
+    fn an_error_names_the_parameter() {
         assert_eq!(
             entry(Contract::InputTransform, r#"{"base_kernel": 1}"#, [1.0; 2]).unwrap_err(),
             "parameters.base_kernel: must be an object, not 1"

@@ -138,7 +138,8 @@ impl EvaluationJob {
         suite: &Suite,
         findings: &mut BundleFindings,
     ) -> Result<Option<EvaluationRecord>, Abort> {
-        let (evidence, mut sample) = (&mut findings.evidence, None);
+        let evidence = &mut findings.evidence;
+        let mut sample = None;
         let tier = evidence
             .tier
             .expect("a bundle that may be scored has a tier");

@@ -50,11 +50,9 @@ pub(crate) struct MatrixSample {
 impl MatrixSample {
     pub fn take(x: &Points, blocks: &GramBlocks) -> Self {
         let out_of = blocks.fit.nrows();
-        let mut rows = (0..out_of).collect::<Vec<_>>();
+        let mut rows: Vec<_> = (0..out_of).collect();
         rows.sort_by(|&a, &b| x.point(a)[0].total_cmp(&x.point(b)[0]));
-        let rows = spaced(out_of, ROWS)
-            .map(|place| rows[place])
-            .collect::<Vec<_>>();
+        let rows: Vec<_> = spaced(out_of, ROWS).map(|place| rows[place]).collect();
         let entry = |i: usize, j: usize| blocks.fit[(rows[i].max(rows[j]), rows[i].min(rows[j]))];
         Self {
             matrix: DMatrix::from_fn(rows.len(), rows.len(), entry),
@@ -68,11 +66,11 @@ impl MatrixSample {
         let (queries, fitted): (Vec<_>, Vec<_>) =
             (0..self.rows.len()).partition(|at| at % HELD_OUT == 1);
         let order = [&fitted[..], &queries].concat();
-        let rows = order.iter().map(|&at| self.rows[at]).collect::<Vec<_>>();
-        let y = rows.iter().map(|&row| dataset.y()[row]).collect::<Vec<_>>();
+        let rows: Vec<_> = order.iter().map(|&at| self.rows[at]).collect();
+        let y: Vec<_> = rows.iter().map(|&row| dataset.y()[row]).collect();
         let (fit_y, query_y) = y.split_at(fitted.len());
         let centre = mean(fit_y.iter().copied());
-        let centred = fit_y.iter().map(|y| y - centre).collect::<Vec<_>>();
+        let centred: Vec<_> = fit_y.iter().map(|y| y - centre).collect();
         let matrix = self.matrix.select_rows(&order).select_columns(&order);
         let mut fit = parlatory_gp::fit(
             GramBlocks::of(matrix, fitted.len()),
@@ -109,7 +107,7 @@ impl PlotData {
                 spaced(scored.len(), EPISODES).filter_map(plot).collect()
             }
         };
-        let shown = spaced(sample.rows.len(), MATRIX_ROWS).collect::<Vec<_>>();
+        let shown: Vec<_> = spaced(sample.rows.len(), MATRIX_ROWS).collect();
         let row = |i: usize| {
             shown[..=i]
                 .iter()
@@ -126,7 +124,8 @@ impl PlotData {
 
 impl EpisodePlot {
     fn of(episode: &Episode, predictions: &[Normal]) -> Self {
-        let (x, count) = (|row| episode.x.point(row)[0], episode.fit_y.len());
+        let x = |row| episode.x.point(row)[0];
+        let count = episode.fit_y.len();
         // A forecast follows the last rows, so those are kept whole.
         let early = count.saturating_sub(ROWS / 2);
         let fitted = |row| [x(row), episode.fit_y[row]].map(to_f32);

@@ -125,7 +125,8 @@ impl BenchmarkProcess {
         else {
             unreachable!("the suite has an evaluator");
         };
-        let (started, id) = (Instant::now(), bundle.candidate_id());
+        let started = Instant::now();
+        let id = bundle.candidate_id();
         let request = json!({
             "script": script,
             "candidate_id": id,
@@ -195,7 +196,9 @@ impl BenchmarkProcess {
 
     /// Sends a line and then `numbers`, and reads a line.
     fn exchange(&mut self, line: &Value, numbers: &[f64]) -> Result<Message, Abort> {
-        let sent = (self.input.write_all(format!("{line}\n").as_bytes()))
+        let sent = self
+            .input
+            .write_all(format!("{line}\n").as_bytes())
             .and_then(|()| self.input.write_all(&to_bytes(numbers)));
         // Its last words may say why it no longer listens.
         let mut reply = String::new();
@@ -243,11 +246,7 @@ impl ReportedRecord {
             return Err("score is not finite".to_owned());
         }
 
-        let mut missing = set
-            .episodes
-            .iter()
-            .map(|episode| &episode.name)
-            .collect::<BTreeSet<_>>();
+        let mut missing: BTreeSet<_> = set.episodes.iter().map(|episode| &episode.name).collect();
         let failed = metadata.failures.iter().map(|row| &row.task);
         let mut names = metadata.tasks.iter().map(|row| &row.task).chain(failed);
         if let Some(name) = names.find(|name| !missing.remove(name)) {

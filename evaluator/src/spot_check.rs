@@ -83,7 +83,9 @@ impl<'a, 'b> SpotChecker<'a, 'b> {
         for (index, sample) in self.samples.iter().enumerate() {
             let mut generator = self.secret.generator(&format!("recheck {index}"));
             let order = generator.permutation(sample.rows.count());
-            let found = (self.candidate.gram_in_order(&sample.rows, &order))
+            let found = self
+                .candidate
+                .gram_in_order(&sample.rows, &order)
                 .map_err(|failure| failure.during("computing some scored rows again"))?;
             let scored: Vec<_> = (0..sample.expected.nrows()).collect();
             let error = (submatrix(&found, &scored) - &sample.expected).amax();
@@ -110,7 +112,9 @@ fn draw_sample(x: &Points, generator: &mut Generator) -> (Vec<usize>, Points) {
     let mut between = || {
         let [a, b] = [(); 2].map(|()| x.point(generator.below(x.count())));
         let share = generator.unit();
-        (a.iter().zip(b)).map(move |(a, b)| share * a + (1.0 - share) * b)
+        a.iter()
+            .zip(b)
+            .map(move |(a, b)| share * a + (1.0 - share) * b)
     };
     let decoys = Points::new(x.dimension(), (0..decoys).flat_map(|_| between()).collect());
     let rows = x.select(&sampled).stack(&decoys);

@@ -29,7 +29,7 @@ enum Axis {
 impl ParameterSpace {
     pub fn parse(text: &str) -> Result<Self, InputError> {
         let source = json::parse(text)?;
-        let mut paths = source.keys().collect::<Vec<_>>();
+        let mut paths: Vec<_> = source.keys().collect();
         if !(1..=PRIMES.len()).contains(&paths.len()) {
             return Err(InputError::new(format!(
                 "must be an object with 1 to {} parameters, like \
@@ -157,11 +157,11 @@ fn value_at<'a>(mut value: &'a mut Value, path: &str) -> Result<&'a mut Value, I
                 let member = members.iter_mut().find(|(key, _)| **key == *part);
                 &mut member.expect("it is there now").1
             }
-            Value::Array(items) => (part
+            Value::Array(items) => part
                 .parse()
                 .ok()
-                .and_then(|index: usize| items.get_mut(index)))
-            .ok_or_else(|| InputError::new(format!("the list has no element {part}")))?,
+                .and_then(|index: usize| items.get_mut(index))
+                .ok_or_else(|| InputError::new(format!("the list has no element {part}")))?,
             _ => {
                 return Err(InputError::new(format!(
                     "what comes before {part} is no object"

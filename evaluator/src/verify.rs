@@ -105,7 +105,10 @@ fn in_trial(
 }
 
 fn each_trial(trials: &VerificationSpec, count: usize) -> impl Iterator<Item = (usize, usize)> {
-    (trials.dimensions.iter()).flat_map(move |&d| (0..count).map(move |trial| (d, trial)))
+    trials
+        .dimensions
+        .iter()
+        .flat_map(move |&d| (0..count).map(move |trial| (d, trial)))
 }
 
 fn timed(name: CheckName, check: impl FnOnce() -> Result<Check, Failure>) -> Result<Check, Abort> {

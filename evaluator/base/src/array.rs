@@ -59,13 +59,7 @@ impl Array {
                 "{found} bytes do not make the shape {shape:?}"
             )));
         }
-        let values: Vec<_> = bytes
-            .as_chunks()
-            .0
-            .iter()
-            .copied()
-            .map(f64::from_le_bytes)
-            .collect();
+        let values = from_bytes(&bytes);
         match values.iter().position(|value| !value.is_finite()) {
             Some(position) => Err(locate(
                 Value::Float(values[position]).mismatch("a finite number"),
@@ -178,6 +172,12 @@ pub fn to_bytes(numbers: &[f64]) -> Vec<u8> {
         .collect()
 }
 
+/// The inverse of [`to_bytes`]. An incomplete last number is dropped.
+pub fn from_bytes(bytes: &[u8]) -> Vec<f64> {
+    let (numbers, _) = bytes.as_chunks();
+    numbers.iter().copied().map(f64::from_le_bytes).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -205,7 +205,7 @@ mod tests {
     }
 
     #[test]
-    fn a_bad_array_is_refused_at_its_place() {
+    fn an_error_names_the_element() {
         let with_last = |last| encode(&Points::new(3, vec![0.0, 0.0, 0.0, 0.0, 0.0, last]));
         for (array, expected) in [
             (
@@ -268,7 +268,7 @@ mod tests {
         }
 
         #[test]
-        fn only_a_true_shape_is_accepted(
+        fn the_shape_must_match_the_data(
             shape in prop::collection::vec(prop_oneof![4 => 0..5_u64, 1 => any::<u64>()], 0..4),
         ) {
             let size = shape.iter().fold(1, |size: u64, &length| size.saturating_mul(length));

@@ -28,7 +28,7 @@ impl InputError {
         self
     }
 
-    pub fn at_index(self, index: usize) -> Self {
+    pub(crate) fn at_index(self, index: usize) -> Self {
         self.at(format_args!("[{index}]"))
     }
 }

@@ -1,9 +1,9 @@
 //! Reading the files that users name.
 
+use std::fmt;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::{fmt, iter};
 
 use crate::InputError;
 
@@ -29,12 +29,11 @@ impl FileError {
 
 impl fmt::Display for FileError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let separators = iter::once("").chain(iter::repeat("\n"));
-        separators
-            .zip(&self.problems)
-            .try_for_each(|(separator, problem)| {
-                write!(f, "{separator}{}: {problem}", self.path.display())
-            })
+        for (index, problem) in self.problems.iter().enumerate() {
+            let separator = if index == 0 { "" } else { "\n" };
+            write!(f, "{separator}{}: {problem}", self.path.display())?;
+        }
+        Ok(())
     }
 }
 

@@ -48,10 +48,7 @@ impl Points {
 
     /// The points at `indices`, in that order.
     pub fn select(&self, indices: &[usize]) -> Self {
-        let points = indices
-            .iter()
-            .map(|&index| self.point(index))
-            .collect::<Vec<_>>();
+        let points: Vec<_> = indices.iter().map(|&index| self.point(index)).collect();
         Self::new(self.dimension(), points.concat())
     }
 

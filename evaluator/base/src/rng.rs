@@ -168,7 +168,8 @@ fn seed_sequence(seed: u128) -> [u32; 8] {
     let mut pool = [0, 32, 64, 96].map(|shift| hash((seed >> shift) as u32));
     for source in 0..4 {
         for target in (0..4).filter(|&target| target != source) {
-            let mixed = (pool[target].wrapping_mul(0xca01_f9dd))
+            let mixed = pool[target]
+                .wrapping_mul(0xca01_f9dd)
                 .wrapping_sub(hash(pool[source]).wrapping_mul(0x4973_f715));
             pool[target] = mixed ^ (mixed >> 16);
         }

@@ -46,7 +46,7 @@ pub fn standardise(values: &[f64], fitted: usize) -> Vec<f64> {
 /// points then have a distance from themselves and move the median, so this rounds in the same way.
 pub fn median_distance(x: &Points) -> f64 {
     let square = |point: &[f64]| sum(&point.iter().map(|v| v * v).collect::<Vec<_>>());
-    let squares = x.iter().map(square).collect::<Vec<_>>();
+    let squares: Vec<_> = x.iter().map(square).collect();
     let distance = |i: usize, j: usize| {
         let pairs = x.point(i).iter().zip(x.point(j));
         let product = pairs.fold(0.0, |sum, (a, &b)| a.mul_add(b, sum));

@@ -43,3 +43,10 @@ pub enum ProtocolError {
     #[error(transparent)]
     File(#[from] FileError),
 }
+
+impl ProtocolError {
+    pub(crate) fn unsupported(benchmark: &str, what: &'static str) -> Self {
+        let benchmark = benchmark.to_owned();
+        Self::Unsupported { benchmark, what }
+    }
+}

@@ -65,7 +65,8 @@ impl Function {
 
     pub fn at(self, u: &[f64]) -> f64 {
         let sum = |term: fn(f64) -> f64| u.iter().copied().map(term).sum::<f64>();
-        let (count, squares) = (u.len() as f64, sum(|u| u * u));
+        let count = u.len() as f64;
+        let squares = sum(|u| u * u);
         match self {
             Self::Branin => {
                 let valley = u[1] - 5.1 * u[0] * u[0] / (4.0 * PI * PI) + 5.0 * u[0] / PI - 6.0;

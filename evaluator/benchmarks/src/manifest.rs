@@ -168,7 +168,8 @@ impl Families {
 impl EpisodeSeeds<'_> {
     /// The episode's own seed.
     pub fn seed(&self) -> u128 {
-        (self.secret).map_or(self.seed as u128, |secret| secret.seed(&self.name))
+        self.secret
+            .map_or(self.seed as u128, |secret| secret.seed(&self.name))
     }
 
     /// A further seed, for `purpose`.

@@ -78,30 +78,34 @@ impl BenchmarkOptions {
                 }
             }
         }
-        let choose = |option, get: fn(&Self) -> Option<usize>, range: RangeInclusive<usize>| match (
-            get(&rest),
-            get(defaults),
-        ) {
-            (Some(_), None) => Err(ProtocolError::Unsupported {
-                benchmark: benchmark.to_owned(),
-                what: option,
-            }),
-            (Some(value), _) if !range.contains(&value) => Err(ProtocolError::OutOfRange {
-                option,
-                value: value.into(),
-                range,
-            }),
-            (given, default) => Ok(given.or(default)),
+        let choose = |option,
+                      given: Option<usize>,
+                      default: Option<usize>,
+                      range: RangeInclusive<_>| {
+            match given {
+                Some(_) if default.is_none() => Err(ProtocolError::unsupported(benchmark, option)),
+                Some(value) if !range.contains(&value) => Err(ProtocolError::OutOfRange {
+                    option,
+                    value: value.into(),
+                    range,
+                }),
+                _ => Ok(given.or(default)),
+            }
         };
-        let (episodes, horizon) = (1..=FAMILY_STRIDE, 1..=MAX_HORIZON);
         Ok(Self {
             episodes_per_family: choose(
                 "episodes_per_family",
-                |o| o.episodes_per_family,
-                episodes,
+                rest.episodes_per_family,
+                defaults.episodes_per_family,
+                1..=FAMILY_STRIDE,
             )?,
-            horizon_months: choose("horizon_months", |o| o.horizon_months, horizon)?,
-            points: choose("points", |o| o.points, 3..=limits::ROWS)?,
+            horizon_months: choose(
+                "horizon_months",
+                rest.horizon_months,
+                defaults.horizon_months,
+                1..=MAX_HORIZON,
+            )?,
+            points: choose("points", rest.points, defaults.points, 3..=limits::ROWS)?,
             own,
             file: None,
         })
@@ -130,10 +134,8 @@ impl BenchmarkOptions {
         option: &'static str,
         range: RangeInclusive<usize>,
     ) -> Result<f64, ProtocolError> {
-        let (value, allowed) = (
-            &self.own[option],
-            *range.start() as f64..=*range.end() as f64,
-        );
+        let value = &self.own[option];
+        let allowed = *range.start() as f64..=*range.end() as f64;
         let number = value.as_f64().filter(|number| allowed.contains(number));
         number.ok_or(ProtocolError::OutOfRange {
             option,

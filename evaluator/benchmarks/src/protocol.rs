@@ -130,7 +130,7 @@ impl Protocol {
     fn generators(&self) -> Result<&'static Generators, ProtocolError> {
         match self.source {
             Source::Families(generators, _) => Ok(generators),
-            _ => Err(unsupported(&self.manifest.name, "--secret")),
+            _ => Err(ProtocolError::unsupported(&self.manifest.name, "--secret")),
         }
     }
 
@@ -174,7 +174,8 @@ impl Protocol {
 
     /// What a search is told about the problem.
     pub fn context(&self) -> Option<&str> {
-        (self.custom()).map_or(self.manifest.context.as_deref(), CustomBenchmark::context)
+        self.custom()
+            .map_or(self.manifest.context.as_deref(), CustomBenchmark::context)
     }
 
     pub fn provenance(&self) -> &Provenance {
@@ -195,7 +196,8 @@ impl Protocol {
     pub fn groups(&self, split: Split) -> Vec<&str> {
         let families = self.manifest.splits.get(&split).into_iter();
         let families = families.flat_map(|all| &all.families).map(String::as_str);
-        (self.custom()).map_or_else(|| families.collect(), |custom| custom.groups(split))
+        self.custom()
+            .map_or_else(|| families.collect(), |custom| custom.groups(split))
     }
 
     /// Whether anyone can look the targets up, whatever the seeds are.
@@ -240,7 +242,7 @@ impl Protocol {
         rollouts: Option<rollout::RolloutLength>,
     ) -> Result<Suite, ProtocolError> {
         let Manifest { name, options, .. } = &self.manifest;
-        let no_rollouts = || unsupported(name, "--rollouts");
+        let no_rollouts = || ProtocolError::unsupported(name, "--rollouts");
         let data = match (&self.source, self.manifest.splits.get(&split)) {
             (Source::Dataset(_) | Source::Patients(_) | Source::Custom(_), _)
                 if rollouts.is_some() =>
@@ -267,12 +269,15 @@ impl Protocol {
                 SuiteData::Episodes(EpisodeSet {
                     label: self.manifest.label.clone(),
                     split,
-                    episodes: (episode_seeds
+                    episodes: episode_seeds
                         .iter()
-                        .map(|d| (generators.episode)(d, options)))
-                    .collect(),
+                        .map(|d| (generators.episode)(d, options))
+                        .collect(),
                     rollouts: rollouts.map(plan).transpose()?,
-                    worst_weight: (options.own.get(enzyme::WORST_WEIGHT)).and_then(Value::as_f64),
+                    worst_weight: options
+                        .own
+                        .get(enzyme::WORST_WEIGHT)
+                        .and_then(Value::as_f64),
                     rules: None,
                 })
             }
@@ -293,11 +298,6 @@ impl Protocol {
         let protocol_id = self.protocol_id.clone();
         Ok(Suite { protocol_id, data })
     }
-}
-
-fn unsupported(benchmark: &str, what: &'static str) -> ProtocolError {
-    let benchmark = benchmark.to_owned();
-    ProtocolError::Unsupported { benchmark, what }
 }
 
 #[cfg(test)]
@@ -329,10 +329,10 @@ mod tests {
             data("1,2\n3,4"),
             data("1,2\n3,5"),
         ];
-        let digests = distinct
+        let digests: HashSet<_> = distinct
             .iter()
             .map(|p| &p.protocol_id.protocol_digest)
-            .collect::<HashSet<_>>();
+            .collect();
         assert_eq!(digests.len(), distinct.len());
         assert_eq!(bbo(Some(2), None).protocol_id, distinct[0].protocol_id);
         assert_eq!(

@@ -201,7 +201,10 @@ impl Suite {
                     .rollouts
                     .as_ref()
                     .map_or(0, |plan| plan.length.pool_size);
-                (set.episodes.iter().map(|episode| episode.x.count())).fold(pool, usize::max)
+                set.episodes
+                    .iter()
+                    .map(|episode| episode.x.count())
+                    .fold(pool, usize::max)
             }
         }
     }

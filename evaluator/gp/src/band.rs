@@ -56,7 +56,7 @@ impl Band {
     /// y' A^-1 y + ln det A for each A of `matrices` that is positive definite.
     pub fn deviances(&self, matrices: &[Shifted], y: &[f64]) -> Vec<Option<f64>> {
         let together = |some: &[Shifted]| {
-            let mut rest = y.iter().map(|&y| [y; LANES]).collect::<Vec<_>>();
+            let mut rest: Vec<_> = y.iter().map(|&y| [y; LANES]).collect();
             let mut sums = [0.0; LANES];
             let lanes = from_fn(|lane| some[lane % some.len()]);
             let definite = self.factor(&lanes, &mut |index, pivot, below| {
@@ -133,7 +133,8 @@ impl Band {
         let mut definite = zero.simd_eq(zero);
 
         for (index, entries) in self.columns.as_slice().chunks_exact(height).enumerate() {
-            let (column, mut slot) = (&mut column[..height.min(order - index)], index % height);
+            let column = &mut column[..height.min(order - index)];
+            let mut slot = index % height;
             let changes = &mut ring[slot * height..];
             for ((target, change), &entry) in column.iter_mut().zip(changes).zip(entries) {
                 (*target, *change) = (scale.mul_add(entry, *change), zero);

@@ -57,14 +57,16 @@ pub fn fit(gram: GramBlocks, y: &[f64], grid: &Grid<'_>) -> Result<Fit, Error> {
     vectors.row_mut(queries).copy_from_slice(y);
     let band = Band::reduce(gram.fit, &mut vectors);
 
-    let with_noises = |&scale| (grid.noises.iter()).map(move |&shift| Shifted { scale, shift });
-    let covariances = grid
-        .amplitudes
-        .iter()
-        .flat_map(with_noises)
-        .collect::<Vec<_>>();
+    let with_noises = |&scale| {
+        grid.noises
+            .iter()
+            .map(move |&shift| Shifted { scale, shift })
+    };
+    let covariances: Vec<_> = grid.amplitudes.iter().flat_map(with_noises).collect();
     let deviances = band.deviances(&covariances, vectors.row(queries).transpose().as_slice());
-    let (deviance, best) = (deviances.into_iter().zip(covariances))
+    let (deviance, best) = deviances
+        .into_iter()
+        .zip(covariances)
         .filter_map(|(deviance, covariance)| Some((deviance?, covariance)))
         .filter(|(deviance, _)| deviance.is_finite())
         .min_by(|a, b| a.0.total_cmp(&b.0))
@@ -143,7 +145,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_covariance_passes_for_one() {
+    fn only_a_covariance_matrix_is_accepted() {
         let check = |entries| check_covariance(square(entries)).map_err(|why| why.to_string());
         assert!(check(&[1e9, 1e9, 1e9, 1e9]).is_ok());
         assert!(check(&[0.0, 0.0, 0.0, 0.0]).is_ok());

@@ -17,7 +17,8 @@ const LN_2: [f64; 2] = [0.693_147_180_369_123_8, 1.908_214_929_270_587_7e-10];
 
 /// 1 / n!
 const EXP_SERIES: [f64; 14] = {
-    let (mut terms, mut n) = ([1.0; 14], 1);
+    let mut terms = [1.0; 14];
+    let mut n = 1;
     while n < terms.len() {
         terms[n] = terms[n - 1] / n as f64;
         n += 1;
@@ -27,7 +28,8 @@ const EXP_SERIES: [f64; 14] = {
 
 /// (-1)^n / (2n + 1)!
 const SINE_SERIES: [f64; 11] = {
-    let (mut terms, mut n) = ([1.0; 11], 1);
+    let mut terms = [1.0; 11];
+    let mut n = 1;
     while n < terms.len() {
         terms[n] = -terms[n - 1] / (2 * n * (2 * n + 1)) as f64;
         n += 1;
@@ -44,7 +46,8 @@ pub fn exp<S: Simd>(x: f64x8<S>) -> f64x8<S> {
     let exponent: u64x8<S> = rounded.bitcast();
     let power: f64x8<S> = ((exponent + 1023) << 52).bitcast();
     let zero = f64x8::splat(x.simd, 0.0);
-    (x.simd_lt(-708.0)).select(zero, polynomial(&EXP_SERIES, rest) * power)
+    x.simd_lt(-708.0)
+        .select(zero, polynomial(&EXP_SERIES, rest) * power)
 }
 
 /// sin(pi x) squared.
@@ -128,7 +131,7 @@ mod tests {
     }
 
     #[test]
-    fn the_functions_keep_their_edges() {
+    fn the_functions_handle_special_values() {
         assert_eq!(functions(0.0).map(|[e, s, _]| (e, s)), [(1.0, 0.0); 2]);
         assert_eq!(functions(-1e300).map(|[e, s, _]| (e, s)), [(0.0, 0.0); 2]);
         for [exp, sine, cosine] in functions(f64::NEG_INFINITY) {

@@ -42,7 +42,10 @@ pub fn winners<'a>(
 ) -> Vec<(&'a Baseline, EvaluationRecord)> {
     let mut winners: Vec<(&Baseline, EvaluationRecord)> = Vec::new();
     for (baseline, record) in scored {
-        match (winners.iter_mut()).find(|(other, _)| other.kind() == baseline.kind()) {
+        match winners
+            .iter_mut()
+            .find(|(other, _)| other.kind() == baseline.kind())
+        {
             Some(best) if record.score > best.1.score => *best = (baseline, record),
             Some(_) => {}
             None => winners.push((baseline, record)),

@@ -113,10 +113,9 @@ impl InputExtent {
                 widths[axis] = widths[axis].max(high - low);
             }
         }
-        widths
-            .iter_mut()
-            .filter(|width| **width < 1e-100)
-            .for_each(|width| *width = 1.0);
+        for width in widths.iter_mut().filter(|width| **width < 1e-100) {
+            *width = 1.0;
+        }
         let diagonal = widths.iter().map(|width| width * width).sum::<f64>().sqrt();
         Self {
             width: diagonal / (widths.len() as f64).sqrt(),
@@ -136,10 +135,8 @@ impl InputExtent {
     fn kinds(&self) -> Vec<(&'static str, Value, Value)> {
         let range =
             |lower: f64, upper: f64| json!({"scale": "log", "lower": lower, "upper": upper});
-        let (start, lengths) = (
-            0.5 * self.diagonal,
-            range(0.02 * self.width, 8.0 * self.diagonal),
-        );
+        let start = 0.5 * self.diagonal;
+        let lengths = range(0.02 * self.width, 8.0 * self.diagonal);
         let variance = self.diagonal.powi(-2);
         let linear = json!({"op": "base", "kind": "linear", "variance": variance});
         let plus_linear = |other| json!({"op": "sum", "children": [other, linear]});

@@ -30,11 +30,11 @@ pub struct Losses<'a> {
 /// An episode that has no loss in `measures` has failed.
 fn episode_losses<'a>(terms: &'a ScoringSpec, measures: &Measures) -> BTreeMap<&'a str, f64> {
     let scored: BTreeMap<_, _> = match measures {
-        Measures::Episodes(all) => (all
+        Measures::Episodes(all) => all
             .tasks
             .iter()
-            .map(|row| (&row.task, measure(&terms.metric)(row))))
-        .collect(),
+            .map(|row| (&row.task, measure(&terms.metric)(row)))
+            .collect(),
         Measures::Scripted(all) => all.tasks.iter().map(|row| (&row.task, row.loss)).collect(),
         Measures::InSample { .. } => BTreeMap::new(),
     };

@@ -8,7 +8,7 @@ use parlatory_evaluator_base::stats::mean;
 use parlatory_gp::matrix::submatrix;
 use parlatory_gp::{GramBlocks, Grid};
 
-use super::on_episode;
+use super::score_episode;
 use crate::Failure;
 use crate::record::{EpisodeScore, FailedEpisode};
 
@@ -21,22 +21,24 @@ pub(crate) fn score(
     episodes: &[Episode],
     grid: &Grid<'_>,
     gram: GramBlocks,
-    asking: Duration,
+    matrix_time: Duration,
 ) -> Result<Vec<EpisodeScore>, Failure> {
     let matrix = gram.into_symmetric();
-    let asking = asking / episodes.len() as u32;
-    let score = |episode| on_fold(episode, grid, &matrix, asking);
+    let matrix_time = matrix_time / episodes.len() as u32;
+    let score = |episode| score_fold(episode, grid, &matrix, matrix_time);
     episodes.iter().map(score).collect()
 }
 
-fn on_fold(
+fn score_fold(
     episode: &Episode,
     grid: &Grid<'_>,
     matrix: &DMatrix<f64>,
-    asking: Duration,
+    matrix_time: Duration,
 ) -> Result<EpisodeScore, Failure> {
-    let (started, fold) = (Instant::now(), episode.fold.as_ref().expect("it is a fold"));
-    let (tuning, y) = (fold.tuning_rows, &episode.fit_y);
+    let started = Instant::now();
+    let fold = episode.fold.as_ref().expect("it is a fold");
+    let tuning = fold.tuning_rows;
+    let y = &episode.fit_y;
     let blocks = |rows: &[usize], fitted| GramBlocks::of(submatrix(matrix, rows), fitted);
     let tuned = parlatory_gp::fit(blocks(&fold.rows[..tuning], tuning), &y[..tuning], grid)?;
     let chosen = Grid {
@@ -44,7 +46,7 @@ fn on_fold(
         noises: &[tuned.noise],
     };
     let gram = blocks(&fold.rows, y.len());
-    let score = on_episode(episode, &chosen, gram, asking + started.elapsed())?;
+    let score = score_episode(episode, &chosen, gram, matrix_time + started.elapsed())?;
     let rmse = score.rmse * fold.scale;
     Ok(EpisodeScore {
         nlpd: score.nlpd + fold.scale.ln(),
@@ -59,9 +61,9 @@ fn on_fold(
 /// The geometric mean over the groups of each one's mean `nmse`.
 pub(crate) fn geomean_nmse(tasks: &[EpisodeScore], failures: &[FailedEpisode]) -> f64 {
     let scored = tasks.iter().flat_map(|row| Some((&row.task, row.nmse?)));
-    let all = scored
+    let all: Vec<_> = scored
         .chain(failures.iter().map(|row| (&row.task, FAILURE_PENALTY)))
-        .collect::<Vec<_>>();
+        .collect();
     let groups = all.chunk_by(|a, b| group_of(a.0) == group_of(b.0));
     mean(groups.map(|folds| mean(folds.iter().map(|fold| fold.1)).ln())).exp()
 }

@@ -20,7 +20,7 @@ use crate::record::{EpisodeScore, Episodes, FailedEpisode, Measures, Metadata, l
 use crate::{Abort, EvaluationRecord, Failure, GramBlocksFn, Tier};
 
 /// A fit to fewer rows takes about as long as starting a thread for it.
-const ROWS_FOR_A_THREAD: usize = 64;
+const MIN_ROWS_PER_THREAD: usize = 64;
 
 /// The figures at the top of a record.
 struct Summary {
@@ -44,11 +44,11 @@ pub fn score(
 ) -> Result<EvaluationRecord, Failure> {
     let started = Instant::now();
     let summary = match &suite.data {
-        SuiteData::InSample(dataset) => in_sample(dataset, gram)?,
+        SuiteData::InSample(dataset) => score_in_sample(dataset, gram)?,
         SuiteData::Episodes(set) => {
             // Each holds a matrix.
-            let room = limits::KERNEL_NUMBERS / suite.max_rows().pow(2);
-            on_episodes(set, gram, threads.min(room))?
+            let max_threads = limits::KERNEL_NUMBERS / suite.max_rows().pow(2);
+            score_episodes(set, gram, threads.min(max_threads))?
         }
     };
     let mut record = EvaluationRecord {
@@ -68,7 +68,7 @@ pub fn score(
 }
 
 /// The log marginal likelihood of the centred targets.
-fn in_sample(dataset: &Dataset, gram: &mut GramBlocksFn<'_>) -> Result<Summary, Failure> {
+fn score_in_sample(dataset: &Dataset, gram: &mut GramBlocksFn<'_>) -> Result<Summary, Failure> {
     let centre = mean(dataset.y().iter().copied());
     let y: Vec<_> = dataset.y().iter().map(|y| y - centre).collect();
     let fit = parlatory_gp::fit(gram(dataset.x(), y.len())?, &y, &Grid::IN_SAMPLE)?;
@@ -85,26 +85,36 @@ fn in_sample(dataset: &Dataset, gram: &mut GramBlocksFn<'_>) -> Result<Summary, 
     })
 }
 
-fn on_episodes(
+fn score_episodes(
     set: &EpisodeSet,
     gram: &mut GramBlocksFn<'_>,
     threads: usize,
 ) -> Result<Summary, Abort> {
     let names = set.episodes.iter().map(|episode| episode.name.as_str());
     let grid = set.rules.as_ref().map_or(&Grid::EPISODE, |_| &Grid::WIDE);
-    let results = on_each(&set.episodes, grid, gram, threads)?;
+    let results = score_all(&set.episodes, grid, gram, threads)?;
     // A fold's NLPD and RMSE are in the targets' own unit, so its penalties must be too.
     let scale = |episode: &Episode| episode.fold.as_ref().map_or(1.0, |fold| fold.scale);
-    let failed = (set.episodes.iter().zip(&results)).filter(|(_, result)| result.is_err());
-    let failed_scales = failed
-        .map(|(episode, _)| scale(episode))
-        .collect::<Vec<_>>();
-    let (tasks, failures) = sort_results(names.zip(results))?;
+    let failed = set
+        .episodes
+        .iter()
+        .zip(&results)
+        .filter(|(_, result)| result.is_err());
+    let failed_scales: Vec<_> = failed.map(|(episode, _)| scale(episode)).collect();
+    let (tasks, failures) = partition_results(names.zip(results))?;
     let mean_of = |measure: fn(&EpisodeScore) -> f64, penalty: fn(f64) -> f64| {
-        mean((tasks.iter().map(measure)).chain(failed_scales.iter().copied().map(penalty)))
+        mean(
+            tasks
+                .iter()
+                .map(measure)
+                .chain(failed_scales.iter().copied().map(penalty)),
+        )
     };
     let mean_crps = mean_of(|task| task.crps, |_| FAILURE_PENALTY);
-    let each = (tasks.iter().map(|task| task.crps)).chain(failures.iter().map(|_| FAILURE_PENALTY));
+    let each = tasks
+        .iter()
+        .map(|task| task.crps)
+        .chain(failures.iter().map(|_| FAILURE_PENALTY));
     let worst = each.fold(0.0, f64::max);
     Ok(Summary {
         score: -(mean_crps + set.worst_weight.map_or(0.0, |weight| weight * worst)),
@@ -113,7 +123,10 @@ fn on_episodes(
             [] => 1.0,
             _ => mean(tasks.iter().map(|task| task.noise)),
         },
-        condition_number: (tasks.iter().map(|task| task.condition_number)).reduce(f64::max),
+        condition_number: tasks
+            .iter()
+            .map(|task| task.condition_number)
+            .reduce(f64::max),
         measures: Measures::Episodes(Box::new(Episodes {
             objective: "negative_mean_heldout_crps".to_owned(),
             benchmark: set.label.clone(),
@@ -126,8 +139,14 @@ fn on_episodes(
             mean_rmse: mean_of(|task| task.rmse, |scale| FAILURE_PENALTY * scale),
             worst_domain_crps: set.worst_weight.map(|_| worst),
             worst_domain_weight: set.worst_weight,
-            geomean_cgm_nmse: (set.has_folds()).then(|| fold::geomean_nmse(&tasks, &failures)),
-            bo: (set.rollouts.as_ref().map(|plan| rollout::run(plan, gram))).transpose()?,
+            geomean_cgm_nmse: set
+                .has_folds()
+                .then(|| fold::geomean_nmse(&tasks, &failures)),
+            bo: set
+                .rollouts
+                .as_ref()
+                .map(|plan| rollout::run(plan, gram))
+                .transpose()?,
             tasks,
             failures,
         })),
@@ -135,7 +154,7 @@ fn on_episodes(
 }
 
 /// Parts the results of named episodes into successes and failures, and stops at an abort.
-pub(crate) fn sort_results<'a, T>(
+pub(crate) fn partition_results<'a, T>(
     results: impl Iterator<Item = (&'a str, Result<T, Failure>)>,
 ) -> Result<(Vec<T>, Vec<FailedEpisode>), Abort> {
     let (mut successes, mut failures) = (Vec::new(), Vec::new());
@@ -153,7 +172,7 @@ pub(crate) fn sort_results<'a, T>(
 
 /// The results in the order of `episodes`, in which `gram` is asked too. Folds that share a matrix
 /// fail together.
-fn on_each(
+fn score_all(
     episodes: &[Episode],
     grid: &Grid<'_>,
     gram: &mut GramBlocksFn<'_>,
@@ -163,27 +182,30 @@ fn on_each(
         let (mut results, mut running) = (Vec::new(), VecDeque::new());
         let join = |fit: ScopedJoinHandle<'_, _>| fit.join().expect("a fit does not panic");
         for batch in episodes.chunk_by(fold::share_a_matrix) {
-            let (started, episode) = (Instant::now(), &batch[0]);
-            let asked = match &episode.fold {
+            let started = Instant::now();
+            let episode = &batch[0];
+            let requested = match &episode.fold {
                 Some(fold) => gram(&episode.x.restore(&fold.rows), fold.rows.len()),
                 None => gram(&episode.x, episode.fit_y.len()),
             };
-            let blocks = match asked {
+            let blocks = match requested {
                 Err(Failure::Abort(abort)) => return Err(abort),
                 blocks => blocks,
             };
-            let asking = started.elapsed();
+            let matrix_time = started.elapsed();
             let fit = move || {
                 let scores = blocks.and_then(|blocks| match episode.fold {
-                    Some(_) => fold::score(batch, grid, blocks, asking),
-                    None => on_episode(episode, grid, blocks, asking).map(|score| vec![score]),
+                    Some(_) => fold::score(batch, grid, blocks, matrix_time),
+                    None => {
+                        score_episode(episode, grid, blocks, matrix_time).map(|score| vec![score])
+                    }
                 });
                 match scores {
                     Ok(scores) => scores.into_iter().map(Ok).collect::<Vec<_>>(),
                     Err(failure) => vec![Err(failure); batch.len()],
                 }
             };
-            if threads == 0 || episode.fit_y.len() < ROWS_FOR_A_THREAD {
+            if threads == 0 || episode.fit_y.len() < MIN_ROWS_PER_THREAD {
                 results.extend(running.drain(..).map(join));
                 results.push(fit());
             } else {
@@ -199,11 +221,11 @@ fn on_each(
 }
 
 /// Fits and predicts one episode, whose matrix took `asking` to get.
-pub fn on_episode(
+pub fn score_episode(
     episode: &Episode,
     grid: &Grid<'_>,
     gram: GramBlocks,
-    asking: Duration,
+    matrix_time: Duration,
 ) -> Result<EpisodeScore, Failure> {
     let started = Instant::now();
     let fit = parlatory_gp::fit(gram, &episode.fit_y, grid)?;
@@ -214,26 +236,26 @@ pub fn on_episode(
     let (crps, nlpd) = (mean_of(Normal::crps), mean_of(Normal::nlpd));
     let rmse = mean_of(|prediction, y| (y - prediction.mean).powi(2)).sqrt();
     if ![crps, nlpd, rmse, fit.condition_number]
-        .map(f64::is_finite)
-        .contains(&false)
+        .into_iter()
+        .all(f64::is_finite)
     {
-        return Ok(EpisodeScore {
-            task: episode.name.clone(),
-            crps,
-            nlpd,
-            rmse,
-            nmse: None,
-            train_nll: fit.negative_log_likelihood,
-            noise: fit.noise,
-            amplitude: fit.amplitude,
-            condition_number: fit.condition_number,
-            runtime_seconds: (asking + started.elapsed()).as_secs_f64(),
-            predictions: fit.predictions,
-        });
+        return Err(Failure::candidate(
+            "the predictions are too extreme to score",
+        ));
     }
-    Err(Failure::candidate(
-        "the predictions are too extreme to score",
-    ))
+    Ok(EpisodeScore {
+        task: episode.name.clone(),
+        crps,
+        nlpd,
+        rmse,
+        nmse: None,
+        train_nll: fit.negative_log_likelihood,
+        noise: fit.noise,
+        amplitude: fit.amplitude,
+        condition_number: fit.condition_number,
+        runtime_seconds: (matrix_time + started.elapsed()).as_secs_f64(),
+        predictions: fit.predictions,
+    })
 }
 
 #[cfg(test)]
@@ -255,7 +277,8 @@ mod tests {
 
     #[test]
     fn threads_change_no_result_and_no_order() {
-        let ((mut episodes, kernel), (small, _)) = (sample_of("greenhouse"), sample_of("bbo"));
+        let (mut episodes, kernel) = sample_of("greenhouse");
+        let (small, _) = sample_of("bbo");
         episodes.splice(5..5, small.into_iter().take(2));
         let results = |threads| {
             let gram = &mut |x: &Points, fitted| {
@@ -265,8 +288,11 @@ mod tests {
                     baseline::blocks(&kernel, x, fitted)
                 }
             };
-            let mut results = on_each(&episodes, &Grid::EPISODE, gram, threads).unwrap();
-            (results.iter_mut().flatten()).for_each(|score| score.runtime_seconds = 0.0);
+            let mut results = score_all(&episodes, &Grid::EPISODE, gram, threads).unwrap();
+            results
+                .iter_mut()
+                .flatten()
+                .for_each(|score| score.runtime_seconds = 0.0);
             results
         };
         let alone = results(0);
@@ -276,30 +302,31 @@ mod tests {
 
     #[test]
     fn nothing_is_asked_after_an_abort() {
-        let ((episodes, kernel), mut asked) = (sample_of("greenhouse"), 0);
+        let (episodes, kernel) = sample_of("greenhouse");
+        let mut requested = 0;
         let gram = &mut |x: &Points, fitted| {
-            asked += 1;
-            match asked {
+            requested += 1;
+            match requested {
                 1 => baseline::blocks(&kernel, x, fitted),
                 _ => Err(Failure::broker("gone")),
             }
         };
-        assert!(on_each(&episodes, &Grid::EPISODE, gram, 2).is_err());
-        assert_eq!(asked, 2);
+        assert!(score_all(&episodes, &Grid::EPISODE, gram, 2).is_err());
+        assert_eq!(requested, 2);
     }
 
     #[test]
     fn query_targets_change_no_fitted_value() {
         let (episodes, kernel) = sample_of("bbo");
         for mut episode in episodes {
-            let mut asked = Vec::new();
+            let mut requested = Vec::new();
             let mut score = |episode: &Episode| {
                 let gram = &mut |x: &Points, fitted| {
-                    asked.push(x.clone());
+                    requested.push(x.clone());
                     baseline::blocks(&kernel, x, fitted)
                 };
                 let mut results =
-                    on_each(std::slice::from_ref(episode), &Grid::EPISODE, gram, 0).unwrap();
+                    score_all(std::slice::from_ref(episode), &Grid::EPISODE, gram, 0).unwrap();
                 results.remove(0).unwrap()
             };
             let before = score(&episode);
@@ -308,7 +335,7 @@ mod tests {
 
             let fitted = |s: &EpisodeScore| (s.amplitude, s.noise, s.train_nll, s.condition_number);
             assert_eq!(fitted(&before), fitted(&after));
-            assert_eq!(asked[0], asked[1]);
+            assert_eq!(requested[0], requested[1]);
             assert_ne!(before.crps, after.crps);
         }
     }

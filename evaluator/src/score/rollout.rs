@@ -12,8 +12,11 @@ use crate::record::{Rollout, Rollouts};
 use crate::{Abort, Failure, GramBlocksFn, score};
 
 pub(crate) fn run(spec: &RolloutSpec, gram: &mut GramBlocksFn<'_>) -> Result<Rollouts, Abort> {
-    let results = (spec.starts.iter()).map(|s| (s.name.as_str(), optimise(s, spec.length, gram)));
-    let (tasks, failures) = score::sort_results(results)?;
+    let results = spec
+        .starts
+        .iter()
+        .map(|s| (s.name.as_str(), optimise(s, spec.length, gram)));
+    let (tasks, failures) = score::partition_results(results)?;
     let penalties = || failures.iter().map(|_| (spec.length.steps + 1) as f64);
     Ok(Rollouts {
         length: spec.length,
@@ -32,7 +35,8 @@ fn optimise(
     gram: &mut GramBlocksFn<'_>,
 ) -> Result<Rollout, Failure> {
     let started = Instant::now();
-    let (objective, dimension) = (&start.objective, start.objective.dimension());
+    let objective = &start.objective;
+    let dimension = start.objective.dimension();
     let mut generator = Generator::new(start.seed);
     let mut draw = |count| Points::draw(count, dimension, || generator.unit());
 

@@ -29,7 +29,7 @@ pub struct Columns {
 pub enum Inputs<'a> {
     All,
     /// All but this one, or but the last.
-    BesideTarget(Option<&'a str>),
+    ExceptTarget(Option<&'a str>),
     Named(&'a [String]),
     Of(&'a Columns),
 }
@@ -46,7 +46,7 @@ impl Inputs<'_> {
     pub(super) fn names(&self) -> Vec<&str> {
         match self {
             Self::All => Vec::new(),
-            Self::BesideTarget(target) => Vec::from_iter(*target),
+            Self::ExceptTarget(target) => Vec::from_iter(*target),
             Self::Named(names) => names.iter().map(String::as_str).collect(),
             Self::Of(columns) => columns.names(),
         }
@@ -102,7 +102,7 @@ impl CsvFile {
             }
             let find = |name: Option<&str>| name.map(|name| table.named(name)).transpose();
             let (group, time) = (find(group)?, find(time)?);
-            let apart = group.into_iter().chain(time).collect::<Vec<_>>();
+            let apart: Vec<_> = group.into_iter().chain(time).collect();
             let name = |column| table.name(column).to_owned();
             // Time may be the only input.
             let alone = time.filter(|_| table.columns().len() == apart.len() + 1);
@@ -127,11 +127,11 @@ impl CsvFile {
     pub fn inputs(&self, which: &Inputs<'_>) -> Result<(Points, Vec<String>), FileError> {
         self.read(|table| {
             let (columns, time) = match *which {
-                Inputs::BesideTarget(None) if table.columns().len() == 1 => {
+                Inputs::ExceptTarget(None) if table.columns().len() == 1 => {
                     (table.columns().to_vec(), None)
                 }
                 Inputs::All => (table.columns().to_vec(), None),
-                Inputs::BesideTarget(target) => {
+                Inputs::ExceptTarget(target) => {
                     (table.inputs_and_target(None, target, &[])?.0, None)
                 }
                 Inputs::Named(names) => (table.all_named(names)?, None),
@@ -166,7 +166,7 @@ impl CsvFile {
     }
 
     /// Refuses a sheet that has a column with one of these names already.
-    pub fn check_free(&self, names: &[&str]) -> Result<(), FileError> {
+    pub fn check_names_unused(&self, names: &[&str]) -> Result<(), FileError> {
         let mut own = self.table.columns().iter().map(|&c| self.table.name(c));
         match own.find(|name| names.contains(name)) {
             Some(name) => Err(FileError::with_message(

@@ -137,8 +137,12 @@ impl Table {
                  with commas between the inputs and the target",
             ));
         };
-        let is_used =
-            |&column: &usize| (header.iter().chain(&rows)).any(|row| !row.cell(column).is_empty());
+        let is_used = |&column: &usize| {
+            header
+                .iter()
+                .chain(&rows)
+                .any(|row| !row.cell(column).is_empty())
+        };
         let columns = (0..header.as_ref().unwrap_or(first).cells.len()).filter(is_used);
         Ok(Self {
             columns: columns.collect(),
@@ -161,7 +165,9 @@ impl Table {
 
     /// Empty if there is no header.
     pub fn name(&self, column: usize) -> &str {
-        (self.header.as_ref()).map_or("", |header| header.cell(column))
+        self.header
+            .as_ref()
+            .map_or("", |header| header.cell(column))
     }
 
     /// By default the target is the last column but for those `apart`, and the inputs the others.

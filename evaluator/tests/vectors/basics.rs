@@ -69,7 +69,8 @@ fn grams_of_trees() {
 
 #[test]
 fn grams_of_bundles() {
-    let (vectors, python) = (vectors!("grams.json"), python!());
+    let vectors = vectors!("grams.json");
+    let python = python!();
     for case in cases(&vectors["bundles"], 8) {
         let bundle = bundle(case);
         let gram = python.with_gram(&bundle, |gram| gram(&points(&vectors["x"])));

@@ -40,11 +40,8 @@ fn baselines(protocol: &Protocol) -> Vec<Baseline> {
 #[test]
 fn baseline_lists() {
     for benchmark in ["bbo", "greenhouse"] {
-        let (vectors, ours) = (
-            vectors!("baselines_{benchmark}.json"),
-            protocol(benchmark, 1),
-        );
-        let ours = baselines(&ours);
+        let vectors = vectors!("baselines_{benchmark}.json");
+        let ours = baselines(&protocol(benchmark, 1));
         for (case, baseline) in cases(&vectors, ours.len()).iter().zip(&ours) {
             assert_eq!(baseline.bundle.candidate_id(), case["candidate_id"]);
         }
@@ -69,8 +66,10 @@ fn episodes_of_every_split() {
 
 fn check_results(benchmark: &str, split: Split, each: usize, count: usize, tolerance: f64) {
     let vectors = vectors!("{benchmark}/results_{split}_e{each}.json");
-    let (python, protocol) = (python!(), protocol(benchmark, each));
-    let (suite, baselines) = (protocol.suite(split, None).unwrap(), baselines(&protocol));
+    let python = python!();
+    let protocol = protocol(benchmark, each);
+    let suite = protocol.suite(split, None).unwrap();
+    let baselines = baselines(&protocol);
     let mut scored = Vec::new();
     for case in cases(&vectors["results"], count) {
         let name = case["name"].as_str().unwrap();
@@ -149,7 +148,8 @@ fn bbo_worked_example() {
 
 #[test]
 fn bbo_failure_penalty() {
-    let (vectors, python) = (vectors!("bbo/failure_penalty.json"), python!());
+    let vectors = vectors!("bbo/failure_penalty.json");
+    let python = python!();
     let suite = protocol("bbo", 1).suite(Split::Train, None).unwrap();
     for case in cases(&vectors, 2) {
         let record = score_bundle(&python, &bundle(case), &suite);
@@ -159,14 +159,17 @@ fn bbo_failure_penalty() {
 
 #[test]
 fn bbo_rollouts() {
-    let (vectors, python) = (vectors!("bbo/bo_rollouts.json"), python!());
+    let vectors = vectors!("bbo/bo_rollouts.json");
+    let python = python!();
     let files = vectors!("bbo/results_train_e1.json");
     let protocol = protocol("bbo", 1);
-    let (baselines, steps, pool_size) = (baselines(&protocol), 8, 128);
+    let baselines = baselines(&protocol);
+    let (steps, pool_size) = (8, 128);
     for case in cases(&vectors, 54) {
         let split = case["split"].as_str().unwrap().parse().unwrap();
         let suite = protocol.suite(split, Some(rollout::RolloutLength { steps, pool_size }));
-        let (suite, name) = (suite.unwrap(), case["name"].as_str().unwrap());
+        let suite = suite.unwrap();
+        let name = case["name"].as_str().unwrap();
         let record = match baselines.iter().find(|b| b.bundle.name == name) {
             Some(baseline) => baseline::score(baseline, &suite).unwrap(),
             None => {
@@ -195,7 +198,8 @@ fn bbo_rollouts() {
 
 #[test]
 fn plain_datasets() {
-    let (vectors, python) = (vectors!("dataset_gp.json"), python!());
+    let vectors = vectors!("dataset_gp.json");
+    let python = python!();
     for case in cases(&vectors, 3) {
         let dataset = Dataset::parse(&case.to_string(), None).unwrap();
         if case["dataset"] == "sine12" {

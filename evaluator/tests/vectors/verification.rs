@@ -51,7 +51,8 @@ fn assert_evidence(found: &Value, case: &Value) {
 
 #[test]
 fn accepted_bundles() {
-    let (vectors, python) = (vectors!("verification.json"), python!());
+    let vectors = vectors!("verification.json");
+    let python = python!();
     for case in cases(&vectors, 16) {
         assert_evidence(&evidence(&python, case), case);
     }
@@ -59,7 +60,8 @@ fn accepted_bundles() {
 
 #[test]
 fn rejected_bundles() {
-    let (vectors, python) = (vectors!("verification_rejects.json"), python!());
+    let vectors = vectors!("verification_rejects.json");
+    let python = python!();
     for case in cases(&vectors, 25) {
         let found = evidence(&python, case);
         if case["bundle"]["name"] == "counts_calls" {
@@ -88,7 +90,8 @@ fn the_points_that_are_sent() {
 
 #[test]
 fn novelty_with_an_empty_archive() {
-    let (vectors, python) = (vectors!("novelty.json"), python!());
+    let vectors = vectors!("novelty.json");
+    let python = python!();
     let protocol = protocol("bbo", 1);
     let dimensions = protocol.novelty_dimensions();
     assert_eq!(json!(novelty::probes(dimensions)), vectors["probes"]);

@@ -13,10 +13,11 @@ use parlatory_evaluator::baseline::ScoredBaselines;
 use parlatory_evaluator::computation::Computation;
 use parlatory_evaluator::job::{EvaluationJob, JOB_FILE};
 use parlatory_evaluator::{Abort, Check, CheckName};
-use parlatory_evaluator_base::{Bundle, Secret};
+use parlatory_evaluator_base::{Bundle, Secret, array};
 use serde_json::json;
 
-use crate::kernel_runner::{self, KernelRunSpec, bytes_of};
+use crate::kernel_run::bytes_of;
+use crate::kernel_runner::{self, KernelRunSpec};
 use crate::stage::to_json;
 use crate::{KernelRunner, Result, Submission, secret};
 
@@ -53,7 +54,7 @@ impl KernelRunner {
             Some(EpisodeSource::Scripted(script)) => {
                 match self.run_script(protocol, "episodes", &AuxiliaryJob::Episodes(script))? {
                     AuxiliaryOutput::Episodes(episodes) => Ok(episodes),
-                    _ => unreachable!("an errand has one kind of answer"),
+                    _ => unreachable!("each job has one kind of output"),
                 }
             }
             None => match protocol.suite(split, None) {
@@ -72,7 +73,7 @@ impl KernelRunner {
     ) -> Result<ScoredBaselines> {
         match self.run_script(protocol, "baselines", auxiliary)? {
             AuxiliaryOutput::Baselines(scored) => Ok(scored),
-            _ => unreachable!("an errand has one kind of answer"),
+            _ => unreachable!("each job has one kind of output"),
         }
     }
 
@@ -130,10 +131,10 @@ impl KernelRunner {
             let reason = record.reason.unwrap_or_default();
             return Ok(Err(Check::new(CheckName::Run, false, reason)));
         };
-        let doubles = bytes_of(&results, NUMBERS_FILE).as_chunks().0;
+
         Ok(match evidence.rejection() {
             Some(check) => Err(check.clone()),
-            None => Ok(doubles.iter().copied().map(f64::from_le_bytes).collect()),
+            None => Ok(array::from_bytes(bytes_of(&results, NUMBERS_FILE))),
         })
     }
 

@@ -61,6 +61,7 @@ impl BaselineScorer<'_> {
                     .kernel_runner
                     .suite(self.protocol, Split::Train, None)?
             };
+            tracing::debug!(trials, "choosing the baselines on train");
             if is_unlisted {
                 let scored = self.score(self.protocol.baselines(), train)?;
                 let winners =
@@ -109,7 +110,8 @@ fn score_in_process(
     suite: &Suite,
     progress: &Progress<'_>,
 ) -> ScoredBaselines {
-    let (done, total) = (AtomicUsize::new(0), baselines.len());
+    let done = AtomicUsize::new(0);
+    let total = baselines.len();
     let at_once = (MAX_CONCURRENT_NUMBERS / suite.max_rows().pow(2)).max(2);
     progress(0, total);
     let score = |baseline: Baseline| {

@@ -40,7 +40,8 @@ impl Difference {
 
     /// Whether the interval holds 0.
     pub fn is_noise(&self) -> bool {
-        (self.interval).is_none_or(|(low, high)| (low..=high).contains(&0.0))
+        self.interval
+            .is_none_or(|(low, high)| (low..=high).contains(&0.0))
     }
 }
 
@@ -48,10 +49,11 @@ impl Difference {
 fn bootstrap(values: &[f64]) -> (f64, f64) {
     let mut generator = Generator::new(0);
     let mut resample = || mean(values.iter().map(|_| values[generator.below(values.len())]));
-    let mut means = (0..RESAMPLES).map(|_| resample()).collect::<Vec<_>>();
+    let mut means: Vec<_> = (0..RESAMPLES).map(|_| resample()).collect();
     means.sort_by(f64::total_cmp);
     let tail = RESAMPLES / 40;
-    let (centre, widening) = (mean(values.iter().copied()), widening(values.len()));
+    let centre = mean(values.iter().copied());
+    let widening = widening(values.len());
     let widened = |end: f64| centre + widening * (end - centre);
     (widened(means[tail]), widened(means[RESAMPLES - 1 - tail]))
 }
@@ -62,7 +64,10 @@ fn widening(count: usize) -> f64 {
     // The 97.5% point of t over the normal's, in powers of 1 / freedom (Cornish and Fisher).
     const SERIES: [f64; 5] = [1.0, 1.2104, 1.4401, 1.3040, 0.8110];
     let freedom = (count - 1) as f64;
-    let ratio = (SERIES.iter().rev()).fold(0.0, |sum, term| term + sum / freedom);
+    let ratio = SERIES
+        .iter()
+        .rev()
+        .fold(0.0, |sum, term| term + sum / freedom);
     ratio * (count as f64 / freedom).sqrt()
 }
 
@@ -81,7 +86,7 @@ mod tests {
     }
 
     #[test]
-    fn the_widening_is_students() {
+    fn the_widening_matches_students_t() {
         for (count, t) in [(5_u8, 2.776), (10, 2.262), (31, 2.042)] {
             let expected = t / 1.96 * (f64::from(count) / f64::from(count - 1)).sqrt();
             assert!((widening(count.into()) - expected).abs() < 1e-3);

@@ -18,7 +18,7 @@ pub fn predict(
     most: usize,
     at: Points,
 ) -> Computation {
-    let all = (0..y.len()).collect::<Vec<_>>();
+    let all: Vec<_> = (0..y.len()).collect();
     let rows = custom::sample(&all, most, &mut custom::generator(0, "predict"));
     let ranges = match protocol.and_then(Protocol::custom) {
         Some(custom) => custom.input_ranges(&x),

@@ -8,7 +8,8 @@ use parlatory_evaluator::plot::{EpisodePlot, PLOT_FILE, PlotData};
 use serde_json::{Value, json};
 
 use crate::Result;
-use crate::kernel_runner::{self, BASELINE_FILE, bytes_of};
+use crate::kernel_run::{bytes_of, is_kernel_run, report};
+use crate::kernel_runner::BASELINE_FILE;
 
 /// How many standard deviations hold 95% of a normal distribution.
 const BAND: f64 = 1.959_964;
@@ -20,15 +21,17 @@ const BASELINE_BYTES: usize = 16 << 20;
 /// The figures of `run`, in the form that the report's `kernel.js` reads, if it examined a bundle.
 pub fn figures(run: &Stored) -> Result<Option<Value>> {
     let results = run.results()?;
-    let (true, Ok(JobReport::Finished { findings, .. })) = (
-        kernel_runner::is_kernel_run(run),
-        kernel_runner::report(&results),
-    ) else {
+    let (true, Ok(JobReport::Finished { findings, .. })) = (is_kernel_run(run), report(&results))
+    else {
         return Ok(None);
     };
     let plot: Option<PlotData> = serde_json::from_slice(bytes_of(&results, PLOT_FILE)).ok();
     let mut baseline = None;
-    if let Some(file) = (run.evaluator_code()?.iter()).find(|file| file.path == BASELINE_FILE) {
+    if let Some(file) = run
+        .evaluator_code()?
+        .iter()
+        .find(|file| file.path == BASELINE_FILE)
+    {
         baseline =
             serde_json::from_slice(&run.read(file, BASELINE_BYTES)?.unwrap_or_default()).ok();
     }
@@ -66,7 +69,8 @@ fn bands(episode: &EpisodePlot) -> Value {
 }
 
 fn matrix(plot: &PlotData) -> Value {
-    let (lower, size) = (&plot.matrix, plot.matrix.len().min(MATRIX_ROWS));
+    let lower = &plot.matrix;
+    let size = plot.matrix.len().min(MATRIX_ROWS);
     let row = |i: usize| {
         (0..size)
             .map(|j| lower[i.max(j)].get(i.min(j)))

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use parlatory_benchmarks::{BenchmarkScript, Split, Suite, VerificationSpec};
-use parlatory_broker::{FaultKind, Resets};
-use parlatory_engine::audit::{Audit, Stored};
+use parlatory_broker::Resets;
+use parlatory_engine::audit::Audit;
 use parlatory_engine::record::{Blame, Conditions, Kind, Outcome, Record};
 use parlatory_engine::run::{self, Evaluator, HeldOut, Judgement, Runner};
 use parlatory_engine::store::Book;
@@ -17,12 +17,13 @@ use parlatory_evaluator::job::{
     BundleFindings, EvaluationJob, JOB_FILE, JobReport, REPORT_FILE, SUITE_FILE,
 };
 use parlatory_evaluator::script::PYTHON_VARIABLE;
-use parlatory_evaluator::{Abort, Check, CheckName, EvaluationRecord, EvidenceRecord};
-use parlatory_evaluator_base::{Bundle, Secret};
+use parlatory_evaluator::{Abort, EvaluationRecord};
+use parlatory_evaluator_base::Secret;
 
+use crate::kernel_run::report;
 use crate::recovery::{RecoveredRuns, Rejections};
 use crate::stage::{to_json, write_program, write_task};
-use crate::{Result, secret};
+use crate::{KernelRun, Result, Submission, secret};
 
 /// The hidden subcommand that is the evaluator.
 pub const EVALUATOR_COMMAND: &str = "kernel-evaluator";
@@ -55,13 +56,6 @@ pub struct KernelRunner {
     test: Option<HeldOut>,
 }
 
-/// A bundle, and what the store's record calls it.
-#[derive(Clone)]
-pub struct Submission {
-    pub label: String,
-    pub bundle: Bundle,
-}
-
 /// One run, be it of a job or of an errand.
 pub(crate) struct KernelRunSpec<'a> {
     pub command: &'static str,
@@ -78,41 +72,6 @@ pub(crate) struct KernelRunSpec<'a> {
     pub max_calls: u64,
     pub max_resets: u64,
     pub judge: fn(&[ResultFile]) -> Judgement,
-}
-
-#[derive(Clone)]
-pub struct KernelRun {
-    pub run_id: String,
-    pub findings: BundleFindings,
-    pub faults: Vec<FaultKind>,
-}
-
-impl KernelRun {
-    pub(crate) fn of(bundle: &Bundle, record: Record, results: &[ResultFile]) -> Self {
-        let findings = match report(results) {
-            Ok(JobReport::Finished { findings, .. }) => *findings,
-            _ => {
-                let check = Check::new(
-                    CheckName::Run,
-                    false,
-                    record.reason.clone().unwrap_or_default(),
-                );
-                EvidenceRecord::new(Some(bundle), check).into()
-            }
-        };
-        Self::new(record, findings)
-    }
-
-    pub(crate) fn new(record: Record, mut findings: BundleFindings) -> Self {
-        if let Some(evaluation) = &mut findings.evaluation {
-            evaluation.metadata.run_id = Some(record.run_id.clone());
-        }
-        Self {
-            run_id: record.run_id,
-            findings,
-            faults: record.faults.iter().map(|fault| fault.kind).collect(),
-        }
-    }
 }
 
 impl KernelRunner {
@@ -171,7 +130,7 @@ impl KernelRunner {
     fn conditions(&self, name: &str, task_digest: &str) -> Conditions {
         let [evaluator, data] = [EVALUATOR_COMMAND, &format!("{name} {task_digest}")]
             .map(|it| parlatory_engine::digest(it.as_bytes()));
-        (self.runner).conditions(
+        self.runner.conditions(
             [&evaluator, &data],
             KERNEL_COMPUTE,
             None,
@@ -345,15 +304,6 @@ fn with_suffix(file: &Path, suffix: &str) -> PathBuf {
     name.into()
 }
 
-/// Whether a recorded run's evaluator was this one.
-pub(crate) fn is_kernel_run(run: &Stored) -> bool {
-    run.record.kind() == Kind::Kernel && run.record.task.starts_with("kernel:")
-}
-
-pub(crate) fn report(files: &[ResultFile]) -> serde_json::Result<JobReport> {
-    serde_json::from_slice(bytes_of(files, REPORT_FILE))
-}
-
 /// A rejected bundle is a completed run that is not `correct`.
 pub(crate) fn judge(files: &[ResultFile]) -> Judgement {
     match report(files) {
@@ -384,10 +334,4 @@ pub(crate) fn blame(abort: &Abort) -> (Blame, String) {
         ),
         _ => (Blame::Evaluator, abort.to_string()),
     }
-}
-
-/// Empty if the run left no such file.
-pub(crate) fn bytes_of<'a>(files: &'a [ResultFile], name: &str) -> &'a [u8] {
-    let file = files.iter().find(|file| file.path == name);
-    file.map_or(&[], |file| &file.bytes)
 }

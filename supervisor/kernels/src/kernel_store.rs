@@ -7,19 +7,17 @@
 //! kernels/probes-DIMENSIONS/ID.json     a candidate's matrices on the novelty probes
 //! ```
 
-use std::fs::{DirBuilder, File, TryLockError};
-use std::io::Write;
-use std::os::unix::fs::DirBuilderExt;
+use std::fs;
+use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use parlatory_benchmarks::ProtocolId;
 use parlatory_engine::Error;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tempfile::NamedTempFile;
 
-use crate::Result;
+use crate::stage::to_json;
+use crate::{Result, files};
 
 const ARCHIVE: &str = "archive.sqlite";
 
@@ -40,9 +38,7 @@ impl KernelStore {
     /// The default archives that exist.
     pub fn archives(&self) -> Vec<PathBuf> {
         let folders = fs::read_dir(&self.0).into_iter().flatten().flatten();
-        let mut paths = folders
-            .map(|folder| folder.path().join(ARCHIVE))
-            .collect::<Vec<_>>();
+        let mut paths: Vec<_> = folders.map(|folder| folder.path().join(ARCHIVE)).collect();
         paths.retain(|path| path.exists());
         paths.sort();
         paths
@@ -52,7 +48,7 @@ impl KernelStore {
     pub fn lock_search(&self, protocol: &ProtocolId, run_id: &str) -> Result<File> {
         let path = self.folder(protocol).join(format!("search-{run_id}.lock"));
         let cannot = |error| Error::host(format_args!("lock {}", path.display()), error);
-        let file = make_parent(&path).and_then(|_| File::create(&path));
+        let file = files::make_parent(&path).and_then(|_| File::create(&path));
         let file = file.map_err(cannot)?;
         match file.try_lock() {
             Ok(()) => Ok(file),
@@ -100,24 +96,8 @@ impl Cache {
     }
 
     pub fn write(&self, value: &impl Serialize) -> Result<()> {
-        write_new(&self.0, |file| file.write_all(&serde_json::to_vec(value)?))
+        files::temporary(&self.0, &to_json(value))
             .and_then(|file| Ok(file.persist(&self.0).map(drop)?))
             .map_err(|error| Error::host(format_args!("write {}", self.0.display()), error))
     }
-}
-
-/// A private file beside `path`, filled by `fill` and ready to be renamed to it.
-pub(crate) fn write_new(
-    path: &Path,
-    fill: impl FnOnce(&mut NamedTempFile) -> io::Result<()>,
-) -> io::Result<NamedTempFile> {
-    let mut file = NamedTempFile::new_in(make_parent(path)?)?;
-    fill(&mut file).map(|()| file)
-}
-
-pub(crate) fn make_parent(path: &Path) -> io::Result<PathBuf> {
-    let mut parent = std::path::absolute(path)?;
-    parent.pop();
-    (DirBuilder::new().recursive(true).mode(0o700)).create(&parent)?;
-    Ok(parent)
 }

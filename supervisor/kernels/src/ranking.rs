@@ -24,7 +24,9 @@ impl Rank {
 
     /// The better one comes first.
     pub fn order(&self, other: &Self) -> Ordering {
-        (self.has_failures.cmp(&other.has_failures)).then(other.score.total_cmp(&self.score))
+        self.has_failures
+            .cmp(&other.has_failures)
+            .then(other.score.total_cmp(&self.score))
     }
 }
 
@@ -34,11 +36,11 @@ pub fn selection_score(record: &EvaluationRecord, baselines: &[&EvaluationRecord
     let Some(episodes) = record.episodes() else {
         return record.score;
     };
-    let theirs = baselines
+    let theirs: Vec<_> = baselines
         .iter()
         .flat_map(|b| b.episodes())
         .map(|e| e.crps())
-        .collect::<Vec<_>>();
+        .collect();
     let mut gains = BTreeMap::<_, Vec<_>>::new();
     for (episode, crps) in episodes.crps() {
         let family = episode.split(':').next();

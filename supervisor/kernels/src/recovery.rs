@@ -9,7 +9,7 @@ use parlatory_engine::record::{Conditions, Outcome};
 use parlatory_engine::store::{Book, Store};
 use parlatory_evaluator::job::JobReport;
 
-use crate::kernel_runner::{is_kernel_run, report};
+use crate::kernel_run::{is_kernel_run, report};
 use crate::{KernelRun, Result, Submission};
 
 /// Runs that the store has whole, though their command was killed before it could archive them.
@@ -43,7 +43,7 @@ impl RecoveredRuns {
 
     pub fn find(&self, conditions: &Conditions, submission: &Submission) -> Option<KernelRun> {
         let id = submission.bundle.candidate_id();
-        (self.0.get(&key(conditions, &submission.label, id))).cloned()
+        self.0.get(&key(conditions, &submission.label, id)).cloned()
     }
 }
 

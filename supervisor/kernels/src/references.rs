@@ -36,6 +36,7 @@ impl<'a> References<'a> {
             {
                 Some(fingerprint) => references.known.push(reference(bundle, fingerprint)),
                 None => {
+                    tracing::debug!(id = bundle.candidate_id(), "probing an archived kernel");
                     let trials = protocol.verification();
                     let probed =
                         kernel_runner.evaluate(&submission, trials, dimensions, None, None)?;
@@ -48,7 +49,9 @@ impl<'a> References<'a> {
 
     pub fn add(&mut self, bundle: &Bundle, fingerprint: Option<Fingerprint>) -> Result<()> {
         let id = bundle.candidate_id();
-        (self.kernel_store.fingerprint(self.dimensions, &id)).write(&fingerprint)?;
+        self.kernel_store
+            .fingerprint(self.dimensions, &id)
+            .write(&fingerprint)?;
         self.known.retain(|other| other.candidate_id != id);
         self.known.push(reference(bundle, fingerprint));
         Ok(())
@@ -56,7 +59,10 @@ impl<'a> References<'a> {
 
     /// A candidate that is scored again is not compared with itself.
     pub fn novelty(&self, candidate_id: &str, fingerprint: Option<&Fingerprint>) -> Novelty {
-        let others = (self.known.iter()).filter(|other| other.candidate_id != candidate_id);
+        let others = self
+            .known
+            .iter()
+            .filter(|other| other.candidate_id != candidate_id);
         Novelty::of(fingerprint, others)
     }
 }

@@ -113,15 +113,17 @@ impl<'a> Scorer<'a> {
             .custom()
             .into_iter()
             .flat_map(CustomBenchmark::baselines);
-        let own = (own.chain(&self.named_baselines)).map(|bundle| self.score_own(bundle));
+        let own = own
+            .chain(&self.named_baselines)
+            .map(|bundle| self.score_own(bundle));
         self.own_baselines = own.collect::<Result<_>>()?;
-        let notes = self
+        let notes: Vec<_> = self
             .baselines()
             .map(|record| {
                 let score = self.train.is_some().then(|| self.selection_score(record));
                 (score, self.is_selected(record))
             })
-            .collect::<Vec<_>>();
+            .collect();
         let records = self.baselines.iter_mut().map(|(_, record)| record);
         let own = self.own_baselines.iter_mut().map(|(_, _, record)| record);
         for (record, notes) in records.chain(own).zip(notes) {
@@ -130,7 +132,8 @@ impl<'a> Scorer<'a> {
         let Some(mut train) = self.train() else {
             return Ok(());
         };
-        let (archive, trials) = (&mut train.archive, protocol.verification());
+        let archive = &mut train.archive;
+        let trials = protocol.verification();
         for (baseline, record) in &self.baselines {
             archive.add_baseline(
                 &baseline.bundle,
@@ -157,7 +160,7 @@ impl<'a> Scorer<'a> {
         let Some(mut record) = findings.evaluation else {
             let check = findings.evidence.rejection().expect("it was not scored");
             let message = format!(
-                "its baseline {} failed {}; mend it or take it out: {}",
+                "its baseline {} failed {}; fix it or remove it: {}",
                 bundle.name, check.name, check.detail
             );
             return Err(Error::invalid(benchmark_path(self.protocol), message));
@@ -179,16 +182,24 @@ impl<'a> Scorer<'a> {
     }
 
     pub(crate) fn baseline_bundles(&self) -> impl Iterator<Item = (&Bundle, &EvaluationRecord)> {
-        let ours = (self.baselines.iter()).map(|(baseline, record)| (&baseline.bundle, record));
-        ours.chain((self.own_baselines.iter()).map(|(bundle, _, record)| (bundle, record)))
+        let ours = self
+            .baselines
+            .iter()
+            .map(|(baseline, record)| (&baseline.bundle, record));
+        ours.chain(
+            self.own_baselines
+                .iter()
+                .map(|(bundle, _, record)| (bundle, record)),
+        )
     }
 
     /// What the archive holds of a bundle that was scored or rejected on this suite, unless that
     /// was under other conditions.
     pub fn earlier(&self, submission: &Submission) -> Result<Option<BundleFindings>> {
         let id = submission.bundle.candidate_id();
-        let found =
-            (self.train()).map_or(Ok(None), |train| train.archive.findings(&id, &self.suite))?;
+        let found = self
+            .train()
+            .map_or(Ok(None), |train| train.archive.findings(&id, &self.suite))?;
         match &found {
             Some(findings) if !self.kernel_runner.may_reuse(&id, findings, &self.suite)? => {
                 Ok(None)
@@ -222,11 +233,13 @@ impl<'a> Scorer<'a> {
         probes: &[usize],
     ) -> Result<KernelRun> {
         let (trials, suite) = (self.protocol.verification(), Some(&self.suite));
-        (self.kernel_runner).evaluate(submission, trials, probes, suite, self.best_baseline())
+        self.kernel_runner
+            .evaluate(submission, trials, probes, suite, self.best_baseline())
     }
 
     pub(crate) fn best_baseline(&self) -> Option<&EvaluationRecord> {
-        (self.baselines()).min_by(|a, b| Rank::of(a).order(&Rank::of(b)))
+        self.baselines()
+            .min_by(|a, b| Rank::of(a).order(&Rank::of(b)))
     }
 
     /// Completes what [`Self::evaluate`] found, and on train archives it. A bundle's novelty is
@@ -251,11 +264,15 @@ impl<'a> Scorer<'a> {
             return Ok(());
         }
         let evaluation = findings.evaluation.as_ref();
-        (train.archive).add(&submission.bundle, origin, &findings.evidence, evaluation)
+        train
+            .archive
+            .add(&submission.bundle, origin, &findings.evidence, evaluation)
     }
 
     pub(crate) fn train(&self) -> Option<MutexGuard<'_, Train<'a>>> {
-        (self.train.as_ref()).map(|train| train.lock().expect("no other job has panicked"))
+        self.train
+            .as_ref()
+            .map(|train| train.lock().expect("no other job has panicked"))
     }
 
     pub fn is_baseline(&self, submission: &Submission) -> bool {
@@ -313,7 +330,10 @@ impl<'a> Scorer<'a> {
             return declared_score(record, self.baselines());
         }
         // Against Kernaut's baselines alone, so that the number is Kernaut's.
-        let theirs = (self.baselines.iter()).filter(|(baseline, _)| baseline.is_kernauts());
+        let theirs = self
+            .baselines
+            .iter()
+            .filter(|(baseline, _)| baseline.is_from_kernaut());
         selection_score(
             record,
             &theirs.map(|(_, record)| record).collect::<Vec<_>>(),

@@ -1,13 +1,13 @@
 //! Where secrets come from: the kernel's generator, or a user's key file.
 
 use std::fs::File;
-use std::io::{ErrorKind, Read, Write};
+use std::io::{ErrorKind, Read};
 use std::path::Path;
 
 use parlatory_engine::Error;
 use parlatory_evaluator_base::Secret;
 
-use crate::{Result, kernel_store};
+use crate::{Result, files};
 
 /// A shorter key could be found by trying them all against a protocol's digest.
 const MIN_KEY_BYTES: usize = 16;
@@ -25,10 +25,11 @@ pub fn create_if_missing(path: &Path) -> Result<bool> {
         return Ok(false);
     }
     let key = random()?;
-    let written = kernel_store::write_new(path, |file| {
-        writeln!(file, "{key}").and_then(|()| file.as_file().sync_all())
+    let written = files::temporary(path, format!("{key}\n").as_bytes()).and_then(|file| {
+        file.as_file().sync_all()?;
+        Ok(file.persist_noclobber(path)?)
     });
-    match written.and_then(|file| Ok(file.persist_noclobber(path)?)) {
+    match written {
         Ok(_) => Ok(true),
         // Another command made it meanwhile, and both must use the same key.
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),

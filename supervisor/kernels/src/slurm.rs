@@ -69,9 +69,9 @@ impl Scorer<'_> {
             .evaluator()
             .into_iter()
             .flat_map(|script| &script.files);
-        let files = files
+        let files: Vec<_> = files
             .map(|(name, bytes)| (name.clone(), bytes.to_vec()))
-            .collect::<Vec<_>>();
+            .collect();
         let order = Order {
             command: COMMAND,
             work: SharedInput {

@@ -27,7 +27,9 @@ pub fn write_task(
         // The jail may have a uid of its own, whatever the umask is. The directory above is private.
         let open = |path: &Path, mode| fs::set_permissions(path, Permissions::from_mode(mode));
         open(&file, 0o644)?;
-        (name.ancestors().skip(1)).try_for_each(|parent| open(&directory.join(parent), 0o755))
+        name.ancestors()
+            .skip(1)
+            .try_for_each(|parent| open(&directory.join(parent), 0o755))
     };
     if let Some(script) = script {
         for (name, text) in RUNTIME {
@@ -37,7 +39,9 @@ pub fn write_task(
             write(&Path::new(DIRECTORY).join(name), bytes)?;
         }
     }
-    (files.iter()).try_for_each(|(name, bytes)| write(Path::new(name), bytes))
+    files
+        .iter()
+        .try_for_each(|(name, bytes)| write(Path::new(name), bytes))
 }
 
 pub fn to_json(value: &impl Serialize) -> Vec<u8> {

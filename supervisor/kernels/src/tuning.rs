@@ -10,24 +10,11 @@ use parlatory_evaluator::tuning::ParameterSpace;
 use parlatory_evaluator_base::Bundle;
 use parlatory_evaluator_base::json::Value;
 
+use crate::archive::{Draft, Trial};
 use crate::{KernelRun, Progress, Rank, Result, Scorer, Submission};
 
 /// What each parameter that is tuned costs, on a logarithmic scale.
 const PARAMETER_PENALTY: f64 = 0.001;
-
-/// A bundle with its initial parameters, and the space in which they are tuned.
-pub struct Draft {
-    pub bundle: Bundle,
-    pub space: ParameterSpace,
-    pub formulation_id: Option<String>,
-}
-
-pub struct Trial {
-    pub bundle: Bundle,
-    pub findings: BundleFindings,
-    /// The selection score, less the price of the space. `None` if it was not scored.
-    pub score: Option<f64>,
-}
 
 /// The first trial has the parameters that the bundle came with.
 pub struct TuningResult(pub Vec<Trial>);
@@ -140,7 +127,8 @@ pub(crate) fn gather<T, R: Send>(
     work: impl Fn(T) -> Result<R> + Sync,
     progress: &Progress<'_>,
 ) -> Result<Vec<R>> {
-    let (mut results, total) = (Vec::new(), items.len());
+    let mut results = Vec::new();
+    let total = items.len();
     progress(0, total);
     batch::in_order(items, jobs, work, |result| {
         let flow = match result {

@@ -10,50 +10,15 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::journal::{Journal, count};
-use crate::message::{Message, Role, TokenUsage, ToolCall};
+use crate::message::{Message, Role, ToolCall};
 use crate::model::{Request, RequestError, RequestHooks};
 use crate::tools::{self, Tools};
-use crate::{Ensemble, KernelScore, Objective, Result, RunId, prompt};
-
-/// The budgets count from the start of the search, however often it is resumed.
-#[derive(Serialize)]
-pub struct SearchSettings {
-    /// Without it, the search is one conversation.
-    #[serde(flatten)]
-    pub evolution: Option<Evolution>,
-    pub max_rounds: usize,
-    pub max_tool_calls: usize,
-    #[serde(skip)]
-    pub objective: Objective,
-    #[serde(skip)]
-    pub seed: u64,
-    /// What the model is told of the problem.
-    #[serde(skip)]
-    pub context: Option<String>,
-}
-
-#[derive(Clone, Copy, Serialize)]
-pub struct Evolution {
-    pub iterations: usize,
-    pub rounds_per_iteration: usize,
-    pub tool_calls_per_iteration: usize,
-}
+use crate::{Ensemble, KernelScore, Result, RunId, SearchProgress, SearchSettings, prompt};
 
 pub struct SearchObserver<'a> {
     /// Is told each step, in words that may be the model's or a candidate's.
     pub notify: &'a dyn Fn(&SearchProgress, &str),
     pub interrupted: &'a dyn Fn() -> bool,
-}
-
-/// How far a search has come.
-#[derive(Serialize)]
-pub struct SearchProgress {
-    pub iterations: usize,
-    pub rounds: usize,
-    pub tool_calls: usize,
-    pub usage: TokenUsage,
-    /// Of the accepted candidates that it has scored.
-    pub best: Option<KernelScore>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -83,12 +48,6 @@ pub struct Campaign<'a> {
     settings: &'a SearchSettings,
     models: &'a Ensemble,
     journal: Journal,
-}
-
-impl SearchSettings {
-    fn iterations(&self) -> usize {
-        self.evolution.map_or(1, |evolution| evolution.iterations)
-    }
 }
 
 impl<'a> Campaign<'a> {
@@ -138,7 +97,12 @@ impl<'a> Campaign<'a> {
         observer: &SearchObserver<'_>,
     ) -> Result<(SearchSummary, Vec<(String, BundleFindings)>)> {
         let mut tools = Tools::new(scorer, archive, self.settings.objective, jobs)?;
-        for id in (self.journal.messages().iter()).flat_map(|message| &message.candidate_id) {
+        for id in self
+            .journal
+            .messages()
+            .iter()
+            .flat_map(|message| &message.candidate_id)
+        {
             tools.restore(id)?;
         }
         let stop = loop {
@@ -168,7 +132,8 @@ impl<'a> Campaign<'a> {
         tools: &mut Tools<'_, '_>,
         observer: &SearchObserver<'_>,
     ) -> Result<Option<StopReason>> {
-        let (progress, settings) = (self.progress(tools), self.settings);
+        let progress = self.progress(tools);
+        let settings = self.settings;
         let call = self.journal.unanswered().filter(|_| self.has_calls_left());
         let is_over = self.conversation_is_over();
         match call {
@@ -188,7 +153,8 @@ impl<'a> Campaign<'a> {
                 self.journal.begin_conversation(opening)?;
             }
             None if self.last_reply().is_some() => {
-                (self.journal).add(Message::new(Role::User, prompt::CUT_OFF))?;
+                self.journal
+                    .add(Message::new(Role::User, prompt::CUT_OFF))?;
             }
             None => return self.ask(&progress, tools, observer),
         }
@@ -197,13 +163,18 @@ impl<'a> Campaign<'a> {
 
     /// The last message, if it is the model's.
     fn last_reply(&self) -> Option<&Message> {
-        (self.journal.messages().last()).filter(|last| last.role == Role::Assistant)
+        self.journal
+            .messages()
+            .last()
+            .filter(|last| last.role == Role::Assistant)
     }
 
     /// Of those that one conversation of an evolution may make.
     fn has_calls_left(&self) -> bool {
         let calls = count(self.journal.conversation(), Role::Tool);
-        (self.settings.evolution).is_none_or(|each| calls < each.tool_calls_per_iteration)
+        self.settings
+            .evolution
+            .is_none_or(|each| calls < each.tool_calls_per_iteration)
     }
 
     fn conversation_is_over(&self) -> bool {
@@ -212,7 +183,10 @@ impl<'a> Campaign<'a> {
         conversation.is_empty()
             || !self.has_calls_left()
             || self.last_reply().is_some_and(|reply| !reply.cut_off)
-            || (self.settings.evolution).is_some_and(|each| rounds >= each.rounds_per_iteration)
+            || self
+                .settings
+                .evolution
+                .is_some_and(|each| rounds >= each.rounds_per_iteration)
     }
 
     fn ask(

@@ -16,25 +16,17 @@ mod message;
 mod model;
 mod objective;
 mod prompt;
+mod settings;
 mod tools;
 
-pub use campaign::{
-    Campaign, Evolution, SearchObserver, SearchProgress, SearchSettings, SearchSummary, StopReason,
-};
+pub use campaign::{Campaign, SearchObserver, SearchSummary, StopReason};
 pub use config::Config;
 pub use journal::RunId;
 pub use model::{Ensemble, linear_demo};
 pub use objective::{KernelScore, Objective};
+pub use settings::{Evolution, SearchProgress, SearchSettings};
 
 type Result<T> = std::result::Result<T, parlatory_engine::Error>;
-
-/// The start of a text that may be anyone's.
-fn excerpt(text: &str, length: usize) -> String {
-    match text.char_indices().nth(length) {
-        Some((end, _)) => format!("{}...", &text[..end]),
-        None => text.to_owned(),
-    }
-}
 
 /// The index of one of the `weights`, by their odds. The same `seed` and `turn` give the same.
 fn draw(weights: &[f64], seed: u64, turn: usize) -> usize {

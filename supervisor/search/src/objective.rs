@@ -58,9 +58,7 @@ impl Objective {
             has_failures: kernel_score.failed_tasks > 0,
             score: kernel_score.search_score,
         };
-        let mut all = records
-            .map(|record| self.kernel_score(record))
-            .collect::<Vec<_>>();
+        let mut all: Vec<_> = records.map(|record| self.kernel_score(record)).collect();
         all.sort_by(|a, b| rank(a).order(&rank(b)));
         all
     }

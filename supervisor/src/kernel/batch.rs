@@ -64,18 +64,19 @@ pub fn spread(
     let mut reporter = BatchReporter::new(scorer, named.len(), common);
     reporter.batch.is_spread = true;
     let notify = crate::slurm::notify(reporter.batch.bar.clone());
-    let readable = named
-        .iter()
-        .map(|it| it.as_ref().ok().cloned())
-        .collect::<Vec<_>>();
-    let lookup = named
+    let readable: Vec<_> = named.iter().map(|it| it.as_ref().ok().cloned()).collect();
+    let lookup: Vec<_> = named
         .into_iter()
         .map(|it| look_up(scorer, it, slurm.resume))
-        .collect::<Vec<_>>();
+        .collect();
     let submissions =
-        (readable.iter().zip(&lookup).enumerate()).filter_map(|(index, (it, lookup))| {
-            Some((index, it.as_ref()?, matches!(lookup, Lookup::Done(_))))
-        });
+        readable
+            .iter()
+            .zip(&lookup)
+            .enumerate()
+            .filter_map(|(index, (it, lookup))| {
+                Some((index, it.as_ref()?, matches!(lookup, Lookup::Done(_))))
+            });
     let mut spread = scorer.spread(submissions, slurm, &notify)?;
     for (index, (submission, lookup)) in readable.into_iter().zip(lookup).enumerate() {
         let item = match (submission.filter(|_| spread.brings(index)), lookup) {
@@ -142,10 +143,14 @@ impl<'a, 'b> BatchReporter<'a, 'b> {
         let finalised = finalise(self.scorer, item, self.alone, &mut self.batch);
         let reported = finalised.and_then(|(outcome, status)| {
             // Nobody has seen the verdict, so this must not pass for success if the reader left.
-            let shown = (self.batch.bar)
+            let shown = self
+                .batch
+                .bar
                 .suspend(|| print_result(&outcome.0, &outcome.1, self.alone, self.json));
             self.outcomes.push(outcome);
-            (shown.map(|()| status)).map_err(|error| Error::host("print a bundle's result", error))
+            shown
+                .map(|()| status)
+                .map_err(|error| Error::host("print a bundle's result", error))
         });
         let status = reported.unwrap_or_else(|error| {
             self.batch.outcomes.add("interrupted", 1);
@@ -157,7 +162,8 @@ impl<'a, 'b> BatchReporter<'a, 'b> {
 
     fn end(self) -> Result<(Vec<Outcome>, Status)> {
         let status = self.batch.end();
-        (self.fatal).map_or(Ok((self.outcomes, status)), |error| Err(error.into()))
+        self.fatal
+            .map_or(Ok((self.outcomes, status)), |error| Err(error.into()))
     }
 }
 
@@ -177,8 +183,12 @@ fn finalise(
         BatchItem::Run(submission, Ok(mut kernel_run)) => {
             scorer.finalise(&submission, &mut kernel_run.findings)?;
             let unread = &kernel_run.findings.unread_parameters;
-            (batch.bar).suspend(|| inputs::warn_unread(&submission, unread));
-            (kernel_run.faults.iter()).for_each(|kind| batch.faults.add(kind, 1));
+            batch
+                .bar
+                .suspend(|| inputs::warn_unread(&submission, unread));
+            for kind in &kernel_run.faults {
+                batch.faults.add(kind, 1);
+            }
             (submission.label, kernel_run.findings)
         }
         BatchItem::Run(submission, Err(error @ (Error::Host { .. } | Error::Jail(_))))

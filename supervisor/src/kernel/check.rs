@@ -27,7 +27,8 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let host = common.host()?;
     let protocol = inputs::open(&arguments.benchmark, arguments.options.as_deref())?;
     let kernel_runner = session::kernel_runner(common, host, Some(&protocol), iter::empty())?;
-    let (mut status, mut shown) = (Status::Completed, Ok(()));
+    let mut status = Status::Completed;
+    let mut shown = Ok(());
     check::check(&kernel_runner, &protocol, &mut |result| {
         if result.verdict == Verdict::Failed {
             status = Status::Failed;

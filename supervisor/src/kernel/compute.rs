@@ -12,6 +12,7 @@ use parlatory_benchmarks::custom::CustomBenchmark;
 use parlatory_engine::Error;
 use parlatory_engine::run::Host;
 use parlatory_evaluator::computation::Computation;
+use parlatory_evaluator_base::array;
 use parlatory_kernels::selection::ChoiceStore;
 use parlatory_kernels::{Archive, KernelStore, Submission, computation};
 use parlatory_tables::{Columns, CsvFile, Dataset, Inputs};
@@ -186,9 +187,13 @@ pub fn predict(arguments: &Predict, common: &Common) -> Result {
     };
     let csv_file = CsvFile::load(&arguments.at, &columns.names()).map_err(Failure::usage)?;
     if !common.json {
-        csv_file.check_free(&ADDED).map_err(Failure::usage)?;
+        csv_file
+            .check_names_unused(&ADDED)
+            .map_err(Failure::usage)?;
     }
-    let (at, _) = (csv_file.inputs(&Inputs::Of(&columns))).map_err(Failure::usage)?;
+    let (at, _) = csv_file
+        .inputs(&Inputs::Of(&columns))
+        .map_err(Failure::usage)?;
 
     let (count, most) = (y.len(), arguments.max_fit_rows);
     if count > most {
@@ -201,12 +206,12 @@ pub fn predict(arguments: &Predict, common: &Common) -> Result {
         text::tell("Scaling each input to 0..1 by the fit rows; see --no-scale.");
     }
     let computation = computation::predict(kernel.protocol.as_ref(), scales, (x, y), most, at);
-    let files = arguments
+    let files: Vec<_> = arguments
         .fit
         .as_deref()
         .into_iter()
         .chain([&*arguments.at])
-        .collect::<Vec<_>>();
+        .collect();
     let Some(numbers) = kernel.compute(computation, &files, host, common)? else {
         return Ok(Status::Failed);
     };
@@ -224,12 +229,13 @@ pub fn predict(arguments: &Predict, common: &Common) -> Result {
 pub fn gram(arguments: &Gram, common: &Common) -> Result {
     let host = common.host()?;
     let kernel = arguments.kernel.load(common)?;
-    let (flags, data) = (&arguments.columns, &arguments.data);
+    let flags = &arguments.columns;
+    let data = &arguments.data;
     let which = match (kernel.columns(flags)?, &flags.inputs) {
         (Some(columns), _) => Inputs::Of(columns),
         (_, Some(names)) => Inputs::Named(names),
         _ if arguments.no_target => Inputs::All,
-        _ => Inputs::BesideTarget(flags.target.as_deref()),
+        _ => Inputs::ExceptTarget(flags.target.as_deref()),
     };
     let (x, names) = Dataset::load_inputs(data, &which).map_err(Failure::usage)?;
     if let Some(out) = &arguments.out
@@ -269,10 +275,7 @@ pub fn gram(arguments: &Gram, common: &Common) -> Result {
 fn write_csv(out: impl Write, rows: impl Iterator<Item = Vec<f64>>) -> io::Result<()> {
     let mut out = BufWriter::new(out);
     for row in rows {
-        let cells = row
-            .iter()
-            .map(|value| format!("{value:?}"))
-            .collect::<Vec<_>>();
+        let cells: Vec<_> = row.iter().map(|value| format!("{value:?}")).collect();
         writeln!(out, "{}", cells.join(","))?;
     }
     out.flush()
@@ -290,6 +293,8 @@ fn write_npy(
     out.write_all(b"\x93NUMPY\x01\x00")?;
     out.write_all(&118_u16.to_le_bytes())?;
     writeln!(out, "{header:117}")?;
-    (rows.flatten()).try_for_each(|value| out.write_all(&value.to_le_bytes()))?;
+    for row in rows {
+        out.write_all(&array::to_bytes(&row))?;
+    }
     out.flush()
 }

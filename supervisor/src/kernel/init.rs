@@ -65,15 +65,13 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
             return Err(Error::invalid(&path, message).into());
         }
     }
-    fs::create_dir_all(directory)
-        .and_then(|()| {
-            absent
-                .iter()
-                .try_for_each(|(path, bytes)| fs::write(path, bytes))
-        })
-        .map_err(|error| Error::invalid(directory, format!("cannot be written: {error}")))?;
+    let cannot_write = |error| Error::invalid(directory, format!("cannot be written: {error}"));
+    fs::create_dir_all(directory).map_err(cannot_write)?;
+    for (path, bytes) in absent {
+        fs::write(path, bytes).map_err(cannot_write)?;
+    }
 
-    let names = files.iter().map(|(name, _)| *name).collect::<Vec<_>>();
+    let names: Vec<_> = files.iter().map(|(name, _)| *name).collect();
     let shown = text::plain(directory.display());
     if common.json {
         text::print_json(&json!({"directory": shown, "files": names, "summary": summary}))?;
@@ -81,7 +79,9 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     }
     let mut out = io::stdout();
     writeln!(out, "Wrote {} in {shown}.", names.join(", "))?;
-    (summary.lines()).try_for_each(|line| writeln!(out, "{}", text::plain(line)))?;
+    for line in summary.lines() {
+        writeln!(out, "{}", text::plain(line))?;
+    }
     // A bare name could be that of a built-in benchmark.
     let here = if shown.contains(['/', '.']) { "" } else { "./" };
     writeln!(

@@ -87,7 +87,8 @@ impl PythonFlags {
 impl ProtocolFlags {
     /// `None` if the flags name none.
     pub fn protocol(&self) -> Result<Option<Protocol>> {
-        (self.before_episode_count()?.as_ref())
+        self.before_episode_count()?
+            .as_ref()
             .map(|protocol| self.with_episode_count(protocol))
             .transpose()
     }

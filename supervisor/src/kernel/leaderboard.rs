@@ -32,21 +32,18 @@ pub fn print(
     let scored = candidates
         .iter()
         .flat_map(|(_, findings)| &findings.evaluation);
-    let mut records = baselines.iter().copied().chain(scored).collect::<Vec<_>>();
+    let mut records: Vec<_> = baselines.iter().copied().chain(scored).collect();
     records.sort_by(by_rank);
 
     let mut out = io::stdout();
     if !records.is_empty() {
         writeln!(out, "{}\n", title(suite))?;
         let metric = metric(suite);
-        let rows = records
+        let rows: Vec<_> = records
             .iter()
             .map(|record| row(suite, &metric, record, best))
-            .collect::<Vec<_>>();
-        let headings = rows[0]
-            .iter()
-            .map(|(heading, _)| *heading)
-            .collect::<Vec<_>>();
+            .collect();
+        let headings: Vec<_> = rows[0].iter().map(|(heading, _)| *heading).collect();
         let cells = |row: Vec<(_, _)>| row.into_iter().map(|(_, cell)| cell).collect();
         Table::print(&headings, &rows.into_iter().map(cells).collect::<Vec<_>>())?;
         writeln!(out, "\n{}", legend(suite, best))?;
@@ -69,11 +66,11 @@ pub fn print(
                 check.name
             )?;
         }
-        let failures = findings
+        let failures: Vec<_> = findings
             .evaluation
             .iter()
             .flat_map(|r| r.failures())
-            .collect::<Vec<_>>();
+            .collect();
         for failure in failures.iter().take(FAILURES_SHOWN) {
             let heading = format_args!("{label} failed {}", failure.task);
             writeln!(out, "{}", super::quoted(heading, &failure.error))?;
@@ -86,10 +83,8 @@ pub fn print(
 }
 
 fn title(suite: &Suite) -> String {
-    let (name, digest) = (
-        &suite.protocol_id.protocol_name,
-        &suite.protocol_id.protocol_digest[..12],
-    );
+    let name = &suite.protocol_id.protocol_name;
+    let digest = &suite.protocol_id.protocol_digest[..12];
     match &suite.data {
         SuiteData::InSample(dataset) => {
             let (rows, inputs) = (dataset.y().len(), dataset.x().dimension());

@@ -8,6 +8,7 @@ mod init;
 mod inputs;
 mod leaderboard;
 mod score;
+#[cfg_attr(not(feature = "search"), path = "search_disabled.rs")]
 mod search;
 mod select;
 mod session;
@@ -95,7 +96,7 @@ pub fn in_jail(run: fn(&Path, &Path) -> std::result::Result<(), job::Error>) -> 
 /// `heading: detail`. The detail may be the candidate's, so its further lines are set in behind a
 /// bar, where none can pass for ours.
 fn quoted(heading: impl std::fmt::Display, detail: &str) -> String {
-    let lines = detail.lines().map(text::plain).collect::<Vec<_>>();
+    let lines: Vec<_> = detail.lines().map(text::plain).collect();
     format!("{}: {}", text::plain(heading), lines.join("\n    | "))
 }
 

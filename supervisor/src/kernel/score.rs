@@ -120,7 +120,7 @@ impl Train {
             tuning.as_ref().map(|tuning| tuning.trials),
             common,
         )?;
-        if let Some(choice) = choice.filter(|_| self.names_none()) {
+        if let Some(choice) = choice.filter(|_| self.names_no_bundle()) {
             scorer.record_baseline(&choice.submission())?;
             // A selected baseline has just been scored.
             named.retain(|one| !one.as_ref().is_ok_and(|one| scorer.is_baseline(one)));
@@ -133,19 +133,18 @@ impl Train {
             Some(slurm) => batch::spread(&scorer, named, slurm, common),
             None => batch::score(&scorer, named, jobs, self.resume, common),
         }?;
-        let shown = match common.json {
-            false => leaderboard::print(
-                scorer.suite(),
-                &outcomes,
-                &scorer.baselines().collect::<Vec<_>>(),
-            ),
-            true if self.names_none() => scorer.baselines().try_for_each(text::print_json),
-            true => Ok(()),
+        let baselines: Vec<_> = scorer.baselines().collect();
+        let shown = if !common.json {
+            leaderboard::print(scorer.suite(), &outcomes, &baselines)
+        } else if self.names_no_bundle() {
+            baselines.into_iter().try_for_each(text::print_json)
+        } else {
+            Ok(())
         };
         status.with_output(shown)
     }
 
-    fn names_none(&self) -> bool {
+    fn names_no_bundle(&self) -> bool {
         self.bundles.is_empty() && self.candidate_id.is_empty()
     }
 
@@ -172,14 +171,12 @@ impl Train {
             _ => None,
         };
         match &choice {
-            _ if !self.names_none() => {}
+            _ if !self.names_no_bundle() => {}
             Some(choice) => named.push(Ok(choice.submission())),
             None => named.extend(session.discoveries()?.into_iter().map(Ok)),
         }
         let errors = named.iter().filter_map(|named| named.as_ref().err());
-        let errors = errors
-            .map(|(_, error)| error.to_string())
-            .collect::<Vec<_>>();
+        let errors: Vec<_> = errors.map(|(_, error)| error.to_string()).collect();
         match errors.len() {
             1.. if errors.len() == named.len() => Err(Failure::usage(errors.join("\n"))),
             _ => Ok((named, choice)),
@@ -194,7 +191,7 @@ impl Train {
     ) -> Result<()> {
         // A record of a plain dataset, or of held-out episodes, owes the baselines nothing.
         let is_needed = match scorer.protocol().dataset() {
-            _ if self.names_none() || tuning_trials.is_some() => true,
+            _ if self.names_no_bundle() || tuning_trials.is_some() => true,
             Some(dataset) => !common.json && dataset.y().len() <= QUICK_ROWS,
             None => !common.json || scorer.suite().split() == Split::Train,
         };

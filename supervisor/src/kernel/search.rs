@@ -89,7 +89,9 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let jobs = common.jobs(&host, KERNEL_COMPUTE, None)?;
     let mut kernel_runner = session.kernel_runner(host, common)?;
     let run_id = arguments.run_id.clone().unwrap_or_else(RunId::random);
-    let _lock = (session.kernel_store).lock_search(protocol.id(), run_id.as_str())?;
+    let _lock = session
+        .kernel_store
+        .lock_search(protocol.id(), run_id.as_str())?;
     let campaign = Campaign::open(archive, run_id.clone(), protocol, &settings, &models)?;
     campaign.recover(&mut kernel_runner)?;
     let start = match campaign.rounds() {
@@ -131,7 +133,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let shown = if common.json {
         text::print_json(&summary)
     } else {
-        let baselines = scorer.baselines().collect::<Vec<_>>();
+        let baselines: Vec<_> = scorer.baselines().collect();
         leaderboard::print(scorer.suite(), &candidates, &baselines).and_then(|()| print(&summary))
     };
     status.with_output(shown)
@@ -258,7 +260,8 @@ fn explain(summary: &SearchSummary) -> Status {
 }
 
 fn print(summary: &SearchSummary) -> io::Result<()> {
-    let (state, mut out) = (&summary.progress, io::stdout());
+    let state = &summary.progress;
+    let mut out = io::stdout();
     writeln!(out)?;
     if !summary.final_message.trim().is_empty() {
         let said = super::quoted("The model", summary.final_message.trim());

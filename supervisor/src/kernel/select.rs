@@ -28,7 +28,8 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: &Arguments, common: &Common) -> Result {
-    let (host, split) = (common.host()?, Split::Validation);
+    let host = common.host()?;
+    let split = Split::Validation;
     let session = Session::open(
         &arguments.protocol,
         arguments.archive.as_deref(),
@@ -63,7 +64,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     choices.record(protocol, &choice)?;
 
     let labels = candidates.into_iter().map(|submission| submission.label);
-    let outcomes = labels.zip(findings).collect::<Vec<_>>();
+    let outcomes: Vec<_> = labels.zip(findings).collect();
     for (label, findings) in &outcomes {
         if let Some(check) = findings.evidence.rejection() {
             text::tell(super::rejection(label, check));

@@ -62,12 +62,13 @@ impl Tuning {
             let progress = session::progress("tuning", common);
             let tuned = scorer.tune(submission, &self.space, self.trials, jobs, &progress)?;
             drop(progress);
-            let (label, count) = (&submission.label, tuned.0.len());
+            let label = &submission.label;
+            let count = tuned.0.len();
             let rejections = tuned
                 .0
                 .iter()
                 .flat_map(|trial| trial.findings.evidence.rejection());
-            let rejections = rejections.collect::<Vec<_>>();
+            let rejections: Vec<_> = rejections.collect();
             let Some(best) = tuned.best() else {
                 continue;
             };

@@ -29,8 +29,9 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let host = common.host()?;
     let submission = arguments.python_flags.load_one(&arguments.bundle)?;
     let protocol = arguments.protocol.protocol()?;
-    let trials =
-        (protocol.as_ref()).map_or(VerificationSpec::standard(2), |p| p.verification().clone());
+    let trials = protocol
+        .as_ref()
+        .map_or(VerificationSpec::standard(2), |p| p.verification().clone());
 
     let private = arguments.protocol.private_files();
     let kernel_runner = session::kernel_runner(common, host, protocol.as_ref(), private)?;

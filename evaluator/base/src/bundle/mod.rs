@@ -133,31 +133,31 @@ impl Bundle {
     }
 
     /// The fields that make it the candidate it is.
-    fn identity(&self) -> Vec<(Box<str>, Value)> {
-        let parents = self.parents.iter().map(|id| string(id)).collect();
+    fn identity(&self) -> Vec<(&'static str, Value)> {
+        let parents = self.parents.iter().map(|id| id.as_str().into()).collect();
         vec![
-            ("name".into(), string(&self.name)),
-            ("contract".into(), string(self.contract.name())),
-            ("source".into(), string(&self.source)),
-            ("parameters".into(), self.parameters.clone()),
-            ("parents".into(), Value::Array(parents)),
+            ("name", self.name.as_str().into()),
+            ("contract", self.contract.name().into()),
+            ("source", self.source.as_str().into()),
+            ("parameters", self.parameters.clone()),
+            ("parents", Value::Array(parents)),
         ]
     }
 
     /// The text that the id is a hash of. It is itself a bundle, with the same id.
     pub fn canonical(&self) -> String {
-        Value::Object(self.identity().into()).canonical()
+        Value::from_members(self.identity()).canonical()
     }
 
     /// Every field, as Kernaut's archive holds it. `now` is for a bundle with no time of its own.
     pub fn payload(&self, origin: Origin, now: Timestamp) -> String {
         let created_at = format!("{:.6}", self.created_at.unwrap_or(now));
         let mut members = self.identity();
-        members.push(("origin".into(), string(&origin.to_string())));
-        members.push(("created_at".into(), string(&created_at)));
+        members.push(("origin", origin.to_string().as_str().into()));
+        members.push(("created_at", created_at.as_str().into()));
         let notes = NOTES.iter().zip(&self.notes);
-        members.extend(notes.map(|(&(key, _), note)| (key.into(), string(note))));
-        Value::Object(members.into()).encode()
+        members.extend(notes.map(|(&(key, _), note)| (key, note.as_str().into())));
+        Value::from_members(members).encode()
     }
 
     /// The id that Kernaut gives the same bundle: 16 hex digits.
@@ -189,10 +189,6 @@ impl std::fmt::Display for Origin {
 /// How Kernaut makes the id of anything from its canonical text.
 pub fn id_of(text: &str) -> String {
     hex::encode(&Sha256::digest(text)[..8])
-}
-
-fn string(text: &str) -> Value {
-    Value::String(text.into())
 }
 
 fn keep<T>(problems: &mut Vec<InputError>, result: Result<T, InputError>) -> Option<T> {

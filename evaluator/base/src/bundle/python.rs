@@ -29,7 +29,8 @@ impl PythonOptions {
     }
 
     pub fn applies_to(path: &Path) -> bool {
-        (path.extension()).is_some_and(|extension| extension.eq_ignore_ascii_case("py"))
+        path.extension()
+            .is_some_and(|extension| extension.eq_ignore_ascii_case("py"))
     }
 
     pub(super) fn wrap(&self, path: &Path, text: &str) -> Result<Bundle, InputError> {

@@ -1,8 +1,8 @@
 //! JSON as Python reads and writes it.
 //!
 //! A candidate's id is a hash of Python's encoding, and its parameters must reach it as written.
-//! `serde_json::Value` can do neither: it has no `NaN`, rounds big integers, and spells floats and
-//! escapes differently. It also has no bound on its size.
+//! `serde_json::Value` has no `NaN` and rounds big integers. Neither it nor `jiter::JsonValue` bounds
+//! the number of values, or nests as deeply as the wire allows. So only the tree is our own.
 
 mod parse;
 mod write;
@@ -27,7 +27,23 @@ pub enum Value {
     Object(Box<[(Box<str>, Value)]>),
 }
 
+impl From<&str> for Value {
+    fn from(text: &str) -> Self {
+        Self::String(text.into())
+    }
+}
+
 impl Value {
+    /// An object. The keys must be distinct.
+    pub fn from_members<'a>(members: impl IntoIterator<Item = (&'a str, Self)>) -> Self {
+        Self::Object(
+            members
+                .into_iter()
+                .map(|(key, value)| (key.into(), value))
+                .collect(),
+        )
+    }
+
     /// The member `key` of an object.
     pub fn get(&self, key: &str) -> Option<&Self> {
         let Self::Object(members) = self else {
@@ -129,7 +145,8 @@ impl Value {
         match self {
             Self::Float(_) => self.float().map(drop),
             Self::Array(_) => self.each(Self::check_finite).map(drop),
-            Self::Object(members) => (members.iter())
+            Self::Object(members) => members
+                .iter()
                 .try_for_each(|(key, value)| value.check_finite().map_err(|it| it.at(key))),
             _ => Ok(()),
         }

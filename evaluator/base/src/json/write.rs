@@ -57,26 +57,17 @@ fn write_value(out: &mut String, value: &Value, keys: Keys) {
     }
 }
 
+/// serde_json escapes as Python does, except that Python also escapes DEL and all that is not ASCII.
 fn write_string(out: &mut String, text: &str) {
-    out.push('"');
-    for character in text.chars() {
-        match character {
-            '"' => out.push_str("\\\""),
-            '\\' => out.push_str("\\\\"),
-            '\n' => out.push_str("\\n"),
-            '\r' => out.push_str("\\r"),
-            '\t' => out.push_str("\\t"),
-            '\x08' => out.push_str("\\b"),
-            '\x0c' => out.push_str("\\f"),
-            ' '..='~' => out.push(character),
-            _ => {
-                for unit in character.encode_utf16(&mut [0; 2]) {
-                    out.push_str(&format!("\\u{unit:04x}"));
-                }
+    for character in serde_json::Value::from(text).to_string().chars() {
+        if character <= '~' {
+            out.push(character);
+        } else {
+            for unit in character.encode_utf16(&mut [0; 2]) {
+                out.push_str(&format!("\\u{unit:04x}"));
             }
         }
     }
-    out.push('"');
 }
 
 /// Python's `repr` of a float, with JSON's names for the values that are not finite.
@@ -126,6 +117,12 @@ fn shortest(number: f64) -> (String, i32) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn strings_are_escaped_as_python_escapes_them() {
+        let text = Value::from("\"\\/\n\r\t\x08\x0c\x1f\x7f~é😀").encode();
+        assert_eq!(text, r#""\"\\/\n\r\t\b\f\u001f\u007f~\u00e9\ud83d\ude00""#);
+    }
 
     #[test]
     fn floats_are_spelled_as_python_spells_them() {

@@ -7,7 +7,7 @@ use parlatory_evaluator_base::json::{self, Value};
 use parlatory_evaluator_base::{Bundle, Contract, InputError};
 use serde::{Deserialize, Serialize};
 
-pub use dataset::for_dataset;
+pub(crate) use dataset::for_dataset;
 
 /// The names of the baselines that were tuned start with this.
 const TUNED: &str = "tuned_";
@@ -24,7 +24,7 @@ pub struct Baseline {
 
 impl Baseline {
     pub fn new(name: &str, tree: Value) -> Self {
-        let parameters = Value::Object([("tree".into(), tree.clone())].into());
+        let parameters = Value::from_members([("tree", tree.clone())]);
         Self {
             bundle: Bundle::new(name, Contract::Closure, SOURCE, parameters),
             tree,
@@ -56,7 +56,7 @@ impl Baseline {
     }
 
     /// Whether `bundle` only names a tree, as every baseline does.
-    pub fn resembles(bundle: &Bundle) -> bool {
+    pub fn has_baseline_source(bundle: &Bundle) -> bool {
         bundle.contract == Contract::Closure && bundle.source == SOURCE
     }
 
@@ -65,7 +65,7 @@ impl Baseline {
         self.tree.get("kind")?.text().ok()
     }
 
-    pub fn is_kernauts(&self) -> bool {
+    pub fn is_from_kernaut(&self) -> bool {
         self.kind().is_some() && !self.bundle.name.starts_with(TUNED)
     }
 }

@@ -51,7 +51,7 @@ pub fn normalise_options(options: &mut BenchmarkOptions) -> Result<(), ProtocolE
 }
 
 pub fn episode(seeds: &EpisodeSeeds<'_>, options: &BenchmarkOptions) -> Episode {
-    let settings = EnzymeOptions::of(options).expect("they are settled");
+    let settings = EnzymeOptions::of(options).expect("the options were checked");
     let version = format!("v{}", seeds.index % VERSIONS);
     let constants = Constants::draw(&mut Generator::new(seeds.family_seed_for(&version)));
     let mut inputs = Generator::new(seeds.seed());
@@ -63,7 +63,7 @@ pub fn episode(seeds: &EpisodeSeeds<'_>, options: &BenchmarkOptions) -> Episode 
         constants.rate(seeds.family, ReactionConditions::at(point))
             * (1.0 + settings.noise * errors.normal())
     };
-    let rates = x.iter().map(measure).collect::<Vec<_>>();
+    let rates: Vec<_> = x.iter().map(measure).collect();
     let (fit, queries) = rates.split_at(settings.fitted);
     let centre = mean(fit.iter().copied());
     let scale = deviation(fit).max(0.1 * centre.abs()).max(1e-6);

@@ -27,19 +27,15 @@ pub fn folds(patient: &str, trials: &[Trial]) -> Vec<Episode> {
     let fold = |(index, trial): (usize, &Trial)| {
         let held = first_row..first_row + trial.minutes.len();
         first_row = held.end;
-        let others = (0..y.len())
-            .filter(|row| !held.contains(row))
-            .collect::<Vec<_>>();
-        let (given, queries): (Vec<_>, Vec<_>) =
-            (held.clone()).partition(|row| trial.minutes[row - held.start] <= GIVEN_MINUTES);
+        let others: Vec<_> = (0..y.len()).filter(|row| !held.contains(row)).collect();
+        let (given, queries): (Vec<_>, Vec<_>) = held
+            .clone()
+            .partition(|row| trial.minutes[row - held.start] <= GIVEN_MINUTES);
 
-        let known = others.iter().map(|&row| y[row]).collect::<Vec<_>>();
+        let known: Vec<_> = others.iter().map(|&row| y[row]).collect();
         let (centre, scale) = (mean(known.iter().copied()), deviation(&known).max(1e-6));
         let rows = [&others[..], &given, &queries].concat();
-        let mut fit_y = rows
-            .iter()
-            .map(|&row| (y[row] - centre) / scale)
-            .collect::<Vec<_>>();
+        let mut fit_y: Vec<_> = rows.iter().map(|&row| (y[row] - centre) / scale).collect();
         Episode {
             name: format!("{patient}:loto-{index}"),
             x: x.select(&rows),

@@ -58,8 +58,10 @@ impl Patients {
     ) -> Result<Self, ProtocolError> {
         let ours = parse(resource!("glucose/patients.json"), manifest).expect("they are valid");
         let Some((path, text)) = take_file(options)? else {
-            let (trials, path) = (ours, None);
-            return Ok(Self { trials, path });
+            return Ok(Self {
+                trials: ours,
+                path: None,
+            });
         };
         let trials = parse(&text, manifest).map_err(|problem| FileError::new(&path, [problem]))?;
         if trials != ours {
@@ -93,7 +95,9 @@ fn take_file(options: &mut BenchmarkOptions) -> Result<Option<(PathBuf, String)>
         return Ok(None);
     };
     let message = r#"data: must be a path, as in {"data": "glucose.json"}"#;
-    let name = (name.as_str()).ok_or_else(|| FileError::with_message(&source, message))?;
+    let name = name
+        .as_str()
+        .ok_or_else(|| FileError::with_message(&source, message))?;
     let path = source.parent().unwrap_or(Path::new("")).join(name);
     file::read_text(&path, limits::DATA_BYTES).map(|text| Some((path, text)))
 }

@@ -81,11 +81,11 @@ impl CustomBenchmark {
         let bundle = |name| Bundle::load(&directory.join(name), &PythonOptions::default());
         let text = |name| file::read_text(&directory.join(name), limits::BUNDLE_BYTES);
         Ok(Self {
-            rows: (manifest
+            rows: manifest
                 .data
                 .as_ref()
-                .map(|data| read_rows(directory, data, &manifest)))
-            .transpose()?,
+                .map(|data| read_rows(directory, data, &manifest))
+                .transpose()?,
             baselines: manifest
                 .baselines
                 .iter()
@@ -140,7 +140,10 @@ impl CustomBenchmark {
 
     /// All that a score depends on, beside the options.
     pub(super) fn contents(&self) -> Value {
-        let files = (self.files.iter()).map(|(name, bytes)| (name.clone(), digest(bytes).into()));
+        let files = self
+            .files
+            .iter()
+            .map(|(name, bytes)| (name.clone(), digest(bytes).into()));
         json!([self.manifest, files.collect::<Map<_, _>>(), self.baselines])
     }
 
@@ -154,7 +157,7 @@ impl CustomBenchmark {
         match &self.manifest.data {
             Some(data) => data.digest.clone(),
             None => {
-                let groups = self.manifest.splits.groups(Split::Test).collect::<Vec<_>>();
+                let groups: Vec<_> = self.manifest.splits.groups(Split::Test).collect();
                 digest(json!([self.manifest.name, groups]).to_string().as_bytes())
             }
         }
@@ -285,7 +288,8 @@ impl CustomBenchmark {
     ) -> Result<EpisodeSet, ProtocolError> {
         self.check(split, raw).map_err(ProtocolError::Episodes)?;
         let Manifest { scoring, .. } = &self.manifest;
-        let (mut episodes, mut sizes) = (Vec::new(), BTreeMap::<_, usize>::new());
+        let mut episodes = Vec::new();
+        let mut sizes = BTreeMap::<_, usize>::new();
         for episode in raw {
             let index = sizes.entry(&episode.group).or_default();
             let name = format!("{}:{split}-{index}", episode.group);

@@ -58,7 +58,7 @@ impl RawEpisode {
 
 impl From<&Episode> for RawEpisode {
     fn from(episode: &Episode) -> Self {
-        let rows = (0..episode.x.count()).collect::<Vec<_>>();
+        let rows: Vec<_> = (0..episode.x.count()).collect();
         let (fit, query) = rows.split_at(episode.fit_y.len());
         Self {
             group: crate::group_of(&episode.name).to_owned(),

@@ -93,7 +93,7 @@ impl Rows {
         seed: u64,
     ) -> Result<(), InputError> {
         let count = self.y.len();
-        let mut order = (0..count).collect::<Vec<_>>();
+        let mut order: Vec<_> = (0..count).collect();
         if !self.times.is_empty() {
             order.sort_by(|&a, &b| self.times[a].total_cmp(&self.times[b]));
         }
@@ -105,15 +105,15 @@ impl Rows {
                 let column = self.columns.group.as_ref().expect("it was checked");
                 let labels = table.labels(table.named(column)?)?;
                 for &row in &order {
-                    (self.groups.entry(labels[row].clone()).or_default()).push(row);
+                    self.groups
+                        .entry(labels[row].clone())
+                        .or_default()
+                        .push(row);
                 }
                 // Train comes last, since validation may have its groups.
                 let listed = |split| splits.groups(split).map(move |group| (group, split));
-                let listed = Split::ALL
-                    .into_iter()
-                    .rev()
-                    .flat_map(listed)
-                    .collect::<BTreeMap<_, _>>();
+                let listed: BTreeMap<_, _> =
+                    Split::ALL.into_iter().rev().flat_map(listed).collect();
                 if let Some(group) = listed.keys().find(|&&key| !self.groups.contains_key(key)) {
                     return Err(InputError::new(format!(
                         "it has no group {}; take that out of the manifest's [splits]",
@@ -127,7 +127,11 @@ impl Rows {
                             .at(format_args!("line {}", table.line(row)))
                     })
                 };
-                (labels.iter().enumerate().map(split)).collect::<Result<_, _>>()?
+                labels
+                    .iter()
+                    .enumerate()
+                    .map(split)
+                    .collect::<Result<_, _>>()?
             }
             Splits::Time {
                 validation_from,
@@ -151,7 +155,9 @@ impl Rows {
                 let from = |share: f64| count as f64 - (share * count as f64).round();
                 let bounds = [validation_share + test_share, test_share].map(from);
                 let places = generator(seed, "rows").permutation(count).into_iter();
-                (places.map(|place| by_bounds(place as f64, bounds[0], bounds[1]))).collect()
+                places
+                    .map(|place| by_bounds(place as f64, bounds[0], bounds[1]))
+                    .collect()
             }
         };
         for row in order {
@@ -236,7 +242,7 @@ impl Rows {
         };
         match splits {
             Splits::Group { .. } => {
-                let groups = splits.groups(split).collect::<Vec<_>>();
+                let groups: Vec<_> = splits.groups(split).collect();
                 for group in sample(&groups, config.max_groups, generator) {
                     for _ in 0..config.per_group {
                         add(self.group_episode(group, config, generator), generator);
@@ -245,7 +251,7 @@ impl Rows {
             }
             Splits::Time { .. } => {
                 for [start, end] in self.windows(split, config.per_group) {
-                    let all = self.splits.values().flatten().copied().collect::<Vec<_>>();
+                    let all: Vec<_> = self.splits.values().flatten().copied().collect();
                     add(
                         EpisodeRows::ungrouped(&all[..start], &all[start..end]),
                         generator,
@@ -255,10 +261,7 @@ impl Rows {
             Splits::Row { .. } => {
                 let rows = &self.splits[&split];
                 let order = generator.permutation(rows.len());
-                let shuffled = order
-                    .into_iter()
-                    .map(|index| rows[index])
-                    .collect::<Vec<_>>();
+                let shuffled: Vec<_> = order.into_iter().map(|index| rows[index]).collect();
                 let size = rows.len().div_ceil(config.per_group.max(2));
                 for fold in shuffled.chunks(size).take(config.per_group) {
                     add(
@@ -332,7 +335,7 @@ impl Rows {
     /// Up to `count` stretches of time that follow each other, as places among all the rows. They
     /// cover a held-out split, and the later half of train.
     fn windows(&self, split: Split, count: usize) -> Vec<[usize; 2]> {
-        let all = self.splits.values().flatten().copied().collect::<Vec<_>>();
+        let all: Vec<_> = self.splits.values().flatten().copied().collect();
         let end: usize = self
             .splits
             .range(..=split)
@@ -343,10 +346,7 @@ impl Rows {
             _ => end - self.count(split),
         };
         let cut = |index| self.between_times(&all, start + (end - start) * index / count);
-        let mut cuts = (0..=count)
-            .map(cut)
-            .filter(|&cut| cut >= 2)
-            .collect::<Vec<_>>();
+        let mut cuts: Vec<_> = (0..=count).map(cut).filter(|&cut| cut >= 2).collect();
         cuts.dedup();
         cuts.windows(2).map(|pair| [pair[0], pair[1]]).collect()
     }

@@ -72,7 +72,8 @@ pub fn unread(node: &Value) -> impl Iterator<Item = &str> {
         name if name.starts_with("ard_") => &["lengthscales"],
         _ => &["lengthscale"],
     };
-    (node.keys()).filter(|key| !["op", "kind", "variance"].contains(key) && !settings.contains(key))
+    node.keys()
+        .filter(|key| !["op", "kind", "variance"].contains(key) && !settings.contains(key))
 }
 
 fn has_frequencies(node: &Value) -> bool {

@@ -104,7 +104,7 @@ impl Kernel {
 
     /// What a fit to the first `fitted` of `order` points uses.
     pub fn blocks(&self, order: usize, fitted: usize) -> Result<GramBlocks, InputError> {
-        let all = (0..order).collect::<Vec<_>>();
+        let all: Vec<_> = (0..order).collect();
         let (fit, queries) = all.split_at(fitted);
         let mut priors = Vec::with_capacity(queries.len());
         for few in queries.chunks(LANES) {

@@ -49,7 +49,7 @@ impl Stationary {
                 .map(|axis| points.map(|point| point[axis]))
                 .collect::<Vec<_>>()
         };
-        let groups = rows.chunks(LANES).map(group).collect::<Vec<_>>();
+        let groups: Vec<_> = rows.chunks(LANES).map(group).collect();
         let mut tile = DMatrix::zeros(rows.len(), columns.len());
         let targets = tile.as_mut_slice().chunks_exact_mut(rows.len());
         dispatch!(Level::new(), simd => {

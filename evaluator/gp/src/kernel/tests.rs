@@ -56,7 +56,7 @@ fn each_kind_has_its_value_at_distance_five() {
 }
 
 #[test]
-fn tiles_join_without_a_seam() {
+fn tiles_make_up_the_whole_matrix() {
     let x = line(2 * TILE + 3);
     let children = [
         leaf("linear", json!({})),
@@ -93,7 +93,7 @@ fn blocks_and_samples_are_parts_of_the_whole_matrix() {
 }
 
 #[test]
-fn a_bad_node_is_refused_at_its_place() {
+fn an_error_names_the_node() {
     let rbf = leaf("rbf", json!({}));
     let sum = |second| json!({"op": "sum", "children": [rbf, second]});
     for (tree, expected) in [
@@ -219,7 +219,8 @@ fn any_tree() -> impl Strategy<Value = Json> {
     base.prop_recursive(3, 12, 3, move |node| {
         ("sum|product|scale|pullback", prop::collection::vec(node, 2..4), number()).prop_map(
             |(op, children, a)| {
-                let (child, matrix) = (&children[0], json!([[a, 1], [-1, 0.5]]));
+                let child = &children[0];
+let matrix = json!([[a, 1], [-1, 0.5]]);
                 json!({"op": op, "children": children, "child": child, "weight": a, "matrix": matrix})
             },
         )

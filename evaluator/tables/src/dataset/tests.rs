@@ -14,7 +14,7 @@ fn numbers(dataset: Dataset) -> Dataset {
 }
 
 #[test]
-fn the_ways_of_saving_a_table_agree() {
+fn every_file_format_gives_the_same_dataset() {
     for text in [
         r#"{"x": [[0.5, -2], ["1.25", 3]], "y": [10, 1234.5], "note": null}"#,
         "0.5,-2,10\n1.25,3,1234.5",
@@ -46,7 +46,7 @@ fn the_target_can_be_any_named_column() {
 }
 
 #[test]
-fn a_refusal_names_the_place() {
+fn an_error_names_the_line_or_key() {
     for (text, target, expected) in [
         ("", None, "it has no rows"),
         ("x,y\n", None, "it has no rows"),

@@ -56,11 +56,11 @@ pub struct Group(pub Vec<Entry>);
 
 impl Archive {
     pub fn groups(&self) -> Result<Vec<Group>> {
-        let mut entries = self
+        let mut entries: Vec<_> = self
             .candidates()?
             .into_iter()
             .map(|(entry, _)| entry)
-            .collect::<Vec<_>>();
+            .collect();
         let ids = entries.iter().map(|entry| entry.candidate_id.clone());
         let places: HashMap<_, _> = ids.zip(0..).collect();
 
@@ -77,7 +77,9 @@ impl Archive {
             Ok(())
         })?;
         let is_scored = |entry: &Entry| {
-            (results.values()).any(|group| group.contains_key(&places[&entry.candidate_id]))
+            results
+                .values()
+                .any(|group| group.contains_key(&places[&entry.candidate_id]))
         };
         entries.retain(|entry| !is_scored(entry));
 
@@ -104,7 +106,7 @@ fn candidate(row: &Row<'_>) -> rusqlite::Result<(Entry, String)> {
     // In Kernaut a model can call its own work a baseline. Only we give one a run.
     let is_baseline = row.get::<_, Option<bool>>(7)? == Some(true)
         && (row.get(8)?
-            || Bundle::parse(&payload).is_ok_and(|bundle| Baseline::resembles(&bundle)));
+            || Bundle::parse(&payload).is_ok_and(|bundle| Baseline::has_baseline_source(&bundle)));
     let accepted = row.get::<_, Option<bool>>(5)? == Some(true);
     let evidence = lenient(row.get(6)?);
     let last_check = evidence["checks"]
@@ -144,7 +146,10 @@ fn with_result(candidate: &Entry, row: &Row<'_>) -> rusqlite::Result<(String, En
         score: Some(row.get(1)?),
         runtime_seconds: Some(row.get(2)?),
         failed_tasks: Some(
-            (failed.into_iter().flat_map(Value::as_u64)).fold(0, u64::saturating_add),
+            failed
+                .into_iter()
+                .flat_map(Value::as_u64)
+                .fold(0, u64::saturating_add),
         ),
         selection_score: metadata["selection_score"].as_f64(),
         functional_novelty: metadata["functional_novelty"].as_f64(),
@@ -193,7 +198,11 @@ impl Entry {
 
 impl Group {
     pub fn ranked(mut entries: Vec<Entry>) -> Self {
-        entries.sort_by(|a, b| (a.is_rejected.cmp(&b.is_rejected)).then(a.rank().order(&b.rank())));
+        entries.sort_by(|a, b| {
+            a.is_rejected
+                .cmp(&b.is_rejected)
+                .then(a.rank().order(&b.rank()))
+        });
         Self(entries)
     }
 
@@ -201,7 +210,7 @@ impl Group {
     pub fn frontier(mut self) -> Self {
         self.0
             .retain(|entry| entry.accepted && entry.score.is_some());
-        let stands = |entry: &&Entry| !self.0.iter().any(|other| other.dominates(entry));
-        Self(self.0.iter().filter(stands).cloned().collect())
+        let is_undominated = |entry: &&Entry| !self.0.iter().any(|other| other.dominates(entry));
+        Self(self.0.iter().filter(is_undominated).cloned().collect())
     }
 }

@@ -17,9 +17,10 @@ use rusqlite::{
 };
 use serde::Serialize;
 
-use crate::{Result, Submission, kernel_store};
+use crate::{Result, Submission, files};
 
 pub use listing::{Entry, Group};
+pub use trials::{Draft, Trial};
 
 pub struct Archive {
     path: PathBuf,
@@ -30,7 +31,7 @@ impl Archive {
     /// Opens the archive at `path` for writing, and makes it if there is none. The journal mode is
     /// left as it is: the default works on any file system.
     pub fn create(path: &Path) -> Result<Self> {
-        kernel_store::make_parent(path).map_err(|error| unusable(path, error))?;
+        files::make_parent(path).map_err(|error| unusable(path, error))?;
         let mut archive = Self::connect(path, OpenFlags::SQLITE_OPEN_CREATE)?;
         archive.write(|transaction| transaction.execute_batch(include_str!("schema.sql")))?;
         Ok(archive)
@@ -49,6 +50,7 @@ impl Archive {
     }
 
     fn connect(path: &Path, flags: OpenFlags) -> Result<Self> {
+        tracing::debug!(?path, "opening the kernel archive");
         // Absolute, so that SQLite takes no name for a URI or for `:memory:`.
         let absolute = std::path::absolute(path).map_err(|error| unusable(path, error))?;
         let connection =
@@ -167,7 +169,8 @@ impl Archive {
     /// The one column of the rows that `sql` finds for `key`.
     fn payloads(&self, sql: &str, key: &str) -> Result<Vec<String>> {
         self.read(|connection| {
-            (connection.prepare(sql)?)
+            connection
+                .prepare(sql)?
                 .query_map([key], |row| row.get(0))?
                 .collect()
         })
@@ -185,11 +188,10 @@ impl Archive {
         &mut self,
         change: impl FnOnce(&Transaction<'_>) -> rusqlite::Result<()>,
     ) -> Result<()> {
-        (self
-            .connection
-            .transaction_with_behavior(TransactionBehavior::Immediate))
-        .and_then(|transaction| change(&transaction).and_then(|()| transaction.commit()))
-        .map_err(|error| blame(&self.path, error))
+        self.connection
+            .transaction_with_behavior(TransactionBehavior::Immediate)
+            .and_then(|transaction| change(&transaction).and_then(|()| transaction.commit()))
+            .map_err(|error| blame(&self.path, error))
     }
 }
 
@@ -205,11 +207,12 @@ fn insert(
     evidence: &EvidenceRecord,
     evaluation: Option<&EvaluationRecord>,
 ) -> rusqlite::Result<()> {
-    let (id, now) = (bundle.candidate_id(), Timestamp::now());
-    let (name, contract) = (&bundle.name, bundle.contract.name());
+    let id = bundle.candidate_id();
+    let now = Timestamp::now();
+    let payload = bundle.payload(origin, now);
     transaction.execute(
         "INSERT OR IGNORE INTO candidates VALUES (?, ?, ?, ?, ?)",
-        params![id, name, contract, bundle.payload(origin, now), iso(now)],
+        params![id, bundle.name, bundle.contract.name(), payload, iso(now)],
     )?;
     let (tier, accepted) = (evidence.tier, evidence.accepted);
     transaction.execute(

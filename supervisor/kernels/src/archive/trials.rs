@@ -15,20 +15,36 @@ use serde_json::value::RawValue;
 
 use super::{Archive, is_on, iso};
 use crate::Result;
-use crate::tuning::{Draft, Trial};
 
 /// The members of a payload, each as it was written.
 type Members<'a> = HashMap<&'a str, &'a RawValue>;
 
+/// A bundle with its initial parameters, and the space in which they are tuned.
+pub struct Draft {
+    pub bundle: Bundle,
+    pub space: ParameterSpace,
+    pub formulation_id: Option<String>,
+}
+
+pub struct Trial {
+    pub bundle: Bundle,
+    pub findings: BundleFindings,
+    /// The selection score, less the price of the space. `None` if it was not scored.
+    pub score: Option<f64>,
+}
+
 impl Draft {
     fn identity(&self) -> [(&'static str, Value); 7] {
         let bundle = &self.bundle;
-        let parents = bundle.parents.iter().map(|id| text(id)).collect();
-        let formulation_id = self.formulation_id.as_deref().map_or(Value::Null, text);
+        let parents = bundle.parents.iter().map(|id| id.as_str().into()).collect();
+        let formulation_id = self
+            .formulation_id
+            .as_deref()
+            .map_or(Value::Null, Value::from);
         [
-            ("name", text(&bundle.name)),
-            ("contract", text(bundle.contract.name())),
-            ("source", text(&bundle.source)),
+            ("name", bundle.name.as_str().into()),
+            ("contract", bundle.contract.name().into()),
+            ("source", bundle.source.as_str().into()),
             ("initial_parameters", bundle.parameters.clone()),
             ("parameter_space", self.space.source().clone()),
             ("formulation_id", formulation_id),
@@ -37,7 +53,7 @@ impl Draft {
     }
 
     fn id(&self) -> String {
-        id_of(&object(self.identity()).canonical())
+        id_of(&Value::from_members(self.identity()).canonical())
     }
 
     fn parse(payload: &str) -> Option<Self> {
@@ -54,12 +70,13 @@ impl Draft {
 impl Archive {
     /// Gives its id.
     pub fn add_draft(&mut self, draft: &Draft) -> Result<String> {
-        let (id, now) = (draft.id(), Timestamp::now());
+        let id = draft.id();
+        let now = Timestamp::now();
         let rest = [
-            ("rationale", text(draft.bundle.rationale())),
-            ("created_at", text(&format!("{now:.6}"))),
+            ("rationale", draft.bundle.rationale().into()),
+            ("created_at", format!("{now:.6}").as_str().into()),
         ];
-        let payload = object(draft.identity().into_iter().chain(rest)).encode();
+        let payload = Value::from_members(draft.identity().into_iter().chain(rest)).encode();
         let sql = "INSERT OR IGNORE INTO candidate_drafts VALUES (?, ?, ?)";
         self.execute(sql, params![id, payload, iso(now)])?;
         Ok(id)
@@ -67,16 +84,20 @@ impl Archive {
 
     pub fn draft(&self, id: &str) -> Result<Option<Draft>> {
         let sql = "SELECT payload FROM candidate_drafts WHERE draft_id = ?";
-        Ok((self.payloads(sql, id)?.first()).and_then(|payload| Draft::parse(payload)))
+        Ok(self
+            .payloads(sql, id)?
+            .first()
+            .and_then(|payload| Draft::parse(payload)))
     }
 
     pub(crate) fn add_trial(&mut self, draft_id: &str, trial: &Trial) -> Result<()> {
-        let (parameters, now) = (&trial.bundle.parameters, Timestamp::now());
+        let parameters = &trial.bundle.parameters;
+        let now = Timestamp::now();
         let id = id_of(&format!("{draft_id}:{}", parameters.canonical()));
         let record = |text: String| json::parse(&text).unwrap_or(Value::Null);
-        let payload = object([
-            ("trial_id", text(&id)),
-            ("draft_id", text(draft_id)),
+        let payload = Value::from_members([
+            ("trial_id", id.as_str().into()),
+            ("draft_id", draft_id.into()),
             ("parameters", parameters.clone()),
             ("score", trial.score.map_or(Value::Null, Value::Float)),
             (
@@ -84,7 +105,7 @@ impl Archive {
                 record(super::json(&trial.findings.evaluation)),
             ),
             ("evidence", record(super::json(&trial.findings.evidence))),
-            ("created_at", text(&format!("{now:.6}"))),
+            ("created_at", format!("{now:.6}").as_str().into()),
         ]);
         let score = trial.score.unwrap_or(f64::NEG_INFINITY);
         let sql = "INSERT OR REPLACE INTO parameter_trials VALUES (?, ?, ?, ?, ?)";
@@ -113,17 +134,4 @@ impl Archive {
         let payloads = self.payloads(sql, &draft.id())?;
         Ok(payloads.iter().filter_map(read).collect())
     }
-}
-
-fn text(text: &str) -> Value {
-    Value::String(text.into())
-}
-
-fn object(members: impl IntoIterator<Item = (&'static str, Value)>) -> Value {
-    Value::Object(
-        members
-            .into_iter()
-            .map(|(key, value)| (key.into(), value))
-            .collect(),
-    )
 }

@@ -51,7 +51,7 @@ impl Checker<'_> {
                 let seen = seen
                     .iter()
                     .flat_map(|episode| fit_rows(episode).chain(query_rows(episode)));
-                let seen = seen.collect::<HashSet<_>>();
+                let seen: HashSet<_> = seen.collect();
                 if let Some(count) = copies(held_out, &seen) {
                     warning.get_or_insert(format!(
                         "{count} rows of {later} are in {earlier} too, with the same inputs and \
@@ -156,11 +156,7 @@ fn query_rows(episode: &RawEpisode) -> impl Iterator<Item = Row> {
 /// Whether all that it asks for is among `known`. Labels and scores on a short scale repeat by
 /// chance, so its targets must be mostly different ones.
 fn is_copied(episode: &RawEpisode, known: &HashSet<Row>) -> bool {
-    let targets = episode
-        .query_y
-        .iter()
-        .map(|y| y.to_bits())
-        .collect::<HashSet<_>>();
+    let targets: HashSet<_> = episode.query_y.iter().map(|y| y.to_bits()).collect();
     targets.len() >= MIN_COPIED_ROWS.max(episode.query_y.len() / 2)
         && query_rows(episode).all(|row| known.contains(&row))
 }
@@ -168,10 +164,8 @@ fn is_copied(episode: &RawEpisode, known: &HashSet<Row>) -> bool {
 /// How many of the rows that `episodes` ask for are `known`, unless chance may well explain them.
 fn copies(episodes: &[RawEpisode], known: &HashSet<Row>) -> Option<usize> {
     let asked = episodes.iter().flat_map(query_rows);
-    let copies = asked
-        .filter(|row| known.contains(row))
-        .collect::<HashSet<_>>();
-    let targets = copies.iter().map(|row| row.last()).collect::<HashSet<_>>();
+    let copies: HashSet<_> = asked.filter(|row| known.contains(row)).collect();
+    let targets: HashSet<_> = copies.iter().map(|row| row.last()).collect();
     (targets.len() >= MIN_COPIED_ROWS).then_some(copies.len())
 }
 

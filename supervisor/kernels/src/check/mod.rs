@@ -97,8 +97,9 @@ impl Checker<'_> {
     fn train_with(&self, change: impl Fn(&mut Vec<f64>)) -> Result<Suite> {
         if self.protocol.custom().is_some() {
             let mut raw = self.episodes[&Split::Train].clone();
-            raw.iter_mut()
-                .for_each(|episode| change(&mut episode.query_y));
+            for episode in &mut raw {
+                change(&mut episode.query_y);
+            }
             return self
                 .protocol
                 .suite_of(Split::Train, &raw)
@@ -108,9 +109,9 @@ impl Checker<'_> {
             .kernel_runner
             .suite(self.protocol, Split::Train, None)?;
         if let SuiteData::Episodes(set) = &mut suite.data {
-            set.episodes
-                .iter_mut()
-                .for_each(|episode| change(&mut episode.query_y));
+            for episode in &mut set.episodes {
+                change(&mut episode.query_y);
+            }
         }
         Ok(suite)
     }

@@ -109,7 +109,8 @@ impl Checker<'_> {
             );
         };
         let losses = failing.losses().expect("it has episodes");
-        let (penalty, count) = (losses.failure_penalty, suite.episodes().len());
+        let penalty = losses.failure_penalty;
+        let count = suite.episodes().len();
         if failing.failures().count() != count
             || (losses.mean - penalty).abs() > 1e-9 * penalty.abs()
         {

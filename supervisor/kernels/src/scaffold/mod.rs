@@ -68,7 +68,9 @@ impl Scaffold {
             ("context.md", context),
         ];
         Self {
-            files: (files.into_iter().chain(STARTERS))
+            files: files
+                .into_iter()
+                .chain(STARTERS)
                 .map(|(n, t)| (n, t.into()))
                 .collect::<Vec<_>>(),
             summary: "The episodes come from the function in waves.py. Make it your own.".into(),
@@ -106,7 +108,8 @@ impl Scaffold {
                     .map(|name| format!("\n{key} = {}", string(name))),
             );
         }
-        let (name, digest) = (sanitise(name), digest(&bytes));
+        let name = sanitise(name);
+        let digest = digest(&bytes);
         let text = format!(
             include_str!("../../../../resources/benchmarks/template/benchmark.toml.in"),
             name = name,
@@ -141,7 +144,11 @@ fn check_numeric(csv_file: &CsvFile, columns: &Columns) -> Result<(), FileError>
     csv_file.read(|table| {
         let target = table.named(&columns.target)?;
         table.check_numeric(target, "or name the column to predict with --target")?;
-        for name in (columns.inputs.iter()).filter(|&name| Some(name) != columns.time.as_ref()) {
+        for name in columns
+            .inputs
+            .iter()
+            .filter(|&name| Some(name) != columns.time.as_ref())
+        {
             let column = table.named(name)?;
             let flag = match table.dates(column) {
                 Ok(None) if columns.group.is_none() => "split by it with --group, ",
@@ -234,16 +241,16 @@ fn by_group(
 /// The signs that one subject is in two of the `groups`.
 fn leak_warnings(groups: &[String]) -> impl Iterator<Item = String> {
     let normalised = |name: &String| {
-        let name = name.to_lowercase().split_whitespace().collect::<String>();
+        let name: String = name.to_lowercase().split_whitespace().collect();
         let whole = name.strip_suffix(".0").unwrap_or(&name);
         whole.trim_start_matches('0').to_owned()
     };
-    let distinct = groups.iter().map(normalised).collect::<BTreeSet<_>>();
+    let distinct: BTreeSet<_> = groups.iter().map(normalised).collect();
     let alike = Some(groups.len() - distinct.len()).filter(|&alike| alike > 0);
     let alike = alike.map(|alike| {
         format!(
             "{alike} group(s) differ from another only in case, spaces or zeros. If they are the \
-             same, that leaks: mend the file, and start again."
+             same, that leaks: fix the file, and start again."
         )
     });
     let missing = MISSING.into_iter().find(|&word| distinct.contains(word));
@@ -258,14 +265,12 @@ fn leak_warnings(groups: &[String]) -> impl Iterator<Item = String> {
 }
 
 fn by_time(csv_file: &CsvFile, column: &str) -> Result<SplitSections, FileError> {
-    let mut times = read_times(csv_file, column)?
-        .into_iter()
-        .zip(0..)
-        .collect::<Vec<_>>();
+    let mut times: Vec<_> = read_times(csv_file, column)?.into_iter().zip(0..).collect();
     times.sort_by(|a, b| a.0.total_cmp(&b.0));
     times.dedup_by_key(|(time, _)| *time);
     let [validation, test] = csv_file.read(|table| {
-        let (count, index) = (times.len(), table.named(column)?);
+        let count = times.len();
+        let index = table.named(column)?;
         if count < 6 {
             return Err(InputError::new(format!(
                 "the column {} has {count} different time(s), and it takes 6; \
@@ -319,7 +324,11 @@ fn context(columns: &Columns) -> String {
         (None, Some(time)) => format!("a later {time}"),
         (None, None) => "new rows".to_owned(),
     };
-    let inputs = (columns.inputs.iter().zip(0..)).map(|(name, i)| format!("- x[{i}]: {name}\n"));
+    let inputs = columns
+        .inputs
+        .iter()
+        .zip(0..)
+        .map(|(name, i)| format!("- x[{i}]: {name}\n"));
     format!(
         "Find a kernel that predicts {} for {aim}. Each input is scaled so that train spans 0 to 1,\n\
          and new rows can lie outside that. The targets are standardised.\n\n{}",

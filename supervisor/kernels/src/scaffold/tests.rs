@@ -91,7 +91,7 @@ fn no_row_is_both_fitted_and_asked_for_or_asked_for_by_two_splits() {
 }
 
 #[test]
-fn held_out_rows_leave_no_mark_on_train() {
+fn held_out_rows_do_not_affect_train() {
     for options in [GROUPED, TIMED, BOTH, ROWS] {
         let before = protocol(&table(|row| row), &options);
         let train = train_rows(&before);
@@ -113,10 +113,7 @@ fn a_forecast_is_fitted_on_earlier_days_only() {
         }
         for [fit, query] in rows(&protocol(&table(|row| row), &BOTH), split) {
             let first = query.first().unwrap();
-            let own = fit
-                .iter()
-                .filter(|&row| row % 10 == first % 10)
-                .collect::<Vec<_>>();
+            let own: Vec<_> = fit.iter().filter(|&row| row % 10 == first % 10).collect();
             assert!(own.len() == 10 && own[9] < first && fit.len() > 10);
         }
     }
@@ -146,7 +143,7 @@ fn dates_are_split_as_their_days_are() {
 }
 
 #[test]
-fn what_cannot_be_seen_in_a_name_makes_no_other_group() {
+fn invisible_characters_do_not_split_a_group() {
     let clean = table(|row| row).replace("\n3,", "\nAnn Lee,");
     let typed = clean
         .replacen("Ann Lee", "Ann\u{a0} Lee\0", 1)
@@ -305,7 +302,7 @@ fn a_bad_manifest_names_its_key_or_line() {
 }
 
 #[test]
-fn bad_data_names_the_place_and_the_way_out() {
+fn an_error_in_data_names_the_cell_and_the_fix() {
     let good = table(|row| row);
     let named = "who,day,site,y\n".to_owned() + "1,1,Oslo,1\n2,2,Rome,2\n3,3,Bern,3\n4,4,Kyiv,4\n";
     for (text, options, expected) in [

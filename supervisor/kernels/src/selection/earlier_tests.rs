@@ -68,10 +68,10 @@ pub fn find(
         let is_related = theirs.directory == ours.directory || test.same_data == Some(true);
         if is_related {
             let run_ids = std::mem::take(&mut test.run_ids);
-            (tests
+            tests
                 .entry((test.protocol.clone(), test.tested_at))
                 .or_insert(test)
-                .run_ids)
+                .run_ids
                 .extend(run_ids);
         }
     }
@@ -87,10 +87,8 @@ fn of_choice(
     ours: &BenchmarkIdentity,
     runs: &[Stored],
 ) -> Option<(BenchmarkIdentity, EarlierTest)> {
-    let (name, digest) = (
-        &choice.protocol.protocol_name,
-        &choice.protocol.protocol_digest,
-    );
+    let name = &choice.protocol.protocol_name;
+    let digest = &choice.protocol.protocol_digest;
     let identity = match &choice.test {
         Some(test) => test.benchmark.clone(),
         None => BenchmarkIdentity {

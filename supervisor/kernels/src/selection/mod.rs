@@ -7,10 +7,10 @@
 
 mod earlier_tests;
 
+use std::fs;
 use std::fs::File;
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use jiff::Timestamp;
 use parlatory_benchmarks::custom::{CustomBenchmark, SelectionRule};
@@ -26,7 +26,7 @@ use serde::{Deserialize, Serialize};
 use crate::auxiliary::benchmark_path;
 use crate::compare::Difference;
 use crate::tuning::gather;
-use crate::{Archive, Progress, Rank, Result, Scorer, Submission, kernel_store};
+use crate::{Archive, Progress, Rank, Result, Scorer, Submission, files, kernel_store};
 use earlier_tests::BenchmarkIdentity;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -119,15 +119,18 @@ pub fn shortlist(
 ) -> Result<Vec<Submission>> {
     if let Some(count) = protocol.selection().shortlist {
         let digest = Some(&protocol.id().protocol_digest);
-        let mut ranked = archive
+        let mut ranked: Vec<_> = archive
             .groups()?
             .into_iter()
             .flat_map(|group| group.0)
-            .collect::<Vec<_>>();
+            .collect();
         ranked.retain(|entry| entry.protocol_digest.as_ref() == digest);
         all.sort_by_cached_key(|submission| {
             let id = submission.bundle.candidate_id();
-            (ranked.iter().position(|entry| entry.candidate_id == id)).unwrap_or(usize::MAX)
+            ranked
+                .iter()
+                .position(|entry| entry.candidate_id == id)
+                .unwrap_or(usize::MAX)
         });
         all.truncate(count);
     }
@@ -154,9 +157,14 @@ impl Scorer<'_> {
         let all = gather(candidates.iter(), jobs, score, progress)?;
 
         // The baselines come first, and so win a tie.
-        let mut field = self.baseline_bundles().collect::<Vec<_>>();
+        let mut field: Vec<_> = self.baseline_bundles().collect();
         for (submission, findings) in candidates.iter().zip(&all) {
-            field.extend((findings.evaluation.iter()).map(|record| (&submission.bundle, record)));
+            field.extend(
+                findings
+                    .evaluation
+                    .iter()
+                    .map(|record| (&submission.bundle, record)),
+            );
         }
         field.sort_by(|a, b| Rank::of(a.1).order(&Rank::of(b.1)));
         let rule = protocol.selection().rule;
@@ -348,7 +356,7 @@ impl ChoiceStore {
 
     /// The tests of a user's benchmark, or on its data.
     pub fn earlier_tests(&self, protocol: &Protocol) -> Result<Vec<EarlierTest>> {
-        (protocol.custom()).map_or(Ok(Vec::new()), |it| {
+        protocol.custom().map_or(Ok(Vec::new()), |it| {
             self.tests_before(protocol, &BenchmarkIdentity::of(it)?)
         })
     }
@@ -362,7 +370,7 @@ impl ChoiceStore {
         let choices: Vec<_> = files
             .filter_map(|path| read(&path).transpose())
             .collect::<Result<_>>()?;
-        let store = self.0.parent().expect("it lies in the store");
+        let store = self.0.parent().expect("it is in the store");
         earlier_tests::find(store, protocol.id(), benchmark, &choices)
     }
 
@@ -373,7 +381,7 @@ impl ChoiceStore {
 
     fn lock(&self) -> Result<File> {
         let path = self.0.join("lock");
-        kernel_store::make_parent(&path)
+        files::make_parent(&path)
             .and_then(|_| File::create(&path))
             .and_then(parlatory_engine::waiting::lock)
             .map_err(|error| Error::host(format_args!("lock {}", path.display()), error))
@@ -399,11 +407,11 @@ fn read(path: &Path) -> Result<Option<KernelChoice>> {
 }
 
 fn write(path: &Path, choice: &KernelChoice) -> Result<()> {
-    let fill = |file: &mut tempfile::NamedTempFile| -> io::Result<()> {
-        file.write_all(&serde_json::to_vec_pretty(choice)?)?;
-        file.as_file().sync_all()
-    };
-    kernel_store::write_new(path, fill)
-        .and_then(|file| Ok(file.persist(path).map(drop)?))
+    let json = serde_json::to_vec_pretty(choice).expect("its keys are strings");
+    files::temporary(path, &json)
+        .and_then(|file| {
+            file.as_file().sync_all()?;
+            Ok(file.persist(path).map(drop)?)
+        })
         .map_err(|error| Error::host(format_args!("write {}", path.display()), error))
 }

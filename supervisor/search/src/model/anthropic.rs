@@ -44,7 +44,9 @@ fn request(request: &Request<'_>, model: &str) -> Value {
     if let Some(last) = turns.last_mut().and_then(|(_, blocks)| blocks.last_mut()) {
         last["cache_control"] = json!({"type": "ephemeral"});
     }
-    let messages = (turns.iter()).map(|(role, blocks)| json!({"role": role, "content": blocks}));
+    let messages = turns
+        .iter()
+        .map(|(role, blocks)| json!({"role": role, "content": blocks}));
     let tools = request.tools.iter().map(|tool| {
         json!({"name": tool.name, "description": tool.description, "input_schema": tool.schema})
     });
@@ -78,14 +80,17 @@ fn blocks(message: &Message, model: &str) -> Vec<Value> {
 }
 
 fn reply(body: &Value) -> Option<Message> {
-    let (blocks, usage) = (body["content"].as_array()?, &body["usage"]);
+    let blocks = body["content"].as_array()?;
+    let usage = &body["usage"];
     let of_kind = |kinds: &'static [&str]| {
-        (blocks.iter()).filter(move |block| kinds.iter().any(|kind| block["type"] == *kind))
+        blocks
+            .iter()
+            .filter(move |block| kinds.iter().any(|kind| block["type"] == *kind))
     };
     let call = |block: &Value| ToolCall::new(&block["id"], &block["name"], &block["input"]);
-    let reasoning = of_kind(&["thinking", "redacted_thinking"])
+    let reasoning: Vec<_> = of_kind(&["thinking", "redacted_thinking"])
         .cloned()
-        .collect::<Vec<_>>();
+        .collect();
     let inputs = INPUT_TOKENS.iter().filter_map(|key| usage[key].as_u64());
     Some(Message {
         tool_calls: of_kind(&["tool_use"]).map(call).collect(),

@@ -8,6 +8,7 @@ use std::{env, io, thread};
 use backon::{BackoffBuilder, ExponentialBuilder};
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
+use parlatory_evaluator_base::shorten;
 use serde_json::Value;
 use ureq::http::{Response, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
@@ -15,7 +16,6 @@ use ureq::{Agent, Proxy};
 
 use super::{ApiFormat, Provider, RequestError, RequestHooks};
 use crate::config::Llm;
-use crate::excerpt;
 use crate::message::Message;
 
 const REPLY_BYTES: u64 = 4 << 20;
@@ -49,7 +49,9 @@ impl Endpoint {
     pub(super) fn new(provider: &Provider, llm: &Llm) -> Result<Self, String> {
         let base = llm.base_url.as_deref().or(provider.base_url);
         let base = base.and_then(|base| base.trim().parse::<Uri>().ok());
-        let parts = (base.as_ref()).and_then(|it| Some((it, it.scheme_str()?, it.authority()?)));
+        let parts = base
+            .as_ref()
+            .and_then(|it| Some((it, it.scheme_str()?, it.authority()?)));
         let Some((base, scheme @ ("http" | "https"), authority)) = parts else {
             return Err("base_url: must be a URL like http://localhost:8080/v1".to_owned());
         };
@@ -83,6 +85,7 @@ impl Endpoint {
             .with_jitter()
             .build();
         loop {
+            tracing::debug!(host = self.host, "sending a request to the model");
             let exchanged = self.exchange(body.to_string(), hooks)?;
             let failure = match exchanged
                 .map_err(HttpFailure::from)
@@ -91,7 +94,7 @@ impl Endpoint {
                 Ok(reply) => return Ok(reply),
                 Err(failure) => failure,
             };
-            let message = excerpt(&self.redact(failure.message), 500);
+            let message = shorten(&self.redact(failure.message), 500);
             let message = format!("{}: {message}", self.host);
             let Some(delay) = delays.next().filter(|_| failure.is_transient) else {
                 return Err(RequestError::Failed(message));
@@ -137,7 +140,8 @@ impl Endpoint {
         let text = serde_json::from_str(&text).map_or(text, |body: Value| body.to_string());
         let text = self.redact(text);
         let body: Value = serde_json::from_str(&text).unwrap_or_default();
-        let (status, error) = (head.status.as_u16(), &body["error"]);
+        let status = head.status.as_u16();
+        let error = &body["error"];
         let advice = match status {
             200..=299 => match (self.format.reply)(&body) {
                 Some(reply) => return Ok(reply),

@@ -110,7 +110,11 @@ impl Ensemble {
         let model = |(table, llm)| {
             Model::new(llm).map_err(|problem| config.refuse(format!("{table}.{problem}")))
         };
-        let mut models = (config.models().into_iter().map(model)).collect::<Result<Vec<_>>>()?;
+        let mut models = config
+            .models()
+            .into_iter()
+            .map(model)
+            .collect::<Result<Vec<_>>>()?;
         if models.is_empty() {
             models.push(Model::offline());
         }
@@ -126,7 +130,7 @@ impl Ensemble {
     }
 
     pub(crate) fn draw(&self, seed: u64, round: usize) -> &Model {
-        let weights = self.0.iter().map(|model| model.weight).collect::<Vec<_>>();
+        let weights: Vec<_> = self.0.iter().map(|model| model.weight).collect();
         &self.0[crate::draw(&weights, seed, round)]
     }
 }
@@ -201,7 +205,7 @@ impl Model {
 /// A name or an id that a model made up, as servers take it back. They would refuse every later
 /// request of a conversation that held another.
 fn sanitise_id(word: &str) -> String {
-    let start = word.chars().take(MAX_ID_CHARS).collect::<String>();
+    let start: String = word.chars().take(MAX_ID_CHARS).collect();
     start.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
 }
 

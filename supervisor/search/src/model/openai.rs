@@ -57,18 +57,20 @@ fn message(message: &Message, model: &str) -> Value {
 }
 
 fn reply(body: &Value) -> Option<Message> {
-    let (choice, usage) = (&body["choices"][0], &body["usage"]);
+    let choice = &body["choices"][0];
+    let usage = &body["usage"];
     // OpenRouter tells of a failure upstream in a reply whose status is 200.
-    let message =
-        (choice.get("message")).filter(|it| it.is_object() && choice["error"].is_null())?;
+    let message = choice
+        .get("message")
+        .filter(|it| it.is_object() && choice["error"].is_null())?;
     let call = |call: &Value| {
         let function = &call["function"];
         ToolCall::new(&call["id"], &function["name"], &function["arguments"])
     };
     let reasoning = REASONING.into_iter().filter(|key| !message[key].is_null());
-    let reasoning = reasoning
+    let reasoning: Map<_, _> = reasoning
         .map(|key| (key.to_owned(), message[key].clone()))
-        .collect::<Map<_, _>>();
+        .collect();
     let text = text_of(&message["content"]) + &text_of(&message["refusal"]);
     Some(Message {
         tool_calls: items(&message["tool_calls"]).iter().map(call).collect(),

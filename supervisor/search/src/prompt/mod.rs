@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use parlatory_benchmarks::custom::CustomBenchmark;
 use parlatory_benchmarks::{Protocol, Suite, SuiteData};
 use parlatory_evaluator::record::loss;
+use parlatory_evaluator_base::shorten;
 use serde_json::json;
 
 use crate::tools::{NICHES, Tools};
-use crate::{Objective, Result, SearchProgress, SearchSettings, draw, excerpt};
+use crate::{Objective, Result, SearchProgress, SearchSettings, draw};
 
 pub const CUT_OFF: &str = "Your reply was cut off at the limit on tokens. Go on, more briefly.";
 
@@ -28,17 +29,17 @@ pub fn opening(
     tools: &Tools<'_, '_>,
 ) -> Result<String> {
     let (protocol, suite) = (tools.scorer().protocol(), tools.scorer().suite());
-    let mut parts = settings
+    let mut parts: Vec<_> = settings
         .context
         .iter()
         .map(|text| text.trim().to_owned())
-        .collect::<Vec<_>>();
+        .collect();
     parts.extend([scoring(protocol, suite), verification(protocol)]);
 
     let baselines = tools.baselines().into_iter().take(BASELINES_SHOWN);
     let line =
         |it: crate::KernelScore| format!("\n- {} ({}): {}", it.name, it.candidate_id, it.score);
-    let baselines = baselines.map(line).collect::<String>();
+    let baselines: String = baselines.map(line).collect();
     parts.push(format!("The best baselines, and their scores:{baselines}"));
 
     let frontier = tools.frontier()?;
@@ -53,9 +54,7 @@ pub fn opening(
     if let Some(evolution) = settings.evolution {
         calls = calls.min(evolution.tool_calls_per_iteration);
         rounds = rounds.min(evolution.rounds_per_iteration);
-        let odds = (1..=frontier.len())
-            .map(|rank| 1.0 / rank as f64)
-            .collect::<Vec<_>>();
+        let odds: Vec<_> = (1..=frontier.len()).map(|rank| 1.0 / rank as f64).collect();
         let parent = frontier.get(draw(&odds, settings.seed, progress.iterations));
         parts.push(match parent.and_then(|row| row["candidate_id"].as_str()) {
             None => "Submit one good kernel, for later conversations to build on.".to_owned(),
@@ -84,11 +83,7 @@ fn scoring(protocol: &Protocol, suite: &Suite) -> String {
             dataset.x().dimension()
         ),
         SuiteData::Episodes(set) => {
-            let dimensions = set
-                .episodes
-                .iter()
-                .map(|it| it.x.dimension())
-                .collect::<BTreeSet<_>>();
+            let dimensions: BTreeSet<_> = set.episodes.iter().map(|it| it.x.dimension()).collect();
             let inputs = set.episodes.iter().flat_map(|it| it.x.values()).copied();
             let lowest = inputs.clone().fold(f64::INFINITY, f64::min);
             let highest = inputs.fold(f64::NEG_INFINITY, f64::max);
@@ -109,7 +104,7 @@ fn scoring(protocol: &Protocol, suite: &Suite) -> String {
         text += " Each episode fits the kernel's amplitude and the noise, and predicts other rows.";
     }
     if let Some(columns) = protocol.custom().and_then(CustomBenchmark::columns) {
-        let inputs = excerpt(&columns.inputs.join(", "), 2_000);
+        let inputs = shorten(&columns.inputs.join(", "), 2_000);
         text += &format!(
             " The target is {}. The inputs are {inputs}.",
             columns.target

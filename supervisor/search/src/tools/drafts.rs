@@ -2,13 +2,13 @@
 
 use parlatory_benchmarks::TUNING_TRIALS;
 use parlatory_evaluator::tuning::ParameterSpace;
-use parlatory_evaluator_base::json as python;
-use parlatory_kernels::tuning::{Draft, Trial, TuningResult};
+use parlatory_evaluator_base::{json as python, shorten};
+use parlatory_kernels::archive::{Draft, Trial};
+use parlatory_kernels::tuning::TuningResult;
 use serde_json::{Value, json};
 
 use super::catalogue::{DraftArgument, Object, Optimize, StageDraft, Submit, WithParameters};
 use super::{ToolError, ToolResult, Tools, views};
-use crate::excerpt;
 
 impl Tools<'_, '_> {
     pub(super) fn stage(&mut self, stage: StageDraft) -> ToolResult {
@@ -25,7 +25,10 @@ impl Tools<'_, '_> {
             bundle: self.validate(&fields)?,
             space: ParameterSpace::parse(&json!(stage.parameter_space).to_string())
                 .map_err(of_space)?,
-            formulation_id: (self.objective.wants_novelty()).then_some(fields.formulation_id),
+            formulation_id: self
+                .objective
+                .wants_novelty()
+                .then_some(fields.formulation_id),
         };
         settings(&draft, 2)?;
         Ok(json!({"draft_id": self.archive.add_draft(&draft)?}))
@@ -47,7 +50,8 @@ impl Tools<'_, '_> {
     }
 
     pub(super) fn optimize(&mut self, call: &Optimize) -> ToolResult {
-        let (draft, protocol) = (self.draft(&call.draft_id)?, self.scorer.protocol());
+        let draft = self.draft(&call.draft_id)?;
+        let protocol = self.scorer.protocol();
         let stated = protocol.budget().trials();
         let most = protocol.custom().map_or(*TUNING_TRIALS.end(), |_| stated);
         let budget = call.budget.unwrap_or(stated);
@@ -87,7 +91,7 @@ impl Tools<'_, '_> {
     }
 
     fn draft(&self, id: &str) -> Result<Draft, ToolError> {
-        let shown = excerpt(id, 80);
+        let shown = shorten(id, 80);
         let missing = format!("no draft has the id {shown:?}; stage_candidate makes one");
         Ok(self.archive.draft(id)?.ok_or(missing)?)
     }
@@ -95,16 +99,14 @@ impl Tools<'_, '_> {
     /// A trial of each of the `settings`. Only those that the archive lacks are run.
     fn try_each(&self, draft: &Draft, settings: Vec<python::Value>) -> crate::Result<TuningResult> {
         let key = |trial: &Trial| trial.bundle.parameters.canonical();
-        let wanted = settings
-            .iter()
-            .map(python::Value::canonical)
-            .collect::<Vec<_>>();
+        let wanted: Vec<_> = settings.iter().map(python::Value::canonical).collect();
         let TuningResult(mut trials) = self.scorer.earlier_trials(draft)?;
         trials.retain(|trial| wanted.contains(&key(trial)));
         let is_new = |it: &python::Value| trials.iter().all(|trial| key(trial) != it.canonical());
         let missing = settings.into_iter().filter(is_new).collect();
 
-        let (scorer, label) = (&self.scorer, self.label.clone() + &draft.bundle.name);
+        let scorer = &self.scorer;
+        let label = self.label.clone() + &draft.bundle.name;
         let TuningResult(made) =
             scorer.try_parameters(draft, &label, missing, self.jobs, &|_, _| {})?;
         trials.extend(made);
@@ -119,7 +121,10 @@ impl Tools<'_, '_> {
 }
 
 fn settings(draft: &Draft, budget: usize) -> Result<Vec<python::Value>, String> {
-    (draft.space.trials(&draft.bundle.parameters, budget)).map_err(of_space)
+    draft
+        .space
+        .trials(&draft.bundle.parameters, budget)
+        .map_err(of_space)
 }
 
 fn of_space(problem: parlatory_evaluator_base::InputError) -> String {

@@ -9,14 +9,14 @@ use std::path::Path;
 
 use parlatory_engine::Error;
 use parlatory_evaluator::job::BundleFindings;
-use parlatory_evaluator_base::{Bundle, Origin};
+use parlatory_evaluator_base::{Bundle, Origin, shorten};
 use parlatory_kernels::archive::Entry;
 use parlatory_kernels::{Archive, Scorer, Submission};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::message::ToolCall;
-use crate::{KernelScore, Objective, Result, excerpt};
+use crate::{KernelScore, Objective, Result};
 use catalogue::{CandidateArgument, Query, Submit, View};
 
 pub use catalogue::{Tool, offered};
@@ -115,11 +115,12 @@ impl<'a, 's> Tools<'a, 's> {
                 self.propose(&arguments(call)?)
             }
             other => {
-                let names = offered(self.objective)
+                let names: Vec<_> = offered(self.objective)
                     .iter()
                     .map(|tool| tool.name)
-                    .collect::<Vec<_>>();
-                let (other, names) = (excerpt(other, 80), names.join(", "));
+                    .collect();
+                let other = shorten(other, 80);
+                let names = names.join(", ");
                 Err(format!("there is no tool {other:?}; the tools are {names}").into())
             }
         }
@@ -158,7 +159,7 @@ impl<'a, 's> Tools<'a, 's> {
             Ok(found) if found.bundle.candidate_id() == id => Ok(found),
             Ok(_) | Err(Error::Invalid(_)) => Err(format!(
                 "no candidate has the id {:?}; query_archive lists the ids",
-                excerpt(id, 80)
+                shorten(id, 80)
             )
             .into()),
             Err(error) => Err(error.into()),
@@ -208,8 +209,10 @@ impl<'a, 's> Tools<'a, 's> {
         let origin = findings.evaluation.as_ref().map(|it| it.metadata.origin);
         if origin != Some(Origin::Baseline) && !self.scorer.is_baseline(submission) {
             let id = &findings.evidence.candidate_id;
-            (self.candidates).retain(|(_, other)| other.evidence.candidate_id != *id);
-            (self.candidates).push((submission.bundle.name.clone(), findings.clone()));
+            self.candidates
+                .retain(|(_, other)| other.evidence.candidate_id != *id);
+            self.candidates
+                .push((submission.bundle.name.clone(), findings.clone()));
         }
     }
 

@@ -7,13 +7,12 @@ use parlatory_benchmarks::group_of;
 use parlatory_evaluator::EvaluationRecord;
 use parlatory_evaluator::job::BundleFindings;
 use parlatory_evaluator_base::stats::mean;
-use parlatory_evaluator_base::{Bundle, Origin};
+use parlatory_evaluator_base::{Bundle, Origin, shorten};
 use parlatory_kernels::archive::Entry;
 use serde_json::{Value, json};
 
 use super::Tools;
 use super::catalogue::Object;
-use crate::excerpt;
 use crate::message::ToolCall;
 
 const ERROR_LENGTH: usize = 2_000;
@@ -39,7 +38,7 @@ impl Tools<'_, '_> {
         if record.failures().next().is_some() {
             let failures = record.failures().take(FAILURES_SHOWN);
             view["failures"] = failures.map(|failure| {
-                json!({"task": failure.task, "error": excerpt(&failure.error, ERROR_LENGTH)})
+                json!({"task": failure.task, "error": shorten(&failure.error, ERROR_LENGTH)})
             }).collect::<Value>();
         }
         join(view, unread(findings))
@@ -74,7 +73,10 @@ impl Tools<'_, '_> {
                 .into_iter()
                 .next()
                 .map(|it| it.candidate_id);
-            let best = (self.scorer.baselines()).find(|it| Some(&it.candidate_id) == best.as_ref());
+            let best = self
+                .scorer
+                .baselines()
+                .find(|it| Some(&it.candidate_id) == best.as_ref());
             let theirs = best.map(by_group).unwrap_or_default();
             let groups = by_group(record).into_iter().take(GROUPS_SHOWN);
             view["metric"] = json!(losses.metric);
@@ -115,26 +117,29 @@ fn by_group(record: &EvaluationRecord) -> BTreeMap<&str, f64> {
 /// The parameters that do nothing, if there are any.
 pub fn unread(findings: &BundleFindings) -> Value {
     let keys = findings.unread_parameters.iter().take(UNREAD_SHOWN);
-    match keys.map(|key| excerpt(key, 200)).collect::<Vec<_>>() {
+    match keys.map(|key| shorten(key, 200)).collect::<Vec<_>>() {
         keys if keys.is_empty() => json!({}),
         keys => json!({"unread_parameters": keys}),
     }
 }
 
 pub fn error(message: &str) -> Value {
-    json!({"ok": false, "error": excerpt(message, ERROR_LENGTH)})
+    json!({"ok": false, "error": shorten(message, ERROR_LENGTH)})
 }
 
 /// Nothing, if it was not rejected.
 fn rejection(findings: &BundleFindings) -> Value {
-    (findings.evidence.rejection()).map_or(json!({}), |check| {
+    findings.evidence.rejection().map_or(json!({}), |check| {
         error(&format!("it failed {}: {}", check.name, check.detail))
     })
 }
 
 pub fn checks(findings: &BundleFindings) -> Value {
     let evidence = &findings.evidence;
-    let checks = (evidence.checks.iter()).map(|it| json!({"name": it.name, "passed": it.passed}));
+    let checks = evidence
+        .checks
+        .iter()
+        .map(|it| json!({"name": it.name, "passed": it.passed}));
     let view = json!({
         "candidate_id": evidence.candidate_id,
         "accepted": evidence.accepted,
@@ -173,11 +178,11 @@ pub fn join(mut first: Value, second: Value) -> Value {
 
 /// One line on a call, for whoever watches the search.
 pub fn log_line(call: &ToolCall, result: &Value) -> String {
-    let tool = excerpt(&call.name, 40);
+    let tool = shorten(&call.name, 40);
     match (result["error"].as_str(), result["score"].as_f64()) {
         (Some(error), _) => {
             let line = error.split_whitespace().collect::<Vec<_>>().join(" ");
-            format!("{tool}: {}", excerpt(&line, 200))
+            format!("{tool}: {}", shorten(&line, 200))
         }
         (None, Some(score)) => {
             let name = result["name"].as_str().unwrap_or_default();

@@ -240,7 +240,9 @@ impl<'de> Deserialize<'de> for TimeBoundary {
 
 impl Manifest {
     pub fn has_evaluator(&self) -> bool {
-        (self.python.as_ref()).is_some_and(|python| python.evaluator.is_some())
+        self.python
+            .as_ref()
+            .is_some_and(|python| python.evaluator.is_some())
     }
 }
 

@@ -113,7 +113,9 @@ impl Manifest {
             "can be false only with a python.evaluator",
         );
 
-        (self.baselines.iter()).for_each(|name| problems.file("baselines", name));
+        for name in &self.baselines {
+            problems.file("baselines", name);
+        }
         if let Some(data) = &self.data {
             problems.file("data.file", &data.file);
             problems.within("data.inputs", data.inputs.len(), 1..=limits::COLUMNS);
@@ -122,10 +124,15 @@ impl Manifest {
         }
         let python = self.python.iter();
         let held_out = python.flat_map(|own| own.validation_files.iter().chain(&own.test_files));
-        let mut sealed = held_out.collect::<Vec<_>>();
-        sealed.iter().for_each(|name| problems.file("python", name));
+        let mut sealed: Vec<_> = held_out.collect();
+        for name in &sealed {
+            problems.file("python", name);
+        }
         sealed.extend(self.data.iter().map(|data| &data.file));
-        let python = (self.python.iter()).flat_map(|own| own.files_of(Split::Train));
+        let python = self
+            .python
+            .iter()
+            .flat_map(|own| own.files_of(Split::Train));
         let context = self.context.iter().map(|name| ("context", name));
         for (key, name) in python.map(|name| ("python.files", name)).chain(context) {
             problems.file(key, name);
@@ -160,7 +167,8 @@ impl Manifest {
                     "splits.validation",
                     "either list its groups, or set validate_on_train = true",
                 );
-                let shared = (train.intersection(validation))
+                let shared = train
+                    .intersection(validation)
                     .chain(train.intersection(test))
                     .chain(validation.intersection(test));
                 for GroupName(name) in shared.take(5) {
@@ -218,7 +226,10 @@ impl Manifest {
             problems.within("verification.dimensions", dimension, 1..=limits::COLUMNS);
         }
         problems.require(
-            (verification.domain.iter()).all(|[low, high]| low <= high && (high - low).is_finite()),
+            verification
+                .domain
+                .iter()
+                .all(|[low, high]| low <= high && (high - low).is_finite()),
             "verification.domain",
             "must be a list of ranges, like [[0, 1]]",
         );

@@ -1,0 +1,66 @@
+//! A bundle that is to be run, and the results of its run.
+
+use parlatory_broker::FaultKind;
+use parlatory_engine::audit::Stored;
+use parlatory_engine::record::{Kind, Record};
+use parlatory_engine::task::results::ResultFile;
+use parlatory_evaluator::job::{BundleFindings, JobReport, REPORT_FILE};
+use parlatory_evaluator::{Check, CheckName, EvidenceRecord};
+use parlatory_evaluator_base::Bundle;
+
+/// A bundle, and what the store's record calls it.
+#[derive(Clone)]
+pub struct Submission {
+    pub label: String,
+    pub bundle: Bundle,
+}
+
+#[derive(Clone)]
+pub struct KernelRun {
+    pub run_id: String,
+    pub findings: BundleFindings,
+    pub faults: Vec<FaultKind>,
+}
+
+impl KernelRun {
+    pub(crate) fn of(bundle: &Bundle, record: Record, results: &[ResultFile]) -> Self {
+        let findings = match report(results) {
+            Ok(JobReport::Finished { findings, .. }) => *findings,
+            _ => {
+                let check = Check::new(
+                    CheckName::Run,
+                    false,
+                    record.reason.clone().unwrap_or_default(),
+                );
+                EvidenceRecord::new(Some(bundle), check).into()
+            }
+        };
+        Self::new(record, findings)
+    }
+
+    pub(crate) fn new(record: Record, mut findings: BundleFindings) -> Self {
+        if let Some(evaluation) = &mut findings.evaluation {
+            evaluation.metadata.run_id = Some(record.run_id.clone());
+        }
+        Self {
+            run_id: record.run_id,
+            findings,
+            faults: record.faults.iter().map(|fault| fault.kind).collect(),
+        }
+    }
+}
+
+/// Whether a recorded run's evaluator was this one.
+pub(crate) fn is_kernel_run(run: &Stored) -> bool {
+    run.record.kind() == Kind::Kernel && run.record.task.starts_with("kernel:")
+}
+
+pub(crate) fn report(files: &[ResultFile]) -> serde_json::Result<JobReport> {
+    serde_json::from_slice(bytes_of(files, REPORT_FILE))
+}
+
+/// Empty if the run left no such file.
+pub(crate) fn bytes_of<'a>(files: &'a [ResultFile], name: &str) -> &'a [u8] {
+    let file = files.iter().find(|file| file.path == name);
+    file.map_or(&[], |file| &file.bytes)
+}

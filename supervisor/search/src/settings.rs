@@ -1,0 +1,47 @@
+//! A search's limits, and how much of them it has used.
+
+use serde::Serialize;
+
+use crate::message::TokenUsage;
+use crate::{KernelScore, Objective};
+
+/// The budgets count from the start of the search, however often it is resumed.
+#[derive(Serialize)]
+pub struct SearchSettings {
+    /// Without it, the search is one conversation.
+    #[serde(flatten)]
+    pub evolution: Option<Evolution>,
+    pub max_rounds: usize,
+    pub max_tool_calls: usize,
+    #[serde(skip)]
+    pub objective: Objective,
+    #[serde(skip)]
+    pub seed: u64,
+    /// What the model is told of the problem.
+    #[serde(skip)]
+    pub context: Option<String>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub struct Evolution {
+    pub iterations: usize,
+    pub rounds_per_iteration: usize,
+    pub tool_calls_per_iteration: usize,
+}
+
+/// How far a search has come.
+#[derive(Serialize)]
+pub struct SearchProgress {
+    pub iterations: usize,
+    pub rounds: usize,
+    pub tool_calls: usize,
+    pub usage: TokenUsage,
+    /// Of the accepted candidates that it has scored.
+    pub best: Option<KernelScore>,
+}
+
+impl SearchSettings {
+    pub(crate) fn iterations(&self) -> usize {
+        self.evolution.map_or(1, |evolution| evolution.iterations)
+    }
+}
