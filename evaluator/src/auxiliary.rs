@@ -1,5 +1,4 @@
-//! What the evaluator's jail is asked beside scoring a candidate: to run a benchmark's Python, or
-//! to put a kernel to use.
+//! Jobs that score no candidate: running a benchmark's Python, and computing with a kernel.
 
 use std::fs;
 use std::path::Path;
@@ -18,9 +17,9 @@ use crate::script::BenchmarkProcess;
 use crate::spot_check::SpotChecker;
 use crate::{Abort, Candidate, Client, EvidenceRecord};
 
-/// The file in the results directory that holds a `Result<Answer, Abort>`.
+/// The file in the results directory that holds a `Result<AuxiliaryOutput, Abort>`.
 pub const OUTPUT_FILE: &str = "answer.json";
-/// The one with the numbers of [`AuxiliaryOutput::Computed`], as little-endian doubles.
+/// The file that holds the numbers of [`AuxiliaryOutput::Computed`], as little-endian doubles.
 pub const NUMBERS_FILE: &str = "numbers.f64";
 
 #[derive(Serialize, Deserialize)]
@@ -40,7 +39,7 @@ pub enum AuxiliaryJob {
 pub enum AuxiliaryOutput {
     Episodes(Vec<RawEpisode>),
     Baselines(ScoredBaselines),
-    /// There are numbers unless it has a rejection.
+    /// [`NUMBERS_FILE`] exists unless the bundle was rejected.
     #[serde(rename = "used")]
     Computed(EvidenceRecord),
 }
@@ -129,7 +128,7 @@ fn score(
     Ok(scored)
 }
 
-/// Under the same scrutiny as matrices that are scored.
+/// Its matrices are spot-checked, like those that are scored.
 fn compute(
     job: &EvaluationJob,
     computation: &Computation,
@@ -142,7 +141,7 @@ fn compute(
     Ok(checker.finish(numbers, evidence)?.unwrap_or_default())
 }
 
-/// Does the errand in `task`, and answers in `results`.
+/// Runs the job in `task`, and writes its output to `results`.
 pub fn run(task: &Path, results: &Path) -> Result<(), Error> {
     let job: AuxiliaryJob = serde_json::from_slice(&on_path(&task.join(JOB_FILE), fs::read)?)?;
     let write = |name, bytes| on_path(&results.join(name), |path| fs::write(path, bytes));

@@ -16,8 +16,8 @@ use crate::{Abort, Client, Failure};
 /// The most numbers in one reply: 16 MiB, well within a frame as base64.
 const CHUNK_NUMBERS: usize = 1 << 21;
 
-/// What the adapter's errors start with. It tells the user nothing.
-const WRAPPER: &str = "BundleError: ";
+/// The prefix of the adapter's errors, which is removed from messages.
+const ERROR_PREFIX: &str = "BundleError: ";
 
 pub struct Candidate<'a> {
     client: Client,
@@ -44,7 +44,8 @@ impl<'a> Candidate<'a> {
         self.client.reset()
     }
 
-    /// The source rules that the bundle breaks. Ask right after a reset, or the bundle answers.
+    /// The source rules that the bundle breaks. Call it right after a reset, before the bundle's
+    /// code can forge the reply.
     pub fn violations(&mut self) -> Result<Vec<String>, Abort> {
         let contract = self.contract();
         let request = json!({
@@ -57,8 +58,8 @@ impl<'a> Candidate<'a> {
             .or_else(|failure| Ok(vec![failure.into_message()?]))
     }
 
-    /// The parameters that nothing has read in this episode, and the keys that do nothing in a base
-    /// kernel or a tree. It is the candidate's word, and so good for a warning only.
+    /// The parameters that nothing has read in this episode, and the unused keys of a base kernel
+    /// or a tree. The candidate reports them, so they are good for a warning only.
     pub fn unread_parameters(&mut self) -> Result<Vec<String>, Abort> {
         let read: HashSet<_> = match self.strings(&json!({"op": "parameters_read"})) {
             Ok(read) => read.into_iter().collect(),
@@ -94,8 +95,8 @@ impl<'a> Candidate<'a> {
         Ok(submatrix(&shuffled, &places(order)))
     }
 
-    /// What `build` makes of the kernel on `x`, for any contract but `unverified`. The candidate
-    /// gets the rows in `order`, and is told no more than its contract needs.
+    /// Calls `build` with the kernel on `x`, for any contract except `unverified`. The candidate
+    /// gets the rows in `order`, and only what its contract needs.
     pub(crate) fn with_kernel<T>(
         &mut self,
         x: &Points,
@@ -169,7 +170,7 @@ impl<'a> Candidate<'a> {
             .client
             .call(request)
             .map_err(|failure| match &failure {
-                Failure::Candidate(why) => Failure::candidate(why.trim_start_matches(WRAPPER)),
+                Failure::Candidate(why) => Failure::candidate(why.trim_start_matches(ERROR_PREFIX)),
                 Failure::Abort(_) => failure,
             })?;
         json::parse(&reply).map_err(|problem| Failure::candidate(in_result(self.bundle)(problem)))

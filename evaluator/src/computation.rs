@@ -1,4 +1,4 @@
-//! A kernel put to use: its predictions, or its matrix.
+//! Computing with a kernel: its predictions, or its matrix.
 
 use parlatory_benchmarks::{InputRanges, Standardiser, VerificationSpec};
 use parlatory_evaluator_base::Points;
@@ -9,7 +9,7 @@ use crate::{Failure, GramBlocksFn};
 
 /// The queries that share a matrix with the fit rows.
 const QUERY_BATCH: usize = 3_000;
-/// The deviations on each side of a normal's mean that hold 95% of it.
+/// The half-width of a normal's 95% interval, in standard deviations.
 const Z_95: f64 = 1.959_963_984_540_054;
 
 /// The points are as the kernel sees them, and the targets in their own units.
@@ -61,7 +61,7 @@ fn predict(
     at: &Points,
     gram: &mut GramBlocksFn<'_>,
 ) -> Result<Vec<f64>, Failure> {
-    // An interval is only as true as its noise, so this grid is finer than that of a score.
+    // An interval is only as accurate as the noise, so this grid is finer than that of a score.
     let steps = |range: std::ops::RangeInclusive<i32>, per_decade: f64| {
         range
             .map(|step| 10_f64.powf(f64::from(step) / per_decade))

@@ -11,7 +11,7 @@ pub type Tier = u8;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct EvidenceRecord {
-    /// Like the contract and the digest, `None` only for a file that is no bundle.
+    /// Like the contract and the digest, `None` only for a file that is not a bundle.
     pub candidate_id: Option<String>,
     pub tier: Option<Tier>,
     pub accepted: bool,
@@ -106,14 +106,14 @@ impl EvidenceRecord {
         passed
     }
 
-    /// The check that bars the bundle from being scored. Having no contract does not.
+    /// The failed check that prevents scoring, if any. The `unverified` contract does not.
     pub fn rejection(&self) -> Option<&Check> {
         let bars = |check: &&Check| !check.passed && check.name != CheckName::ContractWrapper;
         self.checks.iter().find(bars)
     }
 }
 
-/// Python's times stop at microseconds.
+/// Python's timestamps have microsecond precision.
 pub(crate) fn microseconds<S: Serializer>(time: &Timestamp, out: S) -> Result<S::Ok, S::Error> {
     out.collect_str(&format_args!("{time:.6}"))
 }

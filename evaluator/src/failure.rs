@@ -13,7 +13,7 @@ pub enum Failure {
     Abort(#[from] Abort),
 }
 
-/// What ends a job without a verdict. It is never the candidate's doing.
+/// An error that ends a job without a result. It is never the candidate's fault.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[serde(rename_all = "snake_case")]
 pub enum Abort {
@@ -54,7 +54,7 @@ impl Failure {
         }
     }
 
-    /// The text of a candidate's failure, which is a result. An abort travels on.
+    /// The message of a candidate's failure, which is a valid result. An abort is propagated.
     pub(crate) fn into_message(self) -> Result<String, Abort> {
         match self {
             Self::Candidate(why) => Ok(why),

@@ -1,4 +1,4 @@
-//! From a contract to a kernel and its Gram matrix: what is made of the candidate's reply.
+//! Builds a kernel from the candidate's reply, as its contract specifies.
 
 use std::rc::Rc;
 
@@ -11,10 +11,10 @@ use parlatory_gp::kernel::{self, CostBudget, Kernel};
 
 use crate::Failure;
 
-/// A kernel as the checks see it, be it a candidate in its jail or a baseline.
+/// Computes a kernel's matrix, for a candidate in its jail or for a baseline.
 pub type GramFn<'a> = dyn FnMut(&Points) -> Result<DMatrix<f64>, Failure> + 'a;
 
-/// A kernel as the fitting code sees it. The number says how many of the points are fit rows.
+/// Computes the blocks that a fit needs. The second argument is the number of fit rows.
 pub type GramBlocksFn<'a> = dyn FnMut(&Points, usize) -> Result<GramBlocks, Failure> + 'a;
 
 /// The base kernel of a bundle whose parameters name none.
@@ -65,7 +65,7 @@ pub(crate) fn of_spectrum(
     build().map_err(in_result(bundle))
 }
 
-/// Starts a problem's path at the call that returned the value.
+/// Starts an error's path at the call that returned the value.
 pub(crate) fn in_result(bundle: &Bundle) -> impl Fn(InputError) -> InputError + Copy {
     move |problem| problem.at(format_args!("{}()", bundle.contract.function()))
 }

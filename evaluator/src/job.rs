@@ -17,7 +17,7 @@ use crate::{Abort, Candidate, Client, EvaluationRecord, EvidenceRecord, score, v
 
 /// The file in the task directory that holds the [`EvaluationJob`].
 pub const JOB_FILE: &str = "job.json";
-/// The file beside it that holds its suite. Many runs share one, so a store keeps it once.
+/// The file that holds its suite. Many runs share a suite, so a store keeps it only once.
 pub const SUITE_FILE: &str = "suite.json";
 /// The file in the results directory that holds the [`JobReport`].
 pub const REPORT_FILE: &str = "report.json";
@@ -26,7 +26,7 @@ const SOCKET_VARIABLE: &str = "AGENTIC_CANDIDATE_SOCKET";
 /// The jail sets it to the cores that it may use.
 const THREADS_VARIABLE: &str = "OMP_NUM_THREADS";
 
-/// One bundle to verify and then, if it may be, to probe and to score.
+/// One bundle to verify and, if it passes, to probe and to score.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct EvaluationJob {
@@ -40,7 +40,7 @@ pub struct EvaluationJob {
     pub secret: Secret,
 }
 
-/// What came of a job. It stays in the store with the run.
+/// The result of a job. It is stored with the run.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum JobReport {
@@ -118,7 +118,7 @@ impl EvaluationJob {
         findings.unread_parameters = candidate.unread_parameters()?;
 
         if !self.probes.is_empty() {
-            // Their points are as public as verification's, so a new process would guard nothing.
+            // The probes are as public as verification's points, so they need no new process.
             findings.fingerprint = match Fingerprint::take(&self.probes, &mut |x| candidate.gram(x))
             {
                 Ok(fingerprint) => Some(fingerprint),
@@ -162,7 +162,7 @@ impl EvaluationJob {
     }
 }
 
-/// The evaluator's whole life in its jail: it does the job in `task` and reports to `results`.
+/// The evaluator's entry point in its jail: runs the job in `task` and reports to `results`.
 pub fn run(task: &Path, results: &Path) -> Result<(), Error> {
     let client = connect()?;
     let mut job: EvaluationJob = serde_json::from_slice(&on_path(&task.join(JOB_FILE), fs::read)?)?;

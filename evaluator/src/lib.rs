@@ -5,12 +5,13 @@
 //!
 //! ```text
 //! job -> verify --------------> candidate -> client -> the broker's socket
-//!     -> score -> scrutiny ---> candidate
-//!          |                        |
-//!          gp                 gram, kernel
+//!     -> score -> spot_check -> candidate -> gram
 //! ```
 //!
 //! An [`auxiliary::AuxiliaryJob`] is any other work for that jail: a benchmark's own Python, or a prediction.
+//!
+//! The crates in this directory do the rest: `gp` the mathematics, `benchmarks` the suites,
+//! `tables` the data files, and `base` the types that all of them share.
 //!
 //! Every reply is hostile until checked: its size is bounded before anything is built from it.
 

@@ -27,7 +27,7 @@ pub struct Reference {
     pub fingerprint: Option<Fingerprint>,
 }
 
-/// What it costs to lie at `distance` from the nearest known kernel.
+/// The penalty for a kernel at `distance` from the nearest known one.
 pub fn penalty(distance: Option<f64>, threshold: f64) -> f64 {
     FULL_PENALTY * (1.0 - distance.unwrap_or(0.0) / threshold).max(0.0)
 }

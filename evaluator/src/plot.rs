@@ -14,10 +14,10 @@ use crate::EvaluationRecord;
 pub const PLOT_FILE: &str = "sketch.json";
 
 const EPISODES: usize = 12;
-/// For each of an episode's fit rows and its query rows.
+/// The most fit rows, and the most query rows, that are kept of an episode.
 const ROWS: usize = 128;
 const MATRIX_ROWS: usize = 64;
-/// A plain dataset has no query rows, so one row in so many is made one.
+/// A plain dataset has no query rows, so one row in this many is held out.
 const HELD_OUT: usize = 4;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -23,7 +23,7 @@ use crate::{Abort, EvaluationRecord, Failure, GramFn, Tier};
 pub const PYTHON_VARIABLE: &str = "PARLATORY_PYTHON";
 /// Where the task directory has the benchmark's files.
 pub const DIRECTORY: &str = "benchmark";
-/// Our side of it, which goes into the task directory too. The first is run.
+/// The Python files that host a benchmark, written to the task directory. The first is run.
 pub const RUNTIME: [(&str, &str); 2] = [
     (
         "benchmark_host.py",
@@ -52,7 +52,7 @@ enum Message {
     Error(String),
 }
 
-/// An evaluator's record, before it is believed. A number that was not finite is `None`.
+/// An evaluator's record, before it is checked. A number that was not finite is `None`.
 #[derive(Deserialize)]
 struct ReportedRecord {
     candidate_id: String,
@@ -200,7 +200,7 @@ impl BenchmarkProcess {
             .input
             .write_all(format!("{line}\n").as_bytes())
             .and_then(|()| self.input.write_all(&to_bytes(numbers)));
-        // Its last words may say why it no longer listens.
+        // Read even if the write failed: its last message may say why it exited.
         let mut reply = String::new();
         let read = self.output.read_line(&mut reply);
         match serde_json::from_str(&reply) {
@@ -289,7 +289,7 @@ impl ReportedRecord {
         bundle: &Bundle,
         tier: Tier,
         suite: &Suite,
-        terms: &ScoringSpec,
+        scoring: &ScoringSpec,
         requests: MatrixRequests,
     ) -> Result<EvaluationRecord, String> {
         let metadata = self.metadata;
@@ -303,12 +303,12 @@ impl ReportedRecord {
             inputs_digest: hex::encode(requests.inputs.finalize()),
             extra: metadata.extra,
         }));
-        let declared = loss::declare(terms, &measures);
+        let declared = loss::declare(scoring, &measures);
         if (metadata.raw_loss - declared.raw_loss).abs() > 1e-9 * declared.raw_loss.abs().max(1.0) {
             return Err(format!(
                 "raw_loss is {}, but the weighted mean of the losses, with each failed episode at \
                  the penalty of {}, is {}; dataset.record() computes it",
-                metadata.raw_loss, terms.failure_penalty, declared.raw_loss
+                metadata.raw_loss, scoring.failure_penalty, declared.raw_loss
             ));
         }
         Ok(EvaluationRecord {

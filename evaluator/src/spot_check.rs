@@ -1,8 +1,8 @@
-//! How a candidate is asked for the matrices that count.
+//! Requests the matrices that are scored, in a way that detects cheating.
 //!
-//! Building the matrix ourselves makes it valid, but not pointwise: a candidate can look at the whole
-//! batch, or remember earlier rows. So each matrix comes from a new process, its rows arrive in a
-//! secret order, and a secret sample of them is computed once more in different company.
+//! Building the matrix ourselves makes it valid, but not pointwise: a candidate can look at the
+//! whole batch, or remember earlier rows. So each matrix comes from a new process, its rows arrive
+//! in a secret order, and a secret sample of them is computed again among other rows.
 
 use nalgebra::DMatrix;
 use parlatory_evaluator_base::rng::Generator;
@@ -12,7 +12,7 @@ use parlatory_gp::matrix::{check_covariance, submatrix, tolerance};
 
 use crate::{Abort, Candidate, Check, CheckName, EvidenceRecord, Failure};
 
-/// The most rows of one matrix that are computed again. More would betray the extent of the batch.
+/// The most rows of one matrix that are computed again. More would reveal the batch's extent.
 const SAMPLE_ROWS: usize = 32;
 
 pub struct SpotChecker<'a, 'b> {
@@ -39,8 +39,8 @@ impl<'a, 'b> SpotChecker<'a, 'b> {
         }
     }
 
-    /// The matrix on `x`, from an episode of its own. The candidate is not told `fitted`, and the
-    /// sample takes no notice of it.
+    /// The matrix on `x`, from an episode of its own. Neither the candidate nor the sample depends
+    /// on `fitted`.
     pub fn blocks(&mut self, x: &Points, fitted: usize) -> Result<GramBlocks, Failure> {
         self.matrices += 1;
         let generator = |purpose| {
@@ -62,7 +62,7 @@ impl<'a, 'b> SpotChecker<'a, 'b> {
         Ok(blocks)
     }
 
-    /// What was made of the matrices, if they stand. Otherwise `evidence` gets the failed check.
+    /// Gives `result` if the samples reproduce. Otherwise `evidence` gets the failed check.
     pub fn finish<T>(
         self,
         result: Result<T, Failure>,

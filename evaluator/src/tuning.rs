@@ -11,7 +11,7 @@ const SHIFT: f64 = 0.618_033_988_749_894_9;
 #[derive(Clone, Debug)]
 pub struct ParameterSpace {
     source: Value,
-    /// By their dotted paths, in order.
+    /// Sorted by dotted path.
     axes: Vec<(String, Axis)>,
 }
 

@@ -17,7 +17,7 @@ const EXTRA_POINTS: usize = 3;
 const EIGENVALUE_TOLERANCE: f64 = 1e-8;
 const RELATION_TOLERANCE: f64 = 1e-8 + 1e-7;
 
-/// What the matrix of a pointwise kernel must be indifferent to.
+/// The changes to the batch that must not affect a pointwise kernel's matrix.
 const RELATIONS: [&str; 5] = [
     "determinism",
     "permutation",

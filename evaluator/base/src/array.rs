@@ -1,4 +1,4 @@
-//! Arrays on the wire: nested lists, or base64 beside `dtype`, `shape` and `encoding`.
+//! Arrays on the wire: nested lists, or base64 with `dtype`, `shape` and `encoding`.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::json::Value;
 use crate::{InputError, Points};
 
-/// More axes than any contract has a use for. It also keeps messages that show a shape short.
+/// More axes than any contract needs. It also keeps messages that show a shape short.
 const MAX_AXES: usize = 8;
 
 /// A rectangular array of finite numbers that is not empty. A scalar has no axes.
@@ -19,8 +19,8 @@ pub struct Array {
 }
 
 impl Array {
-    /// numpy's `asarray(value, float64)`. Memory is taken for the numbers that are there, never
-    /// for the shape that is claimed.
+    /// numpy's `asarray(value, float64)`. It allocates for the data present, not for the claimed
+    /// shape.
     pub fn read(value: &Value) -> Result<Self, InputError> {
         match value {
             Value::Object(_) => Self::from_base64(value),
@@ -155,7 +155,7 @@ fn axis_length(value: &Value) -> Result<usize, InputError> {
     length.ok_or_else(|| value.mismatch("the length of an axis"))
 }
 
-/// Places a problem at the indices of the number at `position` in row-major order.
+/// Adds to an error the indices of the element at the row-major `position`.
 fn locate(mut problem: InputError, mut position: usize, shape: &[usize]) -> InputError {
     for length in shape.iter().rev() {
         problem = problem.at_index(position % length);

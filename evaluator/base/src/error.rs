@@ -1,4 +1,4 @@
-//! A defect in a file or a reply, and where it is.
+//! Errors in a file or a reply.
 
 use std::fmt;
 
@@ -21,7 +21,7 @@ impl InputError {
         }
     }
 
-    /// Puts `outer` before the place, so that a path grows as the problem travels outwards.
+    /// Prepends `outer` to the place, so that a path grows as the error propagates.
     pub fn at(mut self, outer: impl fmt::Display) -> Self {
         let joined = self.place.is_empty() || self.place.starts_with('[');
         self.place = format!("{outer}{}{}", if joined { "" } else { "." }, self.place);

@@ -1,4 +1,4 @@
-//! What bounds the evaluator's memory and time. `docs/kernels.md` lists these for users.
+//! Limits on the evaluator's memory and time. The manual lists them for users.
 
 /// Bytes in a bundle. Its parameters are copied for every row.
 pub const BUNDLE_BYTES: u64 = 8 << 20;
@@ -20,8 +20,8 @@ pub const DEPTH: usize = 512;
 pub const ROWS: usize = 5_000;
 
 /// Lines and cells of a table that is sampled or predicted, and never fitted whole.
-pub const SHEET_LINES: usize = 1_000_000;
-pub const SHEET_CELLS: usize = 10_000_000;
+pub const CSV_LINES: usize = 1_000_000;
+pub const CSV_CELLS: usize = 10_000_000;
 
 /// Input columns of a dataset.
 pub const COLUMNS: usize = 10_000;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(into = "Vec<Vec<f64>>", try_from = "Vec<Vec<f64>>")]
 pub struct Points(
-    // A point is a column, so that its coordinates lie together as they do in numpy's rows.
+    // A point is a column, so that its coordinates are contiguous, as in numpy's rows.
     DMatrix<f64>,
 );
 
@@ -119,7 +119,7 @@ impl TryFrom<Vec<Vec<f64>>> for Points {
     }
 }
 
-/// The place of each row in `order`.
+/// The inverse of the permutation `order`.
 pub fn places(order: &[usize]) -> Vec<usize> {
     let mut places = vec![0; order.len()];
     for (place, &row) in order.iter().enumerate() {

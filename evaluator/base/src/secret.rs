@@ -14,7 +14,7 @@ impl Secret {
         Self(key.into())
     }
 
-    /// A seed for `purpose`. Whoever learns one learns nothing of the key or of another.
+    /// A seed for `purpose`. It reveals nothing about the key or about other seeds.
     pub fn seed(&self, purpose: &str) -> u128 {
         let hash = Sha256::new()
             .chain_update(Sha256::digest(&self.0))

@@ -2,7 +2,7 @@
 
 use crate::Points;
 
-/// The mean, which is finite if the values are. Of no values it is 0.
+/// The mean, which is finite if the values are. It is 0 if there are none.
 pub fn mean(values: impl IntoIterator<Item = f64>) -> f64 {
     let values: Vec<_> = values.into_iter().collect();
     match sum(&values) {
@@ -12,7 +12,7 @@ pub fn mean(values: impl IntoIterator<Item = f64>) -> f64 {
     }
 }
 
-/// A pairwise sum in numpy's order. Centring a long record magnifies any other's last bits.
+/// A pairwise sum in numpy's order. Centring a long series would magnify a rounding difference.
 pub fn sum(values: &[f64]) -> f64 {
     if values.len() > 128 {
         let (left, right) = values.split_at(values.len() / 16 * 8);
@@ -31,8 +31,8 @@ pub fn deviation(values: &[f64]) -> f64 {
     mean(values.iter().map(|value| (value - centre).powi(2))).sqrt()
 }
 
-/// Scales every value by the mean and deviation of the first `fitted`, so that the others leave no
-/// mark on them. A deviation of almost nothing counts as 1.
+/// Scales every value by the mean and deviation of the first `fitted` only. A deviation near 0
+/// counts as 1.
 pub fn standardise(values: &[f64], fitted: usize) -> Vec<f64> {
     let centre = mean(values[..fitted].iter().copied());
     let scale = Some(deviation(&values[..fitted])).filter(|&scale| scale >= 1e-8);

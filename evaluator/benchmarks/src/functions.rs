@@ -1,4 +1,4 @@
-//! The standard test functions of optimisation, each turned so that it is maximised.
+//! The standard test functions of optimisation, each signed so that it is maximised.
 
 use std::f64::consts::{E, PI, TAU};
 

@@ -1,7 +1,7 @@
 //! What a kernel is scored on.
 //!
 //! A benchmark with its options fixed is a [`Protocol`]. It gives a [`Suite`] for one split: plain
-//! data, and all of the benchmark that the evaluator's jail is handed.
+//! data, which is all that the evaluator's jail sees of the benchmark.
 //!
 //! A user's benchmark is a directory, which [`custom`] reads. To add a built-in one, write its
 //! manifest in `resources/benchmarks/`, a module that makes its episodes, and one entry in

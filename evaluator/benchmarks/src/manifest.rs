@@ -1,4 +1,4 @@
-//! A benchmark's `benchmark.toml`, and the episodes that it calls for.
+//! A built-in benchmark's `benchmark.toml`, and the seeds of its episodes.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use crate::options::FAMILY_STRIDE;
 use crate::{BenchmarkOptions, Split};
 
-/// How many trials a budget may have.
+/// The allowed numbers of tuning trials.
 pub const TUNING_TRIALS: RangeInclusive<usize> = 1..=64;
 const DEFAULT_TUNING_TRIALS: usize = 16;
 
@@ -36,7 +36,7 @@ pub struct Manifest {
     pub novelty_dimensions: Vec<usize>,
     #[serde(default)]
     pub splits: BTreeMap<Split, Families>,
-    /// What a search is told. No score of a built-in benchmark depends on it, or on the next two.
+    /// The description for a search. This and the next two fields affect no built-in score.
     #[serde(skip_serializing)]
     pub context: Option<String>,
     #[serde(skip_serializing)]
@@ -48,13 +48,13 @@ pub struct Manifest {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Provenance {
-    /// Not part of the digest, so that stating it later costs no archive.
+    /// Not part of the digest, so that adding it later does not start a new archive.
     #[serde(alias = "license", skip_serializing)]
     pub licence: Option<String>,
     pub revision: Option<String>,
 }
 
-/// As it is stated. `kernel check` asks for what is not.
+/// The manifest's `[budget]`. `kernel check` reports what is missing.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct BenchmarkBudget {
@@ -63,7 +63,7 @@ pub struct BenchmarkBudget {
     pub matrices_per_episode: Option<usize>,
 }
 
-/// How many matrices to try. Each count is for each dimension.
+/// How many matrices verification tries. The counts are per dimension.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct VerificationSpec {
@@ -77,7 +77,7 @@ pub struct VerificationSpec {
 }
 
 impl VerificationSpec {
-    /// For inputs of one dimension, with no benchmark to say otherwise.
+    /// The default for inputs of this dimension.
     pub fn standard(dimension: usize) -> Self {
         Self {
             trials: 8,
@@ -103,7 +103,7 @@ impl BenchmarkBudget {
 }
 
 impl Manifest {
-    /// One with no options, families or novelty.
+    /// A manifest with no options, families or novelty.
     pub fn bare(name: &str, verification: VerificationSpec) -> Self {
         Self {
             schema_version: 1,
@@ -131,11 +131,11 @@ pub struct Families {
     pub families: Vec<String>,
 }
 
-/// One episode to be made, and where its random numbers come from.
+/// An episode's name and random seeds.
 pub struct EpisodeSeeds<'a> {
     pub family: &'a str,
     pub name: String,
-    /// Among the episodes of its family.
+    /// The episode's index in its family.
     pub index: usize,
     seed: usize,
     secret: Option<&'a Secret>,
@@ -177,7 +177,7 @@ impl EpisodeSeeds<'_> {
         self.seed_of(format!("{}|{purpose}", self.name))
     }
 
-    /// One that all episodes of the family share, in every split.
+    /// A seed that all episodes of the family share, in every split.
     pub fn family_seed_for(&self, purpose: &str) -> u128 {
         self.seed_of(format!("{}|{purpose}", self.family))
     }

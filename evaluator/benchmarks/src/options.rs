@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use crate::ProtocolError;
 
-/// How far apart the seeds of neighbouring families lie.
+/// The distance between the seeds of neighbouring families.
 pub const FAMILY_STRIDE: usize = 1_000;
 
 /// The longest forecast that `greenhouse`'s shortest record allows.
@@ -23,10 +23,10 @@ pub struct BenchmarkOptions {
     pub horizon_months: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub points: Option<usize>,
-    /// Those that only one benchmark has, such as a user's.
+    /// The options that are specific to one benchmark.
     #[serde(flatten)]
     pub own: Map<String, Value>,
-    /// Where they were read from.
+    /// The file that they were read from.
     #[serde(skip)]
     pub file: Option<PathBuf>,
 }
@@ -38,7 +38,7 @@ impl BenchmarkOptions {
         let options = serde_json::from_str(&text).map_err(|error| {
             let example = r#"write an object like {"episodes_per_family": 5}"#;
             let general = InputError::new(format!("{error}; {example}"));
-            // Python writes NaN, which to serde is only bad syntax.
+            // Python writes NaN, which serde reports only as a syntax error.
             let as_python = json::parse(&text).ok();
             let number = as_python.and_then(|value| value.check_finite().err());
             FileError::new(path, [number.unwrap_or(general)])
@@ -47,7 +47,7 @@ impl BenchmarkOptions {
         Ok(Self { file, ..options })
     }
 
-    /// These options laid over the `defaults` of `benchmark`.
+    /// The `defaults` of `benchmark`, overridden by these options.
     pub(super) fn over(&self, defaults: &Self, benchmark: &str) -> Result<Self, ProtocolError> {
         let mut own = defaults.own.clone();
         // A user's option may share its name with one of ours.
@@ -111,7 +111,7 @@ impl BenchmarkOptions {
         })
     }
 
-    /// One of the benchmark's own that is a whole number.
+    /// A benchmark-specific option that is an integer.
     pub(super) fn count(
         &self,
         option: &'static str,
@@ -128,7 +128,7 @@ impl BenchmarkOptions {
             })
     }
 
-    /// One of the benchmark's own that is any number.
+    /// A benchmark-specific option that is any number.
     pub(super) fn real(
         &self,
         option: &'static str,

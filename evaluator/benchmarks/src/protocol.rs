@@ -226,7 +226,7 @@ impl Protocol {
         self.custom().map(episode_source).transpose()
     }
 
-    /// The suite that a user's benchmark makes of the episodes from its [`Self::episode_source`].
+    /// Builds a user's suite from the episodes of its [`Self::episode_source`].
     pub fn suite_of(&self, split: Split, raw: &[RawEpisode]) -> Result<Suite, ProtocolError> {
         let custom = self.custom().expect("only a user's benchmark has a supply");
         Ok(Suite {

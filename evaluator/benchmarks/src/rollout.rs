@@ -1,4 +1,4 @@
-//! What a Bayesian optimisation runs on: a test function in disguise.
+//! The inputs of a Bayesian optimisation: a randomly transformed test function.
 
 use parlatory_evaluator_base::rng::Generator;
 use serde::{Deserialize, Serialize};
@@ -21,7 +21,7 @@ pub struct RolloutSpec {
     pub starts: Vec<RolloutStart>,
 }
 
-/// All that fixes one rollout, but for the kernel.
+/// Everything that determines one rollout, except the kernel.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RolloutStart {
     pub name: String,
@@ -44,7 +44,7 @@ struct Axis {
     input: usize,
     flipped: bool,
     power: f64,
-    /// How strongly the coordinate before it bends it.
+    /// How strongly the previous coordinate warps this one.
     coupling: f64,
 }
 

@@ -13,8 +13,7 @@ use serde_json::{Map, Value};
 
 use crate::rollout;
 
-/// What a failed episode counts as, in every measure of the standardised targets. It is no cap: a
-/// bad prediction can be worse.
+/// The loss of a failed episode, in every metric. It is not a cap: a bad prediction can be worse.
 pub const FAILURE_PENALTY: f64 = 2.0;
 
 /// The metrics that the built-in fit measures.
@@ -34,7 +33,7 @@ pub struct ProtocolId {
     pub protocol_name: String,
     pub protocol_version: u32,
     pub protocol_digest: String,
-    /// What anyone who reads a score should know.
+    /// A caveat that is shown with every score.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub protocol_note: Option<String>,
 }
@@ -64,10 +63,10 @@ pub struct EpisodeSet {
     pub split: Split,
     pub episodes: Vec<Episode>,
     pub rollouts: Option<rollout::RolloutSpec>,
-    /// How many times the worst episode's CRPS is added to the mean, where that can be chosen.
+    /// The weight with which the worst episode's CRPS is added to the mean, if any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub worst_weight: Option<f64>,
-    /// Those of a user's benchmark.
+    /// Set for a user's benchmark.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rules: Option<Box<CustomScoring>>,
 }
@@ -89,9 +88,9 @@ pub struct Episode {
 /// An episode that shares its rows, and so its matrix, with the others of its group.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fold {
-    /// Where each of the episode's rows is among the group's. It has them all.
+    /// The index of each of the episode's rows among the group's rows: a permutation.
     pub rows: Vec<usize>,
-    /// Only the first so many fit rows choose the amplitude and the noise, and set the scale.
+    /// The number of leading fit rows that choose the amplitude and the noise, and set the scale.
     pub tuning_rows: usize,
     /// What the targets were divided by. NLPD and RMSE are given in their own unit.
     pub scale: f64,
@@ -99,7 +98,7 @@ pub struct Fold {
     pub reference_variance: f64,
 }
 
-/// What a user's benchmark lays down for the scoring of a split.
+/// How a user's benchmark scores a split.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CustomScoring {
     #[serde(rename = "terms")]
@@ -109,18 +108,18 @@ pub struct CustomScoring {
     pub evaluator: Option<BenchmarkScript>,
 }
 
-/// What a user's benchmark declares. The built-in ones take the plain mean of the CRPS.
+/// The loss that a user's benchmark declares. The built-in ones take the plain mean of the CRPS.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ScoringSpec {
     pub metric: String,
     pub failure_penalty: f64,
     /// Whether only whole groups are independent of each other.
     pub by_group: bool,
-    /// Of every episode, by its name.
+    /// The weight of each episode, by name.
     pub weights: BTreeMap<String, f64>,
 }
 
-/// A function or a class of the benchmark's Python, and all that it is told of one split.
+/// A function or a class of the benchmark's Python, and its arguments for one split.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct BenchmarkScript {
     pub module: String,
@@ -132,7 +131,7 @@ pub struct BenchmarkScript {
     pub options: Map<String, Value>,
     pub run_seconds: u64,
     pub matrices_per_episode: usize,
-    /// They reach the jail as files.
+    /// Not serialised: they are written into the jail as files.
     #[serde(skip)]
     pub files: Vec<(String, Arc<[u8]>)>,
 }
@@ -169,7 +168,7 @@ impl Suite {
         }
     }
 
-    /// The benchmark's own, if it has one.
+    /// The benchmark's own evaluator, if it has one.
     pub fn evaluator(&self) -> Option<&BenchmarkScript> {
         self.rules()?.evaluator.as_ref()
     }

@@ -141,7 +141,7 @@ impl Band {
             }
             let pivot = column[0] + shift;
             definite &= pivot.simd_ge(f64::MIN_POSITIVE) & pivot.simd_le(f64::MAX);
-            // A lane that has failed stands still.
+            // A lane that has failed stops changing.
             let inverse = definite.select(f64x8::splat(simd, 1.0) / pivot, zero);
 
             for offset in 1..column.len() {

@@ -28,7 +28,7 @@ impl Grid<'static> {
         noises: &[1e-4, 1e-3, 1e-2, 0.1],
     };
 
-    /// For an episode of a user's benchmark, whose targets may be all but pure noise.
+    /// For an episode of a user's benchmark, whose targets may be almost pure noise.
     pub const WIDE: Self = Self {
         amplitudes: &[0.001, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0, 1000.0],
         noises: &[

@@ -5,19 +5,19 @@ use nalgebra::{DMatrix, SymmetricEigen};
 use crate::Error;
 use crate::band::{Band, Shifted};
 
-/// All that a fit uses of the matrix on some fit rows and then some query rows.
+/// The blocks of a Gram matrix that a fit needs. Fit rows come first, then query rows.
 #[derive(Clone, Debug)]
 pub struct GramBlocks {
     /// Among the fit rows. Only the lower triangle counts.
     pub fit: DMatrix<f64>,
     /// A row for each query, and a column for each fit row.
     pub cross: DMatrix<f64>,
-    /// Each query with itself.
+    /// The prior variance of each query.
     pub priors: Vec<f64>,
 }
 
 impl GramBlocks {
-    /// Those of a whole symmetric matrix, whose first `fitted` rows are the fit rows.
+    /// Splits a symmetric matrix, whose first `fitted` rows are the fit rows.
     pub fn of(gram: DMatrix<f64>, fitted: usize) -> Self {
         Self {
             cross: gram.view_range(fitted.., ..fitted).into(),
@@ -38,13 +38,13 @@ pub fn submatrix(matrix: &DMatrix<f64>, rows: &[usize]) -> DMatrix<f64> {
     DMatrix::from_fn(rows.len(), rows.len(), |i, j| matrix[(rows[i], rows[j])])
 }
 
-/// An error in `matrix` that no fit can tell from `roundings` roundings, or from less than its least
-/// noise. A wider share of the entries would let a large constant hide anything.
+/// The error in `matrix` that is tolerated: `roundings` roundings, plus less than the least noise.
+/// A larger relative tolerance would let a large constant hide any error.
 pub fn tolerance(matrix: &DMatrix<f64>, roundings: usize) -> f64 {
     1e-7 + roundings as f64 * f64::EPSILON * matrix.amax()
 }
 
-/// Makes a matrix that we did not build exactly symmetric, or refuses it as no covariance.
+/// Makes a candidate's matrix exactly symmetric, or rejects it if it is not a covariance.
 pub fn check_covariance(mut matrix: DMatrix<f64>) -> Result<DMatrix<f64>, Error> {
     let tolerance = tolerance(&matrix, 16 * matrix.nrows());
     if symmetrise(&mut matrix) > tolerance {

@@ -29,7 +29,7 @@ pub fn verify(baseline: &Baseline, trials: &VerificationSpec) -> EvidenceRecord 
 
 /// `None` if it cannot be fitted to a plain dataset.
 pub fn score(baseline: &Baseline, suite: &Suite) -> Option<EvaluationRecord> {
-    // Baselines are scored side by side, so each keeps to its own thread.
+    // Baselines are scored in parallel, so each uses only its own thread.
     let gram = &mut |x: &_, fitted| blocks(baseline, x, fitted);
     let mut record = score::score(&baseline.bundle, 2, suite, gram, 0).ok()?;
     record.metadata.origin = Origin::Baseline;

@@ -8,7 +8,7 @@ use super::ScoredBaselines;
 use crate::EvaluationRecord;
 use crate::tuning::ParameterSpace;
 
-/// How much longer a column's lengthscale is first made.
+/// The factor by which a column's lengthscale is first increased.
 const FIRST_STEP: f64 = 5.0;
 
 /// Scores baselines on train. One that cannot be scored is left out.
@@ -16,7 +16,7 @@ pub type ScoreFn<'a, E> = dyn FnMut(Vec<Baseline>) -> Result<ScoredBaselines, E>
 
 /// How far the inputs spread.
 pub struct InputExtent {
-    /// Of each input, if all episodes have the same inputs.
+    /// The width of each input, if all episodes have the same inputs.
     widths: Option<Vec<f64>>,
     width: f64,
     pub diagonal: f64,

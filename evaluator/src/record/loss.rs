@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{EpisodeScore, Measures};
 use crate::EvaluationRecord;
 
-/// In the metadata of a record from a user's benchmark.
+/// The declared loss, in the metadata of a record from a user's benchmark.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DeclaredLoss {
     pub raw_loss: f64,
@@ -21,57 +21,57 @@ pub struct Losses<'a> {
     pub metric: &'a str,
     pub failure_penalty: f64,
     pub mean: f64,
-    /// Of every episode by its name, the failed ones at the penalty.
+    /// The loss of each episode, by name. A failed episode has the penalty.
     pub episodes: BTreeMap<&'a str, f64>,
-    /// For each independent unit, be it a group or an episode, its part of the mean.
+    /// The contribution to the mean of each independent unit: a group or an episode.
     pub parts: BTreeMap<&'a str, f64>,
 }
 
 /// An episode that has no loss in `measures` has failed.
-fn episode_losses<'a>(terms: &'a ScoringSpec, measures: &Measures) -> BTreeMap<&'a str, f64> {
+fn episode_losses<'a>(scoring: &'a ScoringSpec, measures: &Measures) -> BTreeMap<&'a str, f64> {
     let scored: BTreeMap<_, _> = match measures {
         Measures::Episodes(all) => all
             .tasks
             .iter()
-            .map(|row| (&row.task, measure(&terms.metric)(row)))
+            .map(|row| (&row.task, measure(&scoring.metric)(row)))
             .collect(),
         Measures::Scripted(all) => all.tasks.iter().map(|row| (&row.task, row.loss)).collect(),
         Measures::InSample { .. } => BTreeMap::new(),
     };
-    let loss = |name| *scored.get(name).unwrap_or(&terms.failure_penalty);
-    terms
+    let loss = |name| *scored.get(name).unwrap_or(&scoring.failure_penalty);
+    scoring
         .weights
         .keys()
         .map(|name| (name.as_str(), loss(name)))
         .collect()
 }
 
-/// Each episode's part of the mean.
-fn weighted<'a>(terms: &ScoringSpec, losses: &BTreeMap<&'a str, f64>) -> Vec<(&'a str, f64)> {
-    let total: f64 = terms.weights.values().sum();
-    let part = |(&name, loss): (&&'a str, &f64)| (name, loss * (terms.weights[name] / total));
+/// Each episode's contribution to the mean.
+fn weighted<'a>(scoring: &ScoringSpec, losses: &BTreeMap<&'a str, f64>) -> Vec<(&'a str, f64)> {
+    let total: f64 = scoring.weights.values().sum();
+    let part = |(&name, loss): (&&'a str, &f64)| (name, loss * (scoring.weights[name] / total));
     losses.iter().map(part).collect()
 }
 
-pub(crate) fn declare(terms: &ScoringSpec, measures: &Measures) -> DeclaredLoss {
-    let parts = weighted(terms, &episode_losses(terms, measures));
+pub(crate) fn declare(scoring: &ScoringSpec, measures: &Measures) -> DeclaredLoss {
+    let parts = weighted(scoring, &episode_losses(scoring, measures));
     DeclaredLoss {
         raw_loss: parts.iter().map(|(_, part)| part).sum(),
-        scoring: terms.clone(),
+        scoring: scoring.clone(),
     }
 }
 
-/// Scores the record of our own fits by these terms.
-pub(crate) fn apply(terms: &ScoringSpec, record: &mut EvaluationRecord) {
-    let declared = declare(terms, &record.metadata.measures);
+/// Rescores a record of the built-in fit with the declared loss.
+pub(crate) fn apply(scoring: &ScoringSpec, record: &mut EvaluationRecord) {
+    let declared = declare(scoring, &record.metadata.measures);
     record.score = -declared.raw_loss;
     record.metadata.declared = Some(declared);
     if let Measures::Episodes(episodes) = &mut record.metadata.measures {
-        let penalties = || episodes.failures.iter().map(|_| terms.failure_penalty);
+        let penalties = || episodes.failures.iter().map(|_| scoring.failure_penalty);
         let mean_of = |measure| mean(episodes.tasks.iter().map(measure).chain(penalties()));
         [episodes.mean_crps, episodes.mean_nlpd, episodes.mean_rmse] =
             METRICS.map(measure).map(mean_of);
-        episodes.objective = format!("negative_mean_heldout_{}", terms.metric);
+        episodes.objective = format!("negative_mean_heldout_{}", scoring.metric);
     }
 }
 
@@ -83,7 +83,7 @@ fn measure(metric: &str) -> fn(&EpisodeScore) -> f64 {
     }
 }
 
-/// Adds up the episodes' parts of each group, if groups are the unit.
+/// Sums the contributions by group, if groups are the unit.
 fn by_unit<'a>(
     parts: impl IntoIterator<Item = (&'a str, f64)>,
     by_group: bool,
@@ -96,7 +96,7 @@ fn by_unit<'a>(
     units
 }
 
-/// Our own metrics are acronyms.
+/// A metric's name for display. The built-in ones are acronyms.
 pub fn title(metric: &str) -> String {
     if METRICS.contains(&metric) {
         metric.to_uppercase()

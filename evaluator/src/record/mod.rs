@@ -1,4 +1,4 @@
-//! Kernaut's EvaluationRecord. What we add to it lies in its metadata.
+//! Kernaut's EvaluationRecord. Our own fields are in its metadata.
 
 pub mod loss;
 mod rollout;
@@ -61,7 +61,7 @@ pub struct Metadata {
 }
 
 impl Metadata {
-    /// As the evaluator knows it. The supervisor adds the rest.
+    /// The fields that the evaluator knows. The supervisor adds the rest.
     pub(crate) fn new(
         bundle: &Bundle,
         tier: Tier,
@@ -136,7 +136,7 @@ pub struct EpisodeScore {
     pub amplitude: f64,
     pub condition_number: f64,
     pub runtime_seconds: f64,
-    /// For the run's sketch, and no part of the record.
+    /// For the run's plots, and not part of the record.
     #[serde(skip)]
     pub(crate) predictions: Vec<Normal>,
 }
@@ -163,7 +163,7 @@ pub struct Scripted {
     pub failed_tasks: usize,
     pub tasks: Vec<ScriptedScore>,
     pub failures: Vec<FailedEpisode>,
-    /// Of all the points that it asked a matrix for.
+    /// A digest of all the points that it asked a matrix for.
     pub inputs_digest: String,
     /// The rest of its metadata.
     pub extra: Map<String, Value>,

@@ -16,7 +16,7 @@ pub(crate) fn share_a_matrix(a: &Episode, b: &Episode) -> bool {
     a.fold.is_some() && group_of(&a.name) == group_of(&b.name)
 }
 
-/// Scores a group's folds on the matrix of all its rows, which took `asking` to get.
+/// Scores a group's folds on the matrix of all its rows, which took `matrix_time` to get.
 pub(crate) fn score(
     episodes: &[Episode],
     grid: &Grid<'_>,

@@ -33,8 +33,8 @@ struct Summary {
 
 /// Scores a kernel. Only a plain dataset can fail as a whole; a failed episode gets the penalty.
 ///
-/// While `gram` is asked for an episode, up to `threads` others fit the earlier ones. Their number
-/// changes no result.
+/// While `gram` computes an episode's matrix, up to `threads` threads fit the earlier ones. Their
+/// number changes no result.
 pub fn score(
     bundle: &Bundle,
     tier: Tier,
@@ -46,7 +46,7 @@ pub fn score(
     let summary = match &suite.data {
         SuiteData::InSample(dataset) => score_in_sample(dataset, gram)?,
         SuiteData::Episodes(set) => {
-            // Each holds a matrix.
+            // Each thread holds a matrix.
             let max_threads = limits::KERNEL_NUMBERS / suite.max_rows().pow(2);
             score_episodes(set, gram, threads.min(max_threads))?
         }
@@ -153,7 +153,7 @@ fn score_episodes(
     })
 }
 
-/// Parts the results of named episodes into successes and failures, and stops at an abort.
+/// Separates the successful episodes from the failed ones, and stops at an abort.
 pub(crate) fn partition_results<'a, T>(
     results: impl Iterator<Item = (&'a str, Result<T, Failure>)>,
 ) -> Result<(Vec<T>, Vec<FailedEpisode>), Abort> {
@@ -170,8 +170,7 @@ pub(crate) fn partition_results<'a, T>(
     Ok((successes, failures))
 }
 
-/// The results in the order of `episodes`, in which `gram` is asked too. Folds that share a matrix
-/// fail together.
+/// Scores `episodes`, calling `gram` in their order. Folds that share a matrix fail together.
 fn score_all(
     episodes: &[Episode],
     grid: &Grid<'_>,
@@ -220,7 +219,7 @@ fn score_all(
     })
 }
 
-/// Fits and predicts one episode, whose matrix took `asking` to get.
+/// Fits and predicts one episode, whose matrix took `matrix_time` to get.
 pub fn score_episode(
     episode: &Episode,
     grid: &Grid<'_>,

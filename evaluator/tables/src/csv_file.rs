@@ -13,7 +13,7 @@ pub struct CsvFile {
     table: Table,
 }
 
-/// The part that each column plays.
+/// The role of each column.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Columns {
     pub inputs: Vec<String>,
@@ -21,14 +21,14 @@ pub struct Columns {
     pub group: Option<String>,
     /// It may hold dates, and may be an input too.
     pub time: Option<String>,
-    /// Whether it does in the benchmark's own file, once that has been read.
+    /// Whether the benchmark's own file has dates in `time`. Set once that file has been read.
     pub has_dates: bool,
 }
 
 /// Which columns are the inputs.
 pub enum Inputs<'a> {
     All,
-    /// All but this one, or but the last.
+    /// All except this column, or by default the last.
     ExceptTarget(Option<&'a str>),
     Named(&'a [String]),
     Of(&'a Columns),
@@ -54,17 +54,17 @@ impl Inputs<'_> {
 }
 
 impl CsvFile {
-    /// `names` are columns that it should have. They help to tell the header from a row.
+    /// `names` are columns that it should have. They help to recognise the header.
     pub fn load(path: &Path, names: &[&str]) -> Result<Self, FileError> {
         Self::parse(path, &file::read_text(path, limits::DATA_BYTES)?, names)
     }
 
     pub fn parse(path: &Path, text: &str, names: &[&str]) -> Result<Self, FileError> {
         let bounds = TableLimits {
-            lines: limits::SHEET_LINES,
-            cells: limits::SHEET_CELLS,
+            lines: limits::CSV_LINES,
+            cells: limits::CSV_CELLS,
             too_long: || {
-                let limit = limits::SHEET_LINES;
+                let limit = limits::CSV_LINES;
                 InputError::new(format!("it has more than {limit} lines; use a sample"))
             },
         };
@@ -77,7 +77,7 @@ impl CsvFile {
         }
     }
 
-    /// Runs `read`, and puts the file's name to its problem.
+    /// Runs `read`, and adds the file's name to its error.
     pub fn read<'a, T>(
         &'a self,
         read: impl FnOnce(&'a Table) -> Result<T, InputError>,
@@ -85,8 +85,8 @@ impl CsvFile {
         read(&self.table).map_err(|problem| FileError::new(&self.path, [problem]))
     }
 
-    /// Fills in the defaults: the target is the last column but for the group and the time, and
-    /// the inputs are all but the target and the group.
+    /// Fills in the defaults: the target is the last column other than the group and the time, and
+    /// the inputs are all except the target and the group.
     pub fn columns(
         &self,
         inputs: Option<&[String]>,
@@ -165,7 +165,7 @@ impl CsvFile {
         Ok((x, y.values().to_vec()))
     }
 
-    /// Refuses a sheet that has a column with one of these names already.
+    /// Refuses a file that already has a column with one of these names.
     pub fn check_names_unused(&self, names: &[&str]) -> Result<(), FileError> {
         let mut own = self.table.columns().iter().map(|&c| self.table.name(c));
         match own.find(|name| names.contains(name)) {

@@ -1,4 +1,4 @@
-//! CSV as people and spreadsheets write it. What could be read in two ways is refused.
+//! CSV as people and spreadsheets write it. Anything ambiguous is refused.
 
 use csv::{ReaderBuilder, StringRecord, Trim};
 use parlatory_evaluator_base::{InputError, Points, quote};
@@ -9,7 +9,7 @@ use crate::time;
 /// Beyond this, a difference or a square overflows.
 pub const LARGEST: f64 = 1e140;
 
-/// A line that has something in it.
+/// A line that is not blank.
 struct Row {
     line: usize,
     cells: StringRecord,
@@ -33,7 +33,7 @@ impl Row {
     }
 }
 
-/// Where the reading of a table stops.
+/// The size at which reading a table stops.
 pub struct TableLimits {
     pub lines: usize,
     pub cells: usize,
@@ -43,11 +43,11 @@ pub struct TableLimits {
 pub struct Table {
     header: Option<Row>,
     rows: Vec<Row>,
-    /// Those that the first line reaches, but for those that are empty from top to bottom.
+    /// The columns of the first line, except those that are entirely empty.
     columns: Vec<usize>,
 }
 
-/// A name without what cannot be seen in it, which would make two groups of one.
+/// A name without its invisible characters, which would split one group into two.
 pub fn label(text: &str) -> String {
     let is_gap = |c: char| c.is_whitespace() || c.is_control();
     let text = text.replace(['\u{200b}', '\u{feff}'], "");
@@ -170,7 +170,7 @@ impl Table {
             .map_or("", |header| header.cell(column))
     }
 
-    /// By default the target is the last column but for those `apart`, and the inputs the others.
+    /// By default the target is the last column not in `apart`, and the inputs are the others.
     pub fn inputs_and_target(
         &self,
         inputs: Option<&[String]>,
@@ -308,7 +308,7 @@ impl Table {
         Err(InputError::new("the number is too large; scale the column down").at(place))
     }
 
-    /// The text of a name or a date says nothing about how numbers are written.
+    /// The table's decimal mark. Names and dates are ignored.
     fn mark(&self) -> DecimalMark {
         let is_number = |cell: &&str| cell.replace(',', ".").parse::<f64>().is_ok();
         DecimalMark::of(self.rows.iter().flat_map(Row::filled).filter(is_number))
@@ -344,7 +344,7 @@ impl Table {
         }
     }
 
-    /// Refuses a column that has text and no number. `otherwise` is what else can be done about it.
+    /// Refuses a column that has text and no number. `otherwise` ends the advice in the message.
     pub fn check_numeric(&self, column: usize, otherwise: &str) -> Result<(), InputError> {
         let is_text = |cell| DecimalMark::Comma.read(cell).is_none() && !has_unclear_comma(cell);
         match self.rows.iter().find(|row| !row.cell(column).is_empty()) {
@@ -370,7 +370,7 @@ impl Table {
         Err(InputError::new(message).at(self.place(&self.rows[0], column)))
     }
 
-    /// Why a cell is no number.
+    /// The error for a cell that is not a number.
     fn refuse(&self, row: &Row, column: usize) -> InputError {
         let cell = row.cell(column);
         let text = quote(cell);

@@ -21,7 +21,7 @@ pub enum Format {
 }
 
 impl Format {
-    /// The one that reads the most `cells`, or `None` if the first is no date.
+    /// The format that reads the most `cells`, or `None` if the first is not a date.
     pub fn of<'a>(
         cells: impl Iterator<Item = &'a str> + Clone,
     ) -> Result<Option<Self>, InputError> {
@@ -64,7 +64,7 @@ impl Format {
         }
     }
 
-    /// Since 1970.
+    /// Days since 1970.
     pub fn days(self, cell: &str) -> Option<f64> {
         let since = self.read(cell)?.as_duration();
         Some(since.div_duration_f64(SignedDuration::from_hours(24)))

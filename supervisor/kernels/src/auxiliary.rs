@@ -1,4 +1,4 @@
-//! The runs that score no candidate: a benchmark's own Python, and a kernel put to use.
+//! The runs that score no candidate: a benchmark's own Python, and computing with a kernel.
 
 use std::path::Path;
 
@@ -21,7 +21,7 @@ use crate::kernel_runner::{self, KernelRunSpec};
 use crate::stage::to_json;
 use crate::{KernelRunner, Result, Submission, secret};
 
-/// The hidden subcommand that does an errand.
+/// The hidden subcommand that runs an [`AuxiliaryJob`].
 pub const AUXILIARY_COMMAND: &str = "kernel-errand";
 
 /// The numbers of a [`Computation`], or the check that the bundle failed.

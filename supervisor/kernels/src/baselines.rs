@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{KernelRunner, KernelStore, Result};
 
-/// Told how many kernels have been scored, out of how many.
+/// Called with the number of kernels scored so far, and the total.
 pub type Progress<'a> = dyn Fn(usize, usize) + Sync + 'a;
 
 /// Each thread holds a matrix. There are more than two only while all fit in this many numbers, so
@@ -38,7 +38,7 @@ pub struct BaselineScorer<'a> {
 
 impl BaselineScorer<'_> {
     /// The winners, tuned for at least `trials`. If there are none yet, they are chosen only if
-    /// `choose` is set. `at_hand` is used if it is the train suite.
+    /// `choose` is set. `current` is used if it is the train suite.
     pub fn winners(
         &self,
         kernel_store: &KernelStore,
@@ -94,7 +94,7 @@ impl BaselineScorer<'_> {
         })
     }
 
-    /// One that cannot be scored at all is left out.
+    /// A baseline that cannot be scored at all is left out.
     pub fn score(&self, baselines: Vec<Baseline>, suite: &Suite) -> Result<ScoredBaselines> {
         if suite.evaluator().is_none() {
             return Ok(score_in_process(baselines, suite, self.progress));
@@ -104,7 +104,7 @@ impl BaselineScorer<'_> {
     }
 }
 
-/// Side by side, and in no jail: neither the kernels nor the fit are anyone's but ours.
+/// Scores in parallel. No jail is needed, since the kernels and the fit are our own code.
 fn score_in_process(
     baselines: Vec<Baseline>,
     suite: &Suite,

@@ -1,4 +1,4 @@
-//! Is the gap between two kernels more than the luck of the episodes?
+//! Tests whether the difference between two kernels is statistically significant.
 
 use parlatory_evaluator::EvaluationRecord;
 use parlatory_evaluator_base::rng::Generator;
@@ -58,8 +58,8 @@ fn bootstrap(values: &[f64]) -> (f64, f64) {
     (widened(means[tail]), widened(means[RESAMPLES - 1 - tail]))
 }
 
-/// Percentiles take the spread of `count` values for the true one, and with five they miss the mean
-/// one time in six. This is the ratio of Student's interval to theirs, for normal values.
+/// The percentile bootstrap is too narrow for few values: with five it misses the mean one time in
+/// six. This is the ratio of Student's interval to it, for normal values.
 fn widening(count: usize) -> f64 {
     // The 97.5% point of t over the normal's, in powers of 1 / freedom (Cornish and Fisher).
     const SERIES: [f64; 5] = [1.0, 1.2104, 1.4401, 1.3040, 0.8110];

@@ -9,8 +9,8 @@ use parlatory_evaluator_base::{FileError, Points};
 /// The lower triangle of a larger matrix does not fit into a run's results.
 const GRAM_ROWS: usize = 4_000;
 
-/// Of more than `most` fit rows, it takes a fixed sample. A user's benchmark says whether the
-/// inputs are scaled, and otherwise `scales` does.
+/// Fits a fixed sample of at most `most` rows. A user's benchmark decides whether the inputs are
+/// scaled, and otherwise `scales` does.
 pub fn predict(
     protocol: Option<&Protocol>,
     scales: bool,

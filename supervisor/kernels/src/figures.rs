@@ -1,5 +1,5 @@
-//! What a report draws for a kernel run. All of it comes from the run's record, which may be a
-//! pack's, so nothing here trusts a length.
+//! What a report draws for a kernel run. The record may come from a pack, so every length is
+//! bounded.
 
 use parlatory_engine::audit::Stored;
 use parlatory_evaluator::EvaluationRecord;
@@ -12,13 +12,13 @@ use crate::kernel_run::{bytes_of, is_kernel_run, report};
 use crate::kernel_runner::BASELINE_FILE;
 
 /// How many standard deviations hold 95% of a normal distribution.
-const BAND: f64 = 1.959_964;
+const Z_95: f64 = 1.959_964;
 /// More would not fit a canvas.
 const EPISODES: usize = 500;
 const MATRIX_ROWS: usize = 256;
 const BASELINE_BYTES: usize = 16 << 20;
 
-/// The figures of `run`, in the form that the report's `kernel.js` reads, if it examined a bundle.
+/// The figures of `run` for the report's `kernel.js`, if the run evaluated a bundle.
 pub fn figures(run: &Stored) -> Result<Option<Value>> {
     let results = run.results()?;
     let (true, Ok(JobReport::Finished { findings, .. })) = (is_kernel_run(run), report(&results))
@@ -56,8 +56,8 @@ fn bands(episode: &EpisodePlot) -> Value {
             "x": if on_a_line { x } else { place as f64 },
             "truth": truth,
             "mean": mean,
-            "lower": mean - BAND * deviation,
-            "upper": mean + BAND * deviation,
+            "lower": mean - Z_95 * deviation,
+            "upper": mean + Z_95 * deviation,
         })
     };
     json!({

@@ -56,7 +56,7 @@ pub struct KernelRunner {
     test: Option<HeldOut>,
 }
 
-/// One run, be it of a job or of an errand.
+/// One run, of an evaluation job or an auxiliary job.
 pub(crate) struct KernelRunSpec<'a> {
     pub command: &'static str,
     /// All that the evaluator is told, beside the files of the script.
@@ -104,8 +104,8 @@ impl KernelRunner {
         self.test = Some(test);
     }
 
-    /// Whether what an archive holds of the bundle `id` may stand for a new run on `suite`. It may
-    /// unless the store knows that it came from other conditions.
+    /// Whether the archived result of the bundle `id` can replace a new run on `suite`. It can,
+    /// unless the store shows that it was made under other conditions.
     pub(crate) fn may_reuse(
         &self,
         id: &str,

@@ -1,4 +1,4 @@
-//! The kernel commands' corner of the store. It holds train results only.
+//! The kernel commands' directory in the store. It holds train results only.
 //!
 //! ```text
 //! kernels/NAME-DIGEST/archive.sqlite    a protocol's default archive
@@ -23,7 +23,7 @@ const ARCHIVE: &str = "archive.sqlite";
 
 pub struct KernelStore(PathBuf);
 
-/// Something that can be computed again, so a file that cannot be read is merely absent.
+/// A file that can be computed again, so one that cannot be read counts as absent.
 pub(crate) struct Cache(PathBuf);
 
 impl KernelStore {
@@ -44,7 +44,7 @@ impl KernelStore {
         paths
     }
 
-    /// Keeps every other process from the search, until the file is closed.
+    /// Locks the search against other processes, until the file is closed.
     pub fn lock_search(&self, protocol: &ProtocolId, run_id: &str) -> Result<File> {
         let path = self.folder(protocol).join(format!("search-{run_id}.lock"));
         let cannot = |error| Error::host(format_args!("lock {}", path.display()), error);

@@ -1,5 +1,5 @@
-//! Kernel runs: it hands bundles to the kernel evaluator in its jail, and sets what comes back
-//! beside the baselines and the archive.
+//! Kernel runs: evaluates bundles in the jails, compares them with the baselines, and archives
+//! them.
 //!
 //! [`KernelRunner`] makes one run. [`Scorer`] is what the commands use: it scores any number of bundles
 //! on one split, and only on train does it write to the [`Archive`]. [`tuning`], [`selection`] and

@@ -7,7 +7,7 @@ use parlatory_evaluator::EvaluationRecord;
 use parlatory_evaluator::record::Rollouts;
 use parlatory_evaluator_base::stats::mean;
 
-/// A place in a table. The flat penalty can reward failing, so any failure ranks below none.
+/// A sort key. The flat penalty can reward failing, so a kernel with any failure ranks last.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rank {
     pub has_failures: bool,
@@ -30,8 +30,8 @@ impl Rank {
     }
 }
 
-/// Kernaut's `selection_score`: the gain over the best baseline of each episode, less penalties for
-/// ill conditioning and for being nothing new. Unlike there, a failed episode counts.
+/// Kernaut's `selection_score`: the gain over the best baseline of each episode, minus penalties
+/// for ill conditioning and lack of novelty. Unlike in Kernaut, a failed episode counts.
 pub fn selection_score(record: &EvaluationRecord, baselines: &[&EvaluationRecord]) -> f64 {
     let Some(episodes) = record.episodes() else {
         return record.score;
@@ -80,7 +80,7 @@ fn ill_conditioning(record: &EvaluationRecord) -> f64 {
     0.01 * (digits_lost - 4.0).max(0.0)
 }
 
-/// By what share `loss` is below the least of `others`.
+/// The relative improvement of `loss` over the least of `others`.
 fn gain(loss: f64, others: impl Iterator<Item = f64>) -> f64 {
     others
         .reduce(f64::min)

@@ -1,4 +1,4 @@
-//! What the store knows of bundles, and an archive does not.
+//! Finds results in the store that the archive lacks.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -12,10 +12,10 @@ use parlatory_evaluator::job::JobReport;
 use crate::kernel_run::{is_kernel_run, report};
 use crate::{KernelRun, Result, Submission};
 
-/// Runs that the store has whole, though their command was killed before it could archive them.
+/// Runs that completed, but whose command was killed before it could archive them.
 ///
-/// By the conditions, which cover the protocol and the split, by the first word of the label, and by
-/// the candidate's id.
+/// Keyed by the conditions (which cover the protocol and the split), the first word of the label,
+/// and the candidate's id.
 #[derive(Default)]
 pub struct RecoveredRuns(HashMap<[String; 3], KernelRun>);
 

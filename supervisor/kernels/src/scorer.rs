@@ -1,4 +1,4 @@
-//! Scores bundles on one split, beside the baselines.
+//! Scores bundles and baselines on one split.
 
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard};
@@ -29,7 +29,7 @@ pub struct Scorer<'a> {
     own_baselines: Vec<OwnBaseline>,
     /// The id of the kernel that `kernel select` chose.
     selected: Option<String>,
-    /// There is none on validation and test, so nothing of them can reach it.
+    /// `None` on validation and test, so that their results cannot reach the archive.
     train: Option<Mutex<Train<'a>>>,
 }
 
@@ -83,8 +83,8 @@ impl<'a> Scorer<'a> {
     }
 
     /// Scores the best baseline of each kind, and the benchmark's own. If they have not been chosen
-    /// yet, that is done only if `choose` is set. Those of a user's benchmark are tuned on its
-    /// budget, and the others once a candidate is: for `tuning_trials`.
+    /// yet, that is done only if `choose` is set. A user's benchmark tunes them on its own budget,
+    /// and a built-in one for `tuning_trials`, if given.
     ///
     /// Call it before [`Self::finalise`] and [`Self::tune`], whose selection scores depend on it.
     pub fn score_baselines(
@@ -243,7 +243,7 @@ impl<'a> Scorer<'a> {
     }
 
     /// Completes what [`Self::evaluate`] found, and on train archives it. A bundle's novelty is
-    /// measured against those that were settled before it.
+    /// measured against those that were finalised before it.
     pub fn finalise(&self, submission: &Submission, findings: &mut BundleFindings) -> Result<()> {
         let origin = self.origin(submission);
         if let Some(record) = &mut findings.evaluation {
@@ -259,7 +259,7 @@ impl<'a> Scorer<'a> {
         if let Some(record) = &mut findings.evaluation {
             record.metadata.selection_score = Some(self.selection_score(record));
         }
-        // A run that broke down says nothing about the bundle.
+        // A run that failed says nothing about the bundle.
         if findings.evidence.checks[0].name == CheckName::Run {
             return Ok(());
         }

@@ -1,4 +1,4 @@
-//! Where secrets come from: the kernel's generator, or a user's key file.
+//! Where secrets come from: the operating system's generator, or a user's key file.
 
 use std::fs::File;
 use std::io::{ErrorKind, Read};

@@ -1,5 +1,5 @@
-//! Both ends of a batch of bundles on Slurm. The jobs only examine. The command settles what they
-//! find, so novelty and the archive are as in a batch on one host.
+//! A batch of bundles on Slurm. The jobs only evaluate. The command finalises their results, so
+//! novelty and the archive are as in a batch on one host.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -40,7 +40,8 @@ struct BundleInput {
 }
 
 impl Scorer<'_> {
-    /// Has jobs examine the bundles. Each comes with its index, and whether it has a result already.
+    /// Submits jobs for the bundles. Each comes with its index, and whether it has a result
+    /// already.
     pub fn spread<'a, 'b>(
         &'a self,
         submissions: impl Iterator<Item = (usize, &'b Submission, bool)>,

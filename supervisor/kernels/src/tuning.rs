@@ -13,14 +13,15 @@ use parlatory_evaluator_base::json::Value;
 use crate::archive::{Draft, Trial};
 use crate::{KernelRun, Progress, Rank, Result, Scorer, Submission};
 
-/// What each parameter that is tuned costs, on a logarithmic scale.
+/// The penalty for the number of tuned parameters, on a logarithmic scale.
 const PARAMETER_PENALTY: f64 = 0.001;
 
 /// The first trial has the parameters that the bundle came with.
 pub struct TuningResult(pub Vec<Trial>);
 
 impl Draft {
-    /// Sorts trials whichever ended first: the initial parameters lead, and so win a tie.
+    /// A sort key that does not depend on timing. The initial parameters come first, and so win a
+    /// tie.
     pub fn order(&self, parameters: &Value) -> impl Ord + use<> {
         let text = parameters.canonical();
         (text != self.bundle.parameters.canonical(), text)

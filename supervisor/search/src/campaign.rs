@@ -16,7 +16,7 @@ use crate::tools::{self, Tools};
 use crate::{Ensemble, KernelScore, Result, RunId, SearchProgress, SearchSettings, prompt};
 
 pub struct SearchObserver<'a> {
-    /// Is told each step, in words that may be the model's or a candidate's.
+    /// Called at each step. The text may come from the model or a candidate.
     pub notify: &'a dyn Fn(&SearchProgress, &str),
     pub interrupted: &'a dyn Fn() -> bool,
 }
@@ -51,7 +51,7 @@ pub struct Campaign<'a> {
 }
 
 impl<'a> Campaign<'a> {
-    /// Begins a search, or takes up the one that the `archive` has under this id.
+    /// Begins a search, or resumes the one that the `archive` has under this id.
     pub fn open(
         archive: &Path,
         run_id: RunId,
@@ -74,7 +74,7 @@ impl<'a> Campaign<'a> {
         })
     }
 
-    /// Takes up the runs that had ended when the search was killed, but were not yet archived.
+    /// Recovers the runs that had ended when the search was killed, but were not yet archived.
     pub fn recover(&self, kernel_runner: &mut KernelRunner) -> Result<()> {
         if self.journal.is_resumed {
             kernel_runner.recover_runs(&[&self.journal.next_label(), "baseline:"])
@@ -87,8 +87,8 @@ impl<'a> Campaign<'a> {
         count(self.journal.messages(), Role::Assistant)
     }
 
-    /// `scorer` scores train, and has scored its baselines. Gives the search's candidates too, by
-    /// their names. An error is the host's, and leaves the search ready to be resumed.
+    /// `scorer` must be for train, with its baselines scored. Also returns the search's candidates
+    /// by name. An error is the host's, and the search can be resumed after it.
     pub fn run(
         mut self,
         scorer: &mut Scorer<'_>,
@@ -169,7 +169,7 @@ impl<'a> Campaign<'a> {
             .filter(|last| last.role == Role::Assistant)
     }
 
-    /// Of those that one conversation of an evolution may make.
+    /// Whether the current conversation of an evolution may make another tool call.
     fn has_calls_left(&self) -> bool {
         let calls = count(self.journal.conversation(), Role::Tool);
         self.settings

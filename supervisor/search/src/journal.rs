@@ -1,4 +1,4 @@
-//! A search's messages, each in the archive before anything is done about it.
+//! A search's messages. Each is written to the archive before it is acted on.
 
 use std::fmt;
 use std::path::Path;
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::Result;
 use crate::message::{Message, Role, ToolCall};
 
-/// What a search must keep from start to end, and what sets each.
+/// The settings that cannot change when a search is resumed, and the flag for each.
 const FIXED: [(&str, &str); 4] = [
     ("protocol_digest", "the benchmark and its options"),
     ("offline", "--config"),
@@ -21,7 +21,7 @@ const FIXED: [(&str, &str); 4] = [
     ("novelty_threshold", "--novelty-threshold"),
 ];
 
-/// It is safe in a file's name.
+/// A search's id. It is safe to use in a file name.
 #[derive(Clone, Debug, Serialize)]
 pub struct RunId(String);
 
@@ -62,7 +62,7 @@ impl fmt::Display for RunId {
 }
 
 impl Journal {
-    /// Begins the search, or takes it up if the archive has it and `terms` agree with it.
+    /// Begins the search, or resumes it if the archive has it and `config` matches.
     pub fn open(path: &Path, run_id: RunId, seed: u64, config: Value) -> Result<Self> {
         let mut archive = Archive::create(path)?;
         let earlier = archive.search(run_id.as_str())?.unwrap_or_default();
@@ -112,7 +112,7 @@ impl Journal {
         self.messages.last().map_or(0, |last| last.iteration + 1)
     }
 
-    /// The latest one.
+    /// The messages of the latest conversation.
     pub fn conversation(&self) -> &[Message] {
         let mut all = self.messages.chunk_by(|a, b| a.iteration == b.iteration);
         all.next_back().unwrap_or_default()
@@ -125,7 +125,7 @@ impl Journal {
         reply.tool_calls.get(answered)
     }
 
-    /// How the labels of the next tool call's runs start.
+    /// The label prefix for the next tool call's runs.
     pub fn next_label(&self) -> String {
         let number = count(&self.messages, Role::Tool) + 1;
         format!("search:{}/{number}:", self.run_id)

@@ -28,7 +28,7 @@ pub use settings::{Evolution, SearchProgress, SearchSettings};
 
 type Result<T> = std::result::Result<T, parlatory_engine::Error>;
 
-/// The index of one of the `weights`, by their odds. The same `seed` and `turn` give the same.
+/// A weighted random index, determined by `seed` and `turn`.
 fn draw(weights: &[f64], seed: u64, turn: usize) -> usize {
     let seed = u128::from(seed) << 64 | turn as u128;
     let unit = parlatory_evaluator_base::rng::Generator::new(seed).unit();

@@ -6,7 +6,7 @@ use std::ops::Not;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-/// Well within what reads back from the archive.
+/// Well below the nesting that can be read back from the archive.
 const MAX_DEPTH: usize = 64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,7 +49,7 @@ pub struct ToolCall {
     pub call_id: String,
     pub name: String,
     pub arguments: Map<String, Value>,
-    /// Why it cannot be made. Arguments that could not be read are left empty, since servers
+    /// Why the call is invalid. Arguments that could not be read are left empty, since servers
     /// refuse a conversation that holds them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub malformed: Option<String>,

@@ -1,4 +1,4 @@
-//! What a search maximises: the train score, less what a kernel pays for being nothing new.
+//! What a search maximises: the train score, minus the novelty penalty.
 
 use parlatory_evaluator::{EvaluationRecord, novelty};
 use parlatory_evaluator_base::Origin;
@@ -8,11 +8,11 @@ use serde::Serialize;
 
 #[derive(Clone, Copy)]
 pub struct Objective {
-    /// With one, the novelty policy is on.
+    /// If set, the novelty policy is on.
     pub novelty_threshold: Option<f64>,
 }
 
-/// How a kernel did.
+/// A kernel's scores.
 #[derive(Clone, Serialize)]
 pub struct KernelScore {
     pub candidate_id: String,

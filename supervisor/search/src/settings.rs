@@ -36,7 +36,7 @@ pub struct SearchProgress {
     pub rounds: usize,
     pub tool_calls: usize,
     pub usage: TokenUsage,
-    /// Of the accepted candidates that it has scored.
+    /// The best accepted candidate that it has scored.
     pub best: Option<KernelScore>,
 }
 

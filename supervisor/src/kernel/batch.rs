@@ -1,4 +1,4 @@
-//! Scores a batch of bundles, and tells of each in the order in which they were named.
+//! Scores a batch of bundles, and reports each in the order in which they were named.
 
 use std::io;
 use std::ops::ControlFlow;
@@ -34,7 +34,7 @@ enum Lookup {
     Pending(Submission),
 }
 
-/// An error means that no bundle could be judged, or that the batch was broken off.
+/// An error means that no bundle could be judged, or that the batch was aborted.
 pub fn score(
     scorer: &Scorer,
     named: Vec<LoadedBundle>,
@@ -54,7 +54,7 @@ pub fn score(
     reporter.end()
 }
 
-/// The same, with Slurm's jobs to examine them.
+/// Like [`score`], but Slurm jobs evaluate the bundles.
 pub fn spread(
     scorer: &Scorer,
     named: Vec<LoadedBundle>,
@@ -117,11 +117,11 @@ fn look_up(scorer: &Scorer, named: LoadedBundle, resume: bool) -> Lookup {
     }
 }
 
-/// Takes the bundles of a batch in their order.
+/// Finalises and prints the bundles of a batch, in order.
 struct BatchReporter<'a, 'b> {
     scorer: &'a Scorer<'b>,
     batch: Batch,
-    alone: bool,
+    is_single: bool,
     json: bool,
     outcomes: Vec<Outcome>,
     fatal: Option<Error>,
@@ -132,7 +132,7 @@ impl<'a, 'b> BatchReporter<'a, 'b> {
         Self {
             scorer,
             batch: Batch::start("bundles", count, common),
-            alone: count == 1,
+            is_single: count == 1,
             json: common.json,
             outcomes: Vec::new(),
             fatal: None,
@@ -140,13 +140,13 @@ impl<'a, 'b> BatchReporter<'a, 'b> {
     }
 
     fn report(&mut self, item: BatchItem) -> ControlFlow<()> {
-        let finalised = finalise(self.scorer, item, self.alone, &mut self.batch);
+        let finalised = finalise(self.scorer, item, self.is_single, &mut self.batch);
         let reported = finalised.and_then(|(outcome, status)| {
-            // Nobody has seen the verdict, so this must not pass for success if the reader left.
+            // If stdout is closed the result is lost, so that must not count as success.
             let shown = self
                 .batch
                 .bar
-                .suspend(|| print_result(&outcome.0, &outcome.1, self.alone, self.json));
+                .suspend(|| print_result(&outcome.0, &outcome.1, self.is_single, self.json));
             self.outcomes.push(outcome);
             shown
                 .map(|()| status)
@@ -167,11 +167,11 @@ impl<'a, 'b> BatchReporter<'a, 'b> {
     }
 }
 
-/// Archives and counts one bundle. The host's failure is that bundle's alone, if there are others.
+/// Archives and counts one bundle. In a batch, a host failure affects only that bundle.
 fn finalise(
     scorer: &Scorer,
     item: BatchItem,
-    alone: bool,
+    is_single: bool,
     batch: &mut Batch,
 ) -> std::result::Result<(Outcome, Status), Error> {
     let outcome = match item {
@@ -192,7 +192,7 @@ fn finalise(
             (submission.label, kernel_run.findings)
         }
         BatchItem::Run(submission, Err(error @ (Error::Host { .. } | Error::Jail(_))))
-            if !alone =>
+            if !is_single =>
         {
             let check = Check::new(CheckName::Run, false, "the host failed; it was not judged");
             let findings = EvidenceRecord::new(Some(&submission.bundle), check).into();
@@ -210,7 +210,12 @@ fn finalise(
     Ok((outcome, status))
 }
 
-fn print_result(label: &str, findings: &BundleFindings, alone: bool, json: bool) -> io::Result<()> {
+fn print_result(
+    label: &str,
+    findings: &BundleFindings,
+    is_single: bool,
+    json: bool,
+) -> io::Result<()> {
     if let Some(check) = findings.evidence.rejection() {
         text::tell(super::rejection(label, check));
     }
@@ -219,8 +224,8 @@ fn print_result(label: &str, findings: &BundleFindings, alone: bool, json: bool)
         warn_of_grid_edge(label, noise);
     }
     match &findings.evaluation {
-        // The table comes only at the end, and knows a bundle by its name and id, not its file.
-        Some(record) if !json && !alone => {
+        // The final table shows names and ids but not files, so print the link here.
+        Some(record) if !json && !is_single => {
             let (id, score) = (&record.candidate_id[..8], super::number(record.score));
             text::tell(format_args!(
                 "{}: id {id}, score {score}",

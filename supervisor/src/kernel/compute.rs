@@ -144,7 +144,7 @@ impl Kernel {
         Ok(columns)
     }
 
-    /// `None` if the bundle is rejected, which it then says.
+    /// If the bundle is rejected, prints why and returns `None`.
     fn compute(
         &self,
         computation: Computation,

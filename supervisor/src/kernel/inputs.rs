@@ -12,7 +12,7 @@ use parlatory_tables::Dataset;
 use crate::exit::{Failure, Result};
 use crate::text;
 
-/// What a plain Python file cannot say for itself.
+/// The fields of a bundle that a Python file does not have.
 #[derive(Args)]
 pub struct PythonFlags {
     /// The contract of a .py bundle [default: from the function that it defines]
@@ -55,7 +55,7 @@ pub struct ProtocolFlags {
     episodes_per_family: Option<usize>,
 }
 
-/// A bundle that the user named, or why its file is none.
+/// A bundle that the user named, or its label and why it cannot be loaded.
 pub type LoadedBundle = std::result::Result<Submission, (String, FileError)>;
 
 impl PythonFlags {

@@ -1,4 +1,4 @@
-//! The table of candidates beside the baselines.
+//! The table of candidates and baselines.
 
 use std::io;
 use std::io::Write;
@@ -19,9 +19,9 @@ use crate::text;
 const FAILURES_SHOWN: usize = 3;
 
 /// The names of the baselines that Kernaut does not have start with this.
-const OURS: &str = "parlatory_";
+const OUR_BASELINE_PREFIX: &str = "parlatory_";
 
-/// `candidates` are by the labels that the user knows them by.
+/// Each of the `candidates` comes with the label that the user gave it.
 pub fn print(
     suite: &Suite,
     candidates: &[(String, BundleFindings)],
@@ -102,13 +102,13 @@ fn legend(suite: &Suite, best: Option<&EvaluationRecord>) -> String {
     let name = best.map(|best| &best.metadata.candidate_name);
     match (&suite.data, name) {
         (SuiteData::Episodes(_), name) => {
-            let terms = suite.rules().map(|rules| &rules.scoring);
+            let scoring = suite.rules().map(|rules| &rules.scoring);
             format!(
                 "{} is the error of the predictions; lower is better. A failed episode counts {}, \
                  and ranks its kernel last.\nThe difference is from {}, paired by {}, with its \
                  bootstrap interval.",
                 metric(suite),
-                terms.map_or(FAILURE_PENALTY, |terms| terms.failure_penalty),
+                scoring.map_or(FAILURE_PENALTY, |scoring| scoring.failure_penalty),
                 name.map_or("the best baseline", String::as_str),
                 unit(suite)
             )
@@ -147,7 +147,7 @@ fn row<'a>(
 ) -> Vec<(&'a str, String)> {
     let name = &record.metadata.candidate_name;
     let kind = match (record.metadata.origin, record.metadata.tier) {
-        (Origin::Baseline, _) if name.starts_with(OURS) => "baseline (ours)",
+        (Origin::Baseline, _) if name.starts_with(OUR_BASELINE_PREFIX) => "baseline (ours)",
         (Origin::Baseline, _) => "baseline",
         (Origin::Discovered, 2) => "candidate",
         (Origin::Discovered, _) => "candidate (tier 1)",

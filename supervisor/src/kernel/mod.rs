@@ -93,8 +93,8 @@ pub fn in_jail(run: fn(&Path, &Path) -> std::result::Result<(), job::Error>) -> 
     }
 }
 
-/// `heading: detail`. The detail may be the candidate's, so its further lines are set in behind a
-/// bar, where none can pass for ours.
+/// `heading: detail`. The detail may be the candidate's, so its further lines are indented behind a
+/// bar, where they cannot be mistaken for our output.
 fn quoted(heading: impl std::fmt::Display, detail: &str) -> String {
     let lines: Vec<_> = detail.lines().map(text::plain).collect();
     format!("{}: {}", text::plain(heading), lines.join("\n    | "))

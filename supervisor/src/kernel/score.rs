@@ -155,8 +155,7 @@ impl Train {
         })
     }
 
-    /// A file that is no bundle stops nothing, unless there is nothing else. On test it gives the
-    /// selection too.
+    /// An invalid file is an error only if no bundle is valid. On test, also returns the selection.
     fn take_bundles(
         &self,
         session: &Session,
@@ -189,7 +188,7 @@ impl Train {
         tuning_trials: Option<usize>,
         common: &Common,
     ) -> Result<()> {
-        // A record of a plain dataset, or of held-out episodes, owes the baselines nothing.
+        // Records of a plain dataset or of held-out episodes do not depend on the baselines.
         let is_needed = match scorer.protocol().dataset() {
             _ if self.names_no_bundle() || tuning_trials.is_some() => true,
             Some(dataset) => !common.json && dataset.y().len() <= QUICK_ROWS,

@@ -22,7 +22,7 @@ use crate::exit::{Failure, Result, Status};
 use crate::options::Common;
 use crate::{progress, text};
 
-/// Of a config or a context.
+/// The largest config or context file.
 const TEXT_BYTES: u64 = 1 << 20;
 const ITERATIONS: usize = 12;
 const ROUNDS_PER_ITERATION: usize = 10;
@@ -234,7 +234,7 @@ fn step(settings: &SearchSettings, state: &SearchProgress, message: &str) -> Str
     )
 }
 
-/// Says how to go on, if the search stopped short.
+/// Says how to resume, if the search stopped early.
 fn explain(summary: &SearchSummary) -> Status {
     let (why, status) = match &summary.stop {
         StopReason::Finished => return Status::Completed,

@@ -1,4 +1,4 @@
-//! What the commands that run kernels set up alike.
+//! Setup that is shared by the commands that run kernels.
 
 use std::path::{Path, PathBuf};
 
@@ -15,7 +15,7 @@ use crate::{progress, text};
 pub struct Session<'a> {
     flags: &'a ProtocolFlags,
     pub split: Split,
-    /// On a held-out split, it alone has the flags' count of episodes.
+    /// On a held-out split, `--episodes-per-family` applies only to this protocol.
     pub scored_on: Protocol,
     pub on_train: Protocol,
     pub kernel_store: KernelStore,
@@ -98,7 +98,7 @@ pub fn kernel_runner<'a>(
     ))
 }
 
-/// A bar that lasts as long as the function which moves it.
+/// A progress callback, whose bar is removed when it is dropped.
 pub fn progress(work: &'static str, common: &Common) -> impl Fn(usize, usize) + Sync + use<> {
     let bar = progress::bar(work, 0, common);
     move |done, total| {

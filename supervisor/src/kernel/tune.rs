@@ -76,7 +76,7 @@ impl Tuning {
                 let heading = format!("warning: {label}: {} of {count} trials", rejections.len());
                 text::tell(super::rejection(&heading, first));
             }
-            // A misspelt path ties with the first trial, which lacks it and so wins in silence.
+            // A misspelt path shows only in later trials, which tie with the first and lose to it.
             let mut trials = tuned
                 .0
                 .iter()

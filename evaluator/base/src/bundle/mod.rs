@@ -16,7 +16,7 @@ pub use python::PythonOptions;
 const NAME_LENGTH: usize = 80;
 const SOURCE_LENGTH: usize = 100_000;
 
-/// The free-text fields and their greatest lengths. No score depends on them.
+/// The free-text fields and their maximum lengths. No score depends on them.
 pub const NOTES: [(&str, usize); 15] = [
     ("rationale", 10_000),
     ("mathematical_form", 20_000),
@@ -35,7 +35,7 @@ pub const NOTES: [(&str, usize); 15] = [
     ("expected_conditioning", 2_000),
 ];
 
-/// Whether a kernel is one of our baselines. A file's own claim to be one is never read.
+/// Whether a kernel is one of our baselines. The `origin` in a bundle file is ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Origin {
@@ -43,7 +43,7 @@ pub enum Origin {
     Baseline,
 }
 
-/// It is serialised as its canonical text, which drops the notes and the time.
+/// A kernel candidate. It is serialised as its canonical text, without the notes and the time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Bundle {
@@ -72,7 +72,7 @@ impl Bundle {
         }
     }
 
-    /// Reads a JSON file, or makes a bundle of a Python file and `wrapping`.
+    /// Reads a JSON bundle, or makes a bundle from a Python file and `python_options`.
     pub fn load(path: &Path, python_options: &PythonOptions) -> Result<Self, FileError> {
         let text = file::read_text(path, limits::BUNDLE_BYTES)?;
         let read = if PythonOptions::applies_to(path) {
@@ -82,7 +82,7 @@ impl Bundle {
         } else {
             Self::parse(&text)
         };
-        // What the evaluator is handed nests one level deeper than a file of parameters.
+        // A bundle nests one level deeper than a file of parameters, so check the limits again.
         let checked = read.and_then(|bundle| Self::parse(&bundle.canonical()).map(|_| bundle));
         checked.map_err(|problems| FileError::new(path, problems))
     }
@@ -132,7 +132,7 @@ impl Bundle {
         &self.notes[0]
     }
 
-    /// The fields that make it the candidate it is.
+    /// The fields that the id depends on.
     fn identity(&self) -> Vec<(&'static str, Value)> {
         let parents = self.parents.iter().map(|id| id.as_str().into()).collect();
         vec![
@@ -186,7 +186,7 @@ impl std::fmt::Display for Origin {
     }
 }
 
-/// How Kernaut makes the id of anything from its canonical text.
+/// Kernaut's id for a canonical text.
 pub fn id_of(text: &str) -> String {
     hex::encode(&Sha256::digest(text)[..8])
 }
@@ -204,7 +204,7 @@ fn within(text: &str, limit: usize) -> Result<&str, InputError> {
     }
 }
 
-/// In the name of a bundle, or of a benchmark.
+/// Whether the character may be in the name of a bundle or a benchmark.
 pub fn is_name_character(character: char) -> bool {
     character.is_ascii_alphanumeric() || character == '_' || character == '-'
 }

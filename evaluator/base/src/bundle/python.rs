@@ -6,10 +6,10 @@ use super::{Bundle, NAME_LENGTH, SOURCE_LENGTH};
 use crate::json::{self, Value};
 use crate::{Contract, FileError, InputError, file, limits};
 
-/// What a Python file cannot say for itself.
+/// The fields of a bundle that a Python file does not have.
 #[derive(Clone, Debug, Default)]
 pub struct PythonOptions {
-    /// By default, the plainest contract of the function that the file defines.
+    /// By default, the simplest contract for the function that the file defines.
     pub contract: Option<Contract>,
     /// An object.
     pub parameters: Option<Value>,
@@ -34,7 +34,7 @@ impl PythonOptions {
     }
 
     pub(super) fn wrap(&self, path: &Path, text: &str) -> Result<Bundle, InputError> {
-        // As Python reads it, so that the id does not depend on the editor.
+        // Normalise newlines as Python does, so that the id does not depend on the editor.
         let source = text.replace("\r\n", "\n").replace('\r', "\n");
         super::within(&source, SOURCE_LENGTH)?;
         let contract = match self.contract {

@@ -165,7 +165,7 @@ impl Value {
         number.ok_or_else(|| self.mismatch("an integer from 0 to 2^128 - 1"))
     }
 
-    /// The problem that this value is not what was `expected`.
+    /// The error for a value that is not what was `expected`.
     pub fn mismatch(&self, expected: &str) -> InputError {
         let found = match self {
             Self::Int(digits) => shorten(digits, QUOTED_CHARS),

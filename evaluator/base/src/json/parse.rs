@@ -13,10 +13,10 @@ pub fn parse(text: &str) -> Result<Value, InputError> {
         tokens: Jiter::new(text.as_bytes()).with_allow_inf_nan(),
         values: 0,
     };
-    parser.document().map_err(|stop| {
-        let position = parser.tokens.error_position(stop.index);
+    parser.document().map_err(|error| {
+        let position = parser.tokens.error_position(error.index);
         let place = format!("line {}, column {}", position.line, position.column);
-        InputError::new(stop.message).at(place)
+        InputError::new(error.message).at(place)
     })
 }
 
@@ -26,12 +26,12 @@ struct Parser<'a> {
 }
 
 /// Why parsing stopped, and at which byte.
-struct Stop {
+struct ParseError {
     index: usize,
     message: String,
 }
 
-impl From<JiterError> for Stop {
+impl From<JiterError> for ParseError {
     fn from(error: JiterError) -> Self {
         let fix = match error.error_type {
             JiterErrorType::JsonError(JsonErrorType::ControlCharacterWhileParsingString) => {
@@ -50,20 +50,20 @@ impl From<JiterError> for Stop {
 }
 
 impl Parser<'_> {
-    fn document(&mut self) -> Result<Value, Stop> {
+    fn document(&mut self) -> Result<Value, ParseError> {
         let first = self.tokens.peek()?;
         let value = self.value(first, 0)?;
         self.tokens.finish()?;
         Ok(value)
     }
 
-    fn value(&mut self, first: Peek, depth: usize) -> Result<Value, Stop> {
+    fn value(&mut self, first: Peek, depth: usize) -> Result<Value, ParseError> {
         self.values += 1;
         if self.values > limits::VALUES {
-            return Err(self.stop(format!("more than {} values; use fewer", limits::VALUES)));
+            return Err(self.error(format!("more than {} values; use fewer", limits::VALUES)));
         }
         if depth > limits::DEPTH {
-            return Err(self.stop(format!("nested deeper than {}; flatten it", limits::DEPTH)));
+            return Err(self.error(format!("nested deeper than {}; flatten it", limits::DEPTH)));
         }
         match first {
             Peek::Array => self.array(depth),
@@ -72,7 +72,7 @@ impl Parser<'_> {
         }
     }
 
-    fn array(&mut self, depth: usize) -> Result<Value, Stop> {
+    fn array(&mut self, depth: usize) -> Result<Value, ParseError> {
         let mut items = Vec::new();
         let mut next = self.tokens.known_array()?;
         while let Some(first) = next {
@@ -82,7 +82,7 @@ impl Parser<'_> {
         Ok(Value::Array(items.into()))
     }
 
-    fn object(&mut self, depth: usize) -> Result<Value, Stop> {
+    fn object(&mut self, depth: usize) -> Result<Value, ParseError> {
         let mut members = IndexMap::new();
         let mut next = self.tokens.known_object()?.map(Box::from);
         while let Some(key) = next {
@@ -93,7 +93,7 @@ impl Parser<'_> {
         Ok(Value::Object(members.into_iter().collect()))
     }
 
-    fn scalar(&mut self, first: Peek) -> Result<Value, Stop> {
+    fn scalar(&mut self, first: Peek) -> Result<Value, ParseError> {
         Ok(match first {
             Peek::Null => self.tokens.known_null().map(|()| Value::Null)?,
             Peek::True | Peek::False => Value::Bool(self.tokens.known_bool(first)?),
@@ -104,8 +104,8 @@ impl Parser<'_> {
         })
     }
 
-    fn stop(&self, message: String) -> Stop {
-        Stop {
+    fn error(&self, message: String) -> ParseError {
+        ParseError {
             index: self.tokens.current_index(),
             message,
         }

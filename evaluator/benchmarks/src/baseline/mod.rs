@@ -36,7 +36,7 @@ impl Baseline {
         Self::new(name, tree)
     }
 
-    /// One that is tuned on train, and is in none of Kernaut's lists.
+    /// A baseline that is tuned on train, and is in none of Kernaut's lists.
     pub fn tuned(kind: &str, tree: &serde_json::Value) -> Self {
         Self::of_json(&format!("{TUNED}{kind}"), tree)
     }
@@ -60,7 +60,7 @@ impl Baseline {
         bundle.contract == Contract::Closure && bundle.source == SOURCE
     }
 
-    /// One baseline of each kind is kept. The composites have none.
+    /// The base kernel's kind, or `None` for a composite. One baseline of each kind is kept.
     pub fn kind(&self) -> Option<&str> {
         self.tree.get("kind")?.text().ok()
     }

@@ -1,4 +1,4 @@
-//! Predictive black-box optimisation: test functions in disguise.
+//! Predictive black-box optimisation, on randomly transformed test functions.
 
 use parlatory_evaluator_base::Points;
 use parlatory_evaluator_base::rng::Generator;

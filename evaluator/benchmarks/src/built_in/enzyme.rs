@@ -13,10 +13,10 @@ use crate::{BenchmarkOptions, Episode, ProtocolError};
 /// The option that adds the worst episode to the score.
 pub const WORST_WEIGHT: &str = "worst_domain_weight";
 
-/// A law's episodes take turns among so many sets of constants.
+/// The number of sets of constants that a law's episodes cycle through.
 const VERSIONS: usize = 3;
 const POINTS: RangeInclusive<usize> = 1..=2_000;
-/// In all the episodes of one law. The evaluator holds them all.
+/// The most points in all episodes of one law. The evaluator holds them all in memory.
 const LAW_POINTS: usize = 100_000;
 
 struct EnzymeOptions {

@@ -8,7 +8,7 @@ use crate::{Episode, Fold};
 
 /// The last minute of a held-out trial that the process is given.
 pub const GIVEN_MINUTES: f64 = 45.0;
-/// The first so many trials have no intervention. Their variance is the unit of `nmse`.
+/// The number of leading trials with no intervention. Their variance is the unit of `nmse`.
 pub const PASSIVE_TRIALS: usize = 2;
 
 const INPUTS: usize = 5;
@@ -57,7 +57,7 @@ fn readings(trials: &[Trial]) -> Vec<f64> {
     all.copied().collect()
 }
 
-/// Reading after reading.
+/// The inputs of each reading, in row-major order.
 fn inputs(trial: &Trial) -> impl Iterator<Item = f64> {
     let meal_minute = trial.meal.first_minute.unwrap_or(0.0);
     let bolus_minute = trial.bolus.first_minute.unwrap_or(meal_minute);

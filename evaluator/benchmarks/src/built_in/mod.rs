@@ -1,4 +1,4 @@
-//! The benchmarks that the binary carries.
+//! The benchmarks that are built into the binary.
 
 use parlatory_evaluator_base::Points;
 use parlatory_tables::Dataset;
@@ -27,7 +27,7 @@ macro_rules! resource {
 }
 use resource;
 
-/// `enzyme` and `glucose` have them too, under other names.
+/// `enzyme` and `glucose` use these too, under other names.
 pub const BBO_BASELINES: &str = resource!("bbo/baselines.json");
 
 pub struct BuiltIn {

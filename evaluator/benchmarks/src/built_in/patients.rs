@@ -15,10 +15,10 @@ use crate::{BenchmarkOptions, ProtocolError, Split};
 /// The option that names a file.
 const DATA: &str = "data";
 
-/// For one patient. Each trial's episode holds every reading.
+/// The limit for one patient, since each trial's episode holds every reading.
 const MAX_TRIALS: usize = 20;
 const MAX_READINGS: usize = 2_000;
-/// No minute, dose or reading comes near it.
+/// Far above any real minute, dose or reading.
 const LARGEST: f64 = 1e6;
 
 /// The columns of `minute_inputs`. The third is not used.
@@ -30,7 +30,7 @@ type TrialsByPatient = BTreeMap<String, Vec<Trial>>;
 
 pub struct Patients {
     pub trials: TrialsByPatient,
-    /// `None` if they are ours.
+    /// `None` for the built-in data.
     pub path: Option<PathBuf>,
 }
 
@@ -51,7 +51,7 @@ pub struct Dose {
 }
 
 impl Patients {
-    /// Takes out of `options` what names the data, and makes `manifest` describe them.
+    /// Removes the data from `options`, and updates `manifest` to describe them.
     pub fn open(
         manifest: &mut Manifest,
         options: &mut BenchmarkOptions,
@@ -84,7 +84,7 @@ impl Patients {
     }
 }
 
-/// The file of options is the exporter's own, or names it.
+/// The options file is either the exporter's data file, or names it.
 fn take_file(options: &mut BenchmarkOptions) -> Result<Option<(PathBuf, String)>, FileError> {
     let source = options.file.clone().unwrap_or_default();
     if options.own.values().any(serde_json::Value::is_object) && !options.own.contains_key(DATA) {

@@ -28,14 +28,14 @@ pub use rows::{Rows, generator, read_times, sample};
 
 pub const MANIFEST_FILE: &str = "benchmark.toml";
 
-/// Numbers in the episodes of one split. The evaluator holds them all.
+/// The most numbers in the episodes of one split. The evaluator holds them all in memory.
 const SPLIT_NUMBERS: usize = 10_000_000;
 
 pub struct CustomBenchmark {
     directory: PathBuf,
     manifest: Manifest,
     rows: Option<Rows>,
-    /// Those of `[python]`, as they were when they were hashed.
+    /// The files that `[python]` names, as they were when they were hashed.
     files: BTreeMap<String, Arc<[u8]>>,
     baselines: Vec<Bundle>,
     context: Option<String>,
@@ -98,7 +98,7 @@ impl CustomBenchmark {
         })
     }
 
-    /// What it has in common with a built-in benchmark.
+    /// The part of the manifest that built-in benchmarks have too.
     pub(super) fn common_manifest(&self) -> CommonManifest {
         let Manifest {
             episodes,
@@ -138,7 +138,7 @@ impl CustomBenchmark {
         }
     }
 
-    /// All that a score depends on, beside the options.
+    /// Everything that a score depends on, except the options.
     pub(super) fn contents(&self) -> Value {
         let files = self
             .files
@@ -147,12 +147,12 @@ impl CustomBenchmark {
         json!([self.manifest, files.collect::<Map<_, _>>(), self.baselines])
     }
 
-    /// The same for every protocol that options make of this manifest.
+    /// A digest that does not depend on the options.
     pub fn manifest_digest(&self) -> String {
         digest(self.contents().to_string().as_bytes())
     }
 
-    /// The same for every protocol that is made of this data.
+    /// A digest that depends only on the data.
     pub fn data_digest(&self) -> String {
         match &self.manifest.data {
             Some(data) => data.digest.clone(),
@@ -188,7 +188,7 @@ impl CustomBenchmark {
         self.context.as_deref()
     }
 
-    /// The benchmark's own. They are not tuned, and run in a candidate's jail.
+    /// The benchmark's own baselines. They are not tuned, and run in a candidate's jail.
     pub fn baselines(&self) -> &[Bundle] {
         &self.baselines
     }
@@ -210,7 +210,8 @@ impl CustomBenchmark {
         self.rows.as_ref().map(|rows| rows.of(Split::Train))
     }
 
-    /// What the inputs are scaled by, if they are: the train rows of a CSV file, or else `fit`.
+    /// The ranges that scale the inputs, if any: those of a CSV file's train rows, or else of
+    /// `fit`.
     pub fn input_ranges(&self, fit: &Points) -> Option<InputRanges> {
         self.manifest
             .episodes

@@ -1,4 +1,4 @@
-//! An episode in the data's own units, and the scaling that no query row has a say in.
+//! An episode in the data's own units. Query rows never affect how it is scaled.
 
 use parlatory_evaluator_base::{InputError, Points, limits};
 use parlatory_tables::LARGEST;
@@ -16,7 +16,7 @@ pub struct RawEpisode {
 }
 
 impl RawEpisode {
-    /// For one that a benchmark's own code has made.
+    /// Validates an episode that a benchmark's own code has made.
     pub(super) fn check(&self) -> Result<(), InputError> {
         let parts = [(&self.fit_x, &self.fit_y), (&self.query_x, &self.query_y)];
         let numbers = || parts.iter().flat_map(|(x, y)| x.values().iter().chain(*y));

@@ -1,4 +1,4 @@
-//! The rows of a CSV file, dealt into the splits, and the episodes that are sampled from them.
+//! The rows of a CSV file, assigned to splits, and the episodes that are sampled from them.
 
 use std::collections::BTreeMap;
 
@@ -10,9 +10,9 @@ use super::manifest::{EpisodeConfig, FitOn, Splits};
 use super::raw::RawEpisode;
 use crate::{InputRanges, Split};
 
-/// The group of every episode, where groups are not the unit.
+/// The group of every episode, when the benchmark is not split by group.
 const UNGROUPED: &str = "all";
-/// The fewest rows that can be halved into fit rows with a spread, and queries.
+/// The fewest rows that can be halved into two fit rows and some queries.
 const MIN_TRAIN_ROWS: usize = 4;
 
 pub struct Rows {
@@ -23,9 +23,9 @@ pub struct Rows {
     times: Vec<f64>,
     /// The rows of each split, in the order of time if there is one.
     splits: BTreeMap<Split, Vec<usize>>,
-    /// The same for each group, if groups are the unit.
+    /// The rows of each group, if the benchmark is split by group.
     groups: BTreeMap<String, Vec<usize>>,
-    /// Of the train rows.
+    /// The input ranges of the train rows.
     pub ranges: InputRanges,
 }
 
@@ -281,7 +281,7 @@ impl Rows {
         train.filter(|&row| !is_out[row]).collect()
     }
 
-    /// The greatest place up to `place` at which `rows` can be cut with no time on both sides.
+    /// The last index up to `place` at which `rows` can be cut without splitting equal times.
     fn between_times(&self, rows: &[usize], place: usize) -> usize {
         match (self.times.is_empty(), rows.get(place)) {
             (false, Some(&next)) => rows.partition_point(|&row| self.times[row] < self.times[next]),
@@ -332,8 +332,8 @@ impl Rows {
         }
     }
 
-    /// Up to `count` stretches of time that follow each other, as places among all the rows. They
-    /// cover a held-out split, and the later half of train.
+    /// Up to `count` consecutive time windows, as indices into all the rows. They cover a held-out
+    /// split, or the later half of train.
     fn windows(&self, split: Split, count: usize) -> Vec<[usize; 2]> {
         let all: Vec<_> = self.splits.values().flatten().copied().collect();
         let end: usize = self

@@ -13,7 +13,7 @@ use super::{CostBudget, Kernel, Stationary};
 const KINDS: &str = "one of linear, rbf, matern32, matern52, rq, periodic, spectral_mixture, rff, \
                      ard_rbf, ard_matern32, ard_matern52";
 
-/// Checks a base node and lays it over `x`. Its `op` is not looked at.
+/// Validates a base node and binds it to `x`. Its `op` is ignored.
 pub fn read(node: &Value, x: &Rc<Points>, budget: &mut CostBudget) -> Result<Kernel, InputError> {
     let kind = node.required("kind", Ok)?;
     let variance = node.optional("variance", non_negative)?.unwrap_or(1.0);
@@ -59,7 +59,7 @@ pub fn read(node: &Value, x: &Rc<Points>, budget: &mut CostBudget) -> Result<Ker
     Ok(Kernel::Stationary(function, points).scaled(variance))
 }
 
-/// The keys of a valid base node that [`read`] makes no use of.
+/// The keys of a valid base node that [`read`] does not use.
 pub fn unread(node: &Value) -> impl Iterator<Item = &str> {
     let kind = node.get("kind").and_then(|kind| kind.text().ok());
     let settings: &[&str] = match kind.unwrap_or_default() {
@@ -167,7 +167,7 @@ fn spectral_mixture(node: &Value, dimension: usize) -> Result<Stationary, InputE
     })
 }
 
-/// `sqrt(2 / M) cos(omega x + bias)` for each row, with the waves given or drawn from a seed.
+/// `sqrt(2 / M) cos(omega x + bias)` for each row. The frequencies are given, or drawn from a seed.
 fn fourier_features(
     node: &Value,
     lengthscale: f64,

@@ -1,12 +1,12 @@
-//! What one matrix may cost. A few bytes of reply can ask for terabytes, so each part of a kernel
-//! is paid for here before it is built.
+//! Limits the cost of one matrix. A short reply can ask for terabytes, so each part of a kernel is
+//! charged here before it is built.
 
 use parlatory_evaluator_base::{InputError, limits};
 
 /// An exponential or a cosine takes about as long as this many multiplications.
 pub const TRANSCENDENTAL: usize = 30;
 
-/// What a kernel has asked for so far.
+/// The memory and work that a kernel has used so far.
 pub struct CostBudget {
     rows: usize,
     nodes: usize,

@@ -1,4 +1,4 @@
-//! A kernel laid over a set of points, and its Gram matrix.
+//! A kernel bound to a set of points, and its Gram matrix.
 //!
 //! Each leaf is positive semidefinite and each operator keeps that property, so no reply can make
 //! a matrix that lacks it.
@@ -50,7 +50,7 @@ pub fn tree_gram(tree: &Value, x: &Points) -> Result<DMatrix<f64>, InputError> {
     Kernel::of_tree(tree, x)?.gram(x.count())
 }
 
-/// What a fit to the first `fitted` points of `x` uses of that matrix.
+/// The blocks of that matrix that a fit to the first `fitted` points needs.
 pub fn tree_blocks(tree: &Value, x: &Points, fitted: usize) -> Result<GramBlocks, InputError> {
     Kernel::of_tree(tree, x)?.blocks(x.count(), fitted)
 }
@@ -102,7 +102,7 @@ impl Kernel {
         Ok(gram)
     }
 
-    /// What a fit to the first `fitted` of `order` points uses.
+    /// The blocks that a fit to the first `fitted` of `order` points needs.
     pub fn blocks(&self, order: usize, fitted: usize) -> Result<GramBlocks, InputError> {
         let all: Vec<_> = (0..order).collect();
         let (fit, queries) = all.split_at(fitted);

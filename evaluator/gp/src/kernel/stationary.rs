@@ -66,8 +66,8 @@ impl Stationary {
         tile
     }
 
-    /// Between eight points and one. Differences are taken directly: expanding their squares would
-    /// lose the digits of inputs far from zero, such as years.
+    /// The values between eight points and one. Differences are taken directly: expanding their
+    /// squares would lose the digits of inputs far from zero, such as years.
     #[inline(always)]
     fn at<S: Simd>(&self, simd: S, eight: &[[f64; LANES]], one: &[f64]) -> f64x8<S> {
         let zero = f64x8::splat(simd, 0.0);
@@ -140,7 +140,7 @@ fn squared<S: Simd>(simd: S, eight: &[[f64; LANES]], one: &[f64]) -> f64x8<S> {
     sum
 }
 
-/// With Kernaut's floor under it, kept so that the matrices agree.
+/// Includes Kernaut's small floor, so that the matrices agree.
 #[inline(always)]
 fn distance<S: Simd>(simd: S, eight: &[[f64; LANES]], one: &[f64]) -> f64x8<S> {
     (squared(simd, eight, one) + 1e-30).sqrt()

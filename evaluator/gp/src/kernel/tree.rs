@@ -10,7 +10,7 @@ use super::{CostBudget, Kernel, base};
 
 const MAX_UNREAD: usize = 100;
 
-/// Checks a node and lays it over `x`. The parser's limit on nesting bounds the recursion.
+/// Validates a node and binds it to `x`. The parser's limit on nesting bounds the recursion.
 pub fn read(node: &Value, x: &Rc<Points>, budget: &mut CostBudget) -> Result<Kernel, InputError> {
     budget.node()?;
     let op = node.required("op", Ok)?;
@@ -54,7 +54,7 @@ fn pull_back(matrix: &Value, x: &Points, budget: &mut CostBudget) -> Result<Poin
     Ok(x.times(&rows))
 }
 
-/// Adds the paths of the first keys in a valid tree that [`read`] makes no use of. The tree is the
+/// Adds the paths of the keys in a valid tree that [`read`] does not use. The tree is the
 /// candidate's, so their number and length are bounded.
 pub fn unread(node: &Value, path: &str, paths: &mut Vec<String>) {
     let place = |key: &str| format!("{path}.{key:.80}");

@@ -103,7 +103,7 @@ impl Archive {
 
 fn candidate(row: &Row<'_>) -> rusqlite::Result<(Entry, String)> {
     let payload: String = row.get(3)?;
-    // In Kernaut a model can call its own work a baseline. Only we give one a run.
+    // In Kernaut a model can call its own work a baseline. Only our baselines have a run id.
     let is_baseline = row.get::<_, Option<bool>>(7)? == Some(true)
         && (row.get(8)?
             || Bundle::parse(&payload).is_ok_and(|bundle| Baseline::has_baseline_source(&bundle)));
@@ -158,7 +158,7 @@ fn with_result(candidate: &Entry, row: &Row<'_>) -> rusqlite::Result<(String, En
         protocol_note: text("protocol_note"),
         ..candidate.clone()
     };
-    // Kernaut records no protocol. These fields are all that tells its tasks apart.
+    // Kernaut records no protocol, so only these fields distinguish its tasks.
     let clues = [
         "protocol_name",
         "protocol_digest",
@@ -171,7 +171,7 @@ fn with_result(candidate: &Entry, row: &Row<'_>) -> rusqlite::Result<(String, En
     Ok((clues.map(|key| metadata[key].to_string()).join(" "), entry))
 }
 
-/// Another tool may have written the payload, and the columns hold what matters most.
+/// Null if the payload is invalid: another tool may have written it, and the columns suffice.
 fn lenient(payload: Option<String>) -> Value {
     serde_json::from_str(&payload.unwrap_or_default()).unwrap_or_default()
 }
@@ -184,7 +184,7 @@ impl Entry {
         }
     }
 
-    /// Whether it is as good and as quick as `other`, and better at one. Speed excuses no failure.
+    /// Whether it is as good and as fast as `other`, and better in one. Failures outweigh speed.
     fn dominates(&self, other: &Self) -> bool {
         let (ours, theirs) = (self.rank(), other.rank());
         match ours.order(&theirs) {

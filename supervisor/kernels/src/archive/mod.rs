@@ -51,7 +51,7 @@ impl Archive {
 
     fn connect(path: &Path, flags: OpenFlags) -> Result<Self> {
         tracing::debug!(?path, "opening the kernel archive");
-        // Absolute, so that SQLite takes no name for a URI or for `:memory:`.
+        // Absolute, so that SQLite cannot mistake the name for a URI or for `:memory:`.
         let absolute = std::path::absolute(path).map_err(|error| unusable(path, error))?;
         let connection =
             Connection::open_with_flags(absolute, flags | OpenFlags::SQLITE_OPEN_READ_WRITE);

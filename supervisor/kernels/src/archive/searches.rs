@@ -1,4 +1,4 @@
-//! What a search keeps beside its candidates. The payloads are its own affair.
+//! A search's own tables. The search defines their payloads.
 
 use std::collections::HashMap;
 
@@ -42,7 +42,7 @@ impl Archive {
         self.parsed(sql, run_id)
     }
 
-    /// Puts it after the search's last.
+    /// Appends an event to the search.
     pub fn add_event(&mut self, run_id: &str, event: &impl Serialize) -> Result<()> {
         let sql = "INSERT INTO events
                    SELECT NULL, ?1, coalesce(max(sequence) + 1, 0), ?2, ?3
@@ -51,7 +51,7 @@ impl Archive {
         self.execute(sql, params![run_id, super::json(event), now])
     }
 
-    /// Gives its id.
+    /// Returns the formulation's id.
     pub fn add_formulation(&mut self, texts: &Value) -> Result<String> {
         let parsed = parlatory_evaluator_base::json::parse(&texts.to_string());
         let id = id_of(&parsed.expect("texts are JSON").canonical());

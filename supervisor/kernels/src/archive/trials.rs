@@ -29,7 +29,7 @@ pub struct Draft {
 pub struct Trial {
     pub bundle: Bundle,
     pub findings: BundleFindings,
-    /// The selection score, less the price of the space. `None` if it was not scored.
+    /// The selection score, minus the penalty for the parameters. `None` if it was not scored.
     pub score: Option<f64>,
 }
 
@@ -68,7 +68,7 @@ impl Draft {
 }
 
 impl Archive {
-    /// Gives its id.
+    /// Returns the draft's id.
     pub fn add_draft(&mut self, draft: &Draft) -> Result<String> {
         let id = draft.id();
         let now = Timestamp::now();

@@ -3,7 +3,7 @@
 use parlatory_benchmarks::{Baseline, Suite};
 use parlatory_evaluator::baseline::{InputExtent, base};
 
-/// Kernels whose order any sound benchmark knows beforehand.
+/// Kernels whose ranking on any sound benchmark is known in advance.
 pub struct ControlKernels {
     /// It has one value everywhere, so it can only predict the mean.
     pub constant: Baseline,

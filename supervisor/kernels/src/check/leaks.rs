@@ -98,7 +98,7 @@ impl Checker<'_> {
             }
         }
         let (suite, controls) = self.train()?;
-        // All become the first, so that labels stay labels.
+        // Set every target to the first, so that class labels remain valid.
         let changed = self.train_with(|targets| {
             if targets.iter().all(|&y| y == targets[0]) {
                 targets.iter_mut().for_each(|y| *y = -*y)
@@ -153,15 +153,15 @@ fn query_rows(episode: &RawEpisode) -> impl Iterator<Item = Row> {
     rows(&episode.query_x, &episode.query_y)
 }
 
-/// Whether all that it asks for is among `known`. Labels and scores on a short scale repeat by
-/// chance, so its targets must be mostly different ones.
+/// Whether all its query rows are in `known`. Labels and coarse scores repeat by chance, so its
+/// targets must be mostly distinct.
 fn is_copied(episode: &RawEpisode, known: &HashSet<Row>) -> bool {
     let targets: HashSet<_> = episode.query_y.iter().map(|y| y.to_bits()).collect();
     targets.len() >= MIN_COPIED_ROWS.max(episode.query_y.len() / 2)
         && query_rows(episode).all(|row| known.contains(&row))
 }
 
-/// How many of the rows that `episodes` ask for are `known`, unless chance may well explain them.
+/// How many query rows of `episodes` are in `known`, unless chance could explain them.
 fn copies(episodes: &[RawEpisode], known: &HashSet<Row>) -> Option<usize> {
     let asked = episodes.iter().flat_map(query_rows);
     let copies: HashSet<_> = asked.filter(|row| known.contains(row)).collect();
@@ -169,7 +169,7 @@ fn copies(episodes: &[RawEpisode], known: &HashSet<Row>) -> Option<usize> {
     (targets.len() >= MIN_COPIED_ROWS).then_some(copies.len())
 }
 
-/// All that a record says of its fits: for the whole of it, and for each episode.
+/// The fitted values in a record: overall, and for each episode.
 fn fitted(record: &EvaluationRecord) -> (Value, Vec<Value>) {
     let (points, each) = match &record.metadata.measures {
         Measures::Episodes(all) => {

@@ -38,7 +38,7 @@ struct Checker<'a> {
     episodes: BTreeMap<Split, Vec<RawEpisode>>,
 }
 
-/// Makes every check, and tells of each as it ends. An error means that there are no episodes to
+/// Runs every check, and reports each as it ends. An error means that there are no episodes to
 /// check, or that the host failed.
 pub fn check(
     kernel_runner: &KernelRunner,

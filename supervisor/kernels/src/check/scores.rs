@@ -1,4 +1,4 @@
-//! Do kernels whose worth is known get the scores and verdicts that they should?
+//! Checks that the control kernels get the expected scores and verdicts.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{CheckResult, Checker, failed, in_sample, passed};
 use crate::Submission;
 
-/// By what share of its score a sensible kernel must beat one that knows nothing.
+/// The relative margin by which a smooth kernel must beat the constant one.
 const MARGIN: f64 = 0.01;
 
 impl Checker<'_> {
@@ -57,8 +57,8 @@ impl Checker<'_> {
         }
     }
 
-    /// Each kernel is valid wherever the benchmark has no episodes, so that verification has to
-    /// look where it has.
+    /// The bad kernel is invalid only in the episodes' dimensions, so verification must cover
+    /// those.
     pub(super) fn check_rejection(&self) -> CheckResult {
         let raw = self
             .episodes

@@ -11,7 +11,7 @@ use parlatory_tables::{Columns, CsvFile};
 
 /// The share of the groups, times or rows that validation gets, and test too.
 const HELD_OUT: f64 = 0.2;
-/// About how many episodes train has at the least.
+/// The approximate minimum number of train episodes.
 const EPISODES: usize = 12;
 const MAX_GROUPS: usize = 24;
 /// What other programs write for a missing value, in lower case.
@@ -28,7 +28,7 @@ const STARTERS: [(&str, &str); 2] = [
     ),
 ];
 
-/// What the user says of a CSV file.
+/// The columns that the user named.
 #[derive(Default)]
 pub struct CsvOptions<'a> {
     pub inputs: Option<&'a [String]>,
@@ -118,7 +118,7 @@ impl Scaffold {
             splits = sections.splits,
             episodes = sections.episodes,
         );
-        // So that nothing is written which the other commands would refuse.
+        // Validate it now, so that nothing is written that the other commands would refuse.
         let manifest = Manifest::parse(&text).map_err(|problems| FileError::new(path, problems))?;
         let rows = Rows::new(&csv_file, columns, &manifest.splits, &manifest.episodes)?;
 

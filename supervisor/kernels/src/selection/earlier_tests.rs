@@ -44,8 +44,7 @@ impl BenchmarkIdentity {
     }
 }
 
-/// Those of the store's `choices`, and of the runs that a merge has brought, oldest first. `stamp` is
-/// the present protocol's.
+/// Those of the store's `choices`, and of the runs that a merge has brought, oldest first.
 pub fn find(
     store: &Path,
     protocol_id: &ProtocolId,

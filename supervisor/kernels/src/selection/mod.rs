@@ -1,5 +1,4 @@
-//! Which kernel goes to the test split: chosen on validation, and recorded apart from all that
-//! search can read.
+//! Chooses the kernel for the test split on validation, and records it where search cannot read.
 //!
 //! ```text
 //! sealed-selections/NAME-DIGEST.json    a protocol's choice
@@ -34,9 +33,9 @@ pub struct KernelChoice {
     pub schema_version: u32,
     #[serde(flatten)]
     pub protocol: ProtocolId,
-    /// Of a user's data. Other protocols may share it.
+    /// The digest of a user's data. Other protocols may share it.
     pub data_digest: Option<String>,
-    /// Of a user's benchmark without its options, which leave the test rows as they are.
+    /// The digest of a user's benchmark without its options, which do not change the test rows.
     pub manifest_digest: Option<String>,
     pub rule: SelectionRule,
     pub candidate_id: String,
@@ -48,7 +47,7 @@ pub struct KernelChoice {
     pub selected_at: Timestamp,
     /// When the test split was first opened to it.
     pub tested_at: Option<Timestamp>,
-    /// From then on, for a user's benchmark.
+    /// Set when a user's benchmark is first tested.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) test: Option<TestRecord>,
 }
@@ -81,7 +80,7 @@ impl KernelChoice {
         }
     }
 
-    /// What the record of each run on test says of it. `tested_at` is its own.
+    /// The selection, as each run on test records it.
     fn selection(&self, tested_at: Timestamp) -> Selection {
         let finalist = |it: &Finalist| attempt::Finalist {
             candidate_id: it.candidate_id.clone(),
@@ -300,8 +299,8 @@ impl ChoiceStore {
         Err(Error::invalid(benchmark_path(protocol), message))
     }
 
-    /// Fixes `choice` for good. Call it before anything is scored on test. `again` is the reason for
-    /// a further test of a user's benchmark, or on its data.
+    /// Makes `choice` final. Call it before anything is scored on test. `again` is the reason for a
+    /// further test of a user's benchmark, or on its data.
     pub fn open_test(
         &self,
         protocol: &Protocol,
@@ -394,7 +393,7 @@ fn benchmark_of(path: &Path) -> Option<&str> {
     Some(stem.rsplit_once('-')?.0)
 }
 
-/// A damaged record is an error, or damaging it would open the test split again.
+/// A damaged record is an error, since otherwise damaging it would reopen the test split.
 fn read(path: &Path) -> Result<Option<KernelChoice>> {
     match fs::read(path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)) {
         Ok(choice) => Ok(Some(choice)),

@@ -21,18 +21,18 @@ use crate::message::Message;
 const REPLY_BYTES: u64 = 4 << 20;
 const FIRST_DELAY: Duration = Duration::from_millis(500);
 const MAX_DELAY: Duration = Duration::from_secs(60);
-/// The most of a `Retry-After` that is heeded.
+/// The longest `Retry-After` that is honoured.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(600);
 /// How often a wait looks for a signal.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
-/// A shorter key is a placeholder for a local server, and striking it out would garble replies.
+/// A shorter key is a placeholder for a local server, and redacting it would garble replies.
 const MIN_SECRET_BYTES: usize = 8;
 
 pub struct Endpoint {
     pub(super) format: &'static ApiFormat,
     agent: Agent,
     url: String,
-    /// All that a message shows of the URL, whose other parts may hold a secret.
+    /// The only part of the URL that messages show, since the rest may hold a secret.
     host: String,
     key: Option<String>,
     max_retries: usize,
@@ -45,7 +45,7 @@ struct HttpFailure {
 }
 
 impl Endpoint {
-    /// An error starts with the config's key that it is about.
+    /// An error starts with the config key that caused it.
     pub(super) fn new(provider: &Provider, llm: &Llm) -> Result<Self, String> {
         let base = llm.base_url.as_deref().or(provider.base_url);
         let base = base.and_then(|base| base.trim().parse::<Uri>().ok());
@@ -72,7 +72,7 @@ impl Endpoint {
         })
     }
 
-    /// Tries again after whatever may pass, as late as the server asks.
+    /// Retries transient failures, honouring `Retry-After`.
     pub(super) fn post(
         &self,
         body: &Value,
@@ -109,7 +109,7 @@ impl Endpoint {
         }
     }
 
-    /// On a thread of its own, which a signal leaves behind.
+    /// Sends the request on its own thread, which is abandoned on a signal.
     fn exchange(
         &self,
         body: String,
@@ -136,7 +136,7 @@ impl Endpoint {
 
     fn read(&self, response: Response<String>) -> Result<Message, HttpFailure> {
         let (head, text) = response.into_parts();
-        // Written out again first, so that no escape hides a key.
+        // Normalise the JSON first, so that no escape hides a key from redaction.
         let text = serde_json::from_str(&text).map_or(text, |body: Value| body.to_string());
         let text = self.redact(text);
         let body: Value = serde_json::from_str(&text).unwrap_or_default();
@@ -188,7 +188,7 @@ impl From<ureq::Error> for HttpFailure {
         use ureq::Error::{ConnectionFailed, HostNotFound, Io, Protocol, Timeout};
         Self {
             is_transient: match &error {
-                // That is how a certificate is refused.
+                // A rejected certificate is reported as invalid data.
                 Io(error) => error.kind() != io::ErrorKind::InvalidData,
                 ConnectionFailed | HostNotFound | Protocol(_) | Timeout(_) => true,
                 _ => false,
@@ -202,7 +202,7 @@ impl From<ureq::Error> for HttpFailure {
     }
 }
 
-/// `Retry-After` is a number of seconds, or a date. One that has passed asks for nothing.
+/// `Retry-After` is a number of seconds, or a date. A date in the past is ignored.
 fn parse_retry_after(text: &str) -> Option<Duration> {
     if let Ok(seconds) = text.parse() {
         return Duration::try_from_secs_f64(seconds).ok();
@@ -234,7 +234,7 @@ fn agent(host: &str, timeout_seconds: f64) -> Agent {
 }
 
 fn key_in(variable: &str) -> Result<String, String> {
-    // What looks like no variable's name may be the key itself.
+    // A value that does not look like a variable's name may be the key itself.
     let is_name = |b: u8| b.is_ascii_uppercase() || b.is_ascii_digit() || b == b'_';
     let shown = if variable.contains('_') && variable.bytes().all(is_name) {
         variable

@@ -1,4 +1,4 @@
-//! Who answers: the offline script, or a provider's model.
+//! The source of replies: the offline script, or a provider's model.
 
 mod anthropic;
 mod endpoint;
@@ -22,7 +22,7 @@ const CUT_OFF_CALL: &str = "the reply was cut off at the limit on tokens, so be 
 /// What `extra_body` may not replace.
 const RESERVED_KEYS: [&str; 4] = ["messages", "stream", "system", "tools"];
 
-/// Of a tool's name or a call's id.
+/// The longest tool name or call id that is sent back.
 const MAX_ID_CHARS: usize = 64;
 
 const PROVIDERS: [Provider; 4] = [
@@ -52,7 +52,7 @@ const PROVIDERS: [Provider; 4] = [
     },
 ];
 
-/// With its defaults.
+/// A known provider and its defaults.
 struct Provider {
     name: &'static str,
     format: &'static ApiFormat,
@@ -60,12 +60,12 @@ struct Provider {
     api_key_env: Option<&'static str>,
 }
 
-/// How a kind of server is spoken to.
+/// The request and reply format of an API.
 struct ApiFormat {
-    /// The whole path, from that of the base URL.
+    /// Makes the request's path from that of the base URL.
     path: fn(&str) -> String,
     headers: fn(Option<&str>) -> Vec<(&'static str, String)>,
-    /// All but `model`. It is told whom the request is for, as `provider/model`.
+    /// Makes the body, except `model`. The second argument is `provider/model`.
     request: fn(&Request<'_>, &str) -> Value,
     reply: fn(&Value) -> Option<Message>,
 }
@@ -76,7 +76,7 @@ pub(crate) struct Request<'a> {
     pub tools: &'a [Tool],
 }
 
-/// Who hears of a delay, and who can end it.
+/// Callbacks that report a retry, and that cancel the wait.
 pub(crate) struct RequestHooks<'a> {
     pub notify: &'a dyn Fn(&str),
     pub interrupted: &'a dyn Fn() -> bool,
@@ -84,7 +84,7 @@ pub(crate) struct RequestHooks<'a> {
 
 pub(crate) enum RequestError {
     Interrupted,
-    /// It holds no key.
+    /// The message never contains the key.
     Failed(String),
 }
 
@@ -144,7 +144,7 @@ impl Model {
         }
     }
 
-    /// An error starts with the key that it is about.
+    /// An error starts with the config key that caused it.
     fn new(llm: &Llm) -> std::result::Result<Self, String> {
         // The second is what Kernaut's example calls it.
         if [OFFLINE, "offline-demo"].contains(&llm.provider.as_str()) {
@@ -193,7 +193,7 @@ impl Model {
                 endpoint.post(&body, hooks)?
             }
         };
-        // A server may hand over the start of a call as though it were all.
+        // A server may return a truncated call as though it were complete.
         if let Some(call) = reply.tool_calls.last_mut().filter(|_| reply.cut_off) {
             call.malformed = Some(CUT_OFF_CALL.to_owned());
         }
@@ -202,8 +202,8 @@ impl Model {
     }
 }
 
-/// A name or an id that a model made up, as servers take it back. They would refuse every later
-/// request of a conversation that held another.
+/// Makes a model's tool name or call id acceptable to servers, which would otherwise refuse every
+/// later request of the conversation.
 fn sanitise_id(word: &str) -> String {
     let start: String = word.chars().take(MAX_ID_CHARS).collect();
     start.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")

@@ -59,7 +59,7 @@ fn message(message: &Message, model: &str) -> Value {
 fn reply(body: &Value) -> Option<Message> {
     let choice = &body["choices"][0];
     let usage = &body["usage"];
-    // OpenRouter tells of a failure upstream in a reply whose status is 200.
+    // OpenRouter reports an upstream failure in a reply whose status is 200.
     let message = choice
         .get("message")
         .filter(|it| it.is_object() && choice["error"].is_null())?;

@@ -1,4 +1,4 @@
-//! What a model is told. It is made of the train suite and its archive, and of nothing else.
+//! The prompts. They are built only from the train suite and its archive.
 
 use std::collections::BTreeSet;
 

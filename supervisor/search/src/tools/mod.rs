@@ -28,19 +28,19 @@ pub struct Tools<'a, 's> {
     archive: Archive,
     objective: Objective,
     jobs: usize,
-    /// Those that this search has had verified or scored, with their names.
+    /// The candidates that this search has verified or scored, with their names.
     candidates: Vec<(String, BundleFindings)>,
-    /// How the labels of the present call's runs start.
+    /// The label prefix for the current call's runs.
     label: String,
-    /// The candidate that the present call is about.
-    kernel_run: Option<String>,
+    /// The candidate that the current call is about.
+    current_candidate: Option<String>,
 }
 
 /// Why a call has no result.
 enum ToolError {
-    /// The model can mend it.
+    /// The model can correct it.
     BadCall(String),
-    /// It ends the search, and the model never hears of it.
+    /// It ends the search, and is not shown to the model.
     Host(Error),
 }
 
@@ -78,7 +78,7 @@ impl<'a, 's> Tools<'a, 's> {
             jobs,
             candidates: Vec::new(),
             label: String::new(),
-            kernel_run: None,
+            current_candidate: None,
         })
     }
 
@@ -90,7 +90,7 @@ impl<'a, 's> Tools<'a, 's> {
             Err(ToolError::BadCall(message)) => views::error(&message),
             Err(ToolError::Host(error)) => return Err(error),
         };
-        Ok((result, self.kernel_run.take()))
+        Ok((result, self.current_candidate.take()))
     }
 
     fn dispatch(&mut self, call: &ToolCall) -> ToolResult {
@@ -174,7 +174,7 @@ impl<'a, 's> Tools<'a, 's> {
         Ok(self.evaluate(bundle)?)
     }
 
-    /// Runs a bundle, unless the archive knows what came of it.
+    /// Runs a bundle, unless the archive has its result.
     fn evaluate(&mut self, bundle: Bundle) -> Result<BundleFindings> {
         let label = self.label.clone() + &bundle.name;
         let submission = &Submission { label, bundle };
@@ -186,7 +186,7 @@ impl<'a, 's> Tools<'a, 's> {
                 findings
             }
         };
-        self.kernel_run = Some(submission.bundle.candidate_id());
+        self.current_candidate = Some(submission.bundle.candidate_id());
         self.keep(submission, &findings);
         Ok(findings)
     }
@@ -199,7 +199,7 @@ impl<'a, 's> Tools<'a, 's> {
                 findings.inspect(|findings| self.keep(&submission, findings));
                 Ok(())
             }
-            // Its run broke down, so it was never archived.
+            // Its run failed, so it was never archived.
             Err(ToolError::BadCall(_)) => Ok(()),
             Err(ToolError::Host(error)) => Err(error),
         }

@@ -127,7 +127,7 @@ pub fn error(message: &str) -> Value {
     json!({"ok": false, "error": shorten(message, ERROR_LENGTH)})
 }
 
-/// Nothing, if it was not rejected.
+/// The error for a rejected bundle, or an empty object.
 fn rejection(findings: &BundleFindings) -> Value {
     findings.evidence.rejection().map_or(json!({}), |check| {
         error(&format!("it failed {}: {}", check.name, check.detail))
@@ -149,7 +149,7 @@ pub fn checks(findings: &BundleFindings) -> Value {
     join(view, rejection(findings))
 }
 
-/// Its id and its fields, but for the empty notes.
+/// The bundle's id and fields, without the empty notes.
 pub fn bundle(bundle: &Bundle) -> Value {
     let mut plain = bundle.clone();
     plain.parameters = parlatory_evaluator_base::json::Value::Null;

@@ -1,4 +1,4 @@
-//! A user's `benchmark.toml`. `docs/benchmarks.md` describes each key.
+//! A user's `benchmark.toml`.
 
 mod parse;
 
@@ -271,7 +271,7 @@ impl PythonConfig {
 }
 
 impl Splits {
-    /// The groups that the episodes of `split` are of. There are none unless groups are the unit.
+    /// The groups of `split`. Empty unless the benchmark is split by group.
     pub fn groups(&self, split: Split) -> impl Iterator<Item = &str> {
         let groups = match (self, split) {
             (Self::Group { test, .. }, Split::Test) => Some(test),

@@ -1,4 +1,4 @@
-//! Reads a manifest, and refuses one whose values make no protocol.
+//! Parses and validates a manifest.
 
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -14,7 +14,7 @@ use crate::{METRICS, Split, TUNING_TRIALS};
 pub const FIT_ROWS: RangeInclusive<usize> = 2..=2_000;
 pub const QUERY_ROWS: RangeInclusive<usize> = 1..=2_000;
 
-/// Gathers all that is wrong with a manifest.
+/// Collects every error in a manifest.
 #[derive(Default)]
 struct Validator(Vec<InputError>);
 
@@ -53,7 +53,7 @@ impl Manifest {
             let line = before.split('\n').count();
             vec![InputError::new(error.message().trim()).at(format_args!("line {line}"))]
         };
-        // A later version may have other keys, so this one comes first.
+        // A later version may have other keys, so check the version first.
         let table: toml::Table = toml::from_str(text).map_err(placed)?;
         if table.get("schema_version") != Some(&1.into()) {
             let message = "must be the number 1, which is all that this parlatory reads";
