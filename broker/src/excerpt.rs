@@ -1,4 +1,14 @@
-//! Bounded quotations of text that may be as long as a frame.
+//! Shortens text, which may be as long as a frame, for quoting in messages.
+
+use std::borrow::Cow;
+
+/// The first `max_chars` characters of `text`, followed by `...` if there were more.
+pub fn shorten(text: &str, max_chars: usize) -> Cow<'_, str> {
+    match text.char_indices().nth(max_chars) {
+        Some((end, _)) => format!("{}...", &text[..end]).into(),
+        None => text.into(),
+    }
+}
 
 /// Keeps at most `limit` bytes of UTF-8 `text`, from its head and tail, and says what is missing.
 pub(crate) fn excerpt(text: impl AsRef<[u8]>, limit: usize) -> String {
@@ -22,6 +32,12 @@ pub(crate) fn excerpt(text: impl AsRef<[u8]>, limit: usize) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn shortening_counts_characters() {
+        assert_eq!(shorten("ééé", 3), "ééé");
+        assert_eq!(shorten("éééé", 3), "ééé...");
+    }
 
     #[test]
     fn text_is_cut_only_past_the_limit() {

@@ -42,6 +42,7 @@ mod worker;
 pub use breach::{BadFrame, Breach};
 pub use candidate::{Candidate, Death};
 pub use clock::{Clock, Cost, Reading, Starved, Stopwatch, WallClock};
+pub use excerpt::shorten;
 pub use fault::{Fault, FaultKind};
 pub use json::{JsonError, JsonProblem, MAX_DEPTH, validate};
 pub use rules::{OnFault, Resets, RuleState, Rules, Ticket};
