@@ -4,9 +4,9 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::Args;
-use parlatory_engine::Error;
-use parlatory_engine::task::draft::{self, Action, Change, Draft, EXAMPLES, Part, Scaffolded};
-use parlatory_engine::task::shell_word;
+use parlatory_common::{Error, shell_word};
+use parlatory_task::draft;
+use parlatory_task::draft::{Action, Change, Draft, EXAMPLES, Part, Scaffolded};
 use serde_json::json;
 
 use crate::exit::{Result, Status};

@@ -5,11 +5,13 @@ use std::fmt::Display;
 use std::ops::ControlFlow;
 
 use indicatif::ProgressBar;
-use parlatory_engine::Error;
+use parlatory_common::Error;
+use parlatory_runner::batch::{Executor, Local};
+use parlatory_slurm::{Slurm, SlurmBatch, SlurmExecutor};
 
 use crate::exit::{Result, Status};
 use crate::options::Common;
-use crate::{progress, text};
+use crate::{progress, slurm, text};
 
 /// After this many of the host's failures in a row, the rest would most likely fail too.
 const HOST_FAILURES: usize = 3;
@@ -57,6 +59,22 @@ impl Batch {
             is_spread: false,
             status: Status::Completed,
             host_failures: 0,
+        }
+    }
+
+    /// Slurm if it is given, and otherwise this process, with `jobs` runs at a time.
+    pub fn executor<'a, B: SlurmBatch>(
+        &mut self,
+        slurm: Option<&'a Slurm>,
+        jobs: usize,
+    ) -> Box<dyn Executor<B> + 'a> {
+        self.is_spread = slurm.is_some();
+        match slurm {
+            Some(options) => Box::new(SlurmExecutor {
+                options,
+                notify: Box::new(slurm::notify(self.bar.clone())),
+            }),
+            None => Box::new(Local { jobs }),
         }
     }
 

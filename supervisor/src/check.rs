@@ -5,11 +5,12 @@ use std::path::PathBuf;
 
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use parlatory_engine::Error;
-use parlatory_engine::audit::lint::Options;
-use parlatory_engine::check::{self, Finding, Runs, Verdict};
-use parlatory_engine::run::Host;
-use parlatory_engine::task::Plane;
+use parlatory_audit::lint::Options;
+use parlatory_common::{Error, Verdict};
+use parlatory_record::Plane;
+use parlatory_runner::Host;
+use parlatory_task::check;
+use parlatory_task::check::{Finding, Runs};
 
 use crate::exit::{Failure, Result, Status};
 use crate::options::Common;

@@ -2,9 +2,10 @@
 
 use std::io::{self, Write};
 
-use parlatory_engine::run::Host;
-use parlatory_engine::{Error, Interpreter};
+use parlatory_common::Error;
 use parlatory_jail::{Enforced, Layer, MemoryBound, Need};
+use parlatory_runner::Host;
+use parlatory_runtime::Interpreter;
 use serde::Serialize;
 
 use crate::exit::{Result, Status};

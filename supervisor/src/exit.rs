@@ -3,9 +3,9 @@
 use std::io;
 use std::process::ExitCode;
 
-use parlatory_engine::Error;
-use parlatory_engine::record::{Blame, Outcome, Record};
-use parlatory_engine::run::Finished;
+use parlatory_common::Error;
+use parlatory_record::{Blame, Outcome, Record};
+use parlatory_runner::RunResult;
 
 use crate::{advice, text};
 
@@ -31,7 +31,7 @@ impl Status {
     }
 
     /// How a run ends its command. `shown` says whether its result was printed.
-    pub fn after(finished: Finished, shown: io::Result<()>) -> Result {
+    pub fn after(finished: RunResult, shown: io::Result<()>) -> Result {
         // Nobody has seen the verdict, so this must not pass for success even if the reader left.
         shown.map_err(|error| Error::host("print a run's result", error))?;
         Ok(match finished.host_error {
@@ -73,8 +73,8 @@ impl From<Error> for Failure {
     }
 }
 
-impl From<parlatory_engine::task::Invalid> for Failure {
-    fn from(invalid: parlatory_engine::task::Invalid) -> Self {
+impl From<parlatory_common::Invalid> for Failure {
+    fn from(invalid: parlatory_common::Invalid) -> Self {
         Self::Engine(invalid.into())
     }
 }

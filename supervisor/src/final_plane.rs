@@ -4,11 +4,10 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::Args;
-use parlatory_engine::Error;
-use parlatory_engine::attempt::Publication;
-use parlatory_engine::record::{Outcome, Record};
-use parlatory_engine::run::{Attempted, FinalPlane, Finished};
-use parlatory_engine::task::{Plane, Task};
+use parlatory_common::Error;
+use parlatory_record::{Outcome, Plane, Publication, Record};
+use parlatory_runner::RunResult;
+use parlatory_task::{Attempted, FinalPlane, Task};
 
 use crate::exit::{Failure, Result, Status};
 use crate::options::{Again, Common};
@@ -72,7 +71,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
 
 fn advise(attempted: &Attempted) {
     let record = &attempted.finished.record;
-    if attempted.finished.resumed {
+    if attempted.was_stored {
         text::tell(format_args!(
             "The final attempt was already spent, so nothing was run. This is its stored result, \
              verified. Its directory was {}.",
@@ -99,7 +98,7 @@ fn advise(attempted: &Attempted) {
 }
 
 fn show(
-    finished: Finished,
+    finished: RunResult,
     others: &[Record],
     publication: Option<&Publication>,
     json: bool,

@@ -10,6 +10,7 @@ mod doctor;
 mod exit;
 mod final_plane;
 mod kernel;
+mod logging;
 mod options;
 mod prepare;
 mod progress;
@@ -26,14 +27,11 @@ use std::env;
 use std::process::ExitCode;
 use std::sync::atomic::Ordering;
 
-use parlatory_engine::Error;
-
 use clap::{CommandFactory, Parser, Subcommand};
-use parlatory_engine::run::slurm::{TASK_COMMAND, serve_task};
-use parlatory_evaluator::{auxiliary, job};
-
 use exit::Failure;
 use options::Common;
+use parlatory_common::Error;
+use parlatory_evaluator::{auxiliary, job};
 
 const EXAMPLES: &str = "Examples:
   parlatory init my-task
@@ -109,7 +107,7 @@ enum Command {
     KernelEvaluator,
     #[command(name = parlatory_kernels::AUXILIARY_COMMAND, hide = true)]
     KernelAuxiliary,
-    #[command(name = TASK_COMMAND, hide = true)]
+    #[command(name = parlatory_task::SLURM_COMMAND, hide = true)]
     SlurmTask(slurm::Job),
     #[command(name = parlatory_kernels::slurm::COMMAND, hide = true)]
     SlurmKernels(slurm::Job),
@@ -125,10 +123,11 @@ fn main() -> ExitCode {
     }
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
     parlatory_jail::use_built_in_name_services();
-    let file_size_limit = parlatory_engine::survive_file_size_limit();
-    parlatory_engine::waiting::announce_with(|it| text::tell(it));
+    let file_size_limit = parlatory_common::signals::survive_file_size_limit();
+    parlatory_store::waiting::announce_with(|it| text::tell(it));
     let words = wrap::Words::sort(Arguments::command(), env::args_os());
     let Arguments { command, common } = Arguments::parse_from(words.all());
+    logging::start(common.verbose);
     let status = match command {
         Command::Run(arguments) => run::main(&arguments, &common),
         Command::Rank(arguments) => rank::rank(&arguments, &common),
@@ -143,7 +142,7 @@ fn main() -> ExitCode {
         Command::KernelEvaluator => return kernel::in_jail(job::run),
         Command::KernelAuxiliary => return kernel::in_jail(auxiliary::run),
         Command::Wrap(arguments) => wrap::main(&arguments, &words, &common),
-        Command::SlurmTask(job) => job.serve(serve_task),
+        Command::SlurmTask(job) => job.serve(parlatory_task::serve_slurm_job),
         Command::SlurmKernels(job) => job.serve(parlatory_kernels::slurm::serve),
         Command::Doctor => doctor::main(&common),
         Command::Completions { shell } => completions::main(Arguments::command(), shell),

@@ -4,12 +4,13 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, value_parser};
-use parlatory_engine::policy::Policy;
-use parlatory_engine::run::{Host, Runner};
-use parlatory_engine::store::{Candidates, Memo, Signers, Store};
-use parlatory_engine::task::{Compute, Plane, Task};
-use parlatory_engine::{Error, Interpreter, environment};
+use parlatory_common::Error;
 use parlatory_jail::Need;
+use parlatory_record::{Compute, Plane, Policy};
+use parlatory_runner::{Host, Runner};
+use parlatory_runtime::Interpreter;
+use parlatory_store::{Candidates, HashCache, Signers, Store};
+use parlatory_task::{Task, environment};
 
 use crate::exit::Result;
 use crate::{scope, text};
@@ -44,6 +45,9 @@ pub struct Common {
     /// Show both logs on standard error as they are written
     #[arg(long, global = true)]
     pub follow: bool,
+    /// Show what the supervisor does, on standard error; -vv adds each episode, and -vvv each call
+    #[arg(short, long, global = true, action = clap::ArgAction::Count)]
+    pub verbose: u8,
 }
 
 /// How a user insists on using held-out data once more.
@@ -80,7 +84,11 @@ impl Common {
     }
 
     pub fn policy(&self) -> Result<Policy> {
-        let file = self.policy.as_deref().map(Policy::load).transpose()?;
+        let file = self
+            .policy
+            .as_deref()
+            .map(parlatory_runner::policy_file::load)
+            .transpose()?;
         Ok(file.unwrap_or_default())
     }
 
@@ -126,8 +134,8 @@ impl Common {
 
     /// Loads a task for its search plane, with the hashes that the store remembers.
     pub fn search_task(&self, path: &Path) -> Result<Task> {
-        let memo = Memo::in_store(self.store_path()?);
-        Ok(Task::load_with(path, Plane::Search, memo)?)
+        let hash_cache = HashCache::in_store(self.store_path()?);
+        Ok(Task::load_with(path, Plane::Search, hash_cache)?)
     }
 
     /// How many runs with this grant to make at once on this host, out of at most `runs`.

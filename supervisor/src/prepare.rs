@@ -4,8 +4,9 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use parlatory_engine::environment::{self, Failure, Platform, Prepared, PythonVersion, Target};
-use parlatory_engine::task::{Plane, Task};
+use parlatory_record::Plane;
+use parlatory_task::environment::{Failure, Platform, Prepared, PythonVersion, Target};
+use parlatory_task::{Task, environment};
 
 use crate::exit::{Result, Status};
 use crate::options::Common;
@@ -42,7 +43,8 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let task = Task::load(&arguments.task, Plane::Search)?;
     let python = common.interpreter(None)?;
     let tell = |message: &str| text::tell(message);
-    let replaces_upstreams = arguments.download.is_none() && environment::is_upstreams(&task.dir);
+    let replaces_upstreams =
+        arguments.download.is_none() && parlatory_runtime::venv::is_upstreams(&task.dir);
     let done = match &arguments.download {
         Some(folder) => {
             let target = Target {

@@ -4,10 +4,11 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use parlatory_engine::Setting;
-use parlatory_engine::selection::{self, Choice, ConditionSet, LeftOut, Ranked, Ranking};
-use parlatory_engine::store::Store;
-use parlatory_engine::task::{Contract, Plane};
+use parlatory_contract::Contract;
+use parlatory_record::Plane;
+use parlatory_store::Store;
+use parlatory_task::selection::{Choice, ConditionSet, LeftOut, Ranked, Ranking};
+use parlatory_task::{TaskContext, selection};
 use serde_json::Value;
 
 use crate::exit::{Result, Status};
@@ -42,9 +43,9 @@ pub struct Freeze {
 }
 
 pub fn rank(arguments: &Rank, common: &Common) -> Result {
-    let (_, setting) = open(&arguments.task, common)?;
-    let ranking = Ranking::of(&setting, arguments.conditions.as_deref())?;
-    let contract = &setting.task.contract;
+    let (_, context) = open(&arguments.task, common)?;
+    let ranking = Ranking::of(&context, arguments.conditions.as_deref())?;
+    let contract = &context.task.contract;
     let notes = notes(&ranking, contract);
     if arguments.csv {
         print_csv(&ranking.runs, &contract.plane(Plane::Search).metrics)?;
@@ -60,15 +61,15 @@ pub fn rank(arguments: &Rank, common: &Common) -> Result {
 }
 
 pub fn freeze(arguments: &Freeze, common: &Common) -> Result {
-    let (store, setting) = open(&arguments.task, common)?;
+    let (store, context) = open(&arguments.task, common)?;
     let choice = match (&arguments.program, &arguments.run) {
         (Some(path), _) => Choice::Program(path),
         (_, Some(id)) => Choice::Run(id),
         _ => Choice::Best,
     };
-    setting.admit(arguments.program.as_slice())?;
-    let ranking = Ranking::of(&setting, arguments.conditions.as_deref())?;
-    let frozen = selection::freeze(&store, &setting, &ranking, choice)?;
+    context.admit(arguments.program.as_slice())?;
+    let ranking = Ranking::of(&context, arguments.conditions.as_deref())?;
+    let frozen = selection::freeze(&store, &context, &ranking, choice)?;
     if matches!(choice, Choice::Best) {
         let left_out = ranking
             .other_sets
@@ -94,13 +95,13 @@ pub fn freeze(arguments: &Freeze, common: &Common) -> Result {
     Ok(Status::Completed)
 }
 
-fn open(path: &Path, common: &Common) -> Result<(Store, Setting)> {
+fn open(path: &Path, common: &Common) -> Result<(Store, TaskContext)> {
     let task = common.search_task(path)?;
     let (policy, store) = (common.policy()?, Store::create(&common.store_path()?)?);
     // Nothing is run, so a host that lacks the task's Python can still rank.
     let interpreter = common.interpreter(Some(&task.dir)).ok();
-    let setting = Setting::new(&store, &policy, task, path, interpreter.as_ref(), None)?;
-    Ok((store, setting))
+    let context = TaskContext::new(&store, &policy, task, path, interpreter.as_ref(), None)?;
+    Ok((store, context))
 }
 
 fn notes(ranking: &Ranking, contract: &Contract) -> Vec<String> {

@@ -2,10 +2,9 @@
 
 use std::io::{self, Write};
 
-use parlatory_engine::attempt::Publication;
-use parlatory_engine::check::Verdict;
-use parlatory_engine::record::{Record, Used};
+use parlatory_common::Verdict;
 use parlatory_jail::{Enforced, MemoryBound};
+use parlatory_record::{Publication, Record, Used};
 use serde_json::{Map, Value};
 
 use crate::text;

@@ -6,19 +6,21 @@ use std::ops::ControlFlow;
 use std::path::{Component, Path, PathBuf};
 
 use clap::Args;
-use parlatory_engine::Error;
-use parlatory_engine::record::Record;
-use parlatory_engine::run::{Finished, TaskRunner, batch};
-use parlatory_engine::task::{BASELINE, Mode, Plane};
+use parlatory_common::Error;
+use parlatory_contract::BASELINE;
+use parlatory_record::{Mode, Plane, Record};
+use parlatory_runner::batch::{Done, Order};
+use parlatory_runner::{RunResult, batch};
+use parlatory_task::{TaskBatch, TaskRunner};
 
 use crate::batch::Batch;
 use crate::exit::{Failure, Result, Status};
 use crate::options::Common;
-use crate::slurm::{self, SlurmFlags};
+use crate::slurm::SlurmFlags;
 use crate::table::{self, Table};
 use crate::{report, text};
 
-type Ran = std::result::Result<Finished, Error>;
+type Ran = std::result::Result<RunResult, Error>;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -63,7 +65,7 @@ impl Arguments {
 
 pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let host = common.host()?;
-    let slurm = arguments.slurm_flags.load(arguments.resume, common)?;
+    let slurm = arguments.slurm_flags.load(common)?;
     let task = common.search_task(&arguments.task)?;
     let interpreter = common.pinned_interpreter(&task)?;
     let (programs, compute) = (
@@ -72,10 +74,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     );
     let here = if slurm.is_some() { 1 } else { programs.len() };
     let jobs = common.jobs(&host, compute, Some(here))?;
-    let mut runner = common.runner(host)?;
-    if arguments.resume {
-        runner.resume()?;
-    }
+    let runner = common.runner(host)?;
     let (mode, out) = (arguments.mode(), arguments.out.as_deref());
     let task = TaskRunner::new(
         &runner,
@@ -87,19 +86,18 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         out,
     )?;
 
-    let placed = place(&programs, out);
-    let mut teller = Teller::new(&programs, slurm.is_some(), common);
-    let notify = slurm::notify(teller.batch.bar.clone());
-    let finish = |(index, ran)| teller.tell(index, ran, runner.interrupted());
-    if let Some(slurm) = slurm {
-        let spread = task.spread(placed, out, &slurm, &notify, finish);
-        return teller.batch.end_after(spread);
-    }
-    let run = |(index, (program, out)): (_, (PathBuf, Option<PathBuf>))| {
-        (index, task.run(&program, out.as_deref()))
-    };
-    batch::as_finished(placed.enumerate(), jobs, run, finish);
-    Ok(teller.batch.end())
+    let runs = TaskBatch::new(task, place(&programs, out).collect(), out, arguments.resume)?;
+    let mut teller = Teller::new(&programs, common);
+    let executor = teller.batch.executor(slurm.as_ref(), jobs);
+    let report = |done| teller.tell(done, runner.interrupted());
+    let ended = batch::run(
+        &runs,
+        &*executor,
+        Order::AsFinished,
+        arguments.resume,
+        report,
+    );
+    teller.batch.end_after(ended)
 }
 
 /// Each program, with its directory if `out` is given.
@@ -163,18 +161,22 @@ struct Teller<'a> {
 }
 
 impl<'a> Teller<'a> {
-    fn new(programs: &'a [PathBuf], is_spread: bool, common: &Common) -> Self {
-        let mut batch = Batch::start("programs", programs.len(), common);
-        batch.is_spread = is_spread;
+    fn new(programs: &'a [PathBuf], common: &Common) -> Self {
         Self {
             programs,
-            batch,
+            batch: Batch::start("programs", programs.len(), common),
             json: common.json,
             table: None,
         }
     }
 
-    fn tell(&mut self, index: usize, ran: Ran, is_interrupted: bool) -> ControlFlow<()> {
+    fn tell(&mut self, done: Done<RunResult>, is_interrupted: bool) -> ControlFlow<()> {
+        let Done {
+            index,
+            result: ran,
+            resumed,
+        } = done;
+        self.batch.resumed += usize::from(resumed);
         self.count(&ran);
         let shown = self.batch.bar.clone().suspend(|| match ran {
             Ok(finished) => (self.show(&self.programs[index], finished)).map_err(Failure::report),
@@ -187,15 +189,12 @@ impl<'a> Teller<'a> {
 
     fn count(&mut self, ran: &Ran) {
         let batch = &mut self.batch;
-        let Finished {
-            record, resumed, ..
-        } = match ran {
+        let RunResult { record, .. } = match ran {
             Ok(finished) => finished,
             Err(Error::Invalid(_)) => return batch.outcomes.add("invalid", 1),
             Err(_) if batch.is_spread => return batch.outcomes.add("failed by the host", 1),
             Err(_) => return batch.outcomes.add("not started", 1),
         };
-        batch.resumed += usize::from(*resumed);
         batch.outcomes.add(record.outcome, 1);
         for fault in &record.faults {
             batch.faults.add(fault.kind, 1);
@@ -203,7 +202,7 @@ impl<'a> Teller<'a> {
         batch.faults.add("exception", record.unlisted_exceptions);
     }
 
-    fn show(&mut self, program: &Path, finished: Finished) -> Result {
+    fn show(&mut self, program: &Path, finished: RunResult) -> Result {
         let record = &finished.record;
         let shown = if self.json {
             text::print_json(record)

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, value_parser};
 use indicatif::ProgressBar;
-use parlatory_engine::Error;
-use parlatory_engine::run::slurm::{Notice, Slurm};
+use parlatory_common::Error;
+use parlatory_slurm::{Notice, Slurm};
 
 use crate::exit::{Failure, Result, Status};
 use crate::options::Common;
@@ -31,7 +31,7 @@ pub struct SlurmFlags {
 
 impl SlurmFlags {
     /// `None` without `--slurm`.
-    pub fn load(&self, resume: bool, common: &Common) -> Result<Option<Slurm>> {
+    pub fn load(&self, common: &Common) -> Result<Option<Slurm>> {
         if !self.slurm {
             return Ok(None);
         }
@@ -50,7 +50,6 @@ impl SlurmFlags {
             arguments,
             per_job: self.per_job.map(|count| count as usize),
             at_once: common.jobs.map(Into::into),
-            resume,
         };
         if let Some(objection) = slurm.objection() {
             return Err(Failure::usage(objection));

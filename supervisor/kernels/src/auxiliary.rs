@@ -4,16 +4,17 @@ use std::path::Path;
 
 use parlatory_benchmarks::custom::{EpisodeSource, RawEpisode};
 use parlatory_benchmarks::{Protocol, ProtocolError, Split, Suite, rollout};
-use parlatory_engine::Error;
-use parlatory_engine::record::Blame;
-use parlatory_engine::run::{Finished, Judgement};
-use parlatory_engine::task::results::{ResultFile, Results};
+use parlatory_common::Error;
 use parlatory_evaluator::auxiliary::{AuxiliaryJob, AuxiliaryOutput, NUMBERS_FILE, OUTPUT_FILE};
 use parlatory_evaluator::baseline::ScoredBaselines;
 use parlatory_evaluator::computation::Computation;
 use parlatory_evaluator::job::{EvaluationJob, JOB_FILE};
 use parlatory_evaluator::{Abort, Check, CheckName};
 use parlatory_evaluator_base::{Bundle, Secret, array};
+use parlatory_record::Blame;
+use parlatory_runner::{Judgement, RunResult};
+use parlatory_store::ResultFile;
+use parlatory_store::results::Results;
 use serde_json::json;
 
 use crate::kernel_run::bytes_of;
@@ -124,7 +125,7 @@ impl KernelRunner {
             secret: Secret::new(secret::random()?),
         };
         let auxiliary = AuxiliaryJob::Compute(job.into(), computation);
-        let Finished {
+        let RunResult {
             record, results, ..
         } = self.run_auxiliary(&auxiliary, purpose, submission, true)?;
         let Ok(Ok(AuxiliaryOutput::Computed(evidence))) = output(&results) else {
@@ -144,10 +145,10 @@ impl KernelRunner {
         purpose: &str,
         submission: &Submission,
         is_sealed: bool,
-    ) -> Result<Finished> {
+    ) -> Result<RunResult> {
         let job = to_json(auxiliary);
         self.run(&KernelRunSpec {
-            task_digest: parlatory_engine::digest(&job),
+            task_digest: parlatory_record::digest(&job),
             command: AUXILIARY_COMMAND,
             files: &[(JOB_FILE, job)],
             script: auxiliary.script(),

@@ -1,7 +1,7 @@
 //! What a report draws for a kernel run. The record may come from a pack, so every length is
 //! bounded.
 
-use parlatory_engine::audit::Stored;
+use parlatory_audit::StoredRun;
 use parlatory_evaluator::EvaluationRecord;
 use parlatory_evaluator::job::JobReport;
 use parlatory_evaluator::plot::{EpisodePlot, PLOT_FILE, PlotData};
@@ -19,7 +19,7 @@ const MATRIX_ROWS: usize = 256;
 const BASELINE_BYTES: usize = 16 << 20;
 
 /// The figures of `run` for the report's `kernel.js`, if the run evaluated a bundle.
-pub fn figures(run: &Stored) -> Result<Option<Value>> {
+pub fn figures(run: &StoredRun) -> Result<Option<Value>> {
     let results = run.results()?;
     let (true, Ok(JobReport::Finished { findings, .. })) = (is_kernel_run(run), report(&results))
     else {

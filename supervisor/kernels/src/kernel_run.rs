@@ -1,12 +1,12 @@
 //! A bundle that is to be run, and the results of its run.
 
+use parlatory_audit::StoredRun;
 use parlatory_broker::FaultKind;
-use parlatory_engine::audit::Stored;
-use parlatory_engine::record::{Kind, Record};
-use parlatory_engine::task::results::ResultFile;
 use parlatory_evaluator::job::{BundleFindings, JobReport, REPORT_FILE};
 use parlatory_evaluator::{Check, CheckName, EvidenceRecord};
 use parlatory_evaluator_base::Bundle;
+use parlatory_record::{Kind, Record};
+use parlatory_store::ResultFile;
 
 /// A bundle, and what the store's record calls it.
 #[derive(Clone)]
@@ -51,7 +51,7 @@ impl KernelRun {
 }
 
 /// Whether a recorded run's evaluator was this one.
-pub(crate) fn is_kernel_run(run: &Stored) -> bool {
+pub(crate) fn is_kernel_run(run: &StoredRun) -> bool {
     run.record.kind() == Kind::Kernel && run.record.task.starts_with("kernel:")
 }
 

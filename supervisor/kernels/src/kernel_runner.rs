@@ -4,21 +4,25 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use parlatory_audit::Audit;
 use parlatory_benchmarks::{BenchmarkScript, Split, Suite, VerificationSpec};
 use parlatory_broker::Resets;
-use parlatory_engine::audit::Audit;
-use parlatory_engine::record::{Blame, Conditions, Kind, Outcome, Record};
-use parlatory_engine::run::{self, Evaluator, HeldOut, Judgement, Runner};
-use parlatory_engine::store::Book;
-use parlatory_engine::task::results::{ResultFile, Results};
-use parlatory_engine::task::{Compute, Mode, Plane, Program};
-use parlatory_engine::{Error, Inputs, Interpreter};
+use parlatory_common::Error;
 use parlatory_evaluator::job::{
     BundleFindings, EvaluationJob, JOB_FILE, JobReport, REPORT_FILE, SUITE_FILE,
 };
 use parlatory_evaluator::script::PYTHON_VARIABLE;
 use parlatory_evaluator::{Abort, EvaluationRecord};
 use parlatory_evaluator_base::Secret;
+use parlatory_record::{
+    Blame, Compute, Conditions, Kind, Mode, Outcome, Plane, Record, ScoringLimits,
+};
+use parlatory_runner::{
+    Evaluator, HeldOut, Inputs, Judgement, RunOptions, RunResult, RunSpec, Runner,
+};
+use parlatory_runtime::Interpreter;
+use parlatory_store::results::Results;
+use parlatory_store::{Partition, Program, ResultFile};
 
 use crate::kernel_run::report;
 use crate::recovery::{RecoveredRuns, Rejections};
@@ -118,7 +122,7 @@ impl KernelRunner {
             None => self.rejections.runs_of(store, id)?,
         };
         let (audit, conditions) = (
-            Audit::open(store, &[Book::Search])?,
+            Audit::open(store, &[Partition::Search])?,
             self.conditions(&name, &digest),
         );
         let mut runs = run_ids.iter().filter_map(|id| audit.find(id).ok());
@@ -129,14 +133,10 @@ impl KernelRunner {
     /// The name has the split in it, which the protocol's digest does not.
     fn conditions(&self, name: &str, task_digest: &str) -> Conditions {
         let [evaluator, data] = [EVALUATOR_COMMAND, &format!("{name} {task_digest}")]
-            .map(|it| parlatory_engine::digest(it.as_bytes()));
-        self.runner.conditions(
-            [&evaluator, &data],
-            KERNEL_COMPUTE,
-            None,
-            &self.interpreter,
-            &self.inputs,
-        )
+            .map(|it| parlatory_record::digest(it.as_bytes()));
+        let limits = ScoringLimits::of(self.runner.policy(), KERNEL_COMPUTE, None);
+        self.inputs
+            .conditions(&evaluator, &data, &limits, Some(&self.interpreter))
     }
 
     /// From now on, a bundle whose label starts with one of the `prefixes` is not run if the store
@@ -182,7 +182,7 @@ impl KernelRunner {
             Some(suite) => task_of(suite),
             None => (
                 "kernel:verify".to_owned(),
-                parlatory_engine::digest(&to_json(trials)),
+                parlatory_record::digest(&to_json(trials)),
             ),
         };
         if let Some(kernel_run) = self
@@ -191,7 +191,7 @@ impl KernelRunner {
         {
             return Ok(kernel_run);
         }
-        let run::Finished {
+        let RunResult {
             record, results, ..
         } = self.run(&KernelRunSpec {
             command: EVALUATOR_COMMAND,
@@ -218,7 +218,7 @@ impl KernelRunner {
     }
 
     /// An interruption and a failure of the host are errors.
-    pub(crate) fn run(&self, spec: &KernelRunSpec<'_>) -> Result<run::Finished> {
+    pub(crate) fn run(&self, spec: &KernelRunSpec<'_>) -> Result<RunResult> {
         if self.runner.interrupted() {
             return Err(Error::Interrupted);
         }
@@ -240,9 +240,9 @@ impl KernelRunner {
         }
     }
 
-    fn stage_and_run(&self, spec: &KernelRunSpec<'_>) -> Result<run::Finished> {
+    fn stage_and_run(&self, spec: &KernelRunSpec<'_>) -> Result<RunResult> {
         let cannot_stage = |error| Error::host("write the job into the store", error);
-        let stage = tempfile::tempdir_in(self.runner.temporary_directory());
+        let stage = tempfile::tempdir_in(self.runner.session().path());
         let stage = stage.map_err(cannot_stage)?;
         let (task, program) = (stage.path().join("task"), stage.path().join("program"));
         write_task(&task, spec.files, spec.script).map_err(cannot_stage)?;
@@ -253,39 +253,42 @@ impl KernelRunner {
         if spec.script.is_some() {
             evaluator = evaluator.with_python(PYTHON_VARIABLE);
         }
-        let (book, plane) = if !spec.is_sealed {
-            (Book::Search, Plane::Search)
+        let plane = if spec.is_sealed {
+            Plane::Final
         } else {
-            (Book::Sealed, Plane::Final)
+            Plane::Search
         };
         // Every call is timed, so this only has to stay out of their way.
         let ample = spec.max_calls * RESET_TIMEOUT.as_secs();
-        self.runner.run(&run::Job {
+        self.runner.run(&RunSpec {
             kind: Kind::Kernel,
-            conditions: &self.conditions(spec.name, &spec.task_digest),
-            inputs: &self.inputs,
-            book,
             plane,
             mode: Mode::Production,
             task: spec.name,
             program: &spec.submission.label,
             evaluator: &evaluator,
-            snapshot: &self.runner.snapshot(&Program::open(&program)?)?,
             interpreter: &self.interpreter,
+            judge: &spec.judge,
+            snapshot: &self.runner.session().snapshot(&Program::open(&program)?)?,
+            runtime: &crate::stage::runtime(&self.interpreter),
+            policy: self.runner.policy(),
             compute: Compute {
                 wall_clock_seconds: spec.seconds.unwrap_or(ample),
                 max_calls: spec.max_calls,
                 ..KERNEL_COMPUTE
             },
-            reset_timeout: Some(RESET_TIMEOUT),
-            call_timeout: Some(CALL_TIMEOUT),
             resets: Resets::Open {
                 limit: spec.max_resets,
             },
+            conditions: &self.conditions(spec.name, &spec.task_digest),
+            inputs: &self.inputs,
             hidden: &self.hidden(),
-            out: None,
-            held_out: spec.held_out,
-            judge: &spec.judge,
+            options: RunOptions {
+                reset_timeout: Some(RESET_TIMEOUT),
+                call_timeout: Some(CALL_TIMEOUT),
+                held_out: spec.held_out,
+                ..RunOptions::default()
+            },
         })
     }
 }

@@ -12,7 +12,7 @@ use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use parlatory_benchmarks::ProtocolId;
-use parlatory_engine::Error;
+use parlatory_common::Error;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 

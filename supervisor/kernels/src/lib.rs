@@ -39,6 +39,6 @@ pub use kernel_store::KernelStore;
 pub use ranking::Rank;
 pub use replay::replay_evaluator;
 pub use scorer::Scorer;
-pub use stage::BUNDLE_SOURCE;
+pub use stage::{BUNDLE_SOURCE, runtime};
 
-type Result<T> = std::result::Result<T, parlatory_engine::Error>;
+type Result<T> = std::result::Result<T, parlatory_common::Error>;

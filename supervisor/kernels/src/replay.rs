@@ -1,10 +1,10 @@
 //! Runs the kernel evaluator again, on the job that a run's record holds.
 
-use parlatory_engine::Error;
-use parlatory_engine::run::Evaluator;
-use parlatory_engine::run::replay::{Replay, Replayed};
+use parlatory_audit::replay::{Replay, Replayed};
+use parlatory_common::Error;
 use parlatory_evaluator::job::SUITE_FILE;
 use parlatory_evaluator::script::{DIRECTORY, PYTHON_VARIABLE};
+use parlatory_runner::Evaluator;
 
 use crate::stage::write_task;
 use crate::{EVALUATOR_COMMAND, Result, kernel_runner};

@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard};
 
 use parlatory_benchmarks::custom::CustomBenchmark;
 use parlatory_benchmarks::{Protocol, Split, Suite};
-use parlatory_engine::Error;
+use parlatory_common::Error;
 use parlatory_evaluator::baseline::{self, ScoredBaselines};
 use parlatory_evaluator::job::BundleFindings;
 use parlatory_evaluator::{CheckName, EvaluationRecord, EvidenceRecord};

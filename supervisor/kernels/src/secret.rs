@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::Path;
 
-use parlatory_engine::Error;
+use parlatory_common::Error;
 use parlatory_evaluator_base::Secret;
 
 use crate::{Result, files};

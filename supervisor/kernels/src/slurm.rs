@@ -1,16 +1,21 @@
-//! A batch of bundles on Slurm. The jobs only evaluate. The command finalises their results, so
-//! novelty and the archive are as in a batch on one host.
+//! A batch of bundles, in this process or on Slurm. The runs only evaluate. The command finalises their results, so
+//! novelty and the archive are the same on either.
 
 use std::ffi::OsString;
 use std::path::Path;
+use std::sync::OnceLock;
 
+use parlatory_audit::StoredRun;
 use parlatory_benchmarks::{Suite, SuiteData, VerificationSpec};
-use parlatory_engine::Interpreter;
-use parlatory_engine::audit::Stored;
-use parlatory_engine::run::slurm::{Item, Notify, Order, Share, Slurm, Spread};
-use parlatory_engine::task::Compute;
+use parlatory_broker::FaultKind;
+use parlatory_common::Error;
 use parlatory_evaluator::EvaluationRecord;
+use parlatory_evaluator::job::BundleFindings;
 use parlatory_evaluator_base::Bundle;
+use parlatory_record::{Compute, digest};
+use parlatory_runner::batch::Batch;
+use parlatory_runtime::Interpreter;
+use parlatory_slurm::{Item, Order, Share, SlurmBatch};
 use serde::{Deserialize, Serialize};
 
 use crate::stage::to_json;
@@ -23,7 +28,7 @@ pub const COMMAND: &str = "slurm-kernels";
 const BUNDLE_SECONDS: u64 = 600;
 
 #[derive(Serialize, Deserialize)]
-struct SharedInput {
+pub struct SharedInput {
     trials: VerificationSpec,
     suite: Suite,
     /// Those of the suite's script, which it does not serialise.
@@ -33,70 +38,109 @@ struct SharedInput {
 }
 
 #[derive(Serialize, Deserialize)]
-struct BundleInput {
+pub struct BundleInput {
     label: String,
     bundle: Bundle,
     probes: Vec<usize>,
 }
 
-impl Scorer<'_> {
-    /// Submits jobs for the bundles. Each comes with its index, and whether it has a result
-    /// already.
-    pub fn spread<'a, 'b>(
-        &'a self,
-        submissions: impl Iterator<Item = (usize, &'b Submission, bool)>,
-        slurm: &Slurm,
-        notify: &'a Notify<'a>,
-    ) -> Result<Spread<'a>> {
-        let (kernel_runner, suite) = (self.kernel_runner, self.suite());
-        let trials = self.protocol().verification();
-        let terms = parlatory_engine::digest(&to_json(&(suite, trials)));
-        let item = |(index, submission, has_result): (usize, &Submission, bool)| {
-            let Submission { label, bundle } = submission.clone();
-            let probes = self.probes(submission).to_vec();
-            Item {
-                index,
-                key: parlatory_engine::digest(&to_json(&(&terms, &bundle, &probes))),
-                label: label.clone(),
-                input: BundleInput {
-                    label,
-                    bundle,
-                    probes,
-                },
-                has_result,
-            }
-        };
+/// Bundles to evaluate on a scorer's suite. An item that is `None` could not be read, and fails.
+pub struct BundleBatch<'a, 'b> {
+    scorer: &'a Scorer<'b>,
+    submissions: Vec<Option<&'a Submission>>,
+    /// Covers the suite and its trials. Only Slurm needs it.
+    terms: OnceLock<String>,
+}
+
+impl<'a, 'b> BundleBatch<'a, 'b> {
+    pub fn new(scorer: &'a Scorer<'b>, submissions: Vec<Option<&'a Submission>>) -> Self {
+        Self {
+            scorer,
+            submissions,
+            terms: OnceLock::new(),
+        }
+    }
+
+    fn submission(&self, index: usize) -> Result<&Submission> {
+        self.submissions[index].ok_or_else(|| Error::host("evaluate a bundle", "it was not read"))
+    }
+}
+
+impl Batch for BundleBatch<'_, '_> {
+    /// What was found, and the faults of the run that found it.
+    type Output = (BundleFindings, Vec<FaultKind>);
+
+    fn count(&self) -> usize {
+        self.submissions.len()
+    }
+
+    fn earlier(&self, index: usize) -> Result<Option<Self::Output>> {
+        let findings = self.scorer.earlier(self.submission(index)?)?;
+        Ok(findings.map(|findings| (findings, Vec::new())))
+    }
+
+    fn run(&self, index: usize) -> Result<Self::Output> {
+        let run = self.scorer.evaluate(self.submission(index)?)?;
+        Ok((run.findings, run.faults))
+    }
+}
+
+impl SlurmBatch for BundleBatch<'_, '_> {
+    type Work = SharedInput;
+    type Input = BundleInput;
+
+    fn order(&self) -> Order<'_, SharedInput> {
+        let (kernel_runner, suite) = (self.scorer.kernel_runner, self.scorer.suite());
         let files = suite
             .evaluator()
             .into_iter()
             .flat_map(|script| &script.files);
-        let files: Vec<_> = files
-            .map(|(name, bytes)| (name.clone(), bytes.to_vec()))
-            .collect();
-        let order = Order {
+        Order {
             command: COMMAND,
-            work: SharedInput {
-                trials: trials.clone(),
-                suite: suite.clone(),
-                files,
-                baseline: self.best_baseline().cloned(),
-                private: kernel_runner.private.iter().map(Into::into).collect(),
-            },
+            runner: &kernel_runner.runner,
+            interpreter: &kernel_runner.interpreter,
             compute: Compute {
                 wall_clock_seconds: suite.rules().map_or(BUNDLE_SECONDS, |it| it.run_seconds),
                 ..KERNEL_COMPUTE
             },
-            interpreter: &kernel_runner.interpreter,
-            items: submissions.map(item).collect(),
-        };
-        Spread::start(&kernel_runner.runner, slurm, order, notify)
+            work: SharedInput {
+                trials: self.scorer.protocol().verification().clone(),
+                suite: suite.clone(),
+                files: files
+                    .map(|(name, bytes)| (name.clone(), bytes.to_vec()))
+                    .collect(),
+                baseline: self.scorer.best_baseline().cloned(),
+                private: kernel_runner.private.iter().map(Into::into).collect(),
+            },
+        }
     }
-}
 
-/// What a job found of this bundle.
-pub fn kernel_run(submission: &Submission, run: Stored) -> Result<KernelRun> {
-    let results = run.results()?;
-    Ok(KernelRun::of(&submission.bundle, run.record, &results))
+    fn item(&self, index: usize) -> Result<Item<BundleInput>> {
+        let (scorer, submission) = (self.scorer, self.submission(index)?);
+        let terms = self.terms.get_or_init(|| {
+            digest(&to_json(&(
+                scorer.suite(),
+                scorer.protocol().verification(),
+            )))
+        });
+        let Submission { label, bundle } = submission.clone();
+        let probes = scorer.probes(submission).to_vec();
+        Ok(Item {
+            key: digest(&to_json(&(terms, &bundle, &probes))),
+            label: label.clone(),
+            input: BundleInput {
+                label,
+                bundle,
+                probes,
+            },
+        })
+    }
+
+    fn output(&self, index: usize, run: StoredRun) -> Result<Self::Output> {
+        let results = run.results()?;
+        let run = KernelRun::of(&self.submission(index)?.bundle, run.record, &results);
+        Ok((run.findings, run.faults))
+    }
 }
 
 /// Does one job of the array in this directory.

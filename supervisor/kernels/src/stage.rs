@@ -8,6 +8,7 @@ use std::{fs, io};
 use parlatory_benchmarks::BenchmarkScript;
 use parlatory_evaluator::script::{DIRECTORY, RUNTIME};
 use parlatory_evaluator_base::Bundle;
+use parlatory_runtime::{Interpreter, PythonRuntime, embed};
 use serde::Serialize;
 
 /// Where the program of a kernel run has the source of its bundle.
@@ -59,4 +60,17 @@ pub fn write_program(directory: &Path, bundle: &Bundle) -> io::Result<()> {
     files
         .into_iter()
         .try_for_each(|(name, text)| fs::write(directory.join(name), text))
+}
+
+/// Python, with the modules that a bundle's program imports.
+pub fn runtime(interpreter: &Interpreter) -> PythonRuntime<'_> {
+    let libraries = &[
+        embed!("candidate", "kernel_adapter.py"),
+        embed!("candidate", "kernel_bundle.py"),
+        embed!("candidate", "kernel_rules.py"),
+    ];
+    PythonRuntime {
+        interpreter,
+        libraries,
+    }
 }

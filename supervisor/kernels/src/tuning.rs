@@ -2,13 +2,15 @@
 
 use std::ops::ControlFlow;
 use std::path::Path;
+use std::sync::Mutex;
 
-use parlatory_engine::Error;
-use parlatory_engine::run::batch;
+use parlatory_common::Error;
 use parlatory_evaluator::job::BundleFindings;
 use parlatory_evaluator::tuning::ParameterSpace;
 use parlatory_evaluator_base::Bundle;
 use parlatory_evaluator_base::json::Value;
+use parlatory_runner::batch;
+use parlatory_runner::batch::{Done, FromFn, Local, Order};
 
 use crate::archive::{Draft, Trial};
 use crate::{KernelRun, Progress, Rank, Result, Scorer, Submission};
@@ -122,7 +124,7 @@ impl Scorer<'_> {
 }
 
 /// The results of `work` in the order of `items`, or the first error.
-pub(crate) fn gather<T, R: Send>(
+pub(crate) fn gather<T: Send, R: Send>(
     items: impl ExactSizeIterator<Item = T> + Send,
     jobs: usize,
     work: impl Fn(T) -> Result<R> + Sync,
@@ -131,14 +133,23 @@ pub(crate) fn gather<T, R: Send>(
     let mut results = Vec::new();
     let total = items.len();
     progress(0, total);
-    batch::in_order(items, jobs, work, |result| {
-        let flow = match result {
-            Ok(_) => ControlFlow::Continue(()),
-            Err(_) => ControlFlow::Break(()),
-        };
-        results.push(result);
-        progress(results.len(), total);
-        flow
-    });
+    let items: Vec<_> = items.map(|item| Mutex::new(Some(item))).collect();
+    let take = |index: usize| items[index].lock().ok()?.take();
+    let runs = FromFn(total, |index| work(take(index).expect("each is run once")));
+    batch::run(
+        &runs,
+        &Local { jobs },
+        Order::ByIndex,
+        false,
+        |Done { result, .. }| {
+            let flow = match result {
+                Ok(_) => ControlFlow::Continue(()),
+                Err(_) => ControlFlow::Break(()),
+            };
+            results.push(result);
+            progress(results.len(), total);
+            flow
+        },
+    )?;
     results.into_iter().collect()
 }

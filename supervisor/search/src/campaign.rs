@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use parlatory_benchmarks::{Protocol, ProtocolId};
-use parlatory_engine::Error;
+use parlatory_common::Error;
 use parlatory_evaluator::job::BundleFindings;
 use parlatory_kernels::{KernelRunner, Scorer};
 use serde::Serialize;

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use jiff::Timestamp;
-use parlatory_engine::Error;
+use parlatory_common::Error;
 use parlatory_kernels::Archive;
 use serde::Serialize;
 use serde_json::{Value, json};

@@ -26,7 +26,7 @@ pub use model::{Ensemble, linear_demo};
 pub use objective::{KernelScore, Objective};
 pub use settings::{Evolution, SearchProgress, SearchSettings};
 
-type Result<T> = std::result::Result<T, parlatory_engine::Error>;
+type Result<T> = std::result::Result<T, parlatory_common::Error>;
 
 /// A weighted random index, determined by `seed` and `turn`.
 fn draw(weights: &[f64], seed: u64, turn: usize) -> usize {

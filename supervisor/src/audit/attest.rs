@@ -2,10 +2,9 @@
 
 use std::path::Path;
 
-use parlatory_engine::Error;
-use parlatory_engine::audit::PREDICATE_TYPE;
-use parlatory_engine::record::Kind;
-use parlatory_engine::run::wrap;
+use parlatory_audit::PREDICATE_TYPE;
+use parlatory_common::Error;
+use parlatory_record::Kind;
 use serde_json::json;
 
 use super::{key, output};
@@ -19,7 +18,7 @@ pub fn main(name: &str, path: &Path, common: &Common) -> Result {
     let run = super::open_run(name, common)?;
     // The entrypoint of these two is our adapter, which is the same for every program.
     let subject = match run.record.kind() {
-        Kind::Wrap => wrap::PROGRAM_FILE,
+        Kind::Wrap => parlatory_wrap::PROGRAM_FILE,
         Kind::Kernel => parlatory_kernels::BUNDLE_SOURCE,
         _ => &run.header.entrypoint,
     };

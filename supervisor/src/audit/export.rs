@@ -2,8 +2,8 @@
 
 use std::io;
 
-use parlatory_engine::audit::StoredCall;
-use parlatory_engine::store::chain::{Payload, Status};
+use parlatory_audit::StoredCall;
+use parlatory_store::chain::{Payload, Status};
 use serde::Serialize;
 use serde_json::value::RawValue;
 

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
-use parlatory_engine::store::Store;
-use parlatory_engine::store::key::{Keys, PublicKey};
+use parlatory_store::Store;
+use parlatory_store::key::{Keys, PublicKey};
 use serde_json::json;
 
 use crate::exit::Result;

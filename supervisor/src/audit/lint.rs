@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::Args;
-use parlatory_engine::audit::lint::{Lint, Options, Private, Rule};
+use parlatory_audit::lint::{Lint, Options, Private, Rule};
 use serde::Serialize;
 
 use crate::exit::{Result, Status};

@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use parlatory_engine::audit::{Audit, Merged, Merger, Stored};
-use parlatory_engine::store::key::PublicKey;
-use parlatory_engine::store::{Book, Store};
+use parlatory_audit::{Audit, Merged, Merger, StoredRun};
+use parlatory_store::key::PublicKey;
+use parlatory_store::{Partition, Store};
 use serde_json::json;
 
 use crate::exit::{Failure, Result, Status};
@@ -31,7 +31,7 @@ pub fn main(sources: &[PathBuf], keys: &[PublicKey], common: &Common) -> Result 
         }
         _ = print_merged(source, &merged, common.json);
     }
-    for attempts in rivals(Audit::open(&store, &[Book::Sealed])?.attempts()?) {
+    for attempts in rivals(Audit::open(&store, &[Partition::Sealed])?.attempts()?) {
         _ = print_rivals(&attempts, common.json);
     }
     Ok(status)
@@ -64,10 +64,10 @@ fn print_merged(source: &Path, merged: &Merged, json: bool) -> io::Result<()> {
 }
 
 /// The groups of two or more attempts on the same data.
-fn rivals(attempts: Vec<Stored>) -> Vec<Vec<Stored>> {
-    let mut groups = Vec::<Vec<Stored>>::new();
+fn rivals(attempts: Vec<StoredRun>) -> Vec<Vec<StoredRun>> {
+    let mut groups = Vec::<Vec<StoredRun>>::new();
     for run in attempts {
-        let shares = |other: &Stored| other.shares_data_with(&run);
+        let shares = |other: &StoredRun| other.shares_data_with(&run);
         match groups.iter_mut().find(|group| group.iter().any(shares)) {
             Some(group) => group.push(run),
             None => groups.push(vec![run]),
@@ -77,7 +77,7 @@ fn rivals(attempts: Vec<Stored>) -> Vec<Vec<Stored>> {
     groups
 }
 
-fn print_rivals(attempts: &[Stored], json: bool) -> io::Result<()> {
+fn print_rivals(attempts: &[StoredRun], json: bool) -> io::Result<()> {
     if json {
         let ids = attempts
             .iter()
@@ -91,7 +91,7 @@ fn print_rivals(attempts: &[Stored], json: bool) -> io::Result<()> {
         out,
         "warning: {count} final attempts on the same data; the earliest is the first attempt"
     )?;
-    for Stored { record, .. } in attempts {
+    for StoredRun { record, .. } in attempts {
         let (id, started) = (&record.run_id, record.started_at.strftime("%F %T UTC"));
         let number = record.attempt.as_ref().map_or(0, |attempt| attempt.number);
         let task = text::plain(&record.task);

@@ -17,10 +17,10 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
-use parlatory_engine::Error;
-use parlatory_engine::audit::{Audit, Pack, Stored};
-use parlatory_engine::store::key::PublicKey;
-use parlatory_engine::store::{Book, Store};
+use parlatory_audit::{Audit, Pack, StoredRun};
+use parlatory_common::Error;
+use parlatory_store::key::PublicKey;
+use parlatory_store::{Partition, Store};
 
 use crate::exit::{Failure, Result, Status};
 use crate::options::Common;
@@ -132,8 +132,12 @@ pub fn main(command: &Command, common: &Common) -> Result {
                 text::tell(format_args!("{} {NO_STORE}", path.display()));
                 return Ok(Status::Completed);
             }
-            let book = if *sealed { Book::Sealed } else { Book::Search };
-            list(&Audit::open(&store(common)?, &[book])?, common)?;
+            let partition = if *sealed {
+                Partition::Sealed
+            } else {
+                Partition::Search
+            };
+            list(&Audit::open(&store(common)?, &[partition])?, common)?;
         }
         Command::Report(arguments) => return page::main(arguments, common),
         Command::Lint(arguments) => return lint::main(arguments, common),
@@ -181,10 +185,10 @@ fn pack_path(name: &str) -> Option<&Path> {
 }
 
 /// The run that a RUN argument names.
-fn open_run(name: &str, common: &Common) -> Result<Stored> {
+fn open_run(name: &str, common: &Common) -> Result<StoredRun> {
     Ok(match pack_path(name) {
         Some(path) => Pack::open(path)?.run()?,
-        None => Audit::open(&store(common)?, &Book::ALL)?.find(name)?,
+        None => Audit::open(&store(common)?, &Partition::ALL)?.find(name)?,
     })
 }
 
@@ -244,7 +248,7 @@ fn list(audit: &Audit, common: &Common) -> Result<()> {
     Ok(Table::print(&headings, &rows)?)
 }
 
-fn outcome(run: &Stored) -> String {
+fn outcome(run: &StoredRun) -> String {
     if run.running {
         "running".into()
     } else {

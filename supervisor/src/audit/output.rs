@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
-use parlatory_engine::Error;
-use parlatory_engine::task::Program;
+use parlatory_common::Error;
+use parlatory_store::Program;
 use tempfile::NamedTempFile;
 
 use crate::exit::Result;

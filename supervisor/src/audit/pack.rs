@@ -3,10 +3,10 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use parlatory_engine::Error;
-use parlatory_engine::audit::Contents;
-use parlatory_engine::record::Kind;
-use parlatory_engine::store::Book;
+use parlatory_audit::Contents;
+use parlatory_common::Error;
+use parlatory_record::Kind;
+use parlatory_store::Partition;
 use serde_json::json;
 
 use super::{key, output};
@@ -37,12 +37,12 @@ pub fn main(name: &str, out: Option<&Path>, common: &Common) -> Result {
         runs => runs?,
     };
     let path = path.display().to_string();
-    let whose = match run.book {
+    let whose = match run.partition {
         _ if run.record.kind() == Kind::Kernel => {
             "the data that the kernel was scored on, targets included, in task/"
         }
-        Book::Sealed => "the final plane's evaluator code, requests and results",
-        Book::Search => "the evaluator's code, and its requests and log",
+        Partition::Sealed => "the final plane's evaluator code, requests and results",
+        Partition::Search => "the evaluator's code, and its requests and log",
     };
     text::tell(format_args!(
         "warning: {path} holds sealed inputs: {whose}. Give it to an auditor, and never to \

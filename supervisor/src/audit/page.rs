@@ -4,8 +4,8 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::Args;
-use parlatory_engine::audit::report::{RunReport, StoreReport};
-use parlatory_engine::store::Book;
+use parlatory_audit::report::{RunReport, StoreReport};
+use parlatory_store::Partition;
 use serde_json::json;
 
 use super::output::save;
@@ -45,7 +45,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
                 page.main_file = parlatory_kernels::BUNDLE_SOURCE;
             }
             save(&path, REPORT, |out| page.write(out))?;
-            if run.book == Book::Sealed {
+            if run.partition == Partition::Sealed {
                 text::tell(
                     "warning: the report holds sealed inputs and results; keep it from whoever runs search",
                 );

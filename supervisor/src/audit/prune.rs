@@ -3,7 +3,6 @@
 use std::io::{self, Write};
 
 use jiff::{Span, SpanRelativeTo, Timestamp};
-use parlatory_engine::audit;
 
 use crate::exit::Result;
 use crate::options::Common;
@@ -11,7 +10,7 @@ use crate::report;
 use crate::text::{self, count};
 
 pub fn main(cutoff: Timestamp, dry_run: bool, common: &Common) -> Result<()> {
-    let pruned = audit::prune(&super::store(common)?, cutoff, dry_run)?;
+    let pruned = parlatory_audit::prune(&super::store(common)?, cutoff, dry_run)?;
     if common.json {
         return Ok(text::print_json(&pruned)?);
     }

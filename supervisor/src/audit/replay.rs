@@ -4,12 +4,13 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use parlatory_engine::Error;
-use parlatory_engine::audit::Stored;
-use parlatory_engine::record::Kind;
-use parlatory_engine::run::replay::{Difference, Replay, Replayed};
-use parlatory_engine::store::key::PublicKey;
-use parlatory_engine::task::Task;
+use parlatory_audit::StoredRun;
+use parlatory_audit::replay::{Difference, Replay, Replayed};
+use parlatory_common::Error;
+use parlatory_record::Kind;
+use parlatory_runtime::PythonRuntime;
+use parlatory_store::key::PublicKey;
+use parlatory_task::Task;
 use serde::Serialize;
 
 use crate::exit::{Failure, Result, Status};
@@ -43,7 +44,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let host = common.host()?;
     let run = &super::open_run(&arguments.run, common)?;
     let runner = &common.runner(host)?;
-    let named = runner.host().policy().signing_key.as_deref();
+    let named = runner.policy().signing_key.as_deref();
     let key = runner.store().keys(named)?.runs.public();
     let directory = arguments.task.as_deref().or(recorded_task(run, key));
     let is_task = run.record.kind() == Kind::Task;
@@ -60,9 +61,13 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         runner,
         run,
         interpreter,
+        runtime: &match run.record.kind() {
+            Kind::Kernel => parlatory_kernels::runtime(interpreter),
+            _ => PythonRuntime::new(interpreter),
+        },
     };
     let replayed = &match task {
-        Some((task, directory)) => replay.task(task, directory)?,
+        Some((task, directory)) => parlatory_task::replay_evaluator(&replay, task, directory)?,
         None if arguments.evaluator => parlatory_kernels::replay_evaluator(&replay)?,
         None => replay.program(&Vec::from_iter(
             directory.and_then(|it| it.canonicalize().ok()),
@@ -86,12 +91,12 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
 }
 
 /// A run from elsewhere must not choose a directory, whose `.venv` would be run outside any jail.
-fn recorded_task(run: &Stored, key: PublicKey) -> Option<&Path> {
+fn recorded_task(run: &StoredRun, key: PublicKey) -> Option<&Path> {
     let directory = Path::new(&run.header.fingerprint.as_ref()?.directory);
     (run.was_made_with(key) && directory.is_dir()).then_some(directory)
 }
 
-fn print(replayed: &Replayed, run: &Stored, of_evaluator: bool) -> io::Result<()> {
+fn print(replayed: &Replayed, run: &StoredRun, of_evaluator: bool) -> io::Result<()> {
     let say = |line: String| writeln!(io::stdout(), "{}", text::plain(line));
     let show = |part: &str, difference: &Difference| {
         say(match difference.call {

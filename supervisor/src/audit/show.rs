@@ -2,10 +2,10 @@
 
 use std::io::{self, Write};
 
-use parlatory_engine::Error;
-use parlatory_engine::audit::{Standing, Stored, StoredCall};
-use parlatory_engine::record::Record;
-use parlatory_engine::store::Signers;
+use parlatory_audit::{Standing, StoredCall, StoredRun};
+use parlatory_common::Error;
+use parlatory_record::Record;
+use parlatory_store::Signers;
 
 use crate::exit::Result;
 use crate::table::Table;
@@ -16,7 +16,7 @@ const FAULTS_SHOWN: usize = 10;
 const PAYLOAD_WIDTH: usize = 44;
 
 /// `name` is what the user called it.
-pub fn print(run: &Stored, name: &str, signers: &Signers, json: bool) -> Result<()> {
+pub fn print(run: &StoredRun, name: &str, signers: &Signers, json: bool) -> Result<()> {
     let (record, standing) = (&run.record, run.standing(signers)?);
     match (json, run.running) {
         (true, false) => {
@@ -55,7 +55,7 @@ pub fn print(run: &Stored, name: &str, signers: &Signers, json: bool) -> Result<
     Ok(())
 }
 
-fn facts(run: &Stored, standing: &Standing) -> Result<Vec<report::Fact>> {
+fn facts(run: &StoredRun, standing: &Standing) -> Result<Vec<report::Fact>> {
     let record = &run.record;
     let started = record.started_at.strftime("%F %T UTC");
     let mut facts = vec![

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use parlatory_engine::Error;
-use parlatory_engine::audit::{Audit, Finding, Note, Sound, Verifier};
-use parlatory_engine::record::Record;
-use parlatory_engine::store::key::PublicKey;
-use parlatory_engine::store::{Book, Store, Trust};
+use parlatory_audit::{Audit, Finding, Note, Sound, Verifier};
+use parlatory_common::Error;
+use parlatory_record::Record;
+use parlatory_store::key::PublicKey;
+use parlatory_store::{Partition, Store, Trust};
 use serde_json::json;
 
 use crate::exit::{Failure, Result, Status};
@@ -66,9 +66,9 @@ fn check(arguments: &Arguments, common: &Common, tally: &mut Tally) -> Result<()
     }
     let store = Store::open(&path)?;
     match name {
-        Some(name) => tally.add(verifier.named(&Audit::open(&store, &Book::ALL)?, name)?),
+        Some(name) => tally.add(verifier.named(&Audit::open(&store, &Partition::ALL)?, name)?),
         None => {
-            let count = Audit::open(&store, &Book::ALL)?.count()?;
+            let count = Audit::open(&store, &Partition::ALL)?.count()?;
             let bar = progress::bar("verifying", count, common);
             verifier.store(&store, &mut |finding| {
                 bar.inc(u64::from(finding.run_id.is_some()));
@@ -104,7 +104,7 @@ impl Tally {
             *self.notes.entry(*note).or_default() += 1;
         }
         match (self.json, self.whole_store) {
-            (true, true) if sound.run.book == Book::Sealed => {}
+            (true, true) if sound.run.partition == Partition::Sealed => {}
             (true, _) => text::print_json(&json!({
                 "run_id": run_id,
                 "ok": true,

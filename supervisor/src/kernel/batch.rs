@@ -3,14 +3,15 @@
 use std::io;
 use std::ops::ControlFlow;
 
-use parlatory_engine::Error;
-use parlatory_engine::run::batch;
-use parlatory_engine::run::slurm::Slurm;
+use parlatory_broker::FaultKind;
+use parlatory_common::Error;
 use parlatory_evaluator::job::BundleFindings;
 use parlatory_evaluator::record::Measures;
 use parlatory_evaluator::{Check, CheckName, EvidenceRecord};
-use parlatory_kernels::slurm::kernel_run;
-use parlatory_kernels::{KernelRun, Scorer, Submission};
+use parlatory_kernels::Scorer;
+use parlatory_kernels::slurm::BundleBatch;
+use parlatory_runner::batch::{self, Done, Order};
+use parlatory_slurm::Slurm;
 
 use super::inputs::{self, LoadedBundle};
 use crate::batch::Batch;
@@ -21,100 +22,24 @@ use crate::text;
 /// A bundle's label, and what was found.
 type Outcome = (String, BundleFindings);
 
-#[expect(clippy::large_enum_variant, reason = "nearly all are of the largest")]
-enum BatchItem {
-    Run(Submission, std::result::Result<KernelRun, Error>),
-    Earlier(Outcome),
-    Unreadable(Outcome),
-}
-
-#[expect(clippy::large_enum_variant, reason = "each is soon the larger")]
-enum Lookup {
-    Done(BatchItem),
-    Pending(Submission),
-}
+type BundleDone = Done<(BundleFindings, Vec<FaultKind>)>;
 
 /// An error means that no bundle could be judged, or that the batch was aborted.
 pub fn score(
     scorer: &Scorer,
-    named: Vec<LoadedBundle>,
+    named: &[LoadedBundle],
     jobs: usize,
+    slurm: Option<&Slurm>,
     resume: bool,
     common: &Common,
 ) -> Result<(Vec<Outcome>, Status)> {
+    let bundles = BundleBatch::new(scorer, named.iter().map(|it| it.as_ref().ok()).collect());
     let mut reporter = BatchReporter::new(scorer, named.len(), common);
-    let work = |named| match look_up(scorer, named, resume) {
-        Lookup::Done(item) => item,
-        Lookup::Pending(submission) => {
-            let kernel_run = scorer.evaluate(&submission);
-            BatchItem::Run(submission, kernel_run)
-        }
-    };
-    batch::in_order(named.into_iter(), jobs, work, |item| reporter.report(item));
+    let executor = reporter.batch.executor(slurm, jobs);
+    let report = |done: BundleDone| reporter.report(&named[done.index], done);
+    let aborted = batch::run(&bundles, &*executor, Order::ByIndex, resume, report).err();
+    reporter.fatal = reporter.fatal.or(aborted);
     reporter.end()
-}
-
-/// Like [`score`], but Slurm jobs evaluate the bundles.
-pub fn spread(
-    scorer: &Scorer,
-    named: Vec<LoadedBundle>,
-    slurm: &Slurm,
-    common: &Common,
-) -> Result<(Vec<Outcome>, Status)> {
-    let mut reporter = BatchReporter::new(scorer, named.len(), common);
-    reporter.batch.is_spread = true;
-    let notify = crate::slurm::notify(reporter.batch.bar.clone());
-    let readable: Vec<_> = named.iter().map(|it| it.as_ref().ok().cloned()).collect();
-    let lookup: Vec<_> = named
-        .into_iter()
-        .map(|it| look_up(scorer, it, slurm.resume))
-        .collect();
-    let submissions =
-        readable
-            .iter()
-            .zip(&lookup)
-            .enumerate()
-            .filter_map(|(index, (it, lookup))| {
-                Some((index, it.as_ref()?, matches!(lookup, Lookup::Done(_))))
-            });
-    let mut spread = scorer.spread(submissions, slurm, &notify)?;
-    for (index, (submission, lookup)) in readable.into_iter().zip(lookup).enumerate() {
-        let item = match (submission.filter(|_| spread.brings(index)), lookup) {
-            (None, Lookup::Done(item)) => item,
-            (Some(submission), _) | (None, Lookup::Pending(submission)) => match spread.take(index)
-            {
-                Ok(run) => {
-                    let kernel_run = run.and_then(|run| kernel_run(&submission, run));
-                    BatchItem::Run(submission, kernel_run)
-                }
-                Err(error) => {
-                    reporter.fatal = Some(error);
-                    break;
-                }
-            },
-        };
-        if reporter.report(item).is_break() {
-            break;
-        }
-    }
-    drop(spread);
-    reporter.end()
-}
-
-fn look_up(scorer: &Scorer, named: LoadedBundle, resume: bool) -> Lookup {
-    let submission = match named {
-        Ok(submission) => submission,
-        Err((label, error)) => {
-            let check = Check::new(CheckName::BundleFormat, false, error.to_string());
-            let findings = EvidenceRecord::new(None, check).into();
-            return Lookup::Done(BatchItem::Unreadable((label, findings)));
-        }
-    };
-    match resume.then(|| scorer.earlier(&submission)) {
-        Some(Ok(Some(findings))) => Lookup::Done(BatchItem::Earlier((submission.label, findings))),
-        Some(Err(error)) => Lookup::Done(BatchItem::Run(submission, Err(error))),
-        _ => Lookup::Pending(submission),
-    }
 }
 
 /// Finalises and prints the bundles of a batch, in order.
@@ -139,8 +64,8 @@ impl<'a, 'b> BatchReporter<'a, 'b> {
         }
     }
 
-    fn report(&mut self, item: BatchItem) -> ControlFlow<()> {
-        let finalised = finalise(self.scorer, item, self.is_single, &mut self.batch);
+    fn report(&mut self, named: &LoadedBundle, done: BundleDone) -> ControlFlow<()> {
+        let finalised = finalise(self.scorer, named, done, self.is_single, &mut self.batch);
         let reported = finalised.and_then(|(outcome, status)| {
             // If stdout is closed the result is lost, so that must not count as success.
             let shown = self
@@ -170,37 +95,38 @@ impl<'a, 'b> BatchReporter<'a, 'b> {
 /// Archives and counts one bundle. In a batch, a host failure affects only that bundle.
 fn finalise(
     scorer: &Scorer,
-    item: BatchItem,
+    named: &LoadedBundle,
+    done: BundleDone,
     is_single: bool,
     batch: &mut Batch,
 ) -> std::result::Result<(Outcome, Status), Error> {
-    let outcome = match item {
-        BatchItem::Unreadable(outcome) => outcome,
-        BatchItem::Earlier(outcome) => {
-            batch.resumed += 1;
-            outcome
+    let outcome = match (named, done.result) {
+        (Err((label, error)), _) => {
+            let check = Check::new(CheckName::BundleFormat, false, error.to_string());
+            (label.clone(), EvidenceRecord::new(None, check).into())
         }
-        BatchItem::Run(submission, Ok(mut kernel_run)) => {
-            scorer.finalise(&submission, &mut kernel_run.findings)?;
-            let unread = &kernel_run.findings.unread_parameters;
+        (Ok(submission), Ok((findings, _))) if done.resumed => {
+            batch.resumed += 1;
+            (submission.label.clone(), findings)
+        }
+        (Ok(submission), Ok((mut findings, faults))) => {
+            scorer.finalise(submission, &mut findings)?;
             batch
                 .bar
-                .suspend(|| inputs::warn_unread(&submission, unread));
-            for kind in &kernel_run.faults {
+                .suspend(|| inputs::warn_unread(submission, &findings.unread_parameters));
+            for kind in faults {
                 batch.faults.add(kind, 1);
             }
-            (submission.label, kernel_run.findings)
+            (submission.label.clone(), findings)
         }
-        BatchItem::Run(submission, Err(error @ (Error::Host { .. } | Error::Jail(_))))
-            if !is_single =>
-        {
+        (Ok(submission), Err(error @ (Error::Host { .. } | Error::Jail(_)))) if !is_single => {
             let check = Check::new(CheckName::Run, false, "the host failed; it was not judged");
             let findings = EvidenceRecord::new(Some(&submission.bundle), check).into();
             batch.outcomes.add("failed by the host", 1);
             let status = batch.bar.suspend(|| Failure::from(error).report());
-            return Ok(((submission.label, findings), status));
+            return Ok(((submission.label.clone(), findings), status));
         }
-        BatchItem::Run(_, Err(error)) => return Err(error),
+        (_, Err(error)) => return Err(error),
     };
     let (word, status) = match outcome.1.evaluation {
         Some(_) => ("scored", Status::Completed),

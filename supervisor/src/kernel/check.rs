@@ -5,7 +5,7 @@ use std::iter;
 use std::path::PathBuf;
 
 use clap::Args;
-use parlatory_engine::check::Verdict;
+use parlatory_common::Verdict;
 use parlatory_kernels::check::{self, BenchmarkCheck};
 
 use super::{inputs, session};

@@ -9,12 +9,12 @@ use clap::builder::RangedU64ValueParser;
 use clap::{ArgGroup, Args};
 use parlatory_benchmarks::Protocol;
 use parlatory_benchmarks::custom::CustomBenchmark;
-use parlatory_engine::Error;
-use parlatory_engine::run::Host;
+use parlatory_common::Error;
 use parlatory_evaluator::computation::Computation;
 use parlatory_evaluator_base::array;
 use parlatory_kernels::selection::ChoiceStore;
 use parlatory_kernels::{Archive, KernelStore, Submission, computation};
+use parlatory_runner::Host;
 use parlatory_tables::{Columns, CsvFile, Dataset, Inputs};
 use serde_json::json;
 

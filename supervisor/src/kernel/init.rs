@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::{fs, io, path};
 
 use clap::Args;
-use parlatory_engine::Error;
+use parlatory_common::Error;
 use parlatory_kernels::scaffold::{CsvOptions, Scaffold};
 use serde_json::json;
 

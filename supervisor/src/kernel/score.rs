@@ -94,7 +94,7 @@ pub fn held_out(arguments: &HeldOut, common: &Common) -> Result {
 impl Train {
     fn run(&self, split: Split, again: Option<&str>, common: &Common) -> Result {
         let host = common.host()?;
-        let slurm = self.slurm_flags.load(self.resume, common)?;
+        let slurm = self.slurm_flags.load(common)?;
         let session = Session::open(&self.protocol, self.archive.as_deref(), split, common)?;
         let (protocol, archive) = (&session.on_train, &session.archive);
         let tuning = self.tune_flags.load(protocol)?;
@@ -129,10 +129,8 @@ impl Train {
             tuning.apply(&scorer, &mut named, jobs, common)?;
         }
 
-        let (outcomes, status) = match &slurm {
-            Some(slurm) => batch::spread(&scorer, named, slurm, common),
-            None => batch::score(&scorer, named, jobs, self.resume, common),
-        }?;
+        let (outcomes, status) =
+            batch::score(&scorer, &named, jobs, slurm.as_ref(), self.resume, common)?;
         let baselines: Vec<_> = scorer.baselines().collect();
         let shown = if !common.json {
             leaderboard::print(scorer.suite(), &outcomes, &baselines)

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use parlatory_benchmarks::{Protocol, Split};
-use parlatory_engine::run::Host;
 use parlatory_kernels::{Archive, KernelRunner, KernelStore, Submission};
+use parlatory_runner::Host;
 
 use super::inputs::ProtocolFlags;
 use crate::exit::Result;

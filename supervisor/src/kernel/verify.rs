@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use parlatory_benchmarks::VerificationSpec;
-use parlatory_engine::Error;
+use parlatory_common::Error;
 use parlatory_kernels::{KernelRun, Submission};
 
 use super::inputs::{self, ProtocolFlags, PythonFlags};

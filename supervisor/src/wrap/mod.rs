@@ -8,11 +8,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, value_parser};
-use parlatory_engine::record::Record;
-use parlatory_engine::run::Finished;
-use parlatory_engine::run::wrap::{Folder, Grade, Wrap};
-use parlatory_engine::task::Compute;
-
+use parlatory_record::{Compute, Record};
+use parlatory_runner::RunResult;
+use parlatory_wrap::{Folder, Grade, Wrap};
 pub use words::Words;
 
 use crate::exit::{Result, Status};
@@ -137,7 +135,7 @@ fn run(
     program: &Path,
     results: &Path,
     common: &Common,
-) -> Result<(Finished, Grade)> {
+) -> Result<(RunResult, Grade)> {
     let host = common.host()?;
     let folder = &Folder::of(&arguments.evaluator)?;
     let interpreter = common.interpreter(Some(&folder.path))?;
@@ -160,7 +158,7 @@ fn run(
         },
         call_timeout: arguments.call_timeout_seconds,
     };
-    Ok(wrap.run(common.runner(host)?, &interpreter)?)
+    Ok(wrap.run(&common.runner(host)?, &interpreter)?)
 }
 
 /// Shinka shows this to its model, so it holds no more than the feedback does.

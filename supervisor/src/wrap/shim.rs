@@ -6,8 +6,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::{env, path};
 
-use parlatory_engine::Error;
-use parlatory_engine::run::wrap::Folder;
+use parlatory_common::Error;
+use parlatory_wrap::Folder;
 use serde_json::json;
 
 use super::{Arguments, Words};

@@ -9,7 +9,7 @@ mod procfs;
 use std::path::Path;
 use std::time::Duration;
 
-use parlatory_engine::policy::Policy;
+use parlatory_record::Policy;
 
 libfuzzer_sys::fuzz_target!(|text: &str| match text.split_at_checked(1) {
     Some(("p", text)) => policy(text),

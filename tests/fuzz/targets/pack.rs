@@ -7,9 +7,9 @@ use std::fs;
 use std::io::Read;
 
 use ed25519_dalek::{Signer, SigningKey};
-use parlatory_engine::Error;
-use parlatory_engine::audit::{Finding, Pack, Stored, Verifier};
-use parlatory_engine::store::key::PublicKey;
+use parlatory_audit::{Finding, Pack, StoredRun, Verifier};
+use parlatory_common::Error;
+use parlatory_store::key::PublicKey;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -84,7 +84,7 @@ fn check(pack: &[u8]) {
     }
 }
 
-fn read_all(run: &Stored) -> Result<(), Error> {
+fn read_all(run: &StoredRun) -> Result<(), Error> {
     run.calls().try_for_each(|call| call.map(drop))?;
     run.results()?;
     run.attempts()?;

@@ -6,8 +6,10 @@ use std::fs;
 use std::sync::LazyLock;
 
 use parlatory_broker::validate;
-use parlatory_engine::task::results::{self, ResultFile};
-use parlatory_engine::task::{Contract, Mode, Plane, Problem, Program};
+use parlatory_common::Problem;
+use parlatory_contract::{Contract, results};
+use parlatory_record::{Mode, Plane};
+use parlatory_store::{Program, ResultFile};
 use tempfile::TempDir;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| match input {

@@ -7,8 +7,9 @@ mod trials;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
+pub use listing::{Entry, Group};
 use parlatory_benchmarks::Suite;
-use parlatory_engine::Error;
+use parlatory_common::Error;
 use parlatory_evaluator::job::BundleFindings;
 use parlatory_evaluator::{EvaluationRecord, EvidenceRecord};
 use parlatory_evaluator_base::{Bundle, Origin};
@@ -16,11 +17,9 @@ use rusqlite::{
     Connection, ErrorCode, OpenFlags, OptionalExtension, Transaction, TransactionBehavior, params,
 };
 use serde::Serialize;
+pub use trials::{Draft, Trial};
 
 use crate::{Result, Submission, files};
-
-pub use listing::{Entry, Group};
-pub use trials::{Draft, Trial};
 
 pub struct Archive {
     path: PathBuf,
@@ -60,7 +59,7 @@ impl Archive {
             connection: connection.map_err(|error| unusable(path, error))?,
         };
         let is_foreign = archive.read(|connection| {
-            connection.busy_handler(Some(parlatory_engine::waiting::for_database))?;
+            connection.busy_handler(Some(parlatory_store::waiting::for_database))?;
             let sql = "SELECT count(*) > 0 AND NOT max(name = 'candidates') FROM sqlite_schema";
             connection.query_one(sql, [], |row| row.get(0))
         })?;

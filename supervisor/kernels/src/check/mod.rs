@@ -9,17 +9,16 @@ mod scores;
 use std::collections::BTreeMap;
 use std::fmt;
 
+use controls::ControlKernels;
 use parlatory_benchmarks::custom::RawEpisode;
 use parlatory_benchmarks::{Baseline, Protocol, Split, Suite, SuiteData};
-use parlatory_engine::Error;
-use parlatory_engine::check::Verdict;
+use parlatory_common::{Error, Verdict};
 use parlatory_evaluator::EvaluationRecord;
 use serde::Serialize;
 
 use crate::auxiliary::invalid;
 use crate::baselines::BaselineScorer;
 use crate::{KernelRunner, Result};
-use controls::ControlKernels;
 
 #[derive(Debug, Serialize)]
 pub struct BenchmarkCheck {

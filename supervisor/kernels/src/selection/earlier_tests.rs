@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use parlatory_audit::{Audit, StoredRun};
 use parlatory_benchmarks::ProtocolId;
 use parlatory_benchmarks::custom::CustomBenchmark;
-use parlatory_engine::Error;
-use parlatory_engine::attempt::EarlierTest;
-use parlatory_engine::audit::{Audit, Stored};
-use parlatory_engine::similarity::Sketch;
-use parlatory_engine::store::{Book, Store};
+use parlatory_common::Error;
+use parlatory_record::{EarlierTest, Sketch};
+use parlatory_store::{Partition, Store};
 use serde::{Deserialize, Serialize};
 
 use super::KernelChoice;
@@ -31,7 +30,7 @@ impl BenchmarkIdentity {
         Ok(Self {
             directory: directory.display().to_string(),
             data: custom.data_digest(),
-            sketch: Sketch::of_files(&custom.test_files())?,
+            sketch: parlatory_held_out::sketch_files(&custom.test_files())?,
         })
     }
 
@@ -53,7 +52,7 @@ pub fn find(
 ) -> Result<Vec<EarlierTest>> {
     let mut runs = Vec::new();
     if Store::is_at(store) {
-        Audit::open(&Store::open(store)?, &[Book::Sealed])?.runs("", |run| {
+        Audit::open(&Store::open(store)?, &[Partition::Sealed])?.runs("", |run| {
             runs.extend(run.record.task.ends_with("/test").then_some(run));
             Ok::<_, Error>(())
         })?;
@@ -84,7 +83,7 @@ fn of_choice(
     choice: &KernelChoice,
     protocol_id: &ProtocolId,
     ours: &BenchmarkIdentity,
-    runs: &[Stored],
+    runs: &[StoredRun],
 ) -> Option<(BenchmarkIdentity, EarlierTest)> {
     let name = &choice.protocol.protocol_name;
     let digest = &choice.protocol.protocol_digest;
@@ -117,7 +116,7 @@ fn of_choice(
     Some((identity, test))
 }
 
-fn of_run(run: &Stored) -> Option<(BenchmarkIdentity, EarlierTest)> {
+fn of_run(run: &StoredRun) -> Option<(BenchmarkIdentity, EarlierTest)> {
     let selection = run.record.selection.clone()?;
     let identity = BenchmarkIdentity {
         directory: selection.directory?,

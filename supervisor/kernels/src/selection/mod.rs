@@ -11,22 +11,22 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use earlier_tests::BenchmarkIdentity;
 use jiff::Timestamp;
 use parlatory_benchmarks::custom::{CustomBenchmark, SelectionRule};
 use parlatory_benchmarks::{Protocol, ProtocolId, Split};
-use parlatory_engine::Error;
-use parlatory_engine::attempt::{self, EarlierTest, Selection};
-use parlatory_engine::run::HeldOut;
+use parlatory_common::Error;
 use parlatory_evaluator::EvaluationRecord;
 use parlatory_evaluator::job::BundleFindings;
 use parlatory_evaluator_base::{Bundle, Origin};
+use parlatory_record::{EarlierTest, Selection};
+use parlatory_runner::HeldOut;
 use serde::{Deserialize, Serialize};
 
 use crate::auxiliary::benchmark_path;
 use crate::compare::Difference;
 use crate::tuning::gather;
 use crate::{Archive, Progress, Rank, Result, Scorer, Submission, files, kernel_store};
-use earlier_tests::BenchmarkIdentity;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct KernelChoice {
@@ -82,7 +82,7 @@ impl KernelChoice {
 
     /// The selection, as each run on test records it.
     fn selection(&self, tested_at: Timestamp) -> Selection {
-        let finalist = |it: &Finalist| attempt::Finalist {
+        let finalist = |it: &Finalist| parlatory_record::Finalist {
             candidate_id: it.candidate_id.clone(),
             candidate_name: it.candidate_name.clone(),
             is_baseline: it.origin == Origin::Baseline,
@@ -382,7 +382,7 @@ impl ChoiceStore {
         let path = self.0.join("lock");
         files::make_parent(&path)
             .and_then(|_| File::create(&path))
-            .and_then(parlatory_engine::waiting::lock)
+            .and_then(parlatory_store::waiting::lock)
             .map_err(|error| Error::host(format_args!("lock {}", path.display()), error))
     }
 }

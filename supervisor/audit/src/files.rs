@@ -1,0 +1,345 @@
+//! A run's files: its program, its evaluator's code, its results and its logs.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs::{self, File, Permissions};
+use std::io::{BufRead, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use parlatory_common::safe_dir::Tree;
+use parlatory_common::{Error, Result, Step};
+use parlatory_record::TreeDigest;
+use parlatory_store::chain::Payload;
+use parlatory_store::{ResultFile, logs, program};
+
+use crate::StoredRun;
+use crate::database::Database;
+use crate::origin::Origin;
+use crate::pack::Packed;
+
+/// No file that a run keeps is larger, but for a program's and a log.
+const MAX_FILE_BYTES: u64 = 64 << 20;
+
+/// A file that [`StoredRun::read`] can fetch.
+#[derive(Clone, Debug)]
+pub struct StoredFile {
+    /// Relative, with `/` between plain names: it cannot lead out of a directory.
+    pub path: String,
+    pub bytes: u64,
+    pub(super) kind: Kind,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Kind {
+    /// The program's.
+    Directory,
+    Program {
+        executable: bool,
+    },
+    Code(Payload),
+    Result(Payload),
+    Log(Payload),
+    /// The index of the code, or the whole policy.
+    Document(Payload),
+}
+
+impl StoredFile {
+    fn of(path: &str, payload: &Payload, kind: fn(Payload) -> Kind) -> Self {
+        Self {
+            path: path.to_owned(),
+            bytes: payload.bytes,
+            kind: kind(payload.clone()),
+        }
+    }
+
+    pub fn payload(&self) -> Option<&Payload> {
+        use Kind::*;
+        match &self.kind {
+            Directory | Program { .. } => None,
+            Code(payload) | Result(payload) | Log(payload) | Document(payload) => Some(payload),
+        }
+    }
+
+    /// Its payload, if it is of a kind that many runs share.
+    pub(super) fn shared(&self) -> Option<&Payload> {
+        (self.payload()).filter(|_| matches!(self.kind, Kind::Code(_) | Kind::Document(_)))
+    }
+
+    /// Its path among all the files of its run.
+    pub(super) fn name(&self) -> String {
+        let prefix = match self.kind {
+            Kind::Directory | Kind::Program { .. } => "program/",
+            Kind::Code(_) => "task/",
+            Kind::Result(_) => "results/",
+            Kind::Log(_) | Kind::Document(_) => "",
+        };
+        format!("{prefix}{}", self.path)
+    }
+}
+
+pub(super) fn is_plain(path: &str) -> bool {
+    !path.contains('\0') && path.split('/').all(|name| !["", ".", ".."].contains(&name))
+}
+
+impl StoredRun {
+    /// The files of the program's snapshot, by path. `header.entrypoint` is one of them.
+    pub fn program(&self) -> Result<Vec<StoredFile>> {
+        // They have no digests of their own for `read` to compare.
+        self.check_program(None)?;
+        let mut files = self.program_tree()?;
+        files.retain(|file| !matches!(file.kind, Kind::Directory));
+        Ok(files)
+    }
+
+    /// The contract, `task.md`, and whatever else the evaluator saw outside its resources. A kernel
+    /// run has none, since its evaluator is our own binary.
+    pub fn evaluator_code(&self) -> Result<Vec<StoredFile>> {
+        let [index, _] = self.documents();
+        let index = serde_json::from_slice(&self.read_whole(&index)?)
+            .map_err(|error| self.origin.damaged(format!("{}: {error}", index.path)))?;
+        self.listed(&index, Kind::Code)
+    }
+
+    /// The evaluator's files, if they were valid.
+    pub fn results(&self) -> Result<Vec<ResultFile>> {
+        let read = |file: StoredFile| {
+            let (bytes, path) = (self.read_whole(&file)?, file.path);
+            Ok(ResultFile { path, bytes })
+        };
+        let files = self.result_files()?;
+        let bytes = (files.iter()).fold(0, |sum, file| file.bytes.saturating_add(sum));
+        if bytes > MAX_FILE_BYTES {
+            return Err(self.origin.damaged("the results are larger than 64 MiB"));
+        }
+        files.into_iter().map(read).collect()
+    }
+
+    /// `evaluator.log` and `candidate.log`, as far as the verdict vouches for them.
+    pub fn logs(&self) -> Result<Vec<StoredFile>> {
+        (self.verdict.as_ref()).map_or(Ok(Vec::new()), |it| self.listed(&it.logs, Kind::Log))
+    }
+
+    /// At most the first `limit` bytes of a file. `None` if only its digest was kept, or if it is a
+    /// search run's log that is no longer in the run's directory as it was.
+    pub fn read(&self, file: &StoredFile, limit: usize) -> Result<Option<Vec<u8>>> {
+        let mut bytes = Vec::new();
+        let streamed = self.stream(file, &mut |chunk| {
+            bytes.extend_from_slice(&chunk[..chunk.len().min(limit - bytes.len())]);
+            Ok(())
+        });
+        Ok(streamed?.then_some(bytes))
+    }
+
+    /// Copies the program into the empty directory `into`, and checks it against its digest.
+    pub fn copy_program(&self, into: &Path) -> Result<()> {
+        self.check_program(Some(into))
+    }
+
+    pub(super) fn check_program(&self, copy_into: Option<&Path>) -> Result<()> {
+        let step = "copy the program";
+        let mode = |executable| Permissions::from_mode(if executable { 0o755 } else { 0o644 });
+        if let Some(root) = copy_into {
+            fs::set_permissions(root, mode(true)).step(step)?;
+        }
+        let mut digest = TreeDigest::default();
+        for file in self.program_tree()? {
+            let path = copy_into.map(|root| root.join(&file.path));
+            let executable = if let Kind::Program { executable } = file.kind {
+                digest.file(&file.path, file.bytes);
+                let mut copy = path.as_ref().map(File::create_new).transpose().step(step)?;
+                self.stream(&file, &mut |chunk| {
+                    digest.content(chunk);
+                    (copy.as_mut()).map_or(Ok(()), |copy| copy.write_all(chunk).step(step))
+                })?;
+                executable
+            } else {
+                digest.directory(&file.path);
+                path.as_ref().map_or(Ok(()), fs::create_dir).step(step)?;
+                true
+            };
+            (path.map_or(Ok(()), |path| fs::set_permissions(path, mode(executable)))).step(step)?;
+        }
+        if digest.finish() == self.header.digests.program {
+            Ok(())
+        } else {
+            Err((self.origin).damaged("the program's snapshot does not match its digest"))
+        }
+    }
+
+    pub(super) fn program_tree(&self) -> Result<Vec<StoredFile>> {
+        match &self.origin {
+            Origin::Store(database, _) => listed_on_disk(&self.snapshot(database)?),
+            Origin::Pack(packed) => listed_in_pack(packed),
+        }
+    }
+
+    /// Every file that has a digest of its own: all but the program's.
+    pub(super) fn hashed_files(&self) -> Result<Vec<StoredFile>> {
+        let (documents, code) = (self.documents().into(), self.evaluator_code()?);
+        Ok([documents, code, self.result_files()?, self.logs()?].concat())
+    }
+
+    fn documents(&self) -> [StoredFile; 2] {
+        [
+            StoredFile::of("task.json", &self.header.evaluator_code, Kind::Document),
+            StoredFile::of("policy.json", &self.header.whole_policy, Kind::Document),
+        ]
+    }
+
+    pub(super) fn result_files(&self) -> Result<Vec<StoredFile>> {
+        (self.verdict.as_ref()).map_or(Ok(Vec::new()), |it| self.listed(&it.results, Kind::Result))
+    }
+
+    /// Gives a file to `sink`, and then checks it if it has a digest. False if it is not there to
+    /// give, and was never promised.
+    pub(super) fn stream(
+        &self,
+        file: &StoredFile,
+        sink: &mut dyn FnMut(&[u8]) -> Result<()>,
+    ) -> Result<bool> {
+        let Some(payload) = file.payload() else {
+            return self.stream_program(file, sink).map(|()| true);
+        };
+        let is_log = matches!(file.kind, Kind::Log(_));
+        let limit = if is_log {
+            logs::MAX_BYTES
+        } else {
+            MAX_FILE_BYTES
+        };
+        let promised = payload.kept
+            || matches!(&self.origin, Origin::Pack(packed)
+                if is_log && !packed.listed().missing_logs.contains(&file.path));
+        let bytes = match (&self.origin, self.directory()) {
+            _ if promised && payload.bytes > limit => {
+                return Err(self.bad_copy(file, "is too large"));
+            }
+            (Origin::Store(database, _), _) if promised => database.payload(payload)?,
+            (Origin::Pack(packed), _) if promised => {
+                (packed.archive()).read(&packed.member(&file.name()), payload.bytes)?
+            }
+            (_, Some(directory)) if is_log => Tree::open(&directory, &directory)
+                .and_then(|tree| tree.file(&file.path)?.read(payload.bytes.min(limit)))
+                .ok(),
+            _ => None,
+        };
+        match bytes {
+            Some(bytes) if payload.matches(&bytes) => sink(&bytes).map(|()| true),
+            _ if !promised => Ok(false),
+            Some(_) => Err(self.bad_copy(file, "does not match its digest")),
+            None => Err(self.bad_copy(file, "is missing")),
+        }
+    }
+
+    fn stream_program(
+        &self,
+        file: &StoredFile,
+        sink: &mut dyn FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let packed = match &self.origin {
+            Origin::Store(it, _) => return self.snapshot(it)?.file(&file.path)?.stream(sink),
+            Origin::Pack(packed) => packed,
+        };
+        let mut source = packed.file(&file.name())?;
+        while let chunk @ [_, ..] = packed.archive().io(source.fill_buf())? {
+            let length = chunk.len();
+            sink(chunk)?;
+            source.consume(length);
+        }
+        Ok(())
+    }
+
+    /// Where its directory should be on this host, unless it is in a pack.
+    pub fn directory(&self) -> Option<PathBuf> {
+        let Origin::Store(database, _) = &self.origin else {
+            return None;
+        };
+        Some(if self.in_default_directory() {
+            database
+                .store
+                .run_directory(self.partition, &self.header.run_id)
+        } else {
+            self.header.directory.clone().into()
+        })
+    }
+
+    /// Whether its directory is in the store, and so moves with it.
+    pub(super) fn in_default_directory(&self) -> bool {
+        Path::new(&self.header.directory).ends_with(&self.header.run_id)
+    }
+
+    fn snapshot(&self, database: &Database) -> Result<Tree> {
+        let path = (database.store).snapshot_directory(&self.header.digests.program);
+        if !path.exists() {
+            return Err(Error::damaged(&path, "the program's snapshot is missing"));
+        }
+        Ok(Tree::open(&path, &path)?)
+    }
+
+    fn read_whole(&self, file: &StoredFile) -> Result<Vec<u8>> {
+        (self.read(file, usize::MAX)?).ok_or_else(|| self.bad_copy(file, "is missing"))
+    }
+
+    fn listed(
+        &self,
+        files: &BTreeMap<String, Payload>,
+        kind: fn(Payload) -> Kind,
+    ) -> Result<Vec<StoredFile>> {
+        let file = |(path, payload): (&String, _)| {
+            if is_plain(path) {
+                Ok(StoredFile::of(path, payload, kind))
+            } else {
+                Err(self.origin.damaged(format!("{path:?} is not a plain path")))
+            }
+        };
+        files.iter().map(file).collect()
+    }
+
+    fn bad_copy(&self, file: &StoredFile, problem: &str) -> Error {
+        (self.origin).damaged(format!("the stored copy of {} {problem}", file.name()))
+    }
+}
+
+fn listed_on_disk(tree: &Tree) -> Result<Vec<StoredFile>> {
+    let listing = tree.list("", &program::LIMITS)?;
+    if let Some(problem) = listing.refused.into_iter().next() {
+        return Err(problem.into());
+    }
+    let mut files = Vec::new();
+    for item in listing.items {
+        let (mut bytes, mut kind) = (0, Kind::Directory);
+        if !item.is_directory {
+            let source = tree.file(&item.path)?;
+            let executable = source.executable;
+            (bytes, kind) = (source.size, Kind::Program { executable });
+        }
+        let path = item.path;
+        files.push(StoredFile { path, bytes, kind });
+    }
+    Ok(files)
+}
+
+/// Holds a pack's program to what a snapshot can be, since it may be copied out.
+fn listed_in_pack(packed: &Packed) -> Result<Vec<StoredFile>> {
+    let (mut files, mut directories, mut total) = (Vec::new(), HashSet::new(), 0);
+    for (path, member) in packed.archive().under(packed.member("program/")) {
+        let (bytes, executable) = (member.bytes, member.executable);
+        total += bytes;
+        if total > program::LIMITS.bytes
+            || files.len() >= program::LIMITS.entries
+            || path.split('/').count() > program::LIMITS.depth
+            || (path.rsplit_once('/')).is_some_and(|(parent, _)| !directories.contains(parent))
+        {
+            let what = "the program is not a tree within the limits of a snapshot";
+            return Err(packed.archive().damaged(what));
+        }
+        directories.extend(member.is_directory.then_some(path));
+        let kind = if member.is_directory {
+            Kind::Directory
+        } else {
+            Kind::Program { executable }
+        };
+        let path = path.to_owned();
+        files.push(StoredFile { path, bytes, kind });
+    }
+    Ok(files)
+}

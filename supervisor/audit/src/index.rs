@@ -1,0 +1,61 @@
+//! Finds the runs of a store that a batch need not make again.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+
+use parlatory_common::Result;
+use parlatory_record::{Blame, Conditions, Mode, Outcome, Record};
+use parlatory_store::{Partition, Store};
+
+use crate::{Audit, Format1};
+
+/// The search runs that had finished when it was made.
+pub struct RunIndex {
+    audit: Mutex<Audit>,
+    /// The newest run's id for each key, with and without the program's path.
+    ids: HashMap<blake3::Hash, String>,
+}
+
+impl RunIndex {
+    pub fn of(store: &Store) -> Result<Self> {
+        let (audit, mut ids) = (Audit::open(store, &[Partition::Search])?, HashMap::new());
+        let mut format_1 = Format1::default();
+        audit.summaries(|run| {
+            let has_ended = run.outcome.is_some_and(|it| it != Outcome::Interrupted);
+            if !has_ended || run.blame == Some(Blame::Host) || run.fingerprint.is_none() {
+                return Ok(());
+            }
+            let conditions = match run.conditions {
+                None => format_1.conditions(&run.digests, || audit.find(&run.run_id))?,
+                recorded => recorded,
+            };
+            if let Some(conditions) = &conditions {
+                let keys = keys(conditions, &run.digests.program, run.mode, &run.program);
+                ids.extend(keys.map(|key| (key, run.run_id.clone())));
+            }
+            Ok(())
+        })?;
+        let audit = Mutex::new(audit);
+        Ok(Self { audit, ids })
+    }
+
+    /// A run of the program with this digest: at this path if there is one, or else of a copy.
+    pub fn find(
+        &self,
+        conditions: &Conditions,
+        digest: &str,
+        mode: Mode,
+        path: &str,
+    ) -> Result<Option<Record>> {
+        let id = (keys(conditions, digest, mode, path).iter()).find_map(|key| self.ids.get(key));
+        let audit = self.audit.lock().expect("reading does not panic");
+        id.map(|id| Ok(audit.find(id)?.record)).transpose()
+    }
+}
+
+fn keys(conditions: &Conditions, digest: &str, mode: Mode, path: &str) -> [blake3::Hash; 2] {
+    [Some(path), None].map(|path| {
+        let key = (&conditions.digest, &conditions.unhashed, digest, mode, path);
+        blake3::hash(&serde_json::to_vec(&key).expect("they are plain text"))
+    })
+}

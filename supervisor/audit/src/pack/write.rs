@@ -1,0 +1,169 @@
+//! Writes a pack.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::path::Path;
+
+use parlatory_common::{Error, Result, Step};
+use parlatory_store::Signers;
+use parlatory_store::key::{Keys, Purpose};
+use tar::{EntryType, Header};
+
+use super::{
+    CHAIN, Contents, LIST, List, Listed, SIGNATURE, SMALL_PAYLOADS, VERSION, archive, is_large,
+    large_payload, member,
+};
+use crate::files::Kind;
+use crate::{StoredRun, Verifier};
+
+const STEP: &str = "write the pack";
+
+struct Writer(tar::Builder<BufWriter<File>>);
+
+impl StoredRun {
+    /// Writes this run and those that it rests on to `path`, if all of them verify, and says what
+    /// it wrote of each. Only another pack is replaced.
+    pub fn pack(&self, keys: &Keys, signers: Signers, path: &Path) -> Result<Vec<Contents>> {
+        if path.symlink_metadata().is_ok() && archive::open_file(path).is_err() {
+            let message = "is in the way, and is not a pack; name another --out";
+            return Err(Error::invalid(path, message));
+        }
+        let runs = self.with_related()?;
+        let is_absent = |(_, id): &(_, &String)| runs.iter().all(|it| it.record.run_id != **id);
+        if let Some((what, id)) = self.required_runs().into_iter().find(is_absent) {
+            let why = format!("the {what} {id} is missing; merge the store or pack that has it");
+            return Err(self.origin.damaged(why));
+        }
+        let (mut verifier, mut keys) = (Verifier::without_directories(signers), keys.clone());
+        for run in &runs {
+            if run.running {
+                let message = format!("run {} has not ended; wait for it", run.record.run_id);
+                return Err(Error::invalid(path, format!("cannot be made: {message}")));
+            }
+            let signer = verifier.sound(run)?.signer;
+            if run.record.run_id == self.record.run_id {
+                keys = keys.resume(&run.header, Some(signer));
+            }
+        }
+        let list = List {
+            pack_version: VERSION,
+            run_id: self.record.run_id.clone(),
+            runs: runs.iter().map(listed).collect::<Result<_>>()?,
+        };
+
+        let parent = std::path::absolute(path).map(|path| path.with_file_name(""));
+        let (file, partial) = (parent.and_then(tempfile::NamedTempFile::new_in))
+            .map_err(|error| {
+                let why = error.kind();
+                Error::invalid(path, format!("cannot be made: {why}; name another --out"))
+            })?
+            .into_parts();
+        let mut writer = Writer(tar::Builder::new(BufWriter::new(file)));
+        let text = pretty(&list);
+        writer.file(LIST, &text)?;
+        let signature = (keys.runs).sign(Purpose::Pack, blake3::hash(&text).as_bytes());
+        writer.file(SIGNATURE, &pretty(&signature))?;
+        for run in &runs {
+            writer.transcript(run)?;
+            writer.files(run)?;
+        }
+        let file = writer.0.into_inner().step(STEP)?.into_inner().step(STEP)?;
+        file.sync_all().step(STEP)?;
+        partial.persist(path).step(STEP)?;
+        let listed = runs.iter().zip(&list.runs);
+        listed
+            .map(|(run, it)| run.contents(self, &it.missing_logs))
+            .collect()
+    }
+}
+
+fn listed(run: &StoredRun) -> Result<Listed> {
+    let mut missing_logs = Vec::new();
+    for log in run.logs()? {
+        if run.read(&log, 0)?.is_none() {
+            missing_logs.push(log.path);
+        }
+    }
+    Ok(Listed {
+        run_id: run.record.run_id.clone(),
+        transcript_head: run.record.transcript_head.clone().unwrap_or_default(),
+        signed: run.origin.signature()?,
+        pruned: run.pruned()?,
+        missing_logs,
+    })
+}
+
+fn pretty(value: &impl serde::Serialize) -> Vec<u8> {
+    (serde_json::to_string_pretty(value).expect("it has only text for keys") + "\n").into()
+}
+
+impl Writer {
+    fn transcript(&mut self, run: &StoredRun) -> Result<()> {
+        let name = |name: &str| member(&run.record.run_id, name);
+        self.stream(&name(CHAIN), false, |out| {
+            for row in run.origin.rows() {
+                let row = row?;
+                writeln!(out, "{} {}", hex::encode(row.link), row.text).step(STEP)?;
+            }
+            Ok(())
+        })?;
+        let mut large = HashSet::new();
+        self.stream(&name(SMALL_PAYLOADS), false, |out| {
+            let small = |payload: &_| !is_large(payload);
+            run.each_payload(small, |_, text| writeln!(out, "{text}").step(STEP))
+        })?;
+        run.each_payload(
+            |payload| is_large(payload) && large.insert(payload.digest.clone()),
+            |payload, text| self.file(&name(&large_payload(&payload.digest)), text.as_bytes()),
+        )
+    }
+
+    fn files(&mut self, run: &StoredRun) -> Result<()> {
+        let name = |name: String| member(&run.record.run_id, &name);
+        for file in run.program_tree()? {
+            let name = name(file.name());
+            match file.kind {
+                Kind::Program { executable } => self.stream(&name, executable, |out| {
+                    (run.stream(&file, &mut |chunk| out.write_all(chunk).step(STEP))).map(drop)
+                })?,
+                _ => (self.0)
+                    .append_data(&mut header(EntryType::Directory, true), name, &[][..])
+                    .step(STEP)?,
+            }
+        }
+        for file in run.hashed_files()? {
+            if let Some(bytes) = run.read(&file, usize::MAX)? {
+                self.file(&name(file.name()), &bytes)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn file(&mut self, name: &str, bytes: &[u8]) -> Result<()> {
+        self.stream(name, false, |out| out.write_all(bytes).step(STEP))
+    }
+
+    fn stream(
+        &mut self,
+        name: &str,
+        executable: bool,
+        fill: impl FnOnce(&mut dyn Write) -> Result<()>,
+    ) -> Result<()> {
+        let mut header = header(EntryType::Regular, executable);
+        let mut out = self.0.append_writer(&mut header, name).step(STEP)?;
+        fill(&mut out)?;
+        out.finish().step(STEP)
+    }
+}
+
+/// With no time and no owner, so that a run always gives the same pack.
+fn header(kind: EntryType, executable: bool) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_mode(if executable { 0o755 } else { 0o644 });
+    header.set_size(0);
+    header.set_uid(0);
+    header.set_gid(0);
+    header
+}

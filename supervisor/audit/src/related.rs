@@ -1,0 +1,162 @@
+//! The other runs that a result on held-out data rests on, or must be read beside.
+
+use parlatory_common::Result;
+use parlatory_record::{Fingerprint, Publication, Sketch};
+use parlatory_store::Partition;
+
+use crate::StoredRun;
+use crate::database::Database;
+use crate::origin::Origin;
+
+/// What a task's final plane is known by.
+#[derive(Clone, Copy)]
+pub struct Identity<'a> {
+    pub fingerprint: &'a Fingerprint,
+    /// Format 1 has none.
+    pub sketch: Option<&'a Sketch>,
+    /// The digest of `evaluate_final.py`, which only an attempt records.
+    pub script: Option<&'a str>,
+}
+
+impl Identity<'_> {
+    /// Whether the data of both are largely the same. Unrelated tasks may well share seeds.
+    pub fn shares_data_with(self, other: Self) -> bool {
+        let overlap = self.sketch.zip(other.sketch).is_some_and(|(ours, theirs)| {
+            ours.overlaps(theirs)
+                && (!ours.of_seeds || self.fingerprint.shares_task_with(other.fingerprint))
+        });
+        overlap || self.fingerprint.shares_data_with(other.fingerprint)
+    }
+
+    /// Whether both are of one task, whatever their data. Unrelated tasks may share either a
+    /// statement or an evaluator, as those from one template do.
+    pub fn shares_task_with(self, other: Self) -> bool {
+        let (ours, theirs) = (self.fingerprint, other.fingerprint);
+        ours.directory == theirs.directory
+            || ours.statement == theirs.statement && self.script == other.script
+    }
+}
+
+impl StoredRun {
+    pub fn identity(&self) -> Option<Identity<'_>> {
+        Some(Identity {
+            fingerprint: self.header.fingerprint.as_ref()?,
+            sketch: self.header.held_out.as_ref(),
+            script: self
+                .header
+                .attempt
+                .as_ref()
+                .map(|it| it.evaluator_sha256.as_str()),
+        })
+    }
+
+    /// Whether both are runs of tasks, on data that are largely the same.
+    pub fn shares_data_with(&self, other: &Self) -> bool {
+        let both = self.identity().zip(other.identity());
+        both.is_some_and(|(ours, theirs)| ours.shares_data_with(theirs))
+    }
+
+    /// If it is a final attempt: itself and the others of its task or on its data, oldest first.
+    pub fn attempts(&self) -> Result<Vec<Self>> {
+        if self.header.attempt.is_none() {
+            return Ok(Vec::new());
+        }
+        let ours = &self.record;
+        self.beside(|run| {
+            let theirs = &run.record;
+            let is_later = theirs.follows(ours) || run.shares_data_with(self);
+            theirs.run_id == ours.run_id
+                || ours.follows(theirs)
+                || theirs.spent_attempt() && is_later
+        })
+    }
+
+    /// Its `publication`, beside `others`. A merge may have brought an earlier attempt that this
+    /// one's store did not know of.
+    pub(super) fn publication_among(&self, others: &[Self]) -> Option<Publication> {
+        let ours = &self.record;
+        let mut reasons = ours.publication.clone()?.reasons;
+        let overlooked = others.iter().filter(|run| {
+            let theirs = &run.record;
+            theirs.spent_attempt()
+                && run.shares_data_with(self)
+                && theirs.started_at < ours.started_at
+                && !ours.follows(theirs)
+                && !theirs.follows(ours)
+        });
+        reasons.extend(overlooked.map(|run| {
+            let id = &run.record.run_id;
+            format!("run {id}, of another store, was an earlier attempt on the same data")
+        }));
+        Some(Publication::unless(reasons))
+    }
+
+    /// The ids of the runs that its pack must hold, each with what it is to this one.
+    pub(super) fn required_runs(&self) -> Vec<(&'static str, &String)> {
+        let mut ids = Vec::new();
+        if let Some(attempt) = &self.header.attempt {
+            ids.extend(
+                attempt
+                    .earlier_attempts
+                    .iter()
+                    .map(|id| ("earlier attempt", id)),
+            );
+            // A pack of format 1 only names it.
+            let search = attempt
+                .search_run
+                .iter()
+                .filter(|_| self.header.schema_version > 1);
+            ids.extend(search.map(|id| ("search run", id)));
+        }
+        if let Some(selection) = &self.header.selection {
+            let tests = selection
+                .earlier_tests
+                .iter()
+                .flat_map(|test| &test.run_ids);
+            ids.extend(tests.map(|id| ("earlier test", id)));
+            ids.extend(selection.validation_run().map(|id| ("validation run", id)));
+        }
+        ids
+    }
+
+    /// Itself and all the runs that belong in its pack, oldest first.
+    pub(super) fn with_related(&self) -> Result<Vec<Self>> {
+        let mut runs = self.attempts()?;
+        let search = self.header.attempt.iter().flat_map(|it| &it.search_run);
+        let required = self.required_runs().into_iter().map(|(_, id)| id);
+        for id in required.chain(search).chain([&self.header.run_id]) {
+            if runs.iter().all(|run| run.record.run_id != *id) {
+                runs.extend(self.neighbour(id)?);
+            }
+        }
+        runs.sort_by_key(|run| run.record.started_at);
+        Ok(runs)
+    }
+
+    /// The run with this id in its store or pack.
+    fn neighbour(&self, id: &str) -> Result<Option<Self>> {
+        let Origin::Store(own, _) = &self.origin else {
+            return Ok(self.beside(|run| run.record.run_id == id)?.pop());
+        };
+        let search = (own.partition == Partition::Sealed)
+            .then(|| Database::open(&own.store, Partition::Search));
+        for database in [own].into_iter().chain(&search.transpose()?.flatten()) {
+            if let Some(number) = database.number(id)? {
+                return database.run(number).map(Some);
+            }
+        }
+        Ok(None)
+    }
+
+    /// The `wanted` runs of its database or pack, oldest first.
+    fn beside(&self, wanted: impl Fn(&Self) -> bool) -> Result<Vec<Self>> {
+        let mut runs = Vec::new();
+        let mut take = |run: Self| runs.extend(Some(run).filter(&wanted));
+        match &self.origin {
+            Origin::Store(it, _) => it.numbers("", |number| it.run(number).map(&mut take))?,
+            Origin::Pack(it) => (it.pack.runs()).try_for_each(|run| run.run().map(&mut take))?,
+        }
+        runs.sort_by_key(|run| run.record.started_at);
+        Ok(runs)
+    }
+}

@@ -1,0 +1,157 @@
+//! Where a replay parts from the record.
+
+use parlatory_broker::Reply;
+use parlatory_record::Record;
+use parlatory_store::chain::Payload;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::StoredCall;
+use crate::walk::{Token, Walk, clip, spell};
+
+/// How much of a value is quoted.
+const QUOTED: usize = 200;
+
+#[derive(Debug, Serialize)]
+pub struct Difference {
+    /// Null for a difference in the verdict.
+    pub call: Option<u64>,
+    /// A JSON path in the call's request or reply, or in the record.
+    pub path: String,
+    pub recorded: String,
+    pub replayed: String,
+}
+
+impl Difference {
+    fn new(call: Option<u64>, path: impl Into<String>, [recorded, replayed]: [&str; 2]) -> Self {
+        Self {
+            call,
+            path: path.into(),
+            recorded: clip(recorded, QUOTED).into(),
+            replayed: clip(replayed, QUOTED).into(),
+        }
+    }
+
+    pub(super) fn of_request(then: &StoredCall, now: &[u8]) -> Option<Self> {
+        let entry = &then.entry;
+        Self::of_payload(entry.index, &entry.request, then.request.as_deref(), now)
+    }
+
+    /// Faults agree if their kinds do, since a death's message has figures that vary. Exceptions
+    /// must have the same message too.
+    pub(super) fn of_reply(then: &StoredCall, now: &Reply) -> Option<Self> {
+        let (entry, text) = (&then.entry, then.reply.as_deref());
+        let replayed = match (now, entry.fault, &entry.reply) {
+            (Reply::Result(now), None, Some(payload)) => {
+                return Self::of_payload(entry.index, payload, text, now);
+            }
+            (Reply::Fault { kind, message }, recorded, payload) => {
+                let message = json!(message).to_string();
+                let same_words = payload
+                    .as_ref()
+                    .is_some_and(|it| it.matches(message.as_bytes()));
+                let is_death = *kind != parlatory_broker::FaultKind::Exception;
+                if recorded == Some(*kind) && (is_death || same_words) {
+                    return None;
+                }
+                format!("a fault ({kind}): {message}")
+            }
+            (Reply::Result(now), ..) => String::from_utf8_lossy(now).into(),
+            (Reply::Refused { message, .. }, ..) => format!("a refusal: {message}"),
+            (Reply::Unanswered, ..) => "no reply".into(),
+        };
+        let text = text.unwrap_or(ABSENT);
+        let recorded = entry
+            .fault
+            .map_or(text.into(), |kind| format!("a fault ({kind}): {text}"));
+        Some(Self::new(Some(entry.index), "$", [&recorded, &replayed]))
+    }
+
+    /// The outcome, the blame, `correct` and each metric.
+    pub(super) fn of_verdicts(then: &Record, now: &Record) -> Vec<Self> {
+        let verdict = |record: &Record| {
+            let mut all = record.metrics.clone().unwrap_or_default();
+            all = all
+                .into_iter()
+                .map(|(name, value)| (format!("metrics.{name}"), value))
+                .collect();
+            all.insert("outcome".into(), json!(record.outcome));
+            all.insert("blame".into(), json!(record.blame));
+            all.insert("correct".into(), json!(record.correct));
+            all.insert("feasible".into(), json!(record.feasible));
+            all
+        };
+        let sides = [then, now].map(verdict);
+        let only_now = sides[1].keys().filter(|name| !sides[0].contains_key(*name));
+        let compare = |name: &String| {
+            let [then, now] = sides
+                .each_ref()
+                .map(|side| json!(side.get(name)).to_string());
+            (then != now).then(|| Self::new(None, format!("$.{name}"), [&then, &now]))
+        };
+        sides[0]
+            .keys()
+            .chain(only_now)
+            .filter_map(compare)
+            .collect()
+    }
+
+    /// A payload that was not kept is still compared, by its digest.
+    fn of_payload(call: u64, payload: &Payload, then: Option<&str>, now: &[u8]) -> Option<Self> {
+        if payload.matches(now) {
+            return None;
+        }
+        let (then, now) = (then.unwrap_or(ABSENT), String::from_utf8_lossy(now));
+        let (path, values) = first_other(then, &now).unwrap_or(("$".into(), [then, &now]));
+        Some(Self::new(Some(call), path, values))
+    }
+}
+
+const ABSENT: &str = "(only its digest was kept)";
+
+/// The path of the first value that differs, and what each text has there.
+fn first_other<'a>(then: &'a str, now: &'a str) -> Option<(String, [&'a str; 2])> {
+    let (mut ours, mut theirs) = (Walk::new(then).ok()?, Walk::new(now).ok()?);
+    loop {
+        let tokens = [ours.next()?, theirs.next()?];
+        let is_same_place = ours.path().last() == theirs.path().last();
+        if tokens[0] == tokens[1] && is_same_place {
+            continue;
+        }
+        let shown = tokens.map(|token| match token {
+            Token::Array => "an array",
+            Token::Object => "an object",
+            Token::End => "nothing",
+            Token::Text(text) | Token::Number(text) | Token::Word(text) => text,
+        });
+        return Some(match tokens {
+            [Token::End, _] => (spell(theirs.path()), shown),
+            [_, Token::End] => (spell(ours.path()), shown),
+            _ if is_same_place => (spell(ours.path()), shown),
+            _ => (spell(ours.path()), [shown[0], "another key in its place"]),
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_other_value_is_found() {
+        let then = r#"{"a":[1,2.0],"b":0}"#;
+        for (now, path, values) in [
+            (r#"{"a":[1,2],"b":1}"#, "$.a[1]", ["2.0", "2"]),
+            (r#"{"a":[1],"b":0}"#, "$.a[1]", ["2.0", "nothing"]),
+            (r#"{"a":[1,2.0,[]]}"#, "$.a[2]", ["nothing", "an array"]),
+            (
+                r#"{"a":[1,2.0],"c":0}"#,
+                "$.b",
+                ["0", "another key in its place"],
+            ),
+        ] {
+            assert_eq!(first_other(then, now), Some((path.into(), values)));
+        }
+        assert_eq!(first_other(then, then), None);
+    }
+}

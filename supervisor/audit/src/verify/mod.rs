@@ -1,0 +1,403 @@
+//! Checks that a run, a pack or a whole store is as it was written.
+
+mod chain;
+mod directory;
+mod store;
+mod transcript;
+
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parlatory_common::{Error, Problem, Result};
+use parlatory_record::Publication;
+use parlatory_store::key::PublicKey;
+use parlatory_store::{Partition, Signers, Store, Trust};
+use serde::Serialize;
+pub(super) use store::DELETED;
+
+use crate::database::Database;
+use crate::files::Kind;
+use crate::origin::Origin;
+use crate::{Audit, Pack, StoredRun};
+
+/// What came of checking one run, or of a check that is about no one run.
+pub struct Finding {
+    pub run_id: Option<String>,
+    /// The error is the first bad record.
+    pub result: std::result::Result<Sound, Problem>,
+}
+
+/// A run that is as it was written.
+pub struct Sound {
+    pub run: StoredRun,
+    pub signer: PublicKey,
+    pub trust: Trust,
+    pub notes: Vec<Note>,
+    /// The record's own. For a named run or a pack's, the other attempts beside it count too.
+    pub publication: Option<Publication>,
+}
+
+/// Something that limits what was checked, and is no failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Note {
+    Running,
+    NoDirectory,
+    Replaced,
+    Unfinished,
+    Pruned,
+    PastBudget,
+    OtherPacker,
+}
+
+impl fmt::Display for Note {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Running => "the run has not ended, and was checked as far as it has come",
+            Self::NoDirectory => "the run's directory is absent, so only the store was checked",
+            Self::Replaced => "a later run has the run's directory, so only the store was checked",
+            Self::Unfinished => "the supervisor has not finished the run's directory",
+            Self::Pruned => "the payloads were pruned, so only their digests were checked",
+            Self::PastBudget => "payloads were past the budget, and have only a digest",
+            Self::OtherPacker => {
+                "no trusted key made the pack, so it may leave out a later attempt"
+            }
+        })
+    }
+}
+
+pub struct Verifier {
+    signers: Signers,
+    /// Whether a signer who is not among them is a failure.
+    needs_trust: bool,
+    directories: bool,
+    known: HashMap<PathBuf, Known>,
+}
+
+/// What has been found out about one database.
+struct Known {
+    own_key: Option<PublicKey>,
+    ledger: Option<Problem>,
+    /// The digests of the programs and evaluators that are sound, which many runs share.
+    sound: HashSet<String>,
+    /// When the last run in each directory started, once that has been needed.
+    last_use: Option<HashMap<String, i64>>,
+}
+
+type Visit<'a, E> = &'a mut dyn FnMut(Finding) -> std::result::Result<(), E>;
+
+impl Verifier {
+    /// If any of the `signers` were given, only those may have signed.
+    pub fn new(signers: Signers) -> Self {
+        Self {
+            signers,
+            needs_trust: true,
+            directories: true,
+            known: HashMap::new(),
+        }
+    }
+
+    /// Leaves it to the caller what follows from a run's [`Trust`].
+    pub fn of_any_signer(signers: Signers) -> Self {
+        Self {
+            needs_trust: false,
+            ..Self::new(signers)
+        }
+    }
+
+    /// For what is to be copied. A run's directory is its user's, and cannot hold the run back.
+    pub(super) fn without_directories(signers: Signers) -> Self {
+        Self {
+            directories: false,
+            ..Self::of_any_signer(signers)
+        }
+    }
+
+    /// Checks a run that has been read already.
+    pub fn sound(&mut self, run: &StoredRun) -> Result<Sound> {
+        match &run.origin {
+            Origin::Store(database, number) => self.in_store(database, *number),
+            Origin::Pack(packed) => {
+                packed.pack.packer()?;
+                self.run(&run.origin)
+            }
+        }
+    }
+
+    /// Checks the run of a store that `name` means.
+    pub fn named(&mut self, audit: &Audit, name: &str) -> Result<Finding> {
+        let (database, number) = audit.locate(name)?;
+        let checked = self.in_store(&database, number).and_then(|mut sound| {
+            let whose = "That is in another run, so the attempts cannot be counted";
+            let attempts = sound.run.attempts().map_err(|it| it.if_damaged(whose))?;
+            sound.publication = sound
+                .run
+                .publication(Some(sound.signer), sound.trust, &attempts);
+            Ok(sound)
+        });
+        finding(database.id(number)?, checked)
+    }
+
+    /// Gives `visit` a finding for each run, and one for each other thing that is wrong.
+    pub fn store<E: From<Error>>(
+        &mut self,
+        store: &Store,
+        visit: Visit<'_, E>,
+    ) -> std::result::Result<(), E> {
+        for partition in Partition::ALL {
+            let database = Database::open(store, partition)?;
+            let identity = store::identity(store, partition, database.as_deref());
+            report(identity, visit)?;
+            let Some(database) = database else { continue };
+            let ledger = self.known(&database)?.ledger.clone();
+            report(ledger.map(Error::Damaged).map_or(Ok(()), Err), visit)?;
+            database.numbers("", |number| {
+                visit(finding(
+                    database.id(number)?,
+                    self.in_store(&database, number),
+                )?)
+            })?;
+            for (id, error) in store::deleted(&database)? {
+                visit(finding(id, Err(error))?)?;
+            }
+            report(store::tables(&database), visit)?;
+        }
+        Ok(())
+    }
+
+    /// Fails unless `partition` still has the chain of every run that it ever had, unchanged.
+    pub fn chains(store: &Store, partition: Partition) -> Result<()> {
+        let database = Database::open(store, partition)?;
+        store::identity(store, partition, database.as_deref())?;
+        let Some(database) = database else {
+            return Ok(());
+        };
+        let (own_key, signers) = (store.own_key()?, Signers::of(store.dir(), None)?);
+        database.reading(|| store::ledger(&database, own_key, &signers))?;
+        database.numbers("", |number| {
+            let origin = Origin::Store(database.clone(), number);
+            database.reading(|| chain::check(&origin)).map(drop)
+        })?;
+        (store::deleted(&database)?.pop()).map_or(Ok(()), |(_, error)| Err(error))
+    }
+
+    /// As [`store`](Self::store), for the pack at `path`.
+    pub fn pack<E: From<Error>>(
+        &mut self,
+        path: &Path,
+        visit: Visit<'_, E>,
+    ) -> std::result::Result<(), E> {
+        let pack = Pack::open(path)?;
+        let packer = pack.packer()?;
+        let other_packer = self.needs_trust && !self.accepts(self.signers.trust(packer));
+        let (mut all_sound, mut older) = (true, Vec::new());
+        for packed in pack.runs() {
+            let origin = Origin::Pack(packed.clone());
+            let checked = self.run(&origin).and_then(|mut sound| {
+                let listed = packed.listed();
+                if other_packer && listed.pruned {
+                    return Err(origin.damaged(format!(
+                        "the payloads are missing, and only {packer} says that they were pruned"
+                    )));
+                }
+                if packed.is_main() {
+                    has_related(&sound.run, &pack)?;
+                }
+                (sound.notes)
+                    .extend((other_packer && packed.is_main()).then_some(Note::OtherPacker));
+                sound.publication = sound
+                    .run
+                    .publication(Some(sound.signer), sound.trust, &older);
+                older.extend(sound.run.record.spent_attempt().then(|| sound.run.clone()));
+                Ok(sound)
+            });
+            all_sound &= checked.is_ok();
+            visit(finding(origin.id()?, checked)?)?;
+        }
+        let stray = pack.archive().stray().filter(|_| all_sound);
+        let stray = stray.map(|name| pack.archive().damaged(format!("{name} belongs to no run")));
+        report(stray.map_or(Ok(()), Err), visit)
+    }
+
+    fn accepts(&self, trust: Option<Trust>) -> bool {
+        match trust {
+            None | Some(Trust::Untrusted) => false,
+            Some(trust) => trust == Trust::Given || !self.signers.are_given(),
+        }
+    }
+
+    fn known(&mut self, database: &Database) -> Result<&mut Known> {
+        let path = database.path();
+        if !self.known.contains_key(&path) {
+            let own_key = database.store.own_key()?;
+            let ledger = database.reading(|| store::ledger(database, own_key, &self.signers));
+            let known = Known {
+                own_key,
+                ledger: damage(ledger)?.err(),
+                sound: HashSet::new(),
+                last_use: None,
+            };
+            self.known.insert(path.clone(), known);
+        }
+        Ok(self.known.get_mut(&path).expect("it has just been added"))
+    }
+
+    fn in_store(&mut self, database: &Arc<Database>, number: i64) -> Result<Sound> {
+        self.known(database)?;
+        let origin = Origin::Store(database.clone(), number);
+        let mut sound = database.reading(|| self.run(&origin))?;
+        let directories = self.directories;
+        let known = self.known(database)?;
+        let is_known = sound.trust < Trust::Merged || Some(sound.signer) == known.own_key;
+        // Only the ledger vouches for another key's run, and for a pruning.
+        if let Some(problem) = &known.ledger
+            && (!is_known || sound.notes.contains(&Note::Pruned))
+        {
+            return Err(Error::Damaged(problem.clone()));
+        }
+        if directories {
+            let note = directory::check(&sound.run, || known.reused(database, &sound.run))?;
+            sound.notes.extend(note);
+        }
+        Ok(sound)
+    }
+
+    /// The checks that are the same for a store and a pack.
+    fn run(&mut self, origin: &Origin) -> Result<Sound> {
+        let (run, signer) = chain::check(origin)?;
+        match origin {
+            Origin::Store(database, _) => files(&run, &mut self.known(database)?.sound)?,
+            Origin::Pack(_) => files(&run, &mut HashSet::new())?,
+        }
+        let (pruned, past_budget) = (run.pruned()?, run.record.dropped_payloads > 0);
+        // Or a request that gave the answers away could be left out, under an excuse.
+        if run.partition == Partition::Sealed && (pruned || past_budget) {
+            return Err(origin.damaged("payloads are missing, and a sealed run keeps them all"));
+        }
+        // Last, so that the message can say that nothing else is wrong.
+        let trust = run.trust(signer, &self.signers)?;
+        if self.needs_trust && !self.accepts(Some(trust)) {
+            let what = match origin {
+                Origin::Store(..) => "run",
+                Origin::Pack(_) => "pack",
+            };
+            return Err(origin.damaged(if self.signers.are_given() {
+                format!("the {what} is intact, but is signed by {signer}, not by a key given with --key")
+            } else {
+                format!(
+                    "the {what} is intact, but is signed by {signer}, which is not trusted. Anybody \
+                     can sign with a key of their own. {}",
+                    Signers::advice(signer)
+                )
+            }));
+        }
+        let notes = [
+            (run.running, Note::Running),
+            (pruned, Note::Pruned),
+            (past_budget, Note::PastBudget),
+        ];
+        Ok(Sound {
+            publication: run.publication(Some(signer), trust, &[]),
+            run,
+            signer,
+            trust,
+            notes: notes
+                .into_iter()
+                .filter(|it| it.0)
+                .map(|it| it.1)
+                .collect::<Vec<_>>(),
+        })
+    }
+}
+
+impl Known {
+    fn reused(&mut self, database: &Database, run: &StoredRun) -> Result<bool> {
+        const SHARED: &str = "
+            SELECT coalesce(first.entry ->> '$.header.directory', ''), max(started) FROM runs
+            JOIN entries AS first ON first.run = number AND first.position = 0
+            WHERE json_valid(first.entry) GROUP BY 1 HAVING count(*) > 1";
+        if self.last_use.is_none() {
+            self.last_use = Some(HashMap::from_iter(database.all(SHARED, [])?));
+        }
+        let last = (self.last_use.as_ref()).and_then(|it| it.get(&run.header.directory));
+        Ok(last.is_some_and(|last| *last > run.header.started_at.as_microsecond()))
+    }
+}
+
+/// Fails unless the pack has the runs that `run` rests on.
+fn has_related(run: &StoredRun, pack: &Pack) -> Result<()> {
+    let search = run
+        .header
+        .attempt
+        .as_ref()
+        .and_then(|it| it.search_run.as_ref());
+    for (what, id) in run.required_runs() {
+        let Some(packed) = pack.runs().find(|it| it.listed().run_id == *id) else {
+            return Err(run.origin.damaged(format!("the {what} {id} is missing")));
+        };
+        if search == Some(id) && !packed.run()?.record.qualifies(&run.record.digests.program) {
+            let why = format!("the search run {id} is no correct production run of this program");
+            return Err(run.origin.damaged(why));
+        }
+    }
+    Ok(())
+}
+
+/// Checks a run's files, but for those whose digests are in `sound`.
+fn files(run: &StoredRun, sound: &mut HashSet<String>) -> Result<()> {
+    if !sound.contains(&run.header.digests.program) {
+        run.check_program(None)?;
+        sound.insert(run.header.digests.program.clone());
+    }
+    let in_store = matches!(run.origin, Origin::Store(..));
+    for file in run.hashed_files()? {
+        let shared = file
+            .shared()
+            .map(|payload| &payload.digest)
+            .filter(|_| in_store);
+        let skipped = match &file.kind {
+            // It was read with the verdict.
+            Kind::Result(_) => true,
+            // It is in the run's directory.
+            Kind::Log(payload) => in_store && !payload.kept,
+            _ => shared.is_some_and(|digest| sound.contains(digest)),
+        };
+        if !skipped && run.read(&file, 0)?.is_some() {
+            sound.extend(shared.cloned());
+        }
+    }
+    Ok(())
+}
+
+/// Tells damage from the errors that keep us from checking.
+fn damage<T>(result: Result<T>) -> Result<std::result::Result<T, Problem>> {
+    match result {
+        Ok(value) => Ok(Ok(value)),
+        Err(Error::Damaged(problem)) => Ok(Err(problem)),
+        // Such as a link among a snapshot's files.
+        Err(Error::Invalid(mut invalid)) => Ok(Err(invalid.problems.swap_remove(0))),
+        Err(error) => Err(error),
+    }
+}
+
+fn finding(run_id: String, checked: Result<Sound>) -> Result<Finding> {
+    Ok(Finding {
+        run_id: Some(run_id),
+        result: damage(checked)?,
+    })
+}
+
+fn report<E: From<Error>>(checked: Result<()>, visit: Visit<'_, E>) -> std::result::Result<(), E> {
+    damage(checked)?.or_else(|problem| visit(problem.into()))
+}
+
+impl From<Problem> for Finding {
+    fn from(problem: Problem) -> Self {
+        Self {
+            run_id: None,
+            result: Err(problem),
+        }
+    }
+}

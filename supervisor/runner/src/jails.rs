@@ -1,0 +1,219 @@
+//! A run's two sides, from their confinement to their end.
+
+use std::cell::Cell;
+use std::io;
+use std::ops::ControlFlow;
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parlatory_broker::{
+    Call, Candidate, Resets, Rules, Stop, Stopwatch, Summary, Transcript, serve,
+};
+use parlatory_common::{Error, Result, Step};
+use parlatory_jail::{Builder, Cgroups, Ending, Enforced, JailOptions, JailSpec};
+use parlatory_record::{EpisodeUsed, Roles, Start, withholds};
+use parlatory_runtime::{Launch, ServerPool};
+use tokio::sync::Notify;
+use tracing::subscriber::NoSubscriber;
+use tracing::{debug, trace};
+
+use crate::clocks::RunClock;
+use crate::episodes::Episodes;
+use crate::gpu::Lease;
+use crate::jail_specs;
+use crate::jailed::Jailed;
+use crate::log::Log;
+use crate::prefetch::JailPrefetcher;
+use crate::spec::{Observer, RunSpec};
+
+/// Both roles, confined and checked, with none of their code started.
+pub struct Jails {
+    evaluator: Jailed,
+    listener: UnixListener,
+    _builder: Builder,
+    episodes: Episodes,
+    candidate: Enforced,
+    pub start: Start,
+    /// Last, so that the GPUs are given up only when nothing can use them.
+    _lease: Lease,
+}
+
+/// All that is known once no jail of a run is left.
+pub struct Ended {
+    pub summary: Summary,
+    pub evaluator: Jailed,
+    pub ending: Result<Ending>,
+    pub episodes: Vec<EpisodeUsed>,
+    /// How long the broker stood still, waiting for the store.
+    pub store_wait: Duration,
+    /// Why its observer stopped it, if it did.
+    pub stopped_early: Option<&'static str>,
+}
+
+impl Jails {
+    /// Without a `pool`, the run is cold.
+    pub fn build(
+        spec: &RunSpec<'_>,
+        jails: Roles<JailSpec>,
+        cgroups: Option<Arc<Cgroups>>,
+        pool: Option<&ServerPool>,
+        logs: &Roles<Log>,
+        lease: Lease,
+    ) -> Result<Self> {
+        // Each side sets itself up while we wait for the other.
+        let builder = Builder::spawn(jails.evaluator)?;
+        let (server, start) = spec.runtime.start(&Launch {
+            jail: &jails.candidate,
+            directory: spec.snapshot.directory.path(),
+            entrypoint: &spec.snapshot.entrypoint,
+            policy: spec.policy,
+            limits: spec.limits(),
+            pool,
+            is_cancelled: &|| spec.options.cancel.is_cancelled(),
+        })?;
+        let options = jail_specs::options_for(spec.snapshot);
+        let prefetcher = JailPrefetcher::open(server, options, cgroups.clone(), &logs.candidate)?;
+        let expected = match &spec.resets {
+            _ if pool.is_none() => 1,
+            Resets::Declared(seeds) => seeds.len() as u64,
+            Resets::Open { limit } => *limit,
+        };
+        let mut episodes = Episodes::new(prefetcher, expected);
+        let listener = builder.ready()?.listener;
+        Ok(Self {
+            listener: listener.ok_or_else(|| Error::host("listen", "no socket was made"))?,
+            evaluator: Jailed::build(
+                &builder,
+                &JailOptions::default(),
+                None,
+                cgroups.as_deref(),
+                &logs.evaluator,
+            )?,
+            _builder: builder,
+            candidate: episodes.prepare()?,
+            episodes,
+            start,
+            _lease: lease,
+        })
+    }
+
+    pub fn enforced(&self) -> Roles<Option<Enforced>> {
+        Roles {
+            evaluator: Some(self.evaluator.jail.enforced().clone()),
+            candidate: Some(self.candidate.clone()),
+        }
+    }
+
+    /// Starts the evaluator, and serves it until the run ends. Large frames wait in `spill`.
+    ///
+    /// The run's wall clock is enforced here, and starts here so that neither role pays for a slow
+    /// host. The broker enforces the limits on each reset and call, by the [`Rules`].
+    ///
+    /// An error proves that the evaluator never started, and gives a final attempt back.
+    pub fn serve(
+        mut self,
+        spec: &RunSpec<'_>,
+        transcript: &mut impl Transcript,
+        substitute: Option<&mut impl Candidate>,
+        spill: &Path,
+    ) -> Result<Ended> {
+        let limits = spec.limits();
+        debug!(?limits, "starting the evaluator");
+        // Even a count of its calls would tell of the data.
+        let _silence = withholds(spec.plane, spec.mode)
+            .then(|| tracing::subscriber::set_default(NoSubscriber::new()));
+        let rules = Rules {
+            ceiling: limits.max_rpc_calls,
+            resets: spec.resets.clone(),
+            reset_timeout: limits.reset_timeout_seconds.map(Duration::from_secs_f64),
+            call_timeout: limits.call_timeout_seconds.map(Duration::from_secs_f64),
+            longest_call: spec.options.longest_call,
+            on_fault: limits.on_fault,
+        };
+        let step = "start the broker";
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime.enable_all().build().step(step)?;
+        let _inside = runtime.enter();
+        self.listener.set_nonblocking(true).step(step)?;
+        let listener = tokio::net::UnixListener::from_std(self.listener).step(step)?;
+        let cancelled = spec.options.cancel.cancelled()?;
+
+        self.evaluator.jail.release()?;
+        let clock = RunClock::new(self.evaluator.jail.meter(), Rc::clone(&self.episodes.clock));
+        let watch = Stopwatch::start(Rc::new(clock));
+        let wall_clock = Duration::from_secs_f64(limits.wall_clock_seconds);
+        let early_stop = EarlyStop::default();
+        let mut stopped_early = None;
+        let mut watched = Ok(());
+        let stop = async {
+            tokio::select! {
+                biased;
+                () = cancelled => Stop::Interrupted,
+                () = early_stop.asked.notified() => {
+                    stopped_early = early_stop.reason.get();
+                    Stop::Interrupted
+                }
+                // Before the exit, which after a stall may be only the evaluator giving up.
+                reached = watch.reach(wall_clock) => reached.map_or_else(Stop::Starved, |()| Stop::WallClock),
+                ended = self.evaluator.ended() => {
+                    watched = ended;
+                    Stop::EvaluatorExited
+                }
+            }
+        };
+        let transcript = &mut Observed {
+            transcript,
+            observer: spec.options.observer,
+            early_stop: &early_stop,
+        };
+        let summary = match substitute {
+            None => runtime.block_on(serve(
+                listener,
+                rules,
+                &mut self.episodes,
+                transcript,
+                spill,
+                stop,
+            )),
+            Some(it) => runtime.block_on(serve(listener, rules, it, transcript, spill, stop)),
+        };
+        let ending = self.evaluator.end();
+        debug!(?ending, "the evaluator has ended");
+        Ok(Ended {
+            summary,
+            store_wait: Duration::ZERO,
+            stopped_early,
+            ending: ending.and_then(|ending| watched.map(|()| ending)),
+            evaluator: self.evaluator,
+            episodes: std::mem::take(&mut self.episodes.used),
+        })
+    }
+}
+
+/// An observer's request to end the run.
+#[derive(Default)]
+struct EarlyStop {
+    asked: Notify,
+    reason: Cell<Option<&'static str>>,
+}
+
+/// Shows each call to the run's observer, on its way to the transcript.
+struct Observed<'a, T> {
+    transcript: &'a mut T,
+    observer: Option<&'a Observer<'a>>,
+    early_stop: &'a EarlyStop,
+}
+
+impl<T: Transcript> Transcript for Observed<'_, T> {
+    async fn record(&mut self, call: Call) -> io::Result<()> {
+        trace!(request_bytes = call.request.len(), duration = ?call.duration, "relayed a call");
+        if let Some(ControlFlow::Break(reason)) = self.observer.map(|observe| observe(&call)) {
+            self.early_stop.reason.set(Some(reason));
+            self.early_stop.asked.notify_one();
+        }
+        self.transcript.record(call).await
+    }
+}

@@ -1,0 +1,45 @@
+//! A [`RunSpec`] goes in, and a record comes out: two jails, the broker between them, and a verdict.
+//!
+//! ```text
+//! RunSpec -> jail_specs -> jails -> verdict -> outputs
+//!                            |
+//!                 episodes, prefetch, clocks
+//! ```
+//!
+//! The runner knows nothing of tasks, kernels or languages. Each kind of run builds a [`RunSpec`],
+//! which names the candidate's runtime. [`batch`] makes many runs, on any executor.
+
+mod base;
+pub mod batch;
+mod cancel;
+pub mod changes;
+mod clocks;
+mod echo;
+mod episodes;
+mod evaluator;
+mod gpu;
+mod host;
+mod inputs;
+mod jail_specs;
+mod jailed;
+mod jails;
+mod log;
+mod nvidia;
+mod outputs;
+pub mod policy_file;
+mod prefetch;
+mod processes;
+mod runner;
+mod spec;
+mod trial;
+mod verdict;
+pub mod view;
+
+pub use cancel::Cancel;
+pub use echo::Echo;
+pub use evaluator::{Evaluator, Executable, PROXY_PATH, RESULTS_PATH};
+pub use host::Host;
+pub use inputs::Inputs;
+pub use outputs::seal;
+pub use runner::{RunResult, Runner};
+pub use spec::{HeldOut, Judge, Judgement, Observer, RunOptions, RunSpec};

@@ -1,0 +1,351 @@
+//! The steps of one run, in order.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use parlatory_broker::{Candidate, Transcript};
+use parlatory_common::{Error, Result, Step, signals};
+use parlatory_record::{
+    Digests, Plane, Policy, Record, Roles, Runtime, SCHEMA_VERSION, Start, withholds,
+};
+use parlatory_runtime::{Interpreter, ServerPool};
+use parlatory_store::chain::{Header, Payload};
+use parlatory_store::directory::Directory;
+use parlatory_store::{Budget, Partition, ResultFile, Signers, Store, StoreSession, Writer};
+use tracing::{debug, info, info_span};
+
+use crate::echo::{Echo, Follower};
+use crate::episodes::Episodes;
+use crate::evaluator::Executable;
+use crate::gpu::Lease;
+use crate::host::Host;
+use crate::inputs::Inputs;
+use crate::jails::Jails;
+use crate::log::Log;
+use crate::spec::RunSpec;
+use crate::{jail_specs, outputs, verdict};
+
+/// Makes runs on a host, into a store. Any number of threads may use it, for any number of runs.
+pub struct Runner {
+    /// First, so that they are gone before their cgroups and their snapshots are.
+    servers: ServerPool,
+    host: Host,
+    session: StoreSession,
+    /// The store that the runs are for. It is the session's, except on a remote executor's node.
+    home: Store,
+    /// Gets both roles' output as it comes.
+    pub echo: Option<Echo>,
+    /// Makes every run cold, whatever its options say.
+    pub cold: bool,
+}
+
+/// A run that has ended, in whatever way.
+pub struct RunResult {
+    pub record: Record,
+    /// Empty unless they were valid.
+    pub results: Vec<ResultFile>,
+    /// What the host failed to do, if anything.
+    pub host_error: Option<Error>,
+    /// The evaluator's error in a final smoke run, which keeps it nowhere. It may quote sealed data.
+    pub evaluator_error: Option<String>,
+}
+
+/// A run that another process made. It comes without its results.
+impl From<Record> for RunResult {
+    fn from(record: Record) -> Self {
+        Self {
+            record,
+            results: Vec::new(),
+            host_error: None,
+            evaluator_error: None,
+        }
+    }
+}
+
+impl Runner {
+    pub fn new(host: Host, store: Store) -> Result<Self> {
+        Error::unless_utf8(store.dir())?;
+        let session = StoreSession::take(store.clone(), host.policy.signing_key.as_deref())?;
+        Ok(Self::on_behalf_of(store, host, session))
+    }
+
+    /// One that writes its chains into the session's store, for runs that will be merged into `home`.
+    pub fn on_behalf_of(home: Store, host: Host, session: StoreSession) -> Self {
+        Self {
+            servers: ServerPool::default(),
+            host,
+            session,
+            home,
+            echo: None,
+            cold: false,
+        }
+    }
+
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    /// The user's policy. A run may have a variant of it.
+    pub fn policy(&self) -> &Policy {
+        &self.host.policy
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.home
+    }
+
+    /// Where snapshots and temporary files go. They are removed with this runner, or after its death.
+    pub fn session(&self) -> &StoreSession {
+        &self.session
+    }
+
+    /// Whose runs its store accepts.
+    pub fn signers(&self) -> Result<Signers> {
+        Signers::of(self.home.dir(), self.policy().signing_key.as_deref())
+    }
+
+    /// What jails can read beside an evaluator's own files. None sees the canonical paths `private`.
+    pub fn inputs(&self, interpreter: &Interpreter, private: &[PathBuf]) -> Inputs {
+        let private = [private, &[self.session.store.dir().to_owned()]].concat();
+        Inputs::survey(&self.home, self.policy(), Some(interpreter), None, &private)
+    }
+
+    /// Whether a signal has asked us to stop. A batch should start no further run.
+    pub fn interrupted(&self) -> bool {
+        signals::received().is_some()
+    }
+
+    /// Makes a run and records it. An error means that there was no run.
+    pub fn run(&self, spec: &RunSpec<'_>) -> Result<RunResult> {
+        signals::catch()?;
+        let run_id = uuid::Uuid::new_v4().simple().to_string();
+        let _span = info_span!("run", id = %&run_id[..10]).entered();
+        info!(task = ?spec.task, program = ?spec.program, plane = %spec.plane, mode = %spec.mode, "starting");
+        let (directory, log_files) = self.make_directory(spec, &run_id)?;
+        let logs = self.logs(spec, log_files)?;
+
+        let lease = Lease::take(spec, &self.home);
+        let mut header = header(spec, run_id, directory.path());
+        let jails = lease.and_then(|lease| {
+            self.build_jails(spec, lease, Some(directory.path()), &logs, &mut header)
+        });
+        // Up to here, an attempt has cost nothing.
+        if spec.attempt().is_some() && (jails.is_err() || spec.options.cancel.is_cancelled()) {
+            let error = jails.err().unwrap_or(Error::Interrupted);
+            directory.abandon();
+            return Err(error);
+        }
+
+        let mut record = header.clone().into_record();
+        let (mut writer, jails) = match self.begin_chain(spec, header) {
+            Ok(writer) => (Some(writer), jails),
+            Err(error) => (None, jails.and(Err(error))),
+        };
+        record.rolled_back = spec.attempt().is_some();
+        let mut last_output = String::new();
+        let results = jails.and_then(|jails| {
+            let writer = writer.as_mut().expect("jails are kept only with a writer");
+            outputs::announce(directory.path(), &record)?;
+            let mut ended =
+                jails.serve(spec, writer, None::<&mut Episodes>, self.session.path())?;
+            ended.store_wait = writer.waited;
+            record.rolled_back = false;
+            last_output.clone_from(&ended.evaluator.last_words);
+            let files = verdict::decide(spec, ended, &mut record)?;
+            spec.inputs.check().map(|()| files)
+        });
+        let mut results = match (results, spec.options.cancel.reason()) {
+            (Err(Error::Interrupted), Some(reason)) => {
+                record.reason = Some(reason);
+                Ok(Vec::new())
+            }
+            (results, _) => results,
+        };
+        finish_logs(&logs, &mut record);
+        let evaluator_error = outputs::withhold(&mut record, &mut results, &last_output);
+        // In a store that lacks the run, its `run.json` would be the sign of a lost one.
+        let with_record = spec.options.out.is_some() || self.home.dir() == self.session.store.dir();
+        let (results, host_error) =
+            outputs::write(&mut record, results, writer, &directory, with_record);
+        info!(outcome = %record.outcome, blame = ?record.blame, calls = record.rpc_calls, "recorded");
+        Ok(RunResult {
+            record,
+            results,
+            host_error,
+            evaluator_error,
+        })
+    }
+
+    /// Makes a run of which the store keeps nothing, and gives the record that it would have had.
+    /// Its calls go to `transcript`. A `substitute` answers in the program's place.
+    pub fn run_unrecorded(
+        &self,
+        spec: &RunSpec<'_>,
+        transcript: &mut impl Transcript,
+        substitute: Option<&mut impl Candidate>,
+    ) -> Result<Record> {
+        signals::catch()?;
+        let nowhere = || {
+            File::options()
+                .write(true)
+                .open("/dev/null")
+                .step("open /dev/null")
+        };
+        let logs = self.logs(
+            spec,
+            Roles {
+                evaluator: nowhere()?,
+                candidate: nowhere()?,
+            },
+        )?;
+        let lease = Lease::take(spec, &self.home)?;
+        let mut header = header(spec, String::new(), Path::new(""));
+        let jails = self.build_jails(spec, lease, None, &logs, &mut header)?;
+        let ended = jails.serve(spec, transcript, substitute, self.session.path())?;
+        let mut record = header.into_record();
+        let decided = verdict::decide(spec, ended, &mut record);
+        finish_logs(&logs, &mut record);
+        decided.map(|_| record)
+    }
+
+    fn make_directory(&self, spec: &RunSpec<'_>, run_id: &str) -> Result<(Directory, Roles<File>)> {
+        if let Some(out) = spec.options.out {
+            Error::unless_utf8(out)?;
+            return Directory::named(out);
+        }
+        let _making = self.session.store.lock()?;
+        Directory::private(&self.home.run_directory(Partition::of(spec.plane), run_id))
+    }
+
+    fn logs(&self, spec: &RunSpec<'_>, files: Roles<File>) -> Result<Roles<Log>> {
+        let log = |file, policy, role| -> Result<Log> {
+            let follower = self.echo.map(|echo| Follower::start(role, echo));
+            let log = Log::new(file, policy, follower.transpose().step("follow a log")?);
+            if withholds(spec.plane, spec.mode) {
+                log.withhold();
+            }
+            Ok(log)
+        };
+        Ok(Roles {
+            evaluator: log(files.evaluator, &spec.policy.evaluator, "evaluator")?,
+            candidate: log(files.candidate, &spec.policy.candidate, "candidate")?,
+        })
+    }
+
+    /// Notes in the `header` what the jails were granted, and what is enforced on them.
+    fn build_jails(
+        &self,
+        spec: &RunSpec<'_>,
+        lease: Lease,
+        directory: Option<&Path>,
+        logs: &Roles<Log>,
+        header: &mut Header,
+    ) -> Result<Jails> {
+        let mut hidden = vec![self.home.dir(), self.session.store.dir()];
+        hidden.dedup();
+        hidden.extend(directory);
+        hidden.extend(self.session.named_key.as_deref());
+        let specs;
+        (specs, header.granted) =
+            jail_specs::both(&self.host, spec, &self.session.shelf(), &hidden, &lease)?;
+        let pool = (!self.cold && !spec.options.cold).then_some(&self.servers);
+        let jails = Jails::build(spec, specs, self.host.cgroups()?, pool, logs, lease)?;
+        header.enforced = jails.enforced();
+        header.start = jails.start.clone();
+        debug!(start = ?header.start, "both jails are confined");
+        Ok(jails)
+    }
+
+    /// Stores the header, which spends an attempt.
+    fn begin_chain(&self, spec: &RunSpec<'_>, header: Header) -> Result<Writer> {
+        let bytes = |mib: u32| match spec.plane {
+            Plane::Search => u64::from(mib) << 20,
+            Plane::Final => u64::MAX,
+        };
+        let payloads = spec.policy.payloads;
+        let budget = Budget {
+            run: bytes(payloads.run_mib),
+            store: bytes(payloads.store_mib),
+        };
+        let writer = Writer::begin(
+            &self.session,
+            Partition::of(spec.plane),
+            header,
+            &spec.evaluator.code,
+            budget,
+        );
+        if let Some(Ok(mut counting)) = spec.options.held_out.map(|it| it.counting.lock()) {
+            *counting = None;
+        }
+        writer
+    }
+}
+
+fn finish_logs(logs: &Roles<Log>, record: &mut Record) {
+    logs.evaluator.finish(&mut record.usage.evaluator);
+    logs.candidate.finish(&mut record.usage.candidate);
+}
+
+/// All that is fixed before the jails are built.
+fn header(spec: &RunSpec<'_>, run_id: String, directory: &Path) -> Header {
+    let RunSpec {
+        evaluator,
+        interpreter,
+        snapshot,
+        policy,
+        ..
+    } = *spec;
+    let held_out = spec.options.held_out;
+    let evaluator_runtime = match evaluator.executable {
+        Executable::Python => interpreter.runtime(),
+        _ => Runtime {
+            language: "built_in".into(),
+            toolchain: None,
+            build: None,
+        },
+    };
+    Header {
+        schema_version: SCHEMA_VERSION,
+        parlatory_version: env!("CARGO_PKG_VERSION").into(),
+        run_id,
+        kind: Some(spec.kind),
+        plane: spec.plane,
+        mode: spec.mode,
+        task: spec.task.to_owned(),
+        program: spec.program.to_owned(),
+        left_out: snapshot.left_out.clone(),
+        directory: directory.display().to_string(),
+        started_at: Timestamp::now(),
+        limits: spec.limits(),
+        granted: Roles::default(),
+        enforced: Roles::default(),
+        separated: true,
+        start: Start::default(),
+        python: interpreter.record(),
+        runtimes: Roles {
+            evaluator: Some(evaluator_runtime),
+            candidate: Some(spec.runtime.describe()),
+        },
+        digests: Digests {
+            task: evaluator.task_digest.clone(),
+            evaluator: evaluator.digest.clone(),
+            program: snapshot.digest.clone(),
+            policy: policy.digest(),
+            interpreter: interpreter.digest.clone(),
+            packages: interpreter.packages_digest(),
+            results: None,
+        },
+        conditions: Some(spec.conditions.clone()),
+        fingerprint: evaluator.fingerprint.clone(),
+        attempt: spec.attempt().cloned(),
+        selection: held_out.and_then(|it| it.selection.clone()),
+        smoke_reason: held_out.and_then(|it| it.smoke_reason.clone()),
+        held_out: held_out.and_then(|it| it.sketch.clone()),
+        entrypoint: snapshot.entrypoint.display().to_string(),
+        policy: policy.clone(),
+        allowed_resets: spec.resets.clone(),
+        evaluator_code: Payload::of(&evaluator.code.index()),
+        whole_policy: Payload::of(&policy.whole()),
+    }
+}

@@ -1,0 +1,54 @@
+//! How a language's programs are started in a jail.
+//!
+//! The runner knows a candidate's language only as a [`CandidateRuntime`]. [`PythonRuntime`] is the
+//! one that exists, and it starts each episode from a fork server.
+
+mod interpreter;
+pub mod python;
+pub mod tokens;
+mod warm;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use interpreter::{Interpreter, venv};
+use parlatory_common::Result;
+use parlatory_jail::JailSpec;
+use parlatory_record::{Policy, RunLimits, Runtime, Start};
+pub use python::PythonRuntime;
+pub use warm::{Server, ServerPool};
+
+/// Where our own code is, in either jail.
+pub const CODE_DIRECTORY: &str = "/broker-code";
+
+/// A language, as a candidate's jail runs it.
+pub trait CandidateRuntime: Sync {
+    /// What the record says of it.
+    fn describe(&self) -> Runtime;
+
+    /// Adds its toolchain to the jail, and sets the command. No `hidden` path may become visible.
+    ///
+    /// The command gets the entrypoint's path as its last argument. On descriptor 3 it reads lines
+    /// of the form `{"id":1,"request":...}`, and answers each with `{"id":1,"result":...}`.
+    fn install(&self, jail: &mut JailSpec, hidden: &[PathBuf]);
+
+    /// What builds this program's episodes, and what to record of their start. By default each
+    /// episode executes the command anew.
+    fn start(&self, launch: &Launch<'_>) -> Result<(Arc<Server>, Start)> {
+        Ok((Arc::new(Server::cold(launch.jail)?), Start::default()))
+    }
+}
+
+/// One program, about to be run.
+pub struct Launch<'a> {
+    pub jail: &'a JailSpec,
+    /// The program's snapshot on the host, and its entrypoint within that.
+    pub directory: &'a Path,
+    pub entrypoint: &'a Path,
+    pub policy: &'a Policy,
+    pub limits: RunLimits,
+    /// The servers of earlier runs. `None` if nothing may be preloaded or shared.
+    pub pool: Option<&'a ServerPool>,
+    /// Ask it during any long wait.
+    pub is_cancelled: &'a dyn Fn() -> bool,
+}

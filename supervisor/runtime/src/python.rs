@@ -1,0 +1,123 @@
+//! Python in a jail: the interpreter for either role, and the worker and fork server of a candidate.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parlatory_common::Result;
+use parlatory_jail::JailSpec;
+use parlatory_record::{Runtime, Start};
+
+use crate::{CODE_DIRECTORY, CandidateRuntime, Interpreter, Launch, Server, warm};
+
+/// A Python file that is embedded in the binary: its name and its text.
+pub type Embedded = (&'static str, &'static str);
+
+/// Embeds a file of `candidate-runtime/`, in a crate that lies directly under `supervisor/`.
+#[macro_export]
+macro_rules! embed {
+    ($side:literal, $name:literal) => {
+        (
+            $name,
+            include_str!(concat!(
+                env!("CARGO_MANIFEST_DIR"),
+                "/../../candidate-runtime/",
+                $side,
+                "/",
+                $name
+            )),
+        )
+    };
+}
+
+/// Where a task's `.venv` appears in a jail that has no `/task`.
+pub const VENV_MOUNT: &str = "/task-venv";
+/// Both roles can import what is here.
+const HELPERS: &str = "/helper-code";
+
+const ARRAYS: Embedded = embed!("shared", "parlatory_arrays.py");
+const FROZEN_CANDIDATE: Embedded = embed!("candidate", "frozen_candidate.py");
+const WORKER: Embedded = embed!("candidate", "worker.py");
+const FORK_SERVER: Embedded = embed!("candidate", "fork_server.py");
+const WORKER_FILES: [Embedded; 4] = [
+    WORKER,
+    FORK_SERVER,
+    embed!("candidate", "preload.py"),
+    embed!("candidate", "rehearsal.py"),
+];
+
+/// Runs a program's `handle` in a worker.
+#[derive(Clone, Copy)]
+pub struct PythonRuntime<'a> {
+    pub interpreter: &'a Interpreter,
+    /// Modules of our own that the program imports. The fork server may preload them.
+    pub libraries: &'static [Embedded],
+}
+
+impl<'a> PythonRuntime<'a> {
+    pub fn new(interpreter: &'a Interpreter) -> Self {
+        Self {
+            interpreter,
+            libraries: &[],
+        }
+    }
+}
+
+impl CandidateRuntime for PythonRuntime<'_> {
+    fn describe(&self) -> Runtime {
+        self.interpreter.runtime()
+    }
+
+    fn install(&self, jail: &mut JailSpec, hidden: &[PathBuf]) {
+        let python = install(self.interpreter, jail, VENV_MOUNT, hidden);
+        add_files(jail, HELPERS, &[FROZEN_CANDIDATE]);
+        add_files(jail, CODE_DIRECTORY, &WORKER_FILES);
+        add_files(jail, CODE_DIRECTORY, self.libraries);
+        let command =
+            |(name, _): Embedded| vec![python.clone(), format!("{CODE_DIRECTORY}/{name}")];
+        jail.command = command(WORKER);
+        jail.fork_server = Some(command(FORK_SERVER));
+        // So that the order of a set is the same in every run, and in a replay.
+        jail.environment.insert("PYTHONHASHSEED".into(), "0".into());
+    }
+
+    fn start(&self, launch: &Launch<'_>) -> Result<(Arc<Server>, Start)> {
+        let files = self.libraries.iter().chain([&ARRAYS]);
+        let provided: Vec<_> = files
+            .filter_map(|(name, _)| name.strip_suffix(".py"))
+            .collect();
+        warm::server(self.interpreter, &provided, launch)
+    }
+}
+
+/// Adds the interpreter to a jail, and returns its path there. A task's `.venv` goes to `venv_at`.
+pub fn install(
+    interpreter: &Interpreter,
+    jail: &mut JailSpec,
+    venv_at: &str,
+    hidden: &[PathBuf],
+) -> String {
+    let exposed = interpreter.expose(&mut jail.tree, Path::new(venv_at), hidden);
+    jail.environment.extend(exposed.environment);
+    add_files(jail, HELPERS, &[ARRAYS]);
+    if let (Some(bin), Some(path)) = (
+        exposed.executable.parent(),
+        jail.environment.get_mut("PATH"),
+    ) {
+        *path = format!("{}:{path}", bin.display());
+    }
+    exposed.executable.display().to_string()
+}
+
+/// Puts our helper modules last on `PYTHONPATH`. Call it after the policy has set its variables.
+pub fn add_helpers_to_path(jail: &mut JailSpec) {
+    jail.environment
+        .entry("PYTHONPATH".into())
+        .and_modify(|path| *path += &format!(":{HELPERS}"))
+        .or_insert_with(|| HELPERS.into());
+}
+
+fn add_files(jail: &mut JailSpec, directory: &str, files: &[Embedded]) {
+    for (name, text) in files {
+        jail.tree.file(Path::new(directory).join(name), *text);
+    }
+}

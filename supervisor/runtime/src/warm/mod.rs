@@ -1,0 +1,86 @@
+//! Warm starts: a fork server that has imported what a program will, and that a batch shares.
+//!
+//! A server never sees a program. All that it learns of one is names of known libraries, and the
+//! path of its entrypoint.
+
+use crate::{Interpreter, Launch};
+mod pool;
+mod server;
+mod statements;
+mod survey;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parlatory_common::Result;
+use parlatory_record::Start;
+pub use pool::ServerPool;
+use serde::Serialize;
+pub use server::Server;
+use survey::Survey;
+
+/// The most that preloading may take, whatever time the run would allow an import.
+const MAX_PRELOAD_SECONDS: f64 = 120.0;
+
+/// A module to preload.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+struct Module {
+    name: String,
+    /// Whether it is only reached as an attribute, so that its package decides if that imports it.
+    lazy: bool,
+}
+
+/// A server that suits the program, and what to record of it. `provided` are our own modules.
+pub fn server(
+    interpreter: &Interpreter,
+    provided: &[&str],
+    launch: &Launch<'_>,
+) -> Result<(Arc<Server>, Start)> {
+    let Launch {
+        jail,
+        policy,
+        limits,
+        ..
+    } = *launch;
+    let Some(pool) = launch.pool else {
+        return Ok((Arc::new(Server::cold(jail)?), Start::default()));
+    };
+    let allowed = limits.reset_timeout_seconds.unwrap_or(f64::MAX);
+    let timeout = Duration::from_secs_f64(
+        allowed
+            .min(limits.wall_clock_seconds)
+            .min(MAX_PRELOAD_SECONDS),
+    );
+    let start = |wanted: &[Module]| Server::start(jail, wanted, timeout, launch.is_cancelled);
+
+    let mut survey = Survey::of(interpreter, provided, launch);
+    if let Some(names) = &policy.preload {
+        survey.replace(names);
+    }
+    let mut server = pool.get(jail, &survey.wanted, start)?;
+    let mut cold_imports = survey.withheld;
+    if let Some(name) = survey
+        .own_names
+        .iter()
+        .find(|name| server.has_preloaded(name))
+    {
+        let reason = format!("the program has a module `{name}`, which a preloaded one would hide");
+        cold_imports.extend((server.preloaded.iter()).map(|name| (name.clone(), reason.clone())));
+        server = pool.get(jail, &[], start)?;
+    }
+    cold_imports.extend(server.refused.clone());
+    let is_news = |name: &str| {
+        let package = name.rsplit_once('.').map(|(package, _)| package);
+        !server.has(name) && !package.is_some_and(|package| cold_imports.contains_key(package))
+    };
+    let news = (cold_imports.iter()).filter(|(name, _)| is_news(name));
+    let start = Start {
+        warm: server.forks,
+        preloaded: server.preloaded.clone(),
+        cold_imports: news
+            .map(|(name, why)| (name.clone(), why.clone()))
+            .collect::<BTreeMap<_, _>>(),
+    };
+    Ok((server, start))
+}

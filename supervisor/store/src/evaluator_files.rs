@@ -1,0 +1,81 @@
+//! A task's contract and evaluator code, kept so that a run can be read after the task has changed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use rusqlite::Connection;
+
+use crate::chain::Payload;
+use crate::payload;
+use crate::program::is_secret;
+
+/// Python files and the task's two documents have their own room, which data cannot crowd out.
+const SOURCE_BYTES: u64 = 48 << 20;
+const OTHER_BYTES: u64 = 8 << 20;
+
+/// The files that an evaluator sees, but for its resources. Past the room, and of a secret, only a
+/// digest is kept.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Code {
+    index: BTreeMap<String, Payload>,
+    contents: Vec<Vec<u8>>,
+    source_bytes: u64,
+    other_bytes: u64,
+}
+
+impl Code {
+    /// Adds the task's file `path`, and returns its hash.
+    pub fn add(&mut self, path: &str, mut file: File) -> io::Result<blake3::Hash> {
+        let is_source = Path::new(path).extension() == Some(OsStr::new("py"))
+            || ["task_contract.json", "task.md"].contains(&path);
+        let (used, room) = if is_source {
+            (&mut self.source_bytes, SOURCE_BYTES)
+        } else {
+            (&mut self.other_bytes, OTHER_BYTES)
+        };
+        let mut bytes = Vec::new();
+        if file.metadata()?.len() <= room - *used && !is_secret(path) {
+            (&file).take(room - *used).read_to_end(&mut bytes)?;
+        }
+        let mut hasher = blake3::Hasher::new();
+        let hash = hasher.update(&bytes).update_reader(&mut file)?.finalize();
+        let payload = Payload {
+            digest: parlatory_record::label(hash),
+            bytes: hasher.count(),
+            kept: hasher.count() == bytes.len() as u64,
+        };
+        if payload.kept {
+            *used += payload.bytes;
+            self.contents.push(bytes);
+        }
+        self.index.insert(path.to_owned(), payload);
+        Ok(hash)
+    }
+
+    /// The paths that only one side has, or that differ in content.
+    pub fn differences(&self, other: &BTreeMap<&String, &Payload>) -> BTreeSet<String> {
+        let paths = self.index.keys().chain(other.keys().copied());
+        let differs = |path: &&String| self.index.get(*path) != other.get(path).copied();
+        paths.filter(differs).cloned().collect()
+    }
+
+    /// A JSON object, from each path to its payload.
+    pub fn index(&self) -> Vec<u8> {
+        serde_json::to_vec(&self.index).expect("it has only text for keys")
+    }
+
+    /// Stores the index and the files, and takes what they used from `room`.
+    pub(super) fn put(&self, database: &Connection, room: &mut u64) -> rusqlite::Result<()> {
+        let before = *room;
+        payload::put(database, &self.index(), room)?;
+        if *room < before {
+            for bytes in &self.contents {
+                payload::put(database, bytes, room)?;
+            }
+        }
+        Ok(())
+    }
+}

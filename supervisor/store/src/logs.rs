@@ -1,0 +1,42 @@
+//! Ties a run's logs to its verdict.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use parlatory_common::safe_dir::Tree;
+use parlatory_record::Plane;
+use rusqlite::Connection;
+
+use crate::chain::Payload;
+use crate::directory::{CANDIDATE_LOG, EVALUATOR_LOG};
+use crate::payload;
+
+pub const NAMES: [&str; 2] = [CANDIDATE_LOG, EVALUATOR_LOG];
+pub const MAX_BYTES: u64 = 1 << 30;
+
+/// Hashes the logs in `directory`. Those of the final plane are stored too, out of `room`.
+pub(super) fn seal(
+    database: &Connection,
+    directory: &Path,
+    plane: Plane,
+    room: &mut u64,
+) -> rusqlite::Result<BTreeMap<String, Payload>> {
+    let read = |name| {
+        Tree::open(directory, directory)?
+            .file(name)?
+            .read(MAX_BYTES)
+    };
+    let mut logs = BTreeMap::new();
+    for name in NAMES {
+        let Ok(bytes) = read(name) else { continue };
+        let payload = match plane {
+            Plane::Final => payload::put(database, &bytes, room)?,
+            Plane::Search => Payload {
+                kept: false,
+                ..Payload::of(&bytes)
+            },
+        };
+        logs.insert(name.to_owned(), payload);
+    }
+    Ok(logs)
+}

@@ -1,0 +1,117 @@
+//! A candidate's program: a directory, or one Python file.
+
+mod secrets;
+mod snapshot;
+mod spec;
+
+use std::path::{Path, PathBuf};
+
+use parlatory_common::safe_dir::{Limits, Listing, Tree, check_size};
+use parlatory_common::{Invalid, Problem, unreadable};
+pub use secrets::is_secret;
+pub use snapshot::SnapshotError;
+
+pub const SPEC_FILE: &str = "program_spec.toml";
+const DEFAULT_ENTRYPOINT: &str = "src/program.py";
+
+/// Room for model weights, but a home directory named by mistake is refused in a moment.
+pub const LIMITS: Limits = Limits {
+    bytes: 4 << 30,
+    entries: 50_000,
+    depth: 64,
+};
+
+/// A program that can be run.
+#[derive(Clone, Debug)]
+pub struct Program {
+    /// The directory or the single file, as a canonical path.
+    pub source: PathBuf,
+    /// The file that defines `handle`, relative to a snapshot.
+    pub entrypoint: PathBuf,
+    /// Its entries that hold secrets or history, which a snapshot leaves out.
+    pub left_out: Vec<String>,
+    skip: fn(&str) -> bool,
+    /// The name of a single file, which stands alone: nothing beside it is read.
+    file_name: Option<String>,
+}
+
+impl Program {
+    /// Opens a program directory or a `.py` file, or says everything that is wrong with it.
+    pub fn open(path: &Path) -> Result<Self, Invalid> {
+        Self::open_except(path, is_secret)
+    }
+
+    /// Opens a snapshot whole, since its digest covers all that it was made with.
+    pub fn open_snapshot(path: &Path) -> Result<Self, Invalid> {
+        Self::open_except(path, |_| false)
+    }
+
+    fn open_except(path: &Path, skip: fn(&str) -> bool) -> Result<Self, Invalid> {
+        let source = path.canonicalize().map_err(|e| unreadable(path, e))?;
+        if !source.is_dir() {
+            return Self::open_file(source, path);
+        }
+        let tree = Tree::open(&source, path)?;
+        let entrypoint = spec::entrypoint(&tree)?;
+        if skip(&entrypoint) {
+            let message = "has a name that is kept for secrets or history; rename it";
+            return Err(tree.problem(&entrypoint, message).into());
+        }
+        Ok(Self {
+            left_out: list(&tree, skip)?.skipped,
+            skip,
+            source,
+            entrypoint: entrypoint.into(),
+            file_name: None,
+        })
+    }
+
+    /// Whether `directory` has a program's layout.
+    pub fn is_at(directory: &Path) -> bool {
+        let holds = |path| directory.join(path).symlink_metadata().is_ok();
+        holds(SPEC_FILE) || holds(DEFAULT_ENTRYPOINT)
+    }
+
+    /// Refuses an `--out`, which need not exist yet, that would become part of a program.
+    pub fn keep_out(out: &Path) -> Result<(), Problem> {
+        let absolute = std::path::absolute(out).unwrap_or_default();
+        let real = absolute.ancestors().find_map(|it| it.canonicalize().ok());
+        let mut above = real.iter().flat_map(|real| real.ancestors());
+        above.find(|it| Self::is_at(it)).map_or(Ok(()), |program| {
+            let message = format!(
+                "would be among the files of the program {}, where its candidate could read it; \
+                 name another --out",
+                program.display()
+            );
+            Err(Problem::new(out, message))
+        })
+    }
+
+    fn open_file(source: PathBuf, given: &Path) -> Result<Self, Invalid> {
+        let is_python = given.extension().is_some_and(|extension| extension == "py");
+        let name = source.file_name().and_then(|name| name.to_str());
+        let Some(name) = name.filter(|_| is_python).map(str::to_owned) else {
+            let message = "is not a program; name a program directory or a .py file";
+            return Err(Problem::new(given, message).into());
+        };
+        check_size(given, parent(&source)?.file(&name)?.size, LIMITS.bytes)?;
+        Ok(Self {
+            source,
+            entrypoint: DEFAULT_ENTRYPOINT.into(),
+            left_out: Vec::new(),
+            skip: is_secret,
+            file_name: Some(name),
+        })
+    }
+}
+
+fn parent(file: &Path) -> Result<Tree, Problem> {
+    let dir = file.parent().unwrap_or(file);
+    Tree::open(dir, dir)
+}
+
+fn list(tree: &Tree, skip: fn(&str) -> bool) -> Result<Listing, Invalid> {
+    let mut listing = tree.list_except("", &LIMITS, skip)?;
+    Invalid::unless_empty(std::mem::take(&mut listing.refused))?;
+    Ok(listing)
+}

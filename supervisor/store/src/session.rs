@@ -1,0 +1,192 @@
+//! A live supervisor's place in a store. Its lock is how others know that it is still alive.
+
+use std::collections::HashSet;
+use std::fs::{self, File, Permissions, TryLockError};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parlatory_common::files::{private_directory, private_file};
+use parlatory_common::{Result, Step, files};
+use tempfile::TempDir;
+use walkdir::WalkDir;
+
+use crate::Store;
+use crate::key::Keys;
+use crate::program::Program;
+
+const RUNNING: &str = "running";
+/// Marks a session as ours, since a store may be a directory that holds other things.
+const PREFIX: &str = "parlatory-supervisor-";
+const LOCK: &str = "lock";
+const SHELF: &str = "shelf";
+const COPYING: &str = "copy the program into the store";
+
+pub struct StoreSession {
+    pub store: Store,
+    pub keys: Keys,
+    /// The canonical path of the policy's key, which no jail may reach.
+    pub named_key: Option<PathBuf>,
+    pub(super) token: String,
+    // NFS cannot remove a directory that holds an open file, so this is dropped first.
+    _lock: File,
+    directory: TempDir,
+}
+
+/// A copy of a program, which is removed with the last of its clones.
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    /// On the session's shelf.
+    pub directory: Arc<TempDir>,
+    pub entrypoint: PathBuf,
+    pub digest: String,
+    /// The entries of the program that hold secrets or history, and were not copied.
+    pub left_out: Vec<String>,
+}
+
+impl StoreSession {
+    pub fn take(store: Store, named_key: Option<&Path>) -> Result<Self> {
+        let keys = store.keys(named_key)?;
+        let running = store.dir.join(RUNNING);
+        let step = format_args!("write in {}", running.display());
+        let _joining = store.lock()?;
+        let token = format!("{PREFIX}{}", uuid::Uuid::new_v4().simple());
+        let directory = private_directory(&running)
+            .and_then(|()| {
+                (tempfile::Builder::new().prefix(&token).rand_bytes(0)).tempdir_in(&running)
+            })
+            .step(step)?;
+        let lock = private_file(&directory.path().join(LOCK)).step(step)?;
+        lock.lock().step(step)?;
+        // A jail may have a uid of its own. The directory above is private.
+        let shelf = directory.path().join(SHELF);
+        (fs::create_dir(&shelf))
+            .and_then(|()| fs::set_permissions(&shelf, Permissions::from_mode(0o711)))
+            .step(step)?;
+        Ok(Self {
+            store,
+            keys,
+            named_key: named_key.and_then(|path| path.canonicalize().ok()),
+            token,
+            _lock: lock,
+            directory,
+        })
+    }
+
+    /// A directory for temporary files, which the next command removes if we are killed.
+    pub fn path(&self) -> &Path {
+        self.directory.path()
+    }
+
+    /// Where the programs that are being run lie, each under a random name.
+    pub fn shelf(&self) -> PathBuf {
+        self.path().join(SHELF)
+    }
+
+    /// Copies a program onto the shelf, and from there into the store, under its digest.
+    ///
+    /// An earlier copy in the store may have other modes, so that one never runs.
+    pub fn snapshot(&self, program: &Program) -> Result<Snapshot> {
+        let snapshot = self.shelve(program)?;
+        self.keep_program(&snapshot.digest, |copy| {
+            copy_tree(snapshot.directory.path(), copy).step(COPYING)
+        })?;
+        Ok(snapshot)
+    }
+
+    /// Has `fill` write the store's snapshot with this digest, if that is missing or damaged.
+    pub fn keep_program(&self, digest: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+        let kept = self.store.snapshot_directory(digest);
+        let is_intact = || Program::digest_of_snapshot(&kept).is_ok_and(|found| found == digest);
+        if is_intact() {
+            return Ok(());
+        }
+        let stage = tempfile::tempdir_in(self.path()).step(COPYING)?;
+        let copy = stage.path().join("copy");
+        fs::create_dir(&copy).step(COPYING)?;
+        fill(&copy)?;
+        if kept.symlink_metadata().is_ok() {
+            // Two commands must not take away each other's repair.
+            let _repairing = self.store.lock()?;
+            if is_intact() {
+                return Ok(());
+            }
+            _ = fs::rename(&kept, stage.path().join("damaged"));
+        }
+        match files::rename(&copy, &kept) {
+            Err(_) if is_intact() => Ok(()),
+            moved => moved.step(COPYING),
+        }
+    }
+
+    /// Copies a program onto the shelf alone.
+    pub fn shelve(&self, program: &Program) -> Result<Snapshot> {
+        let copy = tempfile::Builder::new()
+            .rand_bytes(16)
+            .tempdir_in(self.shelf());
+        let copy = copy.step(COPYING)?;
+        Ok(Snapshot {
+            digest: program.snapshot(copy.path())?,
+            directory: Arc::new(copy),
+            entrypoint: program.entrypoint.clone(),
+            left_out: program.left_out.clone(),
+        })
+    }
+}
+
+fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
+    for entry in WalkDir::new(from).min_depth(1) {
+        let entry = entry?;
+        let copy = to.join(
+            entry
+                .path()
+                .strip_prefix(from)
+                .expect("the walk began there"),
+        );
+        match entry.file_type().is_dir() {
+            true => fs::create_dir(copy)?,
+            false => _ = fs::copy(entry.path(), copy)?,
+        }
+    }
+    Ok(())
+}
+
+/// Removes the sessions of dead supervisors. Returns the tokens of the live ones, and whether any
+/// was dead.
+pub(super) fn sweep(store: &Store) -> Result<(HashSet<String>, bool)> {
+    let (mut live, mut any_dead) = (HashSet::new(), false);
+    let sessions = fs::read_dir(store.dir.join(RUNNING)).into_iter().flatten();
+    let sessions: Vec<PathBuf> = (sessions.flatten())
+        .filter(|session| session.file_name().to_string_lossy().starts_with(PREFIX))
+        .map(|session| session.path())
+        .collect();
+    if sessions.is_empty() {
+        return Ok((live, any_dead));
+    }
+    let _sweeping = store.lock()?;
+    for session in sessions {
+        if is_taken(&session).step(format_args!("examine {}", session.display()))? {
+            live.extend(
+                session
+                    .file_name()
+                    .map(|name| name.to_string_lossy().into()),
+            );
+        } else {
+            any_dead = true;
+            _ = fs::remove_dir_all(session);
+        }
+    }
+    Ok((live, any_dead))
+}
+
+fn is_taken(session: &Path) -> io::Result<bool> {
+    match File::options().append(true).open(session.join(LOCK)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        file => match file?.try_lock() {
+            Ok(()) => Ok(false),
+            Err(TryLockError::WouldBlock) => Ok(true),
+            Err(TryLockError::Error(error)) => Err(error),
+        },
+    }
+}

@@ -1,0 +1,277 @@
+//! Writes one run's chain. Calls are hashed and stored on a thread, beside the broker.
+
+use std::io;
+use std::sync::mpsc::{self, TryRecvError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use parlatory_broker::{Call, Reply, Transcript};
+use parlatory_common::{Error, Result, Step};
+use parlatory_record::Record;
+use rusqlite::{Connection, Transaction, TransactionBehavior};
+use tokio::sync::watch;
+
+use crate::chain::{CallEntry, Entry, Header, Status, Tip, Verdict};
+use crate::key::Keys;
+use crate::results::ResultFile;
+use crate::{Code, Partition, StoreSession, logs, payload};
+
+/// The broker waits while more than this is unwritten.
+const BACKLOG_BYTES: usize = 16 << 20;
+/// A transaction waits this long for more calls, or until it has this much.
+const BATCH_TIME: Duration = Duration::from_millis(50);
+const BATCH_BYTES: usize = 2 << 20;
+const STEP: &str = "write the run to the store";
+
+/// How many bytes of payloads may be kept.
+#[derive(Clone, Copy)]
+pub struct Budget {
+    pub run: u64,
+    pub store: u64,
+}
+
+pub struct Writer {
+    calls: mpsc::Sender<Call>,
+    /// A final smoke run stores no calls.
+    withheld: bool,
+    sent_bytes: usize,
+    /// What `sent_bytes` was when the thread was last told of a full batch.
+    announced_bytes: usize,
+    /// How long it has kept the broker waiting.
+    pub waited: Duration,
+    /// Closed if the thread has failed.
+    written_bytes: watch::Receiver<usize>,
+    thread: JoinHandle<(Chain, rusqlite::Result<()>)>,
+}
+
+impl Writer {
+    /// Starts a chain with `header`.
+    pub fn begin(
+        session: &StoreSession,
+        partition: Partition,
+        header: Header,
+        code: &Code,
+        budget: Budget,
+    ) -> Result<Self> {
+        let database = session.store.database(partition)?;
+        let withheld = parlatory_record::withholds(header.plane, header.mode);
+        let mut chain = Chain::begin(database, session, header, code, budget).step(STEP)?;
+        let (calls, queue) = mpsc::channel();
+        let (progress, written_bytes) = watch::channel(0);
+        let thread = thread::Builder::new().name("store".into()).spawn(move || {
+            let written = chain.write_all(&queue, &progress);
+            (chain, written)
+        });
+        Ok(Self {
+            calls,
+            withheld,
+            sent_bytes: 0,
+            announced_bytes: 0,
+            waited: Duration::ZERO,
+            written_bytes,
+            thread: thread.step(STEP)?,
+        })
+    }
+
+    /// Ends the chain. If any of it could not be written, the record says that the host failed.
+    pub fn finish(self, mut record: Record, results: &[ResultFile]) -> Record {
+        drop(self.calls);
+        self.thread.thread().unpark();
+        let (mut chain, written) = self
+            .thread
+            .join()
+            .expect("the store's thread ran to its end");
+        record.dropped_payloads = chain.dropped_payloads;
+        written
+            .and_then(|()| chain.close(record.clone(), results))
+            .unwrap_or_else(|error| {
+                record.fail_for_host(&Error::host(STEP, error));
+                // Without the results, there may be room for the verdict.
+                chain.close(record.clone(), &[]).unwrap_or(record)
+            })
+    }
+}
+
+impl Transcript for Writer {
+    async fn record(&mut self, call: Call) -> io::Result<()> {
+        if self.withheld {
+            return Ok(());
+        }
+        // `finish` gives the cause.
+        let failed = || Error::host(STEP, "an earlier write failed");
+        self.sent_bytes += weight(&call);
+        self.calls.send(call).map_err(|_| failed())?;
+        if self.sent_bytes - self.announced_bytes >= BATCH_BYTES {
+            self.announced_bytes = self.sent_bytes;
+            self.thread.thread().unpark();
+        }
+        let began = Instant::now();
+        let caught_up = |written: &usize| self.sent_bytes - written <= BACKLOG_BYTES;
+        (self.written_bytes.wait_for(caught_up).await).map_err(|_| failed())?;
+        self.waited += began.elapsed();
+        Ok(())
+    }
+}
+
+/// About how much memory a call holds while it waits.
+fn weight(call: &Call) -> usize {
+    let reply = match &call.reply {
+        Reply::Result(bytes) => bytes.len(),
+        Reply::Fault { message, .. } | Reply::Refused { message, .. } => message.len(),
+        Reply::Unanswered => 0,
+    };
+    1024 + call.request.len() + reply
+}
+
+struct Chain {
+    database: Connection,
+    keys: Keys,
+    tip: Tip,
+    /// The run's part shrinks as it is used.
+    budget: Budget,
+    dropped_payloads: u64,
+}
+
+impl Chain {
+    fn begin(
+        mut database: Connection,
+        session: &StoreSession,
+        header: Header,
+        code: &Code,
+        budget: Budget,
+    ) -> rusqlite::Result<Self> {
+        if header.attempt.is_some() {
+            // The header spends the attempt, and a power cut must not give it back.
+            database.pragma_update(None, "synchronous", "FULL")?;
+        }
+        let transaction = write(&mut database)?;
+        let mut room = u64::MAX;
+        code.put(&transaction, &mut room)?;
+        payload::put(&transaction, &header.policy.whole(), &mut room)?;
+        add_to_total(&transaction, u64::MAX - room)?;
+        let text = Entry::Header(header.clone().into()).text();
+        let tip = Tip::begin(&transaction, session, &header, &text)?;
+        transaction.commit()?;
+        Ok(Self {
+            database,
+            keys: session.keys.clone(),
+            tip,
+            budget,
+            dropped_payloads: 0,
+        })
+    }
+
+    fn write_all(
+        &mut self,
+        queue: &mpsc::Receiver<Call>,
+        progress: &watch::Sender<usize>,
+    ) -> rusqlite::Result<()> {
+        while let Ok(first) = queue.recv() {
+            let (mut bytes, mut batch) = (weight(&first), vec![first]);
+            let mut waited = false;
+            while bytes < BATCH_BYTES {
+                match queue.try_recv() {
+                    Ok(call) => {
+                        bytes += weight(&call);
+                        batch.push(call);
+                    }
+                    // Waiting on the queue would make the broker wake this thread at every call.
+                    Err(TryRecvError::Empty) if !waited => {
+                        thread::park_timeout(BATCH_TIME);
+                        waited = true;
+                    }
+                    Err(_) => break,
+                }
+            }
+            self.write_batch(batch)?;
+            progress.send_modify(|written| *written += bytes);
+        }
+        Ok(())
+    }
+
+    /// Changes nothing, here or in the database, unless it succeeds.
+    fn write_batch(&mut self, batch: Vec<Call>) -> rusqlite::Result<()> {
+        let transaction = write(&mut self.database)?;
+        let stored: u64 =
+            transaction.query_row("SELECT payload_bytes FROM totals", [], |row| row.get(0))?;
+        let allowed = (self.budget.run).min(self.budget.store.saturating_sub(stored));
+        let (mut tip, mut room, mut dropped) = (self.tip, allowed, 0);
+        for call in batch {
+            let entry = store_call(&transaction, call, &mut room)?;
+            dropped += entry.payloads().filter(|(_, it)| !it.kept).count() as u64;
+            tip.append(&transaction, &Entry::Call(entry))?;
+        }
+        add_to_total(&transaction, allowed - room)?;
+        transaction.commit()?;
+        self.tip = tip;
+        self.budget.run -= allowed - room;
+        self.dropped_payloads += dropped;
+        Ok(())
+    }
+
+    fn close(&mut self, record: Record, files: &[ResultFile]) -> rusqlite::Result<Record> {
+        // A verdict that has been reported must survive a power cut.
+        self.database.pragma_update(None, "synchronous", "FULL")?;
+        let transaction = write(&mut self.database)?;
+        let mut room = u64::MAX;
+        let put = |file: &ResultFile| {
+            payload::put(&transaction, &file.bytes, &mut room).map(|kept| (file.path.clone(), kept))
+        };
+        let results = files.iter().map(put).collect::<rusqlite::Result<_>>()?;
+        let logs = logs::seal(
+            &transaction,
+            record.directory.as_ref(),
+            record.plane,
+            &mut room,
+        )?;
+        add_to_total(&transaction, u64::MAX - room)?;
+        let verdict = Verdict {
+            record,
+            results,
+            logs,
+            recovered: false,
+        };
+        let record = self.tip.close(&transaction, &self.keys, verdict)?;
+        transaction.commit()?;
+        Ok(record)
+    }
+}
+
+/// A deferred transaction would fail, not wait, if another supervisor wrote after its first read.
+pub fn write(database: &mut Connection) -> rusqlite::Result<Transaction<'_>> {
+    database.transaction_with_behavior(TransactionBehavior::Immediate)
+}
+
+pub fn add_to_total(database: &Connection, bytes: u64) -> rusqlite::Result<usize> {
+    database.execute(
+        "UPDATE totals SET payload_bytes = payload_bytes + ?",
+        [bytes],
+    )
+}
+
+fn store_call(database: &Connection, call: Call, room: &mut u64) -> rusqlite::Result<CallEntry> {
+    let text = |message: String| serde_json::Value::from(message).to_string().into();
+    let (status, fault, reply) = match call.reply {
+        Reply::Result(value) => (Status::Answered, None, Some(value)),
+        Reply::Fault { kind, message } => (Status::Fault, Some(kind), Some(text(message))),
+        Reply::Refused { message, .. } => (Status::Refused, None, Some(text(message))),
+        Reply::Unanswered => (Status::Unanswered, None, None),
+    };
+    Ok(CallEntry {
+        index: call.index,
+        episode: call.episode,
+        reset: call.reset,
+        timeout_seconds: call.timeout.map(|timeout| timeout.as_secs_f64()),
+        started_seconds: call.started.as_secs_f64(),
+        duration_seconds: call.duration.as_secs_f64(),
+        status,
+        fault,
+        request: payload::put(database, &call.request, room)?,
+        reply: (reply.map(|reply| payload::put(database, &reply, room))).transpose()?,
+        cpu_seconds: call.cost.map(|it| it.cpu.as_secs_f64()),
+        wall_seconds: call.cost.map(|it| it.wall.as_secs_f64()),
+        request_attachments: Vec::new(),
+        reply_attachments: Vec::new(),
+        method: None,
+    })
+}

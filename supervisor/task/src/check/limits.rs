@@ -1,0 +1,74 @@
+//! Whether a production run will fit the call ceiling and the wall clock.
+
+use parlatory_audit::Audit;
+use parlatory_common::Verdict::{Failed, Passed, Skipped};
+use parlatory_common::{Result, shell_word};
+use parlatory_contract::CONTRACT_FILE;
+use parlatory_record::{Mode, Record};
+use parlatory_store::Partition;
+
+use super::Finding;
+use super::runs::{Runs, Seen, ceiling_place};
+use crate::context::TaskContext;
+use crate::estimate::Estimate;
+use crate::selection::Ranking;
+
+const NAME: &str = "call_ceiling";
+
+impl Runs<'_> {
+    /// A smoke run can show that the ceiling is too low. Its episodes may be shorter than real ones,
+    /// so only a production run can show that it is enough.
+    pub(super) fn ceiling(&self, smoke: &Record, seen: &Seen) -> Result<Finding> {
+        let (plane, contract) = (smoke.plane, &self.task.contract);
+        let (terms, policy) = (contract.plane(plane), self.runner.policy());
+        let ceiling = terms.compute.max_calls;
+        let finding =
+            |verdict, detail: String| self.finding(NAME, smoke, verdict, CONTRACT_FILE, detail);
+        let unplaced = |verdict, detail| Finding {
+            file: None,
+            ..finding(verdict, detail)
+        };
+
+        let [short, production] = [Mode::Smoke, Mode::Production].map(|it| terms.resets(it).len());
+        // An evaluator that repeats its first seed in smoke will do so in production.
+        let episodes = seen.resets + production as u64 - short as u64;
+        let least = (seen.calls * episodes).div_ceil(seen.resets);
+        if least > ceiling {
+            let need = if smoke.is_withheld() {
+                "more".into()
+            } else {
+                least.to_string()
+            };
+            let detail = format!(
+                "is {ceiling}, and at the smoke run's rate production needs {need}; raise it"
+            );
+            return Ok(finding(Failed, detail).at(ceiling_place(plane)));
+        }
+
+        let (store, python) = (self.runner.store(), Some(&self.interpreter));
+        let context = TaskContext::new(store, policy, self.task.clone(), self.given, python, None)?;
+        let ranking = Ranking::of(&context, None)?;
+        let Some(real) = ranking.best_run(&smoke.digests.program) else {
+            let detail = format!(
+                "a smoke run cannot tell whether {ceiling} calls are enough; run `parlatory run {}`, \
+                 and check again",
+                shell_word(self.given)
+            );
+            return Ok(unplaced(Skipped, detail));
+        };
+        let real = Audit::open(store, &[Partition::Search])?.find(&real.run_id)?;
+        let estimate = Estimate::of(&real, contract, plane)?;
+        Ok(
+            match estimate.misfit(&policy.run_limits(terms.compute, None, None)) {
+                Some((key, need)) => finding(Failed, format!("program_0 {need}; raise it")).at(key),
+                None => {
+                    let Estimate { calls, basis, .. } = estimate;
+                    let detail = format!(
+                        "it is {ceiling}, and program_0 needs {calls} if an episode takes as many as in search run {basis}"
+                    );
+                    unplaced(Passed, detail)
+                }
+            },
+        )
+    }
+}

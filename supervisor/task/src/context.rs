@@ -1,0 +1,192 @@
+//! A task as the commands of one store see it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use parlatory_common::files::own_output;
+use parlatory_common::{Error, Result};
+use parlatory_contract::BASELINE;
+use parlatory_record::{Conditions, Fingerprint, Plane, Policy, ScoringLimits};
+use parlatory_runner::Inputs;
+use parlatory_runner::view::View;
+use parlatory_runtime::Interpreter;
+use parlatory_store::{Candidates, Program, Store};
+
+use crate::format::{Task, public_artifacts, view};
+
+/// A task, with the places in and around it that are not its own files.
+pub struct TaskContext {
+    pub task: Task,
+    /// The path that the task was loaded from.
+    pub(crate) given: PathBuf,
+    /// What neither role may see, with a name for each.
+    private: Vec<(&'static str, PathBuf)>,
+    /// Where the command's own output goes, which may be among the task's files.
+    pub(crate) output: Vec<PathBuf>,
+    pub(crate) store: Store,
+    pub(crate) policy: Policy,
+    interpreter: Option<Interpreter>,
+}
+
+impl TaskContext {
+    /// `out` holds every run's directory, and is made.
+    pub fn new(
+        store: &Store,
+        policy: &Policy,
+        task: Task,
+        given: &Path,
+        interpreter: Option<&Interpreter>,
+        out: Option<&Path>,
+    ) -> Result<Self> {
+        let mut private = vec![("the store", store.dir().to_owned())];
+        private.extend(out.map(make_out).transpose()?.map(|out| ("--out", out)));
+        let key = policy.signing_key.iter().flat_map(fs::canonicalize);
+        private.extend(key.map(|key| ("the signing key", key)));
+        let taken = |path: &Path| path == task.dir || path.starts_with(task.dir.join("resources"));
+        if let Some((name, _)) = private.iter().find(|(_, path)| taken(path)) {
+            let message = format!("would get {name} among its own files; name another directory");
+            return Err(Error::invalid(given, message));
+        }
+        private.push(("the task", task.dir.clone()));
+        private
+            .iter()
+            .try_for_each(|(_, path)| Error::unless_utf8(path))?;
+        let (output, known) = (own_output(), Candidates::in_store(store.dir()));
+        (output.iter().filter(|it| it.starts_with(&task.dir)))
+            .try_for_each(|it| known.add_output(it))?;
+        Ok(Self {
+            task,
+            given: given.to_owned(),
+            private,
+            output,
+            store: store.clone(),
+            policy: policy.clone(),
+            interpreter: interpreter.cloned(),
+        })
+    }
+
+    /// The canonical paths that no jail may reach through a mount that happens to hold them.
+    pub(crate) fn hidden(&self) -> Vec<PathBuf> {
+        self.private.iter().map(|(_, path)| path.clone()).collect()
+    }
+
+    /// What the evaluator of `plane` sees, and what tells that plane from any other.
+    pub(crate) fn survey(&self, plane: Plane) -> Result<(View, Fingerprint)> {
+        let mut left_out = self.hidden();
+        left_out.retain(|path| *path != self.task.dir);
+        left_out.extend_from_slice(&self.output);
+        // An environment inside the task is shown as an interpreter, not as the task's files.
+        left_out.extend(
+            self.interpreter
+                .iter()
+                .flat_map(|it| it.prefix().canonicalize()),
+        );
+        let view = view(
+            &self.task,
+            plane,
+            &left_out,
+            &Candidates::in_store(self.store.dir()),
+        )
+        .map_err(|error| self.invalid(format!("cannot be read: {error}")))?;
+        view.check_paths(&self.task.dir)?;
+        let bundle = match plane {
+            Plane::Final => self.bundle()?,
+            Plane::Search => None,
+        };
+        let fingerprint = self.task.fingerprint(plane, &view, bundle.as_deref())?;
+        Ok((view, fingerprint))
+    }
+
+    /// The conditions that a run on `plane` would have now. `view` is that plane's, and `bundle`
+    /// holds the public artifacts.
+    pub(crate) fn conditions(
+        &self,
+        plane: Plane,
+        view: &View,
+        bundle: Option<&Path>,
+    ) -> (Conditions, Inputs) {
+        let (terms, python) = (self.task.contract.plane(plane), self.interpreter.as_ref());
+        let private = [self.hidden(), self.output.clone()].concat();
+        let inputs = Inputs::survey(&self.store, &self.policy, python, bundle, &private);
+        let limits = ScoringLimits::of(&self.policy, terms.compute, None);
+        let conditions = inputs.conditions(&view.code_digest, &terms.digest, &limits, python);
+        (conditions, inputs)
+    }
+
+    /// The directory of the public artifacts, if the contract names any.
+    pub(crate) fn bundle(&self) -> Result<Option<PathBuf>> {
+        let name = self.task.contract.public_artifact_bundle.as_ref();
+        name.map(|name| public_artifacts::find(name, &self.task.dir))
+            .transpose()
+    }
+
+    /// Notes the programs of a command as candidates, which no evaluator sees from then on. Call it
+    /// before anything is surveyed. If one is part of the task, none is noted.
+    pub fn admit(&self, programs: &[impl AsRef<Path>]) -> Result<()> {
+        let is_python = |path: &Path| path.extension().is_some_and(|it| it == "py");
+        let own = self
+            .task
+            .contract
+            .own_files()
+            .filter(|it| is_python(it) && !it.starts_with(BASELINE));
+        let own: Vec<_> = own.map(|path| self.task.dir.join(path)).collect();
+        let mut admitted = Vec::new();
+        for given in programs.iter().map(AsRef::as_ref) {
+            // Whatever is no program is refused in its turn.
+            let is_program = |real: &PathBuf| {
+                (is_python(given) && real.is_file() || Program::is_at(real))
+                    && self.private_in(real).is_none()
+            };
+            let Some(real) = given.canonicalize().ok().filter(is_program) else {
+                continue;
+            };
+            if let Some(file) = own.iter().find(|file| file.starts_with(&real)) {
+                let file = file.strip_prefix(&self.task.dir).unwrap_or(file).display();
+                let message = format!(
+                    "cannot be a candidate, since the evaluator can import {file} as one of the \
+                     task's own files; leave it out, or take it out of $.provenance.artifacts"
+                );
+                return Err(Error::invalid(given, message));
+            }
+            admitted.push(real);
+        }
+        let candidates = Candidates::in_store(self.store.dir());
+        admitted.iter().try_for_each(|path| candidates.add(path))
+    }
+
+    /// The name of something private that lies in the canonical `directory`.
+    fn private_in(&self, directory: &Path) -> Option<&'static str> {
+        let found = self
+            .private
+            .iter()
+            .rfind(|(_, private)| private.starts_with(directory));
+        found.map(|(name, _)| *name)
+    }
+
+    /// Opens a program, unless it holds something that a candidate must not see.
+    pub(crate) fn program(&self, path: &Path) -> Result<Program> {
+        if let Some(name) = path
+            .canonicalize()
+            .ok()
+            .and_then(|real| self.private_in(&real))
+        {
+            let message = format!(
+                "contains {name}, which a candidate must not see; \
+                 move the program into a directory of its own, or name its .py file"
+            );
+            return Err(Error::invalid(path, message));
+        }
+        Ok(Program::open(path)?)
+    }
+
+    /// Something that is wrong with the task, or with what was asked of it.
+    pub(crate) fn invalid(&self, message: impl Into<String>) -> Error {
+        Error::invalid(&self.given, message)
+    }
+}
+
+fn make_out(out: &Path) -> Result<PathBuf> {
+    (fs::create_dir_all(out).and_then(|()| out.canonicalize())).map_err(|error| {
+        Error::invalid(out, format!("cannot be made: {error}; name another --out"))
+    })
+}

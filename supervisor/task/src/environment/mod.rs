@@ -1,0 +1,41 @@
+//! A task's Python environment: built from its pins, carried as wheels, and checked before a run.
+
+use parlatory_runtime::venv::{RECORD_FILE, VENV, advice};
+mod folder;
+mod pins;
+mod pip;
+mod prepare;
+mod stage;
+mod target;
+
+pub use folder::Wheel;
+use parlatory_common::Problem;
+use parlatory_runtime::Interpreter;
+use pins::Pins;
+pub use prepare::{Failure, Prepared, download, prepare};
+pub use target::{Platform, PythonVersion, Target};
+
+use crate::format::Task;
+
+/// Which of the task's pins the interpreter's packages break, and the command that mends it.
+pub fn contradiction(task: &Task, interpreter: &Interpreter) -> Option<Problem> {
+    let (pins, python) = (Pins::of(task), interpreter.record());
+    let broken = pins.list.iter().filter_map(|pin| {
+        let found = (python.packages.iter()).find(|(name, _)| pin.is_named(name));
+        match found {
+            Some((_, version)) if pins::allows(pin, version) => None,
+            Some((name, version)) => Some((pin.text.as_str(), format!("{name} {version}"))),
+            None => Some((pin.text.as_str(), format!("no {}", pin.name))),
+        }
+    });
+    let (wanted, found): (Vec<_>, Vec<_>) = broken.unzip();
+    if wanted.is_empty() {
+        return None;
+    }
+    let (wanted, found, advice) = (wanted.join(", "), found.join(", "), advice(&task.dir));
+    let mut message = format!("pins {wanted}, but {} has {found}; ", python.executable);
+    if interpreter.has_site_path() {
+        message += "unset PYTHONPATH, which comes before any environment, and ";
+    }
+    Some(Problem::new(pins.file, message + &advice))
+}

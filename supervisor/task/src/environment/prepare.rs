@@ -1,0 +1,251 @@
+//! Builds a task's `.venv`, and fills a folder of wheels for a host that has no network.
+
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{fs, io};
+
+use parlatory_common::{Error, Invalid, Step};
+use parlatory_runtime::Interpreter;
+use pep440_rs::Version;
+use serde::Serialize;
+
+use super::folder::{SUMS_FILE, Sums, Wheel};
+use super::pins::Pins;
+use super::pip::{Found, Pip};
+use super::stage::Stage;
+use super::{RECORD_FILE, Target, VENV, folder};
+use crate::format::Task;
+
+/// What was installed or downloaded. These names are a stored format.
+#[derive(Debug, Serialize)]
+pub struct Prepared {
+    pub schema_version: u32,
+    pub python_version: String,
+    pub pins: Vec<String>,
+    /// The pinned packages, and all that they need.
+    pub wheels: Vec<Wheel>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// pip or `venv` has said why on standard error. Nothing was changed.
+    #[error("{0}")]
+    Tool(String),
+    #[error(transparent)]
+    Other(#[from] Error),
+}
+
+type Result<T> = std::result::Result<T, Failure>;
+
+/// Builds the task's `.venv` anew on the Python `base`, from a `folder` or else from pip's indexes.
+///
+/// An old one is replaced only at the end. `tell` gets each step's name, and any warning.
+pub fn prepare(
+    task: &Task,
+    base: &Interpreter,
+    folder: Option<&Path>,
+    tell: &dyn Fn(&str),
+) -> Result<Prepared> {
+    let job = Job::new(task, base, &task.dir, tell)?;
+    let venv = job.stage.path(VENV);
+    // By its real path, or the new environment could lean on the one that it replaces.
+    let python = base.executable().canonicalize().step("find Python")?;
+    let mut make = Command::new(python);
+    make.args(["-I", "-m", "venv", "--without-pip"]).arg(&venv);
+    job.run(&mut make, "Python's venv module failed")?;
+
+    let mut wheels = Vec::new();
+    if !job.pins.is_empty() {
+        let found = Found::by(base)?;
+        let (pip, known) = match folder {
+            Some(folder) => job.choose_from(folder, found)?,
+            None => (job.fetch(&Target::default(), found, false)?, Sums::new()),
+        };
+        wheels = folder::describe(&job.saved, &known)?;
+        tell("Installing the wheels, and compiling their modules.");
+        let mut install = pip.offline(&venv.join("bin/python"), "install");
+        install.args(["--no-deps", "--compile", "--no-warn-script-location"]);
+        // By name, or `pip freeze` would list each under a path that is about to go.
+        install.arg("--find-links").arg(&job.saved);
+        install.args((wheels.iter()).map(|wheel| format!("{}=={}", wheel.name, wheel.version)));
+        job.run(&mut install, "pip could not install the wheels")?;
+    }
+
+    let prepared = job.record(base.record().version, wheels);
+    let place = task.dir.join(VENV);
+    let finish = || {
+        let record = serde_json::to_string_pretty(&prepared)? + "\n";
+        fs::write(venv.join(RECORD_FILE), record)?;
+        readdress(&venv, &task.dir)?;
+        job.stage.replace(&place, &venv)
+    };
+    finish().step(format_args!("replace {}", place.display()))?;
+    Ok(prepared)
+}
+
+/// Adds to `folder` every wheel that [`prepare`] needs on the `target`, pip's own included.
+pub fn download(
+    task: &Task,
+    python: &Interpreter,
+    folder: &Path,
+    target: &Target,
+    tell: &dyn Fn(&str),
+) -> Result<Prepared> {
+    let job = Job::new(task, python, folder, tell)?;
+    let earlier = folder::sums(folder)?.unwrap_or_default();
+    if !job.pins.is_empty() {
+        job.fetch(target, Found::by(python)?, true)?;
+    }
+    let wheels = folder::describe(&job.saved, &Sums::new())?;
+    folder::add(folder, earlier, &wheels, &job.saved)
+        .step(format_args!("write to {}", folder.display()))?;
+    let version = target.python_version.map(|version| version.to_string());
+    Ok(job.record(version.unwrap_or(python.record().version), wheels))
+}
+
+struct Job<'a> {
+    pins: Vec<String>,
+    python: &'a Path,
+    stage: Stage,
+    /// Where pip saves the wheels that it chooses.
+    saved: PathBuf,
+    tell: &'a dyn Fn(&str),
+}
+
+impl<'a> Job<'a> {
+    fn new(
+        task: &Task,
+        python: &'a Interpreter,
+        directory: &Path,
+        tell: &'a dyn Fn(&str),
+    ) -> Result<Self> {
+        // pip is given the pins and never the file, which could name a project to build.
+        let pins = Pins::of(task);
+        Invalid::unless_empty(pins.problems).map_err(Error::from)?;
+        let stage = Stage::new(directory)?;
+        Ok(Self {
+            pins: pins.list.into_iter().map(|pin| pin.text).collect(),
+            python: python.executable(),
+            saved: stage.directory("saved")?,
+            stage,
+            tell,
+        })
+    }
+
+    /// Saves the wheels from pip's indexes, and `with_pip` its own too. Returns the pip that did it.
+    fn fetch(&self, target: &Target, found: Found, with_pip: bool) -> Result<Pip> {
+        let pip = found.installed.or(found.bundled.clone());
+        let pip = pip.map(Pip).ok_or_else(|| self.no_pip())?;
+        let mut command = pip.download(self.python, target);
+        command.arg("--dest").arg(&self.saved).args(&self.pins);
+        if with_pip {
+            command.arg("pip");
+            // A private index may have no pip.
+            if let Some(wheel) = found.bundled {
+                command.arg("--find-links").arg(wheel);
+            }
+        }
+        let failure = "pip could not download a wheel for every pin; check the pins, the Python \
+                       version and pip's index, or use --wheels DIR where there is no network";
+        self.run(&mut command, failure)?;
+        Ok(pip)
+    }
+
+    /// Saves those of a folder's wheels that this host needs. Returns the folder's hashes too.
+    fn choose_from(&self, folder: &Path, found: Found) -> Result<(Pip, Sums)> {
+        let shown = folder.display();
+        let mut files = folder::files(folder)?;
+        let sums = folder::sums(folder)?;
+        match &sums {
+            Some(sums) => {
+                (self.tell)(&format!("Checking the hashes in {shown}."));
+                folder::verify(folder, sums)?;
+                files.retain(|file| sums.contains_key(file));
+            }
+            None => (self.tell)(&format!(
+                "warning: {shown} has no {SUMS_FILE}, so no hash is checked"
+            )),
+        }
+        // pip must not see a wheel that was not checked.
+        let offered = self.stage.directory("offered")?;
+        files.retain(|file| folder::package(file).is_some());
+        for file in &files {
+            let wheel = std::path::absolute(folder.join(file));
+            (wheel.and_then(|wheel| symlink(wheel, offered.join(file))))
+                .step(format_args!("link to {file}"))?;
+        }
+
+        let carried = newest_pip(&files).map(|file| offered.join(file));
+        let pip = found.installed.or(found.bundled).or(carried);
+        let pip = pip.map(Pip).ok_or_else(|| self.no_pip())?;
+        let mut command = pip.offline(self.python, "download");
+        command.arg("--find-links").arg(offered);
+        command.arg("--dest").arg(&self.saved).args(&self.pins);
+        let failure = format!(
+            "{shown} lacks a wheel that suits this host, or {SUMS_FILE} does not list it; repeat \
+             `prepare --download` with this host's --platform and --python-version"
+        );
+        self.run(&mut command, &failure)?;
+        Ok((pip, sums.unwrap_or_default()))
+    }
+
+    fn run(&self, command: &mut Command, failure: &str) -> Result<()> {
+        if self.stage.run(command)?.success() {
+            Ok(())
+        } else {
+            Err(Failure::Tool(failure.into()))
+        }
+    }
+
+    fn no_pip(&self) -> Error {
+        let cause = format!(
+            "{} has neither pip nor ensurepip; name another with --python, or use --wheels with a \
+             folder that --download has filled",
+            self.python.display()
+        );
+        Error::host("find pip", cause)
+    }
+
+    fn record(&self, python_version: String, wheels: Vec<Wheel>) -> Prepared {
+        Prepared {
+            schema_version: 1,
+            python_version,
+            pins: self.pins.clone(),
+            wheels,
+        }
+    }
+}
+
+fn newest_pip(files: &[String]) -> Option<&String> {
+    let pips = files.iter().filter_map(|file| {
+        let (_, version) = folder::package(file).filter(|(name, _)| name == "pip")?;
+        Some((version.parse::<Version>().ok()?, file))
+    });
+    pips.max().map(|(_, file)| file)
+}
+
+/// Scripts and `activate` name their environment's path. This gives them the one that it will have.
+fn readdress(venv: &Path, task: &Path) -> io::Result<()> {
+    // Only the end differs, and each shell quotes the task's own path in its own way.
+    let old = venv.strip_prefix(task).expect("it is staged in the task");
+    let (old, new) = (old.as_os_str().as_bytes(), VENV.as_bytes());
+    let scripts = fs::read_dir(venv.join("bin"))?.map(|entry| Ok(entry?.path()));
+    for path in scripts.chain([io::Result::Ok(venv.join("pyvenv.cfg"))]) {
+        let path = path?;
+        if !path.symlink_metadata()?.is_file() {
+            continue;
+        }
+        let text = fs::read(&path)?;
+        let (mut changed, mut done) = (Vec::new(), 0);
+        for at in memchr::memmem::find_iter(&text, old) {
+            changed.extend([&text[done..at], new].concat());
+            done = at + old.len();
+        }
+        if done > 0 {
+            fs::write(path, [&changed, &text[done..]].concat())?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,166 @@
+//! What a search tool is told of a run. A model reads it, so it quotes no call and no log.
+
+use std::fs;
+use std::path::Path;
+
+use parlatory_broker::FaultKind;
+use parlatory_common::{Result, Step};
+use parlatory_record::{Blame, Outcome, Record};
+use parlatory_runner::{Judgement, RunResult};
+use parlatory_store::ResultFile;
+use parlatory_store::results::Results;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+const REPORT: &str = "report.json";
+/// The evaluator's own `--results_dir`, among the results.
+const EVALUATOR_FILES: &str = "analysis/";
+const METRICS: &str = "metrics.json";
+const CORRECT: &str = "correct.json";
+/// Shinka holds these open in the results directory.
+const JOB_LOGS: [&str; 2] = ["job_log.out", "job_log.err"];
+const SCORE: &str = "combined_score";
+const FEEDBACK: &str = "text_feedback";
+
+/// What `wrap_driver.py` makes of the evaluator's results.
+#[derive(Deserialize)]
+pub(super) struct Report {
+    metrics: Map<String, Value>,
+    /// Why the program gets the worst score.
+    failure: Option<String>,
+    /// Whose fault it is that there is no result at all.
+    blame: Option<Blame>,
+    /// The evaluator's own words for what was wrong.
+    error: Option<String>,
+    warnings: Vec<String>,
+}
+
+impl Report {
+    pub fn read(files: &[ResultFile]) -> std::result::Result<Self, (Blame, String)> {
+        let file = files.iter().find(|file| file.path == REPORT);
+        serde_json::from_slice(file.map_or(&[], |file| &file.bytes))
+            .map_err(|error| (Blame::Evaluator, format!("{REPORT}: {error}")))
+    }
+
+    /// The record has the score that the tool gets, and the other metrics that are numbers.
+    pub fn judge(&self, worst: f64) -> Judgement {
+        if let Some(blame) = self.blame {
+            return Err((blame, self.failure.clone().unwrap_or_default()));
+        }
+        let mut metrics = self.metrics.clone();
+        metrics.retain(|_, value| value.is_number());
+        metrics.insert(SCORE.into(), self.score(worst).into());
+        Ok(Results {
+            metrics,
+            correct: self.failure.is_none(),
+            feasible: None,
+        })
+    }
+
+    /// Only a failure is as low as `worst`.
+    fn score(&self, worst: f64) -> f64 {
+        match (&self.failure, self.metrics.get(SCORE)) {
+            (None, Some(score)) => score.as_f64().unwrap_or(worst).max(worst.next_up()),
+            _ => worst,
+        }
+    }
+}
+
+/// The content of a results directory.
+#[derive(Default)]
+pub struct Grade {
+    pub score: f64,
+    /// Why it has the worst score.
+    pub failure: Option<String>,
+    pub warnings: Vec<String>,
+    metrics: Map<String, Value>,
+    error: Option<String>,
+    files: Vec<ResultFile>,
+}
+
+impl Grade {
+    pub fn failed(reason: &str, worst: f64) -> Self {
+        Self {
+            score: worst,
+            failure: Some(reason.into()),
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn of(finished: &RunResult, report: Option<Report>, worst: f64) -> Self {
+        let record = &finished.record;
+        let Some(report) = report.filter(|_| record.blame != Some(Blame::Host)) else {
+            return Self::failed(&public_reason(record), worst);
+        };
+        let own = |file: &ResultFile| {
+            let path = file.path.strip_prefix(EVALUATOR_FILES)?;
+            let is_taken = [METRICS, CORRECT].contains(&path) || JOB_LOGS.contains(&path);
+            (!is_taken).then(|| ResultFile {
+                path: path.into(),
+                bytes: file.bytes.clone(),
+            })
+        };
+        Self {
+            score: report.score(worst),
+            failure: report.failure,
+            warnings: report.warnings,
+            metrics: report.metrics,
+            error: report.error,
+            files: finished.results.iter().filter_map(own).collect(),
+        }
+    }
+
+    /// `correct.json` comes last, so that it never vouches for older files.
+    pub fn write(&self, directory: &Path) -> Result<()> {
+        let mut metrics = self.metrics.clone();
+        metrics.insert(SCORE.into(), self.score.into());
+        if let Some(reason) = &self.failure {
+            let own = metrics.get(FEEDBACK).and_then(Value::as_str);
+            let feedback = format!("{reason}\n{}", own.unwrap_or_default());
+            metrics.insert(FEEDBACK.into(), feedback.trim_end().into());
+        }
+        let error = self.error.as_ref().or(self.failure.as_ref());
+        let correct = json!({"correct": self.failure.is_none(), "error": error});
+        for file in &self.files {
+            replace(&directory.join(&file.path), &file.bytes)?;
+        }
+        for (name, value) in [(METRICS, metrics.into()), (CORRECT, correct)] {
+            replace(&directory.join(name), format!("{value:#}\n").as_bytes())?;
+        }
+        Ok(())
+    }
+}
+
+/// A reader finds the old file or the new one, and never a part.
+fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
+    let partial = path.with_file_name(format!(".parlatory-{}.partial", std::process::id()));
+    (path.parent().map_or(Ok(()), fs::create_dir_all))
+        .and_then(|()| fs::write(&partial, bytes))
+        .and_then(|()| fs::rename(&partial, path))
+        .inspect_err(|_| _ = fs::remove_file(&partial))
+        .step(format_args!("write {}", path.display()))
+}
+
+/// A record's own reason quotes the candidate, which could repeat its private inputs there.
+fn public_reason(record: &Record) -> String {
+    let limits = &record.limits;
+    let mut kinds = record.faults.iter().map(|fault| fault.kind);
+    let fault = kinds.find(|kind| *kind != FaultKind::Exception);
+    match (record.outcome, record.blame, fault) {
+        (Outcome::Interrupted, ..) => "the evaluation was interrupted".into(),
+        (_, Some(Blame::Host), _) => "the host failed, through no fault of the program".into(),
+        (Outcome::Timeout, ..) => {
+            format!("the time limit of {} s ran out", limits.wall_clock_seconds)
+        }
+        (Outcome::RpcLimit, ..) => {
+            format!("the limit of {} calls was passed", limits.max_rpc_calls)
+        }
+        (.., Some(FaultKind::Timeout)) => "the program took too long over a call".into(),
+        (.., Some(FaultKind::OutOfMemory)) => "the program ran out of memory".into(),
+        (.., Some(FaultKind::Signal)) => "the program crashed".into(),
+        (.., Some(FaultKind::Exited)) => "the program exited in the middle of a call".into(),
+        (.., Some(FaultKind::OversizeReply)) => "the program returned more than 64 MiB".into(),
+        (.., Some(FaultKind::InvalidReply)) => "the program broke its channel".into(),
+        (.., Some(FaultKind::Exception) | None) => "the evaluator failed".into(),
+    }
+}
