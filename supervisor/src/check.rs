@@ -10,7 +10,7 @@ use parlatory_common::{Error, Verdict};
 use parlatory_record::Plane;
 use parlatory_runner::Host;
 use parlatory_task::check;
-use parlatory_task::check::{Finding, Runs};
+use parlatory_task::check::{CheckResult, Runs};
 
 use crate::exit::{Failure, Result, Status};
 use crate::options::Common;
@@ -63,20 +63,20 @@ fn make(
     arguments: &Arguments,
     common: &Common,
     host: Host,
-    tell: &mut dyn FnMut(Finding),
+    tell: &mut dyn FnMut(CheckResult),
 ) -> Result<bool> {
     let planes = match &arguments.plane {
         Some(plane) => std::slice::from_ref(plane),
         None => &Plane::BOTH,
     };
     let Some(task) = check::files(&arguments.task, planes, common.candidates(), tell) else {
-        tell(Finding::no_runs());
+        tell(CheckResult::no_runs());
         return Ok(false);
     };
     let interpreter = match common.pinned_interpreter(&task) {
         Err(Failure::Engine(Error::Invalid(invalid))) => {
-            (invalid.problems.into_iter()).for_each(|it| tell(Finding::failed("python", it)));
-            tell(Finding::no_runs());
+            (invalid.problems.into_iter()).for_each(|it| tell(CheckResult::failed("python", it)));
+            tell(CheckResult::no_runs());
             return Ok(false);
         }
         found => found?,
@@ -97,7 +97,7 @@ fn make(
     Ok(true)
 }
 
-fn print(finding: &Finding, json: bool) -> io::Result<()> {
+fn print(finding: &CheckResult, json: bool) -> io::Result<()> {
     if json {
         text::print_json(finding)?;
     } else {

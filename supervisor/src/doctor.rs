@@ -15,7 +15,7 @@ use crate::{advice, report, text};
 
 /// One line of the report.
 #[derive(Serialize)]
-struct Finding {
+struct Diagnosis {
     layer: &'static str,
     /// `enforced`, `missing`, `off` (by the policy) or `untested` (no jail could be built).
     status: &'static str,
@@ -25,7 +25,7 @@ struct Finding {
     remedy: Option<String>,
 }
 
-impl Finding {
+impl Diagnosis {
     fn enforced(layer: &'static str, detail: impl ToString) -> Self {
         Self {
             layer,
@@ -84,7 +84,7 @@ pub fn main(common: &Common) -> Result {
 }
 
 /// Tries a jail with every layer, and then without each one that fails, to learn about the rest.
-fn examine(host: &mut Host, interpreter: &Interpreter) -> Vec<Finding> {
+fn examine(host: &mut Host, interpreter: &Interpreter) -> Vec<Diagnosis> {
     let asked = host.policy().layers;
     let insist = |need| {
         if need == Need::Off {
@@ -135,9 +135,9 @@ fn examine(host: &mut Host, interpreter: &Interpreter) -> Vec<Finding> {
         ("processes", Need::Required),
     ];
     let find = |layer| match (failures.iter().find(|(name, _)| *name == layer), &jail) {
-        (Some((_, error)), _) => Finding::missing(layer, error),
+        (Some((_, error)), _) => Diagnosis::missing(layer, error),
         (None, Some(jail)) => read_back(layer, jail),
-        (None, None) => Finding::other(layer, "untested", "no jail could be built"),
+        (None, None) => Diagnosis::other(layer, "untested", "no jail could be built"),
     };
     needs.map(|(layer, need)| find(layer).needed(need)).into()
 }
@@ -157,7 +157,7 @@ fn failed_layer(error: &Error) -> &'static str {
     }
 }
 
-fn read_back(layer: &'static str, jail: &Enforced) -> Finding {
+fn read_back(layer: &'static str, jail: &Enforced) -> Diagnosis {
     let writable = jail
         .writable
         .iter()
@@ -189,10 +189,10 @@ fn read_back(layer: &'static str, jail: &Enforced) -> Finding {
         )),
     };
     match detail {
-        Some(detail) => Finding::enforced(layer, detail),
-        None => Finding {
+        Some(detail) => Diagnosis::enforced(layer, detail),
+        None => Diagnosis {
             remedy: Some(advice::DELEGATION.into()),
-            ..Finding::other(
+            ..Diagnosis::other(
                 layer,
                 "missing",
                 "no cgroup with this controller is delegated",
@@ -202,12 +202,12 @@ fn read_back(layer: &'static str, jail: &Enforced) -> Finding {
 }
 
 fn print(
-    findings: &[Finding],
+    findings: &[Diagnosis],
     host: &Host,
     interpreter: &Interpreter,
     fit: bool,
 ) -> io::Result<()> {
-    let row = |found: &Finding| {
+    let row = |found: &Diagnosis| {
         vec![
             found.layer.into(),
             found.status.into(),

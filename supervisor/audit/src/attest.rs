@@ -25,7 +25,7 @@ impl StoredRun {
         keys: &Keys,
         signers: &Signers,
     ) -> Result<(Value, PublicKey)> {
-        let sound = Verifier::without_directories(signers.clone()).sound(self)?;
+        let sound = Verifier::without_directories(signers.clone()).verify(self)?;
         let (record, signer) = (&sound.run.record, sound.signer);
         let name = format!("run {}", record.run_id);
         if !sound.trust.is_trusted() {
@@ -58,7 +58,7 @@ impl StoredRun {
                 "metrics": record.metrics,
                 "correct": record.correct,
                 "attempt": record.attempt,
-                "publication": self.standing(signers)?.publication,
+                "publication": self.trust_status(signers)?.publication,
                 "selection": record.selection,
                 "digests": record.digests,
                 "conditions": record.conditions,

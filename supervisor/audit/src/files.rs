@@ -6,7 +6,7 @@ use std::io::{BufRead, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use parlatory_common::safe_dir::Tree;
+use parlatory_common::safe_dir::SafeDir;
 use parlatory_common::{Error, Result, Step};
 use parlatory_record::TreeDigest;
 use parlatory_store::chain::Payload;
@@ -217,7 +217,7 @@ impl StoredRun {
             (Origin::Pack(packed), _) if promised => {
                 (packed.archive()).read(&packed.member(&file.name()), payload.bytes)?
             }
-            (_, Some(directory)) if is_log => Tree::open(&directory, &directory)
+            (_, Some(directory)) if is_log => SafeDir::open(&directory, &directory)
                 .and_then(|tree| tree.file(&file.path)?.read(payload.bytes.min(limit)))
                 .ok(),
             _ => None,
@@ -267,12 +267,12 @@ impl StoredRun {
         Path::new(&self.header.directory).ends_with(&self.header.run_id)
     }
 
-    fn snapshot(&self, database: &Database) -> Result<Tree> {
+    fn snapshot(&self, database: &Database) -> Result<SafeDir> {
         let path = (database.store).snapshot_directory(&self.header.digests.program);
         if !path.exists() {
             return Err(Error::damaged(&path, "the program's snapshot is missing"));
         }
-        Ok(Tree::open(&path, &path)?)
+        Ok(SafeDir::open(&path, &path)?)
     }
 
     fn read_whole(&self, file: &StoredFile) -> Result<Vec<u8>> {
@@ -299,7 +299,7 @@ impl StoredRun {
     }
 }
 
-fn listed_on_disk(tree: &Tree) -> Result<Vec<StoredFile>> {
+fn listed_on_disk(tree: &SafeDir) -> Result<Vec<StoredFile>> {
     let listing = tree.list("", &program::LIMITS)?;
     if let Some(problem) = listing.refused.into_iter().next() {
         return Err(problem.into());

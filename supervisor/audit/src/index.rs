@@ -7,18 +7,21 @@ use parlatory_common::Result;
 use parlatory_record::{Blame, Conditions, Mode, Outcome, Record};
 use parlatory_store::{Partition, Store};
 
-use crate::{Audit, Format1};
+use crate::{Format1, RunReader};
 
 /// The search runs that had finished when it was made.
 pub struct RunIndex {
-    audit: Mutex<Audit>,
+    audit: Mutex<RunReader>,
     /// The newest run's id for each key, with and without the program's path.
     ids: HashMap<blake3::Hash, String>,
 }
 
 impl RunIndex {
     pub fn of(store: &Store) -> Result<Self> {
-        let (audit, mut ids) = (Audit::open(store, &[Partition::Search])?, HashMap::new());
+        let (audit, mut ids) = (
+            RunReader::open(store, &[Partition::Search])?,
+            HashMap::new(),
+        );
         let mut format_1 = Format1::default();
         audit.summaries(|run| {
             let has_ended = run.outcome.is_some_and(|it| it != Outcome::Interrupted);

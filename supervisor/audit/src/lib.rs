@@ -30,15 +30,15 @@ pub use files::StoredFile;
 pub use format_1::Format1;
 pub use index::RunIndex;
 pub use merge::{Merged, Merger};
-pub use pack::{Contents, Pack};
+pub use pack::{Pack, PackContents};
 use parlatory_common::{Error, Result};
 use parlatory_store::{Partition, Store, ledger};
 pub use prune::{Pruned, prune};
-pub use related::Identity;
-pub use standing::Standing;
+pub use related::PlaneIdentity;
+pub use standing::TrustStatus;
 pub use stored::StoredRun;
-pub use summary::Summary;
-pub use verify::{Finding, Note, Sound, Verifier};
+pub use summary::RunSummary;
+pub use verify::{Caveat, Verification, VerifiedRun, Verifier};
 
 const LAST: &str = "SELECT number, 1 FROM runs ORDER BY started DESC, number DESC LIMIT 1";
 const BY_PREFIX: &str = "
@@ -48,12 +48,12 @@ const ONCE_HAD: &str = "SELECT run FROM ledger WHERE run >= ?1 AND run < ?1 || '
 const SEALED_ID_DIGITS: usize = 6;
 
 /// The runs of a store.
-pub struct Audit {
+pub struct RunReader {
     store: Store,
     databases: Vec<Arc<Database>>,
 }
 
-impl Audit {
+impl RunReader {
     pub fn open(store: &Store, partitions: &[Partition]) -> Result<Self> {
         let mut databases = Vec::new();
         for &partition in partitions {

@@ -6,7 +6,7 @@ use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 
-use parlatory_common::safe_dir::Tree;
+use parlatory_common::safe_dir::SafeDir;
 use parlatory_common::{Error, Problem, Result, Step, files};
 use parlatory_store::chain::Tip;
 use parlatory_store::key::PublicKey;
@@ -15,7 +15,7 @@ use parlatory_store::{
 };
 
 use crate::database::Database;
-use crate::verify::{Finding, Sound, Verifier};
+use crate::verify::{Verification, VerifiedRun, Verifier};
 use crate::{StoredRun, pack};
 
 /// What became of one source.
@@ -43,7 +43,7 @@ impl Merger {
     pub fn new(into: Store, signers: Signers) -> Result<Self> {
         Ok(Self {
             signers,
-            session: StoreSession::take(into, None)?,
+            session: StoreSession::open(into, None)?,
             databases: BTreeMap::new(),
             copied: HashSet::new(),
         })
@@ -53,13 +53,13 @@ impl Merger {
     pub fn merge(&mut self, source: &Path) -> Result<Merged> {
         let (mut merged, mut strangers) = (Merged::default(), Vec::<PublicKey>::new());
         let mut verifier = Verifier::without_directories(self.signers.clone());
-        let mut take = |Finding { run_id, result }| {
+        let mut take = |Verification { run_id, result }| {
             let added = match result {
-                Ok(Sound { run, .. }) if run.running => {
+                Ok(VerifiedRun { run, .. }) if run.running => {
                     merged.running += 1;
                     return Ok(());
                 }
-                Ok(Sound {
+                Ok(VerifiedRun {
                     signer,
                     trust: Trust::Untrusted,
                     ..
@@ -67,7 +67,7 @@ impl Merger {
                     strangers.push(signer);
                     return Ok(());
                 }
-                Ok(Sound { run, trust, .. }) => self.add(&run, trust),
+                Ok(VerifiedRun { run, trust, .. }) => self.add(&run, trust),
                 Err(problem) => Err(Error::Damaged(problem)),
             };
             match added {
@@ -214,7 +214,7 @@ impl Merger {
             .run_directory(run.partition, &run.record.run_id);
         let step = format_args!("copy {}", source.display());
         self.fill(&place, |copy| {
-            let tree = Tree::open(&source, &source)?;
+            let tree = SafeDir::open(&source, &source)?;
             for item in tree.list("", &program::LIMITS)?.items {
                 let path = copy.join(&item.path);
                 if item.is_directory {

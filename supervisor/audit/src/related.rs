@@ -10,7 +10,7 @@ use crate::origin::Origin;
 
 /// What a task's final plane is known by.
 #[derive(Clone, Copy)]
-pub struct Identity<'a> {
+pub struct PlaneIdentity<'a> {
     pub fingerprint: &'a Fingerprint,
     /// Format 1 has none.
     pub sketch: Option<&'a Sketch>,
@@ -18,7 +18,7 @@ pub struct Identity<'a> {
     pub script: Option<&'a str>,
 }
 
-impl Identity<'_> {
+impl PlaneIdentity<'_> {
     /// Whether the data of both are largely the same. Unrelated tasks may well share seeds.
     pub fn shares_data_with(self, other: Self) -> bool {
         let overlap = self.sketch.zip(other.sketch).is_some_and(|(ours, theirs)| {
@@ -38,8 +38,8 @@ impl Identity<'_> {
 }
 
 impl StoredRun {
-    pub fn identity(&self) -> Option<Identity<'_>> {
-        Some(Identity {
+    pub fn identity(&self) -> Option<PlaneIdentity<'_>> {
+        Some(PlaneIdentity {
             fingerprint: self.header.fingerprint.as_ref()?,
             sketch: self.header.held_out.as_ref(),
             script: self

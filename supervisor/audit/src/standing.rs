@@ -8,7 +8,7 @@ use parlatory_store::{Signers, Trust, ledger};
 use crate::StoredRun;
 use crate::origin::Origin;
 
-pub struct Standing {
+pub struct TrustStatus {
     /// `None` if the chain does not match its signature.
     pub signer: Option<PublicKey>,
     pub trust: Trust,
@@ -17,7 +17,7 @@ pub struct Standing {
     pub publication: Option<Publication>,
 }
 
-impl Standing {
+impl TrustStatus {
     /// A sentence without its subject.
     pub fn signed_by(&self) -> String {
         match self.signer {
@@ -38,10 +38,10 @@ impl Standing {
 }
 
 impl StoredRun {
-    pub fn standing(&self, signers: &Signers) -> Result<Standing> {
+    pub fn trust_status(&self, signers: &Signers) -> Result<TrustStatus> {
         let signer = self.signer()?;
         let trust = signer.map_or(Ok(Trust::Untrusted), |key| self.trust(key, signers))?;
-        Ok(Standing {
+        Ok(TrustStatus {
             publication: self.publication(signer, trust, &self.attempts()?),
             signer,
             trust,

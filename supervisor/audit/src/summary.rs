@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
-use crate::Audit;
+use crate::RunReader;
 use crate::database::Database;
 
 /// A run's verdict if it has one, and otherwise its header.
@@ -20,7 +20,7 @@ const ENTRY: &str = "
 
 /// Some keys of a [`Record`](parlatory_record::Record).
 #[derive(Deserialize)]
-pub struct Summary {
+pub struct RunSummary {
     pub run_id: String,
     pub mode: Mode,
     pub program: String,
@@ -42,13 +42,13 @@ pub struct Summary {
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Entry {
-    Header(Summary),
-    Verdict { record: Summary },
+    Header(RunSummary),
+    Verdict { record: RunSummary },
 }
 
-impl Audit {
+impl RunReader {
     /// Visits every run, oldest first in each partition.
-    pub fn summaries(&self, mut visit: impl FnMut(Summary) -> Result<()>) -> Result<()> {
+    pub fn summaries(&self, mut visit: impl FnMut(RunSummary) -> Result<()>) -> Result<()> {
         let read = |database: &Arc<Database>| {
             database.numbers("", |number| {
                 let (text,): (String,) = database.one(ENTRY, [number])?;

@@ -18,7 +18,7 @@ const READ: OFlags = OFlags::RDONLY
     .union(OFlags::CLOEXEC);
 
 /// How much a listing may hold.
-pub struct Limits {
+pub struct ListingLimits {
     pub bytes: u64,
     pub entries: usize,
     pub depth: usize,
@@ -31,7 +31,7 @@ pub struct Item {
     pub is_directory: bool,
 }
 
-/// What [`Tree::list`] found.
+/// What [`SafeDir::list`] found.
 #[derive(Default)]
 pub struct Listing {
     /// In the order of their whole paths, which is the order of a tree digest.
@@ -44,13 +44,13 @@ pub struct Listing {
 }
 
 /// An open directory. Paths given to it are relative, with `/` between plain names.
-pub struct Tree {
+pub struct SafeDir {
     root: OwnedFd,
     /// What problems call the root.
     name: PathBuf,
 }
 
-impl Tree {
+impl SafeDir {
     /// Opens the directory at `path`, which problems will call `name`.
     pub fn open(path: &Path, name: &Path) -> Result<Self, Problem> {
         Self::open_at(CWD, path, name)
@@ -81,11 +81,11 @@ impl Tree {
     }
 
     /// Opens a regular file.
-    pub fn file(&self, path: &str) -> Result<Source, Problem> {
+    pub fn file(&self, path: &str) -> Result<OpenFile, Problem> {
         let fd = self.descend(path, FileType::RegularFile)?;
         let name = self.name_of(path);
         let stat = fstat(&fd).map_err(|error| unreadable(&name, error))?;
-        Ok(Source {
+        Ok(OpenFile {
             file: fd.into(),
             name,
             size: stat.st_size.unsigned_abs(),
@@ -94,7 +94,7 @@ impl Tree {
     }
 
     /// Lists every descendant of the directory `path`; `""` is the root.
-    pub fn list(&self, path: &str, limits: &Limits) -> Result<Listing, Problem> {
+    pub fn list(&self, path: &str, limits: &ListingLimits) -> Result<Listing, Problem> {
         self.list_except(path, limits, |_| false)
     }
 
@@ -102,7 +102,7 @@ impl Tree {
     pub fn list_except(
         &self,
         path: &str,
-        limits: &Limits,
+        limits: &ListingLimits,
         skip: fn(&str) -> bool,
     ) -> Result<Listing, Problem> {
         let mut listing = Listing::default();
@@ -117,7 +117,7 @@ impl Tree {
         &self,
         listing: &mut Listing,
         parent: &str,
-        limits: &Limits,
+        limits: &ListingLimits,
         skip: fn(&str) -> bool,
         depth: usize,
     ) -> Result<(), Problem> {
@@ -162,7 +162,7 @@ impl Tree {
     fn check_limits(
         &self,
         listing: &Listing,
-        limits: &Limits,
+        limits: &ListingLimits,
         path: &str,
         depth: usize,
     ) -> Result<(), Problem> {
@@ -211,14 +211,14 @@ impl Tree {
 }
 
 /// An open regular file.
-pub struct Source {
+pub struct OpenFile {
     pub file: File,
     name: PathBuf,
     pub size: u64,
     pub executable: bool,
 }
 
-impl Source {
+impl OpenFile {
     /// Gives `sink` exactly `size` bytes, in chunks, or fails.
     pub fn stream<E: From<Problem>>(
         self,

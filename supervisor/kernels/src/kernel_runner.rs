@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use parlatory_audit::Audit;
+use parlatory_audit::RunReader;
 use parlatory_benchmarks::{BenchmarkScript, Split, Suite, VerificationSpec};
 use parlatory_broker::Resets;
 use parlatory_common::Error;
@@ -122,7 +122,7 @@ impl KernelRunner {
             None => self.rejections.runs_of(store, id)?,
         };
         let (audit, conditions) = (
-            Audit::open(store, &[Partition::Search])?,
+            RunReader::open(store, &[Partition::Search])?,
             self.conditions(&name, &digest),
         );
         let mut runs = run_ids.iter().filter_map(|id| audit.find(id).ok());

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Mutex;
 
-use parlatory_audit::Audit;
+use parlatory_audit::RunReader;
 use parlatory_common::Error;
 use parlatory_evaluator::job::JobReport;
 use parlatory_record::{Conditions, Outcome};
@@ -23,7 +23,7 @@ impl RecoveredRuns {
     /// The completed runs on train whose labels start with one of the `prefixes`.
     pub fn of(store: &Store, prefixes: &[&str]) -> Result<Self> {
         let mut found = HashMap::new();
-        Audit::open(store, &[Partition::Search])?.runs("", |run| {
+        RunReader::open(store, &[Partition::Search])?.runs("", |run| {
             let record = &run.record;
             if prefixes.iter().any(|it| record.program.starts_with(it))
                 && is_kernel_run(&run)
@@ -57,7 +57,7 @@ impl Rejections {
         let mut known = self.0.lock().expect("reading does not panic");
         if known.is_none() {
             let mut found = HashMap::<_, Vec<_>>::new();
-            Audit::open(store, &[Partition::Search])?.runs("", |run| {
+            RunReader::open(store, &[Partition::Search])?.runs("", |run| {
                 if is_kernel_run(&run)
                     && run.record.correct == Some(false)
                     && let Ok(JobReport::Finished { findings, .. }) = report(&run.results()?)

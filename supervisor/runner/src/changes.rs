@@ -15,13 +15,13 @@ const IGNORED: [&str; 2] = ["__pycache__", ".git"];
 type Files = BTreeMap<PathBuf, (u64, u64, i64, i64)>;
 
 #[derive(Default)]
-pub struct Stamp {
+pub struct ChangeDetector {
     trees: Vec<PathBuf>,
     skipped: HashSet<PathBuf>,
     files: Files,
 }
 
-impl Stamp {
+impl ChangeDetector {
     pub fn take(trees: Vec<PathBuf>, skipped: HashSet<PathBuf>) -> Self {
         let mut stamp = Self {
             trees,

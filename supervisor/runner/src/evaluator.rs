@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use parlatory_common::{Result, Step};
 use parlatory_jail::{Access, Tree};
 use parlatory_record::{Fingerprint, digest};
-use parlatory_store::Code;
+use parlatory_store::EvaluatorFiles;
 use walkdir::WalkDir;
 
 /// Where it leaves its result files.
@@ -28,7 +28,7 @@ pub struct Evaluator {
     pub task_digest: String,
     pub digest: String,
     /// The files that are kept with the run.
-    pub code: Code,
+    pub code: EvaluatorFiles,
     pub fingerprint: Option<Fingerprint>,
     /// The files beside it that it is not shown, because they are or have been candidates.
     pub hidden_candidates: Vec<PathBuf>,
@@ -50,7 +50,7 @@ impl Evaluator {
     /// The files there are kept with the run.
     pub fn built_in(arguments: &[&str], directory: &Path, task_digest: String) -> Result<Self> {
         let step = "read the evaluator's files";
-        let mut code = Code::default();
+        let mut code = EvaluatorFiles::default();
         for entry in WalkDir::new(directory).sort_by_file_name() {
             let path = entry.step(step)?.into_path();
             if path.is_file()

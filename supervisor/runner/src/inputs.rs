@@ -14,7 +14,7 @@ use parlatory_runtime::Interpreter;
 use parlatory_store::{Candidates, HashCache, Store};
 
 use crate::changes;
-use crate::changes::Stamp;
+use crate::changes::ChangeDetector;
 
 /// How much of each of the three is read, smallest files first.
 const MAX_HASHED_BYTES: u64 = 4 << 30;
@@ -30,7 +30,7 @@ pub struct Inputs {
     pub(crate) unhashed: Option<String>,
     /// The candidates among them, which each role must not see.
     pub(crate) hidden: Roles<Vec<PathBuf>>,
-    stamp: Stamp,
+    stamp: ChangeDetector,
 }
 
 /// A file, with what its digest calls it.
@@ -72,7 +72,7 @@ impl Inputs {
 
         // Taken before any file is read, so that no change falls between the two.
         skipped.extend(in_mounts.iter().chain(&in_packages).cloned());
-        let stamp = Stamp::take([mounts.concat(), editable, artifacts].concat(), skipped);
+        let stamp = ChangeDetector::take([mounts.concat(), editable, artifacts].concat(), skipped);
         let (hash_cache, mut times) = (
             HashCache::in_store(store.dir().into()),
             blake3::Hasher::new(),
@@ -119,7 +119,7 @@ impl Inputs {
 
     /// For a single run, beside which other commands are expected to write.
     pub fn unwatched(self) -> Self {
-        let stamp = Stamp::default();
+        let stamp = ChangeDetector::default();
         Self { stamp, ..self }
     }
 

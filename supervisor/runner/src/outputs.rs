@@ -8,9 +8,9 @@ use std::path::Path;
 use jiff::Timestamp;
 use parlatory_common::{Error, Result, Step, files};
 use parlatory_record::{Blame, Record, Usage};
-use parlatory_store::directory::{Directory, RESULTS, write_record};
+use parlatory_store::directory::{RESULTS, RunDirectory, write_record};
 use parlatory_store::manifest::INVOCATION;
-use parlatory_store::{ResultFile, Writer, manifest, results};
+use parlatory_store::{ChainWriter, ResultFile, manifest, results};
 
 const WITHHELD: &str = "a smoke run on the final plane keeps no details";
 const TRACEBACK: &str = "Traceback (most recent call last):";
@@ -20,8 +20,8 @@ const TRACEBACK: &str = "Traceback (most recent call last):";
 pub fn write(
     record: &mut Record,
     results: Result<Vec<ResultFile>>,
-    writer: Option<Writer>,
-    directory: &Directory,
+    writer: Option<ChainWriter>,
+    directory: &RunDirectory,
     with_record: bool,
 ) -> (Vec<ResultFile>, Option<Error>) {
     record.finished_at = Timestamp::now();

@@ -11,8 +11,10 @@ use parlatory_record::{
 };
 use parlatory_runtime::{Interpreter, ServerPool};
 use parlatory_store::chain::{Header, Payload};
-use parlatory_store::directory::Directory;
-use parlatory_store::{Budget, Partition, ResultFile, Signers, Store, StoreSession, Writer};
+use parlatory_store::directory::RunDirectory;
+use parlatory_store::{
+    ChainWriter, Partition, PayloadBudget, ResultFile, Signers, Store, StoreSession,
+};
 use tracing::{debug, info, info_span};
 
 use crate::echo::{Echo, Follower};
@@ -66,7 +68,7 @@ impl From<Record> for RunResult {
 impl Runner {
     pub fn new(host: Host, store: Store) -> Result<Self> {
         Error::unless_utf8(store.dir())?;
-        let session = StoreSession::take(store.clone(), host.policy.signing_key.as_deref())?;
+        let session = StoreSession::open(store.clone(), host.policy.signing_key.as_deref())?;
         Ok(Self::on_behalf_of(store, host, session))
     }
 
@@ -209,13 +211,17 @@ impl Runner {
         decided.map(|_| record)
     }
 
-    fn make_directory(&self, spec: &RunSpec<'_>, run_id: &str) -> Result<(Directory, Roles<File>)> {
+    fn make_directory(
+        &self,
+        spec: &RunSpec<'_>,
+        run_id: &str,
+    ) -> Result<(RunDirectory, Roles<File>)> {
         if let Some(out) = spec.options.out {
             Error::unless_utf8(out)?;
-            return Directory::named(out);
+            return RunDirectory::named(out);
         }
         let _making = self.session.store.lock()?;
-        Directory::private(&self.home.run_directory(Partition::of(spec.plane), run_id))
+        RunDirectory::private(&self.home.run_directory(Partition::of(spec.plane), run_id))
     }
 
     fn logs(&self, spec: &RunSpec<'_>, files: Roles<File>) -> Result<Roles<Log>> {
@@ -248,7 +254,7 @@ impl Runner {
         hidden.extend(self.session.named_key.as_deref());
         let specs;
         (specs, header.granted) =
-            jail_specs::both(&self.host, spec, &self.session.shelf(), &hidden, &lease)?;
+            jail_specs::both(&self.host, spec, &self.session.snapshots(), &hidden, &lease)?;
         let pool = (!self.cold && !spec.options.cold).then_some(&self.servers);
         let jails = Jails::build(spec, specs, self.host.cgroups()?, pool, logs, lease)?;
         header.enforced = jails.enforced();
@@ -258,17 +264,17 @@ impl Runner {
     }
 
     /// Stores the header, which spends an attempt.
-    fn begin_chain(&self, spec: &RunSpec<'_>, header: Header) -> Result<Writer> {
+    fn begin_chain(&self, spec: &RunSpec<'_>, header: Header) -> Result<ChainWriter> {
         let bytes = |mib: u32| match spec.plane {
             Plane::Search => u64::from(mib) << 20,
             Plane::Final => u64::MAX,
         };
         let payloads = spec.policy.payloads;
-        let budget = Budget {
+        let budget = PayloadBudget {
             run: bytes(payloads.run_mib),
             store: bytes(payloads.store_mib),
         };
-        let writer = Writer::begin(
+        let writer = ChainWriter::begin(
             &self.session,
             Partition::of(spec.plane),
             header,

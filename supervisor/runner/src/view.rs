@@ -10,7 +10,7 @@ use parlatory_common::{Error, Result};
 use parlatory_jail::{Access, Tree};
 use parlatory_record::label;
 use parlatory_runtime::Interpreter;
-use parlatory_store::{Candidates, Code, HashCache, Program};
+use parlatory_store::{Candidates, EvaluatorFiles, HashCache, Program};
 
 /// The walk recurses, so it needs a bound.
 const MAX_DEPTH: usize = 256;
@@ -25,7 +25,7 @@ pub struct View {
     /// Covers the path and content of every visible file and link. Directories do not count.
     pub digest: String,
     /// The visible files that are not resources.
-    pub code: Code,
+    pub code: EvaluatorFiles,
     /// The files that are left out because they are, or have been, candidates.
     pub candidates: Vec<PathBuf>,
 }
@@ -84,7 +84,7 @@ impl View {
             code_digest: blake3::Hasher::new(),
             entries: Vec::new(),
             digest: blake3::Hasher::new(),
-            code: Code::default(),
+            code: EvaluatorFiles::default(),
         };
         walk.children(Path::new(""), false)?;
         Ok(Self {
@@ -161,7 +161,7 @@ struct Walk<'a> {
     code_digest: blake3::Hasher,
     entries: Vec<Entry>,
     digest: blake3::Hasher,
-    code: Code,
+    code: EvaluatorFiles,
 }
 
 impl Walk<'_> {

@@ -14,7 +14,7 @@ mod size;
 mod spread;
 
 pub use executor::SlurmExecutor;
-use parlatory_audit::{Audit, StoredRun};
+use parlatory_audit::{RunReader, StoredRun};
 use parlatory_common::{Error, Result};
 use parlatory_record::Compute;
 use parlatory_runtime::Interpreter;
@@ -127,5 +127,5 @@ impl Answer {
 }
 
 fn fetch(store: &Store, run_id: &str) -> Result<StoredRun> {
-    Audit::open(store, &[Partition::Search])?.find(run_id)
+    RunReader::open(store, &[Partition::Search])?.find(run_id)
 }

@@ -40,7 +40,7 @@ impl Share {
 
         let home = Store::unopened(Path::new(&plan.store))?;
         let key = (plan.policy.signing_key.clone()).unwrap_or_else(|| home.key_path());
-        let session = StoreSession::take(Store::create(local.path())?, Some(&key))?;
+        let session = StoreSession::open(Store::create(local.path())?, Some(&key))?;
         let mut runner = Runner::on_behalf_of(home, Host::new(plan.policy), session);
         runner.cold = plan.cold;
         parlatory_common::signals::catch()?;

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use parlatory_audit::{Audit, Merged, Merger, StoredRun};
+use parlatory_audit::{Merged, Merger, RunReader, StoredRun};
 use parlatory_store::key::PublicKey;
 use parlatory_store::{Partition, Store};
 use serde_json::json;
@@ -31,7 +31,7 @@ pub fn main(sources: &[PathBuf], keys: &[PublicKey], common: &Common) -> Result 
         }
         _ = print_merged(source, &merged, common.json);
     }
-    for attempts in rivals(Audit::open(&store, &[Partition::Sealed])?.attempts()?) {
+    for attempts in rivals(RunReader::open(&store, &[Partition::Sealed])?.attempts()?) {
         _ = print_rivals(&attempts, common.json);
     }
     Ok(status)

@@ -17,7 +17,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
-use parlatory_audit::{Audit, Pack, StoredRun};
+use parlatory_audit::{Pack, RunReader, StoredRun};
 use parlatory_common::Error;
 use parlatory_store::key::PublicKey;
 use parlatory_store::{Partition, Store};
@@ -137,7 +137,7 @@ pub fn main(command: &Command, common: &Common) -> Result {
             } else {
                 Partition::Search
             };
-            list(&Audit::open(&store(common)?, &[partition])?, common)?;
+            list(&RunReader::open(&store(common)?, &[partition])?, common)?;
         }
         Command::Report(arguments) => return page::main(arguments, common),
         Command::Lint(arguments) => return lint::main(arguments, common),
@@ -188,11 +188,11 @@ fn pack_path(name: &str) -> Option<&Path> {
 fn open_run(name: &str, common: &Common) -> Result<StoredRun> {
     Ok(match pack_path(name) {
         Some(path) => Pack::open(path)?.run()?,
-        None => Audit::open(&store(common)?, &Partition::ALL)?.find(name)?,
+        None => RunReader::open(&store(common)?, &Partition::ALL)?.find(name)?,
     })
 }
 
-fn list(audit: &Audit, common: &Common) -> Result<()> {
+fn list(audit: &RunReader, common: &Common) -> Result<()> {
     if common.json {
         let signers = common.signers()?;
         // A run has no record until it has ended.
@@ -200,7 +200,7 @@ fn list(audit: &Audit, common: &Common) -> Result<()> {
             true => Ok(()),
             false if run.record.attempt.is_none() => Ok(text::print_json(&run.record)?),
             false => Ok(text::print_json(
-                &run.standing(&signers)?.shown(&run.record),
+                &run.trust_status(&signers)?.shown(&run.record),
             )?),
         });
     }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use parlatory_audit::Contents;
+use parlatory_audit::PackContents;
 use parlatory_common::Error;
 use parlatory_record::Kind;
 use parlatory_store::Partition;
@@ -68,7 +68,7 @@ pub fn main(name: &str, out: Option<&Path>, common: &Common) -> Result {
     Ok(Status::Completed)
 }
 
-fn print(run: &Contents) -> io::Result<()> {
+fn print(run: &PackContents) -> io::Result<()> {
     let mut out = io::stdout();
     writeln!(out, "\n{} {}", run.role, run.run_id)?;
     let calls = count(run.calls, "call");

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use parlatory_audit::{Standing, StoredCall, StoredRun};
+use parlatory_audit::{StoredCall, StoredRun, TrustStatus};
 use parlatory_common::Error;
 use parlatory_record::Record;
 use parlatory_store::Signers;
@@ -17,7 +17,7 @@ const PAYLOAD_WIDTH: usize = 44;
 
 /// `name` is what the user called it.
 pub fn print(run: &StoredRun, name: &str, signers: &Signers, json: bool) -> Result<()> {
-    let (record, standing) = (&run.record, run.standing(signers)?);
+    let (record, standing) = (&run.record, run.trust_status(signers)?);
     match (json, run.running) {
         (true, false) => {
             if !standing.trust.is_trusted() {
@@ -55,7 +55,7 @@ pub fn print(run: &StoredRun, name: &str, signers: &Signers, json: bool) -> Resu
     Ok(())
 }
 
-fn facts(run: &StoredRun, standing: &Standing) -> Result<Vec<report::Fact>> {
+fn facts(run: &StoredRun, standing: &TrustStatus) -> Result<Vec<report::Fact>> {
     let record = &run.record;
     let started = record.started_at.strftime("%F %T UTC");
     let mut facts = vec![

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use parlatory_audit::{Audit, Finding, Note, Sound, Verifier};
+use parlatory_audit::{Caveat, RunReader, Verification, VerifiedRun, Verifier};
 use parlatory_common::Error;
 use parlatory_record::Record;
 use parlatory_store::key::PublicKey;
@@ -32,7 +32,7 @@ struct Tally {
     whole_store: bool,
     runs: u64,
     failures: u64,
-    notes: BTreeMap<Note, u64>,
+    notes: BTreeMap<Caveat, u64>,
     signers: BTreeMap<(Trust, String), u64>,
 }
 
@@ -66,9 +66,9 @@ fn check(arguments: &Arguments, common: &Common, tally: &mut Tally) -> Result<()
     }
     let store = Store::open(&path)?;
     match name {
-        Some(name) => tally.add(verifier.named(&Audit::open(&store, &Partition::ALL)?, name)?),
+        Some(name) => tally.add(verifier.named(&RunReader::open(&store, &Partition::ALL)?, name)?),
         None => {
-            let count = Audit::open(&store, &Partition::ALL)?.count()?;
+            let count = RunReader::open(&store, &Partition::ALL)?.count()?;
             let bar = progress::bar("verifying", count, common);
             verifier.store(&store, &mut |finding| {
                 bar.inc(u64::from(finding.run_id.is_some()));
@@ -83,7 +83,7 @@ fn check(arguments: &Arguments, common: &Common, tally: &mut Tally) -> Result<()
 }
 
 impl Tally {
-    fn add(&mut self, Finding { run_id, result }: Finding) -> Result<()> {
+    fn add(&mut self, Verification { run_id, result }: Verification) -> Result<()> {
         let mut out = io::stdout();
         let sound = match result {
             Ok(sound) => sound,
@@ -159,7 +159,7 @@ impl Tally {
     }
 }
 
-fn describe(sound: &Sound) -> io::Result<()> {
+fn describe(sound: &VerifiedRun) -> io::Result<()> {
     let (mut out, record) = (io::stdout(), &sound.run.record);
     writeln!(
         out,

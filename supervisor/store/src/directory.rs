@@ -17,9 +17,9 @@ pub const EVALUATOR_LOG: &str = "evaluator.log";
 pub const UNFINISHED: &str = ".unfinished";
 pub const CANDIDATE_LOG: &str = "candidate.log";
 
-pub struct Directory(PathBuf);
+pub struct RunDirectory(PathBuf);
 
-impl Directory {
+impl RunDirectory {
     /// A new directory in the store, and its logs.
     pub fn private(path: &Path) -> Result<(Self, Roles<File>)> {
         files::make_directory(path).step(format_args!("make {}", path.display()))?;

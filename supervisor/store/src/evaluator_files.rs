@@ -19,14 +19,14 @@ const OTHER_BYTES: u64 = 8 << 20;
 /// The files that an evaluator sees, but for its resources. Past the room, and of a secret, only a
 /// digest is kept.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Code {
+pub struct EvaluatorFiles {
     index: BTreeMap<String, Payload>,
     contents: Vec<Vec<u8>>,
     source_bytes: u64,
     other_bytes: u64,
 }
 
-impl Code {
+impl EvaluatorFiles {
     /// Adds the task's file `path`, and returns its hash.
     pub fn add(&mut self, path: &str, mut file: File) -> io::Result<blake3::Hash> {
         let is_source = Path::new(path).extension() == Some(OsStr::new("py"))

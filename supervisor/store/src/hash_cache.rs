@@ -24,7 +24,7 @@ pub struct HashCache {
 }
 
 /// Where one hash is kept.
-pub struct Note<'a> {
+pub struct CacheEntry<'a> {
     store: &'a PathBuf,
     name: String,
 }
@@ -39,7 +39,7 @@ impl HashCache {
     pub fn hash_file(&self, path: &Path) -> io::Result<blake3::Hash> {
         let file = File::open(path)?;
         let note = self.of_file("blake3", &file);
-        if let Some(hash) = note.as_ref().and_then(Note::recall) {
+        if let Some(hash) = note.as_ref().and_then(CacheEntry::recall) {
             return Ok(hash.into());
         }
         let hash = blake3::Hasher::new().update_reader(file)?.finalize();
@@ -48,7 +48,7 @@ impl HashCache {
     }
 
     /// The note for this `kind` of hash of `file`, if it deserves one. Take it before reading.
-    pub fn of_file(&self, kind: &str, open: &File) -> Option<Note<'_>> {
+    pub fn of_file(&self, kind: &str, open: &File) -> Option<CacheEntry<'_>> {
         let file = (open.metadata().ok()).filter(|file| file.size() >= LARGE_BYTES)?;
         // Every write moves the time of change, which no call can set.
         let (changed, written) = ((file.ctime(), file.ctime_nsec()), file.modified().ok()?);
@@ -64,13 +64,13 @@ impl HashCache {
     }
 
     /// The note for this `kind` of hash of whatever `key` covers.
-    pub fn of(&self, kind: &str, key: blake3::Hash) -> Option<Note<'_>> {
+    pub fn of(&self, kind: &str, key: blake3::Hash) -> Option<CacheEntry<'_>> {
         let name = format!("{kind}-{key}");
-        self.store.as_ref().map(|store| Note { store, name })
+        self.store.as_ref().map(|store| CacheEntry { store, name })
     }
 }
 
-impl Note<'_> {
+impl CacheEntry<'_> {
     pub fn recall(&self) -> Option<[u8; 32]> {
         let bytes = fs::read(self.store.join(DIRECTORY).join(&self.name)).ok()?;
         bytes.try_into().ok()

@@ -39,8 +39,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 pub use candidates::Candidates;
-pub use evaluator_files::Code;
-pub use hash_cache::{HashCache, Note};
+pub use evaluator_files::EvaluatorFiles;
+pub use hash_cache::{CacheEntry, HashCache};
 use parlatory_common::files::{private_directory, private_file};
 use parlatory_common::{Error, Result, Step};
 use parlatory_record::Plane;
@@ -48,7 +48,7 @@ pub use program::{Program, SnapshotError, is_secret};
 pub use results::ResultFile;
 pub use session::{Snapshot, StoreSession};
 pub use signers::{Signers, Trust};
-pub use writer::{Budget, Writer};
+pub use writer::{ChainWriter, PayloadBudget};
 
 /// Holds a directory for each job array that has not been collected.
 pub const ARRAYS: &str = "slurm";

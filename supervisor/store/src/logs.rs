@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use parlatory_common::safe_dir::Tree;
+use parlatory_common::safe_dir::SafeDir;
 use parlatory_record::Plane;
 use rusqlite::Connection;
 
@@ -22,7 +22,7 @@ pub(super) fn seal(
     room: &mut u64,
 ) -> rusqlite::Result<BTreeMap<String, Payload>> {
     let read = |name| {
-        Tree::open(directory, directory)?
+        SafeDir::open(directory, directory)?
             .file(name)?
             .read(MAX_BYTES)
     };

@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::path::Path;
 
 use parlatory_common::Problem;
-use parlatory_common::safe_dir::{Limits, Tree};
+use parlatory_common::safe_dir::{ListingLimits, SafeDir};
 use parlatory_record::TreeDigest;
 use serde_json::{Map, Value};
 
@@ -13,7 +13,7 @@ use serde_json::{Map, Value};
 pub const EVIDENCE: &str = "evaluation_evidence.json";
 /// The only directory that results may hold.
 pub const ANALYSIS: &str = "analysis";
-pub const LIMITS: Limits = Limits {
+pub const LIMITS: ListingLimits = ListingLimits {
     bytes: 64 << 20,
     entries: 20_000,
     depth: 8,
@@ -47,7 +47,7 @@ pub fn collect(dir: BorrowedFd) -> Result<Vec<ResultFile>, String> {
 }
 
 fn read(dir: BorrowedFd) -> Result<Vec<ResultFile>, Problem> {
-    let tree = Tree::open_at(dir, Path::new("."), Path::new("/results"))?;
+    let tree = SafeDir::open_at(dir, Path::new("."), Path::new("/results"))?;
     let listing = tree.list("", &LIMITS)?;
     if let Some(problem) = listing.refused.into_iter().next() {
         return Err(problem);

@@ -46,7 +46,7 @@ pub struct Snapshot {
 }
 
 impl StoreSession {
-    pub fn take(store: Store, named_key: Option<&Path>) -> Result<Self> {
+    pub fn open(store: Store, named_key: Option<&Path>) -> Result<Self> {
         let keys = store.keys(named_key)?;
         let running = store.dir.join(RUNNING);
         let step = format_args!("write in {}", running.display());
@@ -80,7 +80,7 @@ impl StoreSession {
     }
 
     /// Where the programs that are being run lie, each under a random name.
-    pub fn shelf(&self) -> PathBuf {
+    pub fn snapshots(&self) -> PathBuf {
         self.path().join(SHELF)
     }
 
@@ -88,7 +88,7 @@ impl StoreSession {
     ///
     /// An earlier copy in the store may have other modes, so that one never runs.
     pub fn snapshot(&self, program: &Program) -> Result<Snapshot> {
-        let snapshot = self.shelve(program)?;
+        let snapshot = self.temporary_snapshot(program)?;
         self.keep_program(&snapshot.digest, |copy| {
             copy_tree(snapshot.directory.path(), copy).step(COPYING)
         })?;
@@ -121,10 +121,10 @@ impl StoreSession {
     }
 
     /// Copies a program onto the shelf alone.
-    pub fn shelve(&self, program: &Program) -> Result<Snapshot> {
+    pub fn temporary_snapshot(&self, program: &Program) -> Result<Snapshot> {
         let copy = tempfile::Builder::new()
             .rand_bytes(16)
-            .tempdir_in(self.shelf());
+            .tempdir_in(self.snapshots());
         let copy = copy.step(COPYING)?;
         Ok(Snapshot {
             digest: program.snapshot(copy.path())?,

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use crate::chain::{CallEntry, Entry, Header, Status, Tip, Verdict};
 use crate::key::Keys;
 use crate::results::ResultFile;
-use crate::{Code, Partition, StoreSession, logs, payload};
+use crate::{EvaluatorFiles, Partition, StoreSession, logs, payload};
 
 /// The broker waits while more than this is unwritten.
 const BACKLOG_BYTES: usize = 16 << 20;
@@ -25,12 +25,12 @@ const STEP: &str = "write the run to the store";
 
 /// How many bytes of payloads may be kept.
 #[derive(Clone, Copy)]
-pub struct Budget {
+pub struct PayloadBudget {
     pub run: u64,
     pub store: u64,
 }
 
-pub struct Writer {
+pub struct ChainWriter {
     calls: mpsc::Sender<Call>,
     /// A final smoke run stores no calls.
     withheld: bool,
@@ -44,14 +44,14 @@ pub struct Writer {
     thread: JoinHandle<(Chain, rusqlite::Result<()>)>,
 }
 
-impl Writer {
+impl ChainWriter {
     /// Starts a chain with `header`.
     pub fn begin(
         session: &StoreSession,
         partition: Partition,
         header: Header,
-        code: &Code,
-        budget: Budget,
+        code: &EvaluatorFiles,
+        budget: PayloadBudget,
     ) -> Result<Self> {
         let database = session.store.database(partition)?;
         let withheld = parlatory_record::withholds(header.plane, header.mode);
@@ -92,7 +92,7 @@ impl Writer {
     }
 }
 
-impl Transcript for Writer {
+impl Transcript for ChainWriter {
     async fn record(&mut self, call: Call) -> io::Result<()> {
         if self.withheld {
             return Ok(());
@@ -128,7 +128,7 @@ struct Chain {
     keys: Keys,
     tip: Tip,
     /// The run's part shrinks as it is used.
-    budget: Budget,
+    budget: PayloadBudget,
     dropped_payloads: u64,
 }
 
@@ -137,8 +137,8 @@ impl Chain {
         mut database: Connection,
         session: &StoreSession,
         header: Header,
-        code: &Code,
-        budget: Budget,
+        code: &EvaluatorFiles,
+        budget: PayloadBudget,
     ) -> rusqlite::Result<Self> {
         if header.attempt.is_some() {
             // The header spends the attempt, and a power cut must not give it back.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use parlatory_audit::{Audit, StoredRun, Verifier};
+use parlatory_audit::{RunReader, StoredRun, Verifier};
 use parlatory_common::{Error, Result};
 use parlatory_contract::BASELINE;
 use parlatory_record::{
@@ -337,7 +337,7 @@ impl TaskRunner<'_> {
         let digest = &frozen.program_digest;
         let id = (ranking.correct_run(digest).or(frozen.search_run.as_deref()))
             .or_else(|| Some(&ranking.best_run(digest)?.run_id));
-        let audit = Audit::open(self.runner.store(), &[Partition::Search])?;
+        let audit = RunReader::open(self.runner.store(), &[Partition::Search])?;
         Ok(id.and_then(|id| audit.find(id).ok()))
     }
 
@@ -345,9 +345,9 @@ impl TaskRunner<'_> {
     fn recall(&self, run: &StoredRun) -> Result<Attempted> {
         let signers = self.runner.signers()?;
         let mut verifier = Verifier::of_any_signer(signers.clone());
-        let sound = (complete_directory(run).and_then(|()| verifier.sound(run)))
+        let sound = (complete_directory(run).and_then(|()| verifier.verify(run)))
             .map_err(|error| error.if_damaged("The spent attempt does not verify"))?;
-        let standing = run.standing(&signers)?;
+        let standing = run.trust_status(&signers)?;
         let mut notes: Vec<_> = sound.notes.iter().map(ToString::to_string).collect();
         if standing.trust != Trust::Store {
             notes.push(format!("it was signed by {}", standing.signed_by()));

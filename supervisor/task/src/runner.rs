@@ -8,7 +8,7 @@ use parlatory_common::Result;
 use parlatory_contract::results;
 use parlatory_jail::Access;
 use parlatory_record::{Blame, Conditions, Kind, Mode, Plane};
-use parlatory_runner::changes::Stamp;
+use parlatory_runner::changes::ChangeDetector;
 use parlatory_runner::view::{Entry, View};
 use parlatory_runner::{
     Evaluator, Inputs, PROXY_PATH, RESULTS_PATH, RunOptions, RunResult, RunSpec, Runner, changes,
@@ -36,7 +36,7 @@ pub struct TaskRunner<'a> {
     pub(super) conditions: Conditions,
     inputs: Inputs,
     /// Of the evaluator's code and data, which are mounted live.
-    stamp: Stamp,
+    stamp: ChangeDetector,
     hidden: Vec<PathBuf>,
 }
 
@@ -74,7 +74,7 @@ impl<'a> TaskRunner<'a> {
             Entry::Tree(path) => Some(task.dir.join(path)),
             _ => None,
         });
-        let stamp = Stamp::take(mounted.collect(), HashSet::new());
+        let stamp = ChangeDetector::take(mounted.collect(), HashSet::new());
         let bundle = context.bundle()?;
         let (conditions, inputs) = context.conditions(plane, &view, bundle.as_deref());
         let mut evaluator = evaluator(task, view, plane, mode, &interpreter);

@@ -7,7 +7,7 @@ use std::fs;
 use std::io::Read;
 
 use ed25519_dalek::{Signer, SigningKey};
-use parlatory_audit::{Finding, Pack, StoredRun, Verifier};
+use parlatory_audit::{Verification, Pack, StoredRun, Verifier};
 use parlatory_common::Error;
 use parlatory_store::key::PublicKey;
 use serde_json::{Value, json};
@@ -64,7 +64,7 @@ fn check(pack: &[u8]) {
     let (mut sound, mut signers) = (true, Vec::new());
     let walked = Verifier::of_any_signer(Default::default()).pack(
         &path,
-        &mut |Finding { result, .. }| {
+        &mut |Verification { result, .. }| {
             sound &= result.is_ok();
             signers.extend(result.map(|it| it.signer));
             Ok::<_, Error>(())

@@ -43,7 +43,7 @@ pub enum Rule {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Finding {
+pub struct LintFinding {
     pub rule: Rule,
     /// The first call that has it.
     pub call: u64,
@@ -60,7 +60,7 @@ pub struct Finding {
 #[derive(Debug, Default, Serialize)]
 pub struct Lint {
     pub requests_read: u64,
-    pub findings: Vec<Finding>,
+    pub findings: Vec<LintFinding>,
     /// How many more there were, once the list was full.
     pub unlisted_findings: u64,
     /// A sentence for each thing that could not be read.
@@ -127,7 +127,7 @@ impl Lint {
             finding.last_call = call;
         } else if self.findings.len() < LISTED {
             self.places.insert(key, self.findings.len());
-            self.findings.push(Finding {
+            self.findings.push(LintFinding {
                 rule,
                 call,
                 path: walk::spell(path),

@@ -9,7 +9,7 @@ use crate::StoredRun;
 use crate::files::{Kind, StoredFile};
 
 #[derive(Serialize)]
-pub struct Contents {
+pub struct PackContents {
     pub run_id: String,
     /// What it is to the run that was packed.
     pub role: &'static str,
@@ -22,7 +22,7 @@ pub struct Contents {
 
 impl StoredRun {
     /// `main` is the run that was packed, and `missing_logs` are no longer to be had.
-    pub(super) fn contents(&self, main: &Self, missing_logs: &[String]) -> Result<Contents> {
+    pub(super) fn contents(&self, main: &Self, missing_logs: &[String]) -> Result<PackContents> {
         let (record, mut seen, mut payload_bytes) = (&self.record, HashSet::new(), 0);
         if !self.pruned()? {
             for call in self.call_entries() {
@@ -43,7 +43,7 @@ impl StoredRun {
             .required_runs()
             .into_iter()
             .find(|(_, id)| **id == record.run_id);
-        Ok(Contents {
+        Ok(PackContents {
             run_id: record.run_id.clone(),
             role: match required {
                 Some((role, _)) => role,

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub(super) use archive::{Archive, Slice};
-pub use contents::Contents;
+pub use contents::PackContents;
 use parlatory_common::{Error, Result};
 use parlatory_store::chain::Payload;
 use parlatory_store::key::{PublicKey, Purpose, Signature};

@@ -11,7 +11,7 @@ use parlatory_store::key::{Keys, Purpose};
 use tar::{EntryType, Header};
 
 use super::{
-    CHAIN, Contents, LIST, List, Listed, SIGNATURE, SMALL_PAYLOADS, VERSION, archive, is_large,
+    CHAIN, LIST, List, Listed, PackContents, SIGNATURE, SMALL_PAYLOADS, VERSION, archive, is_large,
     large_payload, member,
 };
 use crate::files::Kind;
@@ -24,7 +24,7 @@ struct Writer(tar::Builder<BufWriter<File>>);
 impl StoredRun {
     /// Writes this run and those that it rests on to `path`, if all of them verify, and says what
     /// it wrote of each. Only another pack is replaced.
-    pub fn pack(&self, keys: &Keys, signers: Signers, path: &Path) -> Result<Vec<Contents>> {
+    pub fn pack(&self, keys: &Keys, signers: Signers, path: &Path) -> Result<Vec<PackContents>> {
         if path.symlink_metadata().is_ok() && archive::open_file(path).is_err() {
             let message = "is in the way, and is not a pack; name another --out";
             return Err(Error::invalid(path, message));
@@ -41,7 +41,7 @@ impl StoredRun {
                 let message = format!("run {} has not ended; wait for it", run.record.run_id);
                 return Err(Error::invalid(path, format!("cannot be made: {message}")));
             }
-            let signer = verifier.sound(run)?.signer;
+            let signer = verifier.verify(run)?.signer;
             if run.record.run_id == self.record.run_id {
                 keys = keys.resume(&run.header, Some(signer));
             }

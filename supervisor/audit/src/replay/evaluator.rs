@@ -52,7 +52,10 @@ impl Replay<'_> {
         let stage = self.stage()?;
         let nothing = stage.path().join("nothing.py");
         fs::write(&nothing, "").step(STAGING)?;
-        let snapshot = &self.runner.session().shelve(&Program::open(&nothing)?)?;
+        let snapshot = &self
+            .runner
+            .session()
+            .temporary_snapshot(&Program::open(&nothing)?)?;
         let sides = || Sides {
             evaluator,
             judge,

@@ -154,7 +154,7 @@ impl Replay<'_> {
         self.run.copy_program(directory)?;
         self.runner
             .session()
-            .shelve(&Program::open_snapshot(directory)?)
+            .temporary_snapshot(&Program::open_snapshot(directory)?)
     }
 }
 

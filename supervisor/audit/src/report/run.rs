@@ -85,7 +85,7 @@ struct File {
 impl<'a> RunReport<'a> {
     /// `attempts` are those of `run`, oldest first.
     pub fn new(run: &'a StoredRun, attempts: &'a [StoredRun], signers: &Signers) -> Result<Self> {
-        let standing = run.standing(signers)?;
+        let standing = run.trust_status(signers)?;
         let (record, results) = (&run.record, run.results()?);
         let earlier = record.attempt.iter().flat_map(|it| &it.earlier_attempts);
         let is_here = |id: &String| attempts.iter().any(|run| run.record.run_id == *id);

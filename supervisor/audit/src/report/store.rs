@@ -11,7 +11,7 @@ use parlatory_store::{Partition, Store};
 use serde::Serialize;
 
 use super::page;
-use crate::{Audit, Format1, StoredRun};
+use crate::{Format1, RunReader, StoredRun};
 
 #[derive(Serialize)]
 pub struct StoreReport {
@@ -50,7 +50,7 @@ impl StoreReport {
     pub fn new(store: &Store) -> Result<Self> {
         let mut tasks = BTreeMap::<_, Task>::new();
         let mut format_1 = Format1::default();
-        Audit::open(store, &[Partition::Search])?.runs("", |run| {
+        RunReader::open(store, &[Partition::Search])?.runs("", |run| {
             let record = &run.record;
             let name = match &record.fingerprint {
                 Some(task) => task.directory.rsplit('/').next().unwrap_or_default(),

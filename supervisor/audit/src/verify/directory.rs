@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::io::ErrorKind;
 use std::path::Path;
 
-use parlatory_common::safe_dir::Tree;
+use parlatory_common::safe_dir::SafeDir;
 use parlatory_common::{Error, Problem, Result};
 use parlatory_record::Record;
 use parlatory_store::chain::{Payload, Verdict};
@@ -12,34 +12,34 @@ use parlatory_store::directory::{RECORD, RESULTS, UNFINISHED};
 use parlatory_store::manifest::INVOCATION;
 use parlatory_store::{ResultFile, logs, manifest, results};
 
-use super::Note;
+use super::Caveat;
 use crate::StoredRun;
 
 const MAX_RECORD_BYTES: u64 = 256 << 20;
 
 /// `reused` says whether a later run in the store was given the same directory.
-pub fn check(run: &StoredRun, reused: impl FnOnce() -> Result<bool>) -> Result<Option<Note>> {
+pub fn check(run: &StoredRun, reused: impl FnOnce() -> Result<bool>) -> Result<Option<Caveat>> {
     let (Some(path), Some(verdict)) = (run.directory(), &run.verdict) else {
         return Ok(None);
     };
     let real = match path.canonicalize() {
         Err(error) if [ErrorKind::NotFound, ErrorKind::NotADirectory].contains(&error.kind()) => {
-            return Ok(Some(Note::NoDirectory));
+            return Ok(Some(Caveat::NoDirectory));
         }
         real => real.unwrap_or(path),
     };
-    let compared = Tree::open(&real, &real)
+    let compared = SafeDir::open(&real, &real)
         .map_err(Error::from)
         .and_then(|tree| {
             let mut names = [RECORD, RESULTS, INVOCATION].into_iter().chain(logs::NAMES);
             if names.all(|name| tree.lacks(name)) {
-                Ok(Some(Note::NoDirectory))
+                Ok(Some(Caveat::NoDirectory))
             } else {
                 compare(run, verdict, &tree)
             }
         });
     match compared {
-        Err(Error::Invalid(_)) if replaced(run, &real) || reused()? => Ok(Some(Note::Replaced)),
+        Err(Error::Invalid(_)) if replaced(run, &real) || reused()? => Ok(Some(Caveat::Replaced)),
         Err(Error::Invalid(mut invalid)) => Err(Error::Damaged(invalid.problems.swap_remove(0))),
         other => other,
     }
@@ -47,10 +47,10 @@ pub fn check(run: &StoredRun, reused: impl FnOnce() -> Result<bool>) -> Result<O
 
 /// The record in `directory`, if it has one that can be read.
 pub fn record_in(directory: &Path) -> Option<Record> {
-    read_record(&Tree::open(directory, directory).ok()?).ok()
+    read_record(&SafeDir::open(directory, directory).ok()?).ok()
 }
 
-fn read_record(tree: &Tree) -> std::result::Result<Record, Problem> {
+fn read_record(tree: &SafeDir) -> std::result::Result<Record, Problem> {
     let bytes = tree.file(RECORD)?.read(MAX_RECORD_BYTES)?;
     serde_json::from_slice(&bytes).map_err(|error| {
         let error = parlatory_common::excerpt(&error.to_string());
@@ -72,7 +72,7 @@ fn replaced(run: &StoredRun, directory: &Path) -> bool {
     })
 }
 
-fn compare(run: &StoredRun, verdict: &Verdict, tree: &Tree) -> Result<Option<Note>> {
+fn compare(run: &StoredRun, verdict: &Verdict, tree: &SafeDir) -> Result<Option<Caveat>> {
     // Looked for first, since a supervisor that is still alive removes it last.
     let unfinished = verdict.recovered || !tree.lacks(UNFINISHED);
     let excused = |name| unfinished && tree.lacks(name);
@@ -98,7 +98,7 @@ fn compare(run: &StoredRun, verdict: &Verdict, tree: &Tree) -> Result<Option<Not
         }
     }
     if excused(RECORD) {
-        return Ok(Some(Note::Unfinished));
+        return Ok(Some(Caveat::Unfinished));
     }
     let found = read_record(tree)?;
     // The supervisor could not write the store, and said so here.
@@ -112,7 +112,7 @@ fn compare(run: &StoredRun, verdict: &Verdict, tree: &Tree) -> Result<Option<Not
     }
 }
 
-fn compare_results(tree: &Tree, files: &[ResultFile]) -> std::result::Result<(), Problem> {
+fn compare_results(tree: &SafeDir, files: &[ResultFile]) -> std::result::Result<(), Problem> {
     // Some ways of copying drop an empty directory.
     if files.is_empty() && tree.lacks(RESULTS) {
         return Ok(());
@@ -134,7 +134,7 @@ fn compare_results(tree: &Tree, files: &[ResultFile]) -> std::result::Result<(),
     (extra.or(listing.refused.into_iter().next())).map_or(Ok(()), Err)
 }
 
-fn expect(tree: &Tree, path: &str, expected: &Payload) -> std::result::Result<(), Problem> {
+fn expect(tree: &SafeDir, path: &str, expected: &Payload) -> std::result::Result<(), Problem> {
     if tree.lacks(path) {
         return Err(tree.problem(path, "is missing"));
     }

@@ -20,21 +20,21 @@ pub(super) use store::DELETED;
 use crate::database::Database;
 use crate::files::Kind;
 use crate::origin::Origin;
-use crate::{Audit, Pack, StoredRun};
+use crate::{Pack, RunReader, StoredRun};
 
 /// What came of checking one run, or of a check that is about no one run.
-pub struct Finding {
+pub struct Verification {
     pub run_id: Option<String>,
     /// The error is the first bad record.
-    pub result: std::result::Result<Sound, Problem>,
+    pub result: std::result::Result<VerifiedRun, Problem>,
 }
 
 /// A run that is as it was written.
-pub struct Sound {
+pub struct VerifiedRun {
     pub run: StoredRun,
     pub signer: PublicKey,
     pub trust: Trust,
-    pub notes: Vec<Note>,
+    pub notes: Vec<Caveat>,
     /// The record's own. For a named run or a pack's, the other attempts beside it count too.
     pub publication: Option<Publication>,
 }
@@ -42,7 +42,7 @@ pub struct Sound {
 /// Something that limits what was checked, and is no failure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Note {
+pub enum Caveat {
     Running,
     NoDirectory,
     Replaced,
@@ -52,7 +52,7 @@ pub enum Note {
     OtherPacker,
 }
 
-impl fmt::Display for Note {
+impl fmt::Display for Caveat {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Running => "the run has not ended, and was checked as far as it has come",
@@ -86,7 +86,7 @@ struct Known {
     last_use: Option<HashMap<String, i64>>,
 }
 
-type Visit<'a, E> = &'a mut dyn FnMut(Finding) -> std::result::Result<(), E>;
+type Visit<'a, E> = &'a mut dyn FnMut(Verification) -> std::result::Result<(), E>;
 
 impl Verifier {
     /// If any of the `signers` were given, only those may have signed.
@@ -116,7 +116,7 @@ impl Verifier {
     }
 
     /// Checks a run that has been read already.
-    pub fn sound(&mut self, run: &StoredRun) -> Result<Sound> {
+    pub fn verify(&mut self, run: &StoredRun) -> Result<VerifiedRun> {
         match &run.origin {
             Origin::Store(database, number) => self.in_store(database, *number),
             Origin::Pack(packed) => {
@@ -127,7 +127,7 @@ impl Verifier {
     }
 
     /// Checks the run of a store that `name` means.
-    pub fn named(&mut self, audit: &Audit, name: &str) -> Result<Finding> {
+    pub fn named(&mut self, audit: &RunReader, name: &str) -> Result<Verification> {
         let (database, number) = audit.locate(name)?;
         let checked = self.in_store(&database, number).and_then(|mut sound| {
             let whose = "That is in another run, so the attempts cannot be counted";
@@ -206,7 +206,7 @@ impl Verifier {
                     has_related(&sound.run, &pack)?;
                 }
                 (sound.notes)
-                    .extend((other_packer && packed.is_main()).then_some(Note::OtherPacker));
+                    .extend((other_packer && packed.is_main()).then_some(Caveat::OtherPacker));
                 sound.publication = sound
                     .run
                     .publication(Some(sound.signer), sound.trust, &older);
@@ -244,7 +244,7 @@ impl Verifier {
         Ok(self.known.get_mut(&path).expect("it has just been added"))
     }
 
-    fn in_store(&mut self, database: &Arc<Database>, number: i64) -> Result<Sound> {
+    fn in_store(&mut self, database: &Arc<Database>, number: i64) -> Result<VerifiedRun> {
         self.known(database)?;
         let origin = Origin::Store(database.clone(), number);
         let mut sound = database.reading(|| self.run(&origin))?;
@@ -253,7 +253,7 @@ impl Verifier {
         let is_known = sound.trust < Trust::Merged || Some(sound.signer) == known.own_key;
         // Only the ledger vouches for another key's run, and for a pruning.
         if let Some(problem) = &known.ledger
-            && (!is_known || sound.notes.contains(&Note::Pruned))
+            && (!is_known || sound.notes.contains(&Caveat::Pruned))
         {
             return Err(Error::Damaged(problem.clone()));
         }
@@ -265,7 +265,7 @@ impl Verifier {
     }
 
     /// The checks that are the same for a store and a pack.
-    fn run(&mut self, origin: &Origin) -> Result<Sound> {
+    fn run(&mut self, origin: &Origin) -> Result<VerifiedRun> {
         let (run, signer) = chain::check(origin)?;
         match origin {
             Origin::Store(database, _) => files(&run, &mut self.known(database)?.sound)?,
@@ -294,11 +294,11 @@ impl Verifier {
             }));
         }
         let notes = [
-            (run.running, Note::Running),
-            (pruned, Note::Pruned),
-            (past_budget, Note::PastBudget),
+            (run.running, Caveat::Running),
+            (pruned, Caveat::Pruned),
+            (past_budget, Caveat::PastBudget),
         ];
-        Ok(Sound {
+        Ok(VerifiedRun {
             publication: run.publication(Some(signer), trust, &[]),
             run,
             signer,
@@ -382,8 +382,8 @@ fn damage<T>(result: Result<T>) -> Result<std::result::Result<T, Problem>> {
     }
 }
 
-fn finding(run_id: String, checked: Result<Sound>) -> Result<Finding> {
-    Ok(Finding {
+fn finding(run_id: String, checked: Result<VerifiedRun>) -> Result<Verification> {
+    Ok(Verification {
         run_id: Some(run_id),
         result: damage(checked)?,
     })
@@ -393,7 +393,7 @@ fn report<E: From<Error>>(checked: Result<()>, visit: Visit<'_, E>) -> std::resu
     damage(checked)?.or_else(|problem| visit(problem.into()))
 }
 
-impl From<Problem> for Finding {
+impl From<Problem> for Verification {
     fn from(problem: Problem) -> Self {
         Self {
             run_id: None,

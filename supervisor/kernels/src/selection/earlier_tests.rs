@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use parlatory_audit::{Audit, StoredRun};
+use parlatory_audit::{RunReader, StoredRun};
 use parlatory_benchmarks::ProtocolId;
 use parlatory_benchmarks::custom::CustomBenchmark;
 use parlatory_common::Error;
@@ -52,7 +52,7 @@ pub fn find(
 ) -> Result<Vec<EarlierTest>> {
     let mut runs = Vec::new();
     if Store::is_at(store) {
-        Audit::open(&Store::open(store)?, &[Partition::Sealed])?.runs("", |run| {
+        RunReader::open(&Store::open(store)?, &[Partition::Sealed])?.runs("", |run| {
             runs.extend(run.record.task.ends_with("/test").then_some(run));
             Ok::<_, Error>(())
         })?;

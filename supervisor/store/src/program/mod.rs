@@ -6,7 +6,7 @@ mod spec;
 
 use std::path::{Path, PathBuf};
 
-use parlatory_common::safe_dir::{Limits, Listing, Tree, check_size};
+use parlatory_common::safe_dir::{Listing, ListingLimits, SafeDir, check_size};
 use parlatory_common::{Invalid, Problem, unreadable};
 pub use secrets::is_secret;
 pub use snapshot::SnapshotError;
@@ -15,7 +15,7 @@ pub const SPEC_FILE: &str = "program_spec.toml";
 const DEFAULT_ENTRYPOINT: &str = "src/program.py";
 
 /// Room for model weights, but a home directory named by mistake is refused in a moment.
-pub const LIMITS: Limits = Limits {
+pub const LIMITS: ListingLimits = ListingLimits {
     bytes: 4 << 30,
     entries: 50_000,
     depth: 64,
@@ -51,7 +51,7 @@ impl Program {
         if !source.is_dir() {
             return Self::open_file(source, path);
         }
-        let tree = Tree::open(&source, path)?;
+        let tree = SafeDir::open(&source, path)?;
         let entrypoint = spec::entrypoint(&tree)?;
         if skip(&entrypoint) {
             let message = "has a name that is kept for secrets or history; rename it";
@@ -105,12 +105,12 @@ impl Program {
     }
 }
 
-fn parent(file: &Path) -> Result<Tree, Problem> {
+fn parent(file: &Path) -> Result<SafeDir, Problem> {
     let dir = file.parent().unwrap_or(file);
-    Tree::open(dir, dir)
+    SafeDir::open(dir, dir)
 }
 
-fn list(tree: &Tree, skip: fn(&str) -> bool) -> Result<Listing, Invalid> {
+fn list(tree: &SafeDir, skip: fn(&str) -> bool) -> Result<Listing, Invalid> {
     let mut listing = tree.list_except("", &LIMITS, skip)?;
     Invalid::unless_empty(std::mem::take(&mut listing.refused))?;
     Ok(listing)

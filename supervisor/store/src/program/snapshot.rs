@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use parlatory_common::safe_dir::{Source, Tree};
+use parlatory_common::safe_dir::{OpenFile, SafeDir};
 use parlatory_common::{Error, Invalid, Problem};
 use parlatory_record::TreeDigest;
 
@@ -52,7 +52,7 @@ impl Program {
             snapshot.directory("src")?;
             snapshot.file(DEFAULT_ENTRYPOINT, parent(&self.source)?.file(name)?)?;
         } else {
-            let tree = Tree::open(&self.source, &self.source)?;
+            let tree = SafeDir::open(&self.source, &self.source)?;
             for item in list(&tree, self.skip)?.items {
                 if item.is_directory {
                     snapshot.directory(&item.path)?;
@@ -85,7 +85,7 @@ impl Program {
     }
 
     fn digest_of_directory(directory: &Path, skip: fn(&str) -> bool) -> Result<String, Invalid> {
-        let tree = Tree::open(directory, directory)?;
+        let tree = SafeDir::open(directory, directory)?;
         let mut digest = TreeDigest::default();
         for item in list(&tree, skip)?.items {
             if item.is_directory {
@@ -107,7 +107,7 @@ impl Program {
     }
 }
 
-fn add_file(digest: &mut TreeDigest, path: &str, source: Source) -> Result<(), Problem> {
+fn add_file(digest: &mut TreeDigest, path: &str, source: OpenFile) -> Result<(), Problem> {
     digest.file(path, source.size);
     source.stream(|chunk| {
         digest.content(chunk);
@@ -128,7 +128,7 @@ impl Snapshot<'_> {
         fs::set_permissions(&copy, permissions(true))
     }
 
-    fn file(&mut self, path: &str, source: Source) -> Result<(), SnapshotError> {
+    fn file(&mut self, path: &str, source: OpenFile) -> Result<(), SnapshotError> {
         self.digest.file(path, source.size);
         let mut copy = File::create_new(self.root.join(path))?;
         copy.set_permissions(permissions(source.executable))?;

@@ -1,6 +1,6 @@
 //! `program_spec.toml`, which names a program's entrypoint.
 
-use parlatory_common::safe_dir::Tree;
+use parlatory_common::safe_dir::SafeDir;
 use parlatory_common::{Invalid, Problem, excerpt, position, utf8};
 use toml::{Table, Value};
 
@@ -9,7 +9,7 @@ use super::{DEFAULT_ENTRYPOINT, SPEC_FILE};
 const MAX_SPEC_BYTES: u64 = 1 << 20;
 
 /// The entrypoint of the program directory `tree`. It is a regular file there.
-pub(super) fn entrypoint(tree: &Tree) -> Result<String, Invalid> {
+pub(super) fn entrypoint(tree: &SafeDir) -> Result<String, Invalid> {
     if tree.lacks(SPEC_FILE) {
         if tree.lacks(DEFAULT_ENTRYPOINT) {
             let message =
@@ -47,7 +47,7 @@ pub(super) fn entrypoint(tree: &Tree) -> Result<String, Invalid> {
 }
 
 struct Spec<'a> {
-    tree: &'a Tree,
+    tree: &'a SafeDir,
     root: &'a Value,
     problems: Vec<Problem>,
 }

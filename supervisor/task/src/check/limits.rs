@@ -1,13 +1,13 @@
 //! Whether a production run will fit the call ceiling and the wall clock.
 
-use parlatory_audit::Audit;
+use parlatory_audit::RunReader;
 use parlatory_common::Verdict::{Failed, Passed, Skipped};
 use parlatory_common::{Result, shell_word};
 use parlatory_contract::CONTRACT_FILE;
 use parlatory_record::{Mode, Record};
 use parlatory_store::Partition;
 
-use super::Finding;
+use super::CheckResult;
 use super::runs::{Runs, Seen, ceiling_place};
 use crate::context::TaskContext;
 use crate::estimate::Estimate;
@@ -18,13 +18,13 @@ const NAME: &str = "call_ceiling";
 impl Runs<'_> {
     /// A smoke run can show that the ceiling is too low. Its episodes may be shorter than real ones,
     /// so only a production run can show that it is enough.
-    pub(super) fn ceiling(&self, smoke: &Record, seen: &Seen) -> Result<Finding> {
+    pub(super) fn ceiling(&self, smoke: &Record, seen: &Seen) -> Result<CheckResult> {
         let (plane, contract) = (smoke.plane, &self.task.contract);
         let (terms, policy) = (contract.plane(plane), self.runner.policy());
         let ceiling = terms.compute.max_calls;
         let finding =
             |verdict, detail: String| self.finding(NAME, smoke, verdict, CONTRACT_FILE, detail);
-        let unplaced = |verdict, detail| Finding {
+        let unplaced = |verdict, detail| CheckResult {
             file: None,
             ..finding(verdict, detail)
         };
@@ -56,7 +56,7 @@ impl Runs<'_> {
             );
             return Ok(unplaced(Skipped, detail));
         };
-        let real = Audit::open(store, &[Partition::Search])?.find(&real.run_id)?;
+        let real = RunReader::open(store, &[Partition::Search])?.find(&real.run_id)?;
         let estimate = Estimate::of(&real, contract, plane)?;
         Ok(
             match estimate.misfit(&policy.run_limits(terms.compute, None, None)) {

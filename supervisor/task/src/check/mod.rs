@@ -17,7 +17,7 @@ use crate::format::draft::Draft;
 
 /// What a check found. One that fails has a finding for each problem.
 #[derive(Debug, Serialize)]
-pub struct Finding {
+pub struct CheckResult {
     /// The check's.
     pub name: &'static str,
     pub plane: Option<Plane>,
@@ -32,7 +32,7 @@ pub struct Finding {
     pub evaluator_error: Option<String>,
 }
 
-impl Finding {
+impl CheckResult {
     fn new(name: &'static str, verdict: Verdict, detail: impl Into<String>) -> Self {
         Self {
             name,
@@ -71,16 +71,16 @@ pub fn files(
     path: &Path,
     planes: &[Plane],
     candidates: Candidates,
-    tell: &mut dyn FnMut(Finding),
+    tell: &mut dyn FnMut(CheckResult),
 ) -> Option<Task> {
     let mut judge = |name, passed: &str, problems: Option<Vec<Problem>>| match problems {
-        None => tell(Finding::new(
+        None => tell(CheckResult::new(
             name,
             Verdict::Skipped,
             "mend the contract first",
         )),
-        Some(none) if none.is_empty() => tell(Finding::new(name, Verdict::Passed, passed)),
-        Some(problems) => (problems.into_iter()).for_each(|it| tell(Finding::failed(name, it))),
+        Some(none) if none.is_empty() => tell(CheckResult::new(name, Verdict::Passed, passed)),
+        Some(problems) => (problems.into_iter()).for_each(|it| tell(CheckResult::failed(name, it))),
     };
     let fullest = if planes.contains(&Plane::Final) {
         Plane::Final

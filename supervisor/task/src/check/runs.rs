@@ -18,7 +18,7 @@ use parlatory_runtime::Interpreter;
 use parlatory_store::Program;
 use serde_json::Value;
 
-use super::Finding;
+use super::CheckResult;
 use crate::format::Task;
 use crate::probe::{Kind, Probe, Subject};
 use crate::selection::FinalData;
@@ -37,7 +37,7 @@ pub struct Runs<'a> {
     pub given: &'a Path,
     pub interpreter: Interpreter,
     pub lint: Options,
-    pub tell: &'a mut dyn FnMut(Finding),
+    pub tell: &'a mut dyn FnMut(CheckResult),
     /// Read when the final plane's turn comes.
     pub final_data: Option<FinalData>,
 }
@@ -56,7 +56,7 @@ impl Runs<'_> {
     /// Makes the checks, and tells of each as it ends. An error means that the host failed.
     pub fn make(mut self, planes: &[Plane]) -> Result<()> {
         if Program::open(&self.baseline()).is_err() {
-            (self.tell)(Finding::no_runs());
+            (self.tell)(CheckResult::no_runs());
             return Ok(());
         }
         for &plane in planes {
@@ -64,8 +64,8 @@ impl Runs<'_> {
                 Err(Error::Invalid(invalid)) => {
                     for problem in invalid.problems {
                         let plane = Some(plane);
-                        let finding = Finding::failed("runs", problem);
-                        (self.tell)(Finding { plane, ..finding });
+                        let finding = CheckResult::failed("runs", problem);
+                        (self.tell)(CheckResult { plane, ..finding });
                     }
                 }
                 made => made?,
@@ -75,7 +75,7 @@ impl Runs<'_> {
             "a smoke run does not prove that the task is feasible; try `parlatory run {} --qualify`",
             shell_word(self.given)
         );
-        (self.tell)(Finding::new("feasibility", Skipped, detail));
+        (self.tell)(CheckResult::new("feasibility", Skipped, detail));
         Ok(())
     }
 
@@ -100,9 +100,9 @@ impl Runs<'_> {
             }
         } else {
             let detail = "the checks that need a smoke run wait for one that completes";
-            let finding = Finding::new("runs", Skipped, detail);
+            let finding = CheckResult::new("runs", Skipped, detail);
             let plane = Some(plane);
-            (self.tell)(Finding { plane, ..finding });
+            (self.tell)(CheckResult { plane, ..finding });
         }
         self.entry(plane)
     }
@@ -244,7 +244,7 @@ impl Runs<'_> {
         };
         let finding = match record.score() {
             None => warn(format!("does not finish: {}", reason(record))),
-            Some(_) if record.faults.is_empty() => Finding {
+            Some(_) if record.faults.is_empty() => CheckResult {
                 verdict: Skipped,
                 ..passed(name, record, "the evaluator makes no call but resets")
             },
@@ -311,7 +311,7 @@ impl Runs<'_> {
     }
 
     /// Tells of a run that did not complete.
-    fn failure(&self, name: &'static str, ran: &RunResult, fix: &str) -> Finding {
+    fn failure(&self, name: &'static str, ran: &RunResult, fix: &str) -> CheckResult {
         let record = &ran.record;
         let file = match record.blame {
             Some(Blame::Candidate) => BASELINE,
@@ -326,7 +326,7 @@ impl Runs<'_> {
                 record.directory
             )
         };
-        Finding {
+        CheckResult {
             evaluator_error: ran.evaluator_error.clone(),
             ..self.finding(name, record, Failed, file, detail)
         }
@@ -339,8 +339,8 @@ impl Runs<'_> {
         verdict: Verdict,
         file: &str,
         detail: impl Into<String>,
-    ) -> Finding {
-        Finding {
+    ) -> CheckResult {
+        CheckResult {
             verdict,
             file: Some(self.given.join(file).display().to_string()),
             ..passed(name, record, detail)
@@ -365,7 +365,7 @@ impl Seen {
 }
 
 /// Whether the final data are their own. Most of them may well be a training set that search has too.
-fn held_out(data: &FinalData, task: &Path) -> Finding {
+fn held_out(data: &FinalData, task: &Path) -> CheckResult {
     let (verdict, detail) = if data.is_copy {
         let detail = "is a copy of the search data, so a result on it would not be eligible for \
                       publication; put data there that search has never had. A file that both planes \
@@ -377,19 +377,19 @@ fn held_out(data: &FinalData, task: &Path) -> Finding {
     } else {
         (Passed, "the final data are no copy of the search data")
     };
-    Finding {
+    CheckResult {
         plane: Some(Plane::Final),
         file: (verdict != Passed)
             .then(|| task.join(Plane::Final.resources()).display().to_string()),
-        ..Finding::new("held_out", verdict, detail)
+        ..CheckResult::new("held_out", verdict, detail)
     }
 }
 
-fn passed(name: &'static str, record: &Record, detail: impl Into<String>) -> Finding {
-    Finding {
+fn passed(name: &'static str, record: &Record, detail: impl Into<String>) -> CheckResult {
+    CheckResult {
         plane: Some(record.plane),
         run_id: Some(record.run_id.clone()),
-        ..Finding::new(name, Passed, detail)
+        ..CheckResult::new(name, Passed, detail)
     }
 }
 

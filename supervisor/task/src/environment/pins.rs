@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use parlatory_common::safe_dir::Tree;
+use parlatory_common::safe_dir::SafeDir;
 use parlatory_common::{Problem, excerpt};
 use parlatory_contract::CONTRACT_FILE;
 use pep440_rs::VersionSpecifier;
@@ -23,7 +23,7 @@ impl Pins {
     pub fn of(task: &Task) -> Self {
         let requirements = task.dir.join(REQUIREMENTS_FILE);
         let (mut list, mut problems) = (Vec::new(), Vec::new());
-        let lines = Tree::open(&task.dir, &task.dir).and_then(|tree| pins::lines(&tree));
+        let lines = SafeDir::open(&task.dir, &task.dir).and_then(|tree| pins::lines(&tree));
         let (file, entries) = match lines {
             Ok(lines) => (requirements, lines),
             Err(problem) => {

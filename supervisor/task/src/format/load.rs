@@ -3,20 +3,20 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use parlatory_common::safe_dir::{Limits, Tree};
+use parlatory_common::safe_dir::{ListingLimits, SafeDir};
 use parlatory_common::{Invalid, Problem, unreadable};
 use parlatory_contract::{
     Artifact, CONTRACT_FILE, Contract, MAX_CONTRACT_BYTES, STATEMENT_FILE, is_path,
 };
 use parlatory_record::{Plane, TreeDigest};
-use parlatory_store::{HashCache, Note};
+use parlatory_store::{CacheEntry, HashCache};
 use sha2::{Digest, Sha256};
 
 /// The upstream harness leaves these among the resources. They are neither declared nor hashed.
 pub(super) const RESOURCE_MANIFEST: &str = ".agentic_resource_manifest.json";
 pub(super) const UNDECLARABLE: &str = "has a path that a contract cannot declare; remove it, or use \
     names that start with a letter or digit and have only letters, digits and ._+@-";
-pub(super) const RESOURCE_LIMITS: Limits = Limits {
+pub(super) const RESOURCE_LIMITS: ListingLimits = ListingLimits {
     bytes: u64::MAX,
     entries: usize::MAX,
     depth: 128,
@@ -90,13 +90,13 @@ impl Task {
 }
 
 /// The canonical path of the task at `path`, its files, and the bytes of its contract.
-pub(super) fn read_contract(path: &Path) -> Result<(PathBuf, Tree, Vec<u8>), Problem> {
+pub(super) fn read_contract(path: &Path) -> Result<(PathBuf, SafeDir, Vec<u8>), Problem> {
     let dir = path.canonicalize().map_err(|e| unreadable(path, e))?;
     if !dir.is_dir() {
         let message = format!("is not a directory; name the one that holds {CONTRACT_FILE}");
         return Err(Problem::new(path, message));
     }
-    let tree = Tree::open(&dir, path)?;
+    let tree = SafeDir::open(&dir, path)?;
     if tree.lacks(CONTRACT_FILE) {
         let message = format!("is not a task; name a directory that holds {CONTRACT_FILE}");
         return Err(Problem::new(path, message));
@@ -107,7 +107,7 @@ pub(super) fn read_contract(path: &Path) -> Result<(PathBuf, Tree, Vec<u8>), Pro
 
 /// One pass over a task's files.
 struct Disk<'a> {
-    tree: &'a Tree,
+    tree: &'a SafeDir,
     hash_cache: &'a HashCache,
     /// Whether a file that the hash_cache knows is left unread.
     recall: bool,
@@ -207,7 +207,11 @@ impl Disk<'_> {
         let hashed = self.tree.file(path).and_then(|source| {
             let note = self.hash_cache.of_file("sha256", &source.file);
             self.noted |= note.is_some();
-            if let Some(hash) = note.as_ref().filter(|_| self.recall).and_then(Note::recall) {
+            if let Some(hash) = note
+                .as_ref()
+                .filter(|_| self.recall)
+                .and_then(CacheEntry::recall)
+            {
                 self.skipped |= in_digest;
                 return Ok(hex::encode(hash));
             }

@@ -1,6 +1,6 @@
 //! `requirements.txt`, which may hold only exact pins.
 
-use parlatory_common::safe_dir::Tree;
+use parlatory_common::safe_dir::SafeDir;
 use parlatory_common::{Invalid, Problem, excerpt, utf8};
 use parlatory_contract::is_name;
 use pep440_rs::Version;
@@ -44,7 +44,7 @@ pub(crate) fn normal_name(name: &str) -> String {
 }
 
 /// The place and the text of each line that is neither blank nor a comment.
-pub(crate) fn lines(tree: &Tree) -> Result<Vec<(String, String)>, Problem> {
+pub(crate) fn lines(tree: &SafeDir) -> Result<Vec<(String, String)>, Problem> {
     let bytes = tree.file(REQUIREMENTS_FILE)?.read(MAX_BYTES)?;
     let text = utf8(tree.name_of(REQUIREMENTS_FILE), &bytes)?;
     let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
@@ -53,7 +53,7 @@ pub(crate) fn lines(tree: &Tree) -> Result<Vec<(String, String)>, Problem> {
 }
 
 /// A task's pins, one for each package.
-pub(super) fn read(tree: &Tree) -> Result<Vec<Pin>, Invalid> {
+pub(super) fn read(tree: &SafeDir) -> Result<Vec<Pin>, Invalid> {
     let (mut pins, mut problems) = (Vec::<Pin>::new(), Vec::new());
     for (place, line) in lines(tree)? {
         let message = match Pin::parse(&line) {

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use jiff::Timestamp;
-use parlatory_audit::{Audit, StoredRun};
+use parlatory_audit::{RunReader, StoredRun};
 use parlatory_common::files::{private_directory, private_file};
 use parlatory_common::{Error, Result, Step, files};
 use parlatory_record::Fingerprint;
@@ -61,7 +61,7 @@ impl<'a> Custody<'a> {
 
     /// The spent attempts by this very evaluator on these very data, oldest first.
     pub fn own_attempts(&self) -> Result<Vec<StoredRun>> {
-        let mut attempts = Audit::open(&self.store, &[Partition::Sealed])?.attempts()?;
+        let mut attempts = RunReader::open(&self.store, &[Partition::Sealed])?.attempts()?;
         attempts
             .retain(|run| (run.record.fingerprint.iter()).any(|it| it.matches(self.fingerprint)));
         Ok(attempts)

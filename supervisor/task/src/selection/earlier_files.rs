@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
-use parlatory_audit::{Audit, Identity, StoredRun};
+use parlatory_audit::{PlaneIdentity, RunReader, StoredRun};
 use parlatory_common::{Error, Result, unreadable};
 use parlatory_contract::Contract;
 use parlatory_record::{Mode, Plane};
@@ -23,7 +23,11 @@ const MAX_LINE_BYTES: u64 = 1 << 20;
 type Hash = [u8; 32];
 
 /// The ids of those `runs` of format 1 whose final data `task` still has.
-pub fn find_among(runs: &[StoredRun], task: &Task, ours: Identity<'_>) -> Result<HashSet<String>> {
+pub fn find_among(
+    runs: &[StoredRun],
+    task: &Task,
+    ours: PlaneIdentity<'_>,
+) -> Result<HashSet<String>> {
     let (mut ids, mut wanted) = (HashSet::new(), HashMap::<Hash, Vec<&String>>::new());
     for run in runs {
         let theirs = run
@@ -36,7 +40,7 @@ pub fn find_among(runs: &[StoredRun], task: &Task, ours: Identity<'_>) -> Result
         let seeds =
             parlatory_held_out::sketch_seeds(contract.plane(Plane::Final).resets(Mode::Production));
         let sketch = hashes.is_empty().then_some(&seeds);
-        if ours.shares_data_with(Identity { sketch, ..theirs }) {
+        if ours.shares_data_with(PlaneIdentity { sketch, ..theirs }) {
             ids.insert(run.record.run_id.clone());
         }
         for hash in hashes {
@@ -73,7 +77,7 @@ pub fn were_searched(store: &Store, task: &Task) -> Result<bool> {
         return Ok(false);
     };
     let (mut seen, mut found) = (HashSet::new(), false);
-    Audit::open(store, &[Partition::Search])?.runs("", |run| {
+    RunReader::open(store, &[Partition::Search])?.runs("", |run| {
         found |= seen.insert(run.record.digests.task.clone())
             && run
                 .contract()

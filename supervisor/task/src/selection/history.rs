@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::fs::File;
 
-use parlatory_audit::{Audit, Identity, StoredRun};
+use parlatory_audit::{PlaneIdentity, RunReader, StoredRun};
 use parlatory_common::files::private_file;
 use parlatory_common::{Error, Result, Step};
 use parlatory_record::{Fingerprint, MAX_SMOKE_PROGRAMS, Mode, Plane, Sketch};
@@ -65,12 +65,12 @@ impl History {
         let lock = lock.step(format_args!("lock {}", path.display()))?;
 
         let mut runs = Vec::new();
-        Audit::open(store, &[Partition::Sealed])?.runs("", |run| {
+        RunReader::open(store, &[Partition::Sealed])?.runs("", |run| {
             let counts = run.record.spent_attempt() || run.record.is_withheld();
             runs.extend(counts.then_some(run));
             Ok::<_, Error>(())
         })?;
-        let ours = Identity {
+        let ours = PlaneIdentity {
             fingerprint,
             sketch: Some(&data.sketch),
             script: task.final_evaluator_sha256.as_deref(),

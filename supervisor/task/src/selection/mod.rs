@@ -13,7 +13,7 @@ use custody::SCHEMA_VERSION;
 pub use history::FinalData;
 pub(crate) use history::History;
 use jiff::Timestamp;
-use parlatory_audit::Audit;
+use parlatory_audit::RunReader;
 use parlatory_common::{Error, Result};
 use parlatory_record::{Fingerprint, Plane, Record};
 use parlatory_store::{Partition, Program, Snapshot, Store, StoreSession};
@@ -43,14 +43,16 @@ pub fn freeze(
     let custody = Custody::take(store, &fingerprint, || {
         Err(context.invalid("is being attempted by another command; wait for it to end"))
     })?;
-    let session = StoreSession::take(store.clone(), None)?;
+    let session = StoreSession::open(store.clone(), None)?;
     let (program, snapshot) = match choice {
         Choice::Program(path) => (
             path.display().to_string(),
             session.snapshot(&context.program(path)?)?,
         ),
         Choice::Run(id) => {
-            let run = Audit::open(store, &[Partition::Search])?.find(id)?.record;
+            let run = RunReader::open(store, &[Partition::Search])?
+                .find(id)?
+                .record;
             (run.program, stored(&session, &run.digests.program)?)
         }
         Choice::Best => {

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 
 use jiff::Timestamp;
-use parlatory_audit::{Audit, Format1, StoredRun, Summary};
+use parlatory_audit::{Format1, RunReader, RunSummary, StoredRun};
 use parlatory_common::Result;
 use parlatory_record::{Conditions, Mode, Outcome, Plane, ScoringLimits};
-use parlatory_store::{Code, Partition};
+use parlatory_store::{EvaluatorFiles, Partition};
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 
@@ -89,7 +89,7 @@ impl Ranking {
         };
         let (mut groups, mut newest_changed) = (BTreeMap::new(), None);
         let (audit, mut format_1) = (
-            Audit::open(&context.store, &[Partition::Search])?,
+            RunReader::open(&context.store, &[Partition::Search])?,
             Format1::default(),
         );
         audit.summaries(|mut run| {
@@ -169,7 +169,7 @@ impl Ranking {
             .find(|run| run.program_digest == program_digest)
     }
 
-    fn note_if_correct(&mut self, run: &Summary) {
+    fn note_if_correct(&mut self, run: &RunSummary) {
         let (best, score) = (self.correct.get(&run.digests.program), score(run));
         if run.correct == Some(true) && best.is_none_or(|(best, _)| score > *best) {
             let entry = (score, run.run_id.clone());
@@ -193,7 +193,7 @@ impl Group {
         &self,
         present: &Conditions,
         context: &TaskContext,
-        audit: &Audit,
+        audit: &RunReader,
     ) -> Result<ConditionSet> {
         let mut differences = Vec::new();
         if self.conditions.limits != present.limits {
@@ -243,7 +243,7 @@ fn assume_present(derived: Conditions, present: &Conditions) -> Conditions {
     conditions.with_digest()
 }
 
-fn unscored(run: &Summary) -> Option<LeftOut> {
+fn unscored(run: &RunSummary) -> Option<LeftOut> {
     match (run.mode, run.outcome) {
         (Mode::Smoke, _) => Some(LeftOut::Smoke),
         (Mode::Qualification, _) => Some(LeftOut::Qualification),
@@ -255,7 +255,7 @@ fn unscored(run: &Summary) -> Option<LeftOut> {
 
 /// Names the files in which a task differs from what `run` saw of it, if the store can tell.
 /// Resources show as the contract, which holds their hashes.
-pub(crate) fn changed_files(now: &Code, run: &StoredRun) -> Option<String> {
+pub(crate) fn changed_files(now: &EvaluatorFiles, run: &StoredRun) -> Option<String> {
     let files = run.evaluator_code().ok()?;
     let then = files
         .iter()
@@ -264,11 +264,11 @@ pub(crate) fn changed_files(now: &Code, run: &StoredRun) -> Option<String> {
     (!names.is_empty()).then(|| parlatory_common::name_some(names))
 }
 
-fn score(run: &Summary) -> f64 {
+fn score(run: &RunSummary) -> f64 {
     (run.metrics.as_ref().and_then(parlatory_record::score)).unwrap_or(f64::NEG_INFINITY)
 }
 
-fn ranked(run: Summary, conditions: &Conditions) -> Ranked {
+fn ranked(run: RunSummary, conditions: &Conditions) -> Ranked {
     Ranked {
         conditions: conditions.digest.clone(),
         rank: 0,

@@ -8,7 +8,7 @@ mod sync;
 
 use std::path::{Path, PathBuf};
 
-use parlatory_common::safe_dir::Tree;
+use parlatory_common::safe_dir::SafeDir;
 use parlatory_common::{Problem, utf8};
 use parlatory_contract::CONTRACT_FILE;
 use parlatory_store::Candidates;
@@ -20,7 +20,7 @@ use super::load::read_contract;
 /// A task's directory, with the text of its contract.
 pub struct Draft {
     dir: PathBuf,
-    tree: Tree,
+    tree: SafeDir,
     contract: String,
     candidates: Candidates,
 }

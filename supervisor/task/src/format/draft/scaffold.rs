@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 
-use parlatory_common::safe_dir::Tree;
+use parlatory_common::safe_dir::SafeDir;
 use parlatory_common::{Problem, unreadable};
 use parlatory_contract::{CAPTURE_FILE, CONTRACT_FILE, STATEMENT_FILE};
 use parlatory_record::Plane;
@@ -113,7 +113,7 @@ fn synced(path: &Path, contract: &[u8]) -> Result<String, Problem> {
     let dir = path.canonicalize().map_err(|e| unreadable(path, e))?;
     let draft = Draft {
         candidates: Default::default(),
-        tree: Tree::open(&dir, path)?,
+        tree: SafeDir::open(&dir, path)?,
         dir,
         contract: String::from_utf8_lossy(contract).into_owned(),
     };
