@@ -1,6 +1,6 @@
 """Serves a kernel run's candidate: it calls a bundle's function and encodes the result.
 
-A request's `op` is the name of the function to call, or one of the chores in `handle`. This is a
+A request's `op` is the name of the function to call, or one of the built-in operations of `handle`. This is a
 library, which the fork server imports once. The program only binds `handle` to its own directory,
 which holds the bundle's source and parameters.
 
@@ -10,7 +10,6 @@ checks give honest mistakes a good message; the evaluator checks every reply for
 
 from __future__ import annotations
 
-import base64
 import itertools
 import math
 import reprlib
@@ -20,6 +19,7 @@ from typing import Any
 import kernel_bundle
 import kernel_rules
 import numpy as np
+import parlatory_arrays
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
@@ -53,7 +53,7 @@ def _call(name: str, call: Callable[..., Any], request: Json) -> Json:
     if name == "closure_tree":
         return _tree(call(), request["max_nodes"])
 
-    x = _decode(request["x"])
+    x = parlatory_arrays.decode(request["x"], allow_non_finite=True)
     if name == "kernel_matrix":
         matrix = np.asarray(call(_read_only(x)), dtype=np.float64)
     elif name == "coordinate_feature":
@@ -82,14 +82,9 @@ def _read_only(values: Floats) -> Floats:
     return copy
 
 
-def _decode(array: Json) -> Floats:
-    return np.frombuffer(base64.b64decode(array["data"]), "<f8").reshape(array["shape"])
-
-
 def _encode(values: Any) -> Json:
-    array = np.asarray(values, dtype="<f8")
-    data = base64.b64encode(array.tobytes()).decode("ascii")
-    return {"dtype": "float64", "shape": list(array.shape), "encoding": "base64", "data": data}
+    # The evaluator reports a number that is not finite, with its position.
+    return parlatory_arrays.encode(np.asarray(values, dtype=np.float64), allow_non_finite=True)
 
 
 def _stack(name: str, results: Iterable[Any], max_width: int) -> Floats:
