@@ -24,7 +24,7 @@ _GPU_NODES = ("/dev/nvidia", "/dev/dri/", "/dev/kfd")
 _THREAD_GRACE_SECONDS = 0.1
 
 
-def converse(supervisor: int) -> bytes:
+def import_requested(supervisor: int) -> bytes:
     """Preloads what the supervisor asks for, and closes the line. Gives what was printed."""
     os.set_inheritable(supervisor, False)
     with open(supervisor, "rb") as line:

@@ -54,7 +54,7 @@ def serve(channel: int, entrypoint: str) -> None:
             del line, value  # They may be large, and count against the candidate's memory.
 
 
-def rehearse() -> None:
+def warm_up() -> None:
     """Takes the steps of a reset with a program of our own.
 
     A fork faults in each page as it first uses it, which is most of what loading a program costs.

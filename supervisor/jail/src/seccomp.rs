@@ -7,11 +7,11 @@ use std::collections::BTreeMap;
 
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
-    SeccompFilter, SeccompRule, TargetArch, sock_filter,
+    SeccompFilter, SeccompRule, TargetArch,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Layer, Result, Step};
+use crate::error::{Error, Layer, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Architecture {
@@ -299,16 +299,14 @@ fn check_argument(
 }
 
 impl Filter {
-    pub(crate) fn apply(&self) -> Result<()> {
-        let program: BpfProgram = self
-            .0
-            .iter()
-            .map(|&(code, jt, jf, k)| sock_filter { code, jt, jf, k })
-            .collect();
-        let step = "apply the seccomp filter";
-        match seccompiler::apply_filter(&program) {
-            Err(seccompiler::Error::Seccomp(error)) => Err(error).step(Layer::Seccomp, step),
-            other => other.map_err(|error| Error::new(Layer::Seccomp, step, error)),
-        }
+    /// Each instruction as a little-endian `sock_filter`.
+    pub(crate) fn words(&self) -> Vec<u64> {
+        let word = |&(code, if_true, if_false, constant): &Instruction| {
+            u64::from(code)
+                | u64::from(if_true) << 16
+                | u64::from(if_false) << 24
+                | u64::from(constant) << 32
+        };
+        self.0.iter().map(word).collect()
     }
 }

@@ -16,7 +16,7 @@ use rustix::process::{PidfdFlags, pidfd_open};
 use super::events::{await_any, child_signals};
 use super::fork_server::ForkServer;
 use super::identity::{Identity, OuterIds};
-use super::worker::{self, Confinement, Handles};
+use super::worker::{self, Handles, WorkerSetup};
 use super::{init, root};
 use crate::error::{Error, Layer, Result, Step};
 use crate::limits::BUILDER_INTERVAL;
@@ -253,18 +253,11 @@ impl Builder<'_> {
     }
 
     fn start_worker(&self, handles: &Handles, request: &Request) -> Result<Pid> {
-        let confinement = Confinement::new(self.plan, self.identity, request)?;
+        let setup = WorkerSetup::new(self.plan, self.identity, request, handles)?;
         let (joined, far) = Socket::pair()?;
         match &self.fork_server {
-            Some(server) => server.order(&confinement, handles, &far)?,
-            None => worker::start(
-                self.process,
-                self.plan,
-                self.identity,
-                &confinement,
-                handles,
-                &far,
-            )?,
+            Some(server) => server.fork_worker(&setup, handles, &far)?,
+            None => worker::start(self.process, self.plan, &setup, handles, &far)?,
         }
         drop(far);
         // A Python that hangs as it starts must not keep us from noticing the supervisor's death.

@@ -1,7 +1,7 @@
 //! The builder's side of a fork server, which has the other end of a socket as standard input.
 
 use std::convert::Infallible;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 
@@ -11,21 +11,20 @@ use serde::Serialize;
 
 use super::identity::Identity;
 use super::scratch;
-use super::worker::{self, Confinement, Handles};
+use super::worker::{self, Handles, WorkerSetup};
 use crate::JailSpec;
-use crate::error::{Layer, Result, Step};
+use crate::error::{Error, Layer, Result, Step};
 use crate::message::Socket;
 use crate::sys::SingleThreaded;
 
-/// Asks for one worker. Descriptors: the socket for its pid, the gate, the output, then as many
-/// of each kind as this says, in this order.
+/// Asks for one worker.
 #[derive(Serialize)]
-struct Order<'a> {
-    channels: usize,
-    rulesets: usize,
-    namespaces: usize,
-    cgroups: usize,
-    confinement: &'a Confinement<'a>,
+struct ForkRequest<'a> {
+    /// Our number for each descriptor that is sent, by which `setup` names it. The first three are
+    /// the socket for the worker's pid, the gate and the channel.
+    fds: Vec<RawFd>,
+    #[serde(flatten)]
+    setup: &'a WorkerSetup<'a>,
 }
 
 pub struct ForkServer(Socket);
@@ -57,37 +56,36 @@ impl ForkServer {
     }
 
     /// Has a worker forked. Its pid arrives on `joined`.
-    pub fn order(
+    pub fn fork_worker(
         &self,
-        confinement: &Confinement<'_>,
+        setup: &WorkerSetup<'_>,
         handles: &Handles,
         joined: &Socket,
     ) -> Result<()> {
-        let Handles {
-            gate,
-            output,
-            channel,
-            ruleset,
-            namespaces,
-            cgroups,
-        } = handles;
-        let mut fds = vec![joined.as_fd(), gate.as_fd(), output.as_fd()];
-        fds.extend(
-            channel
-                .iter()
-                .chain(ruleset)
-                .chain(namespaces)
-                .chain(cgroups)
-                .map(AsFd::as_fd),
-        );
-        let order = Order {
-            channels: channel.iter().count(),
-            rulesets: ruleset.iter().count(),
-            namespaces: namespaces.len(),
-            cgroups: cgroups.len(),
-            confinement,
+        let Some(channel) = &handles.channel else {
+            return Err(Error::new(
+                Layer::Process,
+                "start the worker",
+                "it has no channel",
+            ));
         };
-        self.0.send(order, &fds)
+        let mut fds = vec![
+            joined.as_fd(),
+            handles.gate.as_fd(),
+            channel.as_fd(),
+            handles.output.as_fd(),
+        ];
+        let rest = handles
+            .ruleset
+            .iter()
+            .chain(&handles.namespaces)
+            .chain(&handles.cgroups);
+        fds.extend(rest.map(AsFd::as_fd));
+        let request = ForkRequest {
+            fds: fds.iter().map(AsRawFd::as_raw_fd).collect(),
+            setup,
+        };
+        self.0.send(request, &fds)
     }
 }
 

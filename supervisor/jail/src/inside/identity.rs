@@ -1,18 +1,17 @@
-//! Who a jail is on the host and inside, and how it sheds every privilege.
+//! Who a jail is on the host and inside.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use caps::{CapSet, Capability};
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
-use nix::sys::prctl;
 use nix::sys::wait::{WaitStatus, waitpid};
-use nix::unistd::{Gid, Uid, getegid, geteuid, setgroups, setresgid, setresuid};
+use nix::unistd::{Gid, Uid, getegid, geteuid};
+use rustix::thread::{CapabilitySet, capabilities};
 
 use super::NAMESPACES;
 use crate::error::{Error, Layer, Result, Step};
-use crate::sys::SingleThreaded;
+use crate::sys::{SingleThreaded, Steps};
 
 /// The uid and gid inside a user namespace. It is not 0, so `exec` grants no capability.
 const INNER_ID: u32 = 1000;
@@ -63,39 +62,14 @@ impl Identity {
             .filter(move |(name, _)| self.user_namespaces || *name != "user")
     }
 
-    /// Leaves this process with nothing, and no way to gain anything.
-    pub fn drop_privileges(self) -> Result<()> {
-        let step = "drop capabilities";
-        // The kernel may know more capabilities than any library, so count until it objects.
-        for number in 0..u64::BITS {
-            let capability = rustix::thread::CapabilitySet::from_bits_retain(1 << number);
-            match rustix::thread::remove_capability_from_bounding_set(capability) {
-                Err(rustix::io::Errno::INVAL) => break,
-                other => other.step(Layer::Privileges, step)?,
-            }
-        }
-        if !self.user_namespaces {
-            become_user(self.inner_id())?;
-        }
-        for set in [CapSet::Inheritable, CapSet::Effective, CapSet::Permitted] {
-            caps::clear(None, set).map_err(|error| Error::new(Layer::Privileges, step, error))?;
-        }
-        prctl::set_no_new_privs().step(Layer::Privileges, "set no-new-privileges")
+    /// The uid and gid that a jail's processes must switch to, if they start as root.
+    pub fn switch_to(self) -> Option<u32> {
+        (!self.user_namespaces).then(|| self.inner_id())
     }
 }
 
 pub fn has_admin_capability() -> bool {
-    caps::has_cap(None, CapSet::Effective, Capability::CAP_SYS_ADMIN).unwrap_or(false)
-}
-
-pub fn become_user(id: u32) -> Result<()> {
-    let (uid, gid) = (Uid::from_raw(id), Gid::from_raw(id));
-    setgroups(&[])
-        .and_then(|()| setresgid(gid, gid, gid))
-        .and_then(|()| setresuid(uid, uid, uid))
-        // Changing uid gave our /proc files to root, `uid_map` among them.
-        .and_then(|()| prctl::set_dumpable(true))
-        .step(Layer::Privileges, format_args!("become uid {id}"))
+    capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::SYS_ADMIN))
 }
 
 /// The ids of this process, taken before it enters a user namespace that hides them.
@@ -143,7 +117,7 @@ fn is_mapped(id: u32) -> bool {
 /// Tries one as the jail's uid, since hosts that allow root a user namespace may deny it to others.
 fn user_namespaces_work(process: SingleThreaded, id: u32) -> bool {
     let works = || {
-        become_user(id).is_ok()
+        Steps::become_user(id).run().is_ok()
             && unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNS).is_ok()
             && make_mounts_private().is_ok()
     };

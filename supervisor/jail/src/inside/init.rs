@@ -69,7 +69,7 @@ pub fn main(
     // Root without a user namespace may lack the capability. The record then says so.
     let loopback = plan.loopback && raise_loopback().is_ok();
     let children = events::child_signals()?;
-    identity.drop_privileges()?;
+    sys::Steps::drop_privileges(identity.switch_to()).run()?;
     // The jail has our uid. This keeps it out of our memory and descriptors, and from our binary.
     prctl::set_dumpable(false).step(Layer::Privileges, "make init undumpable")?;
     lifeline.send(

@@ -17,7 +17,7 @@ use super::{builder, root};
 use crate::JailSpec;
 use crate::error::{Error, Layer, Result, Step};
 use crate::message::Socket;
-use crate::sys::SingleThreaded;
+use crate::sys::{SingleThreaded, Steps};
 
 /// The launcher's whole life. Its standard input is the control socket.
 pub fn launcher_main() -> ExitCode {
@@ -88,7 +88,7 @@ fn read_plan(control: &Socket) -> Result<(JailSpec, File)> {
 /// Makes the outer namespaces, which hold the builder and the fork server.
 fn enter_namespaces(identity: Identity) -> Result<()> {
     if let (Some(id), true) = (identity.host_id, identity.user_namespaces) {
-        identity::become_user(id)?;
+        Steps::become_user(id).run()?;
     }
     let ids = OuterIds::current();
     unshare(identity.namespaces().map(|(_, flag)| flag).collect())

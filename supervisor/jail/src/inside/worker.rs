@@ -1,24 +1,22 @@
 //! The worker: joins a jail, confines itself, waits at the gate, and executes the plan's command.
 //!
-//! A fork server's workers take the same steps in Python, from the same [`Confinement`].
+//! A fork server's workers are confined by the same [`WorkerSetup`].
 
 use std::convert::Infallible;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::Command;
 
-use nix::sched::{CloneFlags, setns};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sched::CloneFlags;
+use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::signal::SigSet;
-use nix::unistd::{chdir, dup2_stderr, dup2_stdout, setsid};
 use serde::Serialize;
 
 use super::identity::Identity;
 use crate::error::{Error, Layer, Result, Step};
 use crate::message::{Confined, Request, Socket};
-use crate::sys::{self, Child, SingleThreaded};
-use crate::{Filter, JailSpec, Need};
+use crate::sys::{Child, Confinement, SingleThreaded, Steps};
+use crate::{JailSpec, Need};
 
 const CHANNEL: i32 = 3;
 
@@ -32,60 +30,67 @@ pub struct Handles {
     pub cgroups: Vec<OwnedFd>,
 }
 
-/// The rest of what a worker must apply to itself, and its command's last arguments.
+/// How a fork of the builder or of a fork server becomes a worker.
 #[derive(Serialize)]
-pub struct Confinement<'a> {
+pub struct WorkerSetup<'a> {
+    /// For the intermediate process.
+    join: Steps<'a>,
+    /// For the worker itself.
+    confine: Steps<'a>,
+    /// The last arguments of its command.
     arguments: &'a [String],
-    working_directory: &'a Path,
-    #[serde(serialize_with = "by_number")]
-    rlimits: Vec<(Resource, u64)>,
-    filter: Option<&'a Filter>,
-    filter_required: bool,
 }
 
-fn by_number<S: serde::Serializer>(
-    rlimits: &[(Resource, u64)],
-    to: S,
-) -> std::result::Result<S::Ok, S::Error> {
-    to.collect_seq(
-        rlimits
-            .iter()
-            .map(|&(resource, value)| (resource as u32, value)),
-    )
-}
-
-impl<'a> Confinement<'a> {
-    pub fn new(plan: &'a JailSpec, identity: Identity, request: &'a Request) -> Result<Self> {
-        let processes_counted = request.processes_counted;
-        let mut rlimits = vec![
-            // At 1 the kernel does not even start the host's crash handler, as it would at 0.
-            (Resource::RLIMIT_CORE, 1),
-            // A priority that could be raised again could be lowered between two samples.
-            (Resource::RLIMIT_NICE, 0),
-            (Resource::RLIMIT_NOFILE, plan.limits.open_files),
-            // Every writable file is in memory. This also bounds a memfd.
-            (Resource::RLIMIT_FSIZE, plan.limits.memory_bytes),
-        ];
-        // Outside a user namespace this rlimit is shared with other runs, so a cgroup is better alone.
-        if identity.user_namespaces || !processes_counted {
-            // Init counts too. A cgroup should be first to refuse, because it keeps count of that.
-            let others = if processes_counted { 2 } else { 1 };
-            rlimits.push((Resource::RLIMIT_NPROC, plan.limits.processes + others));
-        }
-        for (resource, value) in &mut rlimits {
-            *value = getrlimit(*resource)
-                .step(Layer::Process, "read an rlimit")?
-                .1
-                .min(*value);
-        }
-        Ok(Self {
-            arguments: &request.particulars.arguments,
+impl<'a> WorkerSetup<'a> {
+    pub fn new(
+        plan: &'a JailSpec,
+        identity: Identity,
+        request: &'a Request,
+        handles: &'a Handles,
+    ) -> Result<Self> {
+        let confinement = Confinement {
+            cgroups: &handles.cgroups,
             working_directory: &plan.working_directory,
-            rlimits,
-            filter: (plan.seccomp != Need::Off).then_some(&plan.filter),
-            filter_required: plan.seccomp == Need::Required,
+            output: handles.output.as_fd(),
+            switch_to: identity.switch_to(),
+            rlimits: rlimits(plan, identity, request.processes_counted)?,
+            landlock_ruleset: handles.ruleset.as_ref(),
+            seccomp_filter: (plan.seccomp != Need::Off).then(|| plan.filter.words()),
+            seccomp_required: plan.seccomp == Need::Required,
+        };
+        Ok(Self {
+            join: Steps::join_namespaces(&handles.namespaces),
+            confine: confinement.steps(),
+            arguments: &request.particulars.arguments,
         })
     }
+}
+
+fn rlimits(
+    plan: &JailSpec,
+    identity: Identity,
+    processes_counted: bool,
+) -> Result<Vec<(Resource, u64)>> {
+    let mut rlimits = vec![
+        // At 1 the kernel does not even start the host's crash handler, as it would at 0.
+        (Resource::RLIMIT_CORE, 1),
+        // A priority that could be raised again could be lowered between two samples.
+        (Resource::RLIMIT_NICE, 0),
+        (Resource::RLIMIT_NOFILE, plan.limits.open_files),
+        // Every writable file is in memory. This also bounds a memfd.
+        (Resource::RLIMIT_FSIZE, plan.limits.memory_bytes),
+    ];
+    // Outside a user namespace this rlimit is shared with other runs, so a cgroup is better alone.
+    if identity.user_namespaces || !processes_counted {
+        // Init counts too. A cgroup should be first to refuse, because it keeps count of that.
+        let others = if processes_counted { 2 } else { 1 };
+        rlimits.push((Resource::RLIMIT_NPROC, plan.limits.processes + others));
+    }
+    for (resource, value) in &mut rlimits {
+        let (_, hard) = getrlimit(*resource).step(Layer::Process, "read an rlimit")?;
+        *value = hard.min(*value);
+    }
+    Ok(rlimits)
 }
 
 /// Starts a worker, and sends its pid on `joined`.
@@ -95,8 +100,7 @@ impl<'a> Confinement<'a> {
 pub fn start(
     process: SingleThreaded,
     plan: &JailSpec,
-    identity: Identity,
-    confinement: &Confinement<'_>,
+    setup: &WorkerSetup<'_>,
     handles: &Handles,
     joined: &Socket,
 ) -> Result<()> {
@@ -107,15 +111,15 @@ pub fn start(
         else {
             return 1;
         };
-        let Err(error) = confine(identity, confinement, handles)
-            .and_then(|()| execute(&child, plan, confinement.arguments, handles, &gate));
+        let Err(error) = setup
+            .confine
+            .run()
+            .and_then(|()| execute(&child, plan, setup.arguments, handles, &gate));
         gate.fail(error);
         1
     };
     let go_between = || {
-        for namespace in &handles.namespaces {
-            setns(namespace, CloneFlags::empty()).step(Layer::Namespaces, "join the jail")?;
-        }
+        setup.join.run()?;
         let pid = process
             .fork(CloneFlags::empty(), worker)
             .step(Layer::Process, "start the worker")?;
@@ -133,29 +137,6 @@ pub fn start(
     started.map(drop).step(Layer::Process, "start the worker")
 }
 
-fn confine(identity: Identity, confinement: &Confinement<'_>, handles: &Handles) -> Result<()> {
-    for cgroup in &handles.cgroups {
-        rustix::io::write(cgroup, b"0").step(Layer::Cgroup, "join the jail's cgroup")?;
-    }
-    setsid()
-        .and_then(|_| SigSet::empty().thread_set_mask())
-        .and_then(|()| chdir(confinement.working_directory))
-        .and_then(|()| dup2_stdout(&handles.output))
-        .and_then(|()| dup2_stderr(&handles.output))
-        .step(Layer::Process, "set the worker up")?;
-    identity.drop_privileges()?;
-    for &(resource, value) in &confinement.rlimits {
-        setrlimit(resource, value, value).step(Layer::Process, format_args!("set {resource:?}"))?;
-    }
-    if let Some(ruleset) = &handles.ruleset {
-        sys::landlock_restrict_self(ruleset.as_fd()).step(Layer::Landlock, "apply Landlock")?;
-    }
-    match confinement.filter.map(Filter::apply) {
-        Some(Err(error)) if confinement.filter_required => Err(error),
-        _ => Ok(()),
-    }
-}
-
 fn execute(
     child: &Child,
     plan: &JailSpec,
@@ -163,6 +144,10 @@ fn execute(
     handles: &Handles,
     gate: &Socket,
 ) -> Result<Infallible> {
+    // The builder blocks SIGCHLD.
+    SigSet::empty()
+        .thread_set_mask()
+        .step(Layer::Process, "unblock signals")?;
     let channel = handles.channel.as_ref().map(AsFd::as_fd);
     let kept: Vec<BorrowedFd<'_>> = channel.into_iter().chain([gate.as_fd()]).collect();
     child

@@ -1,5 +1,7 @@
 //! The system calls that have no safe wrapper. All `unsafe` in parlatory is here.
 
+mod confinement;
+
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
@@ -11,6 +13,7 @@ use nix::sched::CloneFlags;
 use nix::unistd::Pid;
 
 use crate::Exit;
+pub use confinement::{Confinement, Steps};
 
 fn check(result: libc::c_long) -> io::Result<libc::c_long> {
     if result < 0 {
@@ -171,13 +174,6 @@ pub fn landlock_abi() -> io::Result<u32> {
         )
     };
     check(abi).map(|abi| abi as u32)
-}
-
-/// Applies a ruleset that another process made, which the landlock crate cannot.
-pub fn landlock_restrict_self(ruleset: BorrowedFd<'_>) -> io::Result<()> {
-    // SAFETY: it takes no pointer, and only narrows what this thread may open.
-    check(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) })
-        .map(drop)
 }
 
 /// Whether two processes have one address space.
