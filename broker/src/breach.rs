@@ -2,8 +2,7 @@
 
 use thiserror::Error;
 
-use crate::wire::MAX_ID;
-use crate::{JsonError, MAX_FRAME, Seed};
+use crate::{JsonError, MAX_FRAME, MAX_ID, Seed};
 
 /// An evaluator's breach of protocol. Resets are numbered from 0, like episodes.
 #[derive(Clone, Debug, PartialEq, Eq, Error)]

@@ -13,7 +13,7 @@ pub struct Death {
     pub kind: FaultKind,
     /// One line, for the evaluator.
     pub summary: String,
-    /// The full story, for the [`Fault`](crate::Fault).
+    /// The full description, for the [`Fault`](crate::Fault).
     pub detail: String,
 }
 

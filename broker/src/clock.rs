@@ -1,14 +1,15 @@
-//! Time limits that count the time that a program had, and not the time that passed.
+//! Time limits that leave out the time in which the host kept a program from running.
 
 use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-/// A wait is given up after this many times its limit, and after no less than `LEAST_PATIENCE`.
-const PATIENCE: u32 = 20;
-const LEAST_PATIENCE: Duration = Duration::from_secs(5);
-const SHORTEST_SLEEP: Duration = Duration::from_millis(5);
+/// However little time a program gets, a wait ends after this many times its limit, or after
+/// `MIN_DEADLINE` if that is longer.
+const DEADLINE_FACTOR: u32 = 20;
+const MIN_DEADLINE: Duration = Duration::from_secs(5);
+const MIN_SLEEP: Duration = Duration::from_millis(5);
 
 /// Totals, of which only differences mean anything.
 #[derive(Clone, Copy, Debug, Default)]
@@ -44,7 +45,7 @@ pub struct Cost {
     pub wall: Duration,
 }
 
-/// The host had too little time to give for a limit to be reached.
+/// The host was too busy to give a program its time limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
     "the host is too busy: in {:.1} s it gave only {:.2} s of a time limit of {} s; run again with \
@@ -62,7 +63,7 @@ pub struct Stopwatch {
     clock: Rc<dyn Clock>,
     began: Instant,
     base: Reading,
-    /// What it shows at its start.
+    /// Its reading at its start.
     carried: Cost,
 }
 
@@ -76,15 +77,16 @@ impl Stopwatch {
         }
     }
 
-    /// Gives what it shows, and starts again from nothing.
+    /// Returns its reading, and restarts from zero.
     pub(crate) fn lap(&mut self) -> Cost {
-        let (now, reading) = (Instant::now(), self.clock.read(false));
+        let now = Instant::now();
+        let reading = self.clock.read(false);
         let cost = self.cost(now, reading);
         (self.began, self.base, self.carried) = (now, reading, Cost::default());
         cost
     }
 
-    /// Starts again from the work that was done since the last lap, which the next must pay for.
+    /// Restarts from the work that was done since the last lap, which counts towards the next.
     pub(crate) fn carry_work(&mut self) -> Cost {
         let Cost { cpu, wall } = self.lap();
         self.carried = Cost {
@@ -106,18 +108,20 @@ impl Stopwatch {
         }
     }
 
-    /// Resolves once it shows `limit`. If that takes too long, the host is blamed only on evidence.
+    /// Resolves once it reads `limit`. If that takes too long, the host is blamed only on evidence.
     pub async fn reach(&self, limit: Duration) -> Result<(), Starved> {
-        let patience = limit.saturating_mul(PATIENCE).max(LEAST_PATIENCE);
+        let deadline = limit.saturating_mul(DEADLINE_FACTOR).max(MIN_DEADLINE);
         let mut left = limit.saturating_sub(self.carried.wall);
         loop {
             sleep(left).await;
             // The time first: a stop between the two then counts in the program's favour.
-            let (now, reading) = (Instant::now(), self.clock.read(true));
-            let (passed, had) = (self.passed(now, reading), self.cost(now, reading).wall);
+            let now = Instant::now();
+            let reading = self.clock.read(true);
+            let passed = self.passed(now, reading);
+            let had = self.cost(now, reading).wall;
             let contended = reading.contended.saturating_sub(self.base.contended);
-            if had < limit && passed < patience {
-                left = (limit - had).max(SHORTEST_SLEEP);
+            if had < limit && passed < deadline {
+                left = (limit - had).max(MIN_SLEEP);
             } else if had < limit && contended > passed / 2 {
                 return Err(Starved { passed, had, limit });
             } else {

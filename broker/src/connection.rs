@@ -10,28 +10,29 @@ use rustix::net::{Shutdown, shutdown};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
-use crate::lines::{Line, Lines};
-use crate::spool::{Budget, Parked};
-use crate::wire::Parts;
+use crate::lines::{Line, LineReader};
+use crate::spool::{MemoryBudget, SpooledBytes};
+use crate::wire::LineParts;
 
-/// How long an evaluator that is not reading can put off the end of the run.
-const FAREWELL: Duration = Duration::from_secs(1);
+/// How long an evaluator that is not reading can delay the end of the run.
+const FINAL_REPLY_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// It gives one frame at a time: the next is read only when the reply to the last has been sent.
 #[derive(Debug)]
 pub(crate) struct Connection {
     stream: UnixStream,
-    budget: Arc<Budget>,
-    lines: Lines,
+    budget: Arc<MemoryBudget>,
+    lines: LineReader,
     /// The parts of a reply that the socket had no room for.
-    unsent: VecDeque<Parked>,
-    /// How much of the first of them has gone since.
+    unsent: VecDeque<SpooledBytes>,
+    /// How much of the first of them has been sent since.
     sent: usize,
 }
 
 impl Connection {
-    pub fn new(stream: UnixStream, budget: &Arc<Budget>) -> Self {
-        let (lines, budget) = (Lines::new(budget), Arc::clone(budget));
+    pub fn new(stream: UnixStream, budget: &Arc<MemoryBudget>) -> Self {
+        let lines = LineReader::new(budget);
+        let budget = Arc::clone(budget);
         Self {
             stream,
             budget,
@@ -42,27 +43,28 @@ impl Connection {
     }
 
     /// Writes as much of `frame` as the socket takes now, and keeps the rest for later.
-    pub fn send(&mut self, frame: Parts) -> io::Result<()> {
+    pub fn send(&mut self, frame: LineParts) -> io::Result<()> {
         let slices = frame.each_ref().map(|part| IoSlice::new(part));
-        let Some(mut written) = progress(self.stream.try_write_vectored(&slices)) else {
+        let Some(mut written) = bytes_written(self.stream.try_write_vectored(&slices)) else {
             return Ok(());
         };
         for mut part in frame {
-            let gone = written.min(part.len());
-            written -= gone;
-            part.advance(gone);
+            let taken = written.min(part.len());
+            written -= taken;
+            part.advance(taken);
             if !part.is_empty() {
-                self.unsent.push_back(Parked::new(part, &self.budget)?);
+                self.unsent
+                    .push_back(SpooledBytes::new(part, &self.budget)?);
             }
         }
         Ok(())
     }
 
     /// Sends the last frame of the run, if the evaluator will take it.
-    pub async fn farewell(&mut self, frame: Parts) {
+    pub async fn send_final(&mut self, frame: LineParts) {
         if self.send(frame).is_ok() {
-            // The run has its cause already, and no failure here may replace it.
-            let _ = timeout(FAREWELL, self.flush()).await;
+            // The run already has its cause of failure, and no failure here may replace it.
+            let _ = timeout(FINAL_REPLY_TIMEOUT, self.flush()).await;
         }
     }
 
@@ -80,7 +82,7 @@ impl Connection {
     async fn flush(&mut self) -> io::Result<()> {
         while let Some(part) = self.unsent.front() {
             self.stream.writable().await?;
-            match progress(self.stream.try_write(&part.chunk(self.sent)?)) {
+            match bytes_written(self.stream.try_write(&part.chunk(self.sent)?)) {
                 Some(written) if self.sent + written < part.len() => self.sent += written,
                 Some(_) | None => {
                     self.unsent.pop_front();
@@ -93,7 +95,7 @@ impl Connection {
 }
 
 /// How many bytes a write took, or `None` if the evaluator has hung up, as it may at any moment.
-fn progress(write: io::Result<usize>) -> Option<usize> {
+fn bytes_written(write: io::Result<usize>) -> Option<usize> {
     match write {
         Ok(written) => Some(written),
         Err(error) if error.kind() == ErrorKind::WouldBlock => Some(0),

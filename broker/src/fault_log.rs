@@ -53,7 +53,8 @@ mod tests {
 
     #[test]
     fn a_flood_of_exceptions_is_counted_and_hides_no_episode() {
-        let (mut log, seed) = (FaultLog::default(), Seed::from(0));
+        let mut log = FaultLog::default();
+        let seed = Seed::from(0);
         for episode in 0..2 {
             for _ in 0..5000 {
                 log.add(episode, &seed, FaultKind::Exception, "ValueError");
@@ -77,7 +78,8 @@ mod tests {
 
     #[test]
     fn details_are_bounded_singly_and_in_total() {
-        let (mut log, seed) = (FaultLog::default(), Seed::from(0));
+        let mut log = FaultLog::default();
+        let seed = Seed::from(0);
         let detail = format!("head{}tail", "x".repeat(100_000));
         for episode in 0..3000 {
             log.add(episode, &seed, FaultKind::Exited, &detail);

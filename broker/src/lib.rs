@@ -15,6 +15,7 @@
 //! one frame read back from disk, and the validator's keys: each about [`MAX_FRAME`] at worst.
 
 mod breach;
+mod busy_poll;
 mod candidate;
 mod clock;
 mod connection;
@@ -35,7 +36,6 @@ mod summary;
 #[cfg(test)]
 mod testing;
 mod transcript;
-mod vigil;
 mod wire;
 mod worker;
 
@@ -45,7 +45,7 @@ pub use clock::{Clock, Cost, Reading, Starved, Stopwatch, WallClock};
 pub use excerpt::shorten;
 pub use fault::{Fault, FaultKind};
 pub use json::{JsonError, JsonProblem, MAX_DEPTH, validate};
-pub use rules::{OnFault, Resets, RuleState, Rules, Ticket};
+pub use rules::{CallPosition, OnFault, Resets, RuleState, Rules};
 pub use seed::Seed;
 pub use serve::serve;
 pub use summary::{End, LastCall, Stop, Summary};
@@ -54,3 +54,5 @@ pub use wire::reset_in;
 
 /// The size of the longest frame in either direction, newline included.
 pub const MAX_FRAME: usize = 64 << 20;
+/// The length of the longest id, which leaves every error room in its frame.
+const MAX_ID: usize = 1024;

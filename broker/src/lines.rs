@@ -13,28 +13,28 @@ use tokio::io::{AsyncRead, ReadBuf};
 use tokio::net::UnixStream;
 
 use crate::MAX_FRAME;
-use crate::spool::{Budget, Parked, Spool};
+use crate::spool::{MemoryBudget, Spool, SpooledBytes};
 
 const READ_BYTES: usize = 64 << 10;
 
 #[derive(Debug)]
 pub(crate) enum Line {
     /// With its newline.
-    Whole(Parked),
+    Whole(SpooledBytes),
     TooLong,
     /// The peer has gone. Part of a line counts for nothing.
     Closed,
 }
 
 #[derive(Debug)]
-pub(crate) struct Lines {
+pub(crate) struct LineReader {
     partial: Spool,
     /// What one read brought in beyond the end of a line.
     ahead: Bytes,
 }
 
-impl Lines {
-    pub fn new(budget: &Arc<Budget>) -> Self {
+impl LineReader {
+    pub fn new(budget: &Arc<MemoryBudget>) -> Self {
         Self {
             partial: Spool::new(budget),
             ahead: Bytes::new(),

@@ -17,33 +17,33 @@ use tokio::time::sleep;
 
 use crate::connection::Connection;
 use crate::lines::Line;
-use crate::spool::{Budget, Parked};
+use crate::spool::{MemoryBudget, SpooledBytes};
 
 /// The pause between attempts to accept while descriptors are short.
-const RETRY: Duration = Duration::from_millis(20);
+const ACCEPT_RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
 /// A frame, and the connection that waits for its reply.
 #[derive(Debug)]
-pub(crate) struct Arrival {
+pub(crate) struct IncomingFrame {
     pub connection: Connection,
     /// `None` if it is too long.
-    pub frame: Option<Parked>,
+    pub frame: Option<SpooledBytes>,
 }
 
 pub(crate) struct Listener {
     socket: UnixListener,
     /// Whether descriptors were short when last looked at.
-    crowded: bool,
-    budget: Arc<Budget>,
-    tasks: JoinSet<io::Result<Option<Arrival>>>,
+    short_of_fds: bool,
+    budget: Arc<MemoryBudget>,
+    tasks: JoinSet<io::Result<Option<IncomingFrame>>>,
     hung_up: watch::Sender<bool>,
 }
 
 impl Listener {
-    pub fn new(socket: UnixListener, budget: &Arc<Budget>) -> Self {
+    pub fn new(socket: UnixListener, budget: &Arc<MemoryBudget>) -> Self {
         Self {
             socket,
-            crowded: false,
+            short_of_fds: false,
             budget: Arc::clone(budget),
             tasks: JoinSet::new(),
             hung_up: watch::Sender::new(false),
@@ -51,32 +51,32 @@ impl Listener {
     }
 
     /// The next frame from any connection. Cancel-safe.
-    pub async fn next(&mut self) -> io::Result<Arrival> {
+    pub async fn next(&mut self) -> io::Result<IncomingFrame> {
         loop {
             tokio::select! {
                 biased;
-                stream = accept(&self.socket, &mut self.crowded) => self.adopt(stream),
+                stream = accept(&self.socket, &mut self.short_of_fds) => self.adopt(stream),
                 Some(joined) = self.tasks.join_next() => {
-                    if let Some(arrival) = joined?? {
-                        return Ok(arrival);
+                    if let Some(incoming) = joined?? {
+                        return Ok(incoming);
                     }
                 }
             }
         }
     }
 
-    /// Lets the evaluator send nothing more. [`Self::next_sent`] gives what it has sent.
+    /// Stops the evaluator from sending more. [`Self::next_sent`] gives what it has sent.
     pub fn hang_up(&mut self) -> io::Result<()> {
         self.hung_up.send_replace(true);
         Ok(shutdown(&self.socket, Shutdown::Read)?)
     }
 
     /// After hanging up, the next frame that was sent in full, accepted or not.
-    pub async fn next_sent(&mut self) -> io::Result<Option<Arrival>> {
+    pub async fn next_sent(&mut self) -> io::Result<Option<IncomingFrame>> {
         loop {
             while let Some(joined) = self.tasks.join_next().await {
-                if let Some(arrival) = joined?? {
-                    return Ok(Some(arrival));
+                if let Some(incoming) = joined?? {
+                    return Ok(Some(incoming));
                 }
             }
             // Asks the kernel itself: the runtime may not have heard of a connection yet.
@@ -89,9 +89,9 @@ impl Listener {
     }
 
     /// Takes a connection back, to finish its reply and wait for its next frame.
-    pub fn attend(&mut self, connection: Connection) {
+    pub fn resume(&mut self, connection: Connection) {
         self.tasks
-            .spawn(attend(connection, self.hung_up.subscribe()));
+            .spawn(read_frame(connection, self.hung_up.subscribe()));
     }
 
     /// Closes every connection, and the socket.
@@ -100,14 +100,14 @@ impl Listener {
     }
 
     fn adopt(&mut self, stream: UnixStream) {
-        self.attend(Connection::new(stream, &self.budget));
+        self.resume(Connection::new(stream, &self.budget));
     }
 }
 
-async fn attend(
+async fn read_frame(
     mut connection: Connection,
     mut hung_up: watch::Receiver<bool>,
-) -> io::Result<Option<Arrival>> {
+) -> io::Result<Option<IncomingFrame>> {
     let line = tokio::select! {
         biased;
         line = connection.next() => Some(line?),
@@ -121,11 +121,11 @@ async fn attend(
         }
     };
     Ok(match line {
-        Line::Whole(frame) => Some(Arrival {
+        Line::Whole(frame) => Some(IncomingFrame {
             connection,
             frame: Some(frame),
         }),
-        Line::TooLong => Some(Arrival {
+        Line::TooLong => Some(IncomingFrame {
             connection,
             frame: None,
         }),
@@ -133,15 +133,15 @@ async fn attend(
     })
 }
 
-/// A connection that cannot be accepted yet stays in the backlog, so failures are only waited out.
-async fn accept(socket: &UnixListener, crowded: &mut bool) -> UnixStream {
+/// A connection that cannot be accepted yet stays in the backlog, so a failure is only retried.
+async fn accept(socket: &UnixListener, short_of_fds: &mut bool) -> UnixStream {
     loop {
-        *crowded = *crowded && !descriptors_to_spare(socket);
-        if !*crowded && let Ok((stream, _)) = socket.accept().await {
-            *crowded = !descriptors_to_spare(socket);
+        *short_of_fds = *short_of_fds && !descriptors_to_spare(socket);
+        if !*short_of_fds && let Ok((stream, _)) = socket.accept().await {
+            *short_of_fds = !descriptors_to_spare(socket);
             return stream;
         }
-        sleep(RETRY).await;
+        sleep(ACCEPT_RETRY_INTERVAL).await;
     }
 }
 

@@ -1,6 +1,6 @@
-//! A second reading of every input, slow and plain, for property tests and the fuzzer.
+//! A slow, simple reference parser, for property tests and the fuzzer.
 //!
-//! It stands on `serde_json`, and shares no code with what it checks.
+//! It is built on `serde_json`, and shares no code with what it checks.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -9,8 +9,8 @@ use bytes::Bytes;
 use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::wire::{self, Answer, MAX_ID};
-use crate::{FaultKind, MAX_DEPTH, MAX_FRAME, Reply, validate};
+use crate::wire::{self, Answer};
+use crate::{FaultKind, MAX_DEPTH, MAX_FRAME, MAX_ID, Reply, validate};
 
 /// The call that a worker's line is taken to answer.
 const INDEX: u64 = 7;
@@ -81,10 +81,8 @@ fn call(json: &str) -> Option<Call<'_>> {
     let version = text(take(&mut frame, "jsonrpc")?)?;
     let method = text(take(&mut frame, "method")?)?;
     let mut params = members(take(&mut frame, "params")?)?;
-    let (request, timeout) = (
-        take(&mut params, "request")?,
-        take(&mut params, "timeout_seconds"),
-    );
+    let request = take(&mut params, "request")?;
+    let timeout = take(&mut params, "timeout_seconds");
     let mut inner = members(request)?;
     let op = text(take(&mut inner, "op")?)?;
     let seed = match (&op[..], timeout) {

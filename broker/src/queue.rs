@@ -5,18 +5,18 @@ use std::collections::VecDeque;
 use tokio::time::Instant;
 
 use crate::connection::Connection;
-use crate::listener::Arrival;
-use crate::rules::{RuleState, Ticket};
-use crate::spool::Parked;
+use crate::listener::IncomingFrame;
+use crate::rules::{CallPosition, RuleState};
+use crate::spool::SpooledBytes;
 use crate::wire::{self, Id, Request};
 use crate::{BadFrame, Breach, Cost, End, Reply};
 
 #[derive(Debug)]
-pub(crate) struct Pending {
-    pub ticket: Ticket,
+pub(crate) struct PendingCall {
+    pub position: CallPosition,
     pub id: Id,
     pub request: Request,
-    pub frame: Parked,
+    pub frame: SpooledBytes,
     pub connection: Connection,
     /// When its turn came, if it has.
     pub started: Option<Instant>,
@@ -26,7 +26,7 @@ pub(crate) struct Pending {
 }
 
 /// The front call stays here while it is in flight, so that however the run ends, it is recorded.
-pub(crate) type Queue = VecDeque<Pending>;
+pub(crate) type Queue = VecDeque<PendingCall>;
 
 /// What a frame that is not a breach turned out to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,10 +39,10 @@ pub(crate) enum Admitted {
 pub(crate) async fn admit(
     queue: &mut Queue,
     rule_state: &mut RuleState,
-    Arrival {
+    IncomingFrame {
         mut connection,
         frame,
-    }: Arrival,
+    }: IncomingFrame,
 ) -> Result<Admitted, End> {
     let Some(frame) = frame else {
         return Err(refuse(&mut connection, &Id::null(), BadFrame::TooLong.into()).await);
@@ -52,8 +52,8 @@ pub(crate) async fn admit(
         Ok(request) => request,
         Err(bad) => return Err(refuse(&mut connection, &id, bad.into()).await),
     };
-    let (ticket, ruling) = rule_state.admit(request.reset.as_ref());
-    let (unserved, admitted) = match ruling {
+    let (position, allowed) = rule_state.admit(request.reset.as_ref());
+    let (unserved, admitted) = match allowed {
         Ok(()) if request.reset.is_some() => (Reply::Unanswered, Ok(Admitted::Reset)),
         Ok(()) => (Reply::Unanswered, Ok(Admitted::Call)),
         Err(breach) => (
@@ -61,8 +61,8 @@ pub(crate) async fn admit(
             Err(refuse(&mut connection, &id, breach).await),
         ),
     };
-    queue.push_back(Pending {
-        ticket,
+    queue.push_back(PendingCall {
+        position,
         id,
         request,
         frame,
@@ -76,7 +76,7 @@ pub(crate) async fn admit(
 
 async fn refuse(connection: &mut Connection, id: &Id, breach: Breach) -> End {
     if let Some(frame) = id.frame(&Reply::from(&breach)) {
-        connection.farewell(frame).await;
+        connection.send_final(frame).await;
     }
     End::Breach(breach)
 }

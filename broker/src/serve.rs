@@ -9,13 +9,13 @@ use std::time::Duration;
 use tokio::net::UnixListener;
 use tokio::time::Instant;
 
+use crate::busy_poll::BusyPoll;
 use crate::listener::Listener;
-use crate::queue::{self, Admitted, Pending, Queue};
+use crate::queue::{self, Admitted, PendingCall, Queue};
 use crate::rules::RuleState;
-use crate::spool::Budget;
-use crate::vigil::Vigil;
+use crate::spool::MemoryBudget;
 use crate::wire::{self, Answer};
-use crate::worker::{Question, Worker};
+use crate::worker::{Worker, WorkerRequest};
 use crate::{Call, Candidate, Death, End, LastCall, Reply, Rules, Stop, Summary, Transcript};
 
 const NEXT_RESET: &str = "the evaluator began the next episode";
@@ -32,20 +32,20 @@ pub async fn serve(
     spill_dir: &Path,
     stop: impl Future<Output = Stop>,
 ) -> Summary {
-    let budget = Budget::new(spill_dir);
+    let budget = MemoryBudget::new(spill_dir);
     let mut broker = Broker {
         listener: Listener::new(listener, &budget),
         queue: Queue::new(),
         rule_state: RuleState::new(rules),
         worker: Worker::new(candidate, &budget),
         transcript,
-        vigil: Vigil::new(),
+        busy_poll: BusyPoll::new(),
         began: Instant::now(),
         last_call: None,
         in_flight: None,
     };
     let Err(first_cause) = broker.serve_calls(pin!(stop)).await;
-    let end = broker.wind_down(first_cause).await;
+    let end = broker.shut_down(first_cause).await;
     broker.listener.close().await;
 
     let unmet = broker.rule_state.unmet();
@@ -70,7 +70,7 @@ struct Broker<'a, C, T> {
     rule_state: RuleState,
     worker: Worker<'a, C>,
     transcript: &'a mut T,
-    vigil: Vigil,
+    busy_poll: BusyPoll,
     began: Instant,
     last_call: Option<LastCall>,
     in_flight: Option<Duration>,
@@ -83,26 +83,26 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
     ) -> Result<Infallible, End> {
         loop {
             if self.queue.is_empty() {
-                let arrival = tokio::select! {
+                let incoming = tokio::select! {
                     biased;
                     stop = &mut stop => return Err(End::Stopped(stop)),
-                    arrival = self.listener.next() => arrival?,
-                    never = self.vigil.keep() => match never {},
+                    incoming = self.listener.next() => incoming?,
+                    never = self.busy_poll.spin() => match never {},
                 };
-                queue::admit(&mut self.queue, &mut self.rule_state, arrival).await?;
+                queue::admit(&mut self.queue, &mut self.rule_state, incoming).await?;
             }
             self.serve_front(stop.as_mut()).await?;
         }
     }
 
     async fn serve_front(&mut self, stop: Pin<&mut impl Future<Output = Stop>>) -> Result<(), End> {
-        let episode = self.queue[0].ticket.episode;
+        let episode = self.queue[0].position.episode;
         if let Some(reply) = self.rule_state.already_lost(episode) {
             return Ok(self.reply(reply).await?);
         }
-        let question = self.begin_front().await?;
-        let answer = self.await_answer(question, stop).await;
-        let cost = self.worker.settle();
+        let worker_request = self.begin_front().await?;
+        let answer = self.await_answer(worker_request, stop).await;
+        let cost = self.worker.finish_call();
         self.queue[0].cost = Some(cost);
         match answer.inspect_err(|_| self.in_flight = Some(cost.wall))? {
             Some(Answer::Result(value)) => Ok(self.reply(Reply::Result(value)).await?),
@@ -115,8 +115,8 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
         }
     }
 
-    /// Gives the front call its turn and, if it is a reset, its episode.
-    async fn begin_front(&mut self) -> Result<Question, End> {
+    /// Starts the front call and, if it is a reset, its episode.
+    async fn begin_front(&mut self) -> Result<WorkerRequest, End> {
         self.queue[0].started = Some(Instant::now());
         if self.queue[0].request.reset.is_some() {
             self.end_episode().await?;
@@ -124,12 +124,12 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
         let call = &mut self.queue[0];
         let request = &call.request;
         if let Some(seed) = &request.reset {
-            self.worker.start(call.ticket.episode, seed).await?;
+            self.worker.start(call.position.episode, seed).await?;
         }
-        Ok(Question {
-            index: call.ticket.index,
-            request: call.frame.take_up()?.slice(request.value.clone()),
-            room: call.id.room(),
+        Ok(WorkerRequest {
+            index: call.position.index,
+            request: call.frame.keep_in_memory()?.slice(request.value.clone()),
+            max_result_len: call.id.max_result_len(),
             time_limit: self
                 .rule_state
                 .time_limit(request.reset.is_some(), request.timeout),
@@ -139,27 +139,27 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
     /// Waits for the candidate, and admits frames meanwhile. `None` if a reset overtakes it.
     async fn await_answer(
         &mut self,
-        question: Question,
+        worker_request: WorkerRequest,
         mut stop: Pin<&mut impl Future<Output = Stop>>,
     ) -> Result<Option<Answer>, End> {
-        let mut answer = pin!(self.worker.ask(question));
+        let mut answer = pin!(self.worker.ask(worker_request));
         loop {
-            let arrival = tokio::select! {
+            let incoming = tokio::select! {
                 biased;
                 answer = &mut answer => return Ok(Some(answer?)),
                 stop = &mut stop => return Err(End::Stopped(stop)),
-                arrival = self.listener.next() => arrival?,
-                never = self.vigil.keep() => match never {},
+                incoming = self.listener.next() => incoming?,
+                never = self.busy_poll.spin() => match never {},
             };
-            let admitted = queue::admit(&mut self.queue, &mut self.rule_state, arrival).await?;
+            let admitted = queue::admit(&mut self.queue, &mut self.rule_state, incoming).await?;
             if admitted == Admitted::Reset {
                 return Ok(None);
             }
         }
     }
 
-    /// Settles the calls that are left, ends the episode, and gives the run's end.
-    async fn wind_down(&mut self, first_cause: End) -> End {
+    /// Answers or records the remaining calls, ends the episode, and gives the run's end.
+    async fn shut_down(&mut self, first_cause: End) -> End {
         let settled = match first_cause {
             End::Stopped(Stop::EvaluatorExited) => match self.take_last_frames().await {
                 Ok(()) => self.end_episode().await,
@@ -178,15 +178,15 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
         }
     }
 
-    /// Judges the frames that the evaluator sent before it exited, so that the verdict does not
+    /// Checks the frames that the evaluator sent before it exited, so that the verdict does not
     /// depend on whether they or the exit were noticed first.
     async fn take_last_frames(&mut self) -> Result<(), End> {
         self.listener.hang_up()?;
         loop {
             match self.listener.next_sent().await? {
-                Some(arrival) => {
+                Some(incoming) => {
                     let rule_state = &mut self.rule_state;
-                    if queue::admit(&mut self.queue, rule_state, arrival).await? == Admitted::Reset
+                    if queue::admit(&mut self.queue, rule_state, incoming).await? == Admitted::Reset
                     {
                         self.cancel(1, NEXT_RESET).await?;
                     }
@@ -198,9 +198,9 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
         }
     }
 
-    /// Cancels every queued call but the `spare` newest, as one fault.
-    async fn cancel(&mut self, spare: usize, when: &str) -> Result<(), End> {
-        let calls = self.queue.len() - spare;
+    /// Cancels every queued call but the `keep` newest, as one fault.
+    async fn cancel(&mut self, keep: usize, when: &str) -> Result<(), End> {
+        let calls = self.queue.len() - keep;
         if calls == 0 {
             return Ok(());
         }
@@ -211,13 +211,13 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
     /// Ends the front call's episode, and fails the first `calls` calls with it.
     async fn lose_episode(&mut self, calls: usize, death: &Death) -> Result<(), End> {
         for _ in 0..calls {
-            let reply = self.rule_state.lose(self.queue[0].ticket.episode, death);
+            let reply = self.rule_state.lose(self.queue[0].position.episode, death);
             self.reply(reply).await?;
         }
         self.end_episode().await
     }
 
-    /// A limit that it passed after its last call is still a fault, though no reply can tell of it.
+    /// A limit that it passed after its last call is still a fault, though no reply can report it.
     async fn end_episode(&mut self) -> Result<(), End> {
         if let Some((episode, death)) = self.worker.over_limit() {
             self.rule_state.lose(episode, &death);
@@ -238,7 +238,7 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
         let call = self.describe(&pending, reply)?;
         let frame = pending.id.frame(&call.reply);
         let sent = frame.map_or(Ok(()), |frame| pending.connection.send(frame));
-        self.listener.attend(pending.connection);
+        self.listener.resume(pending.connection);
         // Frees its share of the budget before the transcript can keep us waiting.
         drop(pending.frame);
         self.record(call).await.and(sent)
@@ -252,16 +252,16 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
         Ok(())
     }
 
-    fn describe(&mut self, pending: &Pending, reply: Reply) -> io::Result<Call> {
+    fn describe(&mut self, pending: &PendingCall, reply: Reply) -> io::Result<Call> {
         // As in `record`: no later call may be recorded without this one.
         let frame = pending.frame.load().inspect_err(|_| self.queue.clear())?;
         let now = Instant::now();
         let started = pending.started.unwrap_or(now);
         Ok(Call {
-            index: pending.ticket.index,
-            episode: pending.ticket.episode,
+            index: pending.position.index,
+            episode: pending.position.episode,
             reset: pending.request.reset.clone(),
-            request: wire::carve(&frame, pending.request.value.clone()),
+            request: wire::extract_value(&frame, pending.request.value.clone()),
             timeout: pending.request.timeout,
             reply,
             started: started - self.began,

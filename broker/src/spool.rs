@@ -1,6 +1,6 @@
 //! Where frames wait: in memory while a shared budget lasts, and on disk past it.
 //!
-//! Nobody waits for room, so connections that stall with large frames hold up no other.
+//! Nobody waits for room, so connections that stall with large frames block no other.
 
 use std::borrow::Cow;
 use std::fs::File;
@@ -15,23 +15,23 @@ use bytes::Bytes;
 use crate::MAX_FRAME;
 
 /// Enough that an evaluator that makes one call at a time never touches the disk.
-const BUDGET: usize = MAX_FRAME + (4 << 20);
+const BUDGET_BYTES: usize = MAX_FRAME + (4 << 20);
 /// Up to this size a frame is not worth a file, whatever the budget says.
-const SMALL: usize = 4 << 10;
+const NEVER_SPILLED_BYTES: usize = 4 << 10;
 /// Past this size a buffer is given room for a whole frame. The allocator maps that much directly,
 /// so untouched pages cost nothing, growth copies nothing, and freeing returns it to the kernel.
-const LARGE: usize = 2 << 20;
+const LARGE_BUFFER_BYTES: usize = 2 << 20;
 /// How much of a spilled frame is read back for one write.
-const CHUNK: usize = 64 << 10;
+const CHUNK_BYTES: usize = 64 << 10;
 
 /// The memory that waiting frames share, and the directory that they spill to.
 #[derive(Debug)]
-pub(crate) struct Budget {
+pub(crate) struct MemoryBudget {
     used: AtomicUsize,
     spill_dir: PathBuf,
 }
 
-impl Budget {
+impl MemoryBudget {
     pub fn new(spill_dir: &Path) -> Arc<Self> {
         Arc::new(Self {
             used: AtomicUsize::new(0),
@@ -40,12 +40,12 @@ impl Budget {
     }
 
     fn spill(&self, bytes: &[u8]) -> io::Result<File> {
-        let mut file = tempfile::tempfile_in(&self.spill_dir).map_err(|e| self.explain(e))?;
-        file.write_all(bytes).map_err(|e| self.explain(e))?;
+        let mut file = tempfile::tempfile_in(&self.spill_dir).map_err(|e| self.spill_error(e))?;
+        file.write_all(bytes).map_err(|e| self.spill_error(e))?;
         Ok(file)
     }
 
-    fn explain(&self, error: io::Error) -> io::Error {
+    fn spill_error(&self, error: io::Error) -> io::Error {
         let dir = self.spill_dir.display();
         io::Error::new(
             error.kind(),
@@ -56,13 +56,13 @@ impl Budget {
 
 /// A share of the budget, returned on drop.
 #[derive(Debug)]
-pub(crate) struct Lease {
-    budget: Arc<Budget>,
+pub(crate) struct MemoryLease {
+    budget: Arc<MemoryBudget>,
     bytes: usize,
 }
 
-impl Lease {
-    fn new(budget: &Arc<Budget>) -> Self {
+impl MemoryLease {
+    fn new(budget: &Arc<MemoryBudget>) -> Self {
         Self {
             budget: Arc::clone(budget),
             bytes: 0,
@@ -70,7 +70,8 @@ impl Lease {
     }
 
     fn grow(&mut self, more: usize) -> bool {
-        let granted = self.bytes + more <= SMALL || self.budget.used.load(Relaxed) + more <= BUDGET;
+        let granted = self.bytes + more <= NEVER_SPILLED_BYTES
+            || self.budget.used.load(Relaxed) + more <= BUDGET_BYTES;
         if granted {
             self.budget.used.fetch_add(more, Relaxed);
             self.bytes += more;
@@ -85,7 +86,7 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for MemoryLease {
     fn drop(&mut self) {
         self.release();
     }
@@ -95,17 +96,17 @@ impl Drop for Lease {
 #[derive(Debug)]
 pub(crate) struct Spool {
     memory: Vec<u8>,
-    lease: Lease,
+    lease: MemoryLease,
     /// Once there is a file, it has the whole frame.
     file: Option<File>,
     len: usize,
 }
 
 impl Spool {
-    pub fn new(budget: &Arc<Budget>) -> Self {
+    pub fn new(budget: &Arc<MemoryBudget>) -> Self {
         Self {
             memory: Vec::new(),
-            lease: Lease::new(budget),
+            lease: MemoryLease::new(budget),
             file: None,
             len: 0,
         }
@@ -125,9 +126,9 @@ impl Spool {
         if let Some(file) = &mut self.file {
             return file
                 .write_all(bytes)
-                .map_err(|error| self.lease.budget.explain(error));
+                .map_err(|error| self.lease.budget.spill_error(error));
         }
-        if self.len > LARGE {
+        if self.len > LARGE_BUFFER_BYTES {
             self.memory.reserve_exact(MAX_FRAME - self.memory.len());
         }
         self.memory.extend_from_slice(bytes);
@@ -135,7 +136,7 @@ impl Spool {
     }
 
     /// Takes the frame, and leaves the spool empty for the next.
-    pub fn finish(&mut self) -> Parked {
+    pub fn finish(&mut self) -> SpooledBytes {
         let empty = Self::new(&self.lease.budget);
         let Self {
             memory,
@@ -144,8 +145,8 @@ impl Spool {
             len,
         } = std::mem::replace(self, empty);
         match file {
-            Some(file) => Parked::Disk { file, len },
-            None => Parked::Memory {
+            Some(file) => SpooledBytes::Disk { file, len },
+            None => SpooledBytes::Memory {
                 bytes: memory.into_boxed_slice().into(),
                 _lease: Some(lease),
             },
@@ -153,16 +154,22 @@ impl Spool {
     }
 }
 
-/// Bytes that are complete and wait their turn.
+/// A complete frame, or part of a reply, in memory or on disk.
 #[derive(Debug)]
-pub(crate) enum Parked {
-    Memory { bytes: Bytes, _lease: Option<Lease> },
-    Disk { file: File, len: usize },
+pub(crate) enum SpooledBytes {
+    Memory {
+        bytes: Bytes,
+        _lease: Option<MemoryLease>,
+    },
+    Disk {
+        file: File,
+        len: usize,
+    },
 }
 
-impl Parked {
-    pub fn new(bytes: Bytes, budget: &Arc<Budget>) -> io::Result<Self> {
-        let mut lease = Lease::new(budget);
+impl SpooledBytes {
+    pub fn new(bytes: Bytes, budget: &Arc<MemoryBudget>) -> io::Result<Self> {
+        let mut lease = MemoryLease::new(budget);
         if lease.grow(bytes.len()) {
             Ok(Self::Memory {
                 bytes,
@@ -192,7 +199,7 @@ impl Parked {
     }
 
     /// All the bytes, which from now on stay in memory outside the budget.
-    pub fn take_up(&mut self) -> io::Result<Bytes> {
+    pub fn keep_in_memory(&mut self) -> io::Result<Bytes> {
         let bytes = self.load()?;
         *self = Self::Memory {
             bytes: bytes.clone(),
@@ -205,7 +212,9 @@ impl Parked {
     pub fn chunk(&self, offset: usize) -> io::Result<Cow<'_, [u8]>> {
         match self {
             Self::Memory { bytes, .. } => Ok(Cow::Borrowed(&bytes[offset..])),
-            Self::Disk { file, len } => read(file, offset, CHUNK.min(len - offset)).map(Cow::Owned),
+            Self::Disk { file, len } => {
+                read(file, offset, CHUNK_BYTES.min(len - offset)).map(Cow::Owned)
+            }
         }
     }
 }

@@ -51,7 +51,7 @@ pub struct Summary {
     pub faults: Vec<Fault>,
     /// How many exceptions `faults` leaves out. The transcript has them all.
     pub unlisted_exceptions: u64,
-    /// What the evaluator still owed. A breach only if it claims to have finished.
+    /// What the evaluator had yet to do. A breach only if it claims to have finished.
     pub unmet: Option<Breach>,
     pub last_call: Option<LastCall>,
     /// The time that the candidate had for its calls, and that it worked between them.

@@ -1,4 +1,4 @@
-//! The candidate's side of a call. Whatever happens on the channel is the candidate's doing.
+//! The candidate's side of a call. Whatever happens on the channel is blamed on the candidate.
 
 use std::io;
 use std::sync::Arc;
@@ -9,27 +9,27 @@ use rustix::net::{Shutdown, shutdown};
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 
-use crate::lines::{Line, Lines};
-use crate::spool::Budget;
+use crate::lines::{Line, LineReader};
+use crate::spool::MemoryBudget;
 use crate::wire::{self, Answer};
 use crate::{Candidate, Cost, Death, FaultKind, Seed, Stopwatch};
 
-/// How long a closed channel waits to be explained by the death of its process.
-const GRACE: Duration = Duration::from_secs(2);
+/// How long to wait for the process to exit after it closes its channel.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A call as the worker gets it.
-pub(crate) struct Question {
+pub(crate) struct WorkerRequest {
     pub index: u64,
     pub request: Bytes,
     /// The length of the longest result that the evaluator's frame can carry.
-    pub room: usize,
+    pub max_result_len: usize,
     pub time_limit: Option<Duration>,
 }
 
 /// Drives a [`Candidate`], pairing each start with one stop.
 pub(crate) struct Worker<'a, C> {
     candidate: &'a mut C,
-    budget: Arc<Budget>,
+    budget: Arc<MemoryBudget>,
     episode: Option<Episode>,
     /// The sum of all the time that is charged to the candidate.
     pub spent: Duration,
@@ -40,15 +40,15 @@ struct Episode {
     /// Runs from the start of a call, or from the end of the last.
     watch: Stopwatch,
     channel: UnixStream,
-    lines: Lines,
+    lines: LineReader,
     /// A death that came after a whole reply, for the next call to find.
     death: Option<Death>,
-    /// Whether a call was handed over and not seen through.
+    /// Whether a call was sent and has not finished.
     busy: bool,
 }
 
 impl<'a, C: Candidate> Worker<'a, C> {
-    pub fn new(candidate: &'a mut C, budget: &Arc<Budget>) -> Self {
+    pub fn new(candidate: &'a mut C, budget: &Arc<MemoryBudget>) -> Self {
         Self {
             candidate,
             budget: Arc::clone(budget),
@@ -60,7 +60,7 @@ impl<'a, C: Candidate> Worker<'a, C> {
     /// No episode may be live.
     pub async fn start(&mut self, number: u64, seed: &Seed) -> io::Result<()> {
         let channel = self.candidate.start(seed).await?;
-        let lines = Lines::new(&self.budget);
+        let lines = LineReader::new(&self.budget);
         self.episode = Some(Episode {
             number,
             watch: Stopwatch::start(self.candidate.clock()),
@@ -89,8 +89,8 @@ impl<'a, C: Candidate> Worker<'a, C> {
         Some((self.episode.as_ref()?.number, self.candidate.over_limit()?))
     }
 
-    /// What the call that was last put has cost, however it ended.
-    pub fn settle(&mut self) -> Cost {
+    /// What the last call cost, however it ended.
+    pub fn finish_call(&mut self) -> Cost {
         let cost = self
             .episode
             .as_mut()
@@ -100,24 +100,25 @@ impl<'a, C: Candidate> Worker<'a, C> {
         cost
     }
 
-    /// Puts one call to the live episode. After a death, or if this future is dropped, the episode
-    /// is good only for stopping.
-    pub async fn ask(&mut self, question: Question) -> io::Result<Answer> {
+    /// Sends one call to the live episode. After a death, or if this future is dropped, the episode
+    /// can only be stopped.
+    pub async fn ask(&mut self, worker_request: WorkerRequest) -> io::Result<Answer> {
         let episode = self
             .episode
             .as_mut()
             .expect("a call is served only in a live episode");
         episode.busy = true;
-        let (time_limit, owed) = (question.time_limit, episode.watch.carry_work().wall);
+        let time_limit = worker_request.time_limit;
+        let carried = episode.watch.carry_work().wall;
         let watch = episode.watch.clone();
         let answer = match time_limit {
-            Some(limit) if owed >= limit => late(limit, owed),
+            Some(limit) if carried >= limit => timed_out(limit, carried),
             Some(limit) => tokio::select! {
                 biased;
-                answer = episode.exchange(self.candidate, question) => answer?,
-                reached = watch.reach(limit) => reached.map(|()| late(limit, owed)).map_err(io::Error::other)?,
+                answer = episode.exchange(self.candidate, worker_request) => answer?,
+                reached = watch.reach(limit) => reached.map(|()| timed_out(limit, carried)).map_err(io::Error::other)?,
             },
-            None => episode.exchange(self.candidate, question).await?,
+            None => episode.exchange(self.candidate, worker_request).await?,
         };
         episode.busy = false;
         Ok(self.candidate.over_limit().map_or(answer, Answer::Death))
@@ -142,7 +143,7 @@ impl Episode {
     async fn exchange(
         &mut self,
         candidate: &mut impl Candidate,
-        question: Question,
+        worker_request: WorkerRequest,
     ) -> io::Result<Answer> {
         if let Some(death) = self.death.take() {
             return Ok(Answer::Death(death));
@@ -150,7 +151,8 @@ impl Episode {
         if let Ok(1..) = self.channel.try_read(&mut [0]) {
             return Ok(Answer::invalid("it wrote to the channel between calls"));
         }
-        let [opening, value, close] = wire::worker_request(question.index, question.request);
+        let [opening, value, close] =
+            wire::worker_request(worker_request.index, worker_request.request);
         let mut request = opening.chain(value).chain(close);
         let sent = tokio::select! {
             biased;
@@ -165,7 +167,11 @@ impl Episode {
             Line::Whole(_) if self.lines.has_read_ahead() => {
                 Answer::invalid("it wrote more than one line")
             }
-            Line::Whole(line) => wire::parse_answer(&line.load()?, question.index, question.room),
+            Line::Whole(line) => wire::parse_answer(
+                &line.load()?,
+                worker_request.index,
+                worker_request.max_result_len,
+            ),
             Line::TooLong => Answer::oversize(),
             Line::Closed => self.explain_close(candidate).await?,
         })
@@ -177,7 +183,7 @@ impl Episode {
             line = self.lines.next(&mut self.channel) => return line,
             death = candidate.died() => self.death = Some(death?),
         }
-        // A reply written before the death stands, whichever of the two is noticed first. A child
+        // A reply written before the death counts, whichever of the two is noticed first. A child
         // may still hold the channel, so reading is made to end with what is there.
         shutdown(&self.channel, Shutdown::Read)?;
         self.lines.next(&mut self.channel).await
@@ -191,21 +197,21 @@ impl Episode {
         tokio::select! {
             biased;
             death = candidate.died() => death.map(Answer::Death),
-            _ = watch.reach(GRACE) => Ok(Answer::invalid("it closed the channel")),
+            _ = watch.reach(EXIT_TIMEOUT) => Ok(Answer::invalid("it closed the channel")),
         }
     }
 }
 
-/// `owed` is the time that it had worked since the call before.
-fn late(limit: Duration, owed: Duration) -> Answer {
+/// `carried` is the time that it had worked since the call before.
+fn timed_out(limit: Duration, carried: Duration) -> Answer {
     let mut summary = format!(
         "the candidate did not reply within {} s",
         limit.as_secs_f64()
     );
-    if owed > limit / 10 {
+    if carried > limit / 10 {
         summary += &format!(
             ", counting {:.2} s of work between calls",
-            owed.as_secs_f64()
+            carried.as_secs_f64()
         );
     }
     Answer::Death(Death::new(FaultKind::Timeout, summary))

@@ -83,7 +83,7 @@ def serve() -> list[str]:
 
     Gives the arguments of that worker's command.
     """
-    # The builder's socket moves to where a worker's channel will go, away from whatever reads input.
+    # The builder's socket moves to a worker's channel number, away from whatever reads input.
     builder = _socket.socket(fileno=os.dup2(0, _CHANNEL, inheritable=False))
     null = os.open(os.devnull, os.O_RDONLY)
     os.dup2(null, 0)

@@ -1,7 +1,7 @@
 """Serves a kernel run's candidate: it calls a bundle's function and encodes the result.
 
-A request's `op` is the name of the function to call, or one of the built-in operations of `handle`. This is a
-library, which the fork server imports once. The program only binds `handle` to its own directory,
+A request's `op` is the name of the function to call, or one of the operations in `handle`. This is
+a library, which the fork server imports once. The program only binds `handle` to its own directory,
 which holds the bundle's source and parameters.
 
 The bundle's code shares this process and can replace any of it, so nothing here is a defence. The

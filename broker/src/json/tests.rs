@@ -88,7 +88,7 @@ proptest! {
     #![proptest_config(seeded(3000))]
 
     #[test]
-    fn a_second_reading_agrees(text in damaged(json())) {
+    fn the_oracle_agrees(text in damaged(json())) {
         cross_check(&text);
     }
 }

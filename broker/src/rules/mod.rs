@@ -81,14 +81,14 @@ pub enum OnFault {
 
 /// A counted call's place in the run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ticket {
+pub struct CallPosition {
     pub index: u64,
     pub episode: u64,
 }
 
 /// The latest episode that a fault has ended.
 #[derive(Debug)]
-struct Loss {
+struct LostEpisode {
     episode: u64,
     kind: FaultKind,
     summary: String,
@@ -100,7 +100,7 @@ pub struct RuleState {
     rules: Rules,
     calls: u64,
     resets: Vec<Seed>,
-    loss: Option<Loss>,
+    lost: Option<LostEpisode>,
     log: FaultLog,
 }
 
@@ -110,21 +110,21 @@ impl RuleState {
             rules,
             calls: 0,
             resets: Vec::new(),
-            loss: None,
+            lost: None,
             log: FaultLog::default(),
         }
     }
 
     /// Counts a call, whether or not it is allowed.
-    pub fn admit(&mut self, reset: Option<&Seed>) -> (Ticket, Result<(), Breach>) {
+    pub fn admit(&mut self, reset: Option<&Seed>) -> (CallPosition, Result<(), Breach>) {
         let index = self.calls;
         self.calls += 1;
-        let ruling = self.rule_on(reset);
+        let allowed = self.check_call(reset);
         let episode = self.episodes().saturating_sub(1);
-        (Ticket { index, episode }, ruling)
+        (CallPosition { index, episode }, allowed)
     }
 
-    fn rule_on(&mut self, reset: Option<&Seed>) -> Result<(), Breach> {
+    fn check_call(&mut self, reset: Option<&Seed>) -> Result<(), Breach> {
         let ceiling = self.rules.ceiling;
         if self.calls > ceiling {
             return Err(Breach::Ceiling { ceiling });
@@ -149,11 +149,13 @@ impl RuleState {
             self.rules.reset_timeout
         } else {
             let longest = self.rules.longest_call.unwrap_or(Duration::MAX);
-            (asked.map(|asked| asked.min(longest))).or(self.rules.call_timeout)
+            asked
+                .map(|asked| asked.min(longest))
+                .or(self.rules.call_timeout)
         }
     }
 
-    /// Notes an exception, which the episode survives, and gives the call's reply.
+    /// Records an exception, which the episode survives, and gives the call's reply.
     pub fn raised(&mut self, episode: u64, message: String, traceback: &str) -> Reply {
         let kind = FaultKind::Exception;
         let detail = if traceback.is_empty() {
@@ -166,16 +168,17 @@ impl RuleState {
         Reply::Fault { kind, message }
     }
 
-    /// Notes the end of an episode and gives the call's reply. The first cause wins.
+    /// Records the end of an episode and gives the call's reply. The first cause wins.
     pub fn lose(&mut self, episode: u64, death: &Death) -> Reply {
         if let Some(reply) = self.already_lost(episode) {
             return reply;
         }
-        let (kind, summary) = (death.kind, excerpt(&death.summary, SUMMARY_BYTES));
+        let kind = death.kind;
+        let summary = excerpt(&death.summary, SUMMARY_BYTES);
         self.log
             .add(episode, &self.resets[episode as usize], kind, &death.detail);
         let message = summary.clone();
-        self.loss = Some(Loss {
+        self.lost = Some(LostEpisode {
             episode,
             kind,
             summary,
@@ -185,10 +188,10 @@ impl RuleState {
 
     /// The reply to any further call in `episode`, if a fault has ended it.
     pub fn already_lost(&self, episode: u64) -> Option<Reply> {
-        let loss = self.loss.as_ref().filter(|loss| loss.episode == episode)?;
-        let message = format!("{} (earlier in this episode; reset required)", loss.summary);
+        let lost = self.lost.as_ref().filter(|lost| lost.episode == episode)?;
+        let message = format!("{} (earlier in this episode; reset required)", lost.summary);
         Some(Reply::Fault {
-            kind: loss.kind,
+            kind: lost.kind,
             message,
         })
     }

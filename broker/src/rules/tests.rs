@@ -72,7 +72,7 @@ proptest! {
                 Step::Guess(seed) => Some(Seed::from(seed)),
                 _ => None,
             };
-            let (ticket, ruling) = rule_state.admit(sent.as_ref());
+            let (position, allowed) = rule_state.admit(sent.as_ref());
             calls += 1;
             let index = made as u64;
             let breach = match (sent, due) {
@@ -87,9 +87,9 @@ proptest! {
                     None
                 }
             };
-            prop_assert_eq!(&ruling.err(), &breach);
-            prop_assert_eq!(ticket.index, calls - 1);
-            prop_assert_eq!(ticket.episode, made.saturating_sub(1) as u64);
+            prop_assert_eq!(&allowed.err(), &breach);
+            prop_assert_eq!(position.index, calls - 1);
+            prop_assert_eq!(position.episode, made.saturating_sub(1) as u64);
             if breach.is_some() {
                 break;
             }

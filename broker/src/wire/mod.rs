@@ -11,10 +11,8 @@ use serde_json::json;
 
 use crate::excerpt::excerpt;
 use crate::json::{self, Member};
-use crate::{BadFrame, Breach, Death, FaultKind, MAX_FRAME, Reply, Seed};
+use crate::{BadFrame, Breach, Death, FaultKind, MAX_FRAME, MAX_ID, Reply, Seed};
 
-/// The length of the longest id, which leaves every error room in its frame.
-pub(crate) const MAX_ID: usize = 1024;
 /// Parsing an integer takes more than linear time, which a candidate could make an evaluator spend.
 const MAX_REPLY_DIGITS: usize = 100_000;
 /// How much of an exception's message, and of its traceback, is read.
@@ -23,7 +21,7 @@ const FAULT_CODE: i32 = -32000;
 const CLOSE: &[u8] = b"}\n";
 
 /// A line as its opening, its value and its close, so that the value need not be copied.
-pub(crate) type Parts = [Bytes; 3];
+pub(crate) type LineParts = [Bytes; 3];
 
 /// A JSON-RPC id, as the evaluator wrote it.
 #[derive(Debug)]
@@ -41,12 +39,12 @@ impl Id {
     }
 
     /// The length of the longest result that fits a frame under this id.
-    pub fn room(&self) -> usize {
+    pub fn max_result_len(&self) -> usize {
         MAX_FRAME - self.opening("result").len() - CLOSE.len()
     }
 
     /// The frame that carries `reply`, if it has one.
-    pub fn frame(&self, reply: &Reply) -> Option<Parts> {
+    pub fn frame(&self, reply: &Reply) -> Option<LineParts> {
         let error = match reply {
             Reply::Result(value) => return Some(line(self.opening("result"), value.clone())),
             Reply::Fault { kind, message } => {
@@ -72,14 +70,14 @@ impl From<&Breach> for Reply {
     }
 }
 
-fn line(opening: String, value: Bytes) -> Parts {
+fn line(opening: String, value: Bytes) -> LineParts {
     [opening.into(), value, Bytes::from_static(CLOSE)]
 }
 
 /// What an evaluator's frame asks for.
 #[derive(Debug)]
 pub(crate) struct Request {
-    /// Where in the frame the candidate's part lies.
+    /// The span of the frame that goes to the candidate.
     pub value: Range<usize>,
     pub reset: Option<Seed>,
     pub timeout: Option<Duration>,
@@ -189,7 +187,7 @@ fn parse_timeout(token: &str) -> Option<Duration> {
 }
 
 /// The line that hands call `index` to the worker.
-pub(crate) fn worker_request(index: u64, request: Bytes) -> Parts {
+pub(crate) fn worker_request(index: u64, request: Bytes) -> LineParts {
     line(format!(r#"{{"id":{index},"request":"#), request)
 }
 
@@ -213,8 +211,8 @@ impl Answer {
     }
 }
 
-/// Reads the worker's line about call `index`, whose result may take `room` bytes.
-pub(crate) fn parse_answer(line: &Bytes, index: u64, room: usize) -> Answer {
+/// Reads the worker's line about call `index`, whose result may take `max_result_len` bytes.
+pub(crate) fn parse_answer(line: &Bytes, index: u64, max_result_len: usize) -> Answer {
     let (mut id, mut result, mut error, mut traceback) = (None, None, None, None);
     let mut members = 0;
     let scanned = json::scan(line, MAX_REPLY_DIGITS, |member| {
@@ -239,8 +237,8 @@ pub(crate) fn parse_answer(line: &Bytes, index: u64, room: usize) -> Answer {
     }
     let text = |span: Span| Some(excerpt(json::text(&line[span?])?, EXCEPTION_BYTES));
     match (members, result, text(error), text(traceback)) {
-        (2, Some(value), ..) if value.len() > room => Answer::oversize(),
-        (2, Some(value), ..) => Answer::Result(carve(line, value)),
+        (2, Some(value), ..) if value.len() > max_result_len => Answer::oversize(),
+        (2, Some(value), ..) => Answer::Result(extract_value(line, value)),
         (3, _, Some(message), Some(traceback)) => Answer::Exception { message, traceback },
         _ => invalid("expected either a result, or an error and a traceback"),
     }
@@ -248,7 +246,7 @@ pub(crate) fn parse_answer(line: &Bytes, index: u64, room: usize) -> Answer {
 
 /// A value out of its line. It shares the line's memory unless it is the smaller part: a few bytes
 /// in a transcript's queue must not keep 64 MiB of whitespace alive.
-pub(crate) fn carve(line: &Bytes, value: Range<usize>) -> Bytes {
+pub(crate) fn extract_value(line: &Bytes, value: Range<usize>) -> Bytes {
     if value.len() < line.len() / 2 {
         Bytes::copy_from_slice(&line[value])
     } else {

@@ -47,12 +47,12 @@ proptest! {
     #![proptest_config(seeded(2000))]
 
     #[test]
-    fn a_second_reading_of_a_frame_agrees(frame in damaged(any_frame())) {
+    fn the_oracle_agrees_on_frames(frame in damaged(any_frame())) {
         cross_check(&frame);
     }
 
     #[test]
-    fn a_second_reading_of_an_answer_agrees(line in damaged(any_answer())) {
+    fn the_oracle_agrees_on_answers(line in damaged(any_answer())) {
         cross_check(&line);
     }
 }

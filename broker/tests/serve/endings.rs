@@ -3,7 +3,7 @@
 use parlatory_broker::FaultKind::Timeout;
 use parlatory_broker::{Breach, End, Reply, Stop};
 
-use crate::stage::{PING, declared, frame, reset, run, run_until};
+use crate::harness::{PING, declared, frame, reset, run, run_until};
 
 #[tokio::test]
 async fn a_call_in_flight_is_a_timeout_unless_the_run_was_interrupted() {
@@ -12,9 +12,9 @@ async fn a_call_in_flight_is_a_timeout_unless_the_run_was_interrupted() {
         (Stop::WallClock, &[(0, Timeout)]),
         (Stop::Interrupted, &[]),
     ] {
-        let run = run_until(stop, declared(&[1]), async |stage| {
-            let mut evaluator = stage.reset(1).await;
-            stage.begin_ping(&mut evaluator).await;
+        let run = run_until(stop, declared(&[1]), async |harness| {
+            let mut evaluator = harness.reset(1).await;
+            harness.begin_ping(&mut evaluator).await;
         })
         .await;
         assert!(matches!(run.summary.end, End::Stopped(found) if found == stop));
@@ -26,9 +26,9 @@ async fn a_call_in_flight_is_a_timeout_unless_the_run_was_interrupted() {
 
 #[tokio::test]
 async fn an_evaluator_that_runs_out_of_time_by_itself_leaves_no_fault() {
-    let run = run_until(Stop::WallClock, declared(&[1]), async |stage| {
-        let mut evaluator = stage.reset(1).await;
-        stage.ping(&mut evaluator).await;
+    let run = run_until(Stop::WallClock, declared(&[1]), async |harness| {
+        let mut evaluator = harness.reset(1).await;
+        harness.ping(&mut evaluator).await;
     })
     .await;
     assert_eq!(run.faults(), []);
@@ -41,11 +41,11 @@ async fn an_evaluator_that_runs_out_of_time_by_itself_leaves_no_fault() {
 }
 
 #[tokio::test]
-async fn frames_sent_just_before_the_exit_are_judged() {
+async fn frames_sent_just_before_the_exit_are_checked() {
     let exit_after = async |frames: String| {
-        run(declared(&[1]), async |stage| {
-            stage.reset(1).await;
-            stage.send_unnoticed(&frames);
+        run(declared(&[1]), async |harness| {
+            harness.reset(1).await;
+            harness.send_unnoticed(&frames);
         })
         .await
     };
@@ -62,10 +62,10 @@ async fn frames_sent_just_before_the_exit_are_judged() {
 
 #[tokio::test]
 async fn a_breach_does_not_wait_for_the_candidate_or_blame_it() {
-    let run = run(declared(&[1]), async |stage| {
-        let mut evaluator = stage.reset(1).await;
-        stage.begin_ping(&mut evaluator).await;
-        stage.send(&reset(9)).await.error(-32001).await;
+    let run = run(declared(&[1]), async |harness| {
+        let mut evaluator = harness.reset(1).await;
+        harness.begin_ping(&mut evaluator).await;
+        harness.send(&reset(9)).await.error(-32001).await;
         assert_eq!(evaluator.line().await, "");
     })
     .await;
@@ -76,10 +76,10 @@ async fn a_breach_does_not_wait_for_the_candidate_or_blame_it() {
 
 #[tokio::test]
 async fn an_episode_that_cannot_start_is_the_hosts_failure() {
-    let run = run(declared(&[1, 2]), async |stage| {
-        stage.reset(1).await;
-        stage.host.borrow_mut().cannot_start = true;
-        assert_eq!(stage.send(&reset(2)).await.line().await, "");
+    let run = run(declared(&[1, 2]), async |harness| {
+        harness.reset(1).await;
+        harness.host.borrow_mut().cannot_start = true;
+        assert_eq!(harness.send(&reset(2)).await.line().await, "");
     })
     .await;
     assert!(matches!(&run.summary.end, End::Host(error) if error.to_string() == "no jail"));
@@ -89,11 +89,11 @@ async fn an_episode_that_cannot_start_is_the_hosts_failure() {
 
 #[tokio::test]
 async fn a_transcript_that_fails_ends_the_run_and_has_no_gap() {
-    let run = run(declared(&[1, 2]), async |stage| {
-        stage.host.borrow_mut().transcript_fails_at = Some(1);
-        let mut evaluator = stage.reset(1).await;
-        stage.begin_ping(&mut evaluator).await;
-        assert_eq!(stage.send(&reset(2)).await.line().await, "");
+    let run = run(declared(&[1, 2]), async |harness| {
+        harness.host.borrow_mut().transcript_fails_at = Some(1);
+        let mut evaluator = harness.reset(1).await;
+        harness.begin_ping(&mut evaluator).await;
+        assert_eq!(harness.send(&reset(2)).await.line().await, "");
     })
     .await;
     assert!(matches!(&run.summary.end, End::Host(error) if error.to_string() == "no space"));

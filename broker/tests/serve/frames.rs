@@ -2,7 +2,7 @@
 
 use parlatory_broker::{BadFrame, Breach, End, FaultKind, MAX_FRAME, Reply};
 
-use crate::stage::{PING, declared, frame, result, run, string};
+use crate::harness::{PING, declared, frame, result, run, string};
 
 #[tokio::test]
 async fn values_and_ids_pass_byte_for_byte() {
@@ -12,11 +12,11 @@ async fn values_and_ids_pass_byte_for_byte() {
     );
     let request = format!(r#"{{"x" : {value}, "op":"echo"}}"#);
     let with_id = |frame: String| frame.replacen(r#""id":1"#, r#""id":"\u0061""#, 1);
-    let run = run(declared(&[1]), async |stage| {
-        let mut evaluator = stage.reset(1).await;
+    let run = run(declared(&[1]), async |harness| {
+        let mut evaluator = harness.reset(1).await;
         evaluator.send(&with_id(frame(&request))).await;
-        assert_eq!(stage.asked().await, request);
-        stage.answer(&value).await;
+        assert_eq!(harness.asked().await, request);
+        harness.answer(&value).await;
         assert_eq!(evaluator.line().await, with_id(result(&value)));
     })
     .await;
@@ -29,12 +29,12 @@ async fn values_and_ids_pass_byte_for_byte() {
 async fn a_request_may_fill_a_frame_and_no_more() {
     let request = |value: &str| format!(r#"{{"op":"a","x":{value}}}"#);
     let room = MAX_FRAME - frame(&request("")).len();
-    let run = run(declared(&[1]), async |stage| {
-        let mut evaluator = stage.reset(1).await;
+    let run = run(declared(&[1]), async |harness| {
+        let mut evaluator = harness.reset(1).await;
         let largest = request(&string(room));
         evaluator.send(&frame(&largest)).await;
-        assert!(stage.asked().await == largest);
-        stage.answer("0").await;
+        assert!(harness.asked().await == largest);
+        harness.answer("0").await;
         assert_eq!(evaluator.line().await, result("0"));
 
         evaluator.send(&frame(&request(&string(room + 1)))).await;
@@ -51,14 +51,14 @@ async fn a_request_may_fill_a_frame_and_no_more() {
 #[tokio::test]
 async fn a_reply_may_fill_a_frame_and_no_more() {
     let room = MAX_FRAME - result("").len();
-    let run = run(declared(&[1]), async |stage| {
-        let mut evaluator = stage.reset(1).await;
-        stage.begin_ping(&mut evaluator).await;
-        stage.answer(&string(room)).await;
+    let run = run(declared(&[1]), async |harness| {
+        let mut evaluator = harness.reset(1).await;
+        harness.begin_ping(&mut evaluator).await;
+        harness.answer(&string(room)).await;
         assert!(evaluator.line().await == result(&string(room)));
 
-        stage.begin_ping(&mut evaluator).await;
-        stage.answer(&string(room + 1)).await;
+        harness.begin_ping(&mut evaluator).await;
+        harness.answer(&string(room + 1)).await;
         evaluator.fault("oversize_reply").await;
     })
     .await;
@@ -67,10 +67,10 @@ async fn a_reply_may_fill_a_frame_and_no_more() {
 
 #[tokio::test]
 async fn a_reply_that_never_ends_is_cut_off() {
-    let run = run(declared(&[1]), async |stage| {
-        let mut evaluator = stage.reset(1).await;
-        stage.begin_ping(&mut evaluator).await;
-        stage.worker().send(&" ".repeat(MAX_FRAME + 1)).await;
+    let run = run(declared(&[1]), async |harness| {
+        let mut evaluator = harness.reset(1).await;
+        harness.begin_ping(&mut evaluator).await;
+        harness.worker().send(&" ".repeat(MAX_FRAME + 1)).await;
         evaluator.fault("oversize_reply").await;
     })
     .await;
@@ -86,12 +86,12 @@ async fn a_bad_frame_gets_its_json_rpc_code_and_ends_the_run() {
         (frame(PING).replace("handle", "eval"), -32601, Some(1)),
         (frame("{}"), -32602, Some(1)),
     ] {
-        let run = run(declared(&[1]), async |stage| {
-            let mut evaluator = stage.reset(1).await;
+        let run = run(declared(&[1]), async |harness| {
+            let mut evaluator = harness.reset(1).await;
             evaluator.send(&text).await;
             assert_eq!(evaluator.error(code).await["id"].as_u64(), id);
             assert_eq!(evaluator.line().await, "");
-            assert_eq!(stage.worker().line().await, "");
+            assert_eq!(harness.worker().line().await, "");
         })
         .await;
         assert!(matches!(run.summary.end, End::Breach(Breach::BadFrame(_))));

@@ -4,6 +4,6 @@ mod connections;
 mod endings;
 mod faults;
 mod frames;
+mod harness;
 mod protocol;
-mod stage;
 mod time;

@@ -2,13 +2,13 @@
 
 use parlatory_broker::{Breach, End, Reply, Resets, Rules, Seed};
 
-use crate::stage::{PING, Run, declared, frame, reset, run};
+use crate::harness::{PING, Run, declared, frame, reset, run};
 
 /// Plays `seeds`, each on a connection of its own.
 async fn reset_with(rules: Rules, seeds: &[u64]) -> Run {
-    run(rules, async |stage| {
+    run(rules, async |harness| {
         for &seed in seeds {
-            stage.reset(seed).await;
+            harness.reset(seed).await;
         }
     })
     .await
@@ -16,11 +16,11 @@ async fn reset_with(rules: Rules, seeds: &[u64]) -> Run {
 
 /// Plays `seeds`, then sends `last`, which must be refused.
 async fn breach(rules: Rules, seeds: &[u64], last: &str) -> Breach {
-    let run = run(rules, async |stage| {
+    let run = run(rules, async |harness| {
         for &seed in seeds {
-            stage.reset(seed).await;
+            harness.reset(seed).await;
         }
-        stage.send(last).await.error(-32001).await;
+        harness.send(last).await.error(-32001).await;
     })
     .await;
     assert_eq!(run.starts.len(), seeds.len());
@@ -38,14 +38,14 @@ async fn the_ceiling_counts_resets_and_spans_connections() {
         ceiling: 3,
         ..declared(&[1])
     };
-    let run = run(rules, async |stage| {
-        stage.reset(1).await;
+    let run = run(rules, async |harness| {
+        harness.reset(1).await;
         for _ in 0..2 {
-            let mut evaluator = stage.connect().await;
-            stage.ping(&mut evaluator).await;
+            let mut evaluator = harness.connect().await;
+            harness.ping(&mut evaluator).await;
         }
-        stage.send(&frame(PING)).await.error(-32001).await;
-        assert_eq!(stage.worker().line().await, "");
+        harness.send(&frame(PING)).await.error(-32001).await;
+        assert_eq!(harness.worker().line().await, "");
     })
     .await;
     assert!(matches!(
@@ -95,7 +95,7 @@ async fn a_call_before_the_first_reset_is_a_breach() {
 }
 
 #[tokio::test]
-async fn resets_that_were_never_made_are_owed() {
+async fn resets_that_were_never_made_are_reported_missing() {
     let owed = async |seeds| reset_with(declared(&[5, 6]), seeds).await.summary.unmet;
     assert_eq!(owed(&[]).await, Some(Breach::NoCall));
     let (made, declared) = (1, 2);

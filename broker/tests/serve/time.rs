@@ -5,39 +5,39 @@ use std::time::Duration;
 use parlatory_broker::FaultKind::{OutOfMemory, Timeout};
 use parlatory_broker::{Reply, Rules};
 
-use crate::stage::{PING, death, declared, frame, reset, result, run, timed};
+use crate::harness::{PING, death, declared, frame, reset, result, run, timed};
 
-const MOMENT: Duration = Duration::from_millis(10);
+const SHORT_TIMEOUT: Duration = Duration::from_millis(10);
 
 #[tokio::test]
 async fn a_late_call_costs_its_episode() {
-    let run = run(declared(&[1, 2]), async |stage| {
-        let mut evaluator = stage.reset(1).await;
+    let run = run(declared(&[1, 2]), async |harness| {
+        let mut evaluator = harness.reset(1).await;
         evaluator.send(&timed(0.01)).await;
         assert!(evaluator.fault("timeout").await.contains("within 0.01 s"));
         evaluator.send(&frame(PING)).await;
         evaluator.fault("timeout").await;
 
-        stage.reset(2).await;
+        harness.reset(2).await;
         evaluator.send(&timed(1e300)).await;
-        assert_eq!(stage.asked().await, PING);
-        stage.answer("0").await;
+        assert_eq!(harness.asked().await, PING);
+        harness.answer("0").await;
         assert_eq!(evaluator.line().await, result("0"));
     })
     .await;
     run.assert_completed(&[(0, Timeout)]);
-    assert_eq!(run.calls[1].timeout, Some(MOMENT));
+    assert_eq!(run.calls[1].timeout, Some(SHORT_TIMEOUT));
 }
 
 #[tokio::test]
 async fn the_policy_times_a_call() {
     let rules = Rules {
-        call_timeout: Some(MOMENT),
+        call_timeout: Some(SHORT_TIMEOUT),
         ..declared(&[1])
     };
-    let run = run(rules, async |stage| {
-        stage.reset(1).await;
-        stage.send(&frame(PING)).await.fault("timeout").await;
+    let run = run(rules, async |harness| {
+        harness.reset(1).await;
+        harness.send(&frame(PING)).await.fault("timeout").await;
     })
     .await;
     run.assert_completed(&[(0, Timeout)]);
@@ -46,11 +46,11 @@ async fn the_policy_times_a_call() {
 #[tokio::test]
 async fn a_reset_that_the_policy_times_out_still_counts() {
     let rules = Rules {
-        reset_timeout: Some(MOMENT),
+        reset_timeout: Some(SHORT_TIMEOUT),
         ..declared(&[1])
     };
-    let run = run(rules, async |stage| {
-        stage.send(&reset(1)).await.fault("timeout").await;
+    let run = run(rules, async |harness| {
+        harness.send(&reset(1)).await.fault("timeout").await;
     })
     .await;
     run.assert_completed(&[(0, Timeout)]);
@@ -58,14 +58,14 @@ async fn a_reset_that_the_policy_times_out_still_counts() {
 
 #[tokio::test]
 async fn the_next_reset_cancels_every_waiting_call_as_one_fault() {
-    let run = run(declared(&[1, 2]), async |stage| {
-        let mut first = stage.reset(1).await;
-        stage.begin_ping(&mut first).await;
-        let mut second = stage.send(&frame(PING)).await;
-        stage.reset(2).await;
+    let run = run(declared(&[1, 2]), async |harness| {
+        let mut first = harness.reset(1).await;
+        harness.begin_ping(&mut first).await;
+        let mut second = harness.send(&frame(PING)).await;
+        harness.reset(2).await;
         assert!(first.fault("timeout").await.contains("next episode"));
         second.fault("timeout").await;
-        stage.ping(&mut first).await;
+        harness.ping(&mut first).await;
     })
     .await;
     run.assert_completed(&[(0, Timeout)]);
@@ -75,11 +75,11 @@ async fn the_next_reset_cancels_every_waiting_call_as_one_fault() {
 
 #[tokio::test]
 async fn a_reset_that_hangs_is_cancelled_by_the_next() {
-    let run = run(declared(&[1, 2]), async |stage| {
-        stage.send(&reset(1)).await;
-        stage.next_episode().await;
-        stage.asked().await;
-        stage.reset(2).await;
+    let run = run(declared(&[1, 2]), async |harness| {
+        harness.send(&reset(1)).await;
+        harness.next_episode().await;
+        harness.asked().await;
+        harness.reset(2).await;
     })
     .await;
     run.assert_completed(&[(0, Timeout)]);
@@ -87,14 +87,14 @@ async fn a_reset_that_hangs_is_cancelled_by_the_next() {
 
 #[tokio::test]
 async fn a_late_reply_goes_to_nobody() {
-    let run = run(declared(&[1]), async |stage| {
-        let mut impatient = stage.reset(1).await;
-        stage.begin_ping(&mut impatient).await;
+    let run = run(declared(&[1]), async |harness| {
+        let mut impatient = harness.reset(1).await;
+        harness.begin_ping(&mut impatient).await;
         drop(impatient);
-        let mut evaluator = stage.send(&frame(PING)).await;
-        stage.answer(r#""late""#).await;
-        stage.asked().await;
-        stage.answer(r#""fresh""#).await;
+        let mut evaluator = harness.send(&frame(PING)).await;
+        harness.answer(r#""late""#).await;
+        harness.asked().await;
+        harness.answer(r#""fresh""#).await;
         assert_eq!(evaluator.line().await, result(r#""fresh""#));
     })
     .await;
@@ -103,12 +103,12 @@ async fn a_late_reply_goes_to_nobody() {
 }
 
 #[tokio::test]
-async fn a_hang_that_a_limit_caused_is_put_down_to_the_limit() {
-    let run = run(declared(&[1, 2]), async |stage| {
-        let mut evaluator = stage.reset(1).await;
-        stage.begin_ping(&mut evaluator).await;
-        stage.host.borrow_mut().over_limit = Some(death(OutOfMemory));
-        stage.reset(2).await;
+async fn a_hang_that_a_limit_caused_is_blamed_on_the_limit() {
+    let run = run(declared(&[1, 2]), async |harness| {
+        let mut evaluator = harness.reset(1).await;
+        harness.begin_ping(&mut evaluator).await;
+        harness.host.borrow_mut().over_limit = Some(death(OutOfMemory));
+        harness.reset(2).await;
     })
     .await;
     run.assert_completed(&[(0, OutOfMemory)]);

@@ -12,13 +12,13 @@ use rustix::fs::{MemfdFlags, Mode};
 
 use crate::error::{Error, Layer, Result, Step};
 use crate::limits::Cgroup;
-use crate::message::{Request, Socket};
+use crate::message::{JailRequest, Socket};
 use crate::{Cgroups, Jail, JailOptions, JailSpec, LAUNCHER_ARGUMENT};
 
-/// Makes jails from one plan, for any number of threads. Dropping it ends them all, and waits
+/// Makes jails from one spec, for any number of threads. Dropping it ends them all, and waits
 /// until they are gone.
 pub struct Builder {
-    plan: JailSpec,
+    spec: JailSpec,
     launcher: Child,
     control: Socket,
     /// What the builder and the fork server print, which explains a failure to start.
@@ -27,23 +27,23 @@ pub struct Builder {
 
 /// What a builder hands over once it has set itself up.
 pub struct Ready {
-    /// The plan's listening socket, if it names one.
+    /// The spec's listening socket, if it names one.
     pub listener: Option<UnixListener>,
-    /// A line to the fork server, if there is one. It forks no worker until this is closed.
+    /// A socket to the fork server, if there is one. It forks no worker until this is closed.
     pub fork_server: Option<UnixStream>,
 }
 
 impl Builder {
     /// Starts a builder. It sets itself up in the background until [`Self::ready`].
-    pub fn spawn(plan: JailSpec) -> Result<Self> {
+    pub fn spawn(spec: JailSpec) -> Result<Self> {
         let (control, far) = Socket::supervised_pair()?;
         let diagnostics = memory_file().step(Layer::Process, "make a file in memory")?;
-        let plan_file = write_plan(&plan).step(Layer::Process, "write a jail's plan")?;
+        let spec_file = write_spec(&spec).step(Layer::Process, "write a jail's spec")?;
         let state = File::open("/proc/self/stat").step(Layer::Proc, "open /proc/self/stat")?;
-        control.send((), &[plan_file.as_fd(), state.as_fd()])?;
+        control.send((), &[spec_file.as_fd(), state.as_fd()])?;
         let launcher = launch(far, &diagnostics).step(Layer::Process, "start a jail's launcher")?;
         Ok(Self {
-            plan,
+            spec,
             launcher,
             control,
             diagnostics,
@@ -55,10 +55,14 @@ impl Builder {
         let ready = self
             .control
             .expect::<()>("the builder")
-            .map_err(|e| self.explain(e))?;
+            .map_err(|e| self.with_diagnostics(e))?;
         let mut fds = ready.fds.into_iter();
         Ok(Ready {
-            listener: (self.plan.socket.as_ref()).and_then(|_| fds.next().map(Into::into)),
+            listener: self
+                .spec
+                .socket
+                .as_ref()
+                .and_then(|_| fds.next().map(Into::into)),
             fork_server: fds.next().map(Into::into),
         })
     }
@@ -68,7 +72,7 @@ impl Builder {
     /// Both its output streams go to `output`, which should be a pipe of its own.
     pub fn build(
         &self,
-        particulars: &JailOptions,
+        options: &JailOptions,
         output: BorrowedFd<'_>,
         channel: Option<BorrowedFd<'_>>,
         cgroups: Option<&Cgroups>,
@@ -77,34 +81,35 @@ impl Builder {
         rustix::fs::fchmod(output, Mode::from_raw_mode(0o622))
             .step(Layer::Process, "share the output pipe")?;
         let cgroup = cgroups
-            .map(|cgroups| cgroups.create(&self.plan.limits))
+            .map(|cgroups| cgroups.create(&self.spec.limits))
             .transpose()?;
-        let entrances = cgroup
+        let task_files = cgroup
             .as_ref()
-            .map(Cgroup::entrances)
+            .map(Cgroup::task_files)
             .transpose()?
             .unwrap_or_default();
         let (status, far_status) = Socket::supervised_pair()?;
-        let (gate, far_gate) = Socket::supervised_pair()?;
+        let (barrier, far_barrier) = Socket::supervised_pair()?;
 
-        let mut fds = vec![far_status.as_fd(), far_gate.as_fd(), output];
+        let mut fds = vec![far_status.as_fd(), far_barrier.as_fd(), output];
         fds.extend(channel);
-        fds.extend(entrances.iter().map(File::as_fd));
+        fds.extend(task_files.iter().map(File::as_fd));
         let processes_counted = cgroup.as_ref().is_some_and(Cgroup::counts_processes);
         self.control.send(
-            Request {
+            JailRequest {
                 channel: channel.is_some(),
                 processes_counted,
-                particulars: particulars.clone(),
+                options: options.clone(),
             },
             &fds,
         )?;
-        drop((far_status, far_gate));
+        drop((far_status, far_barrier));
 
-        Jail::adopt(&self.plan, status, gate, cgroup).map_err(|error| self.explain(error))
+        Jail::adopt(&self.spec, status, barrier, cgroup)
+            .map_err(|error| self.with_diagnostics(error))
     }
 
-    fn explain(&self, mut error: Error) -> Error {
+    fn with_diagnostics(&self, mut error: Error) -> Error {
         let mut printed = [0; 2048];
         if let Ok(length @ 1..) = self.diagnostics.read_at(&mut printed, 0) {
             let printed = String::from_utf8_lossy(&printed[..length]);
@@ -129,10 +134,10 @@ fn memory_file() -> io::Result<File> {
     Ok(rustix::fs::memfd_create("parlatory", MemfdFlags::CLOEXEC)?.into())
 }
 
-/// A plan can be larger than a packet, so it travels as a file.
-fn write_plan(plan: &JailSpec) -> io::Result<File> {
+/// A spec can be larger than a packet, so it travels as a file.
+fn write_spec(spec: &JailSpec) -> io::Result<File> {
     let mut file = memory_file()?;
-    file.write_all(&serde_json::to_vec(plan)?)?;
+    file.write_all(&serde_json::to_vec(spec)?)?;
     file.rewind()?;
     Ok(file)
 }

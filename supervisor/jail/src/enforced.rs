@@ -1,4 +1,4 @@
-//! What is in force on a worker, read back from the kernel while it waits at the gate.
+//! What is in force on a worker, read back from the kernel while it waits at the barrier.
 
 use std::fs;
 use std::path::PathBuf;
@@ -8,21 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Layer, Result, Step};
 use crate::inside::NAMESPACES;
-use crate::limits::Cgroup;
+use crate::limits::{Cgroup, MemoryBound};
 use crate::message::Started;
 use crate::{JailSpec, Need, procfs};
-
-/// What holds a jail to its memory limit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum MemoryBound {
-    /// The kernel. The peak counts scratch files, kernel memory and files that the jail was first to read.
-    CgroupV1,
-    /// The same, through cgroup v2.
-    CgroupV2,
-    /// A watcher that samples the jail's processes, files and sockets. It can miss a brief peak.
-    BestEffort,
-}
 
 /// A place where a jail can store files.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -65,21 +53,21 @@ pub struct Enforced {
 }
 
 impl Enforced {
-    /// Reads what holds for `worker`, and refuses it if a required layer is missing.
+    /// Reads what is in force on `worker`, and refuses it if a required layer is missing.
     pub(crate) fn read(
-        plan: &JailSpec,
+        spec: &JailSpec,
         worker: u32,
         started: &Started,
         cgroup: Option<&Cgroup>,
     ) -> Result<Self> {
-        let status = Table::read(&format!("/proc/{worker}/status"))?;
+        let status = ProcTable::read(&format!("/proc/{worker}/status"))?;
         // Capabilities, Landlock and the filter are each thread's own, and only the first is read.
         if status.number("Threads:") != Some(1) {
             let cause = "its worker has a second thread, which may be unconfined";
-            return Err(Error::new(Layer::Privileges, "trust the new jail", cause));
+            return Err(Error::new(Layer::Privileges, "verify the new jail", cause));
         }
-        let limits = Table::read(&format!("/proc/{worker}/limits"))?;
-        let inherited_filters = Table::read("/proc/self/status")?.number("Seccomp_filters:");
+        let limits = ProcTable::read(&format!("/proc/{worker}/limits"))?;
+        let inherited_filters = ProcTable::read("/proc/self/status")?.number("Seccomp_filters:");
         let namespaces = own_namespaces(worker)?;
         let bounds = cgroup.map(|cgroup| cgroup.bounds(worker)).transpose()?;
         let capabilities = ["CapInh:", "CapPrm:", "CapEff:", "CapBnd:", "CapAmb:"];
@@ -99,7 +87,7 @@ impl Enforced {
             seccomp: status.number("Seccomp_filters:") > inherited_filters,
             loopback: started.loopback,
             writable: writable(worker)?,
-            memory_bytes: bounds.map_or(plan.limits.memory_bytes, |bounds| bounds.memory_bytes),
+            memory_bytes: bounds.map_or(spec.limits.memory_bytes, |bounds| bounds.memory_bytes),
             memory_bound: bounds.map_or(MemoryBound::BestEffort, |bounds| bounds.kind),
             no_swap: bounds.is_some_and(|bounds| bounds.no_swap),
             cpu_cores: bounds.and_then(|bounds| bounds.cpu_cores),
@@ -109,12 +97,12 @@ impl Enforced {
                 .unwrap_or(u64::MAX),
             open_files: limits.number("Max open files").unwrap_or(u64::MAX),
         };
-        enforced.check(plan)?;
+        enforced.check(spec)?;
         Ok(enforced)
     }
 
-    fn check(&self, plan: &JailSpec) -> Result<()> {
-        let refuse = |layer, cause: &str| Err(Error::new(layer, "trust the new jail", cause));
+    fn check(&self, spec: &JailSpec) -> Result<()> {
+        let refuse = |layer, cause: &str| Err(Error::new(layer, "verify the new jail", cause));
         let shared = |name: &str| !self.namespaces.iter().any(|own| own == name);
         // Root can do without a user namespace, since it gives each role a uid of its own.
         let own_uid = self.host_uid != rustix::process::geteuid().as_raw();
@@ -130,15 +118,15 @@ impl Enforced {
         if !self.no_capabilities || !self.no_new_privileges {
             return refuse(Layer::Privileges, "it has privileges or could gain them");
         }
-        if plan.seccomp == Need::Required && !self.seccomp {
+        if spec.seccomp == Need::Required && !self.seccomp {
             return refuse(Layer::Seccomp, "it has no seccomp filter");
         }
-        let planned = |place: &&Writable| {
-            plan.scratch
+        let is_scratch = |place: &&Writable| {
+            spec.scratch
                 .iter()
                 .any(|scratch| scratch.path == place.path)
         };
-        match self.writable.iter().find(|place| !planned(place)) {
+        match self.writable.iter().find(|place| !is_scratch(place)) {
             Some(place) => refuse(
                 Layer::Mounts,
                 &format!("{} is writable", place.path.display()),
@@ -149,9 +137,9 @@ impl Enforced {
 }
 
 /// A `/proc` file whose lines are a name and then numbers.
-struct Table(String);
+struct ProcTable(String);
 
-impl Table {
+impl ProcTable {
     fn read(path: &str) -> Result<Self> {
         fs::read_to_string(path)
             .map(Self)

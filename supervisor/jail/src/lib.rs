@@ -5,48 +5,50 @@
 //!
 //! ```text
 //! supervisor              holds a Builder, and a Jail for each episode
-//! └ launcher              opens the trees to mount, gives up root, makes the outer namespaces
+//! └ launcher              opens the trees to mount, drops root, makes the outer namespaces
 //!   └ builder             their pid 1; lays out the root once, then makes jails on request
 //!     ├ fork server       optional; a Python that preloads libraries and forks workers
 //!     ├ init              pid 1 of one jail: fresh namespaces, /proc and scratch space
-//!     └ worker            joins init's namespaces, confines itself, and waits at the gate
+//!     └ worker            joins init's namespaces, confines itself, and waits at the barrier
 //! ```
 //!
-//! | socket   | between               | carries                         | closing it         |
-//! |----------|-----------------------|---------------------------------|--------------------|
-//! | control  | supervisor, builder   | the plan; a request for a jail  | ends every jail    |
-//! | status   | supervisor, builder   | one jail's start and its end    | ends that jail     |
-//! | gate     | supervisor, worker    | "confined", then "go"           | the worker exits   |
-//! | lifeline | builder, init         | the namespaces and the ruleset  | init ends its jail |
+//! | socket  | between             | carries                        | closing it         |
+//! |---------|---------------------|--------------------------------|--------------------|
+//! | control | supervisor, builder | the spec; a request for a jail | ends every jail    |
+//! | status  | supervisor, builder | one jail's start and its end   | ends that jail     |
+//! | barrier | supervisor, worker  | "confined", then "go"          | the worker exits   |
+//! | init    | builder, init       | the namespaces and the ruleset | init ends its jail |
 //!
-//! So the supervisor's death, however it comes, takes everything with it. A set-up error travels
+//! So the supervisor's death, however it comes, ends every process. A set-up error travels
 //! on one of these sockets, which the jailed program never holds, and never as an exit status.
 
 mod builder;
 mod enforced;
 mod error;
+mod exit;
 mod inside;
 mod jail;
 mod limits;
 mod message;
-mod plan;
 mod procfs;
 mod seccomp;
+mod spec;
 #[allow(unsafe_code)]
 mod sys;
 mod tree;
 
 pub use builder::{Builder, Ready};
-pub use enforced::{Enforced, MemoryBound, Writable};
+pub use enforced::{Enforced, Writable};
 pub use error::{Error, Layer};
+pub use exit::Exit;
 pub use inside::{LAUNCHER_ARGUMENT, launcher_main};
-pub use jail::{Ending, Exit, Jail};
+pub use jail::{Ending, Jail};
 pub use limits::{
-    Cgroups, Limits, Meter, Times, available_memory, cores, time_queued, time_stopped,
+    Cgroups, Limits, MemoryBound, Meter, Times, available_memory, cores, time_queued, time_stopped,
 };
-pub use plan::{JailOptions, JailSpec, Need, Scratch};
 pub use procfs::{HostThreads, field};
 pub use seccomp::{Architecture, Filter, SyscallTable};
+pub use spec::{JailOptions, JailSpec, Need, Scratch};
 pub use sys::signal_is_ignored;
 #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
 pub use sys::use_built_in_name_services;

@@ -1,4 +1,4 @@
-//! What the processes of a jail say to each other: one JSON packet, with descriptors beside it.
+//! Messages between the processes of a jail: one JSON packet, with descriptors beside it.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -22,27 +22,27 @@ const MAX_FDS: usize = 64;
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(MAX_FDS), ScmCredentials(1));
 
 /// How long the supervisor waits for a step that involves no jailed code.
-const PATIENCE: Duration = Duration::from_secs(120);
+const SETUP_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Asks the builder for a jail. Descriptors: status, gate, output, the channel if there is one,
+/// Asks the builder for a jail. Descriptors: status, barrier, output, the channel if there is one,
 /// then a `tasks` file for each cgroup that the worker must join.
 #[derive(Serialize, Deserialize)]
-pub struct Request {
+pub struct JailRequest {
     pub channel: bool,
     /// Whether a cgroup counts the jail's processes.
     pub processes_counted: bool,
-    pub particulars: JailOptions,
+    pub options: JailOptions,
 }
 
 /// A jail exists. Descriptors: its worker, its mount namespace, its `/proc`, its list of shared
-/// segments, a `sock_diag` socket, then each scratch directory in the plan's order.
+/// segments, a `sock_diag` socket, then each scratch directory in the spec's order.
 #[derive(Serialize, Deserialize)]
 pub struct Started {
     pub landlock_abi: Option<u32>,
     pub loopback: bool,
 }
 
-/// A worker is confined, and waits at the gate.
+/// A worker is confined, and waits at the barrier.
 #[derive(Serialize, Deserialize)]
 pub struct Confined {
     /// Whether it has yet to execute its command, which can fail.
@@ -82,7 +82,7 @@ impl Socket {
     /// A pair whose first end, the supervisor's, learns who sends and does not wait for ever.
     pub fn supervised_pair() -> Result<(Self, Self)> {
         let (near, far) = Self::pair()?;
-        sockopt::set_socket_timeout(&near, Timeout::Recv, Some(PATIENCE))
+        sockopt::set_socket_timeout(&near, Timeout::Recv, Some(SETUP_TIMEOUT))
             .and_then(|()| sockopt::set_socket_passcred(&near, true))
             .step(Layer::Process, "set a socket's options")?;
         Ok((near, far))
@@ -90,10 +90,10 @@ impl Socket {
 
     pub fn send(&self, body: impl Serialize, fds: &[BorrowedFd<'_>]) -> Result<()> {
         self.send_packet(&Ok::<_, Error>(body), fds)
-            .step(Layer::Process, "reach a jail's process")
+            .step(Layer::Process, "send a message to a jail's process")
     }
 
-    /// Reports an error to the other end, if it is still there to care.
+    /// Reports an error to the other end, unless it has closed.
     pub fn fail(&self, error: Error) {
         _ = self.send_packet(&Err::<(), _>(error), &[]);
     }
@@ -110,16 +110,22 @@ impl Socket {
         Ok(())
     }
 
-    /// The next packet from `peer`, who must not have left.
+    /// The next packet from `peer`, which must not have exited.
     pub fn expect<T: DeserializeOwned>(&self, peer: &str) -> Result<Packet<T>> {
-        let gone = || Error::new(Layer::Process, format!("hear from {peer}"), "it has exited");
+        let gone = || {
+            Error::new(
+                Layer::Process,
+                format!("get a message from {peer}"),
+                "it has exited",
+            )
+        };
         self.receive(peer)?.ok_or_else(gone)
     }
 
     /// The next packet from `peer`, or `None` once it has closed its end.
     pub fn receive<T: DeserializeOwned>(&self, peer: &str) -> Result<Option<Packet<T>>> {
         let packet = self.receive_packet::<Result<T>>();
-        match packet.step(Layer::Process, format_args!("hear from {peer}"))? {
+        match packet.step(Layer::Process, format_args!("get a message from {peer}"))? {
             Some(Packet { body, fds, sender }) => Ok(Some(Packet {
                 body: body?,
                 fds,
@@ -136,7 +142,7 @@ impl Socket {
         let mut data = [IoSliceMut::new(&mut bytes)];
         let received = loop {
             match rustix::net::recvmsg(self, &mut data, &mut control, RecvFlags::CMSG_CLOEXEC) {
-                // A peer that left without reading shows as one reset; its last words follow.
+                // A peer that exited without reading shows as one reset; its last packet follows.
                 Err(rustix::io::Errno::INTR | rustix::io::Errno::CONNRESET) => {}
                 Err(rustix::io::Errno::AGAIN) => return Err(io::ErrorKind::TimedOut.into()),
                 other => break other?,
@@ -148,7 +154,8 @@ impl Socket {
         if received.flags.contains(ReturnFlags::CTRUNC) {
             return Err(rustix::io::Errno::MFILE.into());
         }
-        let (mut fds, mut sender) = (Vec::new(), None);
+        let mut fds = Vec::new();
+        let mut sender = None;
         for message in control.drain() {
             match message {
                 RecvAncillaryMessage::ScmRights(rights) => fds.extend(rights),
@@ -165,7 +172,7 @@ impl Socket {
         }))
     }
 
-    /// Shows the other end a closed socket, while its answer can still arrive.
+    /// Shuts the socket down for writing. An answer can still arrive.
     pub fn hang_up(&self) {
         _ = rustix::net::shutdown(self, rustix::net::Shutdown::Write);
     }

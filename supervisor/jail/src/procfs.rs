@@ -18,7 +18,7 @@ impl Proc {
     pub fn read(&self, path: &str) -> Option<String> {
         let flags = OFlags::RDONLY | OFlags::CLOEXEC;
         let file = File::from(rustix::fs::openat(&self.0, path, flags, Mode::empty()).ok()?);
-        // `take` spares the calls that would ask for a size, which no such file has.
+        // `take` avoids the calls that would ask for a size, which no such file has.
         let mut bytes = Vec::with_capacity(2048);
         file.take(u64::MAX).read_to_end(&mut bytes).ok()?;
         // A process chooses its own name, which need not be UTF-8.
@@ -37,7 +37,7 @@ impl Proc {
         rustix::fs::statat(&self.0, path, AtFlags::empty()).ok()
     }
 
-    /// All but init.
+    /// Every process except init.
     pub fn processes(&self) -> impl Iterator<Item = u32> + use<> {
         self.numbered(".").filter(|&pid| pid != INIT)
     }
@@ -45,7 +45,10 @@ impl Proc {
     pub fn numbered(&self, directory: &str) -> impl Iterator<Item = u32> + use<> {
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let entries = rustix::fs::openat(&self.0, directory, flags, Mode::empty());
-        (entries.and_then(Dir::new).into_iter().flatten())
+        entries
+            .and_then(Dir::new)
+            .into_iter()
+            .flatten()
             .map_while(|entry| entry.ok())
             .filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok())
     }
@@ -99,7 +102,7 @@ pub struct Stat {
 impl Stat {
     pub fn parse(text: &str) -> Option<Self> {
         // The name comes second, and may hold anything.
-        let fields = text.rsplit_once(") ")?.1.split(' ').collect::<Vec<_>>();
+        let fields: Vec<_> = text.rsplit_once(") ")?.1.split(' ').collect();
         let number = |field: usize| fields.get(field - 3)?.parse::<i64>().ok();
         Some(Self {
             state: fields.first()?.chars().next()?,
@@ -121,7 +124,7 @@ pub fn word<'a>(text: &'a str, name: &str) -> Option<&'a str> {
 }
 
 /// A line of `mountinfo`, as `proc_pid_mountinfo(5)` describes it.
-pub struct Mounted {
+pub struct MountInfo {
     /// The directory of the file system that is mounted.
     pub root: PathBuf,
     pub path: PathBuf,
@@ -131,18 +134,18 @@ pub struct Mounted {
     pub options: Vec<String>,
 }
 
-pub fn mounts(path: &str) -> std::io::Result<Vec<Mounted>> {
+pub fn mounts(path: &str) -> std::io::Result<Vec<MountInfo>> {
     Ok(String::from_utf8_lossy(&std::fs::read(path)?)
         .lines()
         .filter_map(parse)
         .collect())
 }
 
-pub fn parse(line: &str) -> Option<Mounted> {
+pub fn parse(line: &str) -> Option<MountInfo> {
     let (mount, file_system) = line.split_once(" - ")?;
     let mut mount = mount.split(' ').skip(3);
     let mut file_system = file_system.split(' ');
-    Some(Mounted {
+    Some(MountInfo {
         root: unescape(mount.next()?),
         path: unescape(mount.next()?),
         writable: mount.next()?.starts_with("rw"),

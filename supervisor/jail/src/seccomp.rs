@@ -57,23 +57,23 @@ enum Errno {
 pub struct SyscallTable {
     /// The answer to every call that is not listed, and to every foreign ABI.
     otherwise: Errno,
-    group: Vec<Group>,
+    group: Vec<SyscallGroup>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Group {
+struct SyscallGroup {
     reason: String,
     calls: Vec<String>,
     /// Without it the calls are allowed. With it they fail, unless `unless` holds.
     errno: Option<Errno>,
-    unless: Option<Exception>,
+    unless: Option<ArgumentTest>,
 }
 
 /// A test of the low 32 bits of arguments, which are all that these calls read.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "snake_case")]
-enum Exception {
+enum ArgumentTest {
     OneOf { argument: u8, values: Vec<u32> },
     NoneOf { argument: u8, values: Vec<u32> },
     NoBits { argument: u8, mask: u32 },
@@ -117,10 +117,10 @@ impl SocketKind {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Verdict<'a> {
+enum Action<'a> {
     Allow,
     Refuse(Errno),
-    RefuseUnless(Errno, &'a Exception),
+    RefuseUnless(Errno, &'a ArgumentTest),
 }
 
 /// Its code, two jumps and a constant.
@@ -142,7 +142,7 @@ impl SyscallTable {
     /// Leaves only Unix sockets allowed.
     pub fn remove_network(&mut self) {
         for group in &mut self.group {
-            if let Some(Exception::Sockets(kinds)) = &mut group.unless {
+            if let Some(ArgumentTest::Sockets(kinds)) = &mut group.unless {
                 kinds.retain(|it| it.family == libc::AF_UNIX as u32);
             }
         }
@@ -162,23 +162,23 @@ impl SyscallTable {
         Ok(Filter(program))
     }
 
-    /// The first number of each run of calls with one verdict. The last run takes in x32's numbers.
+    /// The first number of each run of calls with one action. The last run includes x32's numbers.
     fn ranges(
         &self,
         architecture: Architecture,
-    ) -> std::result::Result<Vec<(u32, Verdict<'_>)>, String> {
-        let mut verdicts = BTreeMap::new();
+    ) -> std::result::Result<Vec<(u32, Action<'_>)>, String> {
+        let mut actions = BTreeMap::new();
         for group in &self.group {
-            let verdict = match (group.errno, &group.unless) {
+            let action = match (group.errno, &group.unless) {
                 _ if group.reason.is_empty() => {
                     return Err(format!("{:?} has no reason", group.calls));
                 }
-                (None, None) => Verdict::Allow,
+                (None, None) => Action::Allow,
                 (None, Some(_)) => {
                     return Err(format!("{:?} has `unless` but no `errno`", group.calls));
                 }
-                (Some(errno), None) => Verdict::Refuse(errno),
-                (Some(errno), Some(exception)) => Verdict::RefuseUnless(errno, exception),
+                (Some(errno), None) => Action::Refuse(errno),
+                (Some(errno), Some(condition)) => Action::RefuseUnless(errno, condition),
             };
             for name in &group.calls {
                 if [Architecture::X86_64, Architecture::Aarch64]
@@ -189,26 +189,26 @@ impl SyscallTable {
                 }
                 if architecture
                     .number(name)
-                    .is_some_and(|number| verdicts.insert(number, verdict).is_some())
+                    .is_some_and(|number| actions.insert(number, action).is_some())
                 {
                     return Err(format!("{name} is listed twice"));
                 }
             }
         }
-        let end = verdicts.last_key_value().map_or(0, |(last, _)| last + 1);
-        let verdict = |number| {
+        let end = actions.last_key_value().map_or(0, |(last, _)| last + 1);
+        let action = |number| {
             (
                 number,
-                verdicts
+                actions
                     .get(&number)
                     .copied()
-                    .unwrap_or(Verdict::Refuse(self.otherwise)),
+                    .unwrap_or(Action::Refuse(self.otherwise)),
             )
         };
-        let mut ranges: Vec<_> = (0..=end).map(verdict).collect();
+        let mut ranges: Vec<_> = (0..=end).map(action).collect();
         // An argument check names its one call, so it never shares a range.
         ranges.dedup_by(|next, previous| {
-            next.1 == previous.1 && !matches!(next.1, Verdict::RefuseUnless(..))
+            next.1 == previous.1 && !matches!(next.1, Action::RefuseUnless(..))
         });
         Ok(ranges)
     }
@@ -220,14 +220,14 @@ fn refuse(errno: Errno) -> Instruction {
 
 /// A binary search for the range that holds the loaded number.
 fn search(
-    ranges: &[(u32, Verdict<'_>)],
+    ranges: &[(u32, Action<'_>)],
     architecture: Architecture,
 ) -> std::result::Result<Vec<Instruction>, BackendError> {
     match *ranges {
-        [(_, Verdict::Allow)] => Ok(vec![(RETURN, 0, 0, libc::SECCOMP_RET_ALLOW)]),
-        [(_, Verdict::Refuse(errno))] => Ok(vec![refuse(errno)]),
-        [(number, Verdict::RefuseUnless(errno, exception))] => {
-            check_argument(number, errno, exception, architecture)
+        [(_, Action::Allow)] => Ok(vec![(RETURN, 0, 0, libc::SECCOMP_RET_ALLOW)]),
+        [(_, Action::Refuse(errno))] => Ok(vec![refuse(errno)]),
+        [(number, Action::RefuseUnless(errno, condition))] => {
+            check_argument(number, errno, condition, architecture)
         }
         _ => {
             let (lower, upper) = ranges.split_at(ranges.len() / 2);
@@ -249,22 +249,22 @@ fn search(
 fn check_argument(
     number: u32,
     errno: Errno,
-    exception: &Exception,
+    condition: &ArgumentTest,
     architecture: Architecture,
 ) -> std::result::Result<Vec<Instruction>, BackendError> {
     let test = |argument: u8, operation, value: u32| {
         SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operation, value.into())
     };
     // Any one rule allows the call, when all its conditions hold.
-    let rules = match *exception {
-        Exception::OneOf {
+    let rules = match *condition {
+        ArgumentTest::OneOf {
             argument,
             ref values,
         } => values
             .iter()
             .map(|&value| SeccompRule::new(vec![test(argument, SeccompCmpOp::Eq, value)?]))
             .collect::<std::result::Result<_, _>>()?,
-        Exception::NoneOf {
+        ArgumentTest::NoneOf {
             argument,
             ref values,
         } => {
@@ -275,11 +275,11 @@ fn check_argument(
                 differs.collect::<std::result::Result<_, _>>()?,
             )?]
         }
-        Exception::Sockets(ref kinds) => kinds
+        ArgumentTest::Sockets(ref kinds) => kinds
             .iter()
             .map(SocketKind::rule)
             .collect::<std::result::Result<_, _>>()?,
-        Exception::NoBits { argument, mask } => vec![SeccompRule::new(vec![test(
+        ArgumentTest::NoBits { argument, mask } => vec![SeccompRule::new(vec![test(
             argument,
             SeccompCmpOp::MaskedEq(mask.into()),
             0,

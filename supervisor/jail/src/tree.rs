@@ -108,7 +108,7 @@ impl Tree {
         }
     }
 
-    /// The mounts to make, each after those that it lies in.
+    /// The mounts to make, each after those that contain it.
     pub(crate) fn mounts(&self) -> Vec<Mount> {
         let mut mounts = Vec::new();
         for mount in self
@@ -132,8 +132,8 @@ impl Tree {
         mounts
     }
 
-    /// When each covered path was made. A cover goes with the file, should that be replaced.
-    pub(crate) fn births(&self) -> Vec<Option<SystemTime>> {
+    /// When each covered path was made. Replacing a file removes the mount that covers it.
+    pub(crate) fn creation_times(&self) -> Vec<Option<SystemTime>> {
         let sources = self.mounts.iter().filter_map(|mount| match &mount.node {
             Node::Bind { source, .. } => Some(source),
             _ => None,
@@ -141,10 +141,10 @@ impl Tree {
         let covered = sources.flat_map(|source| self.outermost_hidden(source));
         covered
             .map(|path| path.metadata().and_then(|file| file.created()).ok())
-            .collect::<Vec<_>>()
+            .collect()
     }
 
-    /// The hidden paths in `source` that lie in no other. A cover inside a cover would show a name.
+    /// The hidden paths in `source` that no other contains. A cover inside a cover would show a name.
     fn outermost_hidden(&self, source: &Path) -> impl Iterator<Item = &PathBuf> {
         let inside = self
             .hidden

@@ -57,8 +57,9 @@ fn cases(group: &Value) -> Vec<((usize, u32), i32)> {
         Some("ENOSYS") => libc::ENOSYS,
         Some(_) => libc::EAFNOSUPPORT,
     };
-    let Some((kind, test)) =
-        (group.get("unless")).and_then(|unless| unless.as_table()?.iter().next())
+    let Some((kind, test)) = group
+        .get("unless")
+        .and_then(|unless| unless.as_table()?.iter().next())
     else {
         return vec![((0, 0), errno), ((1, u32::MAX), errno)];
     };

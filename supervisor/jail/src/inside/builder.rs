@@ -16,21 +16,21 @@ use rustix::process::{PidfdFlags, pidfd_open};
 use super::events::{await_any, child_signals};
 use super::fork_server::ForkServer;
 use super::identity::{Identity, OuterIds};
-use super::worker::{self, Handles, WorkerSetup};
+use super::worker::{self, WorkerFds, WorkerSetup};
 use super::{init, root};
 use crate::error::{Error, Layer, Result, Step};
-use crate::limits::BUILDER_INTERVAL;
-use crate::message::{Ended, Packet, Request, Socket, Started};
+use crate::limits::STOP_CHECK_INTERVAL;
+use crate::message::{Ended, JailRequest, Packet, Socket, Started};
 use crate::procfs::Stat;
 use crate::sys::{self, Reaped, SingleThreaded};
 use crate::{Exit, JailOptions, JailSpec};
 
 /// A jail that has not been reported as ended.
-struct Live {
+struct RunningJail {
     status: Socket,
     /// Whether the supervisor has asked for the end.
     hung_up: bool,
-    lifeline: Socket,
+    init_socket: Socket,
     init: Pid,
     worker: Pid,
     exit: Option<Exit>,
@@ -41,41 +41,45 @@ struct Live {
 struct Builder<'a> {
     process: SingleThreaded,
     control: &'a Socket,
-    plan: &'a JailSpec,
+    spec: &'a JailSpec,
     identity: Identity,
     fork_server: Option<ForkServer>,
-    jails: Vec<Live>,
+    jails: Vec<RunningJail>,
 }
 
 pub fn main(
     process: SingleThreaded,
     control: &Socket,
-    plan: &JailSpec,
+    spec: &JailSpec,
     identity: Identity,
-    opened: Vec<root::Opened>,
+    opened: Vec<root::PreparedMount>,
     supervisor: File,
 ) -> Result<()> {
     // The control socket covers the supervisor's death. This covers the launcher's.
     prctl::set_pdeathsig(Signal::SIGKILL)
         .and_then(|()| setsid())
         .step(Layer::Process, "set the builder up")?;
-    let listener = root::enter(plan, opened, identity.inner_id())?;
-    let fork_server = plan
+    let listener = root::enter(spec, opened, identity.inner_id())?;
+    let fork_server = spec
         .fork_server
         .as_ref()
         .filter(|_| identity.user_namespaces);
-    let (fork_server, line) = fork_server
-        .map(|argv| ForkServer::start(process, plan, identity, argv))
+    let (fork_server, preload_socket) = fork_server
+        .map(|argv| ForkServer::start(process, spec, identity, argv))
         .transpose()?
         .unzip();
     let children = child_signals()?;
-    let fds = (listener.iter().map(AsFd::as_fd)).chain(line.iter().map(AsFd::as_fd));
-    control.send((), &fds.collect::<Vec<_>>())?;
-    drop((listener, line));
+    let fds: Vec<_> = listener
+        .iter()
+        .map(AsFd::as_fd)
+        .chain(preload_socket.iter().map(AsFd::as_fd))
+        .collect();
+    control.send((), &fds)?;
+    drop((listener, preload_socket));
     Builder {
         process,
         control,
-        plan,
+        spec,
         identity,
         fork_server,
         jails: Vec::new(),
@@ -85,12 +89,13 @@ pub fn main(
 
 fn pidfd(child: Pid) -> Result<OwnedFd> {
     let child = rustix::process::Pid::from_raw(child.as_raw()).ok_or(rustix::io::Errno::SRCH);
-    (child.and_then(|child| pidfd_open(child, PidfdFlags::empty())))
-        .step(Layer::Process, "take hold of the worker")
+    child
+        .and_then(|child| pidfd_open(child, PidfdFlags::empty()))
+        .step(Layer::Process, "open a pidfd for the worker")
 }
 
-/// Stops every jail for as long as the supervisor is stopped, since no limit holds meanwhile.
-fn follow_stop(supervisor: &File) {
+/// Stops every jail for as long as the supervisor is stopped, since no limit is enforced meanwhile.
+fn pause_while_stopped(supervisor: &File) {
     let is_stopped = || {
         let mut text = [0; 2048];
         let length = supervisor.read_at(&mut text, 0).unwrap_or(0);
@@ -103,7 +108,7 @@ fn follow_stop(supervisor: &File) {
     let all = Pid::from_raw(-1);
     while is_stopped() {
         _ = kill(all, Signal::SIGSTOP);
-        thread::sleep(BUILDER_INTERVAL);
+        thread::sleep(STOP_CHECK_INTERVAL);
     }
     _ = kill(all, Signal::SIGCONT);
 }
@@ -111,7 +116,7 @@ fn follow_stop(supervisor: &File) {
 impl Builder<'_> {
     fn serve(&mut self, children: &SignalFd, supervisor: &File) -> Result<()> {
         loop {
-            follow_stop(supervisor);
+            pause_while_stopped(supervisor);
             let mut fds = vec![self.control.as_fd(), children.as_fd()];
             fds.extend(
                 self.jails
@@ -120,7 +125,7 @@ impl Builder<'_> {
                     .map(|jail| jail.status.as_fd()),
             );
             let events = fds.into_iter().map(|fd| (fd, PollFlags::IN));
-            let ready = await_any(events, Some(BUILDER_INTERVAL))?;
+            let ready = await_any(events, Some(STOP_CHECK_INTERVAL))?;
 
             let watched = self.jails.iter_mut().filter(|jail| !jail.hung_up);
             for (jail, _) in watched.zip(&ready[2..]).filter(|(_, ready)| **ready) {
@@ -133,7 +138,7 @@ impl Builder<'_> {
             if ready[1] {
                 _ = children.read_signal();
                 while let Some(child) = sys::reap() {
-                    self.account(child);
+                    self.record_exit(child);
                 }
             }
             if ready[0] {
@@ -145,9 +150,9 @@ impl Builder<'_> {
         }
     }
 
-    /// The worker's end closes the lifeline, and init's end is the jail's.
-    fn account(&mut self, child: Reaped) {
-        let owns = |jail: &Live| {
+    /// When a worker exits, init's socket is closed. When init exits, the jail has ended.
+    fn record_exit(&mut self, child: Reaped) {
+        let owns = |jail: &RunningJail| {
             jail.init == child.pid || (jail.worker == child.pid && jail.exit.is_none())
         };
         let Some(index) = self.jails.iter().position(owns) else {
@@ -158,10 +163,10 @@ impl Builder<'_> {
         jail.largest_process_bytes = jail.largest_process_bytes.max(child.largest_process_bytes);
         if child.pid == jail.worker {
             jail.exit = Some(child.exit);
-            jail.lifeline.hang_up();
+            jail.init_socket.hang_up();
         } else {
             // Init cannot be reaped before every process of its namespace has been.
-            let Live {
+            let RunningJail {
                 status,
                 exit,
                 cpu_time,
@@ -179,9 +184,10 @@ impl Builder<'_> {
         }
     }
 
-    fn build(&mut self, request: Packet<Request>) -> Result<()> {
+    fn build(&mut self, request: Packet<JailRequest>) -> Result<()> {
         let mut fds = request.fds.into_iter();
-        let (Some(status), Some(gate), Some(output)) = (fds.next(), fds.next(), fds.next()) else {
+        let (Some(status), Some(barrier), Some(output)) = (fds.next(), fds.next(), fds.next())
+        else {
             return Err(Error::new(
                 Layer::Process,
                 "read a request",
@@ -190,8 +196,8 @@ impl Builder<'_> {
         };
         let status = Socket::from(status);
         let channel = request.body.channel.then(|| fds.next()).flatten();
-        let mut handles = Handles {
-            gate: gate.into(),
+        let mut handles = WorkerFds {
+            barrier: barrier.into(),
             output,
             channel,
             ruleset: None,
@@ -200,11 +206,11 @@ impl Builder<'_> {
         };
 
         let built = self
-            .start_init(&request.body.particulars)
-            .and_then(|(init, lifeline)| {
+            .start_init(&request.body.options)
+            .and_then(|(init, init_socket)| {
                 let Packet {
                     body: started, fds, ..
-                } = lifeline.expect::<Started>("init")?;
+                } = init_socket.expect::<Started>("init")?;
                 let mut fds = fds.into_iter();
                 handles
                     .namespaces
@@ -213,27 +219,27 @@ impl Builder<'_> {
                 let worker = self.start_worker(&handles, &request.body)?;
                 let rest: Vec<OwnedFd> = [pidfd(worker)?].into_iter().chain(fds).collect();
                 status.send(started, &rest.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
-                Ok((init, lifeline, worker))
+                Ok((init, init_socket, worker))
             });
         match built {
-            Ok((init, lifeline, worker)) => self.jails.push(Live {
+            Ok((init, init_socket, worker)) => self.jails.push(RunningJail {
                 status,
                 hung_up: false,
-                lifeline,
+                init_socket,
                 init,
                 worker,
                 exit: None,
                 cpu_time: Duration::ZERO,
                 largest_process_bytes: 0,
             }),
-            // The lifeline has closed, which ends whatever was started.
+            // Init's socket has closed, which ends whatever was started.
             Err(error) => status.fail(error),
         }
         Ok(())
     }
 
-    fn start_init(&self, particulars: &JailOptions) -> Result<(Pid, Socket)> {
-        let (lifeline, far) = Socket::pair()?;
+    fn start_init(&self, options: &JailOptions) -> Result<(Pid, Socket)> {
+        let (init_socket, far) = Socket::pair()?;
         let ids = OuterIds::current();
         let init = self.process.fork(
             self.identity.namespaces().map(|(_, flag)| flag).collect(),
@@ -241,28 +247,28 @@ impl Builder<'_> {
                 child
                     .keep_only(&[far.as_fd()])
                     .step(Layer::Process, "close the builder's descriptors")
-                    .and_then(|()| init::main(self.plan, particulars, self.identity, ids, &far))
+                    .and_then(|()| init::main(self.spec, options, self.identity, ids, &far))
                     .unwrap_or_else(|error| far.fail(error));
                 0
             },
         );
         Ok((
             init.step(Layer::Namespaces, "make a jail's namespaces")?,
-            lifeline,
+            init_socket,
         ))
     }
 
-    fn start_worker(&self, handles: &Handles, request: &Request) -> Result<Pid> {
-        let setup = WorkerSetup::new(self.plan, self.identity, request, handles)?;
-        let (joined, far) = Socket::pair()?;
+    fn start_worker(&self, handles: &WorkerFds, request: &JailRequest) -> Result<Pid> {
+        let setup = WorkerSetup::new(self.spec, self.identity, request, handles)?;
+        let (pid_socket, far) = Socket::pair()?;
         match &self.fork_server {
             Some(server) => server.fork_worker(&setup, handles, &far)?,
-            None => worker::start(self.process, self.plan, &setup, handles, &far)?,
+            None => worker::start(self.process, self.spec, &setup, handles, &far)?,
         }
         drop(far);
         // A Python that hangs as it starts must not keep us from noticing the supervisor's death.
         let events = [
-            (joined.as_fd(), PollFlags::IN),
+            (pid_socket.as_fd(), PollFlags::IN),
             (self.control.as_fd(), PollFlags::RDHUP),
         ];
         if !await_any(events.into_iter(), None)?[0] {
@@ -272,6 +278,6 @@ impl Builder<'_> {
                 "the supervisor has stopped waiting",
             ));
         }
-        Ok(Pid::from_raw(joined.expect("the fork server")?.body))
+        Ok(Pid::from_raw(pid_socket.expect("the fork server")?.body))
     }
 }

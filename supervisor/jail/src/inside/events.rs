@@ -29,9 +29,9 @@ pub fn await_any<'a>(
     events: impl Iterator<Item = (BorrowedFd<'a>, PollFlags)>,
     timeout: Option<Duration>,
 ) -> Result<Vec<bool>> {
-    let mut polled = events
+    let mut polled: Vec<_> = events
         .map(|(fd, event)| PollFd::from_borrowed_fd(fd, event))
-        .collect::<Vec<_>>();
+        .collect();
     // No handler is installed, so the kernel restarts this by itself after a signal.
     poll(
         &mut polled,

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::identity::Identity;
 use super::scratch;
-use super::worker::{self, Handles, WorkerSetup};
+use super::worker::{self, WorkerFds, WorkerSetup};
 use crate::JailSpec;
 use crate::error::{Error, Layer, Result, Step};
 use crate::message::Socket;
@@ -21,7 +21,7 @@ use crate::sys::SingleThreaded;
 #[derive(Serialize)]
 struct ForkRequest<'a> {
     /// Our number for each descriptor that is sent, by which `setup` names it. The first three are
-    /// the socket for the worker's pid, the gate and the channel.
+    /// the socket for the worker's pid, the barrier and the channel.
     fds: Vec<RawFd>,
     #[serde(flatten)]
     setup: &'a WorkerSetup<'a>,
@@ -30,37 +30,38 @@ struct ForkRequest<'a> {
 pub struct ForkServer(Socket);
 
 impl ForkServer {
-    /// Starts the server, whose first packet brings it the far end of the line that is returned.
+    /// Starts the server, whose first packet brings it the far end of the socket that is returned.
     ///
     /// It loses the builder's capabilities at `exec`, since it is not uid 0.
     pub fn start(
         process: SingleThreaded,
-        plan: &JailSpec,
+        spec: &JailSpec,
         identity: Identity,
         argv: &[String],
     ) -> Result<(Self, UnixStream)> {
         let (near, far) = Socket::pair()?;
-        let (line, far_line) = UnixStream::pair().step(Layer::Process, "make a socket pair")?;
-        near.send((), &[far_line.as_fd()])?;
+        let (preload_socket, far_preload_socket) =
+            UnixStream::pair().step(Layer::Process, "make a socket pair")?;
+        near.send((), &[far_preload_socket.as_fd()])?;
         let (report, far_report) = Socket::pair()?;
         // The builder reaps it along with its other children.
         let forked = process.fork(CloneFlags::CLONE_NEWNS, |_| {
-            let Err(error) = execute(plan, identity, argv, far);
+            let Err(error) = execute(spec, identity, argv, far);
             far_report.fail(error);
             1
         });
         forked.step(Layer::Process, "start the fork server")?;
         drop(far_report);
         report.receive::<()>("the fork server")?;
-        Ok((Self(near), line))
+        Ok((Self(near), preload_socket))
     }
 
-    /// Has a worker forked. Its pid arrives on `joined`.
+    /// Has a worker forked. Its pid arrives on `pid_socket`.
     pub fn fork_worker(
         &self,
         setup: &WorkerSetup<'_>,
-        handles: &Handles,
-        joined: &Socket,
+        handles: &WorkerFds,
+        pid_socket: &Socket,
     ) -> Result<()> {
         let Some(channel) = &handles.channel else {
             return Err(Error::new(
@@ -70,8 +71,8 @@ impl ForkServer {
             ));
         };
         let mut fds = vec![
-            joined.as_fd(),
-            handles.gate.as_fd(),
+            pid_socket.as_fd(),
+            handles.barrier.as_fd(),
             channel.as_fd(),
             handles.output.as_fd(),
         ];
@@ -91,17 +92,18 @@ impl ForkServer {
 
 /// The server's mounts are its own: no shelf, and scratch space for what libraries do at import.
 fn execute(
-    plan: &JailSpec,
+    spec: &JailSpec,
     identity: Identity,
     argv: &[String],
-    orders: Socket,
+    requests: Socket,
 ) -> Result<Infallible> {
-    if let Some(shelf) = &plan.shelf {
-        umount2(shelf, MntFlags::MNT_DETACH).step(Layer::Mounts, "put the shelf away")?;
+    if let Some(shelf) = &spec.shelf {
+        umount2(shelf, MntFlags::MNT_DETACH)
+            .step(Layer::Mounts, "unmount the programs for the fork server")?;
     }
-    scratch::mount(plan, identity.inner_id())?;
-    let mut command = worker::command(plan, argv)?;
-    command.stdin(OwnedFd::from(orders));
-    Err(command.current_dir(&plan.working_directory).exec())
+    scratch::mount(spec, identity.inner_id())?;
+    let mut command = worker::command(spec, argv)?;
+    command.stdin(OwnedFd::from(requests));
+    Err(command.current_dir(&spec.working_directory).exec())
         .step(Layer::Process, format_args!("execute {}", argv[0]))
 }

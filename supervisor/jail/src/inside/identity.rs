@@ -18,9 +18,9 @@ const INNER_ID: u32 = 1000;
 
 #[derive(Clone, Copy)]
 pub struct Identity {
-    /// The unprivileged uid and gid that root gives way to. `None` for an ordinary user.
+    /// The unprivileged uid and gid that root switches to. `None` for an ordinary user.
     pub host_id: Option<u32>,
-    /// Without user namespaces the builder stays root, and each jail gives that up itself.
+    /// Without user namespaces the builder stays root, and each jail drops root itself.
     pub user_namespaces: bool,
 }
 

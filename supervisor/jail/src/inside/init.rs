@@ -1,4 +1,4 @@
-//! Init: pid 1 of one jail. It furnishes the namespaces, hands them out, and reaps orphans.
+//! Init: pid 1 of one jail. It sets up the namespaces, passes them on, and reaps orphans.
 
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
@@ -21,22 +21,22 @@ use crate::{JailOptions, JailSpec, sys};
 /// Pseudo-terminals come from a pool that the whole host shares.
 const DEVPTS_OPTIONS: &str = "newinstance,ptmxmode=0666,mode=0600,max=32";
 
-/// Sends on `lifeline` the namespaces, the ruleset if there is one, and the descriptors of
+/// Sends on `builder` the namespaces, the ruleset if there is one, and the descriptors of
 /// [`Started`] but the first. Ends the jail when it closes.
 pub fn main(
-    plan: &JailSpec,
-    particulars: &JailOptions,
+    spec: &JailSpec,
+    options: &JailOptions,
     identity: Identity,
     ids: OuterIds,
-    lifeline: &Socket,
+    builder: &Socket,
 ) -> Result<()> {
     if identity.user_namespaces {
         ids.map()?;
     }
-    sethostname(&plan.hostname).step(Layer::Namespaces, "set the host name")?;
-    furnish(plan, identity.inner_id())?;
-    if let Some(shelf) = &plan.shelf {
-        unshelve(shelf, particulars)?;
+    sethostname(&spec.hostname).step(Layer::Namespaces, "set the host name")?;
+    mount_file_systems(spec, identity.inner_id())?;
+    if let Some(shelf) = &spec.shelf {
+        mount_selected_entry(shelf, options)?;
     }
 
     let open = |path: &Path| {
@@ -48,7 +48,7 @@ pub fn main(
         .namespaces()
         .map(|(name, _)| open(&Path::new("/proc/self/ns").join(name)));
     let mut fds = namespaces.collect::<Result<Vec<_>>>()?;
-    let (ruleset, landlock_abi) = landlock::ruleset(plan)?.unzip();
+    let (ruleset, landlock_abi) = landlock::ruleset(spec)?.unzip();
     fds.extend(ruleset);
     fds.push(open(Path::new("/proc/self/ns/mnt"))?);
     fds.push(open(Path::new("/proc"))?);
@@ -62,17 +62,17 @@ pub fn main(
     );
     // Without it, what Unix sockets hold goes uncounted.
     fds.push(diagnostics.or_else(|_| open(Path::new("/dev/null")))?);
-    for scratch in &plan.scratch {
+    for scratch in &spec.scratch {
         fds.push(open(&scratch.path)?);
     }
 
     // Root without a user namespace may lack the capability. The record then says so.
-    let loopback = plan.loopback && raise_loopback().is_ok();
+    let loopback = spec.loopback && raise_loopback().is_ok();
     let children = events::child_signals()?;
     sys::Steps::drop_privileges(identity.switch_to()).run()?;
     // The jail has our uid. This keeps it out of our memory and descriptors, and from our binary.
     prctl::set_dumpable(false).step(Layer::Privileges, "make init undumpable")?;
-    lifeline.send(
+    builder.send(
         Started {
             landlock_abi,
             loopback,
@@ -81,7 +81,7 @@ pub fn main(
     )?;
     drop(fds);
 
-    reap_until_closed(lifeline, &children);
+    reap_until_closed(builder, &children);
     // The kernel would kill the rest when we exit, but their CPU time would go uncounted.
     _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
     while wait(WaitOptions::empty()).is_ok() {}
@@ -92,9 +92,9 @@ fn raise_loopback() -> std::io::Result<()> {
     sys::raise_loopback(socket(AddressFamily::UNIX, SocketType::DGRAM, None)?.as_fd())
 }
 
-fn furnish(plan: &JailSpec, id: u32) -> Result<()> {
+fn mount_file_systems(spec: &JailSpec, id: u32) -> Result<()> {
     root::mount_proc(Path::new("/proc"))?;
-    for path in plan.masked_proc.iter().filter(|path| path.exists()) {
+    for path in spec.masked_proc.iter().filter(|path| path.exists()) {
         mount(
             Some("/dev/null"),
             path,
@@ -102,7 +102,7 @@ fn furnish(plan: &JailSpec, id: u32) -> Result<()> {
             MsFlags::MS_BIND,
             None::<&str>,
         )
-        .step(Layer::Mounts, format_args!("cover {}", path.display()))?;
+        .step(Layer::Mounts, format_args!("mask {}", path.display()))?;
     }
     mount(
         Some("devpts"),
@@ -112,20 +112,20 @@ fn furnish(plan: &JailSpec, id: u32) -> Result<()> {
         Some(DEVPTS_OPTIONS),
     )
     .step(Layer::Mounts, "mount /dev/pts")?;
-    scratch::mount(plan, id)
+    scratch::mount(spec, id)
 }
 
 /// Covers the shelf with one of its entries. It is a copy of the shelf's mount, and so read-only.
-fn unshelve(shelf: &Path, particulars: &JailOptions) -> Result<()> {
+fn mount_selected_entry(shelf: &Path, options: &JailOptions) -> Result<()> {
     let step = format_args!("mount {}", shelf.display());
-    let name = (particulars.shelved.as_ref())
+    let name = (options.shelved.as_ref())
         .ok_or_else(|| Error::new(Layer::Mounts, step, "no entry was named"))?;
     let entry = root::clone_tree(&shelf.join(name)).step(Layer::Mounts, step)?;
     root::attach(&entry, shelf).step(Layer::Mounts, step)
 }
 
-fn reap_until_closed(lifeline: &Socket, children: &SignalFd) {
-    while events::readable(&[lifeline.as_fd(), children.as_fd()]).is_ok_and(|ready| !ready[0]) {
+fn reap_until_closed(builder: &Socket, children: &SignalFd) {
+    while events::readable(&[builder.as_fd(), children.as_fd()]).is_ok_and(|ready| !ready[0]) {
         _ = children.read_signal();
         while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
     }

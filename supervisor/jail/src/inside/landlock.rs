@@ -1,4 +1,4 @@
-//! The Landlock ruleset: a second wall behind the mount tree, for paths and for what has none.
+//! The Landlock ruleset: a second layer behind the mount tree, for paths, ports and signals.
 
 use std::os::fd::OwnedFd;
 
@@ -10,46 +10,47 @@ use landlock::{
 use crate::error::{Error, Layer, Result, Step};
 use crate::{JailSpec, Need, sys};
 
-/// The newest ABI whose rights we use. Newer ones would change what runs without a word from us.
+/// The newest ABI whose rights we use. Newer ones would silently change what can run.
 const USED: ABI = ABI::V6;
 
 /// A ruleset for the mounts that this process sees, and the ABI that it has. `None` if waived.
-pub fn ruleset(plan: &JailSpec) -> Result<Option<(OwnedFd, u32)>> {
-    let abi = match (plan.landlock, sys::landlock_abi()) {
+pub fn ruleset(spec: &JailSpec) -> Result<Option<(OwnedFd, u32)>> {
+    let abi = match (spec.landlock, sys::landlock_abi()) {
         (Need::Off, _) | (Need::Optional, Err(_)) => return Ok(None),
         (_, abi) => abi.step(Layer::Landlock, "use Landlock")?,
     };
     let failed = |cause: String| Error::new(Layer::Landlock, "make a Landlock ruleset", cause);
     let mut abi = abi.min(USED as u32);
-    let mut ruleset = rules(plan, ABI::from(abi as i32));
+    let mut ruleset = rules(spec, ABI::from(abi as i32));
     // A vendor's kernel may report an ABI of which it has only a part, as RHEL 9.7 does with 6.
     while matches!(ruleset, Err(RulesetError::CreateRuleset(_))) && abi > 1 {
         abi -= 1;
-        ruleset = rules(plan, ABI::from(abi as i32));
+        ruleset = rules(spec, ABI::from(abi as i32));
     }
     let ruleset = ruleset.map_err(|error| failed(error.to_string()))?;
     let ruleset = ruleset.ok_or_else(|| failed("the kernel handles none of its rights".into()))?;
     Ok(Some((ruleset, abi)))
 }
 
-fn rules(plan: &JailSpec, abi: ABI) -> std::result::Result<Option<OwnedFd>, RulesetError> {
-    let scratch = plan.scratch.iter().map(|scratch| &scratch.path);
+fn rules(spec: &JailSpec, abi: ABI) -> std::result::Result<Option<OwnedFd>, RulesetError> {
+    let scratch = spec.scratch.iter().map(|scratch| &scratch.path);
     let all = AccessFs::from_all(abi);
     let writing = (AccessFs::WriteFile | AccessFs::Truncate) & all;
     let devices = (writing | AccessFs::IoctlDev) & all;
     let mut ruleset = Ruleset::default().handle_access(all)?;
     // Landlock knows ports and not addresses. It is the namespace that keeps a loopback private.
-    if !plan.loopback && !AccessNet::from_all(abi).is_empty() {
+    if !spec.loopback && !AccessNet::from_all(abi).is_empty() {
         ruleset = ruleset.handle_access(AccessNet::from_all(abi))?;
     }
     if !Scope::from_all(abi).is_empty() {
         ruleset = ruleset.scope(Scope::from_all(abi))?;
     }
-    let ruleset = (ruleset.create()?)
+    let ruleset = ruleset
+        .create()?
         .add_rules(path_beneath_rules(["/"], AccessFs::from_read(abi)))?
         .add_rules(path_beneath_rules(["/dev"], devices))?
         .add_rules(path_beneath_rules(
-            plan.writable_proc.then_some("/proc"),
+            spec.writable_proc.then_some("/proc"),
             writing,
         ))?
         .add_rules(path_beneath_rules(scratch, all))?;

@@ -1,4 +1,4 @@
-//! Lays out the root that a role's jails share, and leaves the host's behind.
+//! Builds the root that a role's jails share, and pivots into it.
 
 use std::collections::HashMap;
 use std::fs::{self, File, Permissions};
@@ -22,18 +22,22 @@ use crate::sys::{self, SingleThreaded};
 use crate::tree::{Mount, Node};
 use crate::{Access, JailSpec};
 
-const PLAIN: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV);
+const NOSUID_NODEV: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV);
 
 /// The owners of the host's files, as a jail sees them. A user namespace shows most as 65534.
 const OTHER_USERS: &str = "root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n";
 const OTHER_GROUPS: &str = "root:x:0:\nnogroup:x:65534:\n";
 
 /// A mount to make, and for a bind its tree, already read-only but attached nowhere.
-pub struct Opened(Mount, Option<OwnedFd>);
+pub struct PreparedMount(Mount, Option<OwnedFd>);
 
-/// Opens the plan's trees. Root passes the uid that its jails will have on the host.
-pub fn open(process: SingleThreaded, plan: &JailSpec, host_id: Option<u32>) -> Result<Vec<Opened>> {
-    let mut lender = host_id.map(|id| Lender {
+/// Opens the spec's trees. Root passes the uid that its jails will have on the host.
+pub fn open(
+    process: SingleThreaded,
+    spec: &JailSpec,
+    host_id: Option<u32>,
+) -> Result<Vec<PreparedMount>> {
+    let mut mapper = host_id.map(|id| IdMapper {
         process,
         id,
         idmaps: HashMap::new(),
@@ -48,8 +52,8 @@ pub fn open(process: SingleThreaded, plan: &JailSpec, host_id: Option<u32>) -> R
         };
         let flags = libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NOSUID | devices;
         sys::set_mount_attributes(tree.as_fd(), flags, None).step(Layer::Mounts, step)?;
-        if let (Some(lender), Access::Owner) = (&mut lender, access) {
-            lender.lend(&tree, source)?;
+        if let (Some(mapper), Access::Owner) = (&mut mapper, access) {
+            mapper.map_owner(&tree, source)?;
         }
         Ok(tree)
     };
@@ -58,20 +62,20 @@ pub fn open(process: SingleThreaded, plan: &JailSpec, host_id: Option<u32>) -> R
             Node::Bind { source, access } => Some(open_bind(source, *access)?),
             _ => None,
         };
-        Ok(Opened(mount, tree))
+        Ok(PreparedMount(mount, tree))
     };
-    plan.tree.mounts().into_iter().map(open_mount).collect()
+    spec.tree.mounts().into_iter().map(open_mount).collect()
 }
 
 /// Lets the jail's uid read a tree as its owner, through an idmapped mount.
-struct Lender {
+struct IdMapper {
     process: SingleThreaded,
     id: u32,
     idmaps: HashMap<(u32, u32), io::Result<File>>,
 }
 
-impl Lender {
-    fn lend(&mut self, tree: &OwnedFd, source: &Path) -> Result<()> {
+impl IdMapper {
+    fn map_owner(&mut self, tree: &OwnedFd, source: &Path) -> Result<()> {
         let step = format_args!("let uid {} read {}", self.id, source.display());
         let stat = rustix::fs::fstat(tree).step(Layer::Mounts, step)?;
         let owner = (stat.st_uid, stat.st_gid);
@@ -79,11 +83,11 @@ impl Lender {
             .idmaps
             .entry(owner)
             .or_insert_with(|| idmap(self.process, owner, self.id));
-        let lent = idmap.as_ref().is_ok_and(|idmap| {
+        let mapped = idmap.as_ref().is_ok_and(|idmap| {
             sys::set_mount_attributes(tree.as_fd(), 0, Some(idmap.as_fd())).is_ok()
         });
         // Not every file system can be idmapped. What anybody may read does not need it.
-        if lent || stat.st_mode & libc::S_IROTH != 0 {
+        if mapped || stat.st_mode & libc::S_IROTH != 0 {
             return Ok(());
         }
         Err(Error::new(
@@ -119,31 +123,37 @@ fn idmap(process: SingleThreaded, owner: (u32, u32), id: u32) -> io::Result<File
     idmap
 }
 
-/// Makes the plan's root ours. Returns the plan's listening socket.
-pub fn enter(plan: &JailSpec, opened: Vec<Opened>, inner_id: u32) -> Result<Option<UnixListener>> {
+/// Makes the spec's root ours. Returns the spec's listening socket.
+pub fn enter(
+    spec: &JailSpec,
+    opened: Vec<PreparedMount>,
+    inner_id: u32,
+) -> Result<Option<UnixListener>> {
     // Pivoting comes first, so that a link met on the way to a mount point cannot lead to the host.
     pivot()?;
     let mut masks = Vec::new();
-    for Opened(Mount { path, node }, tree) in opened {
-        place(&path, &node, tree)
-            .step(Layer::Mounts, format_args!("lay out {}", path.display()))?;
+    for PreparedMount(Mount { path, node }, tree) in opened {
+        place(&path, &node, tree).step(
+            Layer::Mounts,
+            format_args!("create {} in the jail", path.display()),
+        )?;
         if node == Node::Mask {
             masks.push(path);
         }
     }
-    let scratch = plan.scratch.iter().map(|scratch| scratch.path.as_path());
-    for path in scratch.chain([plan.working_directory.as_path(), Path::new("/dev/pts")]) {
+    let scratch = spec.scratch.iter().map(|scratch| scratch.path.as_path());
+    for path in scratch.chain([spec.working_directory.as_path(), Path::new("/dev/pts")]) {
         fs::create_dir_all(path).step(Layer::Mounts, format_args!("make {}", path.display()))?;
     }
-    write_accounts(plan, inner_id).step(Layer::Mounts, "write the jail's accounts")?;
-    let listener = plan
+    write_accounts(spec, inner_id).step(Layer::Mounts, "write the jail's accounts")?;
+    let listener = spec
         .socket
         .as_deref()
         .map(listen)
         .transpose()
         .step(Layer::Mounts, "make the jail's socket")?;
     for path in masks.iter().map(AsRef::as_ref).chain([Path::new("/")]) {
-        let flags = MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY | PLAIN;
+        let flags = MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY | NOSUID_NODEV;
         mount(None::<&str>, path, None::<&str>, flags, None::<&str>).step(
             Layer::Mounts,
             format_args!("make {} read-only", path.display()),
@@ -181,9 +191,9 @@ fn place(path: &Path, node: &Node, tree: Option<OwnedFd>) -> io::Result<()> {
 }
 
 /// Programs look their own user and host up, and fail in odd ways when they find nothing.
-fn write_accounts(plan: &JailSpec, id: u32) -> io::Result<()> {
-    let JailSpec { user, hostname, .. } = plan;
-    let home = plan.environment.get("HOME").map_or("/", String::as_str);
+fn write_accounts(spec: &JailSpec, id: u32) -> io::Result<()> {
+    let JailSpec { user, hostname, .. } = spec;
+    let home = spec.environment.get("HOME").map_or("/", String::as_str);
     let files = [
         (
             "/etc/passwd",
@@ -193,10 +203,12 @@ fn write_accounts(plan: &JailSpec, id: u32) -> io::Result<()> {
         ("/etc/hosts", format!("127.0.0.1 localhost {hostname}\n")),
     ];
     fs::create_dir_all("/etc")?;
-    files
-        .iter()
-        .filter(|(path, _)| !Path::new(path).exists())
-        .try_for_each(|(path, text)| fs::write(path, text))
+    for (path, text) in files {
+        if !Path::new(path).exists() {
+            fs::write(path, text)?;
+        }
+    }
+    Ok(())
 }
 
 fn listen(path: &Path) -> io::Result<UnixListener> {
@@ -236,15 +248,17 @@ pub fn mount_tmpfs(path: &Path, options: &str) -> io::Result<()> {
         Some("tmpfs"),
         path,
         Some("tmpfs"),
-        PLAIN,
+        NOSUID_NODEV,
         Some(options),
     )?)
 }
 
 pub fn mount_proc(path: &Path) -> Result<()> {
     // A user namespace may not change how the /proc that it can see treats access times.
-    let seen = statvfs("/proc").step(Layer::Proc, "look at /proc")?.flags();
-    let mut flags = PLAIN | MsFlags::MS_NOEXEC;
+    let seen = statvfs("/proc")
+        .step(Layer::Proc, "read the mount flags of /proc")?
+        .flags();
+    let mut flags = NOSUID_NODEV | MsFlags::MS_NOEXEC;
     flags.set(MsFlags::MS_NOATIME, seen.contains(FsFlags::ST_NOATIME));
     flags.set(
         MsFlags::MS_NODIRATIME,

@@ -1,4 +1,4 @@
-//! Mounts a plan's writable places.
+//! Mounts a spec's writable places.
 
 use std::os::unix::fs::symlink;
 use std::{fs, io};
@@ -7,9 +7,9 @@ use super::root;
 use crate::error::{Layer, Result, Step};
 use crate::{JailSpec, Scratch};
 
-/// Makes each anew, for the uid and gid `id`.
-pub fn mount(plan: &JailSpec, id: u32) -> Result<()> {
-    for scratch in &plan.scratch {
+/// Mounts a new one of each, for the uid and gid `id`.
+pub fn mount(spec: &JailSpec, id: u32) -> Result<()> {
+    for scratch in &spec.scratch {
         mount_one(scratch, id).step(
             Layer::Mounts,
             format_args!("mount {}", scratch.path.display()),
@@ -18,7 +18,7 @@ pub fn mount(plan: &JailSpec, id: u32) -> Result<()> {
     Ok(())
 }
 
-/// Mounts an empty tmpfs, but keeps in view what the plan put beneath it: a Python in /tmp, say.
+/// Mounts an empty tmpfs, but keeps in view what the spec put beneath it: a Python in /tmp, say.
 fn mount_one(
     Scratch {
         path,
@@ -39,10 +39,11 @@ fn mount_one(
         path,
         &format!("size={bytes},nr_inodes={inodes},mode=1777,uid={id},gid={id}"),
     )?;
-    links
-        .iter()
-        .try_for_each(|(target, path)| symlink(target, path))?;
-    trees
-        .iter()
-        .try_for_each(|(tree, path)| root::attach(tree, path))
+    for (target, path) in links {
+        symlink(target, path)?;
+    }
+    for (tree, path) in trees {
+        root::attach(&tree, &path)?;
+    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! The worker: joins a jail, confines itself, waits at the gate, and executes the plan's command.
+//! The worker: joins a jail, confines itself, waits at the barrier, and executes its command.
 //!
 //! A fork server's workers are confined by the same [`WorkerSetup`].
 
@@ -14,15 +14,15 @@ use serde::Serialize;
 
 use super::identity::Identity;
 use crate::error::{Error, Layer, Result, Step};
-use crate::message::{Confined, Request, Socket};
+use crate::message::{Confined, JailRequest, Socket};
 use crate::sys::{Child, Confinement, SingleThreaded, Steps};
 use crate::{JailSpec, Need};
 
 const CHANNEL: i32 = 3;
 
 /// The descriptors that a worker is given.
-pub struct Handles {
-    pub gate: Socket,
+pub struct WorkerFds {
+    pub barrier: Socket,
     pub output: OwnedFd,
     pub channel: Option<OwnedFd>,
     pub ruleset: Option<OwnedFd>,
@@ -43,31 +43,31 @@ pub struct WorkerSetup<'a> {
 
 impl<'a> WorkerSetup<'a> {
     pub fn new(
-        plan: &'a JailSpec,
+        spec: &'a JailSpec,
         identity: Identity,
-        request: &'a Request,
-        handles: &'a Handles,
+        request: &'a JailRequest,
+        handles: &'a WorkerFds,
     ) -> Result<Self> {
         let confinement = Confinement {
             cgroups: &handles.cgroups,
-            working_directory: &plan.working_directory,
+            working_directory: &spec.working_directory,
             output: handles.output.as_fd(),
             switch_to: identity.switch_to(),
-            rlimits: rlimits(plan, identity, request.processes_counted)?,
+            rlimits: rlimits(spec, identity, request.processes_counted)?,
             landlock_ruleset: handles.ruleset.as_ref(),
-            seccomp_filter: (plan.seccomp != Need::Off).then(|| plan.filter.words()),
-            seccomp_required: plan.seccomp == Need::Required,
+            seccomp_filter: (spec.seccomp != Need::Off).then(|| spec.filter.words()),
+            seccomp_required: spec.seccomp == Need::Required,
         };
         Ok(Self {
             join: Steps::join_namespaces(&handles.namespaces),
             confine: confinement.steps(),
-            arguments: &request.particulars.arguments,
+            arguments: &request.options.arguments,
         })
     }
 }
 
 fn rlimits(
-    plan: &JailSpec,
+    spec: &JailSpec,
     identity: Identity,
     processes_counted: bool,
 ) -> Result<Vec<(Resource, u64)>> {
@@ -76,15 +76,15 @@ fn rlimits(
         (Resource::RLIMIT_CORE, 1),
         // A priority that could be raised again could be lowered between two samples.
         (Resource::RLIMIT_NICE, 0),
-        (Resource::RLIMIT_NOFILE, plan.limits.open_files),
+        (Resource::RLIMIT_NOFILE, spec.limits.open_files),
         // Every writable file is in memory. This also bounds a memfd.
-        (Resource::RLIMIT_FSIZE, plan.limits.memory_bytes),
+        (Resource::RLIMIT_FSIZE, spec.limits.memory_bytes),
     ];
     // Outside a user namespace this rlimit is shared with other runs, so a cgroup is better alone.
     if identity.user_namespaces || !processes_counted {
         // Init counts too. A cgroup should be first to refuse, because it keeps count of that.
         let others = if processes_counted { 2 } else { 1 };
-        rlimits.push((Resource::RLIMIT_NPROC, plan.limits.processes + others));
+        rlimits.push((Resource::RLIMIT_NPROC, spec.limits.processes + others));
     }
     for (resource, value) in &mut rlimits {
         let (_, hard) = getrlimit(*resource).step(Layer::Process, "read an rlimit")?;
@@ -93,42 +93,42 @@ fn rlimits(
     Ok(rlimits)
 }
 
-/// Starts a worker, and sends its pid on `joined`.
+/// Starts a worker, and sends its pid on `pid_socket`.
 ///
-/// Joining a pid namespace affects only children, so a go-between joins, forks and exits. That
-/// leaves the worker to the builder, which is how the builder learns its exit status.
+/// Joining a pid namespace affects only children, so an intermediate process joins, forks and exits.
+/// That leaves the worker to the builder, which is how the builder learns its exit status.
 pub fn start(
     process: SingleThreaded,
-    plan: &JailSpec,
+    spec: &JailSpec,
     setup: &WorkerSetup<'_>,
-    handles: &Handles,
-    joined: &Socket,
+    handles: &WorkerFds,
+    pid_socket: &Socket,
 ) -> Result<()> {
     let worker = |child: Child| {
-        // Descriptor 3 is about to be replaced, so the gate must be elsewhere.
-        let Ok(gate) =
-            rustix::io::fcntl_dupfd_cloexec(&handles.gate, CHANNEL + 1).map(Socket::from)
+        // Descriptor 3 is about to be replaced, so the barrier must be elsewhere.
+        let Ok(barrier) =
+            rustix::io::fcntl_dupfd_cloexec(&handles.barrier, CHANNEL + 1).map(Socket::from)
         else {
             return 1;
         };
         let Err(error) = setup
             .confine
             .run()
-            .and_then(|()| execute(&child, plan, setup.arguments, handles, &gate));
-        gate.fail(error);
+            .and_then(|()| execute(&child, spec, setup.arguments, handles, &barrier));
+        barrier.fail(error);
         1
     };
-    let go_between = || {
+    let intermediate = || {
         setup.join.run()?;
         let pid = process
             .fork(CloneFlags::empty(), worker)
             .step(Layer::Process, "start the worker")?;
-        joined.send(pid.as_raw(), &[])
+        pid_socket.send(pid.as_raw(), &[])
     };
     let started = process.fork(CloneFlags::empty(), |_| {
-        go_between().map_or_else(
+        intermediate().map_or_else(
             |error| {
-                joined.fail(error);
+                pid_socket.fail(error);
                 1
             },
             |()| 0,
@@ -139,17 +139,17 @@ pub fn start(
 
 fn execute(
     child: &Child,
-    plan: &JailSpec,
+    spec: &JailSpec,
     arguments: &[String],
-    handles: &Handles,
-    gate: &Socket,
+    handles: &WorkerFds,
+    barrier: &Socket,
 ) -> Result<Infallible> {
     // The builder blocks SIGCHLD.
     SigSet::empty()
         .thread_set_mask()
         .step(Layer::Process, "unblock signals")?;
     let channel = handles.channel.as_ref().map(AsFd::as_fd);
-    let kept: Vec<BorrowedFd<'_>> = channel.into_iter().chain([gate.as_fd()]).collect();
+    let kept: Vec<BorrowedFd<'_>> = channel.into_iter().chain([barrier.as_fd()]).collect();
     child
         .keep_only(&kept)
         .step(Layer::Process, "close the builder's descriptors")?;
@@ -158,18 +158,18 @@ fn execute(
             .place(channel, CHANNEL)
             .step(Layer::Process, "hand the worker its channel")?;
     }
-    gate.send(Confined { executes: true }, &[])?;
-    gate.expect::<()>("the supervisor")?;
-    Err(command(plan, &plan.command)?.args(arguments).exec())
-        .step(Layer::Process, format_args!("execute {}", plan.command[0]))
+    barrier.send(Confined { executes: true }, &[])?;
+    barrier.expect::<()>("the supervisor")?;
+    Err(command(spec, &spec.command)?.args(arguments).exec())
+        .step(Layer::Process, format_args!("execute {}", spec.command[0]))
 }
 
-/// `argv` with the plan's environment and no other.
-pub fn command(plan: &JailSpec, argv: &[String]) -> Result<Command> {
+/// `argv` with the spec's environment and no other.
+pub fn command(spec: &JailSpec, argv: &[String]) -> Result<Command> {
     let (program, arguments) = argv
         .split_first()
         .ok_or_else(|| Error::new(Layer::Process, "run a command", "it is empty"))?;
     let mut command = Command::new(program);
-    command.args(arguments).env_clear().envs(&plan.environment);
+    command.args(arguments).env_clear().envs(&spec.environment);
     Ok(command)
 }

@@ -49,7 +49,7 @@ impl Directories {
 
 /// The limits that the kernel reports for a cgroup.
 #[derive(Clone, Copy)]
-pub struct Bounds {
+pub struct CgroupLimits {
     pub kind: MemoryBound,
     pub memory_bytes: u64,
     pub no_swap: bool,
@@ -58,21 +58,24 @@ pub struct Bounds {
 }
 
 pub struct Cgroup {
-    at: Directories,
+    directories: Directories,
     /// The file with the `oom_kill` count, kept open because every reply is checked against it.
     events: Option<File>,
 }
 
 impl Cgroup {
-    pub(super) fn create(at: Directories, limits: &Limits) -> Result<Self> {
-        let mut cgroup = Self { at, events: None };
-        for directory in cgroup.at.distinct() {
+    pub(super) fn create(directories: Directories, limits: &Limits) -> Result<Self> {
+        let mut cgroup = Self {
+            directories,
+            events: None,
+        };
+        for directory in cgroup.directories.distinct() {
             fs::create_dir(directory)
                 .step(Layer::Cgroup, format_args!("make {}", directory.display()))?;
         }
         cgroup.limit(limits)?;
         let events = cgroup
-            .at
+            .directories
             .memory
             .join(cgroup.pick("memory.oom_control", "memory.events"));
         cgroup.events = Some(
@@ -82,35 +85,35 @@ impl Cgroup {
     }
 
     fn pick<T>(&self, v1: T, v2: T) -> T {
-        if self.at.v2 { v2 } else { v1 }
+        if self.directories.v2 { v2 } else { v1 }
     }
 
     fn limit(&self, limits: &Limits) -> Result<()> {
-        let memory = &self.at.memory;
+        let memory = &self.directories.memory;
         write(
             memory,
             self.pick("memory.limit_in_bytes", "memory.max"),
             limits.memory_bytes,
         )?;
         // The swap files are absent where the kernel does not account for swap.
-        let (swap, most) = self.pick(
+        let (swap, swap_limit) = self.pick(
             ("memory.memsw.limit_in_bytes", limits.memory_bytes),
             ("memory.swap.max", 0),
         );
         if memory.join(swap).exists() {
-            write(memory, swap, most)?;
+            write(memory, swap, swap_limit)?;
         }
-        if self.at.v2 {
+        if self.directories.v2 {
             write(memory, "memory.oom.group", 1)?;
         } else {
             write(memory, "memory.swappiness", 0)?;
             // Inherited from the parent, where 1 would freeze a jail at its limit.
             write(memory, "memory.oom_control", 0)?;
         }
-        if let Some(pids) = &self.at.pids {
+        if let Some(pids) = &self.directories.pids {
             write(pids, "pids.max", limits.processes)?;
         }
-        if let Some(cpu) = &self.at.cpu {
+        if let Some(cpu) = &self.directories.cpu {
             let quota = (limits.cpu_cores * CPU_PERIOD_MICROSECONDS as f64) as u64;
             // This fails on a kernel without quotas, and on v1 for more than the parent's quota,
             // which then binds instead. The record shows no quota of ours.
@@ -120,7 +123,7 @@ impl Cgroup {
     }
 
     /// Files through which a worker moves itself in, which on v1 takes no global lock.
-    pub fn entrances(&self) -> Result<Vec<File>> {
+    pub fn task_files(&self) -> Result<Vec<File>> {
         let open = |directory: &PathBuf| {
             let tasks = directory.join("tasks");
             File::options()
@@ -128,7 +131,7 @@ impl Cgroup {
                 .open(&tasks)
                 .step(Layer::Cgroup, format_args!("open {}", tasks.display()))
         };
-        self.pick(self.at.distinct(), Vec::new())
+        self.pick(self.directories.distinct(), Vec::new())
             .into_iter()
             .map(open)
             .collect()
@@ -136,43 +139,44 @@ impl Cgroup {
 
     /// Moves the worker in on v2, where it may lack the right to do so itself.
     pub fn admit(&self, worker: u32) -> Result<()> {
-        if self.at.v2 {
-            write(&self.at.memory, "cgroup.procs", worker)
+        if self.directories.v2 {
+            write(&self.directories.memory, "cgroup.procs", worker)
         } else {
             Ok(())
         }
     }
 
     pub fn counts_processes(&self) -> bool {
-        self.at.pids.is_some()
+        self.directories.pids.is_some()
     }
 
     /// Reads the limits back, after checking that they apply to `worker`.
-    pub fn bounds(&self, worker: u32) -> Result<Bounds> {
-        let memory = &self.at.memory;
+    pub fn bounds(&self, worker: u32) -> Result<CgroupLimits> {
+        let memory = &self.directories.memory;
         let refuse = |cause| {
             Error::new(
                 Layer::Cgroup,
-                format_args!("trust {}", memory.display()),
+                format_args!("verify {}", memory.display()),
                 cause,
             )
         };
         let members = self.pick("tasks", "cgroup.procs");
         if self
-            .at
+            .directories
             .distinct()
             .iter()
             .any(|directory| number(directory, members, "") != Some(worker.into()))
         {
             return Err(refuse("the worker is not in it"));
         }
-        let memory_bytes = least(memory, self.pick("memory.limit_in_bytes", "memory.max"));
+        let memory_bytes =
+            effective_limit(memory, self.pick("memory.limit_in_bytes", "memory.max"));
         let quota = self
-            .at
+            .directories
             .cpu
             .as_ref()
             .and_then(|cpu| number(cpu, self.pick("cpu.cfs_quota_us", "cpu.max"), ""));
-        Ok(Bounds {
+        Ok(CgroupLimits {
             kind: self.pick(MemoryBound::CgroupV1, MemoryBound::CgroupV2),
             memory_bytes: memory_bytes.ok_or_else(|| refuse("it has no memory limit"))?,
             no_swap: number(
@@ -182,10 +186,10 @@ impl Cgroup {
             ) == Some(0),
             cpu_cores: quota.map(|quota| quota as f64 / CPU_PERIOD_MICROSECONDS as f64),
             processes: self
-                .at
+                .directories
                 .pids
                 .as_ref()
-                .and_then(|pids| least(pids, "pids.max")),
+                .and_then(|pids| effective_limit(pids, "pids.max")),
         })
     }
 
@@ -202,7 +206,7 @@ impl Cgroup {
     }
 
     pub fn out_of_processes(&self) -> bool {
-        self.at
+        self.directories
             .pids
             .as_ref()
             .and_then(|pids| number(pids, "pids.events", "max "))
@@ -211,7 +215,7 @@ impl Cgroup {
 
     pub fn current_bytes(&self) -> Option<u64> {
         number(
-            &self.at.memory,
+            &self.directories.memory,
             self.pick("memory.usage_in_bytes", "memory.current"),
             "",
         )
@@ -220,15 +224,15 @@ impl Cgroup {
     /// `None` on v2 before Linux 5.19.
     pub fn peak_bytes(&self) -> Option<u64> {
         number(
-            &self.at.memory,
+            &self.directories.memory,
             self.pick("memory.max_usage_in_bytes", "memory.peak"),
             "",
         )
     }
 
     pub fn cpu_time(&self) -> Option<Duration> {
-        let directory = self.at.cpu_time.as_ref()?;
-        if self.at.v2 {
+        let directory = self.directories.cpu_time.as_ref()?;
+        if self.directories.v2 {
             number(directory, "cpu.stat", "usage_usec ").map(Duration::from_micros)
         } else {
             number(directory, "cpuacct.usage", "").map(Duration::from_nanos)
@@ -238,7 +242,7 @@ impl Cgroup {
 
 impl Drop for Cgroup {
     fn drop(&mut self) {
-        for directory in self.at.distinct() {
+        for directory in self.directories.distinct() {
             _ = fs::remove_dir(directory);
         }
     }
@@ -256,14 +260,16 @@ pub(super) fn write(directory: &Path, file: &str, value: impl Display) -> Result
         )
 }
 
-/// A group's own limit, unless one of the groups that it lies in has a lower.
-fn least(directory: &Path, file: &str) -> Option<u64> {
+/// A group's own limit, unless an ancestor has a lower one.
+fn effective_limit(directory: &Path, file: &str) -> Option<u64> {
     Some(limits(directory, file).fold(number(directory, file, "")?, u64::min))
 }
 
-/// The limits of a group and of those that it lies in.
+/// The limits of a group and of its ancestors.
 pub(super) fn limits(directory: &Path, file: &str) -> impl Iterator<Item = u64> {
-    (directory.ancestors()).filter_map(move |directory| number(directory, file, ""))
+    directory
+        .ancestors()
+        .filter_map(move |directory| number(directory, file, ""))
 }
 
 fn number(directory: &Path, file: &str, name: &str) -> Option<u64> {

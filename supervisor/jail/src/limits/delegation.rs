@@ -8,7 +8,7 @@ use std::{fs, io, process};
 use super::cgroup::{Cgroup, Directories, limits, write};
 use crate::Limits;
 use crate::error::{Error, Layer, Result, Step};
-use crate::procfs::{self, Mounted};
+use crate::procfs::{self, MountInfo};
 
 const V2_CONTROLLERS: [&str; 3] = ["memory", "pids", "cpu"];
 
@@ -28,7 +28,7 @@ impl Cgroups {
         let find = |error| Error::new(Layer::Cgroup, "find our cgroup", error);
         let mounts = procfs::mounts("/proc/self/mountinfo").map_err(find)?;
         let memberships = fs::read_to_string("/proc/self/cgroup").map_err(find)?;
-        let family = format!(
+        let namespace_prefix = format!(
             "parlatory-{}-",
             fs::metadata("/proc/self/ns/pid").map_err(find)?.ino()
         );
@@ -57,9 +57,9 @@ impl Cgroups {
         };
         check_writable(&parents.memory)?;
         for parent in parents.distinct() {
-            sweep(parent, &family);
+            remove_stale(parent, &namespace_prefix);
         }
-        let prefix = format!("{family}{}", process::id());
+        let prefix = format!("{namespace_prefix}{}", process::id());
         let mut cgroups = Self {
             parents,
             prefix,
@@ -111,7 +111,7 @@ impl Cgroups {
             write(self.leaf.insert(leaf), "cgroup.procs", 0)?;
         }
         write(&own, "cgroup.subtree_control", "+memory")?;
-        // The kernel refuses `cpu` while real-time tasks exist. The record shows what was had.
+        // The kernel refuses `cpu` while real-time tasks exist. The record shows what was enabled.
         let enable = |controller: &str| {
             write(&own, "cgroup.subtree_control", format!("+{controller}")).is_ok()
         };
@@ -160,7 +160,7 @@ fn check_writable(parent: &Path) -> Result<()> {
 }
 
 /// The directory of our cgroup for a v1 controller, or for v2 if the name is empty.
-fn own_cgroup(mounts: &[Mounted], memberships: &str, controller: &str) -> Option<PathBuf> {
+fn own_cgroup(mounts: &[MountInfo], memberships: &str, controller: &str) -> Option<PathBuf> {
     let own = memberships.lines().find_map(|line| {
         let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
         controllers
@@ -168,7 +168,7 @@ fn own_cgroup(mounts: &[Mounted], memberships: &str, controller: &str) -> Option
             .any(|name| name == controller)
             .then_some(Path::new(path))
     })?;
-    let serves = |mount: &&Mounted| match controller {
+    let serves = |mount: &&MountInfo| match controller {
         "" => mount.kind == "cgroup2",
         _ => mount.kind == "cgroup" && mount.options.iter().any(|option| option == controller),
     };
@@ -180,11 +180,11 @@ fn own_cgroup(mounts: &[Mounted], memberships: &str, controller: &str) -> Option
 }
 
 /// Removes the empty groups of supervisors that were killed. One with our pid is not ours yet.
-fn sweep(parent: &Path, family: &str) {
+fn remove_stale(parent: &Path, namespace_prefix: &str) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
         let name = entry.file_name();
         let owner = name.to_str().and_then(|name| {
-            name.strip_prefix(family)?
+            name.strip_prefix(namespace_prefix)?
                 .split('-')
                 .next()?
                 .parse::<u32>()
@@ -202,9 +202,9 @@ fn sweep(parent: &Path, family: &str) {
 mod tests {
     use super::*;
 
-    fn mounted(root: &str, path: &str, kind: &str, options: &[&str]) -> Mounted {
+    fn mounted(root: &str, path: &str, kind: &str, options: &[&str]) -> MountInfo {
         let options = options.iter().map(|&option| option.to_owned()).collect();
-        Mounted {
+        MountInfo {
             root: root.into(),
             path: path.into(),
             writable: true,

@@ -12,7 +12,7 @@ use super::sockets;
 use crate::procfs::{Proc, field};
 use crate::sys;
 
-pub struct Estimate {
+pub struct MemoryEstimator {
     proc: Arc<Proc>,
     scratch: Vec<Arc<OwnedFd>>,
     /// `/proc/sysvipc/shm`, which lists the segments of the namespace that opened it.
@@ -35,7 +35,7 @@ pub(super) struct Process {
     page_table_bytes: u64,
 }
 
-impl Estimate {
+impl MemoryEstimator {
     /// `diagnostics` is a `sock_diag` socket in the jail's network namespace.
     pub fn new(
         proc: Arc<Proc>,
@@ -56,23 +56,25 @@ impl Estimate {
     /// The jail's memory. A figure above `limit` has been checked.
     pub fn bytes(&mut self, limit: u64) -> u64 {
         self.memory_files.search();
-        let (processes, shared) = self.survey();
-        let most = shared + processes.iter().map(Process::bytes).sum::<u64>();
-        if most <= limit {
-            return most;
+        let (processes, shared) = self.scan();
+        let upper_bound = shared + processes.iter().map(Process::bytes).sum::<u64>();
+        if upper_bound <= limit {
+            return upper_bound;
         }
         // Memory moves while it is read, so only what two passes agree on counts.
         let largest = |all: &[Process]| all.iter().map(Process::bytes).max().unwrap_or(0);
-        let is_plain = shared + largest(&processes) > limit;
-        let first = (!is_plain).then(|| self.shares(&processes));
+        let is_clearly_over = shared + largest(&processes) > limit;
+        let first = (!is_clearly_over).then(|| self.shares(&processes));
         let total = first.as_ref().map(|it| shared + it.values().sum::<u64>());
         if let Some(total) = total.filter(|it| *it <= limit) {
             return total;
         }
-        let (later, later_shared) = self.survey();
+        let (later, later_shared) = self.scan();
         let private = match first {
             None => largest(&processes).min(largest(&later)),
-            Some(first) => (self.shares(&later).iter())
+            Some(first) => self
+                .shares(&later)
+                .iter()
                 .filter_map(|(pid, bytes)| Some(*first.get(pid)?.min(bytes)))
                 .sum(),
         };
@@ -80,16 +82,16 @@ impl Estimate {
     }
 
     /// The processes, and the bytes that belong to none of them alone.
-    fn survey(&mut self) -> (Vec<Process>, u64) {
-        let processes = self
+    fn scan(&mut self) -> (Vec<Process>, u64) {
+        let processes: Vec<_> = self
             .proc
             .processes()
             .filter_map(|pid| self.process(pid))
-            .collect::<Vec<_>>();
+            .collect();
         let shared = self.scratch_bytes()
             + self.segment_bytes()
             + self.memory_files.bytes(&processes)
-            + (processes.first()).map_or(0, |it| {
+            + processes.first().map_or(0, |it| {
                 sockets::bytes(&self.proc, &it.directory, &self.diagnostics)
             });
         (processes, shared)
@@ -112,7 +114,9 @@ impl Estimate {
         // A process whose first thread has exited reports its memory only under the others.
         read(pid.to_string()).or_else(|| {
             let threads = format!("{pid}/task");
-            (self.proc.numbered(&threads)).find_map(|thread| read(format!("{threads}/{thread}")))
+            self.proc
+                .numbered(&threads)
+                .find_map(|thread| read(format!("{threads}/{thread}")))
         })
     }
 
@@ -122,7 +126,7 @@ impl Estimate {
             .learn(&self.proc, processes.iter().map(|it| it.pid));
         let share = |process: &Process| {
             // Asked first, since a process can leave its parent's memory but never join it.
-            if self.borrows_memory(process, processes) {
+            if self.uses_parent_memory(process, processes) {
                 return None;
             }
             let Some(rollup) = self
@@ -139,7 +143,7 @@ impl Estimate {
     }
 
     /// Whether it runs in its parent's address space, as between `vfork` and `exec`.
-    fn borrows_memory(&self, child: &Process, all: &[Process]) -> bool {
+    fn uses_parent_memory(&self, child: &Process, all: &[Process]) -> bool {
         all.iter()
             .find(|it| it.pid == child.parent)
             .is_some_and(|parent| {
@@ -154,14 +158,16 @@ impl Estimate {
     }
 
     fn scratch_bytes(&self) -> u64 {
-        (self.scratch.iter())
+        self.scratch
+            .iter()
             .filter_map(|fd| rustix::fs::fstatvfs(fd).ok())
             .map(|size| (size.f_blocks - size.f_bfree) * size.f_frsize)
             .sum()
     }
 
     fn segment_bytes(&self) -> u64 {
-        let (mut file, mut table) = (&self.segments, String::new());
+        let mut file = &self.segments;
+        let mut table = String::new();
         _ = file.rewind().and_then(|()| file.read_to_string(&mut table));
         let mut rows = table.lines().map(str::split_whitespace);
         let column = rows

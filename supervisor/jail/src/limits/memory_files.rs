@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::estimate::Process;
-use super::meter::own_cpu;
+use super::meter::thread_cpu_time;
 use crate::procfs::Proc;
 
 /// How much of one sample may go to searching descriptors, of which a jail can have millions.
@@ -44,9 +44,9 @@ impl MemoryFiles {
         }
     }
 
-    /// Goes on with the search for open files.
+    /// Continues the search for open files.
     pub fn search(&mut self) {
-        let deadline = own_cpu() + SEARCH_TIME;
+        let deadline = thread_cpu_time() + SEARCH_TIME;
         for (count, path) in self.unsearched.by_ref().enumerate() {
             if self
                 .proc
@@ -56,13 +56,14 @@ impl MemoryFiles {
             {
                 self.open.insert(file.st_ino, path);
             }
-            if count % 64 == 63 && own_cpu() > deadline {
+            if count % 64 == 63 && thread_cpu_time() > deadline {
                 return;
             }
         }
         let proc = Arc::clone(&self.proc);
         self.unsearched = Box::new(self.proc.processes().flat_map(move |pid| {
-            (proc.numbered(&format!("{pid}/fd"))).map(move |fd| format!("{pid}/fd/{fd}"))
+            proc.numbered(&format!("{pid}/fd"))
+                .map(move |fd| format!("{pid}/fd/{fd}"))
         }));
     }
 
@@ -71,13 +72,13 @@ impl MemoryFiles {
     pub fn bytes(&mut self, processes: &[Process]) -> u64 {
         let (mut maps, mut sizes) = (HashMap::new(), HashMap::new());
         for process in processes {
-            let stands = |known: &Maps| {
+            let is_current = |known: &Maps| {
                 !process.has_shared_pages
                     && known.ends.is_empty()
                     && (known.mapped_bytes == process.mapped_bytes
                         || known.read.elapsed() < MAPS_INTERVAL)
             };
-            let known = self.maps.remove(&process.pid).filter(stands);
+            let known = self.maps.remove(&process.pid).filter(is_current);
             let known = known.unwrap_or_else(|| self.read_maps(process));
             for &(inode, end) in &known.ends {
                 let length = sizes

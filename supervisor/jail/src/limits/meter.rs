@@ -1,7 +1,7 @@
 //! Measures a jail's CPU time, and the time that the host kept it waiting for a core.
 //!
-//! The kernel counts each thread's time on a run queue. That is the host's doing only as far as the
-//! jail would have got its work done sooner with the cores to itself.
+//! The kernel counts each thread's time on a run queue. That is blamed on the host only as far as
+//! the jail would have got its work done sooner with the cores to itself.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -13,11 +13,11 @@ use nix::unistd::Pid;
 use super::time_stopped;
 use crate::procfs::{self, HostThreads, INIT, Proc, Schedstat, Stat, WORKER};
 
-/// A sample stands at least this long, and for a multiple of what it cost.
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(4);
-const REST: u32 = 10;
+/// A sample is reused for at least this long, and for a multiple of what it cost.
+const MIN_INTERVAL: Duration = Duration::from_millis(4);
+const BACKOFF_FACTOR: u32 = 10;
 
-/// Totals since a jail was let go.
+/// Totals since a jail was released.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Times {
     pub cpu: Duration,
@@ -108,17 +108,19 @@ impl Meter {
         }
     }
 
-    /// Call it just before the worker is let go.
+    /// Call it just before the worker is released.
     pub(crate) fn start(&self) {
         let text = self.proc.read(&format!("{WORKER}/schedstat"));
         let worker = Thread {
-            counted: (text.and_then(|it| Schedstat::parse(&it))).unwrap_or_default(),
+            counted: text
+                .and_then(|it| Schedstat::parse(&it))
+                .unwrap_or_default(),
             waiting: 0.0,
         };
         *lock(&self.sampler) = Some(Sampler {
             stopped: time_stopped(),
             taken: Instant::now(),
-            due: Instant::now() + SHORTEST_INTERVAL,
+            due: Instant::now() + MIN_INTERVAL,
             threads: [(WORKER, worker)].into(),
             sampled_cpu: 0.0,
             was_host_busy: false,
@@ -128,7 +130,9 @@ impl Meter {
     /// `reaped` is the CPU time that the kernel reported for the ended jail. Gives the whole.
     pub(crate) fn stop(&self, reaped: Duration) -> Duration {
         let totals = &mut *lock(&self.totals);
-        totals.other_cpu = (totals.other_cpu).max(reaped.as_secs_f64() - totals.worker_cpu);
+        totals.other_cpu = totals
+            .other_cpu
+            .max(reaped.as_secs_f64() - totals.worker_cpu);
         totals.has_ended = true;
         Duration::from_secs_f64(totals.worker_cpu + totals.other_cpu)
     }
@@ -161,13 +165,17 @@ impl Meter {
     }
 
     fn sample(&self, last: &mut Sampler) {
-        let (stopped, now, began) = (time_stopped(), Instant::now(), own_cpu());
+        let stopped = time_stopped();
+        let now = Instant::now();
+        let began = thread_cpu_time();
         let length = (now - last.taken).saturating_sub(stopped - last.stopped);
         let mut interval = Interval {
             length: length.as_secs_f64().max(1e-6),
             ..Interval::default()
         };
-        let (mut threads, mut runnable, mut is_self_inflicted) = (HashMap::new(), 0, false);
+        let mut threads = HashMap::new();
+        let mut runnable = 0;
+        let mut is_self_inflicted = false;
         // That of the live processes beside the worker, and of all that were waited for.
         let mut known_cpu = 0.0;
         for pid in self.proc.numbered(".") {
@@ -229,17 +237,17 @@ impl Meter {
             .map_or(0, |it| it.runnable)
             .saturating_sub(runnable + 1);
         // A thread may also wait for its siblings' brief children, which no sample sees.
-        let is_hosts_doing = threads.len() == 1 || outside > 0 || last.was_host_busy;
+        let is_caused_by_host = threads.len() == 1 || outside > 0 || last.was_host_busy;
         let totals = &mut *lock(&self.totals);
         totals.other_cpu = totals.other_cpu.max(last.sampled_cpu).max(known_cpu);
-        if is_hosts_doing && !is_self_inflicted {
+        if is_caused_by_host && !is_self_inflicted {
             totals.waited += interval.lost(self.cores);
             if (1..=outside).contains(&runnable) {
                 totals.contended += interval.length;
             }
         }
         (last.taken, last.stopped, last.threads) = (now, stopped, threads);
-        last.due = now + SHORTEST_INTERVAL.max(REST * own_cpu().saturating_sub(began));
+        last.due = now + MIN_INTERVAL.max(BACKOFF_FACTOR * thread_cpu_time().saturating_sub(began));
         last.was_host_busy = outside > 0;
     }
 }
@@ -253,8 +261,10 @@ fn scheduling(proc: &Proc, thread: &str, stat: &Stat) -> Option<Scheduling> {
 }
 
 /// The CPU time of the calling thread.
-pub(super) fn own_cpu() -> Duration {
-    (ClockId::CLOCK_THREAD_CPUTIME_ID.now()).map_or(Duration::ZERO, Duration::from)
+pub(super) fn thread_cpu_time() -> Duration {
+    ClockId::CLOCK_THREAD_CPUTIME_ID
+        .now()
+        .map_or(Duration::ZERO, Duration::from)
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

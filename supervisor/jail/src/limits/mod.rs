@@ -1,4 +1,4 @@
-//! How much a jail may use, and what holds it to that.
+//! How much a jail may use, and what enforces that.
 
 mod cgroup;
 mod delegation;
@@ -13,15 +13,28 @@ mod watcher;
 use std::sync::LazyLock;
 use std::thread;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use cgroup::Cgroup;
 pub use delegation::{Cgroups, available_memory};
-pub(crate) use estimate::Estimate;
+pub(crate) use estimate::MemoryEstimator;
 pub use meter::{Meter, Times};
-pub(crate) use pause::BUILDER_INTERVAL;
+pub(crate) use pause::STOP_CHECK_INTERVAL;
 pub use pause::{time_queued, time_stopped};
-pub(crate) use watcher::Watcher;
+pub(crate) use watcher::MemoryWatcher;
+
+/// What holds a jail to its memory limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum MemoryBound {
+    /// The kernel. The peak counts scratch files, kernel memory and files that the jail was first to read.
+    CgroupV1,
+    /// The same, through cgroup v2.
+    CgroupV2,
+    /// A watcher that samples the jail's processes, files and sockets. It can miss a brief peak.
+    BestEffort,
+}
 
 /// The limits of one jail.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -26,7 +26,7 @@ pub fn bytes(proc: &Proc, process: &str, diagnostics: &OwnedFd) -> u64 {
             .unwrap_or_default()
     };
     let counts = read("sockstat");
-    // The one is ours.
+    // The `sock_diag` socket is one of them.
     if field(&counts, "sockets: used") <= Some(1) {
         return 0;
     }
@@ -38,7 +38,7 @@ pub fn bytes(proc: &Proc, process: &str, diagnostics: &OwnedFd) -> u64 {
     let internet: u64 = used
         .map(|it| read(it).lines().filter_map(queued).sum::<u64>())
         .sum();
-    internet + unix(diagnostics).unwrap_or(0)
+    internet + unix_bytes(diagnostics).unwrap_or(0)
 }
 
 /// Both queues of a line of `/proc/net/tcp` or its like.
@@ -47,7 +47,7 @@ fn queued(line: &str) -> Option<u64> {
     queues.map(|it| u64::from_str_radix(it, 16).ok()).sum()
 }
 
-fn unix(diagnostics: &OwnedFd) -> Option<u64> {
+fn unix_bytes(diagnostics: &OwnedFd) -> Option<u64> {
     let mut request = [0; 40];
     request[..4].copy_from_slice(&40_u32.to_ne_bytes());
     request[4..6].copy_from_slice(&SOCK_DIAG_BY_FAMILY.to_ne_bytes());
@@ -67,7 +67,7 @@ fn unix(diagnostics: &OwnedFd) -> Option<u64> {
             if half_word(rest, 4)? != SOCK_DIAG_BY_FAMILY {
                 return Some(total);
             }
-            total += held(rest.get(HEADER_BYTES..length as usize)?)?;
+            total += buffered_bytes(rest.get(HEADER_BYTES..length as usize)?)?;
             rest = rest.get((length as usize).next_multiple_of(4)..)?;
         }
     }
@@ -75,8 +75,9 @@ fn unix(diagnostics: &OwnedFd) -> Option<u64> {
 
 /// What is sent counts with its sender, until that is closed. Then the kernel tells only a stream's
 /// length, so any other queue counts as a full buffer.
-fn held(socket: &[u8]) -> Option<u64> {
-    let (kind, state) = (i32::from(*socket.get(1)?), *socket.get(2)?);
+fn buffered_bytes(socket: &[u8]) -> Option<u64> {
+    let kind = i32::from(*socket.get(1)?);
+    let state = *socket.get(2)?;
     let (mut sent, mut buffer, mut queued, mut has_peer, mut abandoned) = (0, 0, 0, false, 0);
     let mut attributes = socket.get(HEADER_BYTES..)?;
     while let Some(length @ 4..) = half_word(attributes, 0).map(usize::from) {

@@ -9,13 +9,13 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use super::meter::own_cpu;
-use super::{Cgroup, Estimate, Meter};
+use super::meter::thread_cpu_time;
+use super::{Cgroup, MemoryEstimator, Meter};
 use crate::error::{Layer, Result, Step};
 
 const INTERVAL: Duration = Duration::from_millis(10);
-/// A slow sample is followed by a rest, but none so long that 100 ms could pass unseen.
-const LONGEST_INTERVAL: Duration = Duration::from_millis(30);
+/// A slow sample is followed by a longer pause, but not so long that 100 ms could pass unseen.
+const MAX_INTERVAL: Duration = Duration::from_millis(30);
 
 struct Sample {
     bytes: u64,
@@ -23,18 +23,18 @@ struct Sample {
 }
 
 #[derive(Default)]
-struct Seen {
+struct Observations {
     peak_bytes: AtomicU64,
     tripped: AtomicBool,
 }
 
-pub struct Watcher {
-    seen: Arc<Seen>,
+pub struct MemoryWatcher {
+    seen: Arc<Observations>,
     stop: mpsc::Sender<()>,
     thread: Option<JoinHandle<()>>,
 }
 
-impl Watcher {
+impl MemoryWatcher {
     pub fn of_cgroup(
         cgroup: Arc<Cgroup>,
         meter: Arc<Meter>,
@@ -48,7 +48,7 @@ impl Watcher {
     }
 
     pub fn of_estimate(
-        mut estimate: Estimate,
+        mut estimate: MemoryEstimator,
         limit: u64,
         meter: Arc<Meter>,
         end: impl FnOnce() + Send + 'static,
@@ -68,20 +68,20 @@ impl Watcher {
         mut sample: impl FnMut() -> Sample + Send + 'static,
         end: impl FnOnce() + Send + 'static,
     ) -> Result<Self> {
-        let seen = Arc::new(Seen::default());
+        let seen = Arc::new(Observations::default());
         let (stop, stopped) = mpsc::channel();
         let shared = Arc::clone(&seen);
         let watch = move || {
             let mut pause = INTERVAL;
             while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
-                let began = own_cpu();
+                let began = thread_cpu_time();
                 let Sample { bytes, over_limit } = sample();
                 shared.peak_bytes.fetch_max(bytes, Ordering::Relaxed);
                 if over_limit {
                     shared.tripped.store(true, Ordering::SeqCst);
                     return end();
                 }
-                pause = (4 * own_cpu().saturating_sub(began)).clamp(INTERVAL, LONGEST_INTERVAL);
+                pause = (4 * thread_cpu_time().saturating_sub(began)).clamp(INTERVAL, MAX_INTERVAL);
                 meter.times(false);
             }
         };
@@ -102,7 +102,7 @@ impl Watcher {
     }
 }
 
-impl Drop for Watcher {
+impl Drop for MemoryWatcher {
     fn drop(&mut self) {
         _ = self.stop.send(());
         _ = self.thread.take().map(JoinHandle::join);

@@ -1,7 +1,7 @@
 //! A worker's confinement, as an ordered list of raw system calls.
 //!
 //! This is the only description of it. A cold worker runs the list with [`Steps::run`]. A fork
-//! server receives the same list as JSON, and `fork_server.py` runs it without knowing what it does.
+//! server receives the same list as JSON, and `fork_server.py` only interprets it.
 
 use std::fmt::Display;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -58,7 +58,7 @@ impl<'a> Confinement<'a> {
         let setup = [
             call(libc::SYS_setsid, []),
             call(libc::SYS_chdir, [directory]),
-            // The inherited input is shared with other workers, and its flags could carry a message.
+            // Other workers share the inherited input, and its flags could carry a message.
             call(libc::SYS_close, [Int(0)]),
             call(libc::SYS_openat, null),
             call(libc::SYS_dup3, [Fd(self.output), Int(1)]),

@@ -74,7 +74,7 @@ impl SingleThreaded {
 pub struct Child(());
 
 impl Child {
-    /// Closes every descriptor above 2 but `kept`. The child must not use or drop the others.
+    /// Closes every descriptor above 2 except `kept`. The child must not use or drop the others.
     pub fn keep_only(&self, kept: &[BorrowedFd<'_>]) -> io::Result<()> {
         let mut kept: Vec<u32> = kept
             .iter()

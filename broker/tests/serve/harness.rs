@@ -1,4 +1,4 @@
-//! A broker, and the test's hold on everything around it.
+//! A broker, and the test's handles on everything around it.
 //!
 //! The test writes every line on both sides, so it fixes the order of events and never sleeps.
 
@@ -18,7 +18,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
 
 /// Turns a deadlock into a failure.
-const PATIENCE: Duration = Duration::from_secs(120);
+const DEADLOCK_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub const PING: &str = r#"{"op":"ping"}"#;
 
@@ -86,7 +86,7 @@ impl Peer {
     }
 
     /// Waits until the next line has begun to arrive, and leaves it unread.
-    pub async fn glimpse(&mut self) {
+    pub async fn peek(&mut self) {
         assert!(!self.0.fill_buf().await.unwrap().is_empty());
     }
 
@@ -124,7 +124,7 @@ pub struct Host {
     pub transcript_fails_at: Option<usize>,
 }
 
-pub struct Stage {
+pub struct Harness {
     socket: PathBuf,
     started: mpsc::UnboundedReceiver<Process>,
     process: Option<Process>,
@@ -133,7 +133,7 @@ pub struct Stage {
     pub host: Rc<RefCell<Host>>,
 }
 
-impl Stage {
+impl Harness {
     pub async fn connect(&self) -> Peer {
         Peer(BufReader::new(
             UnixStream::connect(&self.socket).await.unwrap(),
@@ -212,7 +212,7 @@ impl Stage {
 }
 
 /// Holds the broker to the promises that the `Candidate` trait makes.
-struct StandIn {
+struct FakeCandidate {
     started: mpsc::UnboundedSender<Process>,
     live: Option<mpsc::UnboundedReceiver<Death>>,
     dead: bool,
@@ -220,7 +220,7 @@ struct StandIn {
     host: Rc<RefCell<Host>>,
 }
 
-impl Candidate for StandIn {
+impl Candidate for FakeCandidate {
     async fn start(&mut self, seed: &Seed) -> io::Result<UnixStream> {
         assert!(self.live.is_none(), "two episodes at once");
         if self.host.borrow().cannot_start {
@@ -295,26 +295,26 @@ impl Run {
 }
 
 /// Serves while `script` plays the evaluator, which then exits.
-pub async fn run(rules: Rules, script: impl AsyncFnOnce(&mut Stage)) -> Run {
+pub async fn run(rules: Rules, script: impl AsyncFnOnce(&mut Harness)) -> Run {
     run_until(Stop::EvaluatorExited, rules, script).await
 }
 
 /// Serves while `script` plays, and then stops the broker with `stop`.
-pub async fn run_until(stop: Stop, rules: Rules, script: impl AsyncFnOnce(&mut Stage)) -> Run {
+pub async fn run_until(stop: Stop, rules: Rules, script: impl AsyncFnOnce(&mut Harness)) -> Run {
     let dir = tempfile::tempdir().unwrap();
     let socket = dir.path().join("socket");
     let listener = UnixListener::bind(&socket).unwrap();
     let (sender, started) = mpsc::unbounded_channel();
     let host = Rc::<RefCell<Host>>::default();
     let mut transcript = Recorder(Vec::new(), host.clone());
-    let mut candidate = StandIn {
+    let mut candidate = FakeCandidate {
         started: sender,
         live: None,
         dead: false,
         starts: Vec::new(),
         host: host.clone(),
     };
-    let mut stage = Stage {
+    let mut harness = Harness {
         socket,
         started,
         process: None,
@@ -333,12 +333,12 @@ pub async fn run_until(stop: Stop, rules: Rules, script: impl AsyncFnOnce(&mut S
         stopped,
     );
     let play = async {
-        script(&mut stage).await;
+        script(&mut harness).await;
         // The run may have ended by itself.
         let _ = stopper.send(stop);
     };
     let both = async { tokio::join!(broker, play) };
-    let (summary, ()) = tokio::time::timeout(PATIENCE, both).await.unwrap();
+    let (summary, ()) = tokio::time::timeout(DEADLOCK_TIMEOUT, both).await.unwrap();
 
     assert!(candidate.live.is_none(), "an episode outlived the run");
     if !matches!(summary.end, End::Host(_)) {

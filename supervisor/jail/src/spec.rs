@@ -50,9 +50,9 @@ pub struct JailSpec {
     pub environment: BTreeMap<String, String>,
     /// What a worker executes. It finds its channel, if it has one, on descriptor 3.
     pub command: Vec<String>,
-    /// A server whose forks stand in for `command`. It needs a user namespace to join jails.
+    /// A server whose forks replace `command`. It needs a user namespace to join jails.
     pub fork_server: Option<Vec<String>>,
-    /// The uid and gid that root gives way to.
+    /// The uid and gid that root switches to.
     pub host_id: u32,
     pub limits: Limits,
     pub landlock: Need,
@@ -60,23 +60,23 @@ pub struct JailSpec {
     pub filter: Filter,
 }
 
-/// What sets one jail apart from the others of its plan.
+/// What differs between the jails of one spec.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct JailOptions {
-    /// The name of its entry on the plan's shelf.
+    /// The name of its entry on the spec's shelf.
     pub shelved: Option<PathBuf>,
-    /// These follow the plan's command.
+    /// These follow the spec's command.
     pub arguments: Vec<String>,
 }
 
 impl JailSpec {
-    /// Equal for two plans if a builder of either would make the same jails now.
+    /// Equal for two specs if a builder of either would make the same jails now.
     pub fn fingerprint(&self) -> Vec<u8> {
         let rest = Self {
             tree: Tree::default(),
             ..self.clone()
         };
-        let parts = (rest, self.tree.mounts(), self.tree.births());
+        let parts = (rest, self.tree.mounts(), self.tree.creation_times());
         serde_json::to_vec(&parts).unwrap_or_default()
     }
 }
