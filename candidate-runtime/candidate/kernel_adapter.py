@@ -32,7 +32,7 @@ _held: Floats = np.empty((0, 0))
 def handle(directory: str, request: Json) -> object:
     op = request["op"]
     if op == "reset":
-        # The source is not loaded yet, so a reset that fails is never the bundle's doing.
+        # The source is not loaded yet, so a reset that fails is never the bundle's fault.
         return None
     if op == "check_source":
         rules = request["function"], request["argument"], request["certified"]
@@ -44,7 +44,7 @@ def handle(directory: str, request: Json) -> object:
     try:
         return _call(op, kernel_bundle.entry(directory, op), request)
     except Exception as error:
-        raise kernel_bundle.located(directory, error) from error
+        raise kernel_bundle.with_source_lines(directory, error) from error
 
 
 def _call(name: str, call: Callable[..., Any], request: Json) -> Json:

@@ -53,7 +53,7 @@ _BUILTINS = {key: value for key, value in vars(builtins).items() if key not in B
 _BUILTINS["__import__"] = _import
 
 
-def located(directory: str, error: Exception) -> BundleError:
+def with_source_lines(directory: str, error: Exception) -> BundleError:
     lines = [
         f"line {frame.lineno}, in {frame.name}: {frame.line}"
         for frame in traceback.extract_tb(error.__traceback__)

@@ -1,6 +1,6 @@
 """Kernaut's rules for a bundle's source, checked on its syntax tree without running it.
 
-The rules keep honest kernels pure. They are no sandbox, and no score depends on their holding.
+The rules keep honest kernels pure. They are no sandbox, and no score depends on them.
 """
 
 from __future__ import annotations

@@ -1,7 +1,8 @@
-"""Imports installed modules into the fork server, and refuses those that a fork would betray.
+"""Imports installed modules into the fork server, and refuses those that are not safe to fork.
 
 The supervisor names them in one JSON line. It gets a line for each, and at the end the names of all
-modules. A refusal leaves this process spoilt, so the supervisor starts another without that module.
+modules. After a refusal this process is unusable, so the supervisor starts another without that
+module.
 """
 
 from __future__ import annotations
@@ -25,10 +26,10 @@ _THREAD_GRACE_SECONDS = 0.1
 
 
 def import_requested(supervisor: int) -> bytes:
-    """Preloads what the supervisor asks for, and closes the line. Gives what was printed."""
+    """Preloads what the supervisor asks for, and closes the socket. Returns what was printed."""
     os.set_inheritable(supervisor, False)
-    with open(supervisor, "rb") as line:
-        request = line.readline()
+    with open(supervisor, "rb") as stream:
+        request = stream.readline()
         if not request:
             return b""
         # conda-forge builds Python for an old glibc, and so without `os.memfd_create`.
@@ -42,7 +43,7 @@ def import_requested(supervisor: int) -> bytes:
 
 
 def reseed() -> None:
-    """Gives a worker global generators of its own. The `random` module sees to that by itself."""
+    """Gives a worker global generators of its own. The `random` module does that by itself."""
     if numpy_random := sys.modules.get("numpy.random"):
         numpy_random.seed()
     if generator := getattr(sys.modules.get("torch"), "default_generator", None):
@@ -56,24 +57,24 @@ def _print_to(fd: int) -> None:
 
 
 def _import_all(request: dict[str, Any], supervisor: int) -> None:
-    def say(answer: object) -> None:
-        with open(supervisor, "wb", closefd=False) as line:
-            line.write(json.dumps(answer).encode() + b"\n")
+    def send(answer: object) -> None:
+        with open(supervisor, "wb", closefd=False) as stream:
+            stream.write(json.dumps(answer).encode() + b"\n")
 
-    clean = _Clean(request["scratch"], request["memory_bytes"])
-    say({"modules": list(sys.modules)})
+    initial = _InitialState(request["scratch"], request["memory_bytes"])
+    send({"modules": list(sys.modules)})
     for module in request["modules"]:
         before = len(sys.modules)
         try:
             _import(module["name"], module["lazy"])
-            refusal = clean.spoilt() if len(sys.modules) != before else None
+            refusal = initial.fork_hazard() if len(sys.modules) != before else None
         except BaseException as error:
             refusal = f"its import failed: {type(error).__name__}: {error}"
         if refusal:
-            say({"refused": refusal.encode(errors="replace")[:1000].decode(errors="ignore")})
+            send({"refused": refusal.encode(errors="replace")[:1000].decode(errors="ignore")})
             os._exit(0)
-        say({"added": len(sys.modules) != before})
-    say({"modules": list(sys.modules)})
+        send({"added": len(sys.modules) != before})
+    send({"modules": list(sys.modules)})
 
 
 def _import(name: str, lazy: bool) -> None:
@@ -87,15 +88,15 @@ def _import(name: str, lazy: bool) -> None:
         __import__(name)
 
 
-class _Clean:
-    """This process before any import. What it gains, workers would share or lose."""
+class _InitialState:
+    """This process before any import. Workers would share or lose whatever it gains later."""
 
     def __init__(self, scratch: list[str], memory_bytes: int) -> None:
         self.scratch, self.memory_bytes = scratch, memory_bytes
         self.files = self._free_inodes()
         self.descriptors = _descriptors()
 
-    def spoilt(self) -> str | None:
+    def fork_hazard(self) -> str | None:
         """Why no worker may be forked from this process as it is now, if that is so."""
         opened = [path for _, path in sorted(_descriptors() - self.descriptors)]
         shared = _shared_mappings()
@@ -103,8 +104,8 @@ class _Clean:
             return "it opens a GPU at import"
         if _other_processes(os.getpid()):
             return "it starts a process at import"
-        if trouble := _trial_fork():
-            return trouble
+        if problem := _trial_fork():
+            return problem
         if sys.stdout is not sys.__stdout__ or sys.stderr is not sys.__stderr__:
             return "it replaces an output stream, and each episode has its own"
         if opened:

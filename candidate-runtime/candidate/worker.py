@@ -1,7 +1,7 @@
 """Runs a candidate's `handle` for the broker, inside the candidate's jail.
 
 Nothing here is trusted: it shares a process with the candidate, and the broker checks every line.
-Its job is to give an honest program's mistakes their right names. It imports little, because a
+Its job is to report an honest program's mistakes accurately. It imports little, because a
 cold start pays for every import at every reset.
 
 As a script, `python worker.py ENTRYPOINT` serves descriptor 3.
@@ -55,11 +55,11 @@ def serve(channel: int, entrypoint: str) -> None:
 
 
 def warm_up() -> None:
-    """Takes the steps of a reset with a program of our own.
+    """Runs the steps of a reset with a program of our own.
 
     A fork faults in each page as it first uses it, which is most of what loading a program costs.
     """
-    handle = _load(os.path.join(os.path.dirname(__file__), "rehearsal.py"))
+    handle = _load(os.path.join(os.path.dirname(__file__), "warm_up_program.py"))
     del sys.modules[_MODULE]
     _encode(handle(_decode(b'{"id":0,"request":{"op":"reset","x":[0.5]}}\n')))
     _flush_output()
@@ -139,7 +139,7 @@ def _plain(value: object) -> object:
     raise TypeError(f"Object of type {type(value).__name__} is not JSON serializable")
 
 
-# Made before the candidate is imported, so that its patches to `json.dumps` and kin miss them.
+# Made before the candidate is imported, so that its patches to the `json` module miss them.
 _loads = json.JSONDecoder().decode
 _loads_long_integers = json.JSONDecoder(parse_int=_parse_int).decode
 _dumps = json.JSONEncoder(allow_nan=False, separators=(",", ":"), default=_plain).encode
@@ -170,7 +170,7 @@ def _too_deep(data: bytes) -> bool:
         return False
     if b"\\" in data:
         data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-    # Dropping adjacent quotes keeps the others paired, and spares the split most of its work.
+    # Dropping adjacent quotes keeps the others paired, and saves the split most of its work.
     structure = data.translate(None, _NOT_STRUCTURE).replace(b'""', b"")
     steps = b"".join(structure.split(b'"')[::2]).translate(_STEPS)
     return max(accumulate(memoryview(steps).cast("b")), default=0) > _MAX_DEPTH

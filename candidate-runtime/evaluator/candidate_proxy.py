@@ -185,7 +185,7 @@ def _parse_int(digits: str) -> int:
 def _note_blame(
     kind: type[BaseException], error: BaseException, trace: TracebackType | None
 ) -> None:
-    """Leaves word for the supervisor of whose failure the evaluator dies of."""
+    """Tells the supervisor which role is to blame for the evaluator's uncaught exception."""
     try:
         if os.getpid() == _MAIN_PID:
             from runpy import run_path

@@ -14,11 +14,11 @@ from pathlib import Path
 
 # Once a statement has done one of these, any name might be found.
 MOVES_IMPORTS = re.compile(r"\bsys\.(path|modules|meta_path)|addsitedir|from sys import")
-# The host's Python lacks it.
-IN_JAILS = "parlatory_arrays"
+# Every jail has this module, but the host's Python does not.
+PROVIDED_MODULE = "parlatory_arrays"
 
 
-class Stop(Exception):
+class CheckEnded(Exception):
     """Carries the problem, or None where nothing further can be known."""
 
 
@@ -36,29 +36,31 @@ def check(file: Path, task: Path, hidden: set[Path], seen: set[Path]) -> None:
     try:
         compile(source, name, "exec", dont_inherit=True)
     except (SyntaxError, ValueError) as error:
-        raise Stop(f"{name} is not valid Python: {error}") from None
+        raise CheckEnded(f"{name} is not valid Python: {error}") from None
 
     for statement in ast.parse(source).body:
         if MOVES_IMPORTS.search(ast.unparse(statement)):
-            raise Stop(None)
+            raise CheckEnded(None)
         for module in (path.partition(".")[0] for path in imported(statement)):
             beside = PathFinder.find_spec(module, [str(task)])
             origin = Path(beside.origin) if beside and beside.origin else None
             if beside and origin not in hidden:
                 if origin and origin.suffix == ".py" and origin not in seen:
                     check(origin, task, hidden, seen)
-            elif module not in {*sys.modules, IN_JAILS} and not importlib.util.find_spec(module):
+            elif module not in {*sys.modules, PROVIDED_MODULE} and not importlib.util.find_spec(
+                module
+            ):
                 why = "this Python lacks; install it, or name another with --python"
                 if beside:
                     why = "the final plane cannot see; move what both planes need into a helper"
-                raise Stop(f"{name} imports {module} at line {statement.lineno}, which {why}")
+                raise CheckEnded(f"{name} imports {module} at line {statement.lineno}, which {why}")
 
 
 def main(task: Path, evaluator: Path, *hidden: Path) -> object:
     try:
         check(task / evaluator, task, {task / path for path in hidden}, set())
-    except Stop as stop:
-        return stop.args[0]
+    except CheckEnded as ended:
+        return ended.args[0]
     return None
 
 

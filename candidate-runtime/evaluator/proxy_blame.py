@@ -1,4 +1,4 @@
-"""Decides whose failure an evaluator's uncaught exception is. The proxy runs this as it dies."""
+"""Decides whose failure an evaluator's uncaught exception is. The proxy runs this at exit."""
 
 from __future__ import annotations
 
@@ -56,9 +56,11 @@ def _uses_reply(step: TracebackType, replies: list[object], calls: set[tuple[str
         if isinstance(node, ast.stmt) and node.lineno <= step.tb_lineno <= (node.end_lineno or 0)
     ]
     scope = [module, *(node for node in around if isinstance(node, ast.FunctionDef))][-1]
-    derived = _Derived({line for file, line in calls if file == path}, _holders(step, replies))
-    derived.spread(scope)
-    return derived.is_in(_failed(step, around[-1]))
+    tainted = _TaintedNames(
+        {line for file, line in calls if file == path}, _reply_variables(step, replies)
+    )
+    tainted.propagate(scope)
+    return tainted.is_in(_failed(step, around[-1]))
 
 
 def _failed(step: TracebackType, statement: ast.stmt) -> list[ast.AST]:
@@ -73,7 +75,7 @@ def _failed(step: TracebackType, statement: ast.stmt) -> list[ast.AST]:
     return expressions
 
 
-def _holders(step: TracebackType, replies: list[object]) -> set[str]:
+def _reply_variables(step: TracebackType, replies: list[object]) -> set[str]:
     """The variables that hold the last reply or a list or dict in it, however they came by it."""
     parts = list(replies)
     for part in parts:
@@ -90,7 +92,7 @@ def _holders(step: TracebackType, replies: list[object]) -> set[str]:
     }
 
 
-class _Derived:
+class _TaintedNames:
     """The names whose values come from a reply, by the text of one function."""
 
     def __init__(self, call_lines: set[int], names: set[str]) -> None:
@@ -104,8 +106,8 @@ class _Derived:
             return not self.call_lines.isdisjoint([node.lineno, node.func.end_lineno])
         return isinstance(node, ast.Name | ast.Attribute) and ast.unparse(node) in self.names
 
-    def spread(self, scope: ast.AST) -> None:
-        flows = [flow for node in ast.walk(scope) for flow in _flows(node)]
+    def propagate(self, scope: ast.AST) -> None:
+        flows = [flow for node in ast.walk(scope) for flow in _assignments(node)]
         count = -1
         while count < len(self.names):
             count = len(self.names)
@@ -114,7 +116,7 @@ class _Derived:
                     self.names.update(_names(target))
 
 
-def _flows(node: ast.AST) -> list[tuple[ast.expr, list[ast.expr]]]:
+def _assignments(node: ast.AST) -> list[tuple[ast.expr, list[ast.expr]]]:
     """What `node` stores into, each with what it stores."""
     match node:
         case ast.Assign():

@@ -1,7 +1,7 @@
 """Prints, as one JSON line, what a jail needs to know to run this interpreter.
 
 It runs on the host, so it must never import from the working directory, where a candidate's
-files may lie. The supervisor feeds it in as /dev/stdin, which keeps that directory off the path.
+files may be. The supervisor feeds it in as /dev/stdin, which keeps that directory off the path.
 """
 
 import json

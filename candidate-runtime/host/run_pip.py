@@ -9,7 +9,7 @@ from importlib.util import module_from_spec
 
 
 def _load(place: str) -> None:
-    """Imports pip and nothing that lies beside it, which it would take for installed."""
+    """Imports pip and nothing else from its directory, which it would treat as installed."""
     spec = PathFinder.find_spec("pip", [place])
     if not spec or not spec.loader:
         sys.exit(f"{place} does not hold pip")
@@ -17,7 +17,7 @@ def _load(place: str) -> None:
     spec.loader.exec_module(sys.modules["pip"])
 
 
-def _pose_as(python_version: str | None, machine: str | None) -> None:
+def _override_platform(python_version: str | None, machine: str | None) -> None:
     """pip chooses wheels for the target, but evaluates their markers for the host that it is on.
 
     So it would leave out `tomli; python_version < "3.11"`. PEP 508 defines the markers by these.
@@ -40,7 +40,7 @@ def _refuse_network(event: str, arguments: tuple[object, ...]) -> None:
 def main() -> None:
     settings = json.loads(sys.argv.pop(1))
     _load(settings["pip"])
-    _pose_as(settings["python_version"], settings["machine"])
+    _override_platform(settings["python_version"], settings["machine"])
     if settings["offline"]:
         sys.addaudithook(_refuse_network)
     runpy.run_module("pip", run_name="__main__", alter_sys=True)

@@ -222,7 +222,7 @@ def test_a_preloaded_module_never_hides_one_of_the_programs(own_lab):
 
 
 def test_the_fork_server_hides_none_of_the_programs_modules_or_directories(own_lab, start):
-    names = ["preload", "rehearsal", "resource", "worker", "in_lib"]
+    names = ["preload", "warm_up_program", "resource", "worker", "in_lib"]
     for name in names:
         own_lab.write(f"mine/{'lib' if name == 'in_lib' else 'src'}/{name}.py", f"OWN = {name!r}")
     program = f"def handle(request):\n    return [__import__(name).OWN for name in {names}]"

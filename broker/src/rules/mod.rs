@@ -222,7 +222,7 @@ impl RuleState {
     }
 
     /// The count of calls, and the accepted seeds.
-    pub fn tally(&self) -> (u64, &[Seed]) {
+    pub fn calls_and_resets(&self) -> (u64, &[Seed]) {
         (self.calls, &self.resets)
     }
 

@@ -26,7 +26,7 @@ pub struct Builder {
 }
 
 /// What a builder hands over once it has set itself up.
-pub struct Ready {
+pub struct BuilderSockets {
     /// The spec's listening socket, if it names one.
     pub listener: Option<UnixListener>,
     /// A socket to the fork server, if there is one. It forks no worker until this is closed.
@@ -51,13 +51,13 @@ impl Builder {
     }
 
     /// Waits until jails can be made.
-    pub fn ready(&self) -> Result<Ready> {
+    pub fn ready(&self) -> Result<BuilderSockets> {
         let ready = self
             .control
             .expect::<()>("the builder")
             .map_err(|e| self.with_diagnostics(e))?;
         let mut fds = ready.fds.into_iter();
-        Ok(Ready {
+        Ok(BuilderSockets {
             listener: self
                 .spec
                 .socket

@@ -33,8 +33,9 @@ pub struct Scratch {
 pub struct JailSpec {
     /// The read-only part of the root.
     pub tree: Tree,
-    /// A directory of the tree. Each jail sees one of its entries in its place, and nothing else of it.
-    pub shelf: Option<PathBuf>,
+    /// A directory of the tree with an entry for each program. A jail sees only the entry that its
+    /// [`JailOptions`] name, in the directory's place.
+    pub programs_dir: Option<PathBuf>,
     pub scratch: Vec<Scratch>,
     /// Files of the jail's `/proc` that read as empty.
     pub masked_proc: Vec<PathBuf>,
@@ -63,8 +64,8 @@ pub struct JailSpec {
 /// What differs between the jails of one spec.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct JailOptions {
-    /// The name of its entry on the spec's shelf.
-    pub shelved: Option<PathBuf>,
+    /// The name of its entry in the spec's `programs_dir`.
+    pub program: Option<PathBuf>,
     /// These follow the spec's command.
     pub arguments: Vec<String>,
 }

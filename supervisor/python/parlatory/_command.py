@@ -56,7 +56,7 @@ def _binary() -> str:
 
 
 class Command:
-    """One call of the command, with a private directory for the files that it is handed."""
+    """One call of the command, with a private directory for the files that it is given."""
 
     def __init__(self, name: str, options: Options, benchmark: StrPath | None = None) -> None:
         for key in options.keys() - Options.__optional_keys__:
@@ -92,8 +92,8 @@ class Command:
         return path
 
     def labelled(self, flag: str, table: object, target: Column | None) -> None:
-        """Hands over a table with a target, which may be the pair `(x, y)`."""
-        # A list would pass for an array of two points.
+        """Passes a table with a target, which may be the pair `(x, y)`."""
+        # A list could be mistaken for an array of two points.
         if isinstance(table, tuple) or isinstance(table, list) and len(table) == 2:
             if isinstance(table, list) or len(table) != 2:
                 raise ValueError(f"to give {flag} as inputs and a target, write the tuple (x, y)")
@@ -104,7 +104,7 @@ class Command:
         self.table(flag, table, target)
 
     def table(self, flag: str, table: object, target: Column | None = None) -> None:
-        """Hands over a table, as a CSV file."""
+        """Passes a table, as a CSV file."""
         if table is None or isinstance(table, str | os.PathLike):
             self.flags(**{flag: table}, target=target)
             return
@@ -168,5 +168,5 @@ def _cells(key: object, column: Any) -> list[object]:
     # As Python values, times in nanoseconds would be integers, and truth values are words.
     kinds = {"M": "datetime64[us]", "m": "timedelta64[us]", "b": "int8"}
     cells = array.astype(kinds.get(array.dtype.kind, array.dtype)).ravel().tolist()
-    # The command refuses a missing value, but would pass over a row that is all blank.
+    # The command refuses a missing value, but would skip a row that is all blank.
     return ["nan" if it is None or isinstance(it, str) and not it.strip() else it for it in cells]

@@ -83,7 +83,7 @@ pub fn both(
     let mut candidate = RoleJail::new(host, policy, &policy.candidate, "candidate", compute);
     spec.runtime.install(&mut candidate.jail, &hidden);
     candidate.jail.tree.bind(snapshots, PROGRAM, Access::Public);
-    candidate.jail.shelf = Some(PROGRAM.into());
+    candidate.jail.programs_dir = Some(PROGRAM.into());
     hidden.extend_from_slice(&candidates.candidate);
     let candidate = candidate.finish(&hidden, &lease.candidate)?;
 
@@ -102,7 +102,7 @@ pub fn both(
 pub fn options_for(snapshot: &Snapshot) -> JailOptions {
     let entrypoint = Path::new(PROGRAM).join(&snapshot.entrypoint);
     JailOptions {
-        shelved: snapshot.directory.path().file_name().map(Into::into),
+        program: snapshot.directory.path().file_name().map(Into::into),
         arguments: vec![entrypoint.display().to_string()],
     }
 }
@@ -137,7 +137,7 @@ impl<'a> RoleJail<'a> {
         ];
         let jail = JailSpec {
             tree: host.base.tree.clone(),
-            shelf: None,
+            programs_dir: None,
             scratch: places
                 .map(|(path, space)| scratch(path, space, limits.memory_bytes))
                 .into(),

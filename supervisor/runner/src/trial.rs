@@ -42,7 +42,7 @@ impl Host {
         let log = Log::new(File::open("/dev/null").step(step)?, role, None);
         let (mut channel, far) = UnixStream::pair().step(step)?;
         let particulars = JailOptions {
-            shelved: None,
+            program: None,
             arguments: vec![ENTRYPOINT.into()],
         };
         let (far_end, cgroups) = (Some(far.as_fd()), self.cgroups()?);

@@ -42,7 +42,7 @@ const WORKER_FILES: [Embedded; 4] = [
     WORKER,
     FORK_SERVER,
     embed!("candidate", "preload.py"),
-    embed!("candidate", "rehearsal.py"),
+    embed!("candidate", "warm_up_program.py"),
 ];
 
 /// Runs a program's `handle` in a worker.

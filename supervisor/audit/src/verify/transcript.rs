@@ -122,7 +122,7 @@ impl<'a> Transcript<'a> {
     pub fn agrees_with(self, record: &Record) -> Result<()> {
         self.payloads.finish()?;
         let unmet = self.rule_state.unmet();
-        let (calls, resets) = self.rule_state.tally();
+        let (calls, resets) = self.rule_state.calls_and_resets();
         let listed = record.faults.iter().map(|it| (it.episode, it.kind));
         let (exceptions, mut losses): (Vec<_>, Vec<_>) =
             listed.partition(|(_, kind)| *kind == FaultKind::Exception);

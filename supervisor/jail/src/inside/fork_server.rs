@@ -90,15 +90,15 @@ impl ForkServer {
     }
 }
 
-/// The server's mounts are its own: no shelf, and scratch space for what libraries do at import.
+/// The server's mounts are its own: no programs, and scratch space for libraries to use at import.
 fn execute(
     spec: &JailSpec,
     identity: Identity,
     argv: &[String],
     requests: Socket,
 ) -> Result<Infallible> {
-    if let Some(shelf) = &spec.shelf {
-        umount2(shelf, MntFlags::MNT_DETACH)
+    if let Some(programs_dir) = &spec.programs_dir {
+        umount2(programs_dir, MntFlags::MNT_DETACH)
             .step(Layer::Mounts, "unmount the programs for the fork server")?;
     }
     scratch::mount(spec, identity.inner_id())?;

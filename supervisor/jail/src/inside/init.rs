@@ -35,8 +35,8 @@ pub fn main(
     }
     sethostname(&spec.hostname).step(Layer::Namespaces, "set the host name")?;
     mount_file_systems(spec, identity.inner_id())?;
-    if let Some(shelf) = &spec.shelf {
-        mount_selected_entry(shelf, options)?;
+    if let Some(programs_dir) = &spec.programs_dir {
+        mount_program(programs_dir, options)?;
     }
 
     let open = |path: &Path| {
@@ -115,13 +115,15 @@ fn mount_file_systems(spec: &JailSpec, id: u32) -> Result<()> {
     scratch::mount(spec, id)
 }
 
-/// Covers the shelf with one of its entries. It is a copy of the shelf's mount, and so read-only.
-fn mount_selected_entry(shelf: &Path, options: &JailOptions) -> Result<()> {
-    let step = format_args!("mount {}", shelf.display());
-    let name = (options.shelved.as_ref())
-        .ok_or_else(|| Error::new(Layer::Mounts, step, "no entry was named"))?;
-    let entry = root::clone_tree(&shelf.join(name)).step(Layer::Mounts, step)?;
-    root::attach(&entry, shelf).step(Layer::Mounts, step)
+/// Covers the directory with one of its entries, as a copy of its mount, which is read-only.
+fn mount_program(programs_dir: &Path, options: &JailOptions) -> Result<()> {
+    let step = format_args!("mount {}", programs_dir.display());
+    let name = options
+        .program
+        .as_ref()
+        .ok_or_else(|| Error::new(Layer::Mounts, step, "no program was named"))?;
+    let entry = root::clone_tree(&programs_dir.join(name)).step(Layer::Mounts, step)?;
+    root::attach(&entry, programs_dir).step(Layer::Mounts, step)
 }
 
 fn reap_until_closed(builder: &Socket, children: &SignalFd) {

@@ -1,4 +1,4 @@
-"""The program with which a worker rehearses, while it waits for its reset."""
+"""The program with which a worker warms up while it waits for its reset."""
 
 import os
 
