@@ -5,8 +5,10 @@ use std::path::PathBuf;
 
 use clap::Args;
 use parlatory_common::{Error, shell_word};
-use parlatory_task::draft;
-use parlatory_task::draft::{Action, Change, Draft, EXAMPLES, Part, Scaffolded};
+use parlatory_task::authoring;
+use parlatory_task::authoring::{
+    ChangeAction, ContractChange, ContractPart, DraftTask, EXAMPLES, InitReport,
+};
 use serde_json::json;
 
 use crate::exit::{Result, Status};
@@ -15,7 +17,7 @@ use crate::text;
 
 #[derive(Args)]
 pub struct Init {
-    /// Where to write it. No file that is there is touched
+    /// Where to write it. Existing files are kept
     #[arg(value_name = "DIR")]
     directory: PathBuf,
     /// Write a finished example in place of the template
@@ -27,16 +29,17 @@ pub struct Init {
 pub struct Sync {
     /// A directory with a task_contract.json
     task: PathBuf,
-    /// Change nothing, and fail if the contract is behind
+    /// Change nothing, and fail if the contract is out of date
     #[arg(long)]
     check: bool,
 }
 
 pub fn init(arguments: &Init, common: &Common) -> Result {
-    let example = (EXAMPLES.into_iter())
+    let example = EXAMPLES
+        .into_iter()
         .find_map(|(name, files)| (arguments.example.as_deref() == Some(name)).then_some(files));
-    let Scaffolded { created, kept } =
-        draft::init(&arguments.directory, example).map_err(Error::from)?;
+    let InitReport { created, kept } =
+        authoring::init(&arguments.directory, example).map_err(Error::from)?;
     let directory = arguments.directory.to_string_lossy();
     if common.json {
         text::print_json(&json!({"directory": directory, "created": created, "kept": kept}))?;
@@ -44,7 +47,9 @@ pub fn init(arguments: &Init, common: &Common) -> Result {
     }
     let mut out = io::stdout();
     for (verb, names) in [("kept", kept), ("created", created)] {
-        (names.iter()).try_for_each(|name| writeln!(out, "{verb:9}{name}"))?;
+        for name in names {
+            writeln!(out, "{verb:9}{name}")?;
+        }
     }
     let word = shell_word(&arguments.directory);
     let next = format!("Read {directory}/task.md, and then run `parlatory check {word}`.");
@@ -53,13 +58,13 @@ pub fn init(arguments: &Init, common: &Common) -> Result {
 }
 
 pub fn sync(arguments: &Sync, common: &Common) -> Result {
-    let draft = Draft::open(&arguments.task, common.candidates()).map_err(Error::from)?;
+    let draft = DraftTask::open(&arguments.task, common.candidates()).map_err(Error::from)?;
     let changes = draft.sync(arguments.check)?;
-    if let loose @ [first, ..] = &draft.loose_candidates()[..] {
+    if let candidates @ [first, ..] = &draft.undeclared_candidates()[..] {
         text::tell(format_args!(
             "note: {}, such as {first}, will not be declared or shown to an evaluator. If one is \
              the task's own, add it to $.provenance.artifacts by hand",
-            text::count(loose.len() as u64, "candidate")
+            text::count(candidates.len() as u64, "candidate")
         ));
     }
     let shown = if common.json {
@@ -73,21 +78,21 @@ pub fn sync(arguments: &Sync, common: &Common) -> Result {
     Ok(shown.map(|()| Status::Completed)?)
 }
 
-fn print(changes: &[Change], dry: bool) -> io::Result<()> {
+fn print(changes: &[ContractChange], dry: bool) -> io::Result<()> {
     let mut out = io::stdout();
     for change in changes {
         let verb = match change.action {
-            Action::Add => "add",
-            Action::Remove => "remove",
-            Action::Update => "update",
-            Action::Move => "move",
+            ChangeAction::Add => "add",
+            ChangeAction::Remove => "remove",
+            ChangeAction::Update => "update",
+            ChangeAction::Move => "move",
         };
         let (name, new) = (&change.name, change.new.as_deref().unwrap_or_default());
         let what = match (change.part, change.action) {
-            (Part::Dependency, Action::Remove) => format!("the dependency {name}"),
-            (Part::Dependency, _) => format!("the dependency {name}=={new}"),
-            (_, Action::Update) => format!("the hash of {name}"),
-            (_, Action::Move) => format!("the artifact {name} to {new}"),
+            (ContractPart::Dependency, ChangeAction::Remove) => format!("the dependency {name}"),
+            (ContractPart::Dependency, _) => format!("the dependency {name}=={new}"),
+            (_, ChangeAction::Update) => format!("the hash of {name}"),
+            (_, ChangeAction::Move) => format!("the artifact {name} to {new}"),
             _ => format!("the artifact {name}"),
         };
         writeln!(out, "{verb:8}{}", text::plain(what))?;

@@ -9,8 +9,7 @@ use parlatory_audit::lint::Options;
 use parlatory_common::{Error, Verdict};
 use parlatory_record::Plane;
 use parlatory_runner::Host;
-use parlatory_task::check;
-use parlatory_task::check::{CheckResult, Runs};
+use parlatory_task::check::{CheckResult, RunChecks, check_files};
 
 use crate::exit::{Failure, Result, Status};
 use crate::options::Common;
@@ -38,11 +37,11 @@ fn plane(name: String) -> Plane {
 pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let host = common.host()?;
     let (mut problems, mut warnings, mut shown) = (0, 0, Ok(()));
-    let is_valid = make(arguments, common, host, &mut |finding| {
-        problems += usize::from(finding.verdict == Verdict::Failed);
-        warnings += usize::from(finding.verdict == Verdict::Warning);
+    let is_valid = run_checks(arguments, common, host, &mut |result| {
+        problems += usize::from(result.verdict == Verdict::Failed);
+        warnings += usize::from(result.verdict == Verdict::Warning);
         if shown.is_ok() {
-            shown = print(&finding, common.json);
+            shown = print(&result, common.json);
         }
     })?;
     if shown.is_ok() && !common.json {
@@ -51,67 +50,65 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
             "\n{problems} problem(s), {warnings} warning(s)."
         );
     }
-    match (is_valid, problems) {
-        (false, _) => Ok(Status::Invalid),
-        (true, 1..) => Ok(Status::Failed),
-        (true, 0) => Ok(shown.map(|()| Status::Completed)?),
+    if !is_valid {
+        return Ok(Status::Invalid);
     }
+    if problems > 0 {
+        return Ok(Status::Failed);
+    }
+    shown?;
+    Ok(Status::Completed)
 }
 
 /// Returns whether `run` would accept the task.
-fn make(
+fn run_checks(
     arguments: &Arguments,
     common: &Common,
     host: Host,
-    tell: &mut dyn FnMut(CheckResult),
+    emit: &mut dyn FnMut(CheckResult),
 ) -> Result<bool> {
     let planes = match &arguments.plane {
         Some(plane) => std::slice::from_ref(plane),
         None => &Plane::BOTH,
     };
-    let Some(task) = check::files(&arguments.task, planes, common.candidates(), tell) else {
-        tell(CheckResult::no_runs());
+    let Some(task) = check_files(&arguments.task, planes, common.candidates(), emit) else {
+        emit(CheckResult::no_runs());
         return Ok(false);
     };
     let interpreter = match common.pinned_interpreter(&task) {
         Err(Failure::Engine(Error::Invalid(invalid))) => {
-            (invalid.problems.into_iter()).for_each(|it| tell(CheckResult::failed("python", it)));
-            tell(CheckResult::no_runs());
+            for problem in invalid.problems {
+                emit(CheckResult::failed("python", problem));
+            }
+            emit(CheckResult::no_runs());
             return Ok(false);
         }
         found => found?,
     };
-    let runs = Runs {
-        runner: common.runner(host)?,
-        task,
-        given: &arguments.task,
-        interpreter,
-        lint: Options {
-            allowed_fields: arguments.allow.clone(),
-            ..Options::default()
-        },
-        tell,
-        final_data: None,
+    let lint = Options {
+        allowed_fields: arguments.allow.clone(),
+        ..Options::default()
     };
-    runs.make(planes)?;
+    let runner = common.runner(host)?;
+    RunChecks::new(runner, task, &arguments.task, interpreter, lint, emit).run(planes)?;
     Ok(true)
 }
 
-fn print(finding: &CheckResult, json: bool) -> io::Result<()> {
+fn print(result: &CheckResult, json: bool) -> io::Result<()> {
     if json {
-        text::print_json(finding)?;
+        text::print_json(result)?;
     } else {
-        let plane = finding.plane.map(|plane| format!(" ({plane})"));
-        let name = format!("{}{}", finding.name, plane.unwrap_or_default());
-        let parts = [&finding.file, &finding.place].into_iter().flatten();
+        let plane = result.plane.map(|plane| format!(" ({plane})"));
+        let name = format!("{}{}", result.name, plane.unwrap_or_default());
+        let parts = [&result.file, &result.place].into_iter().flatten();
         let parts = parts
-            .chain([&finding.detail])
+            .chain([&result.detail])
             .map(text::plain)
             .collect::<Vec<_>>();
-        let mark = report::mark(finding.verdict);
+        let mark = report::mark(result.verdict);
         writeln!(io::stdout(), "{mark:7}  {name}: {}", parts.join(": "))?;
     }
-    if let Some(error) = &finding.evaluator_error {
+    if let Some(error) = &result.evaluator_error {
         report::tell_sealed_error(error);
     }
     Ok(())

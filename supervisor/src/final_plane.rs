@@ -7,7 +7,8 @@ use clap::Args;
 use parlatory_common::Error;
 use parlatory_record::{Outcome, Plane, Publication, Record};
 use parlatory_runner::RunResult;
-use parlatory_task::{Attempted, FinalPlane, Task};
+use parlatory_task::Task;
+use parlatory_task::final_plane::{AttemptResult, FinalPlane};
 
 use crate::exit::{Failure, Result, Status};
 use crate::options::{Again, Common};
@@ -18,7 +19,7 @@ use crate::{report, text};
 pub struct Arguments {
     /// A directory with a task_contract.json
     task: PathBuf,
-    /// A program directory, or one .py file. It is frozen if none is [default: the frozen program]
+    /// A program directory, or one .py file. It is frozen if no program is frozen yet [default: the frozen program]
     program: Option<PathBuf>,
     /// Make a short run that spends and freezes nothing, and keeps only its outcome
     #[arg(long)]
@@ -60,7 +61,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         }
         attempted => attempted?,
     };
-    advise(&attempted);
+    print_notes(&attempted);
     show(
         attempted.finished,
         &attempted.others,
@@ -69,7 +70,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     )
 }
 
-fn advise(attempted: &Attempted) {
+fn print_notes(attempted: &AttemptResult) {
     let record = &attempted.finished.record;
     if attempted.was_stored {
         text::tell(format_args!(
@@ -81,11 +82,11 @@ fn advise(attempted: &Attempted) {
     for note in &attempted.notes {
         text::tell(format_args!("note: {note}"));
     }
-    let standing = attempted.publication.as_ref();
-    if let Some(standing) = standing.filter(|_| standing != record.publication.as_ref()) {
+    let current = attempted.publication.as_ref();
+    if let Some(current) = current.filter(|_| current != record.publication.as_ref()) {
         text::tell(format_args!(
             "warning: whatever its record says, this result is not eligible for publication: {}",
-            standing.reasons.join("; ")
+            current.reasons.join("; ")
         ));
     }
     if record.rolled_back {

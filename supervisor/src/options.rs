@@ -165,7 +165,7 @@ impl Common {
     /// The interpreter for a run of `task`. Only one that `--python` names may break its pins.
     pub fn pinned_interpreter(&self, task: &Task) -> Result<Interpreter> {
         let interpreter = self.interpreter(Some(&task.dir))?;
-        if let Some(problem) = environment::contradiction(task, &interpreter) {
+        if let Some(problem) = environment::pin_mismatch(task, &interpreter) {
             match self.python {
                 Some(_) => text::tell(format_args!("warning: {problem}, and leave out --python")),
                 None => return Err(Error::from(problem).into()),

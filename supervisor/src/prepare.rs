@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use parlatory_record::Plane;
-use parlatory_task::environment::{Failure, Platform, Prepared, PythonVersion, Target};
+use parlatory_task::environment::{Platform, PrepareError, Prepared, PythonVersion, Target};
 use parlatory_task::{Task, environment};
 
 use crate::exit::{Result, Status};
@@ -57,8 +57,8 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     };
     let prepared = match done {
         Ok(prepared) => prepared,
-        Err(Failure::Other(error)) => return Err(error.into()),
-        Err(Failure::Tool(message)) => {
+        Err(PrepareError::Other(error)) => return Err(error.into()),
+        Err(PrepareError::Tool(message)) => {
             text::tell(format_args!("error: {message}. Nothing was changed."));
             return Ok(Status::Failed);
         }
@@ -79,7 +79,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
 
 fn print(prepared: &Prepared, task: &Path, folder: Option<&Path>) -> io::Result<()> {
     let mut out = io::stdout();
-    let rows = (prepared.wheels.iter()).map(|wheel| {
+    let rows = prepared.wheels.iter().map(|wheel| {
         vec![
             wheel.name.clone(),
             wheel.version.clone(),

@@ -7,8 +7,9 @@ use clap::Args;
 use parlatory_contract::Contract;
 use parlatory_record::Plane;
 use parlatory_store::Store;
-use parlatory_task::selection::{Choice, ConditionSet, LeftOut, Ranked, Ranking};
-use parlatory_task::{TaskContext, selection};
+use parlatory_task::TaskContext;
+use parlatory_task::final_plane::{self, FreezeChoice};
+use parlatory_task::ranking::{ConditionSet, Exclusion, RankedRun, Ranking};
 use serde_json::Value;
 
 use crate::exit::{Result, Status};
@@ -34,7 +35,7 @@ pub struct Freeze {
     task: PathBuf,
     /// A program directory, or one .py file [default: the best correct one in `rank`]
     program: Option<PathBuf>,
-    /// Freeze the program as this search run had it
+    /// Freeze the snapshot that this search run used
     #[arg(long, conflicts_with = "program")]
     run: Option<String>,
     /// Take the best program under these conditions, by the id that `rank` prints
@@ -43,7 +44,7 @@ pub struct Freeze {
 }
 
 pub fn rank(arguments: &Rank, common: &Common) -> Result {
-    let (_, context) = open(&arguments.task, common)?;
+    let context = open(&arguments.task, common)?;
     let ranking = Ranking::of(&context, arguments.conditions.as_deref())?;
     let contract = &context.task.contract;
     let notes = notes(&ranking, contract);
@@ -61,23 +62,28 @@ pub fn rank(arguments: &Rank, common: &Common) -> Result {
 }
 
 pub fn freeze(arguments: &Freeze, common: &Common) -> Result {
-    let (store, context) = open(&arguments.task, common)?;
+    let context = open(&arguments.task, common)?;
     let choice = match (&arguments.program, &arguments.run) {
-        (Some(path), _) => Choice::Program(path),
-        (_, Some(id)) => Choice::Run(id),
-        _ => Choice::Best,
+        (Some(path), _) => FreezeChoice::Program(path),
+        (_, Some(id)) => FreezeChoice::Run(id),
+        _ => FreezeChoice::Best,
     };
-    context.admit(arguments.program.as_slice())?;
+    context.register_candidates(arguments.program.as_slice())?;
     let ranking = Ranking::of(&context, arguments.conditions.as_deref())?;
-    let frozen = selection::freeze(&store, &context, &ranking, choice)?;
-    if matches!(choice, Choice::Best) {
+    let frozen = final_plane::freeze(&context, &ranking, choice)?;
+    if matches!(choice, FreezeChoice::Best) {
         let left_out = ranking
             .other_sets
             .iter()
             .map(|set| format!("Left out: {}", other_set(set)));
-        (ranked_set(&ranking).into_iter().chain(left_out)).for_each(text::tell);
+        ranked_set(&ranking)
+            .into_iter()
+            .chain(left_out)
+            .for_each(text::tell);
     }
-    frozen.warning().inspect(|warning| text::tell(warning));
+    if let Some(warning) = frozen.warning() {
+        text::tell(warning);
+    }
     if common.json {
         text::print_json(&frozen)?;
     } else {
@@ -95,13 +101,14 @@ pub fn freeze(arguments: &Freeze, common: &Common) -> Result {
     Ok(Status::Completed)
 }
 
-fn open(path: &Path, common: &Common) -> Result<(Store, TaskContext)> {
+fn open(path: &Path, common: &Common) -> Result<TaskContext> {
     let task = common.search_task(path)?;
-    let (policy, store) = (common.policy()?, Store::create(&common.store_path()?)?);
+    let policy = common.policy()?;
+    let store = Store::create(&common.store_path()?)?;
     // Nothing is run, so a host that lacks the task's Python can still rank.
     let interpreter = common.interpreter(Some(&task.dir)).ok();
     let context = TaskContext::new(&store, &policy, task, path, interpreter.as_ref(), None)?;
-    Ok((store, context))
+    Ok(context)
 }
 
 fn notes(ranking: &Ranking, contract: &Contract) -> Vec<String> {
@@ -124,7 +131,7 @@ fn notes(ranking: &Ranking, contract: &Contract) -> Vec<String> {
     );
     for (&reason, count) in &ranking.left_out {
         let mut note = format!("  {count} {reason}");
-        if let (LeftOut::Changed, Some(files)) = (reason, &ranking.changed_files) {
+        if let (Exclusion::Changed, Some(files)) = (reason, &ranking.changed_files) {
             note += &format!(" (the last differs in {files})");
         }
         notes.push(note);
@@ -137,8 +144,12 @@ fn notes(ranking: &Ranking, contract: &Contract) -> Vec<String> {
     } else {
         "Search is not a proxy, by the contract.".into()
     });
-    notes
-        .extend((promotion.proxies.iter()).map(|(name, omits)| format!("  {name} omits: {omits}")));
+    notes.extend(
+        promotion
+            .proxies
+            .iter()
+            .map(|(name, omits)| format!("  {name} omits: {omits}")),
+    );
     notes.iter().map(text::plain).collect()
 }
 
@@ -167,14 +178,14 @@ fn described(set: &ConditionSet) -> String {
     }
 }
 
-fn print_table(runs: &[Ranked]) -> io::Result<()> {
+fn print_table(runs: &[RankedRun]) -> io::Result<()> {
     if runs.is_empty() {
         return writeln!(
             io::stdout(),
             "No completed production runs of this task yet."
         );
     }
-    let row = |run: &Ranked| {
+    let row = |run: &RankedRun| {
         vec![
             run.rank.to_string(),
             report::figure(run.score),
@@ -188,7 +199,7 @@ fn print_table(runs: &[Ranked]) -> io::Result<()> {
     Table::print(&headings, &runs.iter().map(row).collect::<Vec<_>>())
 }
 
-fn print_csv(runs: &[Ranked], metrics: &[String]) -> io::Result<()> {
+fn print_csv(runs: &[RankedRun], metrics: &[String]) -> io::Result<()> {
     const COLUMNS: [&str; 7] = [
         "rank",
         "run_id",
@@ -203,7 +214,7 @@ fn print_csv(runs: &[Ranked], metrics: &[String]) -> io::Result<()> {
         if COLUMNS.contains(&name.as_str()) {
             format!("metrics.{name}")
         } else {
-            inert(name)
+            escape_cell(name)
         }
     });
     let mut csv = csv::Writer::from_writer(Vec::new());
@@ -211,9 +222,9 @@ fn print_csv(runs: &[Ranked], metrics: &[String]) -> io::Result<()> {
     for run in runs {
         let cells = [
             run.rank.to_string(),
-            inert(&run.run_id),
-            inert(&run.program),
-            inert(&run.program_digest),
+            escape_cell(&run.run_id),
+            escape_cell(&run.program),
+            escape_cell(&run.program_digest),
             run.correct.to_string(),
             run.faults.to_string(),
             run.started_at.to_string(),
@@ -228,7 +239,7 @@ fn print_csv(runs: &[Ranked], metrics: &[String]) -> io::Result<()> {
 }
 
 /// Text that neither a terminal nor a spreadsheet will obey.
-fn inert(cell: &str) -> String {
+fn escape_cell(cell: &str) -> String {
     if cell.starts_with(['=', '+', '-', '@']) {
         format!("'{}", text::plain(cell))
     } else {

@@ -29,7 +29,7 @@ pub struct TaskContext {
 }
 
 impl TaskContext {
-    /// `out` holds every run's directory, and is made.
+    /// `out` holds every run's directory, and is created.
     pub fn new(
         store: &Store,
         policy: &Policy,
@@ -48,12 +48,14 @@ impl TaskContext {
             return Err(Error::invalid(given, message));
         }
         private.push(("the task", task.dir.clone()));
-        private
-            .iter()
-            .try_for_each(|(_, path)| Error::unless_utf8(path))?;
-        let (output, known) = (own_output(), Candidates::in_store(store.dir()));
-        (output.iter().filter(|it| it.starts_with(&task.dir)))
-            .try_for_each(|it| known.add_output(it))?;
+        for (_, path) in &private {
+            Error::unless_utf8(path)?;
+        }
+        let output = own_output();
+        let candidates = Candidates::in_store(store.dir());
+        for path in output.iter().filter(|it| it.starts_with(&task.dir)) {
+            candidates.add_output(path)?;
+        }
         Ok(Self {
             task,
             given: given.to_owned(),
@@ -70,8 +72,8 @@ impl TaskContext {
         self.private.iter().map(|(_, path)| path.clone()).collect()
     }
 
-    /// What the evaluator of `plane` sees, and what tells that plane from any other.
-    pub(crate) fn survey(&self, plane: Plane) -> Result<(View, Fingerprint)> {
+    /// What the evaluator of `plane` sees, and that plane's fingerprint.
+    pub(crate) fn view_and_fingerprint(&self, plane: Plane) -> Result<(View, Fingerprint)> {
         let mut left_out = self.hidden();
         left_out.retain(|path| *path != self.task.dir);
         left_out.extend_from_slice(&self.output);
@@ -105,7 +107,8 @@ impl TaskContext {
         view: &View,
         bundle: Option<&Path>,
     ) -> (Conditions, Inputs) {
-        let (terms, python) = (self.task.contract.plane(plane), self.interpreter.as_ref());
+        let terms = self.task.contract.plane(plane);
+        let python = self.interpreter.as_ref();
         let private = [self.hidden(), self.output.clone()].concat();
         let inputs = Inputs::survey(&self.store, &self.policy, python, bundle, &private);
         let limits = ScoringLimits::of(&self.policy, terms.compute, None);
@@ -120,9 +123,9 @@ impl TaskContext {
             .transpose()
     }
 
-    /// Notes the programs of a command as candidates, which no evaluator sees from then on. Call it
-    /// before anything is surveyed. If one is part of the task, none is noted.
-    pub fn admit(&self, programs: &[impl AsRef<Path>]) -> Result<()> {
+    /// Records the programs of a command as candidates, which no evaluator sees from then on. Call it
+    /// before any view is taken. If one is part of the task, none is recorded.
+    pub fn register_candidates(&self, programs: &[impl AsRef<Path>]) -> Result<()> {
         let is_python = |path: &Path| path.extension().is_some_and(|it| it == "py");
         let own = self
             .task
@@ -132,7 +135,7 @@ impl TaskContext {
         let own: Vec<_> = own.map(|path| self.task.dir.join(path)).collect();
         let mut admitted = Vec::new();
         for given in programs.iter().map(AsRef::as_ref) {
-            // Whatever is no program is refused in its turn.
+            // A path that is not a program is refused later, when it is run.
             let is_program = |real: &PathBuf| {
                 (is_python(given) && real.is_file() || Program::is_at(real))
                     && self.private_in(real).is_none()
@@ -154,7 +157,7 @@ impl TaskContext {
         admitted.iter().try_for_each(|path| candidates.add(path))
     }
 
-    /// The name of something private that lies in the canonical `directory`.
+    /// The name of something private inside the canonical `directory`.
     fn private_in(&self, directory: &Path) -> Option<&'static str> {
         let found = self
             .private
@@ -179,14 +182,16 @@ impl TaskContext {
         Ok(Program::open(path)?)
     }
 
-    /// Something that is wrong with the task, or with what was asked of it.
+    /// An error in the task, or in what was asked of it.
     pub(crate) fn invalid(&self, message: impl Into<String>) -> Error {
         Error::invalid(&self.given, message)
     }
 }
 
 fn make_out(out: &Path) -> Result<PathBuf> {
-    (fs::create_dir_all(out).and_then(|()| out.canonicalize())).map_err(|error| {
-        Error::invalid(out, format!("cannot be made: {error}; name another --out"))
-    })
+    fs::create_dir_all(out)
+        .and_then(|()| out.canonicalize())
+        .map_err(|error| {
+            Error::invalid(out, format!("cannot be made: {error}; name another --out"))
+        })
 }

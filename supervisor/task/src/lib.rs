@@ -1,22 +1,25 @@
-//! Tasks in AI-Scientist-v3's format: contracts, authoring, environments, runs, ranking and the
-//! final attempt.
+//! Tasks in AI-Scientist-v3's format. Each module uses only those above it.
+//!
+//! | module | job |
+//! |---|---|
+//! | `format` | loads a task's directory, and says what each evaluator sees of it |
+//! | [`authoring`] | `init` and `sync`, and the rules for a draft |
+//! | [`environment`] | `prepare`: the task's Python packages |
+//! | `context` | a task together with a store, a policy and an interpreter |
+//! | `run` | builds a `RunSpec` for a run, a batch or a replay |
+//! | [`ranking`] | `rank` |
+//! | [`final_plane`] | `freeze` and `final` |
+//! | [`check`] | `check` |
 
-mod batch;
+pub mod authoring;
 pub mod check;
 mod context;
 pub mod environment;
-mod estimate;
-mod final_plane;
+pub mod final_plane;
 mod format;
-mod probe;
-mod readiness;
-mod replay;
-mod runner;
-pub mod selection;
+pub mod ranking;
+mod run;
 
-pub use batch::{SLURM_COMMAND, TaskBatch, serve_slurm_job};
 pub use context::TaskContext;
-pub use final_plane::{Attempted, FinalPlane};
-pub use format::{Task, draft, view};
-pub use replay::replay_evaluator;
-pub use runner::TaskRunner;
+pub use format::{Task, view};
+pub use run::{SLURM_COMMAND, TaskBatch, TaskRunner, replay_evaluator, serve_slurm_job};

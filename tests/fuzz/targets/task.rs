@@ -75,7 +75,7 @@ fn result_file(path: &str, bytes: &[u8]) {
         Ok(results) => {
             validate(bytes).unwrap();
             assert!(results.metrics.keys().eq(&metrics));
-            assert!((results.metrics.values()).all(|v| v.as_f64().is_some_and(f64::is_finite)));
+            assert!(results.metrics.values().all(|v| v.as_f64().is_some_and(f64::is_finite)));
             assert!(results.feasible.is_some());
         }
         Err(reason) => {

@@ -1,6 +1,6 @@
 //! The JSON files of AI-Scientist-v3's task format: the contract, and an evaluator's results.
 //!
-//! It is apart from the rest of `task` because an audit checks stored runs by the same rules.
+//! It is a separate crate from `task` because an audit checks stored runs by the same rules.
 
 mod contract;
 pub mod json;

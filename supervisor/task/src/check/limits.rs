@@ -8,31 +8,37 @@ use parlatory_record::{Mode, Record};
 use parlatory_store::Partition;
 
 use super::CheckResult;
-use super::runs::{Runs, Seen, ceiling_place};
+use super::runs::{CallSummary, RunChecks, ceiling_place};
 use crate::context::TaskContext;
-use crate::estimate::Estimate;
-use crate::selection::Ranking;
+use crate::ranking::Ranking;
+use crate::run::RunEstimate;
 
 const NAME: &str = "call_ceiling";
 
-impl Runs<'_> {
+impl RunChecks<'_> {
     /// A smoke run can show that the ceiling is too low. Its episodes may be shorter than real ones,
     /// so only a production run can show that it is enough.
-    pub(super) fn ceiling(&self, smoke: &Record, seen: &Seen) -> Result<CheckResult> {
-        let (plane, contract) = (smoke.plane, &self.task.contract);
-        let (terms, policy) = (contract.plane(plane), self.runner.policy());
+    pub(super) fn check_ceiling(
+        &self,
+        smoke: &Record,
+        summary: &CallSummary,
+    ) -> Result<CheckResult> {
+        let plane = smoke.plane;
+        let contract = &self.task.contract;
+        let terms = contract.plane(plane);
+        let policy = self.runner.policy();
         let ceiling = terms.compute.max_calls;
-        let finding =
-            |verdict, detail: String| self.finding(NAME, smoke, verdict, CONTRACT_FILE, detail);
-        let unplaced = |verdict, detail| CheckResult {
+        let result =
+            |verdict, detail: String| self.result(NAME, smoke, verdict, CONTRACT_FILE, detail);
+        let without_file = |verdict, detail| CheckResult {
             file: None,
-            ..finding(verdict, detail)
+            ..result(verdict, detail)
         };
 
         let [short, production] = [Mode::Smoke, Mode::Production].map(|it| terms.resets(it).len());
         // An evaluator that repeats its first seed in smoke will do so in production.
-        let episodes = seen.resets + production as u64 - short as u64;
-        let least = (seen.calls * episodes).div_ceil(seen.resets);
+        let episodes = summary.resets + production as u64 - short as u64;
+        let least = (summary.calls * episodes).div_ceil(summary.resets);
         if least > ceiling {
             let need = if smoke.is_withheld() {
                 "more".into()
@@ -42,7 +48,7 @@ impl Runs<'_> {
             let detail = format!(
                 "is {ceiling}, and at the smoke run's rate production needs {need}; raise it"
             );
-            return Ok(finding(Failed, detail).at(ceiling_place(plane)));
+            return Ok(result(Failed, detail).at(ceiling_place(plane)));
         }
 
         let (store, python) = (self.runner.store(), Some(&self.interpreter));
@@ -54,19 +60,19 @@ impl Runs<'_> {
                  and check again",
                 shell_word(self.given)
             );
-            return Ok(unplaced(Skipped, detail));
+            return Ok(without_file(Skipped, detail));
         };
         let real = RunReader::open(store, &[Partition::Search])?.find(&real.run_id)?;
-        let estimate = Estimate::of(&real, contract, plane)?;
+        let estimate = RunEstimate::of(&real, contract, plane)?;
         Ok(
-            match estimate.misfit(&policy.run_limits(terms.compute, None, None)) {
-                Some((key, need)) => finding(Failed, format!("program_0 {need}; raise it")).at(key),
+            match estimate.exceeded_limit(&policy.run_limits(terms.compute, None, None)) {
+                Some((key, need)) => result(Failed, format!("program_0 {need}; raise it")).at(key),
                 None => {
-                    let Estimate { calls, basis, .. } = estimate;
+                    let RunEstimate { calls, basis, .. } = estimate;
                     let detail = format!(
                         "it is {ceiling}, and program_0 needs {calls} if an episode takes as many as in search run {basis}"
                     );
-                    unplaced(Passed, detail)
+                    without_file(Passed, detail)
                 }
             },
         )

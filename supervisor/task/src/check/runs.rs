@@ -1,6 +1,6 @@
 //! The checks that run a task's evaluators.
 //!
-//! Of a run on the final plane, a finding tells whether it passed, and never a value or a count.
+//! For a run on the final plane, a result says whether it passed, and never gives a value or a count.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -19,112 +19,134 @@ use parlatory_store::Program;
 use serde_json::Value;
 
 use super::CheckResult;
+use super::probe::ProbeKind;
+use crate::final_plane::FinalData;
 use crate::format::Task;
-use crate::probe::{Kind, Probe, Subject};
-use crate::selection::FinalData;
 
 /// Each check's name, and what its program does at any call but a reset.
-const MISDEEDS: [(&str, &str); 3] = [
+const FAULTY_PROGRAMS: [(&str, &str); 3] = [
     ("candidate_raises", "raise ValueError('on purpose')"),
     ("candidate_crashes", "os.abort()"),
     ("candidate_hangs", "time.sleep(1e6)"),
 ];
 
-pub struct Runs<'a> {
-    pub runner: Runner,
-    pub task: Task,
-    /// The path that the task was loaded from.
-    pub given: &'a Path,
-    pub interpreter: Interpreter,
-    pub lint: Options,
-    pub tell: &'a mut dyn FnMut(CheckResult),
-    /// Read when the final plane's turn comes.
-    pub final_data: Option<FinalData>,
+pub struct RunChecks<'a> {
+    pub(super) runner: Runner,
+    pub(super) task: Task,
+
+    pub(super) given: &'a Path,
+    pub(super) interpreter: Interpreter,
+    lint: Options,
+    report: &'a mut dyn FnMut(CheckResult),
+    /// Read when the final plane is checked.
+    pub(super) final_data: Option<FinalData>,
 }
 
-/// What was seen of a run's calls as they passed.
+/// What was observed of a run's calls.
 #[derive(Default)]
-pub(super) struct Seen {
+pub(super) struct CallSummary {
     pub calls: u64,
     pub resets: u64,
     /// The first answer to a reset, as JSON.
-    greeting: Option<String>,
+    reset_reply: Option<String>,
     lint: Lint,
 }
 
-impl Runs<'_> {
-    /// Makes the checks, and tells of each as it ends. An error means that the host failed.
-    pub fn make(mut self, planes: &[Plane]) -> Result<()> {
+impl<'a> RunChecks<'a> {
+    /// `given` is the path that `task` was loaded from. `report` gets each result.
+    pub fn new(
+        runner: Runner,
+        task: Task,
+        given: &'a Path,
+        interpreter: Interpreter,
+        lint: Options,
+        report: &'a mut dyn FnMut(CheckResult),
+    ) -> Self {
+        Self {
+            runner,
+            task,
+            given,
+            interpreter,
+            lint,
+            report,
+            final_data: None,
+        }
+    }
+
+    /// Runs the checks, and reports each as it ends. An error means that the host failed.
+    pub fn run(mut self, planes: &[Plane]) -> Result<()> {
         if Program::open(&self.baseline()).is_err() {
-            (self.tell)(CheckResult::no_runs());
+            (self.report)(CheckResult::no_runs());
             return Ok(());
         }
         for &plane in planes {
-            match self.plane(plane) {
+            match self.check_plane(plane) {
                 Err(Error::Invalid(invalid)) => {
                     for problem in invalid.problems {
                         let plane = Some(plane);
-                        let finding = CheckResult::failed("runs", problem);
-                        (self.tell)(CheckResult { plane, ..finding });
+                        let result = CheckResult::failed("runs", problem);
+                        (self.report)(CheckResult { plane, ..result });
                     }
                 }
-                made => made?,
+                checked => checked?,
             }
         }
         let detail = format!(
             "a smoke run does not prove that the task is feasible; try `parlatory run {} --qualify`",
             shell_word(self.given)
         );
-        (self.tell)(CheckResult::new("feasibility", Skipped, detail));
+        (self.report)(CheckResult::new("feasibility", Skipped, detail));
         Ok(())
     }
 
-    fn plane(&mut self, plane: Plane) -> Result<()> {
+    fn check_plane(&mut self, plane: Plane) -> Result<()> {
         if plane == Plane::Final {
             let data = FinalData::of(self.runner.store(), &self.task)?;
-            (self.tell)(held_out(&data, self.given));
+            (self.report)(check_held_out(&data, self.given));
             self.final_data = Some(data);
         }
-        let (smoke, seen) = self.watch_smoke(plane)?;
+        let (smoke, summary) = self.watch_smoke(plane)?;
         let record = &smoke.record;
-        self.smoke(&smoke, &seen);
-        if seen.calls > 0 {
-            self.lint(record, &seen.lint);
+        self.check_smoke(&smoke, &summary);
+        if summary.calls > 0 {
+            self.check_lint(record, &summary.lint);
         }
         if record.outcome == Outcome::Completed {
-            let ceiling = self.ceiling(record, &seen)?;
-            (self.tell)(ceiling);
+            let ceiling = self.check_ceiling(record, &summary)?;
+            (self.report)(ceiling);
             if plane == Plane::Search {
-                self.repeat(record)?;
-                (MISDEEDS.into_iter()).try_for_each(|it| self.misbehave(it, record, &seen))?;
+                self.check_repeat(record)?;
+                for program in FAULTY_PROGRAMS {
+                    self.check_faulty_program(program, record, &summary)?;
+                }
             }
         } else {
             let detail = "the checks that need a smoke run wait for one that completes";
-            let finding = CheckResult::new("runs", Skipped, detail);
+            let result = CheckResult::new("runs", Skipped, detail);
             let plane = Some(plane);
-            (self.tell)(CheckResult { plane, ..finding });
+            (self.report)(CheckResult { plane, ..result });
         }
-        self.entry(plane)
+        self.check_entry(plane)
     }
 
-    fn watch_smoke(&mut self, plane: Plane) -> Result<(RunResult, Seen)> {
-        let (calls, passing) = mpsc::sync_channel(2);
-        let (options, task) = (std::mem::take(&mut self.lint), self.task.dir.clone());
-        let (finished, seen) = thread::scope(|scope| {
-            let watcher = scope.spawn(|| Seen::of(passing, &task, &options));
-            let finished = self.run_baseline(plane, Kind::Smoke, Some(calls));
+    fn watch_smoke(&self, plane: Plane) -> Result<(RunResult, CallSummary)> {
+        let (calls, received) = mpsc::sync_channel(2);
+        let (task, options) = (&self.task.dir, &self.lint);
+        let (finished, summary) = thread::scope(|scope| {
+            let watcher = scope.spawn(|| CallSummary::of(received, task, options));
+            let finished = self.run_baseline(plane, ProbeKind::Smoke, Some(calls));
             (finished, watcher.join().expect("it does not panic"))
         });
-        self.lint = options;
-        Ok((finished?, seen))
+
+        Ok((finished?, summary))
     }
 
-    fn smoke(&mut self, smoke: &RunResult, seen: &Seen) {
+    fn check_smoke(&mut self, smoke: &RunResult, summary: &CallSummary) {
         let record = &smoke.record;
         let declared = self.task.contract.plane(record.plane).resets(Mode::Smoke);
         let sequence = format!("$.protocol.{}_smoke_reset_sequence", record.plane);
-        let finding = if record.outcome != Outcome::Completed {
-            let habit = match (record.outcome, record.plane) {
+        let result = if record.outcome != Outcome::Completed {
+            let requirement = match (record.outcome, record.plane) {
                 (Outcome::Timeout, _) => "finish within 120 s, so give it less to do".into(),
                 (Outcome::RpcLimit, plane) => format!("stay within {}", ceiling_place(plane)),
                 (_, Plane::Search) => format!("follow {sequence}, and write valid results"),
@@ -132,19 +154,19 @@ impl Runs<'_> {
                     "follow {sequence} and write valid results, without any search file or helper"
                 ),
             };
-            let fix = format!("With AGENTIC_TASK_DRAFT_SMOKE=1 the evaluator must {habit}");
+            let fix = format!("With AGENTIC_TASK_DRAFT_SMOKE=1 the evaluator must {requirement}");
             self.failure("smoke", smoke, &fix)
         } else if let Some(fault) = record.faults.first() {
             let detail = format!(
-                "had a fault ({}): {}; mend it, since other programs are compared with it",
+                "had a fault ({}): {}; fix it, since other programs are compared with it",
                 fault.kind,
                 excerpt(fault.detail.lines().last().unwrap_or_default())
             );
-            self.finding("smoke", record, Warning, BASELINE, detail)
-        } else if seen.resets > declared.len() as u64 {
+            self.result("smoke", record, Warning, BASELINE, detail)
+        } else if summary.resets > declared.len() as u64 {
             let detail = "is one reset shorter than the smoke run; declare the repeat of its seed";
-            let finding = self.finding("smoke", record, Warning, CONTRACT_FILE, detail);
-            finding.at(sequence)
+            let result = self.result("smoke", record, Warning, CONTRACT_FILE, detail);
+            result.at(sequence)
         } else {
             let detail = match record.score() {
                 Some(score) => format!("program_0 scores {score:.6}"),
@@ -152,53 +174,51 @@ impl Runs<'_> {
             };
             passed("smoke", record, detail)
         };
-        (self.tell)(finding);
+        (self.report)(result);
     }
 
-    fn lint(&mut self, record: &Record, lint: &Lint) {
+    fn check_lint(&mut self, record: &Record, lint: &Lint) {
         let fix = |rule| match rule {
             Rule::FieldName => "leave it out, or if it is meant to be sent, name it with --allow",
             Rule::Base64Undeclared | Rule::Base64Length => "send its dtype, shape and encoding",
             _ => "a program must learn nothing of files, so leave it out",
         };
-        let finding = |verdict, detail: String| {
-            self.finding("lint", record, verdict, record.plane.evaluator(), detail)
+        let result = |verdict, detail: String| {
+            self.result("lint", record, verdict, record.plane.evaluator(), detail)
         };
-        let mut findings = Vec::new();
+        let mut results = Vec::new();
         if record.is_withheld() {
             let rules = lint
                 .findings
                 .iter()
                 .map(|it| it.rule)
                 .collect::<BTreeSet<_>>();
-            findings.extend(rules.into_iter().map(|rule| {
+            results.extend(rules.into_iter().map(|rule| {
                 let what = format!("{rule}: a sealed request breaks this rule");
-                finding(Failed, format!("{what}; {}", fix(rule)))
+                result(Failed, format!("{what}; {}", fix(rule)))
             }));
             let unread = "a part of a sealed request could not be read; use a plain dtype";
-            findings.extend((lint.unread.first()).map(|_| finding(Warning, unread.into())));
+            results.extend(lint.unread.first().map(|_| result(Warning, unread.into())));
         } else {
-            findings.extend(lint.findings.iter().map(|it| {
+            results.extend(lint.findings.iter().map(|it| {
                 let detail = format!("{}: {}; {}", it.rule, it.detail, fix(it.rule));
-                finding(Failed, detail).at(format!("call {}, {}", it.call, it.path))
+                result(Failed, detail).at(format!("call {}, {}", it.call, it.path))
             }));
-            let unread = |what| finding(Warning, format!("not read: {what}; use a plain dtype"));
-            findings.extend(lint.unread.first().map(unread));
+            let unread = |what| result(Warning, format!("not read: {what}; use a plain dtype"));
+            results.extend(lint.unread.first().map(unread));
         }
         let clean = "no request has a path, or a field that is named like the answers";
-        findings.extend(lint.is_clean().then(|| passed("lint", record, clean)));
-        findings.into_iter().for_each(&mut *self.tell);
+        results.extend(lint.is_clean().then(|| passed("lint", record, clean)));
+        results.into_iter().for_each(&mut *self.report);
     }
 
-    fn repeat(&mut self, first: &Record) -> Result<()> {
-        let (name, again) = (
-            "smoke_repeats",
-            self.run_baseline(Plane::Search, Kind::Smoke, None)?,
-        );
+    fn check_repeat(&mut self, first: &Record) -> Result<()> {
+        let name = "smoke_repeats";
+        let again = self.run_baseline(Plane::Search, ProbeKind::Smoke, None)?;
         let second = &again.record;
         let fix = "Take every random choice from a seed, and keep timings out of the score";
-        let result = |record: &Record| record.correct.zip(record.score());
-        let finding = match result(first).zip(result(second)) {
+        let outcome = |record: &Record| record.correct.zip(record.score());
+        let result = match outcome(first).zip(outcome(second)) {
             None => self.failure(name, &again, fix),
             Some(((a, x), (b, y))) if a == b && are_close(x, y) => {
                 passed(name, second, "a second smoke run agrees")
@@ -208,64 +228,60 @@ impl Runs<'_> {
                     "two smoke runs of program_0 gave combined_score {x} and {y}, and correct {a} \
                      and {b}. {fix}"
                 );
-                self.finding(name, second, Failed, Plane::Search.evaluator(), detail)
+                self.result(name, second, Failed, Plane::Search.evaluator(), detail)
             }
         };
-        (self.tell)(finding);
+        (self.report)(result);
         Ok(())
     }
 
-    fn misbehave(
+    fn check_faulty_program(
         &mut self,
-        (name, misdeed): (&'static str, &str),
+        (name, statement): (&'static str, &str),
         baseline: &Record,
-        seen: &Seen,
+        summary: &CallSummary,
     ) -> Result<()> {
         // An evaluator may insist on the baseline's answer to a reset.
-        let greeting = Value::from(seen.greeting.as_deref().unwrap_or(r#"{"ok": true}"#));
+        let reset_reply = Value::from(summary.reset_reply.as_deref().unwrap_or(r#"{"ok": true}"#));
         let source = format!(
             "import json, os, time\ndef handle(request):\n    if request['op'] == 'reset':\n        \
-             return json.loads({greeting})\n    {misdeed}\n"
+             return json.loads({reset_reply})\n    {statement}\n"
         );
         let path = self.runner.session().path().join("program.py");
         fs::write(&path, source).step("write a program that misbehaves")?;
-        let probe = Probe {
-            kind: Kind::ShortCalls,
-            calls: None,
-        };
-        let ran = self.run(Plane::Search, (&format!("(check) {name}"), &path), probe)?;
+        let label = format!("(check) {name}");
+        let ran = self.probe(Plane::Search, (&label, &path), ProbeKind::ShortCalls, None)?;
 
-        let (record, bar) = (&ran.record, baseline.score().unwrap_or_default());
+        let record = &ran.record;
+        let baseline_score = baseline.score().unwrap_or_default();
         let fix = "Catch RuntimeError and TimeoutError around each episode, give it the worst \
                    score, and go on to the next reset";
         let warn = |what| {
             let file = Plane::Search.evaluator();
-            self.finding(name, record, Warning, file, format!("{what}. {fix}"))
+            self.result(name, record, Warning, file, format!("{what}. {fix}"))
         };
-        let finding = match record.score() {
+        let result = match record.score() {
             None => warn(format!("does not finish: {}", reason(record))),
             Some(_) if record.faults.is_empty() => CheckResult {
                 verdict: Skipped,
                 ..passed(name, record, "the evaluator makes no call but resets")
             },
-            Some(score) if score > bar && !are_close(score, bar) => {
-                warn(format!("gives it {score}, and program_0 only {bar}"))
-            }
+            Some(score) if score > baseline_score && !are_close(score, baseline_score) => warn(
+                format!("gives it {score}, and program_0 only {baseline_score}"),
+            ),
             Some(score) => {
                 let detail = format!("the evaluator finishes, and gives it {score:.6}");
                 passed(name, record, detail)
             }
         };
-        (self.tell)(finding);
+        (self.report)(result);
         Ok(())
     }
 
-    fn entry(&mut self, plane: Plane) -> Result<()> {
-        let (name, ran) = (
-            "production_entry",
-            self.run_baseline(plane, Kind::Entry, None)?,
-        );
-        let finding = match ran.record.outcome {
+    fn check_entry(&mut self, plane: Plane) -> Result<()> {
+        let name = "production_entry";
+        let ran = self.run_baseline(plane, ProbeKind::Entry, None)?;
+        let result = match ran.record.outcome {
             Outcome::Interrupted => passed(name, &ran.record, "it reaches its first reset"),
             _ => {
                 let fix = "Without AGENTIC_TASK_DRAFT_SMOKE the evaluator must reach its first \
@@ -273,7 +289,7 @@ impl Runs<'_> {
                 self.failure(name, &ran, fix)
             }
         };
-        (self.tell)(finding);
+        (self.report)(result);
         Ok(())
     }
 
@@ -282,35 +298,16 @@ impl Runs<'_> {
     }
 
     fn run_baseline(
-        &mut self,
+        &self,
         plane: Plane,
-        kind: Kind,
+        kind: ProbeKind,
         calls: Option<mpsc::SyncSender<Call>>,
     ) -> Result<RunResult> {
-        let (path, probe) = (self.baseline(), Probe { kind, calls });
-        self.run(plane, (&path.to_string_lossy(), &path), probe)
+        let path = self.baseline();
+        self.probe(plane, (&path.to_string_lossy(), &path), kind, calls)
     }
 
-    /// What the host or a signal did to a run says nothing of the task.
-    fn run(&mut self, plane: Plane, program: (&str, &Path), probe: Probe) -> Result<RunResult> {
-        let subject = Subject {
-            task: &self.task,
-            given: self.given,
-            interpreter: &self.interpreter,
-            final_data: self.final_data.as_ref(),
-        };
-        let mut finished = subject.probe(&self.runner, plane, program, probe)?;
-        match finished.host_error.take() {
-            Some(error) => Err(error),
-            None if self.runner.interrupted() => Err(Error::Interrupted),
-            None if finished.record.blame == Some(Blame::Host) => {
-                Err(Error::host("finish a run", reason(&finished.record)))
-            }
-            None => Ok(finished),
-        }
-    }
-
-    /// Tells of a run that did not complete.
+    /// The result for a run that did not complete.
     fn failure(&self, name: &'static str, ran: &RunResult, fix: &str) -> CheckResult {
         let record = &ran.record;
         let file = match record.blame {
@@ -328,11 +325,11 @@ impl Runs<'_> {
         };
         CheckResult {
             evaluator_error: ran.evaluator_error.clone(),
-            ..self.finding(name, record, Failed, file, detail)
+            ..self.result(name, record, Failed, file, detail)
         }
     }
 
-    pub(super) fn finding(
+    pub(super) fn result(
         &self,
         name: &'static str,
         record: &Record,
@@ -348,24 +345,26 @@ impl Runs<'_> {
     }
 }
 
-impl Seen {
+impl CallSummary {
     fn of(calls: mpsc::Receiver<Call>, task: &Path, options: &Options) -> Self {
-        let mut seen = Self::default();
+        let mut summary = Self::default();
         let requests = calls.into_iter().map(|call| {
-            seen.calls += 1;
-            seen.resets += u64::from(call.reset.is_some());
-            if let (None, Some(_), Reply::Result(json)) = (&seen.greeting, call.reset, call.reply) {
-                seen.greeting = Some(String::from_utf8_lossy(&json).into_owned());
+            summary.calls += 1;
+            summary.resets += u64::from(call.reset.is_some());
+            if let (None, Some(_), Reply::Result(json)) =
+                (&summary.reset_reply, call.reset, call.reply)
+            {
+                summary.reset_reply = Some(String::from_utf8_lossy(&json).into_owned());
             }
             call.request
         });
         let lint = Lint::of_requests(requests, task, options);
-        Self { lint, ..seen }
+        Self { lint, ..summary }
     }
 }
 
-/// Whether the final data are their own. Most of them may well be a training set that search has too.
-fn held_out(data: &FinalData, task: &Path) -> CheckResult {
+/// Checks that the final data are no copy. Most of them may legitimately be a training set that search has too.
+fn check_held_out(data: &FinalData, task: &Path) -> CheckResult {
     let (verdict, detail) = if data.is_copy {
         let detail = "is a copy of the search data, so a result on it would not be eligible for \
                       publication; put data there that search has never had. A file that both planes \
@@ -397,7 +396,7 @@ pub(super) fn ceiling_place(plane: Plane) -> String {
     format!("$.compute.{plane}.max_candidate_rpc_calls")
 }
 
-fn reason(record: &Record) -> &str {
+pub(super) fn reason(record: &Record) -> &str {
     record.reason.as_deref().unwrap_or_default()
 }
 

@@ -1,27 +1,28 @@
 //! A task's Python environment: built from its pins, carried as wheels, and checked before a run.
 
-use parlatory_runtime::venv::{RECORD_FILE, VENV, advice};
-mod folder;
 mod pins;
 mod pip;
 mod prepare;
-mod stage;
+mod staging;
 mod target;
+mod wheels;
 
-pub use folder::Wheel;
 use parlatory_common::Problem;
 use parlatory_runtime::Interpreter;
+use parlatory_runtime::venv::advice;
 use pins::Pins;
-pub use prepare::{Failure, Prepared, download, prepare};
+pub use prepare::{PrepareError, Prepared, download, prepare};
 pub use target::{Platform, PythonVersion, Target};
+pub use wheels::Wheel;
 
 use crate::format::Task;
 
-/// Which of the task's pins the interpreter's packages break, and the command that mends it.
-pub fn contradiction(task: &Task, interpreter: &Interpreter) -> Option<Problem> {
-    let (pins, python) = (Pins::of(task), interpreter.record());
+/// Which of the task's pins the interpreter's packages do not satisfy, and the command that fixes it.
+pub fn pin_mismatch(task: &Task, interpreter: &Interpreter) -> Option<Problem> {
+    let pins = Pins::of(task);
+    let python = interpreter.record();
     let broken = pins.list.iter().filter_map(|pin| {
-        let found = (python.packages.iter()).find(|(name, _)| pin.is_named(name));
+        let found = python.packages.iter().find(|(name, _)| pin.is_named(name));
         match found {
             Some((_, version)) if pins::allows(pin, version) => None,
             Some((name, version)) => Some((pin.text.as_str(), format!("{name} {version}"))),

@@ -7,14 +7,14 @@ use parlatory_common::{Problem, excerpt};
 use parlatory_contract::CONTRACT_FILE;
 use pep440_rs::VersionSpecifier;
 
-use crate::format::pins::{Pin, REQUIREMENTS_FILE};
-use crate::format::{Task, pins};
+use crate::format::requirements::{Pin, REQUIREMENTS_FILE};
+use crate::format::{Task, requirements};
 
 pub(super) struct Pins {
     /// Where they are written.
     pub file: PathBuf,
     pub list: Vec<Pin>,
-    /// Whatever else is written there. A run does not mind it.
+    /// Whatever else is written there. A run ignores it.
     pub problems: Vec<Problem>,
 }
 
@@ -23,7 +23,7 @@ impl Pins {
     pub fn of(task: &Task) -> Self {
         let requirements = task.dir.join(REQUIREMENTS_FILE);
         let (mut list, mut problems) = (Vec::new(), Vec::new());
-        let lines = SafeDir::open(&task.dir, &task.dir).and_then(|tree| pins::lines(&tree));
+        let lines = SafeDir::open(&task.dir, &task.dir).and_then(|tree| requirements::lines(&tree));
         let (file, entries) = match lines {
             Ok(lines) => (requirements, lines),
             Err(problem) => {

@@ -1,4 +1,4 @@
-//! Has pip resolve, fetch and install. An environment needs no pip of its own for this.
+//! Runs pip to resolve, fetch and install. An environment needs no pip of its own for this.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -15,14 +15,14 @@ const RUN: &str = include_str!("../../../../candidate-runtime/host/run_pip.py");
 
 /// What `find_pip.py` prints: the places from which an interpreter could import pip.
 #[derive(Deserialize)]
-pub(super) struct Found {
+pub(super) struct PipLocations {
     pub installed: Option<PathBuf>,
     /// The wheel that `ensurepip` would install.
     pub bundled: Option<PathBuf>,
 }
 
-impl Found {
-    pub fn by(interpreter: &Interpreter) -> Result<Self> {
+impl PipLocations {
+    pub fn find(interpreter: &Interpreter) -> Result<Self> {
         interpreter.ask(FIND, &[]).step("look for pip")
     }
 }
@@ -75,7 +75,7 @@ impl Pip {
             machine: target.platforms.first().map(|it| it.machine.as_str()),
         });
         let mut command = Command::new(python);
-        // With -I nothing is imported from the working directory, where a candidate may lie.
+        // With -I nothing is imported from the working directory, where a candidate may be.
         command.args(["-I", "-c", RUN, &settings.to_string(), verb]);
         command.args(["--only-binary=:all:", "--disable-pip-version-check"]);
         command

@@ -8,14 +8,15 @@ use std::{fs, io};
 
 use parlatory_common::{Error, Invalid, Step};
 use parlatory_runtime::Interpreter;
+use parlatory_runtime::venv::{RECORD_FILE, VENV};
 use pep440_rs::Version;
 use serde::Serialize;
 
-use super::folder::{SUMS_FILE, Sums, Wheel};
 use super::pins::Pins;
-use super::pip::{Found, Pip};
-use super::stage::Stage;
-use super::{RECORD_FILE, Target, VENV, folder};
+use super::pip::{Pip, PipLocations};
+use super::staging::StagingDirectory;
+use super::wheels::{SUMS_FILE, Sums, Wheel};
+use super::{Target, wheels};
 use crate::format::Task;
 
 /// What was installed or downloaded. These names are a stored format.
@@ -29,7 +30,7 @@ pub struct Prepared {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum PrepareError {
     /// pip or `venv` has said why on standard error. Nothing was changed.
     #[error("{0}")]
     Tool(String),
@@ -37,49 +38,56 @@ pub enum Failure {
     Other(#[from] Error),
 }
 
-type Result<T> = std::result::Result<T, Failure>;
+type Result<T> = std::result::Result<T, PrepareError>;
 
-/// Builds the task's `.venv` anew on the Python `base`, from a `folder` or else from pip's indexes.
+/// Builds the task's `.venv` from scratch on the Python `base`, from a `folder` or else from pip's indexes.
 ///
-/// An old one is replaced only at the end. `tell` gets each step's name, and any warning.
+/// An old one is replaced only at the end. `report` gets each step's name, and any warning.
 pub fn prepare(
     task: &Task,
     base: &Interpreter,
     folder: Option<&Path>,
-    tell: &dyn Fn(&str),
+    report: &dyn Fn(&str),
 ) -> Result<Prepared> {
-    let job = Job::new(task, base, &task.dir, tell)?;
-    let venv = job.stage.path(VENV);
-    // By its real path, or the new environment could lean on the one that it replaces.
+    let preparation = Preparation::new(task, base, &task.dir, report)?;
+    let venv = preparation.staging.path(VENV);
+    // By its real path, or the new environment could depend on the one that it replaces.
     let python = base.executable().canonicalize().step("find Python")?;
     let mut make = Command::new(python);
     make.args(["-I", "-m", "venv", "--without-pip"]).arg(&venv);
-    job.run(&mut make, "Python's venv module failed")?;
+    preparation.run(&mut make, "Python's venv module failed")?;
 
     let mut wheels = Vec::new();
-    if !job.pins.is_empty() {
-        let found = Found::by(base)?;
+    if !preparation.pins.is_empty() {
+        let found = PipLocations::find(base)?;
         let (pip, known) = match folder {
-            Some(folder) => job.choose_from(folder, found)?,
-            None => (job.fetch(&Target::default(), found, false)?, Sums::new()),
+            Some(folder) => preparation.choose_from(folder, found)?,
+            None => (
+                preparation.fetch(&Target::default(), found, false)?,
+                Sums::new(),
+            ),
         };
-        wheels = folder::describe(&job.saved, &known)?;
-        tell("Installing the wheels, and compiling their modules.");
+        wheels = wheels::describe(&preparation.saved, &known)?;
+        report("Installing the wheels, and compiling their modules.");
         let mut install = pip.offline(&venv.join("bin/python"), "install");
         install.args(["--no-deps", "--compile", "--no-warn-script-location"]);
-        // By name, or `pip freeze` would list each under a path that is about to go.
-        install.arg("--find-links").arg(&job.saved);
-        install.args((wheels.iter()).map(|wheel| format!("{}=={}", wheel.name, wheel.version)));
-        job.run(&mut install, "pip could not install the wheels")?;
+        // By name, or `pip freeze` would list each under a path that is about to be removed.
+        install.arg("--find-links").arg(&preparation.saved);
+        install.args(
+            wheels
+                .iter()
+                .map(|wheel| format!("{}=={}", wheel.name, wheel.version)),
+        );
+        preparation.run(&mut install, "pip could not install the wheels")?;
     }
 
-    let prepared = job.record(base.record().version, wheels);
+    let prepared = preparation.record(base.record().version, wheels);
     let place = task.dir.join(VENV);
     let finish = || {
         let record = serde_json::to_string_pretty(&prepared)? + "\n";
         fs::write(venv.join(RECORD_FILE), record)?;
-        readdress(&venv, &task.dir)?;
-        job.stage.replace(&place, &venv)
+        rewrite_venv_paths(&venv, &task.dir)?;
+        preparation.staging.replace(&place, &venv)
     };
     finish().step(format_args!("replace {}", place.display()))?;
     Ok(prepared)
@@ -91,51 +99,51 @@ pub fn download(
     python: &Interpreter,
     folder: &Path,
     target: &Target,
-    tell: &dyn Fn(&str),
+    report: &dyn Fn(&str),
 ) -> Result<Prepared> {
-    let job = Job::new(task, python, folder, tell)?;
-    let earlier = folder::sums(folder)?.unwrap_or_default();
-    if !job.pins.is_empty() {
-        job.fetch(target, Found::by(python)?, true)?;
+    let preparation = Preparation::new(task, python, folder, report)?;
+    let earlier = wheels::sums(folder)?.unwrap_or_default();
+    if !preparation.pins.is_empty() {
+        preparation.fetch(target, PipLocations::find(python)?, true)?;
     }
-    let wheels = folder::describe(&job.saved, &Sums::new())?;
-    folder::add(folder, earlier, &wheels, &job.saved)
+    let wheels = wheels::describe(&preparation.saved, &Sums::new())?;
+    wheels::add(folder, earlier, &wheels, &preparation.saved)
         .step(format_args!("write to {}", folder.display()))?;
     let version = target.python_version.map(|version| version.to_string());
-    Ok(job.record(version.unwrap_or(python.record().version), wheels))
+    Ok(preparation.record(version.unwrap_or(python.record().version), wheels))
 }
 
-struct Job<'a> {
+struct Preparation<'a> {
     pins: Vec<String>,
     python: &'a Path,
-    stage: Stage,
+    staging: StagingDirectory,
     /// Where pip saves the wheels that it chooses.
     saved: PathBuf,
-    tell: &'a dyn Fn(&str),
+    report: &'a dyn Fn(&str),
 }
 
-impl<'a> Job<'a> {
+impl<'a> Preparation<'a> {
     fn new(
         task: &Task,
         python: &'a Interpreter,
         directory: &Path,
-        tell: &'a dyn Fn(&str),
+        report: &'a dyn Fn(&str),
     ) -> Result<Self> {
         // pip is given the pins and never the file, which could name a project to build.
         let pins = Pins::of(task);
         Invalid::unless_empty(pins.problems).map_err(Error::from)?;
-        let stage = Stage::new(directory)?;
+        let staging = StagingDirectory::new(directory)?;
         Ok(Self {
             pins: pins.list.into_iter().map(|pin| pin.text).collect(),
             python: python.executable(),
-            saved: stage.directory("saved")?,
-            stage,
-            tell,
+            saved: staging.directory("saved")?,
+            staging,
+            report,
         })
     }
 
     /// Saves the wheels from pip's indexes, and `with_pip` its own too. Returns the pip that did it.
-    fn fetch(&self, target: &Target, found: Found, with_pip: bool) -> Result<Pip> {
+    fn fetch(&self, target: &Target, found: PipLocations, with_pip: bool) -> Result<Pip> {
         let pip = found.installed.or(found.bundled.clone());
         let pip = pip.map(Pip).ok_or_else(|| self.no_pip())?;
         let mut command = pip.download(self.python, target);
@@ -154,26 +162,27 @@ impl<'a> Job<'a> {
     }
 
     /// Saves those of a folder's wheels that this host needs. Returns the folder's hashes too.
-    fn choose_from(&self, folder: &Path, found: Found) -> Result<(Pip, Sums)> {
+    fn choose_from(&self, folder: &Path, found: PipLocations) -> Result<(Pip, Sums)> {
         let shown = folder.display();
-        let mut files = folder::files(folder)?;
-        let sums = folder::sums(folder)?;
+        let mut files = wheels::files(folder)?;
+        let sums = wheels::sums(folder)?;
         match &sums {
             Some(sums) => {
-                (self.tell)(&format!("Checking the hashes in {shown}."));
-                folder::verify(folder, sums)?;
+                (self.report)(&format!("Checking the hashes in {shown}."));
+                wheels::verify(folder, sums)?;
                 files.retain(|file| sums.contains_key(file));
             }
-            None => (self.tell)(&format!(
+            None => (self.report)(&format!(
                 "warning: {shown} has no {SUMS_FILE}, so no hash is checked"
             )),
         }
         // pip must not see a wheel that was not checked.
-        let offered = self.stage.directory("offered")?;
-        files.retain(|file| folder::package(file).is_some());
+        let offered = self.staging.directory("offered")?;
+        files.retain(|file| wheels::package(file).is_some());
         for file in &files {
             let wheel = std::path::absolute(folder.join(file));
-            (wheel.and_then(|wheel| symlink(wheel, offered.join(file))))
+            wheel
+                .and_then(|wheel| symlink(wheel, offered.join(file)))
                 .step(format_args!("link to {file}"))?;
         }
 
@@ -192,10 +201,10 @@ impl<'a> Job<'a> {
     }
 
     fn run(&self, command: &mut Command, failure: &str) -> Result<()> {
-        if self.stage.run(command)?.success() {
+        if self.staging.run(command)?.success() {
             Ok(())
         } else {
-            Err(Failure::Tool(failure.into()))
+            Err(PrepareError::Tool(failure.into()))
         }
     }
 
@@ -220,14 +229,14 @@ impl<'a> Job<'a> {
 
 fn newest_pip(files: &[String]) -> Option<&String> {
     let pips = files.iter().filter_map(|file| {
-        let (_, version) = folder::package(file).filter(|(name, _)| name == "pip")?;
+        let (_, version) = wheels::package(file).filter(|(name, _)| name == "pip")?;
         Some((version.parse::<Version>().ok()?, file))
     });
     pips.max().map(|(_, file)| file)
 }
 
 /// Scripts and `activate` name their environment's path. This gives them the one that it will have.
-fn readdress(venv: &Path, task: &Path) -> io::Result<()> {
+fn rewrite_venv_paths(venv: &Path, task: &Path) -> io::Result<()> {
     // Only the end differs, and each shell quotes the task's own path in its own way.
     let old = venv.strip_prefix(task).expect("it is staged in the task");
     let (old, new) = (old.as_os_str().as_bytes(), VENV.as_bytes());

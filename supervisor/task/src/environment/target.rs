@@ -9,7 +9,7 @@ const ALIASES: [(&str, u16); 3] = [
     ("manylinux1", 5),
 ];
 
-/// What is left out is as it is on this host.
+/// A field that is left out takes this host's value.
 #[derive(Clone, Debug, Default)]
 pub struct Target {
     pub platforms: Vec<Platform>,
@@ -80,7 +80,9 @@ impl FromStr for Platform {
             };
             let machine = machine.join("_");
             let plain = machine.starts_with(|c: char| c.is_ascii_lowercase())
-                && (machine.chars()).all(|c| c.is_ascii_alphanumeric() || c == '_');
+                && machine
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || c == '_');
             plain.then_some(Self { libc, machine })
         };
         read().ok_or("write a Linux tag, such as manylinux_2_28_x86_64 for glibc 2.28 on x86-64")

@@ -18,7 +18,11 @@ impl Task {
         bundle: Option<&Path>,
     ) -> Result<Fingerprint> {
         // Loading has checked these hashes. The contract has them even where the files are withheld.
-        let resources: BTreeMap<_, _> = (self.contract.artifacts.list.iter())
+        let resources: BTreeMap<_, _> = self
+            .contract
+            .artifacts
+            .list
+            .iter()
             .filter(|artifact| Path::new(&artifact.path).starts_with(plane.resources()))
             .map(|artifact| (&artifact.path, &artifact.sha256))
             .collect();

@@ -13,10 +13,10 @@ use parlatory_store::{CacheEntry, HashCache};
 use sha2::{Digest, Sha256};
 
 /// The upstream harness leaves these among the resources. They are neither declared nor hashed.
-pub(super) const RESOURCE_MANIFEST: &str = ".agentic_resource_manifest.json";
-pub(super) const UNDECLARABLE: &str = "has a path that a contract cannot declare; remove it, or use \
+pub(crate) const RESOURCE_MANIFEST: &str = ".agentic_resource_manifest.json";
+pub(crate) const UNDECLARABLE: &str = "has a path that a contract cannot declare; remove it, or use \
     names that start with a letter or digit and have only letters, digits and ._+@-";
-pub(super) const RESOURCE_LIMITS: ListingLimits = ListingLimits {
+pub(crate) const RESOURCE_LIMITS: ListingLimits = ListingLimits {
     bytes: u64::MAX,
     entries: usize::MAX,
     depth: 128,
@@ -27,7 +27,7 @@ pub(super) const RESOURCE_LIMITS: ListingLimits = ListingLimits {
 pub struct Task {
     /// The task's directory, as a canonical path.
     pub dir: PathBuf,
-    /// Its contract.
+
     pub contract: Contract,
     /// The upstream harness's digest of the contract, `task.md`, the evaluators and the resources.
     pub digest: String,
@@ -44,26 +44,26 @@ impl Task {
         Self::load_with(path, plane, HashCache::default())
     }
 
-    /// The same, but it reads no large file that `hash_cache` knows, unless another file has changed.
+    /// Like [`Self::load`], but reads no large file that `hash_cache` knows, unless another file has changed.
     pub fn load_with(path: &Path, plane: Plane, hash_cache: HashCache) -> Result<Self, Invalid> {
         let (dir, tree, bytes) = read_contract(path)?;
         let (contract, problems) = Contract::salvage(&tree.name_of(CONTRACT_FILE), &bytes);
 
-        let pass = |recall| {
-            let mut disk = Disk {
+        let pass = |use_cache| {
+            let mut disk = DiskPass {
                 tree: &tree,
                 hash_cache: &hash_cache,
-                recall,
+                use_cache,
                 digest: TreeDigest::default(),
-                outline: blake3::Hasher::new(),
-                noted: false,
+                cache_key: blake3::Hasher::new(),
+                cacheable: false,
                 skipped: false,
                 hashes: HashMap::new(),
                 problems: problems.clone(),
             };
             disk.digest.file(CONTRACT_FILE, bytes.len() as u64);
             disk.digest.content(&bytes);
-            disk.outline.update(blake3::hash(&bytes).as_bytes());
+            disk.cache_key.update(blake3::hash(&bytes).as_bytes());
             disk.check(&contract, plane);
             let final_evaluator = disk.hashes.remove(Plane::Final.evaluator()).flatten();
             disk.finish().map(|digest| Some((digest?, final_evaluator)))
@@ -73,6 +73,7 @@ impl Task {
             // The digest is of one stream, in which the contract and the code come before the data.
             None => pass(false)?.expect("every file was read"),
         };
+        tracing::debug!(?dir, %plane, "loaded the task");
         Ok(Self {
             dir,
             contract,
@@ -90,7 +91,7 @@ impl Task {
 }
 
 /// The canonical path of the task at `path`, its files, and the bytes of its contract.
-pub(super) fn read_contract(path: &Path) -> Result<(PathBuf, SafeDir, Vec<u8>), Problem> {
+pub(crate) fn read_contract(path: &Path) -> Result<(PathBuf, SafeDir, Vec<u8>), Problem> {
     let dir = path.canonicalize().map_err(|e| unreadable(path, e))?;
     if !dir.is_dir() {
         let message = format!("is not a directory; name the one that holds {CONTRACT_FILE}");
@@ -106,38 +107,44 @@ pub(super) fn read_contract(path: &Path) -> Result<(PathBuf, SafeDir, Vec<u8>), 
 }
 
 /// One pass over a task's files.
-struct Disk<'a> {
+struct DiskPass<'a> {
     tree: &'a SafeDir,
     hash_cache: &'a HashCache,
-    /// Whether a file that the hash_cache knows is left unread.
-    recall: bool,
+    /// Whether a file that the cache knows is left unread.
+    use_cache: bool,
     digest: TreeDigest,
-    /// Covers what `digest` does, by the files' own hashes. The hash_cache knows the digest by this.
-    outline: blake3::Hasher,
-    /// Whether any file was large enough for the hash_cache, and whether any is missing from `digest`.
-    noted: bool,
+    /// The key of `digest` in the cache. It covers the same files, by their own hashes.
+    cache_key: blake3::Hasher,
+    /// Whether any file was large enough for the cache.
+    cacheable: bool,
+    /// Whether any file was left unread, and so is missing from `digest`.
     skipped: bool,
     /// The SHA-256 of each file met so far; `None` if reading it was a problem.
     hashes: HashMap<String, Option<String>>,
     problems: Vec<Problem>,
 }
 
-impl Disk<'_> {
-    /// The task's digest, unless a file was left unread and the hash_cache does not know it either.
+impl DiskPass<'_> {
+    /// The task's digest, unless a file was left unread and the cache does not know it either.
     fn finish(self) -> Result<Option<String>, Invalid> {
         Invalid::unless_empty(self.problems)?;
-        let note = (self.hash_cache.of("task", self.outline.finalize())).filter(|_| self.noted);
+        let entry = self
+            .hash_cache
+            .of("task", self.cache_key.finalize())
+            .filter(|_| self.cacheable);
         if self.skipped {
-            return Ok(note.and_then(|note| note.recall()).map(TreeDigest::label));
+            return Ok(entry
+                .and_then(|entry| entry.recall())
+                .map(TreeDigest::label));
         }
         let hash = self.digest.hash();
-        note.inspect(|note| note.keep(&hash));
+        entry.inspect(|entry| entry.keep(&hash));
         Ok(Some(TreeDigest::label(hash)))
     }
 
     fn directory(&mut self, path: &str) {
         self.digest.directory(path);
-        self.outline.update(format!("dir\0{path}\0").as_bytes());
+        self.cache_key.update(format!("dir\0{path}\0").as_bytes());
     }
 
     fn check(&mut self, contract: &Contract, plane: Plane) {
@@ -148,7 +155,7 @@ impl Disk<'_> {
         let present = |path: &str| !withheld.iter().any(|w| Path::new(path).starts_with(w));
 
         // The order is that of the task's digest.
-        let planes = [Plane::Search, Plane::Final];
+        let planes = Plane::BOTH;
         self.hash(STATEMENT_FILE, true);
         let statement = contract.statement_sha256.as_deref();
         self.compare(STATEMENT_FILE, statement, "$.canonical_task");
@@ -205,11 +212,11 @@ impl Disk<'_> {
     /// Reads a file, once, for its own hash and perhaps for the task's digest too.
     fn hash(&mut self, path: &str, in_digest: bool) {
         let hashed = self.tree.file(path).and_then(|source| {
-            let note = self.hash_cache.of_file("sha256", &source.file);
-            self.noted |= note.is_some();
-            if let Some(hash) = note
+            let entry = self.hash_cache.of_file("sha256", &source.file);
+            self.cacheable |= entry.is_some();
+            if let Some(hash) = entry
                 .as_ref()
-                .filter(|_| self.recall)
+                .filter(|_| self.use_cache)
                 .and_then(CacheEntry::recall)
             {
                 self.skipped |= in_digest;
@@ -227,12 +234,12 @@ impl Disk<'_> {
                 Ok::<_, Problem>(())
             })?;
             let hash = own.finalize().into();
-            note.inspect(|note| note.keep(&hash));
+            entry.inspect(|entry| entry.keep(&hash));
             Ok(hex::encode(hash))
         });
         let hash = hashed.map_err(|problem| self.report_once(problem)).ok();
         if let Some(hash) = hash.as_ref().filter(|_| in_digest) {
-            self.outline
+            self.cache_key
                 .update(format!("file\0{path}\0{hash}\0").as_bytes());
         }
         self.hashes.insert(path.to_owned(), hash);
@@ -280,7 +287,7 @@ impl Disk<'_> {
         self.problems.push(problem);
     }
 
-    /// A link or a missing directory is one problem, however many files should lie under it.
+    /// A link or a missing directory is one problem, however many files should be under it.
     fn report_once(&mut self, problem: Problem) {
         if !self.is_reported(&problem.file) {
             self.problems.push(problem);
@@ -288,6 +295,8 @@ impl Disk<'_> {
     }
 
     fn is_reported(&self, file: &Path) -> bool {
-        (self.problems.iter()).any(|p| p.place.is_none() && file.starts_with(&p.file))
+        self.problems
+            .iter()
+            .any(|p| p.place.is_none() && file.starts_with(&p.file))
     }
 }

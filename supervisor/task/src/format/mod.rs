@@ -1,11 +1,12 @@
-//! A task's directory: loading it, writing one, and what an evaluator may see of it.
+//! A task's directory: loading it, and what an evaluator may see of it.
 
-pub mod draft;
 mod fingerprint;
 mod load;
-pub(crate) mod pins;
 pub(crate) mod public_artifacts;
+pub(crate) mod requirements;
 mod view;
 
 pub use load::Task;
+pub(crate) use load::{RESOURCE_LIMITS, RESOURCE_MANIFEST, UNDECLARABLE, read_contract};
+pub(crate) use view::classify_undeclared;
 pub use view::view;

@@ -10,10 +10,10 @@ use parlatory_common::{Error, Result};
 use parlatory_store::HashCache;
 use walkdir::WalkDir;
 
-pub const VARIABLE: &str = "AGENTIC_PUBLIC_ASSETS_DIR";
+pub(crate) const VARIABLE: &str = "AGENTIC_PUBLIC_ASSETS_DIR";
 
 /// The canonical path of the artifact bundle `name`, which nobody else may be able to change.
-pub fn find(name: &str, task: &Path) -> Result<PathBuf> {
+pub(crate) fn find(name: &str, task: &Path) -> Result<PathBuf> {
     let Some(root) = env::var_os(VARIABLE).map(PathBuf::from) else {
         let message = format!(
             "needs the public artifact bundle {name}; set {VARIABLE} to the directory that holds it"
@@ -31,7 +31,7 @@ pub fn find(name: &str, task: &Path) -> Result<PathBuf> {
             Some("holds the task or is your home; give the bundles a directory of their own")
         }
         _ if metadata.mode() & 0o022 != 0 => Some("is writable by others; run `chmod go-w` on it"),
-        _ => foreign(&metadata),
+        _ => ownership_problem(&metadata),
     };
     if let Some(problem) = problem {
         return Err(Error::invalid(&root, format!("({VARIABLE}) {problem}")));
@@ -48,7 +48,7 @@ pub fn find(name: &str, task: &Path) -> Result<PathBuf> {
         } else if metadata.mode() & 0o222 != 0 {
             Some("is writable; run `chmod -R a-w` on the bundle")
         } else {
-            foreign(&metadata)
+            ownership_problem(&metadata)
         };
         if let Some(problem) = problem {
             return Err(Error::invalid(entry.path(), problem));
@@ -65,7 +65,9 @@ pub(super) fn digest(bundle: &Path, hash_cache: &HashCache) -> Result<String> {
             let entry = entry?;
             if entry.file_type().is_file() {
                 digest.update(&entry.path().as_os_str().as_bytes()[bundle.as_os_str().len()..]);
-                (digest.update(b"\0")).update(hash_cache.hash_file(entry.path())?.as_bytes());
+                digest
+                    .update(b"\0")
+                    .update(hash_cache.hash_file(entry.path())?.as_bytes());
             }
         }
         Ok::<_, std::io::Error>(())
@@ -74,7 +76,7 @@ pub(super) fn digest(bundle: &Path, hash_cache: &HashCache) -> Result<String> {
     Ok(parlatory_record::label(digest.finalize()))
 }
 
-fn foreign(metadata: &Metadata) -> Option<&'static str> {
+fn ownership_problem(metadata: &Metadata) -> Option<&'static str> {
     let trusted = [0, rustix::process::geteuid().as_raw()];
     (!trusted.contains(&metadata.uid())).then_some("belongs to another user; use your own copy")
 }

@@ -28,15 +28,19 @@ pub fn view(
         documents: &[CONTRACT_FILE, STATEMENT_FILE],
         hidden: task.contract.hidden_from(plane).chain(given).collect(),
         declared: declared.flat_map(Path::ancestors).collect(),
-        stray: &|path| stray(&task.dir, path, candidates),
+        stray: &|path| classify_undeclared(&task.dir, path, candidates),
     };
     View::of(&task.dir, &task.hash_cache, &rules)
 }
 
-/// Judges the entry `path` of the task in `dir`, which the contract does not declare.
-pub(crate) fn stray(dir: &Path, path: &Path, candidates: &Candidates) -> Option<Stray> {
+/// Classifies the entry `path` of the task in `dir`, which the contract does not declare.
+pub(crate) fn classify_undeclared(
+    dir: &Path,
+    path: &Path,
+    candidates: &Candidates,
+) -> Option<Stray> {
     let on_disk = dir.join(path);
-    // By its form too, so that it is hidden before its first run, and from every store.
+    // Recognised by its content too, so that it is hidden before its first run, and from every store.
     let is_candidate = |text: Vec<u8>| {
         defines_handle(&String::from_utf8_lossy(&text)) || candidates.has_text(&text)
     };

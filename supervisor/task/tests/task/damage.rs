@@ -1,4 +1,4 @@
-//! Valid files with a few bytes replaced: each is read rightly, or refused with a reason.
+//! Valid files with a few bytes replaced: each is read correctly, or refused with a reason.
 
 use parlatory_broker::validate;
 use parlatory_common::Problem;
@@ -9,22 +9,21 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
-use crate::fixture::contract;
+use crate::documents::{contract, evidence};
 use crate::program::{SPEC, with_spec};
-use crate::results::evidence;
 
-const SCRAPS: &[&str] = &[
+const FRAGMENTS: &[&str] = &[
     "", "{", "}", "[", "]", ",", ":", "=", "\"", "\\", "\\ud800", "\\n", "\n", "\0", "é", "-", "0",
     "e999", "NaN", "null", "../",
 ];
 
 fn damaged(text: String) -> impl Strategy<Value = Vec<u8>> {
-    let edits = prop::collection::vec((any::<Index>(), 0..4usize, select(SCRAPS)), 1..4);
+    let edits = prop::collection::vec((any::<Index>(), 0..4usize, select(FRAGMENTS)), 1..4);
     edits.prop_map(move |edits| {
         let mut bytes = text.clone().into_bytes();
-        for (index, length, scrap) in edits {
+        for (index, length, fragment) in edits {
             let start = index.index(bytes.len() - length);
-            bytes.splice(start..start + length, scrap.bytes());
+            bytes.splice(start..start + length, fragment.bytes());
         }
         bytes
     })

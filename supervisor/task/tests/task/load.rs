@@ -7,7 +7,8 @@ use parlatory_record::Plane;
 use parlatory_store::Program;
 use parlatory_task::Task;
 
-use crate::fixture::{Folder, contract, edited, sha256};
+use crate::documents::{contract, edited, sha256};
+use crate::fixture::Folder;
 
 #[track_caller]
 fn assert_problems(task: &Folder, expected: &[&str]) {

@@ -1,10 +1,11 @@
-//! The task format, through the `task` module's public interface.
+//! The task format, through the crate's public interface.
 
-mod contract;
 mod damage;
+#[path = "../../contract/tests/contract/documents.rs"]
+mod documents;
 mod fixture;
 mod load;
 mod program;
 mod results;
-mod syntax;
+
 mod view;

@@ -8,7 +8,8 @@ use std::path::Path;
 
 use parlatory_store::{Program, SnapshotError};
 
-use crate::fixture::{Folder, sha256};
+use crate::documents::sha256;
+use crate::fixture::Folder;
 
 pub const SPEC: &str = r#"schema_version = 1
 code_root = "src"

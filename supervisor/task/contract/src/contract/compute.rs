@@ -34,35 +34,33 @@ pub(super) fn read(field: &Field) -> Compute {
         evaluator_gpus,
         candidate_gpus,
         cpu_cores: at_least("cpu_cores", 1),
-        memory_gb: memory_gb(&compute.get("memory_gb")),
+        memory_gb: memory_gb(&compute.get("memory_gb")).unwrap_or(1),
         wall_clock_seconds: at_least("wall_clock_seconds", MIN_WALL_CLOCK_SECONDS),
         max_calls: max_calls(&compute.get("max_candidate_rpc_calls")),
     }
 }
 
-fn memory_gb(field: &Field) -> u64 {
-    let Some(gb) = field.at_least(1) else {
-        return 1;
-    };
+fn memory_gb(field: &Field) -> Option<u64> {
+    let gb = field.at_least(1)?;
     let wanted = format_args!("at most {MAX_MEMORY_GB}, in GiB");
-    field
-        .require(Some(gb).filter(|it| *it <= MAX_MEMORY_GB), wanted)
-        .unwrap_or(1)
+    field.require((gb <= MAX_MEMORY_GB).then_some(gb), wanted)
 }
 
 fn max_calls(field: &Field) -> u64 {
-    let Some(json) = field.json() else {
+    if field.json().is_none() {
         return DEFAULT_CALLS;
-    };
-    let calls = json.parse().ok().filter(|n| (1..=MAX_CALLS).contains(n));
+    }
+    let calls = field.parse().filter(|n| (1..=MAX_CALLS).contains(n));
+    let wanted = format_args!("an integer from 1 to {MAX_CALLS}");
     // No reset sequence is blamed for exceeding a ceiling that is itself wrong.
-    (field.require(calls, format_args!("an integer from 1 to {MAX_CALLS}"))).unwrap_or(MAX_CALLS)
+    field.require(calls, wanted).unwrap_or(MAX_CALLS)
 }
 
 /// The evaluator's and the candidate's shares.
 fn gpus(compute: &Object) -> Option<(u64, u64)> {
     let is = |text: &str, word| text.eq_ignore_ascii_case(word);
-    let cpu = (compute.get("accelerator"))
+    let cpu = compute
+        .get("accelerator")
         .text_where("\"cpu\" or \"gpu\"", |kind| {
             is(kind, "cpu") || is(kind, "gpu")
         })
@@ -73,8 +71,7 @@ fn gpus(compute: &Object) -> Option<(u64, u64)> {
     let total = match cpu {
         Some(true) => {
             model.text_where("\"none\" when the accelerator is cpu", |m| is(m, "none"));
-            let zero = count.json().and_then(|json| json.parse::<i64>().ok());
-            let zero = zero.filter(|&n| n == 0).map(i64::unsigned_abs);
+            let zero = (count.parse::<i64>() == Some(0)).then_some(0);
             count.require(zero, "0 when the accelerator is cpu")
         }
         Some(false) => {

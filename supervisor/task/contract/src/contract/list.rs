@@ -10,7 +10,7 @@ use crate::json::Field;
 /// The items of an array that could be read, each with the field that it came from.
 pub(super) struct List<'a, T> {
     pub items: Vec<(Field<'a>, T)>,
-    /// Whether that is all of them. If not, an item that seems to be lacking proves nothing.
+    /// Whether that is all of them. If not, a missing item is not reported.
     pub complete: bool,
 }
 
@@ -59,7 +59,7 @@ impl<'a, T: Clone + Eq + Hash> List<'a, T> {
             if let Some(first) = seen.get(value) {
                 let (shown, first) = (shown(field), first.place());
                 field.reject(format!("repeats {shown} from {first}; remove or change it"));
-                // The repeat may be a slip for an item that other rules would miss.
+                // The repeat may be a typo for an item that other rules would miss.
                 self.complete = false;
             } else {
                 seen.insert(value.clone(), field.clone());
@@ -72,16 +72,18 @@ impl<'a, T: Clone + Eq + Hash> List<'a, T> {
     pub fn disjoint_from(&self, other: &Self) {
         let others = other.index();
         for (field, value) in &self.items {
-            if let Some(twin) = others.get(value) {
-                let (shown, twin) = (shown(field), twin.place());
-                field.reject(format!("{shown} is also at {twin}; keep it in one plane"));
+            if let Some(duplicate) = others.get(value) {
+                let (shown, duplicate) = (shown(field), duplicate.place());
+                field.reject(format!(
+                    "{shown} is also at {duplicate}; keep it in one plane"
+                ));
             }
         }
     }
 
-    /// Reports every item that `other` lacks, with `complaint` after its value.
+    /// Reports every item that `other` lacks, with `message` after its value.
     /// Returns whether all are known to be there.
-    pub fn within(&self, other: &Self, complaint: &str) -> bool {
+    pub fn within(&self, other: &Self, message: &str) -> bool {
         if !other.complete {
             return false;
         }
@@ -89,7 +91,7 @@ impl<'a, T: Clone + Eq + Hash> List<'a, T> {
         let mut all = true;
         for (field, value) in &self.items {
             if !others.contains_key(value) {
-                field.reject(format!("{} {complaint}", shown(field)));
+                field.reject(format!("{} {message}", shown(field)));
                 all = false;
             }
         }
@@ -101,7 +103,10 @@ impl<'a, T: Clone + Eq + Hash> List<'a, T> {
     }
 
     fn index(&self) -> HashMap<&T, &Field<'a>> {
-        (self.items.iter().map(|(field, value)| (value, field))).collect()
+        self.items
+            .iter()
+            .map(|(field, value)| (value, field))
+            .collect()
     }
 }
 

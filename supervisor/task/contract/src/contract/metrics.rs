@@ -26,7 +26,9 @@ fn role(field: &Field) -> Option<String> {
     let wanted = "lower-case letters, digits and _, starting with a letter";
     field.text_where(wanted, |role| {
         role.starts_with(|c: char| c.is_ascii_lowercase())
-            && (role.chars()).all(|c| matches!(c, 'a'..='z' | '0'..='9' | '_'))
+            && role
+                .chars()
+                .all(|c| matches!(c, 'a'..='z' | '0'..='9' | '_'))
     })
 }
 
@@ -53,8 +55,8 @@ fn names<'a>(array: &Field<'a>, plane: Plane, roles: &List<'a, String>) -> Vec<S
         name.text().map(|text| (name, text))
     });
     let names = names.filled(array).unique();
-    let complaint = format!("is not in $.data.{plane}_roles; use a role from there, or add it");
-    used.within(roles, &complaint);
+    let message = format!("is not in $.data.{plane}_roles; use a role from there, or add it");
+    used.within(roles, &message);
 
     let values = names.values();
     if plane == Plane::Search && names.complete && !values.iter().any(|name| name == SCORE) {

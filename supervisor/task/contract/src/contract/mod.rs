@@ -1,11 +1,11 @@
 //! `task_contract.json`: its schema, and the part of it that a run needs.
 
 mod compute;
+mod digest;
 mod list;
 mod metrics;
 mod protocol;
 mod provenance;
-mod values;
 
 use std::path::Path;
 
@@ -18,7 +18,7 @@ pub use protocol::Promotion;
 use protocol::Resets;
 pub use provenance::{Artifact, Artifacts, is_name, is_path};
 
-use super::json::{Field, Object, Report};
+use crate::json::{Field, Object, Validator};
 
 pub const BASELINE: &str = "program_0";
 pub const CONTRACT_FILE: &str = "task_contract.json";
@@ -37,7 +37,7 @@ pub struct Contract {
     pub search_is_proxy: bool,
     pub statement_sha256: Option<String>,
     pub artifacts: Artifacts,
-    /// The JSON path of each, and `name==version`.
+    /// Each dependency's JSON path, and its `name==version`.
     pub dependencies: Vec<(String, String)>,
     search: PlaneContract,
     r#final: PlaneContract,
@@ -86,16 +86,17 @@ impl Contract {
     /// The paths of the files that make up the task, and so are trusted.
     pub fn own_files(&self) -> impl Iterator<Item = &Path> {
         let declared = self.artifacts.list.iter().map(|it| it.path.as_str());
-        let fixed = [CONTRACT_FILE, STATEMENT_FILE, CAPTURE_FILE].into_iter();
-        let fixed = fixed
-            .chain(Plane::BOTH.map(Plane::evaluator))
-            .map(Path::new);
-        declared.map(Path::new).chain(fixed.collect::<Vec<_>>())
+        declared
+            .chain([CONTRACT_FILE, STATEMENT_FILE, CAPTURE_FILE])
+            .chain(Plane::BOTH.map(|plane| plane.evaluator()))
+            .map(Path::new)
     }
 
     /// The path and the SHA-256 of each of a plane's resources.
     pub fn resources(&self, plane: Plane) -> impl Iterator<Item = (&str, &str)> {
-        (self.artifacts.list.iter())
+        self.artifacts
+            .list
+            .iter()
             .filter(move |it| Path::new(&it.path).starts_with(plane.resources()))
             .map(|it| (it.path.as_str(), it.sha256.as_deref().unwrap_or_default()))
     }
@@ -103,7 +104,10 @@ impl Contract {
     /// The paths that the task format keeps from the evaluator of `plane`.
     pub fn hidden_from(&self, plane: Plane) -> impl Iterator<Item = &Path> {
         let other = plane.other();
-        let helpers = (self.artifacts.list.iter())
+        let helpers = self
+            .artifacts
+            .list
+            .iter()
             .filter(move |artifact| plane == Plane::Final && artifact.search_helper)
             .map(|artifact| artifact.path.as_str());
         let fixed = [other.evaluator(), other.resources(), BASELINE];
@@ -111,16 +115,16 @@ impl Contract {
     }
 
     /// Reads as much as can be read, so that a broken contract can still be checked against the
-    /// disk. If there are problems, the contract has gaps and is good for nothing else.
+    /// disk. If there are problems, the contract has gaps and must not be used for a run.
     pub fn salvage(file: &Path, bytes: &[u8]) -> (Self, Vec<Problem>) {
-        let report = Report::new(file);
-        let contract = read(&report.root(bytes));
-        (contract, report.into_problems())
+        let validator = Validator::new(file);
+        let contract = read(&validator.root(bytes));
+        (contract, validator.into_problems())
     }
 }
 
 fn read(root: &Field) -> Contract {
-    let digest = |plane| values::digest(root.json().unwrap_or_default(), plane);
+    let digest = |plane| digest::of_plane(root.json().unwrap_or_default(), plane);
     let [search_digest, final_digest] = Plane::BOTH.map(digest);
     let root = root.object(&[
         "schema_version",
@@ -139,7 +143,7 @@ fn read(root: &Field) -> Contract {
         "publication",
     ]);
     let version = root.get("schema_version");
-    let number = version.json().and_then(|json| json.parse::<f64>().ok());
+    let number = version.parse::<f64>();
     version.require(number.filter(|&number| number == 1.0), "1");
 
     let statement = root.get("canonical_task").object(&["path", "sha256"]);
@@ -203,9 +207,13 @@ fn read_layout(root: &Object) -> Option<String> {
     let evaluators = root.get("evaluators").object(&["search", "final"]);
     let resources = root.get("resources");
     let resources = resources.object(&["search_root", "final_root", "public_artifact_bundle"]);
-    for plane in [Plane::Search, Plane::Final] {
-        (evaluators.get(&plane.to_string())).exactly(plane.evaluator());
-        (resources.get(&format!("{plane}_root"))).exactly(plane.resources());
+    for plane in Plane::BOTH {
+        evaluators
+            .get(&plane.to_string())
+            .exactly(plane.evaluator());
+        resources
+            .get(&format!("{plane}_root"))
+            .exactly(plane.resources());
     }
     let bundle = resources.get("public_artifact_bundle").unless_null();
     bundle.string(

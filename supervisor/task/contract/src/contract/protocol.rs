@@ -16,7 +16,7 @@ pub(super) struct Resets {
 /// What a contract says of choosing a program.
 #[derive(Clone, Debug)]
 pub struct Promotion {
-    /// In words.
+    /// Free text.
     pub rule: String,
     /// The name of each stand-in that search uses, and what it omits.
     pub proxies: Vec<(String, String)>,
@@ -83,18 +83,18 @@ fn resets<'a>(protocol: &Object<'a>, plane: Plane, seeds: &List<'a, Seed>, ceili
 
     let array = protocol.get(&format!("{plane}_reset_sequence"));
     let declared = List::non_empty(&array, seed);
-    let (production, sound) = if plane == Plane::Search && array.json().is_none() {
+    let (production, consistent) = if plane == Plane::Search && array.json().is_none() {
         check_length(&protocol.get("search_seeds"), seeds);
         (seeds, seeds.complete)
     } else {
         check_length(&array, &declared);
         let stray = format!("is not in $.protocol.{plane}_seeds; add it there, or remove it");
         let unused = format!("is never reset; add it to {}, or remove it", array.place());
-        let sound = declared.within(seeds, &stray) && seeds.within(&declared, &unused);
-        (&declared, sound)
+        let consistent = declared.within(seeds, &stray) && seeds.within(&declared, &unused);
+        (&declared, consistent)
     };
     let production = production.values();
-    let first = production.first().filter(|_| sound);
+    let first = production.first().filter(|_| consistent);
 
     let array = protocol.get(&format!("{plane}_smoke_reset_sequence"));
     let smoke = List::non_empty(&array, |item| {
@@ -106,9 +106,10 @@ fn resets<'a>(protocol: &Object<'a>, plane: Plane, seeds: &List<'a, Seed>, ceili
         item.require((seed == *first).then_some(seed), wanted)
     });
     check_length(&array, &smoke);
-    let smoke = match array.json() {
-        Some(_) => smoke.values(),
-        None => first.cloned().into_iter().collect(),
+    let smoke = if array.json().is_some() {
+        smoke.values()
+    } else {
+        first.cloned().into_iter().collect()
     };
     Resets { production, smoke }
 }

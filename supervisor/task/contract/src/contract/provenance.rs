@@ -27,7 +27,7 @@ pub struct Artifact {
     pub search_helper: bool,
 }
 
-pub fn read<'a>(
+pub(super) fn read<'a>(
     provenance: &Field<'a>,
     upstream: &Field<'a>,
 ) -> (Artifacts, Vec<(String, String)>) {
@@ -80,7 +80,9 @@ fn check_source<'a>(item: &Field<'a>, artifacts: &List<'a, String>) {
         !BRANCHES.contains(&revision.as_str())
             && !BRANCH_PREFIXES.iter().any(|p| revision.starts_with(p))
     };
-    (source.get("revision")).text_where("a revision that cannot move, such as a commit", fixed);
+    source
+        .get("revision")
+        .text_where("a revision that cannot move, such as a commit", fixed);
     source.get("package_version").unless_null().text();
     source.get("license").text();
     List::texts(&source.get("entrypoints"));
@@ -88,13 +90,13 @@ fn check_source<'a>(item: &Field<'a>, artifacts: &List<'a, String>) {
     patches.within(artifacts, "is not in $.provenance.artifacts; declare it");
 }
 
-pub fn sha256(field: &Field) -> Option<String> {
+pub(super) fn sha256(field: &Field) -> Option<String> {
     let is_hex = |text: &str| text.len() == 64 && text.chars().all(|c| c.is_ascii_hexdigit());
     let hex = field.text_where("64 hex digits with no prefix", is_hex)?;
     Some(hex.to_ascii_lowercase())
 }
 
-pub fn path(field: &Field) -> Option<String> {
+pub(super) fn path(field: &Field) -> Option<String> {
     let wanted = "a relative path whose names start with a letter or digit, and have only \
                   letters, digits and ._+@-";
     field.text_where(wanted, is_path)
@@ -110,5 +112,7 @@ pub fn is_path(path: &str) -> bool {
 /// Whether `name` is a letter or digit, followed by those and `punctuation`.
 pub fn is_name(name: &str, punctuation: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && (name.chars()).all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
 }

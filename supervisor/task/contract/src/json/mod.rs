@@ -2,10 +2,12 @@
 //!
 //! No tree is built. A [`Field`] is a slice of the file, split only when a rule looks inside it.
 //! That keeps big integers exact, shows repeated keys, and bounds memory by the file's size.
+//! serde_json does the parsing. Its derived readers are not used, because they stop at the first
+//! problem and return nothing of a broken file.
 
 mod field;
 mod object;
-mod place;
+mod path;
 mod split;
 mod syntax;
 
@@ -13,20 +15,20 @@ use std::cell::RefCell;
 use std::path::PathBuf;
 
 pub use field::Field;
-pub use object::Object;
+pub(crate) use object::Object;
 use parlatory_common::Problem;
-use place::Place;
+use path::JsonPath;
 
 /// Nobody reads further than this, and a hostile file could hold millions.
 const MAX_PROBLEMS: usize = 1000;
 
-/// The problems of one JSON file.
-pub struct Report {
+/// Collects the problems of one JSON file.
+pub struct Validator {
     file: PathBuf,
     problems: RefCell<Vec<Problem>>,
 }
 
-impl Report {
+impl Validator {
     pub fn new(file: impl Into<PathBuf>) -> Self {
         Self {
             file: file.into(),
@@ -38,10 +40,10 @@ impl Report {
     pub fn root<'a>(&'a self, bytes: &'a [u8]) -> Field<'a> {
         let json = syntax::check(&self.file, bytes)
             .map_err(|problem| self.problems.borrow_mut().push(problem));
-        Field::new(self, Place::default(), json.ok())
+        Field::new(self, JsonPath::default(), json.ok())
     }
 
-    pub fn into_problems(self) -> Vec<Problem> {
+    pub(crate) fn into_problems(self) -> Vec<Problem> {
         let full = self.is_full();
         let mut problems = self.problems.into_inner();
         if full {
@@ -51,7 +53,7 @@ impl Report {
         problems
     }
 
-    fn add(&self, place: &Place, message: String) {
+    fn add(&self, place: &JsonPath, message: String) {
         if !self.is_full() {
             let problem = Problem::new(&self.file, message).at(place);
             self.problems.borrow_mut().push(problem);

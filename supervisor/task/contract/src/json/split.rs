@@ -8,35 +8,35 @@ use serde_json::value::RawValue;
 
 /// A string's content, as bytes because Python can write lone surrogates and `str` has none.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Content<'a>(Cow<'a, [u8]>);
+pub(super) struct JsonString<'a>(Cow<'a, [u8]>);
 
-impl Content<'_> {
+impl JsonString<'_> {
     pub fn text(&self) -> Cow<'_, str> {
         String::from_utf8_lossy(&self.0)
     }
 }
 
-impl<'de> Deserialize<'de> for Content<'de> {
+impl<'de> Deserialize<'de> for JsonString<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_bytes(ContentVisitor)
+        deserializer.deserialize_bytes(JsonStringVisitor)
     }
 }
 
-struct ContentVisitor;
+struct JsonStringVisitor;
 
-impl<'de> Visitor<'de> for ContentVisitor {
-    type Value = Content<'de>;
+impl<'de> Visitor<'de> for JsonStringVisitor {
+    type Value = JsonString<'de>;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("a string")
     }
 
     fn visit_borrowed_bytes<E: de::Error>(self, bytes: &'de [u8]) -> Result<Self::Value, E> {
-        Ok(Content(bytes.into()))
+        Ok(JsonString(bytes.into()))
     }
 
     fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Self::Value, E> {
-        Ok(Content(bytes.to_vec().into()))
+        Ok(JsonString(bytes.to_vec().into()))
     }
 }
 
@@ -69,7 +69,7 @@ impl<'de, F: FnMut(usize, &'de str)> Visitor<'de> for Items<F> {
 pub(super) fn members<'a>(
     json: &'a str,
     visit: impl FnMut(&str, &'a str),
-) -> Option<Vec<Content<'a>>> {
+) -> Option<Vec<JsonString<'a>>> {
     let mut parser = serde_json::Deserializer::from_str(json);
     parser.deserialize_map(Members(visit)).ok()
 }
@@ -77,7 +77,7 @@ pub(super) fn members<'a>(
 struct Members<F>(F);
 
 impl<'de, F: FnMut(&str, &'de str)> Visitor<'de> for Members<F> {
-    type Value = Vec<Content<'de>>;
+    type Value = Vec<JsonString<'de>>;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("an object")
@@ -85,7 +85,7 @@ impl<'de, F: FnMut(&str, &'de str)> Visitor<'de> for Members<F> {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut object: A) -> Result<Self::Value, A::Error> {
         let mut keys = Vec::new();
-        while let Some((key, value)) = object.next_entry::<Content, &RawValue>()? {
+        while let Some((key, value)) = object.next_entry::<JsonString, &RawValue>()? {
             (self.0)(&key.text(), value.get());
             keys.push(key);
         }

@@ -7,7 +7,7 @@ use parlatory_common::{Problem, position, utf8};
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::place::Place;
+use super::path::JsonPath;
 
 /// The one JSON value in `bytes`. This parser does not recurse, so any depth is safe.
 pub(super) fn check<'a>(file: &Path, bytes: &'a [u8]) -> Result<&'a str, Problem> {
@@ -21,7 +21,9 @@ fn explain(file: &Path, text: &str, error: &serde_json::Error) -> Problem {
     if text.trim().is_empty() {
         return Problem::new(file, "is empty; write a JSON object");
     }
-    let earlier_lines = (text.split_inclusive('\n')).take(error.line().saturating_sub(1));
+    let earlier_lines = text
+        .split_inclusive('\n')
+        .take(error.line().saturating_sub(1));
     let offset = earlier_lines.map(str::len).sum::<usize>() + error.column().saturating_sub(1);
     let (before, rest) = text.split_at(text.floor_char_boundary(offset));
     let position = position(before.as_bytes());
@@ -56,18 +58,18 @@ fn explain(file: &Path, text: &str, error: &serde_json::Error) -> Problem {
 }
 
 /// The path of the value at which `error` arose, found by parsing again.
-fn place_of(error: &serde_json::Error, text: &str) -> Option<Place> {
-    let mut place = Place::default();
+fn place_of(error: &serde_json::Error, text: &str) -> Option<JsonPath> {
+    let mut place = JsonPath::default();
     let mut parser = serde_json::Deserializer::from_str(text);
-    let again = Tracker(&mut place).deserialize(&mut parser).err()?;
+    let again = PathTracker(&mut place).deserialize(&mut parser).err()?;
     // This pass is the stricter one, so it may have stopped earlier.
     (again.line() == error.line() && again.column() == error.column()).then_some(place)
 }
 
-/// Discards a value. After an error, it is left holding the path of the innermost one.
-struct Tracker<'a>(&'a mut Place);
+/// Discards a value, and builds no tree of it. After an error, it holds the innermost path.
+struct PathTracker<'a>(&'a mut JsonPath);
 
-impl<'de> DeserializeSeed<'de> for Tracker<'_> {
+impl<'de> DeserializeSeed<'de> for PathTracker<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -75,7 +77,15 @@ impl<'de> DeserializeSeed<'de> for Tracker<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Tracker<'_> {
+macro_rules! ignore_scalars {
+    ($($method:ident: $scalar:ty),*) => {
+        $(fn $method<E: de::Error>(self, _: $scalar) -> Result<(), E> {
+            Ok(())
+        })*
+    };
+}
+
+impl<'de> Visitor<'de> for PathTracker<'_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -86,7 +96,7 @@ impl<'de> Visitor<'de> for Tracker<'_> {
         let parent = self.0.clone();
         for index in 0.. {
             *self.0 = parent.index(index);
-            if array.next_element_seed(Tracker(self.0))?.is_none() {
+            if array.next_element_seed(PathTracker(self.0))?.is_none() {
                 break;
             }
         }
@@ -98,7 +108,7 @@ impl<'de> Visitor<'de> for Tracker<'_> {
         let parent = self.0.clone();
         while let Some(key) = object.next_key::<String>()? {
             *self.0 = parent.key(&key);
-            object.next_value_seed(Tracker(self.0))?;
+            object.next_value_seed(PathTracker(self.0))?;
             *self.0 = parent.clone();
         }
         Ok(())
@@ -108,23 +118,5 @@ impl<'de> Visitor<'de> for Tracker<'_> {
         Ok(())
     }
 
-    fn visit_bool<E: de::Error>(self, _: bool) -> Result<(), E> {
-        Ok(())
-    }
-
-    fn visit_i64<E: de::Error>(self, _: i64) -> Result<(), E> {
-        Ok(())
-    }
-
-    fn visit_u64<E: de::Error>(self, _: u64) -> Result<(), E> {
-        Ok(())
-    }
-
-    fn visit_f64<E: de::Error>(self, _: f64) -> Result<(), E> {
-        Ok(())
-    }
-
-    fn visit_str<E: de::Error>(self, _: &str) -> Result<(), E> {
-        Ok(())
-    }
+    ignore_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
 }

@@ -41,7 +41,7 @@ fn check_episode(episode: &Field, seeds: &mut HashSet<i64>) -> usize {
         &["solution", "candidate_diagnostics", "candidate_timeseries"],
     );
     let field = episode.get("seed");
-    let seed = field.json().and_then(|json| json.parse().ok());
+    let seed = field.parse();
     if let Some(seed) = field.require(seed, "a signed 64-bit integer")
         && !seeds.insert(seed)
     {
@@ -55,12 +55,14 @@ fn check_episode(episode: &Field, seeds: &mut HashSet<i64>) -> usize {
     }
 
     check_free_form(&episode.get("solution"), SOLUTION_DEPTH);
-    (episode.get("candidate_diagnostics")).each_member(|name, value| {
-        if !is_name(name) {
-            value.reject(format!("is not a valid name; use {NAME}"));
-        }
-        value.number();
-    });
+    episode
+        .get("candidate_diagnostics")
+        .each_member(|name, value| {
+            if !is_name(name) {
+                value.reject(format!("is not a valid name; use {NAME}"));
+            }
+            value.number();
+        });
     let rows = episode.get("candidate_timeseries").each_item(|row| {
         let row = row.object(&["series_name", "step", "value"]);
         row.get("series_name").string(NAME, is_name);
@@ -100,5 +102,7 @@ fn check_free_form(field: &Field, depth: usize) {
 fn is_name(name: &str) -> bool {
     (1..=80).contains(&name.len())
         && !name.starts_with('.')
-        && (name.chars()).all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
 }

@@ -1,0 +1,62 @@
+//! The checks that run nothing.
+
+use std::path::Path;
+
+use parlatory_common::{Problem, Verdict};
+use parlatory_record::Plane;
+use parlatory_store::Candidates;
+
+use super::CheckResult;
+use crate::authoring::DraftTask;
+use crate::format::Task;
+
+/// Returns the task if `planes` can be run.
+pub fn check_files(
+    path: &Path,
+    planes: &[Plane],
+    candidates: Candidates,
+    report: &mut dyn FnMut(CheckResult),
+) -> Option<Task> {
+    let mut conclude = |name, passed: &str, problems: Option<Vec<Problem>>| match problems {
+        None => report(CheckResult::new(
+            name,
+            Verdict::Skipped,
+            "fix the contract first",
+        )),
+        Some(none) if none.is_empty() => report(CheckResult::new(name, Verdict::Passed, passed)),
+        Some(problems) => {
+            for problem in problems {
+                report(CheckResult::failed(name, problem));
+            }
+        }
+    };
+    let plane = if planes.contains(&Plane::Final) {
+        Plane::Final
+    } else {
+        Plane::Search
+    };
+    let (task, problems) = match Task::load(path, plane) {
+        Ok(task) => (Some(task), Vec::new()),
+        Err(invalid) => (None, invalid.problems),
+    };
+    let passed = "it is valid, and agrees with the files";
+    conclude("contract", passed, Some(problems));
+
+    // If it cannot be opened, loading has already reported why.
+    let draft = DraftTask::open(path, candidates).ok()?;
+    let passed = "the call ceilings are stated, and no list is too long";
+    conclude("draft_limits", passed, draft.limits());
+    conclude(
+        "pins",
+        "they are exact, and match the contract",
+        draft.pins(),
+    );
+    let passed = "none is undeclared";
+    conclude("support_files", passed, draft.undeclared_support());
+    let passed = "no source uses one";
+    conclude("reserved_names", passed, draft.reserved_names(planes));
+    conclude("capture", "it defines OutputCapture", draft.capture());
+    let passed = "program_0 is a program, with a valid spec";
+    conclude("baseline", passed, draft.baseline());
+    task
+}

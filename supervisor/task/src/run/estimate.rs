@@ -1,0 +1,69 @@
+//! Estimates what a production run will need, from a search run of the same program.
+
+use parlatory_audit::StoredRun;
+use parlatory_broker::Resets;
+use parlatory_common::Result;
+use parlatory_contract::Contract;
+use parlatory_record::{Mode, Plane, RunLimits};
+
+pub(crate) struct RunEstimate {
+    pub calls: u64,
+    seconds: f64,
+    /// The start of the search run's id.
+    pub basis: String,
+    plane: Plane,
+}
+
+impl RunEstimate {
+    /// Assumes that an episode of `plane` costs what one of the `search` run did.
+    pub fn of(search: &StoredRun, contract: &Contract, plane: Plane) -> Result<Self> {
+        let record = &search.record;
+        let made = record.resets.len().max(1) as u64;
+        // An evaluator that repeats its first seed in search will do so on any plane.
+        let repeats = match &search.header.allowed_resets {
+            Resets::Declared(seeds) => made.saturating_sub(seeds.len() as u64),
+            Resets::Open { .. } => 0,
+        };
+        let episodes = contract.plane(plane).resets(Mode::Production).len() as u64 + repeats;
+        let (mut first, mut last) = (None, 0.0);
+        for call in search.call_entries() {
+            let call = call?;
+            first.get_or_insert(call.started_seconds);
+            last = call.started_seconds + call.duration_seconds;
+        }
+        // What comes before the first call does not grow with the episodes.
+        let start = first.unwrap_or_default();
+        Ok(Self {
+            calls: record.rpc_calls.saturating_mul(episodes).div_ceil(made),
+            seconds: start + (last - start) * episodes as f64 / made as f64,
+            basis: record.run_id.chars().take(10).collect(),
+            plane,
+        })
+    }
+
+    /// The contract's key whose limit it would exceed, and a sentence that starts with "would".
+    pub fn exceeded_limit(&self, limits: &RunLimits) -> Option<(String, String)> {
+        let (key, need, limit) = if self.calls > limits.max_rpc_calls {
+            let limit = format!("the call ceiling is {}", limits.max_rpc_calls);
+            (
+                "max_candidate_rpc_calls",
+                format!("{} calls", self.calls),
+                limit,
+            )
+        } else if self.seconds > limits.wall_clock_seconds {
+            let limit = format!("the wall clock is {} s", limits.wall_clock_seconds);
+            (
+                "wall_clock_seconds",
+                format!("{:.1} s", self.seconds),
+                limit,
+            )
+        } else {
+            return None;
+        };
+        let basis = &self.basis;
+        Some((
+            format!("$.compute.{}.{key}", self.plane),
+            format!("would need about {need} at the rate of search run {basis}, and {limit}"),
+        ))
+    }
+}

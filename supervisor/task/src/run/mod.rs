@@ -1,0 +1,12 @@
+//! Runs programs against a task's evaluator: singly, in batches, or from a recording.
+
+mod batch;
+mod estimate;
+mod replay;
+mod runner;
+
+pub use batch::{SLURM_COMMAND, TaskBatch, serve_slurm_job};
+pub(crate) use estimate::RunEstimate;
+pub use replay::replay_evaluator;
+pub(crate) use runner::SMOKE_VARIABLE;
+pub use runner::TaskRunner;
