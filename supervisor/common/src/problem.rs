@@ -34,9 +34,9 @@ impl Problem {
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (file, message) = (self.file.display(), shortened(&self.message));
+        let (file, message) = (self.file.display(), elide_middle(&self.message));
         let line = match &self.place {
-            Some(place) => format!("{file}: {}: {message}", shortened(place)),
+            Some(place) => format!("{file}: {}: {message}", elide_middle(place)),
             None => format!("{file}: {message}"),
         };
         // Names and values are untrusted, and must neither break the line nor drive a terminal.
@@ -84,8 +84,8 @@ impl fmt::Display for Invalid {
 
 impl std::error::Error for Invalid {}
 
-/// Both ends of a text that may quote any amount of a file.
-fn shortened(text: &str) -> String {
+/// Keeps both ends of a long message, since its end says how to fix the problem.
+fn elide_middle(text: &str) -> String {
     const KEPT: usize = 600;
     match (
         text.char_indices().nth(KEPT),
@@ -100,10 +100,7 @@ fn shortened(text: &str) -> String {
 
 /// The start of `text`, short enough for a message.
 pub fn excerpt(text: &str) -> String {
-    match text.char_indices().nth(80) {
-        Some((end, _)) => format!("{}...", &text[..end]),
-        None => text.to_owned(),
-    }
+    parlatory_broker::shorten(text, 80).into()
 }
 
 /// `path` as one word of a command that a message suggests.

@@ -1,12 +1,13 @@
 //! What a run leaves in its directory and its chain, and what a final smoke run must not leave.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use jiff::Timestamp;
-use parlatory_common::{Error, Result, Step, files};
+use parlatory_common::files::AtomicFile;
+use parlatory_common::{Error, Result, Step};
 use parlatory_record::{Blame, Record, Usage};
 use parlatory_store::directory::{RESULTS, RunDirectory, write_record};
 use parlatory_store::manifest::INVOCATION;
@@ -108,15 +109,13 @@ pub fn withhold(
 
 /// Writes a read-only file whole, and so that it survives a power cut.
 fn write_read_only(directory: &Path, name: &str, text: &str) -> Result<()> {
-    let (partial, whole) = (directory.join(".partial"), directory.join(name));
-    let steps = || -> io::Result<()> {
-        _ = fs::remove_file(&partial);
-        let mut file = File::create_new(&partial)?;
-        file.write_all(text.as_bytes())?;
-        file.set_permissions(Permissions::from_mode(0o444))?;
-        files::rename(&partial, &whole)
+    let path = directory.join(name);
+    let write = || -> io::Result<()> {
+        let file = AtomicFile::with_temporary_name(&path, 0o444, ".partial")?.with(text)?;
+        // Whatever the umask is.
+        file.as_file()
+            .set_permissions(Permissions::from_mode(0o444))?;
+        file.commit()
     };
-    steps()
-        .inspect_err(|_| _ = fs::remove_file(&partial))
-        .step(format_args!("write {}", whole.display()))
+    write().step(format_args!("write {}", path.display()))
 }

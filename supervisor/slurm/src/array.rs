@@ -13,10 +13,9 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use parlatory_common::files::{private_directory, private_file, write_once};
+use parlatory_common::files::{private_directory, private_file, write_if_absent};
 use parlatory_common::{Result, Step};
 use parlatory_record::Policy;
 use parlatory_store::{ARRAYS, Store};
@@ -186,6 +185,7 @@ fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
 }
 
 fn write(path: &Path, value: &impl Serialize) -> Result<()> {
-    let fill = |file: &mut File| -> io::Result<()> { file.write_all(&serde_json::to_vec(value)?) };
-    write_once(&path.with_file_name(""), path, fill).step(format_args!("write {}", path.display()))
+    let step = format_args!("write {}", path.display());
+    write_if_absent(path, serde_json::to_vec(value).step(step)?).step(step)?;
+    Ok(())
 }

@@ -4,9 +4,9 @@ use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
-use parlatory_common::Error;
+use parlatory_common::files::{AtomicFile, PRIVATE};
+use parlatory_common::{Error, Step};
 use parlatory_store::Program;
-use tempfile::NamedTempFile;
 
 use crate::exit::Result;
 
@@ -44,9 +44,13 @@ pub fn save(
     if path.exists() && !(path.is_file() && start.starts_with(&found)) {
         return Err(refusal(path, format_args!("exists, and is not {kind}")).into());
     }
-    let mut out = BufWriter::new(NamedTempFile::new_in(directory_for(path)?).map_err(unwritable)?);
-    write(&mut out)
-        .and_then(|()| Ok(out.into_inner()?.persist(path)?))
-        .map_err(|error| Error::host(format_args!("write {}", path.display()), error))?;
-    Ok(())
+    directory_for(path)?;
+    let file = AtomicFile::new(path, PRIVATE).map_err(unwritable)?;
+    let fill_and_commit = || {
+        let mut out = BufWriter::new(file.as_file());
+        write(&mut out)?;
+        out.into_inner()?;
+        file.commit_unsynced()
+    };
+    Ok(fill_and_commit().step(format_args!("write {}", path.display()))?)
 }

@@ -1,9 +1,8 @@
 //! Opens one of a store's databases.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use parlatory_common::files::{private_file, write_once};
+use parlatory_common::files::{private_file, write_if_absent};
 use parlatory_common::{Error, Result, Step};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode};
@@ -72,10 +71,8 @@ impl Store {
         transaction.execute_batch(SCHEMA).step(step)?;
         ledger::start(&transaction, &id, &key).step(step)?;
         transaction.commit().step(step)?;
-        write_once(&self.dir, &self.id_path(partition), |file| {
-            writeln!(file, "{id}")
-        })
-        .step(step)
+        write_if_absent(&self.id_path(partition), id + "\n").step(step)?;
+        Ok(())
     }
 }
 

@@ -1,9 +1,9 @@
 //! A run's directory: `results/`, `run.json` and the two logs.
 
 use std::fs::{self, File, TryLockError};
-use std::io;
 use std::path::{Path, PathBuf};
 
+use parlatory_common::files::{AtomicFile, DEFAULT_MODE};
 use parlatory_common::{Error, Result, Step, files};
 use parlatory_record::{Record, Roles};
 
@@ -118,12 +118,12 @@ impl RunDirectory {
 }
 
 pub fn write_record(directory: &Path, record: &Record) -> Result<()> {
-    let (partial, whole) = (directory.join(".run.json.partial"), directory.join(RECORD));
-    serde_json::to_string_pretty(record)
-        .map_err(io::Error::from)
-        .and_then(|text| fs::write(&partial, text + "\n"))
-        .and_then(|()| files::rename(&partial, &whole))
-        .inspect(|()| _ = fs::remove_file(directory.join(UNFINISHED)))
-        .inspect_err(|_| _ = fs::remove_file(&partial))
-        .step(format_args!("write {}", whole.display()))
+    let path = directory.join(RECORD);
+    let step = format_args!("write {}", path.display());
+    let text = serde_json::to_string_pretty(record).step(step)? + "\n";
+    AtomicFile::with_temporary_name(&path, DEFAULT_MODE, ".run.json.partial")
+        .and_then(|file| file.with(text)?.commit())
+        .step(step)?;
+    _ = fs::remove_file(directory.join(UNFINISHED));
+    Ok(())
 }

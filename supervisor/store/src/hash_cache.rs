@@ -3,12 +3,12 @@
 //! It only saves time: whatever cannot be recalled or kept is worked out again.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use parlatory_common::files::{private_directory, write_once};
+use parlatory_common::files::{private_directory, write_if_absent};
 
 use crate::Store;
 
@@ -81,9 +81,7 @@ impl CacheEntry<'_> {
         // A Slurm job must not open the databases of a store that is there.
         let has_store = self.store.is_dir() || Store::create(self.store).is_ok();
         if has_store && private_directory(&directory).is_ok() {
-            _ = write_once(&directory, &directory.join(&self.name), |file| {
-                file.write_all(hash).and_then(|()| file.sync_all())
-            });
+            _ = write_if_absent(&directory.join(&self.name), hash);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -189,7 +189,7 @@ impl Store {
     pub fn keys(&self, named: Option<&Path>) -> Result<Keys> {
         let (named, path) = (named.map(Key::load).transpose()?, self.key_path());
         if !path.exists() {
-            make(&self.dir, &path).step(format_args!("make the key {}", path.display()))?;
+            make(&path).step(format_args!("make the key {}", path.display()))?;
         }
         let ledger = Key::load(&path)?;
         named.iter().try_for_each(|key| self.adopt(key.public()))?;
@@ -210,7 +210,7 @@ impl Store {
     }
 }
 
-fn make(directory: &Path, path: &Path) -> io::Result<()> {
+fn make(path: &Path) -> io::Result<()> {
     // OpenSSL cannot read the form that has the public key too.
     let mut pair = KeypairBytes {
         secret_key: [0; 32],
@@ -220,8 +220,5 @@ fn make(directory: &Path, path: &Path) -> io::Result<()> {
     let text = pair
         .to_pkcs8_pem(LineEnding::LF)
         .expect("any 32 bytes are a key");
-    parlatory_common::files::write_once(directory, path, |file| {
-        file.write_all(text.as_bytes())?;
-        file.sync_all()
-    })
+    parlatory_common::files::write_if_absent(path, text.as_bytes()).map(drop)
 }

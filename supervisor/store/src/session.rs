@@ -10,7 +10,6 @@ use std::sync::Arc;
 use parlatory_common::files::{private_directory, private_file};
 use parlatory_common::{Result, Step, files};
 use tempfile::TempDir;
-use walkdir::WalkDir;
 
 use crate::Store;
 use crate::key::Keys;
@@ -90,7 +89,7 @@ impl StoreSession {
     pub fn snapshot(&self, program: &Program) -> Result<Snapshot> {
         let snapshot = self.temporary_snapshot(program)?;
         self.keep_program(&snapshot.digest, |copy| {
-            copy_tree(snapshot.directory.path(), copy).step(COPYING)
+            files::copy_tree(snapshot.directory.path(), copy, |_| true).step(COPYING)
         })?;
         Ok(snapshot)
     }
@@ -133,23 +132,6 @@ impl StoreSession {
             left_out: program.left_out.clone(),
         })
     }
-}
-
-fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
-    for entry in WalkDir::new(from).min_depth(1) {
-        let entry = entry?;
-        let copy = to.join(
-            entry
-                .path()
-                .strip_prefix(from)
-                .expect("the walk began there"),
-        );
-        match entry.file_type().is_dir() {
-            true => fs::create_dir(copy)?,
-            false => _ = fs::copy(entry.path(), copy)?,
-        }
-    }
-    Ok(())
 }
 
 /// Removes the sessions of dead supervisors. Returns the tokens of the live ones, and whether any

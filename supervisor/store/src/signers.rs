@@ -3,7 +3,6 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use parlatory_common::files::write_once;
 use parlatory_common::{Result, Step, files};
 use serde::Serialize;
 
@@ -131,7 +130,7 @@ impl Store {
             return Ok(());
         }
         files::make_directory(&directory)
-            .and_then(|()| write_once(&directory, &path, |_| Ok(())))
+            .and_then(|()| files::write_if_absent(&path, "").map(drop))
             .step(format_args!("write {}", path.display()))
     }
 }

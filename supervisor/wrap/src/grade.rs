@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use parlatory_broker::FaultKind;
+use parlatory_common::files::{AtomicFile, DEFAULT_MODE};
 use parlatory_common::{Result, Step};
 use parlatory_record::{Blame, Outcome, Record};
 use parlatory_runner::{Judgement, RunResult};
@@ -133,11 +134,13 @@ impl Grade {
 
 /// A reader finds the old file or the new one, and never a part.
 fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
-    let partial = path.with_file_name(format!(".parlatory-{}.partial", std::process::id()));
-    (path.parent().map_or(Ok(()), fs::create_dir_all))
-        .and_then(|()| fs::write(&partial, bytes))
-        .and_then(|()| fs::rename(&partial, path))
-        .inspect_err(|_| _ = fs::remove_file(&partial))
+    path.parent()
+        .map_or(Ok(()), fs::create_dir_all)
+        .and_then(|()| {
+            AtomicFile::new(path, DEFAULT_MODE)?
+                .with(bytes)?
+                .commit_unsynced()
+        })
         .step(format_args!("write {}", path.display()))
 }
 

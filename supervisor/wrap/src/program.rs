@@ -1,11 +1,11 @@
 //! Makes a program directory of one Python file, our adapter, and what the user shares.
 
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
+use parlatory_common::files::copy_tree;
 use parlatory_common::{Error, Result, Step, unreadable};
 use parlatory_store::Program;
-use walkdir::WalkDir;
 
 use crate::{ADAPTER, CODEC, Folder, STAGING};
 
@@ -53,30 +53,12 @@ pub fn stage(
             let message = "has the name of another of the program's files; rename it";
             return Err(Error::invalid(given, message));
         }
-        copy_tree(&real, &copy).map_err(|error| unreadable(given, error))?;
+        copy_tree(&real, &copy, |path| !path.ends_with("__pycache__"))
+            .map_err(|error| unreadable(given, error))?;
         let is_module = real.is_dir() || copy.extension().is_some_and(|it| it == "py");
         if is_module && real.starts_with(&folder.path) {
             modules.extend(copy.file_stem().map(|it| it.to_string_lossy().into()));
         }
     }
     Ok(modules)
-}
-
-/// Copies a file or a directory. A link in it could lead to the answers.
-fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
-    let walk = WalkDir::new(from).into_iter();
-    for entry in walk.filter_entry(|entry| entry.file_name() != "__pycache__") {
-        let entry = entry?;
-        let below = entry.path().iter().skip(from.iter().count());
-        let copy = to.iter().chain(below).collect::<PathBuf>();
-        match entry.file_type() {
-            kind if kind.is_dir() => fs::create_dir(copy)?,
-            kind if kind.is_file() => _ = fs::copy(entry.path(), copy)?,
-            _ => {
-                let path = entry.path().display();
-                return Err(io::Error::other(format!("{path} is not a regular file")));
-            }
-        }
-    }
-    Ok(())
 }

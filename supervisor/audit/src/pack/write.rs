@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
+use parlatory_common::files::{AtomicFile, PRIVATE};
 use parlatory_common::{Error, Result, Step};
 use parlatory_store::Signers;
 use parlatory_store::key::{Keys, Purpose};
@@ -19,7 +20,7 @@ use crate::{StoredRun, Verifier};
 
 const STEP: &str = "write the pack";
 
-struct Writer(tar::Builder<BufWriter<File>>);
+struct Writer<'a>(tar::Builder<BufWriter<&'a File>>);
 
 impl StoredRun {
     /// Writes this run and those that it rests on to `path`, if all of them verify, and says what
@@ -52,14 +53,11 @@ impl StoredRun {
             runs: runs.iter().map(listed).collect::<Result<_>>()?,
         };
 
-        let parent = std::path::absolute(path).map(|path| path.with_file_name(""));
-        let (file, partial) = (parent.and_then(tempfile::NamedTempFile::new_in))
-            .map_err(|error| {
-                let why = error.kind();
-                Error::invalid(path, format!("cannot be made: {why}; name another --out"))
-            })?
-            .into_parts();
-        let mut writer = Writer(tar::Builder::new(BufWriter::new(file)));
+        let file = AtomicFile::new(path, PRIVATE).map_err(|error| {
+            let why = error.kind();
+            Error::invalid(path, format!("cannot be made: {why}; name another --out"))
+        })?;
+        let mut writer = Writer(tar::Builder::new(BufWriter::new(file.as_file())));
         let text = pretty(&list);
         writer.file(LIST, &text)?;
         let signature = (keys.runs).sign(Purpose::Pack, blake3::hash(&text).as_bytes());
@@ -68,9 +66,8 @@ impl StoredRun {
             writer.transcript(run)?;
             writer.files(run)?;
         }
-        let file = writer.0.into_inner().step(STEP)?.into_inner().step(STEP)?;
-        file.sync_all().step(STEP)?;
-        partial.persist(path).step(STEP)?;
+        writer.finish()?;
+        file.commit().step(STEP)?;
         let listed = runs.iter().zip(&list.runs);
         listed
             .map(|(run, it)| run.contents(self, &it.missing_logs))
@@ -98,7 +95,11 @@ fn pretty(value: &impl serde::Serialize) -> Vec<u8> {
     (serde_json::to_string_pretty(value).expect("it has only text for keys") + "\n").into()
 }
 
-impl Writer {
+impl Writer<'_> {
+    fn finish(self) -> Result<()> {
+        self.0.into_inner().step(STEP)?.flush().step(STEP)
+    }
+
     fn transcript(&mut self, run: &StoredRun) -> Result<()> {
         let name = |name: &str| member(&run.record.run_id, name);
         self.stream(&name(CHAIN), false, |out| {
