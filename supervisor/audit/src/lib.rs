@@ -34,7 +34,6 @@ pub use pack::{Pack, PackContents};
 use parlatory_common::{Error, Result};
 use parlatory_store::{Partition, Store, ledger};
 pub use prune::{Pruned, prune};
-pub use related::PlaneIdentity;
 pub use standing::TrustStatus;
 pub use stored::StoredRun;
 pub use summary::RunSummary;

@@ -1,53 +1,23 @@
 //! The other runs that a result on held-out data rests on, or must be read beside.
 
 use parlatory_common::Result;
-use parlatory_record::{Fingerprint, Publication, Sketch};
+use parlatory_record::{HeldOutIdentity, Publication};
 use parlatory_store::Partition;
 
 use crate::StoredRun;
 use crate::database::Database;
 use crate::origin::Origin;
 
-/// What a task's final plane is known by.
-#[derive(Clone, Copy)]
-pub struct PlaneIdentity<'a> {
-    pub fingerprint: &'a Fingerprint,
-    /// Format 1 has none.
-    pub sketch: Option<&'a Sketch>,
-    /// The digest of `evaluate_final.py`, which only an attempt records.
-    pub script: Option<&'a str>,
-}
-
-impl PlaneIdentity<'_> {
-    /// Whether the data of both are largely the same. Unrelated tasks may well share seeds.
-    pub fn shares_data_with(self, other: Self) -> bool {
-        let overlap = self.sketch.zip(other.sketch).is_some_and(|(ours, theirs)| {
-            ours.overlaps(theirs)
-                && (!ours.of_seeds || self.fingerprint.shares_task_with(other.fingerprint))
-        });
-        overlap || self.fingerprint.shares_data_with(other.fingerprint)
-    }
-
-    /// Whether both are of one task, whatever their data. Unrelated tasks may share either a
-    /// statement or an evaluator, as those from one template do.
-    pub fn shares_task_with(self, other: Self) -> bool {
-        let (ours, theirs) = (self.fingerprint, other.fingerprint);
-        ours.directory == theirs.directory
-            || ours.statement == theirs.statement && self.script == other.script
-    }
-}
-
 impl StoredRun {
-    pub fn identity(&self) -> Option<PlaneIdentity<'_>> {
-        Some(PlaneIdentity {
-            fingerprint: self.header.fingerprint.as_ref()?,
-            sketch: self.header.held_out.as_ref(),
-            script: self
-                .header
-                .attempt
-                .as_ref()
-                .map(|it| it.evaluator_sha256.as_str()),
-        })
+    /// `None` unless it is a run of a task.
+    pub fn identity(&self) -> Option<HeldOutIdentity<'_>> {
+        let header = &self.header;
+        let script = header.attempt.as_ref().map(|it| &*it.evaluator_sha256);
+        Some(HeldOutIdentity::of_task(
+            header.fingerprint.as_ref()?,
+            header.held_out.as_ref(),
+            script,
+        ))
     }
 
     /// Whether both are runs of tasks, on data that are largely the same.

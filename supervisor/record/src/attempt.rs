@@ -146,11 +146,6 @@ impl Fingerprint {
             || self.evaluator == other.evaluator
     }
 
-    /// Whether both have the same data, to the byte.
-    pub fn shares_data_with(&self, other: &Self) -> bool {
-        self.data == other.data && (!self.seeds_only || self.shares_task_with(other))
-    }
-
     /// Whether both have the same evaluator and the same data, which a store attempts only once.
     pub fn matches(&self, other: &Self) -> bool {
         self.evaluator == other.evaluator && self.data == other.data

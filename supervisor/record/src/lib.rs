@@ -4,6 +4,7 @@ mod attempt;
 mod compute;
 mod conditions;
 mod digest;
+mod identity;
 mod plane;
 pub mod policy;
 mod run;
@@ -15,6 +16,7 @@ pub use attempt::{
 pub use compute::Compute;
 pub use conditions::ScoringLimits;
 pub use digest::{TreeDigest, digest, label, unhex};
+pub use identity::HeldOutIdentity;
 pub use plane::{Mode, Plane, withholds};
 pub use policy::Policy;
 pub use run::{

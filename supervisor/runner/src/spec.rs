@@ -86,17 +86,6 @@ pub struct HeldOut {
     pub counting: Mutex<Option<File>>,
 }
 
-impl HeldOut {
-    /// For the runs on a benchmark's test split.
-    pub fn of_test(selection: Selection, sketch: Option<Sketch>) -> Self {
-        Self {
-            selection: Some(selection),
-            sketch,
-            ..Self::default()
-        }
-    }
-}
-
 impl RunSpec<'_> {
     pub(crate) fn attempt(&self) -> Option<&Attempt> {
         self.options.held_out?.attempt.as_ref()

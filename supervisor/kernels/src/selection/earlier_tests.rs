@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use parlatory_audit::{RunReader, StoredRun};
+use parlatory_audit::StoredRun;
 use parlatory_benchmarks::ProtocolId;
 use parlatory_benchmarks::custom::CustomBenchmark;
-use parlatory_common::Error;
-use parlatory_record::{EarlierTest, Sketch};
-use parlatory_store::{Partition, Store};
+use parlatory_held_out::{HeldOutKind, earlier_runs};
+use parlatory_record::{EarlierTest, HeldOutIdentity, Sketch};
+use parlatory_store::Store;
 use serde::{Deserialize, Serialize};
 
 use super::KernelChoice;
@@ -34,12 +34,8 @@ impl BenchmarkIdentity {
         })
     }
 
-    /// Whether the data of both are largely the same, if that can be told.
-    fn shares_data_with(&self, other: &Self) -> Option<bool> {
-        let both = self.sketch.as_ref().zip(other.sketch.as_ref());
-        (self.data == other.data)
-            .then_some(true)
-            .or(both.map(|(a, b)| a.overlaps(b)))
+    fn held_out(&self) -> HeldOutIdentity<'_> {
+        HeldOutIdentity::new(&self.directory, &self.data, self.sketch.as_ref())
     }
 }
 
@@ -50,21 +46,19 @@ pub fn find(
     ours: &BenchmarkIdentity,
     choices: &[KernelChoice],
 ) -> Result<Vec<EarlierTest>> {
-    let mut runs = Vec::new();
-    if Store::is_at(store) {
-        RunReader::open(&Store::open(store)?, &[Partition::Sealed])?.runs("", |run| {
-            runs.extend(run.record.task.ends_with("/test").then_some(run));
-            Ok::<_, Error>(())
-        })?;
-    }
+    let runs = if Store::is_at(store) {
+        earlier_runs(&Store::open(store)?, HeldOutKind::TestSplit)?
+    } else {
+        Vec::new()
+    };
     let mut tests = BTreeMap::new();
     let chosen = choices
         .iter()
         .filter_map(|choice| of_choice(choice, protocol_id, ours, &runs));
     for (theirs, mut test) in chosen.chain(runs.iter().filter_map(of_run)) {
-        test.same_data = ours.shares_data_with(&theirs);
-        let is_related = theirs.directory == ours.directory || test.same_data == Some(true);
-        if is_related {
+        let (ours, theirs) = (ours.held_out(), theirs.held_out());
+        test.same_data = ours.compare_data(theirs);
+        if ours.shares_source_with(theirs) || test.same_data == Some(true) {
             let run_ids = std::mem::take(&mut test.run_ids);
             tests
                 .entry((test.protocol.clone(), test.tested_at))

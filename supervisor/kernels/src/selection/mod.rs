@@ -7,7 +7,6 @@
 mod earlier_tests;
 
 use std::fs;
-use std::fs::File;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
@@ -19,6 +18,7 @@ use parlatory_common::Error;
 use parlatory_evaluator::EvaluationRecord;
 use parlatory_evaluator::job::BundleFindings;
 use parlatory_evaluator_base::{Bundle, Origin};
+use parlatory_held_out::{HeldOutKind, HeldOutUse, UsageLock};
 use parlatory_record::{EarlierTest, Selection};
 use parlatory_runner::HeldOut;
 use serde::{Deserialize, Serialize};
@@ -308,7 +308,7 @@ impl ChoiceStore {
         again: Option<&str>,
     ) -> Result<HeldOut> {
         let refuse = |message: String| Err(Error::invalid(benchmark_path(protocol), message));
-        let _lock = self.lock()?;
+        let lock = self.lock()?;
         self.check_other_options(protocol)?;
         let current = self
             .of(protocol)?
@@ -347,10 +347,8 @@ impl ChoiceStore {
         let tested_at = *current.tested_at.get_or_insert_with(Timestamp::now);
         write(&self.path(protocol), &current)?;
         let selection = current.selection(tested_at);
-        Ok(HeldOut::of_test(
-            selection,
-            current.test.and_then(|it| it.benchmark.sketch),
-        ))
+        let sketch = current.test.and_then(|it| it.benchmark.sketch);
+        Ok(lock.into_held_out(HeldOutUse::Test(selection), sketch))
     }
 
     /// The tests of a user's benchmark, or on its data.
@@ -369,8 +367,7 @@ impl ChoiceStore {
         let choices: Vec<_> = files
             .filter_map(|path| read(&path).transpose())
             .collect::<Result<_>>()?;
-        let store = self.0.parent().expect("it is in the store");
-        earlier_tests::find(store, protocol.id(), benchmark, &choices)
+        earlier_tests::find(self.store(), protocol.id(), benchmark, &choices)
     }
 
     fn files(&self) -> impl Iterator<Item = PathBuf> {
@@ -378,12 +375,12 @@ impl ChoiceStore {
         files.map(|file| file.path())
     }
 
-    fn lock(&self) -> Result<File> {
-        let path = self.0.join("lock");
-        files::make_parent(&path)
-            .and_then(|_| File::create(&path))
-            .and_then(parlatory_store::waiting::lock)
-            .map_err(|error| Error::host(format_args!("lock {}", path.display()), error))
+    fn lock(&self) -> Result<UsageLock> {
+        UsageLock::acquire(self.store(), HeldOutKind::TestSplit)
+    }
+
+    fn store(&self) -> &Path {
+        self.0.parent().expect("it is in the store")
     }
 }
 

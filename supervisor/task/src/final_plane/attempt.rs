@@ -1,12 +1,12 @@
 //! The final attempt: spending it, or finding the one that was spent.
 
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 
 use parlatory_audit::{RunReader, StoredRun, Verifier};
 use parlatory_common::{Error, Result};
+use parlatory_held_out::HeldOutUse;
 use parlatory_record::{Attempt, Mode, Outcome, Publication, Record};
-use parlatory_runner::{HeldOut, RunOptions, RunResult, seal};
+use parlatory_runner::{RunOptions, RunResult, seal};
 use parlatory_store::directory::{RECORD, write_record};
 use parlatory_store::manifest::is_announced;
 use parlatory_store::{Partition, Snapshot, Trust};
@@ -132,12 +132,9 @@ impl FinalPlane<'_> {
             search_run: frozen.search_run,
             frozen_at: frozen.frozen_at,
         };
-        let held_out = HeldOut {
-            attempt: Some(attempt),
-            sketch: Some(data.sketch),
-            counting: Mutex::new(Some(history.lock)),
-            ..HeldOut::default()
-        };
+        let held_out = history
+            .lock
+            .into_held_out(HeldOutUse::Attempt(attempt), Some(data.sketch));
         let options = RunOptions {
             out,
             held_out: Some(&held_out),

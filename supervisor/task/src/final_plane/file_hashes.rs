@@ -7,10 +7,10 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
-use parlatory_audit::{PlaneIdentity, RunReader, StoredRun};
+use parlatory_audit::{RunReader, StoredRun};
 use parlatory_common::{Error, Result, unreadable};
 use parlatory_contract::Contract;
-use parlatory_record::{Mode, Plane};
+use parlatory_record::{HeldOutIdentity, Mode, Plane};
 use parlatory_store::{Partition, Store};
 use sha2::{Digest, Sha256};
 
@@ -26,7 +26,7 @@ type Hash = [u8; 32];
 pub(super) fn format_1_runs_on_same_data(
     runs: &[StoredRun],
     task: &Task,
-    ours: PlaneIdentity<'_>,
+    ours: HeldOutIdentity<'_>,
 ) -> Result<HashSet<String>> {
     let mut ids = HashSet::new();
     let mut wanted: HashMap<Hash, Vec<&String>> = HashMap::new();
@@ -41,7 +41,7 @@ pub(super) fn format_1_runs_on_same_data(
         let seeds =
             parlatory_held_out::sketch_seeds(contract.plane(Plane::Final).resets(Mode::Production));
         let sketch = hashes.is_empty().then_some(&seeds);
-        if ours.shares_data_with(PlaneIdentity { sketch, ..theirs }) {
+        if ours.shares_data_with(theirs.with_sketch(sketch)) {
             ids.insert(run.record.run_id.clone());
         }
         for hash in hashes {

@@ -5,11 +5,12 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use jiff::Timestamp;
-use parlatory_audit::{RunReader, StoredRun};
+use parlatory_audit::StoredRun;
 use parlatory_common::files::{private_directory, private_file};
 use parlatory_common::{Error, Result, Step, files};
+use parlatory_held_out::{HeldOutKind, earlier_runs};
 use parlatory_record::{Fingerprint, Record};
-use parlatory_store::{Partition, Store};
+use parlatory_store::Store;
 use serde::{Deserialize, Serialize};
 
 use crate::ranking::Ranking;
@@ -63,13 +64,12 @@ impl<'a> FinalDataLock<'a> {
 
     /// The spent attempts with exactly this evaluator and these data, oldest first.
     pub fn own_attempts(&self) -> Result<Vec<StoredRun>> {
-        let mut attempts = RunReader::open(&self.store, &[Partition::Sealed])?.attempts()?;
+        let mut attempts = earlier_runs(&self.store, HeldOutKind::FinalPlane)?;
         attempts.retain(|run| {
-            run.record
-                .fingerprint
-                .iter()
-                .any(|it| it.matches(self.fingerprint))
+            let theirs = run.record.fingerprint.as_ref();
+            run.record.spent_attempt() && theirs.is_some_and(|it| it.matches(self.fingerprint))
         });
+        attempts.sort_by_key(|run| run.record.started_at);
         Ok(attempts)
     }
 

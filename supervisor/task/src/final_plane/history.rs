@@ -1,13 +1,12 @@
 //! What a store has already done with a task, or with data that are largely its final data.
 
 use std::collections::{BTreeSet, HashSet};
-use std::fs::File;
 
-use parlatory_audit::{PlaneIdentity, RunReader, StoredRun};
-use parlatory_common::files::private_file;
-use parlatory_common::{Error, Result, Step};
-use parlatory_record::{Fingerprint, MAX_SMOKE_PROGRAMS};
-use parlatory_store::{Partition, Store};
+use parlatory_audit::StoredRun;
+use parlatory_common::Result;
+use parlatory_held_out::{HeldOutKind, UsageLock, earlier_runs};
+use parlatory_record::{Fingerprint, HeldOutIdentity, MAX_SMOKE_PROGRAMS};
+use parlatory_store::Store;
 
 use super::FinalData;
 use super::file_hashes::format_1_runs_on_same_data;
@@ -21,8 +20,8 @@ pub(super) struct FinalHistory {
     pub smoke_runs: u64,
     /// The digests of those runs' programs.
     pub smoke_programs: BTreeSet<String>,
-    /// Nobody else counts while this is held. Keep it until the store has the next run's header.
-    pub lock: File,
+    /// These counts are current for as long as it is held.
+    pub lock: UsageLock,
 }
 
 impl FinalHistory {
@@ -32,21 +31,10 @@ impl FinalHistory {
         fingerprint: &Fingerprint,
         data: &FinalData,
     ) -> Result<Self> {
-        let path = store.dir().join("attempts.lock");
-        let lock = private_file(&path).and_then(parlatory_store::waiting::lock);
-        let lock = lock.step(format_args!("lock {}", path.display()))?;
-
-        let mut runs = Vec::new();
-        RunReader::open(store, &[Partition::Sealed])?.runs("", |run| {
-            let counts = run.record.spent_attempt() || run.record.is_withheld();
-            runs.extend(counts.then_some(run));
-            Ok::<_, Error>(())
-        })?;
-        let ours = PlaneIdentity {
-            fingerprint,
-            sketch: Some(&data.sketch),
-            script: task.final_evaluator_sha256.as_deref(),
-        };
+        let lock = UsageLock::acquire(store.dir(), HeldOutKind::FinalPlane)?;
+        let runs = earlier_runs(store, HeldOutKind::FinalPlane)?;
+        let script = task.final_evaluator_sha256.as_deref();
+        let ours = HeldOutIdentity::of_task(fingerprint, Some(&data.sketch), script);
         let of_format_1 = format_1_runs_on_same_data(&runs, task, ours)?;
         let is_same = |run: &StoredRun| {
             run.identity().is_some_and(|theirs| {
@@ -57,9 +45,9 @@ impl FinalHistory {
         let (mut attempts, smokes): (Vec<_>, Vec<_>) =
             runs.into_iter().partition(|it| it.record.spent_attempt());
         let is_related = |run: &&StoredRun| {
-            is_same(run) || run.identity().is_some_and(|it| ours.shares_task_with(it))
+            is_same(run) || run.identity().is_some_and(|it| ours.shares_source_with(it))
         };
-        // Include the attempts that they list, so that a task that has moved and changed keeps its history.
+        // Include the attempts that they list, so that a moved and edited task keeps its history.
         let related = attempts.iter().filter(is_related).flat_map(|run| {
             let listed = run
                 .record

@@ -1,12 +1,12 @@
 //! Smoke runs on the final plane, which spend nothing but are counted.
 
 use std::path::Path;
-use std::sync::Mutex;
 
 use parlatory_common::Result;
 use parlatory_contract::BASELINE;
+use parlatory_held_out::HeldOutUse;
 use parlatory_record::{MAX_SMOKE_PROGRAMS, Mode};
-use parlatory_runner::{HeldOut, RunOptions, RunResult};
+use parlatory_runner::{RunOptions, RunResult};
 use parlatory_store::Snapshot;
 
 use super::history::FinalHistory;
@@ -73,12 +73,11 @@ impl TaskRunner<'_> {
                 history.smoke_programs.len()
             )));
         }
-        let held_out = HeldOut {
-            smoke_reason: again.filter(|_| is_past_limit).map(str::to_owned),
-            sketch: Some(data.sketch.clone()),
-            counting: Mutex::new(Some(history.lock)),
-            ..HeldOut::default()
-        };
+        let reason = again.filter(|_| is_past_limit).map(str::to_owned);
+        let sketch = Some(data.sketch.clone());
+        let held_out = history
+            .lock
+            .into_held_out(HeldOutUse::Smoke { reason }, sketch);
         let options = RunOptions {
             held_out: Some(&held_out),
             ..options

@@ -3,7 +3,7 @@ use std::io::Write;
 use flate2::write::GzEncoder;
 use tempfile::TempDir;
 
-use crate::*;
+use super::*;
 
 type Files<'a> = &'a [(&'a str, Vec<u8>)];
 
@@ -71,7 +71,7 @@ fn compared(held_out: Files, search: Files) -> Comparison {
 }
 
 /// Whether they count as the same data, and whether the second is a copy of the first.
-fn judged(first: Files, second: Files) -> (bool, bool) {
+fn verdicts(first: Files, second: Files) -> (bool, bool) {
     let sketch = |files| compared(files, &[]).sketch.unwrap();
     (
         sketch(first).overlaps(&sketch(second)),
@@ -108,8 +108,8 @@ fn another_way_of_saving_a_table_is_the_same_data() {
             ("json", json(&rows)),
         ] {
             let note = ("DATA.md", csv(&self::rows(9, 200, 3, 1000)));
-            let judged = judged(&[("a.csv", csv(&rows))], &[("b", edited), note]);
-            assert_eq!(judged, (true, true), "{name}, {count} rows");
+            let verdicts = verdicts(&[("a.csv", csv(&rows))], &[("b", edited), note]);
+            assert_eq!(verdicts, (true, true), "{name}, {count} rows");
         }
     }
 }
@@ -133,12 +133,12 @@ fn one_more_row_is_the_same_data_and_a_new_draw_is_not_in_any_shape() {
             let first = [("a", save(&more[..count]))];
             let case = format!("format {format}, {count} x {columns} of {kinds}");
             assert_eq!(
-                judged(&first, &[("a", save(&more))]),
+                verdicts(&first, &[("a", save(&more))]),
                 (true, true),
                 "{case}"
             );
             assert_eq!(
-                judged(&first, &[("a", save(&other))]),
+                verdicts(&first, &[("a", save(&other))]),
                 (false, false),
                 "{case}"
             );

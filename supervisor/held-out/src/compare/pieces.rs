@@ -1,6 +1,6 @@
 //! Cuts a data file into hashed pieces, most of which survive a small edit or another way of saving.
 //!
-//! A piece is a row where rows tell themselves apart, and otherwise a window of values, as in a
+//! A piece is a row where rows are mostly distinct, and otherwise a window of values, as in a
 //! column of labels. Only pieces that a file has once are kept. So two independent draws share at
 //! most 1/e of theirs on average, however few values there are to draw from.
 //!
@@ -20,7 +20,7 @@ const SHORTEST_WINDOW: u64 = 12;
 const LONG_ROW: u64 = 32;
 const LONGEST_WORD: usize = 256;
 
-/// All the hashes of a set that are at most `limit`, each with how often it came.
+/// All the hashes of a set that are at most `limit`, each with its count.
 pub struct Sample {
     pub limit: u64,
     pub counts: HashMap<u64, u32>,
@@ -63,7 +63,10 @@ impl Sample {
     }
 
     fn unique(&self) -> impl Iterator<Item = u64> {
-        (self.counts.iter().filter(|(_, count)| **count == 1)).map(|(hash, _)| *hash)
+        self.counts
+            .iter()
+            .filter(|(_, count)| **count == 1)
+            .map(|(hash, _)| *hash)
     }
 
     /// Undoes a repetition of the whole set, as when a file was appended to itself.
@@ -71,7 +74,9 @@ impl Sample {
         let with = |times| self.counts.values().filter(|it| **it == times).count();
         let is_usual = |times: &u32| with(*times) >= (self.counts.len() * 4 / 5).max(5);
         if let Some(times) = (2..=4).find(is_usual) {
-            (self.counts.values_mut()).for_each(|count| *count = count.div_ceil(times));
+            for count in self.counts.values_mut() {
+                *count = count.div_ceil(times);
+            }
         }
     }
 
@@ -88,7 +93,7 @@ pub fn read(file: &mut dyn BufRead) -> io::Result<Sample> {
     }
     let mut decoder = DecodeReaderBytesBuilder::new();
     let file = &mut BufReader::new(decoder.utf8_passthru(true).strip_bom(true).build(file));
-    // The decoder's first read gives only the bytes that it looked at for a mark.
+    // The decoder's first read gives only the bytes that it examined for a byte order mark.
     let mut start = Vec::new();
     file.take(8192).read_to_end(&mut start)?;
     let file = &mut start.as_slice().chain(file);
@@ -105,9 +110,10 @@ pub fn read(file: &mut dyn BufRead) -> io::Result<Sample> {
     }
 }
 
-/// Takes words and numbers, whatever parts them.
+/// Takes words and numbers, whatever separates them.
 fn text(file: &mut dyn BufRead, is_json: bool, decimal_comma: bool) -> io::Result<Sample> {
-    let (mut cutter, mut word) = (Cutter::new(32, 4), Vec::new());
+    let mut hasher = PieceHasher::new(32, 4);
+    let mut word = Vec::new();
     let mut take = |byte: u8| {
         let byte = if decimal_comma && byte == b',' {
             b'.'
@@ -121,19 +127,19 @@ fn text(file: &mut dyn BufRead, is_json: bool, decimal_comma: bool) -> io::Resul
         }
         if !word.is_empty() {
             let value = str::from_utf8(&word).ok().and_then(|it| it.parse().ok());
-            cutter.value(value.map_or_else(|| hash(&word), number));
+            hasher.value(value.map_or_else(|| hash(&word), number));
             word.clear();
         }
         if matches!(
             (is_json, byte),
             (true, b'}' | b']') | (false, b'\n' | b'\r')
         ) {
-            cutter.end_row();
+            hasher.end_row();
         }
     };
     each_byte(file, &mut take)?;
     take(b' ');
-    Ok(cutter.finish())
+    Ok(hasher.finish())
 }
 
 fn array(file: &mut dyn BufRead) -> io::Result<Sample> {
@@ -153,18 +159,19 @@ fn array(file: &mut dyn BufRead) -> io::Result<Sample> {
     let Some((width, row, dtype)) = layout else {
         return binary(file);
     };
-    let (mut cutter, mut item) = (Cutter::new(32, 4), Vec::new());
+    let mut hasher = PieceHasher::new(32, 4);
+    let mut item = Vec::new();
     each_byte(file, |byte| {
         item.push(byte);
         if item.len() == width {
-            cutter.value(item_value(&dtype, &item).map_or_else(|| hash(&item), number));
+            hasher.value(item_value(&dtype, &item).map_or_else(|| hash(&item), number));
             item.clear();
-            if cutter.in_row == row {
-                cutter.end_row();
+            if hasher.in_row == row {
+                hasher.end_row();
             }
         }
     })?;
-    Ok(cutter.finish())
+    Ok(hasher.finish())
 }
 
 fn item_value(dtype: &str, item: &[u8]) -> Option<f64> {
@@ -190,12 +197,13 @@ fn number(value: f64) -> u64 {
 
 /// A value is a byte with the zeros before it, since wide integers and sparse images are mostly zeros.
 fn binary(file: &mut dyn BufRead) -> io::Result<Sample> {
-    let (mut cutter, mut zeros) = (Cutter::new(64, 32), 0_u64);
+    let mut hasher = PieceHasher::new(64, 32);
+    let mut zeros = 0_u64;
     each_byte(file, |byte| match byte {
         0 => zeros += 1,
-        _ => cutter.value(mix(std::mem::take(&mut zeros) << 8 | u64::from(byte))),
+        _ => hasher.value(mix(std::mem::take(&mut zeros) << 8 | u64::from(byte))),
     })?;
-    Ok(cutter.finish())
+    Ok(hasher.finish())
 }
 
 fn each_byte(file: &mut dyn BufRead, mut visit: impl FnMut(u8)) -> io::Result<()> {
@@ -209,7 +217,7 @@ fn each_byte(file: &mut dyn BufRead, mut visit: impl FnMut(u8)) -> io::Result<()
 
 /// Gathers both kinds of piece, since only the whole file shows which suits it.
 #[derive(Default)]
-struct Cutter {
+struct PieceHasher {
     /// A value leaves the window's hash after 64 / `shift` others.
     shift: u32,
     /// One window in this many is kept, so that one weighs about as much as a row.
@@ -226,7 +234,7 @@ struct Cutter {
     row_count: u64,
 }
 
-impl Cutter {
+impl PieceHasher {
     fn new(window_length: u32, spacing: u64) -> Self {
         Self {
             shift: u64::BITS / window_length,
@@ -271,10 +279,8 @@ impl Cutter {
             values: self.values,
             ..Sample::default()
         };
-        let (unique, length) = (
-            self.rows.unique_share(),
-            self.value_count / self.row_count.max(1),
-        );
+        let unique = self.rows.unique_share();
+        let length = self.value_count / self.row_count.max(1);
         if unique >= 0.4 && length <= 128 {
             pieces.add_unique(&self.rows);
         }
