@@ -6,19 +6,23 @@ PYTHON ?= $(shell for python in /usr/bin/python3 python3; do \
 	&& echo $$python && break; done)
 
 TASK := resources/tasks/co2-forecast
-DEMO := PARLATORY_STORE=target/demo target/release/parlatory
+# The build that the demo uses: release or debug.
+DEMO_BUILD ?= release
+DEMO := PARLATORY_STORE=target/demo target/$(DEMO_BUILD)/parlatory
 RUNTIME := $(wildcard $(patsubst %,candidate-runtime/%/*.py,host evaluator candidate shared))
 JAILED := --python .venv/bin/python
+# More than there are cores, because many tests spend their time waiting.
+TEST_WORKERS ?= $(shell cores=$$(nproc); echo $$((cores < 4 ? 2 * cores : 8)))
 
-.PHONY: demo test lint bench test-full test-slurm test-vm soak fuzz release dist
+.PHONY: demo test lint bench test-full test-slurm test-vm soak fuzz debug release dist
 
-demo: release .venv/numpy.installed
+demo: $(DEMO_BUILD) .venv/numpy.installed
 	@chmod -Rf u+w target/demo; rm -rf target/demo
 	@printf '%s\n' '' \
 		'1. Four programs forecast two years of atmospheric CO2, five times each (1 is perfect).' \
 		'   program_0 draws a straight line, seasonal adds the seasons, crashes aborts once,' \
 		'   and snoops searches its jail for the answers.' ''
-	@cd $(TASK) && PARLATORY_STORE="$(CURDIR)/target/demo" "$(CURDIR)/target/release/parlatory" \
+	@cd $(TASK) && PARLATORY_STORE="$(CURDIR)/target/demo" "$(CURDIR)/target/$(DEMO_BUILD)/parlatory" \
 		run . --jobs 1 program_0 programs/seasonal programs/crashes programs/snoops
 	@printf '%s\n' '' '2. Every run is recorded. This is the last one, with the start of its transcript.' ''
 	@$(DEMO) audit show last
@@ -27,12 +31,12 @@ demo: release .venv/numpy.installed
 	@printf '%s\n' '' '4. A Gaussian-process kernel, written as an untrusted program, is scored on the same record.' ''
 	@$(DEMO) kernel score resources/kernels/trend_and_season.py --benchmark greenhouse $(JAILED)
 
-test: .venv/tools.installed
+test: debug .venv/tools.installed
 	cargo test --workspace --locked
-	cargo build --locked
 	rm -rf target/wheels
-	.venv/bin/maturin build --profile dev --compression-method stored
-	.venv/bin/pytest
+	CARGO="$(CURDIR)/tests/support/cargo-for-maturin" \
+		.venv/bin/maturin build --profile dev --compression-method stored
+	.venv/bin/pytest --numprocesses $(TEST_WORKERS) --dist loadgroup
 
 lint: .venv/tools.installed
 	cargo fmt --all --check
@@ -55,8 +59,7 @@ bench: release .venv/scipy.installed
 test-full: dist
 	tests/full/run
 
-test-slurm: .venv/tools.installed
-	cargo build --locked
+test-slurm: debug .venv/tools.installed
 	tests/slurm/run
 
 test-vm: release .venv/tools.installed
@@ -67,6 +70,10 @@ soak: release .venv/tools.installed
 
 fuzz:
 	tests/fuzz/run
+
+# With the tests' targets, so that `cargo test` finds everything compiled with the same features.
+debug:
+	cargo build --workspace --all-targets --locked
 
 release:
 	cargo build --release --locked
