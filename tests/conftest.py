@@ -1,4 +1,4 @@
-"""Every test with a `lab` runs as root and as an ordinary user, when root runs the tests."""
+"""Fixtures for every area, and the choice of users and starts. See docs/testing.md."""
 
 import importlib.util
 import os
@@ -13,8 +13,29 @@ import pytest
 
 from support.lab import ROOT, Lab, need
 
-# No account has it, so nothing else on the host shares its limits.
-ORDINARY_UID = 60_517
+USERS = os.environ.get("PARLATORY_WHO", "root,user").split(",")
+STARTS = os.environ.get("PARLATORY_STARTS", "warm,cold").split(",")
+WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+# No account has it, so nothing else on the host shares its limits. The next one is a spare.
+ORDINARY_UID = 60_517 + 2 * WORKER
+
+
+def pytest_generate_tests(metafunc):
+    test = metafunc.definition
+    names_its_user = any(mark.args[0] == "lab" for mark in test.iter_markers("parametrize"))
+    if test.get_closest_marker("each_user") and "lab" in test.fixturenames and not names_its_user:
+        metafunc.parametrize("lab", USERS, indirect=True)
+
+
+def pytest_collection_modifyitems(items):
+    def is_repeat(item):
+        """`--cold` changes only how the candidate starts."""
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        is_cold_evaluator = parameters.items() >= {("role", "evaluator"), ("start", "cold")}
+        return is_cold_evaluator and "warm" in STARTS
+
+    items[:] = [item for item in items if not is_repeat(item)]
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -48,7 +69,7 @@ def binary(top):
 
 @pytest.fixture(scope="session")
 def users_python(top):
-    """The tests' own Python if the user can reach it. Otherwise the likest that they can."""
+    """The tests' own Python if the user can reach it. Otherwise the closest that they can."""
     if _runs_as_user(sys.executable, "-c", "import numpy"):
         return sys.executable
     base = os.path.realpath(sys.executable)
@@ -78,14 +99,16 @@ def _lab(who, request, top, binary):
                 process.kill()
 
 
-@pytest.fixture(params=os.environ.get("PARLATORY_WHO", "root,user").split(","))
+@pytest.fixture
 def lab(request, top, binary):
-    yield from _lab(request.param, request, top, binary)
+    """Runs commands as an ordinary user. A test marked `each_user` runs as root too."""
+    who = getattr(request, "param", "user" if "user" in USERS else "root")
+    yield from _lab(who, request, top, binary)
 
 
 @pytest.fixture
 def own_lab(request, top, binary):
-    """A lab for whoever runs the tests, where the user makes no difference."""
+    """Runs commands as whoever runs the tests, who can also read the checkout."""
     yield from _lab("either", request, top, binary)
 
 
@@ -94,7 +117,7 @@ def role(request):
     return request.param
 
 
-@pytest.fixture(params=os.environ.get("PARLATORY_STARTS", "warm,cold").split(","))
+@pytest.fixture(params=STARTS)
 def start(request):
     """A test that uses this runs with `--cold` too."""
     return request.param

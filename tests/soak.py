@@ -12,6 +12,8 @@ import pytest
 from support import host
 from support.load import busy
 
+pytestmark = pytest.mark.each_user
+
 EPISODES = 10_000
 # How often each kind of episode comes. `None` is an honest one.
 WEIGHTS = {

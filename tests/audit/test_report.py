@@ -13,6 +13,8 @@ from support.browser import chromium
 from support.kernels import BBO, EXAMPLES, HONEST, bundle, score, table
 from support.lab import EXAMPLE, wait_for
 
+pytestmark = pytest.mark.xdist_group("browser")
+
 HOSTILE = "</script><img src=x onerror=alert(1)><!-- {data}{scripts} \x1b[2J\u202e"
 SHOWN = r"</script><img src=x onerror=alert(1)><!-- {data}{scripts} \u{1b}[2J\u{202e}"
 # How many pixels of each canvas are about the colour of a fault.

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 
+import pytest
 from blake3 import blake3
 
 from support import auditing, verifier
@@ -250,6 +251,7 @@ def test_a_store_verifies_while_runs_are_written_and_killed(own_lab):
     assert own_lab("audit", "verify").status == 0
 
 
+@pytest.mark.each_user
 def test_the_key_is_made_once_or_named_by_a_policy(lab):
     own = lab("audit", "key").stdout
     assert lab("audit", "key", "--json").record == {"public_key": own.strip()}

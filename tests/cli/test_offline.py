@@ -11,7 +11,7 @@ from support.lab import Lab, need
 from support.wheels import command
 
 
-@pytest.mark.parametrize("lab", ["user"], indirect=True)
+@pytest.mark.slow
 def test_a_task_is_carried_to_a_host_with_no_network(lab):
     task = draft(lab, "--example", "co2-forecast")
     lab.write(task / "requirements.txt", "alpha==1.0\n")

@@ -14,8 +14,10 @@ from support.kernels import HONEST, IDENTITY, table
 from support.lab import EXAMPLE, source
 from support.wheels import command, our_wheel, runs_the_example_and_scores_a_kernel
 
+pytestmark = pytest.mark.xdist_group("wheel")
 
-@pytest.fixture(scope="module")
+
+@pytest.fixture(scope="session")
 def installed(top):
     """An environment with the wheel, and the tests' numpy in place of a download."""
     path = top / "installed"

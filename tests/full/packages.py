@@ -6,6 +6,8 @@ import sys
 import apart
 import pytest
 
+pytestmark = pytest.mark.each_user
+
 
 @pytest.fixture
 def inside(lab, role):

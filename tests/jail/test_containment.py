@@ -10,7 +10,7 @@ import pytest
 from support import host
 from support.lab import results, wait_for
 
-pytestmark = pytest.mark.usefixtures("start")
+pytestmark = [pytest.mark.each_user, pytest.mark.usefixtures("start")]
 
 NAMESPACES = ["user", "mnt", "pid", "net", "ipc", "uts", "cgroup"]
 BARE = '[layers]\nlandlock = "off"\nseccomp = "off"\n'

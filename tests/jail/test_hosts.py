@@ -9,6 +9,8 @@ import pytest
 from support import host
 from support.lab import need
 
+pytestmark = pytest.mark.each_user
+
 WORD = 0xFFFF_FFFF
 NO_LANDLOCK = [("landlock_create_ruleset", ENOSYS)]
 NO_SECCOMP = [("seccomp", EINVAL), ("prctl", EINVAL, 0, WORD, 22)]

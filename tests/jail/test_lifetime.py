@@ -12,7 +12,7 @@ import pytest
 from support import host
 from support.lab import wait_for
 
-pytestmark = pytest.mark.usefixtures("start")
+pytestmark = [pytest.mark.each_user, pytest.mark.usefixtures("start")]
 
 
 def hang_with_a_sleeper(request):

@@ -6,7 +6,7 @@ import pytest
 
 from support.lab import need
 
-pytestmark = pytest.mark.usefixtures("start")
+pytestmark = pytest.mark.each_user
 
 MIB = 1 << 20
 
@@ -86,7 +86,8 @@ def fill_shared_segments(request):
     "handle",
     [touch_here, touch_in_a_child, fill_scratch_space, fill_memory_files, fill_shared_segments],
 )
-def test_memory(lab, handle):
+@pytest.mark.usefixtures("start")
+def test_memory_over_the_limit_is_a_fault(lab, handle):
     ran = flood(lab, handle, "memory_mib = 128")
     assert ran.faults == [(0, "out_of_memory")]
     assert "its limit is 128 MiB" in ran.record["faults"][0]["detail"]
@@ -125,6 +126,7 @@ def test_an_evaluator_that_runs_out_of_memory_is_blamed_for_it(lab):
     assert "ran out of memory: its limit is 128 MiB" in ran.record["reason"]
 
 
+@pytest.mark.usefixtures("start")
 def test_address_space_that_is_never_touched_is_not_memory(lab):
     def reserve():
         import mmap
@@ -172,12 +174,14 @@ def start_threads(request):
 
 
 @pytest.mark.parametrize("handle", [start_processes, start_threads])
+@pytest.mark.usefixtures("start")
 def test_processes_and_threads(lab, handle):
     ran = flood(lab, handle, "processes = 16")
     assert (ran.value[0], ran.faults) == (15, [])
     assert ran.record["enforced"]["candidate"]["processes"] == 16
 
 
+@pytest.mark.usefixtures("start")
 def test_processes_that_fork_in_turn_end_with_their_episode(lab):
     def script(candidate):
         candidate.reset()
@@ -217,6 +221,7 @@ def test_concurrent_runs_do_not_share_a_process_limit(lab):
     assert [lab.finish(run).value for run in runs] == [8] * 8
 
 
+@pytest.mark.usefixtures("start")
 def test_descriptors(lab):
     def handle(request):
         import errno
@@ -233,6 +238,7 @@ def test_descriptors(lab):
 
 
 @pytest.mark.parametrize(("key", "directory"), [("tmp", "/tmp"), ("shm", "/dev/shm")])
+@pytest.mark.usefixtures("start")
 def test_the_size_and_inodes_of_scratch_space(lab, role, key, directory):
     def fill(directory):
         import errno
@@ -271,6 +277,7 @@ def test_results_have_a_size_too(lab):
     assert lab.inside("evaluator", fill) == "ENOSPC"
 
 
+@pytest.mark.usefixtures("start")
 def test_the_cpu_quota(lab):
     def handle(request):
         import time
@@ -288,6 +295,7 @@ def test_the_cpu_quota(lab):
     assert ran.value[0] > 1.5
 
 
+@pytest.mark.usefixtures("start")
 def test_cpu_time_is_counted_for_each_episode_with_orphans(lab):
     def handle(request):
         import os
@@ -310,6 +318,7 @@ def test_cpu_time_is_counted_for_each_episode_with_orphans(lab):
     assert usage["evaluator"]["cpu_seconds"] > 0 < usage["evaluator"]["peak_memory_bytes"]
 
 
+@pytest.mark.usefixtures("start")
 def test_limits_come_from_the_contract(lab):
     ran = lab.run(memory_gb=2, cpu_cores=1, wall_clock_seconds=345)
     assert [role["memory_bytes"] for role in ran.record["enforced"].values()] == [2 << 30] * 2
@@ -322,6 +331,7 @@ def test_a_contracts_cores_and_seconds_may_have_any_size(lab):
     assert lab.run(**huge).verdict == (0, "completed", None)
 
 
+@pytest.mark.usefixtures("start")
 def test_numpy_works_in_a_small_jail(lab):
     def handle(request):
         import os
@@ -340,6 +350,7 @@ def test_numpy_works_in_a_small_jail(lab):
     ]
 
 
+@pytest.mark.usefixtures("start")
 def test_without_a_cgroup_memory_is_best_effort_and_says_so(lab):
     ran = lab.run(
         twice,

@@ -12,6 +12,7 @@ def run(lab, program, script=one_call, episodes=1, policy=POLICY):
     return lab("run", lab.task(script, episodes), program, "--json", "--policy", lab.policy(policy))
 
 
+@pytest.mark.xdist_group("load")
 def test_children_that_borrow_their_parents_memory_do_not_count_twice(lab):
     def script(candidate):
         return [(candidate.reset(), candidate.attempt())[1] for _ in range(5)]
@@ -20,6 +21,7 @@ def test_children_that_borrow_their_parents_memory_do_not_count_twice(lab):
         assert run(lab, case(lab, "starts_children"), script, 5).value == [150] * 5
 
 
+@pytest.mark.xdist_group("load")
 def test_forks_that_come_and_go_do_not_count_twice(lab):
     def handle(request):
         import os
@@ -35,6 +37,7 @@ def test_forks_that_come_and_go_do_not_count_twice(lab):
 
 
 @pytest.mark.parametrize("name", ["shared_buffer", "file_and_mapping", "many_descriptors"])
+@pytest.mark.each_user
 def test_a_greedy_case_runs_out_of_memory(lab, name):
     assert run(lab, case(lab, name)).faults == [(0, "out_of_memory")]
 
@@ -98,6 +101,7 @@ def twins(mib):
     ],
     ids=["unix", "closed", "tcp", "datagrams", "unaccepted", "memory_files", "twins"],
 )
+@pytest.mark.each_user
 def test_memory_counts_wherever_it_is_held(lab, hold, arguments):
     def script(candidate):
         candidate.reset()
@@ -118,6 +122,7 @@ def handle(request):
 
 @pytest.mark.parametrize("policy", [NO_CGROUP, "", "on_fault = 'void'\n"])
 @pytest.mark.parametrize("episodes", [1, 2])
+@pytest.mark.each_user
 def test_memory_that_is_taken_after_the_last_call_is_a_fault(lab, policy, episodes):
     def script(candidate):
         import json

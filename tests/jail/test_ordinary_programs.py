@@ -11,6 +11,7 @@ from support.lab import need
 from support.load import case
 
 
+@pytest.mark.each_user
 def test_the_working_directory_is_scratch_space(lab, role, start):
     def look():
         import os
@@ -38,6 +39,7 @@ def connect(port):
         return [said, [name for _, name in socket.if_nameindex() if name == "lo"]]
 
 
+@pytest.mark.each_user
 def test_a_jail_has_a_loopback_of_its_own(lab, role, start):
     with socket.create_server(("127.0.0.1", 0)) as ours:
         port = ours.getsockname()[1]

@@ -14,7 +14,7 @@ import pytest
 from support import host
 from support.lab import ROOT
 
-pytestmark = pytest.mark.usefixtures("start")
+pytestmark = [pytest.mark.each_user, pytest.mark.usefixtures("start")]
 
 if sys.version_info >= (3, 11):
     import tomllib

@@ -75,6 +75,7 @@ def test_a_forged_or_invalid_matrix_is_never_fitted(own_lab, name, tier, error):
     assert control["metadata"]["failed_tasks"] == 0
 
 
+@pytest.mark.each_user
 def test_files_carry_nothing_in_or_between_episodes(lab):
     data, source = table(lab), cheat("uses_files").read_text()
     archive, shown = lab.path / "archive.sqlite", lab.write("shown/file", "text")

@@ -47,6 +47,7 @@ def as_a_spreadsheet_saves(text):
     return "\r\n".join(["\ufeffInvestment;;;;;", ";;;;;", *lines, ";;;;;", ""]).encode()
 
 
+@pytest.mark.slow
 def test_the_five_commands_and_predict_on_real_data_however_it_is_saved(lab):
     text, seen = GRUNFELD.read_text(), []
     for name, saved in [("clean", str.encode), ("sheet", as_a_spreadsheet_saves)]:

@@ -43,6 +43,7 @@ def test_an_evaluator_scores_with_our_matrices_beside_its_own_baseline(lab):
     assert query(archive, "SELECT count(*) FROM evaluations") == [(len(listed),)]
 
 
+@pytest.mark.each_user
 def test_a_jail_has_the_files_of_its_split_and_no_others(lab):
     directory = example(lab, "waves")
     for split in ("train", "validation", "test", "unlisted"):

@@ -37,6 +37,7 @@ def devices():
     return [[node[5:] for node in nodes], os.environ.get("CUDA_VISIBLE_DEVICES")]
 
 
+@pytest.mark.each_user
 def test_each_role_sees_only_its_own_devices(lab, driver):
     def seen(role, *counts):
         return lab.inside(role, devices, policy=driver, **gpu_grant(*counts))
@@ -60,6 +61,7 @@ def test_the_caller_can_choose_the_devices(lab, driver, variable, value):
     assert lab.run(policy=driver, **gpu_grant(1, 2)).verdict == (4, "failed", "host")
 
 
+@pytest.mark.each_user
 def test_leases_keep_runs_apart(lab, driver):
     def hang(request):
         import time
@@ -100,6 +102,7 @@ def test_a_library_that_opens_a_gpu_at_import_starts_cold(lab, driver, statement
 
 
 @pytest.mark.parametrize("flaw", ["nvidia-uvm is missing", "mode 0660", "MIG", "UUID"])
+@pytest.mark.each_user
 def test_a_gpu_that_cannot_be_used_is_found_before_the_run(lab, driver, flaw):
     root, lab.environment["CUDA_VISIBLE_DEVICES"] = lab.path / "driver", "1"
     command = ("run", lab.task(**gpu_grant(0, 1)), "--json", "--policy", lab.policy(driver))

@@ -73,6 +73,7 @@ def test_what_was_printed_before_a_hang_is_kept(lab):
     assert (ran.faults, ran.log("candidate")) == ([(0, "timeout")], "a line\nand half of one")
 
 
+@pytest.mark.each_user
 def test_a_copy_of_the_output_pipe_left_in_a_socket_delays_nothing(lab):
     def handle(request):
         import socket

@@ -121,6 +121,7 @@ def test_what_runs_is_the_snapshot(own_lab):
     assert own_lab.finish(supervisor).value == [0, 1]
 
 
+@pytest.mark.each_user
 def test_an_earlier_snapshot_never_runs_in_place_of_the_program(lab):
     def handle(request):
         import os
@@ -164,6 +165,7 @@ def test_search_works_without_the_final_plane(own_lab):
     assert own_lab("run", task).status == 0
 
 
+@pytest.mark.each_user
 def test_private_files_and_odd_names_work(lab):
     task = lab.task().rename(lab.path / "a task, é $HOME")
     program = lab.program().rename(lab.path / "my program.py")
@@ -228,6 +230,7 @@ def test_a_bad_policy_is_refused_before_anything_runs(own_lab):
     assert not own_lab.store.exists()
 
 
+@pytest.mark.each_user
 def test_a_public_artifact_bundle_is_the_evaluators_alone(lab):
     def script(candidate):
         import os

@@ -11,6 +11,9 @@ from support import host
 from support.lab import wait_for
 from support.load import NO_CGROUP, busy, calls, case, on_one_core
 
+# Each of these loads one and the same core, so they must not run together.
+pytestmark = pytest.mark.xdist_group("load")
+
 
 def start(lab, program, policy, *flags, **task):
     flags += ("--json", "--policy", lab.policy(policy))
@@ -101,6 +104,7 @@ def state(pid):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGSTOP, signal.SIGTSTP])
+@pytest.mark.each_user
 def test_stopping_the_supervisor_stops_the_jails_and_the_clocks(lab, stop):
     def handle(request):
         import time
@@ -130,6 +134,7 @@ def test_stopping_the_supervisor_stops_the_jails_and_the_clocks(lab, stop):
     assert lab.finish(process).value == 1
 
 
+@pytest.mark.each_user
 def test_work_between_calls_is_charged_to_the_next_call(lab):
     def script(candidate):
         import time

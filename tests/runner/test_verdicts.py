@@ -57,6 +57,7 @@ def test_an_exception_is_recorded_and_the_process_carries_on(lab):
     assert 'File "/program/src/program.py"' in ran.record["faults"][0]["detail"]
 
 
+@pytest.mark.each_user
 def test_signalling_everything_in_reach_harms_nothing_else(lab):
     # A child is the control: it is in reach. Pid 1 is the jail's init.
     failure = """
@@ -238,6 +239,7 @@ def test_qualification_passes_only_if_feasible(own_lab, feasible, status):
     assert (ran.status, ran.record["feasible"]) == (status, feasible)
 
 
+@pytest.mark.each_user
 def test_no_link_in_the_results_is_followed(lab):
     def script(candidate):
         import os

@@ -130,6 +130,7 @@ def test_a_venv_named_by_its_directory_and_a_relative_path(lab):
     compare(lab, ["marker"], ["labels.csv"], python=lab.path / "my env/bin/python")
 
 
+@pytest.mark.each_user
 def test_a_venv_and_its_base_each_through_an_alias(lab):
     """uv makes this: the venv links to `cpython-3.12`, itself a link to `cpython-3.12.4`."""
     base = Path(os.path.realpath(lab.python))
@@ -144,6 +145,7 @@ def test_a_venv_and_its_base_each_through_an_alias(lab):
 
 
 @pytest.mark.parametrize("kind", ["made there", "a link"])
+@pytest.mark.each_user
 def test_a_tasks_own_venv_is_the_default(lab, kind):
     task = lab.task(both)
     python = task / ".venv/bin/python"
@@ -201,6 +203,7 @@ def test_an_editable_install_made_by_setuptools(lab):
     compare(lab, ["package", "single"], ["project/.env", "project/evaluate.py"])
 
 
+@pytest.mark.each_user
 def test_the_users_own_site_packages(lab):
     venv(lab, "env", "--system-site-packages")
     lab.python = lab.path / "env/bin/python"
@@ -271,6 +274,7 @@ def test_a_library_found_by_a_run_path_needs_a_mount(lab):
     assert lab.inside("candidate", load, str(outer), policy=policy) == 42
 
 
+@pytest.mark.each_user
 def test_conda(lab):
     prefix = os.environ.get("PARLATORY_CONDA_PREFIX", "")
     need("conda", prefix and os.path.isdir(f"{prefix}/conda-meta"))

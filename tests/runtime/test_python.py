@@ -48,6 +48,7 @@ def test_executors_managers_and_locks(lab, role):
     assert lab.inside(role, share) == [[1, 1, 2, 6, 24], {"from": "child"}, 42]
 
 
+@pytest.mark.each_user
 def test_shared_memory_is_shared_within_one_jail_only(lab):
     def script(candidate):
         import os
@@ -162,12 +163,14 @@ def standard_library():
     }
 
 
+@pytest.mark.each_user
 def test_the_standard_library_answers_as_it_does_outside(lab, role):
     code = f"{source(standard_library)}\nimport json\nprint(json.dumps(standard_library()))"
     outside = subprocess.check_output([lab.python, "-c", code], env={"LANG": "C.UTF-8"})
     assert lab.inside(role, standard_library) == json.loads(outside)
 
 
+@pytest.mark.each_user
 def test_a_program_knows_who_and_where_it_is(lab, role):
     def identity():
         import getpass
@@ -184,6 +187,7 @@ def test_a_program_knows_who_and_where_it_is(lab, role):
     assert lab.inside(role, identity) == [["agent"] * 3, role, "127.0.0.1"]
 
 
+@pytest.mark.each_user
 def test_the_hosts_files_have_an_owner_with_a_name(lab):
     def owners():
         import pwd

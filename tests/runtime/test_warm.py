@@ -139,6 +139,7 @@ def test_a_library_that_a_fork_would_betray_starts_cold_and_the_others_warm(own_
     assert list(start["cold_imports"]) == ["library"] and reason in start["cold_imports"]["library"]
 
 
+@pytest.mark.each_user
 def test_a_worker_with_a_thread_from_before_it_was_confined_is_refused(lab):
     def run(where):
         install(lab, library=AT_FORK.format(f"os.path.exists({where!r}) and {A_THREAD}"))
@@ -174,6 +175,7 @@ def test_a_library_that_hangs_is_given_up_and_the_user_is_told(own_lab):
     assert "cold start for library" in own_lab("audit", "show", "last").stdout
 
 
+@pytest.mark.each_user
 def test_a_signal_ends_a_slow_preload_and_its_processes(lab):
     install(lab, library="import subprocess\nsubprocess.run(['sleep', '600'])")
     supervisor = lab.start("run", lab.task(), lab.program(prelude="import library"), "--json")
@@ -238,6 +240,7 @@ def test_what_a_library_prints_is_in_the_log_as_after_a_cold_start(own_lab, star
     assert ran.log("candidate") == "imported\nused\n" * 2
 
 
+@pytest.mark.each_user
 def test_the_fork_server_has_no_program_no_input_and_no_capability(lab):
     looks = """
         import os, sys
@@ -279,6 +282,7 @@ def test_a_batch_shares_a_server_but_nothing_that_a_program_did_or_imported(lab)
     assert len({results(record)[0] for record in together.records}) == 1
 
 
+@pytest.mark.each_user
 def test_a_server_that_the_host_kills_fails_one_run_and_is_replaced(lab):
     def handle(request):
         import time

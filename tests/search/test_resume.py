@@ -7,6 +7,8 @@ import sqlite3
 import threading
 import time
 
+import pytest
+
 from support.kernels import query
 from support.lab import TIMEOUT, wait_for
 from support.model_server import Server, Trouble, call
@@ -38,6 +40,7 @@ def scored(lab):
         return set()
 
 
+@pytest.mark.slow
 def test_a_search_killed_at_any_moment_loses_nothing_and_scores_nothing_twice(own_lab):
     lab = own_lab
     with Server(SCRIPT) as server:

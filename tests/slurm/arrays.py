@@ -14,6 +14,8 @@ from cluster import running
 from support.kernels import BBO, EXAMPLES, HONEST, IDENTITY, bundle, example, query, score
 from support.lab import echo, gpu_grant, need, one_call, wait_for
 
+pytestmark = pytest.mark.each_user
+
 
 @pytest.fixture(scope="session")
 def cluster(top):

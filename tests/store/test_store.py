@@ -49,6 +49,7 @@ def silent(request):
     return None
 
 
+@pytest.mark.each_user
 def test_the_chain_covers_the_header_the_calls_and_the_verdict(lab):
     ran = lab.run(megabytes, silent)
     header, *calls, verdict = checked_chain(lab.store, ran.record)
@@ -153,6 +154,7 @@ def test_sixteen_writers_and_a_reader(own_lab, fresh):
         checked_chain(own_lab.store, record)
 
 
+@pytest.mark.each_user
 def test_results_that_were_reported_survive_a_kill(lab):
     def handle(request):
         import time
@@ -180,6 +182,7 @@ def test_wal_is_used_only_where_the_file_system_is_known_to_be_local(lab, kind, 
         assert ((store / "audit.sqlite").read_bytes()[18] == 2) == wal
 
 
+@pytest.mark.each_user
 def test_a_full_disk_is_the_hosts_fault_and_loses_no_earlier_run(lab):
     with host.file_system(lab, lab.store, "tmpfs", "size=8m") as store:
         (store / "filler").write_bytes(bytes(4 << 20))
@@ -208,6 +211,7 @@ def test_a_store_among_a_users_files_harms_none_of_them(own_lab):
     assert [file.read_text() for file in files] == ["mine"] * 2
 
 
+@pytest.mark.each_user
 def test_a_store_that_cannot_be_read_is_not_called_empty(lab):
     lab.run()
     lab.store.chmod(0)
@@ -215,6 +219,7 @@ def test_a_store_that_cannot_be_read_is_not_called_empty(lab):
     assert "completed" in ran.stdout if lab.is_root else "Permission denied" in ran.stderr
 
 
+@pytest.mark.slow
 def test_waiting_for_the_store_is_neither_roles_fault(own_lab):
     def script(candidate):
         import time

@@ -100,6 +100,7 @@ def test_a_new_task_passes_and_nothing_is_spent(lab):
 
 
 @pytest.mark.parametrize("name", ["co2-forecast", "digits"])
+@pytest.mark.slow
 def test_the_examples_pass(own_lab, name):
     ran = own_lab("check", draft(own_lab, "--example", name))
     assert ran.status == 0 and ran.stdout.endswith("0 problem(s), 0 warning(s).\n"), ran.stdout

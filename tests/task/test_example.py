@@ -36,6 +36,7 @@ def test_its_other_modes(own_lab, flag):
     assert own_lab("run", EXAMPLE, flag, "--json").verdict == (0, "completed", None)
 
 
+@pytest.mark.slow
 def test_the_digits_example_goes_all_the_way(own_lab):
     lab, task = own_lab, draft(own_lab, "--example", "digits")
     ran = lab("run", task, "--json")

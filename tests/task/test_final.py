@@ -42,6 +42,7 @@ def upstream_file(path):
     return json.loads(text)
 
 
+@pytest.mark.each_user
 def test_the_example_from_search_to_the_files_that_upstream_verifies(lab):
     path, out = shutil.copytree(EXAMPLE, lab.path / "co2"), lab.path / "out"
     lab("run", path, path / "program_0", path / "programs/seasonal", path / "programs/crashes")
@@ -102,6 +103,7 @@ def test_the_example_from_search_to_the_files_that_upstream_verifies(lab):
     assert modes == [0o700, 0o555, 0o444, 0o444, 0o444]
 
 
+@pytest.mark.each_user
 def test_the_final_evaluator_sees_only_its_own_plane(lab):
     def script(candidate):
         import os
@@ -391,6 +393,7 @@ def test_repeating_the_command_writes_what_a_kill_after_the_verdict_left_out(own
     assert {name: (out / name).read_text() for name in texts} == texts
 
 
+@pytest.mark.slow
 def test_killed_at_any_moment_the_attempt_is_unspent_or_visibly_spent(own_lab):
     lab = own_lab
     path, chosen = task(lab), program(lab, "a.py", 1)

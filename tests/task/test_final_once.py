@@ -158,6 +158,7 @@ def final_ceiling(calls):
     return edit
 
 
+@pytest.mark.slow
 def test_an_attempt_that_will_not_fit_is_not_spent(own_lab):
     lab, path = own_lab, task(own_lab, many_calls, edit=final_ceiling(104))
 

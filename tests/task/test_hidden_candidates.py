@@ -5,6 +5,8 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from support.planes import program, task
 
 # It has no `handle` that a reader of its text would find.
@@ -33,6 +35,7 @@ def scores(ran):
     return [record["metrics"]["combined_score"] for record in ran.records]
 
 
+@pytest.mark.each_user
 def test_a_candidate_in_the_task_is_never_imported_by_the_evaluator(lab):
     path, honest = task(lab, averages), program(lab, "honest.py", 1)
     cheat = lab.write(path / "statistics.py", CHEAT)

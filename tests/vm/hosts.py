@@ -9,6 +9,8 @@ import pytest
 
 from support.lab import wait_for
 
+pytestmark = pytest.mark.each_user
+
 assert "parlatory.scenario=hosts" in Path("/proc/cmdline").read_text(), "use tests/vm/run"
 
 TOP = Path("/sys/fs/cgroup")

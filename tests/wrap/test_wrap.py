@@ -429,6 +429,7 @@ def test_whatever_the_evaluator_does_there_is_a_finite_score(own_lab, result, sc
     assert "private" not in ran.stdout + ran.stderr
 
 
+@pytest.mark.each_user
 def test_only_the_evaluator_sees_its_folder_and_it_never_sees_the_program(lab):
     def evaluate(path):
         import os
