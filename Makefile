@@ -13,8 +13,10 @@ RUNTIME := $(wildcard $(patsubst %,candidate-runtime/%/*.py,host evaluator candi
 JAILED := --python .venv/bin/python
 # More than there are cores, because many tests spend their time waiting.
 TEST_WORKERS ?= $(shell cores=$$(nproc); echo $$((cores < 4 ? 2 * cores : 8)))
+# BLAS threads in the tests' own processes would only take cores from the other workers.
+PYTEST := OPENBLAS_NUM_THREADS=1 .venv/bin/pytest --numprocesses $(TEST_WORKERS) --dist loadgroup
 
-.PHONY: demo test lint bench test-full test-slurm test-vm soak fuzz debug release dist
+.PHONY: demo test lint bench test-large test-full test-slurm test-vm soak fuzz debug release dist
 
 demo: $(DEMO_BUILD) .venv/numpy.installed
 	@chmod -Rf u+w target/demo; rm -rf target/demo
@@ -36,7 +38,7 @@ test: debug .venv/tools.installed
 	rm -rf target/wheels
 	CARGO="$(CURDIR)/tests/support/cargo-for-maturin" \
 		.venv/bin/maturin build --profile dev --compression-method stored
-	.venv/bin/pytest --numprocesses $(TEST_WORKERS) --dist loadgroup
+	$(PYTEST)
 
 lint: .venv/tools.installed
 	cargo fmt --all --check
@@ -55,6 +57,9 @@ lint: .venv/tools.installed
 bench: release .venv/scipy.installed
 	cargo build --release --locked -p parlatory-evaluator --example fit
 	.venv/bin/python tests/bench/bench.py $(ROWS)
+
+test-large: debug .venv/tools.installed
+	$(PYTEST) -m large
 
 test-full: dist
 	tests/full/run

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from support.auditing import Unpacked, key
-from support.kernels import BBO, BENCHMARKS, HONEST, score
+from support.kernels import BBO, HONEST, example, score
 from support.lab import EXAMPLE, wait_for
 
 BOTH = [[], ["--evaluator"]]
@@ -179,7 +179,7 @@ def test_payloads_past_the_budget_are_said_to_be(own_lab):
 
 @pytest.mark.parametrize("in_python", [False, True])
 def test_a_kernel_run_replays_both_ways(own_lab, in_python):
-    benchmark = ["--benchmark", BENCHMARKS / "ridge"] if in_python else BBO
+    benchmark = ["--benchmark", example(own_lab, "ridge")] if in_python else BBO
     assert score(own_lab, HONEST, *benchmark).status == 0
     calls = own_lab("audit", "show", "last", "--json").record["rpc_calls"]
     for flags in BOTH:

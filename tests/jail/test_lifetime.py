@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from support import host
-from support.lab import wait_for
+from support.lab import sizes, wait_for
 
 pytestmark = [pytest.mark.each_user, pytest.mark.usefixtures("start")]
 
@@ -142,17 +142,19 @@ def test_after_sigkill_nothing_is_left_and_the_run_is_marked(lab):
     assert not host.cgroups_of(supervisor.pid) and not list((lab.store / "running").iterdir())
 
 
-def test_sigkill_at_any_moment(lab):
+@sizes("stride", 5, 1)
+def test_sigkill_at_any_moment(lab, stride):
     """Orphans would come to the wrapper, a subreaper, which exits only when it has no child."""
     lab.wrapper = [lab.python, "-S", host.ROOT / "tests/fixtures/kill_after.py", "DELAY"]
     task, program = lab.task(), lab.program(hang_with_a_sleeper)
     mounts = Path("/proc/self/mountinfo").read_text()
 
-    # Every millisecond of the first 50, and then the rest of this host's start-up.
+    # Up to every millisecond of the first 50, and then the rest of this host's start-up.
     lab.wrapper[-1], began = "1000", time.monotonic()
     assert lab("run", task).status == 0
     span = time.monotonic() - began
-    for delay in [*(ms / 1000 for ms in range(50)), *(span * step / 20 for step in range(3, 21))]:
+    delays = [*(ms / 1000 for ms in range(50)), *(span * step / 20 for step in range(3, 21))]
+    for delay in delays[::-stride]:
         lab.wrapper[-1] = str(delay)
         assert lab("run", task, program).status == 128 + signal.SIGKILL
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.lab import one_call, source
+from support.lab import one_call, sizes, source
 from support.load import NO_CGROUP, busy, case
 
 POLICY = NO_CGROUP + "candidate.memory_mib = 256\n"
@@ -13,16 +13,18 @@ def run(lab, program, script=one_call, episodes=1, policy=POLICY):
 
 
 @pytest.mark.xdist_group("load")
-def test_children_that_borrow_their_parents_memory_do_not_count_twice(lab):
+@sizes("load", 1, 2)
+def test_children_that_borrow_their_parents_memory_do_not_count_twice(lab, load):
     def script(candidate):
         return [(candidate.reset(), candidate.attempt())[1] for _ in range(5)]
 
-    with busy(2):
+    with busy(load):
         assert run(lab, case(lab, "starts_children"), script, 5).value == [150] * 5
 
 
 @pytest.mark.xdist_group("load")
-def test_forks_that_come_and_go_do_not_count_twice(lab):
+@sizes("load", 1, 2)
+def test_forks_that_come_and_go_do_not_count_twice(lab, load):
     def handle(request):
         import os
 
@@ -32,7 +34,7 @@ def test_forks_that_come_and_go_do_not_count_twice(lab):
             assert all(os.waitpid(child, 0) for child in children)
         return len(held) >> 20
 
-    with busy(2):
+    with busy(load):
         assert run(lab, lab.program(handle)).value == 200
 
 

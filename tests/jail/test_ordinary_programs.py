@@ -48,7 +48,11 @@ def test_a_jail_has_a_loopback_of_its_own(lab, role, start):
         assert "not supported" in lab.inside(role, connect, port, policy=f"{role}.loopback = false")
 
 
-def test_joblib_runs_the_programs_own_functions_and_estimators(own_lab, start):
+def test_joblib_runs_the_programs_own_functions(own_lab, start):
+    assert own_lab("run", own_lab.task(), case(own_lab, "joblib_workers"), "--json").value == 42
+
+
+def test_joblib_runs_the_programs_own_estimators(own_lab):
     def handle(request):
         from sklearn.model_selection import cross_val_score
 
@@ -61,9 +65,7 @@ def test_joblib_runs_the_programs_own_functions_and_estimators(own_lab, start):
             def fit(self, x, y): return self
             def score(self, x, y): return 7
         """
-    lab = own_lab
-    assert lab("run", lab.task(), case(lab, "joblib_workers"), "--json").value == 42
-    assert lab.run(handle=handle, prelude=prelude).value == [7, 7]
+    assert own_lab.run(handle=handle, prelude=prelude).value == [7, 7]
 
 
 POOL = """

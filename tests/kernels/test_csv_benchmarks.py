@@ -21,6 +21,7 @@ from support.kernels import (
     score,
     visits,
 )
+from support.lab import sizes
 
 GRUNFELD = BENCHMARKS / "grunfeld/grunfeld.csv"
 MARKER = re.compile(rb"MARKED|0\.98765")
@@ -47,8 +48,8 @@ def as_a_spreadsheet_saves(text):
     return "\r\n".join(["\ufeffInvestment;;;;;", ";;;;;", *lines, ";;;;;", ""]).encode()
 
 
-@pytest.mark.slow
-def test_the_five_commands_and_predict_on_real_data_however_it_is_saved(lab):
+@sizes("trials", 2, 16)
+def test_the_five_commands_and_predict_on_real_data_however_it_is_saved(lab, trials):
     text, seen = GRUNFELD.read_text(), []
     for name, saved in [("clean", str.encode), ("sheet", as_a_spreadsheet_saves)]:
         data = lab.write(f"{name}.csv", saved(text))
@@ -56,6 +57,7 @@ def test_the_five_commands_and_predict_on_real_data_however_it_is_saved(lab):
         at = ["--benchmark", f"./{name}"]
         lab.flags = ["--store", f"store-of-{name}"]
         kernel(lab, "init", f"./{name}", "--data", data, "--group", "firm")
+        edit(lab.path / name / "benchmark.toml", "tuning_trials = 16", f"tuning_trials = {trials}")
         assert "warning  terms_are_stated" in kernel(lab, "check", f"./{name}").stdout
         tables = [
             kernel(lab, "score", f"{name}/starter.py", *at),

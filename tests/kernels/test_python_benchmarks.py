@@ -132,36 +132,44 @@ ON_QUERIES = """        def left_out_error(ridge):
             return np.mean((predicted - episode.query_y) ** 2)
 
         ridge = min("""
+SAME_DRAWS = ("split.rng(group, index)", "np.random.default_rng(0)", "float(group)", "1")
+MANIFEST = "benchmark.toml"
+# Each row is one broken benchmark: for each check that must fail, a file and its edit.
+BROKEN = [
+    {
+        "episodes_reproduce": ("waves.py", "split.rng(group, index)", "np.random.default_rng()"),
+        "terms_are_stated": (MANIFEST, "\nrevision =", "\n# revision ="),
+    },
+    {
+        "splits_are_apart": ("waves.py", "split.groups", "['1.0', '1.3']"),
+        "terms_are_stated": (MANIFEST, "\nrun_seconds =", "\n# run_seconds ="),
+    },
+    {
+        "splits_are_apart": ("waves.py", *SAME_DRAWS),
+        "failure_is_penalised": (MANIFEST, "penalty = 2.0", "penalty = 0"),
+    },
+    {
+        "better_scores_higher": ("waves.py", "x[fitted:], y", "rng.permutation(x[fitted:]), y"),
+        "bad_candidate_is_rejected": (MANIFEST, "dimensions = [2]", "dimensions = [3]"),
+    },
+    {"query_targets_are_unseen": ("waves.py", "x[:fitted], y[:fitted]", "x, y")},
+    {
+        "better_scores_higher": ("ridge.py", *tampered("r.score = -r.score")),
+        "failure_is_penalised": ("ridge.py", GRAM, SWALLOWED),
+        "query_targets_are_unseen": ("ridge.py", "        ridge = min(", ON_QUERIES),
+    },
+]
 
 
-@pytest.mark.parametrize(
-    ("name", "file", "changes"),
-    [
-        ("episodes_reproduce", "waves.py", ("split.rng(group, index)", "np.random.default_rng()")),
-        ("splits_are_apart", "waves.py", ("split.groups", "['1.0', '1.3']")),
-        (
-            "splits_are_apart",
-            "waves.py",
-            ("split.rng(group, index)", "np.random.default_rng(0)", "float(group)", "1"),
-        ),
-        ("better_scores_higher", "ridge.py", tampered("r.score = -r.score")),
-        ("better_scores_higher", "waves.py", ("x[fitted:], y", "rng.permutation(x[fitted:]), y")),
-        ("bad_candidate_is_rejected", "benchmark.toml", ("dimensions = [2]", "dimensions = [3]")),
-        ("failure_is_penalised", "ridge.py", (GRAM, SWALLOWED)),
-        ("failure_is_penalised", "benchmark.toml", ("penalty = 2.0", "penalty = 0")),
-        ("query_targets_are_unseen", "ridge.py", ("        ridge = min(", ON_QUERIES)),
-        ("query_targets_are_unseen", "waves.py", ("x[:fitted], y[:fitted]", "x, y")),
-        ("terms_are_stated", "benchmark.toml", ("\nrevision =", "\n# revision =")),
-        ("terms_are_stated", "benchmark.toml", ("\nrun_seconds =", "\n# run_seconds =")),
-    ],
-    ids=range(12),
-)
-def test_each_check_catches_a_broken_benchmark(own_lab, name, file, changes):
-    directory = example(own_lab, "ridge" if file == "ridge.py" else "waves")
-    edit(directory / file, *changes)
+@pytest.mark.parametrize("broken", BROKEN, ids="-".join)
+def test_each_check_catches_a_broken_benchmark(own_lab, broken):
+    files = {file for file, *_ in broken.values()}
+    directory = example(own_lab, "ridge" if "ridge.py" in files else "waves")
+    for file, *changes in broken.values():
+        edit(directory / file, *changes)
     ran = check(own_lab, directory)
     assert ran.status == 1
-    assert [key for key, verdict in verdicts(ran).items() if verdict == "failed"] == [name]
+    assert {key for key, verdict in verdicts(ran).items() if verdict == "failed"} == set(broken)
 
 
 def test_a_patient_under_two_names_is_caught(own_lab):

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 
 import numpy as np
 import pytest
@@ -19,7 +18,7 @@ from support.kernels import (
     table,
     vectors,
 )
-from support.lab import ROOT
+from support.lab import ROOT, sizes
 
 # Mean CRPS on bbo's train split, from Kernaut's demo archive.
 PUBLISHED = {
@@ -200,12 +199,10 @@ def test_what_exceeds_a_frame_travels_in_chunks(own_lab):
     assert wide["score"] == pytest.approx(narrow["score"], rel=1e-6)
 
 
-@pytest.mark.skipif(
-    "PARLATORY_LONG_TESTS" not in os.environ, reason="slow; set PARLATORY_LONG_TESTS"
-)
-def test_five_thousand_rows(own_lab):
+@sizes("rows", 600, 5_000)
+def test_a_matrix_and_its_features_score_alike_on_many_rows(own_lab, rows):
     matrix = bundle(own_lab, "m", "def kernel_matrix(x, parameters): return x @ x.T", "unverified")
-    ran = score(own_lab, matrix, bundle(own_lab, "linear"), "--data", table(own_lab, 5_000))
+    ran = score(own_lab, matrix, bundle(own_lab, "linear"), "--data", table(own_lab, rows))
     assert ran.records[0]["score"] == pytest.approx(ran.records[1]["score"], rel=1e-6)
 
 

@@ -24,10 +24,10 @@ def run(lab, *arguments, **task):
     return lab.finish(start(lab, *arguments, **task))
 
 
-@pytest.mark.parametrize("limit", ["call_timeout_seconds = 0.5", "wall_clock_seconds = 1.5"])
-def test_waiting_for_a_core_does_not_count(lab, limit):
+def test_waiting_for_a_core_counts_against_neither_limit(lab):
+    limits = "call_timeout_seconds = 0.5\nwall_clock_seconds = 1.5"
     with busy(10, on_one_core(lab)):
-        ran = run(lab, case(lab, "needs_little_cpu"), NO_CGROUP + limit)
+        ran = run(lab, case(lab, "needs_little_cpu"), NO_CGROUP + limits)
     assert ran.value == 1
     call = calls(lab, ran.record)[1]
     assert 0.19 <= call["cpu_seconds"] < 0.5 and 0.15 <= call["wall_seconds"] < 0.5

@@ -33,6 +33,11 @@ def need(feature, present):
         (pytest.fail if required else pytest.skip)(f"this host lacks {feature}")
 
 
+def sizes(name, usual, large):
+    """Parametrizes a test with one size for `make test`, and one for `make test-large`."""
+    return pytest.mark.parametrize(name, [usual, pytest.param(large, marks=pytest.mark.large)])
+
+
 def wait_for(condition, what):
     deadline = time.monotonic() + TIMEOUT
     while not (found := condition()):

@@ -16,7 +16,7 @@ SPIN = "import time\nend = time.monotonic() + {}\nwhile time.monotonic() < end: 
 @contextmanager
 def busy(count, cores=None, seconds=TIMEOUT, stopped=False):
     """`count` processes that spin, each in a session of its own, as other users' would be."""
-    command = [sys.executable, "-c", SPIN.format(seconds)]
+    command = [sys.executable, "-S", "-c", SPIN.format(seconds)]
     hogs = []
     try:
         for _ in range(count):

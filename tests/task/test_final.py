@@ -13,7 +13,7 @@ import jsonschema
 import pytest
 
 from support import host
-from support.lab import EXAMPLE, ROOT, wait_for
+from support.lab import EXAMPLE, ROOT, sizes, wait_for
 from support.planes import AGAIN, edit_contract, program, rewrite, sealed, task
 
 TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}\+00:00"
@@ -394,7 +394,8 @@ def test_repeating_the_command_writes_what_a_kill_after_the_verdict_left_out(own
 
 
 @pytest.mark.slow
-def test_killed_at_any_moment_the_attempt_is_unspent_or_visibly_spent(own_lab):
+@sizes("kills", 12, 40)
+def test_killed_at_any_moment_the_attempt_is_unspent_or_visibly_spent(own_lab, kills):
     lab = own_lab
     path, chosen = task(lab), program(lab, "a.py", 1)
     killer = [lab.python, "-S", ROOT / "tests/fixtures/kill_after.py"]
@@ -407,14 +408,17 @@ def test_killed_at_any_moment_the_attempt_is_unspent_or_visibly_spent(own_lab):
     span, seen = time.monotonic() - began, set()
 
     # The delay climbs until a run gets through, then hovers about the end, where most is written.
-    delay = 0
+    delay, step = 0, 1.6 * span / kills
+    expected = {(False, "completed"), (True, "interrupted")}
     for number in range(40):
+        if number >= kills and expected <= seen:
+            break
         out = lab.path / f"out{number}"
         lab.wrapper = [*killer, str(delay)]
         killed = final(number, "--out", out)
         lab.wrapper = []
         assert killed.status in (0, 128 + signal.SIGKILL)
-        delay = max(0, delay + (span / 25 if killed.status else -span / 7))
+        delay = max(0, delay + (step if killed.status else -3.5 * step))
 
         # Whatever has its proper name is whole.
         for file in [*out.glob("[!.]*.json"), *out.glob("results/*")]:
@@ -431,4 +435,4 @@ def test_killed_at_any_moment_the_attempt_is_unspent_or_visibly_spent(own_lab):
         assert (out / "final_manifest.json").exists() == (record["outcome"] == "completed")
         assert lab("audit", "verify", "--store", f"store{number}").status == 0
         seen.add((spent, record["outcome"]))
-    assert {(False, "completed"), (True, "interrupted")} <= seen
+    assert expected <= seen

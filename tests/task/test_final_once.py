@@ -8,6 +8,7 @@ from support.auditing import Unpacked
 from support.planes import AGAIN, SLIPS, code, edit_contract, program, rewrite, rows, sealed, task
 
 TABLE = "resources/final/table.csv"
+FINAL = ("--plane", "final")
 
 
 def searched(lab, files=None, **options):
@@ -20,8 +21,8 @@ def attempt(lab, path, *flags):
     return lab("final", path, path / "program_0", "--json", *flags)
 
 
-def findings(lab, path, name):
-    return [it for it in lab("check", path, "--json").records if it["name"] == name]
+def findings(lab, path, name, *flags):
+    return [it for it in lab("check", path, "--json", *flags).records if it["name"] == name]
 
 
 @pytest.mark.parametrize("name", ["final.log", "output.txt"])
@@ -103,9 +104,9 @@ def test_of_two_edits_that_are_attempted_together_one_runs(own_lab):
 def test_a_copy_of_the_search_data_fails_check_and_is_not_eligible(own_lab):
     lab = own_lab
     path = searched(lab, {"resources/search/dev.csv": rows(2)})
-    assert [it["verdict"] for it in findings(lab, path, "held_out")] == ["passed"]
+    assert [it["verdict"] for it in findings(lab, path, "held_out", *FINAL)] == ["passed"]
     rewrite(path, TABLE, rows(2).replace("\n", "\r\n") + "0.5,0.25\r\n")
-    assert [it["verdict"] for it in findings(lab, path, "held_out")] == ["failed"]
+    assert [it["verdict"] for it in findings(lab, path, "held_out", *FINAL)] == ["failed"]
     reasons = attempt(lab, path).record["publication"]["reasons"]
     assert reasons == ["the final data are a copy of the search data"]
 
@@ -126,7 +127,7 @@ def test_a_sixth_program_gets_no_smoke_run_unless_the_user_insists(own_lab):
 
     baseline = path / "program_0/src/program.py"
     baseline.write_text(code(7))
-    [finding] = [it for it in findings(lab, path, "runs") if it["plane"] == "final"]
+    [finding] = [it for it in findings(lab, path, "runs", *FINAL) if it["plane"] == "final"]
     assert finding["verdict"] == "failed" and "5 different programs" in finding["detail"]
     baseline.write_text(code(0))
 
