@@ -63,7 +63,7 @@ def test_merges_at_once_add_each_run_once(own_lab):
     assert own_lab("audit", "verify").stdout.endswith("OK: 6 runs verified\n")
 
 
-def test_a_bad_run_or_source_holds_back_no_other(own_lab):
+def test_a_bad_run_or_source_blocks_no_other(own_lab):
     bad, good = run(own_lab, "--store", "a"), run(own_lab, "--store", "a")
     sql(own_lab.path / "a", "DELETE FROM entries WHERE run = 0 AND position = 2")
     own_lab.trust("a")

@@ -90,7 +90,7 @@ def test_no_byte_of_a_pack_can_change_unnoticed(own_lab, pack):
         assert own_lab("audit", "verify", path).status == 1
 
 
-def test_another_key_cannot_stand_in_for_the_signers(own_lab, pack):
+def test_another_key_cannot_replace_the_signers(own_lab, pack):
     signer = own_lab("audit", "key").stdout.strip()
     forged = Unpacked(pack).forge(key(1)).write(own_lab.path / "forged.pack")
     assert own_lab("audit", "verify", forged, "--key", public(key(1))).status == 0
@@ -155,7 +155,7 @@ def test_a_signed_transcript_that_breaks_the_rules_is_caught(own_lab, pack):
         assert message in refusal(own_lab, unpacked.forge(key(1), edit))
 
 
-def test_no_command_is_led_astray_by_a_pack(own_lab, pack):
+def test_every_command_refuses_a_malformed_pack(own_lab, pack):
     def member(name, kind=tarfile.REGTYPE):
         info = tarfile.TarInfo(name)
         info.type, info.linkname = kind, str(own_lab.path / "escaped")

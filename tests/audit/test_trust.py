@@ -15,7 +15,7 @@ from support.auditing import Unpacked, key, pem, public
 from support.lab import ROOT, need
 from support.planes import code, task
 
-STRANGER = key(7)
+UNKNOWN_KEY = key(7)
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def attempt(own_lab):
 
 
 def forged(lab):
-    """The pack with a score of 99, and all that vouches for the score made to agree."""
+    """The pack with a score of 99, and every digest of the score made to agree."""
     pack, metrics = Unpacked(lab.path / "honest.pack"), b'{"combined_score": 99}'
     pack["results/metrics.json"] = metrics
 
@@ -43,7 +43,7 @@ def forged(lab):
         verdict["record"]["metrics"] = json.loads(metrics)
         verdict["record"]["digests"]["results"] = f"sha256:{digest.hexdigest()}"
 
-    return pack.forge(STRANGER, edit).write(lab.path / "forged.pack")
+    return pack.forge(UNKNOWN_KEY, edit).write(lab.path / "forged.pack")
 
 
 def report_data(lab, name):
@@ -52,24 +52,24 @@ def report_data(lab, name):
     return (lab.path / "report.html").read_text()
 
 
-def test_a_strangers_signature_passes_nowhere_until_it_is_trusted(own_lab, attempt):
+def test_an_unknown_signer_is_refused_until_it_is_trusted(own_lab, attempt):
     lab, pack = own_lab, forged(own_lab)
     assert lab("audit", "verify", "honest.pack").status == 0
     assert '"eligible":true' in report_data(lab, "honest.pack")
     for command in (["verify", pack], ["merge", pack], ["attest", pack, "--out", "score.json"]):
         ran = lab("audit", *command)
         said = ran.stdout + ran.stderr
-        assert ran.status == 1 and "intact" in said and f"audit trust {public(STRANGER)}" in said
+        assert ran.status == 1 and "intact" in said and f"audit trust {public(UNKNOWN_KEY)}" in said
         assert "eligible" not in said and "OK" not in said
 
     shown = lab("audit", "show", pack).stdout
-    assert f"{public(STRANGER)}, which is NOT trusted" in shown.splitlines()[1]
+    assert f"{public(UNKNOWN_KEY)}, which is NOT trusted" in shown.splitlines()[1]
     assert "NOT eligible" in shown
     assert not lab("audit", "show", pack, "--json").record["publication"]["eligible"]
     page = report_data(lab, pack)
-    assert public(STRANGER) in page and '"eligible":true' not in page
+    assert public(UNKNOWN_KEY) in page and '"eligible":true' not in page
 
-    assert lab("audit", "trust", public(STRANGER)).status == 0
+    assert lab("audit", "trust", public(UNKNOWN_KEY)).status == 0
     lines = lab("audit", "verify", pack, "--json").records
     assert [line["signer_is"] for line in lines] == ["store", "trusted"]
     assert lab("audit", "show", pack, "--json").record["publication"]["eligible"]
@@ -102,8 +102,8 @@ def test_an_attempts_pack_needs_its_search_run(own_lab, attempt):
     assert [run["run_id"] for run in pack.list["runs"]] == [search, attempt["run_id"]]
     del pack.list["runs"][0]
     pack.files = {name: content for name, content in pack.files.items() if search not in name}
-    pack.forge(STRANGER).write(lab.path / "short.pack")
-    ran = lab("audit", "verify", "short.pack", "--key", public(STRANGER))
+    pack.forge(UNKNOWN_KEY).write(lab.path / "short.pack")
+    ran = lab("audit", "verify", "short.pack", "--key", public(UNKNOWN_KEY))
     assert ran.status == 1 and f"the search run {search} is missing" in ran.stdout
 
 

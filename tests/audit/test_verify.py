@@ -21,7 +21,7 @@ def failure(lab, store, *arguments):
     return ran.stdout.splitlines()[0]
 
 
-def test_a_sound_store_verifies_and_the_independent_verifier_agrees(lab):
+def test_an_intact_store_verifies_and_the_independent_verifier_agrees(lab):
     records = [run(lab), lab.run(max_candidate_rpc_calls=1).record]
     assert records[1]["outcome"] == "rpc_limit"
     signer = lab("audit", "key").stdout.strip()

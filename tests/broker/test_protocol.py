@@ -45,7 +45,7 @@ def test_a_frame_of_exactly_64_mib_passes_both_ways(lab):
     assert 64 << 10 < peak_kib < 300 << 10
 
 
-def test_a_request_one_byte_longer_is_the_evaluators_breach(lab):
+def test_a_request_one_byte_longer_is_the_evaluators_violation(lab):
     ran = lab.finish(exchange(lab, (MAX_FRAME + 1, 1000)))
     assert ran.verdict == (1, "failed", "evaluator")
     assert f"longer than {MAX_FRAME} bytes" in ran.record["reason"]
@@ -106,7 +106,7 @@ def test_the_declared_resets_pass_with_or_without_the_replay(lab, plan):
         ([], "never called the candidate"),
     ],
 )
-def test_any_other_sequence_is_the_evaluators_breach(lab, plan, reason):
+def test_any_other_sequence_is_the_evaluators_violation(lab, plan, reason):
     ran = follow(lab, plan)
     assert ran.verdict == (1, "failed", "evaluator")
     assert reason in ran.record["reason"] and ran.record["metrics"] is None

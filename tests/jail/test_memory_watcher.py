@@ -40,7 +40,7 @@ def test_forks_that_come_and_go_do_not_count_twice(lab, load):
 
 @pytest.mark.parametrize("name", ["shared_buffer", "file_and_mapping", "many_descriptors"])
 @pytest.mark.each_user
-def test_a_greedy_case_runs_out_of_memory(lab, name):
+def test_a_program_over_its_limit_runs_out_of_memory(lab, name):
     assert run(lab, case(lab, name)).faults == [(0, "out_of_memory")]
 
 

@@ -97,7 +97,7 @@ def with_options(lab, benchmark, options, name="options.json"):
     ("name", "prefix", "counts"),
     [("enzyme", "chem_", (10, 10, 5)), ("glucose", "glucose_", (60, 60, 60))],
 )
-def test_a_domain_is_sound_and_says_whose_data_it_has(own_lab, name, prefix, counts):
+def test_a_domain_passes_check_and_says_whose_data_it_has(own_lab, name, prefix, counts):
     checked = own_lab("kernel", "check", name, "--json")
     assert (checked.status, set(verdicts(checked).values())) == (0, {"passed"})
     assert "{} train, {} validation and {} test".format(*counts) in checked.stdout

@@ -159,7 +159,7 @@ def test_void_fails_the_run_at_a_fault_but_not_at_an_exception(lab):
     assert run("1 / 0").verdict == (0, "completed", None)
 
 
-def test_an_evaluator_that_dies_of_a_reply_shows_the_call_and_the_reply(lab):
+def test_an_evaluator_that_fails_on_a_reply_shows_the_call_and_the_reply(lab):
     def script(candidate):
         candidate.reset()
         return candidate.call("predict")["y"]

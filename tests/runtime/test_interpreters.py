@@ -45,7 +45,7 @@ def handle(request):
 
 
 def compare(lab, modules, neighbours=(), python=None, task=None):
-    """Checks that the jails see what `python` sees outside, but for the neighbours."""
+    """Checks that the jails see what `python` sees outside, except the neighbours."""
     paths = [str(lab.write(name, "dummy")) for name in neighbours]
     code = f"{source(look)}\ndef result():\n    return look({modules!r}, {paths!r})\n"
     task = task or lab.task(both)
@@ -297,7 +297,7 @@ def test_a_broken_python_is_bad_usage(own_lab, text, cause):
     assert str(own_lab.python) in ran.stderr and cause in ran.stderr and "--python" in ran.stderr
 
 
-def test_a_tasks_venv_whose_base_is_gone_is_not_passed_over(own_lab):
+def test_a_tasks_venv_whose_base_is_gone_is_not_skipped(own_lab):
     task = own_lab.task()
     (task / ".venv/bin").mkdir(parents=True)
     (task / ".venv/bin/python").symlink_to("/absent/bin/python3")
@@ -306,7 +306,7 @@ def test_a_tasks_venv_whose_base_is_gone_is_not_passed_over(own_lab):
     assert ran.status == 2 and ".venv/bin/python" in ran.stderr
 
 
-def test_no_python_at_all_is_the_hosts_lack(own_lab):
+def test_no_python_at_all_is_the_hosts_failure(own_lab):
     own_lab.python, own_lab.environment["PATH"] = None, str(own_lab.path)
     ran = own_lab.run()
     assert ran.status == 4 and "python3" in ran.stderr and "--python" in ran.stderr

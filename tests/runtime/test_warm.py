@@ -131,7 +131,7 @@ UNSAFE = {
 
 
 @pytest.mark.parametrize("reason", UNSAFE)
-def test_a_library_that_a_fork_would_betray_starts_cold_and_the_others_warm(own_lab, reason):
+def test_a_library_that_is_not_safe_to_fork_starts_cold_and_the_others_warm(own_lab, reason):
     install(own_lab, before="", library=STAMPED + UNSAFE[reason], after="")
     policy = "candidate.memory_mib = 64"
     start, once = stamps(own_lab, "import before, library, after", policy=policy)

@@ -10,7 +10,7 @@ from email.utils import formatdate
 import pytest
 
 from support.lab import need
-from support.model_server import KEY, TOKENS, Anthropic, CutOff, OpenAI, Server, Trouble, call
+from support.model_server import KEY, TOKENS, Anthropic, CutOff, OpenAI, Response, Server, call
 from support.searching import SINE, search, stored, submit
 
 LOOK = call("query_archive", limit=1)
@@ -58,29 +58,29 @@ def test_retry_after_may_be_a_date(own_lab):
 
     def busy():
         date.append(int(time.time()) + 3)
-        return Trouble(503, headers={"retry-after": formatdate(date[0], usegmt=True)})
+        return Response(503, headers={"retry-after": formatdate(date[0], usegmt=True)})
 
     with Server() as server:
-        server.troubles = [busy, lambda: arrivals.append(time.time())]
+        server.failures = [busy, lambda: arrivals.append(time.time())]
         assert search(own_lab, *SINE, *server.flags(own_lab)).status == 0
     assert arrivals[0] >= date[0]
 
 
-def test_what_may_pass_is_tried_again(own_lab, format):
+def test_a_transient_error_is_retried(own_lab, format):
     now, times = {"retry-after": "0"}, []
 
-    def at(trouble):
-        return lambda: times.append(time.monotonic()) or trouble
+    def at(response):
+        return lambda: times.append(time.monotonic()) or response
 
     with Server([LOOK], format) as server:
-        server.troubles = [
-            Trouble(),
-            at(Trouble(429, "slow down", {"retry-after": "1.5"})),
-            at(Trouble(529, "overloaded", now)),
-            Trouble(502, raw=b"<html>Bad gateway</html>", headers=now),
-            Trouble(200, "upstream failed", now),
+        server.failures = [
+            Response(),
+            at(Response(429, "slow down", {"retry-after": "1.5"})),
+            at(Response(529, "overloaded", now)),
+            Response(502, raw=b"<html>Bad gateway</html>", headers=now),
+            Response(200, "upstream failed", now),
             None,
-            lambda: time.sleep(3) or Trouble(),
+            lambda: time.sleep(3) or Response(),
         ]
         flags = server.flags(own_lab, "max_retries = 5\ntimeout_seconds = 2")
         ran = search(own_lab, *SINE, *flags)
@@ -90,26 +90,29 @@ def test_what_may_pass_is_tried_again(own_lab, format):
         assert said in ran.stderr
 
 
-def test_what_will_not_pass_stops_the_search_and_loses_nothing(own_lab, format):
-    down = Trouble(503, "down\n\x1b[2J", {"retry-after": "0"})
+def test_a_permanent_error_stops_the_search_and_loses_nothing(own_lab, format):
+    down = Response(503, "down\n\x1b[2J", {"retry-after": "0"})
     with Server([LOOK, LOOK], format) as server, Server(format=format) as elsewhere:
         flags = [*SINE, *server.flags(own_lab, "max_retries = 2"), "--run-id", "a"]
         moved = {"location": elsewhere.url.removesuffix(format.base) + format.path}
         cases = [
-            ([None, Trouble(400, "the prompt is too long")], "status 400: the prompt is too long"),
-            ([Trouble(404, "no such model")], "check base_url and model"),
-            ([Trouble(307, headers=moved)], "no redirect is followed"),
-            ([Trouble(200, raw=b" " * (5 << 20))], "limit"),
+            (
+                [None, Response(400, "the prompt is too long")],
+                "status 400: the prompt is too long",
+            ),
+            ([Response(404, "no such model")], "check base_url and model"),
+            ([Response(307, headers=moved)], "no redirect is followed"),
+            ([Response(200, raw=b" " * (5 << 20))], "limit"),
             ([down] * 3, "status 503: down"),
         ]
         if isinstance(format, OpenAI):
-            cases.append(([Trouble(429, "pay up", code="insufficient_quota")], "pay up"))
-        for troubles, expected in cases:
-            server.troubles, before = list(troubles), len(server.requests)
+            cases.append(([Response(429, "pay up", code="insufficient_quota")], "pay up"))
+        for failures, expected in cases:
+            server.failures, before = list(failures), len(server.requests)
             ran = search(own_lab, *flags)
             assert (ran.status, ran.record["stop_reason"]) == (1, "model_error")
             assert expected in ran.record["error"] and expected in ran.stderr
-            assert len(server.requests) - before == len(troubles) and ran.record["rounds"] == 1
+            assert len(server.requests) - before == len(failures) and ran.record["rounds"] == 1
             assert "\x1b" not in ran.stderr
         assert search(own_lab, *flags).record["rounds"] == 3
     assert not elsewhere.requests
@@ -121,7 +124,7 @@ def test_the_key_reaches_no_jail_no_output_and_no_store(lab, format):
     script = [snoop, submit(rationale=f"the key is {KEY}"), f"It was {KEY}."]
     with Server(script, format) as server:
         flags = [*SINE, *server.flags(lab), "--follow"]
-        server.troubles = [Trouble(500, "-" * 480 + KEY, {"retry-after": "0"})]
+        server.failures = [Response(500, "-" * 480 + KEY, {"retry-after": "0"})]
         good = search(lab, *flags)
         lab.environment["MODEL_KEY"] = f"{KEY}-revoked\n"
         bad = search(lab, *flags)

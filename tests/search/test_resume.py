@@ -11,7 +11,7 @@ import pytest
 
 from support.kernels import query
 from support.lab import TIMEOUT, wait_for
-from support.model_server import Server, Trouble, call
+from support.model_server import Response, Server, call
 from support.searching import SINE, on_draft, payloads, rows, runs, search, stage, submit
 
 SCRIPT = [
@@ -92,17 +92,17 @@ def test_a_signal_ends_a_wait_for_the_model_and_no_run_is_repeated(lab):
     def hang():
         arrived.set()
         release.wait(TIMEOUT)
-        return Trouble()
+        return Response()
 
     def slow_down():
         arrived.set()
-        return Trouble(429, headers={"retry-after": "600"})
+        return Response(429, headers={"retry-after": "600"})
 
     with Server([submit("first"), submit("second", "x / 2"), submit("third", "x")]) as server:
         flags = [*SINE, *server.flags(lab), "--run-id", "a"]
-        for rounds, trouble in enumerate([hang, slow_down], 1):
+        for rounds, response in enumerate([hang, slow_down], 1):
             arrived.clear()
-            server.troubles = [None, trouble]
+            server.failures = [None, response]
             process = lab.start("kernel", "search", *flags, "--json")
             wait_for(arrived.is_set, "the request")
             second = search(lab, *flags)
@@ -116,7 +116,7 @@ def test_a_signal_ends_a_wait_for_the_model_and_no_run_is_repeated(lab):
     assert (summary["rounds"], summary["usage"]["input_tokens"], len(runs(lab))) == (4, 400, 3)
 
 
-def test_a_conversation_in_kernauts_form_is_taken_up(own_lab):
+def test_a_conversation_in_kernauts_form_is_resumed(own_lab):
     search(own_lab, *SINE)
     [made] = own_lab.store.glob("kernels/*/archive.sqlite")
     archive = shutil.copy(made, own_lab.path / "theirs.sqlite")

@@ -60,7 +60,7 @@ def test_the_offline_example_on_bbo_has_no_novelty_policy(own_lab):
     assert summary["best_baseline"]["score"] > best["score"]
 
 
-def test_each_mistake_goes_back_to_the_model_which_can_mend_it(own_lab):
+def test_each_mistake_goes_back_to_the_model_which_can_fix_it(own_lab):
     mistakes = {
         "not valid JSON": Call("submit_candidate", '{"name": "a", '),
         "not a JSON object": Call("submit_candidate", "[1]"),

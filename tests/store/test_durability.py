@@ -1,4 +1,4 @@
-"""What a verdict names is on the disk before it, and what a kill or a fault spoils is put right."""
+"""What a verdict names is on the disk before it, and damage from a kill or a fault is repaired."""
 
 import fcntl
 import re

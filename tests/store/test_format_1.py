@@ -11,7 +11,7 @@ from make_format_1 import FIXTURES, KEY
 from support import verifier
 from support.auditing import Unpacked, key, pem, public
 from support.kernels import edit
-from support.planes import AGAIN, SLIPS, rewrite, rows, sealed
+from support.planes import AGAIN, DATA_EDITS, rewrite, rows, sealed
 
 RUNS = [json.loads(line) for line in (FIXTURES / "runs.jsonl").read_text().splitlines()]
 SIGNER = (FIXTURES / "public-key.txt").read_text().strip()
@@ -69,7 +69,7 @@ def attempts(lab):
     return [record for record in sealed(lab) if record["attempt"]]
 
 
-def test_a_strangers_runs_that_it_holds_verify_with_their_signer_named(old):
+def test_another_signers_runs_verify_with_their_signer_named(old):
     ran = old("audit", "verify")
     assert ran.status == 0 and f"2 runs: signed by {public(key(2))}, which was not" in ran.stdout
     assert [it["publication"]["eligible"] for it in attempts(old)] == [True, False]
@@ -105,11 +105,11 @@ def read_anything(task):
     script.write_text(script.read_text().replace("resources/{plane}/answers.txt", "task.md"))
 
 
-@pytest.mark.parametrize("slip", SLIPS)
-def test_its_attempt_stays_spent_after_a_slip(old, slip):
+@pytest.mark.parametrize("slip", DATA_EDITS)
+def test_its_attempt_stays_spent_after_a_data_edit(old, slip):
     (first, _), task = attempts(old), old.path / "task"
     read_anything(task)
-    SLIPS[slip](task / "resources/final/answers.txt")
+    DATA_EDITS[slip](task / "resources/final/answers.txt")
     old("sync", task)
     assert old("final", task).status == 2
     second = old("final", task, "--json", *AGAIN).record

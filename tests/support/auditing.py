@@ -49,7 +49,7 @@ def sql(store, statements, *parameters, book="audit.sqlite"):
 
 
 def copy(lab, store=None):
-    """A copy of a store, to spoil."""
+    """A copy of a store, to damage."""
     shutil.rmtree(lab.path / "copy", ignore_errors=True)
     return shutil.copytree(store or lab.store, lab.path / "copy")
 

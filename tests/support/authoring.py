@@ -14,7 +14,7 @@ def contract(task):
 
 
 def contents(directory):
-    """Each file's bytes, but for what Python and `prepare` leave behind."""
+    """Each file's bytes, except what Python and `prepare` leave behind."""
     paths = (path.relative_to(directory) for path in directory.rglob("*") if path.is_file())
     return {
         str(path): (directory / path).read_bytes()

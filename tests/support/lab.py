@@ -66,7 +66,7 @@ def results(record):
 
 
 @dataclass
-class Ran:
+class CommandResult:
     """A command that has ended."""
 
     status: int
@@ -228,7 +228,7 @@ class Lab:
     def finish(self, process, timeout=2 * TIMEOUT):
         stdout, stderr = process.communicate(timeout=timeout)
         assert "panicked" not in stderr, stderr
-        return Ran(process.returncode, stdout, stderr)
+        return CommandResult(process.returncode, stdout, stderr)
 
     def watch(self, process):
         """Finishes a command that prints little, and gives its own peak memory in KiB too."""

@@ -33,7 +33,7 @@ class CutOff:
 
 
 @dataclass
-class Trouble:
+class Response:
     """What is sent in place of a reply. With no status, the connection is closed."""
 
     status: int | None = None
@@ -49,9 +49,9 @@ class OpenAI:
     def key(self, headers):
         return headers.get("authorization", "").removeprefix("Bearer ")
 
-    def error(self, trouble):
-        kind = "server_error" if trouble.status >= 500 else "invalid_request_error"
-        error = {"message": trouble.message, "type": kind, "param": None, "code": trouble.code}
+    def error(self, response):
+        kind = "server_error" if response.status >= 500 else "invalid_request_error"
+        error = {"message": response.message, "type": kind, "param": None, "code": response.code}
         return {"error": error}
 
     def read(self, headers, body):
@@ -104,10 +104,10 @@ class Anthropic:
     def key(self, headers):
         return headers.get("x-api-key")
 
-    def error(self, trouble):
+    def error(self, response):
         kinds = {401: "authentication_error", 429: "rate_limit_error", 529: "overloaded_error"}
-        kind = kinds.get(trouble.status, "api_error")
-        return {"type": "error", "error": {"type": kind, "message": trouble.message}}
+        kind = kinds.get(response.status, "api_error")
+        return {"type": "error", "error": {"type": kind, "message": response.message}}
 
     def read(self, headers, body):
         assert headers["anthropic-version"] == "2023-06-01"
@@ -158,15 +158,15 @@ class Handler(BaseHTTPRequestHandler):
         except ValueError:
             return  # The client was killed.
         server.requests.append(body)
-        trouble = server.troubles.pop(0) if server.troubles else None
-        answer = trouble() if callable(trouble) else trouble
+        response = server.failures.pop(0) if server.failures else None
+        answer = response() if callable(response) else response
         try:
             answer = answer or server.answer(self.path, self.headers, body)
         except (AssertionError, LookupError) as error:
             server.refused.append(error)
-            answer = Trouble(400, repr(error))
-        if not isinstance(answer, Trouble):
-            answer = Trouble(200, raw=json.dumps(answer).encode())
+            answer = Response(400, repr(error))
+        if not isinstance(answer, Response):
+            answer = Response(200, raw=json.dumps(answer).encode())
         if answer.status is None:
             return
         data = answer.raw or json.dumps(server.format.error(answer)).encode()
@@ -191,7 +191,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.script, self.format = list(script), format or OpenAI()
         # Each takes the place of one reply. It may be a function, which may return None.
-        self.troubles = []
+        self.failures = []
         self.requests, self.refused, self.openings = [], [], []
         # Of the latest request.
         self.tools, self.results = [], []
@@ -208,7 +208,7 @@ class Server(ThreadingHTTPServer):
     def answer(self, path, headers, body):
         assert path == self.format.path and headers["content-type"] == "application/json"
         if (key := self.format.key(headers)) != KEY:
-            return Trouble(401, f"Incorrect API key provided: {key}", code="invalid_api_key")
+            return Response(401, f"Incorrect API key provided: {key}", code="invalid_api_key")
         self.tools, opening, rounds, self.results = self.format.read(headers, body)
         if rounds == 0:
             self.openings.append(opening)

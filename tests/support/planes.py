@@ -95,7 +95,7 @@ def rename(path):
 
 
 # Everyday changes to a data file, after which the data are the same.
-SLIPS = {
+DATA_EDITS = {
     "renamed": rename,
     "crlf": lambda path: path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n")),
     "note": lambda path: path.with_name("about.txt").write_text("Collected in May.\n"),

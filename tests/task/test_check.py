@@ -11,7 +11,7 @@ from support.planes import edit_contract, sealed
 MARKER = "f1nal-0nly-marker"
 CONTRACT, PROGRAM = "task_contract.json", "program_0/src/program.py"
 SEARCH, FINAL = "evaluate.py", "evaluate_final.py"
-MISDEEDS = ["candidate_raises", "candidate_crashes", "candidate_hangs"]
+FAULT_CHECKS = ["candidate_raises", "candidate_crashes", "candidate_hangs"]
 
 # Places in the template.
 START = "    protocol = json.loads("
@@ -78,7 +78,7 @@ def test_a_new_task_passes_and_nothing_is_spent(lab):
     on_each = ["smoke", "lint"]
     assert names(ran, "passed") == [
         *on_files,
-        *[*on_each, "smoke_repeats", *MISDEEDS, "production_entry"],
+        *[*on_each, "smoke_repeats", *FAULT_CHECKS, "production_entry"],
         *["held_out", *on_each, "production_entry"],
     ]
     *ceilings, note = findings(ran, "skipped")
@@ -88,7 +88,7 @@ def test_a_new_task_passes_and_nothing_is_spent(lab):
 
     runs = {run["run_id"]: run for run in lab("audit", "list", "--json").records}
     run_of = {it["name"]: runs[it["run_id"]] for it in ran.records if it["plane"] == "search"}
-    kinds = [run_of[name]["faults"][0]["kind"] for name in MISDEEDS]
+    kinds = [run_of[name]["faults"][0]["kind"] for name in FAULT_CHECKS]
     assert kinds == ["exception", "signal", "timeout"]
     assert run_of["smoke"]["limits"]["wall_clock_seconds"] == 120
     assert run_of["production_entry"]["rpc_calls"] == 1
@@ -188,12 +188,12 @@ def test_each_rule_on_files(own_lab, edit, start, words):
         write("README.md", ""),
     ],
 )
-def test_what_only_looks_like_a_breach(own_lab, edit):
+def test_what_only_looks_like_a_violation(own_lab, edit):
     edit(task := draft(own_lab))
     assert without_runs(own_lab, task) == []
 
 
-def test_every_problem_is_told_at_once(own_lab):
+def test_every_problem_is_reported_at_once(own_lab):
     lab, task = own_lab, draft(own_lab)
     put("compute.search.max_candidate_rpc_calls", ...)(task)
     both(write(PINS, "a"), write("helper.py", "EXCHANGE_DIR"), remove("capture.py"))(task)
@@ -285,9 +285,9 @@ def test_a_smoke_run_that_takes_too_long(own_lab):
 
 
 ON_WARNINGS = [
-    (swap(SEARCH, CATCH, "except TimeoutError as"), MISDEEDS[:2], "does not finish"),
-    (swap(SEARCH, CATCH, "except RuntimeError as"), MISDEEDS[2:], "does not finish"),
-    (swap(SEARCH, FAILURE, "dict.fromkeys(WEIGHTS, 1)"), MISDEEDS, "gives it 1, and program_0"),
+    (swap(SEARCH, CATCH, "except TimeoutError as"), FAULT_CHECKS[:2], "does not finish"),
+    (swap(SEARCH, CATCH, "except RuntimeError as"), FAULT_CHECKS[2:], "does not finish"),
+    (swap(SEARCH, FAILURE, "dict.fromkeys(WEIGHTS, 1)"), FAULT_CHECKS, "gives it 1, and program_0"),
     (swap(PROGRAM, "return fmean(", "return 1 / 0 + fmean("), ["smoke"], "ZeroDivisionError"),
     (before(SEARCH, EPISODES, "seeds = [*seeds, 1]"), ["smoke"], "declare the repeat"),
 ]
@@ -301,7 +301,7 @@ def test_each_warning(own_lab, edit, warned, words):
     assert all(words in finding["detail"] for finding in findings(ran, "warning"))
 
 
-def test_a_smoke_run_that_a_fault_cut_short_does_not_vouch_for_the_ceiling(own_lab):
+def test_a_smoke_run_that_a_fault_cut_short_does_not_confirm_the_ceiling(own_lab):
     task = draft(own_lab)
     put("compute.search.max_candidate_rpc_calls", 20)(task)
     swap(PROGRAM, "points.extend(", "points.absent(")(task)

@@ -37,7 +37,7 @@ def test_its_other_modes(own_lab, flag):
 
 
 @pytest.mark.slow
-def test_the_digits_example_goes_all_the_way(own_lab):
+def test_the_digits_example_works_end_to_end(own_lab):
     lab, task = own_lab, draft(own_lab, "--example", "digits")
     ran = lab("run", task, "--json")
     record, metrics = ran.record, ran.record["metrics"]

@@ -1,11 +1,21 @@
-"""No slip gives a second first attempt, or an eligible result on data that are not held out."""
+"""No mistake gives a second first attempt, or an eligible result on data that are not held out."""
 
 import shutil
 
 import pytest
 
 from support.auditing import Unpacked
-from support.planes import AGAIN, SLIPS, code, edit_contract, program, rewrite, rows, sealed, task
+from support.planes import (
+    AGAIN,
+    DATA_EDITS,
+    code,
+    edit_contract,
+    program,
+    rewrite,
+    rows,
+    sealed,
+    task,
+)
 
 TABLE = "resources/final/table.csv"
 FINAL = ("--plane", "final")
@@ -46,7 +56,7 @@ def test_data_that_search_has_run_on_are_not_held_out(own_lab):
     assert reasons == ["the final data are a copy of the search data"]
 
 
-@pytest.mark.parametrize("slip", SLIPS)
+@pytest.mark.parametrize("slip", DATA_EDITS)
 def test_edited_data_need_a_reason_and_are_not_eligible(own_lab, slip):
     lab, path = own_lab, searched(own_lab)
     first = attempt(lab, path).record
@@ -55,7 +65,7 @@ def test_edited_data_need_a_reason_and_are_not_eligible(own_lab, slip):
     path = shutil.copytree(path, lab.path / "moved")
     (path / "task.md").write_text("In other words.\n")
     (path / "evaluate_final.py").write_text((path / "evaluate_final.py").read_text() + "# New.\n")
-    SLIPS[slip](path / TABLE)
+    DATA_EDITS[slip](path / TABLE)
     assert lab("sync", path).status == 0
 
     refused = attempt(lab, path)
@@ -116,7 +126,7 @@ def test_a_sixth_program_gets_no_smoke_run_unless_the_user_insists(own_lab):
     programs = [path / "program_0"] + [program(lab, f"p{n}.py", n) for n in range(1, 6)]
     for one in programs[:5] + programs[:1]:
         assert lab("final", path, one, "--smoke").status == 0
-    SLIPS["row"](path / TABLE)
+    DATA_EDITS["row"](path / TABLE)
     lab("sync", path)
     refused = lab("final", path, programs[5], "--smoke")
     assert refused.status == 2 and "--again" in refused.stderr and len(sealed(lab)) == 6

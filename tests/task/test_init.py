@@ -18,7 +18,7 @@ PROXY = "/broker-code/candidate_proxy.py"
 EXAMPLES = {path.name for path in (ROOT / "resources/tasks").iterdir()} - {"template"}
 
 
-def test_a_new_task_goes_all_the_way(lab):
+def test_a_new_task_works_end_to_end(lab):
     task = draft(lab)
     assert lab("sync", task, "--check").status == 0
     search = lab("run", task, "--json").record

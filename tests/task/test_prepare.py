@@ -70,7 +70,7 @@ def test_pins_become_the_environment_of_both_jails(own_lab, index):
     pins = "\ufeff# pins\r\n\r\nAlpha[more] == 2.1+cpu  # no GPU\r\n"
     task = lab.task(versions, files={"requirements.txt": pins}).rename(lab.path / "Ann's task")
     before = contents(task)
-    # Settings for the user's own installs, and a module that lies in the working directory.
+    # Settings for the user's own installs, and a module in the working directory.
     lab.environment.update(PIP_USER="1", PIP_NO_COMPILE="0", PIP_REQUIRE_VIRTUALENV="1")
     lab.write("json.py", "raise SystemExit('imported from the working directory')")
 
@@ -145,7 +145,7 @@ def test_a_prepare_that_is_stopped_loses_nothing(own_lab, index, number):
     assert [path.name for path in task.glob(".*")] == [".venv"]
 
 
-def test_only_pins_reach_pip_but_a_run_minds_nothing_else(own_lab, index):
+def test_only_pins_reach_pip_but_a_run_ignores_other_lines(own_lab, index):
     lines = ["alpha>=1", "-e .", f"--index-url {index.url}", "alpha==1.*", "./alpha==1", "alpha"]
     task = pinned(own_lab, *lines, "alpha==1; os_name == 'nt'", "--target==1")
     ran = own_lab("prepare", task)

@@ -29,7 +29,7 @@ def read(lab, name):
 
 
 def wrap(lab, evaluator, program, *flags, name="gen_1/main.py"):
-    """`evaluator` is source text, or a function that stands as `evaluate`. It may call `load`."""
+    """`evaluator` is source text, or a function to use as `evaluate`. It may call `load`."""
     if callable(evaluator):
         evaluator = f"{source(evaluator)}\nevaluate = {evaluator.__name__}\n"
     lab.write("task/evaluate.py", LOAD + textwrap.dedent(evaluator))
