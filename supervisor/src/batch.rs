@@ -7,7 +7,7 @@ use std::ops::ControlFlow;
 use indicatif::ProgressBar;
 use parlatory_common::Error;
 use parlatory_runner::batch::{Executor, Local};
-use parlatory_slurm::{Slurm, SlurmBatch, SlurmExecutor};
+use parlatory_slurm::{SlurmBatch, SlurmExecutor, SlurmOptions};
 
 use crate::exit::{Result, Status};
 use crate::options::Common;
@@ -16,7 +16,7 @@ use crate::{progress, slurm, text};
 /// After this many of the host's failures in a row, the rest would most likely fail too.
 const HOST_FAILURES: usize = 3;
 
-pub struct Batch {
+pub struct BatchProgress {
     /// What it is a batch of, in the plural.
     noun: &'static str,
     total: usize,
@@ -26,7 +26,7 @@ pub struct Batch {
     /// How many had finished before this command.
     pub resumed: usize,
     /// Whether it is on Slurm, where one job's failures say nothing of the others.
-    pub is_spread: bool,
+    pub on_slurm: bool,
     status: Status,
     host_failures: usize,
 }
@@ -47,7 +47,7 @@ impl Counts {
     }
 }
 
-impl Batch {
+impl BatchProgress {
     pub fn start(noun: &'static str, total: usize, common: &Common) -> Self {
         Self {
             noun,
@@ -56,7 +56,7 @@ impl Batch {
             outcomes: Counts::default(),
             faults: Counts::default(),
             resumed: 0,
-            is_spread: false,
+            on_slurm: false,
             status: Status::Completed,
             host_failures: 0,
         }
@@ -65,10 +65,10 @@ impl Batch {
     /// Slurm if it is given, and otherwise this process, with `jobs` runs at a time.
     pub fn executor<'a, B: SlurmBatch>(
         &mut self,
-        slurm: Option<&'a Slurm>,
+        slurm: Option<&'a SlurmOptions>,
         jobs: usize,
     ) -> Box<dyn Executor<B> + 'a> {
-        self.is_spread = slurm.is_some();
+        self.on_slurm = slurm.is_some();
         match slurm {
             Some(options) => Box::new(SlurmExecutor {
                 options,
@@ -95,7 +95,7 @@ impl Batch {
     }
 
     fn host_has_failed(&self) -> bool {
-        !self.is_spread && self.host_failures >= HOST_FAILURES
+        !self.on_slurm && self.host_failures >= HOST_FAILURES
     }
 
     /// Ends a batch that Slurm may have broken off.
@@ -133,7 +133,7 @@ impl Batch {
         } else {
             "interrupted".into()
         };
-        let fate = if self.is_spread {
+        let fate = if self.on_slurm {
             "have no result yet"
         } else {
             "were not run"

@@ -73,14 +73,20 @@ impl Diagnosis {
 pub fn main(common: &Common) -> Result {
     let mut host = common.host()?;
     let interpreter = common.interpreter(None)?;
-    let findings = examine(&mut host, &interpreter);
-    let fit = (findings.iter()).all(|finding| !finding.required || finding.status == "enforced");
+    let diagnoses = examine(&mut host, &interpreter);
+    let can_run = diagnoses
+        .iter()
+        .all(|it| !it.required || it.status == "enforced");
     if common.json {
-        findings.iter().try_for_each(text::print_json)?;
+        diagnoses.iter().try_for_each(text::print_json)?;
     } else {
-        print(&findings, &host, &interpreter, fit)?;
+        print(&diagnoses, &host, &interpreter, can_run)?;
     }
-    Ok(if fit { Status::Completed } else { Status::Host })
+    Ok(if can_run {
+        Status::Completed
+    } else {
+        Status::Host
+    })
 }
 
 /// Tries a jail with every layer, and then without each one that fails, to learn about the rest.
@@ -102,7 +108,7 @@ fn examine(host: &mut Host, interpreter: &Interpreter) -> Vec<Diagnosis> {
 
     let mut failures = Vec::new();
     let jail = loop {
-        let error = match host.trial(interpreter) {
+        let error = match host.self_test(interpreter) {
             Ok(enforced) => break Some(enforced),
             Err(error) => error,
         };
@@ -165,7 +171,7 @@ fn read_back(layer: &'static str, jail: &Enforced) -> Diagnosis {
     let detail = match layer {
         "namespaces" => Some(jail.namespaces.join(", ")),
         "mounts" => Some(format!(
-            "read-only but for {}",
+            "read-only except {}",
             writable.collect::<Vec<_>>().join(", ")
         )),
         "privileges" => Some(format!(
@@ -202,10 +208,10 @@ fn read_back(layer: &'static str, jail: &Enforced) -> Diagnosis {
 }
 
 fn print(
-    findings: &[Diagnosis],
+    diagnoses: &[Diagnosis],
     host: &Host,
     interpreter: &Interpreter,
-    fit: bool,
+    can_run: bool,
 ) -> io::Result<()> {
     let row = |found: &Diagnosis| {
         vec![
@@ -216,7 +222,7 @@ fn print(
     };
     Table::print(
         &["layer", "status", ""],
-        &findings.iter().map(row).collect::<Vec<_>>(),
+        &diagnoses.iter().map(row).collect::<Vec<_>>(),
     )?;
 
     let mut out = io::stdout();
@@ -236,14 +242,15 @@ fn print(
     };
     writeln!(out, "GPUs: {}", text::plain(gpus))?;
 
-    let mut remedies: Vec<_> = (findings.iter())
+    let mut remedies: Vec<_> = diagnoses
+        .iter()
         .filter_map(|found| Some((found.layer, found.remedy.as_ref()?)))
         .collect();
     remedies.dedup_by_key(|(_, remedy)| *remedy);
     for (layer, remedy) in remedies {
         writeln!(out, "\nFor {layer}:\n{remedy}")?;
     }
-    if fit {
+    if can_run {
         writeln!(out, "\nThis host can run candidates.")
     } else {
         writeln!(out, "\nThis host cannot run candidates under this policy.")

@@ -120,7 +120,7 @@ fn print(record: &Record, others: &[Record], publication: Option<&Publication>) 
         ("digest", record.digests.program.clone()),
         ("outcome", record.outcome.to_string()),
     ];
-    facts.extend(report::troubles(record).into_iter().map(|line| ("", line)));
+    facts.extend(report::problems(record).into_iter().map(|line| ("", line)));
     facts.extend(report::results(record));
     facts.extend(report::attempt(record, publication));
     facts.push(("files", record.directory.clone()));

@@ -108,9 +108,9 @@ enum Command {
     #[command(name = parlatory_kernels::AUXILIARY_COMMAND, hide = true)]
     KernelAuxiliary,
     #[command(name = parlatory_task::SLURM_COMMAND, hide = true)]
-    SlurmTask(slurm::Job),
+    SlurmTask(slurm::JobArguments),
     #[command(name = parlatory_kernels::slurm::COMMAND, hide = true)]
-    SlurmKernels(slurm::Job),
+    SlurmKernels(slurm::JobArguments),
 }
 
 fn main() -> ExitCode {
@@ -125,7 +125,7 @@ fn main() -> ExitCode {
     parlatory_jail::use_built_in_name_services();
     let file_size_limit = parlatory_common::signals::survive_file_size_limit();
     parlatory_store::waiting::announce_with(|it| text::tell(it));
-    let words = wrap::Words::sort(Arguments::command(), env::args_os());
+    let words = wrap::SplitArguments::new(Arguments::command(), env::args_os());
     let Arguments { command, common } = Arguments::parse_from(words.all());
     logging::start(common.verbose);
     let status = match command {
@@ -174,14 +174,15 @@ mod tests {
             " ../tests/fixtures/format-1/public-key.txt",
         );
         let words = shlex::split(&line).unwrap().into_iter().map(OsString::from);
-        wrap::Words::sort(Arguments::command(), words).all()
+        wrap::SplitArguments::new(Arguments::command(), words).all()
     }
 
     /// Returns how many commands it saw.
     fn check_help(command: &clap::Command, name: &str) -> usize {
         let asked = Arguments::try_parse_from(words(&format!("{name} --help")));
         let help = asked.err().expect("it prints help").to_string();
-        let (_, examples) = (help.split_once("\nExample: "))
+        let (_, examples) = help
+            .split_once("\nExample: ")
             .or(help.split_once("\nExamples:\n"))
             .unwrap_or_else(|| panic!("`{name} --help` has no example"));
         for example in examples.split("\n\n").next().unwrap().lines() {
@@ -200,6 +201,16 @@ mod tests {
         let shown = command.get_subcommands().filter(|it| !it.is_hide_set());
         let below = shown.map(|it| check_help(it, &format!("{name} {}", it.get_name())));
         1 + below.sum::<usize>()
+    }
+
+    #[test]
+    fn a_verbose_flag_after_wrap_is_the_evaluators() {
+        let line = words("parlatory -vv wrap e.py --verbose -v --shim s.py");
+        assert_eq!(
+            line.join(" ".as_ref()),
+            "parlatory -vv wrap e.py --shim s.py -- --verbose -v"
+        );
+        assert_eq!(Arguments::parse_from(line).common.verbose, 2);
     }
 
     #[test]

@@ -77,9 +77,13 @@ fn reason(text: &str) -> std::result::Result<String, &'static str> {
 impl Common {
     pub fn store_path(&self) -> Result<PathBuf> {
         let xdg = env::var_os("XDG_STATE_HOME").map(PathBuf::from);
-        let state = (xdg.filter(|path| path.is_absolute()))
+        let state = xdg
+            .filter(|path| path.is_absolute())
             .or_else(|| Some(env::home_dir()?.join(".local/state")));
-        let path = (self.store.clone()).or_else(|| Some(state?.join("parlatory")));
+        let path = self
+            .store
+            .clone()
+            .or_else(|| Some(state?.join("parlatory")));
         Ok(path.ok_or_else(|| Error::host("find a home directory", "name a store with --store"))?)
     }
 
@@ -103,7 +107,8 @@ impl Common {
 
     /// The files that the store knows to have been candidates.
     pub fn candidates(&self) -> Candidates {
-        (self.store_path()).map_or_else(|_| Candidates::default(), |it| Candidates::in_store(&it))
+        self.store_path()
+            .map_or_else(|_| Candidates::default(), |it| Candidates::in_store(&it))
     }
 
     /// Call it before any child process or output, since it may start this command afresh.

@@ -63,7 +63,8 @@ pub type Fact = (&'static str, String);
 
 pub fn print_facts(facts: Vec<Fact>) -> io::Result<()> {
     let mut out = io::stdout();
-    (facts.into_iter())
+    facts
+        .into_iter()
         .try_for_each(|(name, value)| writeln!(out, "{name:11}{}", text::plain(value)))
 }
 
@@ -91,7 +92,11 @@ pub fn results(record: &Record) -> Vec<Fact> {
 pub fn attempt(record: &Record, publication: Option<&Publication>) -> Vec<Fact> {
     let (Some(attempt), Some(publication)) = (&record.attempt, publication) else {
         let smoke = "none: a smoke run spends nothing, and keeps no calls, results or output";
-        return Vec::from_iter(record.is_withheld().then(|| ("attempt", smoke.into())));
+        return if record.is_withheld() {
+            vec![("attempt", smoke.into())]
+        } else {
+            Vec::new()
+        };
     };
     if record.rolled_back {
         return vec![(
@@ -113,7 +118,10 @@ pub fn attempt(record: &Record, publication: Option<&Publication>) -> Vec<Fact> 
     );
     let mut facts = vec![("attempt", place)];
     facts.extend(
-        (attempt.reason.iter()).map(|reason| ("", format!("made again because: {reason}"))),
+        attempt
+            .reason
+            .iter()
+            .map(|reason| ("", format!("made again because: {reason}"))),
     );
     let earlier = attempt
         .earlier_attempts
@@ -164,7 +172,12 @@ pub fn selection(record: &Record) -> Vec<Fact> {
             ),
         ),
     ];
-    facts.extend((selection.reason.iter()).map(|it| ("", format!("made again because: {it}"))));
+    facts.extend(
+        selection
+            .reason
+            .iter()
+            .map(|it| ("", format!("made again because: {it}"))),
+    );
     facts.extend(selection.earlier_tests.iter().map(|test| {
         let data = match test.same_data {
             Some(true) => "on the same data",
@@ -193,15 +206,22 @@ pub fn left_out(record: &Record) -> Option<String> {
 }
 
 pub fn fault_count(record: &Record) -> u64 {
-    (record.unlisted_exceptions).saturating_add(record.faults.len() as u64)
+    record
+        .unlisted_exceptions
+        .saturating_add(record.faults.len() as u64)
 }
 
 /// What went wrong in a run, a line for each thing.
-pub fn troubles(record: &Record) -> Vec<String> {
-    let mut lines = Vec::from_iter(record.reason.as_ref().map(|reason| match record.blame {
-        Some(blame) => format!("blame {blame}: {reason}"),
-        None => reason.clone(),
-    }));
+pub fn problems(record: &Record) -> Vec<String> {
+    let blame = record
+        .blame
+        .map(|it| format!("blame {it}: "))
+        .unwrap_or_default();
+    let mut lines: Vec<_> = record
+        .reason
+        .iter()
+        .map(|it| format!("{blame}{it}"))
+        .collect();
     for fault in record.faults.iter().take(FAULTS_SHOWN) {
         let (episode, kind, gist) = (
             fault.episode,
@@ -226,7 +246,10 @@ pub fn troubles(record: &Record) -> Vec<String> {
 
 /// What fell back to a cold start, a line for each module.
 pub fn cold_imports(record: &Record) -> impl Iterator<Item = String> {
-    (record.start.cold_imports.iter())
+    record
+        .start
+        .cold_imports
+        .iter()
         .map(|(name, reason)| format!("cold start for {name}: {}", text::clipped(reason, 200)))
 }
 

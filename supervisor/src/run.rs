@@ -13,7 +13,7 @@ use parlatory_runner::batch::{Done, Order};
 use parlatory_runner::{RunResult, batch};
 use parlatory_task::{TaskBatch, TaskRunner};
 
-use crate::batch::Batch;
+use crate::batch::BatchProgress;
 use crate::exit::{Failure, Result, Status};
 use crate::options::Common;
 use crate::slurm::SlurmFlags;
@@ -87,9 +87,9 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     )?;
 
     let runs = TaskBatch::new(task, place(&programs, out).collect(), out, arguments.resume)?;
-    let mut teller = Teller::new(&programs, common);
-    let executor = teller.batch.executor(slurm.as_ref(), jobs);
-    let report = |done| teller.tell(done, runner.interrupted());
+    let mut reporter = RunReporter::new(&programs, common);
+    let executor = reporter.batch.executor(slurm.as_ref(), jobs);
+    let report = |done| reporter.report(done, runner.interrupted());
     let ended = batch::run(
         &runs,
         &*executor,
@@ -97,7 +97,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         arguments.resume,
         report,
     );
-    teller.batch.end_after(ended)
+    reporter.batch.end_after(ended)
 }
 
 /// Each program, with its directory if `out` is given.
@@ -109,7 +109,10 @@ fn place(
         1 => out.map(Into::into),
         _ => out.map(|out| out.join(name)),
     };
-    (programs.iter().cloned()).zip(directory_names(programs).map(directory))
+    programs
+        .iter()
+        .cloned()
+        .zip(directory_names(programs).map(directory))
 }
 
 /// A name for each program's directory, which no other has: its own if it can, or its path's end.
@@ -148,29 +151,31 @@ fn directory_names(programs: &[PathBuf]) -> impl ExactSizeIterator<Item = String
         let name = name(program, parts);
         let numbered = (2..).map(|number| format!("{name}-{number}"));
         let mut choices = [name.clone()].into_iter().chain(numbered);
-        (choices.find(|choice| taken.insert(choice.clone()))).expect("there is no last number")
+        choices
+            .find(|choice| taken.insert(choice.clone()))
+            .expect("there is no last number")
     })
 }
 
 /// Counts and shows the runs of a batch as they end.
-struct Teller<'a> {
+struct RunReporter<'a> {
     programs: &'a [PathBuf],
-    batch: Batch,
+    batch: BatchProgress,
     json: bool,
     table: Option<Table>,
 }
 
-impl<'a> Teller<'a> {
+impl<'a> RunReporter<'a> {
     fn new(programs: &'a [PathBuf], common: &Common) -> Self {
         Self {
             programs,
-            batch: Batch::start("programs", programs.len(), common),
+            batch: BatchProgress::start("programs", programs.len(), common),
             json: common.json,
             table: None,
         }
     }
 
-    fn tell(&mut self, done: Done<RunResult>, is_interrupted: bool) -> ControlFlow<()> {
+    fn report(&mut self, done: Done<RunResult>, is_interrupted: bool) -> ControlFlow<()> {
         let Done {
             index,
             result: ran,
@@ -179,7 +184,9 @@ impl<'a> Teller<'a> {
         self.batch.resumed += usize::from(resumed);
         self.count(&ran);
         let shown = self.batch.bar.clone().suspend(|| match ran {
-            Ok(finished) => (self.show(&self.programs[index], finished)).map_err(Failure::report),
+            Ok(finished) => self
+                .show(&self.programs[index], finished)
+                .map_err(Failure::report),
             // One bad program does not hold up the rest.
             Err(error) => Ok(Failure::from(error).report()),
         });
@@ -192,7 +199,7 @@ impl<'a> Teller<'a> {
         let RunResult { record, .. } = match ran {
             Ok(finished) => finished,
             Err(Error::Invalid(_)) => return batch.outcomes.add("invalid", 1),
-            Err(_) if batch.is_spread => return batch.outcomes.add("failed by the host", 1),
+            Err(_) if batch.on_slurm => return batch.outcomes.add("failed by the host", 1),
             Err(_) => return batch.outcomes.add("not started", 1),
         };
         batch.outcomes.add(record.outcome, 1);
@@ -238,7 +245,7 @@ impl<'a> Teller<'a> {
         ])?;
         let mut out = io::stdout();
         let copy = (record.program != program).then(|| format!("it ran as {}", record.program));
-        for line in copy.into_iter().chain(report::troubles(record)) {
+        for line in copy.into_iter().chain(report::problems(record)) {
             writeln!(out, "    {}", text::plain(line))?;
         }
         if self.programs.len() == 1 {

@@ -48,7 +48,9 @@ pub fn enter() {
 fn login_scope() -> Option<PathBuf> {
     let controllers = fs::read_to_string(Path::new(HIERARCHY).join("cgroup.controllers")).ok()?;
     let memberships = fs::read_to_string("/proc/self/cgroup").ok()?;
-    let own = (memberships.lines()).find_map(|line| line.strip_prefix("0::/"))?;
+    let own = memberships
+        .lines()
+        .find_map(|line| line.strip_prefix("0::/"))?;
     (controllers.contains("memory") && own.starts_with("user.slice/") && own.ends_with(".scope"))
         .then(|| Path::new(HIERARCHY).join(own))
 }
@@ -56,7 +58,8 @@ fn login_scope() -> Option<PathBuf> {
 /// Whether somebody has bounded this scope itself. `pids.max` says nothing: systemd sets it on all.
 fn has_limits(scope: &Path) -> bool {
     let files = ["memory.max", "memory.high", "cpu.max", "cpuset.cpus"];
-    (files.iter())
+    files
+        .iter()
         .filter_map(|file| fs::read_to_string(scope.join(file)).ok())
         .any(|limit| limit.starts_with(|first: char| first.is_ascii_digit()))
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::{Args, value_parser};
 use indicatif::ProgressBar;
 use parlatory_common::Error;
-use parlatory_slurm::{Notice, Slurm};
+use parlatory_slurm::{Notice, SlurmOptions};
 
 use crate::exit::{Failure, Result, Status};
 use crate::options::Common;
@@ -31,7 +31,7 @@ pub struct SlurmFlags {
 
 impl SlurmFlags {
     /// `None` without `--slurm`.
-    pub fn load(&self, common: &Common) -> Result<Option<Slurm>> {
+    pub fn load(&self, common: &Common) -> Result<Option<SlurmOptions>> {
         if !self.slurm {
             return Ok(None);
         }
@@ -46,27 +46,27 @@ impl SlurmFlags {
                 || Failure::usage(format_args!("--sbatch {text}: a quote is not closed"));
             arguments.extend(shlex::split(text).ok_or_else(unclosed)?);
         }
-        let slurm = Slurm {
+        let slurm = SlurmOptions {
             arguments,
             per_job: self.per_job.map(|count| count as usize),
             at_once: common.jobs.map(Into::into),
         };
-        if let Some(objection) = slurm.objection() {
-            return Err(Failure::usage(objection));
+        if let Some(why_refused) = slurm.why_refused() {
+            return Err(Failure::usage(why_refused));
         }
-        Slurm::require()?;
+        SlurmOptions::require()?;
         Ok(Some(slurm))
     }
 }
 
 /// The arguments of a hidden subcommand that is one job of an array.
 #[derive(Args)]
-pub struct Job {
+pub struct JobArguments {
     array: PathBuf,
     index: usize,
 }
 
-impl Job {
+impl JobArguments {
     pub fn serve(&self, serve: fn(&Path, usize) -> std::result::Result<(), Error>) -> Result {
         serve(&self.array, self.index)?;
         Ok(Status::Completed)
@@ -85,7 +85,7 @@ pub fn notify(bar: ProgressBar) -> impl Fn(Notice<'_>) {
             }
             Notice::PickedUp(count) => format!("Picked up {count} run(s) from earlier jobs."),
             Notice::Waiting(reason) => format!("The jobs are waiting ({reason})."),
-            Notice::Trouble(error) => format!("warning: {error}"),
+            Notice::Warning(error) => format!("warning: {error}"),
             Notice::OtherPython => "warning: a node's Python or its packages differ from this \
                 host's, so --resume will not know its runs; name a shared one with --python"
                 .into(),
@@ -95,7 +95,7 @@ pub fn notify(bar: ProgressBar) -> impl Fn(Notice<'_>) {
             Notice::Cancelled => {
                 "Cancelled the jobs. --resume keeps what they had finished.".into()
             }
-            Notice::Left(name) => format!(
+            Notice::LeftRunning(name) => format!(
                 "The jobs go on. The same command with --resume picks them up, and \
                  `scancel --name {name}` ends them."
             ),

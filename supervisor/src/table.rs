@@ -23,13 +23,18 @@ impl Table {
     /// Prints a whole table, with each column as wide as its widest cell.
     pub fn print(headings: &[&str], rows: &[Vec<String>]) -> io::Result<()> {
         let width = |column| widest(rows.iter().map(|row: &Vec<String>| &row[column]));
-        let columns = (headings.iter().enumerate()).map(|(column, &name)| (name, width(column)));
+        let columns = headings
+            .iter()
+            .enumerate()
+            .map(|(column, &name)| (name, width(column)));
         let table = Self::start(&columns.collect::<Vec<_>>())?;
         rows.iter().try_for_each(|row| table.row(row))
     }
 
     pub fn row(&self, cells: impl IntoIterator<Item = impl AsRef<str>>) -> io::Result<()> {
-        let padded = (cells.into_iter().zip(&self.widths))
+        let padded = cells
+            .into_iter()
+            .zip(&self.widths)
             .map(|(cell, width)| format!("{:width$}  ", text::plain(cell.as_ref())));
         writeln!(io::stdout(), "{}", padded.collect::<String>().trim_end())
     }

@@ -15,7 +15,7 @@ use parlatory_evaluator_base::Bundle;
 use parlatory_record::{Compute, digest};
 use parlatory_runner::batch::Batch;
 use parlatory_runtime::Interpreter;
-use parlatory_slurm::{Item, Order, Share, SlurmBatch};
+use parlatory_slurm::{ArraySpec, Item, NodeJob, SlurmBatch};
 use serde::{Deserialize, Serialize};
 
 use crate::stage::to_json;
@@ -89,13 +89,13 @@ impl SlurmBatch for BundleBatch<'_, '_> {
     type Work = SharedInput;
     type Input = BundleInput;
 
-    fn order(&self) -> Order<'_, SharedInput> {
+    fn spec(&self) -> ArraySpec<'_, SharedInput> {
         let (kernel_runner, suite) = (self.scorer.kernel_runner, self.scorer.suite());
         let files = suite
             .evaluator()
             .into_iter()
             .flat_map(|script| &script.files);
-        Order {
+        ArraySpec {
             command: COMMAND,
             runner: &kernel_runner.runner,
             interpreter: &kernel_runner.interpreter,
@@ -145,16 +145,16 @@ impl SlurmBatch for BundleBatch<'_, '_> {
 
 /// Does one job of the array in this directory.
 pub fn serve(array: &Path, job: usize) -> Result<()> {
-    let (share, mut work, runner) = Share::open::<SharedInput>(array, job)?;
+    let (node, mut work, runner) = NodeJob::open::<SharedInput>(array, job)?;
     if let SuiteData::Episodes(set) = &mut work.suite.data
         && let Some(script) = set.rules.as_mut().and_then(|it| it.evaluator.as_mut())
     {
         let files = work.files.into_iter();
         script.files = files.map(|(name, bytes)| (name, bytes.into())).collect();
     }
-    let interpreter = Interpreter::find(Some(&share.python), None)?;
+    let interpreter = Interpreter::find(Some(&node.python), None)?;
     let kernel_runner = KernelRunner::new(runner, interpreter, work.private.iter().map(Path::new));
-    share.serve(&kernel_runner.runner, |input: BundleInput| {
+    node.serve(&kernel_runner.runner, |input: BundleInput| {
         let submission = Submission {
             label: input.label,
             bundle: input.bundle,

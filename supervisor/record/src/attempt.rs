@@ -126,14 +126,19 @@ impl Publication {
 impl Attempt {
     /// The ids of the earlier attempts whose data were largely the same.
     pub fn on_same_data(&self) -> &[String] {
-        (self.earlier_on_same_data.as_ref()).unwrap_or(&self.earlier_attempts)
+        self.earlier_on_same_data
+            .as_ref()
+            .unwrap_or(&self.earlier_attempts)
     }
 }
 
 impl Selection {
     /// The selected kernel's run on validation.
     pub fn validation_run(&self) -> Option<&String> {
-        let selected = (self.finalists.iter()).find(|it| it.candidate_id == self.candidate_id);
+        let selected = self
+            .finalists
+            .iter()
+            .find(|it| it.candidate_id == self.candidate_id);
         selected?.run_id.as_ref()
     }
 }

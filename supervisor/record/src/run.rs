@@ -328,7 +328,9 @@ impl Record {
 
     /// Whether it lists `other` among its earlier attempts.
     pub fn follows(&self, other: &Self) -> bool {
-        (self.attempt.iter()).any(|it| it.earlier_attempts.contains(&other.run_id))
+        self.attempt
+            .iter()
+            .any(|it| it.earlier_attempts.contains(&other.run_id))
     }
 
     /// Brings `publication` up to date with the rest. StoredRun verdicts are checked against this, so

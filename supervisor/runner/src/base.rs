@@ -33,7 +33,7 @@ struct Group {
     gpu_paths: Vec<PathBuf>,
 }
 
-pub struct Base {
+pub struct JailBase {
     pub tree: Tree,
     pub masked_proc: Vec<PathBuf>,
     /// Shown only to a jail that has a GPU.
@@ -42,7 +42,7 @@ pub struct Base {
     filter_without_loopback: Filter,
 }
 
-impl Base {
+impl JailBase {
     pub fn of_host() -> Self {
         let view: View = toml::from_str(VIEW).expect("the embedded view is valid");
         let (mut tree, mut masked_proc, mut gpu_paths) = (Tree::default(), Vec::new(), Vec::new());
@@ -62,7 +62,9 @@ impl Base {
         }
         let mut table: SyscallTable = toml::from_str(SECCOMP).expect("the embedded table is valid");
         let compile = |table: &SyscallTable| {
-            (table.compile(Architecture::HOST)).expect("the embedded table compiles")
+            table
+                .compile(Architecture::HOST)
+                .expect("the embedded table compiles")
         };
         let filter = compile(&table);
         table.remove_network();

@@ -43,8 +43,10 @@ impl ChangeDetector {
     }
 
     fn list(&self) -> Files {
-        let files =
-            (self.trees.iter()).flat_map(|tree| files(tree, |it| self.skipped.contains(it)));
+        let files = self
+            .trees
+            .iter()
+            .flat_map(|tree| files(tree, |it| self.skipped.contains(it)));
         files
             .map(|(path, it)| (path, (it.ino(), it.size(), it.mtime(), it.mtime_nsec())))
             .collect()
@@ -70,7 +72,10 @@ pub fn files(
         !IGNORED.iter().any(|name| entry.file_name() == *name) && !skip(entry.path())
     });
     wanted.flatten().filter_map(|entry| {
-        let file = (entry.metadata().ok()).filter(|it| it.is_file() || it.is_symlink())?;
+        let file = entry
+            .metadata()
+            .ok()
+            .filter(|it| it.is_file() || it.is_symlink())?;
         Some((entry.into_path(), file))
     })
 }

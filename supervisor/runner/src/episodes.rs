@@ -10,13 +10,13 @@ use parlatory_record::EpisodeUsed;
 use tracing::debug;
 
 use crate::clocks::{CandidateClock, Overhead};
-use crate::jailed::Jailed;
+use crate::logged_jail::LoggedJail;
 use crate::prefetch::{JailPrefetcher, ReadyJail};
 
 pub struct Episodes {
     /// It is awaited at once, so that a missing layer is known before any code runs.
     first: Option<ReadyJail>,
-    live: Option<Jailed>,
+    live: Option<LoggedJail>,
     /// After the jails, since their builder must outlive them to report their ends.
     prefetcher: JailPrefetcher,
     /// How many more are worth building before their reset has come.
@@ -28,7 +28,7 @@ pub struct Episodes {
 impl Episodes {
     /// Begins to build the first of the `expected` episodes. Any beyond those are built on demand.
     pub fn new(mut prefetcher: JailPrefetcher, expected: u64) -> Self {
-        prefetcher.order();
+        prefetcher.prefetch();
         Self {
             first: None,
             live: None,
@@ -45,21 +45,23 @@ impl Episodes {
         Ok(first.jailed.jail.enforced().clone())
     }
 
-    fn live(&mut self) -> &mut Jailed {
-        (self.live.as_mut()).expect("the broker asks only about a live episode")
+    fn live(&mut self) -> &mut LoggedJail {
+        self.live
+            .as_mut()
+            .expect("the broker asks only about a live episode")
     }
 
     fn death(&mut self) -> Result<Death> {
         let jailed = self.live();
         let ending = jailed.end()?;
-        let summary = format!("the candidate {}", jailed.fate(&ending));
+        let summary = format!("the candidate {}", jailed.describe_end(&ending));
         Ok(Death {
             kind: match ending.exit {
                 _ if ending.out_of_memory => FaultKind::OutOfMemory,
                 Exit::Signal(_) => FaultKind::Signal,
                 Exit::Status(_) => FaultKind::Exited,
             },
-            detail: match jailed.last_words.as_str() {
+            detail: match jailed.last_output.as_str() {
                 "" => summary.clone(),
                 words => format!("{summary}; its last output was:\n{words}"),
             },
@@ -86,7 +88,7 @@ impl Candidate for Episodes {
         debug!(episode = self.used.len(), "started a candidate's jail");
         if self.expected > 0 {
             self.expected -= 1;
-            self.prefetcher.order();
+            self.prefetcher.prefetch();
         }
         Ok(channel)
     }
@@ -98,7 +100,10 @@ impl Candidate for Episodes {
 
     fn over_limit(&mut self) -> Option<Death> {
         // If the jail cannot be ended, `stop` meets the same error and reports it.
-        (self.live().jail.out_of_memory()).then(|| self.death().ok())?
+        self.live()
+            .jail
+            .out_of_memory()
+            .then(|| self.death().ok())?
     }
 
     fn clock(&self) -> Rc<dyn Clock> {

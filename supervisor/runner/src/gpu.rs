@@ -14,7 +14,7 @@ use parlatory_jail::{Access, JailSpec};
 use parlatory_record::Policy;
 use parlatory_store::Store;
 
-use crate::base::Base;
+use crate::base::JailBase;
 use crate::nvidia;
 use crate::nvidia::Gpu;
 use crate::spec::RunSpec;
@@ -106,22 +106,24 @@ impl Gpus {
         self.devices.iter().map(|gpu| gpu.uuid.clone()).collect()
     }
 
-    pub fn add_to(&self, plan: &mut JailSpec, base: &Base) {
+    pub fn add_to(&self, jail: &mut JailSpec, base: &JailBase) {
         if self.devices.is_empty() {
             return;
         }
         let own = self.devices.iter().map(|gpu| gpu.node.as_str());
         for node in own.chain(SHARED_NODES) {
             if let Ok(source) = self.dev.join(node).canonicalize() {
-                (plan.tree).bind(source, Path::new("/dev").join(node), Access::Device);
+                jail.tree
+                    .bind(source, Path::new("/dev").join(node), Access::Device);
             }
         }
         for path in &base.gpu_paths {
-            _ = plan.tree.expose(path, Access::Public);
+            _ = jail.tree.expose(path, Access::Public);
         }
         // CUDA names its threads through /proc, and gives up if it may not.
-        plan.writable_proc = true;
-        (plan.environment).insert("CUDA_VISIBLE_DEVICES".into(), self.uuids().join(","));
+        jail.writable_proc = true;
+        jail.environment
+            .insert("CUDA_VISIBLE_DEVICES".into(), self.uuids().join(","));
     }
 }
 

@@ -9,17 +9,17 @@ use parlatory_record::policy::Layers;
 use parlatory_record::{Compute, Policy};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::base::Base;
+use crate::base::JailBase;
 use crate::gpu;
-use crate::processes::Room;
+use crate::processes::ProcessAllowance;
 
 /// What this host gives jails under one policy. Make it once, before starting any child process.
 pub struct Host {
     pub(super) policy: Policy,
-    pub(super) base: Base,
+    pub(super) base: JailBase,
     /// `None` if the policy turns cgroups off.
     cgroups: Option<std::result::Result<Arc<Cgroups>, parlatory_jail::Error>>,
-    room: Option<Room>,
+    allowance: Option<ProcessAllowance>,
     /// Each jail's part of that.
     process_share: AtomicU64,
 }
@@ -33,15 +33,21 @@ impl Host {
             let current = maximum;
             _ = setrlimit(resource, Rlimit { current, maximum });
         }
-        let room = Room::measure();
+        let allowance = ProcessAllowance::measure();
+        let cgroups = (policy.layers.cgroup != Need::Off).then(|| Cgroups::acquire().map(Arc::new));
+        tracing::info!(
+            cgroups = matches!(cgroups, Some(Ok(_))),
+            cores = cores(),
+            "examined the host"
+        );
         Self {
-            room,
-            process_share: room
+            allowance,
+            process_share: allowance
                 .and_then(|it| it.share(1).ok())
                 .unwrap_or(u64::MAX)
                 .into(),
-            base: Base::of_host(),
-            cgroups: (policy.layers.cgroup != Need::Off).then(|| Cgroups::acquire().map(Arc::new)),
+            base: JailBase::of_host(),
+            cgroups,
             policy,
         }
     }
@@ -80,7 +86,7 @@ impl Host {
             0 => u64::MAX,
             needed => self.gpus().map_or(0, |(gpus, _)| gpus.len() as u64) / needed,
         };
-        let by_processes = self.room.map_or(u64::MAX, Room::capacity);
+        let by_processes = self.allowance.map_or(u64::MAX, ProcessAllowance::capacity);
         (by_cores as u64)
             .min(by_memory)
             .min(by_gpus)
@@ -90,10 +96,10 @@ impl Host {
 
     /// Shares `ulimit -u` among the jails of `jobs` runs. Gives the share, if the policy asks for more.
     pub fn share_processes(&self, jobs: usize) -> Result<Option<u64>> {
-        let Some(room) = self.room else {
+        let Some(allowance) = self.allowance else {
             return Ok(None);
         };
-        let share = room.share(jobs.max(1) as u64)?;
+        let share = allowance.share(jobs.max(1) as u64)?;
         self.process_share.store(share, Ordering::Relaxed);
         let wanted = self
             .policy

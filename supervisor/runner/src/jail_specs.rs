@@ -127,7 +127,8 @@ impl<'a> RoleJail<'a> {
         // Two pools, as numpy and scipy have, must leave room in a small process limit.
         let threads = (limits.cpu_cores.ceil().min(cores()) as u64).min(limits.processes / 4);
         let threads = threads.max(1).to_string();
-        let variables = (VARIABLES.into_iter())
+        let variables = VARIABLES
+            .into_iter()
             .chain(THREAD_VARIABLES.map(|name| (name, threads.as_str())))
             .chain([("PATH", SYSTEM_PATH)]);
         let places = [
@@ -148,7 +149,9 @@ impl<'a> RoleJail<'a> {
             hostname: name.into(),
             user: "agent".into(),
             working_directory: WORKSPACE.into(),
-            environment: (variables.map(|(name, value)| (name.into(), value.into()))).collect(),
+            environment: variables
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
             command: Vec::new(),
             fork_server: None,
             host_id: role.host_uid,

@@ -24,14 +24,14 @@ use crate::clocks::RunClock;
 use crate::episodes::Episodes;
 use crate::gpu::Lease;
 use crate::jail_specs;
-use crate::jailed::Jailed;
 use crate::log::Log;
+use crate::logged_jail::LoggedJail;
 use crate::prefetch::JailPrefetcher;
 use crate::spec::{Observer, RunSpec};
 
 /// Both roles, confined and checked, with none of their code started.
 pub struct Jails {
-    evaluator: Jailed,
+    evaluator: LoggedJail,
     listener: UnixListener,
     _builder: Builder,
     episodes: Episodes,
@@ -44,7 +44,7 @@ pub struct Jails {
 /// All that is known once no jail of a run is left.
 pub struct Ended {
     pub summary: Summary,
-    pub evaluator: Jailed,
+    pub evaluator: LoggedJail,
     pub ending: Result<Ending>,
     pub episodes: Vec<EpisodeUsed>,
     /// How long the broker stood still, waiting for the store.
@@ -75,7 +75,7 @@ impl Jails {
             is_cancelled: &|| spec.options.cancel.is_cancelled(),
         })?;
         let options = jail_specs::options_for(spec.snapshot);
-        let prefetcher = JailPrefetcher::open(server, options, cgroups.clone(), &logs.candidate)?;
+        let prefetcher = JailPrefetcher::start(server, options, cgroups.clone(), &logs.candidate)?;
         let expected = match &spec.resets {
             _ if pool.is_none() => 1,
             Resets::Declared(seeds) => seeds.len() as u64,
@@ -85,7 +85,7 @@ impl Jails {
         let listener = builder.ready()?.listener;
         Ok(Self {
             listener: listener.ok_or_else(|| Error::host("listen", "no socket was made"))?,
-            evaluator: Jailed::build(
+            evaluator: LoggedJail::build(
                 &builder,
                 &JailOptions::default(),
                 None,

@@ -13,13 +13,13 @@ use rustix::event::{PollFd, PollFlags, poll};
 use crate::echo::Follower;
 
 /// How much of one jail's last output explains its death.
-const LAST_WORDS_BYTES: usize = 3 << 10;
+const LAST_OUTPUT_BYTES: usize = 3 << 10;
 
 /// One role's log, over all its jails.
 #[derive(Clone)]
-pub struct Log(Arc<Mutex<Kept>>);
+pub struct Log(Arc<Mutex<LogState>>);
 
-struct Kept {
+struct LogState {
     /// Gets the head as it comes, so that it can be watched, and survives a kill.
     file: File,
     head_room: usize,
@@ -53,7 +53,7 @@ impl Tail {
 impl Log {
     pub fn new(file: File, policy: &RolePolicy, follower: Option<Follower>) -> Self {
         let half = policy.log_kib as usize * 512;
-        Self(Arc::new(Mutex::new(Kept {
+        Self(Arc::new(Mutex::new(LogState {
             file,
             head_room: half,
             tail: Tail::new(half),
@@ -98,16 +98,16 @@ impl Log {
 
     /// The end of the pipe may never come, since a dead jail can leave a copy of it in a socket.
     fn drain(&self, mut output: PipeReader, stopped: PipeReader) -> Tail {
-        let mut last_words = Tail::new(LAST_WORDS_BYTES);
+        let mut last_output = Tail::new(LAST_OUTPUT_BYTES);
         let (mut buffer, mut stopping) = (vec![0; 64 << 10], false);
         loop {
             match output.read(&mut buffer) {
-                Ok(0) => return last_words,
+                Ok(0) => return last_output,
                 Ok(length) => {
-                    last_words.push(&buffer[..length]);
+                    last_output.push(&buffer[..length]);
                     self.lock().push(&buffer[..length]);
                 }
-                Err(_) if stopping => return last_words,
+                Err(_) if stopping => return last_output,
                 Err(_) => {
                     let mut fds = [&output, &stopped].map(|fd| PollFd::new(fd, PollFlags::IN));
                     _ = poll(&mut fds, None);
@@ -117,12 +117,12 @@ impl Log {
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Kept> {
+    fn lock(&self) -> MutexGuard<'_, LogState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Kept {
+impl LogState {
     fn push(&mut self, bytes: &[u8]) {
         if self.withheld {
             return;

@@ -24,14 +24,20 @@ pub struct Gpu {
 /// The devices that the caller's variables choose, or else all. `root` is the policy's `nvidia_root`.
 pub fn chosen(root: &Path) -> Result<Vec<Gpu>> {
     let mut found: Vec<_> = installed(root).into_iter().map(Some).collect();
-    let choice = (CHOICES.iter()).find_map(|name| Some((name, env::var(name).ok()?)));
+    let choice = CHOICES
+        .iter()
+        .find_map(|name| Some((name, env::var(name).ok()?)));
     let Some((variable, choice)) = choice else {
         return Ok(found.into_iter().flatten().collect());
     };
     let ids = choice.trim_matches('"').trim_start_matches("device=");
     let mut take = |id: &str| {
         let is_named = |gpu: &Gpu| gpu.uuid.to_lowercase().starts_with(&id.to_lowercase());
-        let by_uuid = || (found.iter()).position(|gpu| gpu.as_ref().is_some_and(is_named));
+        let by_uuid = || {
+            found
+                .iter()
+                .position(|gpu| gpu.as_ref().is_some_and(is_named))
+        };
         let index = id.parse().ok().or_else(by_uuid);
         index
             .and_then(|index| found.get_mut(index)?.take())

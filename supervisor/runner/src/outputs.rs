@@ -71,9 +71,11 @@ pub fn seal(directory: &Path, record: &Record, results: &[ResultFile]) -> Result
         let top = directory.join(RESULTS);
         let close = |path: &Path, mode| {
             let file = File::open(path)?;
-            (file.set_permissions(Permissions::from_mode(mode))).and_then(|()| file.sync_all())
+            file.set_permissions(Permissions::from_mode(mode))
+                .and_then(|()| file.sync_all())
         };
-        (results.iter())
+        results
+            .iter()
             .try_for_each(|file| close(&top.join(&file.path), 0o444))
             .and_then(|()| close(&top, 0o555))
             .step(format_args!("seal {}", top.display()))?;
@@ -88,7 +90,7 @@ pub fn seal(directory: &Path, record: &Record, results: &[ResultFile]) -> Result
 pub fn withhold(
     record: &mut Record,
     results: &mut Result<Vec<ResultFile>>,
-    last_words: &str,
+    last_output: &str,
 ) -> Option<String> {
     if !record.is_withheld() {
         return None;
@@ -101,10 +103,18 @@ pub fn withhold(
     record.usage = Usage::default();
 
     let blame = record.blame.filter(|&blame| blame != Blame::Host)?;
-    let reason = (record.reason.replace(WITHHELD.into())).filter(|_| blame == Blame::Evaluator);
+    let reason = record
+        .reason
+        .replace(WITHHELD.into())
+        .filter(|_| blame == Blame::Evaluator);
     // The rest of what it printed may be scores.
-    let traceback = (last_words.rfind(TRACEBACK)).map(|start| last_words[start..].to_owned());
-    (reason.into_iter().chain(traceback)).reduce(|reason, traceback| reason + "\n" + &traceback)
+    let traceback = last_output
+        .rfind(TRACEBACK)
+        .map(|start| last_output[start..].to_owned());
+    reason
+        .into_iter()
+        .chain(traceback)
+        .reduce(|reason, traceback| reason + "\n" + &traceback)
 }
 
 /// Writes a read-only file whole, and so that it survives a power cut.

@@ -52,7 +52,11 @@ fn conflicts(policy: &Policy) -> Vec<(String, String)> {
         let message = "is the evaluator's too; give each role its own";
         found.push(("candidate.host_uid".into(), message.into()));
     }
-    if (policy.signing_key.as_ref()).is_some_and(|path| path.is_relative()) {
+    if policy
+        .signing_key
+        .as_ref()
+        .is_some_and(|path| path.is_relative())
+    {
         found.push(("signing_key".into(), "is relative; write it from /".into()));
     }
     let is_word =
@@ -182,7 +186,9 @@ fn nearest<'a>(key: &str, known: &'a [String]) -> &'a str {
         8.0 * strsim::jaro_winkler(name, other_name) + strsim::jaro_winkler(heading, other_heading)
     };
     // Of equals this gives the last, and so the candidate's key before the evaluator's.
-    let best = (known.iter()).max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    let best = known
+        .iter()
+        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
     best.expect("the schema has keys")
 }
 

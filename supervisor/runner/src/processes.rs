@@ -12,18 +12,18 @@ const RESERVE: u64 = 8;
 /// The supervisor's threads for one run, with its builders, inits, fork server and spare worker.
 const PER_RUN: u64 = 24;
 /// With fewer, a program could not even start a child.
-const LEAST_SHARE: u64 = 4;
+const MIN_SHARE: u64 = 4;
 /// The default number of jobs leaves each jail this many.
 const FAIR_SHARE: u64 = 64;
 
 /// What `ulimit -u` leaves for our runs.
 #[derive(Clone, Copy)]
-pub struct Room {
+pub struct ProcessAllowance {
     limit: u64,
     free: u64,
 }
 
-impl Room {
+impl ProcessAllowance {
     /// `None` if there is no limit.
     pub fn measure() -> Option<Self> {
         let limit = getrlimit(Resource::Nproc).current?;
@@ -47,7 +47,7 @@ impl Room {
     /// How many processes and threads each jail of `jobs` runs may have.
     pub fn share(self, jobs: u64) -> Result<u64> {
         match (self.free / jobs).saturating_sub(PER_RUN) / 2 {
-            share @ LEAST_SHARE.. => Ok(share),
+            share @ MIN_SHARE.. => Ok(share),
             _ => Err(Error::host(
                 format_args!("make {jobs} run(s) at once"),
                 format!(
@@ -55,7 +55,7 @@ impl Room {
                      needs {}; raise it, end other programs, or lower --jobs",
                     self.limit,
                     self.free,
-                    PER_RUN + 2 * LEAST_SHARE
+                    PER_RUN + 2 * MIN_SHARE
                 ),
             )),
         }

@@ -153,7 +153,7 @@ impl Runner {
                 jails.serve(spec, writer, None::<&mut Episodes>, self.session.path())?;
             ended.store_wait = writer.waited;
             record.rolled_back = false;
-            last_output.clone_from(&ended.evaluator.last_words);
+            last_output.clone_from(&ended.evaluator.last_output);
             let files = verdict::decide(spec, ended, &mut record)?;
             spec.inputs.check().map(|()| files)
         });

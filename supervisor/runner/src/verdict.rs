@@ -11,8 +11,8 @@ use parlatory_store::{ResultFile, results};
 use rustix::fs::{AtFlags, statat};
 
 use crate::evaluator::RESULTS_PATH;
-use crate::jailed::Jailed;
 use crate::jails::Ended;
+use crate::logged_jail::LoggedJail;
 use crate::spec::RunSpec;
 
 /// How much of a line of output a reason quotes.
@@ -65,7 +65,7 @@ pub fn decide(spec: &RunSpec<'_>, ended: Ended, record: &mut Record) -> Result<V
                 Err((
                     outcome,
                     blame,
-                    reason + &missed_candidate(spec, &evaluator.last_words),
+                    reason + &missed_candidate(spec, &evaluator.last_output),
                 ))
             }
             Some(breach) => Err(breached(breach)),
@@ -97,7 +97,7 @@ fn usage(evaluator: &Ending, episodes: Vec<EpisodeUsed>) -> Usage {
 
 fn judge(
     spec: &RunSpec<'_>,
-    evaluator: &Jailed,
+    evaluator: &LoggedJail,
     record: &mut Record,
 ) -> std::result::Result<Vec<ResultFile>, Failure> {
     let directory = evaluator.jail.scratch(Path::new(RESULTS_PATH));
@@ -165,14 +165,14 @@ fn timed_out(summary: &Summary, store_wait: Duration, limit: f64) -> Failure {
 
 /// An evaluator that dies of a fault or of a reply was not the first to fail.
 fn evaluator_died(
-    evaluator: &Jailed,
+    evaluator: &LoggedJail,
     ending: &Ending,
     last: Option<&LastCall>,
     quote: bool,
 ) -> Failure {
-    let mut reason = format!("the evaluator {}", evaluator.fate(ending));
-    if !evaluator.last_words.is_empty() {
-        reason += &format!(" ({})", last_line(&evaluator.last_words));
+    let mut reason = format!("the evaluator {}", evaluator.describe_end(ending));
+    if !evaluator.last_output.is_empty() {
+        reason += &format!(" ({})", last_line(&evaluator.last_output));
     }
     let Some(last) = last else {
         return (
@@ -201,7 +201,7 @@ fn evaluator_died(
 }
 
 /// Whether the evaluator's uncaught exception was the candidate's doing, if the proxy saw one.
-fn noted_blame(evaluator: &Jailed) -> Option<bool> {
+fn noted_blame(evaluator: &LoggedJail) -> Option<bool> {
     let tmp = evaluator.jail.scratch(Path::new("/tmp"))?;
     let is_noted = |name| statat(tmp, name, AtFlags::SYMLINK_NOFOLLOW).is_ok();
     let notes = [(".blame-candidate", true), (".blame-evaluator", false)];
@@ -211,8 +211,8 @@ fn noted_blame(evaluator: &Jailed) -> Option<bool> {
 }
 
 /// Says why a module is missing, if the evaluator died for want of one that is hidden from it.
-fn missed_candidate(spec: &RunSpec<'_>, last_words: &str) -> String {
-    let error = last_line(last_words);
+fn missed_candidate(spec: &RunSpec<'_>, last_output: &str) -> String {
+    let error = last_line(last_output);
     let is_named = |path: &&PathBuf| {
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         error
@@ -220,12 +220,16 @@ fn missed_candidate(spec: &RunSpec<'_>, last_words: &str) -> String {
             .any(|word| word == stem)
     };
     let remedy = spec.evaluator.how_to_trust;
-    (spec.evaluator.hidden_candidates.iter().find(is_named)).map_or_else(String::new, |path| {
-        format!(
-            ". {} is hidden from the evaluator as a candidate; if you trust it, {remedy}",
-            path.display()
-        )
-    })
+    spec.evaluator
+        .hidden_candidates
+        .iter()
+        .find(is_named)
+        .map_or_else(String::new, |path| {
+            format!(
+                ". {} is hidden from the evaluator as a candidate; if you trust it, {remedy}",
+                path.display()
+            )
+        })
 }
 
 fn last_line(text: &str) -> String {

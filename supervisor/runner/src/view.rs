@@ -200,7 +200,8 @@ impl Walk<'_> {
             return Ok(false);
         }
         if let Some(stray) = is_loose.then(|| (self.rules.stray)(&path)).flatten() {
-            (self.candidates).extend((stray == Stray::Candidate).then_some(path));
+            self.candidates
+                .extend((stray == Stray::Candidate).then_some(path));
             return Ok(false);
         }
 
@@ -248,7 +249,8 @@ impl Walk<'_> {
 /// Whether `dir` holds a program, or the files of a run.
 pub fn is_program_or_run(dir: &Path) -> bool {
     let holds = |path| dir.join(path).symlink_metadata().is_ok();
-    let numbered = (dir.file_name())
+    let numbered = dir
+        .file_name()
         .and_then(|name| name.as_bytes().strip_prefix(b"program_"))
         .is_some_and(|number| !number.is_empty() && number.iter().all(u8::is_ascii_digit));
     numbered

@@ -22,24 +22,24 @@ use parlatory_store::{ARRAYS, Store};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::Answer;
+use crate::ItemOutcome;
 
 const CONTENTS: &str = "array.json";
-const PLAN: &str = "plan.json";
+const SETTINGS: &str = "plan.json";
 const INBOX: &str = "inbox";
 const DONE: &str = "done";
 
 pub struct Array(PathBuf);
 
 #[derive(Serialize, Deserialize)]
-pub struct Contents {
+pub struct ArrayIndex {
     pub per_job: usize,
     pub keys: Vec<String>,
 }
 
 /// Paths are kept as bytes, since JSON holds only UTF-8.
 #[derive(Serialize, Deserialize)]
-pub struct Plan<W> {
+pub struct JobSettings<W> {
     pub working_directory: OsString,
     pub store: OsString,
     pub python: OsString,
@@ -64,7 +64,7 @@ impl Array {
     }
 
     /// Those that earlier commands left.
-    pub fn all(store: &Store) -> impl Iterator<Item = (Self, Contents)> {
+    pub fn all(store: &Store) -> impl Iterator<Item = (Self, ArrayIndex)> {
         let entries = fs::read_dir(store.dir().join(ARRAYS)).into_iter().flatten();
         entries.flatten().filter_map(|entry| {
             let contents = read(&entry.path().join(CONTENTS)).ok()?;
@@ -78,7 +78,10 @@ impl Array {
 
     /// It is the name of its jobs too.
     pub fn name(&self) -> &str {
-        (self.0.file_name().and_then(|name| name.to_str())).unwrap_or_default()
+        self.0
+            .file_name()
+            .and_then(|name| name.to_str())
+            .unwrap_or_default()
     }
 
     /// `None` if another command holds it.
@@ -93,11 +96,11 @@ impl Array {
 
     pub fn fill(
         &self,
-        contents: &Contents,
-        plan: &Plan<impl Serialize>,
+        contents: &ArrayIndex,
+        settings: &JobSettings<impl Serialize>,
         inputs: &[impl Serialize],
     ) -> Result<()> {
-        write(&self.0.join(PLAN), plan)?;
+        write(&self.0.join(SETTINGS), settings)?;
         let slots = inputs.iter().enumerate().collect::<Vec<_>>();
         for (job, share) in slots.chunks(contents.per_job).enumerate() {
             write(&self.0.join(format!("{job}.json")), &share)?;
@@ -105,8 +108,8 @@ impl Array {
         write(&self.0.join(CONTENTS), contents)
     }
 
-    pub fn plan<W: DeserializeOwned>(&self) -> Result<Plan<W>> {
-        read(&self.0.join(PLAN))
+    pub fn settings<W: DeserializeOwned>(&self) -> Result<JobSettings<W>> {
+        read(&self.0.join(SETTINGS))
     }
 
     /// A job's slots, with their inputs.
@@ -115,7 +118,7 @@ impl Array {
     }
 
     /// The end of a job's output, as one line. `None` if it has no log.
-    pub fn last_words(&self, job: usize) -> Option<String> {
+    pub fn log_tail(&self, job: usize) -> Option<String> {
         let log = fs::read(self.0.join(format!("{job}.log"))).ok()?;
         let log = String::from_utf8_lossy(&log);
         let lines = log.lines().collect::<Vec<_>>();
@@ -126,25 +129,27 @@ impl Array {
         self.answer_in(INBOX, slot).with_extension("pack")
     }
 
-    pub fn answer(&self, slot: usize, answer: &Answer) -> Result<()> {
+    pub fn answer(&self, slot: usize, answer: &ItemOutcome) -> Result<()> {
         write(&self.answer_in(INBOX, slot), answer)
     }
 
     pub fn is_answered(&self, slot: usize) -> bool {
         // In the order in which an answer moves.
-        ([INBOX, DONE].iter()).any(|part| self.answer_in(part, slot).exists())
+        [INBOX, DONE]
+            .iter()
+            .any(|part| self.answer_in(part, slot).exists())
     }
 
-    pub fn inbox(&self) -> Result<Vec<(usize, Answer)>> {
+    pub fn inbox(&self) -> Result<Vec<(usize, ItemOutcome)>> {
         self.answers(INBOX)
     }
 
-    pub fn done(&self) -> Result<Vec<(usize, Answer)>> {
+    pub fn done(&self) -> Result<Vec<(usize, ItemOutcome)>> {
         self.answers(DONE)
     }
 
     /// Takes an answer out of the inbox, and keeps `answer` for it.
-    pub fn file_away(&self, slot: usize, answer: &Answer) -> Result<()> {
+    pub fn mark_merged(&self, slot: usize, answer: &ItemOutcome) -> Result<()> {
         write(&self.answer_in(DONE, slot), answer)?;
         fs::remove_file(self.answer_in(INBOX, slot)).step("empty the jobs' inbox")?;
         _ = fs::remove_file(self.pack(slot));
@@ -159,7 +164,7 @@ impl Array {
         self.0.join(part).join(format!("{slot}.json"))
     }
 
-    fn answers(&self, part: &str) -> Result<Vec<(usize, Answer)>> {
+    fn answers(&self, part: &str) -> Result<Vec<(usize, ItemOutcome)>> {
         let directory = self.0.join(part);
         let step = format_args!("read {}", directory.display());
         let mut answers = Vec::new();
@@ -170,7 +175,8 @@ impl Array {
             {
                 // A node that lost its power may have left it empty.
                 let answer = read(&directory.join(&name));
-                let failed = |error: parlatory_common::Error| Answer::Failed(error.to_string());
+                let failed =
+                    |error: parlatory_common::Error| ItemOutcome::Failed(error.to_string());
                 answers.push((slot, answer.unwrap_or_else(failed)));
             }
         }

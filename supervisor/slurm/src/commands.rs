@@ -9,9 +9,9 @@ use std::{env, fs};
 
 use parlatory_common::{Error, Result, Step};
 
-use crate::Slurm;
+use crate::SlurmOptions;
 use crate::array::Array;
-use crate::size::Size;
+use crate::size::ArraySize;
 
 /// The options that we depend on, or that submit no array here.
 const RESERVED: [&str; 12] = [
@@ -51,9 +51,9 @@ const ENDED: [&str; 9] = [
 ];
 
 /// An array's jobs by their indices, less those that Slurm has forgotten.
-pub struct Queue(pub HashMap<usize, Job>);
+pub struct Queue(pub HashMap<usize, QueuedJob>);
 
-pub struct Job {
+pub struct QueuedJob {
     pub id: String,
     pub state: String,
     pub reason: String,
@@ -61,11 +61,13 @@ pub struct Job {
 
 impl Queue {
     pub fn has_ended(&self, job: usize) -> bool {
-        (self.0.get(&job)).is_none_or(|job| ENDED.contains(&job.state.as_str()))
+        self.0
+            .get(&job)
+            .is_none_or(|job| ENDED.contains(&job.state.as_str()))
     }
 
     /// Whether it may still make a run.
-    pub fn is_at_work(&self, job: usize) -> bool {
+    pub fn is_active(&self, job: usize) -> bool {
         !self.has_ended(job) && self.0[&job].state != "COMPLETING"
     }
 }
@@ -80,7 +82,7 @@ pub fn require() -> Result<()> {
     }
 }
 
-pub fn objection(arguments: &[String]) -> Option<String> {
+pub fn why_refused(arguments: &[String]) -> Option<String> {
     if env::var_os("SBATCH_CLUSTERS").is_some() {
         return Some("SBATCH_CLUSTERS is set, but parlatory must find the jobs; unset it".into());
     }
@@ -122,9 +124,11 @@ fn options_in_variables() -> impl Iterator<Item = String> {
 }
 
 /// The grant is in directives, which `sbatch` lets its arguments and its variables overrule.
-fn script(size: &Size, words: &[String]) -> String {
+fn script(size: &ArraySize, words: &[String]) -> String {
     let asks = |options: &[&str]| {
-        (words.iter()).any(|word| options.iter().any(|option| gives(word, option)))
+        words
+            .iter()
+            .any(|word| options.iter().any(|option| gives(word, option)))
     };
     let mut directives = vec![
         "--nodes=1".to_owned(),
@@ -147,7 +151,12 @@ fn script(size: &Size, words: &[String]) -> String {
 }
 
 /// Returns the array's id.
-pub fn submit(array: &Array, subcommand: &str, size: &Size, slurm: &Slurm) -> Result<String> {
+pub fn submit(
+    array: &Array,
+    subcommand: &str,
+    size: &ArraySize,
+    slurm: &SlurmOptions,
+) -> Result<String> {
     let path = array.path().join("job.sh");
     let words = options_in_variables()
         .chain(slurm.arguments.clone())
@@ -184,7 +193,8 @@ fn parse_id(printed: Result<String>, step: &str) -> Result<String> {
     let printed = printed?;
     // A site's wrapper may print first, and a cluster's name may follow.
     let id = printed.lines().last().and_then(|it| it.split(';').next());
-    (id.filter(|id| id.parse::<u64>().is_ok()).map(Into::into))
+    id.filter(|id| id.parse::<u64>().is_ok())
+        .map(Into::into)
         .ok_or_else(|| Error::host(step, "sbatch gave no job id; see the options in --sbatch"))
 }
 
@@ -195,7 +205,7 @@ pub fn queue(name: &str) -> Result<Queue> {
     let job = |line: &str| {
         let mut fields = line.splitn(4, ' ');
         let index: usize = fields.next()?.parse().ok()?;
-        let job = Job {
+        let job = QueuedJob {
             id: format!("{}_{index}", fields.next()?),
             state: fields.next()?.to_owned(),
             reason: fields.next()?.to_owned(),
@@ -232,6 +242,7 @@ fn command(program: &str) -> Command {
 
 fn output(command: &mut Command, step: &str) -> Result<String> {
     let program = command.get_program().display().to_string();
+    tracing::debug!(%program, arguments = ?command.get_args(), "asking Slurm");
     let output = command.output().step(format_args!("run {program}"))?;
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
     match text(&output.stderr) {
@@ -247,7 +258,7 @@ mod tests {
 
     #[test]
     fn memory_and_gpus_are_asked_for_in_one_way_only() {
-        let size = Size {
+        let size = ArraySize {
             jobs: 1,
             per_job: 1,
             cpus: 2,

@@ -3,11 +3,11 @@
 use parlatory_common::Result;
 use parlatory_runner::batch::{Done, Executor, Finish};
 
-use crate::spread::{Queued, Spread};
-use crate::{Notice, Notify, Slurm, SlurmBatch};
+use crate::watcher::{ArrayWatcher, BatchItem};
+use crate::{Notice, Notify, SlurmBatch, SlurmOptions};
 
 pub struct SlurmExecutor<'a> {
-    pub options: &'a Slurm,
+    pub options: &'a SlurmOptions,
     pub notify: Box<Notify<'a>>,
 }
 
@@ -33,7 +33,7 @@ impl<B: SlurmBatch> Executor<B> for SlurmExecutor<'_> {
             };
             match batch.item(index).and_then(|item| Ok((item, look_up()?))) {
                 Ok((item, output)) => {
-                    items.push(Queued {
+                    items.push(BatchItem {
                         index,
                         item,
                         has_result: output.is_some(),
@@ -48,24 +48,24 @@ impl<B: SlurmBatch> Executor<B> for SlurmExecutor<'_> {
             }
         }
 
-        let order = batch.order();
+        let spec = batch.spec();
         let python = (
-            &order.interpreter.digest,
-            &order.interpreter.packages_digest(),
+            &spec.interpreter.digest,
+            &spec.interpreter.packages_digest(),
         );
-        let mut spread = Spread::new(order.runner, &*self.notify)?;
+        let mut watcher = ArrayWatcher::new(spec.runner, &*self.notify)?;
         if resume {
-            spread.pick_up(&items)?;
+            watcher.pick_up(&items)?;
         }
-        spread.submit(self.options, order, items)?;
+        watcher.submit(self.options, spec, items)?;
         for (index, output) in earlier {
-            if !spread.brings(index) && stops_after(index, Ok(output), true) {
+            if !watcher.awaits(index) && stops_after(index, Ok(output), true) {
                 return Ok(());
             }
         }
 
         let mut has_warned = false;
-        while let Some((index, run)) = spread.any()? {
+        while let Some((index, run)) = watcher.any()? {
             let digests = run.as_ref().map(|it| &it.record.digests);
             if !has_warned && digests.is_ok_and(|it| (&it.interpreter, &it.packages) != python) {
                 has_warned = true;

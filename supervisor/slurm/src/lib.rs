@@ -1,7 +1,7 @@
 //! Spreads a batch over a Slurm job array.
 //!
 //! The command writes an array's directory into the store, submits it, and watches it as a
-//! `Spread`. Each job does its [`Share`] in a store on its node's own disk, and hands each run
+//! `ArrayWatcher`. Each job does its [`NodeJob`] in a store on its node's own disk, and hands each run
 //! back as a pack. So no database is ever open on two machines.
 
 use parlatory_runner::Runner;
@@ -9,21 +9,21 @@ use parlatory_runner::batch::Batch;
 mod array;
 mod commands;
 mod executor;
-mod share;
+mod node;
 mod size;
-mod spread;
+mod watcher;
 
 pub use executor::SlurmExecutor;
+pub use node::{NodeJob, remove_record};
 use parlatory_audit::{RunReader, StoredRun};
 use parlatory_common::{Error, Result};
 use parlatory_record::Compute;
 use parlatory_runtime::Interpreter;
 use parlatory_store::{Partition, Store};
 use serde::{Deserialize, Serialize};
-pub use share::{Share, withdraw};
 
 /// What the user asks of Slurm.
-pub struct Slurm {
+pub struct SlurmOptions {
     /// For `sbatch`. They take the place of what the grant would ask for.
     pub arguments: Vec<String>,
     pub per_job: Option<usize>,
@@ -31,15 +31,15 @@ pub struct Slurm {
     pub at_once: Option<usize>,
 }
 
-impl Slurm {
+impl SlurmOptions {
     /// Fails if this host cannot submit jobs.
     pub fn require() -> Result<()> {
         commands::require()
     }
 
     /// Why the arguments, or the variables that `sbatch` reads, cannot be used.
-    pub fn objection(&self) -> Option<String> {
-        commands::objection(&self.arguments)
+    pub fn why_refused(&self) -> Option<String> {
+        commands::why_refused(&self.arguments)
     }
 }
 
@@ -50,7 +50,7 @@ pub trait SlurmBatch: Batch {
     /// What a job needs of one item.
     type Input: Serialize;
 
-    fn order(&self) -> Order<'_, Self::Work>;
+    fn spec(&self) -> ArraySpec<'_, Self::Work>;
 
     fn item(&self, index: usize) -> Result<Item<Self::Input>>;
 
@@ -59,8 +59,8 @@ pub trait SlurmBatch: Batch {
 }
 
 /// A batch, as its jobs need it.
-pub struct Order<'a, W> {
-    /// The hidden subcommand that does a [`Share`] of it.
+pub struct ArraySpec<'a, W> {
+    /// The hidden subcommand that does a [`NodeJob`] of it.
     pub command: &'static str,
     pub runner: &'a Runner,
     pub interpreter: &'a Interpreter,
@@ -94,14 +94,14 @@ pub enum Notice<'a> {
     /// No job runs, for this reason of Slurm's. Each is given once.
     Waiting(&'a str),
     /// Something failed, and the batch goes on.
-    Trouble(&'a Error),
+    Warning(&'a Error),
     /// A job's interpreter or packages are not those of this host.
     OtherPython,
     /// A job could make no cgroup for its jails.
     NoCgroup,
     Cancelled,
     /// The command ends, and the jobs of this name go on.
-    Left(&'a str),
+    LeftRunning(&'a str),
 }
 
 pub type Notify<'a> = dyn Fn(Notice<'_>) + 'a;
@@ -109,7 +109,7 @@ pub type Notify<'a> = dyn Fn(Notice<'_>) + 'a;
 /// What a job says of one item.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Answer {
+enum ItemOutcome {
     /// The run is in a pack beside the answer.
     Ran {
         run_id: String,
@@ -119,7 +119,7 @@ enum Answer {
     Failed(String),
 }
 
-impl Answer {
+impl ItemOutcome {
     /// Whether `--resume` lets it stand.
     fn is_final(&self) -> bool {
         matches!(self, Self::Ran { is_hosts_fault, .. } if !is_hosts_fault)

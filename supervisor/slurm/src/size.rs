@@ -5,17 +5,17 @@ use std::fmt;
 use parlatory_record::{Compute, Policy};
 
 /// Slurm's default `MaxArraySize` is 1,001.
-const MOST_JOBS: usize = 1_000;
+const MAX_JOBS: usize = 1_000;
 /// Short jobs start sooner, and fit the limits of most partitions.
 const JOB_SECONDS: f64 = 3_600.0;
 /// For each run, beside its wall clock: to build the jails, and to hand the run back.
-const SPARE_SECONDS: f64 = 60.0;
+const OVERHEAD_SECONDS: f64 = 60.0;
 const SUPERVISOR_MIB: u64 = 512;
 const YEAR_MINUTES: u64 = 365 * 24 * 60;
 
 /// A job makes one run at a time.
 #[derive(Debug, PartialEq)]
-pub struct Size {
+pub struct ArraySize {
     pub jobs: usize,
     pub per_job: usize,
     pub cpus: u64,
@@ -24,15 +24,17 @@ pub struct Size {
     pub minutes: u64,
 }
 
-impl Size {
+impl ArraySize {
     /// `count` is at least 1.
     pub fn of(count: usize, per_job: Option<usize>, policy: &Policy, compute: Compute) -> Self {
-        let wall_clock = (policy.wall_clock_seconds).unwrap_or(compute.wall_clock_seconds as f64);
-        let seconds = wall_clock + SPARE_SECONDS;
+        let wall_clock = policy
+            .wall_clock_seconds
+            .unwrap_or(compute.wall_clock_seconds as f64);
+        let seconds = wall_clock + OVERHEAD_SECONDS;
         let per_job = per_job.unwrap_or_else(|| {
             // The root spreads a small batch too, which would fit in one job.
             let spread = (count as f64).sqrt().ceil().min(JOB_SECONDS / seconds);
-            (spread as usize).max(count.div_ceil(MOST_JOBS))
+            (spread as usize).max(count.div_ceil(MAX_JOBS))
         });
         let per_job = per_job.min(count);
         let [evaluator, candidate] =
@@ -43,13 +45,15 @@ impl Size {
             // The two roles take turns on the cores, but hold their memory together.
             cpus: evaluator.cpu_cores.max(candidate.cpu_cores).ceil() as u64,
             memory_mib: ((evaluator.memory_bytes + candidate.memory_bytes) >> 20) + SUPERVISOR_MIB,
-            gpus: (compute.evaluator_gpus).saturating_add(compute.candidate_gpus),
+            gpus: compute
+                .evaluator_gpus
+                .saturating_add(compute.candidate_gpus),
             minutes: ((per_job as f64 * seconds / 60.0).ceil() as u64).min(YEAR_MINUTES),
         }
     }
 }
 
-impl fmt::Display for Size {
+impl fmt::Display for ArraySize {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             out,
@@ -72,17 +76,17 @@ mod tests {
         max_calls: 1,
     };
 
-    fn size(count: usize, per_job: Option<usize>, wall_clock_seconds: u64) -> Size {
+    fn size(count: usize, per_job: Option<usize>, wall_clock_seconds: u64) -> ArraySize {
         let compute = Compute {
             wall_clock_seconds,
             ..GRANT
         };
-        Size::of(count, per_job, &Policy::default(), compute)
+        ArraySize::of(count, per_job, &Policy::default(), compute)
     }
 
     #[test]
     fn a_job_asks_for_one_runs_grant_and_the_time_of_all() {
-        let expected = Size {
+        let expected = ArraySize {
             jobs: 4,
             per_job: 5,
             cpus: 4,
@@ -101,7 +105,7 @@ mod tests {
         };
         (policy.evaluator.cpu_cores, policy.candidate.cpu_cores) = (Some(0.5), Some(1.5));
         policy.candidate.memory_mib = Some(100);
-        let size = Size::of(1, None, &policy, GRANT);
+        let size = ArraySize::of(1, None, &policy, GRANT);
         assert_eq!((size.cpus, size.memory_mib, size.minutes), (2, 8_804, 2));
     }
 
@@ -115,7 +119,7 @@ mod tests {
                 assert!(size.jobs * size.per_job >= count);
             }
         }
-        let shape = |size: Size| (size.jobs, size.per_job, size.minutes);
+        let shape = |size: ArraySize| (size.jobs, size.per_job, size.minutes);
         assert_eq!(shape(size(5_000, None, 120)), (250, 20, 60));
         assert_eq!(shape(size(5_000, None, 3_600)), (1_000, 5, 305));
         assert_eq!(shape(size(7, Some(3), 120)), (3, 3, 9));

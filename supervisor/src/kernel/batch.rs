@@ -11,10 +11,10 @@ use parlatory_evaluator::{Check, CheckName, EvidenceRecord};
 use parlatory_kernels::Scorer;
 use parlatory_kernels::slurm::BundleBatch;
 use parlatory_runner::batch::{self, Done, Order};
-use parlatory_slurm::Slurm;
+use parlatory_slurm::SlurmOptions;
 
 use super::inputs::{self, LoadedBundle};
-use crate::batch::Batch;
+use crate::batch::BatchProgress;
 use crate::exit::{Failure, Result, Status};
 use crate::options::Common;
 use crate::text;
@@ -29,7 +29,7 @@ pub fn score(
     scorer: &Scorer,
     named: &[LoadedBundle],
     jobs: usize,
-    slurm: Option<&Slurm>,
+    slurm: Option<&SlurmOptions>,
     resume: bool,
     common: &Common,
 ) -> Result<(Vec<Outcome>, Status)> {
@@ -45,7 +45,7 @@ pub fn score(
 /// Finalises and prints the bundles of a batch, in order.
 struct BatchReporter<'a, 'b> {
     scorer: &'a Scorer<'b>,
-    batch: Batch,
+    batch: BatchProgress,
     is_single: bool,
     json: bool,
     outcomes: Vec<Outcome>,
@@ -56,7 +56,7 @@ impl<'a, 'b> BatchReporter<'a, 'b> {
     fn new(scorer: &'a Scorer<'b>, count: usize, common: &Common) -> Self {
         Self {
             scorer,
-            batch: Batch::start("bundles", count, common),
+            batch: BatchProgress::start("bundles", count, common),
             is_single: count == 1,
             json: common.json,
             outcomes: Vec::new(),
@@ -98,7 +98,7 @@ fn finalise(
     named: &LoadedBundle,
     done: BundleDone,
     is_single: bool,
-    batch: &mut Batch,
+    batch: &mut BatchProgress,
 ) -> std::result::Result<(Outcome, Status), Error> {
     let outcome = match (named, done.result) {
         (Err((label, error)), _) => {

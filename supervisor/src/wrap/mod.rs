@@ -1,24 +1,25 @@
 //! `parlatory wrap`
 
+mod arguments;
 mod shim;
-mod words;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use arguments::SplitArguments;
 use clap::{Args, value_parser};
 use parlatory_record::{Compute, Record};
 use parlatory_runner::RunResult;
-use parlatory_wrap::{Folder, Grade, Wrap};
-pub use words::Words;
+use parlatory_wrap::{EvaluatorFolder, Wrap, WrapResults};
 
 use crate::exit::{Result, Status};
 use crate::options::Common;
 use crate::{report, text};
 
 pub const HELP: &str = "\
-Flags that are not listed here, and all words after --, go to the evaluator.
+Flags that are not listed here, and all words after --, go to the evaluator. So do -v and
+--verbose: for parlatory's own steps, write `parlatory -v wrap`.
 
 Examples:
   parlatory wrap evaluate.py --program_path initial.py --results_dir results
@@ -92,15 +93,20 @@ pub struct Arguments {
 fn score(text: &str) -> std::result::Result<f64, &'static str> {
     // A valid score must fit above it.
     let is_finite = |score: &f64| score.is_finite() && score.next_up().is_finite();
-    (text.parse().ok().filter(is_finite)).ok_or("it must be a finite number")
+    text.parse()
+        .ok()
+        .filter(is_finite)
+        .ok_or("it must be a finite number")
 }
 
 fn seconds(text: &str) -> std::result::Result<Duration, &'static str> {
     let seconds = text.parse().ok().filter(|it| (0.001..=1e9).contains(it));
-    (seconds.map(Duration::from_secs_f64)).ok_or("it must be a number from 0.001 to 1e9")
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or("it must be a number from 0.001 to 1e9")
 }
 
-pub fn main(arguments: &Arguments, words: &Words, common: &Common) -> Result {
+pub fn main(arguments: &Arguments, words: &SplitArguments, common: &Common) -> Result {
     let (Some(program), Some(results)) = (&arguments.program, &arguments.results) else {
         let path = arguments
             .shim
@@ -108,14 +114,14 @@ pub fn main(arguments: &Arguments, words: &Words, common: &Common) -> Result {
             .expect("clap requires one or the other");
         return shim::write(path, arguments, words, common);
     };
-    let failed = |reason| Grade::failed(reason, arguments.worst_score).write(results);
+    let failed = |reason| WrapResults::failed(reason, arguments.worst_score).write(results);
     // Shinka ends a slow job with SIGKILL, and would score an empty directory as 0.
     failed("the evaluation was stopped before it finished")?;
-    let (finished, grade) = run(arguments, program, results, common).inspect_err(|_| {
+    let (finished, outputs) = run(arguments, program, results, common).inspect_err(|_| {
         _ = failed("the evaluation could not be started");
     })?;
-    grade.write(results)?;
-    for warning in grade
+    outputs.write(results)?;
+    for warning in outputs
         .warnings
         .iter()
         .chain(&report::left_out(&finished.record))
@@ -125,7 +131,7 @@ pub fn main(arguments: &Arguments, words: &Words, common: &Common) -> Result {
     let shown = if common.json {
         text::print_json(&finished.record)
     } else {
-        print(&finished.record, &grade)
+        print(&finished.record, &outputs)
     };
     Status::after(finished, shown)
 }
@@ -135,9 +141,9 @@ fn run(
     program: &Path,
     results: &Path,
     common: &Common,
-) -> Result<(RunResult, Grade)> {
+) -> Result<(RunResult, WrapResults)> {
     let host = common.host()?;
-    let folder = &Folder::of(&arguments.evaluator)?;
+    let folder = &EvaluatorFolder::of(&arguments.evaluator)?;
     let interpreter = common.interpreter(Some(&folder.path))?;
     let wrap = Wrap {
         folder,
@@ -162,9 +168,9 @@ fn run(
 }
 
 /// Shinka shows this to its model, so it holds no more than the feedback does.
-fn print(record: &Record, grade: &Grade) -> io::Result<()> {
-    let (score, id) = (report::figure(grade.score), report::short_id(record));
-    let verdict = match &grade.failure {
+fn print(record: &Record, outputs: &WrapResults) -> io::Result<()> {
+    let (score, id) = (report::figure(outputs.score), report::short_id(record));
+    let verdict = match &outputs.failure {
         None => "correct".into(),
         Some(reason) => format!("failed: {}", text::plain(reason)),
     };

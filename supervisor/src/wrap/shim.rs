@@ -7,10 +7,10 @@ use std::path::Path;
 use std::{env, path};
 
 use parlatory_common::Error;
-use parlatory_wrap::Folder;
+use parlatory_wrap::EvaluatorFolder;
 use serde_json::json;
 
-use super::{Arguments, Words};
+use super::{Arguments, SplitArguments};
 use crate::exit::{Failure, Result, Status};
 use crate::options::Common;
 use crate::text;
@@ -20,7 +20,12 @@ const PLACE: &str = "SETTINGS: dict[str, Any] = {}";
 /// How every shim starts, so that no other file is replaced.
 const MARK: &str = "#!/usr/bin/env python3\n# Written by `parlatory wrap --shim`.";
 
-pub fn write(path: &Path, arguments: &Arguments, words: &Words, common: &Common) -> Result {
+pub fn write(
+    path: &Path,
+    arguments: &Arguments,
+    words: &SplitArguments,
+    common: &Common,
+) -> Result {
     if fs::read(path).is_ok_and(|old| !old.starts_with(MARK.as_bytes())) {
         return Err(Error::invalid(path, "exists, and is no shim; name another file").into());
     }
@@ -33,7 +38,7 @@ pub fn write(path: &Path, arguments: &Arguments, words: &Words, common: &Common)
     }
     // A mistake is better found now than in every generation.
     common.policy()?;
-    let folder = Folder::of(&arguments.evaluator)?;
+    let folder = EvaluatorFolder::of(&arguments.evaluator)?;
     if let Some(missing) = arguments.share.iter().find(|path| !path.exists()) {
         return Err(Error::invalid(missing, "does not exist; check --share").into());
     }
@@ -45,7 +50,8 @@ pub fn write(path: &Path, arguments: &Arguments, words: &Words, common: &Common)
         flags.extend(["--python".into(), (&python).into()]);
     }
     let as_text = |word: std::ffi::OsString| {
-        (word.into_string()).map_err(|word| Failure::usage(format!("{word:?} is not UTF-8")))
+        word.into_string()
+            .map_err(|word| Failure::usage(format!("{word:?} is not UTF-8")))
     };
     // With only text and numbers in it, JSON is Python too.
     let settings = json!({

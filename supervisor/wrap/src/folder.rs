@@ -15,14 +15,16 @@ const MAX_ENTRIES: usize = 50_000;
 const MAX_BYTES: u64 = 4 << 30;
 
 /// Both paths are canonical.
-pub struct Folder {
+pub struct EvaluatorFolder {
     pub path: PathBuf,
     pub evaluator: PathBuf,
 }
 
-impl Folder {
+impl EvaluatorFolder {
     pub fn of(given: &Path) -> Result<Self> {
-        let evaluator = (given.canonicalize()).map_err(|error| unreadable(given, error))?;
+        let evaluator = given
+            .canonicalize()
+            .map_err(|error| unreadable(given, error))?;
         let is_python = given.extension().is_some_and(|it| it == "py") && evaluator.is_file();
         match evaluator.parent().filter(|_| is_python) {
             Some(path) => Ok(Self {
@@ -97,7 +99,10 @@ impl Folder {
 /// A search's output grows while we read it, and holds other candidates.
 fn is_foreign(directory: &Path) -> bool {
     let marks = ["pyvenv.cfg", "conda-meta", "programs.sqlite"];
-    let mut logs = (fs::read_dir(directory.join("logs")).into_iter().flatten()).flatten();
+    let mut logs = fs::read_dir(directory.join("logs"))
+        .into_iter()
+        .flatten()
+        .flatten();
     marks.iter().any(|mark| directory.join(mark).exists())
         || logs.any(|log| log.file_name().as_bytes().starts_with(b"openevolve_"))
 }

@@ -10,8 +10,8 @@ use parlatory_runtime::python::Embedded;
 use parlatory_runtime::tokens::mentions;
 use parlatory_runtime::{CODE_DIRECTORY, PythonRuntime, embed};
 mod folder;
-mod grade;
 mod program;
+mod results;
 
 use std::cell::RefCell;
 use std::env;
@@ -19,9 +19,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use folder::Folder;
-pub use grade::Grade;
-use grade::Report;
+pub use folder::EvaluatorFolder;
 use parlatory_broker::Resets;
 use parlatory_common::{Error, Result, Step};
 use parlatory_record::{Compute, Kind, Mode, Plane};
@@ -30,6 +28,8 @@ use parlatory_runner::{Evaluator, RunResult, Runner};
 use parlatory_runtime::Interpreter;
 use parlatory_store::{Candidates, Program, ResultFile};
 pub use program::PROGRAM_FILE;
+use results::DriverReport;
+pub use results::WrapResults;
 use serde::Serialize;
 
 const CODEC: Embedded = embed!("shared", "wrap_codec.py");
@@ -49,7 +49,7 @@ const STAGING: &str = "write the run's files into the store";
 
 /// One wrapped evaluator on one program.
 pub struct Wrap<'a> {
-    pub folder: &'a Folder,
+    pub folder: &'a EvaluatorFolder,
     pub program: &'a Path,
     /// Where the caller will put the results. It exists.
     pub results: &'a Path,
@@ -77,7 +77,11 @@ struct Settings<'a> {
 
 impl Wrap<'_> {
     /// An error means that there was no run.
-    pub fn run(&self, runner: &Runner, interpreter: &Interpreter) -> Result<(RunResult, Grade)> {
+    pub fn run(
+        &self,
+        runner: &Runner,
+        interpreter: &Interpreter,
+    ) -> Result<(RunResult, WrapResults)> {
         // The program's objects live in one process, so the run has one episode. It cannot outlast
         // a fault, and nothing is gained by preparing another.
         let policy = Policy {
@@ -99,7 +103,9 @@ impl Wrap<'_> {
         let stand_in = self.stand_in(&source, interpreter);
         let trusted = self.shared.iter().flat_map(fs::canonicalize);
         let trusted: Vec<_> = trusted.chain([self.folder.evaluator.clone()]).collect();
-        let view = (self.folder).view([&private[..], &[source]].concat(), &trusted, &candidates)?;
+        let view = self
+            .folder
+            .view([&private[..], &[source]].concat(), &trusted, &candidates)?;
         view.check_paths(&self.folder.path)?;
         let script = fs::read_to_string(&self.folder.evaluator).unwrap_or_default();
         view.check_shadowing(&self.folder.path, interpreter, |path, _| {
@@ -120,7 +126,9 @@ impl Wrap<'_> {
         let report = RefCell::new(None);
         let judge = |files: &[ResultFile]| {
             let mut report = report.borrow_mut();
-            report.insert(Report::read(files)?).judge(self.worst_score)
+            report
+                .insert(DriverReport::read(files)?)
+                .judge(self.worst_score)
         };
         let finished = runner.run(&RunSpec {
             kind: Kind::Wrap,
@@ -145,8 +153,8 @@ impl Wrap<'_> {
                 ..RunOptions::default()
             },
         })?;
-        let grade = Grade::of(&finished, report.into_inner(), self.worst_score);
-        Ok((finished, grade))
+        let outputs = WrapResults::of(&finished, report.into_inner(), self.worst_score);
+        Ok((finished, outputs))
     }
 
     /// Where the evaluator finds the stand-in for the canonical `program`: in its own place, so that

@@ -7,13 +7,13 @@ use parlatory_common::files::copy_tree;
 use parlatory_common::{Error, Result, Step, unreadable};
 use parlatory_store::Program;
 
-use crate::{ADAPTER, CODEC, Folder, STAGING};
+use crate::{ADAPTER, CODEC, EvaluatorFolder, STAGING};
 
 /// The program's path in its snapshot. Tools make names up, and a digest should not depend on them.
 pub const PROGRAM_FILE: &str = "wrapped/candidate.py";
 
 /// The canonical path of the program that the user named.
-pub fn source(given: &Path, folder: &Folder) -> Result<PathBuf> {
+pub fn source(given: &Path, folder: &EvaluatorFolder) -> Result<PathBuf> {
     if given.is_dir() || given.extension().is_none_or(|it| it != "py") {
         let message = "is not a .py file; wrap can stand in only for a Python module";
         return Err(Error::invalid(given, message));
@@ -31,19 +31,26 @@ pub fn stage(
     into: &Path,
     program: &Path,
     shared: &[PathBuf],
-    folder: &Folder,
+    folder: &EvaluatorFolder,
     private: &[PathBuf],
 ) -> Result<Vec<String>> {
     let (code, own) = (into.join("src"), into.join("wrapped"));
-    (fs::create_dir_all(&code).and_then(|()| fs::create_dir(&own)))
+    fs::create_dir_all(&code)
+        .and_then(|()| fs::create_dir(&own))
         .and_then(|()| fs::write(code.join("program.py"), ADAPTER.1))
         .and_then(|()| fs::write(code.join(CODEC.0), CODEC.1))
         .and_then(|()| fs::copy(program, into.join(PROGRAM_FILE)))
         .step(STAGING)?;
     let mut modules = Vec::new();
     for given in shared {
-        let real = (given.canonicalize()).map_err(|error| unreadable(given, error))?;
-        if (private.iter().chain([&folder.evaluator])).any(|it| it.starts_with(&real)) {
+        let real = given
+            .canonicalize()
+            .map_err(|error| unreadable(given, error))?;
+        if private
+            .iter()
+            .chain([&folder.evaluator])
+            .any(|it| it.starts_with(&real))
+        {
             let message = "would show the program its evaluator, the store or results; share less";
             return Err(Error::invalid(given, message));
         }

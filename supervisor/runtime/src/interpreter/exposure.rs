@@ -1,4 +1,4 @@
-//! Shows a jail all that an interpreter needs, and nothing that merely lies beside it.
+//! Shows a jail all that an interpreter needs, and nothing that is merely stored beside it.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -32,16 +32,20 @@ impl Interpreter {
         if let Some(venv) = &self.task_venv {
             tree.bind(venv, venv_at, Access::Owner);
             prefixes.retain(|prefix| prefix != self.prefix());
-            paths = Vec::from_iter(first_link_out(&executable, self.prefix()));
+            paths = first_link_out(&executable, self.prefix())
+                .into_iter()
+                .collect();
             executable = venv_at.join("bin/python");
         }
         for prefix in &prefixes {
             let own = prefix.join("pyvenv.cfg").exists() || prefix.join("conda-meta").exists();
-            let entries = (PREFIX_ENTRIES.iter()).chain(ENVIRONMENT_ENTRIES.iter().filter(|_| own));
+            let entries = PREFIX_ENTRIES
+                .iter()
+                .chain(ENVIRONMENT_ENTRIES.iter().filter(|_| own));
             paths.extend(entries.map(|entry| prefix.join(entry)));
         }
 
-        let elsewhere = |path: &&PathBuf| self.lies_elsewhere(path, hidden);
+        let elsewhere = |path: &&PathBuf| self.is_outside_prefixes(path, hidden);
         let installed = described.path.iter().filter(|path| holds_packages(path));
         paths.extend(installed.filter(elsewhere).cloned());
         paths.extend(self.editable_packages(hidden));
@@ -80,7 +84,7 @@ impl Interpreter {
 
     /// What it imports from people's working trees, where files change and no version does.
     pub fn editable_packages(&self, hidden: &[PathBuf]) -> Vec<PathBuf> {
-        let elsewhere = |path: &&PathBuf| self.lies_elsewhere(path, hidden);
+        let elsewhere = |path: &&PathBuf| self.is_outside_prefixes(path, hidden);
         let projects = self
             .described
             .path
@@ -96,10 +100,12 @@ impl Interpreter {
     }
 
     /// Whether `path` is neither among the libraries of a prefix nor hidden.
-    fn lies_elsewhere(&self, path: &Path, hidden: &[PathBuf]) -> bool {
+    fn is_outside_prefixes(&self, path: &Path, hidden: &[PathBuf]) -> bool {
         let real = path.canonicalize().unwrap_or_default();
         let in_prefix = |prefix: &PathBuf| {
-            (LIBRARY_DIRECTORIES.iter()).any(|name| path.starts_with(prefix.join(name)))
+            LIBRARY_DIRECTORIES
+                .iter()
+                .any(|name| path.starts_with(prefix.join(name)))
         };
         !self.described.prefixes.iter().any(in_prefix)
             && !hidden.iter().any(|h| real.starts_with(h))
@@ -134,7 +140,9 @@ fn importable(path: &Path) -> Vec<PathBuf> {
     let is_namespace = |path: &Path| children(path).any(|child| is_package(&child));
     let is_module = |path: &Path| {
         let extension = path.extension().unwrap_or_default();
-        (["py", "so", "dist-info", "egg-info"].iter()).any(|known| extension == *known)
+        ["py", "so", "dist-info", "egg-info"]
+            .iter()
+            .any(|known| extension == *known)
     };
     children(path)
         .filter(|child| is_module(child) || is_package(child) || is_namespace(child))
@@ -143,7 +151,7 @@ fn importable(path: &Path) -> Vec<PathBuf> {
 
 /// What the loader can use of a directory. One not made for libraries may hold anything.
 fn shared_objects(directory: &Path) -> Vec<PathBuf> {
-    // The last but one is for the likes of /usr/lib/x86_64-linux-gnu.
+    // The second-last part is for the likes of /usr/lib/x86_64-linux-gnu.
     let mut last_two = directory.iter().rev().take(2);
     if last_two.any(|part| LIBRARY_DIRECTORIES.iter().any(|name| part == *name)) {
         return vec![directory.to_owned()];

@@ -80,6 +80,7 @@ impl Interpreter {
                 _ => Error::host("find a Python", format!("{} {message}", command.display())),
             }
         })?;
+        tracing::info!(executable = ?described.executable, version = ?described.version, "found Python");
         let real = |path: &Path| fs::canonicalize(path).ok();
         let prefix = real(&described.prefixes[0]);
         Ok(Self {

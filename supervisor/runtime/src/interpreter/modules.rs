@@ -16,10 +16,16 @@ impl Interpreter {
     /// Looks up a dotted name, given as its `parts`. Built-in modules have no file, and are missed.
     pub fn installed(&self, parts: &[&str]) -> Option<Installed> {
         let (first, described) = (parts.first()?, &self.described);
-        let editable = (described.editable.iter())
+        let editable = described
+            .editable
+            .iter()
             .filter(|path| path.file_stem().is_some_and(|stem| stem == *first))
             .filter_map(|path| path.parent());
-        let top = (described.path.iter().map(PathBuf::as_path).chain(editable))
+        let top = described
+            .path
+            .iter()
+            .map(PathBuf::as_path)
+            .chain(editable)
             .find(|directory| self.is_module(&directory.join(first)))?;
         let mut path = top.to_owned();
         let modules = parts.iter().take_while(|part| {
@@ -37,7 +43,11 @@ impl Interpreter {
         let mut path = self.described.path.iter();
         path.any(|it| {
             self.is_module(&it.join(name)) && !it.canonicalize().is_ok_and(|it| it == own)
-        }) || (self.described.editable.iter()).any(|it| it.file_stem().is_some_and(|it| it == name))
+        }) || self
+            .described
+            .editable
+            .iter()
+            .any(|it| it.file_stem().is_some_and(|it| it == name))
     }
 
     fn is_module(&self, stem: &Path) -> bool {

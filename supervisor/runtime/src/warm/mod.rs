@@ -4,21 +4,21 @@
 //! path of its entrypoint.
 
 use crate::{Interpreter, Launch};
+mod imports;
 mod pool;
 mod server;
 mod statements;
-mod survey;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use imports::ImportScan;
 use parlatory_common::Result;
 use parlatory_record::Start;
 pub use pool::ServerPool;
 use serde::Serialize;
 pub use server::Server;
-use survey::Survey;
 
 /// The most that preloading may take, whatever time the run would allow an import.
 const MAX_PRELOAD_SECONDS: f64 = 120.0;
@@ -54,31 +54,38 @@ pub fn server(
     );
     let start = |wanted: &[Module]| Server::start(jail, wanted, timeout, launch.is_cancelled);
 
-    let mut survey = Survey::of(interpreter, provided, launch);
+    let mut scan = ImportScan::of(interpreter, provided, launch);
     if let Some(names) = &policy.preload {
-        survey.replace(names);
+        scan.replace(names);
     }
-    let mut server = pool.get(jail, &survey.wanted, start)?;
-    let mut cold_imports = survey.withheld;
-    if let Some(name) = survey
+    let mut server = pool.get(jail, &scan.wanted, start)?;
+    let mut cold_imports = scan.withheld;
+    if let Some(name) = scan
         .own_names
         .iter()
         .find(|name| server.has_preloaded(name))
     {
         let reason = format!("the program has a module `{name}`, which a preloaded one would hide");
-        cold_imports.extend((server.preloaded.iter()).map(|name| (name.clone(), reason.clone())));
+        cold_imports.extend(
+            server
+                .preloaded
+                .iter()
+                .map(|name| (name.clone(), reason.clone())),
+        );
         server = pool.get(jail, &[], start)?;
     }
     cold_imports.extend(server.refused.clone());
-    let is_news = |name: &str| {
+    let is_worth_noting = |name: &str| {
         let package = name.rsplit_once('.').map(|(package, _)| package);
         !server.has(name) && !package.is_some_and(|package| cold_imports.contains_key(package))
     };
-    let news = (cold_imports.iter()).filter(|(name, _)| is_news(name));
+    let noted = cold_imports
+        .iter()
+        .filter(|(name, _)| is_worth_noting(name));
     let start = Start {
         warm: server.forks,
         preloaded: server.preloaded.clone(),
-        cold_imports: news
+        cold_imports: noted
             .map(|(name, why)| (name.clone(), why.clone()))
             .collect::<BTreeMap<_, _>>(),
     };

@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader, ErrorKind, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
+use tracing::debug;
 
 use parlatory_common::{Error, Result, Step};
 use parlatory_jail::{Builder, JailSpec};
@@ -14,7 +15,7 @@ use serde_json::json;
 use super::Module;
 
 /// How soon a signal is noticed during an import.
-const GLANCE: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const NO_FORK_SERVER: &str = "without user namespaces there is no fork server";
 
 pub struct Server {
@@ -33,7 +34,7 @@ pub struct Server {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Answer {
+enum PreloadReply {
     Modules(HashSet<String>),
     Added(bool),
     Refused(String),
@@ -41,25 +42,26 @@ enum Answer {
 
 impl Server {
     /// One that has preloaded nothing.
-    pub fn cold(plan: &JailSpec) -> Result<Self> {
-        Self::start(plan, &[], Duration::ZERO, &|| false)
+    pub fn cold(jail: &JailSpec) -> Result<Self> {
+        Self::start(jail, &[], Duration::ZERO, &|| false)
     }
 
-    /// Preloads as much of `wanted` as is safe, and can be imported within `patience`.
+    /// Preloads as much of `wanted` as is safe, and can be imported within `timeout`.
     pub(super) fn start(
-        plan: &JailSpec,
+        jail: &JailSpec,
         wanted: &[Module],
-        patience: Duration,
+        timeout: Duration,
         is_cancelled: &dyn Fn() -> bool,
     ) -> Result<Self> {
+        debug!(modules = wanted.len(), "starting a builder for candidates");
         let mut refused = BTreeMap::new();
-        let deadline = unstopped_now() + patience;
+        let deadline = unstopped_now() + timeout;
         loop {
-            let builder = Builder::spawn(plan.clone())?;
-            let line = builder.ready()?.fork_server;
+            let builder = Builder::spawn(jail.clone())?;
+            let channel = builder.ready()?.fork_server;
             let mut server = Self {
                 builder,
-                forks: line.is_some(),
+                forks: channel.is_some(),
                 preloaded: Vec::new(),
                 refused,
                 wanted: wanted.to_vec(),
@@ -71,18 +73,18 @@ impl Server {
                 .iter()
                 .filter(|module| !server.refuses(&module.name))
                 .collect::<Vec<_>>();
-            let refusals = match line {
+            let refusals = match channel {
                 _ if left.is_empty() => return Ok(server),
-                Some(line) => {
-                    let line = Line {
-                        stream: BufReader::new(line),
+                Some(channel) => {
+                    let channel = PreloadChannel {
+                        stream: BufReader::new(channel),
                         deadline,
                         is_cancelled,
                     };
-                    server.preload(plan, &left, line)?
+                    server.preload(jail, &left, channel)?
                 }
                 None => {
-                    server.refused = because(&left, NO_FORK_SERVER);
+                    server.refused = refuse_all(&left, NO_FORK_SERVER);
                     return Ok(server);
                 }
             };
@@ -97,24 +99,35 @@ impl Server {
     /// Gives what must be left out of the next try, if this one has failed.
     fn preload(
         &mut self,
-        plan: &JailSpec,
+        jail: &JailSpec,
         modules: &[&Module],
-        mut line: Line<'_>,
+        mut channel: PreloadChannel<'_>,
     ) -> Result<BTreeMap<String, String>> {
-        line.tell(plan, modules)?;
+        channel.send(jail, modules)?;
         // The first answer is the server's own modules, and the last is all of them.
         for turn in 0..modules.len() + 2 {
             let index = turn.saturating_sub(1).min(modules.len() - 1);
-            match line.hear()? {
-                Some(Answer::Modules(names)) if turn == 0 => self.own = names,
-                Some(Answer::Modules(names)) => self.all = names,
-                Some(Answer::Added(true)) => self.preloaded.push(modules[index].name.clone()),
-                Some(Answer::Added(false)) => {}
-                Some(Answer::Refused(why)) => return Ok(because(&modules[index..=index], &why)),
-                None if line.is_late() => return Ok(because(modules, "preloading took too long")),
+            match channel.receive()? {
+                Some(PreloadReply::Modules(names)) if turn == 0 => self.own = names,
+                Some(PreloadReply::Modules(names)) => self.all = names,
+                Some(PreloadReply::Added(true)) => self.preloaded.push(modules[index].name.clone()),
+                Some(PreloadReply::Added(false)) => {}
+                Some(PreloadReply::Refused(why)) => {
+                    return Ok(refuse_all(&modules[index..=index], &why));
+                }
+                None if channel.is_late() => {
+                    return Ok(refuse_all(modules, "preloading took too long"));
+                }
                 // Building an episode will say why.
-                None if turn == 0 => return Ok(because(modules, "the fork server did not start")),
-                None => return Ok(because(&modules[index..=index], "its import ended Python")),
+                None if turn == 0 => {
+                    return Ok(refuse_all(modules, "the fork server did not start"));
+                }
+                None => {
+                    return Ok(refuse_all(
+                        &modules[index..=index],
+                        "its import ended Python",
+                    ));
+                }
             }
         }
         Ok(BTreeMap::new())
@@ -125,8 +138,14 @@ impl Server {
     pub(super) fn suits(&self, wanted: &[Module]) -> bool {
         let is_wanted = |name: &String| wanted.iter().any(|module| module.name == *name);
         !self.retired.load(Ordering::Relaxed)
-            && (self.preloaded.iter().chain(self.refused.keys())).all(is_wanted)
-            && (wanted.iter()).all(|module| self.has(&module.name) || self.wanted.contains(module))
+            && self
+                .preloaded
+                .iter()
+                .chain(self.refused.keys())
+                .all(is_wanted)
+            && wanted
+                .iter()
+                .all(|module| self.has(&module.name) || self.wanted.contains(module))
     }
 
     pub(super) fn has(&self, name: &str) -> bool {
@@ -140,7 +159,9 @@ impl Server {
     /// Whether the module, or a package that it lies in, has been refused.
     fn refuses(&self, name: &str) -> bool {
         self.refused.contains_key(name)
-            || (name.rsplit_once('.')).is_some_and(|(package, _)| self.refuses(package))
+            || name
+                .rsplit_once('.')
+                .is_some_and(|(package, _)| self.refuses(package))
     }
 
     /// Keeps later runs from using a server that has failed.
@@ -149,34 +170,37 @@ impl Server {
     }
 }
 
-fn because(modules: &[&Module], reason: &str) -> BTreeMap<String, String> {
-    (modules.iter())
+fn refuse_all(modules: &[&Module], reason: &str) -> BTreeMap<String, String> {
+    modules
+        .iter()
         .map(|module| (module.name.clone(), reason.into()))
         .collect::<BTreeMap<_, _>>()
 }
 
 /// The line to a fork server, and what ends a wait on it.
-struct Line<'a> {
+struct PreloadChannel<'a> {
     stream: BufReader<UnixStream>,
     deadline: Instant,
     is_cancelled: &'a dyn Fn() -> bool,
 }
 
-impl Line<'_> {
-    fn tell(&mut self, plan: &JailSpec, modules: &[&Module]) -> Result<()> {
+impl PreloadChannel<'_> {
+    fn send(&mut self, jail: &JailSpec, modules: &[&Module]) -> Result<()> {
         let request = json!({
             "modules": modules,
-            "scratch": plan.scratch.iter().map(|scratch| &scratch.path).collect::<Vec<_>>(),
-            "memory_bytes": plan.limits.memory_bytes,
+            "scratch": jail.scratch.iter().map(|scratch| &scratch.path).collect::<Vec<_>>(),
+            "memory_bytes": jail.limits.memory_bytes,
         });
         let stream = self.stream.get_mut();
         // If the server has died, the first answer will be missing.
         _ = stream.write_all(format!("{request}\n").as_bytes());
-        (stream.set_read_timeout(Some(GLANCE))).step("reach the fork server")
+        stream
+            .set_read_timeout(Some(POLL_INTERVAL))
+            .step("reach the fork server")
     }
 
     /// `None` if the server has died, or time is up.
-    fn hear(&mut self) -> Result<Option<Answer>> {
+    fn receive(&mut self) -> Result<Option<PreloadReply>> {
         let mut answer = Vec::new();
         loop {
             match self.stream.read_until(b'\n', &mut answer) {

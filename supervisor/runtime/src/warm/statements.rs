@@ -13,7 +13,7 @@ pub enum Statement<'a> {
     /// A dotted name, some start of which may be a module.
     Use {
         parts: Vec<&'a str>,
-        how: How,
+        how: UseKind,
         /// Whether it may happen later than its place in the file suggests.
         indented: bool,
     },
@@ -26,7 +26,7 @@ pub enum Statement<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum How {
+pub enum UseKind {
     Import,
     RelativeImport,
     /// Through the name that an import has bound, as in `np.random`.
@@ -58,10 +58,10 @@ impl<'a> Reader<'a> {
         match tokens {
             [Line { indented }, ..] => self.indented = *indented,
             [Word("def" | "lambda"), ..] => self.indented = true,
-            [Word("import"), rest @ ..] => return self.names(&[], How::Import, rest),
+            [Word("import"), rest @ ..] => return self.names(&[], UseKind::Import, rest),
             [Word("from"), rest @ ..] => {
                 let dots = rest.iter().take_while(|token| **token == Mark('.')).count();
-                let how = [How::Import, How::RelativeImport][dots.min(1)];
+                let how = [UseKind::Import, UseKind::RelativeImport][dots.min(1)];
                 if let (package, [Word("import"), rest @ ..]) = dotted(&rest[dots..]) {
                     self.note(package.clone(), how);
                     return self.names(&package, how, rest);
@@ -73,7 +73,7 @@ impl<'a> Reader<'a> {
                 Text(name),
                 ..,
             ] => {
-                self.note(name.split('.').collect(), How::Import);
+                self.note(name.split('.').collect(), UseKind::Import);
             }
             [Word("environ" | "environb"), rest @ ..] => self.found.extend(variable(rest)),
             [Word("putenv" | "unsetenv" | "load_dotenv"), Mark('('), ..] => {
@@ -81,7 +81,7 @@ impl<'a> Reader<'a> {
             }
             [Word(name), Mark('.'), rest @ ..] => {
                 if let Some(module) = self.bound.get(name) {
-                    self.note([&module[..], &dotted(rest).0].concat(), How::Attribute);
+                    self.note([&module[..], &dotted(rest).0].concat(), UseKind::Attribute);
                 }
             }
             _ => {}
@@ -90,7 +90,12 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads the list after `import`.
-    fn names<'t>(&mut self, package: &[&'a str], how: How, list: Tokens<'t, 'a>) -> Tokens<'t, 'a> {
+    fn names<'t>(
+        &mut self,
+        package: &[&'a str],
+        how: UseKind,
+        list: Tokens<'t, 'a>,
+    ) -> Tokens<'t, 'a> {
         let mut rest = list.strip_prefix(&[Mark('(')]).unwrap_or(list);
         loop {
             let name;
@@ -114,7 +119,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn note(&mut self, parts: Vec<&'a str>, how: How) {
+    fn note(&mut self, parts: Vec<&'a str>, how: UseKind) {
         let indented = self.indented;
         self.found.push(Statement::Use {
             parts,

@@ -9,7 +9,7 @@ use parlatory_record::{Mode, Plane, digest};
 use parlatory_runner::batch::Batch;
 use parlatory_runner::{RunOptions, RunResult};
 use parlatory_runtime::Interpreter;
-use parlatory_slurm::{Item, Order, Share, SlurmBatch, withdraw};
+use parlatory_slurm::{ArraySpec, Item, NodeJob, SlurmBatch, remove_record};
 use serde::{Deserialize, Serialize};
 
 use super::TaskRunner;
@@ -112,7 +112,7 @@ impl SlurmBatch for TaskBatch<'_> {
     type Work = SlurmWork;
     type Input = SlurmInput;
 
-    fn order(&self) -> Order<'_, SlurmWork> {
+    fn spec(&self) -> ArraySpec<'_, SlurmWork> {
         let TaskRunner {
             runner,
             context,
@@ -120,7 +120,7 @@ impl SlurmBatch for TaskBatch<'_> {
             mode,
             ..
         } = &self.task;
-        Order {
+        ArraySpec {
             command: SLURM_COMMAND,
             runner,
             interpreter,
@@ -163,10 +163,10 @@ fn digests_of(task: &TaskRunner<'_>) -> [String; 2] {
 
 /// Runs one job of the array in this directory.
 pub fn serve_slurm_job(array: &Path, job: usize) -> Result<()> {
-    let (share, work, runner) = Share::open::<SlurmWork>(array, job)?;
+    let (node, work, runner) = NodeJob::open::<SlurmWork>(array, job)?;
     let (given, out) = (Path::new(&work.task), work.out.as_deref().map(Path::new));
     let task = Task::load(given, Plane::Search)?;
-    let interpreter = Interpreter::find(Some(&share.python), Some(&task.dir))?;
+    let interpreter = Interpreter::find(Some(&node.python), Some(&task.dir))?;
     let (store, policy) = (runner.store(), runner.policy());
     let mut context = TaskContext::new(store, policy, task, given, Some(&interpreter), out)?;
     context.output.extend(work.output.iter().map(Into::into));
@@ -176,12 +176,12 @@ pub fn serve_slurm_job(array: &Path, job: usize) -> Result<()> {
         let cause = "the task changed after the batch was submitted; submit it again";
         return Err(Error::host("record a score", cause));
     }
-    share.serve(&runner, |SlurmInput { program, out }| {
+    node.serve(&runner, |SlurmInput { program, out }| {
         let finished = run(&task, Path::new(&program), out.as_deref().map(Path::new))?;
         match finished.host_error {
             // The record may be in no store, or say that all went well.
             Some(error) => {
-                withdraw(&finished.record);
+                remove_record(&finished.record);
                 Err(error)
             }
             None => Ok(finished.record.run_id),

@@ -14,13 +14,13 @@ use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 
 use crate::array::Array;
-use crate::{Answer, fetch};
+use crate::{ItemOutcome, fetch};
 
 /// Slurm ends a job by signalling each of its processes in turn. This is how long after a jail's
 /// turn ours may come.
 const SIGNAL_LAG: Duration = Duration::from_millis(500);
 
-pub struct Share {
+pub struct NodeJob {
     /// What starts the batch's interpreter.
     pub python: PathBuf,
     array: Array,
@@ -28,29 +28,33 @@ pub struct Share {
     _local_store: TempDir,
 }
 
-impl Share {
+impl NodeJob {
     /// Goes to the command's working directory, and gives the order's work and a runner for it.
     pub fn open<W: DeserializeOwned>(array: &Path, job: usize) -> Result<(Self, W, Runner)> {
         let array = Array::at(array);
-        let plan = array.plan()?;
-        let directory = Path::new(&plan.working_directory);
+        let settings = array.settings()?;
+        let directory = Path::new(&settings.working_directory);
         env::set_current_dir(directory).step(format_args!("enter {}", directory.display()))?;
         let local = tempfile::Builder::new().prefix("parlatory-job-").tempdir();
         let local = local.step("make a store on this node; see that $TMPDIR can be written")?;
 
-        let home = Store::unopened(Path::new(&plan.store))?;
-        let key = (plan.policy.signing_key.clone()).unwrap_or_else(|| home.key_path());
+        let home = Store::unopened(Path::new(&settings.store))?;
+        let key = settings
+            .policy
+            .signing_key
+            .clone()
+            .unwrap_or_else(|| home.key_path());
         let session = StoreSession::open(Store::create(local.path())?, Some(&key))?;
-        let mut runner = Runner::on_behalf_of(home, Host::new(plan.policy), session);
-        runner.cold = plan.cold;
+        let mut runner = Runner::on_behalf_of(home, Host::new(settings.policy), session);
+        runner.cold = settings.cold;
         parlatory_common::signals::catch()?;
-        let share = Self {
-            python: plan.python.into(),
+        let node = Self {
+            python: settings.python.into(),
             array,
             job,
             _local_store: local,
         };
-        Ok((share, plan.work, runner))
+        Ok((node, settings.work, runner))
     }
 
     /// Gives each input to `run`, which returns the id of a run of `runner`, and hands that back.
@@ -67,25 +71,25 @@ impl Share {
             let ran = run(input).and_then(|id| fetch(&runner.session().store, &id));
             if was_cut_short(runner, &ran) {
                 if let Ok(run) = ran {
-                    withdraw(&run.record);
+                    remove_record(&run.record);
                 }
                 return Err(Error::Interrupted);
             }
             let answer = ran.and_then(|run| {
-                (run.pack(
+                run.pack(
                     &runner.session().keys,
                     Signers::default(),
                     &self.array.pack(slot),
-                ))
-                .inspect_err(|_| withdraw(&run.record))?;
-                Ok(Answer::Ran {
+                )
+                .inspect_err(|_| remove_record(&run.record))?;
+                Ok(ItemOutcome::Ran {
                     is_hosts_fault: run.record.blame == Some(Blame::Host),
                     run_id: run.record.run_id,
                 })
             });
             let answer = answer.unwrap_or_else(|error| match error {
-                Error::Invalid(_) => Answer::Invalid(error.to_string()),
-                _ => Answer::Failed(error.to_string()),
+                Error::Invalid(_) => ItemOutcome::Invalid(error.to_string()),
+                _ => ItemOutcome::Failed(error.to_string()),
             });
             self.array.answer(slot, &answer)?;
         }
@@ -94,7 +98,7 @@ impl Share {
 }
 
 /// Takes the `run.json` out of the directory of a run that will reach no store.
-pub fn withdraw(record: &Record) {
+pub fn remove_record(record: &Record) {
     _ = fs::remove_file(Path::new(&record.directory).join(RECORD));
 }
 

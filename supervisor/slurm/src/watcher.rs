@@ -14,54 +14,54 @@ use parlatory_store::directory::write_record;
 use parlatory_store::{Partition, Store, orphans};
 use serde::Serialize;
 
-use crate::array::{Array, Contents, Plan};
+use crate::array::{Array, ArrayIndex, JobSettings};
 use crate::commands::Queue;
-use crate::size::Size;
-use crate::{Answer, Item, Notice, Notify, Order, Slurm, commands, fetch};
+use crate::size::ArraySize;
+use crate::{ArraySpec, Item, ItemOutcome, Notice, Notify, SlurmOptions, commands, fetch};
 
 /// Between two looks at the inbox.
-const TICK: Duration = Duration::from_millis(250);
+const INBOX_POLL: Duration = Duration::from_millis(250);
 /// `squeue` loads a controller that the whole cluster shares, so we ask less and less often.
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const MAX_QUEUE_POLL: Duration = Duration::from_secs(30);
 
 /// When it is dropped early, it cancels its jobs after Ctrl-C, and otherwise leaves them running.
-pub struct Spread<'a> {
+pub struct ArrayWatcher<'a> {
     runner: &'a Runner,
     notify: &'a Notify<'a>,
     merger: Merger,
-    arrays: Vec<Watched>,
+    arrays: Vec<WatchedArray>,
     /// The indices of the items that are left to jobs.
-    brought: HashSet<usize>,
+    awaited: HashSet<usize>,
     /// By the item's index: the id of its run, or why it has none.
     ready: BTreeMap<usize, Result<String>>,
     began: Instant,
     next_query: Instant,
-    told: HashSet<String>,
+    reported: HashSet<String>,
     has_warned_of_cgroups: bool,
 }
 
 /// An item of the batch, by its index.
-pub struct Queued<T> {
+pub struct BatchItem<T> {
     pub index: usize,
     pub item: Item<T>,
-    /// Whether an earlier run stands for it, unless a job that is picked up brings a newer one.
+    /// Whether an earlier run stands for it, unless a job that is picked up awaits a newer one.
     pub has_result: bool,
 }
 
-struct Watched {
+struct WatchedArray {
     array: Array,
     lock: File,
-    contents: Contents,
+    contents: ArrayIndex,
     /// Whether it holds no item of another batch.
     is_all_ours: bool,
     /// By slot: the item's index and its label.
     awaited: BTreeMap<usize, (usize, String)>,
-    answers: HashMap<usize, Answer>,
+    answers: HashMap<usize, ItemOutcome>,
     /// `None` until Slurm has been asked.
     queue: Option<Queue>,
 }
 
-impl<'a> Spread<'a> {
+impl<'a> ArrayWatcher<'a> {
     pub fn new(runner: &'a Runner, notify: &'a Notify<'a>) -> Result<Self> {
         signals::catch()?;
         Ok(Self {
@@ -69,18 +69,18 @@ impl<'a> Spread<'a> {
             notify,
             merger: Merger::new(runner.store().clone(), runner.signers()?)?,
             arrays: Vec::new(),
-            brought: HashSet::new(),
+            awaited: HashSet::new(),
             ready: BTreeMap::new(),
             began: Instant::now(),
             next_query: Instant::now(),
-            told: HashSet::new(),
+            reported: HashSet::new(),
             has_warned_of_cgroups: false,
         })
     }
 
     /// Whether this item's result is to come from a job.
-    pub fn brings(&self, index: usize) -> bool {
-        self.brought.contains(&index)
+    pub fn awaits(&self, index: usize) -> bool {
+        self.awaited.contains(&index)
     }
 
     /// Waits for any item, and gives its index with its run. `None` when there are no more.
@@ -105,7 +105,7 @@ impl<'a> Spread<'a> {
     }
 
     /// Awaits each item that an earlier array has done, or is still to do.
-    pub fn pick_up<T>(&mut self, items: &[Queued<T>]) -> Result<()> {
+    pub fn pick_up<T>(&mut self, items: &[BatchItem<T>]) -> Result<()> {
         let mut by_key = HashMap::<_, Vec<_>>::new();
         for item in items {
             by_key.entry(&item.item.key).or_default().push(item);
@@ -122,7 +122,7 @@ impl<'a> Spread<'a> {
             let queue = commands::queue(array.name())?;
             let done = array.done()?;
             let merged = done.iter().map(|(slot, _)| *slot).collect::<HashSet<_>>();
-            let mut watched = Watched {
+            let mut watched = WatchedArray {
                 is_all_ours: contents.keys.iter().all(|key| by_key.contains_key(key)),
                 answers: done
                     .into_iter()
@@ -135,22 +135,29 @@ impl<'a> Spread<'a> {
                 contents,
             };
             for (slot, key) in watched.contents.keys.iter().enumerate() {
-                let is_coming = || queue.is_at_work(slot / watched.contents.per_job);
+                let is_coming = || queue.is_active(slot / watched.contents.per_job);
                 // What was merged is no newer than the result that an item has.
-                let is_news = |item: &&&Queued<T>| !(item.has_result && merged.contains(&slot));
-                if (watched.answers.get(&slot)).map_or_else(is_coming, Answer::is_final)
+                let is_news = |item: &&&BatchItem<T>| !(item.has_result && merged.contains(&slot));
+                if watched
+                    .answers
+                    .get(&slot)
+                    .map_or_else(is_coming, ItemOutcome::is_final)
                     && let Some(items) = by_key.get(key)
-                    && let Some(item) =
-                        (items.iter().filter(is_news)).find(|item| !self.brings(item.index))
+                    && let Some(item) = items
+                        .iter()
+                        .filter(is_news)
+                        .find(|item| !self.awaits(item.index))
                 {
-                    self.brought.insert(item.index);
-                    (watched.awaited).insert(slot, (item.index, item.item.label.clone()));
+                    self.awaited.insert(item.index);
+                    watched
+                        .awaited
+                        .insert(slot, (item.index, item.item.label.clone()));
                 }
             }
             watched.queue = Some(queue);
             self.arrays.push(watched);
         }
-        if let count @ 1.. = self.brought.len() {
+        if let count @ 1.. = self.awaited.len() {
             (self.notify)(Notice::PickedUp(count));
         }
         // Now, since no later look comes to an array of which nothing is awaited.
@@ -159,18 +166,18 @@ impl<'a> Spread<'a> {
 
     pub fn submit<W: Serialize, T: Serialize>(
         &mut self,
-        slurm: &Slurm,
-        order: Order<'_, W>,
-        items: Vec<Queued<T>>,
+        slurm: &SlurmOptions,
+        spec: ArraySpec<'_, W>,
+        items: Vec<BatchItem<T>>,
     ) -> Result<()> {
         let (mut keys, mut inputs, mut awaited) = (Vec::new(), Vec::new(), BTreeMap::new());
-        for Queued {
+        for BatchItem {
             index,
             item,
             has_result,
         } in items
         {
-            if !has_result && self.brought.insert(index) {
+            if !has_result && self.awaited.insert(index) {
                 awaited.insert(keys.len(), (index, item.label));
                 keys.push(item.key);
                 inputs.push(item.input);
@@ -181,26 +188,27 @@ impl<'a> Spread<'a> {
         }
         check_signals(self.runner)?;
         let (store, policy) = (self.runner.store(), self.runner.policy());
-        let size = Size::of(keys.len(), slurm.per_job, policy, order.compute);
-        let Size { jobs, per_job, .. } = size;
-        let contents = Contents { per_job, keys };
+        let size = ArraySize::of(keys.len(), slurm.per_job, policy, spec.compute);
+        let ArraySize { jobs, per_job, .. } = size;
+        let contents = ArrayIndex { per_job, keys };
         let working_directory = env::current_dir().step("find the working directory")?;
-        let plan = Plan {
+        let settings = JobSettings {
             working_directory: working_directory.into(),
             store: store.dir().into(),
-            python: order.interpreter.command().into(),
+            python: spec.interpreter.command().into(),
             policy: policy.clone(),
             cold: self.runner.cold,
-            work: order.work,
+            work: spec.work,
         };
         let array = Array::create(store)?;
         let lock = array.lock()?.expect("no other command knows of it yet");
-        let submitted = (array.fill(&contents, &plan, &inputs))
-            .and_then(|()| commands::submit(&array, order.command, &size, slurm));
+        let submitted = array
+            .fill(&contents, &settings, &inputs)
+            .and_then(|()| commands::submit(&array, spec.command, &size, slurm));
         let id = &submitted.inspect_err(|_| array.remove())?;
         (self.notify)(Notice::Submitted { id, jobs, per_job });
         self.next_query = Instant::now() + Duration::from_secs(2);
-        self.arrays.push(Watched {
+        self.arrays.push(WatchedArray {
             array,
             lock,
             contents,
@@ -215,7 +223,7 @@ impl<'a> Spread<'a> {
     /// Waits until an item is ready, or nothing more is awaited.
     fn wait(&mut self) -> Result<()> {
         while self.ready.is_empty() && self.arrays.iter().any(|it| !it.awaited.is_empty()) {
-            thread::sleep(TICK);
+            thread::sleep(INBOX_POLL);
             check_signals(self.runner)?;
             // First, so that all the answers of a job that has ended are in the inbox.
             if Instant::now() >= self.next_query {
@@ -228,11 +236,11 @@ impl<'a> Spread<'a> {
 
     /// A controller that does not answer is no reason to give the jobs up.
     fn query(&mut self) {
-        let mut is_new = |text: &str| self.told.insert(text.to_owned());
+        let mut is_new = |text: &str| self.reported.insert(text.to_owned());
         for watched in self.arrays.iter_mut().filter(|it| !it.awaited.is_empty()) {
             match commands::queue(watched.array.name()) {
                 Ok(queue) => watched.queue = Some(queue),
-                Err(error) if is_new(&error.to_string()) => (self.notify)(Notice::Trouble(&error)),
+                Err(error) if is_new(&error.to_string()) => (self.notify)(Notice::Warning(&error)),
                 Err(_) => {}
             }
         }
@@ -246,7 +254,7 @@ impl<'a> Spread<'a> {
                 (self.notify)(Notice::Waiting(&job.reason));
             }
         }
-        let pause = (self.began.elapsed() / 4).clamp(Duration::from_secs(2), LONGEST_PAUSE);
+        let pause = (self.began.elapsed() / 4).clamp(Duration::from_secs(2), MAX_QUEUE_POLL);
         self.next_query = Instant::now() + pause;
     }
 
@@ -257,22 +265,25 @@ impl<'a> Spread<'a> {
             for (slot, answer) in watched.array.inbox()? {
                 check_signals(self.runner)?;
                 let answer = merge(&mut self.merger, store, &watched.array.pack(slot), answer)?;
-                watched.array.file_away(slot, &answer)?;
+                watched.array.mark_merged(slot, &answer)?;
                 watched.answers.insert(slot, answer);
             }
-            let settled = (watched.awaited.iter()).filter_map(|(&slot, (index, label))| {
-                Some((slot, *index, watched.fate(slot, label)?))
-            });
-            for (slot, index, fate) in settled.collect::<Vec<_>>() {
+            let settled = watched
+                .awaited
+                .iter()
+                .filter_map(|(&slot, (index, label))| {
+                    Some((slot, *index, watched.outcome(slot, label)?))
+                });
+            for (slot, index, outcome) in settled.collect::<Vec<_>>() {
                 watched.awaited.remove(&slot);
-                self.ready.insert(index, fate);
+                self.ready.insert(index, outcome);
             }
         }
         Ok(())
     }
 }
 
-impl Drop for Spread<'_> {
+impl Drop for ArrayWatcher<'_> {
     fn drop(&mut self) {
         let is_whole = self.ready.is_empty() && self.arrays.iter().all(|it| it.awaited.is_empty());
         // A logout sends the other two signals.
@@ -280,7 +291,7 @@ impl Drop for Spread<'_> {
         for watched in self.arrays.drain(..) {
             let name = watched.array.name();
             if watched.awaited.is_empty() {
-                if is_whole && watched.is_spent() {
+                if is_whole && watched.is_finished() {
                     // NFS cannot remove a directory that holds an open file.
                     drop(watched.lock);
                     watched.array.remove();
@@ -290,10 +301,10 @@ impl Drop for Spread<'_> {
             match cancels.then(|| commands::cancel(name)) {
                 Some(Ok(())) => (self.notify)(Notice::Cancelled),
                 Some(Err(error)) => {
-                    (self.notify)(Notice::Trouble(&error));
-                    (self.notify)(Notice::Left(name));
+                    (self.notify)(Notice::Warning(&error));
+                    (self.notify)(Notice::LeftRunning(name));
                 }
-                None => (self.notify)(Notice::Left(name)),
+                None => (self.notify)(Notice::LeftRunning(name)),
             }
         }
         // A job that was killed has left its last run's directory.
@@ -301,27 +312,29 @@ impl Drop for Spread<'_> {
     }
 }
 
-impl Watched {
+impl WatchedArray {
     /// The id of a slot's run, or why it has none. `None` while its job may still answer.
-    fn fate(&self, slot: usize, label: &str) -> Option<Result<String>> {
+    fn outcome(&self, slot: usize, label: &str) -> Option<Result<String>> {
         let cause = match self.answers.get(&slot) {
-            Some(Answer::Ran { run_id, .. }) => return Some(Ok(run_id.clone())),
-            Some(Answer::Invalid(why)) => return Some(Err(Error::invalid(Path::new(label), why))),
-            Some(Answer::Failed(why)) => why.clone(),
-            None => self.loss(slot / self.contents.per_job)?,
+            Some(ItemOutcome::Ran { run_id, .. }) => return Some(Ok(run_id.clone())),
+            Some(ItemOutcome::Invalid(why)) => {
+                return Some(Err(Error::invalid(Path::new(label), why)));
+            }
+            Some(ItemOutcome::Failed(why)) => why.clone(),
+            None => self.how_it_ended(slot / self.contents.per_job)?,
         };
         Some(Err(Error::host(format_args!("run {label}"), cause)))
     }
 
     /// What became of a job, if it has ended.
-    fn loss(&self, job: usize) -> Option<String> {
+    fn how_it_ended(&self, job: usize) -> Option<String> {
         let queue = self.queue.as_ref().filter(|queue| queue.has_ended(job))?;
         let end = match queue.0.get(&job) {
             Some(job) => format!("job {} was lost ({})", job.id, job.state),
             None => "its job has left Slurm's queue".to_owned(),
         };
-        let failed = (queue.0.get(&job)).is_some_and(|job| job.state == "FAILED");
-        let words = match self.array.last_words(job) {
+        let failed = queue.0.get(&job).is_some_and(|job| job.state == "FAILED");
+        let words = match self.array.log_tail(job) {
             Some(words) if !words.is_empty() => format!(" Its log ends: {words}"),
             None if failed => " It left no log: the nodes must see the store.".to_owned(),
             _ => String::new(),
@@ -330,19 +343,27 @@ impl Watched {
     }
 
     /// Whether no command can want anything more from it.
-    fn is_spent(&self) -> bool {
+    fn is_finished(&self) -> bool {
         let is_over = |slot: usize| {
             let job = slot / self.contents.per_job;
             self.answers.contains_key(&slot)
-                || (self.queue.as_ref()).is_some_and(|queue| !queue.is_at_work(job))
+                || self
+                    .queue
+                    .as_ref()
+                    .is_some_and(|queue| !queue.is_active(job))
         };
         self.is_all_ours && (0..self.contents.keys.len()).all(is_over)
     }
 }
 
 /// Brings an answer's run into the store. A pack that is not sound makes it a failure.
-fn merge(merger: &mut Merger, store: &Store, pack: &Path, answer: Answer) -> Result<Answer> {
-    let Answer::Ran { run_id, .. } = &answer else {
+fn merge(
+    merger: &mut Merger,
+    store: &Store,
+    pack: &Path,
+    answer: ItemOutcome,
+) -> Result<ItemOutcome> {
+    let ItemOutcome::Ran { run_id, .. } = &answer else {
         return Ok(answer);
     };
     let problem = match merger.merge(pack) {
@@ -351,7 +372,7 @@ fn merge(merger: &mut Merger, store: &Store, pack: &Path, answer: Answer) -> Res
         Err(error) => return Err(error),
     };
     if let Some(problem) = problem {
-        return Ok(Answer::Failed(problem));
+        return Ok(ItemOutcome::Failed(problem));
     }
     // The job has left this out.
     let directory = store.run_directory(Partition::Search, run_id);

@@ -8,16 +8,16 @@ use tokio::net::unix::pipe::Receiver;
 
 use crate::log::{Capture, Log};
 
-pub struct Jailed {
+pub struct LoggedJail {
     pub jail: Jail,
     capture: Option<Capture>,
     /// The end of its output, once it has ended.
-    pub last_words: String,
+    pub last_output: String,
     /// Made at the first wait, since that needs the runtime.
     watch: Option<Receiver>,
 }
 
-impl Jailed {
+impl LoggedJail {
     /// Builds a jail, whose worker waits at the gate.
     pub fn build(
         builder: &Builder,
@@ -30,7 +30,7 @@ impl Jailed {
         Ok(Self {
             jail: builder.build(particulars, output.as_fd(), channel, cgroups)?,
             capture: Some(capture),
-            last_words: String::new(),
+            last_output: String::new(),
             watch: None,
         })
     }
@@ -53,16 +53,16 @@ impl Jailed {
     pub fn end(&mut self) -> Result<Ending> {
         let ending = self.jail.end()?;
         if let Some(capture) = self.capture.take() {
-            self.last_words = capture.finish();
+            self.last_output = capture.finish();
         }
         Ok(ending)
     }
 
     /// How it ended, as the rest of a sentence that starts with its role.
-    pub fn fate(&self, ending: &Ending) -> String {
+    pub fn describe_end(&self, ending: &Ending) -> String {
         let enforced = self.jail.enforced();
         let mib = |bytes: u64| bytes.div_ceil(1 << 20);
-        let mut fate = if !ending.out_of_memory {
+        let mut text = if !ending.out_of_memory {
             ending.exit.to_string()
         } else {
             format!(
@@ -77,8 +77,8 @@ impl Jailed {
         };
         if ending.out_of_processes == Some(true) {
             let limit = enforced.processes;
-            fate += &format!(", after reaching its limit of {limit} processes and threads");
+            text += &format!(", after reaching its limit of {limit} processes and threads");
         }
-        fate
+        text
     }
 }

@@ -14,8 +14,8 @@ use parlatory_runtime::{CandidateRuntime, Interpreter, PythonRuntime};
 use crate::gpu::Gpus;
 use crate::host::Host;
 use crate::jail_specs::RoleJail;
-use crate::jailed::Jailed;
 use crate::log::Log;
+use crate::logged_jail::LoggedJail;
 
 const ENTRYPOINT: &str = "/program/src/program.py";
 const PROGRAM: &str = "def handle(request):\n    return request\n";
@@ -30,12 +30,12 @@ const COMPUTE: Compute = Compute {
 
 impl Host {
     /// What is in force on a full jail in which Python has answered a call.
-    pub fn trial(&self, interpreter: &Interpreter) -> Result<Enforced> {
+    pub fn self_test(&self, interpreter: &Interpreter) -> Result<Enforced> {
         let role = &self.policy.candidate;
-        let mut draft = RoleJail::new(self, &self.policy, role, "candidate", COMPUTE);
-        PythonRuntime::new(interpreter).install(&mut draft.jail, &[]);
-        draft.jail.tree.file(ENTRYPOINT, PROGRAM);
-        let builder = Builder::spawn(draft.finish(&[], &Gpus::default())?.0)?;
+        let mut candidate = RoleJail::new(self, &self.policy, role, "candidate", COMPUTE);
+        PythonRuntime::new(interpreter).install(&mut candidate.jail, &[]);
+        candidate.jail.tree.file(ENTRYPOINT, PROGRAM);
+        let builder = Builder::spawn(candidate.finish(&[], &Gpus::default())?.0)?;
         builder.ready()?;
 
         let step = "call Python in a jail";
@@ -46,17 +46,23 @@ impl Host {
             arguments: vec![ENTRYPOINT.into()],
         };
         let (far_end, cgroups) = (Some(far.as_fd()), self.cgroups()?);
-        let mut jailed = Jailed::build(&builder, &particulars, far_end, cgroups.as_deref(), &log)?;
+        let mut jailed =
+            LoggedJail::build(&builder, &particulars, far_end, cgroups.as_deref(), &log)?;
         drop(far);
         jailed.jail.release()?;
 
         let mut reply = String::new();
-        _ = (channel.set_read_timeout(Some(Duration::from_secs(COMPUTE.wall_clock_seconds))))
+        _ = channel
+            .set_read_timeout(Some(Duration::from_secs(COMPUTE.wall_clock_seconds)))
             .and_then(|()| channel.write_all(b"{\"id\":0,\"request\":0}\n"))
             .and_then(|()| BufReader::new(&channel).read_line(&mut reply));
         let ending = jailed.end()?;
         if reply != "{\"id\":0,\"result\":0}\n" {
-            let cause = format!("it {}: {}", jailed.fate(&ending), jailed.last_words);
+            let cause = format!(
+                "it {}: {}",
+                jailed.describe_end(&ending),
+                jailed.last_output
+            );
             return Err(Error::host(step, cause));
         }
         Ok(jailed.jail.enforced().clone())

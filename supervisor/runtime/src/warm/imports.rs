@@ -10,7 +10,7 @@ use parlatory_record::policy;
 use walkdir::WalkDir;
 
 use super::Module;
-use super::statements::{How, Statement, statements};
+use super::statements::{Statement, UseKind, statements};
 use crate::Launch;
 use crate::interpreter::Interpreter;
 
@@ -27,7 +27,7 @@ const UNKNOWN: &str = "it is not a known library; list it under a policy's `prel
 static KNOWN: LazyLock<Vec<String>> = LazyLock::new(|| policy::names(policy::PRELOAD));
 
 #[derive(Default)]
-pub struct Survey {
+pub struct ImportScan {
     /// Libraries in the program's order, then the standard library, most of which they bring.
     pub(super) wanted: Vec<Module>,
     /// What it imports but must not find preloaded, with the reason.
@@ -36,7 +36,7 @@ pub struct Survey {
     pub own_names: BTreeSet<String>,
 }
 
-impl Survey {
+impl ImportScan {
     /// `provided` are the modules that the jail has from us.
     pub fn of(interpreter: &Interpreter, provided: &[&str], launch: &Launch<'_>) -> Self {
         let mut reader = Reader {
@@ -76,10 +76,11 @@ impl Survey {
 
 /// The server is not confined as a jail is, so a program chooses only among these.
 fn may_preload(name: &str, preloadable: &[String]) -> bool {
-    let lies_in = |package: &String| {
-        (name.strip_prefix(package)).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    let is_in = |package: &String| {
+        name.strip_prefix(package)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
     };
-    KNOWN.iter().any(|it| it == name) || preloadable.iter().any(lies_in)
+    KNOWN.iter().any(|it| it == name) || preloadable.iter().any(is_in)
 }
 
 struct Found {
@@ -128,7 +129,7 @@ impl Reader<'_> {
 
     /// Reads a file, and those of the program's that it imports, in the order that they would run.
     fn read(&mut self, path: &Path, late: bool) {
-        if self.is_spent() {
+        if self.is_over_limit() {
             return;
         }
         let mut bytes = Vec::new();
@@ -155,16 +156,16 @@ impl Reader<'_> {
         }
     }
 
-    fn is_spent(&self) -> bool {
+    fn is_over_limit(&self) -> bool {
         self.bytes >= MAX_BYTES || self.files >= MAX_FILES || self.looked_up.len() >= MAX_NAMES
     }
 
-    fn follow(&mut self, parts: &[&str], how: How, indented: bool) {
-        let lazy = how == How::Attribute;
-        if self.is_spent() || !self.looked_up.insert((parts.join("."), lazy, indented)) {
+    fn follow(&mut self, parts: &[&str], how: UseKind, indented: bool) {
+        let lazy = how == UseKind::Attribute;
+        if self.is_over_limit() || !self.looked_up.insert((parts.join("."), lazy, indented)) {
             return;
         }
-        let is_own = how == How::RelativeImport
+        let is_own = how == UseKind::RelativeImport
             || parts
                 .first()
                 .is_some_and(|first| self.own_names.contains(*first));
@@ -178,7 +179,10 @@ impl Reader<'_> {
         let installed = match plain {
             _ if is_own => None,
             [first, ..] if self.provided.contains(first) => Some((1, false)),
-            _ => (self.interpreter.installed(plain)).map(|found| (found.depth, found.standard)),
+            _ => self
+                .interpreter
+                .installed(plain)
+                .map(|found| (found.depth, found.standard)),
         };
         let Some((depth, standard)) = installed else {
             let own = parts.iter().filter_map(|part| self.unread.remove(*part));
@@ -199,27 +203,30 @@ impl Reader<'_> {
     }
 
     /// A library reads variables such as `OMP_NUM_THREADS` once, when it is imported.
-    fn conclude(mut self, preloadable: &[String]) -> Survey {
-        let (too_large, mut survey) = (self.is_spent(), Survey::default());
+    fn conclude(mut self, preloadable: &[String]) -> ImportScan {
+        let (too_large, mut scan) = (self.is_over_limit(), ImportScan::default());
         self.found.sort_by_key(|found| found.standard);
         for found in self.found {
             let name = &found.module.name;
             if !self.provided.contains(&name.as_str()) && !may_preload(name, preloadable) {
                 // The rest of a known library, like the standard library, costs an episode little.
                 if !found.standard && !name.contains('.') {
-                    survey.withheld.insert(found.module.name, UNKNOWN.into());
+                    scan.withheld.insert(found.module.name, UNKNOWN.into());
                 }
                 continue;
             }
             let too_early = found.after_a_variable || (found.indented && self.sets_variable);
-            match (too_large.then_some(TOO_LARGE)).or(too_early.then_some(SETS_VARIABLE)) {
+            match too_large
+                .then_some(TOO_LARGE)
+                .or(too_early.then_some(SETS_VARIABLE))
+            {
                 Some(reason) if !found.standard => {
-                    survey.withheld.insert(found.module.name, reason.into());
+                    scan.withheld.insert(found.module.name, reason.into());
                 }
-                _ => survey.want(found.module),
+                _ => scan.want(found.module),
             }
         }
-        survey.own_names = self.own_names;
-        survey
+        scan.own_names = self.own_names;
+        scan
     }
 }

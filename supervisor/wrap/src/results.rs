@@ -25,7 +25,7 @@ const FEEDBACK: &str = "text_feedback";
 
 /// What `wrap_driver.py` makes of the evaluator's results.
 #[derive(Deserialize)]
-pub(super) struct Report {
+pub(super) struct DriverReport {
     metrics: Map<String, Value>,
     /// Why the program gets the worst score.
     failure: Option<String>,
@@ -36,7 +36,7 @@ pub(super) struct Report {
     warnings: Vec<String>,
 }
 
-impl Report {
+impl DriverReport {
     pub fn read(files: &[ResultFile]) -> std::result::Result<Self, (Blame, String)> {
         let file = files.iter().find(|file| file.path == REPORT);
         serde_json::from_slice(file.map_or(&[], |file| &file.bytes))
@@ -69,7 +69,7 @@ impl Report {
 
 /// The content of a results directory.
 #[derive(Default)]
-pub struct Grade {
+pub struct WrapResults {
     pub score: f64,
     /// Why it has the worst score.
     pub failure: Option<String>,
@@ -79,7 +79,7 @@ pub struct Grade {
     files: Vec<ResultFile>,
 }
 
-impl Grade {
+impl WrapResults {
     pub fn failed(reason: &str, worst: f64) -> Self {
         Self {
             score: worst,
@@ -88,7 +88,7 @@ impl Grade {
         }
     }
 
-    pub(super) fn of(finished: &RunResult, report: Option<Report>, worst: f64) -> Self {
+    pub(super) fn of(finished: &RunResult, report: Option<DriverReport>, worst: f64) -> Self {
         let record = &finished.record;
         let Some(report) = report.filter(|_| record.blame != Some(Blame::Host)) else {
             return Self::failed(&public_reason(record), worst);
@@ -111,7 +111,7 @@ impl Grade {
         }
     }
 
-    /// `correct.json` comes last, so that it never vouches for older files.
+    /// `correct.json` comes last, so that a reader who sees it never finds older files beside it.
     pub fn write(&self, directory: &Path) -> Result<()> {
         let mut metrics = self.metrics.clone();
         metrics.insert(SCORE.into(), self.score.into());
