@@ -333,7 +333,7 @@ impl Record {
             .any(|it| it.earlier_attempts.contains(&other.run_id))
     }
 
-    /// Brings `publication` up to date with the rest. StoredRun verdicts are checked against this, so
+    /// Brings `publication` up to date with the rest. Stored verdicts are checked against this, so
     /// the words for a condition never change.
     pub fn assess(&mut self) {
         self.publication = self.attempt.as_ref().map(|attempt| {
