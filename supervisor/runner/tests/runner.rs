@@ -20,7 +20,7 @@ const EVALUATOR: &str = r#"
 import runpy, sys
 handle = runpy.run_path(sys.argv[1])["handle"]
 handle({"op": "reset", "seed": 0})
-handle(sys.argv[2])
+handle({"op": sys.argv[2]})
 "#;
 
 const PROGRAM: &str = r#"
