@@ -25,10 +25,11 @@ impl StoredRun {
         keys: &Keys,
         signers: &Signers,
     ) -> Result<(Value, PublicKey)> {
-        let sound = Verifier::without_directories(signers.clone()).verify(self)?;
-        let (record, signer) = (&sound.run.record, sound.signer);
+        let verified = Verifier::without_directories(signers.clone()).verify(self)?;
+        let record = &verified.run.record;
+        let signer = verified.signer;
         let name = format!("run {}", record.run_id);
-        if !sound.trust.is_trusted() {
+        if !verified.trust.is_trusted() {
             return Err(self.origin.damaged(format!(
                 "{name} is intact, but is signed by {signer}, which is not trusted. If its holder \
                  confirms this key, run `parlatory audit trust {signer}`"
@@ -70,7 +71,7 @@ impl StoredRun {
             },
         });
         let payload = statement.to_string();
-        let key = keys.resume(&self.header, Some(signer)).runs;
+        let key = keys.resume(&self.header.policy, Some(signer)).runs;
         let signature = key.sign_envelope(PAYLOAD_TYPE, payload.as_bytes());
         let envelope = json!({
             "payloadType": PAYLOAD_TYPE,

@@ -1,4 +1,4 @@
-//! What a run of format 2 records, worked out for a run of format 1 from what that kept.
+//! Derives the `conditions` of a run of format 1, which did not record them.
 
 use std::collections::HashMap;
 
@@ -9,7 +9,7 @@ use parlatory_store::chain::Header;
 
 use crate::StoredRun;
 
-/// Remembers what it has worked out, since many runs share their conditions.
+/// Caches its results, since many runs share their conditions.
 #[derive(Default)]
 pub struct Format1(HashMap<[String; 4], Option<Conditions>>);
 
@@ -42,13 +42,13 @@ fn conditions(run: &StoredRun) -> Option<Conditions> {
     let conditions = Conditions {
         evaluator: header.fingerprint.as_ref()?.evaluator.clone(),
         data: terms.digest.clone(),
-        ..surroundings(header, terms.compute)
+        ..host_conditions(header, terms.compute)
     };
     Some(conditions.with_digest())
 }
 
-/// All but the evaluator and the data.
-fn surroundings(header: &Header, compute: Compute) -> Conditions {
+/// Every condition except the evaluator and the data.
+fn host_conditions(header: &Header, compute: Compute) -> Conditions {
     let policy = &header.policy;
     let has_mounts = !(policy.evaluator.mounts.is_empty() && policy.candidate.mounts.is_empty());
     Conditions {
@@ -67,7 +67,7 @@ impl StoredRun {
         let derived = || Conditions {
             evaluator: conditions.evaluator.clone(),
             data: conditions.data.clone(),
-            ..surroundings(header, compute)
+            ..host_conditions(header, compute)
         };
         *conditions
             == header

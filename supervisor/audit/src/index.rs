@@ -11,25 +11,23 @@ use crate::{Format1, RunReader};
 
 /// The search runs that had finished when it was made.
 pub struct RunIndex {
-    audit: Mutex<RunReader>,
+    reader: Mutex<RunReader>,
     /// The newest run's id for each key, with and without the program's path.
     ids: HashMap<blake3::Hash, String>,
 }
 
 impl RunIndex {
     pub fn of(store: &Store) -> Result<Self> {
-        let (audit, mut ids) = (
-            RunReader::open(store, &[Partition::Search])?,
-            HashMap::new(),
-        );
+        let reader = RunReader::open(store, &[Partition::Search])?;
+        let mut ids = HashMap::new();
         let mut format_1 = Format1::default();
-        audit.summaries(|run| {
+        reader.summaries(|run| {
             let has_ended = run.outcome.is_some_and(|it| it != Outcome::Interrupted);
             if !has_ended || run.blame == Some(Blame::Host) || run.fingerprint.is_none() {
                 return Ok(());
             }
             let conditions = match run.conditions {
-                None => format_1.conditions(&run.digests, || audit.find(&run.run_id))?,
+                None => format_1.conditions(&run.digests, || reader.find(&run.run_id))?,
                 recorded => recorded,
             };
             if let Some(conditions) = &conditions {
@@ -38,8 +36,8 @@ impl RunIndex {
             }
             Ok(())
         })?;
-        let audit = Mutex::new(audit);
-        Ok(Self { audit, ids })
+        let reader = Mutex::new(reader);
+        Ok(Self { reader, ids })
     }
 
     /// A run of the program with this digest: at this path if there is one, or else of a copy.
@@ -50,9 +48,11 @@ impl RunIndex {
         mode: Mode,
         path: &str,
     ) -> Result<Option<Record>> {
-        let id = (keys(conditions, digest, mode, path).iter()).find_map(|key| self.ids.get(key));
-        let audit = self.audit.lock().expect("reading does not panic");
-        id.map(|id| Ok(audit.find(id)?.record)).transpose()
+        let id = keys(conditions, digest, mode, path)
+            .iter()
+            .find_map(|key| self.ids.get(key));
+        let reader = self.reader.lock().expect("reading does not panic");
+        id.map(|id| Ok(reader.find(id)?.record)).transpose()
     }
 }
 

@@ -1,7 +1,6 @@
 //! Drops the requests and replies of old search runs. Their chains keep the digests.
 //!
 //! Runs share payloads, so every payload that another run needs is marked, and the rest are swept.
-//! A live run may take up a payload at any moment, so each batch marks again under the write lock.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -9,22 +8,56 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use parlatory_common::Result;
 use parlatory_store::chain::Entry;
-use parlatory_store::{Partition, Store, ledger, orphans};
+use parlatory_store::{Database, Partition, PayloadSweeper, Store, orphans};
 
-use crate::database::Database;
-
-/// How much one transaction does, since other writers wait for it.
-const BATCH_ROWS: usize = 2000;
-const BATCH_BYTES: u64 = 64 << 20;
+use crate::read::{StoredFile, StoredRun};
 
 #[derive(Default, serde::Serialize)]
-pub struct Pruned {
+pub struct PruneSummary {
     pub runs: u64,
     pub payload_bytes: u64,
 }
 
-struct Marker {
-    database: Arc<Database>,
+/// Prunes the search runs that have ended, and started before `cutoff`.
+pub fn prune(store: &Store, cutoff: Timestamp, dry_run: bool) -> Result<PruneSummary> {
+    let Some(database) = Database::open(store, Partition::Search)? else {
+        return Ok(PruneSummary::default());
+    };
+    let old = database.prunable_runs(cutoff)?;
+    let sweeper = PayloadSweeper::new(&database)?;
+    let mut marker = PayloadMarker {
+        database: &database,
+        sweeper: &sweeper,
+        old: old.iter().copied().collect(),
+        newest: i64::MIN,
+        open: BTreeMap::new(),
+    };
+    for (number, after) in marker.take_pending()? {
+        database.reading(|| marker.mark_run(number, after))?;
+    }
+    let payload_bytes = if dry_run {
+        sweeper.unmarked_bytes()?
+    } else {
+        orphans::remove(store);
+        database.record_pruned(&old)?;
+        sweeper.sweep(|| {
+            for (number, after) in marker.take_pending()? {
+                marker.mark_run(number, after)?;
+            }
+            Ok(())
+        })?
+    };
+    let runs = old.len() as u64;
+    tracing::info!(runs, payload_bytes, dry_run, "pruned");
+    Ok(PruneSummary {
+        runs,
+        payload_bytes,
+    })
+}
+
+struct PayloadMarker<'a> {
+    database: &'a Arc<Database>,
+    sweeper: &'a PayloadSweeper<'a>,
     /// The runs whose calls need no payloads.
     old: HashSet<i64>,
     /// The greatest number of a run that has been seen.
@@ -33,108 +66,20 @@ struct Marker {
     open: BTreeMap<i64, i64>,
 }
 
-/// Prunes the search runs that have ended, and started before `cutoff`.
-pub fn prune(store: &Store, cutoff: Timestamp, dry_run: bool) -> Result<Pruned> {
-    let Some(database) = Database::open(store, Partition::Search)? else {
-        return Ok(Pruned::default());
-    };
-    let query = "SELECT number FROM runs WHERE started < ? AND writer IS NULL
-                 AND NOT EXISTS (SELECT 1 FROM ledger WHERE run = id AND event = ?)";
-    let old: Vec<(i64,)> = database.all(query, (cutoff.as_microsecond(), ledger::PRUNED))?;
-    database.execute("CREATE TEMP TABLE needed (digest TEXT PRIMARY KEY) WITHOUT ROWID")?;
-    let mut marker = Marker {
-        database: database.clone(),
-        old: old.iter().map(|(number,)| *number).collect(),
-        newest: i64::MIN,
-        open: BTreeMap::new(),
-    };
-    marker.catch_up(true)?;
-    let runs = old.len() as u64;
-    if dry_run {
-        let query =
-            "SELECT coalesce(sum(length(bytes)), 0) FROM payloads WHERE digest NOT IN needed";
-        let (payload_bytes,) = database.one(query, [])?;
-        return Ok(Pruned {
-            runs,
-            payload_bytes,
-        });
-    }
-
-    orphans::remove(store);
-    let key = store.keys(None)?.ledger;
-    for batch in old.chunks(BATCH_ROWS) {
-        database.writing(|| {
-            for (number,) in batch {
-                let id = database.id(*number)?;
-                database.with(|it| ledger::append(it, &key, ledger::PRUNED, &id, ""))?;
-            }
-            Ok(())
-        })?;
-    }
-    let (mut payload_bytes, mut after) = (0, Some(String::new()));
-    while let Some(digest) = after {
-        let freed;
-        (freed, after) = database.writing(|| {
-            marker.catch_up(false)?;
-            sweep(&database, &digest)
-        })?;
-        payload_bytes += freed;
-    }
-    // The file shrinks only then.
-    database.all::<()>("PRAGMA wal_checkpoint(PASSIVE)", [])?;
-    Ok(Pruned {
-        runs,
-        payload_bytes,
-    })
-}
-
-/// Sweeps a batch of payloads whose digests follow `after`. Gives their size and the last digest.
-fn sweep(database: &Database, after: &str) -> Result<(u64, Option<String>)> {
-    let query = "SELECT digest, sum(length(bytes)) FROM payloads
-                 WHERE digest > ? AND digest NOT IN needed GROUP BY digest ORDER BY digest LIMIT ?";
-    let (mut freed, mut last) = (0, None);
-    for (digest, bytes) in database.all::<(String, u64)>(query, (after, BATCH_ROWS))? {
-        database.all::<()>("DELETE FROM payloads WHERE digest = ?", [&digest])?;
-        freed += bytes;
-        last = Some(digest);
-        if freed >= BATCH_BYTES {
-            break;
-        }
-    }
-    database.all::<()>(
-        "UPDATE totals SET payload_bytes = payload_bytes - ?",
-        [freed],
-    )?;
-    database.all::<()>("PRAGMA incremental_vacuum", [])?;
-    Ok((freed, last))
-}
-
-impl Marker {
-    /// Marks what has been written since the last time. `alone` if no transaction is open.
-    fn catch_up(&mut self, alone: bool) -> Result<()> {
-        let query = "SELECT number FROM runs WHERE number > ? ORDER BY number";
-        for (number,) in self.database.all(query, [self.newest])? {
+impl PayloadMarker<'_> {
+    /// The runs that may have unmarked entries, each with its last marked position.
+    fn take_pending(&mut self) -> Result<BTreeMap<i64, i64>> {
+        for number in self.database.numbers_after(self.newest)? {
             self.open.insert(number, i64::MIN);
             self.newest = number;
         }
-        let database = self.database.clone();
-        for (number, after) in std::mem::take(&mut self.open) {
-            if alone {
-                database.reading(|| self.mark_run(number, after))?
-            } else {
-                self.mark_run(number, after)?
-            }
-        }
-        Ok(())
+        Ok(std::mem::take(&mut self.open))
     }
 
     fn mark_run(&mut self, number: i64, mut after: i64) -> Result<()> {
-        let run = self.database.run(number)?;
-        let mark = |digest: &str| {
-            (self.database).all::<()>("INSERT OR IGNORE INTO needed VALUES (?)", [digest])
-        };
-        for file in run.hashed_files()? {
-            file.payload().map(|it| mark(&it.digest)).transpose()?;
+        let run = StoredRun::load(self.database, number)?;
+        for payload in run.hashed_files()?.iter().filter_map(StoredFile::payload) {
+            self.sweeper.mark(&payload.digest)?;
         }
         if self.old.contains(&number) || run.pruned()? {
             return Ok(());
@@ -143,7 +88,7 @@ impl Marker {
             let row = row?;
             if let Entry::Call(call) = run.origin.parse(&row)? {
                 for (_, payload) in call.payloads() {
-                    mark(&payload.digest)?;
+                    self.sweeper.mark(&payload.digest)?;
                 }
             }
             after = row.position;

@@ -36,7 +36,8 @@ pub struct NpyHeader {
 impl NpyHeader {
     /// Reads from the magic string up to the values. `None` for an array of records.
     pub fn read(file: &mut dyn Read) -> Option<Self> {
-        let (mut start, mut length) = ([0; 8], [0; 4]);
+        let mut start = [0; 8];
+        let mut length = [0; 4];
         file.read_exact(&mut start).ok()?;
         let width = if start[NPY_MAGIC.len()] == 1 { 2 } else { 4 };
         file.read_exact(&mut length[..width]).ok()?;

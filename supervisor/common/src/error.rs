@@ -11,7 +11,7 @@ pub enum Error {
     /// The user can fix it by changing a file or an argument.
     #[error(transparent)]
     Invalid(#[from] Invalid),
-    /// A store or a pack holds what no honest writer would have left.
+    /// A store or a pack is corrupt, or has been tampered with.
     #[error("{0}")]
     Damaged(Problem),
     /// The host cannot do it.
@@ -40,7 +40,7 @@ impl Error {
         Self::Damaged(Problem::new(path, what.to_string()))
     }
 
-    /// Adds what follows from it, if it is damage.
+    /// Appends `consequence` to the message, if this is [`Error::Damaged`].
     pub fn if_damaged(mut self, consequence: &str) -> Self {
         if let Self::Damaged(problem) = &mut self {
             problem.message += &format!(". {consequence}");
@@ -65,7 +65,9 @@ impl From<Problem> for Error {
 /// The broker carries the host's errors as I/O errors.
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
-        (error.downcast()).unwrap_or_else(|error| Self::host("relay a call", error))
+        error
+            .downcast()
+            .unwrap_or_else(|error| Self::host("relay a call", error))
     }
 }
 

@@ -34,7 +34,8 @@ impl Problem {
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (file, message) = (self.file.display(), elide_middle(&self.message));
+        let file = self.file.display();
+        let message = elide_middle(&self.message);
         let line = match &self.place {
             Some(place) => format!("{file}: {}: {message}", elide_middle(place)),
             None => format!("{file}: {message}"),

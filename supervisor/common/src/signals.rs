@@ -20,7 +20,7 @@ pub fn catch() -> Result<&'static UnixStream> {
     WAKE.as_ref().step("watch for signals")
 }
 
-/// The name of the signal that came, if one has.
+/// The name of the signal that was received, if any.
 pub fn received() -> Option<&'static str> {
     low_level::signal_name(RECEIVED.load(Ordering::SeqCst) as i32)
 }

@@ -8,6 +8,6 @@ pub enum Verdict {
     Passed,
     Warning,
     Failed,
-    /// It does not apply, or something else must be mended first.
+    /// It does not apply, or something else must be fixed first.
     Skipped,
 }

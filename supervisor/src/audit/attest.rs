@@ -25,14 +25,15 @@ pub fn main(name: &str, path: &Path, common: &Common) -> Result {
     let (envelope, key) = match run.attest(subject, &key::own(common)?, &common.signers()?) {
         Err(damage @ Error::Damaged(_)) => {
             text::tell(format_args!(
-                "error: what does not verify is not attested: {damage}"
+                "error: cannot attest a run that fails verification: {damage}"
             ));
             return Ok(Status::Failed);
         }
         attested => attested?,
     };
     output::save(path, ENVELOPE, |out| writeln!(out, "{envelope}"))?;
-    let (path, id) = (path.display().to_string(), &run.record.run_id);
+    let path = path.display().to_string();
+    let id = &run.record.run_id;
     if common.json {
         text::print_json(&json!({
             "attestation": path,

@@ -40,7 +40,8 @@ pub fn public(argument: &str) -> std::result::Result<PublicKey, String> {
     let mut text = argument.to_owned();
     if Path::new(argument).exists() {
         text.clear();
-        (File::open(argument).and_then(|file| file.take(4096).read_to_string(&mut text)))
+        File::open(argument)
+            .and_then(|file| file.take(4096).read_to_string(&mut text))
             .map_err(|error| format!("cannot read it: {error}"))?;
     }
     let text = text.trim_start_matches('\u{feff}').trim();

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::Args;
-use parlatory_audit::lint::{Lint, Options, Private, Rule};
+use parlatory_audit::lint::{Lint, Options, PrivateValues, Rule};
 use serde::Serialize;
 
 use crate::exit::{Result, Status};
@@ -34,11 +34,12 @@ struct Line<'a> {
 pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let run = super::open_run(&arguments.run, common)?;
     let options = Options {
-        private: Private::read(&arguments.private)?,
+        private: PrivateValues::read(&arguments.private)?,
         allowed_fields: arguments.allow.clone(),
     };
     let lint = &Lint::of(&run, &options)?;
-    let (run_id, clean) = (&run.record.run_id, lint.is_clean());
+    let run_id = &run.record.run_id;
+    let clean = lint.is_clean();
     if common.json {
         text::print_json(&Line {
             run_id,
@@ -58,7 +59,9 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
 fn print(lint: &Lint, compared: bool) -> io::Result<()> {
     let say = |line: String| writeln!(io::stdout(), "{}", text::plain(line));
     for finding in &lint.findings {
-        let (call, path, rule) = (finding.call, &finding.path, finding.rule);
+        let call = finding.call;
+        let path = &finding.path;
+        let rule = finding.rule;
         let again = match finding.calls {
             1 => String::new(),
             calls => format!(" (in {calls} calls)"),
@@ -71,7 +74,8 @@ fn print(lint: &Lint, compared: bool) -> io::Result<()> {
     for what in &lint.unread {
         say(format!("not read: {what}"))?;
     }
-    let (read, found) = (lint.requests_read, lint.findings.len());
+    let read = lint.requests_read;
+    let found = lint.findings.len();
     say(match (found, lint.unlisted_findings) {
         _ if lint.is_clean() => format!("Clean: nothing was found in {read} request(s)."),
         (0, _) => {

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use parlatory_audit::{Merged, Merger, RunReader, StoredRun};
+use parlatory_audit::{MergeSummary, Merger, RunReader, StoredRun};
 use parlatory_store::key::PublicKey;
 use parlatory_store::{Partition, Store};
 use serde_json::json;
@@ -16,8 +16,9 @@ use crate::text::{self, count};
 pub fn main(sources: &[PathBuf], keys: &[PublicKey], common: &Common) -> Result {
     let store = Store::create(&common.store_path()?)?;
     let signers = common.signers()?.with(keys);
-    let (mut merger, mut status) = (Merger::new(store.clone(), signers)?, Status::Completed);
-    // Printed last, so that a reader that has gone cannot end the merge early.
+    let mut merger = Merger::new(store.clone(), signers)?;
+    let mut status = Status::Completed;
+    // Printed last, so that a closed pipe cannot end the merge early.
     let mut done = Vec::new();
     for source in progress::bar("merging", sources.len(), common).wrap_iter(sources.iter()) {
         match merger.merge(source) {
@@ -31,18 +32,20 @@ pub fn main(sources: &[PathBuf], keys: &[PublicKey], common: &Common) -> Result 
         }
         _ = print_merged(source, &merged, common.json);
     }
-    for attempts in rivals(RunReader::open(&store, &[Partition::Sealed])?.attempts()?) {
-        _ = print_rivals(&attempts, common.json);
+    for attempts in group_by_shared_data(RunReader::open(&store, &[Partition::Sealed])?.attempts()?)
+    {
+        _ = print_duplicate_attempts(&attempts, common.json);
     }
     Ok(status)
 }
 
-fn print_merged(source: &Path, merged: &Merged, json: bool) -> io::Result<()> {
+fn print_merged(source: &Path, merged: &MergeSummary, json: bool) -> io::Result<()> {
     let problems = merged.problems.iter().map(|(run, problem)| match run {
         Some(id) => format!("run {id} was left out: {problem}"),
         None => problem.to_string(),
     });
-    let (source, problems) = (source.display().to_string(), problems.collect::<Vec<_>>());
+    let source = source.display().to_string();
+    let problems: Vec<_> = problems.collect();
     for problem in &problems {
         text::tell(format_args!("error: {problem}"));
     }
@@ -55,7 +58,8 @@ fn print_merged(source: &Path, merged: &Merged, json: bool) -> io::Result<()> {
             "problems": problems,
         }));
     }
-    let (source, added) = (text::plain(source), count(merged.added, "run"));
+    let source = text::plain(source);
+    let added = count(merged.added, "run");
     let mut line = format!("{source}: {added} added, {} already here", merged.present);
     if merged.running > 0 {
         line += &format!(", {} still running; merge again later", merged.running);
@@ -64,7 +68,7 @@ fn print_merged(source: &Path, merged: &Merged, json: bool) -> io::Result<()> {
 }
 
 /// The groups of two or more attempts on the same data.
-fn rivals(attempts: Vec<StoredRun>) -> Vec<Vec<StoredRun>> {
+fn group_by_shared_data(attempts: Vec<StoredRun>) -> Vec<Vec<StoredRun>> {
     let mut groups = Vec::<Vec<StoredRun>>::new();
     for run in attempts {
         let shares = |other: &StoredRun| other.shares_data_with(&run);
@@ -77,12 +81,9 @@ fn rivals(attempts: Vec<StoredRun>) -> Vec<Vec<StoredRun>> {
     groups
 }
 
-fn print_rivals(attempts: &[StoredRun], json: bool) -> io::Result<()> {
+fn print_duplicate_attempts(attempts: &[StoredRun], json: bool) -> io::Result<()> {
     if json {
-        let ids = attempts
-            .iter()
-            .map(|run| &run.record.run_id)
-            .collect::<Vec<_>>();
+        let ids: Vec<_> = attempts.iter().map(|run| &run.record.run_id).collect();
         return text::print_json(&json!({"attempts_on_the_same_data": ids}));
     }
     let mut out = io::stdout();
@@ -92,7 +93,8 @@ fn print_rivals(attempts: &[StoredRun], json: bool) -> io::Result<()> {
         "warning: {count} final attempts on the same data; the earliest is the first attempt"
     )?;
     for StoredRun { record, .. } in attempts {
-        let (id, started) = (&record.run_id, record.started_at.strftime("%F %T UTC"));
+        let id = &record.run_id;
+        let started = record.started_at.strftime("%F %T UTC");
         let number = record.attempt.as_ref().map_or(0, |attempt| attempt.number);
         let task = text::plain(&record.task);
         writeln!(

@@ -51,20 +51,20 @@ pub enum Command {
     /// Write a run, or the store's search runs, as one HTML file that works offline
     #[command(after_help = "Example: parlatory audit report last --out run.html")]
     Report(page::Arguments),
-    /// Look in a run's requests for what a candidate must not be sent
+    /// Check a run's requests for leaks, such as labels, paths and private values
     #[command(
         after_help = "Example: parlatory audit lint last --private my-task/resources/search/answers.csv"
     )]
     Lint(lint::Arguments),
-    /// Run the stored program, or the evaluator, again on the record of the other
+    /// Rerun the stored program on the recorded requests, or the evaluator on the recorded replies
     #[command(after_help = "Examples:
-  parlatory audit replay last
-  parlatory audit replay run.pack --evaluator --task my-task")]
+  parlatory reader replay last
+  parlatory reader replay run.pack --evaluator --task my-task")]
     Replay(replay::Arguments),
-    /// Check that a run, a pack or the whole store is as it was written
+    /// Check that a run, a pack or the whole store has not changed since it was written
     #[command(after_help = "Examples:
-  parlatory audit verify
-  parlatory audit verify run.pack --key public-key.txt")]
+  parlatory reader verify
+  parlatory reader verify run.pack --key public-key.txt")]
     Verify(verify::Arguments),
     /// Print the public key that signs runs
     #[command(after_help = "Example: parlatory audit key > public-key.txt")]
@@ -192,20 +192,23 @@ fn open_run(name: &str, common: &Common) -> Result<StoredRun> {
     })
 }
 
-fn list(audit: &RunReader, common: &Common) -> Result<()> {
+fn list(reader: &RunReader, common: &Common) -> Result<()> {
     if common.json {
         let signers = common.signers()?;
         // A run has no record until it has ended.
-        return audit.runs("", |run| match run.running {
-            true => Ok(()),
-            false if run.record.attempt.is_none() => Ok(text::print_json(&run.record)?),
-            false => Ok(text::print_json(
-                &run.trust_status(&signers)?.shown(&run.record),
-            )?),
+        return reader.runs("", |run| {
+            if run.running {
+                Ok(())
+            } else if run.record.attempt.is_none() {
+                Ok(text::print_json(&run.record)?)
+            } else {
+                let status = run.trust_status(&signers)?;
+                Ok(text::print_json(&status.shown(&run.record))?)
+            }
         });
     }
     let mut rows = Vec::new();
-    audit.runs("", |run| {
+    reader.runs("", |run| {
         let record = &run.record;
         let count = |count: u64| {
             if record.is_withheld() {

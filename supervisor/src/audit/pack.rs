@@ -30,7 +30,7 @@ pub fn main(name: &str, out: Option<&Path>, common: &Common) -> Result {
     let runs = match run.pack(&key::own(common)?, common.signers()?, &path) {
         Err(damage @ Error::Damaged(_)) => {
             text::tell(format_args!(
-                "error: what does not verify is not packed: {damage}"
+                "error: cannot pack a run that fails verification: {damage}"
             ));
             return Ok(Status::Failed);
         }

@@ -28,10 +28,8 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let named = |default: String| arguments.out.clone().unwrap_or(default.into());
     let path = match &arguments.run {
         None => {
-            let (page, path) = (
-                StoreReport::new(&super::store(common)?)?,
-                named("report.html".into()),
-            );
+            let page = StoreReport::new(&super::store(common)?)?;
+            let path = named("report.html".into());
             save(&path, REPORT, |out| page.write(out))?;
             path
         }

@@ -19,10 +19,8 @@ pub fn main(cutoff: Timestamp, dry_run: bool, common: &Common) -> Result<()> {
     } else {
         ("Pruned", "freed")
     };
-    let (runs, size) = (
-        count(pruned.runs, "search run"),
-        report::mib(pruned.payload_bytes),
-    );
+    let runs = count(pruned.runs, "search run");
+    let size = report::mib(pruned.payload_bytes);
     let cutoff = cutoff.strftime("%F %T UTC");
     Ok(writeln!(
         io::stdout(),
@@ -30,16 +28,15 @@ pub fn main(cutoff: Timestamp, dry_run: bool, common: &Common) -> Result<()> {
     )?)
 }
 
-/// The moment that lies `age` in the past.
+/// The time `age` ago.
 pub fn cutoff(age: &str) -> std::result::Result<Timestamp, &'static str> {
     let span = match age.trim().parse::<u32>() {
         Ok(days) => Span::new().try_days(days),
         Err(_) => age.trim().parse(),
     };
-    (span
-        .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()))
-        .ok())
-    .filter(|age| !age.is_negative())
-    .and_then(|age| Timestamp::now().checked_sub(age).ok())
-    .ok_or("give an age in hours, days or weeks, such as 12h, 30d or 8w")
+    span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()))
+        .ok()
+        .filter(|age| !age.is_negative())
+        .and_then(|age| Timestamp::now().checked_sub(age).ok())
+        .ok_or("give an age in hours, days or weeks, such as 12h, 30d or 8w")
 }

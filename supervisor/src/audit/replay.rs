@@ -69,11 +69,13 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let replayed = &match task {
         Some((task, directory)) => parlatory_task::replay_evaluator(&replay, task, directory)?,
         None if arguments.evaluator => parlatory_kernels::replay_evaluator(&replay)?,
-        None => replay.program(&Vec::from_iter(
-            directory.and_then(|it| it.canonicalize().ok()),
-        ))?,
+        None => {
+            let hidden = directory.and_then(|it| it.canonicalize().ok());
+            replay.program(hidden.as_slice())?
+        }
     };
-    let (run_id, same) = (&run.record.run_id, replayed.is_same());
+    let run_id = &run.record.run_id;
+    let same = replayed.is_same();
     if common.json {
         text::print_json(&Line {
             run_id,
@@ -106,8 +108,12 @@ fn print(replayed: &Replayed, run: &StoredRun, of_evaluator: bool) -> io::Result
         say(format!("    recorded  {}", difference.recorded))?;
         say(format!("    replayed  {}", difference.replayed))
     };
-    (replayed.other_request.iter()).try_for_each(|it| show("request", it))?;
-    (replayed.differences.iter()).try_for_each(|it| show("reply", it))?;
+    if let Some(difference) = &replayed.other_request {
+        show("request", difference)?;
+    }
+    for difference in &replayed.differences {
+        show("reply", difference)?;
+    }
     let calls = replayed.calls_compared;
     match (&replayed.incomplete, &run.record.metrics) {
         _ if !replayed.differences.is_empty() => {}
@@ -127,5 +133,8 @@ fn print(replayed: &Replayed, run: &StoredRun, of_evaluator: bool) -> io::Result
             run.record.outcome
         ))?,
     }
-    (replayed.notes.iter()).try_for_each(|note| say(format!("note: {note}")))
+    replayed
+        .notes
+        .iter()
+        .try_for_each(|note| say(format!("note: {note}")))
 }

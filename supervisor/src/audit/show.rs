@@ -17,26 +17,26 @@ const PAYLOAD_WIDTH: usize = 44;
 
 /// `name` is what the user called it.
 pub fn print(run: &StoredRun, name: &str, signers: &Signers, json: bool) -> Result<()> {
-    let (record, standing) = (&run.record, run.trust_status(signers)?);
-    match (json, run.running) {
-        (true, false) => {
-            if !standing.trust.is_trusted() {
-                text::tell(format_args!(
-                    "warning: it is signed by {}",
-                    standing.signed_by()
-                ));
-            }
-            return Ok(text::print_json(&standing.shown(record))?);
-        }
-        (true, true) => {
+    let record = &run.record;
+    let status = run.trust_status(signers)?;
+    if json {
+        if run.running {
             let message = "has no record yet; wait for its run to end";
             return Err(Error::invalid(record.directory.as_ref(), message).into());
         }
-        (false, _) => {}
+        if !status.trust.is_trusted() {
+            text::tell(format_args!(
+                "warning: it is signed by {}",
+                status.signed_by()
+            ));
+        }
+        return Ok(text::print_json(&status.shown(record))?);
     }
     let mut out = io::stdout();
-    let pruned = (run.pruned()?).then(|| ("payloads", "pruned, and have only a digest".into()));
-    report::print_facts(facts(run, &standing)?.into_iter().chain(pruned).collect())?;
+    let pruned = run
+        .pruned()?
+        .then(|| ("payloads", "pruned, and have only a digest".into()));
+    report::print_facts(facts(run, &status)?.into_iter().chain(pruned).collect())?;
     faults(record)?;
 
     let mut rows = Vec::new();
@@ -49,18 +49,19 @@ pub fn print(run: &StoredRun, name: &str, signers: &Signers, json: bool) -> Resu
     }
     if record.rpc_calls > rows.len() as u64 {
         let name = super::pack_path(name).map_or(report::short_id(record), |_| name);
-        let (calls, name) = (record.rpc_calls, text::plain(name));
+        let calls = record.rpc_calls;
+        let name = text::plain(name);
         writeln!(out, "For all {calls} calls: parlatory audit export {name}")?;
     }
     Ok(())
 }
 
-fn facts(run: &StoredRun, standing: &TrustStatus) -> Result<Vec<report::Fact>> {
+fn facts(run: &StoredRun, status: &TrustStatus) -> Result<Vec<report::Fact>> {
     let record = &run.record;
     let started = record.started_at.strftime("%F %T UTC");
     let mut facts = vec![
         ("run", record.run_id.clone()),
-        ("signer", standing.signed_by()),
+        ("signer", status.signed_by()),
         (
             "task",
             format!("{} ({}, {})", record.task, record.plane, record.mode),
@@ -72,7 +73,7 @@ fn facts(run: &StoredRun, standing: &TrustStatus) -> Result<Vec<report::Fact>> {
     facts.extend(record.blame.map(|blame| ("blame", blame.to_string())));
     facts.extend(record.reason.clone().map(|reason| ("reason", reason)));
     facts.extend(report::results(record));
-    facts.extend(report::attempt(record, standing.publication.as_ref()));
+    facts.extend(report::attempt(record, status.publication.as_ref()));
     facts.extend(report::selection(record));
     facts.extend(report::left_out(record).map(|line| ("snapshot", line)));
     let counted = !run.running && !record.is_withheld();
@@ -86,7 +87,8 @@ fn facts(run: &StoredRun, standing: &TrustStatus) -> Result<Vec<report::Fact>> {
             "time",
             format!("{seconds:.2} s of {} s", limits.wall_clock_seconds),
         ));
-        let (calls, resets) = (record.rpc_calls, record.resets.len());
+        let calls = record.rpc_calls;
+        let resets = record.resets.len();
         facts.push((
             "calls",
             format!(
@@ -149,7 +151,9 @@ fn facts(run: &StoredRun, standing: &TrustStatus) -> Result<Vec<report::Fact>> {
 fn faults(record: &Record) -> io::Result<()> {
     let mut out = io::stdout();
     for fault in record.faults.iter().take(FAULTS_SHOWN) {
-        let (episode, seed, kind) = (fault.episode, &fault.seed, fault.kind);
+        let episode = fault.episode;
+        let seed = &fault.seed;
+        let kind = fault.kind;
         writeln!(out, "\nFault in episode {episode} (seed {seed}): {kind}")?;
         for line in fault.detail.lines() {
             writeln!(out, "    {}", text::plain(line))?;

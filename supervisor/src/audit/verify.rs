@@ -26,9 +26,9 @@ pub struct Arguments {
 
 /// What has been found so far.
 #[derive(Default)]
-struct Tally {
+struct Totals {
     json: bool,
-    /// Then a sound run is only counted, and one that is sealed is never named.
+    /// If so, a run that passes is only counted, and a sealed one is never named.
     whole_store: bool,
     runs: u64,
     failures: u64,
@@ -37,28 +37,28 @@ struct Tally {
 }
 
 pub fn main(arguments: &Arguments, common: &Common) -> Result {
-    let mut tally = Tally {
+    let mut totals = Totals {
         json: common.json,
         whole_store: arguments.run.is_none(),
-        ..Tally::default()
+        ..Totals::default()
     };
-    let finished = match check(arguments, common, &mut tally) {
-        Err(Failure::Engine(Error::Damaged(problem))) => tally.add(problem.into()),
+    let finished = match check(arguments, common, &mut totals) {
+        Err(Failure::Engine(Error::Damaged(problem))) => totals.add(problem.into()),
         other => other,
     };
-    match finished.and_then(|()| Ok(tally.conclude()?)) {
-        Ok(()) if tally.failures == 0 => Ok(Status::Completed),
-        // A reader that has gone must not make the check pass.
+    match finished.and_then(|()| Ok(totals.conclude()?)) {
+        Ok(()) if totals.failures == 0 => Ok(Status::Completed),
+        // A closed pipe must not make the check pass.
         Ok(()) | Err(Failure::Output(_)) => Ok(Status::Failed),
         Err(failure) => Err(failure),
     }
 }
 
-fn check(arguments: &Arguments, common: &Common, tally: &mut Tally) -> Result<()> {
+fn check(arguments: &Arguments, common: &Common, totals: &mut Totals) -> Result<()> {
     let mut verifier = Verifier::new(common.signers()?.with(&arguments.keys));
     let name = arguments.run.as_deref();
     if let Some(path) = name.and_then(super::pack_path) {
-        return verifier.pack(path, &mut |finding| tally.add(finding));
+        return verifier.pack(path, &mut |verification| totals.add(verification));
     }
     let path = common.store_path()?;
     if !Store::is_at(&path) {
@@ -66,31 +66,32 @@ fn check(arguments: &Arguments, common: &Common, tally: &mut Tally) -> Result<()
     }
     let store = Store::open(&path)?;
     match name {
-        Some(name) => tally.add(verifier.named(&RunReader::open(&store, &Partition::ALL)?, name)?),
+        Some(name) => totals.add(verifier.named(&RunReader::open(&store, &Partition::ALL)?, name)?),
         None => {
             let count = RunReader::open(&store, &Partition::ALL)?.count()?;
             let bar = progress::bar("verifying", count, common);
-            verifier.store(&store, &mut |finding| {
-                bar.inc(u64::from(finding.run_id.is_some()));
-                if finding.result.is_ok() && !common.json {
-                    tally.add(finding)
+            verifier.store(&store, &mut |verification| {
+                bar.inc(u64::from(verification.run_id.is_some()));
+                if verification.result.is_ok() && !common.json {
+                    totals.add(verification)
                 } else {
-                    bar.suspend(|| tally.add(finding))
+                    bar.suspend(|| totals.add(verification))
                 }
             })
         }
     }
 }
 
-impl Tally {
+impl Totals {
     fn add(&mut self, Verification { run_id, result }: Verification) -> Result<()> {
         let mut out = io::stdout();
-        let sound = match result {
-            Ok(sound) => sound,
+        let verified = match result {
+            Ok(verified) => verified,
             Err(problem) => {
                 self.failures += 1;
                 let run = run_id.as_ref().map(|id| format!("run {id}: "));
-                let (run, problem) = (run.unwrap_or_default(), problem.to_string());
+                let run = run.unwrap_or_default();
+                let problem = problem.to_string();
                 return Ok(if self.json {
                     text::print_json(&json!({"run_id": run_id, "ok": false, "problem": problem}))
                 } else {
@@ -99,23 +100,26 @@ impl Tally {
             }
         };
         self.runs += 1;
-        *(self.signers.entry((sound.trust, sound.signer.to_string()))).or_default() += 1;
-        for note in &sound.notes {
+        *self
+            .signers
+            .entry((verified.trust, verified.signer.to_string()))
+            .or_default() += 1;
+        for note in &verified.notes {
             *self.notes.entry(*note).or_default() += 1;
         }
         match (self.json, self.whole_store) {
-            (true, true) if sound.run.partition == Partition::Sealed => {}
+            (true, true) if verified.run.partition == Partition::Sealed => {}
             (true, _) => text::print_json(&json!({
                 "run_id": run_id,
                 "ok": true,
-                "transcript_head": sound.run.record.transcript_head,
-                "signer": sound.signer.to_string(),
-                "signer_is": sound.trust,
-                "notes": sound.notes,
-                "publication": sound.publication,
+                "transcript_head": verified.run.record.transcript_head,
+                "signer": verified.signer.to_string(),
+                "signer_is": verified.trust,
+                "notes": verified.notes,
+                "publication": verified.publication,
             }))?,
             (false, true) => {}
-            (false, false) => describe(&sound)?,
+            (false, false) => describe(&verified)?,
         }
         Ok(())
     }
@@ -142,11 +146,11 @@ impl Tally {
             }
             lines.push(counted(*runs, line));
         }
-        let sound = count(self.runs, "run");
+        let verified = count(self.runs, "run");
         lines.push(match self.failures {
-            0 => format!("OK: {sound} verified"),
+            0 => format!("OK: {verified} verified"),
             failures => format!(
-                "FAILED: {}, and {sound} verified",
+                "FAILED: {}, and {verified} verified",
                 count(failures, "problem")
             ),
         });
@@ -159,20 +163,24 @@ impl Tally {
     }
 }
 
-fn describe(sound: &VerifiedRun) -> io::Result<()> {
-    let (mut out, record) = (io::stdout(), &sound.run.record);
+fn describe(verified: &VerifiedRun) -> io::Result<()> {
+    let mut out = io::stdout();
+    let record = &verified.run.record;
     writeln!(
         out,
         "run {}: {}",
         record.run_id,
-        text::plain(summary(sound.run.running, record))
+        text::plain(summary(verified.run.running, record))
     )?;
     writeln!(out, "  program {}", text::plain(&record.digests.program))?;
-    let facts = report::attempt(record, sound.publication.as_ref());
+    let facts = report::attempt(record, verified.publication.as_ref());
     for (name, value) in facts.into_iter().chain(report::selection(record)) {
         writeln!(out, "  {name:7} {}", text::plain(value))?;
     }
-    (sound.notes.iter()).try_for_each(|note| writeln!(out, "  note: {note}"))
+    verified
+        .notes
+        .iter()
+        .try_for_each(|note| writeln!(out, "  note: {note}"))
 }
 
 fn summary(running: bool, record: &Record) -> String {
@@ -182,7 +190,12 @@ fn summary(running: bool, record: &Record) -> String {
     }];
     parts.push(record.started_at.strftime("%F %T UTC").to_string());
     parts.extend((!running).then(|| record.outcome.to_string()));
-    parts.extend((record.metrics.is_some()).then(|| format!("score {}", report::score(record))));
+    parts.extend(
+        record
+            .metrics
+            .is_some()
+            .then(|| format!("score {}", report::score(record))),
+    );
     parts.extend((!record.is_withheld()).then(|| count(record.rpc_calls, "call")));
     parts.join(", ")
 }

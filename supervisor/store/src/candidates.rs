@@ -16,7 +16,7 @@ const DIRECTORY: &str = "candidates";
 /// A larger file is known by its path alone.
 const MAX_TEXT_BYTES: u64 = 4 << 20;
 
-/// The default knows of none.
+/// The default is empty.
 #[derive(Clone, Debug, Default)]
 pub struct Candidates(Option<Store>);
 
@@ -26,40 +26,45 @@ impl Candidates {
         Self(Store::unopened(path).ok())
     }
 
-    /// Notes the file or directory at the canonical `path`, and a file's text.
+    /// Records the file or directory at the canonical `path`, and a file's text.
     pub fn add(&self, path: &Path) -> Result<()> {
         let Some(store) = &self.0 else { return Ok(()) };
-        let mut marks = vec![mark(store, "path", path.as_os_str().as_bytes())];
-        marks.extend(Self::text_of(path).map(|text| mark(store, "text", &text)));
-        write(store, &marks).step("note the program in the store")
+        let mut markers = vec![marker_path(store, "path", path.as_os_str().as_bytes())];
+        markers.extend(Self::text_of(path).map(|text| marker_path(store, "text", &text)));
+        write(store, &markers).step("record the program in the store")
     }
 
-    /// Notes that a command's output went to the canonical `path`, which is then no task's file.
+    /// Records that a command's output went to the canonical `path`, which is then no task's file.
     pub fn add_output(&self, path: &Path) -> Result<()> {
         let Some(store) = &self.0 else { return Ok(()) };
-        write(store, &[mark(store, "output", path.as_os_str().as_bytes())])
-            .step("note the output's file in the store")
+        write(
+            store,
+            &[marker_path(store, "output", path.as_os_str().as_bytes())],
+        )
+        .step("record the output file in the store")
     }
 
     pub fn has_output(&self, path: &Path) -> bool {
-        self.has_mark("output", path)
+        self.has_marker("output", path)
     }
 
-    /// Whether a candidate has lain at the canonical `path`.
+    /// Whether a candidate has ever been at the canonical `path`.
     pub fn has_path(&self, path: &Path) -> bool {
-        self.has_mark("path", path)
+        self.has_marker("path", path)
     }
 
-    fn has_mark(&self, kind: &str, path: &Path) -> bool {
+    fn has_marker(&self, kind: &str, path: &Path) -> bool {
         let path = path.as_os_str().as_bytes();
-        (self.0.iter()).any(|store| mark(store, kind, path).exists())
+        self.0
+            .iter()
+            .any(|store| marker_path(store, kind, path).exists())
     }
 
-    /// Whether a candidate has had this text. A snapshot tells of one that a merge brought.
+    /// Whether a candidate has had this text. One that was merged in has only its snapshot.
     pub fn has_text(&self, text: &[u8]) -> bool {
         self.0.iter().any(|store| {
             let snapshot = store.snapshot_directory(&Program::digest_of_file(text));
-            mark(store, "text", text).exists() || snapshot.exists()
+            marker_path(store, "text", text).exists() || snapshot.exists()
         })
     }
 
@@ -67,16 +72,18 @@ impl Candidates {
     pub fn text_of(path: &Path) -> Option<Vec<u8>> {
         let fits = |file: fs::Metadata| file.is_file() && file.len() <= MAX_TEXT_BYTES;
         let is_source = path.extension()? == "py" && path.symlink_metadata().is_ok_and(fits);
-        (is_source.then(|| fs::read(path).ok())?).filter(|text| !text.trim_ascii().is_empty())
+        is_source
+            .then(|| fs::read(path).ok())?
+            .filter(|text| !text.trim_ascii().is_empty())
     }
 }
 
-fn write(store: &Store, marks: &[PathBuf]) -> io::Result<()> {
+fn write(store: &Store, markers: &[PathBuf]) -> io::Result<()> {
     private_directory(&store.dir.join(DIRECTORY))?;
-    marks.iter().try_for_each(|it| private_file(it).map(drop))
+    markers.iter().try_for_each(|it| private_file(it).map(drop))
 }
 
-fn mark(store: &Store, kind: &str, bytes: &[u8]) -> PathBuf {
+fn marker_path(store: &Store, kind: &str, bytes: &[u8]) -> PathBuf {
     let name = format!("{kind}-{}", blake3::hash(bytes));
     store.dir.join(DIRECTORY).join(name)
 }

@@ -1,7 +1,7 @@
 //! A run's hash chain: its header, each call, then its verdict. These names are a stored format.
 //!
 //! An entry's link is the BLAKE3 hash of the link before it, 32 zero bytes for the first, followed
-//! by the entry's JSON as stored.
+//! by the entry's JSON as stored. See docs/chain-format.md.
 
 use std::collections::BTreeMap;
 
@@ -13,11 +13,7 @@ use parlatory_record::{
     Record, Roles, RunLimits, Runtime, Selection, Sketch, Start, Usage,
 };
 use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ValueRef};
-use rusqlite::{Connection, params};
 use serde::{Deserialize, Serialize};
-
-use crate::key::{Key, Keys, Purpose, Signature};
-use crate::{StoreSession, database, ledger};
 
 pub type Link = [u8; 32];
 
@@ -65,7 +61,7 @@ pub struct Header {
     pub selection: Option<Selection>,
     #[serde(default)]
     pub smoke_reason: Option<String>,
-    /// What the held-out data are known by after small edits. It could confirm a guess at a row,
+    /// Identifies the held-out data even after small edits. It could confirm a guess at a row,
     /// so it stays out of the record.
     #[serde(default)]
     pub held_out: Option<Sketch>,
@@ -73,7 +69,7 @@ pub struct Header {
     pub entrypoint: String,
     pub policy: Policy,
     pub allowed_resets: Resets,
-    /// A JSON object, from the path of each task file but the resources to its payload.
+    /// A JSON object, from the path of each task file outside the resources to its payload.
     pub evaluator_code: Payload,
     /// What `digests.policy` covers: the policy, with the tables of paths and system calls.
     pub whole_policy: Payload,
@@ -88,7 +84,7 @@ pub struct CallEntry {
     pub reset: Option<Seed>,
     /// The time limit that the evaluator asked for.
     pub timeout_seconds: Option<f64>,
-    /// When its turn came, since the evaluator was let go.
+    /// When the call began, since the evaluator started.
     pub started_seconds: f64,
     pub duration_seconds: f64,
     pub status: Status,
@@ -241,92 +237,29 @@ pub fn link(before: &Link, text: &str) -> Link {
         .into()
 }
 
-/// The end of a chain, where the next entry goes.
-#[derive(Clone, Copy)]
-pub struct Tip {
-    pub run: i64,
+/// An entry of a chain, as it is stored.
+#[derive(Clone)]
+pub struct ChainRow {
     pub position: i64,
+    pub text: String,
     pub link: Link,
 }
 
-impl Tip {
-    pub fn start(run: i64) -> Self {
-        Self {
-            run,
-            position: 0,
-            link: [0; 32],
+impl ChainRow {
+    /// What a message calls it.
+    pub fn name(&self) -> String {
+        if self.position > 0 && self.text.starts_with(r#"{"verdict""#) {
+            format!("entry {} (the verdict)", self.position)
+        } else {
+            Self::name_at(self.position)
         }
     }
 
-    /// Enters a run in the ledger, and starts its chain with `text`, the entry of `header`.
-    pub fn begin(
-        database: &Connection,
-        session: &StoreSession,
-        header: &Header,
-        text: &str,
-    ) -> rusqlite::Result<Self> {
-        let (id, first, keys) = (&header.run_id, link(&[0; 32], text), &session.keys);
-        database::mark_version(database)?;
-        let run = ledger::append(
-            database,
-            &keys.ledger,
-            ledger::BEGUN,
-            id,
-            &hex::encode(first),
-        )?;
-        let Signature { signer, signature } = keys.runs.sign(Purpose::Header, &first);
-        let started = header.started_at.as_microsecond();
-        (database.prepare_cached("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?)")?)
-            .execute(params![run, id, started, session.token, signer, signature])?;
-        let mut tip = Self::start(run);
-        tip.append_text(database, text)?;
-        Ok(tip)
-    }
-
-    pub fn append(&mut self, database: &Connection, entry: &Entry) -> rusqlite::Result<()> {
-        self.append_text(database, &entry.text())
-    }
-
-    pub fn append_text(&mut self, database: &Connection, text: &str) -> rusqlite::Result<()> {
-        let link = link(&self.link, text);
-        database
-            .prepare_cached("INSERT INTO entries VALUES (?, ?, ?, ?)")?
-            .execute(params![self.run, self.position, text, link])?;
-        self.position += 1;
-        self.link = link;
-        Ok(())
-    }
-
-    /// Appends the verdict and signs it, and returns the record with its head.
-    pub fn close(
-        mut self,
-        database: &Connection,
-        keys: &Keys,
-        verdict: Verdict,
-    ) -> rusqlite::Result<Record> {
-        let mut record = verdict.record.clone();
-        self.append(database, &Entry::Verdict(verdict.into()))?;
-        let signature = keys.runs.sign(Purpose::Run, &self.link);
-        self.end(database, &keys.ledger, &record.run_id, &signature)?;
-        record.transcript_head = Some(parlatory_record::label(self.link.into()));
-        Ok(record)
-    }
-
-    /// Marks the run as ended, with the signature of this link.
-    pub fn end(
-        self,
-        database: &Connection,
-        key: &Key,
-        id: &str,
-        signature: &Signature,
-    ) -> rusqlite::Result<()> {
-        let update = "UPDATE runs SET writer = NULL, signer = ?, signature = ? WHERE number = ?";
-        (database.prepare_cached(update)?).execute(params![
-            signature.signer,
-            signature.signature,
-            self.run
-        ])?;
-        let detail = ledger::ending(&self.link, signature);
-        ledger::append(database, key, ledger::ENDED, id, &detail).map(drop)
+    /// What a message calls the entry at `position`, unless that is a verdict.
+    pub fn name_at(position: i64) -> String {
+        match position {
+            ..=0 => format!("entry {position} (the header)"),
+            _ => format!("entry {position} (call {})", position - 1),
+        }
     }
 }

@@ -13,7 +13,8 @@ use crate::results::ResultFile;
 pub const RESULTS: &str = "results";
 pub const RECORD: &str = "run.json";
 pub const EVALUATOR_LOG: &str = "evaluator.log";
-/// There from before the verdict until the record, so that a kill between them is no loss.
+/// Exists from before the verdict until `run.json` is written, so that `audit verify` can tell a
+/// kill between the two from tampering.
 pub const UNFINISHED: &str = ".unfinished";
 pub const CANDIDATE_LOG: &str = "candidate.log";
 
@@ -65,10 +66,13 @@ impl RunDirectory {
                 "is in use by another run; name another --out",
             ));
         }
-        // First the record, which must never vouch for another run's files.
+        // First the record, so that it never describes another run's files.
         _ = fs::remove_file(path.join(RECORD));
         directory.discard_results();
-        (logs.evaluator.set_len(0).and(logs.candidate.set_len(0))).step(step)?;
+        logs.evaluator
+            .set_len(0)
+            .and(logs.candidate.set_len(0))
+            .step(step)?;
         Ok((directory, logs))
     }
 
@@ -80,23 +84,25 @@ impl RunDirectory {
     /// The files appear all at once, by a rename over the empty directory. The logs are synced too.
     pub fn write_results(&self, files: &[ResultFile]) -> Result<()> {
         let (partial, whole) = (self.0.join(".results.partial"), self.0.join(RESULTS));
-        let write = |file: &ResultFile| {
-            let path = partial.join(&file.path);
-            path.parent().map_or(Ok(()), fs::create_dir_all)?;
-            fs::write(path, &file.bytes)
+        let write = || {
+            for log in [EVALUATOR_LOG, CANDIDATE_LOG].map(|name| self.0.join(name)) {
+                // A log that is gone or empty has nothing to lose.
+                if log.metadata().is_ok_and(|it| it.len() > 0) {
+                    files::sync(&log)?;
+                }
+            }
+            fs::create_dir(&partial)?;
+            for file in files {
+                let path = partial.join(&file.path);
+                path.parent().map_or(Ok(()), fs::create_dir_all)?;
+                fs::write(path, &file.bytes)?;
+            }
+            files::rename(&partial, &whole)
         };
         _ = fs::remove_dir_all(&partial);
-        // A log that is gone or empty has nothing to lose.
-        let logs = [EVALUATOR_LOG, CANDIDATE_LOG].map(|name| self.0.join(name));
-        (logs
-            .iter()
-            .filter(|log| log.metadata().is_ok_and(|it| it.len() > 0)))
-        .try_for_each(|log| files::sync(log))
-        .and_then(|()| fs::create_dir(&partial))
-        .and_then(|()| files.iter().try_for_each(write))
-        .and_then(|()| files::rename(&partial, &whole))
-        .inspect_err(|_| _ = fs::remove_dir_all(&partial))
-        .step(format_args!("write {}", whole.display()))
+        write()
+            .inspect_err(|_| _ = fs::remove_dir_all(&partial))
+            .step(format_args!("write {}", whole.display()))
     }
 
     /// Leaves nothing of a run that never began.

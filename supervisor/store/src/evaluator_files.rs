@@ -12,12 +12,12 @@ use crate::chain::Payload;
 use crate::payload;
 use crate::program::is_secret;
 
-/// Python files and the task's two documents have their own room, which data cannot crowd out.
+/// Python files and the task's two documents have their own budget, which data cannot use up.
 const SOURCE_BYTES: u64 = 48 << 20;
 const OTHER_BYTES: u64 = 8 << 20;
 
-/// The files that an evaluator sees, but for its resources. Past the room, and of a secret, only a
-/// digest is kept.
+/// The files that an evaluator sees, except its resources. For a secret, or a file past the
+/// budget, only a digest is kept.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct EvaluatorFiles {
     index: BTreeMap<String, Payload>,
@@ -67,13 +67,12 @@ impl EvaluatorFiles {
         serde_json::to_vec(&self.index).expect("it has only text for keys")
     }
 
-    /// Stores the index and the files, and takes what they used from `room`.
-    pub(super) fn put(&self, database: &Connection, room: &mut u64) -> rusqlite::Result<()> {
-        let before = *room;
-        payload::put(database, &self.index(), room)?;
-        if *room < before {
-            for bytes in &self.contents {
-                payload::put(database, bytes, room)?;
+    /// Stores the index and the files, unless an earlier run has stored the same index.
+    pub(crate) fn put(&self, database: &Connection) -> rusqlite::Result<()> {
+        let index = self.index();
+        if !payload::exists(database, &parlatory_record::digest(&index))? {
+            for bytes in std::iter::once(&index).chain(&self.contents) {
+                payload::put_unlimited(database, bytes)?;
             }
         }
         Ok(())

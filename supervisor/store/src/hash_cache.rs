@@ -1,6 +1,6 @@
-//! Remembers the hashes of large files, so that each is read once while it is unchanged.
+//! Caches the hashes of large files, so that each is read once while it is unchanged.
 //!
-//! It only saves time: whatever cannot be recalled or kept is worked out again.
+//! It only saves time: a hash that cannot be read or written is computed again.
 
 use std::fs::{self, File};
 use std::io;
@@ -17,7 +17,7 @@ const LARGE_BYTES: u64 = 1 << 20;
 /// A file's clock may tick this slowly, so a younger one could change again and keep its times.
 const TICK_SECONDS: i64 = 2;
 
-/// The default remembers nothing.
+/// The default caches nothing.
 #[derive(Clone, Debug, Default)]
 pub struct HashCache {
     store: Option<PathBuf>,
@@ -38,32 +38,37 @@ impl HashCache {
     /// The BLAKE3 hash of the file at `path`.
     pub fn hash_file(&self, path: &Path) -> io::Result<blake3::Hash> {
         let file = File::open(path)?;
-        let note = self.of_file("blake3", &file);
-        if let Some(hash) = note.as_ref().and_then(CacheEntry::recall) {
+        let entry = self.of_file("blake3", &file);
+        if let Some(hash) = entry.as_ref().and_then(CacheEntry::recall) {
             return Ok(hash.into());
         }
         let hash = blake3::Hasher::new().update_reader(file)?.finalize();
-        note.inspect(|note| note.keep(hash.as_bytes()));
+        entry.inspect(|entry| entry.keep(hash.as_bytes()));
         Ok(hash)
     }
 
-    /// The note for this `kind` of hash of `file`, if it deserves one. Take it before reading.
+    /// The entry for this `kind` of hash of a file, if it is large and has not changed just now.
+    /// Call this before reading the file.
     pub fn of_file(&self, kind: &str, open: &File) -> Option<CacheEntry<'_>> {
-        let file = (open.metadata().ok()).filter(|file| file.size() >= LARGE_BYTES)?;
+        let file = open
+            .metadata()
+            .ok()
+            .filter(|file| file.size() >= LARGE_BYTES)?;
         // Every write moves the time of change, which no call can set.
-        let (changed, written) = ((file.ctime(), file.ctime_nsec()), file.modified().ok()?);
+        let changed = (file.ctime(), file.ctime_nsec());
+        let written = file.modified().ok()?;
         let identity = (file.dev(), file.ino(), file.size(), changed, written);
         let settled = file.ctime() + TICK_SECONDS < Timestamp::now().as_second();
         let key = blake3::hash(&serde_json::to_vec(&identity).ok()?);
-        let note = self.of(kind, key).filter(|_| settled)?;
-        if note.recall().is_none() {
+        let entry = self.of(kind, key).filter(|_| settled)?;
+        if entry.recall().is_none() {
             // A write through a mapping moves the times only if its page was clean.
             _ = open.sync_data();
         }
-        Some(note)
+        Some(entry)
     }
 
-    /// The note for this `kind` of hash of whatever `key` covers.
+    /// The entry for this `kind` of hash of whatever `key` covers.
     pub fn of(&self, kind: &str, key: blake3::Hash) -> Option<CacheEntry<'_>> {
         let name = format!("{kind}-{key}");
         self.store.as_ref().map(|store| CacheEntry { store, name })

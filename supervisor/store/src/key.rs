@@ -13,16 +13,17 @@ use ed25519_dalek::pkcs8::{
 };
 use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
 use parlatory_common::{Error, Result, Step};
+use parlatory_record::Policy;
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
 use crate::Store;
-use crate::chain::{Header, Link};
+use crate::chain::Link;
 
 const PREFIX: &str = "ed25519:";
 const MAX_FILE_BYTES: u64 = 4096;
 
-/// What a signature is for. Its text goes before the digest, so that none can pass for another.
+/// What a signature is for. Its text goes before the digest, so that it cannot be reused for another.
 #[derive(Clone, Copy)]
 pub enum Purpose {
     /// A run's header, until the run has a verdict.
@@ -51,7 +52,7 @@ pub struct Key(SigningKey);
 
 impl Key {
     /// Reads a PKCS #8 file, as OpenSSL writes them.
-    pub fn load(path: &Path) -> Result<Self> {
+    pub(crate) fn load(path: &Path) -> Result<Self> {
         let mut bytes = Vec::new();
         // Opening a FIFO would wait for a writer.
         let file = File::options()
@@ -98,11 +99,11 @@ impl Key {
 pub struct PublicKey(VerifyingKey);
 
 impl PublicKey {
-    pub fn hex(self) -> String {
+    pub(crate) fn hex(self) -> String {
         hex::encode(self.0)
     }
 
-    pub fn from_hex(digits: &str) -> Option<Self> {
+    pub(crate) fn from_hex(digits: &str) -> Option<Self> {
         VerifyingKey::from_bytes(&parlatory_record::unhex(digits)?)
             .ok()
             .map(Self)
@@ -110,7 +111,9 @@ impl PublicKey {
 
     /// As SubjectPublicKeyInfo, which OpenSSL and cosign read.
     pub fn pem(self) -> String {
-        (self.0.to_public_key_pem(LineEnding::LF)).expect("any Ed25519 key has that form")
+        self.0
+            .to_public_key_pem(LineEnding::LF)
+            .expect("any Ed25519 key has that form")
     }
 
     pub fn from_pem(text: &str) -> Option<Self> {
@@ -128,7 +131,8 @@ impl FromStr for PublicKey {
     type Err = &'static str;
 
     fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
-        (text.strip_prefix(PREFIX).and_then(Self::from_hex))
+        text.strip_prefix(PREFIX)
+            .and_then(Self::from_hex)
             .ok_or("a public key is ed25519: and 64 hex digits, as `parlatory audit key` prints it")
     }
 }
@@ -143,10 +147,11 @@ pub struct Signature {
 
 impl Signature {
     /// The signature of the run with this number.
-    pub fn of_run(database: &Connection, run: i64) -> rusqlite::Result<Self> {
+    pub(crate) fn of_run(database: &Connection, run: i64) -> rusqlite::Result<Self> {
         let query = "SELECT signer, signature FROM runs WHERE number = ?";
-        let (signer, signature) =
-            (database.prepare_cached(query)?).query_one([run], |row| row.try_into())?;
+        let (signer, signature) = database
+            .prepare_cached(query)?
+            .query_one([run], |row| row.try_into())?;
         Ok(Self { signer, signature })
     }
 
@@ -164,16 +169,18 @@ impl Signature {
 #[derive(Clone)]
 pub struct Keys {
     /// The store's own.
-    pub ledger: Key,
+    pub(crate) ledger: Key,
     /// The policy's, or else the store's own.
     pub runs: Key,
 }
 
 impl Keys {
-    /// These keys, but with the one that `header` names if it is still there and is `signer`. So a
-    /// header that anybody could have written gets nothing signed.
-    pub fn resume(&self, header: &Header, signer: Option<PublicKey>) -> Self {
-        let named = (header.policy.signing_key.as_deref())
+    /// These keys, but with the one that a stored run's `policy` names, if it still exists and is
+    /// the run's `signer`. A forged header therefore cannot get anything signed with that key.
+    pub fn resume(&self, policy: &Policy, signer: Option<PublicKey>) -> Self {
+        let named = policy
+            .signing_key
+            .as_deref()
             .filter(|path| path.is_file())
             .and_then(|path| Key::load(path).ok())
             .filter(|key| Some(key.public()) == signer);
@@ -187,22 +194,27 @@ impl Keys {
 impl Store {
     /// `named` is a policy's `signing_key`. The store's own key is made on first use.
     pub fn keys(&self, named: Option<&Path>) -> Result<Keys> {
-        let (named, path) = (named.map(Key::load).transpose()?, self.key_path());
+        let named = named.map(Key::load).transpose()?;
+        let path = self.key_path();
         if !path.exists() {
-            make(&path).step(format_args!("make the key {}", path.display()))?;
+            generate(&path).step(format_args!("make the key {}", path.display()))?;
         }
         let ledger = Key::load(&path)?;
-        named.iter().try_for_each(|key| self.adopt(key.public()))?;
+        if let Some(key) = &named {
+            self.add_own_signer(key.public())?;
+        }
         Ok(Keys {
             runs: named.unwrap_or_else(|| ledger.clone()),
             ledger,
         })
     }
 
-    /// The store's own public key, unless it has lost it, or was handed on without it.
+    /// The store's own public key, unless the key file is missing.
     pub fn own_key(&self) -> Result<Option<PublicKey>> {
         let path = self.key_path();
-        (path.exists().then(|| Ok(Key::load(&path)?.public()))).transpose()
+        path.exists()
+            .then(|| Ok(Key::load(&path)?.public()))
+            .transpose()
     }
 
     pub fn key_path(&self) -> PathBuf {
@@ -210,7 +222,7 @@ impl Store {
     }
 }
 
-fn make(path: &Path) -> io::Result<()> {
+fn generate(path: &Path) -> io::Result<()> {
     // OpenSSL cannot read the form that has the public key too.
     let mut pair = KeypairBytes {
         secret_key: [0; 32],

@@ -1,4 +1,4 @@
-//! A database's own hash chain, of what became of its runs. It shows that none has been deleted.
+//! A database's own hash chain, of the events of its runs. It shows that none has been deleted.
 
 use rusqlite::{Connection, Result, params};
 
@@ -9,24 +9,24 @@ use crate::key::{Key, Purpose, Signature};
 /// The detail is the link of the run's header.
 pub const BEGUN: &str = "begun";
 /// The detail is the run's head, a space, and its signer.
-pub const ENDED: &str = "ended";
+pub(crate) const ENDED: &str = "ended";
 /// A merge took the run because its signer, which is the detail, was given with `--key`.
 pub const ACCEPTED: &str = "accepted";
 pub const PRUNED: &str = "pruned";
 /// The tip that this event was to follow had no valid signature.
-pub const BROKEN: &str = "broken";
+pub(crate) const BROKEN: &str = "broken";
 /// The tip that this event follows was signed by another key, which is the detail.
-pub const REKEYED: &str = "rekeyed";
+pub(crate) const REKEYED: &str = "rekeyed";
 
 /// The end of the ledger. Its signature is replaced by each event, so a shortened ledger has none.
-pub struct Tip {
+pub(crate) struct LedgerTip {
     pub events: i64,
     pub link: Link,
     pub signature: Signature,
 }
 
-impl Tip {
-    pub fn read(database: &Connection) -> Result<Self> {
+impl LedgerTip {
+    pub(crate) fn read(database: &Connection) -> Result<Self> {
         let query = "SELECT events, link, signer, signature FROM ledger_tip";
         database.prepare_cached(query)?.query_one([], |row| {
             Ok(Self {
@@ -50,20 +50,20 @@ impl Tip {
     }
 }
 
-pub fn origin(database_id: &str) -> Link {
+pub(crate) fn origin(database_id: &str) -> Link {
     blake3::hash(database_id.as_bytes()).into()
 }
 
-pub fn link(before: &Link, event: &str, run: &str, detail: &str) -> Link {
+pub(crate) fn link(before: &Link, event: &str, run: &str, detail: &str) -> Link {
     chain::link(before, &format!("{event}\n{run}\n{detail}"))
 }
 
-pub fn ending(head: &Link, signature: &Signature) -> String {
+pub(crate) fn ending(head: &Link, signature: &Signature) -> String {
     format!("{} {}", hex::encode(head), signature.signer)
 }
 
 /// Gives a new database its empty ledger.
-pub fn start(database: &Connection, database_id: &str, key: &Key) -> Result<()> {
+pub(crate) fn start(database: &Connection, database_id: &str, key: &Key) -> Result<()> {
     let link = origin(database_id);
     let Signature { signer, signature } = key.sign(Purpose::Ledger, &link);
     let values = params![database_id, link, signer, signature];
@@ -72,15 +72,15 @@ pub fn start(database: &Connection, database_id: &str, key: &Key) -> Result<()> 
 }
 
 /// Records an event within the caller's transaction, and returns its position.
-pub fn append(
+pub(crate) fn append(
     database: &Connection,
     key: &Key,
     event: &str,
     run: &str,
     detail: &str,
 ) -> Result<i64> {
-    let mut tip = Tip::read(database)?;
-    // A new signature must not make a forged tip good.
+    let mut tip = LedgerTip::read(database)?;
+    // A new signature must not legitimise a forged tip.
     match tip.signature.check(Purpose::Ledger, &tip.link) {
         Some(signer) if signer == key.public() => {}
         Some(signer) => tip.push(database, REKEYED, "", &signer.to_string())?,
@@ -95,7 +95,9 @@ pub fn append(
 }
 
 /// The detail of a run's first event of this kind.
-pub fn find(database: &Connection, event: &str, run: &str) -> Result<Option<String>> {
+pub(crate) fn find(database: &Connection, event: &str, run: &str) -> Result<Option<String>> {
     let query = "SELECT (SELECT detail FROM ledger WHERE run = ? AND event = ? ORDER BY position)";
-    (database.prepare_cached(query)?).query_one([run, event], |row| row.get(0))
+    database
+        .prepare_cached(query)?
+        .query_one([run, event], |row| row.get(0))
 }

@@ -6,12 +6,12 @@
 //! audit.id, sealed.id which databases those should be
 //! signing-key.pem     the store's own key
 //! signers/ROLE-KEY    a public key that counts as the store's own, or that its user trusts
-//! candidates/MARK     a path or a text that has been a candidate
+//! candidates/HASH     a path or a text that has been a candidate
 //! programs/DIGEST/    snapshots
 //! runs/ID/            run directories, and sealed/ID/ for the sealed ones
 //! slurm/NAME/         a job array that has not been collected
 //! running/TOKEN/      one live supervisor's lock and temporary files
-//! store.lock          held while a supervisor joins, or clears up after another
+//! store.lock          held while a session starts, or a dead one is removed
 //! ```
 
 mod candidates;
@@ -25,20 +25,21 @@ pub mod ledger;
 pub mod logs;
 pub mod manifest;
 pub mod orphans;
-pub mod payload;
+mod payload;
 pub mod program;
 mod recovery;
 pub mod results;
 mod session;
 mod signers;
 pub mod waiting;
-pub mod writer;
+mod writer;
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 pub use candidates::Candidates;
+pub use database::{Database, PayloadSweeper, RunImport};
 pub use evaluator_files::EvaluatorFiles;
 pub use hash_cache::{CacheEntry, HashCache};
 use parlatory_common::files::{private_directory, private_file};
@@ -95,7 +96,7 @@ impl Store {
             ));
         }
         private_directory(path).step(step)?;
-        // A directory with other things in it is not ours to close. Our own files are private.
+        // A directory with other things in it keeps its mode. Our own files are private.
         if fs::read_dir(path).step(step)?.next().is_none() {
             fs::set_permissions(path, Permissions::from_mode(0o700)).step(step)?;
         }
@@ -105,11 +106,12 @@ impl Store {
     /// Opens a store that exists, and marks the runs of killed supervisors as interrupted.
     pub fn open(path: &Path) -> Result<Self> {
         let store = Self::unopened(path)?;
+        tracing::debug!(path = ?store.dir, "opening the store");
         recovery::recover(&store)?;
         Ok(store)
     }
 
-    /// Only its place, for a machine that must leave its databases alone.
+    /// Only resolves the path, for a machine that must not open the databases.
     pub fn unopened(path: &Path) -> Result<Self> {
         let dir = path.canonicalize();
         Ok(Self {
@@ -119,13 +121,16 @@ impl Store {
 
     /// Whether a run has ever begun in a store at `path`.
     pub fn is_at(path: &Path) -> bool {
-        let marks = |partition: Partition| {
+        let files = |partition: Partition| {
             [
                 path.join(partition.file()),
                 path.join(partition.file()).with_extension("id"),
             ]
         };
-        (Partition::ALL.into_iter().flat_map(marks)).any(|path| path.try_exists().unwrap_or(true))
+        Partition::ALL
+            .into_iter()
+            .flat_map(files)
+            .any(|path| path.try_exists().unwrap_or(true))
     }
 
     /// Its canonical path.

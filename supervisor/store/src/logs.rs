@@ -1,4 +1,4 @@
-//! Ties a run's logs to its verdict.
+//! The digests of a run's logs, which its verdict records.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -14,12 +14,11 @@ use crate::payload;
 pub const NAMES: [&str; 2] = [CANDIDATE_LOG, EVALUATOR_LOG];
 pub const MAX_BYTES: u64 = 1 << 30;
 
-/// Hashes the logs in `directory`. Those of the final plane are stored too, out of `room`.
-pub(super) fn seal(
+/// Hashes the logs in `directory`. Those of the final plane are stored too.
+pub(crate) fn digest(
     database: &Connection,
     directory: &Path,
     plane: Plane,
-    room: &mut u64,
 ) -> rusqlite::Result<BTreeMap<String, Payload>> {
     let read = |name| {
         SafeDir::open(directory, directory)?
@@ -30,7 +29,7 @@ pub(super) fn seal(
     for name in NAMES {
         let Ok(bytes) = read(name) else { continue };
         let payload = match plane {
-            Plane::Final => payload::put(database, &bytes, room)?,
+            Plane::Final => payload::put_unlimited(database, &bytes)?,
             Plane::Search => Payload {
                 kept: false,
                 ..Payload::of(&bytes)

@@ -21,7 +21,8 @@ pub fn invocation(record: &Record) -> String {
 
 /// Whether `directory` has the `invocation.json` of this very run.
 pub fn is_announced(directory: &Path, record: &Record) -> bool {
-    let (path, text) = (directory.join(INVOCATION), invocation(record));
+    let path = directory.join(INVOCATION);
+    let text = invocation(record);
     // The length first, so that no pipe or huge file is read.
     path.metadata()
         .is_ok_and(|file| file.len() == text.len() as u64)

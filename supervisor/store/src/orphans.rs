@@ -7,9 +7,9 @@ use parlatory_common::Result;
 
 use crate::directory::{EVALUATOR_LOG, RECORD};
 use crate::manifest::INVOCATION;
-use crate::{ARRAYS, Partition, Store, ledger};
+use crate::{ARRAYS, Database, Partition, Store, ledger};
 
-/// It only tidies, so what cannot be done now is left for the next time.
+/// Ignores errors, since a later command tries again.
 pub fn remove(store: &Store) {
     // A Slurm job writes in its run's directory long before the run is merged.
     let has_jobs = fs::read_dir(store.dir.join(ARRAYS)).is_ok_and(|mut all| all.next().is_some());
@@ -23,21 +23,20 @@ pub fn remove(store: &Store) {
 fn remove_in(store: &Store, partition: Partition) -> Result<()> {
     let entries = fs::read_dir(store.run_directory(partition, ""));
     for entry in entries.into_iter().flatten().flatten() {
-        let (id, path) = (
-            entry.file_name().to_string_lossy().into_owned(),
-            entry.path(),
-        );
+        let id = entry.file_name().to_string_lossy().into_owned();
+        let path = entry.path();
         // Either file shows that there was a run, which `audit verify` reports if it has been lost.
         let had_run = || [RECORD, INVOCATION].iter().any(|it| path.join(it).exists());
         if parlatory_record::unhex::<16>(&id).is_none() || had_run() || is_in_use(store, &path)? {
             continue;
         }
-        // Asked last, since a supervisor stores the header before it lets go of the log.
-        let begun = (store.existing(partition)?)
-            .map(|database| ledger::find(&database, ledger::BEGUN, &id))
-            .transpose()
-            .map_err(|error| store.failure(partition, error))?;
-        if begun.flatten().is_none() && !had_run() {
+        // Checked last, since a supervisor stores the header before it unlocks the log.
+        let begun = match Database::open(store, partition)? {
+            Some(database) => database.event(ledger::BEGUN, &id)?,
+            None => None,
+        };
+        if begun.is_none() && !had_run() {
+            tracing::debug!(?path, "removing the directory of a run that never began");
             _ = fs::remove_dir_all(&path);
         }
     }
@@ -46,7 +45,7 @@ fn remove_in(store: &Store, partition: Partition) -> Result<()> {
 
 /// A supervisor makes the directory and locks its log while it holds the store's lock.
 fn is_in_use(store: &Store, directory: &Path) -> Result<bool> {
-    let _making = store.lock()?;
+    let _store_lock = store.lock()?;
     let log = File::options()
         .append(true)
         .open(directory.join(EVALUATOR_LOG));

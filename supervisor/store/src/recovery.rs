@@ -9,10 +9,11 @@ use parlatory_common::Result;
 use parlatory_record::Record;
 use rusqlite::Connection;
 
-use crate::chain::{CallEntry, Entry, Status, Tip, Verdict};
+use crate::chain::{CallEntry, Entry, Status, Verdict};
+use crate::database::{ChainTip, write_transaction};
 use crate::directory::write_record;
 use crate::key::{Keys, Purpose, Signature};
-use crate::{Partition, Store, chain, ledger, logs, orphans, session, writer};
+use crate::{Partition, Store, chain, ledger, logs, orphans, session};
 
 const REASON: &str = "the supervisor ended before it could record a verdict; its last calls, and \
                       what the jails used, were lost";
@@ -20,7 +21,7 @@ const REASON: &str = "the supervisor ended before it could record a verdict; its
 pub fn recover(store: &Store) -> Result<()> {
     let mut partitions = Vec::new();
     for partition in Partition::ALL {
-        if let Some(database) = store.existing(partition)? {
+        if let Some(database) = store.connect_existing(partition)? {
             let runs = open_runs(&database).map_err(|error| store.failure(partition, error))?;
             partitions.push((partition, runs, database));
         }
@@ -29,16 +30,17 @@ pub fn recover(store: &Store) -> Result<()> {
     let (live, any_dead) = session::sweep(store)?;
     for (partition, runs, mut database) in partitions {
         for (run, _) in runs.iter().filter(|(_, writer)| !live.contains(writer)) {
-            // On a full disk the other runs can still be read, and a later command tries again.
             let directory = |id: &str| store.run_directory(partition, id);
             match close(&mut database, *run, store.keys(None)?, directory) {
-                Err(error) if error.sqlite_error_code() == Some(rusqlite::ErrorCode::DiskFull) => {}
-                closed => {
-                    // A directory that the user named is theirs by now.
-                    if let Some(record) = closed.map_err(|error| store.failure(partition, error))? {
-                        _ = write_record(&store.run_directory(partition, &record.run_id), &record);
-                    }
+                Ok(Some(record)) => {
+                    tracing::info!(run = record.run_id, "recorded a killed run as interrupted");
+                    // Only in the store: an --out directory may have been reused by now.
+                    _ = write_record(&directory(&record.run_id), &record);
                 }
+                Ok(None) => {}
+                // On a full disk the other runs can still be read, and a later command tries again.
+                Err(error) if error.sqlite_error_code() == Some(rusqlite::ErrorCode::DiskFull) => {}
+                Err(error) => return Err(store.failure(partition, error)),
             }
         }
     }
@@ -55,15 +57,16 @@ fn open_runs(database: &Connection) -> rusqlite::Result<Vec<(i64, String)>> {
         .collect()
 }
 
-/// `None` if the run has got its verdict in the meantime, or its chain is not one to sign.
+/// `None` if the run has ended in the meantime, or its chain is not intact and must not be signed.
 fn close(
     database: &mut Connection,
     run: i64,
     mut keys: Keys,
     directory: impl Fn(&str) -> PathBuf,
 ) -> rusqlite::Result<Option<Record>> {
-    let transaction = writer::write(database)?;
-    let (mut tip, mut record) = (Tip::start(run), None);
+    let transaction = write_transaction(database)?;
+    let mut tip = ChainTip::start(run);
+    let mut record = None;
     {
         let query = "SELECT entry, link FROM entries WHERE run = ? ORDER BY position";
         let mut entries = transaction.prepare(query)?;
@@ -81,28 +84,21 @@ fn close(
                         return Ok(None);
                     }
                     let signature = Signature::of_run(&transaction, run)?;
-                    keys = keys.resume(&header, signature.check(Purpose::Header, &tip.link));
+                    keys = keys.resume(&header.policy, signature.check(Purpose::Header, &tip.link));
                     record = Some(header.into_record());
                 }
-                (Ok(Entry::Call(call)), Some(record)) => count(record, call),
+                (Ok(Entry::Call(call)), Some(record)) => add_call(record, call),
                 _ => return Ok(None),
             }
         }
     }
-    // The id names a directory, and a store that is being merged may be anybody's.
+    // The id names a directory, and a store that is being merged is untrusted.
     let Some(mut record) = record.filter(|it| parlatory_record::unhex::<16>(&it.run_id).is_some())
     else {
         return Ok(None);
     };
     record.reason = Some(REASON.into());
-    let mut room = u64::MAX;
-    let logs = logs::seal(
-        &transaction,
-        &directory(&record.run_id),
-        record.plane,
-        &mut room,
-    )?;
-    writer::add_to_total(&transaction, u64::MAX - room)?;
+    let logs = logs::digest(&transaction, &directory(&record.run_id), record.plane)?;
     let verdict = Verdict {
         record,
         results: BTreeMap::new(),
@@ -114,13 +110,18 @@ fn close(
     Ok(Some(record))
 }
 
-fn count(record: &mut Record, call: CallEntry) {
+/// Adds what one call shows to the record.
+fn add_call(record: &mut Record, call: CallEntry) {
     record.rpc_calls += 1;
     record.dropped_payloads += call.payloads().filter(|(_, it)| !it.kept).count() as u64;
     let ended = Duration::try_from_secs_f64(call.started_seconds + call.duration_seconds);
-    record.finished_at =
-        (record.started_at.checked_add(ended.unwrap_or_default())).unwrap_or(record.finished_at);
-    (record.resets).extend(call.reset.filter(|_| call.status != Status::Refused));
+    record.finished_at = record
+        .started_at
+        .checked_add(ended.unwrap_or_default())
+        .unwrap_or(record.finished_at);
+    record
+        .resets
+        .extend(call.reset.filter(|_| call.status != Status::Refused));
 
     let (Some(kind), Some(seed)) = (call.fault, record.resets.last()) else {
         return;

@@ -1,4 +1,4 @@
-//! A live supervisor's place in a store. Its lock is how others know that it is still alive.
+//! A running supervisor's session in a store. Its lock tells others that it is still alive.
 
 use std::collections::HashSet;
 use std::fs::{self, File, Permissions, TryLockError};
@@ -19,7 +19,7 @@ const RUNNING: &str = "running";
 /// Marks a session as ours, since a store may be a directory that holds other things.
 const PREFIX: &str = "parlatory-supervisor-";
 const LOCK: &str = "lock";
-const SHELF: &str = "shelf";
+const SNAPSHOTS: &str = "shelf";
 const COPYING: &str = "copy the program into the store";
 
 pub struct StoreSession {
@@ -27,7 +27,7 @@ pub struct StoreSession {
     pub keys: Keys,
     /// The canonical path of the policy's key, which no jail may reach.
     pub named_key: Option<PathBuf>,
-    pub(super) token: String,
+    pub(crate) token: String,
     // NFS cannot remove a directory that holds an open file, so this is dropped first.
     _lock: File,
     directory: TempDir,
@@ -36,7 +36,7 @@ pub struct StoreSession {
 /// A copy of a program, which is removed with the last of its clones.
 #[derive(Clone, Debug)]
 pub struct Snapshot {
-    /// On the session's shelf.
+    /// In [`StoreSession::snapshots`].
     pub directory: Arc<TempDir>,
     pub entrypoint: PathBuf,
     pub digest: String,
@@ -49,19 +49,22 @@ impl StoreSession {
         let keys = store.keys(named_key)?;
         let running = store.dir.join(RUNNING);
         let step = format_args!("write in {}", running.display());
-        let _joining = store.lock()?;
+        let _store_lock = store.lock()?;
         let token = format!("{PREFIX}{}", uuid::Uuid::new_v4().simple());
         let directory = private_directory(&running)
             .and_then(|()| {
-                (tempfile::Builder::new().prefix(&token).rand_bytes(0)).tempdir_in(&running)
+                tempfile::Builder::new()
+                    .prefix(&token)
+                    .rand_bytes(0)
+                    .tempdir_in(&running)
             })
             .step(step)?;
         let lock = private_file(&directory.path().join(LOCK)).step(step)?;
         lock.lock().step(step)?;
         // A jail may have a uid of its own. The directory above is private.
-        let shelf = directory.path().join(SHELF);
-        (fs::create_dir(&shelf))
-            .and_then(|()| fs::set_permissions(&shelf, Permissions::from_mode(0o711)))
+        let snapshots = directory.path().join(SNAPSHOTS);
+        fs::create_dir(&snapshots)
+            .and_then(|()| fs::set_permissions(&snapshots, Permissions::from_mode(0o711)))
             .step(step)?;
         Ok(Self {
             store,
@@ -78,12 +81,12 @@ impl StoreSession {
         self.directory.path()
     }
 
-    /// Where the programs that are being run lie, each under a random name.
+    /// Holds the programs that are being run, each under a random name.
     pub fn snapshots(&self) -> PathBuf {
-        self.path().join(SHELF)
+        self.path().join(SNAPSHOTS)
     }
 
-    /// Copies a program onto the shelf, and from there into the store, under its digest.
+    /// Copies a program into the session, and from there into the store, under its digest.
     ///
     /// An earlier copy in the store may have other modes, so that one never runs.
     pub fn snapshot(&self, program: &Program) -> Result<Snapshot> {
@@ -106,8 +109,8 @@ impl StoreSession {
         fs::create_dir(&copy).step(COPYING)?;
         fill(&copy)?;
         if kept.symlink_metadata().is_ok() {
-            // Two commands must not take away each other's repair.
-            let _repairing = self.store.lock()?;
+            // Two commands must not undo each other's repair.
+            let _store_lock = self.store.lock()?;
             if is_intact() {
                 return Ok(());
             }
@@ -119,7 +122,7 @@ impl StoreSession {
         }
     }
 
-    /// Copies a program onto the shelf alone.
+    /// Copies a program into the session only.
     pub fn temporary_snapshot(&self, program: &Program) -> Result<Snapshot> {
         let copy = tempfile::Builder::new()
             .rand_bytes(16)
@@ -136,25 +139,28 @@ impl StoreSession {
 
 /// Removes the sessions of dead supervisors. Returns the tokens of the live ones, and whether any
 /// was dead.
-pub(super) fn sweep(store: &Store) -> Result<(HashSet<String>, bool)> {
-    let (mut live, mut any_dead) = (HashSet::new(), false);
+pub(crate) fn sweep(store: &Store) -> Result<(HashSet<String>, bool)> {
+    let mut live = HashSet::new();
+    let mut any_dead = false;
     let sessions = fs::read_dir(store.dir.join(RUNNING)).into_iter().flatten();
-    let sessions: Vec<PathBuf> = (sessions.flatten())
+    let sessions: Vec<PathBuf> = sessions
+        .flatten()
         .filter(|session| session.file_name().to_string_lossy().starts_with(PREFIX))
         .map(|session| session.path())
         .collect();
     if sessions.is_empty() {
         return Ok((live, any_dead));
     }
-    let _sweeping = store.lock()?;
+    let _store_lock = store.lock()?;
     for session in sessions {
-        if is_taken(&session).step(format_args!("examine {}", session.display()))? {
+        if is_locked(&session).step(format_args!("examine {}", session.display()))? {
             live.extend(
                 session
                     .file_name()
                     .map(|name| name.to_string_lossy().into()),
             );
         } else {
+            tracing::debug!(?session, "removing the session of a dead supervisor");
             any_dead = true;
             _ = fs::remove_dir_all(session);
         }
@@ -162,7 +168,7 @@ pub(super) fn sweep(store: &Store) -> Result<(HashSet<String>, bool)> {
     Ok((live, any_dead))
 }
 
-fn is_taken(session: &Path) -> io::Result<bool> {
+fn is_locked(session: &Path) -> io::Result<bool> {
     match File::options().append(true).open(session.join(LOCK)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
         file => match file?.try_lock() {

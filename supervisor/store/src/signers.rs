@@ -14,7 +14,7 @@ const DIRECTORY: &str = "signers";
 const OWN: &str = "own-";
 const TRUSTED: &str = "trusted-";
 
-/// What is known of a signer.
+/// Why a signer is trusted, if it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Trust {
@@ -53,7 +53,7 @@ impl Trust {
 /// The default trusts nobody.
 #[derive(Clone, Default)]
 pub struct Signers {
-    /// The store whose ledger can vouch for the runs that it holds.
+    /// The store whose ledger is trusted to say which signers its merges accepted.
     pub store: Option<PathBuf>,
     /// A key's first entry counts.
     keys: Vec<(PublicKey, Trust)>,
@@ -119,7 +119,7 @@ impl Store {
     }
 
     /// So that its runs verify here without the policy that named it.
-    pub(super) fn adopt(&self, key: PublicKey) -> Result<()> {
+    pub(crate) fn add_own_signer(&self, key: PublicKey) -> Result<()> {
         self.add_signer(OWN, key)
     }
 

@@ -1,5 +1,6 @@
 //! Writes one run's chain. Calls are hashed and stored on a thread, beside the broker.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::mpsc::{self, TryRecvError};
 use std::thread::{self, JoinHandle};
@@ -8,10 +9,12 @@ use std::time::{Duration, Instant};
 use parlatory_broker::{Call, Reply, Transcript};
 use parlatory_common::{Error, Result, Step};
 use parlatory_record::Record;
-use rusqlite::{Connection, Transaction, TransactionBehavior};
+use rusqlite::Connection;
+
 use tokio::sync::watch;
 
-use crate::chain::{CallEntry, Entry, Header, Status, Tip, Verdict};
+use crate::chain::{CallEntry, Entry, Header, Status, Verdict};
+use crate::database::{ChainTip, write_transaction};
 use crate::key::Keys;
 use crate::results::ResultFile;
 use crate::{EvaluatorFiles, Partition, StoreSession, logs, payload};
@@ -41,7 +44,7 @@ pub struct ChainWriter {
     pub waited: Duration,
     /// Closed if the thread has failed.
     written_bytes: watch::Receiver<usize>,
-    thread: JoinHandle<(Chain, rusqlite::Result<()>)>,
+    thread: JoinHandle<(OpenChain, rusqlite::Result<()>)>,
 }
 
 impl ChainWriter {
@@ -53,9 +56,9 @@ impl ChainWriter {
         code: &EvaluatorFiles,
         budget: PayloadBudget,
     ) -> Result<Self> {
-        let database = session.store.database(partition)?;
+        let database = session.store.connect(partition)?;
         let withheld = parlatory_record::withholds(header.plane, header.mode);
-        let mut chain = Chain::begin(database, session, header, code, budget).step(STEP)?;
+        let mut chain = OpenChain::begin(database, session, header, code, budget).step(STEP)?;
         let (calls, queue) = mpsc::channel();
         let (progress, written_bytes) = watch::channel(0);
         let thread = thread::Builder::new().name("store".into()).spawn(move || {
@@ -99,7 +102,7 @@ impl Transcript for ChainWriter {
         }
         // `finish` gives the cause.
         let failed = || Error::host(STEP, "an earlier write failed");
-        self.sent_bytes += weight(&call);
+        self.sent_bytes += memory_size(&call);
         self.calls.send(call).map_err(|_| failed())?;
         if self.sent_bytes - self.announced_bytes >= BATCH_BYTES {
             self.announced_bytes = self.sent_bytes;
@@ -107,14 +110,17 @@ impl Transcript for ChainWriter {
         }
         let began = Instant::now();
         let caught_up = |written: &usize| self.sent_bytes - written <= BACKLOG_BYTES;
-        (self.written_bytes.wait_for(caught_up).await).map_err(|_| failed())?;
+        self.written_bytes
+            .wait_for(caught_up)
+            .await
+            .map_err(|_| failed())?;
         self.waited += began.elapsed();
         Ok(())
     }
 }
 
 /// About how much memory a call holds while it waits.
-fn weight(call: &Call) -> usize {
+fn memory_size(call: &Call) -> usize {
     let reply = match &call.reply {
         Reply::Result(bytes) => bytes.len(),
         Reply::Fault { message, .. } | Reply::Refused { message, .. } => message.len(),
@@ -123,16 +129,16 @@ fn weight(call: &Call) -> usize {
     1024 + call.request.len() + reply
 }
 
-struct Chain {
+struct OpenChain {
     database: Connection,
     keys: Keys,
-    tip: Tip,
+    tip: ChainTip,
     /// The run's part shrinks as it is used.
     budget: PayloadBudget,
     dropped_payloads: u64,
 }
 
-impl Chain {
+impl OpenChain {
     fn begin(
         mut database: Connection,
         session: &StoreSession,
@@ -144,13 +150,11 @@ impl Chain {
             // The header spends the attempt, and a power cut must not give it back.
             database.pragma_update(None, "synchronous", "FULL")?;
         }
-        let transaction = write(&mut database)?;
-        let mut room = u64::MAX;
-        code.put(&transaction, &mut room)?;
-        payload::put(&transaction, &header.policy.whole(), &mut room)?;
-        add_to_total(&transaction, u64::MAX - room)?;
+        let transaction = write_transaction(&mut database)?;
+        code.put(&transaction)?;
+        payload::put_unlimited(&transaction, &header.policy.whole())?;
         let text = Entry::Header(header.clone().into()).text();
-        let tip = Tip::begin(&transaction, session, &header, &text)?;
+        let tip = ChainTip::begin(&transaction, session, &header, &text)?;
         transaction.commit()?;
         Ok(Self {
             database,
@@ -167,12 +171,13 @@ impl Chain {
         progress: &watch::Sender<usize>,
     ) -> rusqlite::Result<()> {
         while let Ok(first) = queue.recv() {
-            let (mut bytes, mut batch) = (weight(&first), vec![first]);
+            let mut bytes = memory_size(&first);
+            let mut batch = vec![first];
             let mut waited = false;
             while bytes < BATCH_BYTES {
                 match queue.try_recv() {
                     Ok(call) => {
-                        bytes += weight(&call);
+                        bytes += memory_size(&call);
                         batch.push(call);
                     }
                     // Waiting on the queue would make the broker wake this thread at every call.
@@ -191,17 +196,22 @@ impl Chain {
 
     /// Changes nothing, here or in the database, unless it succeeds.
     fn write_batch(&mut self, batch: Vec<Call>) -> rusqlite::Result<()> {
-        let transaction = write(&mut self.database)?;
+        let transaction = write_transaction(&mut self.database)?;
         let stored: u64 =
             transaction.query_row("SELECT payload_bytes FROM totals", [], |row| row.get(0))?;
-        let allowed = (self.budget.run).min(self.budget.store.saturating_sub(stored));
-        let (mut tip, mut room, mut dropped) = (self.tip, allowed, 0);
+        let allowed = self
+            .budget
+            .run
+            .min(self.budget.store.saturating_sub(stored));
+        let mut tip = self.tip;
+        let mut room = allowed;
+        let mut dropped = 0;
         for call in batch {
             let entry = store_call(&transaction, call, &mut room)?;
             dropped += entry.payloads().filter(|(_, it)| !it.kept).count() as u64;
             tip.append(&transaction, &Entry::Call(entry))?;
         }
-        add_to_total(&transaction, allowed - room)?;
+        payload::add_to_total(&transaction, allowed - room)?;
         transaction.commit()?;
         self.tip = tip;
         self.budget.run -= allowed - room;
@@ -212,19 +222,15 @@ impl Chain {
     fn close(&mut self, record: Record, files: &[ResultFile]) -> rusqlite::Result<Record> {
         // A verdict that has been reported must survive a power cut.
         self.database.pragma_update(None, "synchronous", "FULL")?;
-        let transaction = write(&mut self.database)?;
-        let mut room = u64::MAX;
-        let put = |file: &ResultFile| {
-            payload::put(&transaction, &file.bytes, &mut room).map(|kept| (file.path.clone(), kept))
-        };
-        let results = files.iter().map(put).collect::<rusqlite::Result<_>>()?;
-        let logs = logs::seal(
-            &transaction,
-            record.directory.as_ref(),
-            record.plane,
-            &mut room,
-        )?;
-        add_to_total(&transaction, u64::MAX - room)?;
+        let transaction = write_transaction(&mut self.database)?;
+        let mut results = BTreeMap::new();
+        for file in files {
+            results.insert(
+                file.path.clone(),
+                payload::put_unlimited(&transaction, &file.bytes)?,
+            );
+        }
+        let logs = logs::digest(&transaction, record.directory.as_ref(), record.plane)?;
         let verdict = Verdict {
             record,
             results,
@@ -235,18 +241,6 @@ impl Chain {
         transaction.commit()?;
         Ok(record)
     }
-}
-
-/// A deferred transaction would fail, not wait, if another supervisor wrote after its first read.
-pub fn write(database: &mut Connection) -> rusqlite::Result<Transaction<'_>> {
-    database.transaction_with_behavior(TransactionBehavior::Immediate)
-}
-
-pub fn add_to_total(database: &Connection, bytes: u64) -> rusqlite::Result<usize> {
-    database.execute(
-        "UPDATE totals SET payload_bytes = payload_bytes + ?",
-        [bytes],
-    )
 }
 
 fn store_call(database: &Connection, call: Call, room: &mut u64) -> rusqlite::Result<CallEntry> {
@@ -267,7 +261,9 @@ fn store_call(database: &Connection, call: Call, room: &mut u64) -> rusqlite::Re
         status,
         fault,
         request: payload::put(database, &call.request, room)?,
-        reply: (reply.map(|reply| payload::put(database, &reply, room))).transpose()?,
+        reply: reply
+            .map(|reply| payload::put(database, &reply, room))
+            .transpose()?,
         cpu_seconds: call.cost.map(|it| it.cpu.as_secs_f64()),
         wall_seconds: call.cost.map(|it| it.wall.as_secs_f64()),
         request_attachments: Vec::new(),

@@ -1,4 +1,4 @@
-//! A pack. It is larger than an input, and signed, so an input is a splice into a sound one: what
+//! A pack. It is larger than an input, and signed, so an input is a splice into a valid one: what
 //! to change, which one, two bytes of offset, how much to cut, and the bytes to put there.
 
 #![no_main]
@@ -7,13 +7,13 @@ use std::fs;
 use std::io::Read;
 
 use ed25519_dalek::{Signer, SigningKey};
-use parlatory_audit::{Verification, Pack, StoredRun, Verifier};
+use parlatory_audit::{Pack, StoredRun, Verification, Verifier};
 use parlatory_common::Error;
 use parlatory_store::key::PublicKey;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-const SOUND: &[u8] = include_bytes!("../../fixtures/format-1/final.pack");
+const VALID_PACK: &[u8] = include_bytes!("../../fixtures/format-1/final.pack");
 const SIGNER: &str = include_str!("../../fixtures/format-1/public-key.txt");
 
 type Members = Vec<(String, tar::Header, Vec<u8>)>;
@@ -22,19 +22,17 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [mode, which, high, low, cut, patch @ ..] = input else {
         return;
     };
-    let (which, offset) = (
-        usize::from(*which),
-        usize::from(*high) << 8 | usize::from(*low),
-    );
+    let which = usize::from(*which);
+let offset = usize::from(*high) << 8 | usize::from(*low);
     let splice = |bytes: &mut Vec<u8>, offset: usize| {
         let start = offset % (bytes.len() + 1);
         let end = bytes.len().min(start + usize::from(*cut));
         bytes.splice(start..end, patch.iter().copied());
     };
-    let mut members = unpack(SOUND);
+    let mut members = unpack(VALID_PACK);
     let pack = match mode {
         b'r' => {
-            let mut pack = SOUND.to_vec();
+            let mut pack = VALID_PACK.to_vec();
             splice(&mut pack, which << 16 | offset);
             pack
         }
@@ -61,16 +59,17 @@ fn check(pack: &[u8]) {
     fs::write(&path, pack).unwrap();
     let read = Pack::open(&path).and_then(|pack| read_all(&pack.run()?));
 
-    let (mut sound, mut signers) = (true, Vec::new());
+    let mut is_valid = true;
+let mut signers = Vec::new();
     let walked = Verifier::of_any_signer(Default::default()).pack(
         &path,
         &mut |Verification { result, .. }| {
-            sound &= result.is_ok();
+            is_valid &= result.is_ok();
             signers.extend(result.map(|it| it.signer));
             Ok::<_, Error>(())
         },
     );
-    if walked.is_ok() && sound {
+    if walked.is_ok() && is_valid {
         read.unwrap();
         let signer: PublicKey = SIGNER.trim().parse().unwrap();
         // Only the spacing of the signature's own JSON is covered by nothing.
@@ -80,7 +79,7 @@ fn check(pack: &[u8]) {
                 .filter(|it| it.0 != "signature.json")
         };
         let contents = |pack| covered(pack).map(|(name, _, bytes)| (name, bytes));
-        assert!(signers.iter().any(|it| *it != signer) || contents(pack).eq(contents(SOUND)));
+        assert!(signers.iter().any(|it| *it != signer) || contents(pack).eq(contents(VALID_PACK)));
     }
 }
 
@@ -109,7 +108,7 @@ fn forge(members: &mut Members, edit: impl FnOnce(&mut Vec<Vec<u8>>)) {
     let name = format!("runs/{id}/chain.txt");
     let chain = &mut members.iter_mut().find(|it| it.0 == name).unwrap().2;
     let lines = str::from_utf8(chain).unwrap().lines();
-    let mut entries = Vec::from_iter(lines.map(|line| line[65..].into()));
+    let mut entries: Vec<_> = lines.map(|line| line[65..].into()).collect();
     edit(&mut entries);
     chain.clear();
     let mut link = [0; 32];
@@ -122,13 +121,14 @@ fn forge(members: &mut Members, edit: impl FnOnce(&mut Vec<Vec<u8>>)) {
     run["transcript_head"] = format!("blake3:{}", hex::encode(link)).into();
     run["signed"] = sign("run", &link);
     members[0].2 = list.to_string().into();
-    members[1].2 = (sign("pack", blake3::hash(&members[0].2).as_bytes()).to_string()).into();
+    members[1].2 = sign("pack", blake3::hash(&members[0].2).as_bytes()).to_string().into();
 }
 
 fn unpack(pack: &[u8]) -> Members {
     let mut members = Members::new();
     for entry in tar::Archive::new(pack).entries().unwrap() {
-        let (mut entry, mut bytes) = (entry.unwrap(), Vec::new());
+        let mut entry = entry.unwrap();
+let mut bytes = Vec::new();
         entry.read_to_end(&mut bytes).unwrap();
         let name = String::from_utf8_lossy(&entry.path_bytes()).into();
         members.push((name, entry.header().clone(), bytes));

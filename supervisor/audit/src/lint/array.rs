@@ -1,4 +1,7 @@
 //! Arrays as bytes: base64 in a request, or the body of an `.npy` file.
+//!
+//! The kernel evaluator's codec is strict and knows only our own format. The lint must read whatever
+//! another evaluator may send: any of numpy's numeric types, in either byte order and alphabet.
 
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE};
@@ -69,7 +72,10 @@ impl Dtype {
 /// As Python's `b64encode`, `encodebytes` or `urlsafe_b64encode` write it.
 pub fn decode(text: &str) -> Option<Vec<u8>> {
     let text = text.replace('\n', "");
-    (BASE64_STANDARD.decode(&text).ok()).or_else(|| BASE64_URL_SAFE.decode(&text).ok())
+    BASE64_STANDARD
+        .decode(&text)
+        .ok()
+        .or_else(|| BASE64_URL_SAFE.decode(&text).ok())
 }
 
 /// Whether a text that nothing declares is base64, and not a digest, a name or a gene.
@@ -113,9 +119,7 @@ mod tests {
 
     #[test]
     fn digests_names_and_genes_are_not_base64() {
-        let numbers = (0..6)
-            .flat_map(|n| f64::from(n).to_le_bytes())
-            .collect::<Vec<_>>();
+        let numbers: Vec<_> = (0..6).flat_map(|n| f64::from(n).to_le_bytes()).collect();
         assert!(looks_like_base64(&BASE64_STANDARD.encode(numbers)));
         assert!(looks_like_base64(&BASE64_STANDARD.encode([0; 64])));
         for text in [

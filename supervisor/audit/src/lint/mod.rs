@@ -11,20 +11,20 @@ use std::fmt;
 use std::path::Path;
 
 use parlatory_common::Result;
-pub use private::Private;
-use request::Reader;
+pub use private::PrivateValues;
+use request::RequestLinter;
 use serde::Serialize;
 
-use crate::walk::Step;
-use crate::{StoredRun, walk};
+use crate::json_walk::Step;
+use crate::{StoredRun, json_walk};
 
 /// The most findings that are listed, and the most things that are listed as unread.
-const LISTED: usize = 1000;
+const MAX_LISTED: usize = 1000;
 
 /// What the user knows of a task, and its transcript does not say.
 #[derive(Default)]
 pub struct Options {
-    pub private: Private,
+    pub private: PrivateValues,
     /// Fields that are meant to be sent, whatever their names suggest.
     pub allowed_fields: Vec<String>,
 }
@@ -78,8 +78,10 @@ impl Lint {
             .fingerprint
             .as_ref()
             .map(|it| it.directory.clone());
-        let mut reader = Reader::new(options, task);
-        let (mut stored, mut absent, mut first_absent) = (0, 0, None);
+        let mut reader = RequestLinter::new(options, task);
+        let mut stored = 0;
+        let mut absent = 0;
+        let mut first_absent = None;
         for call in run.calls() {
             let call = call?;
             stored += 1;
@@ -94,7 +96,8 @@ impl Lint {
         let mut lint = reader.lint;
         if let Some(first) = first_absent {
             let why = run.why_absent()?;
-            (lint.unread).push(format!("{absent} request(s), from call {first} on, {why}"));
+            lint.unread
+                .push(format!("{absent} request(s), from call {first} on, {why}"));
         }
         lint.unread.extend(run.why_incomplete(stored));
         lint.unread.extend_from_slice(options.private.unread());
@@ -107,7 +110,7 @@ impl Lint {
         task: &Path,
         options: &Options,
     ) -> Self {
-        let mut reader = Reader::new(options, Some(task.display().to_string()));
+        let mut reader = RequestLinter::new(options, Some(task.display().to_string()));
         for (call, request) in (0..).zip(requests) {
             reader.read(call, &String::from_utf8_lossy(request.as_ref()));
         }
@@ -125,12 +128,12 @@ impl Lint {
             let finding = &mut self.findings[place];
             finding.calls += u64::from(finding.last_call != call);
             finding.last_call = call;
-        } else if self.findings.len() < LISTED {
+        } else if self.findings.len() < MAX_LISTED {
             self.places.insert(key, self.findings.len());
             self.findings.push(LintFinding {
                 rule,
                 call,
-                path: walk::spell(path),
+                path: json_walk::format_path(path),
                 detail: detail.to_string(),
                 calls: 1,
                 last_call: call,
@@ -141,8 +144,8 @@ impl Lint {
     }
 
     fn cannot_read(&mut self, call: u64, path: &[Step<'_>], why: impl fmt::Display) {
-        if self.unread.len() < LISTED {
-            let path = walk::spell(path);
+        if self.unread.len() < MAX_LISTED {
+            let path = json_walk::format_path(path);
             self.unread.push(format!("call {call}, {path}: {why}"));
         }
     }

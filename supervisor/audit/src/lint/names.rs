@@ -9,17 +9,18 @@ const EXTENSIONS: &str = "arff arrow bin bmp bz2 ckpt csv dat db dcm fasta feath
                           hdf5 jpeg jpg json jsonl mat md mp3 mp4 nc nii npy npz onnx parquet pdb \
                           pdf pickle pkl png pt pth py safetensors sqlite svs tar tif tiff toml \
                           tsv txt wav xls xlsx xml xz yaml yml zip zst";
-const TELLING_WORDS: &str = "label target score answer solution truth groundtruth gt gold";
+const ANSWER_WORDS: &str = "label target score answer solution truth groundtruth gt gold";
 /// With these, `y` is a name for the answers.
 const HELD_OUT_WORDS: &str = "true test query val valid validation heldout holdout future";
 
-fn among(list: &str, word: &str) -> bool {
+fn is_listed(list: &str, word: &str) -> bool {
     list.split_ascii_whitespace().any(|listed| listed == word)
 }
 
 /// Whether a field's name says that it holds labels, targets or scores.
-pub fn is_telling(key: &str) -> bool {
-    let (mut spaced, mut after_lower) = (String::new(), false);
+pub fn suggests_answers(key: &str) -> bool {
+    let mut spaced = String::new();
+    let mut after_lower = false;
     for c in key.chars() {
         if after_lower && c.is_uppercase() {
             spaced.push(' ');
@@ -28,8 +29,8 @@ pub fn is_telling(key: &str) -> bool {
         spaced.extend(c.to_lowercase());
     }
     let words = || spaced.split(|c: char| !c.is_alphabetic());
-    let has = |list| words().any(|word| among(list, word.strip_suffix('s').unwrap_or(word)));
-    has(TELLING_WORDS) || has("y") && has(HELD_OUT_WORDS)
+    let has = |list| words().any(|word| is_listed(list, word.strip_suffix('s').unwrap_or(word)));
+    has(ANSWER_WORDS) || has("y") && has(HELD_OUT_WORDS)
 }
 
 /// The first path or file name in `text`. `task` is the task's absolute path on the host.
@@ -48,7 +49,7 @@ pub fn path_in<'a>(text: &'a str, task: Option<&str>) -> Option<(Rule, &'a str)>
 
 /// Whether `text` starts as a path does on most hosts, which base64 all but never does.
 pub fn starts_at_a_root(text: &str) -> bool {
-    root(text).is_some_and(|root| among(TASK_ROOTS, root) || among(HOST_ROOTS, root))
+    root(text).is_some_and(|root| is_listed(TASK_ROOTS, root) || is_listed(HOST_ROOTS, root))
 }
 
 fn root(path: &str) -> Option<&str> {
@@ -69,7 +70,7 @@ fn classify(word: &str) -> Option<Rule> {
     let (stem, extension) = word.rsplit_once('.').unwrap_or_default();
     if is_resource.iter().any(|part| path.contains(part)) {
         Some(Rule::ResourcePath)
-    } else if root(path).is_some_and(|root| among(TASK_ROOTS, root)) {
+    } else if root(path).is_some_and(|root| is_listed(TASK_ROOTS, root)) {
         Some(Rule::TaskPath)
     } else if starts_at_a_root(path)
         || root(path).is_some_and(is_name) && path.split('/').nth(2).is_some_and(is_name)
@@ -78,7 +79,7 @@ fn classify(word: &str) -> Option<Rule> {
     {
         Some(Rule::HostPath)
     } else {
-        let named = !stem.is_empty() && among(EXTENSIONS, &extension.to_ascii_lowercase());
+        let named = !stem.is_empty() && is_listed(EXTENSIONS, &extension.to_ascii_lowercase());
         named.then_some(Rule::FileName)
     }
 }
@@ -89,10 +90,10 @@ mod tests {
 
     #[test]
     fn a_field_is_judged_by_its_words() {
-        let telling = "labels Target trueLabel test_scores y_true yTest ground-truth label2 GT";
+        let suggestive = "labels Target trueLabel test_scores y_true yTest ground-truth label2 GT";
         let harmless = "y x_test y_train values underscore labelled future_times op seed";
-        assert!(telling.split(' ').all(is_telling));
-        assert_eq!(harmless.split(' ').find(|key| is_telling(key)), None);
+        assert!(suggestive.split(' ').all(suggests_answers));
+        assert_eq!(harmless.split(' ').find(|key| suggests_answers(key)), None);
     }
 
     #[test]

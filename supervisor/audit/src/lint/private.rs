@@ -9,27 +9,29 @@ use parlatory_common::{Error, Result, data_file};
 use walkdir::WalkDir;
 
 use super::array::Dtype;
-use super::series::{AllSeries, LENGTHS, Place, Series, Value};
-use crate::walk::Walk;
+use super::series::{LENGTHS, Series, SeriesKey, SeriesSet, Value};
+use crate::json_walk::JsonWalk;
 
 const MAX_BYTES: u64 = 64 << 20;
 /// About 250 MiB of memory.
 const MAX_RUNS: usize = 7_000_000;
 
 #[derive(Default)]
-pub struct Private {
-    /// The hash of each telling run, and the file that has it.
+pub struct PrivateValues {
+    /// The hash of each distinctive run, and the file that has it.
     runs: HashMap<u64, usize>,
     files: Vec<PathBuf>,
     unread: Vec<String>,
 }
 
-impl Private {
+impl PrivateValues {
     /// Reads these files, and all those in these directories.
     pub fn read(paths: &[PathBuf]) -> Result<Self> {
-        let (mut private, mut room) = (Self::default(), MAX_BYTES);
+        let mut private = Self::default();
+        let mut room = MAX_BYTES;
         for path in paths {
-            let (mut telling, unread) = (false, private.unread.len());
+            let mut has_distinctive_run = false;
+            let unread = private.unread.len();
             let unreadable = |error: &dyn std::fmt::Display| {
                 Error::invalid(path, format!("cannot be read: {error}; check --private"))
             };
@@ -50,7 +52,7 @@ impl Private {
                         room = room
                             .checked_sub(bytes.len() as u64)
                             .ok_or(io::ErrorKind::FileTooLarge)?;
-                        telling |= private.add(entry.path(), &bytes);
+                        has_distinctive_run |= private.add(entry.path(), &bytes);
                         Ok(())
                     });
                     match read {
@@ -66,7 +68,7 @@ impl Private {
                     return Err(too_much());
                 }
             }
-            if !telling && private.unread.len() == unread {
+            if !has_distinctive_run && private.unread.len() == unread {
                 let why =
                     "has no run of values so long and varied that a match would be no accident";
                 private.unread.push(format!("{} {why}", path.display()));
@@ -91,15 +93,17 @@ impl Private {
         })
     }
 
-    /// Whether the file has a telling run.
+    /// Whether the file has a distinctive run.
     fn add(&mut self, path: &Path, bytes: &[u8]) -> bool {
-        let (file, mut any) = (self.files.len(), false);
+        let file = self.files.len();
+        let mut any = false;
         self.files.push(path.to_owned());
         let visit = &mut |series: &Series| {
             // A long run is tried only now and then, which delays its discovery by an eighth.
             let due =
                 |&length: &usize| series.count >= length && series.count.is_multiple_of(length / 8);
-            let wanted = |length: &usize| self.runs.len() < MAX_RUNS && series.is_telling(*length);
+            let wanted =
+                |length: &usize| self.runs.len() < MAX_RUNS && series.is_distinctive(*length);
             let length = LENGTHS.into_iter().filter(due).find(wanted);
             if let Some(run) = length.and_then(|length| series.run(length)) {
                 self.runs.entry(run).or_insert(file);
@@ -129,23 +133,23 @@ impl Private {
 fn npy(mut bytes: &[u8], visit: &mut impl FnMut(&Series)) -> Option<()> {
     let header = NpyHeader::read(&mut bytes)?;
     let numbers = Dtype::parse(&header.dtype)?.numbers(bytes);
-    AllSeries::default().push_array(0, &header.shape, numbers, visit);
+    SeriesSet::default().push_array(0, &header.shape, numbers, visit);
     Some(())
 }
 
 fn text(text: &str, visit: &mut impl FnMut(&Series)) -> Option<()> {
     let text = text.trim_start_matches('\u{feff}');
     let lines = || text.lines().filter(|line| !line.trim().is_empty());
-    let mut all = AllSeries::default();
-    let mut json = |mut walk: Walk<'_>| {
+    let mut all = SeriesSet::default();
+    let mut json = |mut walk: JsonWalk<'_>| {
         while let Some(token) = walk.next() {
             all.push_token(walk.path(), token, visit);
         }
     };
-    match Walk::new(text) {
+    match JsonWalk::new(text) {
         Ok(walk) => json(walk),
-        Err(_) if lines().all(|line| Walk::new(line).is_ok()) => {
-            lines().flat_map(Walk::new).for_each(json)
+        Err(_) if lines().all(|line| JsonWalk::new(line).is_ok()) => {
+            lines().flat_map(JsonWalk::new).for_each(json)
         }
         Err(_) => table(text, visit)?,
     }
@@ -159,8 +163,11 @@ fn table(text: &str, visit: &mut impl FnMut(&Series)) -> Option<()> {
         .into_iter()
         .find(|mark| row.as_bytes().contains(mark));
     let mut reader = csv::ReaderBuilder::new();
-    (reader.has_headers(false).flexible(true)).delimiter(delimiter.unwrap_or(b' '));
-    let mut all = AllSeries::default();
+    reader
+        .has_headers(false)
+        .flexible(true)
+        .delimiter(delimiter.unwrap_or(b' '));
+    let mut all = SeriesSet::default();
     for row in reader.from_reader(text.as_bytes()).records() {
         let row = row.ok()?;
         let cells = row
@@ -168,7 +175,7 @@ fn table(text: &str, visit: &mut impl FnMut(&Series)) -> Option<()> {
             .filter(|cell| delimiter.is_some() || !cell.is_empty());
         for (column, cell) in cells.enumerate() {
             // Each column is a field, since a table may have any number of them.
-            let place = Place {
+            let place = SeriesKey {
                 field: column as u64,
                 column: None,
             };

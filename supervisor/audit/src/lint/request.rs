@@ -1,21 +1,23 @@
 //! Applies the rules to one request after another.
 
+use parlatory_broker::shorten;
+
 use super::array::Dtype;
-use super::series::{AllSeries, Series};
+use super::series::{Series, SeriesSet};
 use super::{Lint, Options, Rule, array, names, series};
-use crate::walk::{Step, Token, Walk, clip, unquote};
+use crate::json_walk::{JsonWalk, Step, Token, unquote};
 
 /// How much of a text a finding quotes.
-const QUOTED: usize = 80;
+const QUOTED_CHARS: usize = 80;
 /// No object that is an array has more texts or axes than this.
-const MEMBERS: usize = 32;
+const MAX_MEMBERS: usize = 32;
 
-pub struct Reader<'a> {
+pub struct RequestLinter<'a> {
     pub lint: Lint,
     options: &'a Options,
     /// The task's absolute path on the host.
     task: Option<String>,
-    series: AllSeries,
+    series: SeriesSet,
     call: u64,
 }
 
@@ -30,20 +32,20 @@ struct Members<'a> {
     texts: Vec<(&'a str, &'a str)>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> RequestLinter<'a> {
     pub fn new(options: &'a Options, task: Option<String>) -> Self {
         Self {
             lint: Lint::default(),
             options,
             task: task.filter(|path| path.starts_with('/') && path.len() > 1),
-            series: AllSeries::default(),
+            series: SeriesSet::default(),
             call: 0,
         }
     }
 
     pub fn read(&mut self, call: u64, request: &str) {
         self.call = call;
-        let mut walk = match Walk::new(request) {
+        let mut walk = match JsonWalk::new(request) {
             Ok(walk) => walk,
             Err(error) => return self.lint.cannot_read(call, &[], error),
         };
@@ -58,7 +60,7 @@ impl<'a> Reader<'a> {
             if let Some(Step::Key(key)) = path.last() {
                 self.key(path, &unquote(key));
             }
-            if !hold(&mut open, path, token) {
+            if !defer_member(&mut open, path, token) {
                 self.scalar(path, token);
             }
             if matches!(token, Token::Array | Token::Object) {
@@ -72,7 +74,9 @@ impl<'a> Reader<'a> {
     }
 
     fn key(&mut self, path: &[Step<'_>], key: &str) {
-        if names::is_telling(key) && !self.options.allowed_fields.iter().any(|name| name == key) {
+        if names::suggests_answers(key)
+            && !self.options.allowed_fields.iter().any(|name| name == key)
+        {
             let detail = "is named like labels, targets or scores";
             self.find(Rule::FieldName, path, detail);
         }
@@ -81,7 +85,11 @@ impl<'a> Reader<'a> {
 
     fn words(&mut self, path: &[Step<'_>], text: &str) {
         if let Some((rule, word)) = names::path_in(text, self.task.as_deref()) {
-            self.find(rule, path, format_args!("has {:?}", clip(word, QUOTED)));
+            self.find(
+                rule,
+                path,
+                format_args!("has {:?}", shorten(word, QUOTED_CHARS)),
+            );
         }
     }
 
@@ -103,9 +111,10 @@ impl<'a> Reader<'a> {
     fn compare(
         &mut self,
         path: &[Step<'_>],
-        add: impl FnOnce(&mut AllSeries, &mut dyn FnMut(&Series)),
+        add: impl FnOnce(&mut SeriesSet, &mut dyn FnMut(&Series)),
     ) {
-        let (private, mut found) = (&self.options.private, None);
+        let private = &self.options.private;
+        let mut found = None;
         if !private.is_empty() {
             add(&mut self.series, &mut |series| {
                 found = found.or_else(|| private.find(series))
@@ -118,7 +127,10 @@ impl<'a> Reader<'a> {
     }
 
     fn close(&mut self, path: &[Step<'_>], members: Members<'_>) {
-        let says_base64 = (members.encoding.map(unquote)).is_some_and(|name| name.contains("64"));
+        let says_base64 = members
+            .encoding
+            .map(unquote)
+            .is_some_and(|name| name.contains("64"));
         let is_array = says_base64 || members.dtype.is_some() && members.shape.is_some();
         let likeliest = |(key, text): &&(&str, &str)| (*key == r#""data""#, text.len());
         let data = members
@@ -127,7 +139,8 @@ impl<'a> Reader<'a> {
             .max_by_key(likeliest)
             .filter(|_| is_array);
         for member @ &(key, quoted) in &members.texts {
-            let (path, text) = ([path, &[Step::Key(key)]].concat(), unquote(quoted));
+            let path = [path, &[Step::Key(key)]].concat();
+            let text = unquote(quoted);
             let is_data = data == Some(member) && (says_base64 || key == r#""data""#);
             if is_data || is_base64(path.last(), &text) {
                 self.array(&path, &members, &text)
@@ -143,11 +156,7 @@ impl<'a> Reader<'a> {
             ("shape", members.shape.is_none()),
             ("encoding", members.encoding.is_none()),
         ];
-        let missing = keys
-            .iter()
-            .filter(|key| key.1)
-            .map(|key| key.0)
-            .collect::<Vec<_>>();
+        let missing: Vec<_> = keys.iter().filter(|key| key.1).map(|key| key.0).collect();
         let detail = format_args!("is base64 without {}", missing.join(", "));
         self.find(Rule::Base64Undeclared, path, detail);
     }
@@ -160,7 +169,8 @@ impl<'a> Reader<'a> {
         };
         let is_plain = unquote(encoding).eq_ignore_ascii_case("base64");
         let Some(known) = Dtype::parse(&unquote(dtype)).filter(|_| is_plain) else {
-            let (dtype, encoding) = (clip(dtype, QUOTED), clip(encoding, QUOTED));
+            let dtype = shorten(dtype, QUOTED_CHARS);
+            let encoding = shorten(encoding, QUOTED_CHARS);
             let why = format_args!("the dtype {dtype} in the encoding {encoding} is not known");
             return self.lint.cannot_read(self.call, path, why);
         };
@@ -174,8 +184,9 @@ impl<'a> Reader<'a> {
         let Some(bytes) = array::decode(text) else {
             return self.find(Rule::Base64Length, path, "is not whole base64");
         };
-        let expected =
-            (shape.iter()).fold(known.bytes as u64, |all, &size| all.saturating_mul(size));
+        let expected = shape
+            .iter()
+            .fold(known.bytes as u64, |all, &size| all.saturating_mul(size));
         if expected != bytes.len() as u64 {
             let found = bytes.len();
             let detail = format_args!(
@@ -183,15 +194,16 @@ impl<'a> Reader<'a> {
             );
             self.find(Rule::Base64Length, path, detail);
         }
-        let (field, numbers) = (series::field(path), known.numbers(&bytes));
+        let field = series::field(path);
+        let numbers = known.numbers(&bytes);
         self.compare(path, |series, mut visit| {
             series.push_array(field, &shape, numbers, &mut visit)
         });
     }
 }
 
-/// Notes what a token says of the object that holds it. True if it is left until that one's end.
-fn hold<'a>(open: &mut [Members<'a>], path: &[Step<'a>], token: Token<'a>) -> bool {
+/// Records what a token says of its object. True if it is checked only at that object's end.
+fn defer_member<'a>(open: &mut [Members<'a>], path: &[Step<'a>], token: Token<'a>) -> bool {
     const SHAPE: Step<'_> = Step::Key(r#""shape""#);
     match (open, path, token) {
         ([.., object], [.., SHAPE], Token::Array) => object.shape = Some(Vec::new()),
@@ -209,14 +221,14 @@ fn hold<'a>(open: &mut [Members<'a>], path: &[Step<'a>], token: Token<'a>) -> bo
             [.., SHAPE, Step::Index(axis)],
             _,
         ) => match token {
-            Token::Number(size) if *axis < MEMBERS => shape.push(size.parse().ok()),
+            Token::Number(size) if *axis < MAX_MEMBERS => shape.push(size.parse().ok()),
             _ => *shape = vec![None],
         },
         ([.., object], [.., Step::Key(key)], Token::Text(text)) => match *key {
             r#""dtype""# => object.dtype = Some(text),
             r#""encoding""# => object.encoding = Some(text),
             r#""op""# => {}
-            _ if object.texts.len() < MEMBERS => {
+            _ if object.texts.len() < MAX_MEMBERS => {
                 object.texts.push((key, text));
                 return true;
             }

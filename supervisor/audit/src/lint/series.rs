@@ -6,19 +6,19 @@
 use std::collections::{HashMap, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use crate::walk;
-use crate::walk::{Step, Token};
+use crate::json_walk;
+use crate::json_walk::{Step, Token};
 
-/// The lengths of the runs that are compared. Dull values take a long one to rule out chance.
+/// The lengths of the runs that are compared. Repetitive values need a long one to rule out chance.
 pub const LENGTHS: [usize; 5] = [8, 16, 32, 64, 128];
 /// What a run must hold for a match to be no accident.
-const TELLING_BITS: f64 = 56.0;
+const MIN_ENTROPY_BITS: f64 = 56.0;
 /// What a measurement is taken to hold, beyond what a class's number does.
 const MEASUREMENT_BITS: f64 = 8.0;
 /// Steps that differ by less than this share are those of a grid, rounded.
 const GRID_TOLERANCE: f32 = 0.025;
 /// Only so many of a row's first values count as columns.
-const COLUMNS: usize = 64;
+const MAX_COLUMNS: usize = 64;
 /// Past so many series, as when keys are ids, all start again but that of all values.
 const MAX_SERIES: usize = 1 << 13;
 /// Any large odd number.
@@ -48,7 +48,7 @@ impl Value {
             .map(|piece| match piece {
                 "true" | "True" | "TRUE" => Self::number(1.0),
                 "false" | "False" | "FALSE" => Self::number(0.0),
-                _ => (piece.parse().map(Self::number)).unwrap_or_else(|_| Self {
+                _ => piece.parse().map(Self::number).unwrap_or_else(|_| Self {
                     hash: hash(piece),
                     number: None,
                 }),
@@ -56,18 +56,19 @@ impl Value {
     }
 
     fn is_measurement(&self) -> bool {
-        (self.number).is_some_and(|number| number.fract() != 0.0 || number.abs() >= 1000.0)
+        self.number
+            .is_some_and(|number| number.fract() != 0.0 || number.abs() >= 1000.0)
     }
 }
 
 /// Which series a value joins.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct SeriesKey {
     pub field: u64,
     pub column: Option<usize>,
 }
 
-impl Place {
+impl SeriesKey {
     pub fn of(path: &[Step<'_>]) -> Self {
         let column = match path {
             [.., Step::Index(_), Step::Index(column)] => Some(*column),
@@ -120,12 +121,12 @@ impl Series {
     }
 
     /// Whether the last `length` values could not have been guessed. A grid, such as of times, could.
-    pub fn is_telling(&self, length: usize) -> bool {
-        let mut values = self
+    pub fn is_distinctive(&self, length: usize) -> bool {
+        let mut values: Vec<_> = self
             .latest
             .range(..length)
             .map(|&(_, value)| value)
-            .collect::<Vec<_>>();
+            .collect();
         let step = |pair: &[Value]| Some(pair[0].number? - pair[1].number?);
         let is_grid = step(&values).is_some_and(|first| {
             let like = |step: f32| (step - first).abs() <= GRID_TOLERANCE * first.abs();
@@ -136,20 +137,20 @@ impl Series {
             let entropy = same.len() as f64 * (length as f64 / same.len() as f64).log2();
             entropy + f64::from(same[0].is_measurement()) * MEASUREMENT_BITS
         });
-        !is_grid && bits.sum::<f64>() >= TELLING_BITS
+        !is_grid && bits.sum::<f64>() >= MIN_ENTROPY_BITS
     }
 }
 
 /// Every series of one source.
 #[derive(Default)]
-pub struct AllSeries {
+pub struct SeriesSet {
     whole: Series,
     parts: HashMap<(u64, Option<usize>), Series>,
 }
 
-impl AllSeries {
+impl SeriesSet {
     /// Adds a value, and shows `visit` each series that it has joined.
-    pub fn push(&mut self, place: Place, value: Value, visit: &mut impl FnMut(&Series)) {
+    pub fn push(&mut self, place: SeriesKey, value: Value, visit: &mut impl FnMut(&Series)) {
         if self.parts.len() > MAX_SERIES {
             self.parts.clear();
         }
@@ -159,7 +160,7 @@ impl AllSeries {
                 .or_default()
                 .push(value),
         );
-        if let column @ Some(..COLUMNS) = place.column {
+        if let column @ Some(..MAX_COLUMNS) = place.column {
             visit(
                 self.parts
                     .entry((place.field, column))
@@ -178,8 +179,9 @@ impl AllSeries {
         visit: &mut impl FnMut(&Series),
     ) {
         if let Token::Text(text) | Token::Number(text) | Token::Word(text) = token {
-            let place = Place::of(path);
-            Value::each_in(&walk::unquote(text)).for_each(|value| self.push(place, value, visit));
+            let place = SeriesKey::of(path);
+            Value::each_in(&json_walk::unquote(text))
+                .for_each(|value| self.push(place, value, visit));
         }
     }
 
@@ -194,7 +196,7 @@ impl AllSeries {
         let width = shape.get(1..).and_then(<[u64]>::last);
         for (index, number) in numbers.enumerate() {
             let column = width.and_then(|&width| index.checked_rem(width as usize));
-            self.push(Place { field, column }, Value::number(number), visit);
+            self.push(SeriesKey { field, column }, Value::number(number), visit);
         }
     }
 }

@@ -1,12 +1,11 @@
-//! What a pack holds of a run, so that nobody hands on more than they meant to.
+//! What a pack holds of a run, so that the user can see what they are about to share.
 
 use std::collections::HashSet;
 
 use parlatory_common::Result;
 use serde::Serialize;
 
-use crate::StoredRun;
-use crate::files::{Kind, StoredFile};
+use crate::read::{FileKind, StoredFile, StoredRun};
 
 #[derive(Serialize)]
 pub struct PackContents {
@@ -21,9 +20,11 @@ pub struct PackContents {
 }
 
 impl StoredRun {
-    /// `main` is the run that was packed, and `missing_logs` are no longer to be had.
+    /// `main` is the run that was packed, and `missing_logs` no longer exist.
     pub(super) fn contents(&self, main: &Self, missing_logs: &[String]) -> Result<PackContents> {
-        let (record, mut seen, mut payload_bytes) = (&self.record, HashSet::new(), 0);
+        let record = &self.record;
+        let mut seen = HashSet::new();
+        let mut payload_bytes = 0;
         if !self.pruned()? {
             for call in self.call_entries() {
                 let call = call?;
@@ -34,8 +35,8 @@ impl StoredRun {
             }
         }
         let is_there = |file: &StoredFile| match &file.kind {
-            Kind::Directory => false,
-            Kind::Log(_) => !missing_logs.contains(&file.path),
+            FileKind::Directory => false,
+            FileKind::Log(_) => !missing_logs.contains(&file.path),
             _ => file.payload().is_none_or(|it| it.kept),
         };
         let files = [self.program_tree()?, self.hashed_files()?].concat();

@@ -1,219 +1,178 @@
-//! A pack: a run and those that it rests on, in one tar file. See docs/audit.md.
+//! Writes a pack. `read::pack` defines its layout.
 
-mod archive;
 mod contents;
-mod write;
 
 use std::collections::HashSet;
-use std::io::{BufRead, BufReader, Read};
+use std::fs::File;
+use std::io::{BufWriter, Write};
 use std::path::Path;
-use std::sync::Arc;
 
-pub(super) use archive::{Archive, Slice};
 pub use contents::PackContents;
-use parlatory_common::{Error, Result};
-use parlatory_store::chain::Payload;
-use parlatory_store::key::{PublicKey, Purpose, Signature};
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use parlatory_common::files::{AtomicFile, PRIVATE};
+use parlatory_common::{Error, Result, Step};
+use parlatory_store::Signers;
+use parlatory_store::key::{Keys, Purpose};
+use tar::{EntryType, Header};
 
-use crate::origin::{Origin, Row};
-use crate::{StoredRun, origin};
+use crate::read::archive::{self, LIST};
+use crate::read::pack::{
+    CHAIN, ListedRun, RunList, SIGNATURE, SMALL_PAYLOADS, VERSION, is_large, large_payload, member,
+};
+use crate::read::{FileKind, StoredRun};
+use crate::verify::Verifier;
 
-const VERSION: u32 = 2;
-const LIST: &str = "pack.json";
-const SIGNATURE: &str = "signature.json";
-const CHAIN: &str = "chain.txt";
-/// The small payloads, one a line, in the chain's order.
-pub(super) const SMALL_PAYLOADS: &str = "payloads.jsonl";
-const MAX_LIST_BYTES: u64 = 1 << 20;
-/// A verdict lists every episode, and 8 MiB of tracebacks.
-const MAX_ENTRY_BYTES: u64 = 128 << 20;
+const STEP: &str = "write the pack";
 
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct List {
-    pack_version: u32,
-    /// The id of the run that was asked for.
-    run_id: String,
-    /// Oldest first.
-    runs: Vec<Listed>,
-}
+struct PackWriter<'a>(tar::Builder<BufWriter<&'a File>>);
 
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Listed {
-    pub run_id: String,
-    pub transcript_head: String,
-    pub signed: Signature,
-    pub pruned: bool,
-    /// The logs of a search run that were no longer in its directory.
-    pub missing_logs: Vec<String>,
-}
-
-struct Opened {
-    archive: Archive,
-    list: List,
-    list_digest: blake3::Hash,
-}
-
-#[derive(Clone)]
-pub struct Pack(Arc<Opened>);
-
-/// One of a pack's runs.
-#[derive(Clone)]
-pub(super) struct Packed {
-    pub pack: Pack,
-    index: usize,
-}
-
-impl Pack {
-    pub fn open(path: &Path) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            pack_version: u32,
+impl StoredRun {
+    /// Writes this run and those that it depends on to `path`, if all of them verify, and says what
+    /// it wrote of each. Only another pack is replaced.
+    pub fn pack(&self, keys: &Keys, signers: Signers, path: &Path) -> Result<Vec<PackContents>> {
+        if path.symlink_metadata().is_ok() && archive::open_file(path).is_err() {
+            let message = "is in the way, and is not a pack; name another --out";
+            return Err(Error::invalid(path, message));
         }
-        let archive = Archive::open(path)?;
-        let (Versioned { pack_version }, _) = document(&archive, LIST)?;
-        if pack_version > VERSION {
-            let message = format!("has format {pack_version}, and this parlatory knows {VERSION}");
-            return Err(Error::invalid(path, message + "; upgrade it"));
+        let runs = self.with_related()?;
+        let is_absent = |(_, id): &(_, &String)| runs.iter().all(|it| it.record.run_id != **id);
+        if let Some((what, id)) = self.required_runs().into_iter().find(is_absent) {
+            let why = format!("the {what} {id} is missing; merge the store or pack that has it");
+            return Err(self.origin.damaged(why));
         }
-        let (list, list_digest): (List, _) = document(&archive, LIST)?;
-        let mut ids = HashSet::new();
-        let sound = |run: &Listed| parlatory_record::unhex::<16>(&run.run_id).is_some();
-        if !(list.runs.iter()).all(|run| sound(run) && ids.insert(&run.run_id))
-            || !ids.contains(&list.run_id)
-        {
-            return Err(archive.damaged(format!("{LIST} does not list each run once, by its id")));
-        }
-        Ok(Self(Arc::new(Opened {
-            archive,
-            list,
-            list_digest,
-        })))
-    }
-
-    /// The run that was packed. [`StoredRun::attempts`] gives the others.
-    pub fn run(&self) -> Result<StoredRun> {
-        let main = self.runs().find(Packed::is_main);
-        main.expect("it was there when the pack was opened").run()
-    }
-
-    pub(super) fn runs(&self) -> impl Iterator<Item = Packed> + '_ {
-        (0..self.0.list.runs.len()).map(|index| Packed {
-            pack: self.clone(),
-            index,
-        })
-    }
-
-    pub(super) fn archive(&self) -> &Archive {
-        &self.0.archive
-    }
-
-    /// Who signed the list of runs.
-    pub(super) fn packer(&self) -> Result<PublicKey> {
-        let (signature, _): (Signature, _) = document(self.archive(), SIGNATURE)?;
-        (signature.check(Purpose::Pack, self.0.list_digest.as_bytes()))
-            .ok_or_else(|| (self.archive()).damaged(format!("{LIST} does not match its signature")))
-    }
-}
-
-fn document<T: DeserializeOwned>(archive: &Archive, name: &str) -> Result<(T, blake3::Hash)> {
-    let problem = match archive.read(name, MAX_LIST_BYTES)? {
-        None => "is missing".into(),
-        Some(bytes) if bytes.len() as u64 > MAX_LIST_BYTES => "is larger than 1 MiB".into(),
-        Some(bytes) => match serde_json::from_slice(&bytes) {
-            Ok(value) => return Ok((value, blake3::hash(&bytes))),
-            Err(error) => format!(
-                "cannot be read: {}",
-                parlatory_common::excerpt(&error.to_string())
-            ),
-        },
-    };
-    Err(archive.damaged(format!("{name} {problem}")))
-}
-
-/// The name in a pack of one of a run's files.
-fn member(run_id: &str, name: &str) -> String {
-    format!("runs/{run_id}/{name}")
-}
-
-/// A large payload is a file of its own, and so is there only once.
-pub(super) fn is_large(payload: &Payload) -> bool {
-    payload.bytes >= 16 << 10
-}
-
-/// The name of a large payload among its run's files.
-pub(super) fn large_payload(digest: &str) -> String {
-    format!("payloads/{}", digest.replace(':', "-"))
-}
-
-impl Packed {
-    pub fn archive(&self) -> &Archive {
-        self.pack.archive()
-    }
-
-    pub fn listed(&self) -> &Listed {
-        &self.pack.0.list.runs[self.index]
-    }
-
-    pub fn is_main(&self) -> bool {
-        self.listed().run_id == self.pack.0.list.run_id
-    }
-
-    pub fn member(&self, name: &str) -> String {
-        member(&self.listed().run_id, name)
-    }
-
-    pub fn file(&self, name: &str) -> Result<BufReader<Slice<'_>>> {
-        let (archive, name) = (self.archive(), self.member(name));
-        let file = archive.file(&name).map(BufReader::new);
-        file.ok_or_else(|| archive.damaged(format!("{name} is missing")))
-    }
-
-    /// Refuses a chain that nobody has signed, so that no command shows one.
-    pub fn run(self) -> Result<StoredRun> {
-        let (origin, mut ends) = (Origin::Pack(self), None);
-        for row in origin.linked_rows() {
-            let row = row?;
-            let first = ends.map_or_else(|| row.clone(), |(first, _)| first);
-            ends = Some((first, row));
-        }
-        let signature = origin.signature()?;
-        match &ends {
-            Some((_, last)) if signature.check(Purpose::Run, &last.link).is_none() => {
-                Err(origin.damaged("a chain does not match its signature"))
+        let mut verifier = Verifier::without_directories(signers);
+        let mut keys = keys.clone();
+        for run in &runs {
+            if run.running {
+                let message = format!("run {} has not ended; wait for it", run.record.run_id);
+                return Err(Error::invalid(path, format!("cannot be made: {message}")));
             }
-            _ => StoredRun::new(origin, ends),
+            let signer = verifier.verify(run)?.signer;
+            if run.record.run_id == self.record.run_id {
+                keys = keys.resume(&run.header.policy, Some(signer));
+            }
+        }
+        let list = RunList {
+            pack_version: VERSION,
+            run_id: self.record.run_id.clone(),
+            runs: runs.iter().map(listed).collect::<Result<_>>()?,
+        };
+
+        let file = AtomicFile::new(path, PRIVATE).map_err(|error| {
+            let why = error.kind();
+            Error::invalid(path, format!("cannot be made: {why}; name another --out"))
+        })?;
+        let mut writer = PackWriter(tar::Builder::new(BufWriter::new(file.as_file())));
+        let text = pretty(&list);
+        writer.file(LIST, &text)?;
+        let signature = keys
+            .runs
+            .sign(Purpose::Pack, blake3::hash(&text).as_bytes());
+        writer.file(SIGNATURE, &pretty(&signature))?;
+        for run in &runs {
+            writer.transcript(run)?;
+            writer.files(run)?;
+        }
+        writer.finish()?;
+        file.commit().step(STEP)?;
+        let listed = runs.iter().zip(&list.runs);
+        listed
+            .map(|(run, it)| run.contents(self, &it.missing_logs))
+            .collect()
+    }
+}
+
+fn listed(run: &StoredRun) -> Result<ListedRun> {
+    let mut missing_logs = Vec::new();
+    for log in run.logs()? {
+        if run.read(&log, 0)?.is_none() {
+            missing_logs.push(log.path);
         }
     }
+    Ok(ListedRun {
+        run_id: run.record.run_id.clone(),
+        transcript_head: run.record.transcript_head.clone().unwrap_or_default(),
+        signed: run.origin.signature()?,
+        pruned: run.pruned()?,
+        missing_logs,
+    })
+}
 
-    pub fn rows(&self) -> Box<dyn Iterator<Item = Result<Row>> + '_> {
-        let mut file = match self.file(CHAIN) {
-            Ok(file) => file,
-            Err(error) => return Box::new([Err(error)].into_iter()),
-        };
-        Box::new((0..).map_while(move |position| self.row(&mut file, position).transpose()))
+fn pretty(value: &impl serde::Serialize) -> Vec<u8> {
+    (serde_json::to_string_pretty(value).expect("it has only text for keys") + "\n").into()
+}
+
+impl PackWriter<'_> {
+    fn finish(self) -> Result<()> {
+        self.0.into_inner().step(STEP)?.flush().step(STEP)
     }
 
-    fn row(&self, file: &mut impl BufRead, position: i64) -> Result<Option<Row>> {
-        let mut line = Vec::new();
-        let read = file.take(MAX_ENTRY_BYTES).read_until(b'\n', &mut line);
-        if self.archive().io(read)? == 0 {
-            return Ok(None);
+    fn transcript(&mut self, run: &StoredRun) -> Result<()> {
+        let name = |name: &str| member(&run.record.run_id, name);
+        self.stream(&name(CHAIN), false, |out| {
+            for row in run.origin.rows() {
+                let row = row?;
+                writeln!(out, "{} {}", hex::encode(row.link), row.text).step(STEP)?;
+            }
+            Ok(())
+        })?;
+        let mut large = HashSet::new();
+        self.stream(&name(SMALL_PAYLOADS), false, |out| {
+            let small = |payload: &_| !is_large(payload);
+            run.each_payload(small, |_, text| writeln!(out, "{text}").step(STEP))
+        })?;
+        run.each_payload(
+            |payload| is_large(payload) && large.insert(payload.digest.clone()),
+            |payload, text| self.file(&name(&large_payload(&payload.digest)), text.as_bytes()),
+        )
+    }
+
+    fn files(&mut self, run: &StoredRun) -> Result<()> {
+        let name = |name: String| member(&run.record.run_id, &name);
+        for file in run.program_tree()? {
+            let name = name(file.name());
+            match file.kind {
+                FileKind::Program { executable } => self.stream(&name, executable, |out| {
+                    run.stream(&file, &mut |chunk| out.write_all(chunk).step(STEP))
+                        .map(drop)
+                })?,
+                _ => self
+                    .0
+                    .append_data(&mut header(EntryType::Directory, true), name, &[][..])
+                    .step(STEP)?,
+            }
         }
-        let parse = || {
-            let (link, text) = (str::from_utf8(&line).ok()?.strip_suffix('\n')?).split_once(' ')?;
-            Some(Row {
-                position,
-                text: text.to_owned(),
-                link: parlatory_record::unhex(link)?,
-            })
-        };
-        parse().map(Some).ok_or_else(|| {
-            let name = origin::name(position);
-            (self.archive()).damaged(format!("{name} is not a line with a link and an entry"))
-        })
+        for file in run.hashed_files()? {
+            if let Some(bytes) = run.read(&file, usize::MAX)? {
+                self.file(&name(file.name()), &bytes)?;
+            }
+        }
+        Ok(())
     }
+
+    fn file(&mut self, name: &str, bytes: &[u8]) -> Result<()> {
+        self.stream(name, false, |out| out.write_all(bytes).step(STEP))
+    }
+
+    fn stream(
+        &mut self,
+        name: &str,
+        executable: bool,
+        fill: impl FnOnce(&mut dyn Write) -> Result<()>,
+    ) -> Result<()> {
+        let mut header = header(EntryType::Regular, executable);
+        let mut out = self.0.append_writer(&mut header, name).step(STEP)?;
+        fill(&mut out)?;
+        out.finish().step(STEP)
+    }
+}
+
+/// With no time and no owner, so that a run always gives the same pack.
+fn header(kind: EntryType, executable: bool) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_mode(if executable { 0o755 } else { 0o644 });
+    header.set_size(0);
+    header.set_uid(0);
+    header.set_gid(0);
+    header
 }

@@ -1,16 +1,16 @@
-//! Where a replay parts from the record.
+//! Where a replay differs from the record.
 
-use parlatory_broker::Reply;
+use parlatory_broker::{Reply, shorten};
 use parlatory_record::Record;
 use parlatory_store::chain::Payload;
 use serde::Serialize;
 use serde_json::json;
 
 use crate::StoredCall;
-use crate::walk::{Token, Walk, clip, spell};
+use crate::json_walk::{JsonWalk, Token, format_path};
 
 /// How much of a value is quoted.
-const QUOTED: usize = 200;
+const QUOTED_CHARS: usize = 200;
 
 #[derive(Debug, Serialize)]
 pub struct Difference {
@@ -27,8 +27,8 @@ impl Difference {
         Self {
             call,
             path: path.into(),
-            recorded: clip(recorded, QUOTED).into(),
-            replayed: clip(replayed, QUOTED).into(),
+            recorded: shorten(recorded, QUOTED_CHARS).into(),
+            replayed: shorten(replayed, QUOTED_CHARS).into(),
         }
     }
 
@@ -40,7 +40,8 @@ impl Difference {
     /// Faults agree if their kinds do, since a death's message has figures that vary. Exceptions
     /// must have the same message too.
     pub(super) fn of_reply(then: &StoredCall, now: &Reply) -> Option<Self> {
-        let (entry, text) = (&then.entry, then.reply.as_deref());
+        let entry = &then.entry;
+        let text = then.reply.as_deref();
         let replayed = match (now, entry.fault, &entry.reply) {
             (Reply::Result(now), None, Some(payload)) => {
                 return Self::of_payload(entry.index, payload, text, now);
@@ -102,7 +103,7 @@ impl Difference {
             return None;
         }
         let (then, now) = (then.unwrap_or(ABSENT), String::from_utf8_lossy(now));
-        let (path, values) = first_other(then, &now).unwrap_or(("$".into(), [then, &now]));
+        let (path, values) = first_difference(then, &now).unwrap_or(("$".into(), [then, &now]));
         Some(Self::new(Some(call), path, values))
     }
 }
@@ -110,8 +111,8 @@ impl Difference {
 const ABSENT: &str = "(only its digest was kept)";
 
 /// The path of the first value that differs, and what each text has there.
-fn first_other<'a>(then: &'a str, now: &'a str) -> Option<(String, [&'a str; 2])> {
-    let (mut ours, mut theirs) = (Walk::new(then).ok()?, Walk::new(now).ok()?);
+fn first_difference<'a>(then: &'a str, now: &'a str) -> Option<(String, [&'a str; 2])> {
+    let (mut ours, mut theirs) = (JsonWalk::new(then).ok()?, JsonWalk::new(now).ok()?);
     loop {
         let tokens = [ours.next()?, theirs.next()?];
         let is_same_place = ours.path().last() == theirs.path().last();
@@ -125,10 +126,13 @@ fn first_other<'a>(then: &'a str, now: &'a str) -> Option<(String, [&'a str; 2])
             Token::Text(text) | Token::Number(text) | Token::Word(text) => text,
         });
         return Some(match tokens {
-            [Token::End, _] => (spell(theirs.path()), shown),
-            [_, Token::End] => (spell(ours.path()), shown),
-            _ if is_same_place => (spell(ours.path()), shown),
-            _ => (spell(ours.path()), [shown[0], "another key in its place"]),
+            [Token::End, _] => (format_path(theirs.path()), shown),
+            [_, Token::End] => (format_path(ours.path()), shown),
+            _ if is_same_place => (format_path(ours.path()), shown),
+            _ => (
+                format_path(ours.path()),
+                [shown[0], "another key in its place"],
+            ),
         });
     }
 }
@@ -150,8 +154,8 @@ mod tests {
                 ["0", "another key in its place"],
             ),
         ] {
-            assert_eq!(first_other(then, now), Some((path.into(), values)));
+            assert_eq!(first_difference(then, now), Some((path.into(), values)));
         }
-        assert_eq!(first_other(then, then), None);
+        assert_eq!(first_difference(then, then), None);
     }
 }

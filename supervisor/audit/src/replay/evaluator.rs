@@ -9,29 +9,31 @@ use parlatory_record::{Blame, Outcome};
 use parlatory_runner::{Evaluator, Judge};
 use parlatory_store::Program;
 
-use super::stand_in::StandIn;
-use super::{Difference, Replay, Replayed, STAGING, Sides};
+use super::recorded_candidate::RecordedCandidate;
+use super::{Difference, Replay, ReplaySetup, Replayed, STAGING};
 use crate::StoredCall;
 
 const NOT_REPEATABLE: &str = "the evaluator draws random numbers of its own, or reads the clock: \
     two replays of the same replies differed from each other. So a difference from the record is no \
     sign of tampering. To make its runs replay, take every random choice from the seeds";
 
-/// Notes the first request that differs.
-struct Comparer<I> {
+/// Records the first request that differs.
+struct ComparingTranscript<I> {
     recorded: I,
     replayed: Replayed,
     /// Of all the requests, to tell whether two replays made the same.
     requests: blake3::Hasher,
 }
 
-impl<I: Iterator<Item = Result<StoredCall>>> Transcript for Comparer<I> {
+impl<I: Iterator<Item = Result<StoredCall>>> Transcript for ComparingTranscript<I> {
     async fn record(&mut self, now: Call) -> io::Result<()> {
         self.requests.update(&now.request).update(b"\n");
         if let Some(then) = self.recorded.next().transpose()? {
             self.replayed.calls_compared += 1;
             let first = &mut self.replayed.other_request;
-            *first = (first.take()).or_else(|| Difference::of_request(&then, &now.request));
+            *first = first
+                .take()
+                .or_else(|| Difference::of_request(&then, &now.request));
         }
         Ok(())
     }
@@ -45,7 +47,7 @@ impl Replay<'_> {
         judge: &Judge<'_>,
         hidden: &[PathBuf],
     ) -> Result<Replayed> {
-        if let Some(why) = self.why_not()? {
+        if let Some(why) = self.why_impossible()? {
             return Ok(Replayed::impossible(why));
         }
         // A run's two jails are built together. This one's is never started.
@@ -56,16 +58,16 @@ impl Replay<'_> {
             .runner
             .session()
             .temporary_snapshot(&Program::open(&nothing)?)?;
-        let sides = || Sides {
+        let sides = || ReplaySetup {
             evaluator,
             judge,
             hidden,
             snapshot,
-            stand_in: Some(StandIn::new(self.run)),
+            recorded_candidate: Some(RecordedCandidate::new(self.run)),
             reset_timeout_seconds: self.run.header.limits.reset_timeout_seconds,
         };
         let play = || {
-            let mut comparer = Comparer {
+            let mut comparer = ComparingTranscript {
                 recorded: self.run.calls(),
                 replayed: Replayed::default(),
                 requests: blake3::Hasher::new(),
@@ -74,7 +76,8 @@ impl Replay<'_> {
                 .map(|record| (record, comparer))
         };
         let (then, (now, comparer)) = (&self.run.record, play()?);
-        let (mut notes, differences) = (self.notes(), Difference::of_verdicts(then, &now));
+        let mut notes = self.notes();
+        let differences = Difference::of_verdicts(then, &now);
         // Only a second replay tells an evaluator that never repeats from one that has changed.
         if !differences.is_empty() || comparer.replayed.other_request.is_some() {
             let (again, second) = play()?;
@@ -90,8 +93,11 @@ impl Replay<'_> {
                 now.rpc_calls, then.rpc_calls
             ));
         }
-        notes
-            .extend((now.reason.as_ref()).map(|why| format!("the replay did not complete: {why}")));
+        notes.extend(
+            now.reason
+                .as_ref()
+                .map(|why| format!("the replay did not complete: {why}")),
+        );
         Ok(Replayed {
             differences,
             notes,
@@ -99,13 +105,15 @@ impl Replay<'_> {
         })
     }
 
-    fn why_not(&self) -> Result<Option<String>> {
-        let (record, pruned, mut stored) = (&self.run.record, self.run.pruned()?, 0);
+    fn why_impossible(&self) -> Result<Option<String>> {
+        let record = &self.run.record;
+        let pruned = self.run.pruned()?;
+        let mut stored = 0;
         for entry in self.run.call_entries() {
             let entry = entry?;
             stored += 1;
             if entry.reply.is_some_and(|reply| pruned || !reply.kept) {
-                return self.lacks("reply", entry.index).map(Some);
+                return self.missing_payload("reply", entry.index).map(Some);
             }
         }
         let was_cut_off = matches!(record.outcome, Outcome::Timeout | Outcome::Interrupted)

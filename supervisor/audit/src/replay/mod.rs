@@ -3,12 +3,10 @@
 //! Nothing is written to a chain, so a replay can change no ranking and spend no attempt. The record
 //! may be a pack's, so its policy is never applied: the jails have this host's.
 
-use parlatory_runner::{Judge, RunOptions, RunSpec};
-use parlatory_runtime::CandidateRuntime;
 mod difference;
 mod evaluator;
 mod program;
-mod stand_in;
+mod recorded_candidate;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -18,11 +16,11 @@ pub use difference::Difference;
 use parlatory_broker::Transcript;
 use parlatory_common::{Result, Step};
 use parlatory_record::{Compute, Conditions, Record, ScoringLimits};
-use parlatory_runner::{Evaluator, Runner};
-use parlatory_runtime::Interpreter;
+use parlatory_runner::{Evaluator, Judge, RunOptions, RunSpec, Runner};
+use parlatory_runtime::{CandidateRuntime, Interpreter};
 use parlatory_store::Snapshot;
+use recorded_candidate::RecordedCandidate;
 use serde::Serialize;
-use stand_in::StandIn;
 
 use crate::StoredRun;
 
@@ -41,7 +39,7 @@ pub struct Replayed {
     pub calls_compared: u64,
     /// The program's first reply that differs, or whatever differs in the evaluator's verdict.
     pub differences: Vec<Difference>,
-    /// The first request that the evaluator made otherwise. It got the recorded reply all the same.
+    /// The evaluator's first request that differs. It still got the recorded reply.
     pub other_request: Option<Difference>,
     /// Why not all of the run could be replayed.
     pub incomplete: Option<String>,
@@ -64,21 +62,21 @@ impl Replayed {
 }
 
 /// What the two directions do differently.
-struct Sides<'a> {
+struct ReplaySetup<'a> {
     evaluator: &'a Evaluator,
     judge: &'a Judge<'a>,
     hidden: &'a [PathBuf],
     snapshot: &'a Snapshot,
     /// Takes the program's place. Without it, the program is the side that is replayed.
-    stand_in: Option<StandIn<'a>>,
+    recorded_candidate: Option<RecordedCandidate<'a>>,
     reset_timeout_seconds: Option<f64>,
 }
 
 impl Replay<'_> {
     /// Runs both sides under the recorded limits, and gives the record that such a run would have.
-    fn play(&self, mut sides: Sides<'_>, transcript: &mut impl Transcript) -> Result<Record> {
+    fn play(&self, mut sides: ReplaySetup<'_>, transcript: &mut impl Transcript) -> Result<Record> {
         let header = &self.run.header;
-        let is_program = sides.stand_in.is_none();
+        let is_program = sides.recorded_candidate.is_none();
         let mut policy = self.runner.policy().clone();
         policy.on_fault = header.limits.on_fault;
         // A grant is in whole GiB. A program that ran out of less must do so again.
@@ -111,7 +109,7 @@ impl Replay<'_> {
             },
         };
         self.runner
-            .run_unrecorded(&spec, transcript, sides.stand_in.as_mut())
+            .run_unrecorded(&spec, transcript, sides.recorded_candidate.as_mut())
     }
 
     /// What the side that is replayed was granted.
@@ -129,7 +127,9 @@ impl Replay<'_> {
             evaluator_gpus: if is_program { 0 } else { gpus },
             candidate_gpus: if is_program { gpus } else { 0 },
             cpu_cores: threads.and_then(|it| it.parse().ok()).unwrap_or(1).max(1),
-            memory_gb: (enforced.as_ref()).map_or(1, |it| it.memory_bytes.div_ceil(1 << 30).max(1)),
+            memory_gb: enforced
+                .as_ref()
+                .map_or(1, |it| it.memory_bytes.div_ceil(1 << 30).max(1)),
             wall_clock_seconds: (header.limits.wall_clock_seconds.ceil() as u64).max(1),
             max_calls: header.limits.max_rpc_calls,
         }
@@ -145,7 +145,7 @@ impl Replay<'_> {
             ));
         } else if now.packages != then.python.packages {
             let (then, now) = (&then.python.packages, &now.packages);
-            let names = then.keys().chain(now.keys()).collect::<BTreeSet<_>>();
+            let names: BTreeSet<_> = then.keys().chain(now.keys()).collect();
             let differs = |name: &&String| then.get(*name) != now.get(*name);
             let names = parlatory_common::name_some(names.into_iter().filter(differs).cloned());
             notes.push(format!(
@@ -171,8 +171,8 @@ impl Replay<'_> {
         notes
     }
 
-    /// Why the transcript cannot be replayed from `call` on, for want of one of its payloads.
-    fn lacks(&self, part: &str, call: u64) -> Result<String> {
+    /// Why the transcript cannot be replayed from `call` on: one of its payloads is missing.
+    fn missing_payload(&self, part: &str, call: u64) -> Result<String> {
         let why = self.run.why_absent()?;
         Ok(format!(
             "payloads {why}, the first being the {part} of call {call}"

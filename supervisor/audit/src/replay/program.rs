@@ -13,7 +13,7 @@ use parlatory_store::chain::Status;
 use parlatory_store::results::Results;
 use parlatory_store::{Program, ResultFile, Snapshot};
 
-use super::{Difference, Replay, Replayed, STAGING, Sides, duration};
+use super::{Difference, Replay, ReplaySetup, Replayed, STAGING, duration};
 use crate::StoredCall;
 
 const SENDER: &str = "/replay/sender.py";
@@ -25,19 +25,21 @@ struct Script {
     calls: u64,
     /// Why it ends before the run did.
     incomplete: Option<String>,
-    /// The longest time that a reset was waited for, in vain and to some purpose.
+    /// The longest wait for a reset that timed out, and for one that was answered.
     reset_seconds: (Option<f64>, f64),
 }
 
 /// Ends the replay at the first reply that differs.
-struct Comparer<I> {
+struct ComparingTranscript<I> {
     recorded: I,
     replayed: Replayed,
 }
 
-impl<I: Iterator<Item = Result<StoredCall>>> Transcript for Comparer<I> {
+impl<I: Iterator<Item = Result<StoredCall>>> Transcript for ComparingTranscript<I> {
     async fn record(&mut self, now: Call) -> io::Result<()> {
-        let then = (self.recorded.next())
+        let then = self
+            .recorded
+            .next()
             .ok_or_else(|| io::Error::other("a call is not in the record"))??;
         self.replayed.calls_compared += 1;
         let difference = Difference::of_reply(&then, &now.reply);
@@ -49,7 +51,7 @@ impl<I: Iterator<Item = Result<StoredCall>>> Transcript for Comparer<I> {
 }
 
 impl Replay<'_> {
-    /// Finds the first reply that the program now gives otherwise. Its jails cannot reach the
+    /// Finds the first reply of the program that now differs. Its jails cannot reach the
     /// canonical paths `hidden`.
     pub fn program(&self, hidden: &[PathBuf]) -> Result<Replayed> {
         let stage = self.stage()?;
@@ -69,12 +71,12 @@ impl Replay<'_> {
                 feasible: None,
             })
         };
-        let sides = Sides {
+        let sides = ReplaySetup {
             evaluator: &sender(&frames),
             judge: &judge,
             hidden,
             snapshot: &self.snapshot(&stage.path().join("program"))?,
-            stand_in: None,
+            recorded_candidate: None,
             reset_timeout_seconds: self
                 .run
                 .header
@@ -82,7 +84,7 @@ impl Replay<'_> {
                 .reset_timeout_seconds
                 .or(reset_timeout),
         };
-        let mut comparer = Comparer {
+        let mut comparer = ComparingTranscript {
             recorded: self.run.calls(),
             replayed: Replayed::default(),
         };
@@ -104,7 +106,8 @@ impl Replay<'_> {
         let mut file = BufWriter::new(File::create_new(path).step(STAGING)?);
         // The jail may have a uid of its own. The directory above is private.
         fs::set_permissions(path, Permissions::from_mode(0o644)).step(STAGING)?;
-        let (mut script, mut stored) = (Script::default(), 0);
+        let mut script = Script::default();
+        let mut stored = 0;
         for call in self.run.calls() {
             let StoredCall { entry, request, .. } = call?;
             stored += 1;
@@ -113,13 +116,11 @@ impl Replay<'_> {
                 continue;
             }
             let Some(request) = request else {
-                script.incomplete = Some(self.lacks("request", entry.index)?);
+                script.incomplete = Some(self.missing_payload("request", entry.index)?);
                 break;
             };
-            let (was_late, waited) = (
-                entry.fault == Some(FaultKind::Timeout),
-                entry.duration_seconds,
-            );
+            let was_late = entry.fault == Some(FaultKind::Timeout);
+            let waited = entry.duration_seconds;
             let (abandoned, answered) = &mut script.reset_seconds;
             let mut timeout = entry.timeout_seconds;
             match (entry.reset.is_some(), was_late) {
@@ -132,10 +133,8 @@ impl Replay<'_> {
             let timeout = timeout.map(|seconds| {
                 format!(r#","timeout_seconds":{}"#, duration(seconds).as_secs_f64())
             });
-            let (envelope, timeout) = (
-                r#""jsonrpc":"2.0","id":0,"method":"handle""#,
-                timeout.unwrap_or_default(),
-            );
+            let envelope = r#""jsonrpc":"2.0","id":0,"method":"handle""#;
+            let timeout = timeout.unwrap_or_default();
             writeln!(
                 file,
                 r#"{{{envelope},"params":{{"request":{request}{timeout}}}}}"#

@@ -41,18 +41,20 @@ fn security_policy() -> String {
 }
 
 pub fn write(data: &impl Serialize, out: &mut dyn Write) -> io::Result<()> {
-    let (before, after) = (TEMPLATE.split_once("{data}")).expect("the template has a place for it");
+    let (before, after) = TEMPLATE
+        .split_once("{data}")
+        .expect("the template has a place for it");
     let before = before.replace("{policy}", &security_policy());
     out.write_all(before.replace("{style}", STYLE).as_bytes())?;
-    serde_json::to_writer(Inert(out), data)?;
+    serde_json::to_writer(ScriptSafeWriter(out), data)?;
     let scripts = SCRIPTS.map(|script| format!("<script>{script}</script>"));
     out.write_all(after.replace("{scripts}", &scripts.join("\n")).as_bytes())
 }
 
 /// Writes JSON with no `<`, so that no text in it can end its element.
-struct Inert<'a>(&'a mut dyn Write);
+struct ScriptSafeWriter<'a>(&'a mut dyn Write);
 
-impl Write for Inert<'_> {
+impl Write for ScriptSafeWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         match memchr::memchr(b'<', bytes) {
             Some(0) => self.0.write_all(br"\u003c").map(|()| 1),

@@ -15,8 +15,8 @@ use crate::{StoredCall, StoredFile, StoredRun};
 
 const MAX_CALLS: usize = 250_000;
 /// The characters that all summaries share, and the least and the most that one gets.
-const TRANSCRIPT_ROOM: usize = 48 << 20;
-const SUMMARY_ROOM: (usize, usize) = (80, 16 << 10);
+const TRANSCRIPT_CHARS: usize = 48 << 20;
+const SUMMARY_CHARS: (usize, usize) = (80, 16 << 10);
 /// A log of the default size fits whole.
 const FILE_BYTES: usize = (1 << 20) + 1024;
 /// For each of the program, the evaluator, the results and the logs.
@@ -85,8 +85,9 @@ struct File {
 impl<'a> RunReport<'a> {
     /// `attempts` are those of `run`, oldest first.
     pub fn new(run: &'a StoredRun, attempts: &'a [StoredRun], signers: &Signers) -> Result<Self> {
-        let standing = run.trust_status(signers)?;
-        let (record, results) = (&run.record, run.results()?);
+        let status = run.trust_status(signers)?;
+        let record = &run.record;
+        let results = run.results()?;
         let earlier = record.attempt.iter().flat_map(|it| &it.earlier_attempts);
         let is_here = |id: &String| attempts.iter().any(|run| run.record.run_id == *id);
         let attempt = |run: &'a StoredRun| Attempt {
@@ -98,9 +99,9 @@ impl<'a> RunReport<'a> {
             running: run.running,
         };
         let mut report = Self {
-            record: standing.shown(record),
-            signer: standing.signed_by(),
-            trusted: standing.trust.is_trusted(),
+            record: status.shown(record),
+            signer: status.signed_by(),
+            trusted: status.trust.is_trusted(),
             running: run.running,
             sealed: run.partition == Partition::Sealed,
             withheld: record.is_withheld(),
@@ -108,7 +109,7 @@ impl<'a> RunReport<'a> {
             seeds: Vec::new(),
             episode_scores: episode_scores(&results).unwrap_or_default(),
             attempts: attempts.iter().map(attempt).collect(),
-            publication: standing.publication,
+            publication: status.publication,
             missing_attempts: earlier.filter(|id| !is_here(id)).collect(),
             calls: Vec::new(),
             gaps: Vec::new(),
@@ -129,7 +130,8 @@ impl<'a> RunReport<'a> {
 
     fn read_calls(&mut self, run: &StoredRun) -> Result<()> {
         let expected = run.record.rpc_calls.min(MAX_CALLS as u64) as usize;
-        let (mut room, mut absent) = (TRANSCRIPT_ROOM, 0);
+        let mut room = TRANSCRIPT_CHARS;
+        let mut absent = 0;
         for call in run.calls().take(MAX_CALLS) {
             let StoredCall {
                 entry,
@@ -139,7 +141,7 @@ impl<'a> RunReport<'a> {
             let share = room / (2 * expected.saturating_sub(self.calls.len()).max(1));
             let mut brief = |json: Option<String>| {
                 absent += usize::from(json.is_none());
-                let share = share.clamp(SUMMARY_ROOM.0, SUMMARY_ROOM.1);
+                let share = share.clamp(SUMMARY_CHARS.0, SUMMARY_CHARS.1);
                 let summary = json.map_or(ABSENT.into(), |json| summarise(&json, share));
                 room = room.saturating_sub(summary.len());
                 summary
@@ -154,7 +156,7 @@ impl<'a> RunReport<'a> {
                 entry.duration_seconds as f32,
                 entry.timeout_seconds,
                 entry.reset.is_some(),
-                (entry.fault).map_or(serde_json::json!(entry.status), |kind| {
+                entry.fault.map_or(serde_json::json!(entry.status), |kind| {
                     kind.to_string().into()
                 }),
                 entry.request.bytes,
@@ -215,7 +217,7 @@ fn episode_scores(results: &[ResultFile]) -> Option<Vec<(String, f64)>> {
         seed: i64,
         score: f64,
     }
-    let file = (results.iter()).find(|file| file.path == EVIDENCE)?;
+    let file = results.iter().find(|file| file.path == EVIDENCE)?;
     let Evidence { episodes } = serde_json::from_slice(&file.bytes).ok()?;
     Some(
         episodes

@@ -76,7 +76,7 @@ impl StoreReport {
             task.runs.push(run.into());
             Ok::<_, Error>(())
         })?;
-        let mut tasks = tasks.into_values().collect::<Vec<_>>();
+        let mut tasks: Vec<_> = tasks.into_values().collect();
         tasks.sort_by_key(|task| Reverse(task.runs.last().map(|run| run.started_at)));
         let directory = store.dir().display().to_string();
         Ok(Self { directory, tasks })
@@ -98,7 +98,9 @@ impl From<StoredRun> for Run {
             ranked: score.is_some()
                 && (record.mode, record.outcome) == (Mode::Production, Outcome::Completed)
                 && record.correct == Some(true),
-            faults: (record.unlisted_exceptions).saturating_add(record.faults.len() as u64),
+            faults: record
+                .unlisted_exceptions
+                .saturating_add(record.faults.len() as u64),
             run_id: record.run_id,
             program: record.program,
             mode: record.mode,

@@ -2,7 +2,9 @@
 
 use std::fmt::Write;
 
-use crate::walk::{Step, Token, Walk, clip};
+use parlatory_broker::shorten;
+
+use crate::json_walk::{JsonWalk, Step, Token};
 
 /// A longer array shows only its first few items.
 const WHOLE_ITEMS: usize = 8;
@@ -11,7 +13,7 @@ const FIRST_ITEMS: usize = 3;
 const UNBROKEN_CHARACTERS: usize = 64;
 
 /// An array or an object that has not ended yet.
-struct Open {
+struct OpenContainer {
     is_array: bool,
     items: usize,
     /// The length of the summary after the first few items.
@@ -20,7 +22,7 @@ struct Open {
     numbers: (usize, f64, f64),
 }
 
-impl Open {
+impl OpenContainer {
     fn count(&mut self, (count, least, greatest): (usize, f64, f64)) {
         let numbers = &mut self.numbers;
         *numbers = (
@@ -54,12 +56,13 @@ impl Open {
     }
 }
 
-/// At most about `room` characters.
-pub fn summarise(json: &str, room: usize) -> String {
-    let Ok(mut walk) = Walk::new(json) else {
+/// At most about `max_chars` characters.
+pub fn summarise(json: &str, max_chars: usize) -> String {
+    let Ok(mut walk) = JsonWalk::new(json) else {
         return "⟨not JSON⟩".into();
     };
-    let (mut out, mut open) = (String::new(), Vec::<Open>::new());
+    let mut out = String::new();
+    let mut open = Vec::<OpenContainer>::new();
     // How many open containers are too long to show more of.
     let mut muted = 0;
     while let Some(token) = walk.next() {
@@ -86,22 +89,22 @@ pub fn summarise(json: &str, room: usize) -> String {
             }
         }
         // Past its room, only an array that is yet to be cut can bring the summary back within it.
-        if muted == 0 && out.len() <= 4 * room {
+        if muted == 0 && out.len() <= 4 * max_chars {
             if open.last().is_some_and(|outer| outer.items > 1) {
                 out.push_str(", ");
             }
             if let Some(Step::Key(key)) = walk.path().last() {
-                out = out + &text(key, room) + ": ";
+                out = out + &text(key, max_chars) + ": ";
             }
             out.push_str(&match token {
                 Token::Array => "[".into(),
-                Token::Text(quoted) => text(quoted, room / 2),
-                Token::Number(bare) | Token::Word(bare) => clip(bare, room).into(),
+                Token::Text(quoted) => text(quoted, max_chars / 2),
+                Token::Number(bare) | Token::Word(bare) => shorten(bare, max_chars).into(),
                 _ => "{".into(),
             });
         }
         if let Token::Array | Token::Object = token {
-            open.push(Open {
+            open.push(OpenContainer {
                 is_array: token == Token::Array,
                 items: 0,
                 after_first: 0,
@@ -109,17 +112,18 @@ pub fn summarise(json: &str, room: usize) -> String {
             });
         }
     }
-    clip(&out, room).into()
+    shorten(&out, max_chars).into()
 }
 
-fn text(quoted: &str, room: usize) -> String {
-    let (inner, unbroken) = (&quoted[1..quoted.len() - 1], !quoted.contains(' '));
-    let room = if unbroken && inner.len() > 2 * UNBROKEN_CHARACTERS {
-        room.min(UNBROKEN_CHARACTERS)
+fn text(quoted: &str, max_chars: usize) -> String {
+    let inner = &quoted[1..quoted.len() - 1];
+    let unbroken = !quoted.contains(' ');
+    let max_chars = if unbroken && inner.len() > 2 * UNBROKEN_CHARACTERS {
+        max_chars.min(UNBROKEN_CHARACTERS)
     } else {
-        room
+        max_chars
     };
-    match clip(inner, room) {
+    match shorten(inner, max_chars) {
         whole if whole == inner => quoted.into(),
         start => format!("\"{start}\" ⟨{} bytes⟩", inner.len()),
     }
@@ -150,7 +154,7 @@ mod tests {
     #[test]
     fn long_arrays_and_texts_are_summarised() {
         let brief = |value: serde_json::Value| summarise(&value.to_string(), 400);
-        let row = (-1..9).collect::<Vec<_>>();
+        let row: Vec<_> = (-1..9).collect();
         let shown = "[-1, 0, 1, ⟨10 numbers from -1 to 8⟩]";
         assert_eq!(
             brief(json!({"x": row, "y": 1})),
@@ -162,18 +166,18 @@ mod tests {
         );
         assert_eq!(
             brief(json!("A".repeat(999))),
-            format!("\"{}…\" ⟨999 bytes⟩", "A".repeat(64))
+            format!("\"{}...\" ⟨999 bytes⟩", "A".repeat(64))
         );
     }
 
     #[test]
     fn no_summary_outgrows_its_room() {
-        let wide = (0..999)
+        let wide: serde_json::Map<_, _> = (0..999)
             .map(|key| (format!("é{key}"), json!([key])))
-            .collect::<serde_json::Map<_, _>>();
-        for room in [1, 7, 100] {
-            let summary = summarise(&json!(vec![&wide; 12]).to_string(), room);
-            assert_eq!(summary.chars().count(), room + 1);
+            .collect();
+        for max_chars in [1, 7, 100] {
+            let summary = summarise(&json!(vec![&wide; 12]).to_string(), max_chars);
+            assert_eq!(summary.chars().count(), max_chars + "...".len());
         }
     }
 }

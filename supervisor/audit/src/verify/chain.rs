@@ -4,19 +4,20 @@ use std::collections::BTreeMap;
 
 use parlatory_common::Result;
 use parlatory_record::{Attempt, Digests, Mode, Outcome, Plane, SCHEMA_VERSION};
-use parlatory_store::chain::{Entry, Link};
+use parlatory_store::chain::{ChainRow, Entry, Link};
 use parlatory_store::key::{PublicKey, Purpose};
-use parlatory_store::{Partition, ledger, results};
+use parlatory_store::{ledger, results};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::transcript::Transcript;
-use crate::StoredRun;
-use crate::origin::{Origin, Row};
+use super::transcript::TranscriptChecker;
+use crate::read::{Origin, StoredRun};
 
 /// Returns the run, and who signed it.
 pub fn check(origin: &Origin) -> Result<(StoredRun, PublicKey)> {
-    let (mut transcript, mut first, mut last) = (None, None, None::<Row>);
+    let mut transcript = None;
+    let mut first = None;
+    let mut last = None::<ChainRow>;
     let mut ended = false;
     for row in origin.linked_rows() {
         let row = row?;
@@ -26,8 +27,8 @@ pub fn check(origin: &Origin) -> Result<(StoredRun, PublicKey)> {
         }
         match (origin.parse(&row)?, &mut transcript) {
             (Entry::Header(header), None) => {
-                transcript = Some(Transcript::new(origin, &header));
-                begun(origin, &row.link)?;
+                transcript = Some(TranscriptChecker::new(origin, &header));
+                check_ledger_entry(origin, &row.link)?;
                 first = Some(row.clone());
             }
             (Entry::Call(call), Some(transcript)) => transcript.call(&call)?,
@@ -40,65 +41,59 @@ pub fn check(origin: &Origin) -> Result<(StoredRun, PublicKey)> {
     let (start, head) =
         links.map_or_else(Default::default, |(first, last)| (first.link, last.link));
     let run = StoredRun::new(origin.clone(), first.zip(last))?;
-    let signer = filed(&run, &start, &head)?;
+    let signer = check_signature(&run, &start, &head)?;
     if let Some(transcript) = transcript.filter(|_| ended) {
         transcript.agrees_with(&run.record)?;
-        consistent(&run)?;
+        check_verdict(&run)?;
     }
     Ok((run, signer))
 }
 
-fn begun(origin: &Origin, link: &Link) -> Result<()> {
+fn check_ledger_entry(origin: &Origin, link: &Link) -> Result<()> {
     let Origin::Store(database, _) = origin else {
         return Ok(());
     };
     match database.event(ledger::BEGUN, &origin.id()?)? {
-        Some(noted) if noted == hex::encode(link) => Ok(()),
+        Some(recorded) if recorded == hex::encode(link) => Ok(()),
         Some(_) => Err(origin.damaged("entry 0 (the header) is not the one in the ledger")),
         None => Err(origin.damaged("the ledger has no run of this id")),
     }
 }
 
-/// Checks the signature, and all else that is said of the chain outside it.
-fn filed(run: &StoredRun, start: &Link, head: &Link) -> Result<PublicKey> {
-    let (origin, id) = (&run.origin, &run.header.run_id);
+/// Checks the signature, and what the database or the pack's list says about the chain.
+fn check_signature(run: &StoredRun, start: &Link, head: &Link) -> Result<PublicKey> {
+    let origin = &run.origin;
+    let id = &run.header.run_id;
     let broken = |what| Err(origin.damaged(what));
     let signature = origin.signature()?;
-    let (has_ended, is_head) = match origin {
+    // `None` until the run has ended.
+    let is_recorded_head = match origin {
         Origin::Store(database, number) => {
-            let query = "SELECT started, writer IS NULL,
-                (SELECT run FROM ledger WHERE position = number) IS id FROM runs WHERE number = ?";
-            let (started, closed, numbered): (i64, bool, bool) = database.one(query, [number])?;
-            let ending = database.event(ledger::ENDED, id)?;
-            if (started, closed) != (run.header.started_at.as_microsecond(), ending.is_some())
-                || !numbered
-                || database.partition != Partition::of(run.header.plane)
-            {
-                return broken("its row in the table of runs contradicts its header or the ledger");
-            }
-            (closed, ending == Some(ledger::ending(head, &signature)))
+            database.check_run_row(*number, &run.header, head, &signature)?
         }
-        Origin::Pack(packed) => (
-            true,
-            packed.listed().transcript_head == parlatory_record::label((*head).into()),
-        ),
+        Origin::Pack(packed) => {
+            Some(packed.listed().transcript_head == parlatory_record::label((*head).into()))
+        }
     };
-    let signer = match run.running {
-        true if has_ended => return broken("the verdict is missing"),
-        true => signature.check(Purpose::Header, start),
-        false => signature.check(Purpose::Run, head),
+    let signer = if !run.running {
+        signature.check(Purpose::Run, head)
+    } else if is_recorded_head.is_some() {
+        return broken("the verdict is missing");
+    } else {
+        signature.check(Purpose::Header, start)
     };
     match signer {
         None => broken("the signature does not match: the chain was rewritten, or the signature"),
         Some(_) if origin.id()? != *id => broken("it is filed under another id than its header's"),
-        Some(signer) if run.running || is_head => Ok(signer),
+        Some(signer) if run.running || is_recorded_head == Some(true) => Ok(signer),
         Some(_) => broken("its head and its signer are not those that were recorded"),
     }
 }
 
-/// Compares the verdict with the header, and with the results that it vouches for.
-fn consistent(run: &StoredRun) -> Result<()> {
-    let (header, record) = (&run.header, &run.record);
+/// Compares the verdict with the header, and with the results that it lists.
+fn check_verdict(run: &StoredRun) -> Result<()> {
+    let header = &run.header;
+    let record = &run.record;
     let broken = |what: String| Err(run.origin.damaged(what));
     let mut fixed = record.clone();
     fixed.digests = Digests {
@@ -124,9 +119,15 @@ fn consistent(run: &StoredRun) -> Result<()> {
     };
     if !(1..=SCHEMA_VERSION).contains(&header.schema_version)
         || !header.attempt.iter().all(lists)
-        || (header.conditions.iter()).any(|it| *it != it.clone().with_digest())
+        || header
+            .conditions
+            .iter()
+            .any(|it| *it != it.clone().with_digest())
         || header.attempt.is_some() != needs_attempt
-        || (header.attempt.iter()).any(|it| it.number as usize != it.earlier_attempts.len() + 1)
+        || header
+            .attempt
+            .iter()
+            .any(|it| it.number as usize != it.earlier_attempts.len() + 1)
         || header.digests.policy != header.whole_policy.digest
     {
         return broken("the header contradicts itself".into());
@@ -144,11 +145,11 @@ fn consistent(run: &StoredRun) -> Result<()> {
     // Only a task's own evaluator writes its metrics in the task format.
     let has_result = record.metrics.is_some() || record.outcome == Outcome::Completed;
     if record.fingerprint.is_some() && has_result && !record.is_withheld() {
-        let names = record
+        let names: Vec<_> = record
             .metrics
             .iter()
             .flat_map(|it| it.keys().cloned())
-            .collect::<Vec<_>>();
+            .collect();
         let read =
             parlatory_contract::results::validate(&files, &names, record.plane, record.mode).ok();
         if read.map(|it| (Some(it.metrics), Some(it.correct)))

@@ -118,20 +118,24 @@ fn compare_results(tree: &SafeDir, files: &[ResultFile]) -> std::result::Result<
         return Ok(());
     }
     let path = |file: &ResultFile| format!("{RESULTS}/{}", file.path);
-    let expected = files
-        .iter()
-        .map(|file| (path(file), &file.bytes))
-        .collect::<BTreeMap<_, _>>();
+    let expected: BTreeMap<_, _> = files.iter().map(|file| (path(file), &file.bytes)).collect();
     for (path, bytes) in &expected {
         expect(tree, path, &Payload::of(bytes))?;
     }
     let listing = tree.list(RESULTS, &results::LIMITS)?;
     // Even an empty directory changes the upstream harness's digest of the results.
-    let known: HashSet<_> = (expected.keys().flat_map(|it| Path::new(it).ancestors())).collect();
-    let extra = (listing.items.iter())
+    let known: HashSet<_> = expected
+        .keys()
+        .flat_map(|it| Path::new(it).ancestors())
+        .collect();
+    let extra = listing
+        .items
+        .iter()
         .find(|item| !known.contains(Path::new(&item.path)))
         .map(|item| tree.problem(&item.path, "is not among the run's results"));
-    (extra.or(listing.refused.into_iter().next())).map_or(Ok(()), Err)
+    extra
+        .or(listing.refused.into_iter().next())
+        .map_or(Ok(()), Err)
 }
 
 fn expect(tree: &SafeDir, path: &str, expected: &Payload) -> std::result::Result<(), Problem> {

@@ -1,8 +1,8 @@
 //! Checks that a run, a pack or a whole store is as it was written.
 
 mod chain;
+mod deleted;
 mod directory;
-mod store;
 mod transcript;
 
 use std::collections::{HashMap, HashSet};
@@ -13,16 +13,12 @@ use std::sync::Arc;
 use parlatory_common::{Error, Problem, Result};
 use parlatory_record::Publication;
 use parlatory_store::key::PublicKey;
-use parlatory_store::{Partition, Signers, Store, Trust};
+use parlatory_store::{Database, Partition, Signers, Store, Trust};
 use serde::Serialize;
-pub(super) use store::DELETED;
 
-use crate::database::Database;
-use crate::files::Kind;
-use crate::origin::Origin;
-use crate::{Pack, RunReader, StoredRun};
+use crate::read::{FileKind, Origin, Pack, RunReader, StoredRun};
 
-/// What came of checking one run, or of a check that is about no one run.
+/// The result of checking one run, or of a check of a whole store or pack.
 pub struct Verification {
     pub run_id: Option<String>,
     /// The error is the first bad record.
@@ -73,15 +69,15 @@ pub struct Verifier {
     /// Whether a signer who is not among them is a failure.
     needs_trust: bool,
     directories: bool,
-    known: HashMap<PathBuf, Known>,
+    database_state: HashMap<PathBuf, DatabaseState>,
 }
 
-/// What has been found out about one database.
-struct Known {
+/// Cached results for one database.
+struct DatabaseState {
     own_key: Option<PublicKey>,
-    ledger: Option<Problem>,
-    /// The digests of the programs and evaluators that are sound, which many runs share.
-    sound: HashSet<String>,
+    ledger_problem: Option<Problem>,
+    /// The digests of the programs and evaluators that are intact, which many runs share.
+    intact_digests: HashSet<String>,
     /// When the last run in each directory started, once that has been needed.
     last_use: Option<HashMap<String, i64>>,
 }
@@ -95,7 +91,7 @@ impl Verifier {
             signers,
             needs_trust: true,
             directories: true,
-            known: HashMap::new(),
+            database_state: HashMap::new(),
         }
     }
 
@@ -107,7 +103,7 @@ impl Verifier {
         }
     }
 
-    /// For what is to be copied. A run's directory is its user's, and cannot hold the run back.
+    /// For what is to be copied. A user's change to a run's directory must not block that.
     pub(super) fn without_directories(signers: Signers) -> Self {
         Self {
             directories: false,
@@ -127,20 +123,21 @@ impl Verifier {
     }
 
     /// Checks the run of a store that `name` means.
-    pub fn named(&mut self, audit: &RunReader, name: &str) -> Result<Verification> {
-        let (database, number) = audit.locate(name)?;
-        let checked = self.in_store(&database, number).and_then(|mut sound| {
+    pub fn named(&mut self, reader: &RunReader, name: &str) -> Result<Verification> {
+        let (database, number) = reader.locate(name)?;
+        let checked = self.in_store(&database, number).and_then(|mut verified| {
             let whose = "That is in another run, so the attempts cannot be counted";
-            let attempts = sound.run.attempts().map_err(|it| it.if_damaged(whose))?;
-            sound.publication = sound
-                .run
-                .publication(Some(sound.signer), sound.trust, &attempts);
-            Ok(sound)
+            let attempts = verified.run.attempts().map_err(|it| it.if_damaged(whose))?;
+            verified.publication =
+                verified
+                    .run
+                    .publication(Some(verified.signer), verified.trust, &attempts);
+            Ok(verified)
         });
-        finding(database.id(number)?, checked)
+        verification(database.id(number)?, checked)
     }
 
-    /// Gives `visit` a finding for each run, and one for each other thing that is wrong.
+    /// Gives `visit` a result for each run, and one for each other problem.
     pub fn store<E: From<Error>>(
         &mut self,
         store: &Store,
@@ -148,21 +145,21 @@ impl Verifier {
     ) -> std::result::Result<(), E> {
         for partition in Partition::ALL {
             let database = Database::open(store, partition)?;
-            let identity = store::identity(store, partition, database.as_deref());
+            let identity = Database::check_identity(store, partition, database.as_deref());
             report(identity, visit)?;
             let Some(database) = database else { continue };
-            let ledger = self.known(&database)?.ledger.clone();
+            let ledger = self.database_state(&database)?.ledger_problem.clone();
             report(ledger.map(Error::Damaged).map_or(Ok(()), Err), visit)?;
             database.numbers("", |number| {
-                visit(finding(
+                visit(verification(
                     database.id(number)?,
                     self.in_store(&database, number),
                 )?)
             })?;
-            for (id, error) in store::deleted(&database)? {
-                visit(finding(id, Err(error))?)?;
+            for (id, error) in deleted::runs(&database)? {
+                visit(verification(id, Err(error))?)?;
             }
-            report(store::tables(&database), visit)?;
+            report(database.check_tables(), visit)?;
         }
         Ok(())
     }
@@ -170,17 +167,20 @@ impl Verifier {
     /// Fails unless `partition` still has the chain of every run that it ever had, unchanged.
     pub fn chains(store: &Store, partition: Partition) -> Result<()> {
         let database = Database::open(store, partition)?;
-        store::identity(store, partition, database.as_deref())?;
+        Database::check_identity(store, partition, database.as_deref())?;
         let Some(database) = database else {
             return Ok(());
         };
-        let (own_key, signers) = (store.own_key()?, Signers::of(store.dir(), None)?);
-        database.reading(|| store::ledger(&database, own_key, &signers))?;
+        let own_key = store.own_key()?;
+        let signers = Signers::of(store.dir(), None)?;
+        database.reading(|| database.check_ledger(own_key, &signers))?;
         database.numbers("", |number| {
             let origin = Origin::Store(database.clone(), number);
             database.reading(|| chain::check(&origin)).map(drop)
         })?;
-        (store::deleted(&database)?.pop()).map_or(Ok(()), |(_, error)| Err(error))
+        deleted::runs(&database)?
+            .pop()
+            .map_or(Ok(()), |(_, error)| Err(error))
     }
 
     /// As [`store`](Self::store), for the pack at `path`.
@@ -192,10 +192,11 @@ impl Verifier {
         let pack = Pack::open(path)?;
         let packer = pack.packer()?;
         let other_packer = self.needs_trust && !self.accepts(self.signers.trust(packer));
-        let (mut all_sound, mut older) = (true, Vec::new());
+        let mut all_verified = true;
+        let mut older = Vec::new();
         for packed in pack.runs() {
             let origin = Origin::Pack(packed.clone());
-            let checked = self.run(&origin).and_then(|mut sound| {
+            let checked = self.run(&origin).and_then(|mut verified| {
                 let listed = packed.listed();
                 if other_packer && listed.pruned {
                     return Err(origin.damaged(format!(
@@ -203,22 +204,32 @@ impl Verifier {
                     )));
                 }
                 if packed.is_main() {
-                    has_related(&sound.run, &pack)?;
+                    check_related(&verified.run, &pack)?;
+                    verified
+                        .notes
+                        .extend(other_packer.then_some(Caveat::OtherPacker));
                 }
-                (sound.notes)
-                    .extend((other_packer && packed.is_main()).then_some(Caveat::OtherPacker));
-                sound.publication = sound
-                    .run
-                    .publication(Some(sound.signer), sound.trust, &older);
-                older.extend(sound.run.record.spent_attempt().then(|| sound.run.clone()));
-                Ok(sound)
+
+                verified.publication =
+                    verified
+                        .run
+                        .publication(Some(verified.signer), verified.trust, &older);
+                older.extend(
+                    verified
+                        .run
+                        .record
+                        .spent_attempt()
+                        .then(|| verified.run.clone()),
+                );
+                Ok(verified)
             });
-            all_sound &= checked.is_ok();
-            visit(finding(origin.id()?, checked)?)?;
+            all_verified &= checked.is_ok();
+            visit(verification(origin.id()?, checked)?)?;
         }
-        let stray = pack.archive().stray().filter(|_| all_sound);
-        let stray = stray.map(|name| pack.archive().damaged(format!("{name} belongs to no run")));
-        report(stray.map_or(Ok(()), Err), visit)
+        let unread_member = pack.archive().unread_member().filter(|_| all_verified);
+        let unread_member =
+            unread_member.map(|name| pack.archive().damaged(format!("{name} belongs to no run")));
+        report(unread_member.map_or(Ok(()), Err), visit)
     }
 
     fn accepts(&self, trust: Option<Trust>) -> bool {
@@ -228,51 +239,60 @@ impl Verifier {
         }
     }
 
-    fn known(&mut self, database: &Database) -> Result<&mut Known> {
+    fn database_state(&mut self, database: &Database) -> Result<&mut DatabaseState> {
         let path = database.path();
-        if !self.known.contains_key(&path) {
+        if !self.database_state.contains_key(&path) {
             let own_key = database.store.own_key()?;
-            let ledger = database.reading(|| store::ledger(database, own_key, &self.signers));
-            let known = Known {
+            let ledger = database.reading(|| database.check_ledger(own_key, &self.signers));
+            let database_state = DatabaseState {
                 own_key,
-                ledger: damage(ledger)?.err(),
-                sound: HashSet::new(),
+                ledger_problem: split_damage(ledger)?.err(),
+                intact_digests: HashSet::new(),
                 last_use: None,
             };
-            self.known.insert(path.clone(), known);
+            self.database_state.insert(path.clone(), database_state);
         }
-        Ok(self.known.get_mut(&path).expect("it has just been added"))
+        Ok(self
+            .database_state
+            .get_mut(&path)
+            .expect("it has just been added"))
     }
 
     fn in_store(&mut self, database: &Arc<Database>, number: i64) -> Result<VerifiedRun> {
-        self.known(database)?;
+        self.database_state(database)?;
         let origin = Origin::Store(database.clone(), number);
-        let mut sound = database.reading(|| self.run(&origin))?;
+        let mut verified = database.reading(|| self.run(&origin))?;
         let directories = self.directories;
-        let known = self.known(database)?;
-        let is_known = sound.trust < Trust::Merged || Some(sound.signer) == known.own_key;
-        // Only the ledger vouches for another key's run, and for a pruning.
-        if let Some(problem) = &known.ledger
-            && (!is_known || sound.notes.contains(&Caveat::Pruned))
+        let database_state = self.database_state(database)?;
+        let is_known =
+            verified.trust < Trust::Merged || Some(verified.signer) == database_state.own_key;
+        // Only the ledger shows that another key's run was accepted, or that a run was pruned.
+        if let Some(problem) = &database_state.ledger_problem
+            && (!is_known || verified.notes.contains(&Caveat::Pruned))
         {
             return Err(Error::Damaged(problem.clone()));
         }
         if directories {
-            let note = directory::check(&sound.run, || known.reused(database, &sound.run))?;
-            sound.notes.extend(note);
+            let note = directory::check(&verified.run, || {
+                database_state.reused(database, &verified.run)
+            })?;
+            verified.notes.extend(note);
         }
-        Ok(sound)
+        Ok(verified)
     }
 
     /// The checks that are the same for a store and a pack.
     fn run(&mut self, origin: &Origin) -> Result<VerifiedRun> {
         let (run, signer) = chain::check(origin)?;
         match origin {
-            Origin::Store(database, _) => files(&run, &mut self.known(database)?.sound)?,
-            Origin::Pack(_) => files(&run, &mut HashSet::new())?,
+            Origin::Store(database, _) => {
+                check_files(&run, &mut self.database_state(database)?.intact_digests)?
+            }
+            Origin::Pack(_) => check_files(&run, &mut HashSet::new())?,
         }
-        let (pruned, past_budget) = (run.pruned()?, run.record.dropped_payloads > 0);
-        // Or a request that gave the answers away could be left out, under an excuse.
+        let pruned = run.pruned()?;
+        let past_budget = run.record.dropped_payloads > 0;
+        // Otherwise a request that leaked the answers could be hidden as pruned.
         if run.partition == Partition::Sealed && (pruned || past_budget) {
             return Err(origin.damaged("payloads are missing, and a sealed run keeps them all"));
         }
@@ -305,29 +325,27 @@ impl Verifier {
             trust,
             notes: notes
                 .into_iter()
-                .filter(|it| it.0)
-                .map(|it| it.1)
-                .collect::<Vec<_>>(),
+                .filter_map(|(applies, caveat)| applies.then_some(caveat))
+                .collect(),
         })
     }
 }
 
-impl Known {
+impl DatabaseState {
     fn reused(&mut self, database: &Database, run: &StoredRun) -> Result<bool> {
-        const SHARED: &str = "
-            SELECT coalesce(first.entry ->> '$.header.directory', ''), max(started) FROM runs
-            JOIN entries AS first ON first.run = number AND first.position = 0
-            WHERE json_valid(first.entry) GROUP BY 1 HAVING count(*) > 1";
         if self.last_use.is_none() {
-            self.last_use = Some(HashMap::from_iter(database.all(SHARED, [])?));
+            self.last_use = Some(database.reused_directories()?);
         }
-        let last = (self.last_use.as_ref()).and_then(|it| it.get(&run.header.directory));
+        let last = self
+            .last_use
+            .as_ref()
+            .and_then(|it| it.get(&run.header.directory));
         Ok(last.is_some_and(|last| *last > run.header.started_at.as_microsecond()))
     }
 }
 
-/// Fails unless the pack has the runs that `run` rests on.
-fn has_related(run: &StoredRun, pack: &Pack) -> Result<()> {
+/// Fails unless the pack has the runs that `run` depends on.
+fn check_related(run: &StoredRun, pack: &Pack) -> Result<()> {
     let search = run
         .header
         .attempt
@@ -345,11 +363,11 @@ fn has_related(run: &StoredRun, pack: &Pack) -> Result<()> {
     Ok(())
 }
 
-/// Checks a run's files, but for those whose digests are in `sound`.
-fn files(run: &StoredRun, sound: &mut HashSet<String>) -> Result<()> {
-    if !sound.contains(&run.header.digests.program) {
+/// Checks a run's files, except those whose digests are in `intact`.
+fn check_files(run: &StoredRun, intact: &mut HashSet<String>) -> Result<()> {
+    if !intact.contains(&run.header.digests.program) {
         run.check_program(None)?;
-        sound.insert(run.header.digests.program.clone());
+        intact.insert(run.header.digests.program.clone());
     }
     let in_store = matches!(run.origin, Origin::Store(..));
     for file in run.hashed_files()? {
@@ -359,20 +377,20 @@ fn files(run: &StoredRun, sound: &mut HashSet<String>) -> Result<()> {
             .filter(|_| in_store);
         let skipped = match &file.kind {
             // It was read with the verdict.
-            Kind::Result(_) => true,
+            FileKind::Result(_) => true,
             // It is in the run's directory.
-            Kind::Log(payload) => in_store && !payload.kept,
-            _ => shared.is_some_and(|digest| sound.contains(digest)),
+            FileKind::Log(payload) => in_store && !payload.kept,
+            _ => shared.is_some_and(|digest| intact.contains(digest)),
         };
         if !skipped && run.read(&file, 0)?.is_some() {
-            sound.extend(shared.cloned());
+            intact.extend(shared.cloned());
         }
     }
     Ok(())
 }
 
-/// Tells damage from the errors that keep us from checking.
-fn damage<T>(result: Result<T>) -> Result<std::result::Result<T, Problem>> {
+/// Separates damage from the errors that prevent checking.
+fn split_damage<T>(result: Result<T>) -> Result<std::result::Result<T, Problem>> {
     match result {
         Ok(value) => Ok(Ok(value)),
         Err(Error::Damaged(problem)) => Ok(Err(problem)),
@@ -382,15 +400,15 @@ fn damage<T>(result: Result<T>) -> Result<std::result::Result<T, Problem>> {
     }
 }
 
-fn finding(run_id: String, checked: Result<VerifiedRun>) -> Result<Verification> {
+fn verification(run_id: String, checked: Result<VerifiedRun>) -> Result<Verification> {
     Ok(Verification {
         run_id: Some(run_id),
-        result: damage(checked)?,
+        result: split_damage(checked)?,
     })
 }
 
 fn report<E: From<Error>>(checked: Result<()>, visit: Visit<'_, E>) -> std::result::Result<(), E> {
-    damage(checked)?.or_else(|problem| visit(problem.into()))
+    split_damage(checked)?.or_else(|problem| visit(problem.into()))
 }
 
 impl From<Problem> for Verification {

@@ -7,13 +7,11 @@ use parlatory_common::Result;
 use parlatory_record::{Blame, Outcome, Record};
 use parlatory_store::chain::{CallEntry, Header, Payload, Status};
 
-use crate::calls::Payloads;
-use crate::origin::Origin;
-use crate::pack;
+use crate::read::{Origin, PayloadReader, pack};
 
-pub struct Transcript<'a> {
+pub struct TranscriptChecker<'a> {
     origin: &'a Origin,
-    payloads: Payloads<'a>,
+    payloads: PayloadReader<'a>,
     /// The seed in each large payload that has been read. A small pack could otherwise have one
     /// read a million times.
     large: HashMap<(&'static str, String, u64), Option<Seed>>,
@@ -25,11 +23,11 @@ pub struct Transcript<'a> {
     dropped_payloads: u64,
 }
 
-impl<'a> Transcript<'a> {
+impl<'a> TranscriptChecker<'a> {
     pub fn new(origin: &'a Origin, header: &Header) -> Self {
         Self {
             origin,
-            payloads: Payloads::of(origin),
+            payloads: PayloadReader::of(origin),
             large: HashMap::new(),
             rule_state: RuleState::new(Rules {
                 ceiling: header.limits.max_rpc_calls,
@@ -109,10 +107,13 @@ impl<'a> Transcript<'a> {
         };
         let seed = match part {
             "request" => parlatory_broker::reset_in(text.as_bytes()),
-            _ => (parlatory_broker::validate(text.as_bytes()).map(|()| None)).map_err(Into::into),
+            _ => parlatory_broker::validate(text.as_bytes())
+                .map(|()| None)
+                .map_err(Into::into),
         };
         let seed = seed.map_err(|error| {
-            (self.origin).damaged(format!("the {part} of call {call} is not valid: {error}"))
+            self.origin
+                .damaged(format!("the {part} of call {call} is not valid: {error}"))
         })?;
         self.large.extend(key.map(|key| (key, seed.clone())));
         Ok(Some(seed))
@@ -134,7 +135,9 @@ impl<'a> Transcript<'a> {
                 || lost.contains(episode)
                 || *episode >= resets.len() as u64
         });
-        let exceptions = (record.unlisted_exceptions).saturating_add(exceptions.len() as u64);
+        let exceptions = record
+            .unlisted_exceptions
+            .saturating_add(exceptions.len() as u64);
         let allowed = match record.outcome {
             Outcome::Completed => self.breach.is_none() && unmet.is_none() && !void,
             Outcome::RpcLimit => matches!(self.breach, Some(Breach::Ceiling { .. })),
@@ -161,10 +164,14 @@ impl<'a> Transcript<'a> {
                 ),
                 ("outcome", allowed),
             ];
-            (agreed.into_iter()).find_map(|(key, agreed)| (!agreed).then_some(key))
+            agreed
+                .into_iter()
+                .find_map(|(key, agreed)| (!agreed).then_some(key))
         };
         key.map_or(Ok(()), |key| {
-            Err((self.origin).damaged(format!("the verdict's `{key}` contradicts the calls")))
+            Err(self
+                .origin
+                .damaged(format!("the verdict's `{key}` contradicts the calls")))
         })
     }
 }

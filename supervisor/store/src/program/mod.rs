@@ -31,7 +31,7 @@ pub struct Program {
     /// Its entries that hold secrets or history, which a snapshot leaves out.
     pub left_out: Vec<String>,
     skip: fn(&str) -> bool,
-    /// The name of a single file, which stands alone: nothing beside it is read.
+    /// The name of a single file, if the program is one. Nothing beside it is read.
     file_name: Option<String>,
 }
 
@@ -54,7 +54,7 @@ impl Program {
         let tree = SafeDir::open(&source, path)?;
         let entrypoint = spec::entrypoint(&tree)?;
         if skip(&entrypoint) {
-            let message = "has a name that is kept for secrets or history; rename it";
+            let message = "has a name that is reserved for secrets or history; rename it";
             return Err(tree.problem(&entrypoint, message).into());
         }
         Ok(Self {

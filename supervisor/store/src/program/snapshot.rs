@@ -44,7 +44,7 @@ impl Program {
     /// A single file becomes `src/program.py`, so that its digest does not depend on its name.
     pub fn snapshot(&self, into: &Path) -> Result<String, SnapshotError> {
         fs::set_permissions(into, permissions(true))?;
-        let mut snapshot = Snapshot {
+        let mut snapshot = SnapshotWriter {
             root: into,
             digest: TreeDigest::default(),
         };
@@ -64,8 +64,8 @@ impl Program {
         Ok(snapshot.digest.finish())
     }
 
-    /// The digest of what lies in a snapshot's directory now.
-    pub fn digest_of_snapshot(directory: &Path) -> Result<String, Invalid> {
+    /// The digest of a snapshot's current content.
+    pub(crate) fn digest_of_snapshot(directory: &Path) -> Result<String, Invalid> {
         Self::digest_of_directory(directory, |_| false)
     }
 
@@ -115,12 +115,12 @@ fn add_file(digest: &mut TreeDigest, path: &str, source: OpenFile) -> Result<(),
     })
 }
 
-struct Snapshot<'a> {
+struct SnapshotWriter<'a> {
     root: &'a Path,
     digest: TreeDigest,
 }
 
-impl Snapshot<'_> {
+impl SnapshotWriter<'_> {
     fn directory(&mut self, path: &str) -> io::Result<()> {
         self.digest.directory(path);
         let copy = self.root.join(path);

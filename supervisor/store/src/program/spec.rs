@@ -31,9 +31,9 @@ pub(super) fn entrypoint(tree: &SafeDir) -> Result<String, Invalid> {
             .nth(before.iter().filter(|&&b| b == b'\n').count());
         let line = excerpt(line.unwrap_or_default());
         let message = format!("is not valid TOML: {}, in {line:?}", error.message());
-        (tree.problem(SPEC_FILE, message)).at(position(before))
+        tree.problem(SPEC_FILE, message).at(position(before))
     })?;
-    let mut spec = Spec {
+    let mut spec = SpecChecker {
         tree,
         root: &Value::Table(table),
         problems: Vec::new(),
@@ -46,13 +46,13 @@ pub(super) fn entrypoint(tree: &SafeDir) -> Result<String, Invalid> {
     }
 }
 
-struct Spec<'a> {
+struct SpecChecker<'a> {
     tree: &'a SafeDir,
     root: &'a Value,
     problems: Vec<Problem>,
 }
 
-impl<'a> Spec<'a> {
+impl<'a> SpecChecker<'a> {
     /// Applies every rule, and returns the entrypoint. Unknown keys are tolerated.
     fn check(&mut self) -> Option<String> {
         let is_text = |value: &Value| value.as_str().is_some_and(|text| !text.trim().is_empty());
@@ -63,7 +63,10 @@ impl<'a> Spec<'a> {
         self.optional("copy", "a table", Value::is_table);
         self.optional("copy.exclude", "an array of strings", is_strings);
         self.optional("copy.include", "an array of strings", is_strings);
-        if (self.required("integration", "a table with a kind", Value::is_table)).is_some() {
+        if self
+            .required("integration", "a table with a kind", Value::is_table)
+            .is_some()
+        {
             self.required("integration.kind", "a non-empty string", is_text);
             self.optional("integration.notes", "a string", Value::is_str);
         }
@@ -117,7 +120,9 @@ impl<'a> Spec<'a> {
     }
 
     fn get(&self, dotted: &str) -> Option<&'a Value> {
-        (dotted.split('.')).try_fold(self.root, |value, key| value.get(key))
+        dotted
+            .split('.')
+            .try_fold(self.root, |value, key| value.get(key))
     }
 
     fn reject(&mut self, key: &str, message: String) {
@@ -129,7 +134,10 @@ impl<'a> Spec<'a> {
 /// An entrypoint's path from the program's root, if it stays inside `src`.
 fn under_src(path: &Value) -> Option<String> {
     let path = path.as_str()?.trim();
-    let names: Vec<_> = (path.split('/').filter(|name| !matches!(*name, "" | "."))).collect();
+    let names: Vec<_> = path
+        .split('/')
+        .filter(|name| !matches!(*name, "" | "."))
+        .collect();
     let inside = !path.starts_with('/') && !names.is_empty() && !names.contains(&"..");
     inside.then(|| format!("src/{}", names.join("/")))
 }

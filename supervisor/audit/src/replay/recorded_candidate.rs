@@ -1,4 +1,4 @@
-//! A candidate that runs no code: it gives the recorded replies, and dies the recorded deaths.
+//! A candidate that runs no code: it repeats the recorded replies and faults.
 
 use std::cell::RefCell;
 use std::io;
@@ -10,18 +10,18 @@ use parlatory_common::Result;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 
-use crate::walk::unquote;
+use crate::json_walk::unquote;
 use crate::{StoredCall, StoredRun};
 
 type Recorded<'a> = Rc<RefCell<dyn Iterator<Item = Result<StoredCall>> + 'a>>;
 
-pub struct StandIn<'a> {
+pub struct RecordedCandidate<'a> {
     recorded: Recorded<'a>,
     /// It runs while the broker watches for its death, which is whenever a call is in flight.
     episode: Option<Pin<Box<dyn Future<Output = io::Result<Death>> + 'a>>>,
 }
 
-impl<'a> StandIn<'a> {
+impl<'a> RecordedCandidate<'a> {
     pub fn new(run: &'a StoredRun) -> Self {
         Self {
             recorded: Rc::new(RefCell::new(run.calls())),
@@ -30,7 +30,7 @@ impl<'a> StandIn<'a> {
     }
 }
 
-impl Candidate for StandIn<'_> {
+impl Candidate for RecordedCandidate<'_> {
     async fn start(&mut self, _: &Seed) -> io::Result<UnixStream> {
         let (near, far) = UnixStream::pair()?;
         self.episode = Some(Box::pin(answer(far, self.recorded.clone())));
@@ -56,7 +56,8 @@ impl Candidate for StandIn<'_> {
 
 /// Speaks the worker's side of the channel.
 async fn answer(channel: UnixStream, recorded: Recorded<'_>) -> io::Result<Death> {
-    let (mut channel, mut line) = (BufReader::new(channel), String::new());
+    let mut channel = BufReader::new(channel);
+    let mut line = String::new();
     loop {
         line.clear();
         channel.read_line(&mut line).await?;

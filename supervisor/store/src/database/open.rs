@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use parlatory_common::files::{private_file, write_if_absent};
 use parlatory_common::{Error, Result, Step};
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, ErrorCode};
+use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior};
 
 use crate::{Partition, Store, ledger};
 
@@ -13,16 +13,17 @@ const SCHEMA: &str = include_str!("schema.sql");
 const VERSION: u32 = 2;
 
 impl Store {
-    /// Opens a database that has been made already.
-    pub fn existing(&self, partition: Partition) -> Result<Option<Connection>> {
+    /// Opens a database only if it exists.
+    pub(crate) fn connect_existing(&self, partition: Partition) -> Result<Option<Connection>> {
         let path = self.dir.join(partition.file());
         let exists = path
             .try_exists()
             .step(format_args!("open {}", path.display()))?;
-        exists.then(|| self.database(partition)).transpose()
+        exists.then(|| self.connect(partition)).transpose()
     }
 
-    pub fn database(&self, partition: Partition) -> Result<Connection> {
+    /// Opens a database, and creates it if there is none.
+    pub(crate) fn connect(&self, partition: Partition) -> Result<Connection> {
         let path = self.dir.join(partition.file());
         let step = format_args!("open {}", path.display());
         // SQLite does not wait for another process that is changing the journal mode.
@@ -35,7 +36,7 @@ impl Store {
         let version = set_up(&connection, is_local(&self.dir));
         match version.map_err(|error| self.failure(partition, error))? {
             0 => self
-                .furnish(partition, &mut connection)
+                .create_tables(partition, &mut connection)
                 .map(|()| connection),
             1..=VERSION => Ok(connection),
             newer => Err(Error::invalid(
@@ -45,8 +46,8 @@ impl Store {
         }
     }
 
-    /// Tells damage to a database from the host's errors.
-    pub fn failure(&self, partition: Partition, error: rusqlite::Error) -> Error {
+    /// Classifies an SQLite error as damage to the database or as the host's failure.
+    pub(crate) fn failure(&self, partition: Partition, error: rusqlite::Error) -> Error {
         use ErrorCode::{DatabaseCorrupt, NotADatabase, Unknown};
         let path = self.dir.join(partition.file());
         match error.sqlite_error_code() {
@@ -58,12 +59,11 @@ impl Store {
     }
 
     /// The file that holds the id of the first database that the store had for `partition`.
-    pub fn id_path(&self, partition: Partition) -> PathBuf {
+    pub(crate) fn id_path(&self, partition: Partition) -> PathBuf {
         self.dir.join(partition.file()).with_extension("id")
     }
 
-    /// Makes the tables of an empty database.
-    fn furnish(&self, partition: Partition, connection: &mut Connection) -> Result<()> {
+    fn create_tables(&self, partition: Partition, connection: &mut Connection) -> Result<()> {
         let key = self.keys(None)?.ledger;
         let id = uuid::Uuid::new_v4().simple().to_string();
         let step = format_args!("make {} in {}", partition.file(), self.dir.display());
@@ -78,7 +78,7 @@ impl Store {
 
 /// Version 2 has the tables of version 1, and may hold records of format 2. Marking it makes an
 /// older release ask for an upgrade, where it would otherwise report damage.
-pub(super) fn mark_version(connection: &Connection) -> rusqlite::Result<()> {
+pub fn mark_version(connection: &Connection) -> rusqlite::Result<()> {
     let found: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
     if found < VERSION {
         connection.pragma_update(None, "user_version", VERSION)?;
@@ -86,10 +86,15 @@ pub(super) fn mark_version(connection: &Connection) -> rusqlite::Result<()> {
     Ok(())
 }
 
+/// A deferred transaction would fail, not wait, if another supervisor wrote after its first read.
+pub fn write_transaction(database: &mut Connection) -> rusqlite::Result<Transaction<'_>> {
+    database.transaction_with_behavior(TransactionBehavior::Immediate)
+}
+
 /// Returns the version of the database's schema.
 fn set_up(connection: &Connection, local: bool) -> rusqlite::Result<u32> {
     connection.busy_handler(Some(crate::waiting::for_database))?;
-    // Our schema has neither, and a store that is being merged may be anybody's.
+    // Our schema has neither, and a store that is being merged is untrusted.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, false)?;
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_VIEW, false)?;
     let version = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;

@@ -1,12 +1,15 @@
 //! A recorded run. Every command reads runs through this.
 
+use std::sync::Arc;
+
 use parlatory_common::Result;
 use parlatory_record::Record;
-use parlatory_store::Partition;
-use parlatory_store::chain::{Entry, Header, Verdict};
-use parlatory_store::key::{PublicKey, Signature};
+use parlatory_store::chain::{ChainRow, Entry, Header, Verdict};
+use parlatory_store::key::{PublicKey, Purpose, Signature};
+use parlatory_store::{Database, Partition};
 
-use crate::origin::{Origin, Row};
+use super::Origin;
+use super::pack::{Pack, PackedRun};
 
 /// A run in a store or a pack. Its text is untrusted. Each payload and file that it gives has been
 /// compared with its digest; whether those digests are the signer's is for `verify` to say.
@@ -17,13 +20,19 @@ pub struct StoredRun {
     pub header: Header,
     pub running: bool,
     pub partition: Partition,
-    pub(super) verdict: Option<Verdict>,
-    pub(super) origin: Origin,
+    pub(crate) verdict: Option<Verdict>,
+    pub(crate) origin: Origin,
 }
 
 impl StoredRun {
+    /// The run with this number.
+    pub(crate) fn load(database: &Arc<Database>, number: i64) -> Result<Self> {
+        let ends = database.first_and_last_rows(number)?;
+        Self::new(Origin::Store(database.clone(), number), ends)
+    }
+
     /// `ends` are the first row and the last.
-    pub(super) fn new(origin: Origin, ends: Option<(Row, Row)>) -> Result<Self> {
+    pub(crate) fn new(origin: Origin, ends: Option<(ChainRow, ChainRow)>) -> Result<Self> {
         let (first, last) = ends.ok_or_else(|| origin.damaged("a run's chain is missing"))?;
         let Entry::Header(header) = origin.parse(&first)? else {
             return Err(origin.damaged("the header is missing from the start of a chain"));
@@ -71,5 +80,33 @@ impl StoredRun {
     pub fn was_made_with(&self, key: PublicKey) -> bool {
         let is_signer = |signature: Signature| signature.signer == key.to_string();
         matches!(self.origin, Origin::Store(..)) && self.origin.signature().is_ok_and(is_signer)
+    }
+}
+
+impl Pack {
+    /// The run that was packed. [`StoredRun::attempts`] gives the others.
+    pub fn run(&self) -> Result<StoredRun> {
+        let main = self.runs().find(PackedRun::is_main);
+        main.expect("it was there when the pack was opened").run()
+    }
+}
+
+impl PackedRun {
+    /// Refuses a chain that nobody has signed, so that no command shows one.
+    pub fn run(self) -> Result<StoredRun> {
+        let origin = Origin::Pack(self);
+        let mut ends = None;
+        for row in origin.linked_rows() {
+            let row = row?;
+            let first = ends.map_or_else(|| row.clone(), |(first, _)| first);
+            ends = Some((first, row));
+        }
+        let signature = origin.signature()?;
+        match &ends {
+            Some((_, last)) if signature.check(Purpose::Run, &last.link).is_none() => {
+                Err(origin.damaged("a chain does not match its signature"))
+            }
+            _ => StoredRun::new(origin, ends),
+        }
     }
 }

@@ -1,12 +1,11 @@
-//! Who signed a run, and what follows for its result. Whatever shows a run goes by this.
+//! Who signed a run, and what follows for its result. Every command that shows a run uses this.
 
 use parlatory_common::Result;
 use parlatory_record::{Publication, Record};
 use parlatory_store::key::{PublicKey, Purpose};
 use parlatory_store::{Signers, Trust, ledger};
 
-use crate::StoredRun;
-use crate::origin::Origin;
+use super::{Origin, StoredRun};
 
 pub struct TrustStatus {
     /// `None` if the chain does not match its signature.
@@ -27,7 +26,7 @@ impl TrustStatus {
         }
     }
 
-    /// `record` as it may be shown: a stranger's own word that it is eligible counts for nothing.
+    /// `record` as it may be shown: an untrusted signer's claim that it is eligible is replaced.
     pub fn shown(&self, record: &Record) -> Record {
         let mut record = record.clone();
         if !self.trust.is_trusted() {
@@ -48,7 +47,7 @@ impl StoredRun {
         })
     }
 
-    pub(super) fn trust(&self, signer: PublicKey, signers: &Signers) -> Result<Trust> {
+    pub(crate) fn trust(&self, signer: PublicKey, signers: &Signers) -> Result<Trust> {
         if let Some(trust) = signers.trust(signer) {
             return Ok(trust);
         }
@@ -70,7 +69,7 @@ impl StoredRun {
         )
     }
 
-    pub(super) fn publication(
+    pub(crate) fn publication(
         &self,
         signer: Option<PublicKey>,
         trust: Trust,
@@ -87,10 +86,11 @@ impl StoredRun {
         Some(Publication::unless(reasons))
     }
 
-    /// Recomputes the links, since a stored one says nothing of the entry beside it.
+    /// Recomputes the links, since a stored link does not prove that its entry is unchanged.
     fn signer(&self) -> Result<Option<PublicKey>> {
         let check = || {
-            let (mut first, mut last) = (None, None);
+            let mut first = None;
+            let mut last = None;
             for row in self.origin.linked_rows() {
                 let Ok(row) = row else { return Ok(None) };
                 last = Some(row.link);
@@ -99,7 +99,8 @@ impl StoredRun {
             let signature = self.origin.signature()?;
             // A run that was running when it was read may have ended since.
             let of_header = first.filter(|_| self.running);
-            Ok((last.and_then(|head| signature.check(Purpose::Run, &head)))
+            Ok(last
+                .and_then(|head| signature.check(Purpose::Run, &head))
                 .or_else(|| signature.check(Purpose::Header, &of_header?)))
         };
         match &self.origin {

@@ -10,14 +10,13 @@ use parlatory_common::safe_dir::SafeDir;
 use parlatory_common::{Error, Result, Step};
 use parlatory_record::TreeDigest;
 use parlatory_store::chain::Payload;
-use parlatory_store::{ResultFile, logs, program};
+use parlatory_store::{Database, ResultFile, logs, program};
 
-use crate::StoredRun;
-use crate::database::Database;
-use crate::origin::Origin;
-use crate::pack::Packed;
+use super::archive::is_plain;
+use super::pack::PackedRun;
+use super::{Origin, StoredRun};
 
-/// No file that a run keeps is larger, but for a program's and a log.
+/// No file that a run keeps is larger, except a program's file or a log.
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
 /// A file that [`StoredRun::read`] can fetch.
@@ -26,11 +25,11 @@ pub struct StoredFile {
     /// Relative, with `/` between plain names: it cannot lead out of a directory.
     pub path: String,
     pub bytes: u64,
-    pub(super) kind: Kind,
+    pub(crate) kind: FileKind,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Kind {
+pub(crate) enum FileKind {
     /// The program's.
     Directory,
     Program {
@@ -44,7 +43,7 @@ pub(super) enum Kind {
 }
 
 impl StoredFile {
-    fn of(path: &str, payload: &Payload, kind: fn(Payload) -> Kind) -> Self {
+    fn of(path: &str, payload: &Payload, kind: fn(Payload) -> FileKind) -> Self {
         Self {
             path: path.to_owned(),
             bytes: payload.bytes,
@@ -53,7 +52,7 @@ impl StoredFile {
     }
 
     pub fn payload(&self) -> Option<&Payload> {
-        use Kind::*;
+        use FileKind::*;
         match &self.kind {
             Directory | Program { .. } => None,
             Code(payload) | Result(payload) | Log(payload) | Document(payload) => Some(payload),
@@ -61,24 +60,21 @@ impl StoredFile {
     }
 
     /// Its payload, if it is of a kind that many runs share.
-    pub(super) fn shared(&self) -> Option<&Payload> {
-        (self.payload()).filter(|_| matches!(self.kind, Kind::Code(_) | Kind::Document(_)))
+    pub(crate) fn shared(&self) -> Option<&Payload> {
+        self.payload()
+            .filter(|_| matches!(self.kind, FileKind::Code(_) | FileKind::Document(_)))
     }
 
     /// Its path among all the files of its run.
-    pub(super) fn name(&self) -> String {
+    pub(crate) fn name(&self) -> String {
         let prefix = match self.kind {
-            Kind::Directory | Kind::Program { .. } => "program/",
-            Kind::Code(_) => "task/",
-            Kind::Result(_) => "results/",
-            Kind::Log(_) | Kind::Document(_) => "",
+            FileKind::Directory | FileKind::Program { .. } => "program/",
+            FileKind::Code(_) => "task/",
+            FileKind::Result(_) => "results/",
+            FileKind::Log(_) | FileKind::Document(_) => "",
         };
         format!("{prefix}{}", self.path)
     }
-}
-
-pub(super) fn is_plain(path: &str) -> bool {
-    !path.contains('\0') && path.split('/').all(|name| !["", ".", ".."].contains(&name))
 }
 
 impl StoredRun {
@@ -87,7 +83,7 @@ impl StoredRun {
         // They have no digests of their own for `read` to compare.
         self.check_program(None)?;
         let mut files = self.program_tree()?;
-        files.retain(|file| !matches!(file.kind, Kind::Directory));
+        files.retain(|file| !matches!(file.kind, FileKind::Directory));
         Ok(files)
     }
 
@@ -97,26 +93,31 @@ impl StoredRun {
         let [index, _] = self.documents();
         let index = serde_json::from_slice(&self.read_whole(&index)?)
             .map_err(|error| self.origin.damaged(format!("{}: {error}", index.path)))?;
-        self.listed(&index, Kind::Code)
+        self.listed(&index, FileKind::Code)
     }
 
     /// The evaluator's files, if they were valid.
     pub fn results(&self) -> Result<Vec<ResultFile>> {
         let read = |file: StoredFile| {
-            let (bytes, path) = (self.read_whole(&file)?, file.path);
+            let bytes = self.read_whole(&file)?;
+            let path = file.path;
             Ok(ResultFile { path, bytes })
         };
         let files = self.result_files()?;
-        let bytes = (files.iter()).fold(0, |sum, file| file.bytes.saturating_add(sum));
+        let bytes = files
+            .iter()
+            .fold(0, |sum, file| file.bytes.saturating_add(sum));
         if bytes > MAX_FILE_BYTES {
             return Err(self.origin.damaged("the results are larger than 64 MiB"));
         }
         files.into_iter().map(read).collect()
     }
 
-    /// `evaluator.log` and `candidate.log`, as far as the verdict vouches for them.
+    /// `evaluator.log` and `candidate.log`, if the verdict has their digests.
     pub fn logs(&self) -> Result<Vec<StoredFile>> {
-        (self.verdict.as_ref()).map_or(Ok(Vec::new()), |it| self.listed(&it.logs, Kind::Log))
+        self.verdict
+            .as_ref()
+            .map_or(Ok(Vec::new()), |it| self.listed(&it.logs, FileKind::Log))
     }
 
     /// At most the first `limit` bytes of a file. `None` if only its digest was kept, or if it is a
@@ -135,7 +136,7 @@ impl StoredRun {
         self.check_program(Some(into))
     }
 
-    pub(super) fn check_program(&self, copy_into: Option<&Path>) -> Result<()> {
+    pub(crate) fn check_program(&self, copy_into: Option<&Path>) -> Result<()> {
         let step = "copy the program";
         let mode = |executable| Permissions::from_mode(if executable { 0o755 } else { 0o644 });
         if let Some(root) = copy_into {
@@ -144,12 +145,13 @@ impl StoredRun {
         let mut digest = TreeDigest::default();
         for file in self.program_tree()? {
             let path = copy_into.map(|root| root.join(&file.path));
-            let executable = if let Kind::Program { executable } = file.kind {
+            let executable = if let FileKind::Program { executable } = file.kind {
                 digest.file(&file.path, file.bytes);
                 let mut copy = path.as_ref().map(File::create_new).transpose().step(step)?;
                 self.stream(&file, &mut |chunk| {
                     digest.content(chunk);
-                    (copy.as_mut()).map_or(Ok(()), |copy| copy.write_all(chunk).step(step))
+                    copy.as_mut()
+                        .map_or(Ok(()), |copy| copy.write_all(chunk).step(step))
                 })?;
                 executable
             } else {
@@ -157,42 +159,48 @@ impl StoredRun {
                 path.as_ref().map_or(Ok(()), fs::create_dir).step(step)?;
                 true
             };
-            (path.map_or(Ok(()), |path| fs::set_permissions(path, mode(executable)))).step(step)?;
+            path.map_or(Ok(()), |path| fs::set_permissions(path, mode(executable)))
+                .step(step)?;
         }
         if digest.finish() == self.header.digests.program {
             Ok(())
         } else {
-            Err((self.origin).damaged("the program's snapshot does not match its digest"))
+            Err(self
+                .origin
+                .damaged("the program's snapshot does not match its digest"))
         }
     }
 
-    pub(super) fn program_tree(&self) -> Result<Vec<StoredFile>> {
+    pub(crate) fn program_tree(&self) -> Result<Vec<StoredFile>> {
         match &self.origin {
             Origin::Store(database, _) => listed_on_disk(&self.snapshot(database)?),
             Origin::Pack(packed) => listed_in_pack(packed),
         }
     }
 
-    /// Every file that has a digest of its own: all but the program's.
-    pub(super) fn hashed_files(&self) -> Result<Vec<StoredFile>> {
-        let (documents, code) = (self.documents().into(), self.evaluator_code()?);
+    /// Every file that has a digest of its own: all except the program's.
+    pub(crate) fn hashed_files(&self) -> Result<Vec<StoredFile>> {
+        let documents = self.documents().into();
+        let code = self.evaluator_code()?;
         Ok([documents, code, self.result_files()?, self.logs()?].concat())
     }
 
     fn documents(&self) -> [StoredFile; 2] {
         [
-            StoredFile::of("task.json", &self.header.evaluator_code, Kind::Document),
-            StoredFile::of("policy.json", &self.header.whole_policy, Kind::Document),
+            StoredFile::of("task.json", &self.header.evaluator_code, FileKind::Document),
+            StoredFile::of("policy.json", &self.header.whole_policy, FileKind::Document),
         ]
     }
 
-    pub(super) fn result_files(&self) -> Result<Vec<StoredFile>> {
-        (self.verdict.as_ref()).map_or(Ok(Vec::new()), |it| self.listed(&it.results, Kind::Result))
+    pub(crate) fn result_files(&self) -> Result<Vec<StoredFile>> {
+        self.verdict.as_ref().map_or(Ok(Vec::new()), |it| {
+            self.listed(&it.results, FileKind::Result)
+        })
     }
 
-    /// Gives a file to `sink`, and then checks it if it has a digest. False if it is not there to
-    /// give, and was never promised.
-    pub(super) fn stream(
+    /// Gives a file to `sink`, and then checks it if it has a digest. False if only its digest
+    /// was kept, and there is no copy that matches it.
+    pub(crate) fn stream(
         &self,
         file: &StoredFile,
         sink: &mut dyn FnMut(&[u8]) -> Result<()>,
@@ -200,23 +208,23 @@ impl StoredRun {
         let Some(payload) = file.payload() else {
             return self.stream_program(file, sink).map(|()| true);
         };
-        let is_log = matches!(file.kind, Kind::Log(_));
+        let is_log = matches!(file.kind, FileKind::Log(_));
         let limit = if is_log {
             logs::MAX_BYTES
         } else {
             MAX_FILE_BYTES
         };
-        let promised = payload.kept
+        let must_exist = payload.kept
             || matches!(&self.origin, Origin::Pack(packed)
                 if is_log && !packed.listed().missing_logs.contains(&file.path));
         let bytes = match (&self.origin, self.directory()) {
-            _ if promised && payload.bytes > limit => {
+            _ if must_exist && payload.bytes > limit => {
                 return Err(self.bad_copy(file, "is too large"));
             }
-            (Origin::Store(database, _), _) if promised => database.payload(payload)?,
-            (Origin::Pack(packed), _) if promised => {
-                (packed.archive()).read(&packed.member(&file.name()), payload.bytes)?
-            }
+            (Origin::Store(database, _), _) if must_exist => database.payload(payload)?,
+            (Origin::Pack(packed), _) if must_exist => packed
+                .archive()
+                .read(&packed.member(&file.name()), payload.bytes)?,
             (_, Some(directory)) if is_log => SafeDir::open(&directory, &directory)
                 .and_then(|tree| tree.file(&file.path)?.read(payload.bytes.min(limit)))
                 .ok(),
@@ -224,7 +232,7 @@ impl StoredRun {
         };
         match bytes {
             Some(bytes) if payload.matches(&bytes) => sink(&bytes).map(|()| true),
-            _ if !promised => Ok(false),
+            _ if !must_exist => Ok(false),
             Some(_) => Err(self.bad_copy(file, "does not match its digest")),
             None => Err(self.bad_copy(file, "is missing")),
         }
@@ -263,12 +271,14 @@ impl StoredRun {
     }
 
     /// Whether its directory is in the store, and so moves with it.
-    pub(super) fn in_default_directory(&self) -> bool {
+    pub(crate) fn in_default_directory(&self) -> bool {
         Path::new(&self.header.directory).ends_with(&self.header.run_id)
     }
 
     fn snapshot(&self, database: &Database) -> Result<SafeDir> {
-        let path = (database.store).snapshot_directory(&self.header.digests.program);
+        let path = database
+            .store
+            .snapshot_directory(&self.header.digests.program);
         if !path.exists() {
             return Err(Error::damaged(&path, "the program's snapshot is missing"));
         }
@@ -276,13 +286,14 @@ impl StoredRun {
     }
 
     fn read_whole(&self, file: &StoredFile) -> Result<Vec<u8>> {
-        (self.read(file, usize::MAX)?).ok_or_else(|| self.bad_copy(file, "is missing"))
+        self.read(file, usize::MAX)?
+            .ok_or_else(|| self.bad_copy(file, "is missing"))
     }
 
     fn listed(
         &self,
         files: &BTreeMap<String, Payload>,
-        kind: fn(Payload) -> Kind,
+        kind: fn(Payload) -> FileKind,
     ) -> Result<Vec<StoredFile>> {
         let file = |(path, payload): (&String, _)| {
             if is_plain(path) {
@@ -295,7 +306,8 @@ impl StoredRun {
     }
 
     fn bad_copy(&self, file: &StoredFile, problem: &str) -> Error {
-        (self.origin).damaged(format!("the stored copy of {} {problem}", file.name()))
+        self.origin
+            .damaged(format!("the stored copy of {} {problem}", file.name()))
     }
 }
 
@@ -306,11 +318,12 @@ fn listed_on_disk(tree: &SafeDir) -> Result<Vec<StoredFile>> {
     }
     let mut files = Vec::new();
     for item in listing.items {
-        let (mut bytes, mut kind) = (0, Kind::Directory);
+        let mut bytes = 0;
+        let mut kind = FileKind::Directory;
         if !item.is_directory {
             let source = tree.file(&item.path)?;
             let executable = source.executable;
-            (bytes, kind) = (source.size, Kind::Program { executable });
+            (bytes, kind) = (source.size, FileKind::Program { executable });
         }
         let path = item.path;
         files.push(StoredFile { path, bytes, kind });
@@ -318,25 +331,30 @@ fn listed_on_disk(tree: &SafeDir) -> Result<Vec<StoredFile>> {
     Ok(files)
 }
 
-/// Holds a pack's program to what a snapshot can be, since it may be copied out.
-fn listed_in_pack(packed: &Packed) -> Result<Vec<StoredFile>> {
-    let (mut files, mut directories, mut total) = (Vec::new(), HashSet::new(), 0);
+/// Applies a snapshot's limits to a pack's program, since it may be copied out.
+fn listed_in_pack(packed: &PackedRun) -> Result<Vec<StoredFile>> {
+    let mut files = Vec::new();
+    let mut directories = HashSet::new();
+    let mut total = 0;
     for (path, member) in packed.archive().under(packed.member("program/")) {
-        let (bytes, executable) = (member.bytes, member.executable);
+        let bytes = member.bytes;
+        let executable = member.executable;
         total += bytes;
         if total > program::LIMITS.bytes
             || files.len() >= program::LIMITS.entries
             || path.split('/').count() > program::LIMITS.depth
-            || (path.rsplit_once('/')).is_some_and(|(parent, _)| !directories.contains(parent))
+            || path
+                .rsplit_once('/')
+                .is_some_and(|(parent, _)| !directories.contains(parent))
         {
             let what = "the program is not a tree within the limits of a snapshot";
             return Err(packed.archive().damaged(what));
         }
         directories.extend(member.is_directory.then_some(path));
         let kind = if member.is_directory {
-            Kind::Directory
+            FileKind::Directory
         } else {
-            Kind::Program { executable }
+            FileKind::Program { executable }
         };
         let path = path.to_owned();
         files.push(StoredFile { path, bytes, kind });

@@ -1,12 +1,10 @@
-//! The other runs that a result on held-out data rests on, or must be read beside.
+//! The other runs that a result on held-out data depends on, or must be read with.
 
 use parlatory_common::Result;
 use parlatory_record::{HeldOutIdentity, Publication};
-use parlatory_store::Partition;
+use parlatory_store::{Database, Partition};
 
-use crate::StoredRun;
-use crate::database::Database;
-use crate::origin::Origin;
+use super::{Origin, StoredRun};
 
 impl StoredRun {
     /// `None` unless it is a run of a task.
@@ -32,7 +30,7 @@ impl StoredRun {
             return Ok(Vec::new());
         }
         let ours = &self.record;
-        self.beside(|run| {
+        self.sibling_runs(|run| {
             let theirs = &run.record;
             let is_later = theirs.follows(ours) || run.shares_data_with(self);
             theirs.run_id == ours.run_id
@@ -43,7 +41,7 @@ impl StoredRun {
 
     /// Its `publication`, beside `others`. A merge may have brought an earlier attempt that this
     /// one's store did not know of.
-    pub(super) fn publication_among(&self, others: &[Self]) -> Option<Publication> {
+    pub(crate) fn publication_among(&self, others: &[Self]) -> Option<Publication> {
         let ours = &self.record;
         let mut reasons = ours.publication.clone()?.reasons;
         let overlooked = others.iter().filter(|run| {
@@ -62,7 +60,7 @@ impl StoredRun {
     }
 
     /// The ids of the runs that its pack must hold, each with what it is to this one.
-    pub(super) fn required_runs(&self) -> Vec<(&'static str, &String)> {
+    pub(crate) fn required_runs(&self) -> Vec<(&'static str, &String)> {
         let mut ids = Vec::new();
         if let Some(attempt) = &self.header.attempt {
             ids.extend(
@@ -90,13 +88,13 @@ impl StoredRun {
     }
 
     /// Itself and all the runs that belong in its pack, oldest first.
-    pub(super) fn with_related(&self) -> Result<Vec<Self>> {
+    pub(crate) fn with_related(&self) -> Result<Vec<Self>> {
         let mut runs = self.attempts()?;
         let search = self.header.attempt.iter().flat_map(|it| &it.search_run);
         let required = self.required_runs().into_iter().map(|(_, id)| id);
         for id in required.chain(search).chain([&self.header.run_id]) {
             if runs.iter().all(|run| run.record.run_id != *id) {
-                runs.extend(self.neighbour(id)?);
+                runs.extend(self.sibling_run(id)?);
             }
         }
         runs.sort_by_key(|run| run.record.started_at);
@@ -104,27 +102,32 @@ impl StoredRun {
     }
 
     /// The run with this id in its store or pack.
-    fn neighbour(&self, id: &str) -> Result<Option<Self>> {
+    fn sibling_run(&self, id: &str) -> Result<Option<Self>> {
         let Origin::Store(own, _) = &self.origin else {
-            return Ok(self.beside(|run| run.record.run_id == id)?.pop());
+            return Ok(self.sibling_runs(|run| run.record.run_id == id)?.pop());
         };
         let search = (own.partition == Partition::Sealed)
             .then(|| Database::open(&own.store, Partition::Search));
         for database in [own].into_iter().chain(&search.transpose()?.flatten()) {
             if let Some(number) = database.number(id)? {
-                return database.run(number).map(Some);
+                return Self::load(database, number).map(Some);
             }
         }
         Ok(None)
     }
 
     /// The `wanted` runs of its database or pack, oldest first.
-    fn beside(&self, wanted: impl Fn(&Self) -> bool) -> Result<Vec<Self>> {
+    fn sibling_runs(&self, wanted: impl Fn(&Self) -> bool) -> Result<Vec<Self>> {
         let mut runs = Vec::new();
         let mut take = |run: Self| runs.extend(Some(run).filter(&wanted));
         match &self.origin {
-            Origin::Store(it, _) => it.numbers("", |number| it.run(number).map(&mut take))?,
-            Origin::Pack(it) => (it.pack.runs()).try_for_each(|run| run.run().map(&mut take))?,
+            Origin::Store(it, _) => {
+                it.numbers("", |number| Self::load(it, number).map(&mut take))?
+            }
+            Origin::Pack(it) => it
+                .pack
+                .runs()
+                .try_for_each(|run| run.run().map(&mut take))?,
         }
         runs.sort_by_key(|run| run.record.started_at);
         Ok(runs)

@@ -1,48 +1,20 @@
-//! Where a run's bytes are.
+//! Where a run is stored: in a database or in a pack.
 
 use std::fmt::Display;
 use std::sync::Arc;
 
 use parlatory_common::{Error, Result};
-use parlatory_store::chain::{Entry, Link};
+use parlatory_store::chain::{ChainRow, Entry};
 use parlatory_store::key::Signature;
-use parlatory_store::{chain, ledger};
+use parlatory_store::{Database, chain, ledger};
 
-use crate::database::Database;
-use crate::pack::Packed;
+use super::pack::PackedRun;
 
 #[derive(Clone)]
-pub(super) enum Origin {
+pub(crate) enum Origin {
     /// With the run's number.
     Store(Arc<Database>, i64),
-    Pack(Packed),
-}
-
-/// An entry of a chain, as it is stored.
-#[derive(Clone)]
-pub(super) struct Row {
-    pub position: i64,
-    pub text: String,
-    pub link: Link,
-}
-
-impl Row {
-    /// What a message calls it.
-    pub fn name(&self) -> String {
-        if self.position > 0 && self.text.starts_with(r#"{"verdict""#) {
-            format!("entry {} (the verdict)", self.position)
-        } else {
-            name(self.position)
-        }
-    }
-}
-
-/// What a message calls the entry at `position`, unless that is a verdict.
-pub(super) fn name(position: i64) -> String {
-    match position {
-        ..=0 => format!("entry {position} (the header)"),
-        _ => format!("entry {position} (call {})", position - 1),
-    }
+    Pack(PackedRun),
 }
 
 impl Origin {
@@ -53,7 +25,7 @@ impl Origin {
         }
     }
 
-    pub fn parse(&self, row: &Row) -> Result<Entry> {
+    pub fn parse(&self, row: &ChainRow) -> Result<Entry> {
         serde_json::from_str(&row.text).map_err(|error| {
             let error = parlatory_common::excerpt(&error.to_string());
             self.damaged(format!("{} cannot be read: {error}", row.name()))
@@ -61,21 +33,21 @@ impl Origin {
     }
 
     /// The chain's rows, in order.
-    pub fn rows(&self) -> Box<dyn Iterator<Item = Result<Row>> + '_> {
+    pub fn rows(&self) -> Box<dyn Iterator<Item = Result<ChainRow>> + '_> {
         match self {
             Self::Store(database, run) => Box::new(database.rows(*run, i64::MIN)),
             Self::Pack(packed) => packed.rows(),
         }
     }
 
-    /// The same, as far as each follows from the one before it.
-    pub fn linked_rows(&self) -> impl Iterator<Item = Result<Row>> + '_ {
+    /// The same, with an error for a row whose link does not follow from the one before it.
+    pub fn linked_rows(&self) -> impl Iterator<Item = Result<ChainRow>> + '_ {
         let mut link = [0; 32];
         (0..).zip(self.rows()).map(move |(position, row)| {
             let row = row?;
             link = chain::link(&link, &row.text);
             if row.position > position {
-                return Err(self.damaged(format!("{} is missing", name(position))));
+                return Err(self.damaged(format!("{} is missing", ChainRow::name_at(position))));
             }
             if (row.position, row.link) != (position, link) {
                 let what = "does not match its link: it was changed or moved, or follows a gap";
@@ -95,7 +67,7 @@ impl Origin {
 
     pub fn signature(&self) -> Result<Signature> {
         match self {
-            Self::Store(database, run) => database.with(|it| Signature::of_run(it, *run)),
+            Self::Store(database, run) => database.signature(*run),
             Self::Pack(packed) => Ok(packed.listed().signed.clone()),
         }
     }

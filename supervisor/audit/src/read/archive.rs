@@ -1,4 +1,4 @@
-//! A tar file from a stranger. Nothing is unpacked: its members are read where they lie.
+//! An untrusted tar file. Nothing is unpacked: its members are read in place.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -12,8 +12,8 @@ use parlatory_common::{Error, Result, Step};
 use parlatory_store::directory::RECORD;
 use tar::EntryType;
 
-use crate::files::is_plain;
-
+/// The first member of every pack, by which a pack is recognised.
+pub const LIST: &str = "pack.json";
 const BLOCK: u64 = 512;
 const MAX_MEMBERS: usize = 2_000_000;
 const MAX_NAME_BYTES: u64 = 20_000;
@@ -31,7 +31,7 @@ pub struct Member {
     pub bytes: u64,
     pub is_directory: bool,
     pub executable: bool,
-    asked_for: AtomicBool,
+    accessed: AtomicBool,
 }
 
 /// A range of the file.
@@ -50,14 +50,15 @@ impl Read for Slice<'_> {
     }
 }
 
-/// Opens the file if it is meant for a pack, which may well be damaged.
+/// Opens the file if it starts like a pack. The rest may still be damaged.
 pub fn open_file(path: &Path) -> Result<File> {
     let unreadable = |error| Error::from(parlatory_common::unreadable(path, error));
     // Opening a pipe would wait for its writer.
     if path.metadata().map_err(unreadable)?.is_file() {
-        let (file, mut start) = (File::open(path).map_err(unreadable)?, [0; 262]);
+        let file = File::open(path).map_err(unreadable)?;
+        let mut start = [0; 262];
         file.read_at(&mut start, 0).map_err(unreadable)?;
-        if start.starts_with(format!("{}\0", super::LIST).as_bytes()) {
+        if start.starts_with(format!("{LIST}\0").as_bytes()) {
             return Ok(file);
         }
     }
@@ -96,7 +97,7 @@ impl Archive {
 
     pub fn file(&self, name: &str) -> Option<Slice<'_>> {
         let member = self.members.get(name).filter(|it| !it.is_directory)?;
-        member.asked_for.store(true, Ordering::Relaxed);
+        member.accessed.store(true, Ordering::Relaxed);
         Some(Slice {
             file: &self.file,
             offset: member.offset,
@@ -116,17 +117,20 @@ impl Archive {
 
     /// The members whose names start with `prefix`, in order, by the rest of their names.
     pub fn under(&self, prefix: String) -> impl Iterator<Item = (&str, &Member)> {
-        (self.members.range(prefix.clone()..)).map_while(move |(name, member)| {
-            let rest = name.strip_prefix(&prefix)?;
-            member.asked_for.store(true, Ordering::Relaxed);
-            Some((rest, member))
-        })
+        self.members
+            .range(prefix.clone()..)
+            .map_while(move |(name, member)| {
+                let rest = name.strip_prefix(&prefix)?;
+                member.accessed.store(true, Ordering::Relaxed);
+                Some((rest, member))
+            })
     }
 
-    /// A member that nobody has asked for.
-    pub fn stray(&self) -> Option<&str> {
-        (self.members.iter())
-            .find(|(_, member)| !member.asked_for.load(Ordering::Relaxed))
+    /// A member that has never been read or listed.
+    pub fn unread_member(&self) -> Option<&str> {
+        self.members
+            .iter()
+            .find(|(_, member)| !member.accessed.load(Ordering::Relaxed))
             .map(|(name, _)| name.as_str())
     }
 }
@@ -135,10 +139,13 @@ impl Archive {
 fn index(file: &File) -> io::Result<BTreeMap<String, Member>> {
     let length = file.metadata()?.len();
     let refuse = |what: &str| Err(io::Error::other(what));
-    let (mut members, mut long_name, mut end) = (BTreeMap::new(), None, 0);
+    let mut members = BTreeMap::new();
+    let mut long_name = None;
+    let mut end = 0;
     for entry in tar::Archive::new(file).entries_with_seek()?.raw(true) {
         let mut entry = entry?;
-        let (offset, bytes) = (entry.raw_file_position(), entry.size());
+        let offset = entry.raw_file_position();
+        let bytes = entry.size();
         if offset.saturating_add(bytes) > length {
             return refuse("it is cut short");
         }
@@ -156,7 +163,9 @@ fn index(file: &File) -> io::Result<BTreeMap<String, Member>> {
             EntryType::Regular => false,
             _ => return refuse("it holds something that is neither a file nor a directory"),
         };
-        let mut name = (long_name.take()).unwrap_or_else(|| entry.path_bytes().into());
+        let mut name = long_name
+            .take()
+            .unwrap_or_else(|| entry.path_bytes().into());
         name.pop_if(|last| is_directory && *last == b'/');
         let Some(name) = String::from_utf8(name).ok().filter(|name| is_plain(name)) else {
             return refuse("it holds a name that is not a plain relative path");
@@ -166,7 +175,7 @@ fn index(file: &File) -> io::Result<BTreeMap<String, Member>> {
             bytes,
             is_directory,
             executable: entry.header().mode()? & 0o111 != 0,
-            asked_for: false.into(),
+            accessed: false.into(),
         };
         if members.insert(name, member).is_some() {
             return refuse("it holds two files of one name");
@@ -190,4 +199,9 @@ fn expect_zeros(file: &File, offset: u64, end: u64) -> io::Result<()> {
     } else {
         Err(io::Error::other("it has bytes outside its files"))
     }
+}
+
+/// Whether a relative path stays inside its directory.
+pub fn is_plain(path: &str) -> bool {
+    !path.contains('\0') && path.split('/').all(|name| !["", ".", ".."].contains(&name))
 }

@@ -1,7 +1,5 @@
 //! What a ranking needs of a run. Most of a record is limits and package lists, which this skips.
 
-use std::sync::Arc;
-
 use jiff::Timestamp;
 use parlatory_common::Result;
 use parlatory_record::{Blame, Conditions, Digests, Fingerprint, Mode, Outcome};
@@ -9,14 +7,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
-use crate::RunReader;
-use crate::database::Database;
-
-/// A run's verdict if it has one, and otherwise its header.
-const ENTRY: &str = "
-    SELECT entry FROM entries WHERE run = ?1
-    AND (position = 0 OR (SELECT writer IS NULL FROM runs WHERE number = ?1))
-    ORDER BY position DESC LIMIT 1";
+use super::RunReader;
 
 /// Some keys of a [`Record`](parlatory_record::Record).
 #[derive(Deserialize)]
@@ -49,16 +40,16 @@ enum Entry {
 impl RunReader {
     /// Visits every run, oldest first in each partition.
     pub fn summaries(&self, mut visit: impl FnMut(RunSummary) -> Result<()>) -> Result<()> {
-        let read = |database: &Arc<Database>| {
+        for database in &self.databases {
             database.numbers("", |number| {
-                let (text,): (String,) = database.one(ENTRY, [number])?;
+                let text = database.verdict_or_header(number)?;
                 let (Entry::Header(run) | Entry::Verdict { record: run }) =
                     serde_json::from_str(&text).map_err(|_| {
                         database.damaged("a run cannot be read; see `parlatory audit verify`")
                     })?;
                 visit(run)
-            })
-        };
-        self.databases.iter().try_for_each(read)
+            })?;
+        }
+        Ok(())
     }
 }

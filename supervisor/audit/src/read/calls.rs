@@ -4,11 +4,11 @@ use std::io::{BufRead, BufReader, Read};
 
 use parlatory_broker::MAX_FRAME;
 use parlatory_common::Result;
+use parlatory_record::policy;
 use parlatory_store::chain::{CallEntry, Entry, Payload};
 
-use crate::origin::Origin;
-use crate::pack::Slice;
-use crate::{StoredRun, pack};
+use super::archive::Slice;
+use super::{Origin, StoredRun, pack};
 
 /// One call with its payloads, each JSON text. A payload that was past a budget, or has been
 /// pruned, is `None`.
@@ -19,14 +19,14 @@ pub struct StoredCall {
 }
 
 /// Reads a run's payloads. Of the small ones, ask for none or for all, in the chain's order.
-pub(super) struct Payloads<'a> {
+pub(crate) struct PayloadReader<'a> {
     origin: &'a Origin,
     pruned: Option<bool>,
     /// A pack's small payloads, once one has been read.
     lines: Option<BufReader<Slice<'a>>>,
 }
 
-impl<'a> Payloads<'a> {
+impl<'a> PayloadReader<'a> {
     pub fn of(origin: &'a Origin) -> Self {
         Self {
             origin,
@@ -47,14 +47,16 @@ impl<'a> Payloads<'a> {
             "is larger than a frame"
         } else {
             match self.fetch(payload)?.map(String::from_utf8) {
-                // Since we began.
+                // It was pruned while we were reading.
                 None if self.origin.pruned()? => return Ok(None),
                 None => "is missing",
                 Some(Ok(text)) if payload.matches(text.as_bytes()) => return Ok(Some(text)),
                 Some(_) => "does not match its digest",
             }
         };
-        Err((self.origin).damaged(format!("the {part} of call {call} {problem}")))
+        Err(self
+            .origin
+            .damaged(format!("the {part} of call {call} {problem}")))
     }
 
     /// Fails if a pack holds more payloads than were asked for.
@@ -85,7 +87,7 @@ impl<'a> Payloads<'a> {
         }
     }
 
-    fn lines(&mut self, packed: &'a pack::Packed) -> Result<&mut BufReader<Slice<'a>>> {
+    fn lines(&mut self, packed: &'a pack::PackedRun) -> Result<&mut BufReader<Slice<'a>>> {
         Ok(match &mut self.lines {
             Some(lines) => lines,
             none => none.insert(packed.file(pack::SMALL_PAYLOADS)?),
@@ -107,7 +109,7 @@ impl StoredRun {
 
     /// Its calls in order. Only one is in memory at a time. Stop at the first error.
     pub fn calls(&self) -> impl Iterator<Item = Result<StoredCall>> + '_ {
-        let mut payloads = Payloads::of(&self.origin);
+        let mut payloads = PayloadReader::of(&self.origin);
         self.call_entries().map(move |entry| {
             let entry = entry?;
             let request = payloads.next(entry.index, "request", &entry.request)?;
@@ -123,13 +125,41 @@ impl StoredRun {
         })
     }
 
-    /// Visits the payloads of its calls that are there and are `wanted`, as [`Payloads`] allows.
-    pub(super) fn each_payload(
+    /// Why some payloads have only a digest, as the rest of a sentence that starts with them.
+    pub fn why_absent(&self) -> Result<String> {
+        if self.pruned()? {
+            return Ok("have been pruned, and only their digests are left".into());
+        }
+        let policy::Payloads { run_mib, store_mib } = self.header.policy.payloads;
+        Ok(format!(
+            "were past the policy's budget, and only their digests were kept (raise \
+             payloads.run_mib from {run_mib}, or payloads.store_mib from {store_mib}, and run again)"
+        ))
+    }
+
+    /// Why there may have been other calls than the `stored` ones of its chain.
+    pub fn why_incomplete(&self, stored: u64) -> Option<String> {
+        let counted = self.record.rpc_calls;
+        Some(if self.running {
+            "the run has not ended, and may make more calls".into()
+        } else if self.record.is_withheld() {
+            "a smoke run on the final plane keeps none of its calls".into()
+        } else if self.verdict.as_ref().is_some_and(|it| it.recovered) {
+            "the supervisor was killed, and may not have stored its last calls".into()
+        } else if stored < counted {
+            format!("the chain has only {stored} of the run's {counted} calls")
+        } else {
+            return None;
+        })
+    }
+
+    /// Visits the payloads of its calls that are there and are `wanted`, as [`PayloadReader`] allows.
+    pub(crate) fn each_payload(
         &self,
         mut wanted: impl FnMut(&Payload) -> bool,
         mut visit: impl FnMut(&Payload, &str) -> Result<()>,
     ) -> Result<()> {
-        let mut payloads = Payloads::of(&self.origin);
+        let mut payloads = PayloadReader::of(&self.origin);
         for entry in self.call_entries() {
             let entry = entry?;
             for (part, payload) in entry.payloads() {

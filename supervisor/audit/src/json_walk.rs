@@ -1,12 +1,14 @@
 //! Walks a payload's JSON without building a tree, which for a large array takes gigabytes.
 //!
-//! It takes whatever the broker does: deep nesting, integers of any size and lone surrogates.
+//! The broker validates the text and serde_json delimits each scalar, so this only tracks the path.
+//! A serde visitor or jiter would refuse some of what the broker accepts: deep nesting, integers of
+//! any size, or lone surrogates.
 
 use std::borrow::Cow;
 use std::fmt::{self, Write};
 
-use parlatory_broker::JsonError;
-use serde::de::{Deserializer, Visitor};
+use parlatory_broker::{JsonError, shorten};
+use serde::de::{Deserializer, IgnoredAny, Visitor};
 
 /// How much of a key a path shows.
 const KEY_CHARACTERS: usize = 60;
@@ -31,14 +33,14 @@ pub enum Step<'a> {
     Key(&'a str),
 }
 
-pub struct Walk<'a> {
+pub struct JsonWalk<'a> {
     rest: &'a str,
     path: Vec<Step<'a>>,
     /// The first step into the container that the last token opened.
     entering: Option<Step<'a>>,
 }
 
-impl<'a> Walk<'a> {
+impl<'a> JsonWalk<'a> {
     pub fn new(json: &'a str) -> Result<Self, JsonError> {
         parlatory_broker::validate(json.as_bytes())?;
         Ok(Self {
@@ -59,24 +61,18 @@ impl<'a> Walk<'a> {
         token
     }
 
-    fn quoted(&mut self) -> &'a str {
-        let (bytes, mut at) = (self.rest.as_bytes(), 1);
-        loop {
-            at += memchr::memchr2(b'"', b'\\', &bytes[at..]).expect("the text was validated");
-            match bytes[at] {
-                b'"' => return self.cut(at + 1),
-                _ => at += 2,
-            }
-        }
-    }
-
-    fn bare(&mut self) -> &'a str {
-        let end = (self.rest.bytes()).position(|byte| matches!(byte, b',' | b']' | b'}' | ..=b' '));
-        self.cut(end.unwrap_or(self.rest.len()))
+    /// Consumes a string, number or literal. serde_json skips it without decoding it.
+    fn scalar(&mut self) -> &'a str {
+        let mut values = serde_json::Deserializer::from_str(self.rest).into_iter::<IgnoredAny>();
+        values
+            .next()
+            .and_then(Result::ok)
+            .expect("the text was validated");
+        self.cut(values.byte_offset())
     }
 }
 
-impl<'a> Iterator for Walk<'a> {
+impl<'a> Iterator for JsonWalk<'a> {
     type Item = Token<'a>;
 
     fn next(&mut self) -> Option<Token<'a>> {
@@ -98,15 +94,15 @@ impl<'a> Iterator for Walk<'a> {
                     Token::End
                 }
                 b'"' => {
-                    let text = self.quoted();
+                    let text = self.scalar();
                     if let (true, Some(last)) = (self.rest.starts_with(':'), self.path.last_mut()) {
                         *last = Step::Key(text);
                         continue;
                     }
                     Token::Text(text)
                 }
-                b'-' | b'0'..=b'9' => Token::Number(self.bare()),
-                b'a'..=b'z' => Token::Word(self.bare()),
+                b'-' | b'0'..=b'9' => Token::Number(self.scalar()),
+                b'a'..=b'z' => Token::Word(self.scalar()),
                 separator => {
                     if let (b',', Some(Step::Index(index))) = (separator, self.path.last_mut()) {
                         *index += 1;
@@ -140,16 +136,8 @@ pub fn unquote(quoted: &str) -> Cow<'_, str> {
     text.map_or(quoted.into(), Cow::Owned)
 }
 
-/// At most the first `characters` of `text`, and an ellipsis if there is more.
-pub fn clip(text: &str, characters: usize) -> Cow<'_, str> {
-    match text.char_indices().nth(characters) {
-        Some((end, _)) => format!("{}…", &text[..end]).into(),
-        None => text.into(),
-    }
-}
-
 /// A path in JSONPath's notation, such as `$.rows[3].label`.
-pub fn spell(path: &[Step<'_>]) -> String {
+pub fn format_path(path: &[Step<'_>]) -> String {
     let mut spelled = String::from("$");
     for step in path {
         _ = match *step {
@@ -158,7 +146,7 @@ pub fn spell(path: &[Step<'_>]) -> String {
                 let key = unquote(key);
                 let is_name = key.starts_with(|c: char| !c.is_ascii_digit())
                     && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-                match (is_name, clip(&key, KEY_CHARACTERS)) {
+                match (is_name, shorten(&key, KEY_CHARACTERS)) {
                     (true, key) => write!(spelled, ".{key}"),
                     (false, key) => write!(spelled, "[{}]", serde_json::Value::from(key)),
                 }
@@ -173,8 +161,8 @@ mod tests {
     use super::*;
 
     fn walked(json: &str) -> Vec<(String, Token<'_>)> {
-        let mut walk = Walk::new(json).unwrap();
-        std::iter::from_fn(|| walk.next().map(|token| (spell(walk.path()), token))).collect()
+        let mut walk = JsonWalk::new(json).unwrap();
+        std::iter::from_fn(|| walk.next().map(|token| (format_path(walk.path()), token))).collect()
     }
 
     #[test]
@@ -201,6 +189,6 @@ mod tests {
         let deep = format!("{}{}", "[".repeat(512), "]".repeat(512));
         assert_eq!(walked(&deep).len(), 1024);
         assert!(unquote(r#""\ud800/task""#).ends_with("\u{fffd}/task"));
-        assert!(Walk::new(r#"{"a":"#).is_err());
+        assert!(JsonWalk::new(r#"{"a":"#).is_err());
     }
 }
