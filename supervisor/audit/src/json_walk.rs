@@ -95,7 +95,9 @@ impl<'a> Iterator for JsonWalk<'a> {
                 }
                 b'"' => {
                     let text = self.scalar();
-                    if let (true, Some(last)) = (self.rest.starts_with(':'), self.path.last_mut()) {
+                    if self.rest.starts_with(':')
+                        && let Some(last) = self.path.last_mut()
+                    {
                         *last = Step::Key(text);
                         continue;
                     }

@@ -133,8 +133,8 @@ fn print(replayed: &Replayed, run: &StoredRun, of_evaluator: bool) -> io::Result
             run.record.outcome
         ))?,
     }
-    replayed
-        .notes
-        .iter()
-        .try_for_each(|note| say(format!("note: {note}")))
+    for note in &replayed.notes {
+        say(format!("note: {note}"))?;
+    }
+    Ok(())
 }

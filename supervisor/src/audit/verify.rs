@@ -177,10 +177,10 @@ fn describe(verified: &VerifiedRun) -> io::Result<()> {
     for (name, value) in facts.into_iter().chain(report::selection(record)) {
         writeln!(out, "  {name:7} {}", text::plain(value))?;
     }
-    verified
-        .notes
-        .iter()
-        .try_for_each(|note| writeln!(out, "  note: {note}"))
+    for note in &verified.notes {
+        writeln!(out, "  note: {note}")?;
+    }
+    Ok(())
 }
 
 fn summary(running: bool, record: &Record) -> String {

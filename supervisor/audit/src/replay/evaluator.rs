@@ -58,7 +58,7 @@ impl Replay<'_> {
             .runner
             .session()
             .temporary_snapshot(&Program::open(&nothing)?)?;
-        let sides = || ReplaySetup {
+        let setup = || ReplaySetup {
             evaluator,
             judge,
             hidden,
@@ -72,7 +72,7 @@ impl Replay<'_> {
                 replayed: Replayed::default(),
                 requests: blake3::Hasher::new(),
             };
-            self.play(sides(), &mut comparer)
+            self.play(setup(), &mut comparer)
                 .map(|record| (record, comparer))
         };
         let (then, (now, comparer)) = (&self.run.record, play()?);

@@ -74,9 +74,9 @@ struct ReplaySetup<'a> {
 
 impl Replay<'_> {
     /// Runs both sides under the recorded limits, and gives the record that such a run would have.
-    fn play(&self, mut sides: ReplaySetup<'_>, transcript: &mut impl Transcript) -> Result<Record> {
+    fn play(&self, mut setup: ReplaySetup<'_>, transcript: &mut impl Transcript) -> Result<Record> {
         let header = &self.run.header;
-        let is_program = sides.recorded_candidate.is_none();
+        let is_program = setup.recorded_candidate.is_none();
         let mut policy = self.runner.policy().clone();
         policy.on_fault = header.limits.on_fault;
         // A grant is in whole GiB. A program that ran out of less must do so again.
@@ -90,26 +90,26 @@ impl Replay<'_> {
             mode: header.mode,
             task: &header.task,
             program: &header.program,
-            evaluator: sides.evaluator,
+            evaluator: setup.evaluator,
             interpreter: self.interpreter,
-            judge: sides.judge,
-            snapshot: sides.snapshot,
+            judge: setup.judge,
+            snapshot: setup.snapshot,
             runtime: self.runtime,
             policy: &policy,
             compute: self.compute(is_program),
             resets: header.allowed_resets.clone(),
             // No record is kept of it.
             conditions: &Conditions::default(),
-            inputs: &self.runner.inputs(self.interpreter, sides.hidden),
-            hidden: sides.hidden,
+            inputs: &self.runner.inputs(self.interpreter, setup.hidden),
+            hidden: setup.hidden,
             options: RunOptions {
-                reset_timeout: sides.reset_timeout_seconds.map(duration),
+                reset_timeout: setup.reset_timeout_seconds.map(duration),
                 call_timeout: header.limits.call_timeout_seconds.map(duration),
                 ..RunOptions::default()
             },
         };
         self.runner
-            .run_unrecorded(&spec, transcript, sides.recorded_candidate.as_mut())
+            .run_unrecorded(&spec, transcript, setup.recorded_candidate.as_mut())
     }
 
     /// What the side that is replayed was granted.

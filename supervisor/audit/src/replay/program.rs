@@ -71,7 +71,7 @@ impl Replay<'_> {
                 feasible: None,
             })
         };
-        let sides = ReplaySetup {
+        let setup = ReplaySetup {
             evaluator: &sender(&frames),
             judge: &judge,
             hidden,
@@ -88,7 +88,7 @@ impl Replay<'_> {
             recorded: self.run.calls(),
             replayed: Replayed::default(),
         };
-        let played = self.play(sides, &mut comparer);
+        let played = self.play(setup, &mut comparer);
         let mut replayed = comparer.replayed;
         replayed.notes = self.notes();
         if replayed.differences.is_empty() || self.runner.interrupted() {

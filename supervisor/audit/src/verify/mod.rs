@@ -1,4 +1,4 @@
-//! Checks that a run, a pack or a whole store is as it was written.
+//! Checks that a run, a pack or a whole store has not changed since it was written.
 
 mod chain;
 mod deleted;
@@ -25,7 +25,7 @@ pub struct Verification {
     pub result: std::result::Result<VerifiedRun, Problem>,
 }
 
-/// A run that is as it was written.
+/// A run that passed verification.
 pub struct VerifiedRun {
     pub run: StoredRun,
     pub signer: PublicKey,
@@ -35,7 +35,15 @@ pub struct VerifiedRun {
     pub publication: Option<Publication>,
 }
 
-/// Something that limits what was checked, and is no failure.
+impl VerifiedRun {
+    fn set_publication(&mut self, attempts: &[StoredRun]) {
+        self.publication = self
+            .run
+            .publication(Some(self.signer), self.trust, attempts);
+    }
+}
+
+/// Something that limits what was checked, but is not a failure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Caveat {
@@ -68,8 +76,9 @@ pub struct Verifier {
     signers: Signers,
     /// Whether a signer who is not among them is a failure.
     needs_trust: bool,
+    /// Whether each run's directory is compared with its verdict.
     directories: bool,
-    database_state: HashMap<PathBuf, DatabaseState>,
+    databases: HashMap<PathBuf, DatabaseState>,
 }
 
 /// Cached results for one database.
@@ -91,7 +100,7 @@ impl Verifier {
             signers,
             needs_trust: true,
             directories: true,
-            database_state: HashMap::new(),
+            databases: HashMap::new(),
         }
     }
 
@@ -126,12 +135,12 @@ impl Verifier {
     pub fn named(&mut self, reader: &RunReader, name: &str) -> Result<Verification> {
         let (database, number) = reader.locate(name)?;
         let checked = self.in_store(&database, number).and_then(|mut verified| {
-            let whose = "That is in another run, so the attempts cannot be counted";
-            let attempts = verified.run.attempts().map_err(|it| it.if_damaged(whose))?;
-            verified.publication =
-                verified
-                    .run
-                    .publication(Some(verified.signer), verified.trust, &attempts);
+            let consequence = "That is in another run, so the attempts cannot be counted";
+            let attempts = verified
+                .run
+                .attempts()
+                .map_err(|it| it.if_damaged(consequence))?;
+            verified.set_publication(&attempts);
             Ok(verified)
         });
         verification(database.id(number)?, checked)
@@ -148,13 +157,11 @@ impl Verifier {
             let identity = Database::check_identity(store, partition, database.as_deref());
             report(identity, visit)?;
             let Some(database) = database else { continue };
-            let ledger = self.database_state(&database)?.ledger_problem.clone();
+            let ledger = self.state(&database)?.ledger_problem.clone();
             report(ledger.map(Error::Damaged).map_or(Ok(()), Err), visit)?;
             database.numbers("", |number| {
-                visit(verification(
-                    database.id(number)?,
-                    self.in_store(&database, number),
-                )?)
+                let id = database.id(number)?;
+                visit(verification(id, self.in_store(&database, number))?)
             })?;
             for (id, error) in deleted::runs(&database)? {
                 visit(verification(id, Err(error))?)?;
@@ -210,26 +217,18 @@ impl Verifier {
                         .extend(other_packer.then_some(Caveat::OtherPacker));
                 }
 
-                verified.publication =
-                    verified
-                        .run
-                        .publication(Some(verified.signer), verified.trust, &older);
-                older.extend(
-                    verified
-                        .run
-                        .record
-                        .spent_attempt()
-                        .then(|| verified.run.clone()),
-                );
+                verified.set_publication(&older);
+                if verified.run.record.spent_attempt() {
+                    older.push(verified.run.clone());
+                }
                 Ok(verified)
             });
             all_verified &= checked.is_ok();
             visit(verification(origin.id()?, checked)?)?;
         }
-        let unread_member = pack.archive().unread_member().filter(|_| all_verified);
-        let unread_member =
-            unread_member.map(|name| pack.archive().damaged(format!("{name} belongs to no run")));
-        report(unread_member.map_or(Ok(()), Err), visit)
+        let stray = pack.archive().unread_member().filter(|_| all_verified);
+        let stray = stray.map(|name| pack.archive().damaged(format!("{name} belongs to no run")));
+        report(stray.map_or(Ok(()), Err), visit)
     }
 
     fn accepts(&self, trust: Option<Trust>) -> bool {
@@ -239,44 +238,41 @@ impl Verifier {
         }
     }
 
-    fn database_state(&mut self, database: &Database) -> Result<&mut DatabaseState> {
+    fn state(&mut self, database: &Database) -> Result<&mut DatabaseState> {
         let path = database.path();
-        if !self.database_state.contains_key(&path) {
+        if !self.databases.contains_key(&path) {
             let own_key = database.store.own_key()?;
             let ledger = database.reading(|| database.check_ledger(own_key, &self.signers));
-            let database_state = DatabaseState {
+            let state = DatabaseState {
                 own_key,
                 ledger_problem: split_damage(ledger)?.err(),
                 intact_digests: HashSet::new(),
                 last_use: None,
             };
-            self.database_state.insert(path.clone(), database_state);
+            self.databases.insert(path.clone(), state);
         }
         Ok(self
-            .database_state
+            .databases
             .get_mut(&path)
             .expect("it has just been added"))
     }
 
     fn in_store(&mut self, database: &Arc<Database>, number: i64) -> Result<VerifiedRun> {
-        self.database_state(database)?;
+        self.state(database)?;
         let origin = Origin::Store(database.clone(), number);
         let mut verified = database.reading(|| self.run(&origin))?;
         let directories = self.directories;
-        let database_state = self.database_state(database)?;
-        let is_known =
-            verified.trust < Trust::Merged || Some(verified.signer) == database_state.own_key;
+        let state = self.state(database)?;
+        let is_known = verified.trust < Trust::Merged || Some(verified.signer) == state.own_key;
         // Only the ledger shows that another key's run was accepted, or that a run was pruned.
-        if let Some(problem) = &database_state.ledger_problem
+        if let Some(problem) = &state.ledger_problem
             && (!is_known || verified.notes.contains(&Caveat::Pruned))
         {
             return Err(Error::Damaged(problem.clone()));
         }
         if directories {
-            let note = directory::check(&verified.run, || {
-                database_state.reused(database, &verified.run)
-            })?;
-            verified.notes.extend(note);
+            let caveat = directory::check(&verified.run, || state.reused(database, &verified.run))?;
+            verified.notes.extend(caveat);
         }
         Ok(verified)
     }
@@ -286,7 +282,7 @@ impl Verifier {
         let (run, signer) = chain::check(origin)?;
         match origin {
             Origin::Store(database, _) => {
-                check_files(&run, &mut self.database_state(database)?.intact_digests)?
+                check_files(&run, &mut self.state(database)?.intact_digests)?
             }
             Origin::Pack(_) => check_files(&run, &mut HashSet::new())?,
         }
@@ -346,11 +342,8 @@ impl DatabaseState {
 
 /// Fails unless the pack has the runs that `run` depends on.
 fn check_related(run: &StoredRun, pack: &Pack) -> Result<()> {
-    let search = run
-        .header
-        .attempt
-        .as_ref()
-        .and_then(|it| it.search_run.as_ref());
+    let attempt = run.header.attempt.as_ref();
+    let search = attempt.and_then(|it| it.search_run.as_ref());
     for (what, id) in run.required_runs() {
         let Some(packed) = pack.runs().find(|it| it.listed().run_id == *id) else {
             return Err(run.origin.damaged(format!("the {what} {id} is missing")));
@@ -371,10 +364,7 @@ fn check_files(run: &StoredRun, intact: &mut HashSet<String>) -> Result<()> {
     }
     let in_store = matches!(run.origin, Origin::Store(..));
     for file in run.hashed_files()? {
-        let shared = file
-            .shared()
-            .map(|payload| &payload.digest)
-            .filter(|_| in_store);
+        let shared = file.shared().filter(|_| in_store).map(|it| &it.digest);
         let skipped = match &file.kind {
             // It was read with the verdict.
             FileKind::Result(_) => true,
