@@ -1,17 +1,16 @@
 //! Brings a contract's hashes, artifacts and dependencies in line with the disk.
 
 use std::collections::HashSet;
-use std::fs;
-use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::Path;
+use std::{fs, io};
 
+use parlatory_common::files::{AtomicFile, PRIVATE};
 use parlatory_common::{Invalid, Problem};
 use parlatory_contract::{CONTRACT_FILE, Contract, MAX_CONTRACT_BYTES, STATEMENT_FILE, is_path};
 use parlatory_record::Plane;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
-use tempfile::NamedTempFile;
 
 use super::edit::Members;
 use super::{DraftTask, edit};
@@ -73,14 +72,12 @@ impl DraftTask {
 
     fn save(&self, text: &str) -> io::Result<()> {
         let path = self.dir.join(CONTRACT_FILE);
-        let (old, mut file) = (fs::metadata(&path)?, NamedTempFile::new_in(&self.dir)?);
-        file.write_all(text.as_bytes())?;
+        let old = fs::metadata(&path)?;
+        let file = AtomicFile::new(&path, PRIVATE)?.with(text)?;
         // Only root can give a file away.
-        _ = fchown(&file, Some(old.uid()), Some(old.gid()));
+        _ = fchown(file.as_file(), Some(old.uid()), Some(old.gid()));
         file.as_file().set_permissions(old.permissions())?;
-        file.as_file().sync_all()?;
-        file.persist(path)?;
-        Ok(())
+        file.commit()
     }
 }
 

@@ -1,13 +1,13 @@
 //! The store's record of which program is frozen for a task's final data, and the lock on it.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
 use parlatory_audit::StoredRun;
-use parlatory_common::files::{private_directory, private_file};
-use parlatory_common::{Error, Result, Step, files};
+use parlatory_common::files::{AtomicFile, DEFAULT_MODE, private_directory, private_file};
+use parlatory_common::{Error, Result, Step};
 use parlatory_held_out::{HeldOutKind, earlier_runs};
 use parlatory_record::{Fingerprint, Record};
 use parlatory_store::Store;
@@ -78,13 +78,13 @@ impl<'a> FinalDataLock<'a> {
         choices.retain(|earlier| earlier.fingerprint != frozen.fingerprint);
         choices.push(frozen.clone());
         let path = choices_path(&self.store, self.fingerprint);
-        let write = || -> io::Result<()> {
-            let partial = path.with_extension("partial");
-            let mut file = File::create(&partial)?;
-            writeln!(file, "{}", serde_json::to_string_pretty(&choices)?)?;
-            files::rename(&partial, &path)
-        };
-        write().step(format_args!("write {}", path.display()))
+        let json = serde_json::to_string_pretty(&choices).expect("its keys are strings") + "\n";
+        // The lock makes this the only writer of that name.
+        let partial = path.with_extension("partial");
+        let partial = partial.file_name().unwrap_or_default().to_string_lossy();
+        AtomicFile::with_temporary_name(&path, DEFAULT_MODE, &partial)
+            .and_then(|file| file.with(json)?.commit())
+            .step(format_args!("write {}", path.display()))
     }
 }
 
