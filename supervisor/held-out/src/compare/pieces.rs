@@ -195,7 +195,7 @@ fn number(value: f64) -> u64 {
     mix((value + 0.0).to_bits())
 }
 
-/// A value is a byte with the zeros before it, since wide integers and sparse images are mostly zeros.
+/// A value is a byte with the zeros before it: wide integers and sparse images are mostly zeros.
 fn binary(file: &mut dyn BufRead) -> io::Result<Sample> {
     let mut hasher = PieceHasher::new(64, 32);
     let mut zeros = 0_u64;

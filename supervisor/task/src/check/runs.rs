@@ -1,6 +1,6 @@
 //! The checks that run a task's evaluators.
 //!
-//! For a run on the final plane, a result says whether it passed, and never gives a value or a count.
+//! For a run on the final plane, a result says whether it passed, never a value or a count.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -33,7 +33,6 @@ const FAULTY_PROGRAMS: [(&str, &str); 3] = [
 pub struct RunChecks<'a> {
     pub(super) runner: Runner,
     pub(super) task: Task,
-
     pub(super) given: &'a Path,
     pub(super) interpreter: Interpreter,
     lint: Options,
@@ -363,7 +362,7 @@ impl CallSummary {
     }
 }
 
-/// Checks that the final data are no copy. Most of them may legitimately be a training set that search has too.
+/// Checks that the final data are not a copy. Both planes may share a large training set.
 fn check_held_out(data: &FinalData, task: &Path) -> CheckResult {
     let (verdict, detail) = if data.is_copy {
         let detail = "is a copy of the search data, so a result on it would not be eligible for \

@@ -17,7 +17,7 @@ pub use wheels::Wheel;
 
 use crate::format::Task;
 
-/// Which of the task's pins the interpreter's packages do not satisfy, and the command that fixes it.
+/// The task's pins that the interpreter's packages do not satisfy, and the command to fix that.
 pub fn pin_mismatch(task: &Task, interpreter: &Interpreter) -> Option<Problem> {
     let pins = Pins::of(task);
     let python = interpreter.record();

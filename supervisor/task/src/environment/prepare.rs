@@ -40,7 +40,7 @@ pub enum PrepareError {
 
 type Result<T> = std::result::Result<T, PrepareError>;
 
-/// Builds the task's `.venv` from scratch on the Python `base`, from a `folder` or else from pip's indexes.
+/// Builds a new `.venv` for the task on the Python `base`, from a `folder` or pip's indexes.
 ///
 /// An old one is replaced only at the end. `report` gets each step's name, and any warning.
 pub fn prepare(

@@ -1,6 +1,6 @@
-//! Recognises the data of a run that has no sketch: one in search, or of format 1. Its contract has the
-//! SHA-256 of each file, which a current file may reproduce once its line ends are changed or its last
-//! rows left off.
+//! Recognises the data of a run that has no sketch: one in search, or of format 1. Its contract has
+//! the SHA-256 of each file, which a current file may reproduce once its line ends are changed or
+//! its last rows are left off.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;

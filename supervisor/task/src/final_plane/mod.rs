@@ -72,7 +72,7 @@ impl TaskRunner<'_> {
     }
 
     fn stored_snapshot(&self, digest: &str) -> Result<Snapshot> {
-        stored_snapshot(&self.runner.session(), digest)
+        stored_snapshot(self.runner.session(), digest)
     }
 }
 

@@ -27,7 +27,6 @@ pub(crate) const RESOURCE_LIMITS: ListingLimits = ListingLimits {
 pub struct Task {
     /// The task's directory, as a canonical path.
     pub dir: PathBuf,
-
     pub contract: Contract,
     /// The upstream harness's digest of the contract, `task.md`, the evaluators and the resources.
     pub digest: String,
@@ -44,7 +43,7 @@ impl Task {
         Self::load_with(path, plane, HashCache::default())
     }
 
-    /// Like [`Self::load`], but reads no large file that `hash_cache` knows, unless another file has changed.
+    /// Like [`Self::load`], but skips the large files in `hash_cache` unless another has changed.
     pub fn load_with(path: &Path, plane: Plane, hash_cache: HashCache) -> Result<Self, Invalid> {
         let (dir, tree, bytes) = read_contract(path)?;
         let (contract, problems) = Contract::salvage(&tree.name_of(CONTRACT_FILE), &bytes);

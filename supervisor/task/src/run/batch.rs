@@ -1,30 +1,20 @@
-//! A batch of programs on a task's search plane, in this process or on Slurm.
+//! A batch of programs on a task's search plane.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use parlatory_audit::{RunIndex, StoredRun};
-use parlatory_common::{Error, Result};
-use parlatory_record::{Mode, Plane, digest};
+use parlatory_audit::RunIndex;
+use parlatory_common::Result;
 use parlatory_runner::batch::Batch;
 use parlatory_runner::{RunOptions, RunResult};
-use parlatory_runtime::Interpreter;
-use parlatory_slurm::{ArraySpec, Item, NodeJob, SlurmBatch, remove_record};
-use serde::{Deserialize, Serialize};
 
 use super::TaskRunner;
-use crate::context::TaskContext;
-use crate::format::Task;
-
-/// The hidden subcommand that calls [`serve_slurm_job`].
-pub const SLURM_COMMAND: &str = "slurm-task";
 
 pub struct TaskBatch<'a> {
-    task: TaskRunner<'a>,
+    pub(super) task: TaskRunner<'a>,
     /// Each program, with its run's directory if the user named one.
-    programs: Vec<(PathBuf, Option<PathBuf>)>,
+    pub(super) programs: Vec<(PathBuf, Option<PathBuf>)>,
     /// Holds all those directories.
-    out: Option<&'a Path>,
+    pub(super) out: Option<&'a Path>,
     /// `None` unless the batch resumes, since it takes a pass over the store.
     index: Option<RunIndex>,
 }
@@ -48,7 +38,7 @@ impl<'a> TaskBatch<'a> {
     }
 
     /// What a record calls the program, and its digest.
-    fn identify(&self, index: usize) -> Result<(String, String)> {
+    pub(super) fn identify(&self, index: usize) -> Result<(String, String)> {
         let (path, _) = &self.programs[index];
         let digest = self.task.context.program(path)?.digest()?;
         Ok((path.display().to_string(), digest))
@@ -77,7 +67,7 @@ impl Batch for TaskBatch<'_> {
     }
 }
 
-fn run(task: &TaskRunner<'_>, program: &Path, out: Option<&Path>) -> Result<RunResult> {
+pub(super) fn run(task: &TaskRunner<'_>, program: &Path, out: Option<&Path>) -> Result<RunResult> {
     let (name, snapshot) = task.snapshot(program)?;
     task.start(
         &name,
@@ -87,104 +77,4 @@ fn run(task: &TaskRunner<'_>, program: &Path, out: Option<&Path>) -> Result<RunR
             ..RunOptions::default()
         },
     )
-}
-
-/// What all the jobs of an array have in common.
-#[derive(Serialize, Deserialize)]
-pub struct SlurmWork {
-    task: OsString,
-    /// The digests of the task and its evaluator when the batch was submitted.
-    digests: [String; 2],
-    mode: Mode,
-    out: Option<OsString>,
-    /// Where the output of the command that submitted it goes.
-    #[serde(default)]
-    output: Vec<OsString>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct SlurmInput {
-    program: OsString,
-    out: Option<OsString>,
-}
-
-impl SlurmBatch for TaskBatch<'_> {
-    type Work = SlurmWork;
-    type Input = SlurmInput;
-
-    fn spec(&self) -> ArraySpec<'_, SlurmWork> {
-        let TaskRunner {
-            runner,
-            context,
-            interpreter,
-            mode,
-            ..
-        } = &self.task;
-        ArraySpec {
-            command: SLURM_COMMAND,
-            runner,
-            interpreter,
-            compute: context.task.contract.plane(Plane::Search).compute,
-            work: SlurmWork {
-                task: context.given.clone().into(),
-                digests: digests_of(&self.task),
-                mode: *mode,
-                out: self.out.map(Into::into),
-                output: context.output.iter().map(Into::into).collect(),
-            },
-        }
-    }
-
-    fn item(&self, index: usize) -> Result<Item<SlurmInput>> {
-        let (label, program_digest) = self.identify(index)?;
-        let key = (
-            &self.task.conditions,
-            &program_digest,
-            self.task.mode,
-            &label,
-        );
-        let key = digest(&serde_json::to_vec(&key).expect("they are plain text"));
-        let (program, out) = self.programs[index].clone();
-        let input = SlurmInput {
-            program: program.into(),
-            out: out.map(Into::into),
-        };
-        Ok(Item { label, key, input })
-    }
-
-    fn output(&self, _: usize, run: StoredRun) -> Result<RunResult> {
-        Ok(run.record.into())
-    }
-}
-
-fn digests_of(task: &TaskRunner<'_>) -> [String; 2] {
-    [&task.evaluator.task_digest, &task.evaluator.digest].map(String::clone)
-}
-
-/// Runs one job of the array in this directory.
-pub fn serve_slurm_job(array: &Path, job: usize) -> Result<()> {
-    let (node, work, runner) = NodeJob::open::<SlurmWork>(array, job)?;
-    let (given, out) = (Path::new(&work.task), work.out.as_deref().map(Path::new));
-    let task = Task::load(given, Plane::Search)?;
-    let interpreter = Interpreter::find(Some(&node.python), Some(&task.dir))?;
-    let (store, policy) = (runner.store(), runner.policy());
-    let mut context = TaskContext::new(store, policy, task, given, Some(&interpreter), out)?;
-    context.output.extend(work.output.iter().map(Into::into));
-    context.output.push(runner.session().store.dir().to_owned());
-    let task = TaskRunner::on_plane(Plane::Search, &runner, context, work.mode, interpreter)?;
-    if digests_of(&task) != work.digests {
-        let cause = "the task changed after the batch was submitted; submit it again";
-        return Err(Error::host("record a score", cause));
-    }
-    node.serve(&runner, |SlurmInput { program, out }| {
-        let finished = run(&task, Path::new(&program), out.as_deref().map(Path::new))?;
-        match finished.host_error {
-            // The record may be in no store, or say that all went well.
-            Some(error) => {
-                remove_record(&finished.record);
-                Err(error)
-            }
-            None => Ok(finished.record.run_id),
-        }
-    })
 }

@@ -4,9 +4,11 @@ mod batch;
 mod estimate;
 mod replay;
 mod runner;
+mod slurm;
 
-pub use batch::{SLURM_COMMAND, TaskBatch, serve_slurm_job};
+pub use batch::TaskBatch;
 pub(crate) use estimate::RunEstimate;
 pub use replay::replay_evaluator;
 pub(crate) use runner::SMOKE_VARIABLE;
 pub use runner::TaskRunner;
+pub use slurm::{SLURM_COMMAND, serve_slurm_job};
