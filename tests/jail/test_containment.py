@@ -1,5 +1,6 @@
 """What a jail cannot see or reach. Every probe aims at something that the test made."""
 
+import contextlib
 import os
 import socket
 import subprocess
@@ -166,41 +167,44 @@ def test_no_descriptor_is_inherited(lab):
     assert ran.value == [[0, 1, 2], [0, 1, 2, 3]]
 
 
-def connect(family, address):
+def connect(*targets):
     import errno
     import socket
 
-    try:
-        with socket.socket(family) as client:
-            client.connect(tuple(address) if isinstance(address, list) else address)
-        return "connected"
-    except OSError as error:
-        return errno.errorcode[error.errno]
+    def one(family, address):
+        try:
+            with socket.socket(family) as client:
+                client.connect(tuple(address) if isinstance(address, list) else address)
+            return "connected"
+        except OSError as error:
+            return errno.errorcode[error.errno]
+
+    return [one(*target) for target in targets]
 
 
-@pytest.mark.parametrize(
-    ("kind", "loopback", "jailed", "by_namespaces_alone"),
-    [
-        ("tcp", "true", "ECONNREFUSED", "ECONNREFUSED"),
-        ("tcp", "false", "EAFNOSUPPORT", "ENETUNREACH"),
-        ("abstract", "true", "ECONNREFUSED", "ECONNREFUSED"),
-        ("path", "true", "ENOENT", "ENOENT"),
-    ],
-)
-def test_the_hosts_sockets_are_out_of_reach(lab, role, kind, loopback, jailed, by_namespaces_alone):
-    family, address = {
-        "tcp": (socket.AF_INET, ("127.0.0.1", 0)),
-        "abstract": (socket.AF_UNIX, f"\0{uuid.uuid4().hex}"),
-        "path": (socket.AF_UNIX, str(lab.path / "server.sock")),
-    }[kind]
-    with socket.socket(family) as server:
-        server.bind(address)
-        server.listen()
-        target = int(family), list(server.getsockname()) if kind == "tcp" else address
-        assert connect(*target) == "connected"
-        policy = f"{role}.loopback = {loopback}\n"
-        assert lab.inside(role, connect, *target, policy=policy) == jailed
-        assert lab.inside(role, connect, *target, policy=policy + BARE) == by_namespaces_alone
+def test_the_hosts_sockets_are_out_of_reach(lab, role):
+    def errors(policy):
+        return lab.inside(role, connect, *targets, policy=f"{role}.{policy}")
+
+    with contextlib.ExitStack() as stack:
+        targets = []
+        for family, address in [
+            (socket.AF_INET, ("127.0.0.1", 0)),
+            (socket.AF_UNIX, f"\0{uuid.uuid4().hex}"),
+            (socket.AF_UNIX, str(lab.path / "server.sock")),
+        ]:
+            server = stack.enter_context(socket.socket(family))
+            server.bind(address)
+            server.listen()
+            bound = list(server.getsockname()) if family == socket.AF_INET else address
+            targets.append([int(family), bound])
+        assert connect(*targets) == ["connected"] * 3
+        unix = ["ECONNREFUSED", "ENOENT"]
+        assert errors("loopback = true") == ["ECONNREFUSED", *unix]
+        assert errors("loopback = false") == ["EAFNOSUPPORT", *unix]
+        # The namespaces are enough, without the other layers.
+        assert errors(f"loopback = true\n{BARE}") == ["ECONNREFUSED", *unix]
+        assert errors(f"loopback = false\n{BARE}") == ["ENETUNREACH", *unix]
 
 
 def test_nothing_survives_an_episode(lab):

@@ -237,10 +237,9 @@ def test_descriptors(lab):
     assert flood(lab, handle, "open_files = 64").value[0] == [63, "EMFILE"]
 
 
-@pytest.mark.parametrize(("key", "directory"), [("tmp", "/tmp"), ("shm", "/dev/shm")])
 @pytest.mark.usefixtures("start")
-def test_the_size_and_inodes_of_scratch_space(lab, role, key, directory):
-    def fill(directory):
+def test_the_size_and_inodes_of_scratch_space(lab, role):
+    def fill(*directories):
         import errno
         import os
 
@@ -251,14 +250,18 @@ def test_the_size_and_inodes_of_scratch_space(lab, role, key, directory):
                 except OSError as error:
                     return [count, errno.errorcode[error.errno]]
 
-        large = os.open(f"{directory}/large", os.O_WRONLY | os.O_CREAT)
-        mib = until_refused(lambda _: os.write(large, bytes(1 << 20)))
-        return [mib, until_refused(lambda count: os.mkdir(f"{directory}/{count}"))]
+        def one(directory):
+            large = os.open(f"{directory}/large", os.O_WRONLY | os.O_CREAT)
+            mib = until_refused(lambda _: os.write(large, bytes(1 << 20)))
+            return [mib, until_refused(lambda count: os.mkdir(f"{directory}/{count}"))]
 
-    policy = f"{role}.{key} = {{ mib = 8, inodes = 100 }}"
-    mib, (inodes, error) = lab.inside(role, fill, directory, policy=policy)
-    assert mib == [8, "ENOSPC"]
-    assert 90 < inodes < 100 and error == "ENOSPC"
+        return [one(directory) for directory in directories]
+
+    policy = f"[{role}]\ntmp = {{ mib = 8, inodes = 100 }}\nshm = {{ mib = 9, inodes = 200 }}"
+    found = lab.inside(role, fill, "/tmp", "/dev/shm", policy=policy)
+    assert [mib for mib, _ in found] == [[8, "ENOSPC"], [9, "ENOSPC"]]
+    for (_, (inodes, error)), limit in zip(found, [100, 200], strict=True):
+        assert limit - 10 < inodes < limit and error == "ENOSPC"
 
 
 def test_results_have_a_size_too(lab):
