@@ -40,10 +40,13 @@ test: debug .venv/tools.installed
 		.venv/bin/maturin build --profile dev --compression-method stored
 	$(PYTEST)
 
+# The second clippy checks the build without `search`. Its flags let it reuse the first one's work.
 lint: .venv/tools.installed
 	cargo fmt --all --check
 	cargo fmt --manifest-path tests/fuzz/Cargo.toml --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
+	cargo clippy --workspace --exclude parlatory-search --no-default-features --bins --examples \
+		--locked -- -D warnings
 	.venv/bin/ruff format --check
 	.venv/bin/ruff check
 	.venv/bin/mypy --strict $(RUNTIME) resources/kernels/*.py $(TASK)/*.py \
