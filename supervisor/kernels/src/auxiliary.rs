@@ -84,11 +84,11 @@ impl KernelRunner {
         purpose: &str,
         auxiliary: &AuxiliaryJob,
     ) -> Result<AuxiliaryOutput> {
-        let (script, protocol_id) = (auxiliary.script().expect("it runs Python"), protocol.id());
+        let script = auxiliary.script().expect("it runs Python");
         // A run has two sides, but this one's candidate is never asked for anything.
         let idle = json!({"name": "idle", "contract": "closure", "source": "pass"});
         let submission = Submission {
-            label: format!("{}/{}", protocol_id.protocol_name, script.split),
+            label: format!("{}/{}", protocol.id().protocol_name, script.split),
             bundle: Bundle::parse(&idle.to_string()).expect("it is a bundle"),
         };
         let finished = self.run_auxiliary(

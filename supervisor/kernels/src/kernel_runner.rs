@@ -32,7 +32,7 @@ use crate::{KernelRun, Result, Submission, secret};
 /// The hidden subcommand that is the evaluator.
 pub const EVALUATOR_COMMAND: &str = "kernel-evaluator";
 
-/// Kept beside the job, so that a report can set the run against it.
+/// Stored with the job, so that a report can compare the run with it.
 pub(crate) const BASELINE_FILE: &str = "baseline.json";
 
 /// A policy can change both.
@@ -63,7 +63,7 @@ pub struct KernelRunner {
 /// One run, of an evaluation job or an auxiliary job.
 pub(crate) struct KernelRunSpec<'a> {
     pub command: &'static str,
-    /// All that the evaluator is told, beside the files of the script.
+    /// The evaluator's input files, other than those of the script.
     pub files: &'a [(&'a str, Vec<u8>)],
     pub script: Option<&'a BenchmarkScript>,
     pub submission: &'a Submission,
@@ -79,7 +79,7 @@ pub(crate) struct KernelRunSpec<'a> {
 }
 
 impl KernelRunner {
-    /// No jail can reach the `private` files, even if they lie beside the interpreter's.
+    /// No jail can reach the `private` files, even if they are next to the interpreter's.
     pub fn new<'a>(
         runner: Runner,
         interpreter: Interpreter,
@@ -116,16 +116,15 @@ impl KernelRunner {
         findings: &BundleFindings,
         suite: &Suite,
     ) -> Result<bool> {
-        let (store, (name, digest)) = (self.runner.store(), task_of(suite));
+        let store = self.runner.store();
+        let (name, digest) = task_of(suite);
         let run_ids = match &findings.evaluation {
             Some(record) => record.metadata.run_id.iter().cloned().collect(),
             None => self.rejections.runs_of(store, id)?,
         };
-        let (audit, conditions) = (
-            RunReader::open(store, &[Partition::Search])?,
-            self.conditions(&name, &digest),
-        );
-        let mut runs = run_ids.iter().filter_map(|id| audit.find(id).ok());
+        let reader = RunReader::open(store, &[Partition::Search])?;
+        let conditions = self.conditions(&name, &digest);
+        let mut runs = run_ids.iter().filter_map(|id| reader.find(id).ok());
         let newest = runs.rfind(|run| run.record.digests.task == digest);
         Ok(newest.is_none_or(|run| run.had_conditions(&conditions, KERNEL_COMPUTE)))
     }
@@ -159,7 +158,7 @@ impl KernelRunner {
         files
             .flat_map(with_log)
             .filter(|path| path.exists())
-            .collect::<Vec<_>>()
+            .collect()
     }
 
     /// Verifies a bundle and, if it passes, takes its matrices on the `probes` and scores it.
@@ -258,8 +257,8 @@ impl KernelRunner {
         } else {
             Plane::Search
         };
-        // Every call is timed, so this only has to stay out of their way.
-        let ample = spec.max_calls * RESET_TIMEOUT.as_secs();
+        // Every call is timed, so this limit only has to exceed their sum.
+        let default_seconds = spec.max_calls * RESET_TIMEOUT.as_secs();
         self.runner.run(&RunSpec {
             kind: Kind::Kernel,
             plane,
@@ -273,7 +272,7 @@ impl KernelRunner {
             runtime: &crate::stage::runtime(&self.interpreter),
             policy: self.runner.policy(),
             compute: Compute {
-                wall_clock_seconds: spec.seconds.unwrap_or(ample),
+                wall_clock_seconds: spec.seconds.unwrap_or(default_seconds),
                 max_calls: spec.max_calls,
                 ..KERNEL_COMPUTE
             },

@@ -15,8 +15,10 @@ const MAX_BYTES: u64 = 64 << 20;
 /// Feeds it the recorded replies. The job may be a pack's, and is read only in the jail.
 pub fn replay_evaluator(replay: &Replay<'_>) -> Result<Replayed> {
     let cannot_stage = |error| Error::host("write the job into the store", error);
-    let (run, stage) = (replay.run, replay.stage()?);
-    let (files, task) = (run.evaluator_code()?, stage.path().join("task"));
+    let run = replay.run;
+    let stage = replay.stage()?;
+    let task = stage.path().join("task");
+    let files = run.evaluator_code()?;
     if !files.iter().any(|file| file.path == SUITE_FILE) {
         return Ok(Replayed::impossible(
             "this run was not a task's, and neither verified nor scored a bundle".into(),

@@ -1,5 +1,5 @@
-//! A batch of bundles, in this process or on Slurm. The runs only evaluate. The command finalises their results, so
-//! novelty and the archive are the same on either.
+//! A batch of bundles, in this process or on Slurm. The runs only evaluate. The command finalises
+//! their results, so novelty and the archive are the same on either.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -49,7 +49,7 @@ pub struct BundleBatch<'a, 'b> {
     scorer: &'a Scorer<'b>,
     submissions: Vec<Option<&'a Submission>>,
     /// Covers the suite and its trials. Only Slurm needs it.
-    terms: OnceLock<String>,
+    suite_digest: OnceLock<String>,
 }
 
 impl<'a, 'b> BundleBatch<'a, 'b> {
@@ -57,7 +57,7 @@ impl<'a, 'b> BundleBatch<'a, 'b> {
         Self {
             scorer,
             submissions,
-            terms: OnceLock::new(),
+            suite_digest: OnceLock::new(),
         }
     }
 
@@ -90,7 +90,8 @@ impl SlurmBatch for BundleBatch<'_, '_> {
     type Input = BundleInput;
 
     fn spec(&self) -> ArraySpec<'_, SharedInput> {
-        let (kernel_runner, suite) = (self.scorer.kernel_runner, self.scorer.suite());
+        let kernel_runner = self.scorer.kernel_runner;
+        let suite = self.scorer.suite();
         let files = suite
             .evaluator()
             .into_iter()
@@ -117,7 +118,7 @@ impl SlurmBatch for BundleBatch<'_, '_> {
 
     fn item(&self, index: usize) -> Result<Item<BundleInput>> {
         let (scorer, submission) = (self.scorer, self.submission(index)?);
-        let terms = self.terms.get_or_init(|| {
+        let suite_digest = self.suite_digest.get_or_init(|| {
             digest(&to_json(&(
                 scorer.suite(),
                 scorer.protocol().verification(),
@@ -126,7 +127,7 @@ impl SlurmBatch for BundleBatch<'_, '_> {
         let Submission { label, bundle } = submission.clone();
         let probes = scorer.probes(submission).to_vec();
         Ok(Item {
-            key: digest(&to_json(&(terms, &bundle, &probes))),
+            key: digest(&to_json(&(suite_digest, &bundle, &probes))),
             label: label.clone(),
             input: BundleInput {
                 label,

@@ -28,9 +28,10 @@ pub fn write_task(
         // The jail may have a uid of its own, whatever the umask is. The directory above is private.
         let open = |path: &Path, mode| fs::set_permissions(path, Permissions::from_mode(mode));
         open(&file, 0o644)?;
-        name.ancestors()
-            .skip(1)
-            .try_for_each(|parent| open(&directory.join(parent), 0o755))
+        for parent in name.ancestors().skip(1) {
+            open(&directory.join(parent), 0o755)?;
+        }
+        io::Result::Ok(())
     };
     if let Some(script) = script {
         for (name, text) in RUNTIME {
@@ -40,9 +41,10 @@ pub fn write_task(
             write(&Path::new(DIRECTORY).join(name), bytes)?;
         }
     }
-    files
-        .iter()
-        .try_for_each(|(name, bytes)| write(Path::new(name), bytes))
+    for (name, bytes) in files {
+        write(Path::new(name), bytes)?;
+    }
+    Ok(())
 }
 
 pub fn to_json(value: &impl Serialize) -> Vec<u8> {
@@ -50,16 +52,11 @@ pub fn to_json(value: &impl Serialize) -> Vec<u8> {
 }
 
 pub fn write_program(directory: &Path, bundle: &Bundle) -> io::Result<()> {
-    let parameters = bundle.parameters.encode();
     fs::create_dir_all(directory.join("src"))?;
-    let files = [
-        ("src/program.py", PROGRAM),
-        (BUNDLE_SOURCE, bundle.source.as_str()),
-        ("src/parameters.json", &parameters),
-    ];
-    files
-        .into_iter()
-        .try_for_each(|(name, text)| fs::write(directory.join(name), text))
+    fs::write(directory.join("src/program.py"), PROGRAM)?;
+    fs::write(directory.join(BUNDLE_SOURCE), &bundle.source)?;
+    let parameters = bundle.parameters.encode();
+    fs::write(directory.join("src/parameters.json"), parameters)
 }
 
 /// Python, with the modules that a bundle's program imports.

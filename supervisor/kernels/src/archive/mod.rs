@@ -7,7 +7,6 @@ mod trials;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-pub use listing::{Entry, Group};
 use parlatory_benchmarks::Suite;
 use parlatory_common::Error;
 use parlatory_evaluator::job::BundleFindings;
@@ -17,9 +16,11 @@ use rusqlite::{
     Connection, ErrorCode, OpenFlags, OptionalExtension, Transaction, TransactionBehavior, params,
 };
 use serde::Serialize;
-pub use trials::{Draft, Trial};
 
 use crate::{Result, Submission, files};
+
+pub use listing::{Entry, Group};
+pub use trials::{Draft, Trial};
 
 pub struct Archive {
     path: PathBuf,

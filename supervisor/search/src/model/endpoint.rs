@@ -8,7 +8,7 @@ use std::{env, io, thread};
 use backon::{BackoffBuilder, ExponentialBuilder};
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
-use parlatory_evaluator_base::shorten;
+use parlatory_broker::shorten;
 use serde_json::Value;
 use ureq::http::{Response, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
@@ -94,8 +94,8 @@ impl Endpoint {
                 Ok(reply) => return Ok(reply),
                 Err(failure) => failure,
             };
-            let message = shorten(&self.redact(failure.message), 500);
-            let message = format!("{}: {message}", self.host);
+            let message = self.redact(failure.message);
+            let message = format!("{}: {}", self.host, shorten(&message, 500));
             let Some(delay) = delays.next().filter(|_| failure.is_transient) else {
                 return Err(RequestError::Failed(message));
             };

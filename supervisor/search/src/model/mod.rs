@@ -5,14 +5,15 @@ mod endpoint;
 mod offline;
 mod openai;
 
-use endpoint::Endpoint;
-pub use offline::linear_demo;
 use serde_json::{Map, Value};
 
 use crate::config::Llm;
 use crate::message::Message;
 use crate::tools::Tool;
 use crate::{Config, Result};
+use endpoint::Endpoint;
+
+pub use offline::linear_demo;
 
 const OFFLINE: &str = "offline";
 

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use parlatory_benchmarks::custom::CustomBenchmark;
 use parlatory_benchmarks::{Protocol, Suite, SuiteData};
+use parlatory_broker::shorten;
 use parlatory_evaluator::record::loss;
-use parlatory_evaluator_base::shorten;
 use serde_json::json;
 
 use crate::tools::{NICHES, Tools};
@@ -104,7 +104,8 @@ fn scoring(protocol: &Protocol, suite: &Suite) -> String {
         text += " Each episode fits the kernel's amplitude and the noise, and predicts other rows.";
     }
     if let Some(columns) = protocol.custom().and_then(CustomBenchmark::columns) {
-        let inputs = shorten(&columns.inputs.join(", "), 2_000);
+        let inputs = columns.inputs.join(", ");
+        let inputs = shorten(&inputs, 2_000);
         text += &format!(
             " The target is {}. The inputs are {inputs}.",
             columns.target

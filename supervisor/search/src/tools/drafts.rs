@@ -1,8 +1,9 @@
 //! The tools that tune a kernel's parameters before it is submitted.
 
 use parlatory_benchmarks::TUNING_TRIALS;
+use parlatory_broker::shorten;
 use parlatory_evaluator::tuning::ParameterSpace;
-use parlatory_evaluator_base::{json as python, shorten};
+use parlatory_evaluator_base::json as python;
 use parlatory_kernels::archive::{Draft, Trial};
 use parlatory_kernels::tuning::TuningResult;
 use serde_json::{Value, json};

@@ -7,20 +7,22 @@ mod views;
 
 use std::path::Path;
 
-use catalogue::{CandidateArgument, Query, Submit, View};
-pub use catalogue::{Tool, offered};
-pub use novelty::NICHES;
+use parlatory_broker::shorten;
 use parlatory_common::Error;
 use parlatory_evaluator::job::BundleFindings;
-use parlatory_evaluator_base::{Bundle, Origin, shorten};
+use parlatory_evaluator_base::{Bundle, Origin};
 use parlatory_kernels::archive::Entry;
 use parlatory_kernels::{Archive, Scorer, Submission};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-pub use views::log_line;
 
 use crate::message::ToolCall;
 use crate::{KernelScore, Objective, Result};
+use catalogue::{CandidateArgument, Query, Submit, View};
+
+pub use catalogue::{Tool, offered};
+pub use novelty::NICHES;
+pub use views::log_line;
 
 pub struct Tools<'a, 's> {
     scorer: &'a mut Scorer<'s>,

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use parlatory_benchmarks::group_of;
+use parlatory_broker::shorten;
 use parlatory_evaluator::EvaluationRecord;
 use parlatory_evaluator::job::BundleFindings;
 use parlatory_evaluator_base::stats::mean;
-use parlatory_evaluator_base::{Bundle, Origin, shorten};
+use parlatory_evaluator_base::{Bundle, Origin};
 use parlatory_kernels::archive::Entry;
 use serde_json::{Value, json};
 
@@ -191,6 +192,6 @@ pub fn log_line(call: &ToolCall, result: &Value) -> String {
             let less = less.unwrap_or_default();
             format!("{tool}: {name} scores {score:.6}{less}")
         }
-        (None, None) => tool,
+        (None, None) => tool.into_owned(),
     }
 }
