@@ -7,17 +7,19 @@
 //! kernels/probes-DIMENSIONS/ID.json     a candidate's matrices on the novelty probes
 //! ```
 
-use std::fs;
-use std::fs::{File, TryLockError};
+use std::fs::{DirBuilder, File, TryLockError};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use parlatory_benchmarks::ProtocolId;
 use parlatory_common::Error;
+use parlatory_common::files::{AtomicFile, PRIVATE};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::Result;
 use crate::stage::to_json;
-use crate::{Result, files};
 
 const ARCHIVE: &str = "archive.sqlite";
 
@@ -48,7 +50,7 @@ impl KernelStore {
     pub fn lock_search(&self, protocol: &ProtocolId, run_id: &str) -> Result<File> {
         let path = self.folder(protocol).join(format!("search-{run_id}.lock"));
         let cannot = |error| Error::host(format_args!("lock {}", path.display()), error);
-        let file = files::make_parent(&path).and_then(|_| File::create(&path));
+        let file = make_parent(&path).and_then(|()| File::create(&path));
         let file = file.map_err(cannot)?;
         match file.try_lock() {
             Ok(()) => Ok(file),
@@ -96,8 +98,22 @@ impl Cache {
     }
 
     pub fn write(&self, value: &impl Serialize) -> Result<()> {
-        files::temporary(&self.0, &to_json(value))
-            .and_then(|file| Ok(file.persist(&self.0).map(drop)?))
+        make_parent(&self.0)
+            .and_then(|()| {
+                AtomicFile::new(&self.0, PRIVATE)?
+                    .with(to_json(value))?
+                    .commit_unsynced()
+            })
             .map_err(|error| Error::host(format_args!("write {}", self.0.display()), error))
     }
+}
+
+/// Makes the directory of `path`, private if it is new.
+pub(crate) fn make_parent(path: &Path) -> io::Result<()> {
+    let mut parent = std::path::absolute(path)?;
+    parent.pop();
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(&parent)
 }

@@ -14,7 +14,6 @@ pub mod selection;
 mod auxiliary;
 pub mod computation;
 mod figures;
-mod files;
 mod kernel_run;
 mod kernel_runner;
 mod kernel_store;

@@ -1,13 +1,14 @@
 //! Where secrets come from: the operating system's generator, or a user's key file.
 
 use std::fs::File;
-use std::io::{ErrorKind, Read};
+use std::io::Read;
 use std::path::Path;
 
-use parlatory_common::Error;
+use parlatory_common::{Error, files};
 use parlatory_evaluator_base::Secret;
 
-use crate::{Result, files};
+use crate::Result;
+use crate::kernel_store::make_parent;
 
 /// A shorter key could be found by trying them all against a protocol's digest.
 const MIN_KEY_BYTES: usize = 16;
@@ -25,19 +26,13 @@ pub fn create_if_missing(path: &Path) -> Result<bool> {
         return Ok(false);
     }
     let key = random()?;
-    let written = files::temporary(path, format!("{key}\n").as_bytes()).and_then(|file| {
-        file.as_file().sync_all()?;
-        Ok(file.persist_noclobber(path)?)
-    });
-    match written {
-        Ok(_) => Ok(true),
-        // Another command made it meanwhile, and both must use the same key.
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
-        Err(error) => Err(Error::invalid(
-            path,
-            format!("cannot be made: {error}; name another --secret"),
-        )),
-    }
+    // If another command makes it meanwhile, both must use that command's key.
+    make_parent(path)
+        .and_then(|()| files::write_if_absent(path, format!("{key}\n")))
+        .map_err(|error| {
+            let message = format!("cannot be made: {error}; name another --secret");
+            Error::invalid(path, message)
+        })
 }
 
 /// The key is the file's bytes, without the white space at either end.

@@ -17,7 +17,8 @@ use rusqlite::{
 };
 use serde::Serialize;
 
-use crate::{Result, Submission, files};
+use crate::kernel_store::make_parent;
+use crate::{Result, Submission};
 
 pub use listing::{Entry, Group};
 pub use trials::{Draft, Trial};
@@ -31,7 +32,7 @@ impl Archive {
     /// Opens the archive at `path` for writing, and makes it if there is none. The journal mode is
     /// left as it is: the default works on any file system.
     pub fn create(path: &Path) -> Result<Self> {
-        files::make_parent(path).map_err(|error| unusable(path, error))?;
+        make_parent(path).map_err(|error| unusable(path, error))?;
         let mut archive = Self::connect(path, OpenFlags::SQLITE_OPEN_CREATE)?;
         archive.write(|transaction| transaction.execute_batch(include_str!("schema.sql")))?;
         Ok(archive)

@@ -10,11 +10,10 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use earlier_tests::BenchmarkIdentity;
 use jiff::Timestamp;
 use parlatory_benchmarks::custom::{CustomBenchmark, SelectionRule};
 use parlatory_benchmarks::{Protocol, ProtocolId, Split};
-use parlatory_common::Error;
+use parlatory_common::{Error, files};
 use parlatory_evaluator::EvaluationRecord;
 use parlatory_evaluator::job::BundleFindings;
 use parlatory_evaluator_base::{Bundle, Origin};
@@ -25,8 +24,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::auxiliary::benchmark_path;
 use crate::compare::Difference;
+use crate::kernel_store::{self, make_parent};
 use crate::tuning::gather;
-use crate::{Archive, Progress, Rank, Result, Scorer, Submission, files, kernel_store};
+use crate::{Archive, Progress, Rank, Result, Scorer, Submission};
+use earlier_tests::BenchmarkIdentity;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct KernelChoice {
@@ -404,10 +405,7 @@ fn read(path: &Path) -> Result<Option<KernelChoice>> {
 
 fn write(path: &Path, choice: &KernelChoice) -> Result<()> {
     let json = serde_json::to_vec_pretty(choice).expect("its keys are strings");
-    files::temporary(path, &json)
-        .and_then(|file| {
-            file.as_file().sync_all()?;
-            Ok(file.persist(path).map(drop)?)
-        })
+    make_parent(path)
+        .and_then(|()| files::write_atomic(path, json))
         .map_err(|error| Error::host(format_args!("write {}", path.display()), error))
 }
