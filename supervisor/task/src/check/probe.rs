@@ -72,10 +72,11 @@ impl RunChecks<'_> {
         }
 
         let python = &self.interpreter;
+        let task = self.task.clone();
         let context = TaskContext::new(
             runner.store(),
             &policy,
-            self.task.clone(),
+            task,
             self.given,
             Some(python),
             None,

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use parlatory_common::{Result, Step};
 use parlatory_runtime::Interpreter;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::Target;
 
@@ -29,15 +29,6 @@ impl PipLocations {
 
 /// A directory or a wheel that holds the package `pip`.
 pub(super) struct Pip(pub PathBuf);
-
-/// What `run_pip.py` reads.
-#[derive(Serialize)]
-struct Settings<'a> {
-    pip: &'a str,
-    offline: bool,
-    python_version: Option<String>,
-    machine: Option<&'a str>,
-}
 
 impl Pip {
     /// `pip download`, under the user's own settings for indexes, proxies and certificates.
@@ -68,11 +59,12 @@ impl Pip {
     }
 
     fn command(&self, python: &Path, verb: &str, offline: bool, target: &Target) -> Command {
-        let settings = serde_json::json!(Settings {
-            pip: &self.0.to_string_lossy(),
-            offline,
-            python_version: target.python_version.map(|it| it.to_string()),
-            machine: target.platforms.first().map(|it| it.machine.as_str()),
+        // What `run_pip.py` reads.
+        let settings = serde_json::json!({
+            "pip": self.0.to_string_lossy(),
+            "offline": offline,
+            "python_version": target.python_version.map(|it| it.to_string()),
+            "machine": target.platforms.first().map(|it| &it.machine),
         });
         let mut command = Command::new(python);
         // With -I nothing is imported from the working directory, where a candidate may be.

@@ -92,11 +92,8 @@ impl FromStr for Platform {
 impl PythonVersion {
     /// Left to itself, pip takes the flags of the Python that runs it.
     pub(super) fn abi(self) -> String {
-        format!(
-            "cp3{}{}",
-            self.minor,
-            if self.is_free_threaded { "t" } else { "" }
-        )
+        let flag = if self.is_free_threaded { "t" } else { "" };
+        format!("cp3{}{flag}", self.minor)
     }
 }
 
@@ -104,28 +101,19 @@ impl FromStr for PythonVersion {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let is_free_threaded = text.ends_with('t');
-        let numbers: Result<Vec<u16>, _> = text
-            .strip_suffix('t')
-            .unwrap_or(text)
-            .split('.')
-            .map(str::parse)
-            .collect();
-        match numbers.as_deref() {
-            Ok(&[3, minor @ (10..)]) => Ok(Self {
-                minor,
-                patch: 0,
-                is_free_threaded,
-            }),
-            Ok(&[3, minor @ (10..), patch]) => Ok(Self {
-                minor,
-                patch,
-                is_free_threaded,
-            }),
-            _ => Err(
-                "write 3.10 or a later version, such as 3.12, 3.12.4, or 3.14t for a free-threaded build",
-            ),
-        }
+        const HINT: &str = "write 3.10 or a later version, such as 3.12, 3.12.4, or 3.14t for a free-threaded build";
+        let digits = text.strip_suffix('t').unwrap_or(text);
+        let numbers: Result<Vec<u16>, _> = digits.split('.').map(str::parse).collect();
+        let (minor, patch) = match numbers.as_deref() {
+            Ok(&[3, minor @ (10..)]) => (minor, 0),
+            Ok(&[3, minor @ (10..), patch]) => (minor, patch),
+            _ => return Err(HINT),
+        };
+        Ok(Self {
+            minor,
+            patch,
+            is_free_threaded: text.ends_with('t'),
+        })
     }
 }
 

@@ -18,14 +18,7 @@ impl Task {
         bundle: Option<&Path>,
     ) -> Result<Fingerprint> {
         // Loading has checked these hashes. The contract has them even where the files are withheld.
-        let resources: BTreeMap<_, _> = self
-            .contract
-            .artifacts
-            .list
-            .iter()
-            .filter(|artifact| Path::new(&artifact.path).starts_with(plane.resources()))
-            .map(|artifact| (&artifact.path, &artifact.sha256))
-            .collect();
+        let resources: BTreeMap<_, _> = self.contract.resources(plane).collect();
         let resets = self.contract.plane(plane).resets(Mode::Production);
         let seeds: BTreeSet<_> = resets.iter().map(ToString::to_string).collect();
         let bundle = bundle

@@ -45,18 +45,12 @@ impl RunEstimate {
     pub fn exceeded_limit(&self, limits: &RunLimits) -> Option<(String, String)> {
         let (key, need, limit) = if self.calls > limits.max_rpc_calls {
             let limit = format!("the call ceiling is {}", limits.max_rpc_calls);
-            (
-                "max_candidate_rpc_calls",
-                format!("{} calls", self.calls),
-                limit,
-            )
+            let need = format!("{} calls", self.calls);
+            ("max_candidate_rpc_calls", need, limit)
         } else if self.seconds > limits.wall_clock_seconds {
             let limit = format!("the wall clock is {} s", limits.wall_clock_seconds);
-            (
-                "wall_clock_seconds",
-                format!("{:.1} s", self.seconds),
-                limit,
-            )
+            let need = format!("{:.1} s", self.seconds);
+            ("wall_clock_seconds", need, limit)
         } else {
             return None;
         };

@@ -124,8 +124,7 @@ impl Contract {
 }
 
 fn read(root: &Field) -> Contract {
-    let digest = |plane| digest::of_plane(root.json().unwrap_or_default(), plane);
-    let [search_digest, final_digest] = Plane::BOTH.map(digest);
+    let json = root.json().unwrap_or_default();
     let root = root.object(&[
         "schema_version",
         "canonical_task",
@@ -163,6 +162,12 @@ fn read(root: &Field) -> Contract {
     let ([search_resets, final_resets], promotion) =
         protocol::read(&root.get("protocol"), ceilings);
     let search_is_proxy = read_disclosure(&root);
+    let terms = |plane, metrics, compute, resets| PlaneContract {
+        metrics,
+        compute,
+        resets,
+        digest: digest::of_plane(json, plane),
+    };
 
     Contract {
         public_artifact_bundle,
@@ -171,18 +176,8 @@ fn read(root: &Field) -> Contract {
         statement_sha256,
         artifacts,
         dependencies,
-        search: PlaneContract {
-            metrics: search_metrics,
-            compute: search_compute,
-            resets: search_resets,
-            digest: search_digest,
-        },
-        r#final: PlaneContract {
-            metrics: final_metrics,
-            compute: final_compute,
-            resets: final_resets,
-            digest: final_digest,
-        },
+        search: terms(Plane::Search, search_metrics, search_compute, search_resets),
+        r#final: terms(Plane::Final, final_metrics, final_compute, final_resets),
     }
 }
 
