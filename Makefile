@@ -16,7 +16,7 @@ TEST_WORKERS ?= $(shell cores=$$(nproc); echo $$((cores < 4 ? 2 * cores : 8)))
 # BLAS threads in the tests' own processes would only take cores from the other workers.
 PYTEST := OPENBLAS_NUM_THREADS=1 .venv/bin/pytest --numprocesses $(TEST_WORKERS) --dist loadgroup
 
-.PHONY: demo test lint bench test-large test-full test-slurm test-vm soak fuzz debug release dist
+.PHONY: demo test lint bench test-large test-gpu test-full test-slurm test-vm soak fuzz debug release dist
 
 demo: $(DEMO_BUILD) .venv/numpy.installed
 	@chmod -Rf u+w target/demo; rm -rf target/demo
@@ -63,6 +63,11 @@ bench: release .venv/scipy.installed
 
 test-large: debug .venv/tools.installed
 	$(PYTEST) -m large
+
+# GPU_PYTHON needs torch and pytest.
+GPU_PYTHON ?= python3
+test-gpu: debug
+	$(GPU_PYTHON) -m pytest tests/runner/real_gpu.py
 
 test-full: dist
 	tests/full/run

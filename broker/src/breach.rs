@@ -24,11 +24,7 @@ pub enum Breach {
         "the evaluator's reset {index} has seed {sent:.100}, but must have seed {expected:.100}; \
          reset with the declared seeds, in order"
     )]
-    WrongSeed {
-        index: u64,
-        expected: Seed,
-        sent: Seed,
-    },
+    WrongSeed { index: u64, expected: Seed, sent: Seed },
     #[error("the evaluator made more than the {allowed} resets that this run allows; make fewer")]
     SurplusReset { allowed: u64 },
     #[error("the evaluator never called the candidate; it must reset it at least once")]

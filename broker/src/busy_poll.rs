@@ -17,9 +17,7 @@ pub(crate) struct BusyPoll {
 
 impl BusyPoll {
     pub fn new() -> Self {
-        Self {
-            paused_until: Instant::now(),
-        }
+        Self { paused_until: Instant::now() }
     }
 
     /// Makes the runtime poll, and not sleep, while this is raced against what is awaited.

@@ -21,11 +21,7 @@ impl Death {
     /// A death that one line describes in full.
     pub(crate) fn new(kind: FaultKind, summary: impl Into<String>) -> Self {
         let summary = summary.into();
-        Self {
-            kind,
-            detail: summary.clone(),
-            summary,
-        }
+        Self { kind, detail: summary.clone(), summary }
     }
 }
 

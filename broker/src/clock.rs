@@ -69,12 +69,7 @@ pub struct Stopwatch {
 
 impl Stopwatch {
     pub fn start(clock: Rc<dyn Clock>) -> Self {
-        Self {
-            base: clock.read(false),
-            began: Instant::now(),
-            clock,
-            carried: Cost::default(),
-        }
+        Self { base: clock.read(false), began: Instant::now(), clock, carried: Cost::default() }
     }
 
     /// Returns its reading, and restarts from zero.
@@ -89,10 +84,7 @@ impl Stopwatch {
     /// Restarts from the work that was done since the last lap, which counts towards the next.
     pub(crate) fn carry_work(&mut self) -> Cost {
         let Cost { cpu, wall } = self.lap();
-        self.carried = Cost {
-            cpu,
-            wall: wall.min(cpu),
-        };
+        self.carried = Cost { cpu, wall: wall.min(cpu) };
         self.carried
     }
 
@@ -160,10 +152,7 @@ mod tests {
             let began = Instant::now();
             let watch = Stopwatch::start(Rc::new(Busy(began, share, is_seen)));
             let reached = watch.reach(Duration::from_secs(1)).await;
-            assert_eq!(
-                (began.elapsed().as_secs(), reached.is_err()),
-                (seconds, is_starved)
-            );
+            assert_eq!((began.elapsed().as_secs(), reached.is_err()), (seconds, is_starved));
         }
     }
 }

@@ -33,13 +33,7 @@ impl Connection {
     pub fn new(stream: UnixStream, budget: &Arc<MemoryBudget>) -> Self {
         let lines = LineReader::new(budget);
         let budget = Arc::clone(budget);
-        Self {
-            stream,
-            budget,
-            lines,
-            unsent: VecDeque::new(),
-            sent: 0,
-        }
+        Self { stream, budget, lines, unsent: VecDeque::new(), sent: 0 }
     }
 
     /// Writes as much of `frame` as the socket takes now, and keeps the rest for later.
@@ -53,8 +47,7 @@ impl Connection {
             written -= taken;
             part.advance(taken);
             if !part.is_empty() {
-                self.unsent
-                    .push_back(SpooledBytes::new(part, &self.budget)?);
+                self.unsent.push_back(SpooledBytes::new(part, &self.budget)?);
             }
         }
         Ok(())

@@ -18,9 +18,7 @@ pub(crate) fn excerpt(text: impl AsRef<[u8]>, limit: usize) -> String {
     }
     let starts_character = |&at: &usize| text[at] & 0xC0 != 0x80;
     let head = (0..=limit / 2).rfind(starts_character).unwrap_or(0);
-    let tail = (text.len() - limit / 2..text.len())
-        .find(starts_character)
-        .unwrap_or(text.len());
+    let tail = (text.len() - limit / 2..text.len()).find(starts_character).unwrap_or(text.len());
     format!(
         "{} [{} bytes left out] {}",
         String::from_utf8_lossy(&text[..head]),

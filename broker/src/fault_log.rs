@@ -23,10 +23,7 @@ impl FaultLog {
     pub fn add(&mut self, episode: u64, seed: &Seed, kind: FaultKind, detail: &str) {
         if kind == FaultKind::Exception {
             self.exceptions += 1;
-            let repeat = self
-                .faults
-                .last()
-                .is_some_and(|last| last.episode == episode);
+            let repeat = self.faults.last().is_some_and(|last| last.episode == episode);
             if repeat && self.exceptions > LISTED_EXCEPTIONS {
                 self.unlisted_exceptions += 1;
                 return;
@@ -38,12 +35,7 @@ impl FaultLog {
             NO_DETAIL.to_owned()
         };
         self.detail_bytes += detail.len();
-        self.faults.push(Fault {
-            episode,
-            seed: seed.clone(),
-            kind,
-            detail,
-        });
+        self.faults.push(Fault { episode, seed: seed.clone(), kind, detail });
     }
 }
 
@@ -61,17 +53,10 @@ mod tests {
             }
             log.add(episode, &seed, FaultKind::Signal, "SIGSEGV");
         }
-        let rest: Vec<_> = log.faults[1000..]
-            .iter()
-            .map(|f| (f.episode, f.kind))
-            .collect();
+        let rest: Vec<_> = log.faults[1000..].iter().map(|f| (f.episode, f.kind)).collect();
         assert_eq!(
             rest,
-            [
-                (0, FaultKind::Signal),
-                (1, FaultKind::Exception),
-                (1, FaultKind::Signal)
-            ]
+            [(0, FaultKind::Signal), (1, FaultKind::Exception), (1, FaultKind::Signal)]
         );
         assert_eq!(log.unlisted_exceptions, 10_000 - 1001);
     }

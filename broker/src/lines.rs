@@ -35,10 +35,7 @@ pub(crate) struct LineReader {
 
 impl LineReader {
     pub fn new(budget: &Arc<MemoryBudget>) -> Self {
-        Self {
-            partial: Spool::new(budget),
-            ahead: Bytes::new(),
-        }
+        Self { partial: Spool::new(budget), ahead: Bytes::new() }
     }
 
     /// Whether bytes have been read beyond the last line.

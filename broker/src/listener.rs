@@ -90,8 +90,7 @@ impl Listener {
 
     /// Takes a connection back, to finish its reply and wait for its next frame.
     pub fn resume(&mut self, connection: Connection) {
-        self.tasks
-            .spawn(read_frame(connection, self.hung_up.subscribe()));
+        self.tasks.spawn(read_frame(connection, self.hung_up.subscribe()));
     }
 
     /// Closes every connection, and the socket.
@@ -121,14 +120,8 @@ async fn read_frame(
         }
     };
     Ok(match line {
-        Line::Whole(frame) => Some(IncomingFrame {
-            connection,
-            frame: Some(frame),
-        }),
-        Line::TooLong => Some(IncomingFrame {
-            connection,
-            frame: None,
-        }),
+        Line::Whole(frame) => Some(IncomingFrame { connection, frame: Some(frame) }),
+        Line::TooLong => Some(IncomingFrame { connection, frame: None }),
         Line::Closed => None,
     })
 }

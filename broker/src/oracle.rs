@@ -61,9 +61,7 @@ fn check_frame(bytes: &[u8], json: Option<&str>) {
     };
     let frame = String::from_utf8(id.frame(&reply).unwrap().concat()).unwrap();
     assert_eq!(frame.find('\n'), Some(frame.len() - 1));
-    let sent = json
-        .and_then(members)
-        .and_then(|mut frame| take_id(&mut frame));
+    let sent = json.and_then(members).and_then(|mut frame| take_id(&mut frame));
     let echoed = members(&frame).and_then(|mut frame| take_id(&mut frame));
     assert_eq!(echoed, sent.or(Some("null")));
 }
@@ -97,13 +95,8 @@ fn call(json: &str) -> Option<Call<'_>> {
     let in_range = |seconds: &str| seconds.parse().is_ok_and(|s: f64| s > 0.0 && s.is_finite());
     let closed = frame.is_empty() && params.is_empty();
     let timed = timeout.is_some();
-    (closed && version == b"2.0" && method == b"handle" && timeout.is_none_or(in_range)).then_some(
-        Call {
-            request,
-            seed,
-            timed,
-        },
-    )
+    (closed && version == b"2.0" && method == b"handle" && timeout.is_none_or(in_range))
+        .then_some(Call { request, seed, timed })
 }
 
 fn take_id<'a>(frame: &mut Members<'a>) -> Option<&'a str> {
@@ -119,10 +112,7 @@ fn check_answer(bytes: &[u8], json: Option<&str>) {
     let answer = wire::parse_answer(&Bytes::copy_from_slice(bytes), INDEX, MAX_FRAME);
     match (expected, answer) {
         (Some((Some(result), None, None)), answer) => {
-            assert!(
-                matches!(&answer, Answer::Result(v) if v == result),
-                "{answer:?}"
-            );
+            assert!(matches!(&answer, Answer::Result(v) if v == result), "{answer:?}");
         }
         (Some((None, Some(error), Some(traceback))), answer)
             if text(error).and(text(traceback)).is_some() =>

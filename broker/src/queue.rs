@@ -39,10 +39,7 @@ pub(crate) enum Admitted {
 pub(crate) async fn admit(
     queue: &mut Queue,
     rule_state: &mut RuleState,
-    IncomingFrame {
-        mut connection,
-        frame,
-    }: IncomingFrame,
+    IncomingFrame { mut connection, frame }: IncomingFrame,
 ) -> Result<Admitted, End> {
     let Some(frame) = frame else {
         return Err(refuse(&mut connection, &Id::null(), BadFrame::TooLong.into()).await);
@@ -56,10 +53,7 @@ pub(crate) async fn admit(
     let (unserved, admitted) = match allowed {
         Ok(()) if request.reset.is_some() => (Reply::Unanswered, Ok(Admitted::Reset)),
         Ok(()) => (Reply::Unanswered, Ok(Admitted::Call)),
-        Err(breach) => (
-            Reply::from(&breach),
-            Err(refuse(&mut connection, &id, breach).await),
-        ),
+        Err(breach) => (Reply::from(&breach), Err(refuse(&mut connection, &id, breach).await)),
     };
     queue.push_back(PendingCall {
         position,

@@ -130,9 +130,7 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
             index: call.position.index,
             request: call.frame.keep_in_memory()?.slice(request.value.clone()),
             max_result_len: call.id.max_result_len(),
-            time_limit: self
-                .rule_state
-                .time_limit(request.reset.is_some(), request.timeout),
+            time_limit: self.rule_state.time_limit(request.reset.is_some(), request.timeout),
         })
     }
 
@@ -223,18 +221,12 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
             self.rule_state.lose(episode, &death);
         }
         self.worker.stop().await?;
-        self.rule_state
-            .void()
-            .cloned()
-            .map_or(Ok(()), |fault| Err(End::Void(fault)))
+        self.rule_state.void().cloned().map_or(Ok(()), |fault| Err(End::Void(fault)))
     }
 
     /// Answers the front call, then records it.
     async fn reply(&mut self, reply: Reply) -> io::Result<()> {
-        let mut pending = self
-            .queue
-            .pop_front()
-            .expect("only a queued call gets a reply");
+        let mut pending = self.queue.pop_front().expect("only a queued call gets a reply");
         let call = self.describe(&pending, reply)?;
         let frame = pending.id.frame(&call.reply);
         let sent = frame.map_or(Ok(()), |frame| pending.connection.send(frame));
@@ -273,9 +265,6 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
     async fn record(&mut self, call: Call) -> io::Result<()> {
         self.last_call = Some(LastCall::from(&call));
         // A transcript may end early, but never has a gap.
-        self.transcript
-            .record(call)
-            .await
-            .inspect_err(|_| self.queue.clear())
+        self.transcript.record(call).await.inspect_err(|_| self.queue.clear())
     }
 }

@@ -8,7 +8,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 
@@ -33,10 +34,7 @@ pub(crate) struct MemoryBudget {
 
 impl MemoryBudget {
     pub fn new(spill_dir: &Path) -> Arc<Self> {
-        Arc::new(Self {
-            used: AtomicUsize::new(0),
-            spill_dir: spill_dir.to_owned(),
-        })
+        Arc::new(Self { used: AtomicUsize::new(0), spill_dir: spill_dir.to_owned() })
     }
 
     fn spill(&self, bytes: &[u8]) -> io::Result<File> {
@@ -47,10 +45,7 @@ impl MemoryBudget {
 
     fn spill_error(&self, error: io::Error) -> io::Error {
         let dir = self.spill_dir.display();
-        io::Error::new(
-            error.kind(),
-            format!("cannot keep a waiting frame in {dir}: {error}"),
-        )
+        io::Error::new(error.kind(), format!("cannot keep a waiting frame in {dir}: {error}"))
     }
 }
 
@@ -63,10 +58,7 @@ pub(crate) struct MemoryLease {
 
 impl MemoryLease {
     fn new(budget: &Arc<MemoryBudget>) -> Self {
-        Self {
-            budget: Arc::clone(budget),
-            bytes: 0,
-        }
+        Self { budget: Arc::clone(budget), bytes: 0 }
     }
 
     fn grow(&mut self, more: usize) -> bool {
@@ -80,9 +72,7 @@ impl MemoryLease {
     }
 
     fn release(&mut self) {
-        self.budget
-            .used
-            .fetch_sub(std::mem::take(&mut self.bytes), Relaxed);
+        self.budget.used.fetch_sub(std::mem::take(&mut self.bytes), Relaxed);
     }
 }
 
@@ -104,12 +94,7 @@ pub(crate) struct Spool {
 
 impl Spool {
     pub fn new(budget: &Arc<MemoryBudget>) -> Self {
-        Self {
-            memory: Vec::new(),
-            lease: MemoryLease::new(budget),
-            file: None,
-            len: 0,
-        }
+        Self { memory: Vec::new(), lease: MemoryLease::new(budget), file: None, len: 0 }
     }
 
     pub fn len(&self) -> usize {
@@ -124,9 +109,7 @@ impl Spool {
             self.lease.release();
         }
         if let Some(file) = &mut self.file {
-            return file
-                .write_all(bytes)
-                .map_err(|error| self.lease.budget.spill_error(error));
+            return file.write_all(bytes).map_err(|error| self.lease.budget.spill_error(error));
         }
         if self.len > LARGE_BUFFER_BYTES {
             self.memory.reserve_exact(MAX_FRAME - self.memory.len());
@@ -138,12 +121,7 @@ impl Spool {
     /// Takes the frame, and leaves the spool empty for the next.
     pub fn finish(&mut self) -> SpooledBytes {
         let empty = Self::new(&self.lease.budget);
-        let Self {
-            memory,
-            lease,
-            file,
-            len,
-        } = std::mem::replace(self, empty);
+        let Self { memory, lease, file, len } = std::mem::replace(self, empty);
         match file {
             Some(file) => SpooledBytes::Disk { file, len },
             None => SpooledBytes::Memory {
@@ -157,29 +135,17 @@ impl Spool {
 /// A complete frame, or part of a reply, in memory or on disk.
 #[derive(Debug)]
 pub(crate) enum SpooledBytes {
-    Memory {
-        bytes: Bytes,
-        _lease: Option<MemoryLease>,
-    },
-    Disk {
-        file: File,
-        len: usize,
-    },
+    Memory { bytes: Bytes, _lease: Option<MemoryLease> },
+    Disk { file: File, len: usize },
 }
 
 impl SpooledBytes {
     pub fn new(bytes: Bytes, budget: &Arc<MemoryBudget>) -> io::Result<Self> {
         let mut lease = MemoryLease::new(budget);
         if lease.grow(bytes.len()) {
-            Ok(Self::Memory {
-                bytes,
-                _lease: Some(lease),
-            })
+            Ok(Self::Memory { bytes, _lease: Some(lease) })
         } else {
-            Ok(Self::Disk {
-                file: budget.spill(&bytes)?,
-                len: bytes.len(),
-            })
+            Ok(Self::Disk { file: budget.spill(&bytes)?, len: bytes.len() })
         }
     }
 
@@ -201,10 +167,7 @@ impl SpooledBytes {
     /// All the bytes, which from now on stay in memory outside the budget.
     pub fn keep_in_memory(&mut self) -> io::Result<Bytes> {
         let bytes = self.load()?;
-        *self = Self::Memory {
-            bytes: bytes.clone(),
-            _lease: None,
-        };
+        *self = Self::Memory { bytes: bytes.clone(), _lease: None };
         Ok(bytes)
     }
 

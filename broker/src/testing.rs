@@ -63,12 +63,7 @@ const SCRAPS: &[&[u8]] = &[
 
 /// The same cases on every run, so that a failure always reproduces.
 pub fn seeded(cases: u32) -> Config {
-    Config {
-        cases,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Config::default()
-    }
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
 
 /// Text that keeps JSON's grammar. It may repeat a key or overflow a double.

@@ -49,12 +49,7 @@ struct Episode {
 
 impl<'a, C: Candidate> Worker<'a, C> {
     pub fn new(candidate: &'a mut C, budget: &Arc<MemoryBudget>) -> Self {
-        Self {
-            candidate,
-            budget: Arc::clone(budget),
-            episode: None,
-            spent: Duration::ZERO,
-        }
+        Self { candidate, budget: Arc::clone(budget), episode: None, spent: Duration::ZERO }
     }
 
     /// No episode may be live.
@@ -91,11 +86,7 @@ impl<'a, C: Candidate> Worker<'a, C> {
 
     /// What the last call cost, however it ended.
     pub fn finish_call(&mut self) -> Cost {
-        let cost = self
-            .episode
-            .as_mut()
-            .map(|it| it.watch.lap())
-            .unwrap_or_default();
+        let cost = self.episode.as_mut().map(|it| it.watch.lap()).unwrap_or_default();
         self.spent += cost.wall;
         cost
     }
@@ -103,10 +94,7 @@ impl<'a, C: Candidate> Worker<'a, C> {
     /// Sends one call to the live episode. After a death, or if this future is dropped, the episode
     /// can only be stopped.
     pub async fn ask(&mut self, worker_request: WorkerRequest) -> io::Result<Answer> {
-        let episode = self
-            .episode
-            .as_mut()
-            .expect("a call is served only in a live episode");
+        let episode = self.episode.as_mut().expect("a call is served only in a live episode");
         episode.busy = true;
         let time_limit = worker_request.time_limit;
         let carried = episode.watch.carry_work().wall;
@@ -128,14 +116,9 @@ impl<'a, C: Candidate> Worker<'a, C> {
     /// hangs because its child ran out of memory is blamed for the memory.
     pub fn cancel(&mut self, when: &str) -> Death {
         let busy = self.episode.as_ref().is_some_and(|episode| episode.busy);
-        busy.then(|| self.candidate.over_limit())
-            .flatten()
-            .unwrap_or_else(|| {
-                Death::new(
-                    FaultKind::Timeout,
-                    format!("the candidate had not replied when {when}"),
-                )
-            })
+        busy.then(|| self.candidate.over_limit()).flatten().unwrap_or_else(|| {
+            Death::new(FaultKind::Timeout, format!("the candidate had not replied when {when}"))
+        })
     }
 }
 
@@ -204,15 +187,9 @@ impl Episode {
 
 /// `carried` is the time that it had worked since the call before.
 fn timed_out(limit: Duration, carried: Duration) -> Answer {
-    let mut summary = format!(
-        "the candidate did not reply within {} s",
-        limit.as_secs_f64()
-    );
+    let mut summary = format!("the candidate did not reply within {} s", limit.as_secs_f64());
     if carried > limit / 10 {
-        summary += &format!(
-            ", counting {:.2} s of work between calls",
-            carried.as_secs_f64()
-        );
+        summary += &format!(", counting {:.2} s of work between calls", carried.as_secs_f64());
     }
     Answer::Death(Death::new(FaultKind::Timeout, summary))
 }

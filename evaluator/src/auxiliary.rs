@@ -115,9 +115,7 @@ fn score(
 ) -> Result<ScoredBaselines, Abort> {
     let mut scored = ScoredBaselines::new();
     for baseline in baselines {
-        match python.evaluate(&baseline.bundle, 2, suite, &mut |x| {
-            baseline::gram(&baseline, x)
-        }) {
+        match python.evaluate(&baseline.bundle, 2, suite, &mut |x| baseline::gram(&baseline, x)) {
             Ok(mut record) => {
                 record.metadata.origin = Origin::Baseline;
                 scored.push((baseline, record));

@@ -28,11 +28,7 @@ pub struct Candidate<'a> {
 
 impl<'a> Candidate<'a> {
     pub fn new(client: Client, bundle: &'a Bundle) -> Self {
-        Self {
-            client,
-            bundle,
-            unread_in_tree: Vec::new(),
-        }
+        Self { client, bundle, unread_in_tree: Vec::new() }
     }
 
     pub fn contract(&self) -> Contract {
@@ -54,8 +50,7 @@ impl<'a> Candidate<'a> {
             "argument": contract.argument(),
             "certified": contract != Contract::Unverified,
         });
-        self.strings(&request)
-            .or_else(|failure| Ok(vec![failure.into_message()?]))
+        self.strings(&request).or_else(|failure| Ok(vec![failure.into_message()?]))
     }
 
     /// The parameters that nothing has read in this episode, and the unused keys of a base kernel
@@ -89,9 +84,7 @@ impl<'a> Candidate<'a> {
         if self.contract() != Contract::Unverified {
             return self.with_kernel(x, order, |kernel| kernel.gram(x.count()));
         }
-        let shuffled = self
-            .rows(&x.select(order), Some(x.count()))?
-            .into_row_matrix();
+        let shuffled = self.rows(&x.select(order), Some(x.count()))?.into_row_matrix();
         Ok(submatrix(&shuffled, &places(order)))
     }
 
@@ -166,13 +159,10 @@ impl<'a> Candidate<'a> {
     }
 
     fn call(&mut self, request: &serde_json::Value) -> Result<Value, Failure> {
-        let reply = self
-            .client
-            .call(request)
-            .map_err(|failure| match &failure {
-                Failure::Candidate(why) => Failure::candidate(why.trim_start_matches(ERROR_PREFIX)),
-                Failure::Abort(_) => failure,
-            })?;
+        let reply = self.client.call(request).map_err(|failure| match &failure {
+            Failure::Candidate(why) => Failure::candidate(why.trim_start_matches(ERROR_PREFIX)),
+            Failure::Abort(_) => failure,
+        })?;
         json::parse(&reply).map_err(|problem| Failure::candidate(in_result(self.bundle)(problem)))
     }
 }
@@ -225,14 +215,8 @@ mod tests {
         let features = json!([[3], [1], [2]]);
         for (contract, replies) in [
             (Contract::FeatureMap, vec![features.clone()]),
-            (
-                Contract::FeatureMap,
-                vec![json!({"held": [3, 1]}), features],
-            ),
-            (
-                Contract::Unverified,
-                vec![json!([[9, 3, 6], [3, 1, 2], [6, 2, 4]])],
-            ),
+            (Contract::FeatureMap, vec![json!({"held": [3, 1]}), features]),
+            (Contract::Unverified, vec![json!([[9, 3, 6], [3, 1, 2], [6, 2, 4]])]),
         ] {
             let (gram, requests) = ask(contract, &replies);
             assert_eq!(gram.as_ref(), Ok(&expected));
@@ -246,11 +230,7 @@ mod tests {
         let column = json!([[1], [2], [3]]);
         for (contract, replies, expected) in [
             (Contract::FeatureMap, vec![json!([[1]])], "shape [3, any]"),
-            (
-                Contract::FeatureMap,
-                vec![json!([1, 2, 3])],
-                "shape [3, any]",
-            ),
+            (Contract::FeatureMap, vec![json!([1, 2, 3])], "shape [3, any]"),
             (Contract::InputTransform, vec![json!(null)], "finite number"),
             (Contract::Unverified, vec![column.clone()], "shape [3, 3]"),
             (
@@ -259,16 +239,8 @@ mod tests {
                 "(): its matrix is not finite",
             ),
             (Contract::FeatureMap, vec![json!({"held": [3, 0]})], "empty"),
-            (
-                Contract::FeatureMap,
-                vec![json!({"held": [3, 1_u64 << 60]})],
-                "room for 65536",
-            ),
-            (
-                Contract::FeatureMap,
-                vec![json!({"held": [3, 2]}), column],
-                "shape [3, 2]",
-            ),
+            (Contract::FeatureMap, vec![json!({"held": [3, 1_u64 << 60]})], "room for 65536"),
+            (Contract::FeatureMap, vec![json!({"held": [3, 2]}), column], "shape [3, 2]"),
         ] {
             let problem = ask(contract, &replies).0.unwrap_err();
             assert!(problem.starts_with(contract.function()), "{problem}");

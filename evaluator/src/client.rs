@@ -36,10 +36,7 @@ struct ReplyError {
 
 impl Client {
     pub fn new(socket: UnixStream) -> Self {
-        Self {
-            socket: BufReader::new(socket),
-            calls: 0,
-        }
+        Self { socket: BufReader::new(socket), calls: 0 }
     }
 
     /// Starts an episode. The seed is always 0, so it tells the candidate nothing.
@@ -56,10 +53,7 @@ impl Client {
         let params = json!({"request": request});
         let frame =
             json!({"jsonrpc": "2.0", "id": self.calls, "method": "handle", "params": params});
-        let sent = self
-            .socket
-            .get_mut()
-            .write_all(format!("{frame}\n").as_bytes());
+        let sent = self.socket.get_mut().write_all(format!("{frame}\n").as_bytes());
         sent.map_err(Failure::broker)?;
 
         let line = self.receive()?;
@@ -77,11 +71,7 @@ impl Client {
         let mut line = String::new();
         let mut frame = self.socket.by_ref().take(limits::FRAME_BYTES);
         frame.read_line(&mut line).map_err(Failure::broker)?;
-        if line.ends_with('\n') {
-            Ok(line)
-        } else {
-            Err(Failure::broker("a reply ended early"))
-        }
+        if line.ends_with('\n') { Ok(line) } else { Err(Failure::broker("a reply ended early")) }
     }
 }
 

@@ -17,11 +17,7 @@ const Z_95: f64 = 1.959_963_984_540_054;
 #[serde(rename_all = "snake_case")]
 pub enum Computation {
     /// Gives each query's mean and the two ends of its interval.
-    Predict {
-        fit_x: Points,
-        fit_y: Vec<f64>,
-        at: Points,
-    },
+    Predict { fit_x: Points, fit_y: Vec<f64>, at: Points },
     /// Gives the lower triangle, row after row.
     Gram(Points),
 }
@@ -63,9 +59,7 @@ fn predict(
 ) -> Result<Vec<f64>, Failure> {
     // An interval is only as accurate as the noise, so this grid is finer than that of a score.
     let steps = |range: std::ops::RangeInclusive<i32>, per_decade: f64| {
-        range
-            .map(|step| 10_f64.powf(f64::from(step) / per_decade))
-            .collect::<Vec<_>>()
+        range.map(|step| 10_f64.powf(f64::from(step) / per_decade)).collect::<Vec<_>>()
     };
     let (mut amplitudes, mut noises) = (steps(-9..=9, 3.0), steps(-72..=3, 12.0));
     let standardiser = Standardiser::of(y);
@@ -73,10 +67,7 @@ fn predict(
 
     let mut numbers = Vec::with_capacity(3 * at.count());
     for queries in (0..at.count()).collect::<Vec<_>>().chunks(QUERY_BATCH) {
-        let grid = Grid {
-            amplitudes: &amplitudes,
-            noises: &noises,
-        };
+        let grid = Grid { amplitudes: &amplitudes, noises: &noises };
         let fit = parlatory_gp::fit(gram(&x.stack(&at.select(queries)), y.len())?, &y, &grid)?;
         (amplitudes, noises) = (vec![fit.amplitude], vec![fit.noise]);
         for normal in fit.predictions {

@@ -67,12 +67,7 @@ impl std::fmt::Display for CheckName {
 
 impl Check {
     pub fn new(name: CheckName, passed: bool, detail: impl Into<String>) -> Self {
-        Self {
-            name,
-            passed,
-            detail: detail.into(),
-            metrics: Map::new(),
-        }
+        Self { name, passed, detail: detail.into(), metrics: Map::new() }
     }
 
     pub(crate) fn with(mut self, metric: impl Into<String>, value: impl Into<Value>) -> Self {

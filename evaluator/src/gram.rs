@@ -57,9 +57,8 @@ pub(crate) fn of_spectrum(
         let frequencies = spectrum.required("frequencies", |frequencies| {
             Array::read(frequencies)?.into_rows(None, Some(x.dimension()))
         })?;
-        let weights = spectrum.required("weights", |weights| {
-            Array::read(weights)?.into_flat(frequencies.count())
-        })?;
+        let weights = spectrum
+            .required("weights", |weights| Array::read(weights)?.into_flat(frequencies.count()))?;
         Kernel::spectral(&frequencies, &weights, x, &mut CostBudget::new(x.count()))
     };
     build().map_err(in_result(bundle))
@@ -85,10 +84,7 @@ fn named_base(
 
 fn residual_variance(bundle: &Bundle) -> Result<f64, InputError> {
     let weight = bundle.parameters.optional("residual_weight", Value::float);
-    Ok(weight
-        .map_err(|problem| problem.at("parameters"))?
-        .unwrap_or(1.0)
-        .powi(2))
+    Ok(weight.map_err(|problem| problem.at("parameters"))?.unwrap_or(1.0).powi(2))
 }
 
 #[cfg(test)]
@@ -123,12 +119,7 @@ mod tests {
             (Contract::AdditiveFeatureMap, "{}", [2.0, 3.0], 3.0),
             (Contract::InputTransform, ignored, [1.0, 1.5], MATERN),
             (Contract::InputTransform, unit_base, [1.0, 2.0], MATERN),
-            (
-                Contract::ResidualInputTransform,
-                bases,
-                [2.0, 3.0],
-                MATERN + 24.0,
-            ),
+            (Contract::ResidualInputTransform, bases, [2.0, 3.0], MATERN + 24.0),
         ] {
             let found = entry(contract, parameters, rows).unwrap();
             assert!((found - expected).abs() < 1e-14, "{contract}: {found}");

@@ -140,9 +140,7 @@ impl EvaluationJob {
     ) -> Result<Option<EvaluationRecord>, Abort> {
         let evidence = &mut findings.evidence;
         let mut sample = None;
-        let tier = evidence
-            .tier
-            .expect("a bundle that may be scored has a tier");
+        let tier = evidence.tier.expect("a bundle that may be scored has a tier");
         let mut checker = SpotChecker::new(candidate, &self.secret);
         let gram = &mut |x: &Points, fitted| {
             let blocks = checker.blocks(x, fitted)?;
@@ -168,18 +166,12 @@ pub fn run(task: &Path, results: &Path) -> Result<(), Error> {
     let mut job: EvaluationJob = serde_json::from_slice(&on_path(&task.join(JOB_FILE), fs::read)?)?;
     job.suite = serde_json::from_slice(&on_path(&task.join(SUITE_FILE), fs::read)?)?;
     let performed = job.execute(client);
-    if let Ok(BundleFindings {
-        plot: Some(plot), ..
-    }) = &performed
-    {
+    if let Ok(BundleFindings { plot: Some(plot), .. }) = &performed {
         let plot = serde_json::to_vec(plot)?;
         on_path(&results.join(PLOT_FILE), |path| fs::write(path, plot))?;
     }
     let report = match performed {
-        Ok(findings) => JobReport::Finished {
-            secret: job.secret,
-            findings: Box::new(findings),
-        },
+        Ok(findings) => JobReport::Finished { secret: job.secret, findings: Box::new(findings) },
         Err(abort) => JobReport::Aborted(abort),
     };
     let report = serde_json::to_vec(&report)?;
@@ -201,8 +193,5 @@ pub(crate) fn on_path<'a, T>(
     path: &'a Path,
     action: impl FnOnce(&'a Path) -> io::Result<T>,
 ) -> Result<T, Error> {
-    action(path).map_err(|source| Error::Io {
-        path: path.to_owned(),
-        source,
-    })
+    action(path).map_err(|source| Error::Io { path: path.to_owned(), source })
 }

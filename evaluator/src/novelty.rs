@@ -82,10 +82,7 @@ impl Novelty {
         let measure = |other: &'a Reference| {
             Some((fingerprint?.distance(other.fingerprint.as_ref()?), other))
         };
-        let nearest = references
-            .clone()
-            .filter_map(measure)
-            .min_by(|a, b| a.0.total_cmp(&b.0));
+        let nearest = references.clone().filter_map(measure).min_by(|a, b| a.0.total_cmp(&b.0));
         let distance = nearest.map(|(distance, _)| distance);
         let skipped = references.filter(|other| other.fingerprint.is_none());
         Self {

@@ -54,11 +54,7 @@ impl MatrixSample {
         rows.sort_by(|&a, &b| x.point(a)[0].total_cmp(&x.point(b)[0]));
         let rows: Vec<_> = spaced(out_of, ROWS).map(|place| rows[place]).collect();
         let entry = |i: usize, j: usize| blocks.fit[(rows[i].max(rows[j]), rows[i].min(rows[j]))];
-        Self {
-            matrix: DMatrix::from_fn(rows.len(), rows.len(), entry),
-            rows,
-            out_of,
-        }
+        Self { matrix: DMatrix::from_fn(rows.len(), rows.len(), entry), rows, out_of }
     }
 
     /// A fit of its own, since scoring a plain dataset predicts nothing.
@@ -72,12 +68,9 @@ impl MatrixSample {
         let centre = mean(fit_y.iter().copied());
         let centred: Vec<_> = fit_y.iter().map(|y| y - centre).collect();
         let matrix = self.matrix.select_rows(&order).select_columns(&order);
-        let mut fit = parlatory_gp::fit(
-            GramBlocks::of(matrix, fitted.len()),
-            &centred,
-            &Grid::IN_SAMPLE,
-        )
-        .ok()?;
+        let mut fit =
+            parlatory_gp::fit(GramBlocks::of(matrix, fitted.len()), &centred, &Grid::IN_SAMPLE)
+                .ok()?;
         fit.predictions.iter_mut().for_each(|it| it.mean += centre);
         let episode = Episode {
             name: format!(
@@ -97,7 +90,7 @@ impl MatrixSample {
 impl PlotData {
     pub(crate) fn new(suite: &Suite, record: &EvaluationRecord, sample: &MatrixSample) -> Self {
         let episodes = match &suite.data {
-            SuiteData::InSample(dataset) => Vec::from_iter(sample.predict(dataset)),
+            SuiteData::InSample(dataset) => sample.predict(dataset).into_iter().collect(),
             SuiteData::Episodes(set) => {
                 let scored = record.episodes().map_or(&[][..], |all| &all.tasks);
                 let plot = |at: usize| {
@@ -108,17 +101,9 @@ impl PlotData {
             }
         };
         let shown: Vec<_> = spaced(sample.rows.len(), MATRIX_ROWS).collect();
-        let row = |i: usize| {
-            shown[..=i]
-                .iter()
-                .map(|&j| to_f32(sample.matrix[(shown[i], j)]))
-                .collect()
-        };
-        Self {
-            episodes,
-            matrix: (0..shown.len()).map(row).collect(),
-            matrix_rows: sample.out_of,
-        }
+        let row =
+            |i: usize| shown[..=i].iter().map(|&j| to_f32(sample.matrix[(shown[i], j)])).collect();
+        Self { episodes, matrix: (0..shown.len()).map(row).collect(), matrix_rows: sample.out_of }
     }
 }
 
@@ -136,10 +121,7 @@ impl EpisodePlot {
         Self {
             name: episode.name.clone(),
             dimension: episode.x.dimension(),
-            fitted: spaced(early, ROWS / 2)
-                .chain(early..count)
-                .map(fitted)
-                .collect(),
+            fitted: spaced(early, ROWS / 2).chain(early..count).map(fitted).collect(),
             predicted: spaced(predictions.len(), ROWS).map(predicted).collect(),
         }
     }

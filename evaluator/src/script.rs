@@ -25,10 +25,7 @@ pub const PYTHON_VARIABLE: &str = "PARLATORY_PYTHON";
 pub const DIRECTORY: &str = "benchmark";
 /// The Python files that host a benchmark, written to the task directory. The first is run.
 pub const RUNTIME: [(&str, &str); 2] = [
-    (
-        "benchmark_host.py",
-        include_str!("../../candidate-runtime/evaluator/benchmark_host.py"),
-    ),
+    ("benchmark_host.py", include_str!("../../candidate-runtime/evaluator/benchmark_host.py")),
     (
         "parlatory_benchmark.py",
         include_str!("../../candidate-runtime/evaluator/parlatory_benchmark.py"),
@@ -180,9 +177,7 @@ impl BenchmarkProcess {
         }
         if x.count() > limits::ROWS {
             let limit = limits::ROWS;
-            return Err(fault(format_args!(
-                "it asks for a matrix of over {limit} rows"
-            )));
+            return Err(fault(format_args!("it asks for a matrix of over {limit} rows")));
         }
         requests.inputs.update(to_bytes(x.values()));
         match gram(x) {
@@ -210,9 +205,7 @@ impl BenchmarkProcess {
             _ => {
                 let ended: io::Result<_> = self.child.wait();
                 let how = ended.map_or_else(|error| error.to_string(), |status| status.to_string());
-                Err(fault(format_args!(
-                    "Python ended early ({how}); --follow shows the log"
-                )))
+                Err(fault(format_args!("Python ended early ({how}); --follow shows the log")))
             }
         }
     }
@@ -237,11 +230,7 @@ impl ReportedRecord {
         same("candidate_id", json!(self.candidate_id), json!(id))?;
         same("split", json!(metadata.split), json!(set.split))?;
         let version = json!(suite.protocol_id.protocol_version);
-        same(
-            "protocol_version",
-            json!(metadata.protocol_version),
-            version,
-        )?;
+        same("protocol_version", json!(metadata.protocol_version), version)?;
         if self.score.is_none() {
             return Err("score is not finite".to_owned());
         }
@@ -250,32 +239,14 @@ impl ReportedRecord {
         let failed = metadata.failures.iter().map(|row| &row.task);
         let mut names = metadata.tasks.iter().map(|row| &row.task).chain(failed);
         if let Some(name) = names.find(|name| !missing.remove(name)) {
-            return Err(format!(
-                "the episode {} is unknown, or there twice",
-                quote(name)
-            ));
+            return Err(format!("the episode {} is unknown, or there twice", quote(name)));
         }
         if let Some(name) = missing.first() {
-            return Err(format!(
-                "the episode {} is in neither tasks nor failures",
-                quote(name)
-            ));
+            return Err(format!("the episode {} is in neither tasks nor failures", quote(name)));
         }
-        same(
-            "task_count",
-            json!(metadata.task_count),
-            json!(set.episodes.len()),
-        )?;
-        same(
-            "successful_tasks",
-            json!(metadata.successful_tasks),
-            json!(metadata.tasks.len()),
-        )?;
-        same(
-            "failed_tasks",
-            json!(metadata.failed_tasks),
-            json!(metadata.failures.len()),
-        )?;
+        same("task_count", json!(metadata.task_count), json!(set.episodes.len()))?;
+        same("successful_tasks", json!(metadata.successful_tasks), json!(metadata.tasks.len()))?;
+        same("failed_tasks", json!(metadata.failed_tasks), json!(metadata.failures.len()))?;
         // One matrix may serve many episodes, or one episode take many.
         if requests.failures > 0 && metadata.failures.is_empty() {
             Err("the candidate failed, but no episode is listed in failures".to_owned())

@@ -31,22 +31,14 @@ struct Sample {
 
 impl<'a, 'b> SpotChecker<'a, 'b> {
     pub fn new(candidate: &'a mut Candidate<'b>, secret: &'a Secret) -> Self {
-        Self {
-            candidate,
-            secret,
-            matrices: 0,
-            samples: Vec::new(),
-        }
+        Self { candidate, secret, matrices: 0, samples: Vec::new() }
     }
 
     /// The matrix on `x`, from an episode of its own. Neither the candidate nor the sample depends
     /// on `fitted`.
     pub fn blocks(&mut self, x: &Points, fitted: usize) -> Result<GramBlocks, Failure> {
         self.matrices += 1;
-        let generator = |purpose| {
-            self.secret
-                .generator(&format!("{purpose} {}", self.matrices))
-        };
+        let generator = |purpose| self.secret.generator(&format!("{purpose} {}", self.matrices));
         self.candidate.reset()?;
         let order = generator("order").permutation(x.count());
         let (sampled, rows) = draw_sample(x, &mut generator("sample"));
@@ -112,9 +104,7 @@ fn draw_sample(x: &Points, generator: &mut Generator) -> (Vec<usize>, Points) {
     let mut between = || {
         let [a, b] = [(); 2].map(|()| x.point(generator.below(x.count())));
         let share = generator.unit();
-        a.iter()
-            .zip(b)
-            .map(move |(a, b)| share * a + (1.0 - share) * b)
+        a.iter().zip(b).map(move |(a, b)| share * a + (1.0 - share) * b)
     };
     let decoys = Points::new(x.dimension(), (0..decoys).flat_map(|_| between()).collect());
     let rows = x.select(&sampled).stack(&decoys);

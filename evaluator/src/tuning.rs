@@ -18,12 +18,7 @@ pub struct ParameterSpace {
 #[derive(Clone, Debug)]
 enum Axis {
     Choice(Vec<Value>),
-    Range {
-        lower: f64,
-        upper: f64,
-        is_log: bool,
-        is_whole: bool,
-    },
+    Range { lower: f64, upper: f64, is_log: bool, is_whole: bool },
 }
 
 impl ParameterSpace {
@@ -76,7 +71,7 @@ impl Axis {
         const KEYS: [&str; 5] = ["type", "scale", "lower", "upper", "choices"];
         if let Some(key) = value.object()?.keys().find(|key| !KEYS.contains(key)) {
             return Err(
-                InputError::new(format!("is unknown; the keys are {}", KEYS.join(", "))).at(key),
+                InputError::new(format!("is unknown; the keys are {}", KEYS.join(", "))).at(key)
             );
         }
         let one_of = |key, words: &'static [&'static str]| {
@@ -102,12 +97,7 @@ impl Axis {
         if is_log && lower <= 0.0 {
             return Err(InputError::new("must be above 0 on a log scale").at("lower"));
         }
-        Ok(Self::Range {
-            lower,
-            upper,
-            is_log,
-            is_whole: kind == "int",
-        })
+        Ok(Self::Range { lower, upper, is_log, is_whole: kind == "int" })
     }
 
     fn set(&self, place: &mut Value, unit: f64) {
@@ -124,12 +114,7 @@ impl Axis {
     fn at(&self, unit: f64) -> Value {
         match *self {
             Self::Choice(ref choices) => choices[(unit * choices.len() as f64) as usize].clone(),
-            Self::Range {
-                lower,
-                upper,
-                is_log,
-                is_whole,
-            } => {
+            Self::Range { lower, upper, is_log, is_whole } => {
                 let value = if is_log {
                     (lower.ln() + unit * (upper.ln() - lower.ln())).exp()
                 } else {
@@ -163,9 +148,7 @@ fn value_at<'a>(mut value: &'a mut Value, path: &str) -> Result<&'a mut Value, I
                 .and_then(|index: usize| items.get_mut(index))
                 .ok_or_else(|| InputError::new(format!("the list has no element {part}")))?,
             _ => {
-                return Err(InputError::new(format!(
-                    "what comes before {part} is no object"
-                )));
+                return Err(InputError::new(format!("what comes before {part} is no object")));
             }
         };
     }
@@ -190,11 +173,7 @@ mod tests {
     fn trials(space: &str, initial: &str, budget: usize) -> Result<Vec<String>, String> {
         let initial = json::parse(initial).unwrap();
         let trials = ParameterSpace::parse(space).and_then(|space| space.trials(&initial, budget));
-        Ok(trials
-            .map_err(|p| p.to_string())?
-            .iter()
-            .map(Value::canonical)
-            .collect::<Vec<_>>())
+        Ok(trials.map_err(|p| p.to_string())?.iter().map(Value::canonical).collect::<Vec<_>>())
     }
 
     #[test]
@@ -226,14 +205,8 @@ mod tests {
             ("{}", "must be an object with 1 to 12"),
             (r#"{"a": {"lower": 1}}"#, "a.upper: is missing"),
             (r#"{"a": {"min": 1}}"#, "a.min: is unknown"),
-            (
-                r#"{"a": {"scale": "log", "lower": 0, "upper": 1}}"#,
-                "a.lower: must be above 0",
-            ),
-            (
-                r#"{"a.b": {"lower": 0, "upper": 1}}"#,
-                "a.b: what comes before b is no object",
-            ),
+            (r#"{"a": {"scale": "log", "lower": 0, "upper": 1}}"#, "a.lower: must be above 0"),
+            (r#"{"a.b": {"lower": 0, "upper": 1}}"#, "a.b: what comes before b is no object"),
         ] {
             let problem = trials(space, r#"{"a": 1}"#, 2).unwrap_err();
             assert!(problem.starts_with(expected), "{problem}");

@@ -18,13 +18,7 @@ const EIGENVALUE_TOLERANCE: f64 = 1e-8;
 const RELATION_TOLERANCE: f64 = 1e-8 + 1e-7;
 
 /// The changes to the batch that must not affect a pointwise kernel's matrix.
-const RELATIONS: [&str; 5] = [
-    "determinism",
-    "permutation",
-    "subset",
-    "extension",
-    "duplicate",
-];
+const RELATIONS: [&str; 5] = ["determinism", "permutation", "subset", "extension", "duplicate"];
 
 /// Makes the checks in order, up to the first that fails. `violations` are those of the source
 /// rules; if there are any, `gram` is never called.
@@ -46,18 +40,16 @@ pub fn verify(
 
     let generator = &mut Generator::new(0);
     let mut matrices = Vec::new();
-    let executed = timed(CheckName::Execution, || {
-        execute(trials, generator, gram, &mut matrices)
-    })?;
+    let executed = timed(CheckName::Execution, || execute(trials, generator, gram, &mut matrices))?;
     if !evidence.add(executed) || !evidence.add(semidefinite(matrices)) {
         return Ok(evidence);
     }
     if bundle.contract == Contract::Unverified {
         let detail = "the bundle returns a whole matrix, so nothing makes it valid on other points";
         evidence.add(Check::new(CheckName::ContractWrapper, false, detail));
-    } else if evidence.add(timed(CheckName::ContractConformance, || {
-        conform(trials, generator, gram)
-    })?) {
+    } else if evidence
+        .add(timed(CheckName::ContractConformance, || conform(trials, generator, gram))?)
+    {
         let detail = "the evaluator builds the matrix, which is valid whatever the bundle returns";
         evidence.add(Check::new(CheckName::ContractInterpreter, true, detail));
     }
@@ -98,17 +90,12 @@ fn in_trial(
         _ => "points from the inputs' range,",
     };
     move |failure| {
-        failure.during(format_args!(
-            "on {points} of dimension {dimension}, trial {trial}"
-        ))
+        failure.during(format_args!("on {points} of dimension {dimension}, trial {trial}"))
     }
 }
 
 fn each_trial(trials: &VerificationSpec, count: usize) -> impl Iterator<Item = (usize, usize)> {
-    trials
-        .dimensions
-        .iter()
-        .flat_map(move |&d| (0..count).map(move |trial| (d, trial)))
+    trials.dimensions.iter().flat_map(move |&d| (0..count).map(move |trial| (d, trial)))
 }
 
 fn timed(name: CheckName, check: impl FnOnce() -> Result<Check, Failure>) -> Result<Check, Abort> {
@@ -144,9 +131,7 @@ fn semidefinite(matrices: Vec<DMatrix<f64>>) -> Check {
         least = least.min(least_eigenvalue(matrix));
     }
     let fault = if asymmetry > EIGENVALUE_TOLERANCE {
-        Some(format!(
-            "a matrix differs from its transpose by {asymmetry:.2e}"
-        ))
+        Some(format!("a matrix differs from its transpose by {asymmetry:.2e}"))
     } else if least < -EIGENVALUE_TOLERANCE {
         Some(format!(
             "a matrix has the eigenvalue {least:.2e}, below -{EIGENVALUE_TOLERANCE:e}; \
@@ -189,9 +174,7 @@ fn conform(
     let dimensions: Vec<_> = trials.dimensions.iter().map(usize::to_string).collect();
     let check = Check::new(CheckName::ContractConformance, broken.is_empty(), detail);
     Ok(results()
-        .fold(check, |check, (name, error)| {
-            check.with(format!("{name}_relative_error"), error)
-        })
+        .fold(check, |check, (name, error)| check.with(format!("{name}_relative_error"), error))
         .with("trials", trials.contract_trials * dimensions.len())
         .with("dimensions", dimensions.join(",")))
 }

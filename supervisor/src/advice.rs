@@ -34,9 +34,7 @@ On cgroup v1 only root can make one. To go without and hear no warning, give --p
 /// The remedy for a jail that could not be built.
 pub fn after(error: &Error) -> String {
     let errno = error.errno.map(Errno::from_raw_os_error);
-    let denied = [Errno::PERM, Errno::ACCESS, Errno::NOSYS]
-        .map(Some)
-        .contains(&errno);
+    let denied = [Errno::PERM, Errno::ACCESS, Errno::NOSYS].map(Some).contains(&errno);
     match error.layer {
         Layer::Namespaces if errno == Some(Errno::NOSPC) => limits(),
         Layer::Proc if denied && !apparmor_restricts() => {
@@ -77,9 +75,7 @@ fn apparmor_restricts() -> bool {
 fn limits() -> String {
     let names = LIMITS.map(|kind| format!("user.max_{kind}_namespaces"));
     let zero = names.iter().filter(|name| setting(name) == Some(0));
-    let commands: String = zero
-        .map(|name| format!("\n    sysctl {name}=15000"))
-        .collect();
+    let commands: String = zero.map(|name| format!("\n    sysctl {name}=15000")).collect();
     match commands.as_str() {
         "" => "The host has used up its namespaces. Ask the administrator to raise the limits \
                that `sysctl user` lists."

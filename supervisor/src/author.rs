@@ -53,7 +53,7 @@ pub fn init(arguments: &Init, common: &Common) -> Result {
     }
     let word = shell_word(&arguments.directory);
     let next = format!("Read {directory}/task.md, and then run `parlatory check {word}`.");
-    writeln!(out, "\n{}", text::plain(next))?;
+    writeln!(out, "\n{}", text::escaped(next))?;
     Ok(Status::Completed)
 }
 
@@ -61,7 +61,7 @@ pub fn sync(arguments: &Sync, common: &Common) -> Result {
     let draft = DraftTask::open(&arguments.task, common.candidates()).map_err(Error::from)?;
     let changes = draft.sync(arguments.check)?;
     if let candidates @ [first, ..] = &draft.undeclared_candidates()[..] {
-        text::tell(format_args!(
+        text::print_stderr(format_args!(
             "note: {}, such as {first}, will not be declared or shown to an evaluator. If one is \
              the task's own, add it to $.provenance.artifacts by hand",
             text::count(candidates.len() as u64, "candidate")
@@ -95,14 +95,13 @@ fn print(changes: &[ContractChange], dry: bool) -> io::Result<()> {
             (_, ChangeAction::Move) => format!("the artifact {name} to {new}"),
             _ => format!("the artifact {name}"),
         };
-        writeln!(out, "{verb:8}{}", text::plain(what))?;
+        writeln!(out, "{verb:8}{}", text::escaped(what))?;
     }
     match (changes.len(), dry) {
         (0, _) => writeln!(out, "The contract agrees with the files."),
-        (count, true) => writeln!(
-            out,
-            "{count} change(s) are due. Leave out --check to make them."
-        ),
+        (count, true) => {
+            writeln!(out, "{count} change(s) are due. Leave out --check to make them.")
+        }
         (count, false) => writeln!(out, "Made {count} change(s) in the contract."),
     }
 }

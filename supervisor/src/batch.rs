@@ -99,7 +99,7 @@ impl BatchProgress {
     }
 
     /// Ends a batch that Slurm may have broken off.
-    pub fn end_after(self, spread: std::result::Result<(), Error>) -> Result {
+    pub fn end_after(self, spread: Result<(), Error>) -> Result {
         match spread {
             Ok(()) | Err(Error::Interrupted) => Ok(self.end()),
             Err(error) => Err(error.into()),
@@ -120,9 +120,9 @@ impl BatchProgress {
                 none if none.is_empty() => "none finished".into(),
                 some => some,
             };
-            text::tell(format_args!("{total} {noun}: {outcomes}{resumed}"));
+            text::print_stderr(format_args!("{total} {noun}: {outcomes}{resumed}"));
             if !self.faults.0.is_empty() {
-                text::tell(format_args!("faults: {}", self.faults.words()));
+                text::print_stderr(format_args!("faults: {}", self.faults.words()));
             }
         }
         if left == 0 {
@@ -133,12 +133,8 @@ impl BatchProgress {
         } else {
             "interrupted".into()
         };
-        let fate = if self.on_slurm {
-            "have no result yet"
-        } else {
-            "were not run"
-        };
-        text::tell(format_args!("{why}; {left} of the {noun} {fate}"));
+        let fate = if self.on_slurm { "have no result yet" } else { "were not run" };
+        text::print_stderr(format_args!("{why}; {left} of the {noun} {fate}"));
         self.status.max(Status::Failed)
     }
 }

@@ -45,10 +45,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         }
     })?;
     if shown.is_ok() && !common.json {
-        shown = writeln!(
-            io::stdout(),
-            "\n{problems} problem(s), {warnings} warning(s)."
-        );
+        shown = writeln!(io::stdout(), "\n{problems} problem(s), {warnings} warning(s).");
     }
     if !is_valid {
         return Ok(Status::Invalid);
@@ -85,10 +82,7 @@ fn run_checks(
         }
         found => found?,
     };
-    let lint = Options {
-        allowed_fields: arguments.allow.clone(),
-        ..Options::default()
-    };
+    let lint = Options { allowed_fields: arguments.allow.clone(), ..Options::default() };
     let runner = common.runner(host)?;
     RunChecks::new(runner, task, &arguments.task, interpreter, lint, emit).run(planes)?;
     Ok(true)
@@ -101,15 +95,12 @@ fn print(result: &CheckResult, json: bool) -> io::Result<()> {
         let plane = result.plane.map(|plane| format!(" ({plane})"));
         let name = format!("{}{}", result.name, plane.unwrap_or_default());
         let parts = [&result.file, &result.place].into_iter().flatten();
-        let parts = parts
-            .chain([&result.detail])
-            .map(text::plain)
-            .collect::<Vec<_>>();
+        let parts: Vec<_> = parts.chain([&result.detail]).map(text::escaped).collect();
         let mark = report::mark(result.verdict);
         writeln!(io::stdout(), "{mark:7}  {name}: {}", parts.join(": "))?;
     }
     if let Some(error) = &result.evaluator_error {
-        report::tell_sealed_error(error);
+        report::print_sealed_error(error);
     }
     Ok(())
 }

@@ -27,13 +27,7 @@ struct Diagnosis {
 
 impl Diagnosis {
     fn enforced(layer: &'static str, detail: impl ToString) -> Self {
-        Self {
-            layer,
-            status: "enforced",
-            required: true,
-            detail: detail.to_string(),
-            remedy: None,
-        }
+        Self { layer, status: "enforced", required: true, detail: detail.to_string(), remedy: None }
     }
 
     fn missing(layer: &'static str, error: &Error) -> Self {
@@ -41,18 +35,11 @@ impl Diagnosis {
             Error::Jail(error) => Some(advice::after(error)),
             _ => None,
         };
-        Self {
-            status: "missing",
-            remedy,
-            ..Self::enforced(layer, error)
-        }
+        Self { status: "missing", remedy, ..Self::enforced(layer, error) }
     }
 
     fn other(layer: &'static str, status: &'static str, detail: &str) -> Self {
-        Self {
-            status,
-            ..Self::enforced(layer, detail)
-        }
+        Self { status, ..Self::enforced(layer, detail) }
     }
 
     fn needed(self, need: Need) -> Self {
@@ -74,37 +61,24 @@ pub fn main(common: &Common) -> Result {
     let mut host = common.host()?;
     let interpreter = common.interpreter(None)?;
     let diagnoses = examine(&mut host, &interpreter);
-    let can_run = diagnoses
-        .iter()
-        .all(|it| !it.required || it.status == "enforced");
+    let can_run = diagnoses.iter().all(|it| !it.required || it.status == "enforced");
     if common.json {
         diagnoses.iter().try_for_each(text::print_json)?;
     } else {
         print(&diagnoses, &host, &interpreter, can_run)?;
     }
-    Ok(if can_run {
-        Status::Completed
-    } else {
-        Status::Host
-    })
+    Ok(if can_run { Status::Completed } else { Status::Host })
 }
 
 /// Tries a jail with every layer, and then without each one that fails, to learn about the rest.
 fn examine(host: &mut Host, interpreter: &Interpreter) -> Vec<Diagnosis> {
     let asked = host.policy().layers;
     let insist = |need| {
-        if need == Need::Off {
-            need
-        } else {
-            Need::Required
-        }
+        if need == Need::Off { need } else { Need::Required }
     };
     let layers = host.layers_mut();
-    (layers.landlock, layers.seccomp, layers.cgroup) = (
-        insist(asked.landlock),
-        insist(asked.seccomp),
-        insist(asked.cgroup),
-    );
+    (layers.landlock, layers.seccomp, layers.cgroup) =
+        (insist(asked.landlock), insist(asked.seccomp), insist(asked.cgroup));
 
     let mut failures = Vec::new();
     let jail = loop {
@@ -130,14 +104,7 @@ fn examine(host: &mut Host, interpreter: &Interpreter) -> Vec<Diagnosis> {
         ("landlock", asked.landlock),
         ("seccomp", asked.seccomp),
         ("memory", asked.cgroup),
-        (
-            "cpu",
-            if asked.cgroup == Need::Off {
-                Need::Off
-            } else {
-                Need::Optional
-            },
-        ),
+        ("cpu", if asked.cgroup == Need::Off { Need::Off } else { Need::Optional }),
         ("processes", Need::Required),
     ];
     let find = |layer| match (failures.iter().find(|(name, _)| *name == layer), &jail) {
@@ -164,45 +131,25 @@ fn failed_layer(error: &Error) -> &'static str {
 }
 
 fn read_back(layer: &'static str, jail: &Enforced) -> Diagnosis {
-    let writable = jail
-        .writable
-        .iter()
-        .map(|place| place.path.to_string_lossy());
+    let writable = jail.writable.iter().map(|place| place.path.to_string_lossy());
     let detail = match layer {
         "namespaces" => Some(jail.namespaces.join(", ")),
-        "mounts" => Some(format!(
-            "read-only except {}",
-            writable.collect::<Vec<_>>().join(", ")
-        )),
-        "privileges" => Some(format!(
-            "uid {}, no capabilities, no new privileges",
-            jail.host_uid
-        )),
+        "mounts" => Some(format!("read-only except {}", writable.collect::<Vec<_>>().join(", "))),
+        "privileges" => Some(format!("uid {}, no capabilities, no new privileges", jail.host_uid)),
         "landlock" => jail.landlock_abi.map(|abi| format!("ABI {abi}")),
         "seccomp" => jail.seccomp.then(|| "an allow-list of system calls".into()),
         "memory" => (jail.memory_bound != MemoryBound::BestEffort).then(|| {
-            let swap = if jail.no_swap {
-                "no swap"
-            } else {
-                "swap is not limited"
-            };
+            let swap = if jail.no_swap { "no swap" } else { "swap is not limited" };
             format!("{}, {swap}", report::memory_bound(jail.memory_bound))
         }),
         "cpu" => jail.cpu_cores.map(|_| "a cgroup's quota".into()),
-        _ => Some(format!(
-            "at most {}, and Python answers a call",
-            jail.processes
-        )),
+        _ => Some(format!("at most {}, and Python answers a call", jail.processes)),
     };
     match detail {
         Some(detail) => Diagnosis::enforced(layer, detail),
         None => Diagnosis {
             remedy: Some(advice::DELEGATION.into()),
-            ..Diagnosis::other(
-                layer,
-                "missing",
-                "no cgroup with this controller is delegated",
-            )
+            ..Diagnosis::other(layer, "missing", "no cgroup with this controller is delegated")
         },
     }
 }
@@ -213,26 +160,13 @@ fn print(
     interpreter: &Interpreter,
     can_run: bool,
 ) -> io::Result<()> {
-    let row = |found: &Diagnosis| {
-        vec![
-            found.layer.into(),
-            found.status.into(),
-            found.detail.clone(),
-        ]
-    };
-    Table::print(
-        &["layer", "status", ""],
-        &diagnoses.iter().map(row).collect::<Vec<_>>(),
-    )?;
+    let row =
+        |found: &Diagnosis| vec![found.layer.into(), found.status.into(), found.detail.clone()];
+    Table::print(&["layer", "status", ""], &diagnoses.iter().map(row).collect::<Vec<_>>())?;
 
     let mut out = io::stdout();
     let python = interpreter.record();
-    writeln!(
-        out,
-        "\nPython: {} ({})",
-        python.version,
-        text::plain(python.executable)
-    )?;
+    writeln!(out, "\nPython: {} ({})", python.version, text::escaped(python.executable))?;
     let gpus = match host.gpus() {
         Ok((gpus, problems)) => match [gpus, problems].concat() {
             all if all.is_empty() => "none; no NVIDIA device can be opened".into(),
@@ -240,12 +174,10 @@ fn print(
         },
         Err(error) => error.to_string(),
     };
-    writeln!(out, "GPUs: {}", text::plain(gpus))?;
+    writeln!(out, "GPUs: {}", text::escaped(gpus))?;
 
-    let mut remedies: Vec<_> = diagnoses
-        .iter()
-        .filter_map(|found| Some((found.layer, found.remedy.as_ref()?)))
-        .collect();
+    let mut remedies: Vec<_> =
+        diagnoses.iter().filter_map(|found| Some((found.layer, found.remedy.as_ref()?))).collect();
     remedies.dedup_by_key(|(_, remedy)| *remedy);
     for (layer, remedy) in remedies {
         writeln!(out, "\nFor {layer}:\n{remedy}")?;

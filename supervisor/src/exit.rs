@@ -3,7 +3,7 @@
 use std::io;
 use std::process::ExitCode;
 
-use parlatory_common::Error;
+use parlatory_common::{Error, Step};
 use parlatory_record::{Blame, Outcome, Record};
 use parlatory_runner::RunResult;
 
@@ -33,7 +33,7 @@ impl Status {
     /// How a run ends its command. `shown` says whether its result was printed.
     pub fn after(finished: RunResult, shown: io::Result<()>) -> Result {
         // Nobody has seen the verdict, so this must not pass for success even if the reader left.
-        shown.map_err(|error| Error::host("print a run's result", error))?;
+        shown.step("print a run's result")?;
         Ok(match finished.host_error {
             Some(error) => Failure::from(error).report(),
             None => (&finished.record).into(),
@@ -65,7 +65,7 @@ pub enum Failure {
     Output(io::Error),
 }
 
-pub type Result<T = Status> = std::result::Result<T, Failure>;
+pub type Result<T = Status, E = Failure> = std::result::Result<T, E>;
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
@@ -110,7 +110,7 @@ impl Failure {
             Error::Interrupted => Status::Failed,
             Error::Host { .. } => Status::Host,
             Error::Jail(error) => {
-                text::tell(advice::after(&error));
+                text::print_stderr(advice::after(&error));
                 Status::Host
             }
         }
@@ -119,6 +119,6 @@ impl Failure {
 
 fn complain(message: &str) {
     for line in message.lines() {
-        text::tell(format_args!("error: {line}"));
+        text::print_stderr(format_args!("error: {line}"));
     }
 }

@@ -45,14 +45,14 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     if arguments.smoke {
         let finished = plane.smoke(program, arguments.again.reason())?;
         if let Some(error) = &finished.evaluator_error {
-            report::tell_sealed_error(error);
+            report::print_sealed_error(error);
         } else if finished.record.outcome != Outcome::Completed {
-            text::tell("The evaluator's error is shown only for the task's program_0.");
+            text::print_stderr("The evaluator's error is shown only for the task's program_0.");
         }
         return show(finished, &[], None, common.json);
     }
 
-    let attempted = plane.attempt(program, arguments.again.reason(), &|it| text::tell(it));
+    let attempted = plane.attempt(program, arguments.again.reason(), &|it| text::print_stderr(it));
     let attempted = match attempted {
         // A check that failed, as in `audit verify`.
         Err(damage @ Error::Damaged(_)) => {
@@ -62,37 +62,32 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         attempted => attempted?,
     };
     print_notes(&attempted);
-    show(
-        attempted.finished,
-        &attempted.others,
-        attempted.publication.as_ref(),
-        common.json,
-    )
+    show(attempted.finished, &attempted.others, attempted.publication.as_ref(), common.json)
 }
 
 fn print_notes(attempted: &AttemptResult) {
     let record = &attempted.finished.record;
     if attempted.was_stored {
-        text::tell(format_args!(
+        text::print_stderr(format_args!(
             "The final attempt was already spent, so nothing was run. This is its stored result, \
              verified. Its directory was {}.",
             record.directory
         ));
     }
     for note in &attempted.notes {
-        text::tell(format_args!("note: {note}"));
+        text::print_stderr(format_args!("note: {note}"));
     }
     let current = attempted.publication.as_ref();
     if let Some(current) = current.filter(|_| current != record.publication.as_ref()) {
-        text::tell(format_args!(
+        text::print_stderr(format_args!(
             "warning: whatever its record says, this result is not eligible for publication: {}",
             current.reasons.join("; ")
         ));
     }
     if record.rolled_back {
-        text::tell("The evaluator never started, so the attempt is not spent.");
+        text::print_stderr("The evaluator never started, so the attempt is not spent.");
     } else if record.outcome != Outcome::Completed {
-        text::tell(
+        text::print_stderr(
             "The attempt is spent. `--again --reason TEXT` makes a further one, on the record.",
         );
     }
@@ -105,11 +100,7 @@ fn show(
     json: bool,
 ) -> Result {
     let record = &finished.record;
-    let shown = if json {
-        text::print_json(record)
-    } else {
-        print(record, others, publication)
-    };
+    let shown = if json { text::print_json(record) } else { print(record, others, publication) };
     Status::after(finished, shown)
 }
 
@@ -139,17 +130,7 @@ fn print(record: &Record, others: &[Record], publication: Option<&Publication>) 
             attempt.and_then(|it| it.reason.clone()).unwrap_or_default(),
         ]
     };
-    writeln!(
-        io::stdout(),
-        "\nOther attempts of this task or on these data:"
-    )?;
-    let headings = [
-        "attempt",
-        "run",
-        "started (UTC)",
-        "outcome",
-        "score",
-        "reason",
-    ];
+    writeln!(io::stdout(), "\nOther attempts of this task or on these data:")?;
+    let headings = ["attempt", "run", "started (UTC)", "outcome", "score", "reason"];
     Table::print(&headings, &others.iter().map(row).collect::<Vec<_>>())
 }

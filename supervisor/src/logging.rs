@@ -17,7 +17,9 @@ pub fn start(verbosity: u8) {
             Ok(text) => match text.parse() {
                 Ok(filter) => filter,
                 Err(error) => {
-                    return text::tell(format_args!("warning: RUST_LOG is ignored: {error}"));
+                    return text::print_stderr(format_args!(
+                        "warning: RUST_LOG is ignored: {error}"
+                    ));
                 }
             },
         },
@@ -28,8 +30,5 @@ pub fn start(verbosity: u8) {
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(io::stderr)
         .with_timer(tracing_subscriber::fmt::time::uptime());
-    tracing_subscriber::registry()
-        .with(lines)
-        .with(filter)
-        .init();
+    tracing_subscriber::registry().with(lines).with(filter).init();
 }

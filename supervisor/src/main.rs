@@ -115,16 +115,13 @@ enum Command {
 
 fn main() -> ExitCode {
     // Before anything that could start a thread or read the environment.
-    if env::args_os()
-        .nth(1)
-        .is_some_and(|first| first == parlatory_jail::LAUNCHER_ARGUMENT)
-    {
+    if env::args_os().nth(1).is_some_and(|first| first == parlatory_jail::LAUNCHER_ARGUMENT) {
         return parlatory_jail::launcher_main();
     }
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
     parlatory_jail::use_built_in_name_services();
     let file_size_limit = parlatory_common::signals::survive_file_size_limit();
-    parlatory_store::waiting::announce_with(|it| text::tell(it));
+    parlatory_store::waiting::announce_with(|it| text::print_stderr(it));
     let words = wrap::SplitArguments::new(Arguments::command(), env::args_os());
     let Arguments { command, common } = Arguments::parse_from(words.all());
     logging::start(common.verbose);
@@ -149,10 +146,7 @@ fn main() -> ExitCode {
     };
     let status = status.unwrap_or_else(Failure::report);
     if file_size_limit.load(Ordering::SeqCst) {
-        let error = Error::host(
-            "write a file",
-            "it is larger than `ulimit -f` allows; raise that",
-        );
+        let error = Error::host("write a file", "it is larger than `ulimit -f` allows; raise that");
         return Failure::from(error).report().into();
     }
     status.into()
@@ -169,10 +163,7 @@ mod tests {
         let line = &example[example.find("parlatory ").expect("it names the binary")..];
         let line = line.split([')', '>']).next().unwrap();
         // A key's file is read as the line is parsed.
-        let line = line.replace(
-            " public-key.txt",
-            " ../tests/fixtures/format-1/public-key.txt",
-        );
+        let line = line.replace(" public-key.txt", " ../tests/fixtures/format-1/public-key.txt");
         let words = shlex::split(&line).unwrap().into_iter().map(OsString::from);
         wrap::SplitArguments::new(Arguments::command(), words).all()
     }
@@ -193,10 +184,7 @@ mod tests {
         }
         for argument in command.get_arguments().filter(|it| !it.is_hide_set()) {
             let id = argument.get_id();
-            assert!(
-                argument.get_help().is_some(),
-                "`{name}` has no help on {id}"
-            );
+            assert!(argument.get_help().is_some(), "`{name}` has no help on {id}");
         }
         let shown = command.get_subcommands().filter(|it| !it.is_hide_set());
         let below = shown.map(|it| check_help(it, &format!("{name} {}", it.get_name())));
@@ -206,10 +194,7 @@ mod tests {
     #[test]
     fn a_verbose_flag_after_wrap_is_the_evaluators() {
         let line = words("parlatory -vv wrap e.py --verbose -v --shim s.py");
-        assert_eq!(
-            line.join(" ".as_ref()),
-            "parlatory -vv wrap e.py --shim s.py -- --verbose -v"
-        );
+        assert_eq!(line.join(" ".as_ref()), "parlatory -vv wrap e.py --shim s.py -- --verbose -v");
         assert_eq!(Arguments::parse_from(line).common.verbose, 2);
     }
 

@@ -67,7 +67,7 @@ impl Again {
     }
 }
 
-fn reason(text: &str) -> std::result::Result<String, &'static str> {
+fn reason(text: &str) -> Result<String, &'static str> {
     match text.trim() {
         "" => Err("say why the earlier ones are not enough"),
         text => Ok(text.into()),
@@ -80,35 +80,24 @@ impl Common {
         let state = xdg
             .filter(|path| path.is_absolute())
             .or_else(|| Some(env::home_dir()?.join(".local/state")));
-        let path = self
-            .store
-            .clone()
-            .or_else(|| Some(state?.join("parlatory")));
+        let path = self.store.clone().or_else(|| Some(state?.join("parlatory")));
         Ok(path.ok_or_else(|| Error::host("find a home directory", "name a store with --store"))?)
     }
 
     pub fn policy(&self) -> Result<Policy> {
-        let file = self
-            .policy
-            .as_deref()
-            .map(parlatory_runner::policy_file::load)
-            .transpose()?;
+        let file = self.policy.as_deref().map(parlatory_runner::policy_file::load).transpose()?;
         Ok(file.unwrap_or_default())
     }
 
     /// Whose runs the store accepts. It need not exist, and an auditor need have no home for one.
     pub fn signers(&self) -> Result<Signers> {
-        let (path, named) = (
-            self.store_path().unwrap_or_default(),
-            self.policy()?.signing_key,
-        );
+        let (path, named) = (self.store_path().unwrap_or_default(), self.policy()?.signing_key);
         Ok(Signers::of(&path, named.as_deref())?)
     }
 
     /// The files that the store knows to have been candidates.
     pub fn candidates(&self) -> Candidates {
-        self.store_path()
-            .map_or_else(|_| Candidates::default(), |it| Candidates::in_store(&it))
+        self.store_path().map_or_else(|_| Candidates::default(), |it| Candidates::in_store(&it))
     }
 
     /// Call it before any child process or output, since it may start this command afresh.
@@ -126,7 +115,7 @@ impl Common {
     pub fn runner(&self, host: Host) -> Result<Runner> {
         let optional = host.policy().layers.cgroup == Need::Optional;
         if let Some(error) = host.cgroup_error().filter(|_| optional) {
-            text::tell(format_args!(
+            text::print_stderr(format_args!(
                 "warning: without a cgroup, memory limits are best effort and CPU has no quota \
                  ({error}); see `parlatory doctor`"
             ));
@@ -154,7 +143,7 @@ impl Common {
         let jobs = runs.map_or(jobs, |runs| jobs.min(runs));
         // A share above this limits next to no program.
         if let Some(share @ ..256) = host.share_processes(jobs)? {
-            text::tell(format_args!(
+            text::print_stderr(format_args!(
                 "warning: `ulimit -u` leaves each jail {share} processes and threads; for more, \
                  raise it or lower --jobs"
             ));
@@ -172,7 +161,9 @@ impl Common {
         let interpreter = self.interpreter(Some(&task.dir))?;
         if let Some(problem) = environment::pin_mismatch(task, &interpreter) {
             match self.python {
-                Some(_) => text::tell(format_args!("warning: {problem}, and leave out --python")),
+                Some(_) => {
+                    text::print_stderr(format_args!("warning: {problem}, and leave out --python"))
+                }
                 None => return Err(Error::from(problem).into()),
             }
         }

@@ -42,7 +42,7 @@ pub struct Arguments {
 pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let task = Task::load(&arguments.task, Plane::Search)?;
     let python = common.interpreter(None)?;
-    let tell = |message: &str| text::tell(message);
+    let tell = |message: &str| text::print_stderr(message);
     let replaces_upstreams =
         arguments.download.is_none() && parlatory_runtime::venv::is_upstreams(&task.dir);
     let done = match &arguments.download {
@@ -59,12 +59,12 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         Ok(prepared) => prepared,
         Err(PrepareError::Other(error)) => return Err(error.into()),
         Err(PrepareError::Tool(message)) => {
-            text::tell(format_args!("error: {message}. Nothing was changed."));
+            text::print_stderr(format_args!("error: {message}. Nothing was changed."));
             return Ok(Status::Failed);
         }
     };
     if replaces_upstreams {
-        text::tell(
+        text::print_stderr(
             "This replaced the upstream harness's .venv. To go back to that harness, remove .venv \
              and .agentic_runtime.json.",
         );
@@ -79,13 +79,10 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
 
 fn print(prepared: &Prepared, task: &Path, folder: Option<&Path>) -> io::Result<()> {
     let mut out = io::stdout();
-    let rows = prepared.wheels.iter().map(|wheel| {
-        vec![
-            wheel.name.clone(),
-            wheel.version.clone(),
-            wheel.file.clone(),
-        ]
-    });
+    let rows = prepared
+        .wheels
+        .iter()
+        .map(|wheel| vec![wheel.name.clone(), wheel.version.clone(), wheel.file.clone()]);
     if prepared.wheels.is_empty() {
         writeln!(out, "The task pins no package.")?
     } else {
@@ -93,14 +90,10 @@ fn print(prepared: &Prepared, task: &Path, folder: Option<&Path>) -> io::Result<
     }
     let version = &prepared.python_version;
     let summary = match folder {
-        Some(folder) => format!(
-            "{} is ready for `prepare --wheels` with Python {version}.",
-            folder.display()
-        ),
-        None => format!(
-            "{} is ready, with Python {version}.",
-            task.join(".venv").display()
-        ),
+        Some(folder) => {
+            format!("{} is ready for `prepare --wheels` with Python {version}.", folder.display())
+        }
+        None => format!("{} is ready, with Python {version}.", task.join(".venv").display()),
     };
-    writeln!(out, "\n{}", text::plain(summary))
+    writeln!(out, "\n{}", text::escaped(summary))
 }

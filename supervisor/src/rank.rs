@@ -57,7 +57,7 @@ pub fn rank(arguments: &Rank, common: &Common) -> Result {
         writeln!(io::stdout(), "\n{}", notes.join("\n"))?;
         return Ok(Status::Completed);
     }
-    notes.iter().for_each(text::tell);
+    notes.iter().for_each(text::print_stderr);
     Ok(Status::Completed)
 }
 
@@ -72,30 +72,17 @@ pub fn freeze(arguments: &Freeze, common: &Common) -> Result {
     let ranking = Ranking::of(&context, arguments.conditions.as_deref())?;
     let frozen = final_plane::freeze(&context, &ranking, choice)?;
     if matches!(choice, FreezeChoice::Best) {
-        let left_out = ranking
-            .other_sets
-            .iter()
-            .map(|set| format!("Left out: {}", other_set(set)));
-        ranked_set(&ranking)
-            .into_iter()
-            .chain(left_out)
-            .for_each(text::tell);
+        let left_out = ranking.other_sets.iter().map(|set| format!("Left out: {}", other_set(set)));
+        ranked_set(&ranking).into_iter().chain(left_out).for_each(text::print_stderr);
     }
     if let Some(warning) = frozen.warning() {
-        text::tell(warning);
+        text::print_stderr(warning);
     }
     if common.json {
         text::print_json(&frozen)?;
     } else {
-        let mut facts = vec![
-            ("frozen", frozen.program),
-            ("digest", frozen.program_digest),
-        ];
-        facts.extend(
-            frozen
-                .search_run
-                .map(|id| ("search", format!("correct in run {id}"))),
-        );
+        let mut facts = vec![("frozen", frozen.program), ("digest", frozen.program_digest)];
+        facts.extend(frozen.search_run.map(|id| ("search", format!("correct in run {id}"))));
         report::print_facts(facts)?;
     }
     Ok(Status::Completed)
@@ -113,22 +100,9 @@ fn open(path: &Path, common: &Common) -> Result<TaskContext> {
 
 fn notes(ranking: &Ranking, contract: &Contract) -> Vec<String> {
     let in_other_sets = ranking.other_sets.iter().map(|set| set.runs as u64);
-    let left_out: u64 = ranking
-        .left_out
-        .values()
-        .copied()
-        .chain(in_other_sets)
-        .sum();
-    let mut notes = vec![format!(
-        "{} ranked, {left_out} left out",
-        ranking.runs.len()
-    )];
-    notes.extend(
-        ranking
-            .other_sets
-            .iter()
-            .map(|set| format!("  {}", other_set(set))),
-    );
+    let left_out: u64 = ranking.left_out.values().copied().chain(in_other_sets).sum();
+    let mut notes = vec![format!("{} ranked, {left_out} left out", ranking.runs.len())];
+    notes.extend(ranking.other_sets.iter().map(|set| format!("  {}", other_set(set))));
     for (&reason, count) in &ranking.left_out {
         let mut note = format!("  {count} {reason}");
         if let (Exclusion::Changed, Some(files)) = (reason, &ranking.changed_files) {
@@ -144,13 +118,8 @@ fn notes(ranking: &Ranking, contract: &Contract) -> Vec<String> {
     } else {
         "Search is not a proxy, by the contract.".into()
     });
-    notes.extend(
-        promotion
-            .proxies
-            .iter()
-            .map(|(name, omits)| format!("  {name} omits: {omits}")),
-    );
-    notes.iter().map(text::plain).collect()
+    notes.extend(promotion.proxies.iter().map(|(name, omits)| format!("  {name} omits: {omits}")));
+    notes.iter().map(text::escaped).collect()
 }
 
 /// Says which conditions were ranked, unless they are the present ones and there are no others.
@@ -161,10 +130,7 @@ fn ranked_set(ranking: &Ranking) -> Option<String> {
         [] => "",
         _ => " --conditions ID takes another set.",
     };
-    Some(format!(
-        "Ranked under the conditions {}.{hint}",
-        described(set)
-    ))
+    Some(format!("Ranked under the conditions {}.{hint}", described(set)))
 }
 
 fn other_set(set: &ConditionSet) -> String {
@@ -180,10 +146,7 @@ fn described(set: &ConditionSet) -> String {
 
 fn print_table(runs: &[RankedRun]) -> io::Result<()> {
     if runs.is_empty() {
-        return writeln!(
-            io::stdout(),
-            "No completed production runs of this task yet."
-        );
+        return writeln!(io::stdout(), "No completed production runs of this task yet.");
     }
     let row = |run: &RankedRun| {
         vec![
@@ -200,22 +163,11 @@ fn print_table(runs: &[RankedRun]) -> io::Result<()> {
 }
 
 fn print_csv(runs: &[RankedRun], metrics: &[String]) -> io::Result<()> {
-    const COLUMNS: [&str; 7] = [
-        "rank",
-        "run_id",
-        "program",
-        "program_digest",
-        "correct",
-        "faults",
-        "started_at",
-    ];
+    const COLUMNS: [&str; 7] =
+        ["rank", "run_id", "program", "program_digest", "correct", "faults", "started_at"];
     // Real tasks have a metric that is called `correct`.
     let named = metrics.iter().map(|name| {
-        if COLUMNS.contains(&name.as_str()) {
-            format!("metrics.{name}")
-        } else {
-            escape_cell(name)
-        }
+        if COLUMNS.contains(&name.as_str()) { format!("metrics.{name}") } else { escape_cell(name) }
     });
     let mut csv = csv::Writer::from_writer(Vec::new());
     csv.write_record(COLUMNS.map(String::from).into_iter().chain(named))?;
@@ -241,8 +193,8 @@ fn print_csv(runs: &[RankedRun], metrics: &[String]) -> io::Result<()> {
 /// Text that neither a terminal nor a spreadsheet will obey.
 fn escape_cell(cell: &str) -> String {
     if cell.starts_with(['=', '+', '-', '@']) {
-        format!("'{}", text::plain(cell))
+        format!("'{}", text::escaped(cell))
     } else {
-        text::plain(cell)
+        text::escaped(cell)
     }
 }

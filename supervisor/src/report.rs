@@ -52,10 +52,8 @@ pub fn mark(verdict: Verdict) -> &'static str {
 }
 
 /// Shows the final evaluator's error, on standard error alone.
-pub fn tell_sealed_error(error: &str) {
-    text::tell(format_args!(
-        "The evaluator's error, which is kept nowhere:\n{error}"
-    ));
+pub fn print_sealed_error(error: &str) {
+    text::print_stderr(format_args!("The evaluator's error, which is kept nowhere:\n{error}"));
 }
 
 /// A line of a summary: a name, or none where the line before goes on, and a value.
@@ -65,14 +63,12 @@ pub fn print_facts(facts: Vec<Fact>) -> io::Result<()> {
     let mut out = io::stdout();
     facts
         .into_iter()
-        .try_for_each(|(name, value)| writeln!(out, "{name:11}{}", text::plain(value)))
+        .try_for_each(|(name, value)| writeln!(out, "{name:11}{}", text::escaped(value)))
 }
 
 /// Each metric with its value, on one line.
 pub fn listed(metrics: &Map<String, Value>) -> String {
-    let each = metrics
-        .iter()
-        .map(|(name, value)| format!("{name} {value}"));
+    let each = metrics.iter().map(|(name, value)| format!("{name} {value}"));
     each.collect::<Vec<_>>().join(", ")
 }
 
@@ -82,27 +78,17 @@ pub fn results(record: &Record) -> Vec<Fact> {
         return Vec::new();
     };
 
-    vec![
-        ("metrics", listed(metrics)),
-        ("correct", correct(record).into()),
-    ]
+    vec![("metrics", listed(metrics)), ("correct", correct(record).into())]
 }
 
 /// What a run on the final plane cost, and whether its result may be published.
 pub fn attempt(record: &Record, publication: Option<&Publication>) -> Vec<Fact> {
     let (Some(attempt), Some(publication)) = (&record.attempt, publication) else {
         let smoke = "none: a smoke run spends nothing, and keeps no calls, results or output";
-        return if record.is_withheld() {
-            vec![("attempt", smoke.into())]
-        } else {
-            Vec::new()
-        };
+        return if record.is_withheld() { vec![("attempt", smoke.into())] } else { Vec::new() };
     };
     if record.rolled_back {
-        return vec![(
-            "attempt",
-            "given back, since the evaluator never started".into(),
-        )];
+        return vec![("attempt", "given back, since the evaluator never started".into())];
     }
     let (number, on_these_data) = (attempt.number, attempt.on_same_data().len() as u32 + 1);
     let mut place = format!("{on_these_data} on these data");
@@ -110,24 +96,11 @@ pub fn attempt(record: &Record, publication: Option<&Publication>) -> Vec<Fact> 
         place = format!("{number} of this task, and {place}");
     }
     place += &format!(", after {} smoke run(s)", attempt.smoke_runs);
-    place.extend(
-        attempt
-            .smoke_programs
-            .filter(|it| *it > 1)
-            .map(|it| format!(" of {it} programs")),
-    );
+    place
+        .extend(attempt.smoke_programs.filter(|it| *it > 1).map(|it| format!(" of {it} programs")));
     let mut facts = vec![("attempt", place)];
-    facts.extend(
-        attempt
-            .reason
-            .iter()
-            .map(|reason| ("", format!("made again because: {reason}"))),
-    );
-    let earlier = attempt
-        .earlier_attempts
-        .iter()
-        .map(|id| shortened(id))
-        .collect::<Vec<_>>();
+    facts.extend(attempt.reason.iter().map(|reason| ("", format!("made again because: {reason}"))));
+    let earlier: Vec<_> = attempt.earlier_attempts.iter().map(|id| shortened(id)).collect();
     facts.extend((!earlier.is_empty()).then(|| ("", format!("earlier: {}", earlier.join(", ")))));
     match attempt
         .search_run
@@ -154,30 +127,13 @@ pub fn selection(record: &Record) -> Vec<Fact> {
     let Some(selection) = &record.selection else {
         return Vec::new();
     };
-    let (name, id) = (
-        &selection.candidate_name,
-        shortened(&selection.candidate_id),
-    );
+    let (name, id) = (&selection.candidate_name, shortened(&selection.candidate_id));
     let (rule, count) = (&selection.rule, selection.finalists.len());
     let mut facts = vec![
-        (
-            "selected",
-            format!("{name} ({id}), of {count} on validation, by the rule {rule}"),
-        ),
-        (
-            "test",
-            format!(
-                "{} of this benchmark or on its data",
-                selection.earlier_tests.len() + 1
-            ),
-        ),
+        ("selected", format!("{name} ({id}), of {count} on validation, by the rule {rule}")),
+        ("test", format!("{} of this benchmark or on its data", selection.earlier_tests.len() + 1)),
     ];
-    facts.extend(
-        selection
-            .reason
-            .iter()
-            .map(|it| ("", format!("made again because: {it}"))),
-    );
+    facts.extend(selection.reason.iter().map(|it| ("", format!("made again because: {it}"))));
     facts.extend(selection.earlier_tests.iter().map(|test| {
         let data = match test.same_data {
             Some(true) => "on the same data",
@@ -189,11 +145,7 @@ pub fn selection(record: &Record) -> Vec<Fact> {
             test.candidate_name,
             test.tested_at.strftime("%F %T UTC")
         );
-        line.extend(
-            test.run_ids
-                .iter()
-                .map(|id| format!(", run {}", shortened(id))),
-        );
+        line.extend(test.run_ids.iter().map(|id| format!(", run {}", shortened(id))));
         ("", line)
     }));
     facts
@@ -206,28 +158,16 @@ pub fn left_out(record: &Record) -> Option<String> {
 }
 
 pub fn fault_count(record: &Record) -> u64 {
-    record
-        .unlisted_exceptions
-        .saturating_add(record.faults.len() as u64)
+    record.unlisted_exceptions.saturating_add(record.faults.len() as u64)
 }
 
 /// What went wrong in a run, a line for each thing.
 pub fn problems(record: &Record) -> Vec<String> {
-    let blame = record
-        .blame
-        .map(|it| format!("blame {it}: "))
-        .unwrap_or_default();
-    let mut lines: Vec<_> = record
-        .reason
-        .iter()
-        .map(|it| format!("{blame}{it}"))
-        .collect();
+    let blame = record.blame.map(|it| format!("blame {it}: ")).unwrap_or_default();
+    let mut lines: Vec<_> = record.reason.iter().map(|it| format!("{blame}{it}")).collect();
     for fault in record.faults.iter().take(FAULTS_SHOWN) {
-        let (episode, kind, gist) = (
-            fault.episode,
-            fault.kind,
-            text::clipped(&gist(&fault.detail), 200),
-        );
+        let (episode, kind, gist) =
+            (fault.episode, fault.kind, text::clipped(&gist(&fault.detail), 200));
         lines.push(format!("episode {episode} ({kind}): {gist}"));
     }
     if let more @ 1.. = fault_count(record).saturating_sub(FAULTS_SHOWN as u64) {
@@ -294,9 +234,7 @@ pub fn memory_bound(bound: MemoryBound) -> &'static str {
 
 /// A jail's layers, then its limits.
 pub fn enforced(enforced: &Enforced) -> [String; 2] {
-    let landlock = enforced
-        .landlock_abi
-        .map(|abi| format!("Landlock ABI {abi}"));
+    let landlock = enforced.landlock_abi.map(|abi| format!("Landlock ABI {abi}"));
     let cores = enforced.cpu_cores.map(|cores| format!("{cores} core(s)"));
     [
         format!(
@@ -304,11 +242,7 @@ pub fn enforced(enforced: &Enforced) -> [String; 2] {
             enforced.namespaces.len(),
             enforced.host_uid,
             landlock.as_deref().unwrap_or("NO Landlock"),
-            if enforced.seccomp {
-                "seccomp"
-            } else {
-                "NO seccomp"
-            },
+            if enforced.seccomp { "seccomp" } else { "NO seccomp" },
         ),
         format!(
             "{} ({}), {}, {} processes",

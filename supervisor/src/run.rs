@@ -20,7 +20,7 @@ use crate::slurm::SlurmFlags;
 use crate::table::{self, Table};
 use crate::{report, text};
 
-type Ran = std::result::Result<RunResult, Error>;
+type Ran = Result<RunResult, Error>;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -68,35 +68,18 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let slurm = arguments.slurm_flags.load(common)?;
     let task = common.search_task(&arguments.task)?;
     let interpreter = common.pinned_interpreter(&task)?;
-    let (programs, compute) = (
-        arguments.programs(),
-        task.contract.plane(Plane::Search).compute,
-    );
+    let (programs, compute) = (arguments.programs(), task.contract.plane(Plane::Search).compute);
     let here = if slurm.is_some() { 1 } else { programs.len() };
     let jobs = common.jobs(&host, compute, Some(here))?;
     let runner = common.runner(host)?;
     let (mode, out) = (arguments.mode(), arguments.out.as_deref());
-    let task = TaskRunner::new(
-        &runner,
-        task,
-        &arguments.task,
-        &programs,
-        mode,
-        interpreter,
-        out,
-    )?;
+    let task = TaskRunner::new(&runner, task, &arguments.task, &programs, mode, interpreter, out)?;
 
     let runs = TaskBatch::new(task, place(&programs, out).collect(), out, arguments.resume)?;
     let mut reporter = RunReporter::new(&programs, common);
     let executor = reporter.batch.executor(slurm.as_ref(), jobs);
     let report = |done| reporter.report(done, runner.interrupted());
-    let ended = batch::run(
-        &runs,
-        &*executor,
-        Order::AsFinished,
-        arguments.resume,
-        report,
-    );
+    let ended = batch::run(&runs, &*executor, Order::AsFinished, arguments.resume, report);
     reporter.batch.end_after(ended)
 }
 
@@ -109,51 +92,28 @@ fn place(
         1 => out.map(Into::into),
         _ => out.map(|out| out.join(name)),
     };
-    programs
-        .iter()
-        .cloned()
-        .zip(directory_names(programs).map(directory))
+    programs.iter().cloned().zip(directory_names(programs).map(directory))
 }
 
 /// A name for each program's directory, which no other has: its own if it can, or its path's end.
 fn directory_names(programs: &[PathBuf]) -> impl ExactSizeIterator<Item = String> {
     let name = |program: &PathBuf, parts: usize| {
-        let path = if program.is_dir() {
-            program.clone()
-        } else {
-            program.with_extension("")
-        };
-        let names = path
-            .components()
-            .rev()
-            .filter(|part| matches!(part, Component::Normal(_)));
-        let mut names: Vec<_> = names
-            .take(parts)
-            .map(|part| part.as_os_str().to_string_lossy())
-            .collect();
+        let path = if program.is_dir() { program.clone() } else { program.with_extension("") };
+        let names = path.components().rev().filter(|part| matches!(part, Component::Normal(_)));
+        let mut names: Vec<_> =
+            names.take(parts).map(|part| part.as_os_str().to_string_lossy()).collect();
         names.reverse();
-        Some(names.join("-"))
-            .filter(|name| !name.is_empty())
-            .unwrap_or("program".into())
+        Some(names.join("-")).filter(|name| !name.is_empty()).unwrap_or("program".into())
     };
-    let distinct = |parts| {
-        programs
-            .iter()
-            .map(|path| name(path, parts))
-            .collect::<HashSet<_>>()
-            .len()
-    };
-    let parts = (1..3)
-        .find(|&parts| distinct(parts) == distinct(3))
-        .unwrap_or(3);
+    let distinct =
+        |parts| programs.iter().map(|path| name(path, parts)).collect::<HashSet<_>>().len();
+    let parts = (1..3).find(|&parts| distinct(parts) == distinct(3)).unwrap_or(3);
     let mut taken = HashSet::new();
     programs.iter().map(move |program| {
         let name = name(program, parts);
         let numbered = (2..).map(|number| format!("{name}-{number}"));
         let mut choices = [name.clone()].into_iter().chain(numbered);
-        choices
-            .find(|choice| taken.insert(choice.clone()))
-            .expect("there is no last number")
+        choices.find(|choice| taken.insert(choice.clone())).expect("there is no last number")
     })
 }
 
@@ -176,17 +136,11 @@ impl<'a> RunReporter<'a> {
     }
 
     fn report(&mut self, done: Done<RunResult>, is_interrupted: bool) -> ControlFlow<()> {
-        let Done {
-            index,
-            result: ran,
-            resumed,
-        } = done;
+        let Done { index, result: ran, resumed } = done;
         self.batch.resumed += usize::from(resumed);
         self.count(&ran);
         let shown = self.batch.bar.clone().suspend(|| match ran {
-            Ok(finished) => self
-                .show(&self.programs[index], finished)
-                .map_err(Failure::report),
+            Ok(finished) => self.show(&self.programs[index], finished).map_err(Failure::report),
             // One bad program does not hold up the rest.
             Err(error) => Ok(Failure::from(error).report()),
         });
@@ -246,14 +200,11 @@ impl<'a> RunReporter<'a> {
         let mut out = io::stdout();
         let copy = (record.program != program).then(|| format!("it ran as {}", record.program));
         for line in copy.into_iter().chain(report::problems(record)) {
-            writeln!(out, "    {}", text::plain(line))?;
+            writeln!(out, "    {}", text::escaped(line))?;
         }
         if self.programs.len() == 1 {
-            let directory = text::plain(Path::new(&record.directory).display());
-            writeln!(
-                out,
-                "\nThe results, the logs and run.json are in {directory}"
-            )?;
+            let directory = text::escaped(Path::new(&record.directory).display());
+            writeln!(out, "\nThe results, the logs and run.json are in {directory}")?;
         }
         Ok(())
     }

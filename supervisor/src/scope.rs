@@ -34,11 +34,7 @@ pub fn enter() {
         trial.arg("true").stdin(Stdio::null());
         if trial.output().is_ok_and(|output| output.status.success()) {
             let _login = keep_login_open();
-            _ = systemd_run(flags)
-                .arg(binary)
-                .args(env::args_os().skip(1))
-                .env(MARK, "1")
-                .exec();
+            _ = systemd_run(flags).arg(binary).args(env::args_os().skip(1)).env(MARK, "1").exec();
             return;
         }
     }
@@ -48,9 +44,7 @@ pub fn enter() {
 fn login_scope() -> Option<PathBuf> {
     let controllers = fs::read_to_string(Path::new(HIERARCHY).join("cgroup.controllers")).ok()?;
     let memberships = fs::read_to_string("/proc/self/cgroup").ok()?;
-    let own = memberships
-        .lines()
-        .find_map(|line| line.strip_prefix("0::/"))?;
+    let own = memberships.lines().find_map(|line| line.strip_prefix("0::/"))?;
     (controllers.contains("memory") && own.starts_with("user.slice/") && own.ends_with(".scope"))
         .then(|| Path::new(HIERARCHY).join(own))
 }
@@ -89,9 +83,6 @@ fn systemd_run(flags: &[&str]) -> Command {
         command.arg("--user");
     }
     command.args(["--scope", "--quiet", "--collect", "--no-ask-password"]);
-    command
-        .args(["--slice-inherit", "--property", "Delegate=yes"])
-        .args(flags)
-        .arg("--");
+    command.args(["--slice-inherit", "--property", "Delegate=yes"]).args(flags).arg("--");
     command
 }

@@ -17,12 +17,7 @@ pub struct SlurmFlags {
     #[arg(long)]
     slurm: bool,
     /// More arguments for sbatch, such as "--partition short --time 30"; it can be repeated
-    #[arg(
-        long,
-        value_name = "ARGS",
-        requires = "slurm",
-        allow_hyphen_values = true
-    )]
+    #[arg(long, value_name = "ARGS", requires = "slurm", allow_hyphen_values = true)]
     sbatch: Vec<String>,
     /// How many runs one Slurm job makes, in turn [default: from the batch and its grant]
     #[arg(long, value_name = "N", requires = "slurm", value_parser = value_parser!(u32).range(1..))]
@@ -67,7 +62,7 @@ pub struct JobArguments {
 }
 
 impl JobArguments {
-    pub fn serve(&self, serve: fn(&Path, usize) -> std::result::Result<(), Error>) -> Result {
+    pub fn serve(&self, serve: fn(&Path, usize) -> Result<(), Error>) -> Result {
         serve(&self.array, self.index)?;
         Ok(Status::Completed)
     }
@@ -100,6 +95,6 @@ pub fn notify(bar: ProgressBar) -> impl Fn(Notice<'_>) {
                  `scancel --name {name}` ends them."
             ),
         };
-        bar.suspend(|| text::tell(message));
+        bar.suspend(|| text::print_stderr(message));
     }
 }

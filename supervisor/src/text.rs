@@ -12,21 +12,17 @@ fn is_unsafe(c: char) -> bool {
 }
 
 /// `text` as one harmless line.
-pub fn plain(text: impl Display) -> String {
+pub fn escaped(text: impl Display) -> String {
     let mut line = String::new();
     for c in text.to_string().chars() {
-        if is_unsafe(c) {
-            line.extend(c.escape_default())
-        } else {
-            line.push(c)
-        }
+        if is_unsafe(c) { line.extend(c.escape_default()) } else { line.push(c) }
     }
     line
 }
 
 /// The same, cut to at most `width` characters.
 pub fn clipped(text: &str, width: usize) -> String {
-    let line = plain(text.chars().take(width + 1).collect::<String>());
+    let line = escaped(text.chars().take(width + 1).collect::<String>());
     if line.chars().count() > width {
         line.chars().take(width - 3).chain("...".chars()).collect()
     } else {
@@ -39,10 +35,10 @@ pub fn count(number: u64, noun: &str) -> String {
 }
 
 /// Prints lines on standard error. A reader that has gone is no reason to stop a run.
-pub fn tell(message: impl Display) {
+pub fn print_stderr(message: impl Display) {
     let mut stderr = io::stderr().lock();
     for line in message.to_string().lines() {
-        _ = writeln!(stderr, "{}", plain(line));
+        _ = writeln!(stderr, "{}", escaped(line));
     }
 }
 
@@ -58,7 +54,7 @@ pub fn echo(role: &'static str, bytes: &[u8]) {
             _ = write!(shown, "{}{role}| ", open.map_or("", |_| "\n"));
         }
         let line = piece.strip_suffix('\n');
-        shown += &plain(line.unwrap_or(piece));
+        shown += &escaped(line.unwrap_or(piece));
         shown.extend(line.map(|_| '\n'));
         *open = line.is_none().then_some(role);
     }

@@ -61,7 +61,7 @@ def test_an_attempts_files_and_its_deletion_are_checked(own_lab, task):
         ran = own_lab("audit", "verify", run, "--store", store)
         assert ran.status == 1 and f"{name}: is missing" in ran.stdout
 
-    sql(own_lab.store, "DELETE FROM entries WHERE position = 1", book="sealed.sqlite")
+    sql(own_lab.store, "DELETE FROM entries WHERE position = 1", partition="sealed.sqlite")
     ran = own_lab("final", task)
     assert ran.status == 1 and "(call 0) is missing" in ran.stderr
     (own_lab.store / "sealed.sqlite").unlink()

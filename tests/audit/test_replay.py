@@ -197,7 +197,7 @@ def test_a_final_run_spends_nothing_and_takes_only_its_own_evaluator(lab):
 
     (task / "helper.py").write_text("")
     ran = lab("audit", "replay", run, "--evaluator")
-    assert ran.status == 2 and "has not the final evaluator and data" in ran.stderr
+    assert ran.status == 2 and "does not have the final evaluator and data" in ran.stderr
 
 
 def test_a_pack_replays_elsewhere_and_chooses_neither_task_nor_policy(lab):

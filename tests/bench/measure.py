@@ -27,7 +27,7 @@ def heading() -> None:
 
 def measure(row: Row) -> bool:
     """Prints the row, and says whether it meets its target."""
-    # The first round fills the page cache, the store and the baselines' shelf.
+    # The first round fills the page cache, the store and the stored baselines.
     pairs = [(row.ours(), row.baseline()) for _ in range(row.rounds + 1)][1:]
     ours, baseline = zip(*pairs, strict=True)
     ratio = statistics.median(ours) / statistics.median(baseline)

@@ -23,13 +23,18 @@ def known(records):
 
 def test_the_store(own_lab):
     def listed(*flags):
-        books = [[], ["--sealed"]]
+        partitions = [[], ["--sealed"]]
         return [
-            it for book in books for it in own_lab("audit", "list", "--json", *book, *flags).records
+            it
+            for partition in partitions
+            for it in own_lab("audit", "list", "--json", *partition, *flags).records
         ]
 
     subprocess.run(["tar", "-xzf", FIXTURES / "store.tar.gz", "-C", own_lab.path], check=True)
-    checked = [verifier.database(own_lab.store / f"{book}.sqlite") for book in ("audit", "sealed")]
+    checked = [
+        verifier.database(own_lab.store / f"{partition}.sqlite")
+        for partition in ("audit", "sealed")
+    ]
     assert known(record for record, _ in checked[0] + checked[1]) == RUNS
     assert known(listed()) == RUNS
     ran = own_lab("audit", "verify", "--key", SIGNER)

@@ -40,8 +40,8 @@ def run(lab, *flags, **options):
     return ran.record
 
 
-def sql(store, statements, *parameters, book="audit.sqlite"):
-    with closing(sqlite3.connect(store / book)) as database, database:
+def sql(store, statements, *parameters, partition="audit.sqlite"):
+    with closing(sqlite3.connect(store / partition)) as database, database:
         database.execute("PRAGMA synchronous = OFF")
         for statement in statements.split(";"):
             rows = database.execute(statement, parameters).fetchall()

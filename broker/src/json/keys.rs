@@ -24,11 +24,7 @@ pub(super) struct Object(usize);
 impl<'a> Keys<'a> {
     /// `json` must be shorter than 4 GiB.
     pub fn new(json: &'a [u8]) -> Self {
-        Self {
-            json,
-            hasher: RandomState::new(),
-            entries: Vec::new(),
-        }
+        Self { json, hasher: RandomState::new(), entries: Vec::new() }
     }
 
     pub fn open(&self) -> Object {
@@ -36,8 +32,7 @@ impl<'a> Keys<'a> {
     }
 
     pub fn add(&mut self, object: &Object, key: &[u8], offset: usize) -> Result<(), JsonError> {
-        self.entries
-            .push((self.hasher.hash_one(key) << 32) | offset as u64);
+        self.entries.push((self.hasher.hash_one(key) << 32) | offset as u64);
         let count = self.entries.len() - object.0;
         if count >= EARLY_CHECK && count.is_power_of_two() {
             self.check(object)?;
@@ -64,13 +59,9 @@ impl<'a> Keys<'a> {
     fn first_repeat(&self, entries: &[u64]) -> Option<usize> {
         let repeats = |&later: &usize| {
             let key = self.key(entries[later]);
-            entries[..later]
-                .iter()
-                .any(|&earlier| self.key(earlier) == key)
+            entries[..later].iter().any(|&earlier| self.key(earlier) == key)
         };
-        (1..entries.len())
-            .find(repeats)
-            .map(|later| offset(entries[later]))
+        (1..entries.len()).find(repeats).map(|later| offset(entries[later]))
     }
 
     fn key(&self, entry: u64) -> Cow<'a, [u8]> {

@@ -11,10 +11,9 @@ mod tests;
 
 use std::ops::Range;
 
-use thiserror::Error;
-
 use keys::Keys;
 pub(crate) use string::text;
+use thiserror::Error;
 
 /// How deeply arrays and objects may nest. This also bounds the validator's recursion.
 pub const MAX_DEPTH: usize = 512;
@@ -52,10 +51,7 @@ pub enum JsonProblem {
 
 impl JsonProblem {
     fn at(self, offset: usize) -> JsonError {
-        JsonError {
-            offset,
-            problem: self,
-        }
+        JsonError { offset, problem: self }
     }
 }
 
@@ -85,13 +81,7 @@ pub(crate) fn scan(
         return Err(JsonProblem::TooLong.at(u32::MAX as usize));
     }
     str::from_utf8(json).map_err(|error| JsonProblem::Utf8.at(error.valid_up_to()))?;
-    let mut scanner = Scanner {
-        json,
-        at: 0,
-        max_digits,
-        keys: Keys::new(json),
-        visit,
-    };
+    let mut scanner = Scanner { json, at: 0, max_digits, keys: Keys::new(json), visit };
     scanner.value(0)?;
     match scanner.peek() {
         None => Ok(()),
@@ -141,11 +131,7 @@ impl<V: FnMut(Member<'_>)> Scanner<'_, V> {
                 return Err(self.expected("':'"));
             }
             let value = self.value(depth)?;
-            (self.visit)(Member {
-                depth,
-                key: &key,
-                value,
-            });
+            (self.visit)(Member { depth, key: &key, value });
             if !self.eat(b',') {
                 break;
             }

@@ -31,11 +31,7 @@ pub(super) fn end(json: &[u8], start: usize, max_digits: usize) -> Result<usize,
         at += 1 + usize::from(matches!(sign, Some(b'+' | b'-')));
         let size = digits(json, at)?;
         at += size.len();
-        exponent = if sign == Some(&b'-') {
-            -capped(size)
-        } else {
-            capped(size)
-        };
+        exponent = if sign == Some(&b'-') { -capped(size) } else { capped(size) };
     }
 
     if at == integer_end {
@@ -61,9 +57,7 @@ fn digits(json: &[u8], at: usize) -> Result<&[u8], JsonError> {
 
 /// The value of `digits`, capped far above anything that a text's other digits could offset.
 fn capped(digits: &[u8]) -> i64 {
-    digits.iter().fold(0, |value, digit| {
-        (value * 10 + i64::from(digit - b'0')).min(1 << 40)
-    })
+    digits.iter().fold(0, |value, digit| (value * 10 + i64::from(digit - b'0')).min(1 << 40))
 }
 
 /// Whether the number rounds to infinity.

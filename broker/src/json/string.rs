@@ -62,9 +62,7 @@ pub(super) fn decode(string: &[u8]) -> Cow<'_, [u8]> {
 
 /// The content of a valid JSON value if it is a string, with U+FFFD for each lone surrogate.
 pub(crate) fn text(value: &[u8]) -> Option<Cow<'_, [u8]>> {
-    value
-        .starts_with(b"\"")
-        .then(|| unescape(value, |_| [0xEF, 0xBF, 0xBD]))
+    value.starts_with(b"\"").then(|| unescape(value, |_| [0xEF, 0xBF, 0xBD]))
 }
 
 fn unescape(string: &[u8], lone_surrogate: fn(u16) -> [u8; 3]) -> Cow<'_, [u8]> {

@@ -58,11 +58,7 @@ impl Resets {
             Self::Open { .. } => Seed::from(0),
         };
         if *sent != expected {
-            return Err(Breach::WrongSeed {
-                index,
-                expected,
-                sent: sent.clone(),
-            });
+            return Err(Breach::WrongSeed { index, expected, sent: sent.clone() });
         }
         Ok(())
     }
@@ -106,13 +102,7 @@ pub struct RuleState {
 
 impl RuleState {
     pub fn new(rules: Rules) -> Self {
-        Self {
-            rules,
-            calls: 0,
-            resets: Vec::new(),
-            lost: None,
-            log: FaultLog::default(),
-        }
+        Self { rules, calls: 0, resets: Vec::new(), lost: None, log: FaultLog::default() }
     }
 
     /// Counts a call, whether or not it is allowed.
@@ -149,22 +139,15 @@ impl RuleState {
             self.rules.reset_timeout
         } else {
             let longest = self.rules.longest_call.unwrap_or(Duration::MAX);
-            asked
-                .map(|asked| asked.min(longest))
-                .or(self.rules.call_timeout)
+            asked.map(|asked| asked.min(longest)).or(self.rules.call_timeout)
         }
     }
 
     /// Records an exception, which the episode survives, and gives the call's reply.
     pub fn raised(&mut self, episode: u64, message: String, traceback: &str) -> Reply {
         let kind = FaultKind::Exception;
-        let detail = if traceback.is_empty() {
-            &message
-        } else {
-            traceback
-        };
-        self.log
-            .add(episode, &self.resets[episode as usize], kind, detail);
+        let detail = if traceback.is_empty() { &message } else { traceback };
+        self.log.add(episode, &self.resets[episode as usize], kind, detail);
         Reply::Fault { kind, message }
     }
 
@@ -175,14 +158,9 @@ impl RuleState {
         }
         let kind = death.kind;
         let summary = excerpt(&death.summary, SUMMARY_BYTES);
-        self.log
-            .add(episode, &self.resets[episode as usize], kind, &death.detail);
+        self.log.add(episode, &self.resets[episode as usize], kind, &death.detail);
         let message = summary.clone();
-        self.lost = Some(LostEpisode {
-            episode,
-            kind,
-            summary,
-        });
+        self.lost = Some(LostEpisode { episode, kind, summary });
         Reply::Fault { kind, message }
     }
 
@@ -190,10 +168,7 @@ impl RuleState {
     pub fn already_lost(&self, episode: u64) -> Option<Reply> {
         let lost = self.lost.as_ref().filter(|lost| lost.episode == episode)?;
         let message = format!("{} (earlier in this episode; reset required)", lost.summary);
-        Some(Reply::Fault {
-            kind: lost.kind,
-            message,
-        })
+        Some(Reply::Fault { kind: lost.kind, message })
     }
 
     /// The fault that voids the run, if there is one.
@@ -201,10 +176,7 @@ impl RuleState {
         if self.rules.on_fault != OnFault::Void {
             return None;
         }
-        self.log
-            .faults
-            .iter()
-            .find(|fault| fault.kind != FaultKind::Exception)
+        self.log.faults.iter().find(|fault| fault.kind != FaultKind::Exception)
     }
 
     /// What the evaluator has yet to do.
@@ -212,10 +184,7 @@ impl RuleState {
         match &self.rules.resets {
             _ if self.calls == 0 => Some(Breach::NoCall),
             Resets::Declared(seeds) if self.resets.len() < seeds.len() => {
-                Some(Breach::MissingResets {
-                    made: self.episodes(),
-                    declared: seeds.len() as u64,
-                })
+                Some(Breach::MissingResets { made: self.episodes(), declared: seeds.len() as u64 })
             }
             _ => None,
         }

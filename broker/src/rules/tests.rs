@@ -16,14 +16,7 @@ enum Step {
 }
 
 fn rules(ceiling: u64, resets: Resets, on_fault: OnFault) -> Rules {
-    Rules {
-        ceiling,
-        resets,
-        reset_timeout: None,
-        call_timeout: None,
-        longest_call: None,
-        on_fault,
-    }
+    Rules { ceiling, resets, reset_timeout: None, call_timeout: None, longest_call: None, on_fault }
 }
 
 fn any_resets() -> impl Strategy<Value = Resets> {

@@ -63,10 +63,7 @@ impl Id {
 
 impl From<&Breach> for Reply {
     fn from(breach: &Breach) -> Self {
-        Self::Refused {
-            code: breach.code(),
-            message: breach.to_string(),
-        }
+        Self::Refused { code: breach.code(), message: breach.to_string() }
     }
 }
 
@@ -100,11 +97,7 @@ pub(crate) fn parse_request(frame: &[u8]) -> (Id, Result<Request, BadFrame>) {
 pub fn reset_in(request: &[u8]) -> Result<Option<Seed>, BadFrame> {
     let opening = br#"{"jsonrpc":"2.0","id":0,"method":"handle","params":{"request":"#;
     let parsed = parse_request(&[opening, request, b"}}"].concat()).1?;
-    if parsed.value.len() == request.len() {
-        Ok(parsed.reset)
-    } else {
-        Err(BadFrame::Op)
-    }
+    if parsed.value.len() == request.len() { Ok(parsed.reset) } else { Err(BadFrame::Op) }
 }
 
 type Span = Option<Range<usize>>;
@@ -163,26 +156,17 @@ impl RequestSpans {
         let reset = match text(self.op).as_deref() {
             None | Some(b"") => return Err(BadFrame::Op),
             Some(b"reset") if timeout.is_some() => return Err(BadFrame::TimedReset),
-            Some(b"reset") => Some(
-                token(self.seed)
-                    .and_then(Seed::from_json)
-                    .ok_or(BadFrame::Seed)?,
-            ),
+            Some(b"reset") => {
+                Some(token(self.seed).and_then(Seed::from_json).ok_or(BadFrame::Seed)?)
+            }
             Some(_) => None,
         };
-        Ok(Request {
-            value,
-            reset,
-            timeout,
-        })
+        Ok(Request { value, reset, timeout })
     }
 }
 
 fn parse_timeout(token: &str) -> Option<Duration> {
-    let seconds = token
-        .parse()
-        .ok()
-        .filter(|s: &f64| s.is_finite() && *s > 0.0)?;
+    let seconds = token.parse().ok().filter(|s: &f64| s.is_finite() && *s > 0.0)?;
     Some(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
 }
 

@@ -91,10 +91,7 @@ fn each_bad_request_is_named() {
         (r#"{"request":{"op":"reset","seed":true}}"#, Seed),
         (r#"{"request":{"op":"a"},"timeout_seconds":0}"#, Timeout),
         (r#"{"request":{},"timeout_seconds":{"op":"a"}}"#, Timeout),
-        (
-            r#"{"request":{"op":"reset"},"timeout_seconds":1}"#,
-            TimedReset,
-        ),
+        (r#"{"request":{"op":"reset"},"timeout_seconds":1}"#, TimedReset),
     ] {
         assert_eq!(refusal(&frame(params)), Some(expected), "{params}");
     }
@@ -109,10 +106,7 @@ fn a_reset_is_known_under_any_spelling() {
 
 #[test]
 fn a_worker_can_forge_no_id_or_verdict() {
-    assert!(matches!(
-        answer(r#"{"id":7,"result":0}"#),
-        Answer::Result(_)
-    ));
+    assert!(matches!(answer(r#"{"id":7,"result":0}"#), Answer::Result(_)));
     for line in [
         r#"{"id":8,"result":0}"#,
         r#"{"result":{"id":7}}"#,

@@ -50,9 +50,7 @@ async fn stalled_frames_beyond_the_memory_budget_arrive_whole() {
 #[tokio::test]
 async fn unread_replies_block_no_other_and_arrive_whole() {
     // No two chunks are alike, so one that is lost or repeated shows.
-    let chunks: Vec<_> = (0..40_000)
-        .map(|n| format!("[{n},{}]", string(1000)))
-        .collect();
+    let chunks: Vec<_> = (0..40_000).map(|n| format!("[{n},{}]", string(1000))).collect();
     let value = format!("[{}]", chunks.join(","));
     let run = run(declared(&[1]), async |harness| {
         let mut evaluator = harness.reset(1).await;

@@ -34,10 +34,7 @@ async fn an_evaluator_that_runs_out_of_time_by_itself_leaves_no_fault() {
     assert_eq!(run.faults(), []);
     assert_eq!(run.summary.in_flight, None);
     let last = run.summary.last_call.unwrap();
-    assert_eq!(
-        (&*last.request, last.reply.as_deref()),
-        (PING, Some("true"))
-    );
+    assert_eq!((&*last.request, last.reply.as_deref()), (PING, Some("true")));
 }
 
 #[tokio::test]
@@ -54,10 +51,7 @@ async fn frames_sent_just_before_the_exit_are_checked() {
     assert_eq!(kept.summary.calls, 3);
 
     let end = exit_after(frame(PING) + &reset(9)).await.summary.end;
-    assert!(
-        matches!(end, End::Breach(Breach::WrongSeed { .. })),
-        "{end:?}"
-    );
+    assert!(matches!(end, End::Breach(Breach::WrongSeed { .. })), "{end:?}");
 }
 
 #[tokio::test]

@@ -71,10 +71,7 @@ async fn bad_bytes_are_an_invalid_reply() {
         "{\"id\":0,\"result\":0}\n",
         "{\"id\":1,\"result\":0}\n{\"id\":2,\"result\":0}\n",
     ] {
-        costs_an_episode(InvalidReply, async |harness| {
-            harness.worker().send(text).await
-        })
-        .await;
+        costs_an_episode(InvalidReply, async |harness| harness.worker().send(text).await).await;
     }
 }
 
@@ -118,10 +115,7 @@ async fn a_death_is_noticed_while_a_request_is_being_written() {
 
 #[tokio::test]
 async fn under_void_any_fault_but_an_exception_ends_the_run() {
-    let rules = Rules {
-        on_fault: OnFault::Void,
-        ..declared(&[1, 2])
-    };
+    let rules = Rules { on_fault: OnFault::Void, ..declared(&[1, 2]) };
     let run = run(rules, async |harness| {
         let mut evaluator = harness.reset(1).await;
         harness.begin_ping(&mut evaluator).await;

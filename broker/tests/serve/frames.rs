@@ -42,10 +42,7 @@ async fn a_request_may_fill_a_frame_and_no_more() {
     })
     .await;
     let end = run.summary.end;
-    assert!(
-        matches!(end, End::Breach(Breach::BadFrame(BadFrame::TooLong))),
-        "{end:?}"
-    );
+    assert!(matches!(end, End::Breach(Breach::BadFrame(BadFrame::TooLong))), "{end:?}");
 }
 
 #[tokio::test]

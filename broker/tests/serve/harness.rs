@@ -39,9 +39,7 @@ pub fn frame(request: &str) -> String {
 }
 
 pub fn timed(seconds: f64) -> String {
-    envelope(&format!(
-        r#""request":{PING},"timeout_seconds":{seconds:e}"#
-    ))
+    envelope(&format!(r#""request":{PING},"timeout_seconds":{seconds:e}"#))
 }
 
 pub fn reset(seed: u64) -> String {
@@ -63,11 +61,7 @@ pub fn string(length: usize) -> String {
 }
 
 pub fn death(kind: FaultKind) -> Death {
-    Death {
-        kind,
-        summary: "in short".into(),
-        detail: "at length".into(),
-    }
+    Death { kind, summary: "in short".into(), detail: "at length".into() }
 }
 
 /// The test's end of a connection, or of a worker's channel.
@@ -135,9 +129,7 @@ pub struct Harness {
 
 impl Harness {
     pub async fn connect(&self) -> Peer {
-        Peer(BufReader::new(
-            UnixStream::connect(&self.socket).await.unwrap(),
-        ))
+        Peer(BufReader::new(UnixStream::connect(&self.socket).await.unwrap()))
     }
 
     /// Sends `text` on a new connection.
@@ -285,10 +277,7 @@ impl Run {
     #[track_caller]
     pub fn assert_completed(&self, faults: &[(u64, FaultKind)]) {
         let Summary { end, unmet, .. } = &self.summary;
-        assert!(
-            matches!(end, End::Stopped(Stop::EvaluatorExited)),
-            "{end:?}"
-        );
+        assert!(matches!(end, End::Stopped(Stop::EvaluatorExited)), "{end:?}");
         assert_eq!(*unmet, None);
         assert_eq!(self.faults(), faults);
     }
@@ -314,24 +303,11 @@ pub async fn run_until(stop: Stop, rules: Rules, script: impl AsyncFnOnce(&mut H
         starts: Vec::new(),
         host: host.clone(),
     };
-    let mut harness = Harness {
-        socket,
-        started,
-        process: None,
-        asked: String::new(),
-        host,
-    };
+    let mut harness = Harness { socket, started, process: None, asked: String::new(), host };
 
     let (stopper, stopped) = oneshot::channel();
     let stopped = async { stopped.await.unwrap() };
-    let broker = serve(
-        listener,
-        rules,
-        &mut candidate,
-        &mut transcript,
-        dir.path(),
-        stopped,
-    );
+    let broker = serve(listener, rules, &mut candidate, &mut transcript, dir.path(), stopped);
     let play = async {
         script(&mut harness).await;
         // The run may have ended by itself.
@@ -344,9 +320,5 @@ pub async fn run_until(stop: Stop, rules: Rules, script: impl AsyncFnOnce(&mut H
     if !matches!(summary.end, End::Host(_)) {
         assert_eq!(transcript.0.len() as u64, summary.calls);
     }
-    Run {
-        summary,
-        calls: transcript.0,
-        starts: candidate.starts,
-    }
+    Run { summary, calls: transcript.0, starts: candidate.starts }
 }

@@ -34,10 +34,7 @@ async fn breach(rules: Rules, seeds: &[u64], last: &str) -> Breach {
 
 #[tokio::test]
 async fn the_ceiling_counts_resets_and_spans_connections() {
-    let rules = Rules {
-        ceiling: 3,
-        ..declared(&[1])
-    };
+    let rules = Rules { ceiling: 3, ..declared(&[1]) };
     let run = run(rules, async |harness| {
         harness.reset(1).await;
         for _ in 0..2 {
@@ -48,10 +45,7 @@ async fn the_ceiling_counts_resets_and_spans_connections() {
         assert_eq!(harness.worker().line().await, "");
     })
     .await;
-    assert!(matches!(
-        run.summary.end,
-        End::Breach(Breach::Ceiling { ceiling: 3 })
-    ));
+    assert!(matches!(run.summary.end, End::Breach(Breach::Ceiling { ceiling: 3 })));
     assert_eq!(run.summary.calls, 4);
 }
 
@@ -81,10 +75,7 @@ async fn a_reset_out_of_sequence_is_a_breach() {
         (&[5, 6], 6, wrong(2, 5, 6)),
         (&[5, 6, 5], 6, Breach::SurplusReset { allowed: 3 }),
     ] {
-        assert_eq!(
-            breach(declared(&[5, 6]), before, &reset(seed)).await,
-            expected
-        );
+        assert_eq!(breach(declared(&[5, 6]), before, &reset(seed)).await, expected);
     }
 }
 
@@ -99,18 +90,12 @@ async fn resets_that_were_never_made_are_reported_missing() {
     let owed = async |seeds| reset_with(declared(&[5, 6]), seeds).await.summary.unmet;
     assert_eq!(owed(&[]).await, Some(Breach::NoCall));
     let (made, declared) = (1, 2);
-    assert_eq!(
-        owed(&[5]).await,
-        Some(Breach::MissingResets { made, declared })
-    );
+    assert_eq!(owed(&[5]).await, Some(Breach::MissingResets { made, declared }));
 }
 
 #[tokio::test]
 async fn open_resets_are_bounded_and_have_seed_zero() {
-    let open = || Rules {
-        resets: Resets::Open { limit: 2 },
-        ..declared(&[])
-    };
+    let open = || Rules { resets: Resets::Open { limit: 2 }, ..declared(&[]) };
     reset_with(open(), &[0]).await.assert_completed(&[]);
     let surplus = breach(open(), &[0, 0], &reset(0)).await;
     assert_eq!(surplus, Breach::SurplusReset { allowed: 2 });

@@ -31,10 +31,7 @@ async fn a_late_call_costs_its_episode() {
 
 #[tokio::test]
 async fn the_policy_times_a_call() {
-    let rules = Rules {
-        call_timeout: Some(SHORT_TIMEOUT),
-        ..declared(&[1])
-    };
+    let rules = Rules { call_timeout: Some(SHORT_TIMEOUT), ..declared(&[1]) };
     let run = run(rules, async |harness| {
         harness.reset(1).await;
         harness.send(&frame(PING)).await.fault("timeout").await;
@@ -45,10 +42,7 @@ async fn the_policy_times_a_call() {
 
 #[tokio::test]
 async fn a_reset_that_the_policy_times_out_still_counts() {
-    let rules = Rules {
-        reset_timeout: Some(SHORT_TIMEOUT),
-        ..declared(&[1])
-    };
+    let rules = Rules { reset_timeout: Some(SHORT_TIMEOUT), ..declared(&[1]) };
     let run = run(rules, async |harness| {
         harness.send(&reset(1)).await.fault("timeout").await;
     })

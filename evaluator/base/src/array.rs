@@ -50,14 +50,10 @@ impl Array {
             decoded.map_err(|error| InputError::new(format!("is not base64: {error}")))
         })?;
 
-        let expected = shape
-            .iter()
-            .try_fold(size_of::<f64>(), |size, &n| size.checked_mul(n));
+        let expected = shape.iter().try_fold(size_of::<f64>(), |size, &n| size.checked_mul(n));
         if expected != Some(bytes.len()) {
             let found = bytes.len();
-            return Err(InputError::new(format!(
-                "{found} bytes do not make the shape {shape:?}"
-            )));
+            return Err(InputError::new(format!("{found} bytes do not make the shape {shape:?}")));
         }
         let values = from_bytes(&bytes);
         match values.iter().position(|value| !value.is_finite()) {
@@ -84,9 +80,7 @@ impl Array {
     pub fn into_flat(self, count: usize) -> Result<Vec<f64>, InputError> {
         match self.values.len() {
             found if found == count => Ok(self.values),
-            found => Err(InputError::new(format!(
-                "must have length {count}, not {found}"
-            ))),
+            found => Err(InputError::new(format!("must have length {count}, not {found}"))),
         }
     }
 }
@@ -117,9 +111,7 @@ pub fn matrix_width(
         _ => {
             let axis = |n: Option<usize>| n.map_or("any".to_owned(), |n| n.to_string());
             let (rows, columns) = (axis(rows), axis(columns));
-            Err(InputError::new(format!(
-                "must have the shape [{rows}, {columns}], not {shape:?}"
-            )))
+            Err(InputError::new(format!("must have the shape [{rows}, {columns}], not {shape:?}")))
         }
     }
 }
@@ -141,9 +133,9 @@ fn flatten(value: &Value, shape: &[usize], values: &mut Vec<f64>) -> Result<(), 
     };
     match value.list()?.len() {
         found if found == length => value.each(|item| flatten(item, inner, values)).map(drop),
-        found => Err(InputError::new(format!(
-            "must have length {length} like the first, not {found}"
-        ))),
+        found => {
+            Err(InputError::new(format!("must have length {length} like the first, not {found}")))
+        }
     }
 }
 
@@ -166,10 +158,7 @@ fn locate(mut problem: InputError, mut position: usize, shape: &[usize]) -> Inpu
 
 /// As little-endian doubles.
 pub fn to_bytes(numbers: &[f64]) -> Vec<u8> {
-    numbers
-        .iter()
-        .flat_map(|number| number.to_le_bytes())
-        .collect()
+    numbers.iter().flat_map(|number| number.to_le_bytes()).collect()
 }
 
 /// The inverse of [`to_bytes`]. An incomplete last number is dropped.
@@ -198,52 +187,25 @@ mod tests {
     #[test]
     fn lists_convert_as_in_numpy() {
         let array = read(&json!([[1, "2.5"], [true, -4.0]])).unwrap();
-        assert_eq!(
-            (array.shape, array.values),
-            (vec![2, 2], vec![1.0, 2.5, 1.0, -4.0])
-        );
+        assert_eq!((array.shape, array.values), (vec![2, 2], vec![1.0, 2.5, 1.0, -4.0]));
     }
 
     #[test]
     fn an_error_names_the_element() {
         let with_last = |last| encode(&Points::new(3, vec![0.0, 0.0, 0.0, 0.0, 0.0, last]));
         for (array, expected) in [
-            (
-                with_last(f64::NAN),
-                "[1][2]: must be a finite number, not NaN",
-            ),
-            (
-                with_last(f64::INFINITY),
-                "[1][2]: must be a finite number, not Infinity",
-            ),
-            (
-                json!([[1, "nan"]]),
-                "[0][1]: must be a finite number, not \"nan\"",
-            ),
-            (
-                json!([[1, 2], [3]]),
-                "[1]: must have length 2 like the first, not 1",
-            ),
+            (with_last(f64::NAN), "[1][2]: must be a finite number, not NaN"),
+            (with_last(f64::INFINITY), "[1][2]: must be a finite number, not Infinity"),
+            (json!([[1, "nan"]]), "[0][1]: must be a finite number, not \"nan\""),
+            (json!([[1, 2], [3]]), "[1]: must have length 2 like the first, not 1"),
             (json!([1, [2]]), "[1]: must be a finite number, not a list"),
             (json!([[]]), "is empty"),
             (two_by_two("shape", json!([0, u64::MAX])), "shape: is empty"),
             // In wrapping arithmetic this is 32 bytes.
-            (
-                two_by_two("shape", json!([(1_u64 << 61) + 4])),
-                "32 bytes do not make",
-            ),
-            (
-                two_by_two("shape", json!([-2, -2])),
-                "shape[0]: must be the length",
-            ),
-            (
-                two_by_two("shape", json!(vec![1; 1000])),
-                "shape: has more than 8 axes",
-            ),
-            (
-                two_by_two("dtype", json!("object")),
-                "dtype: must be float64",
-            ),
+            (two_by_two("shape", json!([(1_u64 << 61) + 4])), "32 bytes do not make"),
+            (two_by_two("shape", json!([-2, -2])), "shape[0]: must be the length"),
+            (two_by_two("shape", json!(vec![1; 1000])), "shape: has more than 8 axes"),
+            (two_by_two("dtype", json!("object")), "dtype: must be float64"),
             (two_by_two("data", json!("!")), "data: is not base64"),
         ] {
             let problem = read(&array).unwrap_err();

@@ -15,10 +15,7 @@ pub struct InputError {
 
 impl InputError {
     pub fn new(message: impl Into<String>) -> Self {
-        Self {
-            place: String::new(),
-            message: message.into(),
-        }
+        Self { place: String::new(), message: message.into() }
     }
 
     /// Prepends `outer` to the place, so that a path grows as the error propagates.

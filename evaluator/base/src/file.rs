@@ -16,10 +16,7 @@ pub struct FileError {
 
 impl FileError {
     pub fn new(path: &Path, problems: impl IntoIterator<Item = InputError>) -> Self {
-        Self {
-            path: path.to_owned(),
-            problems: problems.into_iter().collect(),
-        }
+        Self { path: path.to_owned(), problems: problems.into_iter().collect() }
     }
 
     pub fn with_message(path: &Path, message: impl Into<String>) -> Self {
@@ -61,9 +58,7 @@ pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>, FileError> {
         .map_err(|error| refuse(format!("cannot read it: {error}; check the path")))?;
     if bytes.len() as u64 > limit {
         let limit = limit >> 20;
-        return Err(refuse(format!(
-            "it is over {limit} MiB; use a smaller file"
-        )));
+        return Err(refuse(format!("it is over {limit} MiB; use a smaller file")));
     }
     Ok(bytes)
 }

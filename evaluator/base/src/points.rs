@@ -18,11 +18,7 @@ impl Points {
     /// Unless they make a whole number of points, and at least one.
     pub fn new(dimension: usize, values: Vec<f64>) -> Self {
         assert!(!values.is_empty(), "there is at least one point");
-        Self(DMatrix::from_vec(
-            dimension,
-            values.len() / dimension,
-            values,
-        ))
+        Self(DMatrix::from_vec(dimension, values.len() / dimension, values))
     }
 
     /// Takes each coordinate from `next`, point after point.

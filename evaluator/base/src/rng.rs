@@ -39,11 +39,7 @@ impl Generator {
     pub fn new(seed: u128) -> Self {
         let words = seed_sequence(seed).map(u128::from);
         let join = |w: &[u128]| w[1] << 96 | w[0] << 64 | w[3] << 32 | w[2];
-        let mut generator = Self {
-            state: 0,
-            increment: join(&words[4..]) << 1 | 1,
-            held: None,
-        };
+        let mut generator = Self { state: 0, increment: join(&words[4..]) << 1 | 1, held: None };
         generator.step();
         generator.state = generator.state.wrapping_add(join(&words[..4]));
         generator.step();
@@ -51,10 +47,7 @@ impl Generator {
     }
 
     fn step(&mut self) {
-        self.state = self
-            .state
-            .wrapping_mul(PCG_MULTIPLIER)
-            .wrapping_add(self.increment);
+        self.state = self.state.wrapping_mul(PCG_MULTIPLIER).wrapping_add(self.increment);
     }
 
     pub fn next_u64(&mut self) -> u64 {
@@ -198,10 +191,7 @@ mod tests {
         assert_eq!(fresh().next_u64(), 11_749_869_230_777_074_271);
         assert_eq!(fresh().unit(), 0.6369616873214543);
         assert_eq!(fresh().normal(), 0.1257302210933933);
-        assert_eq!(
-            fresh().permutation(12),
-            [9, 2, 7, 4, 5, 11, 0, 3, 6, 10, 8, 1]
-        );
+        assert_eq!(fresh().permutation(12), [9, 2, 7, 4, 5, 11, 0, 3, 6, 10, 8, 1]);
         assert_eq!(fresh().choice(8, 6), [1, 3, 4, 6, 0, 2]);
     }
 }

@@ -16,9 +16,7 @@ impl Secret {
 
     /// A seed for `purpose`. It reveals nothing about the key or about other seeds.
     pub fn seed(&self, purpose: &str) -> u128 {
-        let hash = Sha256::new()
-            .chain_update(Sha256::digest(&self.0))
-            .chain_update(purpose);
+        let hash = Sha256::new().chain_update(Sha256::digest(&self.0)).chain_update(purpose);
         u128::from_be_bytes(hash.finalize().as_chunks().0[0])
     }
 

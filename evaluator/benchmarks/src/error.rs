@@ -13,16 +13,9 @@ pub enum ProtocolError {
     #[error("there is no benchmark {name:?}; choose from {known}, or name a directory")]
     Unknown { name: String, known: String },
     #[error("{what} does not apply to {benchmark}; leave it out")]
-    Unsupported {
-        benchmark: String,
-        what: &'static str,
-    },
+    Unsupported { benchmark: String, what: &'static str },
     #[error("{option} must be from {} to {}, not {value}", range.start(), range.end())]
-    OutOfRange {
-        option: &'static str,
-        value: Value,
-        range: RangeInclusive<usize>,
-    },
+    OutOfRange { option: &'static str, value: Value, range: RangeInclusive<usize> },
     #[error("{0} is scored in-sample and has no {1} split; use `kernel score`")]
     NoSplit(String, Split),
     #[error(

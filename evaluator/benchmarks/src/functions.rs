@@ -84,10 +84,7 @@ impl Function {
             }
             Self::DropWave => (1.0 + (12.0 * squares.sqrt()).cos()) / (0.5 * squares + 2.0),
             Self::Griewank => {
-                let waves = u
-                    .iter()
-                    .zip(1..)
-                    .map(|(u, j)| (u / f64::from(j).sqrt()).cos());
+                let waves = u.iter().zip(1..).map(|(u, j)| (u / f64::from(j).sqrt()).cos());
                 -(squares / 4000.0 - waves.product::<f64>() + 1.0)
             }
             Self::HolderTable => {

@@ -79,12 +79,7 @@ pub struct VerificationSpec {
 impl VerificationSpec {
     /// The default for inputs of this dimension.
     pub fn standard(dimension: usize) -> Self {
-        Self {
-            trials: 8,
-            contract_trials: 2,
-            dimensions: vec![dimension],
-            domain: Vec::new(),
-        }
+        Self { trials: 8, contract_trials: 2, dimensions: vec![dimension], domain: Vec::new() }
     }
 }
 
@@ -157,19 +152,14 @@ impl Families {
                 secret,
             })
         };
-        self.families
-            .iter()
-            .zip(firsts)
-            .flat_map(of_family)
-            .collect()
+        self.families.iter().zip(firsts).flat_map(of_family).collect()
     }
 }
 
 impl EpisodeSeeds<'_> {
     /// The episode's own seed.
     pub fn seed(&self) -> u128 {
-        self.secret
-            .map_or(self.seed as u128, |secret| secret.seed(&self.name))
+        self.secret.map_or(self.seed as u128, |secret| secret.seed(&self.name))
     }
 
     /// A further seed, for `purpose`.

@@ -52,10 +52,7 @@ impl BenchmarkOptions {
         let mut own = defaults.own.clone();
         // A user's option may share its name with one of ours.
         let mut rest = self.clone();
-        let shared = [
-            ("horizon_months", &mut rest.horizon_months),
-            ("points", &mut rest.points),
-        ];
+        let shared = [("horizon_months", &mut rest.horizon_months), ("points", &mut rest.points)];
         for (key, value) in shared {
             if let Some(place) = own.get_mut(key)
                 && let Some(value) = value.take()
@@ -84,11 +81,9 @@ impl BenchmarkOptions {
                       range: RangeInclusive<_>| {
             match given {
                 Some(_) if default.is_none() => Err(ProtocolError::unsupported(benchmark, option)),
-                Some(value) if !range.contains(&value) => Err(ProtocolError::OutOfRange {
-                    option,
-                    value: value.into(),
-                    range,
-                }),
+                Some(value) if !range.contains(&value) => {
+                    Err(ProtocolError::OutOfRange { option, value: value.into(), range })
+                }
                 _ => Ok(given.or(default)),
             }
         };
@@ -119,13 +114,11 @@ impl BenchmarkOptions {
     ) -> Result<usize, ProtocolError> {
         let value = &self.own[option];
         let count = value.as_u64().map(|count| count as usize);
-        count
-            .filter(|count| range.contains(count))
-            .ok_or(ProtocolError::OutOfRange {
-                option,
-                value: value.clone(),
-                range,
-            })
+        count.filter(|count| range.contains(count)).ok_or(ProtocolError::OutOfRange {
+            option,
+            value: value.clone(),
+            range,
+        })
     }
 
     /// A benchmark-specific option that is any number.
@@ -137,10 +130,6 @@ impl BenchmarkOptions {
         let value = &self.own[option];
         let allowed = *range.start() as f64..=*range.end() as f64;
         let number = value.as_f64().filter(|number| allowed.contains(number));
-        number.ok_or(ProtocolError::OutOfRange {
-            option,
-            value: value.clone(),
-            range,
-        })
+        number.ok_or(ProtocolError::OutOfRange { option, value: value.clone(), range })
     }
 }

@@ -48,10 +48,7 @@ impl Protocol {
     pub fn built_in(name: &str, options: &BenchmarkOptions) -> Result<Self, ProtocolError> {
         let Some(benchmark) = BUILT_IN.iter().find(|benchmark| benchmark.name == name) else {
             let known: Vec<_> = BUILT_IN.iter().map(|benchmark| benchmark.name).collect();
-            return Err(ProtocolError::Unknown {
-                name: name.to_owned(),
-                known: known.join(", "),
-            });
+            return Err(ProtocolError::Unknown { name: name.to_owned(), known: known.join(", ") });
         };
         let mut manifest: Manifest =
             toml::from_str(benchmark.manifest).expect("the embedded manifests are valid");
@@ -92,11 +89,7 @@ impl Protocol {
             protocol_digest: hex::encode(digest),
             protocol_note: manifest.note.clone(),
         };
-        Self {
-            manifest,
-            source,
-            protocol_id,
-        }
+        Self { manifest, source, protocol_id }
     }
 
     /// The protocol that differs from this one by `options`.
@@ -174,8 +167,7 @@ impl Protocol {
 
     /// What a search is told about the problem.
     pub fn context(&self) -> Option<&str> {
-        self.custom()
-            .map_or(self.manifest.context.as_deref(), CustomBenchmark::context)
+        self.custom().map_or(self.manifest.context.as_deref(), CustomBenchmark::context)
     }
 
     pub fn provenance(&self) -> &Provenance {
@@ -187,17 +179,14 @@ impl Protocol {
     }
 
     pub fn selection(&self) -> SelectionConfig {
-        self.custom()
-            .map(CustomBenchmark::selection)
-            .unwrap_or_default()
+        self.custom().map(CustomBenchmark::selection).unwrap_or_default()
     }
 
     /// The groups or families that the manifest gives to `split`.
     pub fn groups(&self, split: Split) -> Vec<&str> {
         let families = self.manifest.splits.get(&split).into_iter();
         let families = families.flat_map(|all| &all.families).map(String::as_str);
-        self.custom()
-            .map_or_else(|| families.collect(), |custom| custom.groups(split))
+        self.custom().map_or_else(|| families.collect(), |custom| custom.groups(split))
     }
 
     /// Whether anyone can look the targets up, whatever the seeds are.
@@ -274,10 +263,7 @@ impl Protocol {
                         .map(|d| (generators.episode)(d, options))
                         .collect(),
                     rollouts: rollouts.map(plan).transpose()?,
-                    worst_weight: options
-                        .own
-                        .get(enzyme::WORST_WEIGHT)
-                        .and_then(Value::as_f64),
+                    worst_weight: options.own.get(enzyme::WORST_WEIGHT).and_then(Value::as_f64),
                     rules: None,
                 })
             }
@@ -307,10 +293,7 @@ mod tests {
     use super::*;
 
     fn bbo(episodes_per_family: Option<usize>, secret: Option<&str>) -> Protocol {
-        let options = BenchmarkOptions {
-            episodes_per_family,
-            ..BenchmarkOptions::default()
-        };
+        let options = BenchmarkOptions { episodes_per_family, ..BenchmarkOptions::default() };
         let public = Protocol::built_in("bbo", &options).unwrap();
         match secret {
             Some(key) => public.with_secret(Secret::new(key)).unwrap(),
@@ -329,16 +312,10 @@ mod tests {
             data("1,2\n3,4"),
             data("1,2\n3,5"),
         ];
-        let digests: HashSet<_> = distinct
-            .iter()
-            .map(|p| &p.protocol_id.protocol_digest)
-            .collect();
+        let digests: HashSet<_> = distinct.iter().map(|p| &p.protocol_id.protocol_digest).collect();
         assert_eq!(digests.len(), distinct.len());
         assert_eq!(bbo(Some(2), None).protocol_id, distinct[0].protocol_id);
-        assert_eq!(
-            data("x;y\r\n1.0;2\r\n3;4\r\n").protocol_id,
-            distinct[4].protocol_id
-        );
+        assert_eq!(data("x;y\r\n1.0;2\r\n3;4\r\n").protocol_id, distinct[4].protocol_id);
     }
 
     #[test]

@@ -67,11 +67,7 @@ impl Objective {
                 _ => generator.uniform(-1.5, 1.5),
             },
         };
-        Self {
-            function,
-            dimension,
-            axes: (0..count).map(axis).collect(),
-        }
+        Self { function, dimension, axes: (0..count).map(axis).collect() }
     }
 
     pub fn dimension(&self) -> usize {

@@ -29,9 +29,7 @@ impl InputRanges {
     /// An input that never varies counts as 1 wide.
     pub fn width(&self, axis: usize) -> f64 {
         let [low, high] = self.0[axis];
-        Some(high - low)
-            .filter(|width| width.is_normal())
-            .unwrap_or(1.0)
+        Some(high - low).filter(|width| width.is_normal()).unwrap_or(1.0)
     }
 
     /// Maps each range to 0..1. A point from outside stays outside.
@@ -64,19 +62,9 @@ mod tests {
     fn targets_of_any_size_are_standardised() {
         for size in [1e-12, 1.0, 1e12] {
             let y = [size, 3.0 * size];
-            assert_eq!(
-                Standardiser::of(&y)
-                    .apply(&y)
-                    .iter()
-                    .map(|y| y.round())
-                    .sum::<f64>(),
-                0.0
-            );
+            assert_eq!(Standardiser::of(&y).apply(&y).iter().map(|y| y.round()).sum::<f64>(), 0.0);
             assert!((Standardiser::of(&y).scale / size - 1.0).abs() < 1e-12);
-            assert_eq!(
-                Standardiser::of(&[size; 3]).apply(&[2.0 * size])[0].round(),
-                1.0
-            );
+            assert_eq!(Standardiser::of(&[size; 3]).apply(&[2.0 * size])[0].round(), 1.0);
         }
     }
 }

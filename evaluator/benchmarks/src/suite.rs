@@ -196,14 +196,8 @@ impl Suite {
         match &self.data {
             SuiteData::InSample(dataset) => dataset.x().count(),
             SuiteData::Episodes(set) => {
-                let pool = set
-                    .rollouts
-                    .as_ref()
-                    .map_or(0, |plan| plan.length.pool_size);
-                set.episodes
-                    .iter()
-                    .map(|episode| episode.x.count())
-                    .fold(pool, usize::max)
+                let pool = set.rollouts.as_ref().map_or(0, |plan| plan.length.pool_size);
+                set.episodes.iter().map(|episode| episode.x.count()).fold(pool, usize::max)
             }
         }
     }

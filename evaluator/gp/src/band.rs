@@ -44,9 +44,7 @@ impl Band {
         let width = (order.isqrt().next_multiple_of(LANES) - LANES).max(MIN_WIDTH);
         reduce(&mut matrix, width, vectors);
         let entry = |below, column| *matrix.get((column + below, column)).unwrap_or(&0.0);
-        Self {
-            columns: DMatrix::from_fn(order.min(width + 1), order, entry),
-        }
+        Self { columns: DMatrix::from_fn(order.min(width + 1), order, entry) }
     }
 
     pub fn is_definite(&self, matrix: Shifted) -> bool {

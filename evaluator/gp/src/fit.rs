@@ -2,9 +2,8 @@
 
 use std::f64::consts::TAU;
 
-use crate::Normal;
 use crate::band::{Band, Shifted};
-use crate::{Error, GramBlocks};
+use crate::{Error, GramBlocks, Normal};
 
 /// The least variance of a prediction.
 const MIN_VARIANCE: f64 = 1e-10;
@@ -17,16 +16,11 @@ pub struct Grid<'a> {
 
 impl Grid<'static> {
     /// For a plain dataset.
-    pub const IN_SAMPLE: Self = Self {
-        amplitudes: &[1.0],
-        noises: &[1e-6, 1e-4, 1e-3, 1e-2, 0.1],
-    };
+    pub const IN_SAMPLE: Self = Self { amplitudes: &[1.0], noises: &[1e-6, 1e-4, 1e-3, 1e-2, 0.1] };
 
     /// For an episode, whose targets are standardised.
-    pub const EPISODE: Self = Self {
-        amplitudes: &[0.1, 0.3, 1.0, 3.0],
-        noises: &[1e-4, 1e-3, 1e-2, 0.1],
-    };
+    pub const EPISODE: Self =
+        Self { amplitudes: &[0.1, 0.3, 1.0, 3.0], noises: &[1e-4, 1e-3, 1e-2, 0.1] };
 
     /// For an episode of a user's benchmark, whose targets may be almost pure noise.
     pub const WIDE: Self = Self {
@@ -57,11 +51,7 @@ pub fn fit(gram: GramBlocks, y: &[f64], grid: &Grid<'_>) -> Result<Fit, Error> {
     vectors.row_mut(queries).copy_from_slice(y);
     let band = Band::reduce(gram.fit, &mut vectors);
 
-    let with_noises = |&scale| {
-        grid.noises
-            .iter()
-            .map(move |&shift| Shifted { scale, shift })
-    };
+    let with_noises = |&scale| grid.noises.iter().map(move |&shift| Shifted { scale, shift });
     let covariances: Vec<_> = grid.amplitudes.iter().flat_map(with_noises).collect();
     let deviances = band.deviances(&covariances, vectors.row(queries).transpose().as_slice());
     let (deviance, best) = deviances

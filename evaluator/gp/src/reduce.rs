@@ -36,12 +36,9 @@ pub fn reduce(matrix: &mut DMatrix<f64>, width: usize, vectors: &mut DMatrix<f64
         let (mut x, mut x_rows) = (DMatrix::zeros(rest, width), DMatrix::zeros(width, rest));
         for strip @ Range { start, end } in strips(top) {
             let a = trailing.view_range(start.., strip.clone());
-            x.rows_range_mut(start..)
-                .gemm(1.0, &a, &y.rows_range(strip.clone()), 1.0);
+            x.rows_range_mut(start..).gemm(1.0, &a, &y.rows_range(strip.clone()), 1.0);
             let a = trailing.view_range(end.., strip.clone());
-            x_rows
-                .columns_range_mut(strip)
-                .gemm(1.0, &y_rows.columns_range(end..), &a, 1.0);
+            x_rows.columns_range_mut(strip).gemm(1.0, &y_rows.columns_range(end..), &a, 1.0);
         }
         x += x_rows.transpose();
         x.gemm(-0.5, &v, &(&y_rows * &x), 1.0);
@@ -52,9 +49,7 @@ pub fn reduce(matrix: &mut DMatrix<f64>, width: usize, vectors: &mut DMatrix<f64
         v.transpose_to(&mut right.rows_mut(width, width));
         for strip @ Range { start, .. } in strips(top) {
             let (left, right) = (left.rows_range(start..), right.columns_range(strip.clone()));
-            trailing
-                .view_range_mut(start.., strip)
-                .gemm(-1.0, &left, &right, 1.0);
+            trailing.view_range_mut(start.., strip).gemm(-1.0, &left, &right, 1.0);
         }
 
         let mut vectors = vectors.columns_mut(top, rest);
@@ -66,18 +61,12 @@ pub fn reduce(matrix: &mut DMatrix<f64>, width: usize, vectors: &mut DMatrix<f64
 fn drop_negligible(matrix: &mut DMatrix<f64>) {
     let order = matrix.nrows();
     let columns = matrix.as_mut_slice().chunks_exact_mut(order).enumerate();
-    let lower: Vec<_> = columns
-        .map(|(index, column)| &mut column[index..])
-        .collect();
+    let lower: Vec<_> = columns.map(|(index, column)| &mut column[index..]).collect();
     let most = lower.iter().map(|part| largest(part)).fold(0.0, f64::max);
     let negligible = most * f64::EPSILON.powi(2);
     for part in lower {
         for entry in part {
-            *entry = if entry.abs() > negligible {
-                *entry
-            } else {
-                0.0
-            };
+            *entry = if entry.abs() > negligible { *entry } else { 0.0 };
         }
     }
 }
@@ -105,10 +94,7 @@ fn triangularise(mut panel: DMatrixViewMut<'_, f64>) -> (DMatrix<f64>, DMatrix<f
             subtract(column, weight * dot(column, normal), normal);
         }
         subtract(&mut new_y[index..], -weight, normal);
-        for (v, y) in earlier_v
-            .chunks_exact(height)
-            .zip(earlier_y.chunks_exact(height))
-        {
+        for (v, y) in earlier_v.chunks_exact(height).zip(earlier_y.chunks_exact(height)) {
             subtract(new_y, weight * dot(&v[index..], normal), y);
         }
     }

@@ -5,7 +5,8 @@
 
 use std::f64::consts::{LOG2_E, PI};
 
-use fearless_simd::{Level, dispatch, f64x8, prelude::*, u64x8};
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, f64x8, u64x8};
 
 pub const LANES: usize = 8;
 
@@ -46,8 +47,7 @@ pub fn exp<S: Simd>(x: f64x8<S>) -> f64x8<S> {
     let exponent: u64x8<S> = rounded.bitcast();
     let power: f64x8<S> = ((exponent + 1023) << 52).bitcast();
     let zero = f64x8::splat(x.simd, 0.0);
-    x.simd_lt(-708.0)
-        .select(zero, polynomial(&EXP_SERIES, rest) * power)
+    x.simd_lt(-708.0).select(zero, polynomial(&EXP_SERIES, rest) * power)
 }
 
 /// sin(pi x) squared.
@@ -137,12 +137,7 @@ mod tests {
         for [exp, sine, cosine] in functions(f64::NEG_INFINITY) {
             assert!(exp == 0.0 && sine.is_nan() && cosine.is_nan());
         }
-        assert!(
-            functions(f64::NAN)
-                .as_flattened()
-                .iter()
-                .all(|y| y.is_nan())
-        );
+        assert!(functions(f64::NAN).as_flattened().iter().all(|y| y.is_nan()));
     }
 
     proptest! {

@@ -7,10 +7,9 @@ use nalgebra::DMatrix;
 use parlatory_benchmarks::{Baseline, Suite, VerificationSpec};
 use parlatory_evaluator_base::{Origin, Points};
 use parlatory_gp::{GramBlocks, kernel};
+pub use tuned::{InputExtent, base, tune};
 
 use crate::{EvaluationRecord, EvidenceRecord, Failure, score, verify};
-
-pub use tuned::{InputExtent, base, tune};
 
 pub type ScoredBaselines = Vec<(Baseline, EvaluationRecord)>;
 
@@ -42,10 +41,7 @@ pub fn winners<'a>(
 ) -> Vec<(&'a Baseline, EvaluationRecord)> {
     let mut winners: Vec<(&Baseline, EvaluationRecord)> = Vec::new();
     for (baseline, record) in scored {
-        match winners
-            .iter_mut()
-            .find(|(other, _)| other.kind() == baseline.kind())
-        {
+        match winners.iter_mut().find(|(other, _)| other.kind() == baseline.kind()) {
             Some(best) if record.score > best.1.score => *best = (baseline, record),
             Some(_) => {}
             None => winners.push((baseline, record)),

@@ -38,19 +38,13 @@ pub fn tune<E>(
                 let space = ParameterSpace::parse(&space.to_string());
                 let trees = space.and_then(|space| space.trials(first.tree(), trials));
                 let variant = |tree| Baseline::new(&first.bundle.name, tree);
-                trees
-                    .expect("our spaces are valid")
-                    .into_iter()
-                    .map(variant)
-                    .collect()
+                trees.expect("our spaces are valid").into_iter().map(variant).collect()
             }
         };
         winners.extend(score_all(variants)?.into_iter().reduce(better));
     }
     for kind in ["rbf", "matern52"] {
-        let plain = winners
-            .iter()
-            .find(|(winner, _)| winner.kind() == Some(kind));
+        let plain = winners.iter().find(|(winner, _)| winner.kind() == Some(kind));
         let length = plain.and_then(|(plain, _)| plain.tree().get("lengthscale")?.float().ok());
         if let (Some(widths @ [_, _, ..]), Some(length)) = (extent.widths.as_deref(), length) {
             let lengths = widths.iter().map(|width| length * width / extent.width);
@@ -120,10 +114,7 @@ impl InputExtent {
         Self {
             width: diagonal / (widths.len() as f64).sqrt(),
             diagonal,
-            widths: all
-                .iter()
-                .all(|x| x.dimension() == widths.len())
-                .then_some(widths),
+            widths: all.iter().all(|x| x.dimension() == widths.len()).then_some(widths),
         }
     }
 
@@ -151,22 +142,10 @@ impl InputExtent {
             "children.1.variance": range(0.1 * variance, 1e3 * variance),
         });
         kinds.extend([
-            (
-                "rq",
-                base("rq", start),
-                json!({"lengthscale": lengths, "alpha": range(0.1, 10.0)}),
-            ),
-            (
-                "periodic",
-                periodic,
-                json!({"lengthscale": range(0.3, 10.0), "period": periods}),
-            ),
+            ("rq", base("rq", start), json!({"lengthscale": lengths, "alpha": range(0.1, 10.0)})),
+            ("periodic", periodic, json!({"lengthscale": range(0.3, 10.0), "period": periods})),
             ("linear", plus_linear(self.constant()), Value::Null),
-            (
-                "matern52_plus_linear",
-                plus_linear(base("matern52", start)),
-                trend,
-            ),
+            ("matern52_plus_linear", plus_linear(base("matern52", start)), trend),
         ]);
         kinds
     }

@@ -30,20 +30,14 @@ pub struct Losses<'a> {
 /// An episode that has no loss in `measures` has failed.
 fn episode_losses<'a>(scoring: &'a ScoringSpec, measures: &Measures) -> BTreeMap<&'a str, f64> {
     let scored: BTreeMap<_, _> = match measures {
-        Measures::Episodes(all) => all
-            .tasks
-            .iter()
-            .map(|row| (&row.task, measure(&scoring.metric)(row)))
-            .collect(),
+        Measures::Episodes(all) => {
+            all.tasks.iter().map(|row| (&row.task, measure(&scoring.metric)(row))).collect()
+        }
         Measures::Scripted(all) => all.tasks.iter().map(|row| (&row.task, row.loss)).collect(),
         Measures::InSample { .. } => BTreeMap::new(),
     };
     let loss = |name| *scored.get(name).unwrap_or(&scoring.failure_penalty);
-    scoring
-        .weights
-        .keys()
-        .map(|name| (name.as_str(), loss(name)))
-        .collect()
+    scoring.weights.keys().map(|name| (name.as_str(), loss(name))).collect()
 }
 
 /// Each episode's contribution to the mean.
@@ -55,10 +49,7 @@ fn weighted<'a>(scoring: &ScoringSpec, losses: &BTreeMap<&'a str, f64>) -> Vec<(
 
 pub(crate) fn declare(scoring: &ScoringSpec, measures: &Measures) -> DeclaredLoss {
     let parts = weighted(scoring, &episode_losses(scoring, measures));
-    DeclaredLoss {
-        raw_loss: parts.iter().map(|(_, part)| part).sum(),
-        scoring: scoring.clone(),
-    }
+    DeclaredLoss { raw_loss: parts.iter().map(|(_, part)| part).sum(), scoring: scoring.clone() }
 }
 
 /// Rescores a record of the built-in fit with the declared loss.
@@ -98,11 +89,7 @@ fn by_unit<'a>(
 
 /// A metric's name for display. The built-in ones are acronyms.
 pub fn title(metric: &str) -> String {
-    if METRICS.contains(&metric) {
-        metric.to_uppercase()
-    } else {
-        metric.to_owned()
-    }
+    if METRICS.contains(&metric) { metric.to_uppercase() } else { metric.to_owned() }
 }
 
 impl EvaluationRecord {

@@ -9,13 +9,12 @@ use jiff::Timestamp;
 use parlatory_benchmarks::{FAILURE_PENALTY, ProtocolId, Split};
 use parlatory_evaluator_base::{Bundle, Origin};
 use parlatory_gp::Normal;
+pub use rollout::{Rollout, Rollouts};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::Tier;
 use crate::record::loss::DeclaredLoss;
-
-pub use rollout::{Rollout, Rollouts};
 
 /// One candidate's score, with the field names that Kernaut uses.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -88,11 +87,7 @@ impl Metadata {
 pub enum Measures {
     Episodes(Box<Episodes>),
     Scripted(Box<Scripted>),
-    InSample {
-        noise: f64,
-        n: usize,
-        dimension: usize,
-    },
+    InSample { noise: f64, n: usize, dimension: usize },
 }
 
 /// The means count each failed episode at the penalty.
@@ -188,10 +183,7 @@ impl Episodes {
     /// The CRPS of every episode by its name, the failed ones at the penalty.
     pub fn crps(&self) -> BTreeMap<&str, f64> {
         let scored = self.tasks.iter().map(|row| (row.task.as_str(), row.crps));
-        let failed = self
-            .failures
-            .iter()
-            .map(|row| (row.task.as_str(), FAILURE_PENALTY));
+        let failed = self.failures.iter().map(|row| (row.task.as_str(), FAILURE_PENALTY));
         scored.chain(failed).collect()
     }
 }
@@ -216,8 +208,6 @@ impl EvaluationRecord {
             Measures::Scripted(all) => &all.failures,
             Measures::InSample { .. } => &[],
         };
-        episodes
-            .iter()
-            .chain(self.rollouts().into_iter().flat_map(|all| &all.failures))
+        episodes.iter().chain(self.rollouts().into_iter().flat_map(|all| &all.failures))
     }
 }

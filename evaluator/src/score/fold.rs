@@ -41,10 +41,7 @@ fn score_fold(
     let y = &episode.fit_y;
     let blocks = |rows: &[usize], fitted| GramBlocks::of(submatrix(matrix, rows), fitted);
     let tuned = parlatory_gp::fit(blocks(&fold.rows[..tuning], tuning), &y[..tuning], grid)?;
-    let chosen = Grid {
-        amplitudes: &[tuned.amplitude],
-        noises: &[tuned.noise],
-    };
+    let chosen = Grid { amplitudes: &[tuned.amplitude], noises: &[tuned.noise] };
     let gram = blocks(&fold.rows, y.len());
     let score = score_episode(episode, &chosen, gram, matrix_time + started.elapsed())?;
     let rmse = score.rmse * fold.scale;
@@ -61,9 +58,8 @@ fn score_fold(
 /// The geometric mean over the groups of each one's mean `nmse`.
 pub(crate) fn geomean_nmse(tasks: &[EpisodeScore], failures: &[FailedEpisode]) -> f64 {
     let scored = tasks.iter().flat_map(|row| Some((&row.task, row.nmse?)));
-    let all: Vec<_> = scored
-        .chain(failures.iter().map(|row| (&row.task, FAILURE_PENALTY)))
-        .collect();
+    let all: Vec<_> =
+        scored.chain(failures.iter().map(|row| (&row.task, FAILURE_PENALTY))).collect();
     let groups = all.chunk_by(|a, b| group_of(a.0) == group_of(b.0));
     mean(groups.map(|folds| mean(folds.iter().map(|fold| fold.1)).ln())).exp()
 }

@@ -95,26 +95,14 @@ fn score_episodes(
     let results = score_all(&set.episodes, grid, gram, threads)?;
     // A fold's NLPD and RMSE are in the targets' own unit, so its penalties must be too.
     let scale = |episode: &Episode| episode.fold.as_ref().map_or(1.0, |fold| fold.scale);
-    let failed = set
-        .episodes
-        .iter()
-        .zip(&results)
-        .filter(|(_, result)| result.is_err());
+    let failed = set.episodes.iter().zip(&results).filter(|(_, result)| result.is_err());
     let failed_scales: Vec<_> = failed.map(|(episode, _)| scale(episode)).collect();
     let (tasks, failures) = partition_results(names.zip(results))?;
     let mean_of = |measure: fn(&EpisodeScore) -> f64, penalty: fn(f64) -> f64| {
-        mean(
-            tasks
-                .iter()
-                .map(measure)
-                .chain(failed_scales.iter().copied().map(penalty)),
-        )
+        mean(tasks.iter().map(measure).chain(failed_scales.iter().copied().map(penalty)))
     };
     let mean_crps = mean_of(|task| task.crps, |_| FAILURE_PENALTY);
-    let each = tasks
-        .iter()
-        .map(|task| task.crps)
-        .chain(failures.iter().map(|_| FAILURE_PENALTY));
+    let each = tasks.iter().map(|task| task.crps).chain(failures.iter().map(|_| FAILURE_PENALTY));
     let worst = each.fold(0.0, f64::max);
     Ok(Summary {
         score: -(mean_crps + set.worst_weight.map_or(0.0, |weight| weight * worst)),
@@ -123,10 +111,7 @@ fn score_episodes(
             [] => 1.0,
             _ => mean(tasks.iter().map(|task| task.noise)),
         },
-        condition_number: tasks
-            .iter()
-            .map(|task| task.condition_number)
-            .reduce(f64::max),
+        condition_number: tasks.iter().map(|task| task.condition_number).reduce(f64::max),
         measures: Measures::Episodes(Box::new(Episodes {
             objective: "negative_mean_heldout_crps".to_owned(),
             benchmark: set.label.clone(),
@@ -139,14 +124,8 @@ fn score_episodes(
             mean_rmse: mean_of(|task| task.rmse, |scale| FAILURE_PENALTY * scale),
             worst_domain_crps: set.worst_weight.map(|_| worst),
             worst_domain_weight: set.worst_weight,
-            geomean_cgm_nmse: set
-                .has_folds()
-                .then(|| fold::geomean_nmse(&tasks, &failures)),
-            bo: set
-                .rollouts
-                .as_ref()
-                .map(|plan| rollout::run(plan, gram))
-                .transpose()?,
+            geomean_cgm_nmse: set.has_folds().then(|| fold::geomean_nmse(&tasks, &failures)),
+            bo: set.rollouts.as_ref().map(|plan| rollout::run(plan, gram)).transpose()?,
             tasks,
             failures,
         })),
@@ -161,10 +140,8 @@ pub(crate) fn partition_results<'a, T>(
     for (name, result) in results {
         match result {
             Ok(success) => successes.push(success),
-            Err(failure) => failures.push(FailedEpisode {
-                task: name.to_owned(),
-                error: failure.into_message()?,
-            }),
+            Err(failure) => failures
+                .push(FailedEpisode { task: name.to_owned(), error: failure.into_message()? }),
         }
     }
     Ok((successes, failures))
@@ -234,13 +211,8 @@ pub fn score_episode(
     };
     let (crps, nlpd) = (mean_of(Normal::crps), mean_of(Normal::nlpd));
     let rmse = mean_of(|prediction, y| (y - prediction.mean).powi(2)).sqrt();
-    if ![crps, nlpd, rmse, fit.condition_number]
-        .into_iter()
-        .all(f64::is_finite)
-    {
-        return Err(Failure::candidate(
-            "the predictions are too extreme to score",
-        ));
+    if ![crps, nlpd, rmse, fit.condition_number].into_iter().all(f64::is_finite) {
+        return Err(Failure::candidate("the predictions are too extreme to score"));
     }
     Ok(EpisodeScore {
         task: episode.name.clone(),
@@ -288,10 +260,7 @@ mod tests {
                 }
             };
             let mut results = score_all(&episodes, &Grid::EPISODE, gram, threads).unwrap();
-            results
-                .iter_mut()
-                .flatten()
-                .for_each(|score| score.runtime_seconds = 0.0);
+            results.iter_mut().flatten().for_each(|score| score.runtime_seconds = 0.0);
             results
         };
         let alone = results(0);

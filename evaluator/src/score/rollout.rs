@@ -12,10 +12,7 @@ use crate::record::{Rollout, Rollouts};
 use crate::{Abort, Failure, GramBlocksFn, score};
 
 pub(crate) fn run(spec: &RolloutSpec, gram: &mut GramBlocksFn<'_>) -> Result<Rollouts, Abort> {
-    let results = spec
-        .starts
-        .iter()
-        .map(|s| (s.name.as_str(), optimise(s, spec.length, gram)));
+    let results = spec.starts.iter().map(|s| (s.name.as_str(), optimise(s, spec.length, gram)));
     let (tasks, failures) = score::partition_results(results)?;
     let penalties = || failures.iter().map(|_| (spec.length.steps + 1) as f64);
     Ok(Rollouts {

@@ -46,7 +46,7 @@ impl Inputs<'_> {
     pub(super) fn names(&self) -> Vec<&str> {
         match self {
             Self::All => Vec::new(),
-            Self::ExceptTarget(target) => Vec::from_iter(*target),
+            Self::ExceptTarget(target) => target.as_slice().to_vec(),
             Self::Named(names) => names.iter().map(String::as_str).collect(),
             Self::Of(columns) => columns.names(),
         }
@@ -69,10 +69,7 @@ impl CsvFile {
             },
         };
         match Table::parse(text, names, &bounds) {
-            Ok(table) => Ok(Self {
-                path: path.to_owned(),
-                table,
-            }),
+            Ok(table) => Ok(Self { path: path.to_owned(), table }),
             Err(problem) => Err(FileError::new(path, [problem])),
         }
     }
@@ -137,10 +134,7 @@ impl CsvFile {
                 Inputs::Named(names) => (table.all_named(names)?, None),
                 Inputs::Of(columns) => {
                     let inputs = table.all_named(&columns.inputs)?;
-                    let time = columns
-                        .time
-                        .as_ref()
-                        .and_then(|time| table.named(time).ok());
+                    let time = columns.time.as_ref().and_then(|time| table.named(time).ok());
                     let time = time.filter(|time| inputs.contains(time));
                     (inputs, time)
                 }

@@ -51,10 +51,7 @@ pub struct Table {
 pub fn label(text: &str) -> String {
     let is_gap = |c: char| c.is_whitespace() || c.is_control();
     let text = text.replace(['\u{200b}', '\u{feff}'], "");
-    text.split(is_gap)
-        .filter(|word| !word.is_empty())
-        .collect::<Vec<_>>()
-        .join(" ")
+    text.split(is_gap).filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
 }
 
 fn has_unclear_comma(cell: &str) -> bool {
@@ -63,16 +60,9 @@ fn has_unclear_comma(cell: &str) -> bool {
 
 /// A tab or a semicolon, if most lines have one; otherwise a comma. No number contains either.
 fn delimiter(text: &str) -> u8 {
-    let lines = || {
-        text.split(['\n', '\r'])
-            .map(str::trim)
-            .filter(|line| !line.is_empty())
-    };
+    let lines = || text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty());
     let is_common = |&delimiter: &u8| {
-        2 * lines()
-            .filter(|line| line.contains(char::from(delimiter)))
-            .count()
-            > lines().count()
+        2 * lines().filter(|line| line.contains(char::from(delimiter))).count() > lines().count()
     };
     [b';', b'\t'].into_iter().find(is_common).unwrap_or(b',')
 }
@@ -91,16 +81,10 @@ fn split(text: &str, bounds: &TableLimits) -> Result<Vec<Row>, InputError> {
     let mut values = 0;
     for record in reader.records() {
         let cells = record.map_err(|error| InputError::new(error.to_string()))?;
-        let start = cells
-            .position()
-            .expect("a reader gives each record its position");
-        let blank = text.as_bytes()[start.byte() as usize..]
-            .iter()
-            .take_while(|&&byte| byte == b'\n');
-        let row = Row {
-            line: start.line() as usize + blank.count(),
-            cells,
-        };
+        let start = cells.position().expect("a reader gives each record its position");
+        let blank =
+            text.as_bytes()[start.byte() as usize..].iter().take_while(|&&byte| byte == b'\n');
+        let row = Row { line: start.line() as usize + blank.count(), cells };
         if row.filled().next().is_none() {
             continue;
         }
@@ -111,9 +95,7 @@ fn split(text: &str, bounds: &TableLimits) -> Result<Vec<Row>, InputError> {
         }
         if values > bounds.cells {
             let limit = bounds.cells;
-            return Err(InputError::new(format!(
-                "it has more than {limit} cells; use fewer"
-            )));
+            return Err(InputError::new(format!("it has more than {limit} cells; use fewer")));
         }
     }
     Ok(rows)
@@ -137,18 +119,10 @@ impl Table {
                  with commas between the inputs and the target",
             ));
         };
-        let is_used = |&column: &usize| {
-            header
-                .iter()
-                .chain(&rows)
-                .any(|row| !row.cell(column).is_empty())
-        };
+        let is_used =
+            |&column: &usize| header.iter().chain(&rows).any(|row| !row.cell(column).is_empty());
         let columns = (0..header.as_ref().unwrap_or(first).cells.len()).filter(is_used);
-        Ok(Self {
-            columns: columns.collect(),
-            header,
-            rows,
-        })
+        Ok(Self { columns: columns.collect(), header, rows })
     }
 
     fn first(&self) -> &Row {
@@ -165,9 +139,7 @@ impl Table {
 
     /// Empty if there is no header.
     pub fn name(&self, column: usize) -> &str {
-        self.header
-            .as_ref()
-            .map_or("", |header| header.cell(column))
+        self.header.as_ref().map_or("", |header| header.cell(column))
     }
 
     /// By default the target is the last column not in `apart`, and the inputs are the others.
@@ -241,11 +213,7 @@ impl Table {
             (Some(_), Some(_)) => format!("two columns are named {}; rename one", quote(name)),
             (None, _) => {
                 let names: Vec<_> = header.filled().map(quote).collect();
-                format!(
-                    "no column is named {}; choose from {}",
-                    quote(name),
-                    names.join(", ")
-                )
+                format!("no column is named {}; choose from {}", quote(name), names.join(", "))
             }
         };
         Err(InputError::new(message).at(format_args!("line {}", header.line)))
@@ -321,12 +289,8 @@ impl Table {
             Some(_) => cell.replace(',', ".").replace('\u{2212}', "-"),
             None => cell.to_owned(),
         };
-        let cells = move |row: &Row| {
-            self.columns
-                .iter()
-                .map(|&c| plain(row.cell(c)))
-                .collect::<Vec<_>>()
-        };
+        let cells =
+            move |row: &Row| self.columns.iter().map(|&c| plain(row.cell(c))).collect::<Vec<_>>();
         self.rows.iter().map(cells)
     }
 
@@ -387,10 +351,9 @@ impl Table {
                 "{text} is not a finite number; write one like 1234.5, or if this line is \
                  the header, give every column a name with a letter in it"
             )
-        } else if let Err(problem) = self.check_numeric(
-            column,
-            "delete it, or where there is --inputs, name the others",
-        ) {
+        } else if let Err(problem) =
+            self.check_numeric(column, "delete it, or where there is --inputs, name the others")
+        {
             return problem;
         } else {
             format!(

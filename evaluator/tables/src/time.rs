@@ -7,9 +7,8 @@ use jiff::{SignedDuration, Timestamp};
 use parlatory_evaluator_base::{InputError, quote};
 
 /// How a spreadsheet may have written a date. A time of day can follow it.
-const PATTERNS: [&str; 6] = [
-    "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d %b %Y", "%d-%b-%Y",
-];
+const PATTERNS: [&str; 6] =
+    ["%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d %b %Y", "%d-%b-%Y"];
 const CLOCKS: [&str; 3] = ["", " %H:%M", " %H:%M:%S"];
 
 /// How a column writes its dates.
@@ -27,25 +26,15 @@ impl Format {
     ) -> Result<Option<Self>, InputError> {
         let first = cells.clone().next().unwrap_or_default();
         let all = [Self::Iso].into_iter().chain(PATTERNS.map(Self::Pattern));
-        let unread = |format: Self| {
-            cells
-                .clone()
-                .filter(|cell| format.read(cell).is_none())
-                .count()
-        };
+        let unread =
+            |format: Self| cells.clone().filter(|cell| format.read(cell).is_none()).count();
         let fitting = all.filter(|format| format.read(first).is_some());
-        match fitting
-            .map(|format| (unread(format), format))
-            .collect::<Vec<_>>()[..]
-        {
+        match fitting.map(|format| (unread(format), format)).collect::<Vec<_>>()[..] {
             [(0, _), (0, _)] => Err(InputError::new(format!(
                 "in dates like {}, the day or the month may come first; write them like 2024-01-31",
                 quote(first)
             ))),
-            ref found => Ok(found
-                .iter()
-                .min_by_key(|(unread, _)| unread)
-                .map(|best| best.1)),
+            ref found => Ok(found.iter().min_by_key(|(unread, _)| unread).map(|best| best.1)),
         }
     }
 

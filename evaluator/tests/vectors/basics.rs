@@ -10,9 +10,7 @@ use crate::support::{assert_close, bundle, cases, points};
 
 #[track_caller]
 pub fn assert_gram(found: &DMatrix<f64>, case: &Value, place: &str) {
-    let rows = found
-        .row_iter()
-        .map(|row| row.iter().copied().collect::<Vec<_>>());
+    let rows = found.row_iter().map(|row| row.iter().copied().collect::<Vec<_>>());
     assert_close(rows.collect::<Vec<_>>(), &case["gram"], 1e-12, place);
 }
 

@@ -75,9 +75,7 @@ fn check_results(benchmark: &str, split: Split, each: usize, count: usize, toler
         let name = case["name"].as_str().unwrap();
         let record = match baselines.iter().find(|b| b.bundle.name == name) {
             Some(baseline) => {
-                &scored
-                    .push_mut((baseline, baseline::score(baseline, &suite).unwrap()))
-                    .1
+                &scored.push_mut((baseline, baseline::score(baseline, &suite).unwrap())).1
             }
             None => &score_bundle(&python, &bundle(case), &suite),
         };
@@ -86,10 +84,7 @@ fn check_results(benchmark: &str, split: Split, each: usize, count: usize, toler
     if split == Split::Train {
         let winners = baseline::winners(scored).into_iter();
         let names = winners.map(|(winner, _)| (winner.kind().unwrap(), &winner.bundle.name));
-        assert_eq!(
-            json!(names.collect::<HashMap<_, _>>()),
-            vectors["baseline_winners"]
-        );
+        assert_eq!(json!(names.collect::<HashMap<_, _>>()), vectors["baseline_winners"]);
     }
 }
 
@@ -122,27 +117,15 @@ fn bbo_worked_example() {
         let (amplitudes, noises) = (&amplitudes, &noises);
         let fit = fit(&Grid { amplitudes, noises });
         assert_close(fit.negative_log_likelihood, &point["nll"], 1e-9, "nll");
-        assert_close(
-            fit.condition_number,
-            &point["condition_number"],
-            1e-6,
-            "condition",
-        );
+        assert_close(fit.condition_number, &point["condition_number"], 1e-6, "condition");
     }
     let fit = fit(&Grid::EPISODE);
-    assert_eq!(
-        json!([fit.amplitude, fit.noise]),
-        json!([case["amplitude"], case["noise"]])
-    );
+    assert_eq!(json!([fit.amplitude, fit.noise]), json!([case["amplitude"], case["noise"]]));
     let (means, variances): (Vec<_>, Vec<_>) =
         fit.predictions.iter().map(|p| (p.mean, p.variance)).unzip();
     assert_close(means, &case["mean"], 1e-9, "mean");
     assert_close(variances, &case["variance"], 1e-9, "variance");
-    let crps = fit
-        .predictions
-        .iter()
-        .zip(&episode.query_y)
-        .map(|(p, &y)| p.crps(y));
+    let crps = fit.predictions.iter().zip(&episode.query_y).map(|(p, &y)| p.crps(y));
     assert_close(crps.sum::<f64>() / 32.0, &case["crps"], 1e-9, "crps");
 }
 
@@ -173,26 +156,16 @@ fn bbo_rollouts() {
         let record = match baselines.iter().find(|b| b.bundle.name == name) {
             Some(baseline) => baseline::score(baseline, &suite).unwrap(),
             None => {
-                let row = cases(&files["results"], 62)
-                    .iter()
-                    .find(|row| row["name"] == name);
+                let row = cases(&files["results"], 62).iter().find(|row| row["name"] == name);
                 score_bundle(&python, &bundle(row.unwrap()), &suite)
             }
         };
         // The record around the rollouts says whose they are.
         let mut expected = case.clone();
         let outer = ["candidate_id", "name", "origin", "split"];
-        expected
-            .as_object_mut()
-            .unwrap()
-            .retain(|key, _| !outer.contains(&key.as_str()));
+        expected.as_object_mut().unwrap().retain(|key, _| !outer.contains(&key.as_str()));
         assert_eq!(record.candidate_id, case["candidate_id"]);
-        assert_close(
-            record.rollouts(),
-            &expected,
-            1e-9,
-            &format!("{name} on {split}"),
-        );
+        assert_close(record.rollouts(), &expected, 1e-9, &format!("{name} on {split}"));
     }
 }
 
@@ -216,11 +189,8 @@ fn plain_datasets() {
 
         let baselines = protocol.baselines();
         assert_eq!(baselines.len(), 156);
-        let winners = baseline::winners(
-            baselines
-                .iter()
-                .map(|b| (b, baseline::score(b, &suite).unwrap())),
-        );
+        let winners =
+            baseline::winners(baselines.iter().map(|b| (b, baseline::score(b, &suite).unwrap())));
         let rows: &[Value] = cases(&case["tuned_baselines"], winners.len());
         for (row, (winner, record)) in rows.iter().zip(winners) {
             let name = format!("{} on {}", row["name"], case["dataset"]);

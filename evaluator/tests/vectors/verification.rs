@@ -32,19 +32,11 @@ fn evidence(python: &Python, case: &Value) -> Value {
 /// Metrics at the level of rounding need only be there.
 fn assert_evidence(found: &Value, case: &Value) {
     let mut expected = case["evidence"].clone();
-    for (index, check) in expected["checks"]
-        .as_array_mut()
-        .unwrap()
-        .iter_mut()
-        .enumerate()
-    {
-        check["metrics"]
-            .as_object_mut()
-            .unwrap()
-            .retain(|name, value| {
-                assert!(!found["checks"][index]["metrics"][name].is_null(), "{name}");
-                !value.is_f64() || value.as_f64().unwrap().abs() > 1e-3
-            });
+    for (index, check) in expected["checks"].as_array_mut().unwrap().iter_mut().enumerate() {
+        check["metrics"].as_object_mut().unwrap().retain(|name, value| {
+            assert!(!found["checks"][index]["metrics"][name].is_null(), "{name}");
+            !value.is_f64() || value.as_f64().unwrap().abs() > 1e-3
+        });
     }
     assert_close(found, &expected, 1e-9, &bundle(case).name);
 }
@@ -97,10 +89,7 @@ fn novelty_with_an_empty_archive() {
     assert_eq!(json!(novelty::probes(dimensions)), vectors["probes"]);
 
     let references = novelty::standard_references(dimensions);
-    for (index, case) in cases(&vectors["references"], references.len())
-        .iter()
-        .enumerate()
-    {
+    for (index, case) in cases(&vectors["references"], references.len()).iter().enumerate() {
         assert_eq!(references[index].candidate_id, case["candidate_id"]);
     }
     for case in cases(&vectors["results"], 8) {

@@ -82,10 +82,7 @@ impl StoredRun {
     }
 
     fn sha256_of(&self, path: &str) -> Result<String> {
-        let file = self
-            .program_tree()?
-            .into_iter()
-            .find(|file| file.path == path);
+        let file = self.program_tree()?.into_iter().find(|file| file.path == path);
         let file = file.ok_or_else(|| self.origin.damaged(format!("the program has no {path}")))?;
         let mut hasher = Sha256::new();
         self.stream(&file, &mut |chunk| {

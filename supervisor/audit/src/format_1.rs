@@ -21,12 +21,7 @@ impl Format1 {
         digests: &Digests,
         load: impl FnOnce() -> Result<StoredRun>,
     ) -> Result<Option<Conditions>> {
-        let key = [
-            &digests.evaluator,
-            &digests.policy,
-            &digests.interpreter,
-            &digests.packages,
-        ];
+        let key = [&digests.evaluator, &digests.policy, &digests.interpreter, &digests.packages];
         let key = key.map(String::clone);
         if !self.0.contains_key(&key) {
             self.0.insert(key.clone(), conditions(&load()?));
@@ -69,11 +64,7 @@ impl StoredRun {
             data: conditions.data.clone(),
             ..host_conditions(header, compute)
         };
-        *conditions
-            == header
-                .conditions
-                .clone()
-                .unwrap_or_else(|| derived().with_digest())
+        *conditions == header.conditions.clone().unwrap_or_else(|| derived().with_digest())
     }
 
     /// The contract that its evaluator saw, if it is a task's run.

@@ -48,9 +48,7 @@ impl RunIndex {
         mode: Mode,
         path: &str,
     ) -> Result<Option<Record>> {
-        let id = keys(conditions, digest, mode, path)
-            .iter()
-            .find_map(|key| self.ids.get(key));
+        let id = keys(conditions, digest, mode, path).iter().find_map(|key| self.ids.get(key));
         let reader = self.reader.lock().expect("reading does not panic");
         id.map(|id| Ok(reader.find(id)?.record)).transpose()
     }

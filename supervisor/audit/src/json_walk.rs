@@ -43,11 +43,7 @@ pub struct JsonWalk<'a> {
 impl<'a> JsonWalk<'a> {
     pub fn new(json: &'a str) -> Result<Self, JsonError> {
         parlatory_broker::validate(json.as_bytes())?;
-        Ok(Self {
-            rest: json,
-            path: Vec::new(),
-            entering: None,
-        })
+        Ok(Self { rest: json, path: Vec::new(), entering: None })
     }
 
     /// Where the last token's value is.
@@ -64,10 +60,7 @@ impl<'a> JsonWalk<'a> {
     /// Consumes a string, number or literal. serde_json skips it without decoding it.
     fn scalar(&mut self) -> &'a str {
         let mut values = serde_json::Deserializer::from_str(self.rest).into_iter::<IgnoredAny>();
-        values
-            .next()
-            .and_then(Result::ok)
-            .expect("the text was validated");
+        values.next().and_then(Result::ok).expect("the text was validated");
         self.cut(values.byte_offset())
     }
 }

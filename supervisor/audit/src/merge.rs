@@ -58,11 +58,7 @@ impl Merger {
                     merged.running += 1;
                     return Ok(());
                 }
-                Ok(VerifiedRun {
-                    signer,
-                    trust: Trust::Untrusted,
-                    ..
-                }) => {
+                Ok(VerifiedRun { signer, trust: Trust::Untrusted, .. }) => {
                     untrusted.push(signer);
                     return Ok(());
                 }
@@ -103,9 +99,7 @@ impl Merger {
         if merged.added > 0 {
             // Once this is reported, the source may be deleted.
             let directory = File::open(self.session.path());
-            directory
-                .and_then(|it| Ok(rustix::fs::syncfs(it)?))
-                .step("sync the store")?;
+            directory.and_then(|it| Ok(rustix::fs::syncfs(it)?)).step("sync the store")?;
         }
         tracing::info!(
             ?source,
@@ -183,9 +177,7 @@ impl Merger {
 
     /// Copies a directory that is in the source. One that `--out` named stays where it is.
     fn copy_directory(&self, run: &StoredRun) -> Result<()> {
-        let source = run
-            .directory()
-            .filter(|it| run.in_default_directory() && it.is_dir());
+        let source = run.directory().filter(|it| run.in_default_directory() && it.is_dir());
         let store = &self.session.store;
         let destination = store.run_directory(run.partition, &run.record.run_id);
         let Some(source) = source.filter(|_| !destination.exists()) else {
@@ -202,8 +194,7 @@ impl Merger {
                 fs::create_dir(path).step(copying)?;
             } else {
                 let mut file = File::create_new(path).step(copying)?;
-                tree.file(&item.path)?
-                    .stream(|chunk| file.write_all(chunk).step(copying))?;
+                tree.file(&item.path)?.stream(|chunk| file.write_all(chunk).step(copying))?;
             }
         }
         match files::rename(copy.path(), &destination) {

@@ -49,10 +49,7 @@ pub fn prune(store: &Store, cutoff: Timestamp, dry_run: bool) -> Result<PruneSum
     };
     let runs = old.len() as u64;
     tracing::info!(runs, payload_bytes, dry_run, "pruned");
-    Ok(PruneSummary {
-        runs,
-        payload_bytes,
-    })
+    Ok(PruneSummary { runs, payload_bytes })
 }
 
 struct PayloadMarker<'a> {

@@ -49,10 +49,7 @@ impl Error {
     }
 
     pub fn host(step: impl Display, cause: impl Display) -> Self {
-        Self::Host {
-            step: step.to_string(),
-            cause: cause.to_string(),
-        }
+        Self::Host { step: step.to_string(), cause: cause.to_string() }
     }
 }
 
@@ -65,9 +62,7 @@ impl From<Problem> for Error {
 /// The broker carries the host's errors as I/O errors.
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
-        error
-            .downcast()
-            .unwrap_or_else(|error| Self::host("relay a call", error))
+        error.downcast().unwrap_or_else(|error| Self::host("relay a call", error))
     }
 }
 
@@ -77,14 +72,14 @@ impl From<Error> for io::Error {
     }
 }
 
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Names the step that one of the host's errors belongs to.
 pub trait Step<T> {
     fn step(self, step: impl Display) -> Result<T>;
 }
 
-impl<T, E: Display> Step<T> for std::result::Result<T, E> {
+impl<T, E: Display> Step<T> for Result<T, E> {
     fn step(self, step: impl Display) -> Result<T> {
         self.map_err(|cause| Error::host(step, cause))
     }

@@ -46,18 +46,13 @@ impl AtomicFile {
     /// caller must be the only writer in the directory.
     pub fn with_temporary_name(path: &Path, mode: u32, name: &str) -> io::Result<Self> {
         _ = fs::remove_file(path.with_file_name(name));
-        Self::create(
-            path,
-            mode,
-            tempfile::Builder::new().prefix(name).rand_bytes(0),
-        )
+        Self::create(path, mode, tempfile::Builder::new().prefix(name).rand_bytes(0))
     }
 
     fn create(path: &Path, mode: u32, builder: &mut tempfile::Builder) -> io::Result<Self> {
         let path = std::path::absolute(path)?;
-        let temporary = builder
-            .permissions(Permissions::from_mode(mode))
-            .tempfile_in(parent(&path))?;
+        let temporary =
+            builder.permissions(Permissions::from_mode(mode)).tempfile_in(parent(&path))?;
         Ok(Self { temporary, path })
     }
 
@@ -153,11 +148,7 @@ pub fn private_directory(path: &Path) -> io::Result<()> {
 
 /// Opens or makes a private file. NFS locks only what is open for writing.
 pub fn private_file(path: &Path) -> io::Result<File> {
-    File::options()
-        .create(true)
-        .append(true)
-        .mode(PRIVATE)
-        .open(path)
+    File::options().create(true).append(true).mode(PRIVATE).open(path)
 }
 
 /// The files that this command's output is redirected to.

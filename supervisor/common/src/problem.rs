@@ -17,18 +17,11 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(file: impl Into<PathBuf>, message: impl Into<String>) -> Self {
-        Self {
-            file: file.into(),
-            place: None,
-            message: message.into(),
-        }
+        Self { file: file.into(), place: None, message: message.into() }
     }
 
     pub fn at(self, place: impl fmt::Display) -> Self {
-        Self {
-            place: Some(place.to_string()),
-            ..self
-        }
+        Self { place: Some(place.to_string()), ..self }
     }
 }
 
@@ -42,11 +35,7 @@ impl fmt::Display for Problem {
         };
         // Names and values are untrusted, and must neither break the line nor drive a terminal.
         line.chars().try_for_each(|c| {
-            if c.is_control() {
-                write!(f, "{}", c.escape_default())
-            } else {
-                f.write_char(c)
-            }
+            if c.is_control() { write!(f, "{}", c.escape_default()) } else { f.write_char(c) }
         })
     }
 }
@@ -60,19 +49,13 @@ pub struct Invalid {
 
 impl Invalid {
     pub fn unless_empty(problems: Vec<Problem>) -> Result<(), Self> {
-        if problems.is_empty() {
-            Ok(())
-        } else {
-            Err(Self { problems })
-        }
+        if problems.is_empty() { Ok(()) } else { Err(Self { problems }) }
     }
 }
 
 impl From<Problem> for Invalid {
     fn from(problem: Problem) -> Self {
-        Self {
-            problems: vec![problem],
-        }
+        Self { problems: vec![problem] }
     }
 }
 
@@ -88,10 +71,7 @@ impl std::error::Error for Invalid {}
 /// Keeps both ends of a long message, since its end says how to fix the problem.
 fn elide_middle(text: &str) -> String {
     const KEPT: usize = 600;
-    match (
-        text.char_indices().nth(KEPT),
-        text.char_indices().nth_back(KEPT),
-    ) {
+    match (text.char_indices().nth(KEPT), text.char_indices().nth_back(KEPT)) {
         (Some((start, _)), Some((end, _))) if start < end => {
             format!("{}...{}", &text[..start], &text[end..])
         }

@@ -183,10 +183,7 @@ impl SafeDir {
 
     /// Opens `path` one name at a time, so that no part of it can be a link.
     fn descend(&self, path: &str, last: FileType) -> Result<OwnedFd, Problem> {
-        let mut fd = self
-            .root
-            .try_clone()
-            .map_err(|error| unreadable(&self.name, error))?;
+        let mut fd = self.root.try_clone().map_err(|error| unreadable(&self.name, error))?;
         let mut end = 0;
         for piece in path.split_inclusive('/') {
             end += piece.len();

@@ -62,11 +62,8 @@ impl UsageLock {
 
     /// Describes a new use for the runner. The lock is held until the store records that use.
     pub fn into_held_out(self, usage: HeldOutUse, sketch: Option<Sketch>) -> HeldOut {
-        let mut held_out = HeldOut {
-            sketch,
-            counting: Mutex::new(Some(self.0)),
-            ..HeldOut::default()
-        };
+        let mut held_out =
+            HeldOut { sketch, counting: Mutex::new(Some(self.0)), ..HeldOut::default() };
         match usage {
             HeldOutUse::Attempt(attempt) => held_out.attempt = Some(attempt),
             HeldOutUse::Smoke { reason } => held_out.smoke_reason = reason,

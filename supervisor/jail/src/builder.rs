@@ -42,27 +42,16 @@ impl Builder {
         let state = File::open("/proc/self/stat").step(Layer::Proc, "open /proc/self/stat")?;
         control.send((), &[spec_file.as_fd(), state.as_fd()])?;
         let launcher = launch(far, &diagnostics).step(Layer::Process, "start a jail's launcher")?;
-        Ok(Self {
-            spec,
-            launcher,
-            control,
-            diagnostics,
-        })
+        Ok(Self { spec, launcher, control, diagnostics })
     }
 
     /// Waits until jails can be made.
     pub fn ready(&self) -> Result<BuilderSockets> {
-        let ready = self
-            .control
-            .expect::<()>("the builder")
-            .map_err(|e| self.with_diagnostics(e))?;
+        let ready =
+            self.control.expect::<()>("the builder").map_err(|e| self.with_diagnostics(e))?;
         let mut fds = ready.fds.into_iter();
         Ok(BuilderSockets {
-            listener: self
-                .spec
-                .socket
-                .as_ref()
-                .and_then(|_| fds.next().map(Into::into)),
+            listener: self.spec.socket.as_ref().and_then(|_| fds.next().map(Into::into)),
             fork_server: fds.next().map(Into::into),
         })
     }
@@ -80,14 +69,8 @@ impl Builder {
         // Opening /dev/stdout checks the pipe's mode, and the jail's uid may not be ours.
         rustix::fs::fchmod(output, Mode::from_raw_mode(0o622))
             .step(Layer::Process, "share the output pipe")?;
-        let cgroup = cgroups
-            .map(|cgroups| cgroups.create(&self.spec.limits))
-            .transpose()?;
-        let task_files = cgroup
-            .as_ref()
-            .map(Cgroup::task_files)
-            .transpose()?
-            .unwrap_or_default();
+        let cgroup = cgroups.map(|cgroups| cgroups.create(&self.spec.limits)).transpose()?;
+        let task_files = cgroup.as_ref().map(Cgroup::task_files).transpose()?.unwrap_or_default();
         let (status, far_status) = Socket::supervised_pair()?;
         let (barrier, far_barrier) = Socket::supervised_pair()?;
 
@@ -96,11 +79,7 @@ impl Builder {
         fds.extend(task_files.iter().map(File::as_fd));
         let processes_counted = cgroup.as_ref().is_some_and(Cgroup::counts_processes);
         self.control.send(
-            JailRequest {
-                channel: channel.is_some(),
-                processes_counted,
-                options: options.clone(),
-            },
+            JailRequest { channel: channel.is_some(), processes_counted, options: options.clone() },
             &fds,
         )?;
         drop((far_status, far_barrier));

@@ -72,15 +72,10 @@ impl Enforced {
         let bounds = cgroup.map(|cgroup| cgroup.bounds(worker)).transpose()?;
         let capabilities = ["CapInh:", "CapPrm:", "CapEff:", "CapBnd:", "CapAmb:"];
         // The rlimit counts init too.
-        let process_rlimit = limits
-            .number("Max processes")
-            .map(|limit| limit.saturating_sub(1));
+        let process_rlimit = limits.number("Max processes").map(|limit| limit.saturating_sub(1));
         let enforced = Self {
             namespaces,
-            host_uid: status
-                .number("Uid:")
-                .and_then(|uid| uid.try_into().ok())
-                .unwrap_or(0),
+            host_uid: status.number("Uid:").and_then(|uid| uid.try_into().ok()).unwrap_or(0),
             no_capabilities: capabilities.iter().all(|set| status.number(set) == Some(0)),
             no_new_privileges: status.number("NoNewPrivs:") == Some(1),
             landlock_abi: started.landlock_abi,
@@ -106,14 +101,10 @@ impl Enforced {
         let shared = |name: &str| !self.namespaces.iter().any(|own| own == name);
         // Root can do without a user namespace, since it gives each role a uid of its own.
         let own_uid = self.host_uid != rustix::process::geteuid().as_raw();
-        if let Some((name, _)) = NAMESPACES
-            .iter()
-            .find(|(name, _)| shared(name) && !(*name == "user" && own_uid))
+        if let Some((name, _)) =
+            NAMESPACES.iter().find(|(name, _)| shared(name) && !(*name == "user" && own_uid))
         {
-            return refuse(
-                Layer::Namespaces,
-                &format!("it shares our {name} namespace"),
-            );
+            return refuse(Layer::Namespaces, &format!("it shares our {name} namespace"));
         }
         if !self.no_capabilities || !self.no_new_privileges {
             return refuse(Layer::Privileges, "it has privileges or could gain them");
@@ -121,16 +112,10 @@ impl Enforced {
         if spec.seccomp == Need::Required && !self.seccomp {
             return refuse(Layer::Seccomp, "it has no seccomp filter");
         }
-        let is_scratch = |place: &&Writable| {
-            spec.scratch
-                .iter()
-                .any(|scratch| scratch.path == place.path)
-        };
+        let is_scratch =
+            |place: &&Writable| spec.scratch.iter().any(|scratch| scratch.path == place.path);
         match self.writable.iter().find(|place| !is_scratch(place)) {
-            Some(place) => refuse(
-                Layer::Mounts,
-                &format!("{} is writable", place.path.display()),
-            ),
+            Some(place) => refuse(Layer::Mounts, &format!("{} is writable", place.path.display())),
             None => Ok(()),
         }
     }
@@ -141,9 +126,7 @@ struct ProcTable(String);
 
 impl ProcTable {
     fn read(path: &str) -> Result<Self> {
-        fs::read_to_string(path)
-            .map(Self)
-            .step(Layer::Process, format_args!("read {path}"))
+        fs::read_to_string(path).map(Self).step(Layer::Process, format_args!("read {path}"))
     }
 
     fn number(&self, name: &str) -> Option<u64> {
@@ -170,10 +153,7 @@ fn writable(worker: u32) -> Result<Vec<Writable>> {
         .step(Layer::Mounts, "list the jail's mounts")?;
     let stores_files = |kind: &str| !["proc", "devpts"].contains(&kind);
     let mut places = Vec::new();
-    for mount in mounts
-        .into_iter()
-        .filter(|mount| mount.writable && stores_files(&mount.kind))
-    {
+    for mount in mounts.into_iter().filter(|mount| mount.writable && stores_files(&mount.kind)) {
         let path = format!("/proc/{worker}/root{}", mount.path.display());
         let size =
             rustix::fs::statvfs(&path).step(Layer::Mounts, format_args!("measure {path}"))?;

@@ -30,16 +30,11 @@ pub struct Error {
     pub errno: Option<i32>,
 }
 
-pub(crate) type Result<T> = std::result::Result<T, Error>;
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
     pub(crate) fn new(layer: Layer, step: impl Display, cause: impl Display) -> Self {
-        Self {
-            layer,
-            step: step.to_string(),
-            cause: cause.to_string(),
-            errno: None,
-        }
+        Self { layer, step: step.to_string(), cause: cause.to_string(), errno: None }
     }
 }
 
@@ -48,14 +43,11 @@ pub(crate) trait Step<T> {
     fn step(self, layer: Layer, step: impl Display) -> Result<T>;
 }
 
-impl<T, E: Into<io::Error>> Step<T> for std::result::Result<T, E> {
+impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
     fn step(self, layer: Layer, step: impl Display) -> Result<T> {
         self.map_err(|error| {
             let error = error.into();
-            Error {
-                errno: error.raw_os_error(),
-                ..Error::new(layer, step, error)
-            }
+            Error { errno: error.raw_os_error(), ..Error::new(layer, step, error) }
         })
     }
 }

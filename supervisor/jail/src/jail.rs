@@ -85,13 +85,9 @@ impl Jail {
         let confined = barrier.expect::<Confined>("the worker")?;
         let mut fds = started.fds.into_iter();
         processes.worker = fds.next();
-        let (Some(worker), Some(mounts), Some(proc), Some(segments), Some(diagnostics)) = (
-            confined.sender,
-            fds.next(),
-            fds.next(),
-            fds.next(),
-            fds.next(),
-        ) else {
+        let (Some(worker), Some(mounts), Some(proc), Some(segments), Some(diagnostics)) =
+            (confined.sender, fds.next(), fds.next(), fds.next(), fds.next())
+        else {
             return Err(Error::new(
                 Layer::Process,
                 "find the worker",
@@ -109,9 +105,7 @@ impl Jail {
             .step(Layer::Process, "raise the worker's OOM score")?;
         let enforced = Enforced::read(spec, worker, &started.body, processes.cgroup.as_deref())?;
 
-        let cores = enforced
-            .cpu_cores
-            .map_or(cores(), |quota| quota.min(cores()));
+        let cores = enforced.cpu_cores.map_or(cores(), |quota| quota.min(cores()));
         let proc = Arc::new(Proc(proc));
         let meter = Arc::new(Meter::new(Arc::clone(&proc), worker, cores));
         let status = Arc::clone(&processes.status);
@@ -164,20 +158,13 @@ impl Jail {
     /// Whether the jail has passed its memory limit, even if only a child paid for it.
     pub fn out_of_memory(&self) -> bool {
         self.watcher.tripped()
-            || self
-                .processes
-                .cgroup
-                .as_deref()
-                .is_some_and(Cgroup::out_of_memory)
+            || self.processes.cgroup.as_deref().is_some_and(Cgroup::out_of_memory)
     }
 
     /// Kills whatever still runs in the jail, and waits until it is gone.
     pub fn end(&mut self) -> Result<Ending> {
-        let Ended {
-            exit,
-            cpu_time,
-            largest_process_bytes,
-        } = *self.processes.end().as_ref().map_err(Error::clone)?;
+        let Ended { exit, cpu_time, largest_process_bytes } =
+            *self.processes.end().as_ref().map_err(Error::clone)?;
         let cgroup = self.processes.cgroup.as_deref();
         let counted = cgroup.and_then(Cgroup::cpu_time);
         let measured = self.meter.stop(counted.unwrap_or(cpu_time));
@@ -195,10 +182,7 @@ impl Jail {
 
     /// One of the spec's scratch directories. It stays readable after the jail has ended.
     pub fn scratch(&self, path: &Path) -> Option<BorrowedFd<'_>> {
-        self.scratch
-            .iter()
-            .find(|(at, _)| at == path)
-            .map(|(_, fd)| fd.as_fd())
+        self.scratch.iter().find(|(at, _)| at == path).map(|(_, fd)| fd.as_fd())
     }
 }
 

@@ -112,13 +112,8 @@ impl Socket {
 
     /// The next packet from `peer`, which must not have exited.
     pub fn expect<T: DeserializeOwned>(&self, peer: &str) -> Result<Packet<T>> {
-        let gone = || {
-            Error::new(
-                Layer::Process,
-                format!("get a message from {peer}"),
-                "it has exited",
-            )
-        };
+        let gone =
+            || Error::new(Layer::Process, format!("get a message from {peer}"), "it has exited");
         self.receive(peer)?.ok_or_else(gone)
     }
 
@@ -126,11 +121,7 @@ impl Socket {
     pub fn receive<T: DeserializeOwned>(&self, peer: &str) -> Result<Option<Packet<T>>> {
         let packet = self.receive_packet::<Result<T>>();
         match packet.step(Layer::Process, format_args!("get a message from {peer}"))? {
-            Some(Packet { body, fds, sender }) => Ok(Some(Packet {
-                body: body?,
-                fds,
-                sender,
-            })),
+            Some(Packet { body, fds, sender }) => Ok(Some(Packet { body: body?, fds, sender })),
             None => Ok(None),
         }
     }
@@ -165,11 +156,7 @@ impl Socket {
                 _ => {}
             }
         }
-        Ok(Some(Packet {
-            body: serde_json::from_slice(&bytes[..received.bytes])?,
-            fds,
-            sender,
-        }))
+        Ok(Some(Packet { body: serde_json::from_slice(&bytes[..received.bytes])?, fds, sender }))
     }
 
     /// Shuts the socket down for writing. An answer can still arrive.

@@ -26,11 +26,7 @@ impl Proc {
     }
 
     pub fn link(&self, path: &str) -> Option<Vec<u8>> {
-        Some(
-            rustix::fs::readlinkat(&self.0, path, Vec::new())
-                .ok()?
-                .into_bytes(),
-        )
+        Some(rustix::fs::readlinkat(&self.0, path, Vec::new()).ok()?.into_bytes())
     }
 
     pub fn stat(&self, path: &str) -> Option<rustix::fs::Stat> {
@@ -64,10 +60,7 @@ impl HostThreads {
     pub fn count() -> Option<Self> {
         let load = std::fs::read_to_string("/proc/loadavg").ok()?;
         let (runnable, all) = load.split(' ').nth(3)?.split_once('/')?;
-        Some(Self {
-            runnable: runnable.parse().ok()?,
-            all: all.parse().ok()?,
-        })
+        Some(Self { runnable: runnable.parse().ok()?, all: all.parse().ok()? })
     }
 }
 
@@ -80,13 +73,8 @@ pub struct Schedstat {
 
 impl Schedstat {
     pub fn parse(text: &str) -> Option<Self> {
-        let mut seconds = text
-            .split(' ')
-            .map(|it| Some(it.parse::<f64>().ok()? / 1e9));
-        Some(Self {
-            ran: seconds.next()??,
-            queued: seconds.next()??,
-        })
+        let mut seconds = text.split(' ').map(|it| Some(it.parse::<f64>().ok()? / 1e9));
+        Some(Self { ran: seconds.next()??, queued: seconds.next()?? })
     }
 }
 
@@ -135,10 +123,7 @@ pub struct MountInfo {
 }
 
 pub fn mounts(path: &str) -> std::io::Result<Vec<MountInfo>> {
-    Ok(String::from_utf8_lossy(&std::fs::read(path)?)
-        .lines()
-        .filter_map(parse)
-        .collect())
+    Ok(String::from_utf8_lossy(&std::fs::read(path)?).lines().filter_map(parse).collect())
 }
 
 pub fn parse(line: &str) -> Option<MountInfo> {
@@ -155,16 +140,8 @@ pub fn parse(line: &str) -> Option<MountInfo> {
 }
 
 fn unescape(field: &str) -> PathBuf {
-    let escapes = [
-        ("\\040", " "),
-        ("\\011", "\t"),
-        ("\\012", "\n"),
-        ("\\134", "\\"),
-    ];
-    escapes
-        .iter()
-        .fold(field.to_owned(), |text, (from, to)| text.replace(from, to))
-        .into()
+    let escapes = [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\")];
+    escapes.iter().fold(field.to_owned(), |text, (from, to)| text.replace(from, to)).into()
 }
 
 #[cfg(test)]

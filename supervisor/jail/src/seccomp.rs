@@ -91,28 +91,15 @@ struct SocketKind {
 }
 
 impl SocketKind {
-    fn rule(&self) -> std::result::Result<SeccompRule, BackendError> {
+    fn rule(&self) -> Result<SeccompRule, BackendError> {
         // The type's other bits are flags.
-        let tests = [
-            (0, u32::MAX, Some(self.family)),
-            (1, 0xf, self.kind),
-            (2, u32::MAX, self.protocol),
-        ];
+        let tests =
+            [(0, u32::MAX, Some(self.family)), (1, 0xf, self.kind), (2, u32::MAX, self.protocol)];
         let condition = |(argument, mask, value): (u8, u32, Option<u32>)| {
             let operation = SeccompCmpOp::MaskedEq(mask.into());
-            Some(SeccompCondition::new(
-                argument,
-                SeccompCmpArgLen::Dword,
-                operation,
-                value?.into(),
-            ))
+            Some(SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operation, value?.into()))
         };
-        SeccompRule::new(
-            tests
-                .into_iter()
-                .filter_map(condition)
-                .collect::<std::result::Result<_, _>>()?,
-        )
+        SeccompRule::new(tests.into_iter().filter_map(condition).collect::<Result<_, _>>()?)
     }
 }
 
@@ -163,10 +150,7 @@ impl SyscallTable {
     }
 
     /// The first number of each run of calls with one action. The last run includes x32's numbers.
-    fn ranges(
-        &self,
-        architecture: Architecture,
-    ) -> std::result::Result<Vec<(u32, Action<'_>)>, String> {
+    fn ranges(&self, architecture: Architecture) -> Result<Vec<(u32, Action<'_>)>, String> {
         let mut actions = BTreeMap::new();
         for group in &self.group {
             let action = match (group.errno, &group.unless) {
@@ -197,13 +181,7 @@ impl SyscallTable {
         }
         let end = actions.last_key_value().map_or(0, |(last, _)| last + 1);
         let action = |number| {
-            (
-                number,
-                actions
-                    .get(&number)
-                    .copied()
-                    .unwrap_or(Action::Refuse(self.otherwise)),
-            )
+            (number, actions.get(&number).copied().unwrap_or(Action::Refuse(self.otherwise)))
         };
         let mut ranges: Vec<_> = (0..=end).map(action).collect();
         // An argument check names its one call, so it never shares a range.
@@ -222,7 +200,7 @@ fn refuse(errno: Errno) -> Instruction {
 fn search(
     ranges: &[(u32, Action<'_>)],
     architecture: Architecture,
-) -> std::result::Result<Vec<Instruction>, BackendError> {
+) -> Result<Vec<Instruction>, BackendError> {
     match *ranges {
         [(_, Action::Allow)] => Ok(vec![(RETURN, 0, 0, libc::SECCOMP_RET_ALLOW)]),
         [(_, Action::Refuse(errno))] => Ok(vec![refuse(errno)]),
@@ -234,10 +212,7 @@ fn search(
             let below = search(lower, architecture)?;
             let mut program = match u8::try_from(below.len()) {
                 Ok(skip) => vec![(IF_AT_LEAST, skip, 0, upper[0].0)],
-                Err(_) => vec![
-                    (IF_AT_LEAST, 0, 1, upper[0].0),
-                    (JUMP, 0, 0, below.len() as u32),
-                ],
+                Err(_) => vec![(IF_AT_LEAST, 0, 1, upper[0].0), (JUMP, 0, 0, below.len() as u32)],
             };
             program.extend(below);
             program.extend(search(upper, architecture)?);
@@ -251,39 +226,26 @@ fn check_argument(
     errno: Errno,
     condition: &ArgumentTest,
     architecture: Architecture,
-) -> std::result::Result<Vec<Instruction>, BackendError> {
+) -> Result<Vec<Instruction>, BackendError> {
     let test = |argument: u8, operation, value: u32| {
         SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operation, value.into())
     };
     // Any one rule allows the call, when all its conditions hold.
     let rules = match *condition {
-        ArgumentTest::OneOf {
-            argument,
-            ref values,
-        } => values
+        ArgumentTest::OneOf { argument, ref values } => values
             .iter()
             .map(|&value| SeccompRule::new(vec![test(argument, SeccompCmpOp::Eq, value)?]))
-            .collect::<std::result::Result<_, _>>()?,
-        ArgumentTest::NoneOf {
-            argument,
-            ref values,
-        } => {
-            let differs = values
-                .iter()
-                .map(|&value| test(argument, SeccompCmpOp::Ne, value));
-            vec![SeccompRule::new(
-                differs.collect::<std::result::Result<_, _>>()?,
-            )?]
+            .collect::<Result<_, _>>()?,
+        ArgumentTest::NoneOf { argument, ref values } => {
+            let differs = values.iter().map(|&value| test(argument, SeccompCmpOp::Ne, value));
+            vec![SeccompRule::new(differs.collect::<Result<_, _>>()?)?]
         }
-        ArgumentTest::Sockets(ref kinds) => kinds
-            .iter()
-            .map(SocketKind::rule)
-            .collect::<std::result::Result<_, _>>()?,
-        ArgumentTest::NoBits { argument, mask } => vec![SeccompRule::new(vec![test(
-            argument,
-            SeccompCmpOp::MaskedEq(mask.into()),
-            0,
-        )?])?],
+        ArgumentTest::Sockets(ref kinds) => {
+            kinds.iter().map(SocketKind::rule).collect::<Result<_, _>>()?
+        }
+        ArgumentTest::NoBits { argument, mask } => {
+            vec![SeccompRule::new(vec![test(argument, SeccompCmpOp::MaskedEq(mask.into()), 0)?])?]
+        }
     };
     let rules = BTreeMap::from([(number.into(), rules)]);
     let filter = SeccompFilter::new(

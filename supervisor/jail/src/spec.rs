@@ -73,10 +73,7 @@ pub struct JailOptions {
 impl JailSpec {
     /// Equal for two specs if a builder of either would make the same jails now.
     pub fn fingerprint(&self) -> Vec<u8> {
-        let rest = Self {
-            tree: Tree::default(),
-            ..self.clone()
-        };
+        let rest = Self { tree: Tree::default(), ..self.clone() };
         let parts = (rest, self.tree.mounts(), self.tree.creation_times());
         serde_json::to_vec(&parts).unwrap_or_default()
     }

@@ -49,13 +49,7 @@ pub struct Tree {
 impl Tree {
     /// Shows the host's `source`, which must be canonical, at `path`.
     pub fn bind(&mut self, source: impl Into<PathBuf>, path: impl Into<PathBuf>, access: Access) {
-        self.add(
-            path,
-            Node::Bind {
-                source: source.into(),
-                access,
-            },
-        );
+        self.add(path, Node::Bind { source: source.into(), access });
     }
 
     /// Shows an absolute host path under its own name, with every link on the way to it.
@@ -99,10 +93,7 @@ impl Tree {
     }
 
     fn add(&mut self, path: impl Into<PathBuf>, node: Node) {
-        let mount = Mount {
-            path: path.into(),
-            node,
-        };
+        let mount = Mount { path: path.into(), node };
         if !self.mounts.contains(&mount) {
             self.mounts.push(mount);
         }
@@ -111,16 +102,11 @@ impl Tree {
     /// The mounts to make, each after those that contain it.
     pub(crate) fn mounts(&self) -> Vec<Mount> {
         let mut mounts = Vec::new();
-        for mount in self
-            .mounts
-            .iter()
-            .filter(|mount| !self.already_shown(mount))
-        {
+        for mount in self.mounts.iter().filter(|mount| !self.already_shown(mount)) {
             mounts.push(mount.clone());
             if let Node::Bind { source, .. } = &mount.node {
-                for cover in self
-                    .outermost_hidden(source)
-                    .filter_map(|hidden| cover(hidden, source, mount))
+                for cover in
+                    self.outermost_hidden(source).filter_map(|hidden| cover(hidden, source, mount))
                 {
                     // Only the top one of two could be made read-only.
                     mounts.retain(|earlier| *earlier != cover);
@@ -139,32 +125,21 @@ impl Tree {
             _ => None,
         });
         let covered = sources.flat_map(|source| self.outermost_hidden(source));
-        covered
-            .map(|path| path.metadata().and_then(|file| file.created()).ok())
-            .collect()
+        covered.map(|path| path.metadata().and_then(|file| file.created()).ok()).collect()
     }
 
     /// The hidden paths in `source` that no other contains. A cover inside a cover would show a name.
     fn outermost_hidden(&self, source: &Path) -> impl Iterator<Item = &PathBuf> {
-        let inside = self
-            .hidden
-            .iter()
-            .filter(move |path| path.starts_with(source));
+        let inside = self.hidden.iter().filter(move |path| path.starts_with(source));
         let others = inside.clone();
         inside.filter(move |path| {
-            !others
-                .clone()
-                .any(|other| other != *path && path.starts_with(other))
+            !others.clone().any(|other| other != *path && path.starts_with(other))
         })
     }
 
     /// Whether a bind further up shows this one's source in the same place.
     fn already_shown(&self, mount: &Mount) -> bool {
-        let Node::Bind {
-            source,
-            access: Access::Public | Access::Owner,
-        } = &mount.node
-        else {
+        let Node::Bind { source, access: Access::Public | Access::Owner } = &mount.node else {
             return false;
         };
         let shows = |outer: &Mount| match (&outer.node, mount.path.strip_prefix(&outer.path)) {
@@ -183,18 +158,11 @@ impl Tree {
 
 /// The mount that covers `hidden`, if `bind` shows it.
 fn cover(hidden: &Path, source: &Path, bind: &Mount) -> Option<Mount> {
-    let path = bind
-        .path
-        .iter()
-        .chain(hidden.strip_prefix(source).ok()?)
-        .collect();
+    let path = bind.path.iter().chain(hidden.strip_prefix(source).ok()?).collect();
     let node = if fs::metadata(hidden).ok()?.is_dir() {
         Node::Mask
     } else {
-        Node::Bind {
-            source: "/dev/null".into(),
-            access: Access::Device,
-        }
+        Node::Bind { source: "/dev/null".into(), access: Access::Device }
     };
     Some(Mount { path, node })
 }
@@ -236,10 +204,7 @@ mod tests {
     fn listing(tree: &Tree, top: &Path) -> Vec<String> {
         let line = |mount: Mount| {
             let kind = match mount.node {
-                Node::Bind {
-                    access: Access::Device,
-                    ..
-                } => "null",
+                Node::Bind { access: Access::Device, .. } => "null",
                 Node::Bind { .. } => "bind",
                 Node::Mask => "mask",
                 _ => "link",
@@ -258,10 +223,7 @@ mod tests {
         symlink(top.join("alias/bin"), top.join("entry")).unwrap();
         let mut tree = Tree::default();
         tree.expose(&top.join("entry"), Access::Owner).unwrap();
-        assert_eq!(
-            listing(&tree, &top),
-            ["link entry", "link alias", "bind real/bin"]
-        );
+        assert_eq!(listing(&tree, &top), ["link entry", "link alias", "bind real/bin"]);
 
         symlink("loop", top.join("loop")).unwrap();
         let error = tree.expose(&top.join("loop"), Access::Owner).unwrap_err();
@@ -283,12 +245,7 @@ mod tests {
         for path in ["usr/task", "usr/task/out", "usr/task", "usr/binary"] {
             tree.hide(top.join(path));
         }
-        let expected = [
-            "bind usr",
-            "mask usr/task",
-            "null usr/binary",
-            "bind usr/task/venv",
-        ];
+        let expected = ["bind usr", "mask usr/task", "null usr/binary", "bind usr/task/venv"];
         assert_eq!(listing(&tree, &top), expected);
     }
 }

@@ -5,10 +5,8 @@ use parlatory_jail::{Architecture, SyscallTable};
 use toml::Value;
 
 const TABLE: &str = include_str!("../../../policies/seccomp.toml");
-const ARCHITECTURES: [(Architecture, u32); 2] = [
-    (Architecture::X86_64, 0xc000_003e),
-    (Architecture::Aarch64, 0xc000_00b7),
-];
+const ARCHITECTURES: [(Architecture, u32); 2] =
+    [(Architecture::X86_64, 0xc000_003e), (Architecture::Aarch64, 0xc000_00b7)];
 
 type Program = Vec<(u16, u8, u8, u32)>;
 
@@ -26,9 +24,7 @@ fn answer(program: &Program, abi: u32, number: u32, argument: (usize, u32)) -> i
 fn answer_to(program: &Program, abi: u32, number: u32, arguments: &[(usize, u32)]) -> i32 {
     let mut words = [0; 16];
     (words[0], words[1]) = (number, abi);
-    arguments
-        .iter()
-        .for_each(|(index, value)| words[4 + 2 * index] = *value);
+    arguments.iter().for_each(|(index, value)| words[4 + 2 * index] = *value);
     let (mut at, mut loaded) = (0, 0);
     loop {
         let (code, yes, no, constant) = program[at];
@@ -57,9 +53,8 @@ fn cases(group: &Value) -> Vec<((usize, u32), i32)> {
         Some("ENOSYS") => libc::ENOSYS,
         Some(_) => libc::EAFNOSUPPORT,
     };
-    let Some((kind, test)) = group
-        .get("unless")
-        .and_then(|unless| unless.as_table()?.iter().next())
+    let Some((kind, test)) =
+        group.get("unless").and_then(|unless| unless.as_table()?.iter().next())
     else {
         return vec![((0, 0), errno), ((1, u32::MAX), errno)];
     };
@@ -77,11 +72,11 @@ fn cases(group: &Value) -> Vec<((usize, u32), i32)> {
         kind => listed.contains(&value) == (kind == "one_of"),
     };
     let index = number(&test["argument"]) as usize;
-    ((0..32)
+    (0..32)
         .flat_map(|bit| [bit, 1 << bit])
-        .chain(listed.clone()))
-    .map(|value| ((index, value), if allowed(value) { 0 } else { errno }))
-    .collect()
+        .chain(listed.clone())
+        .map(|value| ((index, value), if allowed(value) { 0 } else { errno }))
+        .collect()
 }
 
 #[test]
@@ -112,10 +107,8 @@ fn the_filter_says_what_the_table_does() {
 fn only_the_listed_sockets_can_be_made() {
     use libc::*;
     for (architecture, abi) in ARCHITECTURES {
-        let (program, socket) = (
-            compile(TABLE, architecture).unwrap(),
-            architecture.number("socket").unwrap(),
-        );
+        let (program, socket) =
+            (compile(TABLE, architecture).unwrap(), architecture.number("socket").unwrap());
         for (arguments, is_allowed) in [
             ([AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0], true),
             ([AF_INET6, SOCK_DGRAM, IPPROTO_UDP], true),
@@ -126,16 +119,8 @@ fn only_the_listed_sockets_can_be_made() {
             ([AF_NETLINK, SOCK_RAW, NETLINK_NETFILTER], false),
             ([AF_VSOCK, SOCK_STREAM, 0], false),
         ] {
-            let placed = arguments
-                .map(|it| it as u32)
-                .into_iter()
-                .enumerate()
-                .collect::<Vec<_>>();
-            assert_eq!(
-                answer_to(&program, abi, socket, &placed) == 0,
-                is_allowed,
-                "{arguments:?}"
-            );
+            let placed: Vec<_> = arguments.map(|it| it as u32).into_iter().enumerate().collect();
+            assert_eq!(answer_to(&program, abi, socket, &placed) == 0, is_allowed, "{arguments:?}");
         }
     }
 }

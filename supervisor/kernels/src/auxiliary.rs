@@ -91,12 +91,8 @@ impl KernelRunner {
             label: format!("{}/{}", protocol.id().protocol_name, script.split),
             bundle: Bundle::parse(&idle.to_string()).expect("it is a bundle"),
         };
-        let finished = self.run_auxiliary(
-            auxiliary,
-            purpose,
-            &submission,
-            script.split != Split::Train,
-        )?;
+        let finished =
+            self.run_auxiliary(auxiliary, purpose, &submission, script.split != Split::Train)?;
         match output(&finished.results) {
             Ok(Ok(output)) => Ok(output),
             _ => Err(Error::invalid(
@@ -125,9 +121,8 @@ impl KernelRunner {
             secret: Secret::new(secret::random()?),
         };
         let auxiliary = AuxiliaryJob::Compute(job.into(), computation);
-        let RunResult {
-            record, results, ..
-        } = self.run_auxiliary(&auxiliary, purpose, submission, true)?;
+        let RunResult { record, results, .. } =
+            self.run_auxiliary(&auxiliary, purpose, submission, true)?;
         let Ok(Ok(AuxiliaryOutput::Computed(evidence))) = output(&results) else {
             let reason = record.reason.unwrap_or_default();
             return Ok(Err(Check::new(CheckName::Run, false, reason)));
@@ -174,7 +169,7 @@ pub(crate) fn invalid(protocol: &Protocol) -> impl Fn(ProtocolError) -> Error {
     |error| Error::invalid(benchmark_path(protocol), error.to_string())
 }
 
-fn output(files: &[ResultFile]) -> serde_json::Result<std::result::Result<AuxiliaryOutput, Abort>> {
+fn output(files: &[ResultFile]) -> serde_json::Result<Result<AuxiliaryOutput, Abort>> {
     serde_json::from_slice(bytes_of(files, OUTPUT_FILE))
 }
 

@@ -57,9 +57,7 @@ impl BaselineScorer<'_> {
             let train = if current.split() == Split::Train && !current.has_rollouts() {
                 current
             } else {
-                &self
-                    .kernel_runner
-                    .suite(self.protocol, Split::Train, None)?
+                &self.kernel_runner.suite(self.protocol, Split::Train, None)?
             };
             tracing::debug!(trials, "choosing the baselines on train");
             if is_unlisted {
@@ -119,8 +117,6 @@ fn score_in_process(
         progress(done.fetch_add(1, Ordering::Relaxed) + 1, total);
         Some((baseline, record?))
     };
-    let batches = baselines
-        .into_par_iter()
-        .with_min_len((total / at_once).max(1));
+    let batches = baselines.into_par_iter().with_min_len((total / at_once).max(1));
     batches.filter_map(score).collect()
 }

@@ -40,8 +40,7 @@ impl Difference {
 
     /// Whether the interval holds 0.
     pub fn is_noise(&self) -> bool {
-        self.interval
-            .is_none_or(|(low, high)| (low..=high).contains(&0.0))
+        self.interval.is_none_or(|(low, high)| (low..=high).contains(&0.0))
     }
 }
 
@@ -64,10 +63,7 @@ fn widening(count: usize) -> f64 {
     // The 97.5% point of t over the normal's, in powers of 1 / freedom (Cornish and Fisher).
     const SERIES: [f64; 5] = [1.0, 1.2104, 1.4401, 1.3040, 0.8110];
     let freedom = (count - 1) as f64;
-    let ratio = SERIES
-        .iter()
-        .rev()
-        .fold(0.0, |sum, term| term + sum / freedom);
+    let ratio = SERIES.iter().rev().fold(0.0, |sum, term| term + sum / freedom);
     ratio * (count as f64 / freedom).sqrt()
 }
 

@@ -27,11 +27,7 @@ pub fn figures(run: &StoredRun) -> Result<Option<Value>> {
     };
     let plot: Option<PlotData> = serde_json::from_slice(bytes_of(&results, PLOT_FILE)).ok();
     let mut baseline = None;
-    if let Some(file) = run
-        .evaluator_code()?
-        .iter()
-        .find(|file| file.path == BASELINE_FILE)
-    {
+    if let Some(file) = run.evaluator_code()?.iter().find(|file| file.path == BASELINE_FILE) {
         baseline =
             serde_json::from_slice(&run.read(file, BASELINE_BYTES)?.unwrap_or_default()).ok();
     }
@@ -71,11 +67,7 @@ fn bands(episode: &EpisodePlot) -> Value {
 fn matrix(plot: &PlotData) -> Value {
     let lower = &plot.matrix;
     let size = plot.matrix.len().min(MATRIX_ROWS);
-    let row = |i: usize| {
-        (0..size)
-            .map(|j| lower[i.max(j)].get(i.min(j)))
-            .collect::<Vec<_>>()
-    };
+    let row = |i: usize| (0..size).map(|j| lower[i.max(j)].get(i.min(j))).collect::<Vec<_>>();
     json!({
         "caption": format!("on {size} of the first fit's {} rows, ordered by their first input", plot.matrix_rows),
         "rows": (0..size).map(row).collect::<Vec<_>>(),
@@ -92,10 +84,7 @@ fn comparison(ours: &EvaluationRecord, baseline: Option<&EvaluationRecord>) -> V
             "episodes": [{"name": "all rows", "ours": loss(ours), "theirs": baseline.map(loss)}],
         });
     };
-    let theirs = baseline
-        .and_then(|it| it.losses())
-        .map(|it| it.episodes)
-        .unwrap_or_default();
+    let theirs = baseline.and_then(|it| it.losses()).map(|it| it.episodes).unwrap_or_default();
     let pair = |(name, loss): (&str, f64)| {
         let failure = ours.failures().find(|it| it.task == name);
         let failure = failure.map(|it| &it.error);

@@ -27,11 +27,8 @@ impl KernelRun {
         let findings = match report(results) {
             Ok(JobReport::Finished { findings, .. }) => *findings,
             _ => {
-                let check = Check::new(
-                    CheckName::Run,
-                    false,
-                    record.reason.clone().unwrap_or_default(),
-                );
+                let check =
+                    Check::new(CheckName::Run, false, record.reason.clone().unwrap_or_default());
                 EvidenceRecord::new(Some(bundle), check).into()
             }
         };

@@ -7,7 +7,7 @@ use std::time::Duration;
 use parlatory_audit::RunReader;
 use parlatory_benchmarks::{BenchmarkScript, Split, Suite, VerificationSpec};
 use parlatory_broker::Resets;
-use parlatory_common::Error;
+use parlatory_common::{Error, Step};
 use parlatory_evaluator::job::{
     BundleFindings, EvaluationJob, JOB_FILE, JobReport, REPORT_FILE, SUITE_FILE,
 };
@@ -87,9 +87,8 @@ impl KernelRunner {
     ) -> Self {
         let private: Vec<_> = private.map(Path::to_owned).collect();
         // An archive in a mounted directory is written as we go, with SQLite's files beside it.
-        let real = private
-            .iter()
-            .flat_map(|it| fs::canonicalize(it).or_else(|_| std::path::absolute(it)));
+        let real =
+            private.iter().flat_map(|it| fs::canonicalize(it).or_else(|_| std::path::absolute(it)));
         let written =
             real.flat_map(|file| ["", "-journal", "-wal", "-shm"].map(|it| with_suffix(&file, it)));
         Self {
@@ -134,8 +133,7 @@ impl KernelRunner {
         let [evaluator, data] = [EVALUATOR_COMMAND, &format!("{name} {task_digest}")]
             .map(|it| parlatory_record::digest(it.as_bytes()));
         let limits = ScoringLimits::of(self.runner.policy(), KERNEL_COMPUTE, None);
-        self.inputs
-            .conditions(&evaluator, &data, &limits, Some(&self.interpreter))
+        self.inputs.conditions(&evaluator, &data, &limits, Some(&self.interpreter))
     }
 
     /// From now on, a bundle whose label starts with one of the `prefixes` is not run if the store
@@ -155,10 +153,7 @@ impl KernelRunner {
         let files = self.private.iter().flat_map(fs::canonicalize);
         // An archive from Kernaut keeps its newest rows in a write-ahead log beside it.
         let with_log = |file: PathBuf| [with_suffix(&file, "-wal"), file];
-        files
-            .flat_map(with_log)
-            .filter(|path| path.exists())
-            .collect()
+        files.flat_map(with_log).filter(|path| path.exists()).collect()
     }
 
     /// Verifies a bundle and, if it passes, takes its matrices on the `probes` and scores it.
@@ -179,20 +174,14 @@ impl KernelRunner {
         };
         let (name, task_digest) = match suite {
             Some(suite) => task_of(suite),
-            None => (
-                "kernel:verify".to_owned(),
-                parlatory_record::digest(&to_json(trials)),
-            ),
+            None => ("kernel:verify".to_owned(), parlatory_record::digest(&to_json(trials))),
         };
-        if let Some(kernel_run) = self
-            .recovered
-            .find(&self.conditions(&name, &task_digest), submission)
+        if let Some(kernel_run) =
+            self.recovered.find(&self.conditions(&name, &task_digest), submission)
         {
             return Ok(kernel_run);
         }
-        let RunResult {
-            record, results, ..
-        } = self.run(&KernelRunSpec {
+        let RunResult { record, results, .. } = self.run(&KernelRunSpec {
             command: EVALUATOR_COMMAND,
             files: &[
                 (JOB_FILE, to_json(&job)),
@@ -222,41 +211,31 @@ impl KernelRunner {
             return Err(Error::Interrupted);
         }
         let mut finished = self.stage_and_run(spec)?;
-        let Record {
-            outcome,
-            blame,
-            reason,
-            ..
-        } = &finished.record;
+        let Record { outcome, blame, reason, .. } = &finished.record;
         match (finished.host_error.take(), outcome, blame) {
             (Some(error), ..) => Err(error),
             (_, Outcome::Interrupted, _) => Err(Error::Interrupted),
-            (.., Some(Blame::Host)) => Err(Error::host(
-                "run the bundle",
-                reason.as_deref().unwrap_or_default(),
-            )),
+            (.., Some(Blame::Host)) => {
+                Err(Error::host("run the bundle", reason.as_deref().unwrap_or_default()))
+            }
             _ => Ok(finished),
         }
     }
 
     fn stage_and_run(&self, spec: &KernelRunSpec<'_>) -> Result<RunResult> {
-        let cannot_stage = |error| Error::host("write the job into the store", error);
+        let step = "write the job into the store";
         let stage = tempfile::tempdir_in(self.runner.session().path());
-        let stage = stage.map_err(cannot_stage)?;
+        let stage = stage.step(step)?;
         let (task, program) = (stage.path().join("task"), stage.path().join("program"));
-        write_task(&task, spec.files, spec.script).map_err(cannot_stage)?;
-        write_program(&program, &spec.submission.bundle).map_err(cannot_stage)?;
+        write_task(&task, spec.files, spec.script).step(step)?;
+        write_program(&program, &spec.submission.bundle).step(step)?;
 
         let task_digest = spec.task_digest.clone();
         let mut evaluator = Evaluator::built_in(&[spec.command], &task, task_digest)?;
         if spec.script.is_some() {
             evaluator = evaluator.with_python(PYTHON_VARIABLE);
         }
-        let plane = if spec.is_sealed {
-            Plane::Final
-        } else {
-            Plane::Search
-        };
+        let plane = if spec.is_sealed { Plane::Final } else { Plane::Search };
         // Every call is timed, so this limit only has to exceed their sum.
         let default_seconds = spec.max_calls * RESET_TIMEOUT.as_secs();
         self.runner.run(&RunSpec {
@@ -276,9 +255,7 @@ impl KernelRunner {
                 max_calls: spec.max_calls,
                 ..KERNEL_COMPUTE
             },
-            resets: Resets::Open {
-                limit: spec.max_resets,
-            },
+            resets: Resets::Open { limit: spec.max_resets },
             conditions: &self.conditions(spec.name, &spec.task_digest),
             inputs: &self.inputs,
             hidden: &self.hidden(),

@@ -13,8 +13,8 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use parlatory_benchmarks::ProtocolId;
-use parlatory_common::Error;
 use parlatory_common::files::{AtomicFile, PRIVATE};
+use parlatory_common::{Error, Step};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -67,15 +67,8 @@ impl KernelStore {
     }
 
     pub(crate) fn fingerprint(&self, dimensions: &[usize], candidate_id: &str) -> Cache {
-        let dimensions = dimensions
-            .iter()
-            .map(usize::to_string)
-            .collect::<Vec<_>>()
-            .join("-");
-        Cache(
-            self.0
-                .join(format!("probes-{dimensions}/{candidate_id}.json")),
-        )
+        let dimensions = dimensions.iter().map(usize::to_string).collect::<Vec<_>>().join("-");
+        Cache(self.0.join(format!("probes-{dimensions}/{candidate_id}.json")))
     }
 
     fn folder(&self, protocol: &ProtocolId) -> PathBuf {
@@ -85,11 +78,7 @@ impl KernelStore {
 
 /// What a protocol's files are called.
 pub(crate) fn name_of(protocol: &ProtocolId) -> String {
-    format!(
-        "{}-{}",
-        protocol.protocol_name,
-        &protocol.protocol_digest[..16]
-    )
+    format!("{}-{}", protocol.protocol_name, &protocol.protocol_digest[..16])
 }
 
 impl Cache {
@@ -100,11 +89,9 @@ impl Cache {
     pub fn write(&self, value: &impl Serialize) -> Result<()> {
         make_parent(&self.0)
             .and_then(|()| {
-                AtomicFile::new(&self.0, PRIVATE)?
-                    .with(to_json(value))?
-                    .commit_unsynced()
+                AtomicFile::new(&self.0, PRIVATE)?.with(to_json(value))?.commit_unsynced()
             })
-            .map_err(|error| Error::host(format_args!("write {}", self.0.display()), error))
+            .step(format_args!("write {}", self.0.display()))
     }
 }
 
@@ -112,8 +99,5 @@ impl Cache {
 pub(crate) fn make_parent(path: &Path) -> io::Result<()> {
     let mut parent = std::path::absolute(path)?;
     parent.pop();
-    DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(&parent)
+    DirBuilder::new().recursive(true).mode(0o700).create(&parent)
 }

@@ -35,9 +35,8 @@ pub use figures::figures;
 pub use kernel_run::{KernelRun, Submission};
 pub use kernel_runner::{EVALUATOR_COMMAND, KERNEL_COMPUTE, KernelRunner};
 pub use kernel_store::KernelStore;
+use parlatory_common::Result;
 pub use ranking::Rank;
 pub use replay::replay_evaluator;
 pub use scorer::Scorer;
 pub use stage::{BUNDLE_SOURCE, runtime};
-
-type Result<T> = std::result::Result<T, parlatory_common::Error>;

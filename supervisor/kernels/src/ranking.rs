@@ -16,17 +16,12 @@ pub struct Rank {
 
 impl Rank {
     pub fn of(record: &EvaluationRecord) -> Self {
-        Self {
-            has_failures: record.failures().next().is_some(),
-            score: record.score,
-        }
+        Self { has_failures: record.failures().next().is_some(), score: record.score }
     }
 
     /// The better one comes first.
     pub fn order(&self, other: &Self) -> Ordering {
-        self.has_failures
-            .cmp(&other.has_failures)
-            .then(other.score.total_cmp(&self.score))
+        self.has_failures.cmp(&other.has_failures).then(other.score.total_cmp(&self.score))
     }
 }
 
@@ -36,11 +31,7 @@ pub fn selection_score(record: &EvaluationRecord, baselines: &[&EvaluationRecord
     let Some(episodes) = record.episodes() else {
         return record.score;
     };
-    let theirs: Vec<_> = baselines
-        .iter()
-        .flat_map(|b| b.episodes())
-        .map(|e| e.crps())
-        .collect();
+    let theirs: Vec<_> = baselines.iter().flat_map(|b| b.episodes()).map(|e| e.crps()).collect();
     let mut gains = BTreeMap::<_, Vec<_>>::new();
     for (episode, crps) in episodes.crps() {
         let family = episode.split(':').next();
@@ -82,7 +73,5 @@ fn ill_conditioning(record: &EvaluationRecord) -> f64 {
 
 /// The relative improvement of `loss` over the least of `others`.
 fn gain(loss: f64, others: impl Iterator<Item = f64>) -> f64 {
-    others
-        .reduce(f64::min)
-        .map_or(0.0, |best| (best - loss) / best.abs().max(1e-8))
+    others.reduce(f64::min).map_or(0.0, |best| (best - loss) / best.abs().max(1e-8))
 }

@@ -78,9 +78,5 @@ impl Rejections {
 fn key(conditions: &Conditions, label: &str, candidate_id: String) -> [String; 3] {
     let word = label.split(' ').next().unwrap_or_default();
     let unhashed = conditions.unhashed.as_deref().unwrap_or_default();
-    [
-        conditions.digest.clone() + unhashed,
-        word.to_owned(),
-        candidate_id,
-    ]
+    [conditions.digest.clone() + unhashed, word.to_owned(), candidate_id]
 }

@@ -23,17 +23,11 @@ impl<'a> References<'a> {
         archive: &Archive,
     ) -> Result<Self> {
         let dimensions = protocol.novelty_dimensions();
-        let mut references = Self {
-            kernel_store,
-            dimensions,
-            known: novelty::standard_references(dimensions),
-        };
+        let mut references =
+            Self { kernel_store, dimensions, known: novelty::standard_references(dimensions) };
         for submission in archive.discoveries()? {
             let Submission { bundle, .. } = &submission;
-            match kernel_store
-                .fingerprint(dimensions, &bundle.candidate_id())
-                .read()
-            {
+            match kernel_store.fingerprint(dimensions, &bundle.candidate_id()).read() {
                 Some(fingerprint) => references.known.push(reference(bundle, fingerprint)),
                 None => {
                     tracing::debug!(id = bundle.candidate_id(), "probing an archived kernel");
@@ -49,9 +43,7 @@ impl<'a> References<'a> {
 
     pub fn add(&mut self, bundle: &Bundle, fingerprint: Option<Fingerprint>) -> Result<()> {
         let id = bundle.candidate_id();
-        self.kernel_store
-            .fingerprint(self.dimensions, &id)
-            .write(&fingerprint)?;
+        self.kernel_store.fingerprint(self.dimensions, &id).write(&fingerprint)?;
         self.known.retain(|other| other.candidate_id != id);
         self.known.push(reference(bundle, fingerprint));
         Ok(())
@@ -59,18 +51,11 @@ impl<'a> References<'a> {
 
     /// A candidate that is scored again is not compared with itself.
     pub fn novelty(&self, candidate_id: &str, fingerprint: Option<&Fingerprint>) -> Novelty {
-        let others = self
-            .known
-            .iter()
-            .filter(|other| other.candidate_id != candidate_id);
+        let others = self.known.iter().filter(|other| other.candidate_id != candidate_id);
         Novelty::of(fingerprint, others)
     }
 }
 
 fn reference(bundle: &Bundle, fingerprint: Option<Fingerprint>) -> Reference {
-    Reference {
-        candidate_id: bundle.candidate_id(),
-        name: bundle.name.clone(),
-        fingerprint,
-    }
+    Reference { candidate_id: bundle.candidate_id(), name: bundle.name.clone(), fingerprint }
 }

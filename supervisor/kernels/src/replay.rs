@@ -1,7 +1,7 @@
 //! Runs the kernel evaluator again, on the job that a run's record holds.
 
 use parlatory_audit::replay::{Replay, Replayed};
-use parlatory_common::Error;
+use parlatory_common::Step;
 use parlatory_evaluator::job::SUITE_FILE;
 use parlatory_evaluator::script::{DIRECTORY, PYTHON_VARIABLE};
 use parlatory_runner::Evaluator;
@@ -14,7 +14,7 @@ const MAX_BYTES: u64 = 64 << 20;
 
 /// Feeds it the recorded replies. The job may be a pack's, and is read only in the jail.
 pub fn replay_evaluator(replay: &Replay<'_>) -> Result<Replayed> {
-    let cannot_stage = |error| Error::host("write the job into the store", error);
+    let step = "write the job into the store";
     let run = replay.run;
     let stage = replay.stage()?;
     let task = stage.path().join("task");
@@ -35,7 +35,7 @@ pub fn replay_evaluator(replay: &Replay<'_>) -> Result<Replayed> {
             return Ok(Replayed::impossible(why));
         };
         room -= file.bytes;
-        write_task(&task, &[(&file.path, bytes)], None).map_err(cannot_stage)?;
+        write_task(&task, &[(&file.path, bytes)], None).step(step)?;
     }
     let mut evaluator = Evaluator::built_in(&[EVALUATOR_COMMAND], &task, String::new())?;
     if task.join(DIRECTORY).exists() {

@@ -50,10 +50,7 @@ impl<'a> Scorer<'a> {
         archive: &Path,
     ) -> Result<Self> {
         let archive = (suite.split() == Split::Train).then(|| Archive::create(archive));
-        let train = |archive| Train {
-            archive,
-            references: None,
-        };
+        let train = |archive| Train { archive, references: None };
         Ok(Self {
             kernel_runner,
             kernel_store,
@@ -94,28 +91,16 @@ impl<'a> Scorer<'a> {
         progress: &Progress<'_>,
     ) -> Result<()> {
         let (kernel_runner, protocol) = (self.kernel_runner, self.protocol);
-        let baselines = BaselineScorer {
-            kernel_runner,
-            protocol,
-            progress,
-        };
-        let trials = protocol
-            .custom()
-            .map(|_| protocol.budget().trials())
-            .or(tuning_trials);
+        let baselines = BaselineScorer { kernel_runner, protocol, progress };
+        let trials = protocol.custom().map(|_| protocol.budget().trials()).or(tuning_trials);
         self.baselines =
             baselines.winners(self.kernel_store, &self.suite, choose, trials.unwrap_or(0))?;
         if self.suite.split() != Split::Train || self.suite.has_rollouts() {
             let winners = self.baselines.drain(..).map(|(winner, _)| winner);
             self.baselines = baselines.score(winners.collect(), &self.suite)?;
         }
-        let own = protocol
-            .custom()
-            .into_iter()
-            .flat_map(CustomBenchmark::baselines);
-        let own = own
-            .chain(&self.named_baselines)
-            .map(|bundle| self.score_own(bundle));
+        let own = protocol.custom().into_iter().flat_map(CustomBenchmark::baselines);
+        let own = own.chain(&self.named_baselines).map(|bundle| self.score_own(bundle));
         self.own_baselines = own.collect::<Result<_>>()?;
         let notes: Vec<_> = self
             .baselines()
@@ -149,10 +134,8 @@ impl<'a> Scorer<'a> {
 
     /// A benchmark's own baseline is any bundle, so it runs in the jail like a candidate.
     fn score_own(&self, bundle: &Bundle) -> Result<OwnBaseline> {
-        let submission = Submission {
-            label: format!("baseline:{}", bundle.name),
-            bundle: bundle.clone(),
-        };
+        let submission =
+            Submission { label: format!("baseline:{}", bundle.name), bundle: bundle.clone() };
         let findings = match self.earlier(&submission)? {
             Some(findings) if findings.evaluation.is_some() => findings,
             _ => self.evaluate_with(&submission, &[])?.findings,
@@ -182,24 +165,16 @@ impl<'a> Scorer<'a> {
     }
 
     pub(crate) fn baseline_bundles(&self) -> impl Iterator<Item = (&Bundle, &EvaluationRecord)> {
-        let ours = self
-            .baselines
-            .iter()
-            .map(|(baseline, record)| (&baseline.bundle, record));
-        ours.chain(
-            self.own_baselines
-                .iter()
-                .map(|(bundle, _, record)| (bundle, record)),
-        )
+        let ours = self.baselines.iter().map(|(baseline, record)| (&baseline.bundle, record));
+        ours.chain(self.own_baselines.iter().map(|(bundle, _, record)| (bundle, record)))
     }
 
     /// What the archive holds of a bundle that was scored or rejected on this suite, unless that
     /// was under other conditions.
     pub fn earlier(&self, submission: &Submission) -> Result<Option<BundleFindings>> {
         let id = submission.bundle.candidate_id();
-        let found = self
-            .train()
-            .map_or(Ok(None), |train| train.archive.findings(&id, &self.suite))?;
+        let found =
+            self.train().map_or(Ok(None), |train| train.archive.findings(&id, &self.suite))?;
         match &found {
             Some(findings) if !self.kernel_runner.may_reuse(&id, findings, &self.suite)? => {
                 Ok(None)
@@ -211,11 +186,7 @@ impl<'a> Scorer<'a> {
     /// Runs a built-in baseline in the jails as well, so that its test has a record to verify and pack.
     pub fn record_baseline(&mut self, submission: &Submission) -> Result<()> {
         let id = submission.bundle.candidate_id();
-        if let Some(index) = self
-            .baselines
-            .iter()
-            .position(|(_, it)| it.candidate_id == id)
-        {
+        if let Some(index) = self.baselines.iter().position(|(_, it)| it.candidate_id == id) {
             let run_id = self.evaluate(submission)?.run_id;
             self.baselines[index].1.metadata.run_id = Some(run_id);
         }
@@ -233,13 +204,11 @@ impl<'a> Scorer<'a> {
         probes: &[usize],
     ) -> Result<KernelRun> {
         let (trials, suite) = (self.protocol.verification(), Some(&self.suite));
-        self.kernel_runner
-            .evaluate(submission, trials, probes, suite, self.best_baseline())
+        self.kernel_runner.evaluate(submission, trials, probes, suite, self.best_baseline())
     }
 
     pub(crate) fn best_baseline(&self) -> Option<&EvaluationRecord> {
-        self.baselines()
-            .min_by(|a, b| Rank::of(a).order(&Rank::of(b)))
+        self.baselines().min_by(|a, b| Rank::of(a).order(&Rank::of(b)))
     }
 
     /// Completes what [`Self::evaluate`] found, and on train archives it. A bundle's novelty is
@@ -264,15 +233,11 @@ impl<'a> Scorer<'a> {
             return Ok(());
         }
         let evaluation = findings.evaluation.as_ref();
-        train
-            .archive
-            .add(&submission.bundle, origin, &findings.evidence, evaluation)
+        train.archive.add(&submission.bundle, origin, &findings.evidence, evaluation)
     }
 
     pub(crate) fn train(&self) -> Option<MutexGuard<'_, Train<'a>>> {
-        self.train
-            .as_ref()
-            .map(|train| train.lock().expect("no other job has panicked"))
+        self.train.as_ref().map(|train| train.lock().expect("no other job has panicked"))
     }
 
     pub fn is_baseline(&self, submission: &Submission) -> bool {
@@ -281,11 +246,7 @@ impl<'a> Scorer<'a> {
     }
 
     fn origin(&self, submission: &Submission) -> Origin {
-        if self.is_baseline(submission) {
-            Origin::Baseline
-        } else {
-            Origin::Discovered
-        }
+        if self.is_baseline(submission) { Origin::Baseline } else { Origin::Discovered }
     }
 
     pub(crate) fn probes(&self, submission: &Submission) -> &[usize] {
@@ -330,13 +291,7 @@ impl<'a> Scorer<'a> {
             return declared_score(record, self.baselines());
         }
         // Against Kernaut's baselines alone, so that the number is Kernaut's.
-        let theirs = self
-            .baselines
-            .iter()
-            .filter(|(baseline, _)| baseline.is_from_kernaut());
-        selection_score(
-            record,
-            &theirs.map(|(_, record)| record).collect::<Vec<_>>(),
-        )
+        let theirs = self.baselines.iter().filter(|(baseline, _)| baseline.is_from_kernaut());
+        selection_score(record, &theirs.map(|(_, record)| record).collect::<Vec<_>>())
     }
 }

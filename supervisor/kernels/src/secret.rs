@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use parlatory_common::{Error, files};
+use parlatory_common::{Error, Step, files};
 use parlatory_evaluator_base::Secret;
 
 use crate::Result;
@@ -16,7 +16,7 @@ const MAX_KEY_BYTES: usize = 4_096;
 
 pub(crate) fn random() -> Result<String> {
     let mut bytes = [0; 32];
-    getrandom::fill(&mut bytes).map_err(|error| Error::host("draw a secret", error))?;
+    getrandom::fill(&mut bytes).step("draw a secret")?;
     Ok(hex::encode(bytes))
 }
 
@@ -27,12 +27,12 @@ pub fn create_if_missing(path: &Path) -> Result<bool> {
     }
     let key = random()?;
     // If another command makes it meanwhile, both must use that command's key.
-    make_parent(path)
-        .and_then(|()| files::write_if_absent(path, format!("{key}\n")))
-        .map_err(|error| {
+    make_parent(path).and_then(|()| files::write_if_absent(path, format!("{key}\n"))).map_err(
+        |error| {
             let message = format!("cannot be made: {error}; name another --secret");
             Error::invalid(path, message)
-        })
+        },
+    )
 }
 
 /// The key is the file's bytes, without the white space at either end.

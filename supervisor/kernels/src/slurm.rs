@@ -54,11 +54,7 @@ pub struct BundleBatch<'a, 'b> {
 
 impl<'a, 'b> BundleBatch<'a, 'b> {
     pub fn new(scorer: &'a Scorer<'b>, submissions: Vec<Option<&'a Submission>>) -> Self {
-        Self {
-            scorer,
-            submissions,
-            suite_digest: OnceLock::new(),
-        }
+        Self { scorer, submissions, suite_digest: OnceLock::new() }
     }
 
     fn submission(&self, index: usize) -> Result<&Submission> {
@@ -92,10 +88,7 @@ impl SlurmBatch for BundleBatch<'_, '_> {
     fn spec(&self) -> ArraySpec<'_, SharedInput> {
         let kernel_runner = self.scorer.kernel_runner;
         let suite = self.scorer.suite();
-        let files = suite
-            .evaluator()
-            .into_iter()
-            .flat_map(|script| &script.files);
+        let files = suite.evaluator().into_iter().flat_map(|script| &script.files);
         ArraySpec {
             command: COMMAND,
             runner: &kernel_runner.runner,
@@ -107,9 +100,7 @@ impl SlurmBatch for BundleBatch<'_, '_> {
             work: SharedInput {
                 trials: self.scorer.protocol().verification().clone(),
                 suite: suite.clone(),
-                files: files
-                    .map(|(name, bytes)| (name.clone(), bytes.to_vec()))
-                    .collect(),
+                files: files.map(|(name, bytes)| (name.clone(), bytes.to_vec())).collect(),
                 baseline: self.scorer.best_baseline().cloned(),
                 private: kernel_runner.private.iter().map(Into::into).collect(),
             },
@@ -118,22 +109,15 @@ impl SlurmBatch for BundleBatch<'_, '_> {
 
     fn item(&self, index: usize) -> Result<Item<BundleInput>> {
         let (scorer, submission) = (self.scorer, self.submission(index)?);
-        let suite_digest = self.suite_digest.get_or_init(|| {
-            digest(&to_json(&(
-                scorer.suite(),
-                scorer.protocol().verification(),
-            )))
-        });
+        let suite_digest = self
+            .suite_digest
+            .get_or_init(|| digest(&to_json(&(scorer.suite(), scorer.protocol().verification()))));
         let Submission { label, bundle } = submission.clone();
         let probes = scorer.probes(submission).to_vec();
         Ok(Item {
             key: digest(&to_json(&(suite_digest, &bundle, &probes))),
             label: label.clone(),
-            input: BundleInput {
-                label,
-                bundle,
-                probes,
-            },
+            input: BundleInput { label, bundle, probes },
         })
     }
 
@@ -156,10 +140,7 @@ pub fn serve(array: &Path, job: usize) -> Result<()> {
     let interpreter = Interpreter::find(Some(&node.python), None)?;
     let kernel_runner = KernelRunner::new(runner, interpreter, work.private.iter().map(Path::new));
     node.serve(&kernel_runner.runner, |input: BundleInput| {
-        let submission = Submission {
-            label: input.label,
-            bundle: input.bundle,
-        };
+        let submission = Submission { label: input.label, bundle: input.bundle };
         let (suite, baseline) = (Some(&work.suite), work.baseline.as_ref());
         let kernel_run =
             kernel_runner.evaluate(&submission, &work.trials, &input.probes, suite, baseline);

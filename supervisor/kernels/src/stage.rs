@@ -66,8 +66,5 @@ pub fn runtime(interpreter: &Interpreter) -> PythonRuntime<'_> {
         embed!("candidate", "kernel_bundle.py"),
         embed!("candidate", "kernel_rules.py"),
     ];
-    PythonRuntime {
-        interpreter,
-        libraries,
-    }
+    PythonRuntime { interpreter, libraries }
 }

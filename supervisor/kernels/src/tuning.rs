@@ -40,15 +40,11 @@ impl TuningResult {
     /// The earliest on a tie. One with a failed episode wins only if all have one.
     pub fn best(&self) -> Option<&Trial> {
         let ranked = self.0.iter().filter_map(|trial| {
-            let rank = Rank {
-                score: trial.score?,
-                ..Rank::of(trial.findings.evaluation.as_ref()?)
-            };
+            let rank =
+                Rank { score: trial.score?, ..Rank::of(trial.findings.evaluation.as_ref()?) };
             Some((trial, rank))
         });
-        ranked
-            .min_by(|a, b| a.1.order(&b.1))
-            .map(|(trial, _)| trial)
+        ranked.min_by(|a, b| a.1.order(&b.1)).map(|(trial, _)| trial)
     }
 }
 
@@ -71,11 +67,8 @@ impl Scorer<'_> {
             let message = format!("its parameters do not fit the space: {problem}");
             Error::invalid(Path::new(&submission.label), message)
         })?;
-        let draft = Draft {
-            bundle: submission.bundle.clone(),
-            space: space.clone(),
-            formulation_id: None,
-        };
+        let draft =
+            Draft { bundle: submission.bundle.clone(), space: space.clone(), formulation_id: None };
         self.try_parameters(&draft, &submission.label, settings, jobs, progress)
     }
 
@@ -136,20 +129,14 @@ pub(crate) fn gather<T: Send, R: Send>(
     let items: Vec<_> = items.map(|item| Mutex::new(Some(item))).collect();
     let take = |index: usize| items[index].lock().ok()?.take();
     let runs = FromFn(total, |index| work(take(index).expect("each is run once")));
-    batch::run(
-        &runs,
-        &Local { jobs },
-        Order::ByIndex,
-        false,
-        |Done { result, .. }| {
-            let flow = match result {
-                Ok(_) => ControlFlow::Continue(()),
-                Err(_) => ControlFlow::Break(()),
-            };
-            results.push(result);
-            progress(results.len(), total);
-            flow
-        },
-    )?;
+    batch::run(&runs, &Local { jobs }, Order::ByIndex, false, |Done { result, .. }| {
+        let flow = match result {
+            Ok(_) => ControlFlow::Continue(()),
+            Err(_) => ControlFlow::Break(()),
+        };
+        results.push(result);
+        progress(results.len(), total);
+        flow
+    })?;
     results.into_iter().collect()
 }

@@ -15,7 +15,7 @@ pub const MAX_SMOKE_PROGRAMS: u64 = 5;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Fingerprint {
-    /// Covers every file that the plane sees, but for its resources, `task.md`, the contract and
+    /// Covers every file that the plane sees, except its resources, `task.md`, the contract and
     /// `.venv`.
     pub evaluator: String,
     /// Covers the plane's resources and its seeds, and in the final plane the public artifacts.
@@ -116,29 +116,21 @@ pub struct Publication {
 
 impl Publication {
     pub fn unless(reasons: Vec<String>) -> Self {
-        Self {
-            eligible: reasons.is_empty(),
-            reasons,
-        }
+        Self { eligible: reasons.is_empty(), reasons }
     }
 }
 
 impl Attempt {
     /// The ids of the earlier attempts whose data were largely the same.
     pub fn on_same_data(&self) -> &[String] {
-        self.earlier_on_same_data
-            .as_ref()
-            .unwrap_or(&self.earlier_attempts)
+        self.earlier_on_same_data.as_ref().unwrap_or(&self.earlier_attempts)
     }
 }
 
 impl Selection {
     /// The selected kernel's run on validation.
     pub fn validation_run(&self) -> Option<&String> {
-        let selected = self
-            .finalists
-            .iter()
-            .find(|it| it.candidate_id == self.candidate_id);
+        let selected = self.finalists.iter().find(|it| it.candidate_id == self.candidate_id);
         selected?.run_id.as_ref()
     }
 }

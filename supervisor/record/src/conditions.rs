@@ -35,11 +35,8 @@ impl ScoringLimits {
             ("candidate", &policy.candidate, compute.candidate_gpus),
         ] {
             let limits = role.limits(compute);
-            let mounts: BTreeSet<_> = role
-                .mounts
-                .iter()
-                .map(|it| it.components().as_path())
-                .collect();
+            let mounts: BTreeSet<_> =
+                role.mounts.iter().map(|it| it.components().as_path()).collect();
             let own = [
                 ("memory_mib", json!(limits.memory_bytes >> 20)),
                 ("cpu_cores", json!(limits.cpu_cores)),
@@ -70,9 +67,7 @@ impl ScoringLimits {
             Some(_) if key.ends_with("environment") => format!("another {key}"),
             Some(value) => format!("{key} = {value}"),
         };
-        let keys = keys
-            .into_iter()
-            .filter(|key| self.0.get(*key) != other.0.get(*key));
+        let keys = keys.into_iter().filter(|key| self.0.get(*key) != other.0.get(*key));
         keys.map(describe).collect()
     }
 }
@@ -80,11 +75,8 @@ impl ScoringLimits {
 impl Conditions {
     /// Brings `digest` up to date with the rest.
     pub fn with_digest(self) -> Self {
-        let digest = crate::digest::digest(
-            json!(self.parts().map(|(_, part)| part))
-                .to_string()
-                .as_bytes(),
-        );
+        let digest =
+            crate::digest::digest(json!(self.parts().map(|(_, part)| part)).to_string().as_bytes());
         Self { digest, ..self }
     }
 
@@ -108,14 +100,8 @@ impl Conditions {
             (Some("another Python"), Some(&self.interpreter)),
             (Some("other packages"), Some(&self.packages)),
             (Some("other mounted files"), self.mounts.as_ref()),
-            (
-                Some("other editable packages"),
-                self.editable_packages.as_ref(),
-            ),
-            (
-                Some("other public artifacts"),
-                self.public_artifacts.as_ref(),
-            ),
+            (Some("other editable packages"), self.editable_packages.as_ref()),
+            (Some("other public artifacts"), self.public_artifacts.as_ref()),
         ]
     }
 }

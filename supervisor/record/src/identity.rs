@@ -31,13 +31,7 @@ impl<'a> HeldOutIdentity<'a> {
     }
 
     pub fn new(directory: &'a str, data_digest: &'a str, sketch: Option<&'a Sketch>) -> Self {
-        Self {
-            directory,
-            data_digest,
-            sketch,
-            fingerprint: None,
-            script: None,
-        }
+        Self { directory, data_digest, sketch, fingerprint: None, script: None }
     }
 
     pub fn with_sketch(self, sketch: Option<&'a Sketch>) -> Self {
@@ -98,15 +92,10 @@ mod tests {
             statement: name.into(),
             directory: directory.into(),
         };
-        let tasks = [
-            fingerprint("a", "/a"),
-            fingerprint("a", "/copy"),
-            fingerprint("b", "/b"),
-        ];
+        let tasks = [fingerprint("a", "/a"), fingerprint("a", "/copy"), fingerprint("b", "/b")];
         let seeds = Sketch::new(vec![1], u64::MAX, true);
-        let [ours, copy, other] = tasks
-            .each_ref()
-            .map(|it| HeldOutIdentity::of_task(it, Some(&seeds), None));
+        let [ours, copy, other] =
+            tasks.each_ref().map(|it| HeldOutIdentity::of_task(it, Some(&seeds), None));
         assert!(ours.shares_data_with(copy) && ours.shares_source_with(copy));
         assert!(!ours.shares_data_with(other) && !ours.shares_source_with(other));
     }

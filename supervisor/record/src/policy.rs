@@ -142,9 +142,7 @@ impl RolePolicy {
         let contract_mib = compute.memory_gb.min(1 << 20) << 10;
         Limits {
             memory_bytes: self.memory_mib.map_or(contract_mib, u64::from) << 20,
-            cpu_cores: self
-                .cpu_cores
-                .unwrap_or((compute.cpu_cores as f64).min(1e6)),
+            cpu_cores: self.cpu_cores.unwrap_or((compute.cpu_cores as f64).min(1e6)),
             processes: self.processes.into(),
             open_files: self.open_files.into(),
         }
@@ -174,9 +172,8 @@ impl Policy {
     /// The upstream verifier refuses an attempt that had longer than its contract gives.
     pub fn attempt_limits(&self, compute: Compute) -> RunLimits {
         let mut limits = self.run_limits(compute, None, None);
-        limits.wall_clock_seconds = limits
-            .wall_clock_seconds
-            .min(compute.wall_clock_seconds as f64);
+        limits.wall_clock_seconds =
+            limits.wall_clock_seconds.min(compute.wall_clock_seconds as f64);
         limits
     }
 

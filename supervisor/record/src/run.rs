@@ -85,9 +85,9 @@ pub struct Record {
     pub conditions: Option<Conditions>,
     /// Null unless the evaluator is a task's own.
     pub fingerprint: Option<Fingerprint>,
-    /// Null but for a production run on a task's final plane.
+    /// Null except for a production run on a task's final plane.
     pub attempt: Option<Attempt>,
-    /// Null but for a run on a benchmark's test split that follows `kernel select`.
+    /// Null except for a run on a benchmark's test split that follows `kernel select`.
     #[serde(default)]
     pub selection: Option<Selection>,
     /// What was given with `--again --reason` for a final smoke run past the limit.
@@ -328,9 +328,7 @@ impl Record {
 
     /// Whether it lists `other` among its earlier attempts.
     pub fn follows(&self, other: &Self) -> bool {
-        self.attempt
-            .iter()
-            .any(|it| it.earlier_attempts.contains(&other.run_id))
+        self.attempt.iter().any(|it| it.earlier_attempts.contains(&other.run_id))
     }
 
     /// Brings `publication` up to date with the rest. Stored verdicts are checked against this, so
@@ -344,9 +342,8 @@ impl Record {
                 reasons.push("`correct` is false".into());
             }
             if let number @ 2.. = attempt.on_same_data().len() + 1 {
-                reasons.push(format!(
-                    "it was attempt {number} on these data, not the first attempt"
-                ));
+                reasons
+                    .push(format!("it was attempt {number} on these data, not the first attempt"));
             }
             if attempt.search_run.is_none() {
                 reasons.push("the program had no correct production run in search".into());
@@ -382,10 +379,7 @@ impl Record {
 
 /// Search ranks by `combined_score`. Other evaluators put their main figure first.
 pub fn score(metrics: &Map<String, Value>) -> Option<f64> {
-    metrics
-        .get("combined_score")
-        .or(metrics.values().next())?
-        .as_f64()
+    metrics.get("combined_score").or(metrics.values().next())?.as_f64()
 }
 
 impl fmt::Display for Outcome {

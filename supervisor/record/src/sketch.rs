@@ -23,11 +23,7 @@ impl Sketch {
         hashes.sort_unstable();
         let limit = hashes.get(SKETCH_HASHES).map_or(limit, |next| next - 1);
         hashes.truncate(SKETCH_HASHES);
-        Self {
-            of_seeds,
-            limit,
-            hashes: hashes.into_iter().collect(),
-        }
+        Self { of_seeds, limit, hashes: hashes.into_iter().collect() }
     }
 
     /// Whether more than half of the smaller set is in the larger.

@@ -16,10 +16,7 @@ struct View {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Group {
-    #[expect(
-        dead_code,
-        reason = "it is for the reader, and required for their sake"
-    )]
+    #[expect(dead_code, reason = "it is for the reader, and required for their sake")]
     reason: String,
     #[serde(default)]
     paths: Vec<PathBuf>,
@@ -62,26 +59,14 @@ impl JailBase {
         }
         let mut table: SyscallTable = toml::from_str(SECCOMP).expect("the embedded table is valid");
         let compile = |table: &SyscallTable| {
-            table
-                .compile(Architecture::HOST)
-                .expect("the embedded table compiles")
+            table.compile(Architecture::HOST).expect("the embedded table compiles")
         };
         let filter = compile(&table);
         table.remove_network();
-        Self {
-            tree,
-            masked_proc,
-            gpu_paths,
-            filter,
-            filter_without_loopback: compile(&table),
-        }
+        Self { tree, masked_proc, gpu_paths, filter, filter_without_loopback: compile(&table) }
     }
 
     pub fn filter(&self, loopback: bool) -> &Filter {
-        if loopback {
-            &self.filter
-        } else {
-            &self.filter_without_loopback
-        }
+        if loopback { &self.filter } else { &self.filter_without_loopback }
     }
 }

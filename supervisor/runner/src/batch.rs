@@ -96,13 +96,7 @@ impl<B: Batch> Executor<B> for Local {
                 let resumed = matches!(earlier, Some(Ok(_)));
                 let result = earlier.unwrap_or_else(|| batch.run(index));
                 let mut finish = finish.lock().expect(POISONED);
-                if finish(Done {
-                    index,
-                    result,
-                    resumed,
-                })
-                .is_break()
-                {
+                if finish(Done { index, result, resumed }).is_break() {
                     *indices.lock().expect(POISONED) = 0..0;
                 }
             }
@@ -153,11 +147,7 @@ mod tests {
         let mut seen = Vec::new();
         let finish = |done: Done<usize>| {
             seen.push((done.result.unwrap(), done.resumed));
-            if done.index == last {
-                ControlFlow::Break(())
-            } else {
-                ControlFlow::Continue(())
-            }
+            if done.index == last { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         };
         run(batch, &Local { jobs }, Order::ByIndex, resume, finish).unwrap();
         seen
@@ -175,18 +165,12 @@ mod tests {
             }
             Ok(index)
         };
-        assert_eq!(
-            reported(&FromFn(5, work), 2, false, 4),
-            [0, 1, 2, 3, 4].map(|it| (it, false))
-        );
+        assert_eq!(reported(&FromFn(5, work), 2, false, 4), [0, 1, 2, 3, 4].map(|it| (it, false)));
     }
 
     #[test]
     fn nothing_begins_after_a_break() {
-        assert_eq!(
-            reported(&FromFn(5, Ok), 1, false, 1),
-            [(0, false), (1, false)]
-        );
+        assert_eq!(reported(&FromFn(5, Ok), 1, false, 1), [(0, false), (1, false)]);
     }
 
     #[test]

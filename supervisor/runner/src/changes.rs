@@ -23,11 +23,7 @@ pub struct ChangeDetector {
 
 impl ChangeDetector {
     pub fn take(trees: Vec<PathBuf>, skipped: HashSet<PathBuf>) -> Self {
-        let mut stamp = Self {
-            trees,
-            skipped,
-            files: Files::new(),
-        };
+        let mut stamp = Self { trees, skipped, files: Files::new() };
         stamp.files = stamp.list();
         stamp
     }
@@ -43,22 +39,14 @@ impl ChangeDetector {
     }
 
     fn list(&self) -> Files {
-        let files = self
-            .trees
-            .iter()
-            .flat_map(|tree| files(tree, |it| self.skipped.contains(it)));
-        files
-            .map(|(path, it)| (path, (it.ino(), it.size(), it.mtime(), it.mtime_nsec())))
-            .collect()
+        let files = self.trees.iter().flat_map(|tree| files(tree, |it| self.skipped.contains(it)));
+        files.map(|(path, it)| (path, (it.ino(), it.size(), it.mtime(), it.mtime_nsec()))).collect()
     }
 }
 
 /// A score must never carry the digests of other files than those that gave it.
 pub fn changed_since_hashing(path: &Path) -> Error {
-    let cause = format!(
-        "{} changed after it was hashed; run the command again",
-        path.display()
-    );
+    let cause = format!("{} changed after it was hashed; run the command again", path.display());
     Error::host("record a score", cause)
 }
 
@@ -72,10 +60,7 @@ pub fn files(
         !IGNORED.iter().any(|name| entry.file_name() == *name) && !skip(entry.path())
     });
     wanted.flatten().filter_map(|entry| {
-        let file = entry
-            .metadata()
-            .ok()
-            .filter(|it| it.is_file() || it.is_symlink())?;
+        let file = entry.metadata().ok().filter(|it| it.is_file() || it.is_symlink())?;
         Some((entry.into_path(), file))
     })
 }

@@ -39,17 +39,8 @@ impl CandidateClock {
 
 impl Clock for CandidateClock {
     fn read(&self, exact: bool) -> Reading {
-        let Times {
-            cpu,
-            waited,
-            contended,
-        } = self.times(exact);
-        Reading {
-            cpu,
-            waited,
-            contended,
-            stopped: time_stopped(),
-        }
+        let Times { cpu, waited, contended } = self.times(exact);
+        Reading { cpu, waited, contended, stopped: time_stopped() }
     }
 }
 

@@ -22,20 +22,13 @@ impl Follower {
         let (pieces, queue) = mpsc::channel::<Vec<u8>>();
         let backlog = Arc::<AtomicUsize>::default();
         let shared = Arc::clone(&backlog);
-        let thread = thread::Builder::new()
-            .name("follow".into())
-            .spawn(move || {
-                for piece in queue {
-                    echo(role, &piece);
-                    shared.fetch_sub(piece.len(), Ordering::Relaxed);
-                }
-            })?;
-        Ok(Self {
-            pieces,
-            backlog,
-            skipped: 0,
-            thread,
-        })
+        let thread = thread::Builder::new().name("follow".into()).spawn(move || {
+            for piece in queue {
+                echo(role, &piece);
+                shared.fetch_sub(piece.len(), Ordering::Relaxed);
+            }
+        })?;
+        Ok(Self { pieces, backlog, skipped: 0, thread })
     }
 
     pub fn push(&mut self, bytes: &[u8]) {

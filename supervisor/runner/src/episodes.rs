@@ -46,9 +46,7 @@ impl Episodes {
     }
 
     fn live(&mut self) -> &mut LoggedJail {
-        self.live
-            .as_mut()
-            .expect("the broker asks only about a live episode")
+        self.live.as_mut().expect("the broker asks only about a live episode")
     }
 
     fn death(&mut self) -> Result<Death> {
@@ -73,17 +71,12 @@ impl Episodes {
 impl Candidate for Episodes {
     async fn start(&mut self, _: &Seed) -> io::Result<tokio::net::UnixStream> {
         let overhead = Overhead::begin();
-        let ReadyJail { jailed, channel } = self
-            .first
-            .take()
-            .map_or_else(|| self.prefetcher.take(), Ok)?;
+        let ReadyJail { jailed, channel } =
+            self.first.take().map_or_else(|| self.prefetcher.take(), Ok)?;
         channel.set_nonblocking(true)?;
         let channel = tokio::net::UnixStream::from_std(channel)?;
         self.clock.switch(Some(jailed.jail.meter()), overhead.end());
-        jailed
-            .jail
-            .release()
-            .map_err(parlatory_common::Error::from)?;
+        jailed.jail.release().map_err(parlatory_common::Error::from)?;
         self.live = Some(jailed);
         debug!(episode = self.used.len(), "started a candidate's jail");
         if self.expected > 0 {
@@ -100,10 +93,7 @@ impl Candidate for Episodes {
 
     fn over_limit(&mut self) -> Option<Death> {
         // If the jail cannot be ended, `stop` meets the same error and reports it.
-        self.live()
-            .jail
-            .out_of_memory()
-            .then(|| self.death().ok())?
+        self.live().jail.out_of_memory().then(|| self.death().ok())?
     }
 
     fn clock(&self) -> Rc<dyn Clock> {
@@ -115,11 +105,7 @@ impl Candidate for Episodes {
         let overhead = Overhead::begin();
         let ending = self.prefetcher.discard(live)?;
         self.clock.switch(None, overhead.end());
-        debug!(
-            episode = self.used.len(),
-            ?ending,
-            "ended a candidate's jail"
-        );
+        debug!(episode = self.used.len(), ?ending, "ended a candidate's jail");
         self.used.push(EpisodeUsed {
             cpu_seconds: ending.cpu_time.as_secs_f64(),
             peak_memory_bytes: ending.peak_memory_bytes,

@@ -56,8 +56,7 @@ impl Evaluator {
             if path.is_file()
                 && let Ok(name) = path.strip_prefix(directory)
             {
-                code.add(&name.to_string_lossy(), File::open(&path).step(step)?)
-                    .step(step)?;
+                code.add(&name.to_string_lossy(), File::open(&path).step(step)?).step(step)?;
             }
         }
         let mut tree = Tree::default();

@@ -40,12 +40,8 @@ pub struct Lease {
 impl Lease {
     /// Takes all the devices that the run needs, or none. Waits for them as long as a run may last.
     pub fn take(spec: &RunSpec<'_>, store: &Store) -> Result<Self> {
-        let RunSpec {
-            policy, compute, ..
-        } = *spec;
-        let needed = compute
-            .evaluator_gpus
-            .saturating_add(compute.candidate_gpus);
+        let RunSpec { policy, compute, .. } = *spec;
+        let needed = compute.evaluator_gpus.saturating_add(compute.candidate_gpus);
         if needed == 0 {
             return Ok(Self::default());
         }
@@ -54,9 +50,7 @@ impl Lease {
         let began = Instant::now();
         let (usable, problems) = usable(policy)?;
         if (usable.len() as u64) < needed {
-            let why = problems
-                .first()
-                .map_or("see `parlatory doctor`", String::as_str);
+            let why = problems.first().map_or("see `parlatory doctor`", String::as_str);
             return Err(Error::host(
                 step,
                 format!("only {} can be used here; {why}", usable.len()),
@@ -66,9 +60,7 @@ impl Lease {
         private_directory(&locks).step(step)?;
         let (mut devices, locks): (Vec<_>, Vec<_>) = loop {
             let free = usable.iter().filter_map(|gpu| {
-                lock(gpu, &dev, &locks)
-                    .map(|it| Some((gpu.clone(), it?)))
-                    .transpose()
+                lock(gpu, &dev, &locks).map(|it| Some((gpu.clone(), it?))).transpose()
             });
             let taken: io::Result<Vec<_>> = free.take(needed as usize).collect();
             match Some(taken.step(step)?).filter(|it| it.len() as u64 == needed) {
@@ -91,10 +83,7 @@ impl Lease {
 
 /// Both locks of a device, unless another run has either.
 fn lock(gpu: &Gpu, dev: &Path, locks: &Path) -> io::Result<Option<[File; 2]>> {
-    let files = [
-        File::open(dev.join(&gpu.node))?,
-        private_file(&locks.join(&gpu.uuid))?,
-    ];
+    let files = [File::open(dev.join(&gpu.node))?, private_file(&locks.join(&gpu.uuid))?];
     match files.iter().try_for_each(File::try_lock) {
         Err(TryLockError::WouldBlock) => Ok(None),
         locked => Ok(locked.map(|()| Some(files))?),
@@ -113,8 +102,7 @@ impl Gpus {
         let own = self.devices.iter().map(|gpu| gpu.node.as_str());
         for node in own.chain(SHARED_NODES) {
             if let Ok(source) = self.dev.join(node).canonicalize() {
-                jail.tree
-                    .bind(source, Path::new("/dev").join(node), Access::Device);
+                jail.tree.bind(source, Path::new("/dev").join(node), Access::Device);
             }
         }
         for path in &base.gpu_paths {
@@ -122,8 +110,7 @@ impl Gpus {
         }
         // CUDA names its threads through /proc, and gives up if it may not.
         jail.writable_proc = true;
-        jail.environment
-            .insert("CUDA_VISIBLE_DEVICES".into(), self.uuids().join(","));
+        jail.environment.insert("CUDA_VISIBLE_DEVICES".into(), self.uuids().join(","));
     }
 }
 

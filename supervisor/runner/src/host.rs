@@ -18,7 +18,7 @@ pub struct Host {
     pub(super) policy: Policy,
     pub(super) base: JailBase,
     /// `None` if the policy turns cgroups off.
-    cgroups: Option<std::result::Result<Arc<Cgroups>, parlatory_jail::Error>>,
+    cgroups: Option<Result<Arc<Cgroups>, parlatory_jail::Error>>,
     allowance: Option<ProcessAllowance>,
     /// Each jail's part of that.
     process_share: AtomicU64,
@@ -42,10 +42,7 @@ impl Host {
         );
         Self {
             allowance,
-            process_share: allowance
-                .and_then(|it| it.share(1).ok())
-                .unwrap_or(u64::MAX)
-                .into(),
+            process_share: allowance.and_then(|it| it.share(1).ok()).unwrap_or(u64::MAX).into(),
             base: JailBase::of_host(),
             cgroups,
             policy,
@@ -79,19 +76,12 @@ impl Host {
         let by_cores = cores() / evaluator.cpu_cores.max(candidate.cpu_cores);
         let by_memory =
             parlatory_jail::available_memory() / (evaluator.memory_bytes + candidate.memory_bytes);
-        let by_gpus = match compute
-            .evaluator_gpus
-            .saturating_add(compute.candidate_gpus)
-        {
+        let by_gpus = match compute.evaluator_gpus.saturating_add(compute.candidate_gpus) {
             0 => u64::MAX,
             needed => self.gpus().map_or(0, |(gpus, _)| gpus.len() as u64) / needed,
         };
         let by_processes = self.allowance.map_or(u64::MAX, ProcessAllowance::capacity);
-        (by_cores as u64)
-            .min(by_memory)
-            .min(by_gpus)
-            .min(by_processes)
-            .max(1) as usize
+        (by_cores as u64).min(by_memory).min(by_gpus).min(by_processes).max(1) as usize
     }
 
     /// Shares `ulimit -u` among the jails of `jobs` runs. Gives the share, if the policy asks for more.
@@ -101,11 +91,7 @@ impl Host {
         };
         let share = allowance.share(jobs.max(1) as u64)?;
         self.process_share.store(share, Ordering::Relaxed);
-        let wanted = self
-            .policy
-            .evaluator
-            .processes
-            .max(self.policy.candidate.processes);
+        let wanted = self.policy.evaluator.processes.max(self.policy.candidate.processes);
         Ok((share < wanted.into()).then_some(share))
     }
 

@@ -73,20 +73,15 @@ impl Inputs {
         // Taken before any file is read, so that no change falls between the two.
         skipped.extend(in_mounts.iter().chain(&in_packages).cloned());
         let stamp = ChangeDetector::take([mounts.concat(), editable, artifacts].concat(), skipped);
-        let (hash_cache, mut times) = (
-            HashCache::in_store(store.dir().into()),
-            blake3::Hasher::new(),
-        );
+        let (hash_cache, mut times) =
+            (HashCache::in_store(store.dir().into()), blake3::Hasher::new());
         in_mounts.extend_from_slice(&in_packages);
         Self {
             mounts: digest(&mounted, &hash_cache, &mut times),
             editable_packages: digest(&packages, &hash_cache, &mut times),
             public_artifacts: digest(&bundle, &hash_cache, &mut times),
             unhashed: (times.count() > 0).then(|| parlatory_record::label(times.finalize())),
-            hidden: Roles {
-                evaluator: in_mounts,
-                candidate: in_packages,
-            },
+            hidden: Roles { evaluator: in_mounts, candidate: in_packages },
             stamp,
         }
     }
@@ -106,9 +101,7 @@ impl Inputs {
             data: data.to_owned(),
             limits: limits.digest(),
             interpreter: interpreter.map(|it| it.digest.clone()).unwrap_or_default(),
-            packages: interpreter
-                .map(Interpreter::packages_digest)
-                .unwrap_or_default(),
+            packages: interpreter.map(Interpreter::packages_digest).unwrap_or_default(),
             mounts: self.mounts.clone(),
             editable_packages: self.editable_packages.clone(),
             public_artifacts: self.public_artifacts.clone(),
@@ -148,9 +141,7 @@ fn digest(files: &[Listed], hash_cache: &HashCache, times: &mut blake3::Hasher) 
     for (index, (name, path, file)) in by_size.into_iter().enumerate() {
         total = total.saturating_add(file.len());
         let content = if file.is_symlink() {
-            fs::read_link(path)
-                .ok()
-                .map(|it| blake3::hash(it.as_os_str().as_bytes()))
+            fs::read_link(path).ok().map(|it| blake3::hash(it.as_os_str().as_bytes()))
         } else if index < MAX_HASHED_FILES && total <= MAX_HASHED_BYTES {
             hash_cache.hash_file(path).ok()
         } else {
@@ -160,12 +151,7 @@ fn digest(files: &[Listed], hash_cache: &HashCache, times: &mut blake3::Hasher) 
         digest.update(format!("\0{}\0", file.len()).as_bytes());
         digest.update(content.unwrap_or([0; 32].into()).as_bytes());
         if content.is_none() {
-            let written = [
-                file.mtime(),
-                file.mtime_nsec(),
-                file.ctime(),
-                file.ctime_nsec(),
-            ];
+            let written = [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
             times.update(written.map(i64::to_le_bytes).as_flattened());
         }
     }

@@ -24,10 +24,7 @@ const WORKSPACE: &str = "/workspace";
 const PROGRAM: &str = "/program";
 
 /// A little more than valid results can be, so that too much gets a reason and not just ENOSPC.
-const RESULTS_SPACE: Space = Space {
-    mib: 160,
-    inodes: 32_768,
-};
+const RESULTS_SPACE: Space = Space { mib: 160, inodes: 32_768 };
 
 const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin";
 const VARIABLES: [(&str, &str); 8] = [
@@ -68,9 +65,7 @@ pub fn both(
     let binary = env::current_exe().step("find our own binary")?;
     let mut hidden: Vec<PathBuf> = hidden.iter().map(Into::into).collect();
     hidden.extend_from_slice(spec.hidden);
-    let RunSpec {
-        policy, compute, ..
-    } = *spec;
+    let RunSpec { policy, compute, .. } = *spec;
     let candidates = &spec.inputs.hidden;
 
     let mut evaluator = RoleJail::new(host, policy, &policy.evaluator, "evaluator", compute);
@@ -87,14 +82,8 @@ pub fn both(
     hidden.extend_from_slice(&candidates.candidate);
     let candidate = candidate.finish(&hidden, &lease.candidate)?;
 
-    let jails = Roles {
-        evaluator: evaluator.0,
-        candidate: candidate.0,
-    };
-    let granted = Roles {
-        evaluator: evaluator.1,
-        candidate: candidate.1,
-    };
+    let jails = Roles { evaluator: evaluator.0, candidate: candidate.0 };
+    let granted = Roles { evaluator: evaluator.1, candidate: candidate.1 };
     Ok((jails, granted))
 }
 
@@ -131,17 +120,11 @@ impl<'a> RoleJail<'a> {
             .into_iter()
             .chain(THREAD_VARIABLES.map(|name| (name, threads.as_str())))
             .chain([("PATH", SYSTEM_PATH)]);
-        let places = [
-            ("/tmp", role.tmp),
-            ("/dev/shm", role.shm),
-            (WORKSPACE, role.tmp),
-        ];
+        let places = [("/tmp", role.tmp), ("/dev/shm", role.shm), (WORKSPACE, role.tmp)];
         let jail = JailSpec {
             tree: host.base.tree.clone(),
             programs_dir: None,
-            scratch: places
-                .map(|(path, space)| scratch(path, space, limits.memory_bytes))
-                .into(),
+            scratch: places.map(|(path, space)| scratch(path, space, limits.memory_bytes)).into(),
             masked_proc: host.base.masked_proc.clone(),
             writable_proc: false,
             loopback: role.loopback,
@@ -149,9 +132,7 @@ impl<'a> RoleJail<'a> {
             hostname: name.into(),
             user: "agent".into(),
             working_directory: WORKSPACE.into(),
-            environment: variables
-                .map(|(name, value)| (name.into(), value.into()))
-                .collect(),
+            environment: variables.map(|(name, value)| (name.into(), value.into())).collect(),
             command: Vec::new(),
             fork_server: None,
             host_id: role.host_uid,
@@ -171,8 +152,7 @@ impl<'a> RoleJail<'a> {
         }
         let executable = if let Executable::Python = evaluator.executable {
             jail.tree.file(PROXY_PATH, PROXY.1);
-            jail.tree
-                .file(Path::new(CODE_DIRECTORY).join(PROXY_BLAME.0), PROXY_BLAME.1);
+            jail.tree.file(Path::new(CODE_DIRECTORY).join(PROXY_BLAME.0), PROXY_BLAME.1);
             python::install(spec.interpreter, jail, "/task/.venv", hidden)
         } else {
             let path = format!("{CODE_DIRECTORY}/parlatory");
@@ -181,19 +161,12 @@ impl<'a> RoleJail<'a> {
         };
         jail.command = [vec![executable], evaluator.arguments.clone()].concat();
         jail.tree.extend(&evaluator.tree);
-        jail.scratch.push(scratch(
-            RESULTS_PATH,
-            RESULTS_SPACE,
-            jail.limits.memory_bytes,
-        ));
+        jail.scratch.push(scratch(RESULTS_PATH, RESULTS_SPACE, jail.limits.memory_bytes));
         jail.socket = Some(SOCKET.into());
         let wall_clock = spec.limits().wall_clock_seconds.ceil();
         jail.environment.extend([
             ("AGENTIC_CANDIDATE_SOCKET".into(), SOCKET.into()),
-            (
-                "AGENTIC_CANDIDATE_RPC_TIMEOUT".into(),
-                wall_clock.to_string(),
-            ),
+            ("AGENTIC_CANDIDATE_RPC_TIMEOUT".into(), wall_clock.to_string()),
         ]);
         jail.environment.extend(evaluator.environment.clone());
     }
@@ -203,9 +176,7 @@ impl<'a> RoleJail<'a> {
         let mut jail = self.jail;
         gpus.add_to(&mut jail, &self.host.base);
         for path in &self.role.mounts {
-            jail.tree
-                .expose(path, Access::Owner)
-                .step(format_args!("mount {}", path.display()))?;
+            jail.tree.expose(path, Access::Owner).step(format_args!("mount {}", path.display()))?;
         }
         for path in hidden {
             jail.tree.hide(path);
@@ -215,13 +186,7 @@ impl<'a> RoleJail<'a> {
         let mut thread_variables: BTreeMap<_, _> = jail.environment.clone();
         thread_variables.retain(|name, _| THREAD_VARIABLES.contains(&name.as_str()));
         let gpus = gpus.uuids();
-        Ok((
-            jail,
-            Granted {
-                thread_variables,
-                gpus,
-            },
-        ))
+        Ok((jail, Granted { thread_variables, gpus }))
     }
 }
 

@@ -164,11 +164,8 @@ impl Jails {
                 }
             }
         };
-        let transcript = &mut Observed {
-            transcript,
-            observer: spec.options.observer,
-            early_stop: &early_stop,
-        };
+        let transcript =
+            &mut Observed { transcript, observer: spec.options.observer, early_stop: &early_stop };
         let summary = match substitute {
             None => runtime.block_on(serve(
                 listener,

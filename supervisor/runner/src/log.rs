@@ -156,8 +156,6 @@ impl Capture {
     pub fn finish(self) -> String {
         drop(self.stop);
         let tail = self.thread.join().expect("the log's thread ran to its end");
-        String::from_utf8_lossy(&Vec::from(tail.bytes))
-            .trim_end()
-            .to_owned()
+        String::from_utf8_lossy(&Vec::from(tail.bytes)).trim_end().to_owned()
     }
 }

@@ -21,14 +21,14 @@ impl LoggedJail {
     /// Builds a jail, whose worker waits at the gate.
     pub fn build(
         builder: &Builder,
-        particulars: &JailOptions,
+        options: &JailOptions,
         channel: Option<BorrowedFd<'_>>,
         cgroups: Option<&Cgroups>,
         log: &Log,
     ) -> Result<Self> {
         let (capture, output) = log.capture().step("make a pipe for a jail's output")?;
         Ok(Self {
-            jail: builder.build(particulars, output.as_fd(), channel, cgroups)?,
+            jail: builder.build(options, output.as_fd(), channel, cgroups)?,
             capture: Some(capture),
             last_output: String::new(),
             watch: None,

@@ -24,27 +24,19 @@ pub struct Gpu {
 /// The devices that the caller's variables choose, or else all. `root` is the policy's `nvidia_root`.
 pub fn chosen(root: &Path) -> Result<Vec<Gpu>> {
     let mut found: Vec<_> = installed(root).into_iter().map(Some).collect();
-    let choice = CHOICES
-        .iter()
-        .find_map(|name| Some((name, env::var(name).ok()?)));
+    let choice = CHOICES.iter().find_map(|name| Some((name, env::var(name).ok()?)));
     let Some((variable, choice)) = choice else {
         return Ok(found.into_iter().flatten().collect());
     };
     let ids = choice.trim_matches('"').trim_start_matches("device=");
     let mut take = |id: &str| {
         let is_named = |gpu: &Gpu| gpu.uuid.to_lowercase().starts_with(&id.to_lowercase());
-        let by_uuid = || {
-            found
-                .iter()
-                .position(|gpu| gpu.as_ref().is_some_and(is_named))
-        };
+        let by_uuid = || found.iter().position(|gpu| gpu.as_ref().is_some_and(is_named));
         let index = id.parse().ok().or_else(by_uuid);
-        index
-            .and_then(|index| found.get_mut(index)?.take())
-            .ok_or_else(|| {
-                let cause = "there is no such whole GPU here, or it is named twice";
-                Error::host(format_args!("use {id:?} of {variable}"), cause)
-            })
+        index.and_then(|index| found.get_mut(index)?.take()).ok_or_else(|| {
+            let cause = "there is no such whole GPU here, or it is named twice";
+            Error::host(format_args!("use {id:?} of {variable}"), cause)
+        })
     };
     let ids = ids.split(',').map(str::trim).filter(|id| !id.is_empty());
     ids.map(&mut take).collect()
@@ -53,22 +45,13 @@ pub fn chosen(root: &Path) -> Result<Vec<Gpu>> {
 /// The driver's devices in bus order, less those that a container or a scheduler keeps from us.
 fn installed(root: &Path) -> Vec<Gpu> {
     let (driver, dev) = (root.join("proc/driver/nvidia"), root.join("dev"));
-    let mut buses = fs::read_dir(driver.join("gpus"))
-        .into_iter()
-        .flatten()
-        .flatten()
-        .collect::<Vec<_>>();
+    let mut buses: Vec<_> =
+        fs::read_dir(driver.join("gpus")).into_iter().flatten().flatten().collect();
     buses.sort_by_key(fs::DirEntry::file_name);
     let examine = |bus: fs::DirEntry| {
         let information = fs::read_to_string(bus.path().join("information")).ok()?;
-        let field = |name| {
-            Some(
-                information
-                    .lines()
-                    .find_map(|line| line.strip_prefix(name))?
-                    .trim(),
-            )
-        };
+        let field =
+            |name| Some(information.lines().find_map(|line| line.strip_prefix(name))?.trim());
         let minor = field("Device Minor:")?;
         let (uuid, node) = (field("GPU UUID:").unwrap_or("?"), format!("nvidia{minor}"));
         // A device cgroup refuses with EPERM, and a node's mode with EACCES.
@@ -103,10 +86,7 @@ fn node_problem(path: &Path) -> Option<String> {
         Ok(node) => node.mode() & 0o777,
         // CUDA would make it through a setuid helper, which a jail cannot run.
         Err(error) if error.kind() == ErrorKind::NotFound => {
-            return Some(format!(
-                "{} is missing; run `nvidia-modprobe -u -c 0`",
-                path.display()
-            ));
+            return Some(format!("{} is missing; run `nvidia-modprobe -u -c 0`", path.display()));
         }
         Err(error) => return Some(format!("{}: {error}", path.display())),
     };

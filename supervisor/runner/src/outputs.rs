@@ -71,8 +71,7 @@ pub fn seal(directory: &Path, record: &Record, results: &[ResultFile]) -> Result
         let top = directory.join(RESULTS);
         let close = |path: &Path, mode| {
             let file = File::open(path)?;
-            file.set_permissions(Permissions::from_mode(mode))
-                .and_then(|()| file.sync_all())
+            file.set_permissions(Permissions::from_mode(mode)).and_then(|()| file.sync_all())
         };
         results
             .iter()
@@ -103,18 +102,10 @@ pub fn withhold(
     record.usage = Usage::default();
 
     let blame = record.blame.filter(|&blame| blame != Blame::Host)?;
-    let reason = record
-        .reason
-        .replace(WITHHELD.into())
-        .filter(|_| blame == Blame::Evaluator);
+    let reason = record.reason.replace(WITHHELD.into()).filter(|_| blame == Blame::Evaluator);
     // The rest of what it printed may be scores.
-    let traceback = last_output
-        .rfind(TRACEBACK)
-        .map(|start| last_output[start..].to_owned());
-    reason
-        .into_iter()
-        .chain(traceback)
-        .reduce(|reason, traceback| reason + "\n" + &traceback)
+    let traceback = last_output.rfind(TRACEBACK).map(|start| last_output[start..].to_owned());
+    reason.into_iter().chain(traceback).reduce(|reason, traceback| reason + "\n" + &traceback)
 }
 
 /// Writes a read-only file whole, and so that it survives a power cut.
@@ -123,8 +114,7 @@ fn write_read_only(directory: &Path, name: &str, text: &str) -> Result<()> {
     let write = || -> io::Result<()> {
         let file = AtomicFile::with_temporary_name(&path, 0o444, ".partial")?.with(text)?;
         // Whatever the umask is.
-        file.as_file()
-            .set_permissions(Permissions::from_mode(0o444))?;
+        file.as_file().set_permissions(Permissions::from_mode(0o444))?;
         file.commit()
     };
     write().step(format_args!("write {}", path.display()))

@@ -52,30 +52,19 @@ fn conflicts(policy: &Policy) -> Vec<(String, String)> {
         let message = "is the evaluator's too; give each role its own";
         found.push(("candidate.host_uid".into(), message.into()));
     }
-    if policy
-        .signing_key
-        .as_ref()
-        .is_some_and(|path| path.is_relative())
-    {
+    if policy.signing_key.as_ref().is_some_and(|path| path.is_relative()) {
         found.push(("signing_key".into(), "is relative; write it from /".into()));
     }
     let is_word =
         |part: &str| !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || c == '_');
-    let preload = policy
-        .preload
-        .iter()
-        .flatten()
-        .map(|name| ("preload", name));
+    let preload = policy.preload.iter().flatten().map(|name| ("preload", name));
     for (key, name) in preload.chain(policy.preloadable.iter().map(|it| ("preloadable", it))) {
         if !name.split('.').all(is_word) {
             let message = format!("{name:?} is no module; write it as `import` takes it");
             found.push((key.into(), message));
         }
     }
-    for (name, role) in [
-        ("evaluator", &policy.evaluator),
-        ("candidate", &policy.candidate),
-    ] {
+    for (name, role) in [("evaluator", &policy.evaluator), ("candidate", &policy.candidate)] {
         for path in &role.mounts {
             let message = match path.canonicalize() {
                 _ if path.is_relative() => "is relative; write it from /".into(),
@@ -112,10 +101,9 @@ fn check(
     for (name, value) in table {
         let key = format!("{prefix}{name}");
         let problem = match (properties.get(name), value) {
-            (None, _) => Some(format!(
-                "is not a policy key; did you mean {}?",
-                nearest(&key, known)
-            )),
+            (None, _) => {
+                Some(format!("is not a policy key; did you mean {}?", nearest(&key, known)))
+            }
             (Some(schema), Value::Table(table)) => {
                 check(table, schema, &format!("{key}."), known, problems);
                 None
@@ -129,18 +117,12 @@ fn check(
 /// What a value must be, if it is not that.
 fn misfit(value: &Value, schema: &Json) -> Option<String> {
     if let Some(choices) = schema["oneOf"].as_array() {
-        let words: Vec<_> = choices
-            .iter()
-            .filter_map(|choice| choice["const"].as_str())
-            .collect();
+        let words: Vec<_> = choices.iter().filter_map(|choice| choice["const"].as_str()).collect();
         let known = value.as_str().is_some_and(|word| words.contains(&word));
         return (!known).then(|| format!("must be one of {words:?}"));
     }
     // An optional key's type is a list, with null last.
-    match (
-        schema["type"].as_str().or(schema["type"][0].as_str())?,
-        value,
-    ) {
+    match (schema["type"].as_str().or(schema["type"][0].as_str())?, value) {
         // Serde would take an array for a table's values in order, past these checks.
         ("object", _) => Some("must be a table".into()),
         ("integer" | "number", Value::Integer(number)) => out_of_range(*number as f64, schema),
@@ -186,9 +168,7 @@ fn nearest<'a>(key: &str, known: &'a [String]) -> &'a str {
         8.0 * strsim::jaro_winkler(name, other_name) + strsim::jaro_winkler(heading, other_heading)
     };
     // Of equals this gives the last, and so the candidate's key before the evaluator's.
-    let best = known
-        .iter()
-        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    let best = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
     best.expect("the schema has keys")
 }
 

@@ -37,7 +37,7 @@ pub struct JailPrefetcher {
 impl JailPrefetcher {
     pub fn start(
         server: Arc<Server>,
-        particulars: JailOptions,
+        options: JailOptions,
         cgroups: Option<Arc<Cgroups>>,
         log: &Log,
     ) -> Result<Self> {
@@ -46,21 +46,19 @@ impl JailPrefetcher {
         let build = move || {
             let (channel, far) = UnixStream::pair().step("make the worker's channel")?;
             let (far, cgroups) = (Some(far.as_fd()), cgroups.as_deref());
-            let jailed = LoggedJail::build(&shared.builder, &particulars, far, cgroups, &log);
+            let jailed = LoggedJail::build(&shared.builder, &options, far, cgroups, &log);
             let jailed = jailed.inspect_err(|_| shared.retire())?;
             Ok(ReadyJail { jailed, channel })
         };
-        let thread = thread::Builder::new()
-            .name("prefetcher".into())
-            .spawn(move || {
-                for request in pending {
-                    match request {
-                        Request::Build => _ = done.send(build()),
-                        Request::Discard(jailed) => drop(jailed),
-                        Request::Close => return,
-                    }
+        let thread = thread::Builder::new().name("prefetcher".into()).spawn(move || {
+            for request in pending {
+                match request {
+                    Request::Build => _ = done.send(build()),
+                    Request::Discard(jailed) => drop(jailed),
+                    Request::Close => return,
                 }
-            });
+            }
+        });
         Ok(Self {
             requests,
             built,
@@ -82,9 +80,7 @@ impl JailPrefetcher {
             self.prefetch();
         }
         self.requested -= 1;
-        self.built
-            .recv()
-            .expect("the prefetcher's thread has not panicked")
+        self.built.recv().expect("the prefetcher's thread has not panicked")
     }
 
     /// Ends a jail now, and frees its scratch space and its cgroup later.

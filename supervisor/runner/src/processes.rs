@@ -34,10 +34,7 @@ impl ProcessAllowance {
             Some(all) if all < limit / 8 => all,
             _ => own_threads(),
         };
-        Some(Self {
-            limit,
-            free: limit.saturating_sub(used + RESERVE),
-        })
+        Some(Self { limit, free: limit.saturating_sub(used + RESERVE) })
     }
 
     pub fn capacity(self) -> u64 {
@@ -70,10 +67,5 @@ fn own_threads() -> u64 {
         let field = |name| parlatory_jail::field(&status, name);
         field("Threads:").filter(|_| field("Uid:") == Some(getuid().as_raw().into()))
     };
-    fs::read_dir("/proc")
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(threads)
-        .sum()
+    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(threads).sum()
 }

@@ -56,12 +56,7 @@ pub struct RunResult {
 /// A run that another process made. It comes without its results.
 impl From<Record> for RunResult {
     fn from(record: Record) -> Self {
-        Self {
-            record,
-            results: Vec::new(),
-            host_error: None,
-            evaluator_error: None,
-        }
+        Self { record, results: Vec::new(), host_error: None, evaluator_error: None }
     }
 }
 
@@ -74,14 +69,7 @@ impl Runner {
 
     /// One that writes its chains into the session's store, for runs that will be merged into `home`.
     pub fn on_behalf_of(home: Store, host: Host, session: StoreSession) -> Self {
-        Self {
-            servers: ServerPool::default(),
-            host,
-            session,
-            home,
-            echo: None,
-            cold: false,
-        }
+        Self { servers: ServerPool::default(), host, session, home, echo: None, cold: false }
     }
 
     pub fn host(&self) -> &Host {
@@ -171,12 +159,7 @@ impl Runner {
         let (results, host_error) =
             outputs::write(&mut record, results, writer, &directory, with_record);
         info!(outcome = %record.outcome, blame = ?record.blame, calls = record.rpc_calls, "recorded");
-        Ok(RunResult {
-            record,
-            results,
-            host_error,
-            evaluator_error,
-        })
+        Ok(RunResult { record, results, host_error, evaluator_error })
     }
 
     /// Makes a run of which the store keeps nothing, and gives the record that it would have had.
@@ -188,19 +171,8 @@ impl Runner {
         substitute: Option<&mut impl Candidate>,
     ) -> Result<Record> {
         signals::catch()?;
-        let nowhere = || {
-            File::options()
-                .write(true)
-                .open("/dev/null")
-                .step("open /dev/null")
-        };
-        let logs = self.logs(
-            spec,
-            Roles {
-                evaluator: nowhere()?,
-                candidate: nowhere()?,
-            },
-        )?;
+        let nowhere = || File::options().write(true).open("/dev/null").step("open /dev/null");
+        let logs = self.logs(spec, Roles { evaluator: nowhere()?, candidate: nowhere()? })?;
         let lease = Lease::take(spec, &self.home)?;
         let mut header = header(spec, String::new(), Path::new(""));
         let jails = self.build_jails(spec, lease, None, &logs, &mut header)?;
@@ -270,10 +242,8 @@ impl Runner {
             Plane::Final => u64::MAX,
         };
         let payloads = spec.policy.payloads;
-        let budget = PayloadBudget {
-            run: bytes(payloads.run_mib),
-            store: bytes(payloads.store_mib),
-        };
+        let budget =
+            PayloadBudget { run: bytes(payloads.run_mib), store: bytes(payloads.store_mib) };
         let writer = ChainWriter::begin(
             &self.session,
             Partition::of(spec.plane),
@@ -295,21 +265,11 @@ fn finish_logs(logs: &Roles<Log>, record: &mut Record) {
 
 /// All that is fixed before the jails are built.
 fn header(spec: &RunSpec<'_>, run_id: String, directory: &Path) -> Header {
-    let RunSpec {
-        evaluator,
-        interpreter,
-        snapshot,
-        policy,
-        ..
-    } = *spec;
+    let RunSpec { evaluator, interpreter, snapshot, policy, .. } = *spec;
     let held_out = spec.options.held_out;
     let evaluator_runtime = match evaluator.executable {
         Executable::Python => interpreter.runtime(),
-        _ => Runtime {
-            language: "built_in".into(),
-            toolchain: None,
-            build: None,
-        },
+        _ => Runtime { language: "built_in".into(), toolchain: None, build: None },
     };
     Header {
         schema_version: SCHEMA_VERSION,

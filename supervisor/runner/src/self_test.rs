@@ -41,13 +41,9 @@ impl Host {
         let step = "call Python in a jail";
         let log = Log::new(File::open("/dev/null").step(step)?, role, None);
         let (mut channel, far) = UnixStream::pair().step(step)?;
-        let particulars = JailOptions {
-            program: None,
-            arguments: vec![ENTRYPOINT.into()],
-        };
+        let options = JailOptions { program: None, arguments: vec![ENTRYPOINT.into()] };
         let (far_end, cgroups) = (Some(far.as_fd()), self.cgroups()?);
-        let mut jailed =
-            LoggedJail::build(&builder, &particulars, far_end, cgroups.as_deref(), &log)?;
+        let mut jailed = LoggedJail::build(&builder, &options, far_end, cgroups.as_deref(), &log)?;
         drop(far);
         jailed.jail.release()?;
 
@@ -58,11 +54,7 @@ impl Host {
             .and_then(|()| BufReader::new(&channel).read_line(&mut reply));
         let ending = jailed.end()?;
         if reply != "{\"id\":0,\"result\":0}\n" {
-            let cause = format!(
-                "it {}: {}",
-                jailed.describe_end(&ending),
-                jailed.last_output
-            );
+            let cause = format!("it {}: {}", jailed.describe_end(&ending), jailed.last_output);
             return Err(Error::host(step, cause));
         }
         Ok(jailed.jail.enforced().clone())

@@ -93,16 +93,10 @@ impl RunSpec<'_> {
 
     /// The time limits and the call ceiling that hold, once the policy has had its say.
     pub(crate) fn limits(&self) -> RunLimits {
-        let RunOptions {
-            reset_timeout,
-            call_timeout,
-            ..
-        } = self.options;
+        let RunOptions { reset_timeout, call_timeout, .. } = self.options;
         match self.attempt() {
             Some(_) => self.policy.attempt_limits(self.compute),
-            None => self
-                .policy
-                .run_limits(self.compute, reset_timeout, call_timeout),
+            None => self.policy.run_limits(self.compute, reset_timeout, call_timeout),
         }
     }
 }

@@ -22,14 +22,7 @@ type Failure = (Outcome, Blame, String);
 
 /// Fills in `record`, and returns the result files if they are valid. An error is the host's.
 pub fn decide(spec: &RunSpec<'_>, ended: Ended, record: &mut Record) -> Result<Vec<ResultFile>> {
-    let Ended {
-        summary,
-        evaluator,
-        ending,
-        episodes,
-        store_wait,
-        stopped_early,
-    } = ended;
+    let Ended { summary, evaluator, ending, episodes, store_wait, stopped_early } = ended;
     record.rpc_calls = summary.calls;
     record.resets.clone_from(&summary.resets);
     record.faults.clone_from(&summary.faults);
@@ -51,22 +44,16 @@ pub fn decide(spec: &RunSpec<'_>, ended: Ended, record: &mut Record) -> Result<V
         }
         End::Stopped(Stop::Interrupted) => return Err(Error::Interrupted),
         End::Stopped(Stop::Starved(starved)) => return Err(Error::host("finish the run", starved)),
-        End::Stopped(Stop::WallClock) => Err(timed_out(
-            &summary,
-            store_wait,
-            record.limits.wall_clock_seconds,
-        )),
+        End::Stopped(Stop::WallClock) => {
+            Err(timed_out(&summary, store_wait, record.limits.wall_clock_seconds))
+        }
         End::Breach(ref breach) => Err(breached(breach)),
         End::Void(ref fault) => Err(void(fault)),
         End::Stopped(Stop::EvaluatorExited) => match &summary.unmet {
             _ if ending.out_of_memory || ending.exit != Exit::Status(0) => {
                 let (last, quote) = (summary.last_call.as_ref(), !record.is_withheld());
                 let (outcome, blame, reason) = evaluator_died(&evaluator, &ending, last, quote);
-                Err((
-                    outcome,
-                    blame,
-                    reason + &missed_candidate(spec, &evaluator.last_output),
-                ))
+                Err((outcome, blame, reason + &missed_candidate(spec, &evaluator.last_output)))
             }
             Some(breach) => Err(breached(breach)),
             None => judge(spec, &evaluator, record),
@@ -99,7 +86,7 @@ fn judge(
     spec: &RunSpec<'_>,
     evaluator: &LoggedJail,
     record: &mut Record,
-) -> std::result::Result<Vec<ResultFile>, Failure> {
+) -> Result<Vec<ResultFile>, Failure> {
     let directory = evaluator.jail.scratch(Path::new(RESULTS_PATH));
     let files = results::collect(directory.expect("every evaluator's jail has the directory"))
         .map_err(|reason| (Outcome::Failed, Blame::Evaluator, reason))?;
@@ -146,10 +133,7 @@ fn timed_out(summary: &Summary, store_wait: Duration, limit: f64) -> Failure {
     let waited = summary.in_flight.unwrap_or_default().as_secs_f64();
     let stalled = store_wait.as_secs_f64();
     let (blame, why) = if stalled > limit / 2.0 {
-        (
-            Blame::Host,
-            format!("writing to the store took {stalled:.1} s"),
-        )
+        (Blame::Host, format!("writing to the store took {stalled:.1} s"))
     } else if waited >= (limit / 10.0).min(1.0) {
         let why = format!("the candidate had not answered a call for {waited:.1} s");
         (Blame::Candidate, why)
@@ -175,11 +159,7 @@ fn evaluator_died(
         reason += &format!(" ({})", last_line(&evaluator.last_output));
     }
     let Some(last) = last else {
-        return (
-            Outcome::Failed,
-            Blame::Evaluator,
-            reason + " before its first call",
-        );
+        return (Outcome::Failed, Blame::Evaluator, reason + " before its first call");
     };
     if quote {
         reason += &format!("; its last call was {}", last.request);
@@ -192,11 +172,7 @@ fn evaluator_died(
     let raised = matches!(ending.exit, Exit::Status(_)) && !ending.out_of_memory;
     // An exit status alone does not say what was raised.
     let is_candidates = raised && noted_blame(evaluator).unwrap_or(last.fault.is_some());
-    let blame = if is_candidates {
-        Blame::Candidate
-    } else {
-        Blame::Evaluator
-    };
+    let blame = if is_candidates { Blame::Candidate } else { Blame::Evaluator };
     (Outcome::Failed, blame, reason)
 }
 
@@ -205,9 +181,7 @@ fn noted_blame(evaluator: &LoggedJail) -> Option<bool> {
     let tmp = evaluator.jail.scratch(Path::new("/tmp"))?;
     let is_noted = |name| statat(tmp, name, AtFlags::SYMLINK_NOFOLLOW).is_ok();
     let notes = [(".blame-candidate", true), (".blame-evaluator", false)];
-    notes
-        .into_iter()
-        .find_map(|(name, blame)| is_noted(name).then_some(blame))
+    notes.into_iter().find_map(|(name, blame)| is_noted(name).then_some(blame))
 }
 
 /// Says why a module is missing, if the evaluator died for want of one that is hidden from it.
@@ -215,21 +189,15 @@ fn missed_candidate(spec: &RunSpec<'_>, last_output: &str) -> String {
     let error = last_line(last_output);
     let is_named = |path: &&PathBuf| {
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-        error
-            .split(|c: char| !c.is_alphanumeric() && c != '_')
-            .any(|word| word == stem)
+        error.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == stem)
     };
     let remedy = spec.evaluator.how_to_trust;
-    spec.evaluator
-        .hidden_candidates
-        .iter()
-        .find(is_named)
-        .map_or_else(String::new, |path| {
-            format!(
-                ". {} is hidden from the evaluator as a candidate; if you trust it, {remedy}",
-                path.display()
-            )
-        })
+    spec.evaluator.hidden_candidates.iter().find(is_named).map_or_else(String::new, |path| {
+        format!(
+            ". {} is hidden from the evaluator as a candidate; if you trust it, {remedy}",
+            path.display()
+        )
+    })
 }
 
 fn last_line(text: &str) -> String {

@@ -75,11 +75,7 @@ impl View {
             dir,
             hash_cache,
             rules,
-            above_hidden: rules
-                .hidden
-                .iter()
-                .flat_map(|path| path.ancestors())
-                .collect(),
+            above_hidden: rules.hidden.iter().flat_map(|path| path.ancestors()).collect(),
             candidates: Vec::new(),
             code_digest: blake3::Hasher::new(),
             entries: Vec::new(),
@@ -200,8 +196,7 @@ impl Walk<'_> {
             return Ok(false);
         }
         if let Some(stray) = is_loose.then(|| (self.rules.stray)(&path)).flatten() {
-            self.candidates
-                .extend((stray == Stray::Candidate).then_some(path));
+            self.candidates.extend((stray == Stray::Candidate).then_some(path));
             return Ok(false);
         }
 

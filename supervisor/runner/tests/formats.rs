@@ -44,31 +44,16 @@ fn a_file_changes_only_what_it_names() {
 #[test]
 fn a_file_from_windows_is_the_same_file() {
     let saved = "\u{feff}on_fault = \"void\"\r\n\r\n[candidate] \r\nprocesses = 8\r\n";
-    assert_eq!(
-        parse(saved),
-        parse("on_fault = 'void'\ncandidate.processes = 8")
-    );
+    assert_eq!(parse(saved), parse("on_fault = 'void'\ncandidate.processes = 8"));
 }
 
 #[test]
 fn a_mistake_is_named_with_its_place_and_its_fix() {
     for (text, message) in [
-        (
-            "on_falt = 'void'",
-            "on_falt: is not a policy key; did you mean on_fault?",
-        ),
-        (
-            "candidate.memory_mb = 64",
-            "did you mean candidate.memory_mib?",
-        ),
-        (
-            "evaluator.memory_gb = 1",
-            "did you mean evaluator.memory_mib?",
-        ),
-        (
-            "[candidate]\ncall_timeout_seconds = 1",
-            "did you mean call_timeout_seconds?",
-        ),
+        ("on_falt = 'void'", "on_falt: is not a policy key; did you mean on_fault?"),
+        ("candidate.memory_mb = 64", "did you mean candidate.memory_mib?"),
+        ("evaluator.memory_gb = 1", "did you mean evaluator.memory_mib?"),
+        ("[candidate]\ncall_timeout_seconds = 1", "did you mean call_timeout_seconds?"),
         ("landlock = 'off'", "did you mean layers.landlock?"),
         ("[canddate]", "did you mean candidate?"),
         (
@@ -76,18 +61,9 @@ fn a_mistake_is_named_with_its_place_and_its_fix() {
             r#"layers.landlock: must be one of ["required", "optional", "off"]"#,
         ),
         ("layers.landlock = false", "layers.landlock: must be one of"),
-        (
-            "candidate.memory_mib = '1G'",
-            "candidate.memory_mib: must be a whole number",
-        ),
-        (
-            "candidate.tmp.mib = 0",
-            "candidate.tmp.mib: must be from 1 to",
-        ),
-        (
-            "candidate.host_uid = 0",
-            "candidate.host_uid: must be from 1 to",
-        ),
+        ("candidate.memory_mib = '1G'", "candidate.memory_mib: must be a whole number"),
+        ("candidate.tmp.mib = 0", "candidate.tmp.mib: must be from 1 to"),
+        ("candidate.host_uid = 0", "candidate.host_uid: must be from 1 to"),
         ("candidate.host_uid = 65530", "give each role its own"),
         ("wall_clock_seconds = nan", "must be from 0.001 to"),
         ("call_timeout_seconds = -1", "must be from 0.001 to"),
@@ -102,10 +78,7 @@ fn a_mistake_is_named_with_its_place_and_its_fix() {
         ("\non_fault = void", "line 2, column 12: is not TOML"),
     ] {
         let error = parse(text).unwrap_err();
-        assert!(
-            error.starts_with("p.toml: ") && error.contains(message),
-            "{text}: {error}"
-        );
+        assert!(error.starts_with("p.toml: ") && error.contains(message), "{text}: {error}");
     }
 }
 

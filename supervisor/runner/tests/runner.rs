@@ -42,11 +42,7 @@ struct Shell;
 
 impl CandidateRuntime for Shell {
     fn describe(&self) -> Runtime {
-        Runtime {
-            language: "sh".into(),
-            toolchain: None,
-            build: None,
-        }
+        Runtime { language: "sh".into(), toolchain: None, build: None }
     }
 
     fn install(&self, jail: &mut JailSpec, _: &[PathBuf]) {
@@ -70,11 +66,7 @@ fn run(
         ..Evaluator::default()
     };
     let judge = |_: &[ResultFile]| {
-        Ok(Results {
-            metrics: Default::default(),
-            correct: true,
-            feasible: None,
-        })
+        Ok(Results { metrics: Default::default(), correct: true, feasible: None })
     };
     let spec = RunSpec {
         kind: Kind::Task,
@@ -85,10 +77,7 @@ fn run(
         evaluator: &evaluator,
         interpreter: python,
         judge: &judge,
-        snapshot: &runner
-            .session()
-            .snapshot(&Program::open(program).unwrap())
-            .unwrap(),
+        snapshot: &runner.session().snapshot(&Program::open(program).unwrap()).unwrap(),
         runtime: &Shell,
         policy: runner.policy(),
         compute: Compute {
@@ -109,10 +98,7 @@ fn run(
 }
 
 fn main() -> ExitCode {
-    if env::args()
-        .nth(1)
-        .is_some_and(|it| it == parlatory_jail::LAUNCHER_ARGUMENT)
-    {
+    if env::args().nth(1).is_some_and(|it| it == parlatory_jail::LAUNCHER_ARGUMENT) {
         return parlatory_jail::launcher_main();
     }
     let top = tempfile::tempdir().unwrap();
@@ -130,17 +116,11 @@ fn main() -> ExitCode {
             replies.borrow_mut().push(call.reply.clone());
             ControlFlow::Continue(())
         };
-        let options = RunOptions {
-            observer: Some(&observer),
-            ..RunOptions::default()
-        };
+        let options = RunOptions { observer: Some(&observer), ..RunOptions::default() };
         let record = run(runner, python, program, "hello", options);
         assert_eq!(record.outcome, Outcome::Completed, "{:?}", record.reason);
         assert_eq!(record.runtimes.candidate, Some(Shell.describe()));
-        assert_eq!(
-            replies.take(),
-            vec![Reply::Result(r#""from sh""#.into()); 2]
-        );
+        assert_eq!(replies.take(), vec![Reply::Result(r#""from sh""#.into()); 2]);
     };
 
     let cancel = Cancel::default();

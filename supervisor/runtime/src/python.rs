@@ -55,10 +55,7 @@ pub struct PythonRuntime<'a> {
 
 impl<'a> PythonRuntime<'a> {
     pub fn new(interpreter: &'a Interpreter) -> Self {
-        Self {
-            interpreter,
-            libraries: &[],
-        }
+        Self { interpreter, libraries: &[] }
     }
 }
 
@@ -82,9 +79,7 @@ impl CandidateRuntime for PythonRuntime<'_> {
 
     fn start(&self, launch: &Launch<'_>) -> Result<(Arc<Server>, Start)> {
         let files = self.libraries.iter().chain([&ARRAYS]);
-        let provided: Vec<_> = files
-            .filter_map(|(name, _)| name.strip_suffix(".py"))
-            .collect();
+        let provided: Vec<_> = files.filter_map(|(name, _)| name.strip_suffix(".py")).collect();
         warm::server(self.interpreter, &provided, launch)
     }
 }
@@ -99,10 +94,8 @@ pub fn install(
     let exposed = interpreter.expose(&mut jail.tree, Path::new(venv_at), hidden);
     jail.environment.extend(exposed.environment);
     add_files(jail, HELPERS, &[ARRAYS]);
-    if let (Some(bin), Some(path)) = (
-        exposed.executable.parent(),
-        jail.environment.get_mut("PATH"),
-    ) {
+    if let (Some(bin), Some(path)) = (exposed.executable.parent(), jail.environment.get_mut("PATH"))
+    {
         *path = format!("{}:{path}", bin.display());
     }
     exposed.executable.display().to_string()

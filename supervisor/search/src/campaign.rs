@@ -97,12 +97,7 @@ impl<'a> Campaign<'a> {
         observer: &SearchObserver<'_>,
     ) -> Result<(SearchSummary, Vec<(String, BundleFindings)>)> {
         let mut tools = Tools::new(scorer, archive, self.settings.objective, jobs)?;
-        for id in self
-            .journal
-            .messages()
-            .iter()
-            .flat_map(|message| &message.candidate_id)
-        {
+        for id in self.journal.messages().iter().flat_map(|message| &message.candidate_id) {
             tools.restore(id)?;
         }
         let stop = loop {
@@ -153,8 +148,7 @@ impl<'a> Campaign<'a> {
                 self.journal.begin_conversation(opening)?;
             }
             None if self.last_reply().is_some() => {
-                self.journal
-                    .add(Message::new(Role::User, prompt::CUT_OFF))?;
+                self.journal.add(Message::new(Role::User, prompt::CUT_OFF))?;
             }
             None => return self.ask(&progress, tools, observer),
         }
@@ -163,18 +157,13 @@ impl<'a> Campaign<'a> {
 
     /// The last message, if it is the model's.
     fn last_reply(&self) -> Option<&Message> {
-        self.journal
-            .messages()
-            .last()
-            .filter(|last| last.role == Role::Assistant)
+        self.journal.messages().last().filter(|last| last.role == Role::Assistant)
     }
 
     /// Whether the current conversation of an evolution may make another tool call.
     fn has_calls_left(&self) -> bool {
         let calls = count(self.journal.conversation(), Role::Tool);
-        self.settings
-            .evolution
-            .is_none_or(|each| calls < each.tool_calls_per_iteration)
+        self.settings.evolution.is_none_or(|each| calls < each.tool_calls_per_iteration)
     }
 
     fn conversation_is_over(&self) -> bool {
@@ -183,10 +172,7 @@ impl<'a> Campaign<'a> {
         conversation.is_empty()
             || !self.has_calls_left()
             || self.last_reply().is_some_and(|reply| !reply.cut_off)
-            || self
-                .settings
-                .evolution
-                .is_some_and(|each| rounds >= each.rounds_per_iteration)
+            || self.settings.evolution.is_some_and(|each| rounds >= each.rounds_per_iteration)
     }
 
     fn ask(

@@ -100,15 +100,8 @@ impl Config {
     /// Each model, and what a message calls its table. An ensemble replaces `[llm]`.
     pub(crate) fn models(&self) -> Vec<(String, &Llm)> {
         match &self.ensemble[..] {
-            [] => self
-                .llm
-                .iter()
-                .map(|llm| ("llm".to_owned(), llm))
-                .collect::<Vec<_>>(),
-            members => (0..)
-                .map(|i| format!("ensemble[{i}]"))
-                .zip(members)
-                .collect::<Vec<_>>(),
+            [] => self.llm.iter().map(|llm| ("llm".to_owned(), llm)).collect::<Vec<_>>(),
+            members => (0..).map(|i| format!("ensemble[{i}]")).zip(members).collect::<Vec<_>>(),
         }
     }
 

@@ -45,7 +45,7 @@ impl RunId {
 impl FromStr for RunId {
     type Err = &'static str;
 
-    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
         if (1..=64).contains(&text.len()) && text.chars().all(is_plain) {
             Ok(Self(text.to_owned()))
@@ -68,10 +68,7 @@ impl Journal {
         let earlier = archive.search(run_id.as_str())?.unwrap_or_default();
         for (key, source) in FIXED {
             // A search that Kernaut began has none of them.
-            if let Some(was) = earlier["config"]
-                .get(key)
-                .filter(|was| **was != config[key])
-            {
+            if let Some(was) = earlier["config"].get(key).filter(|was| **was != config[key]) {
                 let message = format!(
                     "the search {run_id} has the {key} {was}, not {}; give {source} as when it \
                      began, or name another --run-id",
@@ -91,12 +88,7 @@ impl Journal {
         });
         let messages = archive.events(run_id.as_str())?;
         archive.put_search(run_id.as_str(), &payload)?;
-        Ok(Self {
-            archive,
-            run_id,
-            messages,
-            is_resumed: !earlier.is_null(),
-        })
+        Ok(Self { archive, run_id, messages, is_resumed: !earlier.is_null() })
     }
 
     pub fn run_id(&self) -> &RunId {

@@ -24,9 +24,8 @@ pub use config::Config;
 pub use journal::RunId;
 pub use model::{Ensemble, linear_demo};
 pub use objective::{KernelScore, Objective};
+use parlatory_common::Result;
 pub use settings::{Evolution, SearchProgress, SearchSettings};
-
-type Result<T> = std::result::Result<T, parlatory_common::Error>;
 
 /// A weighted random index, determined by `seed` and `turn`.
 fn draw(weights: &[f64], seed: u64, turn: usize) -> usize {

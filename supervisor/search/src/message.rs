@@ -63,11 +63,7 @@ pub struct TokenUsage {
 
 impl Message {
     pub fn new(role: Role, content: impl Into<String>) -> Self {
-        Self {
-            role,
-            content: Some(content.into()),
-            ..Self::default()
-        }
+        Self { role, content: Some(content.into()), ..Self::default() }
     }
 
     pub fn text(&self) -> &str {
@@ -75,11 +71,7 @@ impl Message {
     }
 
     pub fn reasoning_for(&self, model: &str) -> &Value {
-        if self.model.as_deref() == Some(model) {
-            &self.reasoning
-        } else {
-            &Value::Null
-        }
+        if self.model.as_deref() == Some(model) { &self.reasoning } else { &Value::Null }
     }
 }
 

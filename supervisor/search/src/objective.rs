@@ -36,10 +36,7 @@ impl Objective {
 
     pub(crate) fn kernel_score(&self, record: &EvaluationRecord) -> KernelScore {
         let metadata = &record.metadata;
-        let distance = metadata
-            .novelty
-            .as_ref()
-            .and_then(|it| it.functional_novelty);
+        let distance = metadata.novelty.as_ref().and_then(|it| it.functional_novelty);
         KernelScore {
             candidate_id: record.candidate_id.clone(),
             name: metadata.candidate_name.clone(),

@@ -78,10 +78,7 @@ impl Array {
 
     /// It is the name of its jobs too.
     pub fn name(&self) -> &str {
-        self.0
-            .file_name()
-            .and_then(|name| name.to_str())
-            .unwrap_or_default()
+        self.0.file_name().and_then(|name| name.to_str()).unwrap_or_default()
     }
 
     /// `None` if another command holds it.
@@ -101,7 +98,7 @@ impl Array {
         inputs: &[impl Serialize],
     ) -> Result<()> {
         write(&self.0.join(SETTINGS), settings)?;
-        let slots = inputs.iter().enumerate().collect::<Vec<_>>();
+        let slots: Vec<_> = inputs.iter().enumerate().collect();
         for (job, share) in slots.chunks(contents.per_job).enumerate() {
             write(&self.0.join(format!("{job}.json")), &share)?;
         }
@@ -121,7 +118,7 @@ impl Array {
     pub fn log_tail(&self, job: usize) -> Option<String> {
         let log = fs::read(self.0.join(format!("{job}.log"))).ok()?;
         let log = String::from_utf8_lossy(&log);
-        let lines = log.lines().collect::<Vec<_>>();
+        let lines: Vec<_> = log.lines().collect();
         Some(lines[lines.len().saturating_sub(3)..].join(" "))
     }
 
@@ -135,9 +132,7 @@ impl Array {
 
     pub fn is_answered(&self, slot: usize) -> bool {
         // In the order in which an answer moves.
-        [INBOX, DONE]
-            .iter()
-            .any(|part| self.answer_in(part, slot).exists())
+        [INBOX, DONE].iter().any(|part| self.answer_in(part, slot).exists())
     }
 
     pub fn inbox(&self) -> Result<Vec<(usize, ItemOutcome)>> {

@@ -61,9 +61,7 @@ pub struct QueuedJob {
 
 impl Queue {
     pub fn has_ended(&self, job: usize) -> bool {
-        self.0
-            .get(&job)
-            .is_none_or(|job| ENDED.contains(&job.state.as_str()))
+        self.0.get(&job).is_none_or(|job| ENDED.contains(&job.state.as_str()))
     }
 
     /// Whether it may still make a run.
@@ -126,9 +124,7 @@ fn options_in_variables() -> impl Iterator<Item = String> {
 /// The grant is in directives, which `sbatch` lets its arguments and its variables overrule.
 fn script(size: &ArraySize, words: &[String]) -> String {
     let asks = |options: &[&str]| {
-        words
-            .iter()
-            .any(|word| options.iter().any(|option| gives(word, option)))
+        words.iter().any(|word| options.iter().any(|option| gives(word, option)))
     };
     let mut directives = vec![
         "--nodes=1".to_owned(),
@@ -158,9 +154,7 @@ pub fn submit(
     slurm: &SlurmOptions,
 ) -> Result<String> {
     let path = array.path().join("job.sh");
-    let words = options_in_variables()
-        .chain(slurm.arguments.clone())
-        .collect::<Vec<_>>();
+    let words: Vec<_> = options_in_variables().chain(slurm.arguments.clone()).collect();
     fs::write(&path, script(size, &words)).step("write the job script")?;
     let at_once = slurm.at_once.map(|jobs| format!("%{jobs}"));
     let indices = format!("0-{}{}", size.jobs - 1, at_once.unwrap_or_default());
@@ -178,9 +172,7 @@ pub fn submit(
     // An `sbatch` whose answer was lost or late reports a failure, though the array is in the queue.
     parse_id(output(&mut sbatch, &step), &step).or_else(|error| {
         let jobs = queue(array.name()).map(|it| it.0).unwrap_or_default();
-        let id = jobs
-            .values()
-            .find_map(|job| Some(job.id.split_once('_')?.0.to_owned()));
+        let id = jobs.values().find_map(|job| Some(job.id.split_once('_')?.0.to_owned()));
         id.ok_or_else(|| {
             // In case it has arrived since.
             _ = cancel(array.name());
@@ -258,19 +250,9 @@ mod tests {
 
     #[test]
     fn memory_and_gpus_are_asked_for_in_one_way_only() {
-        let size = ArraySize {
-            jobs: 1,
-            per_job: 1,
-            cpus: 2,
-            memory_mib: 900,
-            gpus: 3,
-            minutes: 7,
-        };
+        let size = ArraySize { jobs: 1, per_job: 1, cpus: 2, memory_mib: 900, gpus: 3, minutes: 7 };
         let asked = |words: &[&str]| {
-            let script = script(
-                &size,
-                &words.iter().map(|&it| it.into()).collect::<Vec<_>>(),
-            );
+            let script = script(&size, &words.iter().map(|&it| it.into()).collect::<Vec<_>>());
             ["#SBATCH --mem=900M\n", "#SBATCH --gres=gpu:3\n"].map(|it| script.contains(it))
         };
         assert_eq!(asked(&["--mem-bind=local", "--gpu-bind=none"]), [true; 2]);

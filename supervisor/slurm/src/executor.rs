@@ -13,31 +13,17 @@ pub struct SlurmExecutor<'a> {
 
 impl<B: SlurmBatch> Executor<B> for SlurmExecutor<'_> {
     fn execute(&self, batch: &B, resume: bool, finish: &mut Finish<'_, B::Output>) -> Result<()> {
-        let mut stops_after = |index, result, resumed| {
-            finish(Done {
-                index,
-                result,
-                resumed,
-            })
-            .is_break()
-        };
+        let mut stops_after =
+            |index, result, resumed| finish(Done { index, result, resumed }).is_break();
         let mut items = Vec::new();
         let mut earlier = Vec::new();
         for index in 0..batch.count() {
             let look_up = || {
-                if resume {
-                    batch.earlier(index)
-                } else {
-                    Ok(None)
-                }
+                if resume { batch.earlier(index) } else { Ok(None) }
             };
             match batch.item(index).and_then(|item| Ok((item, look_up()?))) {
                 Ok((item, output)) => {
-                    items.push(BatchItem {
-                        index,
-                        item,
-                        has_result: output.is_some(),
-                    });
+                    items.push(BatchItem { index, item, has_result: output.is_some() });
                     earlier.extend(output.map(|output| (index, output)));
                 }
                 Err(error) => {
@@ -49,10 +35,7 @@ impl<B: SlurmBatch> Executor<B> for SlurmExecutor<'_> {
         }
 
         let spec = batch.spec();
-        let python = (
-            &spec.interpreter.digest,
-            &spec.interpreter.packages_digest(),
-        );
+        let python = (&spec.interpreter.digest, &spec.interpreter.packages_digest());
         let mut watcher = ArrayWatcher::new(spec.runner, &*self.notify)?;
         if resume {
             watcher.pick_up(&items)?;

@@ -39,21 +39,12 @@ impl NodeJob {
         let local = local.step("make a store on this node; see that $TMPDIR can be written")?;
 
         let home = Store::unopened(Path::new(&settings.store))?;
-        let key = settings
-            .policy
-            .signing_key
-            .clone()
-            .unwrap_or_else(|| home.key_path());
+        let key = settings.policy.signing_key.clone().unwrap_or_else(|| home.key_path());
         let session = StoreSession::open(Store::create(local.path())?, Some(&key))?;
         let mut runner = Runner::on_behalf_of(home, Host::new(settings.policy), session);
         runner.cold = settings.cold;
         parlatory_common::signals::catch()?;
-        let node = Self {
-            python: settings.python.into(),
-            array,
-            job,
-            _local_store: local,
-        };
+        let node = Self { python: settings.python.into(), array, job, _local_store: local };
         Ok((node, settings.work, runner))
     }
 
@@ -76,12 +67,8 @@ impl NodeJob {
                 return Err(Error::Interrupted);
             }
             let answer = ran.and_then(|run| {
-                run.pack(
-                    &runner.session().keys,
-                    Signers::default(),
-                    &self.array.pack(slot),
-                )
-                .inspect_err(|_| remove_record(&run.record))?;
+                run.pack(&runner.session().keys, Signers::default(), &self.array.pack(slot))
+                    .inspect_err(|_| remove_record(&run.record))?;
                 Ok(ItemOutcome::Ran {
                     is_hosts_fault: run.record.blame == Some(Blame::Host),
                     run_id: run.record.run_id,

@@ -27,9 +27,7 @@ pub struct ArraySize {
 impl ArraySize {
     /// `count` is at least 1.
     pub fn of(count: usize, per_job: Option<usize>, policy: &Policy, compute: Compute) -> Self {
-        let wall_clock = policy
-            .wall_clock_seconds
-            .unwrap_or(compute.wall_clock_seconds as f64);
+        let wall_clock = policy.wall_clock_seconds.unwrap_or(compute.wall_clock_seconds as f64);
         let seconds = wall_clock + OVERHEAD_SECONDS;
         let per_job = per_job.unwrap_or_else(|| {
             // The root spreads a small batch too, which would fit in one job.
@@ -45,9 +43,7 @@ impl ArraySize {
             // The two roles take turns on the cores, but hold their memory together.
             cpus: evaluator.cpu_cores.max(candidate.cpu_cores).ceil() as u64,
             memory_mib: ((evaluator.memory_bytes + candidate.memory_bytes) >> 20) + SUPERVISOR_MIB,
-            gpus: compute
-                .evaluator_gpus
-                .saturating_add(compute.candidate_gpus),
+            gpus: compute.evaluator_gpus.saturating_add(compute.candidate_gpus),
             minutes: ((per_job as f64 * seconds / 60.0).ceil() as u64).min(YEAR_MINUTES),
         }
     }
@@ -77,32 +73,20 @@ mod tests {
     };
 
     fn size(count: usize, per_job: Option<usize>, wall_clock_seconds: u64) -> ArraySize {
-        let compute = Compute {
-            wall_clock_seconds,
-            ..GRANT
-        };
+        let compute = Compute { wall_clock_seconds, ..GRANT };
         ArraySize::of(count, per_job, &Policy::default(), compute)
     }
 
     #[test]
     fn a_job_asks_for_one_runs_grant_and_the_time_of_all() {
-        let expected = ArraySize {
-            jobs: 4,
-            per_job: 5,
-            cpus: 4,
-            memory_mib: 16_896,
-            gpus: 3,
-            minutes: 15,
-        };
+        let expected =
+            ArraySize { jobs: 4, per_job: 5, cpus: 4, memory_mib: 16_896, gpus: 3, minutes: 15 };
         assert_eq!(size(20, None, 120), expected);
     }
 
     #[test]
     fn a_policy_takes_the_place_of_the_contract() {
-        let mut policy = Policy {
-            wall_clock_seconds: Some(30.0),
-            ..Policy::default()
-        };
+        let mut policy = Policy { wall_clock_seconds: Some(30.0), ..Policy::default() };
         (policy.evaluator.cpu_cores, policy.candidate.cpu_cores) = (Some(0.5), Some(1.5));
         policy.candidate.memory_mib = Some(100);
         let size = ArraySize::of(1, None, &policy, GRANT);

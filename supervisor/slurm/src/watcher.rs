@@ -121,13 +121,10 @@ impl<'a> ArrayWatcher<'a> {
             };
             let queue = commands::queue(array.name())?;
             let done = array.done()?;
-            let merged = done.iter().map(|(slot, _)| *slot).collect::<HashSet<_>>();
+            let merged: HashSet<_> = done.iter().map(|(slot, _)| *slot).collect();
             let mut watched = WatchedArray {
                 is_all_ours: contents.keys.iter().all(|key| by_key.contains_key(key)),
-                answers: done
-                    .into_iter()
-                    .chain(array.inbox()?)
-                    .collect::<HashMap<_, _>>(),
+                answers: done.into_iter().chain(array.inbox()?).collect::<HashMap<_, _>>(),
                 awaited: BTreeMap::new(),
                 queue: None,
                 array,
@@ -138,20 +135,13 @@ impl<'a> ArrayWatcher<'a> {
                 let is_coming = || queue.is_active(slot / watched.contents.per_job);
                 // What was merged is no newer than the result that an item has.
                 let is_news = |item: &&&BatchItem<T>| !(item.has_result && merged.contains(&slot));
-                if watched
-                    .answers
-                    .get(&slot)
-                    .map_or_else(is_coming, ItemOutcome::is_final)
+                if watched.answers.get(&slot).map_or_else(is_coming, ItemOutcome::is_final)
                     && let Some(items) = by_key.get(key)
-                    && let Some(item) = items
-                        .iter()
-                        .filter(is_news)
-                        .find(|item| !self.awaits(item.index))
+                    && let Some(item) =
+                        items.iter().filter(is_news).find(|item| !self.awaits(item.index))
                 {
                     self.awaited.insert(item.index);
-                    watched
-                        .awaited
-                        .insert(slot, (item.index, item.item.label.clone()));
+                    watched.awaited.insert(slot, (item.index, item.item.label.clone()));
                 }
             }
             watched.queue = Some(queue);
@@ -171,12 +161,7 @@ impl<'a> ArrayWatcher<'a> {
         items: Vec<BatchItem<T>>,
     ) -> Result<()> {
         let (mut keys, mut inputs, mut awaited) = (Vec::new(), Vec::new(), BTreeMap::new());
-        for BatchItem {
-            index,
-            item,
-            has_result,
-        } in items
-        {
+        for BatchItem { index, item, has_result } in items {
             if !has_result && self.awaited.insert(index) {
                 awaited.insert(keys.len(), (index, item.label));
                 keys.push(item.key);
@@ -268,12 +253,9 @@ impl<'a> ArrayWatcher<'a> {
                 watched.array.mark_merged(slot, &answer)?;
                 watched.answers.insert(slot, answer);
             }
-            let settled = watched
-                .awaited
-                .iter()
-                .filter_map(|(&slot, (index, label))| {
-                    Some((slot, *index, watched.outcome(slot, label)?))
-                });
+            let settled = watched.awaited.iter().filter_map(|(&slot, (index, label))| {
+                Some((slot, *index, watched.outcome(slot, label)?))
+            });
             for (slot, index, outcome) in settled.collect::<Vec<_>>() {
                 watched.awaited.remove(&slot);
                 self.ready.insert(index, outcome);
@@ -347,10 +329,7 @@ impl WatchedArray {
         let is_over = |slot: usize| {
             let job = slot / self.contents.per_job;
             self.answers.contains_key(&slot)
-                || self
-                    .queue
-                    .as_ref()
-                    .is_some_and(|queue| !queue.is_active(job))
+                || self.queue.as_ref().is_some_and(|queue| !queue.is_active(job))
         };
         self.is_all_ours && (0..self.contents.keys.len()).all(is_over)
     }
@@ -383,9 +362,5 @@ fn merge(
 }
 
 fn check_signals(runner: &Runner) -> Result<()> {
-    if runner.interrupted() {
-        Err(Error::Interrupted)
-    } else {
-        Ok(())
-    }
+    if runner.interrupted() { Err(Error::Interrupted) } else { Ok(()) }
 }

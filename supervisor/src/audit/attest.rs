@@ -24,7 +24,7 @@ pub fn main(name: &str, path: &Path, common: &Common) -> Result {
     };
     let (envelope, key) = match run.attest(subject, &key::own(common)?, &common.signers()?) {
         Err(damage @ Error::Damaged(_)) => {
-            text::tell(format_args!(
+            text::print_stderr(format_args!(
                 "error: cannot attest a run that fails verification: {damage}"
             ));
             return Ok(Status::Failed);
@@ -44,10 +44,7 @@ pub fn main(name: &str, path: &Path, common: &Common) -> Result {
     } else {
         report::print_facts(vec![
             ("wrote", path),
-            (
-                "score",
-                format!("{}, of run {id}", report::score(&run.record)),
-            ),
+            ("score", format!("{}, of run {id}", report::score(&run.record))),
             ("type", PREDICATE_TYPE.into()),
             ("signer", key.to_string()),
         ])?;

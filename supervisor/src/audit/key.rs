@@ -36,7 +36,7 @@ pub fn trust(key: PublicKey, common: &Common) -> Result<()> {
 }
 
 /// Reads a key as `audit key` prints it, from the argument or from the file that it names.
-pub fn public(argument: &str) -> std::result::Result<PublicKey, String> {
+pub fn public(argument: &str) -> Result<PublicKey, String> {
     let mut text = argument.to_owned();
     if Path::new(argument).exists() {
         text.clear();

@@ -41,23 +41,15 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let run_id = &run.record.run_id;
     let clean = lint.is_clean();
     if common.json {
-        text::print_json(&Line {
-            run_id,
-            clean,
-            lint,
-        })?
+        text::print_json(&Line { run_id, clean, lint })?
     } else {
         print(lint, !arguments.private.is_empty())?
     }
-    Ok(if clean {
-        Status::Completed
-    } else {
-        Status::Failed
-    })
+    Ok(if clean { Status::Completed } else { Status::Failed })
 }
 
 fn print(lint: &Lint, compared: bool) -> io::Result<()> {
-    let say = |line: String| writeln!(io::stdout(), "{}", text::plain(line));
+    let say = |line: String| writeln!(io::stdout(), "{}", text::escaped(line));
     for finding in &lint.findings {
         let call = finding.call;
         let path = &finding.path;
@@ -66,10 +58,7 @@ fn print(lint: &Lint, compared: bool) -> io::Result<()> {
             1 => String::new(),
             calls => format!(" (in {calls} calls)"),
         };
-        say(format!(
-            "call {call}, {path}: {rule}: {}{again}",
-            finding.detail
-        ))?;
+        say(format!("call {call}, {path}: {rule}: {}{again}", finding.detail))?;
     }
     for what in &lint.unread {
         say(format!("not read: {what}"))?;
@@ -92,9 +81,7 @@ fn print(lint: &Lint, compared: bool) -> io::Result<()> {
     if compared {
         Ok(())
     } else {
-        say(
-            "Values were compared with no file; --private PATH names those that hold the answers."
-                .into(),
-        )
+        say("Values were compared with no file; --private PATH names those that hold the answers."
+            .into())
     }
 }

@@ -47,7 +47,7 @@ fn print_merged(source: &Path, merged: &MergeSummary, json: bool) -> io::Result<
     let source = source.display().to_string();
     let problems: Vec<_> = problems.collect();
     for problem in &problems {
-        text::tell(format_args!("error: {problem}"));
+        text::print_stderr(format_args!("error: {problem}"));
     }
     if json {
         return text::print_json(&json!({
@@ -58,7 +58,7 @@ fn print_merged(source: &Path, merged: &MergeSummary, json: bool) -> io::Result<
             "problems": problems,
         }));
     }
-    let source = text::plain(source);
+    let source = text::escaped(source);
     let added = count(merged.added, "run");
     let mut line = format!("{source}: {added} added, {} already here", merged.present);
     if merged.running > 0 {
@@ -96,11 +96,8 @@ fn print_duplicate_attempts(attempts: &[StoredRun], json: bool) -> io::Result<()
         let id = &record.run_id;
         let started = record.started_at.strftime("%F %T UTC");
         let number = record.attempt.as_ref().map_or(0, |attempt| attempt.number);
-        let task = text::plain(&record.task);
-        writeln!(
-            out,
-            "  {id}  {started}  attempt {number} in its own store  {task}"
-        )?;
+        let task = text::escaped(&record.task);
+        writeln!(out, "  {id}  {started}  attempt {number} in its own store  {task}")?;
     }
     Ok(())
 }

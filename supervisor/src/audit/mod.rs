@@ -129,25 +129,18 @@ pub fn main(command: &Command, common: &Common) -> Result {
         Command::List { sealed } => {
             let path = common.store_path()?;
             if !path.is_dir() {
-                text::tell(format_args!("{} {NO_STORE}", path.display()));
+                text::print_stderr(format_args!("{} {NO_STORE}", path.display()));
                 return Ok(Status::Completed);
             }
-            let partition = if *sealed {
-                Partition::Sealed
-            } else {
-                Partition::Search
-            };
+            let partition = if *sealed { Partition::Sealed } else { Partition::Search };
             list(&RunReader::open(&store(common)?, &[partition])?, common)?;
         }
         Command::Report(arguments) => return page::main(arguments, common),
         Command::Lint(arguments) => return lint::main(arguments, common),
         Command::Replay(arguments) => return replay::main(arguments, common),
-        Command::Show { run } => show::print(
-            &open_run(run, common)?,
-            run,
-            &common.signers()?,
-            common.json,
-        )?,
+        Command::Show { run } => {
+            show::print(&open_run(run, common)?, run, &common.signers()?, common.json)?
+        }
         Command::Export { run } => {
             for call in open_run(run, common)?.calls() {
                 export::print(call?)?;
@@ -159,10 +152,7 @@ pub fn main(command: &Command, common: &Common) -> Result {
         Command::Attest { run, out } => return attest::main(run, out, common),
         Command::Pack { run, out } => return pack::main(run, out.as_deref(), common),
         Command::Merge { sources, keys } => return merge::main(sources, keys, common),
-        Command::Prune {
-            older_than,
-            dry_run,
-        } => prune::main(*older_than, *dry_run, common)?,
+        Command::Prune { older_than, dry_run } => prune::main(*older_than, *dry_run, common)?,
     }
     Ok(Status::Completed)
 }
@@ -211,11 +201,7 @@ fn list(reader: &RunReader, common: &Common) -> Result<()> {
     reader.runs("", |run| {
         let record = &run.record;
         let count = |count: u64| {
-            if record.is_withheld() {
-                "-".into()
-            } else {
-                count.to_string()
-            }
+            if record.is_withheld() { "-".into() } else { count.to_string() }
         };
         rows.push(vec![
             report::short_id(record).into(),
@@ -237,24 +223,11 @@ fn list(reader: &RunReader, common: &Common) -> Result<()> {
     if rows.is_empty() {
         return Ok(writeln!(io::stdout(), "No runs yet.")?);
     }
-    let headings = [
-        "run",
-        "started (UTC)",
-        "outcome",
-        "score",
-        "calls",
-        "faults",
-        "mode",
-        "task",
-        "program",
-    ];
+    let headings =
+        ["run", "started (UTC)", "outcome", "score", "calls", "faults", "mode", "task", "program"];
     Ok(Table::print(&headings, &rows)?)
 }
 
 fn outcome(run: &StoredRun) -> String {
-    if run.running {
-        "running".into()
-    } else {
-        run.record.outcome.to_string()
-    }
+    if run.running { "running".into() } else { run.record.outcome.to_string() }
 }

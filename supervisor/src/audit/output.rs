@@ -19,10 +19,7 @@ pub fn directory_for(path: &Path) -> Result<PathBuf> {
     let directory = std::path::absolute(path)
         .and_then(|absolute| absolute.parent().unwrap_or(&absolute).canonicalize())
         .map_err(|error| refusal(path, format_args!("cannot be written: {error}")))?;
-    if directory
-        .ancestors()
-        .any(|it| it.join("task_contract.json").exists())
-    {
+    if directory.ancestors().any(|it| it.join("task_contract.json").exists()) {
         let why = "would be among a task's files, which its evaluators see and their digests cover";
         return Err(refusal(path, why).into());
     }

@@ -29,7 +29,7 @@ pub fn main(name: &str, out: Option<&Path>, common: &Common) -> Result {
     output::directory_for(&path)?;
     let runs = match run.pack(&key::own(common)?, common.signers()?, &path) {
         Err(damage @ Error::Damaged(_)) => {
-            text::tell(format_args!(
+            text::print_stderr(format_args!(
                 "error: cannot pack a run that fails verification: {damage}"
             ));
             return Ok(Status::Failed);
@@ -44,7 +44,7 @@ pub fn main(name: &str, out: Option<&Path>, common: &Common) -> Result {
         Partition::Sealed => "the final plane's evaluator code, requests and results",
         Partition::Search => "the evaluator's code, and its requests and log",
     };
-    text::tell(format_args!(
+    text::print_stderr(format_args!(
         "warning: {path} holds sealed inputs: {whose}. Give it to an auditor, and never to \
          whoever or whatever writes candidates"
     ));
@@ -59,11 +59,7 @@ pub fn main(name: &str, out: Option<&Path>, common: &Common) -> Result {
         0 => String::new(),
         others => format!(" and {}", count(others, "other run")),
     };
-    writeln!(
-        io::stdout(),
-        "Wrote {}, with run {id}{others}.",
-        text::plain(path)
-    )?;
+    writeln!(io::stdout(), "Wrote {}, with run {id}{others}.", text::escaped(path))?;
     runs.iter().try_for_each(print)?;
     Ok(Status::Completed)
 }
@@ -72,13 +68,9 @@ fn print(run: &PackContents) -> io::Result<()> {
     let mut out = io::stdout();
     writeln!(out, "\n{} {}", run.role, run.run_id)?;
     let calls = count(run.calls, "call");
-    writeln!(
-        out,
-        "{:>12}  the requests and replies of {calls}",
-        run.payload_bytes
-    )?;
+    writeln!(out, "{:>12}  the requests and replies of {calls}", run.payload_bytes)?;
     for (name, bytes) in run.files.iter().take(FILES_SHOWN) {
-        writeln!(out, "{bytes:>12}  {}", text::plain(name))?;
+        writeln!(out, "{bytes:>12}  {}", text::escaped(name))?;
     }
     match run.files.len().saturating_sub(FILES_SHOWN) {
         0 => Ok(()),

@@ -44,7 +44,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
             }
             save(&path, REPORT, |out| page.write(out))?;
             if run.partition == Partition::Sealed {
-                text::tell(
+                text::print_stderr(
                     "warning: the report holds sealed inputs and results; keep it from whoever runs search",
                 );
             }
@@ -54,7 +54,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     if common.json {
         text::print_json(&json!({"report": path.to_string_lossy()}))?
     } else {
-        writeln!(io::stdout(), "{}", text::plain(path.display()))?
+        writeln!(io::stdout(), "{}", text::escaped(path.display()))?
     }
     Ok(Status::Completed)
 }

@@ -14,22 +14,15 @@ pub fn main(cutoff: Timestamp, dry_run: bool, common: &Common) -> Result<()> {
     if common.json {
         return Ok(text::print_json(&pruned)?);
     }
-    let (verb, noun) = if dry_run {
-        ("Would prune", "would free")
-    } else {
-        ("Pruned", "freed")
-    };
+    let (verb, noun) = if dry_run { ("Would prune", "would free") } else { ("Pruned", "freed") };
     let runs = count(pruned.runs, "search run");
     let size = report::mib(pruned.payload_bytes);
     let cutoff = cutoff.strftime("%F %T UTC");
-    Ok(writeln!(
-        io::stdout(),
-        "{verb} {runs} from before {cutoff}, which {noun} {size}."
-    )?)
+    Ok(writeln!(io::stdout(), "{verb} {runs} from before {cutoff}, which {noun} {size}.")?)
 }
 
 /// The time `age` ago.
-pub fn cutoff(age: &str) -> std::result::Result<Timestamp, &'static str> {
+pub fn cutoff(age: &str) -> Result<Timestamp, &'static str> {
     let span = match age.trim().parse::<u32>() {
         Ok(days) => Span::new().try_days(days),
         Err(_) => age.trim().parse(),

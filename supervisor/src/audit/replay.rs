@@ -77,19 +77,11 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let run_id = &run.record.run_id;
     let same = replayed.is_same();
     if common.json {
-        text::print_json(&Line {
-            run_id,
-            same,
-            replayed,
-        })?
+        text::print_json(&Line { run_id, same, replayed })?
     } else {
         print(replayed, run, arguments.evaluator)?
     }
-    Ok(if same {
-        Status::Completed
-    } else {
-        Status::Failed
-    })
+    Ok(if same { Status::Completed } else { Status::Failed })
 }
 
 /// A run from elsewhere must not choose a directory, whose `.venv` would be run outside any jail.
@@ -99,7 +91,7 @@ fn recorded_task(run: &StoredRun, key: PublicKey) -> Option<&Path> {
 }
 
 fn print(replayed: &Replayed, run: &StoredRun, of_evaluator: bool) -> io::Result<()> {
-    let say = |line: String| writeln!(io::stdout(), "{}", text::plain(line));
+    let say = |line: String| writeln!(io::stdout(), "{}", text::escaped(line));
     let show = |part: &str, difference: &Difference| {
         say(match difference.call {
             Some(call) => format!("The {part} of call {call} differs at {}:", difference.path),

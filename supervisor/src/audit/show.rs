@@ -25,17 +25,12 @@ pub fn print(run: &StoredRun, name: &str, signers: &Signers, json: bool) -> Resu
             return Err(Error::invalid(record.directory.as_ref(), message).into());
         }
         if !status.trust.is_trusted() {
-            text::tell(format_args!(
-                "warning: it is signed by {}",
-                status.signed_by()
-            ));
+            text::print_stderr(format_args!("warning: it is signed by {}", status.signed_by()));
         }
         return Ok(text::print_json(&status.shown(record))?);
     }
     let mut out = io::stdout();
-    let pruned = run
-        .pruned()?
-        .then(|| ("payloads", "pruned, and have only a digest".into()));
+    let pruned = run.pruned()?.then(|| ("payloads", "pruned, and have only a digest".into()));
     report::print_facts(facts(run, &status)?.into_iter().chain(pruned).collect())?;
     faults(record)?;
 
@@ -50,7 +45,7 @@ pub fn print(run: &StoredRun, name: &str, signers: &Signers, json: bool) -> Resu
     if record.rpc_calls > rows.len() as u64 {
         let name = super::pack_path(name).map_or(report::short_id(record), |_| name);
         let calls = record.rpc_calls;
-        let name = text::plain(name);
+        let name = text::escaped(name);
         writeln!(out, "For all {calls} calls: parlatory audit export {name}")?;
     }
     Ok(())
@@ -62,10 +57,7 @@ fn facts(run: &StoredRun, status: &TrustStatus) -> Result<Vec<report::Fact>> {
     let mut facts = vec![
         ("run", record.run_id.clone()),
         ("signer", status.signed_by()),
-        (
-            "task",
-            format!("{} ({}, {})", record.task, record.plane, record.mode),
-        ),
+        ("task", format!("{} ({}, {})", record.task, record.plane, record.mode)),
         ("program", record.program.clone()),
         ("started", started.to_string()),
         ("outcome", super::outcome(run)),
@@ -78,23 +70,14 @@ fn facts(run: &StoredRun, status: &TrustStatus) -> Result<Vec<report::Fact>> {
     facts.extend(report::left_out(record).map(|line| ("snapshot", line)));
     let counted = !run.running && !record.is_withheld();
     if counted {
-        let seconds = record
-            .finished_at
-            .duration_since(record.started_at)
-            .as_secs_f64();
+        let seconds = record.finished_at.duration_since(record.started_at).as_secs_f64();
         let limits = record.limits;
-        facts.push((
-            "time",
-            format!("{seconds:.2} s of {} s", limits.wall_clock_seconds),
-        ));
+        facts.push(("time", format!("{seconds:.2} s of {} s", limits.wall_clock_seconds)));
         let calls = record.rpc_calls;
         let resets = record.resets.len();
         facts.push((
             "calls",
-            format!(
-                "{calls} of {}, in {resets} episode(s)",
-                limits.max_rpc_calls
-            ),
+            format!("{calls} of {}, in {resets} episode(s)", limits.max_rpc_calls),
         ));
     }
     if record.dropped_payloads > 0 {
@@ -119,17 +102,11 @@ fn facts(run: &StoredRun, status: &TrustStatus) -> Result<Vec<report::Fact>> {
         let Some([layers, limits]) = enforced.as_ref().map(report::enforced) else {
             continue;
         };
-        facts.extend([
-            (role, format!("jailed by {layers}")),
-            ("", format!("limited to {limits}")),
-        ]);
+        facts.extend([(role, format!("jailed by {layers}")), ("", format!("limited to {limits}"))]);
         facts.extend(granted.gpus.iter().map(|gpu| ("", format!("given {gpu}"))));
         facts.extend(counted.then(|| ("", format!("used {}", report::usage(used)))));
     }
-    facts.push((
-        "python",
-        format!("{} ({})", record.python.version, record.python.executable),
-    ));
+    facts.push(("python", format!("{} ({})", record.python.version, record.python.executable)));
     let start = match (record.start.warm, &record.start.preloaded[..]) {
         (false, _) => "cold".into(),
         (true, []) => "warm".into(),
@@ -137,12 +114,7 @@ fn facts(run: &StoredRun, status: &TrustStatus) -> Result<Vec<report::Fact>> {
     };
     facts.push(("start", start));
     facts.extend(report::cold_imports(record).map(|line| ("", line)));
-    facts.extend(
-        record
-            .conditions
-            .iter()
-            .map(|it| ("conditions", it.id().to_owned())),
-    );
+    facts.extend(record.conditions.iter().map(|it| ("conditions", it.id().to_owned())));
     facts.push(("files", record.directory.clone()));
     facts.extend(record.transcript_head.clone().map(|head| ("chain", head)));
     Ok(facts)
@@ -156,7 +128,7 @@ fn faults(record: &Record) -> io::Result<()> {
         let kind = fault.kind;
         writeln!(out, "\nFault in episode {episode} (seed {seed}): {kind}")?;
         for line in fault.detail.lines() {
-            writeln!(out, "    {}", text::plain(line))?;
+            writeln!(out, "    {}", text::escaped(line))?;
         }
     }
     match report::fault_count(record).saturating_sub(FAULTS_SHOWN as u64) {
@@ -175,10 +147,5 @@ fn row(call: &StoredCall) -> Vec<String> {
         (None, None) => "(none)".into(),
         (None, Some(_)) => shown(&call.reply),
     };
-    vec![
-        entry.index.to_string(),
-        entry.episode.to_string(),
-        shown(&call.request),
-        reply,
-    ]
+    vec![entry.index.to_string(), entry.episode.to_string(), shown(&call.request), reply]
 }

@@ -37,11 +37,8 @@ struct Totals {
 }
 
 pub fn main(arguments: &Arguments, common: &Common) -> Result {
-    let mut totals = Totals {
-        json: common.json,
-        whole_store: arguments.run.is_none(),
-        ..Totals::default()
-    };
+    let mut totals =
+        Totals { json: common.json, whole_store: arguments.run.is_none(), ..Totals::default() };
     let finished = match check(arguments, common, &mut totals) {
         Err(Failure::Engine(Error::Damaged(problem))) => totals.add(problem.into()),
         other => other,
@@ -95,15 +92,12 @@ impl Totals {
                 return Ok(if self.json {
                     text::print_json(&json!({"run_id": run_id, "ok": false, "problem": problem}))
                 } else {
-                    writeln!(out, "FAILED {}", text::plain(run + &problem))
+                    writeln!(out, "FAILED {}", text::escaped(run + &problem))
                 }?);
             }
         };
         self.runs += 1;
-        *self
-            .signers
-            .entry((verified.trust, verified.signer.to_string()))
-            .or_default() += 1;
+        *self.signers.entry((verified.trust, verified.signer.to_string())).or_default() += 1;
         for note in &verified.notes {
             *self.notes.entry(*note).or_default() += 1;
         }
@@ -127,11 +121,7 @@ impl Totals {
     fn conclude(&self) -> io::Result<()> {
         let mut lines = Vec::new();
         let counted = |runs: u64, line: String| {
-            if self.whole_store {
-                format!("{}: {line}", count(runs, "run"))
-            } else {
-                line
-            }
+            if self.whole_store { format!("{}: {line}", count(runs, "run")) } else { line }
         };
         if self.whole_store {
             let notes = self.notes.iter();
@@ -149,13 +139,10 @@ impl Totals {
         let verified = count(self.runs, "run");
         lines.push(match self.failures {
             0 => format!("OK: {verified} verified"),
-            failures => format!(
-                "FAILED: {}, and {verified} verified",
-                count(failures, "problem")
-            ),
+            failures => format!("FAILED: {}, and {verified} verified", count(failures, "problem")),
         });
         if self.json {
-            text::tell(lines.join("\n"))
+            text::print_stderr(lines.join("\n"))
         } else {
             writeln!(io::stdout(), "{}", lines.join("\n"))?
         }
@@ -170,12 +157,12 @@ fn describe(verified: &VerifiedRun) -> io::Result<()> {
         out,
         "run {}: {}",
         record.run_id,
-        text::plain(summary(verified.run.running, record))
+        text::escaped(summary(verified.run.running, record))
     )?;
-    writeln!(out, "  program {}", text::plain(&record.digests.program))?;
+    writeln!(out, "  program {}", text::escaped(&record.digests.program))?;
     let facts = report::attempt(record, verified.publication.as_ref());
     for (name, value) in facts.into_iter().chain(report::selection(record)) {
-        writeln!(out, "  {name:7} {}", text::plain(value))?;
+        writeln!(out, "  {name:7} {}", text::escaped(value))?;
     }
     for note in &verified.notes {
         writeln!(out, "  note: {note}")?;
@@ -190,12 +177,7 @@ fn summary(running: bool, record: &Record) -> String {
     }];
     parts.push(record.started_at.strftime("%F %T UTC").to_string());
     parts.extend((!running).then(|| record.outcome.to_string()));
-    parts.extend(
-        record
-            .metrics
-            .is_some()
-            .then(|| format!("score {}", report::score(record))),
-    );
+    parts.extend(record.metrics.is_some().then(|| format!("score {}", report::score(record))));
     parts.extend((!record.is_withheld()).then(|| count(record.rpc_calls, "call")));
     parts.join(", ")
 }

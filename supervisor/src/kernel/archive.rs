@@ -37,7 +37,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let paths = match (&arguments.archive, protocol_id) {
         (Some(path), _) => vec![path.clone()],
         (None, Some(protocol_id)) => {
-            Vec::from_iter(Some(kernel_store.archive(protocol_id)).filter(|p| p.exists()))
+            [kernel_store.archive(protocol_id)].into_iter().filter(|path| path.exists()).collect()
         }
         (None, None) => kernel_store.archives(),
     };
@@ -45,11 +45,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let mut is_empty = true;
     for path in paths {
         for group in Archive::open(&path)?.groups()? {
-            let Group(mut entries) = if arguments.frontier {
-                group.frontier()
-            } else {
-                group
-            };
+            let Group(mut entries) = if arguments.frontier { group.frontier() } else { group };
             entries.retain(|entry| match (protocol_id, &entry.protocol_digest) {
                 (Some(protocol_id), Some(digest)) => protocol_id.protocol_digest == *digest,
                 _ => true,
@@ -59,8 +55,8 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
                 entries.iter().try_for_each(text::print_json)?;
             } else if let Some(first) = entries.first() {
                 let gap = if is_empty { "" } else { "\n" };
-                writeln!(io::stdout(), "{gap}{}", text::plain(title(first)))?;
-                writeln!(io::stdout(), "in {}\n", text::plain(path.display()))?;
+                writeln!(io::stdout(), "{gap}{}", text::escaped(title(first)))?;
+                writeln!(io::stdout(), "in {}\n", text::escaped(path.display()))?;
                 print(&entries)?;
                 if let Some(note) = &first.protocol_note {
                     writeln!(io::stdout(), "\n{}", text::clipped(note, 200))?;
@@ -70,7 +66,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         }
     }
     if is_empty {
-        text::tell("There is nothing to list. `parlatory kernel score` fills the archive.");
+        text::print_stderr("There is nothing to list. `parlatory kernel score` fills the archive.");
     }
     Ok(Status::Completed)
 }
@@ -92,19 +88,14 @@ fn print(entries: &[Entry]) -> io::Result<()> {
             text::clipped(&entry.name, 80),
             text::clipped(&entry.contract, 30),
             entry.origin.to_string(),
-            if entry.is_rejected {
-                "rejected".to_owned()
-            } else {
-                tier
-            },
+            if entry.is_rejected { "rejected".to_owned() } else { tier },
             shown(entry.score.map(number)),
             shown(entry.failed_tasks.map(|count| count.to_string())),
             shown(entry.functional_novelty.map(|value| format!("{value:.3}"))),
             shown(entry.runtime_seconds.map(|value| format!("{value:.2}"))),
         ]
     };
-    let headings = [
-        "id", "kernel", "contract", "origin", "tier", "score", "failed", "novelty", "seconds",
-    ];
+    let headings =
+        ["id", "kernel", "contract", "origin", "tier", "score", "failed", "novelty", "seconds"];
     Table::print(&headings, &entries.iter().map(row).collect::<Vec<_>>())
 }

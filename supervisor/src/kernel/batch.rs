@@ -4,7 +4,7 @@ use std::io;
 use std::ops::ControlFlow;
 
 use parlatory_broker::FaultKind;
-use parlatory_common::Error;
+use parlatory_common::{Error, Step};
 use parlatory_evaluator::job::BundleFindings;
 use parlatory_evaluator::record::Measures;
 use parlatory_evaluator::{Check, CheckName, EvidenceRecord};
@@ -73,9 +73,7 @@ impl<'a, 'b> BatchReporter<'a, 'b> {
                 .bar
                 .suspend(|| print_result(&outcome.0, &outcome.1, self.is_single, self.json));
             self.outcomes.push(outcome);
-            shown
-                .map(|()| status)
-                .map_err(|error| Error::host("print a bundle's result", error))
+            shown.map(|()| status).step("print a bundle's result")
         });
         let status = reported.unwrap_or_else(|error| {
             self.batch.outcomes.add("interrupted", 1);
@@ -87,8 +85,7 @@ impl<'a, 'b> BatchReporter<'a, 'b> {
 
     fn end(self) -> Result<(Vec<Outcome>, Status)> {
         let status = self.batch.end();
-        self.fatal
-            .map_or(Ok((self.outcomes, status)), |error| Err(error.into()))
+        self.fatal.map_or(Ok((self.outcomes, status)), |error| Err(error.into()))
     }
 }
 
@@ -99,7 +96,7 @@ fn finalise(
     done: BundleDone,
     is_single: bool,
     batch: &mut BatchProgress,
-) -> std::result::Result<(Outcome, Status), Error> {
+) -> Result<(Outcome, Status), Error> {
     let outcome = match (named, done.result) {
         (Err((label, error)), _) => {
             let check = Check::new(CheckName::BundleFormat, false, error.to_string());
@@ -111,9 +108,7 @@ fn finalise(
         }
         (Ok(submission), Ok((mut findings, faults))) => {
             scorer.finalise(submission, &mut findings)?;
-            batch
-                .bar
-                .suspend(|| inputs::warn_unread(submission, &findings.unread_parameters));
+            batch.bar.suspend(|| inputs::warn_unread(submission, &findings.unread_parameters));
             for kind in faults {
                 batch.faults.add(kind, 1);
             }
@@ -143,7 +138,7 @@ fn print_result(
     json: bool,
 ) -> io::Result<()> {
     if let Some(check) = findings.evidence.rejection() {
-        text::tell(super::rejection(label, check));
+        text::print_stderr(super::rejection(label, check));
     }
     let measures = findings.evaluation.as_ref().map(|r| &r.metadata.measures);
     if let Some(&Measures::InSample { noise, .. }) = measures {
@@ -153,10 +148,7 @@ fn print_result(
         // The final table shows names and ids but not files, so print the link here.
         Some(record) if !json && !is_single => {
             let (id, score) = (&record.candidate_id[..8], super::number(record.score));
-            text::tell(format_args!(
-                "{}: id {id}, score {score}",
-                text::plain(label)
-            ));
+            text::print_stderr(format_args!("{}: id {id}, score {score}", text::escaped(label)));
             Ok(())
         }
         _ if !json => Ok(()),
@@ -171,8 +163,8 @@ fn warn_of_grid_edge(label: &str, noise: f64) {
         [.., most] if noise == *most => "a higher one might fit better, so scale the targets down",
         _ => return,
     };
-    let label = text::plain(label);
-    text::tell(format_args!(
+    let label = text::escaped(label);
+    text::print_stderr(format_args!(
         "warning: {label}: the noise {noise} is at the edge of its grid; {meaning}"
     ));
 }

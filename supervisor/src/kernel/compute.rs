@@ -39,12 +39,7 @@ struct KernelFlags {
     #[arg(long, value_name = "FILE", requires = "benchmark")]
     options: Option<PathBuf>,
     /// Take the kernel from the benchmark's archive, by the start of its id
-    #[arg(
-        long,
-        value_name = "ID",
-        requires = "benchmark",
-        conflicts_with = "bundle"
-    )]
+    #[arg(long, value_name = "ID", requires = "benchmark", conflicts_with = "bundle")]
     candidate_id: Option<String>,
     #[command(flatten)]
     python_flags: PythonFlags,
@@ -122,10 +117,7 @@ impl KernelFlags {
             }
             (.., None) => unreachable!("clap requires a bundle or a benchmark"),
         };
-        Ok(Kernel {
-            protocol,
-            submission,
-        })
+        Ok(Kernel { protocol, submission })
     }
 }
 
@@ -155,7 +147,7 @@ impl Kernel {
         let private = files.iter().copied();
         let kernel_runner = session::kernel_runner(common, host, self.protocol.as_ref(), private)?;
         let used = kernel_runner.compute(&self.submission, computation)?;
-        let tell = |check: &_| text::tell(super::rejection(&self.submission.label, check));
+        let tell = |check: &_| text::print_stderr(super::rejection(&self.submission.label, check));
         Ok(used.inspect_err(tell).ok())
     }
 }
@@ -167,51 +159,40 @@ pub fn predict(arguments: &Predict, common: &Common) -> Result {
     let (columns, (x, y)) = match (kernel.columns(flags)?.cloned(), &arguments.fit) {
         (named, Some(path)) => {
             let read = || {
-                let target = Vec::from_iter(flags.target.as_deref());
+                let target: Vec<_> = flags.target.as_deref().into_iter().collect();
                 let csv_file = CsvFile::load(path, &named.as_ref().map_or(target, Columns::names))?;
                 let given = || {
                     csv_file.columns(flags.inputs.as_deref(), flags.target.as_deref(), None, None)
                 };
                 let columns = named.map_or_else(given, Ok)?;
-                csv_file
-                    .inputs_and_targets(&columns)
-                    .map(|rows| (columns, rows))
+                csv_file.inputs_and_targets(&columns).map(|rows| (columns, rows))
             };
             read().map_err(Failure::usage)?
         }
-        (named, None) => named
-            .zip(kernel.custom().and_then(CustomBenchmark::train_rows))
-            .ok_or_else(|| {
+        (named, None) => {
+            named.zip(kernel.custom().and_then(CustomBenchmark::train_rows)).ok_or_else(|| {
                 Failure::usage("this benchmark has no CSV file of train rows; name one with --fit")
-            })?,
+            })?
+        }
     };
     let csv_file = CsvFile::load(&arguments.at, &columns.names()).map_err(Failure::usage)?;
     if !common.json {
-        csv_file
-            .check_names_unused(&ADDED)
-            .map_err(Failure::usage)?;
+        csv_file.check_names_unused(&ADDED).map_err(Failure::usage)?;
     }
-    let (at, _) = csv_file
-        .inputs(&Inputs::Of(&columns))
-        .map_err(Failure::usage)?;
+    let (at, _) = csv_file.inputs(&Inputs::Of(&columns)).map_err(Failure::usage)?;
 
     let (count, most) = (y.len(), arguments.max_fit_rows);
     if count > most {
-        text::tell(format_args!(
+        text::print_stderr(format_args!(
             "Fitting a sample of {most} of the {count} rows; see --max-fit-rows."
         ));
     }
     let scales = !arguments.no_scale;
     if scales && kernel.protocol.is_none() {
-        text::tell("Scaling each input to 0..1 by the fit rows; see --no-scale.");
+        text::print_stderr("Scaling each input to 0..1 by the fit rows; see --no-scale.");
     }
     let computation = computation::predict(kernel.protocol.as_ref(), scales, (x, y), most, at);
-    let files: Vec<_> = arguments
-        .fit
-        .as_deref()
-        .into_iter()
-        .chain([&*arguments.at])
-        .collect();
+    let files: Vec<_> = arguments.fit.as_deref().into_iter().chain([&*arguments.at]).collect();
     let Some(numbers) = kernel.compute(computation, &files, host, common)? else {
         return Ok(Status::Failed);
     };
@@ -239,9 +220,7 @@ pub fn gram(arguments: &Gram, common: &Common) -> Result {
     };
     let (x, names) = Dataset::load_inputs(data, &which).map_err(Failure::usage)?;
     if let Some(out) = &arguments.out
-        && out
-            .canonicalize()
-            .is_ok_and(|out| data.canonicalize().is_ok_and(|data| data == out))
+        && out.canonicalize().is_ok_and(|out| data.canonicalize().is_ok_and(|data| data == out))
     {
         return Err(Error::invalid(out, "is the data; name another --out").into());
     }
@@ -266,9 +245,7 @@ pub fn gram(arguments: &Gram, common: &Common) -> Result {
         None => write_csv(io::stdout().lock(), rows)?,
     }
     let names = text::clipped(&names.join(", "), 200);
-    text::tell(format_args!(
-        "The matrix is {order} by {order}, on the inputs {names}."
-    ));
+    text::print_stderr(format_args!("The matrix is {order} by {order}, on the inputs {names}."));
     Ok(Status::Completed)
 }
 

@@ -40,9 +40,7 @@ pub struct Arguments {
 pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let directory = &arguments.directory;
     let absolute = path::absolute(directory).map_err(Failure::usage)?;
-    let name = absolute
-        .file_name()
-        .map_or("benchmark".into(), |name| name.to_string_lossy());
+    let name = absolute.file_name().map_or("benchmark".into(), |name| name.to_string_lossy());
     let options = CsvOptions {
         inputs: arguments.inputs.as_deref(),
         target: arguments.target.as_deref(),
@@ -72,7 +70,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     }
 
     let names: Vec<_> = files.iter().map(|(name, _)| *name).collect();
-    let shown = text::plain(directory.display());
+    let shown = text::escaped(directory.display());
     if common.json {
         text::print_json(&json!({"directory": shown, "files": names, "summary": summary}))?;
         return Ok(Status::Completed);
@@ -80,14 +78,10 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let mut out = io::stdout();
     writeln!(out, "Wrote {} in {shown}.", names.join(", "))?;
     for line in summary.lines() {
-        writeln!(out, "{}", text::plain(line))?;
+        writeln!(out, "{}", text::escaped(line))?;
     }
     // A bare name could be that of a built-in benchmark.
     let here = if shown.contains(['/', '.']) { "" } else { "./" };
-    writeln!(
-        out,
-        "Read {}, and then run `parlatory kernel check {here}{shown}`.",
-        names[0]
-    )?;
+    writeln!(out, "Read {}, and then run `parlatory kernel check {here}{shown}`.", names[0])?;
     Ok(Status::Completed)
 }

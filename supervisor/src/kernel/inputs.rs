@@ -37,12 +37,7 @@ pub struct ProtocolFlags {
     )]
     data: Option<PathBuf>,
     /// The CSV column to predict [default: the last]
-    #[arg(
-        long,
-        value_name = "NAME",
-        requires = "data",
-        conflicts_with = "benchmark"
-    )]
+    #[arg(long, value_name = "NAME", requires = "data", conflicts_with = "benchmark")]
     target: Option<String>,
     /// A JSON object of the benchmark's options on train; for glucose, Kernaut's data file
     #[arg(long, value_name = "FILE", requires = "benchmark")]
@@ -97,9 +92,7 @@ impl ProtocolFlags {
     pub fn before_episode_count(&self) -> Result<Option<Protocol>> {
         if let Some(path) = &self.data {
             let dataset = Dataset::load(path, self.target.as_deref());
-            return Ok(Some(Protocol::for_dataset(
-                dataset.map_err(Failure::usage)?,
-            )));
+            return Ok(Some(Protocol::for_dataset(dataset.map_err(Failure::usage)?)));
         }
         let Some(name) = &self.benchmark else {
             return Ok(None);
@@ -110,13 +103,13 @@ impl ProtocolFlags {
         };
         public.check_seeded().map_err(Failure::usage)?;
         if secret::create_if_missing(path)? {
-            text::tell(format_args!(
+            text::print_stderr(format_args!(
                 "Made a new key in {}. Keep it: scores under another key are not comparable.",
                 path.display()
             ));
         }
         if public.has_public_data() {
-            text::tell(format_args!(
+            text::print_stderr(format_args!(
                 "warning: the data of {} are public, so no secret stops a table of answers",
                 name.display()
             ));
@@ -148,15 +141,12 @@ impl ProtocolFlags {
 }
 
 pub fn open(benchmark: &Path, options: Option<&Path>) -> Result<Protocol> {
-    let options = options
-        .map(BenchmarkOptions::load)
-        .transpose()
-        .map_err(Failure::usage)?;
+    let options = options.map(BenchmarkOptions::load).transpose().map_err(Failure::usage)?;
     let protocol = Protocol::open(benchmark, &options.unwrap_or_default());
     let protocol = protocol.map_err(Failure::usage)?;
     if protocol.custom().is_none() && benchmark.join(MANIFEST_FILE).exists() {
         let name = benchmark.display();
-        text::tell(format_args!(
+        text::print_stderr(format_args!(
             "warning: {name} is the built-in benchmark; for the directory, write ./{name}"
         ));
     }
@@ -166,11 +156,9 @@ pub fn open(benchmark: &Path, options: Option<&Path>) -> Result<Protocol> {
 /// Warns of the parameters that do nothing.
 pub fn warn_unread(submission: &Submission, keys: &[String]) {
     const SHOWN: usize = 10;
-    let label = text::plain(&submission.label);
+    let label = text::escaped(&submission.label);
     for key in keys.iter().take(SHOWN) {
-        let reader = Contract::ALL
-            .into_iter()
-            .find(|c| c.parameters().contains(&key.as_str()));
+        let reader = Contract::ALL.into_iter().find(|c| c.parameters().contains(&key.as_str()));
         let hint = match (key.as_str(), reader) {
             ("base_lengthscale", _) => {
                 r#"; write "base_kernel": {"kind": "matern52", "lengthscale": ...}"#.to_owned()
@@ -179,11 +167,11 @@ pub fn warn_unread(submission: &Submission, keys: &[String]) {
             _ => String::new(),
         };
         let key = text::clipped(key, 200);
-        text::tell(format_args!(
+        text::print_stderr(format_args!(
             "warning: {label}: nothing read the parameter \"{key}\" in verification{hint}"
         ));
     }
     if let more @ 1.. = keys.len().saturating_sub(SHOWN) {
-        text::tell(format_args!("warning: {label}: nor {more} more"));
+        text::print_stderr(format_args!("warning: {label}: nor {more} more"));
     }
 }

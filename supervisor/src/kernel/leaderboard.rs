@@ -29,9 +29,7 @@ pub fn print(
 ) -> io::Result<()> {
     let by_rank = |a: &&EvaluationRecord, b: &&EvaluationRecord| Rank::of(a).order(&Rank::of(b));
     let best = baselines.iter().copied().min_by(by_rank);
-    let scored = candidates
-        .iter()
-        .flat_map(|(_, findings)| &findings.evaluation);
+    let scored = candidates.iter().flat_map(|(_, findings)| &findings.evaluation);
     let mut records: Vec<_> = baselines.iter().copied().chain(scored).collect();
     records.sort_by(by_rank);
 
@@ -39,10 +37,7 @@ pub fn print(
     if !records.is_empty() {
         writeln!(out, "{}\n", title(suite))?;
         let metric = metric(suite);
-        let rows: Vec<_> = records
-            .iter()
-            .map(|record| row(suite, &metric, record, best))
-            .collect();
+        let rows: Vec<_> = records.iter().map(|record| row(suite, &metric, record, best)).collect();
         let headings: Vec<_> = rows[0].iter().map(|(heading, _)| *heading).collect();
         let cells = |row: Vec<(_, _)>| row.into_iter().map(|(_, cell)| cell).collect();
         Table::print(&headings, &rows.into_iter().map(cells).collect::<Vec<_>>())?;
@@ -59,24 +54,15 @@ pub fn print(
     }
     for (label, findings) in candidates {
         if let Some(check) = findings.evidence.rejection() {
-            writeln!(
-                out,
-                "{} was not scored: it failed {}.",
-                text::plain(label),
-                check.name
-            )?;
+            writeln!(out, "{} was not scored: it failed {}.", text::escaped(label), check.name)?;
         }
-        let failures: Vec<_> = findings
-            .evaluation
-            .iter()
-            .flat_map(|r| r.failures())
-            .collect();
+        let failures: Vec<_> = findings.evaluation.iter().flat_map(|r| r.failures()).collect();
         for failure in failures.iter().take(FAILURES_SHOWN) {
             let heading = format_args!("{label} failed {}", failure.task);
             writeln!(out, "{}", super::quoted(heading, &failure.error))?;
         }
         if let more @ 1.. = failures.len().saturating_sub(FAILURES_SHOWN) {
-            writeln!(out, "{} failed {more} more.", text::plain(label))?;
+            writeln!(out, "{} failed {more} more.", text::escaped(label))?;
         }
     }
     Ok(())
@@ -175,10 +161,7 @@ fn row<'a>(
     let interval = interval.map(|(low, high)| format!("{} to {}", signed(low), signed(high)));
     let failed = record.failures().count();
     cells.push((metric, number(losses.mean)));
-    cells.push((
-        "difference",
-        difference.map(|d| signed(d.mean)).unwrap_or_default(),
-    ));
+    cells.push(("difference", difference.map(|d| signed(d.mean)).unwrap_or_default()));
     cells.push(("95% interval", interval.unwrap_or_default()));
     if let Some(rollouts) = record.rollouts() {
         cells.push(("regret AUC", format!("{:.4}", rollouts.regret_auc)));
@@ -198,9 +181,5 @@ fn row<'a>(
 }
 
 fn signed(value: f64) -> String {
-    if value.abs() < 1e7 {
-        format!("{value:+.4}")
-    } else {
-        format!("{value:+.3e}")
-    }
+    if value.abs() < 1e7 { format!("{value:+.4}") } else { format!("{value:+.3e}") }
 }

@@ -83,11 +83,11 @@ pub fn main(command: &Command, common: &Common) -> Result {
 }
 
 /// A hidden subcommand, which runs inside the evaluator's jail.
-pub fn in_jail(run: fn(&Path, &Path) -> std::result::Result<(), job::Error>) -> ExitCode {
+pub fn in_jail(run: fn(&Path, &Path) -> Result<(), job::Error>) -> ExitCode {
     match run(Path::new("/task"), Path::new("/results")) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            text::tell(format_args!("error: {error}"));
+            text::print_stderr(format_args!("error: {error}"));
             ExitCode::FAILURE
         }
     }
@@ -96,15 +96,12 @@ pub fn in_jail(run: fn(&Path, &Path) -> std::result::Result<(), job::Error>) -> 
 /// `heading: detail`. The detail may be the candidate's, so its further lines are indented behind a
 /// bar, where they cannot be mistaken for our output.
 fn quoted(heading: impl std::fmt::Display, detail: &str) -> String {
-    let lines: Vec<_> = detail.lines().map(text::plain).collect();
-    format!("{}: {}", text::plain(heading), lines.join("\n    | "))
+    let lines: Vec<_> = detail.lines().map(text::escaped).collect();
+    format!("{}: {}", text::escaped(heading), lines.join("\n    | "))
 }
 
 fn rejection(label: &str, check: &Check) -> String {
-    quoted(
-        format_args!("{label}: failed {}", check.name),
-        &check.detail,
-    )
+    quoted(format_args!("{label}: failed {}", check.name), &check.detail)
 }
 
 /// Six decimals, or an exponent where those would be too few or too many.

@@ -84,9 +84,7 @@ pub fn train(arguments: &Train, common: &Common) -> Result {
 pub fn held_out(arguments: &HeldOut, common: &Common) -> Result {
     let again = arguments.again.reason();
     if again.is_some() && arguments.split != Split::Test {
-        return Err(Failure::usage(
-            "--again is for the test split; leave it out",
-        ));
+        return Err(Failure::usage("--again is for the test split; leave it out"));
     }
     arguments.rest.run(arguments.split, again, common)
 }
@@ -107,19 +105,10 @@ impl Train {
         if let Some(choice) = &choice {
             kernel_runner.begin_test(choices.open_test(protocol, choice, again)?);
         }
-        let mut scorer = Scorer::new(
-            &kernel_runner,
-            &session.kernel_store,
-            protocol,
-            suite,
-            archive,
-        )?;
+        let mut scorer =
+            Scorer::new(&kernel_runner, &session.kernel_store, protocol, suite, archive)?;
         scorer.mark_selected(choice.as_ref().map(|choice| choice.candidate_id.clone()));
-        self.score_baselines(
-            &mut scorer,
-            tuning.as_ref().map(|tuning| tuning.trials),
-            common,
-        )?;
+        self.score_baselines(&mut scorer, tuning.as_ref().map(|tuning| tuning.trials), common)?;
         if let Some(choice) = choice.filter(|_| self.names_no_bundle()) {
             scorer.record_baseline(&choice.submission())?;
             // A selected baseline has just been scored.

@@ -89,29 +89,21 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let jobs = common.jobs(&host, KERNEL_COMPUTE, None)?;
     let mut kernel_runner = session.kernel_runner(host, common)?;
     let run_id = arguments.run_id.clone().unwrap_or_else(RunId::random);
-    let _lock = session
-        .kernel_store
-        .lock_search(protocol.id(), run_id.as_str())?;
+    let _lock = session.kernel_store.lock_search(protocol.id(), run_id.as_str())?;
     let campaign = Campaign::open(archive, run_id.clone(), protocol, &settings, &models)?;
     campaign.recover(&mut kernel_runner)?;
     let start = match campaign.rounds() {
         0 => "begins".to_owned(),
         rounds => format!("resumes after round {rounds}"),
     };
-    text::tell(format_args!(
+    text::print_stderr(format_args!(
         "The search {run_id} {start}, with {}.\nIts archive is {}.",
         models.names().join(" and "),
         archive.display()
     ));
 
     let suite = kernel_runner.suite(protocol, Split::Train, None)?;
-    let mut scorer = Scorer::new(
-        &kernel_runner,
-        &session.kernel_store,
-        protocol,
-        suite,
-        archive,
-    )?;
+    let mut scorer = Scorer::new(&kernel_runner, &session.kernel_store, protocol, suite, archive)?;
     scorer.name_baselines(baselines);
     let progress = session::progress("scoring the baselines", common);
     scorer.score_baselines(true, None, &progress)?;
@@ -122,7 +114,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let observer = SearchObserver {
         notify: &|state, message| {
             bar.set_position(state.rounds as u64);
-            bar.suspend(|| text::tell(text::plain(step(&settings, state, message))));
+            bar.suspend(|| text::print_stderr(text::escaped(step(&settings, state, message))));
         },
         interrupted: &|| kernel_runner.interrupted(),
     };
@@ -146,7 +138,7 @@ impl Arguments {
         };
         let config = Config::parse(path, &read(path)?)?;
         if config.has_execution() {
-            text::tell(format_args!(
+            text::print_stderr(format_args!(
                 "warning: {}: [execution] is ignored; limits come from --policy",
                 path.display()
             ));
@@ -238,21 +230,17 @@ fn step(settings: &SearchSettings, state: &SearchProgress, message: &str) -> Str
 fn explain(summary: &SearchSummary) -> Status {
     let (why, status) = match &summary.stop {
         StopReason::Finished => return Status::Completed,
-        StopReason::MaxRounds => (
-            "Its rounds are used up; raise --max-rounds.",
-            Status::Completed,
-        ),
-        StopReason::MaxToolCalls => (
-            "Its calls are used up; raise --max-tool-calls.",
-            Status::Completed,
-        ),
+        StopReason::MaxRounds => ("Its rounds are used up; raise --max-rounds.", Status::Completed),
+        StopReason::MaxToolCalls => {
+            ("Its calls are used up; raise --max-tool-calls.", Status::Completed)
+        }
         StopReason::Interrupted => ("It was interrupted.", Status::Failed),
         StopReason::ModelError { error } => {
-            text::tell(format_args!("error: {}", text::plain(error)));
+            text::print_stderr(format_args!("error: {}", text::escaped(error)));
             ("The model gave no reply.", Status::Failed)
         }
     };
-    text::tell(format_args!(
+    text::print_stderr(format_args!(
         "The search has stopped. {why} The same command with --run-id {} goes on.",
         summary.run_id
     ));
@@ -280,16 +268,10 @@ fn print(summary: &SearchSummary) -> io::Result<()> {
         return writeln!(out, "No kernel of it was accepted.");
     };
     let penalised = if best.search_score < best.score {
-        format!(
-            ", or {} after its novelty penalty",
-            number(best.search_score)
-        )
+        format!(", or {} after its novelty penalty", number(best.search_score))
     } else {
         String::new()
     };
     let (name, id, score) = (&best.name, &best.candidate_id, number(best.score));
-    writeln!(
-        out,
-        "Its best kernel is {name} ({id}), with the score {score}{penalised}."
-    )
+    writeln!(out, "Its best kernel is {name} ({id}), with the score {score}{penalised}.")
 }

@@ -30,12 +30,7 @@ pub struct Arguments {
 pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let host = common.host()?;
     let split = Split::Validation;
-    let session = Session::open(
-        &arguments.protocol,
-        arguments.archive.as_deref(),
-        split,
-        common,
-    )?;
+    let session = Session::open(&arguments.protocol, arguments.archive.as_deref(), split, common)?;
     let (protocol, archive) = (&session.on_train, &session.archive);
     let choices = ChoiceStore::in_store(&common.store_path()?);
     choices.check_open(protocol)?;
@@ -47,18 +42,8 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let jobs = common.jobs(&host, KERNEL_COMPUTE, None)?;
     let kernel_runner = session.kernel_runner(host, common)?;
     let suite = kernel_runner.suite(&session.scored_on, split, None)?;
-    let mut scorer = Scorer::new(
-        &kernel_runner,
-        &session.kernel_store,
-        protocol,
-        suite,
-        archive,
-    )?;
-    scorer.score_baselines(
-        true,
-        None,
-        &session::progress("scoring the baselines", common),
-    )?;
+    let mut scorer = Scorer::new(&kernel_runner, &session.kernel_store, protocol, suite, archive)?;
+    scorer.score_baselines(true, None, &session::progress("scoring the baselines", common))?;
     let (choice, findings) =
         scorer.choose(&candidates, jobs, &session::progress("scoring", common))?;
     choices.record(protocol, &choice)?;
@@ -67,11 +52,11 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let outcomes: Vec<_> = labels.zip(findings).collect();
     for (label, findings) in &outcomes {
         if let Some(check) = findings.evidence.rejection() {
-            text::tell(super::rejection(label, check));
+            text::print_stderr(super::rejection(label, check));
         }
     }
     if let Some(test) = choices.earlier_tests(protocol)?.last() {
-        text::tell(format_args!(
+        text::print_stderr(format_args!(
             "warning: this benchmark or its data has had a test already, of {}, so another needs \
              `--again --reason TEXT`",
             test.candidate_name
@@ -80,20 +65,14 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     if common.json {
         text::print_json(&choice)?;
     } else {
-        leaderboard::print(
-            scorer.suite(),
-            &outcomes,
-            &scorer.baselines().collect::<Vec<_>>(),
-        )?;
+        leaderboard::print(scorer.suite(), &outcomes, &scorer.baselines().collect::<Vec<_>>())?;
         writeln!(
             io::stdout(),
             "\nSelected {} ({}), by the rule {}. With the same flags, `parlatory kernel benchmark --split test` scores it{}.",
             choice.candidate_name,
             choice.candidate_id,
             choice.rule,
-            protocol
-                .custom()
-                .map_or("", |_| ", and makes the choice final"),
+            protocol.custom().map_or("", |_| ", and makes the choice final"),
         )?;
     }
     Ok(Status::Completed)

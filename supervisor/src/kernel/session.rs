@@ -40,11 +40,11 @@ impl<'a> Session<'a> {
         let kernel_store = KernelStore::in_store(&common.store_path()?);
         let [usual, counted] = [&on_train, &scored_on].map(|it| kernel_store.archive(it.id()));
         if archive.is_none() && counted != usual && counted.exists() {
-            text::tell(format_args!(
+            text::print_stderr(format_args!(
                 "warning: here --episodes-per-family sizes the {split} split alone, so the kernels \
                  that were scored with it on train are left out.\n\
                  To take them, put episodes_per_family in --options, or add --archive {}",
-                text::plain(counted.display())
+                text::escaped(counted.display())
             ));
         }
         Ok(Self {
@@ -72,8 +72,8 @@ impl<'a> Session<'a> {
             Vec::new()
         };
         if discoveries.is_empty() {
-            let archive = text::plain(self.archive.display());
-            text::tell(format_args!(
+            let archive = text::escaped(self.archive.display());
+            text::print_stderr(format_args!(
                 "Only the baselines are scored: {archive} has no accepted candidate.\n\
                  An edited manifest, other options or another key have an archive of their own, \
                  which --archive can name."

@@ -64,29 +64,23 @@ impl Tuning {
             drop(progress);
             let label = &submission.label;
             let count = tuned.0.len();
-            let rejections = tuned
-                .0
-                .iter()
-                .flat_map(|trial| trial.findings.evidence.rejection());
+            let rejections = tuned.0.iter().flat_map(|trial| trial.findings.evidence.rejection());
             let rejections: Vec<_> = rejections.collect();
             let Some(best) = tuned.best() else {
                 continue;
             };
             if let Some(first) = rejections.first() {
                 let heading = format!("warning: {label}: {} of {count} trials", rejections.len());
-                text::tell(super::rejection(&heading, first));
+                text::print_stderr(super::rejection(&heading, first));
             }
             // A misspelt path shows only in later trials, which tie with the first and lose to it.
-            let mut trials = tuned
-                .0
-                .iter()
-                .map(|trial| &trial.findings.unread_parameters);
+            let mut trials = tuned.0.iter().map(|trial| &trial.findings.unread_parameters);
             let mut unread = trials.next_back().cloned().unwrap_or_default();
             unread.retain(|key| !best.findings.unread_parameters.contains(key));
             inputs::warn_unread(submission, &unread);
             let parameters = text::clipped(&best.bundle.parameters.encode(), 2_000);
             let id = best.bundle.candidate_id();
-            text::tell(format_args!(
+            text::print_stderr(format_args!(
                 "{label}: the best of {count} trials is {id}, with {parameters}"
             ));
             submission.bundle = best.bundle.clone();

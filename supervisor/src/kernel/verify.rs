@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use parlatory_benchmarks::VerificationSpec;
-use parlatory_common::Error;
+use parlatory_common::Step;
 use parlatory_kernels::{KernelRun, Submission};
 
 use super::inputs::{self, ProtocolFlags, PythonFlags};
@@ -29,9 +29,8 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let host = common.host()?;
     let submission = arguments.python_flags.load_one(&arguments.bundle)?;
     let protocol = arguments.protocol.protocol()?;
-    let trials = protocol
-        .as_ref()
-        .map_or(VerificationSpec::standard(2), |p| p.verification().clone());
+    let trials =
+        protocol.as_ref().map_or(VerificationSpec::standard(2), |p| p.verification().clone());
 
     let private = arguments.protocol.private_files();
     let kernel_runner = session::kernel_runner(common, host, protocol.as_ref(), private)?;
@@ -39,17 +38,10 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     inputs::warn_unread(&submission, &kernel_run.findings.unread_parameters);
 
     let evidence = &kernel_run.findings.evidence;
-    let shown = if common.json {
-        text::print_json(evidence)
-    } else {
-        print(&submission, &kernel_run)
-    };
-    shown.map_err(|error| Error::host("print the evidence", error))?;
-    Ok(if evidence.accepted {
-        Status::Completed
-    } else {
-        Status::Failed
-    })
+    let shown =
+        if common.json { text::print_json(evidence) } else { print(&submission, &kernel_run) };
+    shown.step("print the evidence")?;
+    Ok(if evidence.accepted { Status::Completed } else { Status::Failed })
 }
 
 fn print(submission: &Submission, kernel_run: &KernelRun) -> io::Result<()> {

@@ -20,12 +20,12 @@ impl SplitArguments {
     /// The line of any other command is left as it is.
     pub fn new(command: Command, mut line: impl Iterator<Item = OsString>) -> Self {
         let wrap = command.find_subcommand(WRAP).expect("it is a command");
-        let known = command
+        let known: Vec<_> = command
             .get_arguments()
             .chain(wrap.get_arguments())
             // After `wrap` it is the evaluator's, since many have such a flag.
             .filter(|it| it.get_id() != "verbose")
-            .collect::<Vec<_>>();
+            .collect();
         let mut words = Self::default();
         words.ours.extend(line.next());
         let (mut is_wrap, mut has_evaluator, mut follows_their_flag) = (false, false, false);

@@ -30,18 +30,10 @@ pub struct Arguments {
     /// A script that takes --program_path and --results_dir, or a module with evaluate(program_path)
     evaluator: PathBuf,
     /// The program, a .py file
-    #[arg(
-        long = "program_path",
-        value_name = "FILE",
-        required_unless_present = "shim"
-    )]
+    #[arg(long = "program_path", value_name = "FILE", required_unless_present = "shim")]
     program: Option<PathBuf>,
     /// Where metrics.json and correct.json go
-    #[arg(
-        long = "results_dir",
-        value_name = "DIR",
-        required_unless_present = "shim"
-    )]
+    #[arg(long = "results_dir", value_name = "DIR", required_unless_present = "shim")]
     results: Option<PathBuf>,
     /// Run nothing, and write a file that ShinkaEvolve or OpenEvolve runs in the evaluator's place
     #[arg(long, value_name = "FILE", conflicts_with_all = ["program", "results"])]
@@ -90,28 +82,20 @@ pub struct Arguments {
     passed: Vec<String>,
 }
 
-fn score(text: &str) -> std::result::Result<f64, &'static str> {
+fn score(text: &str) -> Result<f64, &'static str> {
     // A valid score must fit above it.
     let is_finite = |score: &f64| score.is_finite() && score.next_up().is_finite();
-    text.parse()
-        .ok()
-        .filter(is_finite)
-        .ok_or("it must be a finite number")
+    text.parse().ok().filter(is_finite).ok_or("it must be a finite number")
 }
 
-fn seconds(text: &str) -> std::result::Result<Duration, &'static str> {
+fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().filter(|it| (0.001..=1e9).contains(it));
-    seconds
-        .map(Duration::from_secs_f64)
-        .ok_or("it must be a number from 0.001 to 1e9")
+    seconds.map(Duration::from_secs_f64).ok_or("it must be a number from 0.001 to 1e9")
 }
 
 pub fn main(arguments: &Arguments, words: &SplitArguments, common: &Common) -> Result {
     let (Some(program), Some(results)) = (&arguments.program, &arguments.results) else {
-        let path = arguments
-            .shim
-            .as_ref()
-            .expect("clap requires one or the other");
+        let path = arguments.shim.as_ref().expect("clap requires one or the other");
         return shim::write(path, arguments, words, common);
     };
     let failed = |reason| WrapResults::failed(reason, arguments.worst_score).write(results);
@@ -121,12 +105,8 @@ pub fn main(arguments: &Arguments, words: &SplitArguments, common: &Common) -> R
         _ = failed("the evaluation could not be started");
     })?;
     outputs.write(results)?;
-    for warning in outputs
-        .warnings
-        .iter()
-        .chain(&report::left_out(&finished.record))
-    {
-        text::tell(format_args!("warning: {warning}"));
+    for warning in outputs.warnings.iter().chain(&report::left_out(&finished.record)) {
+        text::print_stderr(format_args!("warning: {warning}"));
     }
     let shown = if common.json {
         text::print_json(&finished.record)
@@ -172,7 +152,7 @@ fn print(record: &Record, outputs: &WrapResults) -> io::Result<()> {
     let (score, id) = (report::figure(outputs.score), report::short_id(record));
     let verdict = match &outputs.failure {
         None => "correct".into(),
-        Some(reason) => format!("failed: {}", text::plain(reason)),
+        Some(reason) => format!("failed: {}", text::escaped(reason)),
     };
     writeln!(io::stdout(), "score {score}, {verdict} (run {id})")
 }

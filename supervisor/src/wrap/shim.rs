@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::{env, path};
 
-use parlatory_common::Error;
+use parlatory_common::{Error, Step};
 use parlatory_wrap::EvaluatorFolder;
 use serde_json::json;
 
@@ -43,15 +43,14 @@ pub fn write(
         return Err(Error::invalid(missing, "does not exist; check --share").into());
     }
     let python = common.interpreter(Some(&folder.path))?.record().executable;
-    let binary = env::current_exe().map_err(|error| Error::host("find our own binary", error))?;
+    let binary = env::current_exe().step("find our own binary")?;
 
-    let mut flags = words.lasting_flags().collect::<Vec<_>>();
+    let mut flags: Vec<_> = words.lasting_flags().collect();
     if !flags.iter().any(|flag| flag == "--python") {
         flags.extend(["--python".into(), (&python).into()]);
     }
     let as_text = |word: std::ffi::OsString| {
-        word.into_string()
-            .map_err(|word| Failure::usage(format!("{word:?} is not UTF-8")))
+        word.into_string().map_err(|word| Failure::usage(format!("{word:?} is not UTF-8")))
     };
     // With only text and numbers in it, JSON is Python too.
     let settings = json!({
@@ -72,7 +71,7 @@ pub fn write(
     if common.json {
         text::print_json(&json!({"shim": path.to_string_lossy(), "python": python}))?;
     } else {
-        let (path, python) = (text::plain(path.display()), text::plain(python));
+        let (path, python) = (text::escaped(path.display()), text::escaped(python));
         writeln!(
             io::stdout(),
             "Wrote {path}. Both jails will run {python}.\n\

@@ -37,11 +37,8 @@ impl Candidates {
     /// Records that a command's output went to the canonical `path`, which is then no task's file.
     pub fn add_output(&self, path: &Path) -> Result<()> {
         let Some(store) = &self.0 else { return Ok(()) };
-        write(
-            store,
-            &[marker_path(store, "output", path.as_os_str().as_bytes())],
-        )
-        .step("record the output file in the store")
+        write(store, &[marker_path(store, "output", path.as_os_str().as_bytes())])
+            .step("record the output file in the store")
     }
 
     pub fn has_output(&self, path: &Path) -> bool {
@@ -55,9 +52,7 @@ impl Candidates {
 
     fn has_marker(&self, kind: &str, path: &Path) -> bool {
         let path = path.as_os_str().as_bytes();
-        self.0
-            .iter()
-            .any(|store| marker_path(store, kind, path).exists())
+        self.0.iter().any(|store| marker_path(store, kind, path).exists())
     }
 
     /// Whether a candidate has had this text. One that was merged in has only its snapshot.
@@ -72,9 +67,7 @@ impl Candidates {
     pub fn text_of(path: &Path) -> Option<Vec<u8>> {
         let fits = |file: fs::Metadata| file.is_file() && file.len() <= MAX_TEXT_BYTES;
         let is_source = path.extension()? == "py" && path.symlink_metadata().is_ok_and(fits);
-        is_source
-            .then(|| fs::read(path).ok())?
-            .filter(|text| !text.trim_ascii().is_empty())
+        is_source.then(|| fs::read(path).ok())?.filter(|text| !text.trim_ascii().is_empty())
     }
 }
 

@@ -141,11 +141,7 @@ pub struct Payload {
 impl Payload {
     /// Describes bytes that will be kept.
     pub fn of(bytes: &[u8]) -> Self {
-        Self {
-            digest: parlatory_record::digest(bytes),
-            bytes: bytes.len() as u64,
-            kept: true,
-        }
+        Self { digest: parlatory_record::digest(bytes), bytes: bytes.len() as u64, kept: true }
     }
 
     pub fn matches(&self, bytes: &[u8]) -> bool {
@@ -230,11 +226,7 @@ impl FromSql for Entry {
 
 pub fn link(before: &Link, text: &str) -> Link {
     let mut hasher = blake3::Hasher::new();
-    hasher
-        .update(before)
-        .update(text.as_bytes())
-        .finalize()
-        .into()
+    hasher.update(before).update(text.as_bytes()).finalize().into()
 }
 
 /// An entry of a chain, as it is stored.

@@ -50,29 +50,18 @@ impl RunDirectory {
         let step = format_args!("write in {}", path.display());
         fs::create_dir_all(path).step(step)?;
         let directory = Self(path.canonicalize().step(step)?);
-        let open = |name| {
-            File::options()
-                .create(true)
-                .append(true)
-                .open(path.join(name))
-        };
+        let open = |name| File::options().create(true).append(true).open(path.join(name));
         let logs = Roles {
             evaluator: open(EVALUATOR_LOG).step(step)?,
             candidate: open(CANDIDATE_LOG).step(step)?,
         };
         if let Err(TryLockError::WouldBlock) = logs.evaluator.try_lock() {
-            return Err(Error::invalid(
-                path,
-                "is in use by another run; name another --out",
-            ));
+            return Err(Error::invalid(path, "is in use by another run; name another --out"));
         }
         // First the record, so that it never describes another run's files.
         _ = fs::remove_file(path.join(RECORD));
         directory.discard_results();
-        logs.evaluator
-            .set_len(0)
-            .and(logs.candidate.set_len(0))
-            .step(step)?;
+        logs.evaluator.set_len(0).and(logs.candidate.set_len(0)).step(step)?;
         Ok((directory, logs))
     }
 

@@ -50,10 +50,7 @@ impl HashCache {
     /// The entry for this `kind` of hash of a file, if it is large and has not changed just now.
     /// Call this before reading the file.
     pub fn of_file(&self, kind: &str, open: &File) -> Option<CacheEntry<'_>> {
-        let file = open
-            .metadata()
-            .ok()
-            .filter(|file| file.size() >= LARGE_BYTES)?;
+        let file = open.metadata().ok().filter(|file| file.size() >= LARGE_BYTES)?;
         // Every write moves the time of change, which no call can set.
         let changed = (file.ctime(), file.ctime_nsec());
         let written = file.modified().ok()?;

@@ -55,10 +55,7 @@ impl Key {
     pub(crate) fn load(path: &Path) -> Result<Self> {
         let mut bytes = Vec::new();
         // Opening a FIFO would wait for a writer.
-        let file = File::options()
-            .read(true)
-            .custom_flags(libc::O_NONBLOCK)
-            .open(path);
+        let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
         let read = file.and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
         let text = String::from_utf8_lossy(&bytes);
         let key = SigningKey::from_pkcs8_pem(text.trim_start_matches('\u{feff}').trim());
@@ -77,14 +74,8 @@ impl Key {
 
     /// Signs DSSE's pre-authentication encoding, with which no message of a [`Purpose`] starts.
     pub fn sign_envelope(&self, payload_type: &str, payload: &[u8]) -> [u8; 64] {
-        let start = format!(
-            "DSSEv1 {} {payload_type} {} ",
-            payload_type.len(),
-            payload.len()
-        );
-        self.0
-            .sign(&[start.as_bytes(), payload].concat())
-            .to_bytes()
+        let start = format!("DSSEv1 {} {payload_type} {} ", payload_type.len(), payload.len());
+        self.0.sign(&[start.as_bytes(), payload].concat()).to_bytes()
     }
 
     pub fn sign(&self, purpose: Purpose, digest: &Link) -> Signature {
@@ -104,16 +95,12 @@ impl PublicKey {
     }
 
     pub(crate) fn from_hex(digits: &str) -> Option<Self> {
-        VerifyingKey::from_bytes(&parlatory_record::unhex(digits)?)
-            .ok()
-            .map(Self)
+        VerifyingKey::from_bytes(&parlatory_record::unhex(digits)?).ok().map(Self)
     }
 
     /// As SubjectPublicKeyInfo, which OpenSSL and cosign read.
     pub fn pem(self) -> String {
-        self.0
-            .to_public_key_pem(LineEnding::LF)
-            .expect("any Ed25519 key has that form")
+        self.0.to_public_key_pem(LineEnding::LF).expect("any Ed25519 key has that form")
     }
 
     pub fn from_pem(text: &str) -> Option<Self> {
@@ -130,7 +117,7 @@ impl fmt::Display for PublicKey {
 impl FromStr for PublicKey {
     type Err = &'static str;
 
-    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         text.strip_prefix(PREFIX)
             .and_then(Self::from_hex)
             .ok_or("a public key is ed25519: and 64 hex digits, as `parlatory audit key` prints it")
@@ -149,9 +136,8 @@ impl Signature {
     /// The signature of the run with this number.
     pub(crate) fn of_run(database: &Connection, run: i64) -> rusqlite::Result<Self> {
         let query = "SELECT signer, signature FROM runs WHERE number = ?";
-        let (signer, signature) = database
-            .prepare_cached(query)?
-            .query_one([run], |row| row.try_into())?;
+        let (signer, signature) =
+            database.prepare_cached(query)?.query_one([run], |row| row.try_into())?;
         Ok(Self { signer, signature })
     }
 
@@ -184,10 +170,7 @@ impl Keys {
             .filter(|path| path.is_file())
             .and_then(|path| Key::load(path).ok())
             .filter(|key| Some(key.public()) == signer);
-        Self {
-            ledger: self.ledger.clone(),
-            runs: named.unwrap_or_else(|| self.runs.clone()),
-        }
+        Self { ledger: self.ledger.clone(), runs: named.unwrap_or_else(|| self.runs.clone()) }
     }
 }
 
@@ -203,18 +186,13 @@ impl Store {
         if let Some(key) = &named {
             self.add_own_signer(key.public())?;
         }
-        Ok(Keys {
-            runs: named.unwrap_or_else(|| ledger.clone()),
-            ledger,
-        })
+        Ok(Keys { runs: named.unwrap_or_else(|| ledger.clone()), ledger })
     }
 
     /// The store's own public key, unless the key file is missing.
     pub fn own_key(&self) -> Result<Option<PublicKey>> {
         let path = self.key_path();
-        path.exists()
-            .then(|| Ok(Key::load(&path)?.public()))
-            .transpose()
+        path.exists().then(|| Ok(Key::load(&path)?.public())).transpose()
     }
 
     pub fn key_path(&self) -> PathBuf {
@@ -224,13 +202,8 @@ impl Store {
 
 fn generate(path: &Path) -> io::Result<()> {
     // OpenSSL cannot read the form that has the public key too.
-    let mut pair = KeypairBytes {
-        secret_key: [0; 32],
-        public_key: None,
-    };
+    let mut pair = KeypairBytes { secret_key: [0; 32], public_key: None };
     getrandom::fill(&mut pair.secret_key).map_err(|error| io::Error::other(error.to_string()))?;
-    let text = pair
-        .to_pkcs8_pem(LineEnding::LF)
-        .expect("any 32 bytes are a key");
+    let text = pair.to_pkcs8_pem(LineEnding::LF).expect("any 32 bytes are a key");
     parlatory_common::files::write_if_absent(path, text.as_bytes()).map(drop)
 }

@@ -32,19 +32,20 @@ impl LedgerTip {
             Ok(Self {
                 events: row.get(0)?,
                 link: row.get(1)?,
-                signature: Signature {
-                    signer: row.get(2)?,
-                    signature: row.get(3)?,
-                },
+                signature: Signature { signer: row.get(2)?, signature: row.get(3)? },
             })
         })
     }
 
     fn push(&mut self, database: &Connection, event: &str, run: &str, detail: &str) -> Result<()> {
         self.link = link(&self.link, event, run, detail);
-        database
-            .prepare_cached("INSERT INTO ledger VALUES (?, ?, ?, ?, ?)")?
-            .execute(params![self.events, event, run, detail, self.link])?;
+        database.prepare_cached("INSERT INTO ledger VALUES (?, ?, ?, ?, ?)")?.execute(params![
+            self.events,
+            event,
+            run,
+            detail,
+            self.link
+        ])?;
         self.events = self.events.saturating_add(1);
         Ok(())
     }
@@ -97,7 +98,5 @@ pub(crate) fn append(
 /// The detail of a run's first event of this kind.
 pub(crate) fn find(database: &Connection, event: &str, run: &str) -> Result<Option<String>> {
     let query = "SELECT (SELECT detail FROM ledger WHERE run = ? AND event = ? ORDER BY position)";
-    database
-        .prepare_cached(query)?
-        .query_one([run, event], |row| row.get(0))
+    database.prepare_cached(query)?.query_one([run, event], |row| row.get(0))
 }

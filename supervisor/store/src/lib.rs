@@ -90,10 +90,7 @@ impl Store {
     pub fn create(path: &Path) -> Result<Self> {
         let step = format_args!("make the store {}", path.display());
         if path.exists() && !path.is_dir() {
-            return Err(Error::invalid(
-                path,
-                "is not a directory; name another store",
-            ));
+            return Err(Error::invalid(path, "is not a directory; name another store"));
         }
         private_directory(path).step(step)?;
         // A directory with other things in it keeps its mode. Our own files are private.
@@ -114,23 +111,15 @@ impl Store {
     /// Only resolves the path, for a machine that must not open the databases.
     pub fn unopened(path: &Path) -> Result<Self> {
         let dir = path.canonicalize();
-        Ok(Self {
-            dir: dir.step(format_args!("open the store {}", path.display()))?,
-        })
+        Ok(Self { dir: dir.step(format_args!("open the store {}", path.display()))? })
     }
 
     /// Whether a run has ever begun in a store at `path`.
     pub fn is_at(path: &Path) -> bool {
         let files = |partition: Partition| {
-            [
-                path.join(partition.file()),
-                path.join(partition.file()).with_extension("id"),
-            ]
+            [path.join(partition.file()), path.join(partition.file()).with_extension("id")]
         };
-        Partition::ALL
-            .into_iter()
-            .flat_map(files)
-            .any(|path| path.try_exists().unwrap_or(true))
+        Partition::ALL.into_iter().flat_map(files).any(|path| path.try_exists().unwrap_or(true))
     }
 
     /// Its canonical path.

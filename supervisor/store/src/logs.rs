@@ -20,20 +20,13 @@ pub(crate) fn digest(
     directory: &Path,
     plane: Plane,
 ) -> rusqlite::Result<BTreeMap<String, Payload>> {
-    let read = |name| {
-        SafeDir::open(directory, directory)?
-            .file(name)?
-            .read(MAX_BYTES)
-    };
+    let read = |name| SafeDir::open(directory, directory)?.file(name)?.read(MAX_BYTES);
     let mut logs = BTreeMap::new();
     for name in NAMES {
         let Ok(bytes) = read(name) else { continue };
         let payload = match plane {
             Plane::Final => payload::put_unlimited(database, &bytes)?,
-            Plane::Search => Payload {
-                kept: false,
-                ..Payload::of(&bytes)
-            },
+            Plane::Search => Payload { kept: false, ..Payload::of(&bytes) },
         };
         logs.insert(name.to_owned(), payload);
     }

@@ -24,8 +24,7 @@ pub fn is_announced(directory: &Path, record: &Record) -> bool {
     let path = directory.join(INVOCATION);
     let text = invocation(record);
     // The length first, so that no pipe or huge file is read.
-    path.metadata()
-        .is_ok_and(|file| file.len() == text.len() as u64)
+    path.metadata().is_ok_and(|file| file.len() == text.len() as u64)
         && fs::read(path).is_ok_and(|bytes| bytes == text.as_bytes())
 }
 
@@ -40,11 +39,7 @@ pub fn ending(record: &Record, results: &[ResultFile]) -> (&'static str, String)
     manifest["status"] = "completed".into();
     manifest["completed_at"] = time(record.finished_at);
     manifest["correct"] = correct.into();
-    manifest["outcome"] = if correct {
-        "qualified".into()
-    } else {
-        "not_qualified".into()
-    };
+    manifest["outcome"] = if correct { "qualified".into() } else { "not_qualified".into() };
     manifest["metrics"] = json!(metrics);
     manifest["declared_final_metrics"] = metrics.keys().cloned().collect();
     manifest["results_tree_sha256"] = json!(record.digests.results);
@@ -55,11 +50,7 @@ pub fn ending(record: &Record, results: &[ResultFile]) -> (&'static str, String)
 
 /// The name of the file that an attempt with this `ending` must not have.
 pub fn other_ending(ending: &str) -> &'static str {
-    if ending == MANIFEST {
-        FAILURE
-    } else {
-        MANIFEST
-    }
+    if ending == MANIFEST { FAILURE } else { MANIFEST }
 }
 
 fn started(record: &Record) -> Value {

@@ -46,8 +46,6 @@ fn remove_in(store: &Store, partition: Partition) -> Result<()> {
 /// A supervisor makes the directory and locks its log while it holds the store's lock.
 fn is_in_use(store: &Store, directory: &Path) -> Result<bool> {
     let _store_lock = store.lock()?;
-    let log = File::options()
-        .append(true)
-        .open(directory.join(EVALUATOR_LOG));
+    let log = File::options().append(true).open(directory.join(EVALUATOR_LOG));
     Ok(log.is_ok_and(|log| matches!(log.try_lock(), Err(TryLockError::WouldBlock))))
 }

@@ -21,17 +21,11 @@ pub fn put(database: &Connection, bytes: &[u8], room: &mut u64) -> Result<Payloa
         }
         *room -= length;
     }
-    Ok(Payload {
-        digest,
-        bytes: length,
-        kept: known || fits,
-    })
+    Ok(Payload { digest, bytes: length, kept: known || fits })
 }
 
 pub fn exists(database: &Connection, digest: &str) -> Result<bool> {
-    database
-        .prepare_cached("SELECT 1 FROM payloads WHERE digest = ?")?
-        .exists([digest])
+    database.prepare_cached("SELECT 1 FROM payloads WHERE digest = ?")?.exists([digest])
 }
 
 /// Stores `bytes` outside any budget, and adds them to the total if they are new.

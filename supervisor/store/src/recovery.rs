@@ -99,12 +99,7 @@ fn close(
     };
     record.reason = Some(REASON.into());
     let logs = logs::digest(&transaction, &directory(&record.run_id), record.plane)?;
-    let verdict = Verdict {
-        record,
-        results: BTreeMap::new(),
-        logs,
-        recovered: true,
-    };
+    let verdict = Verdict { record, results: BTreeMap::new(), logs, recovered: true };
     let record = tip.close(&transaction, &keys, verdict)?;
     transaction.commit()?;
     Ok(Some(record))
@@ -115,13 +110,9 @@ fn add_call(record: &mut Record, call: CallEntry) {
     record.rpc_calls += 1;
     record.dropped_payloads += call.payloads().filter(|(_, it)| !it.kept).count() as u64;
     let ended = Duration::try_from_secs_f64(call.started_seconds + call.duration_seconds);
-    record.finished_at = record
-        .started_at
-        .checked_add(ended.unwrap_or_default())
-        .unwrap_or(record.finished_at);
-    record
-        .resets
-        .extend(call.reset.filter(|_| call.status != Status::Refused));
+    record.finished_at =
+        record.started_at.checked_add(ended.unwrap_or_default()).unwrap_or(record.finished_at);
+    record.resets.extend(call.reset.filter(|_| call.status != Status::Refused));
 
     let (Some(kind), Some(seed)) = (call.fault, record.resets.last()) else {
         return;

@@ -13,11 +13,7 @@ use serde_json::{Map, Value};
 pub const EVIDENCE: &str = "evaluation_evidence.json";
 /// The only directory that results may hold.
 pub const ANALYSIS: &str = "analysis";
-pub const LIMITS: ListingLimits = ListingLimits {
-    bytes: 64 << 20,
-    entries: 20_000,
-    depth: 8,
-};
+pub const LIMITS: ListingLimits = ListingLimits { bytes: 64 << 20, entries: 20_000, depth: 8 };
 
 /// A regular file from `/results`.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -19,7 +19,7 @@ const RUNNING: &str = "running";
 /// Marks a session as ours, since a store may be a directory that holds other things.
 const PREFIX: &str = "parlatory-supervisor-";
 const LOCK: &str = "lock";
-const SNAPSHOTS: &str = "shelf";
+const SNAPSHOTS: &str = "snapshots";
 const COPYING: &str = "copy the program into the store";
 
 pub struct StoreSession {
@@ -53,10 +53,7 @@ impl StoreSession {
         let token = format!("{PREFIX}{}", uuid::Uuid::new_v4().simple());
         let directory = private_directory(&running)
             .and_then(|()| {
-                tempfile::Builder::new()
-                    .prefix(&token)
-                    .rand_bytes(0)
-                    .tempdir_in(&running)
+                tempfile::Builder::new().prefix(&token).rand_bytes(0).tempdir_in(&running)
             })
             .step(step)?;
         let lock = private_file(&directory.path().join(LOCK)).step(step)?;
@@ -124,9 +121,7 @@ impl StoreSession {
 
     /// Copies a program into the session only.
     pub fn temporary_snapshot(&self, program: &Program) -> Result<Snapshot> {
-        let copy = tempfile::Builder::new()
-            .rand_bytes(16)
-            .tempdir_in(self.snapshots());
+        let copy = tempfile::Builder::new().rand_bytes(16).tempdir_in(self.snapshots());
         let copy = copy.step(COPYING)?;
         Ok(Snapshot {
             digest: program.snapshot(copy.path())?,
@@ -154,11 +149,7 @@ pub(crate) fn sweep(store: &Store) -> Result<(HashSet<String>, bool)> {
     let _store_lock = store.lock()?;
     for session in sessions {
         if is_locked(&session).step(format_args!("examine {}", session.display()))? {
-            live.extend(
-                session
-                    .file_name()
-                    .map(|name| name.to_string_lossy().into()),
-            );
+            live.extend(session.file_name().map(|name| name.to_string_lossy().into()));
         } else {
             tracing::debug!(?session, "removing the session of a dead supervisor");
             any_dead = true;

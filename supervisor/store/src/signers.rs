@@ -65,14 +65,8 @@ impl Signers {
         let store = Store::unopened(path).ok();
         let own = store.as_ref().map(Store::own_key).transpose()?.flatten();
         let named = named.map(Key::load).transpose()?.map(|key| key.public());
-        let mut keys: Vec<_> = own
-            .into_iter()
-            .chain(named)
-            .map(|it| (it, Trust::Store))
-            .collect();
-        let listed = store
-            .iter()
-            .flat_map(|it| fs::read_dir(it.dir.join(DIRECTORY)));
+        let mut keys: Vec<_> = own.into_iter().chain(named).map(|it| (it, Trust::Store)).collect();
+        let listed = store.iter().flat_map(|it| fs::read_dir(it.dir.join(DIRECTORY)));
         for entry in listed.flatten().flatten() {
             let name = entry.file_name().to_string_lossy().into_owned();
             for (role, trust) in [(OWN, Trust::Store), (TRUSTED, Trust::Trusted)] {
@@ -81,16 +75,12 @@ impl Signers {
             }
         }
         keys.sort_by_key(|(_, trust)| *trust);
-        Ok(Self {
-            store: store.map(|store| store.dir),
-            keys,
-        })
+        Ok(Self { store: store.map(|store| store.dir), keys })
     }
 
     /// These, and the keys that the user gave.
     pub fn with(mut self, given: &[PublicKey]) -> Self {
-        self.keys
-            .splice(..0, given.iter().map(|key| (*key, Trust::Given)));
+        self.keys.splice(..0, given.iter().map(|key| (*key, Trust::Given)));
         self
     }
 

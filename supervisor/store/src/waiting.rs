@@ -53,12 +53,7 @@ fn pause(began: Instant) -> bool {
     if waited > NORMAL_WAIT {
         HAS_GIVEN_UP.fetch_or(signals::received().is_some(), Ordering::Relaxed);
         let message = "Another process has the store locked. Waiting for it; Ctrl-C gives up.";
-        ANNOUNCED.call_once(|| {
-            ANNOUNCER
-                .get()
-                .into_iter()
-                .for_each(|announce| announce(message))
-        });
+        ANNOUNCED.call_once(|| ANNOUNCER.get().into_iter().for_each(|announce| announce(message)));
     }
     thread::sleep((waited / 4).clamp(Duration::from_micros(200), LONGEST_SLEEP));
     !HAS_GIVEN_UP.load(Ordering::Relaxed)

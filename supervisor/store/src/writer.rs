@@ -10,7 +10,6 @@ use parlatory_broker::{Call, Reply, Transcript};
 use parlatory_common::{Error, Result, Step};
 use parlatory_record::Record;
 use rusqlite::Connection;
-
 use tokio::sync::watch;
 
 use crate::chain::{CallEntry, Entry, Header, Status, Verdict};
@@ -80,18 +79,13 @@ impl ChainWriter {
     pub fn finish(self, mut record: Record, results: &[ResultFile]) -> Record {
         drop(self.calls);
         self.thread.thread().unpark();
-        let (mut chain, written) = self
-            .thread
-            .join()
-            .expect("the store's thread ran to its end");
+        let (mut chain, written) = self.thread.join().expect("the store's thread ran to its end");
         record.dropped_payloads = chain.dropped_payloads;
-        written
-            .and_then(|()| chain.close(record.clone(), results))
-            .unwrap_or_else(|error| {
-                record.fail_for_host(&Error::host(STEP, error));
-                // Without the results, there may be room for the verdict.
-                chain.close(record.clone(), &[]).unwrap_or(record)
-            })
+        written.and_then(|()| chain.close(record.clone(), results)).unwrap_or_else(|error| {
+            record.fail_for_host(&Error::host(STEP, error));
+            // Without the results, there may be room for the verdict.
+            chain.close(record.clone(), &[]).unwrap_or(record)
+        })
     }
 }
 
@@ -110,10 +104,7 @@ impl Transcript for ChainWriter {
         }
         let began = Instant::now();
         let caught_up = |written: &usize| self.sent_bytes - written <= BACKLOG_BYTES;
-        self.written_bytes
-            .wait_for(caught_up)
-            .await
-            .map_err(|_| failed())?;
+        self.written_bytes.wait_for(caught_up).await.map_err(|_| failed())?;
         self.waited += began.elapsed();
         Ok(())
     }
@@ -156,13 +147,7 @@ impl OpenChain {
         let text = Entry::Header(header.clone().into()).text();
         let tip = ChainTip::begin(&transaction, session, &header, &text)?;
         transaction.commit()?;
-        Ok(Self {
-            database,
-            keys: session.keys.clone(),
-            tip,
-            budget,
-            dropped_payloads: 0,
-        })
+        Ok(Self { database, keys: session.keys.clone(), tip, budget, dropped_payloads: 0 })
     }
 
     fn write_all(
@@ -199,10 +184,7 @@ impl OpenChain {
         let transaction = write_transaction(&mut self.database)?;
         let stored: u64 =
             transaction.query_row("SELECT payload_bytes FROM totals", [], |row| row.get(0))?;
-        let allowed = self
-            .budget
-            .run
-            .min(self.budget.store.saturating_sub(stored));
+        let allowed = self.budget.run.min(self.budget.store.saturating_sub(stored));
         let mut tip = self.tip;
         let mut room = allowed;
         let mut dropped = 0;
@@ -225,18 +207,10 @@ impl OpenChain {
         let transaction = write_transaction(&mut self.database)?;
         let mut results = BTreeMap::new();
         for file in files {
-            results.insert(
-                file.path.clone(),
-                payload::put_unlimited(&transaction, &file.bytes)?,
-            );
+            results.insert(file.path.clone(), payload::put_unlimited(&transaction, &file.bytes)?);
         }
         let logs = logs::digest(&transaction, record.directory.as_ref(), record.plane)?;
-        let verdict = Verdict {
-            record,
-            results,
-            logs,
-            recovered: false,
-        };
+        let verdict = Verdict { record, results, logs, recovered: false };
         let record = self.tip.close(&transaction, &self.keys, verdict)?;
         transaction.commit()?;
         Ok(record)
@@ -261,9 +235,7 @@ fn store_call(database: &Connection, call: Call, room: &mut u64) -> rusqlite::Re
         status,
         fault,
         request: payload::put(database, &call.request, room)?,
-        reply: reply
-            .map(|reply| payload::put(database, &reply, room))
-            .transpose()?,
+        reply: reply.map(|reply| payload::put(database, &reply, room)).transpose()?,
         cpu_seconds: call.cost.map(|it| it.cpu.as_secs_f64()),
         wall_seconds: call.cost.map(|it| it.wall.as_secs_f64()),
         request_attachments: Vec::new(),

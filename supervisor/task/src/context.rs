@@ -78,18 +78,9 @@ impl TaskContext {
         left_out.retain(|path| *path != self.task.dir);
         left_out.extend_from_slice(&self.output);
         // An environment inside the task is shown as an interpreter, not as the task's files.
-        left_out.extend(
-            self.interpreter
-                .iter()
-                .flat_map(|it| it.prefix().canonicalize()),
-        );
-        let view = view(
-            &self.task,
-            plane,
-            &left_out,
-            &Candidates::in_store(self.store.dir()),
-        )
-        .map_err(|error| self.invalid(format!("cannot be read: {error}")))?;
+        left_out.extend(self.interpreter.iter().flat_map(|it| it.prefix().canonicalize()));
+        let view = view(&self.task, plane, &left_out, &Candidates::in_store(self.store.dir()))
+            .map_err(|error| self.invalid(format!("cannot be read: {error}")))?;
         view.check_paths(&self.task.dir)?;
         let bundle = match plane {
             Plane::Final => self.bundle()?,
@@ -119,19 +110,15 @@ impl TaskContext {
     /// The directory of the public artifacts, if the contract names any.
     pub(crate) fn bundle(&self) -> Result<Option<PathBuf>> {
         let name = self.task.contract.public_artifact_bundle.as_ref();
-        name.map(|name| public_artifacts::find(name, &self.task.dir))
-            .transpose()
+        name.map(|name| public_artifacts::find(name, &self.task.dir)).transpose()
     }
 
     /// Records the programs of a command as candidates, which no evaluator sees from then on. Call it
     /// before any view is taken. If one is part of the task, none is recorded.
     pub fn register_candidates(&self, programs: &[impl AsRef<Path>]) -> Result<()> {
         let is_python = |path: &Path| path.extension().is_some_and(|it| it == "py");
-        let own = self
-            .task
-            .contract
-            .own_files()
-            .filter(|it| is_python(it) && !it.starts_with(BASELINE));
+        let own =
+            self.task.contract.own_files().filter(|it| is_python(it) && !it.starts_with(BASELINE));
         let own: Vec<_> = own.map(|path| self.task.dir.join(path)).collect();
         let mut admitted = Vec::new();
         for given in programs.iter().map(AsRef::as_ref) {
@@ -159,20 +146,13 @@ impl TaskContext {
 
     /// The name of something private inside the canonical `directory`.
     fn private_in(&self, directory: &Path) -> Option<&'static str> {
-        let found = self
-            .private
-            .iter()
-            .rfind(|(_, private)| private.starts_with(directory));
+        let found = self.private.iter().rfind(|(_, private)| private.starts_with(directory));
         found.map(|(name, _)| *name)
     }
 
     /// Opens a program, unless it holds something that a candidate must not see.
     pub(crate) fn program(&self, path: &Path) -> Result<Program> {
-        if let Some(name) = path
-            .canonicalize()
-            .ok()
-            .and_then(|real| self.private_in(&real))
-        {
+        if let Some(name) = path.canonicalize().ok().and_then(|real| self.private_in(&real)) {
             let message = format!(
                 "contains {name}, which a candidate must not see; \
                  move the program into a directory of its own, or name its .py file"
@@ -189,9 +169,7 @@ impl TaskContext {
 }
 
 fn make_out(out: &Path) -> Result<PathBuf> {
-    fs::create_dir_all(out)
-        .and_then(|()| out.canonicalize())
-        .map_err(|error| {
-            Error::invalid(out, format!("cannot be made: {error}; name another --out"))
-        })
+    fs::create_dir_all(out).and_then(|()| out.canonicalize()).map_err(|error| {
+        Error::invalid(out, format!("cannot be made: {error}; name another --out"))
+    })
 }

@@ -110,13 +110,7 @@ impl Ranking {
                 (Some(conditions), None) => {
                     let run = ranked(run, &conditions);
                     let group = groups.entry(run.conditions.clone());
-                    group
-                        .or_insert(Group {
-                            conditions,
-                            runs: Vec::new(),
-                        })
-                        .runs
-                        .push(run);
+                    group.or_insert(Group { conditions, runs: Vec::new() }).runs.push(run);
                     return Ok(());
                 }
                 (Some(_), Some(reason)) => reason,
@@ -143,9 +137,7 @@ impl Ranking {
         }
         // Adding zero makes -0 tie with 0.
         let by_score = |a: &RankedRun, b: &RankedRun| (b.score + 0.0).total_cmp(&(a.score + 0.0));
-        ranking
-            .runs
-            .sort_by(|a, b| b.correct.cmp(&a.correct).then(by_score(a, b)));
+        ranking.runs.sort_by(|a, b| b.correct.cmp(&a.correct).then(by_score(a, b)));
         for (run, rank) in ranking.runs.iter_mut().zip(1..) {
             run.rank = rank;
         }
@@ -157,17 +149,12 @@ impl Ranking {
     pub(crate) fn correct_run(&self, program_digest: &str) -> Option<&str> {
         let ranked = self.best_run(program_digest).filter(|run| run.correct);
         let other = || self.correct.get(program_digest).map(|(_, id)| id);
-        ranked
-            .map(|run| &run.run_id)
-            .or_else(other)
-            .map(String::as_str)
+        ranked.map(|run| &run.run_id).or_else(other).map(String::as_str)
     }
 
     /// The program's best ranked run, correct or not.
     pub(crate) fn best_run(&self, program_digest: &str) -> Option<&RankedRun> {
-        self.runs
-            .iter()
-            .find(|run| run.program_digest == program_digest)
+        self.runs.iter().find(|run| run.program_digest == program_digest)
     }
 
     fn note_if_correct(&mut self, run: &RunSummary) {
@@ -203,11 +190,7 @@ impl Group {
             differences = limits(&policy).differences(&limits(&context.policy));
         }
         differences.extend(self.conditions.differences(present).map(Into::into));
-        Ok(ConditionSet {
-            id: self.conditions.id().to_owned(),
-            runs: self.runs.len(),
-            differences,
-        })
+        Ok(ConditionSet { id: self.conditions.id().to_owned(), runs: self.runs.len(), differences })
     }
 }
 
@@ -257,18 +240,13 @@ fn exclusion(run: &RunSummary) -> Option<Exclusion> {
 /// Resources show as the contract, which holds their hashes.
 pub(crate) fn changed_files(now: &EvaluatorFiles, run: &StoredRun) -> Option<String> {
     let files = run.evaluator_code().ok()?;
-    let then = files
-        .iter()
-        .filter_map(|file| Some((&file.path, file.payload()?)));
+    let then = files.iter().filter_map(|file| Some((&file.path, file.payload()?)));
     let names = now.differences(&then.collect());
     (!names.is_empty()).then(|| parlatory_common::name_some(names))
 }
 
 fn score(run: &RunSummary) -> f64 {
-    run.metrics
-        .as_ref()
-        .and_then(parlatory_record::score)
-        .unwrap_or(f64::NEG_INFINITY)
+    run.metrics.as_ref().and_then(parlatory_record::score).unwrap_or(f64::NEG_INFINITY)
 }
 
 fn ranked(run: RunSummary, conditions: &Conditions) -> RankedRun {
@@ -281,9 +259,7 @@ fn ranked(run: RunSummary, conditions: &Conditions) -> RankedRun {
         program_digest: run.digests.program,
         correct: run.correct == Some(true),
         metrics: to_raw_value(&run.metrics.unwrap_or_default()).expect("it was JSON"),
-        faults: run
-            .unlisted_exceptions
-            .saturating_add(run.faults.len() as u64),
+        faults: run.unlisted_exceptions.saturating_add(run.faults.len() as u64),
         started_at: run.started_at,
     }
 }

@@ -22,19 +22,11 @@ pub struct EvaluatorFolder {
 
 impl EvaluatorFolder {
     pub fn of(given: &Path) -> Result<Self> {
-        let evaluator = given
-            .canonicalize()
-            .map_err(|error| unreadable(given, error))?;
+        let evaluator = given.canonicalize().map_err(|error| unreadable(given, error))?;
         let is_python = given.extension().is_some_and(|it| it == "py") && evaluator.is_file();
         match evaluator.parent().filter(|_| is_python) {
-            Some(path) => Ok(Self {
-                path: path.to_owned(),
-                evaluator,
-            }),
-            None => Err(Error::invalid(
-                given,
-                "is not an evaluator; name a .py file",
-            )),
+            Some(path) => Ok(Self { path: path.to_owned(), evaluator }),
+            None => Err(Error::invalid(given, "is not an evaluator; name a .py file")),
         }
     }
 
@@ -71,9 +63,7 @@ impl EvaluatorFolder {
         // A wrapped program has no form to know it by.
         let stray = |path: &Path| {
             let path = self.path.join(path);
-            let is_trusted = trusted
-                .iter()
-                .any(|it| path.starts_with(it) || it.starts_with(&path));
+            let is_trusted = trusted.iter().any(|it| path.starts_with(it) || it.starts_with(&path));
             let is_known = || {
                 candidates.has_path(&path)
                     || Candidates::text_of(&path).is_some_and(|text| candidates.has_text(&text))
@@ -84,10 +74,7 @@ impl EvaluatorFolder {
             // It has none, and no relative path starts with the root.
             resources: Path::new("/"),
             documents: &[],
-            hidden: hidden
-                .iter()
-                .filter_map(|it| it.strip_prefix(&self.path).ok())
-                .collect(),
+            hidden: hidden.iter().filter_map(|it| it.strip_prefix(&self.path).ok()).collect(),
             declared: HashSet::new(),
             stray: &stray,
         };
@@ -99,10 +86,7 @@ impl EvaluatorFolder {
 /// A search's output grows while we read it, and holds other candidates.
 fn is_foreign(directory: &Path) -> bool {
     let marks = ["pyvenv.cfg", "conda-meta", "programs.sqlite"];
-    let mut logs = fs::read_dir(directory.join("logs"))
-        .into_iter()
-        .flatten()
-        .flatten();
+    let mut logs = fs::read_dir(directory.join("logs")).into_iter().flatten().flatten();
     marks.iter().any(|mark| directory.join(mark).exists())
         || logs.any(|log| log.file_name().as_bytes().starts_with(b"openevolve_"))
 }

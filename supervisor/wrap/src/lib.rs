@@ -84,10 +84,7 @@ impl Wrap<'_> {
     ) -> Result<(RunResult, WrapResults)> {
         // The program's objects live in one process, so the run has one episode. It cannot outlast
         // a fault, and nothing is gained by preparing another.
-        let policy = Policy {
-            on_fault: OnFault::Void,
-            ..runner.policy().clone()
-        };
+        let policy = Policy { on_fault: OnFault::Void, ..runner.policy().clone() };
 
         let source = program::source(self.program, self.folder)?;
         let stage = tempfile::tempdir_in(runner.session().path()).step(STAGING)?;
@@ -103,9 +100,7 @@ impl Wrap<'_> {
         let stand_in = self.stand_in(&source, interpreter);
         let trusted = self.shared.iter().flat_map(fs::canonicalize);
         let trusted: Vec<_> = trusted.chain([self.folder.evaluator.clone()]).collect();
-        let view = self
-            .folder
-            .view([&private[..], &[source]].concat(), &trusted, &candidates)?;
+        let view = self.folder.view([&private[..], &[source]].concat(), &trusted, &candidates)?;
         view.check_paths(&self.folder.path)?;
         let script = fs::read_to_string(&self.folder.evaluator).unwrap_or_default();
         view.check_shadowing(&self.folder.path, interpreter, |path, _| {
@@ -126,9 +121,7 @@ impl Wrap<'_> {
         let report = RefCell::new(None);
         let judge = |files: &[ResultFile]| {
             let mut report = report.borrow_mut();
-            report
-                .insert(DriverReport::read(files)?)
-                .judge(self.worst_score)
+            report.insert(DriverReport::read(files)?).judge(self.worst_score)
         };
         let finished = runner.run(&RunSpec {
             kind: Kind::Wrap,

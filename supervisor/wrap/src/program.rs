@@ -43,14 +43,8 @@ pub fn stage(
         .step(STAGING)?;
     let mut modules = Vec::new();
     for given in shared {
-        let real = given
-            .canonicalize()
-            .map_err(|error| unreadable(given, error))?;
-        if private
-            .iter()
-            .chain([&folder.evaluator])
-            .any(|it| it.starts_with(&real))
-        {
+        let real = given.canonicalize().map_err(|error| unreadable(given, error))?;
+        if private.iter().chain([&folder.evaluator]).any(|it| it.starts_with(&real)) {
             let message = "would show the program its evaluator, the store or results; share less";
             return Err(Error::invalid(given, message));
         }

@@ -37,7 +37,7 @@ pub(super) struct DriverReport {
 }
 
 impl DriverReport {
-    pub fn read(files: &[ResultFile]) -> std::result::Result<Self, (Blame, String)> {
+    pub fn read(files: &[ResultFile]) -> Result<Self, (Blame, String)> {
         let file = files.iter().find(|file| file.path == REPORT);
         serde_json::from_slice(file.map_or(&[], |file| &file.bytes))
             .map_err(|error| (Blame::Evaluator, format!("{REPORT}: {error}")))
@@ -51,11 +51,7 @@ impl DriverReport {
         let mut metrics = self.metrics.clone();
         metrics.retain(|_, value| value.is_number());
         metrics.insert(SCORE.into(), self.score(worst).into());
-        Ok(Results {
-            metrics,
-            correct: self.failure.is_none(),
-            feasible: None,
-        })
+        Ok(Results { metrics, correct: self.failure.is_none(), feasible: None })
     }
 
     /// Only a failure is as low as `worst`.
@@ -81,11 +77,7 @@ pub struct WrapResults {
 
 impl WrapResults {
     pub fn failed(reason: &str, worst: f64) -> Self {
-        Self {
-            score: worst,
-            failure: Some(reason.into()),
-            ..Self::default()
-        }
+        Self { score: worst, failure: Some(reason.into()), ..Self::default() }
     }
 
     pub(super) fn of(finished: &RunResult, report: Option<DriverReport>, worst: f64) -> Self {
@@ -96,10 +88,7 @@ impl WrapResults {
         let own = |file: &ResultFile| {
             let path = file.path.strip_prefix(EVALUATOR_FILES)?;
             let is_taken = [METRICS, CORRECT].contains(&path) || JOB_LOGS.contains(&path);
-            (!is_taken).then(|| ResultFile {
-                path: path.into(),
-                bytes: file.bytes.clone(),
-            })
+            (!is_taken).then(|| ResultFile { path: path.into(), bytes: file.bytes.clone() })
         };
         Self {
             score: report.score(worst),
@@ -136,11 +125,7 @@ impl WrapResults {
 fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
     path.parent()
         .map_or(Ok(()), fs::create_dir_all)
-        .and_then(|()| {
-            AtomicFile::new(path, DEFAULT_MODE)?
-                .with(bytes)?
-                .commit_unsynced()
-        })
+        .and_then(|()| AtomicFile::new(path, DEFAULT_MODE)?.with(bytes)?.commit_unsynced())
         .step(format_args!("write {}", path.display()))
 }
 

@@ -23,18 +23,15 @@ libfuzzer_sys::fuzz_target!(|text: &str| match text.split_at_checked(1) {
 });
 
 fn policy(text: &str) {
-    let policy = match Policy::parse(Path::new("p.toml"), text) {
+    let policy = match parlatory_runner::policy_file::parse(Path::new("p.toml"), text) {
         Ok(policy) => policy,
         Err(invalid) => {
             assert!(!invalid.problems.is_empty());
             return assert!(!invalid.problems[0].to_string().contains(char::is_control));
         }
     };
-    let times = [
-        policy.wall_clock_seconds,
-        policy.reset_timeout_seconds,
-        policy.call_timeout_seconds,
-    ];
+    let times =
+        [policy.wall_clock_seconds, policy.reset_timeout_seconds, policy.call_timeout_seconds];
     for seconds in times.into_iter().flatten() {
         assert!(!Duration::from_secs_f64(seconds).is_zero());
     }

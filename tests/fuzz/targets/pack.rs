@@ -23,7 +23,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         return;
     };
     let which = usize::from(*which);
-let offset = usize::from(*high) << 8 | usize::from(*low);
+    let offset = usize::from(*high) << 8 | usize::from(*low);
     let splice = |bytes: &mut Vec<u8>, offset: usize| {
         let start = offset % (bytes.len() + 1);
         let end = bytes.len().min(start + usize::from(*cut));
@@ -60,7 +60,7 @@ fn check(pack: &[u8]) {
     let read = Pack::open(&path).and_then(|pack| read_all(&pack.run()?));
 
     let mut is_valid = true;
-let mut signers = Vec::new();
+    let mut signers = Vec::new();
     let walked = Verifier::of_any_signer(Default::default()).pack(
         &path,
         &mut |Verification { result, .. }| {
@@ -73,11 +73,7 @@ let mut signers = Vec::new();
         read.unwrap();
         let signer: PublicKey = SIGNER.trim().parse().unwrap();
         // Only the spacing of the signature's own JSON is covered by nothing.
-        let covered = |pack| {
-            unpack(pack)
-                .into_iter()
-                .filter(|it| it.0 != "signature.json")
-        };
+        let covered = |pack| unpack(pack).into_iter().filter(|it| it.0 != "signature.json");
         let contents = |pack| covered(pack).map(|(name, _, bytes)| (name, bytes));
         assert!(signers.iter().any(|it| *it != signer) || contents(pack).eq(contents(VALID_PACK)));
     }
@@ -128,7 +124,7 @@ fn unpack(pack: &[u8]) -> Members {
     let mut members = Members::new();
     for entry in tar::Archive::new(pack).entries().unwrap() {
         let mut entry = entry.unwrap();
-let mut bytes = Vec::new();
+        let mut bytes = Vec::new();
         entry.read_to_end(&mut bytes).unwrap();
         let name = String::from_utf8_lossy(&entry.path_bytes()).into();
         members.push((name, entry.header().clone(), bytes));

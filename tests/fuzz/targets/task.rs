@@ -56,17 +56,11 @@ fn program_spec(bytes: &[u8]) {
 }
 
 fn result_file(path: &str, bytes: &[u8]) {
-    let file = |path: &str, bytes: &[u8]| ResultFile {
-        path: path.into(),
-        bytes: bytes.into(),
-    };
+    let file = |path: &str, bytes: &[u8]| ResultFile { path: path.into(), bytes: bytes.into() };
     let mut files = vec![
         file("metrics.json", br#"{"combined_score": 1, "error": 0}"#),
         file("correct.json", br#"{"correct": true}"#),
-        file(
-            "qualification.json",
-            br#"{"schema_version": 1, "feasible": true}"#,
-        ),
+        file("qualification.json", br#"{"schema_version": 1, "feasible": true}"#),
     ];
     files.retain(|file| file.path != path);
     files.push(file(path, bytes));
@@ -79,10 +73,7 @@ fn result_file(path: &str, bytes: &[u8]) {
             assert!(results.feasible.is_some());
         }
         Err(reason) => {
-            assert!(
-                reason.starts_with(&format!("/results/{path}: ")),
-                "{reason}"
-            );
+            assert!(reason.starts_with(&format!("/results/{path}: ")), "{reason}");
             assert!(!reason.contains(char::is_control));
         }
     }
@@ -90,9 +81,5 @@ fn result_file(path: &str, bytes: &[u8]) {
 
 fn assert_explained(problems: &[Problem]) {
     assert!(!problems.is_empty());
-    assert!(
-        !problems
-            .iter()
-            .any(|p| p.to_string().contains(char::is_control))
-    );
+    assert!(!problems.iter().any(|p| p.to_string().contains(char::is_control)));
 }

@@ -5,13 +5,12 @@ mod python;
 use std::path::Path;
 
 use jiff::Timestamp;
+pub use python::PythonOptions;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::json::{self, Value};
 use crate::{Contract, FileError, InputError, file, limits};
-
-pub use python::PythonOptions;
 
 const NAME_LENGTH: usize = 80;
 const SOURCE_LENGTH: usize = 100_000;
@@ -76,9 +75,7 @@ impl Bundle {
     pub fn load(path: &Path, python_options: &PythonOptions) -> Result<Self, FileError> {
         let text = file::read_text(path, limits::BUNDLE_BYTES)?;
         let read = if PythonOptions::applies_to(path) {
-            python_options
-                .wrap(path, &text)
-                .map_err(|problem| vec![problem])
+            python_options.wrap(path, &text).map_err(|problem| vec![problem])
         } else {
             Self::parse(&text)
         };
@@ -91,19 +88,14 @@ impl Bundle {
     pub fn parse(text: &str) -> Result<Self, Vec<InputError>> {
         let document = json::parse(text).map_err(|problem| vec![problem])?;
         if document.object().is_err() {
-            return Err(vec![
-                document.mismatch("one object with a name, a contract and a source"),
-            ]);
+            return Err(vec![document.mismatch("one object with a name, a contract and a source")]);
         }
 
         let mut problems = Vec::new();
         let name = keep(&mut problems, document.required("name", name));
         let contract = keep(&mut problems, document.required("contract", contract));
         let source = keep(&mut problems, document.required("source", source));
-        let parameters = keep(
-            &mut problems,
-            document.optional("parameters", Value::object),
-        );
+        let parameters = keep(&mut problems, document.optional("parameters", Value::object));
         let parents = keep(&mut problems, document.optional("parents", parents));
         keep(&mut problems, document.optional("origin", origin));
         let created_at = keep(&mut problems, document.optional("created_at", time));
@@ -197,9 +189,9 @@ fn keep<T>(problems: &mut Vec<InputError>, result: Result<T, InputError>) -> Opt
 
 fn within(text: &str, limit: usize) -> Result<&str, InputError> {
     match text.chars().count() {
-        length if length > limit => Err(InputError::new(format!(
-            "has {length} characters; shorten it to {limit}"
-        ))),
+        length if length > limit => {
+            Err(InputError::new(format!("has {length} characters; shorten it to {limit}")))
+        }
         _ => Ok(text),
     }
 }
@@ -278,10 +270,7 @@ mod tests {
             "created_at": "yesterday",
             "rationale": null,
         }));
-        let places: Vec<_> = found
-            .iter()
-            .filter_map(|line| line.split(':').next())
-            .collect();
+        let places: Vec<_> = found.iter().filter_map(|line| line.split(':').next()).collect();
         assert_eq!(
             places.join(" "),
             "name contract source parameters parents[1] origin created_at rationale"

@@ -18,19 +18,13 @@ pub struct PythonOptions {
 impl PythonOptions {
     pub fn new(contract: Option<Contract>, parameters: Option<&Path>) -> Result<Self, FileError> {
         let load = |path| {
-            file::parse(path, limits::BUNDLE_BYTES, |text| {
-                json::parse(text)?.object().cloned()
-            })
+            file::parse(path, limits::BUNDLE_BYTES, |text| json::parse(text)?.object().cloned())
         };
-        Ok(Self {
-            contract,
-            parameters: parameters.map(load).transpose()?,
-        })
+        Ok(Self { contract, parameters: parameters.map(load).transpose()? })
     }
 
     pub fn applies_to(path: &Path) -> bool {
-        path.extension()
-            .is_some_and(|extension| extension.eq_ignore_ascii_case("py"))
+        path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("py"))
     }
 
     pub(super) fn wrap(&self, path: &Path, text: &str) -> Result<Bundle, InputError> {
@@ -56,12 +50,8 @@ fn contract_of(source: &str) -> Result<Contract, InputError> {
     };
     let mut plain = Contract::ALL.to_vec();
     plain.dedup_by_key(|contract| contract.function());
-    let functions = |all: &[Contract]| {
-        all.iter()
-            .map(|c| c.function())
-            .collect::<Vec<_>>()
-            .join(", ")
-    };
+    let functions =
+        |all: &[Contract]| all.iter().map(|c| c.function()).collect::<Vec<_>>().join(", ");
 
     match plain.iter().copied().filter(defines).collect::<Vec<_>>()[..] {
         [contract] => Ok(contract),

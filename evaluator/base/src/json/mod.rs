@@ -7,10 +7,10 @@
 mod parse;
 mod write;
 
+pub use parse::parse;
+
 use crate::error::QUOTED_CHARS;
 use crate::{InputError, quote, shorten};
-
-pub use parse::parse;
 
 /// A JSON value, with Python's distinctions.
 #[derive(Clone, Debug, PartialEq)]
@@ -36,12 +36,7 @@ impl From<&str> for Value {
 impl Value {
     /// An object. The keys must be distinct.
     pub fn from_members<'a>(members: impl IntoIterator<Item = (&'a str, Self)>) -> Self {
-        Self::Object(
-            members
-                .into_iter()
-                .map(|(key, value)| (key.into(), value))
-                .collect(),
-        )
+        Self::Object(members.into_iter().map(|(key, value)| (key.into(), value)).collect())
     }
 
     /// The member `key` of an object.
@@ -49,10 +44,7 @@ impl Value {
         let Self::Object(members) = self else {
             return None;
         };
-        members
-            .iter()
-            .find(|(name, _)| **name == *key)
-            .map(|(_, value)| value)
+        members.iter().find(|(name, _)| **name == *key).map(|(_, value)| value)
     }
 
     /// The keys of an object.
@@ -70,10 +62,7 @@ impl Value {
         key: &str,
         read: impl FnOnce(&'a Self) -> Result<T, InputError>,
     ) -> Result<Option<T>, InputError> {
-        self.get(key)
-            .map(read)
-            .transpose()
-            .map_err(|problem| problem.at(key))
+        self.get(key).map(read).transpose().map_err(|problem| problem.at(key))
     }
 
     /// Like [`Self::optional`], for a member that must be there.
@@ -107,9 +96,7 @@ impl Value {
         mut read: impl FnMut(&'a Self) -> Result<T, InputError>,
     ) -> Result<Vec<T>, InputError> {
         let items = self.list()?.iter().enumerate();
-        items
-            .map(|(index, item)| read(item).map_err(|problem| problem.at_index(index)))
-            .collect()
+        items.map(|(index, item)| read(item).map_err(|problem| problem.at_index(index))).collect()
     }
 
     pub fn text(&self) -> Result<&str, InputError> {
@@ -135,9 +122,7 @@ impl Value {
             Self::Int(text) | Self::String(text) => parse_literal(text),
             _ => None,
         };
-        number
-            .filter(|number| number.is_finite())
-            .ok_or_else(|| self.mismatch("a finite number"))
+        number.filter(|number| number.is_finite()).ok_or_else(|| self.mismatch("a finite number"))
     }
 
     /// Checks that it holds no `NaN` and no infinity, at any depth.
@@ -205,13 +190,7 @@ mod tests {
             prop_oneof![
                 prop::collection::vec(inner.clone(), 0..5).prop_map(|v| Value::Array(v.into())),
                 prop::collection::btree_map("(?s:.){0,3}", inner, 0..5).prop_map(|members| {
-                    Value::Object(
-                        members
-                            .into_iter()
-                            .rev()
-                            .map(|(k, v)| (k.into(), v))
-                            .collect(),
-                    )
+                    Value::Object(members.into_iter().rev().map(|(k, v)| (k.into(), v)).collect())
                 }),
             ]
         })
@@ -248,19 +227,8 @@ mod tests {
         let float = |text| parse(text).unwrap().float().ok();
         assert_eq!(float("true"), Some(1.0));
         assert_eq!(float(r#"" 1_000.5e-1\n""#), Some(100.05));
-        assert_eq!(
-            float("123456789012345678901234567890"),
-            Some(1.2345678901234568e29)
-        );
-        for refused in [
-            "null",
-            "[1]",
-            "NaN",
-            "1e999",
-            r#""inf""#,
-            r#""1__0""#,
-            r#""_1""#,
-        ] {
+        assert_eq!(float("123456789012345678901234567890"), Some(1.2345678901234568e29));
+        for refused in ["null", "[1]", "NaN", "1e999", r#""inf""#, r#""1__0""#, r#""_1""#] {
             assert_eq!(float(refused), None, "{refused}");
         }
 

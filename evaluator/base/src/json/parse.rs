@@ -9,10 +9,7 @@ use crate::{InputError, limits};
 
 /// Parses one JSON document. A repeated key keeps its first place and its last value.
 pub fn parse(text: &str) -> Result<Value, InputError> {
-    let mut parser = Parser {
-        tokens: Jiter::new(text.as_bytes()).with_allow_inf_nan(),
-        values: 0,
-    };
+    let mut parser = Parser { tokens: Jiter::new(text.as_bytes()).with_allow_inf_nan(), values: 0 };
     parser.document().map_err(|error| {
         let position = parser.tokens.error_position(error.index);
         let place = format!("line {}, column {}", position.line, position.column);
@@ -42,10 +39,7 @@ impl From<JiterError> for ParseError {
             }
             _ => "write plain JSON: double quotes, no comments, no comma after the last item",
         };
-        Self {
-            index: error.index,
-            message: format!("{}; {fix}", error.error_type),
-        }
+        Self { index: error.index, message: format!("{}; {fix}", error.error_type) }
     }
 }
 
@@ -98,34 +92,22 @@ impl Parser<'_> {
             Peek::Null => self.tokens.known_null().map(|()| Value::Null)?,
             Peek::True | Peek::False => Value::Bool(self.tokens.known_bool(first)?),
             Peek::String => Value::String(self.tokens.known_str()?.into()),
-            _ => number(&String::from_utf8_lossy(
-                self.tokens.known_number_bytes(first)?,
-            )),
+            _ => number(&String::from_utf8_lossy(self.tokens.known_number_bytes(first)?)),
         })
     }
 
     fn error(&self, message: String) -> ParseError {
-        ParseError {
-            index: self.tokens.current_index(),
-            message,
-        }
+        ParseError { index: self.tokens.current_index(), message }
     }
 }
 
 fn number(token: &str) -> Value {
     if token == "-0" {
         Value::Int("0".into())
-    } else if token
-        .bytes()
-        .all(|byte| byte == b'-' || byte.is_ascii_digit())
-    {
+    } else if token.bytes().all(|byte| byte == b'-' || byte.is_ascii_digit()) {
         Value::Int(token.into())
     } else {
-        Value::Float(
-            token
-                .parse()
-                .expect("Rust reads every number token, NaN and Infinity too"),
-        )
+        Value::Float(token.parse().expect("Rust reads every number token, NaN and Infinity too"))
     }
 }
 
@@ -136,10 +118,7 @@ mod tests {
     #[test]
     fn order_and_kinds_of_number_survive() {
         let value = parse(r#"{"z": 1, "a": [1.0, -0, -0.0, 1E2, NaN, -Infinity], "z": 2}"#);
-        assert_eq!(
-            value.unwrap().encode(),
-            r#"{"z":2,"a":[1.0,0,-0.0,100.0,NaN,-Infinity]}"#
-        );
+        assert_eq!(value.unwrap().encode(), r#"{"z":2,"a":[1.0,0,-0.0,100.0,NaN,-Infinity]}"#);
     }
 
     #[test]

@@ -101,17 +101,10 @@ fn shortest(number: f64) -> (String, i32) {
     // even one. So does Rust, once it is told how many places to print.
     let places = rust.find('e').unwrap_or(0).saturating_sub("0.".len());
     let even = format!("{number:.places$e}");
-    let text = if even.parse() == Ok(number) {
-        even
-    } else {
-        rust
-    };
+    let text = if even.parse() == Ok(number) { even } else { rust };
 
     let (mantissa, exponent) = text.split_once('e').expect("`{:e}` prints an exponent");
-    (
-        mantissa.to_owned(),
-        exponent.parse().expect("an exponent is an integer"),
-    )
+    (mantissa.to_owned(), exponent.parse().expect("an exponent is an integer"))
 }
 
 #[cfg(test)]

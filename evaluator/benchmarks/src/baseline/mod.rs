@@ -3,11 +3,10 @@
 
 mod dataset;
 
+pub(crate) use dataset::for_dataset;
 use parlatory_evaluator_base::json::{self, Value};
 use parlatory_evaluator_base::{Bundle, Contract, InputError};
 use serde::{Deserialize, Serialize};
-
-pub(crate) use dataset::for_dataset;
 
 /// The names of the baselines that were tuned start with this.
 const TUNED: &str = "tuned_";
@@ -25,10 +24,7 @@ pub struct Baseline {
 impl Baseline {
     pub fn new(name: &str, tree: Value) -> Self {
         let parameters = Value::from_members([("tree", tree.clone())]);
-        Self {
-            bundle: Bundle::new(name, Contract::Closure, SOURCE, parameters),
-            tree,
-        }
+        Self { bundle: Bundle::new(name, Contract::Closure, SOURCE, parameters), tree }
     }
 
     fn of_json(name: &str, tree: &serde_json::Value) -> Self {

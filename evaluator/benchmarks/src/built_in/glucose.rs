@@ -28,9 +28,8 @@ pub fn folds(patient: &str, trials: &[Trial]) -> Vec<Episode> {
         let held = first_row..first_row + trial.minutes.len();
         first_row = held.end;
         let others: Vec<_> = (0..y.len()).filter(|row| !held.contains(row)).collect();
-        let (given, queries): (Vec<_>, Vec<_>) = held
-            .clone()
-            .partition(|row| trial.minutes[row - held.start] <= GIVEN_MINUTES);
+        let (given, queries): (Vec<_>, Vec<_>) =
+            held.clone().partition(|row| trial.minutes[row - held.start] <= GIVEN_MINUTES);
 
         let known: Vec<_> = others.iter().map(|&row| y[row]).collect();
         let (centre, scale) = (mean(known.iter().copied()), deviation(&known).max(1e-6));

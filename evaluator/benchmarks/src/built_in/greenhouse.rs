@@ -43,11 +43,7 @@ pub fn episode(seeds: &EpisodeSeeds<'_>, options: &BenchmarkOptions) -> Episode 
     // numpy's `linspace(0, 1, N)`, to the last bit.
     let last = values.len() - 1;
     let time = |month| {
-        if month == last {
-            1.0
-        } else {
-            month as f64 * (1.0 / last as f64)
-        }
+        if month == last { 1.0 } else { month as f64 * (1.0 / last as f64) }
     };
     Episode {
         name: seeds.name.clone(),

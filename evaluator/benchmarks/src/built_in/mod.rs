@@ -18,11 +18,7 @@ use crate::{BenchmarkOptions, Episode, ProtocolError};
 /// The text of a file in `resources/benchmarks/`.
 macro_rules! resource {
     ($path:expr) => {
-        include_str!(concat!(
-            env!("CARGO_MANIFEST_DIR"),
-            "/../../resources/benchmarks/",
-            $path
-        ))
+        include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/../../resources/benchmarks/", $path))
     };
 }
 use resource;

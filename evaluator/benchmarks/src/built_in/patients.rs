@@ -58,10 +58,7 @@ impl Patients {
     ) -> Result<Self, ProtocolError> {
         let ours = parse(resource!("glucose/patients.json"), manifest).expect("they are valid");
         let Some((path, text)) = take_file(options)? else {
-            return Ok(Self {
-                trials: ours,
-                path: None,
-            });
+            return Ok(Self { trials: ours, path: None });
         };
         let trials = parse(&text, manifest).map_err(|problem| FileError::new(&path, [problem]))?;
         if trials != ours {
@@ -95,9 +92,7 @@ fn take_file(options: &mut BenchmarkOptions) -> Result<Option<(PathBuf, String)>
         return Ok(None);
     };
     let message = r#"data: must be a path, as in {"data": "glucose.json"}"#;
-    let name = name
-        .as_str()
-        .ok_or_else(|| FileError::with_message(&source, message))?;
+    let name = name.as_str().ok_or_else(|| FileError::with_message(&source, message))?;
     let path = source.parent().unwrap_or(Path::new("")).join(name);
     file::read_text(&path, limits::DATA_BYTES).map(|text| Some((path, text)))
 }
@@ -154,12 +149,7 @@ fn read_trial(trial: &Value) -> Result<Trial, InputError> {
             first_minute: given().map(|row| row[MINUTE]).reduce(f64::min),
         }
     };
-    Ok(Trial {
-        minutes,
-        readings,
-        meal: dose(MEAL),
-        bolus: dose(BOLUS),
-    })
+    Ok(Trial { minutes, readings, meal: dose(MEAL), bolus: dose(BOLUS) })
 }
 
 fn read_inputs(row: &Value) -> Result<Vec<f64>, InputError> {

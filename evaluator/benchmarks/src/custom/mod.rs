@@ -8,10 +8,14 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use manifest::{Manifest, SelectionConfig, SelectionRule};
+use manifest::{Splits, Weights};
 use parlatory_evaluator_base::{
     Bundle, FileError, InputError, Points, PythonOptions, file, limits, quote,
 };
 use parlatory_tables::{Columns, CsvFile};
+pub use raw::RawEpisode;
+pub use rows::{Rows, generator, read_times, sample};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
@@ -20,11 +24,6 @@ use crate::{
     BenchmarkOptions, BenchmarkScript, CustomScoring, EpisodeSet, InputRanges, ProtocolError,
     ScoringSpec, Split, VerificationSpec,
 };
-use manifest::{Splits, Weights};
-
-pub use manifest::{Manifest, SelectionConfig, SelectionRule};
-pub use raw::RawEpisode;
-pub use rows::{Rows, generator, read_times, sample};
 
 pub const MANIFEST_FILE: &str = "benchmark.toml";
 
@@ -66,11 +65,7 @@ impl CustomBenchmark {
         let manifest = manifest.map_err(|problems| FileError::new(&path, problems))?;
 
         let mut files = BTreeMap::new();
-        for (python, split) in manifest
-            .python
-            .iter()
-            .flat_map(|p| Split::ALL.map(|s| (p, s)))
-        {
+        for (python, split) in manifest.python.iter().flat_map(|p| Split::ALL.map(|s| (p, s))) {
             for name in python.files_of(split) {
                 if !files.contains_key(name) {
                     let bytes = file::read(&directory.join(name), limits::DATA_BYTES)?;
@@ -86,11 +81,7 @@ impl CustomBenchmark {
                 .as_ref()
                 .map(|data| read_rows(directory, data, &manifest))
                 .transpose()?,
-            baselines: manifest
-                .baselines
-                .iter()
-                .map(bundle)
-                .collect::<Result<_, _>>()?,
+            baselines: manifest.baselines.iter().map(bundle).collect::<Result<_, _>>()?,
             context: manifest.context.as_ref().map(text).transpose()?,
             directory: directory.to_owned(),
             manifest,
@@ -100,11 +91,7 @@ impl CustomBenchmark {
 
     /// The part of the manifest that built-in benchmarks have too.
     pub(super) fn common_manifest(&self) -> CommonManifest {
-        let Manifest {
-            episodes,
-            verification,
-            ..
-        } = &self.manifest;
+        let Manifest { episodes, verification, .. } = &self.manifest;
         let mut own = self.manifest.options.clone();
         let mut trials = VerificationSpec {
             trials: verification.trials,
@@ -140,10 +127,7 @@ impl CustomBenchmark {
 
     /// Everything that a score depends on, except the options.
     pub(super) fn contents(&self) -> Value {
-        let files = self
-            .files
-            .iter()
-            .map(|(name, bytes)| (name.clone(), digest(bytes).into()));
+        let files = self.files.iter().map(|(name, bytes)| (name.clone(), digest(bytes).into()));
         json!([self.manifest, files.collect::<Map<_, _>>(), self.baselines])
     }
 
@@ -165,19 +149,10 @@ impl CustomBenchmark {
 
     /// The files that the test split's data come from.
     pub fn test_files(&self) -> Vec<PathBuf> {
-        let python = self
-            .manifest
-            .python
-            .iter()
-            .flat_map(|it| it.files_of(Split::Test));
-        let data = self
-            .manifest
-            .data
-            .iter()
-            .map(|it| self.directory.join(&it.file));
+        let python = self.manifest.python.iter().flat_map(|it| it.files_of(Split::Test));
+        let data = self.manifest.data.iter().map(|it| self.directory.join(&it.file));
         let own = python.filter(|name| !name.ends_with(".py"));
-        data.chain(own.map(|name| self.directory.join(name)))
-            .collect()
+        data.chain(own.map(|name| self.directory.join(name))).collect()
     }
 
     pub fn directory(&self) -> &Path {
@@ -213,13 +188,10 @@ impl CustomBenchmark {
     /// The ranges that scale the inputs, if any: those of a CSV file's train rows, or else of
     /// `fit`.
     pub fn input_ranges(&self, fit: &Points) -> Option<InputRanges> {
-        self.manifest
-            .episodes
-            .scale_inputs
-            .then(|| match &self.rows {
-                Some(rows) => rows.ranges.clone(),
-                None => InputRanges::of(fit),
-            })
+        self.manifest.episodes.scale_inputs.then(|| match &self.rows {
+            Some(rows) => rows.ranges.clone(),
+            None => InputRanges::of(fit),
+        })
     }
 
     pub(super) fn episode_source(
@@ -229,9 +201,7 @@ impl CustomBenchmark {
     ) -> Result<EpisodeSource, ProtocolError> {
         let Some(rows) = &self.rows else {
             let script = self.script(|python| &python.episodes, split, options);
-            return Ok(EpisodeSource::Scripted(
-                script.expect("it has data or a function"),
-            ));
+            return Ok(EpisodeSource::Scripted(script.expect("it has data or a function")));
         };
         let mut config = self.manifest.episodes.clone();
         config.per_group = options.episodes_per_family.unwrap_or(config.per_group);
@@ -247,11 +217,7 @@ impl CustomBenchmark {
                  ask for fewer episodes, rows or inputs"
             ))));
         }
-        Ok(EpisodeSource::Ready(rows.episodes(
-            split,
-            &self.manifest.splits,
-            &config,
-        )))
+        Ok(EpisodeSource::Ready(rows.episodes(split, &self.manifest.splits, &config)))
     }
 
     fn script(
@@ -339,9 +305,7 @@ impl CustomBenchmark {
             }
         }
         match raw {
-            [] => Err(InputError::new(format!(
-                "{split} has no episode; yield one"
-            ))),
+            [] => Err(InputError::new(format!("{split} has no episode; yield one"))),
             _ => Ok(()),
         }
     }

@@ -63,9 +63,7 @@ impl Rows {
         episodes: &EpisodeConfig,
     ) -> Result<Self, FileError> {
         if let Some(time) = &columns.time {
-            columns.has_dates = csv_file
-                .read(|table| table.dates(table.named(time)?))?
-                .is_some();
+            columns.has_dates = csv_file.read(|table| table.dates(table.named(time)?))?.is_some();
         }
         let (x, y) = csv_file.inputs_and_targets(&columns)?;
         let times = columns.time.as_ref().map(|name| read_times(csv_file, name));
@@ -105,10 +103,7 @@ impl Rows {
                 let column = self.columns.group.as_ref().expect("it was checked");
                 let labels = table.labels(table.named(column)?)?;
                 for &row in &order {
-                    self.groups
-                        .entry(labels[row].clone())
-                        .or_default()
-                        .push(row);
+                    self.groups.entry(labels[row].clone()).or_default().push(row);
                 }
                 // Train comes last, since validation may have its groups.
                 let listed = |split| splits.groups(split).map(move |group| (group, split));
@@ -127,16 +122,9 @@ impl Rows {
                             .at(format_args!("line {}", table.line(row)))
                     })
                 };
-                labels
-                    .iter()
-                    .enumerate()
-                    .map(split)
-                    .collect::<Result<_, _>>()?
+                labels.iter().enumerate().map(split).collect::<Result<_, _>>()?
             }
-            Splits::Time {
-                validation_from,
-                test_from,
-            } => {
+            Splits::Time { validation_from, test_from } => {
                 if [validation_from, test_from]
                     .iter()
                     .any(|from| from.is_date != self.columns.has_dates)
@@ -148,16 +136,11 @@ impl Rows {
                 let split = |&time| by_bounds(time, validation_from.value, test_from.value);
                 self.times.iter().map(split).collect()
             }
-            Splits::Row {
-                validation_share,
-                test_share,
-            } => {
+            Splits::Row { validation_share, test_share } => {
                 let from = |share: f64| count as f64 - (share * count as f64).round();
                 let bounds = [validation_share + test_share, test_share].map(from);
                 let places = generator(seed, "rows").permutation(count).into_iter();
-                places
-                    .map(|place| by_bounds(place as f64, bounds[0], bounds[1]))
-                    .collect()
+                places.map(|place| by_bounds(place as f64, bounds[0], bounds[1])).collect()
             }
         };
         for row in order {
@@ -181,11 +164,7 @@ impl Rows {
             };
         }
         for (split, rows) in &self.splits {
-            let least = if *split == Split::Train {
-                MIN_TRAIN_ROWS
-            } else {
-                1
-            };
+            let least = if *split == Split::Train { MIN_TRAIN_ROWS } else { 1 };
             if rows.len() < least {
                 return Err(InputError::new(format!(
                     "{split} would get {} row(s), and needs {least}; \
@@ -252,10 +231,7 @@ impl Rows {
             Splits::Time { .. } => {
                 for [start, end] in self.windows(split, config.per_group) {
                     let all: Vec<_> = self.splits.values().flatten().copied().collect();
-                    add(
-                        EpisodeRows::ungrouped(&all[..start], &all[start..end]),
-                        generator,
-                    );
+                    add(EpisodeRows::ungrouped(&all[..start], &all[start..end]), generator);
                 }
             }
             Splits::Row { .. } => {
@@ -264,10 +240,7 @@ impl Rows {
                 let shuffled: Vec<_> = order.into_iter().map(|index| rows[index]).collect();
                 let size = rows.len().div_ceil(config.per_group.max(2));
                 for fold in shuffled.chunks(size).take(config.per_group) {
-                    add(
-                        EpisodeRows::ungrouped(&self.train_without(fold), fold),
-                        generator,
-                    );
+                    add(EpisodeRows::ungrouped(&self.train_without(fold), fold), generator);
                 }
             }
         }
@@ -305,11 +278,7 @@ impl Rows {
     ) -> EpisodeRows<'a> {
         let rows = &self.groups[group];
         let mut own = if self.times.is_empty() {
-            random
-                .permutation(rows.len())
-                .into_iter()
-                .map(|i| rows[i])
-                .collect::<Vec<_>>()
+            random.permutation(rows.len()).into_iter().map(|i| rows[i]).collect::<Vec<_>>()
         } else {
             rows.clone()
         };
@@ -318,29 +287,16 @@ impl Rows {
         if config.fit_on != FitOn::OwnGroup {
             others = self.train_without(rows);
             // A fifth is left out even where there is room, so that no two episodes are the same.
-            others = sample(
-                &others,
-                config.fit_rows.min(others.len() - others.len() / 5),
-                random,
-            );
+            others = sample(&others, config.fit_rows.min(others.len() - others.len() / 5), random);
         }
-        EpisodeRows {
-            group,
-            own,
-            others,
-            query,
-        }
+        EpisodeRows { group, own, others, query }
     }
 
     /// Up to `count` consecutive time windows, as indices into all the rows. They cover a held-out
     /// split, or the later half of train.
     fn windows(&self, split: Split, count: usize) -> Vec<[usize; 2]> {
         let all: Vec<_> = self.splits.values().flatten().copied().collect();
-        let end: usize = self
-            .splits
-            .range(..=split)
-            .map(|(_, rows)| rows.len())
-            .sum();
+        let end: usize = self.splits.range(..=split).map(|(_, rows)| rows.len()).sum();
         let start = match split {
             Split::Train => end / 2,
             _ => end - self.count(split),
@@ -354,11 +310,6 @@ impl Rows {
 
 impl EpisodeRows<'_> {
     fn ungrouped(fit: &[usize], query: &[usize]) -> Self {
-        Self {
-            group: UNGROUPED,
-            own: fit.to_vec(),
-            others: Vec::new(),
-            query: query.to_vec(),
-        }
+        Self { group: UNGROUPED, own: fit.to_vec(), others: Vec::new(), query: query.to_vec() }
     }
 }

@@ -33,14 +33,8 @@ pub fn read(node: &Value, x: &Rc<Points>, budget: &mut CostBudget) -> Result<Ker
         "rbf" => Stationary::Rbf { lengthscale },
         "matern32" => Stationary::Matern32 { lengthscale },
         "matern52" => Stationary::Matern52 { lengthscale },
-        "rq" => Stationary::RationalQuadratic {
-            lengthscale,
-            alpha: setting("alpha")?,
-        },
-        "periodic" => Stationary::Periodic {
-            lengthscale,
-            period: setting("period")?,
-        },
+        "rq" => Stationary::RationalQuadratic { lengthscale, alpha: setting("alpha")? },
+        "periodic" => Stationary::Periodic { lengthscale, period: setting("period")? },
         "spectral_mixture" => spectral_mixture(node, x.dimension())?,
         "ard_rbf" => Stationary::Rbf { lengthscale: 1.0 },
         "ard_matern32" => Stationary::Matern32 { lengthscale: 1.0 },
@@ -72,8 +66,7 @@ pub fn unread(node: &Value) -> impl Iterator<Item = &str> {
         name if name.starts_with("ard_") => &["lengthscales"],
         _ => &["lengthscale"],
     };
-    node.keys()
-        .filter(|key| !["op", "kind", "variance"].contains(key) && !settings.contains(key))
+    node.keys().filter(|key| !["op", "kind", "variance"].contains(key) && !settings.contains(key))
 }
 
 fn has_frequencies(node: &Value) -> bool {
@@ -81,23 +74,15 @@ fn has_frequencies(node: &Value) -> bool {
 }
 
 pub fn non_negative(value: &Value) -> Result<f64, InputError> {
-    Some(value.float()?)
-        .filter(|&number| number >= 0.0)
-        .ok_or_else(|| value.mismatch("at least 0"))
+    Some(value.float()?).filter(|&number| number >= 0.0).ok_or_else(|| value.mismatch("at least 0"))
 }
 
 fn positive(value: &Value) -> Result<f64, InputError> {
-    Some(value.float()?)
-        .filter(|&number| number > 0.0)
-        .ok_or_else(|| value.mismatch("above 0"))
+    Some(value.float()?).filter(|&number| number > 0.0).ok_or_else(|| value.mismatch("above 0"))
 }
 
 fn require(holds: bool, message: &str) -> Result<(), InputError> {
-    if holds {
-        Ok(())
-    } else {
-        Err(InputError::new(message))
-    }
+    if holds { Ok(()) } else { Err(InputError::new(message)) }
 }
 
 /// One lengthscale for each axis.
@@ -106,10 +91,7 @@ fn lengthscales(value: &Value, dimension: usize) -> Result<Vec<f64>, InputError>
         return geometric_ramp(value, dimension);
     }
     let array = Array::read(value)?;
-    require(
-        array.values.iter().all(|&length| length > 0.0),
-        "must all be above 0",
-    )?;
+    require(array.values.iter().all(|&length| length > 0.0), "must all be above 0")?;
     match array.values[..] {
         [length] => Ok(vec![length; dimension]),
         _ => array.into_flat(dimension),
@@ -121,22 +103,14 @@ fn geometric_ramp(ramp: &Value, dimension: usize) -> Result<Vec<f64>, InputError
     let first = ramp.required("min", positive)?;
     let last = ramp.required("max", positive)?;
     let steps = (dimension - 1).max(1) as f64;
-    Ok((0..dimension)
-        .map(|axis| first * (last / first).powf(axis as f64 / steps))
-        .collect())
+    Ok((0..dimension).map(|axis| first * (last / first).powf(axis as f64 / steps)).collect())
 }
 
 fn spectral_mixture(node: &Value, dimension: usize) -> Result<Stationary, InputError> {
     let weights = node.required("weights", |value| {
         let weights = Array::read(value)?.values;
-        require(
-            weights.iter().all(|&weight| weight >= 0.0),
-            "must all be at least 0",
-        )?;
-        require(
-            weights.iter().any(|&weight| weight > 0.0),
-            "must not all be 0",
-        )?;
+        require(weights.iter().all(|&weight| weight >= 0.0), "must all be at least 0")?;
+        require(weights.iter().any(|&weight| weight > 0.0), "must not all be 0")?;
         Ok(weights)
     })?;
     let count = weights.len();
@@ -154,17 +128,10 @@ fn spectral_mixture(node: &Value, dimension: usize) -> Result<Stationary, InputE
     let means = node.required("means", per_component)?;
     let scales = node.required("scales", |value| {
         let scales = per_component(value)?;
-        require(
-            scales.values().iter().all(|&scale| scale >= 0.0),
-            "must all be at least 0",
-        )?;
+        require(scales.values().iter().all(|&scale| scale >= 0.0), "must all be at least 0")?;
         Ok(scales)
     })?;
-    Ok(Stationary::SpectralMixture {
-        weights,
-        means,
-        scales,
-    })
+    Ok(Stationary::SpectralMixture { weights, means, scales })
 }
 
 /// `sqrt(2 / M) cos(omega x + bias)` for each row. The frequencies are given, or drawn from a seed.
@@ -176,29 +143,20 @@ fn fourier_features(
 ) -> Result<Points, InputError> {
     let dimension = x.dimension();
     let (omega, bias) = if has_frequencies(node) {
-        let omega = node.required("omega", |v| {
-            Array::read(v)?.into_rows(None, Some(dimension))
-        })?;
+        let omega = node.required("omega", |v| Array::read(v)?.into_rows(None, Some(dimension)))?;
         let bias = node.required("bias", |v| Array::read(v)?.into_flat(omega.count()))?;
-        budget
-            .waves(omega.count(), dimension)
-            .map_err(|problem| problem.at("omega"))?;
+        budget.waves(omega.count(), dimension).map_err(|problem| problem.at("omega"))?;
         (omega, bias)
     } else {
         let count = node.optional("features", feature_count)?.unwrap_or(64);
-        budget
-            .waves(count, dimension)
-            .map_err(|problem| problem.at("features"))?;
+        budget.waves(count, dimension).map_err(|problem| problem.at("features"))?;
         let mut generator = Generator::new(node.optional("seed", Value::natural)?.unwrap_or(0));
-        let omega = (0..count * dimension)
-            .map(|_| generator.normal() / lengthscale)
-            .collect();
+        let omega = (0..count * dimension).map(|_| generator.normal() / lengthscale).collect();
         let bias = (0..count).map(|_| generator.uniform(0.0, TAU)).collect();
         (Points::new(dimension, omega), bias)
     };
     let amplitude = (2.0 / bias.len() as f64).sqrt();
-    Ok(x.project(&omega)
-        .map(|wave, phase| amplitude * (phase + bias[wave]).cos()))
+    Ok(x.project(&omega).map(|wave, phase| amplitude * (phase + bias[wave]).cos()))
 }
 
 fn feature_count(value: &Value) -> Result<usize, InputError> {

@@ -16,12 +16,7 @@ pub struct CostBudget {
 
 impl CostBudget {
     pub fn new(rows: usize) -> Self {
-        Self {
-            rows,
-            nodes: 0,
-            numbers: 0,
-            work: 0,
-        }
+        Self { rows, nodes: 0, numbers: 0, work: 0 }
     }
 
     /// One node of a tree.

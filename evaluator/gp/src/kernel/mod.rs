@@ -10,17 +10,16 @@ mod tree;
 
 use std::rc::Rc;
 
+pub use base::{read as read_base, unread as unread_in_base};
+pub use budget::CostBudget;
 use nalgebra::DMatrix;
 use parlatory_evaluator_base::json::Value;
 use parlatory_evaluator_base::{InputError, Points};
+use stationary::Stationary;
+pub use tree::unread as unread_in_tree;
 
 use crate::GramBlocks;
 use crate::simd::{self, LANES};
-use stationary::Stationary;
-
-pub use base::{read as read_base, unread as unread_in_base};
-pub use budget::CostBudget;
-pub use tree::unread as unread_in_tree;
 
 /// The matrix is built in square tiles of this side. Each level of a tree then holds one tile,
 /// where it would otherwise hold a whole matrix.
@@ -78,9 +77,7 @@ impl Kernel {
     ) -> Result<Self, InputError> {
         budget.waves(2 * frequencies.count(), x.dimension())?;
         let phases = x.project(frequencies);
-        let cosines = phases
-            .clone()
-            .map(|wave, phase| weights[wave] * phase.cos());
+        let cosines = phases.clone().map(|wave, phase| weights[wave] * phase.cos());
         let sines = phases.map(|wave, phase| weights[wave] * phase.sin());
         let waves = vec![Self::inner(cosines, budget)?, Self::inner(sines, budget)?];
         Ok(Self::Sum(waves).scaled(1.0 / weights.len() as f64))

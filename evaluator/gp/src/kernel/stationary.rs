@@ -45,9 +45,7 @@ impl Stationary {
         // Eight points at a time, axis by axis. The last few are repeated to fill the lanes.
         let group = |rows: &[usize]| {
             let points: [_; LANES] = from_fn(|lane| x.point(rows[lane % rows.len()]));
-            (0..x.dimension())
-                .map(|axis| points.map(|point| point[axis]))
-                .collect::<Vec<_>>()
+            (0..x.dimension()).map(|axis| points.map(|point| point[axis])).collect::<Vec<_>>()
         };
         let groups: Vec<_> = rows.chunks(LANES).map(group).collect();
         let mut tile = DMatrix::zeros(rows.len(), columns.len());
@@ -88,20 +86,13 @@ impl Stationary {
                 let bases = squared(simd, eight, one) / (2.0 * alpha * lengthscale.powi(2)) + 1.0;
                 f64x8::from_slice(simd, &bases.to_array().map(|base| base.powf(-alpha)))
             }
-            Self::Periodic {
-                lengthscale,
-                period,
-            } => {
+            Self::Periodic { lengthscale, period } => {
                 for (a, &b) in eight.iter().zip(one) {
                     sum += sine_squared((f64x8::from_slice(simd, a) - b) / *period);
                 }
                 exp(sum * -2.0 / lengthscale.powi(2))
             }
-            Self::SpectralMixture {
-                weights,
-                means,
-                scales,
-            } => {
+            Self::SpectralMixture { weights, means, scales } => {
                 for (index, &weight) in weights.iter().enumerate() {
                     let (means, scales) = (means.point(index), scales.point(index));
                     let (mut spread, mut turns) = (zero, zero);

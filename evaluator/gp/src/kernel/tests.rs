@@ -25,30 +25,15 @@ fn each_kind_has_its_value_at_distance_five() {
     let mixture = json!({"weights": [2], "means": [[1, 0.125]], "scales": 0});
     let waves = json!({"omega": [[1, -1]], "bias": [0]});
     for (node, expected) in [
-        (
-            leaf("linear", json!({"variance": "2", "lengthscale": null})),
-            18.0,
-        ),
+        (leaf("linear", json!({"variance": "2", "lengthscale": null})), 18.0),
         (leaf("rbf", json!({"lengthscale": 5})), 0.6065306597126334),
-        (
-            leaf("matern32", json!({"lengthscale": 5})),
-            0.4833577245965077,
-        ),
-        (
-            leaf("matern52", json!({"lengthscale": 5})),
-            0.5239941088318203,
-        ),
-        (
-            leaf("rq", json!({"lengthscale": 5, "alpha": true})),
-            2.0 / 3.0,
-        ),
+        (leaf("matern32", json!({"lengthscale": 5})), 0.4833577245965077),
+        (leaf("matern52", json!({"lengthscale": 5})), 0.5239941088318203),
+        (leaf("rq", json!({"lengthscale": 5, "alpha": true})), 2.0 / 3.0),
         (leaf("periodic", json!({"period": 2})), 0.1353352832366127),
         (leaf("spectral_mixture", mixture), -2.0),
         (leaf("rff", waves), 1.0806046117362795),
-        (
-            leaf("ard_rbf", json!({"lengthscales": ramp})),
-            0.36787944117144233,
-        ),
+        (leaf("ard_rbf", json!({"lengthscales": ramp})), 0.36787944117144233),
     ] {
         let found = gram(&node, &x).unwrap()[(0, 1)];
         assert!((found - expected).abs() < 1e-14, "{node}: {found}");
@@ -58,10 +43,7 @@ fn each_kind_has_its_value_at_distance_five() {
 #[test]
 fn tiles_make_up_the_whole_matrix() {
     let x = line(2 * TILE + 3);
-    let children = [
-        leaf("linear", json!({})),
-        leaf("rbf", json!({"lengthscale": 20})),
-    ];
+    let children = [leaf("linear", json!({})), leaf("rbf", json!({"lengthscale": 20}))];
     let found = gram(&json!({"op": "product", "children": children}), &x).unwrap();
     let expected = DMatrix::from_fn(x.count(), x.count(), |i, j| {
         let (a, b) = (x.point(i)[0], x.point(j)[0]);
@@ -82,10 +64,7 @@ fn blocks_and_samples_are_parts_of_the_whole_matrix() {
         let found = kernel.blocks(x.count(), fitted).unwrap();
         let expected = GramBlocks::of(whole.clone(), fitted);
         assert_eq!(found.fit.lower_triangle(), expected.fit.lower_triangle());
-        assert_eq!(
-            (found.cross, found.priors),
-            (expected.cross, expected.priors)
-        );
+        assert_eq!((found.cross, found.priors), (expected.cross, expected.priors));
     }
     let rows = [300, 2, 129, 7];
     let expected = crate::matrix::submatrix(&whole, &rows);
@@ -99,50 +78,23 @@ fn an_error_names_the_node() {
     for (tree, expected) in [
         (json!([]), "must be an object"),
         (json!({"op": "minus"}), "op: must be one of base, sum"),
-        (
-            json!({"op": "sum", "children": [rbf]}),
-            "children: must have two or more",
-        ),
-        (
-            sum(leaf("cubic", json!({}))),
-            "children[1].kind: must be one of linear",
-        ),
-        (
-            sum(json!({"op": "scale", "child": rbf})),
-            "children[1].weight: is missing",
-        ),
-        (
-            json!({"op": "scale", "weight": -1, "child": rbf}),
-            "weight: must be at least 0",
-        ),
+        (json!({"op": "sum", "children": [rbf]}), "children: must have two or more"),
+        (sum(leaf("cubic", json!({}))), "children[1].kind: must be one of linear"),
+        (sum(json!({"op": "scale", "child": rbf})), "children[1].weight: is missing"),
+        (json!({"op": "scale", "weight": -1, "child": rbf}), "weight: must be at least 0"),
         (
             json!({"op": "pullback", "matrix": [[1], [2]], "child": rbf}),
             "matrix: must have the shape [1, any], not [2, 1]",
         ),
-        (
-            leaf("rbf", json!({"variance": -1})),
-            "variance: must be at least 0",
-        ),
+        (leaf("rbf", json!({"variance": -1})), "variance: must be at least 0"),
         (
             leaf("ard_rbf", json!({"lengthscale": 0, "lengthscales": 1})),
             "lengthscale: must be above 0",
         ),
-        (
-            leaf("ard_rbf", json!({"lengthscales": [1, 2]})),
-            "lengthscales: must have length 1",
-        ),
-        (
-            leaf("spectral_mixture", json!({"weights": [2, -1]})),
-            "weights: must all be at least 0",
-        ),
-        (
-            leaf("rff", json!({"features": 0})),
-            "features: must be at least 1",
-        ),
-        (
-            leaf("linear", json!({"variance": 1e308})),
-            "its matrix is not finite",
-        ),
+        (leaf("ard_rbf", json!({"lengthscales": [1, 2]})), "lengthscales: must have length 1"),
+        (leaf("spectral_mixture", json!({"weights": [2, -1]})), "weights: must all be at least 0"),
+        (leaf("rff", json!({"features": 0})), "features: must be at least 1"),
+        (leaf("linear", json!({"variance": 1e308})), "its matrix is not finite"),
     ] {
         let problem = gram(&tree, &line(20)).unwrap_err();
         assert!(problem.starts_with(expected), "{tree}: {problem}");
@@ -158,14 +110,8 @@ fn a_costly_tree_is_refused_before_it_is_built() {
     for (tree, expected) in [
         (leaf("rff", json!({"features": 1e12})), "more than 256 MiB"),
         (leaf("rff", json!({"features": 1e30})), "more than 256 MiB"),
-        (
-            json!({"op": "pullback", "matrix": [ones], "child": rbf}),
-            "more than 256 MiB",
-        ),
-        (
-            leaf("spectral_mixture", mixture),
-            "more than 1e11 operations",
-        ),
+        (json!({"op": "pullback", "matrix": [ones], "child": rbf}), "more than 256 MiB"),
+        (leaf("spectral_mixture", mixture), "more than 1e11 operations"),
         (sum(&rbf, 1_000), "more than 1e11 operations"),
     ] {
         let problem = gram(&tree, &line(5_000)).unwrap_err();
@@ -184,25 +130,14 @@ fn the_deepest_tree_that_the_wire_carries_fits_the_stack() {
         r#"{"op":"scale","weight":1,"child":"#.repeat(511),
         "}".repeat(511)
     );
-    let gram = tree_gram(
-        &parlatory_evaluator_base::json::parse(&text).unwrap(),
-        &line(2),
-    )
-    .unwrap();
+    let gram = tree_gram(&parlatory_evaluator_base::json::parse(&text).unwrap(), &line(2)).unwrap();
     assert_eq!(gram[(0, 0)], 1.0);
 }
 
 /// Trees on points of two coordinates, with a wrong setting now and then.
 fn any_tree() -> impl Strategy<Value = Json> {
     let number = || {
-        let wrong = [
-            json!(-1),
-            json!(0),
-            json!(null),
-            json!("x"),
-            json!([]),
-            json!([[1], 2]),
-        ];
+        let wrong = [json!(-1), json!(0), json!(null), json!("x"), json!([]), json!([[1], 2])];
         prop_oneof![
             30 => (0.1..4.0).prop_map(|number: f64| json!(number)),
             1 => prop::sample::select(wrong.to_vec()),

@@ -20,17 +20,13 @@ pub fn read(node: &Value, x: &Rc<Points>, budget: &mut CostBudget) -> Result<Ker
         "product" => children(node, x, budget).map(Kernel::Product),
         "scale" => {
             let weight = node.required("weight", base::non_negative)?;
-            Ok(node
-                .required("child", |child| read(child, x, budget))?
-                .scaled(weight))
+            Ok(node.required("child", |child| read(child, x, budget))?.scaled(weight))
         }
         "pullback" => {
             let image = Rc::new(node.required("matrix", |matrix| pull_back(matrix, x, budget))?);
             node.required("child", |child| read(child, &image, budget))
         }
-        _ => Err(op
-            .mismatch("one of base, sum, product, scale, pullback")
-            .at("op")),
+        _ => Err(op.mismatch("one of base, sum, product, scale, pullback").at("op")),
     }
 }
 
@@ -40,9 +36,7 @@ fn children(
     budget: &mut CostBudget,
 ) -> Result<Vec<Kernel>, InputError> {
     node.required("children", |children| match children.list()?.len() {
-        count @ 0..2 => Err(InputError::new(format!(
-            "must have two or more nodes, not {count}"
-        ))),
+        count @ 0..2 => Err(InputError::new(format!("must have two or more nodes, not {count}"))),
         _ => children.each(|child| read(child, x, budget)),
     })
 }

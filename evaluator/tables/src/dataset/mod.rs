@@ -27,9 +27,7 @@ impl Dataset {
 
     /// `target` names a CSV file's target column; by default it is the last.
     pub fn load(path: &Path, target: Option<&str>) -> Result<Self, FileError> {
-        file::parse(path, limits::DATA_BYTES, |text| {
-            Self::read(text, is_json(path, text), target)
-        })
+        file::parse(path, limits::DATA_BYTES, |text| Self::read(text, is_json(path, text), target))
     }
 
     /// The inputs alone, and what they are called. A JSON file needs no targets.
@@ -104,9 +102,7 @@ fn inputs_of(document: &json::Value) -> Result<Points, InputError> {
     }
     document.required("x", |x| match Array::read(x)? {
         rows if rows.shape.len() == 2 => rows.into_rows(None, None),
-        _ => Err(InputError::new(
-            "must be a list of rows; write a single input as [[0.1], [0.2]]",
-        )),
+        _ => Err(InputError::new("must be a list of rows; write a single input as [[0.1], [0.2]]")),
     })
 }
 
@@ -142,10 +138,7 @@ fn from_csv(text: &str, target: Option<&str>) -> Result<Dataset, InputError> {
 }
 
 fn too_many_rows() -> InputError {
-    InputError::new(format!(
-        "it has more than {} rows; use a sample of them",
-        limits::ROWS
-    ))
+    InputError::new(format!("it has more than {} rows; use a sample of them", limits::ROWS))
 }
 
 #[cfg(test)]

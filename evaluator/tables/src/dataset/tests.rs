@@ -3,10 +3,7 @@ use proptest::prelude::*;
 use super::*;
 
 fn expected() -> Dataset {
-    Dataset::new(
-        Points::new(2, vec![0.5, -2.0, 1.25, 3.0]),
-        vec![10.0, 1234.5],
-    )
+    Dataset::new(Points::new(2, vec![0.5, -2.0, 1.25, 3.0]), vec![10.0, 1234.5])
 }
 
 fn numbers(dataset: Dataset) -> Dataset {
@@ -25,20 +22,13 @@ fn every_file_format_gives_the_same_dataset() {
         "\"a\",\"b\",\"y\"\n\"0,5\",\"-2\",\"10\"\n\"1,25\",\"3\",\"1234,5\"\n",
         ",Results of 2024,,,\n,,,,\n,a, b ,y,\n,0.5, -2 ,10,\n\n,1.25,3,1234.5,\n,,,,\n",
     ] {
-        assert_eq!(
-            Dataset::parse(text, None).map(numbers),
-            Ok(expected()),
-            "{text}"
-        );
+        assert_eq!(Dataset::parse(text, None).map(numbers), Ok(expected()), "{text}");
     }
 }
 
 #[test]
 fn the_target_can_be_any_named_column() {
-    for text in [
-        "y,a,b\n10,0.5,-2\n1234.5,1.25,3",
-        "0,y,1\n0.5,10,-2\n1.25,1234.5,3",
-    ] {
+    for text in ["y,a,b\n10,0.5,-2\n1234.5,1.25,3", "0,y,1\n0.5,10,-2\n1.25,1234.5,3"] {
         let dataset = Dataset::parse(text, Some("y")).unwrap();
         assert_eq!(dataset.target(), Some("y"));
         assert_eq!(numbers(dataset), expected(), "{text}");
@@ -51,74 +41,26 @@ fn an_error_names_the_line_or_key() {
         ("", None, "it has no rows"),
         ("x,y\n", None, "it has no rows"),
         ("1 2\n3 4\n", None, "line 1: there is only one column"),
-        (
-            "x,y\r\n\r\n\r\n1,2\r\n\r\n3,NA",
-            None,
-            r#"line 6, column 2 ("y"): "NA" is not a finite"#,
-        ),
-        (
-            "1,2\r3,inf\r",
-            None,
-            r#"line 2, column 2: "inf" is not a finite"#,
-        ),
+        ("x,y\r\n\r\n\r\n1,2\r\n\r\n3,NA", None, r#"line 6, column 2 ("y"): "NA" is not a finite"#),
+        ("1,2\r3,inf\r", None, r#"line 2, column 2: "inf" is not a finite"#),
         ("1,2\n3\n", None, "line 2, column 2: the value is missing"),
-        (
-            "x,y\n1,2\n3,4,5\n",
-            None,
-            r#"line 3, column 3: "5" lies beyond"#,
-        ),
+        ("x,y\n1,2\n3,4,5\n", None, r#"line 3, column 3: "5" lies beyond"#),
         // A first row that cannot be read must not pass for a header or a comment.
         ("#N/A,2\n3,4\n", None, "line 1, column 1: "),
         ("5%,$6\n3,4\n", None, "line 1, column 1: "),
-        (
-            ",x,y\n0,1,2\n",
-            None,
-            "line 1, column 1: the column has no name",
-        ),
-        (
-            "x;y\n1;1,234\n",
-            None,
-            r#"line 2, column 2 ("y"): the comma in "1,234""#,
-        ),
-        (
-            "x;y\n1,5;1.234\n",
-            None,
-            r#"line 2, column 1 ("x"): the comma in "1,5""#,
-        ),
-        (
-            "x,y\n1,2\n",
-            Some("z"),
-            r#"line 1: no column is named "z"; choose from "x", "y""#,
-        ),
+        (",x,y\n0,1,2\n", None, "line 1, column 1: the column has no name"),
+        ("x;y\n1;1,234\n", None, r#"line 2, column 2 ("y"): the comma in "1,234""#),
+        ("x;y\n1,5;1.234\n", None, r#"line 2, column 1 ("x"): the comma in "1,5""#),
+        ("x,y\n1,2\n", Some("z"), r#"line 1: no column is named "z"; choose from "x", "y""#),
         ("y,y\n1,2\n", Some("y"), "line 1: two columns are named"),
         ("1,2\n", Some("y"), "no header names a column"),
         ("1,1e300\n", None, "the target 1e300 is too large"),
-        (
-            r#"{"x": [[1]], "y": [1]}"#,
-            Some("y"),
-            "in a JSON file the target is",
-        ),
-        (
-            r#"{"x": [1, 2], "y": [1, 2]}"#,
-            None,
-            "x: must be a list of rows",
-        ),
-        (
-            r#"{"x": [[1], [NaN]], "y": [1, 2]}"#,
-            None,
-            "x[1][0]: must be a finite number",
-        ),
-        (
-            r#"{"x": [[1], [2]], "y": [1]}"#,
-            None,
-            "y: has length 1, but x has 2 rows",
-        ),
+        (r#"{"x": [[1]], "y": [1]}"#, Some("y"), "in a JSON file the target is"),
+        (r#"{"x": [1, 2], "y": [1, 2]}"#, None, "x: must be a list of rows"),
+        (r#"{"x": [[1], [NaN]], "y": [1, 2]}"#, None, "x[1][0]: must be a finite number"),
+        (r#"{"x": [[1], [2]], "y": [1]}"#, None, "y: has length 1, but x has 2 rows"),
         (r#"{"x": [[1]]}"#, None, "y: is missing"),
-        (
-            "{\"x\": [[1]],\n\"y\": [1],}",
-            None,
-            "line 2, column 10: trailing comma",
-        ),
+        ("{\"x\": [[1]],\n\"y\": [1],}", None, "line 2, column 10: trailing comma"),
     ] {
         let problem = Dataset::parse(text, target).unwrap_err().to_string();
         assert!(problem.starts_with(expected), "{text:?}: {problem}");

@@ -35,11 +35,7 @@ impl Dtype {
             _ => return None,
         };
         let big_endian = name.starts_with('>');
-        Some(Self {
-            kind,
-            bytes,
-            big_endian,
-        })
+        Some(Self { kind, bytes, big_endian })
     }
 
     /// The numbers in `data`. A complex number is two.
@@ -72,10 +68,7 @@ impl Dtype {
 /// As Python's `b64encode`, `encodebytes` or `urlsafe_b64encode` write it.
 pub fn decode(text: &str) -> Option<Vec<u8>> {
     let text = text.replace('\n', "");
-    BASE64_STANDARD
-        .decode(&text)
-        .ok()
-        .or_else(|| BASE64_URL_SAFE.decode(&text).ok())
+    BASE64_STANDARD.decode(&text).ok().or_else(|| BASE64_URL_SAFE.decode(&text).ok())
 }
 
 /// Whether a text that nothing declares is base64, and not a digest, a name or a gene.
@@ -101,12 +94,8 @@ mod tests {
 
     #[test]
     fn each_dtype_reads_as_numpy_reads_it() {
-        let read = |name, data: &[u8]| {
-            Dtype::parse(name)
-                .unwrap()
-                .numbers(data)
-                .collect::<Vec<_>>()
-        };
+        let read =
+            |name, data: &[u8]| Dtype::parse(name).unwrap().numbers(data).collect::<Vec<_>>();
         assert_eq!(read("float64", &1.5_f64.to_le_bytes()), [1.5]);
         assert_eq!(read(">f4", &1.5_f32.to_be_bytes()), [1.5]);
         assert_eq!(read("float16", &[0x00, 0xbe]), [-1.5]);

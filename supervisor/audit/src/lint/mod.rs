@@ -73,11 +73,7 @@ pub struct Lint {
 impl Lint {
     /// Reads every request of `run`. An error means that its record is damaged.
     pub fn of(run: &StoredRun, options: &Options) -> Result<Self> {
-        let task = run
-            .record
-            .fingerprint
-            .as_ref()
-            .map(|it| it.directory.clone());
+        let task = run.record.fingerprint.as_ref().map(|it| it.directory.clone());
         let mut reader = RequestLinter::new(options, task);
         let mut stored = 0;
         let mut absent = 0;
@@ -96,8 +92,7 @@ impl Lint {
         let mut lint = reader.lint;
         if let Some(first) = first_absent {
             let why = run.why_absent()?;
-            lint.unread
-                .push(format!("{absent} request(s), from call {first} on, {why}"));
+            lint.unread.push(format!("{absent} request(s), from call {first} on, {why}"));
         }
         lint.unread.extend(run.why_incomplete(stored));
         lint.unread.extend_from_slice(options.private.unread());

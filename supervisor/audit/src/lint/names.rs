@@ -114,15 +114,7 @@ mod tests {
         ] {
             assert_eq!(rule(text), Some(expected), "{text}");
         }
-        for text in [
-            "km/h",
-            "1/2/2024",
-            "a / b",
-            "3.5",
-            "e.g. so.",
-            "</b>",
-            "https://a.org/b/c",
-        ] {
+        for text in ["km/h", "1/2/2024", "a / b", "3.5", "e.g. so.", "</b>", "https://a.org/b/c"] {
             assert_eq!(rule(text), None, "{text}");
         }
     }

@@ -159,26 +159,16 @@ fn text(text: &str, visit: &mut impl FnMut(&Series)) -> Option<()> {
 fn table(text: &str, visit: &mut impl FnMut(&Series)) -> Option<()> {
     // The last line is a row even where the first is a title.
     let row = text.trim_end().lines().next_back()?;
-    let delimiter = [b'\t', b';', b',']
-        .into_iter()
-        .find(|mark| row.as_bytes().contains(mark));
+    let delimiter = [b'\t', b';', b','].into_iter().find(|mark| row.as_bytes().contains(mark));
     let mut reader = csv::ReaderBuilder::new();
-    reader
-        .has_headers(false)
-        .flexible(true)
-        .delimiter(delimiter.unwrap_or(b' '));
+    reader.has_headers(false).flexible(true).delimiter(delimiter.unwrap_or(b' '));
     let mut all = SeriesSet::default();
     for row in reader.from_reader(text.as_bytes()).records() {
         let row = row.ok()?;
-        let cells = row
-            .iter()
-            .filter(|cell| delimiter.is_some() || !cell.is_empty());
+        let cells = row.iter().filter(|cell| delimiter.is_some() || !cell.is_empty());
         for (column, cell) in cells.enumerate() {
             // Each column is a field, since a table may have any number of them.
-            let place = SeriesKey {
-                field: column as u64,
-                column: None,
-            };
+            let place = SeriesKey { field: column as u64, column: None };
             match cell.trim().replacen(',', ".", 1).parse() {
                 Ok(number) => all.push(place, Value::number(number), visit),
                 Err(_) => Value::each_in(cell).for_each(|value| all.push(place, value, visit)),

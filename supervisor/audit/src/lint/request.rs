@@ -85,11 +85,7 @@ impl<'a> RequestLinter<'a> {
 
     fn words(&mut self, path: &[Step<'_>], text: &str) {
         if let Some((rule, word)) = names::path_in(text, self.task.as_deref()) {
-            self.find(
-                rule,
-                path,
-                format_args!("has {:?}", shorten(word, QUOTED_CHARS)),
-            );
+            self.find(rule, path, format_args!("has {:?}", shorten(word, QUOTED_CHARS)));
         }
     }
 
@@ -102,9 +98,7 @@ impl<'a> RequestLinter<'a> {
                 self.words(path, &text)
             }
         }
-        self.compare(path, |series, mut visit| {
-            series.push_token(path, token, &mut visit)
-        });
+        self.compare(path, |series, mut visit| series.push_token(path, token, &mut visit));
     }
 
     /// Looks for private values among those that `add` adds.
@@ -116,9 +110,7 @@ impl<'a> RequestLinter<'a> {
         let private = &self.options.private;
         let mut found = None;
         if !private.is_empty() {
-            add(&mut self.series, &mut |series| {
-                found = found.or_else(|| private.find(series))
-            });
+            add(&mut self.series, &mut |series| found = found.or_else(|| private.find(series)));
         }
         if let Some((length, file)) = found {
             let detail = format_args!("ends a run of {length} values from {}", file.display());
@@ -127,17 +119,10 @@ impl<'a> RequestLinter<'a> {
     }
 
     fn close(&mut self, path: &[Step<'_>], members: Members<'_>) {
-        let says_base64 = members
-            .encoding
-            .map(unquote)
-            .is_some_and(|name| name.contains("64"));
+        let says_base64 = members.encoding.map(unquote).is_some_and(|name| name.contains("64"));
         let is_array = says_base64 || members.dtype.is_some() && members.shape.is_some();
         let likeliest = |(key, text): &&(&str, &str)| (*key == r#""data""#, text.len());
-        let data = members
-            .texts
-            .iter()
-            .max_by_key(likeliest)
-            .filter(|_| is_array);
+        let data = members.texts.iter().max_by_key(likeliest).filter(|_| is_array);
         for member @ &(key, quoted) in &members.texts {
             let path = [path, &[Step::Key(key)]].concat();
             let text = unquote(quoted);
@@ -175,18 +160,12 @@ impl<'a> RequestLinter<'a> {
             return self.lint.cannot_read(self.call, path, why);
         };
         let Some(shape) = shape.iter().copied().collect::<Option<Vec<u64>>>() else {
-            return self.find(
-                Rule::Base64Length,
-                path,
-                "has a shape that is not a list of sizes",
-            );
+            return self.find(Rule::Base64Length, path, "has a shape that is not a list of sizes");
         };
         let Some(bytes) = array::decode(text) else {
             return self.find(Rule::Base64Length, path, "is not whole base64");
         };
-        let expected = shape
-            .iter()
-            .fold(known.bytes as u64, |all, &size| all.saturating_mul(size));
+        let expected = shape.iter().fold(known.bytes as u64, |all, &size| all.saturating_mul(size));
         if expected != bytes.len() as u64 {
             let found = bytes.len();
             let detail = format_args!(
@@ -210,20 +189,12 @@ fn defer_member<'a>(open: &mut [Members<'a>], path: &[Step<'a>], token: Token<'a
         ([.., object], [.., SHAPE], Token::Number(size)) => {
             object.shape = Some(vec![size.parse().ok()])
         }
-        (
-            [
-                ..,
-                Members {
-                    shape: Some(shape), ..
-                },
-                _,
-            ],
-            [.., SHAPE, Step::Index(axis)],
-            _,
-        ) => match token {
-            Token::Number(size) if *axis < MAX_MEMBERS => shape.push(size.parse().ok()),
-            _ => *shape = vec![None],
-        },
+        ([.., Members { shape: Some(shape), .. }, _], [.., SHAPE, Step::Index(axis)], _) => {
+            match token {
+                Token::Number(size) if *axis < MAX_MEMBERS => shape.push(size.parse().ok()),
+                _ => *shape = vec![None],
+            }
+        }
         ([.., object], [.., Step::Key(key)], Token::Text(text)) => match *key {
             r#""dtype""# => object.dtype = Some(text),
             r#""encoding""# => object.encoding = Some(text),

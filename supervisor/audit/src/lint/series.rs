@@ -34,30 +34,24 @@ pub struct Value {
 impl Value {
     pub fn number(number: f64) -> Self {
         let number = number as f32 + 0.0;
-        Self {
-            hash: hash(number.to_bits()),
-            number: Some(number),
-        }
+        Self { hash: hash(number.to_bits()), number: Some(number) }
     }
 
     /// The numbers and words in a scalar of JSON, or a cell of a table.
     pub fn each_in(text: &str) -> impl Iterator<Item = Self> {
         let pieces = text.split(|c: char| c.is_whitespace() || ",;\"[]()".contains(c));
-        pieces
-            .filter(|piece| !piece.is_empty())
-            .map(|piece| match piece {
-                "true" | "True" | "TRUE" => Self::number(1.0),
-                "false" | "False" | "FALSE" => Self::number(0.0),
-                _ => piece.parse().map(Self::number).unwrap_or_else(|_| Self {
-                    hash: hash(piece),
-                    number: None,
-                }),
-            })
+        pieces.filter(|piece| !piece.is_empty()).map(|piece| match piece {
+            "true" | "True" | "TRUE" => Self::number(1.0),
+            "false" | "False" | "FALSE" => Self::number(0.0),
+            _ => piece
+                .parse()
+                .map(Self::number)
+                .unwrap_or_else(|_| Self { hash: hash(piece), number: None }),
+        })
     }
 
     fn is_measurement(&self) -> bool {
-        self.number
-            .is_some_and(|number| number.fract() != 0.0 || number.abs() >= 1000.0)
+        self.number.is_some_and(|number| number.fract() != 0.0 || number.abs() >= 1000.0)
     }
 }
 
@@ -122,11 +116,7 @@ impl Series {
 
     /// Whether the last `length` values could not have been guessed. A grid, such as of times, could.
     pub fn is_distinctive(&self, length: usize) -> bool {
-        let mut values: Vec<_> = self
-            .latest
-            .range(..length)
-            .map(|&(_, value)| value)
-            .collect();
+        let mut values: Vec<_> = self.latest.range(..length).map(|&(_, value)| value).collect();
         let step = |pair: &[Value]| Some(pair[0].number? - pair[1].number?);
         let is_grid = step(&values).is_some_and(|first| {
             let like = |step: f32| (step - first).abs() <= GRID_TOLERANCE * first.abs();
@@ -154,19 +144,9 @@ impl SeriesSet {
         if self.parts.len() > MAX_SERIES {
             self.parts.clear();
         }
-        visit(
-            self.parts
-                .entry((place.field, None))
-                .or_default()
-                .push(value),
-        );
+        visit(self.parts.entry((place.field, None)).or_default().push(value));
         if let column @ Some(..MAX_COLUMNS) = place.column {
-            visit(
-                self.parts
-                    .entry((place.field, column))
-                    .or_default()
-                    .push(value),
-            );
+            visit(self.parts.entry((place.field, column)).or_default().push(value));
         }
         visit(self.whole.push(value));
     }

@@ -28,9 +28,8 @@ impl StoredRun {
         if !self.pruned()? {
             for call in self.call_entries() {
                 let call = call?;
-                let kept = call
-                    .payloads()
-                    .filter(|(_, it)| it.kept && seen.insert(it.digest.clone()));
+                let kept =
+                    call.payloads().filter(|(_, it)| it.kept && seen.insert(it.digest.clone()));
                 payload_bytes += kept.map(|(_, it)| it.bytes).sum::<u64>();
             }
         }
@@ -40,10 +39,7 @@ impl StoredRun {
             _ => file.payload().is_none_or(|it| it.kept),
         };
         let files = [self.program_tree()?, self.hashed_files()?].concat();
-        let required = main
-            .required_runs()
-            .into_iter()
-            .find(|(_, id)| **id == record.run_id);
+        let required = main.required_runs().into_iter().find(|(_, id)| **id == record.run_id);
         Ok(PackContents {
             run_id: record.run_id.clone(),
             role: match required {
@@ -54,11 +50,7 @@ impl StoredRun {
             },
             calls: record.rpc_calls,
             payload_bytes,
-            files: files
-                .into_iter()
-                .filter(is_there)
-                .map(|it| (it.name(), it.bytes))
-                .collect(),
+            files: files.into_iter().filter(is_there).map(|it| (it.name(), it.bytes)).collect(),
         })
     }
 }

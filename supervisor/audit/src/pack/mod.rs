@@ -64,9 +64,7 @@ impl StoredRun {
         let mut writer = PackWriter(tar::Builder::new(BufWriter::new(file.as_file())));
         let text = pretty(&list);
         writer.file(LIST, &text)?;
-        let signature = keys
-            .runs
-            .sign(Purpose::Pack, blake3::hash(&text).as_bytes());
+        let signature = keys.runs.sign(Purpose::Pack, blake3::hash(&text).as_bytes());
         writer.file(SIGNATURE, &pretty(&signature))?;
         for run in &runs {
             writer.transcript(run)?;
@@ -75,9 +73,7 @@ impl StoredRun {
         writer.finish()?;
         file.commit().step(STEP)?;
         let listed = runs.iter().zip(&list.runs);
-        listed
-            .map(|(run, it)| run.contents(self, &it.missing_logs))
-            .collect()
+        listed.map(|(run, it)| run.contents(self, &it.missing_logs)).collect()
     }
 }
 
@@ -132,8 +128,7 @@ impl PackWriter<'_> {
             let name = name(file.name());
             match file.kind {
                 FileKind::Program { executable } => self.stream(&name, executable, |out| {
-                    run.stream(&file, &mut |chunk| out.write_all(chunk).step(STEP))
-                        .map(drop)
+                    run.stream(&file, &mut |chunk| out.write_all(chunk).step(STEP)).map(drop)
                 })?,
                 _ => self
                     .0

@@ -80,11 +80,7 @@ impl Archive {
                 Error::damaged(path, format_args!("is damaged: {error}"))
             }
         })?;
-        Ok(Self {
-            path: path.to_owned(),
-            file,
-            members,
-        })
+        Ok(Self { path: path.to_owned(), file, members })
     }
 
     pub fn damaged(&self, what: impl Display) -> Error {
@@ -98,11 +94,7 @@ impl Archive {
     pub fn file(&self, name: &str) -> Option<Slice<'_>> {
         let member = self.members.get(name).filter(|it| !it.is_directory)?;
         member.accessed.store(true, Ordering::Relaxed);
-        Some(Slice {
-            file: &self.file,
-            offset: member.offset,
-            end: member.offset + member.bytes,
-        })
+        Some(Slice { file: &self.file, offset: member.offset, end: member.offset + member.bytes })
     }
 
     /// A file's content, but no more than one byte past `limit`.
@@ -117,13 +109,11 @@ impl Archive {
 
     /// The members whose names start with `prefix`, in order, by the rest of their names.
     pub fn under(&self, prefix: String) -> impl Iterator<Item = (&str, &Member)> {
-        self.members
-            .range(prefix.clone()..)
-            .map_while(move |(name, member)| {
-                let rest = name.strip_prefix(&prefix)?;
-                member.accessed.store(true, Ordering::Relaxed);
-                Some((rest, member))
-            })
+        self.members.range(prefix.clone()..).map_while(move |(name, member)| {
+            let rest = name.strip_prefix(&prefix)?;
+            member.accessed.store(true, Ordering::Relaxed);
+            Some((rest, member))
+        })
     }
 
     /// A member that has never been read or listed.
@@ -163,9 +153,7 @@ fn index(file: &File) -> io::Result<BTreeMap<String, Member>> {
             EntryType::Regular => false,
             _ => return refuse("it holds something that is neither a file nor a directory"),
         };
-        let mut name = long_name
-            .take()
-            .unwrap_or_else(|| entry.path_bytes().into());
+        let mut name = long_name.take().unwrap_or_else(|| entry.path_bytes().into());
         name.pop_if(|last| is_directory && *last == b'/');
         let Some(name) = String::from_utf8(name).ok().filter(|name| is_plain(name)) else {
             return refuse("it holds a name that is not a plain relative path");

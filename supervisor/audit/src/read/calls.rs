@@ -28,11 +28,7 @@ pub(crate) struct PayloadReader<'a> {
 
 impl<'a> PayloadReader<'a> {
     pub fn of(origin: &'a Origin) -> Self {
-        Self {
-            origin,
-            pruned: None,
-            lines: None,
-        }
+        Self { origin, pruned: None, lines: None }
     }
 
     /// `part` is `request` or `reply`.
@@ -54,9 +50,7 @@ impl<'a> PayloadReader<'a> {
                 Some(_) => "does not match its digest",
             }
         };
-        Err(self
-            .origin
-            .damaged(format!("the {part} of call {call} {problem}")))
+        Err(self.origin.damaged(format!("the {part} of call {call} {problem}")))
     }
 
     /// Fails if a pack holds more payloads than were asked for.
@@ -117,11 +111,7 @@ impl StoredRun {
                 Some(reply) => payloads.next(entry.index, "reply", reply)?,
                 None => None,
             };
-            Ok(StoredCall {
-                entry,
-                request,
-                reply,
-            })
+            Ok(StoredCall { entry, request, reply })
         })
     }
 

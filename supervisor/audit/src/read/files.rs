@@ -44,11 +44,7 @@ pub(crate) enum FileKind {
 
 impl StoredFile {
     fn of(path: &str, payload: &Payload, kind: fn(Payload) -> FileKind) -> Self {
-        Self {
-            path: path.to_owned(),
-            bytes: payload.bytes,
-            kind: kind(payload.clone()),
-        }
+        Self { path: path.to_owned(), bytes: payload.bytes, kind: kind(payload.clone()) }
     }
 
     pub fn payload(&self) -> Option<&Payload> {
@@ -61,8 +57,7 @@ impl StoredFile {
 
     /// Its payload, if it is of a kind that many runs share.
     pub(crate) fn shared(&self) -> Option<&Payload> {
-        self.payload()
-            .filter(|_| matches!(self.kind, FileKind::Code(_) | FileKind::Document(_)))
+        self.payload().filter(|_| matches!(self.kind, FileKind::Code(_) | FileKind::Document(_)))
     }
 
     /// Its path among all the files of its run.
@@ -104,9 +99,7 @@ impl StoredRun {
             Ok(ResultFile { path, bytes })
         };
         let files = self.result_files()?;
-        let bytes = files
-            .iter()
-            .fold(0, |sum, file| file.bytes.saturating_add(sum));
+        let bytes = files.iter().fold(0, |sum, file| file.bytes.saturating_add(sum));
         if bytes > MAX_FILE_BYTES {
             return Err(self.origin.damaged("the results are larger than 64 MiB"));
         }
@@ -115,9 +108,7 @@ impl StoredRun {
 
     /// `evaluator.log` and `candidate.log`, if the verdict has their digests.
     pub fn logs(&self) -> Result<Vec<StoredFile>> {
-        self.verdict
-            .as_ref()
-            .map_or(Ok(Vec::new()), |it| self.listed(&it.logs, FileKind::Log))
+        self.verdict.as_ref().map_or(Ok(Vec::new()), |it| self.listed(&it.logs, FileKind::Log))
     }
 
     /// At most the first `limit` bytes of a file. `None` if only its digest was kept, or if it is a
@@ -150,8 +141,7 @@ impl StoredRun {
                 let mut copy = path.as_ref().map(File::create_new).transpose().step(step)?;
                 self.stream(&file, &mut |chunk| {
                     digest.content(chunk);
-                    copy.as_mut()
-                        .map_or(Ok(()), |copy| copy.write_all(chunk).step(step))
+                    copy.as_mut().map_or(Ok(()), |copy| copy.write_all(chunk).step(step))
                 })?;
                 executable
             } else {
@@ -159,15 +149,12 @@ impl StoredRun {
                 path.as_ref().map_or(Ok(()), fs::create_dir).step(step)?;
                 true
             };
-            path.map_or(Ok(()), |path| fs::set_permissions(path, mode(executable)))
-                .step(step)?;
+            path.map_or(Ok(()), |path| fs::set_permissions(path, mode(executable))).step(step)?;
         }
         if digest.finish() == self.header.digests.program {
             Ok(())
         } else {
-            Err(self
-                .origin
-                .damaged("the program's snapshot does not match its digest"))
+            Err(self.origin.damaged("the program's snapshot does not match its digest"))
         }
     }
 
@@ -193,9 +180,9 @@ impl StoredRun {
     }
 
     pub(crate) fn result_files(&self) -> Result<Vec<StoredFile>> {
-        self.verdict.as_ref().map_or(Ok(Vec::new()), |it| {
-            self.listed(&it.results, FileKind::Result)
-        })
+        self.verdict
+            .as_ref()
+            .map_or(Ok(Vec::new()), |it| self.listed(&it.results, FileKind::Result))
     }
 
     /// Gives a file to `sink`, and then checks it if it has a digest. False if only its digest
@@ -209,11 +196,7 @@ impl StoredRun {
             return self.stream_program(file, sink).map(|()| true);
         };
         let is_log = matches!(file.kind, FileKind::Log(_));
-        let limit = if is_log {
-            logs::MAX_BYTES
-        } else {
-            MAX_FILE_BYTES
-        };
+        let limit = if is_log { logs::MAX_BYTES } else { MAX_FILE_BYTES };
         let must_exist = payload.kept
             || matches!(&self.origin, Origin::Pack(packed)
                 if is_log && !packed.listed().missing_logs.contains(&file.path));
@@ -222,9 +205,9 @@ impl StoredRun {
                 return Err(self.bad_copy(file, "is too large"));
             }
             (Origin::Store(database, _), _) if must_exist => database.payload(payload)?,
-            (Origin::Pack(packed), _) if must_exist => packed
-                .archive()
-                .read(&packed.member(&file.name()), payload.bytes)?,
+            (Origin::Pack(packed), _) if must_exist => {
+                packed.archive().read(&packed.member(&file.name()), payload.bytes)?
+            }
             (_, Some(directory)) if is_log => SafeDir::open(&directory, &directory)
                 .and_then(|tree| tree.file(&file.path)?.read(payload.bytes.min(limit)))
                 .ok(),
@@ -262,9 +245,7 @@ impl StoredRun {
             return None;
         };
         Some(if self.in_default_directory() {
-            database
-                .store
-                .run_directory(self.partition, &self.header.run_id)
+            database.store.run_directory(self.partition, &self.header.run_id)
         } else {
             self.header.directory.clone().into()
         })
@@ -276,9 +257,7 @@ impl StoredRun {
     }
 
     fn snapshot(&self, database: &Database) -> Result<SafeDir> {
-        let path = database
-            .store
-            .snapshot_directory(&self.header.digests.program);
+        let path = database.store.snapshot_directory(&self.header.digests.program);
         if !path.exists() {
             return Err(Error::damaged(&path, "the program's snapshot is missing"));
         }
@@ -286,8 +265,7 @@ impl StoredRun {
     }
 
     fn read_whole(&self, file: &StoredFile) -> Result<Vec<u8>> {
-        self.read(file, usize::MAX)?
-            .ok_or_else(|| self.bad_copy(file, "is missing"))
+        self.read(file, usize::MAX)?.ok_or_else(|| self.bad_copy(file, "is missing"))
     }
 
     fn listed(
@@ -306,8 +284,7 @@ impl StoredRun {
     }
 
     fn bad_copy(&self, file: &StoredFile, problem: &str) -> Error {
-        self.origin
-            .damaged(format!("the stored copy of {} {problem}", file.name()))
+        self.origin.damaged(format!("the stored copy of {} {problem}", file.name()))
     }
 }
 
@@ -343,9 +320,7 @@ fn listed_in_pack(packed: &PackedRun) -> Result<Vec<StoredFile>> {
         if total > program::LIMITS.bytes
             || files.len() >= program::LIMITS.entries
             || path.split('/').count() > program::LIMITS.depth
-            || path
-                .rsplit_once('/')
-                .is_some_and(|(parent, _)| !directories.contains(parent))
+            || path.rsplit_once('/').is_some_and(|(parent, _)| !directories.contains(parent))
         {
             let what = "the program is not a tree within the limits of a snapshot";
             return Err(packed.archive().damaged(what));

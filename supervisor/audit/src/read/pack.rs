@@ -74,26 +74,16 @@ impl Pack {
         let (list, list_digest): (RunList, _) = document(&archive, LIST)?;
         let mut ids = HashSet::new();
         let has_valid_id = |run: &ListedRun| parlatory_record::unhex::<16>(&run.run_id).is_some();
-        if !list
-            .runs
-            .iter()
-            .all(|run| has_valid_id(run) && ids.insert(&run.run_id))
+        if !list.runs.iter().all(|run| has_valid_id(run) && ids.insert(&run.run_id))
             || !ids.contains(&list.run_id)
         {
             return Err(archive.damaged(format!("{LIST} does not list each run once, by its id")));
         }
-        Ok(Self(Arc::new(OpenPack {
-            archive,
-            list,
-            list_digest,
-        })))
+        Ok(Self(Arc::new(OpenPack { archive, list, list_digest })))
     }
 
     pub(crate) fn runs(&self) -> impl Iterator<Item = PackedRun> + '_ {
-        (0..self.0.list.runs.len()).map(|index| PackedRun {
-            pack: self.clone(),
-            index,
-        })
+        (0..self.0.list.runs.len()).map(|index| PackedRun { pack: self.clone(), index })
     }
 
     pub(crate) fn archive(&self) -> &Archive {
@@ -105,10 +95,7 @@ impl Pack {
         let (signature, _): (Signature, _) = document(self.archive(), SIGNATURE)?;
         signature
             .check(Purpose::Pack, self.0.list_digest.as_bytes())
-            .ok_or_else(|| {
-                self.archive()
-                    .damaged(format!("{LIST} does not match its signature"))
-            })
+            .ok_or_else(|| self.archive().damaged(format!("{LIST} does not match its signature")))
     }
 }
 
@@ -118,10 +105,9 @@ fn document<T: DeserializeOwned>(archive: &Archive, name: &str) -> Result<(T, bl
         Some(bytes) if bytes.len() as u64 > MAX_LIST_BYTES => "is larger than 1 MiB".into(),
         Some(bytes) => match serde_json::from_slice(&bytes) {
             Ok(value) => return Ok((value, blake3::hash(&bytes))),
-            Err(error) => format!(
-                "cannot be read: {}",
-                parlatory_common::excerpt(&error.to_string())
-            ),
+            Err(error) => {
+                format!("cannot be read: {}", parlatory_common::excerpt(&error.to_string()))
+            }
         },
     };
     Err(archive.damaged(format!("{name} {problem}")))
@@ -181,20 +167,12 @@ impl PackedRun {
             return Ok(None);
         }
         let parse = || {
-            let (link, text) = str::from_utf8(&line)
-                .ok()?
-                .strip_suffix('\n')?
-                .split_once(' ')?;
-            Some(ChainRow {
-                position,
-                text: text.to_owned(),
-                link: parlatory_record::unhex(link)?,
-            })
+            let (link, text) = str::from_utf8(&line).ok()?.strip_suffix('\n')?.split_once(' ')?;
+            Some(ChainRow { position, text: text.to_owned(), link: parlatory_record::unhex(link)? })
         };
         parse().map(Some).ok_or_else(|| {
             let name = ChainRow::name_at(position);
-            self.archive()
-                .damaged(format!("{name} is not a line with a link and an entry"))
+            self.archive().damaged(format!("{name} is not a line with a link and an entry"))
         })
     }
 }

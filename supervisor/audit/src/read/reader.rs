@@ -30,8 +30,8 @@ impl RunReader {
     pub fn runs<E: From<Error>>(
         &self,
         prefix: &str,
-        mut visit: impl FnMut(StoredRun) -> std::result::Result<(), E>,
-    ) -> std::result::Result<(), E> {
+        mut visit: impl FnMut(StoredRun) -> Result<(), E>,
+    ) -> Result<(), E> {
         for database in &self.databases {
             database.numbers(prefix, |it| visit(StoredRun::load(database, it)?))?;
         }

@@ -63,24 +63,13 @@ impl StoredRun {
     pub(crate) fn required_runs(&self) -> Vec<(&'static str, &String)> {
         let mut ids = Vec::new();
         if let Some(attempt) = &self.header.attempt {
-            ids.extend(
-                attempt
-                    .earlier_attempts
-                    .iter()
-                    .map(|id| ("earlier attempt", id)),
-            );
+            ids.extend(attempt.earlier_attempts.iter().map(|id| ("earlier attempt", id)));
             // A pack of format 1 only names it.
-            let search = attempt
-                .search_run
-                .iter()
-                .filter(|_| self.header.schema_version > 1);
+            let search = attempt.search_run.iter().filter(|_| self.header.schema_version > 1);
             ids.extend(search.map(|id| ("search run", id)));
         }
         if let Some(selection) = &self.header.selection {
-            let tests = selection
-                .earlier_tests
-                .iter()
-                .flat_map(|test| &test.run_ids);
+            let tests = selection.earlier_tests.iter().flat_map(|test| &test.run_ids);
             ids.extend(tests.map(|id| ("earlier test", id)));
             ids.extend(selection.validation_run().map(|id| ("validation run", id)));
         }
@@ -124,10 +113,7 @@ impl StoredRun {
             Origin::Store(it, _) => {
                 it.numbers("", |number| Self::load(it, number).map(&mut take))?
             }
-            Origin::Pack(it) => it
-                .pack
-                .runs()
-                .try_for_each(|run| run.run().map(&mut take))?,
+            Origin::Pack(it) => it.pack.runs().try_for_each(|run| run.run().map(&mut take))?,
         }
         runs.sort_by_key(|run| run.record.started_at);
         Ok(runs)

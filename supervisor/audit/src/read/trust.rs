@@ -58,15 +58,13 @@ impl StoredRun {
         };
         // Without the store's key, anybody could have written its ledger.
         let accepted = database.event(ledger::ACCEPTED, &self.header.run_id)?;
-        Ok(
-            if accepted == Some(signer.to_string()) && database.store.own_key()?.is_some() {
-                Trust::Merged
-            } else if self.header.schema_version == 1 {
-                Trust::Unchecked
-            } else {
-                Trust::Untrusted
-            },
-        )
+        Ok(if accepted == Some(signer.to_string()) && database.store.own_key()?.is_some() {
+            Trust::Merged
+        } else if self.header.schema_version == 1 {
+            Trust::Unchecked
+        } else {
+            Trust::Untrusted
+        })
     }
 
     pub(crate) fn publication(

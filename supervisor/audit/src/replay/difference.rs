@@ -48,9 +48,7 @@ impl Difference {
             }
             (Reply::Fault { kind, message }, recorded, payload) => {
                 let message = json!(message).to_string();
-                let same_words = payload
-                    .as_ref()
-                    .is_some_and(|it| it.matches(message.as_bytes()));
+                let same_words = payload.as_ref().is_some_and(|it| it.matches(message.as_bytes()));
                 let is_death = *kind != parlatory_broker::FaultKind::Exception;
                 if recorded == Some(*kind) && (is_death || same_words) {
                     return None;
@@ -62,9 +60,7 @@ impl Difference {
             (Reply::Unanswered, ..) => "no reply".into(),
         };
         let text = text.unwrap_or(ABSENT);
-        let recorded = entry
-            .fault
-            .map_or(text.into(), |kind| format!("a fault ({kind}): {text}"));
+        let recorded = entry.fault.map_or(text.into(), |kind| format!("a fault ({kind}): {text}"));
         Some(Self::new(Some(entry.index), "$", [&recorded, &replayed]))
     }
 
@@ -72,10 +68,7 @@ impl Difference {
     pub(super) fn of_verdicts(then: &Record, now: &Record) -> Vec<Self> {
         let verdict = |record: &Record| {
             let mut all = record.metrics.clone().unwrap_or_default();
-            all = all
-                .into_iter()
-                .map(|(name, value)| (format!("metrics.{name}"), value))
-                .collect();
+            all = all.into_iter().map(|(name, value)| (format!("metrics.{name}"), value)).collect();
             all.insert("outcome".into(), json!(record.outcome));
             all.insert("blame".into(), json!(record.blame));
             all.insert("correct".into(), json!(record.correct));
@@ -85,16 +78,10 @@ impl Difference {
         let sides = [then, now].map(verdict);
         let only_now = sides[1].keys().filter(|name| !sides[0].contains_key(*name));
         let compare = |name: &String| {
-            let [then, now] = sides
-                .each_ref()
-                .map(|side| json!(side.get(name)).to_string());
+            let [then, now] = sides.each_ref().map(|side| json!(side.get(name)).to_string());
             (then != now).then(|| Self::new(None, format!("$.{name}"), [&then, &now]))
         };
-        sides[0]
-            .keys()
-            .chain(only_now)
-            .filter_map(compare)
-            .collect()
+        sides[0].keys().chain(only_now).filter_map(compare).collect()
     }
 
     /// A payload that was not kept is still compared, by its digest.
@@ -129,10 +116,7 @@ fn first_difference<'a>(then: &'a str, now: &'a str) -> Option<(String, [&'a str
             [Token::End, _] => (format_path(theirs.path()), shown),
             [_, Token::End] => (format_path(ours.path()), shown),
             _ if is_same_place => (format_path(ours.path()), shown),
-            _ => (
-                format_path(ours.path()),
-                [shown[0], "another key in its place"],
-            ),
+            _ => (format_path(ours.path()), [shown[0], "another key in its place"]),
         });
     }
 }
@@ -148,11 +132,7 @@ mod tests {
             (r#"{"a":[1,2],"b":1}"#, "$.a[1]", ["2.0", "2"]),
             (r#"{"a":[1],"b":0}"#, "$.a[1]", ["2.0", "nothing"]),
             (r#"{"a":[1,2.0,[]]}"#, "$.a[2]", ["nothing", "an array"]),
-            (
-                r#"{"a":[1,2.0],"c":0}"#,
-                "$.b",
-                ["0", "another key in its place"],
-            ),
+            (r#"{"a":[1,2.0],"c":0}"#, "$.b", ["0", "another key in its place"]),
         ] {
             assert_eq!(first_difference(then, now), Some((path.into(), values)));
         }

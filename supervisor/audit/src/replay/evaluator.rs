@@ -31,9 +31,7 @@ impl<I: Iterator<Item = Result<StoredCall>>> Transcript for ComparingTranscript<
         if let Some(then) = self.recorded.next().transpose()? {
             self.replayed.calls_compared += 1;
             let first = &mut self.replayed.other_request;
-            *first = first
-                .take()
-                .or_else(|| Difference::of_request(&then, &now.request));
+            *first = first.take().or_else(|| Difference::of_request(&then, &now.request));
         }
         Ok(())
     }
@@ -54,10 +52,7 @@ impl Replay<'_> {
         let stage = self.stage()?;
         let nothing = stage.path().join("nothing.py");
         fs::write(&nothing, "").step(STAGING)?;
-        let snapshot = &self
-            .runner
-            .session()
-            .temporary_snapshot(&Program::open(&nothing)?)?;
+        let snapshot = &self.runner.session().temporary_snapshot(&Program::open(&nothing)?)?;
         let setup = || ReplaySetup {
             evaluator,
             judge,
@@ -72,8 +67,7 @@ impl Replay<'_> {
                 replayed: Replayed::default(),
                 requests: blake3::Hasher::new(),
             };
-            self.play(setup(), &mut comparer)
-                .map(|record| (record, comparer))
+            self.play(setup(), &mut comparer).map(|record| (record, comparer))
         };
         let (then, (now, comparer)) = (&self.run.record, play()?);
         let mut notes = self.notes();
@@ -93,16 +87,8 @@ impl Replay<'_> {
                 now.rpc_calls, then.rpc_calls
             ));
         }
-        notes.extend(
-            now.reason
-                .as_ref()
-                .map(|why| format!("the replay did not complete: {why}")),
-        );
-        Ok(Replayed {
-            differences,
-            notes,
-            ..comparer.replayed
-        })
+        notes.extend(now.reason.as_ref().map(|why| format!("the replay did not complete: {why}")));
+        Ok(Replayed { differences, notes, ..comparer.replayed })
     }
 
     fn why_impossible(&self) -> Result<Option<String>> {
@@ -118,15 +104,7 @@ impl Replay<'_> {
         }
         let was_cut_off = matches!(record.outcome, Outcome::Timeout | Outcome::Interrupted)
             || record.blame == Some(Blame::Host);
-        let cut_off = || {
-            format!(
-                "the run was cut off ({}), and has no metrics",
-                record.outcome
-            )
-        };
-        Ok(self
-            .run
-            .why_incomplete(stored)
-            .or(was_cut_off.then(cut_off)))
+        let cut_off = || format!("the run was cut off ({}), and has no metrics", record.outcome);
+        Ok(self.run.why_incomplete(stored).or(was_cut_off.then(cut_off)))
     }
 }

@@ -54,10 +54,7 @@ impl Replayed {
     }
 
     pub fn impossible(why: String) -> Self {
-        Self {
-            incomplete: Some(why),
-            ..Self::default()
-        }
+        Self { incomplete: Some(why), ..Self::default() }
     }
 }
 
@@ -108,8 +105,7 @@ impl Replay<'_> {
                 ..RunOptions::default()
             },
         };
-        self.runner
-            .run_unrecorded(&spec, transcript, setup.recorded_candidate.as_mut())
+        self.runner.run_unrecorded(&spec, transcript, setup.recorded_candidate.as_mut())
     }
 
     /// What the side that is replayed was granted.
@@ -127,9 +123,7 @@ impl Replay<'_> {
             evaluator_gpus: if is_program { 0 } else { gpus },
             candidate_gpus: if is_program { gpus } else { 0 },
             cpu_cores: threads.and_then(|it| it.parse().ok()).unwrap_or(1).max(1),
-            memory_gb: enforced
-                .as_ref()
-                .map_or(1, |it| it.memory_bytes.div_ceil(1 << 30).max(1)),
+            memory_gb: enforced.as_ref().map_or(1, |it| it.memory_bytes.div_ceil(1 << 30).max(1)),
             wall_clock_seconds: (header.limits.wall_clock_seconds.ceil() as u64).max(1),
             max_calls: header.limits.max_rpc_calls,
         }
@@ -140,9 +134,7 @@ impl Replay<'_> {
         let mut notes = Vec::new();
         if now.version != then.python.version {
             let (then, now) = (&then.python.version, &now.version);
-            notes.push(format!(
-                "the run had Python {then}, and this is {now}; see --python"
-            ));
+            notes.push(format!("the run had Python {then}, and this is {now}; see --python"));
         } else if now.packages != then.python.packages {
             let (then, now) = (&then.python.packages, &now.packages);
             let names: BTreeSet<_> = then.keys().chain(now.keys()).collect();
@@ -163,10 +155,7 @@ impl Replay<'_> {
             ));
         }
         if then.parlatory_version != env!("CARGO_PKG_VERSION") {
-            notes.push(format!(
-                "the run was made by parlatory {}",
-                then.parlatory_version
-            ));
+            notes.push(format!("the run was made by parlatory {}", then.parlatory_version));
         }
         notes
     }
@@ -174,9 +163,7 @@ impl Replay<'_> {
     /// Why the transcript cannot be replayed from `call` on: one of its payloads is missing.
     fn missing_payload(&self, part: &str, call: u64) -> Result<String> {
         let why = self.run.why_absent()?;
-        Ok(format!(
-            "payloads {why}, the first being the {part} of call {call}"
-        ))
+        Ok(format!("payloads {why}, the first being the {part} of call {call}"))
     }
 
     /// A private directory for the files of one side.

@@ -65,11 +65,7 @@ impl Replay<'_> {
         let (abandoned, answered) = script.reset_seconds;
         let reset_timeout = abandoned.map(|seconds| seconds.max(2.0 * answered));
         let judge = |_: &[ResultFile]| {
-            Ok(Results {
-                metrics: Default::default(),
-                correct: true,
-                feasible: None,
-            })
+            Ok(Results { metrics: Default::default(), correct: true, feasible: None })
         };
         let setup = ReplaySetup {
             evaluator: &sender(&frames),
@@ -77,17 +73,10 @@ impl Replay<'_> {
             hidden,
             snapshot: &self.snapshot(&stage.path().join("program"))?,
             recorded_candidate: None,
-            reset_timeout_seconds: self
-                .run
-                .header
-                .limits
-                .reset_timeout_seconds
-                .or(reset_timeout),
+            reset_timeout_seconds: self.run.header.limits.reset_timeout_seconds.or(reset_timeout),
         };
-        let mut comparer = ComparingTranscript {
-            recorded: self.run.calls(),
-            replayed: Replayed::default(),
-        };
+        let mut comparer =
+            ComparingTranscript { recorded: self.run.calls(), replayed: Replayed::default() };
         let played = self.play(setup, &mut comparer);
         let mut replayed = comparer.replayed;
         replayed.notes = self.notes();
@@ -135,11 +124,8 @@ impl Replay<'_> {
             });
             let envelope = r#""jsonrpc":"2.0","id":0,"method":"handle""#;
             let timeout = timeout.unwrap_or_default();
-            writeln!(
-                file,
-                r#"{{{envelope},"params":{{"request":{request}{timeout}}}}}"#
-            )
-            .step(STAGING)?;
+            writeln!(file, r#"{{{envelope},"params":{{"request":{request}{timeout}}}}}"#)
+                .step(STAGING)?;
             script.calls += 1;
         }
         file.flush().step(STAGING)?;
@@ -151,22 +137,13 @@ impl Replay<'_> {
     fn snapshot(&self, directory: &Path) -> Result<Snapshot> {
         fs::create_dir(directory).step(STAGING)?;
         self.run.copy_program(directory)?;
-        self.runner
-            .session()
-            .temporary_snapshot(&Program::open_snapshot(directory)?)
+        self.runner.session().temporary_snapshot(&Program::open_snapshot(directory)?)
     }
 }
 
 fn sender(frames: &Path) -> Evaluator {
     let mut tree = Tree::default();
-    tree.file(
-        SENDER,
-        include_str!("../../../../candidate-runtime/evaluator/replay_sender.py"),
-    );
+    tree.file(SENDER, include_str!("../../../../candidate-runtime/evaluator/replay_sender.py"));
     tree.bind(frames, FRAMES, Access::Owner);
-    Evaluator {
-        arguments: vec![SENDER.into(), FRAMES.into()],
-        tree,
-        ..Evaluator::default()
-    }
+    Evaluator { arguments: vec![SENDER.into(), FRAMES.into()], tree, ..Evaluator::default() }
 }

@@ -23,10 +23,7 @@ pub struct RecordedCandidate<'a> {
 
 impl<'a> RecordedCandidate<'a> {
     pub fn new(run: &'a StoredRun) -> Self {
-        Self {
-            recorded: Rc::new(RefCell::new(run.calls())),
-            episode: None,
-        }
+        Self { recorded: Rc::new(RefCell::new(run.calls())), episode: None }
     }
 }
 
@@ -39,9 +36,7 @@ impl Candidate for RecordedCandidate<'_> {
 
     async fn died(&mut self) -> io::Result<Death> {
         let episode = self.episode.as_mut();
-        episode
-            .expect("the broker asks only about a live episode")
-            .await
+        episode.expect("the broker asks only about a live episode").await
     }
 
     fn over_limit(&mut self) -> Option<Death> {
@@ -62,25 +57,12 @@ async fn answer(channel: UnixStream, recorded: Recorded<'_>) -> io::Result<Death
         line.clear();
         channel.read_line(&mut line).await?;
         let digits = line.trim_start_matches(r#"{"id":"#).split(',').next();
-        let id: u64 = digits
-            .unwrap_or_default()
-            .parse()
-            .map_err(io::Error::other)?;
+        let id: u64 = digits.unwrap_or_default().parse().map_err(io::Error::other)?;
         // The calls of an episode that is lost never reach a worker.
         let is_due = |call: &Result<StoredCall>| !call.as_ref().is_ok_and(|it| it.entry.index < id);
-        let call = std::iter::from_fn(|| recorded.borrow_mut().next())
-            .find(is_due)
-            .transpose()?;
-        let Some(StoredCall {
-            entry,
-            reply: Some(reply),
-            ..
-        }) = call
-        else {
-            return Ok(death(
-                FaultKind::Exited,
-                "the record has no reply to this call",
-            ));
+        let call = std::iter::from_fn(|| recorded.borrow_mut().next()).find(is_due).transpose()?;
+        let Some(StoredCall { entry, reply: Some(reply), .. }) = call else {
+            return Ok(death(FaultKind::Exited, "the record has no reply to this call"));
         };
         let members = match entry.fault {
             None => format!(r#""result":{reply}"#),
@@ -93,16 +75,10 @@ async fn answer(channel: UnixStream, recorded: Recorded<'_>) -> io::Result<Death
                 return Ok(death(kind, &unquote(&reply)));
             }
         };
-        channel
-            .write_all(format!("{{\"id\":{id},{members}}}\n").as_bytes())
-            .await?;
+        channel.write_all(format!("{{\"id\":{id},{members}}}\n").as_bytes()).await?;
     }
 }
 
 fn death(kind: FaultKind, message: &str) -> Death {
-    Death {
-        kind,
-        summary: message.into(),
-        detail: message.into(),
-    }
+    Death { kind, summary: message.into(), detail: message.into() }
 }

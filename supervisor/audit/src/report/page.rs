@@ -26,12 +26,7 @@ const SCRIPTS: [&str; 11] = [
 
 /// Lets the page run its own scripts and style, and load, send or build from text nothing at all.
 fn security_policy() -> String {
-    let allow = |source| {
-        format!(
-            "'sha256-{}'",
-            BASE64_STANDARD.encode(Sha256::digest(source))
-        )
-    };
+    let allow = |source| format!("'sha256-{}'", BASE64_STANDARD.encode(Sha256::digest(source)));
     format!(
         "default-src 'none'; script-src {}; style-src {}; base-uri 'none'; form-action 'none'; \
          require-trusted-types-for 'script'; trusted-types 'none'",
@@ -41,9 +36,7 @@ fn security_policy() -> String {
 }
 
 pub fn write(data: &impl Serialize, out: &mut dyn Write) -> io::Result<()> {
-    let (before, after) = TEMPLATE
-        .split_once("{data}")
-        .expect("the template has a place for it");
+    let (before, after) = TEMPLATE.split_once("{data}").expect("the template has a place for it");
     let before = before.replace("{policy}", &security_policy());
     out.write_all(before.replace("{style}", STYLE).as_bytes())?;
     serde_json::to_writer(ScriptSafeWriter(out), data)?;

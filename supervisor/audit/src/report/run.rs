@@ -61,18 +61,7 @@ struct Attempt {
 }
 
 /// In the order of `unpack` in `main.js`.
-type Call = (
-    u64,
-    f32,
-    f32,
-    Option<f64>,
-    bool,
-    Value,
-    u64,
-    String,
-    u64,
-    String,
-);
+type Call = (u64, f32, f32, Option<f64>, bool, Value, u64, String, u64, String);
 
 #[derive(Serialize)]
 struct File {
@@ -92,10 +81,7 @@ impl<'a> RunReport<'a> {
         let is_here = |id: &String| attempts.iter().any(|run| run.record.run_id == *id);
         let attempt = |run: &'a StoredRun| Attempt {
             // The page says of no other whether it is eligible.
-            record: Record {
-                publication: None,
-                ..run.record.clone()
-            },
+            record: Record { publication: None, ..run.record.clone() },
             running: run.running,
         };
         let mut report = Self {
@@ -133,11 +119,7 @@ impl<'a> RunReport<'a> {
         let mut room = TRANSCRIPT_CHARS;
         let mut absent = 0;
         for call in run.calls().take(MAX_CALLS) {
-            let StoredCall {
-                entry,
-                request,
-                reply,
-            } = call?;
+            let StoredCall { entry, request, reply } = call?;
             let share = room / (2 * expected.saturating_sub(self.calls.len()).max(1));
             let mut brief = |json: Option<String>| {
                 absent += usize::from(json.is_none());
@@ -147,8 +129,7 @@ impl<'a> RunReport<'a> {
                 summary
             };
             if self.seeds.len() as u64 == entry.episode {
-                self.seeds
-                    .extend(entry.reset.as_ref().map(ToString::to_string));
+                self.seeds.extend(entry.reset.as_ref().map(ToString::to_string));
             }
             self.calls.push((
                 entry.episode,
@@ -156,9 +137,7 @@ impl<'a> RunReport<'a> {
                 entry.duration_seconds as f32,
                 entry.timeout_seconds,
                 entry.reset.is_some(),
-                entry.fault.map_or(serde_json::json!(entry.status), |kind| {
-                    kind.to_string().into()
-                }),
+                entry.fault.map_or(serde_json::json!(entry.status), |kind| kind.to_string().into()),
                 entry.request.bytes,
                 brief(request),
                 entry.reply.as_ref().map_or(0, |reply| reply.bytes),
@@ -167,17 +146,15 @@ impl<'a> RunReport<'a> {
         }
         if absent > 0 {
             let why = run.why_absent()?;
-            self.gaps
-                .push(format!("{absent} requests and replies {why}"));
+            self.gaps.push(format!("{absent} requests and replies {why}"));
         }
-        self.gaps
-            .extend(if run.record.rpc_calls > MAX_CALLS as u64 {
-                Some(format!(
-                    "the calls after the first {MAX_CALLS}, which `parlatory audit export` prints"
-                ))
-            } else {
-                run.why_incomplete(self.calls.len() as u64)
-            });
+        self.gaps.extend(if run.record.rpc_calls > MAX_CALLS as u64 {
+            Some(format!(
+                "the calls after the first {MAX_CALLS}, which `parlatory audit export` prints"
+            ))
+        } else {
+            run.why_incomplete(self.calls.len() as u64)
+        });
         Ok(())
     }
 }
@@ -189,10 +166,7 @@ fn read_files(run: &StoredRun, mut files: Vec<StoredFile>) -> Result<Vec<File>> 
     let read = |file: StoredFile| {
         // A run of format 1 may hold one.
         let is_shown = !is_secret(&file.path);
-        let bytes = is_shown
-            .then(|| run.read(&file, room.min(FILE_BYTES)))
-            .transpose()?
-            .flatten();
+        let bytes = is_shown.then(|| run.read(&file, room.min(FILE_BYTES))).transpose()?.flatten();
         // A log is shown whatever was printed into it.
         let bytes = bytes.filter(|bytes| file.path.ends_with(".log") || !bytes.contains(&0));
         let shown_bytes = bytes.as_ref().map_or(0, Vec::len);
@@ -219,10 +193,5 @@ fn episode_scores(results: &[ResultFile]) -> Option<Vec<(String, f64)>> {
     }
     let file = results.iter().find(|file| file.path == EVIDENCE)?;
     let Evidence { episodes } = serde_json::from_slice(&file.bytes).ok()?;
-    Some(
-        episodes
-            .iter()
-            .map(|it| (it.seed.to_string(), it.score))
-            .collect::<Vec<_>>(),
-    )
+    Some(episodes.iter().map(|it| (it.seed.to_string(), it.score)).collect::<Vec<_>>())
 }

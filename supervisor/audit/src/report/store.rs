@@ -88,19 +88,13 @@ impl StoreReport {
 }
 
 impl From<StoredRun> for Run {
-    fn from(
-        StoredRun {
-            record, running, ..
-        }: StoredRun,
-    ) -> Self {
+    fn from(StoredRun { record, running, .. }: StoredRun) -> Self {
         let score = record.score();
         Self {
             ranked: score.is_some()
                 && (record.mode, record.outcome) == (Mode::Production, Outcome::Completed)
                 && record.correct == Some(true),
-            faults: record
-                .unlisted_exceptions
-                .saturating_add(record.faults.len() as u64),
+            faults: record.unlisted_exceptions.saturating_add(record.faults.len() as u64),
             run_id: record.run_id,
             program: record.program,
             mode: record.mode,

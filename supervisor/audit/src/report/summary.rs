@@ -25,11 +25,7 @@ struct OpenContainer {
 impl OpenContainer {
     fn count(&mut self, (count, least, greatest): (usize, f64, f64)) {
         let numbers = &mut self.numbers;
-        *numbers = (
-            numbers.0 + count,
-            numbers.1.min(least),
-            numbers.2.max(greatest),
-        );
+        *numbers = (numbers.0 + count, numbers.1.min(least), numbers.2.max(greatest));
     }
 
     fn close(&self, out: &mut String) {
@@ -38,12 +34,9 @@ impl OpenContainer {
             out.truncate(self.after_first);
             _ = match numbers {
                 0 => write!(out, ", ⟨{items} items⟩"),
-                _ if numbers == items => write!(
-                    out,
-                    ", ⟨{items} numbers from {} to {}⟩",
-                    brief(least),
-                    brief(greatest)
-                ),
+                _ if numbers == items => {
+                    write!(out, ", ⟨{items} numbers from {} to {}⟩", brief(least), brief(greatest))
+                }
                 _ => write!(
                     out,
                     ", ⟨{items} items, with {numbers} numbers from {} to {}⟩",
@@ -72,9 +65,7 @@ pub fn summarise(json: &str, max_chars: usize) -> String {
             if muted == 0 {
                 ended.close(&mut out);
             }
-            open.last_mut()
-                .into_iter()
-                .for_each(|outer| outer.count(ended.numbers));
+            open.last_mut().into_iter().for_each(|outer| outer.count(ended.numbers));
             continue;
         }
         if let Some(outer) = open.last_mut() {
@@ -156,25 +147,18 @@ mod tests {
         let brief = |value: serde_json::Value| summarise(&value.to_string(), 400);
         let row: Vec<_> = (-1..9).collect();
         let shown = "[-1, 0, 1, ⟨10 numbers from -1 to 8⟩]";
-        assert_eq!(
-            brief(json!({"x": row, "y": 1})),
-            format!(r#"{{"x": {shown}, "y": 1}}"#)
-        );
+        assert_eq!(brief(json!({"x": row, "y": 1})), format!(r#"{{"x": {shown}, "y": 1}}"#));
         assert_eq!(
             brief(json!(vec![row; 20])),
             format!("[{shown}, {shown}, {shown}, ⟨20 items, with 200 numbers from -1 to 8⟩]")
         );
-        assert_eq!(
-            brief(json!("A".repeat(999))),
-            format!("\"{}...\" ⟨999 bytes⟩", "A".repeat(64))
-        );
+        assert_eq!(brief(json!("A".repeat(999))), format!("\"{}...\" ⟨999 bytes⟩", "A".repeat(64)));
     }
 
     #[test]
     fn no_summary_outgrows_its_room() {
-        let wide: serde_json::Map<_, _> = (0..999)
-            .map(|key| (format!("é{key}"), json!([key])))
-            .collect();
+        let wide: serde_json::Map<_, _> =
+            (0..999).map(|key| (format!("é{key}"), json!([key]))).collect();
         for max_chars in [1, 7, 100] {
             let summary = summarise(&json!(vec![&wide; 12]).to_string(), max_chars);
             assert_eq!(summary.chars().count(), max_chars + "...".len());

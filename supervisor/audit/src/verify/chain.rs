@@ -96,38 +96,22 @@ fn check_verdict(run: &StoredRun) -> Result<()> {
     let record = &run.record;
     let broken = |what: String| Err(run.origin.damaged(what));
     let mut fixed = record.clone();
-    fixed.digests = Digests {
-        results: None,
-        ..fixed.digests
-    };
+    fixed.digests = Digests { results: None, ..fixed.digests };
     let (before, after) = (members(header), members(&fixed));
-    let differs = |key: &&String| {
-        after
-            .get(*key)
-            .is_some_and(|it| it.get() != before[*key].get())
-    };
+    let differs = |key: &&String| after.get(*key).is_some_and(|it| it.get() != before[*key].get());
     if let Some(key) = before.keys().find(differs) {
         return broken(format!("the verdict's `{key}` is not the header's"));
     }
     let needs_attempt = (header.plane, header.mode) == (Plane::Final, Mode::Production)
         && header.fingerprint.is_some();
     let lists = |attempt: &Attempt| {
-        attempt
-            .on_same_data()
-            .iter()
-            .all(|id| attempt.earlier_attempts.contains(id))
+        attempt.on_same_data().iter().all(|id| attempt.earlier_attempts.contains(id))
     };
     if !(1..=SCHEMA_VERSION).contains(&header.schema_version)
         || !header.attempt.iter().all(lists)
-        || header
-            .conditions
-            .iter()
-            .any(|it| *it != it.clone().with_digest())
+        || header.conditions.iter().any(|it| *it != it.clone().with_digest())
         || header.attempt.is_some() != needs_attempt
-        || header
-            .attempt
-            .iter()
-            .any(|it| it.number as usize != it.earlier_attempts.len() + 1)
+        || header.attempt.iter().any(|it| it.number as usize != it.earlier_attempts.len() + 1)
         || header.digests.policy != header.whole_policy.digest
     {
         return broken("the header contradicts itself".into());
@@ -145,11 +129,7 @@ fn check_verdict(run: &StoredRun) -> Result<()> {
     // Only a task's own evaluator writes its metrics in the task format.
     let has_result = record.metrics.is_some() || record.outcome == Outcome::Completed;
     if record.fingerprint.is_some() && has_result && !record.is_withheld() {
-        let names: Vec<_> = record
-            .metrics
-            .iter()
-            .flat_map(|it| it.keys().cloned())
-            .collect();
+        let names: Vec<_> = record.metrics.iter().flat_map(|it| it.keys().cloned()).collect();
         let read =
             parlatory_contract::results::validate(&files, &names, record.plane, record.mode).ok();
         if read.map(|it| (Some(it.metrics), Some(it.correct)))

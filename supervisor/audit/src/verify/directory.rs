@@ -28,16 +28,14 @@ pub fn check(run: &StoredRun, reused: impl FnOnce() -> Result<bool>) -> Result<O
         }
         real => real.unwrap_or(path),
     };
-    let compared = SafeDir::open(&real, &real)
-        .map_err(Error::from)
-        .and_then(|tree| {
-            let mut names = [RECORD, RESULTS, INVOCATION].into_iter().chain(logs::NAMES);
-            if names.all(|name| tree.lacks(name)) {
-                Ok(Some(Caveat::NoDirectory))
-            } else {
-                compare(run, verdict, &tree)
-            }
-        });
+    let compared = SafeDir::open(&real, &real).map_err(Error::from).and_then(|tree| {
+        let mut names = [RECORD, RESULTS, INVOCATION].into_iter().chain(logs::NAMES);
+        if names.all(|name| tree.lacks(name)) {
+            Ok(Some(Caveat::NoDirectory))
+        } else {
+            compare(run, verdict, &tree)
+        }
+    });
     match compared {
         Err(Error::Invalid(_)) if replaced(run, &real) || reused()? => Ok(Some(Caveat::Replaced)),
         Err(Error::Invalid(mut invalid)) => Err(Error::Damaged(invalid.problems.swap_remove(0))),
@@ -50,7 +48,7 @@ pub fn record_in(directory: &Path) -> Option<Record> {
     read_record(&SafeDir::open(directory, directory).ok()?).ok()
 }
 
-fn read_record(tree: &SafeDir) -> std::result::Result<Record, Problem> {
+fn read_record(tree: &SafeDir) -> Result<Record, Problem> {
     let bytes = tree.file(RECORD)?.read(MAX_RECORD_BYTES)?;
     serde_json::from_slice(&bytes).map_err(|error| {
         let error = parlatory_common::excerpt(&error.to_string());
@@ -106,13 +104,11 @@ fn compare(run: &StoredRun, verdict: &Verdict, tree: &SafeDir) -> Result<Option<
     if found == run.record || gave_up {
         Ok(None)
     } else {
-        Err(tree
-            .problem(RECORD, "is not the record in the chain")
-            .into())
+        Err(tree.problem(RECORD, "is not the record in the chain").into())
     }
 }
 
-fn compare_results(tree: &SafeDir, files: &[ResultFile]) -> std::result::Result<(), Problem> {
+fn compare_results(tree: &SafeDir, files: &[ResultFile]) -> Result<(), Problem> {
     // Some ways of copying drop an empty directory.
     if files.is_empty() && tree.lacks(RESULTS) {
         return Ok(());
@@ -124,21 +120,16 @@ fn compare_results(tree: &SafeDir, files: &[ResultFile]) -> std::result::Result<
     }
     let listing = tree.list(RESULTS, &results::LIMITS)?;
     // Even an empty directory changes the upstream harness's digest of the results.
-    let known: HashSet<_> = expected
-        .keys()
-        .flat_map(|it| Path::new(it).ancestors())
-        .collect();
+    let known: HashSet<_> = expected.keys().flat_map(|it| Path::new(it).ancestors()).collect();
     let extra = listing
         .items
         .iter()
         .find(|item| !known.contains(Path::new(&item.path)))
         .map(|item| tree.problem(&item.path, "is not among the run's results"));
-    extra
-        .or(listing.refused.into_iter().next())
-        .map_or(Ok(()), Err)
+    extra.or(listing.refused.into_iter().next()).map_or(Ok(()), Err)
 }
 
-fn expect(tree: &SafeDir, path: &str, expected: &Payload) -> std::result::Result<(), Problem> {
+fn expect(tree: &SafeDir, path: &str, expected: &Payload) -> Result<(), Problem> {
     if tree.lacks(path) {
         return Err(tree.problem(path, "is missing"));
     }

@@ -22,7 +22,7 @@ use crate::read::{FileKind, Origin, Pack, RunReader, StoredRun};
 pub struct Verification {
     pub run_id: Option<String>,
     /// The error is the first bad record.
-    pub result: std::result::Result<VerifiedRun, Problem>,
+    pub result: Result<VerifiedRun, Problem>,
 }
 
 /// A run that passed verification.
@@ -37,9 +37,7 @@ pub struct VerifiedRun {
 
 impl VerifiedRun {
     fn set_publication(&mut self, attempts: &[StoredRun]) {
-        self.publication = self
-            .run
-            .publication(Some(self.signer), self.trust, attempts);
+        self.publication = self.run.publication(Some(self.signer), self.trust, attempts);
     }
 }
 
@@ -91,33 +89,22 @@ struct DatabaseState {
     last_use: Option<HashMap<String, i64>>,
 }
 
-type Visit<'a, E> = &'a mut dyn FnMut(Verification) -> std::result::Result<(), E>;
+type Visit<'a, E> = &'a mut dyn FnMut(Verification) -> Result<(), E>;
 
 impl Verifier {
     /// If any of the `signers` were given, only those may have signed.
     pub fn new(signers: Signers) -> Self {
-        Self {
-            signers,
-            needs_trust: true,
-            directories: true,
-            databases: HashMap::new(),
-        }
+        Self { signers, needs_trust: true, directories: true, databases: HashMap::new() }
     }
 
     /// Leaves it to the caller what follows from a run's [`Trust`].
     pub fn of_any_signer(signers: Signers) -> Self {
-        Self {
-            needs_trust: false,
-            ..Self::new(signers)
-        }
+        Self { needs_trust: false, ..Self::new(signers) }
     }
 
     /// For what is to be copied. A user's change to a run's directory must not block that.
     pub(super) fn without_directories(signers: Signers) -> Self {
-        Self {
-            directories: false,
-            ..Self::of_any_signer(signers)
-        }
+        Self { directories: false, ..Self::of_any_signer(signers) }
     }
 
     /// Checks a run that has been read already.
@@ -136,10 +123,7 @@ impl Verifier {
         let (database, number) = reader.locate(name)?;
         let checked = self.in_store(&database, number).and_then(|mut verified| {
             let consequence = "That is in another run, so the attempts cannot be counted";
-            let attempts = verified
-                .run
-                .attempts()
-                .map_err(|it| it.if_damaged(consequence))?;
+            let attempts = verified.run.attempts().map_err(|it| it.if_damaged(consequence))?;
             verified.set_publication(&attempts);
             Ok(verified)
         });
@@ -147,11 +131,7 @@ impl Verifier {
     }
 
     /// Gives `visit` a result for each run, and one for each other problem.
-    pub fn store<E: From<Error>>(
-        &mut self,
-        store: &Store,
-        visit: Visit<'_, E>,
-    ) -> std::result::Result<(), E> {
+    pub fn store<E: From<Error>>(&mut self, store: &Store, visit: Visit<'_, E>) -> Result<(), E> {
         for partition in Partition::ALL {
             let database = Database::open(store, partition)?;
             let identity = Database::check_identity(store, partition, database.as_deref());
@@ -185,17 +165,11 @@ impl Verifier {
             let origin = Origin::Store(database.clone(), number);
             database.reading(|| chain::check(&origin)).map(drop)
         })?;
-        deleted::runs(&database)?
-            .pop()
-            .map_or(Ok(()), |(_, error)| Err(error))
+        deleted::runs(&database)?.pop().map_or(Ok(()), |(_, error)| Err(error))
     }
 
     /// As [`store`](Self::store), for the pack at `path`.
-    pub fn pack<E: From<Error>>(
-        &mut self,
-        path: &Path,
-        visit: Visit<'_, E>,
-    ) -> std::result::Result<(), E> {
+    pub fn pack<E: From<Error>>(&mut self, path: &Path, visit: Visit<'_, E>) -> Result<(), E> {
         let pack = Pack::open(path)?;
         let packer = pack.packer()?;
         let other_packer = self.needs_trust && !self.accepts(self.signers.trust(packer));
@@ -212,9 +186,7 @@ impl Verifier {
                 }
                 if packed.is_main() {
                     check_related(&verified.run, &pack)?;
-                    verified
-                        .notes
-                        .extend(other_packer.then_some(Caveat::OtherPacker));
+                    verified.notes.extend(other_packer.then_some(Caveat::OtherPacker));
                 }
 
                 verified.set_publication(&older);
@@ -251,10 +223,7 @@ impl Verifier {
             };
             self.databases.insert(path.clone(), state);
         }
-        Ok(self
-            .databases
-            .get_mut(&path)
-            .expect("it has just been added"))
+        Ok(self.databases.get_mut(&path).expect("it has just been added"))
     }
 
     fn in_store(&mut self, database: &Arc<Database>, number: i64) -> Result<VerifiedRun> {
@@ -332,10 +301,7 @@ impl DatabaseState {
         if self.last_use.is_none() {
             self.last_use = Some(database.reused_directories()?);
         }
-        let last = self
-            .last_use
-            .as_ref()
-            .and_then(|it| it.get(&run.header.directory));
+        let last = self.last_use.as_ref().and_then(|it| it.get(&run.header.directory));
         Ok(last.is_some_and(|last| *last > run.header.started_at.as_microsecond()))
     }
 }
@@ -380,7 +346,7 @@ fn check_files(run: &StoredRun, intact: &mut HashSet<String>) -> Result<()> {
 }
 
 /// Separates damage from the errors that prevent checking.
-fn split_damage<T>(result: Result<T>) -> Result<std::result::Result<T, Problem>> {
+fn split_damage<T>(result: Result<T>) -> Result<Result<T, Problem>> {
     match result {
         Ok(value) => Ok(Ok(value)),
         Err(Error::Damaged(problem)) => Ok(Err(problem)),
@@ -391,21 +357,15 @@ fn split_damage<T>(result: Result<T>) -> Result<std::result::Result<T, Problem>>
 }
 
 fn verification(run_id: String, checked: Result<VerifiedRun>) -> Result<Verification> {
-    Ok(Verification {
-        run_id: Some(run_id),
-        result: split_damage(checked)?,
-    })
+    Ok(Verification { run_id: Some(run_id), result: split_damage(checked)? })
 }
 
-fn report<E: From<Error>>(checked: Result<()>, visit: Visit<'_, E>) -> std::result::Result<(), E> {
+fn report<E: From<Error>>(checked: Result<()>, visit: Visit<'_, E>) -> Result<(), E> {
     split_damage(checked)?.or_else(|problem| visit(problem.into()))
 }
 
 impl From<Problem> for Verification {
     fn from(problem: Problem) -> Self {
-        Self {
-            run_id: None,
-            result: Err(problem),
-        }
+        Self { run_id: None, result: Err(problem) }
     }
 }

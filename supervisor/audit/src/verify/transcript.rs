@@ -107,13 +107,10 @@ impl<'a> TranscriptChecker<'a> {
         };
         let seed = match part {
             "request" => parlatory_broker::reset_in(text.as_bytes()),
-            _ => parlatory_broker::validate(text.as_bytes())
-                .map(|()| None)
-                .map_err(Into::into),
+            _ => parlatory_broker::validate(text.as_bytes()).map(|()| None).map_err(Into::into),
         };
         let seed = seed.map_err(|error| {
-            self.origin
-                .damaged(format!("the {part} of call {call} is not valid: {error}"))
+            self.origin.damaged(format!("the {part} of call {call} is not valid: {error}"))
         })?;
         self.large.extend(key.map(|key| (key, seed.clone())));
         Ok(Some(seed))
@@ -135,9 +132,7 @@ impl<'a> TranscriptChecker<'a> {
                 || lost.contains(episode)
                 || *episode >= resets.len() as u64
         });
-        let exceptions = record
-            .unlisted_exceptions
-            .saturating_add(exceptions.len() as u64);
+        let exceptions = record.unlisted_exceptions.saturating_add(exceptions.len() as u64);
         let allowed = match record.outcome {
             Outcome::Completed => self.breach.is_none() && unmet.is_none() && !void,
             Outcome::RpcLimit => matches!(self.breach, Some(Breach::Ceiling { .. })),
@@ -154,24 +149,14 @@ impl<'a> TranscriptChecker<'a> {
             let agreed = [
                 ("rpc_calls", record.rpc_calls == calls),
                 ("resets", record.resets == resets),
-                (
-                    "faults",
-                    (losses, exceptions) == (self.losses, self.exceptions),
-                ),
-                (
-                    "dropped_payloads",
-                    record.dropped_payloads == self.dropped_payloads,
-                ),
+                ("faults", (losses, exceptions) == (self.losses, self.exceptions)),
+                ("dropped_payloads", record.dropped_payloads == self.dropped_payloads),
                 ("outcome", allowed),
             ];
-            agreed
-                .into_iter()
-                .find_map(|(key, agreed)| (!agreed).then_some(key))
+            agreed.into_iter().find_map(|(key, agreed)| (!agreed).then_some(key))
         };
         key.map_or(Ok(()), |key| {
-            Err(self
-                .origin
-                .damaged(format!("the verdict's `{key}` contradicts the calls")))
+            Err(self.origin.damaged(format!("the verdict's `{key}` contradicts the calls")))
         })
     }
 }

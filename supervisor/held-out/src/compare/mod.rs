@@ -46,11 +46,7 @@ pub fn sketch_seeds(seeds: &[impl ToString]) -> Sketch {
 }
 
 fn sketch(sample: &Sample, of_seeds: bool) -> Sketch {
-    Sketch::new(
-        sample.counts.keys().copied().collect(),
-        sample.limit,
-        of_seeds,
-    )
+    Sketch::new(sample.counts.keys().copied().collect(), sample.limit, of_seeds)
 }
 
 /// Reads every file of both once.
@@ -69,8 +65,7 @@ pub fn compare(held_out: &[PathBuf], search: &[PathBuf]) -> Result<Comparison> {
         file.thin(known.limit);
         let scale = u64::MAX as f64 / file.limit as f64;
         let size = file.counts.len() as f64 * scale;
-        file.counts
-            .retain(|hash, _| !known.counts.contains_key(hash));
+        file.counts.retain(|hash, _| !known.counts.contains_key(hash));
         let size_new = file.counts.len() as f64 * scale;
         // Labels that were shuffled with their rows have new windows, and nothing else.
         has_new_file |=
@@ -78,22 +73,10 @@ pub fn compare(held_out: &[PathBuf], search: &[PathBuf]) -> Result<Comparison> {
         (total, total_new) = (total + size, total_new + size_new);
         new.add_unique(&file);
     })?;
-    let shared = if total > 0.0 {
-        1.0 - total_new / total
-    } else {
-        0.0
-    };
+    let shared = if total > 0.0 { 1.0 - total_new / total } else { 0.0 };
     let is_copy = !has_new_file && shared > 0.5;
-    let own = if is_copy || new.counts.is_empty() {
-        &all
-    } else {
-        &new
-    };
-    Ok(Comparison {
-        sketch: (!own.counts.is_empty()).then(|| sketch(own, false)),
-        shared,
-        is_copy,
-    })
+    let own = if is_copy || new.counts.is_empty() { &all } else { &new };
+    Ok(Comparison { sketch: (!own.counts.is_empty()).then(|| sketch(own, false)), shared, is_copy })
 }
 
 fn each_file(files: &[PathBuf], mut visit: impl FnMut(Sample)) -> Result<()> {
@@ -110,19 +93,8 @@ fn each_file(files: &[PathBuf], mut visit: impl FnMut(Sample)) -> Result<()> {
 
 /// Whether a file's name says that it is for people.
 pub fn is_note(path: &Path) -> bool {
-    const STEMS: [&str; 6] = [
-        "readme",
-        "license",
-        "licence",
-        "note",
-        "notice",
-        "changelog",
-    ];
-    let name = path
-        .file_name()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .to_lowercase();
+    const STEMS: [&str; 6] = ["readme", "license", "licence", "note", "notice", "changelog"];
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let (stem, extension) = name.rsplit_once('.').unwrap_or((&name, ""));
     match extension {
         "md" | "rst" => true,

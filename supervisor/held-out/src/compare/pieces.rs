@@ -30,11 +30,7 @@ pub struct Sample {
 
 impl Default for Sample {
     fn default() -> Self {
-        Self {
-            limit: u64::MAX,
-            counts: HashMap::new(),
-            values: 0,
-        }
+        Self { limit: u64::MAX, counts: HashMap::new(), values: 0 }
     }
 }
 
@@ -63,10 +59,7 @@ impl Sample {
     }
 
     fn unique(&self) -> impl Iterator<Item = u64> {
-        self.counts
-            .iter()
-            .filter(|(_, count)| **count == 1)
-            .map(|(hash, _)| *hash)
+        self.counts.iter().filter(|(_, count)| **count == 1).map(|(hash, _)| *hash)
     }
 
     /// Undoes a repetition of the whole set, as when a file was appended to itself.
@@ -102,11 +95,7 @@ pub fn read(file: &mut dyn BufRead) -> io::Result<Sample> {
     } else {
         let is_json = matches!(start.trim_ascii_start(), [b'{' | b'[', ..]);
         let mut first_line = start.iter().take_while(|it| !b"\r\n".contains(it));
-        text(
-            file,
-            is_json,
-            !is_json && first_line.any(|it| b";\t".contains(it)),
-        )
+        text(file, is_json, !is_json && first_line.any(|it| b";\t".contains(it)))
     }
 }
 
@@ -115,11 +104,7 @@ fn text(file: &mut dyn BufRead, is_json: bool, decimal_comma: bool) -> io::Resul
     let mut hasher = PieceHasher::new(32, 4);
     let mut word = Vec::new();
     let mut take = |byte: u8| {
-        let byte = if decimal_comma && byte == b',' {
-            b'.'
-        } else {
-            byte
-        };
+        let byte = if decimal_comma && byte == b',' { b'.' } else { byte };
         let is_part = byte.is_ascii_alphanumeric() || b"-+.".contains(&byte) || !byte.is_ascii();
         word.extend(is_part.then_some(byte));
         if is_part && word.len() < LONGEST_WORD {
@@ -130,10 +115,7 @@ fn text(file: &mut dyn BufRead, is_json: bool, decimal_comma: bool) -> io::Resul
             hasher.value(value.map_or_else(|| hash(&word), number));
             word.clear();
         }
-        if matches!(
-            (is_json, byte),
-            (true, b'}' | b']') | (false, b'\n' | b'\r')
-        ) {
+        if matches!((is_json, byte), (true, b'}' | b']') | (false, b'\n' | b'\r')) {
             hasher.end_row();
         }
     };
@@ -145,16 +127,8 @@ fn text(file: &mut dyn BufRead, is_json: bool, decimal_comma: bool) -> io::Resul
 fn array(file: &mut dyn BufRead) -> io::Result<Sample> {
     let layout = NpyHeader::read(file).and_then(|header| {
         let width = header.dtype.get(2..)?.parse().ok();
-        let row = header
-            .shape
-            .iter()
-            .skip(1)
-            .try_fold(1, |row: u64, it| row.checked_mul(*it));
-        Some((
-            width.filter(|it| (1..=LONGEST_WORD).contains(it))?,
-            row?,
-            header.dtype,
-        ))
+        let row = header.shape.iter().skip(1).try_fold(1, |row: u64, it| row.checked_mul(*it));
+        Some((width.filter(|it| (1..=LONGEST_WORD).contains(it))?, row?, header.dtype))
     });
     let Some((width, row, dtype)) = layout else {
         return binary(file);
@@ -187,11 +161,7 @@ fn item_value(dtype: &str, item: &[u8]) -> Option<f64> {
 
 /// The same for every way to write a number, and for a fraction that was saved in single precision.
 fn number(value: f64) -> u64 {
-    let value = if value.fract() == 0.0 {
-        value
-    } else {
-        f64::from(value as f32)
-    };
+    let value = if value.fract() == 0.0 { value } else { f64::from(value as f32) };
     mix((value + 0.0).to_bits())
 }
 
@@ -236,11 +206,7 @@ struct PieceHasher {
 
 impl PieceHasher {
     fn new(window_length: u32, spacing: u64) -> Self {
-        Self {
-            shift: u64::BITS / window_length,
-            spacing,
-            ..Self::default()
-        }
+        Self { shift: u64::BITS / window_length, spacing, ..Self::default() }
     }
 
     fn value(&mut self, value: u64) {
@@ -275,10 +241,7 @@ impl PieceHasher {
         if self.value_count > self.row_count {
             self.rows.drop_copies();
         }
-        let mut pieces = Sample {
-            values: self.values,
-            ..Sample::default()
-        };
+        let mut pieces = Sample { values: self.values, ..Sample::default() };
         let unique = self.rows.unique_share();
         let length = self.value_count / self.row_count.max(1);
         if unique >= 0.4 && length <= 128 {

@@ -14,11 +14,7 @@ fn draw(seed: u64, index: usize) -> u64 {
 /// `count` lines of `columns` values, each one of `kinds`.
 fn rows(seed: u64, count: usize, columns: usize, kinds: u64) -> Vec<String> {
     let cell = |index| format!("{}.5", draw(seed, index) % kinds);
-    let row = |row: usize| {
-        (row * columns..(row + 1) * columns)
-            .map(cell)
-            .collect::<Vec<_>>()
-    };
+    let row = |row: usize| (row * columns..(row + 1) * columns).map(cell).collect::<Vec<_>>();
     (0..count).map(|index| row(index).join(",")).collect()
 }
 
@@ -30,20 +26,13 @@ fn npy(rows: &[String]) -> Vec<u8> {
     let (count, columns) = (rows.len(), rows[0].split(',').count());
     let header =
         format!("{{'descr': '<f8', 'fortran_order': False, 'shape': ({count}, {columns}), }}\n");
-    let start = [
-        b"\x93NUMPY\x01\x00",
-        &[header.len() as u8, 0][..],
-        header.as_bytes(),
-    ]
-    .concat();
+    let start = [b"\x93NUMPY\x01\x00", &[header.len() as u8, 0][..], header.as_bytes()].concat();
     [start, raw(rows)].concat()
 }
 
 fn raw(rows: &[String]) -> Vec<u8> {
     let cells = rows.iter().flat_map(|row| row.split(','));
-    cells
-        .flat_map(|cell| cell.parse::<f64>().unwrap().to_le_bytes())
-        .collect()
+    cells.flat_map(|cell| cell.parse::<f64>().unwrap().to_le_bytes()).collect()
 }
 
 fn json(rows: &[String]) -> Vec<u8> {
@@ -73,10 +62,7 @@ fn compared(held_out: Files, search: Files) -> Comparison {
 /// Whether they count as the same data, and whether the second is a copy of the first.
 fn verdicts(first: Files, second: Files) -> (bool, bool) {
     let sketch = |files| compared(files, &[]).sketch.unwrap();
-    (
-        sketch(first).overlaps(&sketch(second)),
-        compared(second, first).is_copy,
-    )
+    (sketch(first).overlaps(&sketch(second)), compared(second, first).is_copy)
 }
 
 #[test]
@@ -89,14 +75,8 @@ fn another_way_of_saving_a_table_is_the_same_data() {
         for (name, edited) in [
             ("crlf", text.replace('\n', "\r\n").into()),
             ("bom", wide.clone().into()),
-            (
-                "utf-16",
-                wide.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-            ),
-            (
-                "decimal comma",
-                text.replace(',', ";").replace('.', ",").into(),
-            ),
+            ("utf-16", wide.encode_utf16().flat_map(u16::to_le_bytes).collect()),
+            ("decimal comma", text.replace(',', ";").replace('.', ",").into()),
             ("padded", text.replace(".5", ".500").into()),
             ("exponents", text.replace(".5", ".50e+00").into()),
             ("twice", csv(&[&rows[..], &rows].concat())),
@@ -116,32 +96,16 @@ fn another_way_of_saving_a_table_is_the_same_data() {
 
 #[test]
 fn one_more_row_is_the_same_data_and_a_new_draw_is_not_in_any_shape() {
-    let shapes = [
-        (500, 3, 1000),
-        (500, 1, 2),
-        (2000, 3, 3),
-        (400, 3, 8),
-        (200, 90, 2),
-        (200, 300, 256),
-    ];
+    let shapes =
+        [(500, 3, 1000), (500, 1, 2), (2000, 3, 3), (400, 3, 8), (200, 90, 2), (200, 300, 256)];
     for (count, columns, kinds) in shapes {
         for (format, save) in [csv, json, npy, raw].into_iter().enumerate() {
-            let (more, other) = (
-                rows(1, count + 1, columns, kinds),
-                rows(2, count, columns, kinds),
-            );
+            let (more, other) =
+                (rows(1, count + 1, columns, kinds), rows(2, count, columns, kinds));
             let first = [("a", save(&more[..count]))];
             let case = format!("format {format}, {count} x {columns} of {kinds}");
-            assert_eq!(
-                verdicts(&first, &[("a", save(&more))]),
-                (true, true),
-                "{case}"
-            );
-            assert_eq!(
-                verdicts(&first, &[("a", save(&other))]),
-                (false, false),
-                "{case}"
-            );
+            assert_eq!(verdicts(&first, &[("a", save(&more))]), (true, true), "{case}");
+            assert_eq!(verdicts(&first, &[("a", save(&other))]), (false, false), "{case}");
         }
     }
 }
@@ -186,9 +150,7 @@ fn seeds_overlap_like_rows() {
 
 #[test]
 fn the_hashes_that_stores_hold_do_not_change() {
-    let sketch = compared(&[("a", b"a,b\n1.5,2\n".to_vec())], &[])
-        .sketch
-        .unwrap();
+    let sketch = compared(&[("a", b"a,b\n1.5,2\n".to_vec())], &[]).sketch.unwrap();
     assert_eq!(
         serde_json::to_value(&sketch).unwrap()["hashes"].to_string(),
         "[1310755199750931265,13129121384250338981]"

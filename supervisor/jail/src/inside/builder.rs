@@ -60,31 +60,18 @@ pub fn main(
         .and_then(|()| setsid())
         .step(Layer::Process, "set the builder up")?;
     let listener = root::enter(spec, opened, identity.inner_id())?;
-    let fork_server = spec
-        .fork_server
-        .as_ref()
-        .filter(|_| identity.user_namespaces);
+    let fork_server = spec.fork_server.as_ref().filter(|_| identity.user_namespaces);
     let (fork_server, preload_socket) = fork_server
         .map(|argv| ForkServer::start(process, spec, identity, argv))
         .transpose()?
         .unzip();
     let children = child_signals()?;
-    let fds: Vec<_> = listener
-        .iter()
-        .map(AsFd::as_fd)
-        .chain(preload_socket.iter().map(AsFd::as_fd))
-        .collect();
+    let fds: Vec<_> =
+        listener.iter().map(AsFd::as_fd).chain(preload_socket.iter().map(AsFd::as_fd)).collect();
     control.send((), &fds)?;
     drop((listener, preload_socket));
-    Builder {
-        process,
-        control,
-        spec,
-        identity,
-        fork_server,
-        jails: Vec::new(),
-    }
-    .serve(&children, &supervisor)
+    Builder { process, control, spec, identity, fork_server, jails: Vec::new() }
+        .serve(&children, &supervisor)
 }
 
 fn pidfd(child: Pid) -> Result<OwnedFd> {
@@ -119,10 +106,7 @@ impl Builder<'_> {
             pause_while_stopped(supervisor);
             let mut fds = vec![self.control.as_fd(), children.as_fd()];
             fds.extend(
-                self.jails
-                    .iter()
-                    .filter(|jail| !jail.hung_up)
-                    .map(|jail| jail.status.as_fd()),
+                self.jails.iter().filter(|jail| !jail.hung_up).map(|jail| jail.status.as_fd()),
             );
             let events = fds.into_iter().map(|fd| (fd, PollFlags::IN));
             let ready = await_any(events, Some(STOP_CHECK_INTERVAL))?;
@@ -166,19 +150,10 @@ impl Builder<'_> {
             jail.init_socket.hang_up();
         } else {
             // Init cannot be reaped before every process of its namespace has been.
-            let RunningJail {
-                status,
-                exit,
-                cpu_time,
-                largest_process_bytes,
-                ..
-            } = self.jails.swap_remove(index);
+            let RunningJail { status, exit, cpu_time, largest_process_bytes, .. } =
+                self.jails.swap_remove(index);
             _ = status.send(
-                Ended {
-                    exit: exit.unwrap_or(child.exit),
-                    cpu_time,
-                    largest_process_bytes,
-                },
+                Ended { exit: exit.unwrap_or(child.exit), cpu_time, largest_process_bytes },
                 &[],
             );
         }
@@ -188,11 +163,7 @@ impl Builder<'_> {
         let mut fds = request.fds.into_iter();
         let (Some(status), Some(barrier), Some(output)) = (fds.next(), fds.next(), fds.next())
         else {
-            return Err(Error::new(
-                Layer::Process,
-                "read a request",
-                "descriptors are missing",
-            ));
+            return Err(Error::new(Layer::Process, "read a request", "descriptors are missing"));
         };
         let status = Socket::from(status);
         let channel = request.body.channel.then(|| fds.next()).flatten();
@@ -205,22 +176,16 @@ impl Builder<'_> {
             cgroups: fds.collect(),
         };
 
-        let built = self
-            .start_init(&request.body.options)
-            .and_then(|(init, init_socket)| {
-                let Packet {
-                    body: started, fds, ..
-                } = init_socket.expect::<Started>("init")?;
-                let mut fds = fds.into_iter();
-                handles
-                    .namespaces
-                    .extend(fds.by_ref().take(self.identity.namespaces().count()));
-                handles.ruleset = started.landlock_abi.and_then(|_| fds.next());
-                let worker = self.start_worker(&handles, &request.body)?;
-                let rest: Vec<OwnedFd> = [pidfd(worker)?].into_iter().chain(fds).collect();
-                status.send(started, &rest.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
-                Ok((init, init_socket, worker))
-            });
+        let built = self.start_init(&request.body.options).and_then(|(init, init_socket)| {
+            let Packet { body: started, fds, .. } = init_socket.expect::<Started>("init")?;
+            let mut fds = fds.into_iter();
+            handles.namespaces.extend(fds.by_ref().take(self.identity.namespaces().count()));
+            handles.ruleset = started.landlock_abi.and_then(|_| fds.next());
+            let worker = self.start_worker(&handles, &request.body)?;
+            let rest: Vec<OwnedFd> = [pidfd(worker)?].into_iter().chain(fds).collect();
+            status.send(started, &rest.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
+            Ok((init, init_socket, worker))
+        });
         match built {
             Ok((init, init_socket, worker)) => self.jails.push(RunningJail {
                 status,
@@ -252,10 +217,7 @@ impl Builder<'_> {
                 0
             },
         );
-        Ok((
-            init.step(Layer::Namespaces, "make a jail's namespaces")?,
-            init_socket,
-        ))
+        Ok((init.step(Layer::Namespaces, "make a jail's namespaces")?, init_socket))
     }
 
     fn start_worker(&self, handles: &WorkerFds, request: &JailRequest) -> Result<Pid> {
@@ -267,10 +229,8 @@ impl Builder<'_> {
         }
         drop(far);
         // A Python that hangs as it starts must not keep us from noticing the supervisor's death.
-        let events = [
-            (pid_socket.as_fd(), PollFlags::IN),
-            (self.control.as_fd(), PollFlags::RDHUP),
-        ];
+        let events =
+            [(pid_socket.as_fd(), PollFlags::IN), (self.control.as_fd(), PollFlags::RDHUP)];
         if !await_any(events.into_iter(), None)?[0] {
             return Err(Error::new(
                 Layer::Process,

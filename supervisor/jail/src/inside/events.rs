@@ -29,14 +29,10 @@ pub fn await_any<'a>(
     events: impl Iterator<Item = (BorrowedFd<'a>, PollFlags)>,
     timeout: Option<Duration>,
 ) -> Result<Vec<bool>> {
-    let mut polled: Vec<_> = events
-        .map(|(fd, event)| PollFd::from_borrowed_fd(fd, event))
-        .collect();
+    let mut polled: Vec<_> =
+        events.map(|(fd, event)| PollFd::from_borrowed_fd(fd, event)).collect();
     // No handler is installed, so the kernel restarts this by itself after a signal.
-    poll(
-        &mut polled,
-        timeout.and_then(|it| it.try_into().ok()).as_ref(),
-    )
-    .step(Layer::Process, "wait for an event")?;
+    poll(&mut polled, timeout.and_then(|it| it.try_into().ok()).as_ref())
+        .step(Layer::Process, "wait for an event")?;
     Ok(polled.iter().map(|fd| !fd.revents().is_empty()).collect())
 }

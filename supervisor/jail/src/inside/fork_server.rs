@@ -64,11 +64,7 @@ impl ForkServer {
         pid_socket: &Socket,
     ) -> Result<()> {
         let Some(channel) = &handles.channel else {
-            return Err(Error::new(
-                Layer::Process,
-                "start the worker",
-                "it has no channel",
-            ));
+            return Err(Error::new(Layer::Process, "start the worker", "it has no channel"));
         };
         let mut fds = vec![
             pid_socket.as_fd(),
@@ -76,16 +72,9 @@ impl ForkServer {
             channel.as_fd(),
             handles.output.as_fd(),
         ];
-        let rest = handles
-            .ruleset
-            .iter()
-            .chain(&handles.namespaces)
-            .chain(&handles.cgroups);
+        let rest = handles.ruleset.iter().chain(&handles.namespaces).chain(&handles.cgroups);
         fds.extend(rest.map(AsFd::as_fd));
-        let request = ForkRequest {
-            fds: fds.iter().map(AsRawFd::as_raw_fd).collect(),
-            setup,
-        };
+        let request = ForkRequest { fds: fds.iter().map(AsRawFd::as_raw_fd).collect(), setup };
         self.0.send(request, &fds)
     }
 }

@@ -43,23 +43,16 @@ impl Identity {
                 cause,
             ));
         }
-        Ok(Self {
-            host_id: None,
-            user_namespaces: true,
-        })
+        Ok(Self { host_id: None, user_namespaces: true })
     }
 
     /// The uid and gid that a jailed program sees.
     pub fn inner_id(self) -> u32 {
-        self.host_id
-            .filter(|_| !self.user_namespaces)
-            .unwrap_or(INNER_ID)
+        self.host_id.filter(|_| !self.user_namespaces).unwrap_or(INNER_ID)
     }
 
     pub fn namespaces(self) -> impl Iterator<Item = (&'static str, CloneFlags)> {
-        NAMESPACES
-            .into_iter()
-            .filter(move |(name, _)| self.user_namespaces || *name != "user")
+        NAMESPACES.into_iter().filter(move |(name, _)| self.user_namespaces || *name != "user")
     }
 
     /// The uid and gid that a jail's processes must switch to, if they start as root.
@@ -92,22 +85,14 @@ impl OuterIds {
 
 /// Keeps our mounts from reaching the host, and the host's from reaching us.
 pub fn make_mounts_private() -> Result<()> {
-    mount(
-        None::<&str>,
-        "/",
-        None::<&str>,
-        MsFlags::MS_REC | MsFlags::MS_PRIVATE,
-        None::<&str>,
-    )
-    .step(Layer::Namespaces, "make mounts private")
+    mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>)
+        .step(Layer::Namespaces, "make mounts private")
 }
 
 fn is_mapped(id: u32) -> bool {
     let covers = |line: &str| {
-        let numbers: Vec<u64> = line
-            .split_whitespace()
-            .filter_map(|word| word.parse().ok())
-            .collect();
+        let numbers: Vec<u64> =
+            line.split_whitespace().filter_map(|word| word.parse().ok()).collect();
         matches!(numbers[..], [first, _, count] if (first..first + count).contains(&id.into()))
     };
     // A kernel built without user namespaces has no map, and every id.

@@ -44,9 +44,8 @@ pub fn main(
             .map(OwnedFd::from)
             .step(Layer::Mounts, format_args!("open {}", path.display()))
     };
-    let namespaces = identity
-        .namespaces()
-        .map(|(name, _)| open(&Path::new("/proc/self/ns").join(name)));
+    let namespaces =
+        identity.namespaces().map(|(name, _)| open(&Path::new("/proc/self/ns").join(name)));
     let mut fds = namespaces.collect::<Result<Vec<_>>>()?;
     let (ruleset, landlock_abi) = landlock::ruleset(spec)?.unzip();
     fds.extend(ruleset);
@@ -73,10 +72,7 @@ pub fn main(
     // The jail has our uid. This keeps it out of our memory and descriptors, and from our binary.
     prctl::set_dumpable(false).step(Layer::Privileges, "make init undumpable")?;
     builder.send(
-        Started {
-            landlock_abi,
-            loopback,
-        },
+        Started { landlock_abi, loopback },
         &fds.iter().map(AsFd::as_fd).collect::<Vec<_>>(),
     )?;
     drop(fds);
@@ -95,14 +91,8 @@ fn raise_loopback() -> std::io::Result<()> {
 fn mount_file_systems(spec: &JailSpec, id: u32) -> Result<()> {
     root::mount_proc(Path::new("/proc"))?;
     for path in spec.masked_proc.iter().filter(|path| path.exists()) {
-        mount(
-            Some("/dev/null"),
-            path,
-            None::<&str>,
-            MsFlags::MS_BIND,
-            None::<&str>,
-        )
-        .step(Layer::Mounts, format_args!("mask {}", path.display()))?;
+        mount(Some("/dev/null"), path, None::<&str>, MsFlags::MS_BIND, None::<&str>)
+            .step(Layer::Mounts, format_args!("mask {}", path.display()))?;
     }
     mount(
         Some("devpts"),

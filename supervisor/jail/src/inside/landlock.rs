@@ -32,7 +32,7 @@ pub fn ruleset(spec: &JailSpec) -> Result<Option<(OwnedFd, u32)>> {
     Ok(Some((ruleset, abi)))
 }
 
-fn rules(spec: &JailSpec, abi: ABI) -> std::result::Result<Option<OwnedFd>, RulesetError> {
+fn rules(spec: &JailSpec, abi: ABI) -> Result<Option<OwnedFd>, RulesetError> {
     let scratch = spec.scratch.iter().map(|scratch| &scratch.path);
     let all = AccessFs::from_all(abi);
     let writing = (AccessFs::WriteFile | AccessFs::Truncate) & all;
@@ -49,10 +49,7 @@ fn rules(spec: &JailSpec, abi: ABI) -> std::result::Result<Option<OwnedFd>, Rule
         .create()?
         .add_rules(path_beneath_rules(["/"], AccessFs::from_read(abi)))?
         .add_rules(path_beneath_rules(["/dev"], devices))?
-        .add_rules(path_beneath_rules(
-            spec.writable_proc.then_some("/proc"),
-            writing,
-        ))?
+        .add_rules(path_beneath_rules(spec.writable_proc.then_some("/proc"), writing))?
         .add_rules(path_beneath_rules(scratch, all))?;
     Ok(ruleset.into())
 }

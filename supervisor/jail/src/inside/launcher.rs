@@ -78,9 +78,8 @@ fn launch(process: SingleThreaded, control: &Socket) -> Result<()> {
 fn read_spec(control: &Socket) -> Result<(JailSpec, File)> {
     let step = "read the jail's spec";
     let files = <[_; 2]>::try_from(control.expect::<()>("the supervisor")?.fds);
-    let [spec, stat] = files
-        .map_err(|_| Error::new(Layer::Process, step, "none was sent"))?
-        .map(File::from);
+    let [spec, stat] =
+        files.map_err(|_| Error::new(Layer::Process, step, "none was sent"))?.map(File::from);
     let spec = serde_json::from_reader(BufReader::new(spec)).step(Layer::Process, step)?;
     Ok((spec, stat))
 }

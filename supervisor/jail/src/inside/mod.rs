@@ -12,9 +12,8 @@ mod root;
 mod scratch;
 mod worker;
 
-use nix::sched::CloneFlags;
-
 pub use launcher::launcher_main;
+use nix::sched::CloneFlags;
 
 /// The first argument with which the binary must call [`launcher_main`], before anything else.
 pub const LAUNCHER_ARGUMENT: &str = "internal-jail";

@@ -37,19 +37,11 @@ pub fn open(
     spec: &JailSpec,
     host_id: Option<u32>,
 ) -> Result<Vec<PreparedMount>> {
-    let mut mapper = host_id.map(|id| IdMapper {
-        process,
-        id,
-        idmaps: HashMap::new(),
-    });
+    let mut mapper = host_id.map(|id| IdMapper { process, id, idmaps: HashMap::new() });
     let mut open_bind = |source: &Path, access| {
         let step = format_args!("mount {}", source.display());
         let tree = clone_tree(source).step(Layer::Mounts, step)?;
-        let devices = if access == Access::Device {
-            0
-        } else {
-            libc::MOUNT_ATTR_NODEV
-        };
+        let devices = if access == Access::Device { 0 } else { libc::MOUNT_ATTR_NODEV };
         let flags = libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NOSUID | devices;
         sys::set_mount_attributes(tree.as_fd(), flags, None).step(Layer::Mounts, step)?;
         if let (Some(mapper), Access::Owner) = (&mut mapper, access) {
@@ -79,10 +71,7 @@ impl IdMapper {
         let step = format_args!("let uid {} read {}", self.id, source.display());
         let stat = rustix::fs::fstat(tree).step(Layer::Mounts, step)?;
         let owner = (stat.st_uid, stat.st_gid);
-        let idmap = self
-            .idmaps
-            .entry(owner)
-            .or_insert_with(|| idmap(self.process, owner, self.id));
+        let idmap = self.idmaps.entry(owner).or_insert_with(|| idmap(self.process, owner, self.id));
         let mapped = idmap.as_ref().is_ok_and(|idmap| {
             sys::set_mount_attributes(tree.as_fd(), 0, Some(idmap.as_fd())).is_ok()
         });
@@ -107,17 +96,9 @@ fn idmap(process: SingleThreaded, owner: (u32, u32), id: u32) -> io::Result<File
                 || held.receive::<()>("the launcher").is_err(),
         )
     })?;
-    let idmap = fs::write(
-        format!("/proc/{holder}/uid_map"),
-        format!("{} {id} 1", owner.0),
-    )
-    .and_then(|()| {
-        fs::write(
-            format!("/proc/{holder}/gid_map"),
-            format!("{} {id} 1", owner.1),
-        )
-    })
-    .and_then(|()| File::open(format!("/proc/{holder}/ns/user")));
+    let idmap = fs::write(format!("/proc/{holder}/uid_map"), format!("{} {id} 1", owner.0))
+        .and_then(|()| fs::write(format!("/proc/{holder}/gid_map"), format!("{} {id} 1", owner.1)))
+        .and_then(|()| File::open(format!("/proc/{holder}/ns/user")));
     drop(hold);
     waitpid(holder, None)?;
     idmap
@@ -133,10 +114,8 @@ pub fn enter(
     pivot()?;
     let mut masks = Vec::new();
     for PreparedMount(Mount { path, node }, tree) in opened {
-        place(&path, &node, tree).step(
-            Layer::Mounts,
-            format_args!("create {} in the jail", path.display()),
-        )?;
+        place(&path, &node, tree)
+            .step(Layer::Mounts, format_args!("create {} in the jail", path.display()))?;
         if node == Node::Mask {
             masks.push(path);
         }
@@ -154,10 +133,8 @@ pub fn enter(
         .step(Layer::Mounts, "make the jail's socket")?;
     for path in masks.iter().map(AsRef::as_ref).chain([Path::new("/")]) {
         let flags = MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY | NOSUID_NODEV;
-        mount(None::<&str>, path, None::<&str>, flags, None::<&str>).step(
-            Layer::Mounts,
-            format_args!("make {} read-only", path.display()),
-        )?;
+        mount(None::<&str>, path, None::<&str>, flags, None::<&str>)
+            .step(Layer::Mounts, format_args!("make {} read-only", path.display()))?;
     }
     Ok(listener)
 }
@@ -195,10 +172,7 @@ fn write_accounts(spec: &JailSpec, id: u32) -> io::Result<()> {
     let JailSpec { user, hostname, .. } = spec;
     let home = spec.environment.get("HOME").map_or("/", String::as_str);
     let files = [
-        (
-            "/etc/passwd",
-            format!("{user}:x:{id}:{id}::{home}:/bin/sh\n{OTHER_USERS}"),
-        ),
+        ("/etc/passwd", format!("{user}:x:{id}:{id}::{home}:/bin/sh\n{OTHER_USERS}")),
         ("/etc/group", format!("{user}:x:{id}:\n{OTHER_GROUPS}")),
         ("/etc/hosts", format!("127.0.0.1 localhost {hostname}\n")),
     ];
@@ -234,46 +208,21 @@ pub fn attach(tree: &OwnedFd, path: &Path) -> io::Result<()> {
             _ => drop(File::create_new(path)?),
         }
     }
-    Ok(rustix::mount::move_mount(
-        tree,
-        "",
-        CWD,
-        path,
-        MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH,
-    )?)
+    Ok(rustix::mount::move_mount(tree, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
 }
 
 pub fn mount_tmpfs(path: &Path, options: &str) -> io::Result<()> {
-    Ok(mount(
-        Some("tmpfs"),
-        path,
-        Some("tmpfs"),
-        NOSUID_NODEV,
-        Some(options),
-    )?)
+    Ok(mount(Some("tmpfs"), path, Some("tmpfs"), NOSUID_NODEV, Some(options))?)
 }
 
 pub fn mount_proc(path: &Path) -> Result<()> {
     // A user namespace may not change how the /proc that it can see treats access times.
-    let seen = statvfs("/proc")
-        .step(Layer::Proc, "read the mount flags of /proc")?
-        .flags();
+    let seen = statvfs("/proc").step(Layer::Proc, "read the mount flags of /proc")?.flags();
     let mut flags = NOSUID_NODEV | MsFlags::MS_NOEXEC;
     flags.set(MsFlags::MS_NOATIME, seen.contains(FsFlags::ST_NOATIME));
-    flags.set(
-        MsFlags::MS_NODIRATIME,
-        seen.contains(FsFlags::ST_NODIRATIME),
-    );
-    flags.set(
-        MsFlags::MS_STRICTATIME,
-        !seen.intersects(FsFlags::ST_NOATIME | FsFlags::ST_RELATIME),
-    );
-    mount(
-        Some("proc"),
-        path,
-        Some("proc"),
-        flags,
-        Some("hidepid=ptraceable"),
-    )
-    .step(Layer::Proc, "mount a fresh /proc")
+    flags.set(MsFlags::MS_NODIRATIME, seen.contains(FsFlags::ST_NODIRATIME));
+    flags
+        .set(MsFlags::MS_STRICTATIME, !seen.intersects(FsFlags::ST_NOATIME | FsFlags::ST_RELATIME));
+    mount(Some("proc"), path, Some("proc"), flags, Some("hidepid=ptraceable"))
+        .step(Layer::Proc, "mount a fresh /proc")
 }

@@ -10,23 +10,14 @@ use crate::{JailSpec, Scratch};
 /// Mounts a new one of each, for the uid and gid `id`.
 pub fn mount(spec: &JailSpec, id: u32) -> Result<()> {
     for scratch in &spec.scratch {
-        mount_one(scratch, id).step(
-            Layer::Mounts,
-            format_args!("mount {}", scratch.path.display()),
-        )?;
+        mount_one(scratch, id)
+            .step(Layer::Mounts, format_args!("mount {}", scratch.path.display()))?;
     }
     Ok(())
 }
 
 /// Mounts an empty tmpfs, but keeps in view what the spec put beneath it: a Python in /tmp, say.
-fn mount_one(
-    Scratch {
-        path,
-        bytes,
-        inodes,
-    }: &Scratch,
-    id: u32,
-) -> io::Result<()> {
+fn mount_one(Scratch { path, bytes, inodes }: &Scratch, id: u32) -> io::Result<()> {
     let (mut links, mut trees) = (Vec::new(), Vec::new());
     for entry in fs::read_dir(path)? {
         let path = entry?.path();

@@ -120,9 +120,8 @@ pub fn start(
     };
     let intermediate = || {
         setup.join.run()?;
-        let pid = process
-            .fork(CloneFlags::empty(), worker)
-            .step(Layer::Process, "start the worker")?;
+        let pid =
+            process.fork(CloneFlags::empty(), worker).step(Layer::Process, "start the worker")?;
         pid_socket.send(pid.as_raw(), &[])
     };
     let started = process.fork(CloneFlags::empty(), |_| {
@@ -145,18 +144,12 @@ fn execute(
     barrier: &Socket,
 ) -> Result<Infallible> {
     // The builder blocks SIGCHLD.
-    SigSet::empty()
-        .thread_set_mask()
-        .step(Layer::Process, "unblock signals")?;
+    SigSet::empty().thread_set_mask().step(Layer::Process, "unblock signals")?;
     let channel = handles.channel.as_ref().map(AsFd::as_fd);
     let kept: Vec<BorrowedFd<'_>> = channel.into_iter().chain([barrier.as_fd()]).collect();
-    child
-        .keep_only(&kept)
-        .step(Layer::Process, "close the builder's descriptors")?;
+    child.keep_only(&kept).step(Layer::Process, "close the builder's descriptors")?;
     if let Some(channel) = channel {
-        child
-            .place(channel, CHANNEL)
-            .step(Layer::Process, "hand the worker its channel")?;
+        child.place(channel, CHANNEL).step(Layer::Process, "hand the worker its channel")?;
     }
     barrier.send(Confined { executes: true }, &[])?;
     barrier.expect::<()>("the supervisor")?;

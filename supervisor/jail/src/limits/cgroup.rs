@@ -36,10 +36,8 @@ impl Directories {
     }
 
     pub fn distinct(&self) -> Vec<&PathBuf> {
-        let mut all: Vec<_> = [&self.pids, &self.cpu, &self.cpu_time]
-            .into_iter()
-            .flatten()
-            .collect();
+        let mut all: Vec<_> =
+            [&self.pids, &self.cpu, &self.cpu_time].into_iter().flatten().collect();
         all.push(&self.memory);
         all.sort();
         all.dedup();
@@ -65,19 +63,14 @@ pub struct Cgroup {
 
 impl Cgroup {
     pub(super) fn create(directories: Directories, limits: &Limits) -> Result<Self> {
-        let mut cgroup = Self {
-            directories,
-            events: None,
-        };
+        let mut cgroup = Self { directories, events: None };
         for directory in cgroup.directories.distinct() {
             fs::create_dir(directory)
                 .step(Layer::Cgroup, format_args!("make {}", directory.display()))?;
         }
         cgroup.limit(limits)?;
-        let events = cgroup
-            .directories
-            .memory
-            .join(cgroup.pick("memory.oom_control", "memory.events"));
+        let events =
+            cgroup.directories.memory.join(cgroup.pick("memory.oom_control", "memory.events"));
         cgroup.events = Some(
             File::open(&events).step(Layer::Cgroup, format_args!("open {}", events.display()))?,
         );
@@ -90,16 +83,10 @@ impl Cgroup {
 
     fn limit(&self, limits: &Limits) -> Result<()> {
         let memory = &self.directories.memory;
-        write(
-            memory,
-            self.pick("memory.limit_in_bytes", "memory.max"),
-            limits.memory_bytes,
-        )?;
+        write(memory, self.pick("memory.limit_in_bytes", "memory.max"), limits.memory_bytes)?;
         // The swap files are absent where the kernel does not account for swap.
-        let (swap, swap_limit) = self.pick(
-            ("memory.memsw.limit_in_bytes", limits.memory_bytes),
-            ("memory.swap.max", 0),
-        );
+        let (swap, swap_limit) =
+            self.pick(("memory.memsw.limit_in_bytes", limits.memory_bytes), ("memory.swap.max", 0));
         if memory.join(swap).exists() {
             write(memory, swap, swap_limit)?;
         }
@@ -131,10 +118,7 @@ impl Cgroup {
                 .open(&tasks)
                 .step(Layer::Cgroup, format_args!("open {}", tasks.display()))
         };
-        self.pick(self.directories.distinct(), Vec::new())
-            .into_iter()
-            .map(open)
-            .collect()
+        self.pick(self.directories.distinct(), Vec::new()).into_iter().map(open).collect()
     }
 
     /// Moves the worker in on v2, where it may lack the right to do so itself.
@@ -153,13 +137,8 @@ impl Cgroup {
     /// Reads the limits back, after checking that they apply to `worker`.
     pub fn bounds(&self, worker: u32) -> Result<CgroupLimits> {
         let memory = &self.directories.memory;
-        let refuse = |cause| {
-            Error::new(
-                Layer::Cgroup,
-                format_args!("verify {}", memory.display()),
-                cause,
-            )
-        };
+        let refuse =
+            |cause| Error::new(Layer::Cgroup, format_args!("verify {}", memory.display()), cause);
         let members = self.pick("tasks", "cgroup.procs");
         if self
             .directories
@@ -179,11 +158,8 @@ impl Cgroup {
         Ok(CgroupLimits {
             kind: self.pick(MemoryBound::CgroupV1, MemoryBound::CgroupV2),
             memory_bytes: memory_bytes.ok_or_else(|| refuse("it has no memory limit"))?,
-            no_swap: number(
-                memory,
-                self.pick("memory.swappiness", "memory.swap.max"),
-                "",
-            ) == Some(0),
+            no_swap: number(memory, self.pick("memory.swappiness", "memory.swap.max"), "")
+                == Some(0),
             cpu_cores: quota.map(|quota| quota as f64 / CPU_PERIOD_MICROSECONDS as f64),
             processes: self
                 .directories
@@ -195,39 +171,22 @@ impl Cgroup {
 
     pub fn out_of_memory(&self) -> bool {
         let mut text = [0; 256];
-        let length = self
-            .events
-            .as_ref()
-            .and_then(|events| events.read_at(&mut text, 0).ok());
-        field(
-            &String::from_utf8_lossy(&text[..length.unwrap_or(0)]),
-            "oom_kill ",
-        ) > Some(0)
+        let length = self.events.as_ref().and_then(|events| events.read_at(&mut text, 0).ok());
+        field(&String::from_utf8_lossy(&text[..length.unwrap_or(0)]), "oom_kill ") > Some(0)
     }
 
     pub fn out_of_processes(&self) -> bool {
-        self.directories
-            .pids
-            .as_ref()
-            .and_then(|pids| number(pids, "pids.events", "max "))
+        self.directories.pids.as_ref().and_then(|pids| number(pids, "pids.events", "max "))
             > Some(0)
     }
 
     pub fn current_bytes(&self) -> Option<u64> {
-        number(
-            &self.directories.memory,
-            self.pick("memory.usage_in_bytes", "memory.current"),
-            "",
-        )
+        number(&self.directories.memory, self.pick("memory.usage_in_bytes", "memory.current"), "")
     }
 
     /// `None` on v2 before Linux 5.19.
     pub fn peak_bytes(&self) -> Option<u64> {
-        number(
-            &self.directories.memory,
-            self.pick("memory.max_usage_in_bytes", "memory.peak"),
-            "",
-        )
+        number(&self.directories.memory, self.pick("memory.max_usage_in_bytes", "memory.peak"), "")
     }
 
     pub fn cpu_time(&self) -> Option<Duration> {
@@ -254,10 +213,7 @@ pub(super) fn write(directory: &Path, file: &str, value: impl Display) -> Result
         .write(true)
         .open(&path)
         .and_then(|mut file| file.write_all(value.to_string().as_bytes()))
-        .step(
-            Layer::Cgroup,
-            format_args!("write {value} to {}", path.display()),
-        )
+        .step(Layer::Cgroup, format_args!("write {value} to {}", path.display()))
 }
 
 /// A group's own limit, unless an ancestor has a lower one.
@@ -267,9 +223,7 @@ fn effective_limit(directory: &Path, file: &str) -> Option<u64> {
 
 /// The limits of a group and of its ancestors.
 pub(super) fn limits(directory: &Path, file: &str) -> impl Iterator<Item = u64> {
-    directory
-        .ancestors()
-        .filter_map(move |directory| number(directory, file, ""))
+    directory.ancestors().filter_map(move |directory| number(directory, file, ""))
 }
 
 fn number(directory: &Path, file: &str, name: &str) -> Option<u64> {

@@ -28,10 +28,8 @@ impl Cgroups {
         let find = |error| Error::new(Layer::Cgroup, "find our cgroup", error);
         let mounts = procfs::mounts("/proc/self/mountinfo").map_err(find)?;
         let memberships = fs::read_to_string("/proc/self/cgroup").map_err(find)?;
-        let namespace_prefix = format!(
-            "parlatory-{}-",
-            fs::metadata("/proc/self/ns/pid").map_err(find)?.ino()
-        );
+        let namespace_prefix =
+            format!("parlatory-{}-", fs::metadata("/proc/self/ns/pid").map_err(find)?.ino());
         let own = |controller| own_cgroup(&mounts, &memberships, controller);
 
         let parents = match (own("memory"), own("")) {
@@ -60,12 +58,7 @@ impl Cgroups {
             remove_stale(parent, &namespace_prefix);
         }
         let prefix = format!("{namespace_prefix}{}", process::id());
-        let mut cgroups = Self {
-            parents,
-            prefix,
-            next: AtomicU64::new(0),
-            leaf: None,
-        };
+        let mut cgroups = Self { parents, prefix, next: AtomicU64::new(0), leaf: None };
         if cgroups.parents.v2 {
             cgroups.enable_controllers()?;
         }
@@ -73,11 +66,7 @@ impl Cgroups {
     }
 
     pub(crate) fn create(&self, limits: &Limits) -> Result<Cgroup> {
-        let name = format!(
-            "{}-{}",
-            self.prefix,
-            self.next.fetch_add(1, Ordering::Relaxed)
-        );
+        let name = format!("{}-{}", self.prefix, self.next.fetch_add(1, Ordering::Relaxed));
         Cgroup::create(self.parents.join(&name), limits)
     }
 
@@ -89,13 +78,8 @@ impl Cgroups {
                 .step(Layer::Cgroup, format_args!("read {}", path.display()))?;
             Ok(text.split_whitespace().map(str::to_owned).collect())
         };
-        let refuse = |cause| {
-            Err(Error::new(
-                Layer::Cgroup,
-                format_args!("use {}", own.display()),
-                cause,
-            ))
-        };
+        let refuse =
+            |cause| Err(Error::new(Layer::Cgroup, format_args!("use {}", own.display()), cause));
         let offered = words("cgroup.controllers")?;
         let offers = |controller: &str| offered.iter().any(|name| name == controller);
         if !offers("memory") {
@@ -126,11 +110,7 @@ impl Drop for Cgroups {
     fn drop(&mut self) {
         if let Some(leaf) = &self.leaf {
             for controller in V2_CONTROLLERS {
-                _ = write(
-                    &self.parents.memory,
-                    "cgroup.subtree_control",
-                    format!("-{controller}"),
-                );
+                _ = write(&self.parents.memory, "cgroup.subtree_control", format!("-{controller}"));
             }
             _ = write(&self.parents.memory, "cgroup.procs", 0);
             _ = fs::remove_dir(leaf);
@@ -153,20 +133,15 @@ pub fn available_memory() -> u64 {
 }
 
 fn check_writable(parent: &Path) -> Result<()> {
-    rustix::fs::access(parent, rustix::fs::Access::WRITE_OK).step(
-        Layer::Cgroup,
-        format_args!("make a cgroup in {}", parent.display()),
-    )
+    rustix::fs::access(parent, rustix::fs::Access::WRITE_OK)
+        .step(Layer::Cgroup, format_args!("make a cgroup in {}", parent.display()))
 }
 
 /// The directory of our cgroup for a v1 controller, or for v2 if the name is empty.
 fn own_cgroup(mounts: &[MountInfo], memberships: &str, controller: &str) -> Option<PathBuf> {
     let own = memberships.lines().find_map(|line| {
         let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-        controllers
-            .split(',')
-            .any(|name| name == controller)
-            .then_some(Path::new(path))
+        controllers.split(',').any(|name| name == controller).then_some(Path::new(path))
     })?;
     let serves = |mount: &&MountInfo| match controller {
         "" => mount.kind == "cgroup2",
@@ -184,11 +159,7 @@ fn remove_stale(parent: &Path, namespace_prefix: &str) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
         let name = entry.file_name();
         let owner = name.to_str().and_then(|name| {
-            name.strip_prefix(namespace_prefix)?
-                .split('-')
-                .next()?
-                .parse::<u32>()
-                .ok()
+            name.strip_prefix(namespace_prefix)?.split('-').next()?.parse::<u32>().ok()
         });
         if owner
             .is_some_and(|pid| pid == process::id() || !Path::new(&format!("/proc/{pid}")).exists())

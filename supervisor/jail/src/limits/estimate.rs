@@ -83,17 +83,13 @@ impl MemoryEstimator {
 
     /// The processes, and the bytes that belong to none of them alone.
     fn scan(&mut self) -> (Vec<Process>, u64) {
-        let processes: Vec<_> = self
-            .proc
-            .processes()
-            .filter_map(|pid| self.process(pid))
-            .collect();
+        let processes: Vec<_> = self.proc.processes().filter_map(|pid| self.process(pid)).collect();
         let shared = self.scratch_bytes()
             + self.segment_bytes()
             + self.memory_files.bytes(&processes)
-            + processes.first().map_or(0, |it| {
-                sockets::bytes(&self.proc, &it.directory, &self.diagnostics)
-            });
+            + processes
+                .first()
+                .map_or(0, |it| sockets::bytes(&self.proc, &it.directory, &self.diagnostics));
         (processes, shared)
     }
 
@@ -114,24 +110,19 @@ impl MemoryEstimator {
         // A process whose first thread has exited reports its memory only under the others.
         read(pid.to_string()).or_else(|| {
             let threads = format!("{pid}/task");
-            self.proc
-                .numbered(&threads)
-                .find_map(|thread| read(format!("{threads}/{thread}")))
+            self.proc.numbered(&threads).find_map(|thread| read(format!("{threads}/{thread}")))
         })
     }
 
     /// Each process's share of the private memory. This is exact, and slow.
     fn shares(&mut self, processes: &[Process]) -> HashMap<u32, u64> {
-        self.host_pids
-            .learn(&self.proc, processes.iter().map(|it| it.pid));
+        self.host_pids.learn(&self.proc, processes.iter().map(|it| it.pid));
         let share = |process: &Process| {
             // Asked first, since a process can leave its parent's memory but never join it.
             if self.uses_parent_memory(process, processes) {
                 return None;
             }
-            let Some(rollup) = self
-                .proc
-                .read(&format!("{}/smaps_rollup", process.directory))
+            let Some(rollup) = self.proc.read(&format!("{}/smaps_rollup", process.directory))
             else {
                 // It has ended, or has made itself unreadable, which must not hide its memory.
                 return Some((process.pid, self.process(process.pid)?.bytes()));
@@ -144,17 +135,12 @@ impl MemoryEstimator {
 
     /// Whether it runs in its parent's address space, as between `vfork` and `exec`.
     fn uses_parent_memory(&self, child: &Process, all: &[Process]) -> bool {
-        all.iter()
-            .find(|it| it.pid == child.parent)
-            .is_some_and(|parent| {
-                let pids = self
-                    .host_pids
-                    .of(child.pid)
-                    .zip(self.host_pids.of(parent.pid));
-                // Where the kernel will not say, the benefit of the doubt goes to the program.
-                pids.and_then(|(child, parent)| sys::share_memory(child, parent).ok())
-                    .unwrap_or(child.mapped_bytes == parent.mapped_bytes)
-            })
+        all.iter().find(|it| it.pid == child.parent).is_some_and(|parent| {
+            let pids = self.host_pids.of(child.pid).zip(self.host_pids.of(parent.pid));
+            // Where the kernel will not say, the benefit of the doubt goes to the program.
+            pids.and_then(|(child, parent)| sys::share_memory(child, parent).ok())
+                .unwrap_or(child.mapped_bytes == parent.mapped_bytes)
+        })
     }
 
     fn scratch_bytes(&self) -> u64 {
@@ -170,11 +156,8 @@ impl MemoryEstimator {
         let mut table = String::new();
         _ = file.rewind().and_then(|()| file.read_to_string(&mut table));
         let mut rows = table.lines().map(str::split_whitespace);
-        let column = rows
-            .next()
-            .and_then(|mut names| names.position(|name| name == "rss"));
-        rows.filter_map(|mut row| row.nth(column?)?.parse::<u64>().ok())
-            .sum()
+        let column = rows.next().and_then(|mut names| names.position(|name| name == "rss"));
+        rows.filter_map(|mut row| row.nth(column?)?.parse::<u64>().ok()).sum()
     }
 }
 

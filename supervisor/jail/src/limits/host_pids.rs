@@ -29,22 +29,18 @@ impl HostPids {
             return;
         };
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        let all: HashSet<u32> = entries
-            .filter_map(|it| it.file_name().to_str()?.parse().ok())
-            .collect();
+        let all: HashSet<u32> =
+            entries.filter_map(|it| it.file_name().to_str()?.parse().ok()).collect();
         let in_jail = |&host: &u32| {
             let theirs = fs::metadata(format!("/proc/{host}/ns/pid")).ok()?;
             let status = (theirs.ino() == namespace.st_ino)
                 .then(|| fs::read(format!("/proc/{host}/status")))?
                 .ok()?;
             let status = String::from_utf8_lossy(&status);
-            let pids = status
-                .lines()
-                .find_map(|line| line.strip_prefix("NSpid:"))?;
+            let pids = status.lines().find_map(|line| line.strip_prefix("NSpid:"))?;
             Some((pids.split_whitespace().last()?.parse().ok()?, host))
         };
-        self.by_jail_pid
-            .extend(all.difference(&self.seen).filter_map(in_jail));
+        self.by_jail_pid.extend(all.difference(&self.seen).filter_map(in_jail));
         self.seen = all;
     }
 }

@@ -48,10 +48,7 @@ impl MemoryFiles {
     pub fn search(&mut self) {
         let deadline = thread_cpu_time() + SEARCH_TIME;
         for (count, path) in self.unsearched.by_ref().enumerate() {
-            if self
-                .proc
-                .link(&path)
-                .is_some_and(|target| target.starts_with(b"/memfd:"))
+            if self.proc.link(&path).is_some_and(|target| target.starts_with(b"/memfd:"))
                 && let Some(file) = self.proc.stat(&path)
             {
                 self.open.insert(file.st_ino, path);
@@ -62,8 +59,7 @@ impl MemoryFiles {
         }
         let proc = Arc::clone(&self.proc);
         self.unsearched = Box::new(self.proc.processes().flat_map(move |pid| {
-            proc.numbered(&format!("{pid}/fd"))
-                .map(move |fd| format!("{pid}/fd/{fd}"))
+            proc.numbered(&format!("{pid}/fd")).map(move |fd| format!("{pid}/fd/{fd}"))
         }));
     }
 
@@ -81,9 +77,8 @@ impl MemoryFiles {
             let known = self.maps.remove(&process.pid).filter(is_current);
             let known = known.unwrap_or_else(|| self.read_maps(process));
             for &(inode, end) in &known.ends {
-                let length = sizes
-                    .entry(inode)
-                    .or_insert(self.lengths.get(&inode).copied().unwrap_or(0));
+                let length =
+                    sizes.entry(inode).or_insert(self.lengths.get(&inode).copied().unwrap_or(0));
                 *length = end.max(*length);
             }
             maps.insert(process.pid, known);
@@ -94,10 +89,7 @@ impl MemoryFiles {
             sizes.extend(file.map(|it| (*inode, it.st_blocks as u64 * 512)));
             file.is_some()
         });
-        sizes
-            .into_values()
-            .fold(0, u64::saturating_add)
-            .min(1 << 60)
+        sizes.into_values().fold(0, u64::saturating_add).min(1 << 60)
     }
 
     fn read_maps(&self, process: &Process) -> Maps {
@@ -105,11 +97,7 @@ impl MemoryFiles {
         Maps {
             read: Instant::now(),
             mapped_bytes: process.mapped_bytes,
-            ends: text
-                .unwrap_or_default()
-                .lines()
-                .filter_map(mapping)
-                .collect(),
+            ends: text.unwrap_or_default().lines().filter_map(mapping).collect(),
         }
     }
 }
@@ -126,8 +114,5 @@ fn mapping(line: &str) -> Option<(u64, u64)> {
     }
     let hex = |text| u64::from_str_radix(text, 16).ok();
     let (start, end) = range?.split_once('-')?;
-    Some((
-        inode?.parse().ok()?,
-        hex(offset?)?.saturating_add(hex(end)? - hex(start)?),
-    ))
+    Some((inode?.parse().ok()?, hex(offset?)?.saturating_add(hex(end)? - hex(start)?)))
 }

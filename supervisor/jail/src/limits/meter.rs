@@ -112,9 +112,7 @@ impl Meter {
     pub(crate) fn start(&self) {
         let text = self.proc.read(&format!("{WORKER}/schedstat"));
         let worker = Thread {
-            counted: text
-                .and_then(|it| Schedstat::parse(&it))
-                .unwrap_or_default(),
+            counted: text.and_then(|it| Schedstat::parse(&it)).unwrap_or_default(),
             waiting: 0.0,
         };
         *lock(&self.sampler) = Some(Sampler {
@@ -130,24 +128,16 @@ impl Meter {
     /// `reaped` is the CPU time that the kernel reported for the ended jail. Gives the whole.
     pub(crate) fn stop(&self, reaped: Duration) -> Duration {
         let totals = &mut *lock(&self.totals);
-        totals.other_cpu = totals
-            .other_cpu
-            .max(reaped.as_secs_f64() - totals.worker_cpu);
+        totals.other_cpu = totals.other_cpu.max(reaped.as_secs_f64() - totals.worker_cpu);
         totals.has_ended = true;
         Duration::from_secs_f64(totals.worker_cpu + totals.other_cpu)
     }
 
     /// Unless they must be `exact`, the totals may be a few milliseconds old, and cost next to nothing.
     pub fn times(&self, exact: bool) -> Times {
-        let sampler = if exact {
-            Some(lock(&self.sampler))
-        } else {
-            self.sampler.try_lock().ok()
-        };
+        let sampler = if exact { Some(lock(&self.sampler)) } else { self.sampler.try_lock().ok() };
         if let Some(mut sampler) = sampler.filter(|_| !lock(&self.totals).has_ended)
-            && let Some(sampler) = sampler
-                .as_mut()
-                .filter(|it| exact || it.due <= Instant::now())
+            && let Some(sampler) = sampler.as_mut().filter(|it| exact || it.due <= Instant::now())
         {
             self.sample(sampler);
         }
@@ -169,10 +159,8 @@ impl Meter {
         let now = Instant::now();
         let began = thread_cpu_time();
         let length = (now - last.taken).saturating_sub(stopped - last.stopped);
-        let mut interval = Interval {
-            length: length.as_secs_f64().max(1e-6),
-            ..Interval::default()
-        };
+        let mut interval =
+            Interval { length: length.as_secs_f64().max(1e-6), ..Interval::default() };
         let mut threads = HashMap::new();
         let mut runnable = 0;
         let mut is_self_inflicted = false;
@@ -194,9 +182,7 @@ impl Meter {
                     continue;
                 };
                 let before = last.threads.get(&tid).copied();
-                let before = before
-                    .filter(|it| it.counted.ran <= counted.ran)
-                    .unwrap_or_default();
+                let before = before.filter(|it| it.counted.ran <= counted.ran).unwrap_or_default();
                 let ran = counted.ran - before.counted.ran;
                 let ended_waits = counted.queued - before.counted.queued;
                 // At most, it has waited for all the time that is not accounted for.
@@ -208,11 +194,7 @@ impl Meter {
                     _ => 0.0,
                 };
                 // A thread that has run since cannot have been waiting for longer than this interval.
-                let waiting = if ran > 0.0 {
-                    waiting.min(interval.length)
-                } else {
-                    waiting
-                };
+                let waiting = if ran > 0.0 { waiting.min(interval.length) } else { waiting };
                 let queued = ended_waits + waiting - before.waiting;
                 if ran > 0.0 || queued != 0.0 {
                     interval.ran += ran;
@@ -233,9 +215,7 @@ impl Meter {
         }
 
         // This thread is among the host's runnable ones.
-        let outside = HostThreads::count()
-            .map_or(0, |it| it.runnable)
-            .saturating_sub(runnable + 1);
+        let outside = HostThreads::count().map_or(0, |it| it.runnable).saturating_sub(runnable + 1);
         // A thread may also wait for its siblings' brief children, which no sample sees.
         let is_caused_by_host = threads.len() == 1 || outside > 0 || last.was_host_busy;
         let totals = &mut *lock(&self.totals);
@@ -262,9 +242,7 @@ fn scheduling(proc: &Proc, thread: &str, stat: &Stat) -> Option<Scheduling> {
 
 /// The CPU time of the calling thread.
 pub(super) fn thread_cpu_time() -> Duration {
-    ClockId::CLOCK_THREAD_CPUTIME_ID
-        .now()
-        .map_or(Duration::ZERO, Duration::from)
+    ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from)
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -285,12 +263,7 @@ mod tests {
             (1.0, 11.0, 12, 2.0, 0.5),  // The same, with one core.
             (0.5, 0.5, 1, 0.5, 0.0),    // Held back by its quota.
         ] {
-            let interval = Interval {
-                length: 1.0,
-                ran,
-                queued,
-                active,
-            };
+            let interval = Interval { length: 1.0, ran, queued, active };
             assert!((interval.lost(cores) - lost).abs() < 1e-9, "{ran} {queued}");
         }
     }

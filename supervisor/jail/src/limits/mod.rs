@@ -13,15 +13,14 @@ mod watcher;
 use std::sync::LazyLock;
 use std::thread;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 pub(crate) use cgroup::Cgroup;
 pub use delegation::{Cgroups, available_memory};
 pub(crate) use estimate::MemoryEstimator;
 pub use meter::{Meter, Times};
 pub(crate) use pause::STOP_CHECK_INTERVAL;
 pub use pause::{time_queued, time_stopped};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 pub(crate) use watcher::MemoryWatcher;
 
 /// What holds a jail to its memory limit.

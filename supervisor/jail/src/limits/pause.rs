@@ -3,11 +3,11 @@
 //! No signal reports a frozen cgroup, or when a stop began. So a thread wakes at short intervals,
 //! and counts as a stop whatever part of a long delay it did not spend waiting for a core.
 
-use std::fs;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::thread;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use crate::procfs::Schedstat;
 

@@ -21,10 +21,7 @@ const HEADER_BYTES: usize = 16;
 /// `diagnostics` is a `sock_diag` socket in the jail's network namespace, and `process` is the
 /// directory of any process in it.
 pub fn bytes(proc: &Proc, process: &str, diagnostics: &OwnedFd) -> u64 {
-    let read = |file: &str| {
-        proc.read(&format!("{process}/net/{file}"))
-            .unwrap_or_default()
-    };
+    let read = |file: &str| proc.read(&format!("{process}/net/{file}")).unwrap_or_default();
     let counts = read("sockstat");
     // The `sock_diag` socket is one of them.
     if field(&counts, "sockets: used") <= Some(1) {
@@ -35,9 +32,7 @@ pub fn bytes(proc: &Proc, process: &str, diagnostics: &OwnedFd) -> u64 {
     let tables = ["tcp", "udp", "tcp6", "udp6"].into_iter();
     let used =
         tables.filter(|it| field(&counts, &format!("{}: inuse", it.to_uppercase())) > Some(0));
-    let internet: u64 = used
-        .map(|it| read(it).lines().filter_map(queued).sum::<u64>())
-        .sum();
+    let internet: u64 = used.map(|it| read(it).lines().filter_map(queued).sum::<u64>()).sum();
     internet + unix_bytes(diagnostics).unwrap_or(0)
 }
 
@@ -88,16 +83,12 @@ fn buffered_bytes(socket: &[u8]) -> Option<u64> {
             UNACCEPTED => abandoned = value.chunks(4).filter(|peer| *peer == [0; 4]).count() as u64,
             QUEUE => queued = number(0)?,
             MEMORY => {
-                (sent, buffer) = (
-                    number(libc::SK_MEMINFO_WMEM_ALLOC)?,
-                    number(libc::SK_MEMINFO_SNDBUF)?,
-                )
+                (sent, buffer) =
+                    (number(libc::SK_MEMINFO_WMEM_ALLOC)?, number(libc::SK_MEMINFO_SNDBUF)?)
             }
             _ => {}
         }
-        attributes = attributes
-            .get(length.next_multiple_of(4)..)
-            .unwrap_or_default();
+        attributes = attributes.get(length.next_multiple_of(4)..).unwrap_or_default();
     }
     let orphaned = match kind {
         _ if state == LISTENING => abandoned * buffer,

@@ -55,10 +55,7 @@ impl MemoryWatcher {
     ) -> Result<Self> {
         let sample = move || {
             let bytes = estimate.bytes(limit);
-            Sample {
-                bytes,
-                over_limit: bytes > limit,
-            }
+            Sample { bytes, over_limit: bytes > limit }
         };
         Self::start(meter, sample, end)
     }

@@ -50,11 +50,7 @@ impl<'a> Confinement<'a> {
         steps.add(Layer::Cgroup, "join the jail's cgroup", joins);
 
         let directory = c_string(self.working_directory.as_os_str().as_bytes());
-        let null = [
-            int(libc::AT_FDCWD),
-            c_string(b"/dev/null"),
-            int(libc::O_RDONLY),
-        ];
+        let null = [int(libc::AT_FDCWD), c_string(b"/dev/null"), int(libc::O_RDONLY)];
         let setup = [
             call(libc::SYS_setsid, []),
             call(libc::SYS_chdir, [directory]),
@@ -69,10 +65,7 @@ impl<'a> Confinement<'a> {
         steps.0.extend(Steps::drop_privileges(self.switch_to).0);
         for (resource, value) in self.rlimits {
             let limit = Pointer(vec![Int(value as c_long); 2]);
-            let set = call(
-                libc::SYS_prlimit64,
-                [Int(0), Int(resource as c_long), limit],
-            );
+            let set = call(libc::SYS_prlimit64, [Int(0), Int(resource as c_long), limit]);
             steps.add(Layer::Process, format_args!("set {resource:?}"), [set]);
         }
         if let Some(ruleset) = self.landlock_ruleset {
@@ -111,11 +104,7 @@ impl<'a> Steps<'a> {
     pub fn join_namespaces(namespaces: &'a [OwnedFd]) -> Self {
         let mut steps = Self::default();
         let join = |namespace| call(libc::SYS_setns, [fd(namespace)]);
-        steps.add(
-            Layer::Namespaces,
-            "join the jail",
-            namespaces.iter().map(join),
-        );
+        steps.add(Layer::Namespaces, "join the jail", namespaces.iter().map(join));
         steps
     }
 
@@ -227,17 +216,14 @@ impl Argument<'_> {
     }
 }
 
-fn serialize_fd<S: Serializer>(fd: &BorrowedFd<'_>, to: S) -> std::result::Result<S::Ok, S::Error> {
+fn serialize_fd<S: Serializer>(fd: &BorrowedFd<'_>, to: S) -> Result<S::Ok, S::Error> {
     to.collect_map([("fd", fd.as_raw_fd())])
 }
 
 fn call<const N: usize>(number: c_long, arguments: [Argument<'_>; N]) -> Syscall<'_> {
     const { assert!(N <= 5) };
     let mut arguments = arguments.into_iter();
-    Syscall(
-        number,
-        array::from_fn(|_| arguments.next().unwrap_or(Int(0))),
-    )
+    Syscall(number, array::from_fn(|_| arguments.next().unwrap_or(Int(0))))
 }
 
 fn prctl(option: libc::c_int, value: c_long) -> Syscall<'static> {
@@ -256,9 +242,5 @@ fn c_string(text: &[u8]) -> Argument<'static> {
     // At least one NUL, and enough to fill the last word.
     let padded = [text, &[0; 8]].concat();
     let words = padded.as_chunks().0.iter();
-    Pointer(
-        words
-            .map(|word| Int(c_long::from_le_bytes(*word)))
-            .collect(),
-    )
+    Pointer(words.map(|word| Int(c_long::from_le_bytes(*word))).collect())
 }

@@ -2,25 +2,20 @@
 
 mod confinement;
 
-use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::ptr;
 use std::time::Duration;
+use std::{io, ptr};
 
+pub use confinement::{Confinement, Steps};
 use nix::sched::CloneFlags;
 use nix::unistd::Pid;
 
 use crate::Exit;
-pub use confinement::{Confinement, Steps};
 
 fn check(result: libc::c_long) -> io::Result<libc::c_long> {
-    if result < 0 {
-        Err(io::Error::last_os_error())
-    } else {
-        Ok(result)
-    }
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
 /// Proof that this process has one thread and will start no other. It makes [`Self::fork`] sound.
@@ -32,9 +27,7 @@ impl SingleThreaded {
     pub fn check() -> io::Result<Self> {
         match std::fs::read_dir("/proc/self/task")?.count() {
             1 => Ok(Self(())),
-            threads => Err(io::Error::other(format!(
-                "the launcher has {threads} threads"
-            ))),
+            threads => Err(io::Error::other(format!("the launcher has {threads} threads"))),
         }
     }
 
@@ -76,10 +69,7 @@ pub struct Child(());
 impl Child {
     /// Closes every descriptor above 2 except `kept`. The child must not use or drop the others.
     pub fn keep_only(&self, kept: &[BorrowedFd<'_>]) -> io::Result<()> {
-        let mut kept: Vec<u32> = kept
-            .iter()
-            .map(|fd| fd.as_raw_fd().unsigned_abs())
-            .collect();
+        let mut kept: Vec<u32> = kept.iter().map(|fd| fd.as_raw_fd().unsigned_abs()).collect();
         kept.sort_unstable();
         let mut first = 3;
         for fd in kept {
@@ -191,13 +181,8 @@ pub fn raise_loopback(socket: BorrowedFd<'_>) -> io::Result<()> {
     request.ifr_name[..2].copy_from_slice(&b"lo".map(|it| it as libc::c_char));
     request.ifr_ifru.ifru_flags = libc::IFF_UP as libc::c_short;
     // SAFETY: this request reads one `ifreq`, and `request` is one.
-    let result = unsafe {
-        libc::ioctl(
-            socket.as_raw_fd(),
-            libc::SIOCSIFFLAGS as _,
-            &raw const request,
-        )
-    };
+    let result =
+        unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request) };
     check(result.into()).map(drop)
 }
 

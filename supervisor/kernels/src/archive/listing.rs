@@ -56,11 +56,7 @@ pub struct Group(pub Vec<Entry>);
 
 impl Archive {
     pub fn groups(&self) -> Result<Vec<Group>> {
-        let mut entries: Vec<_> = self
-            .candidates()?
-            .into_iter()
-            .map(|(entry, _)| entry)
-            .collect();
+        let mut entries: Vec<_> = self.candidates()?.into_iter().map(|(entry, _)| entry).collect();
         let ids = entries.iter().map(|entry| entry.candidate_id.clone());
         let places: HashMap<_, _> = ids.zip(0..).collect();
 
@@ -77,27 +73,18 @@ impl Archive {
             Ok(())
         })?;
         let is_scored = |entry: &Entry| {
-            results
-                .values()
-                .any(|group| group.contains_key(&places[&entry.candidate_id]))
+            results.values().any(|group| group.contains_key(&places[&entry.candidate_id]))
         };
         entries.retain(|entry| !is_scored(entry));
 
-        let scored = results
-            .into_values()
-            .map(|group| group.into_values().collect::<Vec<_>>());
+        let scored = results.into_values().map(|group| group.into_values().collect::<Vec<_>>());
         let groups = scored.chain([entries]).filter(|group| !group.is_empty());
         Ok(groups.map(Group::ranked).collect())
     }
 
     /// Each candidate without a result, and its bundle's text.
     pub(super) fn candidates(&self) -> Result<Vec<(Entry, String)>> {
-        self.read(|connection| {
-            connection
-                .prepare(CANDIDATES)?
-                .query_map([], candidate)?
-                .collect()
-        })
+        self.read(|connection| connection.prepare(CANDIDATES)?.query_map([], candidate)?.collect())
     }
 }
 
@@ -109,18 +96,12 @@ fn candidate(row: &Row<'_>) -> rusqlite::Result<(Entry, String)> {
             || Bundle::parse(&payload).is_ok_and(|bundle| Baseline::has_baseline_source(&bundle)));
     let accepted = row.get::<_, Option<bool>>(5)? == Some(true);
     let evidence = lenient(row.get(6)?);
-    let last_check = evidence["checks"]
-        .as_array()
-        .and_then(|checks| checks.last());
+    let last_check = evidence["checks"].as_array().and_then(|checks| checks.last());
     let entry = Entry {
         candidate_id: row.get(0)?,
         name: row.get(1)?,
         contract: row.get(2)?,
-        origin: if is_baseline {
-            Origin::Baseline
-        } else {
-            Origin::Discovered
-        },
+        origin: if is_baseline { Origin::Baseline } else { Origin::Discovered },
         tier: row.get(4)?,
         accepted,
         score: None,
@@ -145,12 +126,7 @@ fn with_result(candidate: &Entry, row: &Row<'_>) -> rusqlite::Result<(String, En
     let entry = Entry {
         score: Some(row.get(1)?),
         runtime_seconds: Some(row.get(2)?),
-        failed_tasks: Some(
-            failed
-                .into_iter()
-                .flat_map(Value::as_u64)
-                .fold(0, u64::saturating_add),
-        ),
+        failed_tasks: Some(failed.into_iter().flat_map(Value::as_u64).fold(0, u64::saturating_add)),
         selection_score: metadata["selection_score"].as_f64(),
         functional_novelty: metadata["functional_novelty"].as_f64(),
         protocol_name: text("protocol_name"),
@@ -159,15 +135,8 @@ fn with_result(candidate: &Entry, row: &Row<'_>) -> rusqlite::Result<(String, En
         ..candidate.clone()
     };
     // Kernaut records no protocol, so only these fields distinguish its tasks.
-    let clues = [
-        "protocol_name",
-        "protocol_digest",
-        "benchmark",
-        "split",
-        "task_count",
-        "n",
-        "dimension",
-    ];
+    let clues =
+        ["protocol_name", "protocol_digest", "benchmark", "split", "task_count", "n", "dimension"];
     Ok((clues.map(|key| metadata[key].to_string()).join(" "), entry))
 }
 
@@ -198,18 +167,13 @@ impl Entry {
 
 impl Group {
     pub fn ranked(mut entries: Vec<Entry>) -> Self {
-        entries.sort_by(|a, b| {
-            a.is_rejected
-                .cmp(&b.is_rejected)
-                .then(a.rank().order(&b.rank()))
-        });
+        entries.sort_by(|a, b| a.is_rejected.cmp(&b.is_rejected).then(a.rank().order(&b.rank())));
         Self(entries)
     }
 
     /// The accepted, scored entries that no other beats on both score and time.
     pub fn frontier(mut self) -> Self {
-        self.0
-            .retain(|entry| entry.accepted && entry.score.is_some());
+        self.0.retain(|entry| entry.accepted && entry.score.is_some());
         let is_undominated = |entry: &&Entry| !self.0.iter().any(|other| other.dominates(entry));
         Self(self.0.iter().filter(is_undominated).cloned().collect())
     }

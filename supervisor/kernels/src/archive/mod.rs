@@ -7,6 +7,7 @@ mod trials;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
+pub use listing::{Entry, Group};
 use parlatory_benchmarks::Suite;
 use parlatory_common::Error;
 use parlatory_evaluator::job::BundleFindings;
@@ -16,12 +17,10 @@ use rusqlite::{
     Connection, ErrorCode, OpenFlags, OptionalExtension, Transaction, TransactionBehavior, params,
 };
 use serde::Serialize;
+pub use trials::{Draft, Trial};
 
 use crate::kernel_store::make_parent;
 use crate::{Result, Submission};
-
-pub use listing::{Entry, Group};
-pub use trials::{Draft, Trial};
 
 pub struct Archive {
     path: PathBuf,
@@ -65,11 +64,7 @@ impl Archive {
             let sql = "SELECT count(*) > 0 AND NOT max(name = 'candidates') FROM sqlite_schema";
             connection.query_one(sql, [], |row| row.get(0))
         })?;
-        if is_foreign {
-            Err(unusable(path, "it is another kind of database"))
-        } else {
-            Ok(archive)
-        }
+        if is_foreign { Err(unusable(path, "it is another kind of database")) } else { Ok(archive) }
     }
 
     pub(crate) fn add(
@@ -92,19 +87,10 @@ impl Archive {
         self.write(|transaction| {
             let sql = "SELECT 1 FROM evaluations WHERE candidate_id = ? AND instr(payload, ?)";
             let digest = &record.metadata.protocol.protocol_digest;
-            if transaction
-                .prepare(sql)?
-                .exists([&record.candidate_id, digest])?
-            {
+            if transaction.prepare(sql)?.exists([&record.candidate_id, digest])? {
                 Ok(())
             } else {
-                insert(
-                    transaction,
-                    bundle,
-                    Origin::Baseline,
-                    &evidence(),
-                    Some(record),
-                )
+                insert(transaction, bundle, Origin::Baseline, &evidence(), Some(record))
             }
         })
     }
@@ -170,10 +156,7 @@ impl Archive {
     /// The one column of the rows that `sql` finds for `key`.
     fn payloads(&self, sql: &str, key: &str) -> Result<Vec<String>> {
         self.read(|connection| {
-            connection
-                .prepare(sql)?
-                .query_map([key], |row| row.get(0))?
-                .collect()
+            connection.prepare(sql)?.query_map([key], |row| row.get(0))?.collect()
         })
     }
 

@@ -37,10 +37,7 @@ impl Draft {
     fn identity(&self) -> [(&'static str, Value); 7] {
         let bundle = &self.bundle;
         let parents = bundle.parents.iter().map(|id| id.as_str().into()).collect();
-        let formulation_id = self
-            .formulation_id
-            .as_deref()
-            .map_or(Value::Null, Value::from);
+        let formulation_id = self.formulation_id.as_deref().map_or(Value::Null, Value::from);
         [
             ("name", bundle.name.as_str().into()),
             ("contract", bundle.contract.name().into()),
@@ -84,10 +81,7 @@ impl Archive {
 
     pub fn draft(&self, id: &str) -> Result<Option<Draft>> {
         let sql = "SELECT payload FROM candidate_drafts WHERE draft_id = ?";
-        Ok(self
-            .payloads(sql, id)?
-            .first()
-            .and_then(|payload| Draft::parse(payload)))
+        Ok(self.payloads(sql, id)?.first().and_then(|payload| Draft::parse(payload)))
     }
 
     pub(crate) fn add_trial(&mut self, draft_id: &str, trial: &Trial) -> Result<()> {
@@ -100,19 +94,13 @@ impl Archive {
             ("draft_id", draft_id.into()),
             ("parameters", parameters.clone()),
             ("score", trial.score.map_or(Value::Null, Value::Float)),
-            (
-                "evaluation",
-                record(super::json(&trial.findings.evaluation)),
-            ),
+            ("evaluation", record(super::json(&trial.findings.evaluation))),
             ("evidence", record(super::json(&trial.findings.evidence))),
             ("created_at", format!("{now:.6}").as_str().into()),
         ]);
         let score = trial.score.unwrap_or(f64::NEG_INFINITY);
         let sql = "INSERT OR REPLACE INTO parameter_trials VALUES (?, ?, ?, ?, ?)";
-        self.execute(
-            sql,
-            params![id, draft_id, score, payload.encode(), iso(now)],
-        )
+        self.execute(sql, params![id, draft_id, score, payload.encode(), iso(now)])
     }
 
     /// The parameters and findings of each trial that was scored on `suite`.

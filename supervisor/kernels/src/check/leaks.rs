@@ -20,25 +20,20 @@ impl Checker<'_> {
         if self.episodes.is_empty() {
             return in_sample();
         }
-        let groups = |split| BTreeSet::from_iter(self.protocol.groups(split));
+        let groups = |split| self.protocol.groups(split).into_iter().collect::<BTreeSet<_>>();
         let reuses_train =
             !groups(Split::Train).is_empty() && groups(Split::Train) == groups(Split::Validation);
         for (&split, episodes) in &self.episodes {
             let declared = groups(split);
             let is_stray = |episode: &RawEpisode| !declared.contains(episode.group.as_str());
-            if let Some(index) = episodes
-                .iter()
-                .position(is_stray)
-                .filter(|_| !declared.is_empty())
+            if let Some(index) = episodes.iter().position(is_stray).filter(|_| !declared.is_empty())
             {
                 return failed(format_args!(
                     "episode {index} of {split} is of a group that the manifest does not give it"
                 ));
             }
             if self.protocol.custom().is_some() {
-                self.protocol
-                    .suite_of(split, episodes)
-                    .map_err(invalid(self.protocol))?;
+                self.protocol.suite_of(split, episodes).map_err(invalid(self.protocol))?;
             }
         }
         let [train, validation, test] = Split::ALL;
@@ -48,9 +43,8 @@ impl Checker<'_> {
             let repeats = if reuses_train && later == validation {
                 held_out.iter().position(|episode| seen.contains(episode))
             } else if groups(earlier).is_disjoint(&groups(later)) {
-                let seen = seen
-                    .iter()
-                    .flat_map(|episode| fit_rows(episode).chain(query_rows(episode)));
+                let seen =
+                    seen.iter().flat_map(|episode| fit_rows(episode).chain(query_rows(episode)));
                 let seen: HashSet<_> = seen.collect();
                 if let Some(count) = copies(held_out, &seen) {
                     warning.get_or_insert(format!(
@@ -58,9 +52,7 @@ impl Checker<'_> {
                          target; if they are copies, delete them and start again"
                     ));
                 }
-                held_out
-                    .iter()
-                    .position(|episode| is_copied(episode, &seen))
+                held_out.iter().position(|episode| is_copied(episode, &seen))
             } else {
                 return failed(format_args!("{earlier} and {later} share a group"));
             };
@@ -77,11 +69,7 @@ impl Checker<'_> {
         let [train, validation, test] = Split::ALL.map(|split| self.episodes[&split].len());
         passed(format_args!(
             "{train} train, {validation} validation and {test} test episodes{}",
-            if reuses_train {
-                "; validation has the train groups, as declared"
-            } else {
-                ""
-            }
+            if reuses_train { "; validation has the train groups, as declared" } else { "" }
         ))
     }
 
@@ -121,10 +109,7 @@ impl Checker<'_> {
                  value; scale, tune and fit on the fit rows alone",
             );
         }
-        if !before
-            .iter()
-            .any(|(_, fits)| fits.iter().all(Value::is_null))
-        {
+        if !before.iter().any(|(_, fits)| fits.iter().all(Value::is_null)) {
             passed("other query targets leave the scaling and every fit as they were")
         } else {
             Ok((
@@ -173,10 +158,7 @@ fn copies(episodes: &[RawEpisode], known: &HashSet<Row>) -> Option<usize> {
 fn fitted(record: &EvaluationRecord) -> (Value, Vec<Value>) {
     let (points, each) = match &record.metadata.measures {
         Measures::Episodes(all) => {
-            let fits = all
-                .tasks
-                .iter()
-                .map(|row| json!([row.amplitude, row.noise, row.train_nll]));
+            let fits = all.tasks.iter().map(|row| json!([row.amplitude, row.noise, row.train_nll]));
             (None, fits.collect())
         }
         Measures::Scripted(all) => {
@@ -185,8 +167,5 @@ fn fitted(record: &EvaluationRecord) -> (Value, Vec<Value>) {
         }
         Measures::InSample { .. } => (None, Vec::new()),
     };
-    (
-        json!([points, record.jitter, record.negative_log_likelihood]),
-        each,
-    )
+    (json!([points, record.jitter, record.negative_log_likelihood]), each)
 }

@@ -44,15 +44,9 @@ pub fn check(
     protocol: &Protocol,
     report: &mut dyn FnMut(BenchmarkCheck),
 ) -> Result<()> {
-    let splits = Split::ALL
-        .into_iter()
-        .filter(|_| protocol.dataset().is_none());
+    let splits = Split::ALL.into_iter().filter(|_| protocol.dataset().is_none());
     let episodes = splits.map(|split| Ok((split, kernel_runner.raw_episodes(protocol, split)?)));
-    let checker = Checker {
-        kernel_runner,
-        protocol,
-        episodes: episodes.collect::<Result<_>>()?,
-    };
+    let checker = Checker { kernel_runner, protocol, episodes: episodes.collect::<Result<_>>()? };
     let tests: [(_, CheckFn<'_>); _] = [
         ("episodes_reproduce", Checker::check_reproducible),
         ("splits_are_apart", Checker::check_splits_disjoint),
@@ -67,11 +61,7 @@ pub fn check(
             Err(Error::Invalid(why)) => (Verdict::Failed, why.to_string()),
             outcome => outcome?,
         };
-        report(BenchmarkCheck {
-            name,
-            verdict,
-            detail,
-        });
+        report(BenchmarkCheck { name, verdict, detail });
     }
     Ok(())
 }
@@ -85,10 +75,7 @@ fn failed(detail: impl fmt::Display) -> CheckResult {
 }
 
 fn in_sample() -> CheckResult {
-    Ok((
-        Verdict::Skipped,
-        "it is scored in-sample, and has no episodes".to_owned(),
-    ))
+    Ok((Verdict::Skipped, "it is scored in-sample, and has no episodes".to_owned()))
 }
 
 impl Checker<'_> {
@@ -99,14 +86,9 @@ impl Checker<'_> {
             for episode in &mut raw {
                 change(&mut episode.query_y);
             }
-            return self
-                .protocol
-                .suite_of(Split::Train, &raw)
-                .map_err(invalid(self.protocol));
+            return self.protocol.suite_of(Split::Train, &raw).map_err(invalid(self.protocol));
         }
-        let mut suite = self
-            .kernel_runner
-            .suite(self.protocol, Split::Train, None)?;
+        let mut suite = self.kernel_runner.suite(self.protocol, Split::Train, None)?;
         if let SuiteData::Episodes(set) = &mut suite.data {
             for episode in &mut set.episodes {
                 change(&mut episode.query_y);

@@ -38,11 +38,7 @@ impl Checker<'_> {
         let (suite, controls) = self.train()?;
         let best = |kernels| {
             let records = self.score(kernels, &suite);
-            records.map(|all| {
-                all.iter()
-                    .map(|record| record.score)
-                    .fold(f64::MIN, f64::max)
-            })
+            records.map(|all| all.iter().map(|record| record.score).fold(f64::MIN, f64::max))
         };
         let (smooth, constant) = (best(controls.smooth)?, best(vec![controls.constant])?);
         let scores =
@@ -60,13 +56,10 @@ impl Checker<'_> {
     /// The bad kernel is invalid only in the episodes' dimensions, so verification must cover
     /// those.
     pub(super) fn check_rejection(&self) -> CheckResult {
-        let raw = self
-            .episodes
-            .values()
-            .flatten()
-            .map(|episode| &episode.fit_x);
+        let raw = self.episodes.values().flatten().map(|episode| &episode.fit_x);
         let all = raw.chain(self.protocol.dataset().map(|dataset| dataset.x()));
-        let dimensions = Vec::from_iter(all.map(Points::dimension).collect::<BTreeSet<_>>());
+        let dimensions: BTreeSet<_> = all.map(Points::dimension).collect();
+        let dimensions: Vec<_> = dimensions.into_iter().collect();
         let rejection = |sign: f64| {
             let source = format!(
                 "import numpy as np\n\ndef kernel_matrix(x, parameters):\n    \
@@ -78,16 +71,13 @@ impl Checker<'_> {
                 bundle: Bundle::parse(&bundle.to_string()).expect("it is a bundle"),
             };
             let trials = self.protocol.verification();
-            let kernel_run = self
-                .kernel_runner
-                .evaluate(&submission, trials, &[], None, None);
+            let kernel_run = self.kernel_runner.evaluate(&submission, trials, &[], None, None);
             kernel_run.map(|kernel_run| kernel_run.findings.evidence.rejection().cloned())
         };
         match (rejection(1.0)?, rejection(-1.0)?) {
-            (Some(check), _) => failed(format_args!(
-                "a valid kernel failed {}: {}",
-                check.name, check.detail
-            )),
+            (Some(check), _) => {
+                failed(format_args!("a valid kernel failed {}: {}", check.name, check.detail))
+            }
             (None, Some(check)) if check.name == CheckName::RandomizedPsd => {
                 passed("a kernel with a negative variance is rejected, and its valid twin is not")
             }
@@ -120,14 +110,8 @@ impl Checker<'_> {
             ));
         }
         let smooth = self.score(controls.smooth, &suite)?;
-        if smooth
-            .iter()
-            .flat_map(|record| record.losses())
-            .any(|losses| losses.mean < penalty)
-        {
-            passed(format_args!(
-                "each of {count} failed episodes counts {penalty}"
-            ))
+        if smooth.iter().flat_map(|record| record.losses()).any(|losses| losses.mean < penalty) {
+            passed(format_args!("each of {count} failed episodes counts {penalty}"))
         } else {
             failed(format_args!(
                 "at a penalty of {penalty}, failing beats a Matern kernel; raise failure_penalty"

@@ -18,14 +18,8 @@ const MAX_GROUPS: usize = 24;
 const MISSING: [&str; 7] = ["na", "n/a", "#n/a", "nan", "null", "?", "-"];
 const DATA_FILE: &str = "data.csv";
 const STARTERS: [(&str, &str); 2] = [
-    (
-        "starter.py",
-        include_str!("../../../../resources/benchmarks/template/starter.py"),
-    ),
-    (
-        "space.json",
-        include_str!("../../../../resources/benchmarks/template/space.json"),
-    ),
+    ("starter.py", include_str!("../../../../resources/benchmarks/template/starter.py")),
+    ("space.json", include_str!("../../../../resources/benchmarks/template/space.json")),
 ];
 
 /// The columns that the user named.
@@ -56,17 +50,11 @@ impl Scaffold {
     pub fn python(name: &str) -> Self {
         let manifest =
             include_str!("../../../../resources/benchmarks/examples/waves/benchmark.toml");
-        let manifest = manifest.replace(
-            "name = \"waves\"",
-            &format!("name = \"{}\"", sanitise(name)),
-        );
+        let manifest =
+            manifest.replace("name = \"waves\"", &format!("name = \"{}\"", sanitise(name)));
         let module = include_str!("../../../../resources/benchmarks/examples/waves/waves.py");
         let context = include_str!("../../../../resources/benchmarks/examples/waves/context.md");
-        let files = [
-            (MANIFEST_FILE, &*manifest),
-            ("waves.py", module),
-            ("context.md", context),
-        ];
+        let files = [(MANIFEST_FILE, &*manifest), ("waves.py", module), ("context.md", context)];
         Self {
             files: files
                 .into_iter()
@@ -79,15 +67,10 @@ impl Scaffold {
 
     pub fn csv(name: &str, path: &Path, options: &CsvOptions<'_>) -> Result<Self, FileError> {
         let bytes = file::read(path, limits::DATA_BYTES)?;
-        let named = [options.target, options.group, options.time]
-            .into_iter()
-            .flatten();
+        let named = [options.target, options.group, options.time].into_iter().flatten();
         let names = named.chain(options.inputs.into_iter().flatten().map(String::as_str));
-        let csv_file = CsvFile::parse(
-            path,
-            &file::decode(path, &bytes)?,
-            &names.collect::<Vec<_>>(),
-        )?;
+        let csv_file =
+            CsvFile::parse(path, &file::decode(path, &bytes)?, &names.collect::<Vec<_>>())?;
         let columns =
             csv_file.columns(options.inputs, options.target, options.group, options.time)?;
         check_numeric(&csv_file, &columns)?;
@@ -98,15 +81,9 @@ impl Scaffold {
         };
 
         let mut data = format!("target = {}\n", string(&columns.target));
-        data += &format!(
-            "inputs = {}",
-            list(columns.inputs.iter().map(String::as_str))
-        );
+        data += &format!("inputs = {}", list(columns.inputs.iter().map(String::as_str)));
         for (key, name) in [("group", &columns.group), ("time", &columns.time)] {
-            data.extend(
-                name.iter()
-                    .map(|name| format!("\n{key} = {}", string(name))),
-            );
+            data.extend(name.iter().map(|name| format!("\n{key} = {}", string(name))));
         }
         let name = sanitise(name);
         let digest = digest(&bytes);
@@ -144,11 +121,7 @@ fn check_numeric(csv_file: &CsvFile, columns: &Columns) -> Result<(), FileError>
     csv_file.read(|table| {
         let target = table.named(&columns.target)?;
         table.check_numeric(target, "or name the column to predict with --target")?;
-        for name in columns
-            .inputs
-            .iter()
-            .filter(|&name| Some(name) != columns.time.as_ref())
-        {
+        for name in columns.inputs.iter().filter(|&name| Some(name) != columns.time.as_ref()) {
             let column = table.named(name)?;
             let flag = match table.dates(column) {
                 Ok(None) if columns.group.is_none() => "split by it with --group, ",
@@ -169,7 +142,9 @@ fn by_group(
 ) -> Result<SplitSections, FileError> {
     let reuses = options.validate_on_train;
     let groups = csv_file.read(|table| {
-        let groups = Vec::from_iter(BTreeSet::from_iter(table.labels(table.named(column)?)?));
+        let mut groups = table.labels(table.named(column)?)?;
+        groups.sort();
+        groups.dedup();
         let (count, least) = (groups.len(), 4 - usize::from(reuses));
         if count >= least {
             Ok(groups)
@@ -186,14 +161,8 @@ fn by_group(
     let each = (HELD_OUT * groups.len() as f64).round() as usize;
     let (test, rest) = order.split_at(each);
     let (validation, train) = rest.split_at(if reuses { 0 } else { each });
-    let names = |indices: &[usize]| {
-        list(
-            indices
-                .iter()
-                .map(|&i| &*groups[i])
-                .collect::<BTreeSet<_>>(),
-        )
-    };
+    let names =
+        |indices: &[usize]| list(indices.iter().map(|&i| &*groups[i]).collect::<BTreeSet<_>>());
 
     let splits = format!(
         "# The kernel has to carry over to new groups. Each is in one split.\n\
@@ -231,11 +200,7 @@ fn by_group(
         );
     }
     summary.extend(leak_warnings(&groups).map(|warning| format!("\nwarning: {warning}")));
-    Ok(SplitSections {
-        splits,
-        episodes,
-        summary,
-    })
+    Ok(SplitSections { splits, episodes, summary })
 }
 
 /// The signs that one subject is in two of the `groups`.
@@ -324,11 +289,7 @@ fn context(columns: &Columns) -> String {
         (None, Some(time)) => format!("a later {time}"),
         (None, None) => "new rows".to_owned(),
     };
-    let inputs = columns
-        .inputs
-        .iter()
-        .zip(0..)
-        .map(|(name, i)| format!("- x[{i}]: {name}\n"));
+    let inputs = columns.inputs.iter().zip(0..).map(|(name, i)| format!("- x[{i}]: {name}\n"));
     format!(
         "Find a kernel that predicts {} for {aim}. Each input is scaled so that train spans 0 to 1,\n\
          and new rows can lie outside that. The targets are standardised.\n\n{}",

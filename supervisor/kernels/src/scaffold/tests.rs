@@ -13,13 +13,7 @@ const BOTH: CsvOptions<'_> = options(Some("who"), Some("day"));
 const ROWS: CsvOptions<'_> = options(None, None);
 
 const fn options<'a>(group: Option<&'a str>, time: Option<&'a str>) -> CsvOptions<'a> {
-    CsvOptions {
-        inputs: None,
-        target: None,
-        group,
-        time,
-        validate_on_train: false,
-    }
+    CsvOptions { inputs: None, target: None, group, time, validate_on_train: false }
 }
 
 /// Ten groups on twenty days. A row's target is its number, unless `y` changes that.
@@ -63,10 +57,7 @@ fn rows(protocol: &Protocol, split: Split) -> Vec<[BTreeSet<usize>; 2]> {
         panic!("a CSV file needs no jail");
     };
     let numbers = |y: &Vec<f64>| y.iter().map(|&y| y as usize).collect();
-    episodes
-        .iter()
-        .map(|e| [&e.fit_y, &e.query_y].map(numbers))
-        .collect::<Vec<_>>()
+    episodes.iter().map(|e| [&e.fit_y, &e.query_y].map(numbers)).collect::<Vec<_>>()
 }
 
 fn train_rows(protocol: &Protocol) -> BTreeSet<usize> {
@@ -136,18 +127,13 @@ fn dates_are_split_as_their_days_are() {
         assert_eq!(rows(&dated, Split::Test), numbered, "{date}");
     }
     let unclear = init("day,y\n1/2/2024,1\n2/2/2024,2\n", &TIMED).unwrap_err();
-    assert!(
-        unclear.contains("the day or the month may come first"),
-        "{unclear}"
-    );
+    assert!(unclear.contains("the day or the month may come first"), "{unclear}");
 }
 
 #[test]
 fn invisible_characters_do_not_split_a_group() {
     let clean = table(|row| row).replace("\n3,", "\nAnn Lee,");
-    let typed = clean
-        .replacen("Ann Lee", "Ann\u{a0} Lee\0", 1)
-        .replace("who,", "WHO,");
+    let typed = clean.replacen("Ann Lee", "Ann\u{a0} Lee\0", 1).replace("who,", "WHO,");
     let [clean, typed] = [clean, typed].map(|text| protocol(&text, &GROUPED));
     for split in Split::ALL {
         assert_eq!(clean.groups(split), typed.groups(split));
@@ -160,31 +146,18 @@ fn init_warns_of_a_subject_that_may_be_in_two_groups() {
     let summary = |name: &str| {
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(&file, table(|row| row) + name + ",1,1,1\n").unwrap();
-        Scaffold::csv("test", file.path(), &GROUPED)
-            .unwrap()
-            .summary
+        Scaffold::csv("test", file.path(), &GROUPED).unwrap().summary
     };
     assert!(!summary("30").contains("warning"));
-    assert!(
-        ["03", "3.0"]
-            .map(summary)
-            .iter()
-            .all(|said| said.contains("1 group(s) differ"))
-    );
+    assert!(["03", "3.0"].map(summary).iter().all(|said| said.contains("1 group(s) differ")));
     assert!(summary("NaN").contains("a group is called NAN"));
 }
 
 #[test]
 fn validation_may_be_new_episodes_of_the_train_groups() {
-    let options = CsvOptions {
-        validate_on_train: true,
-        ..GROUPED
-    };
+    let options = CsvOptions { validate_on_train: true, ..GROUPED };
     let protocol = protocol(&table(|row| row), &options);
-    assert_eq!(
-        protocol.groups(Split::Train),
-        protocol.groups(Split::Validation)
-    );
+    assert_eq!(protocol.groups(Split::Train), protocol.groups(Split::Validation));
     let train = rows(&protocol, Split::Train);
     for episode in rows(&protocol, Split::Validation) {
         assert!(!train.contains(&episode) && episode[1].is_subset(&train_rows(&protocol)));
@@ -193,13 +166,7 @@ fn validation_may_be_new_episodes_of_the_train_groups() {
 
 #[test]
 fn only_an_edit_to_the_protocol_changes_the_digest() {
-    let digest = |old, new| {
-        edited(&GROUPED, old, new)
-            .unwrap()
-            .id()
-            .protocol_digest
-            .clone()
-    };
+    let digest = |old, new| edited(&GROUPED, old, new).unwrap().id().protocol_digest.clone();
     let changed = [
         digest("", ""),
         digest("seed = 0", "seed = 1"),
@@ -209,29 +176,16 @@ fn only_an_edit_to_the_protocol_changes_the_digest() {
         digest("tuning_trials = 16", "tuning_trials = 17"),
         digest("\nversion = 1", "\nversion = 2"),
     ];
-    assert_eq!(BTreeSet::from_iter(&changed).len(), changed.len());
-    assert_eq!(
-        digest("licence = \"unspecified\"", "license = 'CC0' # ours"),
-        changed[0]
-    );
+    assert_eq!(changed.iter().collect::<BTreeSet<_>>().len(), changed.len());
+    assert_eq!(digest("licence = \"unspecified\"", "license = 'CC0' # ours"), changed[0]);
     assert_eq!(digest("= 5.0", "= 5"), changed[0]);
 }
 
 #[test]
 fn a_bad_manifest_names_its_key_or_line() {
     for (options, old, new, expected) in [
-        (
-            GROUPED,
-            "schema_version = 1",
-            "schema_version = 2",
-            "schema_version: must be the",
-        ),
-        (
-            GROUPED,
-            "context.md",
-            "data.csv",
-            "context: \"data.csv\" has held-out rows",
-        ),
+        (GROUPED, "schema_version = 1", "schema_version = 2", "schema_version: must be the"),
+        (GROUPED, "context.md", "data.csv", "context: \"data.csv\" has held-out rows"),
         (
             GROUPED,
             "[splits]",
@@ -239,62 +193,17 @@ fn a_bad_manifest_names_its_key_or_line() {
             "python.files: \"data.csv\" has held-out rows",
         ),
         (GROUPED, "seed = 0", "sead = 0", "unknown field `sead`"),
-        (
-            GROUPED,
-            "name = \"test\"",
-            "name = \"../x\"",
-            "name: must be",
-        ),
-        (
-            GROUPED,
-            "\"data.csv\"",
-            "\"../data.csv\"",
-            "data.file: \"../data.csv\" must be",
-        ),
-        (
-            GROUPED,
-            "digest = \"sha256:",
-            "digest = \"sha256:0",
-            "data.csv: it has changed",
-        ),
+        (GROUPED, "name = \"test\"", "name = \"../x\"", "name: must be"),
+        (GROUPED, "\"data.csv\"", "\"../data.csv\"", "data.file: \"../data.csv\" must be"),
+        (GROUPED, "digest = \"sha256:", "digest = \"sha256:0", "data.csv: it has changed"),
         (GROUPED, "test = [", "test = [0, 1, 2, ", "is in two splits"),
-        (
-            GROUPED,
-            "test = [",
-            "test = [\"nobody\", ",
-            "it has no group \"nobody\"",
-        ),
-        (
-            GROUPED,
-            "inputs = [",
-            "inputs = [\"y\", ",
-            "data.inputs: holds the target",
-        ),
-        (
-            GROUPED,
-            "fit_rows = 128",
-            "fit_rows = 1",
-            "episodes.fit_rows: must be from 2",
-        ),
+        (GROUPED, "test = [", "test = [\"nobody\", ", "it has no group \"nobody\""),
+        (GROUPED, "inputs = [", "inputs = [\"y\", ", "data.inputs: holds the target"),
+        (GROUPED, "fit_rows = 128", "fit_rows = 1", "episodes.fit_rows: must be from 2"),
         (GROUPED, "= 5.0", "= nan", "failure_penalty: must be finite"),
-        (
-            TIMED,
-            "test_from = 16.0",
-            "test_from = 20",
-            "test would get 0 row(s)",
-        ),
-        (
-            TIMED,
-            "test_from = 16.0",
-            "test_from = 2024-01-01",
-            "all dates or all numbers",
-        ),
-        (
-            ROWS,
-            "test_share = 0.2",
-            "test_share = 0.9",
-            "train would get 0 row(s)",
-        ),
+        (TIMED, "test_from = 16.0", "test_from = 20", "test would get 0 row(s)"),
+        (TIMED, "test_from = 16.0", "test_from = 2024-01-01", "all dates or all numbers"),
+        (ROWS, "test_share = 0.2", "test_share = 0.9", "train would get 0 row(s)"),
     ] {
         let problem = edited(&options, old, new).err().unwrap();
         assert!(problem.contains(expected), "{problem}");
@@ -306,22 +215,14 @@ fn an_error_in_data_names_the_cell_and_the_fix() {
     let good = table(|row| row);
     let named = "who,day,site,y\n".to_owned() + "1,1,Oslo,1\n2,2,Rome,2\n3,3,Bern,3\n4,4,Kyiv,4\n";
     for (text, options, expected) in [
-        (
-            named,
-            GROUPED,
-            r#"line 2, column 3 ("site"): the column holds text"#,
-        ),
+        (named, GROUPED, r#"line 2, column 3 ("site"): the column holds text"#),
         (
             "who,on,y\na,2024-01-31,1\n".into(),
             GROUPED,
             "name it with --time, or name the others with --inputs",
         ),
         ("who,x,y\na,1,2\n".into(), ROWS, "split by it with --group"),
-        (
-            "x,y,notes\n1,2,\n2,3,seen\n".into(),
-            ROWS,
-            "name the column to predict with --target",
-        ),
+        ("x,y,notes\n1,2,\n2,3,seen\n".into(), ROWS, "name the column to predict with --target"),
         ("x,y\n1,\n2,\n".into(), ROWS, "the column is empty"),
         (
             good.replace("\n1,0,7,", "\n1,0,,"),
@@ -333,21 +234,13 @@ fn an_error_in_data_names_the_cell_and_the_fix() {
             GROUPED,
             r#"line 3, column 1 ("who"): the value is missing"#,
         ),
-        (
-            good.replace("\n1,0,7,", "\n1,3/4/24,7,"),
-            TIMED,
-            "dates like 2024-01-31",
-        ),
+        (good.replace("\n1,0,7,", "\n1,3/4/24,7,"), TIMED, "dates like 2024-01-31"),
         (
             good.replace("\n1,0,7,", "\n1,0,1e200,"),
             ROWS,
             "line 3, column 3 (\"dose\"): the number is too large",
         ),
-        (
-            "who,x,y\na,1,2\nb,2,3\nc,3,4\n".into(),
-            GROUPED,
-            "has 3 group(s), and it takes 4",
-        ),
+        ("who,x,y\na,1,2\nb,2,3\nc,3,4\n".into(), GROUPED, "has 3 group(s), and it takes 4"),
         ("day,y\n1,2\n2,3\n".into(), TIMED, "has 2 different time(s)"),
         ("x,y\n1,2\n2,3\n".into(), ROWS, "train would get 1 row(s)"),
         ("1,2\n2,3\n".into(), ROWS, "it has no header"),

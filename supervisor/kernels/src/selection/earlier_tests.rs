@@ -52,9 +52,7 @@ pub fn find(
         Vec::new()
     };
     let mut tests = BTreeMap::new();
-    let chosen = choices
-        .iter()
-        .filter_map(|choice| of_choice(choice, protocol_id, ours, &runs));
+    let chosen = choices.iter().filter_map(|choice| of_choice(choice, protocol_id, ours, &runs));
     for (theirs, mut test) in chosen.chain(runs.iter().filter_map(of_run)) {
         let (ours, theirs) = (ours.held_out(), theirs.held_out());
         test.same_data = ours.compare_data(theirs);

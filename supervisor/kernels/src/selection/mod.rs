@@ -10,10 +10,11 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use earlier_tests::BenchmarkIdentity;
 use jiff::Timestamp;
 use parlatory_benchmarks::custom::{CustomBenchmark, SelectionRule};
 use parlatory_benchmarks::{Protocol, ProtocolId, Split};
-use parlatory_common::{Error, files};
+use parlatory_common::{Error, Step, files};
 use parlatory_evaluator::EvaluationRecord;
 use parlatory_evaluator::job::BundleFindings;
 use parlatory_evaluator_base::{Bundle, Origin};
@@ -27,7 +28,6 @@ use crate::compare::Difference;
 use crate::kernel_store::{self, make_parent};
 use crate::tuning::gather;
 use crate::{Archive, Progress, Rank, Result, Scorer, Submission};
-use earlier_tests::BenchmarkIdentity;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct KernelChoice {
@@ -75,10 +75,7 @@ pub struct ChoiceStore(PathBuf);
 
 impl KernelChoice {
     pub fn submission(&self) -> Submission {
-        Submission {
-            label: format!("selected:{}", self.candidate_id),
-            bundle: self.bundle.clone(),
-        }
+        Submission { label: format!("selected:{}", self.candidate_id), bundle: self.bundle.clone() }
     }
 
     /// The selection, as each run on test records it.
@@ -119,18 +116,11 @@ pub fn shortlist(
 ) -> Result<Vec<Submission>> {
     if let Some(count) = protocol.selection().shortlist {
         let digest = Some(&protocol.id().protocol_digest);
-        let mut ranked: Vec<_> = archive
-            .groups()?
-            .into_iter()
-            .flat_map(|group| group.0)
-            .collect();
+        let mut ranked: Vec<_> = archive.groups()?.into_iter().flat_map(|group| group.0).collect();
         ranked.retain(|entry| entry.protocol_digest.as_ref() == digest);
         all.sort_by_cached_key(|submission| {
             let id = submission.bundle.candidate_id();
-            ranked
-                .iter()
-                .position(|entry| entry.candidate_id == id)
-                .unwrap_or(usize::MAX)
+            ranked.iter().position(|entry| entry.candidate_id == id).unwrap_or(usize::MAX)
         });
         all.truncate(count);
     }
@@ -159,12 +149,7 @@ impl Scorer<'_> {
         // The baselines come first, and so win a tie.
         let mut field: Vec<_> = self.baseline_bundles().collect();
         for (submission, findings) in candidates.iter().zip(&all) {
-            field.extend(
-                findings
-                    .evaluation
-                    .iter()
-                    .map(|record| (&submission.bundle, record)),
-            );
+            field.extend(findings.evaluation.iter().map(|record| (&submission.bundle, record)));
         }
         field.sort_by(|a, b| Rank::of(a.1).order(&Rank::of(b.1)));
         let rule = protocol.selection().rule;
@@ -191,10 +176,7 @@ impl Scorer<'_> {
             candidate_name: bundle.name.clone(),
             origin: record.metadata.origin,
             bundle: bundle.clone(),
-            candidates: field
-                .iter()
-                .map(|(_, record)| Finalist::of(record))
-                .collect(),
+            candidates: field.iter().map(|(_, record)| Finalist::of(record)).collect(),
             selected_at: Timestamp::now(),
             tested_at: None,
             test: None,
@@ -311,9 +293,7 @@ impl ChoiceStore {
         let refuse = |message: String| Err(Error::invalid(benchmark_path(protocol), message));
         let lock = self.lock()?;
         self.check_other_options(protocol)?;
-        let current = self
-            .of(protocol)?
-            .filter(|it| it.candidate_id == choice.candidate_id);
+        let current = self.of(protocol)?.filter(|it| it.candidate_id == choice.candidate_id);
         let Some(mut current) = current else {
             return refuse("the selection changed just now; run the command again".into());
         };
@@ -336,14 +316,8 @@ impl ChoiceStore {
                 }
                 _ => {}
             }
-            let reason = again
-                .filter(|_| current.tested_at.is_none())
-                .map(str::to_owned);
-            current.test = Some(TestRecord {
-                benchmark,
-                reason,
-                earlier,
-            });
+            let reason = again.filter(|_| current.tested_at.is_none()).map(str::to_owned);
+            current.test = Some(TestRecord { benchmark, reason, earlier });
         }
         let tested_at = *current.tested_at.get_or_insert_with(Timestamp::now);
         write(&self.path(protocol), &current)?;
@@ -354,9 +328,9 @@ impl ChoiceStore {
 
     /// The tests of a user's benchmark, or on its data.
     pub fn earlier_tests(&self, protocol: &Protocol) -> Result<Vec<EarlierTest>> {
-        protocol.custom().map_or(Ok(Vec::new()), |it| {
-            self.tests_before(protocol, &BenchmarkIdentity::of(it)?)
-        })
+        protocol
+            .custom()
+            .map_or(Ok(Vec::new()), |it| self.tests_before(protocol, &BenchmarkIdentity::of(it)?))
     }
 
     fn tests_before(
@@ -365,9 +339,8 @@ impl ChoiceStore {
         benchmark: &BenchmarkIdentity,
     ) -> Result<Vec<EarlierTest>> {
         let files = self.files().filter(|path| benchmark_of(path).is_some());
-        let choices: Vec<_> = files
-            .filter_map(|path| read(&path).transpose())
-            .collect::<Result<_>>()?;
+        let choices: Vec<_> =
+            files.filter_map(|path| read(&path).transpose()).collect::<Result<_>>()?;
         earlier_tests::find(self.store(), protocol.id(), benchmark, &choices)
     }
 
@@ -396,10 +369,7 @@ fn read(path: &Path) -> Result<Option<KernelChoice>> {
     match fs::read(path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)) {
         Ok(choice) => Ok(Some(choice)),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(Error::invalid(
-            path,
-            format!("cannot be read: {error}; restore it"),
-        )),
+        Err(error) => Err(Error::invalid(path, format!("cannot be read: {error}; restore it"))),
     }
 }
 
@@ -407,5 +377,5 @@ fn write(path: &Path, choice: &KernelChoice) -> Result<()> {
     let json = serde_json::to_vec_pretty(choice).expect("its keys are strings");
     make_parent(path)
         .and_then(|()| files::write_atomic(path, json))
-        .map_err(|error| Error::host(format_args!("write {}", path.display()), error))
+        .step(format_args!("write {}", path.display()))
 }

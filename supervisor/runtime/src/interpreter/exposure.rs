@@ -32,16 +32,12 @@ impl Interpreter {
         if let Some(venv) = &self.task_venv {
             tree.bind(venv, venv_at, Access::Owner);
             prefixes.retain(|prefix| prefix != self.prefix());
-            paths = first_link_out(&executable, self.prefix())
-                .into_iter()
-                .collect();
+            paths = first_link_out(&executable, self.prefix()).into_iter().collect();
             executable = venv_at.join("bin/python");
         }
         for prefix in &prefixes {
             let own = prefix.join("pyvenv.cfg").exists() || prefix.join("conda-meta").exists();
-            let entries = PREFIX_ENTRIES
-                .iter()
-                .chain(ENVIRONMENT_ENTRIES.iter().filter(|_| own));
+            let entries = PREFIX_ENTRIES.iter().chain(ENVIRONMENT_ENTRIES.iter().filter(|_| own));
             paths.extend(entries.map(|entry| prefix.join(entry)));
         }
 
@@ -51,11 +47,7 @@ impl Interpreter {
         paths.extend(self.editable_packages(hidden));
         paths.extend(described.linked.iter().filter(elsewhere).cloned());
         let loaded = described.libraries.iter().filter_map(|path| path.parent());
-        let libraries = described
-            .library_path
-            .iter()
-            .cloned()
-            .chain(loaded.map(Into::into));
+        let libraries = described.library_path.iter().cloned().chain(loaded.map(Into::into));
         let mut libraries: Vec<PathBuf> = libraries.collect();
         libraries.dedup();
         let libraries = libraries.iter().filter(elsewhere);
@@ -76,24 +68,14 @@ impl Interpreter {
             ("PYTHONUSERBASE", joined(described.user_base.as_slice())),
         ];
         let set = variables.into_iter().filter(|(_, value)| !value.is_empty());
-        Exposed {
-            executable,
-            environment: set.map(|(name, value)| (name.into(), value)).collect(),
-        }
+        Exposed { executable, environment: set.map(|(name, value)| (name.into(), value)).collect() }
     }
 
     /// What it imports from people's working trees, where files change and no version does.
     pub fn editable_packages(&self, hidden: &[PathBuf]) -> Vec<PathBuf> {
         let elsewhere = |path: &&PathBuf| self.is_outside_prefixes(path, hidden);
-        let projects = self
-            .described
-            .path
-            .iter()
-            .filter(|path| !holds_packages(path));
-        let mut paths: Vec<_> = projects
-            .filter(elsewhere)
-            .flat_map(|it| importable(it))
-            .collect();
+        let projects = self.described.path.iter().filter(|path| !holds_packages(path));
+        let mut paths: Vec<_> = projects.filter(elsewhere).flat_map(|it| importable(it)).collect();
         paths.extend(self.described.editable.iter().filter(elsewhere).cloned());
         paths.sort();
         paths
@@ -103,9 +85,7 @@ impl Interpreter {
     fn is_outside_prefixes(&self, path: &Path, hidden: &[PathBuf]) -> bool {
         let real = path.canonicalize().unwrap_or_default();
         let in_prefix = |prefix: &PathBuf| {
-            LIBRARY_DIRECTORIES
-                .iter()
-                .any(|name| path.starts_with(prefix.join(name)))
+            LIBRARY_DIRECTORIES.iter().any(|name| path.starts_with(prefix.join(name)))
         };
         !self.described.prefixes.iter().any(in_prefix)
             && !hidden.iter().any(|h| real.starts_with(h))
@@ -115,11 +95,7 @@ impl Interpreter {
 /// Where the chain of links from `path` leaves `directory`, if it does.
 fn first_link_out(path: &Path, directory: &Path) -> Option<PathBuf> {
     let target = path.parent()?.join(fs::read_link(path).ok()?);
-    if target.starts_with(directory) {
-        first_link_out(&target, directory)
-    } else {
-        Some(target)
-    }
+    if target.starts_with(directory) { first_link_out(&target, directory) } else { Some(target) }
 }
 
 pub(super) fn holds_packages(path: &Path) -> bool {
@@ -140,9 +116,7 @@ fn importable(path: &Path) -> Vec<PathBuf> {
     let is_namespace = |path: &Path| children(path).any(|child| is_package(&child));
     let is_module = |path: &Path| {
         let extension = path.extension().unwrap_or_default();
-        ["py", "so", "dist-info", "egg-info"]
-            .iter()
-            .any(|known| extension == *known)
+        ["py", "so", "dist-info", "egg-info"].iter().any(|known| extension == *known)
     };
     children(path)
         .filter(|child| is_module(child) || is_package(child) || is_namespace(child))

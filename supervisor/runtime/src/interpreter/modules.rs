@@ -43,11 +43,7 @@ impl Interpreter {
         let mut path = self.described.path.iter();
         path.any(|it| {
             self.is_module(&it.join(name)) && !it.canonicalize().is_ok_and(|it| it == own)
-        }) || self
-            .described
-            .editable
-            .iter()
-            .any(|it| it.file_stem().is_some_and(|it| it == name))
+        }) || self.described.editable.iter().any(|it| it.file_stem().is_some_and(|it| it == name))
     }
 
     fn is_module(&self, stem: &Path) -> bool {

@@ -58,10 +58,7 @@ impl ImportScan {
 
     /// Wants these modules instead, whatever the program does.
     pub fn replace(&mut self, names: &[String]) {
-        let module = |name: &String| Module {
-            name: name.clone(),
-            lazy: false,
-        };
+        let module = |name: &String| Module { name: name.clone(), lazy: false };
         self.wanted = names.iter().map(module).collect();
         self.withheld.clear();
     }
@@ -77,8 +74,7 @@ impl ImportScan {
 /// The server is not confined as a jail is, so a program chooses only among these.
 fn may_preload(name: &str, preloadable: &[String]) -> bool {
     let is_in = |package: &String| {
-        name.strip_prefix(package)
-            .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        name.strip_prefix(package).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
     };
     KNOWN.iter().any(|it| it == name) || preloadable.iter().any(is_in)
 }
@@ -119,10 +115,7 @@ impl Reader<'_> {
                 self.own_names.insert(name.to_string());
             }
             if kind == "py" {
-                self.unread
-                    .entry(name.into())
-                    .or_default()
-                    .push(file.into());
+                self.unread.entry(name.into()).or_default().push(file.into());
             }
         }
     }
@@ -138,16 +131,10 @@ impl Reader<'_> {
         self.files += 1;
         for statement in statements(&String::from_utf8_lossy(&bytes)) {
             match statement {
-                Statement::Use {
-                    parts,
-                    how,
-                    indented,
-                } => self.follow(&parts, how, late || indented),
-                Statement::SetVariable {
-                    name,
-                    value,
-                    only_if_unset,
-                } => {
+                Statement::Use { parts, how, indented } => {
+                    self.follow(&parts, how, late || indented)
+                }
+                Statement::SetVariable { name, value, only_if_unset } => {
                     let now = name.and_then(|name| self.environment.get(name));
                     self.sets_variable |=
                         !now.is_some_and(|now| only_if_unset || value == Some(now));
@@ -166,9 +153,7 @@ impl Reader<'_> {
             return;
         }
         let is_own = how == UseKind::RelativeImport
-            || parts
-                .first()
-                .is_some_and(|first| self.own_names.contains(*first));
+            || parts.first().is_some_and(|first| self.own_names.contains(*first));
         // Private modules and test suites are the ones that do more than define things.
         let is_plain = |part: &&str| {
             part.starts_with(char::is_alphabetic)
@@ -179,10 +164,7 @@ impl Reader<'_> {
         let installed = match plain {
             _ if is_own => None,
             [first, ..] if self.provided.contains(first) => Some((1, false)),
-            _ => self
-                .interpreter
-                .installed(plain)
-                .map(|found| (found.depth, found.standard)),
+            _ => self.interpreter.installed(plain).map(|found| (found.depth, found.standard)),
         };
         let Some((depth, standard)) = installed else {
             let own = parts.iter().filter_map(|part| self.unread.remove(*part));
@@ -192,10 +174,7 @@ impl Reader<'_> {
             return;
         };
         self.found.extend((1..=depth).map(|length| Found {
-            module: Module {
-                name: parts[..length].join("."),
-                lazy,
-            },
+            module: Module { name: parts[..length].join("."), lazy },
             standard,
             indented,
             after_a_variable: self.sets_variable,
@@ -216,10 +195,7 @@ impl Reader<'_> {
                 continue;
             }
             let too_early = found.after_a_variable || (found.indented && self.sets_variable);
-            match too_large
-                .then_some(TOO_LARGE)
-                .or(too_early.then_some(SETS_VARIABLE))
-            {
+            match too_large.then_some(TOO_LARGE).or(too_early.then_some(SETS_VARIABLE)) {
                 Some(reason) if !found.standard => {
                     scan.withheld.insert(found.module.name, reason.into());
                 }

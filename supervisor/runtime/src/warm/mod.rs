@@ -37,21 +37,13 @@ pub fn server(
     provided: &[&str],
     launch: &Launch<'_>,
 ) -> Result<(Arc<Server>, Start)> {
-    let Launch {
-        jail,
-        policy,
-        limits,
-        ..
-    } = *launch;
+    let Launch { jail, policy, limits, .. } = *launch;
     let Some(pool) = launch.pool else {
         return Ok((Arc::new(Server::cold(jail)?), Start::default()));
     };
     let allowed = limits.reset_timeout_seconds.unwrap_or(f64::MAX);
-    let timeout = Duration::from_secs_f64(
-        allowed
-            .min(limits.wall_clock_seconds)
-            .min(MAX_PRELOAD_SECONDS),
-    );
+    let timeout =
+        Duration::from_secs_f64(allowed.min(limits.wall_clock_seconds).min(MAX_PRELOAD_SECONDS));
     let start = |wanted: &[Module]| Server::start(jail, wanted, timeout, launch.is_cancelled);
 
     let mut scan = ImportScan::of(interpreter, provided, launch);
@@ -60,18 +52,9 @@ pub fn server(
     }
     let mut server = pool.get(jail, &scan.wanted, start)?;
     let mut cold_imports = scan.withheld;
-    if let Some(name) = scan
-        .own_names
-        .iter()
-        .find(|name| server.has_preloaded(name))
-    {
+    if let Some(name) = scan.own_names.iter().find(|name| server.has_preloaded(name)) {
         let reason = format!("the program has a module `{name}`, which a preloaded one would hide");
-        cold_imports.extend(
-            server
-                .preloaded
-                .iter()
-                .map(|name| (name.clone(), reason.clone())),
-        );
+        cold_imports.extend(server.preloaded.iter().map(|name| (name.clone(), reason.clone())));
         server = pool.get(jail, &[], start)?;
     }
     cold_imports.extend(server.refused.clone());
@@ -79,9 +62,7 @@ pub fn server(
         let package = name.rsplit_once('.').map(|(package, _)| package);
         !server.has(name) && !package.is_some_and(|package| cold_imports.contains_key(package))
     };
-    let noted = cold_imports
-        .iter()
-        .filter(|(name, _)| is_worth_noting(name));
+    let noted = cold_imports.iter().filter(|(name, _)| is_worth_noting(name));
     let start = Start {
         warm: server.forks,
         preloaded: server.preloaded.clone(),

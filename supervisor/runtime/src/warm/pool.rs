@@ -67,9 +67,6 @@ impl ServerPool {
             }),
         };
         entries.push(Arc::clone(&entry));
-        (
-            entry,
-            (entries.len() > MAX_SERVERS).then(|| entries.remove(0)),
-        )
+        (entry, (entries.len() > MAX_SERVERS).then(|| entries.remove(0)))
     }
 }

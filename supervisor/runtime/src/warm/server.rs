@@ -5,12 +5,12 @@ use std::io::{BufRead, BufReader, ErrorKind, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
-use tracing::debug;
 
 use parlatory_common::{Error, Result, Step};
 use parlatory_jail::{Builder, JailSpec};
 use serde::Deserialize;
 use serde_json::json;
+use tracing::debug;
 
 use super::Module;
 
@@ -69,18 +69,13 @@ impl Server {
                 all: HashSet::new(),
                 retired: AtomicBool::new(false),
             };
-            let left = wanted
-                .iter()
-                .filter(|module| !server.refuses(&module.name))
-                .collect::<Vec<_>>();
+            let left: Vec<_> =
+                wanted.iter().filter(|module| !server.refuses(&module.name)).collect();
             let refusals = match channel {
                 _ if left.is_empty() => return Ok(server),
                 Some(channel) => {
-                    let channel = PreloadChannel {
-                        stream: BufReader::new(channel),
-                        deadline,
-                        is_cancelled,
-                    };
+                    let channel =
+                        PreloadChannel { stream: BufReader::new(channel), deadline, is_cancelled };
                     server.preload(jail, &left, channel)?
                 }
                 None => {
@@ -123,10 +118,7 @@ impl Server {
                     return Ok(refuse_all(modules, "the fork server did not start"));
                 }
                 None => {
-                    return Ok(refuse_all(
-                        &modules[index..=index],
-                        "its import ended Python",
-                    ));
+                    return Ok(refuse_all(&modules[index..=index], "its import ended Python"));
                 }
             }
         }
@@ -138,14 +130,8 @@ impl Server {
     pub(super) fn suits(&self, wanted: &[Module]) -> bool {
         let is_wanted = |name: &String| wanted.iter().any(|module| module.name == *name);
         !self.retired.load(Ordering::Relaxed)
-            && self
-                .preloaded
-                .iter()
-                .chain(self.refused.keys())
-                .all(is_wanted)
-            && wanted
-                .iter()
-                .all(|module| self.has(&module.name) || self.wanted.contains(module))
+            && self.preloaded.iter().chain(self.refused.keys()).all(is_wanted)
+            && wanted.iter().all(|module| self.has(&module.name) || self.wanted.contains(module))
     }
 
     pub(super) fn has(&self, name: &str) -> bool {
@@ -159,9 +145,7 @@ impl Server {
     /// Whether the module, or a package that it lies in, has been refused.
     fn refuses(&self, name: &str) -> bool {
         self.refused.contains_key(name)
-            || name
-                .rsplit_once('.')
-                .is_some_and(|(package, _)| self.refuses(package))
+            || name.rsplit_once('.').is_some_and(|(package, _)| self.refuses(package))
     }
 
     /// Keeps later runs from using a server that has failed.
@@ -171,10 +155,7 @@ impl Server {
 }
 
 fn refuse_all(modules: &[&Module], reason: &str) -> BTreeMap<String, String> {
-    modules
-        .iter()
-        .map(|module| (module.name.clone(), reason.into()))
-        .collect::<BTreeMap<_, _>>()
+    modules.iter().map(|module| (module.name.clone(), reason.into())).collect::<BTreeMap<_, _>>()
 }
 
 /// The line to a fork server, and what ends a wait on it.
@@ -194,9 +175,7 @@ impl PreloadChannel<'_> {
         let stream = self.stream.get_mut();
         // If the server has died, the first answer will be missing.
         _ = stream.write_all(format!("{request}\n").as_bytes());
-        stream
-            .set_read_timeout(Some(POLL_INTERVAL))
-            .step("reach the fork server")
+        stream.set_read_timeout(Some(POLL_INTERVAL)).step("reach the fork server")
     }
 
     /// `None` if the server has died, or time is up.

@@ -18,11 +18,7 @@ pub enum Statement<'a> {
         indented: bool,
     },
     /// Each is `None` unless it is written out as a string.
-    SetVariable {
-        name: Option<&'a str>,
-        value: Option<&'a str>,
-        only_if_unset: bool,
-    },
+    SetVariable { name: Option<&'a str>, value: Option<&'a str>, only_if_unset: bool },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,12 +63,7 @@ impl<'a> Reader<'a> {
                     return self.names(&package, how, rest);
                 }
             }
-            [
-                Word("import_module" | "__import__"),
-                Mark('('),
-                Text(name),
-                ..,
-            ] => {
+            [Word("import_module" | "__import__"), Mark('('), Text(name), ..] => {
                 self.note(name.split('.').collect(), UseKind::Import);
             }
             [Word("environ" | "environb"), rest @ ..] => self.found.extend(variable(rest)),
@@ -121,11 +112,7 @@ impl<'a> Reader<'a> {
 
     fn note(&mut self, parts: Vec<&'a str>, how: UseKind) {
         let indented = self.indented;
-        self.found.push(Statement::Use {
-            parts,
-            how,
-            indented,
-        });
+        self.found.push(Statement::Use { parts, how, indented });
     }
 }
 
@@ -144,24 +131,16 @@ fn dotted<'t, 'a>(mut rest: Tokens<'t, 'a>) -> (Vec<&'a str>, Tokens<'t, 'a>) {
     (parts, rest)
 }
 
-const UNKNOWN: Statement<'static> = Statement::SetVariable {
-    name: None,
-    value: None,
-    only_if_unset: false,
-};
+const UNKNOWN: Statement<'static> =
+    Statement::SetVariable { name: None, value: None, only_if_unset: false };
 
 /// What follows `environ`. Whatever is not plainly a reading counts as a change.
 fn variable<'a>(rest: Tokens<'_, 'a>) -> Option<Statement<'a>> {
     let (name, value, only_if_unset) = match rest {
         [Mark('.'), Word("get" | "copy" | "items" | "keys"), ..] => return None,
-        [
-            Mark('.'),
-            Word("setdefault"),
-            Mark('('),
-            Text(name),
-            Mark(','),
-            ..,
-        ] => (*name, None, true),
+        [Mark('.'), Word("setdefault"), Mark('('), Text(name), Mark(','), ..] => {
+            (*name, None, true)
+        }
         [Mark('['), Text(name), Mark(']'), after @ ..] => match after {
             [Mark('='), Mark('='), ..] => return None,
             [Mark('='), Text(value)] | [Mark('='), Text(value), Line { .. } | Mark(';'), ..] => {
@@ -176,11 +155,7 @@ fn variable<'a>(rest: Tokens<'_, 'a>) -> Option<Statement<'a>> {
         _ => return Some(UNKNOWN),
     };
     let name = Some(name);
-    Some(Statement::SetVariable {
-        name,
-        value,
-        only_if_unset,
-    })
+    Some(Statement::SetVariable { name, value, only_if_unset })
 }
 
 #[cfg(test)]
@@ -192,51 +167,27 @@ mod tests {
 
     fn read(source: &str) -> String {
         let word = |statement| match statement {
-            Statement::Use {
-                parts,
-                how,
-                indented,
-            } => {
+            Statement::Use { parts, how, indented } => {
                 let sign = ["", ".", "~"][how as usize];
-                format!(
-                    "{}{sign}{}",
-                    if indented { ">" } else { "" },
-                    parts.join(".")
-                )
+                format!("{}{sign}{}", if indented { ">" } else { "" }, parts.join("."))
             }
             Statement::SetVariable { name, value, .. } => {
                 format!("{}={}", name.unwrap_or("?"), value.unwrap_or("?"))
             }
         };
-        statements(source)
-            .into_iter()
-            .map(word)
-            .collect::<Vec<_>>()
-            .join(" ")
+        statements(source).into_iter().map(word).collect::<Vec<_>>().join(" ")
     }
 
     #[test]
     fn every_form_of_import_is_found() {
         for (source, expected) in [
-            (
-                "\u{feff}import a, b.c as d\r\nimport e; import f",
-                "a b.c e f",
-            ),
-            (
-                "from a.b import (\n    c as d,  # e\n    f,\n)\n",
-                "a.b a.b.c a.b.f",
-            ),
-            (
-                "from a \\\r\n  import *\nfrom . import b\nfrom ..c import d",
-                "a . .b .c .c.d",
-            ),
+            ("\u{feff}import a, b.c as d\r\nimport e; import f", "a b.c e f"),
+            ("from a.b import (\n    c as d,  # e\n    f,\n)\n", "a.b a.b.c a.b.f"),
+            ("from a \\\r\n  import *\nfrom . import b\nfrom ..c import d", "a . .b .c .c.d"),
             ("def f():\n\timport a\nif x: import b", ">a b"),
             ("import a.b as c, d.e\nc.f.g(d.h)", "a.b d.e ~a.b.f.g ~d.h"),
             ("importlib.import_module('a.b')", "a.b"),
-            (
-                "# import a\n'''\nimport b\n'''\nx = \"\\\"import c\"\nyield from d",
-                "",
-            ),
+            ("# import a\n'''\nimport b\n'''\nx = \"\\\"import c\"\nyield from d", ""),
         ] {
             assert_eq!(read(source), expected, "{source}");
         }
@@ -248,14 +199,8 @@ mod tests {
             ("os.environ['A'] = '1'\n", "A=1"),
             ("os.environ['A'] = '1' + x", "A=?"),
             ("del os.environ['A']\n", "A=?"),
-            (
-                "os.environ.update(A='1'); os.putenv(a, b); os.environ[a] = b",
-                "?=? ?=? ?=?",
-            ),
-            (
-                "f(os.environ['A'], os.environ.get('B'), os.environ['C'] == '1')",
-                "",
-            ),
+            ("os.environ.update(A='1'); os.putenv(a, b); os.environ[a] = b", "?=? ?=? ?=?"),
+            ("f(os.environ['A'], os.environ.get('B'), os.environ['C'] == '1')", ""),
         ] {
             assert_eq!(read(source), expected, "{source}");
         }

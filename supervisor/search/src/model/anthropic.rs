@@ -20,11 +20,8 @@ pub(super) const FORMAT: ApiFormat = ApiFormat {
 const MAX_TOKENS: u32 = 8_192;
 
 /// Tokens that were written to the cache or read from it are counted apart from the rest.
-const INPUT_TOKENS: [&str; 3] = [
-    "input_tokens",
-    "cache_creation_input_tokens",
-    "cache_read_input_tokens",
-];
+const INPUT_TOKENS: [&str; 3] =
+    ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"];
 
 fn request(request: &Request<'_>, model: &str) -> Value {
     // The results of one reply's calls must share a turn, and no turn may be empty.
@@ -44,9 +41,7 @@ fn request(request: &Request<'_>, model: &str) -> Value {
     if let Some(last) = turns.last_mut().and_then(|(_, blocks)| blocks.last_mut()) {
         last["cache_control"] = json!({"type": "ephemeral"});
     }
-    let messages = turns
-        .iter()
-        .map(|(role, blocks)| json!({"role": role, "content": blocks}));
+    let messages = turns.iter().map(|(role, blocks)| json!({"role": role, "content": blocks}));
     let tools = request.tools.iter().map(|tool| {
         json!({"name": tool.name, "description": tool.description, "input_schema": tool.schema})
     });
@@ -83,14 +78,10 @@ fn reply(body: &Value) -> Option<Message> {
     let blocks = body["content"].as_array()?;
     let usage = &body["usage"];
     let of_kind = |kinds: &'static [&str]| {
-        blocks
-            .iter()
-            .filter(move |block| kinds.iter().any(|kind| block["type"] == *kind))
+        blocks.iter().filter(move |block| kinds.iter().any(|kind| block["type"] == *kind))
     };
     let call = |block: &Value| ToolCall::new(&block["id"], &block["name"], &block["input"]);
-    let reasoning: Vec<_> = of_kind(&["thinking", "redacted_thinking"])
-        .cloned()
-        .collect();
+    let reasoning: Vec<_> = of_kind(&["thinking", "redacted_thinking"]).cloned().collect();
     let inputs = INPUT_TOKENS.iter().filter_map(|key| usage[key].as_u64());
     Some(Message {
         tool_calls: of_kind(&["tool_use"]).map(call).collect(),

@@ -49,9 +49,7 @@ impl Endpoint {
     pub(super) fn new(provider: &Provider, llm: &Llm) -> Result<Self, String> {
         let base = llm.base_url.as_deref().or(provider.base_url);
         let base = base.and_then(|base| base.trim().parse::<Uri>().ok());
-        let parts = base
-            .as_ref()
-            .and_then(|it| Some((it, it.scheme_str()?, it.authority()?)));
+        let parts = base.as_ref().and_then(|it| Some((it, it.scheme_str()?, it.authority()?)));
         let Some((base, scheme @ ("http" | "https"), authority)) = parts else {
             return Err("base_url: must be a URL like http://localhost:8080/v1".to_owned());
         };
@@ -87,10 +85,7 @@ impl Endpoint {
         loop {
             tracing::debug!(host = self.host, "sending a request to the model");
             let exchanged = self.exchange(body.to_string(), hooks)?;
-            let failure = match exchanged
-                .map_err(HttpFailure::from)
-                .and_then(|it| self.read(it))
-            {
+            let failure = match exchanged.map_err(HttpFailure::from).and_then(|it| self.read(it)) {
                 Ok(reply) => return Ok(reply),
                 Err(failure) => failure,
             };
@@ -214,10 +209,7 @@ fn parse_retry_after(text: &str) -> Option<Duration> {
 fn agent(host: &str, timeout_seconds: f64) -> Agent {
     let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
     let is_local = host == "localhost" || address.is_ok_and(|address| address.is_loopback());
-    #[expect(
-        deprecated,
-        reason = "it lacks only post-quantum key exchange, and is quick to build"
-    )]
+    #[expect(deprecated, reason = "it lacks only post-quantum key exchange, and is quick to build")]
     let cryptography = rustls::crypto::ring::default_provider();
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::PlatformVerifier)
@@ -246,7 +238,5 @@ fn key_in(variable: &str) -> Result<String, String> {
         key if key.bytes().all(|b| b.is_ascii_graphic()) => return Ok(key.to_owned()),
         _ => "holds a space or a character that no key has",
     };
-    Err(format!(
-        "api_key_env: the environment variable {shown} {problem}"
-    ))
+    Err(format!("api_key_env: the environment variable {shown} {problem}"))
 }

@@ -5,15 +5,14 @@ mod endpoint;
 mod offline;
 mod openai;
 
+use endpoint::Endpoint;
+pub use offline::linear_demo;
 use serde_json::{Map, Value};
 
 use crate::config::Llm;
 use crate::message::Message;
 use crate::tools::Tool;
 use crate::{Config, Result};
-use endpoint::Endpoint;
-
-pub use offline::linear_demo;
 
 const OFFLINE: &str = "offline";
 
@@ -110,11 +109,7 @@ impl Ensemble {
         let model = |(table, llm)| {
             Model::new(llm).map_err(|problem| config.refuse(format!("{table}.{problem}")))
         };
-        let mut models = config
-            .models()
-            .into_iter()
-            .map(model)
-            .collect::<Result<Vec<_>>>()?;
+        let mut models = config.models().into_iter().map(model).collect::<Result<Vec<_>>>()?;
         if models.is_empty() {
             models.push(Model::offline());
         }
@@ -137,15 +132,11 @@ impl Ensemble {
 
 impl Model {
     fn offline() -> Self {
-        Self {
-            name: OFFLINE.to_owned(),
-            weight: 1.0,
-            remote: None,
-        }
+        Self { name: OFFLINE.to_owned(), weight: 1.0, remote: None }
     }
 
     /// An error starts with the config key that caused it.
-    fn new(llm: &Llm) -> std::result::Result<Self, String> {
+    fn new(llm: &Llm) -> Result<Self, String> {
         // The second is what Kernaut's example calls it.
         if [OFFLINE, "offline-demo"].contains(&llm.provider.as_str()) {
             return Ok(Self::offline());
@@ -160,10 +151,7 @@ impl Model {
         if !(llm.weight > 0.0 && llm.weight.is_finite()) {
             return Err("weight: must be above 0".to_owned());
         }
-        if let Some(key) = RESERVED_KEYS
-            .iter()
-            .find(|key| llm.extra_body.contains_key(**key))
-        {
+        if let Some(key) = RESERVED_KEYS.iter().find(|key| llm.extra_body.contains_key(**key)) {
             return Err(format!("extra_body.{key}: cannot be changed; take it out"));
         }
         let mut settings = Map::from_iter([("model".to_owned(), llm.model.as_str().into())]);
@@ -171,10 +159,7 @@ impl Model {
         Ok(Self {
             name: format!("{}/{}", provider.name, llm.model),
             weight: llm.weight,
-            remote: Some(Remote {
-                endpoint: Endpoint::new(provider, llm)?,
-                settings,
-            }),
+            remote: Some(Remote { endpoint: Endpoint::new(provider, llm)?, settings }),
         })
     }
 
@@ -182,7 +167,7 @@ impl Model {
         &self,
         request: &Request<'_>,
         hooks: &RequestHooks<'_>,
-    ) -> std::result::Result<Message, RequestError> {
+    ) -> Result<Message, RequestError> {
         let mut reply = match &self.remote {
             None => offline::reply(request.messages),
             Some(Remote { endpoint, settings }) => {
@@ -216,9 +201,7 @@ fn items(list: &Value) -> &[Value] {
 
 /// The text of a message, which is a string or a list of blocks.
 fn text_of(content: &Value) -> String {
-    let blocks = items(content)
-        .iter()
-        .filter(|block| block["type"] == "text");
+    let blocks = items(content).iter().filter(|block| block["type"] == "text");
     let texts = blocks.filter_map(|block| block["text"].as_str());
     texts.chain(content.as_str()).collect::<Vec<_>>().join("\n")
 }

@@ -35,8 +35,5 @@ pub fn reply(conversation: &[Message]) -> Message {
         }
     };
     let call = ToolCall::new(&json!(format!("call_{round}")), &json!(tool), &arguments);
-    Message {
-        tool_calls: vec![call],
-        ..Message::new(Role::Assistant, "")
-    }
+    Message { tool_calls: vec![call], ..Message::new(Role::Assistant, "") }
 }

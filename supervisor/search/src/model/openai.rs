@@ -7,7 +7,7 @@ use crate::message::{Message, Role, TokenUsage, ToolCall};
 
 pub(super) const FORMAT: ApiFormat = ApiFormat {
     path: |base| format!("{base}/chat/completions"),
-    headers: |key| Vec::from_iter(key.map(|key| ("authorization", format!("Bearer {key}")))),
+    headers: |key| key.map(|key| ("authorization", format!("Bearer {key}"))).into_iter().collect(),
     request,
     reply,
 };
@@ -44,12 +44,7 @@ fn message(message: &Message, model: &str) -> Value {
                 }})
             })
             .collect::<Value>();
-        for (key, value) in message
-            .reasoning_for(model)
-            .as_object()
-            .into_iter()
-            .flatten()
-        {
+        for (key, value) in message.reasoning_for(model).as_object().into_iter().flatten() {
             sent[key] = value.clone();
         }
     }
@@ -60,17 +55,14 @@ fn reply(body: &Value) -> Option<Message> {
     let choice = &body["choices"][0];
     let usage = &body["usage"];
     // OpenRouter reports an upstream failure in a reply whose status is 200.
-    let message = choice
-        .get("message")
-        .filter(|it| it.is_object() && choice["error"].is_null())?;
+    let message = choice.get("message").filter(|it| it.is_object() && choice["error"].is_null())?;
     let call = |call: &Value| {
         let function = &call["function"];
         ToolCall::new(&call["id"], &function["name"], &function["arguments"])
     };
     let reasoning = REASONING.into_iter().filter(|key| !message[key].is_null());
-    let reasoning: Map<_, _> = reasoning
-        .map(|key| (key.to_owned(), message[key].clone()))
-        .collect();
+    let reasoning: Map<_, _> =
+        reasoning.map(|key| (key.to_owned(), message[key].clone())).collect();
     let text = text_of(&message["content"]) + &text_of(&message["refusal"]);
     Some(Message {
         tool_calls: items(&message["tool_calls"]).iter().map(call).collect(),

@@ -29,11 +29,7 @@ pub fn opening(
     tools: &Tools<'_, '_>,
 ) -> Result<String> {
     let (protocol, suite) = (tools.scorer().protocol(), tools.scorer().suite());
-    let mut parts: Vec<_> = settings
-        .context
-        .iter()
-        .map(|text| text.trim().to_owned())
-        .collect();
+    let mut parts: Vec<_> = settings.context.iter().map(|text| text.trim().to_owned()).collect();
     parts.extend([scoring(protocol, suite), verification(protocol)]);
 
     let baselines = tools.baselines().into_iter().take(BASELINES_SHOWN);
@@ -45,9 +41,7 @@ pub fn opening(
     let frontier = tools.frontier()?;
     if !frontier.is_empty() {
         let shown = json!(frontier[..frontier.len().min(FRONTIER_SHOWN)]);
-        parts.push(format!(
-            "The frontier of the kernels found so far:\n{shown}"
-        ));
+        parts.push(format!("The frontier of the kernels found so far:\n{shown}"));
     }
     let mut rounds = settings.max_rounds - progress.rounds;
     let mut calls = settings.max_tool_calls - progress.tool_calls;
@@ -68,9 +62,7 @@ pub fn opening(
             parts.push(format!("This time, try the construction_niche {niche}."));
         }
     }
-    parts.push(format!(
-        "You have at most {rounds} replies and {calls} tool calls."
-    ));
+    parts.push(format!("You have at most {rounds} replies and {calls} tool calls."));
     Ok(parts.join("\n\n"))
 }
 
@@ -106,10 +98,7 @@ fn scoring(protocol: &Protocol, suite: &Suite) -> String {
     if let Some(columns) = protocol.custom().and_then(CustomBenchmark::columns) {
         let inputs = columns.inputs.join(", ");
         let inputs = shorten(&inputs, 2_000);
-        text += &format!(
-            " The target is {}. The inputs are {inputs}.",
-            columns.target
-        );
+        text += &format!(" The target is {}. The inputs are {inputs}.", columns.target);
     }
     text
 }
@@ -120,6 +109,6 @@ fn verification(protocol: &Protocol) -> String {
         [] => "standard normal points, so it must cope with any real input",
         _ => "points from the inputs' range, its corners included",
     };
-    let dimensions = BTreeSet::from_iter(&trials.dimensions);
+    let dimensions: BTreeSet<_> = trials.dimensions.iter().collect();
     format!("A kernel is verified with d in {dimensions:?}, on {points}.")
 }

@@ -110,19 +110,13 @@ impl Query {
 
 impl Default for Query {
     fn default() -> Self {
-        Self {
-            view: View::Recent,
-            limit: 20,
-        }
+        Self { view: View::Recent, limit: 20 }
     }
 }
 
 pub fn offered(objective: Objective) -> Vec<Tool> {
     let mut tools = vec![
-        tool::<Submit>(
-            "submit_candidate",
-            "Verify a kernel, score it on train and archive it.",
-        ),
+        tool::<Submit>("submit_candidate", "Verify a kernel, score it on train and archive it."),
         tool::<CandidateArgument>(
             "verify_candidate",
             "Show the checks that a candidate went through.",
@@ -181,9 +175,5 @@ fn tool<T: JsonSchema>(name: &'static str, description: &'static str) -> Tool {
     });
     let mut schema = settings.into_generator().into_root_schema_for::<T>();
     schema.remove("title");
-    Tool {
-        name,
-        description,
-        schema: json!(schema),
-    }
+    Tool { name, description, schema: json!(schema) }
 }

@@ -26,20 +26,14 @@ impl Tools<'_, '_> {
             bundle: self.validate(&fields)?,
             space: ParameterSpace::parse(&json!(stage.parameter_space).to_string())
                 .map_err(of_space)?,
-            formulation_id: self
-                .objective
-                .wants_novelty()
-                .then_some(fields.formulation_id),
+            formulation_id: self.objective.wants_novelty().then_some(fields.formulation_id),
         };
         settings(&draft, 2)?;
         Ok(json!({"draft_id": self.archive.add_draft(&draft)?}))
     }
 
     pub(super) fn verify_draft(&mut self, DraftArgument { draft_id }: DraftArgument) -> ToolResult {
-        self.evaluate_draft(&WithParameters {
-            draft_id,
-            parameters: Object::new(),
-        })
+        self.evaluate_draft(&WithParameters { draft_id, parameters: Object::new() })
     }
 
     pub(super) fn evaluate_draft(&mut self, call: &WithParameters) -> ToolResult {
@@ -60,8 +54,7 @@ impl Tools<'_, '_> {
             return Err(format!("budget: must be from 1 to {most}").into());
         }
         // The baselines get as many trials as any candidate has had.
-        self.scorer
-            .score_baselines(true, Some(budget), &|_, _| {})?;
+        self.scorer.score_baselines(true, Some(budget), &|_, _| {})?;
         let tuned = self.try_each(&draft, settings(&draft, budget)?)?;
         let rejected = tuned.0.iter().filter(|trial| trial.score.is_none());
         let mut counts = json!({"trials": tuned.0.len(), "rejected_trials": rejected.count()});
@@ -122,10 +115,7 @@ impl Tools<'_, '_> {
 }
 
 fn settings(draft: &Draft, budget: usize) -> Result<Vec<python::Value>, String> {
-    draft
-        .space
-        .trials(&draft.bundle.parameters, budget)
-        .map_err(of_space)
+    draft.space.trials(&draft.bundle.parameters, budget).map_err(of_space)
 }
 
 fn of_space(problem: parlatory_evaluator_base::InputError) -> String {

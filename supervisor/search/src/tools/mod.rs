@@ -7,6 +7,9 @@ mod views;
 
 use std::path::Path;
 
+use catalogue::{CandidateArgument, Query, Submit, View};
+pub use catalogue::{Tool, offered};
+pub use novelty::NICHES;
 use parlatory_broker::shorten;
 use parlatory_common::Error;
 use parlatory_evaluator::job::BundleFindings;
@@ -15,14 +18,10 @@ use parlatory_kernels::archive::Entry;
 use parlatory_kernels::{Archive, Scorer, Submission};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+pub use views::log_line;
 
 use crate::message::ToolCall;
 use crate::{KernelScore, Objective, Result};
-use catalogue::{CandidateArgument, Query, Submit, View};
-
-pub use catalogue::{Tool, offered};
-pub use novelty::NICHES;
-pub use views::log_line;
 
 pub struct Tools<'a, 's> {
     scorer: &'a mut Scorer<'s>,
@@ -116,10 +115,7 @@ impl<'a, 's> Tools<'a, 's> {
                 self.propose(&arguments(call)?)
             }
             other => {
-                let names: Vec<_> = offered(self.objective)
-                    .iter()
-                    .map(|tool| tool.name)
-                    .collect();
+                let names: Vec<_> = offered(self.objective).iter().map(|tool| tool.name).collect();
                 let other = shorten(other, 80);
                 let names = names.join(", ");
                 Err(format!("there is no tool {other:?}; the tools are {names}").into())
@@ -134,17 +130,13 @@ impl<'a, 's> Tools<'a, 's> {
     }
 
     /// The bundle, if the search's rules allow it.
-    fn validate(&self, fields: &Submit) -> std::result::Result<Bundle, ToolError> {
+    fn validate(&self, fields: &Submit) -> Result<Bundle, ToolError> {
         let mut document = json!(fields);
         if self.objective.wants_novelty() {
             document = views::join(document, self.notes(&fields.formulation_id)?);
         }
-        let bundle = Bundle::parse(&document.to_string()).map_err(|all| {
-            all.iter()
-                .map(ToString::to_string)
-                .collect::<Vec<_>>()
-                .join("; ")
-        })?;
+        let bundle = Bundle::parse(&document.to_string())
+            .map_err(|all| all.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "))?;
         let mut parents = Vec::new();
         for id in &bundle.parents {
             parents.push(self.find(id)?.bundle);
@@ -155,7 +147,7 @@ impl<'a, 's> Tools<'a, 's> {
         Ok(bundle)
     }
 
-    fn find(&self, id: &str) -> std::result::Result<Submission, ToolError> {
+    fn find(&self, id: &str) -> Result<Submission, ToolError> {
         match self.archive.find(id) {
             Ok(found) if found.bundle.candidate_id() == id => Ok(found),
             Ok(_) | Err(Error::Invalid(_)) => Err(format!(
@@ -167,10 +159,7 @@ impl<'a, 's> Tools<'a, 's> {
         }
     }
 
-    fn findings_of(
-        &mut self,
-        named: &CandidateArgument,
-    ) -> std::result::Result<BundleFindings, ToolError> {
+    fn findings_of(&mut self, named: &CandidateArgument) -> Result<BundleFindings, ToolError> {
         let bundle = self.find(&named.candidate_id)?.bundle;
         Ok(self.evaluate(bundle)?)
     }
@@ -210,10 +199,8 @@ impl<'a, 's> Tools<'a, 's> {
         let origin = findings.evaluation.as_ref().map(|it| it.metadata.origin);
         if origin != Some(Origin::Baseline) && !self.scorer.is_baseline(submission) {
             let id = &findings.evidence.candidate_id;
-            self.candidates
-                .retain(|(_, other)| other.evidence.candidate_id != *id);
-            self.candidates
-                .push((submission.bundle.name.clone(), findings.clone()));
+            self.candidates.retain(|(_, other)| other.evidence.candidate_id != *id);
+            self.candidates.push((submission.bundle.name.clone(), findings.clone()));
         }
     }
 
@@ -268,7 +255,7 @@ impl<'a, 's> Tools<'a, 's> {
     }
 }
 
-fn arguments<T: DeserializeOwned>(call: &ToolCall) -> std::result::Result<T, ToolError> {
+fn arguments<T: DeserializeOwned>(call: &ToolCall) -> Result<T, ToolError> {
     if let Some(why) = &call.malformed {
         return Err(format!("{why}; send the call again").into());
     }

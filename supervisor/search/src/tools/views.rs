@@ -69,15 +69,8 @@ impl Tools<'_, '_> {
         view["noise"] = json!(record.jitter);
         view["condition_number"] = json!(record.condition_number);
         if let Some(losses) = record.losses() {
-            let best = self
-                .baselines()
-                .into_iter()
-                .next()
-                .map(|it| it.candidate_id);
-            let best = self
-                .scorer
-                .baselines()
-                .find(|it| Some(&it.candidate_id) == best.as_ref());
+            let best = self.baselines().into_iter().next().map(|it| it.candidate_id);
+            let best = self.scorer.baselines().find(|it| Some(&it.candidate_id) == best.as_ref());
             let theirs = best.map(by_group).unwrap_or_default();
             let groups = by_group(record).into_iter().take(GROUPS_SHOWN);
             view["metric"] = json!(losses.metric);
@@ -130,17 +123,15 @@ pub fn error(message: &str) -> Value {
 
 /// The error for a rejected bundle, or an empty object.
 fn rejection(findings: &BundleFindings) -> Value {
-    findings.evidence.rejection().map_or(json!({}), |check| {
-        error(&format!("it failed {}: {}", check.name, check.detail))
-    })
+    findings
+        .evidence
+        .rejection()
+        .map_or(json!({}), |check| error(&format!("it failed {}: {}", check.name, check.detail)))
 }
 
 pub fn checks(findings: &BundleFindings) -> Value {
     let evidence = &findings.evidence;
-    let checks = evidence
-        .checks
-        .iter()
-        .map(|it| json!({"name": it.name, "passed": it.passed}));
+    let checks = evidence.checks.iter().map(|it| json!({"name": it.name, "passed": it.passed}));
     let view = json!({
         "candidate_id": evidence.candidate_id,
         "accepted": evidence.accepted,
@@ -158,10 +149,7 @@ pub fn bundle(bundle: &Bundle) -> Value {
     let mut fields: Object = serde_json::from_str(&payload).expect("the rest is texts");
     fields.retain(|key, value| *value != "" && !["origin", "created_at"].contains(&key.as_str()));
     fields["parameters"] = parameters(bundle).into();
-    join(
-        json!({"candidate_id": bundle.candidate_id()}),
-        fields.into(),
-    )
+    join(json!({"candidate_id": bundle.candidate_id()}), fields.into())
 }
 
 /// Empty if only Python's JSON can hold them, as with a NaN in a bundle from a file.

@@ -18,11 +18,7 @@ pub struct ChainTip {
 
 impl ChainTip {
     pub fn start(run: i64) -> Self {
-        Self {
-            run,
-            position: 0,
-            link: [0; 32],
-        }
+        Self { run, position: 0, link: [0; 32] }
     }
 
     /// Enters a run in the ledger, and starts its chain with `text`, the entry of `header`.
@@ -36,18 +32,17 @@ impl ChainTip {
         let keys = &session.keys;
         let first = link(&[0; 32], text);
         mark_version(database)?;
-        let run = ledger::append(
-            database,
-            &keys.ledger,
-            ledger::BEGUN,
-            id,
-            &hex::encode(first),
-        )?;
+        let run = ledger::append(database, &keys.ledger, ledger::BEGUN, id, &hex::encode(first))?;
         let Signature { signer, signature } = keys.runs.sign(Purpose::Header, &first);
         let started = header.started_at.as_microsecond();
-        database
-            .prepare_cached("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?)")?
-            .execute(params![run, id, started, session.token, signer, signature])?;
+        database.prepare_cached("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?)")?.execute(params![
+            run,
+            id,
+            started,
+            session.token,
+            signer,
+            signature
+        ])?;
         let mut tip = Self::start(run);
         tip.append_text(database, text)?;
         Ok(tip)
@@ -59,9 +54,12 @@ impl ChainTip {
 
     pub fn append_text(&mut self, database: &Connection, text: &str) -> rusqlite::Result<()> {
         let link = link(&self.link, text);
-        database
-            .prepare_cached("INSERT INTO entries VALUES (?, ?, ?, ?)")?
-            .execute(params![self.run, self.position, text, link])?;
+        database.prepare_cached("INSERT INTO entries VALUES (?, ?, ?, ?)")?.execute(params![
+            self.run,
+            self.position,
+            text,
+            link
+        ])?;
         self.position += 1;
         self.link = link;
         Ok(())

@@ -26,9 +26,7 @@ impl Database {
             for (position, event, run, detail, stored) in page {
                 link = ledger::link(&link, &event, &run, &detail);
                 if (position, stored) != (count, link) {
-                    return broken(format!(
-                        "event {count} of the ledger was changed or removed"
-                    ));
+                    return broken(format!("event {count} of the ledger was changed or removed"));
                 }
                 if event == ledger::BROKEN {
                     return broken(format!("the ledger was not signed when event {count} came"));

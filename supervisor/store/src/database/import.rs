@@ -2,8 +2,7 @@
 
 use parlatory_common::Result;
 
-use super::ChainTip;
-use super::Database;
+use super::{ChainTip, Database};
 use crate::chain::Header;
 use crate::key::Signature;
 use crate::{StoreSession, Trust, ledger, payload};
@@ -18,17 +17,11 @@ pub struct RunImport<'a> {
 
 impl<'a> RunImport<'a> {
     pub fn new(database: &'a Database, session: &'a StoreSession, header: &'a Header) -> Self {
-        Self {
-            database,
-            session,
-            header,
-            tip: None,
-        }
+        Self { database, session, header, tip: None }
     }
 
     pub fn add_payload(&self, bytes: &[u8]) -> Result<()> {
-        self.database
-            .with(|connection| payload::put_unlimited(connection, bytes).map(drop))
+        self.database.with(|connection| payload::put_unlimited(connection, bytes).map(drop))
     }
 
     /// Appends the next entry as it was stored. The header comes first.
@@ -37,12 +30,7 @@ impl<'a> RunImport<'a> {
             match &mut self.tip {
                 Some(tip) => tip.append_text(connection, text)?,
                 None => {
-                    self.tip = Some(ChainTip::begin(
-                        connection,
-                        self.session,
-                        self.header,
-                        text,
-                    )?)
+                    self.tip = Some(ChainTip::begin(connection, self.session, self.header, text)?)
                 }
             }
             Ok(())

@@ -39,11 +39,7 @@ impl Database {
     }
 
     fn new(store: &Store, partition: Partition, connection: Connection) -> Arc<Self> {
-        Arc::new(Self {
-            store: store.clone(),
-            partition,
-            connection: connection.into(),
-        })
+        Arc::new(Self { store: store.clone(), partition, connection: connection.into() })
     }
 
     pub fn path(&self) -> PathBuf {
@@ -98,9 +94,7 @@ impl Database {
         T: for<'a> TryFrom<&'a rusqlite::Row<'a>, Error = rusqlite::Error>,
     {
         self.with(|connection| {
-            connection
-                .prepare_cached(query)?
-                .query_one(parameters, |row| row.try_into())
+            connection.prepare_cached(query)?.query_one(parameters, |row| row.try_into())
         })
     }
 }

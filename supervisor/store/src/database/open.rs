@@ -16,9 +16,7 @@ impl Store {
     /// Opens a database only if it exists.
     pub(crate) fn connect_existing(&self, partition: Partition) -> Result<Option<Connection>> {
         let path = self.dir.join(partition.file());
-        let exists = path
-            .try_exists()
-            .step(format_args!("open {}", path.display()))?;
+        let exists = path.try_exists().step(format_args!("open {}", path.display()))?;
         exists.then(|| self.connect(partition)).transpose()
     }
 
@@ -35,9 +33,7 @@ impl Store {
         let mut connection = Connection::open(&path).step(step)?;
         let version = set_up(&connection, is_local(&self.dir));
         match version.map_err(|error| self.failure(partition, error))? {
-            0 => self
-                .create_tables(partition, &mut connection)
-                .map(|()| connection),
+            0 => self.create_tables(partition, &mut connection).map(|()| connection),
             1..=VERSION => Ok(connection),
             newer => Err(Error::invalid(
                 &path,

@@ -45,9 +45,7 @@ impl<'a> PayloadSweeper<'a> {
     }
 
     pub fn mark(&self, digest: &str) -> Result<()> {
-        self.0
-            .all::<()>("INSERT OR IGNORE INTO needed VALUES (?)", [digest])
-            .map(drop)
+        self.0.all::<()>("INSERT OR IGNORE INTO needed VALUES (?)", [digest]).map(drop)
     }
 
     pub fn unmarked_bytes(&self) -> Result<u64> {
@@ -91,10 +89,7 @@ impl<'a> PayloadSweeper<'a> {
                 break;
             }
         }
-        database.all::<()>(
-            "UPDATE totals SET payload_bytes = payload_bytes - ?",
-            [freed],
-        )?;
+        database.all::<()>("UPDATE totals SET payload_bytes = payload_bytes - ?", [freed])?;
         database.all::<()>("PRAGMA incremental_vacuum", [])?;
         Ok((freed, last))
     }

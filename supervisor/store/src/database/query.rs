@@ -34,8 +34,8 @@ impl Database {
     pub fn numbers<E: From<Error>>(
         &self,
         prefix: &str,
-        mut visit: impl FnMut(i64) -> std::result::Result<(), E>,
-    ) -> std::result::Result<(), E> {
+        mut visit: impl FnMut(i64) -> Result<(), E>,
+    ) -> Result<(), E> {
         let query = "SELECT started, number FROM runs WHERE (started, number) > (?2, ?3)
                      AND substr(id, 1, length(?1)) = ?1 ORDER BY started, number LIMIT 500";
         let mut after = Some((i64::MIN, i64::MIN));
@@ -117,9 +117,7 @@ impl Database {
             if page.is_empty() {
                 page = self.page(run, after, "LIMIT 500")?;
             }
-            Ok(page
-                .pop_front()
-                .inspect(|row: &ChainRow| after = row.position))
+            Ok(page.pop_front().inspect(|row: &ChainRow| after = row.position))
         };
         std::iter::from_fn(move || next().transpose())
     }
@@ -129,11 +127,7 @@ impl Database {
             "SELECT position, entry, link FROM entries WHERE run = ? AND position > ?
              ORDER BY position {order}"
         );
-        let row = |(position, text, link)| ChainRow {
-            position,
-            text,
-            link,
-        };
+        let row = |(position, text, link)| ChainRow { position, text, link };
         let rows = self.all(&query, [run, after])?;
         Ok(rows.into_iter().map(row).collect())
     }

@@ -15,11 +15,7 @@ pub const SPEC_FILE: &str = "program_spec.toml";
 const DEFAULT_ENTRYPOINT: &str = "src/program.py";
 
 /// Room for model weights, but a home directory named by mistake is refused in a moment.
-pub const LIMITS: ListingLimits = ListingLimits {
-    bytes: 4 << 30,
-    entries: 50_000,
-    depth: 64,
-};
+pub const LIMITS: ListingLimits = ListingLimits { bytes: 4 << 30, entries: 50_000, depth: 64 };
 
 /// A program that can be run.
 #[derive(Clone, Debug)]

@@ -44,10 +44,7 @@ impl Program {
     /// A single file becomes `src/program.py`, so that its digest does not depend on its name.
     pub fn snapshot(&self, into: &Path) -> Result<String, SnapshotError> {
         fs::set_permissions(into, permissions(true))?;
-        let mut snapshot = SnapshotWriter {
-            root: into,
-            digest: TreeDigest::default(),
-        };
+        let mut snapshot = SnapshotWriter { root: into, digest: TreeDigest::default() };
         if let Some(name) = &self.file_name {
             snapshot.directory("src")?;
             snapshot.file(DEFAULT_ENTRYPOINT, parent(&self.source)?.file(name)?)?;
@@ -76,11 +73,7 @@ impl Program {
         };
         let mut digest = TreeDigest::default();
         digest.directory("src");
-        add_file(
-            &mut digest,
-            DEFAULT_ENTRYPOINT,
-            parent(&self.source)?.file(name)?,
-        )?;
+        add_file(&mut digest, DEFAULT_ENTRYPOINT, parent(&self.source)?.file(name)?)?;
         Ok(digest.finish())
     }
 

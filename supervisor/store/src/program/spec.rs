@@ -26,23 +26,15 @@ pub(super) fn entrypoint(tree: &SafeDir) -> Result<String, Invalid> {
         let before = error.span().and_then(|span| bytes.get(..span.start));
         let before = before.unwrap_or_default();
         // Quoted with escapes, the line shows what an editor hides, such as a no-break space.
-        let line = text
-            .split('\n')
-            .nth(before.iter().filter(|&&b| b == b'\n').count());
+        let line = text.split('\n').nth(before.iter().filter(|&&b| b == b'\n').count());
         let line = excerpt(line.unwrap_or_default());
         let message = format!("is not valid TOML: {}, in {line:?}", error.message());
         tree.problem(SPEC_FILE, message).at(position(before))
     })?;
-    let mut spec = SpecChecker {
-        tree,
-        root: &Value::Table(table),
-        problems: Vec::new(),
-    };
+    let mut spec = SpecChecker { tree, root: &Value::Table(table), problems: Vec::new() };
     match spec.check() {
         Some(entrypoint) if spec.problems.is_empty() => Ok(entrypoint),
-        _ => Err(Invalid {
-            problems: spec.problems,
-        }),
+        _ => Err(Invalid { problems: spec.problems }),
     }
 }
 
@@ -63,10 +55,7 @@ impl<'a> SpecChecker<'a> {
         self.optional("copy", "a table", Value::is_table);
         self.optional("copy.exclude", "an array of strings", is_strings);
         self.optional("copy.include", "an array of strings", is_strings);
-        if self
-            .required("integration", "a table with a kind", Value::is_table)
-            .is_some()
-        {
+        if self.required("integration", "a table with a kind", Value::is_table).is_some() {
             self.required("integration.kind", "a non-empty string", is_text);
             self.optional("integration.notes", "a string", Value::is_str);
         }
@@ -120,9 +109,7 @@ impl<'a> SpecChecker<'a> {
     }
 
     fn get(&self, dotted: &str) -> Option<&'a Value> {
-        dotted
-            .split('.')
-            .try_fold(self.root, |value, key| value.get(key))
+        dotted.split('.').try_fold(self.root, |value, key| value.get(key))
     }
 
     fn reject(&mut self, key: &str, message: String) {
@@ -134,10 +121,7 @@ impl<'a> SpecChecker<'a> {
 /// An entrypoint's path from the program's root, if it stays inside `src`.
 fn under_src(path: &Value) -> Option<String> {
     let path = path.as_str()?.trim();
-    let names: Vec<_> = path
-        .split('/')
-        .filter(|name| !matches!(*name, "" | "."))
-        .collect();
+    let names: Vec<_> = path.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
     let inside = !path.starts_with('/') && !names.is_empty() && !names.contains(&"..");
     inside.then(|| format!("src/{}", names.join("/")))
 }

@@ -73,24 +73,20 @@ pub(super) fn with_items(
     let indent = file.trim().lines().nth(1).map(leading_space);
     let space_before = |item: &str| trailing_space(around(array, item).0);
     let (opening, closing) = match (old.last(), indent) {
-        (Some(last), _) => (
-            space_before(last).to_owned(),
-            leading_space(around(array, last).1).to_owned(),
-        ),
+        (Some(last), _) => {
+            (space_before(last).to_owned(), leading_space(around(array, last).1).to_owned())
+        }
         (None, Some(indent)) => {
             let line = around(file, array).0.rsplit('\n').next();
             let margin = leading_space(line.unwrap_or_default());
-            (
-                format!("{newline}{margin}{indent}"),
-                format!("{newline}{margin}"),
-            )
+            (format!("{newline}{margin}{indent}"), format!("{newline}{margin}"))
         }
         (None, None) => Default::default(),
     };
     let multiline = opening.contains('\n') && old.last().is_none_or(|last| last.contains('\n'));
     let object = |members: &Members| {
         let member = |(key, text): &(_, String)| format!("{key:?}: {}", Value::from(&**text));
-        let members = members.iter().map(member).collect::<Vec<_>>();
+        let members: Vec<_> = members.iter().map(member).collect();
         if !multiline {
             return format!("{opening}{{{}}}", members.join(", "));
         }
@@ -102,11 +98,7 @@ pub(super) fn with_items(
         .iter()
         .zip(kept)
         .filter_map(|(old, new)| Some(format!("{}{}", space_before(old), new.as_ref()?)));
-    match kept
-        .chain(added.iter().map(object))
-        .collect::<Vec<_>>()
-        .join(",")
-    {
+    match kept.chain(added.iter().map(object)).collect::<Vec<_>>().join(",") {
         all if all.is_empty() => "[]".into(),
         all => format!("[{all}{closing}]"),
     }

@@ -73,10 +73,7 @@ impl DraftTask {
         };
         let walk = WalkDir::new(&self.dir).min_depth(1).sort_by_file_name();
         let mut files = Vec::new();
-        for entry in walk
-            .into_iter()
-            .filter_entry(|it| is_support(it, &relative(it.path())))
-        {
+        for entry in walk.into_iter().filter_entry(|it| is_support(it, &relative(it.path()))) {
             match entry {
                 Ok(entry) if entry.file_type().is_dir() => {}
                 Ok(entry) => files.push(relative(entry.path())),
@@ -100,13 +97,7 @@ impl DraftTask {
 fn is_support(entry: &DirEntry, path: &str) -> bool {
     let name = entry.file_name().to_string_lossy();
     let of_a_plane = |plane: &Plane| [plane.evaluator(), plane.resources()].contains(&path);
-    let is_fixed = [
-        CONTRACT_FILE,
-        STATEMENT_FILE,
-        CAPTURE_FILE,
-        REQUIREMENTS_FILE,
-    ]
-    .contains(&path)
+    let is_fixed = [CONTRACT_FILE, STATEMENT_FILE, CAPTURE_FILE, REQUIREMENTS_FILE].contains(&path)
         || Plane::BOTH.iter().any(of_a_plane);
     let is_notice = NOTICES.iter().any(|notice| path.starts_with(notice));
     let at = entry.path();

@@ -30,18 +30,12 @@ impl DraftTask {
     pub fn open(path: &Path, candidates: Candidates) -> Result<Self, Problem> {
         let (dir, tree, bytes) = read_contract(path)?;
         let contract = utf8(tree.name_of(CONTRACT_FILE), &bytes)?.to_owned();
-        Ok(Self {
-            dir,
-            tree,
-            contract,
-            candidates,
-        })
+        Ok(Self { dir, tree, contract, candidates })
     }
 
     /// The contract's value under these keys, as it is written.
     fn value(&self, keys: &[&str]) -> Option<&str> {
-        keys.iter()
-            .try_fold(self.contract.as_str(), |json, key| edit::member(json, key))
+        keys.iter().try_fold(self.contract.as_str(), |json, key| edit::member(json, key))
     }
 
     /// The items of `provenance.KEY`, as they are written.

@@ -38,10 +38,7 @@ impl DraftTask {
         let mut problems = Vec::new();
         for plane in Plane::BOTH.map(|plane| plane.to_string()) {
             let key = "max_candidate_rpc_calls";
-            if self
-                .value(&["compute", &plane])
-                .is_some_and(|it| edit::member(it, key).is_none())
-            {
+            if self.value(&["compute", &plane]).is_some_and(|it| edit::member(it, key).is_none()) {
                 let message = "is left to its default; state the most calls that a run may make";
                 problems.push(Problem::new(&file, message).at(format!("$.compute.{plane}.{key}")));
             }
@@ -78,9 +75,7 @@ impl DraftTask {
                 _ => format!("has {name} {old}, but {REQUIREMENTS_FILE} pins {new}"),
             };
             let message = format!("{what}; put the right pins there, and run `parlatory sync`");
-            self.tree
-                .problem(CONTRACT_FILE, message)
-                .at("$.provenance.dependencies")
+            self.tree.problem(CONTRACT_FILE, message).at("$.provenance.dependencies")
         };
         Some(update.changes.into_iter().map(problem).collect())
     }
@@ -101,10 +96,7 @@ impl DraftTask {
         let mut evaluators = self.support(&mut Vec::new());
         evaluators.extend(planes.iter().map(|plane| plane.evaluator().into()));
         evaluators.push(CAPTURE_FILE.into());
-        let baseline = self
-            .tree
-            .list(BASELINE, &program::LIMITS)
-            .unwrap_or_default();
+        let baseline = self.tree.list(BASELINE, &program::LIMITS).unwrap_or_default();
         let sources = evaluators
             .into_iter()
             .map(|path| (path, true))

@@ -82,28 +82,19 @@ pub fn init(path: &Path, example: Option<Files>) -> Result<InitReport, Problem> 
         done.create(path, name, &bytes)?;
     }
     // Last, so that it declares whatever was there before. `check` reports what it cannot declare.
-    let contract = if is_new {
-        synced(path, &contract)?
-    } else {
-        String::new()
-    };
+    let contract = if is_new { synced(path, &contract)? } else { String::new() };
     done.create(path, CONTRACT_FILE, contract.as_bytes())?;
     Ok(done)
 }
 
 fn owned(files: Files) -> Vec<(&'static str, Vec<u8>)> {
-    files
-        .iter()
-        .map(|&(name, bytes)| (name, bytes.to_vec()))
-        .collect::<Vec<_>>()
+    files.iter().map(|&(name, bytes)| (name, bytes.to_vec())).collect::<Vec<_>>()
 }
 
 /// The two evaluators differ in one line.
 fn template() -> Vec<(&'static str, Vec<u8>)> {
     let mut files = owned(TEMPLATE);
-    let at = files
-        .iter()
-        .position(|(name, _)| *name == Plane::Search.evaluator());
+    let at = files.iter().position(|(name, _)| *name == Plane::Search.evaluator());
     let at = at.expect("the template has an evaluator");
     let sealed = String::from_utf8_lossy(&files[at].1);
     let sealed = sealed.replacen(r#"PLANE = "search""#, r#"PLANE = "final""#, 1);
@@ -119,9 +110,7 @@ fn synced(path: &Path, contract: &[u8]) -> Result<String, Problem> {
         dir,
         contract: String::from_utf8_lossy(contract).into_owned(),
     };
-    Ok(ContractUpdate::of(&draft)
-        .contract()
-        .expect("our own contracts have every part"))
+    Ok(ContractUpdate::of(&draft).contract().expect("our own contracts have every part"))
 }
 
 impl DraftTask {
@@ -130,15 +119,10 @@ impl DraftTask {
     fn adapt_files(&self, files: &mut Vec<(&'static str, Vec<u8>)>) -> &'static [Plane] {
         let artifact = |item| Some((edit::text(item, "path")?, edit::text(item, "sha256")?));
         let artifacts = self.provenance("artifacts").unwrap_or_default();
-        let declared = artifacts
-            .into_iter()
-            .filter_map(artifact)
-            .collect::<Vec<_>>();
+        let declared: Vec<_> = artifacts.into_iter().filter_map(artifact).collect();
         let is_declared = |name: &str, bytes: &[u8]| {
             let ours = hex::encode(Sha256::digest(bytes));
-            declared
-                .iter()
-                .any(|(path, hash)| path == name && hash.eq_ignore_ascii_case(&ours))
+            declared.iter().any(|(path, hash)| path == name && hash.eq_ignore_ascii_case(&ours))
         };
         let is_needed = |name: &str| {
             [STATEMENT_FILE, CAPTURE_FILE, REQUIREMENTS_FILE].contains(&name)
@@ -153,11 +137,7 @@ impl DraftTask {
         };
         let dependencies = self.provenance("dependencies").unwrap_or_default();
         if let Some((_, pins)) = files.iter_mut().find(|it| it.0 == REQUIREMENTS_FILE) {
-            *pins = dependencies
-                .into_iter()
-                .filter_map(pin)
-                .collect::<String>()
-                .into();
+            *pins = dependencies.into_iter().filter_map(pin).collect::<String>().into();
         }
 
         // Beside an empty resources/final, the data that were withheld would count as lost.

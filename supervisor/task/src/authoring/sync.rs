@@ -56,15 +56,12 @@ impl DraftTask {
             let file = self.tree.name_of(CONTRACT_FILE);
             let (_, problems) = Contract::salvage(&file, self.contract.as_bytes());
             let last = Problem::new(file, "cannot be synced as it is; fix the above first");
-            Invalid {
-                problems: [problems, vec![last]].concat(),
-            }
+            Invalid { problems: [problems, vec![last]].concat() }
         })?;
         Invalid::unless_empty(update.problems)?;
         if !dry && !update.changes.is_empty() {
             self.save(&text).map_err(|error| {
-                self.tree
-                    .problem(CONTRACT_FILE, format!("cannot be written: {error}"))
+                self.tree.problem(CONTRACT_FILE, format!("cannot be written: {error}"))
             })?;
         }
         Ok(update.changes)
@@ -91,11 +88,7 @@ pub(super) struct ContractUpdate<'a> {
 
 impl<'a> ContractUpdate<'a> {
     pub fn of(draft: &'a DraftTask) -> Self {
-        Self {
-            draft,
-            changes: Vec::new(),
-            problems: Vec::new(),
-        }
+        Self { draft, changes: Vec::new(), problems: Vec::new() }
     }
 
     pub fn contract(&mut self) -> Option<String> {
@@ -110,8 +103,7 @@ impl<'a> ContractUpdate<'a> {
         let contract = edit::with(&contract, "provenance", &provenance);
         if contract.len() as u64 > MAX_CONTRACT_BYTES {
             let message = "would pass 2 MiB with every file declared; join small files into one";
-            self.problems
-                .push(draft.tree.problem(CONTRACT_FILE, message));
+            self.problems.push(draft.tree.problem(CONTRACT_FILE, message));
             return Some(draft.contract.clone());
         }
         Some(contract)
@@ -174,23 +166,11 @@ impl<'a> ContractUpdate<'a> {
             role(new) == role(&path) && old.as_ref().is_some_and(|it| it.eq_ignore_ascii_case(hash))
         };
         let Some(index) = undeclared.iter().position(is_it) else {
-            self.record(
-                ChangeAction::Remove,
-                ContractPart::Artifact,
-                &path,
-                old.as_deref(),
-                None,
-            );
+            self.record(ChangeAction::Remove, ContractPart::Artifact, &path, old.as_deref(), None);
             return None;
         };
         let (_, new) = undeclared.remove(index);
-        self.record(
-            ChangeAction::Move,
-            ContractPart::Artifact,
-            &path,
-            Some(&path),
-            Some(&new),
-        );
+        self.record(ChangeAction::Move, ContractPart::Artifact, &path, Some(&path), Some(&new));
         Some(edit::with_text(item, "path", &new))
     }
 

@@ -18,11 +18,7 @@ pub fn check_files(
     report: &mut dyn FnMut(CheckResult),
 ) -> Option<Task> {
     let mut conclude = |name, passed: &str, problems: Option<Vec<Problem>>| match problems {
-        None => report(CheckResult::new(
-            name,
-            Verdict::Skipped,
-            "fix the contract first",
-        )),
+        None => report(CheckResult::new(name, Verdict::Skipped, "fix the contract first")),
         Some(none) if none.is_empty() => report(CheckResult::new(name, Verdict::Passed, passed)),
         Some(problems) => {
             for problem in problems {
@@ -30,11 +26,7 @@ pub fn check_files(
             }
         }
     };
-    let plane = if planes.contains(&Plane::Final) {
-        Plane::Final
-    } else {
-        Plane::Search
-    };
+    let plane = if planes.contains(&Plane::Final) { Plane::Final } else { Plane::Search };
     let (task, problems) = match Task::load(path, plane) {
         Ok(task) => (Some(task), Vec::new()),
         Err(invalid) => (None, invalid.problems),
@@ -46,11 +38,7 @@ pub fn check_files(
     let draft = DraftTask::open(path, candidates).ok()?;
     let passed = "the call ceilings are stated, and no list is too long";
     conclude("draft_limits", passed, draft.limits());
-    conclude(
-        "pins",
-        "they are exact, and match the contract",
-        draft.pins(),
-    );
+    conclude("pins", "they are exact, and match the contract", draft.pins());
     let passed = "none is undeclared";
     conclude("support_files", passed, draft.undeclared_support());
     let passed = "no source uses one";

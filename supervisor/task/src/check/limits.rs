@@ -30,21 +30,14 @@ impl RunChecks<'_> {
         let ceiling = terms.compute.max_calls;
         let result =
             |verdict, detail: String| self.result(NAME, smoke, verdict, CONTRACT_FILE, detail);
-        let without_file = |verdict, detail| CheckResult {
-            file: None,
-            ..result(verdict, detail)
-        };
+        let without_file = |verdict, detail| CheckResult { file: None, ..result(verdict, detail) };
 
         let [short, production] = [Mode::Smoke, Mode::Production].map(|it| terms.resets(it).len());
         // An evaluator that repeats its first seed in smoke will do so in production.
         let episodes = summary.resets + production as u64 - short as u64;
         let least = (summary.calls * episodes).div_ceil(summary.resets);
         if least > ceiling {
-            let need = if smoke.is_withheld() {
-                "more".into()
-            } else {
-                least.to_string()
-            };
+            let need = if smoke.is_withheld() { "more".into() } else { least.to_string() };
             let detail = format!(
                 "is {ceiling}, and at the smoke run's rate production needs {need}; raise it"
             );
@@ -64,17 +57,15 @@ impl RunChecks<'_> {
         };
         let real = RunReader::open(store, &[Partition::Search])?.find(&real.run_id)?;
         let estimate = RunEstimate::of(&real, contract, plane)?;
-        Ok(
-            match estimate.exceeded_limit(&policy.run_limits(terms.compute, None, None)) {
-                Some((key, need)) => result(Failed, format!("program_0 {need}; raise it")).at(key),
-                None => {
-                    let RunEstimate { calls, basis, .. } = estimate;
-                    let detail = format!(
-                        "it is {ceiling}, and program_0 needs {calls} if an episode takes as many as in search run {basis}"
-                    );
-                    without_file(Passed, detail)
-                }
-            },
-        )
+        Ok(match estimate.exceeded_limit(&policy.run_limits(terms.compute, None, None)) {
+            Some((key, need)) => result(Failed, format!("program_0 {need}; raise it")).at(key),
+            None => {
+                let RunEstimate { calls, basis, .. } = estimate;
+                let detail = format!(
+                    "it is {ceiling}, and program_0 needs {calls} if an episode takes as many as in search run {basis}"
+                );
+                without_file(Passed, detail)
+            }
+        })
     }
 }

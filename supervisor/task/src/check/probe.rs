@@ -52,17 +52,10 @@ impl RunChecks<'_> {
                 _ => ControlFlow::Continue(()),
             }
         };
-        let mut options = RunOptions {
-            observer: Some(&observer),
-            ..RunOptions::default()
-        };
+        let mut options = RunOptions { observer: Some(&observer), ..RunOptions::default() };
         let mut policy = runner.policy().clone();
         let contract = self.task.contract.plane(plane).compute.wall_clock_seconds as f64;
-        let longest = if kind == ProbeKind::Entry {
-            ENTRY_SECONDS
-        } else {
-            SMOKE_SECONDS
-        };
+        let longest = if kind == ProbeKind::Entry { ENTRY_SECONDS } else { SMOKE_SECONDS };
         policy.wall_clock_seconds =
             Some(policy.wall_clock_seconds.unwrap_or(contract).min(longest));
         if kind == ProbeKind::ShortCalls {
@@ -73,14 +66,8 @@ impl RunChecks<'_> {
 
         let python = &self.interpreter;
         let task = self.task.clone();
-        let context = TaskContext::new(
-            runner.store(),
-            &policy,
-            task,
-            self.given,
-            Some(python),
-            None,
-        )?;
+        let context =
+            TaskContext::new(runner.store(), &policy, task, self.given, Some(python), None)?;
         let mut task = TaskRunner::on_plane(plane, runner, context, Mode::Smoke, python.clone())?;
         if kind == ProbeKind::Entry {
             // The smoke sequence starts with the same seed as production's.

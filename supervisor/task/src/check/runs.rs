@@ -61,15 +61,7 @@ impl<'a> RunChecks<'a> {
         lint: Options,
         report: &'a mut dyn FnMut(CheckResult),
     ) -> Self {
-        Self {
-            runner,
-            task,
-            given,
-            interpreter,
-            lint,
-            report,
-            final_data: None,
-        }
+        Self { runner, task, given, interpreter, lint, report, final_data: None }
     }
 
     /// Runs the checks, and reports each as it ends. An error means that the host failed.
@@ -187,11 +179,7 @@ impl<'a> RunChecks<'a> {
         };
         let mut results = Vec::new();
         if record.is_withheld() {
-            let rules = lint
-                .findings
-                .iter()
-                .map(|it| it.rule)
-                .collect::<BTreeSet<_>>();
+            let rules: BTreeSet<_> = lint.findings.iter().map(|it| it.rule).collect();
             results.extend(rules.into_iter().map(|rule| {
                 let what = format!("{rule}: a sealed request breaks this rule");
                 result(Failed, format!("{what}; {}", fix(rule)))
@@ -265,9 +253,9 @@ impl<'a> RunChecks<'a> {
                 verdict: Skipped,
                 ..passed(name, record, "the evaluator makes no call but resets")
             },
-            Some(score) if score > baseline_score && !are_close(score, baseline_score) => warn(
-                format!("gives it {score}, and program_0 only {baseline_score}"),
-            ),
+            Some(score) if score > baseline_score && !are_close(score, baseline_score) => {
+                warn(format!("gives it {score}, and program_0 only {baseline_score}"))
+            }
             Some(score) => {
                 let detail = format!("the evaluator finishes, and gives it {score:.6}");
                 passed(name, record, detail)
@@ -316,11 +304,7 @@ impl<'a> RunChecks<'a> {
         let detail = if record.is_withheld() {
             format!("the run's outcome is `{}`. {fix}", record.outcome)
         } else {
-            format!(
-                "{}. {fix}. The logs are in {}",
-                reason(record),
-                record.directory
-            )
+            format!("{}. {fix}. The logs are in {}", reason(record), record.directory)
         };
         CheckResult {
             evaluator_error: ran.evaluator_error.clone(),

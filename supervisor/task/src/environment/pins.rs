@@ -42,11 +42,7 @@ impl Pins {
                 }
             }
         }
-        Self {
-            file,
-            list,
-            problems,
-        }
+        Self { file, list, problems }
     }
 }
 

@@ -38,7 +38,7 @@ pub enum PrepareError {
     Other(#[from] Error),
 }
 
-type Result<T> = std::result::Result<T, PrepareError>;
+type Result<T, E = PrepareError> = std::result::Result<T, E>;
 
 /// Builds a new `.venv` for the task on the Python `base`, from a `folder` or pip's indexes.
 ///
@@ -62,10 +62,7 @@ pub fn prepare(
         let found = PipLocations::find(base)?;
         let (pip, known) = match folder {
             Some(folder) => preparation.choose_from(folder, found)?,
-            None => (
-                preparation.fetch(&Target::default(), found, false)?,
-                Sums::new(),
-            ),
+            None => (preparation.fetch(&Target::default(), found, false)?, Sums::new()),
         };
         wheels = wheels::describe(&preparation.saved, &known)?;
         report("Installing the wheels, and compiling their modules.");
@@ -73,11 +70,7 @@ pub fn prepare(
         install.args(["--no-deps", "--compile", "--no-warn-script-location"]);
         // By name, or `pip freeze` would list each under a path that is about to be removed.
         install.arg("--find-links").arg(&preparation.saved);
-        install.args(
-            wheels
-                .iter()
-                .map(|wheel| format!("{}=={}", wheel.name, wheel.version)),
-        );
+        install.args(wheels.iter().map(|wheel| format!("{}=={}", wheel.name, wheel.version)));
         preparation.run(&mut install, "pip could not install the wheels")?;
     }
 
@@ -218,12 +211,7 @@ impl<'a> Preparation<'a> {
     }
 
     fn record(&self, python_version: String, wheels: Vec<Wheel>) -> Prepared {
-        Prepared {
-            schema_version: 1,
-            python_version,
-            pins: self.pins.clone(),
-            wheels,
-        }
+        Prepared { schema_version: 1, python_version, pins: self.pins.clone(), wheels }
     }
 }
 

@@ -32,10 +32,7 @@ impl StagingDirectory {
             let message = "is in use by another `prepare`; wait for it to end";
             return Err(Error::invalid(parent, message));
         }
-        let staging = Self {
-            top,
-            lock: Some(lock),
-        };
+        let staging = Self { top, lock: Some(lock) };
         let work = staging.path("");
         if work.exists() {
             fs::remove_dir_all(&work).step(format_args!("remove {}", work.display()))?;

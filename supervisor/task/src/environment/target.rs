@@ -3,11 +3,7 @@
 use std::str::FromStr;
 
 /// The older names of manylinux tags, with the minor version of glibc that each stands for.
-const ALIASES: [(&str, u16); 3] = [
-    ("manylinux2014", 17),
-    ("manylinux2010", 12),
-    ("manylinux1", 5),
-];
+const ALIASES: [(&str, u16); 3] = [("manylinux2014", 17), ("manylinux2010", 12), ("manylinux1", 5)];
 
 /// A field that is left out takes this host's value.
 #[derive(Clone, Debug, Default)]
@@ -67,7 +63,7 @@ impl FromStr for Platform {
     fn from_str(tag: &str) -> Result<Self, Self::Err> {
         let minor = |text: &str| text.parse::<u8>().ok().map(u16::from);
         let read = || {
-            let parts = tag.split('_').collect::<Vec<_>>();
+            let parts: Vec<_> = tag.split('_').collect();
             let (libc, machine) = match &parts[..] {
                 ["manylinux", "2", n, rest @ ..] => (Some(Libc::Gnu(minor(n)?)), rest),
                 ["musllinux", "1", n, rest @ ..] => (Some(Libc::Musl(minor(n)?)), rest),
@@ -80,9 +76,7 @@ impl FromStr for Platform {
             };
             let machine = machine.join("_");
             let plain = machine.starts_with(|c: char| c.is_ascii_lowercase())
-                && machine
-                    .chars()
-                    .all(|c| c.is_ascii_alphanumeric() || c == '_');
+                && machine.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
             plain.then_some(Self { libc, machine })
         };
         read().ok_or("write a Linux tag, such as manylinux_2_28_x86_64 for glibc 2.28 on x86-64")
@@ -109,11 +103,7 @@ impl FromStr for PythonVersion {
             Ok(&[3, minor @ (10..), patch]) => (minor, patch),
             _ => return Err(HINT),
         };
-        Ok(Self {
-            minor,
-            patch,
-            is_free_threaded: text.ends_with('t'),
-        })
+        Ok(Self { minor, patch, is_free_threaded: text.ends_with('t') })
     }
 }
 

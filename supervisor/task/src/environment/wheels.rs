@@ -52,12 +52,7 @@ pub(super) fn describe(directory: &Path, known: &Sums) -> Result<Vec<Wheel>> {
             Some(hash) => hash.clone(),
             None => sha256(&directory.join(&file)).step(format_args!("read {file}"))?,
         };
-        Ok(Wheel {
-            name,
-            version: version.to_owned(),
-            file,
-            sha256,
-        })
+        Ok(Wheel { name, version: version.to_owned(), file, sha256 })
     };
     files(directory)?.into_iter().map(wheel).collect()
 }
@@ -109,18 +104,10 @@ pub(super) fn verify(folder: &Path, sums: &Sums) -> Result<()> {
 pub(super) fn add(folder: &Path, earlier: Sums, wheels: &[Wheel], from: &Path) -> io::Result<()> {
     let mut sums = earlier;
     sums.retain(|file, _| folder.join(file).exists());
-    sums.extend(
-        wheels
-            .iter()
-            .map(|wheel| (wheel.file.clone(), wheel.sha256.clone())),
-    );
+    sums.extend(wheels.iter().map(|wheel| (wheel.file.clone(), wheel.sha256.clone())));
     let lines = sums.iter().map(|(file, hash)| format!("{hash}  {file}\n"));
     fs::write(from.join(SUMS_FILE), lines.collect::<String>())?;
-    for file in wheels
-        .iter()
-        .map(|wheel| wheel.file.as_str())
-        .chain([SUMS_FILE])
-    {
+    for file in wheels.iter().map(|wheel| wheel.file.as_str()).chain([SUMS_FILE]) {
         fs::rename(from.join(file), folder.join(file))?;
     }
     Ok(())

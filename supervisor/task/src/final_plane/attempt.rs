@@ -51,9 +51,7 @@ impl FinalPlane<'_> {
         })?;
         let own = lock.own_attempts()?;
         // Only a merge can put an attempt after one that completed.
-        let completed = own
-            .iter()
-            .find(|run| run.record.outcome == Outcome::Completed);
+        let completed = own.iter().find(|run| run.record.outcome == Outcome::Completed);
         let spent = completed.or(own.last());
         // Once an attempt is spent, its chain says what is frozen.
         let frozen = match spent.and_then(|run| FrozenProgram::spent_on(&run.record)) {
@@ -118,11 +116,7 @@ impl FinalPlane<'_> {
         let others: Vec<Record> = history.attempts.into_iter().map(|run| run.record).collect();
         let attempt = Attempt {
             number: others.len() as u32 + 1,
-            evaluator_sha256: context
-                .task
-                .final_evaluator_sha256
-                .clone()
-                .unwrap_or_default(),
+            evaluator_sha256: context.task.final_evaluator_sha256.clone().unwrap_or_default(),
             reason: again.map(str::to_owned),
             earlier_attempts: others.iter().map(|it| it.run_id.clone()).collect(),
             earlier_on_same_data: Some(history.on_same_data),
@@ -132,14 +126,8 @@ impl FinalPlane<'_> {
             search_run: frozen.search_run,
             frozen_at: frozen.frozen_at,
         };
-        let held_out = history
-            .lock
-            .into_held_out(HeldOutUse::Attempt(attempt), Some(data.sketch));
-        let options = RunOptions {
-            out,
-            held_out: Some(&held_out),
-            ..RunOptions::default()
-        };
+        let held_out = history.lock.into_held_out(HeldOutUse::Attempt(attempt), Some(data.sketch));
+        let options = RunOptions { out, held_out: Some(&held_out), ..RunOptions::default() };
         let finished = plane.start(&frozen.program, &snapshot, options)?;
         if finished.record.spent_attempt() {
             tracing::info!(run = %finished.record.run_id, number = others.len() + 1, "spent a final attempt");
@@ -178,11 +166,7 @@ impl TaskRunner<'_> {
         } else {
             "It will not be eligible for publication"
         };
-        let data = if is_new {
-            "other data"
-        } else {
-            "data that are largely the same"
-        };
+        let data = if is_new { "other data" } else { "data that are largely the same" };
         Err(self.context.invalid(format!(
             "has spent a final attempt on {data}: run {}{}. `--again --reason TEXT` makes a further \
              one, which lists those before it. {eligibility}",
@@ -218,15 +202,12 @@ impl TaskRunner<'_> {
     ) -> Result<(FrozenProgram, Snapshot)> {
         match (frozen, named) {
             (Some(frozen), Some((_, snapshot))) => Ok((frozen, snapshot)),
-            (Some(frozen), None) => self
-                .stored_snapshot(&frozen.program_digest)
-                .map(|it| (frozen, it)),
+            (Some(frozen), None) => {
+                self.stored_snapshot(&frozen.program_digest).map(|it| (frozen, it))
+            }
             (None, Some((name, snapshot))) => {
                 let digest = snapshot.digest.clone();
-                Ok((
-                    FrozenProgram::new(name, digest, ranking, self.fingerprint()),
-                    snapshot,
-                ))
+                Ok((FrozenProgram::new(name, digest, ranking, self.fingerprint()), snapshot))
             }
             (None, None) => Err(self.context.invalid(
                 "has no frozen program for its final data; run `parlatory freeze`, or name one",

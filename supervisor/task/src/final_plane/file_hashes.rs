@@ -31,9 +31,7 @@ pub(super) fn format_1_runs_on_same_data(
     let mut ids = HashSet::new();
     let mut wanted: HashMap<Hash, Vec<&String>> = HashMap::new();
     for run in runs {
-        let theirs = run
-            .identity()
-            .filter(|it| it.sketch.is_none() && !ours.shares_data_with(*it));
+        let theirs = run.identity().filter(|it| it.sketch.is_none() && !ours.shares_data_with(*it));
         let Some((theirs, contract)) = theirs.and_then(|it| Some((it, run.contract()?))) else {
             continue;
         };
@@ -69,14 +67,11 @@ pub(super) fn were_searched(store: &Store, task: &Task) -> Result<bool> {
     };
     let own = held_out_hashes(&task.contract);
     let in_search = hashes(&task.contract);
-    let files = task
-        .contract
-        .resources(Plane::Final)
-        .filter_map(|(path, hash)| {
-            let hash: Hash = parlatory_record::unhex(hash)
-                .filter(|it| own.contains(it) && !in_search.contains(it))?;
-            Some((task.dir.join(path).metadata().ok()?.len(), hash))
-        });
+    let files = task.contract.resources(Plane::Final).filter_map(|(path, hash)| {
+        let hash: Hash = parlatory_record::unhex(hash)
+            .filter(|it| own.contains(it) && !in_search.contains(it))?;
+        Some((task.dir.join(path).metadata().ok()?.len(), hash))
+    });
     let Some((_, largest)) = files.max() else {
         return Ok(false);
     };
@@ -84,9 +79,7 @@ pub(super) fn were_searched(store: &Store, task: &Task) -> Result<bool> {
     let mut found = false;
     RunReader::open(store, &[Partition::Search])?.runs("", |run| {
         found |= seen.insert(run.record.digests.task.clone())
-            && run
-                .contract()
-                .is_some_and(|it| hashes(&it).contains(&largest));
+            && run.contract().is_some_and(|it| hashes(&it).contains(&largest));
         Ok::<_, Error>(())
     })?;
     Ok(found)
@@ -99,16 +92,10 @@ fn held_out_hashes(contract: &Contract) -> Vec<Hash> {
             .resources(plane)
             .filter(|(path, _)| !parlatory_held_out::is_note(Path::new(path)));
         let hashes = files.filter_map(|(_, hash)| parlatory_record::unhex(hash));
-        hashes
-            .filter(|hash| *hash != Hash::from(Sha256::digest(b"")))
-            .collect::<Vec<Hash>>()
+        hashes.filter(|hash| *hash != Hash::from(Sha256::digest(b""))).collect::<Vec<Hash>>()
     };
     let (all, search) = (data(Plane::Final), data(Plane::Search));
-    let own: Vec<_> = all
-        .iter()
-        .filter(|hash| !search.contains(hash))
-        .copied()
-        .collect();
+    let own: Vec<_> = all.iter().filter(|hash| !search.contains(hash)).copied().collect();
     if own.is_empty() { all } else { own }
 }
 
@@ -118,14 +105,9 @@ fn visit_prefix_hashes(path: &Path, visit: &mut impl FnMut(Hash)) -> io::Result<
     let mut line = Vec::new();
     let mut forms = [None, Some(&b"\n"[..]), Some(b"\r\n")].map(|end| (Sha256::new(), end));
     let mut is_first = true;
-    while (&mut file)
-        .take(MAX_LINE_BYTES)
-        .read_until(b'\n', &mut line)?
-        > 0
-    {
-        let text = line
-            .strip_suffix(b"\n")
-            .map_or(&line[..], |it| it.strip_suffix(b"\r").unwrap_or(it));
+    while (&mut file).take(MAX_LINE_BYTES).read_until(b'\n', &mut line)? > 0 {
+        let text =
+            line.strip_suffix(b"\n").map_or(&line[..], |it| it.strip_suffix(b"\r").unwrap_or(it));
         let own_end = &line[text.len()..];
         for (hasher, end) in &mut forms {
             let without_bom = text.strip_prefix(BOM).filter(|_| is_first && end.is_some());

@@ -35,18 +35,12 @@ pub fn freeze(
     })?;
     let session = StoreSession::open(store.clone(), None)?;
     let (program, snapshot) = match choice {
-        FreezeChoice::Program(path) => (
-            path.display().to_string(),
-            session.snapshot(&context.program(path)?)?,
-        ),
+        FreezeChoice::Program(path) => {
+            (path.display().to_string(), session.snapshot(&context.program(path)?)?)
+        }
         FreezeChoice::Run(id) => {
-            let run = RunReader::open(store, &[Partition::Search])?
-                .find(id)?
-                .record;
-            (
-                run.program,
-                stored_snapshot(&session, &run.digests.program)?,
-            )
+            let run = RunReader::open(store, &[Partition::Search])?.find(id)?.record;
+            (run.program, stored_snapshot(&session, &run.digests.program)?)
         }
         FreezeChoice::Best => {
             let best = ranking.runs.first().filter(|best| best.correct);
@@ -56,10 +50,7 @@ pub fn freeze(
                      program",
                 )
             })?;
-            (
-                best.program.clone(),
-                stored_snapshot(&session, &best.program_digest)?,
-            )
+            (best.program.clone(), stored_snapshot(&session, &best.program_digest)?)
         }
     };
     if let Some(spent) = lock.own_attempts()?.first()

@@ -154,11 +154,8 @@ fn choices(store: &Store, fingerprint: &Fingerprint) -> Result<Vec<FrozenProgram
         read => read.step(format_args!("read {}", path.display()))?,
     };
     let known = |all: &Vec<FrozenProgram>| all.iter().all(|it| it.schema_version == SCHEMA_VERSION);
-    serde_json::from_slice(&bytes)
-        .ok()
-        .filter(known)
-        .ok_or_else(|| {
-            let message = "is damaged, or is from a newer parlatory; remove it, and freeze again";
-            Error::invalid(&path, message)
-        })
+    serde_json::from_slice(&bytes).ok().filter(known).ok_or_else(|| {
+        let message = "is damaged, or is from a newer parlatory; remove it, and freeze again";
+        Error::invalid(&path, message)
+    })
 }

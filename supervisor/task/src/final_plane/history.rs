@@ -49,11 +49,7 @@ impl FinalHistory {
         };
         // Include the attempts that they list, so that a moved and edited task keeps its history.
         let related = attempts.iter().filter(is_related).flat_map(|run| {
-            let listed = run
-                .record
-                .attempt
-                .iter()
-                .flat_map(|it| &it.earlier_attempts);
+            let listed = run.record.attempt.iter().flat_map(|it| &it.earlier_attempts);
             listed.chain([&run.record.run_id]).cloned()
         });
         let related: HashSet<String> = related.collect();
@@ -67,10 +63,7 @@ impl FinalHistory {
                 .collect(),
             attempts,
             smoke_runs: smokes.len() as u64,
-            smoke_programs: smokes
-                .iter()
-                .map(|run| run.record.digests.program.clone())
-                .collect(),
+            smoke_programs: smokes.iter().map(|run| run.record.digests.program.clone()).collect(),
             lock,
         })
     }

@@ -45,16 +45,8 @@ impl<'a> FinalPlane<'a> {
         mode: Mode,
         program: Option<&Path>,
     ) -> Result<(TaskRunner<'a>, Option<OutputDirectory<'a>>)> {
-        let Self {
-            runner,
-            task,
-            given,
-            interpreter,
-            out,
-        } = self;
-        let output = out
-            .map(|out| OutputDirectory::prepare(out, &task.dir))
-            .transpose()?;
+        let Self { runner, task, given, interpreter, out } = self;
+        let output = out.map(|out| OutputDirectory::prepare(out, &task.dir)).transpose()?;
         let (store, policy) = (runner.store(), runner.policy());
         let context = TaskContext::new(store, policy, task, given, Some(&interpreter), out)?;
         context.register_candidates(program.as_slice())?;
@@ -65,10 +57,7 @@ impl<'a> FinalPlane<'a> {
 
 impl TaskRunner<'_> {
     fn fingerprint(&self) -> &Fingerprint {
-        self.evaluator
-            .fingerprint
-            .as_ref()
-            .expect("a task's evaluator has one")
+        self.evaluator.fingerprint.as_ref().expect("a task's evaluator has one")
     }
 
     fn stored_snapshot(&self, digest: &str) -> Result<Snapshot> {
@@ -79,9 +68,7 @@ impl TaskRunner<'_> {
 /// A private copy of the store's program with this digest, hashed again.
 fn stored_snapshot(session: &StoreSession, digest: &str) -> Result<Snapshot> {
     let path = session.store.snapshot_directory(digest);
-    let copy = Program::open_snapshot(&path)
-        .ok()
-        .map(|program| session.snapshot(&program));
+    let copy = Program::open_snapshot(&path).ok().map(|program| session.snapshot(&program));
     let copy = copy.transpose()?.filter(|copy| copy.digest == digest);
     copy.ok_or_else(|| {
         let message = "is missing or has changed; name the program itself, which repairs it";

@@ -8,8 +8,7 @@ use parlatory_common::{Error, Result, Step};
 use parlatory_record::{Mode, Plane};
 use parlatory_store::{Partition, Store};
 
-use crate::run::RunEstimate;
-use crate::run::TaskRunner;
+use crate::run::{RunEstimate, TaskRunner};
 
 const PREFLIGHT: &str = include_str!("../../../../candidate-runtime/evaluator/preflight.py");
 /// Holds the largest valid results and both logs, with room to spare.
@@ -26,13 +25,7 @@ pub(super) fn check_store(store: &Store) -> Result<()> {
 /// Refuses a final evaluator that would not get past its imports. None of it is run.
 pub(super) fn check_evaluator(plane: &TaskRunner<'_>) -> Result<()> {
     // PYTHONPATH would lead to modules that only the jail has.
-    if plane
-        .runner
-        .policy()
-        .evaluator
-        .environment
-        .contains_key("PYTHONPATH")
-    {
+    if plane.runner.policy().evaluator.environment.contains_key("PYTHONPATH") {
         return Ok(());
     }
     let task = &plane.context.task;
@@ -74,9 +67,7 @@ pub(super) fn check_space(
     let episodes = terms.resets(Mode::Production).len() as u64;
     let per_episode = search.map_or(Ok(0), bytes_per_episode)?;
     // Twice, because the final episodes may be larger, and a journal holds what is being written.
-    let needed = per_episode
-        .saturating_mul(2 * episodes)
-        .saturating_add(RESERVE_BYTES);
+    let needed = per_episode.saturating_mul(2 * episodes).saturating_add(RESERVE_BYTES);
     require_free_space(plane.runner.store().dir(), needed)?;
     out.map_or(Ok(()), |out| require_free_space(out, RESERVE_BYTES))
 }

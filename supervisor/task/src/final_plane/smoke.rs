@@ -21,18 +21,12 @@ impl FinalPlane<'_> {
     /// the limit.
     pub fn smoke(self, program: Option<&Path>, again: Option<&str>) -> Result<RunResult> {
         let baseline = self.given.join(BASELINE);
-        let options = RunOptions {
-            out: self.out,
-            ..RunOptions::default()
-        };
+        let options = RunOptions { out: self.out, ..RunOptions::default() };
         let (plane, _output) = self.open(Mode::Smoke, program)?;
         let (name, snapshot) = match program {
             Some(path) => plane.snapshot(path)?,
             None => match FrozenProgram::find(plane.runner.store(), plane.fingerprint())? {
-                Some(frozen) => (
-                    frozen.program,
-                    plane.stored_snapshot(&frozen.program_digest)?,
-                ),
+                Some(frozen) => (frozen.program, plane.stored_snapshot(&frozen.program_digest)?),
                 None => plane.snapshot(&baseline)?,
             },
         };
@@ -40,8 +34,7 @@ impl FinalPlane<'_> {
         let mut finished = plane.final_smoke(&name, &snapshot, options, &data, again)?;
         // Any other program could make the evaluator quote what it was sent.
         finished.evaluator_error.take_if(|_| {
-            !(plane.snapshot(&baseline))
-                .is_ok_and(|(_, baseline)| baseline.digest == snapshot.digest)
+            !plane.snapshot(&baseline).is_ok_and(|(_, baseline)| baseline.digest == snapshot.digest)
         });
         Ok(finished)
     }
@@ -57,12 +50,8 @@ impl TaskRunner<'_> {
         data: &FinalData,
         again: Option<&str>,
     ) -> Result<RunResult> {
-        let history = FinalHistory::of(
-            self.runner.store(),
-            &self.context.task,
-            self.fingerprint(),
-            data,
-        )?;
+        let history =
+            FinalHistory::of(self.runner.store(), &self.context.task, self.fingerprint(), data)?;
         let is_past_limit = history.is_past_smoke_limit(&snapshot.digest);
         if is_past_limit && again.is_none() {
             return Err(self.context.invalid(format!(
@@ -75,13 +64,8 @@ impl TaskRunner<'_> {
         }
         let reason = again.filter(|_| is_past_limit).map(str::to_owned);
         let sketch = Some(data.sketch.clone());
-        let held_out = history
-            .lock
-            .into_held_out(HeldOutUse::Smoke { reason }, sketch);
-        let options = RunOptions {
-            held_out: Some(&held_out),
-            ..options
-        };
+        let held_out = history.lock.into_held_out(HeldOutUse::Smoke { reason }, sketch);
+        let options = RunOptions { held_out: Some(&held_out), ..options };
         self.start(name, snapshot, options)
     }
 }

@@ -21,9 +21,8 @@ impl Task {
         let resources: BTreeMap<_, _> = self.contract.resources(plane).collect();
         let resets = self.contract.plane(plane).resets(Mode::Production);
         let seeds: BTreeSet<_> = resets.iter().map(ToString::to_string).collect();
-        let bundle = bundle
-            .map(|bundle| public_artifacts::digest(bundle, &self.hash_cache))
-            .transpose()?;
+        let bundle =
+            bundle.map(|bundle| public_artifacts::digest(bundle, &self.hash_cache)).transpose()?;
         let data = serde_json::to_vec(&(&resources, &seeds, &bundle)).expect("they are plain text");
         let statement = self.contract.statement_sha256.as_deref();
         Ok(Fingerprint {

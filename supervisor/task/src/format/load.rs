@@ -16,11 +16,8 @@ use sha2::{Digest, Sha256};
 pub(crate) const RESOURCE_MANIFEST: &str = ".agentic_resource_manifest.json";
 pub(crate) const UNDECLARABLE: &str = "has a path that a contract cannot declare; remove it, or use \
     names that start with a letter or digit and have only letters, digits and ._+@-";
-pub(crate) const RESOURCE_LIMITS: ListingLimits = ListingLimits {
-    bytes: u64::MAX,
-    entries: usize::MAX,
-    depth: 128,
-};
+pub(crate) const RESOURCE_LIMITS: ListingLimits =
+    ListingLimits { bytes: u64::MAX, entries: usize::MAX, depth: 128 };
 
 /// A task whose contract is valid and agrees with the disk.
 #[derive(Clone, Debug)]
@@ -127,14 +124,10 @@ impl DiskPass<'_> {
     /// The task's digest, unless a file was left unread and the cache does not know it either.
     fn finish(self) -> Result<Option<String>, Invalid> {
         Invalid::unless_empty(self.problems)?;
-        let entry = self
-            .hash_cache
-            .of("task", self.cache_key.finalize())
-            .filter(|_| self.cacheable);
+        let entry =
+            self.hash_cache.of("task", self.cache_key.finalize()).filter(|_| self.cacheable);
         if self.skipped {
-            return Ok(entry
-                .and_then(|entry| entry.recall())
-                .map(TreeDigest::label));
+            return Ok(entry.and_then(|entry| entry.recall()).map(TreeDigest::label));
         }
         let hash = self.digest.hash();
         entry.inspect(|entry| entry.keep(&hash));
@@ -213,10 +206,8 @@ impl DiskPass<'_> {
         let hashed = self.tree.file(path).and_then(|source| {
             let entry = self.hash_cache.of_file("sha256", &source.file);
             self.cacheable |= entry.is_some();
-            if let Some(hash) = entry
-                .as_ref()
-                .filter(|_| self.use_cache)
-                .and_then(CacheEntry::recall)
+            if let Some(hash) =
+                entry.as_ref().filter(|_| self.use_cache).and_then(CacheEntry::recall)
             {
                 self.skipped |= in_digest;
                 return Ok(hex::encode(hash));
@@ -238,8 +229,7 @@ impl DiskPass<'_> {
         });
         let hash = hashed.map_err(|problem| self.report_once(problem)).ok();
         if let Some(hash) = hash.as_ref().filter(|_| in_digest) {
-            self.cache_key
-                .update(format!("file\0{path}\0{hash}\0").as_bytes());
+            self.cache_key.update(format!("file\0{path}\0{hash}\0").as_bytes());
         }
         self.hashes.insert(path.to_owned(), hash);
     }
@@ -294,8 +284,6 @@ impl DiskPass<'_> {
     }
 
     fn is_reported(&self, file: &Path) -> bool {
-        self.problems
-            .iter()
-            .any(|p| p.place.is_none() && file.starts_with(&p.file))
+        self.problems.iter().any(|p| p.place.is_none() && file.starts_with(&p.file))
     }
 }

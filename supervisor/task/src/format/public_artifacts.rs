@@ -40,9 +40,7 @@ pub(crate) fn find(name: &str, task: &Path) -> Result<PathBuf> {
     let bundle = root.join(name);
     for entry in WalkDir::new(&bundle).follow_root_links(false) {
         let entry = entry.map_err(|error| unreadable(&bundle, &error))?;
-        let metadata = entry
-            .metadata()
-            .map_err(|error| unreadable(&bundle, &error))?;
+        let metadata = entry.metadata().map_err(|error| unreadable(&bundle, &error))?;
         let problem = if !(metadata.is_dir() || metadata.is_file() && entry.depth() > 0) {
             Some("does not belong; a bundle is a directory of directories and regular files")
         } else if metadata.mode() & 0o222 != 0 {
@@ -65,9 +63,7 @@ pub(super) fn digest(bundle: &Path, hash_cache: &HashCache) -> Result<String> {
             let entry = entry?;
             if entry.file_type().is_file() {
                 digest.update(&entry.path().as_os_str().as_bytes()[bundle.as_os_str().len()..]);
-                digest
-                    .update(b"\0")
-                    .update(hash_cache.hash_file(entry.path())?.as_bytes());
+                digest.update(b"\0").update(hash_cache.hash_file(entry.path())?.as_bytes());
             }
         }
         Ok::<_, std::io::Error>(())

@@ -49,9 +49,7 @@ pub(crate) fn lines(tree: &SafeDir) -> Result<Vec<(String, String)>, Problem> {
     let text = utf8(tree.name_of(REQUIREMENTS_FILE), &bytes)?;
     let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
     let content = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
-    Ok(content
-        .map(|(number, line)| (format!("line {number}"), line.into()))
-        .collect())
+    Ok(content.map(|(number, line)| (format!("line {number}"), line.into())).collect())
 }
 
 /// A task's pins, one for each package.

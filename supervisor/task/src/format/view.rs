@@ -18,9 +18,7 @@ pub fn view(
     hidden: &[PathBuf],
     candidates: &Candidates,
 ) -> io::Result<View> {
-    let given = hidden
-        .iter()
-        .filter_map(|path| path.strip_prefix(&task.dir).ok());
+    let given = hidden.iter().filter_map(|path| path.strip_prefix(&task.dir).ok());
     let resources = Path::new(plane.resources());
     let declared = task.contract.own_files().chain([resources]);
     let rules = ViewRules {

@@ -26,15 +26,8 @@ impl<'a> TaskBatch<'a> {
         out: Option<&'a Path>,
         resume: bool,
     ) -> Result<Self> {
-        let index = resume
-            .then(|| RunIndex::of(task.runner.store()))
-            .transpose()?;
-        Ok(Self {
-            task,
-            programs,
-            out,
-            index,
-        })
+        let index = resume.then(|| RunIndex::of(task.runner.store())).transpose()?;
+        Ok(Self { task, programs, out, index })
     }
 
     /// What a record calls the program, and its digest.
@@ -69,12 +62,5 @@ impl Batch for TaskBatch<'_> {
 
 pub(super) fn run(task: &TaskRunner<'_>, program: &Path, out: Option<&Path>) -> Result<RunResult> {
     let (name, snapshot) = task.snapshot(program)?;
-    task.start(
-        &name,
-        &snapshot,
-        RunOptions {
-            out,
-            ..RunOptions::default()
-        },
-    )
+    task.start(&name, &snapshot, RunOptions { out, ..RunOptions::default() })
 }

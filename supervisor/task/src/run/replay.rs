@@ -19,13 +19,9 @@ pub fn replay_evaluator(replay: &Replay<'_>, task: Task, given: &Path) -> Result
     let (plane, mode, python) = (header.plane, header.mode, replay.interpreter);
     let (store, policy) = (runner.store(), runner.policy());
     let context = TaskContext::new(store, policy, task, given, Some(python), None)?;
-    let TaskRunner {
-        context, evaluator, ..
-    } = TaskRunner::on_plane(plane, runner, context, mode, python.clone())?;
-    let fingerprints = header
-        .fingerprint
-        .as_ref()
-        .zip(evaluator.fingerprint.as_ref());
+    let TaskRunner { context, evaluator, .. } =
+        TaskRunner::on_plane(plane, runner, context, mode, python.clone())?;
+    let fingerprints = header.fingerprint.as_ref().zip(evaluator.fingerprint.as_ref());
     let is_same = fingerprints.is_some_and(|(then, now)| then.matches(now));
     // Otherwise it would give a new result on sealed data without spending an attempt.
     if plane == Plane::Final && !is_same {

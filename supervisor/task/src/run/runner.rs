@@ -82,11 +82,7 @@ impl<'a> TaskRunner<'a> {
         let mut evaluator = evaluator(task, view, plane, mode, &interpreter);
         evaluator.fingerprint = Some(fingerprint);
         if let Some((name, bundle)) = task.contract.public_artifact_bundle.as_ref().zip(bundle) {
-            evaluator.tree.bind(
-                &bundle,
-                Path::new(PUBLIC_ARTIFACTS).join(name),
-                Access::Owner,
-            );
+            evaluator.tree.bind(&bundle, Path::new(PUBLIC_ARTIFACTS).join(name), Access::Owner);
             evaluator
                 .environment
                 .insert(public_artifacts::VARIABLE.into(), PUBLIC_ARTIFACTS.into());
@@ -108,10 +104,7 @@ impl<'a> TaskRunner<'a> {
 
     /// What a record calls the program at `path`, and a snapshot of it.
     pub(crate) fn snapshot(&self, path: &Path) -> Result<(String, Snapshot)> {
-        let snapshot = self
-            .runner
-            .session()
-            .snapshot(&self.context.program(path)?)?;
+        let snapshot = self.runner.session().snapshot(&self.context.program(path)?)?;
         Ok((path.display().to_string(), snapshot))
     }
 
@@ -125,8 +118,7 @@ impl<'a> TaskRunner<'a> {
         self.check_unchanged()?;
         let terms = self.context.task.contract.plane(self.plane);
         let judge = |files: &[ResultFile]| {
-            self.check_unchanged()
-                .map_err(|error| (Blame::Host, error.to_string()))?;
+            self.check_unchanged().map_err(|error| (Blame::Host, error.to_string()))?;
             results::validate(files, &terms.metrics, self.plane, self.mode)
                 .map_err(|reason| (Blame::Evaluator, reason))
         };
@@ -174,10 +166,7 @@ fn evaluator(
 ) -> Evaluator {
     let tree = view.mounts(&task.dir, Path::new(TASK));
     // There is no container image, so the interpreter's digest is used instead.
-    let image = format!(
-        "sha256:{}",
-        hex::encode(Sha256::digest(&interpreter.digest))
-    );
+    let image = format!("sha256:{}", hex::encode(Sha256::digest(&interpreter.digest)));
     let mut environment = BTreeMap::from([
         ("TASK_EVALUATION_PLANE".into(), plane.to_string()),
         ("TASK_SOURCE_DIR".into(), TASK.into()),
@@ -190,13 +179,7 @@ fn evaluator(
     };
     environment.extend(flag.map(|name| (name.into(), "1".into())));
     let script = format!("{TASK}/{}", plane.evaluator());
-    let arguments = [
-        &script,
-        "--program_path",
-        PROXY_PATH,
-        "--results_dir",
-        RESULTS_PATH,
-    ];
+    let arguments = [&script, "--program_path", PROXY_PATH, "--results_dir", RESULTS_PATH];
     Evaluator {
         arguments: arguments.map(Into::into).into(),
         tree,

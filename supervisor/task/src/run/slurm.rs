@@ -43,13 +43,7 @@ impl SlurmBatch for TaskBatch<'_> {
     type Input = SlurmInput;
 
     fn spec(&self) -> ArraySpec<'_, SlurmWork> {
-        let TaskRunner {
-            runner,
-            context,
-            interpreter,
-            mode,
-            ..
-        } = &self.task;
+        let TaskRunner { runner, context, interpreter, mode, .. } = &self.task;
         ArraySpec {
             command: SLURM_COMMAND,
             runner,
@@ -67,18 +61,10 @@ impl SlurmBatch for TaskBatch<'_> {
 
     fn item(&self, index: usize) -> Result<Item<SlurmInput>> {
         let (label, program_digest) = self.identify(index)?;
-        let key = (
-            &self.task.conditions,
-            &program_digest,
-            self.task.mode,
-            &label,
-        );
+        let key = (&self.task.conditions, &program_digest, self.task.mode, &label);
         let key = digest(&serde_json::to_vec(&key).expect("they are plain text"));
         let (program, out) = self.programs[index].clone();
-        let input = SlurmInput {
-            program: program.into(),
-            out: out.map(Into::into),
-        };
+        let input = SlurmInput { program: program.into(), out: out.map(Into::into) };
         Ok(Item { label, key, input })
     }
 

@@ -33,16 +33,10 @@ fn result_files() -> Vec<ResultFile> {
     let files = [
         ("metrics.json", r#"{"score": 1.5}"#.into()),
         ("correct.json", r#"{"correct": true}"#.into()),
-        (
-            "qualification.json",
-            r#"{"schema_version": 1, "feasible": true}"#.into(),
-        ),
+        ("qualification.json", r#"{"schema_version": 1, "feasible": true}"#.into()),
         ("evaluation_evidence.json", evidence().to_string()),
     ];
-    let file = |(path, text): (&str, String)| ResultFile {
-        path: path.into(),
-        bytes: text.into(),
-    };
+    let file = |(path, text): (&str, String)| ResultFile { path: path.into(), bytes: text.into() };
     files.map(file).into()
 }
 

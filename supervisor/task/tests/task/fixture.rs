@@ -97,10 +97,7 @@ impl Folder {
         let text = text.replace(&root, ".");
         assert_eq!(text.lines().count(), expected.len(), "{text}");
         for (line, start) in text.lines().zip(expected) {
-            assert!(
-                line.starts_with(start),
-                "{line}\nshould start with\n{start}"
-            );
+            assert!(line.starts_with(start), "{line}\nshould start with\n{start}");
         }
     }
 }

@@ -98,10 +98,7 @@ fn only_search_does_without_the_final_files() {
     task.remove("evaluate_final.py");
     task.remove("resources/final");
     assert!(task.load(Plane::Search).is_ok());
-    let expected = [
-        "evaluate_final.py: is missing",
-        "resources/final: is missing",
-    ];
+    let expected = ["evaluate_final.py: is missing", "resources/final: is missing"];
     task.assert_problems(task.load(Plane::Final).unwrap_err(), &expected);
 }
 
@@ -130,10 +127,7 @@ fn a_pipe_is_refused_without_waiting_for_it() {
     task.remove("task.md");
     task.fifo("task.md");
     task.fifo("resources/search/pipe");
-    let expected = [
-        "task.md: is a special",
-        "resources/search/pipe: is a special",
-    ];
+    let expected = ["task.md: is a special", "resources/search/pipe: is a special"];
     assert_problems(&task, &expected);
 }
 

@@ -74,10 +74,7 @@ fn each_broken_rule_of_the_spec_is_one_problem() {
 fn a_line_that_is_not_toml_is_quoted() {
     let program = with_spec(&SPEC.replace("code_root = ", "code_root =\u{a0}"));
     let message = Program::open(&program.root()).unwrap_err().to_string();
-    assert!(
-        message.ends_with(r#"in "code_root =\u{a0}\"src\"""#),
-        "{message}"
-    );
+    assert!(message.ends_with(r#"in "code_root =\u{a0}\"src\"""#), "{message}");
 }
 
 #[test]

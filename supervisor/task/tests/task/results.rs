@@ -24,13 +24,7 @@ fn assert_refused(folder: &Folder, expected: &str) {
 fn files_are_collected_and_hashed_in_the_upstream_order() {
     let paths = ["analysis.txt", "analysis/a"];
     let files = collected(&Folder::with(&paths)).unwrap();
-    assert_eq!(
-        files,
-        paths.map(|path| ResultFile {
-            path: path.into(),
-            bytes: path.into()
-        })
-    );
+    assert_eq!(files, paths.map(|path| ResultFile { path: path.into(), bytes: path.into() }));
     let record = |path: &str| format!("file\0{path}\0{}\0{path}", path.len());
     let records = format!("dir\0analysis\0{}", paths.map(record).concat());
     assert_eq!(digest(&files), format!("sha256:{}", sha256(&records)));

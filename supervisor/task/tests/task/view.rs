@@ -10,13 +10,7 @@ use crate::fixture::Folder;
 
 fn look(task: &Folder, plane: Plane, hidden: &[&str]) -> View {
     let hidden: Vec<_> = hidden.iter().map(|path| task.path(path)).collect();
-    view(
-        &task.load(plane).unwrap(),
-        plane,
-        &hidden,
-        &Default::default(),
-    )
-    .unwrap()
+    view(&task.load(plane).unwrap(), plane, &hidden, &Default::default()).unwrap()
 }
 
 /// The entries on one line. A directory that is made, rather than mounted, ends in a slash.
@@ -27,12 +21,7 @@ fn entries(task: &Folder, plane: Plane, hidden: &[&str]) -> String {
         Entry::Directory(path) => format!("{}/", path.display()),
         Entry::Link { path, target } => format!("{}->{}", path.display(), target.display()),
     };
-    look(task, plane, hidden)
-        .entries
-        .iter()
-        .map(show)
-        .collect::<Vec<_>>()
-        .join(" ")
+    look(task, plane, hidden).entries.iter().map(show).collect::<Vec<_>>().join(" ")
 }
 
 const SEARCH: &str = "evaluate.py helper.py resources/ resources/search task.md task_contract.json";

@@ -6,13 +6,12 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use parlatory_tables::{Columns, label, time};
+pub use parse::{FIT_ROWS, QUERY_ROWS};
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::{Map, Value};
 
 use crate::manifest::{BenchmarkBudget, Provenance};
 use crate::{FAILURE_PENALTY, METRICS, Split};
-
-pub use parse::{FIT_ROWS, QUERY_ROWS};
 
 /// What is serialised goes into the protocol's digest.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -195,12 +194,7 @@ impl Default for ScoringConfig {
 
 impl Default for VerificationConfig {
     fn default() -> Self {
-        Self {
-            trials: 4,
-            contract_trials: 1,
-            dimensions: Vec::new(),
-            domain: Vec::new(),
-        }
+        Self { trials: 4, contract_trials: 1, dimensions: Vec::new(), domain: Vec::new() }
     }
 }
 
@@ -215,9 +209,7 @@ impl<'de> Deserialize<'de> for GroupName {
         match toml::Value::deserialize(input)? {
             toml::Value::String(name) => Ok(Self(label(&name))),
             toml::Value::Integer(number) => Ok(Self(number.to_string())),
-            other => Err(de::Error::custom(format_args!(
-                "put the group's name {other} in quotes"
-            ))),
+            other => Err(de::Error::custom(format_args!("put the group's name {other} in quotes"))),
         }
     }
 }
@@ -240,9 +232,7 @@ impl<'de> Deserialize<'de> for TimeBoundary {
 
 impl Manifest {
     pub fn has_evaluator(&self) -> bool {
-        self.python
-            .as_ref()
-            .is_some_and(|python| python.evaluator.is_some())
+        self.python.as_ref().is_some_and(|python| python.evaluator.is_some())
     }
 }
 

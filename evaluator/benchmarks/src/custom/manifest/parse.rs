@@ -65,11 +65,7 @@ impl Manifest {
         manifest.check_sources(&mut problems);
         manifest.check_splits(&mut problems);
         manifest.check_numbers(&mut problems);
-        if problems.0.is_empty() {
-            Ok(manifest)
-        } else {
-            Err(problems.0)
-        }
+        if problems.0.is_empty() { Ok(manifest) } else { Err(problems.0) }
     }
 
     fn check_sources(&self, problems: &mut Validator) {
@@ -78,10 +74,7 @@ impl Manifest {
             "name",
             "must be 1 to 64 ASCII letters, digits, _ or -",
         );
-        let function = self
-            .python
-            .as_ref()
-            .and_then(|python| python.episodes.as_ref());
+        let function = self.python.as_ref().and_then(|python| python.episodes.as_ref());
         problems.require(
             self.data.is_some() != function.is_some(),
             "data",
@@ -129,17 +122,12 @@ impl Manifest {
             problems.file("python", name);
         }
         sealed.extend(self.data.iter().map(|data| &data.file));
-        let python = self
-            .python
-            .iter()
-            .flat_map(|own| own.files_of(Split::Train));
+        let python = self.python.iter().flat_map(|own| own.files_of(Split::Train));
         let context = self.context.iter().map(|name| ("context", name));
         for (key, name) in python.map(|name| ("python.files", name)).chain(context) {
             problems.file(key, name);
             problems.require(
-                !sealed
-                    .iter()
-                    .any(|other| Path::new(other) == Path::new(name)),
+                !sealed.iter().any(|other| Path::new(other) == Path::new(name)),
                 key,
                 format_args!("{} has held-out rows, so train may not see it", quote(name)),
             );
@@ -149,12 +137,7 @@ impl Manifest {
     fn check_splits(&self, problems: &mut Validator) {
         let data = self.data.as_ref();
         match &self.splits {
-            Splits::Group {
-                train,
-                validation,
-                test,
-                validate_on_train,
-            } => {
+            Splits::Group { train, validation, test, validate_on_train } => {
                 let has_column = data.is_none_or(|data| data.group.is_some());
                 problems.require(has_column, "data.group", "is missing; name the column");
                 let is_pooled = data.is_some() && self.episodes.fit_on != FitOn::OwnGroup;
@@ -176,10 +159,7 @@ impl Manifest {
                     problems.require(false, "splits", message);
                 }
             }
-            Splits::Time {
-                validation_from,
-                test_from,
-            } => {
+            Splits::Time { validation_from, test_from } => {
                 let has_column = data.is_some_and(|data| data.time.is_some());
                 problems.require(has_column, "data.time", "is missing; name the column");
                 problems.require(
@@ -188,10 +168,7 @@ impl Manifest {
                     "must be later than validation_from",
                 );
             }
-            Splits::Row {
-                validation_share,
-                test_share,
-            } => {
+            Splits::Row { validation_share, test_share } => {
                 let message = "must be \"group\" where Python makes the episodes";
                 problems.require(data.is_some(), "splits.unit", message);
                 problems.share("splits.validation_share", *validation_share);
@@ -201,12 +178,7 @@ impl Manifest {
     }
 
     fn check_numbers(&self, problems: &mut Validator) {
-        let Self {
-            episodes,
-            budget,
-            verification,
-            ..
-        } = self;
+        let Self { episodes, budget, verification, .. } = self;
         problems.within("episodes.per_group", episodes.per_group, 1..=FAMILY_STRIDE);
         problems.within("episodes.max_groups", episodes.max_groups, 1..=1_000);
         problems.within("episodes.fit_rows", episodes.fit_rows, FIT_ROWS);
@@ -226,10 +198,7 @@ impl Manifest {
             problems.within("verification.dimensions", dimension, 1..=limits::COLUMNS);
         }
         problems.require(
-            verification
-                .domain
-                .iter()
-                .all(|[low, high]| low <= high && (high - low).is_finite()),
+            verification.domain.iter().all(|[low, high]| low <= high && (high - low).is_finite()),
             "verification.domain",
             "must be a list of ranges, like [[0, 1]]",
         );

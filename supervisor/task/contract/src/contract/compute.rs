@@ -61,9 +61,7 @@ fn gpus(compute: &Object) -> Option<(u64, u64)> {
     let is = |text: &str, word| text.eq_ignore_ascii_case(word);
     let cpu = compute
         .get("accelerator")
-        .text_where("\"cpu\" or \"gpu\"", |kind| {
-            is(kind, "cpu") || is(kind, "gpu")
-        })
+        .text_where("\"cpu\" or \"gpu\"", |kind| is(kind, "cpu") || is(kind, "gpu"))
         .map(|kind| is(&kind, "cpu"));
 
     let model = compute.get("accelerator_model");

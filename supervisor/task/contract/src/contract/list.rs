@@ -74,9 +74,7 @@ impl<'a, T: Clone + Eq + Hash> List<'a, T> {
         for (field, value) in &self.items {
             if let Some(duplicate) = others.get(value) {
                 let (shown, duplicate) = (shown(field), duplicate.place());
-                field.reject(format!(
-                    "{shown} is also at {duplicate}; keep it in one plane"
-                ));
+                field.reject(format!("{shown} is also at {duplicate}; keep it in one plane"));
             }
         }
     }
@@ -103,10 +101,7 @@ impl<'a, T: Clone + Eq + Hash> List<'a, T> {
     }
 
     fn index(&self) -> HashMap<&T, &Field<'a>> {
-        self.items
-            .iter()
-            .map(|(field, value)| (value, field))
-            .collect()
+        self.items.iter().map(|(field, value)| (value, field)).collect()
     }
 }
 

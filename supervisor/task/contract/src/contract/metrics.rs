@@ -26,9 +26,7 @@ fn role(field: &Field) -> Option<String> {
     let wanted = "lower-case letters, digits and _, starting with a letter";
     field.text_where(wanted, |role| {
         role.starts_with(|c: char| c.is_ascii_lowercase())
-            && role
-                .chars()
-                .all(|c| matches!(c, 'a'..='z' | '0'..='9' | '_'))
+            && role.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '_'))
     })
 }
 
@@ -44,10 +42,7 @@ fn search_role(field: &Field) -> Option<String> {
 }
 
 fn names<'a>(array: &Field<'a>, plane: Plane, roles: &List<'a, String>) -> Vec<String> {
-    let mut used = List {
-        items: Vec::new(),
-        complete: true,
-    };
+    let mut used = List { items: Vec::new(), complete: true };
     let names = List::keyed(array, |item| {
         let metric = item.object(&["name", "data_role"]);
         let (name, role) = (metric.get("name"), metric.get("data_role"));

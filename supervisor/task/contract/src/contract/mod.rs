@@ -203,12 +203,8 @@ fn read_layout(root: &Object) -> Option<String> {
     let resources = root.get("resources");
     let resources = resources.object(&["search_root", "final_root", "public_artifact_bundle"]);
     for plane in Plane::BOTH {
-        evaluators
-            .get(&plane.to_string())
-            .exactly(plane.evaluator());
-        resources
-            .get(&format!("{plane}_root"))
-            .exactly(plane.resources());
+        evaluators.get(&plane.to_string()).exactly(plane.evaluator());
+        resources.get(&format!("{plane}_root")).exactly(plane.resources());
     }
     let bundle = resources.get("public_artifact_bundle").unless_null();
     bundle.string(

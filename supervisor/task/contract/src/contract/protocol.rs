@@ -36,11 +36,7 @@ pub(super) fn read(
             "promotion_rule",
             "search_proxies",
         ],
-        &[
-            "search_reset_sequence",
-            "search_smoke_reset_sequence",
-            "final_smoke_reset_sequence",
-        ],
+        &["search_reset_sequence", "search_smoke_reset_sequence", "final_smoke_reset_sequence"],
     );
     let search_seeds = List::non_empty(&protocol.get("search_seeds"), seed).unique();
     let final_seeds = List::non_empty(&protocol.get("final_seeds"), seed).unique();
@@ -106,10 +102,7 @@ fn resets<'a>(protocol: &Object<'a>, plane: Plane, seeds: &List<'a, Seed>, ceili
         item.require((seed == *first).then_some(seed), wanted)
     });
     check_length(&array, &smoke);
-    let smoke = if array.json().is_some() {
-        smoke.values()
-    } else {
-        first.cloned().into_iter().collect()
-    };
+    let smoke =
+        if array.json().is_some() { smoke.values() } else { first.cloned().into_iter().collect() };
     Resets { production, smoke }
 }

@@ -36,9 +36,7 @@ pub(super) fn read<'a>(
     provenance.get("dependencies").each_item(|item| {
         let dependency = item.object(&["name", "version"]);
         let [name, version] = ["name", "version"].map(|key| dependency.get(key).text());
-        let pin = name
-            .zip(version)
-            .map(|(name, version)| format!("{name}=={version}"));
+        let pin = name.zip(version).map(|(name, version)| format!("{name}=={version}"));
         dependencies.extend(pin.map(|pin| (item.place(), pin)));
     });
 
@@ -80,9 +78,7 @@ fn check_source<'a>(item: &Field<'a>, artifacts: &List<'a, String>) {
         !BRANCHES.contains(&revision.as_str())
             && !BRANCH_PREFIXES.iter().any(|p| revision.starts_with(p))
     };
-    source
-        .get("revision")
-        .text_where("a revision that cannot move, such as a commit", fixed);
+    source.get("revision").text_where("a revision that cannot move, such as a commit", fixed);
     source.get("package_version").unless_null().text();
     source.get("license").text();
     List::texts(&source.get("entrypoints"));
@@ -112,7 +108,5 @@ pub fn is_path(path: &str) -> bool {
 /// Whether `name` is a letter or digit, followed by those and `punctuation`.
 pub fn is_name(name: &str, punctuation: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
 }

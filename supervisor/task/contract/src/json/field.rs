@@ -24,11 +24,7 @@ pub struct Field<'a> {
 
 impl<'a> Field<'a> {
     pub(super) fn new(validator: &'a Validator, place: JsonPath, json: Option<&'a str>) -> Self {
-        Self {
-            validator,
-            place,
-            json,
-        }
+        Self { validator, place, json }
     }
 
     /// The value as it was written.
@@ -107,9 +103,7 @@ impl<'a> Field<'a> {
     ) -> Option<String> {
         // Python's `strip` also takes the four ASCII separators.
         let blank = |c: char| c.is_whitespace() || ('\x1c'..='\x1f').contains(&c);
-        let text = self
-            .content()
-            .map(|text| text.trim_matches(blank).to_owned());
+        let text = self.content().map(|text| text.trim_matches(blank).to_owned());
         self.require(text.filter(|text| !text.is_empty() && accept(text)), wanted)
     }
 
@@ -122,11 +116,7 @@ impl<'a> Field<'a> {
     pub fn each_item(&self, mut visit: impl FnMut(Self)) -> Option<usize> {
         let count = split::items(self.json?, |index, json| {
             if !self.validator.is_full() {
-                visit(Self::new(
-                    self.validator,
-                    self.place.index(index),
-                    Some(json),
-                ));
+                visit(Self::new(self.validator, self.place.index(index), Some(json)));
             }
         });
         self.require(count, "an array")
@@ -136,18 +126,14 @@ impl<'a> Field<'a> {
     pub fn each_member(&self, mut visit: impl FnMut(&str, Self)) -> Option<usize> {
         let keys = split::members(self.json?, |key, json| {
             if !self.validator.is_full() {
-                visit(
-                    key,
-                    Self::new(self.validator, self.place.key(key), Some(json)),
-                );
+                visit(key, Self::new(self.validator, self.place.key(key), Some(json)));
             }
         });
         let mut keys = self.require(keys, "an object")?;
         keys.sort_unstable();
         for same in keys.chunk_by(|a, b| a == b).filter(|same| same.len() > 1) {
             let message = format!("is given {} times; keep one", same.len());
-            self.validator
-                .add(&self.place.key(&same[0].text()), message);
+            self.validator.add(&self.place.key(&same[0].text()), message);
         }
         Some(keys.len())
     }

@@ -30,10 +30,7 @@ pub struct Validator {
 
 impl Validator {
     pub fn new(file: impl Into<PathBuf>) -> Self {
-        Self {
-            file: file.into(),
-            problems: RefCell::default(),
-        }
+        Self { file: file.into(), problems: RefCell::default() }
     }
 
     /// The file's top-level value, which is absent if `bytes` are not JSON.

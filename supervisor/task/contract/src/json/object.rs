@@ -41,10 +41,7 @@ impl<'a> Field<'a> {
     }
 
     fn closed(&self, required: &[&str], optional: &[&str], message: &str) -> Object<'a> {
-        let mut object = Object {
-            field: self.clone(),
-            members: HashMap::new(),
-        };
+        let mut object = Object { field: self.clone(), members: HashMap::new() };
         let mut unknown = Vec::new();
         let count = self.each_member(|key, member| {
             if required.contains(&key) || optional.contains(&key) {
@@ -58,9 +55,7 @@ impl<'a> Field<'a> {
         }
 
         let known = || required.iter().chain(optional).copied();
-        let mut absent: Vec<_> = known()
-            .filter(|&key| !object.members.contains_key(key))
-            .collect();
+        let mut absent: Vec<_> = known().filter(|&key| !object.members.contains_key(key)).collect();
         for (key, member) in unknown {
             // A misspelt key is one problem, not an unknown key and a missing one.
             if let Some(index) = nearest(&key, &absent) {

@@ -12,18 +12,14 @@ use super::path::JsonPath;
 /// The one JSON value in `bytes`. This parser does not recurse, so any depth is safe.
 pub(super) fn check<'a>(file: &Path, bytes: &'a [u8]) -> Result<&'a str, Problem> {
     let text = utf8(file, bytes)?;
-    serde_json::from_str(text)
-        .map(RawValue::get)
-        .map_err(|error| explain(file, text, &error))
+    serde_json::from_str(text).map(RawValue::get).map_err(|error| explain(file, text, &error))
 }
 
 fn explain(file: &Path, text: &str, error: &serde_json::Error) -> Problem {
     if text.trim().is_empty() {
         return Problem::new(file, "is empty; write a JSON object");
     }
-    let earlier_lines = text
-        .split_inclusive('\n')
-        .take(error.line().saturating_sub(1));
+    let earlier_lines = text.split_inclusive('\n').take(error.line().saturating_sub(1));
     let offset = earlier_lines.map(str::len).sum::<usize>() + error.column().saturating_sub(1);
     let (before, rest) = text.split_at(text.floor_char_boundary(offset));
     let position = position(before.as_bytes());

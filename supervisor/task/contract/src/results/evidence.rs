@@ -55,14 +55,12 @@ fn check_episode(episode: &Field, seeds: &mut HashSet<i64>) -> usize {
     }
 
     check_free_form(&episode.get("solution"), SOLUTION_DEPTH);
-    episode
-        .get("candidate_diagnostics")
-        .each_member(|name, value| {
-            if !is_name(name) {
-                value.reject(format!("is not a valid name; use {NAME}"));
-            }
-            value.number();
-        });
+    episode.get("candidate_diagnostics").each_member(|name, value| {
+        if !is_name(name) {
+            value.reject(format!("is not a valid name; use {NAME}"));
+        }
+        value.number();
+    });
     let rows = episode.get("candidate_timeseries").each_item(|row| {
         let row = row.object(&["series_name", "step", "value"]);
         row.get("series_name").string(NAME, is_name);
@@ -84,9 +82,8 @@ fn check_free_form(field: &Field, depth: usize) {
         [b'{', ..] => {
             field.each_member(|key, value| {
                 if key.chars().count() > MAX_KEY_CHARS {
-                    value.reject(format!(
-                        "is a key of over {MAX_KEY_CHARS} characters; shorten it"
-                    ));
+                    value
+                        .reject(format!("is a key of over {MAX_KEY_CHARS} characters; shorten it"));
                 }
                 check_free_form(&value, depth + 1);
             });
@@ -102,7 +99,5 @@ fn check_free_form(field: &Field, depth: usize) {
 fn is_name(name: &str) -> bool {
     (1..=80).contains(&name.len())
         && !name.starts_with('.')
-        && name
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
 }

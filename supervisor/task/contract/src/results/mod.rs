@@ -47,12 +47,9 @@ fn check(
     for file in files {
         check_name(&file.path, plane, mode)?;
     }
-    let metrics = read(files, METRICS, MAX_BYTES, |root| {
-        read_metrics(root, metrics, plane)
-    })?;
-    let correct = read(files, CORRECT, MAX_BYTES, |root| {
-        root.object(&["correct"]).get("correct").boolean()
-    })?;
+    let metrics = read(files, METRICS, MAX_BYTES, |root| read_metrics(root, metrics, plane))?;
+    let correct =
+        read(files, CORRECT, MAX_BYTES, |root| root.object(&["correct"]).get("correct").boolean())?;
     let feasible = match mode {
         Mode::Qualification => read(files, QUALIFICATION, MAX_BYTES, read_feasible)?,
         Mode::Production | Mode::Smoke => None,
@@ -60,11 +57,7 @@ fn check(
     if files.iter().any(|file| file.path == EVIDENCE) {
         read(files, EVIDENCE, MAX_EVIDENCE_BYTES, evidence::check)?;
     }
-    Ok(Results {
-        metrics,
-        correct: correct == Some(true),
-        feasible,
-    })
+    Ok(Results { metrics, correct: correct == Some(true), feasible })
 }
 
 fn check_name(path: &str, plane: Plane, mode: Mode) -> Result<(), Problem> {
@@ -96,11 +89,7 @@ fn read<T>(
     check_size(&path, file.bytes.len() as u64, limit)?;
     let validator = Validator::new(path);
     let value = rules(&validator.root(&file.bytes));
-    validator
-        .into_problems()
-        .into_iter()
-        .next()
-        .map_or(Ok(value), Err)
+    validator.into_problems().into_iter().next().map_or(Ok(value), Err)
 }
 
 fn read_metrics(root: &Field, declared: &[String], plane: Plane) -> Map<String, Value> {
@@ -120,10 +109,7 @@ fn read_metrics(root: &Field, declared: &[String], plane: Plane) -> Map<String, 
 }
 
 fn is_search_metric(name: &str) -> bool {
-    name.len() <= 160
-        && name
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "_.:/|-".contains(c))
+    name.len() <= 160 && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.:/|-".contains(c))
 }
 
 fn read_feasible(root: &Field) -> Option<bool> {

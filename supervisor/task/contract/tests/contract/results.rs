@@ -12,10 +12,7 @@ const EVIDENCE: &str = "evaluation_evidence.json";
 const QUALIFICATION: &str = "qualification.json";
 
 fn file(path: &str, content: &str) -> ResultFile {
-    ResultFile {
-        path: path.to_owned(),
-        bytes: content.into(),
-    }
+    ResultFile { path: path.to_owned(), bytes: content.into() }
 }
 
 /// Validates a good set of results, to which `path` is added or in which it is replaced.
@@ -77,10 +74,8 @@ fn metrics_are_the_declared_finite_numbers() {
 
 #[test]
 fn only_search_restricts_the_names_of_metrics() {
-    let files = [
-        file("metrics.json", r#"{"a b": 1}"#),
-        file("correct.json", r#"{"correct": true}"#),
-    ];
+    let files =
+        [file("metrics.json", r#"{"a b": 1}"#), file("correct.json", r#"{"correct": true}"#)];
     let on = |plane| validate(&files, &["a b".into()], plane, Mode::Production);
     assert!(on(Plane::Final).is_ok());
     assert_reason(on(Plane::Search), "cannot be the name of a search metric");
@@ -126,14 +121,8 @@ fn qualification_has_its_own_file() {
     let qualify = |path, content| with(path, content, Plane::Search, Mode::Qualification);
     let good = r#"{"schema_version": 1, "feasible": false}"#;
     assert_eq!(qualify(QUALIFICATION, good).unwrap().feasible, Some(false));
-    assert_reason(
-        search(QUALIFICATION, good),
-        "not belong in a production run",
-    );
-    assert_reason(
-        qualify("_results.json", ""),
-        "qualification.json: is missing",
-    );
+    assert_reason(search(QUALIFICATION, good), "not belong in a production run");
+    assert_reason(qualify("_results.json", ""), "qualification.json: is missing");
     let float = r#"{"schema_version": 1.0, "feasible": true}"#;
     assert_reason(qualify(QUALIFICATION, float), "must be the integer 1");
     let number = r#"{"schema_version": 1, "feasible": 1}"#;
@@ -192,11 +181,7 @@ fn each_limit_of_the_evidence_is_exact() {
     });
     limit("/episodes", 10_000, "has 10001 episodes", &|n| {
         let rest = r#""score":0,"correct":true,"duration_seconds":0"#;
-        array(
-            (0..n)
-                .map(|i| format!(r#"{{"seed":{i},{rest}}}"#))
-                .collect(),
-        )
+        array((0..n).map(|i| format!(r#"{{"seed":{i},{rest}}}"#)).collect())
     });
     // The other episode has one row.
     limit("/episodes/0/candidate_timeseries", 99_999, "rows", &|n| {

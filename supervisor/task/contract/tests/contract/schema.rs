@@ -213,13 +213,8 @@ fn rules_that_need_two_edits() {
 fn a_bundle_name_has_at_most_128_characters() {
     let mut document = contract();
     document["resources"]["public_artifact_bundle"] = "a".repeat(128).into();
-    assert_eq!(
-        parse(&document).public_artifact_bundle,
-        Some("a".repeat(128))
-    );
-    let longer = document
-        .to_string()
-        .replace(&"a".repeat(128), &"a".repeat(129));
+    assert_eq!(parse(&document).public_artifact_bundle, Some("a".repeat(128)));
+    let longer = document.to_string().replace(&"a".repeat(128), &"a".repeat(129));
     assert_one_problem(&longer, "$.resources.public_artifact_bundle", "up to 128");
 }
 
@@ -257,10 +252,9 @@ fn real_contracts_pass() {
         _ = io::stderr().write_all(b"skipped real_contracts_pass: ../shared/vectors is absent\n");
         return;
     }
-    for (name, candidate_gpus, memory_gb, max_calls) in [
-        ("pathmnist-cpu.json", 0, 4, 10_000),
-        ("pathmnist-gpu.json", 1, 6, 30_000),
-    ] {
+    for (name, candidate_gpus, memory_gb, max_calls) in
+        [("pathmnist-cpu.json", 0, 4, 10_000), ("pathmnist-gpu.json", 1, 6, 30_000)]
+    {
         let contract = Contract::parse(&fs::read(folder.join(name)).unwrap()).unwrap();
         let search = contract.plane(Plane::Search);
         let compute = Compute {

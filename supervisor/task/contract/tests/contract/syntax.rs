@@ -23,11 +23,7 @@ fn line_ends_and_indentation_do_not_matter() {
 
 #[test]
 fn a_wrong_encoding_is_named() {
-    let utf16 = |text: &str| {
-        text.encode_utf16()
-            .flat_map(u16::to_le_bytes)
-            .collect::<Vec<_>>()
-    };
+    let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
     assert_refused("\u{feff}{}", "line 1, column 1: has a byte order mark");
     assert_refused(utf16("\u{feff}{}"), "line 1, column 1: is not UTF-8");
     assert_refused(utf16("{}"), "line 1, column 2: has a NUL byte");
@@ -42,10 +38,7 @@ fn syntax_errors_are_named() {
         ("[\"é\",]", "line 1, column 6: has a trailing comma"),
         ("{ // note\n}", "line 1, column 3: has a comment"),
         ("{'a': 1}", "line 1, column 2: has the wrong quotation mark"),
-        (
-            "```json\n{}\n```",
-            "line 1, column 1: has a Markdown code fence",
-        ),
+        ("```json\n{}\n```", "line 1, column 1: has a Markdown code fence"),
         ("{\"a\":\u{a0}1}", "line 1, column 6: has an unusual space"),
         ("{\"a\": True}", "line 1, column 7: has a bare word"),
         ("{\"a\": [1", "line 1, column 8: ends too early"),
