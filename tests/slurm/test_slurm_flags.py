@@ -15,6 +15,18 @@ def test_a_missing_sbatch_is_named_before_any_work(own_lab):
     assert not lab.store.exists()
 
 
+def test_a_refused_submission_is_not_called_an_interruption(own_lab):
+    lab = own_lab
+    lab.write("bin/sbatch", "#!/bin/sh\necho no such partition >&2\nexit 1\n").chmod(0o755)
+    lab.environment["PATH"] = str(lab.path / "bin")
+    programs = ("run", lab.task(), lab.program(), lab.program())
+    other = lab.write("other.py", "def transform_point(x, parameters):\n    return 2 * x\n")
+    for command in [programs, ("kernel", "score", HONEST, other, "--benchmark", "sine")]:
+        ran = lab(*command, "--slurm")
+        assert ran.status == 4 and "no such partition" in ran.stderr
+        assert "interrupted" not in ran.stderr and "no result yet" not in ran.stderr
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

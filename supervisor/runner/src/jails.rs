@@ -10,13 +10,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parlatory_broker::{
-    Call, Candidate, Resets, Rules, Stop, Stopwatch, Summary, Transcript, serve,
+    Call, Candidate, Reply, Resets, Rules, Stop, Stopwatch, Summary, Transcript, serve,
 };
 use parlatory_common::{Error, Result, Step};
 use parlatory_jail::{Builder, Cgroups, Ending, Enforced, JailOptions, JailSpec};
 use parlatory_record::{EpisodeUsed, Roles, Start, withholds};
 use parlatory_runtime::{Launch, ServerPool};
 use tokio::sync::Notify;
+use tracing::field::display;
 use tracing::subscriber::NoSubscriber;
 use tracing::{debug, trace};
 
@@ -206,7 +207,11 @@ struct Observed<'a, T> {
 
 impl<T: Transcript> Transcript for Observed<'_, T> {
     async fn record(&mut self, call: Call) -> io::Result<()> {
-        trace!(request_bytes = call.request.len(), duration = ?call.duration, "relayed a call");
+        let fault = match call.reply {
+            Reply::Fault { kind, .. } => Some(display(kind)),
+            _ => None,
+        };
+        trace!(index = call.index, duration = ?call.duration, fault, "relayed a call");
         if let Some(ControlFlow::Break(reason)) = self.observer.map(|observe| observe(&call)) {
             self.early_stop.reason.set(Some(reason));
             self.early_stop.asked.notify_one();

@@ -55,9 +55,10 @@ impl<B: SlurmBatch> Executor<B> for SlurmExecutor<'_> {
                 (self.notify)(Notice::OtherPython);
             }
             if stops_after(index, run.and_then(|run| batch.output(index, run)), false) {
-                break;
+                return Ok(());
             }
         }
+        watcher.remove_finished_arrays();
         Ok(())
     }
 }

@@ -44,7 +44,7 @@ pub struct ArrayWatcher<'a> {
 pub struct BatchItem<T> {
     pub index: usize,
     pub item: Item<T>,
-    /// Whether an earlier run stands for it, unless a job that is picked up awaits a newer one.
+    /// Whether an earlier run stands for it, unless a job that is picked up brings a newer one.
     pub has_result: bool,
 }
 
@@ -88,6 +88,15 @@ impl<'a> ArrayWatcher<'a> {
         self.wait()?;
         let next = self.ready.pop_first();
         Ok(next.map(|(index, id)| (index, id.and_then(|id| self.fetch(&id)))))
+    }
+
+    /// Call it once every result has been taken and dealt with. Until then `--resume` needs them.
+    pub fn remove_finished_arrays(&mut self) {
+        for watched in self.arrays.extract_if(.., |it| it.is_finished()) {
+            // NFS cannot remove a directory that holds an open file.
+            drop(watched.lock);
+            watched.array.remove();
+        }
     }
 
     /// Warns of the first run that had no cgroup, which this host could not have foreseen.
@@ -267,19 +276,10 @@ impl<'a> ArrayWatcher<'a> {
 
 impl Drop for ArrayWatcher<'_> {
     fn drop(&mut self) {
-        let is_whole = self.ready.is_empty() && self.arrays.iter().all(|it| it.awaited.is_empty());
         // A logout sends the other two signals.
         let cancels = signals::received() == Some("SIGINT");
-        for watched in self.arrays.drain(..) {
+        for watched in self.arrays.iter().filter(|it| !it.awaited.is_empty()) {
             let name = watched.array.name();
-            if watched.awaited.is_empty() {
-                if is_whole && watched.is_finished() {
-                    // NFS cannot remove a directory that holds an open file.
-                    drop(watched.lock);
-                    watched.array.remove();
-                }
-                continue;
-            }
             match cancels.then(|| commands::cancel(name)) {
                 Some(Ok(())) => (self.notify)(Notice::Cancelled),
                 Some(Err(error)) => {

@@ -58,13 +58,13 @@ pub enum Command {
     Lint(lint::Arguments),
     /// Rerun the stored program on the recorded requests, or the evaluator on the recorded replies
     #[command(after_help = "Examples:
-  parlatory reader replay last
-  parlatory reader replay run.pack --evaluator --task my-task")]
+  parlatory audit replay last
+  parlatory audit replay run.pack --evaluator --task my-task")]
     Replay(replay::Arguments),
     /// Check that a run, a pack or the whole store has not changed since it was written
     #[command(after_help = "Examples:
-  parlatory reader verify
-  parlatory reader verify run.pack --key public-key.txt")]
+  parlatory audit verify
+  parlatory audit verify run.pack --key public-key.txt")]
     Verify(verify::Arguments),
     /// Print the public key that signs runs
     #[command(after_help = "Example: parlatory audit key > public-key.txt")]

@@ -37,8 +37,10 @@ pub fn score(
     let mut reporter = BatchReporter::new(scorer, named.len(), common);
     let executor = reporter.batch.executor(slurm, jobs);
     let report = |done: BundleDone| reporter.report(&named[done.index], done);
-    let aborted = batch::run(&bundles, &*executor, Order::ByIndex, resume, report).err();
-    reporter.fatal = reporter.fatal.or(aborted);
+    match batch::run(&bundles, &*executor, Order::ByIndex, resume, report) {
+        Err(Error::Interrupted) => reporter.fatal = Some(Error::Interrupted),
+        ended => ended?,
+    }
     reporter.end()
 }
 

@@ -53,7 +53,7 @@ impl Server {
         timeout: Duration,
         is_cancelled: &dyn Fn() -> bool,
     ) -> Result<Self> {
-        debug!(modules = wanted.len(), "starting a builder for candidates");
+        debug!(modules_to_preload = wanted.len(), "setting up the candidate's jails");
         let mut refused = BTreeMap::new();
         let deadline = unstopped_now() + timeout;
         loop {
