@@ -95,7 +95,7 @@ fn print(changes: &[ContractChange], dry: bool) -> io::Result<()> {
             (_, ChangeAction::Move) => format!("the artifact {name} to {new}"),
             _ => format!("the artifact {name}"),
         };
-        writeln!(out, "{verb:8}{}", text::escaped(what))?;
+        text::print_line(format_args!("{verb:8}{what}"))?;
     }
     match (changes.len(), dry) {
         (0, _) => writeln!(out, "The contract agrees with the files."),

@@ -43,17 +43,14 @@ impl Diagnosis {
     }
 
     fn needed(self, need: Need) -> Self {
-        let required = need == Need::Required;
-        match need {
-            Need::Off => {
-                let detail = match self.layer {
-                    "memory" => "the policy turns the cgroup off, so the limit is best effort",
-                    _ => "the policy turns it off",
-                };
-                Self::other(self.layer, "off", detail).needed(Need::Optional)
-            }
-            _ => Self { required, ..self },
+        if need != Need::Off {
+            return Self { required: need == Need::Required, ..self };
         }
+        let detail = match self.layer {
+            "memory" => "the policy turns the cgroup off, so the limit is best effort",
+            _ => "the policy turns it off",
+        };
+        Self { required: false, ..Self::other(self.layer, "off", detail) }
     }
 }
 

@@ -84,6 +84,11 @@ impl Common {
         Ok(path.ok_or_else(|| Error::host("find a home directory", "name a store with --store"))?)
     }
 
+    /// The store, which is made if there is none yet.
+    pub fn store(&self) -> Result<Store> {
+        Ok(Store::create(&self.store_path()?)?)
+    }
+
     pub fn policy(&self) -> Result<Policy> {
         let file = self.policy.as_deref().map(parlatory_runner::policy_file::load).transpose()?;
         Ok(file.unwrap_or_default())
@@ -120,7 +125,7 @@ impl Common {
                  ({error}); see `parlatory doctor`"
             ));
         }
-        let mut runner = Runner::new(host, Store::create(&self.store_path()?)?)?;
+        let mut runner = Runner::new(host, self.store()?)?;
         runner.cold = self.cold;
         runner.echo = self.follow.then_some(text::echo);
         Ok(runner)

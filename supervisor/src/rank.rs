@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use parlatory_contract::Contract;
 use parlatory_record::Plane;
-use parlatory_store::Store;
 use parlatory_task::TaskContext;
 use parlatory_task::final_plane::{self, FreezeChoice};
 use parlatory_task::ranking::{ConditionSet, Exclusion, RankedRun, Ranking};
@@ -91,7 +90,7 @@ pub fn freeze(arguments: &Freeze, common: &Common) -> Result {
 fn open(path: &Path, common: &Common) -> Result<TaskContext> {
     let task = common.search_task(path)?;
     let policy = common.policy()?;
-    let store = Store::create(&common.store_path()?)?;
+    let store = common.store()?;
     // Nothing is run, so a host that lacks the task's Python can still rank.
     let interpreter = common.interpreter(Some(&task.dir)).ok();
     let context = TaskContext::new(&store, &policy, task, path, interpreter.as_ref(), None)?;

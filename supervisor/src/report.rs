@@ -1,6 +1,6 @@
 //! A run's record, in words for people.
 
-use std::io::{self, Write};
+use std::io;
 
 use parlatory_common::Verdict;
 use parlatory_jail::{Enforced, MemoryBound};
@@ -60,10 +60,10 @@ pub fn print_sealed_error(error: &str) {
 pub type Fact = (&'static str, String);
 
 pub fn print_facts(facts: Vec<Fact>) -> io::Result<()> {
-    let mut out = io::stdout();
-    facts
-        .into_iter()
-        .try_for_each(|(name, value)| writeln!(out, "{name:11}{}", text::escaped(value)))
+    for (name, value) in facts {
+        text::print_line(format_args!("{name:11}{value}"))?;
+    }
+    Ok(())
 }
 
 /// Each metric with its value, on one line.
@@ -102,23 +102,14 @@ pub fn attempt(record: &Record, publication: Option<&Publication>) -> Vec<Fact> 
     facts.extend(attempt.reason.iter().map(|reason| ("", format!("made again because: {reason}"))));
     let earlier: Vec<_> = attempt.earlier_attempts.iter().map(|id| shortened(id)).collect();
     facts.extend((!earlier.is_empty()).then(|| ("", format!("earlier: {}", earlier.join(", ")))));
-    match attempt
-        .search_run
-        .as_deref()
-        .filter(|_| publication.eligible)
-    {
-        Some(id) => facts.push((
-            "publish",
-            format!(
-                "eligible: correct, the first attempt on these data, and correct in search (run {})",
-                shortened(id)
-            ),
-        )),
-        None => facts.push((
-            "publish",
-            format!("NOT eligible: {}", publication.reasons.join("; ")),
-        )),
-    }
+    let publish = match &attempt.search_run {
+        Some(id) if publication.eligible => format!(
+            "eligible: correct, the first attempt on these data, and correct in search (run {})",
+            shortened(id)
+        ),
+        _ => format!("NOT eligible: {}", publication.reasons.join("; ")),
+    };
+    facts.push(("publish", publish));
     facts
 }
 

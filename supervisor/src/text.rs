@@ -34,6 +34,11 @@ pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// Prints one line on stdout, [`escaped`].
+pub fn print_line(line: impl Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", escaped(line))
+}
+
 /// Prints lines on standard error. A reader that has gone is no reason to stop a run.
 pub fn print_stderr(message: impl Display) {
     let mut stderr = io::stderr().lock();

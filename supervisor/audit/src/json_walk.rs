@@ -5,10 +5,11 @@
 //! any size, or lone surrogates.
 
 use std::borrow::Cow;
-use std::fmt::{self, Write};
+use std::fmt::Write;
 
 use parlatory_broker::{JsonError, shorten};
-use serde::de::{Deserializer, IgnoredAny, Visitor};
+use parlatory_contract::json::JsonString;
+use serde::de::IgnoredAny;
 
 /// How much of a key a path shows.
 const KEY_CHARACTERS: usize = 60;
@@ -112,23 +113,11 @@ impl<'a> Iterator for JsonWalk<'a> {
 
 /// The content of a text or a key. A lone surrogate becomes replacement characters.
 pub fn unquote(quoted: &str) -> Cow<'_, str> {
-    struct Lossy;
-    impl Visitor<'_> for Lossy {
-        type Value = String;
-
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("a text")
-        }
-
-        fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
-            Ok(String::from_utf8_lossy(bytes).into_owned())
-        }
-    }
     if !quoted.contains('\\') {
         return quoted.trim_matches('"').into();
     }
-    let text = serde_json::Deserializer::from_str(quoted).deserialize_bytes(Lossy);
-    text.map_or(quoted.into(), Cow::Owned)
+    serde_json::from_str(quoted)
+        .map_or(quoted.into(), |it: JsonString| it.text().into_owned().into())
 }
 
 /// A path in JSONPath's notation, such as `$.rows[3].label`.

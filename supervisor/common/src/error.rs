@@ -75,8 +75,13 @@ impl From<Error> for io::Error {
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Names the step that one of the host's errors belongs to.
-pub trait Step<T> {
+pub trait Step<T>: Sized {
     fn step(self, step: impl Display) -> Result<T>;
+
+    /// The same, for a step that is a verb and a path, such as "write /tmp/file".
+    fn step_on(self, verb: &str, path: &Path) -> Result<T> {
+        self.step(format_args!("{verb} {}", path.display()))
+    }
 }
 
 impl<T, E: Display> Step<T> for Result<T, E> {

@@ -41,7 +41,8 @@ impl fmt::Display for Problem {
 }
 
 /// Everything that is wrong with a task or a program. It is displayed one problem a line.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{}", problems.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))]
 pub struct Invalid {
     /// Never empty.
     pub problems: Vec<Problem>,
@@ -58,15 +59,6 @@ impl From<Problem> for Invalid {
         Self { problems: vec![problem] }
     }
 }
-
-impl fmt::Display for Invalid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let lines: Vec<_> = self.problems.iter().map(Problem::to_string).collect();
-        f.write_str(&lines.join("\n"))
-    }
-}
-
-impl std::error::Error for Invalid {}
 
 /// Keeps both ends of a long message, since its end says how to fix the problem.
 fn elide_middle(text: &str) -> String {

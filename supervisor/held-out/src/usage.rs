@@ -57,7 +57,7 @@ impl UsageLock {
             .and_then(|()| private_file(&path))
             .and_then(waiting::lock)
             .map(Self)
-            .step(format_args!("lock {}", path.display()))
+            .step_on("lock", &path)
     }
 
     /// Describes a new use for the runner. The lock is held until the store records that use.

@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
-use parlatory_store::Store;
 use parlatory_store::key::{Keys, PublicKey};
 use serde_json::json;
 
@@ -15,7 +14,7 @@ use crate::text;
 /// The keys that this command signs with.
 pub fn own(common: &Common) -> Result<Keys> {
     let named = common.policy()?.signing_key;
-    Ok(Store::create(&common.store_path()?)?.keys(named.as_deref())?)
+    Ok(common.store()?.keys(named.as_deref())?)
 }
 
 pub fn print(pem: bool, common: &Common) -> Result<()> {
@@ -28,7 +27,7 @@ pub fn print(pem: bool, common: &Common) -> Result<()> {
 }
 
 pub fn trust(key: PublicKey, common: &Common) -> Result<()> {
-    Store::create(&common.store_path()?)?.trust(key)?;
+    common.store()?.trust(key)?;
     if common.json {
         return Ok(text::print_json(&json!({"trusted": key.to_string()}))?);
     }

@@ -1,15 +1,15 @@
 //! `parlatory audit lint`
 
-use std::io::{self, Write};
+use std::io;
 use std::path::PathBuf;
 
 use clap::Args;
-use parlatory_audit::lint::{Lint, Options, PrivateValues, Rule};
+use parlatory_audit::lint::{Lint, LintFinding, Options, PrivateValues, Rule};
 use serde::Serialize;
 
 use crate::exit::{Result, Status};
 use crate::options::Common;
-use crate::text;
+use crate::text::{self, print_line};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -49,23 +49,20 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
 }
 
 fn print(lint: &Lint, compared: bool) -> io::Result<()> {
-    let say = |line: String| writeln!(io::stdout(), "{}", text::escaped(line));
     for finding in &lint.findings {
-        let call = finding.call;
-        let path = &finding.path;
-        let rule = finding.rule;
+        let LintFinding { call, path, rule, detail, .. } = finding;
         let again = match finding.calls {
             1 => String::new(),
             calls => format!(" (in {calls} calls)"),
         };
-        say(format!("call {call}, {path}: {rule}: {}{again}", finding.detail))?;
+        print_line(format!("call {call}, {path}: {rule}: {detail}{again}"))?;
     }
     for what in &lint.unread {
-        say(format!("not read: {what}"))?;
+        print_line(format!("not read: {what}"))?;
     }
     let read = lint.requests_read;
     let found = lint.findings.len();
-    say(match (found, lint.unlisted_findings) {
+    print_line(match (found, lint.unlisted_findings) {
         _ if lint.is_clean() => format!("Clean: nothing was found in {read} request(s)."),
         (0, _) => {
             format!("No verdict: nothing was found in {read} request(s), but not all was read.")
@@ -76,12 +73,12 @@ fn print(lint: &Lint, compared: bool) -> io::Result<()> {
         }
     })?;
     if lint.findings.iter().any(|it| it.rule == Rule::FieldName) {
-        say("If a field is meant to be sent, name it with --allow.".into())?;
+        print_line("If a field is meant to be sent, name it with --allow.")?;
     }
-    if compared {
-        Ok(())
-    } else {
-        say("Values were compared with no file; --private PATH names those that hold the answers."
-            .into())
+    if !compared {
+        print_line(
+            "Values were compared with no file; --private PATH names those that hold the answers.",
+        )?;
     }
+    Ok(())
 }

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use parlatory_audit::{MergeSummary, Merger, RunReader, StoredRun};
+use parlatory_store::Partition;
 use parlatory_store::key::PublicKey;
-use parlatory_store::{Partition, Store};
 use serde_json::json;
 
 use crate::exit::{Failure, Result, Status};
@@ -14,7 +14,7 @@ use crate::progress;
 use crate::text::{self, count};
 
 pub fn main(sources: &[PathBuf], keys: &[PublicKey], common: &Common) -> Result {
-    let store = Store::create(&common.store_path()?)?;
+    let store = common.store()?;
     let signers = common.signers()?.with(keys);
     let mut merger = Merger::new(store.clone(), signers)?;
     let mut status = Status::Completed;
@@ -58,13 +58,13 @@ fn print_merged(source: &Path, merged: &MergeSummary, json: bool) -> io::Result<
             "problems": problems,
         }));
     }
-    let source = text::escaped(source);
+
     let added = count(merged.added, "run");
     let mut line = format!("{source}: {added} added, {} already here", merged.present);
     if merged.running > 0 {
         line += &format!(", {} still running; merge again later", merged.running);
     }
-    writeln!(io::stdout(), "{line}")
+    text::print_line(line)
 }
 
 /// The groups of two or more attempts on the same data.

@@ -52,5 +52,5 @@ pub fn save(
         out.into_inner()?;
         file.commit_unsynced()
     };
-    Ok(fill_and_commit().step(format_args!("write {}", path.display()))?)
+    Ok(fill_and_commit().step_on("write", path)?)
 }

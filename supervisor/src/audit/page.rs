@@ -1,10 +1,9 @@
 //! `parlatory audit report`
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::Args;
-use parlatory_audit::report::{RunReport, StoreReport};
+use parlatory_audit::report::{RunReport, StoreReport, write_page};
 use parlatory_store::Partition;
 use serde_json::json;
 
@@ -30,7 +29,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         None => {
             let page = StoreReport::new(&super::store(common)?)?;
             let path = named("report.html".into());
-            save(&path, REPORT, |out| page.write(out))?;
+            save(&path, REPORT, |out| write_page(&page, out))?;
             path
         }
         Some(name) => {
@@ -42,7 +41,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
             if page.kernel.is_some() {
                 page.main_file = parlatory_kernels::BUNDLE_SOURCE;
             }
-            save(&path, REPORT, |out| page.write(out))?;
+            save(&path, REPORT, |out| write_page(&page, out))?;
             if run.partition == Partition::Sealed {
                 text::print_stderr(
                     "warning: the report holds sealed inputs and results; keep it from whoever runs search",
@@ -54,7 +53,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     if common.json {
         text::print_json(&json!({"report": path.to_string_lossy()}))?
     } else {
-        writeln!(io::stdout(), "{}", text::escaped(path.display()))?
+        text::print_line(path.display())?
     }
     Ok(Status::Completed)
 }

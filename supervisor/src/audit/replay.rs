@@ -1,8 +1,9 @@
 //! `parlatory audit replay`
 
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::text::print_line;
 use clap::Args;
 use parlatory_audit::StoredRun;
 use parlatory_audit::replay::{Difference, Replay, Replayed};
@@ -91,14 +92,13 @@ fn recorded_task(run: &StoredRun, key: PublicKey) -> Option<&Path> {
 }
 
 fn print(replayed: &Replayed, run: &StoredRun, of_evaluator: bool) -> io::Result<()> {
-    let say = |line: String| writeln!(io::stdout(), "{}", text::escaped(line));
     let show = |part: &str, difference: &Difference| {
-        say(match difference.call {
+        print_line(match difference.call {
             Some(call) => format!("The {part} of call {call} differs at {}:", difference.path),
             None => format!("{} differs:", difference.path.trim_start_matches("$.")),
         })?;
-        say(format!("    recorded  {}", difference.recorded))?;
-        say(format!("    replayed  {}", difference.replayed))
+        print_line(format!("    recorded  {}", difference.recorded))?;
+        print_line(format!("    replayed  {}", difference.replayed))
     };
     if let Some(difference) = &replayed.other_request {
         show("request", difference)?;
@@ -109,24 +109,24 @@ fn print(replayed: &Replayed, run: &StoredRun, of_evaluator: bool) -> io::Result
     let calls = replayed.calls_compared;
     match (&replayed.incomplete, &run.record.metrics) {
         _ if !replayed.differences.is_empty() => {}
-        (Some(why), _) if calls == 0 => say(format!("Nothing could be replayed: {why}."))?,
-        (Some(why), _) => say(format!(
+        (Some(why), _) if calls == 0 => print_line(format!("Nothing could be replayed: {why}."))?,
+        (Some(why), _) => print_line(format!(
             "The first {calls} replies are the same. No more could be replayed: {why}."
         ))?,
-        (None, _) if !of_evaluator => say(format!("All {calls} replies are the same."))?,
+        (None, _) if !of_evaluator => print_line(format!("All {calls} replies are the same."))?,
         (None, Some(metrics)) => {
-            say(format!(
+            print_line(format!(
                 "The {calls} recorded replies give the same metrics: {}.",
                 report::listed(metrics)
             ))?;
         }
-        (None, None) => say(format!(
+        (None, None) => print_line(format!(
             "The {calls} recorded replies give the same outcome: {}.",
             run.record.outcome
         ))?,
     }
     for note in &replayed.notes {
-        say(format!("note: {note}"))?;
+        print_line(format!("note: {note}"))?;
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use parlatory_audit::{StoredCall, StoredRun, TrustStatus};
+use parlatory_broker::Fault;
 use parlatory_common::Error;
 use parlatory_record::Record;
 use parlatory_store::Signers;
@@ -84,19 +85,10 @@ fn facts(run: &StoredRun, status: &TrustStatus) -> Result<Vec<report::Fact>> {
         let dropped = record.dropped_payloads;
         facts.push(("payloads", format!("{dropped} {}", run.why_absent()?)));
     }
+    let Record { enforced, usage, granted, .. } = record;
     let roles = [
-        (
-            "evaluator",
-            &record.enforced.evaluator,
-            &record.usage.evaluator,
-            &record.granted.evaluator,
-        ),
-        (
-            "candidate",
-            &record.enforced.candidate,
-            &record.usage.candidate,
-            &record.granted.candidate,
-        ),
+        ("evaluator", &enforced.evaluator, &usage.evaluator, &granted.evaluator),
+        ("candidate", &enforced.candidate, &usage.candidate, &granted.candidate),
     ];
     for (role, enforced, used, granted) in roles {
         let Some([layers, limits]) = enforced.as_ref().map(report::enforced) else {
@@ -122,12 +114,9 @@ fn facts(run: &StoredRun, status: &TrustStatus) -> Result<Vec<report::Fact>> {
 
 fn faults(record: &Record) -> io::Result<()> {
     let mut out = io::stdout();
-    for fault in record.faults.iter().take(FAULTS_SHOWN) {
-        let episode = fault.episode;
-        let seed = &fault.seed;
-        let kind = fault.kind;
+    for Fault { episode, seed, kind, detail } in record.faults.iter().take(FAULTS_SHOWN) {
         writeln!(out, "\nFault in episode {episode} (seed {seed}): {kind}")?;
-        for line in fault.detail.lines() {
+        for line in detail.lines() {
             writeln!(out, "    {}", text::escaped(line))?;
         }
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
+use crate::text::print_line;
 use parlatory_audit::{Caveat, RunReader, Verification, VerifiedRun, Verifier};
 use parlatory_common::Error;
 use parlatory_record::Record;
@@ -81,7 +82,6 @@ fn check(arguments: &Arguments, common: &Common, totals: &mut Totals) -> Result<
 
 impl Totals {
     fn add(&mut self, Verification { run_id, result }: Verification) -> Result<()> {
-        let mut out = io::stdout();
         let verified = match result {
             Ok(verified) => verified,
             Err(problem) => {
@@ -92,7 +92,7 @@ impl Totals {
                 return Ok(if self.json {
                     text::print_json(&json!({"run_id": run_id, "ok": false, "problem": problem}))
                 } else {
-                    writeln!(out, "FAILED {}", text::escaped(run + &problem))
+                    print_line(format!("FAILED {run}{problem}"))
                 }?);
             }
         };
@@ -151,21 +151,15 @@ impl Totals {
 }
 
 fn describe(verified: &VerifiedRun) -> io::Result<()> {
-    let mut out = io::stdout();
     let record = &verified.run.record;
-    writeln!(
-        out,
-        "run {}: {}",
-        record.run_id,
-        text::escaped(summary(verified.run.running, record))
-    )?;
-    writeln!(out, "  program {}", text::escaped(&record.digests.program))?;
+    print_line(format!("run {}: {}", record.run_id, summary(verified.run.running, record)))?;
+    print_line(format!("  program {}", record.digests.program))?;
     let facts = report::attempt(record, verified.publication.as_ref());
     for (name, value) in facts.into_iter().chain(report::selection(record)) {
-        writeln!(out, "  {name:7} {}", text::escaped(value))?;
+        print_line(format!("  {name:7} {value}"))?;
     }
     for note in &verified.notes {
-        writeln!(out, "  note: {note}")?;
+        print_line(format!("  note: {note}"))?;
     }
     Ok(())
 }

@@ -23,7 +23,7 @@ pub struct RunDirectory(PathBuf);
 impl RunDirectory {
     /// A new directory in the store, and its logs.
     pub fn private(path: &Path) -> Result<(Self, Roles<File>)> {
-        files::make_directory(path).step(format_args!("make {}", path.display()))?;
+        files::make_directory(path).step_on("make", path)?;
         Self::open(path)
     }
 
@@ -89,9 +89,7 @@ impl RunDirectory {
             files::rename(&partial, &whole)
         };
         _ = fs::remove_dir_all(&partial);
-        write()
-            .inspect_err(|_| _ = fs::remove_dir_all(&partial))
-            .step(format_args!("write {}", whole.display()))
+        write().inspect_err(|_| _ = fs::remove_dir_all(&partial)).step_on("write", &whole)
     }
 
     /// Leaves nothing of a run that never began.

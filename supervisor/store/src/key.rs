@@ -7,6 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use crate::signers;
 use ed25519_dalek::pkcs8::spki::der::pem::LineEnding;
 use ed25519_dalek::pkcs8::{
     DecodePrivateKey, DecodePublicKey, EncodePrivateKey, EncodePublicKey, KeypairBytes,
@@ -180,11 +181,12 @@ impl Store {
         let named = named.map(Key::load).transpose()?;
         let path = self.key_path();
         if !path.exists() {
-            generate(&path).step(format_args!("make the key {}", path.display()))?;
+            generate(&path).step_on("make the key", &path)?;
         }
         let ledger = Key::load(&path)?;
         if let Some(key) = &named {
-            self.add_own_signer(key.public())?;
+            // So that its runs verify here without the policy that named it.
+            self.add_signer(signers::OWN, key.public())?;
         }
         Ok(Keys { runs: named.unwrap_or_else(|| ledger.clone()), ledger })
     }

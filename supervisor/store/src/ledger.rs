@@ -28,13 +28,9 @@ pub(crate) struct LedgerTip {
 impl LedgerTip {
     pub(crate) fn read(database: &Connection) -> Result<Self> {
         let query = "SELECT events, link, signer, signature FROM ledger_tip";
-        database.prepare_cached(query)?.query_one([], |row| {
-            Ok(Self {
-                events: row.get(0)?,
-                link: row.get(1)?,
-                signature: Signature { signer: row.get(2)?, signature: row.get(3)? },
-            })
-        })
+        let (events, link, signer, signature) =
+            database.prepare_cached(query)?.query_one([], |row| row.try_into())?;
+        Ok(Self { events, link, signature: Signature { signer, signature } })
     }
 
     fn push(&mut self, database: &Connection, event: &str, run: &str, detail: &str) -> Result<()> {

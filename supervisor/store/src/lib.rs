@@ -45,7 +45,7 @@ pub use hash_cache::{CacheEntry, HashCache};
 use parlatory_common::files::{private_directory, private_file};
 use parlatory_common::{Error, Result, Step};
 use parlatory_record::Plane;
-pub use program::{Program, SnapshotError, is_secret};
+pub use program::{Program, SnapshotWriter, is_secret};
 pub use results::ResultFile;
 pub use session::{Snapshot, StoreSession};
 pub use signers::{Signers, Trust};
@@ -111,7 +111,7 @@ impl Store {
     /// Only resolves the path, for a machine that must not open the databases.
     pub fn unopened(path: &Path) -> Result<Self> {
         let dir = path.canonicalize();
-        Ok(Self { dir: dir.step(format_args!("open the store {}", path.display()))? })
+        Ok(Self { dir: dir.step_on("open the store", path)? })
     }
 
     /// Whether a run has ever begun in a store at `path`.
@@ -143,8 +143,6 @@ impl Store {
 
     pub fn lock(&self) -> Result<File> {
         let path = self.dir.join("store.lock");
-        private_file(&path)
-            .and_then(crate::waiting::lock)
-            .step(format_args!("lock {}", path.display()))
+        private_file(&path).and_then(crate::waiting::lock).step_on("lock", &path)
     }
 }

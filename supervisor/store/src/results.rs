@@ -52,8 +52,7 @@ fn read(dir: BorrowedFd) -> Result<Vec<ResultFile>, Problem> {
     for item in listing.items {
         if !item.is_directory {
             let bytes = tree.file(&item.path)?.read(LIMITS.bytes)?;
-            let path = item.path;
-            files.push(ResultFile { path, bytes });
+            files.push(ResultFile { path: item.path, bytes });
         } else if !Path::new(&item.path).starts_with(ANALYSIS) {
             // Refused here, because an empty directory leaves no file for `validate` to see.
             let message = "is a directory, and not a result; use /tmp for other files";

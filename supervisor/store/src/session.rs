@@ -7,6 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::program::COPYING;
 use parlatory_common::files::{private_directory, private_file};
 use parlatory_common::{Result, Step, files};
 use tempfile::TempDir;
@@ -20,7 +21,6 @@ const RUNNING: &str = "running";
 const PREFIX: &str = "parlatory-supervisor-";
 const LOCK: &str = "lock";
 const SNAPSHOTS: &str = "snapshots";
-const COPYING: &str = "copy the program into the store";
 
 pub struct StoreSession {
     pub store: Store,
@@ -148,7 +148,7 @@ pub(crate) fn sweep(store: &Store) -> Result<(HashSet<String>, bool)> {
     }
     let _store_lock = store.lock()?;
     for session in sessions {
-        if is_locked(&session).step(format_args!("examine {}", session.display()))? {
+        if is_locked(&session).step_on("examine", &session)? {
             live.extend(session.file_name().map(|name| name.to_string_lossy().into()));
         } else {
             tracing::debug!(?session, "removing the session of a dead supervisor");

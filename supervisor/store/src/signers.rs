@@ -11,7 +11,7 @@ use crate::key::{Key, PublicKey};
 
 const DIRECTORY: &str = "signers";
 /// A policy's key that has signed for this store.
-const OWN: &str = "own-";
+pub(crate) const OWN: &str = "own-";
 const TRUSTED: &str = "trusted-";
 
 /// Why a signer is trusted, if it is.
@@ -108,12 +108,7 @@ impl Store {
         self.add_signer(TRUSTED, key)
     }
 
-    /// So that its runs verify here without the policy that named it.
-    pub(crate) fn add_own_signer(&self, key: PublicKey) -> Result<()> {
-        self.add_signer(OWN, key)
-    }
-
-    fn add_signer(&self, role: &str, key: PublicKey) -> Result<()> {
+    pub(crate) fn add_signer(&self, role: &str, key: PublicKey) -> Result<()> {
         let directory = self.dir.join(DIRECTORY);
         let path = directory.join(format!("{role}{}", key.hex()));
         if path.exists() {
@@ -121,6 +116,6 @@ impl Store {
         }
         files::make_directory(&directory)
             .and_then(|()| files::write_if_absent(&path, "").map(drop))
-            .step(format_args!("write {}", path.display()))
+            .step_on("write", &path)
     }
 }

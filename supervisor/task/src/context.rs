@@ -7,8 +7,8 @@ use parlatory_common::files::own_output;
 use parlatory_common::{Error, Result};
 use parlatory_contract::BASELINE;
 use parlatory_record::{Conditions, Fingerprint, Plane, Policy, ScoringLimits};
-use parlatory_runner::Inputs;
 use parlatory_runner::view::View;
+use parlatory_runner::{Inputs, Runner};
 use parlatory_runtime::Interpreter;
 use parlatory_store::{Candidates, Program, Store};
 
@@ -24,6 +24,7 @@ pub struct TaskContext {
     /// Where the command's own output goes, which may be among the task's files.
     pub(crate) output: Vec<PathBuf>,
     pub(crate) store: Store,
+    pub(crate) candidates: Candidates,
     pub(crate) policy: Policy,
     interpreter: Option<Interpreter>,
 }
@@ -62,9 +63,21 @@ impl TaskContext {
             private,
             output,
             store: store.clone(),
+            candidates,
             policy: policy.clone(),
             interpreter: interpreter.cloned(),
         })
+    }
+
+    /// The same, with the store and the policy of a runner.
+    pub(crate) fn of(
+        runner: &Runner,
+        task: Task,
+        given: &Path,
+        interpreter: &Interpreter,
+        out: Option<&Path>,
+    ) -> Result<Self> {
+        Self::new(runner.store(), runner.policy(), task, given, Some(interpreter), out)
     }
 
     /// The canonical paths that no jail may reach through a mount that happens to hold them.
@@ -79,7 +92,7 @@ impl TaskContext {
         left_out.extend_from_slice(&self.output);
         // An environment inside the task is shown as an interpreter, not as the task's files.
         left_out.extend(self.interpreter.iter().flat_map(|it| it.prefix().canonicalize()));
-        let view = view(&self.task, plane, &left_out, &Candidates::in_store(self.store.dir()))
+        let view = view(&self.task, plane, &left_out, &self.candidates)
             .map_err(|error| self.invalid(format!("cannot be read: {error}")))?;
         view.check_paths(&self.task.dir)?;
         let bundle = match plane {
@@ -140,8 +153,7 @@ impl TaskContext {
             }
             admitted.push(real);
         }
-        let candidates = Candidates::in_store(self.store.dir());
-        admitted.iter().try_for_each(|path| candidates.add(path))
+        admitted.iter().try_for_each(|path| self.candidates.add(path))
     }
 
     /// The name of something private inside the canonical `directory`.

@@ -14,6 +14,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use crate::context::TaskContext;
 
+#[derive(Default)]
 pub struct Ranking {
     /// Those of one set of conditions: correct ones first, then by score, then oldest first.
     pub runs: Vec<RankedRun>,
@@ -79,14 +80,7 @@ impl Ranking {
         // Nothing is run, so a host that lacks the artifacts can still rank.
         let bundle = context.bundle().ok().flatten();
         let (present, _) = context.conditions(Plane::Search, &view, bundle.as_deref());
-        let mut ranking = Self {
-            runs: Vec::new(),
-            conditions: None,
-            other_sets: Vec::new(),
-            left_out: BTreeMap::new(),
-            changed_files: None,
-            correct: HashMap::new(),
-        };
+        let mut ranking = Self::default();
         let mut groups = BTreeMap::new();
         let mut newest_changed = None;
         let mut format_1 = Format1::default();

@@ -88,7 +88,7 @@ impl Archive {
     }
 
     pub fn io<T>(&self, result: io::Result<T>) -> Result<T> {
-        result.step(format_args!("read {}", self.path.display()))
+        result.step_on("read", &self.path)
     }
 
     pub fn file(&self, name: &str) -> Option<Slice<'_>> {

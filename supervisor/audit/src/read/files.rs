@@ -1,14 +1,12 @@
 //! A run's files: its program, its evaluator's code, its results and its logs.
 
 use std::collections::{BTreeMap, HashSet};
-use std::fs::{self, File, Permissions};
-use std::io::{BufRead, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::io::BufRead;
 use std::path::{Path, PathBuf};
 
 use parlatory_common::safe_dir::SafeDir;
-use parlatory_common::{Error, Result, Step};
-use parlatory_record::TreeDigest;
+use parlatory_common::{Error, Result};
+use parlatory_store::SnapshotWriter;
 use parlatory_store::chain::Payload;
 use parlatory_store::{Database, ResultFile, logs, program};
 
@@ -93,11 +91,8 @@ impl StoredRun {
 
     /// The evaluator's files, if they were valid.
     pub fn results(&self) -> Result<Vec<ResultFile>> {
-        let read = |file: StoredFile| {
-            let bytes = self.read_whole(&file)?;
-            let path = file.path;
-            Ok(ResultFile { path, bytes })
-        };
+        let read =
+            |file: StoredFile| Ok(ResultFile { bytes: self.read_whole(&file)?, path: file.path });
         let files = self.result_files()?;
         let bytes = files.iter().fold(0, |sum, file| file.bytes.saturating_add(sum));
         if bytes > MAX_FILE_BYTES {
@@ -128,30 +123,15 @@ impl StoredRun {
     }
 
     pub(crate) fn check_program(&self, copy_into: Option<&Path>) -> Result<()> {
-        let step = "copy the program";
-        let mode = |executable| Permissions::from_mode(if executable { 0o755 } else { 0o644 });
-        if let Some(root) = copy_into {
-            fs::set_permissions(root, mode(true)).step(step)?;
-        }
-        let mut digest = TreeDigest::default();
+        let mut writer = SnapshotWriter::new(copy_into, "copy the program")?;
         for file in self.program_tree()? {
-            let path = copy_into.map(|root| root.join(&file.path));
-            let executable = if let FileKind::Program { executable } = file.kind {
-                digest.file(&file.path, file.bytes);
-                let mut copy = path.as_ref().map(File::create_new).transpose().step(step)?;
-                self.stream(&file, &mut |chunk| {
-                    digest.content(chunk);
-                    copy.as_mut().map_or(Ok(()), |copy| copy.write_all(chunk).step(step))
-                })?;
-                executable
+            if let FileKind::Program { executable } = file.kind {
+                self.stream(&file, &mut writer.file(&file.path, file.bytes, executable)?)?;
             } else {
-                digest.directory(&file.path);
-                path.as_ref().map_or(Ok(()), fs::create_dir).step(step)?;
-                true
-            };
-            path.map_or(Ok(()), |path| fs::set_permissions(path, mode(executable))).step(step)?;
+                writer.directory(&file.path)?;
+            }
         }
-        if digest.finish() == self.header.digests.program {
+        if writer.finish() == self.header.digests.program {
             Ok(())
         } else {
             Err(self.origin.damaged("the program's snapshot does not match its digest"))
@@ -295,15 +275,13 @@ fn listed_on_disk(tree: &SafeDir) -> Result<Vec<StoredFile>> {
     }
     let mut files = Vec::new();
     for item in listing.items {
-        let mut bytes = 0;
-        let mut kind = FileKind::Directory;
-        if !item.is_directory {
+        let (bytes, kind) = if item.is_directory {
+            (0, FileKind::Directory)
+        } else {
             let source = tree.file(&item.path)?;
-            let executable = source.executable;
-            (bytes, kind) = (source.size, FileKind::Program { executable });
-        }
-        let path = item.path;
-        files.push(StoredFile { path, bytes, kind });
+            (source.size, FileKind::Program { executable: source.executable })
+        };
+        files.push(StoredFile { path: item.path, bytes, kind });
     }
     Ok(files)
 }
@@ -314,9 +292,7 @@ fn listed_in_pack(packed: &PackedRun) -> Result<Vec<StoredFile>> {
     let mut directories = HashSet::new();
     let mut total = 0;
     for (path, member) in packed.archive().under(packed.member("program/")) {
-        let bytes = member.bytes;
-        let executable = member.executable;
-        total += bytes;
+        total += member.bytes;
         if total > program::LIMITS.bytes
             || files.len() >= program::LIMITS.entries
             || path.split('/').count() > program::LIMITS.depth
@@ -329,10 +305,9 @@ fn listed_in_pack(packed: &PackedRun) -> Result<Vec<StoredFile>> {
         let kind = if member.is_directory {
             FileKind::Directory
         } else {
-            FileKind::Program { executable }
+            FileKind::Program { executable: member.executable }
         };
-        let path = path.to_owned();
-        files.push(StoredFile { path, bytes, kind });
+        files.push(StoredFile { path: path.to_owned(), bytes: member.bytes, kind });
     }
     Ok(files)
 }

@@ -22,8 +22,7 @@ impl RunReader {
         for &partition in partitions {
             databases.extend(Database::open(store, partition)?);
         }
-        let store = store.clone();
-        Ok(Self { store, databases })
+        Ok(Self { store: store.clone(), databases })
     }
 
     /// Visits the runs whose ids start with `prefix`, oldest first in each partition.

@@ -5,5 +5,6 @@ mod run;
 mod store;
 mod summary;
 
+pub use page::write_page;
 pub use run::RunReport;
 pub use store::StoreReport;

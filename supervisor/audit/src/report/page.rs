@@ -35,7 +35,7 @@ fn security_policy() -> String {
     )
 }
 
-pub fn write(data: &impl Serialize, out: &mut dyn Write) -> io::Result<()> {
+pub fn write_page(data: &impl Serialize, out: &mut dyn Write) -> io::Result<()> {
     let (before, after) = TEMPLATE.split_once("{data}").expect("the template has a place for it");
     let before = before.replace("{policy}", &security_policy());
     out.write_all(before.replace("{style}", STYLE).as_bytes())?;

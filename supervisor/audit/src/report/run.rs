@@ -1,7 +1,5 @@
 //! What the page shows of one run.
 
-use std::io::{self, Write};
-
 use parlatory_common::Result;
 use parlatory_record::{Policy, Publication, Record};
 use parlatory_store::results::EVIDENCE;
@@ -9,7 +7,6 @@ use parlatory_store::{Partition, ResultFile, Signers, is_secret};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::page;
 use super::summary::summarise;
 use crate::{StoredCall, StoredFile, StoredRun};
 
@@ -110,10 +107,6 @@ impl<'a> RunReport<'a> {
         Ok(report)
     }
 
-    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        page::write(self, out)
-    }
-
     fn read_calls(&mut self, run: &StoredRun) -> Result<()> {
         let expected = run.record.rpc_calls.min(MAX_CALLS as u64) as usize;
         let mut room = TRANSCRIPT_CHARS;
@@ -193,5 +186,5 @@ fn episode_scores(results: &[ResultFile]) -> Option<Vec<(String, f64)>> {
     }
     let file = results.iter().find(|file| file.path == EVIDENCE)?;
     let Evidence { episodes } = serde_json::from_slice(&file.bytes).ok()?;
-    Some(episodes.iter().map(|it| (it.seed.to_string(), it.score)).collect::<Vec<_>>())
+    Some(episodes.iter().map(|it| (it.seed.to_string(), it.score)).collect())
 }

@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::io::{self, Write};
 
 use jiff::Timestamp;
 use parlatory_common::{Error, Result};
@@ -10,7 +9,6 @@ use parlatory_record::{Blame, Conditions, Mode, Outcome};
 use parlatory_store::{Partition, Store};
 use serde::Serialize;
 
-use super::page;
 use crate::{Format1, RunReader, StoredRun};
 
 #[derive(Serialize)]
@@ -80,10 +78,6 @@ impl StoreReport {
         tasks.sort_by_key(|task| Reverse(task.runs.last().map(|run| run.started_at)));
         let directory = store.dir().display().to_string();
         Ok(Self { directory, tasks })
-    }
-
-    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        page::write(self, out)
     }
 }
 

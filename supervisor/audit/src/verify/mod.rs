@@ -15,6 +15,7 @@ use parlatory_record::Publication;
 use parlatory_store::key::PublicKey;
 use parlatory_store::{Database, Partition, Signers, Store, Trust};
 use serde::Serialize;
+use std::collections::hash_map::Entry;
 
 use crate::read::{FileKind, Origin, Pack, RunReader, StoredRun};
 
@@ -211,19 +212,18 @@ impl Verifier {
     }
 
     fn state(&mut self, database: &Database) -> Result<&mut DatabaseState> {
-        let path = database.path();
-        if !self.databases.contains_key(&path) {
-            let own_key = database.store.own_key()?;
-            let ledger = database.reading(|| database.check_ledger(own_key, &self.signers));
-            let state = DatabaseState {
-                own_key,
-                ledger_problem: split_damage(ledger)?.err(),
-                intact_digests: HashSet::new(),
-                last_use: None,
-            };
-            self.databases.insert(path.clone(), state);
-        }
-        Ok(self.databases.get_mut(&path).expect("it has just been added"))
+        let slot = match self.databases.entry(database.path()) {
+            Entry::Occupied(known) => return Ok(known.into_mut()),
+            Entry::Vacant(slot) => slot,
+        };
+        let own_key = database.store.own_key()?;
+        let ledger = database.reading(|| database.check_ledger(own_key, &self.signers));
+        Ok(slot.insert(DatabaseState {
+            own_key,
+            ledger_problem: split_damage(ledger)?.err(),
+            intact_digests: HashSet::new(),
+            last_use: None,
+        }))
     }
 
     fn in_store(&mut self, database: &Arc<Database>, number: i64) -> Result<VerifiedRun> {

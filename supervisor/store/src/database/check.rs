@@ -56,7 +56,7 @@ impl Database {
 
     /// Checks what no chain covers: SQLite's own structures, and the count of bytes.
     pub fn check_tables(&self) -> Result<()> {
-        let (report,): (String,) = self.one("PRAGMA integrity_check(1)", [])?;
+        let report: String = self.value("PRAGMA integrity_check(1)", [])?;
         if report != "ok" {
             return Err(self.damaged(format!("is damaged: {report}")));
         }
@@ -72,7 +72,7 @@ impl Database {
             ),
         ];
         for (query, what) in checks {
-            if self.one::<(bool,)>(query, [])?.0 {
+            if self.value(query, [])? {
                 return Err(self.damaged(what));
             }
         }
@@ -121,7 +121,6 @@ impl Database {
     }
 
     fn database_id(&self) -> Result<String> {
-        let (id,) = self.one("SELECT database_id FROM ledger_tip", [])?;
-        Ok(id)
+        self.value("SELECT database_id FROM ledger_tip", [])
     }
 }

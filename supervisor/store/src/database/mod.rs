@@ -15,6 +15,7 @@ pub use import::RunImport;
 pub(crate) use open::write_transaction;
 use parlatory_common::{Error, Result};
 pub use prune::PayloadSweeper;
+use rusqlite::types::FromSql;
 use rusqlite::{Connection, Params};
 
 use crate::{Partition, Store};
@@ -96,5 +97,10 @@ impl Database {
         self.with(|connection| {
             connection.prepare_cached(query)?.query_one(parameters, |row| row.try_into())
         })
+    }
+
+    /// The only column of the only row.
+    fn value<T: FromSql>(&self, query: &str, parameters: impl Params) -> Result<T> {
+        self.one(query, parameters).map(|(value,)| value)
     }
 }

@@ -16,7 +16,7 @@ impl Store {
     /// Opens a database only if it exists.
     pub(crate) fn connect_existing(&self, partition: Partition) -> Result<Option<Connection>> {
         let path = self.dir.join(partition.file());
-        let exists = path.try_exists().step(format_args!("open {}", path.display()))?;
+        let exists = path.try_exists().step_on("open", &path)?;
         exists.then(|| self.connect(partition)).transpose()
     }
 

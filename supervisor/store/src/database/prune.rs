@@ -51,8 +51,7 @@ impl<'a> PayloadSweeper<'a> {
     pub fn unmarked_bytes(&self) -> Result<u64> {
         let query =
             "SELECT coalesce(sum(length(bytes)), 0) FROM payloads WHERE digest NOT IN needed";
-        let (bytes,) = self.0.one(query, [])?;
-        Ok(bytes)
+        self.0.value(query, [])
     }
 
     /// Deletes the unmarked payloads, and returns their size. A live run may start to use a payload

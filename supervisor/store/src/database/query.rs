@@ -21,13 +21,11 @@ impl Database {
     }
 
     pub fn id(&self, number: i64) -> Result<String> {
-        let (id,) = self.one("SELECT id FROM runs WHERE number = ?", [number])?;
-        Ok(id)
+        self.value("SELECT id FROM runs WHERE number = ?", [number])
     }
 
     pub fn number(&self, id: &str) -> Result<Option<i64>> {
-        let (number,) = self.one("SELECT (SELECT number FROM runs WHERE id = ?)", [id])?;
-        Ok(number)
+        self.value("SELECT (SELECT number FROM runs WHERE id = ?)", [id])
     }
 
     /// Visits the number of each run whose id starts with `prefix`, oldest first.
@@ -50,15 +48,13 @@ impl Database {
     }
 
     pub fn count(&self) -> Result<usize> {
-        let (count,) = self.one("SELECT count(*) FROM runs", [])?;
-        Ok(count)
+        self.value("SELECT count(*) FROM runs", [])
     }
 
     /// The number of the run that started last.
     pub fn newest(&self) -> Result<Option<i64>> {
         let query = "SELECT (SELECT number FROM runs ORDER BY started DESC, number DESC)";
-        let (number,) = self.one(query, [])?;
-        Ok(number)
+        self.value(query, [])
     }
 
     /// The number of a run whose id starts with `prefix`, and how many such runs there are.
@@ -100,8 +96,7 @@ impl Database {
         let query = "SELECT entry FROM entries WHERE run = ?1
                      AND (position = 0 OR (SELECT writer IS NULL FROM runs WHERE number = ?1))
                      ORDER BY position DESC LIMIT 1";
-        let (text,) = self.one(query, [run])?;
-        Ok(text)
+        self.value(query, [run])
     }
 
     pub fn first_and_last_rows(&self, run: i64) -> Result<Option<(ChainRow, ChainRow)>> {

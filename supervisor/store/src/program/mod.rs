@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use parlatory_common::safe_dir::{Listing, ListingLimits, SafeDir, check_size};
 use parlatory_common::{Invalid, Problem, unreadable};
 pub use secrets::is_secret;
-pub use snapshot::SnapshotError;
+pub(crate) use snapshot::COPYING;
+pub use snapshot::SnapshotWriter;
 
 pub const SPEC_FILE: &str = "program_spec.toml";
 const DEFAULT_ENTRYPOINT: &str = "src/program.py";

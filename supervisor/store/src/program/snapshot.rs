@@ -1,93 +1,37 @@
 //! Copies a program, so that what runs is what was hashed.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use parlatory_common::safe_dir::{OpenFile, SafeDir};
-use parlatory_common::{Error, Invalid, Problem};
+use parlatory_common::{Result, Step};
 use parlatory_record::TreeDigest;
 
 use super::{DEFAULT_ENTRYPOINT, Program, list, parent};
 
-/// Why a program could not be copied.
-#[derive(Debug, thiserror::Error)]
-pub enum SnapshotError {
-    /// The program is at fault.
-    #[error(transparent)]
-    Invalid(#[from] Invalid),
-    /// The destination is at fault.
-    #[error("cannot write the program's snapshot: {0}")]
-    Io(#[from] io::Error),
-}
-
-impl From<Problem> for SnapshotError {
-    fn from(problem: Problem) -> Self {
-        Self::Invalid(problem.into())
-    }
-}
-
-impl From<SnapshotError> for Error {
-    fn from(error: SnapshotError) -> Self {
-        match error {
-            SnapshotError::Invalid(invalid) => invalid.into(),
-            SnapshotError::Io(error) => Self::host("copy the program into the store", error),
-        }
-    }
-}
+pub(crate) const COPYING: &str = "copy the program into the store";
 
 impl Program {
     /// Copies the program into the empty directory `into`, readable by all, and returns the
     /// upstream harness's digest of the bytes that were copied.
     ///
     /// A single file becomes `src/program.py`, so that its digest does not depend on its name.
-    pub fn snapshot(&self, into: &Path) -> Result<String, SnapshotError> {
-        fs::set_permissions(into, permissions(true))?;
-        let mut snapshot = SnapshotWriter { root: into, digest: TreeDigest::default() };
-        if let Some(name) = &self.file_name {
-            snapshot.directory("src")?;
-            snapshot.file(DEFAULT_ENTRYPOINT, parent(&self.source)?.file(name)?)?;
-        } else {
-            let tree = SafeDir::open(&self.source, &self.source)?;
-            for item in list(&tree, self.skip)?.items {
-                if item.is_directory {
-                    snapshot.directory(&item.path)?;
-                } else {
-                    snapshot.file(&item.path, tree.file(&item.path)?)?;
-                }
-            }
-        }
-        Ok(snapshot.digest.finish())
-    }
-
-    /// The digest of a snapshot's current content.
-    pub(crate) fn digest_of_snapshot(directory: &Path) -> Result<String, Invalid> {
-        Self::digest_of_directory(directory, |_| false)
+    pub fn snapshot(&self, into: &Path) -> Result<String> {
+        self.write(Some(into))
     }
 
     /// The digest that a snapshot would have, without making one.
-    pub fn digest(&self) -> Result<String, Invalid> {
-        let Some(name) = &self.file_name else {
-            return Self::digest_of_directory(&self.source, self.skip);
-        };
-        let mut digest = TreeDigest::default();
-        digest.directory("src");
-        add_file(&mut digest, DEFAULT_ENTRYPOINT, parent(&self.source)?.file(name)?)?;
-        Ok(digest.finish())
+    pub fn digest(&self) -> Result<String> {
+        self.write(None)
     }
 
-    fn digest_of_directory(directory: &Path, skip: fn(&str) -> bool) -> Result<String, Invalid> {
-        let tree = SafeDir::open(directory, directory)?;
-        let mut digest = TreeDigest::default();
-        for item in list(&tree, skip)?.items {
-            if item.is_directory {
-                digest.directory(&item.path);
-            } else {
-                add_file(&mut digest, &item.path, tree.file(&item.path)?)?;
-            }
-        }
-        Ok(digest.finish())
+    /// The digest of a snapshot's current content.
+    pub(crate) fn digest_of_snapshot(directory: &Path) -> Result<String> {
+        let mut writer = SnapshotWriter::new(None, COPYING)?;
+        writer.tree(directory, |_| false)?;
+        Ok(writer.finish())
     }
 
     /// The digest that a single file with this content has as a program.
@@ -98,37 +42,84 @@ impl Program {
         digest.content(content);
         digest.finish()
     }
+
+    fn write(&self, into: Option<&Path>) -> Result<String> {
+        let mut writer = SnapshotWriter::new(into, COPYING)?;
+        if let Some(name) = &self.file_name {
+            writer.directory("src")?;
+            writer.open_file(DEFAULT_ENTRYPOINT, parent(&self.source)?.file(name)?)?;
+        } else {
+            writer.tree(&self.source, self.skip)?;
+        }
+        Ok(writer.finish())
+    }
 }
 
-fn add_file(digest: &mut TreeDigest, path: &str, source: OpenFile) -> Result<(), Problem> {
-    digest.file(path, source.size);
-    source.stream(|chunk| {
-        digest.content(chunk);
-        Ok(())
-    })
-}
-
-struct SnapshotWriter<'a> {
-    root: &'a Path,
+/// Hashes a program's tree, and copies it too if it has a root to copy into.
+pub struct SnapshotWriter<'a> {
+    root: Option<&'a Path>,
+    /// What an error says could not be done.
+    step: &'a str,
     digest: TreeDigest,
 }
 
-impl SnapshotWriter<'_> {
-    fn directory(&mut self, path: &str) -> io::Result<()> {
-        self.digest.directory(path);
-        let copy = self.root.join(path);
-        fs::create_dir(&copy)?;
-        fs::set_permissions(&copy, permissions(true))
+impl<'a> SnapshotWriter<'a> {
+    pub fn new(root: Option<&'a Path>, step: &'a str) -> Result<Self> {
+        if let Some(root) = root {
+            fs::set_permissions(root, permissions(true)).step(step)?;
+        }
+        Ok(Self { root, step, digest: TreeDigest::default() })
     }
 
-    fn file(&mut self, path: &str, source: OpenFile) -> Result<(), SnapshotError> {
-        self.digest.file(path, source.size);
-        let mut copy = File::create_new(self.root.join(path))?;
-        copy.set_permissions(permissions(source.executable))?;
-        source.stream(|chunk| {
+    pub fn directory(&mut self, path: &str) -> Result<()> {
+        self.digest.directory(path);
+        if let Some(root) = self.root {
+            let copy = root.join(path);
+            fs::create_dir(&copy).step(self.step)?;
+            fs::set_permissions(copy, permissions(true)).step(self.step)?;
+        }
+        Ok(())
+    }
+
+    /// Starts a file, and returns the sink for its `size` bytes.
+    pub fn file(
+        &mut self,
+        path: &str,
+        size: u64,
+        executable: bool,
+    ) -> Result<impl FnMut(&[u8]) -> Result<()>> {
+        self.digest.file(path, size);
+        let copy = self.root.map(|root| File::create_new(root.join(path)));
+        let mut copy = copy.transpose().step(self.step)?;
+        if let Some(copy) = &copy {
+            copy.set_permissions(permissions(executable)).step(self.step)?;
+        }
+        Ok(move |chunk: &[u8]| {
             self.digest.content(chunk);
-            Ok(copy.write_all(chunk)?)
+            copy.as_mut().map_or(Ok(()), |copy| copy.write_all(chunk).step(self.step))
         })
+    }
+
+    /// The tree's digest.
+    pub fn finish(self) -> String {
+        self.digest.finish()
+    }
+
+    fn open_file(&mut self, path: &str, source: OpenFile) -> Result<()> {
+        let sink = self.file(path, source.size, source.executable)?;
+        source.stream(sink)
+    }
+
+    fn tree(&mut self, directory: &Path, skip: fn(&str) -> bool) -> Result<()> {
+        let tree = SafeDir::open(directory, directory)?;
+        for item in list(&tree, skip)?.items {
+            if item.is_directory {
+                self.directory(&item.path)?;
+            } else {
+                self.open_file(&item.path, tree.file(&item.path)?)?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -88,7 +88,7 @@ pub fn init(path: &Path, example: Option<Files>) -> Result<InitReport, Problem> 
 }
 
 fn owned(files: Files) -> Vec<(&'static str, Vec<u8>)> {
-    files.iter().map(|&(name, bytes)| (name, bytes.to_vec())).collect::<Vec<_>>()
+    files.iter().map(|&(name, bytes)| (name, bytes.to_vec())).collect()
 }
 
 /// The two evaluators differ in one line.

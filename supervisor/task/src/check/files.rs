@@ -31,20 +31,19 @@ pub fn check_files(
         Ok(task) => (Some(task), Vec::new()),
         Err(invalid) => (None, invalid.problems),
     };
-    let passed = "it is valid, and agrees with the files";
-    conclude("contract", passed, Some(problems));
+    conclude("contract", "it is valid, and agrees with the files", Some(problems));
 
     // If it cannot be opened, loading has already reported why.
     let draft = DraftTask::open(path, candidates).ok()?;
-    let passed = "the call ceilings are stated, and no list is too long";
-    conclude("draft_limits", passed, draft.limits());
+    conclude(
+        "draft_limits",
+        "the call ceilings are stated, and no list is too long",
+        draft.limits(),
+    );
     conclude("pins", "they are exact, and match the contract", draft.pins());
-    let passed = "none is undeclared";
-    conclude("support_files", passed, draft.undeclared_support());
-    let passed = "no source uses one";
-    conclude("reserved_names", passed, draft.reserved_names(planes));
+    conclude("support_files", "none is undeclared", draft.undeclared_support());
+    conclude("reserved_names", "no source uses one", draft.reserved_names(planes));
     conclude("capture", "it defines OutputCapture", draft.capture());
-    let passed = "program_0 is a program, with a valid spec";
-    conclude("baseline", passed, draft.baseline());
+    conclude("baseline", "program_0 is a program, with a valid spec", draft.baseline());
     task
 }

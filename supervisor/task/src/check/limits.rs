@@ -44,8 +44,8 @@ impl RunChecks<'_> {
             return Ok(result(Failed, detail).at(ceiling_place(plane)));
         }
 
-        let (store, python) = (self.runner.store(), Some(&self.interpreter));
-        let context = TaskContext::new(store, policy, self.task.clone(), self.given, python, None)?;
+        let context =
+            TaskContext::of(&self.runner, self.task.clone(), self.given, &self.interpreter, None)?;
         let ranking = Ranking::of(&context, None)?;
         let Some(real) = ranking.best_run(&smoke.digests.program) else {
             let detail = format!(
@@ -55,7 +55,7 @@ impl RunChecks<'_> {
             );
             return Ok(without_file(Skipped, detail));
         };
-        let real = RunReader::open(store, &[Partition::Search])?.find(&real.run_id)?;
+        let real = RunReader::open(&context.store, &[Partition::Search])?.find(&real.run_id)?;
         let estimate = RunEstimate::of(&real, contract, plane)?;
         Ok(match estimate.exceeded_limit(&policy.run_limits(terms.compute, None, None)) {
             Some((key, need)) => result(Failed, format!("program_0 {need}; raise it")).at(key),

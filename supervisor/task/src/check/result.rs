@@ -36,8 +36,7 @@ impl CheckResult {
     }
 
     pub(super) fn at(self, place: String) -> Self {
-        let place = Some(place);
-        Self { place, ..self }
+        Self { place: Some(place), ..self }
     }
 
     pub fn failed(name: &'static str, problem: Problem) -> Self {

@@ -74,9 +74,8 @@ impl<'a> RunChecks<'a> {
             match self.check_plane(plane) {
                 Err(Error::Invalid(invalid)) => {
                     for problem in invalid.problems {
-                        let plane = Some(plane);
                         let result = CheckResult::failed("runs", problem);
-                        (self.report)(CheckResult { plane, ..result });
+                        (self.report)(CheckResult { plane: Some(plane), ..result });
                     }
                 }
                 checked => checked?,
@@ -114,8 +113,7 @@ impl<'a> RunChecks<'a> {
         } else {
             let detail = "the checks that need a smoke run wait for one that completes";
             let result = CheckResult::new("runs", Skipped, detail);
-            let plane = Some(plane);
-            (self.report)(CheckResult { plane, ..result });
+            (self.report)(CheckResult { plane: Some(plane), ..result });
         }
         self.check_entry(plane)
     }

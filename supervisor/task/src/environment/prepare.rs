@@ -82,7 +82,7 @@ pub fn prepare(
         rewrite_venv_paths(&venv, &task.dir)?;
         preparation.staging.replace(&place, &venv)
     };
-    finish().step(format_args!("replace {}", place.display()))?;
+    finish().step_on("replace", &place)?;
     Ok(prepared)
 }
 
@@ -100,8 +100,7 @@ pub fn download(
         preparation.fetch(target, PipLocations::find(python)?, true)?;
     }
     let wheels = wheels::describe(&preparation.saved, &Sums::new())?;
-    wheels::add(folder, earlier, &wheels, &preparation.saved)
-        .step(format_args!("write to {}", folder.display()))?;
+    wheels::add(folder, earlier, &wheels, &preparation.saved).step_on("write to", folder)?;
     let version = target.python_version.map(|version| version.to_string());
     Ok(preparation.record(version.unwrap_or(python.record().version), wheels))
 }
@@ -137,8 +136,7 @@ impl<'a> Preparation<'a> {
 
     /// Saves the wheels from pip's indexes, and `with_pip` its own too. Returns the pip that did it.
     fn fetch(&self, target: &Target, found: PipLocations, with_pip: bool) -> Result<Pip> {
-        let pip = found.installed.or(found.bundled.clone());
-        let pip = pip.map(Pip).ok_or_else(|| self.no_pip())?;
+        let pip = Pip(found.installed.or(found.bundled.clone()).ok_or_else(|| self.no_pip())?);
         let mut command = pip.download(self.python, target);
         command.arg("--dest").arg(&self.saved).args(&self.pins);
         if with_pip {
@@ -180,8 +178,8 @@ impl<'a> Preparation<'a> {
         }
 
         let carried = newest_pip(&files).map(|file| offered.join(file));
-        let pip = found.installed.or(found.bundled).or(carried);
-        let pip = pip.map(Pip).ok_or_else(|| self.no_pip())?;
+        let pip =
+            Pip(found.installed.or(found.bundled).or(carried).ok_or_else(|| self.no_pip())?);
         let mut command = pip.offline(self.python, "download");
         command.arg("--find-links").arg(offered);
         command.arg("--dest").arg(&self.saved).args(&self.pins);

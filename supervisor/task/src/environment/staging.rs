@@ -35,7 +35,7 @@ impl StagingDirectory {
         let staging = Self { top, lock: Some(lock) };
         let work = staging.path("");
         if work.exists() {
-            fs::remove_dir_all(&work).step(format_args!("remove {}", work.display()))?;
+            fs::remove_dir_all(&work).step_on("remove", &work)?;
         }
         fs::create_dir(work).map_err(unwritable)?;
         Ok(staging)
@@ -48,7 +48,7 @@ impl StagingDirectory {
     /// A new, empty directory.
     pub fn directory(&self, name: &str) -> Result<PathBuf> {
         let path = self.path(name);
-        fs::create_dir(&path).step(format_args!("make {}", path.display()))?;
+        fs::create_dir(&path).step_on("make", &path)?;
         Ok(path)
     }
 

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 /// The older names of manylinux tags, with the minor version of glibc that each stands for.
-const ALIASES: [(&str, u16); 3] = [("manylinux2014", 17), ("manylinux2010", 12), ("manylinux1", 5)];
+const ALIASES: [(&str, u8); 3] = [("manylinux2014", 17), ("manylinux2010", 12), ("manylinux1", 5)];
 
 /// A field that is left out takes this host's value.
 #[derive(Clone, Debug, Default)]
@@ -15,15 +15,9 @@ pub struct Target {
 /// A wheel's platform tag, which stands for a host that accepts it and nothing newer.
 #[derive(Clone, Debug)]
 pub struct Platform {
-    libc: Option<Libc>,
+    /// The libc families that it accepts, such as `manylinux_2_28`, best first.
+    families: Vec<String>,
     pub(super) machine: String,
-}
-
-/// With its minor version.
-#[derive(Clone, Copy, Debug)]
-enum Libc {
-    Gnu(u16),
-    Musl(u16),
 }
 
 /// `3.12`, `3.12.4` or `3.14t`
@@ -37,47 +31,47 @@ pub struct PythonVersion {
 impl Platform {
     /// Every tag that such a host accepts, best first. pip would take the one tag alone.
     pub(super) fn tags(&self) -> Vec<String> {
-        let mut families = Vec::new();
-        match self.libc {
-            Some(Libc::Gnu(newest)) => {
-                for minor in (5..=newest).rev() {
-                    families.push(format!("manylinux_2_{minor}"));
-                    let alias = ALIASES.iter().find(|(_, version)| *version == minor);
-                    families.extend(alias.map(|(name, _)| name.to_string()));
-                }
-            }
-            Some(Libc::Musl(newest)) => {
-                families.extend((0..=newest).rev().map(|it| format!("musllinux_1_{it}")));
-            }
-            None => {}
-        }
-        families.push("linux".into());
-        let tag = |family| format!("{family}_{}", self.machine);
-        families.into_iter().map(tag).collect()
+        let families = self.families.iter().map(String::as_str).chain(["linux"]);
+        families.map(|family| format!("{family}_{}", self.machine)).collect()
     }
+}
+
+/// The families that glibc 2.`newest` accepts.
+fn manylinux(newest: u8) -> Vec<String> {
+    let mut families = Vec::new();
+    for minor in (5..=newest).rev() {
+        families.push(format!("manylinux_2_{minor}"));
+        let alias = ALIASES.iter().find(|(_, version)| *version == minor);
+        families.extend(alias.map(|(name, _)| name.to_string()));
+    }
+    families
+}
+
+/// The families that musl 1.`newest` accepts.
+fn musllinux(newest: u8) -> Vec<String> {
+    (0..=newest).rev().map(|minor| format!("musllinux_1_{minor}")).collect()
 }
 
 impl FromStr for Platform {
     type Err = &'static str;
 
     fn from_str(tag: &str) -> Result<Self, Self::Err> {
-        let minor = |text: &str| text.parse::<u8>().ok().map(u16::from);
         let read = || {
             let parts: Vec<_> = tag.split('_').collect();
-            let (libc, machine) = match &parts[..] {
-                ["manylinux", "2", n, rest @ ..] => (Some(Libc::Gnu(minor(n)?)), rest),
-                ["musllinux", "1", n, rest @ ..] => (Some(Libc::Musl(minor(n)?)), rest),
-                ["linux", rest @ ..] => (None, rest),
+            let (families, machine) = match &parts[..] {
+                ["manylinux", "2", n, rest @ ..] => (manylinux(n.parse().ok()?), rest),
+                ["musllinux", "1", n, rest @ ..] => (musllinux(n.parse().ok()?), rest),
+                ["linux", rest @ ..] => (Vec::new(), rest),
                 [name, rest @ ..] => {
                     let (_, minor) = ALIASES.iter().find(|(alias, _)| alias == name)?;
-                    (Some(Libc::Gnu(*minor)), rest)
+                    (manylinux(*minor), rest)
                 }
                 [] => return None,
             };
             let machine = machine.join("_");
             let plain = machine.starts_with(|c: char| c.is_ascii_lowercase())
                 && machine.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-            plain.then_some(Self { libc, machine })
+            plain.then_some(Self { families, machine })
         };
         read().ok_or("write a Linux tag, such as manylinux_2_28_x86_64 for glibc 2.28 on x86-64")
     }

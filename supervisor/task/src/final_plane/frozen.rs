@@ -84,7 +84,7 @@ impl<'a> FinalDataLock<'a> {
         let partial = partial.file_name().unwrap_or_default().to_string_lossy();
         AtomicFile::with_temporary_name(&path, DEFAULT_MODE, &partial)
             .and_then(|file| file.with(json)?.commit())
-            .step(format_args!("write {}", path.display()))
+            .step_on("write", &path)
     }
 }
 
@@ -151,7 +151,7 @@ fn choices(store: &Store, fingerprint: &Fingerprint) -> Result<Vec<FrozenProgram
     let path = choices_path(store, fingerprint);
     let bytes = match fs::read(&path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-        read => read.step(format_args!("read {}", path.display()))?,
+        read => read.step_on("read", &path)?,
     };
     let known = |all: &Vec<FrozenProgram>| all.iter().all(|it| it.schema_version == SCHEMA_VERSION);
     serde_json::from_slice(&bytes).ok().filter(known).ok_or_else(|| {

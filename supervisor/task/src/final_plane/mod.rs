@@ -47,8 +47,8 @@ impl<'a> FinalPlane<'a> {
     ) -> Result<(TaskRunner<'a>, Option<OutputDirectory<'a>>)> {
         let Self { runner, task, given, interpreter, out } = self;
         let output = out.map(|out| OutputDirectory::prepare(out, &task.dir)).transpose()?;
-        let (store, policy) = (runner.store(), runner.policy());
-        let context = TaskContext::new(store, policy, task, given, Some(&interpreter), out)?;
+
+        let context = TaskContext::of(runner, task, given, &interpreter, out)?;
         context.register_candidates(program.as_slice())?;
         let plane = TaskRunner::on_plane(Plane::Final, runner, context, mode, interpreter)?;
         Ok((plane, output))

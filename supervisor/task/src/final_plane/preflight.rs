@@ -86,8 +86,7 @@ fn bytes_per_episode(run: &StoredRun) -> Result<u64> {
 }
 
 fn require_free_space(directory: &Path, needed: u64) -> Result<()> {
-    let disk =
-        rustix::fs::statvfs(directory).step(format_args!("examine {}", directory.display()))?;
+    let disk = rustix::fs::statvfs(directory).step_on("examine", directory)?;
     let free = disk.f_bavail.saturating_mul(disk.f_frsize);
     if free >= needed {
         return Ok(());

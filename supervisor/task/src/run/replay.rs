@@ -17,8 +17,8 @@ use crate::format::Task;
 pub fn replay_evaluator(replay: &Replay<'_>, task: Task, given: &Path) -> Result<Replayed> {
     let (runner, header) = (replay.runner, &replay.run.header);
     let (plane, mode, python) = (header.plane, header.mode, replay.interpreter);
-    let (store, policy) = (runner.store(), runner.policy());
-    let context = TaskContext::new(store, policy, task, given, Some(python), None)?;
+
+    let context = TaskContext::of(runner, task, given, python, None)?;
     let TaskRunner { context, evaluator, .. } =
         TaskRunner::on_plane(plane, runner, context, mode, python.clone())?;
     let fingerprints = header.fingerprint.as_ref().zip(evaluator.fingerprint.as_ref());

@@ -15,7 +15,7 @@ use parlatory_runner::{
 };
 use parlatory_runtime::tokens::mentions;
 use parlatory_runtime::{Interpreter, PythonRuntime};
-use parlatory_store::{Candidates, ResultFile, Snapshot};
+use parlatory_store::{ResultFile, Snapshot};
 use sha2::{Digest, Sha256};
 
 use crate::context::TaskContext;
@@ -52,8 +52,7 @@ impl<'a> TaskRunner<'a> {
         interpreter: Interpreter,
         out: Option<&Path>,
     ) -> Result<Self> {
-        let (store, policy) = (runner.store(), runner.policy());
-        let context = TaskContext::new(store, policy, task, given, Some(&interpreter), out)?;
+        let context = TaskContext::of(runner, task, given, &interpreter, out)?;
         context.register_candidates(programs)?;
         Self::on_plane(Plane::Search, runner, context, mode, interpreter)
     }
@@ -67,9 +66,9 @@ impl<'a> TaskRunner<'a> {
     ) -> Result<Self> {
         let task = &context.task;
         let (view, fingerprint) = context.view_and_fingerprint(plane)?;
-        let known = Candidates::in_store(runner.store().dir());
+
         view.check_shadowing(&task.dir, &interpreter, |_, text| {
-            mentions(text, "handle") || known.has_text(text.as_bytes())
+            mentions(text, "handle") || context.candidates.has_text(text.as_bytes())
         })?;
         let mounted = view.entries.iter().filter_map(|entry| match entry {
             Entry::Tree(path) => Some(task.dir.join(path)),

@@ -83,8 +83,8 @@ pub fn serve_slurm_job(array: &Path, job: usize) -> Result<()> {
     let (given, out) = (Path::new(&work.task), work.out.as_deref().map(Path::new));
     let task = Task::load(given, Plane::Search)?;
     let interpreter = Interpreter::find(Some(&node.python), Some(&task.dir))?;
-    let (store, policy) = (runner.store(), runner.policy());
-    let mut context = TaskContext::new(store, policy, task, given, Some(&interpreter), out)?;
+
+    let mut context = TaskContext::of(&runner, task, given, &interpreter, out)?;
     context.output.extend(work.output.iter().map(Into::into));
     context.output.push(runner.session().store.dir().to_owned());
     let task = TaskRunner::on_plane(Plane::Search, &runner, context, work.mode, interpreter)?;

@@ -6,7 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use parlatory_store::{Program, SnapshotError};
+use parlatory_common::Error;
+use parlatory_store::Program;
 
 use crate::documents::sha256;
 use crate::fixture::Folder;
@@ -152,8 +153,8 @@ fn a_failed_snapshot_says_whose_fault_it_is() {
     let (folder, copy) = (Folder::with(&["src/program.py"]), Folder::with(&[]));
     let program = Program::open(&folder.root()).unwrap();
     let nowhere = program.snapshot(&copy.path("absent"));
-    assert!(matches!(nowhere, Err(SnapshotError::Io(_))));
+    assert!(matches!(nowhere, Err(Error::Host { .. })));
     folder.link("added_later", "src");
     let changed = program.snapshot(&copy.root());
-    assert!(matches!(changed, Err(SnapshotError::Invalid(_))));
+    assert!(matches!(changed, Err(Error::Invalid(_))));
 }

@@ -18,6 +18,7 @@ pub use field::Field;
 pub(crate) use object::Object;
 use parlatory_common::Problem;
 use path::JsonPath;
+pub use split::JsonString;
 
 /// Nobody reads further than this, and a hostile file could hold millions.
 const MAX_PROBLEMS: usize = 1000;

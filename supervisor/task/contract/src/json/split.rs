@@ -3,40 +3,18 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::Deserialize;
+use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 /// A string's content, as bytes because Python can write lone surrogates and `str` has none.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct JsonString<'a>(Cow<'a, [u8]>);
+#[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(transparent)]
+pub struct JsonString<'a>(#[serde(borrow)] Cow<'a, [u8]>);
 
 impl JsonString<'_> {
     pub fn text(&self) -> Cow<'_, str> {
         String::from_utf8_lossy(&self.0)
-    }
-}
-
-impl<'de> Deserialize<'de> for JsonString<'de> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_bytes(JsonStringVisitor)
-    }
-}
-
-struct JsonStringVisitor;
-
-impl<'de> Visitor<'de> for JsonStringVisitor {
-    type Value = JsonString<'de>;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a string")
-    }
-
-    fn visit_borrowed_bytes<E: de::Error>(self, bytes: &'de [u8]) -> Result<Self::Value, E> {
-        Ok(JsonString(bytes.into()))
-    }
-
-    fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Self::Value, E> {
-        Ok(JsonString(bytes.to_vec().into()))
     }
 }
 
