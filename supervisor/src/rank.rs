@@ -117,7 +117,11 @@ fn notes(ranking: &Ranking, contract: &Contract) -> Vec<String> {
     } else {
         "Search is not a proxy, by the contract.".into()
     });
-    notes.extend(promotion.proxies.iter().map(|(name, omits)| format!("  {name} omits: {omits}")));
+    notes.extend(
+        promotion.proxies.iter().map(|(name, omits)| {
+            format!("  Search uses {name:?} as a proxy, which omits: {omits}")
+        }),
+    );
     notes.iter().map(text::escaped).collect()
 }
 
@@ -145,7 +149,10 @@ fn described(set: &ConditionSet) -> String {
 
 fn print_table(runs: &[RankedRun]) -> io::Result<()> {
     if runs.is_empty() {
-        return writeln!(io::stdout(), "No completed production runs of this task yet.");
+        return writeln!(
+            io::stdout(),
+            "No completed production runs of this version of the task, under these conditions."
+        );
     }
     let row = |run: &RankedRun| {
         vec![

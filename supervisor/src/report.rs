@@ -84,7 +84,8 @@ pub fn results(record: &Record) -> Vec<Fact> {
 /// What a run on the final plane cost, and whether its result may be published.
 pub fn attempt(record: &Record, publication: Option<&Publication>) -> Vec<Fact> {
     let (Some(attempt), Some(publication)) = (&record.attempt, publication) else {
-        let smoke = "none: a smoke run spends nothing, and keeps no calls, results or output";
+        let smoke =
+            "none: a smoke run does not spend the attempt, and keeps no calls, results or output";
         return if record.is_withheld() { vec![("attempt", smoke.into())] } else { Vec::new() };
     };
     if record.rolled_back {

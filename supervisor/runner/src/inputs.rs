@@ -11,6 +11,7 @@ use parlatory_common::Result;
 use parlatory_common::files::own_output;
 use parlatory_record::{Conditions, Policy, Roles, ScoringLimits};
 use parlatory_runtime::Interpreter;
+use parlatory_store::program::is_source_file;
 use parlatory_store::{Candidates, HashCache, Store};
 
 use crate::changes;
@@ -60,8 +61,7 @@ impl Inputs {
         let known = Candidates::in_store(store.dir());
         let (mut in_mounts, mut in_packages) = (Vec::new(), Vec::new());
         let without_candidates = |found: &mut Vec<PathBuf>, path: &Path| {
-            let may_be_one = || path.extension().is_some_and(|it| it == "py") || path.is_dir();
-            let is_candidate = may_be_one() && known.has_path(path);
+            let is_candidate = (is_source_file(path) || path.is_dir()) && known.has_path(path);
             found.extend(is_candidate.then(|| path.to_owned()));
             is_candidate || skipped.contains(path)
         };

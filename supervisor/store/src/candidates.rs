@@ -10,7 +10,7 @@ use parlatory_common::files::{private_directory, private_file};
 use parlatory_common::{Result, Step};
 
 use crate::Store;
-use crate::program::Program;
+use crate::program::{Program, is_source_file};
 
 const DIRECTORY: &str = "candidates";
 /// A larger file is known by its path alone.
@@ -63,10 +63,10 @@ impl Candidates {
         })
     }
 
-    /// The content of a Python file that has any. Every empty `__init__.py` would be the same.
+    /// The content of a source file that has any. Every empty `__init__.py` would be the same.
     pub fn text_of(path: &Path) -> Option<Vec<u8>> {
         let fits = |file: fs::Metadata| file.is_file() && file.len() <= MAX_TEXT_BYTES;
-        let is_source = path.extension()? == "py" && path.symlink_metadata().is_ok_and(fits);
+        let is_source = is_source_file(path) && path.symlink_metadata().is_ok_and(fits);
         is_source.then(|| fs::read(path).ok())?.filter(|text| !text.trim_ascii().is_empty())
     }
 }

@@ -7,7 +7,6 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use crate::signers;
 use ed25519_dalek::pkcs8::spki::der::pem::LineEnding;
 use ed25519_dalek::pkcs8::{
     DecodePrivateKey, DecodePublicKey, EncodePrivateKey, EncodePublicKey, KeypairBytes,
@@ -18,8 +17,8 @@ use parlatory_record::Policy;
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
-use crate::Store;
 use crate::chain::Link;
+use crate::{Store, signers};
 
 const PREFIX: &str = "ed25519:";
 const MAX_FILE_BYTES: u64 = 4096;

@@ -7,14 +7,13 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::program::COPYING;
 use parlatory_common::files::{private_directory, private_file};
 use parlatory_common::{Result, Step, files};
 use tempfile::TempDir;
 
 use crate::Store;
 use crate::key::Keys;
-use crate::program::Program;
+use crate::program::{COPYING, Program};
 
 const RUNNING: &str = "running";
 /// Marks a session as ours, since a store may be a directory that holds other things.

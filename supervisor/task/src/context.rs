@@ -10,6 +10,7 @@ use parlatory_record::{Conditions, Fingerprint, Plane, Policy, ScoringLimits};
 use parlatory_runner::view::View;
 use parlatory_runner::{Inputs, Runner};
 use parlatory_runtime::Interpreter;
+use parlatory_store::program::is_source_file;
 use parlatory_store::{Candidates, Program, Store};
 
 use crate::format::{Task, public_artifacts, view};
@@ -129,15 +130,17 @@ impl TaskContext {
     /// Records the programs of a command as candidates, which no evaluator sees from then on. Call it
     /// before any view is taken. If one is part of the task, none is recorded.
     pub fn register_candidates(&self, programs: &[impl AsRef<Path>]) -> Result<()> {
-        let is_python = |path: &Path| path.extension().is_some_and(|it| it == "py");
-        let own =
-            self.task.contract.own_files().filter(|it| is_python(it) && !it.starts_with(BASELINE));
+        let own = self
+            .task
+            .contract
+            .own_files()
+            .filter(|it| is_source_file(it) && !it.starts_with(BASELINE));
         let own: Vec<_> = own.map(|path| self.task.dir.join(path)).collect();
         let mut admitted = Vec::new();
         for given in programs.iter().map(AsRef::as_ref) {
             // A path that is not a program is refused later, when it is run.
             let is_program = |real: &PathBuf| {
-                (is_python(given) && real.is_file() || Program::is_at(real))
+                (is_source_file(given) && real.is_file() || Program::is_at(real))
                     && self.private_in(real).is_none()
             };
             let Some(real) = given.canonicalize().ok().filter(is_program) else {

@@ -18,6 +18,11 @@ const DEFAULT_ENTRYPOINT: &str = "src/program.py";
 /// Room for model weights, but a home directory named by mistake is refused in a moment.
 pub const LIMITS: ListingLimits = ListingLimits { bytes: 4 << 30, entries: 50_000, depth: 64 };
 
+/// Whether a single file of this name can be a program.
+pub fn is_source_file(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "py")
+}
+
 /// A program that can be run.
 #[derive(Clone, Debug)]
 pub struct Program {
@@ -85,9 +90,8 @@ impl Program {
     }
 
     fn open_file(source: PathBuf, given: &Path) -> Result<Self, Invalid> {
-        let is_python = given.extension().is_some_and(|extension| extension == "py");
         let name = source.file_name().and_then(|name| name.to_str());
-        let Some(name) = name.filter(|_| is_python).map(str::to_owned) else {
+        let Some(name) = name.filter(|_| is_source_file(given)).map(str::to_owned) else {
             let message = "is not a program; name a program directory or a .py file";
             return Err(Problem::new(given, message).into());
         };

@@ -42,7 +42,7 @@ pub fn check_files(
     );
     conclude("pins", "they are exact, and match the contract", draft.pins());
     conclude("support_files", "none is undeclared", draft.undeclared_support());
-    conclude("reserved_names", "no source uses one", draft.reserved_names(planes));
+    conclude("reserved_names", "no source file uses a reserved name", draft.reserved_names(planes));
     conclude("capture", "it defines OutputCapture", draft.capture());
     conclude("baseline", "program_0 is a program, with a valid spec", draft.baseline());
     task

@@ -62,7 +62,7 @@ impl RunChecks<'_> {
             None => {
                 let RunEstimate { calls, basis, .. } = estimate;
                 let detail = format!(
-                    "it is {ceiling}, and program_0 needs {calls} if an episode takes as many as in search run {basis}"
+                    "the ceiling is {ceiling} calls, and program_0 needs about {calls}, judging by search run {basis}"
                 );
                 without_file(Passed, detail)
             }

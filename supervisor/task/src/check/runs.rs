@@ -159,7 +159,7 @@ impl<'a> RunChecks<'a> {
         } else {
             let detail = match record.score() {
                 Some(score) => format!("program_0 scores {score:.6}"),
-                None => "it completes without any search file".into(),
+                None => "it completes, and needs none of the search plane's files".into(),
             };
             passed("smoke", record, detail)
         };
