@@ -65,7 +65,7 @@ impl MatrixSample {
         let rows: Vec<_> = order.iter().map(|&at| self.rows[at]).collect();
         let y: Vec<_> = rows.iter().map(|&row| dataset.y()[row]).collect();
         let (fit_y, query_y) = y.split_at(fitted.len());
-        let centre = mean(fit_y.iter().copied());
+        let centre = mean(fit_y);
         let centred: Vec<_> = fit_y.iter().map(|y| y - centre).collect();
         let matrix = self.matrix.select_rows(&order).select_columns(&order);
         let mut fit =

@@ -2,10 +2,10 @@
 //! but never speaks to the candidate: we build each matrix, and check the record that it returns.
 
 use std::collections::BTreeSet;
+use std::env;
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 use std::time::Instant;
-use std::{env, io};
 
 use jiff::Timestamp;
 use parlatory_benchmarks::custom::RawEpisode;
@@ -203,7 +203,7 @@ impl BenchmarkProcess {
             Ok(message) if sent.and(read).is_ok() => Ok(message),
             Err(error) if reply.ends_with('\n') => Err(fault(error)),
             _ => {
-                let ended: io::Result<_> = self.child.wait();
+                let ended = self.child.wait();
                 let how = ended.map_or_else(|error| error.to_string(), |status| status.to_string());
                 Err(fault(format_args!("Python ended early ({how}); --follow shows the log")))
             }

@@ -10,7 +10,7 @@ const SHIFT: f64 = 0.618_033_988_749_894_9;
 
 #[derive(Clone, Debug)]
 pub struct ParameterSpace {
-    source: Value,
+    pub source: Value,
     /// Sorted by dotted path.
     axes: Vec<(String, Axis)>,
 }
@@ -39,10 +39,6 @@ impl ParameterSpace {
         };
         let axes = paths.into_iter().map(axis).collect::<Result<_, _>>()?;
         Ok(Self { source, axes })
-    }
-
-    pub fn source(&self) -> &Value {
-        &self.source
     }
 
     pub fn path_count(&self) -> usize {
@@ -136,7 +132,7 @@ fn value_at<'a>(mut value: &'a mut Value, path: &str) -> Result<&'a mut Value, I
         value = match value {
             Value::Object(members) => {
                 if !members.iter().any(|(key, _)| **key == *part) {
-                    let added = (part.into(), Value::Object([].into()));
+                    let added = (part.into(), Value::empty_object());
                     *members = [&members[..], &[added]].concat().into();
                 }
                 let member = members.iter_mut().find(|(key, _)| **key == *part);

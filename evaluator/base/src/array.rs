@@ -4,6 +4,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::json;
 
+use crate::Result;
 use crate::json::Value;
 use crate::{InputError, Points};
 
@@ -21,14 +22,14 @@ pub struct Array {
 impl Array {
     /// numpy's `asarray(value, float64)`. It allocates for the data present, not for the claimed
     /// shape.
-    pub fn read(value: &Value) -> Result<Self, InputError> {
+    pub fn read(value: &Value) -> Result<Self> {
         match value {
             Value::Object(_) => Self::from_base64(value),
             _ => Self::from_lists(value),
         }
     }
 
-    fn from_lists(value: &Value) -> Result<Self, InputError> {
+    fn from_lists(value: &Value) -> Result<Self> {
         let mut shape = Vec::new();
         let mut first = Some(value);
         while let Some(Value::Array(items)) = first {
@@ -41,7 +42,7 @@ impl Array {
         Ok(Self { shape, values })
     }
 
-    fn from_base64(value: &Value) -> Result<Self, InputError> {
+    fn from_base64(value: &Value) -> Result<Self> {
         value.required("encoding", |encoding| encoding.keyword("base64"))?;
         value.required("dtype", |dtype| dtype.keyword("float64"))?;
         let shape = value.required("shape", read_shape)?;
@@ -67,17 +68,13 @@ impl Array {
     }
 
     /// The rows of a matrix. `rows` and `columns` are what its shape must be, where they are given.
-    pub fn into_rows(
-        self,
-        rows: Option<usize>,
-        columns: Option<usize>,
-    ) -> Result<Points, InputError> {
+    pub fn into_rows(self, rows: Option<usize>, columns: Option<usize>) -> Result<Points> {
         let width = matrix_width(&self.shape, rows, columns)?;
         Ok(Points::new(width, self.values))
     }
 
     /// The numbers of an array of any shape, of which there must be `count`.
-    pub fn into_flat(self, count: usize) -> Result<Vec<f64>, InputError> {
+    pub fn into_flat(self, count: usize) -> Result<Vec<f64>> {
         match self.values.len() {
             found if found == count => Ok(self.values),
             found => Err(InputError::new(format!("must have length {count}, not {found}"))),
@@ -95,17 +92,13 @@ pub fn encode(points: &Points) -> serde_json::Value {
     })
 }
 
-pub fn read_shape(value: &Value) -> Result<Vec<usize>, InputError> {
+pub fn read_shape(value: &Value) -> Result<Vec<usize>> {
     let shape = value.each(axis_length)?;
     check_shape(&shape).map(|()| shape)
 }
 
 /// The second axis of a matrix's `shape`, which must match `rows` and `columns` where given.
-pub fn matrix_width(
-    shape: &[usize],
-    rows: Option<usize>,
-    columns: Option<usize>,
-) -> Result<usize, InputError> {
+pub fn matrix_width(shape: &[usize], rows: Option<usize>, columns: Option<usize>) -> Result<usize> {
     match *shape {
         [n, d] if rows.unwrap_or(n) == n && columns.unwrap_or(d) == d => Ok(d),
         _ => {
@@ -116,7 +109,7 @@ pub fn matrix_width(
     }
 }
 
-fn check_shape(shape: &[usize]) -> Result<(), InputError> {
+fn check_shape(shape: &[usize]) -> Result<()> {
     if shape.len() > MAX_AXES {
         Err(InputError::new(format!("has more than {MAX_AXES} axes")))
     } else if shape.contains(&0) {
@@ -126,7 +119,7 @@ fn check_shape(shape: &[usize]) -> Result<(), InputError> {
     }
 }
 
-fn flatten(value: &Value, shape: &[usize], values: &mut Vec<f64>) -> Result<(), InputError> {
+fn flatten(value: &Value, shape: &[usize], values: &mut Vec<f64>) -> Result<()> {
     let Some((&length, inner)) = shape.split_first() else {
         values.push(value.float()?);
         return Ok(());
@@ -139,7 +132,7 @@ fn flatten(value: &Value, shape: &[usize], values: &mut Vec<f64>) -> Result<(), 
     }
 }
 
-fn axis_length(value: &Value) -> Result<usize, InputError> {
+fn axis_length(value: &Value) -> Result<usize> {
     let length = match value {
         Value::Int(digits) => digits.parse().ok(),
         _ => None,

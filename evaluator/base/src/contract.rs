@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Result;
 use crate::{InputError, quote};
 
 /// Which function a bundle defines, and how its results become a matrix.
@@ -32,20 +33,6 @@ impl Contract {
         Self::Closure,
         Self::Unverified,
     ];
-
-    /// The contract's name in a bundle.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::FeatureMap => "feature_map",
-            Self::ResidualFeatureMap => "residual_feature_map",
-            Self::AdditiveFeatureMap => "additive_feature_map",
-            Self::InputTransform => "input_transform",
-            Self::ResidualInputTransform => "residual_input_transform",
-            Self::Spectral => "spectral",
-            Self::Closure => "closure",
-            Self::Unverified => "unverified",
-        }
-    }
 
     /// The function that the source must define.
     pub fn function(self) -> &'static str {
@@ -85,10 +72,10 @@ impl Contract {
 impl FromStr for Contract {
     type Err = InputError;
 
-    fn from_str(name: &str) -> Result<Self, InputError> {
-        let found = Self::ALL.into_iter().find(|known| known.name() == name);
+    fn from_str(name: &str) -> Result<Self> {
+        let found = Self::ALL.into_iter().find(|known| known.to_string() == name);
         found.ok_or_else(|| {
-            let names = Self::ALL.map(Self::name).join(", ");
+            let names = Self::ALL.map(|known| known.to_string()).join(", ");
             InputError::new(format!("must be one of {names}, not {}", quote(name)))
         })
     }
@@ -96,6 +83,6 @@ impl FromStr for Contract {
 
 impl fmt::Display for Contract {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
+        self.serialize(f)
     }
 }

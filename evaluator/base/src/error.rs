@@ -13,6 +13,8 @@ pub struct InputError {
     message: String,
 }
 
+pub type Result<T, E = InputError> = std::result::Result<T, E>;
+
 impl InputError {
     pub fn new(message: impl Into<String>) -> Self {
         Self { place: String::new(), message: message.into() }

@@ -6,6 +6,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use crate::InputError;
+use crate::Result;
 
 /// A bundle or data file that cannot be used. It prints as one line for each problem.
 #[derive(Debug)]
@@ -40,7 +41,7 @@ impl std::error::Error for FileError {}
 pub fn parse<T>(
     path: &Path,
     limit: u64,
-    parse: impl FnOnce(&str) -> Result<T, InputError>,
+    parse: impl FnOnce(&str) -> Result<T>,
 ) -> Result<T, FileError> {
     parse(&read_text(path, limit)?).map_err(|problem| FileError::new(path, [problem]))
 }

@@ -15,7 +15,7 @@ pub mod stats;
 
 pub use bundle::{Bundle, Origin, PythonOptions};
 pub use contract::Contract;
-pub use error::{InputError, quote, shorten};
+pub use error::{InputError, Result, quote, shorten};
 pub use file::FileError;
 pub use points::{Points, places};
 pub use secret::Secret;

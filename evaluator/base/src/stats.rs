@@ -1,10 +1,12 @@
 //! Means, deviations and medians, rounded as numpy rounds them.
 
+use std::borrow::Borrow;
+
 use crate::Points;
 
 /// The mean, which is finite if the values are. It is 0 if there are none.
-pub fn mean(values: impl IntoIterator<Item = f64>) -> f64 {
-    let values: Vec<_> = values.into_iter().collect();
+pub fn mean(values: impl IntoIterator<Item = impl Borrow<f64>>) -> f64 {
+    let values: Vec<f64> = values.into_iter().map(|value| *value.borrow()).collect();
     match sum(&values) {
         _ if values.is_empty() => 0.0,
         sum if sum.is_finite() => sum / values.len() as f64,
@@ -27,14 +29,14 @@ pub fn sum(values: &[f64]) -> f64 {
 
 /// The population standard deviation.
 pub fn deviation(values: &[f64]) -> f64 {
-    let centre = mean(values.iter().copied());
+    let centre = mean(values);
     mean(values.iter().map(|value| (value - centre).powi(2))).sqrt()
 }
 
 /// Scales every value by the mean and deviation of the first `fitted` only. A deviation near 0
 /// counts as 1.
 pub fn standardise(values: &[f64], fitted: usize) -> Vec<f64> {
-    let centre = mean(values[..fitted].iter().copied());
+    let centre = mean(&values[..fitted]);
     let scale = Some(deviation(&values[..fitted])).filter(|&scale| scale >= 1e-8);
     let scaled = |value: &f64| (value - centre) / scale.unwrap_or(1.0);
     values.iter().map(scaled).collect()

@@ -37,9 +37,10 @@ pub enum ProtocolError {
     File(#[from] FileError),
 }
 
+pub type Result<T, E = ProtocolError> = std::result::Result<T, E>;
+
 impl ProtocolError {
     pub(crate) fn unsupported(benchmark: &str, what: &'static str) -> Self {
-        let benchmark = benchmark.to_owned();
-        Self::Unsupported { benchmark, what }
+        Self::Unsupported { benchmark: benchmark.to_owned(), what }
     }
 }

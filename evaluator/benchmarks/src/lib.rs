@@ -21,6 +21,7 @@ mod suite;
 
 pub use baseline::Baseline;
 pub use error::ProtocolError;
+use error::Result;
 pub use manifest::{BenchmarkBudget, Provenance, TUNING_TRIALS, VerificationSpec};
 pub use options::BenchmarkOptions;
 pub use protocol::Protocol;

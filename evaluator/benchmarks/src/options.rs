@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::ProtocolError;
+use crate::Result;
 
 /// The distance between the seeds of neighbouring families.
 pub const FAMILY_STRIDE: usize = 1_000;
@@ -48,7 +49,7 @@ impl BenchmarkOptions {
     }
 
     /// The `defaults` of `benchmark`, overridden by these options.
-    pub(super) fn over(&self, defaults: &Self, benchmark: &str) -> Result<Self, ProtocolError> {
+    pub(super) fn over(&self, defaults: &Self, benchmark: &str) -> Result<Self> {
         let mut own = defaults.own.clone();
         // A user's option may share its name with one of ours.
         let mut rest = self.clone();
@@ -111,7 +112,7 @@ impl BenchmarkOptions {
         &self,
         option: &'static str,
         range: RangeInclusive<usize>,
-    ) -> Result<usize, ProtocolError> {
+    ) -> Result<usize> {
         let value = &self.own[option];
         let count = value.as_u64().map(|count| count as usize);
         count.filter(|count| range.contains(count)).ok_or(ProtocolError::OutOfRange {
@@ -122,11 +123,7 @@ impl BenchmarkOptions {
     }
 
     /// A benchmark-specific option that is any number.
-    pub(super) fn real(
-        &self,
-        option: &'static str,
-        range: RangeInclusive<usize>,
-    ) -> Result<f64, ProtocolError> {
+    pub(super) fn real(&self, option: &'static str, range: RangeInclusive<usize>) -> Result<f64> {
         let value = &self.own[option];
         let allowed = *range.start() as f64..=*range.end() as f64;
         let number = value.as_f64().filter(|number| allowed.contains(number));

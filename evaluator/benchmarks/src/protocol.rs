@@ -8,6 +8,7 @@ use parlatory_tables::Dataset;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use crate::Result;
 use crate::built_in::patients::Patients;
 use crate::built_in::{BBO_BASELINES, BUILT_IN, BuiltInKind, Generators, enzyme, glucose};
 use crate::custom::{CustomBenchmark, EpisodeSource, RawEpisode, SelectionConfig};
@@ -35,7 +36,7 @@ enum Source {
 
 impl Protocol {
     /// A built-in benchmark by its name, or a user's by its directory.
-    pub fn open(benchmark: &Path, options: &BenchmarkOptions) -> Result<Self, ProtocolError> {
+    pub fn open(benchmark: &Path, options: &BenchmarkOptions) -> Result<Self> {
         let name = benchmark.to_string_lossy();
         let is_built_in = BUILT_IN.iter().any(|built_in| built_in.name == name);
         if is_built_in || !(name.contains('/') || benchmark.exists()) {
@@ -45,7 +46,7 @@ impl Protocol {
         Self::new(custom.common_manifest(), Source::Custom(custom.into())).with(options)
     }
 
-    pub fn built_in(name: &str, options: &BenchmarkOptions) -> Result<Self, ProtocolError> {
+    pub fn built_in(name: &str, options: &BenchmarkOptions) -> Result<Self> {
         let Some(benchmark) = BUILT_IN.iter().find(|benchmark| benchmark.name == name) else {
             let known: Vec<_> = BUILT_IN.iter().map(|benchmark| benchmark.name).collect();
             return Err(ProtocolError::Unknown { name: name.to_owned(), known: known.join(", ") });
@@ -93,7 +94,7 @@ impl Protocol {
     }
 
     /// The protocol that differs from this one by `options`.
-    pub fn with(&self, options: &BenchmarkOptions) -> Result<Self, ProtocolError> {
+    pub fn with(&self, options: &BenchmarkOptions) -> Result<Self> {
         Self::with_options(self.manifest.clone(), self.source.clone(), options)
     }
 
@@ -101,7 +102,7 @@ impl Protocol {
         mut manifest: Manifest,
         source: Source,
         options: &BenchmarkOptions,
-    ) -> Result<Self, ProtocolError> {
+    ) -> Result<Self> {
         manifest.options = options.over(&manifest.options, &manifest.name)?;
         if let Source::Families(generators, _) = source {
             (generators.normalise_options)(&mut manifest.options)?;
@@ -110,17 +111,17 @@ impl Protocol {
     }
 
     /// Refuses a protocol that has no seeds for a secret to change.
-    pub fn check_seeded(&self) -> Result<(), ProtocolError> {
+    pub fn check_seeded(&self) -> Result<()> {
         self.generators().map(drop)
     }
 
     /// The protocol whose episodes come from seeds that only the holder of `secret` knows.
-    pub fn with_secret(self, secret: Secret) -> Result<Self, ProtocolError> {
+    pub fn with_secret(self, secret: Secret) -> Result<Self> {
         let source = Source::Families(self.generators()?, Some(secret));
         Ok(Self::new(self.manifest, source))
     }
 
-    fn generators(&self) -> Result<&'static Generators, ProtocolError> {
+    fn generators(&self) -> Result<&'static Generators> {
         match self.source {
             Source::Families(generators, _) => Ok(generators),
             _ => Err(ProtocolError::unsupported(&self.manifest.name, "--secret")),
@@ -159,7 +160,7 @@ impl Protocol {
     /// The user's directory or file that holds every split, and that no jail may read.
     pub fn private_path(&self) -> Option<&Path> {
         match &self.source {
-            Source::Custom(custom) => Some(custom.directory()),
+            Source::Custom(custom) => Some(&custom.directory),
             Source::Patients(patients) => patients.path.as_deref(),
             _ => None,
         }
@@ -167,7 +168,7 @@ impl Protocol {
 
     /// What a search is told about the problem.
     pub fn context(&self) -> Option<&str> {
-        self.custom().map_or(self.manifest.context.as_deref(), CustomBenchmark::context)
+        self.custom().map_or(&self.manifest.context, |custom| &custom.context).as_deref()
     }
 
     pub fn provenance(&self) -> &Provenance {
@@ -179,7 +180,7 @@ impl Protocol {
     }
 
     pub fn selection(&self) -> SelectionConfig {
-        self.custom().map(CustomBenchmark::selection).unwrap_or_default()
+        self.custom().map(|custom| custom.manifest.selection).unwrap_or_default()
     }
 
     /// The groups or families that the manifest gives to `split`.
@@ -209,14 +210,14 @@ impl Protocol {
     }
 
     /// Where the episodes of a user's benchmark come from.
-    pub fn episode_source(&self, split: Split) -> Result<Option<EpisodeSource>, ProtocolError> {
+    pub fn episode_source(&self, split: Split) -> Result<Option<EpisodeSource>> {
         let episode_source =
             |custom: &CustomBenchmark| custom.episode_source(split, &self.manifest.options);
         self.custom().map(episode_source).transpose()
     }
 
     /// Builds a user's suite from the episodes of its [`Self::episode_source`].
-    pub fn suite_of(&self, split: Split, raw: &[RawEpisode]) -> Result<Suite, ProtocolError> {
+    pub fn suite_of(&self, split: Split, raw: &[RawEpisode]) -> Result<Suite> {
         let custom = self.custom().expect("only a user's benchmark has a supply");
         Ok(Suite {
             protocol_id: self.protocol_id.clone(),
@@ -225,13 +226,17 @@ impl Protocol {
     }
 
     /// The data of `split`, with a rollout on each episode's function if a length is given.
-    pub fn suite(
-        &self,
-        split: Split,
-        rollouts: Option<rollout::RolloutLength>,
-    ) -> Result<Suite, ProtocolError> {
+    pub fn suite(&self, split: Split, rollouts: Option<rollout::RolloutLength>) -> Result<Suite> {
         let Manifest { name, options, .. } = &self.manifest;
         let no_rollouts = || ProtocolError::unsupported(name, "--rollouts");
+        let set_of = |episodes| EpisodeSet {
+            label: self.manifest.label.clone(),
+            split,
+            episodes,
+            rollouts: None,
+            worst_weight: None,
+            rules: None,
+        };
         let data = match (&self.source, self.manifest.splits.get(&split)) {
             (Source::Dataset(_) | Source::Patients(_) | Source::Custom(_), _)
                 if rollouts.is_some() =>
@@ -255,34 +260,22 @@ impl Protocol {
                     let starts = episode_seeds.iter().map(start).collect();
                     Ok::<_, ProtocolError>(rollout::RolloutSpec { length, starts })
                 };
+                let episodes =
+                    episode_seeds.iter().map(|seeds| (generators.episode)(seeds, options));
                 SuiteData::Episodes(EpisodeSet {
-                    label: self.manifest.label.clone(),
-                    split,
-                    episodes: episode_seeds
-                        .iter()
-                        .map(|d| (generators.episode)(d, options))
-                        .collect(),
                     rollouts: rollouts.map(plan).transpose()?,
                     worst_weight: options.own.get(enzyme::WORST_WEIGHT).and_then(Value::as_f64),
-                    rules: None,
+                    ..set_of(episodes.collect())
                 })
             }
             (Source::Patients(patients), Some(names)) => {
                 let folds = |name: &String| glucose::folds(name, &patients.trials[name]);
-                SuiteData::Episodes(EpisodeSet {
-                    label: self.manifest.label.clone(),
-                    split,
-                    episodes: names.families.iter().flat_map(folds).collect(),
-                    rollouts: None,
-                    worst_weight: None,
-                    rules: None,
-                })
+                SuiteData::Episodes(set_of(names.families.iter().flat_map(folds).collect()))
             }
             (Source::Patients(_), None) => return Err(ProtocolError::NoPatients(split)),
             _ => return Err(ProtocolError::NoSplit(name.clone(), split)),
         };
-        let protocol_id = self.protocol_id.clone();
-        Ok(Suite { protocol_id, data })
+        Ok(Suite { protocol_id: self.protocol_id.clone(), data })
     }
 }
 

@@ -41,7 +41,7 @@ impl InputRanges {
 impl Standardiser {
     /// Targets that differ only by rounding are divided by their size.
     pub fn of(y: &[f64]) -> Self {
-        let centre = mean(y.iter().copied());
+        let centre = mean(y);
         let is_usable = |scale: &f64| scale.is_normal() && *scale > 1e-13 * centre.abs();
         let scale = [deviation(y), centre.abs()].into_iter().find(is_usable);
         let scale = scale.unwrap_or(1.0);

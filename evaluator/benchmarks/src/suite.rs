@@ -153,19 +153,30 @@ impl EpisodeSet {
 }
 
 impl Suite {
-    /// Empty for a plain dataset.
-    pub fn episodes(&self) -> &[Episode] {
+    /// `None` for a plain dataset.
+    pub fn episode_set(&self) -> Option<&EpisodeSet> {
         match &self.data {
-            SuiteData::InSample(_) => &[],
-            SuiteData::Episodes(set) => &set.episodes,
+            SuiteData::InSample(_) => None,
+            SuiteData::Episodes(set) => Some(set),
         }
     }
 
+    /// Empty for a plain dataset.
+    pub fn episodes(&self) -> &[Episode] {
+        self.episode_set().map_or(&[], |set| &set.episodes)
+    }
+
     pub fn rules(&self) -> Option<&CustomScoring> {
-        match &self.data {
-            SuiteData::InSample(_) => None,
-            SuiteData::Episodes(set) => set.rules.as_deref(),
-        }
+        self.episode_set()?.rules.as_deref()
+    }
+
+    pub fn metric(&self) -> &str {
+        self.rules().map_or("crps", |rules| &rules.scoring.metric)
+    }
+
+    /// The weight of the worst episode in the score, if it has any.
+    pub fn worst_weight(&self) -> Option<f64> {
+        self.episode_set()?.worst_weight.filter(|&weight| weight > 0.0)
     }
 
     /// The benchmark's own evaluator, if it has one.
@@ -174,21 +185,16 @@ impl Suite {
     }
 
     pub fn split(&self) -> Split {
-        match &self.data {
-            SuiteData::InSample(_) => Split::Train,
-            SuiteData::Episodes(set) => set.split,
-        }
+        self.episode_set().map_or(Split::Train, |set| set.split)
     }
 
-    pub fn has_rollouts(&self) -> bool {
-        self.rollout_length().is_some()
+    /// Whether it is train without rollouts, where the baselines are chosen.
+    pub fn is_plain_train(&self) -> bool {
+        self.split() == Split::Train && self.rollout_length().is_none()
     }
 
     pub fn rollout_length(&self) -> Option<rollout::RolloutLength> {
-        match &self.data {
-            SuiteData::Episodes(set) => set.rollouts.as_ref().map(|plan| plan.length),
-            _ => None,
-        }
+        Some(self.episode_set()?.rollouts.as_ref()?.length)
     }
 
     /// About the order of the largest matrix.
@@ -196,7 +202,7 @@ impl Suite {
         match &self.data {
             SuiteData::InSample(dataset) => dataset.x().count(),
             SuiteData::Episodes(set) => {
-                let pool = set.rollouts.as_ref().map_or(0, |plan| plan.length.pool_size);
+                let pool = self.rollout_length().map_or(0, |length| length.pool_size);
                 set.episodes.iter().map(|episode| episode.x.count()).fold(pool, usize::max)
             }
         }
@@ -207,7 +213,7 @@ impl Suite {
         match &self.data {
             SuiteData::InSample(_) => 1,
             SuiteData::Episodes(set) => {
-                let steps = set.rollouts.as_ref().map_or(0, |plan| plan.length.steps);
+                let steps = self.rollout_length().map_or(0, |length| length.steps);
                 let each = self.evaluator().map_or(1, |own| own.matrices_per_episode);
                 set.episodes.len() * (each + steps)
             }

@@ -51,8 +51,7 @@ pub fn check_covariance(mut matrix: DMatrix<f64>) -> Result<DMatrix<f64>, Error>
         return Err(Error::NotSymmetric);
     }
     let band = Band::reduce(matrix.clone(), &mut DMatrix::zeros(0, matrix.nrows()));
-    let (scale, shift) = (1.0, tolerance);
-    if band.is_definite(Shifted { scale, shift }) {
+    if band.is_definite(Shifted { scale: 1.0, shift: tolerance }) {
         Ok(matrix)
     } else {
         Err(Error::NotSemidefinite)

@@ -36,10 +36,8 @@ pub fn score(baseline: &Baseline, suite: &Suite) -> Option<EvaluationRecord> {
 }
 
 /// The best of each kind, the earliest on a tie, in the order in which the kinds first appear.
-pub fn winners<'a>(
-    scored: impl IntoIterator<Item = (&'a Baseline, EvaluationRecord)>,
-) -> Vec<(&'a Baseline, EvaluationRecord)> {
-    let mut winners: Vec<(&Baseline, EvaluationRecord)> = Vec::new();
+pub fn winners(scored: ScoredBaselines) -> ScoredBaselines {
+    let mut winners = ScoredBaselines::new();
     for (baseline, record) in scored {
         match winners.iter_mut().find(|(other, _)| other.kind() == baseline.kind()) {
             Some(best) if record.score > best.1.score => *best = (baseline, record),

@@ -69,7 +69,7 @@ pub fn score(
 
 /// The log marginal likelihood of the centred targets.
 fn score_in_sample(dataset: &Dataset, gram: &mut GramBlocksFn<'_>) -> Result<Summary, Failure> {
-    let centre = mean(dataset.y().iter().copied());
+    let centre = mean(dataset.y());
     let y: Vec<_> = dataset.y().iter().map(|y| y - centre).collect();
     let fit = parlatory_gp::fit(gram(dataset.x(), y.len())?, &y, &Grid::IN_SAMPLE)?;
     Ok(Summary {
@@ -177,7 +177,7 @@ fn score_all(
                     }
                 });
                 match scores {
-                    Ok(scores) => scores.into_iter().map(Ok).collect::<Vec<_>>(),
+                    Ok(scores) => scores.into_iter().map(Ok).collect(),
                     Err(failure) => vec![Err(failure); batch.len()],
                 }
             };

@@ -59,7 +59,7 @@ fn optimise(
     }
     Ok(Rollout {
         task: start.name.clone(),
-        regret_auc: mean(trace[1..].iter().copied()),
+        regret_auc: mean(&trace[1..]),
         final_regret: regret(&y),
         initial_best,
         final_best: greatest(&y),

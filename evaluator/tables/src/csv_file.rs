@@ -4,6 +4,7 @@ use std::io;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use parlatory_evaluator_base::Result;
 use parlatory_evaluator_base::{FileError, InputError, Points, file, limits};
 
 use crate::table::{Table, TableLimits};
@@ -77,7 +78,7 @@ impl CsvFile {
     /// Runs `read`, and adds the file's name to its error.
     pub fn read<'a, T>(
         &'a self,
-        read: impl FnOnce(&'a Table) -> Result<T, InputError>,
+        read: impl FnOnce(&'a Table) -> Result<T>,
     ) -> Result<T, FileError> {
         read(&self.table).map_err(|problem| FileError::new(&self.path, [problem]))
     }

@@ -1,6 +1,7 @@
 //! CSV as people and spreadsheets write it. Anything ambiguous is refused.
 
 use csv::{ReaderBuilder, StringRecord, Trim};
+use parlatory_evaluator_base::Result;
 use parlatory_evaluator_base::{InputError, Points, quote};
 
 use crate::number::{DecimalMark, looks_numeric};
@@ -67,7 +68,7 @@ fn delimiter(text: &str) -> u8 {
     [b';', b'\t'].into_iter().find(is_common).unwrap_or(b',')
 }
 
-fn split(text: &str, bounds: &TableLimits) -> Result<Vec<Row>, InputError> {
+fn split(text: &str, bounds: &TableLimits) -> Result<Vec<Row>> {
     // The csv crate's line numbers count only `\n`, and leave out the blank lines before a record.
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let mut reader = ReaderBuilder::new()
@@ -103,7 +104,7 @@ fn split(text: &str, bounds: &TableLimits) -> Result<Vec<Row>, InputError> {
 
 impl Table {
     /// A first line with one of the `names` in it is the header, whatever else it holds.
-    pub fn parse(text: &str, names: &[&str], bounds: &TableLimits) -> Result<Self, InputError> {
+    pub fn parse(text: &str, names: &[&str], bounds: &TableLimits) -> Result<Self> {
         let mut rows = split(text, bounds)?;
         let mut titles = rows.iter().take_while(|row| row.is_title()).count();
         if rows.iter().all(|row| row.filled().count() == 1) {
@@ -148,7 +149,7 @@ impl Table {
         inputs: Option<&[String]>,
         target: Option<&str>,
         apart: &[usize],
-    ) -> Result<(Vec<usize>, usize), InputError> {
+    ) -> Result<(Vec<usize>, usize)> {
         let on_first_line =
             |message| InputError::new(message).at(format_args!("line {}", self.first().line));
         let inputs = inputs.map(|names| self.all_named(names)).transpose()?;
@@ -178,7 +179,7 @@ impl Table {
     }
 
     /// Refuses a column that the header leaves blank.
-    pub fn check_named(&self, columns: &[usize]) -> Result<(), InputError> {
+    pub fn check_named(&self, columns: &[usize]) -> Result<()> {
         match columns.iter().find(|&&column| self.name(column).is_empty()) {
             Some(&column) if self.has_header() => {
                 let message =
@@ -189,11 +190,11 @@ impl Table {
         }
     }
 
-    pub fn all_named(&self, names: &[String]) -> Result<Vec<usize>, InputError> {
+    pub fn all_named(&self, names: &[String]) -> Result<Vec<usize>> {
         names.iter().map(|name| self.named(name)).collect()
     }
 
-    pub fn named(&self, name: &str) -> Result<usize, InputError> {
+    pub fn named(&self, name: &str) -> Result<usize> {
         let Some(header) = &self.header else {
             return Err(InputError::new(format!(
                 "no header names a column {}; add a header line",
@@ -207,11 +208,10 @@ impl Table {
         if named.len() > 1 && named.iter().any(|&column| header.cell(column) == name) {
             named.retain(|&column| header.cell(column) == name);
         }
-        let mut named = named.iter();
-        let message = match (named.next(), named.next()) {
-            (Some(&column), None) => return Ok(column),
-            (Some(_), Some(_)) => format!("two columns are named {}; rename one", quote(name)),
-            (None, _) => {
+        let message = match named[..] {
+            [column] => return Ok(column),
+            [_, _, ..] => format!("two columns are named {}; rename one", quote(name)),
+            [] => {
                 let names: Vec<_> = header.filled().map(quote).collect();
                 format!("no column is named {}; choose from {}", quote(name), names.join(", "))
             }
@@ -220,7 +220,7 @@ impl Table {
     }
 
     /// The cells of a column that names things.
-    pub fn labels(&self, column: usize) -> Result<Vec<String>, InputError> {
+    pub fn labels(&self, column: usize) -> Result<Vec<String>> {
         let labels = self.rows.iter().map(|row| match label(row.cell(column)) {
             label if label.is_empty() => Err(self.refuse(row, column)),
             label => Ok(label),
@@ -237,7 +237,7 @@ impl Table {
     }
 
     /// Every row's values in `columns`. The column `time` may hold dates instead of numbers.
-    pub fn numbers(&self, columns: &[usize], time: Option<usize>) -> Result<Points, InputError> {
+    pub fn numbers(&self, columns: &[usize], time: Option<usize>) -> Result<Points> {
         let dates = time.map(|column| self.dates(column)).transpose()?.flatten();
         let mark = self.mark();
         let mut values = Vec::with_capacity(self.rows.len() * columns.len());
@@ -262,13 +262,13 @@ impl Table {
     }
 
     /// `None` if the column does not hold dates.
-    pub fn dates(&self, column: usize) -> Result<Option<time::Format>, InputError> {
+    pub fn dates(&self, column: usize) -> Result<Option<time::Format>> {
         time::Format::of(self.rows.iter().map(|row| row.cell(column)))
             .map_err(|problem| problem.at(self.place(&self.rows[0], column)))
     }
 
     /// Refuses the first of `numbers`, which are those of `columns`, that is too large to scale.
-    pub fn check_sizes(&self, numbers: &[f64], columns: &[usize]) -> Result<(), InputError> {
+    pub fn check_sizes(&self, numbers: &[f64], columns: &[usize]) -> Result<()> {
         let Some(at) = numbers.iter().position(|value| value.abs() > LARGEST) else {
             return Ok(());
         };
@@ -289,12 +289,11 @@ impl Table {
             Some(_) => cell.replace(',', ".").replace('\u{2212}', "-"),
             None => cell.to_owned(),
         };
-        let cells =
-            move |row: &Row| self.columns.iter().map(|&c| plain(row.cell(c))).collect::<Vec<_>>();
+        let cells = move |row: &Row| self.columns.iter().map(|&c| plain(row.cell(c))).collect();
         self.rows.iter().map(cells)
     }
 
-    fn check_width(&self, row: &Row) -> Result<(), InputError> {
+    fn check_width(&self, row: &Row) -> Result<()> {
         let end = self.columns.last().map_or(0, |last| last + 1);
         match (end..row.cells.len()).find(|&column| !row.cell(column).is_empty()) {
             Some(column) => Err(InputError::new(format!(
@@ -309,7 +308,7 @@ impl Table {
     }
 
     /// Refuses a column that has text and no number. `otherwise` ends the advice in the message.
-    pub fn check_numeric(&self, column: usize, otherwise: &str) -> Result<(), InputError> {
+    pub fn check_numeric(&self, column: usize, otherwise: &str) -> Result<()> {
         let is_text = |cell| DecimalMark::Comma.read(cell).is_none() && !has_unclear_comma(cell);
         match self.rows.iter().find(|row| !row.cell(column).is_empty()) {
             Some(first) if self.rows.iter().all(|row| is_text(row.cell(column))) => {
@@ -325,7 +324,7 @@ impl Table {
     }
 
     /// Refuses times that are numbers where the benchmark has dates, or the other way round.
-    pub fn check_times(&self, column: usize, are_dates: bool) -> Result<(), InputError> {
+    pub fn check_times(&self, column: usize, are_dates: bool) -> Result<()> {
         let message = match (are_dates, self.dates(column)?) {
             (true, None) => "the benchmark has dates here; write them like 2024-01-31",
             (false, Some(_)) => "the benchmark has numbers here, not dates; use its units",

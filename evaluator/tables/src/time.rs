@@ -4,6 +4,7 @@ use jiff::civil::DateTime;
 use jiff::fmt::strtime;
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
+use parlatory_evaluator_base::Result;
 use parlatory_evaluator_base::{InputError, quote};
 
 /// How a spreadsheet may have written a date. A time of day can follow it.
@@ -21,9 +22,7 @@ pub enum Format {
 
 impl Format {
     /// The format that reads the most `cells`, or `None` if the first is not a date.
-    pub fn of<'a>(
-        cells: impl Iterator<Item = &'a str> + Clone,
-    ) -> Result<Option<Self>, InputError> {
+    pub fn of<'a>(cells: impl Iterator<Item = &'a str> + Clone) -> Result<Option<Self>> {
         let first = cells.clone().next().unwrap_or_default();
         let all = [Self::Iso].into_iter().chain(PATTERNS.map(Self::Pattern));
         let unread =

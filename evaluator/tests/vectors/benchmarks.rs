@@ -75,15 +75,15 @@ fn check_results(benchmark: &str, split: Split, each: usize, count: usize, toler
         let name = case["name"].as_str().unwrap();
         let record = match baselines.iter().find(|b| b.bundle.name == name) {
             Some(baseline) => {
-                &scored.push_mut((baseline, baseline::score(baseline, &suite).unwrap())).1
+                &scored.push_mut((baseline.clone(), baseline::score(baseline, &suite).unwrap())).1
             }
             None => &score_bundle(&python, &bundle(case), &suite),
         };
         assert_close(record, &case["record"], tolerance, name);
     }
     if split == Split::Train {
-        let winners = baseline::winners(scored).into_iter();
-        let names = winners.map(|(winner, _)| (winner.kind().unwrap(), &winner.bundle.name));
+        let winners = baseline::winners(scored);
+        let names = winners.iter().map(|(winner, _)| (winner.kind().unwrap(), &winner.bundle.name));
         assert_eq!(json!(names.collect::<HashMap<_, _>>()), vectors["baseline_winners"]);
     }
 }
@@ -189,8 +189,8 @@ fn plain_datasets() {
 
         let baselines = protocol.baselines();
         assert_eq!(baselines.len(), 156);
-        let winners =
-            baseline::winners(baselines.iter().map(|b| (b, baseline::score(b, &suite).unwrap())));
+        let scored = baselines.iter().map(|b| (b.clone(), baseline::score(b, &suite).unwrap()));
+        let winners = baseline::winners(scored.collect());
         let rows: &[Value] = cases(&case["tuned_baselines"], winners.len());
         for (row, (winner, record)) in rows.iter().zip(winners) {
             let name = format!("{} on {}", row["name"], case["dataset"]);

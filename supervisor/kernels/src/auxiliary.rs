@@ -10,12 +10,12 @@ use parlatory_evaluator::baseline::ScoredBaselines;
 use parlatory_evaluator::computation::Computation;
 use parlatory_evaluator::job::{EvaluationJob, JOB_FILE};
 use parlatory_evaluator::{Abort, Check, CheckName};
-use parlatory_evaluator_base::{Bundle, Secret, array};
+use parlatory_evaluator_base::json::Value;
+use parlatory_evaluator_base::{Bundle, Contract, Secret, array};
 use parlatory_record::Blame;
 use parlatory_runner::{Judgement, RunResult};
 use parlatory_store::ResultFile;
 use parlatory_store::results::Results;
-use serde_json::json;
 
 use crate::kernel_run::bytes_of;
 use crate::kernel_runner::{self, KernelRunSpec};
@@ -62,7 +62,7 @@ impl KernelRunner {
                 Ok(suite) => Ok(suite.episodes().iter().map(RawEpisode::from).collect()),
                 // Kernaut's exporter leaves the adults out.
                 Err(ProtocolError::NoPatients(_)) => Ok(Vec::new()),
-                Err(error) => Err(invalid(protocol)(error)),
+                Err(error) => Err(refusal(protocol, error)),
             },
         }
     }
@@ -86,19 +86,16 @@ impl KernelRunner {
     ) -> Result<AuxiliaryOutput> {
         let script = auxiliary.script().expect("it runs Python");
         // A run has two sides, but this one's candidate is never asked for anything.
-        let idle = json!({"name": "idle", "contract": "closure", "source": "pass"});
+
         let submission = Submission {
             label: format!("{}/{}", protocol.id().protocol_name, script.split),
-            bundle: Bundle::parse(&idle.to_string()).expect("it is a bundle"),
+            bundle: Bundle::new("idle", Contract::Closure, "pass", Value::empty_object()),
         };
         let finished =
             self.run_auxiliary(auxiliary, purpose, &submission, script.split != Split::Train)?;
         match output(&finished.results) {
             Ok(Ok(output)) => Ok(output),
-            _ => Err(Error::invalid(
-                benchmark_path(protocol),
-                finished.record.reason.unwrap_or_default(),
-            )),
+            _ => Err(refusal(protocol, finished.record.reason.unwrap_or_default())),
         }
     }
 
@@ -159,14 +156,14 @@ impl KernelRunner {
     }
 }
 
-/// What the user calls the benchmark.
-pub(crate) fn benchmark_path(protocol: &Protocol) -> &Path {
+/// An error about the benchmark, under the name by which the user knows it.
+pub(crate) fn refusal(protocol: &Protocol, message: impl ToString) -> Error {
     let name = Path::new(&protocol.id().protocol_name);
-    protocol.custom().map_or(name, |custom| custom.directory())
+    Error::invalid(protocol.custom().map_or(name, |custom| &custom.directory), message.to_string())
 }
 
 pub(crate) fn invalid(protocol: &Protocol) -> impl Fn(ProtocolError) -> Error {
-    |error| Error::invalid(benchmark_path(protocol), error.to_string())
+    |error| refusal(protocol, error)
 }
 
 fn output(files: &[ResultFile]) -> serde_json::Result<Result<AuxiliaryOutput, Abort>> {

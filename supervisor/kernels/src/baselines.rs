@@ -47,14 +47,14 @@ impl BaselineScorer<'_> {
         trials: usize,
     ) -> Result<ScoredBaselines> {
         let cache = kernel_store.baselines(self.protocol.id());
-        let mut chosen = match cache.read::<CachedBaselines>() {
+        let mut chosen = match cache.read() {
             Some(chosen) => chosen,
             None if choose => CachedBaselines::default(),
             None => return Ok(ScoredBaselines::new()),
         };
         let is_unlisted = chosen.listed.is_empty() && self.protocol.custom().is_none();
         if is_unlisted || chosen.tuning_trials < trials {
-            let train = if current.split() == Split::Train && !current.has_rollouts() {
+            let train = if current.is_plain_train() {
                 current
             } else {
                 &self.kernel_runner.suite(self.protocol, Split::Train, None)?
@@ -62,12 +62,7 @@ impl BaselineScorer<'_> {
             tracing::debug!(trials, "choosing the baselines on train");
             if is_unlisted {
                 let scored = self.score(self.protocol.baselines(), train)?;
-                let winners =
-                    baseline::winners(scored.iter().map(|(one, record)| (one, record.clone())));
-                chosen.listed = winners
-                    .into_iter()
-                    .map(|(one, record)| (one.clone(), record))
-                    .collect::<Vec<_>>();
+                chosen.listed = baseline::winners(scored);
             }
             if chosen.tuning_trials < trials {
                 (chosen.tuned, chosen.tuning_trials) = (self.tune(train, trials)?, trials);

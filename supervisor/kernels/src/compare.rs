@@ -33,7 +33,7 @@ impl Difference {
 
     fn of(differences: &[f64]) -> Self {
         Self {
-            mean: mean(differences.iter().copied()),
+            mean: mean(differences),
             interval: (differences.len() >= MIN_EPISODES).then(|| bootstrap(differences)),
         }
     }
@@ -51,7 +51,7 @@ fn bootstrap(values: &[f64]) -> (f64, f64) {
     let mut means: Vec<_> = (0..RESAMPLES).map(|_| resample()).collect();
     means.sort_by(f64::total_cmp);
     let tail = RESAMPLES / 40;
-    let centre = mean(values.iter().copied());
+    let centre = mean(values);
     let widening = widening(values.len());
     let widened = |end: f64| centre + widening * (end - centre);
     (widened(means[tail]), widened(means[RESAMPLES - 1 - tail]))

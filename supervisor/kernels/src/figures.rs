@@ -3,12 +3,11 @@
 
 use parlatory_audit::StoredRun;
 use parlatory_evaluator::EvaluationRecord;
-use parlatory_evaluator::job::JobReport;
 use parlatory_evaluator::plot::{EpisodePlot, PLOT_FILE, PlotData};
 use serde_json::{Value, json};
 
 use crate::Result;
-use crate::kernel_run::{bytes_of, is_kernel_run, report};
+use crate::kernel_run::{bytes_of, findings_in, is_kernel_run};
 use crate::kernel_runner::BASELINE_FILE;
 
 /// How many standard deviations hold 95% of a normal distribution.
@@ -21,8 +20,7 @@ const BASELINE_BYTES: usize = 16 << 20;
 /// The figures of `run` for the report's `kernel.js`, if the run evaluated a bundle.
 pub fn figures(run: &StoredRun) -> Result<Option<Value>> {
     let results = run.results()?;
-    let (true, Ok(JobReport::Finished { findings, .. })) = (is_kernel_run(run), report(&results))
-    else {
+    let Some(findings) = findings_in(&results).filter(|_| is_kernel_run(run)) else {
         return Ok(None);
     };
     let plot: Option<PlotData> = serde_json::from_slice(bytes_of(&results, PLOT_FILE)).ok();

@@ -7,9 +7,10 @@ use parlatory_evaluator::{Check, CheckName, EvidenceRecord};
 use parlatory_evaluator_base::Bundle;
 use parlatory_record::{Kind, Record};
 use parlatory_store::ResultFile;
+use serde::{Deserialize, Serialize};
 
 /// A bundle, and what the store's record calls it.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Submission {
     pub label: String,
     pub bundle: Bundle,
@@ -24,14 +25,11 @@ pub struct KernelRun {
 
 impl KernelRun {
     pub(crate) fn of(bundle: &Bundle, record: Record, results: &[ResultFile]) -> Self {
-        let findings = match report(results) {
-            Ok(JobReport::Finished { findings, .. }) => *findings,
-            _ => {
-                let check =
-                    Check::new(CheckName::Run, false, record.reason.clone().unwrap_or_default());
-                EvidenceRecord::new(Some(bundle), check).into()
-            }
-        };
+        let findings = findings_in(results).unwrap_or_else(|| {
+            let check =
+                Check::new(CheckName::Run, false, record.reason.clone().unwrap_or_default());
+            EvidenceRecord::new(Some(bundle), check).into()
+        });
         Self::new(record, findings)
     }
 
@@ -54,6 +52,14 @@ pub(crate) fn is_kernel_run(run: &StoredRun) -> bool {
 
 pub(crate) fn report(files: &[ResultFile]) -> serde_json::Result<JobReport> {
     serde_json::from_slice(bytes_of(files, REPORT_FILE))
+}
+
+/// `None` unless the evaluator finished its job.
+pub(crate) fn findings_in(files: &[ResultFile]) -> Option<BundleFindings> {
+    match report(files) {
+        Ok(JobReport::Finished { findings, .. }) => Some(*findings),
+        _ => None,
+    }
 }
 
 /// Empty if the run left no such file.

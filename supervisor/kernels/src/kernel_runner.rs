@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use parlatory_audit::RunReader;
@@ -15,7 +16,7 @@ use parlatory_evaluator::script::PYTHON_VARIABLE;
 use parlatory_evaluator::{Abort, EvaluationRecord};
 use parlatory_evaluator_base::Secret;
 use parlatory_record::{
-    Blame, Compute, Conditions, Kind, Mode, Outcome, Plane, Record, ScoringLimits,
+    Blame, Compute, Conditions, Kind, Mode, Outcome, Plane, Record, ScoringLimits, digest,
 };
 use parlatory_runner::{
     Evaluator, HeldOut, Inputs, Judgement, RunOptions, RunResult, RunSpec, Runner,
@@ -25,8 +26,8 @@ use parlatory_store::results::Results;
 use parlatory_store::{Partition, Program, ResultFile};
 
 use crate::kernel_run::report;
-use crate::recovery::{RecoveredRuns, Rejections};
-use crate::stage::{to_json, write_program, write_task};
+use crate::recovery::PastRuns;
+use crate::stage::{runtime, to_json, write_program, write_task};
 use crate::{KernelRun, Result, Submission, secret};
 
 /// The hidden subcommand that is the evaluator.
@@ -54,10 +55,10 @@ pub struct KernelRunner {
     pub(crate) interpreter: Interpreter,
     pub(crate) private: Vec<PathBuf>,
     inputs: Inputs,
-    recovered: RecoveredRuns,
-    rejections: Rejections,
+    /// Read from the store when first needed.
+    past: OnceLock<PastRuns>,
     /// What each run on the test split records.
-    test: Option<HeldOut>,
+    pub test: Option<HeldOut>,
 }
 
 /// One run, of an evaluation job or an auxiliary job.
@@ -96,15 +97,9 @@ impl KernelRunner {
             runner,
             interpreter,
             private,
-            recovered: RecoveredRuns::default(),
-            rejections: Rejections::default(),
+            past: OnceLock::new(),
             test: None,
         }
-    }
-
-    /// From now on, each run on the test split records this.
-    pub fn begin_test(&mut self, test: HeldOut) {
-        self.test = Some(test);
     }
 
     /// Whether the archived result of the bundle `id` can replace a new run on `suite`. It can,
@@ -115,32 +110,34 @@ impl KernelRunner {
         findings: &BundleFindings,
         suite: &Suite,
     ) -> Result<bool> {
-        let store = self.runner.store();
-        let (name, digest) = task_of(suite);
+        let (name, task_digest) = task_of(suite);
         let run_ids = match &findings.evaluation {
-            Some(record) => record.metadata.run_id.iter().cloned().collect(),
-            None => self.rejections.runs_of(store, id)?,
+            Some(record) => record.metadata.run_id.as_slice(),
+            None => self.past_runs(&[])?.rejections.get(id).map_or(&[][..], Vec::as_slice),
         };
-        let reader = RunReader::open(store, &[Partition::Search])?;
-        let conditions = self.conditions(&name, &digest);
+        let reader = RunReader::open(self.runner.store(), &[Partition::Search])?;
+        let conditions = self.conditions(&name, &task_digest);
         let mut runs = run_ids.iter().filter_map(|id| reader.find(id).ok());
-        let newest = runs.rfind(|run| run.record.digests.task == digest);
+        let newest = runs.rfind(|run| run.record.digests.task == task_digest);
         Ok(newest.is_none_or(|run| run.had_conditions(&conditions, KERNEL_COMPUTE)))
     }
 
     /// The name has the split in it, which the protocol's digest does not.
     fn conditions(&self, name: &str, task_digest: &str) -> Conditions {
-        let [evaluator, data] = [EVALUATOR_COMMAND, &format!("{name} {task_digest}")]
-            .map(|it| parlatory_record::digest(it.as_bytes()));
+        let [evaluator, data] =
+            [EVALUATOR_COMMAND, &format!("{name} {task_digest}")].map(|it| digest(it.as_bytes()));
         let limits = ScoringLimits::of(self.runner.policy(), KERNEL_COMPUTE, None);
         self.inputs.conditions(&evaluator, &data, &limits, Some(&self.interpreter))
     }
 
-    /// From now on, a bundle whose label starts with one of the `prefixes` is not run if the store
-    /// has a completed run of it under that label.
-    pub fn recover_runs(&mut self, prefixes: &[&str]) -> Result<()> {
-        self.recovered = RecoveredRuns::of(self.runner.store(), prefixes)?;
-        Ok(())
+    /// Reads the store at the first call. From then on, a bundle whose label starts with one of
+    /// that call's `prefixes` is not run if the store had a completed run of it under that label.
+    pub fn past_runs(&self, prefixes: &[&str]) -> Result<&PastRuns> {
+        if let Some(past) = self.past.get() {
+            return Ok(past);
+        }
+        let past = PastRuns::read(self.runner.store(), prefixes)?;
+        Ok(self.past.get_or_init(|| past))
     }
 
     /// Whether a signal has asked us to stop.
@@ -174,13 +171,15 @@ impl KernelRunner {
         };
         let (name, task_digest) = match suite {
             Some(suite) => task_of(suite),
-            None => ("kernel:verify".to_owned(), parlatory_record::digest(&to_json(trials))),
+            None => ("kernel:verify".to_owned(), digest(&to_json(trials))),
         };
-        if let Some(kernel_run) =
-            self.recovered.find(&self.conditions(&name, &task_digest), submission)
+        if let Some(past) = self.past.get()
+            && let Some(kernel_run) =
+                past.recover(&self.conditions(&name, &task_digest), submission)
         {
             return Ok(kernel_run);
         }
+        let split = suite.map_or(Split::Train, Suite::split);
         let RunResult { record, results, .. } = self.run(&KernelRunSpec {
             command: EVALUATOR_COMMAND,
             files: &[
@@ -192,11 +191,8 @@ impl KernelRunner {
             submission,
             name: &name,
             task_digest,
-            is_sealed: suite.is_some_and(|suite| suite.split() != Split::Train),
-            held_out: self
-                .test
-                .as_ref()
-                .filter(|_| suite.is_some_and(|it| it.split() == Split::Test)),
+            is_sealed: split != Split::Train,
+            held_out: self.test.as_ref().filter(|_| split == Split::Test),
             seconds: suite.and_then(Suite::rules).map(|rules| rules.run_seconds),
             max_calls: job.max_calls(),
             max_resets: job.max_resets(),
@@ -224,14 +220,12 @@ impl KernelRunner {
 
     fn stage_and_run(&self, spec: &KernelRunSpec<'_>) -> Result<RunResult> {
         let step = "write the job into the store";
-        let stage = tempfile::tempdir_in(self.runner.session().path());
-        let stage = stage.step(step)?;
+        let stage = tempfile::tempdir_in(self.runner.session().path()).step(step)?;
         let (task, program) = (stage.path().join("task"), stage.path().join("program"));
         write_task(&task, spec.files, spec.script).step(step)?;
         write_program(&program, &spec.submission.bundle).step(step)?;
 
-        let task_digest = spec.task_digest.clone();
-        let mut evaluator = Evaluator::built_in(&[spec.command], &task, task_digest)?;
+        let mut evaluator = Evaluator::built_in(&[spec.command], &task, spec.task_digest.clone())?;
         if spec.script.is_some() {
             evaluator = evaluator.with_python(PYTHON_VARIABLE);
         }
@@ -248,7 +242,7 @@ impl KernelRunner {
             interpreter: &self.interpreter,
             judge: &spec.judge,
             snapshot: &self.runner.session().snapshot(&Program::open(&program)?)?,
-            runtime: &crate::stage::runtime(&self.interpreter),
+            runtime: &runtime(&self.interpreter),
             policy: self.runner.policy(),
             compute: Compute {
                 wall_clock_seconds: spec.seconds.unwrap_or(default_seconds),
@@ -287,12 +281,9 @@ fn with_suffix(file: &Path, suffix: &str) -> PathBuf {
 pub(crate) fn judge(files: &[ResultFile]) -> Judgement {
     match report(files) {
         Ok(JobReport::Finished { findings, .. }) => {
-            let score = findings.evaluation.map(|record| record.score);
+            let scores = findings.evaluation.iter().map(|it| ("score".to_owned(), it.score.into()));
             Ok(Results {
-                metrics: score
-                    .map(|score| ("score".to_owned(), score.into()))
-                    .into_iter()
-                    .collect(),
+                metrics: scores.collect(),
                 correct: findings.evidence.rejection().is_none(),
                 feasible: None,
             })

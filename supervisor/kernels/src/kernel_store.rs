@@ -7,13 +7,12 @@
 //! kernels/probes-DIMENSIONS/ID.json     a candidate's matrices on the novelty probes
 //! ```
 
-use std::fs::{DirBuilder, File, TryLockError};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use parlatory_benchmarks::ProtocolId;
-use parlatory_common::files::{AtomicFile, PRIVATE};
+use parlatory_common::files::{AtomicFile, PRIVATE, private_directory};
 use parlatory_common::{Error, Step};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -50,8 +49,7 @@ impl KernelStore {
     pub fn lock_search(&self, protocol: &ProtocolId, run_id: &str) -> Result<File> {
         let path = self.folder(protocol).join(format!("search-{run_id}.lock"));
         let cannot = |error| Error::host(format_args!("lock {}", path.display()), error);
-        let file = make_parent(&path).and_then(|()| File::create(&path));
-        let file = file.map_err(cannot)?;
+        let file = make_parent(&path).and_then(|()| File::create(&path)).map_err(cannot)?;
         match file.try_lock() {
             Ok(()) => Ok(file),
             Err(TryLockError::Error(error)) => Err(cannot(error)),
@@ -99,5 +97,5 @@ impl Cache {
 pub(crate) fn make_parent(path: &Path) -> io::Result<()> {
     let mut parent = std::path::absolute(path)?;
     parent.pop();
-    DirBuilder::new().recursive(true).mode(0o700).create(&parent)
+    private_directory(&parent)
 }

@@ -38,7 +38,7 @@ pub fn selection_score(record: &EvaluationRecord, baselines: &[&EvaluationRecord
         let best = theirs.iter().map(|crps| crps[episode]);
         gains.entry(family).or_default().push(gain(crps, best));
     }
-    let overall = mean(gains.values().flatten().copied());
+    let overall = mean(gains.values().flatten());
 
     let quality = record.rollouts().map_or(overall, |rollouts| {
         let regret = |measure: fn(&Rollouts) -> f64| {

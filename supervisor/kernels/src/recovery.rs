@@ -1,76 +1,58 @@
 //! Finds results in the store that the archive lacks.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
 
 use parlatory_audit::RunReader;
 use parlatory_common::Error;
-use parlatory_evaluator::job::JobReport;
 use parlatory_record::{Conditions, Outcome};
 use parlatory_store::{Partition, Store};
 
-use crate::kernel_run::{is_kernel_run, report};
+use crate::kernel_run::{findings_in, is_kernel_run};
 use crate::{KernelRun, Result, Submission};
 
-/// Runs that completed, but whose command was killed before it could archive them.
-///
-/// Keyed by the conditions (which cover the protocol and the split), the first word of the label,
-/// and the candidate's id.
+/// What a store's kernel runs on train had found when it was read.
 #[derive(Default)]
-pub struct RecoveredRuns(HashMap<[String; 3], KernelRun>);
+pub struct PastRuns {
+    /// Runs that completed, but whose command may have been killed before it could archive them.
+    ///
+    /// Keyed by the conditions (which cover the protocol and the split), the first word of the
+    /// label, and the candidate's id.
+    recovered: HashMap<[String; 3], KernelRun>,
+    /// The ids of the runs that rejected each candidate, oldest first. An archive does not name them.
+    pub rejections: HashMap<String, Vec<String>>,
+}
 
-impl RecoveredRuns {
-    /// The completed runs on train whose labels start with one of the `prefixes`.
-    pub fn of(store: &Store, prefixes: &[&str]) -> Result<Self> {
-        let mut found = HashMap::new();
+impl PastRuns {
+    /// Only runs whose labels start with one of the `prefixes` are recovered.
+    pub fn read(store: &Store, prefixes: &[&str]) -> Result<Self> {
+        let mut past = Self::default();
         RunReader::open(store, &[Partition::Search])?.runs("", |run| {
             let record = &run.record;
-            if prefixes.iter().any(|it| record.program.starts_with(it))
-                && is_kernel_run(&run)
+            let is_rejection = record.correct == Some(false);
+            let is_recoverable = prefixes.iter().any(|it| record.program.starts_with(it))
                 && !run.running
-                && record.outcome == Outcome::Completed
-                && let Some(conditions) = &record.conditions
-                && let Ok(JobReport::Finished { findings, .. }) = report(&run.results()?)
+                && record.outcome == Outcome::Completed;
+            if (is_rejection || is_recoverable)
+                && is_kernel_run(&run)
+                && let Some(findings) = findings_in(&run.results()?)
                 && let Some(id) = findings.evidence.candidate_id.clone()
             {
-                let key = key(conditions, &record.program, id);
-                found.insert(key, KernelRun::new(run.record, *findings));
+                if is_rejection {
+                    past.rejections.entry(id.clone()).or_default().push(record.run_id.clone());
+                }
+                if is_recoverable && let Some(conditions) = &record.conditions {
+                    let key = key(conditions, &record.program, id);
+                    past.recovered.insert(key, KernelRun::new(run.record, findings));
+                }
             }
             Ok::<_, Error>(())
         })?;
-        Ok(Self(found))
+        Ok(past)
     }
 
-    pub fn find(&self, conditions: &Conditions, submission: &Submission) -> Option<KernelRun> {
+    pub fn recover(&self, conditions: &Conditions, submission: &Submission) -> Option<KernelRun> {
         let id = submission.bundle.candidate_id();
-        self.0.get(&key(conditions, &submission.label, id)).cloned()
-    }
-}
-
-/// The ids of the runs that rejected each candidate, oldest first. An archive does not name them.
-#[derive(Default)]
-pub struct Rejections(Mutex<Option<HashMap<String, Vec<String>>>>);
-
-impl Rejections {
-    /// The store is read at the first call.
-    pub fn runs_of(&self, store: &Store, candidate_id: &str) -> Result<Vec<String>> {
-        let mut known = self.0.lock().expect("reading does not panic");
-        if known.is_none() {
-            let mut found = HashMap::<_, Vec<_>>::new();
-            RunReader::open(store, &[Partition::Search])?.runs("", |run| {
-                if is_kernel_run(&run)
-                    && run.record.correct == Some(false)
-                    && let Ok(JobReport::Finished { findings, .. }) = report(&run.results()?)
-                    && let Some(id) = findings.evidence.candidate_id
-                {
-                    found.entry(id).or_default().push(run.record.run_id);
-                }
-                Ok::<_, Error>(())
-            })?;
-            *known = Some(found);
-        }
-        let runs = known.as_ref().and_then(|all| all.get(candidate_id));
-        Ok(runs.cloned().unwrap_or_default())
+        self.recovered.get(&key(conditions, &submission.label, id)).cloned()
     }
 }
 

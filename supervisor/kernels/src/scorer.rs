@@ -3,15 +3,13 @@
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard};
 
-use parlatory_benchmarks::custom::CustomBenchmark;
 use parlatory_benchmarks::{Protocol, Split, Suite};
-use parlatory_common::Error;
 use parlatory_evaluator::baseline::{self, ScoredBaselines};
 use parlatory_evaluator::job::BundleFindings;
 use parlatory_evaluator::{CheckName, EvaluationRecord, EvidenceRecord};
 use parlatory_evaluator_base::{Bundle, Origin};
 
-use crate::auxiliary::benchmark_path;
+use crate::auxiliary::refusal;
 use crate::baselines::{BaselineScorer, Progress};
 use crate::ranking::{declared_score, selection_score};
 use crate::references::References;
@@ -19,16 +17,16 @@ use crate::{Archive, KernelRun, KernelRunner, KernelStore, Rank, Result, Submiss
 
 pub struct Scorer<'a> {
     pub(crate) kernel_runner: &'a KernelRunner,
-    kernel_store: &'a KernelStore,
+    pub(crate) kernel_store: &'a KernelStore,
     /// As it is on train, where the baselines are chosen.
-    protocol: &'a Protocol,
-    suite: Suite,
+    pub protocol: &'a Protocol,
+    pub suite: Suite,
     baselines: ScoredBaselines,
-    /// Bundles that are baselines for this command alone.
-    named_baselines: Vec<Bundle>,
+    /// Baselines for this command alone. [`Self::score_baselines`] treats them as a benchmark's own.
+    pub named_baselines: Vec<Bundle>,
     own_baselines: Vec<OwnBaseline>,
-    /// The id of the kernel that `kernel select` chose.
-    selected: Option<String>,
+    /// The id of the kernel that `kernel select` chose. Each record on test says whether it is of it.
+    pub selected: Option<String>,
     /// `None` on validation and test, so that their results cannot reach the archive.
     train: Option<Mutex<Train<'a>>>,
 }
@@ -50,28 +48,18 @@ impl<'a> Scorer<'a> {
         archive: &Path,
     ) -> Result<Self> {
         let archive = (suite.split() == Split::Train).then(|| Archive::create(archive));
-        let train = |archive| Train { archive, references: None };
+        let train = |archive| Mutex::new(Train { archive, references: None });
         Ok(Self {
             kernel_runner,
             kernel_store,
             protocol,
-            train: archive.transpose()?.map(train).map(Mutex::new),
+            train: archive.transpose()?.map(train),
             suite,
             baselines: Vec::new(),
             named_baselines: Vec::new(),
             own_baselines: Vec::new(),
             selected: None,
         })
-    }
-
-    /// From now on, each record of the test split says whether it is of this kernel.
-    pub fn mark_selected(&mut self, candidate_id: Option<String>) {
-        self.selected = candidate_id;
-    }
-
-    /// [`Self::score_baselines`] will take these as it takes a benchmark's own.
-    pub fn name_baselines(&mut self, bundles: Vec<Bundle>) {
-        self.named_baselines = bundles;
     }
 
     fn is_selected(&self, record: &EvaluationRecord) -> Option<bool> {
@@ -95,11 +83,11 @@ impl<'a> Scorer<'a> {
         let trials = protocol.custom().map(|_| protocol.budget().trials()).or(tuning_trials);
         self.baselines =
             baselines.winners(self.kernel_store, &self.suite, choose, trials.unwrap_or(0))?;
-        if self.suite.split() != Split::Train || self.suite.has_rollouts() {
+        if !self.suite.is_plain_train() {
             let winners = self.baselines.drain(..).map(|(winner, _)| winner);
             self.baselines = baselines.score(winners.collect(), &self.suite)?;
         }
-        let own = protocol.custom().into_iter().flat_map(CustomBenchmark::baselines);
+        let own = protocol.custom().into_iter().flat_map(|custom| &custom.baselines);
         let own = own.chain(&self.named_baselines).map(|bundle| self.score_own(bundle));
         self.own_baselines = own.collect::<Result<_>>()?;
         let notes: Vec<_> = self
@@ -146,18 +134,10 @@ impl<'a> Scorer<'a> {
                 "its baseline {} failed {}; fix it or remove it: {}",
                 bundle.name, check.name, check.detail
             );
-            return Err(Error::invalid(benchmark_path(self.protocol), message));
+            return Err(refusal(self.protocol, message));
         };
         record.metadata.origin = Origin::Baseline;
         Ok((submission.bundle, findings.evidence, record))
-    }
-
-    pub fn protocol(&self) -> &Protocol {
-        self.protocol
-    }
-
-    pub fn suite(&self) -> &Suite {
-        &self.suite
     }
 
     pub fn baselines(&self) -> impl Iterator<Item = &EvaluationRecord> {
@@ -175,12 +155,10 @@ impl<'a> Scorer<'a> {
         let id = submission.bundle.candidate_id();
         let found =
             self.train().map_or(Ok(None), |train| train.archive.findings(&id, &self.suite))?;
-        match &found {
-            Some(findings) if !self.kernel_runner.may_reuse(&id, findings, &self.suite)? => {
-                Ok(None)
-            }
-            _ => Ok(found),
-        }
+        let Some(findings) = found else {
+            return Ok(None);
+        };
+        Ok(self.kernel_runner.may_reuse(&id, &findings, &self.suite)?.then_some(findings))
     }
 
     /// Runs a built-in baseline in the jails as well, so that its test has a record to verify and pack.
@@ -207,14 +185,15 @@ impl<'a> Scorer<'a> {
         self.kernel_runner.evaluate(submission, trials, probes, suite, self.best_baseline())
     }
 
-    pub(crate) fn best_baseline(&self) -> Option<&EvaluationRecord> {
+    pub fn best_baseline(&self) -> Option<&EvaluationRecord> {
         self.baselines().min_by(|a, b| Rank::of(a).order(&Rank::of(b)))
     }
 
     /// Completes what [`Self::evaluate`] found, and on train archives it. A bundle's novelty is
     /// measured against those that were finalised before it.
     pub fn finalise(&self, submission: &Submission, findings: &mut BundleFindings) -> Result<()> {
-        let origin = self.origin(submission);
+        let origin =
+            if self.is_baseline(submission) { Origin::Baseline } else { Origin::Discovered };
         if let Some(record) = &mut findings.evaluation {
             record.metadata.origin = origin;
             record.metadata.selected = self.is_selected(record);
@@ -245,14 +224,11 @@ impl<'a> Scorer<'a> {
         self.baselines().any(|record| record.candidate_id == id)
     }
 
-    fn origin(&self, submission: &Submission) -> Origin {
-        if self.is_baseline(submission) { Origin::Baseline } else { Origin::Discovered }
-    }
-
     pub(crate) fn probes(&self, submission: &Submission) -> &[usize] {
-        match (&self.train, self.origin(submission)) {
-            (Some(_), Origin::Discovered) => self.protocol.novelty_dimensions(),
-            _ => &[],
+        if self.train.is_some() && !self.is_baseline(submission) {
+            self.protocol.novelty_dimensions()
+        } else {
+            &[]
         }
     }
 
@@ -267,15 +243,7 @@ impl<'a> Scorer<'a> {
         };
         let references = match &mut train.references {
             Some(references) => references,
-            none => {
-                let gathered = References::gather(
-                    self.kernel_runner,
-                    self.kernel_store,
-                    self.protocol,
-                    &train.archive,
-                );
-                none.insert(gathered?)
-            }
+            none => none.insert(References::gather(self, &train.archive)?),
         };
         let fingerprint = findings.fingerprint.take();
         let novelty = references.novelty(&record.candidate_id, fingerprint.as_ref());

@@ -11,7 +11,6 @@ use parlatory_broker::FaultKind;
 use parlatory_common::Error;
 use parlatory_evaluator::EvaluationRecord;
 use parlatory_evaluator::job::BundleFindings;
-use parlatory_evaluator_base::Bundle;
 use parlatory_record::{Compute, digest};
 use parlatory_runner::batch::Batch;
 use parlatory_runtime::Interpreter;
@@ -39,8 +38,8 @@ pub struct SharedInput {
 
 #[derive(Serialize, Deserialize)]
 pub struct BundleInput {
-    label: String,
-    bundle: Bundle,
+    #[serde(flatten)]
+    submission: Submission,
     probes: Vec<usize>,
 }
 
@@ -87,7 +86,7 @@ impl SlurmBatch for BundleBatch<'_, '_> {
 
     fn spec(&self) -> ArraySpec<'_, SharedInput> {
         let kernel_runner = self.scorer.kernel_runner;
-        let suite = self.scorer.suite();
+        let suite = &self.scorer.suite;
         let files = suite.evaluator().into_iter().flat_map(|script| &script.files);
         ArraySpec {
             command: COMMAND,
@@ -98,7 +97,7 @@ impl SlurmBatch for BundleBatch<'_, '_> {
                 ..KERNEL_COMPUTE
             },
             work: SharedInput {
-                trials: self.scorer.protocol().verification().clone(),
+                trials: self.scorer.protocol.verification().clone(),
                 suite: suite.clone(),
                 files: files.map(|(name, bytes)| (name.clone(), bytes.to_vec())).collect(),
                 baseline: self.scorer.best_baseline().cloned(),
@@ -111,13 +110,12 @@ impl SlurmBatch for BundleBatch<'_, '_> {
         let (scorer, submission) = (self.scorer, self.submission(index)?);
         let suite_digest = self
             .suite_digest
-            .get_or_init(|| digest(&to_json(&(scorer.suite(), scorer.protocol().verification()))));
-        let Submission { label, bundle } = submission.clone();
+            .get_or_init(|| digest(&to_json(&(&scorer.suite, scorer.protocol.verification()))));
         let probes = scorer.probes(submission).to_vec();
         Ok(Item {
-            key: digest(&to_json(&(suite_digest, &bundle, &probes))),
-            label: label.clone(),
-            input: BundleInput { label, bundle, probes },
+            key: digest(&to_json(&(suite_digest, &submission.bundle, &probes))),
+            label: submission.label.clone(),
+            input: BundleInput { submission: submission.clone(), probes },
         })
     }
 
@@ -139,11 +137,8 @@ pub fn serve(array: &Path, job: usize) -> Result<()> {
     }
     let interpreter = Interpreter::find(Some(&node.python), None)?;
     let kernel_runner = KernelRunner::new(runner, interpreter, work.private.iter().map(Path::new));
-    node.serve(&kernel_runner.runner, |input: BundleInput| {
-        let submission = Submission { label: input.label, bundle: input.bundle };
+    node.serve(&kernel_runner.runner, |BundleInput { submission, probes }| {
         let (suite, baseline) = (Some(&work.suite), work.baseline.as_ref());
-        let kernel_run =
-            kernel_runner.evaluate(&submission, &work.trials, &input.probes, suite, baseline);
-        Ok(kernel_run?.run_id)
+        Ok(kernel_runner.evaluate(&submission, &work.trials, &probes, suite, baseline)?.run_id)
     })
 }

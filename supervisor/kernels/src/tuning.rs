@@ -2,7 +2,6 @@
 
 use std::ops::ControlFlow;
 use std::path::Path;
-use std::sync::Mutex;
 
 use parlatory_common::Error;
 use parlatory_evaluator::job::BundleFindings;
@@ -13,7 +12,7 @@ use parlatory_runner::batch;
 use parlatory_runner::batch::{Done, FromFn, Local, Order};
 
 use crate::archive::{Draft, Trial};
-use crate::{KernelRun, Progress, Rank, Result, Scorer, Submission};
+use crate::{Progress, Rank, Result, Scorer, Submission};
 
 /// The penalty for the number of tuned parameters, on a logarithmic scale.
 const PARAMETER_PENALTY: f64 = 0.001;
@@ -83,23 +82,23 @@ impl Scorer<'_> {
     ) -> Result<TuningResult> {
         let train = || self.train().expect("only train is tuned on");
         let draft_id = train().archive.add_draft(draft)?;
-        let attempt = |(index, parameters)| {
+        let attempt = |index: usize| {
             let submission = Submission {
                 label: format!("{label} (trial {index})"),
-                bundle: draft.with(parameters),
+                bundle: draft.with(settings[index].clone()),
             };
-            let KernelRun { findings, .. } = self.evaluate_with(&submission, &[])?;
+            let findings = self.evaluate_with(&submission, &[])?.findings;
             let trial = self.trial(draft, submission.bundle, findings);
             train().archive.add_trial(&draft_id, &trial)?;
             Ok(trial)
         };
-        gather(settings.into_iter().enumerate(), jobs, attempt, progress).map(TuningResult)
+        gather(settings.len(), jobs, attempt, progress).map(TuningResult)
     }
 
     /// The archive's trials of a draft that were scored on this suite.
     pub fn earlier_trials(&self, draft: &Draft) -> Result<TuningResult> {
         let train = self.train().expect("only train is tuned on");
-        let mut found = train.archive.trials(draft, self.suite())?;
+        let mut found = train.archive.trials(draft, &self.suite)?;
         found.sort_by_cached_key(|(parameters, _)| draft.order(parameters));
         let trial = |(parameters, findings)| self.trial(draft, draft.with(parameters), findings);
         Ok(TuningResult(found.into_iter().map(trial).collect()))
@@ -116,27 +115,27 @@ impl Scorer<'_> {
     }
 }
 
-/// The results of `work` in the order of `items`, or the first error.
-pub(crate) fn gather<T: Send, R: Send>(
-    items: impl ExactSizeIterator<Item = T> + Send,
+/// The results of `work` on each index below `total`, in order, or the first error.
+pub(crate) fn gather<R: Send>(
+    total: usize,
     jobs: usize,
-    work: impl Fn(T) -> Result<R> + Sync,
+    work: impl Fn(usize) -> Result<R> + Sync,
     progress: &Progress<'_>,
 ) -> Result<Vec<R>> {
     let mut results = Vec::new();
-    let total = items.len();
     progress(0, total);
-    let items: Vec<_> = items.map(|item| Mutex::new(Some(item))).collect();
-    let take = |index: usize| items[index].lock().ok()?.take();
-    let runs = FromFn(total, |index| work(take(index).expect("each is run once")));
-    batch::run(&runs, &Local { jobs }, Order::ByIndex, false, |Done { result, .. }| {
-        let flow = match result {
-            Ok(_) => ControlFlow::Continue(()),
-            Err(_) => ControlFlow::Break(()),
-        };
-        results.push(result);
-        progress(results.len(), total);
-        flow
-    })?;
+    batch::run(
+        &FromFn(total, work),
+        &Local { jobs },
+        Order::ByIndex,
+        false,
+        |Done { result, .. }| {
+            let flow =
+                if result.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) };
+            results.push(result);
+            progress(results.len(), total);
+            flow
+        },
+    )?;
     results.into_iter().collect()
 }

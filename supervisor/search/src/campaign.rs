@@ -75,16 +75,15 @@ impl<'a> Campaign<'a> {
     }
 
     /// Recovers the runs that had ended when the search was killed, but were not yet archived.
-    pub fn recover(&self, kernel_runner: &mut KernelRunner) -> Result<()> {
+    pub fn recover(&self, kernel_runner: &KernelRunner) -> Result<()> {
         if self.journal.is_resumed {
-            kernel_runner.recover_runs(&[&self.journal.next_label(), "baseline:"])
-        } else {
-            Ok(())
+            kernel_runner.past_runs(&[&self.journal.next_label(), "baseline:"])?;
         }
+        Ok(())
     }
 
     pub fn rounds(&self) -> usize {
-        count(self.journal.messages(), Role::Assistant)
+        count(&self.journal.messages, Role::Assistant)
     }
 
     /// `scorer` must be for train, with its baselines scored. Also returns the search's candidates
@@ -97,7 +96,7 @@ impl<'a> Campaign<'a> {
         observer: &SearchObserver<'_>,
     ) -> Result<(SearchSummary, Vec<(String, BundleFindings)>)> {
         let mut tools = Tools::new(scorer, archive, self.settings.objective, jobs)?;
-        for id in self.journal.messages().iter().flat_map(|message| &message.candidate_id) {
+        for id in self.journal.messages.iter().flat_map(|message| &message.candidate_id) {
             tools.restore(id)?;
         }
         let stop = loop {
@@ -108,17 +107,17 @@ impl<'a> Campaign<'a> {
                 Err(error) => return Err(error),
             }
         };
-        let mut latest_first = self.journal.messages().iter().rev();
+        let mut latest_first = self.journal.messages.iter().rev();
         let last_reply = latest_first.find(|message| message.role == Role::Assistant);
         let summary = SearchSummary {
-            run_id: self.journal.run_id().clone(),
-            protocol: tools.scorer().protocol().id().clone(),
+            run_id: self.journal.run_id.clone(),
+            protocol: tools.scorer.protocol.id().clone(),
             stop,
             final_message: last_reply.map_or("", Message::text).to_owned(),
             progress: self.progress(&tools),
             best_baseline: tools.baselines().into_iter().next(),
         };
-        Ok((summary, tools.into_candidates()))
+        Ok((summary, tools.candidates))
     }
 
     /// Adds one message to the journal, or says why there will be no more.
@@ -132,7 +131,9 @@ impl<'a> Campaign<'a> {
         let call = self.journal.unanswered().filter(|_| self.has_calls_left());
         let is_over = self.conversation_is_over();
         match call {
-            None if is_over && progress.iterations >= settings.iterations() => {
+            None if is_over
+                && progress.iterations >= settings.evolution.map_or(1, |it| it.iterations) =>
+            {
                 return Ok(Some(StopReason::Finished));
             }
             _ if (observer.interrupted)() => return Ok(Some(StopReason::Interrupted)),
@@ -157,7 +158,7 @@ impl<'a> Campaign<'a> {
 
     /// The last message, if it is the model's.
     fn last_reply(&self) -> Option<&Message> {
-        self.journal.messages().last().filter(|last| last.role == Role::Assistant)
+        self.journal.messages.last().filter(|last| last.role == Role::Assistant)
     }
 
     /// Whether the current conversation of an evolution may make another tool call.
@@ -223,9 +224,9 @@ impl<'a> Campaign<'a> {
     }
 
     fn progress(&self, tools: &Tools<'_, '_>) -> SearchProgress {
-        let messages = self.journal.messages();
-        let accepted = tools.candidates().filter(|found| found.evidence.accepted);
-        let records = accepted.filter_map(|found| found.evaluation.as_ref());
+        let messages = &self.journal.messages;
+        let accepted = tools.candidates.iter().filter(|(_, found)| found.evidence.accepted);
+        let records = accepted.filter_map(|(_, found)| found.evaluation.as_ref());
         let ranked = self.settings.objective.ranked(records);
         SearchProgress {
             iterations: self.journal.iterations(),

@@ -21,7 +21,8 @@ pub struct Config {
     ensemble: Vec<Llm>,
     #[serde(default)]
     pub campaign: CampaignConfig,
-    execution: Option<IgnoredAny>,
+    /// Limits, which we take from a policy instead.
+    pub execution: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -92,16 +93,11 @@ impl Config {
         }
     }
 
-    /// Whether it has limits, which we take from a policy instead.
-    pub fn has_execution(&self) -> bool {
-        self.execution.is_some()
-    }
-
     /// Each model, and what a message calls its table. An ensemble replaces `[llm]`.
     pub(crate) fn models(&self) -> Vec<(String, &Llm)> {
         match &self.ensemble[..] {
-            [] => self.llm.iter().map(|llm| ("llm".to_owned(), llm)).collect::<Vec<_>>(),
-            members => (0..).map(|i| format!("ensemble[{i}]")).zip(members).collect::<Vec<_>>(),
+            [] => self.llm.iter().map(|llm| ("llm".to_owned(), llm)).collect(),
+            members => (0..).map(|i| format!("ensemble[{i}]")).zip(members).collect(),
         }
     }
 

@@ -27,8 +27,8 @@ pub struct RunId(String);
 
 pub struct Journal {
     archive: Archive,
-    run_id: RunId,
-    messages: Vec<Message>,
+    pub run_id: RunId,
+    pub messages: Vec<Message>,
     pub is_resumed: bool,
 }
 
@@ -89,14 +89,6 @@ impl Journal {
         let messages = archive.events(run_id.as_str())?;
         archive.put_search(run_id.as_str(), &payload)?;
         Ok(Self { archive, run_id, messages, is_resumed: !earlier.is_null() })
-    }
-
-    pub fn run_id(&self) -> &RunId {
-        &self.run_id
-    }
-
-    pub fn messages(&self) -> &[Message] {
-        &self.messages
     }
 
     /// How many conversations have begun.

@@ -39,9 +39,3 @@ pub struct SearchProgress {
     /// The best accepted candidate that it has scored.
     pub best: Option<KernelScore>,
 }
-
-impl SearchSettings {
-    pub(crate) fn iterations(&self) -> usize {
-        self.evolution.map_or(1, |evolution| evolution.iterations)
-    }
-}

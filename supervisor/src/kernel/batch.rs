@@ -1,7 +1,6 @@
 //! Scores a batch of bundles, and reports each in the order in which they were named.
 
 use std::io;
-use std::ops::ControlFlow;
 
 use parlatory_broker::FaultKind;
 use parlatory_common::{Error, Step};
@@ -34,61 +33,30 @@ pub fn score(
     common: &Common,
 ) -> Result<(Vec<Outcome>, Status)> {
     let bundles = BundleBatch::new(scorer, named.iter().map(|it| it.as_ref().ok()).collect());
-    let mut reporter = BatchReporter::new(scorer, named.len(), common);
-    let executor = reporter.batch.executor(slurm, jobs);
-    let report = |done: BundleDone| reporter.report(&named[done.index], done);
-    match batch::run(&bundles, &*executor, Order::ByIndex, resume, report) {
-        Err(Error::Interrupted) => reporter.fatal = Some(Error::Interrupted),
-        ended => ended?,
-    }
-    reporter.end()
-}
-
-/// Finalises and prints the bundles of a batch, in order.
-struct BatchReporter<'a, 'b> {
-    scorer: &'a Scorer<'b>,
-    batch: BatchProgress,
-    is_single: bool,
-    json: bool,
-    outcomes: Vec<Outcome>,
-    fatal: Option<Error>,
-}
-
-impl<'a, 'b> BatchReporter<'a, 'b> {
-    fn new(scorer: &'a Scorer<'b>, count: usize, common: &Common) -> Self {
-        Self {
-            scorer,
-            batch: BatchProgress::start("bundles", count, common),
-            is_single: count == 1,
-            json: common.json,
-            outcomes: Vec::new(),
-            fatal: None,
-        }
-    }
-
-    fn report(&mut self, named: &LoadedBundle, done: BundleDone) -> ControlFlow<()> {
-        let finalised = finalise(self.scorer, named, done, self.is_single, &mut self.batch);
-        let reported = finalised.and_then(|(outcome, status)| {
+    let mut progress = BatchProgress::start("bundles", named.len(), common);
+    let executor = progress.executor(slurm, jobs);
+    let is_single = named.len() == 1;
+    let mut outcomes = Vec::new();
+    let mut fatal = None;
+    let report = |done: BundleDone| {
+        let finalised = finalise(scorer, &named[done.index], done, is_single, &mut progress);
+        let reported = finalised.and_then(|((label, findings), status)| {
             // If stdout is closed the result is lost, so that must not count as success.
-            let shown = self
-                .batch
-                .bar
-                .suspend(|| print_result(&outcome.0, &outcome.1, self.is_single, self.json));
-            self.outcomes.push(outcome);
+            let shown =
+                progress.bar.suspend(|| print_result(&label, &findings, is_single, common.json));
+            outcomes.push((label, findings));
             shown.map(|()| status).step("print a bundle's result")
         });
         let status = reported.unwrap_or_else(|error| {
-            self.batch.outcomes.add("interrupted", 1);
-            self.fatal.get_or_insert(error);
+            progress.outcomes.add("interrupted", 1);
+            fatal.get_or_insert(error);
             Status::Failed
         });
-        self.batch.advance(status, self.fatal.is_some())
-    }
-
-    fn end(self) -> Result<(Vec<Outcome>, Status)> {
-        let status = self.batch.end();
-        self.fatal.map_or(Ok((self.outcomes, status)), |error| Err(error.into()))
-    }
+        progress.advance(status, fatal.is_some())
+    };
+    let aborted = batch::run(&bundles, &*executor, Order::ByIndex, resume, report).err();
+    let status = progress.end();
+    fatal.or(aborted).map_or(Ok((outcomes, status)), |error| Err(error.into()))
 }
 
 /// Archives and counts one bundle. In a batch, a host failure affects only that bundle.

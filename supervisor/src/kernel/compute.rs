@@ -158,16 +158,13 @@ pub fn predict(arguments: &Predict, common: &Common) -> Result {
     let flags = &arguments.columns;
     let (columns, (x, y)) = match (kernel.columns(flags)?.cloned(), &arguments.fit) {
         (named, Some(path)) => {
-            let read = || {
-                let target: Vec<_> = flags.target.as_deref().into_iter().collect();
-                let csv_file = CsvFile::load(path, &named.as_ref().map_or(target, Columns::names))?;
-                let given = || {
-                    csv_file.columns(flags.inputs.as_deref(), flags.target.as_deref(), None, None)
-                };
-                let columns = named.map_or_else(given, Ok)?;
-                csv_file.inputs_and_targets(&columns).map(|rows| (columns, rows))
-            };
-            read().map_err(Failure::usage)?
+            let target: Vec<_> = flags.target.as_deref().into_iter().collect();
+            let csv_file = CsvFile::load(path, &named.as_ref().map_or(target, Columns::names))?;
+            let given =
+                || csv_file.columns(flags.inputs.as_deref(), flags.target.as_deref(), None, None);
+            let columns = named.map_or_else(given, Ok)?;
+            let rows = csv_file.inputs_and_targets(&columns)?;
+            (columns, rows)
         }
         (named, None) => {
             named.zip(kernel.custom().and_then(CustomBenchmark::train_rows)).ok_or_else(|| {
@@ -175,11 +172,11 @@ pub fn predict(arguments: &Predict, common: &Common) -> Result {
             })?
         }
     };
-    let csv_file = CsvFile::load(&arguments.at, &columns.names()).map_err(Failure::usage)?;
+    let csv_file = CsvFile::load(&arguments.at, &columns.names())?;
     if !common.json {
-        csv_file.check_names_unused(&ADDED).map_err(Failure::usage)?;
+        csv_file.check_names_unused(&ADDED)?;
     }
-    let (at, _) = csv_file.inputs(&Inputs::Of(&columns)).map_err(Failure::usage)?;
+    let (at, _) = csv_file.inputs(&Inputs::Of(&columns))?;
 
     let (count, most) = (y.len(), arguments.max_fit_rows);
     if count > most {
@@ -218,15 +215,14 @@ pub fn gram(arguments: &Gram, common: &Common) -> Result {
         _ if arguments.no_target => Inputs::All,
         _ => Inputs::ExceptTarget(flags.target.as_deref()),
     };
-    let (x, names) = Dataset::load_inputs(data, &which).map_err(Failure::usage)?;
+    let (x, names) = Dataset::load_inputs(data, &which)?;
     if let Some(out) = &arguments.out
         && out.canonicalize().is_ok_and(|out| data.canonicalize().is_ok_and(|data| data == out))
     {
         return Err(Error::invalid(out, "is the data; name another --out").into());
     }
     let order = x.count();
-    let computation =
-        computation::gram(kernel.protocol.as_ref(), x, data).map_err(Failure::usage)?;
+    let computation = computation::gram(kernel.protocol.as_ref(), x, data)?;
     let Some(lower) = kernel.compute(computation, &[data], host, common)? else {
         return Ok(Status::Failed);
     };

@@ -49,7 +49,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         validate_on_train: arguments.validate_on_train,
     };
     let Scaffold { files, summary } = match &arguments.data {
-        Some(data) => Scaffold::csv(&name, data, &options).map_err(Failure::usage)?,
+        Some(data) => Scaffold::csv(&name, data, &options)?,
         None => Scaffold::python(&name),
     };
 

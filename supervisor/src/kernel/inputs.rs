@@ -66,8 +66,7 @@ impl PythonFlags {
                 "--contract and --parameters are for .py files; a JSON bundle has its own";
             return Err(Failure::usage(message));
         }
-        let python_options = PythonOptions::new(self.contract, self.parameters.as_deref());
-        let python_options = python_options.map_err(Failure::usage)?;
+        let python_options = PythonOptions::new(self.contract, self.parameters.as_deref())?;
         let load = |path: &PathBuf| {
             let label = path.display().to_string();
             match Bundle::load(path, &python_options) {
@@ -82,17 +81,13 @@ impl PythonFlags {
 impl ProtocolFlags {
     /// `None` if the flags name none.
     pub fn protocol(&self) -> Result<Option<Protocol>> {
-        self.before_episode_count()?
-            .as_ref()
-            .map(|protocol| self.with_episode_count(protocol))
-            .transpose()
+        self.before_episode_count()?.map(|protocol| self.with_episode_count(&protocol)).transpose()
     }
 
     /// The protocol as it is without `--episodes-per-family`.
     pub fn before_episode_count(&self) -> Result<Option<Protocol>> {
         if let Some(path) = &self.data {
-            let dataset = Dataset::load(path, self.target.as_deref());
-            return Ok(Some(Protocol::for_dataset(dataset.map_err(Failure::usage)?)));
+            return Ok(Some(Protocol::for_dataset(Dataset::load(path, self.target.as_deref())?)));
         }
         let Some(name) = &self.benchmark else {
             return Ok(None);
@@ -101,7 +96,7 @@ impl ProtocolFlags {
         let Some(path) = &self.secret else {
             return Ok(Some(public));
         };
-        public.check_seeded().map_err(Failure::usage)?;
+        public.check_seeded()?;
         if secret::create_if_missing(path)? {
             text::print_stderr(format_args!(
                 "Made a new key in {}. Keep it: scores under another key are not comparable.",
@@ -114,8 +109,7 @@ impl ProtocolFlags {
                 name.display()
             ));
         }
-        let private = public.with_secret(secret::load(path)?);
-        Ok(Some(private.map_err(Failure::usage)?))
+        Ok(Some(public.with_secret(secret::load(path)?)?))
     }
 
     pub fn with_episode_count(&self, protocol: &Protocol) -> Result<Protocol> {
@@ -123,7 +117,7 @@ impl ProtocolFlags {
             episodes_per_family: self.episodes_per_family,
             ..BenchmarkOptions::default()
         };
-        protocol.with(&options).map_err(Failure::usage)
+        Ok(protocol.with(&options)?)
     }
 
     /// For a command that only reads: under a new key there would be nothing to find.
@@ -141,9 +135,8 @@ impl ProtocolFlags {
 }
 
 pub fn open(benchmark: &Path, options: Option<&Path>) -> Result<Protocol> {
-    let options = options.map(BenchmarkOptions::load).transpose().map_err(Failure::usage)?;
-    let protocol = Protocol::open(benchmark, &options.unwrap_or_default());
-    let protocol = protocol.map_err(Failure::usage)?;
+    let options = options.map(BenchmarkOptions::load).transpose()?;
+    let protocol = Protocol::open(benchmark, &options.unwrap_or_default())?;
     if protocol.custom().is_none() && benchmark.join(MANIFEST_FILE).exists() {
         let name = benchmark.display();
         text::print_stderr(format_args!(

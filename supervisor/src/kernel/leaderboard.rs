@@ -8,8 +8,8 @@ use parlatory_evaluator::EvaluationRecord;
 use parlatory_evaluator::job::BundleFindings;
 use parlatory_evaluator::record::loss;
 use parlatory_evaluator_base::Origin;
-use parlatory_kernels::Rank;
 use parlatory_kernels::compare::Difference;
+use parlatory_kernels::{Rank, Scorer};
 
 use super::number;
 use crate::table::Table;
@@ -22,16 +22,11 @@ const FAILURES_SHOWN: usize = 3;
 const OUR_BASELINE_PREFIX: &str = "parlatory_";
 
 /// Each of the `candidates` comes with the label that the user gave it.
-pub fn print(
-    suite: &Suite,
-    candidates: &[(String, BundleFindings)],
-    baselines: &[&EvaluationRecord],
-) -> io::Result<()> {
-    let by_rank = |a: &&EvaluationRecord, b: &&EvaluationRecord| Rank::of(a).order(&Rank::of(b));
-    let best = baselines.iter().copied().min_by(by_rank);
+pub fn print(scorer: &Scorer, candidates: &[(String, BundleFindings)]) -> io::Result<()> {
+    let (suite, best) = (&scorer.suite, scorer.best_baseline());
     let scored = candidates.iter().flat_map(|(_, findings)| &findings.evaluation);
-    let mut records: Vec<_> = baselines.iter().copied().chain(scored).collect();
-    records.sort_by(by_rank);
+    let mut records: Vec<_> = scorer.baselines().chain(scored).collect();
+    records.sort_by(|a, b| Rank::of(a).order(&Rank::of(b)));
 
     let mut out = io::stdout();
     if !records.is_empty() {
@@ -42,11 +37,8 @@ pub fn print(
         let cells = |row: Vec<(_, _)>| row.into_iter().map(|(_, cell)| cell).collect();
         Table::print(&headings, &rows.into_iter().map(cells).collect::<Vec<_>>())?;
         writeln!(out, "\n{}", legend(suite, best))?;
-        if let SuiteData::Episodes(set) = &suite.data
-            && let Some(weight) = set.worst_weight.filter(|&weight| weight > 0.0)
-        {
-            let order = format!("The order is by CRPS plus {weight} times the worst episode's.");
-            writeln!(out, "{order}")?;
+        if let Some(weight) = suite.worst_weight() {
+            writeln!(out, "The order is by CRPS plus {weight} times the worst episode's.")?;
         }
         if let Some(note) = &suite.protocol_id.protocol_note {
             writeln!(out, "{note}")?;
@@ -74,7 +66,7 @@ fn title(suite: &Suite) -> String {
     match &suite.data {
         SuiteData::InSample(dataset) => {
             let (rows, inputs) = (dataset.y().len(), dataset.x().dimension());
-            let target = text::clipped(dataset.target().unwrap_or("the target"), 80);
+            let target = text::clipped(dataset.target.as_deref().unwrap_or("the target"), 80);
             format!("{name}: {target} from {inputs} input(s), {rows} rows, protocol {digest}")
         }
         SuiteData::Episodes(set) => {
@@ -112,8 +104,7 @@ fn legend(suite: &Suite, best: Option<&EvaluationRecord>) -> String {
 }
 
 fn metric(suite: &Suite) -> String {
-    let metric = suite.rules().map_or("crps", |rules| &rules.scoring.metric);
-    text::clipped(&loss::title(metric), 40)
+    text::clipped(&loss::title(suite.metric()), 40)
 }
 
 fn unit(suite: &Suite) -> &'static str {
@@ -150,9 +141,11 @@ fn row<'a>(
     let other = best.filter(|best| !std::ptr::eq(*best, record));
     let Some(losses) = record.losses() else {
         let difference = other.map(|best| signed(record.score - best.score));
-        cells.push(("score", number(record.score)));
-        cells.push(("difference", difference.unwrap_or_default()));
-        cells.push(("noise", record.jitter.to_string()));
+        cells.extend([
+            ("score", number(record.score)),
+            ("difference", difference.unwrap_or_default()),
+            ("noise", record.jitter.to_string()),
+        ]);
         return cells;
     };
 

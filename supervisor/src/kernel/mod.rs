@@ -19,9 +19,11 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Subcommand;
+use parlatory_benchmarks::{ProtocolError, Split};
 use parlatory_evaluator::{Check, job};
+use parlatory_evaluator_base::FileError;
 
-use crate::exit::Result;
+use crate::exit::{Failure, Result};
 use crate::options::Common;
 use crate::text;
 
@@ -67,10 +69,22 @@ pub enum Command {
     Gram(compute::Gram),
 }
 
+impl From<FileError> for Failure {
+    fn from(error: FileError) -> Self {
+        Self::usage(error)
+    }
+}
+
+impl From<ProtocolError> for Failure {
+    fn from(error: ProtocolError) -> Self {
+        Self::usage(error)
+    }
+}
+
 pub fn main(command: &Command, common: &Common) -> Result {
     match command {
         Command::Verify(arguments) => verify::main(arguments, common),
-        Command::Score(arguments) => score::train(arguments, common),
+        Command::Score(arguments) => arguments.run(Split::Train, None, common),
         Command::Search(arguments) => search::main(arguments, common),
         Command::Benchmark(arguments) => score::held_out(arguments, common),
         Command::Archive(arguments) => archive::main(arguments, common),

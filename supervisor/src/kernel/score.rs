@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, value_parser};
 use parlatory_benchmarks::{Split, rollout};
-use parlatory_kernels::selection::{ChoiceStore, KernelChoice};
-use parlatory_kernels::{Archive, KERNEL_COMPUTE, Scorer};
+use parlatory_kernels::selection::KernelChoice;
+use parlatory_kernels::{Archive, Scorer};
 
 use super::inputs::{LoadedBundle, ProtocolFlags, PythonFlags};
 use super::session::{self, Session};
@@ -77,10 +77,6 @@ pub struct HeldOut {
     rest: Train,
 }
 
-pub fn train(arguments: &Train, common: &Common) -> Result {
-    arguments.run(Split::Train, None, common)
-}
-
 pub fn held_out(arguments: &HeldOut, common: &Common) -> Result {
     let again = arguments.again.reason();
     if again.is_some() && arguments.split != Split::Test {
@@ -90,24 +86,21 @@ pub fn held_out(arguments: &HeldOut, common: &Common) -> Result {
 }
 
 impl Train {
-    fn run(&self, split: Split, again: Option<&str>, common: &Common) -> Result {
+    pub fn run(&self, split: Split, again: Option<&str>, common: &Common) -> Result {
         let host = common.host()?;
         let slurm = self.slurm_flags.load(common)?;
         let session = Session::open(&self.protocol, self.archive.as_deref(), split, common)?;
-        let (protocol, archive) = (&session.on_train, &session.archive);
+        let protocol = &session.on_train;
         let tuning = self.tune_flags.load(protocol)?;
-        let choices = ChoiceStore::in_store(&common.store_path()?);
-        let (mut named, choice) = self.take_bundles(&session, &choices)?;
 
-        let jobs = common.jobs(&host, KERNEL_COMPUTE, None)?;
-        let mut kernel_runner = session.kernel_runner(host, common)?;
+        let (mut named, choice) = self.take_bundles(&session)?;
+        let (mut kernel_runner, jobs) = session.kernel_runner(host, common)?;
         let suite = kernel_runner.suite(&session.scored_on, split, self.rollout_length())?;
         if let Some(choice) = &choice {
-            kernel_runner.begin_test(choices.open_test(protocol, choice, again)?);
+            kernel_runner.test = Some(session.choices.open_test(protocol, choice, again)?);
         }
-        let mut scorer =
-            Scorer::new(&kernel_runner, &session.kernel_store, protocol, suite, archive)?;
-        scorer.mark_selected(choice.as_ref().map(|choice| choice.candidate_id.clone()));
+        let mut scorer = session.scorer(&kernel_runner, suite)?;
+        scorer.selected = choice.as_ref().map(|choice| choice.candidate_id.clone());
         self.score_baselines(&mut scorer, tuning.as_ref().map(|tuning| tuning.trials), common)?;
         if let Some(choice) = choice.filter(|_| self.names_no_bundle()) {
             scorer.record_baseline(&choice.submission())?;
@@ -120,11 +113,10 @@ impl Train {
 
         let (outcomes, status) =
             batch::score(&scorer, &named, jobs, slurm.as_ref(), self.resume, common)?;
-        let baselines: Vec<_> = scorer.baselines().collect();
         let shown = if !common.json {
-            leaderboard::print(scorer.suite(), &outcomes, &baselines)
+            leaderboard::print(&scorer, &outcomes)
         } else if self.names_no_bundle() {
-            baselines.into_iter().try_for_each(text::print_json)
+            scorer.baselines().try_for_each(text::print_json)
         } else {
             Ok(())
         };
@@ -143,17 +135,13 @@ impl Train {
     }
 
     /// An invalid file is an error only if no bundle is valid. On test, also returns the selection.
-    fn take_bundles(
-        &self,
-        session: &Session,
-        choices: &ChoiceStore,
-    ) -> Result<(Vec<LoadedBundle>, Option<KernelChoice>)> {
+    fn take_bundles(&self, session: &Session) -> Result<(Vec<LoadedBundle>, Option<KernelChoice>)> {
         let mut named = self.python_flags.load(&self.bundles)?;
         for id in &self.candidate_id {
             named.push(Ok(Archive::open(&session.archive)?.find(id)?));
         }
         let choice = match session.split {
-            Split::Test => choices.for_test(&session.on_train, named.iter().flatten())?,
+            Split::Test => session.choices.for_test(&session.on_train, named.iter().flatten())?,
             _ => None,
         };
         match &choice {
@@ -176,10 +164,10 @@ impl Train {
         common: &Common,
     ) -> Result<()> {
         // Records of a plain dataset or of held-out episodes do not depend on the baselines.
-        let is_needed = match scorer.protocol().dataset() {
+        let is_needed = match scorer.protocol.dataset() {
             _ if self.names_no_bundle() || tuning_trials.is_some() => true,
             Some(dataset) => !common.json && dataset.y().len() <= QUICK_ROWS,
-            None => !common.json || scorer.suite().split() == Split::Train,
+            None => !common.json || scorer.suite.split() == Split::Train,
         };
         if common.json && !is_needed {
             return Ok(());

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use clap::{ArgGroup, Args, ValueEnum};
 use parlatory_benchmarks::{Protocol, Split};
 use parlatory_evaluator::novelty;
+use parlatory_evaluator_base::file::read_text;
 use parlatory_evaluator_base::{Bundle, PythonOptions};
-use parlatory_kernels::{KERNEL_COMPUTE, Scorer};
 use parlatory_search::{
     Campaign, Config, Ensemble, Evolution, Objective, RunId, SearchObserver, SearchProgress,
     SearchSettings, SearchSummary, StopReason,
@@ -86,12 +86,11 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let (protocol, archive) = (&session.on_train, &session.archive);
     let settings = arguments.settings(&config, protocol, &models)?;
 
-    let jobs = common.jobs(&host, KERNEL_COMPUTE, None)?;
-    let mut kernel_runner = session.kernel_runner(host, common)?;
+    let (kernel_runner, jobs) = session.kernel_runner(host, common)?;
     let run_id = arguments.run_id.clone().unwrap_or_else(RunId::random);
     let _lock = session.kernel_store.lock_search(protocol.id(), run_id.as_str())?;
     let campaign = Campaign::open(archive, run_id.clone(), protocol, &settings, &models)?;
-    campaign.recover(&mut kernel_runner)?;
+    campaign.recover(&kernel_runner)?;
     let start = match campaign.rounds() {
         0 => "begins".to_owned(),
         rounds => format!("resumes after round {rounds}"),
@@ -102,12 +101,10 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         archive.display()
     ));
 
-    let suite = kernel_runner.suite(protocol, Split::Train, None)?;
-    let mut scorer = Scorer::new(&kernel_runner, &session.kernel_store, protocol, suite, archive)?;
-    scorer.name_baselines(baselines);
-    let progress = session::progress("scoring the baselines", common);
-    scorer.score_baselines(true, None, &progress)?;
-    drop(progress);
+    let mut scorer =
+        session.scorer(&kernel_runner, kernel_runner.suite(protocol, Split::Train, None)?)?;
+    scorer.named_baselines = baselines;
+    scorer.score_baselines(true, None, &session::progress("scoring the baselines", common))?;
 
     let bar = progress::bar("searching", settings.max_rounds, common);
     bar.set_position(campaign.rounds() as u64);
@@ -125,8 +122,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let shown = if common.json {
         text::print_json(&summary)
     } else {
-        let baselines: Vec<_> = scorer.baselines().collect();
-        leaderboard::print(scorer.suite(), &candidates, &baselines).and_then(|()| print(&summary))
+        leaderboard::print(&scorer, &candidates).and_then(|()| print(&summary))
     };
     status.with_output(shown)
 }
@@ -136,8 +132,8 @@ impl Arguments {
         let Some(path) = &self.config else {
             return Ok(Config::default());
         };
-        let config = Config::parse(path, &read(path)?)?;
-        if config.has_execution() {
+        let config = Config::parse(path, &read_text(path, TEXT_BYTES)?)?;
+        if config.execution.is_some() {
             text::print_stderr(format_args!(
                 "warning: {}: [execution] is ignored; limits come from --policy",
                 path.display()
@@ -173,7 +169,8 @@ impl Arguments {
         };
         let iterations = evolution.map_or(1, |it| it.iterations);
         let rounds = evolution.map_or(rounds, |it| it.rounds_per_iteration);
-        let context = self.context.as_deref().map(read).transpose()?;
+        let context =
+            self.context.as_deref().map(|path| read_text(path, TEXT_BYTES)).transpose()?;
         Ok(SearchSettings {
             evolution,
             max_rounds: or(self.max_rounds, rounds.saturating_mul(iterations)),
@@ -201,14 +198,10 @@ impl Arguments {
     }
 }
 
-fn read(path: &Path) -> Result<String> {
-    parlatory_evaluator_base::file::read_text(path, TEXT_BYTES).map_err(Failure::usage)
-}
-
 fn baseline(name: &Path) -> Result<Bundle> {
     match name.to_str() {
         Some("linear-demo") => Ok(parlatory_search::linear_demo()),
-        _ => Bundle::load(name, &PythonOptions::default()).map_err(Failure::usage),
+        _ => Ok(Bundle::load(name, &PythonOptions::default())?),
     }
 }
 

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 use parlatory_benchmarks::Split;
-use parlatory_kernels::selection::{self, ChoiceStore};
-use parlatory_kernels::{Archive, KERNEL_COMPUTE, Scorer};
+use parlatory_kernels::Archive;
+use parlatory_kernels::selection::{self};
 
 use super::inputs::ProtocolFlags;
 use super::leaderboard;
@@ -31,18 +31,16 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let host = common.host()?;
     let split = Split::Validation;
     let session = Session::open(&arguments.protocol, arguments.archive.as_deref(), split, common)?;
-    let (protocol, archive) = (&session.on_train, &session.archive);
-    let choices = ChoiceStore::in_store(&common.store_path()?);
+    let Session { on_train: protocol, choices, .. } = &session;
     choices.check_open(protocol)?;
     let mut candidates = session.discoveries()?;
     if !candidates.is_empty() {
-        candidates = selection::shortlist(protocol, &Archive::open(archive)?, candidates)?;
+        candidates = selection::shortlist(protocol, &Archive::open(&session.archive)?, candidates)?;
     }
 
-    let jobs = common.jobs(&host, KERNEL_COMPUTE, None)?;
-    let kernel_runner = session.kernel_runner(host, common)?;
+    let (kernel_runner, jobs) = session.kernel_runner(host, common)?;
     let suite = kernel_runner.suite(&session.scored_on, split, None)?;
-    let mut scorer = Scorer::new(&kernel_runner, &session.kernel_store, protocol, suite, archive)?;
+    let mut scorer = session.scorer(&kernel_runner, suite)?;
     scorer.score_baselines(true, None, &session::progress("scoring the baselines", common))?;
     let (choice, findings) =
         scorer.choose(&candidates, jobs, &session::progress("scoring", common))?;
@@ -65,7 +63,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     if common.json {
         text::print_json(&choice)?;
     } else {
-        leaderboard::print(scorer.suite(), &outcomes, &scorer.baselines().collect::<Vec<_>>())?;
+        leaderboard::print(&scorer, &outcomes)?;
         writeln!(
             io::stdout(),
             "\nSelected {} ({}), by the rule {}. With the same flags, `parlatory kernel benchmark --split test` scores it{}.",

@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use parlatory_benchmarks::{Protocol, Split};
-use parlatory_kernels::{Archive, KernelRunner, KernelStore, Submission};
+use parlatory_benchmarks::{Protocol, Split, Suite};
+use parlatory_kernels::selection::ChoiceStore;
+use parlatory_kernels::{Archive, KERNEL_COMPUTE, KernelRunner, KernelStore, Scorer, Submission};
 use parlatory_runner::Host;
 
 use super::inputs::ProtocolFlags;
@@ -19,6 +20,7 @@ pub struct Session<'a> {
     pub scored_on: Protocol,
     pub on_train: Protocol,
     pub kernel_store: KernelStore,
+    pub choices: ChoiceStore,
     pub archive: PathBuf,
     is_archive_named: bool,
 }
@@ -30,14 +32,14 @@ impl<'a> Session<'a> {
         split: Split,
         common: &Common,
     ) -> Result<Self> {
-        let plain = flags.before_episode_count()?;
-        let plain = plain.expect("clap requires a benchmark or data");
+        let plain = flags.before_episode_count()?.expect("clap requires a benchmark or data");
         let scored_on = flags.with_episode_count(&plain)?;
         let on_train = match split {
             Split::Train => scored_on.clone(),
             _ => plain,
         };
-        let kernel_store = KernelStore::in_store(&common.store_path()?);
+        let store = common.store_path()?;
+        let kernel_store = KernelStore::in_store(&store);
         let [usual, counted] = [&on_train, &scored_on].map(|it| kernel_store.archive(it.id()));
         if archive.is_none() && counted != usual && counted.exists() {
             text::print_stderr(format_args!(
@@ -50,6 +52,7 @@ impl<'a> Session<'a> {
         Ok(Self {
             archive: archive.map_or(usual, Path::to_owned),
             is_archive_named: archive.is_some(),
+            choices: ChoiceStore::in_store(&store),
             flags,
             split,
             scored_on,
@@ -58,9 +61,15 @@ impl<'a> Session<'a> {
         })
     }
 
-    pub fn kernel_runner(&self, host: Host, common: &Common) -> Result<KernelRunner> {
+    /// Also returns how many runs to make at once.
+    pub fn kernel_runner(&self, host: Host, common: &Common) -> Result<(KernelRunner, usize)> {
+        let jobs = common.jobs(&host, KERNEL_COMPUTE, None)?;
         let private = self.flags.private_files().chain([self.archive.as_path()]);
-        kernel_runner(common, host, Some(&self.on_train), private)
+        Ok((kernel_runner(common, host, Some(&self.on_train), private)?, jobs))
+    }
+
+    pub fn scorer(&'a self, kernel_runner: &'a KernelRunner, suite: Suite) -> Result<Scorer<'a>> {
+        Ok(Scorer::new(kernel_runner, &self.kernel_store, &self.on_train, suite, &self.archive)?)
     }
 
     /// The archive's accepted candidates. It says so if there are none.

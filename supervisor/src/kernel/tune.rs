@@ -43,8 +43,7 @@ impl TuneFlags {
                 "the manifest fixes budget.tuning_trials at {stated}; leave out --tune-budget"
             )));
         }
-        let space = file::parse(path, limits::BUNDLE_BYTES, ParameterSpace::parse)
-            .map_err(Failure::usage)?;
+        let space = file::parse(path, limits::BUNDLE_BYTES, ParameterSpace::parse)?;
         Ok(Some(Tuning { space, trials }))
     }
 }

@@ -9,6 +9,7 @@ pub use python::PythonOptions;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::Result;
 use crate::json::{self, Value};
 use crate::{Contract, FileError, InputError, file, limits};
 
@@ -35,9 +36,10 @@ pub const NOTES: [(&str, usize); 15] = [
 ];
 
 /// Whether a kernel is one of our baselines. The `origin` in a bundle file is ignored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Origin {
+    #[default]
     Discovered,
     Baseline,
 }
@@ -93,7 +95,7 @@ impl Bundle {
 
         let mut problems = Vec::new();
         let name = keep(&mut problems, document.required("name", name));
-        let contract = keep(&mut problems, document.required("contract", contract));
+        let contract = keep(&mut problems, document.required("contract", |it| it.text()?.parse()));
         let source = keep(&mut problems, document.required("source", source));
         let parameters = keep(&mut problems, document.optional("parameters", Value::object));
         let parents = keep(&mut problems, document.optional("parents", parents));
@@ -108,7 +110,7 @@ impl Bundle {
         match (name, contract, source) {
             (Some(name), Some(contract), Some(source)) if problems.is_empty() => {
                 let parameters = parameters.flatten().cloned();
-                let parameters = parameters.unwrap_or(Value::Object([].into()));
+                let parameters = parameters.unwrap_or(Value::empty_object());
                 Ok(Self {
                     parents: parents.flatten().unwrap_or_default(),
                     notes,
@@ -129,7 +131,7 @@ impl Bundle {
         let parents = self.parents.iter().map(|id| id.as_str().into()).collect();
         vec![
             ("name", self.name.as_str().into()),
-            ("contract", self.contract.name().into()),
+            ("contract", self.contract.to_string().as_str().into()),
             ("source", self.source.as_str().into()),
             ("parameters", self.parameters.clone()),
             ("parents", Value::Array(parents)),
@@ -167,7 +169,7 @@ impl From<Bundle> for String {
 impl TryFrom<String> for Bundle {
     type Error = InputError;
 
-    fn try_from(text: String) -> Result<Self, InputError> {
+    fn try_from(text: String) -> Result<Self> {
         Self::parse(&text).map_err(|mut problems| problems.remove(0))
     }
 }
@@ -183,11 +185,11 @@ pub fn id_of(text: &str) -> String {
     hex::encode(&Sha256::digest(text)[..8])
 }
 
-fn keep<T>(problems: &mut Vec<InputError>, result: Result<T, InputError>) -> Option<T> {
+fn keep<T>(problems: &mut Vec<InputError>, result: Result<T>) -> Option<T> {
     result.map_err(|problem| problems.push(problem)).ok()
 }
 
-fn within(text: &str, limit: usize) -> Result<&str, InputError> {
+fn within(text: &str, limit: usize) -> Result<&str> {
     match text.chars().count() {
         length if length > limit => {
             Err(InputError::new(format!("has {length} characters; shorten it to {limit}")))
@@ -201,7 +203,7 @@ pub fn is_name_character(character: char) -> bool {
     character.is_ascii_alphanumeric() || character == '_' || character == '-'
 }
 
-fn name(value: &Value) -> Result<&str, InputError> {
+fn name(value: &Value) -> Result<&str> {
     let name = within(value.text()?, NAME_LENGTH)?;
     if name.starts_with(|c: char| c.is_ascii_alphabetic()) && name.chars().all(is_name_character) {
         Ok(name)
@@ -210,29 +212,25 @@ fn name(value: &Value) -> Result<&str, InputError> {
     }
 }
 
-fn contract(value: &Value) -> Result<Contract, InputError> {
-    value.text()?.parse()
-}
-
-fn source(value: &Value) -> Result<&str, InputError> {
+fn source(value: &Value) -> Result<&str> {
     match within(value.text()?, SOURCE_LENGTH)? {
         "" => Err(InputError::new("is empty; put the kernel's Python in it")),
         source => Ok(source),
     }
 }
 
-fn parents(value: &Value) -> Result<Vec<String>, InputError> {
+fn parents(value: &Value) -> Result<Vec<String>> {
     value.each(|id| id.text().map(str::to_owned))
 }
 
-fn origin(value: &Value) -> Result<(), InputError> {
+fn origin(value: &Value) -> Result<()> {
     match value.text()? {
         "discovered" | "baseline" => Ok(()),
         _ => Err(value.mismatch("discovered or baseline")),
     }
 }
 
-fn time(value: &Value) -> Result<Timestamp, InputError> {
+fn time(value: &Value) -> Result<Timestamp> {
     let parsed = value.text()?.parse();
     parsed.map_err(|_| value.mismatch("a time like 2026-08-21T19:02:11Z"))
 }
@@ -302,7 +300,7 @@ mod tests {
             parents in prop::collection::vec(".{0,16}", 0..3),
         ) {
             let text = json!({
-                "source": source, "name": name, "contract": contract.name(),
+                "source": source, "name": name, "contract": contract.to_string(),
                 "parents": parents, "parameters": parameters, "rationale": "kept",
             });
             let bundle = Bundle::parse(&text.to_string()).unwrap();

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::{Bundle, NAME_LENGTH, SOURCE_LENGTH};
+use crate::Result;
 use crate::json::{self, Value};
 use crate::{Contract, FileError, InputError, file, limits};
 
@@ -27,7 +28,7 @@ impl PythonOptions {
         path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("py"))
     }
 
-    pub(super) fn wrap(&self, path: &Path, text: &str) -> Result<Bundle, InputError> {
+    pub(super) fn wrap(&self, path: &Path, text: &str) -> Result<Bundle> {
         // Normalise newlines as Python does, so that the id does not depend on the editor.
         let source = text.replace("\r\n", "\n").replace('\r', "\n");
         super::within(&source, SOURCE_LENGTH)?;
@@ -36,13 +37,13 @@ impl PythonOptions {
             _ => contract_of(&source)?,
         };
         let parameters = self.parameters.clone();
-        let parameters = parameters.unwrap_or(Value::Object([].into()));
+        let parameters = parameters.unwrap_or(Value::empty_object());
         Ok(Bundle::new(&name_of(path), contract, &source, parameters))
     }
 }
 
 /// A guess from the text. The source rules then check the real syntax tree, in the jail.
-fn contract_of(source: &str) -> Result<Contract, InputError> {
+fn contract_of(source: &str) -> Result<Contract> {
     let defines = |contract: &Contract| {
         let rests = source.lines().filter_map(|line| line.strip_prefix("def"));
         let mut names = rests.filter_map(|rest| rest.split(['(', ':']).next());

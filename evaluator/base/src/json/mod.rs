@@ -9,6 +9,7 @@ mod write;
 
 pub use parse::parse;
 
+use crate::Result;
 use crate::error::QUOTED_CHARS;
 use crate::{InputError, quote, shorten};
 
@@ -34,6 +35,10 @@ impl From<&str> for Value {
 }
 
 impl Value {
+    pub fn empty_object() -> Self {
+        Self::Object([].into())
+    }
+
     /// An object. The keys must be distinct.
     pub fn from_members<'a>(members: impl IntoIterator<Item = (&'a str, Self)>) -> Self {
         Self::Object(members.into_iter().map(|(key, value)| (key.into(), value)).collect())
@@ -60,8 +65,8 @@ impl Value {
     pub fn optional<'a, T>(
         &'a self,
         key: &str,
-        read: impl FnOnce(&'a Self) -> Result<T, InputError>,
-    ) -> Result<Option<T>, InputError> {
+        read: impl FnOnce(&'a Self) -> Result<T>,
+    ) -> Result<Option<T>> {
         self.get(key).map(read).transpose().map_err(|problem| problem.at(key))
     }
 
@@ -69,21 +74,21 @@ impl Value {
     pub fn required<'a, T>(
         &'a self,
         key: &str,
-        read: impl FnOnce(&'a Self) -> Result<T, InputError>,
-    ) -> Result<T, InputError> {
+        read: impl FnOnce(&'a Self) -> Result<T>,
+    ) -> Result<T> {
         self.object()?
             .optional(key, read)?
             .ok_or_else(|| InputError::new("is missing; add it").at(key))
     }
 
-    pub fn object(&self) -> Result<&Self, InputError> {
+    pub fn object(&self) -> Result<&Self> {
         match self {
             Self::Object(_) => Ok(self),
             _ => Err(self.mismatch("an object")),
         }
     }
 
-    pub fn list(&self) -> Result<&[Self], InputError> {
+    pub fn list(&self) -> Result<&[Self]> {
         match self {
             Self::Array(items) => Ok(items),
             _ => Err(self.mismatch("a list")),
@@ -91,15 +96,12 @@ impl Value {
     }
 
     /// Reads every item of a list, and puts the index in any problem's path.
-    pub fn each<'a, T>(
-        &'a self,
-        mut read: impl FnMut(&'a Self) -> Result<T, InputError>,
-    ) -> Result<Vec<T>, InputError> {
+    pub fn each<'a, T>(&'a self, mut read: impl FnMut(&'a Self) -> Result<T>) -> Result<Vec<T>> {
         let items = self.list()?.iter().enumerate();
         items.map(|(index, item)| read(item).map_err(|problem| problem.at_index(index))).collect()
     }
 
-    pub fn text(&self) -> Result<&str, InputError> {
+    pub fn text(&self) -> Result<&str> {
         match self {
             Self::String(text) => Ok(text),
             _ => Err(self.mismatch("a string")),
@@ -107,7 +109,7 @@ impl Value {
     }
 
     /// Checks that this is the string `expected`.
-    pub fn keyword(&self, expected: &str) -> Result<(), InputError> {
+    pub fn keyword(&self, expected: &str) -> Result<()> {
         match self {
             Self::String(text) if **text == *expected => Ok(()),
             _ => Err(self.mismatch(expected)),
@@ -115,7 +117,7 @@ impl Value {
     }
 
     /// Python's `float(value)`, which must be finite.
-    pub fn float(&self) -> Result<f64, InputError> {
+    pub fn float(&self) -> Result<f64> {
         let number = match self {
             Self::Bool(flag) => Some(f64::from(*flag)),
             Self::Float(number) => Some(*number),
@@ -126,7 +128,7 @@ impl Value {
     }
 
     /// Checks that it holds no `NaN` and no infinity, at any depth.
-    pub fn check_finite(&self) -> Result<(), InputError> {
+    pub fn check_finite(&self) -> Result<()> {
         match self {
             Self::Float(_) => self.float().map(drop),
             Self::Array(_) => self.each(Self::check_finite).map(drop),
@@ -138,7 +140,7 @@ impl Value {
     }
 
     /// Python's `int(value)`, which must not be negative.
-    pub fn natural(&self) -> Result<u128, InputError> {
+    pub fn natural(&self) -> Result<u128> {
         let number = match self {
             Self::Bool(flag) => Some(u128::from(*flag)),
             Self::Float(number) if *number > -1.0 && *number < u128::MAX as f64 => {

@@ -5,10 +5,11 @@ use indexmap::IndexMap;
 use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 
 use super::Value;
+use crate::Result;
 use crate::{InputError, limits};
 
 /// Parses one JSON document. A repeated key keeps its first place and its last value.
-pub fn parse(text: &str) -> Result<Value, InputError> {
+pub fn parse(text: &str) -> Result<Value> {
     let mut parser = Parser { tokens: Jiter::new(text.as_bytes()).with_allow_inf_nan(), values: 0 };
     parser.document().map_err(|error| {
         let position = parser.tokens.error_position(error.index);

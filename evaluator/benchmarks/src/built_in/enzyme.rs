@@ -7,6 +7,7 @@ use parlatory_evaluator_base::stats::{deviation, mean};
 use parlatory_evaluator_base::{InputError, Points};
 
 use super::laws::{Constants, ReactionConditions};
+use crate::Result;
 use crate::manifest::EpisodeSeeds;
 use crate::{BenchmarkOptions, Episode, ProtocolError};
 
@@ -26,7 +27,7 @@ struct EnzymeOptions {
 }
 
 impl EnzymeOptions {
-    fn of(options: &BenchmarkOptions) -> Result<Self, ProtocolError> {
+    fn of(options: &BenchmarkOptions) -> Result<Self> {
         Ok(Self {
             fitted: options.count("train_points", POINTS)?,
             queries: options.count("test_points", POINTS)?,
@@ -36,7 +37,7 @@ impl EnzymeOptions {
 }
 
 /// Checks the options, and writes `0` as `0.0` so that both have one digest.
-pub fn normalise_options(options: &mut BenchmarkOptions) -> Result<(), ProtocolError> {
+pub fn normalise_options(options: &mut BenchmarkOptions) -> Result<()> {
     let settings = EnzymeOptions::of(options)?;
     let episodes = options.episodes_per_family.unwrap_or(1);
     if episodes * (settings.fitted + settings.queries) > LAW_POINTS {
@@ -65,7 +66,7 @@ pub fn episode(seeds: &EpisodeSeeds<'_>, options: &BenchmarkOptions) -> Episode 
     };
     let rates: Vec<_> = x.iter().map(measure).collect();
     let (fit, queries) = rates.split_at(settings.fitted);
-    let centre = mean(fit.iter().copied());
+    let centre = mean(fit);
     let scale = deviation(fit).max(0.1 * centre.abs()).max(1e-6);
     let scaled = |rates: &[f64]| rates.iter().map(|rate| (rate - centre) / scale).collect();
     Episode {

@@ -32,7 +32,7 @@ pub fn folds(patient: &str, trials: &[Trial]) -> Vec<Episode> {
             held.clone().partition(|row| trial.minutes[row - held.start] <= GIVEN_MINUTES);
 
         let known: Vec<_> = others.iter().map(|&row| y[row]).collect();
-        let (centre, scale) = (mean(known.iter().copied()), deviation(&known).max(1e-6));
+        let (centre, scale) = (mean(&known), deviation(&known).max(1e-6));
         let rows = [&others[..], &given, &queries].concat();
         let mut fit_y: Vec<_> = rows.iter().map(|&row| (y[row] - centre) / scale).collect();
         Episode {
@@ -52,8 +52,7 @@ pub fn folds(patient: &str, trials: &[Trial]) -> Vec<Episode> {
 }
 
 fn readings(trials: &[Trial]) -> Vec<f64> {
-    let all = trials.iter().flat_map(|trial| &trial.readings);
-    all.copied().collect()
+    trials.iter().flat_map(|trial| &trial.readings).copied().collect()
 }
 
 /// The inputs of each reading, in row-major order.

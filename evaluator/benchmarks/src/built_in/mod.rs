@@ -3,6 +3,7 @@
 use parlatory_evaluator_base::Points;
 use parlatory_tables::Dataset;
 
+use crate::Result;
 use crate::rollout;
 
 mod bbo;
@@ -13,7 +14,7 @@ mod laws;
 pub mod patients;
 
 use crate::manifest::EpisodeSeeds;
-use crate::{BenchmarkOptions, Episode, ProtocolError};
+use crate::{BenchmarkOptions, Episode};
 
 /// The text of a file in `resources/benchmarks/`.
 macro_rules! resource {
@@ -42,7 +43,7 @@ pub enum BuiltInKind {
 pub struct Generators {
     pub episode: fn(&EpisodeSeeds<'_>, &BenchmarkOptions) -> Episode,
     /// Checks the options that only this benchmark has.
-    pub normalise_options: fn(&mut BenchmarkOptions) -> Result<(), ProtocolError>,
+    pub normalise_options: fn(&mut BenchmarkOptions) -> Result<()>,
     pub rollout: Option<fn(&EpisodeSeeds<'_>) -> rollout::RolloutStart>,
     /// Published data, by family. It is part of the digest, and no secret can hide it.
     pub records: &'static [(&'static str, &'static str)],

@@ -9,8 +9,9 @@ use serde::Serialize;
 
 use super::glucose::{GIVEN_MINUTES, PASSIVE_TRIALS};
 use super::resource;
+use crate::Result;
 use crate::manifest::{Manifest, Provenance};
-use crate::{BenchmarkOptions, ProtocolError, Split};
+use crate::{BenchmarkOptions, Split};
 
 /// The option that names a file.
 const DATA: &str = "data";
@@ -52,10 +53,7 @@ pub struct Dose {
 
 impl Patients {
     /// Removes the data from `options`, and updates `manifest` to describe them.
-    pub fn open(
-        manifest: &mut Manifest,
-        options: &mut BenchmarkOptions,
-    ) -> Result<Self, ProtocolError> {
+    pub fn open(manifest: &mut Manifest, options: &mut BenchmarkOptions) -> Result<Self> {
         let ours = parse(resource!("glucose/patients.json"), manifest).expect("they are valid");
         let Some((path, text)) = take_file(options)? else {
             return Ok(Self { trials: ours, path: None });

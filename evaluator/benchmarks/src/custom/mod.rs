@@ -19,7 +19,8 @@ pub use rows::{Rows, generator, read_times, sample};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::manifest::{BenchmarkBudget, Manifest as CommonManifest};
+use crate::Result;
+use crate::manifest::Manifest as CommonManifest;
 use crate::{
     BenchmarkOptions, BenchmarkScript, CustomScoring, EpisodeSet, InputRanges, ProtocolError,
     ScoringSpec, Split, VerificationSpec,
@@ -31,13 +32,14 @@ pub const MANIFEST_FILE: &str = "benchmark.toml";
 const SPLIT_NUMBERS: usize = 10_000_000;
 
 pub struct CustomBenchmark {
-    directory: PathBuf,
-    manifest: Manifest,
+    pub directory: PathBuf,
+    pub(super) manifest: Manifest,
     rows: Option<Rows>,
     /// The files that `[python]` names, as they were when they were hashed.
     files: BTreeMap<String, Arc<[u8]>>,
-    baselines: Vec<Bundle>,
-    context: Option<String>,
+    /// The benchmark's own baselines. They are not tuned, and run in a candidate's jail.
+    pub baselines: Vec<Bundle>,
+    pub(super) context: Option<String>,
 }
 
 /// The episodes of a split, or the code that gives them when it is run in a jail.
@@ -141,7 +143,7 @@ impl CustomBenchmark {
         match &self.manifest.data {
             Some(data) => data.digest.clone(),
             None => {
-                let groups: Vec<_> = self.manifest.splits.groups(Split::Test).collect();
+                let groups = self.groups(Split::Test);
                 digest(json!([self.manifest.name, groups]).to_string().as_bytes())
             }
         }
@@ -150,26 +152,9 @@ impl CustomBenchmark {
     /// The files that the test split's data come from.
     pub fn test_files(&self) -> Vec<PathBuf> {
         let python = self.manifest.python.iter().flat_map(|it| it.files_of(Split::Test));
-        let data = self.manifest.data.iter().map(|it| self.directory.join(&it.file));
-        let own = python.filter(|name| !name.ends_with(".py"));
-        data.chain(own.map(|name| self.directory.join(name))).collect()
-    }
-
-    pub fn directory(&self) -> &Path {
-        &self.directory
-    }
-
-    pub fn context(&self) -> Option<&str> {
-        self.context.as_deref()
-    }
-
-    /// The benchmark's own baselines. They are not tuned, and run in a candidate's jail.
-    pub fn baselines(&self) -> &[Bundle] {
-        &self.baselines
-    }
-
-    pub(super) fn selection(&self) -> SelectionConfig {
-        self.manifest.selection
+        let data = self.manifest.data.iter().map(|it| &it.file);
+        let names = data.chain(python.filter(|name| !name.ends_with(".py")));
+        names.map(|name| self.directory.join(name)).collect()
     }
 
     pub(super) fn groups(&self, split: Split) -> Vec<&str> {
@@ -198,7 +183,7 @@ impl CustomBenchmark {
         &self,
         split: Split,
         options: &BenchmarkOptions,
-    ) -> Result<EpisodeSource, ProtocolError> {
+    ) -> Result<EpisodeSource> {
         let Some(rows) = &self.rows else {
             let script = self.script(|python| &python.episodes, split, options);
             return Ok(EpisodeSource::Scripted(script.expect("it has data or a function")));
@@ -228,7 +213,7 @@ impl CustomBenchmark {
     ) -> Option<BenchmarkScript> {
         let python = self.manifest.python.as_ref()?;
         let with_bytes = |name: &String| (name.clone(), self.files[name].clone());
-        let budget: BenchmarkBudget = self.manifest.budget;
+        let budget = self.manifest.budget;
         Some(BenchmarkScript {
             module: python.module.clone(),
             entry: entry(python).clone()?,
@@ -252,9 +237,9 @@ impl CustomBenchmark {
         split: Split,
         options: &BenchmarkOptions,
         raw: &[RawEpisode],
-    ) -> Result<EpisodeSet, ProtocolError> {
+    ) -> Result<EpisodeSet> {
         self.check(split, raw).map_err(ProtocolError::Episodes)?;
-        let Manifest { scoring, .. } = &self.manifest;
+        let scoring = &self.manifest.scoring;
         let mut episodes = Vec::new();
         let mut sizes = BTreeMap::<_, usize>::new();
         for episode in raw {

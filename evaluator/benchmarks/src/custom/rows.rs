@@ -278,7 +278,7 @@ impl Rows {
     ) -> EpisodeRows<'a> {
         let rows = &self.groups[group];
         let mut own = if self.times.is_empty() {
-            random.permutation(rows.len()).into_iter().map(|i| rows[i]).collect::<Vec<_>>()
+            random.permutation(rows.len()).into_iter().map(|i| rows[i]).collect()
         } else {
             rows.clone()
         };

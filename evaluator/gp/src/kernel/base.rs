@@ -3,6 +3,7 @@
 use std::f64::consts::TAU;
 use std::rc::Rc;
 
+use parlatory_evaluator_base::Result;
 use parlatory_evaluator_base::array::Array;
 use parlatory_evaluator_base::json::Value;
 use parlatory_evaluator_base::rng::Generator;
@@ -14,7 +15,7 @@ const KINDS: &str = "one of linear, rbf, matern32, matern52, rq, periodic, spect
                      ard_rbf, ard_matern32, ard_matern52";
 
 /// Validates a base node and binds it to `x`. Its `op` is ignored.
-pub fn read(node: &Value, x: &Rc<Points>, budget: &mut CostBudget) -> Result<Kernel, InputError> {
+pub fn read(node: &Value, x: &Rc<Points>, budget: &mut CostBudget) -> Result<Kernel> {
     let kind = node.required("kind", Ok)?;
     let variance = node.optional("variance", non_negative)?.unwrap_or(1.0);
     let name = kind.text().unwrap_or_default();
@@ -73,20 +74,20 @@ fn has_frequencies(node: &Value) -> bool {
     node.get("omega").is_some_and(|omega| *omega != Value::Null)
 }
 
-pub fn non_negative(value: &Value) -> Result<f64, InputError> {
+pub fn non_negative(value: &Value) -> Result<f64> {
     Some(value.float()?).filter(|&number| number >= 0.0).ok_or_else(|| value.mismatch("at least 0"))
 }
 
-fn positive(value: &Value) -> Result<f64, InputError> {
+fn positive(value: &Value) -> Result<f64> {
     Some(value.float()?).filter(|&number| number > 0.0).ok_or_else(|| value.mismatch("above 0"))
 }
 
-fn require(holds: bool, message: &str) -> Result<(), InputError> {
+fn require(holds: bool, message: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(InputError::new(message)) }
 }
 
 /// One lengthscale for each axis.
-fn lengthscales(value: &Value, dimension: usize) -> Result<Vec<f64>, InputError> {
+fn lengthscales(value: &Value, dimension: usize) -> Result<Vec<f64>> {
     if matches!(value, Value::Object(_)) && value.get("encoding").is_none() {
         return geometric_ramp(value, dimension);
     }
@@ -98,7 +99,7 @@ fn lengthscales(value: &Value, dimension: usize) -> Result<Vec<f64>, InputError>
     }
 }
 
-fn geometric_ramp(ramp: &Value, dimension: usize) -> Result<Vec<f64>, InputError> {
+fn geometric_ramp(ramp: &Value, dimension: usize) -> Result<Vec<f64>> {
     ramp.required("mode", |mode| mode.keyword("geometric_ramp"))?;
     let first = ramp.required("min", positive)?;
     let last = ramp.required("max", positive)?;
@@ -106,7 +107,7 @@ fn geometric_ramp(ramp: &Value, dimension: usize) -> Result<Vec<f64>, InputError
     Ok((0..dimension).map(|axis| first * (last / first).powf(axis as f64 / steps)).collect())
 }
 
-fn spectral_mixture(node: &Value, dimension: usize) -> Result<Stationary, InputError> {
+fn spectral_mixture(node: &Value, dimension: usize) -> Result<Stationary> {
     let weights = node.required("weights", |value| {
         let weights = Array::read(value)?.values;
         require(weights.iter().all(|&weight| weight >= 0.0), "must all be at least 0")?;
@@ -140,7 +141,7 @@ fn fourier_features(
     lengthscale: f64,
     x: &Points,
     budget: &mut CostBudget,
-) -> Result<Points, InputError> {
+) -> Result<Points> {
     let dimension = x.dimension();
     let (omega, bias) = if has_frequencies(node) {
         let omega = node.required("omega", |v| Array::read(v)?.into_rows(None, Some(dimension)))?;
@@ -159,7 +160,7 @@ fn fourier_features(
     Ok(x.project(&omega).map(|wave, phase| amplitude * (phase + bias[wave]).cos()))
 }
 
-fn feature_count(value: &Value) -> Result<usize, InputError> {
+fn feature_count(value: &Value) -> Result<usize> {
     match value.natural()? {
         0 => Err(value.mismatch("at least 1")),
         count => Ok(count.try_into().unwrap_or(usize::MAX)),

@@ -1,6 +1,7 @@
 //! Limits the cost of one matrix. A short reply can ask for terabytes, so each part of a kernel is
 //! charged here before it is built.
 
+use parlatory_evaluator_base::Result;
 use parlatory_evaluator_base::{InputError, limits};
 
 /// An exponential or a cosine takes about as long as this many multiplications.
@@ -20,7 +21,7 @@ impl CostBudget {
     }
 
     /// One node of a tree.
-    pub fn node(&mut self) -> Result<(), InputError> {
+    pub fn node(&mut self) -> Result<()> {
         self.nodes += 1;
         if self.nodes > limits::TREE_NODES {
             let limit = limits::TREE_NODES;
@@ -32,24 +33,24 @@ impl CostBudget {
     }
 
     /// `work` for each entry of the lower triangle.
-    pub fn per_entry(&mut self, work: usize) -> Result<(), InputError> {
+    pub fn per_entry(&mut self, work: usize) -> Result<()> {
         self.spend(work.saturating_mul(self.rows * (self.rows + 1) / 2))
     }
 
     /// `width` new numbers for each row, each of which takes `work`.
-    pub fn per_row(&mut self, width: usize, work: usize) -> Result<(), InputError> {
+    pub fn per_row(&mut self, width: usize, work: usize) -> Result<()> {
         let numbers = width.saturating_mul(self.rows);
         self.reserve(numbers)?;
         self.spend(numbers.saturating_mul(work))
     }
 
     /// `count` frequencies of `dimension` coordinates, and their waves at each row.
-    pub fn waves(&mut self, count: usize, dimension: usize) -> Result<(), InputError> {
+    pub fn waves(&mut self, count: usize, dimension: usize) -> Result<()> {
         self.reserve(count.saturating_mul(dimension + 1))?;
         self.per_row(count, dimension + TRANSCENDENTAL)
     }
 
-    fn reserve(&mut self, numbers: usize) -> Result<(), InputError> {
+    fn reserve(&mut self, numbers: usize) -> Result<()> {
         self.numbers = self.numbers.saturating_add(numbers);
         if self.numbers > limits::KERNEL_NUMBERS {
             return Err(InputError::new(format!(
@@ -61,7 +62,7 @@ impl CostBudget {
         Ok(())
     }
 
-    fn spend(&mut self, work: usize) -> Result<(), InputError> {
+    fn spend(&mut self, work: usize) -> Result<()> {
         self.work = self.work.saturating_add(work);
         if self.work > limits::KERNEL_WORK {
             return Err(InputError::new(format!(

@@ -13,6 +13,7 @@ use std::rc::Rc;
 pub use base::{read as read_base, unread as unread_in_base};
 pub use budget::CostBudget;
 use nalgebra::DMatrix;
+use parlatory_evaluator_base::Result;
 use parlatory_evaluator_base::json::Value;
 use parlatory_evaluator_base::{InputError, Points};
 use stationary::Stationary;
@@ -45,24 +46,21 @@ enum Part {
 }
 
 /// The Gram matrix of a closure tree on `x`.
-pub fn tree_gram(tree: &Value, x: &Points) -> Result<DMatrix<f64>, InputError> {
+pub fn tree_gram(tree: &Value, x: &Points) -> Result<DMatrix<f64>> {
     Kernel::of_tree(tree, x)?.gram(x.count())
 }
 
 /// The blocks of that matrix that a fit to the first `fitted` points needs.
-pub fn tree_blocks(tree: &Value, x: &Points, fitted: usize) -> Result<GramBlocks, InputError> {
+pub fn tree_blocks(tree: &Value, x: &Points, fitted: usize) -> Result<GramBlocks> {
     Kernel::of_tree(tree, x)?.blocks(x.count(), fitted)
 }
 
 impl Kernel {
-    pub fn of_tree(tree: &Value, x: &Points) -> Result<Self, InputError> {
+    pub fn of_tree(tree: &Value, x: &Points) -> Result<Self> {
         tree::read(tree, &Rc::new(x.clone()), &mut CostBudget::new(x.count()))
     }
 
-    pub fn inner(
-        points: impl Into<Rc<Points>>,
-        budget: &mut CostBudget,
-    ) -> Result<Self, InputError> {
+    pub fn inner(points: impl Into<Rc<Points>>, budget: &mut CostBudget) -> Result<Self> {
         let points = points.into();
         budget.per_entry(points.dimension())?;
         Ok(Self::Inner(points))
@@ -74,7 +72,7 @@ impl Kernel {
         weights: &[f64],
         x: &Points,
         budget: &mut CostBudget,
-    ) -> Result<Self, InputError> {
+    ) -> Result<Self> {
         budget.waves(2 * frequencies.count(), x.dimension())?;
         let phases = x.project(frequencies);
         let cosines = phases.clone().map(|wave, phase| weights[wave] * phase.cos());
@@ -88,19 +86,19 @@ impl Kernel {
     }
 
     /// The matrix over all `order` points. It is exactly symmetric.
-    pub fn gram(&self, order: usize) -> Result<DMatrix<f64>, InputError> {
+    pub fn gram(&self, order: usize) -> Result<DMatrix<f64>> {
         self.gram_on(&(0..order).collect::<Vec<_>>())
     }
 
     /// The matrix over the points at `indices` alone.
-    pub fn gram_on(&self, indices: &[usize]) -> Result<DMatrix<f64>, InputError> {
+    pub fn gram_on(&self, indices: &[usize]) -> Result<DMatrix<f64>> {
         let mut gram = self.block(indices, indices, Part::Lower)?;
         gram.fill_upper_triangle_with_lower_triangle();
         Ok(gram)
     }
 
     /// The blocks that a fit to the first `fitted` of `order` points needs.
-    pub fn blocks(&self, order: usize, fitted: usize) -> Result<GramBlocks, InputError> {
+    pub fn blocks(&self, order: usize, fitted: usize) -> Result<GramBlocks> {
         let all: Vec<_> = (0..order).collect();
         let (fit, queries) = all.split_at(fitted);
         let mut priors = Vec::with_capacity(queries.len());
@@ -114,12 +112,7 @@ impl Kernel {
         })
     }
 
-    fn block(
-        &self,
-        rows: &[usize],
-        columns: &[usize],
-        part: Part,
-    ) -> Result<DMatrix<f64>, InputError> {
+    fn block(&self, rows: &[usize], columns: &[usize], part: Part) -> Result<DMatrix<f64>> {
         let mut block = DMatrix::zeros(rows.len(), columns.len());
         for (j, columns) in columns.chunks(TILE).enumerate() {
             let above = if part == Part::Lower { j } else { 0 };

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use parlatory_evaluator_base::Result;
 use parlatory_evaluator_base::array::Array;
 use parlatory_evaluator_base::json::Value;
 use parlatory_evaluator_base::{InputError, Points};
@@ -11,7 +12,7 @@ use super::{CostBudget, Kernel, base};
 const MAX_UNREAD: usize = 100;
 
 /// Validates a node and binds it to `x`. The parser's limit on nesting bounds the recursion.
-pub fn read(node: &Value, x: &Rc<Points>, budget: &mut CostBudget) -> Result<Kernel, InputError> {
+pub fn read(node: &Value, x: &Rc<Points>, budget: &mut CostBudget) -> Result<Kernel> {
     budget.node()?;
     let op = node.required("op", Ok)?;
     match op.text().unwrap_or_default() {
@@ -30,11 +31,7 @@ pub fn read(node: &Value, x: &Rc<Points>, budget: &mut CostBudget) -> Result<Ker
     }
 }
 
-fn children(
-    node: &Value,
-    x: &Rc<Points>,
-    budget: &mut CostBudget,
-) -> Result<Vec<Kernel>, InputError> {
+fn children(node: &Value, x: &Rc<Points>, budget: &mut CostBudget) -> Result<Vec<Kernel>> {
     node.required("children", |children| match children.list()?.len() {
         count @ 0..2 => Err(InputError::new(format!("must have two or more nodes, not {count}"))),
         _ => children.each(|child| read(child, x, budget)),
@@ -42,7 +39,7 @@ fn children(
 }
 
 /// `x` times a matrix of shape [d, q].
-fn pull_back(matrix: &Value, x: &Points, budget: &mut CostBudget) -> Result<Points, InputError> {
+fn pull_back(matrix: &Value, x: &Points, budget: &mut CostBudget) -> Result<Points> {
     let rows = Array::read(matrix)?.into_rows(Some(x.dimension()), None)?;
     budget.per_row(rows.dimension(), x.dimension())?;
     Ok(x.times(&rows))

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use parlatory_evaluator_base::Result;
 use parlatory_evaluator_base::array::Array;
 use parlatory_evaluator_base::{FileError, InputError, Points, file, json, limits};
 use serde::{Deserialize, Serialize};
@@ -16,7 +17,7 @@ pub struct Dataset {
     y: Vec<f64>,
     /// The heading of the target's column. No score depends on it.
     #[serde(skip)]
-    target: Option<String>,
+    pub target: Option<String>,
 }
 
 impl Dataset {
@@ -43,11 +44,11 @@ impl Dataset {
         CsvFile::parse(path, &text, &which.names())?.inputs(which)
     }
 
-    pub fn parse(text: &str, target: Option<&str>) -> Result<Self, InputError> {
+    pub fn parse(text: &str, target: Option<&str>) -> Result<Self> {
         Self::read(text, opens_json(text), target)
     }
 
-    fn read(text: &str, is_json: bool, target: Option<&str>) -> Result<Self, InputError> {
+    fn read(text: &str, is_json: bool, target: Option<&str>) -> Result<Self> {
         let dataset = match (is_json, target) {
             (true, None) => from_json(text)?,
             (true, Some(_)) => {
@@ -79,10 +80,6 @@ impl Dataset {
         &self.x
     }
 
-    pub fn target(&self) -> Option<&str> {
-        self.target.as_deref()
-    }
-
     pub fn y(&self) -> &[f64] {
         &self.y
     }
@@ -96,7 +93,7 @@ fn opens_json(text: &str) -> bool {
     text.trim_start().starts_with(['{', '['])
 }
 
-fn inputs_of(document: &json::Value) -> Result<Points, InputError> {
+fn inputs_of(document: &json::Value) -> Result<Points> {
     if document.object().is_err() {
         return Err(document.mismatch(r#"an object like {"x": [[0.1], [0.2]], "y": [1.5, 1.7]}"#));
     }
@@ -106,7 +103,7 @@ fn inputs_of(document: &json::Value) -> Result<Points, InputError> {
     })
 }
 
-fn from_json(text: &str) -> Result<Dataset, InputError> {
+fn from_json(text: &str) -> Result<Dataset> {
     let document = json::parse(text)?;
     let x = inputs_of(&document)?;
     let y = document.required("y", |y| y.each(json::Value::float))?;
@@ -119,7 +116,7 @@ fn from_json(text: &str) -> Result<Dataset, InputError> {
     Ok(Dataset::new(x, y))
 }
 
-fn from_csv(text: &str, target: Option<&str>) -> Result<Dataset, InputError> {
+fn from_csv(text: &str, target: Option<&str>) -> Result<Dataset> {
     let bounds = TableLimits {
         // This only stops the reading early, with room for titles. The exact count comes later.
         lines: 2 * limits::ROWS,

@@ -30,7 +30,7 @@ fn every_file_format_gives_the_same_dataset() {
 fn the_target_can_be_any_named_column() {
     for text in ["y,a,b\n10,0.5,-2\n1234.5,1.25,3", "0,y,1\n0.5,10,-2\n1.25,1234.5,3"] {
         let dataset = Dataset::parse(text, Some("y")).unwrap();
-        assert_eq!(dataset.target(), Some("y"));
+        assert_eq!(dataset.target.as_deref(), Some("y"));
         assert_eq!(numbers(dataset), expected(), "{text}");
     }
 }

@@ -27,7 +27,7 @@ const EVALUATIONS: &str =
     "SELECT candidate_id, score, runtime_seconds, payload FROM evaluations ORDER BY id";
 
 /// A candidate, and its latest result under one protocol. The texts may come from anywhere.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Entry {
     pub candidate_id: String,
     pub name: String,
@@ -104,16 +104,9 @@ fn candidate(row: &Row<'_>) -> rusqlite::Result<(Entry, String)> {
         origin: if is_baseline { Origin::Baseline } else { Origin::Discovered },
         tier: row.get(4)?,
         accepted,
-        score: None,
-        runtime_seconds: None,
-        failed_tasks: None,
-        selection_score: None,
-        functional_novelty: None,
-        protocol_name: None,
-        protocol_digest: None,
-        protocol_note: None,
         is_rejected: !accepted
             && last_check.is_none_or(|check| check["name"] != "contract_wrapper"),
+        ..Entry::default()
     };
     Ok((entry, payload))
 }

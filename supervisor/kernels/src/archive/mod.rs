@@ -13,9 +13,7 @@ use parlatory_common::Error;
 use parlatory_evaluator::job::BundleFindings;
 use parlatory_evaluator::{EvaluationRecord, EvidenceRecord};
 use parlatory_evaluator_base::{Bundle, Origin};
-use rusqlite::{
-    Connection, ErrorCode, OpenFlags, OptionalExtension, Transaction, TransactionBehavior, params,
-};
+use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction, TransactionBehavior, params};
 use serde::Serialize;
 pub use trials::{Draft, Trial};
 
@@ -98,12 +96,10 @@ impl Archive {
     /// The newest findings on a candidate, if they are a rejection or its score on `suite`.
     pub(crate) fn findings(&self, id: &str, suite: &Suite) -> Result<Option<BundleFindings>> {
         let newest = |table| {
-            let sql =
-                format!("SELECT payload FROM {table} WHERE candidate_id = ? ORDER BY id DESC");
-            let payload = |row: &rusqlite::Row<'_>| row.get::<_, String>(0);
-            let found =
-                self.read(|connection| connection.query_row(&sql, [id], payload).optional());
-            found.map(Option::unwrap_or_default)
+            let sql = format!(
+                "SELECT payload FROM {table} WHERE candidate_id = ? ORDER BY id DESC LIMIT 1"
+            );
+            self.payloads(&sql, id).map(|mut found| found.pop().unwrap_or_default())
         };
         let Ok(evidence) = serde_json::from_str::<EvidenceRecord>(&newest("evidence")?) else {
             return Ok(None);
@@ -121,8 +117,7 @@ impl Archive {
     pub fn discoveries(&self) -> Result<Vec<Submission>> {
         let mut candidates = self.candidates()?;
         candidates.retain(|(entry, _)| entry.accepted && entry.origin == Origin::Discovered);
-        let submit = |(entry, payload): (Entry, String)| self.submission(&entry, &payload);
-        candidates.into_iter().map(submit).collect()
+        candidates.iter().map(|(entry, payload)| self.submission(entry, payload)).collect()
     }
 
     /// The one candidate whose id starts with `prefix`.
@@ -196,7 +191,7 @@ fn insert(
     let payload = bundle.payload(origin, now);
     transaction.execute(
         "INSERT OR IGNORE INTO candidates VALUES (?, ?, ?, ?, ?)",
-        params![id, bundle.name, bundle.contract.name(), payload, iso(now)],
+        params![id, bundle.name, bundle.contract.to_string(), payload, iso(now)],
     )?;
     let (tier, accepted) = (evidence.tier, evidence.accepted);
     transaction.execute(

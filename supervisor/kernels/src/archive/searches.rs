@@ -14,14 +14,18 @@ use super::{Archive, Entry, iso, unusable};
 use crate::Result;
 
 impl Archive {
+    /// The candidates that have a result under `protocol`, the best first.
+    pub(crate) fn ranked(&self, protocol: &ProtocolId) -> Result<Vec<Entry>> {
+        let all = self.groups()?.into_iter().flat_map(|group| group.0);
+        Ok(all
+            .filter(|it| it.protocol_digest.as_ref() == Some(&protocol.protocol_digest))
+            .collect())
+    }
+
     /// Every candidate, oldest first, with its result under `protocol` and under no other.
     pub fn entries(&self, protocol: &ProtocolId) -> Result<Vec<Entry>> {
-        let mut results = HashMap::new();
-        for entry in self.groups()?.into_iter().flat_map(|group| group.0) {
-            if entry.protocol_digest.as_ref() == Some(&protocol.protocol_digest) {
-                results.insert(entry.candidate_id.clone(), entry);
-            }
-        }
+        let by_id = self.ranked(protocol)?.into_iter().map(|it| (it.candidate_id.clone(), it));
+        let mut results: HashMap<_, _> = by_id.collect();
         let scored = |(entry, _): (Entry, _)| results.remove(&entry.candidate_id).unwrap_or(entry);
         Ok(self.candidates()?.into_iter().map(scored).collect())
     }
@@ -33,8 +37,7 @@ impl Archive {
 
     pub fn put_search(&mut self, run_id: &str, payload: &Value) -> Result<()> {
         let sql = "INSERT OR REPLACE INTO runs VALUES (?, ?, ?)";
-        let now = iso(Timestamp::now());
-        self.execute(sql, params![run_id, payload.to_string(), now])
+        self.execute(sql, params![run_id, payload.to_string(), iso(Timestamp::now())])
     }
 
     pub fn events<T: DeserializeOwned>(&self, run_id: &str) -> Result<Vec<T>> {
@@ -47,8 +50,7 @@ impl Archive {
         let sql = "INSERT INTO events
                    SELECT NULL, ?1, coalesce(max(sequence) + 1, 0), ?2, ?3
                    FROM events WHERE run_id = ?1";
-        let now = iso(Timestamp::now());
-        self.execute(sql, params![run_id, super::json(event), now])
+        self.execute(sql, params![run_id, super::json(event), iso(Timestamp::now())])
     }
 
     /// Returns the formulation's id.

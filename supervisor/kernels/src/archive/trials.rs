@@ -40,10 +40,10 @@ impl Draft {
         let formulation_id = self.formulation_id.as_deref().map_or(Value::Null, Value::from);
         [
             ("name", bundle.name.as_str().into()),
-            ("contract", bundle.contract.name().into()),
+            ("contract", bundle.contract.to_string().as_str().into()),
             ("source", bundle.source.as_str().into()),
             ("initial_parameters", bundle.parameters.clone()),
-            ("parameter_space", self.space.source().clone()),
+            ("parameter_space", self.space.source.clone()),
             ("formulation_id", formulation_id),
             ("parents", Value::Array(parents)),
         ]

@@ -98,10 +98,7 @@ impl Checker<'_> {
         if pairs.any(|(before, after)| before.x != after.x || before.fit_y != after.fit_y) {
             return failed("changing the query targets changed the scaled inputs or fit targets");
         }
-        let fits = |suite| {
-            let records = self.score(controls.smooth.clone(), suite);
-            records.map(|all| all.iter().map(fitted).collect::<Vec<_>>())
-        };
+        let fits = |suite| self.measure(&controls.smooth, suite, fitted);
         let (before, after) = (fits(&suite)?, fits(&changed)?);
         if before != after {
             return failed(
@@ -155,7 +152,7 @@ fn copies(episodes: &[RawEpisode], known: &HashSet<Row>) -> Option<usize> {
 }
 
 /// The fitted values in a record: overall, and for each episode.
-fn fitted(record: &EvaluationRecord) -> (Value, Vec<Value>) {
+fn fitted(record: EvaluationRecord) -> (Value, Vec<Value>) {
     let (points, each) = match &record.metadata.measures {
         Measures::Episodes(all) => {
             let fits = all.tasks.iter().map(|row| json!([row.amplitude, row.noise, row.train_nll]));

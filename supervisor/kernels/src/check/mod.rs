@@ -103,13 +103,19 @@ impl Checker<'_> {
         Ok((suite, controls))
     }
 
-    fn score(&self, kernels: Vec<Baseline>, suite: &Suite) -> Result<Vec<EvaluationRecord>> {
+    /// Scores the kernels, and takes `value` from each record.
+    fn measure<T>(
+        &self,
+        kernels: &[Baseline],
+        suite: &Suite,
+        value: fn(EvaluationRecord) -> T,
+    ) -> Result<Vec<T>> {
         let baselines = BaselineScorer {
             kernel_runner: self.kernel_runner,
             protocol: self.protocol,
             progress: &|_, _| {},
         };
-        let scored = baselines.score(kernels, suite)?;
-        Ok(scored.into_iter().map(|(_, record)| record).collect())
+        let scored = baselines.score(kernels.to_vec(), suite)?;
+        Ok(scored.into_iter().map(|(_, record)| value(record)).collect())
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use parlatory_evaluator::CheckName;
-use parlatory_evaluator_base::{Bundle, Points};
-use serde_json::json;
+use parlatory_evaluator_base::json::Value;
+use parlatory_evaluator_base::{Bundle, Contract, Points};
 
 use super::{CheckResult, Checker, failed, in_sample, passed};
 use crate::Submission;
@@ -23,10 +23,7 @@ impl Checker<'_> {
             }
         }
         let (suite, controls) = self.train()?;
-        let scores = || {
-            let records = self.score(controls.smooth.clone(), &suite);
-            records.map(|all| all.iter().map(|record| record.score).collect::<Vec<_>>())
-        };
+        let scores = || self.measure(&controls.smooth, &suite, |record| record.score);
         if scores()? == scores()? {
             passed("a second run gives the same episodes and the same scores")
         } else {
@@ -36,11 +33,10 @@ impl Checker<'_> {
 
     pub(super) fn check_ranking(&self) -> CheckResult {
         let (suite, controls) = self.train()?;
-        let best = |kernels| {
-            let records = self.score(kernels, &suite);
-            records.map(|all| all.iter().map(|record| record.score).fold(f64::MIN, f64::max))
-        };
-        let (smooth, constant) = (best(controls.smooth)?, best(vec![controls.constant])?);
+        let smooth = self.measure(&controls.smooth, &suite, |record| record.score)?;
+        let constant = self.measure(&[controls.constant], &suite, |record| record.score)?;
+        let [smooth, constant] =
+            [smooth, constant].map(|all| all.into_iter().fold(f64::MIN, f64::max));
         let scores =
             format!("a Matern kernel scores {smooth:.4}, and a constant one {constant:.4}");
         if smooth - constant > MARGIN * constant.abs() {
@@ -65,10 +61,9 @@ impl Checker<'_> {
                 "import numpy as np\n\ndef kernel_matrix(x, parameters):\n    \
                  return np.eye(len(x)) * ({sign} if x.shape[1] in {dimensions:?} else 1)\n"
             );
-            let bundle = json!({"name": "check", "contract": "unverified", "source": source});
             let submission = Submission {
                 label: "kernel check".to_owned(),
-                bundle: Bundle::parse(&bundle.to_string()).expect("it is a bundle"),
+                bundle: Bundle::new("check", Contract::Unverified, &source, Value::empty_object()),
             };
             let trials = self.protocol.verification();
             let kernel_run = self.kernel_runner.evaluate(&submission, trials, &[], None, None);
@@ -93,7 +88,8 @@ impl Checker<'_> {
             return in_sample();
         }
         let (suite, controls) = self.train()?;
-        let Some(failing) = self.score(vec![controls.failing], &suite)?.pop() else {
+        let Some(failing) = self.measure(&[controls.failing], &suite, |record| record)?.pop()
+        else {
             return failed(
                 "the evaluator lets a CandidateError out; catch it, and list the episode in failures",
             );
@@ -109,8 +105,9 @@ impl Checker<'_> {
                 losses.mean
             ));
         }
-        let smooth = self.score(controls.smooth, &suite)?;
-        if smooth.iter().flat_map(|record| record.losses()).any(|losses| losses.mean < penalty) {
+        let smooth =
+            self.measure(&controls.smooth, &suite, |record| record.losses().map(|it| it.mean))?;
+        if smooth.into_iter().flatten().any(|loss| loss < penalty) {
             passed(format_args!("each of {count} failed episodes counts {penalty}"))
         } else {
             failed(format_args!(

@@ -56,11 +56,7 @@ impl Scaffold {
         let context = include_str!("../../../../resources/benchmarks/examples/waves/context.md");
         let files = [(MANIFEST_FILE, &*manifest), ("waves.py", module), ("context.md", context)];
         Self {
-            files: files
-                .into_iter()
-                .chain(STARTERS)
-                .map(|(n, t)| (n, t.into()))
-                .collect::<Vec<_>>(),
+            files: files.into_iter().chain(STARTERS).map(|(n, t)| (n, t.into())).collect(),
             summary: "The episodes come from the function in waves.py. Make it your own.".into(),
         }
     }
@@ -85,12 +81,11 @@ impl Scaffold {
         for (key, name) in [("group", &columns.group), ("time", &columns.time)] {
             data.extend(name.iter().map(|name| format!("\n{key} = {}", string(name))));
         }
-        let name = sanitise(name);
-        let digest = digest(&bytes);
+
         let text = format!(
             include_str!("../../../../resources/benchmarks/template/benchmark.toml.in"),
-            name = name,
-            digest = digest,
+            name = sanitise(name),
+            digest = digest(&bytes),
             columns = data,
             splits = sections.splits,
             episodes = sections.episodes,

@@ -25,8 +25,7 @@ pub struct BenchmarkIdentity {
 
 impl BenchmarkIdentity {
     pub fn of(custom: &CustomBenchmark) -> Result<Self> {
-        let directory = custom.directory();
-        let directory = directory.canonicalize().unwrap_or(directory.into());
+        let directory = custom.directory.canonicalize().unwrap_or(custom.directory.clone());
         Ok(Self {
             directory: directory.display().to_string(),
             data: custom.data_digest(),

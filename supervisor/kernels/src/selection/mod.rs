@@ -23,7 +23,7 @@ use parlatory_record::{EarlierTest, Selection};
 use parlatory_runner::HeldOut;
 use serde::{Deserialize, Serialize};
 
-use crate::auxiliary::benchmark_path;
+use crate::auxiliary::refusal;
 use crate::compare::Difference;
 use crate::kernel_store::{self, make_parent};
 use crate::tuning::gather;
@@ -102,10 +102,6 @@ impl KernelChoice {
             earlier_tests: test.map(|it| it.earlier.clone()).unwrap_or_default(),
         }
     }
-
-    fn is_tested_beside(&self, protocol: &Protocol) -> bool {
-        self.tested_at.is_some() && self.protocol != *protocol.id()
-    }
 }
 
 /// The archive's accepted candidates that go on to validation.
@@ -115,9 +111,7 @@ pub fn shortlist(
     mut all: Vec<Submission>,
 ) -> Result<Vec<Submission>> {
     if let Some(count) = protocol.selection().shortlist {
-        let digest = Some(&protocol.id().protocol_digest);
-        let mut ranked: Vec<_> = archive.groups()?.into_iter().flat_map(|group| group.0).collect();
-        ranked.retain(|entry| entry.protocol_digest.as_ref() == digest);
+        let ranked = archive.ranked(protocol.id())?;
         all.sort_by_cached_key(|submission| {
             let id = submission.bundle.candidate_id();
             ranked.iter().position(|entry| entry.candidate_id == id).unwrap_or(usize::MAX)
@@ -138,13 +132,14 @@ impl Scorer<'_> {
         jobs: usize,
         progress: &Progress<'_>,
     ) -> Result<(KernelChoice, Vec<BundleFindings>)> {
-        assert_eq!(self.suite().split(), Split::Validation);
-        let protocol = self.protocol();
-        let score = |submission: &Submission| {
+        assert_eq!(self.suite.split(), Split::Validation);
+        let protocol = self.protocol;
+        let score = |index: usize| {
+            let submission = &candidates[index];
             let mut findings = self.evaluate(submission)?.findings;
             self.finalise(submission, &mut findings).map(|()| findings)
         };
-        let all = gather(candidates.iter(), jobs, score, progress)?;
+        let all = gather(candidates.len(), jobs, score, progress)?;
 
         // The baselines come first, and so win a tie.
         let mut field: Vec<_> = self.baseline_bundles().collect();
@@ -164,7 +159,15 @@ impl Scorer<'_> {
         };
         let Some(&(bundle, record)) = field.iter().find(|(_, record)| qualifies(record)) else {
             let message = "no kernel could be scored on validation; `kernel check` may say why";
-            return Err(Error::invalid(benchmark_path(protocol), message));
+            return Err(refusal(protocol, message));
+        };
+        let finalist = |record: &EvaluationRecord| Finalist {
+            candidate_id: record.candidate_id.clone(),
+            candidate_name: record.metadata.candidate_name.clone(),
+            origin: record.metadata.origin,
+            score: record.score,
+            failed_tasks: record.failures().count(),
+            run_id: record.metadata.run_id.clone(),
         };
         let choice = KernelChoice {
             schema_version: 1,
@@ -176,25 +179,12 @@ impl Scorer<'_> {
             candidate_name: bundle.name.clone(),
             origin: record.metadata.origin,
             bundle: bundle.clone(),
-            candidates: field.iter().map(|(_, record)| Finalist::of(record)).collect(),
+            candidates: field.iter().map(|(_, record)| finalist(record)).collect(),
             selected_at: Timestamp::now(),
             tested_at: None,
             test: None,
         };
         Ok((choice, all))
-    }
-}
-
-impl Finalist {
-    fn of(record: &EvaluationRecord) -> Self {
-        Self {
-            candidate_id: record.candidate_id.clone(),
-            candidate_name: record.metadata.candidate_name.clone(),
-            origin: record.metadata.origin,
-            score: record.score,
-            failed_tasks: record.failures().count(),
-            run_id: record.metadata.run_id.clone(),
-        }
     }
 }
 
@@ -221,7 +211,7 @@ impl ChoiceStore {
                      another needs a new benchmark with new test data",
                     choice.candidate_name, choice.candidate_id
                 );
-                Err(Error::invalid(benchmark_path(protocol), message))
+                Err(refusal(protocol, message))
             }
             _ => Ok(()),
         }
@@ -235,7 +225,8 @@ impl ChoiceStore {
         let name = Some(protocol.id().protocol_name.as_str());
         for path in self.files().filter(|path| benchmark_of(path) == name) {
             if let Some(other) = read(&path)?
-                && other.is_tested_beside(protocol)
+                && other.tested_at.is_some()
+                && other.protocol != *protocol.id()
                 && other.manifest_digest.as_ref() == Some(&digest)
             {
                 let message = format!(
@@ -243,7 +234,7 @@ impl ChoiceStore {
                      change; give those options to score it again",
                     other.candidate_name, other.candidate_id
                 );
-                return Err(Error::invalid(benchmark_path(protocol), message));
+                return Err(refusal(protocol, message));
             }
         }
         Ok(())
@@ -279,7 +270,7 @@ impl ChoiceStore {
                 }
             }
         };
-        Err(Error::invalid(benchmark_path(protocol), message))
+        Err(refusal(protocol, message))
     }
 
     /// Makes `choice` final. Call it before anything is scored on test. `again` is the reason for a
@@ -290,12 +281,12 @@ impl ChoiceStore {
         choice: &KernelChoice,
         again: Option<&str>,
     ) -> Result<HeldOut> {
-        let refuse = |message: String| Err(Error::invalid(benchmark_path(protocol), message));
+        let refuse = |message: &str| Err(refusal(protocol, message));
         let lock = self.lock()?;
         self.check_other_options(protocol)?;
         let current = self.of(protocol)?.filter(|it| it.candidate_id == choice.candidate_id);
         let Some(mut current) = current else {
-            return refuse("the selection changed just now; run the command again".into());
+            return refuse("the selection changed just now; run the command again");
         };
         if let Some(custom) = protocol.custom().filter(|_| current.test.is_none()) {
             let benchmark = BenchmarkIdentity::of(custom)?;
@@ -304,7 +295,7 @@ impl ChoiceStore {
             match (earlier.last(), again) {
                 _ if current.tested_at.is_some() => {}
                 (Some(last), None) => {
-                    return refuse(format!(
+                    return refuse(&format!(
                         "it, or data that are largely its own, has had a test already: of {} on {}. \
                          `--again --reason TEXT` makes a further one, which lists those before it",
                         last.candidate_name,
@@ -312,7 +303,7 @@ impl ChoiceStore {
                     ));
                 }
                 (None, Some(_)) => {
-                    return refuse("it has had no test yet; leave --again out".into());
+                    return refuse("it has had no test yet; leave --again out");
                 }
                 _ => {}
             }

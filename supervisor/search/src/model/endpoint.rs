@@ -9,12 +9,12 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
 use parlatory_broker::shorten;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use ureq::http::{Response, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Proxy};
 
-use super::{ApiFormat, Provider, RequestError, RequestHooks};
+use super::{ApiFormat, Provider, Request, RequestError, RequestHooks};
 use crate::config::Llm;
 use crate::message::Message;
 
@@ -29,13 +29,15 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const MIN_SECRET_BYTES: usize = 8;
 
 pub struct Endpoint {
-    pub(super) format: &'static ApiFormat,
+    format: &'static ApiFormat,
     agent: Agent,
     url: String,
     /// The only part of the URL that messages show, since the rest may hold a secret.
     host: String,
     key: Option<String>,
     max_retries: usize,
+    model: String,
+    extra_body: Map<String, Value>,
 }
 
 struct HttpFailure {
@@ -67,15 +69,23 @@ impl Endpoint {
             host: format!("{}{port}", authority.host()),
             key: variable.map(key_in).transpose()?,
             max_retries: llm.max_retries,
+            model: llm.model.clone(),
+            extra_body: llm.extra_body.clone(),
         })
     }
 
-    /// Retries transient failures, honouring `Retry-After`.
+    /// Retries transient failures, honouring `Retry-After`. `name` is `provider/model`.
     pub(super) fn post(
         &self,
-        body: &Value,
+        request: &Request<'_>,
+        name: &str,
         hooks: &RequestHooks<'_>,
     ) -> Result<Message, RequestError> {
+        let mut body = (self.format.request)(request, name);
+        body["model"] = self.model.as_str().into();
+        for (key, value) in &self.extra_body {
+            body[key] = value.clone();
+        }
         let mut delays = ExponentialBuilder::new()
             .with_min_delay(FIRST_DELAY)
             .with_max_delay(MAX_DELAY)

@@ -7,7 +7,7 @@ mod openai;
 
 use endpoint::Endpoint;
 pub use offline::linear_demo;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::config::Llm;
 use crate::message::Message;
@@ -94,13 +94,7 @@ pub(crate) struct Model {
     name: String,
     weight: f64,
     /// The offline provider has none.
-    remote: Option<Remote>,
-}
-
-struct Remote {
-    endpoint: Endpoint,
-    /// `model`, and the user's `extra_body`.
-    settings: Map<String, Value>,
+    endpoint: Option<Endpoint>,
 }
 
 impl Ensemble {
@@ -117,7 +111,7 @@ impl Ensemble {
     }
 
     pub fn is_offline(&self) -> bool {
-        self.0.iter().all(|model| model.remote.is_none())
+        self.0.iter().all(|model| model.endpoint.is_none())
     }
 
     pub fn names(&self) -> Vec<&str> {
@@ -132,7 +126,7 @@ impl Ensemble {
 
 impl Model {
     fn offline() -> Self {
-        Self { name: OFFLINE.to_owned(), weight: 1.0, remote: None }
+        Self { name: OFFLINE.to_owned(), weight: 1.0, endpoint: None }
     }
 
     /// An error starts with the config key that caused it.
@@ -154,12 +148,11 @@ impl Model {
         if let Some(key) = RESERVED_KEYS.iter().find(|key| llm.extra_body.contains_key(**key)) {
             return Err(format!("extra_body.{key}: cannot be changed; take it out"));
         }
-        let mut settings = Map::from_iter([("model".to_owned(), llm.model.as_str().into())]);
-        settings.extend(llm.extra_body.clone());
+
         Ok(Self {
             name: format!("{}/{}", provider.name, llm.model),
             weight: llm.weight,
-            remote: Some(Remote { endpoint: Endpoint::new(provider, llm)?, settings }),
+            endpoint: Some(Endpoint::new(provider, llm)?),
         })
     }
 
@@ -168,15 +161,9 @@ impl Model {
         request: &Request<'_>,
         hooks: &RequestHooks<'_>,
     ) -> Result<Message, RequestError> {
-        let mut reply = match &self.remote {
+        let mut reply = match &self.endpoint {
             None => offline::reply(request.messages),
-            Some(Remote { endpoint, settings }) => {
-                let mut body = (endpoint.format.request)(request, &self.name);
-                for (key, value) in settings {
-                    body[key] = value.clone();
-                }
-                endpoint.post(&body, hooks)?
-            }
+            Some(endpoint) => endpoint.post(request, &self.name, hooks)?,
         };
         // A server may return a truncated call as though it were complete.
         if let Some(call) = reply.tool_calls.last_mut().filter(|_| reply.cut_off) {

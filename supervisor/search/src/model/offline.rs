@@ -1,7 +1,8 @@
 //! A script in place of a model: it submits a straight line, verifies it, evaluates it and stops.
 
-use parlatory_evaluator_base::Bundle;
-use serde_json::{Value, json};
+use parlatory_evaluator_base::json::Value;
+use parlatory_evaluator_base::{Bundle, Contract};
+use serde_json::json;
 
 use crate::journal::count;
 use crate::message::{Message, Role, ToolCall};
@@ -10,20 +11,17 @@ const SOURCE: &str = include_str!("../../../../resources/kernels/linear_demo.py"
 
 /// The kernel that Kernaut's example has as its baseline.
 pub fn linear_demo() -> Bundle {
-    parse(&line("linear_demo"))
+    line("linear_demo")
 }
 
-fn line(name: &str) -> Value {
-    json!({"name": name, "contract": "feature_map", "source": SOURCE})
-}
-
-fn parse(fields: &Value) -> Bundle {
-    Bundle::parse(&fields.to_string()).expect("it is a bundle")
+fn line(name: &str) -> Bundle {
+    Bundle::new(name, Contract::FeatureMap, SOURCE, Value::empty_object())
 }
 
 pub fn reply(conversation: &[Message]) -> Message {
-    let fields = line("demo_features");
-    let id = json!({"candidate_id": parse(&fields).candidate_id()});
+    let bundle = line("demo_features");
+    let fields = json!({"name": bundle.name, "contract": bundle.contract, "source": SOURCE});
+    let id = json!({"candidate_id": bundle.candidate_id()});
     let round = count(conversation, Role::Assistant);
     let (tool, arguments) = match round {
         0 => ("submit_candidate", fields),

@@ -43,7 +43,7 @@ fn message(message: &Message, model: &str) -> Value {
                     "arguments": json!(call.arguments).to_string(),
                 }})
             })
-            .collect::<Value>();
+            .collect();
         for (key, value) in message.reasoning_for(model).as_object().into_iter().flatten() {
             sent[key] = value.clone();
         }

@@ -28,7 +28,7 @@ pub fn opening(
     progress: &SearchProgress,
     tools: &Tools<'_, '_>,
 ) -> Result<String> {
-    let (protocol, suite) = (tools.scorer().protocol(), tools.scorer().suite());
+    let (protocol, suite) = (tools.scorer.protocol, &tools.scorer.suite);
     let mut parts: Vec<_> = settings.context.iter().map(|text| text.trim().to_owned()).collect();
     parts.extend([scoring(protocol, suite), verification(protocol)]);
 
@@ -82,14 +82,12 @@ fn scoring(protocol: &Protocol, suite: &Suite) -> String {
             format!(
                 "The score is minus the mean {} over {} episodes, with d in {dimensions:?} and \
                  inputs from {lowest:.2} to {highest:.2}.",
-                loss::title(suite.rules().map_or("crps", |rules| &rules.scoring.metric)),
+                loss::title(suite.metric()),
                 set.episodes.len()
             )
         }
     };
-    if let SuiteData::Episodes(set) = &suite.data
-        && let Some(weight) = set.worst_weight.filter(|&weight| weight > 0.0)
-    {
+    if let Some(weight) = suite.worst_weight() {
         text += &format!(" The worst episode's loss, times {weight}, is subtracted too.");
     }
     if !suite.episodes().is_empty() && suite.evaluator().is_none() {

@@ -22,7 +22,7 @@ pub type Object = Map<String, Value>;
 pub struct Submit {
     /// A letter, then letters, digits, _ or -.
     pub name: String,
-    #[schemars(extend("enum" = Contract::ALL.map(Contract::name)))]
+    #[schemars(extend("enum" = Contract::ALL))]
     pub contract: String,
     /// Python that defines the contract's function.
     pub source: String,
@@ -42,7 +42,7 @@ pub struct Submit {
 #[serde(deny_unknown_fields)]
 pub struct StageDraft {
     pub name: String,
-    #[schemars(extend("enum" = Contract::ALL.map(Contract::name)))]
+    #[schemars(extend("enum" = Contract::ALL))]
     pub contract: String,
     pub source: String,
     #[serde(default)]

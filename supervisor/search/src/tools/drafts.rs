@@ -8,7 +8,7 @@ use parlatory_kernels::archive::{Draft, Trial};
 use parlatory_kernels::tuning::TuningResult;
 use serde_json::{Value, json};
 
-use super::catalogue::{DraftArgument, Object, Optimize, StageDraft, Submit, WithParameters};
+use super::catalogue::{Object, Optimize, StageDraft, Submit, WithParameters};
 use super::{ToolError, ToolResult, Tools, views};
 
 impl Tools<'_, '_> {
@@ -32,10 +32,6 @@ impl Tools<'_, '_> {
         Ok(json!({"draft_id": self.archive.add_draft(&draft)?}))
     }
 
-    pub(super) fn verify_draft(&mut self, DraftArgument { draft_id }: DraftArgument) -> ToolResult {
-        self.evaluate_draft(&WithParameters { draft_id, parameters: Object::new() })
-    }
-
     pub(super) fn evaluate_draft(&mut self, call: &WithParameters) -> ToolResult {
         let draft = self.draft(&call.draft_id)?;
         let parameters = json!(over_initial(&draft, &call.parameters)).to_string();
@@ -46,7 +42,7 @@ impl Tools<'_, '_> {
 
     pub(super) fn optimize(&mut self, call: &Optimize) -> ToolResult {
         let draft = self.draft(&call.draft_id)?;
-        let protocol = self.scorer.protocol();
+        let protocol = self.scorer.protocol;
         let stated = protocol.budget().trials();
         let most = protocol.custom().map_or(*TUNING_TRIALS.end(), |_| stated);
         let budget = call.budget.unwrap_or(stated);
@@ -99,10 +95,9 @@ impl Tools<'_, '_> {
         let is_new = |it: &python::Value| trials.iter().all(|trial| key(trial) != it.canonical());
         let missing = settings.into_iter().filter(is_new).collect();
 
-        let scorer = &self.scorer;
         let label = self.label.clone() + &draft.bundle.name;
         let TuningResult(made) =
-            scorer.try_parameters(draft, &label, missing, self.jobs, &|_, _| {})?;
+            self.scorer.try_parameters(draft, &label, missing, self.jobs, &|_, _| {})?;
         trials.extend(made);
         trials.sort_by_cached_key(|trial| draft.order(&trial.bundle.parameters));
         Ok(TuningResult(trials))

@@ -7,7 +7,7 @@ mod views;
 
 use std::path::Path;
 
-use catalogue::{CandidateArgument, Query, Submit, View};
+use catalogue::{CandidateArgument, DraftArgument, Object, Query, Submit, View, WithParameters};
 pub use catalogue::{Tool, offered};
 pub use novelty::NICHES;
 use parlatory_broker::shorten;
@@ -24,12 +24,12 @@ use crate::message::ToolCall;
 use crate::{KernelScore, Objective, Result};
 
 pub struct Tools<'a, 's> {
-    scorer: &'a mut Scorer<'s>,
+    pub scorer: &'a mut Scorer<'s>,
     archive: Archive,
     objective: Objective,
     jobs: usize,
     /// The candidates that this search has verified or scored, with their names.
-    candidates: Vec<(String, BundleFindings)>,
+    pub candidates: Vec<(String, BundleFindings)>,
     /// The label prefix for the current call's runs.
     label: String,
     /// The candidate that the current call is about.
@@ -55,12 +55,6 @@ impl From<Error> for ToolError {
 impl From<String> for ToolError {
     fn from(message: String) -> Self {
         Self::BadCall(message)
-    }
-}
-
-impl From<&str> for ToolError {
-    fn from(message: &str) -> Self {
-        Self::BadCall(message.to_owned())
     }
 }
 
@@ -107,7 +101,10 @@ impl<'a, 's> Tools<'a, 's> {
             }
             "query_archive" => self.query(&arguments(call)?),
             "stage_candidate" => self.stage(arguments(call)?),
-            "verify_staged_candidate" => self.verify_draft(arguments(call)?),
+            "verify_staged_candidate" => {
+                let DraftArgument { draft_id } = arguments(call)?;
+                self.evaluate_draft(&WithParameters { draft_id, parameters: Object::new() })
+            }
             "evaluate_parameters" => self.evaluate_draft(&arguments(call)?),
             "optimize_parameters" => self.optimize(&arguments(call)?),
             "submit_staged_candidate" => self.submit_draft(&arguments(call)?),
@@ -218,7 +215,7 @@ impl<'a, 's> Tools<'a, 's> {
     }
 
     fn entries(&self) -> Result<Vec<Entry>> {
-        self.archive.entries(self.scorer.protocol().id())
+        self.archive.entries(self.scorer.protocol.id())
     }
 
     /// The frontier of the archive's discoveries, the best first.
@@ -237,21 +234,9 @@ impl<'a, 's> Tools<'a, 's> {
         Ok(views::join(views::bundle(&submission.bundle), results))
     }
 
-    pub fn scorer(&self) -> &Scorer<'s> {
-        self.scorer
-    }
-
     /// The best first.
     pub fn baselines(&self) -> Vec<KernelScore> {
         self.objective.ranked(self.scorer.baselines())
-    }
-
-    pub fn candidates(&self) -> impl Iterator<Item = &BundleFindings> {
-        self.candidates.iter().map(|(_, findings)| findings)
-    }
-
-    pub fn into_candidates(self) -> Vec<(String, BundleFindings)> {
-        self.candidates
     }
 }
 

@@ -77,14 +77,14 @@ impl Tools<'_, '_> {
     pub(super) fn notes(&self, formulation_id: &str) -> Result<Value, ToolError> {
         let missing =
             "formulation_id: must be an id that propose_formulation gave; call that first";
-        Ok(self.archive.formulation(formulation_id)?.ok_or(missing)?)
+        Ok(self.archive.formulation(formulation_id)?.ok_or(missing.to_owned())?)
     }
 }
 
 pub fn check(bundle: &Bundle, parents: &[Bundle]) -> Result<(), ToolError> {
     if bundle.contract == Contract::Closure {
         let why = "contract: a closure only combines known kernels; use another contract";
-        return Err(why.into());
+        return Err(why.to_owned().into());
     }
     let is_same =
         |parent: &&Bundle| parent.contract == bundle.contract && code(parent).eq(code(bundle));

@@ -40,7 +40,7 @@ impl Tools<'_, '_> {
             let failures = record.failures().take(FAILURES_SHOWN);
             view["failures"] = failures.map(|failure| {
                 json!({"task": failure.task, "error": shorten(&failure.error, ERROR_LENGTH)})
-            }).collect::<Value>();
+            }).collect();
         }
         join(view, unread(findings))
     }
@@ -76,7 +76,7 @@ impl Tools<'_, '_> {
             view["metric"] = json!(losses.metric);
             view["groups"] = groups.map(|(group, loss)| {
                 json!({"group": group, "loss": loss, "best_baseline_loss": theirs.get(group)})
-            }).collect::<Value>();
+            }).collect();
         }
         view
     }
