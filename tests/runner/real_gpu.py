@@ -1,4 +1,4 @@
-"""CUDA in the jails, on a real NVIDIA GPU. `make test-gpu` runs it, with a Python that has torch."""
+"""CUDA in the jails, on a real NVIDIA GPU. `make test-gpu` runs it."""
 
 import os
 
