@@ -16,7 +16,8 @@ TEST_WORKERS ?= $(shell cores=$$(nproc); echo $$((cores < 4 ? 2 * cores : 8)))
 # BLAS threads in the tests' own processes would only take cores from the other workers.
 PYTEST := OPENBLAS_NUM_THREADS=1 .venv/bin/pytest --numprocesses $(TEST_WORKERS) --dist loadgroup
 
-.PHONY: demo test lint bench test-large test-gpu test-full test-slurm test-vm soak fuzz debug release dist
+.PHONY: demo test test-slow test-wheel lint bench test-large test-gpu test-full test-slurm test-vm
+.PHONY: soak fuzz debug release dist
 
 demo: $(DEMO_BUILD) .venv/numpy.installed
 	@chmod -Rf u+w target/demo; rm -rf target/demo
@@ -33,12 +34,17 @@ demo: $(DEMO_BUILD) .venv/numpy.installed
 	@printf '%s\n' '' '4. A Gaussian-process kernel, written as an untrusted program, is scored on the same record.' ''
 	@$(DEMO) kernel score resources/kernels/trend_and_season.py --benchmark greenhouse $(JAILED)
 
-test: debug .venv/tools.installed
-	cargo test --workspace --locked
+test: test-wheel
+	cargo test --workspace --all-targets --locked
+	$(PYTEST) -m 'not (slow or repeat or large)'
+
+test-slow: test-wheel
+	$(PYTEST) -m '(slow or repeat) and not large'
+
+test-wheel: debug .venv/tools.installed
 	rm -rf target/wheels
 	CARGO="$(CURDIR)/tests/support/cargo-for-maturin" \
 		.venv/bin/maturin build --profile dev --compression-method stored
-	$(PYTEST)
 
 # The second clippy checks the build without `search`. Its flags let it reuse the first one's work.
 lint: .venv/tools.installed

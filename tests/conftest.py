@@ -27,15 +27,20 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("lab", USERS, indirect=True)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    def is_repeat(item):
-        """`--cold` changes only how the candidate starts."""
+    """Marks the `repeat`s: a test again as root, or again with a cold start."""
+    kept = []
+    for item in items:
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
-        is_cold_evaluator = parameters.items() >= {("role", "evaluator"), ("start", "cold")}
-        return is_cold_evaluator and "warm" in STARTS
-
-    items[:] = [item for item in items if not is_repeat(item)]
-    items.sort(key=lambda item: not item.get_closest_marker("slow"))
+        again_as_root = parameters.get("lab") == "root" and item.get_closest_marker("each_user")
+        again_cold = parameters.get("start") == "cold" and "warm" in STARTS
+        if again_cold or (again_as_root and "user" in USERS):
+            item.add_marker("repeat")
+        # `--cold` changes only how the candidate starts.
+        if not (again_cold and parameters.get("role") == "evaluator"):
+            kept.append(item)
+    items[:] = sorted(kept, key=lambda item: not item.get_closest_marker("slow"))
 
 
 def pytest_terminal_summary(terminalreporter):

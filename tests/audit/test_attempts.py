@@ -20,6 +20,7 @@ def attempt(lab, task, *flags):
     return ran.record["run_id"]
 
 
+@pytest.mark.slow
 def test_a_pack_holds_every_attempt_and_a_search_pack_none(own_lab, task):
     search = own_lab("run", task, "--json").record["run_id"]
     own_lab("final", task, "--smoke")
@@ -69,6 +70,7 @@ def test_an_attempts_files_and_its_deletion_are_checked(own_lab, task):
     assert ran.status == 1 and "sealed.sqlite: has been deleted" in ran.stdout
 
 
+@pytest.mark.slow
 def test_merge_reports_two_attempts_on_the_same_data(own_lab, task):
     other = planes.task(
         own_lab, files={"task.md": "Another.\n", "resources/final/answers.txt": "other data\n"}
@@ -86,6 +88,7 @@ def test_merge_reports_two_attempts_on_the_same_data(own_lab, task):
     assert own_lab("audit", "verify").status == 0
 
 
+@pytest.mark.slow
 def test_an_earlier_attempt_of_another_store_ends_eligibility_wherever_it_is_shown(own_lab, task):
     lab = own_lab
     crashes = planes.program(lab, "crashes.py", 1, in_final="os.abort()")

@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 from support import verifier
 from support.auditing import run, sql
 from support.lab import wait_for
@@ -29,6 +31,7 @@ def counts(ran):
     return [(line["added"], line["present"]) for line in ran.records]
 
 
+@pytest.mark.slow
 def test_merging_can_be_repeated_and_needs_its_sources_no_more(lab):
     records = [run(lab, "--store", name) for name in ["a", "b", "a"]]
     records.append(salt(lab, "own"))
@@ -99,6 +102,7 @@ def test_a_live_run_waits_for_the_next_merge_and_a_killed_one_comes(own_lab):
     assert own_lab("audit", "list", "--json").record["outcome"] == "interrupted"
 
 
+@pytest.mark.slow
 def test_pruning_frees_old_payloads_and_leaves_the_chains_verifiable(lab):
     def prune(*flags):
         return lab("audit", "prune", "--json", *flags).record
@@ -129,6 +133,7 @@ def test_pruning_frees_old_payloads_and_leaves_the_chains_verifiable(lab):
     assert lab("audit", "prune", "--older-than", "soon").status == 2
 
 
+@pytest.mark.slow
 def test_pruning_spares_what_a_live_run_shares(own_lab):
     def script(candidate):
         import time

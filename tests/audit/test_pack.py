@@ -155,6 +155,7 @@ def test_a_signed_transcript_that_breaks_the_rules_is_caught(own_lab, pack):
         assert message in refusal(own_lab, unpacked.forge(key(1), edit))
 
 
+@pytest.mark.slow
 def test_every_command_refuses_a_malformed_pack(own_lab, pack):
     def member(name, kind=tarfile.REGTYPE):
         info = tarfile.TarInfo(name)

@@ -96,6 +96,7 @@ def test_a_note_names_the_packages_that_differ(own_lab):
     assert "in absent, numpy;" in note
 
 
+@pytest.mark.slow
 def test_every_kind_of_fault_and_value_comes_out_the_same(lab):
     def tries_all(candidate):
         import json
@@ -177,6 +178,7 @@ def test_payloads_past_the_budget_are_said_to_be(own_lab):
     assert "past the policy's budget" in back.stdout and "reply of call 1" in back.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_python", [False, True])
 def test_a_kernel_run_replays_both_ways(own_lab, in_python):
     benchmark = ["--benchmark", example(own_lab, "ridge")] if in_python else BBO

@@ -36,6 +36,7 @@ def report(lab, *arguments):
     return lab.path / ran.record["report"]
 
 
+@pytest.mark.slow
 def test_a_run_shows_its_verdict_timeline_transcript_source_and_logs(own_lab, page):
     record = own_lab("run", EXAMPLE, EXAMPLE / "programs/crashes", "--json").record
     [fault] = record["faults"]
@@ -109,6 +110,7 @@ def test_the_page_can_neither_fetch_nor_make_markup(own_lab, page):
     assert "Content Security Policy" in str(page.complaints)
 
 
+@pytest.mark.slow
 def test_a_long_transcript_is_searched_whole_and_drawn_a_screen_at_a_time(own_lab, page):
     def many(candidate):
         candidate.reset()
@@ -134,6 +136,7 @@ def test_what_was_not_kept_is_said_to_be_missing(own_lab, page):
     assert "its content was not kept" in page.tab("logs")
 
 
+@pytest.mark.slow
 def test_a_store_shows_its_best_run_and_nothing_sealed(own_lab, page):
     programs = [EXAMPLE / name for name in ["programs/seasonal", "program_0", "programs/crashes"]]
     records = own_lab("run", EXAMPLE, *programs, "--json").records
@@ -154,6 +157,7 @@ def test_a_store_shows_its_best_run_and_nothing_sealed(own_lab, page):
     assert "Best score over time" in page.text() and page(RED)[0] > 0
 
 
+@pytest.mark.slow
 def test_a_final_run_shows_every_attempt_from_the_store_and_from_its_pack(own_lab, page):
     def naps(request):
         import os
@@ -182,6 +186,7 @@ def test_a_final_run_shows_every_attempt_from_the_store_and_from_its_pack(own_la
     assert "failed: 'the reply must be" in page.tab("logs")
 
 
+@pytest.mark.slow
 def test_an_earlier_attempt_of_another_store_ends_eligibility(own_lab, page):
     program = EXAMPLE / "program_0"
     first = own_lab("final", EXAMPLE, program, "--store", "other", "--json").record["run_id"]
@@ -199,6 +204,7 @@ def drawn(page):
     return page("JSON.parse(document.getElementById('data').textContent).kernel")
 
 
+@pytest.mark.slow
 def test_a_kernel_run_shows_the_predictions_that_were_scored(own_lab, page):
     options = ["--benchmark", "greenhouse", "--episodes-per-family", 1]
     record = score(own_lab, EXAMPLES / "trend_and_season.py", *options).record

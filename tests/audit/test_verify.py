@@ -77,6 +77,7 @@ def test_a_change_to_any_column_of_any_table_is_caught(own_lab):
     assert own_lab("audit", "verify", first, "--store", copy(own_lab)).status == 0
 
 
+@pytest.mark.slow
 def test_a_change_to_any_field_of_an_entry_is_caught_even_with_new_links(own_lab):
     run(own_lab)
     rows = [text for (text,) in sql(own_lab.store, "SELECT entry FROM entries ORDER BY position")]
@@ -239,6 +240,7 @@ def test_what_is_no_failure_is_noted(own_lab):
     assert notes(live) == ["unfinished"] and own_lab("audit", "verify").status == 0
 
 
+@pytest.mark.slow
 def test_a_store_verifies_while_runs_are_written_and_killed(own_lab):
     own_lab.run()
     task, programs = own_lab.task(), [own_lab.program()] * 6

@@ -129,6 +129,7 @@ def test_a_timed_reset_and_nan_are_refused(proxy: ModuleType) -> None:
         proxy.handle({"op": "a", "x": float("nan")})
 
 
+@pytest.mark.slow
 def test_a_request_may_fill_a_frame_and_no_more(proxy: ModuleType) -> None:
     room = MAX_FRAME - proxy.handle({"op": "measure", "x": ""})["bytes"]
     assert proxy.handle({"op": "measure", "x": "x" * room})["bytes"] == MAX_FRAME

@@ -39,6 +39,7 @@ def exchange(lab, *sizes):
     return lab.start("run", task, lab.program(sized), "--json")
 
 
+@pytest.mark.slow
 def test_a_frame_of_exactly_64_mib_passes_both_ways(lab):
     ran, peak_kib = lab.watch(exchange(lab, *[(MAX_FRAME, MAX_FRAME)] * 3))
     assert ran.value == [MAX_FRAME, MAX_FRAME - 1, MAX_FRAME - 2]
@@ -51,6 +52,7 @@ def test_a_request_one_byte_longer_is_the_evaluators_violation(lab):
     assert f"longer than {MAX_FRAME} bytes" in ran.record["reason"]
 
 
+@pytest.mark.slow
 def test_a_reply_one_byte_longer_is_the_candidates_fault(lab):
     ran = lab.finish(exchange(lab, (1000, MAX_FRAME + 1)))
     assert (ran.value, ran.faults) == (["oversize_reply"], [(0, "oversize_reply")])

@@ -45,12 +45,14 @@ def notebook(own_lab, installed):
     return call
 
 
+@pytest.mark.slow
 def test_the_command_works_with_the_python_beside_it(own_lab, installed):
     own_lab.binary, own_lab.python = installed / "bin/parlatory", None
     own_lab.environment["PATH"] = "/nowhere"
     runs_the_example_and_scores_a_kernel(own_lab)
 
 
+@pytest.mark.slow
 def test_run_returns_a_verdict_and_raises_only_without_one(own_lab, notebook):
     def use(parlatory, np, example, broken):
         import pickle
@@ -80,6 +82,7 @@ def test_run_returns_a_verdict_and_raises_only_without_one(own_lab, notebook):
     assert (status, message) == (2, "error: absent: does not exist; check the path")
 
 
+@pytest.mark.slow
 def test_files_columns_and_arrays_score_alike(own_lab, notebook):
     def use(parlatory, np, kernel, data):
         a, b, y = np.loadtxt(data, delimiter=",", skiprows=1).T
@@ -97,6 +100,7 @@ def test_files_columns_and_arrays_score_alike(own_lab, notebook):
     assert notebook(use, HONEST, data) == [[expected] * 2, "source_shape"]
 
 
+@pytest.mark.slow
 def test_gram_and_predict_take_and_give_arrays(own_lab, notebook):
     def use(parlatory, np, linear, smooth):
         x = np.random.default_rng(0).normal(size=(5, 3))
@@ -119,6 +123,7 @@ def test_gram_and_predict_take_and_give_arrays(own_lab, notebook):
     assert notebook(use, own_lab.write("linear.py", IDENTITY), HONEST) == [1, True]
 
 
+@pytest.mark.slow
 def test_no_row_is_gained_or_lost_on_the_way(own_lab, notebook):
     def use(parlatory, np, linear):
         def attempt(function, *arguments, **keywords):
@@ -171,6 +176,7 @@ def test_a_benchmark_gets_its_own_names_and_its_secret(own_lab, notebook):
     assert notebook(use, HONEST) == [pytest.approx([3.5, 5.5], abs=0.1), True]
 
 
+@pytest.mark.slow
 def test_a_users_type_checker_sees_the_types(own_lab, installed):
     code = "import parlatory\nscore: float = parlatory.run('task', colder=True).score\n"
     mypy = ["-m", "mypy", "--cache-dir=/dev/null", "--python-executable", installed / "bin/python"]

@@ -116,6 +116,7 @@ def test_a_single_file_is_mounted_without_its_neighbours(lab):
     assert lab.inside("candidate", files) == ["/program/src/program.py"]
 
 
+@pytest.mark.slow
 def test_the_callers_environment_reaches_no_process_and_no_record(lab):
     def script(candidate):
         import os

@@ -142,6 +142,7 @@ def test_after_sigkill_nothing_is_left_and_the_run_is_marked(lab):
     assert not host.cgroups_of(supervisor.pid) and not list((lab.store / "running").iterdir())
 
 
+@pytest.mark.slow
 @sizes("stride", 5, 1)
 def test_sigkill_at_any_moment(lab, stride):
     """Orphans would come to the wrapper, a subreaper, which exits only when it has no child."""

@@ -204,6 +204,7 @@ def test_processes_that_fork_in_turn_end_with_their_episode(lab):
     assert (ran.faults, ran.value[1]) == ([(0, "timeout")], None)
 
 
+@pytest.mark.slow
 def test_concurrent_runs_do_not_share_a_process_limit(lab):
     def handle(request):
         import threading

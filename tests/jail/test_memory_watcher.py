@@ -12,6 +12,7 @@ def run(lab, program, script=one_call, episodes=1, policy=POLICY):
     return lab("run", lab.task(script, episodes), program, "--json", "--policy", lab.policy(policy))
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("load")
 @sizes("load", 1, 2)
 def test_children_that_borrow_their_parents_memory_do_not_count_twice(lab, load):
@@ -22,6 +23,7 @@ def test_children_that_borrow_their_parents_memory_do_not_count_twice(lab, load)
         assert run(lab, case(lab, "starts_children"), script, 5).value == [150] * 5
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("load")
 @sizes("load", 1, 2)
 def test_forks_that_come_and_go_do_not_count_twice(lab, load):

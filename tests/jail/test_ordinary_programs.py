@@ -52,6 +52,7 @@ def test_joblib_runs_the_programs_own_functions(own_lab, start):
     assert own_lab("run", own_lab.task(), case(own_lab, "joblib_workers"), "--json").value == 42
 
 
+@pytest.mark.slow
 def test_joblib_runs_the_programs_own_estimators(own_lab):
     def handle(request):
         from sklearn.model_selection import cross_val_score

@@ -6,6 +6,8 @@ import sqlite3
 from contextlib import closing
 from datetime import datetime
 
+import pytest
+
 from support.kernels import BBO, HONEST, bundle, query, score, table
 from support.lab import ROOT
 
@@ -68,6 +70,7 @@ def test_an_archive_from_kernaut_is_listed_by_its_latest_rows(own_lab):
     assert "slow\\u{1b}" in own_lab("kernel", "archive", "--archive", path).stdout
 
 
+@pytest.mark.slow
 def test_its_discoveries_count_for_novelty_and_its_scores_stay_apart(own_lab):
     path = kernauts_archive(own_lab)
     before = query(path, "SELECT * FROM evaluations")
@@ -115,6 +118,7 @@ def test_baselines_are_cached_and_a_damaged_cache_is_made_again(own_lab):
     assert [r["score"] for r in again] == [r["score"] for r in first] and again != first
 
 
+@pytest.mark.slow
 def test_nothing_of_validation_or_test_reaches_search(own_lab):
     options = own_lab.write("options.json", '{"episodes_per_family": 1}')
     flags = ["--benchmark", "bbo", "--options", options]

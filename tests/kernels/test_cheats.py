@@ -128,6 +128,7 @@ def test_every_run_has_a_secret_of_its_own_on_record(own_lab):
     assert [len(secret) for secret in secrets] == [64, 64]
 
 
+@pytest.mark.slow
 def test_a_secret_defeats_an_answer_table(own_lab):
     answers = {
         x[0].hex(): y

@@ -48,6 +48,7 @@ def as_a_spreadsheet_saves(text):
     return "\r\n".join(["\ufeffInvestment;;;;;", ";;;;;", *lines, ";;;;;", ""]).encode()
 
 
+@pytest.mark.slow
 @sizes("trials", 2, 16)
 def test_the_five_commands_and_predict_on_real_data_however_it_is_saved(lab, trials):
     text, seen = GRUNFELD.read_text(), []
@@ -74,6 +75,7 @@ def test_the_five_commands_and_predict_on_real_data_however_it_is_saved(lab, tri
     assert all(float(row["lower"]) < float(row["invest"]) < float(row["upper"]) for row in rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [(), ("--time", "day"), ("--time", "day", "--group", "site")])
 def test_the_other_ways_to_split_go_from_init_to_test(own_lab, flags):
     rows = (f"{row % 5},{row // 5},{row % 7},{row % 7 + math.sin(row) / 9}\n" for row in range(150))
@@ -91,6 +93,7 @@ def test_the_other_ways_to_split_go_from_init_to_test(own_lab, flags):
     assert predicted["mean"] == pytest.approx(4, abs=0.2)
 
 
+@pytest.mark.slow
 def test_a_marker_in_held_out_data_reaches_nothing_of_train(lab):
     # The names keep their order, and so their splits.
     manifest = (from_csv(lab, name="plain") / "benchmark.toml").read_text()
@@ -127,6 +130,7 @@ def test_a_marker_in_held_out_data_reaches_nothing_of_train(lab):
     assert set(MARKER.findall(sides[True])) == {b"MARKED", b"0.98765"}
 
 
+@pytest.mark.slow
 def test_the_test_split_takes_only_the_selection_and_then_fixes_it(own_lab):
     directory = from_csv(own_lab)
     at = ["--benchmark", directory]
@@ -179,6 +183,7 @@ def is_tested(choice):
     return json.loads(choice.read_text())["tested_at"] is not None
 
 
+@pytest.mark.slow
 def test_the_rule_and_the_shortlist_are_applied(own_lab):
     directory = from_csv(own_lab)
     rule = 'rule = "beats_baselines"\nshortlist = 1'
@@ -192,6 +197,7 @@ def test_the_rule_and_the_shortlist_are_applied(own_lab):
     assert choice["origin"] == "baseline"
 
 
+@pytest.mark.slow
 def test_a_built_in_test_split_takes_any_bundle_and_says_if_it_was_selected(own_lab):
     options = own_lab.write("options.json", '{"episodes_per_family": 1}')
     at = ["--benchmark", "bbo", "--options", options]
@@ -203,6 +209,7 @@ def test_a_built_in_test_split_takes_any_bundle_and_says_if_it_was_selected(own_
     kernel(own_lab, "select", *at)
 
 
+@pytest.mark.slow
 def test_options_configure_train_alone(own_lab):
     directory = from_csv(own_lab)
     at = ["--benchmark", directory, "--options", "options.json"]
@@ -221,6 +228,7 @@ def test_options_configure_train_alone(own_lab):
     assert len({kernel(own_lab, *validation, *flags).record["score"] for flags in (at, plain)}) == 1
 
 
+@pytest.mark.slow
 def test_verification_is_on_the_inputs_range_with_a_relative_tolerance(own_lab):
     at = ["--benchmark", from_csv(own_lab)]
     source = "import numpy as np\ndef feature_point(x, parameters):\n    return {}\n".format
@@ -248,6 +256,7 @@ def test_the_declared_metric_penalty_and_weights_make_the_score(own_lab):
     assert -record["score"] == metadata["raw_loss"] == pytest.approx(total / sum(weights.values()))
 
 
+@pytest.mark.slow
 def test_noisy_data_gets_a_large_noise_and_a_hundred_thousand_rows_are_sampled(own_lab):
     rows = (
         f"{row % 5000},{row % 97},{math.sin(row % 97 / 15) + 2 * math.sin(row**1.5)}\n"
@@ -324,6 +333,7 @@ def test_tuning_warns_of_a_path_that_nothing_reads(own_lab):
     assert ran.stderr.count('nothing read the parameter "length"') == 1
 
 
+@pytest.mark.slow
 def test_tuning_on_a_built_in_benchmark_tunes_the_baselines_too(own_lab):
     space = own_lab.write("space.json", json.dumps(LENGTHSCALE))
     assert "tuned_rq" not in names(score(own_lab, *BBO))

@@ -93,6 +93,7 @@ def with_options(lab, benchmark, options, name="options.json"):
     return "--benchmark", benchmark, "--options", lab.write(name, json.dumps(options, indent=2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "prefix", "counts"),
     [("enzyme", "chem_", (10, 10, 5)), ("glucose", "glucose_", (60, 60, 60))],
@@ -139,6 +140,7 @@ def assays(laws, first, each=1, **settings):
     return {f"{law}:seed-{seed}": assay(law, seed, **settings) for law, seed in seeds}
 
 
+@pytest.mark.slow
 def test_each_law_has_its_textbook_form(own_lab):
     train, test = list(LAWS)[:10], list(LAWS)[10:]
     record = score(own_lab, HONEST, "--benchmark", "enzyme").record
@@ -149,6 +151,7 @@ def test_each_law_has_its_textbook_form(own_lab):
     assert_rows(held_out(own_lab, "test", HONEST, *flags).record, assays(test, 20_000, each=4))
 
 
+@pytest.mark.slow
 def test_the_options_of_enzyme(own_lab):
     # One fit row has no deviation, so the floor sets the scale.
     options = {"train_points": 1, "test_points": 7, "noise_level": 0.2, "worst_domain_weight": 3}
@@ -232,6 +235,7 @@ def test_each_trial_is_predicted_from_its_start_and_the_others(own_lab):
     assert len(run["resets"]) == 12
 
 
+@pytest.mark.slow
 def test_the_options_can_be_the_exporters_file_or_name_it(own_lab):
     children = exported(["child#001", "child#004"])
     patients = children | exported(["adolescent#001"])

@@ -32,6 +32,7 @@ def columns(ran, *names):
     return [np.array([float(row[name]) for row in rows]) for name in names]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", [0.03, 0.5])
 def test_the_true_kernel_covers_95_percent_of_new_points(own_lab, noise):
     rng, known, new = np.random.default_rng(1), 1000, 1500
@@ -106,6 +107,7 @@ def test_gram_writes_npy_or_csv_on_the_benchmarks_scale(lab):
     assert "dose, age, response" in lab(*gram, "--no-target").stderr
 
 
+@pytest.mark.slow
 def test_a_cheat_gives_no_numbers(lab):
     data = lab.write("rows.csv", as_csv("a,y", np.arange(40) / 40, np.arange(40)))
     source = "def kernel_matrix(x, parameters):\n    return len(x) * x @ x.T\n"

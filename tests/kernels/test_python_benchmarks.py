@@ -19,6 +19,7 @@ def check(lab, benchmark):
     return lab("kernel", "check", benchmark, "--json")
 
 
+@pytest.mark.slow
 def test_the_template_goes_from_init_to_test(lab):
     assert lab("kernel", "init", "mine").status == 0
     edit(lab.path / "mine/benchmark.toml", "per_group = 2", "per_group = 1")
@@ -30,6 +31,7 @@ def test_the_template_goes_from_init_to_test(lab):
     assert {record["metadata"]["split"] for record in tested} == {"test"}
 
 
+@pytest.mark.slow
 def test_an_evaluator_scores_with_our_matrices_beside_its_own_baseline(lab):
     directory = example(lab, "ridge")
     assert set(verdicts(check(lab, directory)).values()) == {"passed"}
@@ -65,6 +67,7 @@ def test_a_jail_has_the_files_of_its_split_and_no_others(lab):
     assert b"validation-marker" not in (lab.store / "audit.sqlite").read_bytes()
 
 
+@pytest.mark.slow
 def test_an_evaluator_can_take_the_episodes_of_a_csv_file(own_lab):
     directory = from_csv(own_lab, trials=1)
     own_lab.write(
@@ -161,6 +164,7 @@ BROKEN = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("broken", BROKEN, ids="-".join)
 def test_each_check_catches_a_broken_benchmark(own_lab, broken):
     files = {file for file, *_ in broken.values()}

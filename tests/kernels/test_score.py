@@ -160,6 +160,7 @@ def test_greenhouse_has_our_composite_beside_kernauts_baselines(own_lab):
     assert "too few episodes to tell" in ran.stdout
 
 
+@pytest.mark.slow
 def test_the_demos_example_leads_the_baselines_on_train(own_lab):
     ran = own_lab("kernel", "score", EXAMPLES / "trend_and_season.py", "--benchmark", "greenhouse")
     assert (ran.status, ranking(ran.stdout)[0]) == (0, "trend_and_season")
@@ -191,6 +192,7 @@ def test_large_honest_values_survive_the_recheck(own_lab):
     assert score(own_lab, bundle(own_lab, "linear"), matrix, "--data", data).status == 0
 
 
+@pytest.mark.slow
 def test_what_exceeds_a_frame_travels_in_chunks(own_lab):
     # 6.5 million features are 69 MB as base64. Their inner product is the linear kernel.
     wide = "import numpy as np\ndef feature_point(x, parameters): return np.tile(x, 8100) / 90"

@@ -1,5 +1,7 @@
 """A benchmark's test split is used once, unless a reason is given, and its pack tells the story."""
 
+import pytest
+
 from support.auditing import Unpacked
 from support.kernels import edit, from_csv, visits
 from support.planes import AGAIN, sealed
@@ -17,6 +19,7 @@ def run_of(ran):
     return chosen["run_id"]
 
 
+@pytest.mark.slow
 def test_after_an_edit_a_test_needs_a_reason_and_its_pack_has_the_earlier_one(own_lab):
     lab, directory = own_lab, from_csv(own_lab)
     assert select_and_test(lab, directory, *AGAIN).status == 2
@@ -46,6 +49,7 @@ def test_after_an_edit_a_test_needs_a_reason_and_its_pack_has_the_earlier_one(ow
     assert verified.status == 0 and f"run {first[:10]}" in verified.stdout
 
 
+@pytest.mark.slow
 def test_the_same_data_under_another_name_count_and_other_data_do_not(own_lab):
     lab = own_lab
     assert select_and_test(lab, from_csv(lab)).status == 0

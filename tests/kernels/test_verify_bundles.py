@@ -180,6 +180,7 @@ def test_a_python_without_numpy_is_the_hosts_fault(own_lab):
     assert "Kernels need numpy" in ran.stderr
 
 
+@pytest.mark.slow
 def test_kernauts_rejects_get_its_tiers(own_lab):
     cases = vectors("verification_rejects.json")
     paths = [bundle(own_lab, **case["bundle"]) for case in cases]

@@ -9,6 +9,8 @@ import subprocess
 import time
 from pathlib import Path
 
+import pytest
+
 from support.kernels import BBO, HONEST, IDENTITY, bundle, score
 from support.lab import need, wait_for
 
@@ -83,6 +85,7 @@ def overlap(ran):
     return second["started_at"] < first["finished_at"]
 
 
+@pytest.mark.slow
 def test_the_default_number_of_jobs_follows_the_grant(own_lab):
     lab, cores = own_lab, len(os.sched_getaffinity(0))
     need("two-cores", cores > 1)
@@ -211,6 +214,7 @@ def test_resume_takes_scored_and_rejected_bundles_from_the_archive(own_lab):
     assert "bo" in rolled.record["metadata"]
 
 
+@pytest.mark.slow
 def test_a_large_resource_is_read_once_while_it_is_unchanged(own_lab):
     lab, size = own_lab, 32 << 20
     task = lab.task(files={"resources/search/large.bin": bytes(size)})
@@ -237,6 +241,7 @@ def test_a_large_resource_is_read_once_while_it_is_unchanged(own_lab):
     assert "is not the SHA-256 of resources/search/large.bin" in lab("run", task).stderr
 
 
+@pytest.mark.slow
 def test_a_large_resource_that_is_written_through_a_mapping_is_read_again(own_lab):
     lab = own_lab
     need("a-disk", subprocess.check_output(["stat", "-f", "-c%T", lab.path]) != b"tmpfs\n")

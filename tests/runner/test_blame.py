@@ -51,6 +51,7 @@ def test_an_evaluators_exception_is_blamed_by_what_was_raised(own_lab, body, bla
     assert ran.verdict == (1, "failed", blame), ran.record["reason"]
 
 
+@pytest.mark.slow
 @pytest.mark.each_user
 def test_leaked_threads_harm_no_neighbour(lab):
     # The limit counts all of a user's processes, so it needs one who has no others.

@@ -107,6 +107,7 @@ def set_factor(file, factor):
     file.chmod(0o444)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "place", [in_the_task, in_a_mount, in_an_editable_package, in_the_public_artifacts]
 )

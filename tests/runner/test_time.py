@@ -24,6 +24,7 @@ def run(lab, *arguments, **task):
     return lab.finish(start(lab, *arguments, **task))
 
 
+@pytest.mark.slow
 def test_waiting_for_a_core_counts_against_neither_limit(lab):
     limits = "call_timeout_seconds = 0.5\nwall_clock_seconds = 1.5"
     with busy(10, on_one_core(lab)):
@@ -71,6 +72,7 @@ def handle(request):
     assert (ran.status, ran.faults) == (0, [(0, "timeout")])
 
 
+@pytest.mark.slow
 def test_a_host_that_gives_next_to_no_time_is_blamed_and_the_run_is_made_again(own_lab):
     def handle(request):
         import time
@@ -103,6 +105,7 @@ def state(pid):
     return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGSTOP, signal.SIGTSTP])
 @pytest.mark.each_user
 def test_stopping_the_supervisor_stops_the_jails_and_the_clocks(lab, stop):
@@ -134,6 +137,7 @@ def test_stopping_the_supervisor_stops_the_jails_and_the_clocks(lab, stop):
     assert lab.finish(process).value == 1
 
 
+@pytest.mark.slow
 @pytest.mark.each_user
 def test_work_between_calls_is_charged_to_the_next_call(lab):
     def script(candidate):

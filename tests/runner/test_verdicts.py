@@ -121,12 +121,14 @@ def test_an_import_that_hangs_is_stopped_and_the_next_program_runs(lab):
     assert [fault["kind"] for fault in hung["faults"]] == ["timeout"] and honest["faults"] == []
 
 
+@pytest.mark.slow
 def test_a_hang_that_nobody_times_meets_the_wall_clock_and_is_the_candidates(lab):
     options = {"prelude": "FAILURE = 'time.sleep(1000)'", "policy": "wall_clock_seconds = 3"}
     ran = lab.run(two_episodes, failing, episodes=2, **options)
     assert (ran.verdict, ran.faults) == ((1, "timeout", "candidate"), [(0, "timeout")])
 
 
+@pytest.mark.slow
 def test_a_candidate_that_is_slow_in_every_call_is_blamed_for_the_wall_clock(lab):
     def script(candidate):
         candidate.reset()

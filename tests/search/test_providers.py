@@ -66,6 +66,7 @@ def test_retry_after_may_be_a_date(own_lab):
     assert arrivals[0] >= date[0]
 
 
+@pytest.mark.slow
 def test_a_transient_error_is_retried(own_lab, format):
     now, times = {"retry-after": "0"}, []
 

@@ -235,6 +235,7 @@ def test_each_conversation_of_an_evolution_keeps_to_the_configs_budgets(own_lab)
     assert tally(9) == ("finished", 2, 8)
 
 
+@pytest.mark.slow
 def test_select_says_where_the_kernels_of_another_count_of_episodes_are(own_lab):
     def select(*flags):
         ran = own_lab("kernel", "select", "--benchmark", "enzyme", *flags, "--json")
@@ -251,6 +252,7 @@ def test_select_says_where_the_kernels_of_another_count_of_episodes_are(own_lab)
         assert found and "left out" not in said
 
 
+@pytest.mark.slow
 def test_a_marker_in_held_out_data_reaches_no_prompt_and_no_archive_row(own_lab):
     lab, marker = own_lab, re.compile(r"MARKED|0\.98765")
     # The names keep their order, and so their splits.
@@ -301,6 +303,7 @@ def test_a_marker_in_held_out_data_reaches_no_prompt_and_no_archive_row(own_lab)
     assert not marker.search("".join(ran.stdout + ran.stderr for ran in train))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name, told, held_out",
     [

@@ -103,6 +103,7 @@ def test_the_default_store_is_in_the_state_directory(own_lab):
     assert own_lab.run().directory.is_relative_to(own_lab.path / "state/parlatory")
 
 
+@pytest.mark.slow
 def test_payloads_are_stored_once_and_within_the_budgets(own_lab):
     def dropped(salt, budget=""):
         policy = f'evaluator.environment.SALT = "{salt}"\n{budget}'
@@ -118,6 +119,7 @@ def test_payloads_are_stored_once_and_within_the_budgets(own_lab):
     assert last["request"] is None and last["request_payload"]["kept"] is False
 
 
+@pytest.mark.slow
 def test_a_store_from_a_later_version_is_refused_and_left_alone(own_lab):
     own_lab.run()
     sql(own_lab.store, "PRAGMA user_version = 3")
@@ -136,6 +138,7 @@ def test_a_record_with_an_unknown_key_is_not_read(own_lab):
     assert ran.status == 2 and "unknown field `x`" in ran.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fresh", [True, False])
 def test_sixteen_writers_and_a_reader(own_lab, fresh):
     task = own_lab.task()
@@ -182,6 +185,7 @@ def test_wal_is_used_only_where_the_file_system_is_known_to_be_local(lab, kind, 
         assert ((store / "audit.sqlite").read_bytes()[18] == 2) == wal
 
 
+@pytest.mark.slow
 @pytest.mark.each_user
 def test_a_full_disk_is_the_hosts_fault_and_loses_no_earlier_run(lab):
     with host.file_system(lab, lab.store, "tmpfs", "size=8m") as store:

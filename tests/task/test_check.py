@@ -69,6 +69,7 @@ def told(task, finding):
     return f"{finding['name']} {file} {finding['place']} {finding['detail']}"
 
 
+@pytest.mark.slow
 def test_a_new_task_passes_and_nothing_is_spent(lab):
     task = draft(lab)
     files = contents(task)
@@ -193,6 +194,7 @@ def test_what_only_looks_like_a_violation(own_lab, edit):
     assert without_runs(own_lab, task) == []
 
 
+@pytest.mark.slow
 def test_every_problem_is_reported_at_once(own_lab):
     lab, task = own_lab, draft(own_lab)
     put("compute.search.max_candidate_rpc_calls", ...)(task)
@@ -275,6 +277,7 @@ def test_each_rule_on_runs(own_lab, plane, edit, failed, words):
     assert first["plane"] == plane and words in told(task, first)
 
 
+@pytest.mark.slow
 def test_a_smoke_run_that_takes_too_long(own_lab):
     lab, task = own_lab, draft(own_lab)
     before(SEARCH, START, "SMOKE and signal.pause()")(task)
@@ -309,6 +312,7 @@ def test_a_smoke_run_that_a_fault_cut_short_does_not_confirm_the_ceiling(own_lab
     assert names(ran, "skipped") == ["call_ceiling", "feasibility"]
 
 
+@pytest.mark.slow
 def test_what_is_just_within_the_rules(own_lab):
     lab, task = own_lab, draft(own_lab)
     put("compute.search.max_candidate_rpc_calls", 21)(task)

@@ -54,6 +54,7 @@ def test_the_digits_example_works_end_to_end(own_lab):
     assert final.record["publication"]["eligible"] and len(final.record["resets"]) == 6
 
 
+@pytest.mark.slow
 def test_its_alarm_costs_a_hung_program_one_episode(own_lab):
     lab, task = own_lab, draft(own_lab, "--example", "digits")
     replace(task / "episodes.py", "EPISODE_SECONDS = 30", "EPISODE_SECONDS = 3")

@@ -121,6 +121,7 @@ def test_a_copy_of_the_search_data_fails_check_and_is_not_eligible(own_lab):
     assert reasons == ["the final data are a copy of the search data"]
 
 
+@pytest.mark.slow
 def test_a_sixth_program_gets_no_smoke_run_unless_the_user_insists(own_lab):
     lab, path = own_lab, searched(own_lab)
     programs = [path / "program_0"] + [program(lab, f"p{n}.py", n) for n in range(1, 6)]

@@ -72,6 +72,7 @@ def test_the_evaluators_take_an_authors_own_points(own_lab):
     assert "use commas" in run("", ";", "\n")["reason"]
 
 
+@pytest.mark.slow
 def test_the_commands_that_are_suggested_can_be_pasted(own_lab):
     told = own_lab("init", "Ann's task").stdout
     for command in [["check", "Ann's task"], ["run", "Ann's task", "--qualify"]]:

@@ -60,6 +60,7 @@ def environment(lab, path, *installed):
     return path
 
 
+@pytest.mark.slow
 def test_pins_become_the_environment_of_both_jails(own_lab, index):
     lab = own_lab
     alpha = index.add("alpha", "2.1+cpu", "beta>=1; extra == 'more'")
@@ -94,6 +95,7 @@ def test_pins_become_the_environment_of_both_jails(own_lab, index):
     assert ran.record["python"]["packages"] == {"alpha": "2.1+cpu", "beta": "1.4"}
 
 
+@pytest.mark.slow
 def test_pips_configuration_file_names_the_index(own_lab, index):
     alpha = index.add("alpha")
     config = own_lab.write("pip.conf", f"[global]\nextra-index-url = {index.url}\n")
@@ -101,6 +103,7 @@ def test_pips_configuration_file_names_the_index(own_lab, index):
     assert chosen(own_lab("prepare", pinned(own_lab, "alpha==1"), "--json")) == [alpha.name]
 
 
+@pytest.mark.slow
 def test_a_failure_leaves_the_old_environment_and_no_source_is_built(own_lab, index):
     lab, mark = own_lab, own_lab.path / "built"
     setup = lab.write("alpha-2.0/setup.py", f"open({str(mark)!r}, 'w')")
@@ -169,6 +172,7 @@ def test_a_link_to_an_environment_is_replaced_and_not_followed(own_lab):
     assert own_lab("run", task, "--json").record["python"]["packages"] == {}
 
 
+@pytest.mark.slow
 def test_wheels_are_downloaded_for_the_other_host(own_lab, index):
     lab = own_lab
     needs = ["old; python_version < '3.11'", "arm; platform_machine == 'riscv64'"]
@@ -199,6 +203,7 @@ def test_wheels_are_downloaded_for_the_other_pythons_abi(own_lab, index, version
     assert chosen(ran)[0] == f"alpha-1.0-cp314-{abi}-manylinux_2_28_riscv64.whl"
 
 
+@pytest.mark.slow
 def test_a_folder_serves_several_tasks_and_only_with_checked_wheels(own_lab, index):
     lab, folder = own_lab, own_lab.path / "my wheels"
     alpha, beta = index.add("alpha", "1.0", "beta"), index.add("beta")
@@ -230,6 +235,7 @@ def test_a_folder_serves_several_tasks_and_only_with_checked_wheels(own_lab, ind
     assert "absent: does not exist" in lab("prepare", task, "--wheels", "absent").stderr
 
 
+@pytest.mark.slow
 def test_a_folder_made_by_hand_warns_and_cannot_call_out(own_lab, index):
     lab, folder = own_lab, own_lab.path / "wheels"
     alpha, beta = wheel(folder, "alpha"), index.add("beta")

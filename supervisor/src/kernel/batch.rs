@@ -54,9 +54,12 @@ pub fn score(
         });
         progress.advance(status, fatal.is_some())
     };
-    let aborted = batch::run(&bundles, &*executor, Order::ByIndex, resume, report).err();
+    match batch::run(&bundles, &*executor, Order::ByIndex, resume, report) {
+        Err(Error::Interrupted) => fatal = Some(Error::Interrupted),
+        ended => ended?,
+    }
     let status = progress.end();
-    fatal.or(aborted).map_or(Ok((outcomes, status)), |error| Err(error.into()))
+    fatal.map_or(Ok((outcomes, status)), |error| Err(error.into()))
 }
 
 /// Archives and counts one bundle. In a batch, a host failure affects only that bundle.
