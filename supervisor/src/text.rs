@@ -24,7 +24,7 @@ pub fn escaped(text: impl Display) -> String {
 pub fn clipped(text: &str, width: usize) -> String {
     let line = escaped(text.chars().take(width + 1).collect::<String>());
     if line.chars().count() > width {
-        line.chars().take(width - 3).chain("...".chars()).collect()
+        parlatory_broker::shorten(&line, width - 3).into()
     } else {
         line
     }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use parlatory_broker::{Breach, End, Fault, LastCall, Stop, Summary};
+use parlatory_broker::{Breach, End, Fault, LastCall, Stop, Summary, shorten};
 use parlatory_common::{Error, Result};
 use parlatory_jail::{Ending, Exit};
 use parlatory_record::{Blame, EpisodeUsed, Outcome, Record, Usage};
@@ -202,5 +202,5 @@ fn missed_candidate(spec: &RunSpec<'_>, last_output: &str) -> String {
 
 fn last_line(text: &str) -> String {
     let line = text.lines().last().unwrap_or_default();
-    line.chars().take(QUOTED_CHARACTERS).collect()
+    shorten(line, QUOTED_CHARACTERS).into_owned()
 }

@@ -106,8 +106,8 @@ impl View {
         tree
     }
 
-    /// Refuses it, as a view of `dir`, in which an `import` of a library would find a file of the view instead,
-    /// if `is_suspect` holds for that file's path and text.
+    /// Fails if an `import` of a library would find a file of `dir` instead, and `is_suspect` holds
+    /// for that file's path and text.
     pub fn check_shadowing(
         &self,
         dir: &Path,

@@ -1,11 +1,9 @@
 //! Spreads a batch over a Slurm job array.
 //!
-//! The command writes an array's directory into the store, submits it, and watches it as a
-//! `ArrayWatcher`. Each job does its [`NodeJob`] in a store on its node's own disk, and hands each run
-//! back as a pack. So no database is ever open on two machines.
+//! The command writes an array's directory into the store, submits it, and watches it. Each job is
+//! a [`NodeJob`]: it makes its runs in a store on its node's own disk, and hands each back as a
+//! pack. So no database is ever open on two machines.
 
-use parlatory_runner::Runner;
-use parlatory_runner::batch::Batch;
 mod array;
 mod commands;
 mod executor;
@@ -18,6 +16,8 @@ pub use node::{NodeJob, remove_record};
 use parlatory_audit::{RunReader, StoredRun};
 use parlatory_common::{Error, Result};
 use parlatory_record::Compute;
+use parlatory_runner::Runner;
+use parlatory_runner::batch::Batch;
 use parlatory_runtime::Interpreter;
 use parlatory_store::{Partition, Store};
 use serde::{Deserialize, Serialize};
@@ -60,7 +60,7 @@ pub trait SlurmBatch: Batch {
 
 /// A batch, as its jobs need it.
 pub struct ArraySpec<'a, W> {
-    /// The hidden subcommand that does a [`NodeJob`] of it.
+    /// The hidden subcommand that runs one [`NodeJob`].
     pub command: &'static str,
     pub runner: &'a Runner,
     pub interpreter: &'a Interpreter,
@@ -120,7 +120,7 @@ enum ItemOutcome {
 }
 
 impl ItemOutcome {
-    /// Whether `--resume` lets it stand.
+    /// Whether `--resume` keeps it.
     fn is_final(&self) -> bool {
         matches!(self, Self::Ran { is_hosts_fault, .. } if !is_hosts_fault)
     }

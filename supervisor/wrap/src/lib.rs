@@ -3,12 +3,6 @@
 //! It imports a stand-in, which forwards to the program in the other jail. The Python of both sides
 //! is in `candidate-runtime`.
 
-use parlatory_broker::OnFault;
-use parlatory_record::{Policy, ScoringLimits};
-use parlatory_runner::{RunOptions, RunSpec};
-use parlatory_runtime::python::Embedded;
-use parlatory_runtime::tokens::mentions;
-use parlatory_runtime::{CODE_DIRECTORY, PythonRuntime, embed};
 mod folder;
 mod program;
 mod results;
@@ -20,12 +14,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use folder::EvaluatorFolder;
-use parlatory_broker::Resets;
+use parlatory_broker::{OnFault, Resets};
 use parlatory_common::{Error, Result, Step};
-use parlatory_record::{Compute, Kind, Mode, Plane};
+use parlatory_record::{Compute, Kind, Mode, Plane, Policy, ScoringLimits};
 use parlatory_runner::view::View;
-use parlatory_runner::{Evaluator, RunResult, Runner};
-use parlatory_runtime::Interpreter;
+use parlatory_runner::{Evaluator, RunOptions, RunResult, RunSpec, Runner};
+use parlatory_runtime::python::Embedded;
+use parlatory_runtime::tokens::mentions;
+use parlatory_runtime::{CODE_DIRECTORY, Interpreter, PythonRuntime, embed};
 use parlatory_store::{Candidates, Program, ResultFile};
 pub use program::PROGRAM_FILE;
 use results::DriverReport;

@@ -3,7 +3,6 @@
 //! A server never sees a program. All that it learns of one is names of known libraries, and the
 //! path of its entrypoint.
 
-use crate::{Interpreter, Launch};
 mod imports;
 mod pool;
 mod server;
@@ -19,6 +18,8 @@ use parlatory_record::Start;
 pub use pool::ServerPool;
 use serde::Serialize;
 pub use server::Server;
+
+use crate::{Interpreter, Launch};
 
 /// The most that preloading may take, whatever time the run would allow an import.
 const MAX_PRELOAD_SECONDS: f64 = 120.0;
