@@ -282,7 +282,7 @@ def test_a_job_refuses_a_task_that_has_changed(lab, cluster):
     cluster("scontrol", "release", job)
     ran = lab.finish(process)
     assert ran.status == 4 and f"job {job} was lost (FAILED)" in ran.stderr
-    assert "it changed after the batch was submitted" in ran.stderr
+    assert "the task changed after the batch was submitted" in ran.stderr
 
 
 def test_an_array_that_sbatch_submitted_while_reporting_a_failure_is_followed(lab):

@@ -9,8 +9,6 @@ mod procfs;
 use std::path::Path;
 use std::time::Duration;
 
-use parlatory_record::Policy;
-
 libfuzzer_sys::fuzz_target!(|text: &str| match text.split_at_checked(1) {
     Some(("p", text)) => policy(text),
     Some(("m", text)) => {
