@@ -1,10 +1,11 @@
 //! The kernels that a candidate's novelty is measured against.
 
+use parlatory_benchmarks::Protocol;
 use parlatory_evaluator::novelty::{self, Fingerprint, Reference};
 use parlatory_evaluator::record::Novelty;
 use parlatory_evaluator_base::Bundle;
 
-use crate::{Archive, KernelStore, Result, Scorer};
+use crate::{Archive, KernelRunner, KernelStore, Result};
 
 /// The standard kernels, and the archive's accepted discoveries.
 pub struct References<'a> {
@@ -15,8 +16,12 @@ pub struct References<'a> {
 
 impl<'a> References<'a> {
     /// A discovery that this store has never probed, as in an archive from Kernaut, is run once.
-    pub fn gather(scorer: &Scorer<'a>, archive: &Archive) -> Result<Self> {
-        let &Scorer { kernel_runner, kernel_store, protocol, .. } = scorer;
+    pub fn gather(
+        kernel_runner: &KernelRunner,
+        kernel_store: &'a KernelStore,
+        protocol: &'a Protocol,
+        archive: &Archive,
+    ) -> Result<Self> {
         let dimensions = protocol.novelty_dimensions();
         let mut references =
             Self { kernel_store, dimensions, known: novelty::standard_references(dimensions) };

@@ -243,7 +243,12 @@ impl<'a> Scorer<'a> {
         };
         let references = match &mut train.references {
             Some(references) => references,
-            none => none.insert(References::gather(self, &train.archive)?),
+            none => none.insert(References::gather(
+                self.kernel_runner,
+                self.kernel_store,
+                self.protocol,
+                &train.archive,
+            )?),
         };
         let fingerprint = findings.fingerprint.take();
         let novelty = references.novelty(&record.candidate_id, fingerprint.as_ref());

@@ -12,13 +12,13 @@ use ed25519_dalek::pkcs8::{
     DecodePrivateKey, DecodePublicKey, EncodePrivateKey, EncodePublicKey, KeypairBytes,
 };
 use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
-use parlatory_common::{Error, Result, Step};
+use parlatory_common::{Error, Result};
 use parlatory_record::Policy;
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
+use crate::Store;
 use crate::chain::Link;
-use crate::{Store, signers};
 
 const PREFIX: &str = "ed25519:";
 const MAX_FILE_BYTES: u64 = 4096;
@@ -175,21 +175,6 @@ impl Keys {
 }
 
 impl Store {
-    /// `named` is a policy's `signing_key`. The store's own key is made on first use.
-    pub fn keys(&self, named: Option<&Path>) -> Result<Keys> {
-        let named = named.map(Key::load).transpose()?;
-        let path = self.key_path();
-        if !path.exists() {
-            generate(&path).step_on("make the key", &path)?;
-        }
-        let ledger = Key::load(&path)?;
-        if let Some(key) = &named {
-            // So that its runs verify here without the policy that named it.
-            self.add_signer(signers::OWN, key.public())?;
-        }
-        Ok(Keys { runs: named.unwrap_or_else(|| ledger.clone()), ledger })
-    }
-
     /// The store's own public key, unless the key file is missing.
     pub fn own_key(&self) -> Result<Option<PublicKey>> {
         let path = self.key_path();
@@ -201,7 +186,7 @@ impl Store {
     }
 }
 
-fn generate(path: &Path) -> io::Result<()> {
+pub(crate) fn generate(path: &Path) -> io::Result<()> {
     // OpenSSL cannot read the form that has the public key too.
     let mut pair = KeypairBytes { secret_key: [0; 32], public_key: None };
     getrandom::fill(&mut pair.secret_key).map_err(|error| io::Error::other(error.to_string()))?;

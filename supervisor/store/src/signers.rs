@@ -7,11 +7,11 @@ use parlatory_common::{Result, Step, files};
 use serde::Serialize;
 
 use crate::Store;
-use crate::key::{Key, PublicKey};
+use crate::key::{Key, Keys, PublicKey, generate};
 
 const DIRECTORY: &str = "signers";
 /// A policy's key that has signed for this store.
-pub(crate) const OWN: &str = "own-";
+const OWN: &str = "own-";
 const TRUSTED: &str = "trusted-";
 
 /// Why a signer is trusted, if it is.
@@ -103,12 +103,27 @@ impl Signers {
 }
 
 impl Store {
+    /// `named` is a policy's `signing_key`. The store's own key is made on first use.
+    pub fn keys(&self, named: Option<&Path>) -> Result<Keys> {
+        let named = named.map(Key::load).transpose()?;
+        let path = self.key_path();
+        if !path.exists() {
+            generate(&path).step_on("make the key", &path)?;
+        }
+        let ledger = Key::load(&path)?;
+        if let Some(key) = &named {
+            // So that its runs verify here without the policy that named it.
+            self.add_signer(OWN, key.public())?;
+        }
+        Ok(Keys { runs: named.unwrap_or_else(|| ledger.clone()), ledger })
+    }
+
     /// From now on, accepts what `key` signs.
     pub fn trust(&self, key: PublicKey) -> Result<()> {
         self.add_signer(TRUSTED, key)
     }
 
-    pub(crate) fn add_signer(&self, role: &str, key: PublicKey) -> Result<()> {
+    fn add_signer(&self, role: &str, key: PublicKey) -> Result<()> {
         let directory = self.dir.join(DIRECTORY);
         let path = directory.join(format!("{role}{}", key.hex()));
         if path.exists() {
