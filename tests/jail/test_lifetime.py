@@ -155,11 +155,20 @@ def test_sigkill_at_any_moment(lab, stride):
     assert lab("run", task).status == 0
     span = time.monotonic() - began
     delays = [*(ms / 1000 for ms in range(50)), *(span * step / 20 for step in range(3, 21))]
+
+    def runs_after_a_kill(delay):
+        lab.wrapper = [*wrapper, str(delay)]
+        assert lab("run", task, program).status == 128 + signal.SIGKILL
+        lab.wrapper = []
+        return lab("audit", "list", "--json").records
+
+    wrapper = lab.wrapper[:-1]
     for delay in delays[::-stride]:
         lab.wrapper[-1] = str(delay)
         assert lab("run", task, program).status == 128 + signal.SIGKILL
+    # The host may have slowed down since `span` was measured, so that no kill came late enough.
+    assert any(len(runs_after_a_kill(span * 2**power)) > 1 for power in range(8))
 
-    lab.wrapper = []
     assert lab.run().status == 0
     outcomes = [record["outcome"] for record in lab("audit", "list", "--json").records]
     assert set(outcomes[1:-1]) == {"interrupted"}
