@@ -1,6 +1,7 @@
 //! A batch of programs on a task's search plane.
 
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use parlatory_audit::RunIndex;
 use parlatory_common::Result;
@@ -17,6 +18,8 @@ pub struct TaskBatch<'a> {
     pub(super) out: Option<&'a Path>,
     /// `None` unless the batch resumes, since it takes a pass over the store.
     index: Option<RunIndex>,
+    /// Each program's, once known. Slurm's key and `--resume` both need it, and it reads every file.
+    digests: Vec<OnceLock<String>>,
 }
 
 impl<'a> TaskBatch<'a> {
@@ -27,13 +30,18 @@ impl<'a> TaskBatch<'a> {
         resume: bool,
     ) -> Result<Self> {
         let index = resume.then(|| RunIndex::of(task.runner.store())).transpose()?;
-        Ok(Self { task, programs, out, index })
+        let digests = vec![OnceLock::new(); programs.len()];
+        Ok(Self { task, programs, out, index, digests })
     }
 
     /// What a record calls the program, and its digest.
     pub(super) fn identify(&self, index: usize) -> Result<(String, String)> {
         let (path, _) = &self.programs[index];
-        let digest = self.task.context.program(path)?.digest()?;
+        let digest = match self.digests[index].get() {
+            Some(known) => known.clone(),
+            None => self.task.context.program(path)?.digest()?,
+        };
+        _ = self.digests[index].set(digest.clone());
         Ok((path.display().to_string(), digest))
     }
 }
