@@ -146,28 +146,29 @@ def test_after_sigkill_nothing_is_left_and_the_run_is_marked(lab):
 @sizes("stride", 5, 1)
 def test_sigkill_at_any_moment(lab, stride):
     """Orphans would come to the wrapper, a subreaper, which exits only when it has no child."""
-    lab.wrapper = [lab.python, "-S", host.ROOT / "tests/fixtures/kill_after.py", "DELAY"]
+    killer = [lab.python, "-S", host.ROOT / "tests/fixtures/kill_after.py"]
     task, program = lab.task(), lab.program(hang_with_a_sleeper)
     mounts = Path("/proc/self/mountinfo").read_text()
 
+    def kill_after(delay):
+        lab.wrapper = [*killer, str(delay)]
+        assert lab("run", task, program).status == 128 + signal.SIGKILL
+        lab.wrapper = []
+
     # Up to every millisecond of the first 50, and then the rest of this host's start-up.
-    lab.wrapper[-1], began = "1000", time.monotonic()
+    lab.wrapper, began = [*killer, "1000"], time.monotonic()
     assert lab("run", task).status == 0
     span = time.monotonic() - began
     delays = [*(ms / 1000 for ms in range(50)), *(span * step / 20 for step in range(3, 21))]
-
-    def runs_after_a_kill(delay):
-        lab.wrapper = [*wrapper, str(delay)]
-        assert lab("run", task, program).status == 128 + signal.SIGKILL
-        lab.wrapper = []
-        return lab("audit", "list", "--json").records
-
-    wrapper = lab.wrapper[:-1]
     for delay in delays[::-stride]:
-        lab.wrapper[-1] = str(delay)
-        assert lab("run", task, program).status == 128 + signal.SIGKILL
+        kill_after(delay)
     # The host may have slowed down since `span` was measured, so that no kill came late enough.
-    assert any(len(runs_after_a_kill(span * 2**power)) > 1 for power in range(8))
+    for power in range(8):
+        kill_after(span * 2**power)
+        if len(lab("audit", "list", "--json").records) > 1:
+            break
+    else:
+        pytest.fail("no killed run was recorded")
 
     assert lab.run().status == 0
     outcomes = [record["outcome"] for record in lab("audit", "list", "--json").records]
