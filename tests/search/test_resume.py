@@ -11,6 +11,7 @@ import pytest
 
 from support.kernels import query
 from support.lab import TIMEOUT, wait_for
+from support.model_apis import Anthropic
 from support.model_server import Response, Server, call
 from support.searching import SINE, on_draft, payloads, rows, runs, search, stage, submit
 
@@ -132,3 +133,18 @@ def test_a_conversation_in_kernauts_form_is_resumed(own_lab):
         ran = search(own_lab, *SINE, *server.flags(own_lab), "--archive", archive, "--run-id", "k")
     assert (ran.record["rounds"], ran.record["tool_calls"]) == (2, 1)
     assert server.results[0]["candidates"][0]["name"] == "demo_features"
+
+
+def test_a_conversation_from_the_first_release_keeps_its_reasoning(own_lab):
+    with Server([call("query_archive")], Anthropic()) as server:
+        flags = [*SINE, *server.flags(own_lab), "--run-id", "a"]
+        search(own_lab, *flags, "--max-rounds", 1)
+        rows(
+            own_lab,
+            """UPDATE events SET payload = json_set(json_remove(payload, '$.original', '$.source'),
+                '$.reasoning', json_array(json_extract(payload, '$.original[0]')))
+            WHERE sequence = 1""",
+        )
+        assert search(own_lab, *flags).record["stop_reason"] == "finished"
+    assert "original" not in payloads(own_lab, "events")[1]
+    assert server.requests[-1]["messages"][1]["content"] == server.issued[0]

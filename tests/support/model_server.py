@@ -1,5 +1,5 @@
-"""A model's server on loopback. It keeps to the documented format of OpenAI's Chat Completions or
-of Anthropic's Messages, refuses a request that does not, and says what a test's script says.
+"""A model's server on loopback. It speaks one of the APIs in `model_apis`, refuses a request that
+the real service would, and says what a test's script says.
 
 A script is a list with a step for each round of a conversation. A step is a text, a call, a list of
 calls, or a function that makes one of these from the results so far.
@@ -10,6 +10,8 @@ import re
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from support.model_apis import Chat, Reply
 
 KEY = "sk-MARKED/0123456789abcdef"
 WORD = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -28,8 +30,15 @@ def call(tool, /, **arguments):
 
 
 @dataclass
-class CutOff:
+class Stopped:
+    """A step that ends in "length", "refusal" or "content_filter"."""
+
+    reason: str
     step: object
+
+
+def CutOff(step):
+    return Stopped("length", step)
 
 
 @dataclass
@@ -39,115 +48,23 @@ class Response:
     status: int | None = None
     message: str = ""
     headers: dict = field(default_factory=dict)
-    code: str | None = None
+    code: str | int | None = None
     raw: bytes | None = None
 
 
-class OpenAI:
-    provider, base, path = "openai-compatible", "/v1", "/v1/chat/completions"
-
-    def key(self, headers):
-        return headers.get("authorization", "").removeprefix("Bearer ")
-
-    def error(self, response):
-        kind = "server_error" if response.status >= 500 else "invalid_request_error"
-        error = {"message": response.message, "type": kind, "param": None, "code": response.code}
-        return {"error": error}
-
-    def read(self, headers, body):
-        """The names of the tools, the opening message, the rounds so far and the tools' results."""
-        system, opening, *rest = body["messages"]
-        assert (system["role"], opening["role"]) == ("system", "user")
-        tools = [tool["function"] for tool in body["tools"] if tool["type"] == "function"]
-        assert all(tool["parameters"]["type"] == "object" for tool in tools)
-        rounds, results, waiting = 0, [], []
-        for message in rest:
-            assert isinstance(message["content"], str)
-            if message["role"] == "tool":
-                assert message["tool_call_id"] == waiting.pop(0)
-                results.append(json.loads(message["content"]))
-                continue
-            assert not waiting and message.get("tool_calls") != []
-            rounds += message["role"] == "assistant"
-            for made in message.get("tool_calls", []):
-                assert made["type"] == "function" and WORD.fullmatch(made["function"]["name"])
-                assert isinstance(json.loads(made["function"]["arguments"]), dict)
-                waiting.append(made["id"])
-        assert not waiting and body["messages"][-1]["role"] != "assistant"
-        return [tool["name"] for tool in tools], opening["content"], rounds, results
-
-    def reply(self, model, text, calls, cut_off):
-        message = {"role": "assistant", "content": text, "refusal": None}
-        for name, made in calls.items():
-            given = made.arguments
-            function = {
-                "name": made.name,
-                "arguments": given if isinstance(given, str) else json.dumps(given),
-            }
-            message.setdefault("tool_calls", []).append(
-                {"id": name, "type": "function", "function": function}
-            )
-            message["reasoning_content"] = f"thought of {model}"
-        reason = "length" if cut_off else "tool_calls" if calls else "stop"
-        return {
-            "id": "chatcmpl-1",
-            "object": "chat.completion",
-            "model": model,
-            "choices": [{"index": 0, "message": message, "finish_reason": reason}],
-            "usage": {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110},
-        }
+def stream(events):
+    text = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
+    return Response(200, raw=text.encode(), headers={"content-type": "text/event-stream"})
 
 
-class Anthropic:
-    provider, base, path = "anthropic", "", "/v1/messages"
-
-    def key(self, headers):
-        return headers.get("x-api-key")
-
-    def error(self, response):
-        kinds = {401: "authentication_error", 429: "rate_limit_error", 529: "overloaded_error"}
-        kind = kinds.get(response.status, "api_error")
-        return {"type": "error", "error": {"type": kind, "message": response.message}}
-
-    def read(self, headers, body):
-        assert headers["anthropic-version"] == "2023-06-01"
-        assert body["max_tokens"] > 0 and isinstance(body["system"], str)
-        assert all(tool["input_schema"]["type"] == "object" for tool in body["tools"])
-        messages, results, waiting = body["messages"], [], []
-        assert [message["role"] for message in messages] == [
-            *["user", "assistant"] * (len(messages) // 2),
-            "user",
-        ]
-        for message in messages:
-            blocks = message["content"]
-            assert blocks and all(block.get("text", "-").strip() for block in blocks)
-            answers = blocks[: len(waiting)]
-            assert [block["tool_use_id"] for block in answers] == waiting
-            results += [json.loads(block["content"]) for block in answers]
-            uses = [block for block in blocks if block["type"] == "tool_use"]
-            assert all(isinstance(block["input"], dict) for block in uses)
-            waiting = [block["id"] for block in uses]
-            assert all(WORD.fullmatch(block[key]) for block in uses for key in ("id", "name"))
-        names = [tool["name"] for tool in body["tools"]]
-        return names, messages[0]["content"][0]["text"], len(messages) // 2, results
-
-    def reply(self, model, text, calls, cut_off):
-        blocks = [{"type": "text", "text": text}] if text else []
-        if calls:
-            blocks = [{"type": "thinking", "thinking": f"thought of {model}", "signature": "c2ln"}]
-        blocks += [
-            {"type": "tool_use", "id": name, "name": made.name, "input": made.arguments}
-            for name, made in calls.items()
-        ]
-        return {
-            "id": "msg_1",
-            "type": "message",
-            "role": "assistant",
-            "model": model,
-            "content": blocks,
-            "stop_reason": "max_tokens" if cut_off else "tool_use" if calls else "end_turn",
-            "usage": {"input_tokens": 30, "cache_read_input_tokens": 70, "output_tokens": 10},
-        }
+def without_calls(value):
+    """All of a turn that a client may not repair."""
+    if isinstance(value, list):
+        return [without_calls(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    kept = {key: item for key, item in value.items() if item not in (None, "", [])}
+    return {key: without_calls(kept[key]) for key in kept.keys() - {"name", "arguments", "input"}}
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -162,7 +79,7 @@ class Handler(BaseHTTPRequestHandler):
         answer = response() if callable(response) else response
         try:
             answer = answer or server.answer(self.path, self.headers, body)
-        except (AssertionError, LookupError) as error:
+        except (AssertionError, LookupError, ValueError) as error:
             server.refused.append(error)
             answer = Response(400, repr(error))
         if not isinstance(answer, Response):
@@ -189,10 +106,16 @@ class Handler(BaseHTTPRequestHandler):
 class Server(ThreadingHTTPServer):
     def __init__(self, script=(), format=None, tls=None):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.script, self.format = list(script), format or OpenAI()
+        self.script, self.format = list(script), format or Chat()
+        # Imports the SDK now, so that no request is held up by it.
+        self.format.reply(Reply("", "", {}, None, TOKENS["input_tokens"]))
         # Each takes the place of one reply. It may be a function, which may return None.
         self.failures = []
         self.requests, self.refused, self.openings = [], [], []
+        # Each reply as it was sent, and for each call's id, the turns up to that call.
+        self.issued, self.histories = [], {}
+        # Counts the tokens of a request.
+        self.count = lambda body: TOKENS["input_tokens"]
         # Of the latest request.
         self.tools, self.results = [], []
         self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.server_port}{self.format.base}"
@@ -209,23 +132,50 @@ class Server(ThreadingHTTPServer):
         assert path == self.format.path and headers["content-type"] == "application/json"
         if (key := self.format.key(headers)) != KEY:
             return Response(401, f"Incorrect API key provided: {key}", code="invalid_api_key")
-        self.tools, opening, rounds, self.results = self.format.read(headers, body)
+        turns = self.read(headers, body)
+        rounds = sum(turn.role == "assistant" for turn in turns)
         if rounds == 0:
-            self.openings.append(opening)
+            self.openings.append(turns[0].text)
         step = self.script[rounds] if rounds < len(self.script) else "Done."
         step = step(self.results) if callable(step) else step
-        cut_off = isinstance(step, CutOff)
-        step = step.step if cut_off else step
-        if isinstance(step, str):
-            return self.format.reply(body["model"], step, {}, cut_off)
-        calls = enumerate(step if isinstance(step, list) else [step])
-        calls = {f"call.{rounds}.{index}": made for index, made in calls}
-        return self.format.reply(body["model"], None, calls, cut_off)
+        stop, step = (step.reason, step.step) if isinstance(step, Stopped) else (None, step)
+        parts = step if isinstance(step, list) else [step]
+        text = next((part for part in parts if isinstance(part, str)), None)
+        calls = enumerate(part for part in parts if isinstance(part, Call))
+        calls = {f"call_{body['model']}_{rounds}_{index}": made for index, made in calls}
+        reply, raw = self.format.reply(Reply(body["model"], text, calls, stop, self.count(body)))
+        self.issued.append(raw)
+        self.histories |= dict.fromkeys(calls, turns)
+        return stream(self.format.events(reply)) if body.get("stream") else reply
 
-    def table(self, model="tiny-high", more=""):
+    def read(self, headers, body):
+        """Checks the rules that all the APIs share."""
+        issued = [without_calls(raw) for raw in self.issued]
+        tools, turns = self.format.read(headers, body, lambda raw: without_calls(raw) in issued)
+        assert all(schema["type"] == "object" for schema in tools.values())
+        assert turns[0].role == "user" and turns[-1].role != "assistant"
+        results, waiting, ids = [], [], []
+        for index, turn in enumerate(turns):
+            if turn.role == "tool":
+                assert turn.calls == [waiting.pop(0)]
+                results.append(json.loads(turn.text))
+                continue
+            assert not waiting
+            for id, name, arguments in turn.calls:
+                assert WORD.fullmatch(id) and WORD.fullmatch(name) and isinstance(arguments, dict)
+                if id in self.histories:
+                    assert without_calls(turn.raw) in issued, "a turn was modified"
+                    assert turns[:index] == self.histories[id], "the turns before it were modified"
+                waiting.append(id)
+            ids += waiting
+        assert not waiting and len(ids) == len(set(ids))
+        self.tools, self.results = list(tools), results
+        return turns
+
+    def table(self, model=None, more=""):
         return (
-            f'provider = "{self.format.provider}"\nmodel = "{model}"\nbase_url = "{self.url}"\n'
-            f'api_key_env = "MODEL_KEY"\n{more}\n'
+            f'provider = "{self.format.provider}"\nmodel = "{model or self.format.model}"\n'
+            f'base_url = "{self.url}"\napi_key_env = "MODEL_KEY"\n{more}\n'
         )
 
     def flags(self, lab, more=""):

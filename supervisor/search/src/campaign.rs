@@ -10,10 +10,15 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::journal::{Journal, count};
-use crate::message::{Message, Role, ToolCall};
+use crate::message::{FailureKind, Message, ReplyFailure, Role, ToolCall};
 use crate::model::{Request, RequestError, RequestHooks};
 use crate::tools::{self, Tools};
 use crate::{Ensemble, KernelScore, Result, RunId, SearchProgress, SearchSettings, prompt};
+
+const CUT_OFF: &str = "the reply was cut off at the model's limit on tokens";
+const NO_CALL: &str = "the model called no tool, which ends its conversation";
+const UNCOUNTED: &str = "the server reports no token counts, so the budget of tokens cannot be \
+                         kept; use --max-rounds in its place";
 
 pub struct SearchObserver<'a> {
     /// Called at each step. The text may come from the model or a candidate.
@@ -27,6 +32,10 @@ pub enum StopReason {
     Finished,
     MaxRounds,
     MaxToolCalls,
+    MaxTokens,
+    Refusal,
+    ContentFilter,
+    EmptyReply,
     Interrupted,
     ModelError { error: String },
 }
@@ -39,6 +48,8 @@ pub struct SearchSummary {
     #[serde(flatten)]
     pub stop: StopReason,
     pub final_message: String,
+    /// One for each conversation that ended without an answer.
+    pub failed_replies: Vec<ReplyFailure>,
     #[serde(flatten)]
     pub progress: SearchProgress,
     pub best_baseline: Option<KernelScore>,
@@ -114,6 +125,7 @@ impl<'a> Campaign<'a> {
             protocol: tools.scorer.protocol.id().clone(),
             stop,
             final_message: last_reply.map_or("", Message::text).to_owned(),
+            failed_replies: self.journal.failures(),
             progress: self.progress(&tools),
             best_baseline: tools.baselines().into_iter().next(),
         };
@@ -134,7 +146,7 @@ impl<'a> Campaign<'a> {
             None if is_over
                 && progress.iterations >= settings.evolution.map_or(1, |it| it.iterations) =>
             {
-                return Ok(Some(StopReason::Finished));
+                return Ok(Some(self.ending(&progress)));
             }
             _ if (observer.interrupted)() => return Ok(Some(StopReason::Interrupted)),
             _ if progress.tool_calls >= settings.max_tool_calls => {
@@ -144,11 +156,14 @@ impl<'a> Campaign<'a> {
             None if progress.rounds >= settings.max_rounds => {
                 return Ok(Some(StopReason::MaxRounds));
             }
+            None if settings.max_tokens.is_some_and(|most| progress.usage.total() >= most) => {
+                return Ok(Some(StopReason::MaxTokens));
+            }
             None if is_over => {
                 let opening = prompt::opening(settings, &progress, tools)?;
                 self.journal.begin_conversation(opening)?;
             }
-            None if self.last_reply().is_some() => {
+            None if self.journal.last_reply().is_some() => {
                 self.journal.add(Message::new(Role::User, prompt::CUT_OFF))?;
             }
             None => return self.ask(&progress, tools, observer),
@@ -156,9 +171,18 @@ impl<'a> Campaign<'a> {
         Ok(None)
     }
 
-    /// The last message, if it is the model's.
-    fn last_reply(&self) -> Option<&Message> {
-        self.journal.messages.last().filter(|last| last.role == Role::Assistant)
+    /// How a search ended whose conversations are all over. An evolution that found a kernel has
+    /// finished, even if some of them failed.
+    fn ending(&self, progress: &SearchProgress) -> StopReason {
+        match self.journal.failures().last().map(|failure| failure.kind) {
+            None => StopReason::Finished,
+            _ if self.settings.evolution.is_some() && progress.best.is_some() => {
+                StopReason::Finished
+            }
+            Some(FailureKind::Refusal) => StopReason::Refusal,
+            Some(FailureKind::ContentFilter) => StopReason::ContentFilter,
+            Some(FailureKind::EmptyReply) => StopReason::EmptyReply,
+        }
     }
 
     /// Whether the current conversation of an evolution may make another tool call.
@@ -172,7 +196,7 @@ impl<'a> Campaign<'a> {
         let rounds = count(conversation, Role::Assistant);
         conversation.is_empty()
             || !self.has_calls_left()
-            || self.last_reply().is_some_and(|reply| !reply.cut_off)
+            || self.journal.last_reply().is_some_and(|reply| !reply.cut_off)
             || self.settings.evolution.is_some_and(|each| rounds >= each.rounds_per_iteration)
     }
 
@@ -190,6 +214,7 @@ impl<'a> Campaign<'a> {
         let hooks = RequestHooks {
             notify: &|text| (observer.notify)(progress, text),
             interrupted: observer.interrupted,
+            may_retry: true,
         };
         let model = self.models.draw(self.settings.seed, progress.rounds);
         let reply = match model.reply(&request, &hooks) {
@@ -197,10 +222,15 @@ impl<'a> Campaign<'a> {
             Err(RequestError::Interrupted) => return Ok(Some(StopReason::Interrupted)),
             Err(RequestError::Failed(error)) => return Ok(Some(StopReason::ModelError { error })),
         };
-        let text = match (reply.cut_off, reply.tool_calls.is_empty()) {
-            (true, _) => Some("the reply was cut off at the model's limit on tokens"),
-            (false, true) => Some("the model called no tool, which ends its conversation"),
-            (false, false) => None,
+        let is_counted = model.is_offline() || reply.usage.is_some_and(|it| it.total() > 0);
+        if self.settings.max_tokens.is_some() && !is_counted && reply.failure.is_none() {
+            let error = format!("{}: {UNCOUNTED}", model.name);
+            return Ok(Some(StopReason::ModelError { error }));
+        }
+        let text = match &reply.failure {
+            Some(failure) => Some(failure.to_string()),
+            None if reply.cut_off => Some(CUT_OFF.to_owned()),
+            None => reply.tool_calls.is_empty().then(|| NO_CALL.to_owned()),
         };
         self.journal.add(reply)?;
         text.inspect(|text| (observer.notify)(&self.progress(tools), text));

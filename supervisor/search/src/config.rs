@@ -1,6 +1,6 @@
 //! Kernaut's config file. No message quotes a value of it, since people paste keys into any field.
 
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::{Path, PathBuf};
 
 use parlatory_common::Error;
@@ -30,6 +30,7 @@ pub struct Config {
 pub struct CampaignConfig {
     pub max_rounds: NonZeroUsize,
     pub max_tool_calls: NonZeroUsize,
+    pub max_tokens: Option<NonZeroU64>,
     pub seed: u64,
 }
 
@@ -43,6 +44,7 @@ pub(crate) struct Llm {
     pub timeout_seconds: f64,
     pub max_retries: usize,
     pub extra_body: Map<String, Value>,
+    pub allow_truncation: bool,
     pub weight: f64,
 }
 
@@ -51,6 +53,7 @@ impl Default for CampaignConfig {
         Self {
             max_rounds: const { NonZeroUsize::new(20).unwrap() },
             max_tool_calls: const { NonZeroUsize::new(100).unwrap() },
+            max_tokens: None,
             seed: 0,
         }
     }
@@ -63,9 +66,10 @@ impl Default for Llm {
             model: String::new(),
             base_url: None,
             api_key_env: None,
-            timeout_seconds: 180.0,
-            max_retries: 4,
+            timeout_seconds: 1800.0,
+            max_retries: 8,
             extra_body: Map::new(),
+            allow_truncation: false,
             weight: 1.0,
         }
     }

@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::Result;
-use crate::message::{Message, Role, ToolCall};
+use crate::message::{Message, ReplyFailure, Role, ToolCall};
 
 /// The settings that cannot change when a search is resumed, and the flag for each.
 const FIXED: [(&str, &str); 4] = [
@@ -30,6 +30,8 @@ pub struct Journal {
     pub run_id: RunId,
     pub messages: Vec<Message>,
     pub is_resumed: bool,
+    /// How many messages it had when it was opened.
+    earlier_messages: usize,
 }
 
 impl RunId {
@@ -86,9 +88,10 @@ impl Journal {
             "platform": concat!("parlatory ", env!("CARGO_PKG_VERSION")),
             "started_at": earlier.get("started_at").unwrap_or(&now),
         });
-        let messages = archive.events(run_id.as_str())?;
+        let messages: Vec<_> = archive.events(run_id.as_str())?;
         archive.put_search(run_id.as_str(), &payload)?;
-        Ok(Self { archive, run_id, messages, is_resumed: !earlier.is_null() })
+        let earlier_messages = messages.len();
+        Ok(Self { archive, run_id, messages, is_resumed: !earlier.is_null(), earlier_messages })
     }
 
     /// How many conversations have begun.
@@ -100,6 +103,19 @@ impl Journal {
     pub fn conversation(&self) -> &[Message] {
         let mut all = self.messages.chunk_by(|a, b| a.iteration == b.iteration);
         all.next_back().unwrap_or_default()
+    }
+
+    /// The last message, if it is the model's. A resumed search asks again after a failed reply.
+    pub fn last_reply(&self) -> Option<&Message> {
+        let is_new = self.messages.len() > self.earlier_messages;
+        let last = self.messages.last();
+        last.filter(|last| last.role == Role::Assistant && (is_new || last.failure.is_none()))
+    }
+
+    /// The failed replies with which conversations ended.
+    pub fn failures(&self) -> Vec<ReplyFailure> {
+        let conversations = self.messages.chunk_by(|a, b| a.iteration == b.iteration);
+        conversations.filter_map(|messages| messages.last()?.failure.clone()).collect()
     }
 
     /// The first call of the latest reply that has no result.

@@ -10,6 +10,7 @@
 //! it, and decides what to do next from the messages alone, so resuming is the same as starting.
 
 mod campaign;
+mod check;
 mod config;
 mod journal;
 mod message;
@@ -20,8 +21,10 @@ mod settings;
 mod tools;
 
 pub use campaign::{Campaign, SearchObserver, SearchSummary, StopReason};
+pub use check::{ModelCheck, check};
 pub use config::Config;
 pub use journal::RunId;
+pub use message::ReplyFailure;
 pub use model::{Ensemble, linear_demo};
 pub use objective::{KernelScore, Objective};
 use parlatory_common::Result;

@@ -1,8 +1,10 @@
 //! One turn of a conversation, as the archive's `events` hold it.
 
+use std::fmt;
 use std::iter::Sum;
 use std::ops::Not;
 
+use parlatory_broker::shorten;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -36,7 +38,16 @@ pub struct Message {
     /// It ran into the model's limit on tokens.
     #[serde(skip_serializing_if = "Not::not")]
     pub cut_off: bool,
-    /// What its provider wants back unchanged. No other model is sent it.
+    /// Why it is no answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<ReplyFailure>,
+    /// The reply as it came, in its API's format.
+    #[serde(skip_serializing_if = "Value::is_null")]
+    pub original: Value,
+    /// The model and its server. No other is sent `original`, or the ids of the calls.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+    /// The model's reasoning, in an archive from the first release, which has no `original`.
     #[serde(skip_serializing_if = "Value::is_null")]
     pub reasoning: Value,
     /// The candidate that a tool verified or scored.
@@ -55,6 +66,21 @@ pub struct ToolCall {
     pub malformed: Option<String>,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReplyFailure {
+    pub kind: FailureKind,
+    /// The provider's explanation, which may be empty.
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FailureKind {
+    Refusal,
+    ContentFilter,
+    EmptyReply,
+}
+
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct TokenUsage {
     pub input_tokens: u64,
@@ -70,8 +96,25 @@ impl Message {
         self.content.as_deref().unwrap_or_default()
     }
 
-    pub fn reasoning_for(&self, model: &str) -> &Value {
-        if self.model.as_deref() == Some(model) { &self.reasoning } else { &Value::Null }
+    pub fn is_empty(&self) -> bool {
+        self.tool_calls.is_empty() && self.text().trim().is_empty()
+    }
+}
+
+impl ReplyFailure {
+    pub fn new(kind: FailureKind, detail: &str) -> Self {
+        Self { kind, detail: shorten(detail.trim(), 500).into_owned() }
+    }
+}
+
+impl fmt::Display for ReplyFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.kind {
+            FailureKind::Refusal => "the model refused to answer",
+            FailureKind::ContentFilter => "the provider's content filter stopped the reply",
+            FailureKind::EmptyReply => "the model's reply was empty",
+        })?;
+        if self.detail.is_empty() { Ok(()) } else { write!(f, ": {}", self.detail) }
     }
 }
 
@@ -89,7 +132,7 @@ impl ToolCall {
     }
 }
 
-fn read_arguments(given: &Value) -> Result<Map<String, Value>, String> {
+pub fn read_arguments(given: &Value) -> Result<Map<String, Value>, String> {
     let value = match given {
         Value::String(text) if text.trim().is_empty() => Value::Null,
         Value::String(text) => serde_json::from_str(text)

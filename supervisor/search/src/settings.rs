@@ -13,6 +13,8 @@ pub struct SearchSettings {
     pub evolution: Option<Evolution>,
     pub max_rounds: usize,
     pub max_tool_calls: usize,
+    /// Input and output together. No request is sent once they are used up.
+    pub max_tokens: Option<u64>,
     #[serde(skip)]
     pub objective: Objective,
     #[serde(skip)]

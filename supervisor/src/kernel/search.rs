@@ -2,7 +2,7 @@
 
 use std::io;
 use std::io::Write;
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::{Path, PathBuf};
 
 use clap::{ArgGroup, Args, ValueEnum};
@@ -28,13 +28,16 @@ const ITERATIONS: usize = 12;
 const ROUNDS_PER_ITERATION: usize = 10;
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("source").args(["benchmark", "data"]).required(true)))]
+#[command(group(ArgGroup::new("source").args(["benchmark", "data", "check"]).required(true).multiple(true)))]
 pub struct Arguments {
     #[command(flatten)]
     protocol: ProtocolFlags,
     /// A TOML file that names the model [default: the offline script]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Try one tool call with each model of the config, say what is wrong, and make no search
+    #[arg(long, requires = "config")]
+    check: bool,
     /// What to tell the model about the problem [default: the benchmark's own text]
     #[arg(long, value_name = "FILE")]
     context: Option<PathBuf>,
@@ -62,6 +65,9 @@ pub struct Arguments {
     /// How many tool calls the whole search may make [default: the config's 100 for each conversation]
     #[arg(long, value_name = "N")]
     max_tool_calls: Option<NonZeroUsize>,
+    /// Stop once the whole search has used this many input and output tokens [default: the config's, or no limit]
+    #[arg(long, value_name = "N")]
+    max_tokens: Option<NonZeroU64>,
     /// How far from every known kernel a new one must be; 0 turns the novelty policy off [default: 0.08 where novelty is measured]
     #[arg(long, value_name = "DISTANCE")]
     novelty_threshold: Option<f64>,
@@ -76,6 +82,9 @@ enum Strategy {
 }
 
 pub fn main(arguments: &Arguments, common: &Common) -> Result {
+    if arguments.check {
+        return check(&Ensemble::new(&arguments.config()?)?, common);
+    }
     let host = common.host()?;
     let config = arguments.config()?;
     let models = Ensemble::new(&config)?;
@@ -127,6 +136,24 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     status.with_output(shown)
 }
 
+fn check(models: &Ensemble, common: &Common) -> Result {
+    let (mut status, mut shown) = (Status::Completed, Ok(()));
+    for found in parlatory_search::check(models) {
+        let (model, tokens) = (&found.model, found.usage.total());
+        shown = shown.and(match &found.error {
+            _ if common.json => text::print_json(&found),
+            Some(error) => text::print_line(format_args!("{model}: failed: {error}")),
+            None => text::print_line(format_args!(
+                "{model}: ok: it made a tool call and took the result, in {tokens} tokens"
+            )),
+        });
+        if !found.ok {
+            status = Status::Failed;
+        }
+    }
+    status.with_output(shown)
+}
+
 impl Arguments {
     fn config(&self) -> Result<Config> {
         let Some(path) = &self.config else {
@@ -175,6 +202,7 @@ impl Arguments {
             evolution,
             max_rounds: or(self.max_rounds, rounds.saturating_mul(iterations)),
             max_tool_calls: or(self.max_tool_calls, calls.saturating_mul(iterations)),
+            max_tokens: self.max_tokens.or(budget.max_tokens).map(NonZeroU64::get),
             objective: self.objective(protocol, models)?,
             seed: budget.seed,
             context: context.or(protocol.context().map(str::to_owned)),
@@ -219,18 +247,38 @@ fn step(settings: &SearchSettings, state: &SearchProgress, message: &str) -> Str
     )
 }
 
-/// Says how to resume, if the search stopped early.
+/// Says what went wrong, and how to resume if the search stopped early.
 fn explain(summary: &SearchSummary) -> Status {
-    let (why, status) = match &summary.stop {
-        StopReason::Finished => return Status::Completed,
-        StopReason::MaxRounds => ("Its rounds are used up; raise --max-rounds.", Status::Completed),
-        StopReason::MaxToolCalls => {
-            ("Its calls are used up; raise --max-tool-calls.", Status::Completed)
+    let mut status = Status::Completed;
+    if let Some(last) = summary.failed_replies.last() {
+        let mut level = "warning";
+        if summary.progress.best.is_none() {
+            (level, status) = ("error", Status::Failed);
         }
-        StopReason::Interrupted => ("It was interrupted.", Status::Failed),
+        let count = text::count(summary.failed_replies.len() as u64, "conversation");
+        let last = text::escaped(last);
+        text::print_stderr(format_args!("{level}: {last} ({count} ended without an answer)"));
+    }
+    let why = match &summary.stop {
+        StopReason::Finished if summary.progress.tool_calls == 0 => {
+            text::print_stderr("warning: the model called no tool; add --check to see why");
+            return status;
+        }
+        StopReason::Finished => return status,
+        StopReason::MaxRounds => "Its rounds are used up; raise --max-rounds.",
+        StopReason::MaxToolCalls => "Its calls are used up; raise --max-tool-calls.",
+        StopReason::MaxTokens => "Its tokens are used up; raise --max-tokens.",
+        StopReason::Refusal | StopReason::ContentFilter | StopReason::EmptyReply => {
+            "Try again, or name another model."
+        }
+        StopReason::Interrupted => {
+            status = Status::Failed;
+            "It was interrupted."
+        }
         StopReason::ModelError { error } => {
             text::print_stderr(format_args!("error: {}", text::escaped(error)));
-            ("The model gave no reply.", Status::Failed)
+            status = Status::Failed;
+            "The model gave no usable reply."
         }
     };
     text::print_stderr(format_args!(

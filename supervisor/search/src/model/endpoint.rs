@@ -1,28 +1,26 @@
 //! A provider's URL and key. This is the only code that touches the network, or holds a key.
 
-use std::net::IpAddr;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
-use std::{env, io, thread};
+use std::{env, thread};
 
-use backon::{BackoffBuilder, ExponentialBuilder};
-use jiff::Timestamp;
-use jiff::fmt::rfc2822::DateTimeParser;
 use parlatory_broker::shorten;
 use serde_json::{Map, Value};
 use ureq::http::{Response, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Proxy};
 
-use super::{ApiFormat, Provider, Request, RequestError, RequestHooks};
+use super::api::{ApiFormat, Prompt, Provider};
+use super::history::Turn;
+use super::retry::{HttpFailure, Retries, error_in};
+use super::{Request, RequestError, RequestHooks, proxy};
 use crate::config::Llm;
 use crate::message::Message;
 
 const REPLY_BYTES: u64 = 4 << 20;
-const FIRST_DELAY: Duration = Duration::from_millis(500);
-const MAX_DELAY: Duration = Duration::from_secs(60);
-/// The longest `Retry-After` that is honoured.
-const MAX_RETRY_AFTER: Duration = Duration::from_secs(600);
+/// A stream wraps every few tokens in an event of over a hundred bytes.
+const STREAM_BYTES: u64 = 32 << 20;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How often a wait looks for a signal.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// A shorter key is a placeholder for a local server, and redacting it would garble replies.
@@ -32,18 +30,13 @@ pub struct Endpoint {
     format: &'static ApiFormat,
     agent: Agent,
     url: String,
-    /// The only part of the URL that messages show, since the rest may hold a secret.
-    host: String,
+    pub(super) host: String,
+    /// What messages call the server. The rest of the URL may hold a secret.
+    label: String,
     key: Option<String>,
     max_retries: usize,
     model: String,
     extra_body: Map<String, Value>,
-}
-
-struct HttpFailure {
-    message: String,
-    is_transient: bool,
-    retry_after: Option<Duration>,
 }
 
 impl Endpoint {
@@ -62,11 +55,18 @@ impl Endpoint {
             return Err("timeout_seconds: must be above 0, and at most 86400".to_owned());
         }
         let variable = llm.api_key_env.as_deref().or(provider.api_key_env);
+        let host = authority.host();
+        let lookup = |name: &str| env::var_os(name).map(|it| it.to_string_lossy().into_owned());
+        let (named_by, proxy) = proxy::select(scheme, host, lookup)
+            .map_err(|problem| format!("base_url: cannot be reached, because {problem}"))?
+            .unzip();
+        let route = named_by.map_or(String::new(), |it| format!(", through the proxy in {it}"));
         Ok(Self {
             format: provider.format,
-            agent: agent(authority.host(), llm.timeout_seconds),
+            agent: agent(proxy, llm.timeout_seconds),
             url: format!("{scheme}://{authority}{path}{query}"),
-            host: format!("{}{port}", authority.host()),
+            host: host.to_owned(),
+            label: format!("{host}{port}{route}"),
             key: variable.map(key_in).transpose()?,
             max_retries: llm.max_retries,
             model: llm.model.clone(),
@@ -74,37 +74,29 @@ impl Endpoint {
         })
     }
 
-    /// Retries transient failures, honouring `Retry-After`. `name` is `provider/model`.
+    /// Retries transient failures.
     pub(super) fn post(
         &self,
         request: &Request<'_>,
-        name: &str,
+        turns: &[Turn<'_>],
         hooks: &RequestHooks<'_>,
     ) -> Result<Message, RequestError> {
-        let mut body = (self.format.request)(request, name);
-        body["model"] = self.model.as_str().into();
-        for (key, value) in &self.extra_body {
-            body[key] = value.clone();
-        }
-        let mut delays = ExponentialBuilder::new()
-            .with_min_delay(FIRST_DELAY)
-            .with_max_delay(MAX_DELAY)
-            .with_max_times(self.max_retries)
-            .with_jitter()
-            .build();
+        let prompt = Prompt { request, turns, model: &self.model, extra_body: &self.extra_body };
+        let body = (self.format.request)(&prompt);
+        let mut retries = Retries::new(if hooks.may_retry { self.max_retries } else { 0 });
         loop {
-            tracing::debug!(host = self.host, "sending a request to the model");
-            let exchanged = self.exchange(body.to_string(), hooks)?;
+            tracing::debug!(server = self.label, "sending a request to the model");
+            let exchanged = self.exchange(&body, hooks)?;
             let failure = match exchanged.map_err(HttpFailure::from).and_then(|it| self.read(it)) {
                 Ok(reply) => return Ok(reply),
                 Err(failure) => failure,
             };
+            let delay = retries.delay_after(&failure);
             let message = self.redact(failure.message);
-            let message = format!("{}: {}", self.host, shorten(&message, 500));
-            let Some(delay) = delays.next().filter(|_| failure.is_transient) else {
+            let message = format!("{}: {}", self.label, shorten(&message, 500));
+            let Some(delay) = delay else {
                 return Err(RequestError::Failed(message));
             };
-            let delay = failure.retry_after.unwrap_or(delay).min(MAX_RETRY_AFTER);
             (hooks.notify)(&format!("trying again in {delay:.1?}: {message}"));
             let end = Instant::now() + delay;
             hooks.until(|| {
@@ -117,18 +109,20 @@ impl Endpoint {
     /// Sends the request on its own thread, which is abandoned on a signal.
     fn exchange(
         &self,
-        body: String,
+        body: &Value,
         hooks: &RequestHooks<'_>,
     ) -> Result<Result<Response<String>, ureq::Error>, RequestError> {
         let mut request = self.agent.post(&self.url).content_type("application/json");
         for (name, value) in (self.format.headers)(self.key.as_deref()) {
             request = request.header(name, value);
         }
+        let limit = if body["stream"] == true { STREAM_BYTES } else { REPLY_BYTES };
+        let body = body.to_string();
         let (sender, receiver) = mpsc::channel();
         thread::spawn(move || {
             sender.send(request.send(body).and_then(|response| {
                 let (head, body) = response.into_parts();
-                let bytes = body.into_with_config().limit(REPLY_BYTES).read_to_vec()?;
+                let bytes = body.into_with_config().limit(limit).read_to_vec()?;
                 let text = String::from_utf8_lossy(&bytes).into_owned();
                 Ok(Response::from_parts(head, text))
             }))
@@ -141,30 +135,19 @@ impl Endpoint {
 
     fn read(&self, response: Response<String>) -> Result<Message, HttpFailure> {
         let (head, text) = response.into_parts();
-        // Normalise the JSON first, so that no escape hides a key from redaction.
-        let text = serde_json::from_str(&text).map_or(text, |body: Value| body.to_string());
-        let text = self.redact(text);
+        let whole = serde_json::from_str(&text).ok().or_else(|| (self.format.join_stream)(&text));
+        // Normalise the JSON first, so that no escape or break between events hides a key.
+        let text = self.redact(whole.map_or(text, |body| body.to_string()));
         let body: Value = serde_json::from_str(&text).unwrap_or_default();
-        let status = head.status.as_u16();
-        let error = &body["error"];
-        let advice = match status {
-            200..=299 => match (self.format.reply)(&body) {
-                Some(reply) => return Ok(reply),
-                None => ", but no reply of a model",
-            },
-            300..=399 => " (no redirect is followed; check base_url)",
-            401 | 403 => " (check the key that api_key_env names)",
-            404 => " (check base_url and model)",
-            _ => "",
-        };
-        let said = error["message"].as_str().unwrap_or(&text);
-        let header = head.headers.get("retry-after");
-        Err(HttpFailure {
-            message: format!("status {status}{advice}: {said}"),
-            is_transient: matches!(status, 200..=299 | 408 | 409 | 429 | 500..)
-                && error["code"] != "insufficient_quota",
-            retry_after: header.and_then(|value| parse_retry_after(value.to_str().ok()?.trim())),
-        })
+        if head.status.is_success() && error_in(&body).is_none() {
+            if text.len() as u64 > REPLY_BYTES && body.is_object() {
+                return Err(ureq::Error::BodyExceedsLimit(REPLY_BYTES).into());
+            }
+            if let Some(reply) = (self.format.reply)(&body) {
+                return Ok(reply);
+            }
+        }
+        Err(HttpFailure::of_response(&head, &body, &text, self.format.not_found))
     }
 
     /// A server may quote the key, in an error or anywhere else.
@@ -188,37 +171,7 @@ impl RequestHooks<'_> {
     }
 }
 
-impl From<ureq::Error> for HttpFailure {
-    fn from(error: ureq::Error) -> Self {
-        use ureq::Error::{ConnectionFailed, HostNotFound, Io, Protocol, Timeout};
-        Self {
-            is_transient: match &error {
-                // A rejected certificate is reported as invalid data.
-                Io(error) => error.kind() != io::ErrorKind::InvalidData,
-                ConnectionFailed | HostNotFound | Protocol(_) | Timeout(_) => true,
-                _ => false,
-            },
-            message: match error {
-                Timeout(_) => "no reply within timeout_seconds".to_owned(),
-                _ => error.to_string(),
-            },
-            retry_after: None,
-        }
-    }
-}
-
-/// `Retry-After` is a number of seconds, or a date. A date in the past is ignored.
-fn parse_retry_after(text: &str) -> Option<Duration> {
-    if let Ok(seconds) = text.parse() {
-        return Duration::try_from_secs_f64(seconds).ok();
-    }
-    let date = DateTimeParser::new().parse_timestamp(text).ok()?;
-    date.duration_since(Timestamp::now()).try_into().ok()
-}
-
-fn agent(host: &str, timeout_seconds: f64) -> Agent {
-    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
-    let is_local = host == "localhost" || address.is_ok_and(|address| address.is_loopback());
+fn agent(proxy: Option<Proxy>, timeout_seconds: f64) -> Agent {
     #[expect(deprecated, reason = "it lacks only post-quantum key exchange, and is quick to build")]
     let cryptography = rustls::crypto::ring::default_provider();
     let tls = TlsConfig::builder()
@@ -226,7 +179,8 @@ fn agent(host: &str, timeout_seconds: f64) -> Agent {
         .unversioned_rustls_crypto_provider(Arc::new(cryptography));
     let config = Agent::config_builder()
         .tls_config(tls.build())
-        .proxy(Proxy::try_from_env().filter(|_| !is_local))
+        .proxy(proxy)
+        .timeout_connect(Some(CONNECT_TIMEOUT))
         .timeout_global(Some(Duration::from_secs_f64(timeout_seconds)))
         .http_status_as_error(false)
         // A redirect would take the key with it.

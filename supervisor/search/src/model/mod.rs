@@ -1,16 +1,22 @@
 //! The source of replies: the offline script, or a provider's model.
 
 mod anthropic;
+mod api;
+mod chat;
 mod endpoint;
+mod history;
 mod offline;
-mod openai;
+mod proxy;
+mod responses;
+mod retry;
+mod truncation;
 
+use api::PROVIDERS;
 use endpoint::Endpoint;
 pub use offline::linear_demo;
-use serde_json::Value;
 
 use crate::config::Llm;
-use crate::message::Message;
+use crate::message::{FailureKind, Message, ReplyFailure, Role};
 use crate::tools::Tool;
 use crate::{Config, Result};
 
@@ -18,56 +24,11 @@ const OFFLINE: &str = "offline";
 
 const CUT_OFF_CALL: &str = "the reply was cut off at the limit on tokens, so be briefer";
 
+const CUT_OFF_TWICE: &str = "two replies in a row reached the limit on tokens before they said \
+                             anything; raise extra_body.max_tokens, or lower the reasoning effort";
+
 /// What `extra_body` may not replace.
-const RESERVED_KEYS: [&str; 4] = ["messages", "stream", "system", "tools"];
-
-/// The longest tool name or call id that is sent back.
-const MAX_ID_CHARS: usize = 64;
-
-const PROVIDERS: [Provider; 4] = [
-    Provider {
-        name: "openai",
-        format: &openai::FORMAT,
-        base_url: Some("https://api.openai.com/v1"),
-        api_key_env: Some("OPENAI_API_KEY"),
-    },
-    Provider {
-        name: "openrouter",
-        format: &openai::FORMAT,
-        base_url: Some("https://openrouter.ai/api/v1"),
-        api_key_env: Some("OPENROUTER_API_KEY"),
-    },
-    Provider {
-        name: "openai-compatible",
-        format: &openai::FORMAT,
-        base_url: None,
-        api_key_env: None,
-    },
-    Provider {
-        name: "anthropic",
-        format: &anthropic::FORMAT,
-        base_url: Some("https://api.anthropic.com"),
-        api_key_env: Some("ANTHROPIC_API_KEY"),
-    },
-];
-
-/// A known provider and its defaults.
-struct Provider {
-    name: &'static str,
-    format: &'static ApiFormat,
-    base_url: Option<&'static str>,
-    api_key_env: Option<&'static str>,
-}
-
-/// The request and reply format of an API.
-struct ApiFormat {
-    /// Makes the request's path from that of the base URL.
-    path: fn(&str) -> String,
-    headers: fn(Option<&str>) -> Vec<(&'static str, String)>,
-    /// Makes the body, except `model`. The second argument is `provider/model`.
-    request: fn(&Request<'_>, &str) -> Value,
-    reply: fn(&Value) -> Option<Message>,
-}
+const RESERVED_KEYS: [&str; 6] = ["input", "instructions", "messages", "stream", "system", "tools"];
 
 pub(crate) struct Request<'a> {
     pub system: &'a str,
@@ -79,6 +40,7 @@ pub(crate) struct Request<'a> {
 pub(crate) struct RequestHooks<'a> {
     pub notify: &'a dyn Fn(&str),
     pub interrupted: &'a dyn Fn() -> bool,
+    pub may_retry: bool,
 }
 
 pub(crate) enum RequestError {
@@ -91,8 +53,12 @@ pub(crate) enum RequestError {
 pub struct Ensemble(Vec<Model>);
 
 pub(crate) struct Model {
-    name: String,
+    /// `provider/model`.
+    pub name: String,
+    /// See [`Message::source`].
+    source: String,
     weight: f64,
+    checks_truncation: bool,
     /// The offline provider has none.
     endpoint: Option<Endpoint>,
 }
@@ -107,15 +73,25 @@ impl Ensemble {
         if models.is_empty() {
             models.push(Model::offline());
         }
+        // Two servers on one host, or two accounts, may each have a model of the same name.
+        for index in 0..models.len() {
+            if models[..index].iter().any(|earlier| earlier.source == models[index].source) {
+                models[index].source += &format!("#{index}");
+            }
+        }
         Ok(Self(models))
     }
 
     pub fn is_offline(&self) -> bool {
-        self.0.iter().all(|model| model.endpoint.is_none())
+        self.0.iter().all(Model::is_offline)
     }
 
     pub fn names(&self) -> Vec<&str> {
         self.0.iter().map(|model| model.name.as_str()).collect()
+    }
+
+    pub(crate) fn members(&self) -> impl Iterator<Item = &Model> {
+        self.0.iter()
     }
 
     pub(crate) fn draw(&self, seed: u64, round: usize) -> &Model {
@@ -126,7 +102,12 @@ impl Ensemble {
 
 impl Model {
     fn offline() -> Self {
-        Self { name: OFFLINE.to_owned(), weight: 1.0, endpoint: None }
+        let name = OFFLINE.to_owned();
+        Self { source: name.clone(), name, weight: 1.0, checks_truncation: false, endpoint: None }
+    }
+
+    pub fn is_offline(&self) -> bool {
+        self.endpoint.is_none()
     }
 
     /// An error starts with the config key that caused it.
@@ -149,10 +130,15 @@ impl Model {
             return Err(format!("extra_body.{key}: cannot be changed; take it out"));
         }
 
+        let name = format!("{}/{}", provider.name, llm.model);
+        let endpoint = Endpoint::new(provider, llm)?;
         Ok(Self {
-            name: format!("{}/{}", provider.name, llm.model),
+            // A local server may come back on another port, so that is left out.
+            source: format!("{name}@{}", endpoint.host),
+            name,
             weight: llm.weight,
-            endpoint: Some(Endpoint::new(provider, llm)?),
+            checks_truncation: provider.may_truncate && !llm.allow_truncation,
+            endpoint: Some(endpoint),
         })
     }
 
@@ -161,34 +147,47 @@ impl Model {
         request: &Request<'_>,
         hooks: &RequestHooks<'_>,
     ) -> Result<Message, RequestError> {
-        let mut reply = match &self.endpoint {
-            None => offline::reply(request.messages),
-            Some(endpoint) => endpoint.post(request, &self.name, hooks)?,
-        };
+        let mut reply = self.ask(request, hooks)?;
+        if self.checks_truncation {
+            truncation::check(request, &reply, |longer| self.ask(longer, hooks))?;
+        }
+        reply.failure = reply.failure.take().or_else(|| emptiness(&reply, request.messages));
+        if reply.failure.is_some() {
+            // A filter may have stopped the reply in the middle of a call.
+            reply.tool_calls.clear();
+            reply.cut_off = false;
+        }
         // A server may return a truncated call as though it were complete.
         if let Some(call) = reply.tool_calls.last_mut().filter(|_| reply.cut_off) {
             call.malformed = Some(CUT_OFF_CALL.to_owned());
         }
-        reply.model = Some(self.name.clone());
         Ok(reply)
+    }
+
+    fn ask(
+        &self,
+        request: &Request<'_>,
+        hooks: &RequestHooks<'_>,
+    ) -> Result<Message, RequestError> {
+        let reply = match &self.endpoint {
+            None => offline::reply(request.messages),
+            Some(endpoint) => {
+                let turns = history::turns(request.messages, &self.name, &self.source);
+                endpoint.post(request, &turns, hooks)?
+            }
+        };
+        Ok(Message { model: Some(self.name.clone()), source: Some(self.source.clone()), ..reply })
     }
 }
 
-/// Makes a model's tool name or call id acceptable to servers, which would otherwise refuse every
-/// later request of the conversation.
-fn sanitise_id(word: &str) -> String {
-    let start: String = word.chars().take(MAX_ID_CHARS).collect();
-    start.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
-}
-
-/// The items of a list, and nothing of any other value.
-fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// The text of a message, which is a string or a list of blocks.
-fn text_of(content: &Value) -> String {
-    let blocks = items(content).iter().filter(|block| block["type"] == "text");
-    let texts = blocks.filter_map(|block| block["text"].as_str());
-    texts.chain(content.as_str()).collect::<Vec<_>>().join("\n")
+/// A model that spent all of its tokens on reasoning gets one more try.
+fn emptiness(reply: &Message, earlier: &[Message]) -> Option<ReplyFailure> {
+    let previous = earlier.iter().rfind(|message| message.role == Role::Assistant);
+    let detail = match reply.cut_off {
+        _ if !reply.is_empty() => return None,
+        false => "",
+        true if previous.is_some_and(|it| it.cut_off && it.is_empty()) => CUT_OFF_TWICE,
+        true => return None,
+    };
+    Some(ReplyFailure::new(FailureKind::EmptyReply, detail))
 }
