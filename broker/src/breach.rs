@@ -2,7 +2,7 @@
 
 use thiserror::Error;
 
-use crate::{JsonError, MAX_FRAME, MAX_ID, Seed};
+use crate::{BadAttachments, JsonError, MAX_FRAME, MAX_ID, Seed};
 
 /// An evaluator's breach of protocol. Resets are numbered from 0, like episodes.
 #[derive(Clone, Debug, PartialEq, Eq, Error)]
@@ -19,6 +19,8 @@ pub enum Breach {
          begin each episode with {{\"op\": \"reset\", \"seed\": ...}}"
     )]
     CallBeforeReset,
+    #[error("the evaluator called interact before execute; start a process first")]
+    NoProcess,
     // The precision bounds the message: a seed may fill a frame.
     #[error(
         "the evaluator's reset {index} has seed {sent:.100}, but must have seed {expected:.100}; \
@@ -27,7 +29,7 @@ pub enum Breach {
     WrongSeed { index: u64, expected: Seed, sent: Seed },
     #[error("the evaluator made more than the {allowed} resets that this run allows; make fewer")]
     SurplusReset { allowed: u64 },
-    #[error("the evaluator never called the candidate; it must reset it at least once")]
+    #[error("the evaluator never called the candidate; it must reset or execute it at least once")]
     NoCall,
     #[error(
         "the evaluator made {made} of its {declared} declared resets; \
@@ -43,13 +45,18 @@ pub enum BadFrame {
     TooLong,
     #[error("{0}; send one JSON object a line")]
     Json(#[from] JsonError),
-    #[error("it must be one object with exactly the keys jsonrpc (\"2.0\"), id, method and params")]
+    #[error(
+        "it must be one object with exactly the keys jsonrpc (\"2.0\"), id, method and params, \
+         and optionally attachments"
+    )]
     Envelope,
     #[error("id must be a number, a string or null, of at most {MAX_ID} bytes")]
     Id,
-    #[error("method must be \"handle\"")]
+    #[error("method must be \"handle\", \"execute\" or \"interact\"")]
     Method,
-    #[error("params must be an object with request and, optionally, timeout_seconds")]
+    #[error(
+        "params must be an object with request and, optionally, timeout_seconds and a boolean measure"
+    )]
     Params,
     #[error("request must be an object whose op is a non-empty string")]
     Op,
@@ -59,6 +66,12 @@ pub enum BadFrame {
     Timeout,
     #[error("a reset cannot be timed; leave timeout_seconds out")]
     TimedReset,
+    #[error("the limit of a process is set when it starts; leave timeout_seconds out of interact")]
+    TimedTurn,
+    #[error(transparent)]
+    Attachments(#[from] BadAttachments),
+    #[error("its request for a process is invalid: {0}")]
+    Process(String),
 }
 
 impl Breach {
@@ -67,9 +80,11 @@ impl Breach {
         use BadFrame::*;
         match self {
             Self::BadFrame(Json(_)) => -32700,
-            Self::BadFrame(TooLong | Envelope | Id) => -32600,
+            Self::BadFrame(TooLong | Envelope | Id | Attachments(_)) => -32600,
             Self::BadFrame(Method) => -32601,
-            Self::BadFrame(Params | Op | Seed | Timeout | TimedReset) => -32602,
+            Self::BadFrame(Params | Op | Seed | Timeout | TimedReset | TimedTurn | Process(_)) => {
+                -32602
+            }
             _ => -32001,
         }
     }

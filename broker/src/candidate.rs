@@ -2,10 +2,9 @@
 
 use std::io;
 use std::rc::Rc;
+use std::time::Duration;
 
-use tokio::net::UnixStream;
-
-use crate::{Clock, FaultKind, Seed, WallClock};
+use crate::{Body, Channel, Clock, Cost, FaultKind, ProcessRequest, Seed, WallClock};
 
 /// Why an episode ended early.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,13 +24,13 @@ impl Death {
     }
 }
 
-/// Starts, watches and ends episodes. Every error is the host's.
+/// Starts, watches and ends episodes and executions. Every error is the host's.
 #[expect(async_fn_in_trait, reason = "the broker runs on one thread")]
 pub trait Candidate {
-    /// Starts an episode and gives the worker's channel.
+    /// Starts an episode and gives the channel to its process.
     ///
     /// Called only when no episode is live, and never cancelled. Timers start after it.
-    async fn start(&mut self, seed: &Seed) -> io::Result<UnixStream>;
+    async fn start(&mut self, seed: &Seed) -> io::Result<Channel>;
 
     /// Resolves once the live episode's process has ended, by itself or by a limit.
     ///
@@ -49,4 +48,26 @@ pub trait Candidate {
 
     /// Ends the live episode and waits for it. Called once for each `start` that succeeded.
     async fn stop(&mut self) -> io::Result<()>;
+
+    /// Serves call `index`, which starts a process or takes a turn with the last one, and gives its
+    /// result. A new process has `limit` for its whole life, and ends the one before it.
+    ///
+    /// If this future is dropped, `kill_process` follows.
+    async fn serve_process(
+        &mut self,
+        index: u64,
+        request: ProcessRequest,
+        limit: Option<Duration>,
+    ) -> io::Result<Body>;
+
+    /// What the last process has cost since this was last asked.
+    fn process_cost(&mut self) -> Cost;
+
+    /// Ends the last process, if it still runs.
+    fn kill_process(&mut self) -> io::Result<()>;
+
+    /// What the last call is said to have cost. A replay gives the recorded figures.
+    fn reported_cost(&self, measured: Cost) -> Cost {
+        measured
+    }
 }

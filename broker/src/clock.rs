@@ -10,6 +10,10 @@ use tokio::time::{Instant, sleep};
 const DEADLINE_FACTOR: u32 = 20;
 const MIN_DEADLINE: Duration = Duration::from_secs(5);
 const MIN_SLEEP: Duration = Duration::from_millis(5);
+/// How long a program gets to fall asleep after its reply.
+const SETTLE_TIME: Duration = Duration::from_micros(300);
+/// The kernel's count for a running thread is behind by a tick, which is at most this long.
+const TICK: Duration = Duration::from_millis(10);
 
 /// Totals, of which only differences mean anything.
 #[derive(Clone, Copy, Debug, Default)]
@@ -26,6 +30,11 @@ pub struct Reading {
 pub trait Clock {
     /// Read twice a call, so it must be cheap unless it is to be `exact`.
     fn read(&self, exact: bool) -> Reading;
+
+    /// `None` unless the program is asleep. If two marks are equal, it did no work between them.
+    fn idle_mark(&self) -> Option<String> {
+        None
+    }
 }
 
 /// Counts all the time that passes.
@@ -43,6 +52,8 @@ pub struct Cost {
     pub cpu: Duration,
     /// The time that counts against its limit.
     pub wall: Duration,
+    /// Known only once a whole process has ended.
+    pub peak_memory_bytes: Option<u64>,
 }
 
 /// The host was too busy to give a program its time limit.
@@ -65,27 +76,89 @@ pub struct Stopwatch {
     base: Reading,
     /// Its reading at its start.
     carried: Cost,
+    /// The time that reading the clock has taken.
+    overhead: Duration,
 }
 
 impl Stopwatch {
     pub fn start(clock: Rc<dyn Clock>) -> Self {
-        Self { base: clock.read(false), began: Instant::now(), clock, carried: Cost::default() }
+        let (base, began) = (clock.read(false), Instant::now());
+        Self { clock, began, base, carried: Cost::default(), overhead: Duration::ZERO }
     }
 
     /// Returns its reading, and restarts from zero.
-    pub(crate) fn lap(&mut self) -> Cost {
+    pub fn lap(&mut self) -> Cost {
         let now = Instant::now();
         let reading = self.clock.read(false);
         let cost = self.cost(now, reading);
-        (self.began, self.base, self.carried) = (now, reading, Cost::default());
+        self.restart(now, reading);
         cost
     }
 
+    /// The same, for a time that an evaluator may score. No program can make it less than its work.
+    pub fn exact_lap(&mut self) -> Cost {
+        let stop = Instant::now();
+        let is_asleep = self.await_sleep().is_some();
+        self.exact_lap_at(stop, if is_asleep { Duration::ZERO } else { TICK })
+    }
+
+    /// The same, for a program that `end` stops for good. Only the work that it does until then counts.
+    pub fn exact_lap_after<T>(&mut self, end: impl FnOnce() -> T) -> (T, Cost) {
+        let stop = Instant::now();
+        // Its waits can be seen only while it exists.
+        self.clock.read(true);
+        (end(), self.exact_lap_at(stop, Duration::ZERO))
+    }
+
+    /// `unseen` bounds the CPU time that the kernel has yet to count.
+    fn exact_lap_at(&mut self, stop: Instant, unseen: Duration) -> Cost {
+        let reading = self.clock.read(true);
+        let now = Instant::now();
+        let mut cost = self.cost(stop, reading);
+        let passed = self.carried.wall + self.passed(now, reading);
+        cost.wall = cost.wall.saturating_sub(self.overhead);
+        cost.cpu = cost.cpu.max(passed.min(cost.cpu + unseen));
+        // Whatever is excused, a program had the time in which it computed.
+        cost.wall = cost.wall.max(cost.cpu.min(passed));
+        self.restart(stop, reading);
+        self.overhead = now - stop;
+        cost
+    }
+
+    fn restart(&mut self, now: Instant, reading: Reading) {
+        (self.began, self.base) = (now, reading);
+        (self.carried, self.overhead) = Default::default();
+    }
+
     /// Restarts from the work that was done since the last lap, which counts towards the next.
-    pub(crate) fn carry_work(&mut self) -> Cost {
-        let Cost { cpu, wall } = self.lap();
-        self.carried = Cost { cpu, wall: wall.min(cpu) };
+    pub fn carry_work(&mut self, exact: bool) -> Cost {
+        let lap =
+            if exact { self.exact_lap_at(Instant::now(), Duration::ZERO) } else { self.lap() };
+        self.carried = Cost { wall: lap.wall.min(lap.cpu), ..lap };
         self.carried
+    }
+
+    /// Does some `work` of the host's, and leaves its time out if the program slept throughout.
+    pub(crate) fn leave_out<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        let before = self.await_sleep();
+        let began = Instant::now();
+        let done = work();
+        let taken = began.elapsed();
+        if before.is_some() && before == self.clock.idle_mark() {
+            self.began += taken;
+        }
+        done
+    }
+
+    fn await_sleep(&self) -> Option<String> {
+        let began = std::time::Instant::now();
+        loop {
+            match self.clock.idle_mark() {
+                // It may need this very core to get there.
+                None if began.elapsed() < SETTLE_TIME => std::thread::yield_now(),
+                mark => return mark,
+            }
+        }
     }
 
     fn passed(&self, now: Instant, reading: Reading) -> Duration {
@@ -97,6 +170,7 @@ impl Stopwatch {
         Cost {
             cpu: self.carried.cpu + reading.cpu.saturating_sub(self.base.cpu),
             wall: self.carried.wall + self.passed(now, reading).saturating_sub(waited),
+            peak_memory_bytes: None,
         }
     }
 

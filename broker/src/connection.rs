@@ -6,11 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Buf;
-use rustix::net::{Shutdown, shutdown};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::{RecvFlags, Shutdown, recv, shutdown};
+use tokio::io::Interest;
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
-use crate::lines::{Line, LineReader};
+use crate::frames::{FrameReader, Received};
 use crate::spool::{MemoryBudget, SpooledBytes};
 use crate::wire::LineParts;
 
@@ -22,7 +24,7 @@ const FINAL_REPLY_TIMEOUT: Duration = Duration::from_secs(1);
 pub(crate) struct Connection {
     stream: UnixStream,
     budget: Arc<MemoryBudget>,
-    lines: LineReader,
+    frames: FrameReader,
     /// The parts of a reply that the socket had no room for.
     unsent: VecDeque<SpooledBytes>,
     /// How much of the first of them has been sent since.
@@ -31,9 +33,9 @@ pub(crate) struct Connection {
 
 impl Connection {
     pub fn new(stream: UnixStream, budget: &Arc<MemoryBudget>) -> Self {
-        let lines = LineReader::new(budget);
+        let frames = FrameReader::new(budget);
         let budget = Arc::clone(budget);
-        Self { stream, budget, lines, unsent: VecDeque::new(), sent: 0 }
+        Self { stream, budget, frames, unsent: VecDeque::new(), sent: 0 }
     }
 
     /// Writes as much of `frame` as the socket takes now, and keeps the rest for later.
@@ -61,10 +63,28 @@ impl Connection {
         }
     }
 
-    /// Finishes the last reply and reads the next frame. Cancel-safe.
-    pub async fn next(&mut self) -> io::Result<Line> {
+    /// Finishes the last reply and reads the next frame. `None` if the evaluator has hung up.
+    /// Cancel-safe.
+    pub async fn next(&mut self) -> io::Result<Option<Received>> {
         self.flush().await?;
-        self.lines.next(&mut self.stream).await
+        self.frames.next(&mut self.stream).await
+    }
+
+    /// Resolves if the evaluator closes the connection, and not if it only stops writing.
+    pub async fn closed(&self) {
+        let mut fds = [PollFd::new(&self.stream, PollFlags::empty())];
+        loop {
+            let ready = self.stream.readable().await;
+            _ = poll(&mut fds, Some(&Timespec::default()));
+            if ready.is_err() || fds[0].revents().contains(PollFlags::HUP) {
+                return;
+            }
+            // Readiness may be left from the last read. Once bytes or their end wait, it stays.
+            let peek = || Ok(recv(&self.stream, &mut [0], RecvFlags::PEEK)?);
+            if self.stream.try_io(Interest::READABLE, peek).is_ok() {
+                return std::future::pending().await;
+            }
+        }
     }
 
     /// From now on nothing blocks: replies go to nobody, and reading ends with what was sent.

@@ -16,8 +16,8 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use crate::connection::Connection;
-use crate::lines::Line;
-use crate::spool::{MemoryBudget, SpooledBytes};
+use crate::frames::Received;
+use crate::spool::MemoryBudget;
 
 /// The pause between attempts to accept while descriptors are short.
 const ACCEPT_RETRY_INTERVAL: Duration = Duration::from_millis(20);
@@ -26,8 +26,7 @@ const ACCEPT_RETRY_INTERVAL: Duration = Duration::from_millis(20);
 #[derive(Debug)]
 pub(crate) struct IncomingFrame {
     pub connection: Connection,
-    /// `None` if it is too long.
-    pub frame: Option<SpooledBytes>,
+    pub received: Received,
 }
 
 pub(crate) struct Listener {
@@ -107,23 +106,19 @@ async fn read_frame(
     mut connection: Connection,
     mut hung_up: watch::Receiver<bool>,
 ) -> io::Result<Option<IncomingFrame>> {
-    let line = tokio::select! {
+    let received = tokio::select! {
         biased;
-        line = connection.next() => Some(line?),
+        received = connection.next() => Some(received?),
         _ = hung_up.wait_for(|&hung_up| hung_up) => None,
     };
-    let line = match line {
-        Some(line) => line,
+    let received = match received {
+        Some(received) => received,
         None => {
             connection.hang_up()?;
             connection.next().await?
         }
     };
-    Ok(match line {
-        Line::Whole(frame) => Some(IncomingFrame { connection, frame: Some(frame) }),
-        Line::TooLong => Some(IncomingFrame { connection, frame: None }),
-        Line::Closed => None,
-    })
+    Ok(received.map(|received| IncomingFrame { connection, received }))
 }
 
 /// A connection that cannot be accepted yet stays in the backlog, so a failure is only retried.

@@ -4,18 +4,30 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::Path;
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
+use tokio::io::AsyncReadExt;
 
-use crate::wire::{self, Answer};
-use crate::{FaultKind, MAX_DEPTH, MAX_FRAME, MAX_ID, Reply, validate};
+use crate::frames::FrameReader;
+use crate::spool::MemoryBudget;
+use crate::wire::worker::{Answer, parse_answer, parse_bare_answer};
+use crate::{
+    Body, FaultKind, MAX_ATTACHMENTS, MAX_DEPTH, MAX_FRAME, MAX_ID, ProcessRequest, Reply,
+    validate, wire,
+};
 
 /// The call that a worker's line is taken to answer.
 const INDEX: u64 = 7;
 
-/// Reads `bytes` as JSON, as an evaluator's frame and as a worker's line.
+/// Reads `bytes` as JSON, as an evaluator's frame, as a stream of frames with attachments, and as a
+/// reply.
 ///
 /// # Panics
 /// If the broker reads them otherwise. They must be too short for the limit on a reply's digits.
@@ -27,6 +39,95 @@ pub fn cross_check(bytes: &[u8]) {
     assert!(verdict.err().is_none_or(|e| e.offset <= bytes.len()));
     check_frame(bytes, json);
     check_answer(bytes, json);
+    check_stream(bytes);
+    let is_bare = matches!(parse_bare_answer(&bytes.to_vec().into(), MAX_FRAME), Answer::Result(_));
+    assert_eq!(is_bare, json.is_some_and(|json| is_strict(json, 1)));
+}
+
+/// The frames must be the same wherever a read happens to end.
+fn check_stream(bytes: &[u8]) {
+    let (first, second) =
+        bytes.split_at(bytes.iter().map(|&it| usize::from(it)).sum::<usize>() % (bytes.len() + 1));
+    let (mut stream, mut rest) = (first.chain(second), bytes);
+    let mut frames = FrameReader::new(&MemoryBudget::new(Path::new("")));
+    loop {
+        let next = pin!(frames.next(&mut stream)).poll(&mut Context::from_waker(Waker::noop()));
+        let Poll::Ready(Ok(received)) = next else { panic!("a slice is always ready") };
+        let Some(end) = rest.iter().position(|&byte| byte == b'\n') else {
+            return assert!(received.is_none());
+        };
+        let line = rest.split_off(..=end).unwrap();
+        let json = serde_json::from_slice(line).ok().map(RawValue::get);
+        let Some(expected) = json.filter(|it| is_strict(it, 0)).and_then(|it| call(it, line.len()))
+        else {
+            return assert!(matches!(received, Some((_, Err(_)))));
+        };
+        let parts = expected.attachments.iter().map(|&length| rest.split_off(..length));
+        let Some(parts) = parts.collect::<Option<Vec<_>>>() else {
+            return assert!(received.is_none());
+        };
+        let frame = received.unwrap().1.unwrap();
+        let body = frame.body().unwrap();
+        let json = expected.request.to_owned().into();
+        assert_eq!(body, Body { json, attachments: parts[..].into() });
+        check_plain(expected.request, str::from_utf8(&body.plain().unwrap()).unwrap(), &parts);
+        _ = ProcessRequest::parse(frame.request.method, &body);
+    }
+}
+
+fn check_plain(json: &str, plain: &str, parts: &[&[u8]]) {
+    match (reference(json).filter(|_| !parts.is_empty()), children(json)) {
+        (Some(index), _) => {
+            assert_eq!(plain, format!("\"{}\"", BASE64_STANDARD.encode(parts[index])))
+        }
+        (None, inner) if inner.is_empty() => assert_eq!(json, plain),
+        (None, inner) => {
+            let others = children(plain);
+            assert!(inner.iter().map(|it| &it.0).eq(others.iter().map(|it| &it.0)));
+            inner
+                .iter()
+                .zip(&others)
+                .for_each(|(ours, theirs)| check_plain(ours.1, theirs.1, parts));
+        }
+    }
+}
+
+/// The items of an array have no key.
+fn children(json: &str) -> Vec<(Vec<u8>, &str)> {
+    match serde_json::from_str::<Vec<&RawValue>>(json) {
+        Ok(items) => items.into_iter().map(|item| (Vec::new(), item.get())).collect(),
+        Err(_) => members(json).into_iter().flatten().collect(),
+    }
+}
+
+fn reference(json: &str) -> Option<usize> {
+    let mut object = members(json)?;
+    let index = take(&mut object, "$attachment")?.parse().ok();
+    index.filter(|_| object.is_empty())
+}
+
+/// Adds the index of each reference to `found`, and `None` for each other use of its key.
+fn find_references(json: &str, found: &mut Vec<Option<usize>>) {
+    for (key, value) in children(json) {
+        match reference(value).filter(|_| key == b"data") {
+            Some(index) => found.push(Some(index)),
+            None if key == b"$attachment" => found.push(None),
+            None => find_references(value, found),
+        }
+    }
+}
+
+/// The lengths in an envelope's `list`, if they go with its `value`.
+fn lengths(list: Option<&str>, value: &str, line_len: usize) -> Option<Vec<usize>> {
+    let lengths: Vec<usize> = serde_json::from_str(list.unwrap_or("[]")).ok()?;
+    let total: u128 = lengths.iter().chain([&line_len]).map(|&it| it as u128).sum();
+    let mut found = Vec::new();
+    if !lengths.is_empty() {
+        find_references(value, &mut found);
+    }
+    found.sort();
+    let fits = lengths.len() <= MAX_ATTACHMENTS && total <= MAX_FRAME as u128;
+    (fits && found.into_iter().eq((0..lengths.len()).map(Some))).then_some(lengths)
 }
 
 /// Applies the rules that go beyond JSON's grammar.
@@ -48,18 +149,19 @@ fn is_strict(json: &str, depth: usize) -> bool {
 
 fn check_frame(bytes: &[u8], json: Option<&str>) {
     let (id, request) = wire::parse_request(bytes);
-    let reply = match (request, json.and_then(call)) {
+    let reply = match (request, json.and_then(|json| call(json, bytes.len()))) {
         (Ok(request), Some(expected)) => {
             assert_eq!(&bytes[request.value], expected.request.as_bytes());
             let seed = request.reset.map(|seed| seed.to_string());
             assert_eq!(seed.as_deref(), expected.seed);
             assert_eq!(request.timeout.is_some(), expected.timed);
-            Reply::Result(Bytes::from_static(b"0"))
+            assert_eq!(request.attachments.unwrap_or_default(), expected.attachments);
+            Reply::Result("0".into())
         }
         (Err(bad), None) => Reply::from(&bad.into()),
         (request, expected) => panic!("{request:?} should be {expected:?}"),
     };
-    let frame = String::from_utf8(id.frame(&reply).unwrap().concat()).unwrap();
+    let frame = String::from_utf8(id.frame(&reply, None).unwrap().concat()).unwrap();
     assert_eq!(frame.find('\n'), Some(frame.len() - 1));
     let sent = json.and_then(members).and_then(|mut frame| take_id(&mut frame));
     let echoed = members(&frame).and_then(|mut frame| take_id(&mut frame));
@@ -71,9 +173,10 @@ struct Call<'a> {
     request: &'a str,
     seed: Option<&'a str>,
     timed: bool,
+    attachments: Vec<usize>,
 }
 
-fn call(json: &str) -> Option<Call<'_>> {
+fn call(json: &str, line_len: usize) -> Option<Call<'_>> {
     let mut frame = members(json)?;
     take_id(&mut frame)?;
     let version = text(take(&mut frame, "jsonrpc")?)?;
@@ -81,8 +184,14 @@ fn call(json: &str) -> Option<Call<'_>> {
     let mut params = members(take(&mut frame, "params")?)?;
     let request = take(&mut params, "request")?;
     let timeout = take(&mut params, "timeout_seconds");
-    let mut inner = members(request)?;
-    let op = text(take(&mut inner, "op")?)?;
+    take(&mut params, "measure").unwrap_or("true").parse::<bool>().ok()?;
+    let attachments = lengths(take(&mut frame, "attachments"), request, line_len)?;
+    let mut inner = members(request).unwrap_or_default();
+    let op = match (&method[..], timeout) {
+        (b"handle", _) => text(take(&mut inner, "op")?)?,
+        (b"execute", _) | (b"interact", None) => method,
+        _ => return None,
+    };
     let seed = match (&op[..], timeout) {
         (b"", _) | (b"reset", Some(_)) => return None,
         (b"reset", None) => match take(&mut inner, "seed")? {
@@ -95,8 +204,12 @@ fn call(json: &str) -> Option<Call<'_>> {
     let in_range = |seconds: &str| seconds.parse().is_ok_and(|s: f64| s > 0.0 && s.is_finite());
     let closed = frame.is_empty() && params.is_empty();
     let timed = timeout.is_some();
-    (closed && version == b"2.0" && method == b"handle" && timeout.is_none_or(in_range))
-        .then_some(Call { request, seed, timed })
+    (closed && version == b"2.0" && timeout.is_none_or(in_range)).then_some(Call {
+        request,
+        seed,
+        timed,
+        attachments,
+    })
 }
 
 fn take_id<'a>(frame: &mut Members<'a>) -> Option<&'a str> {
@@ -108,11 +221,18 @@ fn check_answer(bytes: &[u8], json: Option<&str>) {
     let mut line = json.and_then(members).unwrap_or_default();
     let in_turn = take(&mut line, "id") == Some(&INDEX.to_string());
     let [result, error, traceback] = ["result", "error", "traceback"].map(|k| take(&mut line, k));
+    let list = take(&mut line, "attachments");
+    let is_first = bytes.starts_with(format!(r#"{{"id":{INDEX},"attachments":"#).as_bytes());
+    let lengths = result.and_then(|value| lengths(list, value, bytes.len()));
+    let in_turn = in_turn && (list.is_none() || is_first && lengths.is_some());
     let expected = (in_turn && line.is_empty()).then_some((result, error, traceback));
-    let answer = wire::parse_answer(&Bytes::copy_from_slice(bytes), INDEX, MAX_FRAME);
+    let answer = parse_answer(&Bytes::copy_from_slice(bytes), INDEX, MAX_FRAME);
     match (expected, answer) {
         (Some((Some(result), None, None)), answer) => {
-            assert!(matches!(&answer, Answer::Result(v) if v == result), "{answer:?}");
+            assert!(
+                matches!(&answer, Answer::Result((v, n)) if v == result && Some(n) == lengths.as_ref()),
+                "{answer:?}"
+            );
         }
         (Some((None, Some(error), Some(traceback))), answer)
             if text(error).and(text(traceback)).is_some() =>
@@ -123,6 +243,7 @@ fn check_answer(bytes: &[u8], json: Option<&str>) {
             // Only a lone surrogate, which no `String` holds, may change.
             assert!(serde_json::from_str(error).map_or(true, |sent: String| sent == message));
         }
+        (None, Answer::Death(death)) if is_first && death.kind == FaultKind::OversizeReply => {}
         (_, Answer::Death(death)) => assert_eq!(death.kind, FaultKind::InvalidReply),
         (_, answer) => panic!("{answer:?} should be invalid"),
     }

@@ -5,18 +5,17 @@ use std::collections::VecDeque;
 use tokio::time::Instant;
 
 use crate::connection::Connection;
+use crate::frames::Frame;
 use crate::listener::IncomingFrame;
 use crate::rules::{CallPosition, RuleState};
-use crate::spool::SpooledBytes;
-use crate::wire::{self, Id, Request};
-use crate::{BadFrame, Breach, Cost, End, Reply};
+use crate::wire::Id;
+use crate::{BadFrame, Breach, Cost, End, ProcessRequest, Reply};
 
 #[derive(Debug)]
 pub(crate) struct PendingCall {
     pub position: CallPosition,
     pub id: Id,
-    pub request: Request,
-    pub frame: SpooledBytes,
+    pub frame: Frame,
     pub connection: Connection,
     /// When its turn came, if it has.
     pub started: Option<Instant>,
@@ -39,17 +38,20 @@ pub(crate) enum Admitted {
 pub(crate) async fn admit(
     queue: &mut Queue,
     rule_state: &mut RuleState,
-    IncomingFrame { mut connection, frame }: IncomingFrame,
+    IncomingFrame { mut connection, received: (id, frame) }: IncomingFrame,
 ) -> Result<Admitted, End> {
-    let Some(frame) = frame else {
-        return Err(refuse(&mut connection, &Id::null(), BadFrame::TooLong.into()).await);
-    };
-    let (id, request) = wire::parse_request(&frame.load()?);
-    let request = match request {
-        Ok(request) => request,
+    let frame = match frame {
+        Ok(frame) => frame,
         Err(bad) => return Err(refuse(&mut connection, &id, bad.into()).await),
     };
-    let (position, allowed) = rule_state.admit(request.reset.as_ref());
+    let request = &frame.request;
+    // It is read again when its turn comes, so that it waits within the budget.
+    if !request.method.is_handle()
+        && let Err(why) = ProcessRequest::parse(request.method, &frame.body()?)
+    {
+        return Err(refuse(&mut connection, &id, BadFrame::Process(why).into()).await);
+    }
+    let (position, allowed) = rule_state.admit(request.method, request.reset.as_ref());
     let (unserved, admitted) = match allowed {
         Ok(()) if request.reset.is_some() => (Reply::Unanswered, Ok(Admitted::Reset)),
         Ok(()) => (Reply::Unanswered, Ok(Admitted::Call)),
@@ -58,7 +60,6 @@ pub(crate) async fn admit(
     queue.push_back(PendingCall {
         position,
         id,
-        request,
         frame,
         connection,
         started: None,
@@ -69,7 +70,7 @@ pub(crate) async fn admit(
 }
 
 async fn refuse(connection: &mut Connection, id: &Id, breach: Breach) -> End {
-    if let Some(frame) = id.frame(&Reply::from(&breach)) {
+    if let Some(frame) = id.frame(&Reply::from(&breach), None) {
         connection.send_final(frame).await;
     }
     End::Breach(breach)

@@ -10,13 +10,17 @@ use tokio::net::UnixListener;
 use tokio::time::Instant;
 
 use crate::busy_poll::BusyPoll;
+use crate::episode::EpisodeCall;
 use crate::listener::Listener;
 use crate::queue::{self, Admitted, PendingCall, Queue};
 use crate::rules::RuleState;
 use crate::spool::MemoryBudget;
-use crate::wire::{self, Answer};
-use crate::worker::{Worker, WorkerRequest};
-use crate::{Call, Candidate, Death, End, LastCall, Reply, Rules, Stop, Summary, Transcript};
+use crate::wire::worker::Answer;
+use crate::worker::Worker;
+use crate::{
+    Body, Call, Candidate, Death, End, FaultKind, LastCall, Method, Reply, Rules, Stop, Summary,
+    Transcript,
+};
 
 const NEXT_RESET: &str = "the evaluator began the next episode";
 
@@ -63,6 +67,15 @@ pub async fn serve(
     }
 }
 
+/// How the wait for a call's answer ended.
+enum Awaited {
+    Answer(Answer),
+    /// A reset has arrived.
+    Overtaken,
+    /// The evaluator has closed the connection of a call that executes the program.
+    Abandoned,
+}
+
 /// Its methods give `Err(End)` for whatever ends the run.
 struct Broker<'a, C, T> {
     listener: Listener,
@@ -96,62 +109,86 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
     }
 
     async fn serve_front(&mut self, stop: Pin<&mut impl Future<Output = Stop>>) -> Result<(), End> {
-        let episode = self.queue[0].position.episode;
-        if let Some(reply) = self.rule_state.already_lost(episode) {
-            return Ok(self.reply(reply).await?);
+        let (episode, method) =
+            (self.queue[0].position.episode, self.queue[0].frame.request.method);
+        if method.is_handle()
+            && let Some(reply) = self.rule_state.already_lost(episode)
+        {
+            return Ok(self.reply(reply, None).await?);
         }
-        let worker_request = self.begin_front().await?;
-        let answer = self.await_answer(worker_request, stop).await;
-        let cost = self.worker.finish_call();
+        let call = self.begin_front().await?;
+        let max_result_len = call.max_result_len;
+        let awaited = self.await_answer(method, call, stop).await;
+        let cost = self.worker.finish_call(method);
         self.queue[0].cost = Some(cost);
-        match answer.inspect_err(|_| self.in_flight = Some(cost.wall))? {
-            Some(Answer::Result(value)) => Ok(self.reply(Reply::Result(value)).await?),
-            Some(Answer::Exception { message, traceback }) => {
-                let reply = self.rule_state.raised(episode, message, &traceback);
-                Ok(self.reply(reply).await?)
+        let mut answer = match awaited.inspect_err(|_| self.in_flight = Some(cost.wall))? {
+            Awaited::Answer(answer) => answer,
+            Awaited::Overtaken => return self.cancel(1, NEXT_RESET).await,
+            Awaited::Abandoned => return self.cancel_execution().await,
+        };
+        let mut plain = None;
+        if let Answer::Result(body) = &answer
+            && self.queue[0].frame.request.attachments.is_none()
+        {
+            let json = body.plain().map_err(io::Error::other)?;
+            if json.len() > max_result_len {
+                answer = Answer::oversize();
             }
-            Some(Answer::Death(death)) => self.lose_episode(1, &death).await,
-            None => self.cancel(1, NEXT_RESET).await,
+            plain = Some(Body::from(json));
+        }
+        match answer {
+            Answer::Result(body) => Ok(self.reply(Reply::Result(body), plain).await?),
+            Answer::Exception { message, traceback } => {
+                let reply = self.rule_state.raised(episode, message, &traceback);
+                Ok(self.reply(reply, None).await?)
+            }
+            Answer::Death(death) => self.lose_episode(1, &death).await,
         }
     }
 
     /// Starts the front call and, if it is a reset, its episode.
-    async fn begin_front(&mut self) -> Result<WorkerRequest, End> {
+    async fn begin_front(&mut self) -> Result<EpisodeCall, End> {
         self.queue[0].started = Some(Instant::now());
-        if self.queue[0].request.reset.is_some() {
+        if self.queue[0].frame.request.reset.is_some() {
             self.end_episode().await?;
         }
         let call = &mut self.queue[0];
-        let request = &call.request;
+        call.frame.keep_in_memory()?;
+        let request = &call.frame.request;
         if let Some(seed) = &request.reset {
             self.worker.start(call.position.episode, seed).await?;
         }
-        Ok(WorkerRequest {
+        Ok(EpisodeCall {
             index: call.position.index,
-            request: call.frame.keep_in_memory()?.slice(request.value.clone()),
-            max_result_len: call.id.max_result_len(),
+            request: call.frame.body()?,
+            max_result_len: call.id.max_result_len(request.measure),
             time_limit: self.rule_state.time_limit(request.reset.is_some(), request.timeout),
+            measure: request.measure,
         })
     }
 
-    /// Waits for the candidate, and admits frames meanwhile. `None` if a reset overtakes it.
+    /// Waits for the candidate, and admits frames meanwhile.
     async fn await_answer(
         &mut self,
-        worker_request: WorkerRequest,
+        method: Method,
+        call: EpisodeCall,
         mut stop: Pin<&mut impl Future<Output = Stop>>,
-    ) -> Result<Option<Answer>, End> {
-        let mut answer = pin!(self.worker.ask(worker_request));
+    ) -> Result<Awaited, End> {
+        let mut answer = pin!(self.worker.ask(method, call));
         loop {
             let incoming = tokio::select! {
                 biased;
-                answer = &mut answer => return Ok(Some(answer?)),
+                answer = &mut answer => return Ok(Awaited::Answer(answer?)),
                 stop = &mut stop => return Err(End::Stopped(stop)),
+                () = self.queue[0].connection.closed(), if !method.is_handle() => {
+                    return Ok(Awaited::Abandoned);
+                }
                 incoming = self.listener.next() => incoming?,
                 never = self.busy_poll.spin() => match never {},
             };
             let admitted = queue::admit(&mut self.queue, &mut self.rule_state, incoming).await?;
             if admitted == Admitted::Reset {
-                return Ok(None);
+                return Ok(Awaited::Overtaken);
             }
         }
     }
@@ -166,7 +203,7 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
             End::Stopped(Stop::WallClock) => self.cancel(0, "the run's time was up").await,
             _ => Ok(()),
         };
-        let stopped = self.worker.stop().await;
+        let stopped = self.worker.stop().await.and(self.worker.kill_process());
         let recorded = self.record_unserved().await;
         match (first_cause, settled, stopped.and(recorded)) {
             // The evaluator's exit is the one end that is not a failure, so only it is overruled.
@@ -206,11 +243,22 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
         self.lose_episode(calls, &death).await
     }
 
+    /// Fails the front call, which executes the program. That costs no episode.
+    async fn cancel_execution(&mut self) -> Result<(), End> {
+        self.worker.kill_process()?;
+        let message = "the process had not ended when the call was cancelled".into();
+        Ok(self.reply(Reply::Fault { kind: FaultKind::Timeout, message }, None).await?)
+    }
+
     /// Ends the front call's episode, and fails the first `calls` calls with it.
     async fn lose_episode(&mut self, calls: usize, death: &Death) -> Result<(), End> {
         for _ in 0..calls {
-            let reply = self.rule_state.lose(self.queue[0].position.episode, death);
-            self.reply(reply).await?;
+            if self.queue[0].frame.request.method.is_handle() {
+                let reply = self.rule_state.lose(self.queue[0].position.episode, death);
+                self.reply(reply, None).await?;
+            } else {
+                self.cancel_execution().await?;
+            }
         }
         self.end_episode().await
     }
@@ -224,11 +272,13 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
         self.rule_state.void().cloned().map_or(Ok(()), |fault| Err(End::Void(fault)))
     }
 
-    /// Answers the front call, then records it.
-    async fn reply(&mut self, reply: Reply) -> io::Result<()> {
+    /// Answers the front call, then records it. An evaluator that takes no attachments gets `plain`.
+    async fn reply(&mut self, reply: Reply, plain: Option<Body>) -> io::Result<()> {
         let mut pending = self.queue.pop_front().expect("only a queued call gets a reply");
         let call = self.describe(&pending, reply)?;
-        let frame = pending.id.frame(&call.reply);
+        let usage = pending.frame.request.measure.then(|| call.cost.unwrap_or_default());
+        let frame =
+            pending.id.frame(plain.map(Reply::Result).as_ref().unwrap_or(&call.reply), usage);
         let sent = frame.map_or(Ok(()), |frame| pending.connection.send(frame));
         self.listener.resume(pending.connection);
         // Frees its share of the budget before the transcript can keep us waiting.
@@ -246,15 +296,16 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
 
     fn describe(&mut self, pending: &PendingCall, reply: Reply) -> io::Result<Call> {
         // As in `record`: no later call may be recorded without this one.
-        let frame = pending.frame.load().inspect_err(|_| self.queue.clear())?;
-        let now = Instant::now();
+        let body = pending.frame.body().inspect_err(|_| self.queue.clear())?;
+        let (request, now) = (&pending.frame.request, Instant::now());
         let started = pending.started.unwrap_or(now);
         Ok(Call {
             index: pending.position.index,
             episode: pending.position.episode,
-            reset: pending.request.reset.clone(),
-            request: wire::extract_value(&frame, pending.request.value.clone()),
-            timeout: pending.request.timeout,
+            reset: request.reset.clone(),
+            method: request.method,
+            request: body,
+            timeout: request.timeout,
             reply,
             started: started - self.began,
             duration: now - started,

@@ -101,6 +101,13 @@ impl Spool {
         self.len
     }
 
+    /// Makes room for all that will come, so that the allocator can reuse pages that it has.
+    pub fn reserve(&mut self, total: usize) {
+        if self.file.is_none() && self.lease.budget.used.load(Relaxed) + total <= BUDGET_BYTES {
+            self.memory.reserve_exact(total.saturating_sub(self.memory.len()));
+        }
+    }
+
     /// Appends `bytes`. The total must not pass [`MAX_FRAME`].
     pub fn push(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.len += bytes.len();
@@ -111,7 +118,7 @@ impl Spool {
         if let Some(file) = &mut self.file {
             return file.write_all(bytes).map_err(|error| self.lease.budget.spill_error(error));
         }
-        if self.len > LARGE_BUFFER_BYTES {
+        if self.len > LARGE_BUFFER_BYTES.max(self.memory.capacity()) {
             self.memory.reserve_exact(MAX_FRAME - self.memory.len());
         }
         self.memory.extend_from_slice(bytes);
@@ -164,11 +171,10 @@ impl SpooledBytes {
         }
     }
 
-    /// All the bytes, which from now on stay in memory outside the budget.
-    pub fn keep_in_memory(&mut self) -> io::Result<Bytes> {
-        let bytes = self.load()?;
-        *self = Self::Memory { bytes: bytes.clone(), _lease: None };
-        Ok(bytes)
+    /// From now on the bytes stay in memory, outside the budget.
+    pub fn keep_in_memory(&mut self) -> io::Result<()> {
+        *self = Self::Memory { bytes: self.load()?, _lease: None };
+        Ok(())
     }
 
     /// Some of the bytes from `offset` on.

@@ -73,14 +73,14 @@ pub struct LastCall {
 impl From<&Call> for LastCall {
     fn from(call: &Call) -> Self {
         let (reply, fault) = match &call.reply {
-            Reply::Result(value) => (Some(&value[..]), None),
+            Reply::Result(value) => (Some(&value.json[..]), None),
             Reply::Fault { kind, message } => (Some(message.as_bytes()), Some(*kind)),
             Reply::Refused { message, .. } => (Some(message.as_bytes()), None),
             Reply::Unanswered => (None, None),
         };
         Self {
             index: call.index,
-            request: excerpt(&call.request, QUOTED_BYTES),
+            request: excerpt(&call.request.json, QUOTED_BYTES),
             reply: reply.map(|reply| excerpt(reply, QUOTED_BYTES)),
             fault,
         }

@@ -25,6 +25,8 @@ const STRINGS: &[&str] = &[
     r#""op""#,
     r#""id""#,
     r#""request""#,
+    r#""data""#,
+    r#""$attachment""#,
 ];
 
 const SCRAPS: &[&[u8]] = &[

@@ -8,16 +8,20 @@ A request lists the system calls that confine the worker (see the jail crate's `
 This file only makes them, and the supervisor checks their effect from outside.
 """
 
+# ruff: noqa: E402
 from __future__ import annotations
+
+import sys
+
+_STARTUP_MODULES = set(sys.modules)
 
 import _socket
 import ctypes
+import fcntl
 import gc
-import io
 import json
 import os
 import struct
-import sys
 
 TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
 if TYPE_CHECKING:
@@ -25,10 +29,13 @@ if TYPE_CHECKING:
 
 # PYTHONSAFEPATH would leave this directory off the path.
 sys.path.insert(0, os.path.dirname(__file__))
-import preload  # noqa: E402
-import worker  # noqa: E402
+import preload
+import script_runner
+import worker
 
-_CHANNEL = 3
+_BUILDER = 3
+# A release puts its descriptors below this number.
+_FIRST_SPARE_FD = 10
 _MAX_PACKET = 64 << 10
 _MAX_FDS = 64
 
@@ -50,11 +57,10 @@ class _ForkRequest:
 
     def __init__(self, packet: bytes, fds: list[int]) -> None:
         request = json.loads(packet)["Ok"]
-        self.pid_socket, self.barrier, self.channel = fds[:3]
+        self.pid_socket, self.barrier = fds[:2]
         # The request names each descriptor by the number that it has in the builder.
         self.fds: dict[int, int] = dict(zip(request["fds"], fds, strict=True))
         self.join, self.confine = request["join"], request["confine"]
-        self.arguments: list[str] = request["arguments"]
         self._buffers: list[ctypes.c_char] = []
 
     def run(self, steps: list[dict[str, Any]]) -> None:
@@ -81,16 +87,16 @@ class _ForkRequest:
 def serve() -> list[str]:
     """Serves the builder until it exits. Returns only in a worker, once that has been released.
 
-    Gives the arguments of that worker's command.
+    Gives the arguments that Python would have had in a cold start.
     """
-    # The builder's socket moves to a worker's channel number, away from whatever reads input.
-    builder = _socket.socket(fileno=os.dup2(0, _CHANNEL, inheritable=False))
+    # The builder's socket moves away from whatever reads input.
+    builder = _socket.socket(fileno=os.dup2(0, _BUILDER, inheritable=False))
     null = os.open(os.devnull, os.O_RDONLY)
     os.dup2(null, 0)
     os.close(null)
     [supervisor] = _receive(builder)[1]
     # A program may have modules of these names.
-    for name in ("preload", "worker"):
+    for name in ("preload", "script_runner", "worker"):
         del sys.modules[name]
     printed = preload.import_requested(supervisor)
     # A directory of the path that is missing here may be part of a program.
@@ -106,12 +112,13 @@ def serve() -> list[str]:
         # Python's own work after a fork is left to the second one.
         intermediate = _fork()
         if intermediate == 0:
-            builder.detach()
+            builder.close()
             _become_worker(request)
+            arguments = _wait_for_release(request)
             # As it would have been printed by a cold start.
             if printed:
                 os.write(2, printed)
-            return request.arguments
+            return arguments
         if intermediate < 0:
             _send(request.pid_socket, _fork_failed(ctypes.get_errno()).packet)
         else:
@@ -120,8 +127,8 @@ def serve() -> list[str]:
             os.close(fd)
 
 
-def _receive(builder: _socket.socket) -> tuple[bytes, list[int]]:
-    packet, control, _, _ = builder.recvmsg(_MAX_PACKET, _socket.CMSG_SPACE(4 * _MAX_FDS))
+def _receive(peer: _socket.socket) -> tuple[bytes, list[int]]:
+    packet, control, _, _ = peer.recvmsg(_MAX_PACKET, _socket.CMSG_SPACE(4 * _MAX_FDS))
     if not packet:
         os._exit(0)
     return packet, [fd for _, _, data in control for fd in memoryview(data).cast("i")]
@@ -148,34 +155,28 @@ def _become_worker(request: _ForkRequest) -> None:
     except _StepFailed as failure:
         _send(report_to, failure.packet)
         os._exit(1)
-    _reopen_output_streams()
-    _wait_for_release(request)
 
 
-def _reopen_output_streams() -> None:
-    """The server's own streams remember what kind of file they were opened on."""
-    for name, number in (("stdout", 1), ("stderr", 2)):
-        raw = io.FileIO(number, "w", closefd=False)
-        raw.name = f"<{name}>"
-        old = getattr(sys, name)
-        stream = io.TextIOWrapper(raw, old.encoding, old.errors, write_through=True)
-        setattr(sys, name, stream)
-        setattr(sys, f"__{name}__", stream)
-
-
-def _wait_for_release(request: _ForkRequest) -> None:
-    os.dup2(request.channel, _CHANNEL)
+def _wait_for_release(request: _ForkRequest) -> list[str]:
     for fd in request.fds.values():
         if fd != request.barrier:
             os.close(fd)
+    script_runner.open_streams(buffered=False)
     _send(request.barrier, b'{"Ok":{"executes":false}}')
     preload.reseed()
     worker.warm_up()
-    # Last, since nothing may be imported from the program before the release.
-    worker.prepare(*request.arguments)
-    if not os.read(request.barrier, _MAX_PACKET):
-        os._exit(1)
-    os.close(request.barrier)
+    barrier = _socket.socket(fileno=request.barrier)
+    packet, fds = _receive(barrier)
+    barrier.close()
+    release = json.loads(packet)["Ok"]
+    # They arrive under the lowest free numbers, which may be the ones that others are to get.
+    moved = [fcntl.fcntl(fd, fcntl.F_DUPFD, _FIRST_SPARE_FD) for fd in fds]
+    for fd in fds:
+        os.close(fd)
+    for fd, number in zip(moved, release["numbers"], strict=True):
+        os.dup2(fd, number)
+        os.close(fd)
+    return list(release["arguments"])
 
 
 def _send(fd: int, packet: bytes) -> None:
@@ -186,4 +187,8 @@ def _send(fd: int, packet: bytes) -> None:
 
 
 if __name__ == "__main__":
-    worker.serve(_CHANNEL, *serve())
+    match serve():
+        case ["-u", _, entrypoint]:
+            worker.serve(entrypoint)
+        case arguments:
+            script_runner.run(arguments, _STARTUP_MODULES)

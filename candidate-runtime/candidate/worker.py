@@ -4,7 +4,8 @@ Nothing here is trusted: it shares a process with the candidate, and the broker 
 Its job is to report an honest program's mistakes accurately. It imports little, because a
 cold start pays for every import at every reset.
 
-As a script, `python worker.py ENTRYPOINT` serves descriptor 3.
+As a script, `python worker.py ENTRYPOINT` serves the channel on descriptor 3. Descriptor 4 is the
+buffer that holds a request's attachments, and then its reply's.
 """
 
 from __future__ import annotations
@@ -18,32 +19,42 @@ from importlib.util import module_from_spec, spec_from_file_location
 from io import TextIOWrapper
 from itertools import accumulate
 
+TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
+if TYPE_CHECKING:
+    from mmap import mmap
+    from typing import Any
+
 _MODULE = "frozen_candidate"
+_CHANNEL, _BUFFER = 3, 4
+_MAX_FRAME = 64 << 20
 # The broker allows 512 levels, and the envelope is one of them.
 _MAX_DEPTH = 511
 # Far more of an error than the broker keeps, and far less than a frame.
 _MAX_ERROR = 1 << 20
 
+_buffer: mmap | None = None
 
-def serve(channel: int, entrypoint: str) -> None:
-    """Imports the entrypoint, then answers calls on `channel` until the broker closes it.
 
-    Call `prepare` first.
-    """
-    os.set_inheritable(channel, False)
-    os.set_blocking(channel, True)
+def serve(entrypoint: str) -> None:
+    """Imports the entrypoint, then answers calls until the broker closes the channel."""
+    _prepare(entrypoint)
+    for fd in (_CHANNEL, _BUFFER):
+        os.set_inheritable(fd, False)
+    os.set_blocking(_CHANNEL, True)
     pid = os.getpid()
     handle = _load(entrypoint)
     _end_if_forked(pid)
     # The channel closes only with the process, so the broker never has to wait for the cause.
     with (
-        open(channel, "rb", buffering=1 << 16, closefd=False) as requests,
-        open(channel, "wb", buffering=1 << 16, closefd=False) as replies,
+        open(_CHANNEL, "rb", buffering=1 << 16, closefd=False) as requests,
+        open(_CHANNEL, "wb", buffering=1 << 16, closefd=False) as replies,
     ):
         while line := requests.readline():
             call_id = line[: line.index(b",") + 1]
             try:
-                key, value = b'"result":', _encode(handle(_decode(line)))
+                value, attachments = _encode(handle(_decode(line)))
+                _end_if_forked(pid)
+                key = _attach(attachments) + b'"result":' if attachments else b'"result":'
             except Exception as error:
                 _end_if_forked(pid, error)
                 key, value = b'"error":', _encode_error(error)
@@ -51,7 +62,8 @@ def serve(channel: int, entrypoint: str) -> None:
             _end_if_forked(pid)
             replies.writelines((call_id, key, value, b"}\n"))
             replies.flush()
-            del line, value  # They may be large, and count against the candidate's memory.
+            # They may be large, and count against the candidate's memory.
+            line, value, attachments = b"", b"", []
 
 
 def warm_up() -> None:
@@ -65,7 +77,7 @@ def warm_up() -> None:
     _flush_output()
 
 
-def prepare(entrypoint: str) -> None:
+def _prepare(entrypoint: str) -> None:
     """Makes the interpreter look as if it had been started for this program."""
     here = os.path.dirname(__file__)
     sys.argv[:] = [__file__, entrypoint]
@@ -76,6 +88,7 @@ def prepare(entrypoint: str) -> None:
     main = sys.modules["__main__"]
     main.__file__, main.__spec__ = __file__, None
     # An episode ends with a kill, which would lose whatever was still buffered.
+    os.environ.setdefault("PYTHONUNBUFFERED", "1")
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
 
@@ -142,22 +155,66 @@ def _plain(value: object) -> object:
 # Made before the candidate is imported, so that its patches to the `json` module miss them.
 _loads = json.JSONDecoder().decode
 _loads_long_integers = json.JSONDecoder(parse_int=_parse_int).decode
+_Decoder = json.JSONDecoder
 _dumps = json.JSONEncoder(allow_nan=False, separators=(",", ":"), default=_plain).encode
 
 
 def _decode(line: bytes) -> object:
     text = line.decode()
+    if text.startswith('"attachments":', start := text.index(",") + 1):
+        lengths = _loads(text[text.index("[", start) : text.index("]", start) + 1])
+        return _Decoder(object_hook=_hook(lengths), parse_int=_parse_int).decode(text)["request"]
     try:
         return _loads(text)["request"]
     except ValueError:
         return _loads_long_integers(text)["request"]
 
 
-def _encode(value: object) -> bytes:
-    data = _dumps(value).encode()
+def _mapped_buffer() -> mmap:
+    global _buffer
+    if _buffer is None:
+        from mmap import mmap
+
+        _buffer = mmap(_BUFFER, _MAX_FRAME)
+    return _buffer
+
+
+def _hook(lengths: list[int]) -> Callable[[dict[str, Any]], object]:
+    """Puts the request's attachments into it. A program that cannot use them raw gets base64."""
+    buffer = _mapped_buffer()
+    buffer.seek(0)
+    attachments = [buffer.read(length) for length in lengths]
+    if helper := sys.modules.get("parlatory_attachments"):
+        return helper.object_hook(attachments)  # type: ignore[no-any-return]
+    from binascii import b2a_base64
+
+    def hook(members: dict[str, Any]) -> object:
+        if (index := members.get("$attachment")) is None:
+            return members
+        return b2a_base64(attachments[index], newline=False).decode()
+
+    return hook
+
+
+def _attach(attachments: list[bytes]) -> bytes:
+    """Puts a reply's attachments into the buffer, and gives the member that announces them."""
+    lengths = list(map(len, attachments))
+    # The broker says so if they are too long.
+    if sum(lengths) <= _MAX_FRAME:
+        buffer = _mapped_buffer()
+        buffer.seek(0)
+        for attachment in attachments:
+            buffer.write(attachment)
+    return b'"attachments":%b,' % _dumps(lengths).encode()
+
+
+def _encode(value: object) -> tuple[bytes, list[bytes]]:
+    helper = sys.modules.get("parlatory_attachments")
+    text, attachments = helper.dumps(_dumps, value) if helper else (_dumps(value), [])
+    data = text.encode()
     if _too_deep(data):
         raise ValueError(f"the return value is nested more than {_MAX_DEPTH} levels deep")
-    return data
+    return data, attachments
 
 
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
@@ -224,6 +281,5 @@ def _report(error: Exception) -> None:
 
 if __name__ == "__main__":
     if len(sys.argv) != 2:
-        sys.exit("usage: python worker.py ENTRYPOINT, with the channel on descriptor 3")
-    prepare(sys.argv[1])
-    serve(3, sys.argv[1])
+        sys.exit("usage: python worker.py ENTRYPOINT, with descriptors 3 and 4")
+    serve(sys.argv[1])

@@ -1,8 +1,8 @@
 """The candidate, as a Python evaluator sees it: `handle(request)` asks the broker.
 
 Evaluators load this file by path, under any name and often outside `sys.modules`. They call it
-from threads, after `fork`, and under signal handlers that raise. So it imports no sibling, takes
-no lock, and never reuses a connection whose call did not finish.
+from threads, after `fork`, and under signal handlers that raise. So `handle` imports no sibling,
+takes no lock, and never reuses a connection whose call did not finish.
 """
 
 from __future__ import annotations
@@ -11,15 +11,28 @@ import json
 import os
 import socket
 import sys
+from types import SimpleNamespace
 
 TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
 if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
     from types import TracebackType
     from typing import Any, NoReturn
 
-__all__ = ["CandidateOperationTimeout", "CandidateRejected", "handle", "reject"]
+    from parlatory_process import Execution, Files, Process
+
+__all__ = [
+    "CandidateOperationTimeout",
+    "CandidateRejected",
+    "execute",
+    "handle",
+    "measure",
+    "reject",
+    "start",
+]
 
 _MAX_FRAME = 64 << 20
+_HELPERS = "/helper-code"
 _SOCKET_IN_JAIL = "/broker/candidate.sock"
 # The pid of the process that a jail is started with.
 _MAIN_PID = 2
@@ -30,6 +43,8 @@ _idle: dict[tuple[int, str], list[socket.socket]] = {}
 _last: list[object] = []
 _calls: set[tuple[str, int]] = set()
 _CALLERS = 3
+_OURS = ("/candidate_proxy.py", "/parlatory_process.py")
+_ANNOUNCEMENT = b'{"jsonrpc":"2.0","id":1,"attachments":'
 _dumps = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
 
 
@@ -54,18 +69,54 @@ def handle(request: Any, *, timeout_seconds: float | None = None) -> Any:
         ValueError, TypeError: the call cannot be sent, and was not counted.
         OSError: the broker cannot be reached.
     """
+    return _call("handle", request, timeout_seconds)[0]
+
+
+def measure(request: Any, *, timeout_seconds: float | None = None) -> tuple[Any, SimpleNamespace]:
+    """As `handle`, but also returns the call's `cpu_seconds` and `wall_seconds`.
+
+    The supervisor measures them, so the candidate cannot forge them. The exception for a fault has
+    them as its `usage`.
+    """
+    return _call("handle", request, timeout_seconds, measure=True)
+
+
+def execute(
+    stdin: str | bytes = "", args: Iterable[str] = (), files: Files = None, **options: Any
+) -> Execution:
+    """Runs the program as a whole process in a new jail. `parlatory_process` has the details."""
+    done: Execution = _process_module().execute(_call, stdin, args, files, **options)
+    return done
+
+
+def start(args: Iterable[str] = (), files: Files = None, **options: Any) -> Process:
+    """The same, but returns at once, so that the evaluator can talk to the process."""
+    process: Process = _process_module().Process(_call, args, files, **options)
+    return process
+
+
+def _process_module() -> Any:
+    # An evaluator may give its subprocess an empty environment.
+    if _HELPERS not in sys.path:
+        sys.path.append(_HELPERS)
+    return __import__("parlatory_process")
+
+
+def _call(
+    method: str, request: object, timeout_seconds: float | None, measure: bool = False
+) -> tuple[Any, SimpleNamespace]:
     path = os.environ.get("AGENTIC_CANDIDATE_SOCKET")
     if not path:
         raise RuntimeError("candidate RPC socket is unavailable")
     if timeout_seconds is not None:
         _check_timeout(request, timeout_seconds)
-    frame = _frame(request, timeout_seconds)
+    frame = _frame(method, request, timeout_seconds, measure)
     _last.clear()
-    reply = _unwrap(_exchange(path, frame))
+    reply, usage = _unwrap(*_exchange(path, frame))
     if not _is_reset(request):
         _last[:] = [reply]
         _note_callers()
-    return reply
+    return reply, usage
 
 
 def reject(reason: str) -> NoReturn:
@@ -79,6 +130,8 @@ def _is_reset(request: object) -> bool:
 
 def _note_callers() -> None:
     frame = sys._getframe(1).f_back
+    while frame and frame.f_code.co_filename.endswith(_OURS):
+        frame = frame.f_back
     for _ in range(_CALLERS):
         if frame is None:
             return
@@ -97,19 +150,28 @@ def _check_timeout(request: object, seconds: object) -> None:
         raise ValueError("operation timeout does not apply to reset")
 
 
-def _frame(request: object, timeout_seconds: float | None) -> bytes:
+def _frame(method: str, request: object, seconds: float | None, measure: bool) -> list[bytes]:
+    """The line, and then its attachments."""
     params = {"request": request}
-    if timeout_seconds is not None:
-        params["timeout_seconds"] = timeout_seconds
+    if seconds is not None:
+        params["timeout_seconds"] = seconds
+    if measure:
+        params["measure"] = True
     # A connection carries one call at a time, so one id serves for all.
-    call = {"jsonrpc": "2.0", "id": 1, "method": "handle", "params": params}
-    frame = (_dumps(call) + "\n").encode()
-    if len(frame) > _MAX_FRAME:
+    call = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+    # An evaluator that has not imported it could only turn attachments into base64 again.
+    if helper := sys.modules.get("parlatory_attachments"):
+        text, attachments = helper.dumps(_dumps, call)
+        text = f'{text[:-1]},"attachments":{_dumps(list(map(len, attachments)))}}}'
+    else:
+        text, attachments = _dumps(call), []
+    frame = [(text + "\n").encode(), *attachments]
+    if sum(map(len, frame)) > _MAX_FRAME:
         raise ValueError("candidate RPC request exceeds 64 MiB")
     return frame
 
 
-def _exchange(path: str, frame: bytes) -> bytearray:
+def _exchange(path: str, frame: list[bytes]) -> tuple[bytearray, list[memoryview]]:
     # `setdefault`, `pop` and `append` are atomic, which is all the locking that the pool needs.
     idle = _idle.setdefault((os.getpid(), path), [])
     try:
@@ -121,54 +183,74 @@ def _exchange(path: str, frame: bytes) -> bytearray:
             # Only the broker knows how much time the candidate has had, so it keeps every limit.
             connection.settimeout(None)
             connection.connect(path)
-        connection.sendall(frame)
-        line = _receive(connection)
+        for part in frame:
+            connection.sendall(part)
+        reply = _receive(connection)
     except BaseException:
         connection.close()
         raise
     idle.append(connection)
-    return line
+    return reply
 
 
-def _receive(connection: socket.socket) -> bytearray:
-    line = bytearray()
-    while not line.endswith(b"\n"):
+def _receive(connection: socket.socket) -> tuple[bytearray, list[memoryview]]:
+    line, newline = bytearray(), b""
+    while not newline:
         chunk = connection.recv(1 << 16)
         if not chunk:
             raise RuntimeError("candidate RPC response ended early")
+        chunk, newline, ahead = chunk.partition(b"\n")
         line += chunk
-        if len(line) > _MAX_FRAME:
+        if len(line) >= _MAX_FRAME:
             raise RuntimeError("candidate RPC response exceeds 64 MiB")
-    return line
+    if not line.startswith(_ANNOUNCEMENT):
+        return line, []
+    lengths = json.loads(line[len(_ANNOUNCEMENT) : line.index(b"]") + 1])
+    rest, filled = memoryview(bytearray(sum(lengths))), len(ahead)
+    rest[:filled] = ahead
+    while filled < len(rest):
+        if not (count := connection.recv_into(rest[filled:])):
+            raise RuntimeError("candidate RPC response ended early")
+        filled += count
+    attachments = []
+    for length in lengths:
+        attachments.append(rest[:length])
+        rest = rest[length:]
+    return line, attachments
 
 
-def _unwrap(line: bytearray) -> object:
+def _unwrap(line: bytearray, attachments: list[memoryview]) -> tuple[Any, SimpleNamespace]:
+    hook = sys.modules["parlatory_attachments"].object_hook(attachments) if attachments else None
     try:
-        reply = _decode(line)
+        reply = _decode(line, hook)
     except RecursionError:
         raise RuntimeError("candidate RPC response is nested too deeply") from None
+    fault: Exception
     match reply:
         case {"result": result}:
-            return result
+            return result, SimpleNamespace(**reply.get("usage", {}))
         case {"error": {"data": {"kind": "timeout"}}}:
-            raise CandidateOperationTimeout("candidate operation canceled; reset required")
+            fault = CandidateOperationTimeout("candidate operation canceled; reset required")
         case {"error": {"message": str(message), "data": {"kind": str()}}}:
             fault = RuntimeError(message)
             vars(fault)["is_candidate_fault"] = True
-            raise fault
         case {"error": {"message": str(message)}}:
             raise RuntimeError(message)
-    raise RuntimeError("invalid candidate RPC response")
+        case _:
+            raise RuntimeError("invalid candidate RPC response")
+    if "usage" in reply:
+        vars(fault)["usage"] = SimpleNamespace(**reply["usage"])
+    raise fault
 
 
-def _decode(line: bytearray) -> object:
+def _decode(line: bytearray, hook: Callable[[dict[str, Any]], object] | None) -> Any:
     try:
-        return json.loads(line)
+        return json.loads(line, object_hook=hook)
     except ValueError as error:
         # The limit on digits has no class of its own, and a signal handler's error must get out.
         if "integer string conversion" not in str(error):
             raise
-    return json.loads(line, parse_int=_parse_int)
+    return json.loads(line, object_hook=hook, parse_int=_parse_int)
 
 
 def _parse_int(digits: str) -> int:

@@ -1,16 +1,16 @@
 """Turns a numpy array into JSON and back. An evaluator and a candidate can both import this.
 
 The form is `{"dtype": "float64", "shape": [2, 3], "encoding": "base64", "data": "..."}`, with the
-elements little-endian and in C order.
+elements little-endian and in C order. Between the jails, the data go as raw bytes.
 """
 
 from __future__ import annotations
 
-import base64
 import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from parlatory_attachments import attach, content
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -32,12 +32,7 @@ def encode(array: ArrayLike, *, allow_non_finite: bool = False) -> dict[str, Any
     values = np.asarray(array)
     values = values.astype(_dtype(values.dtype.name), copy=False)
     _check_finite(values, allow_non_finite)
-    return {
-        "dtype": values.dtype.name,
-        "shape": list(values.shape),
-        "encoding": "base64",
-        "data": base64.b64encode(values.tobytes()).decode("ascii"),
-    }
+    return attach(values.tobytes(), dtype=values.dtype.name, shape=list(values.shape))
 
 
 def decode(form: object, *, allow_non_finite: bool = False) -> NDArray[Any]:
@@ -47,17 +42,17 @@ def decode(form: object, *, allow_non_finite: bool = False) -> NDArray[Any]:
     dtype and shape are the sender's choice, so compare them with what you expect.
     """
     match form:
-        case {"dtype": str(name), "shape": list(shape), "encoding": "base64", "data": str(data)}:
+        case {"dtype": str(name), "shape": list(shape), "encoding": "base64"}:
             dtype = _dtype(name)
         case _:
             raise ValueError('an array needs dtype, shape, data and the encoding "base64"')
     is_length = (type(length) is int and 0 <= length < 1 << 31 for length in shape)
     if len(shape) > _MAX_DIMENSIONS or not all(is_length):
         raise ValueError(f"an array's shape must be at most {_MAX_DIMENSIONS} lengths")
-    raw = base64.b64decode(data, validate=True)
+    raw = content(form)
     if len(raw) != (expected := math.prod(shape) * dtype.itemsize):
         raise ValueError(f"{name} of shape {shape} takes {expected} bytes, not {len(raw)}")
-    if name == "bool" and raw.translate(None, b"\0\1"):
+    if name == "bool" and np.frombuffer(raw, np.uint8).max(initial=0) > 1:
         raise ValueError("a bool must be the byte 0 or 1")
     values = np.frombuffer(raw, dtype).reshape(shape).copy()
     _check_finite(values, allow_non_finite)

@@ -7,7 +7,6 @@ hostile: decoding builds only the types named here, in memory that is proportion
 
 from __future__ import annotations
 
-import base64
 import dataclasses
 import enum
 import importlib
@@ -17,6 +16,8 @@ import sys
 from collections.abc import Callable, Collection
 from fractions import Fraction
 from typing import Any
+
+from parlatory_attachments import attach, content
 
 # The program's name as a module.
 PROGRAM = "candidate"
@@ -107,7 +108,7 @@ class Codec:
         layout = "scalar" if isinstance(value, np.generic) else "F" if np.isfortran(array) else "C"
         if _RAW_DTYPE.fullmatch(array.dtype.str):
             return {
-                "raw_array": [layout, array.dtype.str, list(array.shape), _text(array.tobytes())]
+                "raw_array": [layout, array.dtype.str, list(array.shape), attach(array.tobytes())]
             }
         if array.dtype.names:
             fields = {name: array[name] for name in array.dtype.names}
@@ -130,9 +131,9 @@ class Codec:
             case str():
                 return str.__str__(value)
             case bytes():
-                return {"bytes": _text(value)}
+                return {"bytes": attach(bytes(value))}
             case bytearray():
-                return {"bytearray": _text(value)}
+                return {"bytearray": attach(bytes(value))}
             case complex():
                 return {"complex": self._encode_all([value.real, value.imag], depth)}
             case Fraction():
@@ -180,10 +181,10 @@ class Codec:
                 return self._checked(float(body))
             case "int", str():
                 return int(body, 16)
-            case "bytes", str():
-                return _bytes(body)
-            case "bytearray", str():
-                return bytearray(_bytes(body))
+            case "bytes", _:
+                return bytes(content(body))
+            case "bytearray", _:
+                return bytearray(content(body))
             case "complex", [_, _]:
                 return complex(*self._numbers(body, float, depth))
             case "fraction", [_, _]:
@@ -206,8 +207,8 @@ class Codec:
                 return _instance(self._shared_class(module, name), self._decode(state, depth))
             case "array", [layout, array]:
                 return _laid_out(self._array(array), layout)
-            case "raw_array", [layout, str(dtype), list(shape), str(data)]:
-                return _laid_out(self._raw_array(dtype, shape, _bytes(data)), layout)
+            case "raw_array", [layout, str(dtype), list(shape), data]:
+                return _laid_out(self._raw_array(dtype, shape, bytes(content(data))), layout)
             case "records", [layout, list(shape), {"dict": named} as form] if named:
                 return _laid_out(_records(tuple(shape), self._decode(form, depth)), layout)
             case "cast", [layout, str(dtype), array] if _CAST_DTYPE.fullmatch(dtype):
@@ -269,14 +270,6 @@ class Codec:
         if module.partition(".")[0] not in self.shared or kind.__module__ != module:
             raise ValueError("not shared")
         return kind
-
-
-def _text(data: bytes | bytearray) -> str:
-    return base64.b64encode(data).decode("ascii")
-
-
-def _bytes(text: str) -> bytes:
-    return base64.b64decode(text, validate=True)
 
 
 def _is_named_tuple(kind: type) -> bool:

@@ -13,7 +13,7 @@ use serde_json::json;
 use crate::gram::{self, in_result};
 use crate::{Abort, Client, Failure};
 
-/// The most numbers in one reply: 16 MiB, well within a frame as base64.
+/// The most numbers in one reply: 16 MiB, well within a frame.
 const CHUNK_NUMBERS: usize = 1 << 21;
 
 /// The prefix of the adapter's errors, which is removed from messages.
@@ -124,12 +124,14 @@ impl<'a> Candidate<'a> {
         let count = x.count();
         let refuse = |problem| Failure::candidate(in_result(bundle)(problem));
         let max_width = limits::FEATURE_WIDTH.min(limits::KERNEL_NUMBERS / count);
-        let reply = self.call(&json!({
+        let (form, attached) = array::attach(x);
+        let request = json!({
             "op": self.contract().function(),
-            "x": array::encode(x),
+            "x": form,
             "max_width": max_width,
             "max_numbers": CHUNK_NUMBERS,
-        }))?;
+        });
+        let reply = self.call_with(&request, attached.as_deref())?;
         let read = |reply: &Value, count, width| {
             let rows = Array::read(reply).and_then(|rows| rows.into_rows(Some(count), width));
             rows.map_err(refuse)
@@ -159,11 +161,23 @@ impl<'a> Candidate<'a> {
     }
 
     fn call(&mut self, request: &serde_json::Value) -> Result<Value, Failure> {
-        let reply = self.client.call(request).map_err(|failure| match &failure {
+        self.call_with(request, None)
+    }
+
+    fn call_with(
+        &mut self,
+        request: &serde_json::Value,
+        attached: Option<&[u8]>,
+    ) -> Result<Value, Failure> {
+        let reply = self.client.call(request, attached);
+        let (text, mut attachments) = reply.map_err(|failure| match &failure {
             Failure::Candidate(why) => Failure::candidate(why.trim_start_matches(ERROR_PREFIX)),
             Failure::Abort(_) => failure,
         })?;
-        json::parse(&reply).map_err(|problem| Failure::candidate(in_result(self.bundle)(problem)))
+        let refuse = |problem| Failure::candidate(in_result(self.bundle)(problem));
+        let mut value = json::parse(&text).map_err(refuse)?;
+        value.attach(&mut attachments);
+        Ok(value)
     }
 }
 

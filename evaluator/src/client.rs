@@ -23,6 +23,8 @@ pub struct Client {
 #[derive(Deserialize)]
 struct Reply<'a> {
     id: Option<u64>,
+    #[serde(default)]
+    attachments: Vec<usize>,
     #[serde(borrow)]
     result: Option<&'a RawValue>,
     error: Option<ReplyError>,
@@ -41,29 +43,43 @@ impl Client {
 
     /// Starts an episode. The seed is always 0, so it tells the candidate nothing.
     pub fn reset(&mut self) -> Result<(), Abort> {
-        match self.call(&json!({"op": "reset", "seed": 0})) {
+        match self.call(&json!({"op": "reset", "seed": 0}), None) {
             Ok(_) => Ok(()),
             Err(failure) => Err(Abort::Startup(failure.into_message()?)),
         }
     }
 
-    /// Gives the candidate's reply as JSON text.
-    pub fn call(&mut self, request: &Value) -> Result<String, Failure> {
+    /// Gives the candidate's reply as JSON text, with its attachments.
+    pub fn call(
+        &mut self,
+        request: &Value,
+        attached: Option<&[u8]>,
+    ) -> Result<(String, Vec<Box<[u8]>>), Failure> {
         self.calls += 1;
-        let params = json!({"request": request});
-        let frame =
-            json!({"jsonrpc": "2.0", "id": self.calls, "method": "handle", "params": params});
-        let sent = self.socket.get_mut().write_all(format!("{frame}\n").as_bytes());
-        sent.map_err(Failure::broker)?;
+        let frame = json!({
+            "jsonrpc": "2.0",
+            "id": self.calls,
+            "method": "handle",
+            "attachments": attached.map(<[u8]>::len).as_slice(),
+            "params": {"request": request},
+        });
+        for part in [format!("{frame}\n").as_bytes(), attached.unwrap_or_default()] {
+            self.socket.get_mut().write_all(part).map_err(Failure::broker)?;
+        }
 
         let line = self.receive()?;
         let reply: Reply<'_> = serde_json::from_str(&line).map_err(Failure::broker)?;
+        let read = |length: &usize| {
+            let mut bytes = vec![0; *length].into_boxed_slice();
+            self.socket.read_exact(&mut bytes).map(|()| bytes).map_err(Failure::broker)
+        };
+        let attachments = reply.attachments.iter().map(read).collect::<Result<_, _>>()?;
         match reply.error {
             Some(error) if error.code == FAULT_CODE => Err(Failure::candidate(error.message)),
             Some(error) => Err(Failure::broker(error.message)),
             None if reply.id != Some(self.calls) => Err(Failure::broker("a reply is out of turn")),
             // serde reads a result of `null` as no result.
-            None => Ok(reply.result.map_or("null", RawValue::get).to_owned()),
+            None => Ok((reply.result.map_or("null", RawValue::get).to_owned(), attachments)),
         }
     }
 
@@ -107,7 +123,7 @@ pub(crate) mod tests {
     fn only_a_fault_in_a_call_is_the_candidates() {
         let call = |replies: &[Value]| {
             let (mut client, _broker) = scripted(replies);
-            client.call(&json!({"op": "f"})).unwrap_err()
+            client.call(&json!({"op": "f"}), None).unwrap_err()
         };
         assert_eq!(call(&[error(-32000)]), Failure::candidate("why"));
         assert_eq!(call(&[error(-32001)]), Failure::broker("why"));

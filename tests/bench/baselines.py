@@ -19,12 +19,15 @@ def t0(python: str) -> float:
     return time.perf_counter() - began
 
 
-def bubblewrap(python: str, library: str) -> float:
-    """From its start to Python's first line. The time to end it is not counted."""
+def bubblewrap_command() -> list[str]:
     bwrap = shutil.which("bwrap") or sys.exit("install bubblewrap from the system's packages")
     jail = [bwrap, "--unshare-all", "--die-with-parent", "--ro-bind", "/", "/"]
-    jail += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/dev/shm"]
-    command = [*jail, python, "-I", "-u", "-c", f"import {library}; print()"]
+    return [*jail, "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/dev/shm"]
+
+
+def bubblewrap(python: str, library: str) -> float:
+    """From its start to Python's first line. The time to end it is not counted."""
+    command = [*bubblewrap_command(), python, "-I", "-u", "-c", f"import {library}; print()"]
     began = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         assert process.stdout

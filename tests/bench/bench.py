@@ -13,6 +13,7 @@ import fit
 import measure
 import rows
 import scale
+import wire
 from workbench import Workbench
 
 
@@ -26,6 +27,7 @@ def _fit(bench: Workbench) -> list[measure.Row]:
 _GROUPS = {
     "resets": rows.resets,
     "echoes": rows.echoes,
+    "wire": wire.rows,
     "runs": rows.runs,
     "kernels": rows.kernels,
     "fit": _fit,

@@ -1,7 +1,7 @@
 """The evaluator of every timed task. It does what work.json says, and scores its own time.
 
 In each episode it makes a reset and one call, then computes for `think` seconds. The score is the
-mean time of the first two, or with `echo` that of one echo.
+mean time of the first two, or with `echo` or `wire` that of one such call.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ def main() -> None:
     spec.loader.exec_module(candidate)
 
     work, times = json.loads(Path(__file__).with_name("work.json").read_text()), []
-    for seed in range(work["episodes"]):
+    for seed in range(0 if "wire" in work else work["episodes"]):
         began = time.perf_counter()
         candidate.handle({"op": "reset", "seed": seed})
         candidate.handle({"op": "call", "n": seed})
@@ -37,6 +37,10 @@ def main() -> None:
         from payloads import seconds_per_echo
 
         score = seconds_per_echo(candidate.handle, work["echo"], work["count"])
+    if "wire" in work:
+        import wire_work
+
+        score = getattr(wire_work, work["wire"])(candidate, work["count"])
     (arguments.results_dir / "metrics.json").write_text(json.dumps({"combined_score": score}))
     (arguments.results_dir / "correct.json").write_text('{"correct": true}')
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
+import wire
 from measure import duration
 from workbench import ECHO, Timed, Workbench
 
@@ -38,10 +39,18 @@ def _runs(bench: Workbench) -> Iterator[_Pair]:
     def resets(count: int) -> Timed:
         return run(bench.task(count), bench.program(f"import numpy\n{ECHO}"))
 
+    def executions(count: int) -> Timed:
+        return run(bench.task(wire="executions", count=count), bench.program("print(input())"))
+
+    def arrays(count: int) -> Timed:
+        return run(bench.task(wire="arrays", count=count), bench.program(wire.ARRAYS))
+
     def programs(count: int) -> Timed:
         return run(bench.task(), *(bench.program() for _ in range(count)))
 
     yield "100,000 calls", calls(10_000), calls(100_000)
+    yield "2,000 executions", executions(200), executions(2000)
+    yield "200 arrays of 4 MB", arrays(20), arrays(200)
     yield "2,000 resets", resets(200), resets(2000)
     yield "500 programs", programs(50), programs(500)
 

@@ -48,7 +48,7 @@ class Workbench:
         """A task whose evaluator does this `work`. See evaluate.py."""
         path = self.fresh()
         (path / "resources/search").mkdir(parents=True)
-        for name in ("evaluate.py", "payloads.py"):
+        for name in ("evaluate.py", "payloads.py", "wire_work.py"):
             shutil.copy(Path(__file__).with_name(name), path)
         (path / "work.json").write_text(json.dumps({"episodes": episodes, **work}))
         (path / "task.md").touch()

@@ -56,6 +56,8 @@ def proxy(
 ) -> Iterator[ModuleType]:
     path = str(tmp_path_factory.mktemp("rpc") / "sock")
     monkeypatch.setenv("AGENTIC_CANDIDATE_SOCKET", path)
+    # Another test may have imported it.
+    monkeypatch.delitem(sys.modules, "parlatory_attachments", raising=False)
     spec = importlib.util.spec_from_file_location("any_name", PROXY)
     assert spec is not None and spec.loader is not None
     module = importlib.util.module_from_spec(spec)

@@ -165,7 +165,8 @@ def test_no_descriptor_is_inherited(lab):
     with open(lab.write("open.txt", "dummy")) as file:
         arguments = ["run", lab.task(script), lab.program(handle), "--json"]
         ran = lab.finish(lab.start(*arguments, pass_fds=[file.fileno()]))
-    assert ran.value == [[0, 1, 2], [0, 1, 2, 3]]
+    # The worker has its channel, and the buffer for attachments.
+    assert ran.value == [[0, 1, 2], [0, 1, 2, 3, 4]]
 
 
 def connect(*targets):

@@ -1,16 +1,8 @@
-import importlib.util
 import json
 
 import numpy as np
+import parlatory_arrays as arrays
 import pytest
-
-from support.lab import ROOT
-
-_spec = importlib.util.spec_from_file_location(
-    "parlatory_arrays", ROOT / "candidate-runtime/shared/parlatory_arrays.py"
-)
-arrays = importlib.util.module_from_spec(_spec)
-_spec.loader.exec_module(arrays)
 
 ONE = {"dtype": "float64", "shape": [1], "encoding": "base64", "data": "AAAAAAAA8D8="}
 

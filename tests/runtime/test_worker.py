@@ -25,7 +25,7 @@ class Worker:
         self.channel = self.socket.makefile("rwb")
         with theirs:
             self.process = subprocess.Popen(
-                ["sh", "-c", 'exec "$@" 3<&0 </dev/null', "sh"]
+                ["sh", "-c", 'exec "$@" 3<&0 </dev/null 4</dev/null', "sh"]
                 + [sys.executable, "-E", "-B", str(WORKER), str(entrypoint)],
                 stdin=theirs,
                 stdout=subprocess.PIPE,

@@ -2,18 +2,15 @@ import collections
 import json
 import pickle
 import random
-import sys
 from fractions import Fraction
 
 import numpy as np
 import pytest
+from wrap_codec import MAX_DEPTH, Codec, NonFinite
 
 from support.lab import ROOT
 
 RUNTIME = ROOT / "candidate-runtime"
-sys.path.append(str(RUNTIME / "shared"))
-
-from wrap_codec import MAX_DEPTH, Codec, NonFinite  # noqa: E402
 
 lenient = Codec(refer=lambda value: 0, resolve=lambda reference: ...)
 strict = Codec(lenient.refer, lenient.resolve, shared=["fractions"], accepts_non_finite=False)

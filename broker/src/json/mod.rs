@@ -77,12 +77,22 @@ pub(crate) fn scan(
     max_digits: usize,
     visit: impl FnMut(Member<'_>),
 ) -> Result<(), JsonError> {
+    scan_within(0, json, max_digits, visit)
+}
+
+/// The same, for a value that will be put inside `depth` containers.
+pub(crate) fn scan_within(
+    depth: usize,
+    json: &[u8],
+    max_digits: usize,
+    visit: impl FnMut(Member<'_>),
+) -> Result<(), JsonError> {
     if u32::try_from(json.len()).is_err() {
         return Err(JsonProblem::TooLong.at(u32::MAX as usize));
     }
     str::from_utf8(json).map_err(|error| JsonProblem::Utf8.at(error.valid_up_to()))?;
     let mut scanner = Scanner { json, at: 0, max_digits, keys: Keys::new(json), visit };
-    scanner.value(0)?;
+    scanner.value(depth)?;
     match scanner.peek() {
         None => Ok(()),
         Some(_) => Err(scanner.expected("the end of the text")),

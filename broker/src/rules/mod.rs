@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::excerpt::excerpt;
 use crate::fault_log::FaultLog;
-use crate::{Breach, Death, Fault, FaultKind, Reply, Seed};
+use crate::{Breach, Death, Fault, FaultKind, Method, Reply, Seed};
 
 /// How much of a death's summary the evaluator gets.
 const SUMMARY_BYTES: usize = 2 << 10;
@@ -95,6 +95,7 @@ struct LostEpisode {
 pub struct RuleState {
     rules: Rules,
     calls: u64,
+    has_executed: bool,
     resets: Vec<Seed>,
     lost: Option<LostEpisode>,
     log: FaultLog,
@@ -102,19 +103,24 @@ pub struct RuleState {
 
 impl RuleState {
     pub fn new(rules: Rules) -> Self {
-        Self { rules, calls: 0, resets: Vec::new(), lost: None, log: FaultLog::default() }
+        let log = FaultLog::default();
+        Self { rules, calls: 0, has_executed: false, resets: Vec::new(), lost: None, log }
     }
 
     /// Counts a call, whether or not it is allowed.
-    pub fn admit(&mut self, reset: Option<&Seed>) -> (CallPosition, Result<(), Breach>) {
+    pub fn admit(
+        &mut self,
+        method: Method,
+        reset: Option<&Seed>,
+    ) -> (CallPosition, Result<(), Breach>) {
         let index = self.calls;
         self.calls += 1;
-        let allowed = self.check_call(reset);
+        let allowed = self.check_call(method, reset);
         let episode = self.episodes().saturating_sub(1);
         (CallPosition { index, episode }, allowed)
     }
 
-    fn check_call(&mut self, reset: Option<&Seed>) -> Result<(), Breach> {
+    fn check_call(&mut self, method: Method, reset: Option<&Seed>) -> Result<(), Breach> {
         let ceiling = self.rules.ceiling;
         if self.calls > ceiling {
             return Err(Breach::Ceiling { ceiling });
@@ -123,10 +129,12 @@ impl RuleState {
             self.rules.resets.check(self.episodes(), seed)?;
             self.resets.push(seed.clone());
         }
-        if self.resets.is_empty() {
-            return Err(Breach::CallBeforeReset);
+        self.has_executed |= method == Method::Execute;
+        match method {
+            Method::Handle if self.resets.is_empty() => Err(Breach::CallBeforeReset),
+            Method::Interact if !self.has_executed => Err(Breach::NoProcess),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     fn episodes(&self) -> u64 {
@@ -183,6 +191,8 @@ impl RuleState {
     pub fn unmet(&self) -> Option<Breach> {
         match &self.rules.resets {
             _ if self.calls == 0 => Some(Breach::NoCall),
+            // A reset would load a program that is meant to be run whole.
+            _ if self.has_executed && self.resets.is_empty() => None,
             Resets::Declared(seeds) if self.resets.len() < seeds.len() => {
                 Some(Breach::MissingResets { made: self.episodes(), declared: seeds.len() as u64 })
             }

@@ -65,7 +65,7 @@ proptest! {
                 Step::Guess(seed) => Some(Seed::from(seed)),
                 _ => None,
             };
-            let (position, allowed) = rule_state.admit(sent.as_ref());
+            let (position, allowed) = rule_state.admit(Method::Handle, sent.as_ref());
             calls += 1;
             let index = made as u64;
             let breach = match (sent, due) {
@@ -107,7 +107,7 @@ proptest! {
     ) {
         let seeds: Vec<_> = (100..125).map(Seed::from).collect();
         let mut rule_state = RuleState::new(rules(100, Resets::Declared(seeds.clone()), on_fault));
-        rule_state.admit(Some(&seeds[0])).1.unwrap();
+        rule_state.admit(Method::Handle, Some(&seeds[0])).1.unwrap();
         let (mut episode, mut cause, mut faults) = (0, None, Vec::new());
         for (number, step) in steps.into_iter().enumerate() {
             if let Step::Fail(kind) = step {
@@ -125,7 +125,7 @@ proptest! {
                 }
             } else {
                 (episode, cause) = (episode + 1, None);
-                rule_state.admit(Some(&seeds[episode as usize])).1.unwrap();
+                rule_state.admit(Method::Handle, Some(&seeds[episode as usize])).1.unwrap();
             }
             prop_assert_eq!(rule_state.already_lost(episode).and_then(kind_of), cause);
             let first_loss = faults.iter().find(|fault| fault.kind != FaultKind::Exception);

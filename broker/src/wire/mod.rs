@@ -1,7 +1,8 @@
-//! The envelopes: JSON-RPC towards the evaluator, and plain lines towards the worker.
+//! The envelopes of JSON-RPC, towards the evaluator.
 
 #[cfg(test)]
 mod tests;
+pub(crate) mod worker;
 
 use std::ops::Range;
 use std::time::Duration;
@@ -9,19 +10,18 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde_json::json;
 
-use crate::excerpt::excerpt;
+use crate::body::{self, check_references};
 use crate::json::{self, Member};
-use crate::{BadFrame, Breach, Death, FaultKind, MAX_FRAME, MAX_ID, Reply, Seed};
+use crate::{BadFrame, Body, Breach, Cost, MAX_FRAME, MAX_ID, Method, Reply, Seed};
 
-/// Parsing an integer takes more than linear time, which a candidate could make an evaluator spend.
-const MAX_REPLY_DIGITS: usize = 100_000;
-/// How much of an exception's message, and of its traceback, is read.
-const EXCEPTION_BYTES: usize = 64 << 10;
 const FAULT_CODE: i32 = -32000;
+/// The most that `usage` takes in an envelope.
+const USAGE_BYTES: usize = 128;
 const CLOSE: &[u8] = b"}\n";
 
-/// A line as its opening, its value and its close, so that the value need not be copied.
-pub(crate) type LineParts = [Bytes; 3];
+/// A line as its opening, its value and its close, and then its attachments, so that nothing need be
+/// copied.
+pub(crate) type LineParts = [Bytes; 4];
 
 /// A JSON-RPC id, as the evaluator wrote it.
 #[derive(Debug)]
@@ -38,26 +38,41 @@ impl Id {
         legal.then(|| Self(String::from_utf8_lossy(value).into_owned()))
     }
 
-    /// The length of the longest result that fits a frame under this id.
-    pub fn max_result_len(&self) -> usize {
-        MAX_FRAME - self.opening("result").len() - CLOSE.len()
+    /// The length of the longest result that fits a frame under this id, with its attachments and
+    /// their announcement.
+    pub fn max_result_len(&self, with_usage: bool) -> usize {
+        let usage = if with_usage { USAGE_BYTES } else { 0 };
+        MAX_FRAME - self.opening("", "result").len() - CLOSE.len() - usage
     }
 
     /// The frame that carries `reply`, if it has one.
-    pub fn frame(&self, reply: &Reply) -> Option<LineParts> {
+    pub fn frame(&self, reply: &Reply, usage: Option<Cost>) -> Option<LineParts> {
+        let usage = usage.map_or(String::new(), |cost| {
+            let mut usage = json!({
+                "cpu_seconds": cost.cpu.as_secs_f64(),
+                "wall_seconds": cost.wall.as_secs_f64(),
+            });
+            if let Some(peak) = cost.peak_memory_bytes {
+                usage["peak_memory_bytes"] = peak.into();
+            }
+            format!(r#""usage":{usage},"#)
+        });
         let error = match reply {
-            Reply::Result(value) => return Some(line(self.opening("result"), value.clone())),
+            Reply::Result(Body { json, attachments }) => {
+                let opening = self.opening(&(attachments.member() + &usage), "result");
+                return Some(line(opening, json.clone(), attachments.bytes().clone()));
+            }
             Reply::Fault { kind, message } => {
                 json!({"code": FAULT_CODE, "message": message, "data": {"kind": kind}})
             }
             Reply::Refused { code, message } => json!({"code": code, "message": message}),
             Reply::Unanswered => return None,
         };
-        Some(line(self.opening("error"), error.to_string().into()))
+        Some(line(self.opening(&usage, "error"), error.to_string().into(), Bytes::new()))
     }
 
-    fn opening(&self, key: &str) -> String {
-        format!(r#"{{"jsonrpc":"2.0","id":{},"{key}":"#, self.0)
+    fn opening(&self, members: &str, key: &str) -> String {
+        format!(r#"{{"jsonrpc":"2.0","id":{},{members}"{key}":"#, self.0)
     }
 }
 
@@ -67,17 +82,28 @@ impl From<&Breach> for Reply {
     }
 }
 
-fn line(opening: String, value: Bytes) -> LineParts {
-    [opening.into(), value, Bytes::from_static(CLOSE)]
+fn line(opening: String, value: Bytes, attached: Bytes) -> LineParts {
+    [opening.into(), value, Bytes::from_static(CLOSE), attached]
 }
 
 /// What an evaluator's frame asks for.
 #[derive(Debug)]
 pub(crate) struct Request {
+    pub method: Method,
     /// The span of the frame that goes to the candidate.
     pub value: Range<usize>,
     pub reset: Option<Seed>,
     pub timeout: Option<Duration>,
+    /// Whether the reply says what the call cost.
+    pub measure: bool,
+    /// The length of each. `None` if the evaluator speaks plain JSON-RPC, and so must get none.
+    pub attachments: Option<Vec<usize>>,
+}
+
+impl Request {
+    pub fn attached_bytes(&self) -> usize {
+        self.attachments.iter().flatten().sum()
+    }
 }
 
 /// Reads an evaluator's frame. The id is null if the frame has no usable one.
@@ -102,7 +128,7 @@ pub fn reset_in(request: &[u8]) -> Result<Option<Seed>, BadFrame> {
 
 type Span = Option<Range<usize>>;
 
-/// Depth is enough to place a member: in a frame that passes `check`, the only container at the
+/// Depth is enough to place a member: in a frame that passes `check`, the only object at the
 /// first level is `params`, and the only one at the second is `request`.
 #[derive(Default)]
 struct RequestSpans {
@@ -110,9 +136,11 @@ struct RequestSpans {
     id: Span,
     method: Span,
     params: Span,
+    attachments: Span,
     unknown: Span,
     request: Span,
     timeout: Span,
+    measure: Span,
     unknown_param: Span,
     op: Span,
     seed: Span,
@@ -125,9 +153,11 @@ impl RequestSpans {
             (1, b"id") => &mut self.id,
             (1, b"method") => &mut self.method,
             (1, b"params") => &mut self.params,
+            (1, b"attachments") => &mut self.attachments,
             (1, _) => &mut self.unknown,
             (2, b"request") => &mut self.request,
             (2, b"timeout_seconds") => &mut self.timeout,
+            (2, b"measure") => &mut self.measure,
             (2, _) => &mut self.unknown_param,
             (3, b"op") => &mut self.op,
             (3, b"seed") => &mut self.seed,
@@ -143,17 +173,32 @@ impl RequestSpans {
         if self.unknown.is_some() || text(self.jsonrpc).as_deref() != Some(b"2.0") {
             return Err(BadFrame::Envelope);
         }
-        if text(self.method).ok_or(BadFrame::Envelope)?.as_ref() != b"handle" {
-            return Err(BadFrame::Method);
-        }
+        let method = match text(self.method).ok_or(BadFrame::Envelope)?.as_ref() {
+            b"handle" => Method::Handle,
+            b"execute" => Method::Execute,
+            b"interact" => Method::Interact,
+            _ => return Err(BadFrame::Method),
+        };
+        let lengths = self.attachments.map(|list| body::parse_lengths(&frame[list], frame.len()));
+        let attachments = lengths.transpose()?;
         let (Some(_), Some(value), None) = (self.params, self.request, self.unknown_param) else {
             return Err(BadFrame::Params);
+        };
+        check_references(&frame[value.clone()], attachments.as_ref().map_or(0, Vec::len))?;
+        let measure = match token(self.measure) {
+            None | Some("false") => !method.is_handle(),
+            Some("true") => true,
+            Some(_) => return Err(BadFrame::Params),
         };
         let timeout = match token(self.timeout) {
             Some(seconds) => Some(parse_timeout(seconds).ok_or(BadFrame::Timeout)?),
             None => None,
         };
         let reset = match text(self.op).as_deref() {
+            _ if method == Method::Interact && timeout.is_some() => {
+                return Err(BadFrame::TimedTurn);
+            }
+            _ if !method.is_handle() => None,
             None | Some(b"") => return Err(BadFrame::Op),
             Some(b"reset") if timeout.is_some() => return Err(BadFrame::TimedReset),
             Some(b"reset") => {
@@ -161,71 +206,13 @@ impl RequestSpans {
             }
             Some(_) => None,
         };
-        Ok(Request { value, reset, timeout })
+        Ok(Request { method, value, reset, timeout, measure, attachments })
     }
 }
 
 fn parse_timeout(token: &str) -> Option<Duration> {
     let seconds = token.parse().ok().filter(|s: &f64| s.is_finite() && *s > 0.0)?;
     Some(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
-}
-
-/// The line that hands call `index` to the worker.
-pub(crate) fn worker_request(index: u64, request: Bytes) -> LineParts {
-    line(format!(r#"{{"id":{index},"request":"#), request)
-}
-
-/// What became of a call that the worker was handed.
-#[derive(Debug)]
-pub(crate) enum Answer {
-    Result(Bytes),
-    Exception { message: String, traceback: String },
-    Death(Death),
-}
-
-impl Answer {
-    pub fn invalid(why: impl std::fmt::Display) -> Self {
-        let summary = format!("the candidate's reply is invalid: {why}");
-        Self::Death(Death::new(FaultKind::InvalidReply, summary))
-    }
-
-    pub fn oversize() -> Self {
-        let summary = format!("the candidate's reply does not fit a frame of {MAX_FRAME} bytes");
-        Self::Death(Death::new(FaultKind::OversizeReply, summary))
-    }
-}
-
-/// Reads the worker's line about call `index`, whose result may take `max_result_len` bytes.
-pub(crate) fn parse_answer(line: &Bytes, index: u64, max_result_len: usize) -> Answer {
-    let (mut id, mut result, mut error, mut traceback) = (None, None, None, None);
-    let mut members = 0;
-    let scanned = json::scan(line, MAX_REPLY_DIGITS, |member| {
-        members += usize::from(member.depth == 1);
-        match (member.depth, member.key) {
-            (1, b"id") => id = Some(member.value),
-            (1, b"result") => result = Some(member.value),
-            (1, b"error") => error = Some(member.value),
-            (1, b"traceback") => traceback = Some(member.value),
-            _ => {}
-        }
-    });
-    let invalid = |why: &str| {
-        let quoted = excerpt(line.trim_ascii_end(), 200);
-        Answer::invalid(format_args!("{why}, in {quoted}"))
-    };
-    if let Err(error) = scanned {
-        return invalid(&error.to_string());
-    }
-    if id.is_none_or(|id| line[id] != *index.to_string().as_bytes()) {
-        return invalid(&format!("expected the id {index}"));
-    }
-    let text = |span: Span| Some(excerpt(json::text(&line[span?])?, EXCEPTION_BYTES));
-    match (members, result, text(error), text(traceback)) {
-        (2, Some(value), ..) if value.len() > max_result_len => Answer::oversize(),
-        (2, Some(value), ..) => Answer::Result(extract_value(line, value)),
-        (3, _, Some(message), Some(traceback)) => Answer::Exception { message, traceback },
-        _ => invalid("expected either a result, or an error and a traceback"),
-    }
 }
 
 /// A value out of its line. It shares the line's memory unless it is the smaller part: a few bytes

@@ -1,6 +1,8 @@
 use proptest::prelude::*;
 
+use super::worker::{Announced, Answer, MAX_REPLY_DIGITS, parse_answer};
 use super::*;
+use crate::FaultKind;
 use crate::oracle::cross_check;
 use crate::testing::{damaged, json, seeded};
 
@@ -12,7 +14,7 @@ fn refusal(frame: &str) -> Option<BadFrame> {
     parse_request(frame.as_bytes()).1.err()
 }
 
-fn answer(line: &str) -> Answer {
+fn answer(line: &str) -> Answer<Announced> {
     parse_answer(&line.to_owned().into(), 7, MAX_FRAME)
 }
 
@@ -37,10 +39,33 @@ fn any_frame() -> impl Strategy<Value = String> {
 fn any_answer() -> impl Strategy<Value = String> {
     let body = prop_oneof![
         json().prop_map(|value| format!(r#""result":{value}"#)),
+        any_attachments()
+            .prop_map(|(list, value)| format!(r#""attachments":{list},"result":{value}"#)),
         (mostly(r#""E: \u00e9""#), mostly(r#""a\nb""#))
             .prop_map(|(error, trace)| format!(r#""error":{error},"traceback":{trace}"#)),
     ];
     (mostly("7"), body).prop_map(|(id, body)| format!(r#"{{"id":{id},{body}}}"#))
+}
+
+/// A list of lengths, and a value that often refers to each of them.
+fn any_attachments() -> impl Strategy<Value = (String, String)> {
+    let refer = |index| format!(r#"{{"data": {{"$attachment":{index}}}}}"#);
+    (mostly("[3,0]"), mostly("0"), mostly("1"), json()).prop_map(move |(list, a, b, x)| {
+        (list, format!(r#"{{"op":"a","x":[{},{x},{}]}}"#, refer(b), refer(a)))
+    })
+}
+
+fn any_stream() -> impl Strategy<Value = String> {
+    let method = prop_oneof![mostly(r#""handle""#), Just(r#""execute""#.to_owned())];
+    let attached = (any_attachments(), method, mostly("true"), "[a\n]{3}").prop_map(
+        |((list, value), method, measure, raw)| {
+            let params = format!(r#"{{"request":{value},"measure":{measure}}}"#);
+            let members = format!(r#""method":{method},"params":{params},"attachments":{list}"#);
+            format!("{{\"jsonrpc\":\"2.0\",\"id\":7,{members}}}\n{raw}")
+        },
+    );
+    let frame = prop_oneof![attached, any_frame().prop_map(|frame| frame + "\n")];
+    proptest::collection::vec(frame, 1..4).prop_map(|frames| frames.concat())
 }
 
 proptest! {
@@ -49,6 +74,11 @@ proptest! {
     #[test]
     fn the_oracle_agrees_on_frames(frame in damaged(any_frame())) {
         cross_check(&frame);
+    }
+
+    #[test]
+    fn the_oracle_agrees_on_streams(stream in damaged(any_stream())) {
+        cross_check(&stream);
     }
 
     #[test]

@@ -21,7 +21,7 @@ async fn values_and_ids_pass_byte_for_byte() {
     })
     .await;
     run.assert_completed(&[]);
-    assert_eq!(run.calls[1].request, request);
+    assert_eq!(run.calls[1].request.json, request);
     assert_eq!(run.calls[1].reply, Reply::Result(value.into()));
 }
 

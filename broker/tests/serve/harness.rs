@@ -3,14 +3,16 @@
 //! The test writes every line on both sides, so it fixes the order of events and never sleeps.
 
 use std::cell::RefCell;
+use std::fs::File;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
 use parlatory_broker::{
-    Call, Candidate, Death, End, FaultKind, OnFault, Resets, Rules, Seed, Stop, Summary,
-    Transcript, serve,
+    Body, Call, Candidate, Channel, Cost, Death, End, FaultKind, OnFault, ProcessRequest, Resets,
+    Rules, Seed, SharedBuffer, Stop, Summary, Transcript, serve,
 };
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -106,6 +108,7 @@ impl Peer {
 /// The process of one episode.
 pub struct Process {
     pub channel: Peer,
+    buffer: File,
     deaths: mpsc::UnboundedSender<Death>,
 }
 
@@ -114,6 +117,8 @@ pub struct Process {
 pub struct Host {
     pub over_limit: Option<Death>,
     pub cannot_start: bool,
+    /// How many executions have begun. One with arguments never ends.
+    pub executions: usize,
     /// The transcript fails once, when it holds this many calls.
     pub transcript_fails_at: Option<usize>,
 }
@@ -177,6 +182,10 @@ impl Harness {
         &mut self.process.as_mut().unwrap().channel
     }
 
+    pub fn buffer(&self) -> &File {
+        &self.process.as_ref().unwrap().buffer
+    }
+
     /// Reads the worker's next request.
     pub async fn asked(&mut self) -> String {
         let line = self.worker().line().await;
@@ -213,7 +222,7 @@ struct FakeCandidate {
 }
 
 impl Candidate for FakeCandidate {
-    async fn start(&mut self, seed: &Seed) -> io::Result<UnixStream> {
+    async fn start(&mut self, seed: &Seed) -> io::Result<Channel> {
         assert!(self.live.is_none(), "two episodes at once");
         if self.host.borrow().cannot_start {
             return Err(io::Error::other("no jail"));
@@ -221,10 +230,13 @@ impl Candidate for FakeCandidate {
         let (ours, theirs) = UnixStream::pair()?;
         let (deaths, live) = mpsc::unbounded_channel();
         let channel = Peer(BufReader::new(ours));
-        self.started.send(Process { channel, deaths }).unwrap();
+        let buffer = SharedBuffer::new()?;
+        self.started
+            .send(Process { channel, buffer: OwnedFd::from(buffer.reopen()?).into(), deaths })
+            .unwrap();
         (self.live, self.dead) = (Some(live), false);
         self.starts.push(seed.clone());
-        Ok(theirs)
+        Channel::worker(theirs.into_std()?, buffer)
     }
 
     async fn died(&mut self) -> io::Result<Death> {
@@ -241,6 +253,27 @@ impl Candidate for FakeCandidate {
 
     async fn stop(&mut self) -> io::Result<()> {
         assert!(self.live.take().is_some(), "stopped twice");
+        Ok(())
+    }
+
+    async fn serve_process(
+        &mut self,
+        _: u64,
+        request: ProcessRequest,
+        _: Option<Duration>,
+    ) -> io::Result<Body> {
+        self.host.borrow_mut().executions += 1;
+        match request {
+            ProcessRequest::Execute(it) if !it.args.is_empty() => std::future::pending().await,
+            _ => Ok("0".into()),
+        }
+    }
+
+    fn process_cost(&mut self) -> Cost {
+        Cost::default()
+    }
+
+    fn kill_process(&mut self) -> io::Result<()> {
         Ok(())
     }
 }

@@ -1,5 +1,7 @@
 //! Arrays on the wire: nested lists, or base64 with `dtype`, `shape` and `encoding`.
 
+use std::borrow::Cow;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::json;
@@ -10,6 +12,8 @@ use crate::{InputError, Points};
 
 /// More axes than any contract needs. It also keeps messages that show a shape short.
 const MAX_AXES: usize = 8;
+/// Less than this is not worth an entry of its own in the transcript.
+const MIN_ATTACHED_BYTES: usize = 1 << 10;
 
 /// A rectangular array of finite numbers that is not empty. A scalar has no axes.
 #[derive(Debug, PartialEq)]
@@ -46,9 +50,12 @@ impl Array {
         value.required("encoding", |encoding| encoding.keyword("base64"))?;
         value.required("dtype", |dtype| dtype.keyword("float64"))?;
         let shape = value.required("shape", read_shape)?;
-        let bytes = value.required("data", |data| {
-            let decoded = BASE64_STANDARD.decode(data.text()?);
-            decoded.map_err(|error| InputError::new(format!("is not base64: {error}")))
+        let bytes = value.required("data", |data| match data {
+            Value::Bytes(bytes) => Ok(Cow::from(&bytes[..])),
+            _ => {
+                let decoded = BASE64_STANDARD.decode(data.text()?).map(Cow::from);
+                decoded.map_err(|error| InputError::new(format!("is not base64: {error}")))
+            }
         })?;
 
         let expected = shape.iter().try_fold(size_of::<f64>(), |size, &n| size.checked_mul(n));
@@ -84,11 +91,23 @@ impl Array {
 
 /// Points in the base64 form, one to a row.
 pub fn encode(points: &Points) -> serde_json::Value {
+    form(points, BASE64_STANDARD.encode(to_bytes(points.values())).into())
+}
+
+/// The same for the wire, where all but a few points go as the frame's one attachment.
+pub fn attach(points: &Points) -> (serde_json::Value, Option<Vec<u8>>) {
+    if size_of_val(points.values()) < MIN_ATTACHED_BYTES {
+        return (encode(points), None);
+    }
+    (form(points, json!({"$attachment": 0})), Some(to_bytes(points.values())))
+}
+
+fn form(points: &Points, data: serde_json::Value) -> serde_json::Value {
     json!({
         "dtype": "float64",
         "shape": [points.count(), points.dimension()],
         "encoding": "base64",
-        "data": BASE64_STANDARD.encode(to_bytes(points.values())),
+        "data": data,
     })
 }
 

@@ -21,5 +21,7 @@ pub use index::RunIndex;
 pub use merge::{MergeSummary, Merger};
 pub use pack::PackContents;
 pub use prune::{PruneSummary, prune};
-pub use read::{Pack, RunReader, RunSummary, StoredCall, StoredFile, StoredRun, TrustStatus};
+pub use read::{
+    Pack, RunReader, RunSummary, StoredCall, StoredFile, StoredRun, TrustStatus, plain_text,
+};
 pub use verify::{Caveat, Verification, VerifiedRun, Verifier};

@@ -153,8 +153,10 @@ impl Merger {
         let mut import = RunImport::new(database, &self.session, &run.header);
         let mut large = HashSet::new();
         run.each_payload(
-            |payload| !pack::is_large(payload) || large.insert(payload.digest.clone()),
-            |_, text| import.add_payload(text.as_bytes()),
+            |part, payload| {
+                !pack::has_own_file(part, payload) || large.insert(payload.digest.clone())
+            },
+            |_, bytes| import.add_payload(bytes),
         )?;
         for file in run.hashed_files()? {
             let shared = file.shared().map(|it| (run.partition, it.digest.clone()));

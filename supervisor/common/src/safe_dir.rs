@@ -103,10 +103,10 @@ impl SafeDir {
         &self,
         path: &str,
         limits: &ListingLimits,
-        skip: fn(&str) -> bool,
+        skip: impl Fn(&str) -> bool,
     ) -> Result<Listing, Problem> {
         let mut listing = Listing::default();
-        self.list_into(&mut listing, path, limits, skip, 1)?;
+        self.list_into(&mut listing, path, limits, &skip, 1)?;
         listing.skipped.sort();
         listing.items.sort_by(|a, b| a.path.cmp(&b.path));
         listing.refused.sort_by(|a, b| a.file.cmp(&b.file));
@@ -118,7 +118,7 @@ impl SafeDir {
         listing: &mut Listing,
         parent: &str,
         limits: &ListingLimits,
-        skip: fn(&str) -> bool,
+        skip: &dyn Fn(&str) -> bool,
         depth: usize,
     ) -> Result<(), Problem> {
         let dir = self.descend(parent, FileType::Directory)?;

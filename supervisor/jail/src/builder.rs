@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use rustix::fs::{MemfdFlags, Mode};
@@ -13,7 +14,7 @@ use rustix::fs::{MemfdFlags, Mode};
 use crate::error::{Error, Layer, Result, Step};
 use crate::limits::Cgroup;
 use crate::message::{JailRequest, Socket};
-use crate::{Cgroups, Jail, JailOptions, JailSpec, LAUNCHER_ARGUMENT};
+use crate::{Cgroups, Jail, JailSpec, LAUNCHER_ARGUMENT};
 
 /// Makes jails from one spec, for any number of threads. Dropping it ends them all, and waits
 /// until they are gone.
@@ -58,12 +59,12 @@ impl Builder {
 
     /// Makes a jail whose worker is confined, checked and waiting for [`Jail::release`].
     ///
-    /// Both its output streams go to `output`, which should be a pipe of its own.
+    /// `program` names its entry in the spec's `programs_dir`. Both its output streams go to
+    /// `output`, which should be a pipe of its own.
     pub fn build(
         &self,
-        options: &JailOptions,
+        program: Option<&Path>,
         output: BorrowedFd<'_>,
-        channel: Option<BorrowedFd<'_>>,
         cgroups: Option<&Cgroups>,
     ) -> Result<Jail> {
         // Opening /dev/stdout checks the pipe's mode, and the jail's uid may not be ours.
@@ -75,13 +76,10 @@ impl Builder {
         let (barrier, far_barrier) = Socket::supervised_pair()?;
 
         let mut fds = vec![far_status.as_fd(), far_barrier.as_fd(), output];
-        fds.extend(channel);
         fds.extend(task_files.iter().map(File::as_fd));
         let processes_counted = cgroup.as_ref().is_some_and(Cgroup::counts_processes);
-        self.control.send(
-            JailRequest { channel: channel.is_some(), processes_counted, options: options.clone() },
-            &fds,
-        )?;
+        let program = program.map(Into::into);
+        self.control.send(JailRequest { processes_counted, program }, &fds)?;
         drop((far_status, far_barrier));
 
         Jail::adopt(&self.spec, status, barrier, cgroup)

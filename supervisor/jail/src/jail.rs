@@ -1,7 +1,7 @@
 //! The supervisor's handle on one jail.
 
 use std::fs;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use rustix::process::{Signal, pidfd_send_signal};
 
 use crate::error::{Error, Layer, Result, Step};
 use crate::limits::{Cgroup, MemoryEstimator, MemoryWatcher, Meter, cores};
-use crate::message::{Confined, Ended, Socket, Started};
+use crate::message::{Confined, Ended, Release, Socket, Started};
 use crate::procfs::Proc;
 use crate::{Enforced, Exit, JailSpec};
 
@@ -107,7 +107,8 @@ impl Jail {
 
         let cores = enforced.cpu_cores.map_or(cores(), |quota| quota.min(cores()));
         let proc = Arc::new(Proc(proc));
-        let meter = Arc::new(Meter::new(Arc::clone(&proc), worker, cores));
+        let cgroup = processes.cgroup.as_ref().map(Arc::downgrade).unwrap_or_default();
+        let meter = Arc::new(Meter::new(Arc::clone(&proc), worker, cgroup, cores));
         let status = Arc::clone(&processes.status);
         let end = move || status.hang_up();
         let watcher = match &processes.cgroup {
@@ -144,15 +145,26 @@ impl Jail {
         Arc::clone(&self.meter)
     }
 
-    /// Lets the worker run its command.
-    pub fn release(&self) -> Result<()> {
+    /// Lets the worker run the spec's command, followed by `arguments`. It gets each of the
+    /// `descriptors` under the number beside it, which must be below 10.
+    pub fn release(
+        &self,
+        arguments: &[String],
+        descriptors: &[(RawFd, BorrowedFd<'_>)],
+    ) -> Result<()> {
+        let (numbers, fds): (_, Vec<_>) = descriptors.iter().copied().unzip();
         self.meter.start();
-        self.barrier.send((), &[])?;
+        self.barrier.send(Release { arguments: arguments.to_vec(), numbers }, &fds)?;
         // The worker closes the barrier before any jailed code runs, or says why it could not start.
         if self.executes {
             self.barrier.receive::<()>("the worker")?;
         }
         Ok(())
+    }
+
+    /// It becomes readable when the worker exits, which is a little before the jail has ended.
+    pub fn worker(&self) -> BorrowedFd<'_> {
+        self.processes.worker.as_ref().expect("a jail is adopted with its worker").as_fd()
     }
 
     /// Whether the jail has passed its memory limit, even if only a child paid for it.
@@ -167,7 +179,7 @@ impl Jail {
             *self.processes.end().as_ref().map_err(Error::clone)?;
         let cgroup = self.processes.cgroup.as_deref();
         let counted = cgroup.and_then(Cgroup::cpu_time);
-        let measured = self.meter.stop(counted.unwrap_or(cpu_time));
+        let measured = self.meter.stop(counted, cpu_time);
         let sampled = self.watcher.peak_bytes().max(largest_process_bytes);
         Ok(Ending {
             exit,

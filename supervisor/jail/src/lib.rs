@@ -16,7 +16,7 @@
 //! |---------|---------------------|--------------------------------|--------------------|
 //! | control | supervisor, builder | the spec; a request for a jail | ends every jail    |
 //! | status  | supervisor, builder | one jail's start and its end   | ends that jail     |
-//! | barrier | supervisor, worker  | "confined", then "go"          | the worker exits   |
+//! | barrier | supervisor, worker  | "confined", then what to run   | the worker exits   |
 //! | init    | builder, init       | the namespaces and the ruleset | init ends its jail |
 //!
 //! So the supervisor's death, however it comes, ends every process. A set-up error travels
@@ -48,7 +48,7 @@ pub use limits::{
 };
 pub use procfs::{HostThreads, field};
 pub use seccomp::{Architecture, Filter, SyscallTable};
-pub use spec::{JailOptions, JailSpec, Need, Scratch};
+pub use spec::{JailSpec, Need, Scratch};
 pub use sys::signal_is_ignored;
 #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
 pub use sys::use_built_in_name_services;

@@ -2,7 +2,8 @@
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use rustix::io::retry_on_intr;
@@ -14,8 +15,8 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::Exit;
 use crate::error::{Error, Layer, Result, Step};
-use crate::{Exit, JailOptions};
 
 const MAX_BYTES: usize = 64 << 10;
 const MAX_FDS: usize = 64;
@@ -24,14 +25,14 @@ const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(MAX_FDS), ScmCredenti
 /// How long the supervisor waits for a step that involves no jailed code.
 const SETUP_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Asks the builder for a jail. Descriptors: status, barrier, output, the channel if there is one,
-/// then a `tasks` file for each cgroup that the worker must join.
+/// Asks the builder for a jail. Descriptors: status, barrier, output, then a `tasks` file for each
+/// cgroup that the worker must join.
 #[derive(Serialize, Deserialize)]
 pub struct JailRequest {
-    pub channel: bool,
     /// Whether a cgroup counts the jail's processes.
     pub processes_counted: bool,
-    pub options: JailOptions,
+    /// The name of its entry in the spec's `programs_dir`.
+    pub program: Option<PathBuf>,
 }
 
 /// A jail exists. Descriptors: its worker, its mount namespace, its `/proc`, its list of shared
@@ -47,6 +48,14 @@ pub struct Started {
 pub struct Confined {
     /// Whether it has yet to execute its command, which can fail.
     pub executes: bool,
+}
+
+/// Lets a worker go. Descriptors: one for each of the `numbers`.
+#[derive(Serialize, Deserialize)]
+pub struct Release {
+    /// These follow the spec's command.
+    pub arguments: Vec<String>,
+    pub numbers: Vec<RawFd>,
 }
 
 /// Every process of a jail is gone.

@@ -33,8 +33,8 @@ pub struct Scratch {
 pub struct JailSpec {
     /// The read-only part of the root.
     pub tree: Tree,
-    /// A directory of the tree with an entry for each program. A jail sees only the entry that its
-    /// [`JailOptions`] name, in the directory's place.
+    /// A directory of the tree with an entry for each program. A jail sees only the entry that it
+    /// is built for, in the directory's place.
     pub programs_dir: Option<PathBuf>,
     pub scratch: Vec<Scratch>,
     /// Files of the jail's `/proc` that read as empty.
@@ -49,7 +49,8 @@ pub struct JailSpec {
     pub user: String,
     pub working_directory: PathBuf,
     pub environment: BTreeMap<String, String>,
-    /// What a worker executes. It finds its channel, if it has one, on descriptor 3.
+    /// The start of what a worker executes. Its release gives the rest. If this is empty, all of it
+    /// is the jailed code's concern, and a command that cannot be executed exits with status 126.
     pub command: Vec<String>,
     /// A server whose forks replace `command`. It needs a user namespace to join jails.
     pub fork_server: Option<Vec<String>>,
@@ -59,15 +60,6 @@ pub struct JailSpec {
     pub landlock: Need,
     pub seccomp: Need,
     pub filter: Filter,
-}
-
-/// What differs between the jails of one spec.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct JailOptions {
-    /// The name of its entry in the spec's `programs_dir`.
-    pub program: Option<PathBuf>,
-    /// These follow the spec's command.
-    pub arguments: Vec<String>,
 }
 
 impl JailSpec {

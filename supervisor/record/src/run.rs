@@ -233,7 +233,7 @@ pub struct Start {
 #[serde(deny_unknown_fields)]
 pub struct Usage {
     pub evaluator: Used,
-    /// The sum over its episodes, and the highest of their peaks.
+    /// The sum over its episodes and executions, and the highest of their peaks.
     pub candidate: Used,
     pub episodes: Vec<EpisodeUsed>,
 }

@@ -8,32 +8,34 @@ use std::time::{Duration, Instant};
 use parlatory_broker::{Clock, Reading};
 use parlatory_jail::{Meter, Times, cores, time_queued, time_stopped};
 
-/// The candidate's time, over all the episodes of a run.
-#[derive(Default)]
-pub struct CandidateClock(RefCell<Episodes>);
+/// The time of a series of jails, of which one runs at a time: a run's episodes, or its executions.
+pub struct CandidateClock {
+    jails: RefCell<Series>,
+    /// A GPU works on while every thread sleeps.
+    has_gpu: bool,
+}
 
 #[derive(Default)]
-struct Episodes {
+struct Series {
     ended: Times,
     live: Option<Arc<Meter>>,
 }
 
 impl CandidateClock {
-    /// Goes on with the `next` episode, if any. Changing over took the host `overhead`.
+    pub fn new(has_gpu: bool) -> Rc<Self> {
+        Rc::new(Self { jails: RefCell::default(), has_gpu })
+    }
+
+    /// Goes on with the `next` jail, if any. Changing over took the host `overhead`.
     pub fn switch(&self, next: Option<Arc<Meter>>, overhead: Duration) {
         let mut ended = self.times(false);
         ended.waited += overhead;
-        self.0.replace(Episodes { ended, live: next });
+        self.jails.replace(Series { ended, live: next });
     }
 
     fn times(&self, exact: bool) -> Times {
-        let Episodes { ended, live } = &*self.0.borrow();
-        let live = live.as_ref().map(|it| it.times(exact)).unwrap_or_default();
-        Times {
-            cpu: ended.cpu + live.cpu,
-            waited: ended.waited + live.waited,
-            contended: ended.contended + live.contended,
-        }
+        let Series { ended, live } = &*self.jails.borrow();
+        *ended + live.as_ref().map(|it| it.times(exact)).unwrap_or_default()
     }
 }
 
@@ -42,12 +44,19 @@ impl Clock for CandidateClock {
         let Times { cpu, waited, contended } = self.times(exact);
         Reading { cpu, waited, contended, stopped: time_stopped() }
     }
+
+    fn idle_mark(&self) -> Option<String> {
+        match &self.jails.borrow().live {
+            Some(meter) => meter.idle_mark().filter(|_| !self.has_gpu),
+            None => Some(String::new()),
+        }
+    }
 }
 
 /// A run's wall clock. The evaluator, the broker and the candidate take turns, so their waits add up.
 pub struct RunClock {
     evaluator: Arc<Meter>,
-    candidate: Rc<CandidateClock>,
+    candidate: [Rc<CandidateClock>; 2],
     began: Instant,
     /// The broker's totals by then.
     queued: Duration,
@@ -56,7 +65,7 @@ pub struct RunClock {
 
 impl RunClock {
     /// Make it, and read it, on the broker's thread.
-    pub fn new(evaluator: Arc<Meter>, candidate: Rc<CandidateClock>) -> Self {
+    pub fn new(evaluator: Arc<Meter>, candidate: [Rc<CandidateClock>; 2]) -> Self {
         Self {
             evaluator,
             candidate,
@@ -69,18 +78,14 @@ impl RunClock {
 
 impl Clock for RunClock {
     fn read(&self, exact: bool) -> Reading {
-        let (evaluator, candidate) = (self.evaluator.times(exact), self.candidate.read(exact));
-        let cpu = evaluator.cpu + candidate.cpu;
-        let waited =
-            evaluator.waited + candidate.waited + time_queued().saturating_sub(self.queued);
+        let [episodes, executions] = self.candidate.each_ref().map(|it| it.times(exact));
+        let Times { cpu, waited, contended } = self.evaluator.times(exact) + episodes + executions;
+        let (waited, stopped) =
+            (waited + time_queued().saturating_sub(self.queued), time_stopped());
         // Where they wait at once, or for each other, the run still had the time that its work needs.
-        let needed = cpu.div_f64(cores()) + (candidate.stopped - self.stopped);
-        Reading {
-            cpu,
-            waited: waited.min(self.began.elapsed().saturating_sub(needed)),
-            contended: evaluator.contended + candidate.contended,
-            stopped: candidate.stopped,
-        }
+        let needed = cpu.div_f64(cores()) + (stopped - self.stopped);
+        let waited = waited.min(self.began.elapsed().saturating_sub(needed));
+        Reading { cpu, waited, contended, stopped }
     }
 }
 

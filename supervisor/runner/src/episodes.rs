@@ -1,48 +1,88 @@
-//! The candidate as the broker sees it: a new jail for every episode.
+//! The candidate as the broker sees it: a new jail for every episode, and for every execution.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::rc::Rc;
+use std::time::Duration;
 
-use parlatory_broker::{Candidate, Clock, Death, FaultKind, Seed};
-use parlatory_common::Result;
+use parlatory_broker::{
+    Body, Candidate, Channel, Clock, Cost, Death, FaultKind, ProcessReport, ProcessRequest,
+    ProcessStatus, Seed,
+};
+use parlatory_common::{Error, Result};
 use parlatory_jail::{Enforced, Exit};
-use parlatory_record::EpisodeUsed;
+use parlatory_record::{EpisodeUsed, Used};
+use parlatory_runtime::Invocation;
 use tracing::debug;
 
 use crate::clocks::{CandidateClock, Overhead};
-use crate::logged_jail::LoggedJail;
-use crate::prefetch::{JailPrefetcher, ReadyJail};
+use crate::execution::Execution;
+use crate::logged_jail::{LoggedJail, stream};
+use crate::prefetch::JailPrefetcher;
 
 pub struct Episodes {
     /// It is awaited at once, so that a missing layer is known before any code runs.
-    first: Option<ReadyJail>,
+    first: Option<LoggedJail>,
     live: Option<LoggedJail>,
+    execution: Option<Execution>,
     /// After the jails, since their builder must outlive them to report their ends.
     prefetcher: JailPrefetcher,
-    /// How many more are worth building before their reset has come.
-    expected: u64,
+    invocation: Invocation,
+    /// How many more episodes are worth building before their reset has come. `None` if no jail is.
+    expected: Option<u64>,
     pub used: Vec<EpisodeUsed>,
+    /// The sum over the executions, and the highest of their peaks.
+    pub executed: Used,
     pub clock: Rc<CandidateClock>,
+    pub execution_clock: Rc<CandidateClock>,
 }
 
 impl Episodes {
-    /// Begins to build the first of the `expected` episodes. Any beyond those are built on demand.
-    pub fn new(mut prefetcher: JailPrefetcher, expected: u64) -> Self {
+    /// Begins to build the first jail. Beyond the `expected` episodes, they are built on demand.
+    pub fn new(
+        mut prefetcher: JailPrefetcher,
+        invocation: Invocation,
+        expected: Option<u64>,
+        has_gpu: bool,
+    ) -> Self {
         prefetcher.prefetch();
         Self {
             first: None,
             live: None,
+            execution: None,
             prefetcher,
-            expected: expected.saturating_sub(1),
+            invocation,
+            expected: expected.map(|it| it.saturating_sub(1)),
             used: Vec::new(),
-            clock: Rc::default(),
+            executed: Used::default(),
+            clock: CandidateClock::new(has_gpu),
+            execution_clock: CandidateClock::new(has_gpu),
         }
     }
 
-    /// Says what holds for the first episode. Every later one is checked as well.
+    /// Says what holds for the first jail. Every later one is checked as well.
     pub fn prepare(&mut self) -> Result<Enforced> {
-        let first = self.first.insert(self.prefetcher.take()?);
-        Ok(first.jailed.jail.enforced().clone())
+        Ok(self.first.insert(self.prefetcher.take()?).jail.enforced().clone())
+    }
+
+    /// The next jail, which `clock` goes on with.
+    fn take(&mut self, clock: &CandidateClock) -> Result<LoggedJail> {
+        let overhead = Overhead::begin();
+        let jailed = self.first.take().map_or_else(|| self.prefetcher.take(), Ok)?;
+        clock.switch(Some(jailed.jail.meter()), overhead.end());
+        Ok(jailed)
+    }
+
+    /// Frees the jail of an execution that has ended.
+    fn discard_execution(&mut self) -> Result<()> {
+        if let Some(jailed) = self.execution.as_mut().and_then(Execution::take_ended_jail) {
+            let ending = self.prefetcher.discard(jailed)?;
+            debug!(?ending, "ended an execution's jail");
+            self.executed.cpu_seconds += ending.cpu_time.as_secs_f64();
+            self.executed.peak_memory_bytes =
+                self.executed.peak_memory_bytes.max(ending.peak_memory_bytes);
+        }
+        Ok(())
     }
 
     fn live(&mut self) -> &mut LoggedJail {
@@ -69,18 +109,24 @@ impl Episodes {
 }
 
 impl Candidate for Episodes {
-    async fn start(&mut self, _: &Seed) -> io::Result<tokio::net::UnixStream> {
-        let overhead = Overhead::begin();
-        let ReadyJail { jailed, channel } =
-            self.first.take().map_or_else(|| self.prefetcher.take(), Ok)?;
-        channel.set_nonblocking(true)?;
-        let channel = tokio::net::UnixStream::from_std(channel)?;
-        self.clock.switch(Some(jailed.jail.meter()), overhead.end());
-        jailed.jail.release().map_err(parlatory_common::Error::from)?;
+    async fn start(&mut self, _: &Seed) -> io::Result<Channel> {
+        let jailed = self.take(&self.clock.clone())?;
+        let channel = match &self.invocation.worker {
+            Some(worker) => {
+                let (socket, buffer) = jailed.release_worker(worker)?;
+                Channel::worker(socket, buffer)?
+            }
+            None => {
+                let ((stdin, requests), (replies, stdout)) = (stream()?, stream()?);
+                let streams = [(0, stdin.as_fd()), (1, stdout.as_fd())];
+                jailed.jail.release(&self.invocation.process, &streams).map_err(Error::from)?;
+                Channel::streams(requests, replies)?
+            }
+        };
         self.live = Some(jailed);
         debug!(episode = self.used.len(), "started a candidate's jail");
-        if self.expected > 0 {
-            self.expected -= 1;
+        if let Some(expected @ 1..) = &mut self.expected {
+            *expected -= 1;
             self.prefetcher.prefetch();
         }
         Ok(channel)
@@ -112,5 +158,48 @@ impl Candidate for Episodes {
             out_of_processes: ending.out_of_processes,
         });
         Ok(())
+    }
+
+    async fn serve_process(
+        &mut self,
+        _: u64,
+        request: ProcessRequest,
+        limit: Option<Duration>,
+    ) -> io::Result<Body> {
+        let report = match request {
+            ProcessRequest::Execute(request) => {
+                self.kill_process()?;
+                let (clock, is_interactive) = (self.execution_clock.clone(), request.interactive);
+                let jailed = self.take(&clock)?;
+                let started =
+                    Execution::start(jailed, &self.invocation.process, request, limit, clock);
+                let execution = self.execution.insert(started?);
+                if self.expected.is_some() {
+                    self.prefetcher.prefetch();
+                }
+                match is_interactive {
+                    true => execution.feed().await?,
+                    false => execution.finish().await?,
+                }
+            }
+            ProcessRequest::Interact(turn) => match &mut self.execution {
+                Some(execution) => execution.interact(turn).await?,
+                // The call that was to start it was cancelled before its turn.
+                None => ProcessReport::new(ProcessStatus::Killed),
+            },
+        };
+        self.discard_execution()?;
+        Ok(Body::from(&report))
+    }
+
+    fn process_cost(&mut self) -> Cost {
+        self.execution.as_mut().map(Execution::take_cost).unwrap_or_default()
+    }
+
+    fn kill_process(&mut self) -> io::Result<()> {
+        if let Some(execution) = &mut self.execution {
+            execution.end(Some(ProcessStatus::Killed))?;
+        }
+        Ok(self.discard_execution()?)
     }
 }

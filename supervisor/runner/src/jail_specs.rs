@@ -5,7 +5,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use parlatory_common::{Result, Step};
-use parlatory_jail::{Access, JailOptions, JailSpec, Scratch, cores};
+use parlatory_jail::{Access, JailSpec, Scratch, cores};
 use parlatory_record::policy::{RolePolicy, Space};
 use parlatory_record::{Compute, Granted, Policy, Roles};
 use parlatory_runtime::python::{self, Embedded};
@@ -19,8 +19,9 @@ use crate::spec::RunSpec;
 
 const PROXY: Embedded = embed!("evaluator", "candidate_proxy.py");
 const PROXY_BLAME: Embedded = embed!("evaluator", "proxy_blame.py");
+const PROCESS: Embedded = embed!("evaluator", "parlatory_process.py");
 const SOCKET: &str = "/broker/candidate.sock";
-const WORKSPACE: &str = "/workspace";
+pub const WORKSPACE: &str = "/workspace";
 const PROGRAM: &str = "/program";
 
 /// A little more than valid results can be, so that too much gets a reason and not just ENOSPC.
@@ -87,13 +88,9 @@ pub fn both(
     Ok((jails, granted))
 }
 
-/// What a jail of the candidate's spec needs to run this program.
-pub fn options_for(snapshot: &Snapshot) -> JailOptions {
-    let entrypoint = Path::new(PROGRAM).join(&snapshot.entrypoint);
-    JailOptions {
-        program: snapshot.directory.path().file_name().map(Into::into),
-        arguments: vec![entrypoint.display().to_string()],
-    }
+/// Where a candidate's jail has this program's entrypoint.
+pub fn entrypoint_in_jail(snapshot: &Snapshot) -> PathBuf {
+    Path::new(PROGRAM).join(&snapshot.entrypoint)
 }
 
 /// One role's spec, while it is put together.
@@ -153,6 +150,7 @@ impl<'a> RoleJail<'a> {
         let executable = if let Executable::Python = evaluator.executable {
             jail.tree.file(PROXY_PATH, PROXY.1);
             jail.tree.file(Path::new(CODE_DIRECTORY).join(PROXY_BLAME.0), PROXY_BLAME.1);
+            jail.tree.file(Path::new(python::HELPERS).join(PROCESS.0), PROCESS.1);
             python::install(spec.interpreter, jail, "/task/.venv", hidden)
         } else {
             let path = format!("{CODE_DIRECTORY}/parlatory");

@@ -13,8 +13,8 @@ use parlatory_broker::{
     Call, Candidate, Reply, Resets, Rules, Stop, Stopwatch, Summary, Transcript, serve,
 };
 use parlatory_common::{Error, Result, Step};
-use parlatory_jail::{Builder, Cgroups, Ending, Enforced, JailOptions, JailSpec};
-use parlatory_record::{EpisodeUsed, Roles, Start, withholds};
+use parlatory_jail::{Builder, Cgroups, Ending, Enforced, JailSpec};
+use parlatory_record::{EpisodeUsed, Roles, Start, Used, withholds};
 use parlatory_runtime::{Launch, ServerPool};
 use tokio::sync::Notify;
 use tracing::field::display;
@@ -48,6 +48,7 @@ pub struct Ended {
     pub evaluator: LoggedJail,
     pub ending: Result<Ending>,
     pub episodes: Vec<EpisodeUsed>,
+    pub executed: Used,
     /// How long the broker stood still, waiting for the store.
     pub store_wait: Duration,
     /// Why its observer stopped it, if it did.
@@ -75,24 +76,19 @@ impl Jails {
             pool,
             is_cancelled: &|| spec.options.cancel.is_cancelled(),
         })?;
-        let options = jail_specs::options_for(spec.snapshot);
-        let prefetcher = JailPrefetcher::start(server, options, cgroups.clone(), &logs.candidate)?;
-        let expected = match &spec.resets {
-            _ if pool.is_none() => 1,
+        let program = spec.snapshot.directory.path().file_name().map(Into::into);
+        let prefetcher = JailPrefetcher::start(server, program, cgroups.clone(), &logs.candidate)?;
+        let expected = pool.map(|_| match &spec.resets {
             Resets::Declared(seeds) => seeds.len() as u64,
             Resets::Open { limit } => *limit,
-        };
-        let mut episodes = Episodes::new(prefetcher, expected);
+        });
+        let invocation = spec.runtime.invocation(&jail_specs::entrypoint_in_jail(spec.snapshot));
+        let has_gpu = spec.compute.candidate_gpus > 0;
+        let mut episodes = Episodes::new(prefetcher, invocation, expected, has_gpu);
         let listener = builder.ready()?.listener;
         Ok(Self {
             listener: listener.ok_or_else(|| Error::host("listen", "no socket was made"))?,
-            evaluator: LoggedJail::build(
-                &builder,
-                &JailOptions::default(),
-                None,
-                cgroups.as_deref(),
-                &logs.evaluator,
-            )?,
+            evaluator: LoggedJail::build(&builder, None, cgroups.as_deref(), &logs.evaluator)?,
             _builder: builder,
             candidate: episodes.prepare()?,
             episodes,
@@ -142,8 +138,9 @@ impl Jails {
         let listener = tokio::net::UnixListener::from_std(self.listener).step(step)?;
         let cancelled = spec.options.cancel.cancelled()?;
 
-        self.evaluator.jail.release()?;
-        let clock = RunClock::new(self.evaluator.jail.meter(), Rc::clone(&self.episodes.clock));
+        self.evaluator.jail.release(&[], &[])?;
+        let candidate = [&self.episodes.clock, &self.episodes.execution_clock].map(Rc::clone);
+        let clock = RunClock::new(self.evaluator.jail.meter(), candidate);
         let watch = Stopwatch::start(Rc::new(clock));
         let wall_clock = Duration::from_secs_f64(limits.wall_clock_seconds);
         let early_stop = EarlyStop::default();
@@ -186,6 +183,7 @@ impl Jails {
             stopped_early,
             ending: ending.and_then(|ending| watched.map(|()| ending)),
             evaluator: self.evaluator,
+            executed: self.episodes.executed,
             episodes: std::mem::take(&mut self.episodes.used),
         })
     }

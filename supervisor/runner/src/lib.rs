@@ -3,7 +3,7 @@
 //! ```text
 //! RunSpec -> jail_specs -> jails -> verdict -> outputs
 //!                            |
-//!                 episodes, prefetch, clocks
+//!                 episodes, execution, prefetch, clocks
 //! ```
 //!
 //! The runner knows nothing of tasks, kernels or languages. Each kind of run builds a [`RunSpec`],
@@ -17,6 +17,7 @@ mod clocks;
 mod echo;
 mod episodes;
 mod evaluator;
+mod execution;
 mod gpu;
 mod host;
 mod inputs;
@@ -25,6 +26,7 @@ mod jails;
 mod log;
 mod logged_jail;
 mod nvidia;
+mod output_pipe;
 mod outputs;
 pub mod policy_file;
 mod prefetch;
@@ -34,6 +36,7 @@ mod self_test;
 mod spec;
 mod verdict;
 pub mod view;
+mod workspace;
 
 pub use cancel::Cancel;
 pub use echo::Echo;

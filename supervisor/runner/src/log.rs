@@ -31,18 +31,18 @@ struct LogState {
 }
 
 /// The last `limit` bytes.
-struct Tail {
-    bytes: VecDeque<u8>,
+pub struct Tail {
+    pub bytes: VecDeque<u8>,
     limit: usize,
 }
 
 impl Tail {
-    fn new(limit: usize) -> Self {
+    pub fn new(limit: usize) -> Self {
         let bytes = VecDeque::new();
         Self { bytes, limit }
     }
 
-    fn push(&mut self, more: &[u8]) {
+    pub fn push(&mut self, more: &[u8]) {
         let more = &more[more.len().saturating_sub(self.limit)..];
         let excess = (self.bytes.len() + more.len()).saturating_sub(self.limit);
         self.bytes.drain(..excess);

@@ -1,9 +1,14 @@
 //! One jail together with its output.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
 
+use parlatory_broker::SharedBuffer;
 use parlatory_common::{Result, Step};
-use parlatory_jail::{Builder, Cgroups, Ending, Jail, JailOptions, MemoryBound};
+use parlatory_jail::{Builder, Cgroups, Ending, Jail, MemoryBound};
+use rustix::fs::Mode;
 use tokio::net::unix::pipe::Receiver;
 
 use crate::log::{Capture, Log};
@@ -21,18 +26,27 @@ impl LoggedJail {
     /// Builds a jail, whose worker waits at the gate.
     pub fn build(
         builder: &Builder,
-        options: &JailOptions,
-        channel: Option<BorrowedFd<'_>>,
+        program: Option<&Path>,
         cgroups: Option<&Cgroups>,
         log: &Log,
     ) -> Result<Self> {
         let (capture, output) = log.capture().step("make a pipe for a jail's output")?;
         Ok(Self {
-            jail: builder.build(options, output.as_fd(), channel, cgroups)?,
+            jail: builder.build(program, output.as_fd(), cgroups)?,
             capture: Some(capture),
             last_output: String::new(),
             watch: None,
         })
+    }
+
+    /// Starts a worker, and gives our ends of its channel.
+    pub fn release_worker(&self, arguments: &[String]) -> Result<(UnixStream, SharedBuffer)> {
+        let step = "make the worker's channel";
+        let ((socket, far), buffer) =
+            (UnixStream::pair().step(step)?, SharedBuffer::new().step(step)?);
+        let far_buffer = OwnedFd::from(buffer.reopen().step(step)?);
+        self.jail.release(arguments, &[(3, far.as_fd()), (4, far_buffer.as_fd())])?;
+        Ok((socket, buffer))
     }
 
     /// Resolves once the jail has ended by itself. It is cancel-safe.
@@ -40,11 +54,7 @@ impl LoggedJail {
         let step = "watch a jail";
         let watch = match &mut self.watch {
             Some(watch) => watch,
-            empty => {
-                let fd = self.jail.as_fd().try_clone_to_owned().step(step)?;
-                // It is never read, so it need be neither a pipe nor non-blocking.
-                empty.insert(Receiver::from_owned_fd_unchecked(fd).step(step)?)
-            }
+            empty => empty.insert(readiness(self.jail.as_fd()).step(step)?),
         };
         watch.readable().await.step(step)
     }
@@ -81,4 +91,17 @@ impl LoggedJail {
         }
         text
     }
+}
+
+/// Only for waiting until `fd` is readable, so it need be neither a pipe nor non-blocking.
+pub fn readiness(fd: BorrowedFd<'_>) -> io::Result<Receiver> {
+    Receiver::from_owned_fd_unchecked(fd.try_clone_to_owned()?)
+}
+
+/// A pipe for one of a jail's standard streams: its reading end, and its writing end.
+pub fn stream() -> io::Result<(OwnedFd, OwnedFd)> {
+    let (reader, writer) = io::pipe()?;
+    // Opening /dev/stdin or /dev/stdout checks the mode, and the jail's uid may not be ours.
+    rustix::fs::fchmod(&reader, Mode::from_raw_mode(0o666))?;
+    Ok((reader.into(), writer.into()))
 }

@@ -1,22 +1,15 @@
-//! A thread that builds a run's episodes and tears them down, beside the broker.
+//! A thread that builds a run's candidate jails and tears them down, beside the broker.
 
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
 use parlatory_common::{Result, Step};
-use parlatory_jail::{Cgroups, Ending, JailOptions};
+use parlatory_jail::{Cgroups, Ending};
 use parlatory_runtime::Server;
 
 use crate::log::Log;
 use crate::logged_jail::LoggedJail;
-
-/// An episode's jail, confined and checked. Its worker loads the program only once it is released.
-pub struct ReadyJail {
-    pub jailed: LoggedJail,
-    pub channel: UnixStream,
-}
 
 enum Request {
     Build,
@@ -24,11 +17,12 @@ enum Request {
     Close,
 }
 
+/// Its jails are confined and checked. They load the program only once they are released.
 pub struct JailPrefetcher {
     requests: mpsc::Sender<Request>,
-    built: mpsc::Receiver<Result<ReadyJail>>,
-    /// How many have been requested and not taken.
-    requested: usize,
+    built: mpsc::Receiver<Result<LoggedJail>>,
+    /// Whether one has been requested and not taken.
+    is_requested: bool,
     thread: Option<JoinHandle<()>>,
     /// After the jails in `built`.
     server: Arc<Server>,
@@ -37,18 +31,15 @@ pub struct JailPrefetcher {
 impl JailPrefetcher {
     pub fn start(
         server: Arc<Server>,
-        options: JailOptions,
+        program: Option<PathBuf>,
         cgroups: Option<Arc<Cgroups>>,
         log: &Log,
     ) -> Result<Self> {
         let ((requests, pending), (done, built)) = (mpsc::channel(), mpsc::channel());
         let (shared, log) = (Arc::clone(&server), log.clone());
         let build = move || {
-            let (channel, far) = UnixStream::pair().step("make the worker's channel")?;
-            let (far, cgroups) = (Some(far.as_fd()), cgroups.as_deref());
-            let jailed = LoggedJail::build(&shared.builder, &options, far, cgroups, &log);
-            let jailed = jailed.inspect_err(|_| shared.retire())?;
-            Ok(ReadyJail { jailed, channel })
+            LoggedJail::build(&shared.builder, program.as_deref(), cgroups.as_deref(), &log)
+                .inspect_err(|_| shared.retire())
         };
         let thread = thread::Builder::new().name("prefetcher".into()).spawn(move || {
             for request in pending {
@@ -62,24 +53,22 @@ impl JailPrefetcher {
         Ok(Self {
             requests,
             built,
-            requested: 0,
+            is_requested: false,
             thread: Some(thread.step("start a thread for building episodes")?),
             server,
         })
     }
 
-    /// Starts to build one for a later [`Self::take`].
+    /// Starts to build one for a later [`Self::take`], unless that has been done.
     pub fn prefetch(&mut self) {
-        self.requested += 1;
-        _ = self.requests.send(Request::Build);
+        if !std::mem::replace(&mut self.is_requested, true) {
+            _ = self.requests.send(Request::Build);
+        }
     }
 
-    /// Waits for the oldest request, or for a new one if there is none.
-    pub fn take(&mut self) -> Result<ReadyJail> {
-        if self.requested == 0 {
-            self.prefetch();
-        }
-        self.requested -= 1;
+    pub fn take(&mut self) -> Result<LoggedJail> {
+        self.prefetch();
+        self.is_requested = false;
         self.built.recv().expect("the prefetcher's thread has not panicked")
     }
 

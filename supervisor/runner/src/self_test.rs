@@ -2,12 +2,11 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::time::Duration;
 
 use parlatory_common::{Error, Result, Step};
-use parlatory_jail::{Builder, Enforced, JailOptions};
+use parlatory_jail::{Builder, Enforced};
 use parlatory_record::Compute;
 use parlatory_runtime::{CandidateRuntime, Interpreter, PythonRuntime};
 
@@ -33,19 +32,17 @@ impl Host {
     pub fn self_test(&self, interpreter: &Interpreter) -> Result<Enforced> {
         let role = &self.policy.candidate;
         let mut candidate = RoleJail::new(self, &self.policy, role, "candidate", COMPUTE);
-        PythonRuntime::new(interpreter).install(&mut candidate.jail, &[]);
+        let runtime = PythonRuntime::new(interpreter);
+        runtime.install(&mut candidate.jail, &[]);
         candidate.jail.tree.file(ENTRYPOINT, PROGRAM);
         let builder = Builder::spawn(candidate.finish(&[], &Gpus::default())?.0)?;
         builder.ready()?;
 
         let step = "call Python in a jail";
         let log = Log::new(File::open("/dev/null").step(step)?, role, None);
-        let (mut channel, far) = UnixStream::pair().step(step)?;
-        let options = JailOptions { program: None, arguments: vec![ENTRYPOINT.into()] };
-        let (far_end, cgroups) = (Some(far.as_fd()), self.cgroups()?);
-        let mut jailed = LoggedJail::build(&builder, &options, far_end, cgroups.as_deref(), &log)?;
-        drop(far);
-        jailed.jail.release()?;
+        let mut jailed = LoggedJail::build(&builder, None, self.cgroups()?.as_deref(), &log)?;
+        let worker = runtime.invocation(Path::new(ENTRYPOINT)).worker.expect("Python has one");
+        let (mut channel, _buffer) = jailed.release_worker(&worker)?;
 
         let mut reply = String::new();
         _ = channel

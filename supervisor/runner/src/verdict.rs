@@ -6,7 +6,7 @@ use std::time::Duration;
 use parlatory_broker::{Breach, End, Fault, LastCall, Stop, Summary, shorten};
 use parlatory_common::{Error, Result};
 use parlatory_jail::{Ending, Exit};
-use parlatory_record::{Blame, EpisodeUsed, Outcome, Record, Usage};
+use parlatory_record::{Blame, EpisodeUsed, Outcome, Record, Usage, Used};
 use parlatory_store::{ResultFile, results};
 use rustix::fs::{AtFlags, statat};
 
@@ -22,13 +22,13 @@ type Failure = (Outcome, Blame, String);
 
 /// Fills in `record`, and returns the result files if they are valid. An error is the host's.
 pub fn decide(spec: &RunSpec<'_>, ended: Ended, record: &mut Record) -> Result<Vec<ResultFile>> {
-    let Ended { summary, evaluator, ending, episodes, store_wait, stopped_early } = ended;
+    let Ended { summary, evaluator, ending, episodes, executed, store_wait, stopped_early } = ended;
     record.rpc_calls = summary.calls;
     record.resets.clone_from(&summary.resets);
     record.faults.clone_from(&summary.faults);
     record.unlisted_exceptions = summary.unlisted_exceptions;
     let ending = ending?;
-    record.usage = usage(&ending, episodes);
+    record.usage = usage(&ending, episodes, executed);
 
     let judged = match summary.end {
         End::Host(error) => return Err(error.into()),
@@ -70,8 +70,8 @@ pub fn decide(spec: &RunSpec<'_>, ended: Ended, record: &mut Record) -> Result<V
     Ok(files)
 }
 
-fn usage(evaluator: &Ending, episodes: Vec<EpisodeUsed>) -> Usage {
-    let mut usage = Usage::default();
+fn usage(evaluator: &Ending, episodes: Vec<EpisodeUsed>, executed: Used) -> Usage {
+    let mut usage = Usage { candidate: executed, ..Usage::default() };
     usage.evaluator.cpu_seconds = evaluator.cpu_time.as_secs_f64();
     usage.evaluator.peak_memory_bytes = evaluator.peak_memory_bytes;
     let total = &mut usage.candidate;

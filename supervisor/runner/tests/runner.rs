@@ -12,7 +12,7 @@ use parlatory_broker::{Call, Reply, Resets};
 use parlatory_jail::{JailSpec, Tree};
 use parlatory_record::{Compute, Conditions, Kind, Mode, Outcome, Plane, Policy, Record, Runtime};
 use parlatory_runner::{Cancel, Evaluator, Host, PROXY_PATH, RunOptions, RunSpec, Runner};
-use parlatory_runtime::{CandidateRuntime, Interpreter};
+use parlatory_runtime::{CandidateRuntime, Interpreter, Invocation};
 use parlatory_store::results::Results;
 use parlatory_store::{Program, ResultFile, Store};
 
@@ -24,10 +24,9 @@ handle({"op": sys.argv[2]})
 "#;
 
 const PROGRAM: &str = r#"
-while read -r line <&3; do
+while read -r line; do
     case $line in *hang*) sleep 1000 ;; esac
-    id=${line#*:}
-    echo "{\"id\":${id%%,*},\"result\":\"from sh\"}" >&3
+    echo '"from sh"'
 done
 "#;
 
@@ -47,6 +46,10 @@ impl CandidateRuntime for Shell {
 
     fn install(&self, jail: &mut JailSpec, _: &[PathBuf]) {
         jail.command = vec!["/bin/sh".into()];
+    }
+
+    fn invocation(&self, entrypoint: &Path) -> Invocation {
+        Invocation { process: vec![entrypoint.display().to_string()], worker: None }
     }
 }
 

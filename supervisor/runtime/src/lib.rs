@@ -26,17 +26,28 @@ pub trait CandidateRuntime: Sync {
     /// What the record says of it.
     fn describe(&self) -> Runtime;
 
-    /// Adds its toolchain to the jail, and sets the command. No `hidden` path may become visible.
-    ///
-    /// The command gets the entrypoint's path as its last argument. On descriptor 3 it reads lines
-    /// of the form `{"id":1,"request":...}`, and answers each with `{"id":1,"result":...}`.
+    /// Adds its toolchain to the jail, and may set the start of the command. No `hidden` path may
+    /// become visible.
     fn install(&self, jail: &mut JailSpec, hidden: &[PathBuf]);
+
+    /// The rest of the command, for the program whose entrypoint has this path in the jail.
+    fn invocation(&self, entrypoint: &Path) -> Invocation;
 
     /// What builds this program's episodes, and what to record of their start. By default each
     /// episode executes the command anew.
     fn start(&self, launch: &Launch<'_>) -> Result<(Arc<Server>, Start)> {
         Ok((Arc::new(Server::cold(launch.jail)?), Start::default()))
     }
+}
+
+/// What follows a jail's command.
+#[derive(Clone, Debug)]
+pub struct Invocation {
+    /// Runs the program as a whole process. An evaluator's arguments follow.
+    pub process: Vec<String>,
+    /// Starts a worker, which answers calls on descriptor 3 and has the shared buffer on 4. Without
+    /// one, `process` answers them on its standard streams.
+    pub worker: Option<Vec<String>>,
 }
 
 /// One program, about to be run.

@@ -7,7 +7,7 @@ use parlatory_common::Result;
 use parlatory_jail::JailSpec;
 use parlatory_record::{Runtime, Start};
 
-use crate::{CODE_DIRECTORY, CandidateRuntime, Interpreter, Launch, Server, warm};
+use crate::{CODE_DIRECTORY, CandidateRuntime, Interpreter, Invocation, Launch, Server, warm};
 
 /// A Python file that is embedded in the binary: its name and its text.
 pub type Embedded = (&'static str, &'static str);
@@ -32,16 +32,18 @@ macro_rules! embed {
 /// Where a task's `.venv` appears in a jail that has no `/task`.
 pub const VENV_MOUNT: &str = "/task-venv";
 /// Both roles can import what is here.
-const HELPERS: &str = "/helper-code";
+pub const HELPERS: &str = "/helper-code";
 
 const ARRAYS: Embedded = embed!("shared", "parlatory_arrays.py");
+const ATTACHMENTS: Embedded = embed!("shared", "parlatory_attachments.py");
 const FROZEN_CANDIDATE: Embedded = embed!("candidate", "frozen_candidate.py");
 const WORKER: Embedded = embed!("candidate", "worker.py");
 const FORK_SERVER: Embedded = embed!("candidate", "fork_server.py");
-const WORKER_FILES: [Embedded; 4] = [
+const WORKER_FILES: [Embedded; 5] = [
     WORKER,
     FORK_SERVER,
     embed!("candidate", "preload.py"),
+    embed!("candidate", "script_runner.py"),
     embed!("candidate", "warm_up_program.py"),
 ];
 
@@ -69,19 +71,29 @@ impl CandidateRuntime for PythonRuntime<'_> {
         add_files(jail, HELPERS, &[FROZEN_CANDIDATE]);
         add_files(jail, CODE_DIRECTORY, &WORKER_FILES);
         add_files(jail, CODE_DIRECTORY, self.libraries);
-        let command =
-            |(name, _): Embedded| vec![python.clone(), format!("{CODE_DIRECTORY}/{name}")];
-        jail.command = command(WORKER);
-        jail.fork_server = Some(command(FORK_SERVER));
+        jail.fork_server = Some([vec![python.clone()], unbuffered(FORK_SERVER)].concat());
+        jail.command = vec![python];
+        // A whole process buffers its output as usual. A worker sets this for its children.
+        jail.environment.remove("PYTHONUNBUFFERED");
         // So that the order of a set is the same in every run, and in a replay.
         jail.environment.insert("PYTHONHASHSEED".into(), "0".into());
     }
 
+    fn invocation(&self, entrypoint: &Path) -> Invocation {
+        let process = vec![entrypoint.display().to_string()];
+        Invocation { worker: Some([unbuffered(WORKER), process.clone()].concat()), process }
+    }
+
     fn start(&self, launch: &Launch<'_>) -> Result<(Arc<Server>, Start)> {
-        let files = self.libraries.iter().chain([&ARRAYS]);
+        let files = self.libraries.iter().chain([&ARRAYS, &ATTACHMENTS]);
         let provided: Vec<_> = files.filter_map(|(name, _)| name.strip_suffix(".py")).collect();
         warm::server(self.interpreter, &provided, launch)
     }
+}
+
+/// The arguments with which Python runs one of our files.
+fn unbuffered((name, _): Embedded) -> Vec<String> {
+    vec!["-u".into(), format!("{CODE_DIRECTORY}/{name}")]
 }
 
 /// Adds the interpreter to a jail, and returns its path there. A task's `.venv` goes to `venv_at`.
@@ -93,7 +105,7 @@ pub fn install(
 ) -> String {
     let exposed = interpreter.expose(&mut jail.tree, Path::new(venv_at), hidden);
     jail.environment.extend(exposed.environment);
-    add_files(jail, HELPERS, &[ARRAYS]);
+    add_files(jail, HELPERS, &[ARRAYS, ATTACHMENTS]);
     if let (Some(bin), Some(path)) = (exposed.executable.parent(), jail.environment.get_mut("PATH"))
     {
         *path = format!("{}:{path}", bin.display());

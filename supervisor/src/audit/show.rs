@@ -2,8 +2,9 @@
 
 use std::io::{self, Write};
 
-use parlatory_audit::{StoredCall, StoredRun, TrustStatus};
+use parlatory_audit::{StoredCall, StoredRun, TrustStatus, plain_text};
 use parlatory_broker::Fault;
+use parlatory_broker::{Body, Method};
 use parlatory_common::Error;
 use parlatory_record::Record;
 use parlatory_store::Signers;
@@ -127,8 +128,8 @@ fn faults(record: &Record) -> io::Result<()> {
 }
 
 fn row(call: &StoredCall) -> Vec<String> {
-    let shown = |json: &Option<String>| {
-        text::clipped(json.as_deref().unwrap_or("(not kept)"), PAYLOAD_WIDTH)
+    let shown = |body: &Option<Body>| {
+        text::clipped(&body.as_ref().map_or("(not kept)".into(), plain_text), PAYLOAD_WIDTH)
     };
     let entry = &call.entry;
     let reply = match (entry.fault, &entry.reply) {
@@ -136,5 +137,9 @@ fn row(call: &StoredCall) -> Vec<String> {
         (None, None) => "(none)".into(),
         (None, Some(_)) => shown(&call.reply),
     };
-    vec![entry.index.to_string(), entry.episode.to_string(), shown(&call.request), reply]
+    let episode = match entry.method {
+        Method::Handle => entry.episode.to_string(),
+        method => method.to_string(),
+    };
+    vec![entry.index.to_string(), episode, shown(&call.request), reply]
 }

@@ -4,9 +4,10 @@
 //! by the entry's JSON as stored. See docs/chain-format.md.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use jiff::Timestamp;
-use parlatory_broker::{FaultKind, Resets, Seed};
+use parlatory_broker::{FaultKind, Method, Resets, Seed};
 use parlatory_jail::Enforced;
 use parlatory_record::{
     Attempt, Conditions, Digests, Fingerprint, Granted, Kind, Mode, Outcome, Plane, Policy, Python,
@@ -103,16 +104,38 @@ pub struct CallEntry {
     pub request_attachments: Vec<Payload>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reply_attachments: Vec<Payload>,
-    /// The JSON-RPC method, where it is not the one that calls `handle`.
+    #[serde(default, skip_serializing_if = "Method::is_handle")]
+    pub method: Method,
+    /// That of an executed process, in the call that saw it end.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub method: Option<String>,
+    pub peak_memory_bytes: Option<u64>,
+}
+
+/// What a payload is to its call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Part {
+    Request,
+    Reply,
+    Attachment,
+}
+
+impl fmt::Display for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Request => "request",
+            Self::Reply => "reply",
+            Self::Attachment => "attachment",
+        })
+    }
 }
 
 impl CallEntry {
-    /// Its request and its reply, each with its name.
-    pub fn payloads(&self) -> impl Iterator<Item = (&'static str, &Payload)> {
-        let reply = self.reply.iter().map(|reply| ("reply", reply));
-        [("request", &self.request)].into_iter().chain(reply)
+    /// Its request, its reply, and then their attachments.
+    pub fn payloads(&self) -> impl Iterator<Item = (Part, &Payload)> {
+        let reply = self.reply.iter().map(|reply| (Part::Reply, reply));
+        let attachments = self.request_attachments.iter().chain(&self.reply_attachments);
+        let attachments = attachments.map(|it| (Part::Attachment, it));
+        [(Part::Request, &self.request)].into_iter().chain(reply).chain(attachments)
     }
 }
 

@@ -114,7 +114,8 @@ fn add_call(record: &mut Record, call: CallEntry) {
         record.started_at.checked_add(ended.unwrap_or_default()).unwrap_or(record.finished_at);
     record.resets.extend(call.reset.filter(|_| call.status != Status::Refused));
 
-    let (Some(kind), Some(seed)) = (call.fault, record.resets.last()) else {
+    let fault = call.fault.filter(|_| call.method.is_handle());
+    let (Some(kind), Some(seed)) = (fault, record.resets.last()) else {
         return;
     };
     let episode = call.episode;

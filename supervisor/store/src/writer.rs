@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, TryRecvError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use parlatory_broker::{Call, Reply, Transcript};
+use parlatory_broker::{Body, Call, Reply, Transcript};
 use parlatory_common::{Error, Result, Step};
 use parlatory_record::Record;
 use rusqlite::Connection;
@@ -113,7 +113,7 @@ impl Transcript for ChainWriter {
 /// About how much memory a call holds while it waits.
 fn memory_size(call: &Call) -> usize {
     let reply = match &call.reply {
-        Reply::Result(bytes) => bytes.len(),
+        Reply::Result(body) => body.len(),
         Reply::Fault { message, .. } | Reply::Refused { message, .. } => message.len(),
         Reply::Unanswered => 0,
     };
@@ -225,6 +225,13 @@ fn store_call(database: &Connection, call: Call, room: &mut u64) -> rusqlite::Re
         Reply::Refused { message, .. } => (Status::Refused, None, Some(text(message))),
         Reply::Unanswered => (Status::Unanswered, None, None),
     };
+    let mut put = |body: &Body| -> rusqlite::Result<_> {
+        let json = payload::put(database, &body.json, room)?;
+        let attachments = body.attachments.iter().map(|it| payload::put(database, &it, room));
+        Ok((json, attachments.collect::<rusqlite::Result<Vec<_>>>()?))
+    };
+    let (request, request_attachments) = put(&call.request)?;
+    let (reply, reply_attachments) = reply.as_ref().map(put).transpose()?.unzip();
     Ok(CallEntry {
         index: call.index,
         episode: call.episode,
@@ -234,12 +241,13 @@ fn store_call(database: &Connection, call: Call, room: &mut u64) -> rusqlite::Re
         duration_seconds: call.duration.as_secs_f64(),
         status,
         fault,
-        request: payload::put(database, &call.request, room)?,
-        reply: reply.map(|reply| payload::put(database, &reply, room)).transpose()?,
+        request,
+        reply,
         cpu_seconds: call.cost.map(|it| it.cpu.as_secs_f64()),
         wall_seconds: call.cost.map(|it| it.wall.as_secs_f64()),
-        request_attachments: Vec::new(),
-        reply_attachments: Vec::new(),
-        method: None,
+        request_attachments,
+        reply_attachments: reply_attachments.unwrap_or_default(),
+        method: call.method,
+        peak_memory_bytes: call.cost.and_then(|it| it.peak_memory_bytes),
     })
 }

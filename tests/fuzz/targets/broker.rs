@@ -1,4 +1,4 @@
-//! The validator, an evaluator's frame and a worker's line.
+//! The validator, an evaluator's frames with their attachments, and a candidate's reply.
 
 #![no_main]
 

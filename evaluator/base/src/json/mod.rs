@@ -23,6 +23,8 @@ pub enum Value {
     /// A token with a point or an exponent, `NaN` or an infinity.
     Float(f64),
     String(Box<str>),
+    /// An attachment, which stands for its base64.
+    Bytes(Box<[u8]>),
     Array(Box<[Value]>),
     /// Distinct keys, in the order of their first appearance.
     Object(Box<[(Box<str>, Value)]>),
@@ -42,6 +44,20 @@ impl Value {
     /// An object. The keys must be distinct.
     pub fn from_members<'a>(members: impl IntoIterator<Item = (&'a str, Self)>) -> Self {
         Self::Object(members.into_iter().map(|(key, value)| (key.into(), value)).collect())
+    }
+
+    /// Moves each of a frame's attachments to where the value refers to it.
+    pub fn attach(&mut self, attachments: &mut [Box<[u8]>]) {
+        if let Some(Self::Int(index)) = self.get("$attachment")
+            && let Some(bytes) = index.parse().ok().and_then(|at: usize| attachments.get_mut(at))
+        {
+            *self = Self::Bytes(std::mem::take(bytes));
+        }
+        match self {
+            Self::Array(items) => items.iter_mut().for_each(|it| it.attach(attachments)),
+            Self::Object(members) => members.iter_mut().for_each(|it| it.1.attach(attachments)),
+            _ => {}
+        }
     }
 
     /// The member `key` of an object.
@@ -158,6 +174,7 @@ impl Value {
             Self::Int(digits) => shorten(digits, QUOTED_CHARS),
             Self::String(text) => quote(text),
             Self::Array(_) => "a list".to_owned(),
+            Self::Bytes(_) => "raw bytes".to_owned(),
             Self::Object(_) => "an object".to_owned(),
             _ => self.encode(),
         };

@@ -1,5 +1,8 @@
 //! [`Value`] to text, byte for byte as Python's `json.dumps` writes it without whitespace.
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
 use super::Value;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -31,6 +34,7 @@ fn write_value(out: &mut String, value: &Value, keys: Keys) {
         Value::Int(digits) => out.push_str(digits),
         Value::Float(number) => out.push_str(&float_text(*number)),
         Value::String(text) => write_string(out, text),
+        Value::Bytes(bytes) => write_string(out, &BASE64_STANDARD.encode(bytes)),
         Value::Array(items) => {
             out.push('[');
             for (index, item) in items.iter().enumerate() {

@@ -3,6 +3,7 @@
 mod array;
 mod names;
 mod private;
+mod process;
 mod request;
 mod series;
 
@@ -10,6 +11,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
 
+use parlatory_broker::{Body, Method};
 use parlatory_common::Result;
 pub use private::PrivateValues;
 use request::RequestLinter;
@@ -82,7 +84,7 @@ impl Lint {
             let call = call?;
             stored += 1;
             match &call.request {
-                Some(request) => reader.read(call.entry.index, request),
+                Some(request) => reader.read(call.entry.index, call.entry.method, request),
                 None => {
                     absent += 1;
                     first_absent.get_or_insert(call.entry.index);
@@ -101,13 +103,13 @@ impl Lint {
 
     /// Reads the requests of a run of `task` as they are made.
     pub fn of_requests(
-        requests: impl Iterator<Item = impl AsRef<[u8]>>,
+        requests: impl Iterator<Item = (Method, Body)>,
         task: &Path,
         options: &Options,
     ) -> Self {
         let mut reader = RequestLinter::new(options, Some(task.display().to_string()));
-        for (call, request) in (0..).zip(requests) {
-            reader.read(call, &String::from_utf8_lossy(request.as_ref()));
+        for (call, (method, request)) in (0..).zip(requests) {
+            reader.read(call, method, &request);
         }
         reader.lint
     }

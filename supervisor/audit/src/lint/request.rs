@@ -1,11 +1,12 @@
 //! Applies the rules to one request after another.
 
-use parlatory_broker::shorten;
+use parlatory_broker::{Body, Method, ProcessRequest, shorten};
 
 use super::array::Dtype;
 use super::series::{Series, SeriesSet};
-use super::{Lint, Options, Rule, array, names, series};
+use super::{Lint, Options, Rule, array, names, process, series};
 use crate::json_walk::{JsonWalk, Step, Token, unquote};
+use crate::plain_text;
 
 /// How much of a text a finding quotes.
 const QUOTED_CHARS: usize = 80;
@@ -43,11 +44,25 @@ impl<'a> RequestLinter<'a> {
         }
     }
 
-    pub fn read(&mut self, call: u64, request: &str) {
+    pub fn read(&mut self, call: u64, method: Method, request: &Body) {
         self.call = call;
+        match ProcessRequest::parse(method, request) {
+            Ok(None) => self.read_json(&plain_text(request)),
+            Ok(Some(request)) => {
+                let (json, binary) = process::as_json(&request);
+                self.read_json(&json);
+                for name in binary {
+                    self.lint.cannot_read(call, &[], format_args!("its {name} is not text"));
+                }
+            }
+            Err(why) => self.lint.cannot_read(call, &[], why),
+        }
+    }
+
+    fn read_json(&mut self, request: &str) {
         let mut walk = match JsonWalk::new(request) {
             Ok(walk) => walk,
-            Err(error) => return self.lint.cannot_read(call, &[], error),
+            Err(error) => return self.lint.cannot_read(self.call, &[], error),
         };
         self.lint.requests_read += 1;
         let mut open = Vec::new();

@@ -16,7 +16,8 @@ use tar::{EntryType, Header};
 
 use crate::read::archive::{self, LIST};
 use crate::read::pack::{
-    CHAIN, ListedRun, RunList, SIGNATURE, SMALL_PAYLOADS, VERSION, is_large, large_payload, member,
+    CHAIN, ListedRun, RunList, SIGNATURE, SMALL_PAYLOADS, VERSION, has_own_file, large_payload,
+    member,
 };
 use crate::read::{FileKind, StoredRun};
 use crate::verify::Verifier;
@@ -113,12 +114,12 @@ impl PackWriter<'_> {
         })?;
         let mut large = HashSet::new();
         self.stream(&name(SMALL_PAYLOADS), false, |out| {
-            let small = |payload: &_| !is_large(payload);
-            run.each_payload(small, |_, text| writeln!(out, "{text}").step(STEP))
+            let small = |part, payload: &_| !has_own_file(part, payload);
+            run.each_payload(small, |_, text| out.write_all(&[text, b"\n"].concat()).step(STEP))
         })?;
         run.each_payload(
-            |payload| is_large(payload) && large.insert(payload.digest.clone()),
-            |payload, text| self.file(&name(&large_payload(&payload.digest)), text.as_bytes()),
+            |part, payload| has_own_file(part, payload) && large.insert(payload.digest.clone()),
+            |payload, bytes| self.file(&name(&large_payload(&payload.digest)), bytes),
         )
     }
 

@@ -1,21 +1,27 @@
 //! A run's calls, as a stream.
 
+use std::fmt::Display;
 use std::io::{BufRead, BufReader, Read};
 
-use parlatory_broker::MAX_FRAME;
+use parlatory_broker::{Body, MAX_ATTACHMENTS, MAX_FRAME, check_references};
 use parlatory_common::Result;
 use parlatory_record::policy;
-use parlatory_store::chain::{CallEntry, Entry, Payload};
+use parlatory_store::chain::{CallEntry, Entry, Part, Payload};
 
 use super::archive::Slice;
 use super::{Origin, StoredRun, pack};
 
-/// One call with its payloads, each JSON text. A payload that was past a budget, or has been
-/// pruned, is `None`.
+/// One call with its payloads. A body is `None` if any of it was past a budget, or has been pruned.
 pub struct StoredCall {
     pub entry: CallEntry,
-    pub request: Option<String>,
-    pub reply: Option<String>,
+    pub request: Option<Body>,
+    pub reply: Option<Body>,
+}
+
+/// A body that was stored or relayed as JSON text, with base64 in place of its attachments.
+pub fn plain_text(body: &Body) -> String {
+    let plain = body.plain().expect("its references were checked on its way here");
+    String::from_utf8_lossy(&plain).into_owned()
 }
 
 /// Reads a run's payloads. Of the small ones, ask for none or for all, in the chain's order.
@@ -31,8 +37,7 @@ impl<'a> PayloadReader<'a> {
         Self { origin, pruned: None, lines: None }
     }
 
-    /// `part` is `request` or `reply`.
-    pub fn next(&mut self, call: u64, part: &str, payload: &Payload) -> Result<Option<String>> {
+    pub fn next(&mut self, call: u64, part: Part, payload: &Payload) -> Result<Option<Vec<u8>>> {
         if self.pruned.is_none() {
             self.pruned = Some(self.origin.pruned()?);
         }
@@ -42,15 +47,37 @@ impl<'a> PayloadReader<'a> {
         let problem = if payload.bytes > MAX_FRAME as u64 {
             "is larger than a frame"
         } else {
-            match self.fetch(payload)?.map(String::from_utf8) {
+            match self.fetch(part, payload)? {
                 // It was pruned while we were reading.
                 None if self.origin.pruned()? => return Ok(None),
                 None => "is missing",
-                Some(Ok(text)) if payload.matches(text.as_bytes()) => return Ok(Some(text)),
+                Some(bytes) if payload.matches(&bytes) => return Ok(Some(bytes)),
                 Some(_) => "does not match its digest",
             }
         };
         Err(self.origin.damaged(format!("the {part} of call {call} {problem}")))
+    }
+
+    fn body(
+        &mut self,
+        call: u64,
+        part: Part,
+        json: &Payload,
+        attached: &[Payload],
+    ) -> Result<Option<Body>> {
+        check_size(self.origin, call, attached)?;
+        let json = self.next(call, part, json)?;
+        let attached = attached.iter().map(|it| self.next(call, Part::Attachment, it));
+        let (Some(json), Some(attached)) = (json, attached.collect::<Result<Option<Vec<_>>>>()?)
+        else {
+            return Ok(None);
+        };
+        let invalid = |why: &dyn Display| {
+            self.origin.damaged(format!("the {part} of call {call} is not valid: {why}"))
+        };
+        str::from_utf8(&json).map_err(|why| invalid(&why))?;
+        check_references(&json, attached.len()).map_err(|why| invalid(&why))?;
+        Ok(Some(Body { json: json.into(), attachments: attached[..].into() }))
     }
 
     /// Fails if a pack holds more payloads than were asked for.
@@ -64,10 +91,10 @@ impl<'a> PayloadReader<'a> {
         }
     }
 
-    fn fetch(&mut self, payload: &Payload) -> Result<Option<Vec<u8>>> {
+    fn fetch(&mut self, part: Part, payload: &Payload) -> Result<Option<Vec<u8>>> {
         match self.origin {
             Origin::Store(database, _) => database.payload(payload),
-            Origin::Pack(packed) if pack::is_large(payload) => {
+            Origin::Pack(packed) if pack::has_own_file(part, payload) => {
                 let name = packed.member(&pack::large_payload(&payload.digest));
                 packed.archive().read(&name, payload.bytes)
             }
@@ -89,6 +116,15 @@ impl<'a> PayloadReader<'a> {
     }
 }
 
+/// Fails unless one frame could have had these attachments.
+pub(crate) fn check_size(origin: &Origin, call: u64, attached: &[Payload]) -> Result<()> {
+    let bytes = attached.iter().fold(0_u64, |sum, it| sum.saturating_add(it.bytes));
+    if attached.len() > MAX_ATTACHMENTS || bytes > MAX_FRAME as u64 {
+        return Err(origin.damaged(format!("call {call} has more attachments than a frame holds")));
+    }
+    Ok(())
+}
+
 impl StoredRun {
     /// Its calls in order, without their payloads. Stop at the first error.
     pub fn call_entries(&self) -> impl Iterator<Item = Result<CallEntry>> + '_ {
@@ -106,9 +142,11 @@ impl StoredRun {
         let mut payloads = PayloadReader::of(&self.origin);
         self.call_entries().map(move |entry| {
             let entry = entry?;
-            let request = payloads.next(entry.index, "request", &entry.request)?;
+            let CallEntry { index, request_attachments, reply_attachments, .. } = &entry;
+            let request =
+                payloads.body(*index, Part::Request, &entry.request, request_attachments)?;
             let reply = match &entry.reply {
-                Some(reply) => payloads.next(entry.index, "reply", reply)?,
+                Some(reply) => payloads.body(*index, Part::Reply, reply, reply_attachments)?,
                 None => None,
             };
             Ok(StoredCall { entry, request, reply })
@@ -146,18 +184,18 @@ impl StoredRun {
     /// Visits the payloads of its calls that are there and are `wanted`, as [`PayloadReader`] allows.
     pub(crate) fn each_payload(
         &self,
-        mut wanted: impl FnMut(&Payload) -> bool,
-        mut visit: impl FnMut(&Payload, &str) -> Result<()>,
+        mut wanted: impl FnMut(Part, &Payload) -> bool,
+        mut visit: impl FnMut(&Payload, &[u8]) -> Result<()>,
     ) -> Result<()> {
         let mut payloads = PayloadReader::of(&self.origin);
         for entry in self.call_entries() {
             let entry = entry?;
             for (part, payload) in entry.payloads() {
                 if payload.kept
-                    && wanted(payload)
-                    && let Some(text) = payloads.next(entry.index, part, payload)?
+                    && wanted(part, payload)
+                    && let Some(bytes) = payloads.next(entry.index, part, payload)?
                 {
-                    visit(payload, &text)?;
+                    visit(payload, &bytes)?;
                 }
             }
         }

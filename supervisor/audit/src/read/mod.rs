@@ -11,8 +11,8 @@ mod run;
 mod summary;
 mod trust;
 
-pub(crate) use calls::PayloadReader;
-pub use calls::StoredCall;
+pub(crate) use calls::{PayloadReader, check_size};
+pub use calls::{StoredCall, plain_text};
 pub(crate) use files::FileKind;
 pub use files::StoredFile;
 pub(crate) use origin::Origin;

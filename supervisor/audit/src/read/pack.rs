@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use parlatory_common::{Error, Result};
-use parlatory_store::chain::{ChainRow, Payload};
+use parlatory_store::chain::{ChainRow, Part, Payload};
 use parlatory_store::key::{PublicKey, Purpose, Signature};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -118,9 +118,9 @@ pub(crate) fn member(run_id: &str, name: &str) -> String {
     format!("runs/{run_id}/{name}")
 }
 
-/// A large payload is a file of its own, and so is there only once.
-pub(crate) fn is_large(payload: &Payload) -> bool {
-    payload.bytes >= 16 << 10
+/// A large payload is a file of its own, and so is there only once. So is one that is not text.
+pub(crate) fn has_own_file(part: Part, payload: &Payload) -> bool {
+    payload.bytes >= 16 << 10 || part == Part::Attachment
 }
 
 /// The name of a large payload among its run's files.

@@ -1,13 +1,13 @@
 //! Where a replay differs from the record.
 
-use parlatory_broker::{Reply, shorten};
+use parlatory_broker::{Body, Reply, shorten};
 use parlatory_record::Record;
 use parlatory_store::chain::Payload;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::StoredCall;
 use crate::json_walk::{JsonWalk, Token, format_path};
+use crate::{StoredCall, plain_text};
 
 /// How much of a value is quoted.
 const QUOTED_CHARS: usize = 200;
@@ -32,19 +32,23 @@ impl Difference {
         }
     }
 
-    pub(super) fn of_request(then: &StoredCall, now: &[u8]) -> Option<Self> {
+    pub(super) fn of_request(then: &StoredCall, now: &Body) -> Option<Self> {
         let entry = &then.entry;
-        Self::of_payload(entry.index, &entry.request, then.request.as_deref(), now)
+        Self::of_body(entry.index, (&entry.request, &entry.request_attachments), &then.request, now)
     }
 
     /// Faults agree if their kinds do, since a death's message has figures that vary. Exceptions
     /// must have the same message too.
     pub(super) fn of_reply(then: &StoredCall, now: &Reply) -> Option<Self> {
         let entry = &then.entry;
-        let text = then.reply.as_deref();
         let replayed = match (now, entry.fault, &entry.reply) {
             (Reply::Result(now), None, Some(payload)) => {
-                return Self::of_payload(entry.index, payload, text, now);
+                return Self::of_body(
+                    entry.index,
+                    (payload, &entry.reply_attachments),
+                    &then.reply,
+                    now,
+                );
             }
             (Reply::Fault { kind, message }, recorded, payload) => {
                 let message = json!(message).to_string();
@@ -55,12 +59,12 @@ impl Difference {
                 }
                 format!("a fault ({kind}): {message}")
             }
-            (Reply::Result(now), ..) => String::from_utf8_lossy(now).into(),
+            (Reply::Result(now), ..) => plain_text(now),
             (Reply::Refused { message, .. }, ..) => format!("a refusal: {message}"),
             (Reply::Unanswered, ..) => "no reply".into(),
         };
-        let text = text.unwrap_or(ABSENT);
-        let recorded = entry.fault.map_or(text.into(), |kind| format!("a fault ({kind}): {text}"));
+        let text = then.reply.as_ref().map_or(ABSENT.into(), plain_text);
+        let recorded = entry.fault.map_or(text.clone(), |kind| format!("a fault ({kind}): {text}"));
         Some(Self::new(Some(entry.index), "$", [&recorded, &replayed]))
     }
 
@@ -84,13 +88,24 @@ impl Difference {
         sides[0].keys().chain(only_now).filter_map(compare).collect()
     }
 
-    /// A payload that was not kept is still compared, by its digest.
-    fn of_payload(call: u64, payload: &Payload, then: Option<&str>, now: &[u8]) -> Option<Self> {
-        if payload.matches(now) {
+    /// A body that was not kept is still compared, by its digests. Whether bytes went as an attachment
+    /// or as base64 makes no difference.
+    fn of_body(
+        call: u64,
+        (json, attached): (&Payload, &[Payload]),
+        then: &Option<Body>,
+        now: &Body,
+    ) -> Option<Self> {
+        let mut parts = now.attachments.iter();
+        let is_next = |payload: &Payload| parts.next().is_some_and(|it| payload.matches(&it));
+        if json.matches(&now.json) && attached.iter().all(is_next) && parts.next().is_none() {
             return None;
         }
-        let (then, now) = (then.unwrap_or(ABSENT), String::from_utf8_lossy(now));
-        let (path, values) = first_difference(then, &now).unwrap_or(("$".into(), [then, &now]));
+        let (then, now) = (then.as_ref().map_or(ABSENT.into(), plain_text), plain_text(now));
+        if then == now || attached.is_empty() && json.matches(now.as_bytes()) {
+            return None;
+        }
+        let (path, values) = first_difference(&then, &now).unwrap_or(("$".into(), [&then, &now]));
         Some(Self::new(Some(call), path, values))
     }
 }

@@ -27,7 +27,10 @@ struct ComparingTranscript<I> {
 
 impl<I: Iterator<Item = Result<StoredCall>>> Transcript for ComparingTranscript<I> {
     async fn record(&mut self, now: Call) -> io::Result<()> {
-        self.requests.update(&now.request).update(b"\n");
+        self.requests
+            .update(&now.request.json)
+            .update(b"\n")
+            .update(now.request.attachments.bytes());
         if let Some(then) = self.recorded.next().transpose()? {
             self.replayed.calls_compared += 1;
             let first = &mut self.replayed.other_request;
@@ -98,7 +101,7 @@ impl Replay<'_> {
         for entry in self.run.call_entries() {
             let entry = entry?;
             stored += 1;
-            if entry.reply.is_some_and(|reply| pruned || !reply.kept) {
+            if entry.reply.iter().chain(&entry.reply_attachments).any(|it| pruned || !it.kept) {
                 return self.missing_payload("reply", entry.index).map(Some);
             }
         }

@@ -122,9 +122,17 @@ impl Replay<'_> {
             let timeout = timeout.map(|seconds| {
                 format!(r#","timeout_seconds":{}"#, duration(seconds).as_secs_f64())
             });
-            let envelope = r#""jsonrpc":"2.0","id":0,"method":"handle""#;
-            let timeout = timeout.unwrap_or_default();
-            writeln!(file, r#"{{{envelope},"params":{{"request":{request}{timeout}}}}}"#)
+            let was_cancelled = was_late && !entry.method.is_handle();
+            let timeout = timeout.filter(|_| !was_cancelled).unwrap_or_default();
+            let lengths: Vec<_> = request.attachments.iter().map(|it| it.len()).collect();
+            let (method, json) = (entry.method, String::from_utf8_lossy(&request.json));
+            let envelope =
+                format!(r#""jsonrpc":"2.0","id":0,"method":"{method}","attachments":{lengths:?}"#);
+            let frame = format!("{{{envelope},\"params\":{{\"request\":{json}{timeout}}}}}\n");
+            let attached = request.attachments.bytes();
+            let patience = if was_cancelled { duration(waited).as_secs_f64() } else { 0.0 };
+            write!(file, "{} {patience}\n{frame}", frame.len() + attached.len())
+                .and_then(|()| file.write_all(attached))
                 .step(STAGING)?;
             script.calls += 1;
         }

@@ -1,14 +1,16 @@
 //! What the page shows of one run.
 
+use parlatory_broker::Body;
 use parlatory_common::Result;
 use parlatory_record::{Policy, Publication, Record};
+use parlatory_store::chain::Payload;
 use parlatory_store::results::EVIDENCE;
 use parlatory_store::{Partition, ResultFile, Signers, is_secret};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::summary::summarise;
-use crate::{StoredCall, StoredFile, StoredRun};
+use crate::{StoredCall, StoredFile, StoredRun, plain_text};
 
 const MAX_CALLS: usize = 250_000;
 /// The characters that all summaries share, and the least and the most that one gets.
@@ -114,16 +116,20 @@ impl<'a> RunReport<'a> {
         for call in run.calls().take(MAX_CALLS) {
             let StoredCall { entry, request, reply } = call?;
             let share = room / (2 * expected.saturating_sub(self.calls.len()).max(1));
-            let mut brief = |json: Option<String>| {
-                absent += usize::from(json.is_none());
+            let mut brief = |body: Option<Body>| {
+                absent += usize::from(body.is_none());
                 let share = share.clamp(SUMMARY_CHARS.0, SUMMARY_CHARS.1);
-                let summary = json.map_or(ABSENT.into(), |json| summarise(&json, share));
+                let summary = body.map_or(ABSENT.into(), |it| summarise(&plain_text(&it), share));
                 room = room.saturating_sub(summary.len());
                 summary
             };
             if self.seeds.len() as u64 == entry.episode {
                 self.seeds.extend(entry.reset.as_ref().map(ToString::to_string));
             }
+            let attached = |parts: &[Payload]| parts.iter().map(|it| it.bytes).sum();
+            let reply_bytes = entry.reply.as_ref().map_or(0, |reply| reply.bytes);
+            let method = (!entry.method.is_handle()).then(|| format!("{} ", entry.method));
+            let method = method.unwrap_or_default();
             self.calls.push((
                 entry.episode,
                 entry.started_seconds as f32,
@@ -131,9 +137,9 @@ impl<'a> RunReport<'a> {
                 entry.timeout_seconds,
                 entry.reset.is_some(),
                 entry.fault.map_or(serde_json::json!(entry.status), |kind| kind.to_string().into()),
-                entry.request.bytes,
-                brief(request),
-                entry.reply.as_ref().map_or(0, |reply| reply.bytes),
+                entry.request.bytes.saturating_add(attached(&entry.request_attachments)),
+                method + &brief(request),
+                reply_bytes.saturating_add(attached(&entry.reply_attachments)),
                 entry.reply.map(|_| brief(reply)).unwrap_or_default(),
             ));
         }

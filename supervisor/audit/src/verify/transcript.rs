@@ -2,19 +2,21 @@
 
 use std::collections::{HashMap, HashSet};
 
-use parlatory_broker::{Breach, FaultKind, OnFault, RuleState, Rules, Seed};
+use parlatory_broker::{
+    Breach, FaultKind, Method, OnFault, RuleState, Rules, Seed, check_references,
+};
 use parlatory_common::Result;
 use parlatory_record::{Blame, Outcome, Record};
-use parlatory_store::chain::{CallEntry, Header, Payload, Status};
+use parlatory_store::chain::{CallEntry, Header, Part, Payload, Status};
 
-use crate::read::{Origin, PayloadReader, pack};
+use crate::read::{Origin, PayloadReader, check_size, pack};
 
 pub struct TranscriptChecker<'a> {
     origin: &'a Origin,
     payloads: PayloadReader<'a>,
     /// The seed in each large payload that has been read. A small pack could otherwise have one
     /// read a million times.
-    large: HashMap<(&'static str, String, u64), Option<Seed>>,
+    large: HashMap<(Part, Method, usize, String, u64), Option<Seed>>,
     rule_state: RuleState,
     breach: Option<Breach>,
     /// The faults that ended an episode.
@@ -45,14 +47,16 @@ impl<'a> TranscriptChecker<'a> {
     }
 
     pub fn call(&mut self, call: &CallEntry) -> Result<()> {
-        let (origin, (ticket, ruling)) = (self.origin, self.rule_state.admit(call.reset.as_ref()));
+        let (origin, (ticket, ruling)) =
+            (self.origin, self.rule_state.admit(call.method, call.reset.as_ref()));
         let broken = |what: &str| Err(origin.damaged(format!("call {} {what}", ticket.index)));
-        if call.method.is_some()
-            || !(call.request_attachments.is_empty() && call.reply_attachments.is_empty())
+        for attached in [&call.request_attachments, &call.reply_attachments] {
+            check_size(origin, ticket.index, attached)?;
+        }
+        if !call.method.is_handle() && call.reset.is_some()
+            || call.status != Status::Answered && !call.reply_attachments.is_empty()
         {
-            return broken(
-                "has attachments or a method that this parlatory cannot check; upgrade it",
-            );
+            return broken("has a seed or attachments that its method or its status contradicts");
         }
         if self.breach.is_some() {
             return broken("follows a breach, which ends a run");
@@ -73,6 +77,8 @@ impl<'a> TranscriptChecker<'a> {
         }
         let lost = self.losses.last().filter(|loss| loss.0 == call.episode);
         match (lost, call.status, call.fault) {
+            // A process is apart from the episodes.
+            _ if !call.method.is_handle() => {}
             (Some(&(_, kind)), Status::Answered | Status::Fault, fault) if fault != Some(kind) => {
                 return broken("reached a candidate that had lost the episode");
             }
@@ -82,8 +88,8 @@ impl<'a> TranscriptChecker<'a> {
         }
         for (part, payload) in call.payloads() {
             self.dropped_payloads += u64::from(!payload.kept);
-            let seed = self.read(call.index, part, payload)?;
-            if part == "request" && seed.is_some_and(|seed| seed != call.reset) {
+            let seed = self.read(call, part, payload)?;
+            if part == Part::Request && seed.is_some_and(|seed| seed != call.reset) {
                 return broken("has another seed than its request");
             }
         }
@@ -93,24 +99,32 @@ impl<'a> TranscriptChecker<'a> {
     /// Checks a payload if it is there, and gives its seed if it is a reset.
     fn read(
         &mut self,
-        call: u64,
-        part: &'static str,
+        call: &CallEntry,
+        part: Part,
         payload: &Payload,
     ) -> Result<Option<Option<Seed>>> {
-        let key = (payload.kept && pack::is_large(payload))
-            .then(|| (part, payload.digest.clone(), payload.bytes));
+        let (index, method) = (call.index, call.method);
+        let attached = match part {
+            Part::Request => call.request_attachments.len(),
+            Part::Reply => call.reply_attachments.len(),
+            Part::Attachment => 0,
+        };
+        let key = (payload.kept && pack::has_own_file(part, payload))
+            .then(|| (part, method, attached, payload.digest.clone(), payload.bytes));
         if let Some(seed) = key.as_ref().and_then(|key| self.large.get(key)) {
             return Ok(Some(seed.clone()));
         }
-        let Some(text) = self.payloads.next(call, part, payload)? else {
+        let Some(bytes) = self.payloads.next(index, part, payload)? else {
             return Ok(None);
         };
-        let seed = match part {
-            "request" => parlatory_broker::reset_in(text.as_bytes()),
-            _ => parlatory_broker::validate(text.as_bytes()).map(|()| None).map_err(Into::into),
+        let seed = match (part, method) {
+            (Part::Request, Method::Handle) => parlatory_broker::reset_in(&bytes),
+            (Part::Attachment, _) => Ok(None),
+            _ => parlatory_broker::validate(&bytes).map(|()| None).map_err(Into::into),
         };
+        let seed = seed.and_then(|seed| Ok(check_references(&bytes, attached).map(|()| seed)?));
         let seed = seed.map_err(|error| {
-            self.origin.damaged(format!("the {part} of call {call} is not valid: {error}"))
+            self.origin.damaged(format!("the {part} of call {index} is not valid: {error}"))
         })?;
         self.large.extend(key.map(|key| (key, seed.clone())));
         Ok(Some(seed))

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::thread;
 use std::time::Duration;
 
@@ -23,7 +24,7 @@ use crate::limits::STOP_CHECK_INTERVAL;
 use crate::message::{Ended, JailRequest, Packet, Socket, Started};
 use crate::procfs::Stat;
 use crate::sys::{self, Reaped, SingleThreaded};
-use crate::{Exit, JailOptions, JailSpec};
+use crate::{Exit, JailSpec};
 
 /// A jail that has not been reported as ended.
 struct RunningJail {
@@ -166,26 +167,25 @@ impl Builder<'_> {
             return Err(Error::new(Layer::Process, "read a request", "descriptors are missing"));
         };
         let status = Socket::from(status);
-        let channel = request.body.channel.then(|| fds.next()).flatten();
         let mut handles = WorkerFds {
             barrier: barrier.into(),
             output,
-            channel,
             ruleset: None,
             namespaces: Vec::new(),
             cgroups: fds.collect(),
         };
 
-        let built = self.start_init(&request.body.options).and_then(|(init, init_socket)| {
-            let Packet { body: started, fds, .. } = init_socket.expect::<Started>("init")?;
-            let mut fds = fds.into_iter();
-            handles.namespaces.extend(fds.by_ref().take(self.identity.namespaces().count()));
-            handles.ruleset = started.landlock_abi.and_then(|_| fds.next());
-            let worker = self.start_worker(&handles, &request.body)?;
-            let rest: Vec<OwnedFd> = [pidfd(worker)?].into_iter().chain(fds).collect();
-            status.send(started, &rest.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
-            Ok((init, init_socket, worker))
-        });
+        let built =
+            self.start_init(request.body.program.as_deref()).and_then(|(init, init_socket)| {
+                let Packet { body: started, fds, .. } = init_socket.expect::<Started>("init")?;
+                let mut fds = fds.into_iter();
+                handles.namespaces.extend(fds.by_ref().take(self.identity.namespaces().count()));
+                handles.ruleset = started.landlock_abi.and_then(|_| fds.next());
+                let worker = self.start_worker(&handles, &request.body)?;
+                let rest: Vec<OwnedFd> = [pidfd(worker)?].into_iter().chain(fds).collect();
+                status.send(started, &rest.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
+                Ok((init, init_socket, worker))
+            });
         match built {
             Ok((init, init_socket, worker)) => self.jails.push(RunningJail {
                 status,
@@ -203,7 +203,7 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn start_init(&self, options: &JailOptions) -> Result<(Pid, Socket)> {
+    fn start_init(&self, program: Option<&Path>) -> Result<(Pid, Socket)> {
         let (init_socket, far) = Socket::pair()?;
         let ids = OuterIds::current();
         let init = self.process.fork(
@@ -212,7 +212,7 @@ impl Builder<'_> {
                 child
                     .keep_only(&[far.as_fd()])
                     .step(Layer::Process, "close the builder's descriptors")
-                    .and_then(|()| init::main(self.spec, options, self.identity, ids, &far))
+                    .and_then(|()| init::main(self.spec, program, self.identity, ids, &far))
                     .unwrap_or_else(|error| far.fail(error));
                 0
             },

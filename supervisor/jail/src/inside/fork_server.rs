@@ -13,15 +13,15 @@ use super::identity::Identity;
 use super::scratch;
 use super::worker::{self, WorkerFds, WorkerSetup};
 use crate::JailSpec;
-use crate::error::{Error, Layer, Result, Step};
+use crate::error::{Layer, Result, Step};
 use crate::message::Socket;
 use crate::sys::SingleThreaded;
 
 /// Asks for one worker.
 #[derive(Serialize)]
 struct ForkRequest<'a> {
-    /// Our number for each descriptor that is sent, by which `setup` names it. The first three are
-    /// the socket for the worker's pid, the barrier and the channel.
+    /// Our number for each descriptor that is sent, by which `setup` names it. The first two are
+    /// the socket for the worker's pid, and the barrier.
     fds: Vec<RawFd>,
     #[serde(flatten)]
     setup: &'a WorkerSetup<'a>,
@@ -63,15 +63,7 @@ impl ForkServer {
         handles: &WorkerFds,
         pid_socket: &Socket,
     ) -> Result<()> {
-        let Some(channel) = &handles.channel else {
-            return Err(Error::new(Layer::Process, "start the worker", "it has no channel"));
-        };
-        let mut fds = vec![
-            pid_socket.as_fd(),
-            handles.barrier.as_fd(),
-            channel.as_fd(),
-            handles.output.as_fd(),
-        ];
+        let mut fds = vec![pid_socket.as_fd(), handles.barrier.as_fd(), handles.output.as_fd()];
         let rest = handles.ruleset.iter().chain(&handles.namespaces).chain(&handles.cgroups);
         fds.extend(rest.map(AsFd::as_fd));
         let request = ForkRequest { fds: fds.iter().map(AsRawFd::as_raw_fd).collect(), setup };

@@ -16,7 +16,7 @@ use super::identity::{Identity, OuterIds};
 use super::{events, landlock, root, scratch};
 use crate::error::{Error, Layer, Result, Step};
 use crate::message::{Socket, Started};
-use crate::{JailOptions, JailSpec, sys};
+use crate::{JailSpec, sys};
 
 /// Pseudo-terminals come from a pool that the whole host shares.
 const DEVPTS_OPTIONS: &str = "newinstance,ptmxmode=0666,mode=0600,max=32";
@@ -25,7 +25,7 @@ const DEVPTS_OPTIONS: &str = "newinstance,ptmxmode=0666,mode=0600,max=32";
 /// [`Started`] but the first. Ends the jail when it closes.
 pub fn main(
     spec: &JailSpec,
-    options: &JailOptions,
+    program: Option<&Path>,
     identity: Identity,
     ids: OuterIds,
     builder: &Socket,
@@ -36,7 +36,7 @@ pub fn main(
     sethostname(&spec.hostname).step(Layer::Namespaces, "set the host name")?;
     mount_file_systems(spec, identity.inner_id())?;
     if let Some(programs_dir) = &spec.programs_dir {
-        mount_program(programs_dir, options)?;
+        mount_program(programs_dir, program)?;
     }
 
     let open = |path: &Path| {
@@ -106,12 +106,9 @@ fn mount_file_systems(spec: &JailSpec, id: u32) -> Result<()> {
 }
 
 /// Covers the directory with one of its entries, as a copy of its mount, which is read-only.
-fn mount_program(programs_dir: &Path, options: &JailOptions) -> Result<()> {
+fn mount_program(programs_dir: &Path, program: Option<&Path>) -> Result<()> {
     let step = format_args!("mount {}", programs_dir.display());
-    let name = options
-        .program
-        .as_ref()
-        .ok_or_else(|| Error::new(Layer::Mounts, step, "no program was named"))?;
+    let name = program.ok_or_else(|| Error::new(Layer::Mounts, step, "no program was named"))?;
     let entry = root::clone_tree(&programs_dir.join(name)).step(Layer::Mounts, step)?;
     root::attach(&entry, programs_dir).step(Layer::Mounts, step)
 }

@@ -2,29 +2,31 @@
 //!
 //! A fork server's workers are confined by the same [`WorkerSetup`].
 
-use std::convert::Infallible;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use nix::sched::CloneFlags;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::signal::SigSet;
+use rustix::io::fcntl_dupfd_cloexec;
 use serde::Serialize;
 
 use super::identity::Identity;
 use crate::error::{Error, Layer, Result, Step};
-use crate::message::{Confined, JailRequest, Socket};
+use crate::message::{Confined, JailRequest, Packet, Release, Socket};
 use crate::sys::{Child, Confinement, SingleThreaded, Steps};
 use crate::{JailSpec, Need};
 
-const CHANNEL: i32 = 3;
+/// A release puts its descriptors below this number.
+const FIRST_SPARE_FD: RawFd = 10;
+/// As a shell has it.
+const CANNOT_EXECUTE: i32 = 126;
 
 /// The descriptors that a worker is given.
 pub struct WorkerFds {
     pub barrier: Socket,
     pub output: OwnedFd,
-    pub channel: Option<OwnedFd>,
     pub ruleset: Option<OwnedFd>,
     pub namespaces: Vec<OwnedFd>,
     pub cgroups: Vec<OwnedFd>,
@@ -37,15 +39,13 @@ pub struct WorkerSetup<'a> {
     join: Steps<'a>,
     /// For the worker itself.
     confine: Steps<'a>,
-    /// The last arguments of its command.
-    arguments: &'a [String],
 }
 
 impl<'a> WorkerSetup<'a> {
     pub fn new(
         spec: &'a JailSpec,
         identity: Identity,
-        request: &'a JailRequest,
+        request: &JailRequest,
         handles: &'a WorkerFds,
     ) -> Result<Self> {
         let confinement = Confinement {
@@ -58,11 +58,7 @@ impl<'a> WorkerSetup<'a> {
             seccomp_filter: (spec.seccomp != Need::Off).then(|| spec.filter.words()),
             seccomp_required: spec.seccomp == Need::Required,
         };
-        Ok(Self {
-            join: Steps::join_namespaces(&handles.namespaces),
-            confine: confinement.steps(),
-            arguments: &request.options.arguments,
-        })
+        Ok(Self { join: Steps::join_namespaces(&handles.namespaces), confine: confinement.steps() })
     }
 }
 
@@ -105,18 +101,14 @@ pub fn start(
     pid_socket: &Socket,
 ) -> Result<()> {
     let worker = |child: Child| {
-        // Descriptor 3 is about to be replaced, so the barrier must be elsewhere.
-        let Ok(barrier) =
-            rustix::io::fcntl_dupfd_cloexec(&handles.barrier, CHANNEL + 1).map(Socket::from)
+        let Ok(barrier) = fcntl_dupfd_cloexec(&handles.barrier, FIRST_SPARE_FD).map(Socket::from)
         else {
             return 1;
         };
-        let Err(error) = setup
-            .confine
-            .run()
-            .and_then(|()| execute(&child, spec, setup.arguments, handles, &barrier));
-        barrier.fail(error);
-        1
+        setup.confine.run().and_then(|()| execute(&child, spec, &barrier)).unwrap_or_else(|error| {
+            barrier.fail(error);
+            1
+        })
     };
     let intermediate = || {
         setup.join.run()?;
@@ -136,25 +128,29 @@ pub fn start(
     started.map(drop).step(Layer::Process, "start the worker")
 }
 
-fn execute(
-    child: &Child,
-    spec: &JailSpec,
-    arguments: &[String],
-    handles: &WorkerFds,
-    barrier: &Socket,
-) -> Result<Infallible> {
+/// Gives an exit status if the jailed code's own command cannot be executed.
+fn execute(child: &Child, spec: &JailSpec, barrier: &Socket) -> Result<i32> {
     // The builder blocks SIGCHLD.
     SigSet::empty().thread_set_mask().step(Layer::Process, "unblock signals")?;
-    let channel = handles.channel.as_ref().map(AsFd::as_fd);
-    let kept: Vec<BorrowedFd<'_>> = channel.into_iter().chain([barrier.as_fd()]).collect();
-    child.keep_only(&kept).step(Layer::Process, "close the builder's descriptors")?;
-    if let Some(channel) = channel {
-        child.place(channel, CHANNEL).step(Layer::Process, "hand the worker its channel")?;
-    }
+    child.keep_only(&[barrier.as_fd()]).step(Layer::Process, "close the builder's descriptors")?;
     barrier.send(Confined { executes: true }, &[])?;
-    barrier.expect::<()>("the supervisor")?;
-    Err(command(spec, &spec.command)?.args(arguments).exec())
-        .step(Layer::Process, format_args!("execute {}", spec.command[0]))
+    let Packet { body: Release { arguments, numbers }, fds, .. } =
+        barrier.expect("the supervisor")?;
+
+    let step = "hand the worker its descriptors";
+    // They arrive under the lowest free numbers, which may be the ones that others are to get.
+    let moved = fds.into_iter().map(|fd| fcntl_dupfd_cloexec(fd, FIRST_SPARE_FD));
+    let moved = moved.collect::<Result<Vec<_>, _>>().step(Layer::Process, step)?;
+    for (fd, number) in moved.iter().zip(numbers) {
+        child.place(fd.as_fd(), number).step(Layer::Process, step)?;
+    }
+    let argv = [&spec.command[..], &arguments].concat();
+    let error = command(spec, &argv)?.exec();
+    if spec.command.is_empty() {
+        eprintln!("cannot execute {}: {error}", argv[0]);
+        return Ok(CANNOT_EXECUTE);
+    }
+    Err(error).step(Layer::Process, format_args!("execute {}", argv[0]))
 }
 
 /// `argv` with the spec's environment and no other.

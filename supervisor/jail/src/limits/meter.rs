@@ -4,13 +4,14 @@
 //! the jail would have got its work done sooner with the cores to itself.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::ops::Add;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use nix::time::{ClockId, clock_getcpuclockid};
 use nix::unistd::Pid;
 
-use super::time_stopped;
+use super::{Cgroup, idle, time_stopped};
 use crate::procfs::{self, HostThreads, INIT, Proc, Schedstat, Stat, WORKER};
 
 /// A sample is reused for at least this long, and for a multiple of what it cost.
@@ -27,9 +28,25 @@ pub struct Times {
     pub contended: Duration,
 }
 
+impl Add for Times {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            cpu: self.cpu + other.cpu,
+            waited: self.waited + other.waited,
+            contended: self.contended + other.contended,
+        }
+    }
+}
+
 pub struct Meter {
     proc: Arc<Proc>,
     worker_clock: Option<ClockId>,
+    /// Unlike samples, it counts processes that live briefly and that nobody waits for.
+    cgroup: Weak<Cgroup>,
+    /// What init had used to set the jail up, in seconds.
+    setup_cpu: f64,
     /// How many cores the jail could use on an idle host.
     cores: f64,
     /// The worker's, before any jailed code ran.
@@ -94,12 +111,15 @@ impl Interval {
 
 impl Meter {
     /// `worker` is its pid on the host.
-    pub(crate) fn new(proc: Arc<Proc>, worker: u32, cores: f64) -> Self {
+    pub(crate) fn new(proc: Arc<Proc>, worker: u32, cgroup: Weak<Cgroup>, cores: f64) -> Self {
         let path = WORKER.to_string();
         let stat = proc.read(&format!("{path}/stat"));
         let stat = stat.and_then(|it| Stat::parse(&it));
+        let init = proc.read(&format!("{INIT}/schedstat")).and_then(|it| Schedstat::parse(&it));
         Self {
             worker_clock: clock_getcpuclockid(Pid::from_raw(worker as i32)).ok(),
+            cgroup,
+            setup_cpu: init.unwrap_or_default().ran,
             cores,
             scheduling: stat.and_then(|stat| scheduling(&proc, &path, &stat)),
             proc,
@@ -125,10 +145,12 @@ impl Meter {
         });
     }
 
-    /// `reaped` is the CPU time that the kernel reported for the ended jail. Gives the whole.
-    pub(crate) fn stop(&self, reaped: Duration) -> Duration {
+    /// Takes the ended jail's CPU time as its cgroup `counted` it, and as it was `reaped`. Gives the
+    /// whole.
+    pub(crate) fn stop(&self, counted: Option<Duration>, reaped: Duration) -> Duration {
+        let whole = counted.map_or(reaped.as_secs_f64() - self.setup_cpu, |it| it.as_secs_f64());
         let totals = &mut *lock(&self.totals);
-        totals.other_cpu = totals.other_cpu.max(reaped.as_secs_f64() - totals.worker_cpu);
+        totals.other_cpu = totals.other_cpu.max(whole - totals.worker_cpu);
         totals.has_ended = true;
         Duration::from_secs_f64(totals.worker_cpu + totals.other_cpu)
     }
@@ -152,6 +174,18 @@ impl Meter {
             waited: duration(totals.waited),
             contended: duration(totals.contended),
         }
+    }
+
+    /// `None` unless every thread is asleep. If two marks are equal, nothing ran between them.
+    pub fn idle_mark(&self) -> Option<String> {
+        idle::mark(&self.proc)
+    }
+
+    /// What the cgroup has counted beyond the worker's own time. It is read first, so a running
+    /// worker can only make it less.
+    fn counted_beside_worker(&self) -> Option<f64> {
+        let counted = self.cgroup.upgrade()?.cpu_time()?;
+        Some(counted.saturating_sub(self.worker_clock?.now().ok()?.into()).as_secs_f64())
     }
 
     fn sample(&self, last: &mut Sampler) {
@@ -218,6 +252,7 @@ impl Meter {
         let outside = HostThreads::count().map_or(0, |it| it.runnable).saturating_sub(runnable + 1);
         // A thread may also wait for its siblings' brief children, which no sample sees.
         let is_caused_by_host = threads.len() == 1 || outside > 0 || last.was_host_busy;
+        let known_cpu = self.counted_beside_worker().unwrap_or(0.0).max(known_cpu);
         let totals = &mut *lock(&self.totals);
         totals.other_cpu = totals.other_cpu.max(last.sampled_cpu).max(known_cpu);
         if is_caused_by_host && !is_self_inflicted {

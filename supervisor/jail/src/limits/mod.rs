@@ -4,6 +4,7 @@ mod cgroup;
 mod delegation;
 mod estimate;
 mod host_pids;
+mod idle;
 mod memory_files;
 mod meter;
 mod pause;

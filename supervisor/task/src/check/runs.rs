@@ -332,12 +332,12 @@ impl CallSummary {
         let requests = calls.into_iter().map(|call| {
             summary.calls += 1;
             summary.resets += u64::from(call.reset.is_some());
-            if let (None, Some(_), Reply::Result(json)) =
+            if let (None, Some(_), Reply::Result(body)) =
                 (&summary.reset_reply, call.reset, call.reply)
             {
-                summary.reset_reply = Some(String::from_utf8_lossy(&json).into_owned());
+                summary.reset_reply = Some(parlatory_audit::plain_text(&body));
             }
-            call.request
+            (call.method, call.request)
         });
         let lint = Lint::of_requests(requests, task, options);
         Self { lint, ..summary }

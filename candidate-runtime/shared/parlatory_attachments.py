@@ -1,0 +1,149 @@
+"""Bytes in a JSON value, which cross between the jails raw and are base64 to everyone else.
+
+A form is a dict whose `data` is base64 text. `attach` makes one that holds the bytes themselves,
+until something other than `content` or `dumps` looks at them.
+"""
+
+from __future__ import annotations
+
+from _thread import _local
+from binascii import b2a_base64
+
+TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+    from typing import Any
+
+__all__ = ["attach", "content"]
+
+_REFERENCE = "$attachment"
+_MAX_ATTACHMENTS = 1024
+# Less than this is not worth an entry of its own in the transcript.
+_MIN_BYTES = 1 << 10
+# glibc adapts to no larger block.
+_MAX_REUSED_BYTES = 31 << 20
+
+# Has `attachments` while this thread is in `dumps`.
+_writing = _local()
+_reused_bytes = 0
+
+
+class _Raw:
+    """No JSON library can write this, so one that reads a dict's memory fails and loses nothing."""
+
+    __slots__ = ("content",)
+
+    def __init__(self, content: bytes | memoryview) -> None:
+        self.content = content
+
+
+def _with_text(name: str) -> Any:
+    method = getattr(dict, name)
+
+    def call(*args: Any) -> Any:
+        for form in args:
+            if isinstance(form, _Attached):
+                form._encode()
+        return method(*args)
+
+    return call
+
+
+class _Attached(dict):  # type: ignore[type-arg]
+    __slots__ = ()
+
+    def _encode(self) -> None:
+        if type(raw := dict.get(self, "data")) is _Raw:
+            self["data"] = _text(raw.content)
+
+    def __getitem__(self, key: object) -> Any:
+        if key == "data":
+            self._encode()
+        return dict.__getitem__(self, key)
+
+    def get(self, key: object, default: object = None, /) -> Any:
+        return self[key] if key in self else default
+
+    def items(self) -> Any:
+        found, raw = getattr(_writing, "attachments", None), dict.get(self, "data")
+        if found is None or type(raw) is not _Raw or len(found) == _MAX_ATTACHMENTS:
+            self._encode()
+            return dict.items(self)
+        found.append(raw.content)
+        return {**dict(dict.items(self)), "data": {_REFERENCE: len(found) - 1}}.items()
+
+    def __iter__(self) -> Iterator[Any]:
+        # Having this makes `dict(form)` and `{**form}` ask for each value.
+        return dict.__iter__(self)
+
+    def __reduce_ex__(self, _: object) -> Any:
+        return dict, (dict(self),)
+
+    values, copy, pop = map(_with_text, ("values", "copy", "pop"))
+    popitem, setdefault, __repr__ = map(_with_text, ("popitem", "setdefault", "__repr__"))
+    __eq__, __ne__, __or__, __ror__ = map(_with_text, ("__eq__", "__ne__", "__or__", "__ror__"))
+
+
+def attach(data: bytes, **members: object) -> dict[str, Any]:
+    """The form `{**members, "encoding": "base64", "data": ...}` of `data`."""
+    if len(data) < _MIN_BYTES:
+        return {**members, "encoding": "base64", "data": _text(data)}
+    _reuse_memory(len(data))
+    return _Attached(members, encoding="base64", data=_Raw(bytes(data)))
+
+
+def content(form: object) -> bytes | memoryview:
+    """The bytes of a form. It may come from a hostile candidate: any fault raises ValueError."""
+    if not isinstance(form, dict) or form.get("encoding") != "base64":
+        raise ValueError('bytes need data and the encoding "base64"')
+    data = dict.get(form, "data")
+    if type(data) is _Raw:
+        return data.content
+    if not isinstance(data, str):
+        raise ValueError("data must be base64 text")
+    from base64 import b64decode
+
+    return b64decode(data, validate=True)
+
+
+def dumps(encode: Callable[[Any], str], value: object) -> tuple[str, list[bytes | memoryview]]:
+    """The text that a JSON encoder makes of `value`, and the attachments that it refers to."""
+    # A signal handler may make a call in the middle of another.
+    outer = getattr(_writing, "attachments", None)
+    found: list[bytes | memoryview] = []
+    _writing.attachments = found
+    try:
+        text = encode(value)
+        if not found or text.count(f'"{_REFERENCE}"') == len(found):
+            return text, found
+        # The value uses that word itself.
+        _writing.attachments = None
+        return encode(value), []
+    finally:
+        _writing.attachments = outer
+
+
+def object_hook(attachments: list[Any]) -> Callable[[dict[str, Any]], object]:
+    """For a JSON decoder, to put `attachments` where the text refers to them."""
+    _reuse_memory(sum(map(len, attachments)))
+
+    def hook(members: dict[str, Any]) -> object:
+        if _REFERENCE in members:
+            return _Raw(attachments[members[_REFERENCE]])
+        return _Attached(members) if type(members.get("data")) is _Raw else members
+
+    return hook
+
+
+def _text(data: bytes | memoryview) -> str:
+    return b2a_base64(data, newline=False).decode("ascii")
+
+
+def _reuse_memory(size: int) -> None:
+    """Faulting pages in costs ten times as much as copying them, so keep the freed ones.
+
+    glibc keeps twice the largest block that was freed. This one is never touched.
+    """
+    global _reused_bytes
+    if (wanted := min(4 * size, _MAX_REUSED_BYTES)) > _reused_bytes:
+        _reused_bytes = len(bytes(min(2 * wanted, _MAX_REUSED_BYTES)))
