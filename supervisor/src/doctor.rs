@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use clap::Args;
 use parlatory_common::Error;
 use parlatory_jail::{Enforced, Layer, MemoryBound, Need};
 use parlatory_runner::Host;
@@ -11,7 +12,14 @@ use serde::Serialize;
 use crate::exit::{Result, Status};
 use crate::options::Common;
 use crate::table::Table;
-use crate::{advice, report, text};
+use crate::{advice, doctor_languages, report, text};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Build and run a small program in each language that this host has
+    #[arg(long)]
+    languages: bool,
+}
 
 /// One line of the report.
 #[derive(Serialize)]
@@ -54,7 +62,10 @@ impl Diagnosis {
     }
 }
 
-pub fn main(common: &Common) -> Result {
+pub fn main(arguments: &Arguments, common: &Common) -> Result {
+    if arguments.languages {
+        return doctor_languages::main(common);
+    }
     let mut host = common.host()?;
     let interpreter = common.interpreter(None)?;
     let diagnoses = examine(&mut host, &interpreter);
@@ -171,7 +182,8 @@ fn print(
         },
         Err(error) => error.to_string(),
     };
-    writeln!(out, "GPUs: {}", text::escaped(gpus))?;
+    writeln!(out, "GPUs: {}\n", text::escaped(gpus))?;
+    doctor_languages::list(host.policy())?;
 
     let mut remedies: Vec<_> =
         diagnoses.iter().filter_map(|found| Some((found.layer, found.remedy.as_ref()?))).collect();

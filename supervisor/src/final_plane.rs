@@ -19,7 +19,7 @@ use crate::{report, text};
 pub struct Arguments {
     /// A directory with a task_contract.json
     task: PathBuf,
-    /// A program directory, or one .py file. It is frozen if no program is frozen yet [default: the frozen program]
+    /// A program directory, or one source file. It is frozen if no program is frozen yet [default: the frozen program]
     program: Option<PathBuf>,
     /// Make a short run that spends and freezes nothing, and keeps only its outcome
     #[arg(long)]

@@ -7,6 +7,7 @@ mod batch;
 mod check;
 mod completions;
 mod doctor;
+mod doctor_languages;
 mod exit;
 mod final_plane;
 mod kernel;
@@ -96,7 +97,7 @@ enum Command {
     Wrap(Box<wrap::Arguments>),
     /// Show what this host can enforce, and how to get the rest
     #[command(after_help = "Example: parlatory doctor --python .venv/bin/python")]
-    Doctor,
+    Doctor(doctor::Arguments),
     /// Print a script that completes commands in a shell
     #[command(after_help = "Example: source <(parlatory completions bash)")]
     Completions {
@@ -141,7 +142,7 @@ fn main() -> ExitCode {
         Command::Wrap(arguments) => wrap::main(&arguments, &words, &common),
         Command::SlurmTask(job) => job.serve(parlatory_task::serve_slurm_job),
         Command::SlurmKernels(job) => job.serve(parlatory_kernels::slurm::serve),
-        Command::Doctor => doctor::main(&common),
+        Command::Doctor(arguments) => doctor::main(&arguments, &common),
         Command::Completions { shell } => completions::main(Arguments::command(), shell),
     };
     let status = status.unwrap_or_else(Failure::report);

@@ -32,7 +32,7 @@ pub struct Rank {
 pub struct Freeze {
     /// A directory with a task_contract.json
     task: PathBuf,
-    /// A program directory, or one .py file [default: the best correct one in `rank`]
+    /// A program directory, or one source file [default: the best correct one in `rank`]
     program: Option<PathBuf>,
     /// Freeze the snapshot that this search run used
     #[arg(long, conflicts_with = "program")]

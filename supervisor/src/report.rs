@@ -11,6 +11,7 @@ use crate::text;
 
 /// How many faults a run's summary spells out.
 const FAULTS_SHOWN: usize = 3;
+const BUILD_LINES_SHOWN: usize = 12;
 
 /// Enough of an id to name a run.
 pub fn short_id(record: &Record) -> &str {
@@ -157,6 +158,12 @@ pub fn fault_count(record: &Record) -> u64 {
 pub fn problems(record: &Record) -> Vec<String> {
     let blame = record.blame.map(|it| format!("blame {it}: ")).unwrap_or_default();
     let mut lines: Vec<_> = record.reason.iter().map(|it| format!("{blame}{it}")).collect();
+    // Its first line is the reason's start.
+    let mut printed = record.build_error().unwrap_or_default().lines().skip(1);
+    lines.extend(
+        printed.by_ref().take(BUILD_LINES_SHOWN).map(|it| format!("  {}", text::clipped(it, 200))),
+    );
+    lines.extend(printed.next().map(|_| "  the rest is in candidate.log".into()));
     for fault in record.faults.iter().take(FAULTS_SHOWN) {
         let (episode, kind, gist) =
             (fault.episode, fault.kind, text::clipped(&gist(&fault.detail), 200));

@@ -26,7 +26,7 @@ type Ran = Result<RunResult, Error>;
 pub struct Arguments {
     /// A directory with a task_contract.json
     task: PathBuf,
-    /// A program directory, or one .py file [default: the task's program_0]
+    /// A program directory, or one source file [default: the task's program_0]
     #[arg(value_name = "PROGRAM")]
     programs: Vec<PathBuf>,
     /// Make a short run, to see that the parts fit together

@@ -12,7 +12,8 @@ import pytest
 from cluster import running
 
 from support.kernels import BBO, EXAMPLES, HONEST, IDENTITY, bundle, example, query, score
-from support.lab import echo, gpu_grant, need, one_call, wait_for
+from support.lab import echo, gpu_grant, need, one_call, results, wait_for
+from support.toolchains import answering, need_toolchains
 
 pytestmark = pytest.mark.each_user
 
@@ -342,3 +343,12 @@ def test_bundles_that_finished_with_nobody_watching_are_archived_on_resume(lab, 
     again = lab(*command, "--resume")
     assert again.records == ran.records and "Submitted" not in again.stderr
     assert not list((lab.store / "slurm").iterdir())
+
+
+def test_a_job_builds_its_program(lab):
+    need_toolchains(lab, "c")
+    programs = [lab.write("good.c", answering('"7"')), lab.write("broken.c", "nonsense")]
+    command = ["run", lab.task(cpu_cores=1), *programs, "--json", "--slurm", "--resume"]
+    good, broken = records = sorted(lab(*command).records, key=lambda it: it["outcome"])
+    assert results(good) == 7 and "error" in broken["runtimes"]["candidate"]["build_error"]
+    assert sorted(lab(*command).records, key=lambda it: it["outcome"]) == records

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 
 use parlatory_common::Result;
-use parlatory_record::{Blame, Conditions, Mode, Outcome, Record};
+use parlatory_record::{Blame, Conditions, Mode, Outcome, Record, Runtime};
 use parlatory_store::{Partition, Store};
 
 use crate::{Format1, RunReader};
@@ -14,6 +14,14 @@ pub struct RunIndex {
     reader: Mutex<RunReader>,
     /// The newest run's id for each key, with and without the program's path.
     ids: HashMap<blake3::Hash, String>,
+}
+
+/// What must be the same of a program, for one of its runs to stand for another.
+#[derive(Clone, serde::Serialize)]
+pub struct ProgramDigests {
+    pub source: String,
+    /// `None` for Python, which the conditions cover.
+    pub toolchain: Option<String>,
 }
 
 impl RunIndex {
@@ -31,7 +39,10 @@ impl RunIndex {
                 recorded => recorded,
             };
             if let Some(conditions) = &conditions {
-                let keys = keys(conditions, &run.digests.program, run.mode, &run.program);
+                let toolchain = run.runtimes.candidate.as_ref().and_then(Runtime::own_toolchain);
+                let toolchain = toolchain.map(|it| it.digest.clone());
+                let program = ProgramDigests { source: run.digests.program, toolchain };
+                let keys = keys(conditions, &program, run.mode, &run.program);
                 ids.extend(keys.map(|key| (key, run.run_id.clone())));
             }
             Ok(())
@@ -40,11 +51,11 @@ impl RunIndex {
         Ok(Self { reader, ids })
     }
 
-    /// A run of the program with this digest: at this path if there is one, or else of a copy.
+    /// A run of the program with these digests: at this path if there is one, or else of a copy.
     pub fn find(
         &self,
         conditions: &Conditions,
-        digest: &str,
+        digest: &ProgramDigests,
         mode: Mode,
         path: &str,
     ) -> Result<Option<Record>> {
@@ -54,7 +65,12 @@ impl RunIndex {
     }
 }
 
-fn keys(conditions: &Conditions, digest: &str, mode: Mode, path: &str) -> [blake3::Hash; 2] {
+fn keys(
+    conditions: &Conditions,
+    digest: &ProgramDigests,
+    mode: Mode,
+    path: &str,
+) -> [blake3::Hash; 2] {
     [Some(path), None].map(|path| {
         let key = (&conditions.digest, &conditions.unhashed, digest, mode, path);
         blake3::hash(&serde_json::to_vec(&key).expect("they are plain text"))

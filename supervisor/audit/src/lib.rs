@@ -17,7 +17,7 @@ mod verify;
 
 pub use attest::PREDICATE_TYPE;
 pub use format_1::Format1;
-pub use index::RunIndex;
+pub use index::{ProgramDigests, RunIndex};
 pub use merge::{MergeSummary, Merger};
 pub use pack::PackContents;
 pub use prune::{PruneSummary, prune};

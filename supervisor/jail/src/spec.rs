@@ -57,6 +57,8 @@ pub struct JailSpec {
     /// The uid and gid that root switches to.
     pub host_id: u32,
     pub limits: Limits,
+    /// The limit on a process's stack, in place of the host's.
+    pub stack_bytes: Option<u64>,
     pub landlock: Need,
     pub seccomp: Need,
     pub filter: Filter,

@@ -5,6 +5,7 @@ mod compute;
 mod conditions;
 mod digest;
 mod identity;
+pub mod languages;
 mod plane;
 pub mod policy;
 mod run;
@@ -17,6 +18,7 @@ pub use compute::Compute;
 pub use conditions::ScoringLimits;
 pub use digest::{TreeDigest, digest, label, unhex};
 pub use identity::HeldOutIdentity;
+pub use languages::Languages;
 pub use plane::{Mode, Plane, withholds};
 pub use policy::Policy;
 pub use run::{

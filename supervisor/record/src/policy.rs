@@ -12,6 +12,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 
 use crate::compute::Compute;
+use crate::languages::{Language, LanguageChanges, Languages};
 use crate::run::RunLimits;
 
 pub const DEFAULTS: &str = include_str!("../../../policies/default.toml");
@@ -64,6 +65,10 @@ pub struct Policy {
     pub payloads: Payloads,
     pub evaluator: RolePolicy,
     pub candidate: RolePolicy,
+    /// Rows to add to the table of languages, or to change there.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(with = "BTreeMap<String, Language>")]
+    pub languages: BTreeMap<String, LanguageChanges>,
 }
 
 /// The layers that a policy can waive.
@@ -150,6 +155,11 @@ impl RolePolicy {
 }
 
 impl Policy {
+    /// The built-in languages, with this policy's changes.
+    pub fn languages(&self) -> Languages {
+        Languages::with(&self.languages)
+    }
+
     /// The limits on a whole run: those given, unless the policy has its own.
     pub fn run_limits(
         &self,

@@ -121,12 +121,15 @@ pub enum Kind {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Runtime {
-    /// `python`, or `built_in` for an evaluator in our own binary.
+    /// `python`, a row of the table of languages, or `built_in` for an evaluator in our own binary.
     pub language: String,
     /// The interpreter or compiler. Null for our own binary, which `parlatory_version` names.
     pub toolchain: Option<Toolchain>,
     /// The digest of what was built from the source. Null if nothing was.
     pub build: Option<String>,
+    /// How the build ended and what it printed, if it failed. It is untrusted text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub build_error: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -309,6 +312,11 @@ impl Record {
         score(self.metrics.as_ref()?)
     }
 
+    /// The compiler's message, if the program did not build. The evaluator then never started.
+    pub fn build_error(&self) -> Option<&str> {
+        self.runtimes.candidate.as_ref()?.build_error.as_deref()
+    }
+
     /// Whether this run used up an attempt.
     pub fn spent_attempt(&self) -> bool {
         self.attempt.is_some() && !self.rolled_back
@@ -380,6 +388,13 @@ impl Record {
 /// Search ranks by `combined_score`. Other evaluators put their main figure first.
 pub fn score(metrics: &Map<String, Value>) -> Option<f64> {
     metrics.get("combined_score").or(metrics.values().next())?.as_f64()
+}
+
+impl Runtime {
+    /// Its toolchain, unless that is Python, which the conditions cover.
+    pub fn own_toolchain(&self) -> Option<&Toolchain> {
+        self.toolchain.as_ref().filter(|_| self.language != crate::languages::PYTHON)
+    }
 }
 
 impl fmt::Display for Outcome {

@@ -11,7 +11,6 @@ use parlatory_common::Result;
 use parlatory_common::files::own_output;
 use parlatory_record::{Conditions, Policy, Roles, ScoringLimits};
 use parlatory_runtime::Interpreter;
-use parlatory_store::program::is_source_file;
 use parlatory_store::{Candidates, HashCache, Store};
 
 use crate::changes;
@@ -58,10 +57,12 @@ impl Inputs {
         let mounts = [&policy.evaluator, &policy.candidate].map(|role| real(&role.mounts));
         let artifacts: Vec<PathBuf> = artifacts.into_iter().map(Into::into).collect();
 
+        let languages = policy.languages();
         let known = Candidates::in_store(store.dir());
         let (mut in_mounts, mut in_packages) = (Vec::new(), Vec::new());
         let without_candidates = |found: &mut Vec<PathBuf>, path: &Path| {
-            let is_candidate = (is_source_file(path) || path.is_dir()) && known.has_path(path);
+            let is_candidate =
+                (languages.of_file(path).is_some() || path.is_dir()) && known.has_path(path);
             found.extend(is_candidate.then(|| path.to_owned()));
             is_candidate || skipped.contains(path)
         };

@@ -5,7 +5,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use parlatory_common::{Result, Step};
-use parlatory_jail::{Access, JailSpec, Scratch, cores};
+use parlatory_jail::{Access, JailSpec, Scratch};
 use parlatory_record::policy::{RolePolicy, Space};
 use parlatory_record::{Compute, Granted, Policy, Roles};
 use parlatory_runtime::python::{self, Embedded};
@@ -22,7 +22,7 @@ const PROXY_BLAME: Embedded = embed!("evaluator", "proxy_blame.py");
 const PROCESS: Embedded = embed!("evaluator", "parlatory_process.py");
 const SOCKET: &str = "/broker/candidate.sock";
 pub const WORKSPACE: &str = "/workspace";
-const PROGRAM: &str = "/program";
+pub const PROGRAM: &str = "/program";
 
 /// A little more than valid results can be, so that too much gets a reason and not just ENOSPC.
 const RESULTS_SPACE: Space = Space { mib: 160, inodes: 32_768 };
@@ -110,9 +110,7 @@ impl<'a> RoleJail<'a> {
     ) -> Self {
         let mut limits = role.limits(compute);
         limits.processes = limits.processes.min(host.process_share());
-        // Two pools, as numpy and scipy have, must leave room in a small process limit.
-        let threads = (limits.cpu_cores.ceil().min(cores()) as u64).min(limits.processes / 4);
-        let threads = threads.max(1).to_string();
+        let threads = parlatory_runtime::toolchain::threads(&limits).to_string();
         let variables = VARIABLES
             .into_iter()
             .chain(THREAD_VARIABLES.map(|name| (name, threads.as_str())))
@@ -134,6 +132,7 @@ impl<'a> RoleJail<'a> {
             fork_server: None,
             host_id: role.host_uid,
             limits,
+            stack_bytes: None,
             landlock: policy.layers.landlock,
             seccomp: policy.layers.seccomp,
             filter: host.base.filter(role.loopback).clone(),

@@ -16,6 +16,7 @@ use parlatory_common::{Error, Result, Step};
 use parlatory_jail::{Builder, Cgroups, Ending, Enforced, JailSpec};
 use parlatory_record::{EpisodeUsed, Roles, Start, Used, withholds};
 use parlatory_runtime::{Launch, ServerPool};
+use parlatory_store::Snapshot;
 use tokio::sync::Notify;
 use tracing::field::display;
 use tracing::subscriber::NoSubscriber;
@@ -36,6 +37,8 @@ pub struct Jails {
     listener: UnixListener,
     _builder: Builder,
     episodes: Episodes,
+    /// After the episodes, which mount it.
+    _program: Snapshot,
     candidate: Enforced,
     pub start: Start,
     /// Last, so that the GPUs are given up only when nothing can use them.
@@ -56,9 +59,10 @@ pub struct Ended {
 }
 
 impl Jails {
-    /// Without a `pool`, the run is cold.
+    /// `program` is the spec's snapshot, with its build if it has one. Without a `pool`, the run is cold.
     pub fn build(
         spec: &RunSpec<'_>,
+        program: Snapshot,
         jails: Roles<JailSpec>,
         cgroups: Option<Arc<Cgroups>>,
         pool: Option<&ServerPool>,
@@ -69,20 +73,21 @@ impl Jails {
         let builder = Builder::spawn(jails.evaluator)?;
         let (server, start) = spec.runtime.start(&Launch {
             jail: &jails.candidate,
-            directory: spec.snapshot.directory.path(),
-            entrypoint: &spec.snapshot.entrypoint,
+            directory: program.directory.path(),
+            entrypoint: &program.entrypoint,
             policy: spec.policy,
             limits: spec.limits(),
             pool,
             is_cancelled: &|| spec.options.cancel.is_cancelled(),
         })?;
-        let program = spec.snapshot.directory.path().file_name().map(Into::into);
-        let prefetcher = JailPrefetcher::start(server, program, cgroups.clone(), &logs.candidate)?;
+        let entry = program.directory.path().file_name().map(Into::into);
+        let prefetcher = JailPrefetcher::start(server, entry, cgroups.clone(), &logs.candidate)?;
         let expected = pool.map(|_| match &spec.resets {
             Resets::Declared(seeds) => seeds.len() as u64,
             Resets::Open { limit } => *limit,
         });
-        let invocation = spec.runtime.invocation(&jail_specs::entrypoint_in_jail(spec.snapshot));
+        let entrypoint = jail_specs::entrypoint_in_jail(&program);
+        let invocation = spec.runtime.invocation(&entrypoint, &jails.candidate.limits);
         let has_gpu = spec.compute.candidate_gpus > 0;
         let mut episodes = Episodes::new(prefetcher, invocation, expected, has_gpu);
         let listener = builder.ready()?.listener;
@@ -92,6 +97,7 @@ impl Jails {
             _builder: builder,
             candidate: episodes.prepare()?,
             episodes,
+            _program: program,
             start,
             _lease: lease,
         })

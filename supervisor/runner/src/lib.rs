@@ -11,6 +11,7 @@
 
 mod base;
 pub mod batch;
+mod build;
 mod cancel;
 pub mod changes;
 mod clocks;
@@ -23,6 +24,7 @@ mod host;
 mod inputs;
 mod jail_specs;
 mod jails;
+mod language_rows;
 mod log;
 mod logged_jail;
 mod nvidia;
@@ -38,6 +40,7 @@ mod verdict;
 pub mod view;
 mod workspace;
 
+pub use build::{BuildError, BuildSpec, Built, find_toolchain};
 pub use cancel::Cancel;
 pub use echo::Echo;
 pub use evaluator::{Evaluator, Executable, PROXY_PATH, RESULTS_PATH};

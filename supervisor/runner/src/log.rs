@@ -70,6 +70,11 @@ impl Log {
         (kept.withheld, kept.follower) = (true, None);
     }
 
+    /// Adds what the role printed elsewhere.
+    pub fn print(&self, text: &str) {
+        self.lock().push(text.as_bytes());
+    }
+
     /// A pipe for one jail to print into.
     pub fn capture(&self) -> io::Result<(Capture, PipeWriter)> {
         let (output, input) = io::pipe()?;

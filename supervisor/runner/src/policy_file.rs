@@ -47,7 +47,7 @@ pub fn parse(file: &Path, text: &str) -> Result<Policy, Invalid> {
 
 /// The rules that the schema cannot express, as keys and messages.
 fn conflicts(policy: &Policy) -> Vec<(String, String)> {
-    let mut found = Vec::new();
+    let mut found = crate::language_rows::problems(policy);
     if policy.candidate.host_uid == policy.evaluator.host_uid {
         let message = "is the evaluator's too; give each role its own";
         found.push(("candidate.host_uid".into(), message.into()));
@@ -96,6 +96,15 @@ fn check(
     problems: &mut Vec<(String, String)>,
 ) {
     let Some(properties) = schema["properties"].as_object() else {
+        // A table of tables, whose names are the user's.
+        let row = &schema["additionalProperties"];
+        for (name, value) in table.iter().filter(|_| row["properties"].is_object()) {
+            let prefix = format!("{prefix}{name}.");
+            match value {
+                Value::Table(table) => check(table, row, &prefix, &keys(row, &prefix), problems),
+                _ => problems.push((prefix[..prefix.len() - 1].into(), "must be a table".into())),
+            }
+        }
         return;
     };
     for (name, value) in table {

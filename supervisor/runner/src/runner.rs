@@ -17,6 +17,7 @@ use parlatory_store::{
 };
 use tracing::{debug, info, info_span};
 
+use crate::build::{BuildError, BuildSpec, Builds};
 use crate::echo::{Echo, Follower};
 use crate::episodes::Episodes;
 use crate::evaluator::Executable;
@@ -32,6 +33,7 @@ use crate::{jail_specs, outputs, verdict};
 pub struct Runner {
     /// First, so that they are gone before their cgroups and their snapshots are.
     servers: ServerPool,
+    pub(crate) builds: Builds,
     host: Host,
     session: StoreSession,
     /// The store that the runs are for. It is the session's, except on a remote executor's node.
@@ -69,7 +71,15 @@ impl Runner {
 
     /// One that writes its chains into the session's store, for runs that will be merged into `home`.
     pub fn on_behalf_of(home: Store, host: Host, session: StoreSession) -> Self {
-        Self { servers: ServerPool::default(), host, session, home, echo: None, cold: false }
+        Self {
+            servers: ServerPool::default(),
+            builds: Builds::default(),
+            host,
+            session,
+            home,
+            echo: None,
+            cold: false,
+        }
     }
 
     pub fn host(&self) -> &Host {
@@ -115,14 +125,20 @@ impl Runner {
         let (directory, log_files) = self.make_directory(spec, &run_id)?;
         let logs = self.logs(spec, log_files)?;
 
-        let lease = Lease::take(spec, &self.home);
         let mut header = header(spec, run_id, directory.path());
-        let jails = lease.and_then(|lease| {
-            self.build_jails(spec, lease, Some(directory.path()), &logs, &mut header)
-        });
+        let jails = self.prepare(spec, Some(directory.path()), &logs, &mut header);
         // Up to here, an attempt has cost nothing.
-        if spec.attempt().is_some() && (jails.is_err() || spec.options.cancel.is_cancelled()) {
-            let error = jails.err().unwrap_or(Error::Interrupted);
+        let is_ready = matches!(jails, Ok(Ok(_))) && !spec.options.cancel.is_cancelled();
+        if spec.attempt().is_some() && !is_ready {
+            let error = match jails {
+                Ok(Ok(_)) => Error::Interrupted,
+                Ok(Err(failed)) => {
+                    let message =
+                        format!("does not build, so no attempt was spent: {}", failed.message());
+                    Error::invalid(Path::new(spec.program), message)
+                }
+                Err(error) => error,
+            };
             directory.abandon();
             return Err(error);
         }
@@ -135,6 +151,13 @@ impl Runner {
         record.rolled_back = spec.attempt().is_some();
         let mut last_output = String::new();
         let results = jails.and_then(|jails| {
+            let jails = match jails {
+                Ok(jails) => jails,
+                Err(failed) => {
+                    failed.blame_in(&mut record);
+                    return Ok(Vec::new());
+                }
+            };
             let writer = writer.as_mut().expect("jails are kept only with a writer");
             outputs::announce(directory.path(), &record)?;
             let mut ended =
@@ -173,9 +196,15 @@ impl Runner {
         signals::catch()?;
         let nowhere = || File::options().write(true).open("/dev/null").step("open /dev/null");
         let logs = self.logs(spec, Roles { evaluator: nowhere()?, candidate: nowhere()? })?;
-        let lease = Lease::take(spec, &self.home)?;
         let mut header = header(spec, String::new(), Path::new(""));
-        let jails = self.build_jails(spec, lease, None, &logs, &mut header)?;
+        let jails = match self.prepare(spec, None, &logs, &mut header)? {
+            Ok(jails) => jails,
+            Err(failed) => {
+                let mut record = header.into_record();
+                failed.blame_in(&mut record);
+                return Ok(record);
+            }
+        };
         let ended = jails.serve(spec, transcript, substitute, self.session.path())?;
         let mut record = header.into_record();
         let decided = verdict::decide(spec, ended, &mut record);
@@ -211,28 +240,60 @@ impl Runner {
         })
     }
 
-    /// Notes in the `header` what the jails were granted, and what is enforced on them.
-    fn build_jails(
+    /// The store and the key, which no jail may reach.
+    pub(crate) fn own_paths(&self) -> Vec<PathBuf> {
+        let mut paths = vec![self.home.dir().to_owned(), self.session.store.dir().to_owned()];
+        paths.dedup();
+        paths.extend(self.session.named_key.clone());
+        paths
+    }
+
+    /// Builds the program if its language needs that, and then the jails. The inner error is the
+    /// program's. Notes in the `header` what was built, granted and enforced.
+    fn prepare(
         &self,
         spec: &RunSpec<'_>,
-        lease: Lease,
         directory: Option<&Path>,
         logs: &Roles<Log>,
         header: &mut Header,
-    ) -> Result<Jails> {
-        let mut hidden = vec![self.home.dir(), self.session.store.dir()];
-        hidden.dedup();
-        hidden.extend(directory);
-        hidden.extend(self.session.named_key.as_deref());
+    ) -> Result<Result<Jails, BuildError>> {
+        let own = self.own_paths();
+        let hidden: Vec<&Path> = own.iter().map(AsRef::as_ref).chain(directory).collect();
+        let mut program = spec.snapshot.clone();
+        if let Some(toolchain) = spec.runtime.toolchain() {
+            let RunSpec { policy, inputs, .. } = *spec;
+            let mut hidden = [spec.hidden, &spec.evaluator.private].concat();
+            hidden.extend(directory.map(Into::into));
+            let build = BuildSpec {
+                toolchain,
+                policy,
+                inputs,
+                hidden: &hidden,
+                cancel: &spec.options.cancel,
+            };
+            let runtime = header.runtimes.candidate.get_or_insert_with(|| spec.runtime.describe());
+            match self.build(&build, spec.snapshot)? {
+                Ok(built) => (program, runtime.build) = (built.snapshot, built.digest),
+                Err(failed) => {
+                    runtime.build_error = Some(failed.message());
+                    header.enforced.candidate = failed.enforced.as_deref().cloned();
+                    logs.candidate.print(&(failed.message() + "\n"));
+                    return Ok(Err(failed));
+                }
+            }
+        }
+        let lease = Lease::take(spec, &self.home)?;
+        // A wait for GPUs is no part of the run.
+        header.started_at = Timestamp::now();
         let specs;
         (specs, header.granted) =
             jail_specs::both(&self.host, spec, &self.session.snapshots(), &hidden, &lease)?;
         let pool = (!self.cold && !spec.options.cold).then_some(&self.servers);
-        let jails = Jails::build(spec, specs, self.host.cgroups()?, pool, logs, lease)?;
+        let jails = Jails::build(spec, program, specs, self.host.cgroups()?, pool, logs, lease)?;
         header.enforced = jails.enforced();
         header.start = jails.start.clone();
         debug!(start = ?header.start, "both jails are confined");
-        Ok(jails)
+        Ok(Ok(jails))
     }
 
     /// Stores the header, which spends an attempt.
@@ -269,7 +330,9 @@ fn header(spec: &RunSpec<'_>, run_id: String, directory: &Path) -> Header {
     let held_out = spec.options.held_out;
     let evaluator_runtime = match evaluator.executable {
         Executable::Python => interpreter.runtime(),
-        _ => Runtime { language: "built_in".into(), toolchain: None, build: None },
+        _ => {
+            Runtime { language: "built_in".into(), toolchain: None, build: None, build_error: None }
+        }
     };
     Header {
         schema_version: SCHEMA_VERSION,

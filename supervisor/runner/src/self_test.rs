@@ -41,7 +41,10 @@ impl Host {
         let step = "call Python in a jail";
         let log = Log::new(File::open("/dev/null").step(step)?, role, None);
         let mut jailed = LoggedJail::build(&builder, None, self.cgroups()?.as_deref(), &log)?;
-        let worker = runtime.invocation(Path::new(ENTRYPOINT)).worker.expect("Python has one");
+        let worker = runtime
+            .invocation(Path::new(ENTRYPOINT), &role.limits(COMPUTE))
+            .worker
+            .expect("Python has one");
         let (mut channel, _buffer) = jailed.release_worker(&worker)?;
 
         let mut reply = String::new();

@@ -41,14 +41,14 @@ struct Shell;
 
 impl CandidateRuntime for Shell {
     fn describe(&self) -> Runtime {
-        Runtime { language: "sh".into(), toolchain: None, build: None }
+        Runtime { language: "sh".into(), toolchain: None, build: None, build_error: None }
     }
 
     fn install(&self, jail: &mut JailSpec, _: &[PathBuf]) {
         jail.command = vec!["/bin/sh".into()];
     }
 
-    fn invocation(&self, entrypoint: &Path) -> Invocation {
+    fn invocation(&self, entrypoint: &Path, _: &parlatory_jail::Limits) -> Invocation {
         Invocation { process: vec![entrypoint.display().to_string()], worker: None }
     }
 }

@@ -1,11 +1,12 @@
 //! How a language's programs are started in a jail.
 //!
-//! The runner knows a candidate's language only as a [`CandidateRuntime`]. [`PythonRuntime`] is the
-//! one that exists, and it starts each episode from a fork server.
+//! The runner knows a candidate's language only as a [`CandidateRuntime`]. [`PythonRuntime`] starts
+//! each episode from a fork server. A [`Toolchain`] serves any row of the table of languages.
 
 mod interpreter;
 pub mod python;
 pub mod tokens;
+pub mod toolchain;
 mod warm;
 
 use std::path::{Path, PathBuf};
@@ -13,9 +14,10 @@ use std::sync::Arc;
 
 pub use interpreter::{Interpreter, venv};
 use parlatory_common::Result;
-use parlatory_jail::JailSpec;
+use parlatory_jail::{JailSpec, Limits};
 use parlatory_record::{Policy, RunLimits, Runtime, Start};
 pub use python::PythonRuntime;
+pub use toolchain::Toolchain;
 pub use warm::{Server, ServerPool};
 
 /// Where our own code is, in either jail.
@@ -31,7 +33,12 @@ pub trait CandidateRuntime: Sync {
     fn install(&self, jail: &mut JailSpec, hidden: &[PathBuf]);
 
     /// The rest of the command, for the program whose entrypoint has this path in the jail.
-    fn invocation(&self, entrypoint: &Path) -> Invocation;
+    fn invocation(&self, entrypoint: &Path, limits: &Limits) -> Invocation;
+
+    /// What the runner must check, and build the program with, before it can start.
+    fn toolchain(&self) -> Option<&Toolchain> {
+        None
+    }
 
     /// What builds this program's episodes, and what to record of their start. By default each
     /// episode executes the command anew.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parlatory_common::Result;
-use parlatory_jail::JailSpec;
+use parlatory_jail::{JailSpec, Limits};
 use parlatory_record::{Runtime, Start};
 
 use crate::{CODE_DIRECTORY, CandidateRuntime, Interpreter, Invocation, Launch, Server, warm};
@@ -79,7 +79,7 @@ impl CandidateRuntime for PythonRuntime<'_> {
         jail.environment.insert("PYTHONHASHSEED".into(), "0".into());
     }
 
-    fn invocation(&self, entrypoint: &Path) -> Invocation {
+    fn invocation(&self, entrypoint: &Path, _: &Limits) -> Invocation {
         let process = vec![entrypoint.display().to_string()];
         Invocation { worker: Some([unbuffered(WORKER), process.clone()].concat()), process }
     }

@@ -58,13 +58,21 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         }
     };
     let interpreter = &common.interpreter(directory)?;
+    let python = match run.record.kind() {
+        Kind::Kernel => parlatory_kernels::runtime(interpreter),
+        _ => PythonRuntime::new(interpreter),
+    };
+    // The record gives only the language's name. The row is this command's.
+    let recorded = run.record.runtimes.candidate.as_ref();
+    let recorded = recorded.filter(|it| it.own_toolchain().is_some() && !arguments.evaluator);
+    let toolchain = recorded.map(|it| runner.toolchain(&it.language)).transpose()?;
     let replay = Replay {
         runner,
         run,
         interpreter,
-        runtime: &match run.record.kind() {
-            Kind::Kernel => parlatory_kernels::runtime(interpreter),
-            _ => PythonRuntime::new(interpreter),
+        runtime: match &toolchain {
+            Some(toolchain) => &**toolchain,
+            None => &python,
         },
     };
     let replayed = &match task {

@@ -100,6 +100,12 @@ fn facts(run: &StoredRun, status: &TrustStatus) -> Result<Vec<report::Fact>> {
         facts.extend(counted.then(|| ("", format!("used {}", report::usage(used)))));
     }
     facts.push(("python", format!("{} ({})", record.python.version, record.python.executable)));
+    if let Some(runtime) = &record.runtimes.candidate
+        && let Some(toolchain) = runtime.own_toolchain()
+    {
+        let (version, executable) = (&toolchain.version, &toolchain.executable);
+        facts.push(("language", format!("{}: {version} ({executable})", runtime.language)));
+    }
     let start = match (record.start.warm, &record.start.preloaded[..]) {
         (false, _) => "cold".into(),
         (true, []) => "warm".into(),

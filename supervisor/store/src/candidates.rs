@@ -55,10 +55,15 @@ impl Candidates {
         self.0.iter().any(|store| marker_path(store, kind, path).exists())
     }
 
-    /// Whether a candidate has had this text. One that was merged in has only its snapshot.
+    /// Whether a candidate has had this Python text.
     pub fn has_text(&self, text: &[u8]) -> bool {
+        self.has_source(Path::new("program.py"), text)
+    }
+
+    /// The same for a file of this `name`. A candidate that was merged in has only its snapshot.
+    pub fn has_source(&self, name: &Path, text: &[u8]) -> bool {
         self.0.iter().any(|store| {
-            let snapshot = store.snapshot_directory(&Program::digest_of_file(text));
+            let snapshot = store.snapshot_directory(&Program::digest_of_file(name, text));
             marker_path(store, "text", text).exists() || snapshot.exists()
         })
     }

@@ -8,12 +8,14 @@
 //! signers/ROLE-KEY    a public key that counts as the store's own, or that its user trusts
 //! candidates/HASH     a path or a text that has been a candidate
 //! programs/DIGEST/    snapshots
+//! builds/X/KEY/       the output of recent builds
 //! runs/ID/            run directories, and sealed/ID/ for the sealed ones
 //! slurm/NAME/         a job array that has not been collected
 //! running/TOKEN/      one live supervisor's lock and temporary files
 //! store.lock          held while a session starts, or a dead one is removed
 //! ```
 
+pub mod builds;
 mod candidates;
 pub mod chain;
 mod database;

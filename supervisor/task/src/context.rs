@@ -10,7 +10,6 @@ use parlatory_record::{Conditions, Fingerprint, Plane, Policy, ScoringLimits};
 use parlatory_runner::view::View;
 use parlatory_runner::{Inputs, Runner};
 use parlatory_runtime::Interpreter;
-use parlatory_store::program::is_source_file;
 use parlatory_store::{Candidates, Program, Store};
 
 use crate::format::{Task, public_artifacts, view};
@@ -130,6 +129,8 @@ impl TaskContext {
     /// Records the programs of a command as candidates, which no evaluator sees from then on. Call it
     /// before any view is taken. If one is part of the task, none is recorded.
     pub fn register_candidates(&self, programs: &[impl AsRef<Path>]) -> Result<()> {
+        let languages = self.policy.languages();
+        let is_source_file = |path: &Path| languages.of_file(path).is_some();
         let own = self
             .task
             .contract
@@ -140,8 +141,10 @@ impl TaskContext {
         for given in programs.iter().map(AsRef::as_ref) {
             // A path that is not a program is refused later, when it is run.
             let is_program = |real: &PathBuf| {
-                (is_source_file(given) && real.is_file() || Program::is_at(real))
-                    && self.private_in(real).is_none()
+                let is_directory =
+                    || Program::is_at(real) || Program::open_in(real, &languages).is_ok();
+                self.private_in(real).is_none()
+                    && if real.is_file() { is_source_file(given) } else { is_directory() }
             };
             let Some(real) = given.canonicalize().ok().filter(is_program) else {
                 continue;
@@ -170,11 +173,11 @@ impl TaskContext {
         if let Some(name) = path.canonicalize().ok().and_then(|real| self.private_in(&real)) {
             let message = format!(
                 "contains {name}, which a candidate must not see; \
-                 move the program into a directory of its own, or name its .py file"
+                 move the program into a directory of its own, or name its source file"
             );
             return Err(Error::invalid(path, message));
         }
-        Ok(Program::open(path)?)
+        Ok(Program::open_in(path, &self.policy.languages())?)
     }
 
     /// An error in the task, or in what was asked of it.

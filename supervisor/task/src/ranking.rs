@@ -7,7 +7,9 @@ use std::fmt;
 use jiff::Timestamp;
 use parlatory_audit::{Format1, RunReader, RunSummary, StoredRun};
 use parlatory_common::Result;
+use parlatory_record::languages::PYTHON;
 use parlatory_record::{Conditions, Mode, Outcome, Plane, ScoringLimits};
+use parlatory_runner::find_toolchain;
 use parlatory_store::{EvaluatorFiles, Partition};
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
@@ -53,6 +55,9 @@ pub struct RankedRun {
     pub started_at: Timestamp,
     /// The digest of its conditions.
     pub conditions: String,
+    pub language: String,
+    /// The digest of its toolchain. Null for Python, which the conditions cover.
+    pub toolchain: Option<String>,
 }
 
 /// Why a search run is not ranked. The first that applies is given.
@@ -64,6 +69,7 @@ pub enum Exclusion {
     Qualification,
     Running,
     NotCompleted,
+    OtherToolchain,
 }
 
 /// The runs under one set of conditions, oldest first.
@@ -128,6 +134,7 @@ impl Ranking {
         if let Some(index) = choose(&ranking.other_sets, wanted, context)? {
             ranking.conditions = Some(ranking.other_sets.remove(index));
             ranking.runs = groups.swap_remove(index).runs;
+            ranking.keep_one_toolchain_each(context);
         }
         // Adding zero makes -0 tie with 0.
         let by_score = |a: &RankedRun, b: &RankedRun| (b.score + 0.0).total_cmp(&(a.score + 0.0));
@@ -149,6 +156,32 @@ impl Ranking {
     /// The program's best ranked run, correct or not.
     pub(crate) fn best_run(&self, program_digest: &str) -> Option<&RankedRun> {
         self.runs.iter().find(|run| run.program_digest == program_digest)
+    }
+
+    /// Languages are ranked together, but each under one toolchain: this host's if that has runs, or
+    /// else that of the newest run. So is a program that has run as two languages.
+    fn keep_one_toolchain_each(&mut self, context: &TaskContext) {
+        let count = self.runs.len();
+        let mut used = BTreeMap::<_, Vec<_>>::new();
+        for run in &self.runs {
+            used.entry(run.language.clone()).or_default().extend(run.toolchain.clone());
+        }
+        for (language, toolchains) in
+            used.iter().filter(|(_, all)| all.iter().any(|it| *it != all[0]))
+        {
+            let present = find_toolchain(&context.policy, language, Some(&context.store));
+            let present = present.ok().map(|it| it.digest).filter(|it| toolchains.contains(it));
+            let chosen = present.as_ref().or(toolchains.last());
+            self.runs.retain(|run| run.language != *language || run.toolchain.as_ref() == chosen);
+        }
+        let others = self.runs.iter().filter(|run| run.toolchain.is_some());
+        let newest: HashMap<_, _> =
+            others.map(|run| (run.program_digest.clone(), run.language.clone())).collect();
+        self.runs
+            .retain(|run| newest.get(&run.program_digest).is_none_or(|it| *it == run.language));
+        if self.runs.len() < count {
+            self.left_out.insert(Exclusion::OtherToolchain, (count - self.runs.len()) as u64);
+        }
     }
 
     fn note_if_correct(&mut self, run: &RunSummary) {
@@ -244,7 +277,10 @@ fn score(run: &RunSummary) -> f64 {
 }
 
 fn ranked(run: RunSummary, conditions: &Conditions) -> RankedRun {
+    let runtime = run.runtimes.candidate.as_ref();
     RankedRun {
+        language: runtime.map_or(PYTHON, |it| &it.language).to_owned(),
+        toolchain: runtime.and_then(|it| it.own_toolchain()).map(|it| it.digest.clone()),
         conditions: conditions.digest.clone(),
         rank: 0,
         score: score(&run),
@@ -268,6 +304,9 @@ impl fmt::Display for Exclusion {
             Self::Qualification => "in qualification mode",
             Self::Running => "still running",
             Self::NotCompleted => "that did not complete",
+            Self::OtherToolchain => {
+                "under another toolchain than the ranked runs of their language"
+            }
         })
     }
 }

@@ -15,7 +15,8 @@ pub const PROGRAM_FILE: &str = "wrapped/candidate.py";
 /// The canonical path of the program that the user named.
 pub fn source(given: &Path, folder: &EvaluatorFolder) -> Result<PathBuf> {
     if given.is_dir() || given.extension().is_none_or(|it| it != "py") {
-        let message = "is not a .py file; wrap can stand in only for a Python module";
+        let message = "is not a .py file; wrap can stand in only for a Python module. \
+                       `parlatory run` takes other languages";
         return Err(Error::invalid(given, message));
     }
     let source = Program::open(given)?.source;

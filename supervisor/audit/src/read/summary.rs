@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use parlatory_common::Result;
-use parlatory_record::{Blame, Conditions, Digests, Fingerprint, Mode, Outcome};
+use parlatory_record::{Blame, Conditions, Digests, Fingerprint, Mode, Outcome, Roles, Runtime};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
@@ -17,6 +17,8 @@ pub struct RunSummary {
     pub program: String,
     pub started_at: Timestamp,
     pub digests: Digests,
+    #[serde(default)]
+    pub runtimes: Roles<Option<Runtime>>,
     pub conditions: Option<Conditions>,
     pub fingerprint: Option<Fingerprint>,
     /// `None` while it runs.

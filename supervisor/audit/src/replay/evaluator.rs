@@ -96,6 +96,9 @@ impl Replay<'_> {
 
     fn why_impossible(&self) -> Result<Option<String>> {
         let record = &self.run.record;
+        if record.build_error().is_some() {
+            return Ok(Some("the program did not build, so the evaluator never started".into()));
+        }
         let pruned = self.run.pruned()?;
         let mut stored = 0;
         for entry in self.run.call_entries() {

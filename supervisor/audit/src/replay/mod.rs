@@ -144,6 +144,15 @@ impl Replay<'_> {
                 "this Python's packages differ from the run's in {names}; see --python"
             ));
         }
+        let recorded = then.runtimes.candidate.as_ref().and_then(|it| it.own_toolchain());
+        if let Some((then, now)) = recorded.zip(self.runtime.toolchain())
+            && then.digest != now.digest
+        {
+            notes.push(format!(
+                "the run had another toolchain or other settings for {}: {}, and this is {}",
+                now.language, then.version, now.version
+            ));
+        }
         // A replay always takes this key from the run, and `wrap` sets it without a policy.
         let mut policy = self.runner.policy().clone();
         policy.on_fault = then.limits.on_fault;

@@ -145,7 +145,8 @@ impl Replay<'_> {
     fn snapshot(&self, directory: &Path) -> Result<Snapshot> {
         fs::create_dir(directory).step(STAGING)?;
         self.run.copy_program(directory)?;
-        self.runner.session().temporary_snapshot(&Program::open_snapshot(directory)?)
+        let program = Program::open_snapshot(directory, &self.runner.policy().languages())?;
+        self.runner.session().temporary_snapshot(&program)
     }
 }
 

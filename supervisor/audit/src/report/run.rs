@@ -4,6 +4,7 @@ use parlatory_broker::Body;
 use parlatory_common::Result;
 use parlatory_record::{Policy, Publication, Record};
 use parlatory_store::chain::Payload;
+use parlatory_store::program::is_source_file;
 use parlatory_store::results::EVIDENCE;
 use parlatory_store::{Partition, ResultFile, Signers, is_secret};
 use serde::{Deserialize, Serialize};
@@ -160,7 +161,7 @@ impl<'a> RunReport<'a> {
 
 fn read_files(run: &StoredRun, mut files: Vec<StoredFile>) -> Result<Vec<File>> {
     // So that data cannot crowd out the source.
-    files.sort_by_key(|file| !file.path.ends_with(".py"));
+    files.sort_by_key(|file| !is_source_file(file.path.as_ref()));
     let mut room = FILES_BYTES;
     let read = |file: StoredFile| {
         // A run of format 1 may hold one.

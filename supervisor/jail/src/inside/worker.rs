@@ -76,6 +76,7 @@ fn rlimits(
         // Every writable file is in memory. This also bounds a memfd.
         (Resource::RLIMIT_FSIZE, spec.limits.memory_bytes),
     ];
+    rlimits.extend(spec.stack_bytes.map(|bytes| (Resource::RLIMIT_STACK, bytes)));
     // Outside a user namespace this rlimit is shared with other runs, so a cgroup is better alone.
     if identity.user_namespaces || !processes_counted {
         // Init counts too. A cgroup should be first to refuse, because it keeps count of that.

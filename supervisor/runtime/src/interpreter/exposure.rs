@@ -102,7 +102,7 @@ pub(super) fn holds_packages(path: &Path) -> bool {
     path.ends_with("site-packages") || path.ends_with("dist-packages")
 }
 
-pub(super) fn joined(paths: &[PathBuf]) -> String {
+pub(crate) fn joined(paths: &[PathBuf]) -> String {
     let texts: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
     texts.join(":")
 }
@@ -124,7 +124,7 @@ fn importable(path: &Path) -> Vec<PathBuf> {
 }
 
 /// What the loader can use of a directory. One not made for libraries may hold anything.
-fn shared_objects(directory: &Path) -> Vec<PathBuf> {
+pub(crate) fn shared_objects(directory: &Path) -> Vec<PathBuf> {
     // The second-last part is for the likes of /usr/lib/x86_64-linux-gnu.
     let mut last_two = directory.iter().rev().take(2);
     if last_two.any(|part| LIBRARY_DIRECTORIES.iter().any(|name| part == *name)) {
@@ -137,7 +137,7 @@ fn shared_objects(directory: &Path) -> Vec<PathBuf> {
     children(directory).filter(is_library).collect()
 }
 
-fn children(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+pub(crate) fn children(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
     entries.map(|entry| entry.path())
 }

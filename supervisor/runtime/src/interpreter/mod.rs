@@ -1,6 +1,6 @@
 //! The Python that runs in the jails: which one it is, and what it needs of the host.
 
-mod exposure;
+pub(crate) mod exposure;
 mod modules;
 pub mod venv;
 
@@ -110,6 +110,7 @@ impl Interpreter {
                 digest: self.digest.clone(),
             }),
             build: None,
+            build_error: None,
         }
     }
 
@@ -147,7 +148,7 @@ impl Interpreter {
 }
 
 /// The caller's search path, with those `wanted` entries that do not depend on the working directory.
-fn search_path(variable: &str, wanted: fn(&Path) -> bool) -> (&str, String) {
+pub(crate) fn search_path(variable: &str, wanted: fn(&Path) -> bool) -> (&str, String) {
     let mut entries: Vec<_> = env::split_paths(&env::var_os(variable).unwrap_or_default())
         .filter(|path| path.is_absolute() && wanted(path))
         .collect();

@@ -26,7 +26,7 @@ const MAX_PRELOAD_SECONDS: f64 = 120.0;
 
 /// A module to preload.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-struct Module {
+pub(crate) struct Module {
     name: String,
     /// Whether it is only reached as an attribute, so that its package decides if that imports it.
     lazy: bool,

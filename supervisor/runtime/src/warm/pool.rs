@@ -27,7 +27,7 @@ struct PoolEntry {
 
 impl ServerPool {
     /// A server that is as good as one that `start` would make.
-    pub(super) fn get(
+    pub(crate) fn get(
         &self,
         jail: &JailSpec,
         wanted: &[Module],

@@ -1,13 +1,16 @@
-//! A candidate's program: a directory, or one Python file.
+//! A candidate's program: a directory, or one source file.
 
+mod entrypoint;
 mod secrets;
 mod snapshot;
 mod spec;
 
 use std::path::{Path, PathBuf};
 
+pub use entrypoint::is_hidden;
 use parlatory_common::safe_dir::{Listing, ListingLimits, SafeDir, check_size};
 use parlatory_common::{Invalid, Problem, unreadable};
+use parlatory_record::Languages;
 pub use secrets::is_secret;
 pub(crate) use snapshot::COPYING;
 pub use snapshot::SnapshotWriter;
@@ -18,9 +21,14 @@ const DEFAULT_ENTRYPOINT: &str = "src/program.py";
 /// Room for model weights, but a home directory named by mistake is refused in a moment.
 pub const LIMITS: ListingLimits = ListingLimits { bytes: 4 << 30, entries: 50_000, depth: 64 };
 
-/// Whether a single file of this name can be a program.
+/// Whether a single file of this name can be a program, whatever the policy.
 pub fn is_source_file(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension == "py")
+    Languages::built_in().of_file(path).is_some()
+}
+
+/// What a single file is called in its snapshot.
+fn entrypoint_for(file: &Path) -> PathBuf {
+    Path::new(DEFAULT_ENTRYPOINT).with_extension(file.extension().unwrap_or_default())
 }
 
 /// A program that can be run.
@@ -28,7 +36,7 @@ pub fn is_source_file(path: &Path) -> bool {
 pub struct Program {
     /// The directory or the single file, as a canonical path.
     pub source: PathBuf,
-    /// The file that defines `handle`, relative to a snapshot.
+    /// The file that starts it, relative to a snapshot.
     pub entrypoint: PathBuf,
     /// Its entries that hold secrets or history, which a snapshot leaves out.
     pub left_out: Vec<String>,
@@ -38,23 +46,36 @@ pub struct Program {
 }
 
 impl Program {
-    /// Opens a program directory or a `.py` file, or says everything that is wrong with it.
+    /// Opens a program directory or a source file, or says everything that is wrong with it.
     pub fn open(path: &Path) -> Result<Self, Invalid> {
-        Self::open_except(path, is_secret)
+        Self::open_except(path, is_secret, None)
+    }
+
+    /// The same, for a program that must be in one of these `languages`.
+    pub fn open_in(path: &Path, languages: &Languages) -> Result<Self, Invalid> {
+        Self::open_except(path, is_secret, Some(languages))
     }
 
     /// Opens a snapshot whole, since its digest covers all that it was made with.
-    pub fn open_snapshot(path: &Path) -> Result<Self, Invalid> {
-        Self::open_except(path, |_| false)
+    pub fn open_snapshot(path: &Path, languages: &Languages) -> Result<Self, Invalid> {
+        Self::open_except(path, |_| false, Some(languages))
     }
 
-    fn open_except(path: &Path, skip: fn(&str) -> bool) -> Result<Self, Invalid> {
+    fn open_except(
+        path: &Path,
+        skip: fn(&str) -> bool,
+        required: Option<&Languages>,
+    ) -> Result<Self, Invalid> {
+        let languages = required.unwrap_or(Languages::built_in());
         let source = path.canonicalize().map_err(|e| unreadable(path, e))?;
         if !source.is_dir() {
-            return Self::open_file(source, path);
+            return Self::open_file(source, path, languages);
         }
         let tree = SafeDir::open(&source, path)?;
-        let entrypoint = spec::entrypoint(&tree)?;
+        let entrypoint = match spec::entrypoint(&tree, required)? {
+            Some(named) => named,
+            None => entrypoint::find(&tree, &tree.list_except("", &LIMITS, skip)?, languages)?,
+        };
         if skip(&entrypoint) {
             let message = "has a name that is reserved for secrets or history; rename it";
             return Err(tree.problem(&entrypoint, message).into());
@@ -71,7 +92,12 @@ impl Program {
     /// Whether `directory` has a program's layout.
     pub fn is_at(directory: &Path) -> bool {
         let holds = |path| directory.join(path).symlink_metadata().is_ok();
-        holds(SPEC_FILE) || holds(DEFAULT_ENTRYPOINT)
+        let is_entrypoint =
+            |name: &Path| is_source_file(name) && entrypoint_for(name).ends_with(name);
+        let sources = || directory.join("src").read_dir().into_iter().flatten().flatten();
+        holds(SPEC_FILE)
+            || holds(DEFAULT_ENTRYPOINT)
+            || sources().any(|it| is_entrypoint(it.file_name().as_ref()))
     }
 
     /// Refuses an `--out`, which need not exist yet, that would become part of a program.
@@ -89,16 +115,22 @@ impl Program {
         })
     }
 
-    fn open_file(source: PathBuf, given: &Path) -> Result<Self, Invalid> {
+    fn open_file(source: PathBuf, given: &Path, languages: &Languages) -> Result<Self, Invalid> {
         let name = source.file_name().and_then(|name| name.to_str());
-        let Some(name) = name.filter(|_| is_source_file(given)).map(str::to_owned) else {
-            let message = "is not a program; name a program directory or a .py file";
+        let Some(name) = name.filter(|_| languages.of_file(given).is_some()).map(str::to_owned)
+        else {
+            let others = languages.iter().filter_map(|(_, row)| row.extensions.first());
+            let others: String = others.map(|it| format!(", .{it}")).collect();
+            let message = format!(
+                "is not a program; name a program directory or a .py{others} file, or add its \
+                 language to the policy"
+            );
             return Err(Problem::new(given, message).into());
         };
         check_size(given, parent(&source)?.file(&name)?.size, LIMITS.bytes)?;
         Ok(Self {
             source,
-            entrypoint: DEFAULT_ENTRYPOINT.into(),
+            entrypoint: entrypoint_for(given),
             left_out: Vec::new(),
             skip: is_secret,
             file_name: Some(name),

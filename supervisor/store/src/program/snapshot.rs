@@ -9,7 +9,7 @@ use parlatory_common::safe_dir::{OpenFile, SafeDir};
 use parlatory_common::{Result, Step};
 use parlatory_record::TreeDigest;
 
-use super::{DEFAULT_ENTRYPOINT, Program, list, parent};
+use super::{Program, entrypoint_for, list, parent};
 
 pub(crate) const COPYING: &str = "copy the program into the store";
 
@@ -17,7 +17,7 @@ impl Program {
     /// Copies the program into the empty directory `into`, readable by all, and returns the
     /// upstream harness's digest of the bytes that were copied.
     ///
-    /// A single file becomes `src/program.py`, so that its digest does not depend on its name.
+    /// A single file becomes `src/program.EXTENSION`, so that its digest does not depend on its stem.
     pub fn snapshot(&self, into: &Path) -> Result<String> {
         self.write(Some(into))
     }
@@ -28,17 +28,17 @@ impl Program {
     }
 
     /// The digest of a snapshot's current content.
-    pub(crate) fn digest_of_snapshot(directory: &Path) -> Result<String> {
+    pub fn digest_of_snapshot(directory: &Path) -> Result<String> {
         let mut writer = SnapshotWriter::new(None, COPYING)?;
         writer.tree(directory, |_| false)?;
         Ok(writer.finish())
     }
 
-    /// The digest that a single file with this content has as a program.
-    pub fn digest_of_file(content: &[u8]) -> String {
+    /// The digest that a single file with this name and content has as a program.
+    pub fn digest_of_file(name: &Path, content: &[u8]) -> String {
         let mut digest = TreeDigest::default();
         digest.directory("src");
-        digest.file(DEFAULT_ENTRYPOINT, content.len() as u64);
+        digest.file(&entrypoint_for(name).to_string_lossy(), content.len() as u64);
         digest.content(content);
         digest.finish()
     }
@@ -47,7 +47,8 @@ impl Program {
         let mut writer = SnapshotWriter::new(into, COPYING)?;
         if let Some(name) = &self.file_name {
             writer.directory("src")?;
-            writer.open_file(DEFAULT_ENTRYPOINT, parent(&self.source)?.file(name)?)?;
+            writer
+                .open_file(&self.entrypoint.to_string_lossy(), parent(&self.source)?.file(name)?)?;
         } else {
             writer.tree(&self.source, self.skip)?;
         }

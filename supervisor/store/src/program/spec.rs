@@ -1,23 +1,28 @@
 //! `program_spec.toml`, which names a program's entrypoint.
 
+use std::path::Path;
+
 use parlatory_common::safe_dir::SafeDir;
 use parlatory_common::{Invalid, Problem, excerpt, position, utf8};
+use parlatory_record::languages::{Languages, PYTHON};
 use toml::{Table, Value};
 
 use super::{DEFAULT_ENTRYPOINT, SPEC_FILE};
 
 const MAX_SPEC_BYTES: u64 = 1 << 20;
 
-/// The entrypoint of the program directory `tree`. It is a regular file there.
-pub(super) fn entrypoint(tree: &SafeDir) -> Result<String, Invalid> {
+/// The entrypoint that the directory `tree` has by its spec or by default. It is a regular file
+/// there, and in one of the `languages` if those are given.
+pub(super) fn entrypoint(
+    tree: &SafeDir,
+    languages: Option<&Languages>,
+) -> Result<Option<String>, Invalid> {
     if tree.lacks(SPEC_FILE) {
         if tree.lacks(DEFAULT_ENTRYPOINT) {
-            let message =
-                format!("is not a program; give it a {DEFAULT_ENTRYPOINT} or a {SPEC_FILE}");
-            return Err(tree.problem("", message).into());
+            return Ok(None);
         }
         tree.file(DEFAULT_ENTRYPOINT)?;
-        return Ok(DEFAULT_ENTRYPOINT.to_owned());
+        return Ok(Some(DEFAULT_ENTRYPOINT.to_owned()));
     }
 
     let bytes = tree.file(SPEC_FILE)?.read(MAX_SPEC_BYTES)?;
@@ -32,8 +37,12 @@ pub(super) fn entrypoint(tree: &SafeDir) -> Result<String, Invalid> {
         tree.problem(SPEC_FILE, message).at(position(before))
     })?;
     let mut spec = SpecChecker { tree, root: &Value::Table(table), problems: Vec::new() };
-    match spec.check() {
-        Some(entrypoint) if spec.problems.is_empty() => Ok(entrypoint),
+    let entrypoint = spec.check();
+    if let Some((entrypoint, languages)) = entrypoint.as_ref().zip(languages) {
+        spec.check_language(entrypoint.as_ref(), languages);
+    }
+    match entrypoint {
+        Some(entrypoint) if spec.problems.is_empty() => Ok(Some(entrypoint)),
         _ => Err(Invalid { problems: spec.problems }),
     }
 }
@@ -69,6 +78,18 @@ impl<'a> SpecChecker<'a> {
         let wanted = "the path of a file inside src, without ..";
         let path = self.required("entrypoint.path", wanted, |v| under_src(v).is_some())?;
         self.existing(under_src(path)?)
+    }
+
+    /// An entrypoint with an unknown extension is loaded as Python, which is right only if it is.
+    fn check_language(&mut self, entrypoint: &Path, languages: &Languages) {
+        let said = self.get("entrypoint.language").and_then(Value::as_str).unwrap_or(PYTHON);
+        if entrypoint.extension().is_some()
+            && languages.of_file(entrypoint).is_none()
+            && !said.to_lowercase().contains(PYTHON)
+        {
+            let message = "has the extension of no known language; add its language to the policy";
+            self.reject("entrypoint.path", message.into());
+        }
     }
 
     fn existing(&mut self, entrypoint: String) -> Option<String> {

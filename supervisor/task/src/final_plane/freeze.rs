@@ -40,7 +40,7 @@ pub fn freeze(
         }
         FreezeChoice::Run(id) => {
             let run = RunReader::open(store, &[Partition::Search])?.find(id)?.record;
-            (run.program, stored_snapshot(&session, &run.digests.program)?)
+            (run.program, stored_snapshot(&session, &run.digests.program, &context.policy)?)
         }
         FreezeChoice::Best => {
             let best = ranking.runs.first().filter(|best| best.correct);
@@ -50,7 +50,10 @@ pub fn freeze(
                      program",
                 )
             })?;
-            (best.program.clone(), stored_snapshot(&session, &best.program_digest)?)
+            (
+                best.program.clone(),
+                stored_snapshot(&session, &best.program_digest, &context.policy)?,
+            )
         }
     };
     if let Some(spent) = lock.own_attempts()?.first()

@@ -18,7 +18,7 @@ pub use freeze::{FreezeChoice, freeze};
 pub use frozen::FrozenProgram;
 use output::OutputDirectory;
 use parlatory_common::{Error, Result};
-use parlatory_record::{Fingerprint, Mode, Plane};
+use parlatory_record::{Fingerprint, Mode, Plane, Policy};
 use parlatory_runner::Runner;
 use parlatory_runtime::Interpreter;
 use parlatory_store::{Program, Snapshot, StoreSession};
@@ -61,14 +61,20 @@ impl TaskRunner<'_> {
     }
 
     fn stored_snapshot(&self, digest: &str) -> Result<Snapshot> {
-        stored_snapshot(self.runner.session(), digest)
+        stored_snapshot(self.runner.session(), digest, &self.context.policy)
     }
 }
 
 /// A private copy of the store's program with this digest, hashed again.
-fn stored_snapshot(session: &StoreSession, digest: &str) -> Result<Snapshot> {
+fn stored_snapshot(session: &StoreSession, digest: &str, policy: &Policy) -> Result<Snapshot> {
     let path = session.store.snapshot_directory(digest);
-    let copy = Program::open_snapshot(&path).ok().map(|program| session.snapshot(&program));
+    let program = Program::open_snapshot(&path, &policy.languages());
+    if program.is_err() && Program::digest_of_snapshot(&path).is_ok_and(|it| it == digest) {
+        let message =
+            "is in a language that this policy lacks; name the one that it ran under with --policy";
+        return Err(Error::invalid(&path, message));
+    }
+    let copy = program.ok().map(|program| session.snapshot(&program));
     let copy = copy.transpose()?.filter(|copy| copy.digest == digest);
     copy.ok_or_else(|| {
         let message = "is missing or has changed; name the program itself, which repairs it";

@@ -40,7 +40,9 @@ pub(crate) fn classify_undeclared(
     let on_disk = dir.join(path);
     // Recognised by its content too, so that it is hidden before its first run, and from every store.
     let is_candidate = |text: Vec<u8>| {
-        defines_handle(&String::from_utf8_lossy(&text)) || candidates.has_text(&text)
+        let is_python = path.extension().is_some_and(|it| it == "py");
+        is_python && defines_handle(&String::from_utf8_lossy(&text))
+            || candidates.has_source(path, &text)
     };
     if candidates.has_path(&on_disk) || Candidates::text_of(&on_disk).is_some_and(is_candidate) {
         return Some(Stray::Candidate);

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use parlatory_audit::RunIndex;
+use parlatory_audit::{ProgramDigests, RunIndex};
 use parlatory_common::Result;
 use parlatory_runner::batch::Batch;
 use parlatory_runner::{RunOptions, RunResult};
@@ -19,7 +19,7 @@ pub struct TaskBatch<'a> {
     /// `None` unless the batch resumes, since it takes a pass over the store.
     index: Option<RunIndex>,
     /// Each program's, once known. Slurm's key and `--resume` both need it, and it reads every file.
-    digests: Vec<OnceLock<String>>,
+    digests: Vec<OnceLock<ProgramDigests>>,
 }
 
 impl<'a> TaskBatch<'a> {
@@ -34,12 +34,19 @@ impl<'a> TaskBatch<'a> {
         Ok(Self { task, programs, out, index, digests })
     }
 
-    /// What a record calls the program, and its digest.
-    pub(super) fn identify(&self, index: usize) -> Result<(String, String)> {
+    /// What a record calls the program, and its digests.
+    pub(super) fn identify(&self, index: usize) -> Result<(String, ProgramDigests)> {
         let (path, _) = &self.programs[index];
         let digest = match self.digests[index].get() {
             Some(known) => known.clone(),
-            None => self.task.context.program(path)?.digest()?,
+            None => {
+                let program = self.task.context.program(path)?;
+                // If this host has none, no stored run matches, and a Slurm node may still have one.
+                let toolchain = self.task.toolchain(&program.entrypoint).transpose();
+                let toolchain =
+                    toolchain.map(|it| it.map(|it| it.digest.clone()).unwrap_or_default());
+                ProgramDigests { source: program.digest()?, toolchain }
+            }
         };
         _ = self.digests[index].set(digest.clone());
         Ok((path.display().to_string(), digest))

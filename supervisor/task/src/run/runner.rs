@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use parlatory_broker::Resets;
 use parlatory_common::Result;
 use parlatory_contract::results;
 use parlatory_jail::Access;
+use parlatory_record::languages::PYTHON;
 use parlatory_record::{Blame, Conditions, Kind, Mode, Plane};
 use parlatory_runner::changes::ChangeDetector;
 use parlatory_runner::view::{Entry, View};
@@ -14,7 +16,7 @@ use parlatory_runner::{
     Evaluator, Inputs, PROXY_PATH, RESULTS_PATH, RunOptions, RunResult, RunSpec, Runner, changes,
 };
 use parlatory_runtime::tokens::mentions;
-use parlatory_runtime::{Interpreter, PythonRuntime};
+use parlatory_runtime::{Interpreter, PythonRuntime, Toolchain};
 use parlatory_store::{ResultFile, Snapshot};
 use sha2::{Digest, Sha256};
 
@@ -107,6 +109,14 @@ impl<'a> TaskRunner<'a> {
         Ok((path.display().to_string(), snapshot))
     }
 
+    /// The toolchain of a program with this entrypoint. Python has none but the interpreter.
+    pub(crate) fn toolchain(&self, entrypoint: &Path) -> Result<Option<Arc<Toolchain>>> {
+        match self.context.policy.languages().of_entrypoint(entrypoint) {
+            PYTHON => Ok(None),
+            language => self.runner.toolchain(language).map(Some),
+        }
+    }
+
     /// Runs a snapshot, which the record calls `program`.
     pub(crate) fn start(
         &self,
@@ -121,6 +131,8 @@ impl<'a> TaskRunner<'a> {
             results::validate(files, &terms.metrics, self.plane, self.mode)
                 .map_err(|reason| (Blame::Evaluator, reason))
         };
+        let toolchain = self.toolchain(&snapshot.entrypoint)?;
+        let python = PythonRuntime::new(&self.interpreter);
         self.runner.run(&RunSpec {
             kind: Kind::Task,
             plane: self.plane,
@@ -131,7 +143,10 @@ impl<'a> TaskRunner<'a> {
             interpreter: &self.interpreter,
             judge: &judge,
             snapshot,
-            runtime: &PythonRuntime::new(&self.interpreter),
+            runtime: match &toolchain {
+                Some(toolchain) => &**toolchain,
+                None => &python,
+            },
             policy: &self.context.policy,
             compute: terms.compute,
             resets: Resets::Declared(terms.resets(self.mode).to_vec()),

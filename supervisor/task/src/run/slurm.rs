@@ -60,8 +60,9 @@ impl SlurmBatch for TaskBatch<'_> {
     }
 
     fn item(&self, index: usize) -> Result<Item<SlurmInput>> {
-        let (label, program_digest) = self.identify(index)?;
-        let key = (&self.task.conditions, &program_digest, self.task.mode, &label);
+        let (label, digests) = self.identify(index)?;
+        let program = digests.source + &digests.toolchain.unwrap_or_default();
+        let key = (&self.task.conditions, &program, self.task.mode, &label);
         let key = digest(&serde_json::to_vec(&key).expect("they are plain text"));
         let (program, out) = self.programs[index].clone();
         let input = SlurmInput { program: program.into(), out: out.map(Into::into) };

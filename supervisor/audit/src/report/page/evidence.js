@@ -68,6 +68,7 @@ function enforcement({ record, policy }) {
     );
   const { run_id, transcript_head, parlatory_version, directory, digests, limits, python, start } =
     record;
+  const { language, toolchain, build } = record.runtimes?.candidate ?? { language: "python" };
   const identity = pairs({ run_id, parlatory_version, directory, transcript_head, ...digests });
   return h(
     ".columns",
@@ -88,6 +89,9 @@ function enforcement({ record, policy }) {
     h(
       ".stack",
       card("Digests", "this page proves nothing: audit verify checks the record", identity),
+      ...(language === "python"
+        ? []
+        : [card("Toolchain", language, pairs({ ...toolchain, build }))]),
       card("Python", python.executable, pairs({ version: python.version, ...python.packages })),
       card(
         "Policy",
