@@ -9,7 +9,7 @@ use std::os::unix::net::UnixStream;
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use tokio::net::unix::pipe::{Receiver, Sender};
 
-use crate::{Attachments, MAX_FRAME};
+use crate::{Attachments, MAX_FRAME, recycle};
 
 pub struct Channel {
     pub(crate) requests: Sender,
@@ -66,9 +66,11 @@ impl SharedBuffer {
     }
 
     pub(crate) fn read(&self, lengths: Vec<usize>) -> io::Result<Attachments> {
-        let mut bytes = vec![0; lengths.iter().sum()];
+        let total = lengths.iter().sum();
+        let mut bytes = recycle::buffer(total);
+        bytes.resize(total, 0);
         self.0.read_exact_at(&mut bytes, 0)?;
-        Ok(Attachments::new(bytes.into(), lengths))
+        Ok(Attachments::new(recycle::share(bytes), lengths))
     }
 }
 

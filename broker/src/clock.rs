@@ -138,16 +138,28 @@ impl Stopwatch {
         self.carried
     }
 
-    /// Does some `work` of the host's, and leaves its time out if the program slept throughout.
-    pub(crate) fn leave_out<T>(&mut self, work: impl FnOnce() -> T) -> T {
-        let before = self.await_sleep();
-        let began = Instant::now();
-        let done = work();
-        let taken = began.elapsed();
+    /// Copies a request to where the program can read it. If it slept throughout, the time starts
+    /// afterwards.
+    pub(crate) fn copy_in<T>(&mut self, copy: impl FnOnce() -> T) -> T {
+        let (before, overhead) = timed(|| self.await_sleep());
+        let (copied, taken) = timed(copy);
+        self.overhead += overhead;
         if before.is_some() && before == self.clock.idle_mark() {
             self.began += taken;
         }
-        done
+        copied
+    }
+
+    /// Copies a reply out of the program's reach. If it slept throughout, the time stops beforehand.
+    pub(crate) fn copy_out<T>(&mut self, copy: impl FnOnce() -> T) -> T {
+        let before = self.await_sleep();
+        let (copied, taken) = timed(copy);
+        let (after, overhead) = timed(|| self.clock.idle_mark());
+        self.overhead += overhead;
+        if before.is_some() && before == after {
+            self.began += taken;
+        }
+        copied
     }
 
     fn await_sleep(&self) -> Option<String> {
@@ -195,6 +207,11 @@ impl Stopwatch {
             }
         }
     }
+}
+
+fn timed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
+    let began = Instant::now();
+    (work(), began.elapsed())
 }
 
 #[cfg(test)]

@@ -74,7 +74,8 @@ impl Episode {
         if let Some(buffer) = &self.channel.buffer
             && !call.request.attachments.is_empty()
         {
-            transfer(&mut self.watch, &call, || buffer.write(&call.request.attachments))?;
+            let write = || buffer.write(&call.request.attachments);
+            if call.measure { self.watch.copy_in(write) } else { write() }?;
         }
         let watch = self.watch.clone();
         let is_bare = self.channel.buffer.is_none();
@@ -158,7 +159,8 @@ impl Episode {
         let answer = match answer {
             Answer::Result((json, lengths)) => {
                 let attachments = match buffer.filter(|_| !lengths.is_empty()) {
-                    Some(buffer) => transfer(&mut self.watch, call, || buffer.read(lengths))?,
+                    Some(buffer) if call.measure => self.watch.copy_out(|| buffer.read(lengths))?,
+                    Some(buffer) => buffer.read(lengths)?,
                     None => Attachments::default(),
                 };
                 Answer::Result(Body { json, attachments })
@@ -190,11 +192,6 @@ impl Episode {
     fn name(&self) -> &'static str {
         if self.channel.buffer.is_some() { "the channel" } else { "its standard output" }
     }
-}
-
-/// Copies attachments. Proving that the program slept meanwhile is worth it only in a measured call.
-fn transfer<T>(watch: &mut Stopwatch, call: &EpisodeCall, copy: impl FnOnce() -> T) -> T {
-    if call.measure { watch.leave_out(copy) } else { copy() }
 }
 
 /// `carried` is the time that it had worked since the call before.

@@ -34,6 +34,7 @@ mod listener;
 #[cfg(any(test, feature = "oracle"))]
 pub mod oracle;
 mod queue;
+mod recycle;
 mod rules;
 mod seed;
 mod serve;

@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 
-use crate::MAX_FRAME;
+use crate::{MAX_FRAME, recycle};
 
 /// Enough that an evaluator that makes one call at a time never touches the disk.
 const BUDGET_BYTES: usize = MAX_FRAME + (4 << 20);
@@ -86,6 +86,7 @@ impl Drop for MemoryLease {
 #[derive(Debug)]
 pub(crate) struct Spool {
     memory: Vec<u8>,
+    is_reserved: bool,
     lease: MemoryLease,
     /// Once there is a file, it has the whole frame.
     file: Option<File>,
@@ -94,17 +95,25 @@ pub(crate) struct Spool {
 
 impl Spool {
     pub fn new(budget: &Arc<MemoryBudget>) -> Self {
-        Self { memory: Vec::new(), lease: MemoryLease::new(budget), file: None, len: 0 }
+        Self {
+            memory: Vec::new(),
+            is_reserved: false,
+            lease: MemoryLease::new(budget),
+            file: None,
+            len: 0,
+        }
     }
 
     pub fn len(&self) -> usize {
         self.len
     }
 
-    /// Makes room for all that will come, so that the allocator can reuse pages that it has.
+    /// Makes room in an empty spool for all that will come, so that a buffer can be reused.
     pub fn reserve(&mut self, total: usize) {
-        if self.file.is_none() && self.lease.budget.used.load(Relaxed) + total <= BUDGET_BYTES {
-            self.memory.reserve_exact(total.saturating_sub(self.memory.len()));
+        if self.lease.budget.used.load(Relaxed) + total <= BUDGET_BYTES {
+            self.memory = recycle::buffer(total);
+            self.memory.clear();
+            self.is_reserved = true;
         }
     }
 
@@ -118,7 +127,7 @@ impl Spool {
         if let Some(file) = &mut self.file {
             return file.write_all(bytes).map_err(|error| self.lease.budget.spill_error(error));
         }
-        if self.len > LARGE_BUFFER_BYTES.max(self.memory.capacity()) {
+        if self.len > LARGE_BUFFER_BYTES && !self.is_reserved {
             self.memory.reserve_exact(MAX_FRAME - self.memory.len());
         }
         self.memory.extend_from_slice(bytes);
@@ -128,11 +137,15 @@ impl Spool {
     /// Takes the frame, and leaves the spool empty for the next.
     pub fn finish(&mut self) -> SpooledBytes {
         let empty = Self::new(&self.lease.budget);
-        let Self { memory, lease, file, len } = std::mem::replace(self, empty);
+        let Self { memory, is_reserved, lease, file, len } = std::mem::replace(self, empty);
         match file {
             Some(file) => SpooledBytes::Disk { file, len },
             None => SpooledBytes::Memory {
-                bytes: memory.into_boxed_slice().into(),
+                bytes: if is_reserved {
+                    recycle::share(memory)
+                } else {
+                    memory.into_boxed_slice().into()
+                },
                 _lease: Some(lease),
             },
         }

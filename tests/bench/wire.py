@@ -19,16 +19,13 @@ from workbench import Workbench
 ARRAYS = """from parlatory_arrays import decode, encode
 def handle(request):
     if "x" in request:
-        x = decode(request["x"])
-        x[0] *= -1
-        return {"x": encode(x)}
+        return {"x": encode(decode(request["x"]))}
 """
 _BASE64 = """from base64 import b64decode, b64encode
 import numpy as np
 def handle(request):
     if "x" in request:
         x = np.frombuffer(b64decode(request["x"]["data"])).copy()
-        x[0] *= -1
         return {"x": {"shape": x.shape, "data": b64encode(x.tobytes()).decode()}}
 """
 _WORK = f"""from __future__ import annotations

@@ -40,14 +40,14 @@ def base64_arrays(candidate: Any, count: int) -> float:
 
 
 def _echo_arrays(candidate: Any, count: int, x: Any, encode: Any, decode: Any) -> float:
-    """The program changes one element, so the store has seen none of the payloads before."""
+    """Each array is new to the store."""
     candidate.handle({"op": "reset", "seed": 0})
     began = time.perf_counter()
     for number in range(count):
         x[0] = number + 1
         y = decode(candidate.handle({"op": "echo", "x": encode(x)})["x"])
     seconds = time.perf_counter() - began
-    if y[0] != -count or (y[1:] != x[1:]).any():
+    if (y != x).any():
         raise RuntimeError("the echo is not what was sent")
     return seconds / count
 

@@ -28,6 +28,15 @@ AS_UNDER_PYTHON = [
     "out = open(1, 'w', closefd=False); out.write('never flushed')",
     "def f(): raise KeyError('x')\nf()",
     "x = (",
+    "import sys; sys.exit(256 + 7)",
+    "class A:\n def __del__(self): print('freed', B)\na, B = A(), 1",
+    "import os; os.held = open(1, 'w', closefd=False); os.held.write('held elsewhere')",
+    "import ctypes; ctypes.CDLL(None).printf(b'from C')",
+    "import io, sys; sys.stdout = io.TextIOWrapper(sys.stdout.buffer); print('wrapped')",
+    "import io, os, sys\n"
+    "class Out(io.IOBase):\n text = ''\n def write(self, more): self.text += more\n"
+    " def flush(self): os.write(1, self.text.encode()); self.text = ''\n"
+    "sys.stdout = Out(); print('fast output')",
     "import sys; print(__name__, sys.argv[1:], sorted(globals()), sys.getrecursionlimit())",
     "import sys; print([(s.name, s.mode, s.line_buffering) for s in (sys.stdin, sys.stdout)])",
     "import os; print(len(os.listdir('/proc/self/fd')))",

@@ -23,6 +23,9 @@ const BACKLOG_BYTES: usize = 16 << 20;
 /// A transaction waits this long for more calls, or until it has this much.
 const BATCH_TIME: Duration = Duration::from_millis(50);
 const BATCH_BYTES: usize = 2 << 20;
+/// A checkpoint syncs and copies the log, which would hold the broker up. During a run it waits for
+/// 256 MiB of pages, and otherwise for SQLite's usual number.
+const CHECKPOINT_PAGES: (u32, u32) = (65_536, 1000);
 const STEP: &str = "write the run to the store";
 
 /// How many bytes of payloads may be kept.
@@ -155,6 +158,7 @@ impl OpenChain {
         queue: &mpsc::Receiver<Call>,
         progress: &watch::Sender<usize>,
     ) -> rusqlite::Result<()> {
+        self.database.pragma_update(None, "wal_autocheckpoint", CHECKPOINT_PAGES.0)?;
         while let Ok(first) = queue.recv() {
             let mut bytes = memory_size(&first);
             let mut batch = vec![first];
@@ -202,6 +206,7 @@ impl OpenChain {
     }
 
     fn close(&mut self, record: Record, files: &[ResultFile]) -> rusqlite::Result<Record> {
+        self.database.pragma_update(None, "wal_autocheckpoint", CHECKPOINT_PAGES.1)?;
         // A verdict that has been reported must survive a power cut.
         self.database.pragma_update(None, "synchronous", "FULL")?;
         let transaction = write_transaction(&mut self.database)?;
