@@ -66,5 +66,10 @@ def _dtype(name: str) -> np.dtype[Any]:
 
 
 def _check_finite(values: NDArray[Any], waived: bool) -> None:
-    if not waived and not np.isfinite(values).all():
+    if waived or values.dtype.kind not in "fc":
+        return
+    if values.dtype.char in "fd" and values.size > 4096:
+        # NaN spreads to both. Unlike a flag for each element, this writes nothing.
+        values = np.array([values.min(), values.max()])
+    if not np.isfinite(values).all():
         raise ValueError("the array holds NaN or infinity; pass allow_non_finite=True if it may")

@@ -59,3 +59,13 @@ def test_whatever_is_wrong_with_a_form_is_a_value_error(change):
     assert arrays.decode(ONE).tolist() == [1]
     with pytest.raises(ValueError):
         arrays.decode(ONE | change)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "complex64"])
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+def test_one_bad_number_in_a_large_array_is_found(dtype, bad):
+    values = np.ones(5000, dtype)
+    assert (arrays.decode(arrays.encode(values)) == values).all()
+    values[1234] = bad
+    with pytest.raises(ValueError, match="NaN or infinity"):
+        arrays.decode(arrays.encode(values, allow_non_finite=True))
