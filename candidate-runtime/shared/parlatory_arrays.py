@@ -54,7 +54,9 @@ def decode(form: object, *, allow_non_finite: bool = False) -> NDArray[Any]:
         raise ValueError(f"{name} of shape {shape} takes {expected} bytes, not {len(raw)}")
     if name == "bool" and np.frombuffer(raw, np.uint8).max(initial=0) > 1:
         raise ValueError("a bool must be the byte 0 or 1")
-    values = np.frombuffer(raw, dtype).reshape(shape).copy()
+    values = np.frombuffer(raw, dtype).reshape(shape)
+    # A bytearray was made for this form alone.
+    values = values if type(raw) is bytearray else values.copy()
     _check_finite(values, allow_non_finite)
     return values
 

@@ -92,7 +92,14 @@ def attach(data: bytes, **members: object) -> dict[str, Any]:
     return _Attached(members, encoding="base64", data=_Raw(bytes(data)))
 
 
-def content(form: object) -> bytes | memoryview:
+def lend(data: memoryview, **members: object) -> dict[str, Any]:
+    """The same without a copy, for a form that is sent before `data` can change."""
+    if len(data) < _MIN_BYTES:
+        return attach(bytes(data), **members)
+    return _Attached(members, encoding="base64", data=_Raw(data))
+
+
+def content(form: object) -> bytes | bytearray | memoryview:
     """The bytes of a form. It may come from a hostile candidate: any fault raises ValueError."""
     if not isinstance(form, dict) or form.get("encoding") != "base64":
         raise ValueError('bytes need data and the encoding "base64"')

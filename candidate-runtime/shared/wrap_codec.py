@@ -1,23 +1,29 @@
-"""Carries Python values between a wrapped evaluator and its program, as JSON and without pickle.
+"""Carries Python values between an evaluator and its program, as JSON and without pickle.
 
 None, bools, text, lists, small integers and finite floats are their own forms. Any other form is an
 object with one key, which names its kind. Both sides have this file. What the evaluator decodes is
 hostile: decoding builds only the types named here, in memory that is proportional to the form.
+
+A library's types are in a module of their own, which is imported when one of them is first met.
+It has `take_apart(value)`, which gives a kind and its parts, `BUILDERS`, which puts them together
+again, and `is_finite(value)`.
 """
 
 from __future__ import annotations
 
-import dataclasses
 import enum
-import importlib
 import math
-import re
 import sys
-from collections.abc import Callable, Collection
-from fractions import Fraction
-from typing import Any
+from array import array
 
 from parlatory_attachments import attach, content
+
+TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
+if TYPE_CHECKING:
+    from collections.abc import Callable, Collection
+    from typing import Any
+
+    Parts = tuple[str, list[Any]] | None
 
 # The program's name as a module.
 PROGRAM = "candidate"
@@ -25,39 +31,90 @@ PROGRAM = "candidate"
 MAX_DEPTH = 100
 
 _SETS_AND_TUPLES: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozenset}
-# Text, bytes and times: the dtypes beyond plain numbers whose elements hold no pointer.
-_RAW_DTYPE = re.compile(r"<U[1-9]\d{0,8}|\|S[1-9]\d{0,8}|<[Mm]8\[[A-Za-z]{1,2}\]")
-# Numbers that travel as another dtype: those of the other byte order, and long doubles.
-_CAST_DTYPE = re.compile(r">[iufc]\d{1,2}|<f16")
+_TYPES = {
+    kind.__name__: kind
+    for kind in (bool, int, float, complex, str, bytes, list, dict, *_SETS_AND_TUPLES.values())
+}
+# This many numbers of one type go as raw bytes, which is ten times as fast.
+_MIN_PACKED = 128
+# By the package of a value's class or of a base class. The first that applies is asked first.
+_LIBRARIES = {
+    "pandas": "pandas",
+    "scipy": "scipy",
+    **dict.fromkeys(("torch", "jax", "jaxlib"), "tensors"),
+    "numpy": "numpy",
+    **dict.fromkeys(("array", "collections", "datetime", "decimal", "fractions"), "standard"),
+    **dict.fromkeys(("pathlib", "types", "uuid", "zoneinfo", "builtins"), "standard"),
+}
+_NUMPY_KINDS = ("array", "raw_array", "records", "cast", "objects")
+_IMMUTABLE_KINDS = frozenset(
+    "float int bytes complex range slice tuple frozenset fields type object same".split()
+)
+# What any class statement puts into a class.
+_CLASS_MEMBERS = frozenset(
+    "__module__ __doc__ __dict__ __weakref__ __slots__ __init__ __firstlineno__ "
+    "__static_attributes__ __annotations__ __orig_bases__ __parameters__".split()
+)
 
 
 class NonFinite(ValueError):
     """A form holds NaN or infinity, and may not."""
 
 
-class Fields(tuple[Any, ...]):
+class Fields(tuple):  # type: ignore[type-arg]
     """A named tuple whose class is on the other side."""
 
     _fields: tuple[str, ...] = ()
 
-    def __getattr__(self, name: str) -> Any:
-        # numpy would take an `__array_interface__` for an address in memory.
-        if name.startswith("__") or name not in self._fields:
-            raise AttributeError(f"the tuple has no field {name!r}")
-        return self[self._fields.index(name)]
+    def __getattribute__(self, name: str) -> Any:
+        # A field may be called `count`. numpy would take an `__array_interface__` for an address.
+        if not name.startswith("_") and name in self._fields:
+            return self[self._fields.index(name)]
+        return super().__getattribute__(name)
 
     def _asdict(self) -> dict[str, Any]:
         return dict(zip(self._fields, self, strict=True))
 
+    def _replace(self, /, **changes: object) -> Fields:
+        return _fields(self._fields, {**self._asdict(), **changes}.values())
 
-@dataclasses.dataclass
+
+class Seen:
+    """The objects that have crossed and can be changed, in an order on which both sides agree."""
+
+    def __init__(self) -> None:
+        self.objects: list[Any] = []
+        self.numbers: dict[int, int] = {}
+
+    def add(self, value: object, form: object) -> None:
+        if not isinstance(form, dict) or _IMMUTABLE_KINDS.isdisjoint(form):
+            self.numbers[id(value)] = len(self.objects)
+            self.objects.append(value)
+
+
 class Codec:
-    # These two deal with an object that is not data, and stays where it is.
-    refer: Callable[[object], object]
-    resolve: Callable[[object], object]
-    # Modules that both sides have. Their enums, dataclasses and named tuples are data.
-    shared: Collection[str] = ()
-    accepts_non_finite: bool = True
+    def __init__(
+        self,
+        refer: Callable[[object], object],
+        resolve: Callable[[object], object],
+        shared: Collection[str] = (),
+        accepts_non_finite: bool = True,
+    ) -> None:
+        # These two deal with an object that is not data, and stays where it is.
+        self.refer, self.resolve = refer, resolve
+        # Modules that both sides have. Their enums, dataclasses and named tuples are data.
+        self.shared = shared
+        self.accepts_non_finite = accepts_non_finite
+        # With it, an object that occurs twice arrives as one object.
+        self.seen: Seen | None = None
+        # Whether a form may point into an array's own memory, since it will be sent at once.
+        self.borrows = False
+
+    def but(self, **changes: object) -> Codec:
+        """A codec with other attributes."""
+        other = object.__new__(Codec)
+        vars(other).update(vars(self), **changes)
+        return other
 
     def encode(self, value: Any, depth: int = 0) -> object:
         kind = type(value)
@@ -67,15 +124,42 @@ class Codec:
             return value if math.isfinite(value) else {"float": repr(value)}
         if kind is int:
             return value if value.bit_length() < 64 else {"int": hex(value)}
+        if self.seen is not None and (number := self.seen.numbers.get(id(value))) is not None:
+            return {"same": number}
         if depth >= MAX_DEPTH:
             raise ValueError(f"a value holds itself, or is more than {MAX_DEPTH} levels deep")
-        for encode in (self._encode_shared, self._encode_numpy, self._encode_built_in):
-            if (form := encode(value, depth + 1)) is not None:
-                return form
-        return {"object": self.refer(value)}
+        form = self._encode_data(value, depth + 1)
+        if form is None:
+            return {"object": self.refer(value)}
+        if self.seen is not None and not isinstance(form, str | int | float):
+            self.seen.add(value, form)
+        return form
 
-    def _encode_all(self, values: Any, depth: int) -> list[object]:
+    def encode_all(self, values: Any, depth: int) -> object:
+        if len(values) >= _MIN_PACKED:
+            kinds = set(map(type, values))
+            if kinds == {float} or kinds == {int}:
+                code = "d" if float in kinds else "q"
+                try:
+                    return {"packed": [code, attach(array(code, values).tobytes())]}
+                except OverflowError:
+                    pass
+            elif kinds == {str}:
+                return list(values)
         return [self.encode(value, depth) for value in values]
+
+    def _encode_data(self, value: Any, depth: int) -> object:
+        kind = type(value)
+        if kind is list:
+            return self.encode_all(value, depth)
+        if kind is not dict and kind is not tuple:
+            if (form := self._encode_shared(value, depth)) is not None:
+                return form
+            if _has_own_behaviour(kind):
+                return None
+            if (form := self._encode_library(value, depth)) is not None:
+                return form
+        return self._encode_built_in(value, depth)
 
     def _encode_shared(self, value: Any, depth: int) -> object:
         kind = type(value)
@@ -83,100 +167,109 @@ class Codec:
         if module.partition(".")[0] not in self.shared or "." in name:
             return None
         if isinstance(value, enum.Enum):
-            state: object = value.value if isinstance(value, enum.Flag) else value.name
-        elif dataclasses.is_dataclass(kind):
-            state = [getattr(value, field.name) for field in dataclasses.fields(kind)]
+            state = [value.value if isinstance(value, enum.Flag) else value.name]
+        elif hasattr(kind, "__dataclass_fields__"):
+            state = [getattr(value, field) for field in field_names(kind)]
         elif _is_named_tuple(kind):
             state = list(value)
         else:
             return None
-        return {"shared": [module, name, self.encode(state, depth)]}
+        return {"shared": [module, name, self.encode_all(state, depth)]}
 
-    def _encode_numpy(self, value: Any, depth: int) -> object:
-        np = sys.modules.get("numpy")
-        if np is None or not isinstance(value, np.ndarray | np.generic):
-            return None
-        # Without its mask, it would be other data.
-        if hasattr(value, "mask") and np.ma.isMaskedArray(value) and any(value.mask.tobytes()):
-            return None
-        import parlatory_arrays
+    def _encode_library(self, value: Any, depth: int) -> object:
+        classes = value.__mro__ if type(value) is type else type(value).__mro__[:-1]
+        packages = {str(it.__module__).partition(".")[0] for it in classes}
+        for name in dict.fromkeys(it for key, it in _LIBRARIES.items() if key in packages):
+            module, codec = _library(name), self._for_parts(name)
+            if name == "numpy" and (form := module.encode(codec, value, depth)) is not None:
+                return form
+            if (taken := module.take_apart(value)) is not None:
+                return {f"{name}.{taken[0]}": codec.encode_all(taken[1], depth)}
+        return None
 
-        array = np.asarray(value)
-        if array.dtype == object:
-            return {"objects": [list(array.shape), self._encode_all(array.flat, depth)]}
-        # The order in memory decides the last bits of a sum.
-        layout = "scalar" if isinstance(value, np.generic) else "F" if np.isfortran(array) else "C"
-        if _RAW_DTYPE.fullmatch(array.dtype.str):
-            return {
-                "raw_array": [layout, array.dtype.str, list(array.shape), attach(array.tobytes())]
-            }
-        if array.dtype.names:
-            fields = {name: array[name] for name in array.dtype.names}
-            return {"records": [layout, list(array.shape), self.encode(fields, depth)]}
-        if _CAST_DTYPE.fullmatch(array.dtype.str):
-            carried = self.encode(array.astype(_carrier(array.dtype)), depth)
-            return {"cast": [layout, array.dtype.str, carried]}
-        try:
-            return {"array": [layout, parlatory_arrays.encode(array, allow_non_finite=True)]}
-        except ValueError:
-            return None
+    def _for_parts(self, library: str) -> Codec:
+        """Only a standard container's parts are objects that its owner can hold too."""
+        return self if self.seen is None or library == "standard" else self.but(seen=None)
 
     def _encode_built_in(self, value: Any, depth: int) -> object:
-        """A subclass goes as its base, but for a container that the program has given methods."""
-        match value:
-            case float():
-                return self.encode(float.__float__(value))
-            case int():
-                return self.encode(int.__int__(value))
-            case str():
-                return str.__str__(value)
-            case bytes():
-                return {"bytes": attach(bytes(value))}
-            case bytearray():
-                return {"bytearray": attach(bytes(value))}
-            case complex():
-                return {"complex": self._encode_all([value.real, value.imag], depth)}
-            case Fraction():
-                return {"fraction": self._encode_all(value.as_integer_ratio(), depth)}
-            case range() | slice():
-                parts = self._encode_all([value.start, value.stop, value.step], depth)
-                return {type(value).__name__: parts}
-            case _ if _is_named_tuple(type(value)):
-                return {"fields": [list(value._fields), self._encode_all(value, depth)]}
-            case _ if type(value).__module__ == PROGRAM:
-                return None
-            case list():
-                return self._encode_all(value, depth)
-            case dict() if all(type(key) is str for key in value):
+        """A subclass goes as its base. `isinstance` is not asked, since an object can lie to it."""
+        kind = type(value)
+        if issubclass(kind, dict):
+            if all(type(key) is str for key in value):
                 return {"dict": {key: self.encode(item, depth) for key, item in value.items()}}
-            case dict():
-                return {"pairs": [self._encode_all(pair, depth) for pair in value.items()]}
-        for name, kind in _SETS_AND_TUPLES.items():
-            if isinstance(value, kind):
-                return {name: self._encode_all(value, depth)}
+            parts = list(value), list(value.values())
+            return {"pairs": [self.encode_all(part, depth) for part in parts]}
+        if _is_named_tuple(kind):
+            return {"fields": [list(value._fields), self.encode_all(value, depth)]}
+        for name, base in _SETS_AND_TUPLES.items():
+            if issubclass(kind, base):
+                return {name: self.encode_all(value, depth)}
+        if issubclass(kind, list):
+            return self.encode_all(value, depth)
+        if issubclass(kind, float):
+            return self.encode(float.__float__(value))
+        if issubclass(kind, int):
+            return self.encode(int.__int__(value))
+        if issubclass(kind, str):
+            return str.__str__(value)
+        if issubclass(kind, bytes | bytearray):
+            return {"bytes" if issubclass(kind, bytes) else "bytearray": attach(bytes(value))}
+        if issubclass(kind, complex):
+            return {"complex": self.encode_all([value.real, value.imag], depth)}
+        if kind is range or kind is slice:
+            return {kind.__name__: self.encode_all([value.start, value.stop, value.step], depth)}
+        if kind is type and _TYPES.get(name := value.__name__) is value:
+            return {"type": name}
         return None
 
     def decode(self, form: object) -> Any:
         """Whatever is wrong with `form` raises ValueError."""
         try:
-            return self._decode(form, 0)
+            return self.decode_at(form, 0)
         except NonFinite:
             raise
         except Exception as error:
             raise ValueError("a value is malformed") from error
 
-    def _decode(self, form: object, depth: int) -> Any:
+    def decode_at(self, form: object, depth: int) -> Any:
         if isinstance(form, float):
             return self._checked(form)
         if not isinstance(form, list | dict):
             return form
         if depth > 2 * MAX_DEPTH:
             raise ValueError("too deep")
-        depth += 1
-        if isinstance(form, list):
-            return [self._decode(item, depth) for item in form]
-        [(kind, body)] = form.items()
+        if isinstance(form, list) or "packed" in form:
+            value = self.decode_all(form, depth + 1)
+        else:
+            [(kind, body)] = form.items()
+            value = self._decode_kind(kind, body, depth + 1)
+        if self.seen is not None:
+            self.seen.add(value, form)
+        return value
+
+    def decode_all(self, form: object, depth: int) -> list[Any]:
+        match form:
+            case list() if len(form) >= _MIN_PACKED and set(map(type, form)) == {str}:
+                return list(form)
+            case list():
+                return [self.decode_at(item, depth) for item in form]
+            case {"packed": [("d" | "q") as code, data]}:
+                numbers = memoryview(content(data)).cast(code).tolist()
+                if code == "d" and not self.accepts_non_finite:
+                    self.require(all(map(math.isfinite, numbers)))
+                return numbers
+        raise ValueError("not a list")
+
+    def _decode_kind(self, kind: str, body: Any, depth: int) -> Any:
         match kind, body:
+            case "tuple" | "set" | "frozenset", _:
+                return _SETS_AND_TUPLES[kind](self.decode_all(body, depth))
+            case "dict", dict():
+                return {key: self.decode_at(item, depth) for key, item in body.items()}
+            case "object", _:
+                return self.resolve(body)
+            case "same", int() if self.seen is not None:
+                return self.seen.objects[body]
             case "float", "nan" | "inf" | "-inf":
                 return self._checked(float(body))
             case "int", str():
@@ -186,85 +279,39 @@ class Codec:
             case "bytearray", _:
                 return bytearray(content(body))
             case "complex", [_, _]:
-                return complex(*self._numbers(body, float, depth))
-            case "fraction", [_, _]:
-                return Fraction(*self._numbers(body, int, depth))
+                return complex(*exactly(float, *self.decode_all(body, depth)))
             case "range", [_, _, _]:
-                return range(*self._numbers(body, int, depth))
+                return range(*exactly(int, *self.decode_all(body, depth)))
             case "slice", [_, _, _]:
-                return slice(*self._decode(body, depth))
-            case "tuple" | "set" | "frozenset", list():
-                return _SETS_AND_TUPLES[kind](self._decode(body, depth))
-            case "dict", dict():
-                return {key: self._decode(item, depth) for key, item in body.items()}
-            case "pairs", list():
-                return {self._decode(key, depth): self._decode(item, depth) for key, item in body}
-            case "fields", [list(names), list(items)] if len(names) == len(items):
-                fields = Fields(self._decode(items, depth))
-                fields._fields = tuple(map(str, names))
-                return fields
+                return slice(*self.decode_all(body, depth))
+            case "pairs", [keys, items]:
+                parts = self.decode_all(keys, depth), self.decode_all(items, depth)
+                return dict(zip(*parts, strict=True))
+            case "fields", [list(names), items]:
+                return _fields(tuple(map(str, names)), self.decode_all(items, depth))
+            case "type", str():
+                return _TYPES[body]
             case "shared", [str(module), str(name), state]:
-                return _instance(self._shared_class(module, name), self._decode(state, depth))
-            case "array", [layout, array]:
-                return _laid_out(self._array(array), layout)
-            case "raw_array", [layout, str(dtype), list(shape), data]:
-                return _laid_out(self._raw_array(dtype, shape, bytes(content(data))), layout)
-            case "records", [layout, list(shape), {"dict": named} as form] if named:
-                return _laid_out(_records(tuple(shape), self._decode(form, depth)), layout)
-            case "cast", [layout, str(dtype), array] if _CAST_DTYPE.fullmatch(dtype):
-                return _laid_out(self._cast(self._decode(array, depth), dtype), layout)
-            case "objects", [list(shape), list(items)]:
-                return _objects(shape, self._decode(items, depth))
-            case "object", _:
-                return self.resolve(body)
-        raise ValueError("unknown kind")
+                return _instance(self._shared_class(module, name), self.decode_all(state, depth))
+        if kind in _NUMPY_KINDS:
+            return _library("numpy").decode(self._for_parts("numpy"), kind, body, depth)
+        name, _, kind = kind.partition(".")
+        library = _library(name)
+        value = library.BUILDERS[kind](*self._for_parts(name).decode_all(body, depth))
+        self.require(self.accepts_non_finite or library.is_finite(value))
+        return value
 
-    def _require(self, is_finite: bool) -> None:
+    def require(self, is_finite: bool) -> None:
         if not (is_finite or self.accepts_non_finite):
             raise NonFinite("the program returned NaN or infinity")
 
     def _checked(self, number: float) -> float:
-        self._require(math.isfinite(number))
+        self.require(math.isfinite(number))
         return number
-
-    def _numbers(self, body: object, kind: type, depth: int) -> Any:
-        numbers = self._decode(body, depth)
-        if any(type(number) is not kind for number in numbers):
-            raise ValueError("not a number")
-        return numbers
-
-    def _array(self, form: object) -> Any:
-        import numpy as np
-        import parlatory_arrays
-
-        array = parlatory_arrays.decode(form, allow_non_finite=True)
-        self._require(bool(np.isfinite(array).all()))
-        return array
-
-    def _cast(self, array: Any, dtype: str) -> Any:
-        import numpy as np
-
-        if type(array) is not np.ndarray or array.dtype != _carrier(np.dtype(dtype)):
-            raise ValueError("not how that dtype travels")
-        array = array.astype(dtype, "C")
-        self._require(bool(np.isfinite(array).all()))
-        return array
-
-    def _raw_array(self, dtype: str, shape: list[Any], data: bytes) -> Any:
-        import numpy as np
-
-        if not _RAW_DTYPE.fullmatch(dtype):
-            raise ValueError("unknown dtype")
-        array = np.frombuffer(data, dtype).reshape(shape).copy()
-        if array.dtype.kind == "U":
-            data.decode("utf-32-le", "surrogatepass")  # numpy would not check the code points.
-        elif array.dtype.kind in "Mm":
-            self._require(not np.isnat(array).any())
-        return array
 
     def _shared_class(self, module: str, name: str) -> Any:
         if module in self.shared:
-            importlib.import_module(module)
+            __import__(module)
         # A submodule must have been imported already: the sender may not choose code to run.
         kind = vars(sys.modules[module])[name]
         if module.partition(".")[0] not in self.shared or kind.__module__ != module:
@@ -272,51 +319,61 @@ class Codec:
         return kind
 
 
+def exactly(kind: type | tuple[type, ...], *parts: Any) -> tuple[Any, ...]:
+    """A library's constructor must get no remote object, and no type that it would interpret."""
+    kinds = kind if isinstance(kind, tuple) else (kind,)
+    if any(type(part) not in kinds for part in parts):
+        raise ValueError("a part has the wrong type")
+    return parts
+
+
+def attribute_names(names: Any) -> None:
+    """numpy would take an attribute `__array_interface__` for an address in memory."""
+    if any(type(name) is str and name.startswith(("__array", "__cuda")) for name in names):
+        raise ValueError("a name is reserved")
+
+
+def field_names(kind: Any) -> list[str]:
+    from dataclasses import fields
+
+    return [field.name for field in fields(kind)]
+
+
+def _library(name: str) -> Any:
+    if name not in _LIBRARIES.values():
+        raise ValueError("unknown kind")
+    return sys.modules.get(f"wrap_{name}") or __import__(f"wrap_{name}")
+
+
+def _has_own_behaviour(kind: type) -> bool:
+    """Whether it is a container that the program has given methods, which a copy would lack."""
+    if not hasattr(kind, "__len__") or issubclass(kind, str | bytes) or _is_named_tuple(kind):
+        return False
+    own = [it for it in kind.__mro__ if it.__module__ == PROGRAM]
+    return not hasattr(kind, "__array__") and any(vars(it).keys() - _CLASS_MEMBERS for it in own)
+
+
 def _is_named_tuple(kind: type) -> bool:
     return issubclass(kind, tuple) and hasattr(kind, "_fields")
 
 
-def _instance(kind: Any, state: Any) -> object:
+def _fields(names: tuple[str, ...], items: Any) -> Fields:
+    fields = Fields(items)
+    if len(fields) != len(names):
+        raise ValueError("the tuple has other fields")
+    fields._fields = names
+    return fields
+
+
+def _instance(kind: Any, state: list[Any]) -> object:
     """Fills an instance in, and never calls its class's own constructor."""
     if issubclass(kind, enum.Flag):
-        return kind(int.__int__(state))
+        return kind(*exactly(int, *state))
     if issubclass(kind, enum.Enum):
-        return kind[state]
-    if _is_named_tuple(kind) and len(list.copy(state)) == len(kind._fields):
+        return kind[state[0]]
+    if _is_named_tuple(kind) and len(state) == len(kind._fields):
         return tuple.__new__(kind, state)
     instance = object.__new__(kind)
-    for field, value in zip(dataclasses.fields(kind), list.copy(state), strict=True):
-        object.__setattr__(instance, field.name, value)
+    for field, value in zip(field_names(kind), state, strict=True):
+        object.__setattr__(instance, field, value)
     return instance
-
-
-def _carrier(dtype: Any) -> Any:
-    # A long double's bytes include padding, which holds whatever was in memory before.
-    return "<U48" if dtype.char == "g" else dtype.newbyteorder("<")
-
-
-def _laid_out(array: Any, layout: object) -> object:
-    return array[()] if layout == "scalar" else array.copy("F") if layout == "F" else array
-
-
-def _records(shape: tuple[Any, ...], fields: dict[str, Any]) -> object:
-    import numpy as np
-
-    kinds = []
-    for name, field in fields.items():
-        if type(field) is not np.ndarray or field.shape[: len(shape)] != shape:
-            raise ValueError("not a field of that shape")
-        kinds.append((name, field.dtype, field.shape[len(shape) :]))
-    array = np.zeros(shape, kinds)
-    for name, field in fields.items():
-        array[name] = field
-    return array
-
-
-def _objects(shape: list[Any], items: list[object]) -> object:
-    import numpy as np
-
-    array = np.empty(len(items), object)
-    for index, item in enumerate(items):
-        array[index] = item
-    return array.reshape(shape)

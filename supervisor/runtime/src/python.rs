@@ -36,6 +36,15 @@ pub const HELPERS: &str = "/helper-code";
 
 const ARRAYS: Embedded = embed!("shared", "parlatory_arrays.py");
 const ATTACHMENTS: Embedded = embed!("shared", "parlatory_attachments.py");
+/// `wrap_codec`, which carries Python values between the jails, and its modules for libraries.
+const CODEC: [Embedded; 6] = [
+    embed!("shared", "wrap_codec.py"),
+    embed!("shared", "wrap_standard.py"),
+    embed!("shared", "wrap_numpy.py"),
+    embed!("shared", "wrap_pandas.py"),
+    embed!("shared", "wrap_scipy.py"),
+    embed!("shared", "wrap_tensors.py"),
+];
 const FROZEN_CANDIDATE: Embedded = embed!("candidate", "frozen_candidate.py");
 const WORKER: Embedded = embed!("candidate", "worker.py");
 const FORK_SERVER: Embedded = embed!("candidate", "fork_server.py");
@@ -106,6 +115,7 @@ pub fn install(
     let exposed = interpreter.expose(&mut jail.tree, Path::new(venv_at), hidden);
     jail.environment.extend(exposed.environment);
     add_files(jail, HELPERS, &[ARRAYS, ATTACHMENTS]);
+    add_files(jail, HELPERS, &CODEC);
     if let (Some(bin), Some(path)) = (exposed.executable.parent(), jail.environment.get_mut("PATH"))
     {
         *path = format!("{}:{path}", bin.display());
