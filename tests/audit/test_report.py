@@ -12,6 +12,7 @@ import pytest
 from support.browser import chromium
 from support.kernels import BBO, EXAMPLES, HONEST, bundle, score, table
 from support.lab import EXAMPLE, wait_for
+from support.toolchains import need_toolchains
 
 pytestmark = pytest.mark.xdist_group("browser")
 
@@ -65,6 +66,18 @@ def test_a_run_shows_its_verdict_timeline_transcript_source_and_logs(own_lab, pa
     assert "1995: score" in page.tab("logs") and "candidate.log" in page.text()
     assert "worst_episode_score" in page.tab("results")
     assert "The search plane" in page.tab("evaluator")
+
+
+def test_a_failed_build_shows_its_toolchain_source_and_message(own_lab, page):
+    lab = own_lab
+    need_toolchains(lab, "c")
+    program = lab.write("broken.c", "int main(void) { return nonesuch; }")
+    record = lab("run", lab.task(), program, "--json").record
+    page.open(report(lab, "last"))
+    assert "the build exited with status 1" in page.text()
+    assert record["runtimes"]["candidate"]["toolchain"]["version"] in page.tab("enforced")
+    assert program.read_text() in page.tab("program")
+    assert "nonesuch" in page.tab("logs")
 
 
 def test_candidate_text_stays_text_in_the_page_and_the_terminal(own_lab, page):
