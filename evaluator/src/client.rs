@@ -13,6 +13,8 @@ use crate::{Abort, Failure};
 /// The error code of a candidate's fault.
 const FAULT_CODE: i64 = -32000;
 
+type Attachments = Vec<Box<[u8]>>;
+
 /// One connection, with one call on it at a time. The policy times the calls.
 pub struct Client {
     socket: BufReader<UnixStream>,
@@ -54,7 +56,7 @@ impl Client {
         &mut self,
         request: &Value,
         attached: Option<&[u8]>,
-    ) -> Result<(String, Vec<Box<[u8]>>), Failure> {
+    ) -> Result<(String, Attachments), Failure> {
         self.calls += 1;
         let frame = json!({
             "jsonrpc": "2.0",

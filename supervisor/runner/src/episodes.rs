@@ -171,12 +171,12 @@ impl Candidate for Episodes {
                 self.kill_process()?;
                 let (clock, is_interactive) = (self.execution_clock.clone(), request.interactive);
                 let jailed = self.take(&clock)?;
-                let started =
-                    Execution::start(jailed, &self.invocation.process, request, limit, clock);
-                let execution = self.execution.insert(started?);
                 if self.expected.is_some() {
                     self.prefetcher.prefetch();
                 }
+                let started =
+                    Execution::start(jailed, &self.invocation.process, request, limit, clock);
+                let execution = self.execution.insert(started?);
                 match is_interactive {
                     true => execution.feed().await?,
                     false => execution.finish().await?,

@@ -1,4 +1,4 @@
-//! A thread that builds a run's candidate jails and tears them down, beside the broker.
+//! One thread that builds a run's candidate jails and one that tears them down, beside the broker.
 
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
@@ -11,19 +11,17 @@ use parlatory_runtime::Server;
 use crate::log::Log;
 use crate::logged_jail::LoggedJail;
 
-enum Request {
-    Build,
-    Discard(Box<LoggedJail>),
-    Close,
-}
-
 /// Its jails are confined and checked. They load the program only once they are released.
 pub struct JailPrefetcher {
-    requests: mpsc::Sender<Request>,
-    built: mpsc::Receiver<Result<LoggedJail>>,
+    requests: mpsc::Sender<()>,
+    /// Unmounting waits for the kernel, which must not delay the next jail. The queue is short,
+    /// since each jail in it holds its scratch space.
+    discarded: mpsc::SyncSender<LoggedJail>,
     /// Whether one has been requested and not taken.
     is_requested: bool,
-    thread: Option<JoinHandle<()>>,
+    /// After the senders, whose closing ends the threads.
+    _threads: [Joined; 2],
+    built: mpsc::Receiver<Result<LoggedJail>>,
     /// After the jails in `built`.
     server: Arc<Server>,
 }
@@ -41,28 +39,19 @@ impl JailPrefetcher {
             LoggedJail::build(&shared.builder, program.as_deref(), cgroups.as_deref(), &log)
                 .inspect_err(|_| shared.retire())
         };
-        let thread = thread::Builder::new().name("prefetcher".into()).spawn(move || {
-            for request in pending {
-                match request {
-                    Request::Build => _ = done.send(build()),
-                    Request::Discard(jailed) => drop(jailed),
-                    Request::Close => return,
-                }
-            }
-        });
-        Ok(Self {
-            requests,
-            built,
-            is_requested: false,
-            thread: Some(thread.step("start a thread for building episodes")?),
-            server,
-        })
+        let (discarded, ended) = mpsc::sync_channel(1);
+        let threads = [
+            spawn("prefetcher", move || pending.iter().for_each(|()| _ = done.send(build())))?,
+            spawn("teardown", move || ended.iter().for_each(drop))?,
+        ];
+        let _threads = threads.map(|thread| Joined(Some(thread)));
+        Ok(Self { requests, discarded, is_requested: false, _threads, built, server })
     }
 
     /// Starts to build one for a later [`Self::take`], unless that has been done.
     pub fn prefetch(&mut self) {
         if !std::mem::replace(&mut self.is_requested, true) {
-            _ = self.requests.send(Request::Build);
+            _ = self.requests.send(());
         }
     }
 
@@ -75,14 +64,20 @@ impl JailPrefetcher {
     /// Ends a jail now, and frees its scratch space and its cgroup later.
     pub fn discard(&self, mut jailed: LoggedJail) -> Result<Ending> {
         let ending = jailed.end().inspect_err(|_| self.server.retire());
-        _ = self.requests.send(Request::Discard(jailed.into()));
+        _ = self.discarded.send(jailed);
         ending
     }
 }
 
-impl Drop for JailPrefetcher {
+/// A thread that is waited for when this is dropped.
+struct Joined(Option<JoinHandle<()>>);
+
+impl Drop for Joined {
     fn drop(&mut self) {
-        _ = self.requests.send(Request::Close);
-        _ = self.thread.take().map(JoinHandle::join);
+        _ = self.0.take().map(JoinHandle::join);
     }
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    thread::Builder::new().name(name.into()).spawn(work).step("start a thread for a run's jails")
 }
