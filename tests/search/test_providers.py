@@ -103,7 +103,8 @@ def test_a_stream_that_breaks_off_is_retried(own_lab):
             response.headers["retry-after"] = "0"
         ran = search(own_lab, *SINE, *server.flags(own_lab))
     assert (ran.status, ran.record["tool_calls"], ran.record["best"]) == (0, 1, None)
-    assert ran.stderr.count("trying again") == 2 and "error 529: Overloaded" in ran.stderr
+    assert ran.stderr.count("trying again") == 2
+    assert "with the error overloaded_error: Overloaded" in ran.stderr
 
 
 def test_openrouters_errors_are_read_whatever_the_status(own_lab):
@@ -155,6 +156,19 @@ def test_a_proxy_is_used_or_the_command_stops(own_lab):
             assert check(remote, ALL_PROXY=down) == (1, 0, set())
 
 
+def test_a_proxy_that_refuses_a_tunnel_is_named_with_the_way_around_it(own_lab):
+    with Server([LOOK]) as server, Proxy(server) as proxy:
+        config = own_lab.write("model.toml", f"[llm]\n{server.table()}".replace("0.0.1", "1"))
+        own_lab.environment |= {"MODEL_KEY": KEY, "http_proxy": f"http://{proxy.address}"}
+        for status, advice in (403, "only to port 443"), (407, "a password"), (503, "can reach"):
+            proxy.refusal = b"%d No" % status
+            error = search(own_lab, "--check", "--config", config).record["error"]
+            assert f"the proxy in http_proxy: the proxy gave status {status} when" in error
+            assert advice in error and "NO_PROXY" in error and not server.requests
+        own_lab.environment["NO_PROXY"] = "127.1"
+        assert search(own_lab, "--check", "--config", config).status == 0
+
+
 def test_retry_after_may_be_a_date(own_lab):
     date, arrivals = [], []
 
@@ -181,7 +195,7 @@ def test_a_transient_error_is_retried(own_lab, format):
             at(Response(429, "slow down", {"retry-after": "1.5"})),
             at(Response(529, "overloaded", now)),
             Response(502, raw=b"<html>Bad gateway</html>", headers=now),
-            Response(200, "upstream failed", now),
+            Response(200, "upstream failed", now, code="server_error"),
             None,
             lambda: time.sleep(3) or Response(),
         ]
@@ -264,8 +278,16 @@ def test_two_servers_of_a_model_with_one_name_are_kept_apart(own_lab):
         tables = [one.table(), other.table().replace("openrouter", "openai-compatible")]
         config = own_lab.write("both.toml", "".join(f"[[ensemble]]\n{text}" for text in tables))
         own_lab.environment["MODEL_KEY"] = KEY
-        assert search(own_lab, *SINE, "--config", config).record["stop_reason"] == "finished"
-    assert '"reasoning"' in sent(one) and '"reasoning_details"' in sent(other)
+        one.count, other.count = (lambda body: 2 * len(str(body)) | 1), lambda body: 100
+        search(own_lab, *SINE, "--config", config, "--run-id", "a", "--max-rounds", 8)
+        assert '"reasoning"' in sent(one) and '"reasoning_details"' in sent(other)
+
+        # The second goes on alone, and counts fewer tokens than the first did.
+        other.count = lambda body: len(str(body)) | 1
+        own_lab.write("both.toml", f"[llm]\n{tables[1]}")
+        ran = search(own_lab, *SINE, "--config", config, "--run-id", "a")
+    assert ran.record["stop_reason"] == "finished" and '"reasoning"' not in sent(other)
+    assert json.dumps(other.requests[-1]).count('"reasoning_details"') == len(other.issued) - 1
 
 
 def test_https_takes_only_a_certificate_that_the_host_trusts(own_lab):

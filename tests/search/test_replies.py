@@ -57,6 +57,58 @@ def test_a_model_that_only_thinks_until_its_limit_gets_one_more_try(own_lab, for
     assert "raise extra_body.max_tokens" in ran.stderr
 
 
+def test_a_reply_that_is_cut_off_with_no_round_left_has_failed(own_lab):
+    evolve = ["--strategy", "evolutionary", "--iterations", 2, "--rounds-per-iteration", 1]
+    with Server() as server:
+        flags = [*SINE, *server.flags(own_lab)]
+        for step, budget, kinds in [
+            (None, evolve, ["empty_reply"] * 2),
+            (None, ["--max-tokens", 1], ["empty_reply"]),
+            ("<think>", ["--max-rounds", 1], ["incomplete_reply"]),
+            (LOOK, ["--max-tool-calls", 1], ["incomplete_reply"]),
+        ]:
+            server.script = [CutOff(step)]
+            assert ending(search(own_lab, *flags, *budget)) == (1, kinds[0], kinds)
+
+
+def test_a_policys_block_ends_only_its_conversation(own_lab):
+    error = {"code": "bio_policy", "message": "flagged"}
+    failed = {"status": "failed", "error": error, "output": [], "usage": {"input_tokens": 7}}
+    with Server([submit()], Responses()) as server:
+        server.failures = [
+            Response(200, raw=json.dumps(failed).encode()),
+            Response(400, "flagged", code="cyber_policy"),
+        ]
+        evolve = ["--strategy", "evolutionary", "--iterations", 3]
+        ran = search(own_lab, *SINE, *server.flags(own_lab), *evolve)
+    assert ending(ran) == (0, "finished", ["content_filter"] * 2)
+    assert "bio_policy: flagged" in ran.stderr and ran.record["usage"]["input_tokens"] == 207
+
+
+def test_a_resumed_evolution_asks_again_in_every_conversation_that_failed(own_lab):
+    evolve = ["--strategy", "evolutionary", "--iterations", 3, "--rounds-per-iteration", 2]
+    no = Stopped("refusal", "No.")
+    with Server() as server:
+        flags = [*SINE, *server.flags(own_lab), *evolve, "--run-id", "a"]
+
+        def resume(*steps):
+            left = list(steps)
+            server.script = [lambda _: left.pop(0)] * 2
+            ran = search(own_lab, *flags)
+            assert not left
+            return *ending(ran), ran.record["rounds"]
+
+        assert resume(LOOK, no, LOOK, LOOK, LOOK, "") == (
+            (1, "empty_reply", ["refusal", "empty_reply"], 6)
+        )
+        assert resume(LOOK, no) == (1, "refusal", ["refusal"], 6)
+        server.failures = [Response(400, "not now")]
+        assert resume() == (1, "model_error", ["refusal"], 5)
+        assert resume("Done.") == resume() == (0, "finished", [], 6)
+        assert search(own_lab, *flags).record["usage"]["input_tokens"] == 900
+    assert server.requests[6:] == [server.requests[index] for index in (5, 1, 1, 1)]
+
+
 def test_a_budget_of_tokens_stops_the_search_and_a_larger_one_goes_on(own_lab):
     with Server([LOOK] * 9) as server:
         flags = [*SINE, *server.flags(own_lab, "[campaign]\nmax_tokens = 220"), "--run-id", "a"]
@@ -117,6 +169,7 @@ def test_check_says_what_is_wrong(own_lab):
             ([], [Response(503, "loading")], "status 503: loading"),
             ([Stopped("refusal", "No.")], [], "refused to answer: No."),
             ([CutOff(LOOK)], [], "raise extra_body.max_tokens"),
+            ([LOOK, CutOff(None)], [], "not the next reply: the model's reply was empty: it was"),
             ([Call("query_archive", "{")], [], "not valid JSON"),
             ([call("search")], [], '"search", which is not a tool'),
             ([LOOK], [None, Response(400, "no signature")], "not the next reply: 127.0.0.1"),
@@ -124,3 +177,14 @@ def test_check_says_what_is_wrong(own_lab):
             server.script, server.failures = script, failures
             ran = search(own_lab, *flags)
             assert (ran.status, ran.record["ok"]) == (1, False) and expected in ran.record["error"]
+
+
+def test_check_needs_token_counts_only_for_a_budget_of_tokens(own_lab):
+    with Server([LOOK]) as server:
+        budget = "[campaign]\nmax_tokens = 9"
+        assert search(own_lab, *server.flags(own_lab, budget), "--check").status == 0
+        server.format.usage = lambda _: None
+        assert search(own_lab, *server.flags(own_lab), "--check").status == 0
+        for more, flags in (budget, []), ("", ["--max-tokens", 9]):
+            ran = search(own_lab, *server.flags(own_lab, more), "--check", *flags)
+            assert ran.status == 1 and "reports no token counts" in ran.record["error"]

@@ -12,6 +12,8 @@ class Handler(StreamRequestHandler):
     def handle(self):
         is_socks = self.rfile.read(1) == b"\5"
         self.server.targets.append(self.socks() if is_socks else self.connect())
+        if self.server.refusal:
+            return
         with socket.create_connection(self.server.upstream) as upstream:
             other = {upstream: self.connection, self.connection: upstream}
             while True:
@@ -33,7 +35,7 @@ class Handler(StreamRequestHandler):
         target = self.rfile.readline().split()[1].decode()
         while self.rfile.readline().strip():
             pass
-        self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        self.wfile.write(b"HTTP/1.1 %s\r\n\r\n" % (self.server.refusal or b"200 OK"))
         return target
 
 
@@ -44,6 +46,8 @@ class Proxy(ThreadingTCPServer):
         self.address = f"127.0.0.1:{self.server_address[1]}"
         # What each client asked for.
         self.targets = []
+        # The status with which it refuses CONNECT.
+        self.refusal = None
         threading.Thread(target=self.serve_forever, args=[0.01]).start()
 
     def __exit__(self, *_):

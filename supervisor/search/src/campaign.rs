@@ -11,14 +11,12 @@ use serde_json::json;
 
 use crate::journal::{Journal, count};
 use crate::message::{FailureKind, Message, ReplyFailure, Role, ToolCall};
-use crate::model::{Request, RequestError, RequestHooks};
+use crate::model::{self, Request, RequestError, RequestHooks};
 use crate::tools::{self, Tools};
 use crate::{Ensemble, KernelScore, Result, RunId, SearchProgress, SearchSettings, prompt};
 
 const CUT_OFF: &str = "the reply was cut off at the model's limit on tokens";
 const NO_CALL: &str = "the model called no tool, which ends its conversation";
-const UNCOUNTED: &str = "the server reports no token counts, so the budget of tokens cannot be \
-                         kept; use --max-rounds in its place";
 
 pub struct SearchObserver<'a> {
     /// Called at each step. The text may come from the model or a candidate.
@@ -36,6 +34,7 @@ pub enum StopReason {
     Refusal,
     ContentFilter,
     EmptyReply,
+    IncompleteReply,
     Interrupted,
     ModelError { error: String },
 }
@@ -118,7 +117,7 @@ impl<'a> Campaign<'a> {
                 Err(error) => return Err(error),
             }
         };
-        let mut latest_first = self.journal.messages.iter().rev();
+        let mut latest_first = self.journal.up_to_current().iter().rev();
         let last_reply = latest_first.find(|message| message.role == Role::Assistant);
         let summary = SearchSummary {
             run_id: self.journal.run_id.clone(),
@@ -138,11 +137,13 @@ impl<'a> Campaign<'a> {
         tools: &mut Tools<'_, '_>,
         observer: &SearchObserver<'_>,
     ) -> Result<Option<StopReason>> {
+        if self.next_call().is_none() && self.conversation_is_over() {
+            self.journal.return_to_failed();
+        }
         let progress = self.progress(tools);
         let settings = self.settings;
-        let call = self.journal.unanswered().filter(|_| self.has_calls_left());
         let is_over = self.conversation_is_over();
-        match call {
+        match self.next_call() {
             None if is_over
                 && progress.iterations >= settings.evolution.map_or(1, |it| it.iterations) =>
             {
@@ -182,7 +183,12 @@ impl<'a> Campaign<'a> {
             Some(FailureKind::Refusal) => StopReason::Refusal,
             Some(FailureKind::ContentFilter) => StopReason::ContentFilter,
             Some(FailureKind::EmptyReply) => StopReason::EmptyReply,
+            Some(FailureKind::IncompleteReply) => StopReason::IncompleteReply,
         }
+    }
+
+    fn next_call(&self) -> Option<&ToolCall> {
+        self.journal.unanswered().filter(|_| self.has_calls_left())
     }
 
     /// Whether the current conversation of an evolution may make another tool call.
@@ -191,7 +197,24 @@ impl<'a> Campaign<'a> {
         self.settings.evolution.is_none_or(|each| calls < each.tool_calls_per_iteration)
     }
 
+    /// Whether a budget would leave the model no round after `reply`.
+    fn is_last_round(&self, reply: &Message, progress: &SearchProgress) -> bool {
+        let (settings, conversation) = (self.settings, self.journal.conversation());
+        let calls = reply.tool_calls.len();
+        let tokens = progress.usage.total().saturating_add(reply.usage.unwrap_or_default().total());
+        progress.rounds + 1 >= settings.max_rounds
+            || progress.tool_calls + calls >= settings.max_tool_calls
+            || settings.max_tokens.is_some_and(|most| tokens >= most)
+            || settings.evolution.is_some_and(|each| {
+                count(conversation, Role::Assistant) + 1 >= each.rounds_per_iteration
+                    || count(conversation, Role::Tool) + calls >= each.tool_calls_per_iteration
+            })
+    }
+
     fn conversation_is_over(&self) -> bool {
+        if self.journal.needs_retry() {
+            return false;
+        }
         let conversation = self.journal.conversation();
         let rounds = count(conversation, Role::Assistant);
         conversation.is_empty()
@@ -216,16 +239,17 @@ impl<'a> Campaign<'a> {
             interrupted: observer.interrupted,
             may_retry: true,
         };
-        let model = self.models.draw(self.settings.seed, progress.rounds);
-        let reply = match model.reply(&request, &hooks) {
+        let model = self.models.draw(self.settings.seed, self.journal.replies());
+        let mut reply = match model.reply(&request, &hooks) {
             Ok(reply) => reply,
             Err(RequestError::Interrupted) => return Ok(Some(StopReason::Interrupted)),
             Err(RequestError::Failed(error)) => return Ok(Some(StopReason::ModelError { error })),
         };
-        let is_counted = model.is_offline() || reply.usage.is_some_and(|it| it.total() > 0);
-        if self.settings.max_tokens.is_some() && !is_counted && reply.failure.is_none() {
-            let error = format!("{}: {UNCOUNTED}", model.name);
-            return Ok(Some(StopReason::ModelError { error }));
+        if let (Some(_), Err(why)) = (self.settings.max_tokens, model.require_usage(&reply)) {
+            return Ok(Some(StopReason::ModelError { error: format!("{}: {why}", model.name) }));
+        }
+        if reply.is_cut_off_early() && self.is_last_round(&reply, progress) {
+            reply.fail(reply.unfinished(model::CUT_OFF));
         }
         let text = match &reply.failure {
             Some(failure) => Some(failure.to_string()),
@@ -260,9 +284,10 @@ impl<'a> Campaign<'a> {
         let ranked = self.settings.objective.ranked(records);
         SearchProgress {
             iterations: self.journal.iterations(),
+            current_iteration: self.journal.current + 1,
             rounds: self.rounds(),
             tool_calls: count(messages, Role::Tool),
-            usage: messages.iter().filter_map(|message| message.usage).sum(),
+            usage: self.journal.usage(),
             best: ranked.into_iter().next(),
         }
     }

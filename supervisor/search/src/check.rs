@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::message::{Message, Role, TokenUsage};
-use crate::model::{Model, Request, RequestError, RequestHooks};
+use crate::model::{CUT_OFF, Model, Request, RequestError, RequestHooks};
 use crate::{Ensemble, Objective, prompt, tools};
 
 const INSTRUCTION: &str = "This is a test of the connection. Call query_archive with a limit of 1, \
@@ -26,17 +26,21 @@ pub struct ModelCheck {
 }
 
 /// Checks the models one at a time, as the iterator is read.
-pub fn check(models: &Ensemble) -> impl Iterator<Item = ModelCheck> {
-    models.members().map(|model| {
+pub fn check(models: &Ensemble, has_token_budget: bool) -> impl Iterator<Item = ModelCheck> {
+    models.members().map(move |model| {
         let mut messages = vec![Message::new(Role::User, INSTRUCTION)];
-        let error = exchange(model, &mut messages).err();
+        let error = exchange(model, has_token_budget, &mut messages).err();
         let usage = messages.iter().filter_map(|message| message.usage).sum();
         ModelCheck { model: model.name.clone(), ok: error.is_none(), error, usage }
     })
 }
 
 /// Asks for a call and returns its result, since a server may refuse only the second request.
-fn exchange(model: &Model, messages: &mut Vec<Message>) -> Result<(), String> {
+fn exchange(
+    model: &Model,
+    has_token_budget: bool,
+    messages: &mut Vec<Message>,
+) -> Result<(), String> {
     // A search's own system prompt and tools, with the policy that makes them largest.
     let objective = Objective { novelty_threshold: Some(parlatory_evaluator::novelty::THRESHOLD) };
     let (system, tools) = (prompt::system(objective), tools::offered(objective));
@@ -48,18 +52,17 @@ fn exchange(model: &Model, messages: &mut Vec<Message>) -> Result<(), String> {
             RequestError::Interrupted => "the check was interrupted".to_owned(),
         })?;
         messages.push(reply.clone());
-        Ok::<_, String>(reply)
+        if has_token_budget {
+            model.require_usage(&reply)?;
+        }
+        match &reply.failure {
+            Some(failure) => Err(failure.to_string()),
+            None if reply.cut_off => Err(reply.unfinished(CUT_OFF).to_string()),
+            None => Ok(reply),
+        }
     };
 
     let reply = ask(messages)?;
-    if let Some(failure) = &reply.failure {
-        return Err(failure.to_string());
-    }
-    if reply.cut_off {
-        return Err("the reply was cut off at the limit on tokens; raise extra_body.max_tokens, \
-                    or the server's context window"
-            .to_owned());
-    }
     if reply.tool_calls.is_empty() {
         let said = shorten(reply.text().trim(), 200);
         return Err(format!("the model called no tool ({NO_CALL}); it said: {said}"));
@@ -77,5 +80,5 @@ fn exchange(model: &Model, messages: &mut Vec<Message>) -> Result<(), String> {
         messages.push(Message { tool_call_id, ..Message::new(Role::Tool, result) });
     }
     let after = |error| format!("the model made the call, but not the next reply: {error}");
-    ask(messages).map_err(after)?.failure.map_or(Ok(()), |failure| Err(after(failure.to_string())))
+    ask(messages).map(drop).map_err(after)
 }

@@ -1,5 +1,6 @@
 //! A search's messages. Each is written to the archive before it is acted on.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
@@ -11,7 +12,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::Result;
-use crate::message::{Message, ReplyFailure, Role, ToolCall};
+use crate::message::{Message, ReplyFailure, Role, TokenUsage, ToolCall};
 
 /// The settings that cannot change when a search is resumed, and the flag for each.
 const FIXED: [(&str, &str); 4] = [
@@ -28,10 +29,15 @@ pub struct RunId(String);
 pub struct Journal {
     archive: Archive,
     pub run_id: RunId,
+    /// By conversation, and without the `discarded` ones.
     pub messages: Vec<Message>,
     pub is_resumed: bool,
-    /// How many messages it had when it was opened.
-    earlier_messages: usize,
+    /// The conversation that messages are added to.
+    pub current: usize,
+    /// The failed replies from before it was opened. A model that sees a refusal refuses again.
+    discarded: Vec<Message>,
+    /// The conversations that ended in one of those, and have had no reply since.
+    to_retry: BTreeMap<usize, ReplyFailure>,
 }
 
 impl RunId {
@@ -88,10 +94,14 @@ impl Journal {
             "platform": concat!("parlatory ", env!("CARGO_PKG_VERSION")),
             "started_at": earlier.get("started_at").unwrap_or(&now),
         });
-        let messages: Vec<_> = archive.events(run_id.as_str())?;
+        let mut events: Vec<Message> = archive.events(run_id.as_str())?;
         archive.put_search(run_id.as_str(), &payload)?;
-        let earlier_messages = messages.len();
-        Ok(Self { archive, run_id, messages, is_resumed: !earlier.is_null(), earlier_messages })
+        let current = events.last().map_or(0, |last| last.iteration);
+        events.sort_by_key(|message| message.iteration);
+        let to_retry = final_failures(&events).collect();
+        let (discarded, messages) = events.into_iter().partition(|it| it.failure.is_some());
+        let is_resumed = !earlier.is_null();
+        Ok(Self { archive, run_id, messages, is_resumed, current, discarded, to_retry })
     }
 
     /// How many conversations have begun.
@@ -99,28 +109,54 @@ impl Journal {
         self.messages.last().map_or(0, |last| last.iteration + 1)
     }
 
-    /// The messages of the latest conversation.
-    pub fn conversation(&self) -> &[Message] {
-        let mut all = self.messages.chunk_by(|a, b| a.iteration == b.iteration);
-        all.next_back().unwrap_or_default()
+    /// The messages up to the end of the current conversation.
+    pub fn up_to_current(&self) -> &[Message] {
+        &self.messages[..self.messages.partition_point(|it| it.iteration <= self.current)]
     }
 
-    /// The last message, if it is the model's. A resumed search asks again after a failed reply.
+    /// The messages of the current conversation.
+    pub fn conversation(&self) -> &[Message] {
+        let messages = self.up_to_current();
+        &messages[messages.partition_point(|it| it.iteration < self.current)..]
+    }
+
+    /// The conversation's last message, if it is the model's.
     pub fn last_reply(&self) -> Option<&Message> {
-        let is_new = self.messages.len() > self.earlier_messages;
-        let last = self.messages.last();
-        last.filter(|last| last.role == Role::Assistant && (is_new || last.failure.is_none()))
+        self.conversation().last().filter(|last| last.role == Role::Assistant)
     }
 
     /// The failed replies with which conversations ended.
     pub fn failures(&self) -> Vec<ReplyFailure> {
-        let conversations = self.messages.chunk_by(|a, b| a.iteration == b.iteration);
-        conversations.filter_map(|messages| messages.last()?.failure.clone()).collect()
+        let mut failures = self.to_retry.clone();
+        failures.extend(final_failures(&self.messages));
+        failures.into_values().collect()
     }
 
-    /// The first call of the latest reply that has no result.
+    /// Whether the current conversation failed before the search was resumed.
+    pub fn needs_retry(&self) -> bool {
+        self.to_retry.contains_key(&self.current)
+    }
+
+    /// Goes back to the first conversation that needs a retry, if there is one.
+    pub fn return_to_failed(&mut self) {
+        if let Some(first) = self.to_retry.keys().next() {
+            self.current = *first;
+        }
+    }
+
+    /// How many replies there have been, with the discarded ones.
+    pub fn replies(&self) -> usize {
+        count(&self.messages, Role::Assistant) + self.discarded.len()
+    }
+
+    /// The tokens of all those replies.
+    pub fn usage(&self) -> TokenUsage {
+        self.messages.iter().chain(&self.discarded).filter_map(|message| message.usage).sum()
+    }
+
+    /// The first call of the conversation's latest reply that has no result.
     pub fn unanswered(&self) -> Option<&ToolCall> {
-        let mut from_the_end = self.messages.iter().rev().enumerate();
+        let mut from_the_end = self.conversation().iter().rev().enumerate();
         let (answered, reply) = from_the_end.find(|(_, message)| message.role != Role::Tool)?;
         reply.tool_calls.get(answered)
     }
@@ -132,19 +168,23 @@ impl Journal {
     }
 
     pub fn begin_conversation(&mut self, prompt: String) -> Result<()> {
-        self.write(self.iterations(), Message::new(Role::User, prompt))
+        self.current = self.iterations();
+        self.add(Message::new(Role::User, prompt))
     }
 
-    pub fn add(&mut self, message: Message) -> Result<()> {
-        self.write(self.iterations() - 1, message)
-    }
-
-    fn write(&mut self, iteration: usize, mut message: Message) -> Result<()> {
-        message.iteration = iteration;
+    pub fn add(&mut self, mut message: Message) -> Result<()> {
+        message.iteration = self.current;
         self.archive.add_event(self.run_id.as_str(), &message)?;
-        self.messages.push(message);
+        self.messages.insert(self.up_to_current().len(), message);
+        self.to_retry.remove(&self.current);
         Ok(())
     }
+}
+
+/// Each conversation that ends in a failed reply, with the failure.
+fn final_failures(messages: &[Message]) -> impl Iterator<Item = (usize, ReplyFailure)> {
+    let ends = messages.chunk_by(|a, b| a.iteration == b.iteration).filter_map(<[_]>::last);
+    ends.filter_map(|last| Some((last.iteration, last.failure.clone()?)))
 }
 
 pub fn count(messages: &[Message], role: Role) -> usize {

@@ -38,6 +38,9 @@ pub struct Message {
     /// It ran into the model's limit on tokens.
     #[serde(skip_serializing_if = "Not::not")]
     pub cut_off: bool,
+    /// Why the server ended it, unless that is one of the usual reasons.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finish_reason: Option<String>,
     /// Why it is no answer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<ReplyFailure>,
@@ -79,6 +82,7 @@ pub enum FailureKind {
     Refusal,
     ContentFilter,
     EmptyReply,
+    IncompleteReply,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -99,6 +103,30 @@ impl Message {
     pub fn is_empty(&self) -> bool {
         self.tool_calls.is_empty() && self.text().trim().is_empty()
     }
+
+    /// Whether it was cut off with no whole call. The last call of such a reply is never run.
+    pub fn is_cut_off_early(&self) -> bool {
+        self.cut_off && self.tool_calls.len() <= 1
+    }
+
+    /// The failure of a reply that the model did not finish. `why` may be empty.
+    pub fn unfinished(&self, why: &str) -> ReplyFailure {
+        let kind =
+            if self.is_empty() { FailureKind::EmptyReply } else { FailureKind::IncompleteReply };
+        let detail = match &self.finish_reason {
+            None => why.to_owned(),
+            Some(reason) if why.is_empty() => format!("the server ended it with {reason}"),
+            Some(reason) => format!("the server ended it with {reason}; {why}"),
+        };
+        ReplyFailure::new(kind, &detail)
+    }
+
+    /// Makes it a failed reply, which may have stopped in the middle of a call.
+    pub fn fail(&mut self, failure: ReplyFailure) {
+        self.failure = Some(failure);
+        self.tool_calls.clear();
+        self.cut_off = false;
+    }
 }
 
 impl ReplyFailure {
@@ -113,6 +141,7 @@ impl fmt::Display for ReplyFailure {
             FailureKind::Refusal => "the model refused to answer",
             FailureKind::ContentFilter => "the provider's content filter stopped the reply",
             FailureKind::EmptyReply => "the model's reply was empty",
+            FailureKind::IncompleteReply => "the model's reply was incomplete",
         })?;
         if self.detail.is_empty() { Ok(()) } else { write!(f, ": {}", self.detail) }
     }

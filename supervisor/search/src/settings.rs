@@ -35,6 +35,9 @@ pub struct Evolution {
 #[derive(Serialize)]
 pub struct SearchProgress {
     pub iterations: usize,
+    /// The one that it is in, from 1. A resumed search goes back to those that failed.
+    #[serde(skip)]
+    pub current_iteration: usize,
     pub rounds: usize,
     pub tool_calls: usize,
     pub usage: TokenUsage,

@@ -83,7 +83,8 @@ enum Strategy {
 
 pub fn main(arguments: &Arguments, common: &Common) -> Result {
     if arguments.check {
-        return check(&Ensemble::new(&arguments.config()?)?, common);
+        let config = arguments.config()?;
+        return check(&Ensemble::new(&config)?, arguments.max_tokens(&config).is_some(), common);
     }
     let host = common.host()?;
     let config = arguments.config()?;
@@ -136,9 +137,9 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     status.with_output(shown)
 }
 
-fn check(models: &Ensemble, common: &Common) -> Result {
+fn check(models: &Ensemble, has_token_budget: bool, common: &Common) -> Result {
     let (mut status, mut shown) = (Status::Completed, Ok(()));
-    for found in parlatory_search::check(models) {
+    for found in parlatory_search::check(models, has_token_budget) {
         let (model, tokens) = (&found.model, found.usage.total());
         shown = shown.and(match &found.error {
             _ if common.json => text::print_json(&found),
@@ -167,6 +168,10 @@ impl Arguments {
             ));
         }
         Ok(config)
+    }
+
+    fn max_tokens(&self, config: &Config) -> Option<u64> {
+        self.max_tokens.or(config.campaign.max_tokens).map(NonZeroU64::get)
     }
 
     fn settings(
@@ -202,7 +207,7 @@ impl Arguments {
             evolution,
             max_rounds: or(self.max_rounds, rounds.saturating_mul(iterations)),
             max_tool_calls: or(self.max_tool_calls, calls.saturating_mul(iterations)),
-            max_tokens: self.max_tokens.or(budget.max_tokens).map(NonZeroU64::get),
+            max_tokens: self.max_tokens(config),
             objective: self.objective(protocol, models)?,
             seed: budget.seed,
             context: context.or(protocol.context().map(str::to_owned)),
@@ -235,7 +240,7 @@ fn baseline(name: &Path) -> Result<Bundle> {
 
 fn step(settings: &SearchSettings, state: &SearchProgress, message: &str) -> String {
     let iteration = settings.evolution.map_or(String::new(), |evolution| {
-        format!("iteration {}/{}, ", state.iterations, evolution.iterations)
+        format!("iteration {}/{}, ", state.current_iteration, evolution.iterations)
     });
     let best = state.best.as_ref().map(|best| number(best.search_score));
     format!(
@@ -268,9 +273,10 @@ fn explain(summary: &SearchSummary) -> Status {
         StopReason::MaxRounds => "Its rounds are used up; raise --max-rounds.",
         StopReason::MaxToolCalls => "Its calls are used up; raise --max-tool-calls.",
         StopReason::MaxTokens => "Its tokens are used up; raise --max-tokens.",
-        StopReason::Refusal | StopReason::ContentFilter | StopReason::EmptyReply => {
-            "Try again, or name another model."
-        }
+        StopReason::Refusal
+        | StopReason::ContentFilter
+        | StopReason::EmptyReply
+        | StopReason::IncompleteReply => "Try again, or name another model.",
         StopReason::Interrupted => {
             status = Status::Failed;
             "It was interrupted."

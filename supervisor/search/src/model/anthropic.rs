@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::api::{ApiFormat, Prompt, items, text_of};
+use super::failure::unusual;
 use super::history::{Reply, Turn, set};
 use crate::message::{
     FailureKind, Message, ReplyFailure, Role, TokenUsage, ToolCall, read_arguments,
@@ -18,6 +19,7 @@ pub(super) const FORMAT: ApiFormat = ApiFormat {
     request,
     join_stream,
     reply,
+    usage,
     not_found: "check base_url and model",
 };
 
@@ -156,21 +158,24 @@ fn reply(body: &Value) -> Option<Message> {
     let blocks = body["content"].as_array()?;
     let uses = blocks.iter().filter(|block| block["type"] == "tool_use");
     let call = |block: &Value| ToolCall::new(&block["id"], &block["name"], &block["input"]);
-    let usage = &body["usage"];
-    let inputs = INPUT_TOKENS.iter().filter_map(|key| usage[key].as_u64());
     let stop = body["stop_reason"].as_str().unwrap_or_default();
     let details = &body["stop_details"];
     let why = details["explanation"].as_str().or(details["category"].as_str());
     Some(Message {
         tool_calls: uses.map(call).collect(),
-        usage: inputs.reduce(u64::saturating_add).map(|input_tokens| TokenUsage {
-            input_tokens,
-            output_tokens: usage["output_tokens"].as_u64().unwrap_or(0),
-        }),
-        cut_off: ["max_tokens", "model_context_window_exceeded"].contains(&stop),
+        cut_off: stop == "max_tokens",
+        finish_reason: unusual(&body["stop_reason"]),
         failure: (stop == "refusal")
             .then(|| ReplyFailure::new(FailureKind::Refusal, why.unwrap_or_default())),
         original: body["content"].clone(),
         ..Message::new(Role::Assistant, text_of(&body["content"]))
+    })
+}
+
+fn usage(counts: &Value) -> Option<TokenUsage> {
+    let inputs = INPUT_TOKENS.iter().filter_map(|key| counts[key].as_u64());
+    Some(TokenUsage {
+        input_tokens: inputs.reduce(u64::saturating_add)?,
+        output_tokens: counts["output_tokens"].as_u64().unwrap_or(0),
     })
 }

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::history::Turn;
 use super::{Request, anthropic, chat, responses};
-use crate::message::Message;
+use crate::message::{Message, TokenUsage};
 
 pub(super) const PROVIDERS: [Provider; 4] = [
     Provider {
@@ -56,6 +56,8 @@ pub(super) struct ApiFormat {
     /// Makes a reply's body, or an error's, from the text of an event stream.
     pub join_stream: fn(&str) -> Option<Value>,
     pub reply: fn(&Value) -> Option<Message>,
+    /// Reads the `usage` of a body, which an error may have too.
+    pub usage: fn(&Value) -> Option<TokenUsage>,
     /// What to check after status 404.
     pub not_found: &'static str,
 }

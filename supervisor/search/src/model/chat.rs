@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::api::{ApiFormat, Prompt, bearer, items, text_of};
+use super::failure::unusual;
 use super::history::{Reply, Turn, set};
 use crate::message::{FailureKind, Message, ReplyFailure, Role, TokenUsage, ToolCall};
 
@@ -12,6 +13,7 @@ pub(super) const FORMAT: ApiFormat = ApiFormat {
     request,
     join_stream: |_| None,
     reply,
+    usage,
     not_found: "check base_url and model",
 };
 
@@ -72,7 +74,7 @@ fn rebuilt(reply: &Reply<'_>, model: &str) -> Value {
 
 fn reply(body: &Value) -> Option<Message> {
     let choice = &body["choices"][0];
-    let (message, usage) = (&choice["message"], &body["usage"]);
+    let message = &choice["message"];
     let finish = choice["finish_reason"].as_str().unwrap_or_default();
     let refusal = text_of(&message["refusal"]);
     let failure = if !refusal.trim().is_empty() {
@@ -90,18 +92,25 @@ fn reply(body: &Value) -> Option<Message> {
         let function = &call["function"];
         ToolCall::new(&call["id"], &function["name"], &function["arguments"])
     };
-    let usage = usage["prompt_tokens"].as_u64().map(|input_tokens| {
-        // Gemini counts its thinking only in the total.
-        let rest = usage["total_tokens"].as_u64().unwrap_or(0).saturating_sub(input_tokens);
-        let output_tokens = usage["completion_tokens"].as_u64().unwrap_or(0).max(rest);
-        TokenUsage { input_tokens, output_tokens }
-    });
-    Some(Message {
+    let mut reply = Message {
         tool_calls: items(&message["tool_calls"]).iter().map(call).collect(),
-        usage,
         cut_off: finish == "length",
+        finish_reason: unusual(&choice["finish_reason"]),
         failure,
         original: message.clone(),
         ..Message::new(Role::Assistant, text_of(&message["content"]))
-    })
+    };
+    // Upstream providers have many words for a usual end, so theirs only explains an empty reply.
+    if reply.is_empty() && reply.finish_reason.is_none() {
+        reply.finish_reason = unusual(&choice["native_finish_reason"]);
+    }
+    Some(reply)
+}
+
+fn usage(counts: &Value) -> Option<TokenUsage> {
+    let input_tokens = counts["prompt_tokens"].as_u64()?;
+    // Gemini counts its thinking only in the total.
+    let rest = counts["total_tokens"].as_u64().unwrap_or(0).saturating_sub(input_tokens);
+    let output_tokens = counts["completion_tokens"].as_u64().unwrap_or(0).max(rest);
+    Some(TokenUsage { input_tokens, output_tokens })
 }

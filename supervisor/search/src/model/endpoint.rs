@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use parlatory_broker::shorten;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use ureq::http::{Response, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Proxy};
@@ -13,7 +13,7 @@ use ureq::{Agent, Proxy};
 use super::api::{ApiFormat, Prompt, Provider};
 use super::history::Turn;
 use super::retry::{HttpFailure, Retries, error_in};
-use super::{Request, RequestError, RequestHooks, proxy};
+use super::{Request, RequestError, RequestHooks, failure, proxy};
 use crate::config::Llm;
 use crate::message::Message;
 
@@ -25,12 +25,15 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// A shorter key is a placeholder for a local server, and redacting it would garble replies.
 const MIN_SECRET_BYTES: usize = 8;
+/// The fields of `extra_body` that send a request to another model, or to another of its servers.
+const ROUTING_KEYS: [&str; 3] = ["model", "models", "provider"];
 
 pub struct Endpoint {
     format: &'static ApiFormat,
     agent: Agent,
     url: String,
-    pub(super) host: String,
+    /// Tells this server and account from any other. It is stored, so it holds no secret.
+    pub(super) identity: String,
     /// What messages call the server. The rest of the URL may hold a secret.
     label: String,
     key: Option<String>,
@@ -65,7 +68,7 @@ impl Endpoint {
             format: provider.format,
             agent: agent(proxy, llm.timeout_seconds),
             url: format!("{scheme}://{authority}{path}{query}"),
-            host: host.to_owned(),
+            identity: identity(base, &path, variable, &llm.extra_body),
             label: format!("{host}{port}{route}"),
             key: variable.map(key_in).transpose()?,
             max_retries: llm.max_retries,
@@ -139,12 +142,17 @@ impl Endpoint {
         // Normalise the JSON first, so that no escape or break between events hides a key.
         let text = self.redact(whole.map_or(text, |body| body.to_string()));
         let body: Value = serde_json::from_str(&text).unwrap_or_default();
-        if head.status.is_success() && error_in(&body).is_none() {
+        let usage = (self.format.usage)(&body["usage"]);
+        let error = error_in(&body);
+        if let Some(blocked) = error.and_then(failure::of_error) {
+            return Ok(Message { usage, failure: Some(blocked), ..Message::default() });
+        }
+        if head.status.is_success() && error.is_none() {
             if text.len() as u64 > REPLY_BYTES && body.is_object() {
                 return Err(ureq::Error::BodyExceedsLimit(REPLY_BYTES).into());
             }
             if let Some(reply) = (self.format.reply)(&body) {
-                return Ok(reply);
+                return Ok(Message { usage, ..reply });
             }
         }
         Err(HttpFailure::of_response(&head, &body, &text, self.format.not_found))
@@ -169,6 +177,23 @@ impl RequestHooks<'_> {
             }
         }
     }
+}
+
+/// The host, and a digest of the rest. A password is left out, since a short one could be guessed
+/// from the digest.
+fn identity(
+    base: &Uri,
+    path: &str,
+    key_variable: Option<&str>,
+    extra: &Map<String, Value>,
+) -> String {
+    let port = base.port_u16().unwrap_or(if base.scheme_str() == Some("https") { 443 } else { 80 });
+    let credentials = base.authority().and_then(|it| it.as_str().rsplit_once('@'));
+    let user = credentials.and_then(|(credentials, _)| credentials.split(':').next());
+    let routing = ROUTING_KEYS.map(|key| extra.get(key));
+    let rest = json!([port, path, base.query(), user, key_variable, routing]).to_string();
+    let host = base.host().unwrap_or_default().to_ascii_lowercase();
+    format!("{host}#{}", &blake3::hash(rest.as_bytes()).to_hex()[..8])
 }
 
 fn agent(proxy: Option<Proxy>, timeout_seconds: f64) -> Agent {
@@ -203,4 +228,35 @@ fn key_in(variable: &str) -> Result<String, String> {
         _ => "holds a space or a character that no key has",
     };
     Err(format!("api_key_env: the environment variable {shown} {problem}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    fn of(url: &str, key_variable: Option<&str>, extra: &Value) -> String {
+        let base: Uri = url.parse().unwrap();
+        identity(&base, base.path(), key_variable, extra.as_object().unwrap())
+    }
+
+    #[test]
+    fn each_server_and_account_has_its_own_identity_with_no_secret_in_it() {
+        let (url, none) = ("http://a.test/v1", json!({}));
+        let all = [
+            of(url, None, &none),
+            of("http://b.test/v1", None, &none),
+            of("http://a.test:81/v1", None, &none),
+            of("http://a.test/secret/v1", None, &none),
+            of("http://a.test/v1?key=secret", None, &none),
+            of("http://secret:one@a.test/v1", None, &none),
+            of(url, Some("OTHER_KEY"), &none),
+            of(url, None, &json!({"provider": {"only": ["b"]}})),
+        ];
+        assert_eq!(all.iter().collect::<BTreeSet<_>>().len(), all.len());
+        assert!(!all.concat().contains("secret"));
+        assert_eq!(all[0], of("http://A.test:80/v1", None, &json!({"max_tokens": 9})));
+        assert_eq!(all[5], of("http://secret:two@a.test/v1", None, &none));
+    }
 }

@@ -38,8 +38,7 @@ pub(super) fn turns<'a>(messages: &'a [Message], model: &str, source: &str) -> V
     let mut turns = Vec::new();
     let mut calls_so_far = 0;
     let mut unanswered = Vec::new().into_iter();
-    // A model that sees a refusal refuses again.
-    for message in messages.iter().filter(|message| message.failure.is_none()) {
+    for message in messages {
         turns.push(match message.role {
             Role::User => Turn::User(message.text()),
             Role::Tool => Turn::Tool {

@@ -4,6 +4,7 @@ mod anthropic;
 mod api;
 mod chat;
 mod endpoint;
+mod failure;
 mod history;
 mod offline;
 mod proxy;
@@ -13,10 +14,11 @@ mod truncation;
 
 use api::PROVIDERS;
 use endpoint::Endpoint;
+pub(crate) use failure::CUT_OFF;
 pub use offline::linear_demo;
 
 use crate::config::Llm;
-use crate::message::{FailureKind, Message, ReplyFailure, Role};
+use crate::message::Message;
 use crate::tools::Tool;
 use crate::{Config, Result};
 
@@ -24,8 +26,8 @@ const OFFLINE: &str = "offline";
 
 const CUT_OFF_CALL: &str = "the reply was cut off at the limit on tokens, so be briefer";
 
-const CUT_OFF_TWICE: &str = "two replies in a row reached the limit on tokens before they said \
-                             anything; raise extra_body.max_tokens, or lower the reasoning effort";
+const UNCOUNTED: &str = "the server reports no token counts, so the budget of tokens cannot be \
+                         kept; use --max-rounds in its place";
 
 /// What `extra_body` may not replace.
 const RESERVED_KEYS: [&str; 6] = ["input", "instructions", "messages", "stream", "system", "tools"];
@@ -72,12 +74,6 @@ impl Ensemble {
         let mut models = config.models().into_iter().map(model).collect::<Result<Vec<_>>>()?;
         if models.is_empty() {
             models.push(Model::offline());
-        }
-        // Two servers on one host, or two accounts, may each have a model of the same name.
-        for index in 0..models.len() {
-            if models[..index].iter().any(|earlier| earlier.source == models[index].source) {
-                models[index].source += &format!("#{index}");
-            }
         }
         Ok(Self(models))
     }
@@ -133,8 +129,7 @@ impl Model {
         let name = format!("{}/{}", provider.name, llm.model);
         let endpoint = Endpoint::new(provider, llm)?;
         Ok(Self {
-            // A local server may come back on another port, so that is left out.
-            source: format!("{name}@{}", endpoint.host),
+            source: format!("{name}@{}", endpoint.identity),
             name,
             weight: llm.weight,
             checks_truncation: provider.may_truncate && !llm.allow_truncation,
@@ -151,17 +146,21 @@ impl Model {
         if self.checks_truncation {
             truncation::check(request, &reply, |longer| self.ask(longer, hooks))?;
         }
-        reply.failure = reply.failure.take().or_else(|| emptiness(&reply, request.messages));
-        if reply.failure.is_some() {
-            // A filter may have stopped the reply in the middle of a call.
-            reply.tool_calls.clear();
-            reply.cut_off = false;
+        let failure = reply.failure.take().or_else(|| failure::of_reply(&reply, request.messages));
+        if let Some(failure) = failure {
+            reply.fail(failure);
         }
         // A server may return a truncated call as though it were complete.
         if let Some(call) = reply.tool_calls.last_mut().filter(|_| reply.cut_off) {
             call.malformed = Some(CUT_OFF_CALL.to_owned());
         }
         Ok(reply)
+    }
+
+    /// A budget of tokens needs the counts of every reply that a conversation goes on from.
+    pub fn require_usage(&self, reply: &Message) -> Result<(), String> {
+        let is_counted = self.is_offline() || reply.usage.is_some_and(|it| it.total() > 0);
+        if is_counted || reply.failure.is_some() { Ok(()) } else { Err(UNCOUNTED.to_owned()) }
     }
 
     fn ask(
@@ -178,16 +177,4 @@ impl Model {
         };
         Ok(Message { model: Some(self.name.clone()), source: Some(self.source.clone()), ..reply })
     }
-}
-
-/// A model that spent all of its tokens on reasoning gets one more try.
-fn emptiness(reply: &Message, earlier: &[Message]) -> Option<ReplyFailure> {
-    let previous = earlier.iter().rfind(|message| message.role == Role::Assistant);
-    let detail = match reply.cut_off {
-        _ if !reply.is_empty() => return None,
-        false => "",
-        true if previous.is_some_and(|it| it.cut_off && it.is_empty()) => CUT_OFF_TWICE,
-        true => return None,
-    };
-    Some(ReplyFailure::new(FailureKind::EmptyReply, detail))
 }

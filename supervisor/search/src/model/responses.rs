@@ -4,6 +4,7 @@
 use serde_json::{Value, json};
 
 use super::api::{ApiFormat, Prompt, bearer, items};
+use super::failure::unusual;
 use super::history::{Reply, Turn};
 use crate::message::{FailureKind, Message, ReplyFailure, Role, TokenUsage, ToolCall};
 
@@ -13,6 +14,7 @@ pub(super) const FORMAT: ApiFormat = ApiFormat {
     request,
     join_stream: |_| None,
     reply,
+    usage,
     not_found: "check base_url and model; for a server that has only Chat Completions, set \
                 provider to openai-compatible",
 };
@@ -89,16 +91,19 @@ fn reply(body: &Value) -> Option<Message> {
             .then(|| ReplyFailure::new(FailureKind::ContentFilter, "")),
     };
     let call = |item: &Value| ToolCall::new(&item["call_id"], &item["name"], &item["arguments"]);
-    let usage = &body["usage"];
     Some(Message {
         tool_calls: of_kind("function_call").map(call).collect(),
-        usage: usage["input_tokens"].as_u64().map(|input_tokens| TokenUsage {
-            input_tokens,
-            output_tokens: usage["output_tokens"].as_u64().unwrap_or(0),
-        }),
         cut_off: status == "incomplete",
+        finish_reason: unusual(&body["incomplete_details"]["reason"]),
         failure,
         original: body["output"].clone(),
         ..Message::new(Role::Assistant, said("text").join("\n"))
+    })
+}
+
+fn usage(counts: &Value) -> Option<TokenUsage> {
+    Some(TokenUsage {
+        input_tokens: counts["input_tokens"].as_u64()?,
+        output_tokens: counts["output_tokens"].as_u64().unwrap_or(0),
     })
 }

@@ -84,7 +84,8 @@ impl HttpFailure {
         let header = |name| head.headers.get(name).and_then(|it| it.to_str().ok()).map(str::trim);
         let retry_after = header("retry-after").and_then(parse_retry_after);
         let sent = head.status.as_u16();
-        let inner = status_of(error).filter(|_| head.status.is_success());
+        let names = if head.status.is_success() { names_of(error) } else { Vec::new() };
+        let inner = names.iter().find_map(|name| status_of(name));
         let is_unpaid = NO_CREDIT.iter().any(|it| error["code"] == *it || error["type"] == *it);
         let pay = "add credit to the account, or raise its spending limit";
         let (kind, advice) = match inner.unwrap_or(sent) {
@@ -92,6 +93,7 @@ impl HttpFailure {
             // OpenRouter holds credit for requests in flight, and says when it will be free.
             402 if retry_after.is_some() => (Kind::RateLimit, pay),
             402 => (Kind::Permanent, "add credit to the account, or lower extra_body.max_tokens"),
+            200..=299 if !names.is_empty() => (Kind::Permanent, ""),
             200..=299 => (Kind::Transient, "it holds no reply of a model"),
             300..=399 => (Kind::Permanent, "no redirect is followed; check base_url"),
             401 => (Kind::Permanent, "check the key that api_key_env names"),
@@ -102,8 +104,8 @@ impl HttpFailure {
             _ => (Kind::Permanent, ""),
         };
         let mut message = format!("status {sent}");
-        if let Some(status) = inner {
-            message += &format!(" with the error {status}");
+        if !names.is_empty() {
+            message += &format!(" with the error {}", names.join(" of type "));
         }
         if !advice.is_empty() {
             message += &format!(" ({advice})");
@@ -118,18 +120,48 @@ impl HttpFailure {
     }
 }
 
-/// The status that an error stands for, when it comes after status 200 has been sent.
-fn status_of(error: &Value) -> Option<u16> {
-    match error.get("code").unwrap_or(&error["type"]) {
-        Value::Number(code) => code.as_u64()?.try_into().ok(),
-        Value::String(name) => Some(match name.as_str() {
-            "rate_limit_exceeded" | "rate_limit_error" => 429,
-            "server_error" | "api_error" | "timeout_error" => 500,
-            "overloaded_error" => 529,
-            other => other.parse().unwrap_or(400),
-        }),
+/// An error's code and then its type, where it has them.
+fn names_of(error: &Value) -> Vec<String> {
+    let name = |key: &str| match &error[key] {
+        Value::Number(code) => Some(code.to_string()),
+        Value::String(name) if !name.is_empty() => Some(name.clone()),
         _ => None,
-    }
+    };
+    let mut names: Vec<_> = ["code", "type"].into_iter().filter_map(name).collect();
+    names.dedup();
+    names
+}
+
+/// The status that a code or a type stands for, when it comes after status 200 has been sent.
+fn status_of(name: &str) -> Option<u16> {
+    Some(match name {
+        "invalid_api_key" | "authentication_error" => 401,
+        "permission_error" => 403,
+        "model_not_found" | "not_found_error" => 404,
+        "rate_limit_exceeded" | "rate_limit_error" | "slow_down" => 429,
+        "server_error" | "api_error" | "internal_error" | "internal_server_error" => 500,
+        "service_unavailable_error" | "unavailable_error" => 503,
+        "request_timeout" | "timeout_error" => 504,
+        "overloaded_error" | "server_is_overloaded" | "server_overloaded" => 529,
+        _ => name.parse().ok().filter(|status| (400..600).contains(status))?,
+    })
+}
+
+/// `why` is ureq's, which has the proxy's status as in "proxy server responded 403/403".
+fn explain_tunnel(why: &str) -> String {
+    let status = why.rsplit_once('/').map(|(_, status)| status);
+    let advice = match status {
+        Some("407") => "put a user and a password in the proxy's URL",
+        Some(status) if status.starts_with('4') => {
+            "many proxies allow a tunnel only to port 443, so use an https base_url on that port"
+        }
+        _ => "check that the proxy can reach the server",
+    };
+    let answer = status.map_or("no answer".to_owned(), |status| format!("status {status}"));
+    format!(
+        "the proxy gave {answer} when asked for a tunnel (CONNECT) to the server; {advice}, or add \
+         the server's host to NO_PROXY"
+    )
 }
 
 impl From<ureq::Error> for HttpFailure {
@@ -152,6 +184,7 @@ impl From<ureq::Error> for HttpFailure {
                 "the connection was refused; check that the server is running at that address"
                     .into()
             }
+            ConnectProxyFailed(why) => explain_tunnel(&why),
             _ => error.to_string(),
         };
         Self { message, kind, retry_after: None }
@@ -199,6 +232,25 @@ mod tests {
     #[test]
     fn a_timeout_is_retried_twice() {
         assert_eq!(delays(&ureq::Error::Timeout(ureq::Timeout::Global).into()).len(), 2);
+    }
+
+    #[test]
+    fn an_error_inside_a_success_is_known_by_its_code_or_else_its_type() {
+        for (code, name, kind, shown) in [
+            (json!("odd"), "server_error", Kind::Transient, "odd of type server_error"),
+            (json!("odd"), "rate_limit_error", Kind::RateLimit, "odd of type rate_limit_error"),
+            (json!(1301), "rate_limit_error", Kind::RateLimit, "1301 of type rate_limit_error"),
+            (json!("429"), "server_error", Kind::RateLimit, "429 of type server_error"),
+            (json!(null), "server_error", Kind::Transient, "server_error"),
+            (json!(null), "invalid_request_error", Kind::Permanent, "invalid_request_error"),
+            (json!("odd"), "odd", Kind::Permanent, "odd"),
+        ] {
+            let body = json!({"error": {"code": code, "type": name, "message": "why"}});
+            let found = failure(200, &[], &body);
+            let expected = format!("status 200 with the error {shown}: why");
+            assert_eq!((found.kind, found.message), (kind, expected));
+        }
+        assert_eq!(failure(200, &[], &json!({"error": "why"})).kind, Kind::Transient);
     }
 
     #[test]
