@@ -63,7 +63,7 @@ lint: .venv/tools.installed
 		MYPYPATH=candidate-runtime/shared:candidate-runtime/evaluator .venv/bin/mypy --strict $$source || exit; done
 
 # ROWS may name some of the rows. See docs/performance.md.
-bench: release .venv/scipy.installed
+bench: release .venv/bench.installed
 	cargo build --release --locked -p parlatory-evaluator --example fit
 	.venv/bin/python tests/bench/bench.py $(ROWS)
 
@@ -112,8 +112,8 @@ dist: .venv/tools.installed
 	.venv/bin/pip install --quiet --disable-pip-version-check numpy
 	@touch $@
 
-.venv/scipy.installed: .venv/numpy.installed
-	.venv/bin/pip install --quiet --disable-pip-version-check scipy
+.venv/bench.installed: .venv/numpy.installed
+	.venv/bin/pip install --quiet --disable-pip-version-check scikit-learn scipy statsmodels
 	@touch $@
 
 .venv/tools.installed: .venv/numpy.installed tests/requirements.txt

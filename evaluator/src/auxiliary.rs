@@ -65,7 +65,9 @@ impl AuxiliaryJob {
 
     pub fn max_resets(&self) -> u64 {
         match self {
-            Self::Compute(job, computation) => job.max_resets() + computation.matrices() as u64,
+            Self::Compute(job, computation) => {
+                job.max_resets() + computation.batches(job.bundle.contract) as u64
+            }
             _ => 1,
         }
     }
@@ -73,7 +75,8 @@ impl AuxiliaryJob {
     pub fn max_calls(&self) -> u64 {
         match self {
             Self::Compute(job, computation) => {
-                job.max_calls() + (computation.matrices() * (1 + 2 * CALLS_PER_MATRIX)) as u64
+                job.max_calls()
+                    + (computation.batches(job.bundle.contract) * (1 + 2 * CALLS_PER_MATRIX)) as u64
             }
             _ => 1,
         }
@@ -135,7 +138,7 @@ fn compute(
 ) -> Result<Vec<f64>, Abort> {
     let candidate = &mut Candidate::new(client, &job.bundle);
     let mut checker = SpotChecker::new(candidate, &job.secret);
-    let numbers = computation.compute(&mut |x, fitted| checker.blocks(x, fitted));
+    let numbers = computation.compute(&mut checker, job.bundle.contract);
     Ok(checker.finish(numbers, evidence)?.unwrap_or_default())
 }
 

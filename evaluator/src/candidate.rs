@@ -110,12 +110,25 @@ impl<'a> Candidate<'a> {
                 gram::of_spectrum(self.bundle, x, &spectrum)
             }
             _ => {
-                let rows = self.rows(&x.select(order), None)?.restore(order);
+                let rows = self.rows_in_batches(x, order)?.restore(order);
                 gram::of_rows(self.bundle, x, rows)
             }
         }
         .and_then(|kernel| build(&kernel).map_err(in_result(self.bundle)))
         .map_err(Failure::candidate)
+    }
+
+    /// [`Self::rows`] for the points at `order`, in calls that each keep within the limits of one.
+    fn rows_in_batches(&mut self, x: &Points, order: &[usize]) -> Result<Points, Failure> {
+        let (mut width, mut values) = (None, Vec::new());
+        for batch in order.chunks(batch_rows(x)) {
+            let rows = self.rows(&x.select(batch), width)?;
+            check_width(rows.dimension(), limits::KERNEL_NUMBERS / x.count())
+                .map_err(|problem| Failure::candidate(in_result(self.bundle)(problem)))?;
+            width = Some(rows.dimension());
+            values.extend(rows.values());
+        }
+        Ok(Points::new(width.expect("there is a point"), values))
     }
 
     /// One row of numbers for each point of `x`, of `width` if that is given.
@@ -183,6 +196,11 @@ impl<'a> Candidate<'a> {
 
 /// The most calls that one matrix takes: its own, and one for each chunk of the largest reply.
 pub(crate) const CALLS_PER_MATRIX: usize = 2 + limits::KERNEL_NUMBERS / CHUNK_NUMBERS;
+
+/// The most rows of `x` in one call. A matrix that is scored is never divided.
+pub(crate) fn batch_rows(x: &Points) -> usize {
+    (CHUNK_NUMBERS / x.dimension()).clamp(limits::ROWS, 10 * limits::ROWS)
+}
 
 fn check_width(width: usize, limit: usize) -> Result<(), InputError> {
     if width <= limit {

@@ -44,6 +44,7 @@ pub enum CheckName {
     BundleFormat,
     Scoring,
     ScoringRecheck,
+    SecretEpisodes,
     Run,
 }
 
@@ -93,7 +94,7 @@ impl EvidenceRecord {
     }
 
     /// Adds a check, and says whether it passed.
-    pub(crate) fn add(&mut self, check: Check) -> bool {
+    pub fn add(&mut self, check: Check) -> bool {
         self.tier = check.name.tier();
         self.accepted = check.name == CheckName::ContractInterpreter;
         let passed = check.passed;

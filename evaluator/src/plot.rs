@@ -4,6 +4,7 @@ use nalgebra::DMatrix;
 use parlatory_benchmarks::{Episode, Suite, SuiteData};
 use parlatory_evaluator_base::Points;
 use parlatory_evaluator_base::stats::mean;
+use parlatory_gp::regression::{self, Problem};
 use parlatory_gp::{GramBlocks, Grid, Normal};
 use parlatory_tables::Dataset;
 use serde::{Deserialize, Serialize};
@@ -68,9 +69,13 @@ impl MatrixSample {
         let centre = mean(fit_y);
         let centred: Vec<_> = fit_y.iter().map(|y| y - centre).collect();
         let matrix = self.matrix.select_rows(&order).select_columns(&order);
-        let mut fit =
-            parlatory_gp::fit(GramBlocks::of(matrix, fitted.len()), &centred, &Grid::IN_SAMPLE)
-                .ok()?;
+        let (blocks, x) = (GramBlocks::of(matrix, fitted.len()), dataset.x().select(&rows));
+        let fit = if dataset.is_scaled {
+            regression::regress(&blocks, Problem { x: &x, y: &centred, groups: &[] })
+        } else {
+            parlatory_gp::fit(blocks, &centred, &Grid::IN_SAMPLE)
+        };
+        let mut fit = fit.ok()?;
         fit.predictions.iter_mut().for_each(|it| it.mean += centre);
         let episode = Episode {
             name: format!(
@@ -78,10 +83,11 @@ impl MatrixSample {
                 queries.len(),
                 fitted.len()
             ),
-            x: dataset.x().select(&rows),
+            x,
             fit_y: fit_y.into(),
             query_y: query_y.into(),
             fold: None,
+            custom: None,
         };
         Some(EpisodePlot::of(&episode, &fit.predictions))
     }

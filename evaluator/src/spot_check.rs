@@ -6,9 +6,10 @@
 
 use nalgebra::DMatrix;
 use parlatory_evaluator_base::rng::Generator;
-use parlatory_evaluator_base::{Contract, Points, Secret};
-use parlatory_gp::GramBlocks;
+use parlatory_evaluator_base::{Contract, InputError, Points, Secret};
+use parlatory_gp::kernel::Kernel;
 use parlatory_gp::matrix::{check_covariance, submatrix, tolerance};
+use parlatory_gp::{Entries, GramBlocks};
 
 use crate::{Abort, Candidate, Check, CheckName, EvidenceRecord, Failure};
 
@@ -37,21 +38,45 @@ impl<'a, 'b> SpotChecker<'a, 'b> {
     /// The matrix on `x`, from an episode of its own. Neither the candidate nor the sample depends
     /// on `fitted`.
     pub fn blocks(&mut self, x: &Points, fitted: usize) -> Result<GramBlocks, Failure> {
+        self.request(
+            x,
+            |kernel| kernel.blocks(x.count(), fitted),
+            |it| Ok(GramBlocks::of(it, fitted)),
+        )
+    }
+
+    /// The same matrix, of which only the parts that `compute` asks for are built.
+    pub fn with_entries<T>(
+        &mut self,
+        x: &Points,
+        fitted: usize,
+        compute: impl Fn(&dyn Entries) -> Result<T, parlatory_gp::Error>,
+    ) -> Result<T, Failure> {
+        self.request(x, |it| Ok(compute(it)?), |it| Ok(compute(&GramBlocks::of(it, fitted))?))
+    }
+
+    /// An `unverified` bundle gives a matrix, and any other a kernel.
+    fn request<T>(
+        &mut self,
+        x: &Points,
+        of_kernel: impl FnOnce(&Kernel) -> Result<T, InputError>,
+        of_matrix: impl FnOnce(DMatrix<f64>) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
         self.matrices += 1;
         let generator = |purpose| self.secret.generator(&format!("{purpose} {}", self.matrices));
         self.candidate.reset()?;
         let order = generator("order").permutation(x.count());
         let (sampled, rows) = draw_sample(x, &mut generator("sample"));
-        let (expected, blocks) = if self.candidate.contract() == Contract::Unverified {
+        let (expected, result) = if self.candidate.contract() == Contract::Unverified {
             let gram = check_covariance(self.candidate.gram_in_order(x, &order)?)?;
-            (submatrix(&gram, &sampled), GramBlocks::of(gram, fitted))
+            (submatrix(&gram, &sampled), of_matrix(gram)?)
         } else {
             self.candidate.with_kernel(x, &order, |kernel| {
-                Ok((kernel.gram_on(&sampled)?, kernel.blocks(x.count(), fitted)?))
+                Ok((kernel.gram_on(&sampled)?, of_kernel(kernel)?))
             })?
         };
         self.samples.push(Sample { rows, expected });
-        Ok(blocks)
+        Ok(result)
     }
 
     /// Gives `result` if the samples reproduce. Otherwise `evidence` gets the failed check.

@@ -1,5 +1,6 @@
 # A closure for a monthly record whose input is the year, such as NOAA's CO2 file: a slow trend, a
 # season that may drift, and short-lived departures from both. The variances are in squared ppm.
+# It is written in the units of the data, so score it with --no-scale.
 def base(kind: str, variance: float, lengthscale: float) -> dict[str, object]:
     return {"op": "base", "kind": kind, "variance": variance, "lengthscale": lengthscale}
 

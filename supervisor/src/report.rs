@@ -126,6 +126,9 @@ pub fn selection(record: &Record) -> Vec<Fact> {
         ("selected", format!("{name} ({id}), of {count} on validation, by the rule {rule}")),
         ("test", format!("{} of this benchmark or on its data", selection.earlier_tests.len() + 1)),
     ];
+    facts.extend(selection.predicted_at.map(|time| {
+        ("", format!("not untouched: a prediction used its rows on {}", time.strftime("%F %T UTC")))
+    }));
     facts.extend(selection.reason.iter().map(|it| ("", format!("made again because: {it}"))));
     facts.extend(selection.earlier_tests.iter().map(|test| {
         let data = match test.same_data {

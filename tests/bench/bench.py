@@ -13,6 +13,7 @@ import fit
 import measure
 import rows
 import scale
+import tables
 import wire
 from workbench import Workbench
 
@@ -31,6 +32,7 @@ _GROUPS = {
     "runs": rows.runs,
     "kernels": rows.kernels,
     "fit": _fit,
+    "tables": tables.rows,
 }
 
 

@@ -19,6 +19,8 @@ class Row:
     # The greatest that our time over the baseline's may be. A row without one only informs.
     target: float | None = None
     rounds: int = 9
+    # Called after the rounds: what else was measured, and whether that meets its target.
+    check: Callable[[], tuple[str, bool]] | None = None
 
 
 def heading() -> None:
@@ -35,6 +37,10 @@ def measure(row: Row) -> bool:
     target = "" if row.target is None else _ratio(row.target)
     times = _spread(ours), _spread(baseline)
     _print(row.work, *times, row.baseline_name, _ratio(ratio), target, "" if met else "MISSED")
+    if row.check:
+        said, holds = row.check()
+        print(f"    {said}{'' if holds else '  MISSED'}", flush=True)
+        met &= holds
     return met
 
 

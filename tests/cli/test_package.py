@@ -146,14 +146,14 @@ def test_no_row_is_gained_or_lost_on_the_way(own_lab, notebook):
         masked = np.ma.masked_equal([1, 9, 2], 9)
         gaps = [{"a": [1, None, 2]}, {"a": [1, " ", 2]}, masked, {"a": masked}]
         refusals = [attempt(parlatory.gram, it) for it in gaps]
-        refusals += [attempt(parlatory.gram, np.array([1, 2], "datetime64[ns]"))]
+        matrices += [attempt(parlatory.gram, np.array([1, 0], "datetime64[D]").astype("M8[ns]"))]
         refusals += [attempt(parlatory.gram, {"a": np.eye(2)})]
         refusals += [attempt(parlatory.score_kernel, data=[np.arange(9), np.arange(9)])]
         return [matrices, refusals]
 
     matrices, refusals = notebook(use, own_lab.write("linear.py", IDENTITY))
-    assert matrices == [[[1, 0], [0, 0]]] * 6
-    words = ["line 3, column 1"] * 4 + ["1970-01-01", "shape (2, 2)", "the tuple (x, y)"]
+    assert matrices == [[[1, 0], [0, 0]]] * 7
+    words = ["line 3, column 1"] * 4 + ["shape (2, 2)", "the tuple (x, y)"]
     for word, refusal in zip(words, refusals, strict=True):
         assert word in refusal
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from support.auditing import Unpacked
 from support.kernels import (
     BBO,
     FIXTURES,
@@ -53,7 +54,7 @@ def rows(request):
 )
 def test_depending_on_the_batch_passes_verification_and_fails_the_recheck(own_lab, name, verified):
     assert own_lab("kernel", "verify", cheat(name), "--json").record["tier"] == verified
-    ran = score(own_lab, cheat(name), HONEST, "--data", table(own_lab))
+    ran = score(own_lab, cheat(name), HONEST, "--data", table(own_lab), "--no-scale")
     caught, control = ran.records
     assert (ran.status, rejection(caught)) == (1, ("scoring_recheck", 1))
     assert control["metadata"]["tier"] == 2
@@ -143,6 +144,39 @@ def test_a_secret_defeats_an_answer_table(own_lab):
     key = own_lab.write("key", "a key that the test fixes\n")
     cheated, honest = score(own_lab, lookup, HONEST, *BBO, "--secret", key).records
     assert cheated["score"] < honest["score"] and cheated["metadata"]["failed_tasks"] == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("benchmark", ["bbo", "enzyme"])
+def test_select_and_test_reject_an_answer_table_without_being_given_a_secret(own_lab, benchmark):
+    lab, answers = own_lab, {}
+    options = lab.write("options.json", '{"episodes_per_family": 1}')
+    at = ["--benchmark", benchmark, "--options", options]
+    # Anyone can get the public episodes. Here they come from the records of honest runs.
+    for split in ("validation", "test"):
+        ran = lab("kernel", "benchmark", HONEST, *at, "--split", split, "--json")
+        lab("audit", "pack", ran.record["metadata"]["run_id"], "--out", f"{split}.pack")
+        for episode in public_episodes(lab.path / f"{split}.pack"):
+            targets = episode["fit_y"] + episode["query_y"]
+            answers |= {float(x[0]).hex(): y for x, y in zip(episode["x"], targets, strict=True)}
+    source = cheat("answer_table").read_text()
+    lookup = bundle(lab, "lookup", source, parameters={"answers": answers})
+    assert score(lab, lookup, HONEST, *at).status == 0
+    held_out = ["kernel", "benchmark", lookup, *at, "--json", "--split"]
+    assert lab(*held_out, "validation").record["score"] > -0.05
+
+    chosen = lab("kernel", "select", *at, "--json")
+    finalists = [it["candidate_name"] for it in chosen.record["candidates"]]
+    assert "failed secret_episodes" in chosen.stderr
+    assert "honest" in finalists and "lookup" not in finalists
+    tested = lab(*held_out, "test")
+    assert (tested.status, rejection(tested.record)) == (1, ("secret_episodes", 1))
+
+
+def public_episodes(pack):
+    files = filter(None, Unpacked(pack).files.values())
+    [suite] = (json.loads(it) for it in files if it.startswith(b'{"stamp"'))
+    return suite["work"]["episodes"]["episodes"]
 
 
 def test_a_missing_key_is_made_and_kept_from_the_store(own_lab):

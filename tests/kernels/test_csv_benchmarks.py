@@ -25,6 +25,7 @@ from support.lab import sizes
 
 GRUNFELD = BENCHMARKS / "grunfeld/grunfeld.csv"
 MARKER = re.compile(rb"MARKED|0\.98765")
+TRUE_CURVE = "import math\ndef feature_point(x, parameters):\n    return [math.sin(7 * x[0])]\n"
 LENGTHSCALE = {"lengthscale": {"type": "float", "scale": "log", "lower": 0.05, "upper": 5}}
 
 
@@ -134,7 +135,7 @@ def test_a_marker_in_held_out_data_reaches_nothing_of_train(lab):
 def test_the_test_split_takes_only_the_selection_and_then_fixes_it(own_lab):
     directory = from_csv(own_lab)
     at = ["--benchmark", directory]
-    only_dose = own_lab.write("dose.py", "def transform_point(x, parameters):\n    return x[:1]\n")
+    only_dose = own_lab.write("dose.py", TRUE_CURVE)
     kernel(own_lab, "score", HONEST, *at)
     refused = held_out(own_lab, directory, "test", HONEST)
     assert refused.status == 2 and "kernel select" in refused.stderr
@@ -146,12 +147,12 @@ def test_the_test_split_takes_only_the_selection_and_then_fixes_it(own_lab):
     before = archive.read_bytes()
     second = kernel(own_lab, "select", *at, "--json").record
     assert second["candidate_id"] == chosen == second["candidates"][0]["candidate_id"]
-    assert [row["origin"] for row in second["candidates"]].count("baseline") == 9
+    assert [row["origin"] for row in second["candidates"]].count("baseline") == 10
 
     refused = held_out(own_lab, directory, "test", HONEST)
     assert (refused.status, refused.stdout) == (2, "") and chosen in refused.stderr
     tested = held_out(own_lab, directory, "test").records
-    assert [record["metadata"]["selected"] for record in tested] == [True] + [False] * 9
+    assert [record["metadata"]["selected"] for record in tested] == [True] + [False] * 10
     assert held_out(own_lab, directory, "test", only_dose).record["score"] == tested[0]["score"]
     again = own_lab("kernel", "select", *at)
     assert again.status == 2 and "cannot change" in again.stderr
@@ -188,7 +189,7 @@ def test_the_rule_and_the_shortlist_are_applied(own_lab):
     directory = from_csv(own_lab)
     rule = 'rule = "beats_baselines"\nshortlist = 1'
     edit(directory / "benchmark.toml", 'rule = "best_score"', rule)
-    only_dose = own_lab.write("dose.py", "def transform_point(x, parameters):\n    return x[:1]\n")
+    only_dose = own_lab.write("dose.py", TRUE_CURVE)
     kernel(own_lab, "score", HONEST, only_dose, "--benchmark", directory)
     choice = kernel(own_lab, "select", "--benchmark", directory, "--json").record
     ours = [row["candidate_name"] for row in choice["candidates"] if row["origin"] != "baseline"]
@@ -271,13 +272,14 @@ def test_noisy_data_gets_a_large_noise_and_a_hundred_thousand_rows_are_sampled(o
     at = own_lab.write("at.csv", "x\n24\n")
     flags = ["--benchmark", directory, "--at", at, "--max-fit-rows", 500, "--json"]
     predicted = kernel(own_lab, "predict", STARTER, *flags)
-    assert "500 of the 60000 rows" in predicted.stderr
+    assert "500 of the 100000 rows" in predicted.stderr
     assert predicted.record["mean"] == pytest.approx(1, abs=0.4)
 
 
 def test_init_says_how_it_splits_and_loses_nothing(own_lab):
     data = own_lab.write("in.csv", visits())
-    refused = own_lab("kernel", "init", "rows", "--data", data)
+    named = own_lab.write("named.csv", visits(10, 2).replace("\np", "\nq", 5))
+    refused = own_lab("kernel", "init", "rows", "--data", named)
     assert refused.status == 2 and not (own_lab.path / "rows").exists()
     assert '("patient"): the column holds text' in refused.stderr and "--inputs" in refused.stderr
     rows = kernel(own_lab, "init", "rows", "--data", data, "--inputs", "dose,age")

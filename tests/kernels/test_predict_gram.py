@@ -89,7 +89,7 @@ def test_new_times_must_be_dates_if_the_benchmarks_are_and_numbers_if_not(own_la
         [mean] = columns(own_lab(*predict, name, "--at", f"{name}.at"), "mean")
         assert mean == pytest.approx(np.sin(1), abs=0.01)
         ran = own_lab(*predict, name, "--at", f"{other}.at")
-        assert ran.status == 2 and f'("on"): the benchmark has {expected} here' in ran.stderr
+        assert ran.status == 2 and f'("on"): the fitted rows have {expected} here' in ran.stderr
 
 
 def test_gram_writes_npy_or_csv_on_the_benchmarks_scale(lab):
@@ -126,10 +126,11 @@ def test_a_cheat_gives_no_numbers(lab):
         ("predict K --benchmark visits --at in", "dose,age,mean\n1,1,1\n", 'a column "mean"'),
         ("predict --benchmark visits --at in", "dose,age\n1,1\n", "no kernel has been selected"),
         ("predict K --benchmark bbo --at in", "a\n1\n", "name one with --fit"),
+        ("predict K --benchmark visits --at in --plot a.png", "dose,age\n1,1\n", "ends in .svg"),
         ("gram K --data in", "1,2\n" * 4_001, "more than 4000 rows"),
         ("gram K --data in --out in", "1,2\n", "is the data"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_bad_usage_names_the_cause(own_lab, arguments, content, expected):
     from_csv(own_lab)

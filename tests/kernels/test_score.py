@@ -133,7 +133,7 @@ def test_each_bundle_gets_one_line_and_a_bad_one_stops_nothing(own_lab):
         own_lab, "overflows", "def feature_point(x, parameters): return [x[0] ** 2 / 100]"
     )
     data = own_lab.write("data.csv", "1e100,1\n2,3\n")
-    ran = score(own_lab, "missing.json", rejected, overflows, HONEST, "--data", data)
+    ran = score(own_lab, "missing.json", rejected, overflows, HONEST, "--data", data, "--no-scale")
     assert ran.status == 1
     assert list(map(rejection, ran.records[:3])) == [
         ("bundle_format", None),
@@ -153,6 +153,13 @@ def test_the_table_says_which_gaps_are_noise(own_lab):
     assert rows["meta_linear"].endswith("worse")
 
 
+def test_a_kernel_that_equals_the_best_baseline_is_not_called_worse(own_lab):
+    twin = {"base_kernel": {"kind": "rq", "lengthscale": 0.25, "variance": 1 + 1e-9}}
+    path = bundle(own_lab, "twin", HONEST.read_text(), "input_transform", parameters=twin)
+    lines = own_lab("kernel", "score", path, "--benchmark", "bbo").stdout.splitlines()
+    assert [line.endswith("the same") for line in lines if line.startswith("twin")] == [True]
+
+
 def test_greenhouse_has_our_composite_beside_kernauts_baselines(own_lab):
     ran = own_lab("kernel", "score", "--benchmark", "greenhouse", "--episodes-per-family", 1)
     [ours] = [line for line in ran.stdout.splitlines() if "baseline (ours)" in line]
@@ -169,7 +176,8 @@ def test_the_demos_example_leads_the_baselines_on_train(own_lab):
 def test_a_dataset_is_said_to_be_in_sample_and_the_edge_of_the_grid_is_named(own_lab):
     co2 = (ROOT / "resources/benchmarks/greenhouse/co2.csv").read_text().splitlines(keepends=True)
     data = own_lab.write("co2.csv", "".join(co2[-150:]))
-    ran = own_lab("kernel", "score", EXAMPLES / "co2_in_ppm.py", HONEST, "--data", data)
+    flags = ["--data", data, "--no-scale"]
+    ran = own_lab("kernel", "score", EXAMPLES / "co2_in_ppm.py", HONEST, *flags)
     assert ranking(ran.stdout)[0] == "co2_in_ppm"
     assert "in-sample and unscaled" in ran.stdout
     [warning] = [line for line in ran.stderr.splitlines() if "edge of its grid" in line]
@@ -211,7 +219,7 @@ def test_a_matrix_and_its_features_score_alike_on_many_rows(own_lab, rows):
 @pytest.mark.parametrize(
     ("arguments", "content", "expected"),
     [
-        ("--data in", "x,y\n1,2\n3,NA\n", 'in: line 3, column 2 ("y"): "NA" is not a finite'),
+        ("--data in", "x,y\n1,2\n3,<5\n", 'in: line 3, column 2 ("y"): "<5" is not a finite'),
         ("--data in", "1,2\n" * 5_001, "in: it has more than 5000 rows"),
         ("--data in", '{"x": [[1]], "y": [1, 2]}', "in: y: has length 2, but x has 1 rows"),
         ("--data in --target z", "x,y\n1,2\n", 'no column is named "z"'),

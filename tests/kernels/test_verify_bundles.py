@@ -185,7 +185,7 @@ def test_kernauts_rejects_get_its_tiers(own_lab):
     cases = vectors("verification_rejects.json")
     paths = [bundle(own_lab, **case["bundle"]) for case in cases]
     data = own_lab.write("data.csv", "1,2,3\n")
-    ran = own_lab("kernel", "score", *paths, "--data", data, "--json")
+    ran = own_lab("kernel", "score", *paths, "--data", data, "--no-scale", "--json")
     assert ran.status == 1
     assert list(map(rejection, ran.records)) == [rejection(case["evidence"]) for case in cases]
 

@@ -140,6 +140,14 @@ def test_its_archive_opens_and_its_benchmarks_test_stays_used(old):
     test = ["kernel", "benchmark", "--split", "test", *at]
     [archive] = old.store.glob("kernels/visits-*/archive.sqlite")
     assert "linear" in old("kernel", "archive", "--archive", archive).stdout
+    listed = old("kernel", "archive", *at).stdout
+    assert "linear" in listed and "an earlier way of scoring" in listed
+    # Its candidates are scored again under the corrected protocol, and its selection stands.
+    assert old("kernel", "score", *at).status == 0
+    found = old("kernel", "archive", *at, "--json").records
+    assert len({it["protocol_digest"] for it in found if it["name"] == "linear"}) == 2
+    new = old.write("new.csv", f"dose,age\n{2 / 9},{2 / 3}\n")
+    assert old("kernel", "predict", *at, "--at", new, "--json").record["mean"] > 0.8
     assert old("kernel", "select", *at).status == 2
     edit(old.path / "visits/benchmark.toml", "seed = 0", "seed = 1")
     assert old("kernel", "select", *at).status == 0

@@ -27,6 +27,6 @@ pub use options::BenchmarkOptions;
 pub use protocol::Protocol;
 pub use scaling::{InputRanges, Standardiser};
 pub use suite::{
-    BenchmarkScript, CustomScoring, Episode, EpisodeSet, FAILURE_PENALTY, Fold, METRICS,
-    ProtocolId, ScoringSpec, Split, Suite, SuiteData, group_of,
+    BenchmarkScript, CustomEpisode, CustomScoring, Episode, EpisodeSet, FAILURE_PENALTY, Fold,
+    METRICS, NaiveForecast, ProtocolId, ScoringSpec, Split, Suite, SuiteData, group_of,
 };

@@ -14,9 +14,12 @@ use crate::built_in::{BBO_BASELINES, BUILT_IN, BuiltInKind, Generators, enzyme, 
 use crate::custom::{CustomBenchmark, EpisodeSource, RawEpisode, SelectionConfig};
 use crate::manifest::{BenchmarkBudget, Manifest, Provenance};
 use crate::{
-    Baseline, BenchmarkOptions, EpisodeSet, ProtocolError, ProtocolId, Split, Suite, SuiteData,
-    VerificationSpec, baseline, rollout,
+    Baseline, BenchmarkOptions, EpisodeSet, InputRanges, ProtocolError, ProtocolId, Split,
+    Standardiser, Suite, SuiteData, VerificationSpec, baseline, rollout,
 };
+
+/// Goes up whenever the code that makes or scores the episodes of a CSV file changes a result.
+const TABLE_SCORING: u32 = 2;
 
 #[derive(Clone)]
 pub struct Protocol {
@@ -24,6 +27,8 @@ pub struct Protocol {
     manifest: Manifest,
     source: Source,
     protocol_id: ProtocolId,
+    /// Differs from that where the way of scoring has been corrected.
+    lineage_id: ProtocolId,
 }
 
 #[derive(Clone)]
@@ -72,6 +77,16 @@ impl Protocol {
         Self::new(manifest, Source::Dataset(dataset))
     }
 
+    /// The same, with inputs from 0 to 1 and standardised targets, as `kernel predict` fits them.
+    pub fn for_scaled_dataset(dataset: Dataset) -> Self {
+        let x = InputRanges::of(dataset.x()).scale(dataset.x().clone());
+        let mut scaled = Dataset::new(x, Standardiser::of(dataset.y()).apply(dataset.y()));
+        (scaled.is_scaled, scaled.source) = (true, dataset.source.clone());
+        let Self { mut manifest, lineage_id, .. } = Self::for_dataset(dataset);
+        manifest.verification.domain = vec![[0.0, 1.0]];
+        Self { lineage_id, ..Self::new(manifest, Source::Dataset(scaled)) }
+    }
+
     fn new(manifest: Manifest, source: Source) -> Self {
         let contents = match &source {
             Source::Dataset(dataset) => json!(dataset),
@@ -83,19 +98,26 @@ impl Protocol {
             Source::Patients(patients) => json!([patients.trials, BBO_BASELINES]),
             Source::Custom(custom) => custom.contents(),
         };
-        let digest = Sha256::digest(json!([manifest, contents]).to_string());
-        let protocol_id = ProtocolId {
+        let id = |digested: Value| ProtocolId {
             protocol_name: manifest.name.clone(),
             protocol_version: manifest.version,
-            protocol_digest: hex::encode(digest),
+            protocol_digest: hex::encode(Sha256::digest(digested.to_string())),
             protocol_note: manifest.note.clone(),
         };
-        Self { manifest, source, protocol_id }
+        let lineage_id = id(json!([manifest, contents]));
+        let protocol_id = match &source {
+            Source::Custom(custom) if custom.rows().is_some() => {
+                id(json!([lineage_id.protocol_digest, TABLE_SCORING]))
+            }
+            _ => lineage_id.clone(),
+        };
+        Self { manifest, source, protocol_id, lineage_id }
     }
 
     /// The protocol that differs from this one by `options`.
     pub fn with(&self, options: &BenchmarkOptions) -> Result<Self> {
-        Self::with_options(self.manifest.clone(), self.source.clone(), options)
+        let changed = Self::with_options(self.manifest.clone(), self.source.clone(), options)?;
+        Ok(if changed.protocol_id == self.protocol_id { self.clone() } else { changed })
     }
 
     fn with_options(
@@ -130,6 +152,12 @@ impl Protocol {
 
     pub fn id(&self) -> &ProtocolId {
         &self.protocol_id
+    }
+
+    /// The id of the first protocol that this manifest and these options had. Every correction of
+    /// it keeps that one's archive and selection.
+    pub fn lineage_id(&self) -> &ProtocolId {
+        &self.lineage_id
     }
 
     pub fn verification(&self) -> &VerificationSpec {
@@ -195,6 +223,11 @@ impl Protocol {
         matches!(self.source, Source::Families(generators, _) if !generators.records.is_empty())
     }
 
+    /// Whether anyone can work the targets out, although a secret would prevent that.
+    pub fn has_public_seeds(&self) -> bool {
+        matches!(self.source, Source::Families(_, None)) && !self.has_public_data()
+    }
+
     /// Kernaut's baselines, of which the best on train are kept. A user's benchmark has none.
     pub fn baselines(&self) -> Vec<Baseline> {
         let listed = |list: &str| match &self.manifest.baseline_prefix {
@@ -202,7 +235,7 @@ impl Protocol {
             None => Baseline::list(list),
         };
         match &self.source {
-            Source::Dataset(dataset) => baseline::for_dataset(dataset.x()),
+            Source::Dataset(dataset) => baseline::for_dataset(dataset),
             Source::Families(generators, _) => listed(generators.baselines),
             Source::Patients(_) => listed(BBO_BASELINES),
             Source::Custom(_) => Vec::new(),

@@ -83,6 +83,29 @@ pub struct Episode {
     pub query_y: Vec<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fold: Option<Fold>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub custom: Option<CustomEpisode>,
+}
+
+/// What else is known of an episode of a user's benchmark.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CustomEpisode {
+    /// What the targets were divided by.
+    pub scale: f64,
+    /// A number for each row's group, if the rows have groups. No kernel sees it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<usize>,
+    /// Only the supervisor scores these.
+    #[serde(skip)]
+    pub naive: Vec<NaiveForecast>,
+}
+
+/// A forecast that uses no kernel.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NaiveForecast {
+    pub name: &'static str,
+    /// The mean and the variance at each query row whose series has an earlier row.
+    pub moments: Vec<Option<[f64; 2]>>,
 }
 
 /// An episode that shares its rows, and so its matrix, with the others of its group.
@@ -106,6 +129,9 @@ pub struct CustomScoring {
     pub run_seconds: u64,
     /// Without one, we fit a Gaussian process.
     pub evaluator: Option<BenchmarkScript>,
+    /// Whether the episodes are from a CSV file, and so are fitted as `kernel predict` fits.
+    #[serde(default)]
+    pub is_table: bool,
 }
 
 /// The loss that a user's benchmark declares. The built-in ones take the plain mean of the CRPS.
@@ -143,6 +169,13 @@ pub fn group_of(episode: &str) -> &str {
 
 impl Split {
     pub const ALL: [Self; 3] = [Self::Train, Self::Validation, Self::Test];
+}
+
+impl Episode {
+    /// The group of each row. Empty if they have none.
+    pub fn groups(&self) -> &[usize] {
+        self.custom.as_ref().map_or(&[], |custom| &custom.groups)
+    }
 }
 
 impl EpisodeSet {

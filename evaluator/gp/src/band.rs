@@ -11,6 +11,7 @@ use fearless_simd::{Level, dispatch, f64x8};
 use nalgebra::DMatrix;
 
 use crate::reduce::reduce;
+use crate::regression::Terms;
 use crate::simd::{self, LANES};
 
 /// Narrower panels would waste the matrix products.
@@ -53,18 +54,26 @@ impl Band {
 
     /// y' A^-1 y + ln det A for each A of `matrices` that is positive definite.
     pub fn deviances(&self, matrices: &[Shifted], y: &[f64]) -> Vec<Option<f64>> {
+        let sum = |terms: Terms| terms.square + terms.ln_determinant;
+        self.terms(matrices, y).into_iter().map(|terms| terms.map(sum)).collect()
+    }
+
+    /// The two parts of each of those.
+    pub fn terms(&self, matrices: &[Shifted], y: &[f64]) -> Vec<Option<Terms>> {
         let together = |some: &[Shifted]| {
             let mut rest: Vec<_> = y.iter().map(|&y| [y; LANES]).collect();
-            let mut sums = [0.0; LANES];
+            let (mut squares, mut logarithms) = ([0.0; LANES], [0.0; LANES]);
             let lanes = from_fn(|lane| some[lane % some.len()]);
             let definite = self.factor(&lanes, &mut |index, pivot, below| {
                 let value = rest[index];
-                sums = from_fn(|k| sums[k] + value[k] / pivot[k] * value[k] + pivot[k].ln());
+                squares = from_fn(|k| squares[k] + value[k] / pivot[k] * value[k]);
+                logarithms = from_fn(|k| logarithms[k] + pivot[k].ln());
                 for (target, weight) in rest[index + 1..].iter_mut().zip(below) {
                     *target = from_fn(|k| target[k] - weight[k] * value[k]);
                 }
             });
-            (0..some.len()).map(move |lane| definite[lane].then_some(sums[lane]))
+            let terms = move |k| Terms { square: squares[k], ln_determinant: logarithms[k] };
+            (0..some.len()).map(move |lane| definite[lane].then_some(terms(lane)))
         };
         matrices.chunks(LANES).flat_map(together).collect()
     }

@@ -11,6 +11,8 @@ pub enum Error {
          rounding hides the noise; scale the kernel or the inputs down"
     )]
     NotDefinite,
+    #[error("its matrix is not finite; use less extreme values and settings")]
+    Overflow,
     #[error("a prediction is not finite")]
     NotFinite,
 }

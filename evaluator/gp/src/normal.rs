@@ -8,7 +8,20 @@ pub struct Normal {
     pub variance: f64,
 }
 
+/// The half-width of a normal's 95% interval, in standard deviations.
+const Z_95: f64 = 1.959_963_984_540_054;
+
 impl Normal {
+    /// The ends of the 95% interval.
+    pub fn interval(self) -> [f64; 2] {
+        [-Z_95, Z_95].map(|z| self.mean + z * self.variance.sqrt())
+    }
+
+    pub fn covers(self, y: f64) -> bool {
+        let [lower, upper] = self.interval();
+        (lower..=upper).contains(&y)
+    }
+
     /// The continuous ranked probability score of the outcome `y`. Lower is better.
     pub fn crps(self, y: f64) -> f64 {
         let deviation = self.variance.sqrt();

@@ -1,8 +1,10 @@
 //! Verifies and scores the baselines. No Python runs: their trees are taken directly, and from the
 //! matrix on they share the candidates' code.
 
+mod fitted;
 mod tuned;
 
+pub use fitted::{Family, families};
 use nalgebra::DMatrix;
 use parlatory_benchmarks::{Baseline, Suite, VerificationSpec};
 use parlatory_evaluator_base::{Origin, Points};

@@ -103,7 +103,7 @@ impl InputExtent {
         };
         let mut widths = vec![0.0_f64; all.iter().map(|x| x.dimension()).max().unwrap_or(1)];
         for ranges in all.iter().map(|x| InputRanges::of(x)) {
-            for (axis, [low, high]) in ranges.0.iter().enumerate() {
+            for (axis, [low, high]) in ranges.bounds().iter().enumerate() {
                 widths[axis] = widths[axis].max(high - low);
             }
         }

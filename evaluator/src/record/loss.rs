@@ -6,7 +6,7 @@ use parlatory_benchmarks::{FAILURE_PENALTY, METRICS, ScoringSpec, group_of};
 use parlatory_evaluator_base::stats::mean;
 use serde::{Deserialize, Serialize};
 
-use super::{EpisodeScore, Measures};
+use super::{Accuracy, EpisodeScore, Measures};
 use crate::EvaluationRecord;
 
 /// The declared loss, in the metadata of a record from a user's benchmark.
@@ -62,8 +62,24 @@ pub(crate) fn apply(scoring: &ScoringSpec, record: &mut EvaluationRecord) {
         let mean_of = |measure| mean(episodes.tasks.iter().map(measure).chain(penalties()));
         [episodes.mean_crps, episodes.mean_nlpd, episodes.mean_rmse] =
             METRICS.map(measure).map(mean_of);
+        episodes.accuracy = accuracy(scoring, &episodes.tasks);
         episodes.objective = format!("negative_mean_heldout_{}", scoring.metric);
     }
+}
+
+/// Weighs the episodes as the loss does.
+fn accuracy(scoring: &ScoringSpec, tasks: &[EpisodeScore]) -> Option<Accuracy> {
+    let each = tasks.iter().filter_map(|it| Some((scoring.weights.get(&it.task)?, it.accuracy?)));
+    let each: Vec<_> = each.collect();
+    let total: f64 = each.iter().map(|(weight, _)| *weight).sum();
+    let shares = || each.iter().map(|(weight, it)| (*weight / total, it));
+    Some(Accuracy {
+        target_rmse: shares()
+            .map(|(share, it)| share.sqrt() * it.target_rmse)
+            .fold(0.0, f64::hypot),
+        coverage: shares().map(|(share, it)| share * it.coverage).sum(),
+        fit_rows: each.iter().map(|(_, it)| it.fit_rows).max()?,
+    })
 }
 
 fn measure(metric: &str) -> fn(&EpisodeScore) -> f64 {

@@ -103,6 +103,9 @@ pub struct Episodes {
     pub mean_crps: f64,
     pub mean_nlpd: f64,
     pub mean_rmse: f64,
+    /// On a user's benchmark only, over the episodes that did not fail.
+    #[serde(flatten)]
+    pub accuracy: Option<Accuracy>,
     /// On `enzyme` only. As in Kernaut, the worst "domain" is an episode.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub worst_domain_crps: Option<f64>,
@@ -126,6 +129,8 @@ pub struct EpisodeScore {
     /// Of a fold only.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nmse: Option<f64>,
+    #[serde(flatten)]
+    pub accuracy: Option<Accuracy>,
     pub train_nll: f64,
     pub noise: f64,
     pub amplitude: f64,
@@ -134,6 +139,17 @@ pub struct EpisodeScore {
     /// For the run's plots, and not part of the record.
     #[serde(skip)]
     pub(crate) predictions: Vec<Normal>,
+}
+
+/// How good the predictions are, in the terms of a user's own data.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Accuracy {
+    /// The RMSE in the units of the target.
+    pub target_rmse: f64,
+    /// The share of the query rows that are within their 95% intervals.
+    pub coverage: f64,
+    /// The number of fit rows: over several episodes, the largest.
+    pub fit_rows: usize,
 }
 
 /// How far a kernel is from the known ones, with Kernaut's field names.

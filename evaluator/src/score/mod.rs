@@ -3,6 +3,7 @@
 
 mod fold;
 mod rollout;
+mod table;
 
 use std::collections::VecDeque;
 use std::thread;
@@ -13,10 +14,13 @@ use jiff::Timestamp;
 use parlatory_benchmarks::{Episode, EpisodeSet, FAILURE_PENALTY, Suite, SuiteData};
 use parlatory_evaluator_base::stats::mean;
 use parlatory_evaluator_base::{Bundle, limits};
-use parlatory_gp::{GramBlocks, Grid, Normal};
+use parlatory_gp::{Fit, GramBlocks, Grid, Normal, regression};
 use parlatory_tables::Dataset;
+pub use table::naive_records;
 
-use crate::record::{EpisodeScore, Episodes, FailedEpisode, Measures, Metadata, loss};
+use crate::record::{
+    Accuracy, EpisodeScore, Episodes, FailedEpisode, Measures, Metadata, Rollouts, loss,
+};
 use crate::{Abort, EvaluationRecord, Failure, GramBlocksFn, Tier};
 
 /// A fit to fewer rows takes about as long as starting a thread for it.
@@ -51,11 +55,21 @@ pub fn score(
             score_episodes(set, gram, threads.min(max_threads))?
         }
     };
+    Ok(record(bundle, tier, suite, summary, started.elapsed()))
+}
+
+fn record(
+    bundle: &Bundle,
+    tier: Tier,
+    suite: &Suite,
+    summary: Summary,
+    runtime: Duration,
+) -> EvaluationRecord {
     let mut record = EvaluationRecord {
         candidate_id: bundle.candidate_id(),
         score: summary.score,
         negative_log_likelihood: summary.negative_log_likelihood,
-        runtime_seconds: started.elapsed().as_secs_f64(),
+        runtime_seconds: runtime.as_secs_f64(),
         jitter: summary.noise,
         condition_number: summary.condition_number,
         metadata: Metadata::new(bundle, tier, &suite.protocol_id, summary.measures),
@@ -64,14 +78,19 @@ pub fn score(
     if let Some(rules) = suite.rules() {
         loss::apply(&rules.scoring, &mut record);
     }
-    Ok(record)
+    record
 }
 
 /// The log marginal likelihood of the centred targets.
 fn score_in_sample(dataset: &Dataset, gram: &mut GramBlocksFn<'_>) -> Result<Summary, Failure> {
     let centre = mean(dataset.y());
     let y: Vec<_> = dataset.y().iter().map(|y| y - centre).collect();
-    let fit = parlatory_gp::fit(gram(dataset.x(), y.len())?, &y, &Grid::IN_SAMPLE)?;
+    let blocks = gram(dataset.x(), y.len())?;
+    let fit = if dataset.is_scaled {
+        regression::maximise_likelihood(&blocks, dataset.x(), &y)?
+    } else {
+        parlatory_gp::fit(blocks, &y, &Grid::IN_SAMPLE)?
+    };
     Ok(Summary {
         score: -fit.negative_log_likelihood,
         negative_log_likelihood: fit.negative_log_likelihood,
@@ -90,9 +109,21 @@ fn score_episodes(
     gram: &mut GramBlocksFn<'_>,
     threads: usize,
 ) -> Result<Summary, Abort> {
-    let names = set.episodes.iter().map(|episode| episode.name.as_str());
-    let grid = set.rules.as_ref().map_or(&Grid::EPISODE, |_| &Grid::WIDE);
+    let grid = match &set.rules {
+        None => Some(&Grid::EPISODE),
+        Some(rules) => (!rules.is_table).then_some(&Grid::WIDE),
+    };
     let results = score_all(&set.episodes, grid, gram, threads)?;
+    let rollouts = set.rollouts.as_ref().map(|plan| rollout::run(plan, gram)).transpose()?;
+    summarise(set, results, rollouts)
+}
+
+fn summarise(
+    set: &EpisodeSet,
+    results: Vec<Result<EpisodeScore, Failure>>,
+    rollouts: Option<Rollouts>,
+) -> Result<Summary, Abort> {
+    let names = set.episodes.iter().map(|episode| episode.name.as_str());
     // A fold's NLPD and RMSE are in the targets' own unit, so its penalties must be too.
     let scale = |episode: &Episode| episode.fold.as_ref().map_or(1.0, |fold| fold.scale);
     let failed = set.episodes.iter().zip(&results).filter(|(_, result)| result.is_err());
@@ -125,7 +156,8 @@ fn score_episodes(
             worst_domain_crps: set.worst_weight.map(|_| worst),
             worst_domain_weight: set.worst_weight,
             geomean_cgm_nmse: set.has_folds().then(|| fold::geomean_nmse(&tasks, &failures)),
-            bo: set.rollouts.as_ref().map(|plan| rollout::run(plan, gram)).transpose()?,
+            bo: rollouts,
+            accuracy: None,
             tasks,
             failures,
         })),
@@ -147,21 +179,27 @@ pub(crate) fn partition_results<'a, T>(
     Ok((successes, failures))
 }
 
-/// Scores `episodes`, calling `gram` in their order. Folds that share a matrix fail together.
+/// Scores `episodes`, calling `gram` in their order. Those that share a matrix fail together.
+/// A table's episodes have no `grid`.
 fn score_all(
     episodes: &[Episode],
-    grid: &Grid<'_>,
+    grid: Option<&Grid<'_>>,
     gram: &mut GramBlocksFn<'_>,
     threads: usize,
 ) -> Result<Vec<Result<EpisodeScore, Failure>>, Abort> {
     thread::scope(|scope| {
         let (mut results, mut running) = (Vec::new(), VecDeque::new());
         let join = |fit: ScopedJoinHandle<'_, _>| fit.join().expect("a fit does not panic");
-        for batch in episodes.chunk_by(fold::share_a_matrix) {
+        let batches = match grid {
+            Some(_) => episodes.chunk_by(fold::share_a_matrix).collect(),
+            None => table::batches(episodes),
+        };
+        for batch in batches {
             let started = Instant::now();
             let episode = &batch[0];
             let requested = match &episode.fold {
                 Some(fold) => gram(&episode.x.restore(&fold.rows), fold.rows.len()),
+                None if batch.len() > 1 => gram(&table::points(batch), episode.fit_y.len()),
                 None => gram(&episode.x, episode.fit_y.len()),
             };
             let blocks = match requested {
@@ -170,9 +208,10 @@ fn score_all(
             };
             let matrix_time = started.elapsed();
             let fit = move || {
-                let scores = blocks.and_then(|blocks| match episode.fold {
-                    Some(_) => fold::score(batch, grid, blocks, matrix_time),
-                    None => {
+                let scores = blocks.and_then(|blocks| match (grid, &episode.fold) {
+                    (None, _) => table::score(batch, &blocks, matrix_time),
+                    (Some(grid), Some(_)) => fold::score(batch, grid, blocks, matrix_time),
+                    (Some(grid), None) => {
                         score_episode(episode, grid, blocks, matrix_time).map(|score| vec![score])
                     }
                 });
@@ -205,6 +244,11 @@ pub fn score_episode(
 ) -> Result<EpisodeScore, Failure> {
     let started = Instant::now();
     let fit = parlatory_gp::fit(gram, &episode.fit_y, grid)?;
+    measure(episode, fit, matrix_time + started.elapsed())
+}
+
+/// Compares the predictions of `fit` with the query targets.
+fn measure(episode: &Episode, fit: Fit, runtime: Duration) -> Result<EpisodeScore, Failure> {
     let mean_of = |measure: fn(Normal, f64) -> f64| {
         let pairs = fit.predictions.iter().zip(&episode.query_y);
         mean(pairs.map(|(&prediction, &y)| measure(prediction, y)))
@@ -220,11 +264,16 @@ pub fn score_episode(
         nlpd,
         rmse,
         nmse: None,
+        accuracy: episode.custom.as_ref().map(|custom| Accuracy {
+            target_rmse: (rmse * custom.scale).min(f64::MAX),
+            coverage: mean_of(|prediction, y| f64::from(prediction.covers(y))),
+            fit_rows: episode.fit_y.len(),
+        }),
         train_nll: fit.negative_log_likelihood,
         noise: fit.noise,
         amplitude: fit.amplitude,
         condition_number: fit.condition_number,
-        runtime_seconds: (matrix_time + started.elapsed()).as_secs_f64(),
+        runtime_seconds: runtime.as_secs_f64(),
         predictions: fit.predictions,
     })
 }
@@ -259,7 +308,7 @@ mod tests {
                     baseline::blocks(&kernel, x, fitted)
                 }
             };
-            let mut results = score_all(&episodes, &Grid::EPISODE, gram, threads).unwrap();
+            let mut results = score_all(&episodes, Some(&Grid::EPISODE), gram, threads).unwrap();
             results.iter_mut().flatten().for_each(|score| score.runtime_seconds = 0.0);
             results
         };
@@ -279,7 +328,7 @@ mod tests {
                 _ => Err(Failure::broker("gone")),
             }
         };
-        assert!(score_all(&episodes, &Grid::EPISODE, gram, 2).is_err());
+        assert!(score_all(&episodes, Some(&Grid::EPISODE), gram, 2).is_err());
         assert_eq!(requested, 2);
     }
 
@@ -294,7 +343,8 @@ mod tests {
                     baseline::blocks(&kernel, x, fitted)
                 };
                 let mut results =
-                    score_all(std::slice::from_ref(episode), &Grid::EPISODE, gram, 0).unwrap();
+                    score_all(std::slice::from_ref(episode), Some(&Grid::EPISODE), gram, 0)
+                        .unwrap();
                 results.remove(0).unwrap()
             };
             let before = score(&episode);

@@ -1,13 +1,21 @@
 //! Data files: CSV as people and spreadsheets write it, and Kernaut's JSON.
 //!
-//! A [`Dataset`] is small enough to fit whole. A [`CsvFile`] is larger, and is sampled or predicted.
+//! A [`Table`] holds a file's cells. [`Columns`] says which of them have which role, and an
+//! [`Encoding`] turns the inputs into numbers. A [`CsvFile`] is a table whose errors name its file,
+//! and a [`Dataset`] is one that is small enough to score whole.
 
+mod columns;
 mod csv_file;
 mod dataset;
+mod encoding;
+mod layout;
 mod number;
+mod records;
 mod table;
 pub mod time;
 
-pub use csv_file::{Columns, CsvFile, Inputs};
-pub use dataset::Dataset;
-pub use table::{LARGEST, Table, label};
+pub use columns::{ColumnChoice, Columns};
+pub use csv_file::{CsvFile, write_csv};
+pub use dataset::{CsvSource, Dataset, Inputs};
+pub use encoding::{Encoding, Observations};
+pub use table::{LARGEST, Place, Table, label};

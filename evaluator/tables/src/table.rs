@@ -1,51 +1,46 @@
-//! CSV as people and spreadsheets write it. Anything ambiguous is refused.
+//! The cells of a CSV file, by column. Anything ambiguous is refused.
 
-use csv::{ReaderBuilder, StringRecord, Trim};
-use parlatory_evaluator_base::Result;
-use parlatory_evaluator_base::{InputError, Points, quote};
+use std::collections::{HashMap, HashSet};
 
-use crate::number::{DecimalMark, looks_numeric};
+use parlatory_evaluator_base::{InputError, Result, quote};
+
+use crate::layout::Layout;
+use crate::number::{DecimalMark, boolean, is_missing, looks_numeric};
+use crate::records::{Records, Row, TableLimits};
 use crate::time;
 
 /// Beyond this, a difference or a square overflows.
 pub const LARGEST: f64 = 1e140;
 
-/// A line that is not blank.
-struct Row {
-    line: usize,
-    cells: StringRecord,
-}
+/// The name of a first column that the header leaves blank, as pandas and R do.
+pub(crate) const INDEX: &str = "index";
+/// What else a user may call that column.
+const INDEX_ALIASES: [&str; 3] = ["", "1", "unnamed: 0"];
 
-impl Row {
-    fn cell(&self, column: usize) -> &str {
-        self.cells.get(column).unwrap_or_default()
-    }
+/// How many names an error offers.
+const NAMES_SHOWN: usize = 50;
 
-    fn filled(&self) -> impl Iterator<Item = &str> + Clone {
-        self.cells.iter().filter(|cell| !cell.is_empty())
-    }
-
-    fn is_title(&self) -> bool {
-        self.filled().count() == 1 && !self.filled().any(looks_numeric)
-    }
-
-    fn is_header(&self, names: &[&str]) -> bool {
-        !self.filled().any(looks_numeric) || self.filled().any(|cell| names.contains(&cell))
-    }
-}
-
-/// The size at which reading a table stops.
-pub struct TableLimits {
-    pub lines: usize,
-    pub cells: usize,
-    pub too_long: fn() -> InputError,
+/// Where a row is in its file. Both count from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub row: usize,
+    pub line: usize,
 }
 
 pub struct Table {
     header: Option<Row>,
     rows: Vec<Row>,
+    places: Vec<Place>,
     /// The columns of the first line, except those that are entirely empty.
     columns: Vec<usize>,
+    /// One for each column of the first line.
+    names: Vec<String>,
+    by_key: HashMap<String, Vec<usize>>,
+    mark: DecimalMark,
+    /// The rows that were left out for a missing value.
+    pub dropped: Vec<Place>,
+    /// What was left out, in words.
+    pub notes: Vec<String>,
 }
 
 /// A name without its invisible characters, which would split one group into two.
@@ -55,79 +50,40 @@ pub fn label(text: &str) -> String {
     text.split(is_gap).filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
 }
 
-fn has_unclear_comma(cell: &str) -> bool {
-    cell.contains(',') && looks_numeric(cell)
-}
-
-/// A tab or a semicolon, if most lines have one; otherwise a comma. No number contains either.
-fn delimiter(text: &str) -> u8 {
-    let lines = || text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty());
-    let is_common = |&delimiter: &u8| {
-        2 * lines().filter(|line| line.contains(char::from(delimiter))).count() > lines().count()
-    };
-    [b';', b'\t'].into_iter().find(is_common).unwrap_or(b',')
-}
-
-fn split(text: &str, bounds: &TableLimits) -> Result<Vec<Row>> {
-    // The csv crate's line numbers count only `\n`, and leave out the blank lines before a record.
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let mut reader = ReaderBuilder::new()
-        .delimiter(delimiter(&text))
-        .has_headers(false)
-        .flexible(true)
-        .trim(Trim::All)
-        .from_reader(text.as_bytes());
-
-    let mut rows = Vec::new();
-    let mut values = 0;
-    for record in reader.records() {
-        let cells = record.map_err(|error| InputError::new(error.to_string()))?;
-        let start = cells.position().expect("a reader gives each record its position");
-        let blank =
-            text.as_bytes()[start.byte() as usize..].iter().take_while(|&&byte| byte == b'\n');
-        let row = Row { line: start.line() as usize + blank.count(), cells };
-        if row.filled().next().is_none() {
-            continue;
-        }
-        values += row.cells.len();
-        rows.push(row);
-        if rows.len() > bounds.lines {
-            return Err((bounds.too_long)());
-        }
-        if values > bounds.cells {
-            let limit = bounds.cells;
-            return Err(InputError::new(format!("it has more than {limit} cells; use fewer")));
-        }
-    }
-    Ok(rows)
+/// What is equal in two spellings of a column's name. A header may be written as a comment.
+fn key(name: &str) -> String {
+    label(name.trim_start_matches('#')).to_lowercase()
 }
 
 impl Table {
     /// A first line with one of the `names` in it is the header, whatever else it holds.
-    pub fn parse(text: &str, names: &[&str], bounds: &TableLimits) -> Result<Self> {
-        let mut rows = split(text, bounds)?;
-        let mut titles = rows.iter().take_while(|row| row.is_title()).count();
-        if rows.iter().all(|row| row.filled().count() == 1) {
-            // In a table of one column, the last of them is the header.
-            titles = titles.saturating_sub(1);
-        }
-        rows.drain(..titles);
-        let has_header = rows.first().is_some_and(|first| first.is_header(names));
-        let header = has_header.then(|| rows.remove(0));
-        let Some(first) = rows.first() else {
-            return Err(InputError::new(
-                "it has no rows of numbers; write one row a line, \
-                 with commas between the inputs and the target",
-            ));
-        };
+    pub(crate) fn parse(text: &str, names: &[&str], bounds: &TableLimits) -> Result<Self> {
+        let names: HashSet<_> = names.iter().copied().collect();
+        let is_name = |cell: &str| names.contains(cell);
+        let records = Records::parse(text, &is_name, bounds)?;
+        let delimiter = records.delimiter;
+        let layout = Layout::of(records, &is_name)?;
+        let width = layout.first().cells.len();
+        let Layout { header, rows, notes } = layout;
+
         let is_used =
             |&column: &usize| header.iter().chain(&rows).any(|row| !row.cell(column).is_empty());
-        let columns = (0..header.as_ref().unwrap_or(first).cells.len()).filter(is_used);
-        Ok(Self { columns: columns.collect(), header, rows })
-    }
-
-    fn first(&self) -> &Row {
-        self.header.as_ref().unwrap_or(&self.rows[0])
+        let columns: Vec<_> = (0..width).filter(is_used).collect();
+        let name = |column: usize| match header.as_ref().map(|header| header.cell(column)) {
+            Some("") if column == 0 && !has_own_index(&header) => INDEX.to_owned(),
+            Some("") | None => format!("column {}", column + 1),
+            Some(name) => name.to_owned(),
+        };
+        let names: Vec<_> = (0..width).map(name).collect();
+        let mut by_key = HashMap::<_, Vec<_>>::new();
+        for &column in &columns {
+            by_key.entry(key(&names[column])).or_default().push(column);
+        }
+        let mark = DecimalMark::of(rows.iter().flat_map(Row::filled), delimiter, || {
+            delimiter == b';' || columns.iter().any(|&column| crosses_a_thousand(&rows, column))
+        });
+        let places = rows.iter().zip(1..).map(|(it, row)| Place { row, line: it.line }).collect();
+        Ok(Self { header, rows, places, columns, names, by_key, mark, dropped: Vec::new(), notes })
     }
 
     pub fn has_header(&self) -> bool {
@@ -138,236 +94,206 @@ impl Table {
         &self.columns
     }
 
-    /// Empty if there is no header.
+    /// One for each row.
+    pub fn places(&self) -> &[Place] {
+        &self.places
+    }
+
+    /// A column without a heading is called `index`, or by its number.
     pub fn name(&self, column: usize) -> &str {
+        &self.names[column]
+    }
+
+    /// What the header has for a column. It may be empty.
+    pub(crate) fn heading(&self, column: usize) -> &str {
         self.header.as_ref().map_or("", |header| header.cell(column))
     }
 
-    /// By default the target is the last column not in `apart`, and the inputs are the others.
-    pub fn inputs_and_target(
-        &self,
-        inputs: Option<&[String]>,
-        target: Option<&str>,
-        apart: &[usize],
-    ) -> Result<(Vec<usize>, usize)> {
-        let on_first_line =
-            |message| InputError::new(message).at(format_args!("line {}", self.first().line));
-        let inputs = inputs.map(|names| self.all_named(names)).transpose()?;
-        let mut rest = self.columns.clone();
-        rest.retain(|column| !apart.contains(column));
-        if rest.len() < 2 && inputs.is_none() {
-            return Err(on_first_line(
-                "there is only one column to use; give an input and a target, \
-                 with a comma, a semicolon or a tab between them",
-            ));
-        }
-        let target = match (target, rest.last()) {
-            (Some(name), _) => self.named(name)?,
-            (None, Some(&last)) => last,
-            (None, None) => return Err(on_first_line("no column is left to be the target")),
-        };
-        rest.retain(|&column| column != target);
-        let inputs = inputs.unwrap_or(rest);
-        if inputs.contains(&target) || apart.contains(&target) {
-            return Err(InputError::new(format!(
-                "the target {} is an input, the group or the time too; name another target",
-                quote(self.name(target))
-            )));
-        }
-        self.check_named(&[&inputs[..], &[target]].concat())?;
-        Ok((inputs, target))
-    }
-
-    /// Refuses a column that the header leaves blank.
-    pub fn check_named(&self, columns: &[usize]) -> Result<()> {
-        match columns.iter().find(|&&column| self.name(column).is_empty()) {
-            Some(&column) if self.has_header() => {
-                let message =
-                    "the column has no name; name it, or delete it if it numbers the rows";
-                Err(InputError::new(message).at(self.place(self.first(), column)))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    pub fn all_named(&self, names: &[String]) -> Result<Vec<usize>> {
-        names.iter().map(|name| self.named(name)).collect()
-    }
-
     pub fn named(&self, name: &str) -> Result<usize> {
-        let Some(header) = &self.header else {
-            return Err(InputError::new(format!(
-                "no header names a column {}; add a header line",
-                quote(name)
-            )));
-        };
-        let mut named = self.columns.clone();
-        named.retain(|&column| {
-            label(header.cell(column)).to_lowercase() == label(name).to_lowercase()
-        });
-        if named.len() > 1 && named.iter().any(|&column| header.cell(column) == name) {
-            named.retain(|&column| header.cell(column) == name);
+        let is_index = INDEX_ALIASES.contains(&key(name).as_str())
+            && self.has_header()
+            && self.heading(0).is_empty();
+        let found = self.by_key.get(&key(name));
+        let found = found.or_else(|| self.by_key.get(&key(self.name(0))).filter(|_| is_index));
+        let mut named = found.cloned().unwrap_or_default();
+        if named.len() > 1 && named.iter().any(|&column| self.name(column) == name) {
+            named.retain(|&column| self.name(column) == name);
         }
+        let name = quote(name);
         let message = match named[..] {
             [column] => return Ok(column),
-            [_, _, ..] => format!("two columns are named {}; rename one", quote(name)),
+            [_, _, ..] => format!("two columns are named {name}; rename one"),
+            [] if self.header.is_none() => {
+                let message = format!("no header names a column {name}; add a header line");
+                return Err(InputError::new(message));
+            }
             [] => {
-                let names: Vec<_> = header.filled().map(quote).collect();
-                format!("no column is named {}; choose from {}", quote(name), names.join(", "))
+                let shown = self.columns.iter().take(NAMES_SHOWN);
+                let names: Vec<_> = shown.map(|&column| quote(self.name(column))).collect();
+                format!("no column is named {name}; choose from {}", names.join(", "))
             }
         };
-        Err(InputError::new(message).at(format_args!("line {}", header.line)))
+        Err(self.on_first_line(message))
+    }
+
+    pub(crate) fn cells(&self, column: usize) -> impl Iterator<Item = &str> + Clone {
+        self.rows.iter().map(move |row| row.cell(column))
+    }
+
+    /// The cells that are not missing.
+    pub(crate) fn values(&self, column: usize) -> impl Iterator<Item = &str> + Clone {
+        self.cells(column).filter(|cell| !is_missing(cell))
+    }
+
+    /// Whether a column has words, and nothing that was meant as a number.
+    pub(crate) fn holds_text(&self, column: usize) -> bool {
+        // A range such as `18-25` is a category.
+        let is_range = |cell: &str| cell.trim_matches('-').contains(['-', '\u{2013}']);
+        let is_text =
+            |cell| self.number(cell).is_none() && (!looks_numeric(cell) || is_range(cell));
+        self.values(column).next().is_some() && self.values(column).all(is_text)
+    }
+
+    /// `None` if the column does not hold dates. Only in the column of times is `20240131` one.
+    pub fn dates(&self, column: usize, is_time: bool) -> Result<Option<time::Format>> {
+        time::Format::of(self.values(column), is_time).map_err(|it| it.at(self.place(0, column)))
+    }
+
+    /// Leaves out the rows that lack a value in one of the `columns`, or a name in `group`.
+    pub(crate) fn drop_incomplete(
+        &mut self,
+        columns: &[usize],
+        group: Option<usize>,
+    ) -> Result<()> {
+        let mut lacks = vec![None; self.rows.len()];
+        for &column in columns.iter().chain(&group) {
+            if self.values(column).next().is_none() {
+                let message = "the column is empty; fill it in, or delete it";
+                return Err(InputError::new(message).at(self.place(0, column)));
+            }
+            // A group may be called NA, and a category may be called `-`.
+            let is_text = self.holds_text(column);
+            let is_gap = |cell: &str| match cell {
+                _ if Some(column) == group => label(cell).is_empty(),
+                "-" if is_text => false,
+                _ => is_missing(cell),
+            };
+            for (lack, cell) in lacks.iter_mut().zip(self.cells(column)) {
+                *lack = lack.or(is_gap(cell).then_some(column));
+            }
+        }
+        let Some((row, column)) =
+            lacks.iter().enumerate().find_map(|(row, it)| Some((row, (*it)?)))
+        else {
+            return Ok(());
+        };
+        let (first, count) = (self.place(row, column), self.rows.len());
+        let incomplete = lacks.iter().flatten().count();
+        if incomplete == count {
+            let message = "every row lacks a value, as here; name fewer columns with --inputs";
+            return Err(InputError::new(message).at(first));
+        }
+        self.notes.push(format!(
+            "{incomplete} of {count} rows are dropped for a missing value, the first at {first}"
+        ));
+        let rows = std::mem::take(&mut self.rows).into_iter();
+        for ((row, place), lack) in rows.zip(std::mem::take(&mut self.places)).zip(lacks) {
+            if lack.is_some() {
+                self.dropped.push(place);
+            } else {
+                self.rows.push(row);
+                self.places.push(place);
+            }
+        }
+        Ok(())
     }
 
     /// The cells of a column that names things.
     pub fn labels(&self, column: usize) -> Result<Vec<String>> {
-        let labels = self.rows.iter().map(|row| match label(row.cell(column)) {
-            label if label.is_empty() => Err(self.refuse(row, column)),
-            label => Ok(label),
-        });
-        labels.collect()
+        self.read(column, |cell| Some(label(cell)).filter(|it| !it.is_empty()), |_| None)
     }
 
-    pub fn cell(&self, row: usize, column: usize) -> &str {
-        self.rows[row].cell(column)
+    pub(crate) fn number(&self, cell: &str) -> Option<f64> {
+        self.mark.read(cell).or_else(|| boolean(cell))
     }
 
-    pub fn line(&self, row: usize) -> usize {
-        self.rows[row].line
+    pub(crate) fn numbers(&self, column: usize) -> Result<Vec<f64>> {
+        let read = |cell: &str| self.number(cell).filter(|number| number.abs() <= LARGEST);
+        self.read(column, read, |cell| {
+            let text = quote(cell);
+            let may_be = |mark: DecimalMark| mark.read(cell).is_some();
+            Some(InputError::new(if self.number(cell).is_some() {
+                "the number is too large; scale the column down".to_owned()
+            } else if cell.contains('\n') {
+                "a quote opens here and is not closed on its line; close or delete it".to_owned()
+            } else if cell.contains(',') && looks_numeric(cell) {
+                format!(
+                    "the comma in {text} may mark decimals or thousands; \
+                     write the number like 1234.5"
+                )
+            } else if may_be(DecimalMark::Point) {
+                format!(
+                    "the point in {text} may mark decimals or thousands; write thousands without \
+                     it, or give a number a fourth decimal"
+                )
+            } else {
+                format!(
+                    "{text} is not a finite number; write one like 1234.5, \
+                     or leave the cell empty if its value is missing"
+                )
+            }))
+        })
     }
 
-    /// Every row's values in `columns`. The column `time` may hold dates instead of numbers.
-    pub fn numbers(&self, columns: &[usize], time: Option<usize>) -> Result<Points> {
-        let dates = time.map(|column| self.dates(column)).transpose()?.flatten();
-        let mark = self.mark();
-        let mut values = Vec::with_capacity(self.rows.len() * columns.len());
-        for row in &self.rows {
-            self.check_width(row)?;
-            for &column in columns {
-                let cell = row.cell(column);
-                let value = match dates.filter(|_| time == Some(column)) {
-                    Some(format) => format.days(cell),
-                    None => mark.read(cell),
-                };
-                values.push(value.ok_or_else(|| {
-                    if time == Some(column) && !cell.is_empty() {
-                        time::refuse(cell).at(self.place(row, column))
-                    } else {
-                        self.refuse(row, column)
-                    }
-                })?);
-            }
-        }
-        Ok(Points::new(columns.len(), values))
-    }
-
-    /// `None` if the column does not hold dates.
-    pub fn dates(&self, column: usize) -> Result<Option<time::Format>> {
-        time::Format::of(self.rows.iter().map(|row| row.cell(column)))
-            .map_err(|problem| problem.at(self.place(&self.rows[0], column)))
-    }
-
-    /// Refuses the first of `numbers`, which are those of `columns`, that is too large to scale.
-    pub fn check_sizes(&self, numbers: &[f64], columns: &[usize]) -> Result<()> {
-        let Some(at) = numbers.iter().position(|value| value.abs() > LARGEST) else {
-            return Ok(());
+    /// Reads each cell of a column. `refuse` says what is wrong with one that is not missing.
+    pub(crate) fn read<T>(
+        &self,
+        column: usize,
+        read: impl Fn(&str) -> Option<T>,
+        refuse: impl Fn(&str) -> Option<InputError>,
+    ) -> Result<Vec<T>> {
+        let each = |(row, cell)| {
+            read(cell).ok_or_else(|| {
+                let missing =
+                    InputError::new("the value is missing; fill it in, or delete the line");
+                let problem = refuse(cell).filter(|_| !is_missing(cell));
+                problem.unwrap_or(missing).at(self.place(row, column))
+            })
         };
-        let place = self.place(&self.rows[at / columns.len()], columns[at % columns.len()]);
-        Err(InputError::new("the number is too large; scale the column down").at(place))
-    }
-
-    /// The table's decimal mark. Names and dates are ignored.
-    fn mark(&self) -> DecimalMark {
-        let is_number = |cell: &&str| cell.replace(',', ".").parse::<f64>().is_ok();
-        DecimalMark::of(self.rows.iter().flat_map(Row::filled).filter(is_number))
+        self.cells(column).enumerate().map(each).collect()
     }
 
     /// Every row's cells as they would be in a plain file, with points for decimal commas.
-    pub fn plain_rows(&self) -> impl Iterator<Item = Vec<String>> {
-        let mark = self.mark();
-        let plain = move |cell: &str| match mark.read(cell) {
-            Some(_) => cell.replace(',', ".").replace('\u{2212}', "-"),
-            None => cell.to_owned(),
+    pub(crate) fn plain_rows(&self) -> impl Iterator<Item = Vec<String>> {
+        let plain = |cell: &str| {
+            self.mark.read(cell).and(self.mark.plain(cell)).unwrap_or_else(|| cell.to_owned())
         };
         let cells = move |row: &Row| self.columns.iter().map(|&c| plain(row.cell(c))).collect();
         self.rows.iter().map(cells)
     }
 
-    fn check_width(&self, row: &Row) -> Result<()> {
-        let end = self.columns.last().map_or(0, |last| last + 1);
-        match (end..row.cells.len()).find(|&column| !row.cell(column).is_empty()) {
-            Some(column) => Err(InputError::new(format!(
-                "{} lies beyond the last column of line {}; give every line the same columns, \
-                 and write numbers without commas",
-                quote(row.cell(column)),
-                self.first().line,
-            ))
-            .at(self.place(row, column))),
-            None => Ok(()),
-        }
+    pub(crate) fn on_first_line(&self, message: impl Into<String>) -> InputError {
+        let first = self.header.as_ref().unwrap_or(&self.rows[0]);
+        InputError::new(message).at(format_args!("line {}", first.line))
     }
 
-    /// Refuses a column that has text and no number. `otherwise` ends the advice in the message.
-    pub fn check_numeric(&self, column: usize, otherwise: &str) -> Result<()> {
-        let is_text = |cell| DecimalMark::Comma.read(cell).is_none() && !has_unclear_comma(cell);
-        match self.rows.iter().find(|row| !row.cell(column).is_empty()) {
-            Some(first) if self.rows.iter().all(|row| is_text(row.cell(column))) => {
-                let message = format!(
-                    "the column holds text, such as {}; write it as plain numbers (categories as \
-                     columns of 0 and 1), {otherwise}",
-                    quote(first.cell(column))
-                );
-                Err(InputError::new(message).at(self.place(first, column)))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// Refuses times that are numbers where the benchmark has dates, or the other way round.
-    pub fn check_times(&self, column: usize, are_dates: bool) -> Result<()> {
-        let message = match (are_dates, self.dates(column)?) {
-            (true, None) => "the benchmark has dates here; write them like 2024-01-31",
-            (false, Some(_)) => "the benchmark has numbers here, not dates; use its units",
-            _ => return Ok(()),
-        };
-        Err(InputError::new(message).at(self.place(&self.rows[0], column)))
-    }
-
-    /// The error for a cell that is not a number.
-    fn refuse(&self, row: &Row, column: usize) -> InputError {
-        let cell = row.cell(column);
-        let text = quote(cell);
-        let message = if self.rows.iter().all(|row| row.cell(column).is_empty()) {
-            "the column is empty; fill it in, or delete it".to_owned()
-        } else if cell.is_empty() {
-            "the value is missing; fill it in, or delete the line".to_owned()
-        } else if has_unclear_comma(cell) {
-            format!(
-                "the comma in {text} may mark decimals or thousands; write the number like 1234.5"
-            )
-        } else if self.header.is_none() && row.line == self.rows[0].line {
-            format!(
-                "{text} is not a finite number; write one like 1234.5, or if this line is \
-                 the header, give every column a name with a letter in it"
-            )
-        } else if let Err(problem) =
-            self.check_numeric(column, "delete it, or where there is --inputs, name the others")
-        {
-            return problem;
-        } else {
-            format!(
-                "{text} is not a finite number; write one like 1234.5, \
-                 or delete the line or the column"
-            )
-        };
-        InputError::new(message).at(self.place(row, column))
-    }
-
-    fn place(&self, row: &Row, column: usize) -> String {
-        let place = format!("line {}, column {}", row.line, column + 1);
-        match self.name(column) {
+    /// The line and the column of a cell, for an error.
+    pub fn place(&self, row: usize, column: usize) -> String {
+        let place = format!("line {}, column {}", self.rows[row].line, column + 1);
+        match self.heading(column) {
             "" => place,
             name => format!("{place} ({})", quote(name)),
         }
     }
+}
+
+fn has_own_index(header: &Option<Row>) -> bool {
+    header.iter().flat_map(Row::filled).any(|name| key(name) == INDEX)
+}
+
+/// Whether a column has cells like `990` and cells like `1.050`.
+fn crosses_a_thousand(rows: &[Row], column: usize) -> bool {
+    let cells = || rows.iter().map(|row| row.cell(column));
+    let is_hundreds = |cell: &str| cell.len() == 3 && cell.parse::<u16>().is_ok();
+    cells().any(is_hundreds) && cells().any(|cell| cell.find('.') == Some(1))
 }

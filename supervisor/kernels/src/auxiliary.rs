@@ -107,7 +107,7 @@ impl KernelRunner {
         computation: Computation,
     ) -> Result<ComputationResult> {
         let purpose = match computation {
-            Computation::Predict { .. } => "predict",
+            Computation::Predict(_) => "predict",
             Computation::Gram(_) => "gram",
         };
         let job = EvaluationJob {

@@ -2,9 +2,10 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use parlatory_benchmarks::custom::CustomBenchmark;
 use parlatory_benchmarks::{Baseline, Protocol, Split, Suite};
 use parlatory_evaluator::auxiliary::AuxiliaryJob;
-use parlatory_evaluator::baseline::{self, ScoredBaselines};
+use parlatory_evaluator::baseline::{self, Family, ScoredBaselines};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -77,6 +78,9 @@ impl BaselineScorer<'_> {
             let auxiliary = AuxiliaryJob::TuneBaselines(train.clone(), trials);
             return self.kernel_runner.baselines(self.protocol, &auxiliary);
         }
+        if let Some(rows) = self.protocol.custom().and_then(CustomBenchmark::train_rows) {
+            return Ok(self.fit(&baseline::families(&rows), train, trials));
+        }
         let mut before = 0;
         baseline::tune(train, trials, &mut |variants| {
             let count = variants.len();
@@ -85,6 +89,18 @@ impl BaselineScorer<'_> {
             before += count;
             Ok(scored)
         })
+    }
+
+    /// Fits each family in at most `steps` steps, and scores it.
+    fn fit(&self, families: &[Family<'_>], train: &Suite, steps: usize) -> ScoredBaselines {
+        let fit = |family: &Family<'_>| {
+            let baseline = family.fit(steps)?;
+            baseline::score(&baseline, train).map(|record| (baseline, record))
+        };
+        let mut scored = in_parallel(families, train, self.progress, fit);
+        // The simpler kinds come first, and so win a tie.
+        scored.reverse();
+        scored
     }
 
     /// A baseline that cannot be scored at all is left out.
@@ -103,15 +119,28 @@ fn score_in_process(
     suite: &Suite,
     progress: &Progress<'_>,
 ) -> ScoredBaselines {
-    let done = AtomicUsize::new(0);
-    let total = baselines.len();
+    let score = |it: &Baseline| Some((it.clone(), baseline::score(it, suite)?));
+    in_parallel(&baselines, suite, progress, score)
+}
+
+/// The results of `work` on each item that has one, in order. Each thread takes the next item.
+fn in_parallel<T: Sync, R: Send>(
+    items: &[T],
+    suite: &Suite,
+    progress: &Progress<'_>,
+    work: impl Fn(&T) -> Option<R> + Sync,
+) -> Vec<R> {
+    let (next, done) = (AtomicUsize::new(0), AtomicUsize::new(0));
     let at_once = (MAX_CONCURRENT_NUMBERS / suite.max_rows().pow(2)).max(2);
-    progress(0, total);
-    let score = |baseline: Baseline| {
-        let record = baseline::score(&baseline, suite);
-        progress(done.fetch_add(1, Ordering::Relaxed) + 1, total);
-        Some((baseline, record?))
+    progress(0, items.len());
+    let take = || {
+        let index = next.fetch_add(1, Ordering::Relaxed);
+        let result = work(items.get(index)?);
+        progress(done.fetch_add(1, Ordering::Relaxed) + 1, items.len());
+        Some((index, result))
     };
-    let batches = baselines.into_par_iter().with_min_len((total / at_once).max(1));
-    batches.filter_map(score).collect()
+    let threads = (0..at_once.min(items.len())).into_par_iter();
+    let mut results: Vec<_> = threads.flat_map_iter(|_| std::iter::from_fn(take)).collect();
+    results.sort_by_key(|(index, _)| *index);
+    results.into_iter().filter_map(|(_, result)| result).collect()
 }

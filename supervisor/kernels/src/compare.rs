@@ -9,6 +9,9 @@ const RESAMPLES: usize = 10_000;
 /// Four differences share a sign by chance one time in eight, and the interval then excludes 0.
 const MIN_EPISODES: usize = 5;
 
+/// Two forms of one kernel differ by rounding, which may well have the same sign on every episode.
+const NEGLIGIBLE: f64 = 5e-5;
+
 /// A candidate's loss less a baseline's, episode by episode, or group by group where those are the
 /// unit. Below 0, the candidate is better.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,14 +24,7 @@ pub struct Difference {
 impl Difference {
     /// `None` unless both are of the same protocol and the same episodes.
     pub fn between(candidate: &EvaluationRecord, baseline: &EvaluationRecord) -> Option<Self> {
-        if candidate.metadata.protocol != baseline.metadata.protocol {
-            return None;
-        }
-        let (ours, theirs) = (candidate.losses()?.parts, baseline.losses()?.parts);
-        let count = ours.len() as f64;
-        let paired = |(unit, part): (&str, f64)| Some(count * (part - theirs.get(unit)?));
-        let differences: Option<Vec<_>> = ours.into_iter().map(paired).collect();
-        Some(Self::of(&differences?))
+        Some(Self::of(&differences(candidate, baseline)?))
     }
 
     fn of(differences: &[f64]) -> Self {
@@ -38,10 +34,29 @@ impl Difference {
         }
     }
 
-    /// Whether the interval holds 0.
-    pub fn is_noise(&self) -> bool {
-        self.interval.is_none_or(|(low, high)| (low..=high).contains(&0.0))
+    /// Whether a table shows it as 0.
+    pub fn is_zero(&self) -> bool {
+        self.mean.abs() < NEGLIGIBLE
     }
+
+    /// Whether it is 0, or the interval holds 0.
+    pub fn is_noise(&self) -> bool {
+        self.is_zero() || self.interval.is_none_or(|(low, high)| (low..=high).contains(&0.0))
+    }
+}
+
+/// The difference on each episode or group, scaled so that their mean is that of the losses.
+pub(crate) fn differences(
+    candidate: &EvaluationRecord,
+    baseline: &EvaluationRecord,
+) -> Option<Vec<f64>> {
+    if candidate.metadata.protocol != baseline.metadata.protocol {
+        return None;
+    }
+    let (ours, theirs) = (candidate.losses()?.parts, baseline.losses()?.parts);
+    let count = ours.len() as f64;
+    let paired = |(unit, part): (&str, f64)| Some(count * (part - theirs.get(unit)?));
+    ours.into_iter().map(paired).collect()
 }
 
 /// Seeded, so that the same scores always give the same table.
@@ -101,6 +116,7 @@ mod tests {
     fn a_small_gap_or_a_few_episodes_prove_nothing() {
         assert!(Difference::of(&[-1.0, 1.1].repeat(5)).is_noise());
         assert!(Difference::of(&[0.0; 9]).is_noise());
+        assert!(Difference::of(&[1e-12; 9]).is_noise() && Difference::of(&[4e-5; 9]).is_zero());
         assert!(Difference::of(&[1.0; 4]).is_noise());
         assert!(!Difference::of(&[1.0; 5]).is_noise());
     }

@@ -1,7 +1,7 @@
 //! The kernel commands' directory in the store. It holds train results only.
 //!
 //! ```text
-//! kernels/NAME-DIGEST/archive.sqlite    a protocol's default archive
+//! kernels/NAME-DIGEST/archive.sqlite    the default archive of a protocol and its corrections
 //! kernels/NAME-DIGEST/baselines.json    its best baseline of each kind
 //! kernels/NAME-DIGEST/search-ID.lock    held by the process that is making that search
 //! kernels/probes-DIMENSIONS/ID.json     a candidate's matrices on the novelty probes
@@ -11,7 +11,7 @@ use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use parlatory_benchmarks::ProtocolId;
+use parlatory_benchmarks::{Protocol, ProtocolId};
 use parlatory_common::files::{AtomicFile, PRIVATE, private_directory};
 use parlatory_common::{Error, Step};
 use serde::Serialize;
@@ -32,8 +32,8 @@ impl KernelStore {
         Self(store.join("kernels"))
     }
 
-    pub fn archive(&self, protocol: &ProtocolId) -> PathBuf {
-        self.folder(protocol).join(ARCHIVE)
+    pub fn archive(&self, protocol: &Protocol) -> PathBuf {
+        self.folder(protocol.lineage_id()).join(ARCHIVE)
     }
 
     /// The default archives that exist.

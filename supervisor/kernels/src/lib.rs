@@ -7,6 +7,7 @@
 
 pub mod archive;
 mod baselines;
+pub mod chart;
 pub mod check;
 pub mod compare;
 pub mod selection;
@@ -24,6 +25,7 @@ mod replay;
 pub mod scaffold;
 mod scorer;
 pub mod secret;
+mod secret_check;
 pub mod slurm;
 mod stage;
 pub mod tuning;

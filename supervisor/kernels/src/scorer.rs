@@ -13,6 +13,7 @@ use crate::auxiliary::refusal;
 use crate::baselines::{BaselineScorer, Progress};
 use crate::ranking::{declared_score, selection_score};
 use crate::references::References;
+use crate::secret_check::SecretEpisodes;
 use crate::{Archive, KernelRun, KernelRunner, KernelStore, Rank, Result, Submission};
 
 pub struct Scorer<'a> {
@@ -21,12 +22,13 @@ pub struct Scorer<'a> {
     /// As it is on train, where the baselines are chosen.
     pub protocol: &'a Protocol,
     pub suite: Suite,
-    baselines: ScoredBaselines,
+    pub(crate) baselines: ScoredBaselines,
     /// Baselines for this command alone. [`Self::score_baselines`] treats them as a benchmark's own.
     pub named_baselines: Vec<Bundle>,
     own_baselines: Vec<OwnBaseline>,
     /// The id of the kernel that `kernel select` chose. Each record on test says whether it is of it.
     pub selected: Option<String>,
+    pub(crate) secret_episodes: Option<SecretEpisodes>,
     /// `None` on validation and test, so that their results cannot reach the archive.
     train: Option<Mutex<Train<'a>>>,
 }
@@ -59,6 +61,7 @@ impl<'a> Scorer<'a> {
             named_baselines: Vec::new(),
             own_baselines: Vec::new(),
             selected: None,
+            secret_episodes: None,
         })
     }
 
@@ -173,7 +176,9 @@ impl<'a> Scorer<'a> {
 
     /// Verifies a bundle, and scores it if it passes. Several threads may do so at once.
     pub fn evaluate(&self, submission: &Submission) -> Result<KernelRun> {
-        self.evaluate_with(submission, self.probes(submission))
+        let mut run = self.evaluate_with(submission, self.probes(submission))?;
+        self.check_advantage(submission, &mut run.findings)?;
+        Ok(run)
     }
 
     pub(crate) fn evaluate_with(

@@ -65,10 +65,12 @@ def score_kernel(
     episodes_per_family: int | None = None,
     secret: StrPath | None = None,
     archive: StrPath | None = None,
+    no_scale: bool = False,
     **options: Unpack[Options],
 ) -> Evaluation | Evidence:
     """Verifies a kernel, and scores it on a benchmark's train split or in-sample on `data`.
 
+    The inputs and the targets of `data` are scaled, unless `no_scale` is set or it is a JSON file.
     A kernel that is not scored gives its `Evidence`, which says why.
     """
     with Command("kernel score", options, benchmark) as command:
@@ -78,6 +80,7 @@ def score_kernel(
             episodes_per_family=episodes_per_family,
             secret=secret,
             archive=archive,
+            no_scale=no_scale,
         )
         [line] = command.call(command.bundle(bundle))
     record = json.loads(line)
@@ -92,14 +95,16 @@ def predict(
     benchmark: StrPath | None = None,
     target: Column | None = None,
     parameters: Mapping[str, Any] | None = None,
+    splits: str | None = None,
     max_fit_rows: int | None = None,
     no_scale: bool = False,
     **options: Unpack[Options],
 ) -> Prediction:
-    """Fits a Gaussian process to `fit`, or to a benchmark's train rows, and predicts `at`.
+    """Fits a Gaussian process to `fit`, or to all of a benchmark's rows, and predicts `at`.
 
     With no benchmark, each input is scaled to 0..1 by the rows of `fit`, unless `no_scale` is set.
-    Of more rows than `max_fit_rows`, by default 2,000, a fixed sample is fitted.
+    `splits`, such as "train,validation", leaves a benchmark's other rows unused.
+    Of more rows than `max_fit_rows`, if that is given, a fixed sample is fitted.
     """
     import numpy as np
 
@@ -108,6 +113,7 @@ def predict(
         command.labelled("fit", fit, target)
         command.flags(
             parameters=command.document("parameters", parameters),
+            splits=splits,
             max_fit_rows=max_fit_rows,
             no_scale=no_scale,
         )

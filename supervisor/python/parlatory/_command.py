@@ -168,5 +168,5 @@ def _cells(key: object, column: Any) -> list[object]:
     # As Python values, times in nanoseconds would be integers, and truth values are words.
     kinds = {"M": "datetime64[us]", "m": "timedelta64[us]", "b": "int8"}
     cells = array.astype(kinds.get(array.dtype.kind, array.dtype)).ravel().tolist()
-    # The command refuses a missing value, but would skip a row that is all blank.
+    # The command counts or refuses a missing value, but would skip a row that is all blank.
     return ["nan" if it is None or isinstance(it, str) and not it.strip() else it for it in cells]

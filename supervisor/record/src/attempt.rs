@@ -79,6 +79,9 @@ pub struct Selection {
     pub reason: Option<String>,
     /// The tests before it, of this benchmark or on its data, oldest first.
     pub earlier_tests: Vec<EarlierTest>,
+    /// When `kernel predict` first used the test rows. Absent unless that was before the test.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub predicted_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -33,11 +33,10 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let kernel_store = KernelStore::in_store(&common.store_path()?);
     arguments.protocol.require_key()?;
     let protocol = arguments.protocol.protocol()?;
-    let protocol_id = protocol.as_ref().map(|protocol| protocol.id());
-    let paths = match (&arguments.archive, protocol_id) {
+    let paths = match (&arguments.archive, &protocol) {
         (Some(path), _) => vec![path.clone()],
-        (None, Some(protocol_id)) => {
-            [kernel_store.archive(protocol_id)].into_iter().filter(|path| path.exists()).collect()
+        (None, Some(protocol)) => {
+            [kernel_store.archive(protocol)].into_iter().filter(|path| path.exists()).collect()
         }
         (None, None) => kernel_store.archives(),
     };
@@ -46,8 +45,10 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     for path in paths {
         for group in Archive::open(&path)?.groups()? {
             let Group(mut entries) = if arguments.frontier { group.frontier() } else { group };
-            entries.retain(|entry| match (protocol_id, &entry.protocol_digest) {
-                (Some(protocol_id), Some(digest)) => protocol_id.protocol_digest == *digest,
+            entries.retain(|entry| match (&protocol, &entry.protocol_digest) {
+                (Some(protocol), Some(digest)) => [protocol.id(), protocol.lineage_id()]
+                    .iter()
+                    .any(|id| id.protocol_digest == *digest),
                 _ => true,
             });
             entries.truncate(arguments.limit.unwrap_or(usize::MAX));
@@ -55,7 +56,11 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
                 entries.iter().try_for_each(text::print_json)?;
             } else if let Some(first) = entries.first() {
                 let gap = if is_empty { "" } else { "\n" };
-                writeln!(io::stdout(), "{gap}{}", text::escaped(title(first)))?;
+                let is_earlier = protocol.as_ref().zip(first.protocol_digest.as_ref());
+                let is_earlier =
+                    is_earlier.is_some_and(|(it, own)| it.id().protocol_digest != *own);
+                let mark = if is_earlier { " (an earlier way of scoring)" } else { "" };
+                writeln!(io::stdout(), "{gap}{}{mark}", text::escaped(title(first)))?;
                 writeln!(io::stdout(), "in {}\n", text::escaped(path.display()))?;
                 print(&entries)?;
                 if let Some(note) = &first.protocol_note {

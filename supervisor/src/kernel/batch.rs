@@ -5,7 +5,6 @@ use std::io;
 use parlatory_broker::FaultKind;
 use parlatory_common::{Error, Step};
 use parlatory_evaluator::job::BundleFindings;
-use parlatory_evaluator::record::Measures;
 use parlatory_evaluator::{Check, CheckName, EvidenceRecord};
 use parlatory_kernels::Scorer;
 use parlatory_kernels::slurm::BundleBatch;
@@ -42,8 +41,10 @@ pub fn score(
         let finalised = finalise(scorer, &named[done.index], done, is_single, &mut progress);
         let reported = finalised.and_then(|((label, findings), status)| {
             // If stdout is closed the result is lost, so that must not count as success.
-            let shown =
-                progress.bar.suspend(|| print_result(&label, &findings, is_single, common.json));
+            let shown = progress.bar.suspend(|| {
+                warn_of_grid_edge(scorer, &label, &findings);
+                print_result(&label, &findings, is_single, common.json)
+            });
             outcomes.push((label, findings));
             shown.map(|()| status).step("print a bundle's result")
         });
@@ -113,10 +114,6 @@ fn print_result(
     if let Some(check) = findings.evidence.rejection() {
         text::print_stderr(super::rejection(label, check));
     }
-    let measures = findings.evaluation.as_ref().map(|r| &r.metadata.measures);
-    if let Some(&Measures::InSample { noise, .. }) = measures {
-        warn_of_grid_edge(label, noise);
-    }
     match &findings.evaluation {
         // The final table shows names and ids but not files, so print the link here.
         Some(record) if !json && !is_single => {
@@ -130,7 +127,13 @@ fn print_result(
     }
 }
 
-fn warn_of_grid_edge(label: &str, noise: f64) {
+/// Only data that keep their units have so small a grid.
+fn warn_of_grid_edge(scorer: &Scorer, label: &str, findings: &BundleFindings) {
+    let is_unscaled = scorer.protocol.dataset().is_some_and(|dataset| !dataset.is_scaled);
+    let Some(noise) = findings.evaluation.as_ref().filter(|_| is_unscaled).map(|it| it.jitter)
+    else {
+        return;
+    };
     let meaning = match parlatory_gp::Grid::IN_SAMPLE.noises {
         [least, ..] if noise == *least => "a lower one might fit better",
         [.., most] if noise == *most => "a higher one might fit better, so scale the targets down",

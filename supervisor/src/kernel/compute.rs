@@ -1,34 +1,31 @@
-//! `parlatory kernel predict` and `parlatory kernel gram`
+//! `parlatory kernel gram`, and the flags and the run that `kernel predict` shares with it.
 
 use std::fs::File;
 use std::io;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use clap::builder::RangedU64ValueParser;
-use clap::{ArgGroup, Args};
+use clap::Args;
 use parlatory_benchmarks::Protocol;
-use parlatory_benchmarks::custom::CustomBenchmark;
+use parlatory_benchmarks::custom::{CustomBenchmark, Rows};
 use parlatory_common::Error;
 use parlatory_evaluator::computation::Computation;
 use parlatory_evaluator_base::array;
 use parlatory_kernels::selection::ChoiceStore;
 use parlatory_kernels::{Archive, KernelStore, Submission, computation};
 use parlatory_runner::Host;
-use parlatory_tables::{Columns, CsvFile, Dataset, Inputs};
+use parlatory_tables::{ColumnChoice, Dataset, Inputs};
 use serde_json::json;
 
-use super::inputs::{self, PythonFlags};
+use super::inputs::{self, ColumnFlags, PythonFlags};
 use super::session;
 use crate::exit::{Failure, Result, Status};
 use crate::options::Common;
 use crate::text;
 
-const ADDED: [&str; 3] = ["mean", "lower", "upper"];
-
 /// Which kernel, and the benchmark that says how its inputs are scaled.
 #[derive(Args)]
-struct KernelFlags {
+pub struct KernelFlags {
     /// A JSON bundle or a .py file [default: the benchmark's selected kernel]
     #[arg(required_unless_present = "benchmark")]
     bundle: Option<PathBuf>,
@@ -45,39 +42,6 @@ struct KernelFlags {
     python_flags: PythonFlags,
 }
 
-/// For a file that no manifest describes.
-#[derive(Args)]
-struct ColumnFlags {
-    /// The column of targets, unless the benchmark names it [default: the last]
-    #[arg(long, value_name = "COLUMN")]
-    target: Option<String>,
-    /// The columns of inputs, with commas between [default: all but the target]
-    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
-    inputs: Option<Vec<String>>,
-}
-
-#[derive(Args)]
-#[command(group(ArgGroup::new("rows").args(["benchmark", "fit"]).required(true).multiple(true)))]
-pub struct Predict {
-    #[command(flatten)]
-    kernel: KernelFlags,
-    /// A CSV file of the rows to predict. It needs the inputs, and may have any other columns
-    #[arg(long, value_name = "FILE")]
-    at: PathBuf,
-    /// A CSV file of the rows to fit [default: the benchmark's train rows]
-    #[arg(long, value_name = "FILE")]
-    fit: Option<PathBuf>,
-    #[command(flatten)]
-    columns: ColumnFlags,
-    /// Give the kernel the inputs in their own units, as `score --data` does
-    #[arg(long, conflicts_with = "benchmark")]
-    no_scale: bool,
-    /// Of more rows than this, fit a fixed sample
-    #[arg(long, value_name = "N", default_value_t = 2_000)]
-    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=5_000))]
-    max_fit_rows: usize,
-}
-
 #[derive(Args)]
 pub struct Gram {
     #[command(flatten)]
@@ -88,26 +52,26 @@ pub struct Gram {
     #[command(flatten)]
     columns: ColumnFlags,
     /// Every column is an input
-    #[arg(long, conflicts_with_all = ["target", "inputs"])]
+    #[arg(long, conflicts_with_all = ["target", "inputs", "time"])]
     no_target: bool,
     /// A .npy file, or any other name for CSV [default: CSV on standard output]
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
 }
 
-struct Kernel {
-    protocol: Option<Protocol>,
-    submission: Submission,
+pub struct Kernel {
+    pub protocol: Option<Protocol>,
+    pub submission: Submission,
 }
 
 impl KernelFlags {
-    fn load(&self, common: &Common) -> Result<Kernel> {
+    pub fn load(&self, common: &Common) -> Result<Kernel> {
         let open = |name| inputs::open(name, self.options.as_deref());
         let protocol = self.benchmark.as_deref().map(open).transpose()?;
         let submission = match (&self.bundle, &self.candidate_id, &protocol) {
             (Some(path), ..) => self.python_flags.load_one(path)?,
             (_, Some(id), Some(protocol)) => {
-                let archive = KernelStore::in_store(&common.store_path()?).archive(protocol.id());
+                let archive = KernelStore::in_store(&common.store_path()?).archive(protocol);
                 Archive::open(&archive)?.find(id)?
             }
             (_, None, Some(protocol)) => {
@@ -122,22 +86,22 @@ impl KernelFlags {
 }
 
 impl Kernel {
-    fn custom(&self) -> Option<&CustomBenchmark> {
+    pub fn custom(&self) -> Option<&CustomBenchmark> {
         self.protocol.as_ref()?.custom()
     }
 
-    /// Those that the benchmark's manifest names.
-    fn columns(&self, flags: &ColumnFlags) -> Result<Option<&Columns>> {
-        let columns = self.custom().and_then(CustomBenchmark::columns);
-        if columns.is_some() && (flags.target.is_some() || flags.inputs.is_some()) {
-            let message = "the benchmark names the columns; leave out --target and --inputs";
+    /// Those of the benchmark's CSV file, whose manifest leaves no `choice` of columns.
+    pub fn rows(&self, choice: ColumnChoice<'_>) -> Result<Option<&Rows>> {
+        let rows = self.custom().and_then(CustomBenchmark::rows);
+        if rows.is_some() && choice != ColumnChoice::default() {
+            let message = "the benchmark names the columns; leave out the flags that name them";
             return Err(Failure::usage(message));
         }
-        Ok(columns)
+        Ok(rows)
     }
 
     /// If the bundle is rejected, prints why and returns `None`.
-    fn compute(
+    pub fn compute(
         &self,
         computation: Computation,
         files: &[&Path],
@@ -152,73 +116,21 @@ impl Kernel {
     }
 }
 
-pub fn predict(arguments: &Predict, common: &Common) -> Result {
-    let host = common.host()?;
-    let kernel = arguments.kernel.load(common)?;
-    let flags = &arguments.columns;
-    let (columns, (x, y)) = match (kernel.columns(flags)?.cloned(), &arguments.fit) {
-        (named, Some(path)) => {
-            let target: Vec<_> = flags.target.as_deref().into_iter().collect();
-            let csv_file = CsvFile::load(path, &named.as_ref().map_or(target, Columns::names))?;
-            let given =
-                || csv_file.columns(flags.inputs.as_deref(), flags.target.as_deref(), None, None);
-            let columns = named.map_or_else(given, Ok)?;
-            let rows = csv_file.inputs_and_targets(&columns)?;
-            (columns, rows)
-        }
-        (named, None) => {
-            named.zip(kernel.custom().and_then(CustomBenchmark::train_rows)).ok_or_else(|| {
-                Failure::usage("this benchmark has no CSV file of train rows; name one with --fit")
-            })?
-        }
-    };
-    let csv_file = CsvFile::load(&arguments.at, &columns.names())?;
-    if !common.json {
-        csv_file.check_names_unused(&ADDED)?;
-    }
-    let (at, _) = csv_file.inputs(&Inputs::Of(&columns))?;
-
-    let (count, most) = (y.len(), arguments.max_fit_rows);
-    if count > most {
-        text::print_stderr(format_args!(
-            "Fitting a sample of {most} of the {count} rows; see --max-fit-rows."
-        ));
-    }
-    let scales = !arguments.no_scale;
-    if scales && kernel.protocol.is_none() {
-        text::print_stderr("Scaling each input to 0..1 by the fit rows; see --no-scale.");
-    }
-    let computation = computation::predict(kernel.protocol.as_ref(), scales, (x, y), most, at);
-    let files: Vec<_> = arguments.fit.as_deref().into_iter().chain([&*arguments.at]).collect();
-    let Some(numbers) = kernel.compute(computation, &files, host, common)? else {
-        return Ok(Status::Failed);
-    };
-    let predictions: &[[f64; 3]] = numbers.as_chunks().0;
-    if common.json {
-        for [mean, lower, upper] in predictions {
-            text::print_json(&json!({"mean": mean, "lower": lower, "upper": upper}))?;
-        }
-    } else {
-        csv_file.write_with(io::stdout().lock(), ADDED, predictions)?;
-    }
-    Ok(Status::Completed)
+pub fn is_same_file(a: &Path, b: &Path) -> bool {
+    a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))
 }
 
 pub fn gram(arguments: &Gram, common: &Common) -> Result {
     let host = common.host()?;
     let kernel = arguments.kernel.load(common)?;
-    let flags = &arguments.columns;
-    let data = &arguments.data;
-    let which = match (kernel.columns(flags)?, &flags.inputs) {
-        (Some(columns), _) => Inputs::Of(columns),
-        (_, Some(names)) => Inputs::Named(names),
-        _ if arguments.no_target => Inputs::All,
-        _ => Inputs::ExceptTarget(flags.target.as_deref()),
+    let (choice, data) = (arguments.columns.choice(), &arguments.data);
+    let which = match kernel.rows(choice)? {
+        Some(rows) => Inputs::Of(&rows.encoding, &rows.columns.inputs),
+        None if arguments.no_target => Inputs::All,
+        None => Inputs::Chosen(choice),
     };
     let (x, names) = Dataset::load_inputs(data, &which)?;
-    if let Some(out) = &arguments.out
-        && out.canonicalize().is_ok_and(|out| data.canonicalize().is_ok_and(|data| data == out))
-    {
+    if let Some(out) = arguments.out.as_ref().filter(|out| is_same_file(out, data)) {
         return Err(Error::invalid(out, "is the data; name another --out").into());
     }
     let order = x.count();

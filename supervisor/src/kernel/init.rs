@@ -7,6 +7,7 @@ use std::{fs, io, path};
 use clap::Args;
 use parlatory_common::Error;
 use parlatory_kernels::scaffold::{CsvOptions, Scaffold};
+use parlatory_tables::ColumnChoice;
 use serde_json::json;
 
 use crate::exit::{Failure, Result, Status};
@@ -29,7 +30,7 @@ pub struct Arguments {
     /// The column to predict [default: the last]
     #[arg(long, value_name = "COLUMN", requires = "data")]
     target: Option<String>,
-    /// The columns to predict from, with commas between [default: all but the target and the group]
+    /// The columns to predict from, with commas between [default: all but the target, the group and an index]
     #[arg(long, value_name = "COLUMNS", value_delimiter = ',', requires = "data")]
     inputs: Option<Vec<String>>,
     /// Keep no groups for validation, which is then new episodes of the train groups
@@ -42,10 +43,12 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let absolute = path::absolute(directory).map_err(Failure::usage)?;
     let name = absolute.file_name().map_or("benchmark".into(), |name| name.to_string_lossy());
     let options = CsvOptions {
-        inputs: arguments.inputs.as_deref(),
-        target: arguments.target.as_deref(),
-        group: arguments.group.as_deref(),
-        time: arguments.time.as_deref(),
+        columns: ColumnChoice {
+            inputs: arguments.inputs.as_deref(),
+            target: arguments.target.as_deref(),
+            group: arguments.group.as_deref(),
+            time: arguments.time.as_deref(),
+        },
         validate_on_train: arguments.validate_on_train,
     };
     let Scaffold { files, summary } = match &arguments.data {

@@ -2,15 +2,18 @@
 
 use std::path::{Path, PathBuf};
 
-use clap::Args;
+use clap::{ArgGroup, Args};
 use parlatory_benchmarks::custom::MANIFEST_FILE;
 use parlatory_benchmarks::{BenchmarkOptions, Protocol};
 use parlatory_evaluator_base::{Bundle, Contract, FileError, PythonOptions};
 use parlatory_kernels::{Submission, secret};
-use parlatory_tables::Dataset;
+use parlatory_tables::{ColumnChoice, Dataset};
 
 use crate::exit::{Failure, Result};
 use crate::text;
+
+/// The flags that go with `--data`.
+const DATA_FLAGS: [&str; 4] = ["target", "inputs", "time", "no_scale"];
 
 /// The fields of a bundle that a Python file does not have.
 #[derive(Args)]
@@ -23,8 +26,25 @@ pub struct PythonFlags {
     parameters: Option<PathBuf>,
 }
 
+/// The columns of a CSV file that no manifest describes.
+#[derive(Args)]
+pub struct ColumnFlags {
+    /// The CSV column to predict [default: the last]
+    #[arg(long, value_name = "COLUMN")]
+    target: Option<String>,
+    /// The CSV columns to predict from, with commas between [default: all but the target and an index]
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    inputs: Option<Vec<String>>,
+    /// The CSV column of times, in which a number such as 20240131 is a date
+    #[arg(long, value_name = "COLUMN")]
+    time: Option<String>,
+}
+
 /// Which protocol: a benchmark with its options, or a dataset.
 #[derive(Args)]
+#[command(group(
+    ArgGroup::new("of_data").args(DATA_FLAGS).multiple(true).requires("data").conflicts_with("benchmark")
+))]
 pub struct ProtocolFlags {
     /// bbo, greenhouse, enzyme, glucose, sine, or the directory of your own
     #[arg(long, visible_alias = "task", value_name = "NAME|DIR")]
@@ -36,9 +56,11 @@ pub struct ProtocolFlags {
         conflicts_with_all = ["benchmark", "options", "secret", "episodes_per_family"]
     )]
     data: Option<PathBuf>,
-    /// The CSV column to predict [default: the last]
-    #[arg(long, value_name = "NAME", requires = "data", conflicts_with = "benchmark")]
-    target: Option<String>,
+    #[command(flatten)]
+    columns: ColumnFlags,
+    /// Keep the units of a CSV file, and fit no amplitude, as for a JSON file
+    #[arg(long)]
+    no_scale: bool,
     /// A JSON object of the benchmark's options on train; for glucose, Kernaut's data file
     #[arg(long, value_name = "FILE", requires = "benchmark")]
     options: Option<PathBuf>,
@@ -78,6 +100,19 @@ impl PythonFlags {
     }
 }
 
+impl ColumnFlags {
+    pub fn choice(&self) -> ColumnChoice<'_> {
+        let (target, time) = (self.target.as_deref(), self.time.as_deref());
+        ColumnChoice { inputs: self.inputs.as_deref(), target, group: None, time }
+    }
+}
+
+/// Hides `--data` and its flags, in a command that needs a benchmark.
+pub fn hide_data_flag(flag: clap::Arg) -> clap::Arg {
+    let is_of_data = flag.get_id() == "data" || DATA_FLAGS.contains(&flag.get_id().as_str());
+    if is_of_data { flag.hide(true) } else { flag }
+}
+
 impl ProtocolFlags {
     /// `None` if the flags name none.
     pub fn protocol(&self) -> Result<Option<Protocol>> {
@@ -87,7 +122,14 @@ impl ProtocolFlags {
     /// The protocol as it is without `--episodes-per-family`.
     pub fn before_episode_count(&self) -> Result<Option<Protocol>> {
         if let Some(path) = &self.data {
-            return Ok(Some(Protocol::for_dataset(Dataset::load(path, self.target.as_deref())?)));
+            let dataset = Dataset::load(path, self.columns.choice())?;
+            dataset.source.iter().for_each(|source| warn_of_notes(path, &source.notes));
+            // Kernaut's JSON datasets keep Kernaut's scores.
+            return Ok(Some(if self.no_scale || dataset.source.is_none() {
+                Protocol::for_dataset(dataset)
+            } else {
+                Protocol::for_scaled_dataset(dataset)
+            }));
         }
         let Some(name) = &self.benchmark else {
             return Ok(None);
@@ -144,6 +186,13 @@ pub fn open(benchmark: &Path, options: Option<&Path>) -> Result<Protocol> {
         ));
     }
     Ok(protocol)
+}
+
+/// Says what was left out of the CSV file at `path`.
+pub fn warn_of_notes(path: &Path, notes: &[String]) {
+    for note in notes {
+        text::print_stderr(text::escaped(format_args!("warning: {}: {note}", path.display())));
+    }
 }
 
 /// Warns of the parameters that do nothing.

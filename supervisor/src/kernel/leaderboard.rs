@@ -4,9 +4,9 @@ use std::io;
 use std::io::Write;
 
 use parlatory_benchmarks::{FAILURE_PENALTY, Suite, SuiteData};
-use parlatory_evaluator::EvaluationRecord;
 use parlatory_evaluator::job::BundleFindings;
-use parlatory_evaluator::record::loss;
+use parlatory_evaluator::record::{Accuracy, loss};
+use parlatory_evaluator::{EvaluationRecord, score};
 use parlatory_evaluator_base::Origin;
 use parlatory_kernels::compare::Difference;
 use parlatory_kernels::{Rank, Scorer};
@@ -26,17 +26,28 @@ pub fn print(scorer: &Scorer, candidates: &[(String, BundleFindings)]) -> io::Re
     let (suite, best) = (&scorer.suite, scorer.best_baseline());
     let scored = candidates.iter().flat_map(|(_, findings)| &findings.evaluation);
     let mut records: Vec<_> = scorer.baselines().chain(scored).collect();
+    let naive = if records.is_empty() { Vec::new() } else { score::naive_records(suite) };
+    records.extend(&naive);
     records.sort_by(|a, b| Rank::of(a).order(&Rank::of(b)));
 
     let mut out = io::stdout();
     if !records.is_empty() {
         writeln!(out, "{}\n", title(suite))?;
         let metric = metric(suite);
-        let rows: Vec<_> = records.iter().map(|record| row(suite, &metric, record, best)).collect();
+        let is_naive = |record| naive.iter().any(|it| std::ptr::eq(it, record));
+        let row = |&record| row(suite, &metric, record, best, is_naive(record));
+        let rows: Vec<_> = records.iter().map(row).collect();
         let headings: Vec<_> = rows[0].iter().map(|(heading, _)| *heading).collect();
         let cells = |row: Vec<(_, _)>| row.into_iter().map(|(_, cell)| cell).collect();
         Table::print(&headings, &rows.into_iter().map(cells).collect::<Vec<_>>())?;
         writeln!(out, "\n{}", legend(suite, best))?;
+        if has_units(suite) {
+            writeln!(
+                out,
+                "The target RMSE is in the target's own units. Coverage is the share of the rows \
+                 within their 95% intervals."
+            )?;
+        }
         if let Some(weight) = suite.worst_weight() {
             writeln!(out, "The order is by CRPS plus {weight} times the worst episode's.")?;
         }
@@ -66,12 +77,19 @@ fn title(suite: &Suite) -> String {
     match &suite.data {
         SuiteData::InSample(dataset) => {
             let (rows, inputs) = (dataset.y().len(), dataset.x().dimension());
-            let target = text::clipped(dataset.target.as_deref().unwrap_or("the target"), 80);
+            let target =
+                text::clipped(dataset.source.as_ref().map_or("the target", |it| &it.target), 80);
             format!("{name}: {target} from {inputs} input(s), {rows} rows, protocol {digest}")
         }
         SuiteData::Episodes(set) => {
             let (split, count) = (set.split, set.episodes.len());
-            format!("{name}, {split}: {count} episodes, protocol {digest}")
+            let sizes = || set.episodes.iter().map(|episode| episode.fit_y.len());
+            let fitted = match sizes().min().zip(sizes().max()).filter(|_| set.rules.is_some()) {
+                Some((least, most)) if least < most => format!(" that fit {least} to {most} rows"),
+                Some((_, most)) => format!(" that fit {most} rows"),
+                None => String::new(),
+            };
+            format!("{name}, {split}: {count} episodes{fitted}, protocol {digest}")
         }
     }
 }
@@ -91,9 +109,13 @@ fn legend(suite: &Suite, best: Option<&EvaluationRecord>) -> String {
                 unit(suite)
             )
         }
-        (SuiteData::InSample(_), name) => format!(
-            "The score is the log marginal likelihood; higher is better. It is in-sample and \
-             unscaled: no row is held out,\nand the data keep their units. {}",
+        (SuiteData::InSample(dataset), name) => format!(
+            "The score is the log marginal likelihood; higher is better. It is in-sample{} {}",
+            if dataset.is_scaled {
+                ": no row is held out.\nThe inputs are scaled to 0..1, and the targets standardised."
+            } else {
+                " and unscaled: no row is held out,\nand the data keep their units."
+            },
             match name {
                 Some(name) => format!("The difference is from {name}."),
                 None => "On this many rows the baselines are slow; name no bundle to fit them."
@@ -101,6 +123,11 @@ fn legend(suite: &Suite, best: Option<&EvaluationRecord>) -> String {
             }
         ),
     }
+}
+
+/// Whether the records say how good the predictions are in the data's own terms.
+fn has_units(suite: &Suite) -> bool {
+    suite.rules().is_some() && suite.evaluator().is_none()
 }
 
 fn metric(suite: &Suite) -> String {
@@ -121,9 +148,11 @@ fn row<'a>(
     metric: &'a str,
     record: &EvaluationRecord,
     best: Option<&EvaluationRecord>,
+    is_naive: bool,
 ) -> Vec<(&'a str, String)> {
     let name = &record.metadata.candidate_name;
     let kind = match (record.metadata.origin, record.metadata.tier) {
+        _ if is_naive => "naive",
         (Origin::Baseline, _) if name.starts_with(OUR_BASELINE_PREFIX) => "baseline (ours)",
         (Origin::Baseline, _) => "baseline",
         (Origin::Discovered, 2) => "candidate",
@@ -135,7 +164,7 @@ fn row<'a>(
     };
     let mut cells = vec![
         ("kernel", name.clone()),
-        ("id", record.candidate_id[..8].to_owned()),
+        ("id", if is_naive { "-" } else { &record.candidate_id[..8] }.to_owned()),
         ("kind", format!("{kind}{selected}")),
     ];
     let other = best.filter(|best| !std::ptr::eq(*best, record));
@@ -144,7 +173,7 @@ fn row<'a>(
         cells.extend([
             ("score", number(record.score)),
             ("difference", difference.unwrap_or_default()),
-            ("noise", record.jitter.to_string()),
+            ("noise", significant(record.jitter)),
         ]);
         return cells;
     };
@@ -153,6 +182,12 @@ fn row<'a>(
     let interval = difference.and_then(|difference| difference.interval);
     let interval = interval.map(|(low, high)| format!("{} to {}", signed(low), signed(high)));
     let failed = record.failures().count();
+    if has_units(suite) {
+        let accuracy = record.episodes().and_then(|episodes| episodes.accuracy);
+        let cell = |show: fn(Accuracy) -> String| accuracy.map(show).unwrap_or_default();
+        cells.push(("target RMSE", cell(|it| significant(it.target_rmse))));
+        cells.push(("coverage", cell(|it| format!("{:.0}%", 100.0 * it.coverage))));
+    }
     cells.push((metric, number(losses.mean)));
     cells.push(("difference", difference.map(|d| signed(d.mean)).unwrap_or_default()));
     cells.push(("95% interval", interval.unwrap_or_default()));
@@ -163,6 +198,7 @@ fn row<'a>(
     let verdict = match difference {
         _ if failed > 0 => "failed episodes",
         None => "best baseline",
+        Some(difference) if difference.is_zero() => "the same",
         Some(Difference { interval: None, .. }) => &format!("too few {}s to tell", unit(suite)),
         Some(difference) if difference.is_noise() => "within the noise",
         Some(difference) if difference.mean < 0.0 => "better",
@@ -171,6 +207,15 @@ fn row<'a>(
     cells.push(("failed", failed.to_string()));
     cells.push(("verdict", verdict.to_owned()));
     cells
+}
+
+/// Four digits at most.
+fn significant(value: f64) -> String {
+    let rounded = format!("{value:.3e}");
+    match rounded.parse::<f64>() {
+        Ok(value @ (0.0 | 1e-6..1e7)) => value.to_string(),
+        _ => rounded,
+    }
 }
 
 fn signed(value: f64) -> String {

@@ -7,11 +7,13 @@ mod compute;
 mod init;
 mod inputs;
 mod leaderboard;
+mod predict;
 mod score;
 #[cfg_attr(not(feature = "search"), path = "search_disabled.rs")]
 mod search;
 mod select;
 mod session;
+mod splits;
 mod tune;
 mod verify;
 
@@ -59,11 +61,14 @@ pub enum Command {
     /// Test a benchmark for leaks and other mistakes
     #[command(after_help = "Example: parlatory kernel check ./visits")]
     Check(check::Arguments),
+    /// List which rows of a benchmark's CSV file are in which split
+    #[command(after_help = "Example: parlatory kernel splits ./visits")]
+    Splits(splits::Arguments),
     /// Print rows as CSV, with a kernel's predictions and their 95% intervals
     #[command(
         after_help = "Example: parlatory kernel predict k.py --benchmark ./visits --at new.csv"
     )]
-    Predict(compute::Predict),
+    Predict(predict::Arguments),
     /// Write a kernel's matrix on the rows of a file
     #[command(after_help = "Example: parlatory kernel gram k.py --data points.csv --out k.npy")]
     Gram(compute::Gram),
@@ -91,7 +96,8 @@ pub fn main(command: &Command, common: &Common) -> Result {
         Command::Select(arguments) => select::main(arguments, common),
         Command::Init(arguments) => init::main(arguments, common),
         Command::Check(arguments) => check::main(arguments, common),
-        Command::Predict(arguments) => compute::predict(arguments, common),
+        Command::Splits(arguments) => splits::main(arguments, common),
+        Command::Predict(arguments) => predict::main(arguments, common),
         Command::Gram(arguments) => compute::gram(arguments, common),
     }
 }

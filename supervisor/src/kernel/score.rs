@@ -8,7 +8,7 @@ use parlatory_benchmarks::{Split, rollout};
 use parlatory_kernels::selection::KernelChoice;
 use parlatory_kernels::{Archive, Scorer};
 
-use super::inputs::{LoadedBundle, ProtocolFlags, PythonFlags};
+use super::inputs::{self, LoadedBundle, ProtocolFlags, PythonFlags};
 use super::session::{self, Session};
 use super::tune::TuneFlags;
 use super::{batch, leaderboard};
@@ -17,7 +17,7 @@ use crate::options::{Again, Common};
 use crate::slurm::SlurmFlags;
 use crate::text;
 
-/// On more rows than this, 156 baselines take minutes, so they are fitted only when asked for.
+/// On more rows than this, the baselines take minutes, so they are fitted only when asked for.
 const QUICK_ROWS: usize = 1_000;
 
 const HELD_OUT_BUNDLES: &str = "JSON bundles or .py files [default: on test the selected kernel, and otherwise the archive's accepted candidates]";
@@ -59,7 +59,7 @@ pub struct Train {
 }
 
 #[derive(Args)]
-#[command(mut_arg("data", |data| data.hide(true)), mut_arg("target", |data| data.hide(true)))]
+#[command(mut_args(inputs::hide_data_flag))]
 #[command(mut_arg("resume", |resume| resume.hide(true).conflicts_with("split")))]
 #[command(mut_arg("tune", |tune| tune.hide(true).conflicts_with("split")))]
 #[command(mut_arg("tune_budget", |budget| budget.hide(true).conflicts_with("split")))]
@@ -97,11 +97,22 @@ impl Train {
         let (mut kernel_runner, jobs) = session.kernel_runner(host, common)?;
         let suite = kernel_runner.suite(&session.scored_on, split, self.rollout_length())?;
         if let Some(choice) = &choice {
-            kernel_runner.test = Some(session.choices.open_test(protocol, choice, again)?);
+            let test = session.choices.open_test(protocol, choice, again)?;
+            if let Some(time) = test.selection.as_ref().and_then(|it| it.predicted_at) {
+                text::print_stderr(format_args!(
+                    "warning: this test is not untouched: `kernel predict` used its rows on {}. \
+                     Its record says so",
+                    time.strftime("%F %T UTC")
+                ));
+            }
+            kernel_runner.test = Some(test);
         }
         let mut scorer = session.scorer(&kernel_runner, suite)?;
         scorer.selected = choice.as_ref().map(|choice| choice.candidate_id.clone());
         self.score_baselines(&mut scorer, tuning.as_ref().map(|tuning| tuning.trials), common)?;
+        if split == Split::Test {
+            session.guard_against_answers(&mut scorer)?;
+        }
         if let Some(choice) = choice.filter(|_| self.names_no_bundle()) {
             scorer.record_baseline(&choice.submission())?;
             // A selected baseline has just been scored.
@@ -166,6 +177,7 @@ impl Train {
         // Records of a plain dataset or of held-out episodes do not depend on the baselines.
         let is_needed = match scorer.protocol.dataset() {
             _ if self.names_no_bundle() || tuning_trials.is_some() => true,
+            _ if scorer.protocol.has_public_seeds() && scorer.suite.split() == Split::Test => true,
             Some(dataset) => !common.json && dataset.y().len() <= QUICK_ROWS,
             None => !common.json || scorer.suite.split() == Split::Train,
         };

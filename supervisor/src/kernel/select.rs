@@ -9,7 +9,7 @@ use parlatory_benchmarks::Split;
 use parlatory_kernels::Archive;
 use parlatory_kernels::selection::{self};
 
-use super::inputs::ProtocolFlags;
+use super::inputs::{self, ProtocolFlags};
 use super::leaderboard;
 use super::session::{self, Session};
 use crate::exit::{Result, Status};
@@ -18,7 +18,7 @@ use crate::text;
 
 #[derive(Args)]
 #[command(mut_arg("benchmark", |benchmark| benchmark.required(true)))]
-#[command(mut_arg("data", |data| data.hide(true)), mut_arg("target", |data| data.hide(true)))]
+#[command(mut_args(inputs::hide_data_flag))]
 pub struct Arguments {
     #[command(flatten)]
     protocol: ProtocolFlags,
@@ -42,6 +42,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let suite = kernel_runner.suite(&session.scored_on, split, None)?;
     let mut scorer = session.scorer(&kernel_runner, suite)?;
     scorer.score_baselines(true, None, &session::progress("scoring the baselines", common))?;
+    session.guard_against_answers(&mut scorer)?;
     let (choice, findings) =
         scorer.choose(&candidates, jobs, &session::progress("scoring", common))?;
     choices.record(protocol, &choice)?;

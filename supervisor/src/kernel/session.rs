@@ -40,7 +40,7 @@ impl<'a> Session<'a> {
         };
         let store = common.store_path()?;
         let kernel_store = KernelStore::in_store(&store);
-        let [usual, counted] = [&on_train, &scored_on].map(|it| kernel_store.archive(it.id()));
+        let [usual, counted] = [&on_train, &scored_on].map(|it| kernel_store.archive(it));
         if archive.is_none() && counted != usual && counted.exists() {
             text::print_stderr(format_args!(
                 "warning: here --episodes-per-family sizes the {split} split alone, so the kernels \
@@ -70,6 +70,14 @@ impl<'a> Session<'a> {
 
     pub fn scorer(&'a self, kernel_runner: &'a KernelRunner, suite: Suite) -> Result<Scorer<'a>> {
         Ok(Scorer::new(kernel_runner, &self.kernel_store, &self.on_train, suite, &self.archive)?)
+    }
+
+    /// Where anyone can work the targets out, has `scorer` try the store's secret episodes too.
+    pub fn guard_against_answers(&self, scorer: &mut Scorer<'_>) -> Result<()> {
+        if self.on_train.has_public_seeds() {
+            scorer.check_on_secret_episodes(self.choices.secret()?)?;
+        }
+        Ok(())
     }
 
     /// The archive's accepted candidates. It says so if there are none.

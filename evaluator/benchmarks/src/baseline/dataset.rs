@@ -1,7 +1,8 @@
 //! Kernaut's 156 baselines for a plain dataset. Some take their scale from its inputs.
 
 use parlatory_evaluator_base::rng::Generator;
-use parlatory_evaluator_base::{Points, stats};
+use parlatory_evaluator_base::stats;
+use parlatory_tables::Dataset;
 use serde_json::json;
 
 use crate::Baseline;
@@ -10,7 +11,10 @@ const VARIANCES: [f64; 4] = [0.1, 0.3, 1.0, 3.0];
 const LENGTHSCALES: [f64; 6] = [0.1, 0.25, 0.5, 1.0, 2.0, 4.0];
 const SEED: u128 = 20_260_821;
 
-pub fn for_dataset(x: &Points) -> Vec<Baseline> {
+pub fn for_dataset(dataset: &Dataset) -> Vec<Baseline> {
+    let x = dataset.x();
+    // On scaled data the amplitude is fitted.
+    let variances: &[f64] = if dataset.is_scaled { &[1.0] } else { &VARIANCES };
     let mut all = Vec::new();
     let mut add = |kind: &str, variance: f64, mut tree: serde_json::Value| {
         (tree["op"], tree["kind"]) = (json!("base"), json!(kind));
@@ -18,12 +22,12 @@ pub fn for_dataset(x: &Points) -> Vec<Baseline> {
         all.push(Baseline::of_json(&format!("baseline_{kind}"), &tree));
     };
 
-    for variance in VARIANCES {
+    for &variance in variances {
         add("linear", variance, json!({}));
     }
     for kind in ["rbf", "matern32", "matern52", "periodic", "rq"] {
         for lengthscale in LENGTHSCALES {
-            for variance in VARIANCES {
+            for &variance in variances {
                 add(kind, variance, json!({"lengthscale": lengthscale}));
             }
         }

@@ -17,7 +17,14 @@ pub fn episode(seeds: &EpisodeSeeds<'_>, _: &BenchmarkOptions) -> Episode {
     let x = Points::draw(fitted + QUERIES, objective.dimension(), || generator.unit());
     let values: Vec<_> = x.iter().map(|point| objective.at(point)).collect();
     let mut fit_y = standardise(&values, fitted);
-    Episode { name: seeds.name.clone(), x, query_y: fit_y.split_off(fitted), fit_y, fold: None }
+    Episode {
+        name: seeds.name.clone(),
+        x,
+        query_y: fit_y.split_off(fitted),
+        fit_y,
+        fold: None,
+        custom: None,
+    }
 }
 
 pub fn rollout(seeds: &EpisodeSeeds<'_>) -> rollout::RolloutStart {

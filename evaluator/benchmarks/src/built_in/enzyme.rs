@@ -75,5 +75,6 @@ pub fn episode(seeds: &EpisodeSeeds<'_>, options: &BenchmarkOptions) -> Episode 
         fit_y: scaled(fit),
         query_y: scaled(queries),
         fold: None,
+        custom: None,
     }
 }

@@ -36,6 +36,7 @@ pub fn folds(patient: &str, trials: &[Trial]) -> Vec<Episode> {
         let rows = [&others[..], &given, &queries].concat();
         let mut fit_y: Vec<_> = rows.iter().map(|&row| (y[row] - centre) / scale).collect();
         Episode {
+            custom: None,
             name: format!("{patient}:loto-{index}"),
             x: x.select(&rows),
             query_y: fit_y.split_off(others.len() + given.len()),

@@ -51,6 +51,7 @@ pub fn episode(seeds: &EpisodeSeeds<'_>, options: &BenchmarkOptions) -> Episode 
         fit_y,
         query_y,
         fold: None,
+        custom: None,
     }
 }
 

@@ -1,8 +1,10 @@
 //! A user's benchmark: a directory with a manifest, and a CSV file or Python that gives episodes.
 
+mod episodes;
 mod manifest;
 mod raw;
 mod rows;
+mod series;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -15,8 +17,9 @@ use parlatory_evaluator_base::{
 };
 use parlatory_tables::{Columns, CsvFile};
 pub use raw::RawEpisode;
-pub use rows::{Rows, generator, read_times, sample};
+pub use rows::{Rows, TrainRows, generator, sample};
 use serde_json::{Map, Value, json};
+pub use series::{DAY, Seasons, YEAR};
 use sha2::{Digest, Sha256};
 
 use crate::Result;
@@ -27,9 +30,6 @@ use crate::{
 };
 
 pub const MANIFEST_FILE: &str = "benchmark.toml";
-
-/// The most numbers in the episodes of one split. The evaluator holds them all in memory.
-const SPLIT_NUMBERS: usize = 10_000_000;
 
 pub struct CustomBenchmark {
     pub directory: PathBuf,
@@ -105,10 +105,10 @@ impl CustomBenchmark {
             own.insert("fit_rows".into(), episodes.fit_rows.into());
             own.insert("query_rows".into(), episodes.query_rows.into());
             if trials.dimensions.is_empty() {
-                trials.dimensions.push(rows.columns.inputs.len());
+                trials.dimensions.push(rows.all.x.dimension());
             }
             if trials.domain.is_empty() && !episodes.scale_inputs {
-                trials.domain.clone_from(&rows.ranges.0);
+                trials.domain = rows.ranges.bounds().to_vec();
             }
         }
         if trials.domain.is_empty() {
@@ -165,9 +165,14 @@ impl CustomBenchmark {
         self.rows.as_ref().map(|rows| &rows.columns)
     }
 
-    /// In the data's own units.
-    pub fn train_rows(&self) -> Option<(Points, Vec<f64>)> {
-        self.rows.as_ref().map(|rows| rows.of(Split::Train))
+    pub fn rows(&self) -> Option<&Rows> {
+        self.rows.as_ref()
+    }
+
+    /// `None` unless they are from a CSV file.
+    pub fn train_rows(&self) -> Option<TrainRows> {
+        let rows = self.rows.as_ref()?;
+        Some(rows.train(Some(&rows.ranges).filter(|_| self.manifest.episodes.scale_inputs)))
     }
 
     /// The ranges that scale the inputs, if any: those of a CSV file's train rows, or else of
@@ -194,15 +199,14 @@ impl CustomBenchmark {
             config.fit_rows = options.count("fit_rows", manifest::FIT_ROWS)?;
             config.query_rows = options.count("query_rows", manifest::QUERY_ROWS)?;
         }
-        let episodes = self.groups(split).len().clamp(1, config.max_groups) * config.per_group;
-        let size = (config.fit_rows + config.query_rows) * (rows.columns.inputs.len() + 1);
-        if episodes * size > SPLIT_NUMBERS {
-            return Err(ProtocolError::Episodes(InputError::new(format!(
-                "the episodes of {split} could hold more than {SPLIT_NUMBERS} numbers; \
-                 ask for fewer episodes, rows or inputs"
-            ))));
-        }
-        Ok(EpisodeSource::Ready(rows.episodes(split, &self.manifest.splits, &config)))
+        let episodes = rows.episodes(split, &self.manifest.splits, &config).ok_or_else(|| {
+            ProtocolError::Episodes(InputError::new(format!(
+                "the episodes of {split} would hold more than {} numbers; \
+                 ask for fewer episodes, rows or inputs",
+                episodes::SPLIT_NUMBERS
+            )))
+        });
+        episodes.map(EpisodeSource::Ready)
     }
 
     fn script(
@@ -272,6 +276,7 @@ impl CustomBenchmark {
                 scoring: spec,
                 run_seconds: self.manifest.budget.seconds() as u64,
                 evaluator: self.script(|python| &python.evaluator, split, options),
+                is_table: self.rows.is_some(),
             })),
         })
     }
@@ -312,6 +317,6 @@ fn read_rows(
         return Err(FileError::with_message(&path, message));
     }
     let columns = data.columns();
-    let csv_file = CsvFile::parse(&path, &file::decode(&path, &bytes)?, &columns.names())?;
-    Rows::new(&csv_file, columns, &all.splits, &all.episodes)
+    let mut csv_file = CsvFile::parse(&path, &file::decode(&path, &bytes)?, &columns.names())?;
+    Rows::new(&mut csv_file, columns, &all.splits, &all.episodes)
 }

@@ -4,7 +4,7 @@ use parlatory_evaluator_base::{InputError, Points, limits};
 use parlatory_tables::LARGEST;
 use serde::{Deserialize, Serialize};
 
-use crate::{Episode, InputRanges, Standardiser};
+use crate::{CustomEpisode, Episode, InputRanges, NaiveForecast, Standardiser};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RawEpisode {
@@ -13,6 +13,11 @@ pub struct RawEpisode {
     pub fit_y: Vec<f64>,
     pub query_x: Points,
     pub query_y: Vec<f64>,
+    /// Only the episodes of a CSV file have these two. See [`CustomEpisode`].
+    #[serde(skip)]
+    pub groups: Vec<usize>,
+    #[serde(skip)]
+    pub naive: Vec<NaiveForecast>,
 }
 
 impl RawEpisode {
@@ -43,6 +48,12 @@ impl RawEpisode {
         let x = self.fit_x.stack(&self.query_x);
         let standard = targets.then(|| Standardiser::of(&self.fit_y));
         let scaled = |y: &[f64]| standard.map_or_else(|| y.to_vec(), |standard| standard.apply(y));
+        let Standardiser { centre, scale } =
+            standard.unwrap_or(Standardiser { centre: 0.0, scale: 1.0 });
+        let mut naive = self.naive.clone();
+        for [mean, variance] in naive.iter_mut().flat_map(|it| &mut it.moments).flatten() {
+            (*mean, *variance) = ((*mean - centre) / scale, *variance / scale / scale);
+        }
         Episode {
             name,
             x: match inputs {
@@ -52,6 +63,7 @@ impl RawEpisode {
             fit_y: scaled(&self.fit_y),
             query_y: scaled(&self.query_y),
             fold: None,
+            custom: Some(CustomEpisode { scale, groups: self.groups.clone(), naive }),
         }
     }
 }
@@ -66,6 +78,8 @@ impl From<&Episode> for RawEpisode {
             fit_y: episode.fit_y.clone(),
             query_x: episode.x.select(query),
             query_y: episode.query_y.clone(),
+            groups: Vec::new(),
+            naive: Vec::new(),
         }
     }
 }

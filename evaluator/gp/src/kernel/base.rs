@@ -11,8 +11,8 @@ use parlatory_evaluator_base::{InputError, Points};
 
 use super::{CostBudget, Kernel, Stationary};
 
-const KINDS: &str = "one of linear, rbf, matern32, matern52, rq, periodic, spectral_mixture, rff, \
-                     ard_rbf, ard_matern32, ard_matern52";
+const KINDS: &str = "one of linear, rbf, matern12, matern32, matern52, rq, periodic, \
+                     spectral_mixture, rff, ard_rbf, ard_matern32, ard_matern52";
 
 /// Validates a base node and binds it to `x`. Its `op` is ignored.
 pub fn read(node: &Value, x: &Rc<Points>, budget: &mut CostBudget) -> Result<Kernel> {
@@ -32,6 +32,7 @@ pub fn read(node: &Value, x: &Rc<Points>, budget: &mut CostBudget) -> Result<Ker
             return Ok(Kernel::inner(features, budget)?.scaled(variance));
         }
         "rbf" => Stationary::Rbf { lengthscale },
+        "matern12" => Stationary::Matern12 { lengthscale },
         "matern32" => Stationary::Matern32 { lengthscale },
         "matern52" => Stationary::Matern52 { lengthscale },
         "rq" => Stationary::RationalQuadratic { lengthscale, alpha: setting("alpha")? },

@@ -4,6 +4,8 @@
 use parlatory_evaluator_base::Result;
 use parlatory_evaluator_base::{InputError, limits};
 
+use crate::regression::EXACT_ROWS;
+
 /// An exponential or a cosine takes about as long as this many multiplications.
 pub const TRANSCENDENTAL: usize = 30;
 
@@ -32,9 +34,10 @@ impl CostBudget {
         self.per_entry(1)
     }
 
-    /// `work` for each entry of the lower triangle.
+    /// `work` for each entry of the lower triangle. No larger one than an exact fit's is built.
     pub fn per_entry(&mut self, work: usize) -> Result<()> {
-        self.spend(work.saturating_mul(self.rows * (self.rows + 1) / 2))
+        let order = self.rows.min(EXACT_ROWS);
+        self.spend(work.saturating_mul(order * (order + 1) / 2))
     }
 
     /// `width` new numbers for each row, each of which takes `work`.

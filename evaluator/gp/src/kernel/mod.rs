@@ -19,8 +19,8 @@ use parlatory_evaluator_base::{InputError, Points};
 use stationary::Stationary;
 pub use tree::unread as unread_in_tree;
 
-use crate::GramBlocks;
 use crate::simd::{self, LANES};
+use crate::{Entries, Error, GramBlocks};
 
 /// The matrix is built in square tiles of this side. Each level of a tree then holds one tile,
 /// where it would otherwise hold a whole matrix.
@@ -101,27 +101,21 @@ impl Kernel {
     pub fn blocks(&self, order: usize, fitted: usize) -> Result<GramBlocks> {
         let all: Vec<_> = (0..order).collect();
         let (fit, queries) = all.split_at(fitted);
-        let mut priors = Vec::with_capacity(queries.len());
-        for few in queries.chunks(LANES) {
-            priors.extend(&self.block(few, few, Part::Whole)?.diagonal());
-        }
         Ok(GramBlocks {
-            fit: self.block(fit, fit, Part::Lower)?,
-            cross: self.block(queries, fit, Part::Whole)?,
-            priors,
+            priors: self.diagonal(queries)?,
+            fit: self.among(fit)?,
+            cross: self.between(queries, fit)?,
         })
     }
 
-    fn block(&self, rows: &[usize], columns: &[usize], part: Part) -> Result<DMatrix<f64>> {
+    fn block(&self, rows: &[usize], columns: &[usize], part: Part) -> Result<DMatrix<f64>, Error> {
         let mut block = DMatrix::zeros(rows.len(), columns.len());
         for (j, columns) in columns.chunks(TILE).enumerate() {
             let above = if part == Part::Lower { j } else { 0 };
             for (i, rows) in rows.chunks(TILE).enumerate().skip(above) {
                 let tile = self.tile(rows, columns);
                 if !simd::largest(tile.as_slice()).is_finite() {
-                    return Err(InputError::new(
-                        "its matrix is not finite; use less extreme values and settings",
-                    ));
+                    return Err(Error::Overflow);
                 }
                 let mut place = block.view_mut((i * TILE, j * TILE), tile.shape());
                 for (mut target, source) in place.column_iter_mut().zip(tile.column_iter()) {
@@ -144,6 +138,30 @@ impl Kernel {
             Self::Product(children) => children.iter().map(tile).reduce(|a, b| a.component_mul(&b)),
         };
         combined.expect("a sum or a product has children")
+    }
+}
+
+impl Entries for Kernel {
+    fn among(&self, rows: &[usize]) -> Result<DMatrix<f64>, Error> {
+        self.block(rows, rows, Part::Lower)
+    }
+
+    fn between(&self, rows: &[usize], fitted: &[usize]) -> Result<DMatrix<f64>, Error> {
+        self.block(rows, fitted, Part::Whole)
+    }
+
+    fn diagonal(&self, rows: &[usize]) -> Result<Vec<f64>, Error> {
+        let mut diagonal = Vec::with_capacity(rows.len());
+        for few in rows.chunks(LANES) {
+            diagonal.extend(&self.between(few, few)?.diagonal());
+        }
+        Ok(diagonal)
+    }
+}
+
+impl From<Error> for InputError {
+    fn from(error: Error) -> Self {
+        Self::new(error.to_string())
     }
 }
 

@@ -17,6 +17,9 @@ pub enum Stationary {
     Rbf {
         lengthscale: f64,
     },
+    Matern12 {
+        lengthscale: f64,
+    },
     Matern32 {
         lengthscale: f64,
     },
@@ -74,6 +77,7 @@ impl Stationary {
             Self::Rbf { lengthscale } => {
                 exp(-squared(simd, eight, one) / (2.0 * lengthscale.powi(2)))
             }
+            Self::Matern12 { lengthscale } => exp(-distance(simd, eight, one) / *lengthscale),
             Self::Matern32 { lengthscale } => {
                 let z = distance(simd, eight, one) * 3.0_f64.sqrt() / *lengthscale;
                 (z + 1.0) * exp(-z)

@@ -7,28 +7,47 @@ use parlatory_evaluator_base::array::Array;
 use parlatory_evaluator_base::{FileError, InputError, Points, file, json, limits};
 use serde::{Deserialize, Serialize};
 
-use crate::table::{LARGEST, Table, TableLimits};
-use crate::{CsvFile, Inputs};
+use crate::records::TableLimits;
+use crate::table::{LARGEST, Table};
+use crate::{ColumnChoice, CsvFile, Encoding};
 
 /// Finite inputs, and one finite target for each.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Dataset {
     x: Points,
     y: Vec<f64>,
-    /// The heading of the target's column. No score depends on it.
+    /// Whether the inputs span 0 to 1, and the targets are standardised.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_scaled: bool,
+    /// `None` unless it was read from a CSV file. No score depends on it.
     #[serde(skip)]
-    pub target: Option<String>,
+    pub source: Option<CsvSource>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CsvSource {
+    pub target: String,
+    /// What was left out, in words.
+    pub notes: Vec<String>,
+}
+
+/// Which columns of a file without targets are the inputs.
+pub enum Inputs<'a> {
+    All,
+    /// Those that would be, if its targets were read.
+    Chosen(ColumnChoice<'a>),
+    /// Those of another file, by their names.
+    Of(&'a Encoding, &'a [String]),
 }
 
 impl Dataset {
     pub fn new(x: Points, y: Vec<f64>) -> Self {
         assert_eq!(x.count(), y.len(), "each row has a target");
-        Self { x, y, target: None }
+        Self { x, y, is_scaled: false, source: None }
     }
 
-    /// `target` names a CSV file's target column; by default it is the last.
-    pub fn load(path: &Path, target: Option<&str>) -> Result<Self, FileError> {
-        file::parse(path, limits::DATA_BYTES, |text| Self::read(text, is_json(path, text), target))
+    pub fn load(path: &Path, choice: ColumnChoice<'_>) -> Result<Self, FileError> {
+        file::parse(path, limits::DATA_BYTES, |text| Self::read(text, is_json(path, text), choice))
     }
 
     /// The inputs alone, and what they are called. A JSON file needs no targets.
@@ -41,22 +60,44 @@ impl Dataset {
             let x = json::parse(&text).and_then(|document| inputs_of(&document));
             return Ok((x.map_err(|p| FileError::new(path, [p]))?, vec!["x".into()]));
         }
-        CsvFile::parse(path, &text, &which.names())?.inputs(which)
+        let names = match which {
+            Inputs::All => Vec::new(),
+            Inputs::Chosen(choice) => choice.names(),
+            Inputs::Of(_, names) => names.iter().map(String::as_str).collect(),
+        };
+        CsvFile::parse(path, &text, &names)?.change(|table| {
+            let all = table.columns().iter().map(|&column| table.name(column).to_owned());
+            let all: Vec<_> = all.collect();
+            let encoding = match *which {
+                Inputs::Of(encoding, _) => encoding.clone(),
+                Inputs::Chosen(ColumnChoice { inputs: Some(inputs), time, .. }) => {
+                    Encoding::of(table, inputs, time)?
+                }
+                Inputs::Chosen(choice) if all.len() > 1 || choice.target.is_some() => {
+                    let inputs = table.choose(choice)?.inputs;
+                    Encoding::of(table, &inputs, choice.time)?
+                }
+                _ => Encoding::of(table, &all, None)?,
+            };
+            Ok((encoding.points(table)?, encoding.coordinates()))
+        })
     }
 
+    /// `target` names a CSV file's target column; by default it is the last.
     pub fn parse(text: &str, target: Option<&str>) -> Result<Self> {
-        Self::read(text, opens_json(text), target)
+        Self::read(text, opens_json(text), ColumnChoice { target, ..ColumnChoice::default() })
     }
 
-    fn read(text: &str, is_json: bool, target: Option<&str>) -> Result<Self> {
-        let dataset = match (is_json, target) {
-            (true, None) => from_json(text)?,
-            (true, Some(_)) => {
+    fn read(text: &str, is_json: bool, choice: ColumnChoice<'_>) -> Result<Self> {
+        let dataset = match is_json {
+            true if choice == ColumnChoice::default() => from_json(text)?,
+            true => {
                 return Err(InputError::new(
-                    "in a JSON file the target is \"y\"; leave out --target",
+                    "in a JSON file the target is \"y\" and the inputs are \"x\"; \
+                     leave out --target, --inputs and --time",
                 ));
             }
-            (false, _) => from_csv(text, target)?,
+            false => from_csv(text, choice)?,
         };
         if dataset.y.len() > limits::ROWS {
             return Err(too_many_rows());
@@ -116,22 +157,20 @@ fn from_json(text: &str) -> Result<Dataset> {
     Ok(Dataset::new(x, y))
 }
 
-fn from_csv(text: &str, target: Option<&str>) -> Result<Dataset> {
+fn from_csv(text: &str, choice: ColumnChoice<'_>) -> Result<Dataset> {
     let bounds = TableLimits {
         // This only stops the reading early, with room for titles. The exact count comes later.
         lines: 2 * limits::ROWS,
         cells: limits::VALUES,
         too_long: too_many_rows,
     };
-    let table = Table::parse(text, target.as_slice(), &bounds)?;
-    let (inputs, target) = table.inputs_and_target(None, target, &[])?;
-    let all = table.numbers(&[&inputs[..], &[target]].concat(), None)?;
-    let x = all.iter().flat_map(|row| &row[..inputs.len()]).copied();
-    Ok(Dataset {
-        x: Points::new(inputs.len(), x.collect()),
-        y: all.iter().map(|row| row[inputs.len()]).collect(),
-        target: table.has_header().then(|| table.name(target).into()),
-    })
+    let mut table = Table::parse(text, &choice.names(), &bounds)?;
+    let columns = table.choose(choice)?;
+    table.keep_complete(&columns)?;
+    let encoding = Encoding::of(&table, &columns.inputs, choice.time)?;
+    let rows = encoding.observations(&table, &columns)?;
+    let source = Some(CsvSource { target: columns.target, notes: table.notes });
+    Ok(Dataset { source, ..Dataset::new(rows.x, rows.y) })
 }
 
 fn too_many_rows() -> InputError {

@@ -21,6 +21,22 @@ fn every_file_format_gives_the_same_dataset() {
         "sep=;\na;b;y, ppm\n0,5;-2;10\n1,250;3;1234,5\n",
         "\"a\",\"b\",\"y\"\n\"0,5\",\"-2\",\"10\"\n\"1,25\",\"3\",\"1234,5\"\n",
         ",Results of 2024,,,\n,,,,\n,a, b ,y,\n,0.5, -2 ,10,\n\n,1.25,3,1234.5,\n,,,,\n",
+        "# made by \"logger, v2\n#site: x, y, z\na,b,y\n0.5,-2,10\n# paused\n1.25,3,1234.5\n",
+        "# a b y\n0.5 -2 10\n1.25 3 1234.5\n",
+        "   a   \"b 2\"       y\n 0.5      -2      10\n1.25       3  1234.5\n",
+        "a,b,y\nkg,%,m/s\n0.5,-2,10\n1.25,3,1234.5",
+        "450,550,y\n0.5,-2,10\n1.25,3,1234.5",
+        "a;b;y\n0,5;-2;10\n1,250;3;1.234,5\n",
+        "a;b;y\n0,5;-2;10\n1,250;3;1\u{a0}234,5\n",
+        "a,b,y\n0.5,-2,10\n1.25,3,\"1,234.5\"\n",
+        // The index of pandas, of R's write.csv and write.table, and of a person.
+        ",a,b,y\n7,0.5,-2,10\n3,1.25,3,1234.5",
+        ",0,1,2\n0,0.5,-2,10\n1,1.25,3,1234.5",
+        "Unnamed: 0,a,b,y\n0,0.5,-2,10\n1,1.25,3,1234.5",
+        "\"\",\"a\",\"b\",\"y\"\n\"1\",0.5,-2,10\n\"2\",1.25,3,1234.5",
+        "\"a\" \"b\" \"y\"\n\"1\" 0.5 -2 10\n\"2\" 1.25 3 1234.5",
+        "\"a\",\"b\",\"y\"\n\"1\",0.5,-2,10\n\"2\",1.25,3,1234.5",
+        "ID,a,b,y\n1,0.5,-2,10\n2,1.25,3,1234.5",
     ] {
         assert_eq!(Dataset::parse(text, None).map(numbers), Ok(expected()), "{text}");
     }
@@ -30,8 +46,54 @@ fn every_file_format_gives_the_same_dataset() {
 fn the_target_can_be_any_named_column() {
     for text in ["y,a,b\n10,0.5,-2\n1234.5,1.25,3", "0,y,1\n0.5,10,-2\n1.25,1234.5,3"] {
         let dataset = Dataset::parse(text, Some("y")).unwrap();
-        assert_eq!(dataset.target.as_deref(), Some("y"));
+        assert_eq!(dataset.source.as_ref().unwrap().target, "y");
         assert_eq!(numbers(dataset), expected(), "{text}");
+    }
+}
+
+#[test]
+fn incomplete_rows_are_dropped_and_counted() {
+    let text = "a,b,y\n1,,2\n0.5,-2,10\nNA,1,2\n1,2,NaN\n1,2\n1.25,3,1234.5\n";
+    let dataset = Dataset::parse(text, None).unwrap();
+    let note =
+        r#"4 of 6 rows are dropped for a missing value, the first at line 2, column 2 ("b")"#;
+    assert_eq!(dataset.source.as_ref().unwrap().notes, [note]);
+    assert_eq!(numbers(dataset), expected());
+}
+
+#[test]
+fn categories_booleans_and_dates_become_coordinates() {
+    let rows = "Oslo,f,True,1970-01-03,1\nRome,m,FALSE,1970-01-02,2\nBern,f,true,1970-01-01,3\n";
+    let dataset = Dataset::parse(&format!("site,sex,ill,on,y\n{rows}{rows}"), None).unwrap();
+    assert_eq!(dataset.x.point(0), [0.0, 1.0, 0.0, 0.0, 1.0, 2.0]);
+    assert_eq!(dataset.x.point(1), [0.0, 0.0, 1.0, 1.0, 0.0, 1.0]);
+}
+
+#[test]
+fn a_column_that_counts_is_an_input_unless_it_is_named_like_an_index() {
+    let dimension = |header| {
+        Dataset::parse(&format!("{header}\n1,7,2\n2,5,3\n3,6,1\n"), None).unwrap().x.dimension()
+    };
+    assert_eq!(["day,a,y", "x,a,y", "X,a,y", "sample_id,a,y"].map(dimension), [2, 2, 1, 1]);
+}
+
+#[test]
+fn a_header_of_numbers_is_read_once_the_target_is_named() {
+    let rows = "0.5,0.25,1.5\n2.5,0.75,0.5\n1.5,2.25,3.5\n";
+    for header in ["2019,2020,2021", "0,1,2", "400.5,410.5,420.5"] {
+        let text = format!("{header}\n{rows}");
+        let problem = Dataset::parse(&text, None).unwrap_err().to_string();
+        assert!(problem.starts_with("line 1: these numbers may be the names"), "{problem}");
+        assert_eq!(Dataset::parse(&text, header.rsplit(',').next()).unwrap().y.len(), 3);
+    }
+    assert_eq!(Dataset::parse(&format!("0,0,1\n{rows}"), None).unwrap().y.len(), 4);
+}
+
+#[test]
+fn a_very_wide_line_is_refused_before_it_is_read() {
+    for text in [",".repeat(200_000), format!("{}\"\n\"", ",".repeat(60_000)).repeat(2)] {
+        let problem = Dataset::parse(&text, None).unwrap_err().to_string();
+        assert!(problem.contains("more than 100000 columns"), "{problem}");
     }
 }
 
@@ -40,21 +102,29 @@ fn an_error_names_the_line_or_key() {
     for (text, target, expected) in [
         ("", None, "it has no rows"),
         ("x,y\n", None, "it has no rows"),
-        ("1 2\n3 4\n", None, "line 1: there is only one column"),
-        ("x,y\r\n\r\n\r\n1,2\r\n\r\n3,NA", None, r#"line 6, column 2 ("y"): "NA" is not a finite"#),
+        ("1\n3\n", None, "line 1: there is only one column"),
+        ("x,y\r\n\r\n\r\n1,2\r\n\r\n3,<5", None, r#"line 6, column 2 ("y"): "<5" is not a finite"#),
         ("1,2\r3,inf\r", None, r#"line 2, column 2: "inf" is not a finite"#),
-        ("1,2\n3\n", None, "line 2, column 2: the value is missing"),
+        ("x,y\n1,\n,2\n", None, r#"line 2, column 2 ("y"): every row lacks a value"#),
+        ("x z y\n1 2 3\n4 5\n", None, "line 3: it has fewer cells than line 1"),
+        ("x,y\n1,\"2\n3,4\n", None, "line 2: a quote opens here and is not closed"),
+        ("x,y\n1,2\n\"3,4\n\"5\",6\n", None, "line 3: a quote opens here and is not closed"),
+        ("x,y\n1,2,5\n2,3,5\n", None, r#"line 2, column 3: "5" lies beyond"#),
+        ("x,y\n1,1\n2,2\nten,3\n", None, r#"line 4, column 1 ("x"): "ten" is not a finite"#),
+        ("x,y\na,1\nb,2\nc,3\n", None, r#"line 2, column 1 ("x"): the column holds text"#),
         ("x,y\n1,2\n3,4,5\n", None, r#"line 3, column 3: "5" lies beyond"#),
         // A first row that cannot be read must not pass for a header or a comment.
-        ("#N/A,2\n3,4\n", None, "line 1, column 1: "),
         ("5%,$6\n3,4\n", None, "line 1, column 1: "),
-        (",x,y\n0,1,2\n", None, "line 1, column 1: the column has no name"),
+        ("x,,y\n0,1,2\n", None, "line 1: column 2 has no name"),
         ("x;y\n1;1,234\n", None, r#"line 2, column 2 ("y"): the comma in "1,234""#),
-        ("x;y\n1,5;1.234\n", None, r#"line 2, column 1 ("x"): the comma in "1,5""#),
+        ("x;y\n1,5;1.25\n", None, r#"line 2, column 1 ("x"): the comma in "1,5""#),
+        ("x;y\n1;990\n2;1.050\n", None, r#"line 3, column 2 ("y"): the point in "1.050""#),
+        ("x\ty\n1\t990\n2\t1.050\n", None, r#"line 3, column 2 ("y"): the point in "1.050""#),
         ("x,y\n1,2\n", Some("z"), r#"line 1: no column is named "z"; choose from "x", "y""#),
         ("y,y\n1,2\n", Some("y"), "line 1: two columns are named"),
         ("1,2\n", Some("y"), "no header names a column"),
-        ("1,1e300\n", None, "the target 1e300 is too large"),
+        ("1,1e300\n", None, "line 1, column 2: the number is too large"),
+        (r#"{"x": [[1]], "y": [1e300]}"#, None, "the target 1e300 is too large"),
         (r#"{"x": [[1]], "y": [1]}"#, Some("y"), "in a JSON file the target is"),
         (r#"{"x": [1, 2], "y": [1, 2]}"#, None, "x: must be a list of rows"),
         (r#"{"x": [[1], [NaN]], "y": [1, 2]}"#, None, "x[1][0]: must be a finite number"),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use parlatory_benchmarks::SuiteData;
 use parlatory_evaluator::CheckName;
 use parlatory_evaluator_base::json::Value;
 use parlatory_evaluator_base::{Bundle, Contract, Points};
@@ -34,7 +35,12 @@ impl Checker<'_> {
     pub(super) fn check_ranking(&self) -> CheckResult {
         let (suite, controls) = self.train()?;
         let smooth = self.measure(&controls.smooth, &suite, |record| record.score)?;
-        let constant = self.measure(&[controls.constant], &suite, |record| record.score)?;
+        // With groups, even a constant kernel would have their levels and their common trend.
+        let mut pooled = suite.clone();
+        if let SuiteData::Episodes(set) = &mut pooled.data {
+            set.episodes.iter_mut().flat_map(|it| &mut it.custom).for_each(|it| it.groups.clear());
+        }
+        let constant = self.measure(&[controls.constant], &pooled, |record| record.score)?;
         let [smooth, constant] =
             [smooth, constant].map(|all| all.into_iter().fold(f64::MIN, f64::max));
         let scores =

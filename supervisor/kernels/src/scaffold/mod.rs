@@ -1,18 +1,22 @@
 //! The files of a new benchmark.
 
+mod context;
+
 use std::collections::BTreeSet;
 use std::path::Path;
 
 use parlatory_benchmarks::Split;
-use parlatory_benchmarks::custom::{MANIFEST_FILE, Manifest, Rows, digest, generator, read_times};
+use parlatory_benchmarks::custom::{MANIFEST_FILE, Manifest, Rows, digest, generator};
 use parlatory_evaluator_base::bundle::is_name_character;
-use parlatory_evaluator_base::{FileError, InputError, file, limits, quote};
-use parlatory_tables::{Columns, CsvFile};
+use parlatory_evaluator_base::{FileError, InputError, file, limits, quote, shorten};
+use parlatory_tables::{ColumnChoice, Columns, CsvFile, Encoding, time};
 
 /// The share of the groups, times or rows that validation gets, and test too.
 const HELD_OUT: f64 = 0.2;
 /// The approximate minimum number of train episodes.
 const EPISODES: usize = 12;
+/// A longer series gets half as many episodes, so that each can fit more rows.
+const SHORT_SERIES: usize = 800;
 const MAX_GROUPS: usize = 24;
 /// What other programs write for a missing value, in lower case.
 const MISSING: [&str; 7] = ["na", "n/a", "#n/a", "nan", "null", "?", "-"];
@@ -22,19 +26,16 @@ const STARTERS: [(&str, &str); 2] = [
     ("space.json", include_str!("../../../../resources/benchmarks/template/space.json")),
 ];
 
-/// The columns that the user named.
+/// What the user asked for.
 #[derive(Default)]
 pub struct CsvOptions<'a> {
-    pub inputs: Option<&'a [String]>,
-    pub target: Option<&'a str>,
-    pub group: Option<&'a str>,
-    pub time: Option<&'a str>,
+    pub columns: ColumnChoice<'a>,
     pub validate_on_train: bool,
 }
 
 pub struct Scaffold {
     pub files: Vec<(&'static str, Vec<u8>)>,
-    /// What was decided, in sentences. It names no group, and quotes no value.
+    /// What was decided, in sentences. It names no group, and quotes no number of the data.
     pub summary: String,
 }
 
@@ -63,16 +64,17 @@ impl Scaffold {
 
     pub fn csv(name: &str, path: &Path, options: &CsvOptions<'_>) -> Result<Self, FileError> {
         let bytes = file::read(path, limits::DATA_BYTES)?;
-        let named = [options.target, options.group, options.time].into_iter().flatten();
-        let names = named.chain(options.inputs.into_iter().flatten().map(String::as_str));
-        let csv_file =
-            CsvFile::parse(path, &file::decode(path, &bytes)?, &names.collect::<Vec<_>>())?;
-        let columns =
-            csv_file.columns(options.inputs, options.target, options.group, options.time)?;
-        check_numeric(&csv_file, &columns)?;
+        let text = file::decode(path, &bytes)?;
+        let mut csv_file = CsvFile::parse(path, &text, &options.columns.names())?;
+        let columns = csv_file.columns(options.columns)?;
+        let encoding = csv_file.change(|table| {
+            table.keep_complete(&columns)?;
+            Encoding::of(table, &columns.inputs, columns.time.as_deref())
+        })?;
+        check_dates(&csv_file, &columns, &encoding)?;
         let sections = match (&columns.group, &columns.time) {
             (Some(group), time) => by_group(&csv_file, group, time.is_some(), options)?,
-            (None, Some(time)) => by_time(&csv_file, time)?,
+            (None, Some(time)) => by_time(&csv_file, time, &encoding)?,
             (None, None) => by_row(),
         };
 
@@ -82,50 +84,58 @@ impl Scaffold {
             data.extend(name.iter().map(|name| format!("\n{key} = {}", string(name))));
         }
 
-        let text = format!(
-            include_str!("../../../../resources/benchmarks/template/benchmark.toml.in"),
-            name = sanitise(name),
-            digest = digest(&bytes),
-            columns = data,
-            splits = sections.splits,
-            episodes = sections.episodes,
-        );
+        let data_digest = digest(&bytes);
+        let manifest_text = |fit_rows: usize, time_scale: Option<String>| {
+            format!(
+                include_str!("../../../../resources/benchmarks/template/benchmark.toml.in"),
+                name = sanitise(name),
+                digest = data_digest,
+                columns = data,
+                splits = sections.splits,
+                episodes = sections.episodes,
+                fit_rows = fit_rows,
+                time_scale = time_scale.map(|it| format!("# {it}\n")).unwrap_or_default(),
+            )
+        };
         // Validate it now, so that nothing is written that the other commands would refuse.
-        let manifest = Manifest::parse(&text).map_err(|problems| FileError::new(path, problems))?;
-        let rows = Rows::new(&csv_file, columns, &manifest.splits, &manifest.episodes)?;
+        let manifest = Manifest::parse(&manifest_text(2, None));
+        let manifest = manifest.map_err(|problems| FileError::new(path, problems))?;
+        let rows = Rows::new(&mut csv_file, columns, &manifest.splits, &manifest.episodes)?;
+        let fit_rows = rows.affordable_fit_rows(&manifest);
+        let text = manifest_text(fit_rows, context::time_scale(&rows));
 
         let [train, validation, test] = Split::ALL.map(|split| rows.count(split));
-        let summary = format!(
-            "It predicts {} from {}.\n{}\nRows: {train} train, {validation} validation, {test} test.",
+        let mut summary = format!(
+            "It predicts {} from {}.\n{}\nRows: {train} train, {validation} validation, {test} test. \
+             An episode fits up to {fit_rows}.",
             rows.columns.target,
-            rows.columns.inputs.join(", "),
+            shorten(&rows.encoding.coordinates().join(", "), 2_000),
             sections.summary
         );
+        summary.extend(csv_file.notes().iter().map(|note| format!("\nwarning: {note}.")));
         let mut files = vec![
             (MANIFEST_FILE, text.into()),
             (DATA_FILE, bytes),
-            ("context.md", context(&rows.columns).into()),
+            ("context.md", context::describe(&rows).into()),
         ];
         files.extend(STARTERS.map(|(name, text)| (name, text.into())));
         Ok(Self { files, summary })
     }
 }
 
-/// Refuses a column of text, and names the flag that would take it.
-fn check_numeric(csv_file: &CsvFile, columns: &Columns) -> Result<(), FileError> {
-    csv_file.read(|table| {
-        let target = table.named(&columns.target)?;
-        table.check_numeric(target, "or name the column to predict with --target")?;
-        for name in columns.inputs.iter().filter(|&name| Some(name) != columns.time.as_ref()) {
-            let column = table.named(name)?;
-            let flag = match table.dates(column) {
-                Ok(None) if columns.group.is_none() => "split by it with --group, ",
-                Ok(Some(_)) | Err(_) if columns.time.is_none() => "name it with --time, ",
-                _ => "",
-            };
-            table.check_numeric(column, &format!("{flag}or name the others with --inputs"))?;
-        }
-        Ok(())
+/// Refuses dates where no time is named: to split a series at random would leak its future.
+fn check_dates(
+    csv_file: &CsvFile,
+    columns: &Columns,
+    encoding: &Encoding,
+) -> Result<(), FileError> {
+    csv_file.read(|table| match encoding.dates().next().filter(|_| columns.time.is_none()) {
+        Some(name) => Err(InputError::new(format!(
+            "the column {} holds dates; name it with --time, or name the others with --inputs",
+            quote(name)
+        ))
+        .at(table.place(0, table.named(name)?))),
+        None => Ok(()),
     })
 }
 
@@ -172,9 +182,10 @@ fn by_group(
         "# An episode predicts rows of one group. A split with more groups uses a sample of them.\n\
          per_group = {}\nmax_groups = {MAX_GROUPS}\n\
          # It is fitted on \"other_groups\" of train, on its \"own_group\", or on \"both\". Of its own\n\
-         # rows it fits this share: the earliest if there are times, or else a random part.\n\
+         # rows it fits this share: the earliest if there are times, or else a random part. With\n\
+         # times, the episodes of a group forecast the rest in turn.\n\
          fit_on = \"{}\"\nown_share = 0.5",
-        EPISODES.div_ceil(train.len()).min(4),
+        EPISODES.div_ceil(train.len()).clamp(1 + usize::from(has_time), 4),
         if has_time { "both" } else { "other_groups" }
     );
     let mut summary = format!(
@@ -224,13 +235,17 @@ fn leak_warnings(groups: &[String]) -> impl Iterator<Item = String> {
     alike.into_iter().chain(missing)
 }
 
-fn by_time(csv_file: &CsvFile, column: &str) -> Result<SplitSections, FileError> {
-    let mut times: Vec<_> = read_times(csv_file, column)?.into_iter().zip(0..).collect();
-    times.sort_by(|a, b| a.0.total_cmp(&b.0));
-    times.dedup_by_key(|(time, _)| *time);
-    let [validation, test] = csv_file.read(|table| {
+fn by_time(
+    csv_file: &CsvFile,
+    column: &str,
+    encoding: &Encoding,
+) -> Result<SplitSections, FileError> {
+    let mut times = csv_file.read(|table| encoding.times(table))?;
+    let episodes = if times.len() > SHORT_SERIES { EPISODES / 2 } else { EPISODES };
+    times.sort_by(f64::total_cmp);
+    times.dedup();
+    let [validation, test] = csv_file.read(|_| {
         let count = times.len();
-        let index = table.named(column)?;
         if count < 6 {
             return Err(InputError::new(format!(
                 "the column {} has {count} different time(s), and it takes 6; \
@@ -239,13 +254,9 @@ fn by_time(csv_file: &CsvFile, column: &str) -> Result<SplitSections, FileError>
             )));
         }
         let each = (HELD_OUT * count as f64).round() as usize;
-        let dates = table.dates(index)?;
-        Ok([2 * each, each].map(|from_end| {
-            let (value, row) = times[count - from_end];
-            match dates.and_then(|format| format.read(table.cell(row, index))) {
-                Some(instant) => string(instant.to_string().trim_end_matches("T00:00:00Z")),
-                None => format!("{value:?}"),
-            }
+        Ok([2 * each, each].map(|from_end| match encoding.time_format() {
+            Some(_) => string(&time::written(times[count - from_end])),
+            None => format!("{:?}", times[count - from_end]),
         }))
     })?;
     Ok(SplitSections {
@@ -255,7 +266,7 @@ fn by_time(csv_file: &CsvFile, column: &str) -> Result<SplitSections, FileError>
         ),
         episodes: format!(
             "# A split is cut into this many stretches. Each is forecast from the rows before it.\n\
-             per_group = {EPISODES}"
+             per_group = {episodes}"
         ),
         summary: format!("It is split by {column}: the earliest times are train, the latest test."),
     })
@@ -276,21 +287,6 @@ fn by_row() -> SplitSections {
                   a subject, a site or a\nday, that leaks: start again with --group or --time."
                 .to_owned(),
     }
-}
-
-fn context(columns: &Columns) -> String {
-    let aim = match (&columns.group, &columns.time) {
-        (Some(group), _) => format!("a new {group}"),
-        (None, Some(time)) => format!("a later {time}"),
-        (None, None) => "new rows".to_owned(),
-    };
-    let inputs = columns.inputs.iter().zip(0..).map(|(name, i)| format!("- x[{i}]: {name}\n"));
-    format!(
-        "Find a kernel that predicts {} for {aim}. Each input is scaled so that train spans 0 to 1,\n\
-         and new rows can lie outside that. The targets are standardised.\n\n{}",
-        columns.target,
-        inputs.collect::<String>()
-    )
 }
 
 fn sanitise(name: &str) -> String {

@@ -13,7 +13,8 @@ const BOTH: CsvOptions<'_> = options(Some("who"), Some("day"));
 const ROWS: CsvOptions<'_> = options(None, None);
 
 const fn options<'a>(group: Option<&'a str>, time: Option<&'a str>) -> CsvOptions<'a> {
-    CsvOptions { inputs: None, target: None, group, time, validate_on_train: false }
+    let columns = ColumnChoice { inputs: None, target: None, group, time };
+    CsvOptions { columns, validate_on_train: false }
 }
 
 /// Ten groups on twenty days. A row's target is its number, unless `y` changes that.
@@ -61,8 +62,8 @@ fn rows(protocol: &Protocol, split: Split) -> Vec<[BTreeSet<usize>; 2]> {
 }
 
 fn train_rows(protocol: &Protocol) -> BTreeSet<usize> {
-    let (_, y) = protocol.custom().unwrap().train_rows().unwrap();
-    y.into_iter().map(|y| y as usize).collect()
+    let rows = protocol.custom().unwrap().rows().unwrap();
+    rows.of(&[Split::Train]).into_iter().map(|row| rows.all.y[row] as usize).collect()
 }
 
 #[test]
@@ -105,7 +106,8 @@ fn a_forecast_is_fitted_on_earlier_days_only() {
         for [fit, query] in rows(&protocol(&table(|row| row), &BOTH), split) {
             let first = query.first().unwrap();
             let own: Vec<_> = fit.iter().filter(|&row| row % 10 == first % 10).collect();
-            assert!(own.len() == 10 && own[9] < first && fit.len() > 10);
+            assert!(own.len() == first / 10 && fit.len() > own.len());
+            assert!(fit.last().unwrap() / 10 < first / 10);
         }
     }
 }
@@ -120,6 +122,8 @@ fn dates_are_split_as_their_days_are() {
         "2/DD/2024 9:30",
         "DD/02/2024",
         "DD Feb 2024",
+        "202402DD",
+        "2/DD/24 1:30 PM",
     ] {
         let day = |row: usize| date.replace("DD", &format!("{:02}", 1 + row / 10));
         let lines = (0..200).map(|row| format!("{},{row}\n", day(row)));
@@ -128,6 +132,49 @@ fn dates_are_split_as_their_days_are() {
     }
     let unclear = init("day,y\n1/2/2024,1\n2/2/2024,2\n", &TIMED).unwrap_err();
     assert!(unclear.contains("the day or the month may come first"), "{unclear}");
+}
+
+#[test]
+fn a_manifest_may_write_its_boundaries_as_the_column_does() {
+    let lines = (0..200).map(|row| format!("202402{:02},{row}\n", 1 + row / 10));
+    let directory = init(&format!("day,y\n{}", lines.collect::<String>()), &TIMED).unwrap();
+    let before = rows(&open(&directory).unwrap(), Split::Test);
+    let path = directory.path().join(MANIFEST_FILE);
+    let text = fs::read_to_string(&path).unwrap();
+    assert!(text.contains("\"2024-02-17\""));
+    fs::write(path, text.replace("\"2024-02-17\"", "20240217.0")).unwrap();
+    assert_eq!(rows(&open(&directory).unwrap(), Split::Test), before);
+}
+
+#[test]
+fn episodes_grow_with_the_data_and_a_thinned_forecast_keeps_the_latest_rows() {
+    let lines = (0..10_000).map(|row| format!("{row},{row}\n"));
+    let text = format!("day,y\n{}", lines.collect::<String>());
+    let random = rows(&protocol(&text, &ROWS), Split::Validation);
+    assert!(random.iter().all(|[fit, _]| fit.len() == 2_000 && *fit == random[0][0]));
+    let [fit, _] = &rows(&protocol(&text, &TIMED), Split::Validation)[0];
+    assert!(fit.len() == 1_000 && (5_500..6_000).all(|row| fit.contains(&row)));
+    assert!(fit.first() < Some(&100));
+}
+
+#[test]
+fn a_category_that_train_lacks_gets_no_coordinate() {
+    let site = |row: usize| if row < 190 { ["Oslo", "Rome", "Bern"][row % 3] } else { "Kyiv" };
+    let lines = (0..200).map(|row| format!("{row},{},{row}\n", site(row)));
+    let protocol = protocol(&format!("day,site,y\n{}", lines.collect::<String>()), &TIMED);
+    let context = protocol.context().unwrap();
+    assert!(context.contains("x[3]: site=Rome") && !context.contains("Kyiv"), "{context}");
+    assert_eq!(protocol.verification().dimensions, [4]);
+}
+
+#[test]
+fn ten_thousand_columns_make_a_benchmark() {
+    let line = |cell: &dyn Fn(usize) -> String| {
+        (0..=10_000).map(cell).collect::<Vec<_>>().join(",") + "\n"
+    };
+    let rows = (0..10).map(|row| line(&|column| (row * column % 7).to_string()));
+    let text = line(&|column| format!("c{column}")) + &rows.collect::<String>();
+    assert_eq!(protocol(&text, &ROWS).verification().dimensions, [10_000]);
 }
 
 #[test]
@@ -221,20 +268,10 @@ fn an_error_in_data_names_the_cell_and_the_fix() {
             GROUPED,
             "name it with --time, or name the others with --inputs",
         ),
-        ("who,x,y\na,1,2\n".into(), ROWS, "split by it with --group"),
+        ("who,x,y\na,1,2\nb,2,3\nc,3,4\n".into(), ROWS, "split by it with --group"),
         ("x,y,notes\n1,2,\n2,3,seen\n".into(), ROWS, "name the column to predict with --target"),
         ("x,y\n1,\n2,\n".into(), ROWS, "the column is empty"),
-        (
-            good.replace("\n1,0,7,", "\n1,0,,"),
-            GROUPED,
-            r#"line 3, column 3 ("dose"): the value is missing"#,
-        ),
-        (
-            good.replace("\n1,0,7,", "\n,0,7,"),
-            GROUPED,
-            r#"line 3, column 1 ("who"): the value is missing"#,
-        ),
-        (good.replace("\n1,0,7,", "\n1,3/4/24,7,"), TIMED, "dates like 2024-01-31"),
+        (good.replace("\n1,0,7,", "\n1,3/4/24,7,"), TIMED, r#""3/4/24" is not a"#),
         (
             good.replace("\n1,0,7,", "\n1,0,1e200,"),
             ROWS,
@@ -244,6 +281,7 @@ fn an_error_in_data_names_the_cell_and_the_fix() {
         ("day,y\n1,2\n2,3\n".into(), TIMED, "has 2 different time(s)"),
         ("x,y\n1,2\n2,3\n".into(), ROWS, "train would get 1 row(s)"),
         ("1,2\n2,3\n".into(), ROWS, "it has no header"),
+        ("day,y\nMon,2\nTue,3\n".into(), TIMED, "write times as numbers, or as dates"),
     ] {
         let problem = init(&text, &options).unwrap_err();
         assert!(problem.contains(expected), "{problem}");

@@ -33,6 +33,11 @@ impl BenchmarkIdentity {
         })
     }
 
+    /// Whether the data of both are largely the same.
+    pub fn has_data_of(&self, other: &Self) -> bool {
+        self.data == other.data || self.held_out().compare_data(other.held_out()) == Some(true)
+    }
+
     fn held_out(&self) -> HeldOutIdentity<'_> {
         HeldOutIdentity::new(&self.directory, &self.data, self.sketch.as_ref())
     }

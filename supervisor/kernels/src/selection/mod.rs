@@ -1,10 +1,12 @@
 //! Chooses the kernel for the test split on validation, and records it where search cannot read.
 //!
 //! ```text
-//! sealed-selections/NAME-DIGEST.json    a protocol's choice
+//! sealed-selections/NAME-DIGEST.json    the choice under a protocol or a correction of it
+//! sealed-selections/secret.key          the seed of the store's secret episodes
 //! ```
 
 mod earlier_tests;
+mod predictions;
 
 use std::fs;
 use std::io::ErrorKind;
@@ -17,17 +19,19 @@ use parlatory_benchmarks::{Protocol, ProtocolId, Split};
 use parlatory_common::{Error, Step, files};
 use parlatory_evaluator::EvaluationRecord;
 use parlatory_evaluator::job::BundleFindings;
-use parlatory_evaluator_base::{Bundle, Origin};
+use parlatory_evaluator_base::{Bundle, Origin, Secret};
 use parlatory_held_out::{HeldOutKind, HeldOutUse, UsageLock};
 use parlatory_record::{EarlierTest, Selection};
 use parlatory_runner::HeldOut;
+pub use predictions::has_test_row;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::auxiliary::refusal;
 use crate::compare::Difference;
 use crate::kernel_store::{self, make_parent};
 use crate::tuning::gather;
-use crate::{Archive, Progress, Rank, Result, Scorer, Submission};
+use crate::{Archive, Progress, Rank, Result, Scorer, Submission, secret};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct KernelChoice {
@@ -59,6 +63,8 @@ pub(crate) struct TestRecord {
     /// What was given with `--again --reason`.
     reason: Option<String>,
     earlier: Vec<EarlierTest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    predicted_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -100,6 +106,7 @@ impl KernelChoice {
             finalists: self.candidates.iter().map(finalist).collect(),
             reason: test.and_then(|it| it.reason.clone()),
             earlier_tests: test.map(|it| it.earlier.clone()).unwrap_or_default(),
+            predicted_at: test.and_then(|it| it.predicted_at),
         }
     }
 }
@@ -194,11 +201,18 @@ impl ChoiceStore {
     }
 
     fn path(&self, protocol: &Protocol) -> PathBuf {
-        self.0.join(kernel_store::name_of(protocol.id()) + ".json")
+        self.0.join(kernel_store::name_of(protocol.lineage_id()) + ".json")
     }
 
     pub fn of(&self, protocol: &Protocol) -> Result<Option<KernelChoice>> {
         read(&self.path(protocol))
+    }
+
+    /// The store's own key, which is made when it is first needed.
+    pub fn secret(&self) -> Result<Secret> {
+        let path = self.0.join("secret.key");
+        secret::create_if_missing(&path)?;
+        secret::load(&path)
     }
 
     /// Refuses a user's benchmark whose test split has been opened.
@@ -224,9 +238,9 @@ impl ChoiceStore {
         };
         let name = Some(protocol.id().protocol_name.as_str());
         for path in self.files().filter(|path| benchmark_of(path) == name) {
-            if let Some(other) = read(&path)?
+            if let Some(other) = read::<KernelChoice>(&path)?
                 && other.tested_at.is_some()
-                && other.protocol != *protocol.id()
+                && path != self.path(protocol)
                 && other.manifest_digest.as_ref() == Some(&digest)
             {
                 let message = format!(
@@ -308,7 +322,9 @@ impl ChoiceStore {
                 _ => {}
             }
             let reason = again.filter(|_| current.tested_at.is_none()).map(str::to_owned);
-            current.test = Some(TestRecord { benchmark, reason, earlier });
+            let predicted_at = self.first_prediction(&benchmark)?;
+            let predicted_at = predicted_at.filter(|_| current.tested_at.is_none());
+            current.test = Some(TestRecord { benchmark, reason, earlier, predicted_at });
         }
         let tested_at = *current.tested_at.get_or_insert_with(Timestamp::now);
         write(&self.path(protocol), &current)?;
@@ -356,7 +372,7 @@ fn benchmark_of(path: &Path) -> Option<&str> {
 }
 
 /// A damaged record is an error, since otherwise damaging it would reopen the test split.
-fn read(path: &Path) -> Result<Option<KernelChoice>> {
+fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     match fs::read(path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)) {
         Ok(choice) => Ok(Some(choice)),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),

@@ -69,10 +69,15 @@ pub fn opening(
 fn scoring(protocol: &Protocol, suite: &Suite) -> String {
     let mut text = match &suite.data {
         SuiteData::InSample(dataset) => format!(
-            "The score is the log marginal likelihood of {} rows, with d = {}. The targets are \
-             centred, nothing is scaled, and only the noise is fitted.",
+            "The score is the log marginal likelihood of {} rows, with d = {}. {}",
             dataset.x().count(),
-            dataset.x().dimension()
+            dataset.x().dimension(),
+            if dataset.is_scaled {
+                "Each input is scaled to 0..1 and the targets are standardised. A constant, the \
+                 kernel's amplitude and the noise are fitted."
+            } else {
+                "The targets are centred, nothing is scaled, and only the noise is fitted."
+            }
         ),
         SuiteData::Episodes(set) => {
             let dimensions: BTreeSet<_> = set.episodes.iter().map(|it| it.x.dimension()).collect();

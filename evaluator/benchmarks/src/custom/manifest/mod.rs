@@ -222,7 +222,7 @@ impl<'de> Deserialize<'de> for TimeBoundary {
             other => other.to_string(),
         };
         let number = text.parse().ok().filter(|value: &f64| value.is_finite());
-        let value = number.or_else(|| time::Format::Iso.days(&text));
+        let value = number.or_else(|| time::Format::ISO.days(&text));
         Ok(Self {
             value: value.ok_or_else(|| de::Error::custom(time::refuse(&text)))?,
             is_date: number.is_none(),
@@ -243,7 +243,6 @@ impl DataConfig {
             target: self.target.clone(),
             group: self.group.clone(),
             time: self.time.clone(),
-            has_dates: false,
         }
     }
 }

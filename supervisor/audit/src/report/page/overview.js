@@ -84,7 +84,7 @@ function attempts({ record, attempts, missing_attempts }) {
   return card("Every attempt of this task or on these data", smoke, table(headings, attempts.map(row)), missing);
 }
 
-function selection({ candidate_name, rule, finalists, earlier_tests, reason }) {
+function selection({ candidate_name, rule, finalists, earlier_tests, reason, predicted_at }) {
   const finalist = (it) => [it.candidate_name, yesNo(it.is_baseline), figure(it.score)];
   const test = (it) => [
     it.candidate_name,
@@ -98,6 +98,8 @@ function selection({ candidate_name, rule, finalists, earlier_tests, reason }) {
       `${candidate_name}, by the rule ${rule}`,
       table(["kernel", "baseline", "score"], finalists.map(finalist)),
     ),
+    predicted_at &&
+      card("The test rows were not untouched", `a prediction used them on ${utc(predicted_at)} UTC`),
     earlier_tests.length > 0 &&
       card(
         "Earlier tests of this benchmark or on these data",
