@@ -31,6 +31,11 @@ pub trait Clock {
     /// Read twice a call, so it must be cheap unless it is to be `exact`.
     fn read(&self, exact: bool) -> Reading;
 
+    /// A bound on the CPU time that exact readings have missed since this was last asked.
+    fn unseen_cpu(&self) -> Duration {
+        Duration::ZERO
+    }
+
     /// `None` unless the program is asleep. If two marks are equal, it did no work between them.
     fn idle_mark(&self) -> Option<String> {
         None
@@ -78,12 +83,21 @@ pub struct Stopwatch {
     carried: Cost,
     /// The time that reading the clock has taken.
     overhead: Duration,
+    /// Whether it started at the program's start or at an exact lap, and so since `unseen_cpu`.
+    is_exact: bool,
 }
 
 impl Stopwatch {
     pub fn start(clock: Rc<dyn Clock>) -> Self {
         let (base, began) = (clock.read(false), Instant::now());
-        Self { clock, began, base, carried: Cost::default(), overhead: Duration::ZERO }
+        Self {
+            clock,
+            began,
+            base,
+            carried: Cost::default(),
+            overhead: Duration::ZERO,
+            is_exact: true,
+        }
     }
 
     /// Returns its reading, and restarts from zero.
@@ -110,24 +124,25 @@ impl Stopwatch {
         (end(), self.exact_lap_at(stop, Duration::ZERO))
     }
 
-    /// `unseen` bounds the CPU time that the kernel has yet to count.
-    fn exact_lap_at(&mut self, stop: Instant, unseen: Duration) -> Cost {
+    /// `lag` bounds the CPU time that the kernel has yet to count.
+    fn exact_lap_at(&mut self, stop: Instant, lag: Duration) -> Cost {
         let reading = self.clock.read(true);
+        let unseen = self.clock.unseen_cpu() * u32::from(self.is_exact);
         let now = Instant::now();
         let mut cost = self.cost(stop, reading);
         let passed = self.carried.wall + self.passed(now, reading);
         cost.wall = cost.wall.saturating_sub(self.overhead);
-        cost.cpu = cost.cpu.max(passed.min(cost.cpu + unseen));
+        cost.cpu = cost.cpu.max(passed.min(cost.cpu + lag + unseen));
         // Whatever is excused, a program had the time in which it computed.
         cost.wall = cost.wall.max(cost.cpu.min(passed));
         self.restart(stop, reading);
-        self.overhead = now - stop;
+        (self.overhead, self.is_exact) = (now - stop, true);
         cost
     }
 
     fn restart(&mut self, now: Instant, reading: Reading) {
         (self.began, self.base) = (now, reading);
-        (self.carried, self.overhead) = Default::default();
+        (self.carried, self.overhead, self.is_exact) = Default::default();
     }
 
     /// Restarts from the work that was done since the last lap, which counts towards the next.

@@ -30,8 +30,13 @@ public final class JavaBuild {
         libraries.removeIf(path -> !path.toString().endsWith(".jar"));
         Files.createDirectories(CLASSES);
         String classPath = CLASSES + libraries.stream().map(it -> ":" + it).collect(Collectors.joining());
-        List<String> options =
-                Arrays.asList("-proc:none", "-nowarn", "-d", CLASSES.toString(), "-cp", classPath);
+        // Other packages are found from whichever directory above the entrypoint is their root.
+        List<String> roots = new ArrayList<>();
+        for (Path at = Paths.get(entrypoint).getParent(); at.startsWith(PROGRAM); at = at.getParent()) {
+            roots.add(at.toString());
+        }
+        List<String> options = Arrays.asList("-proc:none", "-nowarn", "-encoding", "UTF-8",
+                "-d", CLASSES.toString(), "-cp", classPath, "-sourcepath", String.join(":", roots));
         JavaCompiler compiler = ToolProvider.getSystemJavaCompiler();
         if (!compiler.getTask(null, null, null, options, null, sources).call()) {
             System.exit(1);
@@ -70,7 +75,15 @@ public final class JavaBuild {
     }
 
     private static boolean isMain(Tree member) {
-        return member instanceof MethodTree && ((MethodTree) member).getName().contentEquals("main");
+        if (!(member instanceof MethodTree) || !((MethodTree) member).getName().contentEquals("main")) {
+            return false;
+        }
+        MethodTree method = (MethodTree) member;
+        Stream<String> each = method.getParameters().stream().map(it -> it.getType().toString());
+        String types = each.collect(Collectors.joining(","));
+        // Newer JDKs also start a main without parameters.
+        return method.getReturnType().toString().equals("void")
+                && types.matches("((java\\.lang\\.)?String(\\[]|\\.\\.\\.))?");
     }
 
     /** The same classes give the same bytes. */

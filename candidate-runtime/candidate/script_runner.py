@@ -16,10 +16,7 @@ TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
 if TYPE_CHECKING:
     from typing import Any
 
-_BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 _exit = ctypes.PyDLL(None).exit
-# Python's own status for a standard output that cannot be flushed.
-_CANNOT_FLUSH = 120
 
 
 def run(arguments: list[str], startup_modules: set[str]) -> None:
@@ -34,9 +31,14 @@ def run(arguments: list[str], startup_modules: set[str]) -> None:
             sys.modules.pop(name[:-3], None)
     open_streams(buffered=not os.environ.get("PYTHONUNBUFFERED"))
 
-    inherited = set(sys.modules) - {"__main__"}
-    status = _run_main(path)
-    _finalize(inherited, status)
+    streams = {id(it) for stream in (sys.stdin, sys.stdout, sys.stderr) for it in _layers(stream)}
+    try:
+        status = _run_main(path)
+        _exit_if_finished(status, streams)
+        raise SystemExit(status)
+    finally:
+        # One of the server's objects, such as a cache, may be all that holds one of the program's.
+        gc.unfreeze()
 
 
 def _run_main(path: str) -> int:
@@ -53,10 +55,9 @@ def _run_main(path: str) -> int:
     except KeyboardInterrupt:
         raise
     except SystemExit as end:
-        if end.code is None or isinstance(end.code, int):
-            return (end.code or 0) & 0xFF
-        print(end.code, file=sys.stderr)
-        return 1
+        if end.code is None or (isinstance(end.code, int) and 0 <= end.code < 256):
+            return end.code or 0
+        raise
     except BaseException as error:
         trace = error.__traceback__ and error.__traceback__.tb_next
         sys.excepthook(type(error), error.with_traceback(trace), trace)
@@ -64,38 +65,30 @@ def _run_main(path: str) -> int:
     return 0
 
 
-def _finalize(inherited: set[str], status: int) -> None:
-    """Takes the steps of Python's own exit, but frees only the modules that the program has added.
+def _exit_if_finished(status: int, streams: set[int]) -> None:
+    """Takes the first steps of Python's own exit, and leaves out the rest if it would do nothing.
 
-    Freeing the `inherited` ones would copy every page of the server, and take longer than most
-    programs do.
+    The rest frees every module, which copies each page of the server and takes longer than most
+    programs do. It matters only to objects with a finalizer, beside the standard `streams`.
     """
     if threading := sys.modules.get("threading"):
         threading._shutdown()
     atexit._run_exitfuncs()
-    is_flushed = _flush(sys.stdout)
-    _flush(sys.stderr)
-    sys.stdin, sys.stdout, sys.stderr = sys.__stdin__, sys.__stdout__, sys.__stderr__
-    for name in sys.modules.keys() - inherited:
-        del sys.modules[name]
-    # First, since a collection may close a file beneath its buffer. The server's objects are frozen,
-    # and so are not listed.
-    for stream in [it for it in gc.get_objects() if issubclass(type(it), _BUFFERED)]:
-        _flush(stream)
-    stream = None
-    gc.collect()
-    _flush(sys.stdout)
-    _flush(sys.stderr)
-    _exit(status if is_flushed else _CANNOT_FLUSH)
+    # The server's objects are frozen, and so are not listed. If the program has frozen its own,
+    # the streams are missing too.
+    objects = gc.get_objects()
+    kinds = {kind for kind in set(map(type, objects)) if hasattr(kind, "__del__")}
+    if {id(it) for it in objects if type(it) in kinds} == streams:
+        try:
+            for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+                stream.flush()  # type: ignore[union-attr]
+        except Exception:
+            return
+        _exit(status)
 
 
-def _flush(stream: Any) -> bool:
-    try:
-        if stream is not None and not getattr(stream, "closed", False):
-            stream.flush()
-    except Exception:
-        return False
-    return True
+def _layers(stream: Any) -> list[object]:
+    return [stream, stream.buffer, getattr(stream.buffer, "raw", stream.buffer)]
 
 
 def open_streams(buffered: bool) -> None:

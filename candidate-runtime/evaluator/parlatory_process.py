@@ -44,7 +44,7 @@ def execute(
 ) -> Execution:
     """The output is text if `stdin` is, unless `text` says otherwise."""
     request = {**_request(args, files, **options), "stdin": _pack(stdin)}
-    result, usage = call("execute", request, timeout_seconds)
+    result, usage = _begin(call, request, timeout_seconds)
     return _execution(result, usage, isinstance(stdin, str) if text is None else text)
 
 
@@ -66,7 +66,7 @@ class Process:
         self.result: Execution | None = None
         self._usage = SimpleNamespace(cpu_seconds=0.0, wall_seconds=0.0, peak_memory_bytes=0)
         request = {**_request(args, files, **options), "interactive": True}
-        self._add(call("execute", request, timeout_seconds)[1])
+        self._add(_begin(call, request, timeout_seconds)[1])
         _started[:] = [self]
 
     def write(self, data: str | bytes) -> None:
@@ -124,6 +124,17 @@ class Process:
 _started: list[Process] = []
 
 
+def _begin(call: Call, request: object, seconds: float | None) -> tuple[Any, SimpleNamespace]:
+    earlier = _started.copy()
+    _started.clear()
+    try:
+        return call("execute", request, seconds)
+    except (TypeError, ValueError):
+        # Nothing was sent, so the last process lives on.
+        _started[:] = earlier
+        raise
+
+
 def _request(
     args: Iterable[str],
     files: Files,
@@ -138,7 +149,6 @@ def _request(
         "return_files": None if return_files is None else list(map(os.fspath, return_files)),
         "max_output_bytes": max_output_bytes,
     }
-    _started.clear()
     return {key: value for key, value in request.items() if value is not None}
 
 
@@ -152,7 +162,7 @@ def _pack(data: str | bytes) -> object:
 
 
 def _unpack(form: object, text: bool) -> Any:
-    data = form.encode() if isinstance(form, str) else bytes(content(form))
+    data = form.encode() if isinstance(form, str) else content(form)
     return data.decode(errors="replace") if text else data
 
 

@@ -10,7 +10,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from parlatory_attachments import attach, content
+from parlatory_attachments import attach, view
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -49,7 +49,7 @@ def decode(form: object, *, allow_non_finite: bool = False) -> NDArray[Any]:
     is_length = (type(length) is int and 0 <= length < 1 << 31 for length in shape)
     if len(shape) > _MAX_DIMENSIONS or not all(is_length):
         raise ValueError(f"an array's shape must be at most {_MAX_DIMENSIONS} lengths")
-    raw = content(form)
+    raw = view(form)
     if len(raw) != (expected := math.prod(shape) * dtype.itemsize):
         raise ValueError(f"{name} of shape {shape} takes {expected} bytes, not {len(raw)}")
     if name == "bool" and np.frombuffer(raw, np.uint8).max(initial=0) > 1:

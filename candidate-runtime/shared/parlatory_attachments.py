@@ -99,8 +99,13 @@ def lend(data: memoryview, **members: object) -> dict[str, Any]:
     return _Attached(members, encoding="base64", data=_Raw(data))
 
 
-def content(form: object) -> bytes | bytearray | memoryview:
+def content(form: object) -> bytes:
     """The bytes of a form. It may come from a hostile candidate: any fault raises ValueError."""
+    return bytes(view(form))
+
+
+def view(form: object) -> bytes | bytearray | memoryview:
+    """The same without a copy, for code that only reads a buffer."""
     if not isinstance(form, dict) or form.get("encoding") != "base64":
         raise ValueError('bytes need data and the encoding "base64"')
     data = dict.get(form, "data")

@@ -275,7 +275,7 @@ class Codec:
             case "int", str():
                 return int(body, 16)
             case "bytes", _:
-                return bytes(content(body))
+                return content(body)
             case "bytearray", _:
                 return bytearray(content(body))
             case "complex", [_, _]:

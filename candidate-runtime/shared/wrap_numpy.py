@@ -55,7 +55,7 @@ def decode(codec: Codec, kind: str, body: object, depth: int) -> Any:
             array = _finite(codec, parlatory_arrays.decode(form, allow_non_finite=True))
             return array.T if layout == "F" else _laid_out(array, layout)
         case "raw_array", [layout, str(dtype), list(shape), data] if _RAW_DTYPE.fullmatch(dtype):
-            return _laid_out(_raw_array(codec, dtype, shape, bytes(content(data))), layout)
+            return _laid_out(_raw_array(codec, dtype, shape, content(data)), layout)
         case "records", [layout, list(shape), {"dict": named} as form] if named:
             return _laid_out(_records(tuple(shape), codec.decode_at(form, depth)), layout)
         case "cast", [layout, str(dtype), form] if _CAST_DTYPE.fullmatch(dtype):

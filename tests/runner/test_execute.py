@@ -29,6 +29,10 @@ AS_UNDER_PYTHON = [
     "def f(): raise KeyError('x')\nf()",
     "x = (",
     "import sys; sys.exit(256 + 7)",
+    "import sys; sys.exit(2**70)",
+    "import signal\nclass A:\n def __del__(self): print('freed')\n"
+    "a = A(); signal.signal(signal.SIGUSR1, lambda *_: a)",
+    "import gc; out = open(1, 'w', closefd=False); out.write('frozen'); gc.freeze()",
     "class A:\n def __del__(self): print('freed', B)\na, B = A(), 1",
     "import os; os.held = open(1, 'w', closefd=False); os.held.write('held elsewhere')",
     "import ctypes; ctypes.CDLL(None).printf(b'from C')",
@@ -172,11 +176,18 @@ def test_files_go_in_and_new_ones_come_back_without_links(lab):
         os.symlink("/", "up")
         os.symlink("/etc/passwd", "link")
         os.mkfifo("fifo")
+        os.mkdir("closed", 0)
         open("huge", "w").truncate(100 << 20)
 
     seen, stderr, left_out, without_files = run(lab, script, main).value
     assert seen == [{"in/b.txt": "one two", "changed": "older"}, {"in/a.txt": "one"}], stderr
-    assert [note.split(":")[0] for note in left_out] == ["./fifo", "./link", "./up", "./huge"]
+    assert [note.split(":")[0] for note in left_out] == [
+        "./closed",
+        "./fifo",
+        "./link",
+        "./up",
+        "./huge",
+    ]
     assert without_files == 1
 
 
@@ -229,7 +240,10 @@ def test_a_dialogue_goes_line_by_line_and_is_audited_like_any_run(lab):
 def test_a_dialogue_has_one_time_limit_and_a_wait_ends_nothing(lab):
     def script(candidate):
         process = candidate.proxy.start(timeout_seconds=1.5)
-        process.readline()
+        try:
+            candidate.proxy.execute(timeout_seconds=-1)
+        except ValueError:
+            process.readline()
         prompt = process.readline(wait_seconds=0.1)
         lines = iter(lambda: process.readline("go\n"), "")
         turns = len(list(lines))

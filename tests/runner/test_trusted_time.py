@@ -2,8 +2,6 @@
 
 import pytest
 
-from support.lab import need
-
 WORK = 0.05
 PRELUDE = f"""
 import mmap, os, signal, threading, time
@@ -63,6 +61,17 @@ def works_in_brief_children_between_calls(request):
     else:
         thread.join()
 
+def works_in_brief_children(request):
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    for _ in range(25):
+        done = mmap.mmap(-1, 1)
+        if not os.fork():
+            work({WORK} / 25)
+            done[0] = 1
+            os._exit(0)
+        while not done[0]:
+            time.sleep(0.0002)
+
 def sleeps(request):
     time.sleep(0.1)
 
@@ -106,20 +115,15 @@ def measured(lab, *ways):
 
 @pytest.mark.each_user
 def test_no_way_of_answering_hides_work(lab):
-    each_call = ["honest", "patches_clocks", "pads_its_reply", "raises"]
-    found = measured(lab, *each_call, "works_between_calls", "sleeps")
+    each_call = ["honest", "patches_clocks", "pads_its_reply", "works_in_brief_children", "raises"]
+    between = ["works_between_calls", "works_in_brief_children_between_calls"]
+    found = measured(lab, *each_call, *between, "sleeps")
     for how in each_call:
         assert min(min(times) for times in found[how]) >= WORK, (how, found)
-    assert min(map(sum, zip(*found["works_between_calls"], strict=True))) >= WORK, found
+    for how in between:
+        assert min(map(sum, zip(*found[how], strict=True))) >= WORK, (how, found)
     # The control: time that is not work is told apart from it.
     assert all(cpu < WORK and wall > cpu + WORK for cpu, wall in found["sleeps"]), found
-
-
-@pytest.mark.parametrize("lab", ["root"], indirect=True)
-def test_a_cgroup_counts_children_that_no_sample_sees(lab):
-    need("cgroup", lab.run().record["enforced"]["candidate"]["memory_bound"] != "best_effort")
-    [calls] = measured(lab, "works_in_brief_children_between_calls").values()
-    assert min(map(sum, zip(*calls, strict=True))) >= WORK, calls
 
 
 def test_a_reply_that_is_finished_late_is_wrong_or_pays_for_it(lab):

@@ -116,7 +116,7 @@ def test_a_request_that_the_program_keeps_survives_later_calls(lab, start):
 
         candidate.reset()
         replies = [candidate.call(x=attach(letter * 5000)) for letter in (b"a", b"b")]
-        return [bytes(content(reply)[:2]).decode() for reply in replies]
+        return [content(reply)[:2].decode() for reply in replies]
 
     def handle(request):
         import parlatory_attachments  # noqa: F401

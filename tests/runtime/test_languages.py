@@ -62,7 +62,9 @@ def test_each_language_is_built_once_and_recurses_with_and_without_a_cgroup(own_
         (
             "java",
             {
-                "src/Main.java": """public class Main { public static void main(String[] a) {
+                "src/app/Main.java": """package app;
+                class Helper { static int main(int n) { return n; } }
+                class Solver { public static void main(String a[]) {
                     java.util.Scanner in = new java.util.Scanner(System.in);
                     for (; in.hasNextLine(); in.nextLine()) System.out.println(util.Seven.VALUE);
                 }}""",

@@ -121,9 +121,17 @@ impl SafeDir {
         skip: &dyn Fn(&str) -> bool,
         depth: usize,
     ) -> Result<(), Problem> {
-        let dir = self.descend(parent, FileType::Directory)?;
         let failed = |error| unreadable(&self.name_of(parent), error);
-        for entry in Dir::read_from(&dir).map_err(failed)? {
+        let opened = self.descend(parent, FileType::Directory);
+        let (entries, dir) =
+            match opened.and_then(|it| Ok((Dir::read_from(&it).map_err(failed)?, it))) {
+                Err(problem) if depth > 1 => {
+                    listing.refused.push(problem);
+                    return Ok(());
+                }
+                opened => opened?,
+            };
+        for entry in entries {
             let entry = entry.map_err(failed)?;
             let name = entry.file_name().to_string_lossy();
             let path = match (parent, &*name) {

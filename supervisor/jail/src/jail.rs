@@ -85,8 +85,8 @@ impl Jail {
         let confined = barrier.expect::<Confined>("the worker")?;
         let mut fds = started.fds.into_iter();
         processes.worker = fds.next();
-        let (Some(worker), Some(mounts), Some(proc), Some(segments), Some(diagnostics)) =
-            (confined.sender, fds.next(), fds.next(), fds.next(), fds.next())
+        let (Some(worker), Some(mounts), Some(proc), Some(segments), Some(diagnostics), Some(pids)) =
+            (confined.sender, fds.next(), fds.next(), fds.next(), fds.next(), fds.next())
         else {
             return Err(Error::new(
                 Layer::Process,
@@ -108,7 +108,7 @@ impl Jail {
         let cores = enforced.cpu_cores.map_or(cores(), |quota| quota.min(cores()));
         let proc = Arc::new(Proc(proc));
         let cgroup = processes.cgroup.as_ref().map(Arc::downgrade).unwrap_or_default();
-        let meter = Arc::new(Meter::new(Arc::clone(&proc), worker, cgroup, cores));
+        let meter = Arc::new(Meter::new(Arc::clone(&proc), worker, cgroup, pids.into(), cores));
         let status = Arc::clone(&processes.status);
         let end = move || status.hang_up();
         let watcher = match &processes.cgroup {

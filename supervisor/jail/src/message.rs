@@ -36,7 +36,8 @@ pub struct JailRequest {
 }
 
 /// A jail exists. Descriptors: its worker, its mount namespace, its `/proc`, its list of shared
-/// segments, a `sock_diag` socket, then each scratch directory in the spec's order.
+/// segments, a `sock_diag` socket, a socket on which init answers any packet with the last pid
+/// that the jail has used, then each scratch directory in the spec's order.
 #[derive(Serialize, Deserialize)]
 pub struct Started {
     pub landlock_abi: Option<u32>,

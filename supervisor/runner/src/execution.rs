@@ -36,7 +36,10 @@ pub struct Execution {
     stderr: OutputPipe,
     max_output_bytes: usize,
     clock: Rc<CandidateClock>,
+    /// The first is for the evaluator, and errs on the long side. The second is for the limit, and
+    /// errs on the short side, since a busy host must not cost a program its verdict.
     watch: Stopwatch,
+    limit_watch: Stopwatch,
     /// What is left of its time limit.
     time_left: Option<Duration>,
     /// What it has cost that no call has reported.
@@ -80,6 +83,7 @@ impl Execution {
             stderr,
             max_output_bytes: request.max_output_bytes,
             clock,
+            limit_watch: watch.clone(),
             watch,
             time_left: limit,
             cost: None,
@@ -100,6 +104,7 @@ impl Execution {
     pub async fn interact(&mut self, turn: Interact) -> Result<ProcessReport> {
         if self.ending.is_none() {
             self.watch.carry_work(true);
+            self.limit_watch.carry_work(false);
             self.unwritten = turn.stdin;
         }
         if turn.until == Until::Killed {
@@ -140,7 +145,7 @@ impl Execution {
         close_stdin: bool,
         wait: Option<Duration>,
     ) -> Result<()> {
-        let (watch, limit) = (self.watch.clone(), self.time_left.unwrap_or_default());
+        let (watch, limit) = (self.limit_watch.clone(), self.time_left.unwrap_or_default());
         let mut timeout = std::pin::pin!(watch.reach(limit));
         let patience = Stopwatch::start(self.clock.clone());
         let mut waited = std::pin::pin!(patience.reach(wait.unwrap_or_default()));
@@ -160,8 +165,9 @@ impl Execution {
                 Until::Exit | Until::Killed => has_waited,
             };
             if is_written && is_over {
-                let cost = self.watch.exact_lap();
-                self.charge(cost);
+                self.cost = Some(self.watch.exact_lap());
+                let used = self.limit_watch.lap().wall;
+                self.time_left = self.time_left.map(|left| left.saturating_sub(used));
                 return Ok(());
             }
             let write = async { self.stdin.as_mut()?.write_buf(&mut self.unwritten).await.ok() };
@@ -180,31 +186,22 @@ impl Execution {
         }
     }
 
-    fn charge(&mut self, cost: Cost) {
-        self.time_left = self.time_left.map(|left| left.saturating_sub(cost.wall));
-        self.cost = Some(cost);
-    }
-
     /// Ends the jail, unless that has been done. Without a `cause`, the process has exited.
     pub fn end(&mut self, cause: Option<ProcessStatus>) -> Result<()> {
         let Some(jailed) = self.jailed.as_mut().filter(|_| self.ending.is_none()) else {
             return Ok(());
         };
-        let (clock, mut overhead) = (&self.clock, Duration::ZERO);
-        let (ending, cost) = self.watch.exact_lap_after(|| {
-            let began = Overhead::begin();
-            let ending = jailed.end();
-            overhead = began.end();
-            clock.switch(None, Duration::ZERO);
-            ending
+        let (ended, cost) = self.watch.exact_lap_after(|| {
+            let (used, overhead) = (self.limit_watch.lap().wall, Overhead::begin());
+            (jailed.end(), used, overhead.end())
         });
-        clock.switch(None, overhead);
-        let ending = ending?;
+        let (ending, used, overhead) = (ended.0?, ended.1, ended.2);
+        self.clock.switch(None, overhead);
         self.stdin = None;
         self.stdout.drain();
         self.stderr.drain();
 
-        let is_late = self.time_left.is_some_and(|left| cost.wall > left);
+        let is_late = self.time_left.is_some_and(|left| used > left);
         let (status, returncode) = match (cause, ending.exit) {
             _ if ending.out_of_memory => (ProcessStatus::OutOfMemory, None),
             _ if self.stdout.total() > self.max_output_bytes => (ProcessStatus::OutputLimit, None),
@@ -214,10 +211,10 @@ impl Execution {
             (None, Exit::Signal(signal)) => (ProcessStatus::Signal, Some(-signal)),
         };
         let room = MAX_RESULT_BYTES - self.stdout.kept() - self.stderr.kept();
-        let (files, files_left_out) = self.workspace.collect(&jailed.jail, room);
+        let (files, files_left_out) = self.workspace.collect(&jailed.jail, room)?;
         self.ending =
             Some(ProcessReport { returncode, files, files_left_out, ..ProcessReport::new(status) });
-        self.charge(Cost { peak_memory_bytes: Some(ending.peak_memory_bytes), ..cost });
+        self.cost = Some(Cost { peak_memory_bytes: Some(ending.peak_memory_bytes), ..cost });
         Ok(())
     }
 

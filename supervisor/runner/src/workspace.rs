@@ -23,6 +23,8 @@ const MAX_DEPTH: usize = 32;
 /// How many refusals are spelled out.
 const MAX_NOTES: usize = 20;
 
+type Files = BTreeMap<String, Vec<u8>>;
+
 pub struct Workspace {
     given: BTreeMap<String, Bytes>,
     /// `None` for all that is new or has changed.
@@ -49,15 +51,11 @@ impl Workspace {
     }
 
     /// Reads at most `room` bytes of an ended jail's files. Also says why any other was left out.
-    pub fn collect(
-        &mut self,
-        jail: &Jail,
-        mut room: usize,
-    ) -> (BTreeMap<String, Vec<u8>>, Vec<String>) {
-        let given = std::mem::take(&mut self.given);
+    pub fn collect(&mut self, jail: &Jail, mut room: usize) -> Result<(Files, Vec<String>)> {
+        let (root, given) = (root(jail), std::mem::take(&mut self.given));
         let (mut files, mut refused) = (BTreeMap::new(), Vec::new());
         let mut read_all = || -> Result<(), Problem> {
-            let directory = SafeDir::open_at(root(jail), Path::new("."), Path::new("."))?;
+            let directory = SafeDir::open_at(root, Path::new("."), Path::new("."))?;
             let paths = match &self.wanted {
                 Some(wanted) => wanted.iter().filter(|it| !directory.lacks(it)).cloned().collect(),
                 None => self.list(&directory, &given, &mut refused)?,
@@ -83,14 +81,15 @@ impl Workspace {
             }
             Ok(())
         };
-        let failed = read_all().err();
+        // Root would otherwise get files that an ordinary user does not.
+        let failed = as_owner(root, || Ok(read_all())).step("read a process's files")?.err();
         refused.extend(failed);
         let note = |problem: &Problem| shorten(&problem.to_string(), 300).into_owned();
         let mut notes: Vec<_> = refused.iter().take(MAX_NOTES).map(note).collect();
         if let more @ 1.. = refused.len() - notes.len() {
             notes.push(format!("and {more} more"));
         }
-        (files, notes)
+        Ok((files, notes))
     }
 
     fn list(
@@ -118,10 +117,10 @@ fn root(jail: &Jail) -> BorrowedFd<'_> {
 
 /// Root can make no file in a jail's tmpfs, where its uid has no name. Linux keeps a uid for each
 /// thread, so one thread can take the jail's.
-fn as_owner(
+fn as_owner<T: Send>(
     directory: BorrowedFd<'_>,
-    work: impl FnOnce() -> io::Result<()> + Send,
-) -> io::Result<()> {
+    work: impl FnOnce() -> io::Result<T> + Send,
+) -> io::Result<T> {
     let owner = fstat(directory)?;
     let (uid, gid) = (Uid::from_raw(owner.st_uid), Gid::from_raw(owner.st_gid));
     if uid == geteuid() {
@@ -134,7 +133,7 @@ fn as_owner(
             set_thread_res_uid(None, uid, None)?;
             work()
         });
-        thread?.join().expect("writing files does not panic")
+        thread?.join().expect("handling files does not panic")
     })
 }
 

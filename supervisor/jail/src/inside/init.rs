@@ -1,6 +1,6 @@
 //! Init: pid 1 of one jail. It sets up the namespaces, passes them on, and reaps orphans.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
@@ -61,6 +61,8 @@ pub fn main(
     );
     // Without it, what Unix sockets hold goes uncounted.
     fds.push(diagnostics.or_else(|_| open(Path::new("/dev/null")))?);
+    let (far_pids, pids) = Socket::supervised_pair()?;
+    fds.push(far_pids.into());
     for scratch in &spec.scratch {
         fds.push(open(&scratch.path)?);
     }
@@ -77,10 +79,11 @@ pub fn main(
     )?;
     drop(fds);
 
-    reap_until_closed(builder, &children);
+    reap_until_closed(builder, &children, &pids);
     // The kernel would kill the rest when we exit, but their CPU time would go uncounted.
     _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
     while wait(WaitOptions::empty()).is_ok() {}
+    send_last_pid(&pids);
     Ok(())
 }
 
@@ -113,9 +116,26 @@ fn mount_program(programs_dir: &Path, program: Option<&Path>) -> Result<()> {
     root::attach(&entry, programs_dir).step(Layer::Mounts, step)
 }
 
-fn reap_until_closed(builder: &Socket, children: &SignalFd) {
-    while events::readable(&[builder.as_fd(), children.as_fd()]).is_ok_and(|ready| !ready[0]) {
-        _ = children.read_signal();
-        while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
+fn reap_until_closed(builder: &Socket, children: &SignalFd, pids: &Socket) {
+    let mut fds = vec![builder.as_fd(), children.as_fd(), pids.as_fd()];
+    while let Ok(ready) = events::readable(&fds)
+        && !ready[0]
+    {
+        if ready[1] {
+            _ = children.read_signal();
+            while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
+        }
+        if ready.get(2) == Some(&true) {
+            match pids.receive::<()>("the supervisor") {
+                Ok(Some(_)) => send_last_pid(pids),
+                _ => fds.truncate(2),
+            }
+        }
     }
+}
+
+/// The kernel tells it only to a process of the jail's own pid namespace.
+fn send_last_pid(to: &Socket) {
+    let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
+    _ = to.send(load.split_whitespace().nth(4).and_then(|it| it.parse::<u32>().ok()), &[]);
 }

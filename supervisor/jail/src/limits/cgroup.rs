@@ -134,6 +134,10 @@ impl Cgroup {
         self.directories.pids.is_some()
     }
 
+    pub fn counts_cpu_time(&self) -> bool {
+        self.directories.cpu_time.is_some()
+    }
+
     /// Reads the limits back, after checking that they apply to `worker`.
     pub fn bounds(&self, worker: u32) -> Result<CgroupLimits> {
         let memory = &self.directories.memory;

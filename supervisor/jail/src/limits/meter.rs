@@ -12,6 +12,7 @@ use nix::time::{ClockId, clock_getcpuclockid};
 use nix::unistd::Pid;
 
 use super::{Cgroup, idle, time_stopped};
+use crate::message::Socket;
 use crate::procfs::{self, HostThreads, INIT, Proc, Schedstat, Stat, WORKER};
 
 /// A sample is reused for at least this long, and for a multiple of what it cost.
@@ -45,6 +46,8 @@ pub struct Meter {
     worker_clock: Option<ClockId>,
     /// Unlike samples, it counts processes that live briefly and that nobody waits for.
     cgroup: Weak<Cgroup>,
+    /// It tells the last pid that the jail has used.
+    init: Socket,
     /// What init had used to set the jail up, in seconds.
     setup_cpu: f64,
     /// How many cores the jail could use on an idle host.
@@ -74,6 +77,19 @@ struct Sampler {
     /// What was seen of the processes beside the worker. It misses those that live briefly.
     sampled_cpu: f64,
     was_host_busy: bool,
+    census: Census,
+}
+
+/// What is known of the jail's pids, which are given out in order.
+#[derive(Default)]
+struct Census {
+    last_pid: u32,
+    /// The threads of the worker that were first seen since the last count.
+    new_worker_threads: u32,
+    /// The threads of other processes, at the last sample and at the last count.
+    others: (u32, u32),
+    /// The longest time between two samples since the last count.
+    longest_gap: Duration,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -111,15 +127,22 @@ impl Interval {
 
 impl Meter {
     /// `worker` is its pid on the host.
-    pub(crate) fn new(proc: Arc<Proc>, worker: u32, cgroup: Weak<Cgroup>, cores: f64) -> Self {
+    pub(crate) fn new(
+        proc: Arc<Proc>,
+        worker: u32,
+        cgroup: Weak<Cgroup>,
+        init: Socket,
+        cores: f64,
+    ) -> Self {
         let path = WORKER.to_string();
         let stat = proc.read(&format!("{path}/stat"));
         let stat = stat.and_then(|it| Stat::parse(&it));
-        let init = proc.read(&format!("{INIT}/schedstat")).and_then(|it| Schedstat::parse(&it));
+        let setup = proc.read(&format!("{INIT}/schedstat")).and_then(|it| Schedstat::parse(&it));
         Self {
             worker_clock: clock_getcpuclockid(Pid::from_raw(worker as i32)).ok(),
             cgroup,
-            setup_cpu: init.unwrap_or_default().ran,
+            init,
+            setup_cpu: setup.unwrap_or_default().ran,
             cores,
             scheduling: stat.and_then(|stat| scheduling(&proc, &path, &stat)),
             proc,
@@ -142,6 +165,7 @@ impl Meter {
             threads: [(WORKER, worker)].into(),
             sampled_cpu: 0.0,
             was_host_busy: false,
+            census: Census { last_pid: WORKER, ..Census::default() },
         });
     }
 
@@ -181,6 +205,34 @@ impl Meter {
         idle::mark(&self.proc)
     }
 
+    /// A bound on the CPU time that the totals have missed since this was last asked. Call it
+    /// after an exact reading.
+    ///
+    /// Without a cgroup, nothing counts what a process did after its last sample if its parent
+    /// ignores SIGCHLD. So each that has ended may have worked for as long as went unsampled.
+    pub fn unseen_cpu(&self) -> Duration {
+        if self.cgroup.upgrade().is_some_and(|it| it.counts_cpu_time()) {
+            return Duration::ZERO;
+        }
+        // An init that has exited has left its answer behind.
+        _ = self.init.send((), &[]);
+        let answer = self.init.receive::<Option<u32>>("init").ok().flatten();
+        let has_ended = lock(&self.totals).has_ended;
+        let (Some(last_pid), Some(Sampler { census, .. })) =
+            (answer.and_then(|it| it.body), &mut *lock(&self.sampler))
+        else {
+            return Duration::ZERO;
+        };
+        let alive = if has_ended { 0 } else { census.others.0 };
+        // Pids that have wrapped round give a vast number.
+        let started = last_pid.wrapping_sub(census.last_pid);
+        let ended = started.saturating_add(census.others.1);
+        let ended = ended.saturating_sub(census.new_worker_threads + alive);
+        let unseen = census.longest_gap.saturating_mul(ended);
+        *census = Census { last_pid, others: (alive, alive), ..Census::default() };
+        unseen
+    }
+
     /// What the cgroup has counted beyond the worker's own time. It is read first, so a running
     /// worker can only make it less.
     fn counted_beside_worker(&self) -> Option<f64> {
@@ -197,6 +249,8 @@ impl Meter {
             Interval { length: length.as_secs_f64().max(1e-6), ..Interval::default() };
         let mut threads = HashMap::new();
         let mut runnable = 0;
+        last.census.longest_gap = last.census.longest_gap.max(length);
+        last.census.others.0 = 0;
         let mut is_self_inflicted = false;
         // That of the live processes beside the worker, and of all that were waited for.
         let mut known_cpu = 0.0;
@@ -241,6 +295,9 @@ impl Meter {
                 if pid != WORKER {
                     last.sampled_cpu += ran;
                     known_cpu += counted.ran;
+                    last.census.others.0 += 1;
+                } else if !last.threads.contains_key(&tid) {
+                    last.census.new_worker_threads += 1;
                 }
                 runnable += u64::from(stat.state == 'R');
                 threads.insert(tid, Thread { counted, waiting });
