@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 
 use parlatory_common::Result;
-use parlatory_record::{Blame, Conditions, Mode, Outcome, Record, Runtime};
+use parlatory_record::{Blame, Conditions, Kind, Mode, Outcome, Record, Runtime};
 use parlatory_store::{Partition, Store};
 
-use crate::{Format1, RunReader};
+use crate::{Format1, RunReader, StoredRun};
 
 /// The search runs that had finished when it was made.
 pub struct RunIndex {
@@ -31,7 +31,8 @@ impl RunIndex {
         let mut format_1 = Format1::default();
         reader.summaries(|run| {
             let has_ended = run.outcome.is_some_and(|it| it != Outcome::Interrupted);
-            if !has_ended || run.blame == Some(Blame::Host) || run.fingerprint.is_none() {
+            let resumes = run.fingerprint.is_some() || run.kind == Some(Kind::Grade);
+            if !has_ended || run.blame == Some(Blame::Host) || !resumes {
                 return Ok(());
             }
             let conditions = match run.conditions {
@@ -59,9 +60,20 @@ impl RunIndex {
         mode: Mode,
         path: &str,
     ) -> Result<Option<Record>> {
+        Ok(self.find_run(conditions, digest, mode, path)?.map(|run| run.record))
+    }
+
+    /// The same, with the run's files.
+    pub fn find_run(
+        &self,
+        conditions: &Conditions,
+        digest: &ProgramDigests,
+        mode: Mode,
+        path: &str,
+    ) -> Result<Option<StoredRun>> {
         let id = keys(conditions, digest, mode, path).iter().find_map(|key| self.ids.get(key));
         let reader = self.reader.lock().expect("reading does not panic");
-        id.map(|id| Ok(reader.find(id)?.record)).transpose()
+        id.map(|id| reader.find(id)).transpose()
     }
 }
 

@@ -117,7 +117,7 @@ impl Merger {
         let id = &run.record.run_id;
         let mut added = false;
         let program = &run.header.digests.program;
-        if self.copied.insert((run.partition, program.clone())) {
+        if run.header.source.is_none() && self.copied.insert((run.partition, program.clone())) {
             self.session
                 .keep_program(program, |into| run.copy_program(into))
                 .inspect_err(|_| self.copied.clear())?;
@@ -151,6 +151,7 @@ impl Merger {
 
     fn copy(&mut self, run: &StoredRun, trust: Trust, database: &Database) -> Result<()> {
         let mut import = RunImport::new(database, &self.session, &run.header);
+        run.source()?.map(|source| import.add_payload(&source)).transpose()?;
         let mut large = HashSet::new();
         run.each_payload(
             |part, payload| {

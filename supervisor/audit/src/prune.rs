@@ -75,7 +75,8 @@ impl PayloadMarker<'_> {
 
     fn mark_run(&mut self, number: i64, mut after: i64) -> Result<()> {
         let run = StoredRun::load(self.database, number)?;
-        for payload in run.hashed_files()?.iter().filter_map(StoredFile::payload) {
+        let files = run.hashed_files()?;
+        for payload in files.iter().filter_map(StoredFile::payload).chain(&run.header.source) {
             self.sweeper.mark(&payload.digest)?;
         }
         if self.old.contains(&number) || run.pruned()? {

@@ -41,7 +41,8 @@ pub struct Record {
     /// The program's entries that hold secrets or history, which its snapshot leaves out.
     #[serde(default)]
     pub left_out: Vec<String>,
-    /// The absolute path of the directory that got the results, the logs and this record.
+    /// The absolute path of the directory that got the results, the logs and this record. It is
+    /// empty for a graded sample, which is kept in the store's database alone.
     pub directory: String,
     pub started_at: Timestamp,
     /// If the supervisor was killed, the end of the last call that it had stored.

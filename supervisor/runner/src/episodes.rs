@@ -30,6 +30,8 @@ pub struct Episodes {
     invocation: Invocation,
     /// How many more episodes are worth building before their reset has come. `None` if no jail is.
     expected: Option<u64>,
+    /// How many more jails the run is likely to take, for episodes and executions together.
+    pub worth_building: u64,
     pub used: Vec<EpisodeUsed>,
     /// The sum over the executions, and the highest of their peaks.
     pub executed: Used,
@@ -53,6 +55,7 @@ impl Episodes {
             prefetcher,
             invocation,
             expected: expected.map(|it| it.saturating_sub(1)),
+            worth_building: u64::MAX,
             used: Vec::new(),
             executed: Used::default(),
             clock: CandidateClock::new(has_gpu),
@@ -69,6 +72,7 @@ impl Episodes {
     fn take(&mut self, clock: &CandidateClock) -> Result<LoggedJail> {
         let overhead = Overhead::begin();
         let jailed = self.first.take().map_or_else(|| self.prefetcher.take(), Ok)?;
+        self.worth_building = self.worth_building.saturating_sub(1);
         clock.switch(Some(jailed.jail.meter()), overhead.end());
         Ok(jailed)
     }
@@ -125,7 +129,7 @@ impl Candidate for Episodes {
         };
         self.live = Some(jailed);
         debug!(episode = self.used.len(), "started a candidate's jail");
-        if let Some(expected @ 1..) = &mut self.expected {
+        if let (Some(expected @ 1..), 1..) = (&mut self.expected, self.worth_building) {
             *expected -= 1;
             self.prefetcher.prefetch();
         }
@@ -171,7 +175,7 @@ impl Candidate for Episodes {
                 self.kill_process()?;
                 let (clock, is_interactive) = (self.execution_clock.clone(), request.interactive);
                 let jailed = self.take(&clock)?;
-                if self.expected.is_some() {
+                if self.expected.is_some() && self.worth_building > 0 {
                     self.prefetcher.prefetch();
                 }
                 let started =

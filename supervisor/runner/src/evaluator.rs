@@ -20,6 +20,8 @@ pub const PROXY_PATH: &str = "/broker-code/candidate_proxy.py";
 pub struct Evaluator {
     pub executable: Executable,
     pub arguments: Vec<String>,
+    /// The standard input of a [`Executable::WarmPython`].
+    pub input: Vec<u8>,
     pub tree: Tree,
     /// What only the evaluator may see, even where a mount of the candidate's holds it.
     pub private: Vec<PathBuf>,
@@ -40,6 +42,9 @@ pub struct Evaluator {
 pub enum Executable {
     #[default]
     Python,
+    /// A fork of a server that has imported these modules, and that never sees a run. Runs with
+    /// the same `tree` share the server. Its one connection to the broker is descriptor 3.
+    WarmPython(&'static [&'static str]),
     OurBinary,
     /// It finds the interpreter in this variable.
     OurBinaryWithPython(&'static str),

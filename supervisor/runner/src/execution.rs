@@ -230,7 +230,7 @@ impl Execution {
 }
 
 /// A file and not a pipe, as judges give it: all of it can be read at once, and its size is known.
-fn input_file(content: &[u8]) -> io::Result<OwnedFd> {
+pub fn input_file(content: &[u8]) -> io::Result<OwnedFd> {
     let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
     let mut file = File::from(memfd_create("stdin", flags)?);
     file.write_all(content)?;

@@ -9,7 +9,7 @@ use parlatory_jail::{Access, JailSpec, Scratch};
 use parlatory_record::policy::{RolePolicy, Space};
 use parlatory_record::{Compute, Granted, Policy, Roles};
 use parlatory_runtime::python::{self, Embedded};
-use parlatory_runtime::{CODE_DIRECTORY, embed};
+use parlatory_runtime::{CODE_DIRECTORY, CandidateRuntime, PythonRuntime, embed};
 use parlatory_store::Snapshot;
 
 use crate::evaluator::{Executable, PROXY_PATH, RESULTS_PATH};
@@ -142,6 +142,14 @@ impl<'a> RoleJail<'a> {
 
     fn add_evaluator(&mut self, spec: &RunSpec<'_>, binary: &Path, hidden: &[PathBuf]) {
         let (jail, evaluator) = (&mut self.jail, spec.evaluator);
+        jail.scratch.push(scratch(RESULTS_PATH, RESULTS_SPACE, jail.limits.memory_bytes));
+        if let Executable::WarmPython(_) = evaluator.executable {
+            PythonRuntime::new(spec.interpreter).install(jail, hidden);
+            jail.tree.file(Path::new(python::HELPERS).join(PROCESS.0), PROCESS.1);
+            jail.tree.extend(&evaluator.tree);
+            jail.environment.extend(evaluator.environment.clone());
+            return;
+        }
         if let Executable::OurBinaryWithPython(variable) = evaluator.executable {
             let python = python::install(spec.interpreter, jail, python::VENV_MOUNT, hidden);
             jail.environment.insert(variable.into(), python);
@@ -158,7 +166,6 @@ impl<'a> RoleJail<'a> {
         };
         jail.command = [vec![executable], evaluator.arguments.clone()].concat();
         jail.tree.extend(&evaluator.tree);
-        jail.scratch.push(scratch(RESULTS_PATH, RESULTS_SPACE, jail.limits.memory_bytes));
         jail.socket = Some(SOCKET.into());
         let wall_clock = spec.limits().wall_clock_seconds.ceil();
         jail.environment.extend([

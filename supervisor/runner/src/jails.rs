@@ -12,8 +12,8 @@ use std::time::Duration;
 use parlatory_broker::{
     Call, Candidate, Reply, Resets, Rules, Stop, Stopwatch, Summary, Transcript, serve,
 };
-use parlatory_common::{Error, Result, Step};
-use parlatory_jail::{Builder, Cgroups, Ending, Enforced, JailSpec};
+use parlatory_common::{Result, Step};
+use parlatory_jail::{Cgroups, Ending, Enforced, JailSpec};
 use parlatory_record::{EpisodeUsed, Roles, Start, Used, withholds};
 use parlatory_runtime::{Launch, ServerPool};
 use parlatory_store::Snapshot;
@@ -24,6 +24,7 @@ use tracing::{debug, trace};
 
 use crate::clocks::RunClock;
 use crate::episodes::Episodes;
+use crate::evaluator_jail::{EvaluatorBuilder, release_connected};
 use crate::gpu::Lease;
 use crate::jail_specs;
 use crate::log::Log;
@@ -34,8 +35,8 @@ use crate::spec::{Observer, RunSpec};
 /// Both roles, confined and checked, with none of their code started.
 pub struct Jails {
     evaluator: LoggedJail,
-    listener: UnixListener,
-    _builder: Builder,
+    listener: Option<UnixListener>,
+    builder: EvaluatorBuilder,
     episodes: Episodes,
     /// After the episodes, which mount it.
     _program: Snapshot,
@@ -59,18 +60,20 @@ pub struct Ended {
 }
 
 impl Jails {
-    /// `program` is the spec's snapshot, with its build if it has one. Without a `pool`, the run is cold.
+    /// `program` is the spec's snapshot, with its build if it has one. Without `pools`, the run is cold.
     pub fn build(
         spec: &RunSpec<'_>,
         program: Snapshot,
         jails: Roles<JailSpec>,
         cgroups: Option<Arc<Cgroups>>,
-        pool: Option<&ServerPool>,
+        pools: Option<&Roles<ServerPool>>,
         logs: &Roles<Log>,
         lease: Lease,
     ) -> Result<Self> {
         // Each side sets itself up while we wait for the other.
-        let builder = Builder::spawn(jails.evaluator)?;
+        let builder =
+            EvaluatorBuilder::start(spec, jails.evaluator, pools.map(|it| &it.evaluator))?;
+        let pool = pools.map(|it| &it.candidate);
         let (server, start) = spec.runtime.start(&Launch {
             jail: &jails.candidate,
             directory: program.directory.path(),
@@ -90,11 +93,12 @@ impl Jails {
         let invocation = spec.runtime.invocation(&entrypoint, &jails.candidate.limits);
         let has_gpu = spec.compute.candidate_gpus > 0;
         let mut episodes = Episodes::new(prefetcher, invocation, expected, has_gpu);
-        let listener = builder.ready()?.listener;
+        episodes.worth_building = spec.options.candidate_jails.unwrap_or(u64::MAX);
+        let (evaluator, listener) = builder.build(cgroups.as_deref(), &logs.evaluator)?;
         Ok(Self {
-            listener: listener.ok_or_else(|| Error::host("listen", "no socket was made"))?,
-            evaluator: LoggedJail::build(&builder, None, cgroups.as_deref(), &logs.evaluator)?,
-            _builder: builder,
+            listener,
+            evaluator,
+            builder,
             candidate: episodes.prepare()?,
             episodes,
             _program: program,
@@ -140,11 +144,17 @@ impl Jails {
         let mut runtime = tokio::runtime::Builder::new_current_thread();
         let runtime = runtime.enable_all().build().step(step)?;
         let _inside = runtime.enter();
-        self.listener.set_nonblocking(true).step(step)?;
-        let listener = tokio::net::UnixListener::from_std(self.listener).step(step)?;
         let cancelled = spec.options.cancel.cancelled()?;
+        let listener = match self.listener {
+            Some(listener) => listener,
+            None => release_connected(&self.evaluator, spec.evaluator, spill)?,
+        };
+        listener.set_nonblocking(true).step(step)?;
+        let listener = tokio::net::UnixListener::from_std(listener).step(step)?;
 
-        self.evaluator.jail.release(&[], &[])?;
+        if let EvaluatorBuilder::Own(_) = self.builder {
+            self.evaluator.jail.release(&[], &[])?;
+        }
         let candidate = [&self.episodes.clock, &self.episodes.execution_clock].map(Rc::clone);
         let clock = RunClock::new(self.evaluator.jail.meter(), candidate);
         let watch = Stopwatch::start(Rc::new(clock));

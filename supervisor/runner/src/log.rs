@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::io::{self, PipeReader, PipeWriter, Read, Seek, Write};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 
@@ -99,6 +99,13 @@ impl Log {
         if let Some(follower) = kept.follower.take() {
             follower.finish();
         }
+    }
+
+    /// What its file holds, as far as that can be read.
+    pub fn written(&self) -> Vec<u8> {
+        let (file, mut bytes) = (&mut self.lock().file, Vec::new());
+        _ = file.rewind().and_then(|()| file.read_to_end(&mut bytes));
+        bytes
     }
 
     /// The end of the pipe may never come, since a dead jail can leave a copy of it in a socket.

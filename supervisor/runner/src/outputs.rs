@@ -8,10 +8,14 @@ use std::path::Path;
 use jiff::Timestamp;
 use parlatory_common::files::AtomicFile;
 use parlatory_common::{Error, Result, Step};
-use parlatory_record::{Blame, Record, Usage};
-use parlatory_store::directory::{RESULTS, RunDirectory, write_record};
+use parlatory_record::{Blame, Record, Roles, Usage};
+use parlatory_store::directory::{
+    CANDIDATE_LOG, EVALUATOR_LOG, RESULTS, RunDirectory, write_record,
+};
 use parlatory_store::manifest::INVOCATION;
 use parlatory_store::{ChainWriter, ResultFile, manifest, results};
+
+use crate::log::Log;
 
 const WITHHELD: &str = "a smoke run on the final plane keeps no details";
 const TRACEBACK: &str = "Traceback (most recent call last):";
@@ -38,7 +42,7 @@ pub fn write(
     record.assess();
     if let Some(writer) = writer {
         directory.mark_unfinished();
-        *record = writer.finish(record.clone(), &results);
+        *record = writer.finish(record.clone(), &results, &[]);
     }
     if record.digests.results.is_none() {
         results.clear();
@@ -49,6 +53,30 @@ pub fn write(
         kept = write_record(directory.path(), record);
     }
     (results, host_error.or(kept.err()))
+}
+
+/// The same for a run without a directory, whose chain keeps its logs too.
+pub fn write_compact(
+    record: &mut Record,
+    results: Result<Vec<ResultFile>>,
+    writer: Option<ChainWriter>,
+    logs: &Roles<Log>,
+) -> (Vec<ResultFile>, Option<Error>) {
+    record.finished_at = Timestamp::now();
+    let (mut results, host_error) = match results.inspect_err(|error| record.fail_for_host(error)) {
+        Ok(files) => (files, None),
+        Err(error) => (Vec::new(), Some(error)),
+    };
+    record.digests.results = (!results.is_empty()).then(|| results::digest(&results));
+    if let Some(writer) = writer {
+        let logs = [(EVALUATOR_LOG, &logs.evaluator), (CANDIDATE_LOG, &logs.candidate)];
+        let logs = logs.map(|(name, log)| ResultFile { path: name.into(), bytes: log.written() });
+        *record = writer.finish(record.clone(), &results, &logs);
+    }
+    if record.digests.results.is_none() {
+        results.clear();
+    }
+    (results, host_error)
 }
 
 /// Says in the run's directory that its attempt, if it is one, is spent.

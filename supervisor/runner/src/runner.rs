@@ -15,6 +15,7 @@ use parlatory_store::directory::RunDirectory;
 use parlatory_store::{
     ChainWriter, Partition, PayloadBudget, ResultFile, Signers, Store, StoreSession,
 };
+use rustix::fs::{MemfdFlags, memfd_create};
 use tracing::{debug, info, info_span};
 
 use crate::build::{BuildError, BuildSpec, Builds};
@@ -32,7 +33,7 @@ use crate::{jail_specs, outputs, verdict};
 /// Makes runs on a host, into a store. Any number of threads may use it, for any number of runs.
 pub struct Runner {
     /// First, so that they are gone before their cgroups and their snapshots are.
-    servers: ServerPool,
+    servers: Roles<ServerPool>,
     pub(crate) builds: Builds,
     host: Host,
     session: StoreSession,
@@ -72,7 +73,7 @@ impl Runner {
     /// One that writes its chains into the session's store, for runs that will be merged into `home`.
     pub fn on_behalf_of(home: Store, host: Host, session: StoreSession) -> Self {
         Self {
-            servers: ServerPool::default(),
+            servers: Roles::default(),
             builds: Builds::default(),
             host,
             session,
@@ -125,8 +126,9 @@ impl Runner {
         let (directory, log_files) = self.make_directory(spec, &run_id)?;
         let logs = self.logs(spec, log_files)?;
 
-        let mut header = header(spec, run_id, directory.path());
-        let jails = self.prepare(spec, Some(directory.path()), &logs, &mut header);
+        let path = directory.as_ref().map(RunDirectory::path);
+        let mut header = header(spec, run_id, path.unwrap_or(Path::new("")));
+        let jails = self.prepare(spec, path, &logs, &mut header);
         // Up to here, an attempt has cost nothing.
         let is_ready = matches!(jails, Ok(Ok(_))) && !spec.options.cancel.is_cancelled();
         if spec.attempt().is_some() && !is_ready {
@@ -139,7 +141,7 @@ impl Runner {
                 }
                 Err(error) => error,
             };
-            directory.abandon();
+            directory.into_iter().for_each(RunDirectory::abandon);
             return Err(error);
         }
 
@@ -159,7 +161,7 @@ impl Runner {
                 }
             };
             let writer = writer.as_mut().expect("jails are kept only with a writer");
-            outputs::announce(directory.path(), &record)?;
+            path.map_or(Ok(()), |path| outputs::announce(path, &record))?;
             let mut ended =
                 jails.serve(spec, writer, None::<&mut Episodes>, self.session.path())?;
             ended.store_wait = writer.waited;
@@ -179,8 +181,10 @@ impl Runner {
         let evaluator_error = outputs::withhold(&mut record, &mut results, &last_output);
         // In a store that lacks the run, its `run.json` would be the sign of a lost one.
         let with_record = spec.options.out.is_some() || self.home.dir() == self.session.store.dir();
-        let (results, host_error) =
-            outputs::write(&mut record, results, writer, &directory, with_record);
+        let (results, host_error) = match &directory {
+            Some(directory) => outputs::write(&mut record, results, writer, directory, with_record),
+            None => outputs::write_compact(&mut record, results, writer, &logs),
+        };
         info!(outcome = %record.outcome, blame = ?record.blame, calls = record.rpc_calls, "recorded");
         Ok(RunResult { record, results, host_error, evaluator_error })
     }
@@ -216,13 +220,19 @@ impl Runner {
         &self,
         spec: &RunSpec<'_>,
         run_id: &str,
-    ) -> Result<(RunDirectory, Roles<File>)> {
-        if let Some(out) = spec.options.out {
+    ) -> Result<(Option<RunDirectory>, Roles<File>)> {
+        let (directory, logs) = if spec.options.compact {
+            let log =
+                || memfd_create("log", MemfdFlags::CLOEXEC).map(File::from).step("make a log");
+            return Ok((None, Roles { evaluator: log()?, candidate: log()? }));
+        } else if let Some(out) = spec.options.out {
             Error::unless_utf8(out)?;
-            return RunDirectory::named(out);
-        }
-        let _making = self.session.store.lock()?;
-        RunDirectory::private(&self.home.run_directory(Partition::of(spec.plane), run_id))
+            RunDirectory::named(out)?
+        } else {
+            let _making = self.session.store.lock()?;
+            RunDirectory::private(&self.home.run_directory(Partition::of(spec.plane), run_id))?
+        };
+        Ok((Some(directory), logs))
     }
 
     fn logs(&self, spec: &RunSpec<'_>, files: Roles<File>) -> Result<Roles<Log>> {
@@ -310,6 +320,7 @@ impl Runner {
             Partition::of(spec.plane),
             header,
             &spec.evaluator.code,
+            spec.snapshot.source.as_deref(),
             budget,
         );
         if let Some(Ok(mut counting)) = spec.options.held_out.map(|it| it.counting.lock()) {
@@ -329,7 +340,7 @@ fn header(spec: &RunSpec<'_>, run_id: String, directory: &Path) -> Header {
     let RunSpec { evaluator, interpreter, snapshot, policy, .. } = *spec;
     let held_out = spec.options.held_out;
     let evaluator_runtime = match evaluator.executable {
-        Executable::Python => interpreter.runtime(),
+        Executable::Python | Executable::WarmPython(_) => interpreter.runtime(),
         _ => {
             Runtime { language: "built_in".into(), toolchain: None, build: None, build_error: None }
         }
@@ -372,6 +383,7 @@ fn header(spec: &RunSpec<'_>, run_id: String, directory: &Path) -> Header {
         smoke_reason: held_out.and_then(|it| it.smoke_reason.clone()),
         held_out: held_out.and_then(|it| it.sketch.clone()),
         entrypoint: snapshot.entrypoint.display().to_string(),
+        source: snapshot.source.as_deref().map(Payload::of),
         policy: policy.clone(),
         allowed_resets: spec.resets.clone(),
         evaluator_code: Payload::of(&evaluator.code.index()),

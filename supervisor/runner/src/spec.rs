@@ -57,6 +57,10 @@ pub struct RunOptions<'a> {
     pub longest_call: Option<Duration>,
     /// The run's directory. The default is in the store.
     pub out: Option<&'a Path>,
+    /// Whether the run has no directory, and takes as little of the store's database as it can.
+    pub compact: bool,
+    /// How many candidate's jails it usually takes. Any more are not built ahead.
+    pub candidate_jails: Option<u64>,
     pub held_out: Option<&'a HeldOut>,
     /// Whether nothing is preloaded, built ahead, or shared with other runs.
     pub cold: bool,

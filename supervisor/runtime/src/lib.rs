@@ -18,7 +18,7 @@ use parlatory_jail::{JailSpec, Limits};
 use parlatory_record::{Policy, RunLimits, Runtime, Start};
 pub use python::PythonRuntime;
 pub use toolchain::Toolchain;
-pub use warm::{Server, ServerPool};
+pub use warm::{Server, ServerPool, trusted_server};
 
 /// Where our own code is, in either jail.
 pub const CODE_DIRECTORY: &str = "/broker-code";

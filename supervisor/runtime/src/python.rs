@@ -37,7 +37,7 @@ pub const HELPERS: &str = "/helper-code";
 const ARRAYS: Embedded = embed!("shared", "parlatory_arrays.py");
 const ATTACHMENTS: Embedded = embed!("shared", "parlatory_attachments.py");
 /// `wrap_codec`, which carries Python values between the jails, and its modules for libraries.
-const CODEC: [Embedded; 6] = [
+pub const CODEC: [Embedded; 6] = [
     embed!("shared", "wrap_codec.py"),
     embed!("shared", "wrap_standard.py"),
     embed!("shared", "wrap_numpy.py"),
@@ -68,6 +68,14 @@ impl<'a> PythonRuntime<'a> {
     pub fn new(interpreter: &'a Interpreter) -> Self {
         Self { interpreter, libraries: &[] }
     }
+
+    /// As `start`, with these modules preloaded in place of those of the standard library that the
+    /// program imports.
+    pub fn start_with(&self, fixed: &[&str], launch: &Launch<'_>) -> Result<(Arc<Server>, Start)> {
+        let files = self.libraries.iter().chain([&ARRAYS, &ATTACHMENTS]);
+        let provided: Vec<_> = files.filter_map(|(name, _)| name.strip_suffix(".py")).collect();
+        warm::server(self.interpreter, &provided, fixed, launch)
+    }
 }
 
 impl CandidateRuntime for PythonRuntime<'_> {
@@ -94,9 +102,7 @@ impl CandidateRuntime for PythonRuntime<'_> {
     }
 
     fn start(&self, launch: &Launch<'_>) -> Result<(Arc<Server>, Start)> {
-        let files = self.libraries.iter().chain([&ARRAYS, &ATTACHMENTS]);
-        let provided: Vec<_> = files.filter_map(|(name, _)| name.strip_suffix(".py")).collect();
-        warm::server(self.interpreter, &provided, launch)
+        self.start_with(&[], launch)
     }
 }
 

@@ -86,7 +86,9 @@ impl NodeJob {
 
 /// Takes the `run.json` out of the directory of a run that will reach no store.
 pub fn remove_record(record: &Record) {
-    _ = fs::remove_file(Path::new(&record.directory).join(RECORD));
+    if !record.directory.is_empty() {
+        _ = fs::remove_file(Path::new(&record.directory).join(RECORD));
+    }
 }
 
 /// Whether the job is being ended. Its last run may then blame the candidate for Slurm's signal.

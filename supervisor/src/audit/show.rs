@@ -24,7 +24,7 @@ pub fn print(run: &StoredRun, name: &str, signers: &Signers, json: bool) -> Resu
     if json {
         if run.running {
             let message = "has no record yet; wait for its run to end";
-            return Err(Error::invalid(record.directory.as_ref(), message).into());
+            return Err(Error::invalid(name.as_ref(), message).into());
         }
         if !status.trust.is_trusted() {
             text::print_stderr(format_args!("warning: it is signed by {}", status.signed_by()));
@@ -114,7 +114,7 @@ fn facts(run: &StoredRun, status: &TrustStatus) -> Result<Vec<report::Fact>> {
     facts.push(("start", start));
     facts.extend(report::cold_imports(record).map(|line| ("", line)));
     facts.extend(record.conditions.iter().map(|it| ("conditions", it.id().to_owned())));
-    facts.push(("files", record.directory.clone()));
+    facts.extend((!run.header.is_compact()).then(|| ("files", record.directory.clone())));
     facts.extend(record.transcript_head.clone().map(|head| ("chain", head)));
     Ok(facts)
 }

@@ -13,7 +13,6 @@ use parlatory_record::{
     Attempt, Conditions, Digests, Fingerprint, Granted, Kind, Mode, Outcome, Plane, Policy, Python,
     Record, Roles, RunLimits, Runtime, Selection, Sketch, Start, Usage,
 };
-use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ValueRef};
 use serde::{Deserialize, Serialize};
 
 pub type Link = [u8; 32];
@@ -68,6 +67,9 @@ pub struct Header {
     pub held_out: Option<Sketch>,
     /// The program's file that defines `handle`.
     pub entrypoint: String,
+    /// The content of that file, if it is the whole program and the store keeps it as a payload.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Payload>,
     pub policy: Policy,
     pub allowed_resets: Resets,
     /// A JSON object, from the path of each task file outside the resources to its payload.
@@ -186,6 +188,11 @@ pub struct Verdict {
 }
 
 impl Header {
+    /// Whether the run has no directory, so that the database holds all there is of it.
+    pub fn is_compact(&self) -> bool {
+        self.directory.is_empty()
+    }
+
     /// The record of a run that got no further than this.
     pub fn into_record(self) -> Record {
         let mut record = Record {
@@ -238,12 +245,6 @@ impl Header {
 impl Entry {
     pub(super) fn text(&self) -> String {
         serde_json::to_string(self).expect("an entry has only text for keys")
-    }
-}
-
-impl FromSql for Entry {
-    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        serde_json::from_str(value.as_str()?).map_err(FromSqlError::other)
     }
 }
 

@@ -55,6 +55,12 @@ impl EvaluatorFiles {
         Ok(hash)
     }
 
+    /// Adds a file that is in memory. Unless it is to be `kept`, the store gets only its digest.
+    pub fn add_bytes(&mut self, path: &str, bytes: &[u8], kept: bool) {
+        self.index.insert(path.to_owned(), Payload { kept, ..Payload::of(bytes) });
+        self.contents.extend(kept.then(|| bytes.to_vec()));
+    }
+
     /// The paths that only one side has, or that differ in content.
     pub fn differences(&self, other: &BTreeMap<&String, &Payload>) -> BTreeSet<String> {
         let paths = self.index.keys().chain(other.keys().copied());

@@ -124,6 +124,11 @@ impl Store {
         Partition::ALL.into_iter().flat_map(files).any(|path| path.try_exists().unwrap_or(true))
     }
 
+    /// The size of the search partition's database.
+    pub fn database_bytes(&self) -> Result<u64> {
+        Database::open(self, Partition::Search)?.map_or(Ok(0), |it| it.bytes())
+    }
+
     /// Its canonical path.
     pub fn dir(&self) -> &Path {
         &self.dir

@@ -10,7 +10,7 @@ use parlatory_record::Record;
 use rusqlite::Connection;
 
 use crate::chain::{CallEntry, Entry, Status, Verdict};
-use crate::database::{ChainTip, write_transaction};
+use crate::database::{ChainTip, delta, write_transaction};
 use crate::directory::write_record;
 use crate::key::{Keys, Purpose, Signature};
 use crate::{Partition, Store, chain, ledger, logs, orphans, session};
@@ -73,8 +73,9 @@ fn close(
         let mut rows = entries.query([run])?;
         while let Some(row) = rows.next()? {
             tip.position += 1;
-            tip.link = chain::link(&tip.link, row.get_ref(0)?.as_str()?);
-            match (row.get(0), &mut record) {
+            let text = delta::expand(&transaction, row.get(0)?)?;
+            tip.link = chain::link(&tip.link, &text);
+            match (serde_json::from_str(&text), &mut record) {
                 _ if row.get(1) != Ok(tip.link) => return Ok(None),
                 (Ok(Entry::Header(header)), None) => {
                     let event = |event| ledger::find(&transaction, event, &header.run_id);

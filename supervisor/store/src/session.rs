@@ -5,15 +5,16 @@ use std::fs::{self, File, Permissions, TryLockError};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use parlatory_common::files::{private_directory, private_file};
 use parlatory_common::{Result, Step, files};
+use rusqlite::Connection;
 use tempfile::TempDir;
 
 use crate::Store;
 use crate::key::Keys;
-use crate::program::{COPYING, Program};
+use crate::program::{COPYING, Program, SnapshotWriter};
 
 const RUNNING: &str = "running";
 /// Marks a session as ours, since a store may be a directory that holds other things.
@@ -27,9 +28,19 @@ pub struct StoreSession {
     /// The canonical path of the policy's key, which no jail may reach.
     pub named_key: Option<PathBuf>,
     pub(crate) token: String,
+    pub(crate) writers: Arc<SharedWriters>,
     // NFS cannot remove a directory that holds an open file, so this is dropped first.
     _lock: File,
     directory: TempDir,
+}
+
+/// What the compact runs of a session share.
+#[derive(Default)]
+pub(crate) struct SharedWriters {
+    /// Connections to the search partition. Closing the last one would cost a checkpoint.
+    pub idle: Mutex<Vec<Connection>>,
+    /// Held for a transaction, since SQLite would wait by sleeping.
+    pub turn: Mutex<()>,
 }
 
 /// A copy of a program, which is removed with the last of its clones.
@@ -41,6 +52,8 @@ pub struct Snapshot {
     pub digest: String,
     /// The entries of the program that hold secrets or history, and were not copied.
     pub left_out: Vec<String>,
+    /// Its only file, if the store is to keep that with the run and not as a directory.
+    pub source: Option<Arc<[u8]>>,
 }
 
 impl StoreSession {
@@ -67,6 +80,7 @@ impl StoreSession {
             keys,
             named_key: named_key.and_then(|path| path.canonicalize().ok()),
             token,
+            writers: Arc::default(),
             _lock: lock,
             directory,
         })
@@ -127,6 +141,23 @@ impl StoreSession {
             directory: Arc::new(copy),
             entrypoint: program.entrypoint.clone(),
             left_out: program.left_out.clone(),
+            source: None,
+        })
+    }
+
+    /// Writes a program of one file into the session. A run of it keeps the text as a payload.
+    pub fn snapshot_of_text(&self, extension: &str, text: &[u8]) -> Result<Snapshot> {
+        let copy = tempfile::Builder::new().rand_bytes(16).tempdir_in(self.snapshots());
+        let (copy, entrypoint) = (copy.step(COPYING)?, format!("src/program.{extension}"));
+        let mut writer = SnapshotWriter::new(Some(copy.path()), COPYING)?;
+        writer.directory("src")?;
+        writer.file(&entrypoint, text.len() as u64, false)?(text)?;
+        Ok(Snapshot {
+            digest: writer.finish(),
+            directory: Arc::new(copy),
+            entrypoint: entrypoint.into(),
+            left_out: Vec::new(),
+            source: Some(text.into()),
         })
     }
 }

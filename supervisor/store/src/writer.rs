@@ -1,8 +1,11 @@
 //! Writes one run's chain. Calls are hashed and stored on a thread, beside the broker.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io;
+use std::path::PathBuf;
 use std::sync::mpsc::{self, TryRecvError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -16,6 +19,7 @@ use crate::chain::{CallEntry, Entry, Header, Status, Verdict};
 use crate::database::{ChainTip, write_transaction};
 use crate::key::Keys;
 use crate::results::ResultFile;
+use crate::session::SharedWriters;
 use crate::{EvaluatorFiles, Partition, StoreSession, logs, payload};
 
 /// The broker waits while more than this is unwritten.
@@ -35,6 +39,13 @@ pub struct PayloadBudget {
     pub store: u64,
 }
 
+impl PayloadBudget {
+    fn room(self, database: &Connection) -> rusqlite::Result<u64> {
+        let mut query = database.prepare_cached("SELECT payload_bytes FROM totals")?;
+        Ok(self.run.min(self.store.saturating_sub(query.query_row([], |row| row.get(0))?)))
+    }
+}
+
 pub struct ChainWriter {
     calls: mpsc::Sender<Call>,
     /// A final smoke run stores no calls.
@@ -50,17 +61,22 @@ pub struct ChainWriter {
 }
 
 impl ChainWriter {
-    /// Starts a chain with `header`.
+    /// Starts a chain with `header`. `source` is the content of its `source`.
     pub fn begin(
         session: &StoreSession,
         partition: Partition,
         header: Header,
         code: &EvaluatorFiles,
+        source: Option<&[u8]>,
         budget: PayloadBudget,
     ) -> Result<Self> {
-        let database = session.store.connect(partition)?;
+        let is_shared = header.is_compact() && partition == Partition::Search;
+        let shared = is_shared.then(|| Arc::clone(&session.writers));
+        let idle = shared.as_ref().and_then(|it| lock(&it.idle).pop());
+        let database = idle.map_or_else(|| session.store.connect(partition), Ok)?;
         let withheld = parlatory_record::withholds(header.plane, header.mode);
-        let mut chain = OpenChain::begin(database, session, header, code, budget).step(STEP)?;
+        let chain = OpenChain::begin(database, shared, session, header, code, source, budget);
+        let mut chain = chain.step(STEP)?;
         let (calls, queue) = mpsc::channel();
         let (progress, written_bytes) = watch::channel(0);
         let thread = thread::Builder::new().name("store".into()).spawn(move || {
@@ -79,16 +95,26 @@ impl ChainWriter {
     }
 
     /// Ends the chain. If any of it could not be written, the record says that the host failed.
-    pub fn finish(self, mut record: Record, results: &[ResultFile]) -> Record {
+    ///
+    /// `logs` are those of a compact run, which has no directory to find them in.
+    pub fn finish(self, mut record: Record, results: &[ResultFile], logs: &[ResultFile]) -> Record {
         drop(self.calls);
         self.thread.thread().unpark();
         let (mut chain, written) = self.thread.join().expect("the store's thread ran to its end");
         record.dropped_payloads = chain.dropped_payloads;
-        written.and_then(|()| chain.close(record.clone(), results)).unwrap_or_else(|error| {
-            record.fail_for_host(&Error::host(STEP, error));
-            // Without the results, there may be room for the verdict.
-            chain.close(record.clone(), &[]).unwrap_or(record)
-        })
+        match written.and_then(|()| chain.close(record.clone(), results, logs)) {
+            Ok(mut record) => {
+                if let Err(error) = chain.release() {
+                    record.fail_for_host(&Error::host(STEP, error));
+                }
+                record
+            }
+            Err(error) => {
+                record.fail_for_host(&Error::host(STEP, error));
+                // Without the results, there may be room for the verdict.
+                chain.close(record.clone(), &[], &[]).unwrap_or(record)
+            }
+        }
     }
 }
 
@@ -123,8 +149,13 @@ fn memory_size(call: &Call) -> usize {
     1024 + call.request.len() + reply
 }
 
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 struct OpenChain {
     database: Connection,
+    shared: Option<Arc<SharedWriters>>,
     keys: Keys,
     tip: ChainTip,
     /// The run's part shrinks as it is used.
@@ -135,22 +166,29 @@ struct OpenChain {
 impl OpenChain {
     fn begin(
         mut database: Connection,
+        shared: Option<Arc<SharedWriters>>,
         session: &StoreSession,
         header: Header,
         code: &EvaluatorFiles,
+        source: Option<&[u8]>,
         budget: PayloadBudget,
     ) -> rusqlite::Result<Self> {
         if header.attempt.is_some() {
             // The header spends the attempt, and a power cut must not give it back.
             database.pragma_update(None, "synchronous", "FULL")?;
         }
+        let text = Entry::Header(header.clone().into()).text();
+        let turn = shared.as_ref().map(|it| lock(&it.turn));
         let transaction = write_transaction(&mut database)?;
         code.put(&transaction)?;
-        payload::put_unlimited(&transaction, &header.policy.whole())?;
-        let text = Entry::Header(header.clone().into()).text();
+        if !payload::exists(&transaction, &header.whole_policy.digest)? {
+            payload::put_unlimited(&transaction, &header.policy.whole())?;
+        }
+        source.map(|it| payload::put_unlimited(&transaction, it)).transpose()?;
         let tip = ChainTip::begin(&transaction, session, &header, &text)?;
         transaction.commit()?;
-        Ok(Self { database, keys: session.keys.clone(), tip, budget, dropped_payloads: 0 })
+        drop(turn);
+        Ok(Self { database, shared, keys: session.keys.clone(), tip, budget, dropped_payloads: 0 })
     }
 
     fn write_all(
@@ -185,10 +223,9 @@ impl OpenChain {
 
     /// Changes nothing, here or in the database, unless it succeeds.
     fn write_batch(&mut self, batch: Vec<Call>) -> rusqlite::Result<()> {
+        let _turn = self.shared.as_ref().map(|it| lock(&it.turn));
         let transaction = write_transaction(&mut self.database)?;
-        let stored: u64 =
-            transaction.query_row("SELECT payload_bytes FROM totals", [], |row| row.get(0))?;
-        let allowed = self.budget.run.min(self.budget.store.saturating_sub(stored));
+        let allowed = self.budget.room(&transaction)?;
         let mut tip = self.tip;
         let mut room = allowed;
         let mut dropped = 0;
@@ -205,20 +242,59 @@ impl OpenChain {
         Ok(())
     }
 
-    fn close(&mut self, record: Record, files: &[ResultFile]) -> rusqlite::Result<Record> {
+    fn close(
+        &mut self,
+        record: Record,
+        files: &[ResultFile],
+        own_logs: &[ResultFile],
+    ) -> rusqlite::Result<Record> {
         self.database.pragma_update(None, "wal_autocheckpoint", CHECKPOINT_PAGES.1)?;
         // A verdict that has been reported must survive a power cut.
-        self.database.pragma_update(None, "synchronous", "FULL")?;
+        if self.log_to_sync().is_none() {
+            self.database.pragma_update(None, "synchronous", "FULL")?;
+        }
+        let _turn = self.shared.as_ref().map(|it| lock(&it.turn));
         let transaction = write_transaction(&mut self.database)?;
         let mut results = BTreeMap::new();
         for file in files {
             results.insert(file.path.clone(), payload::put_unlimited(&transaction, &file.bytes)?);
         }
-        let logs = logs::digest(&transaction, record.directory.as_ref(), record.plane)?;
+        let mut logs = BTreeMap::new();
+        if record.directory.is_empty() {
+            let allowed = self.budget.room(&transaction)?;
+            let mut room = allowed;
+            for log in own_logs {
+                logs.insert(log.path.clone(), payload::put(&transaction, &log.bytes, &mut room)?);
+            }
+            payload::add_to_total(&transaction, allowed - room)?;
+        } else {
+            logs = logs::digest(&transaction, record.directory.as_ref(), record.plane)?;
+        }
         let verdict = Verdict { record, results, logs, recovered: false };
         let record = self.tip.close(&transaction, &self.keys, verdict)?;
         transaction.commit()?;
         Ok(record)
+    }
+
+    /// SQLite would sync its write-ahead log while it holds the write lock. A compact run syncs it
+    /// afterwards, so that others write meanwhile and the kernel can join their syncs.
+    fn log_to_sync(&self) -> Option<PathBuf> {
+        self.shared.as_ref()?;
+        let mode = self.database.pragma_query_value(None, "journal_mode", |row| row.get(0));
+        let path = self.database.path().filter(|_| mode.is_ok_and(|it: String| it == "wal"))?;
+        Some(format!("{path}-wal").into())
+    }
+
+    /// Makes the verdict durable, and leaves the connection to the next run.
+    fn release(self) -> io::Result<()> {
+        // SQLite takes no lock on this file, so closing it drops none.
+        if let Some(log) = self.log_to_sync() {
+            File::open(log)?.sync_data()?;
+        }
+        if let Some(shared) = self.shared {
+            lock(&shared.idle).push(self.database);
+        }
+        Ok(())
     }
 }
 

@@ -139,10 +139,39 @@ impl StoredRun {
     }
 
     pub(crate) fn program_tree(&self) -> Result<Vec<StoredFile>> {
-        match &self.origin {
-            Origin::Store(database, _) => listed_on_disk(&self.snapshot(database)?),
-            Origin::Pack(packed) => listed_in_pack(packed),
+        match (&self.origin, &self.header.source) {
+            (Origin::Store(..), Some(source)) => self.listed_as_payload(source),
+            (Origin::Store(database, _), None) => listed_on_disk(&self.snapshot(database)?),
+            (Origin::Pack(packed), _) => listed_in_pack(packed),
         }
+    }
+
+    fn listed_as_payload(&self, source: &Payload) -> Result<Vec<StoredFile>> {
+        let path = self.header.entrypoint.clone();
+        if !is_plain(&path) || Path::new(&path).parent() != Some("src".as_ref()) {
+            return Err(self.origin.damaged(format!("{path:?} is not the path of a single file")));
+        }
+        Ok(vec![
+            StoredFile { path: "src".into(), bytes: 0, kind: FileKind::Directory },
+            StoredFile { path, bytes: source.bytes, kind: FileKind::Program { executable: false } },
+        ])
+    }
+
+    /// The program's only file, if a store keeps that as a payload.
+    pub(crate) fn source(&self) -> Result<Option<Vec<u8>>> {
+        let Some(source) = &self.header.source else {
+            return Ok(None);
+        };
+        let bytes = match &self.origin {
+            _ if source.bytes > MAX_FILE_BYTES => None,
+            Origin::Store(database, _) => database.payload(source)?,
+            Origin::Pack(packed) => {
+                let name = packed.member(&format!("program/{}", self.header.entrypoint));
+                packed.archive().read(&name, source.bytes)?
+            }
+        };
+        let damaged = || self.origin.damaged("the program's source is missing, or has changed");
+        bytes.filter(|it| source.matches(it)).ok_or_else(damaged).map(Some)
     }
 
     /// Every file that has a digest of its own: all except the program's.
@@ -207,7 +236,12 @@ impl StoredRun {
         sink: &mut dyn FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
         let packed = match &self.origin {
-            Origin::Store(it, _) => return self.snapshot(it)?.file(&file.path)?.stream(sink),
+            Origin::Store(database, _) => {
+                return match self.source()? {
+                    Some(source) => sink(&source),
+                    None => self.snapshot(database)?.file(&file.path)?.stream(sink),
+                };
+            }
             Origin::Pack(packed) => packed,
         };
         let mut source = packed.file(&file.name())?;
@@ -219,9 +253,9 @@ impl StoredRun {
         Ok(())
     }
 
-    /// Where its directory should be on this host, unless it is in a pack.
+    /// Where its directory should be on this host, unless it is in a pack or has none.
     pub fn directory(&self) -> Option<PathBuf> {
-        let Origin::Store(database, _) = &self.origin else {
+        let (Origin::Store(database, _), false) = (&self.origin, self.header.is_compact()) else {
             return None;
         };
         Some(if self.in_default_directory() {

@@ -2,7 +2,9 @@
 
 use jiff::Timestamp;
 use parlatory_common::Result;
-use parlatory_record::{Blame, Conditions, Digests, Fingerprint, Mode, Outcome, Roles, Runtime};
+use parlatory_record::{
+    Blame, Conditions, Digests, Fingerprint, Kind, Mode, Outcome, Roles, Runtime,
+};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
@@ -13,6 +15,8 @@ use super::RunReader;
 #[derive(Deserialize)]
 pub struct RunSummary {
     pub run_id: String,
+    #[serde(default)]
+    pub kind: Option<Kind>,
     pub mode: Mode,
     pub program: String,
     pub started_at: Timestamp,

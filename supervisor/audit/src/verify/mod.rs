@@ -324,7 +324,9 @@ fn check_related(run: &StoredRun, pack: &Pack) -> Result<()> {
 
 /// Checks a run's files, except those whose digests are in `intact`.
 fn check_files(run: &StoredRun, intact: &mut HashSet<String>) -> Result<()> {
-    if !intact.contains(&run.header.digests.program) {
+    if run.source()?.is_some() {
+        run.check_program(None)?;
+    } else if !intact.contains(&run.header.digests.program) {
         run.check_program(None)?;
         intact.insert(run.header.digests.program.clone());
     }

@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use imports::ImportScan;
 use parlatory_common::Result;
+use parlatory_jail::JailSpec;
 use parlatory_record::Start;
 pub use pool::ServerPool;
 use serde::Serialize;
@@ -32,25 +33,62 @@ pub(crate) struct Module {
     lazy: bool,
 }
 
+impl Module {
+    fn named(name: &&str) -> Self {
+        Self { name: (*name).to_owned(), lazy: false }
+    }
+}
+
+/// A server that has imported these modules of ours, for a trusted role. Without a `pool` it is cold.
+pub fn trusted_server(
+    jail: &JailSpec,
+    modules: &[&str],
+    pool: Option<&ServerPool>,
+    is_cancelled: &dyn Fn() -> bool,
+) -> Result<Arc<Server>> {
+    let Some(pool) = pool else {
+        return Ok(Arc::new(Server::cold(jail)?));
+    };
+    let (wanted, timeout) = (modules.iter().map(Module::named), MAX_PRELOAD_SECONDS);
+    pool.get(jail, &wanted.collect::<Vec<_>>(), |wanted| {
+        Server::start(jail, wanted, Duration::from_secs_f64(timeout), is_cancelled)
+    })
+}
+
 /// A server that suits the program, and what to record of it. `provided` are our own modules.
+///
+/// If there are `fixed` modules, they take the place of the program's imports from the standard
+/// library, so that thousands of small programs need one server and not one each.
 pub fn server(
     interpreter: &Interpreter,
     provided: &[&str],
+    fixed: &[&str],
     launch: &Launch<'_>,
 ) -> Result<(Arc<Server>, Start)> {
     let Launch { jail, policy, limits, .. } = *launch;
     let Some(pool) = launch.pool else {
         return Ok((Arc::new(Server::cold(jail)?), Start::default()));
     };
-    let allowed = limits.reset_timeout_seconds.unwrap_or(f64::MAX);
-    let timeout =
-        Duration::from_secs_f64(allowed.min(limits.wall_clock_seconds).min(MAX_PRELOAD_SECONDS));
+    let allowed = match fixed {
+        [] => limits.reset_timeout_seconds.unwrap_or(f64::MAX).min(limits.wall_clock_seconds),
+        // One program's short limit must not leave all the others without a warm start.
+        _ => f64::MAX,
+    };
+    let timeout = Duration::from_secs_f64(allowed.min(MAX_PRELOAD_SECONDS));
     let start = |wanted: &[Module]| Server::start(jail, wanted, timeout, launch.is_cancelled);
 
     let mut scan = ImportScan::of(interpreter, provided, launch);
+    if !fixed.is_empty() {
+        let is_standard = |it: &Module| {
+            let top = it.name.split('.').next().unwrap_or_default();
+            interpreter.installed(&[top]).is_some_and(|found| found.standard)
+        };
+        scan.wanted.retain(|it| !is_standard(it) && !it.lazy);
+    }
     if let Some(names) = &policy.preload {
         scan.replace(names);
     }
+    scan.wanted.splice(..0, fixed.iter().map(Module::named));
     let mut server = pool.get(jail, &scan.wanted, start)?;
     let mut cold_imports = scan.withheld;
     if let Some(name) = scan.own_names.iter().find(|name| server.has_preloaded(name)) {

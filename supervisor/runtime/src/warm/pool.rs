@@ -7,7 +7,7 @@ use parlatory_jail::JailSpec;
 
 use super::{Module, Server};
 
-/// Each holds its libraries in memory, so the least recently used gives way.
+/// Each holds its libraries in memory, so the least recently used idle one gives way.
 const MAX_SERVERS: usize = 8;
 /// A builder makes one jail at a time, so more runs than this would wait for each other.
 const RUNS_AT_ONCE: usize = 8;
@@ -67,6 +67,12 @@ impl ServerPool {
             }),
         };
         entries.push(Arc::clone(&entry));
-        (entry, (entries.len() > MAX_SERVERS).then(|| entries.remove(0)))
+        // One that is in use would stay in memory anyway, and its next run would start another.
+        let is_idle = |it: &Arc<PoolEntry>| {
+            Arc::strong_count(it) == 1
+                && it.server.get().is_none_or(|it| Arc::strong_count(it) == 1)
+        };
+        let oldest = entries.iter().position(is_idle).filter(|_| entries.len() > MAX_SERVERS);
+        (entry, oldest.map(|index| entries.remove(index)))
     }
 }

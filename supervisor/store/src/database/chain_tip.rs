@@ -3,6 +3,7 @@
 use parlatory_record::Record;
 use rusqlite::{Connection, params};
 
+use super::delta;
 use super::open::mark_version;
 use crate::chain::{Entry, Header, Link, Verdict, link};
 use crate::key::{Key, Keys, Purpose, Signature};
@@ -14,11 +15,13 @@ pub struct ChainTip {
     pub run: i64,
     pub position: i64,
     pub link: Link,
+    /// Whether entries are stored as their differences from an earlier run's.
+    is_compact: bool,
 }
 
 impl ChainTip {
     pub fn start(run: i64) -> Self {
-        Self { run, position: 0, link: [0; 32] }
+        Self { run, position: 0, link: [0; 32], is_compact: false }
     }
 
     /// Enters a run in the ledger, and starts its chain with `text`, the entry of `header`.
@@ -43,7 +46,7 @@ impl ChainTip {
             signer,
             signature
         ])?;
-        let mut tip = Self::start(run);
+        let mut tip = Self { is_compact: header.is_compact(), ..Self::start(run) };
         tip.append_text(database, text)?;
         Ok(tip)
     }
@@ -54,10 +57,12 @@ impl ChainTip {
 
     pub fn append_text(&mut self, database: &Connection, text: &str) -> rusqlite::Result<()> {
         let link = link(&self.link, text);
+        let delta = self.is_compact.then(|| delta::shrink(database, self.position, text));
+        let delta = delta.transpose()?.flatten();
         database.prepare_cached("INSERT INTO entries VALUES (?, ?, ?, ?)")?.execute(params![
             self.run,
             self.position,
-            text,
+            delta.as_deref().unwrap_or(text),
             link
         ])?;
         self.position += 1;

@@ -2,6 +2,7 @@
 
 mod chain_tip;
 mod check;
+pub(crate) mod delta;
 mod import;
 mod open;
 mod prune;

@@ -5,7 +5,7 @@ use std::collections::{HashMap, VecDeque};
 
 use parlatory_common::{Error, Result};
 
-use super::Database;
+use super::{Database, delta};
 use crate::chain::{ChainRow, Payload};
 use crate::key::Signature;
 use crate::{ledger, payload};
@@ -45,6 +45,11 @@ impl Database {
             }
         }
         Ok(())
+    }
+
+    /// With what is still in its write-ahead log.
+    pub fn bytes(&self) -> Result<u64> {
+        self.value("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size", [])
     }
 
     pub fn count(&self) -> Result<usize> {
@@ -96,7 +101,8 @@ impl Database {
         let query = "SELECT entry FROM entries WHERE run = ?1
                      AND (position = 0 OR (SELECT writer IS NULL FROM runs WHERE number = ?1))
                      ORDER BY position DESC LIMIT 1";
-        self.value(query, [run])
+        let stored = self.value(query, [run])?;
+        self.with(|connection| delta::expand(connection, stored))
     }
 
     pub fn first_and_last_rows(&self, run: i64) -> Result<Option<(ChainRow, ChainRow)>> {
@@ -122,8 +128,12 @@ impl Database {
             "SELECT position, entry, link FROM entries WHERE run = ? AND position > ?
              ORDER BY position {order}"
         );
-        let row = |(position, text, link)| ChainRow { position, text, link };
         let rows = self.all(&query, [run, after])?;
-        Ok(rows.into_iter().map(row).collect())
+        self.with(|connection| {
+            let row = |(position, stored, link)| {
+                Ok(ChainRow { position, text: delta::expand(connection, stored)?, link })
+            };
+            rows.into_iter().map(row).collect()
+        })
     }
 }

@@ -22,7 +22,7 @@ CREATE INDEX open_runs ON runs (writer) WHERE writer IS NOT NULL;
 CREATE TABLE entries (
     run INTEGER NOT NULL REFERENCES runs,
     position INTEGER NOT NULL,
-    -- JSON, hashed exactly as it is stored.
+    -- JSON, hashed exactly as it is stored; or its differences from another entry (delta.rs).
     entry TEXT NOT NULL,
     link BLOB NOT NULL,
     PRIMARY KEY (run, position)
