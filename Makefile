@@ -33,6 +33,9 @@ demo: $(DEMO_BUILD) .venv/numpy.installed
 	@$(DEMO) freeze $(TASK) > /dev/null && $(DEMO) final $(TASK)
 	@printf '%s\n' '' '4. A Gaussian-process kernel, written as an untrusted program, is scored on the same record.' ''
 	@$(DEMO) kernel score resources/kernels/trend_and_season.py --benchmark greenhouse $(JAILED)
+	@printf '%s\n' '' '5. Three samples solve their problems, and three return an object that equals everything.' ''
+	@.venv/bin/python resources/grade/plain_grader.py
+	@$(DEMO) grade resources/grade/problems.jsonl resources/grade/samples.jsonl $(JAILED)
 
 test: test-wheel
 	cargo test --workspace --all-targets --locked
@@ -59,11 +62,11 @@ lint: .venv/tools.installed
 		resources/benchmarks/*/*.py resources/benchmarks/examples/*/*.py supervisor/python/parlatory
 	for source in resources/tasks/*/program_0/src $(TASK)/programs/*/src \
 		resources/tasks/template/evaluate.py 'resources/tasks/digits/*.py' \
-		resources/wrap tests/bench; do \
+		resources/grade resources/wrap tests/bench; do \
 		MYPYPATH=candidate-runtime/shared:candidate-runtime/evaluator .venv/bin/mypy --strict $$source || exit; done
 
 # ROWS may name some of the rows. See docs/performance.md.
-bench: release .venv/bench.installed
+bench: release .venv/bench.installed .venv/peers.installed
 	cargo build --release --locked -p parlatory-evaluator --example fit
 	.venv/bin/python tests/bench/bench.py $(ROWS)
 
@@ -116,6 +119,11 @@ dist: .venv/tools.installed
 	.venv/bin/pip install --quiet --disable-pip-version-check scikit-learn scipy statsmodels
 	@touch $@
 
-.venv/tools.installed: .venv/numpy.installed tests/requirements.txt
+.venv/peers.installed: .venv/numpy.installed tests/peers.txt
+	.venv/bin/pip install --quiet --disable-pip-version-check --no-deps --no-compile --upgrade \
+		--target .venv/peers -r tests/peers.txt
+	@touch $@
+
+.venv/tools.installed: .venv/peers.installed tests/requirements.txt
 	.venv/bin/pip install --quiet --disable-pip-version-check -r tests/requirements.txt
 	@touch $@

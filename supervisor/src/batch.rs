@@ -29,6 +29,7 @@ pub struct BatchProgress {
     pub on_slurm: bool,
     status: Status,
     host_failures: usize,
+    tells_counts: bool,
 }
 
 #[derive(Default)]
@@ -59,6 +60,7 @@ impl BatchProgress {
             on_slurm: false,
             status: Status::Completed,
             host_failures: 0,
+            tells_counts: true,
         }
     }
 
@@ -106,12 +108,17 @@ impl BatchProgress {
         }
     }
 
+    /// The same, for a command that tells the counts itself.
+    pub fn end_quietly_after(self, spread: Result<(), Error>) -> Result {
+        Self { tells_counts: false, ..self }.end_after(spread)
+    }
+
     /// Tells the counts, and gives the greatest status.
     pub fn end(self) -> Status {
         let Self { noun, total, .. } = self;
         let left = total - self.bar.position() as usize;
         self.bar.finish_and_clear();
-        if total > 1 {
+        if total > 1 && self.tells_counts {
             let resumed = match self.resumed {
                 0 => String::new(),
                 count => format!(" ({count} had finished earlier)"),

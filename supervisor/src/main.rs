@@ -10,6 +10,7 @@ mod doctor;
 mod doctor_languages;
 mod exit;
 mod final_plane;
+mod grade;
 mod kernel;
 mod logging;
 mod options;
@@ -19,6 +20,7 @@ mod rank;
 mod report;
 mod run;
 mod scope;
+mod serve;
 mod slurm;
 mod table;
 mod text;
@@ -57,6 +59,12 @@ enum Command {
   parlatory run my-task my_program.py
   parlatory run my-task programs/* --jobs 4 --resume")]
     Run(run::Arguments),
+    /// Grade samples of code against tests that they never see
+    #[command(after_help = grade::EXAMPLES)]
+    Grade(Box<grade::Arguments>),
+    /// Keep interpreters warm, and grade or run code for a trainer
+    #[command(after_help = serve::EXAMPLES)]
+    Serve(serve::Arguments),
     /// List a task's search results, best first
     #[command(after_help = "Example: parlatory rank my-task")]
     Rank(rank::Rank),
@@ -110,6 +118,8 @@ enum Command {
     KernelAuxiliary,
     #[command(name = parlatory_task::SLURM_COMMAND, hide = true)]
     SlurmTask(slurm::JobArguments),
+    #[command(name = parlatory_grade::SLURM_COMMAND, hide = true)]
+    SlurmGrade(slurm::JobArguments),
     #[command(name = parlatory_kernels::slurm::COMMAND, hide = true)]
     SlurmKernels(slurm::JobArguments),
 }
@@ -128,6 +138,8 @@ fn main() -> ExitCode {
     logging::start(common.verbose);
     let status = match command {
         Command::Run(arguments) => run::main(&arguments, &common),
+        Command::Grade(arguments) => grade::main(&arguments, &common),
+        Command::Serve(arguments) => serve::main(&arguments, &common),
         Command::Rank(arguments) => rank::rank(&arguments, &common),
         Command::Freeze(arguments) => rank::freeze(&arguments, &common),
         Command::Final(arguments) => final_plane::main(&arguments, &common),
@@ -141,6 +153,7 @@ fn main() -> ExitCode {
         Command::KernelAuxiliary => return kernel::in_jail(auxiliary::run),
         Command::Wrap(arguments) => wrap::main(&arguments, &words, &common),
         Command::SlurmTask(job) => job.serve(parlatory_task::serve_slurm_job),
+        Command::SlurmGrade(job) => job.serve(parlatory_grade::serve_slurm_job),
         Command::SlurmKernels(job) => job.serve(parlatory_kernels::slurm::serve),
         Command::Doctor(arguments) => doctor::main(&arguments, &common),
         Command::Completions { shell } => completions::main(Arguments::command(), shell),

@@ -163,7 +163,10 @@ impl Common {
 
     /// The interpreter for a run of `task`. Only one that `--python` names may break its pins.
     pub fn pinned_interpreter(&self, task: &Task) -> Result<Interpreter> {
-        let interpreter = self.interpreter(Some(&task.dir))?;
+        self.check_pins(task, self.interpreter(Some(&task.dir))?)
+    }
+
+    pub fn check_pins(&self, task: &Task, interpreter: Interpreter) -> Result<Interpreter> {
         if let Some(problem) = environment::pin_mismatch(task, &interpreter) {
             match self.python {
                 Some(_) => {

@@ -10,7 +10,9 @@ use parlatory_common::Error;
 use parlatory_contract::BASELINE;
 use parlatory_record::{Mode, Plane, Record};
 use parlatory_runner::batch::{Done, Order};
-use parlatory_runner::{RunResult, batch};
+use parlatory_runner::{Cancel, RunOptions, RunResult, Runner, batch};
+use parlatory_runtime::Interpreter;
+use parlatory_runtime::venv::VENV;
 use parlatory_task::{TaskBatch, TaskRunner};
 
 use crate::batch::BatchProgress;
@@ -81,6 +83,26 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let report = |done| reporter.report(done, runner.interrupted());
     let ended = batch::run(&runs, &*executor, Order::AsFinished, arguments.resume, report);
     reporter.batch.end_after(ended)
+}
+
+/// Makes one run for a resident pool, whose `interpreter` serves unless the task has its own.
+pub fn in_pool(
+    arguments: &Arguments,
+    common: &Common,
+    runner: &Runner,
+    interpreter: &Interpreter,
+    cancel: &Cancel,
+) -> Result<serde_json::Value> {
+    let (task, programs) = (common.search_task(&arguments.task)?, arguments.programs());
+    let interpreter = match task.dir.join(VENV).symlink_metadata() {
+        Ok(_) => common.pinned_interpreter(&task)?,
+        Err(_) => common.check_pins(&task, interpreter.clone())?,
+    };
+    let (mode, out) = (arguments.mode(), arguments.out.as_deref());
+    let task = TaskRunner::new(runner, task, &arguments.task, &programs, mode, interpreter, out)?;
+    let options = RunOptions { out, cancel: cancel.clone(), ..RunOptions::default() };
+    let RunResult { record, host_error, .. } = task.run(&programs[0], options)?;
+    host_error.map_or(Ok(serde_json::json!(record)), |error| Err(error.into()))
 }
 
 /// Each program, with its directory if `out` is given.

@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 import fit
+import grading
 import measure
 import rows
 import scale
@@ -32,15 +33,18 @@ _GROUPS = {
     "runs": rows.runs,
     "kernels": rows.kernels,
     "fit": _fit,
+    "grading": grading.rows,
     "tables": tables.rows,
 }
+# These print tables of their own.
+_SCALES = {"scale": scale.measure, "grading-scale": grading.at_scale}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"{', '.join(_GROUPS)}, scale")
-    groups = parser.parse_args().groups or [*_GROUPS, "scale"]
-    if unknown := set(groups) - {*_GROUPS, "scale"}:
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=", ".join([*_GROUPS, *_SCALES]))
+    groups = parser.parse_args().groups or [*_GROUPS, *_SCALES]
+    if unknown := set(groups) - {*_GROUPS, *_SCALES}:
         parser.error(f"there is no group {unknown.pop()}")
     print(
         f"{len(os.sched_getaffinity(0))} cores, Linux {platform.release()}, uid {os.geteuid()},",
@@ -52,8 +56,7 @@ def main() -> int:
         measure.heading()
         for group in filter(groups.__contains__, _GROUPS):
             met += map(measure.measure, _GROUPS[group](bench))
-        if "scale" in groups:
-            met.append(scale.measure(bench))
+        met += [_SCALES[group](bench) for group in filter(groups.__contains__, _SCALES)]
     return 0 if all(met) else 1
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from cluster import running
 
+from support.grading import ADD, grade, verdicts
 from support.kernels import BBO, EXAMPLES, HONEST, IDENTITY, bundle, example, query, score
 from support.lab import echo, gpu_grant, need, one_call, results, wait_for
 from support.toolchains import answering, need_toolchains
@@ -352,3 +353,11 @@ def test_a_job_builds_its_program(lab):
     good, broken = records = sorted(lab(*command).records, key=lambda it: it["outcome"])
     assert results(good) == 7 and "error" in broken["runtimes"]["candidate"]["build_error"]
     assert sorted(lab(*command).records, key=lambda it: it["outcome"]) == records
+
+
+def test_samples_are_graded_in_order_and_resumed(lab, cluster):
+    codes = ["    return a + b", "    return 3", "    return 1 / 0"]
+    first = grade(lab, ADD, codes, "--slurm", "--per-job", 2)
+    assert verdicts(first) == ["accepted", "wrong_answer", "runtime_error"]
+    assert grade(lab, ADD, codes, "--slurm", "--resume").records == first.records
+    assert lab("audit", "verify").status == 0

@@ -1,5 +1,7 @@
 """Calls the `parlatory` command from Python. Each function runs it once, and returns its records.
 
+A `Pool` keeps one command running for many requests.
+
 No program or kernel is ever imported here: all of them run in the command's jails. Every function
 takes the `Options` as keywords, and may be called from several threads at once.
 """
@@ -11,7 +13,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from ._command import Bundle, Column, Command, Error, Options, StrPath, Table
-from ._records import Check, Evaluation, Evidence, Fault, Prediction, Run
+from ._pool import Pool
+from ._records import Check, Evaluation, Evidence, Fault, Grade, Prediction, Run
 
 if TYPE_CHECKING:
     import numpy as np
@@ -24,7 +27,9 @@ __all__ = [
     "Evaluation",
     "Evidence",
     "Fault",
+    "Grade",
     "Options",
+    "Pool",
     "Prediction",
     "Run",
     "gram",

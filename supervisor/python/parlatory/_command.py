@@ -61,7 +61,7 @@ class Command:
     def __init__(self, name: str, options: Options, benchmark: StrPath | None = None) -> None:
         for key in options.keys() - Options.__optional_keys__:
             raise TypeError(f"unexpected keyword argument {key!r}")
-        self._arguments = [_binary(), *name.split(), "--json"]
+        self.arguments = [_binary(), *name.split(), "--json"]
         self.flags(benchmark=benchmark, **options)
         self._has_manifest = benchmark is not None and os.path.isdir(benchmark)
 
@@ -78,7 +78,11 @@ class Command:
             flag = "--" + name.replace("_", "-")
             if value is not None and value is not False:
                 text = os.fspath(value) if isinstance(value, os.PathLike) else value
-                self._arguments.append(flag if value is True else f"{flag}={text}")
+                self.arguments.append(flag if value is True else f"{flag}={text}")
+
+    def words(self) -> list[str]:
+        """The command for a resident pool, which is without the binary and `--json`."""
+        return [self.arguments[1], *self.arguments[3:]]
 
     def bundle(self, bundle: Bundle) -> StrPath:
         return self._json("bundle", bundle) if isinstance(bundle, Mapping) else bundle
@@ -125,7 +129,7 @@ class Command:
     def call(self, *operands: StrPath) -> list[str]:
         """The lines that it prints. Its warnings become Python's."""
         done = subprocess.run(
-            [*self._arguments, "--", *operands],
+            [*self.arguments, "--", *operands],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-T = TypeVar("T", "Fault", "Run", "Check", "Evidence", "Evaluation")
+T = TypeVar("T", "Fault", "Run", "Check", "Evidence", "Evaluation", "Grade")
 
 
 def _build(kind: type[T], record: dict[str, Any], **converted: object) -> T:
@@ -52,6 +52,31 @@ class Run:
     @staticmethod
     def read(record: dict[str, Any]) -> Run:
         return _build(Run, record, faults=[_build(Fault, it) for it in record["faults"]])
+
+
+@dataclass(frozen=True)
+class Grade:
+    """A sample's verdict. `score` is the share of the cases that passed."""
+
+    passed: bool
+    score: float
+    verdict: Literal[
+        "accepted",
+        "wrong_answer",
+        "time_limit",
+        "memory_limit",
+        "output_limit",
+        "runtime_error",
+        "build_error",
+    ]
+    run_id: str
+    # The first case that failed.
+    failure: dict[str, str] | None
+    record: dict[str, Any] = field(repr=False)
+
+    @staticmethod
+    def read(record: dict[str, Any]) -> Grade:
+        return _build(Grade, record)
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         Kind::Kernel => parlatory_kernels::runtime(interpreter),
         _ => PythonRuntime::new(interpreter),
     };
+    let sample = parlatory_grade::SampleRuntime::new(interpreter);
     // The record gives only the language's name. The row is this command's.
     let recorded = run.record.runtimes.candidate.as_ref();
     let recorded = recorded.filter(|it| it.own_toolchain().is_some() && !arguments.evaluator);
@@ -72,11 +73,15 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         interpreter,
         runtime: match &toolchain {
             Some(toolchain) => &**toolchain,
+            None if run.record.kind() == Kind::Grade => &sample,
             None => &python,
         },
     };
     let replayed = &match task {
         Some((task, directory)) => parlatory_task::replay_evaluator(&replay, task, directory)?,
+        None if arguments.evaluator && run.record.kind() == Kind::Grade => {
+            parlatory_grade::replay_evaluator(&replay)?
+        }
         None if arguments.evaluator => parlatory_kernels::replay_evaluator(&replay)?,
         None => {
             let hidden = directory.and_then(|it| it.canonicalize().ok());

@@ -76,6 +76,5 @@ impl Batch for TaskBatch<'_> {
 }
 
 pub(super) fn run(task: &TaskRunner<'_>, program: &Path, out: Option<&Path>) -> Result<RunResult> {
-    let (name, snapshot) = task.snapshot(program)?;
-    task.start(&name, &snapshot, RunOptions { out, ..RunOptions::default() })
+    task.run(program, RunOptions { out, ..RunOptions::default() })
 }

@@ -109,6 +109,12 @@ impl<'a> TaskRunner<'a> {
         Ok((path.display().to_string(), snapshot))
     }
 
+    /// Makes one run of the program at `path`.
+    pub fn run(&self, path: &Path, options: RunOptions<'_>) -> Result<RunResult> {
+        let (name, snapshot) = self.snapshot(path)?;
+        self.start(&name, &snapshot, options)
+    }
+
     /// The toolchain of a program with this entrypoint. Python has none but the interpreter.
     pub(crate) fn toolchain(&self, entrypoint: &Path) -> Result<Option<Arc<Toolchain>>> {
         match self.context.policy.languages().of_entrypoint(entrypoint) {

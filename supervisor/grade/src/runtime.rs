@@ -1,0 +1,88 @@
+//! Our Python code for both jails, and what their fork servers import.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+
+use parlatory_common::Result;
+use parlatory_jail::{JailSpec, Limits, Tree};
+use parlatory_record::{Runtime, Start};
+use parlatory_runner::{Evaluator, Executable};
+use parlatory_runtime::python::{CODEC, Embedded, HELPERS};
+use parlatory_runtime::{
+    CandidateRuntime, Interpreter, Invocation, Launch, PythonRuntime, Server, embed,
+};
+
+const EVALUATOR_FILES: [Embedded; 9] = [
+    embed!("evaluator", "grade_calls.py"),
+    embed!("evaluator", "grade_checkers.py"),
+    embed!("evaluator", "grade_compare.py"),
+    embed!("evaluator", "grade_driver.py"),
+    embed!("evaluator", "grade_evalplus.py"),
+    embed!("evaluator", "grade_link.py"),
+    embed!("evaluator", "grade_programs.py"),
+    embed!("evaluator", "grade_remote.py"),
+    embed!("evaluator", "grade_tests.py"),
+];
+const CANDIDATE_FILES: [Embedded; 2] =
+    [embed!("candidate", "grade_adapter.py"), embed!("candidate", "grade_prelude.py")];
+/// Each jail compiles this anew, so it only imports what the server has compiled.
+const MAIN: &str = "/grade/main.py";
+
+const EVALUATOR_MODULES: &[&str] = &["grade_driver", "copy", "random", "string"];
+const CANDIDATE_MODULES: &[&str] = &["grade_adapter", "grade_prelude", "array"];
+
+/// Covers all that can change a verdict on our side.
+static DIGEST: LazyLock<String> = LazyLock::new(|| {
+    let texts: String =
+        EVALUATOR_FILES.iter().chain(&CANDIDATE_FILES).chain(&CODEC).map(|it| it.1).collect();
+    parlatory_record::digest(texts.as_bytes())
+});
+
+/// The evaluator of every problem, without a problem.
+pub fn evaluator() -> Evaluator {
+    let mut tree = Tree::default();
+    add(&mut tree, &EVALUATOR_FILES, "from grade_driver import main\nmain()\n");
+    Evaluator {
+        executable: Executable::WarmPython(EVALUATOR_MODULES),
+        arguments: vec![MAIN.into()],
+        tree,
+        digest: DIGEST.clone(),
+        ..Evaluator::default()
+    }
+}
+
+fn add(tree: &mut Tree, files: &[Embedded], main: &str) {
+    for (name, text) in files {
+        tree.file(Path::new(HELPERS).join(name), *text);
+    }
+    tree.file(MAIN, main);
+}
+
+/// Runs a Python sample as a whole process, or lets tests call its functions.
+pub struct SampleRuntime<'a>(PythonRuntime<'a>);
+
+impl<'a> SampleRuntime<'a> {
+    pub fn new(interpreter: &'a Interpreter) -> Self {
+        Self(PythonRuntime::new(interpreter))
+    }
+}
+
+impl CandidateRuntime for SampleRuntime<'_> {
+    fn describe(&self) -> Runtime {
+        self.0.describe()
+    }
+
+    fn install(&self, jail: &mut JailSpec, hidden: &[PathBuf]) {
+        self.0.install(jail, hidden);
+        add(&mut jail.tree, &CANDIDATE_FILES, "from grade_adapter import handle\n");
+    }
+
+    fn invocation(&self, entrypoint: &Path, limits: &Limits) -> Invocation {
+        let worker = self.0.invocation(MAIN.as_ref(), limits).worker;
+        Invocation { worker, ..self.0.invocation(entrypoint, limits) }
+    }
+
+    fn start(&self, launch: &Launch<'_>) -> Result<(Arc<Server>, Start)> {
+        self.0.start_with(CANDIDATE_MODULES, launch)
+    }
+}

@@ -1,0 +1,16 @@
+//! A resident pool of workers, which keeps interpreters warm between requests.
+//!
+//! ```text
+//! stdio ─┐
+//!        ├─> Pool -> Service -> grade, run_code, or the binary's own commands
+//! http ──┘
+//! ```
+
+pub mod http;
+mod pool;
+mod run_code;
+mod service;
+pub mod stdio;
+
+pub use pool::Pool;
+pub use service::{Commands, Service};

@@ -1,0 +1,157 @@
+"""`Pool` and `rewards`, against the real resident child."""
+
+import asyncio
+import importlib.util
+import json
+import os
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from support.grading import ADD, DOUBLE, DOUBLER
+from support.lab import wait_for
+
+RIGHT = "def add(a, b): return a + b"
+SLEEPS = "import time; time.sleep(100)"
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def descendants(pid):
+    files = Path(f"/proc/{pid}/task").glob("*/children")
+    children = [int(child) for file in files for child in file.read_text().split()]
+    return children + [it for child in children for it in descendants(child)]
+
+
+def outcomes(lab):
+    return [run["outcome"] for run in lab("audit", "list", "--json").records]
+
+
+def test_one_child_serves_threads_and_asyncio_past_its_queue(parlatory, own_lab):
+    def code(number):
+        return f"def add(a, b): return a + b + {number % 2}"
+
+    async def gather(pool):
+        return await asyncio.gather(*(pool.grade_async(code(it), ADD) for it in range(6)))
+
+    with parlatory.Pool(jobs=2, queue=2) as pool, ThreadPoolExecutor(6) as threads:
+        pid = pool.pid
+        by_threads = list(threads.map(lambda it: pool.grade(code(it), ADD), range(6)))
+        for grades in [by_threads, asyncio.run(gather(pool))]:
+            assert [it.verdict for it in grades] == ["accepted", "wrong_answer"] * 3
+        assert pool.grade(DOUBLER + "#\ud800", DOUBLE, language="python").score == 1
+        assert pool.run(own_lab.task(), own_lab.program()).outcome == "completed"
+        with pytest.raises(parlatory.Error, match="has no tests") as raised:
+            pool.grade(RIGHT, {"prompt": "Add."})
+        assert (raised.value.status, pool.pid) == (2, pid)
+    assert not is_alive(pid)
+    with pytest.raises(parlatory.Error, match="closed"):
+        pool.grade(RIGHT, ADD)
+
+
+def test_a_pool_that_cannot_start_says_why(parlatory, own_lab):
+    with pytest.raises(parlatory.Error, match="no_such_key"):
+        parlatory.Pool(policy=own_lab.policy("no_such_key = 1"))
+
+
+def test_cancelling_frees_the_worker(parlatory, own_lab):
+    async def impatient(pool):
+        with pytest.raises(asyncio.TimeoutError):
+            await asyncio.wait_for(pool.grade_async(SLEEPS, DOUBLE, time_limit=200), 0.2)
+
+    with parlatory.Pool(jobs=1) as pool:
+        running, waiting = (pool.submit_grade(SLEEPS, DOUBLE, time_limit=200) for _ in range(2))
+        wait_for(lambda: "running" in own_lab("audit", "list").stdout, "the first run")
+        assert waiting.cancel() and running.cancel()
+        asyncio.run(impatient(pool))
+        assert pool.grade(RIGHT, ADD).passed
+    assert sorted(outcomes(own_lab))[:2] == ["completed", "interrupted"]
+
+
+def test_the_death_of_the_child_or_of_its_servers_loses_no_other_request(parlatory):
+    with parlatory.Pool(jobs=1) as pool:
+        for pid in descendants(pool.pid):
+            if is_alive(pid):
+                os.kill(pid, signal.SIGKILL)
+        assert pool.grade(RIGHT, ADD).passed
+        slow = "import time; time.sleep(0.2)\n" + RIGHT
+        futures = [pool.submit_grade(code, ADD) for code in (slow, RIGHT)]
+        os.kill(pool.pid, signal.SIGKILL)
+        assert [it.result().passed for it in futures] == [True, True]
+
+
+def test_a_fork_gets_a_child_of_its_own_and_each_ends_with_its_parent(parlatory):
+    script = f"""
+import os, parlatory, sys
+pool = parlatory.Pool(jobs=1)
+before = pool.submit_grade({RIGHT!r}, {ADD})
+if not os.fork():
+    print(pool.grade({RIGHT!r}, {ADD}).passed, pool.pid, flush=True)
+    sys.exit()
+os.wait()
+print(before.result().passed and pool.grade({RIGHT!r}, {ADD}).passed, pool.pid, flush=True)
+pool.grade({SLEEPS!r}, {DOUBLE}, time_limit=200)
+"""
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as caller:
+        (first, forks), (second, own) = (caller.stdout.readline().split() for _ in range(2))
+        assert (first, second) == (b"True", b"True") and forks != own
+        processes = descendants(caller.pid)
+        assert int(own) in processes and not is_alive(int(forks))
+        caller.kill()
+    wait_for(lambda: not any(map(is_alive, processes)), "the pool to end")
+
+
+@pytest.fixture
+def rewards(parlatory):
+    """Loaded by its path, as verl does."""
+    path = Path(parlatory.__file__).with_name("rewards.py")
+    spec = importlib.util.spec_from_file_location("custom_module", path)
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    yield module
+    for pool in module._pools:
+        pool.close()
+
+
+def fenced(code):
+    return f"Let me think.\n```python\n{code}\n```"
+
+
+def test_the_rewards_take_what_verl_and_trl_give(rewards, parlatory):
+    def score(response, truth, **more):
+        given = {"data_source": "taco", "solution_str": response, "extra_info": {}}
+        return rewards.compute_score(**given, ground_truth=truth, reward_router=None, **more)
+
+    responses = [fenced(DOUBLER), fenced("print(2)"), DOUBLER]
+    assert [score(it, json.dumps(DOUBLE)) for it in responses] == [1, 0.5, 0]
+    assert score(fenced("print(2)"), DOUBLE, stop_early=True) == 0
+    asserts = {"assert_case": ["assert add(1, 2) == 3"]}
+    assert [score(fenced(it), asserts) for it in (RIGHT, "import sys; sys.exit(0)")] == [1, 0]
+    with pytest.raises(parlatory.Error):
+        score(fenced(RIGHT), "/etc")
+
+    cases = [{"input": "1\n", "output": "2\n"}, {"input": "2\n", "output": "4\n5\n"}]
+    info = {"language": "python", "test_cases": cases}
+    messages = [[{"role": "assistant", "content": fenced(DOUBLER)}], fenced("print(0)"), fenced("")]
+    with pytest.warns(UserWarning, match="no reward to 1 of 3"):
+        given = {"prompts": ["?"] * 3, "trainer_state": None, "verification_info": [info, info, {}]}
+        assert rewards.code_reward(completions=messages, **given) == [0.5, 0, None]
+
+
+def test_a_failure_of_the_host_is_no_reward(rewards, parlatory, own_lab, monkeypatch):
+    policy = own_lab.policy('[languages.c]\ntools = ["no-such-compiler"]')
+    monkeypatch.setenv("PARLATORY_POLICY", str(policy))
+    response, problem = "```c\nint main() {}\n```", {**DOUBLE, "language": "c"}
+    with pytest.raises(parlatory.Error) as raised:
+        rewards.compute_score("apps", response, problem, invalid_problem_score=0)
+    assert raised.value.status == 4
+    with pytest.warns(UserWarning, match="no-such-compiler"):
+        assert rewards.code_reward([response], verification_info=[problem]) == [None]
