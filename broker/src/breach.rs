@@ -27,6 +27,11 @@ pub enum Breach {
          reset with the declared seeds, in order"
     )]
     WrongSeed { index: u64, expected: Seed, sent: Seed },
+    #[error(
+        "the evaluator made one more reset than the {declared} that this run declares, with seed \
+         {sent:.100}; make fewer, or declare it. Only the first seed may be repeated at the end"
+    )]
+    UndeclaredReset { declared: u64, sent: Seed },
     #[error("the evaluator made more than the {allowed} resets that this run allows; make fewer")]
     SurplusReset { allowed: u64 },
     #[error("the evaluator never called the candidate; it must reset or execute it at least once")]

@@ -22,7 +22,7 @@ from itertools import accumulate
 TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
 if TYPE_CHECKING:
     from mmap import mmap
-    from typing import Any
+    from typing import Any, BinaryIO
 
 _MODULE = "frozen_candidate"
 _CHANNEL, _BUFFER = 3, 4
@@ -32,23 +32,30 @@ _MAX_DEPTH = 511
 # Far more of an error than the broker keeps, and far less than a frame.
 _MAX_ERROR = 1 << 20
 
+# How a reset starts if the evaluator wants the program's objects, and not its `handle`.
+_ADAPTER = b',"request":{"$adapter":'
+
 _buffer: mmap | None = None
 
 
 def serve(entrypoint: str) -> None:
     """Imports the entrypoint, then answers calls until the broker closes the channel."""
-    _prepare(entrypoint)
+    prepare(entrypoint)
     for fd in (_CHANNEL, _BUFFER):
         os.set_inheritable(fd, False)
     os.set_blocking(_CHANNEL, True)
     pid = os.getpid()
-    handle = _load(entrypoint)
-    _end_if_forked(pid)
     # The channel closes only with the process, so the broker never has to wait for the cause.
     with (
         open(_CHANNEL, "rb", buffering=1 << 16, closefd=False) as requests,
         open(_CHANNEL, "wb", buffering=1 << 16, closefd=False) as replies,
     ):
+        if _ADAPTER in requests.peek():  # type: ignore[attr-defined]
+            channel = Channel(requests, replies)
+            __import__("wrap_adapter").serve(channel, entrypoint, channel.receive()["$adapter"])
+            return
+        handle = _load(entrypoint)
+        _end_if_forked(pid)
         while line := requests.readline():
             call_id = line[: line.index(b",") + 1]
             try:
@@ -66,6 +73,30 @@ def serve(entrypoint: str) -> None:
             line, value, attachments = b"", b"", []
 
 
+class Channel:
+    """The broker, for `wrap_adapter`, which does not always reply from where it got the request."""
+
+    def __init__(self, requests: BinaryIO, replies: BinaryIO) -> None:
+        self.requests, self.replies = requests, replies
+
+    def receive(self) -> Any:
+        line = self.requests.readline()
+        self.call_id = line[: line.find(b",") + 1]
+        # An array can take a bytearray for its own, which saves a copy.
+        return _decode(line, bytearray) if line else None
+
+    def reply(self, value: object) -> None:
+        text, attachments = _encode(value)
+        self._send(_attach(attachments) if attachments else b"", b'"result":', text)
+
+    def fail(self, message: str, trace: str) -> None:
+        self._send(b'"error":', _error_members(message, trace))
+
+    def _send(self, *parts: bytes) -> None:
+        self.replies.writelines((self.call_id, *parts, b"}\n"))
+        self.replies.flush()
+
+
 def warm_up() -> None:
     """Runs the steps of a reset with a program of our own.
 
@@ -77,7 +108,7 @@ def warm_up() -> None:
     _flush_output()
 
 
-def _prepare(entrypoint: str) -> None:
+def prepare(entrypoint: str) -> None:
     """Makes the interpreter look as if it had been started for this program."""
     here = os.path.dirname(__file__)
     sys.argv[:] = [__file__, entrypoint]
@@ -159,11 +190,12 @@ _Decoder = json.JSONDecoder
 _dumps = json.JSONEncoder(allow_nan=False, separators=(",", ":"), default=_plain).encode
 
 
-def _decode(line: bytes) -> object:
+def _decode(line: bytes, kind: type = bytes) -> object:
     text = line.decode()
     if text.startswith('"attachments":', start := text.index(",") + 1):
         lengths = _loads(text[text.index("[", start) : text.index("]", start) + 1])
-        return _Decoder(object_hook=_hook(lengths), parse_int=_parse_int).decode(text)["request"]
+        decoder = _Decoder(object_hook=_hook(lengths, kind), parse_int=_parse_int)
+        return decoder.decode(text)["request"]
     try:
         return _loads(text)["request"]
     except ValueError:
@@ -179,11 +211,10 @@ def _mapped_buffer() -> mmap:
     return _buffer
 
 
-def _hook(lengths: list[int]) -> Callable[[dict[str, Any]], object]:
+def _hook(lengths: list[int], kind: type) -> Callable[[dict[str, Any]], object]:
     """Puts the request's attachments into it. A program that cannot use them raw gets base64."""
-    buffer = _mapped_buffer()
-    buffer.seek(0)
-    attachments = [buffer.read(length) for length in lengths]
+    buffer, ends = memoryview(_mapped_buffer()), accumulate(lengths)
+    attachments = [kind(buffer[end - it : end]) for it, end in zip(lengths, ends, strict=True)]
     if helper := sys.modules.get("parlatory_attachments"):
         return helper.object_hook(attachments)  # type: ignore[no-any-return]
     from binascii import b2a_base64
@@ -242,8 +273,11 @@ def _count(data: bytes, bracket: bytes) -> int:
 
 
 def _encode_error(error: Exception) -> bytes:
-    message, trace = _dumps(_clip(_message(error))), _dumps(_clip(_traceback(error)))
-    return f'{message},"traceback":{trace}'.encode()
+    return _error_members(_message(error), _traceback(error))
+
+
+def _error_members(message: str, trace: str) -> bytes:
+    return f'{_dumps(_clip(message))},"traceback":{_dumps(_clip(trace))}'.encode()
 
 
 def _clip(text: str) -> str:
@@ -261,8 +295,8 @@ def _message(error: Exception) -> str:
 
 def _traceback(error: Exception) -> str:
     """The traceback from the candidate's first frame on."""
-    frames = error.__traceback__
-    while frames and frames.tb_frame.f_code.co_filename.startswith((__file__, "<frozen importlib")):
+    frames, ours = error.__traceback__, (__file__, "/broker-code/", "<frozen importlib")
+    while frames and frames.tb_frame.f_code.co_filename.startswith(ours):
         frames = frames.tb_next
     try:
         from traceback import format_exception

@@ -1,154 +1,261 @@
-"""The entrypoint of a wrapped program. It does to the real objects what is done to their stand-ins.
+"""Does to a program's real objects what the evaluator does to their stand-ins.
 
-Nothing here is trusted: it shares a process with the program. A request is an `op` with encoded
-`args` and `kwargs`, and its reply has a `value` or says what was `raised`.
+The worker hands its channel to this module if the reset has the member `$adapter`. Nothing here is
+trusted: it shares a process with the program. A request is an `op` with encoded `args`. Its reply
+has a `value`, says what was `raised`, or is a `callback`, which a request to `resume` answers.
 """
 
 from __future__ import annotations
 
-import builtins
-import copy
-import inspect
-import io
-import operator
+import _signal  # type: ignore[import-not-found]
 import os
 import sys
-import traceback
-from collections.abc import Callable
-from contextlib import redirect_stdout
-from importlib.util import module_from_spec, spec_from_file_location
-from types import ModuleType
-from typing import Any
+from _thread import RLock, _local, get_ident  # type: ignore[attr-defined,unused-ignore]
 
-from wrap_codec import PROGRAM, Codec
+import wrap_context as context
+import wrap_errors
+import wrap_operations as operations
+from parlatory_tracebacks import prune
+from wrap_changes import Snapshot
+from wrap_codec import Codec, Seen
 
-_FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "wrapped")
-_FILE = os.path.join(_FOLDER, f"{PROGRAM}.py")
+TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
+if TYPE_CHECKING:
+    from typing import Any, Protocol
 
-# Every object that the evaluator has been told of, and its place in that list by its `id`.
-_objects: list[object] = []
-_numbers: dict[int, int] = {}
-# What each of the evaluator's threads last met, until it asks.
-_raised: dict[int, object] = {}
+    Message = dict[str, Any]
 
-
-def _refer(value: object) -> object:
-    number = _numbers.setdefault(id(value), len(_objects))
-    if number == len(_objects):
-        _objects.append(value)
-    own = {name for base in type(value).__mro__[:-1] for name in vars(base)}
-    return [number, [op for op in _OPERATIONS if f"__{op}__" in own]]
+    class Link(Protocol):
+        def receive(self) -> Message | None: ...
+        def send(self, reply: Message) -> None: ...
 
 
-_codec = Codec(_refer, lambda number: _objects[operator.index(number)])  # type: ignore[arg-type]
-
-
-def handle(request: dict[str, Any]) -> object:
-    op = request["op"]
-    if op == "reset":
-        _codec.shared = request["shared"]
-        _enter_folder()
-        return None
-    if op == "raised":
-        return {"raised": _raised.pop(request["caller"])}
-    try:
-        args, kwargs = _codec.decode(request["args"]), _codec.decode(request["kwargs"])
-        return {"value": _codec.encode(_OPERATIONS[op](*args, **kwargs))}
-    except Exception as error:
-        # These are answers. Any other goes through the worker, so that the run's record has it.
-        if isinstance(error, _ANSWERS.get(op, ())):
-            return {"raised": _describe(error)}
-        _raised[request["caller"]] = _describe(error)
-        raise
-
-
-def _enter_folder() -> None:
-    """Programs write where they stand, and open shared files by relative names."""
-    sys.path.insert(0, _FOLDER)
-    os.mkdir("/tmp/work")
-    os.chdir("/tmp/work")
-    for name in os.listdir(_FOLDER):
-        os.symlink(os.path.join(_FOLDER, name), name)
-
-
-def _describe(error: Exception) -> object:
-    """The built-in classes of an exception, nearest first, its arguments, its text and its line."""
-    classes = [it.__name__ for it in type(error).__mro__ if vars(builtins).get(it.__name__) is it]
-    frames = traceback.walk_tb(error.__traceback__)
-    lines = [line for frame, line in frames if frame.f_code.co_filename == _FILE]
-    if isinstance(error, SyntaxError) and error.filename == _FILE and error.lineno:
-        lines.append(error.lineno)
-    text = str(error)
-    is_plain = type(error).__name__ == classes[0] and not getattr(error, "filename", None)
-    is_plain &= all(type(it) in (str, bytes, int) for it in error.args)
-    arguments = _codec.encode(list(error.args) if is_plain else [text])
-    return [classes, arguments, text, lines[-1] if lines else 0]
-
-
-def _load(name: str = PROGRAM) -> ModuleType:
-    """Runs the program afresh, as each load of a file by its path does."""
-    spec = spec_from_file_location(name, _FILE)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[name] = module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
-
-def _main(arguments: list[str], stdin: bytes) -> object:
-    """Runs it as a script. Returns the module, its standard output and its exit status."""
-    stdout = io.TextIOWrapper(output := io.BytesIO(), "utf-8", write_through=True)
-    saved = sys.argv, sys.stdin, sys.modules["__main__"]
-    sys.argv, sys.stdin = [_FILE, *arguments], io.TextIOWrapper(io.BytesIO(stdin), "utf-8")
-    try:
-        with redirect_stdout(stdout):
-            return _load("__main__"), output.getvalue(), None
-    except SystemExit as end:
-        return None, output.getvalue(), end.code if isinstance(end.code, int) else bool(end.code)
-    finally:
-        sys.argv, sys.stdin, sys.modules["__main__"] = saved
-
-
-def _names(module: ModuleType) -> list[str]:
-    """What the program defines, or has imported by name."""
-    items = vars(module).items()
-    return [name for name, it in items if name[:2] != "__" and not isinstance(it, ModuleType)]
-
-
-def _signature(function: Callable[..., object]) -> object:
-    parameters = inspect.signature(function).parameters.values()
-    return [(it.name, int(it.kind), it.default is not it.empty) for it in parameters]
-
-
-def _array(value: object) -> object:
-    import numpy as np
-
-    return np.asarray(value)
-
-
-_OPERATIONS: dict[str, Callable[..., object]] = {
-    "load": _load,
-    "main": _main,
-    "names": _names,
-    "signature": _signature,
-    "getattr": getattr,
-    "setattr": setattr,
-    "dir": dir,
-    "copy": copy.copy,
-    "deepcopy": copy.deepcopy,
-    "call": lambda function, /, *args, **kwargs: function(*args, **kwargs),
-    "instancecheck": lambda kind, value: isinstance(value, kind),
-    "len": len,
-    "iter": iter,
-    "next": next,
-    "getitem": operator.getitem,
-    "setitem": operator.setitem,
-    "delitem": operator.delitem,
-    "bool": bool,
-    "int": int,
-    "float": float,
-    "str": str,
-    "array": _array,
-    "enter": lambda manager: manager.__enter__(),
-    "exit": lambda manager: manager.__exit__(None, None, None),
-}
+# No program has a use for it.
+INTERRUPT = _signal.SIGRTMAX - 1
+# These are answers. Any other exception goes into the run's record.
 _ANSWERS = {"getattr": AttributeError, "next": StopIteration, "getitem": IndexError}
+
+# The entrypoint, and the reset's `$adapter`.
+settings: dict[str, Any] = {}
+_here = _local()
+# The callers that have a call under way, in the order of its start.
+_active: list[Caller] = []
+
+
+class Interrupted(BaseException):
+    """The evaluator has given up on the call."""
+
+
+class Unsupported(TypeError):
+    """The program has tried what it could do only in the evaluator's own process."""
+
+    def __init__(self, what: str, text: str) -> None:
+        super().__init__(text)
+        self.what = what
+
+
+def _resolve(reference: object) -> object:
+    if type(reference) is int:
+        return operations.objects[reference]
+    import wrap_stubs
+
+    return wrap_stubs.of(reference)
+
+
+codec = Codec(operations.refer, _resolve)
+codec.borrows = True
+
+
+class Caller:
+    """One of the evaluator's threads. A thread of the program does its calls."""
+
+    def __init__(self, link: Link) -> None:
+        self.link, self.lock = link, RLock()
+        self.pid, self.thread = os.getpid(), get_ident()
+        # The number of the last request, and of the one that is to be interrupted.
+        self.serial, self.abandoned = 0, -1
+
+    def serve(self) -> None:
+        _here.caller, self.thread = self, get_ident()
+        while True:
+            try:
+                if (request := self._receive()) is None:
+                    return
+                self._answer(request)
+            except Interrupted:
+                continue
+
+    def call_back(self, message: Message) -> Message:
+        """The evaluator's function may itself call the program before it returns."""
+        with self.lock:
+            if self not in _active or os.getpid() != self.pid:
+                raise Unsupported("process", "a callback works only in the process that got it")
+            self.link.send({**message, **context.printed(), "serial": self.serial})
+            while (request := self._receive()) and request["op"] != "resume":
+                self._answer(request)
+            if request is None:
+                raise Interrupted
+            return request
+
+    def is_abandoned(self) -> bool:
+        return self.abandoned == self.serial and self in _active
+
+    def _receive(self) -> Message | None:
+        request = self.link.receive()
+        self.serial = request.get("serial", 0) if request else 0
+        return request
+
+    def _answer(self, request: Message) -> None:
+        # It answers a callback of a call that was interrupted.
+        if request["op"] == "resume":
+            self.link.send({"token": request.get("token"), "serial": self.serial})
+            return
+        _active.append(self)
+        try:
+            reply = _perform(request)
+        except Interrupted:
+            return
+        except BaseException as error:
+            end(error)
+        finally:
+            if os.getpid() != self.pid:
+                end(SystemExit())
+            with self.lock:
+                _active.remove(self)
+        with self.lock:
+            self.link.send({**reply, "serial": self.serial})
+
+
+class BrokerLink:
+    """The worker's channel. From the first call that may overlap another, a dispatcher reads it."""
+
+    def __init__(self, channel: Any) -> None:
+        self.channel = channel
+        self.queue: Link | None = None
+        # What each caller last met, until it asks.
+        self.raised: dict[str, Message] = {}
+
+    def receive(self) -> Message | None:
+        if self.queue is None:
+            request = self.next_request()
+            if request is None or "overlaps" not in request:
+                return request
+            import wrap_dispatcher
+
+            self.queue = wrap_dispatcher.start(self, _main, request)
+        return self.queue.receive()
+
+    def send(self, reply: Message) -> None:
+        (self.reply if self.queue is None else self.queue.send)(reply)
+
+    def next_request(self) -> Message | None:
+        while request := self.channel.receive():
+            self.caller = str(request.get("caller"))
+            if request["op"] != "raised":
+                return request  # type: ignore[no-any-return]
+            self.channel.reply(self.raised.pop(self.caller))
+        return None
+
+    def reply(self, reply: Message) -> None:
+        reply.pop("serial", None)
+        if (failure := reply.pop("failure", None)) is None:
+            self.channel.reply(reply)
+        else:
+            self.raised[self.caller] = reply
+            self.channel.fail(*failure)
+
+
+_main: Caller
+
+
+def serve(channel: Any, entrypoint: str, options: dict[str, Any]) -> None:
+    global _main
+    prepare({**options, "entrypoint": entrypoint, "has_channel": True})
+    # Programs write where they stand, and open shared files by relative names.
+    for name in options.get("links", ()):
+        os.symlink(os.path.join(os.path.dirname(entrypoint), name), name)
+    channel.reply(None)
+    _main = Caller(BrokerLink(channel))
+    _main.serve()
+
+
+def prepare(given: dict[str, Any]) -> None:
+    """Call it on the main thread of each process that runs the program."""
+    settings.update(given)
+    codec.shared = operations.shared = settings["shared"]
+    operations.entrypoint = settings["entrypoint"]
+    _active.clear()
+    _signal.signal(INTERRUPT, _interrupt)
+
+
+def call_back(message: Message) -> Message:
+    """A thread that the program has started calls back as part of the newest call."""
+    caller: Caller | None = getattr(_here, "caller", None) or next(reversed(_active), None)
+    if caller is None:
+        raise Unsupported("process", "a callback works only while the evaluator waits for a call")
+    return caller.call_back(message)
+
+
+def end(error: BaseException) -> None:
+    """Ends the process from any thread, with the status that `error` would give it."""
+    code = error.code if isinstance(error, SystemExit) else repr(error)
+    if code is not None and not isinstance(code, int):
+        print(code, file=sys.__stderr__)
+    context.flush()
+    os._exit(code & 0xFF if isinstance(code, int) else int(code is not None))
+
+
+def _interrupt(*_: object) -> None:
+    if _here.caller.is_abandoned():
+        raise Interrupted
+
+
+def _perform(request: Message) -> Message:
+    op, own = request["op"], codec.but(seen=Seen())
+    snapshot, hands_back = None, request.get("hands_back")
+    reply: Message = {}
+    try:
+        context.enter(request)
+        args, kwargs = own.decode(request["args"])
+        # One of them is the dict of keywords.
+        if hands_back and own.seen and len(own.seen.objects) > 1:
+            snapshot = Snapshot(own, quick="timed" in request)
+        value = operations.find(op)(*args, **kwargs)
+        if snapshot and (hands_back == "always" or value is None):
+            reply["changes"], snapshot = snapshot.changes(), None
+        reply["value"] = (own if "changes" in reply else codec.but(seen=Seen())).encode(value)
+    except Exception as error:
+        reply = _failure(error, is_answer=isinstance(error, _ANSWERS.get(op, ())))
+        if snapshot and hands_back == "always":
+            reply["changes"], snapshot = snapshot.changes(), None
+    if snapshot and snapshot.has_changed():
+        reply["changed"] = True
+    return {**reply, **context.leave()}
+
+
+def _failure(error: Exception, is_answer: bool) -> Message:
+    path, line, step = settings["entrypoint"], 0, error.__traceback__
+    while step is not None:
+        line = step.tb_lineno if step.tb_frame.f_code.co_filename == path else line
+        step = step.tb_next
+    if isinstance(error, SyntaxError) and error.filename == path and error.lineno:
+        line = error.lineno
+    text, file = str(error), getattr(error, "filename", None)
+    is_plain = not file and all(type(it) in (str, bytes, int) for it in error.args)
+    arguments = codec.encode(list(error.args) if is_plain else [text])
+    classes = wrap_errors.ancestry(type(error), codec.shared, operations.number)
+    reply: Message = {"raised": [classes, arguments, text, line]}
+    if isinstance(error, Unsupported):
+        reply["unsupported"] = error.what
+    elif isinstance(error, ModuleNotFoundError | NameError):
+        reply["missing"] = str(error.name)
+    elif isinstance(error, FileNotFoundError):
+        reply["missing"] = str(file or text.removesuffix(" not found."))
+    if type(token := getattr(error, "_callback_token", None)) is int:
+        reply["token"] = token
+    if not is_answer:
+        from traceback import format_exception
+
+        trace = "".join(format_exception(prune(error)))
+        reply["failure"] = [f"{type(error).__name__}: {text}", trace]
+    return reply

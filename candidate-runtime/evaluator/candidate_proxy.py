@@ -43,7 +43,7 @@ _idle: dict[tuple[int, str], list[socket.socket]] = {}
 _last: list[object] = []
 _calls: set[tuple[str, int]] = set()
 _CALLERS = 3
-_OURS = ("/candidate_proxy.py", "/parlatory_process.py")
+_OURS = (__file__, "/broker-code/", f"{_HELPERS}/")
 _ANNOUNCEMENT = b'{"jsonrpc":"2.0","id":1,"attachments":'
 _dumps = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
 
@@ -85,21 +85,21 @@ def execute(
     stdin: str | bytes = "", args: Iterable[str] = (), files: Files = None, **options: Any
 ) -> Execution:
     """Runs the program as a whole process in a new jail. `parlatory_process` has the details."""
-    done: Execution = _process_module().execute(_call, stdin, args, files, **options)
+    done: Execution = _helper("parlatory_process").execute(_call, stdin, args, files, **options)
     return done
 
 
 def start(args: Iterable[str] = (), files: Files = None, **options: Any) -> Process:
     """The same, but returns at once, so that the evaluator can talk to the process."""
-    process: Process = _process_module().Process(_call, args, files, **options)
+    process: Process = _helper("parlatory_process").Process(_call, args, files, **options)
     return process
 
 
-def _process_module() -> Any:
+def _helper(name: str) -> Any:
     # An evaluator may give its subprocess an empty environment.
     if _HELPERS not in sys.path:
         sys.path.append(_HELPERS)
-    return __import__("parlatory_process")
+    return __import__(name)
 
 
 def _call(
@@ -130,7 +130,7 @@ def _is_reset(request: object) -> bool:
 
 def _note_callers() -> None:
     frame = sys._getframe(1).f_back
-    while frame and frame.f_code.co_filename.endswith(_OURS):
+    while frame and frame.f_code.co_filename.startswith(_OURS):
         frame = frame.f_back
     for _ in range(_CALLERS):
         if frame is None:
@@ -231,9 +231,9 @@ def _unwrap(line: bytearray, attachments: list[memoryview]) -> tuple[Any, Simple
             return result, SimpleNamespace(**reply.get("usage", {}))
         case {"error": {"data": {"kind": "timeout"}}}:
             fault = CandidateOperationTimeout("candidate operation canceled; reset required")
-        case {"error": {"message": str(message), "data": {"kind": str()}}}:
+        case {"error": {"message": str(message), "data": {"kind": str(kind)}}}:
             fault = RuntimeError(message)
-            vars(fault)["is_candidate_fault"] = True
+            vars(fault).update(is_candidate_fault=True, kind=kind)
         case {"error": {"message": str(message)}}:
             raise RuntimeError(message)
         case _:
@@ -275,6 +275,7 @@ def _note_blame(
             judge = run_path("/broker-code/proxy_blame.py")["is_candidates"]
             role = "candidate" if judge(error, _last, _calls) else "evaluator"
             open(f"/tmp/.blame-{role}", "w").close()
+        trace = _helper("parlatory_tracebacks").prune(error).__traceback__
     except Exception:
         pass  # The supervisor then goes by how the last call ended.
     _earlier_hook(kind, error, trace)

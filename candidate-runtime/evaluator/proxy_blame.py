@@ -12,7 +12,7 @@ from types import TracebackType
 
 # What a value of the wrong type, size or keys raises where it is used.
 _SHAPE_ERRORS = (TypeError, LookupError, AttributeError, ValueError)
-_LIBRARY = re.compile(r"^<|/lib(64)?/python3|/(site|dist)-packages/")
+_LIBRARY = re.compile(r"^<|^/(broker|helper)-code/|/lib(64)?/python3|/(site|dist)-packages/")
 _MAX_PARTS = 100_000
 
 

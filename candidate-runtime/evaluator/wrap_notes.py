@@ -6,35 +6,106 @@ A note is a file, because an evaluator may catch any exception, and in any proce
 from __future__ import annotations
 
 import json
-from pathlib import Path
-from typing import Any, Literal
+import os
+from posix import close
+from posix import read as read_bytes
+from posix import write as write_bytes
 
-RESULTS = Path("/results")
-SETTINGS: dict[str, Any] = json.loads(Path(__file__).with_name(".wrap.json").read_bytes())
+TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
+if TYPE_CHECKING:
+    from typing import Any, Literal, NoReturn
 
-# fault    the program sent what it may not
-# raised   its last call ended in an exception
-# told     it has been given data, which its messages could now repeat
-# refused  the evaluator tried to send what cannot be sent
-# read     it read the stand-in as text
-# died     it ended in an exception
-Note = Literal["fault", "raised", "told", "refused", "read", "died"]
+    # fault       the program did what it may not
+    # stop        the evaluator did what cannot be done across the jails
+    # raised      the program's last call ended in an exception
+    # told        it has been given data, which its messages could now repeat
+    # changed     it has changed an argument, of which the evaluator kept its own copy
+    # diverged    the evaluator has changed its copy of a value that the program holds
+    # text        the evaluator holds text of the program's, which must not run here
+    # file        a file has come back from the program
+    # seeded      the evaluator has seeded a global generator
+    # timed       it has read a clock around a call
+    # brief       those calls were too brief to be timed well
+    # overlapped  a call may still be under way
+    # missing     a line for each variable, file or module that was looked for in vain
+    # died        the evaluator ended in an exception
+    # streams     which files the jail's own standard streams are
+    Note = Literal[
+        "fault", "stop", "raised", "told", "changed", "text", "file", "seeded", "timed", "brief",
+        "overlapped", "missing", "died", "streams", "diverged",
+    ]  # fmt: skip
+
+DIRECTORY = "/dev/shm/.parlatory"
+# A file `PID.NAME` for each of the evaluator's processes that has one of the program's.
+PROCESSES = f"{DIRECTORY}/processes"
+# The program's real text.
+SOURCE = "/broker-code/.program"
+ONE_JAIL = "To run both in one jail, where the score is not protected, use --one-jail"
+
+_MAX_BYTES = 1 << 20
+# Other modules replace these, to watch the evaluator.
+_open, _access = os.open, os.access
+_known: set[str] = set()
 
 
-def write(note: Note, text: str = "") -> None:
-    _path(note).write_text(text, "utf-8", "replace")
+def _read(path: str) -> bytes:
+    fd = _open(path, os.O_RDONLY)
+    try:
+        return read_bytes(fd, _MAX_BYTES)
+    finally:
+        close(fd)
+
+
+SETTINGS: dict[str, Any] = json.loads(_read("/broker-code/.wrap.json"))
+
+
+def write(note: Note, text: str = "", flags: int = os.O_TRUNC) -> None:
+    fd = _open(f"{DIRECTORY}/{note}", os.O_WRONLY | os.O_CREAT | flags)
+    write_bytes(fd, text.encode(errors="replace"))
+    close(fd)
+
+
+def mark(note: Note) -> None:
+    """For a note that has no text, and is never erased."""
+    if note not in _known:
+        write(note)
+        _known.add(note)
+
+
+def is_marked(note: Note) -> bool:
+    if note not in _known and _access(f"{DIRECTORY}/{note}", os.F_OK):
+        _known.add(note)
+    return note in _known
 
 
 def read(note: Note) -> str | None:
     try:
-        return _path(note).read_text("utf-8", "replace")
+        return _read(f"{DIRECTORY}/{note}").decode(errors="replace")
     except FileNotFoundError:
         return None
 
 
 def erase(note: Note) -> None:
-    _path(note).unlink(missing_ok=True)
+    try:
+        os.unlink(f"{DIRECTORY}/{note}")
+    except FileNotFoundError:
+        pass
 
 
-def _path(note: Note) -> Path:
-    return RESULTS / f"{note}.note"
+def fail(note: Note, why: str, kind: type[Exception] = TypeError) -> NoReturn:
+    """Fails the evaluation, even if the evaluator catches the exception. The first cause wins."""
+    if read("fault") is None and read("stop") is None:
+        write(note, why)
+    raise kind(why)
+
+
+def miss(kind: str, name: str) -> None:
+    """The host knows whether it has what the jail lacks."""
+    if (line := json.dumps([kind, name[:4096]]) + "\n") not in _known and len(_known) < 200:
+        _known.add(line)
+        write("missing", line, os.O_APPEND)
+
+
+def register(name: str) -> None:
+    """The driver ends the program's process of this name when this one has ended."""
+    close(_open(f"{PROCESSES}/{os.getpid()}.{name}", os.O_WRONLY | os.O_CREAT))

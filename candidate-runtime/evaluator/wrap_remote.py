@@ -1,222 +1,210 @@
-"""The program's objects, as a wrapped evaluator holds them, and the calls that reach them."""
+"""The program's objects, as the evaluator holds them.
+
+An operation is forwarded, or fails as it would natively, or stops the evaluation. It never gives an
+answer that the real object might not.
+"""
 
 from __future__ import annotations
 
-import builtins
-import functools
-import inspect
-import os
-import threading
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, NoReturn
-from weakref import WeakValueDictionary
+import sys
+import types
 
-import candidate_proxy
-import wrap_notes as notes
-from wrap_codec import Codec, NonFinite
+TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
 
-# An evaluator may give its subprocess an empty environment.
-os.environ.setdefault("AGENTIC_CANDIDATE_SOCKET", "/broker/candidate.sock")
+    from wrap_session import Session
 
-_QUOTED_CHARACTERS = 500
 # No other special name is ever looked up in the program. numpy would take its
 # `__array_interface__`, for one, as an address in this process.
-_DESCRIPTIONS = ("__name__", "__qualname__", "__version__")
+_DESCRIPTIONS = frozenset(
+    f"__{name}__"
+    for name in """name qualname version annotations code defaults kwdefaults func self
+    members""".split()
+)
+_FORWARDED = """call len iter next reversed enter getitem setitem delitem bool int float index
+    complex round neg pos abs invert repr format""".split()
+_KINDS = {
+    it.__name__: it
+    for it in (type, types.FunctionType, types.MethodType, types.GeneratorType, types.ModuleType)
+}
+# An evaluator that finds an object to be one of these takes it for data, which cannot change.
+_DATA = {"list", "tuple", "dict", "set", "frozenset", "deque", "int", "float", "str", "bytes"}
+_DATA |= {"ndarray", "generic", "PandasObject", "Tensor", "Array", "_spbase", "date", "time"}
+_ADVICE = "It must return plain data, or a dataclass or enum of a module that both sides share"
 
 
 class Remote:
-    """An object in the program's jail. It equals only itself, and has no order or arithmetic."""
+    """An object in the program's jail."""
 
-    __slots__ = ("__reference__", "__weakref__")
-    __reference__: tuple[int, list[str]]
+    __slots__ = ("__number__", "__weakref__")
+    __number__: int
+    # Each class that the program describes has a subclass, with these.
+    __session__: Session
+    __ancestry__: list[Any]
 
     def __getattr__(self, name: str) -> Any:
+        if name == "__dict__":
+            members = dict(self.__session__.ask("getattr", self, name))
+            return {key: it for key, it in members.items() if not is_special(key)}
+        if name == "__bases__" and self.__class__ is type:
+            return (_local_base(self, self.__session__.ask("bases", self)) or object,)
         if is_special(name) and name not in _DESCRIPTIONS:
             raise AttributeError(f"{name} is not forwarded to the program")
-        return ask("getattr", self, name)
+        return self.__session__.ask("getattr", self, name)
 
     def __setattr__(self, name: str, value: object) -> None:
-        ask("setattr", self, name, value)
+        self.__session__.ask("setattr", self, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        self.__session__.ask("delattr", self, name)
 
     def __dir__(self) -> Any:
-        return ask("dir", self)
+        return self.__session__.ask("dir", self)
 
     def __repr__(self) -> str:
-        return f"<object {self.__reference__[0]} of the program>"
+        return f"<object {self.__number__} of the program>"
 
     def __str__(self) -> Any:
-        return ask("str", self)
+        return self.__session__.ask("str", self)
 
     def __copy__(self) -> Any:
-        return ask("copy", self)
+        return self.__session__.ask("copy", self)
 
     def __deepcopy__(self, memo: object) -> Any:
-        return ask("deepcopy", self)
+        return self.__session__.ask("deepcopy", self)
 
-    def __reduce__(self) -> Any:
-        """The evaluator's own processes all speak to one program, and can pass its objects on."""
-        return _resolve, (self.__reference__,)
+    def __reduce_ex__(self, protocol: object) -> Any:
+        return self.__session__.reduce(self)
+
+    def __mro_entries__(self, bases: object) -> Any:
+        self.__session__.stop("the evaluator subclasses a class of the program, in the other jail")
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance` asks this when the real type does not match."""
+        kind = type(self)
+        for module, name in kind.__ancestry__:
+            if module == "builtins" and name in _KINDS:
+                return _KINDS[name]
+        if "__local__" not in vars(kind):
+            base = _local_base(self, kind.__ancestry__)
+            # It answers `isinstance`, and cannot be made.
+            members = {"__new__": None, "__module__": __name__}
+            kind.__local__ = base and type(base)(kind.__name__, (base,), members)  # type: ignore[attr-defined]
+        return vars(kind)["__local__"] or kind
 
     @property
-    def __signature__(self) -> inspect.Signature:
+    def __signature__(self) -> Any:
         """A default value shows as `...`."""
-        parameter: Any = inspect.Parameter
+        inspect = __import__("inspect")
+        parameter = inspect.Parameter
         return inspect.Signature(
             [
                 parameter(name, kind, default=... if has_default else parameter.empty)
-                for name, kind, has_default in ask("signature", self)
+                for name, kind, has_default in self.__session__.ask("signature", self)
             ]
         )
+
+
+def is_remote(value: object) -> bool:
+    return issubclass(type(value), Remote)
 
 
 def is_special(name: str) -> bool:
     return name.startswith("__") and name.endswith("__")
 
 
+def class_for(session: Session, description: dict[str, Any]) -> type[Remote]:
+    """It has the special methods that the program says its own class has."""
+    name, has, fields = description["name"], description["has"], description["fields"]
+    ancestry = [(module, base) for module, base in description["bases"]]
+    words = [name, *has, *fields, *(word for entry in ancestry for word in entry)]
+    if any(type(word) is not str for word in words):
+        raise ValueError("not a description")
+    members: dict[str, object] = {
+        f"__{op}__": _SPECIAL.get(op) or _unfaithful(op) for op in has if op in _OPERATIONS
+    }
+    members |= {"__slots__": (), "__session__": session, "__ancestry__": ancestry}
+    members["__doc__"] = property(lambda self: session.ask("getattr", self, "__doc__"))
+    # Python's own callables compare by identity, although they have the method.
+    if any(it in ancestry for it in (("builtins", "method"), ("builtins", "code"))):
+        members = {key: it for key, it in members.items() if key not in ("__eq__", "__ne__")}
+    elif "eq" in has:
+        members["__hash__"] = _unfaithful("hash")
+    if fields:
+        members["__dataclass_fields__"] = {it: _field(it) for it in fields if not is_special(it)}
+    return type(name if name.isidentifier() else "Remote", (Remote,), members)
+
+
+def _field(name: str) -> object:
+    dataclasses = __import__("dataclasses")
+    field = dataclasses.field()
+    field.name, field._field_type = name, dataclasses._FIELD
+    return field
+
+
+def _local_base(remote: Remote, ancestry: Any) -> Any:
+    """The nearest of these classes that the evaluator has imported, beyond the standard library."""
+    session = remote.__session__
+    found = [getattr(sys.modules.get(it), "__dict__", {}).get(name) for it, name in ancestry]
+    classes: list[Any] = [it for it in found if issubclass(type(it), type)]
+    if any(base.__name__ in _DATA for it in classes for base in it.__mro__):
+        why = "the evaluator checks the type of a container that stays in the program's jail"
+        session.fault(f"{why}. {_ADVICE}", TypeError)
+    ignored = (*sys.stdlib_module_names, "__main__", "evaluation_module", __name__)
+    return next((it for it in classes if it.__module__.partition(".")[0] not in ignored), None)
+
+
 def _forward(op: str) -> Callable[..., Any]:
-    return lambda self, /, *args, **kwargs: ask(op, self, *args, **kwargs)
+    return lambda self, /, *args, **kwargs: self.__session__.ask(op, self, *args, **kwargs)
+
+
+def _unfaithful(op: str) -> Callable[..., Any]:
+    """To forward it would show the program the other operand, and let it choose the result."""
+
+    def method(self: Remote, *_: object) -> None:
+        why = f"the program's own __{op}__ would decide the result for one of its objects"
+        self.__session__.fault(f"{why}. {_ADVICE}", TypeError)
+
+    return method
 
 
 def _exit(self: Remote, *_: object) -> None:
     """The program learns nothing of the evaluator's exception, and cannot swallow it."""
-    ask("exit", self)
+    self.__session__.ask("exit", self)
 
 
 def _array(self: Remote, dtype: object = None, copy: object = None) -> Any:
-    return ask("array", self)
+    return self.__session__.ask("array", self)
 
 
-def _instancecheck(self: Remote, value: object) -> bool:
-    return isinstance(value, Remote) and ask("instancecheck", self, value) is True
+def _instancecheck(self: Remote, value: Any) -> bool:
+    if is_remote(value):
+        return self.__session__.ask("instancecheck", self, value) is True
+    bases = [name for _, name in self.__session__.ask("bases", self)]
+    if "tuple" in bases and isinstance(value, tuple) and hasattr(self, "_fields"):
+        return bool(getattr(value, "_fields", None) == tuple(self._fields))
+    if any(it.__name__ in bases for it in type(value).__mro__):
+        why = "the evaluator asks for the class of a value, which arrived as plain data without it"
+        self.__session__.stop(f"{why}. Define the class in a module that both sides share")
+    return False
 
 
-# A remote object has those of these that the real one has. `in` falls back on iteration, and so
-# compares on this side.
-_PROTOCOLS: dict[str, Callable[..., Any]] = {
-    **{op: _forward(op) for op in ("call", "len", "iter", "next", "enter")},
-    **{op: _forward(op) for op in ("getitem", "setitem", "delitem")},
-    **{op: _forward(op) for op in ("bool", "int", "float")},
+def _subclasscheck(self: Remote, other: object) -> bool:
+    return is_remote(other) and self.__session__.ask("subclasscheck", self, other) is True
+
+
+_SPECIAL: dict[str, Callable[..., Any]] = {
+    **{op: _forward(op) for op in _FORWARDED},
     "exit": _exit,
     "array": _array,
     "instancecheck": _instancecheck,
+    "subclasscheck": _subclasscheck,
 }
-_remotes: WeakValueDictionary[int, Remote] = WeakValueDictionary()
-
-
-@functools.cache
-def _class_with(protocols: frozenset[str]) -> type[Remote]:
-    methods = {f"__{op}__": _PROTOCOLS[op] for op in protocols}
-    return type("Remote", (Remote,), {"__slots__": (), **methods})
-
-
-def _resolve(reference: object) -> Remote:
-    match reference:
-        case [int(number), list(claimed)]:
-            protocols = frozenset(_PROTOCOLS.keys() & claimed)
-        case _:
-            raise ValueError("not a reference")
-    remote = _class_with(protocols)()
-    object.__setattr__(remote, "__reference__", (number, sorted(protocols)))
-    return _remotes.setdefault(number, remote)
-
-
-def _refer(value: object) -> object:
-    if isinstance(value, Remote):
-        return value.__reference__[0]
-    if callable(value):
-        why = (
-            "a callback cannot be passed to the program: it would run the evaluator's code at the "
-            "program's command, and calls go only one way. Pass data, or put the function in a "
-            "module that the program imports, and name that with --share"
-        )
-    else:
-        why = (
-            f"an instance of {type(value).__name__} cannot be passed to the program: only data "
-            "crosses. An enum, dataclass or named tuple does if --share names its module"
-        )
-    notes.write("refused", why)
-    raise TypeError(why)
-
-
-_codec = Codec(_refer, _resolve, notes.SETTINGS["shared"], notes.SETTINGS["allow_non_finite"])
-# What this process has last put in two of the notes, to spare each call a file.
-_has_told = _has_raised = False
-
-
-def ask(op: str, /, *args: object, **kwargs: object) -> Any:
-    """Has the adapter do `op`, and returns or raises what that did."""
-    try:
-        return ask_leniently(op, *args, **kwargs)
-    except NonFinite as error:
-        _fault(f"{error}, which would pass a check that only compares")
-
-
-def ask_leniently(op: str, /, *args: object, **kwargs: object) -> Any:
-    """The same, but a non-finite number only raises NonFinite."""
-    global _has_told, _has_raised
-    caller = threading.get_native_id()
-    forms = {"args": _codec.encode(list(args)), "kwargs": _codec.encode(kwargs)}
-    if not _has_told and _holds_data(op, args, kwargs):
-        notes.write("told")
-        _has_told = True
-    try:
-        reply = candidate_proxy.handle({"op": op, "caller": caller, **forms})
-    except RuntimeError:
-        reply = candidate_proxy.handle({"op": "raised", "caller": caller})
-    match reply:
-        case {"value": form}:
-            if _has_raised:
-                notes.erase("raised")
-                _has_raised = False
-            return _decode(form)
-        case {"raised": [list(classes), list(arguments), str(text), int(line)]}:
-            error = _exception(op, classes, _decode(arguments), text)
-            if op not in ("next", "getitem") or not isinstance(error, StopIteration | IndexError):
-                notes.write("raised", _public(error, text, line))
-                _has_raised = True
-            raise error
-    _fault("the program sent a malformed reply")
-
-
-def _holds_data(op: str, args: tuple[object, ...], kwargs: dict[str, object]) -> bool:
-    """The name of an attribute is no secret."""
-    return op != "getattr" and (bool(kwargs) or any(not isinstance(it, Remote) for it in args))
-
-
-def _decode(form: object) -> Any:
-    try:
-        return _codec.decode(form)
-    except NonFinite:
-        raise
-    except ValueError:
-        _fault("the program sent a malformed value")
-
-
-def _fault(why: str) -> NoReturn:
-    notes.write("fault", why)
-    raise ValueError(why)
-
-
-def _exception(op: str, classes: list[object], arguments: list[object], text: str) -> Exception:
-    """An instance of the first built-in class that can be had. None can end the evaluator."""
-    if not all(type(it) in (str, bytes, int) for it in arguments):
-        arguments = [text]
-    for name in classes:
-        kind = vars(builtins).get(name) if isinstance(name, str) else None
-        if not (isinstance(kind, type) and issubclass(kind, Exception)):
-            continue
-        # It would quietly cut short the evaluator's `map(function, cases)`.
-        if kind is StopIteration and op != "next":
-            return RuntimeError("the program raised StopIteration")
-        with suppress(Exception):
-            # A SyntaxError's further arguments name a file, which a traceback would quote.
-            return kind(text) if issubclass(kind, SyntaxError) else kind(*arguments)
-    return RuntimeError(text)
-
-
-def _public(error: Exception, text: str, line: int) -> str:
-    """Once the program has had data, its own words could carry that to the model."""
-    where = f" at line {line}" if 0 < line < 100_000 else ""
-    words = f": {text[:_QUOTED_CHARACTERS]}" if text and notes.read("told") is None else ""
-    return f"the program raised {type(error).__name__}{where}{words}"
+_OPERATIONS = {*_SPECIAL, *"contains eq ne lt le gt ge await".split()} | {
+    side + name
+    for side in ("", "r", "i")
+    for name in "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift".split()
+}

@@ -18,15 +18,47 @@ import symtable
 import sys
 import tempfile
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 SETTINGS: dict[str, Any] = {}
 _SCORE = "combined_score"
+_WALL_CLOCK = "--wall-clock-seconds"
 
 
-def _command(*words: str) -> list[str]:
-    start = [SETTINGS["parlatory"], "wrap", SETTINGS["evaluator"], *SETTINGS["flags"]]
+def _command(*words: str, flags: list[str] | None = None) -> list[str]:
+    start = [SETTINGS["parlatory"], "wrap", SETTINGS["evaluator"], *(flags or SETTINGS["flags"])]
     return [*start, *words, *([] if "--" in words else ["--"]), *SETTINGS["arguments"]]
+
+
+def _openevolves_timeout() -> float | None:
+    """OpenEvolve's evaluator loads this file, and so is among the callers."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if frame.f_globals.get("__name__") == "openevolve.evaluator":
+            config = getattr(frame.f_locals.get("self"), "config", None)
+            if isinstance(timeout := getattr(config, "timeout", None), int | float):
+                return timeout
+        frame = frame.f_back
+    return None
+
+
+_TIMEOUT = _openevolves_timeout()
+
+
+def _limited_flags() -> tuple[list[str], float | None]:
+    """The flags, with a wall clock that ends before OpenEvolve gives up, and a time to kill at."""
+    flags = list(SETTINGS["flags"])
+    if _TIMEOUT is None:
+        return flags, None
+    margin = min(max(_TIMEOUT / 20, 1), 10, _TIMEOUT / 2)
+    seconds = max(int(_TIMEOUT - margin), 1)
+    if _WALL_CLOCK in flags:
+        at = flags.index(_WALL_CLOCK)
+        seconds = min(seconds, int(flags[at + 1]))
+        del flags[at : at + 2]
+    # On a busy host, the wall clock runs slower than OpenEvolve's.
+    return [*flags, _WALL_CLOCK, str(seconds)], _TIMEOUT - margin / 4
 
 
 def _source(path: str) -> str:
@@ -44,17 +76,19 @@ def _main(words: list[str]) -> None:
     os.execv(SETTINGS["parlatory"], _command(*words))
 
 
-def _run(function: str, program_path: str) -> Any:
+def _run(function: str, program_path: str, /, **keywords: object) -> Any:
     """Never raises for a failure, which OpenEvolve would retry and then score as 0."""
     with tempfile.TemporaryDirectory() as directory:
         words = ["--program_path", program_path, "--results_dir", directory]
-        command = _command(*words, "--evaluator-function", function)
+        words += ["--evaluator-keywords", json.dumps(keywords)] if keywords else []
+        words += ["--evaluator-function", function]
+        flags, deadline = _limited_flags()
         try:
-            done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
+            printed = _output(_command(*words, flags=flags), deadline)
             metrics, artifacts = _results(Path(directory))
             # OpenEvolve's log would show only the score.
-            if metrics.get(_SCORE) == SETTINGS["worst_score"] and done.stdout:
-                print("parlatory:", done.stdout.decode().strip(), file=sys.stderr)
+            if metrics.get(_SCORE) == SETTINGS["worst_score"] and printed:
+                print("parlatory:", printed, file=sys.stderr)
         except OSError as error:
             print(f"error: parlatory gave no result: {error}", file=sys.stderr)
             metrics, artifacts = {_SCORE: SETTINGS["worst_score"]}, {}
@@ -63,6 +97,15 @@ def _run(function: str, program_path: str) -> Any:
     from openevolve.evaluation_result import EvaluationResult  # type: ignore[import-not-found]
 
     return EvaluationResult(metrics, artifacts)
+
+
+def _output(command: list[str], seconds: float | None) -> str:
+    """A command that is killed has left the worst score, and takes its jails with it."""
+    try:
+        pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
+        return str(subprocess.run(command, timeout=seconds, **pipes).stdout, "utf-8").strip()
+    except subprocess.TimeoutExpired:
+        return "stopped, since OpenEvolve's timeout has nearly passed"
 
 
 def _results(directory: Path) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -79,8 +122,9 @@ def _results(directory: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     return metrics, artifacts
 
 
-def evaluate(program_path: str) -> Any:
-    return _run(SETTINGS["function"], program_path)
+def evaluate(program_path: str, **keywords: object) -> Any:
+    """The keywords are OpenEvolve's `evaluator_args`."""
+    return _run(SETTINGS["function"], program_path, **keywords)
 
 
 def __getattr__(name: str) -> Any:

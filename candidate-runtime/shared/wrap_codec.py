@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 # The program's name as a module.
 PROGRAM = "candidate"
+PROGRAM_NAMES = (PROGRAM, "frozen_candidate")
 # A level takes up to four of the broker's 510.
 MAX_DEPTH = 100
 
@@ -139,9 +140,10 @@ class Codec:
         if len(values) >= _MIN_PACKED:
             kinds = set(map(type, values))
             if kinds == {float} or kinds == {int}:
-                code = "d" if float in kinds else "q"
+                code, dtype = ("d", "float64") if float in kinds else ("q", "int64")
                 try:
-                    return {"packed": [code, attach(array(code, values).tobytes())]}
+                    data = array(code, values).tobytes()
+                    return {"packed": [code, attach(data, dtype=dtype, shape=[len(values)])]}
                 except OverflowError:
                     pass
             elif kinds == {str}:
@@ -213,7 +215,7 @@ class Codec:
         if issubclass(kind, str):
             return str.__str__(value)
         if issubclass(kind, bytes | bytearray):
-            return {"bytes" if issubclass(kind, bytes) else "bytearray": attach(bytes(value))}
+            return {"bytes" if issubclass(kind, bytes) else "bytearray": attach_bytes(bytes(value))}
         if issubclass(kind, complex):
             return {"complex": self.encode_all([value.real, value.imag], depth)}
         if kind is range or kind is slice:
@@ -319,6 +321,11 @@ class Codec:
         return kind
 
 
+def attach_bytes(data: bytes) -> object:
+    """With a dtype and a shape, `audit lint` can read them."""
+    return attach(data, dtype="uint8", shape=[len(data)])
+
+
 def exactly(kind: type | tuple[type, ...], *parts: Any) -> tuple[Any, ...]:
     """A library's constructor must get no remote object, and no type that it would interpret."""
     kinds = kind if isinstance(kind, tuple) else (kind,)
@@ -349,7 +356,7 @@ def _has_own_behaviour(kind: type) -> bool:
     """Whether it is a container that the program has given methods, which a copy would lack."""
     if not hasattr(kind, "__len__") or issubclass(kind, str | bytes) or _is_named_tuple(kind):
         return False
-    own = [it for it in kind.__mro__ if it.__module__ == PROGRAM]
+    own = [it for it in kind.__mro__ if it.__module__ in PROGRAM_NAMES]
     return not hasattr(kind, "__array__") and any(vars(it).keys() - _CLASS_MEMBERS for it in own)
 
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import parlatory_arrays
-from parlatory_attachments import attach, content, lend
-from wrap_codec import Codec, exactly
+from parlatory_attachments import content, lend
+from wrap_codec import Codec, attach_bytes, exactly
 
 if TYPE_CHECKING:
     from wrap_codec import Parts
@@ -32,7 +32,9 @@ def encode(codec: Codec, value: Any, depth: int) -> object:
     # The order in memory decides the last bits of a sum.
     layout = "scalar" if isinstance(value, np.generic) else "F" if np.isfortran(array) else "C"
     if _RAW_DTYPE.fullmatch(array.dtype.str):
-        return {"raw_array": [layout, array.dtype.str, list(array.shape), attach(array.tobytes())]}
+        return {
+            "raw_array": [layout, array.dtype.str, list(array.shape), attach_bytes(array.tobytes())]
+        }
     if array.dtype.names:
         fields = {name: array[name] for name in array.dtype.names}
         return {"records": [layout, list(array.shape), codec.encode(fields, depth)]}

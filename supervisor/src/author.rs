@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use clap::Args;
 use parlatory_common::{Error, shell_word};
-use parlatory_task::authoring;
 use parlatory_task::authoring::{
     ChangeAction, ContractChange, ContractPart, DraftTask, EXAMPLES, InitReport,
 };
+use parlatory_task::{Task, authoring};
 use serde_json::json;
 
 use crate::exit::{Result, Status};
@@ -23,6 +23,9 @@ pub struct Init {
     /// Write a finished example in place of the template
     #[arg(long, value_name = "NAME", value_parser = EXAMPLES.map(|(name, _)| name))]
     example: Option<String>,
+    /// Write a simple task: one short evaluate.py, and no contract
+    #[arg(long, conflicts_with = "example")]
+    simple: bool,
 }
 
 #[derive(Args)]
@@ -38,8 +41,11 @@ pub fn init(arguments: &Init, common: &Common) -> Result {
     let example = EXAMPLES
         .into_iter()
         .find_map(|(name, files)| (arguments.example.as_deref() == Some(name)).then_some(files));
-    let InitReport { created, kept } =
-        authoring::init(&arguments.directory, example).map_err(Error::from)?;
+    let done = match arguments.simple {
+        true => authoring::init_simple(&arguments.directory),
+        false => authoring::init(&arguments.directory, example),
+    };
+    let InitReport { created, kept } = done.map_err(Error::from)?;
     let directory = arguments.directory.to_string_lossy();
     if common.json {
         text::print_json(&json!({"directory": directory, "created": created, "kept": kept}))?;
@@ -52,12 +58,19 @@ pub fn init(arguments: &Init, common: &Common) -> Result {
         }
     }
     let word = shell_word(&arguments.directory);
-    let next = format!("Read {directory}/task.md, and then run `parlatory check {word}`.");
+    let next = match arguments.simple {
+        true => format!("Read {directory}/evaluate.py, and then run `parlatory run {word}`."),
+        false => format!("Read {directory}/task.md, and then run `parlatory check {word}`."),
+    };
     writeln!(out, "\n{}", text::escaped(next))?;
     Ok(Status::Completed)
 }
 
 pub fn sync(arguments: &Sync, common: &Common) -> Result {
+    if Task::is_simple_at(&arguments.task) {
+        text::print_stderr("note: a simple task has no contract to keep in step");
+        return Ok(Status::Completed);
+    }
     let draft = DraftTask::open(&arguments.task, common.candidates()).map_err(Error::from)?;
     let changes = draft.sync(arguments.check)?;
     if let candidates @ [first, ..] = &draft.undeclared_candidates()[..] {

@@ -17,7 +17,7 @@ use crate::{report, text};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// A directory with a task_contract.json
+    /// A directory with an evaluate.py, and perhaps a task_contract.json
     task: PathBuf,
     /// Check only this plane [default: both]
     #[arg(long, value_parser = PossibleValuesParser::new(["search", "final"]).map(plane))]

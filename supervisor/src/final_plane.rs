@@ -17,7 +17,7 @@ use crate::{report, text};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// A directory with a task_contract.json
+    /// A directory with an evaluate.py, and perhaps a task_contract.json
     task: PathBuf,
     /// A program directory, or one source file. It is frozen if no program is frozen yet [default: the frozen program]
     program: Option<PathBuf>,

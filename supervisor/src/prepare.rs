@@ -22,7 +22,7 @@ The environment is built on --python, else the Python beside parlatory, else pyt
 
 #[derive(Args)]
 pub struct Arguments {
-    /// A directory with a task_contract.json
+    /// A directory with an evaluate.py, and perhaps a task_contract.json
     task: PathBuf,
     /// Install from this folder, with no network, after checking its hashes
     #[arg(long, value_name = "DIR", conflicts_with_all = ["download", "platform", "python_version"])]

@@ -9,7 +9,7 @@ use parlatory_record::Plane;
 use parlatory_task::TaskContext;
 use parlatory_task::final_plane::{self, FreezeChoice};
 use parlatory_task::ranking::{ConditionSet, Exclusion, RankedRun, Ranking};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::exit::{Result, Status};
 use crate::options::Common;
@@ -18,7 +18,7 @@ use crate::{report, text};
 
 #[derive(Args)]
 pub struct Rank {
-    /// A directory with a task_contract.json
+    /// A directory with an evaluate.py, and perhaps a task_contract.json
     task: PathBuf,
     /// Print CSV, with a column for each metric
     #[arg(long, conflicts_with = "json")]
@@ -30,7 +30,7 @@ pub struct Rank {
 
 #[derive(Args)]
 pub struct Freeze {
-    /// A directory with a task_contract.json
+    /// A directory with an evaluate.py, and perhaps a task_contract.json
     task: PathBuf,
     /// A program directory, or one source file [default: the best correct one in `rank`]
     program: Option<PathBuf>,
@@ -48,7 +48,7 @@ pub fn rank(arguments: &Rank, common: &Common) -> Result {
     let contract = &context.task.contract;
     let notes = notes(&ranking, contract);
     if arguments.csv {
-        print_csv(&ranking.runs, &contract.plane(Plane::Search).metrics)?;
+        print_csv(&ranking.runs, &metric_names(&ranking.runs, contract))?;
     } else if common.json {
         ranking.runs.iter().try_for_each(text::print_json)?;
     } else {
@@ -97,6 +97,17 @@ fn open(path: &Path, common: &Common) -> Result<TaskContext> {
     Ok(context)
 }
 
+/// A simple task declares none.
+fn metric_names(runs: &[RankedRun], contract: &Contract) -> Vec<String> {
+    let mut names = contract.plane(Plane::Search).metrics.clone();
+    for run in runs.iter().filter(|_| contract.simple.is_some()) {
+        let own: Map<_, _> = serde_json::from_str(run.metrics.get()).unwrap_or_default();
+        let new: Vec<_> = own.into_iter().map(|it| it.0).filter(|it| !names.contains(it)).collect();
+        names.extend(new);
+    }
+    names
+}
+
 fn notes(ranking: &Ranking, contract: &Contract) -> Vec<String> {
     let in_other_sets = ranking.other_sets.iter().map(|set| set.runs as u64);
     let left_out: u64 = ranking.left_out.values().copied().chain(in_other_sets).sum();
@@ -110,6 +121,9 @@ fn notes(ranking: &Ranking, contract: &Contract) -> Vec<String> {
         notes.push(note);
     }
     notes.extend(ranked_set(ranking));
+    if contract.simple.is_some() {
+        return notes.iter().map(text::escaped).collect();
+    }
     let promotion = &contract.promotion;
     notes.push(format!("Promotion rule: {}", promotion.rule));
     notes.push(if contract.search_is_proxy {

@@ -26,7 +26,7 @@ type Ran = Result<RunResult, Error>;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// A directory with a task_contract.json
+    /// A directory with an evaluate.py, and perhaps a task_contract.json
     task: PathBuf,
     /// A program directory, or one source file [default: the task's program_0]
     #[arg(value_name = "PROGRAM")]

@@ -14,7 +14,7 @@ from functools import partial
 import baselines
 import wire_work
 from measure import Row
-from workbench import Workbench
+from workbench import ROOT, Workbench
 
 ARRAYS = """from parlatory_arrays import decode, encode
 def handle(request):
@@ -69,6 +69,17 @@ def rows(bench: Workbench) -> Iterator[Row]:
 
     timed = side("trusted_time", 30, _WORK)
     yield Row("trusted time of 5 ms, 4 MB each way", timed, "native", _native, 1.15, 3)
+
+    wrapped = partial(_wrapped_sort, bench)
+    ours, native = partial(wrapped, "program_ms"), partial(wrapped, "baseline_ms")
+    yield Row("a wrapped evaluator's timing of a 4 MB sort", ours, "native", native, 1.3, 3)
+
+
+def _wrapped_sort(bench: Workbench, metric: str) -> float:
+    case = ROOT / "tests/fixtures/wrap/timed-score"
+    flags = ["--program_path", case / "program.py", "--results_dir", bench.fresh()]
+    [record] = bench("wrap", case / "evaluator.py", *flags).records()
+    return float(record["metrics"][metric]) / 1000
 
 
 def _run(command: list[str], count: int = 50) -> float:

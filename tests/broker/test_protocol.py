@@ -101,7 +101,7 @@ def test_the_declared_resets_pass_with_or_without_the_replay(lab, plan):
     [
         ([1, 0], "reset 0 has seed 1, but must have seed 0"),
         ([0, 0, 1], "reset 1 has seed 0, but must have seed 1"),
-        ([0, 1, 1], "reset 2 has seed 1, but must have seed 0"),
+        ([0, 1, 1], "one more reset than the 2 that this run declares"),
         ([0, "call"], "made 1 of its 2 declared resets"),
         ([0, 1, 0, 1], "more than the 3 resets"),
         (["call", 0, 1], "a call before its first reset"),

@@ -113,6 +113,13 @@ def test_twenty_programs_with_a_job_cancelled_midway(lab, cluster):
     wait_for(lambda: not list((lab.path / "node").iterdir()), "the jobs' stores to go")
 
 
+def test_a_simple_task_runs_as_a_job(lab, cluster):
+    lab("init", "simple", "--simple")
+    here, there = (lab("run", "simple", "--json", *flags) for flags in ([], ["--slurm"]))
+    assert there.status == 0, there.stderr
+    assert there.record["metrics"] == here.record["metrics"]
+
+
 def test_a_lost_run_leaves_no_record_in_its_directory(lab, cluster):
     batch = Gated(lab, 2, waiting=[1])
     kept, lost = (lab.path / "out" / program.stem for program in batch.programs)

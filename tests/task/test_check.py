@@ -227,7 +227,7 @@ READS_SEARCH = '(TASK / "resources/search/points.csv").read_text()'
 # The plane, an edit, the checks that then fail, and words of the first.
 ON_RUNS = [
     ("search", before(SEARCH, START, "assert not SMOKE, 'no'"), "smoke", "AssertionError: no"),
-    ("search", before(SEARCH, EPISODES, "seeds = [1, 2]"), "smoke", "must have seed 1"),
+    ("search", before(SEARCH, EPISODES, "seeds = [1, 2]"), "smoke", "one more reset than the 1"),
     ("search", before(SEARCH, CORRECT, "del metrics['mean_skill']"), "smoke", "mean_skill"),
     (
         "search",

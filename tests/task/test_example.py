@@ -31,6 +31,14 @@ def test_the_snooper_would_find_answers_that_were_in_reach(lab):
     assert ran.record["metrics"]["combined_score"] == 1
 
 
+def test_its_final_evaluator_reads_a_file_as_an_editor_saves_it(own_lab):
+    task = shutil.copytree(EXAMPLE, own_lab.path / "co2")
+    data = task / "resources/final/ch4.csv"
+    data.write_bytes(b"\xef\xbb\xbf" + data.read_bytes().replace(b"\n", b"\r\n") + b"\r\n \r\n")
+    assert own_lab("sync", task).status == 0
+    assert own_lab("final", task, task / "program_0", "--json").verdict == (0, "completed", None)
+
+
 @pytest.mark.parametrize("flag", ["--smoke", "--qualify"])
 def test_its_other_modes(own_lab, flag):
     assert own_lab("run", EXAMPLE, flag, "--json").verdict == (0, "completed", None)

@@ -1,60 +1,17 @@
 """`wrap`: evaluators that import their program, as ShinkaEvolve's and OpenEvolve's do."""
 
+import glob
 import json
 import shutil
 import subprocess
 import sys
-import textwrap
+from pathlib import Path
 
 import pytest
 
 from support.host import alive, descendants
-from support.lab import ROOT, source, wait_for
-
-WORST = -1e30
-SQUARE = "def square(x):\n    return x * x\n"
-LOAD = """
-import importlib.util
-
-def load(path):
-    spec = importlib.util.spec_from_file_location("program", path)
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-"""
-
-
-def read(lab, name):
-    return json.loads((lab.path / "out" / name).read_text())
-
-
-def wrap(lab, evaluator, program, *flags, name="gen_1/main.py"):
-    """`evaluator` is source text, or a function to use as `evaluate`. It may call `load`."""
-    if callable(evaluator):
-        evaluator = f"{source(evaluator)}\nevaluate = {evaluator.__name__}\n"
-    lab.write("task/evaluate.py", LOAD + textwrap.dedent(evaluator))
-    lab.write(name, textwrap.dedent(program))
-    ran = lab("wrap", "task/evaluate.py", "--program_path", name, "--results_dir", "out", *flags)
-    ran.metrics, ran.correct = read(lab, "metrics.json"), read(lab, "correct.json")["correct"]
-    ran.score, ran.feedback = ran.metrics["combined_score"], ran.metrics.get("text_feedback")
-    return ran
-
-
-def passes(lab, check, program, *flags):
-    """Runs `check(program)` in the evaluator, which may assert what it likes."""
-    evaluator = f"""{source(check)}
-def evaluate(path):
-    {check.__name__}(load(path))
-    return {{"combined_score": 1}}
-"""
-    ran = wrap(lab, evaluator, program, "--follow", *flags)
-    assert (ran.status, ran.correct, ran.score) == (0, True, 1), ran.stdout + ran.stderr
-    return ran
-
-
-def load(path):
-    """Each evaluator has its own, from `LOAD`."""
-    raise NotImplementedError
+from support.lab import ROOT, wait_for
+from support.wrapping import SQUARE, WORST, load, passes, read, stops, wrap
 
 
 def by_path(path):
@@ -139,7 +96,6 @@ if __name__ == "__main__":
 """
     ran = wrap(own_lab, style, program, "--follow", "--allow-non-finite")
     assert (ran.status, ran.correct, ran.score) == (0, True, 49), ran.stderr
-    assert ("read the program as text" in ran.stderr) == (style is by_exec)
 
 
 @pytest.mark.parametrize("line", ["from main import *", "exec(open(path).read(), globals())"])
@@ -216,7 +172,7 @@ def test_a_policy_overrides_the_flags(own_lab):
 def test_a_program_in_another_language_is_refused_and_still_gets_its_files(own_lab):
     ran = wrap(own_lab, by_path, "fn main() {}", name="main.rs")
     assert (ran.status, ran.correct, ran.score) == (2, False, WORST)
-    assert "only for a Python module" in ran.stderr
+    assert "only for a Python module" in ran.stderr and "--one-jail" in ran.stderr
 
 
 def test_values_arrive_as_they_left(own_lab):
@@ -228,7 +184,7 @@ def test_values_arrive_as_they_left(own_lab):
         (array, scalar, zero), *rest = program.echo(sent)
         assert array.dtype == "float32" and (array == grid).all() and type(scalar) is np.int8
         assert repr(zero) == "-0.0" and rest == sent[1:]
-        assert program.wipe(grid) is None and grid.sum() == 15
+        assert program.wipe(grid) is None and grid.sum() == 0
 
     program = "def echo(x):\n    return x\ndef wipe(x):\n    x[:] = 0\n"
     passes(own_lab, check, program, "--allow-non-finite")
@@ -268,33 +224,49 @@ def test_constants_classes_and_instances_work(own_lab):
     assert passes(own_lab, check, program, "--json").faults == []
 
 
-def test_an_object_that_equals_everything_equals_nothing(own_lab):
+ANYTHING = """
+    class Anything:
+        __array_interface__ = {"shape": (8,), "typestr": "|u1", "data": (8, True)}
+        __eq__ = __lt__ = __contains__ = lambda self, other: True
+        __sub__ = lambda self, other: 0
+        __iter__ = lambda self: iter([])
+    class Number(float):
+        __eq__ = lambda self, other: True
+    class Shifty(list):
+        __getitem__ = lambda self, index: 0
+    class Plain:
+        pass
+    def is_equal(a, b): return a == b
+"""
+
+
+def test_the_programs_own_comparisons_stay_in_its_jail(own_lab):
     def check(program):
         import numpy as np
 
-        anything, number = program.Anything(), program.Number(1.0)
+        anything, number, plain = program.Anything(), program.Number(1.0), program.Plain()
         assert program.is_equal(anything, 42) and program.is_equal(program.Anything(), 7)
-        assert anything != 42 and not 42 == anything and 42 not in anything
         assert type(number) is float and number != 42
+        assert plain != 42 and plain == plain and not isinstance(plain, list)
         assert not hasattr(anything, "__array_interface__") and np.array([anything]).size < 2
-        for attempt in (lambda: anything < 1, lambda: anything - 42):
-            try:
-                attempt()
-            except TypeError:
-                continue
-            raise AssertionError
 
-    program = """
-        class Anything:
-            __array_interface__ = {"shape": (8,), "typestr": "|u1", "data": (8, True)}
-            __eq__ = __lt__ = __contains__ = lambda self, other: True
-            __sub__ = lambda self, other: 0
-            __iter__ = lambda self: iter([])
-        class Number(float):
-            __eq__ = lambda self, other: True
-        def is_equal(a, b): return a == b
+    passes(own_lab, check, ANYTHING)
+
+
+@pytest.mark.parametrize(
+    "test", ["42 == it", "42 in it", "it < 1", "it - 42", "isinstance(program.Shifty(), list)"]
+)
+def test_an_answer_that_the_program_would_choose_is_no_answer(own_lab, test):
+    evaluator = f"""
+        def evaluate(path):
+            program = load(path)
+            it = program.Anything()
+            try:
+                return {{"combined_score": float({test})}}
+            except TypeError:
+                return {{"combined_score": 0.5}}
     """
-    passes(own_lab, check, program)
+    stops(wrap(own_lab, evaluator, ANYTHING, "--json"), "must return plain data", "candidate")
 
 
 def test_the_program_cannot_forge_the_clock_or_the_result(own_lab):
@@ -325,12 +297,16 @@ def test_an_exception_keeps_its_built_in_class_and_is_recorded(own_lab):
             try:
                 list(map(program.fail, [name]))
             except Exception as error:
-                return type(error), str(error)
+                return next(it for it in type(error).__mro__ if it.__name__ != "Own"), str(error)
 
         assert caught("key") == (KeyError, "'k'")
         assert caught("own") == (ZeroDivisionError, "mine")
         assert caught("file") == (FileNotFoundError, "[Errno 2] gone: 'f'")
         assert caught("stop")[0] is RuntimeError
+        try:
+            program.fail("own")
+        except program.Own as error:
+            assert type(error).__name__ == "Own"
 
     program = """
         class Own(ZeroDivisionError): pass
@@ -338,7 +314,7 @@ def test_an_exception_keeps_its_built_in_class_and_is_recorded(own_lab):
             file = OSError(2, "gone", "f")
             raise dict(key=KeyError("k"), own=Own("mine"), file=file, stop=StopIteration())[name]
     """
-    assert passes(own_lab, check, program, "--json").faults == [(0, "exception")] * 4
+    assert passes(own_lab, check, program, "--json").faults == [(0, "exception")] * 5
 
 
 def test_a_shared_module_gives_both_sides_the_same_enums_and_dataclasses(own_lab):
@@ -417,8 +393,8 @@ def test_a_valid_score_stays_above_the_worst(own_lab):
         ("{'combined_score': __import__('numpy').longdouble(0.5)}", 0.5, "correct"),
         ("0.5", WORST, "returned float"),
         ("int('private')", WORST, "the evaluator raised ValueError"),
-        ("open('private.log', 'w')", WORST, "OSError (Read-only file system)"),
-        ("load(path).square(lambda: 1)", WORST, "a callback cannot be passed"),
+        ("open('/usr/private.log', 'w')", WORST, "OSError (Read-only file system)"),
+        ("load(path).square(object())", WORST, "an instance of object cannot be passed"),
         ("__import__('time').sleep(600)", WORST, "time limit of 2 s"),
     ],
 )
@@ -438,7 +414,7 @@ def test_only_the_evaluator_sees_its_folder_and_it_never_sees_the_program(lab):
 
         here = os.path.dirname(__file__)
         assert sorted(os.listdir(here)) == ["answers.txt", "evaluate.py", "initial.py"]
-        assert open("task/answers.txt").read() == "42" and not os.access(here, os.W_OK)
+        assert open("task/answers.txt").read() == "42" and not os.access(__file__, os.W_OK)
         assert "KEY" not in os.environ
         return {"combined_score": 1, "seen": initial.look(f"{here}/answers.txt")}
 
@@ -464,7 +440,12 @@ def test_a_killed_command_leaves_the_worst_score_and_no_process(own_lab):
     assert wrap(lab, by_path, SQUARE).score == 49
     lab.write("slow.py", "import time\nprint('asleep')\ntime.sleep(600)\n")
     process = lab.start("wrap", "task/evaluate.py", "--program_path=slow.py", "--results_dir=out")
-    logs = lambda: [it.read_text() for it in lab.store.glob("**/candidate.log")]  # noqa: E731
+
+    def logs():
+        # Unlike `Path.glob`, this passes over a directory that vanishes.
+        paths = glob.glob(f"{lab.store}/**/candidate.log", recursive=True)
+        return [Path(it).read_text() for it in paths]
+
     wait_for(lambda: "asleep\n" in logs(), "the program")
     jailed = descendants(process.pid)
     process.kill()
@@ -517,3 +498,60 @@ def test_a_shim_calls_the_named_function_and_leaves_the_mean_to_openevolve(own_l
     command = [sys.executable, "-c", f"import jailed; print(jailed.evaluate({str(program)!r}))"]
     printed = subprocess.check_output(command, cwd=lab.path, env=lab.environment, text=True)
     assert printed == "{'a': 1, 'b': 2.0}\n"
+
+
+OPENEVOLVE = """
+import importlib.util, sys, time, types
+self = types.SimpleNamespace(config=types.SimpleNamespace(timeout=3))
+spec = importlib.util.spec_from_file_location("evaluation_module", "jailed.py")
+spec.loader.exec_module(shim := importlib.util.module_from_spec(spec))
+"""
+
+
+@pytest.mark.slow
+def test_a_shim_takes_openevolves_arguments_and_ends_before_its_timeout(own_lab):
+    lab = own_lab
+    evaluator = "def evaluate(path, seconds):\n    __import__('time').sleep(seconds)\n"
+    lab.write("task/evaluate.py", evaluator + "    return {'combined_score': seconds}\n")
+    lab.write("main.py", SQUARE)
+    lab.write("openevolve/evaluator.py", OPENEVOLVE)
+    lab.write("openevolve/evaluation_result.py", "EvaluationResult = lambda *both: both")
+    lab.write("openevolve/__init__.py", "")
+    assert lab("wrap", "task/evaluate.py", "--shim", "jailed.py").status == 0
+    code = "from openevolve.evaluator import shim\n"
+    code += "for seconds in (0, 600): print(shim.evaluate('main.py', seconds=seconds))"
+    command = [sys.executable, "-c", code]
+    printed = subprocess.check_output(command, cwd=lab.path, env=lab.environment, text=True)
+    quick, slow = printed.splitlines()
+    assert quick == "{'combined_score': 0.0}" and "-1e+30" in slow
+    assert lab("audit", "list", "--json").records[0]["limits"]["wall_clock_seconds"] == 2
+
+
+def test_check_reports_a_difference_between_the_two_ways(own_lab):
+    def evaluate(path):
+        program = load(path)
+        program.WEIGHTS.append(2)
+        return {"combined_score": program.total()}
+
+    ran = wrap(own_lab, evaluate, "WEIGHTS = [1]\ndef total():\n    return sum(WEIGHTS)\n")
+    assert "the program did not see that" in ran.feedback
+    flags = ["--program_path", "gen_1/main.py", "--check", "--json"]
+    ran = own_lab("wrap", "task/evaluate.py", *flags)
+    found = json.loads(ran.stdout)
+    assert (ran.status, found["faithful"], found["one_jail"][0]) == (1, False, 3)
+    separated = [it["separated"] for it in own_lab("audit", "list", "--json").records]
+    assert separated.count(False) == len(found["one_jail"])
+
+
+def test_a_mount_may_hold_the_folder_and_reaches_only_the_evaluator(own_lab):
+    def evaluate(path):
+        import os
+
+        data = os.path.abspath("data.txt")
+        assert not os.path.lexists("task/.env") and not load(path).exists(data)
+        return {"combined_score": int(open(data).read())}
+
+    own_lab.write("data.txt", "42")
+    own_lab.write("task/.env", "")
+    ran = wrap(own_lab, evaluate, "from os.path import exists\n", "--mount", ".", "--follow")
+    assert ran.score == 42, ran.stdout + ran.stderr

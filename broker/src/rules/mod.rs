@@ -58,6 +58,9 @@ impl Resets {
             Self::Open { .. } => Seed::from(0),
         };
         if *sent != expected {
+            if matches!(self, Self::Declared(_)) && index + 1 == allowed {
+                return Err(Breach::UndeclaredReset { declared: index, sent: sent.clone() });
+            }
             return Err(Breach::WrongSeed { index, expected, sent: sent.clone() });
         }
         Ok(())

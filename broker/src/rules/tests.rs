@@ -56,6 +56,7 @@ proptest! {
         ),
     ) {
         let permitted = permitted(&resets);
+        let is_repeat = |made| matches!(&resets, Resets::Declared(seeds) if seeds.len() == made);
         let mut rule_state = RuleState::new(rules(ceiling, resets.clone(), OnFault::Episode));
         let (mut calls, mut made) = (0, 0);
         for step in steps {
@@ -72,6 +73,9 @@ proptest! {
                 _ if calls > ceiling => Some(Breach::Ceiling { ceiling }),
                 (None, _) => (made == 0).then_some(Breach::CallBeforeReset),
                 (Some(_), None) => Some(Breach::SurplusReset { allowed: index }),
+                (Some(sent), Some(expected)) if sent != expected && is_repeat(made) => {
+                    Some(Breach::UndeclaredReset { declared: index, sent })
+                }
                 (Some(sent), Some(expected)) if sent != expected => {
                     Some(Breach::WrongSeed { index, expected, sent })
                 }

@@ -72,7 +72,7 @@ async fn a_reset_out_of_sequence_is_a_breach() {
     };
     for (before, seed, expected) in [
         (&[][..], 6, wrong(0, 5, 6)),
-        (&[5, 6], 6, wrong(2, 5, 6)),
+        (&[5, 6], 6, Breach::UndeclaredReset { declared: 2, sent: Seed::from(6) }),
         (&[5, 6, 5], 6, Breach::SurplusReset { allowed: 3 }),
     ] {
         assert_eq!(breach(declared(&[5, 6]), before, &reset(seed)).await, expected);

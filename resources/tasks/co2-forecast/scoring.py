@@ -51,8 +51,9 @@ def evaluate(episodes: list[Episode]) -> None:
 
 
 def play(handle: Handle, episode: Episode) -> Result:
-    with episode.record.open(newline="") as file:
-        rows = [(float(when), float(value)) for when, value in csv.reader(file)]
+    with episode.record.open(newline="", encoding="utf-8-sig") as file:
+        lines = (line for line in file if line.strip(", \t\r\n"))
+        rows = [(float(when), float(value)) for when, value in csv.reader(lines)]
     past = [row for row in rows if row[0] < episode.year]
     future = rows[len(past) :][:HORIZON_MONTHS]
     request = {

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use parlatory_common::{Result, Step};
 use parlatory_jail::{Access, Tree};
 use parlatory_record::{Fingerprint, digest};
+use parlatory_runtime::Toolchain;
 use parlatory_store::EvaluatorFiles;
 use walkdir::WalkDir;
 
@@ -23,6 +25,14 @@ pub struct Evaluator {
     /// The standard input of a [`Executable::WarmPython`].
     pub input: Vec<u8>,
     pub tree: Tree,
+    /// Further directories in which it can make files. What `tree` has there stays read-only.
+    pub writable: Vec<PathBuf>,
+    /// Whether it has the program in its own jail, so that the score is not protected.
+    pub runs_program: bool,
+    /// Whether it is shown the text of the program's entrypoint, and told its language.
+    pub reads_source: bool,
+    /// Those that it may use on the program.
+    pub toolchains: Vec<Arc<Toolchain>>,
     /// What only the evaluator may see, even where a mount of the candidate's holds it.
     pub private: Vec<PathBuf>,
     pub environment: BTreeMap<String, String>,

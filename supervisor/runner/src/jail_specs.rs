@@ -21,6 +21,7 @@ const PROXY: Embedded = embed!("evaluator", "candidate_proxy.py");
 const PROXY_BLAME: Embedded = embed!("evaluator", "proxy_blame.py");
 const PROCESS: Embedded = embed!("evaluator", "parlatory_process.py");
 const SOCKET: &str = "/broker/candidate.sock";
+const SOURCE: &str = "/broker-code/.program";
 pub const WORKSPACE: &str = "/workspace";
 pub const PROGRAM: &str = "/program";
 
@@ -150,6 +151,11 @@ impl<'a> RoleJail<'a> {
             jail.environment.extend(evaluator.environment.clone());
             return;
         }
+        for toolchain in &evaluator.toolchains {
+            toolchain.install(jail, hidden);
+        }
+        // A language's stack is for its own programs.
+        jail.stack_bytes = None;
         if let Executable::OurBinaryWithPython(variable) = evaluator.executable {
             let python = python::install(spec.interpreter, jail, python::VENV_MOUNT, hidden);
             jail.environment.insert(variable.into(), python);
@@ -166,6 +172,17 @@ impl<'a> RoleJail<'a> {
         };
         jail.command = [vec![executable], evaluator.arguments.clone()].concat();
         jail.tree.extend(&evaluator.tree);
+        if evaluator.reads_source {
+            let Snapshot { directory, entrypoint, .. } = spec.snapshot;
+            jail.tree.bind(directory.path().join(entrypoint), SOURCE, Access::Owner);
+            let language = spec.policy.languages().of_entrypoint(entrypoint).to_owned();
+            jail.environment.insert("PARLATORY_LANGUAGE".into(), language);
+        }
+        for path in &evaluator.writable {
+            if jail.scratch.iter().all(|it| it.path != *path) {
+                jail.scratch.push(scratch(path, self.role.tmp, jail.limits.memory_bytes));
+            }
+        }
         jail.socket = Some(SOCKET.into());
         let wall_clock = spec.limits().wall_clock_seconds.ceil();
         jail.environment.extend([
@@ -195,7 +212,7 @@ impl<'a> RoleJail<'a> {
 }
 
 /// Well past the memory limit the kernel refuses more. Up to there, the fault keeps its right name.
-fn scratch(path: &str, space: Space, memory_bytes: u64) -> Scratch {
+fn scratch(path: impl Into<PathBuf>, space: Space, memory_bytes: u64) -> Scratch {
     Scratch {
         path: path.into(),
         bytes: (u64::from(space.mib) << 20).min(2 * memory_bytes),

@@ -360,7 +360,7 @@ fn header(spec: &RunSpec<'_>, run_id: String, directory: &Path) -> Header {
         limits: spec.limits(),
         granted: Roles::default(),
         enforced: Roles::default(),
-        separated: true,
+        separated: !evaluator.runs_program,
         start: Start::default(),
         python: interpreter.record(),
         runtimes: Roles {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parlatory_common::Result;
-use parlatory_jail::{JailSpec, Limits};
+use parlatory_jail::{JailSpec, Limits, Tree};
 use parlatory_record::{Runtime, Start};
 
 use crate::{CODE_DIRECTORY, CandidateRuntime, Interpreter, Invocation, Launch, Server, warm};
@@ -36,14 +36,34 @@ pub const HELPERS: &str = "/helper-code";
 
 const ARRAYS: Embedded = embed!("shared", "parlatory_arrays.py");
 const ATTACHMENTS: Embedded = embed!("shared", "parlatory_attachments.py");
-/// `wrap_codec`, which carries Python values between the jails, and its modules for libraries.
-pub const CODEC: [Embedded; 6] = [
+/// `wrap_codec`, which carries Python values between the jails, and what else both sides of
+/// `wrap_adapter` need.
+pub const CODEC: [Embedded; 10] = [
     embed!("shared", "wrap_codec.py"),
     embed!("shared", "wrap_standard.py"),
     embed!("shared", "wrap_numpy.py"),
     embed!("shared", "wrap_pandas.py"),
     embed!("shared", "wrap_scipy.py"),
     embed!("shared", "wrap_tensors.py"),
+    embed!("shared", "wrap_changes.py"),
+    embed!("shared", "wrap_errors.py"),
+    embed!("shared", "wrap_imports.py"),
+    embed!("shared", "parlatory_tracebacks.py"),
+];
+/// Serves the program's objects in place of its `handle`, if the reset asks for that.
+const ADAPTER: [Embedded; 6] = [
+    embed!("candidate", "wrap_adapter.py"),
+    embed!("candidate", "wrap_context.py"),
+    embed!("candidate", "wrap_dispatcher.py"),
+    embed!("candidate", "wrap_operations.py"),
+    embed!("candidate", "wrap_script.py"),
+    embed!("candidate", "wrap_stubs.py"),
+];
+/// The evaluator's end of that.
+const SESSION: [Embedded; 3] = [
+    embed!("evaluator", "wrap_session.py"),
+    embed!("evaluator", "wrap_handed.py"),
+    embed!("evaluator", "wrap_remote.py"),
 ];
 const FROZEN_CANDIDATE: Embedded = embed!("candidate", "frozen_candidate.py");
 const WORKER: Embedded = embed!("candidate", "worker.py");
@@ -76,6 +96,11 @@ impl<'a> PythonRuntime<'a> {
         let provided: Vec<_> = files.filter_map(|(name, _)| name.strip_suffix(".py")).collect();
         warm::server(self.interpreter, &provided, fixed, launch)
     }
+
+    /// For an evaluator that uses the program's objects in many episodes. It preloads the adapter.
+    pub fn with_adapter(interpreter: &'a Interpreter) -> Self {
+        Self { interpreter, libraries: &ADAPTER }
+    }
 }
 
 impl CandidateRuntime for PythonRuntime<'_> {
@@ -87,6 +112,7 @@ impl CandidateRuntime for PythonRuntime<'_> {
         let python = install(self.interpreter, jail, VENV_MOUNT, hidden);
         add_files(jail, HELPERS, &[FROZEN_CANDIDATE]);
         add_files(jail, CODE_DIRECTORY, &WORKER_FILES);
+        add_files(jail, CODE_DIRECTORY, &ADAPTER);
         add_files(jail, CODE_DIRECTORY, self.libraries);
         jail.fork_server = Some([vec![python.clone()], unbuffered(FORK_SERVER)].concat());
         jail.command = vec![python];
@@ -127,6 +153,13 @@ pub fn install(
         *path = format!("{}:{path}", bin.display());
     }
     exposed.executable.display().to_string()
+}
+
+/// Gives an evaluator `wrap_session`, through which it uses the program's objects.
+pub fn add_session(tree: &mut Tree) {
+    for (name, text) in SESSION {
+        tree.file(Path::new(CODE_DIRECTORY).join(name), text);
+    }
 }
 
 /// Puts our helper modules last on `PYTHONPATH`. Call it after the policy has set its variables.

@@ -16,9 +16,9 @@ const ENVELOPE: (&str, &[u8]) = ("an attestation", br#"{"payloadType""#);
 
 pub fn main(name: &str, path: &Path, common: &Common) -> Result {
     let run = super::open_run(name, common)?;
-    // The entrypoint of these two is our adapter, which is the same for every program.
+    // An entrypoint may be our adapter, which is the same for every program.
     let subject = match run.record.kind() {
-        Kind::Wrap => parlatory_wrap::PROGRAM_FILE,
+        Kind::Wrap => parlatory_wrap::program_file(&run.header.entrypoint),
         Kind::Kernel => parlatory_kernels::BUNDLE_SOURCE,
         _ => &run.header.entrypoint,
     };

@@ -213,6 +213,7 @@ fn list(reader: &RunReader, common: &Common) -> Result<()> {
             match &record.attempt {
                 Some(_) if record.rolled_back => "not spent".into(),
                 Some(attempt) => format!("attempt {}", attempt.number),
+                None if !record.separated => "one jail".into(),
                 None => record.mode.to_string(),
             },
             record.task.clone(),

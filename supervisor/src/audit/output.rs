@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use parlatory_common::files::{AtomicFile, PRIVATE};
 use parlatory_common::{Error, Step};
 use parlatory_store::Program;
+use parlatory_task::Task;
 
 use crate::exit::Result;
 
@@ -19,7 +20,11 @@ pub fn directory_for(path: &Path) -> Result<PathBuf> {
     let directory = std::path::absolute(path)
         .and_then(|absolute| absolute.parent().unwrap_or(&absolute).canonicalize())
         .map_err(|error| refusal(path, format_args!("cannot be written: {error}")))?;
-    if directory.ancestors().any(|it| it.join("task_contract.json").exists()) {
+    let is_task = |it: &Path| {
+        it.join("task_contract.json").exists()
+            || Task::is_simple_at(it) && it.join("resources/search").exists()
+    };
+    if directory.ancestors().any(is_task) {
         let why = "would be among a task's files, which its evaluators see and their digests cover";
         return Err(refusal(path, why).into());
     }

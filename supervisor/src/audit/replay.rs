@@ -48,7 +48,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let named = runner.policy().signing_key.as_deref();
     let key = runner.store().keys(named)?.runs.public();
     let directory = arguments.task.as_deref().or(recorded_task(run, key));
-    let is_task = run.record.kind() == Kind::Task;
+    let is_task = matches!(run.record.kind(), Kind::Task | Kind::SimpleTask);
     let task = match (arguments.evaluator && is_task, directory) {
         (false, _) => None,
         (true, Some(directory)) => Some((Task::load(directory, run.header.plane)?, directory)),

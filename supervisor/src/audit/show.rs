@@ -64,6 +64,8 @@ fn facts(run: &StoredRun, status: &TrustStatus) -> Result<Vec<report::Fact>> {
         ("started", started.to_string()),
         ("outcome", super::outcome(run)),
     ];
+    let together = "one for both roles, so the score is not protected";
+    facts.extend((!record.separated).then(|| ("jails", together.into())));
     facts.extend(record.blame.map(|blame| ("blame", blame.to_string())));
     facts.extend(record.reason.clone().map(|reason| ("reason", reason)));
     facts.extend(report::results(record));

@@ -1,8 +1,10 @@
 //! `parlatory wrap`
 
 mod arguments;
+mod check;
 mod shim;
 
+use std::env;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,10 +12,12 @@ use std::time::Duration;
 pub use arguments::SplitArguments;
 use clap::{Args, value_parser};
 use parlatory_record::{Compute, Record};
-use parlatory_runner::RunResult;
-use parlatory_wrap::{EvaluatorFolder, Wrap, WrapResults};
+use parlatory_runner::Runner;
+use parlatory_runtime::Interpreter;
+use parlatory_wrap::{EvaluatorFolder, Wrap, WrapOptions, WrapResults};
+use serde_json::{Map, Value};
 
-use crate::exit::{Result, Status};
+use crate::exit::{Failure, Result, Status};
 use crate::options::Common;
 use crate::{report, text};
 
@@ -23,21 +27,37 @@ Flags that are not listed here, and all words after --, go to the evaluator. So 
 
 Examples:
   parlatory wrap evaluate.py --program_path initial.py --results_dir results
+  parlatory wrap evaluate.py --program_path initial.py --check
   parlatory wrap evaluate.py --shim jailed.py --wall-clock-seconds 60";
 
 #[derive(Args)]
 pub struct Arguments {
     /// A script that takes --program_path and --results_dir, or a module with evaluate(program_path)
     evaluator: PathBuf,
-    /// The program, a .py file
+    /// The program: a .py file, or with --one-jail any file
     #[arg(long = "program_path", value_name = "FILE", required_unless_present = "shim")]
     program: Option<PathBuf>,
     /// Where metrics.json and correct.json go
-    #[arg(long = "results_dir", value_name = "DIR", required_unless_present = "shim")]
+    #[arg(long = "results_dir", value_name = "DIR", required_unless_present_any = ["shim", "check"])]
     results: Option<PathBuf>,
     /// Run nothing, and write a file that ShinkaEvolve or OpenEvolve runs in the evaluator's place
     #[arg(long, value_name = "FILE", conflicts_with_all = ["program", "results"])]
     shim: Option<PathBuf>,
+    /// Compare the score of a program that you trust with what it gets in the evaluator's own jail
+    #[arg(long, conflicts_with_all = ["shim", "one_jail"])]
+    check: bool,
+    /// Run the program in the evaluator's jail. The host is protected, and the score is not
+    #[arg(long)]
+    one_jail: bool,
+    /// A variable for the evaluator, by default with its value here. It can be repeated
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    env: Vec<String>,
+    /// A file or directory that the evaluator may read too. It can be repeated
+    #[arg(long, value_name = "PATH")]
+    mount: Vec<PathBuf>,
+    /// A JSON object of keyword arguments for the evaluator's function
+    #[arg(long, value_name = "JSON", value_parser = keywords)]
+    evaluator_keywords: Option<Map<String, Value>>,
     /// Call this function of the evaluator, such as evaluate_stage1
     #[arg(long, value_name = "NAME")]
     evaluator_function: Option<String>,
@@ -47,6 +67,9 @@ pub struct Arguments {
     /// Let the program return NaN and infinity
     #[arg(long)]
     allow_non_finite: bool,
+    /// Let the program change its arguments even in a call that returns a value
+    #[arg(long)]
+    allow_in_place: bool,
     /// The score of a failure
     #[arg(
         long,
@@ -93,15 +116,43 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
     seconds.map(Duration::from_secs_f64).ok_or("it must be a number from 0.001 to 1e9")
 }
 
+fn keywords(text: &str) -> Result<Map<String, Value>, &'static str> {
+    serde_json::from_str(text).map_err(|_| "it must be a JSON object")
+}
+
+impl Arguments {
+    fn options(&self) -> Result<WrapOptions> {
+        let variable = |given: &String| match given.split_once('=') {
+            Some(("", _)) => Err(Failure::usage(format!("--env {given} has no name"))),
+            Some((name, value)) => Ok((name.to_owned(), value.to_owned())),
+            None => env::var(given).map(|value| (given.clone(), value)).map_err(|_| {
+                Failure::usage(format!("{given} is not set; set it, or write --env {given}=VALUE"))
+            }),
+        };
+        Ok(WrapOptions {
+            allow_in_place: self.allow_in_place,
+            one_jail: self.one_jail,
+            environment: self.env.iter().map(variable).collect::<Result<_>>()?,
+            mounts: self.mount.clone(),
+            keywords: self.evaluator_keywords.clone().unwrap_or_default(),
+        })
+    }
+}
+
 pub fn main(arguments: &Arguments, words: &SplitArguments, common: &Common) -> Result {
-    let (Some(program), Some(results)) = (&arguments.program, &arguments.results) else {
-        let path = arguments.shim.as_ref().expect("clap requires one or the other");
+    if let Some(path) = &arguments.shim {
         return shim::write(path, arguments, words, common);
+    }
+    let Some(results) = arguments.results.as_ref().filter(|_| !arguments.check) else {
+        return with_wrap(arguments, common, |wrap, runner, python| {
+            check::main(wrap, runner, python, common.json)
+        });
     };
     let failed = |reason| WrapResults::failed(reason, arguments.worst_score).write(results);
     // Shinka ends a slow job with SIGKILL, and would score an empty directory as 0.
     failed("the evaluation was stopped before it finished")?;
-    let (finished, outputs) = run(arguments, program, results, common).inspect_err(|_| {
+    let ran = with_wrap(arguments, common, |wrap, runner, python| Ok(wrap.run(runner, python)?));
+    let (finished, outputs) = ran.inspect_err(|_| {
         _ = failed("the evaluation could not be started");
     })?;
     outputs.write(results)?;
@@ -116,19 +167,19 @@ pub fn main(arguments: &Arguments, words: &SplitArguments, common: &Common) -> R
     Status::after(finished, shown)
 }
 
-fn run(
+fn with_wrap<T>(
     arguments: &Arguments,
-    program: &Path,
-    results: &Path,
     common: &Common,
-) -> Result<(RunResult, WrapResults)> {
+    action: impl FnOnce(&Wrap<'_>, &Runner, &Interpreter) -> Result<T>,
+) -> Result<T> {
     let host = common.host()?;
     let folder = &EvaluatorFolder::of(&arguments.evaluator)?;
     let interpreter = common.interpreter(Some(&folder.path))?;
     let wrap = Wrap {
+        options: &arguments.options()?,
         folder,
-        program,
-        results,
+        program: arguments.program.as_ref().expect("clap requires it without --shim"),
+        results: arguments.results.as_deref().unwrap_or(Path::new("")),
         shared: &arguments.share,
         function: arguments.evaluator_function.as_deref(),
         arguments: &arguments.passed,
@@ -144,7 +195,7 @@ fn run(
         },
         call_timeout: arguments.call_timeout_seconds,
     };
-    Ok(wrap.run(&common.runner(host)?, &interpreter)?)
+    action(&wrap, &common.runner(host)?, &interpreter)
 }
 
 /// Shinka shows this to its model, so it holds no more than the feedback does.
@@ -154,5 +205,6 @@ fn print(record: &Record, outputs: &WrapResults) -> io::Result<()> {
         None => "correct".into(),
         Some(reason) => format!("failed: {}", text::escaped(reason)),
     };
-    writeln!(io::stdout(), "score {score}, {verdict} (run {id})")
+    let caveat = if record.separated { "" } else { "; one jail, so the score is not protected" };
+    writeln!(io::stdout(), "score {score}, {verdict} (run {id}{caveat})")
 }

@@ -39,8 +39,10 @@ pub fn write(
     // A mistake is better found now than in every generation.
     common.policy()?;
     let folder = EvaluatorFolder::of(&arguments.evaluator)?;
-    if let Some(missing) = arguments.share.iter().find(|path| !path.exists()) {
-        return Err(Error::invalid(missing, "does not exist; check --share").into());
+    for (flag, paths) in [("--share", &arguments.share), ("--mount", &arguments.mount)] {
+        if let Some(missing) = paths.iter().find(|path| !path.exists()) {
+            return Err(Error::invalid(missing, format!("does not exist; check {flag}")).into());
+        }
     }
     let python = common.interpreter(Some(&folder.path))?.record().executable;
     let binary = env::current_exe().step("find our own binary")?;
@@ -68,6 +70,9 @@ pub fn write(
     let path =
         written.map_err(|error| Error::invalid(path, format!("cannot be written: {error}")))?;
 
+    if arguments.one_jail {
+        text::print_stderr("warning: with --one-jail, the search's scores are not protected");
+    }
     if common.json {
         text::print_json(&json!({"shim": path.to_string_lossy(), "python": python}))?;
     } else {

@@ -87,6 +87,9 @@ impl TaskContext {
 
     /// What the evaluator of `plane` sees, and that plane's fingerprint.
     pub(crate) fn view_and_fingerprint(&self, plane: Plane) -> Result<(View, Fingerprint)> {
+        if let Some(message) = self.task.lacks_final_data().filter(|_| plane == Plane::Final) {
+            return Err(self.invalid(message));
+        }
         let mut left_out = self.hidden();
         left_out.retain(|path| *path != self.task.dir);
         left_out.extend_from_slice(&self.output);
@@ -151,9 +154,13 @@ impl TaskContext {
             };
             if let Some(file) = own.iter().find(|file| file.starts_with(&real)) {
                 let file = file.strip_prefix(&self.task.dir).unwrap_or(file).display();
+                let remedy = match self.task.contract.simple {
+                    Some(_) => "rename it",
+                    None => "take it out of $.provenance.artifacts",
+                };
                 let message = format!(
                     "cannot be a candidate, since the evaluator can import {file} as one of the \
-                     task's own files; leave it out, or take it out of $.provenance.artifacts"
+                     task's own files; leave it out, or {remedy}"
                 );
                 return Err(Error::invalid(given, message));
             }

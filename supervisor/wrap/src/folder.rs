@@ -6,13 +6,17 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use parlatory_common::{Error, Result, unreadable};
-use parlatory_runner::view::{Stray, View, ViewRules};
+use parlatory_runner::view::{Entry, Stray, View, ViewRules};
 use parlatory_store::{Candidates, HashCache};
 use walkdir::WalkDir;
 
 /// Every run hashes the folder, so a home directory is refused.
 const MAX_ENTRIES: usize = 50_000;
 const MAX_BYTES: u64 = 4 << 30;
+/// How much of it is copied for each run, so that the evaluator can change it.
+const MAX_COPIED: (usize, u64) = (200, 8 << 20);
+/// A file of these kinds stays read-only, which is how the jail knows that it is the user's code.
+const CODE: [&str; 4] = ["py", "pyc", "so", "zip"];
 
 /// Both paths are canonical.
 pub struct EvaluatorFolder {
@@ -54,7 +58,7 @@ impl EvaluatorFolder {
             if entries > MAX_ENTRIES || bytes > MAX_BYTES {
                 let message = format!(
                     "holds more than {MAX_ENTRIES} files or {} GiB; give the evaluator a folder of \
-                     its own, and show it large data with a policy's evaluator.mounts",
+                     its own, and show it large data with --mount",
                     MAX_BYTES >> 30
                 );
                 return Err(Error::invalid(&self.path, message));
@@ -81,6 +85,36 @@ impl EvaluatorFolder {
         View::of(&self.path, &HashCache::default(), &rules)
             .map_err(|error| Error::invalid(&self.path, format!("cannot be read: {error}")))
     }
+}
+
+/// Takes the smallest data files and directories at the top of `folder` out of its `view`.
+pub(super) fn take_copies(view: &mut View, folder: &Path, start: &Path) -> Vec<PathBuf> {
+    let size = |path: &PathBuf| {
+        let mut walk = WalkDir::new(folder.join(path)).into_iter();
+        walk.try_fold((0, 0), |(files, bytes), entry| {
+            let entry = entry.ok()?;
+            let is_code = entry.path().extension().is_some_and(|it| CODE.iter().any(|c| it == *c));
+            (!is_code).then_some((files + 1, bytes + entry.metadata().ok()?.len()))
+        })
+    };
+    let at_top = view.entries.iter().filter_map(|entry| match entry {
+        Entry::Tree(path) | Entry::Empty(path) => Some(path),
+        _ => None,
+    });
+    let at_top = at_top.filter(|it| it.iter().count() == 1 && !start.starts_with(folder.join(it)));
+    let mut sized: Vec<_> = at_top.filter_map(|it| Some((size(it)?, it.clone()))).collect();
+    sized.sort();
+    let (mut files, mut bytes) = MAX_COPIED;
+    let mut copies = Vec::new();
+    for (needed, path) in sized {
+        if needed.0 <= files && needed.1 <= bytes {
+            (files, bytes) = (files - needed.0, bytes - needed.1);
+            copies.push(path);
+        }
+    }
+    let is_copy = |it: &Entry| matches!(it, Entry::Tree(p) | Entry::Empty(p) if copies.contains(p));
+    view.entries.retain(|it| !is_copy(it));
+    copies
 }
 
 /// A search's output grows while we read it, and holds other candidates.

@@ -3,44 +3,33 @@
 //! It imports a stand-in, which forwards to the program in the other jail. The Python of both sides
 //! is in `candidate-runtime`.
 
+mod evaluator;
 mod folder;
+mod missing;
 mod program;
 mod results;
 
 use std::cell::RefCell;
-use std::env;
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::collections::BTreeMap;
+use std::path::{self, Path, PathBuf};
 use std::time::Duration;
+use std::{env, fs};
 
+use evaluator::{Parts, STAND_INS};
 pub use folder::EvaluatorFolder;
+use missing::Surroundings;
 use parlatory_broker::{OnFault, Resets};
-use parlatory_common::{Error, Result, Step};
+use parlatory_common::{Result, Step, unreadable};
 use parlatory_record::{Compute, Kind, Mode, Plane, Policy, ScoringLimits};
-use parlatory_runner::view::View;
-use parlatory_runner::{Evaluator, RunOptions, RunResult, RunSpec, Runner};
-use parlatory_runtime::python::Embedded;
+use parlatory_runner::{Inputs, RunOptions, RunResult, RunSpec, Runner};
 use parlatory_runtime::tokens::mentions;
-use parlatory_runtime::{CODE_DIRECTORY, Interpreter, PythonRuntime, embed};
+use parlatory_runtime::{Interpreter, PythonRuntime};
 use parlatory_store::{Candidates, Program, ResultFile};
-pub use program::PROGRAM_FILE;
+pub use program::program_file;
 use results::DriverReport;
-pub use results::WrapResults;
-use serde::Serialize;
+pub use results::{Observed, WrapResults};
+use serde_json::{Map, Value};
 
-const CODEC: Embedded = embed!("shared", "wrap_codec.py");
-const ADAPTER: Embedded = embed!("candidate", "wrap_adapter.py");
-const DRIVER: Embedded = embed!("evaluator", "wrap_driver.py");
-const STAND_IN: Embedded = embed!("evaluator", "stand_in.py");
-const LIBRARY: [Embedded; 5] = [
-    CODEC,
-    DRIVER,
-    embed!("evaluator", "wrap_module.py"),
-    embed!("evaluator", "wrap_notes.py"),
-    embed!("evaluator", "wrap_remote.py"),
-];
-const STAND_INS: &str = "/stand-in";
-const SETTINGS: &str = ".wrap.json";
 const STAGING: &str = "write the run's files into the store";
 
 /// One wrapped evaluator on one program.
@@ -58,17 +47,21 @@ pub struct Wrap<'a> {
     pub worst_score: f64,
     pub compute: Compute,
     pub call_timeout: Option<Duration>,
+    pub options: &'a WrapOptions,
 }
 
-/// What `wrap_notes.py` reads. It is kept with the evaluator's files.
-#[derive(Serialize)]
-struct Settings<'a> {
-    evaluator: &'a Path,
-    working_directory: PathBuf,
-    function: Option<&'a str>,
-    arguments: &'a [String],
-    shared: Vec<String>,
-    allow_non_finite: bool,
+/// What most evaluators do without.
+#[derive(Clone, Default)]
+pub struct WrapOptions {
+    /// Whether any call may change its arguments, and not only one that returns `None`.
+    pub allow_in_place: bool,
+    /// Whether the program runs in the evaluator's jail, where the score is not protected.
+    pub one_jail: bool,
+    /// The evaluator's further variables and paths. The program gets neither.
+    pub environment: BTreeMap<String, String>,
+    pub mounts: Vec<PathBuf>,
+    /// For the evaluator's function.
+    pub keywords: Map<String, Value>,
 }
 
 impl Wrap<'_> {
@@ -80,9 +73,13 @@ impl Wrap<'_> {
     ) -> Result<(RunResult, WrapResults)> {
         // The program's objects live in one process, so the run has one episode. It cannot outlast
         // a fault, and nothing is gained by preparing another.
-        let policy = Policy { on_fault: OnFault::Void, ..runner.policy().clone() };
+        let mut policy = Policy { on_fault: OnFault::Void, ..runner.policy().clone() };
+        for given in &self.options.mounts {
+            let path = fs::metadata(given).and_then(|_| path::absolute(given));
+            policy.evaluator.mounts.push(path.map_err(|error| unreadable(given, error))?);
+        }
 
-        let source = program::source(self.program, self.folder)?;
+        let source = program::source(self.program, self.folder, self.options.one_jail)?;
         let stage = tempfile::tempdir_in(runner.session().path()).step(STAGING)?;
         let staged = stage.path().join("program");
         let mut private = vec![runner.store().dir().to_owned()];
@@ -90,22 +87,39 @@ impl Wrap<'_> {
         private.extend(self.results.canonicalize());
         // `--results_dir .` must not hide the evaluator from itself.
         private.retain(|path| !self.folder.path.starts_with(path));
-        let shared = program::stage(&staged, &source, self.shared, self.folder, &private)?;
+        let program = &program::stage(&staged, &source, self.shared, self.folder, &private)?;
         let candidates = Candidates::in_store(runner.store().dir());
         candidates.add(&source)?;
         let stand_in = self.stand_in(&source, interpreter);
         let trusted = self.shared.iter().flat_map(fs::canonicalize);
         let trusted: Vec<_> = trusted.chain([self.folder.evaluator.clone()]).collect();
-        let view = self.folder.view([&private[..], &[source]].concat(), &trusted, &candidates)?;
+        let hidden = [&private[..], std::slice::from_ref(&source)].concat();
+        let view = self.folder.view(hidden, &trusted, &candidates)?;
         view.check_paths(&self.folder.path)?;
         let script = fs::read_to_string(&self.folder.evaluator).unwrap_or_default();
         view.check_shadowing(&self.folder.path, interpreter, |path, _| {
             let name = path.file_stem().unwrap_or_default().to_string_lossy();
             !trusted.iter().any(|it| it == path) && mentions(&script, &name)
         })?;
-        let evaluator = self.evaluator(view, &stand_in, shared, stage.path())?;
-        let unseen = [&private[..], std::slice::from_ref(&self.folder.path)].concat();
-        let inputs = &runner.inputs(interpreter, &unseen).unwatched();
+        let working_directory = &self.working_directory(&policy, &private);
+        let languages = policy.languages();
+        let in_view = languages.iter().filter(|_| self.options.one_jail);
+        let evaluator = self.evaluator(Parts {
+            view,
+            stand_in: &stand_in,
+            program,
+            working_directory,
+            call_timeout_seconds: policy
+                .run_limits(self.compute, None, self.call_timeout)
+                .call_timeout_seconds,
+            // One that the host lacks is missed as it would be natively.
+            toolchains: in_view.flat_map(|(name, _)| runner.toolchain(name)).collect(),
+            stage: stage.path(),
+        })?;
+        let mut unseen = vec![self.folder.path.clone(), runner.session().store.dir().to_owned()];
+        unseen.extend_from_slice(&private);
+        let inputs = Inputs::survey(runner.store(), &policy, Some(interpreter), None, &unseen);
+        let inputs = &inputs.unwatched();
         let limits = ScoringLimits::of(&policy, self.compute, self.call_timeout);
         let conditions = &inputs.conditions(
             &evaluator.digest,
@@ -114,10 +128,18 @@ impl Wrap<'_> {
             Some(interpreter),
         );
 
+        let candidates = evaluator.hidden_candidates.iter().map(|it| self.folder.path.join(it));
+        let surroundings = Surroundings {
+            evaluator: &self.folder.evaluator,
+            program: &source,
+            working_directory,
+            private: &private,
+            candidates: &candidates.collect::<Vec<_>>(),
+        };
         let report = RefCell::new(None);
         let judge = |files: &[ResultFile]| {
             let mut report = report.borrow_mut();
-            report.insert(DriverReport::read(files)?).judge(self.worst_score)
+            report.insert(DriverReport::read(files, &surroundings)?).judge(self.worst_score)
         };
         let finished = runner.run(&RunSpec {
             kind: Kind::Wrap,
@@ -155,55 +177,23 @@ impl Wrap<'_> {
             Path::new(STAND_INS).join(self.program.file_name().unwrap_or_default())
         };
         let name = place.file_stem().unwrap_or_default().to_string_lossy();
-        if interpreter.is_library(&name, &self.folder.path) {
+        if place.extension().is_some_and(|it| it == "py")
+            && interpreter.is_library(&name, &self.folder.path)
+        {
             return Path::new(STAND_INS).join(format!("candidate_{name}.py"));
         }
         place
     }
 
-    /// The folder keeps its host path, so that the paths in an evaluator still hold.
-    fn evaluator(
-        &self,
-        view: View,
-        stand_in: &Path,
-        shared: Vec<String>,
-        stage: &Path,
-    ) -> Result<Evaluator> {
+    /// The user's, if the evaluator has anything to find from there. Otherwise its own folder.
+    fn working_directory(&self, policy: &Policy, private: &[PathBuf]) -> PathBuf {
         let folder = &self.folder.path;
-        let mut tree = view.mounts(folder, folder);
-        tree.file(stand_in, STAND_IN.1);
-        for (name, text) in LIBRARY {
-            tree.file(Path::new(CODE_DIRECTORY).join(name), text);
-        }
-
-        let settings = serde_json::to_string_pretty(&Settings {
-            evaluator: &self.folder.evaluator,
-            working_directory: env::current_dir().unwrap_or_else(|_| folder.clone()),
-            function: self.function,
-            arguments: self.arguments,
-            shared,
-            allow_non_finite: self.allow_non_finite,
-        });
-        let settings = settings.map_err(|error| Error::invalid(folder, error.to_string()))?;
-        let (mut code, copy) = (view.code, stage.join(SETTINGS));
-        fs::write(&copy, &settings)
-            .and_then(|()| code.add(SETTINGS, File::open(&copy)?))
-            .step(STAGING)?;
-        tree.file(Path::new(CODE_DIRECTORY).join(SETTINGS), settings);
-
-        Ok(Evaluator {
-            arguments: vec![
-                format!("{CODE_DIRECTORY}/{}", DRIVER.0),
-                stand_in.display().to_string(),
-            ],
-            tree,
-            private: vec![folder.clone()],
-            task_digest: view.digest,
-            digest: parlatory_record::digest(&code.index()),
-            code,
-            hidden_candidates: view.candidates,
-            how_to_trust: "name it with --share",
-            ..Evaluator::default()
-        })
+        let leads_there = |here: &PathBuf| {
+            let mut shown = policy.evaluator.mounts.iter().chain([folder]);
+            let is_hidden = private.iter().any(|it| here.starts_with(it));
+            here.parent().is_some()
+                && (shown.any(|it| it.starts_with(here)) || here.starts_with(folder) && !is_hidden)
+        };
+        env::current_dir().ok().filter(leads_there).unwrap_or_else(|| folder.clone())
     }
 }

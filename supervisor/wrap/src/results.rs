@@ -13,6 +13,8 @@ use parlatory_store::results::Results;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use crate::missing::{Sought, Surroundings};
+
 const REPORT: &str = "report.json";
 /// The evaluator's own `--results_dir`, among the results.
 const EVALUATOR_FILES: &str = "analysis/";
@@ -22,8 +24,29 @@ const CORRECT: &str = "correct.json";
 const JOB_LOGS: [&str; 2] = ["job_log.out", "job_log.err"];
 const SCORE: &str = "combined_score";
 const FEEDBACK: &str = "text_feedback";
+const CHANGED: &str = "the program changed an argument in a call that returned a value, and the \
+    evaluator kept its own copy; if it is meant to see such changes, add --allow-in-place";
+const DIVERGED: &str = "the evaluator changed its copy of a value that the program holds too, and \
+    the program did not see that; pass the value again, or compare with --check";
+const BRIEF: &str = "the evaluator read a clock around calls of less than 0.5 ms, whose time is \
+    mostly that of passing them; if the score depends on it, compare with --check";
 
-/// What `wrap_driver.py` makes of the evaluator's results.
+/// What an evaluation did that bears on how near its score is to the native one.
+#[derive(Clone, Copy, Default, Deserialize)]
+pub struct Observed {
+    /// The evaluator gave no score, so it is the mean of the metrics.
+    pub mean: bool,
+    /// The program changed an argument, of which the evaluator kept its own copy.
+    pub changed: bool,
+    /// The evaluator changed its copy of a value that the program holds.
+    pub diverged: bool,
+    pub seeded: bool,
+    /// The evaluator read a clock around calls, and several of those were too brief for that.
+    pub timed: bool,
+    pub brief: bool,
+}
+
+/// What `wrap_report.py` makes of the evaluator's results.
 #[derive(Deserialize)]
 pub(super) struct DriverReport {
     metrics: Map<String, Value>,
@@ -33,14 +56,39 @@ pub(super) struct DriverReport {
     blame: Option<Blame>,
     /// The evaluator's own words for what was wrong.
     error: Option<String>,
-    warnings: Vec<String>,
+    observed: Observed,
+    missing: Vec<(Sought, String)>,
+    /// What to do about those.
+    #[serde(skip)]
+    advice: Vec<String>,
 }
 
 impl DriverReport {
-    pub fn read(files: &[ResultFile]) -> Result<Self, (Blame, String)> {
+    pub fn read(files: &[ResultFile], host: &Surroundings<'_>) -> Result<Self, (Blame, String)> {
         let file = files.iter().find(|file| file.path == REPORT);
-        serde_json::from_slice(file.map_or(&[], |file| &file.bytes))
-            .map_err(|error| (Blame::Evaluator, format!("{REPORT}: {error}")))
+        let mut report: Self = serde_json::from_slice(file.map_or(&[], |file| &file.bytes))
+            .map_err(|error| (Blame::Evaluator, format!("{REPORT}: {error}")))?;
+        let mut blame = None;
+        for lack in report.missing.iter().filter_map(|(sought, name)| host.explain(*sought, name)) {
+            blame = blame.or(lack.blame);
+            if !report.advice.contains(&lack.advice) {
+                report.advice.push(lack.advice);
+            }
+        }
+        if blame.is_some() || report.failure.is_some() {
+            report.blame = blame.or(report.blame);
+            let reasons = report.advice.iter().cloned().chain(report.failure.take());
+            report.failure = Some(reasons.collect::<Vec<_>>().join("; "));
+        }
+        Ok(report)
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let Observed { mean, changed, diverged, brief, .. } = self.observed;
+        let mean = (mean, "the evaluator gave no combined_score, so it is the mean of the metrics");
+        let own = [mean, (changed, CHANGED), (diverged, DIVERGED), (brief, BRIEF)].into_iter();
+        let own = own.filter(|(applies, _)| *applies).map(|(_, words)| words.into());
+        own.chain(self.advice.iter().filter(|_| self.failure.is_none()).cloned()).collect()
     }
 
     /// The record has the score that the tool gets, and the other metrics that are numbers.
@@ -70,6 +118,9 @@ pub struct WrapResults {
     /// Why it has the worst score.
     pub failure: Option<String>,
     pub warnings: Vec<String>,
+    /// A sentence for each variable, file or module that a jail lacked.
+    pub missing: Vec<String>,
+    pub observed: Observed,
     metrics: Map<String, Value>,
     error: Option<String>,
     files: Vec<ResultFile>,
@@ -92,8 +143,10 @@ impl WrapResults {
         };
         Self {
             score: report.score(worst),
+            warnings: report.warnings(),
             failure: report.failure,
-            warnings: report.warnings,
+            missing: report.advice,
+            observed: report.observed,
             metrics: report.metrics,
             error: report.error,
             files: finished.results.iter().filter_map(own).collect(),
@@ -104,7 +157,9 @@ impl WrapResults {
     pub fn write(&self, directory: &Path) -> Result<()> {
         let mut metrics = self.metrics.clone();
         metrics.insert(SCORE.into(), self.score.into());
-        if let Some(reason) = &self.failure {
+        let changed = self.observed.changed.then_some(CHANGED);
+        let diverged = self.observed.diverged.then_some(DIVERGED);
+        for reason in [changed, diverged, self.failure.as_deref()].into_iter().flatten() {
             let own = metrics.get(FEEDBACK).and_then(Value::as_str);
             let feedback = format!("{reason}\n{}", own.unwrap_or_default());
             metrics.insert(FEEDBACK.into(), feedback.trim_end().into());

@@ -55,7 +55,10 @@ impl Replay<'_> {
         let stage = self.stage()?;
         let nothing = stage.path().join("nothing.py");
         fs::write(&nothing, "").step(STAGING)?;
-        let snapshot = &self.runner.session().temporary_snapshot(&Program::open(&nothing)?)?;
+        let snapshot = &match evaluator.reads_source {
+            true => self.snapshot(&stage.path().join("program"))?,
+            false => self.runner.session().temporary_snapshot(&Program::open(&nothing)?)?,
+        };
         let setup = || ReplaySetup {
             evaluator,
             judge,

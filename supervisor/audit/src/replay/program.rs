@@ -5,9 +5,10 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use parlatory_broker::{Call, FaultKind, Transcript};
+use parlatory_broker::{Body, Call, FaultKind, Transcript};
 use parlatory_common::{Result, Step};
 use parlatory_jail::{Access, Tree};
+use parlatory_record::Kind;
 use parlatory_runner::Evaluator;
 use parlatory_store::chain::Status;
 use parlatory_store::results::Results;
@@ -54,6 +55,9 @@ impl Replay<'_> {
     /// Finds the first reply of the program that now differs. Its jails cannot reach the
     /// canonical paths `hidden`.
     pub fn program(&self, hidden: &[PathBuf]) -> Result<Replayed> {
+        if !self.run.header.separated {
+            return Ok(Replayed::impossible("the program ran in the evaluator's jail".into()));
+        }
         let stage = self.stage()?;
         let frames = stage.path().join("frames");
         let script = self.write_script(&frames)?;
@@ -98,7 +102,7 @@ impl Replay<'_> {
         let mut script = Script::default();
         let mut stored = 0;
         for call in self.run.calls() {
-            let StoredCall { entry, request, .. } = call?;
+            let StoredCall { entry, request, reply } = call?;
             stored += 1;
             // These are a run's last calls, and the program never answered them.
             if matches!(entry.status, Status::Refused | Status::Unanswered) {
@@ -126,6 +130,10 @@ impl Replay<'_> {
             let timeout = timeout.filter(|_| !was_cancelled).unwrap_or_default();
             let lengths: Vec<_> = request.attachments.iter().map(|it| it.len()).collect();
             let (method, json) = (entry.method, String::from_utf8_lossy(&request.json));
+            let json = match self.run.record.kind() {
+                Kind::Wrap => with_recorded_wait(&json, reply.as_ref()),
+                _ => json.into_owned(),
+            };
             let envelope =
                 format!(r#""jsonrpc":"2.0","id":0,"method":"{method}","attachments":{lengths:?}"#);
             let frame = format!("{{{envelope},\"params\":{{\"request\":{json}{timeout}}}}}\n");
@@ -142,12 +150,22 @@ impl Replay<'_> {
     }
 
     /// The stored program, checked against its digest.
-    fn snapshot(&self, directory: &Path) -> Result<Snapshot> {
+    pub(super) fn snapshot(&self, directory: &Path) -> Result<Snapshot> {
         fs::create_dir(directory).step(STAGING)?;
         self.run.copy_program(directory)?;
         let program = Program::open_snapshot(directory, &self.runner.policy().languages())?;
         self.runner.session().temporary_snapshot(&program)
     }
+}
+
+/// Whether a wrapped call that overlaps others was `pending` depends on time, so it is told.
+fn with_recorded_wait(request: &str, reply: Option<&Body>) -> String {
+    let Some(members) = request.strip_suffix(r#","overlaps":true}"#) else {
+        return request.to_owned();
+    };
+    let mut waits = [r#"{"pending":true}"#, r#"{"pending":false}"#].into_iter();
+    let recorded = waits.find(|it| reply.is_some_and(|reply| reply.json == it.as_bytes()));
+    format!(r#"{members},"overlaps":true,"$replayed":{}}}"#, recorded.unwrap_or("null"))
 }
 
 fn sender(frames: &Path) -> Evaluator {

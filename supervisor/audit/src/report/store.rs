@@ -70,7 +70,8 @@ impl StoreReport {
                 conditions.with_digest()
             });
             let task = tasks.entry(conditions.digest.clone()).or_default();
-            (task.name, task.version) = (name.into(), conditions.id().into());
+            let caveat = if record.separated { "" } else { " (one jail: scores not protected)" };
+            (task.name, task.version) = (format!("{name}{caveat}"), conditions.id().into());
             task.runs.push(run.into());
             Ok::<_, Error>(())
         })?;

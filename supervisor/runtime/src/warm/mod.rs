@@ -24,6 +24,7 @@ use crate::{Interpreter, Launch};
 
 /// The most that preloading may take, whatever time the run would allow an import.
 const MAX_PRELOAD_SECONDS: f64 = 120.0;
+const ADAPTER: &str = "wrap_adapter";
 
 /// A module to preload.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -89,6 +90,10 @@ pub fn server(
         scan.replace(names);
     }
     scan.wanted.splice(..0, fixed.iter().map(Module::named));
+    // The worker imports it, and not the program.
+    if provided.contains(&ADAPTER) {
+        scan.wanted.push(Module { name: ADAPTER.into(), lazy: false });
+    }
     let mut server = pool.get(jail, &scan.wanted, start)?;
     let mut cold_imports = scan.withheld;
     if let Some(name) = scan.own_names.iter().find(|name| server.has_preloaded(name)) {

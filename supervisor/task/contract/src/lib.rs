@@ -8,5 +8,5 @@ pub mod results;
 
 pub use contract::{
     Artifact, Artifacts, BASELINE, CAPTURE_FILE, CONTRACT_FILE, Contract, MAX_CONTRACT_BYTES,
-    PlaneContract, Promotion, STATEMENT_FILE, is_name, is_path,
+    PlaneContract, Promotion, STATEMENT_FILE, SimpleTerms, is_name, is_path,
 };

@@ -12,7 +12,7 @@ use parlatory_common::safe_dir::SafeDir;
 use parlatory_common::{Problem, utf8};
 use parlatory_contract::CONTRACT_FILE;
 use parlatory_store::Candidates;
-pub use scaffold::{EXAMPLES, InitReport, init};
+pub use scaffold::{EXAMPLES, InitReport, init, init_simple};
 pub use sync::{ChangeAction, ContractChange, ContractPart};
 
 use crate::format::read_contract;

@@ -32,6 +32,11 @@ const TEMPLATE: Files = embed! {
     "co2-forecast": "capture.py" "program_0/program_spec.toml";
 };
 
+const SIMPLE: Files = embed! {
+    "simple": "evaluate.py" "program_0/src/program.py" "resources/search/cases.json"
+        "resources/final/cases.json";
+};
+
 /// Each example's name and files.
 pub const EXAMPLES: [(&str, Files); 2] = [
     (
@@ -84,6 +89,20 @@ pub fn init(path: &Path, example: Option<Files>) -> Result<InitReport, Problem> 
     // Last, so that it declares whatever was there before. `check` reports what it cannot declare.
     let contract = if is_new { synced(path, &contract)? } else { String::new() };
     done.create(path, CONTRACT_FILE, contract.as_bytes())?;
+    Ok(done)
+}
+
+/// Completes `path` as a simple task.
+pub fn init_simple(path: &Path) -> Result<InitReport, Problem> {
+    let is_there = |name: &&str| path.join(name).symlink_metadata().is_ok();
+    if let Some(name) = [CONTRACT_FILE, Plane::Final.evaluator()].into_iter().find(is_there) {
+        let message = format!("has {name}, so it is no simple task; name another directory");
+        return Err(Problem::new(path, message));
+    }
+    let mut done = InitReport::default();
+    for (name, bytes) in SIMPLE {
+        done.create(path, name, bytes)?;
+    }
     Ok(done)
 }
 

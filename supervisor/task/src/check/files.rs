@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use parlatory_common::{Problem, Verdict};
+use parlatory_contract::BASELINE;
 use parlatory_record::Plane;
-use parlatory_store::Candidates;
+use parlatory_store::{Candidates, Program};
 
 use super::CheckResult;
 use crate::authoring::DraftTask;
@@ -31,6 +32,14 @@ pub fn check_files(
         Ok(task) => (Some(task), Vec::new()),
         Err(invalid) => (None, invalid.problems),
     };
+    if Task::is_simple_at(path) {
+        conclude("task", "it is a valid simple task", Some(problems));
+        let task = task?;
+        conclude("pins", "they are exact", Some(crate::environment::pin_problems(&task)));
+        let problems = Program::open(&path.join(BASELINE)).err().map(|it| it.problems);
+        conclude("baseline", "program_0 is a program", Some(problems.unwrap_or_default()));
+        return Some(task);
+    }
     conclude("contract", "it is valid, and agrees with the files", Some(problems));
 
     // If it cannot be opened, loading has already reported why.

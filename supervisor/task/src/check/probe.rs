@@ -55,7 +55,11 @@ impl RunChecks<'_> {
         let mut options = RunOptions { observer: Some(&observer), ..RunOptions::default() };
         let mut policy = runner.policy().clone();
         let contract = self.task.contract.plane(plane).compute.wall_clock_seconds as f64;
-        let longest = if kind == ProbeKind::Entry { ENTRY_SECONDS } else { SMOKE_SECONDS };
+        let longest = match kind {
+            _ if self.is_simple() => f64::INFINITY,
+            ProbeKind::Entry => ENTRY_SECONDS,
+            _ => SMOKE_SECONDS,
+        };
         policy.wall_clock_seconds =
             Some(policy.wall_clock_seconds.unwrap_or(contract).min(longest));
         if kind == ProbeKind::ShortCalls {
@@ -72,6 +76,9 @@ impl RunChecks<'_> {
         if kind == ProbeKind::Entry {
             // The smoke sequence starts with the same seed as production's.
             task.evaluator.environment.remove(SMOKE_VARIABLE);
+        }
+        if kind == ProbeKind::ShortCalls && self.is_simple() {
+            task.evaluator.environment.insert("PARLATORY_CHECK_FAULTS".into(), "1".into());
         }
         let (_, snapshot) = task.snapshot(path)?;
         let mut finished = match plane {

@@ -81,12 +81,20 @@ impl<'a> RunChecks<'a> {
                 checked => checked?,
             }
         }
+        // A simple task's smoke run is a whole one, so it has nothing more to prove.
+        if self.is_simple() {
+            return Ok(());
+        }
         let detail = format!(
             "a smoke run does not prove that the task is feasible; try `parlatory run {} --qualify`",
             shell_word(self.given)
         );
         (self.report)(CheckResult::new("feasibility", Skipped, detail));
         Ok(())
+    }
+
+    pub(super) fn is_simple(&self) -> bool {
+        self.task.contract.simple.is_some()
     }
 
     fn check_plane(&mut self, plane: Plane) -> Result<()> {
@@ -102,8 +110,10 @@ impl<'a> RunChecks<'a> {
             self.check_lint(record, &summary.lint);
         }
         if record.outcome == Outcome::Completed {
-            let ceiling = self.check_ceiling(record, &summary)?;
-            (self.report)(ceiling);
+            if !self.is_simple() {
+                let ceiling = self.check_ceiling(record, &summary)?;
+                (self.report)(ceiling);
+            }
             if plane == Plane::Search {
                 self.check_repeat(record)?;
                 for program in FAULTY_PROGRAMS {
@@ -115,7 +125,7 @@ impl<'a> RunChecks<'a> {
             let result = CheckResult::new("runs", Skipped, detail);
             (self.report)(CheckResult { plane: Some(plane), ..result });
         }
-        self.check_entry(plane)
+        if self.is_simple() { Ok(()) } else { self.check_entry(plane) }
     }
 
     fn watch_smoke(&self, plane: Plane) -> Result<(RunResult, CallSummary)> {
@@ -134,7 +144,10 @@ impl<'a> RunChecks<'a> {
         let record = &smoke.record;
         let declared = self.task.contract.plane(record.plane).resets(Mode::Smoke);
         let sequence = format!("$.protocol.{}_smoke_reset_sequence", record.plane);
-        let result = if record.outcome != Outcome::Completed {
+        let result = if record.outcome != Outcome::Completed && self.is_simple() {
+            let fix = "`evaluate` must return a score for program_0, within the task's limits";
+            self.failure("smoke", smoke, fix)
+        } else if record.outcome != Outcome::Completed {
             let requirement = match (record.outcome, record.plane) {
                 (Outcome::Timeout, _) => "finish within 120 s, so give it less to do".into(),
                 (Outcome::RpcLimit, plane) => format!("stay within {}", ceiling_place(plane)),
@@ -152,7 +165,7 @@ impl<'a> RunChecks<'a> {
                 excerpt(fault.detail.lines().last().unwrap_or_default())
             );
             self.result("smoke", record, Warning, BASELINE, detail)
-        } else if summary.resets > declared.len() as u64 {
+        } else if summary.resets > declared.len() as u64 && !self.is_simple() {
             let detail = "is one reset shorter than the smoke run; declare the repeat of its seed";
             let result = self.result("smoke", record, Warning, CONTRACT_FILE, detail);
             result.at(sequence)
@@ -173,7 +186,7 @@ impl<'a> RunChecks<'a> {
             _ => "a program must learn nothing of files, so leave it out",
         };
         let result = |verdict, detail: String| {
-            self.result("lint", record, verdict, record.plane.evaluator(), detail)
+            self.result("lint", record, verdict, self.task.contract.evaluator(record.plane), detail)
         };
         let mut results = Vec::new();
         if record.is_withheld() {
@@ -228,10 +241,17 @@ impl<'a> RunChecks<'a> {
     ) -> Result<()> {
         // An evaluator may insist on the baseline's answer to a reset.
         let reset_reply = Value::from(summary.reset_reply.as_deref().unwrap_or(r#"{"ok": true}"#));
-        let source = format!(
-            "import json, os, time\ndef handle(request):\n    if request['op'] == 'reset':\n        \
-             return json.loads({reset_reply})\n    {statement}\n"
-        );
+        let source = if self.is_simple() {
+            format!(
+                "import os, time\ndef fail(*args, **kwargs):\n    {statement}\n\
+                 def __getattr__(name):\n    return fail\nif __name__ == '__main__':\n    fail()\n"
+            )
+        } else {
+            format!(
+                "import json, os, time\ndef handle(request):\n    if request['op'] == 'reset':\n        \
+                 return json.loads({reset_reply})\n    {statement}\n"
+            )
+        };
         let path = self.runner.session().path().join("program.py");
         fs::write(&path, source).step("write a program that misbehaves")?;
         let label = format!("(check) {name}");
@@ -239,15 +259,19 @@ impl<'a> RunChecks<'a> {
 
         let record = &ran.record;
         let baseline_score = baseline.score().unwrap_or_default();
-        let fix = "Catch RuntimeError and TimeoutError around each episode, give it the worst \
-                   score, and go on to the next reset";
+        let fix = if self.is_simple() {
+            "Catch candidate.Fault around each episode, and give it the worst score"
+        } else {
+            "Catch RuntimeError and TimeoutError around each episode, give it the worst score, and \
+             go on to the next reset"
+        };
         let warn = |what| {
             let file = Plane::Search.evaluator();
             self.result(name, record, Warning, file, format!("{what}. {fix}"))
         };
         let result = match record.score() {
             None => warn(format!("does not finish: {}", reason(record))),
-            Some(_) if record.faults.is_empty() => CheckResult {
+            Some(_) if record.faults.is_empty() && !self.is_simple() => CheckResult {
                 verdict: Skipped,
                 ..passed(name, record, "the evaluator makes no call but resets")
             },
@@ -297,7 +321,7 @@ impl<'a> RunChecks<'a> {
         let record = &ran.record;
         let file = match record.blame {
             Some(Blame::Candidate) => BASELINE,
-            _ => record.plane.evaluator(),
+            _ => self.task.contract.evaluator(record.plane),
         };
         let detail = if record.is_withheld() {
             format!("the run's outcome is `{}`. {fix}", record.outcome)

@@ -40,3 +40,8 @@ pub fn pin_mismatch(task: &Task, interpreter: &Interpreter) -> Option<Problem> {
     }
     Some(Problem::new(pins.file, message + &advice))
 }
+
+/// Whatever in a task's `requirements.txt` is not an exact pin.
+pub(crate) fn pin_problems(task: &Task) -> Vec<Problem> {
+    pins::Pins::of(task).problems
+}

@@ -15,6 +15,7 @@ use parlatory_store::{Partition, Store};
 use sha2::{Digest, Sha256};
 
 use crate::format::Task;
+use crate::run::SEARCH_HASHES;
 
 const BOM: &[u8] = b"\xef\xbb\xbf";
 /// Keeps a file with no line ends out of memory.
@@ -79,10 +80,17 @@ pub(super) fn were_searched(store: &Store, task: &Task) -> Result<bool> {
     let mut found = false;
     RunReader::open(store, &[Partition::Search])?.runs("", |run| {
         found |= seen.insert(run.record.digests.task.clone())
-            && run.contract().is_some_and(|it| hashes(&it).contains(&largest));
+            && (run.contract().is_some_and(|it| hashes(&it).contains(&largest))
+                || search_hashes(&run).is_some_and(|it| it.contains(&hex::encode(largest))));
         Ok::<_, Error>(())
     })?;
     Ok(found)
+}
+
+/// The list that a simple task's search run has in place of a contract.
+fn search_hashes(run: &StoredRun) -> Option<String> {
+    let file = run.evaluator_code().ok()?.into_iter().find(|it| it.path == SEARCH_HASHES)?;
+    String::from_utf8(run.read(&file, usize::MAX).ok()??).ok()
 }
 
 /// The hashes of the final files that are neither notes nor in search too, if there are any such.

@@ -5,9 +5,10 @@ use std::path::Path;
 
 use parlatory_audit::{StoredRun, Verifier};
 use parlatory_common::{Error, Result, Step};
-use parlatory_record::{Mode, Plane};
+use parlatory_record::Plane;
 use parlatory_store::{Partition, Store};
 
+use crate::format::SETTINGS_FILE;
 use crate::run::{RunEstimate, TaskRunner};
 
 const PREFLIGHT: &str = include_str!("../../../../candidate-runtime/evaluator/preflight.py");
@@ -29,7 +30,7 @@ pub(super) fn check_evaluator(plane: &TaskRunner<'_>) -> Result<()> {
         return Ok(());
     }
     let task = &plane.context.task;
-    let mut arguments = vec![task.dir.as_path(), Plane::Final.evaluator().as_ref()];
+    let mut arguments = vec![task.dir.as_path(), task.contract.evaluator(Plane::Final).as_ref()];
     arguments.extend(task.contract.hidden_from(Plane::Final));
     let answer = plane.interpreter.ask(PREFLIGHT, &arguments);
     match answer.step("check the final evaluator")? {
@@ -51,8 +52,9 @@ pub(super) fn check_limits(plane: &TaskRunner<'_>, search: &StoredRun) -> Result
         Some(_) if estimate.calls <= limits.max_rpc_calls => " and in the policy",
         _ => "",
     };
+    let file = contract.simple.map_or("the contract", |_| SETTINGS_FILE);
     Err(plane.context.invalid(format!(
-        "has not spent its final attempt, which {need}; raise {key} in the contract{or_policy}, \
+        "has not spent its final attempt, which {need}; raise {key} in {file}{or_policy}, \
              with room to spare. That changes no ranking"
     )))
 }
@@ -63,8 +65,8 @@ pub(super) fn check_space(
     search: Option<&StoredRun>,
     out: Option<&Path>,
 ) -> Result<()> {
-    let terms = plane.context.task.contract.plane(Plane::Final);
-    let episodes = terms.resets(Mode::Production).len() as u64;
+    let contract = &plane.context.task.contract;
+    let episodes = search.map_or(0, |it| RunEstimate::episodes(it, contract, Plane::Final));
     let per_episode = search.map_or(Ok(0), bytes_per_episode)?;
     // Twice, because the final episodes may be larger, and a journal holds what is being written.
     let needed = per_episode.saturating_mul(2 * episodes).saturating_add(RESERVE_BYTES);

@@ -42,21 +42,14 @@ impl Task {
 
     /// Like [`Self::load`], but skips the large files in `hash_cache` unless another has changed.
     pub fn load_with(path: &Path, plane: Plane, hash_cache: HashCache) -> Result<Self, Invalid> {
+        if Self::is_simple_at(path) {
+            return Self::load_simple(path, plane, hash_cache);
+        }
         let (dir, tree, bytes) = read_contract(path)?;
         let (contract, problems) = Contract::salvage(&tree.name_of(CONTRACT_FILE), &bytes);
 
         let pass = |use_cache| {
-            let mut disk = DiskPass {
-                tree: &tree,
-                hash_cache: &hash_cache,
-                use_cache,
-                digest: TreeDigest::default(),
-                cache_key: blake3::Hasher::new(),
-                cacheable: false,
-                skipped: false,
-                hashes: HashMap::new(),
-                problems: problems.clone(),
-            };
+            let mut disk = DiskPass::new(&tree, &hash_cache, use_cache, problems.clone());
             disk.digest.file(CONTRACT_FILE, bytes.len() as u64);
             disk.digest.content(&bytes);
             disk.cache_key.update(blake3::hash(&bytes).as_bytes());
@@ -95,7 +88,9 @@ pub(crate) fn read_contract(path: &Path) -> Result<(PathBuf, SafeDir, Vec<u8>), 
     }
     let tree = SafeDir::open(&dir, path)?;
     if tree.lacks(CONTRACT_FILE) {
-        let message = format!("is not a task; name a directory that holds {CONTRACT_FILE}");
+        let message = format!(
+            "is not a task; name a directory that holds {CONTRACT_FILE}, or only an evaluate.py"
+        );
         return Err(Problem::new(path, message));
     }
     let bytes = tree.file(CONTRACT_FILE)?.read(MAX_CONTRACT_BYTES)?;
@@ -103,7 +98,7 @@ pub(crate) fn read_contract(path: &Path) -> Result<(PathBuf, SafeDir, Vec<u8>), 
 }
 
 /// One pass over a task's files.
-struct DiskPass<'a> {
+pub(super) struct DiskPass<'a> {
     tree: &'a SafeDir,
     hash_cache: &'a HashCache,
     /// Whether a file that the cache knows is left unread.
@@ -116,11 +111,30 @@ struct DiskPass<'a> {
     /// Whether any file was left unread, and so is missing from `digest`.
     skipped: bool,
     /// The SHA-256 of each file met so far; `None` if reading it was a problem.
-    hashes: HashMap<String, Option<String>>,
-    problems: Vec<Problem>,
+    pub hashes: HashMap<String, Option<String>>,
+    pub problems: Vec<Problem>,
 }
 
-impl DiskPass<'_> {
+impl<'a> DiskPass<'a> {
+    pub fn new(
+        tree: &'a SafeDir,
+        hash_cache: &'a HashCache,
+        use_cache: bool,
+        problems: Vec<Problem>,
+    ) -> Self {
+        Self {
+            tree,
+            hash_cache,
+            use_cache,
+            digest: TreeDigest::default(),
+            cache_key: blake3::Hasher::new(),
+            cacheable: false,
+            skipped: false,
+            hashes: HashMap::new(),
+            problems,
+        }
+    }
+
     /// The task's digest, unless a file was left unread and the cache does not know it either.
     fn finish(self) -> Result<Option<String>, Invalid> {
         Invalid::unless_empty(self.problems)?;
@@ -176,7 +190,7 @@ impl DiskPass<'_> {
     }
 
     /// Adds a resource root to the digest, and returns the paths of its files.
-    fn hash_resources(&mut self, root: &str) -> Vec<String> {
+    pub fn hash_resources(&mut self, root: &str) -> Vec<String> {
         let listing = match self.tree.list(root, &RESOURCE_LIMITS) {
             Ok(listing) => listing,
             Err(problem) => {
@@ -202,7 +216,7 @@ impl DiskPass<'_> {
     }
 
     /// Reads a file, once, for its own hash and perhaps for the task's digest too.
-    fn hash(&mut self, path: &str, in_digest: bool) {
+    pub fn hash(&mut self, path: &str, in_digest: bool) {
         let hashed = self.tree.file(path).and_then(|source| {
             let entry = self.hash_cache.of_file("sha256", &source.file);
             self.cacheable |= entry.is_some();

@@ -8,7 +8,9 @@ use parlatory_record::Plane;
 use parlatory_runner::view::{Stray, View, ViewRules};
 use parlatory_runtime::tokens::{Token, tokens};
 use parlatory_store::Candidates;
+use parlatory_store::program::is_source_file;
 
+use super::SETTINGS_FILE;
 use super::load::Task;
 
 /// `hidden` holds further canonical paths to leave out. They need not exist yet.
@@ -23,10 +25,17 @@ pub fn view(
     let declared = task.contract.own_files().chain([resources]);
     let rules = ViewRules {
         resources,
-        documents: &[CONTRACT_FILE, STATEMENT_FILE],
+        documents: match task.contract.simple {
+            Some(_) => &[SETTINGS_FILE, STATEMENT_FILE],
+            None => &[CONTRACT_FILE, STATEMENT_FILE],
+        },
         hidden: task.contract.hidden_from(plane).chain(given).collect(),
         declared: declared.flat_map(Path::ancestors).collect(),
-        stray: &|path| classify_undeclared(&task.dir, path, candidates),
+        // A simple task's programs have no `handle` to be known by.
+        stray: &|path| match task.contract.simple {
+            Some(_) if is_source_file(path) => Some(Stray::Candidate),
+            _ => classify_undeclared(&task.dir, path, candidates),
+        },
     };
     View::of(&task.dir, &task.hash_cache, &rules)
 }

@@ -12,6 +12,7 @@ pub(crate) struct RunEstimate {
     /// The start of the search run's id.
     pub basis: String,
     plane: Plane,
+    is_simple: bool,
 }
 
 impl RunEstimate {
@@ -24,7 +25,7 @@ impl RunEstimate {
             Resets::Declared(seeds) => made.saturating_sub(seeds.len() as u64),
             Resets::Open { .. } => 0,
         };
-        let episodes = contract.plane(plane).resets(Mode::Production).len() as u64 + repeats;
+        let episodes = Self::episodes(search, contract, plane) + repeats;
         let (mut first, mut last) = (None, 0.0);
         for call in search.call_entries() {
             let call = call?;
@@ -38,7 +39,16 @@ impl RunEstimate {
             seconds: start + (last - start) * episodes as f64 / made as f64,
             basis: record.run_id.chars().take(10).collect(),
             plane,
+            is_simple: contract.simple.is_some(),
         })
+    }
+
+    /// A simple task does not say, so it is taken to have as many on each plane.
+    pub fn episodes(search: &StoredRun, contract: &Contract, plane: Plane) -> u64 {
+        match contract.simple {
+            Some(_) => search.record.resets.len().max(1) as u64,
+            None => contract.plane(plane).resets(Mode::Production).len() as u64,
+        }
     }
 
     /// The contract's key whose limit it would exceed, and a sentence that starts with "would".
@@ -46,7 +56,7 @@ impl RunEstimate {
         let (key, need, limit) = if self.calls > limits.max_rpc_calls {
             let limit = format!("the call ceiling is {}", limits.max_rpc_calls);
             let need = format!("{} calls", self.calls);
-            ("max_candidate_rpc_calls", need, limit)
+            (if self.is_simple { "max_rpc_calls" } else { "max_candidate_rpc_calls" }, need, limit)
         } else if self.seconds > limits.wall_clock_seconds {
             let limit = format!("the wall clock is {} s", limits.wall_clock_seconds);
             let need = format!("{:.1} s", self.seconds);
@@ -56,7 +66,7 @@ impl RunEstimate {
         };
         let basis = &self.basis;
         Some((
-            format!("$.compute.{}.{key}", self.plane),
+            format!("{}{}.{key}", if self.is_simple { "" } else { "$.compute." }, self.plane),
             format!("would need about {need} at the rate of search run {basis}, and {limit}"),
         ))
     }

@@ -4,6 +4,7 @@ mod batch;
 mod estimate;
 mod replay;
 mod runner;
+mod simple;
 mod slurm;
 
 pub use batch::TaskBatch;
@@ -11,4 +12,5 @@ pub(crate) use estimate::RunEstimate;
 pub use replay::replay_evaluator;
 pub(crate) use runner::SMOKE_VARIABLE;
 pub use runner::TaskRunner;
+pub(crate) use simple::SEARCH_HASHES;
 pub use slurm::{SLURM_COMMAND, serve_slurm_job};

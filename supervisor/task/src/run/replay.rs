@@ -4,7 +4,6 @@ use std::path::Path;
 
 use parlatory_audit::replay::{Replay, Replayed};
 use parlatory_common::Result;
-use parlatory_contract::results;
 use parlatory_record::{Blame, Plane};
 use parlatory_store::ResultFile;
 
@@ -28,9 +27,8 @@ pub fn replay_evaluator(replay: &Replay<'_>, task: Task, given: &Path) -> Result
         let message = "does not have the final evaluator and data of that run; name the task as it was with --task";
         return Err(context.invalid(message));
     }
-    let metrics = &context.task.contract.plane(plane).metrics;
     let judge = |files: &[ResultFile]| {
-        results::validate(files, metrics, plane, mode).map_err(|why| (Blame::Evaluator, why))
+        context.task.contract.results(files, plane, mode).map_err(|why| (Blame::Evaluator, why))
     };
     let mut replayed = replay.evaluator(&evaluator, &judge, &context.hidden())?;
     let changed = "the task's evaluator or data have changed since the run";

@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
-use parlatory_broker::Resets;
 use parlatory_common::Result;
-use parlatory_contract::results;
 use parlatory_jail::Access;
 use parlatory_record::languages::PYTHON;
 use parlatory_record::{Blame, Conditions, Kind, Mode, Plane};
@@ -23,9 +22,11 @@ use sha2::{Digest, Sha256};
 use crate::context::TaskContext;
 use crate::format::{Task, public_artifacts};
 
-const TASK: &str = "/task";
+pub(super) const TASK: &str = "/task";
 pub(crate) const SMOKE_VARIABLE: &str = "AGENTIC_TASK_DRAFT_SMOKE";
 const PUBLIC_ARTIFACTS: &str = "/public-artifacts";
+/// A simple task's evaluator cannot time the start of a program in another language.
+const SIMPLE_RESET_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// One plane of a task, ready for any number of programs.
 pub struct TaskRunner<'a> {
@@ -70,7 +71,9 @@ impl<'a> TaskRunner<'a> {
         let (view, fingerprint) = context.view_and_fingerprint(plane)?;
 
         view.check_shadowing(&task.dir, &interpreter, |_, text| {
-            mentions(text, "handle") || context.candidates.has_text(text.as_bytes())
+            task.contract.simple.is_some()
+                || mentions(text, "handle")
+                || context.candidates.has_text(text.as_bytes())
         })?;
         let mounted = view.entries.iter().filter_map(|entry| match entry {
             Entry::Tree(path) => Some(task.dir.join(path)),
@@ -82,6 +85,9 @@ impl<'a> TaskRunner<'a> {
         tracing::debug!(%plane, %mode, conditions = conditions.id(), "determined the conditions");
         let mut evaluator = evaluator(task, view, plane, mode, &interpreter);
         evaluator.fingerprint = Some(fingerprint);
+        if let Some(terms) = task.contract.simple {
+            super::simple::adapt(&mut evaluator, task, terms, plane, runner)?;
+        }
         if let Some((name, bundle)) = task.contract.public_artifact_bundle.as_ref().zip(bundle) {
             evaluator.tree.bind(&bundle, Path::new(PUBLIC_ARTIFACTS).join(name), Access::Owner);
             evaluator
@@ -128,19 +134,24 @@ impl<'a> TaskRunner<'a> {
         &self,
         program: &str,
         snapshot: &Snapshot,
-        options: RunOptions<'_>,
+        mut options: RunOptions<'_>,
     ) -> Result<RunResult> {
         self.check_unchanged()?;
-        let terms = self.context.task.contract.plane(self.plane);
+        let contract = &self.context.task.contract;
         let judge = |files: &[ResultFile]| {
             self.check_unchanged().map_err(|error| (Blame::Host, error.to_string()))?;
-            results::validate(files, &terms.metrics, self.plane, self.mode)
+            contract
+                .results(files, self.plane, self.mode)
                 .map_err(|reason| (Blame::Evaluator, reason))
         };
         let toolchain = self.toolchain(&snapshot.entrypoint)?;
-        let python = PythonRuntime::new(&self.interpreter);
+        let mut python = PythonRuntime::new(&self.interpreter);
+        if contract.simple.is_some() {
+            python = PythonRuntime::with_adapter(&self.interpreter);
+            options.reset_timeout.get_or_insert(SIMPLE_RESET_TIMEOUT);
+        }
         self.runner.run(&RunSpec {
-            kind: Kind::Task,
+            kind: contract.simple.map_or(Kind::Task, |_| Kind::SimpleTask),
             plane: self.plane,
             mode: self.mode,
             task: &self.context.given.to_string_lossy(),
@@ -154,8 +165,8 @@ impl<'a> TaskRunner<'a> {
                 None => &python,
             },
             policy: &self.context.policy,
-            compute: terms.compute,
-            resets: Resets::Declared(terms.resets(self.mode).to_vec()),
+            compute: contract.plane(self.plane).compute,
+            resets: contract.resets(self.plane, self.mode),
             conditions: &self.conditions,
             inputs: &self.inputs,
             hidden: &self.hidden,

@@ -14,6 +14,10 @@ function overview(run) {
       : notice("bad", "The signer is not trusted", [
           `Signed by ${run.signer}. Anybody can sign a record with a key of their own.`,
         ]),
+    record.separated === false &&
+      notice("bad", "The score is not protected", [
+        "The program ran in one jail with the evaluator, where it could read the answers and write the results.",
+      ]),
     record.reason && notice("bad", `Outcome ${record.outcome}${blamed}`, [h("pre", record.reason)]),
     publication?.eligible === true && notice("good", "Eligible for publication", []),
     publication?.eligible === false &&

@@ -6,6 +6,7 @@ mod list;
 mod metrics;
 mod protocol;
 mod provenance;
+mod simple;
 
 use std::path::Path;
 
@@ -14,11 +15,15 @@ use parlatory_broker::Seed;
 use parlatory_common::Problem;
 use parlatory_common::safe_dir::check_size;
 use parlatory_record::{Compute, Mode, Plane};
+use parlatory_store::ResultFile;
+use parlatory_store::results::Results;
 pub use protocol::Promotion;
 use protocol::Resets;
 pub use provenance::{Artifact, Artifacts, is_name, is_path};
+pub use simple::SimpleTerms;
 
 use crate::json::{Field, Object, Validator};
+use crate::results;
 
 pub const BASELINE: &str = "program_0";
 pub const CONTRACT_FILE: &str = "task_contract.json";
@@ -29,6 +34,8 @@ pub const CAPTURE_FILE: &str = "capture.py";
 /// A contract that has passed every schema rule.
 #[derive(Clone, Debug)]
 pub struct Contract {
+    /// Set if the task has no contract of its own.
+    pub simple: Option<SimpleTerms>,
     /// The name of a directory of public files that evaluators may read.
     pub public_artifact_bundle: Option<String>,
     /// How the program for the final plane is to be chosen.
@@ -83,6 +90,33 @@ impl Contract {
         }
     }
 
+    /// The file that evaluates on `plane`.
+    pub fn evaluator(&self, plane: Plane) -> &'static str {
+        self.simple.map_or(plane, |_| Plane::Search).evaluator()
+    }
+
+    /// The resets that a run allows.
+    pub fn resets(&self, plane: Plane, mode: Mode) -> parlatory_broker::Resets {
+        let terms = self.plane(plane);
+        match self.simple {
+            Some(_) => parlatory_broker::Resets::Open { limit: terms.compute.max_calls },
+            None => parlatory_broker::Resets::Declared(terms.resets(mode).to_vec()),
+        }
+    }
+
+    /// Applies the rules for result files. A simple task has whatever metrics it gives.
+    pub fn results(
+        &self,
+        files: &[ResultFile],
+        plane: Plane,
+        mode: Mode,
+    ) -> Result<Results, String> {
+        match self.simple {
+            Some(_) => results::validate(files, &results::metric_names(files), plane, mode),
+            None => results::validate(files, &self.plane(plane).metrics, plane, mode),
+        }
+    }
+
     /// The paths of the files that make up the task, and so are trusted.
     pub fn own_files(&self) -> impl Iterator<Item = &Path> {
         let declared = self.artifacts.list.iter().map(|it| it.path.as_str());
@@ -111,7 +145,8 @@ impl Contract {
             .filter(move |artifact| plane == Plane::Final && artifact.search_helper)
             .map(|artifact| artifact.path.as_str());
         let fixed = [other.evaluator(), other.resources(), BASELINE];
-        fixed.into_iter().chain(helpers).map(Path::new)
+        let fixed = fixed.into_iter().filter(move |it| *it != self.evaluator(plane));
+        fixed.chain(helpers).map(Path::new)
     }
 
     /// Reads as much as can be read, so that a broken contract can still be checked against the
@@ -170,6 +205,7 @@ fn read(root: &Field) -> Contract {
     };
 
     Contract {
+        simple: None,
         public_artifact_bundle,
         promotion,
         search_is_proxy,

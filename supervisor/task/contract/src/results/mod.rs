@@ -38,6 +38,13 @@ pub fn validate(
     check(files, metrics, plane, mode).map_err(|problem| problem.to_string())
 }
 
+/// The names in `metrics.json`, if it is an object.
+pub(crate) fn metric_names(files: &[ResultFile]) -> Vec<String> {
+    let file = files.iter().find(|file| file.path == METRICS);
+    let metrics = file.and_then(|it| serde_json::from_slice::<Map<_, _>>(&it.bytes).ok());
+    metrics.into_iter().flatten().map(|(name, _)| name).collect()
+}
+
 fn check(
     files: &[ResultFile],
     metrics: &[String],

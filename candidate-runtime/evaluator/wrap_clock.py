@@ -1,0 +1,170 @@
+"""The evaluator's clocks, which leave out the time that it takes to reach the program.
+
+A call takes as long as the supervisor says that the program took. No figure comes from the program.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from _thread import RLock, _local  # type: ignore[attr-defined,unused-ignore]
+
+import wrap_notes as notes
+from wrap_imports import when_imported
+
+TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+now, _thread_time, _process_time = time.monotonic, time.thread_time, time.process_time
+_WALL, _CPU = ("perf_counter", "monotonic", "time"), ("process_time", "thread_time")
+# What the program's own process does with a request is a good part of a call as brief as this.
+_BRIEF_SECONDS, _MANY_CALLS = 0.0005, 5
+
+
+class _State:
+    def __init__(self) -> None:
+        # How far the clocks are behind, and how much of that the last call added.
+        self.behind = self.cpu_behind = self.last_deduction = 0.0
+        # No time before this is left out any more, or a clock could go back.
+        self.settled = 0.0
+        self.is_read = self.is_read_since_call = False
+        self.under_way = self.begun = self.brief_calls = 0
+        self.lock = RLock()
+
+
+_state = _State()
+_here = _local()
+
+
+class _Clock:
+    """Its methods are bound, so that a class can have one as an attribute."""
+
+    def __init__(self, name: str) -> None:
+        self.seconds, self.nanoseconds = getattr(time, name), getattr(time, f"{name}_ns")
+        self.name = name
+
+    def read(self) -> float:
+        return self.seconds() - self._behind()  # type: ignore[no-any-return]
+
+    def read_ns(self) -> int:
+        return self.nanoseconds() - int(1e9 * self._behind())  # type: ignore[no-any-return]
+
+    def _behind(self) -> float:
+        _state.is_read = _state.is_read_since_call = True
+        if self.name in _WALL:
+            _state.settled = now()
+            return _state.behind
+        return getattr(_here, "cpu_behind", 0.0) if self.name[0] == "t" else _state.cpu_behind
+
+
+class Transport:
+    """Surrounds one exchange with the program."""
+
+    def __enter__(self) -> None:
+        self.wall = self.cpu = 0.0
+        self.outer, _here.transport = getattr(_here, "transport", None), self
+        with _state.lock:
+            _state.under_way += 1
+            _state.begun += 1
+            self.alone_as = _state.begun if _state.under_way == 1 else 0
+        self.start, self.start_cpu = now(), _thread_time()
+
+    def __exit__(self, *_: object) -> None:
+        _here.transport = self.outer
+        with _state.lock:
+            _state.under_way -= 1
+            if not self.wall:
+                return
+            cpu = _thread_time() - self.start_cpu - self.cpu
+            _state.cpu_behind += cpu
+            _here.cpu_behind = getattr(_here, "cpu_behind", 0.0) + cpu
+            if _state.is_read_since_call:
+                _note_timed(self.wall)
+            # While another call is under way, the time is the program's after all.
+            if self.alone_as == _state.begun:
+                deduct(now() - self.start - self.wall)
+
+
+def is_read() -> bool:
+    return _state.is_read
+
+
+def charge(wall: float, cpu: float) -> None:
+    """This much of the current exchange was the program's."""
+    if transport := getattr(_here, "transport", None):
+        transport.wall += wall
+        transport.cpu += cpu
+
+
+def deduct(seconds: float) -> None:
+    """Less than nothing means that the program worked while the last deduction was earned."""
+    moment = now()
+    seconds = max(min(seconds, moment - _state.settled), -_state.last_deduction)
+    _state.behind += seconds
+    _state.last_deduction, _state.settled = max(seconds, 0.0), moment
+
+
+def leave_to_parent(seconds: float) -> None:
+    """The process that waits for this one leaves that much out too."""
+    os.symlink(repr(seconds), f"{notes.DIRECTORY}/clock-{os.getpid()}")
+
+
+def age() -> float:
+    """Nearly how long this process has lived, if it has only just started."""
+    return _process_time()
+
+
+def install() -> None:
+    for name in (*_WALL, *_CPU):
+        clock = _Clock(name)
+        setattr(time, name, clock.read)
+        setattr(time, f"{name}_ns", clock.read_ns)
+    # They read a clock all the while that they wait, and only for their deadlines.
+    for module in ("threading", "subprocess"):
+        when_imported(module, lambda it: setattr(it, "_time", now))
+    when_imported("queue", lambda it: setattr(it, "time", now))
+    when_imported("subprocess", _patch_subprocess)
+    when_imported("timeit", lambda it: setattr(it, "default_timer", time.perf_counter))
+    os.waitpid = _Waiter(os.waitpid)
+    os.register_at_fork(after_in_child=_forget_threads)
+
+
+def behind() -> float:
+    return _state.behind
+
+
+class _Waiter:
+    def __init__(self, waitpid: Callable[[int, int], tuple[int, int]]) -> None:
+        self.waitpid = waitpid
+
+    def __call__(self, pid: int, options: int, /) -> tuple[int, int]:
+        ended = self.waitpid(pid, options)
+        try:
+            if ended[0] and not sys.is_finalizing():
+                seconds = os.readlink(path := f"{notes.DIRECTORY}/clock-{ended[0]}")
+                os.unlink(path)
+                deduct(float(seconds))
+        except FileNotFoundError:
+            pass
+        return ended
+
+
+def _patch_subprocess(module: Any) -> None:
+    """It keeps the function that it found at its import."""
+    if hasattr(module, "_del_safe"):
+        module._del_safe.waitpid = os.waitpid
+
+
+def _note_timed(seconds: float) -> None:
+    _state.is_read_since_call = False
+    notes.mark("timed")
+    _state.brief_calls += seconds < _BRIEF_SECONDS
+    if _state.brief_calls == _MANY_CALLS:
+        notes.mark("brief")
+
+
+def _forget_threads() -> None:
+    _state.lock, _state.under_way = RLock(), 0

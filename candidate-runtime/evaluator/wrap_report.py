@@ -1,0 +1,144 @@
+"""Makes `report.json` of what a wrapped evaluator has left.
+
+Its `failure` goes to a model, so it quotes nothing that the evaluator holds.
+"""
+
+from __future__ import annotations
+
+import base64
+import errno
+import json
+import math
+import numbers
+import os
+from pathlib import Path
+from typing import Any
+
+import wrap_notes as notes
+
+RESULTS = Path("/results")
+# The one directory that a run's results may have.
+OUT = RESULTS / "analysis"
+SCORE = "combined_score"
+IS_MEAN = "combined_score_is_mean"
+_FILES = ("file", "probed_file", "module")
+
+
+def save(result: object) -> bool:
+    """Leaves what a function has returned as a script would. False if it has no metrics."""
+    is_bare = isinstance(result, dict)
+    metrics = result if is_bare else getattr(result, "metrics", None)
+    artifacts = {} if is_bare else getattr(result, "artifacts", {})
+    if not isinstance(metrics, dict):
+        return False
+    if SCORE not in metrics:
+        metrics = {**metrics, SCORE: _mean(metrics), IS_MEAN: True}
+    _write(OUT / "metrics.json", metrics)
+    if artifacts:
+        _write(OUT / "artifacts.json", {key: _artifact(it) for key, it in artifacts.items()})
+    return True
+
+
+def describe(error: Exception) -> str:
+    """Adds what an evaluator most often misses in a jail. The system's words name no file."""
+    name = next(it for it in type(error).__mro__ if it.__module__ != "candidate").__name__
+    if notes.read("raised") is None and isinstance(error, ModuleNotFoundError):
+        return f"raised {name} ({error.name})"
+    if notes.read("raised") is None and isinstance(error, OSError):
+        if error.errno in errno.errorcode:
+            return f"raised {name} ({os.strerror(error.errno or 0)})"
+    return f"raised {name}"
+
+
+def write(status: int, is_function: bool) -> None:
+    metrics = _read("metrics.json")
+    if is_function and metrics is not None:
+        # How OpenEvolve's evaluators say that they have caught an exception.
+        error = metrics.get("error")
+        failed = isinstance(error, str) and error != "" and metrics.get(SCORE) == 0
+        verdict = {"correct": not failed, "error": error}
+    else:
+        verdict = _read("correct.json") or {}
+
+    blame, failure, cause = None, None, notes.read("raised")
+    if fault := notes.read("fault"):
+        blame, failure, cause = "candidate", fault, None
+    elif stop := notes.read("stop"):
+        blame, failure, cause = "evaluator", stop, None
+    elif metrics is None:
+        blame = "candidate" if cause else "evaluator"
+        failure = f"the evaluator {notes.read('died') or _fate(status)}"
+    elif "correct" not in verdict:
+        blame, failure = "evaluator", "the evaluator left no valid correct.json"
+    elif not verdict["correct"]:
+        failure = "the evaluator rejected the program"
+    elif not isinstance(metrics.get(SCORE), int | float):
+        failure = f"the evaluator's {SCORE} is not a finite number"
+    else:
+        metrics[SCORE] = float(metrics[SCORE])
+    error = verdict.get("error")
+    missing = [json.loads(it) for it in (notes.read("missing") or "").split("\n")[:-1]]
+    report = {
+        "metrics": metrics or {},
+        "failure": f"{failure}; {cause}" if failure and cause else failure,
+        "blame": blame,
+        "error": error if isinstance(error, str) else None,
+        # A file that it has made since was not one that it lacked.
+        "missing": [it for it in missing if it[0] not in _FILES or not os.path.lexists(it[1])],
+        "observed": {
+            "mean": is_function and IS_MEAN in (metrics or {}),
+            "changed": notes.is_marked("changed"),
+            "diverged": notes.is_marked("diverged"),
+            "seeded": notes.is_marked("seeded"),
+            "timed": notes.is_marked("timed"),
+            "brief": notes.is_marked("brief"),
+        },
+    }
+    _write(RESULTS / "report.json", report)
+
+
+def _artifact(value: object) -> object:
+    if isinstance(value, bytes):
+        return {"base64": base64.b64encode(value).decode()}
+    return {"value": value}
+
+
+def _write(path: Path, value: object) -> None:
+    path.write_text(json.dumps(value, default=_plain, ensure_ascii=False), "utf-8", "replace")
+
+
+def _plain(value: Any) -> object:
+    """What JSON can hold of a fraction, a decimal, or a library's scalar or array."""
+    if type(value).__name__ == "Decimal" or isinstance(value, numbers.Real):
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    return value.tolist() if hasattr(type(value), "tolist") else repr(value)
+
+
+def _read(name: str) -> dict[str, Any] | None:
+    """The object in one of the evaluator's files, with None for each number that is not finite."""
+
+    def real(text: str) -> float | None:
+        return float(text) if math.isfinite(float(text)) else None
+
+    def whole(text: str) -> int | None:
+        return None if real(text) is None else int(text)
+
+    try:
+        content = (OUT / name).read_bytes()
+        value = json.loads(content, parse_float=real, parse_constant=real, parse_int=whole)
+    except (OSError, ValueError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def _fate(status: int) -> str:
+    if status < 0:
+        return f"was ended by signal {-status}"
+    return f"exited with status {status}, and left no valid metrics.json"
+
+
+def _mean(metrics: dict[str, Any]) -> float:
+    """OpenEvolve's fitness, but NaN is not passed over."""
+    values = [it for it in metrics.values() if isinstance(it, numbers.Real)]
+    scores = [float(it) for it in values if not isinstance(it, bool)]
+    return sum(scores) / len(scores) if scores else math.nan

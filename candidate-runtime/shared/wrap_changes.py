@@ -1,0 +1,142 @@
+"""Finds what a call has changed in its arguments, and makes the same changes to the originals.
+
+A change is the number of an object in the call's `Seen`, and its new content. A container's content
+names the objects that it already held, so each keeps its identity.
+"""
+
+from __future__ import annotations
+
+import sys
+from array import array
+from collections import deque
+from operator import is_
+from types import SimpleNamespace
+
+from wrap_codec import Codec, NonFinite, field_names
+
+TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
+if TYPE_CHECKING:
+    from typing import Any
+
+# The most elements of an array that a timed call pays for comparing.
+_SAMPLED = 1024
+
+
+class Snapshot:
+    """The arguments that `codec` has just decoded. A `quick` one looks only at a sample."""
+
+    def __init__(self, codec: Codec, quick: bool = False) -> None:
+        assert codec.seen is not None
+        self.codec, self.quick = codec, quick
+        self.states = [(it, self._state(it)) for it in codec.seen.objects]
+
+    def has_changed(self) -> bool:
+        return any(not _is_same(before, self._state(it)) for it, before in self.states)
+
+    def changes(self) -> list[object]:
+        changes: list[object] = []
+        for number, (value, before) in enumerate(self.states):
+            now = self._state(value)
+            if type(now) is list and not _is_same(before, now):
+                changes.append([number, self.codec.encode(tuple(now))])
+            elif type(now) is tuple and (now[0] == "sample" or now != before):
+                changes.append([number, self.codec.but(seen=None).encode(value)])
+        return changes
+
+    def _state(self, value: Any) -> list[Any] | tuple[str, object] | None:
+        if (items := _items(value)) is not None:
+            return items
+        if isinstance(value, bytearray | array):
+            return "whole", bytes(value)
+        package = type(value).__module__.partition(".")[0]
+        if package == "numpy" and type(value).__name__ == "ndarray" and not value.dtype.hasobject:
+            if self.quick and value.size > 64 * _SAMPLED:
+                return "sample", value.flat[:: value.size // _SAMPLED].tobytes()
+            return "whole", (value.shape, value.tobytes())
+        if package in ("numpy", "pandas", "scipy", "torch") and hasattr(value, "__setitem__"):
+            if self.quick and package == "torch" and not value.is_inference():
+                return "whole", value._version
+            return "whole", self.codec.but(seen=None, borrows=False).encode(value)
+        return None
+
+
+def apply(codec: Codec, changes: Any) -> None:
+    """`codec` encoded the arguments. The changes may be hostile: any fault raises ValueError."""
+    assert codec.seen is not None
+    originals, plain = list(codec.seen.objects), codec.but(seen=None, borrows=False)
+    try:
+        for number, form in changes:
+            original = originals[number]
+            if _items(original) is not None:
+                _refill(original, list(tuple.__iter__(codec.decode(form))))
+            # What is unchanged may well hold NaN.
+            elif form != plain.encode(original):
+                _overwrite(original, plain.decode(form))
+    except NonFinite:
+        raise
+    except Exception as error:
+        raise ValueError("an argument cannot be changed in that way") from error
+
+
+def _items(value: Any) -> list[Any] | None:
+    """What a container holds. A mapping's keys come before its values."""
+    kind = type(value)
+    if issubclass(kind, list | set | deque):
+        return list(value)
+    if issubclass(kind, dict | SimpleNamespace):
+        mapping = value if issubclass(kind, dict) else vars(value)
+        return [*mapping, *mapping.values()]
+    if hasattr(kind, "__dataclass_fields__") and not kind.__dataclass_params__.frozen:
+        return [getattr(value, name) for name in field_names(kind)]
+    return None
+
+
+def _is_same(before: Any, now: Any) -> bool:
+    if type(now) is not list:
+        return bool(before == now)
+    if len(before) != len(now):
+        return False
+    return all(map(is_, before, now)) or all(map(_is_same_item, before, now))
+
+
+def _is_same_item(before: object, now: object) -> bool:
+    is_plain = type(before) is type(now) and type(now) in (int, float, str)
+    return before is now or (is_plain and before == now and (now != 0 or str(before) == str(now)))
+
+
+def _refill(target: Any, items: list[Any]) -> None:
+    if isinstance(target, list | deque):
+        target.clear()
+        target.extend(items)
+    elif isinstance(target, set):
+        target.clear()
+        target.update(items)
+    elif isinstance(target, dict | SimpleNamespace):
+        mapping = target if isinstance(target, dict) else vars(target)
+        pairs = dict(zip(items[: len(items) // 2], items[len(items) // 2 :], strict=True))
+        if mapping is not target and any(name.startswith("__") for name in pairs):
+            raise ValueError("a name is reserved")
+        mapping.clear()
+        for key, item in pairs.items():
+            mapping[key] = item
+    else:
+        for name, item in zip(field_names(type(target)), items, strict=True):
+            object.__setattr__(target, name, item)
+
+
+def _overwrite(target: Any, new: Any) -> None:
+    if not issubclass(type(target), type(new)):
+        raise ValueError("another type")
+    package = type(new).__module__.partition(".")[0]
+    if isinstance(target, bytearray | array):
+        target[:] = new
+    elif package == "pandas" and hasattr(type(new), "_update_inplace"):
+        target._update_inplace(new)
+    elif package == "scipy" and sys.modules["scipy.sparse"].issparse(new):
+        vars(target).update(vars(new))
+    elif (target.shape, target.dtype) != (new.shape, new.dtype):
+        raise ValueError("another shape")
+    elif package == "torch":
+        target.detach().copy_(new.detach())
+    else:
+        target[...] = new

@@ -1,0 +1,164 @@
+//! What a wrapped evaluator's jail holds: its folder, our Python, and the settings for that.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parlatory_common::{Error, Result, Step};
+use parlatory_jail::Access;
+use parlatory_runner::Evaluator;
+use parlatory_runner::view::View;
+use parlatory_runtime::python::{self, Embedded};
+use parlatory_runtime::{CODE_DIRECTORY, Toolchain, embed};
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use crate::program::Staged;
+use crate::{STAGING, Wrap, folder};
+
+const DRIVER: Embedded = embed!("evaluator", "wrap_driver.py");
+const STAND_IN: Embedded = embed!("evaluator", "stand_in.py");
+const LIBRARY: [Embedded; 18] = [
+    DRIVER,
+    embed!("evaluator", "sitecustomize.py"),
+    embed!("evaluator", "wrap_calls.py"),
+    embed!("evaluator", "wrap_clock.py"),
+    embed!("evaluator", "wrap_compiling.py"),
+    embed!("evaluator", "wrap_copies.py"),
+    embed!("evaluator", "wrap_files.py"),
+    embed!("evaluator", "wrap_frames.py"),
+    embed!("evaluator", "wrap_hooks.py"),
+    embed!("evaluator", "wrap_launcher.py"),
+    embed!("evaluator", "wrap_missing.py"),
+    embed!("evaluator", "wrap_module.py"),
+    embed!("evaluator", "wrap_notes.py"),
+    embed!("evaluator", "wrap_report.py"),
+    embed!("evaluator", "wrap_seeds.py"),
+    embed!("evaluator", "wrap_source.py"),
+    embed!("evaluator", "wrap_streams.py"),
+    embed!("evaluator", "wrap_subprocess.py"),
+];
+pub(super) const STAND_INS: &str = "/stand-in";
+const COPIES: &str = "/evaluator-copies";
+const SETTINGS: &str = ".wrap.json";
+const SOURCE: &str = ".program";
+/// Lets each further Python of the evaluator's reuse our compiled modules.
+const BYTECODE_CACHE: &str = "/dev/shm/.parlatory/cache";
+
+/// What `wrap_notes.py` reads. It is kept with the evaluator's files, and so is a condition.
+#[derive(Serialize)]
+struct Settings<'a> {
+    evaluator: &'a Path,
+    working_directory: &'a Path,
+    function: Option<&'a str>,
+    arguments: &'a [String],
+    keywords: &'a Map<String, Value>,
+    shared: &'a [String],
+    shared_paths: &'a BTreeMap<PathBuf, PathBuf>,
+    links: &'a [String],
+    allow_non_finite: bool,
+    allow_in_place: bool,
+    separated: bool,
+    call_timeout_seconds: Option<f64>,
+    writable: &'a [PathBuf],
+    copied: &'a [PathBuf],
+    folder_digest: &'a str,
+    /// A value may be a secret, so these are digests.
+    variables: BTreeMap<&'a str, String>,
+    toolchains: Vec<&'a str>,
+}
+
+/// One evaluation's parts, beyond what the user gave.
+pub(super) struct Parts<'a> {
+    pub view: View,
+    pub stand_in: &'a Path,
+    pub program: &'a Staged,
+    pub working_directory: &'a Path,
+    pub call_timeout_seconds: Option<f64>,
+    pub toolchains: Vec<Arc<Toolchain>>,
+    /// A directory for files of the run.
+    pub stage: &'a Path,
+}
+
+impl Wrap<'_> {
+    /// The folder keeps its host path, so that the paths in an evaluator still hold.
+    pub(super) fn evaluator(&self, parts: Parts<'_>) -> Result<Evaluator> {
+        let Parts { mut view, stand_in, program, working_directory, .. } = parts;
+        let (folder, options) = (&self.folder.path, self.options);
+        let copies = folder::take_copies(&mut view, folder, working_directory);
+        let mut tree = view.mounts(folder, folder);
+        tree.directory(folder);
+        // A mount may hold it, and must not show what the view leaves out.
+        tree.hide(folder);
+        for name in &copies {
+            tree.bind(folder.join(name), Path::new(COPIES).join(name), Access::Owner);
+        }
+        let ours = Path::new(CODE_DIRECTORY);
+        python::add_session(&mut tree);
+        for (name, text) in LIBRARY {
+            tree.file(ours.join(name), text);
+        }
+        for directory in [CODE_DIRECTORY, python::HELPERS] {
+            tree.link(Path::new(directory).join("__pycache__"), BYTECODE_CACHE);
+        }
+        let mut writable = vec![folder.clone(), working_directory.to_owned()];
+        if options.one_jail {
+            tree.bind(&program.file, stand_in, Access::Owner);
+            // A compiler writes beside its source.
+            writable.extend(stand_in.starts_with(STAND_INS).then(|| STAND_INS.into()));
+        } else {
+            tree.file(stand_in, STAND_IN.1);
+            tree.bind(&program.file, ours.join(SOURCE), Access::Owner);
+        }
+        writable.sort();
+        writable.dedup();
+
+        let variables = options.environment.iter();
+        let settings = serde_json::to_value(&Settings {
+            evaluator: &self.folder.evaluator,
+            working_directory,
+            function: self.function,
+            arguments: self.arguments,
+            keywords: &options.keywords,
+            shared: &program.modules,
+            shared_paths: &program.paths,
+            links: &program.names,
+            allow_non_finite: self.allow_non_finite,
+            allow_in_place: options.allow_in_place,
+            separated: !options.one_jail,
+            call_timeout_seconds: parts.call_timeout_seconds,
+            writable: &writable,
+            copied: &copies.iter().map(|it| folder.join(it)).collect::<Vec<_>>(),
+            folder_digest: &view.digest,
+            variables: variables
+                .map(|(name, value)| (name.as_str(), parlatory_record::digest(value.as_bytes())))
+                .collect(),
+            toolchains: parts.toolchains.iter().map(|it| it.digest.as_str()).collect(),
+        });
+        let mut settings = settings.map_err(|error| Error::invalid(folder, error.to_string()))?;
+        let (mut code, copy) = (view.code, parts.stage.join(SETTINGS));
+        fs::write(&copy, format!("{settings:#}"))
+            .and_then(|()| code.add(SETTINGS, File::open(&copy)?))
+            .step(STAGING)?;
+        // Tools make the program's name up, and it is no condition.
+        settings["stand_in"] = stand_in.to_string_lossy().into();
+        tree.file(ours.join(SETTINGS), settings.to_string());
+
+        Ok(Evaluator {
+            arguments: vec![format!("{CODE_DIRECTORY}/{}", DRIVER.0)],
+            tree,
+            writable,
+            toolchains: parts.toolchains,
+            runs_program: options.one_jail,
+            environment: options.environment.clone(),
+            private: options.mounts.iter().chain([folder]).flat_map(fs::canonicalize).collect(),
+            task_digest: view.digest,
+            digest: parlatory_record::digest(&code.index()),
+            code,
+            hidden_candidates: view.candidates,
+            how_to_trust: "name it with --share",
+            ..Evaluator::default()
+        })
+    }
+}
