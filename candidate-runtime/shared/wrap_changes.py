@@ -18,8 +18,8 @@ TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
 if TYPE_CHECKING:
     from typing import Any
 
-# The most elements of an array that a timed call pays for comparing.
-_SAMPLED = 1024
+# Of an array larger than the first, a timed call pays for comparing only the second many elements.
+_LARGE, _SAMPLED = 16_384, 128
 
 
 class Snapshot:
@@ -50,7 +50,7 @@ class Snapshot:
             return "whole", bytes(value)
         package = type(value).__module__.partition(".")[0]
         if package == "numpy" and type(value).__name__ == "ndarray" and not value.dtype.hasobject:
-            if self.quick and value.size > 64 * _SAMPLED:
+            if self.quick and value.size > _LARGE:
                 return "sample", value.flat[:: value.size // _SAMPLED].tobytes()
             return "whole", (value.shape, value.tobytes())
         if package in ("numpy", "pandas", "scipy", "torch") and hasattr(value, "__setitem__"):

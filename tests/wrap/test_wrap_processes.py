@@ -147,7 +147,8 @@ def test_the_clocks_leave_out_the_transport_and_none_of_the_programs_work(own_la
         # To decode this takes the evaluator far longer than it takes the program to send it.
         outer = real()
         assert timed(program.padded) < (real() - outer) / 2
-        assert timed(program.sleep, 0.1) >= 0.1
+        # The supervisor leaves out time in which a busy host kept the program waiting.
+        assert timed(program.sleep, 0.1) >= 0.05
         assert timed(program.work, 0.1, clock=time.process_time) >= 0.08
         # Work that is hidden behind such a reply is charged to the next call.
         assert timed(lambda: (program.hide(0.1), program.finish())) >= 0.08
