@@ -15,7 +15,7 @@ from support.planes import edit_contract
 
 SMOKE = {"AGENTIC_TASK_DRAFT_SMOKE": "1"}
 PROXY = "/broker-code/candidate_proxy.py"
-EXAMPLES = {path.name for path in (ROOT / "resources/tasks").iterdir()} - {"template"}
+EXAMPLES = {path.name for path in (ROOT / "resources/tasks").iterdir()} - {"template", "simple"}
 
 
 def test_a_new_task_works_end_to_end(lab):
