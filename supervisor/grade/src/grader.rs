@@ -95,7 +95,8 @@ impl<'a> Grader<'a> {
         let hidden: Vec<_> =
             private.iter().cloned().chain(installed).flat_map(fs::canonicalize).collect();
         Self {
-            inputs: runner.inputs(&interpreter, &hidden),
+            // A trainer is often installed from a working tree, which its user goes on editing.
+            inputs: runner.inputs(&interpreter, &hidden).unwatched(),
             languages: runner.policy().languages(),
             runner,
             interpreter,

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::tree::Node;
 use crate::{Filter, Limits, Tree};
 
 /// What happens when the host cannot give a layer.
@@ -68,7 +69,14 @@ impl JailSpec {
     /// Equal for two specs if a builder of either would make the same jails now.
     pub fn fingerprint(&self) -> Vec<u8> {
         let rest = Self { tree: Tree::default(), ..self.clone() };
-        let parts = (rest, self.tree.mounts(), self.tree.creation_times());
-        serde_json::to_vec(&parts).unwrap_or_default()
+        // Escaping the files' text would take most of the time.
+        let (mut mounts, mut texts) = (self.tree.mounts(), String::new());
+        for mount in &mut mounts {
+            if let Node::File(text) = &mut mount.node {
+                texts += &std::mem::replace(text, text.len().to_string());
+            }
+        }
+        let parts = serde_json::to_vec(&(rest, mounts, self.tree.creation_times()));
+        [parts.unwrap_or_default(), texts.into()].concat()
     }
 }

@@ -92,6 +92,11 @@ impl Tree {
         self.hidden.extend_from_slice(&other.hidden);
     }
 
+    /// Adds the mounts of `other` that this one lacks.
+    pub fn add_missing(&mut self, other: &Self) {
+        other.mounts.iter().for_each(|it| self.add(&it.path, it.node.clone()));
+    }
+
     fn add(&mut self, path: impl Into<PathBuf>, node: Node) {
         let mount = Mount { path: path.into(), node };
         if !self.mounts.contains(&mount) {

@@ -338,7 +338,7 @@ fn finish_logs(logs: &Roles<Log>, record: &mut Record) {
 /// All that is fixed before the jails are built.
 fn header(spec: &RunSpec<'_>, run_id: String, directory: &Path) -> Header {
     let RunSpec { evaluator, interpreter, snapshot, policy, .. } = *spec;
-    let held_out = spec.options.held_out;
+    let (held_out, whole_policy) = (spec.options.held_out, Payload::of(&policy.whole()));
     let evaluator_runtime = match evaluator.executable {
         Executable::Python | Executable::WarmPython(_) => interpreter.runtime(),
         _ => {
@@ -371,7 +371,7 @@ fn header(spec: &RunSpec<'_>, run_id: String, directory: &Path) -> Header {
             task: evaluator.task_digest.clone(),
             evaluator: evaluator.digest.clone(),
             program: snapshot.digest.clone(),
-            policy: policy.digest(),
+            policy: whole_policy.digest.clone(),
             interpreter: interpreter.digest.clone(),
             packages: interpreter.packages_digest(),
             results: None,
@@ -387,6 +387,6 @@ fn header(spec: &RunSpec<'_>, run_id: String, directory: &Path) -> Header {
         policy: policy.clone(),
         allowed_resets: spec.resets.clone(),
         evaluator_code: Payload::of(&evaluator.code.index()),
-        whole_policy: Payload::of(&policy.whole()),
+        whole_policy,
     }
 }

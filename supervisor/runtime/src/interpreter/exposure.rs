@@ -1,8 +1,9 @@
 //! Shows a jail all that an interpreter needs, and nothing that is merely stored beside it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use parlatory_jail::{Access, Tree};
 
@@ -15,16 +16,38 @@ const PREFIX_ENTRIES: [&str; 5] = ["bin", "lib", "lib64", "include", "pyvenv.cfg
 const ENVIRONMENT_ENTRIES: [&str; 3] = ["share", "libexec", "conda-meta"];
 
 /// How a jail runs an interpreter.
+#[derive(Clone, Debug)]
 pub struct Exposed {
     pub executable: PathBuf,
     pub environment: BTreeMap<String, String>,
 }
+
+/// The last few answers of [`Interpreter::expose`]. Each takes hundreds of system calls, and the
+/// runs of a batch ask the same.
+pub type Exposures = Arc<Mutex<VecDeque<((PathBuf, Vec<PathBuf>), Tree, Exposed)>>>;
+const REMEMBERED: usize = 4;
 
 impl Interpreter {
     /// Adds the interpreter to `tree`, with a task's `.venv` at `venv_at`.
     ///
     /// Import paths that lead into one of the canonical `hidden` paths are not followed.
     pub(crate) fn expose(&self, tree: &mut Tree, venv_at: &Path, hidden: &[PathBuf]) -> Exposed {
+        let key = (venv_at.to_owned(), hidden.to_vec());
+        let lock = || self.exposures.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, own, exposed)) = lock().iter().find(|it| it.0 == key) {
+            tree.add_missing(own);
+            return exposed.clone();
+        }
+        let mut own = Tree::default();
+        let exposed = self.expose_anew(&mut own, venv_at, hidden);
+        tree.add_missing(&own);
+        let mut known = lock();
+        known.push_front((key, own, exposed.clone()));
+        known.truncate(REMEMBERED);
+        exposed
+    }
+
+    fn expose_anew(&self, tree: &mut Tree, venv_at: &Path, hidden: &[PathBuf]) -> Exposed {
         let described = &self.described;
         let mut executable = described.executable.clone();
         let mut paths = vec![executable.clone()];

@@ -33,6 +33,7 @@ pub struct Interpreter {
     task_venv: Option<PathBuf>,
     /// Covers the executable's bytes and its version.
     pub digest: String,
+    exposures: exposure::Exposures,
 }
 
 /// What `describe.py` prints.
@@ -87,6 +88,7 @@ impl Interpreter {
             task_venv: venv
                 .and_then(|venv| real(&venv).filter(|venv| Some(venv) == prefix.as_ref())),
             digest: digest(&described).step(format_args!("read {}", command.display()))?,
+            exposures: Default::default(),
             described,
             command,
         })
