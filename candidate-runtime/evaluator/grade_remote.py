@@ -23,7 +23,7 @@ class Sample:
         self.seconds = seconds
         self.fault: Fault | None = None
         self.calls = 0
-        self.last_call: tuple[object, object] | None = None
+        self.last_call: tuple[tuple[Any, ...], object] | None = None
 
     def load(self, name: str) -> Case:
         """Starts a new process, and imports the program there."""

@@ -13,10 +13,12 @@ import functools
 import json
 import math
 import os
+import selectors
 import subprocess
 import symtable
 import sys
 import tempfile
+import time
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -24,6 +26,9 @@ from typing import Any
 SETTINGS: dict[str, Any] = {}
 _SCORE = "combined_score"
 _WALL_CLOCK = "--wall-clock-seconds"
+_STOPPED = "stopped, since OpenEvolve's timeout has nearly passed"
+# OpenEvolve loads this file again for each cascade, so the idle pools are kept elsewhere.
+_POOLS: dict[object, list[subprocess.Popen[bytes]]] = vars(sys).setdefault("_parlatory_pools", {})
 
 
 def _command(*words: str, flags: list[str] | None = None) -> list[str]:
@@ -84,7 +89,7 @@ def _run(function: str, program_path: str, /, **keywords: object) -> Any:
         words += ["--evaluator-function", function]
         flags, deadline = _limited_flags()
         try:
-            printed = _output(_command(*words, flags=flags), deadline)
+            printed = _in_pool(_command(*words, flags=flags), deadline)
             metrics, artifacts = _results(Path(directory))
             # OpenEvolve's log would show only the score.
             if metrics.get(_SCORE) == SETTINGS["worst_score"] and printed:
@@ -99,13 +104,46 @@ def _run(function: str, program_path: str, /, **keywords: object) -> Any:
     return EvaluationResult(metrics, artifacts)
 
 
-def _output(command: list[str], seconds: float | None) -> str:
-    """A command that is killed has left the worst score, and takes its jails with it."""
+def _in_pool(command: list[str], seconds: float | None) -> str:
+    """Runs `command` in a resident parlatory, which ends with this process, and gives its line.
+
+    One that is killed has left the worst score, and takes its jails with it.
+    """
+    flags = SETTINGS["flags"]
+    start = [command[0], "serve", "--jobs", "1", "--no-warm-up"]
+    for at, flag in enumerate(flags):
+        if flag in ("--store", "--policy", "--python", "--cold"):
+            start += flags[at : at + 1 + (flag != "--cold")]
+    # A pool keeps the directory and the variables that it was started with.
+    idle = _POOLS.setdefault((os.getpid(), os.getcwd(), *start, *sorted(os.environ.items())), [])
     try:
-        pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
-        return str(subprocess.run(command, timeout=seconds, **pipes).stdout, "utf-8").strip()
-    except subprocess.TimeoutExpired:
-        return "stopped, since OpenEvolve's timeout has nearly passed"
+        pool = idle.pop()
+    except IndexError:
+        pool = None
+    if pool is None or pool.poll() is not None:
+        pool = subprocess.Popen(start, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+    assert pool.stdin and pool.stdout
+    answer, received = None, b""
+    try:
+        request = {"id": 0, "method": "command", "params": command[1:]}
+        pool.stdin.write(json.dumps(request).encode() + b"\n")
+        deadline = None if seconds is None else time.monotonic() + seconds
+        while not (received.endswith(b"\n") and b'{"id":' in received):
+            left = None if deadline is None else max(deadline - time.monotonic(), 0)
+            with selectors.DefaultSelector() as selector:
+                selector.register(pool.stdout, selectors.EVENT_READ)
+                if not selector.select(left):
+                    return _STOPPED
+            if not (chunk := pool.stdout.read(1 << 16)):
+                return ""
+            received += chunk
+        answer = json.loads(received.splitlines()[-1])
+    finally:
+        if answer is None:
+            with pool:
+                pool.kill()
+    idle.append(pool)
+    return str(answer["error"]["message"] if "error" in answer else answer["result"]["summary"])
 
 
 def _results(directory: Path) -> tuple[dict[str, Any], dict[str, Any]]:

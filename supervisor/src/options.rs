@@ -9,6 +9,7 @@ use parlatory_jail::Need;
 use parlatory_record::{Compute, Plane, Policy};
 use parlatory_runner::{Host, Runner};
 use parlatory_runtime::Interpreter;
+use parlatory_runtime::venv::VENV;
 use parlatory_store::{Candidates, HashCache, Signers, Store};
 use parlatory_task::{Task, environment};
 
@@ -159,6 +160,12 @@ impl Common {
     /// `task` is a task's directory, whose `.venv` is then the default.
     pub fn interpreter(&self, task: Option<&Path>) -> Result<Interpreter> {
         Ok(Interpreter::find(self.python.as_deref(), task)?)
+    }
+
+    /// That of a directory's `.venv`, if it has one and `--python` names no other.
+    pub fn own_interpreter(&self, directory: &Path) -> Result<Option<Interpreter>> {
+        let has_own = self.python.is_none() && directory.join(VENV).symlink_metadata().is_ok();
+        has_own.then(|| self.interpreter(Some(directory))).transpose()
     }
 
     /// The interpreter for a run of `task`. Only one that `--python` names may break its pins.

@@ -12,7 +12,6 @@ use parlatory_record::{Mode, Plane, Record};
 use parlatory_runner::batch::{Done, Order};
 use parlatory_runner::{Cancel, RunOptions, RunResult, Runner, batch};
 use parlatory_runtime::Interpreter;
-use parlatory_runtime::venv::VENV;
 use parlatory_task::{TaskBatch, TaskRunner};
 
 use crate::batch::BatchProgress;
@@ -94,10 +93,8 @@ pub fn in_pool(
     cancel: &Cancel,
 ) -> Result<serde_json::Value> {
     let (task, programs) = (common.search_task(&arguments.task)?, arguments.programs());
-    let interpreter = match task.dir.join(VENV).symlink_metadata() {
-        Ok(_) => common.pinned_interpreter(&task)?,
-        Err(_) => common.check_pins(&task, interpreter.clone())?,
-    };
+    let own = common.own_interpreter(&task.dir)?;
+    let interpreter = common.check_pins(&task, own.unwrap_or_else(|| interpreter.clone()))?;
     let (mode, out) = (arguments.mode(), arguments.out.as_deref());
     let task = TaskRunner::new(runner, task, &arguments.task, &programs, mode, interpreter, out)?;
     let options = RunOptions { out, cancel: cancel.clone(), ..RunOptions::default() };

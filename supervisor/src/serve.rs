@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::exit::{Failure, Result, Status};
 use crate::options::Common;
-use crate::{run, text};
+use crate::{run, text, wrap};
 
 pub const EXAMPLES: &str = "Examples:
   parlatory serve --listen 127.0.0.1:8080 --jobs 16
@@ -27,6 +27,9 @@ pub struct Arguments {
     /// How many requests may wait for a worker
     #[arg(long, value_name = "N", default_value_t = 1024, value_parser = value_parser!(u32).range(1..))]
     queue: u32,
+    /// For a shim, which grades nothing
+    #[arg(long, hide = true)]
+    no_warm_up: bool,
 }
 
 /// The commands that a pool's parent may send.
@@ -34,11 +37,16 @@ pub struct Arguments {
 struct Request {
     #[command(subcommand)]
     command: Command,
+    /// A shim repeats the flags that it has started the pool with.
+    #[command(flatten)]
+    _common: Common,
 }
 
 #[derive(Subcommand)]
 enum Command {
     Run(run::Arguments),
+    #[command(args_override_self = true)]
+    Wrap(Box<wrap::Arguments>),
 }
 
 pub fn main(arguments: &Arguments, common: &Common) -> Result {
@@ -50,13 +58,16 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let interpreter = &common.interpreter(None)?;
     let grader = &Grader::new(runner, interpreter.clone(), &[]);
     signals::catch()?;
-    grader.warm_up()?;
+    if !arguments.no_warm_up {
+        grader.warm_up()?;
+    }
 
     let commands = |words: &[String], cancel: &Cancel| -> Result<Value, Error> {
         let words = iter::once("parlatory").chain(words.iter().map(String::as_str));
         let request = Request::try_parse_from(words).map_err(Failure::usage);
         let answer = request.and_then(|request| match request.command {
             Command::Run(it) => run::in_pool(&it, common, runner, interpreter, cancel),
+            Command::Wrap(it) => wrap::in_pool(&it, common, runner, interpreter, cancel),
         });
         answer.map_err(|failure| match failure {
             Failure::Engine(error) => error,

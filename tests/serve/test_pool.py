@@ -58,6 +58,27 @@ def test_one_child_serves_threads_and_asyncio_past_its_queue(parlatory, own_lab)
         pool.grade(RIGHT, ADD)
 
 
+def test_wrapped_evaluators_run_in_a_pool_and_so_does_the_shim(parlatory, own_lab):
+    text = "import runpy\ndef evaluate(path):\n"
+    text += "    return {'combined_score': runpy.run_path(path)['f']()}"
+    evaluator = own_lab.write("search/evaluator.py", text)
+    programs = [own_lab.write(f"{it}.py", f"def f(): return {it}") for it in (1, 2)]
+    with parlatory.Pool(jobs=1) as pool:
+        assert pool.wrap(evaluator, programs[1], wall_clock_seconds=60).score == 2
+
+    assert own_lab("wrap", evaluator, "--shim", "jailed.py").status == 0
+    script = """
+import runpy, sys
+for program in sys.argv[1:]:
+    score = runpy.run_path("jailed.py")["evaluate"](program)["combined_score"]
+    print(score, *(pool.pid for idle in sys._parlatory_pools.values() for pool in idle))
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script, *programs], cwd=own_lab.path)
+    (one, first), (two, second) = (map(float, line.split()) for line in printed.splitlines())
+    assert (one, two, first) == (1, 2, second)
+    wait_for(lambda: not is_alive(int(first)), "the shim's pool to end")
+
+
 def test_a_pool_that_cannot_start_says_why(parlatory, own_lab):
     with pytest.raises(parlatory.Error, match="no_such_key"):
         parlatory.Pool(policy=own_lab.policy("no_such_key = 1"))

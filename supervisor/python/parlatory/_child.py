@@ -67,7 +67,9 @@ class Child:
                 self.room.release()
                 raise
             self._pending[number] = pending
-        pending.future.add_done_callback(lambda it: it.cancelled() and self._cancel(number))
+        pending.future.add_done_callback(
+            lambda it: self._cancel(number) if it.cancelled() else None
+        )
         return pending.future
 
     def close(self) -> None:

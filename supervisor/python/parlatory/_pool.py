@@ -5,8 +5,9 @@ from __future__ import annotations
 import asyncio
 import json
 import os
+import tempfile
 import weakref
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Literal, ParamSpec, TypeVar
@@ -72,6 +73,35 @@ def _run(
     command.flags(smoke=smoke, qualify=qualify, out=out and os.path.abspath(out))
     paths = [os.path.abspath(it) for it in (task, program) if it is not None]
     return _Request("command", [*command.words(), *paths], Run.read)
+
+
+def _wrap(
+    evaluator: StrPath,
+    program: StrPath,
+    *,
+    results_dir: StrPath | None = None,
+    share: Sequence[StrPath] = (),
+    mount: Sequence[StrPath] = (),
+    env: Sequence[str] = (),
+    arguments: Sequence[str] = (),
+    **flags: object,
+) -> _Request[Run]:
+    """Scores a program with an evaluator that expects to import it. Keywords are `wrap`'s flags."""
+    scratch = None if results_dir else tempfile.TemporaryDirectory(prefix="parlatory-")
+    results = os.path.abspath(scratch.name if scratch else results_dir or "")
+    command = Command("wrap", {})
+    command.flags(**flags)
+    words = [*command.words(), os.path.abspath(evaluator), f"--results_dir={results}"]
+    words += [f"--program_path={os.path.abspath(program)}", *(f"--env={it}" for it in env)]
+    for flag, paths in (("share", share), ("mount", mount)):
+        words += [f"--{flag}={os.path.abspath(it)}" for it in paths]
+
+    def read(answer: Any) -> Run:
+        if scratch:
+            scratch.cleanup()
+        return Run.read(answer["record"])
+
+    return _Request("command", [*words, "--", *arguments], read)
 
 
 def _submitting(make: Callable[P, _Request[T]]) -> Callable[Concatenate[Pool, P], Future[T]]:
@@ -156,3 +186,4 @@ class Pool:
 
     grade, submit_grade, grade_async = _blocking(_grade), _submitting(_grade), _awaitable(_grade)
     run, submit_run, run_async = _blocking(_run), _submitting(_run), _awaitable(_run)
+    wrap, submit_wrap, wrap_async = _blocking(_wrap), _submitting(_wrap), _awaitable(_wrap)

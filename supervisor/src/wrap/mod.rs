@@ -12,10 +12,10 @@ use std::time::Duration;
 pub use arguments::SplitArguments;
 use clap::{Args, value_parser};
 use parlatory_record::{Compute, Record};
-use parlatory_runner::Runner;
+use parlatory_runner::{Cancel, RunResult, Runner};
 use parlatory_runtime::Interpreter;
 use parlatory_wrap::{EvaluatorFolder, Wrap, WrapOptions, WrapResults};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::exit::{Failure, Result, Status};
 use crate::options::Common;
@@ -148,23 +148,55 @@ pub fn main(arguments: &Arguments, words: &SplitArguments, common: &Common) -> R
             check::main(wrap, runner, python, common.json)
         });
     };
+    let (finished, outputs) = with_results(arguments, results, || {
+        with_wrap(arguments, common, |wrap, runner, python| Ok(wrap.run(runner, python)?))
+    })?;
+    let shown = if common.json {
+        text::print_json(&finished.record)
+    } else {
+        writeln!(io::stdout(), "{}", summary(&finished.record, &outputs))
+    };
+    Status::after(finished, shown)
+}
+
+/// Makes one run for a resident pool, whose `interpreter` serves unless the folder has its own.
+pub fn in_pool(
+    arguments: &Arguments,
+    common: &Common,
+    runner: &Runner,
+    interpreter: &Interpreter,
+    cancel: &Cancel,
+) -> Result<Value> {
+    let is_run = arguments.shim.is_none() && !arguments.check;
+    let results = arguments.results.as_ref().filter(|_| is_run);
+    let results = results.ok_or_else(|| Failure::usage("a pool takes no --shim or --check"))?;
+    let (finished, outputs) = with_results(arguments, results, || {
+        let folder = &EvaluatorFolder::of(&arguments.evaluator)?;
+        let own = common.own_interpreter(&folder.path)?;
+        let options = &arguments.options()?;
+        let wrap = wrap(arguments, folder, options, cancel);
+        Ok(wrap.run(runner, own.as_ref().unwrap_or(interpreter))?)
+    })?;
+    let answer = json!({"summary": summary(&finished.record, &outputs), "record": finished.record});
+    finished.host_error.map_or(Ok(answer), |error| Err(error.into()))
+}
+
+/// Leaves a score in `results` however the run ends.
+fn with_results(
+    arguments: &Arguments,
+    results: &Path,
+    run: impl FnOnce() -> Result<(RunResult, WrapResults)>,
+) -> Result<(RunResult, WrapResults)> {
     let failed = |reason| WrapResults::failed(reason, arguments.worst_score).write(results);
     // Shinka ends a slow job with SIGKILL, and would score an empty directory as 0.
     failed("the evaluation was stopped before it finished")?;
-    let ran = with_wrap(arguments, common, |wrap, runner, python| Ok(wrap.run(runner, python)?));
-    let (finished, outputs) = ran.inspect_err(|_| {
-        _ = failed("the evaluation could not be started");
-    })?;
+    let (finished, outputs) =
+        run().inspect_err(|_| _ = failed("the evaluation could not be started"))?;
     outputs.write(results)?;
     for warning in outputs.warnings.iter().chain(&report::left_out(&finished.record)) {
         text::print_stderr(format_args!("warning: {warning}"));
     }
-    let shown = if common.json {
-        text::print_json(&finished.record)
-    } else {
-        print(&finished.record, &outputs)
-    };
-    Status::after(finished, shown)
+    Ok((finished, outputs))
 }
 
 fn with_wrap<T>(
@@ -175,8 +207,19 @@ fn with_wrap<T>(
     let host = common.host()?;
     let folder = &EvaluatorFolder::of(&arguments.evaluator)?;
     let interpreter = common.interpreter(Some(&folder.path))?;
-    let wrap = Wrap {
-        options: &arguments.options()?,
+    let (options, cancel) = (&arguments.options()?, &Cancel::default());
+    action(&wrap(arguments, folder, options, cancel), &common.runner(host)?, &interpreter)
+}
+
+fn wrap<'a>(
+    arguments: &'a Arguments,
+    folder: &'a EvaluatorFolder,
+    options: &'a WrapOptions,
+    cancel: &'a Cancel,
+) -> Wrap<'a> {
+    Wrap {
+        options,
+        cancel,
         folder,
         program: arguments.program.as_ref().expect("clap requires it without --shim"),
         results: arguments.results.as_deref().unwrap_or(Path::new("")),
@@ -194,17 +237,16 @@ fn with_wrap<T>(
             max_calls: arguments.max_rpc_calls,
         },
         call_timeout: arguments.call_timeout_seconds,
-    };
-    action(&wrap, &common.runner(host)?, &interpreter)
+    }
 }
 
 /// Shinka shows this to its model, so it holds no more than the feedback does.
-fn print(record: &Record, outputs: &WrapResults) -> io::Result<()> {
+fn summary(record: &Record, outputs: &WrapResults) -> String {
     let (score, id) = (report::figure(outputs.score), report::short_id(record));
     let verdict = match &outputs.failure {
         None => "correct".into(),
         Some(reason) => format!("failed: {}", text::escaped(reason)),
     };
     let caveat = if record.separated { "" } else { "; one jail, so the score is not protected" };
-    writeln!(io::stdout(), "score {score}, {verdict} (run {id}{caveat})")
+    format!("score {score}, {verdict} (run {id}{caveat})")
 }

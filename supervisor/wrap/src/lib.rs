@@ -21,7 +21,7 @@ use missing::Surroundings;
 use parlatory_broker::{OnFault, Resets};
 use parlatory_common::{Result, Step, unreadable};
 use parlatory_record::{Compute, Kind, Mode, Plane, Policy, ScoringLimits};
-use parlatory_runner::{Inputs, RunOptions, RunResult, RunSpec, Runner};
+use parlatory_runner::{Cancel, Inputs, RunOptions, RunResult, RunSpec, Runner};
 use parlatory_runtime::tokens::mentions;
 use parlatory_runtime::{Interpreter, PythonRuntime};
 use parlatory_store::{Candidates, Program, ResultFile};
@@ -48,6 +48,7 @@ pub struct Wrap<'a> {
     pub compute: Compute,
     pub call_timeout: Option<Duration>,
     pub options: &'a WrapOptions,
+    pub cancel: &'a Cancel,
 }
 
 /// What most evaluators do without.
@@ -161,6 +162,7 @@ impl Wrap<'_> {
             options: RunOptions {
                 call_timeout: self.call_timeout,
                 cold: true,
+                cancel: self.cancel.clone(),
                 ..RunOptions::default()
             },
         })?;
