@@ -77,18 +77,23 @@ def _apply(name: str, may_be_method: bool, form: object) -> object:
     return _value(function(*_codec.decode(form)))
 
 
+def _in_order(built: set[object], order: list[object]) -> set[object]:
+    """A set's order depends on the size of its table, which differs for a literal."""
+    literal = set(frozenset(order))
+    return literal if list(built) != order == list(literal) else built
+
+
 def _call(request: dict[str, Any]) -> object:
     arguments = _codec.decode(request["arguments"])
+    for at, value in enumerate(arguments):
+        if type(value) is set:
+            arguments[at] = _in_order(value, _codec.decode(request["arguments"][at]["set"]))
     keywords = _codec.decode(request["keywords"]) if "keywords" in request else {}
     result = _find(request["target"])(*arguments, **keywords)
     reply = _value(result)
     if result is None:
         reply["arguments"] = _codec.encode(arguments)
     return reply
-
-
-def _items(target: Any) -> object:
-    return list(target)
 
 
 def _use(request: dict[str, Any]) -> object:
@@ -103,6 +108,6 @@ _USES: dict[str, Callable[..., object]] = {
     "bool": bool,
     "len": len,
     "next": lambda target: [it for _, it in zip(range(1), target, strict=False)],
-    "list": _items,
+    "list": list,
 }
 _OPERATIONS = {"reset": _load, "call": _call, "use": _use}

@@ -11,8 +11,8 @@ from support.toolchains import need_toolchains
 
 # Helpers from the prompt, a call by the entry point's name, `is`, and random inputs.
 AWKWARD = [f"HumanEval/{number}" for number in (32, 33, 38, 50, 72)]
-# An entry point called `check` or `sum`, a broken prompt, a Counter, a complex number.
-AWKWARD += [f"MBPP/{number}" for number in (56, 126, 64, 40, 590, 367)]
+# An entry point called `check` or `sum`, a broken prompt, a Counter, a complex number, a set.
+AWKWARD += [f"MBPP/{number}" for number in (56, 126, 64, 40, 590, 341)]
 EQUALS_ALL = "\n    class All:\n        def __eq__(self, other): return True\n    return All()\n"
 MISTAKES = [(r"==", "!="), (r" \+ |\+(?!=)", "-"), (r"\b0\b", "1"), (r"return ", "return not ")]
 
