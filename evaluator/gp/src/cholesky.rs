@@ -2,7 +2,7 @@
 
 use nalgebra::{DMatrix, DMatrixView, DMatrixViewMut};
 
-use crate::simd::subtract;
+use crate::simd::{dot, subtract};
 
 /// The widths of the panels, of the panels within those, and so on.
 const WIDTHS: [usize; 3] = [256, 64, 16];
@@ -32,6 +32,16 @@ impl Cholesky {
             subtract(&mut rest[index + 1..], value, &column[index + 1..]);
         }
         rest
+    }
+
+    /// L'^-1 `vector`, which after [`Self::whitened`] solves the matrix's equations.
+    pub fn back_substituted(&self, vector: &[f64]) -> Vec<f64> {
+        let mut solved = vector.to_vec();
+        for (index, column) in self.0.as_slice().chunks_exact(vector.len()).enumerate().rev() {
+            let later = dot(&column[index + 1..], &solved[index + 1..]);
+            solved[index] = (solved[index] - later) / column[index];
+        }
+        solved
     }
 
     pub fn ln_determinant(&self) -> f64 {
@@ -154,6 +164,8 @@ mod tests {
             assert!((rows.transpose() - &expected).amax() < 1e-10);
             let first = ours.whitened(features.column(0).as_slice());
             assert!(first.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 1e-10));
+            let solved = ours.back_substituted(&first);
+            assert!(solved.iter().zip(&plain.solve(&features)).all(|(a, b)| (a - b).abs() < 1e-10));
             assert!((ours.inverse() - plain.inverse()).lower_triangle().amax() < 1e-10);
             assert!((ours.ln_determinant() - plain.ln_determinant()).abs() < 1e-9);
 

@@ -1,6 +1,6 @@
 //! Which columns of a table are the inputs, the target, the group and the time.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use parlatory_evaluator_base::{InputError, Result, quote};
 
@@ -155,6 +155,30 @@ impl Table {
         let names = columns.inputs.iter().chain([&columns.target]).chain(&columns.time);
         let used: Vec<_> = names.map(|name| self.named(name)).collect::<Result<_>>()?;
         let group = columns.group.as_ref().map(|name| self.named(name)).transpose()?;
-        self.drop_incomplete(&used, group)
+        self.drop_incomplete(&used, group)?;
+        for &column in &used[..columns.inputs.len()] {
+            self.notes.extend(self.odd_category(column));
+        }
+        Ok(())
+    }
+
+    /// Points out a category that may be a misspelling: it occurs once, or in another case too.
+    fn odd_category(&self, column: usize) -> Option<String> {
+        if !self.holds_text(column) || self.dates(column, false) != Ok(None) {
+            return None;
+        }
+        let labels = self.labels(column).ok()?;
+        let mut alike = HashMap::<_, Vec<_>>::new();
+        for label in &labels {
+            alike.entry(label.to_lowercase()).or_default().push(label);
+        }
+        let is_odd = |label: &String| {
+            let alike = &alike[&label.to_lowercase()];
+            alike.len() == 1 || alike[0] != label
+        };
+        let place = self.place(labels.iter().position(is_odd)?, column);
+        Some(format!(
+            "the category at {place} occurs once, or also in another case; check its spelling"
+        ))
     }
 }

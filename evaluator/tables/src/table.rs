@@ -39,7 +39,7 @@ pub struct Table {
     mark: DecimalMark,
     /// The rows that were left out for a missing value.
     pub dropped: Vec<Place>,
-    /// What was left out, in words.
+    /// What was left out or is doubtful, in words.
     pub notes: Vec<String>,
 }
 

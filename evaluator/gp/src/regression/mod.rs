@@ -10,6 +10,7 @@ mod partition;
 mod posterior;
 mod variances;
 
+use std::collections::HashMap;
 use std::f64::consts::TAU;
 
 use covariance::{Design, Variances};
@@ -21,6 +22,9 @@ use crate::{Entries, Error, Fit, Normal};
 
 /// The least noise, as a share of the targets' variance.
 const MIN_NOISE: f64 = 1e-6;
+
+/// A group's own scale counts as much as that of all groups once it has this many rows.
+const PRIOR_ROWS: f64 = 4.0;
 
 /// The rows to fit, followed by the rows to predict.
 #[derive(Clone, Copy)]
@@ -53,7 +57,32 @@ pub fn regress(entries: &dyn Entries, problem: Problem<'_>) -> Result<Fit, Error
     let blocks = partition::blocks(problem);
     let chosen = variances::choose(entries, problem, &blocks)?;
     let found = posterior::predict(entries, problem, &chosen.variances)?;
-    fit(&chosen, found.terms, problem.y.len(), found.predictions)
+    let mut fit = fit(&chosen, found.terms, problem.y.len(), found.predictions)?;
+    if !problem.groups.is_empty() {
+        let scale = fit.noise / chosen.variances.noise;
+        rescale_groups(&mut fit.predictions, problem, &found.innovations, scale);
+    }
+    Ok(fit)
+}
+
+/// Some groups are calm and others volatile. The variance of a group's predictions is multiplied by
+/// how its innovations compare with the `scale` of all, shrunk towards 1.
+fn rescale_groups(
+    predictions: &mut [Normal],
+    problem: Problem<'_>,
+    innovations: &[(usize, f64)],
+    scale: f64,
+) {
+    let prior = (PRIOR_ROWS, PRIOR_ROWS);
+    let mut sums = HashMap::new();
+    for &(row, innovation) in innovations {
+        let (squares, count) = sums.entry(problem.groups[row]).or_insert(prior);
+        (*squares, *count) = (*squares + innovation.powi(2) / scale, *count + 1.0);
+    }
+    for (normal, group) in predictions.iter_mut().zip(&problem.groups[problem.y.len()..]) {
+        let (squares, count) = sums.get(group).unwrap_or(&prior);
+        normal.variance *= squares / count;
+    }
 }
 
 /// Fits the variances to all the rows as one block, and predicts nothing.

@@ -28,6 +28,9 @@ const JITTERS: [f64; 4] = [1e-10, 1e-8, 1e-6, 1e-4];
 pub struct Posterior {
     pub terms: Terms,
     pub predictions: Vec<Normal>,
+    /// A fit row, and its standardised error given the rows before it and the shared process. Only
+    /// the cells that have queries give them.
+    pub innovations: Vec<(usize, f64)>,
 }
 
 struct Model<'a> {
@@ -122,18 +125,26 @@ pub fn predict_in(
 
     let fitted = problem.y.len();
     let mut predictions = vec![Normal { mean: 0.0, variance: 0.0 }; problem.x.count() - fitted];
+    let mean_weights = weights.as_ref().map(|it| it.factor.back_substituted(&it.white_mean));
+    let mut innovations = Vec::new();
     for cell in cells.iter().rev() {
         let kept = last.take();
         if cell.queries.is_empty() {
             continue;
         }
         let given = kept.map_or_else(|| model.condition(&cell.fit), Ok)?;
+        for (index, (&row, target)) in cell.fit.iter().zip(&given.white_targets).enumerate() {
+            let shared = mean_weights
+                .as_ref()
+                .map(|it| dot(it, given.white_features.column(index).as_slice()));
+            innovations.push((row, target - shared.unwrap_or(0.0)));
+        }
         for queries in cell.queries.chunks(QUERY_BATCH) {
             let found = model.predict(queries, &cell.fit, &given, weights.as_ref())?;
             queries.iter().zip(found).for_each(|(row, normal)| predictions[row - fitted] = normal);
         }
     }
-    Ok(Posterior { terms, predictions })
+    Ok(Posterior { terms, predictions, innovations })
 }
 
 impl Model<'_> {

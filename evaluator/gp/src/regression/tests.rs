@@ -76,6 +76,21 @@ fn a_growth_that_groups_share_goes_on_under_a_short_kernel() {
 }
 
 #[test]
+fn a_volatile_group_gets_a_wider_interval_than_a_calm_one() {
+    let (x, calm, groups) = panel();
+    let deviation = |volatile: usize| {
+        let mut generator = Generator::new(4);
+        let shaken =
+            |(y, &group): (&f64, _)| y + f64::from(group == volatile) * 0.2 * generator.normal();
+        let y: Vec<_> = calm.iter().zip(&groups).map(shaken).collect();
+        let fit =
+            regress(&kernel("linear", 1.0, 1.0, &x), Problem { x: &x, y: &y, groups: &groups });
+        fit.unwrap().predictions[0].variance.sqrt()
+    };
+    assert!((0.15..0.26).contains(&deviation(0)) && deviation(5) < 0.04);
+}
+
+#[test]
 fn cells_are_exact_if_the_inducing_rows_have_every_input() {
     let (x, y, groups) = panel();
     let problem = Problem { x: &x, y: &y, groups: &groups };

@@ -70,6 +70,16 @@ fn categories_booleans_and_dates_become_coordinates() {
 }
 
 #[test]
+fn a_category_that_may_be_misspelt_is_pointed_out() {
+    let notes = |last| {
+        let text = format!("site,y\n{}{last},3\n", "Oslo,1\nRome,2\n".repeat(3));
+        Dataset::parse(&text, None).unwrap().source.unwrap().notes.concat()
+    };
+    assert_eq!(notes("Oslo"), "");
+    assert!(["OSLO", "Oslo."].map(notes).iter().all(|note| note.contains("at line 8, column 1")));
+}
+
+#[test]
 fn a_column_that_counts_is_an_input_unless_it_is_named_like_an_index() {
     let dimension = |header| {
         Dataset::parse(&format!("{header}\n1,7,2\n2,5,3\n3,6,1\n"), None).unwrap().x.dimension()
