@@ -254,7 +254,7 @@ def test_a_kernel_run_shows_the_predictions_that_were_scored(own_lab, page):
 
 def test_the_heat_map_is_the_kernels_matrix(own_lab, page):
     data = table(own_lab)
-    assert score(own_lab, bundle(own_lab, "linear"), "--data", data).status == 0
+    assert score(own_lab, bundle(own_lab, "linear"), "--data", data, "--no-scale").status == 0
     page.open(report(own_lab, "last"))
     assert "5 rows from 15 others" in page.tab("kernel")
     x = np.loadtxt(data, delimiter=",", skiprows=1)[:, :2]
