@@ -70,11 +70,9 @@ pub fn read(given: &Path, hashes: &HashCache) -> Result<(Problem, Derivation)> {
     if let Some(kind) = ["multi-pass", "submit-answer"].into_iter().find(|it| is(it)) {
         return Err(Error::invalid(given, format!("is a {kind} problem, which is not supported")));
     }
-    for folder in ["include", "graders"].into_iter().filter(|it| top.join(it).is_dir()) {
-        Err(Error::invalid(
-            &given.join(folder),
-            "would change the verdicts, and is not supported",
-        ))?;
+    if let Some(folder) = ["include", "graders"].into_iter().find(|it| top.join(it).is_dir()) {
+        let message = "would change the verdicts, and is not supported";
+        return Err(Error::invalid(&given.join(folder), message));
     }
     let version = settings["problem_format_version"].as_str().unwrap_or("legacy");
     let is_legacy = version.starts_with("legacy");
