@@ -163,9 +163,40 @@ def test_a_column_that_is_constant_but_for_rounding_is_no_input(own_lab):
     def means(values):
         rows = ((row / 11, values[row % 2], math.sin(row * 5 / 11)) for row in range(12))
         fit = own_lab.write("fit.csv", as_csv("a,b,y", rows))
-        return predict(own_lab, "a,b\n0.25,0.3\n0.6,0.3\n0.6,0.31\n", HONEST, "--fit", fit)[1]
+        return predict(own_lab, "a,b\n0.25,0.3\n0.6,0.3\n", HONEST, "--fit", fit)[1]
 
     assert list(means([0.3, 0.1 + 0.2])) == list(means([0.3, 0.3]))
+    other = own_lab.write("at.csv", "a,b\n0.6,0.31\n")
+    ran = own_lab("kernel", "predict", HONEST, "--fit", "fit.csv", "--at", other)
+    assert ran.status == 2 and '("b"): the fitted rows all have one other value' in ran.stderr
+
+
+@pytest.mark.parametrize(("early", "late"), [("ab", "de"), ("abc", "de"), ("0", "59")])
+def test_what_train_never_shows_is_named_and_not_predicted(own_lab, early, late):
+    values = [late[t % 4 // 2] if t > 45 and t % 2 else early[t % len(early)] for t in range(60)]
+    rows = ((t, it, 10 * (it in late) + t / 100) for t, it in enumerate(values))
+    data = own_lab.write("late.csv", as_csv("t,k,y", rows))
+    assert 'in "k"' in kernel(own_lab, "init", "./late", "--data", data, "--time", "t").stdout
+    assert 'in "k"' in own_lab("kernel", "check", "./late").stdout
+    at = [STARTER, "--benchmark", "./late"]
+    ran, mean, _, _ = predict(own_lab, f"t,k\n50,{early[0]}\n", *at)
+    assert mean == pytest.approx([0.5], abs=0.1) and "7 row(s) cannot be fitted" in ran.stderr
+    new = f"t,k\n53,{late[0]}\n"
+    ran = own_lab("kernel", "predict", *at, "--at", own_lab.write("at.csv", new))
+    assert ran.status == 2 and 'line 2, column 2 ("k")' in ran.stderr and not ran.stdout
+    assert predict(own_lab, new, STARTER, "--fit", data)[1] == pytest.approx([10.5], abs=0.5)
+
+
+def test_rows_to_predict_are_read_as_the_fitted_ones_were(own_lab):
+    lines = (f"{x:,};{x // 100},0\n".replace(",", ".", x >= 1000) for x in range(500, 2500, 100))
+    fit = own_lab.write("fit.csv", "x;y\n" + "".join(lines))
+    for new, expected in [("x\n1.050\n990\n", [10.5, 9.9]), ("x\n1050.0\n", [10.5])]:
+        assert predict(own_lab, new, STARTER, "--fit", fit)[1] == pytest.approx(expected, abs=0.1)
+
+    rows = ((float(g), t, 10 * g + t / 10) for g in range(5) for t in range(8))
+    fit = own_lab.write("fit.csv", as_csv("g,t,y", rows))
+    ran, mean, _, _ = predict(own_lab, "g,t\n3,8\n", STARTER, "--fit", fit, "--group", "g")
+    assert mean == pytest.approx([30.8], abs=0.1) and "new group" not in ran.stderr
 
 
 def test_categories_and_gaps_go_from_init_to_predict_and_splits_lists_every_row(own_lab):

@@ -59,6 +59,12 @@ impl InputRanges {
         Some(high - low).filter(|width| width.is_normal()).unwrap_or(1.0)
     }
 
+    /// Whether the input never varies, and `value` is another.
+    pub fn leaves_constant(&self, axis: usize, value: f64) -> bool {
+        let [low, high] = self.bounds[axis];
+        low == high && (value - low).abs() > self.roundings[axis]
+    }
+
     /// Maps each range to 0..1. A point from outside stays outside.
     pub fn scale(&self, x: Points) -> Points {
         x.map(|axis, value| match value - self.bounds[axis][0] {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use parlatory_evaluator_base::{InputError, Points, Result, limits, quote};
 
+use crate::number::DecimalMark;
 use crate::table::{Table, label};
 use crate::{Columns, time};
 
@@ -15,6 +16,7 @@ const MAX_CATEGORIES: usize = 100;
 pub struct Encoding {
     inputs: Vec<(String, Kind)>,
     time: Option<(String, Kind)>,
+    mark: DecimalMark,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -49,6 +51,7 @@ impl Encoding {
         let encoding = Self {
             inputs: inputs.iter().map(|name| kind(name)).collect::<Result<_>>()?,
             time: time.map(kind).transpose()?,
+            mark: table.mark,
         };
         let dimension = encoding.coordinates().len();
         if dimension > limits::COLUMNS || dimension * table.places().len() > limits::CSV_CELLS {
@@ -68,6 +71,48 @@ impl Encoding {
                 let labels = table.labels(table.named(name)?)?;
                 let seen: BTreeSet<_> = rows.iter().map(|&row| &labels[row]).collect();
                 coded.retain(|category| seen.contains(category));
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes another table read numbers such as `1.050` as this one did, unless its own cells
+    /// prove a decimal mark.
+    pub fn share_decimal_mark(&self, table: &mut Table) {
+        table.mark = table.mark.or(self.mark);
+    }
+
+    /// The inputs in which `point` has a category without a coordinate, or an axis that `is_new`.
+    pub fn unseen_in<'a>(
+        &'a self,
+        point: &'a [f64],
+        is_new: impl Fn(usize) -> bool,
+    ) -> impl Iterator<Item = &'a str> {
+        let mut end = 0;
+        self.inputs.iter().filter_map(move |(name, kind)| {
+            let start = end;
+            let is_unseen = if let Kind::Category { coded, .. } = kind {
+                end += indicated(coded).len();
+                point[start..end].iter().all(|&value| value == uncoded(coded))
+            } else {
+                end += 1;
+                is_new(start)
+            };
+            is_unseen.then_some(name.as_str())
+        })
+    }
+
+    /// Refuses the first of a table's points `x` that is unseen in some input, and says `why`.
+    pub fn check_seen(
+        &self,
+        table: &Table,
+        x: &Points,
+        is_new: impl Fn(usize, f64) -> bool,
+        why: &str,
+    ) -> Result<()> {
+        for (row, point) in x.iter().enumerate() {
+            if let Some(name) = self.unseen_in(point, |axis| is_new(axis, point[axis])).next() {
+                return Err(InputError::new(why).at(table.place(row, table.named(name)?)));
             }
         }
         Ok(())
@@ -202,12 +247,10 @@ impl Kind {
                     Some(InputError::new(format!("{cell} is a new category; choose from {known}")))
                 };
                 let labels = table.read(column, |cell| known.get(&label(cell)), unknown)?;
-                // A category that has no coordinate is equally far from all that have.
-                let uncoded = if coded.len() == 2 { 0.5 } else { 0.0 };
                 let indicator = |category: &String| {
                     let value = |&label: &&String| match coded.binary_search(label) {
                         Ok(_) => f64::from(label == category),
-                        Err(_) => uncoded,
+                        Err(_) => uncoded(coded),
                     };
                     labels.iter().map(value).collect()
                 };
@@ -220,6 +263,11 @@ impl Kind {
 /// The categories that have a coordinate of their own.
 fn indicated(coded: &[String]) -> &[String] {
     if coded.len() == 2 { &coded[1..] } else { coded }
+}
+
+/// Every coordinate of a category that has none of its own. It is equally far from all that have.
+fn uncoded(coded: &[String]) -> f64 {
+    if coded.len() == 2 { 0.5 } else { 0.0 }
 }
 
 fn holds_text(table: &Table, column: usize, advice: &str) -> InputError {

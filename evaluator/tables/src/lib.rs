@@ -13,6 +13,7 @@ mod number;
 mod records;
 mod table;
 pub mod time;
+mod totals;
 
 pub use columns::{ColumnChoice, Columns};
 pub use csv_file::{CsvFile, write_csv};

@@ -24,7 +24,7 @@ impl DecimalMark {
     /// without proof, a point may well separate thousands.
     pub fn of<'a>(
         cells: impl Iterator<Item = &'a str>,
-        delimiter: u8,
+        has_commas_between: bool,
         doubts_points: impl FnOnce() -> bool,
     ) -> Self {
         let (mut point, mut comma) = (false, false);
@@ -33,7 +33,7 @@ impl DecimalMark {
             if has_comma || (cell.contains('.') && !point) {
                 let [as_point, as_comma] = [Self::Point, Self::Comma].map(|it| it.read(cell));
                 // Whoever puts commas between columns does not put points between thousands.
-                let is_plain = delimiter == b',' && !has_comma;
+                let is_plain = has_commas_between && !has_comma;
                 point |= as_point.is_some() && (as_comma.is_none() || is_plain);
                 comma |= as_comma.is_some() && as_point.is_none() && !is_plain;
             }
@@ -43,6 +43,14 @@ impl DecimalMark {
             (false, true) => Self::Comma,
             (false, false) if doubts_points() => Self::Unknown,
             _ => Self::AssumedPoint,
+        }
+    }
+
+    /// This mark if it is proved, and otherwise what is known of that of a `related` table.
+    pub fn or(self, related: Self) -> Self {
+        match (self, related) {
+            (Self::Point | Self::Comma, _) | (_, Self::AssumedPoint) => self,
+            _ => related,
         }
     }
 

@@ -1,5 +1,6 @@
 //! The cells of a CSV file, by column. Anything ambiguous is refused.
 
+use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 
 use parlatory_evaluator_base::{InputError, Result, quote};
@@ -7,7 +8,7 @@ use parlatory_evaluator_base::{InputError, Result, quote};
 use crate::layout::Layout;
 use crate::number::{DecimalMark, boolean, is_missing, looks_numeric};
 use crate::records::{Records, Row, TableLimits};
-use crate::time;
+use crate::{time, totals};
 
 /// Beyond this, a difference or a square overflows.
 pub const LARGEST: f64 = 1e140;
@@ -36,7 +37,7 @@ pub struct Table {
     /// One for each column of the first line.
     names: Vec<String>,
     by_key: HashMap<String, Vec<usize>>,
-    mark: DecimalMark,
+    pub(crate) mark: DecimalMark,
     /// The rows that were left out for a missing value.
     pub dropped: Vec<Place>,
     /// What was left out or is doubtful, in words.
@@ -64,7 +65,7 @@ impl Table {
         let delimiter = records.delimiter;
         let layout = Layout::of(records, &is_name)?;
         let width = layout.first().cells.len();
-        let Layout { header, rows, notes } = layout;
+        let Layout { header, mut rows, mut notes } = layout;
 
         let is_used =
             |&column: &usize| header.iter().chain(&rows).any(|row| !row.cell(column).is_empty());
@@ -79,9 +80,11 @@ impl Table {
         for &column in &columns {
             by_key.entry(key(&names[column])).or_default().push(column);
         }
-        let mark = DecimalMark::of(rows.iter().flat_map(Row::filled), delimiter, || {
+        let has_commas_between = delimiter == b',' && width > 1;
+        let mark = DecimalMark::of(rows.iter().flat_map(Row::filled), has_commas_between, || {
             delimiter == b';' || columns.iter().any(|&column| crosses_a_thousand(&rows, column))
         });
+        notes.extend(totals::remove(&mut rows, mark)?);
         let places = rows.iter().zip(1..).map(|(it, row)| Place { row, line: it.line }).collect();
         Ok(Self { header, rows, places, columns, names, by_key, mark, dropped: Vec::new(), notes })
     }
@@ -149,8 +152,12 @@ impl Table {
     pub(crate) fn holds_text(&self, column: usize) -> bool {
         // A range such as `18-25` is a category.
         let is_range = |cell: &str| cell.trim_matches('-').contains(['-', '\u{2013}']);
-        let is_text =
-            |cell| self.number(cell).is_none() && (!looks_numeric(cell) || is_range(cell));
+        // So are `#1`, and among ranges `<18` and `65+`.
+        let is_open = |cell: &str| cell.starts_with(['<', '>', '≤', '≥']) || cell.ends_with('+');
+        let has_range = LazyCell::new(|| self.values(column).any(is_range));
+        let is_code =
+            |cell: &str| is_range(cell) || cell.starts_with('#') || (is_open(cell) && *has_range);
+        let is_text = |cell| self.number(cell).is_none() && (!looks_numeric(cell) || is_code(cell));
         self.values(column).next().is_some() && self.values(column).all(is_text)
     }
 
@@ -239,7 +246,8 @@ impl Table {
             } else {
                 format!(
                     "{text} is not a finite number; write one like 1234.5, \
-                     or leave the cell empty if its value is missing"
+                     or leave the cell empty if its value is missing. \
+                     If the column holds categories, start each with a letter"
                 )
             }))
         })

@@ -1,6 +1,6 @@
 //! Prepares the points of `kernel predict` and `kernel gram`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use parlatory_benchmarks::custom::Rows;
@@ -40,6 +40,7 @@ impl FitRows {
     pub fn like(rows: &Rows, file: &mut CsvFile) -> Result<Self, FileError> {
         let mut columns = rows.columns.clone();
         file.change(|table| {
+            rows.encoding.share_decimal_mark(table);
             for name in [&mut columns.group, &mut columns.time] {
                 name.take_if(|name| table.named(name).is_err());
             }
@@ -66,12 +67,63 @@ impl FitRows {
         Ok(Self { columns, encoding, rows: rows.select(&order) })
     }
 
-    pub fn queries(&self, file: &CsvFile) -> Result<Queries, FileError> {
-        file.read(|table| {
+    pub fn queries(&self, file: &mut CsvFile) -> Result<Queries, FileError> {
+        file.change(|table| {
+            self.encoding.share_decimal_mark(table);
             let group = self.columns.group.as_ref().and_then(|name| table.named(name).ok());
             let groups = group.map(|column| table.labels(column)).transpose()?;
-            Ok(Queries { x: self.encoding.points(table)?, groups: groups.unwrap_or_default() })
+            let groups = self.as_fitted(groups.unwrap_or_default());
+            Ok(Queries { x: self.encoding.points(table)?, groups })
         })
+    }
+
+    /// Spells each group as the fit rows do, since programs save `3` as `3.0`, and `003` as `3`.
+    fn as_fitted(&self, mut groups: Vec<String>) -> Vec<String> {
+        let mut spellings = BTreeMap::<_, BTreeSet<_>>::new();
+        for group in &self.rows.groups {
+            if let Some(number) = whole_number(group) {
+                spellings.entry(number).or_default().insert(group);
+            }
+        }
+        for group in &mut groups {
+            let known = whole_number(group).and_then(|number| spellings.get(&number));
+            if let Some(known) = known.filter(|it| it.len() == 1).and_then(BTreeSet::first) {
+                group.clone_from(known);
+            }
+        }
+        groups
+    }
+
+    /// Refuses a query with a value whose effect the kernel cannot know. `ranges` are those of the
+    /// benchmark's train rows, or without a benchmark of the fit rows.
+    pub fn check_queries(
+        &self,
+        file: &CsvFile,
+        queries: &Queries,
+        ranges: &InputRanges,
+        is_benchmark: bool,
+    ) -> Result<(), FileError> {
+        let why = if is_benchmark {
+            "the benchmark's train rows lack this category, or are constant in this column, so its \
+             kernels cannot tell the effect. Name a bundle and give --fit instead of --benchmark, \
+             or change the manifest's [splits] so that train has such rows"
+        } else {
+            "the fitted rows all have one other value in this column, so they cannot show its \
+             effect; fit rows in which it varies, or name the other columns with --inputs"
+        };
+        let is_new = |axis, value| ranges.leaves_constant(axis, value);
+        file.read(|table| self.encoding.check_seen(table, &queries.x, is_new, why))
+    }
+
+    /// Leaves out the rows that would be refused as queries, whose effects would pass for those of
+    /// other inputs. Gives their number, and an input that is the cause.
+    pub fn drop_unseen(&mut self, benchmark: &Rows) -> Option<(usize, String)> {
+        let cause = |row: &usize| benchmark.unseen_in(self.rows.x.point(*row)).next();
+        let (kept, dropped): (Vec<_>, Vec<_>) =
+            (0..self.rows.y.len()).partition(|row| cause(row).is_none());
+        let name = cause(dropped.first()?)?.to_owned();
+        self.rows = self.rows.select(&kept);
+        Some((dropped.len(), name))
     }
 
     /// Keeps a fixed sample of at most `most` rows.
@@ -116,6 +168,12 @@ pub fn gram(protocol: Option<&Protocol>, x: Points, file: &Path) -> Result<Compu
     let custom = protocol.and_then(Protocol::custom);
     let ranges = custom.and_then(|custom| custom.columns().and(custom.input_ranges(&x)));
     Ok(Computation::Gram(scaled(x, ranges.as_ref())))
+}
+
+fn whole_number(label: &str) -> Option<i128> {
+    let (whole, fraction) = label.split_once(['.', ',']).unwrap_or((label, ""));
+    // Three zeros may be thousands.
+    whole.parse().ok().filter(|_| fraction.len() != 3 && fraction.bytes().all(|it| it == b'0'))
 }
 
 fn scaled(x: Points, ranges: Option<&InputRanges>) -> Points {

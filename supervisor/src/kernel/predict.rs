@@ -67,11 +67,27 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     if !common.json {
         csv_file.check_names_unused(&ADDED)?;
     }
-    let queries = fit.queries(&csv_file)?;
+    let queries = fit.queries(&mut csv_file)?;
     inputs::warn_of_notes(&arguments.at, csv_file.notes());
 
     let ranges = fit.ranges(kernel.protocol.as_ref(), !arguments.no_scale);
-    arguments.sample_and_describe(&mut fit, &kernel);
+    let mut unseen = None;
+    if let Some(rows) = kernel.custom().and_then(|custom| custom.rows()) {
+        fit.check_queries(&csv_file, &queries, &rows.ranges, true)?;
+        unseen = fit.drop_unseen(rows);
+    } else if let Some(ranges) = &ranges {
+        fit.check_queries(&csv_file, &queries, ranges, false)?;
+    }
+    if let Some((count, name)) = &unseen {
+        let (name, why) =
+            (quote(name), "a category that train lacks, or vary where it is constant");
+        let said = format!("{count} row(s) cannot be fitted: they have {why}, as in {name}");
+        if fit.rows.y.is_empty() {
+            return Err(Failure::usage(format!("{said}; fit other rows")));
+        }
+        text::print_stderr(format_args!("{said}."));
+    }
+    arguments.sample_and_describe(&mut fit, &kernel, unseen.is_none());
     warn_of_new_groups(&fit, &queries);
     if ranges.is_some() && kernel.protocol.is_none() {
         text::print_stderr("Scaling each input to 0..1 by the fit rows; see --no-scale.");
@@ -128,7 +144,7 @@ impl Arguments {
     }
 
     /// Takes a sample if it must, and says which rows are fitted.
-    fn sample_and_describe(&self, fit: &mut FitRows, kernel: &Kernel) {
+    fn sample_and_describe(&self, fit: &mut FitRows, kernel: &Kernel, is_whole: bool) {
         let count = fit.rows.y.len();
         let is_matrix = kernel.submission.bundle.contract == Contract::Unverified;
         let limits = [
@@ -138,11 +154,12 @@ impl Arguments {
         let limit = limits.into_iter().flatten().min().filter(|&(most, _)| most < count);
         let mut said = match limit {
             Some((most, _)) => format!("Fitting a sample of {most} of the {count} rows"),
-            None => format!("Fitting all {count} rows"),
+            None if is_whole => format!("Fitting all {count} rows"),
+            None => format!("Fitting the other {count} rows"),
         };
         fit.sample(limit.map_or(count, |(most, _)| most));
         match (&self.fit, kernel.custom().and_then(|custom| custom.rows())) {
-            (None, Some(rows)) => {
+            (None, Some(rows)) if is_whole => {
                 let splits = Split::ALL.into_iter().filter(|split| self.splits().contains(split));
                 let counts: Vec<_> = splits.map(|it| format!("{} {it}", rows.count(it))).collect();
                 said += &format!(" ({})", counts.join(", "));

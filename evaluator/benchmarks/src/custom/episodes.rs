@@ -243,8 +243,8 @@ impl<'a> Cutter<'a> {
     }
 
     /// Predicts each group from its own rows. With `fit_on = "both"`, several groups share a fit,
-    /// which other groups of train fill up. Every group gives the same share of its rows, so in a
-    /// forecast none shows what happens later.
+    /// which other groups of train fill up. In a forecast, every fitted row of any group is
+    /// earlier than every query.
     fn of_known_groups(
         &mut self,
         groups: &[&'a str],
@@ -256,13 +256,18 @@ impl<'a> Cutter<'a> {
         let mut parts: Vec<_> =
             groups.iter().map(|&it| (it, self.parts(it, splits, round))).collect();
         parts.retain(|(_, [_, query])| !query.is_empty());
+        let rows = self.rows;
+        let time = |&row: &usize| rows.all.times.get(row).copied();
         let mut cuts = Vec::new();
         let mut rest = &parts[..];
         while !rest.is_empty() {
-            let mut taken = 0;
-            let fits = |(_, [history, _]): &&(_, [Vec<usize>; 2])| {
+            let (mut taken, mut last_known, mut first_asked) = (0, f64::MIN, f64::MAX);
+            let fits = |(_, [history, query]): &&(_, [Vec<usize>; 2])| {
                 taken += history.len();
-                taken <= room && fit_on == FitOn::Both
+                last_known =
+                    history.last().and_then(time).map_or(last_known, |t| last_known.max(t));
+                first_asked = time(&query[0]).map_or(first_asked, |t| first_asked.min(t));
+                taken <= room && fit_on == FitOn::Both && last_known < first_asked
             };
             let batch;
             (batch, rest) = rest.split_at(rest.iter().take_while(fits).count().max(1));
@@ -271,12 +276,19 @@ impl<'a> Cutter<'a> {
             if fit_on == FitOn::Both {
                 let mut others: Vec<_> = splits.groups(Split::Train).collect();
                 others.retain(|other| batch.iter().all(|(group, _)| group != other));
+                let starts = batch.iter().filter_map(|(_, [_, query])| time(&query[0]));
+                let start = starts.reduce(f64::min);
+                let is_earlier = |row: &usize| start.is_none() || time(row) < start;
+                others.retain(|&other| is_earlier(&rows.groups[other][0]));
                 let each = ((fit_rows - fit.len()) / others.len().clamp(1, 3)).max(1);
                 for other in self.shuffled(&others) {
-                    let [history, _] = self.parts(other, splits, round);
-                    // A group of one row has no history, yet something must be fitted.
-                    let history =
-                        if history.is_empty() { &self.rows.groups[other][..1] } else { &history };
+                    let all = &rows.groups[other];
+                    let known = match start {
+                        Some(_) => all[..all.partition_point(is_earlier)].to_vec(),
+                        None => std::mem::take(&mut self.parts(other, splits, round)[0]),
+                    };
+                    // Without times, a group of one row has no known part, yet one must be fitted.
+                    let history = if known.is_empty() { &all[..1] } else { &known };
                     fit.extend(self.thinned(history, each.min(fit_rows - fit.len())));
                     if fit.len() == fit_rows {
                         break;

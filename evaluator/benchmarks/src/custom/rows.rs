@@ -1,10 +1,10 @@
 //! The rows of a CSV file, assigned to splits.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 
 use parlatory_evaluator_base::rng::Generator;
-use parlatory_evaluator_base::{FileError, InputError, Points, Secret, quote};
+use parlatory_evaluator_base::{FileError, InputError, Points, Secret, quote, shorten};
 use parlatory_tables::{Columns, CsvFile, Encoding, Observations, Place, Table};
 
 use super::manifest::{EpisodeConfig, FitOn, Splits, TimeBoundary};
@@ -163,6 +163,14 @@ impl Rows {
 
     fn check_sizes(&self, splits: &Splits, episodes: &EpisodeConfig) -> Result<(), InputError> {
         if let Splits::Group { .. } = splits {
+            let is_forecast = episodes.fit_on == FitOn::Both && !self.all.times.is_empty();
+            let is_empty = |&split: &Split| self.cut(split, splits, episodes).next().is_none();
+            if let Some(split) = Split::ALL.into_iter().filter(|_| is_forecast).find(is_empty) {
+                return Err(InputError::new(format!(
+                    "the groups of {split} have no earlier rows to be forecast from; \
+                     add times, or leave out the column of times"
+                )));
+            }
             let is_short =
                 |(_, rows): &(_, &Vec<usize>)| self.first_share(rows, episodes.own_share) < 2;
             return match self.groups.iter().find(is_short) {
@@ -194,6 +202,26 @@ impl Rows {
         } else {
             Ok(())
         }
+    }
+
+    /// The inputs in which `point` has what train cannot show the effect of: a category that it
+    /// lacks, or another value of what is constant on it.
+    pub fn unseen_in<'a>(&'a self, point: &'a [f64]) -> impl Iterator<Item = &'a str> {
+        self.encoding.unseen_in(point, |axis| self.ranges.leaves_constant(axis, point[axis]))
+    }
+
+    /// A sentence that names the inputs in which any row has such a value.
+    pub fn unseen_warning(&self) -> Option<String> {
+        let names: BTreeSet<_> = self.all.x.iter().flat_map(|it| self.unseen_in(it)).collect();
+        let names: Vec<_> = names.into_iter().map(quote).collect();
+        (!names.is_empty()).then(|| {
+            format!(
+                "held-out rows have a category that train lacks, or vary where train is constant, \
+                 in {}. No kernel can be tuned for that, so `predict` refuses such rows. Change \
+                 the manifest's [splits] so that train has some",
+                shorten(&names.join(", "), 500)
+            )
+        })
     }
 
     pub fn count(&self, split: Split) -> usize {

@@ -1,6 +1,7 @@
 //! One series of values in time: its seasons, and the forecasts that need no model.
 
 use std::f64::consts::{LN_2, PI, TAU};
+use std::ops::Range;
 
 use parlatory_evaluator_base::stats::mean;
 
@@ -8,6 +9,8 @@ use parlatory_evaluator_base::stats::mean;
 pub const DAY: f64 = 1.0;
 pub const YEAR: f64 = 365.2425;
 const CALENDAR: [f64; 3] = [DAY, 7.0, YEAR];
+/// Times that are all in this range may be decimal years.
+const YEARS: Range<f64> = 1_700.0..2_200.0;
 
 /// The most values in a periodogram, whose time is quadratic in them.
 const SPECTRUM_ROWS: usize = 2_048;
@@ -17,6 +20,10 @@ const OVERSAMPLING: usize = 4;
 const NEIGHBOURS: usize = 10;
 /// The chance that white noise has a peak.
 const FALSE_ALARM: f64 = 0.01;
+/// A peak at this many cycles hides the frequencies below it with its own width. It must stand out
+/// from those above it by [`SLOW_FACTOR`] times as much, which a random walk seldom does.
+const SLOW_CYCLES: Range<f64> = 2.5..5.0;
+const SLOW_FACTOR: f64 = 10.0;
 /// A higher one would take up the slowest cycles.
 const TREND_DEGREE: i32 = 3;
 const MAX_PEAKS: usize = 2;
@@ -149,8 +156,14 @@ impl Seasons {
             return Self { step: 1.0, ..Self::default() };
         };
         let span = all.iter().map(Series::span).fold(0.0, f64::max);
-        let can_show = |period: &f64| are_dates && (1.9 * step..=span).contains(period);
-        let calendar: Vec<_> = CALENDAR.into_iter().filter(can_show).collect();
+        let are_years = || all.iter().flat_map(|it| &it.0).all(|row| YEARS.contains(&row[0]));
+        let periods: &[f64] = match are_dates {
+            true => &CALENDAR,
+            false if are_years() => &[1.0],
+            false => &[],
+        };
+        let can_show = |period: &f64| (1.9 * step..=span).contains(period);
+        let calendar: Vec<_> = periods.iter().copied().filter(can_show).collect();
 
         // The latest rows show the short periods of a long series, and its means the long ones.
         let mut found = peaks(all.iter().map(|series| series.latest(SPECTRUM_ROWS)));
@@ -227,7 +240,9 @@ fn peaks(all: impl Iterator<Item = Series>) -> Vec<Peak> {
         // The top of the parabola through the three.
         let offset = 0.5 * (before - after) / (before - 2.0 * power + after);
         let frequency = (index as f64 + offset) * lowest;
-        (power > threshold * below.max(above.unwrap_or(0.0))).then_some(Peak {
+        let is_slow = SLOW_CYCLES.contains(&(frequency * span));
+        let slow = above.filter(|_| is_slow).map_or(f64::INFINITY, |it| SLOW_FACTOR * it);
+        (power > threshold * below.max(above.unwrap_or(0.0)).min(slow)).then_some(Peak {
             frequency,
             resolution: 1.0 / span,
             power,
@@ -269,6 +284,19 @@ mod tests {
                 found.len() == 1 && (found[0] / period - 1.0).abs() < 0.02,
                 "{period}: {found:?}"
             );
+        }
+    }
+
+    #[test]
+    fn three_years_of_months_show_their_season_in_any_unit() {
+        let mut generator = Generator::new(2);
+        for (start, year) in [(2020.0, 1.0), (0.0, 1.0), (1.0, 12.0)] {
+            let rows = (0..36).map(f64::from).map(|month| {
+                let value = 0.2 * month + 5.0 * (TAU * month / 12.0).sin();
+                [start + year * month / 12.0, value + 0.3 * generator.normal()]
+            });
+            let found = Seasons::of(&[Series::new(rows)], false).main.unwrap();
+            assert!((found / year - 1.0).abs() < 0.04, "{start}: {found}");
         }
     }
 

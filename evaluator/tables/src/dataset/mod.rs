@@ -69,7 +69,10 @@ impl Dataset {
             let all = table.columns().iter().map(|&column| table.name(column).to_owned());
             let all: Vec<_> = all.collect();
             let encoding = match *which {
-                Inputs::Of(encoding, _) => encoding.clone(),
+                Inputs::Of(encoding, _) => {
+                    encoding.share_decimal_mark(table);
+                    encoding.clone()
+                }
                 Inputs::Chosen(ColumnChoice { inputs: Some(inputs), time, .. }) => {
                     Encoding::of(table, inputs, time)?
                 }
@@ -79,7 +82,10 @@ impl Dataset {
                 }
                 _ => Encoding::of(table, &all, None)?,
             };
-            Ok((encoding.points(table)?, encoding.coordinates()))
+            let x = encoding.points(table)?;
+            let why = "train lacks this category, so it has no input; leave out --benchmark";
+            encoding.check_seen(table, &x, |_, _| false, why)?;
+            Ok((x, encoding.coordinates()))
         })
     }
 

@@ -80,6 +80,29 @@ fn a_category_that_may_be_misspelt_is_pointed_out() {
 }
 
 #[test]
+fn rows_of_totals_are_skipped_and_a_category_of_that_name_is_not() {
+    let parse = |foot| {
+        let text = format!("site,x,y\n{}{foot}\n", "a,1,2.5\nb,3,4.5\n".repeat(4));
+        Dataset::parse(&text, None).map(|it| it.y.len()).map_err(|it| it.to_string())
+    };
+    for foot in ["Total,16,28", "Grand total:,,28", "合計,16,28", "Mean,2,3.5\nSD,1,1"] {
+        assert_eq!(parse(foot), Ok(8), "{foot}");
+    }
+    for foot in ["Total,2,3", "Average,3,3", "a,16,5"] {
+        assert_eq!(parse(foot), Ok(9), "{foot}");
+    }
+    assert!(parse("Total,50,90").unwrap_err().contains("may be a row of totals"));
+}
+
+#[test]
+fn codes_and_open_ranges_are_categories() {
+    for rows in ["#1,1\n#2,2\nB3,3\n", "<18,1\n18-64,2\n65+,3\n"] {
+        let dataset = Dataset::parse(&format!("kind,y\n{rows}{rows}"), None).unwrap();
+        assert_eq!((dataset.x.dimension(), dataset.y.len()), (3, 6), "{rows}");
+    }
+}
+
+#[test]
 fn a_column_that_counts_is_an_input_unless_it_is_named_like_an_index() {
     let dimension = |header| {
         Dataset::parse(&format!("{header}\n1,7,2\n2,5,3\n3,6,1\n"), None).unwrap().x.dimension()

@@ -63,6 +63,9 @@ pub fn check(
         };
         report(BenchmarkCheck { name, verdict, detail });
     }
+    if let Some(detail) = protocol.custom().and_then(|custom| custom.rows()?.unseen_warning()) {
+        report(BenchmarkCheck { name: "train_covers_inputs", verdict: Verdict::Warning, detail });
+    }
     Ok(())
 }
 

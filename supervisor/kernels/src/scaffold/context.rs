@@ -42,6 +42,9 @@ pub fn time_scale(rows: &Rows) -> Option<String> {
     } else {
         format!("After scaling, one unit of time is {} of x[{axis}].", scaled(1.0))
     };
+    if !has_dates && !rows.seasons().calendar.is_empty() {
+        text += " That unit seems to be a year, which may have a season.";
+    }
     for &period in &rows.seasons().spectrum {
         let unit = if has_dates { "days" } else { "units" };
         text += &format!(

@@ -113,6 +113,7 @@ impl Scaffold {
             sections.summary
         );
         summary.extend(csv_file.notes().iter().map(|note| format!("\nwarning: {note}.")));
+        summary.extend(rows.unseen_warning().map(|it| format!("\nwarning: {it}.")));
         let mut files = vec![
             (MANIFEST_FILE, text.into()),
             (DATA_FILE, bytes),

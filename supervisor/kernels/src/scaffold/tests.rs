@@ -113,6 +113,23 @@ fn a_forecast_is_fitted_on_earlier_days_only() {
 }
 
 #[test]
+fn no_group_of_a_staggered_panel_shows_the_future() {
+    // A row's target is its day.
+    let days = (0..200).map(|row| (row % 10, row % 10 * 2 + row / 10));
+    let lines: String = days.map(|(who, day)| format!("{who},{day},{day}\n")).collect();
+    let protocol = protocol(&format!("who,day,y\n{lines}"), &BOTH);
+    for split in Split::ALL {
+        let episodes = rows(&protocol, split);
+        assert!(episodes.len() >= 4);
+        for [fit, query] in episodes {
+            assert_eq!(fit.last().unwrap() + 1, *query.first().unwrap());
+        }
+    }
+    let one_day = init("who,day,y\na,1,1\nb,1,2\nc,1,3\nd,1,4\n", &BOTH).unwrap_err();
+    assert!(one_day.contains("no earlier rows"), "{one_day}");
+}
+
+#[test]
 fn dates_are_split_as_their_days_are() {
     let numbered = rows(&protocol(&table(|row| row), &TIMED), Split::Test);
     for date in [
