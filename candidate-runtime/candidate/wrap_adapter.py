@@ -15,9 +15,10 @@ from _thread import RLock, _local, get_ident  # type: ignore[attr-defined,unused
 import wrap_context as context
 import wrap_errors
 import wrap_operations as operations
+import wrap_settings
 from parlatory_tracebacks import prune
 from wrap_changes import Snapshot
-from wrap_codec import Codec, Seen
+from wrap_codec import Codec, Fields, Seen
 
 TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
 if TYPE_CHECKING:
@@ -62,6 +63,12 @@ def _resolve(reference: object) -> object:
     return wrap_stubs.of(reference)
 
 
+def _refuse(why: str) -> None:
+    wrap_settings.lack("method")
+    raise TypeError(why)
+
+
+setattr(Fields, "_refuse", _refuse)  # noqa: B010
 codec = Codec(operations.refer, _resolve)
 codec.borrows = True
 

@@ -7,6 +7,7 @@ import io
 import os
 import sys
 
+import wrap_settings
 from parlatory_attachments import attach, content
 from wrap_imports import when_imported
 
@@ -26,6 +27,7 @@ _watched: dict[str, None] = {}
 
 
 def enter(request: dict[str, Any]) -> None:
+    wrap_settings.apply(request.get("state", {}))
     for module, seed in request.get("seeds", {}).items():
         when_imported(module, lambda it, seed=seed: getattr(it, _SEEDERS[it.__name__])(seed))  # type: ignore[misc]
     if "streams" in request:
@@ -36,10 +38,11 @@ def enter(request: dict[str, Any]) -> None:
 
 def leave() -> dict[str, object]:
     flush()
+    report = wrap_settings.report(_watched)
     if not _watched and not _captured:
-        return {}
+        return report
     files = [[path, *file] for path in list(_watched) for file in _written(path)]
-    return {**printed(), **({"files": files} if files else {})}
+    return {**report, **printed(), **({"files": files} if files else {})}
 
 
 def flush() -> None:
@@ -109,6 +112,8 @@ def _watch(path: str, kind: str, data: object) -> None:
     if len(_watched) > _MAX_WATCHED:
         del _watched[next(iter(_watched))]
     os.makedirs(path if kind == "directory" else os.path.dirname(path) or ".", exist_ok=True)
+    if kind == "directory" and data:
+        wrap_settings.hide_files_of(path)
     if kind == "file" and not os.path.islink(path):
         if data is not None:
             with open(path, "wb") as file:

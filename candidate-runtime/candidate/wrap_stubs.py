@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any, NoReturn
 
 import wrap_adapter as adapter
 import wrap_changes
 import wrap_errors
+import wrap_settings
 from wrap_codec import Seen
 
 _stubs: dict[int, object] = {}
@@ -29,20 +31,47 @@ def _call(stub: Any, method: str, args: object, kwargs: object) -> Any:
     wrap_changes.apply(codec, answer.get("changes", ()))
     if "raised" not in answer:
         return codec.decode(answer["value"])
-    text = "raised by the evaluator's function"
+    text = _Message("raised by the evaluator's function")
     error = _classes.instance(answer["raised"], [text], text)
     vars(error)["_callback_token"] = answer["token"]
     raise error
 
 
+class _Message(str):
+    """It takes the place of an exception's message. The program may print it, but not test it."""
+
+    def __str__(self) -> str:
+        return self
+
+    __hash__ = str.__hash__
+
+
+def _examining(name: str) -> Any:
+    def method(self: str, /, *args: object, **kwargs: object) -> object:
+        if wrap_settings.is_programs(sys._getframe(1)):
+            wrap_settings.lack("message")
+        return getattr(str, name)(self, *args, **kwargs)
+
+    return method
+
+
+for _name in "__contains__ __eq__ __ne__ startswith endswith find lower upper casefold".split():
+    setattr(_Message, _name, _examining(_name))
+
+
 class _Callback:
     _parlatory_stub = True
+    _handed: list[int]
     __name__ = "callback"
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
         return _call(self, "", args, kwargs)
 
     def __getattr__(self, name: str) -> NoReturn:
+        # Only the evaluator knows whether the real function has it.
+        if not name.startswith("_"):
+            probe, probed = [*self._handed, name], wrap_settings.due.setdefault("probed", [])
+            probed += [] if probe in probed else [probe]
         raise _NoAttribute("attribute", f"the evaluator's function has no attribute {name!r} here")
 
     def __deepcopy__(self, _: object) -> _Callback:

@@ -14,6 +14,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import candidate_proxy
+from simple_reads import Reads
 from wrap_session import Call, Session
 
 if TYPE_CHECKING:
@@ -119,6 +120,7 @@ class _Episode(Session):
         self.candidate, self.timeout = candidate, timeout
         self.is_over, self.pid = False, os.getpid()
         self.lock = threading.RLock()
+        self.reads = Reads(super().perform, self.fault)
 
     def begin(self) -> object:
         is_python = self.candidate.language == "python"
@@ -131,7 +133,7 @@ class _Episode(Session):
 
     def perform(self, call: Call) -> Any:
         with self.lock:
-            return super().perform(call)
+            return super().perform(call) if self.is_over else self.reads.perform(call)
 
     def exchange(self, request: Message) -> Any:
         try:

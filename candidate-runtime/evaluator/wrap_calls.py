@@ -11,13 +11,17 @@ from contextlib import suppress
 import candidate_proxy
 import wrap_clock as clock
 import wrap_errors
+import wrap_meters
 import wrap_notes as notes
+import wrap_returned
 import wrap_seeds
+from wrap_codec import Fields
 from wrap_copies import Copies
 from wrap_files import Files
 from wrap_notes import SETTINGS
 from wrap_remote import Remote, is_remote
 from wrap_session import Call, Session
+from wrap_state import State
 from wrap_streams import Streams
 
 TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
@@ -35,6 +39,13 @@ _UNSUPPORTED = {
     "process": "used a callback outside the process or the call that it was handed to",
     "attribute": "looked for an attribute of a callback, which it can only call",
     "state": "reached for the state of a random generator, of which only draws cross",
+    "message": "examined the message of a callback's exception, of which only the class crosses",
+}
+_LACKED = {
+    "directory": "the program looks for files in a directory that it was passed, and they do not "
+    "cross; pass each file's path",
+    "method": "the program uses a method or a property of the evaluator's named tuple. Define the "
+    "class in a module that both sides share",
 }
 # They run none of the program's code in this session.
 _OWN_OPERATIONS = "wrap_"
@@ -46,6 +57,7 @@ class WrapSession(Session):
     def __init__(self) -> None:
         super().__init__(SETTINGS["shared"], SETTINGS["allow_non_finite"])
         self.files, self.streams, self.copies = Files(), Streams(self), Copies()
+        self.state, self.codec.notice = State(), wrap_returned.keep
         # The program's process that serves this one. The first has an empty name.
         self.process: str | None = "" if os.getpid() == _first_pid() else None
         self.main_thread = _thread.get_ident() if self.process == "" else None
@@ -65,13 +77,16 @@ class WrapSession(Session):
 
     def reduce(self, remote: Remote) -> object:
         """Only the program's processes ever unpickle these bytes."""
-        return _unpickle, (bytes(memoryview(self.ask("pickle", remote))),)
+        wrap_returned.forget(data := bytes(memoryview(self.ask("pickle", remote))))
+        return _unpickle, (data,)
 
     def transport(self) -> clock.Transport:
         return clock.Transport()
 
     def prepare(self, call: Call) -> Message:
         members: Message = {}
+        if call.op in ("call", "load", "run", "wrap_script.start"):
+            wrap_meters.before_call()
         if call.op in ("call", "wrap_script.start"):
             call.args, call.kwargs, offers = self.files.offer(call.args, call.kwargs)
             members |= {"files": offers} if offers else {}
@@ -79,6 +94,7 @@ class WrapSession(Session):
             self.copies.before_call()
             members["hands_back"] = "always" if SETTINGS["allow_in_place"] else "with None"
         if not call.op.startswith(_OWN_OPERATIONS):
+            members |= {"state": state} if (state := self.state.changes()) else {}
             members |= {"seeds": seeds} if (seeds := wrap_seeds.take()) else {}
             members |= {"streams": streams} if (streams := self.streams.changes()) else {}
         members |= {"timed": True} if clock.is_read() else {}
@@ -99,8 +115,21 @@ class WrapSession(Session):
         try:
             self.streams.write(reply.get("printed", {}))
             self.files.take(reply)
+            self._check_lacks(reply)
         except (TypeError, ValueError, LookupError, AttributeError):
             self.fault("the program sent a malformed reply")
+
+    def _check_lacks(self, reply: Message) -> None:
+        """The program may have caught the error, and gone on as it would not natively."""
+        self.state.check(reply)
+        what = reply.get("lacked", [""])[0]
+        if what in _LACKED:
+            self.stop(_LACKED[what])
+        if what == "message":
+            self.fault(f"the program {_UNSUPPORTED[what]}")
+        for number, name in reply.get("probed", ()):
+            if name in dir(self.handed.objects[number][0]):
+                self.fault(f"the program {_UNSUPPORTED['attribute']}")
 
     def returned(self, call: Call, value: object, sent: Codec, received: Codec) -> None:
         if call.op == "getattr":
@@ -235,4 +264,5 @@ def _unpickle(data: bytes) -> object:
 
 
 session = WrapSession()
+setattr(Fields, "_refuse", session.stop)  # noqa: B010
 os.register_at_fork(before=session.before_fork, after_in_child=session.after_fork)

@@ -10,7 +10,10 @@ import sys
 import time
 from _thread import RLock, _local  # type: ignore[attr-defined,unused-ignore]
 
+import wrap_frames as frames
+import wrap_meters
 import wrap_notes as notes
+from wrap_codec import Codec
 from wrap_imports import when_imported
 
 TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
@@ -22,6 +25,9 @@ now, _thread_time, _process_time = time.monotonic, time.thread_time, time.proces
 _WALL, _CPU = ("perf_counter", "monotonic", "time"), ("process_time", "thread_time")
 # What the program's own process does with a request is a good part of a call as brief as this.
 _BRIEF_SECONDS, _MANY_CALLS = 0.0005, 5
+# The program's process takes one to three times as long over many items as this one does. So its
+# part is judged from ours, which the program cannot make smaller.
+_MANY_ITEMS, _MAX_SHARE = 2000, 0.25
 
 
 class _State:
@@ -32,6 +38,9 @@ class _State:
         self.settled = 0.0
         self.is_read = self.is_read_since_call = False
         self.under_way = self.begun = self.brief_calls = 0
+        # When the evaluator's own code last read a clock, and the CPU time spent on items since.
+        self.own_reading: float | None = None
+        self.spent_on_items = 0.0
         self.lock = RLock()
 
 
@@ -54,6 +63,9 @@ class _Clock:
 
     def _behind(self) -> float:
         _state.is_read = _state.is_read_since_call = True
+        reader = sys._getframe(2)
+        if frames.is_own(reader) or frames.package(reader) == "timeit":
+            _check_interval()
         if self.name in _WALL:
             _state.settled = now()
             return _state.behind
@@ -70,7 +82,7 @@ class Transport:
             _state.under_way += 1
             _state.begun += 1
             self.alone_as = _state.begun if _state.under_way == 1 else 0
-        self.start, self.start_cpu = now(), _thread_time()
+        self.start, self.start_cpu, self.items = now(), _thread_time(), Codec.items
 
     def __exit__(self, *_: object) -> None:
         _here.transport = self.outer
@@ -79,6 +91,8 @@ class Transport:
             if not self.wall:
                 return
             cpu = _thread_time() - self.start_cpu - self.cpu
+            if Codec.items - self.items >= _MANY_ITEMS:
+                _state.spent_on_items += cpu + self.cpu
             _state.cpu_behind += cpu
             _here.cpu_behind = getattr(_here, "cpu_behind", 0.0) + cpu
             if _state.is_read_since_call:
@@ -156,6 +170,14 @@ def _patch_subprocess(module: Any) -> None:
     """It keeps the function that it found at its import."""
     if hasattr(module, "_del_safe"):
         module._del_safe.waitpid = os.waitpid
+
+
+def _check_interval() -> None:
+    since, spent = _state.own_reading, _state.spent_on_items
+    _state.own_reading, _state.spent_on_items = (moment := now() - _state.behind), 0.0
+    if spent and since is not None and spent > _MAX_SHARE * (moment - since):
+        why = "the evaluator times calls that spend much of their time on copying long lists"
+        wrap_meters.stop(f"{why} between the jails; pass numpy arrays, or more work for each item")
 
 
 def _note_timed(seconds: float) -> None:

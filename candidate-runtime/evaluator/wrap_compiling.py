@@ -8,13 +8,16 @@ dataclass's methods, still runs here.
 from __future__ import annotations
 
 import builtins
+import re
 import sys
+from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from types import CodeType
 from weakref import WeakKeyDictionary
 
 import wrap_frames as frames
 import wrap_notes as notes
+import wrap_returned
 import wrap_source as source
 from wrap_imports import when_imported
 
@@ -25,6 +28,7 @@ if TYPE_CHECKING:
 
 # Of `from __future__ import annotations`, which `compile` and `exec` inherit from their caller.
 _ANNOTATIONS = 0x1000000
+_ONLY_AST = 0x400
 # These run whatever text they are given.
 _RUNNERS = ("doctest", "code", "codeop", "bdb", "pdb")
 # What multiprocessing unpickles comes from the evaluator's other processes.
@@ -34,6 +38,10 @@ _compile, _get_code = compile, SourceFileLoader.get_code
 # Code that may not run here: its text, mode and flags, or None for code that is inside such code.
 _foreign: WeakKeyDictionary[CodeType, tuple[Any, str, int] | None] = WeakKeyDictionary()
 _landmarks: list[str] = []
+# The text of code that the evaluator has compiled since the program returned some.
+_texts: WeakKeyDictionary[CodeType, str | bytes] = WeakKeyDictionary()
+# By file, the words in its string literals.
+_words: dict[str, set[str]] = {}
 
 
 def install() -> None:
@@ -45,11 +53,19 @@ def install() -> None:
     builtins.compile = _Compiler()
     setattr(SourceFileLoader, "get_code", _code_for_loader)  # noqa: B010
     when_imported("runpy", _patch_runpy)
+    when_imported("timeit", lambda it: _watch_text(it.Timer, "__init__", "timeit"))
+    when_imported("trace", lambda it: _watch_text(it.Trace, "runctx", "trace"))
+    for name in ("cProfile", "profile"):
+        when_imported(name, lambda it: _watch_text(it.Profile, "runctx", it.__name__))
 
 
 def audit(event: str, arguments: tuple[Any, ...]) -> None:
     """Stops the ways to run code that cannot be redirected."""
-    if not notes.is_marked("text"):
+    if event == "pickle.find_class" and frames.package(sys._getframe(2)) not in _OWN_PICKLES:
+        if notes.is_marked("file") or wrap_returned.holds_pickle():
+            why = "the evaluator unpickles after a file or a pickle has come from the program"
+            notes.fail("stop", f"{why}, which could run the program's code. {notes.ONE_JAIL}")
+    if event == "pickle.find_class" or not notes.is_marked("text"):
         return
     first = arguments[0]
     if event in ("exec", "function.__new__"):
@@ -58,10 +74,6 @@ def audit(event: str, arguments: tuple[Any, ...]) -> None:
         is_copy = not is_stand_in and (name == source.STAND_IN or frames.is_writable(name))
         if first in _foreign or (is_copy and event == "exec"):
             _stop("runs compiled code")
-    elif event == "pickle.find_class":
-        if notes.is_marked("file") and frames.package(sys._getframe(2)) not in _OWN_PICKLES:
-            why = "the evaluator unpickles after a file has come back from the program"
-            notes.fail("stop", f"{why}, which could run the program's code. {notes.ONE_JAIL}")
     elif frames.is_writable(str(arguments[1] if event == "import" else first)):
         _stop("loads a shared library from a writable file")
 
@@ -91,6 +103,8 @@ class _Compiler:
             text = source if isinstance(source, str | bytes) else _text_of(source)
             if frames.is_writable(code.co_filename) or _must_leave(text, frame):
                 _mark(code, (text, mode, flags & _ANNOTATIONS))
+        elif type(code) is CodeType and wrap_returned.has_any() and frames.is_own(frame):
+            _texts[code] = source if isinstance(source, str | bytes) else _text_of(source)
         return code
 
 
@@ -113,6 +127,14 @@ class _Runner:
             code = _compile(text, "<string>", self.__name__, flags, True)
             if notes.is_marked("text") and _must_leave(text, frame):
                 _mark(code, (text, self.__name__, flags))
+            elif wrap_returned.has_any() and frames.is_own(frame):
+                _texts[code] = text
+        if type(code) is CodeType and code in _texts and code not in _foreign:
+            # Of the evaluator's own variables, a formula has those such as `x` and `x1`.
+            is_own = not is_given or "__spec__" in globals
+            names = (*globals, *getattr(locals, "keys", tuple)())
+            given = [it for it in names if not is_own or len(it) <= 2]
+            wrap_returned.check_text(_texts[code], code, [it for it in given if it[:2] != "__"])
         if type(code) is not CodeType or (foreign := _foreign.get(code)) is None:
             return self.__wrapped__(code, globals, locals, **more)
         if frames.package(frame) in ("timeit", *_RUNNERS):
@@ -134,12 +156,47 @@ def _must_leave(text: str | bytes, frame: FrameType) -> bool:
         return True
     # A library that was given the program itself.
     if not _landmarks:
-        lines = [it.rstrip() for it in source.text().decode(errors="replace").splitlines()]
+        program = source.text().decode(errors="replace")
+        with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+            program += "\n" + _text_of(_compile(source.text(), "", "exec", _ONLY_AST, True))  # type: ignore[operator]
+        lines = [it.rstrip() for it in program.splitlines()]
         heads = [it for it in lines if it.startswith(("def ", "class ", "async def "))]
         others = [it for it in lines if len(it) >= 8 and not it.startswith(("import ", "from "))]
         _landmarks.extend(heads or others or ["\0"])
     text = text if isinstance(text, str) else text.decode(errors="replace")
     return any(it in text for it in _landmarks)
+
+
+def _watch_text(owner: Any, method: str, name: str) -> None:
+    """These run text here to measure it. It may hold only words of the evaluator's own literals."""
+    ordinary = getattr(owner, method)
+
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        texts = [it for it in (*args, *kwargs.values()) if isinstance(it, str)]
+        if texts and notes.is_marked("text"):
+            words, frame = _words_in(" ".join(texts)) - {"pass"}, sys._getframe().f_back
+            while frame is not None:
+                words -= _literal_words(frame.f_code.co_filename) if frames.is_own(frame) else set()
+                frame = frame.f_back
+            if words:
+                _stop(f"gives text to {name}")
+        return ordinary(*args, **kwargs)
+
+    setattr(owner, method, watched)
+
+
+def _words_in(text: str) -> set[str]:
+    return set(re.findall(r"\b[^\W\d]\w*", text))
+
+
+def _literal_words(path: str) -> set[str]:
+    if path not in _words:
+        _words[path], ast = set(), __import__("ast")
+        with suppress(OSError, SyntaxError), source.real_open(path, "rb") as file:
+            for node in ast.walk(_compile(file.read(), path, "exec", _ONLY_AST, True)):
+                if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                    _words[path] |= _words_in(node.value)
+    return _words[path]
 
 
 def _inner(code: CodeType) -> list[CodeType]:

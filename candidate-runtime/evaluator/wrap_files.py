@@ -10,6 +10,7 @@ import os
 import re
 
 import wrap_notes as notes
+import wrap_returned
 from parlatory_attachments import attach, content
 from wrap_notes import SETTINGS
 
@@ -79,6 +80,8 @@ class Files:
             self.brought.add(path)
             with open(path, "wb") as file:
                 file.write(content(form))
+        if made := reply.get("made"):
+            notes.write("made", "\n".join(made) + "\n", os.O_APPEND)
         if type(value := reply.get("value")) is str and value.startswith(f"{_ELSEWHERE}/"):
             is_passed = any(f"{value}/".startswith(f"{it}/") for it in self.passed)
             reply["value"] = value.removeprefix(_ELSEWHERE) if is_passed else value
@@ -103,6 +106,10 @@ class Files:
         if os.path.isfile(path) and (not is_users or path in self.brought):
             with open(path, "rb") as file:
                 data = attach(file.read())
+        elif kind == "directory":
+            # The program is told only that there are files which it lacks.
+            files = (f"{top}/{name}" for top, _, names in os.walk(path) for name in names)
+            data = any(it not in self.brought for it in files) or None
         is_same = given.startswith("/tmp/") or not given.startswith(("/", ".."))
         theirs = given if is_same else _ELSEWHERE + path
         self.passed[theirs] = path, kind
@@ -114,6 +121,8 @@ class Files:
             if type(form) is str:
                 if len(form) <= 1001 and ("/" in form or "." in form):
                     self.from_program.add(form)
+                if "(" in form or "import" in form:
+                    wrap_returned.keep(form)
             elif type(form) is list:
                 forms += form
             elif type(form) is dict:

@@ -6,10 +6,12 @@ import sys
 
 import wrap_clock
 import wrap_compiling
+import wrap_meters
 import wrap_missing
 import wrap_notes as notes
 import wrap_seeds
 import wrap_source
+import wrap_state
 import wrap_subprocess
 from parlatory_tracebacks import is_users
 from wrap_imports import when_imported
@@ -34,7 +36,8 @@ def install() -> None:
     _is_installed = True
     for module in (wrap_clock, wrap_seeds, wrap_source, wrap_compiling, wrap_subprocess):
         module.install()
-    wrap_missing.install()
+    for module in (wrap_missing, wrap_meters, wrap_state):
+        module.install()
     when_imported("traceback", _hide_our_frames)
     sys.addaudithook(_audit)
 

@@ -23,6 +23,10 @@ _READERS = (
     *"configparser sqlite3 numpy scipy pandas torch PIL h5py joblib".split(),
     *_OURS,
 )
+# These look before they open, and raise if they find nothing.
+_LOADERS = ("numpy", "scipy", "pandas", "torch", "joblib")
+# What this process has opened for writing since the program made a file of that name.
+_rewritten: set[str] = set()
 _PREFIXES = {"get": "optional_", "pop": "probed_", "__contains__": "probed_"}
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/lib", "/broker", "/results/")
 
@@ -51,7 +55,18 @@ def file(path: Any, frame: FrameType, kind: str = "file") -> None:
     asker = frames.caller(frame, _READERS)
     if asker is not None and frames.is_own(asker) and isinstance(path, str | bytes | os.PathLike):
         if not (path := os.path.abspath(os.fsdecode(path))).startswith(_SYSTEM):
-            notes.miss(kind, path)
+            _check_made(path)
+            reader = frames.caller(frame, [it for it in _READERS if it not in _LOADERS])
+            notes.miss(kind if reader is asker else "file", path)
+
+
+def _check_made(path: str) -> None:
+    name = os.path.relpath(path, notes.SETTINGS["working_directory"]).partition("/")[0]
+    if path not in _rewritten and name in (notes.read("made") or "").split("\n"):
+        why = "the evaluator reads a file that the program wrote in its own working directory"
+        notes.fail(
+            "stop", f"{why}; pass the file's path as an argument, and it comes back", OSError
+        )
 
 
 def audit(event: str, arguments: tuple[Any, ...]) -> None:
@@ -63,8 +78,14 @@ def audit(event: str, arguments: tuple[Any, ...]) -> None:
     if not flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT):
         if not exists:
             file(path, sys._getframe(1))
+        elif event == "open" and notes.is_marked("made"):
+            asker = frames.caller(sys._getframe(1), _READERS)
+            if asker is not None and frames.is_own(asker):
+                _check_made(os.path.abspath(os.fsdecode(path)))
         return
     path = os.path.abspath(os.fsdecode(path))
+    if event == "open" and flags & os.O_TRUNC and notes.is_marked("made"):
+        _rewritten.add(path)
     place = path if exists else os.path.dirname(path)
     asker = frames.caller(sys._getframe(1), (*_READERS, "logging"))
     if asker is None or not frames.is_own(asker) or path.startswith(_SYSTEM):

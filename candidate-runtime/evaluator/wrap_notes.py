@@ -28,11 +28,13 @@ if TYPE_CHECKING:
     # brief       those calls were too brief to be timed well
     # overlapped  a call may still be under way
     # missing     a line for each variable, file or module that was looked for in vain
+    # called      the program has been called
+    # made        a line for each name that it has made in its working directory
     # died        the evaluator ended in an exception
     # streams     which files the jail's own standard streams are
     Note = Literal[
         "fault", "stop", "raised", "told", "changed", "text", "file", "seeded", "timed", "brief",
-        "overlapped", "missing", "died", "streams", "diverged",
+        "overlapped", "missing", "died", "streams", "diverged", "called", "made",
     ]  # fmt: skip
 
 DIRECTORY = "/dev/shm/.parlatory"

@@ -157,6 +157,8 @@ class Session:
                 raise
             why = f"{error}, which would pass a check that only compares"
             why += f"; if it may, set {self.non_finite_setting}"
+        except wrap_changes.Overlap as error:
+            self.stop(f"{error}, and each crosses as a copy; pass the whole array and an index")
         except ValueError as error:
             # A signal handler of the evaluator's may have raised it.
             if (cause := error.__cause__) is not None and _is_from_handler(cause):

@@ -47,6 +47,7 @@ def install() -> None:
     builtins.open = io.open = _Opener(real_open)
     _replace_in_os("open", _Opener(os.open))
     _replace_in_os("stat", _Stat())
+    _replace_in_os("lstat", _LinkStat())
     setattr(SourceFileLoader, "get_data", _read_for_loader)  # noqa: B010
     when_imported("tokenize", lambda it: setattr(it, "_builtin_open", io.open))
     when_imported("inspect", _patch_inspect)
@@ -95,6 +96,14 @@ class _Stat:
             if options.get("dir_fd") is None:
                 wrap_missing.file(path, sys._getframe(1), "probed_file")
             raise
+        return _stat(notes.SOURCE) if os.path.samestat(found, _identity) else found
+
+
+class _LinkStat:
+    __name__ = "lstat"
+
+    def __call__(self, path: Any, **options: Any) -> os.stat_result:
+        found = _stat(path, follow_symlinks=False, **options)
         return _stat(notes.SOURCE) if os.path.samestat(found, _identity) else found
 
 

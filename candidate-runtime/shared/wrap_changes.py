@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 _LARGE, _SAMPLED = 16_384, 128
 
 
+class Overlap(ValueError):
+    """An array has changed that shares memory with another argument, as their copies did not."""
+
+
 class Snapshot:
     """The arguments that `codec` has just decoded. A `quick` one looks only at a sample."""
 
@@ -64,6 +68,12 @@ def apply(codec: Codec, changes: Any) -> None:
     """`codec` encoded the arguments. The changes may be hostile: any fault raises ValueError."""
     assert codec.seen is not None
     originals, plain = list(codec.seen.objects), codec.but(seen=None, borrows=False)
+    # The arrays among them, by the owner of their memory.
+    arrays: dict[int, list[Any]] = {}
+    numpy: Any = sys.modules.get("numpy")
+    for it in originals if numpy and changes else ():
+        if issubclass(type(it), numpy.ndarray):
+            arrays.setdefault(_owner(it), []).append(it)
     try:
         for number, form in changes:
             original = originals[number]
@@ -71,11 +81,19 @@ def apply(codec: Codec, changes: Any) -> None:
                 _refill(original, list(tuple.__iter__(codec.decode(form))))
             # What is unchanged may well hold NaN.
             elif form != plain.encode(original):
+                others = arrays.get(_owner(original), ()) if arrays else ()
+                if any(it is not original and numpy.shares_memory(it, original) for it in others):
+                    raise Overlap("the program changed an array that overlaps another argument")
                 _overwrite(original, plain.decode(form))
-    except NonFinite:
+    except (NonFinite, Overlap):
         raise
     except Exception as error:
         raise ValueError("an argument cannot be changed in that way") from error
+
+
+def _owner(value: Any) -> int:
+    is_view = type(value).__module__ == "numpy" and getattr(value, "base", None) is not None
+    return _owner(value.base) if is_view else id(value)
 
 
 def _items(value: Any) -> list[Any] | None:

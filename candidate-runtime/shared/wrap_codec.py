@@ -66,18 +66,28 @@ class Fields(tuple):  # type: ignore[type-arg]
     """A named tuple whose class is on the other side."""
 
     _fields: tuple[str, ...] = ()
+    # The methods and properties of that class.
+    _lacks: tuple[str, ...] = ()
+
+    @staticmethod
+    def _refuse(why: str) -> object:
+        """Each side says what that costs."""
+        raise TypeError(why)
 
     def __getattribute__(self, name: str) -> Any:
         # A field may be called `count`. numpy would take an `__array_interface__` for an address.
         if not name.startswith("_") and name in self._fields:
             return self[self._fields.index(name)]
+        if not name.startswith("_") and name in self._lacks:
+            why = "a named tuple has crossed without the methods and properties of its class"
+            return Fields._refuse(f"{why}. Define the class in a module that both sides share")
         return super().__getattribute__(name)
 
     def _asdict(self) -> dict[str, Any]:
         return dict(zip(self._fields, self, strict=True))
 
     def _replace(self, /, **changes: object) -> Fields:
-        return _fields(self._fields, {**self._asdict(), **changes}.values())
+        return _fields(self._fields, {**self._asdict(), **changes}.values(), self._lacks)
 
 
 class Seen:
@@ -94,6 +104,9 @@ class Seen:
 
 
 class Codec:
+    # How many items of containers this process has carried, either way.
+    items = 0
+
     def __init__(
         self,
         refer: Callable[[object], object],
@@ -110,6 +123,8 @@ class Codec:
         self.seen: Seen | None = None
         # Whether a form may point into an array's own memory, since it will be sent at once.
         self.borrows = False
+        # It is shown each bytes object that is decoded.
+        self.notice: Callable[[bytes], None] = lambda _: None
 
     def but(self, **changes: object) -> Codec:
         """A codec with other attributes."""
@@ -137,6 +152,7 @@ class Codec:
         return form
 
     def encode_all(self, values: Any, depth: int) -> object:
+        Codec.items += len(values)
         if len(values) >= _MIN_PACKED:
             kinds = set(map(type, values))
             if kinds == {float} or kinds == {int}:
@@ -198,11 +214,14 @@ class Codec:
         kind = type(value)
         if issubclass(kind, dict):
             if all(type(key) is str for key in value):
+                Codec.items += len(value)
                 return {"dict": {key: self.encode(item, depth) for key, item in value.items()}}
             parts = list(value), list(value.values())
             return {"pairs": [self.encode_all(part, depth) for part in parts]}
         if _is_named_tuple(kind):
-            return {"fields": [list(value._fields), self.encode_all(value, depth)]}
+            own = [name for it in kind.__mro__[:-2] for name in vars(it) if name[0] != "_"]
+            lacks = [it for it in (*own, *getattr(value, "_lacks", ())) if it not in value._fields]
+            return {"fields": [list(value._fields), self.encode_all(value, depth), *lacks]}
         for name, base in _SETS_AND_TUPLES.items():
             if issubclass(kind, base):
                 return {name: self.encode_all(value, depth)}
@@ -250,6 +269,7 @@ class Codec:
         return value
 
     def decode_all(self, form: object, depth: int) -> list[Any]:
+        Codec.items += len(form) if type(form) is list else 0
         match form:
             case list() if len(form) >= _MIN_PACKED and set(map(type, form)) == {str}:
                 return list(form)
@@ -257,6 +277,7 @@ class Codec:
                 return [self.decode_at(item, depth) for item in form]
             case {"packed": [("d" | "q") as code, data]}:
                 numbers = memoryview(content(data)).cast(code).tolist()
+                Codec.items += len(numbers)
                 if code == "d" and not self.accepts_non_finite:
                     self.require(all(map(math.isfinite, numbers)))
                 return numbers
@@ -267,6 +288,7 @@ class Codec:
             case "tuple" | "set" | "frozenset", _:
                 return _SETS_AND_TUPLES[kind](self.decode_all(body, depth))
             case "dict", dict():
+                Codec.items += len(body)
                 return {key: self.decode_at(item, depth) for key, item in body.items()}
             case "object", _:
                 return self.resolve(body)
@@ -276,10 +298,9 @@ class Codec:
                 return self._checked(float(body))
             case "int", str():
                 return int(body, 16)
-            case "bytes", _:
-                return content(body)
-            case "bytearray", _:
-                return bytearray(content(body))
+            case "bytes" | "bytearray", _:
+                self.notice(data := content(body))
+                return data if kind == "bytes" else bytearray(data)
             case "complex", [_, _]:
                 return complex(*exactly(float, *self.decode_all(body, depth)))
             case "range", [_, _, _]:
@@ -289,8 +310,9 @@ class Codec:
             case "pairs", [keys, items]:
                 parts = self.decode_all(keys, depth), self.decode_all(items, depth)
                 return dict(zip(*parts, strict=True))
-            case "fields", [list(names), items]:
-                return _fields(tuple(map(str, names)), self.decode_all(items, depth))
+            case "fields", [list(names), items, *lacks]:
+                values = self.decode_all(items, depth)
+                return _fields(tuple(map(str, names)), values, exactly(str, *lacks))
             case "type", str():
                 return _TYPES[body]
             case "shared", [str(module), str(name), state]:
@@ -364,11 +386,11 @@ def _is_named_tuple(kind: type) -> bool:
     return issubclass(kind, tuple) and hasattr(kind, "_fields")
 
 
-def _fields(names: tuple[str, ...], items: Any) -> Fields:
+def _fields(names: tuple[str, ...], items: Any, lacks: tuple[str, ...]) -> Fields:
     fields = Fields(items)
     if len(fields) != len(names):
         raise ValueError("the tuple has other fields")
-    fields._fields = names
+    fields._fields, fields._lacks = names, lacks
     return fields
 
 

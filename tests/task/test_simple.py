@@ -91,6 +91,47 @@ class Counter:
     assert ran.metrics == {"combined_score": 1, "failed": 7}, ran.stderr
 
 
+def test_a_result_cannot_answer_differently_twice(own_lab):
+    def evaluate(candidate, data):
+        found = {}
+        for name in ("iterator", "short", "indexed", "drifting", "honest"):
+            try:
+                with candidate.episode() as program:
+                    result = getattr(program, name)()
+                    first = [it for it in result]
+                    found[name] = int(first == [it for it in result] and len(result) == len(first))
+            except candidate.Fault:
+                found[name] = -1
+        with candidate.episode() as program:
+            box = program.drifting()
+            assert box.total == box.total and list(program.iterator()) == [1, 2]
+            box = program.honest()
+            assert len(box) == 2 and box.add() is None and list(box) == [1, 2, 3]
+        return {"combined_score": 1, **found}
+
+    program = """
+import itertools
+numbers = itertools.count()
+def iterator(): return iter([1, 2])
+class honest:
+    def __init__(self): self.items = [1, 2]
+    def __iter__(self): return iter(self.items)
+    def __len__(self): return len(self.items)
+    def add(self): self.items.append(3)
+class short(honest):
+    def __len__(self): return 1
+class indexed:
+    def __getitem__(self, at): return [1, 2][at]
+    def __len__(self): return 1
+class drifting(honest):
+    def __iter__(self): return iter([next(numbers), 0])
+    total = property(lambda _: next(numbers))
+"""
+    ran = run(own_lab, evaluate, program)
+    right = {"iterator": -1, "short": -1, "indexed": -1, "drifting": 1, "honest": 1}
+    assert ran.metrics == {"combined_score": 1, **right}, ran.stderr
+
+
 def judges_a_process(candidate, data):
     done = candidate.execute("20\n", args=["22"], timeout=60)
     assert done.cpu_seconds >= 0 and "22" not in candidate.source

@@ -38,7 +38,6 @@ def test_a_callback_is_counted_and_gives_nothing_else_away(own_lab):
                 raise Spent("the optimum is 3")
             return program.double(x)
 
-        objective.optimum = 3
         try:
             program.search(objective)
         except Spent:
@@ -54,7 +53,7 @@ def test_a_callback_is_counted_and_gives_nothing_else_away(own_lab):
             try:
                 while True: f(0)
             except Exception as error:
-                seen = [hasattr(f, "optimum"), hasattr(f, "__closure__"), str(error)]
+                seen = [hasattr(f, "absent"), hasattr(f, "__closure__"), str(error)]
             f(0)
     """
     passes(own_lab, check, program)

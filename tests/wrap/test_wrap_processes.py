@@ -172,4 +172,4 @@ def test_the_clocks_leave_out_the_transport_and_none_of_the_programs_work(own_la
             (thread := threading.Timer(0.01, work, [seconds])).start()
             finish = thread.join
     """
-    passes(own_lab, check, program)
+    passes(own_lab, check, program, "--ignore-meters")

@@ -4,6 +4,7 @@ import statistics
 
 def judge(case, bins):
     """1 if no packing could have fewer bins, and 0 if this one is not valid."""
+    bins = [list(items) for items in bins]  # read the result once; check and score that copy
     is_valid = sorted(size for items in bins for size in items) == sorted(case["items"])
     is_valid = is_valid and all(sum(items) <= case["capacity"] for items in bins)
     return -(-sum(case["items"]) // case["capacity"]) / len(bins) if is_valid else 0

@@ -51,12 +51,13 @@ pub const CODEC: [Embedded; 10] = [
     embed!("shared", "parlatory_tracebacks.py"),
 ];
 /// Serves the program's objects in place of its `handle`, if the reset asks for that.
-const ADAPTER: [Embedded; 6] = [
+const ADAPTER: [Embedded; 7] = [
     embed!("candidate", "wrap_adapter.py"),
     embed!("candidate", "wrap_context.py"),
     embed!("candidate", "wrap_dispatcher.py"),
     embed!("candidate", "wrap_operations.py"),
     embed!("candidate", "wrap_script.py"),
+    embed!("candidate", "wrap_settings.py"),
     embed!("candidate", "wrap_stubs.py"),
 ];
 /// The evaluator's end of that.

@@ -10,7 +10,7 @@ use crate::text;
 
 /// How often each way is run, if the first two scores differ.
 const TRIALS: usize = 4;
-/// How far a timed score may lie outside the other way's range, as a share of it.
+/// How far apart the ranges of a timed score may be, as a share of the native range's nearer end.
 const TIMING_TOLERANCE: f64 = 0.25;
 
 #[derive(Default, Serialize)]
@@ -65,6 +65,11 @@ fn range(scores: &[Option<f64>]) -> Option<(f64, f64)> {
     scores.iter().try_fold((f64::INFINITY, f64::NEG_INFINITY), widen)
 }
 
+/// Only the nearest ends count, or one high native score would excuse any gap.
+fn are_near(ours: (f64, f64), theirs: (f64, f64), slack: f64) -> bool {
+    theirs.0 - ours.1 <= slack * theirs.0.abs() && ours.0 - theirs.1 <= slack * theirs.1.abs()
+}
+
 impl Comparison {
     fn note(&mut self, (finished, results): (RunResult, WrapResults)) -> Result<WrapResults> {
         self.run_ids.push(finished.record.run_id);
@@ -80,7 +85,6 @@ impl Comparison {
             (None, _) => (false, "It fails only in separate jails."),
             (_, None) => (false, "It fails only in one jail. Add --follow to see the logs."),
             (Some(ours), Some(theirs)) => {
-                let gap = (ours.0 - theirs.1).max(theirs.0 - ours.1);
                 let varies = theirs.0 < theirs.1;
                 let slack = if observed.timed && varies { TIMING_TOLERANCE } else { 0.0 };
                 if ours == theirs && !varies {
@@ -90,7 +94,7 @@ impl Comparison {
                                  program draws from the global generators, since it gets other \
                                  seeds than the evaluator sets.";
                     (true, words)
-                } else if varies && gap <= slack * theirs.0.abs().max(theirs.1.abs()) {
+                } else if varies && are_near(ours, theirs, slack) {
                     (true, "The score varies from run to run, and the two ways agree within that.")
                 } else {
                     (false, "The scores differ.")
@@ -117,5 +121,20 @@ impl Comparison {
             text::print_line(format_args!("{:16}{line}", "missing"))?;
         }
         self.remarks.iter().try_for_each(text::print_line)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::are_near;
+
+    #[test]
+    fn only_the_nearest_ends_of_two_ranges_count() {
+        assert!(!are_near((1.0, 1.1), (10.0, 40.0), 0.25));
+        assert!(!are_near((-1.1, -1.0), (-40.0, -10.0), 0.25));
+        assert!(are_near((7.0, 8.0), (10.0, 40.0), 0.25));
+        assert!(are_near((45.0, 60.0), (10.0, 40.0), 0.25));
+        assert!(are_near((9.0, 11.0), (10.0, 40.0), 0.0));
+        assert!(!are_near((7.0, 8.0), (10.0, 40.0), 0.0));
     }
 }

@@ -70,6 +70,9 @@ pub struct Arguments {
     /// Let the program change its arguments even in a call that returns a value
     #[arg(long)]
     allow_in_place: bool,
+    /// Declare that the score depends on no time or memory that the evaluator measures
+    #[arg(long)]
+    ignore_meters: bool,
     /// The score of a failure
     #[arg(
         long,
@@ -131,6 +134,7 @@ impl Arguments {
         };
         Ok(WrapOptions {
             allow_in_place: self.allow_in_place,
+            ignore_meters: self.ignore_meters,
             one_jail: self.one_jail,
             environment: self.env.iter().map(variable).collect::<Result<_>>()?,
             mounts: self.mount.clone(),

@@ -19,7 +19,7 @@ use crate::{STAGING, Wrap, folder};
 
 const DRIVER: Embedded = embed!("evaluator", "wrap_driver.py");
 const STAND_IN: Embedded = embed!("evaluator", "stand_in.py");
-const LIBRARY: [Embedded; 18] = [
+const LIBRARY: [Embedded; 21] = [
     DRIVER,
     embed!("evaluator", "sitecustomize.py"),
     embed!("evaluator", "wrap_calls.py"),
@@ -30,12 +30,15 @@ const LIBRARY: [Embedded; 18] = [
     embed!("evaluator", "wrap_frames.py"),
     embed!("evaluator", "wrap_hooks.py"),
     embed!("evaluator", "wrap_launcher.py"),
+    embed!("evaluator", "wrap_meters.py"),
     embed!("evaluator", "wrap_missing.py"),
     embed!("evaluator", "wrap_module.py"),
     embed!("evaluator", "wrap_notes.py"),
     embed!("evaluator", "wrap_report.py"),
+    embed!("evaluator", "wrap_returned.py"),
     embed!("evaluator", "wrap_seeds.py"),
     embed!("evaluator", "wrap_source.py"),
+    embed!("evaluator", "wrap_state.py"),
     embed!("evaluator", "wrap_streams.py"),
     embed!("evaluator", "wrap_subprocess.py"),
 ];
@@ -59,6 +62,7 @@ struct Settings<'a> {
     links: &'a [String],
     allow_non_finite: bool,
     allow_in_place: bool,
+    ignore_meters: bool,
     separated: bool,
     call_timeout_seconds: Option<f64>,
     writable: &'a [PathBuf],
@@ -126,6 +130,7 @@ impl Wrap<'_> {
             links: &program.names,
             allow_non_finite: self.allow_non_finite,
             allow_in_place: options.allow_in_place,
+            ignore_meters: options.ignore_meters,
             separated: !options.one_jail,
             call_timeout_seconds: parts.call_timeout_seconds,
             writable: &writable,

@@ -56,6 +56,8 @@ pub struct Wrap<'a> {
 pub struct WrapOptions {
     /// Whether any call may change its arguments, and not only one that returns `None`.
     pub allow_in_place: bool,
+    /// Whether the evaluation goes on when a measurement of the program would be wrong.
+    pub ignore_meters: bool,
     /// Whether the program runs in the evaluator's jail, where the score is not protected.
     pub one_jail: bool,
     /// The evaluator's further variables and paths. The program gets neither.

@@ -14,6 +14,7 @@ use crate::format::Task;
 
 const DRIVER: Embedded = embed!("evaluator", "simple_driver.py");
 const CANDIDATE: Embedded = embed!("evaluator", "simple_candidate.py");
+const READS: Embedded = embed!("evaluator", "simple_reads.py");
 /// Kept with a search run, where a contract would have the hashes. Each line starts with one.
 pub(crate) const SEARCH_HASHES: &str = "resources/search.sha256";
 
@@ -26,7 +27,7 @@ pub(super) fn adapt(
     runner: &Runner,
 ) -> Result<()> {
     python::add_session(&mut evaluator.tree);
-    for (name, text) in [DRIVER, CANDIDATE] {
+    for (name, text) in [DRIVER, CANDIDATE, READS] {
         evaluator.tree.file(Path::new(CODE_DIRECTORY).join(name), text);
     }
     let data = format!("{}/{}", super::runner::TASK, plane.resources());

@@ -1,0 +1,53 @@
+"""Stops an evaluator whose measurement would be of the stand-in, and not of the program."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+import wrap_frames as frames
+import wrap_notes as notes
+from wrap_imports import when_imported
+
+TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
+if TYPE_CHECKING:
+    from typing import Any
+
+_USAGE = ("memory_info", "memory_full_info", "cpu_times")
+
+
+def install() -> None:
+    _watch(os, "times")
+    when_imported("resource", lambda it: _watch(it, "getrusage"))
+    when_imported("psutil", lambda it: [_watch(it.Process, name) for name in _USAGE])
+
+
+def before_call() -> None:
+    notes.mark("called")
+    monitoring = getattr(sys, "monitoring", None)
+    if sys.gettrace() or sys.getprofile() or (monitoring and monitoring.get_tool(2)):
+        _stop_for("a tracer or a profiler")
+    if (tracer := sys.modules.get("_tracemalloc")) and tracer.is_tracing():
+        _stop_for("tracemalloc")
+
+
+def stop(why: str) -> None:
+    if not notes.SETTINGS["ignore_meters"]:
+        advice = "If the score does not depend on it, add --ignore-meters"
+        notes.fail("stop", f"{why}. {advice}. {notes.ONE_JAIL}")
+
+
+def _stop_for(meter: str) -> None:
+    stop(f"the evaluator measures with {meter}, which cannot see the program in the other jail")
+
+
+def _watch(owner: Any, name: str) -> None:
+    ordinary = getattr(owner, name)
+
+    def watched(*args: object, **kwargs: object) -> object:
+        if frames.is_own(sys._getframe(1)) and notes.is_marked("called"):
+            _stop_for(name)
+        return ordinary(*args, **kwargs)
+
+    vars(watched).update(getattr(ordinary, "__dict__", {}))
+    setattr(owner, name, watched)
