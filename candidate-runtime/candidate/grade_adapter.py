@@ -21,6 +21,8 @@ _module = ModuleType("solution")
 
 
 def _refer(value: object) -> object:
+    if isinstance(value, type) and issubclass(value, Exception):
+        return {"exception": id(value)}
     _objects.append(value)
     return [len(_objects) - 1, type(value).__name__]
 
@@ -49,11 +51,17 @@ def _attempt(operation: Callable[..., object], *arguments: object) -> object:
             line = trace.tb_lineno if trace.tb_frame.f_code.co_filename == _PATH else line
             trace = trace.tb_next
         message = str(error)[:_MAX_MESSAGE]
-        return {"raised": base.__name__, "name": type(error).__name__, "text": message, "at": line}
+        reply = {"raised": base.__name__, "name": type(error).__name__, "text": message, "at": line}
+        own = [id(it) for it in type(error).__mro__ if it.__module__ != "builtins"]
+        return {**reply, "classes": own}
 
 
 def _value(value: object) -> dict[str, object]:
-    return {"value": _codec.encode(value)}
+    reply = {"value": _codec.encode(value)}
+    # A subclass of plain data arrives as its base, and a test may still ask for its class.
+    if type(value).__module__ == _module.__name__:
+        reply["class"] = _codec.encode(type(value))
+    return reply
 
 
 def _load(_: object) -> object:
@@ -105,6 +113,8 @@ _USES: dict[str, Callable[..., object]] = {
     "getattr": getattr,
     "setattr": setattr,
     "getitem": lambda target, key: target[key],
+    "isinstance": lambda target, value: isinstance(value, target),
+    "issubclass": lambda target, kind: issubclass(kind, target),
     "bool": bool,
     "len": len,
     "next": lambda target: [it for _, it in zip(range(1), target, strict=False)],

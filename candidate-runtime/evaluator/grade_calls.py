@@ -96,6 +96,9 @@ class _Caller:
 def expected(link: Link, problem: dict[str, Any], seconds: float, compare: str) -> Iterator[Case]:
     """`inputs`, `outputs` and `fn_name`. A text holds JSON, and a list is already decoded."""
     caller = _Caller(link, problem["fn_name"], True, seconds, float("inf"))
+    inputs, outputs = problem["inputs"], problem["outputs"]
+    # verl prints a string without its quotes. Only then may the output `12` stand for "12".
+    is_unquoted = any(isinstance(it, str) and not _is_json(it) for it in outputs)
 
     def read(number: int, given: Any, output: Any) -> _Input:
         wanted, text = output, None
@@ -104,7 +107,6 @@ def expected(link: Link, problem: dict[str, Any], seconds: float, compare: str) 
                 given = [json.loads(line) for line in given.split("\n") if line.strip()]
             except ValueError as error:
                 raise ProblemError(f"input {number} is not a JSON value a line: {error}") from None
-            # verl prints a result that is a string without its quotes.
             text = output.rstrip("\n") if isinstance(output, str) else None
             try:
                 wanted = output if text is None else json.loads(text)
@@ -117,14 +119,21 @@ def expected(link: Link, problem: dict[str, Any], seconds: float, compare: str) 
 
         def accepts(got: Any) -> bool:
             plain = as_json(got)
-            if is_equal(plain, wanted) or type(got) is str and got == text:
+            if is_equal(plain, wanted) or is_unquoted and type(got) is str and got == text:
                 return True
             return compare == "apps" and is_equal([plain], wanted)
 
         return _Input(str(number), caller.sample.codec.encode(given), wanted, accepts, seconds)
 
-    inputs, outputs = problem["inputs"], problem["outputs"]
     return caller.cases(map(read, range(1, len(inputs) + 1), inputs, outputs))
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except ValueError:
+        return False
+    return True
 
 
 def _with_integer_keys(value: Any) -> Any:

@@ -7,6 +7,7 @@ import math
 import os
 import select
 import shutil
+import signal
 import subprocess
 import sys
 import termios
@@ -15,7 +16,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from grade_link import Case, ProblemError, clip
+from grade_link import Case, ProblemError, clip, host_failed
 from grade_programs import ending
 from parlatory_process import Process
 
@@ -149,6 +150,8 @@ def _judge(case: Case, checker: Any, child: subprocess.Popen[bytes]) -> None:
         status = child.wait(_SECONDS)
     except subprocess.TimeoutExpired:
         raise ProblemError(f"its checker took more than {_SECONDS} s on {case.name}") from None
+    if -status in (signal.SIGKILL, signal.SIGTERM):
+        host_failed(f"the checker was killed by signal {-status}")
     message = _text(_FEEDBACK / "judgemessage.txt") or _text(_LOG)
     match checker["protocol"], status:
         case "kattis", 42:

@@ -14,7 +14,7 @@ from typing import Any
 import grade_calls
 import grade_programs
 import grade_tests
-from grade_link import Case, Link, ProblemError, clip
+from grade_link import Case, Link, ProblemError, clip, end_if_hosts
 
 # Expected values may be of any length. The broker bounds the sample's.
 if hasattr(sys, "set_int_max_str_digits"):
@@ -28,6 +28,7 @@ def main() -> None:
     except ProblemError as error:
         result = {"error": clip(str(error))}
     except Exception as error:
+        end_if_hosts(error)
         sys.excepthook(type(error), error, error.__traceback__)
         result = {"error": clip(f"it cannot be graded: {type(error).__name__}: {error}")}
     # The supervisor reads no result of an evaluator that has made no call.

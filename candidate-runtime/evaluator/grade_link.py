@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 import _socket
+import errno
 import json
+import os
 import reprlib
 from dataclasses import dataclass, field
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 import parlatory_attachments
 
+# What the classes and functions of a test, and of its prompt, have for `__module__`.
+TEST_MODULES = ("__main__", "prompt")
+
 _SOCKET = 3
 _QUOTED = 400
+_SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.ENFILE, errno.EIO)
 _VERDICTS = {
     "timeout": "time_limit",
     "out_of_memory": "memory_limit",
     "oversize_reply": "output_limit",
     "output_limit": "output_limit",
+    "wrong_answer": "wrong_answer",
 }
 _dumps = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
 _short = reprlib.Repr()
@@ -54,6 +61,18 @@ class Case:
     @property
     def passed(self) -> bool:
         return self.verdict == "accepted"
+
+
+def host_failed(message: str) -> NoReturn:
+    """Ends the grader with the status that the supervisor takes for a failure of the host."""
+    os.write(2, f"{message}\n".encode(errors="replace"))
+    os._exit(os.EX_TEMPFAIL)
+
+
+def end_if_hosts(error: BaseException) -> None:
+    # A sample's exception has no `errno`.
+    if isinstance(error, OSError) and error.errno in _SHORTAGES:
+        host_failed(str(error))
 
 
 def verdict_of(kind: str) -> str:
@@ -120,5 +139,5 @@ class Link:
 
     def _fill(self) -> None:
         if not (chunk := self._socket.recv(1 << 16)):
-            raise ProblemError("the broker closed its connection")
+            host_failed("the broker closed its connection")
         self._unread += chunk

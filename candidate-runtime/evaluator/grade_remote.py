@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Iterator
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
-from grade_link import Case, Fault, Link, ProblemError, clip, show
+from grade_link import TEST_MODULES, Case, Fault, Link, ProblemError, clip, show
 from wrap_codec import Codec
 
 # Raised in a test's `map` or generator, these would end its loop as if all had passed.
 _NOT_RAISED = (StopIteration, StopAsyncIteration)
+_MAX_BASES = 32
 
 
 class Sample:
@@ -24,10 +26,16 @@ class Sample:
         self.fault: Fault | None = None
         self.calls = 0
         self.last_call: tuple[tuple[Any, ...], object] | None = None
+        # Whether the test may hold something that the sample has chosen.
+        self.has_answered = False
+        # What stands for each of the sample's exception classes, by its id there.
+        self._exceptions: dict[int, type] = {}
+        # Of each result that arrived as its base, by its id: itself, and the sample's class.
+        self.classes: dict[int, tuple[object, object]] = {}
 
     def load(self, name: str) -> Case:
         """Starts a new process, and imports the program there."""
-        self.fault = None
+        self.fault, self.classes = None, {}
         try:
             self.unpack(self.ask({"op": "reset", "seed": 0}))
         except (Fault, Exception) as error:
@@ -35,6 +43,7 @@ class Sample:
             if isinstance(error, SyntaxError):
                 case.verdict = "build_error"
             return case
+        self.has_answered = False
         return Case(name)
 
     def ask(self, request: dict[str, object]) -> Any:
@@ -52,19 +61,36 @@ class Sample:
         raise self.fault
 
     def unpack(self, reply: object) -> Any:
+        self.has_answered = True
         match reply:
+            case {"value": form, "class": kind}:
+                value = self.decode(form)
+                self.classes[id(value)] = value, self.decode(kind)
+                return value
             case {"value": form}:
                 return self.decode(form)
-            case {"raised": str(base), "name": str(name), "text": str(text), "at": line}:
+            case {"raised": str(base), "name": str(name), "text": str(text), "at": line, **rest}:
                 where = f" (line {line})" if type(line) is int and line < 10**9 else ""
-                raise _exception(base, text, clip(f"{name}: {text}".removesuffix(": ")) + where)
+                description = clip(f"{name}: {text}".removesuffix(": ")) + where
+                raise _exception(base, self._bases(rest.get("classes")), text, description)
         raise self.refuse()
 
     def decode(self, form: object) -> Any:
         try:
             return self.codec.decode(form)
-        except ValueError:
+        except Exception:
             raise self.refuse() from None
+
+    def _bases(self, ids: object) -> list[type]:
+        if not isinstance(ids, list) or not all(type(it) is int for it in ids):
+            raise self.refuse()
+        return [self._exception_class(it) for it in dict.fromkeys(ids[:_MAX_BASES])]
+
+    def _exception_class(self, key: int) -> type:
+        """It matches only what the sample raises, and so never a test's own AssertionError."""
+        if key not in self._exceptions:
+            self._exceptions[key] = type("SampleError", (Exception,), {})
+        return self._exceptions[key]
 
     def refuse(self) -> Fault:
         self.fault = Fault("invalid_reply", "it forged a reply")
@@ -102,12 +128,19 @@ class Sample:
         if type(value) is Remote:
             return self._refer(self.use(target, "itself"))
         kind = type(value).__name__
-        raise ProblemError(f"its test passes a {kind} to the program, and only plain data cross")
+        message = f"its test passes a {kind} to the program, and only plain data cross"
+        if not self.has_answered or _is_the_tests(value):
+            raise ProblemError(message)
+        # The test may have made this of a wrong result, which must not void the verdict.
+        self.fault = Fault("wrong_answer", message)
+        raise self.fault
 
     def _resolve(self, form: object) -> object:
         match form:
             case [int(number), str(kind)]:
                 return Remote(self, number, f"{kind[:40]} object")
+            case {"exception": int(key)}:
+                return self._exception_class(key)
         raise ValueError("not a reference")
 
 
@@ -136,6 +169,16 @@ class Remote:
     def __getitem__(self, key: object) -> Any:
         return self._sample.use(self._target, "getitem", key)
 
+    def __instancecheck__(self, value: object) -> bool:
+        if known := self._sample.classes.get(id(value)):
+            return self.__subclasscheck__(known[1])
+        if _is_the_tests(value):
+            return False
+        return self._sample.use(self._target, "isinstance", value) is True
+
+    def __subclasscheck__(self, kind: object) -> bool:
+        return self._sample.use(self._target, "issubclass", kind) is True
+
     def __bool__(self) -> bool:
         return self._sample.use(self._target, "bool") is True
 
@@ -162,15 +205,26 @@ def failure(name: str, error: BaseException) -> Case:
     return Case(name, "wrong_answer", clip(f"{type(error).__name__}: {error}".removesuffix(": ")))
 
 
-def _exception(base: str, text: str, description: str) -> Exception:
-    """One of Python's own classes, so that a test can expect it."""
+def _is_the_tests(value: object) -> bool:
+    """Whether nothing that a sample returns could have become this."""
+    if isinstance(value, BuiltinFunctionType):
+        return isinstance(value.__self__, ModuleType)
+    owner = value if isinstance(value, type | FunctionType) else type(value)
+    return owner.__module__ in TEST_MODULES or isinstance(value, ModuleType)
+
+
+def _exception(base: str, own: list[type], text: str, description: str) -> Exception:
+    """One of Python's classes, and of the sample's `own`, so that a test can expect it."""
     kind: Any = vars(builtins).get(base)
     is_plain = isinstance(kind, type) and issubclass(kind, Exception)
     kind = kind if is_plain and not issubclass(kind, _NOT_RAISED) else RuntimeError
     try:
+        if own:
+            kind = type(kind.__name__, tuple(own) if kind is Exception else (kind, *own), {})
         error: Exception = kind(text)
     except TypeError:
-        error = UnicodeError(text) if issubclass(kind, UnicodeError) else RuntimeError(text)
+        plain = "UnicodeError" if issubclass(kind, UnicodeError) else "RuntimeError"
+        return _exception(plain, own, text, description)
     vars(error)["in_sample"] = description
     return error
 

@@ -10,10 +10,12 @@ from importlib import import_module
 from types import CodeType
 from typing import Any
 
-from grade_link import Case, Link, ProblemError, clip
+import grade_collect
+from grade_link import Case, Link, ProblemError, clip, end_if_hosts
 from grade_remote import Remote, Sample, failure
 
 _FILE = "<test>"
+_CATCHES = r"(?:except[\w ,(]*|[Rr]aises\w*\()\b"
 # Tests build and compare values with these, and leave it to the solution to import them.
 _LIBRARY_NAMES = {
     **dict.fromkeys(["Counter", "OrderedDict", "defaultdict", "deque"], "collections"),
@@ -31,7 +33,8 @@ class _Names(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
         if name in _LIBRARY_NAMES:
             return getattr(import_module(_LIBRARY_NAMES[name]), name)
-        if re.search(rf"(?<![\w.]){name}\s*\(", self._text):
+        is_called = re.search(rf"(?<![\w.]){name}\s*\(", self._text)
+        if is_called and not re.search(rf"{_CATCHES}{name}\b(?!\s*\()", self._text):
             return Remote(self._sample, name, name)
         # Tests rely on a solution's `import math`, but its `math.isclose` could say anything.
         if name in sys.stdlib_module_names:
@@ -45,15 +48,17 @@ def check(link: Link, problem: dict[str, Any], seconds: float) -> Iterator[Case]
     """The whole test is one case, as in human-eval."""
     text, entry = problem["test"], problem["entry_point"]
     test, sample = _compile(text), Sample(link, seconds)
-    names = {"__name__": "test", "__builtins__": _Names(sample, text)}
+    prompt = problem.get("prompt") or ""
+    names = grade_collect.main_module(_Names(sample, text), prompt + text)
     # Helpers come from the trusted prompt, so that the sample cannot redefine them.
-    exec(_prompt(problem.get("prompt") or "", entry), names)
-    names[entry] = Remote(sample, entry, entry)
+    names["__name__"] = "prompt"
+    exec(_prompt(prompt, entry), names)
+    names |= {"__name__": "__main__", entry: Remote(sample, entry, entry)}
     # A test without `check` makes its assertions at the top level.
     last = compile(f"if 'check' in globals(): check({entry})", "<check>", "exec")
     case = sample.load("test")
     if case.passed:
-        case = _run("test", sample, names, text, test, last)
+        case = _run("test", sample, names, text, test, last, whole=f"{text}\ncheck")
     if entry == "check" and not case.passed and not sample.calls:
         case.detail += "; the test's `check` replaces the function of that name, as in human-eval"
     _require_calls(sample, case.passed)
@@ -70,14 +75,24 @@ def asserts(link: Link, problem: dict[str, Any], seconds: float) -> Iterator[Cas
     ready = None
     for number, (snippet, test) in enumerate(zip(snippets, tests, strict=True), 1):
         if ready is None or ready.passed and sample.fault:
-            names = {"__name__": "__main__", "__builtins__": _Names(sample, text)}
+            names = grade_collect.main_module(_Names(sample, text), text)
             names |= {name: Remote(sample, name, name) for name in _entry_points(problem, text)}
             sample.seconds = seconds
             ready = sample.load(str(number))
             if ready.passed:
                 ready = _run(str(number), sample, names, setup, prepare)
         sample.seconds = seconds
-        case = _run(str(number), sample, names, snippet, test) if ready.passed else ready
+        # What the sample has returned before can reach this snippet only through a variable.
+        used = (names[it] for it in re.findall(r"\w+", snippet) if it in names)
+        sample.has_answered = sample.calls > 0 and any(type(it) is not Remote for it in used)
+        before, case = dict(names), ready
+        if ready.passed:
+            case = _run(str(number), sample, names, snippet, test, whole=text)
+        if not problem.get("test_list"):
+            # verl's snippets are separate programs, so `unittest.main()` finds only its own.
+            for name in names.keys() - before.keys():
+                if grade_collect.is_test_case(names[name]):
+                    del names[name]
         if number == len(tests):
             _require_calls(sample, case.passed)
         yield case
@@ -110,19 +125,22 @@ def _prompt(text: str, entry: str) -> CodeType:
     return compile("", "<prompt>", "exec")
 
 
-def _run(name: str, sample: Sample, names: dict[str, Any], text: str, *parts: CodeType) -> Case:
-    sample.last_call = None
+def _run(
+    name: str, sample: Sample, names: dict[str, Any], text: str, *parts: CodeType, whole: str = ""
+) -> Case:
+    """With the `whole` text of the problem's tests, it also runs those that nothing calls."""
+    sample.last_call, before = None, dict(names)
     try:
         for part in parts:
-            exec(part, names)
+            grade_collect.execute(part, names)
+        if whole:
+            grade_collect.run_remaining(names, before, whole)
         if sample.fault:
             raise sample.fault
     except ProblemError:
         raise
     except BaseException as error:
-        # A test may end with `sys.exit(0)` or `unittest.main()`. The sample cannot raise this.
-        if isinstance(error, SystemExit) and not error.code and not sample.fault:
-            return Case(name)
+        end_if_hosts(error)
         if isinstance(error, ImportError) and not hasattr(error, "in_sample"):
             raise ProblemError(f"its test cannot be run here: {error}; see --python") from None
         case = failure(name, sample.fault or error)

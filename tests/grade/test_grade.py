@@ -128,6 +128,16 @@ def test_malformed_lines_are_named_and_the_rest_are_graded(lab):
     assert samples.read_text().count("\n") == 5
 
 
+def test_a_failed_generation_counts_and_a_line_of_a_log_does_not(lab):
+    rows = [{"completion": it} for it in (RIGHT, WRONG + "# \ud83d", None, float("nan"))]
+    text = "".join(json.dumps(it) + "\n" for it in [*rows, {"error": "timeout"}])
+    files = lines(lab, "p.jsonl", [ADD]), lab.write("s.jsonl", "[INFO] started\n" + text)
+    done = lab("grade", *files, "--json", "--out", "results.jsonl")
+    assert "line 1: is not a JSON object" in done.stderr and "pass@1 = 0.2" in done.stderr
+    results = (lab.path / "results.jsonl").read_text().splitlines()
+    assert [json.loads(it)["passed"] for it in results] == [True] + 4 * [False]
+
+
 def test_people_get_a_table_in_which_a_samples_text_stays_text(lab):
     problems = lines(lab, "problems.jsonl", [ADD, DOUBLE])
     program = lab.write("escape.py", r"print('\x1b[2J')")

@@ -18,6 +18,11 @@ def run_code(url, code, **more):
     return requests.post(f"{url}/run_code", json={"code": code, "language": "python", **more})
 
 
+def test_a_lone_surrogate_is_replaced(serve):
+    reply = run_code(serve(), "print(ascii('\ud83d'))").json()
+    assert reply["run_result"]["stdout"] == "'\\ufffd'\n"
+
+
 def test_sandbox_fusions_client_gets_the_replies_that_it_knows(lab, serve):
     import sandbox_fusion as client
 

@@ -167,6 +167,40 @@ def test_the_rewards_take_what_verl_and_trl_give(rewards, parlatory):
         assert rewards.code_reward(completions=messages, **given) == [0.5, 0, None]
 
 
+def test_code_reward_keeps_the_context_of_a_row(rewards):
+    def reward(codes, prompt="?", **row):
+        columns = {key: [it] * len(codes) for key, it in {**row, "prompts": prompt}.items()}
+        return rewards.code_reward(list(map(fenced, codes)), **columns)
+
+    code = "import math\nONE = 1\ndef h(x):\n    return x + ONE\n\ndef f(x):\n    'Next.'\n"
+    codes = ["def f(x): return x + 1", "def h(x): return 0\ndef f(x): return 0"]
+    test = "def check(c):\n    assert c(1) == h(1)"
+    reference = {"canonical_solution": "    return h(x)\n", "base_input": [[1]]}
+    for text in [code, f"Complete it: {code}Thanks.", f"n = len(a)\n{fenced(code)}\nGo."]:
+        chat = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": text}]
+        assert reward(codes, chat, entry_point="f", test=test) == [1, 0]
+        assert reward(codes, chat, entry_point="f", **reference) == [1, 0]
+    third = json.dumps({"inputs": ["1"], "outputs": ["0.333333333333"]})
+    assert reward(["print(0.33333333)"], input_output=third, solutions="[]") == [1]
+    assert reward(["print(0.33333333)"], input_output=third) == [0]
+    assert rewards.compute_score("apps", DOUBLER, DOUBLE, form="completion") == 1
+    assert rewards.code_reward([DOUBLER, None], ground_truth=[DOUBLE] * 2, form="solution") == [
+        1,
+        0,
+    ]
+
+
+def test_a_killed_grader_is_no_broken_problem(rewards, parlatory):
+    for end in ["os.kill(os.getpid(), 9)", "raise OSError(errno.EAGAIN, 'no process')"]:
+        problem = {"assert_case": [f"add(1, 2)\n{end}"]}
+        with pytest.raises(parlatory.Error) as raised:
+            rewards.compute_score("", fenced(RIGHT), problem, invalid_problem_score=0)
+        assert raised.value.status == 4
+    with pytest.warns(UserWarning, match="not Python"):
+        broken = {"assert_case": ["("]}
+        assert rewards.compute_score("", fenced(RIGHT), broken, invalid_problem_score=0) == 0
+
+
 def test_a_failure_of_the_host_is_no_reward(rewards, parlatory, own_lab, monkeypatch):
     policy = own_lab.policy('[languages.c]\ntools = ["no-such-compiler"]')
     monkeypatch.setenv("PARLATORY_POLICY", str(policy))

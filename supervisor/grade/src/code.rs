@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 
+use crate::fences::Response;
 use crate::problem::Problem;
 
 /// It takes the place of the imports that LiveCodeBench and verl put first.
@@ -28,8 +29,10 @@ pub fn program(text: &str, form: Form, problem: &Problem, tags: &[&str]) -> Opti
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
     let code = match form {
         Form::File => text.to_owned(),
-        Form::Response => fenced(text, tags)?,
-        _ => fenced(text, tags).unwrap_or_else(|| before_closing_fence(text).to_owned()),
+        _ => {
+            let entry = problem.prompt.as_ref().map(|it| &*it.1);
+            code_of(&Response { text, tags }, form, entry)?
+        }
     };
     if !tags.contains(&"python") {
         return Some(code);
@@ -74,68 +77,22 @@ fn with_header(header: &str, code: &str) -> String {
     format!("{first}{header}{rest}")
 }
 
-/// Each line that is a fence, with its start, its indentation and its tag. One in a Python string
-/// is none.
-fn fences(text: &str) -> impl Iterator<Item = (usize, &str, usize, &str)> {
-    let mut string: Option<&str> = None;
-    lines(text).filter_map(move |(at, line)| {
-        // A response may open its fence at the end of a sentence.
-        let found =
-            line.rsplit_once("```").filter(|_| string.is_none()).and_then(|(before, tag)| {
-                let (tag, before) = (tag.trim(), before.trim_end_matches('`'));
-                let is_tag = tag.chars().all(|c| c.is_alphanumeric() || "+#-".contains(c));
-                let is_alone = before.trim().is_empty();
-                let is_prose =
-                    !tag.is_empty() && !before.contains(['#', '"', '`']) && !before.contains("//");
-                (is_tag && (is_alone || is_prose)).then_some((
-                    at,
-                    line,
-                    before.len() * usize::from(is_alone),
-                    tag,
-                ))
-            });
-        for quotes in ["\"\"\"", "'''"] {
-            // Quotes that are never closed are a response's prose.
-            let is_closed = || text[at + line.len()..].contains(quotes);
-            match string {
-                _ if line.matches(quotes).count() % 2 == 0 => {}
-                None if is_closed() => string = Some(quotes),
-                Some(open) if open == quotes => string = None,
-                _ => {}
-            }
-        }
-        found
-    })
-}
-
-/// The last block in the language, or else the first block. One that is cut off runs to the end.
-fn fenced(text: &str, tags: &[&str]) -> Option<String> {
-    let (mut fences, mut blocks) = (fences(text).peekable(), Vec::new());
-    while let Some((at, line, indent, tag)) = fences.next() {
-        let end = fences.peek().map(|it| it.0);
-        // Without a tag or an end, it closes a block that the prompt has opened.
-        if tag.is_empty() && end.is_none() && !text[..at].trim().is_empty() {
-            break;
-        }
-        fences.next_if(|it| it.3.is_empty());
-        let block = &text[at + line.len()..end.unwrap_or(text.len())];
-        // The closing fence may follow the last line of code directly.
-        let block = if end.is_none() { block.split("```").next().unwrap_or(block) } else { block };
-        blocks.push((tag.to_ascii_lowercase(), indent, block));
+/// The last block in the language, or else the first block, or else the text if it may be code.
+fn code_of(response: &Response<'_>, form: Form, entry: Option<&str>) -> Option<String> {
+    let may_be_code = form != Form::Response;
+    let continued =
+        response.continued_block().filter(|it| may_be_code || entry.is_some() && is_body(it.0));
+    if let Some((code, after)) = continued {
+        // What follows is an example or its output, unless it is another attempt.
+        let is_attempt = |code: &str| entry.is_none_or(|it| definition(code, it).is_some());
+        let mut later = response.blocks(after).into_iter();
+        let attempt = later.rfind(|it| it.is_in_language && is_attempt(&it.code));
+        return Some(attempt.map_or_else(|| code.into(), |it| it.code));
     }
-    let own = blocks.iter().rfind(|it| tags.contains(&&*it.0));
-    let (_, indent, block) = own.or(blocks.first())?;
-    let margin = " ".repeat(*indent);
-    Some(
-        block
-            .split_inclusive('\n')
-            .map(|line| line.strip_prefix(&margin).unwrap_or(line))
-            .collect(),
-    )
-}
-
-fn before_closing_fence(text: &str) -> &str {
-    fences(text).next().map_or(text, |(at, ..)| &text[..at])
+    let start = if may_be_code { response.first_fence().unwrap_or(response.text.len()) } else { 0 };
+    let blocks = response.blocks(start);
+    let block = blocks.iter().rfind(|it| it.is_in_language).or(blocks.first());
+    block.map(|it| &*it.code).or(may_be_code.then(|| &response.text[..start])).map(Into::into)
 }
 
 #[cfg(test)]
@@ -168,6 +125,40 @@ mod tests {
             assert_eq!(made(response, Form::Response, None).as_deref(), Some(code), "{response}");
         }
         assert_eq!(made("print(1)", Form::Response, None), None);
+    }
+
+    #[test]
+    fn prose_and_drafts_around_a_block_do_not_change_it() {
+        let code = "def f():\n    \"\"\"Isn't # one.\"\"\"\n    return '```'";
+        for (before, after) in [
+            ("### Code: ```python\n", "\n```"),
+            ("Here is `f`, \"fixed\": ```python\n", "\n```"),
+            ("<answer>```python\n", "\n```</answer>\n```\n42\n```"),
+            ("I will add a \"\"\" docstring.\n```python\n", "\n```"),
+            ("Quotes: \"\"\"\n```python\n", "\n```"),
+            ("```python\ndef f():\n    \"\"\"Doc\n```\nAgain:\n```python\n", "\n```"),
+            ("<think>Wrap it in ```python\nand close.</think>\n```python\n", "\n```"),
+            ("```python\n", "\n``` That is it.\nExample:\n```\n42\n```"),
+            ("```python\n", "```\nExample:\n```\n42\n```"),
+            ("```python\n", "\n```\nIt is in ```python ... ``` fences."),
+            (" The code.\n```\n", "\n```\nOutput:\n```\n42\n```"),
+        ] {
+            for form in [Form::Response, Form::Completion] {
+                let made = made(&format!("{before}{code}{after}"), form, None);
+                assert_eq!(made.as_deref().map(str::trim_end), Some(code), "{before} {after}");
+            }
+        }
+        assert_eq!(made("```python x = 1```", Form::Response, None).as_deref(), Some("x = 1"));
+    }
+
+    #[test]
+    fn a_body_ends_at_the_fence_that_its_prompt_opened() {
+        for rest in ["\n```\n\nOutput:\n```\n2\n```", "```\nUsage:\n```python\nprint(f(1))\n```"] {
+            for form in [Form::Response, Form::Completion] {
+                let made = made(&format!("    return 2{rest}"), form, Some(PROMPT)).unwrap();
+                assert_eq!(made.trim_end(), format!("{PROMPT}    return 2"));
+            }
+        }
     }
 
     #[test]

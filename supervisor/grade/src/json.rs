@@ -69,11 +69,31 @@ pub fn id_text(id: &Value) -> String {
     id.as_str().map_or_else(|| id.to_string(), Into::into)
 }
 
+/// A model that is cut off may leave half of a pair. It becomes U+FFFD, whose escape is as long.
+pub fn without_lone_surrogates(json: &[u8]) -> Cow<'_, [u8]> {
+    let unit = |at: usize| {
+        let digits = json.get(at..at + 6)?.strip_prefix(b"\\u")?;
+        u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+    };
+    let (mut result, mut at) = (Cow::from(json), 0);
+    while let Some(offset) = json.get(at..).and_then(|it| it.iter().position(|it| *it == b'\\')) {
+        at += offset;
+        match unit(at) {
+            Some(0xd800..=0xdbff) if matches!(unit(at + 6), Some(0xdc00..=0xdfff)) => at += 6,
+            Some(0xd800..=0xdfff) => result.to_mut()[at..at + 6].copy_from_slice(b"\\ufffd"),
+            _ => {}
+        }
+        at += 2;
+    }
+    result
+}
+
 fn strict(text: &str) -> Cow<'_, str> {
-    if !text.contains("NaN") && !text.contains("Infinity") {
+    let bytes = without_lone_surrogates(text.as_bytes());
+    if matches!(bytes, Cow::Borrowed(_)) && !text.contains("NaN") && !text.contains("Infinity") {
         return text.into();
     }
-    let (mut bytes, mut at, mut in_string) = (text.as_bytes().to_vec(), 0, false);
+    let (mut bytes, mut at, mut in_string) = (bytes.into_owned(), 0, false);
     while let Some(&byte) = bytes.get(at) {
         match byte {
             b'"' => in_string = !in_string,
@@ -94,6 +114,12 @@ fn strict(text: &str) -> Cow<'_, str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_lone_surrogate_is_replaced() {
+        let object = Object::parse(r#"{"a": "\ud83d\ud83d\ude00\uDE00\\ud83d"}"#).unwrap();
+        assert_eq!(object.get("a"), Ok(Some("\u{fffd}\u{1f600}\u{fffd}\\ud83d".to_owned())));
+    }
 
     #[test]
     fn members_keep_what_python_wrote() {

@@ -12,6 +12,7 @@
 mod batch;
 mod code;
 mod execute;
+mod fences;
 mod grader;
 mod growth;
 mod json;
@@ -31,6 +32,7 @@ pub use code::Form;
 pub use execute::{Executed, Execution};
 pub use grader::{COMPUTE, Code, Grader, Sample};
 pub use growth::StoreGrowth;
+pub use json::without_lone_surrogates;
 pub use prepared::{Options, Prepared};
 pub use problem::Compare;
 pub use replay::replay_evaluator;

@@ -48,7 +48,7 @@ impl Lines {
                 _ => {}
             }
             let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
-            if lines.is_empty() && (text.starts_with(b"[") || text == b"{") {
+            if lines.is_empty() && starts_document(text) {
                 let message =
                     "is one JSON document; give one object a line, as `jq -c` writes them";
                 return Err(Error::invalid(path, message));
@@ -82,5 +82,26 @@ impl Lines {
 
     pub fn invalid(&self, index: usize, message: String) -> Error {
         Problem::new(&self.path, message).at(format_args!("line {}", self.number(index))).into()
+    }
+}
+
+/// Whether it starts a list of objects, or an indented object. A line of a log does not.
+fn starts_document(line: &[u8]) -> bool {
+    let mut marks = line.iter().filter(|it| !it.is_ascii_whitespace());
+    matches!(
+        [marks.next(), marks.next(), marks.next()],
+        [Some(b'[' | b'{'), None, _]
+            | [Some(b'['), Some(b']'), None]
+            | [Some(b'['), Some(b'{'), None | Some(b'"')]
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_line_of_a_log_starts_no_document() {
+        let starts = |line: &str| super::starts_document(line.as_bytes());
+        assert_eq!(["[", "{", "[ {", r#"[{"a": 1}]"#].map(starts), [true; 4]);
+        assert_eq!(["[INFO] started", "[1/9]", "[{'loss': 1}]", "{}"].map(starts), [false; 4]);
     }
 }

@@ -12,9 +12,10 @@ use parlatory_runtime::{
     CandidateRuntime, Interpreter, Invocation, Launch, PythonRuntime, Server, embed,
 };
 
-const EVALUATOR_FILES: [Embedded; 9] = [
+const EVALUATOR_FILES: [Embedded; 10] = [
     embed!("evaluator", "grade_calls.py"),
     embed!("evaluator", "grade_checkers.py"),
+    embed!("evaluator", "grade_collect.py"),
     embed!("evaluator", "grade_compare.py"),
     embed!("evaluator", "grade_driver.py"),
     embed!("evaluator", "grade_evalplus.py"),

@@ -72,11 +72,18 @@ impl Samples {
         let line = lines.read(index)?;
         let read = || -> Result<_, String> {
             let object = Object::parse(&line)?;
+            let member = |key: &str| object.members.get(key);
+            // pandas writes NaN for a value that is missing.
             let has =
-                |(key, _): &(&str, _)| object.members.get(*key).is_some_and(|it| *it != "null");
-            let (key, form) =
-                KEYS.into_iter().find(has).ok_or("has no `completion` or `solution`")?;
-            let text = object.get(key)?.unwrap_or_default();
+                |(key, _): &(&str, _)| member(key).is_some_and(|it| !["null", "NaN"].contains(it));
+            let has_failed =
+                KEYS.iter().any(|it| member(it.0).is_some()) || object.raw("error").is_some();
+            let (text, form) = match KEYS.into_iter().find(has) {
+                Some((key, form)) => (object.get(key)?.unwrap_or_default(), form),
+                // It counts, as a response without code.
+                None if has_failed => (String::new(), Form::Response),
+                None => return Err("has no `completion` or `solution`".into()),
+            };
             let language = object.get("language")?.or(language.cloned());
             Ok((Code::Text { text, form, language }, object.id()))
         };

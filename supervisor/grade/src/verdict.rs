@@ -128,6 +128,14 @@ impl Grade {
             {
                 Report::failed(Verdict::MemoryLimit, "all", reason)
             }
+            // After the reset and a call, a test may be passing on what the sample has returned.
+            _ if record.rpc_calls > 1
+                && matches!(shape, Shape::Check | Shape::Asserts)
+                && reason.starts_with("the evaluator sent a bad frame: it is longer") =>
+            {
+                Report::failed(Verdict::OutputLimit, "all", reason)
+            }
+            _ if is_hosts(reason) => return Err(Error::host("grade a sample", reason)),
             _ => return Err(broken(reason)),
         };
         let first = report.failure.as_ref().map(|it| &it.case);
@@ -147,6 +155,13 @@ impl Grade {
             dropped_payloads: record.dropped_payloads,
         })
     }
+}
+
+/// The grader reports a broken problem itself, so a signal comes from outside. Its status 75 says
+/// that the host has denied it something.
+fn is_hosts(reason: &str) -> bool {
+    let ends = ["the evaluator was killed by ", "the evaluator exited with status 75"];
+    ends.iter().any(|it| reason.starts_with(it))
 }
 
 /// The chance that any of `k` samples passes, from `samples` of which so many have `passed`.

@@ -13,15 +13,16 @@ from typing import Any
 
 # verl may load this file by its path, outside the package.
 from parlatory import Error, Pool
+from parlatory._prompts import code_of, text_of
 
 __all__ = ["code_reward", "compute_score"]
 
 _INVALID = 2
-_SETTINGS = ("compare", "time_limit", "memory_mib", "stop_early", "language")
+_SETTINGS = ("compare", "time_limit", "memory_mib", "stop_early", "language", "form")
 _COLUMNS = (
     "verification_info input_output ground_truth reward_model task_id language inputs outputs "
     "fn_name test_cases assert_case test_list test_setup_code test_imports code test entry_point "
-    "canonical_solution base_input plus_input atol checker interactor"
+    "canonical_solution base_input plus_input atol checker interactor solutions prompt"
 ).split()
 
 _lock = threading.Lock()
@@ -45,6 +46,7 @@ def compute_score(
     # Any other text would be taken for a package's path.
     is_object = isinstance(ground_truth, Mapping) or str(ground_truth).lstrip().startswith("{")
     problem = ground_truth if is_object and ground_truth else {"ground_truth": ground_truth}
+    solution_str = solution_str or ""
     try:
         try:
             return _pool().grade(solution_str, problem, **_keywords(settings)).score
@@ -69,11 +71,13 @@ def code_reward(completions: Sequence[Any], **columns: Any) -> list[float | None
     pool, futures = _pool(), []
     try:
         for index, completion in enumerate(completions):
-            text = completion if isinstance(completion, str) else completion[-1]["content"]
+            text = text_of(completion[-1:] if isinstance(completion, list | tuple) else completion)
             problem = {key: column[index] for key, column in lists.items()}
-            if "entry_point" in problem and "prompts" in columns:
-                problem["prompt"] = _as_code(columns["prompts"][index])
-            futures.append(pool.submit_grade(text or "", problem, **keywords))
+            prompt = problem.pop("prompt", None)
+            if entry := problem.get("entry_point"):
+                prompt = prompt or columns.get("prompts") and columns["prompts"][index]
+                problem["prompt"] = code_of(text_of(prompt), str(entry))
+            futures.append(pool.submit_grade(text, problem, **keywords))
         errors = [error for it in futures if (error := it.exception())]
     finally:
         for future in futures:
@@ -88,15 +92,6 @@ def _keywords(settings: Mapping[str, Any]) -> dict[str, Any]:
     # A data set may have a column of one of these names.
     given = {key: it for key in _SETTINGS if not isinstance(it := settings.get(key, []), list)}
     return {"form": "response", **given}
-
-
-def _as_code(prompt: object) -> str:
-    """HumanEval's prompt has imports and helpers. One in prose or in messages has none."""
-    try:
-        compile(prompt if isinstance(prompt, str) else "(", "<prompt>", "exec")
-    except (SyntaxError, ValueError):
-        return ""
-    return str(prompt)
 
 
 def _pool() -> Pool:

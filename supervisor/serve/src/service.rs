@@ -94,7 +94,8 @@ pub fn invalid(message: impl Into<String>) -> Error {
 
 /// An error names the member that is wrong.
 pub fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
-    let parsed = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(json));
+    let json = parlatory_grade::without_lone_surrogates(json);
+    let parsed = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(&json));
     parsed.map_err(|error| {
         invalid(error.to_string().trim_start_matches(".: ").chars().take(300).collect::<String>())
     })
