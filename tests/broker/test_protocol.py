@@ -43,7 +43,7 @@ def exchange(lab, *sizes):
 def test_a_frame_of_exactly_64_mib_passes_both_ways(lab):
     ran, peak_kib = lab.watch(exchange(lab, *[(MAX_FRAME, MAX_FRAME)] * 3))
     assert ran.value == [MAX_FRAME, MAX_FRAME - 1, MAX_FRAME - 2]
-    assert 64 << 10 < peak_kib < 300 << 10
+    assert 64 << 10 < peak_kib < 275 << 10
 
 
 def test_a_request_one_byte_longer_is_the_evaluators_violation(lab):

@@ -44,7 +44,7 @@ def test_a_flood_on_both_streams_of_both_roles(lab):
             return "done"
 
     ran, peak_kib = lab.watch(lab.start("run", lab.task(script), lab.program(handle), "--json"))
-    assert ran.value == "done" and peak_kib < 30 << 10
+    assert ran.value == "done" and peak_kib < 10 << 10
     log, used = ran.log("candidate"), ran.record["usage"]["candidate"]
     assert log.startswith("first") and log.endswith("last") and len(log) < MIB + 100
     assert (used["output_bytes"], used["dropped_output_bytes"]) == (400 * MIB + 9, 399 * MIB + 9)

@@ -231,12 +231,16 @@ class Lab:
         return CommandResult(process.returncode, stdout, stderr)
 
     def watch(self, process):
-        """Finishes a command that prints little, and gives its own peak memory in KiB too."""
+        """Finishes a command that prints little, and gives its own peak memory in KiB too.
+
+        That leaves out the pages of the binary itself, of which a debug build has many.
+        """
         peak = 0
         while process.poll() is None:
             status = Path(f"/proc/{process.pid}/status").read_text()
-            if found := re.search(r"Name:\tparlatory\n.*VmHWM:\s+(\d+)", status, re.DOTALL):
-                peak = int(found[1])
+            pattern = r"Name:\tparlatory\n.*VmHWM:\s+(\d+).*RssFile:\s+(\d+)"
+            if found := re.search(pattern, status, re.DOTALL):
+                peak = int(found[1]) - int(found[2])
             time.sleep(0.002)
         return self.finish(process), peak
 

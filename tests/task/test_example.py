@@ -15,7 +15,7 @@ def test_the_four_programs(lab):
     programs = [task / name for name in PROGRAMS]
     ran, peak_kib = lab.watch(lab.start("run", task, *programs, "--json", "--jobs", 1))
     assert ran.status == 0, ran.stderr
-    assert 0 < peak_kib < 30 << 10
+    assert 0 < peak_kib < 10 << 10
     baseline, seasonal, crashes, snoops = ran.records
     scores = [record["metrics"]["combined_score"] for record in ran.records]
     assert scores == pytest.approx([0.245574, 0.656368, 0.471750, 0.245574], abs=1e-6)
