@@ -51,7 +51,7 @@ async fn frames_sent_just_before_the_exit_are_checked() {
     assert_eq!(kept.summary.calls, 3);
 
     let end = exit_after(frame(PING) + &reset(9)).await.summary.end;
-    assert!(matches!(end, End::Breach(Breach::WrongSeed { .. })), "{end:?}");
+    assert!(matches!(end, End::Breach(Breach::UndeclaredReset { .. })), "{end:?}");
 }
 
 #[tokio::test]
