@@ -146,7 +146,7 @@ def _set_banned(names: list[str]) -> None:
 
 
 def _set_warnings(filters: list[list[Any]]) -> None:
-    warnings = __import__("warnings")
+    warnings: Any = __import__("warnings")
     own = [it for it in warnings.filters if not any(it is given for given in _filters)]
     warnings.resetwarnings()
     for action, message, source, name, module, line in filters:

@@ -100,7 +100,8 @@ class Files:
         place = path if os.path.lexists(path) else os.path.dirname(path)
         if path in _NEVER or path.startswith(("/dev/", "/proc/")) or not os.access(place, os.W_OK):
             return None
-        kind, data = "directory" if os.path.isdir(path) else "file", None
+        kind = "directory" if os.path.isdir(path) else "file"
+        data: object = None
         # The copies of the user's own files are no more the program's than the originals.
         is_users = any(f"{path}/".startswith(f"{it}/") for it in SETTINGS["copied"])
         if os.path.isfile(path) and (not is_users or path in self.brought):

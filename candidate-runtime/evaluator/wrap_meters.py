@@ -19,7 +19,7 @@ _USAGE = ("memory_info", "memory_full_info", "cpu_times")
 def install() -> None:
     _watch(os, "times")
     when_imported("resource", lambda it: _watch(it, "getrusage"))
-    when_imported("psutil", lambda it: [_watch(it.Process, name) for name in _USAGE])
+    when_imported("psutil", _watch_psutil)
 
 
 def before_call() -> None:
@@ -39,6 +39,11 @@ def stop(why: str) -> None:
 
 def _stop_for(meter: str) -> None:
     stop(f"the evaluator measures with {meter}, which cannot see the program in the other jail")
+
+
+def _watch_psutil(psutil: Any) -> None:
+    for name in _USAGE:
+        _watch(psutil.Process, name)
 
 
 def _watch(owner: Any, name: str) -> None:
