@@ -261,10 +261,14 @@ def test_a_marker_in_held_out_data_reaches_no_prompt_and_no_archive_row(own_lab)
     for name in re.findall(r"p\d", manifest.split("\nvalidation = ")[1].split("#")[0]):
         text = re.sub(rf"(?m)^{name},[^,]*,(.*),.*", rf"{name}MARKED,0.98765,\1,0.98765", text)
     at = ["--benchmark", from_csv(lab, text)]
-    # One fails on a held-out row and one on a train row, and each quotes it.
+    # One fails on a held-out row and one on a train row, and each quotes it. The first matches that
+    # row alone, or a random decoy between train rows might, and its source holds no marker.
     tellers = [
         submit(name, f"float(f'saw {{x[0]}}') if {condition} else x")
-        for name, condition in [("held", "0.987 < x[0] < 0.988"), ("seen", "x[0] == 1 / 9")]
+        for name, condition in [
+            ("held", "abs(x[0] * 1e5 - 98765) < 1e-6"),
+            ("seen", "x[0] == 1 / 9"),
+        ]
     ]
     look = [call("query_archive", view=view) for view in ("recent", "frontier")]
 
@@ -290,7 +294,7 @@ def test_a_marker_in_held_out_data_reaches_no_prompt_and_no_archive_row(own_lab)
 
     [archive] = lab.store.glob("kernels/*/archive.sqlite")
     sealed = "".join(ran.stdout for ran in held_out)
-    assert set(marker.findall(sealed)) == {"MARKED", "0.98765"}
+    assert set(marker.findall(sealed)) == {"MARKED", "0.98765"} and "saw 0.98765" in sealed
     # A kernel that fails every episode has the manifest's penalty on any split.
     penalty = held_out[1].records[0]["metadata"]["scoring"]["failure_penalty"]
     losses = {-record["score"] for ran in held_out[1:] for record in ran.records}
