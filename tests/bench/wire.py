@@ -72,7 +72,7 @@ def rows(bench: Workbench) -> Iterator[Row]:
 
     wrapped = partial(_wrapped_sort, bench)
     ours, native = partial(wrapped, "program_ms"), partial(wrapped, "baseline_ms")
-    yield Row("a wrapped evaluator's timing of a 4 MB sort", ours, "native", native, 1.3, 3)
+    yield Row("a wrapped evaluator's timing of a 4 MB sort", ours, "native", native, 1.15, 3)
 
 
 def _wrapped_sort(bench: Workbench, metric: str) -> float:
