@@ -31,14 +31,7 @@ pub fn write(
 ) -> (Vec<ResultFile>, Option<Error>) {
     record.finished_at = Timestamp::now();
     let written = results.and_then(|files| directory.write_results(&files).map(|()| files));
-    let (mut results, host_error) = match written {
-        Ok(files) => (files, None),
-        Err(error) => {
-            record.fail_for_host(&error);
-            (Vec::new(), Some(error))
-        }
-    };
-    record.digests.results = (!results.is_empty()).then(|| results::digest(&results));
+    let (mut results, host_error) = note_results(record, written);
     record.assess();
     if let Some(writer) = writer {
         directory.mark_unfinished();
@@ -63,11 +56,7 @@ pub fn write_compact(
     logs: &Roles<Log>,
 ) -> (Vec<ResultFile>, Option<Error>) {
     record.finished_at = Timestamp::now();
-    let (mut results, host_error) = match results.inspect_err(|error| record.fail_for_host(error)) {
-        Ok(files) => (files, None),
-        Err(error) => (Vec::new(), Some(error)),
-    };
-    record.digests.results = (!results.is_empty()).then(|| results::digest(&results));
+    let (mut results, host_error) = note_results(record, results);
     if let Some(writer) = writer {
         let logs = [(EVALUATOR_LOG, &logs.evaluator), (CANDIDATE_LOG, &logs.candidate)];
         let logs = logs.map(|(name, log)| ResultFile { path: name.into(), bytes: log.written() });
@@ -76,6 +65,22 @@ pub fn write_compact(
     if record.digests.results.is_none() {
         results.clear();
     }
+    (results, host_error)
+}
+
+/// Puts the results' digest into the record, or the host's failure if there are none to keep.
+fn note_results(
+    record: &mut Record,
+    results: Result<Vec<ResultFile>>,
+) -> (Vec<ResultFile>, Option<Error>) {
+    let (results, host_error) = match results {
+        Ok(files) => (files, None),
+        Err(error) => {
+            record.fail_for_host(&error);
+            (Vec::new(), Some(error))
+        }
+    };
+    record.digests.results = (!results.is_empty()).then(|| results::digest(&results));
     (results, host_error)
 }
 
