@@ -1,11 +1,14 @@
 """Forks a worker into each episode's jail, at the builder's request.
 
 The server itself never loads a program and never sees a call, so every worker starts clean. Its
-standard input is the builder's socket. Each packet is one JSON result, with descriptors. The first
-brings a socket to the supervisor, which says what to preload. Every later one asks for a worker.
+standard input is the builder's socket. The first packet brings a socket to the supervisor, which
+says what to preload, and the machine code that forks. Every later one asks for a worker.
 
-A request lists the system calls that confine the worker (see the jail crate's `confinement.rs`).
-This file only makes them, and the supervisor checks their effect from outside.
+A request lists the system calls that confine the worker, and that code makes them: the jail crate's
+`fork_worker.rs` describes both. The supervisor checks their effect from outside.
+
+A worker copies each page that it writes to, and Python writes to every object that it uses. So
+whatever can be done once is done in the server.
 """
 
 # ruff: noqa: E402
@@ -21,11 +24,6 @@ import fcntl
 import gc
 import json
 import os
-import struct
-
-TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
-if TYPE_CHECKING:
-    from typing import Any
 
 # PYTHONSAFEPATH would leave this directory off the path.
 sys.path.insert(0, os.path.dirname(__file__))
@@ -37,51 +35,85 @@ _BUILDER = 3
 # A release puts its descriptors below this number.
 _FIRST_SPARE_FD = 10
 _MAX_PACKET = 64 << 10
-_MAX_FDS = 64
+_CONTROL_BYTES = _socket.CMSG_SPACE(4 * 64)
+_PAGE_BYTES = 4096
+_PROT_READ_EXEC, _MAP_PRIVATE = 5, 2
+# The first words of a request.
+_PID, _RESULT, _STEP, _JOIN, _CONFINE, _POINTERS, _DESCRIPTORS, _STEPS = range(8)
 
 _libc = ctypes.PyDLL(None, use_errno=True)
-_fork, _syscall = _libc.fork, _libc.syscall
-_syscall.argtypes = [ctypes.c_long] * 6
 
 
-class _StepFailed(Exception):
-    """A step that failed, in the form of the jail crate's error."""
+class _Forker:
+    """The jail crate's code, and the request that it reads."""
 
-    def __init__(self, layer: str, step: str, errno: int) -> None:
-        report = {"layer": layer, "step": step, "cause": os.strerror(errno), "errno": errno}
-        self.packet = json.dumps({"Err": report}).encode()
+    def __init__(self, code: int) -> None:
+        pointer, length = ctypes.c_void_p, ctypes.c_size_t
+        _libc.mmap.restype = pointer
+        start = _libc.mmap(None, length(_PAGE_BYTES), _PROT_READ_EXEC, _MAP_PRIVATE, code, length())
+        os.close(code)
+        if start == pointer(-1).value:
+            raise OSError(ctypes.get_errno(), "cannot map the code that forks a worker")
+        self._code = pointer(start), length(_PAGE_BYTES)
+        self._function = ctypes.CFUNCTYPE(ctypes.c_long, pointer, pointer, use_errno=True)(start)
+        self._fork = ctypes.cast(_libc.fork, pointer)
+        self._buffer = bytearray(_MAX_PACKET)
+        self._words = memoryview(self._buffer).cast("l")
+        self._address = ctypes.addressof(ctypes.c_char.from_buffer(self._buffer))
+        self._after_fork = _libc.munmap, _libc.PyOS_BeforeFork, _libc.PyOS_AfterFork_Child
+
+    def receive(self, builder: _socket.socket) -> list[int]:
+        """Reads a request. Gives its descriptors: the pid's socket, the barrier, and the rest."""
+        self._length, control, _, _ = builder.recvmsg_into([self._buffer], _CONTROL_BYTES)
+        if not self._length:
+            os._exit(0)
+        words, fds = self._words, _descriptors(control)
+        for at in words[words[_POINTERS] : words[_DESCRIPTORS]]:
+            words[at] += self._address
+        for at in words[words[_DESCRIPTORS] : words[_STEPS]]:
+            words[at] = fds[words[at]]
+        return fds
+
+    def fork(self, pid_socket: int, barrier: int) -> bool:
+        """Says whether this is the worker, which is then confined."""
+        intermediate = self._function(self._address, self._fork)
+        if intermediate != 0:
+            _send(pid_socket, self._answer(intermediate))
+            return False
+        if self._words[_RESULT]:
+            _send(barrier, self._failed_step())
+            # The builder must not reap us before it has learned our pid.
+            os.read(barrier, 1)
+            os._exit(1)
+        # What `os.fork` does. With one thread, nothing can tell that the first half comes late.
+        unmap, before_fork, after_fork = self._after_fork
+        unmap(*self._code)
+        before_fork()
+        after_fork()
+        return True
+
+    def _answer(self, intermediate: int) -> bytes:
+        if intermediate < 0:
+            return _failure("process", "start the worker", -intermediate)
+        # It had our memory, so its death may have left a lock held.
+        if os.waitpid(intermediate, 0)[1]:
+            os._exit(1)
+        if self._words[_RESULT]:
+            return self._failed_step()
+        if self._words[_PID] < 0:
+            return _failure("process", "start the worker", ctypes.get_errno())
+        return b'{"Ok":%d}' % self._words[_PID]
+
+    def _failed_step(self) -> bytes:
+        steps = json.loads(self._buffer[self._words[_STEPS] * self._words.itemsize : self._length])
+        layer, name = steps[self._words[_STEP]]
+        return _failure(layer, name, -self._words[_RESULT])
 
 
-class _ForkRequest:
-    """What one worker is to join and apply."""
-
-    def __init__(self, packet: bytes, fds: list[int]) -> None:
-        request = json.loads(packet)["Ok"]
-        self.pid_socket, self.barrier = fds[:2]
-        # The request names each descriptor by the number that it has in the builder.
-        self.fds: dict[int, int] = dict(zip(request["fds"], fds, strict=True))
-        self.join, self.confine = request["join"], request["confine"]
-        self._buffers: list[ctypes.c_char] = []
-
-    def run(self, steps: list[dict[str, Any]]) -> None:
-        """Makes the system calls, up to the first failure of a required step."""
-        for step in steps:
-            for number, arguments in step["calls"]:
-                if _syscall(number, *self._words(arguments)) < 0:
-                    if step["required"]:
-                        raise _StepFailed(step["layer"], step["name"], ctypes.get_errno())
-                    break
-
-    def _words(self, arguments: list[Any]) -> list[int]:
-        return [it if type(it) is int else self._resolve(it) for it in arguments]
-
-    def _resolve(self, argument: dict[str, int] | list[Any]) -> int:
-        """Our number for a descriptor, or the address of a list of words."""
-        if isinstance(argument, dict):
-            return self.fds[argument["fd"]]
-        data = bytearray(struct.pack(f"{len(argument)}l", *self._words(argument)))
-        self._buffers.append(ctypes.c_char.from_buffer(data))
-        return ctypes.addressof(self._buffers[-1])
+def _failure(layer: str, step: str, errno: int) -> bytes:
+    """In the form of the jail crate's error."""
+    report = {"layer": layer, "step": step, "cause": os.strerror(errno), "errno": errno}
+    return json.dumps({"Err": report}).encode()
 
 
 def serve() -> list[str]:
@@ -94,7 +126,8 @@ def serve() -> list[str]:
     null = os.open(os.devnull, os.O_RDONLY)
     os.dup2(null, 0)
     os.close(null)
-    [supervisor] = _receive(builder)[1]
+    supervisor, code = _receive(builder)[1]
+    forker = _Forker(code)
     # A program may have modules of these names.
     for name in ("preload", "script_runner", "worker"):
         del sys.modules[name]
@@ -103,69 +136,52 @@ def serve() -> list[str]:
     for path, finder in list(sys.path_importer_cache.items()):
         if finder is None:
             del sys.path_importer_cache[path]
+    _open_worker_streams()
     # Whatever is set up on first use is set up here, and not in every worker.
     worker.warm_up()
     # A collection in a worker would otherwise copy every page that holds an object.
     gc.freeze()
     while True:
-        request = _ForkRequest(*_receive(builder))
-        # Python's own work after a fork is left to the second one.
-        intermediate = _fork()
-        if intermediate == 0:
-            builder.close()
-            _become_worker(request)
-            arguments = _wait_for_release(request)
-            # As it would have been printed by a cold start.
-            if printed:
-                os.write(2, printed)
-            return arguments
-        if intermediate < 0:
-            _send(request.pid_socket, _fork_failed(ctypes.get_errno()).packet)
-        else:
-            os.waitpid(intermediate, 0)
-        for fd in request.fds.values():
+        pid_socket, barrier, *rest = forker.receive(builder)
+        is_worker = forker.fork(pid_socket, barrier)
+        for fd in (pid_socket, *rest):
             os.close(fd)
+        if is_worker:
+            break
+        os.close(barrier)
+    builder.close()
+    arguments = _wait_for_release(_socket.socket(fileno=barrier))
+    # As it would have been printed by a cold start.
+    if printed:
+        os.write(2, printed)
+    return arguments
+
+
+def _open_worker_streams() -> None:
+    """A stream remembers what kind of file it was opened on, and a worker prints into a pipe."""
+    saved, (reader, writer) = os.dup(2), os.pipe()
+    preload.print_to(writer)
+    script_runner.open_streams(buffered=False)
+    preload.print_to(saved)
+    for fd in (saved, reader, writer):
+        os.close(fd)
 
 
 def _receive(peer: _socket.socket) -> tuple[bytes, list[int]]:
-    packet, control, _, _ = peer.recvmsg(_MAX_PACKET, _socket.CMSG_SPACE(4 * _MAX_FDS))
+    packet, control, _, _ = peer.recvmsg(_MAX_PACKET, _CONTROL_BYTES)
     if not packet:
         os._exit(0)
-    return packet, [fd for _, _, data in control for fd in memoryview(data).cast("i")]
+    return packet, _descriptors(control)
 
 
-def _fork_failed(errno: int) -> _StepFailed:
-    return _StepFailed("process", "start the worker", errno)
+def _descriptors(control: list[tuple[int, int, bytes]]) -> list[int]:
+    return memoryview(control[0][2]).cast("i").tolist() if control else []
 
 
-def _become_worker(request: _ForkRequest) -> None:
-    report_to = request.pid_socket
-    try:
-        request.run(request.join)
-        # Joining a pid namespace affects only children. Exiting leaves the worker to the builder.
-        try:
-            pid = os.fork()
-        except OSError as error:
-            raise _fork_failed(error.errno or 0) from None
-        if pid:
-            _send(request.pid_socket, b'{"Ok":%d}' % pid)
-            os._exit(0)
-        report_to = request.barrier
-        request.run(request.confine)
-    except _StepFailed as failure:
-        _send(report_to, failure.packet)
-        os._exit(1)
-
-
-def _wait_for_release(request: _ForkRequest) -> list[str]:
-    for fd in request.fds.values():
-        if fd != request.barrier:
-            os.close(fd)
-    script_runner.open_streams(buffered=False)
-    _send(request.barrier, b'{"Ok":{"executes":false}}')
+def _wait_for_release(barrier: _socket.socket) -> list[str]:
+    _send(barrier.fileno(), b'{"Ok":{"executes":false}}')
     preload.reseed()
     worker.warm_up()
-    barrier = _socket.socket(fileno=request.barrier)
     packet, fds = _receive(barrier)
     barrier.close()
     release = json.loads(packet)["Ok"]

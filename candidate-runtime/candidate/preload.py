@@ -35,9 +35,9 @@ def import_requested(supervisor: int) -> bytes:
         # conda-forge builds Python for an old glibc, and so without `os.memfd_create`.
         with open(ctypes.CDLL(None).memfd_create(b"printed", _MFD_CLOEXEC), "rb") as printed:
             saved = os.dup(2)
-            _print_to(printed.fileno())
+            print_to(printed.fileno())
             _import_all(json.loads(request), supervisor)
-            _print_to(saved)
+            print_to(saved)
             os.close(saved)
             return os.pread(printed.fileno(), _MAX_PRINTED, 0)
 
@@ -50,7 +50,7 @@ def reseed() -> None:
         generator.seed()
 
 
-def _print_to(fd: int) -> None:
+def print_to(fd: int) -> None:
     for number, stream in ((1, sys.stdout), (2, sys.stderr)):
         stream.flush()
         os.dup2(fd, number)

@@ -34,6 +34,14 @@ pub struct BuilderSockets {
     pub fork_server: Option<UnixStream>,
 }
 
+/// It must be adopted, since only a [`Jail`] waits for its processes before it removes their cgroup.
+#[must_use]
+pub struct RequestedJail {
+    status: Socket,
+    barrier: Socket,
+    cgroup: Option<Cgroup>,
+}
+
 impl Builder {
     /// Starts a builder. It sets itself up in the background until [`Self::ready`].
     pub fn spawn(spec: JailSpec) -> Result<Self> {
@@ -57,16 +65,16 @@ impl Builder {
         })
     }
 
-    /// Makes a jail whose worker is confined, checked and waiting for [`Jail::release`].
+    /// Asks for a jail, which is made in the background until [`Self::adopt`].
     ///
     /// `program` names its entry in the spec's `programs_dir`. Both its output streams go to
     /// `output`, which should be a pipe of its own.
-    pub fn build(
+    pub fn request(
         &self,
         program: Option<&Path>,
         output: BorrowedFd<'_>,
         cgroups: Option<&Cgroups>,
-    ) -> Result<Jail> {
+    ) -> Result<RequestedJail> {
         // Opening /dev/stdout checks the pipe's mode, and the jail's uid may not be ours.
         rustix::fs::fchmod(output, Mode::from_raw_mode(0o622))
             .step(Layer::Process, "share the output pipe")?;
@@ -80,8 +88,12 @@ impl Builder {
         let processes_counted = cgroup.as_ref().is_some_and(Cgroup::counts_processes);
         let program = program.map(Into::into);
         self.control.send(JailRequest { processes_counted, program }, &fds)?;
-        drop((far_status, far_barrier));
+        Ok(RequestedJail { status, barrier, cgroup })
+    }
 
+    /// Gives the jail once its worker is confined, checked and waiting for [`Jail::release`].
+    pub fn adopt(&self, requested: RequestedJail) -> Result<Jail> {
+        let RequestedJail { status, barrier, cgroup } = requested;
         Jail::adopt(&self.spec, status, barrier, cgroup)
             .map_err(|error| self.with_diagnostics(error))
     }
@@ -107,7 +119,7 @@ impl Drop for Builder {
     }
 }
 
-fn memory_file() -> io::Result<File> {
+pub(crate) fn memory_file() -> io::Result<File> {
     Ok(rustix::fs::memfd_create("parlatory", MemfdFlags::CLOEXEC)?.into())
 }
 

@@ -1,7 +1,9 @@
 //! What is in force on a worker, read back from the kernel while it waits at the barrier.
 
+use std::fmt::Display;
 use std::fs;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -67,8 +69,10 @@ impl Enforced {
             return Err(Error::new(Layer::Privileges, "verify the new jail", cause));
         }
         let limits = ProcTable::read(&format!("/proc/{worker}/limits"))?;
-        let inherited_filters = ProcTable::read("/proc/self/status")?.number("Seccomp_filters:");
-        let namespaces = own_namespaces(worker)?;
+        let ours = Inherited::get()?;
+        let pairs = NAMESPACES.iter().zip(namespaces(worker)?).zip(&ours.namespaces);
+        let own = pairs.filter(|((_, its), ours)| its != *ours);
+        let namespaces = own.map(|(((name, _), _), _)| (*name).to_owned()).collect();
         let bounds = cgroup.map(|cgroup| cgroup.bounds(worker)).transpose()?;
         let capabilities = ["CapInh:", "CapPrm:", "CapEff:", "CapBnd:", "CapAmb:"];
         // The rlimit counts init too.
@@ -79,7 +83,7 @@ impl Enforced {
             no_capabilities: capabilities.iter().all(|set| status.number(set) == Some(0)),
             no_new_privileges: status.number("NoNewPrivs:") == Some(1),
             landlock_abi: started.landlock_abi,
-            seccomp: status.number("Seccomp_filters:") > inherited_filters,
+            seccomp: status.number("Seccomp_filters:") > ours.seccomp_filters,
             loopback: started.loopback,
             writable: writable(worker)?,
             memory_bytes: bounds.map_or(spec.limits.memory_bytes, |bounds| bounds.memory_bytes),
@@ -126,7 +130,7 @@ struct ProcTable(String);
 
 impl ProcTable {
     fn read(path: &str) -> Result<Self> {
-        fs::read_to_string(path).map(Self).step(Layer::Process, format_args!("read {path}"))
+        procfs::read(path).map(Self).step(Layer::Process, format_args!("read {path}"))
     }
 
     fn number(&self, name: &str) -> Option<u64> {
@@ -134,18 +138,31 @@ impl ProcTable {
     }
 }
 
-fn own_namespaces(worker: u32) -> Result<Vec<String>> {
-    let identity =
-        |path: String| fs::read_link(&path).step(Layer::Privileges, format_args!("read {path}"));
-    let mut own = Vec::new();
-    for (name, _) in NAMESPACES {
-        if identity(format!("/proc/{worker}/ns/{name}"))?
-            != identity(format!("/proc/self/ns/{name}"))?
-        {
-            own.push(name.to_owned());
+/// What a worker would have inherited. The supervisor never changes either.
+struct Inherited {
+    namespaces: Vec<PathBuf>,
+    seccomp_filters: Option<u64>,
+}
+
+impl Inherited {
+    fn get() -> Result<&'static Self> {
+        static OURS: OnceLock<Inherited> = OnceLock::new();
+        if let Some(ours) = OURS.get() {
+            return Ok(ours);
         }
+        let seccomp_filters = ProcTable::read("/proc/self/status")?.number("Seccomp_filters:");
+        let namespaces = namespaces("self")?;
+        Ok(OURS.get_or_init(|| Self { namespaces, seccomp_filters }))
     }
-    Ok(own)
+}
+
+/// The identity of each of [`NAMESPACES`].
+fn namespaces(process: impl Display) -> Result<Vec<PathBuf>> {
+    let identity = |(name, _): &(&str, _)| {
+        let path = format!("/proc/{process}/ns/{name}");
+        fs::read_link(&path).step(Layer::Privileges, format_args!("read {path}"))
+    };
+    NAMESPACES.iter().map(identity).collect()
 }
 
 fn writable(worker: u32) -> Result<Vec<Writable>> {

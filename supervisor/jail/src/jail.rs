@@ -154,6 +154,7 @@ impl Jail {
     ) -> Result<()> {
         let (numbers, fds): (_, Vec<_>) = descriptors.iter().copied().unzip();
         self.meter.start();
+        self.watcher.begin();
         self.barrier.send(Release { arguments: arguments.to_vec(), numbers }, &fds)?;
         // The worker closes the barrier before any jailed code runs, or says why it could not start.
         if self.executes {

@@ -109,13 +109,17 @@ impl Socket {
     }
 
     fn send_packet(&self, body: &impl Serialize, fds: &[BorrowedFd<'_>]) -> io::Result<()> {
-        let bytes = serde_json::to_vec(body)?;
+        self.send_bytes(&serde_json::to_vec(body)?, fds)
+    }
+
+    /// For the one packet that is not JSON: a request to the fork server.
+    pub fn send_bytes(&self, bytes: &[u8], fds: &[BorrowedFd<'_>]) -> io::Result<()> {
         let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
         let mut control = SendAncillaryBuffer::new(&mut space);
         if !fds.is_empty() && !control.push(SendAncillaryMessage::ScmRights(fds)) {
             return Err(io::Error::other("too many descriptors"));
         }
-        let data = [IoSlice::new(&bytes)];
+        let data = [IoSlice::new(bytes)];
         retry_on_intr(|| rustix::net::sendmsg(self, &data, &mut control, SendFlags::NOSIGNAL))?;
         Ok(())
     }

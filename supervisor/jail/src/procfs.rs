@@ -1,9 +1,9 @@
 //! The text formats of `/proc` and of cgroup files.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, Dir, Mode, OFlags};
 
@@ -17,12 +17,7 @@ pub struct Proc(pub OwnedFd);
 impl Proc {
     pub fn read(&self, path: &str) -> Option<String> {
         let flags = OFlags::RDONLY | OFlags::CLOEXEC;
-        let file = File::from(rustix::fs::openat(&self.0, path, flags, Mode::empty()).ok()?);
-        // `take` avoids the calls that would ask for a size, which no such file has.
-        let mut bytes = Vec::with_capacity(2048);
-        file.take(u64::MAX).read_to_end(&mut bytes).ok()?;
-        // A process chooses its own name, which need not be UTF-8.
-        Some(String::from_utf8_lossy(&bytes).into_owned())
+        read_file(rustix::fs::openat(&self.0, path, flags, Mode::empty()).ok()?.into()).ok()
     }
 
     pub fn link(&self, path: &str) -> Option<Vec<u8>> {
@@ -50,6 +45,19 @@ impl Proc {
     }
 }
 
+/// A file of `/proc` or of a cgroup.
+pub fn read(path: impl AsRef<Path>) -> io::Result<String> {
+    read_file(File::open(path)?)
+}
+
+fn read_file(file: File) -> io::Result<String> {
+    // `take` avoids the calls that would ask for a size, which no such file has.
+    let mut bytes = Vec::with_capacity(4096);
+    file.take(u64::MAX).read_to_end(&mut bytes)?;
+    // A process chooses its own name, which need not be UTF-8.
+    Ok(String::from_utf8(bytes).unwrap_or_else(|it| String::from_utf8_lossy(it.as_bytes()).into()))
+}
+
 /// The threads of the whole host.
 pub struct HostThreads {
     pub runnable: u64,
@@ -58,7 +66,7 @@ pub struct HostThreads {
 
 impl HostThreads {
     pub fn count() -> Option<Self> {
-        let load = std::fs::read_to_string("/proc/loadavg").ok()?;
+        let load = read("/proc/loadavg").ok()?;
         let (runnable, all) = load.split(' ').nth(3)?.split_once('/')?;
         Some(Self { runnable: runnable.parse().ok()?, all: all.parse().ok()? })
     }
@@ -122,8 +130,8 @@ pub struct MountInfo {
     pub options: Vec<String>,
 }
 
-pub fn mounts(path: &str) -> std::io::Result<Vec<MountInfo>> {
-    Ok(String::from_utf8_lossy(&std::fs::read(path)?).lines().filter_map(parse).collect())
+pub fn mounts(path: &str) -> io::Result<Vec<MountInfo>> {
+    Ok(read(path)?.lines().filter_map(parse).collect())
 }
 
 pub fn parse(line: &str) -> Option<MountInfo> {
@@ -140,6 +148,9 @@ pub fn parse(line: &str) -> Option<MountInfo> {
 }
 
 fn unescape(field: &str) -> PathBuf {
+    if !field.contains('\\') {
+        return field.into();
+    }
     let escapes = [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\")];
     escapes.iter().fold(field.to_owned(), |text, (from, to)| text.replace(from, to)).into()
 }

@@ -1,14 +1,10 @@
 //! Compiles the policy's table of system calls into a seccomp filter.
 //!
-//! seccompiler tests numbers one by one and knows one errno, which makes a long allow-list slow to
-//! load. So the dispatch on ranges of numbers is written here, and seccompiler checks arguments.
+//! The kernel compiles the filter again for every jail, in a time that grows with its length. So it
+//! searches ranges of numbers, and holds each test of arguments once.
 
 use std::collections::BTreeMap;
 
-use seccompiler::{
-    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
-    SeccompFilter, SeccompRule, TargetArch,
-};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Layer, Result};
@@ -34,11 +30,11 @@ impl Architecture {
         number.try_into().ok()
     }
 
-    /// Its `AUDIT_ARCH_*` value from `linux/audit.h`, and seccompiler's name for it.
-    fn identifiers(self) -> (u32, TargetArch) {
+    /// Its `AUDIT_ARCH_*` value from `linux/audit.h`.
+    fn identifier(self) -> u32 {
         match self {
-            Self::X86_64 => (0xc000_003e, TargetArch::x86_64),
-            Self::Aarch64 => (0xc000_00b7, TargetArch::aarch64),
+            Self::X86_64 => 0xc000_003e,
+            Self::Aarch64 => 0xc000_00b7,
         }
     }
 }
@@ -90,16 +86,39 @@ struct SocketKind {
     protocol: Option<u32>,
 }
 
-impl SocketKind {
-    fn rule(&self) -> Result<SeccompRule, BackendError> {
-        // The type's other bits are flags.
-        let tests =
-            [(0, u32::MAX, Some(self.family)), (1, 0xf, self.kind), (2, u32::MAX, self.protocol)];
-        let condition = |(argument, mask, value): (u8, u32, Option<u32>)| {
-            let operation = SeccompCmpOp::MaskedEq(mask.into());
-            Some(SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operation, value?.into()))
-        };
-        SeccompRule::new(tests.into_iter().filter_map(condition).collect::<Result<_, _>>()?)
+/// Whether some bits of an argument equal a value, or differ from it.
+struct Condition {
+    argument: u8,
+    mask: u32,
+    value: u32,
+    is_equal: bool,
+}
+
+impl ArgumentTest {
+    /// It holds if all the conditions of any one of these do.
+    fn alternatives(&self) -> Vec<Vec<Condition>> {
+        let equals = |argument, mask, value| Condition { argument, mask, value, is_equal: true };
+        match *self {
+            Self::OneOf { argument, ref values } => {
+                values.iter().map(|&value| vec![equals(argument, u32::MAX, value)]).collect()
+            }
+            Self::NoneOf { argument, ref values } => {
+                let differs =
+                    |&value| Condition { argument, mask: u32::MAX, value, is_equal: false };
+                vec![values.iter().map(differs).collect()]
+            }
+            Self::NoBits { argument, mask } => vec![vec![equals(argument, mask, 0)]],
+            Self::Sockets(ref kinds) => {
+                let conditions = |it: &SocketKind| {
+                    let family = equals(0, u32::MAX, it.family);
+                    // The type's other bits are flags.
+                    let kind = it.kind.map(|kind| equals(1, 0xf, kind));
+                    let protocol = it.protocol.map(|protocol| equals(2, u32::MAX, protocol));
+                    [family].into_iter().chain(kind).chain(protocol).collect()
+                };
+                kinds.iter().map(conditions).collect()
+            }
+        }
     }
 }
 
@@ -118,12 +137,16 @@ type Instruction = (u16, u8, u8, u32);
 pub struct Filter(Vec<Instruction>);
 
 const LOAD: u16 = (libc::BPF_LD | libc::BPF_W | libc::BPF_ABS) as u16;
+const AND: u16 = (libc::BPF_ALU | libc::BPF_AND | libc::BPF_K) as u16;
 const IF_EQUAL: u16 = (libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K) as u16;
 const IF_AT_LEAST: u16 = (libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K) as u16;
 const JUMP: u16 = (libc::BPF_JMP | libc::BPF_JA) as u16;
 const RETURN: u16 = (libc::BPF_RET | libc::BPF_K) as u16;
 const NUMBER_OFFSET: u32 = 0;
 const ARCHITECTURE_OFFSET: u32 = 4;
+/// Each argument takes eight bytes, and its low half comes first.
+const ARGUMENTS_OFFSET: u32 = 16;
+const ALLOW: Instruction = (RETURN, 0, 0, libc::SECCOMP_RET_ALLOW);
 
 impl SyscallTable {
     /// Leaves only Unix sockets allowed.
@@ -141,11 +164,21 @@ impl SyscallTable {
         let ranges = self.ranges(architecture).map_err(invalid)?;
         let mut program = vec![
             (LOAD, 0, 0, ARCHITECTURE_OFFSET),
-            (IF_EQUAL, 1, 0, architecture.identifiers().0),
+            (IF_EQUAL, 1, 0, architecture.identifier()),
             refuse(self.otherwise),
             (LOAD, 0, 0, NUMBER_OFFSET),
         ];
-        program.extend(search(&ranges, architecture).map_err(|error| invalid(error.to_string()))?);
+        let mut jumps = Vec::new();
+        search(&ranges, &mut program, &mut jumps);
+        while let Some(&(_, errno, test)) = jumps.first() {
+            for (at, ..) in jumps.extract_if(.., |it| (it.1, it.2) == (errno, test)) {
+                jump_to_end(&mut program, at);
+            }
+            for conditions in test.alternatives() {
+                program.extend(allow_if(&conditions).map_err(invalid)?);
+            }
+            program.push(refuse(errno));
+        }
         Ok(Filter(program))
     }
 
@@ -184,10 +217,7 @@ impl SyscallTable {
             (number, actions.get(&number).copied().unwrap_or(Action::Refuse(self.otherwise)))
         };
         let mut ranges: Vec<_> = (0..=end).map(action).collect();
-        // An argument check names its one call, so it never shares a range.
-        ranges.dedup_by(|next, previous| {
-            next.1 == previous.1 && !matches!(next.1, Action::RefuseUnless(..))
-        });
+        ranges.dedup_by_key(|(_, action)| *action);
         Ok(ranges)
     }
 }
@@ -196,68 +226,57 @@ fn refuse(errno: Errno) -> Instruction {
     (RETURN, 0, 0, libc::SECCOMP_RET_ERRNO | errno as u32)
 }
 
-/// A binary search for the range that holds the loaded number.
-fn search(
-    ranges: &[(u32, Action<'_>)],
-    architecture: Architecture,
-) -> Result<Vec<Instruction>, BackendError> {
+/// Adds a binary search for the range that holds the loaded number. It leaves `jumps` to be aimed
+/// at their tests.
+fn search<'a>(
+    ranges: &[(u32, Action<'a>)],
+    program: &mut Vec<Instruction>,
+    jumps: &mut Vec<(usize, Errno, &'a ArgumentTest)>,
+) {
     match *ranges {
-        [(_, Action::Allow)] => Ok(vec![(RETURN, 0, 0, libc::SECCOMP_RET_ALLOW)]),
-        [(_, Action::Refuse(errno))] => Ok(vec![refuse(errno)]),
-        [(number, Action::RefuseUnless(errno, condition))] => {
-            check_argument(number, errno, condition, architecture)
+        [(_, Action::Allow)] => program.push(ALLOW),
+        [(_, Action::Refuse(errno))] => program.push(refuse(errno)),
+        [(_, Action::RefuseUnless(errno, test))] => {
+            jumps.push((program.len(), errno, test));
+            program.push((JUMP, 0, 0, 0));
         }
         _ => {
             let (lower, upper) = ranges.split_at(ranges.len() / 2);
-            let below = search(lower, architecture)?;
-            let mut program = match u8::try_from(below.len()) {
-                Ok(skip) => vec![(IF_AT_LEAST, skip, 0, upper[0].0)],
-                Err(_) => vec![(IF_AT_LEAST, 0, 1, upper[0].0), (JUMP, 0, 0, below.len() as u32)],
-            };
-            program.extend(below);
-            program.extend(search(upper, architecture)?);
-            Ok(program)
+            // A conditional jump spans 255 instructions, which a search of 128 ranges takes.
+            let (at, first) = (program.len(), upper[0].0);
+            if lower.len() <= 128 {
+                program.push((IF_AT_LEAST, (2 * lower.len() - 1) as u8, 0, first));
+                search(lower, program, jumps);
+            } else {
+                program.extend([(IF_AT_LEAST, 0, 1, first), (JUMP, 0, 0, 0)]);
+                search(lower, program, jumps);
+                jump_to_end(program, at + 1);
+            }
+            search(upper, program, jumps);
         }
     }
 }
 
-fn check_argument(
-    number: u32,
-    errno: Errno,
-    condition: &ArgumentTest,
-    architecture: Architecture,
-) -> Result<Vec<Instruction>, BackendError> {
-    let test = |argument: u8, operation, value: u32| {
-        SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operation, value.into())
-    };
-    // Any one rule allows the call, when all its conditions hold.
-    let rules = match *condition {
-        ArgumentTest::OneOf { argument, ref values } => values
-            .iter()
-            .map(|&value| SeccompRule::new(vec![test(argument, SeccompCmpOp::Eq, value)?]))
-            .collect::<Result<_, _>>()?,
-        ArgumentTest::NoneOf { argument, ref values } => {
-            let differs = values.iter().map(|&value| test(argument, SeccompCmpOp::Ne, value));
-            vec![SeccompRule::new(differs.collect::<Result<_, _>>()?)?]
+fn jump_to_end(program: &mut [Instruction], at: usize) {
+    program[at] = (JUMP, 0, 0, (program.len() - at - 1) as u32);
+}
+
+/// Allows the call if all the conditions hold, and otherwise goes on with what follows.
+fn allow_if(conditions: &[Condition]) -> Result<Vec<Instruction>, String> {
+    // From the end, so that each jump knows how much it skips.
+    let mut reversed = vec![ALLOW];
+    for &Condition { argument, mask, value, is_equal } in conditions.iter().rev() {
+        if argument > 5 {
+            return Err(format!("no call has an argument {argument}"));
         }
-        ArgumentTest::Sockets(ref kinds) => {
-            kinds.iter().map(SocketKind::rule).collect::<Result<_, _>>()?
-        }
-        ArgumentTest::NoBits { argument, mask } => {
-            vec![SeccompRule::new(vec![test(argument, SeccompCmpOp::MaskedEq(mask.into()), 0)?])?]
-        }
-    };
-    let rules = BTreeMap::from([(number.into(), rules)]);
-    let filter = SeccompFilter::new(
-        rules,
-        SeccompAction::Errno(errno as u32),
-        SeccompAction::Allow,
-        architecture.identifiers().1,
-    )?;
-    Ok(BpfProgram::try_from(filter)?
-        .into_iter()
-        .map(|step| (step.code, step.jt, step.jf, step.k))
-        .collect())
+        let skip = u8::try_from(reversed.len()).map_err(|_| "a test has too many values")?;
+        let (if_equal, otherwise) = if is_equal { (0, skip) } else { (skip, 0) };
+        reversed.push((IF_EQUAL, if_equal, otherwise, value));
+        reversed.extend((mask != u32::MAX).then_some((AND, 0, 0, mask)));
+        reversed.push((LOAD, 0, 0, ARGUMENTS_OFFSET + 8 * u32::from(argument)));
+    }
+    reversed.reverse();
+    Ok(reversed)
 }
 
 impl Filter {

@@ -125,6 +125,20 @@ fn only_the_listed_sockets_can_be_made() {
     }
 }
 
+/// Half of so many ranges is further than a conditional jump reaches.
+#[test]
+fn a_table_of_many_ranges_is_searched_rightly() {
+    let (architecture, abi) = ARCHITECTURES[0];
+    let name = |number| syscalls::x86_64::Sysno::new(number).unwrap().name();
+    let calls: Vec<_> = (0..330).step_by(2).map(name).collect();
+    let table = format!("otherwise = 'ENOSYS'\n[[group]]\nreason = 'why'\ncalls = {calls:?}");
+    let program = compile(&table, architecture).unwrap();
+    for number in 0..400 {
+        let is_allowed = answer(&program, abi, number, (0, 0)) == 0;
+        assert_eq!(is_allowed, number < 330 && number % 2 == 0, "{number}");
+    }
+}
+
 /// Numbers from the kernel's `asm-generic/unistd.h`, whose names differ most from x86-64's.
 #[test]
 fn aarch64_has_the_calls_that_every_program_makes() {

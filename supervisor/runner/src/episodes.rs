@@ -28,10 +28,6 @@ pub struct Episodes {
     /// After the jails, since their builder must outlive them to report their ends.
     prefetcher: JailPrefetcher,
     invocation: Invocation,
-    /// How many more episodes are worth building before their reset has come. `None` if no jail is.
-    expected: Option<u64>,
-    /// How many more jails the run is likely to take, for episodes and executions together.
-    pub worth_building: u64,
     pub used: Vec<EpisodeUsed>,
     /// The sum over the executions, and the highest of their peaks.
     pub executed: Used,
@@ -40,22 +36,13 @@ pub struct Episodes {
 }
 
 impl Episodes {
-    /// Begins to build the first jail. Beyond the `expected` episodes, they are built on demand.
-    pub fn new(
-        mut prefetcher: JailPrefetcher,
-        invocation: Invocation,
-        expected: Option<u64>,
-        has_gpu: bool,
-    ) -> Self {
-        prefetcher.prefetch();
+    pub fn new(prefetcher: JailPrefetcher, invocation: Invocation, has_gpu: bool) -> Self {
         Self {
             first: None,
             live: None,
             execution: None,
             prefetcher,
             invocation,
-            expected: expected.map(|it| it.saturating_sub(1)),
-            worth_building: u64::MAX,
             used: Vec::new(),
             executed: Used::default(),
             clock: CandidateClock::new(has_gpu),
@@ -72,7 +59,6 @@ impl Episodes {
     fn take(&mut self, clock: &CandidateClock) -> Result<LoggedJail> {
         let overhead = Overhead::begin();
         let jailed = self.first.take().map_or_else(|| self.prefetcher.take(), Ok)?;
-        self.worth_building = self.worth_building.saturating_sub(1);
         clock.switch(Some(jailed.jail.meter()), overhead.end());
         Ok(jailed)
     }
@@ -129,10 +115,7 @@ impl Candidate for Episodes {
         };
         self.live = Some(jailed);
         debug!(episode = self.used.len(), "started a candidate's jail");
-        if let (Some(expected @ 1..), 1..) = (&mut self.expected, self.worth_building) {
-            *expected -= 1;
-            self.prefetcher.prefetch();
-        }
+        self.prefetcher.prefetch();
         Ok(channel)
     }
 
@@ -175,9 +158,7 @@ impl Candidate for Episodes {
                 self.kill_process()?;
                 let (clock, is_interactive) = (self.execution_clock.clone(), request.interactive);
                 let jailed = self.take(&clock)?;
-                if self.expected.is_some() && self.worth_building > 0 {
-                    self.prefetcher.prefetch();
-                }
+                self.prefetcher.prefetch();
                 let started =
                     Execution::start(jailed, &self.invocation.process, request, limit, clock);
                 let execution = self.execution.insert(started?);

@@ -84,16 +84,17 @@ impl Jails {
             is_cancelled: &|| spec.options.cancel.is_cancelled(),
         })?;
         let entry = program.directory.path().file_name().map(Into::into);
-        let prefetcher = JailPrefetcher::start(server, entry, cgroups.clone(), &logs.candidate)?;
-        let expected = pool.map(|_| match &spec.resets {
+        let episodes = match &spec.resets {
             Resets::Declared(seeds) => seeds.len() as u64,
             Resets::Open { limit } => *limit,
-        });
+        };
+        let expected = pool.map(|_| spec.options.candidate_jails.unwrap_or(episodes));
+        let prefetcher =
+            JailPrefetcher::start(server, entry, cgroups.clone(), &logs.candidate, expected)?;
         let entrypoint = jail_specs::entrypoint_in_jail(&program);
         let invocation = spec.runtime.invocation(&entrypoint, &jails.candidate.limits);
         let has_gpu = spec.compute.candidate_gpus > 0;
-        let mut episodes = Episodes::new(prefetcher, invocation, expected, has_gpu);
-        episodes.worth_building = spec.options.candidate_jails.unwrap_or(u64::MAX);
+        let mut episodes = Episodes::new(prefetcher, invocation, has_gpu);
         let (evaluator, listener) = builder.build(cgroups.as_deref(), &logs.evaluator)?;
         Ok(Self {
             listener,

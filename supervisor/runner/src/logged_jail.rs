@@ -7,7 +7,7 @@ use std::path::Path;
 
 use parlatory_broker::SharedBuffer;
 use parlatory_common::{Result, Step};
-use parlatory_jail::{Builder, Cgroups, Ending, Jail, MemoryBound};
+use parlatory_jail::{Builder, Cgroups, Ending, Jail, MemoryBound, RequestedJail};
 use rustix::fs::Mode;
 use tokio::net::unix::pipe::Receiver;
 
@@ -22,6 +22,15 @@ pub struct LoggedJail {
     watch: Option<Receiver>,
 }
 
+pub struct Requested(RequestedJail, Capture);
+
+impl Requested {
+    pub fn adopt(self, builder: &Builder) -> Result<LoggedJail> {
+        let (jail, capture) = (builder.adopt(self.0)?, Some(self.1));
+        Ok(LoggedJail { jail, capture, last_output: String::new(), watch: None })
+    }
+}
+
 impl LoggedJail {
     /// Builds a jail, whose worker waits at the gate.
     pub fn build(
@@ -30,13 +39,17 @@ impl LoggedJail {
         cgroups: Option<&Cgroups>,
         log: &Log,
     ) -> Result<Self> {
+        Self::request(builder, program, cgroups, log)?.adopt(builder)
+    }
+
+    pub fn request(
+        builder: &Builder,
+        program: Option<&Path>,
+        cgroups: Option<&Cgroups>,
+        log: &Log,
+    ) -> Result<Requested> {
         let (capture, output) = log.capture().step("make a pipe for a jail's output")?;
-        Ok(Self {
-            jail: builder.build(program, output.as_fd(), cgroups)?,
-            capture: Some(capture),
-            last_output: String::new(),
-            watch: None,
-        })
+        Ok(Requested(builder.request(program, output.as_fd(), cgroups)?, capture))
     }
 
     /// Starts a worker, and gives our ends of its channel.

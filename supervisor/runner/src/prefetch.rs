@@ -1,5 +1,6 @@
 //! One thread that builds a run's candidate jails and one that tears them down, beside the broker.
 
+use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
@@ -11,14 +12,19 @@ use parlatory_runtime::Server;
 use crate::log::Log;
 use crate::logged_jail::LoggedJail;
 
+/// How many jails may be built ahead. With two, one's init sets up while the other's worker does.
+const MAX_AHEAD: u64 = 2;
+
 /// Its jails are confined and checked. They load the program only once they are released.
 pub struct JailPrefetcher {
     requests: mpsc::Sender<()>,
     /// Unmounting waits for the kernel, which must not delay the next jail. The queue is short,
     /// since each jail in it holds its scratch space.
     discarded: mpsc::SyncSender<LoggedJail>,
-    /// Whether one has been requested and not taken.
-    is_requested: bool,
+    /// How many jails the run is likely to take in all. Without it, each is built on demand.
+    expected: Option<u64>,
+    requested: u64,
+    taken: u64,
     /// After the senders, whose closing ends the threads.
     _threads: [Joined; 2],
     built: mpsc::Receiver<Result<LoggedJail>>,
@@ -27,38 +33,60 @@ pub struct JailPrefetcher {
 }
 
 impl JailPrefetcher {
+    /// Begins to build the first jail.
     pub fn start(
         server: Arc<Server>,
         program: Option<PathBuf>,
         cgroups: Option<Arc<Cgroups>>,
         log: &Log,
+        expected: Option<u64>,
     ) -> Result<Self> {
         let ((requests, pending), (done, built)) = (mpsc::channel(), mpsc::channel());
         let (shared, log) = (Arc::clone(&server), log.clone());
         let build = move || {
-            LoggedJail::build(&shared.builder, program.as_deref(), cgroups.as_deref(), &log)
-                .inspect_err(|_| shared.retire())
+            let (builder, mut started) = (&shared.builder, VecDeque::new());
+            let request =
+                |()| LoggedJail::request(builder, program.as_deref(), cgroups.as_deref(), &log);
+            while let Some(oldest) =
+                started.pop_front().or_else(|| pending.recv().ok().map(request))
+            {
+                started.extend(pending.try_iter().map(request));
+                _ = done
+                    .send(oldest.and_then(|it| it.adopt(builder)).inspect_err(|_| shared.retire()));
+            }
         };
         let (discarded, ended) = mpsc::sync_channel(1);
-        let threads = [
-            spawn("prefetcher", move || pending.iter().for_each(|()| _ = done.send(build())))?,
-            spawn("teardown", move || ended.iter().for_each(drop))?,
-        ];
+        let threads =
+            [spawn("prefetcher", build)?, spawn("teardown", move || ended.iter().for_each(drop))?];
         let _threads = threads.map(|thread| Joined(Some(thread)));
-        Ok(Self { requests, discarded, is_requested: false, _threads, built, server })
+        let mut prefetcher =
+            Self { requests, discarded, expected, requested: 0, taken: 0, _threads, built, server };
+        prefetcher.request_up_to(1);
+        Ok(prefetcher)
     }
 
-    /// Starts to build one for a later [`Self::take`], unless that has been done.
+    /// Waits for the next jail.
+    pub fn take(&mut self) -> Result<LoggedJail> {
+        self.taken += 1;
+        self.request_up_to(self.taken);
+        self.built.recv().expect("the prefetcher's thread has not panicked")
+    }
+
+    /// Starts to build the jails that are likely to be taken next.
     pub fn prefetch(&mut self) {
-        if !std::mem::replace(&mut self.is_requested, true) {
+        let Some(expected) = self.expected else { return };
+        // A run that has passed its estimate, as one that executes its program does, may go on.
+        let left = expected.checked_sub(self.taken).unwrap_or(u64::MAX);
+        // The limit of a run's resets is no promise, so a short run gets only one to spare.
+        let ahead = self.taken.div_ceil(2).min(MAX_AHEAD);
+        self.request_up_to(self.taken + ahead.min(left));
+    }
+
+    fn request_up_to(&mut self, total: u64) {
+        while self.requested < total {
+            self.requested += 1;
             _ = self.requests.send(());
         }
-    }
-
-    pub fn take(&mut self) -> Result<LoggedJail> {
-        self.prefetch();
-        self.is_requested = false;
-        self.built.recv().expect("the prefetcher's thread has not panicked")
     }
 
     /// Ends a jail now, and frees its scratch space and its cgroup later.

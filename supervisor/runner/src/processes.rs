@@ -9,8 +9,8 @@ use rustix::process::{Resource, getrlimit, getuid};
 
 /// For the supervisor, and for whatever else the user starts meanwhile.
 const RESERVE: u64 = 8;
-/// The supervisor's threads for one run, with its builders, inits, fork server and spare worker.
-const PER_RUN: u64 = 24;
+/// The supervisor's threads for one run, with its builders, inits, fork server and spare workers.
+const PER_RUN: u64 = 28;
 /// With fewer, a program could not even start a child.
 const MIN_SHARE: u64 = 4;
 /// The default number of jobs leaves each jail this many.

@@ -59,7 +59,7 @@ pub struct RunOptions<'a> {
     pub out: Option<&'a Path>,
     /// Whether the run has no directory, and takes as little of the store's database as it can.
     pub compact: bool,
-    /// How many candidate's jails it usually takes. Any more are not built ahead.
+    /// How many candidate's jails it usually takes, if that is not the limit of its resets.
     pub candidate_jails: Option<u64>,
     pub held_out: Option<&'a HeldOut>,
     /// Whether nothing is preloaded, built ahead, or shared with other runs.

@@ -1,6 +1,7 @@
 //! The builder: pid 1 of a role's outer namespaces. When it exits, the kernel ends every jail.
 
 use std::fs::File;
+use std::iter::once;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -26,6 +27,45 @@ use crate::procfs::Stat;
 use crate::sys::{self, Reaped, SingleThreaded};
 use crate::{Exit, JailSpec};
 
+/// Few enough that their requests fit in the fork server's socket, even if it has stopped reading.
+const MAX_STARTING: usize = 4;
+
+/// A jail that is being made. The builder never waits for one, since that would delay the end of
+/// another. Dropping it closes init's socket, which ends whatever was started.
+struct StartingJail {
+    status: Socket,
+    request: JailRequest,
+    handles: WorkerFds,
+    init_socket: Socket,
+    init: Pid,
+    /// Once init has answered.
+    worker: Option<StartingWorker>,
+}
+
+struct StartingWorker {
+    pid_socket: Socket,
+    /// What init has sent for the supervisor.
+    started: Started,
+    fds: Vec<OwnedFd>,
+}
+
+impl StartingJail {
+    /// Where its next answer arrives.
+    fn awaited(&self) -> &Socket {
+        self.worker.as_ref().map_or(&self.init_socket, |worker| &worker.pid_socket)
+    }
+}
+
+impl StartingWorker {
+    /// Tells the supervisor that the jail exists.
+    fn report(self, status: &Socket) -> Result<Pid> {
+        let worker = Pid::from_raw(self.pid_socket.expect("the fork server")?.body);
+        let pidfd = pidfd(worker)?;
+        let fds: Vec<_> = once(&pidfd).chain(&self.fds).map(AsFd::as_fd).collect();
+        status.send(self.started, &fds).map(|()| worker)
+    }
+}
+
 /// A jail that has not been reported as ended.
 struct RunningJail {
     status: Socket,
@@ -45,6 +85,7 @@ struct Builder<'a> {
     spec: &'a JailSpec,
     identity: Identity,
     fork_server: Option<ForkServer>,
+    starting: Vec<StartingJail>,
     jails: Vec<RunningJail>,
 }
 
@@ -71,7 +112,8 @@ pub fn main(
         listener.iter().map(AsFd::as_fd).chain(preload_socket.iter().map(AsFd::as_fd)).collect();
     control.send((), &fds)?;
     drop((listener, preload_socket));
-    Builder { process, control, spec, identity, fork_server, jails: Vec::new() }
+    let (starting, jails) = (Vec::new(), Vec::new());
+    Builder { process, control, spec, identity, fork_server, starting, jails }
         .serve(&children, &supervisor)
 }
 
@@ -105,15 +147,19 @@ impl Builder<'_> {
     fn serve(&mut self, children: &SignalFd, supervisor: &File) -> Result<()> {
         loop {
             pause_while_stopped(supervisor);
-            let mut fds = vec![self.control.as_fd(), children.as_fd()];
-            fds.extend(
-                self.jails.iter().filter(|jail| !jail.hung_up).map(|jail| jail.status.as_fd()),
-            );
-            let events = fds.into_iter().map(|fd| (fd, PollFlags::IN));
+            let has_room = self.starting.len() < MAX_STARTING;
+            let control =
+                (self.control.as_fd(), if has_room { PollFlags::IN } else { PollFlags::RDHUP });
+            let starting = self.starting.iter().map(|jail| jail.awaited().as_fd());
+            let running =
+                self.jails.iter().filter(|jail| !jail.hung_up).map(|jail| jail.status.as_fd());
+            let rest = once(children.as_fd()).chain(starting).chain(running);
+            let events = once(control).chain(rest.map(|fd| (fd, PollFlags::IN)));
             let ready = await_any(events, Some(STOP_CHECK_INTERVAL))?;
+            let (answered, hung_up) = ready[2..].split_at(self.starting.len());
 
             let watched = self.jails.iter_mut().filter(|jail| !jail.hung_up);
-            for (jail, _) in watched.zip(&ready[2..]).filter(|(_, ready)| **ready) {
+            for (jail, _) in watched.zip(hung_up).filter(|(_, ready)| **ready) {
                 jail.hung_up = true;
                 // Until we reap the worker, its pid cannot be another's.
                 if jail.exit.is_none() {
@@ -126,10 +172,17 @@ impl Builder<'_> {
                     self.record_exit(child);
                 }
             }
+            for (jail, &has_answer) in std::mem::take(&mut self.starting).into_iter().zip(answered)
+            {
+                match has_answer {
+                    true => self.advance(jail),
+                    false => self.starting.push(jail),
+                }
+            }
             if ready[0] {
                 match self.control.receive("the supervisor")? {
-                    Some(request) => self.build(request)?,
-                    None => return Ok(()),
+                    Some(request) if has_room => self.build(request)?,
+                    _ => return Ok(()),
                 }
             }
         }
@@ -167,27 +220,41 @@ impl Builder<'_> {
             return Err(Error::new(Layer::Process, "read a request", "descriptors are missing"));
         };
         let status = Socket::from(status);
-        let mut handles = WorkerFds {
+        let handles = WorkerFds {
             barrier: barrier.into(),
             output,
             ruleset: None,
             namespaces: Vec::new(),
             cgroups: fds.collect(),
         };
+        let request = request.body;
+        match self.start_init(request.program.as_deref()) {
+            Ok((init, init_socket)) => {
+                self.starting.push(StartingJail {
+                    status,
+                    request,
+                    handles,
+                    init_socket,
+                    init,
+                    worker: None,
+                });
+            }
+            Err(error) => status.fail(error),
+        }
+        Ok(())
+    }
 
-        let built =
-            self.start_init(request.body.program.as_deref()).and_then(|(init, init_socket)| {
-                let Packet { body: started, fds, .. } = init_socket.expect::<Started>("init")?;
-                let mut fds = fds.into_iter();
-                handles.namespaces.extend(fds.by_ref().take(self.identity.namespaces().count()));
-                handles.ruleset = started.landlock_abi.and_then(|_| fds.next());
-                let worker = self.start_worker(&handles, &request.body)?;
-                let rest: Vec<OwnedFd> = [pidfd(worker)?].into_iter().chain(fds).collect();
-                status.send(started, &rest.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
-                Ok((init, init_socket, worker))
-            });
-        match built {
-            Ok((init, init_socket, worker)) => self.jails.push(RunningJail {
+    /// Takes the answer of a jail's init, or then the pid of its worker.
+    fn advance(&mut self, mut jail: StartingJail) {
+        let Some(worker) = jail.worker.take() else {
+            return match self.start_worker(&mut jail) {
+                Ok(worker) => self.starting.push(StartingJail { worker: Some(worker), ..jail }),
+                Err(error) => jail.status.fail(error),
+            };
+        };
+        let StartingJail { status, init_socket, init, .. } = jail;
+        match worker.report(&status) {
+            Ok(worker) => self.jails.push(RunningJail {
                 status,
                 hung_up: false,
                 init_socket,
@@ -197,10 +264,8 @@ impl Builder<'_> {
                 cpu_time: Duration::ZERO,
                 largest_process_bytes: 0,
             }),
-            // Init's socket has closed, which ends whatever was started.
             Err(error) => status.fail(error),
         }
-        Ok(())
     }
 
     fn start_init(&self, program: Option<&Path>) -> Result<(Pid, Socket)> {
@@ -220,24 +285,17 @@ impl Builder<'_> {
         Ok((init.step(Layer::Namespaces, "make a jail's namespaces")?, init_socket))
     }
 
-    fn start_worker(&self, handles: &WorkerFds, request: &JailRequest) -> Result<Pid> {
-        let setup = WorkerSetup::new(self.spec, self.identity, request, handles)?;
+    fn start_worker(&self, jail: &mut StartingJail) -> Result<StartingWorker> {
+        let Packet { body: started, fds, .. } = jail.init_socket.expect::<Started>("init")?;
+        let (mut fds, handles) = (fds.into_iter(), &mut jail.handles);
+        handles.namespaces.extend(fds.by_ref().take(self.identity.namespaces().count()));
+        handles.ruleset = started.landlock_abi.and_then(|_| fds.next());
+        let setup = WorkerSetup::new(self.spec, self.identity, &jail.request, handles)?;
         let (pid_socket, far) = Socket::pair()?;
         match &self.fork_server {
             Some(server) => server.fork_worker(&setup, handles, &far)?,
             None => worker::start(self.process, self.spec, &setup, handles, &far)?,
         }
-        drop(far);
-        // A Python that hangs as it starts must not keep us from noticing the supervisor's death.
-        let events =
-            [(pid_socket.as_fd(), PollFlags::IN), (self.control.as_fd(), PollFlags::RDHUP)];
-        if !await_any(events.into_iter(), None)?[0] {
-            return Err(Error::new(
-                Layer::Process,
-                "start the worker",
-                "the supervisor has stopped waiting",
-            ));
-        }
-        Ok(Pid::from_raw(pid_socket.expect("the fork server")?.body))
+        Ok(StartingWorker { pid_socket, started, fds: fds.collect() })
     }
 }

@@ -1,36 +1,28 @@
 //! The builder's side of a fork server, which has the other end of a socket as standard input.
 
 use std::convert::Infallible;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::io::Write;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 
 use nix::mount::{MntFlags, umount2};
 use nix::sched::CloneFlags;
-use serde::Serialize;
 
 use super::identity::Identity;
 use super::scratch;
 use super::worker::{self, WorkerFds, WorkerSetup};
 use crate::JailSpec;
+use crate::builder::memory_file;
 use crate::error::{Layer, Result, Step};
 use crate::message::Socket;
-use crate::sys::SingleThreaded;
-
-/// Asks for one worker.
-#[derive(Serialize)]
-struct ForkRequest<'a> {
-    /// Our number for each descriptor that is sent, by which `setup` names it. The first two are
-    /// the socket for the worker's pid, and the barrier.
-    fds: Vec<RawFd>,
-    #[serde(flatten)]
-    setup: &'a WorkerSetup<'a>,
-}
+use crate::sys::{SingleThreaded, fork_worker};
 
 pub struct ForkServer(Socket);
 
 impl ForkServer {
-    /// Starts the server, whose first packet brings it the far end of the socket that is returned.
+    /// Starts the server, whose first packet brings it the far end of the socket that is returned,
+    /// and the code with which it forks.
     ///
     /// It loses the builder's capabilities at `exec`, since it is not uid 0.
     pub fn start(
@@ -42,7 +34,10 @@ impl ForkServer {
         let (near, far) = Socket::pair()?;
         let (preload_socket, far_preload_socket) =
             UnixStream::pair().step(Layer::Process, "make a socket pair")?;
-        near.send((), &[far_preload_socket.as_fd()])?;
+        let code = memory_file()
+            .and_then(|mut file| file.write_all(&fork_worker::CODE).map(|()| file))
+            .step(Layer::Process, "make a file in memory")?;
+        near.send((), &[far_preload_socket.as_fd(), code.as_fd()])?;
         let (report, far_report) = Socket::pair()?;
         // The builder reaps it along with its other children.
         let forked = process.fork(CloneFlags::CLONE_NEWNS, |_| {
@@ -66,8 +61,8 @@ impl ForkServer {
         let mut fds = vec![pid_socket.as_fd(), handles.barrier.as_fd(), handles.output.as_fd()];
         let rest = handles.ruleset.iter().chain(&handles.namespaces).chain(&handles.cgroups);
         fds.extend(rest.map(AsFd::as_fd));
-        let request = ForkRequest { fds: fds.iter().map(AsRawFd::as_raw_fd).collect(), setup };
-        self.0.send(request, &fds)
+        let request = fork_worker::request(&setup.join, &setup.confine, &fds);
+        self.0.send_bytes(&request, &fds).step(Layer::Process, "ask the fork server for a worker")
     }
 }
 

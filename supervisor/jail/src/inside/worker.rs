@@ -10,7 +10,6 @@ use nix::sched::CloneFlags;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::signal::SigSet;
 use rustix::io::fcntl_dupfd_cloexec;
-use serde::Serialize;
 
 use super::identity::Identity;
 use crate::error::{Error, Layer, Result, Step};
@@ -33,12 +32,11 @@ pub struct WorkerFds {
 }
 
 /// How a fork of the builder or of a fork server becomes a worker.
-#[derive(Serialize)]
 pub struct WorkerSetup<'a> {
     /// For the intermediate process.
-    join: Steps<'a>,
+    pub join: Steps<'a>,
     /// For the worker itself.
-    confine: Steps<'a>,
+    pub confine: Steps<'a>,
 }
 
 impl<'a> WorkerSetup<'a> {
@@ -108,6 +106,8 @@ pub fn start(
         };
         setup.confine.run().and_then(|()| execute(&child, spec, &barrier)).unwrap_or_else(|error| {
             barrier.fail(error);
+            // The builder must not reap us before it has learned our pid.
+            _ = barrier.receive::<()>("the supervisor");
             1
         })
     };

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::error::{Error, Layer, Result, Step};
-use crate::procfs::field;
+use crate::procfs::{self, field};
 use crate::{Limits, MemoryBound};
 
 const CPU_PERIOD_MICROSECONDS: u64 = 100_000;
@@ -231,5 +231,5 @@ pub(super) fn limits(directory: &Path, file: &str) -> impl Iterator<Item = u64> 
 }
 
 fn number(directory: &Path, file: &str, name: &str) -> Option<u64> {
-    field(&fs::read_to_string(directory.join(file)).ok()?, name)
+    field(&procfs::read(directory.join(file)).ok()?, name)
 }

@@ -30,7 +30,8 @@ struct Observations {
 
 pub struct MemoryWatcher {
     seen: Arc<Observations>,
-    stop: mpsc::Sender<()>,
+    /// A message begins the watch, and closing ends it.
+    switch: Option<mpsc::Sender<()>>,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -66,11 +67,12 @@ impl MemoryWatcher {
         end: impl FnOnce() + Send + 'static,
     ) -> Result<Self> {
         let seen = Arc::new(Observations::default());
-        let (stop, stopped) = mpsc::channel();
+        let (switch, switched) = mpsc::channel();
         let shared = Arc::clone(&seen);
         let watch = move || {
+            _ = switched.recv();
             let mut pause = INTERVAL;
-            while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+            while switched.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
                 let began = thread_cpu_time();
                 let Sample { bytes, over_limit } = sample();
                 shared.peak_bytes.fetch_max(bytes, Ordering::Relaxed);
@@ -85,9 +87,14 @@ impl MemoryWatcher {
         let thread = thread::Builder::new().name("watcher".into()).spawn(watch);
         Ok(Self {
             seen,
-            stop,
+            switch: Some(switch),
             thread: Some(thread.step(Layer::Process, "start the memory watcher")?),
         })
+    }
+
+    /// Call it once, before any jailed code runs. Until then a jail that is built ahead costs nothing.
+    pub fn begin(&self) {
+        _ = self.switch.as_ref().map(|it| it.send(()));
     }
 
     pub fn tripped(&self) -> bool {
@@ -101,7 +108,7 @@ impl MemoryWatcher {
 
 impl Drop for MemoryWatcher {
     fn drop(&mut self) {
-        _ = self.stop.send(());
+        self.switch = None;
         _ = self.thread.take().map(JoinHandle::join);
     }
 }

@@ -1,7 +1,7 @@
 //! A worker's confinement, as an ordered list of raw system calls.
 //!
 //! This is the only description of it. A cold worker runs the list with [`Steps::run`]. A fork
-//! server receives the same list as JSON, and `fork_server.py` only interprets it.
+//! server receives the same list as a table, which [`super::fork_worker`] runs.
 
 use std::fmt::Display;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -14,7 +14,6 @@ use libc::c_long;
 use nix::sys::resource::Resource;
 use rustix::io::Errno;
 use rustix::thread::{CapabilitySet, capability_is_in_bounding_set};
-use serde::{Serialize, Serializer};
 
 use self::Argument::{Fd, Int, Pointer};
 use super::check;
@@ -86,18 +85,17 @@ impl<'a> Confinement<'a> {
 }
 
 /// System calls for a single-threaded process to make in order. Only this module can write them.
-#[derive(Default, Serialize)]
+#[derive(Default)]
 #[must_use]
-pub struct Steps<'a>(Vec<SyscallStep<'a>>);
+pub struct Steps<'a>(pub(super) Vec<SyscallStep<'a>>);
 
-#[derive(Serialize)]
-struct SyscallStep<'a> {
-    layer: Layer,
+pub(super) struct SyscallStep<'a> {
+    pub layer: Layer,
     /// Completes "cannot ..." in an error.
-    name: String,
-    /// Whether its failure is an error.
-    required: bool,
-    calls: Vec<Syscall<'a>>,
+    pub name: String,
+    /// Whether its failure is an error. One that may fail has a single call.
+    pub required: bool,
+    pub calls: Vec<Syscall<'a>>,
 }
 
 impl<'a> Steps<'a> {
@@ -175,8 +173,7 @@ static CAPABILITY_COUNT: LazyLock<c_long> = LazyLock::new(|| {
 });
 
 /// A system call's number and its arguments, padded with zeros.
-#[derive(Serialize)]
-struct Syscall<'a>(c_long, [Argument<'a>; 5]);
+pub(super) struct Syscall<'a>(pub c_long, pub [Argument<'a>; 5]);
 
 impl Syscall<'_> {
     fn run(&self) -> io::Result<()> {
@@ -189,12 +186,9 @@ impl Syscall<'_> {
     }
 }
 
-/// In JSON: a number, `{"fd": number}`, or an array.
-#[derive(Clone, Serialize)]
-#[serde(untagged)]
-enum Argument<'a> {
+#[derive(Clone)]
+pub(super) enum Argument<'a> {
     Int(c_long),
-    #[serde(serialize_with = "serialize_fd")]
     Fd(BorrowedFd<'a>),
     /// The address of these words.
     Pointer(Vec<Argument<'a>>),
@@ -214,10 +208,6 @@ impl Argument<'_> {
             }
         }
     }
-}
-
-fn serialize_fd<S: Serializer>(fd: &BorrowedFd<'_>, to: S) -> Result<S::Ok, S::Error> {
-    to.collect_map([("fd", fd.as_raw_fd())])
 }
 
 fn call<const N: usize>(number: c_long, arguments: [Argument<'_>; N]) -> Syscall<'_> {

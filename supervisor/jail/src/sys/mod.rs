@@ -1,6 +1,7 @@
 //! The system calls that have no safe wrapper. All `unsafe` in parlatory is here.
 
 mod confinement;
+pub mod fork_worker;
 
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
