@@ -67,7 +67,10 @@ def _import_all(request: dict[str, Any], supervisor: int) -> None:
         before = len(sys.modules)
         try:
             _import(module["name"], module["lazy"])
-            refusal = initial.fork_hazard() if len(sys.modules) != before else None
+            # The check takes a fork. For the standard library, one at the end is enough.
+            added = {name.partition(".")[0] for name in list(sys.modules)[before:]}
+            is_due = module is request["modules"][-1] or not added <= sys.stdlib_module_names
+            refusal = initial.fork_hazard() if is_due else None
         except BaseException as error:
             refusal = f"its import failed: {type(error).__name__}: {error}"
         if refusal:

@@ -7,6 +7,7 @@ takes no lock, and never reuses a connection whose call did not finish.
 
 from __future__ import annotations
 
+import atexit
 import json
 import os
 import socket
@@ -281,6 +282,14 @@ def _note_blame(
     _earlier_hook(kind, error, trace)
 
 
+def _close_idle() -> None:
+    """With no socket left to finalize, a warm evaluator need not take its interpreter apart."""
+    for idle in list(_idle.values()):
+        while idle:
+            idle.pop().close()
+
+
+atexit.register(_close_idle)
 _earlier_hook = sys.excepthook
 if os.environ.get("AGENTIC_CANDIDATE_SOCKET") == _SOCKET_IN_JAIL:
     sys.excepthook = _note_blame

@@ -16,7 +16,7 @@ import parlatory_attachments
 # What the classes and functions of a test, and of its prompt, have for `__module__`.
 TEST_MODULES = ("__main__", "prompt")
 
-_SOCKET = 3
+_SOCKET = "/broker/candidate.sock"
 _QUOTED = 400
 _SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.ENFILE, errno.EIO)
 _VERDICTS = {
@@ -95,7 +95,8 @@ def show(value: object) -> str:
 
 class Link:
     def __init__(self) -> None:
-        self._socket = _socket.socket(fileno=_SOCKET)
+        self._socket = _socket.socket(_socket.AF_UNIX)
+        self._socket.connect(_SOCKET)
         self._unread = bytearray()
         self.was_used = False
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from parlatory_process import Execution, Files
     from wrap_session import Message
 
-_SOURCE = "/broker-code/.program"
+_SOURCE = "/run-files/.program"
 _LOCK = "/dev/shm/.episode"
 # After this many timeouts, `check` need not wait for more from a program that it made to hang.
 _KNOWN_TO_HANG = 2

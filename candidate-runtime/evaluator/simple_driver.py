@@ -1,7 +1,4 @@
-"""Calls a simple task's `evaluate`, and writes the result files of a task with a contract.
-
-python simple_driver.py DATA [--allow-non-finite]
-"""
+"""Calls a simple task's `evaluate`, and writes the result files of a task with a contract."""
 
 from __future__ import annotations
 
@@ -82,7 +79,3 @@ def _number(value: Any) -> float | None:
 
 def _write(name: str, value: object) -> None:
     (_RESULTS / name).write_text(json.dumps(value, indent=2) + "\n")
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

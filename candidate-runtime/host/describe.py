@@ -61,6 +61,23 @@ def _directories(variable: str) -> list[str]:
     return [entry for entry in entries if os.path.isabs(entry) and os.path.isdir(entry)]
 
 
+def _start_up_files() -> list[str]:
+    """What decides the path, and what would if it existed."""
+    sites = [*site.getsitepackages(), site.getusersitepackages()]
+    places = (sys.prefix, os.path.dirname(sys.executable))
+    files = [*sites, *(os.path.join(place, "pyvenv.cfg") for place in places)]
+    for directory in filter(os.path.isdir, {*sites, *sys.path[1:]}):
+        for name in os.listdir(directory):
+            if name.endswith(".pth") and os.path.isfile(file := os.path.join(directory, name)):
+                with open(file, errors="replace") as lines:
+                    added = [it.strip() for it in lines if not it.startswith(("#", "import"))]
+                files += [file, *(os.path.join(directory, it) for it in added if "\0" not in it)]
+    # Start-up code has imported these.
+    names = [it for it in sys.modules if it.partition(".")[0] not in sys.stdlib_module_names]
+    loaded = (getattr(sys.modules[it], "__file__", None) for it in names if it != "__main__")
+    return files + [it for it in loaded if it]
+
+
 def main() -> None:
     path = [os.path.abspath(entry) for entry in sys.path[1:] if os.path.exists(entry)]
     description = {
@@ -72,12 +89,17 @@ def main() -> None:
         "editable": list(filter(os.path.exists, _editable_packages())),
         "linked": _linked_packages(path),
         "suffixes": all_suffixes(),
-        "libraries": _libraries(),
+        "libraries": (libraries := _libraries()),
         "site_path": _directories("PYTHONPATH"),
         "library_path": _directories("LD_LIBRARY_PATH"),
         "python_home": _directories("PYTHONHOME"),
         "user_base": site.USER_BASE if site.USER_SITE in path else None,
         "packages": _packages(path),
+        "binary": os.readlink("/proc/self/exe"),
+        "depends_on": [
+            *(sys.executable, "/etc/ld.so.cache", *sys.path[1:], *libraries),
+            *(*_editable_packages(), *_start_up_files()),
+        ],
     }
     # Start-up files and wrapper scripts may have printed a part of a line already.
     print("\n" + json.dumps(description))

@@ -64,11 +64,11 @@ impl BatchProgress {
         }
     }
 
-    /// Slurm if it is given, and otherwise this process, with `jobs` runs at a time.
+    /// Slurm if it is given, and otherwise this process.
     pub fn executor<'a, B: SlurmBatch>(
         &mut self,
         slurm: Option<&'a SlurmOptions>,
-        jobs: usize,
+        local: Local,
     ) -> Box<dyn Executor<B> + 'a> {
         self.on_slurm = slurm.is_some();
         match slurm {
@@ -76,7 +76,7 @@ impl BatchProgress {
                 options,
                 notify: Box::new(slurm::notify(self.bar.clone())),
             }),
-            None => Box::new(Local { jobs }),
+            None => Box::new(local),
         }
     }
 

@@ -136,7 +136,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         problems: HashMap::new(),
         failed: None,
     };
-    let executor = reporter.batch.executor(slurm.as_ref(), jobs);
+    let executor = reporter.batch.executor(slurm.as_ref(), runner.host().executor(jobs));
     let report = |done| reporter.report(done, runner.interrupted());
     let ended = batch::run(&samples, &*executor, Order::ByIndex, arguments.resume, report);
     let is_whole = reporter.summarise(samples.count(), samples.problem_count(), &arguments.k)?;

@@ -78,7 +78,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
 
     let runs = TaskBatch::new(task, place(&programs, out).collect(), out, arguments.resume)?;
     let mut reporter = RunReporter::new(&programs, common);
-    let executor = reporter.batch.executor(slurm.as_ref(), jobs);
+    let executor = reporter.batch.executor(slurm.as_ref(), runner.host().executor(jobs));
     let report = |done| reporter.report(done, runner.interrupted());
     let ended = batch::run(&runs, &*executor, Order::AsFinished, arguments.resume, report);
     reporter.batch.end_after(ended)

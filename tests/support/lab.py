@@ -12,6 +12,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import tempfile
 import textwrap
 import time
 from dataclasses import dataclass
@@ -115,6 +116,8 @@ class Lab:
             "PATH": os.environ["PATH"],
             "HOME": str(path),
             "PARLATORY_STORE": str(self.store),
+            # Shared, or every test would compile our Python again.
+            "XDG_CACHE_HOME": f"{tempfile.gettempdir()}/parlatory-test-cache-{uid or os.geteuid()}",
         }
         # A command that goes before the binary, such as one that makes a namespace.
         self.wrapper = []

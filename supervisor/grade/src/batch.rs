@@ -8,7 +8,7 @@ use parlatory_audit::{RunIndex, StoredRun};
 use parlatory_common::{Error, Result, excerpt};
 use parlatory_record::Mode;
 use parlatory_runner::batch::Batch;
-use parlatory_runner::{RunOptions, Runner};
+use parlatory_runner::{RunOptions, Runner, Turn};
 use parlatory_runtime::Interpreter;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -196,8 +196,19 @@ impl Batch for GradeBatch<'_> {
     }
 
     fn run(&self, index: usize) -> Result<Graded> {
+        self.grade(index, None)
+    }
+
+    fn run_in_turn(&self, index: usize, turn: &Turn<'_>) -> Result<Graded> {
+        self.grade(index, Some(turn))
+    }
+}
+
+impl GradeBatch<'_> {
+    fn grade(&self, index: usize, turn: Option<&Turn<'_>>) -> Result<Graded> {
         Ok(self.item(index)?.graded(|problem, source, label| {
-            let finished = self.grader.run(problem, label, source, RunOptions::default())?;
+            let options = RunOptions { turn, ..RunOptions::default() };
+            let finished = self.grader.run(problem, label, source, options)?;
             Grade::of(problem, &finished.record, &finished.results)
         }))
     }

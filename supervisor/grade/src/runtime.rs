@@ -6,10 +6,11 @@ use std::sync::{Arc, LazyLock};
 use parlatory_common::Result;
 use parlatory_jail::{JailSpec, Limits, Tree};
 use parlatory_record::{Runtime, Start};
-use parlatory_runner::{Evaluator, Executable};
+use parlatory_runner::Evaluator;
 use parlatory_runtime::python::{CODEC, Embedded, HELPERS};
 use parlatory_runtime::{
-    CandidateRuntime, Interpreter, Invocation, Launch, PythonRuntime, Server, embed,
+    CandidateRuntime, EvaluatorImports, Interpreter, Invocation, Launch, PythonRuntime, Server,
+    embed,
 };
 
 const EVALUATOR_FILES: [Embedded; 10] = [
@@ -44,7 +45,9 @@ pub fn evaluator() -> Evaluator {
     let mut tree = Tree::default();
     add(&mut tree, &EVALUATOR_FILES, "from grade_driver import main\nmain()\n");
     Evaluator {
-        executable: Executable::WarmPython(EVALUATOR_MODULES),
+        imports: EvaluatorImports { fixed: EVALUATOR_MODULES, sources: None },
+        // So that a test meets the items of a set in the same order in a replay.
+        environment: [("PYTHONHASHSEED".into(), "0".into())].into(),
         arguments: vec![MAIN.into()],
         tree,
         digest: DIGEST.clone(),

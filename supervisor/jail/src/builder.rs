@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -24,14 +24,6 @@ pub struct Builder {
     control: Socket,
     /// What the builder and the fork server print, which explains a failure to start.
     diagnostics: File,
-}
-
-/// What a builder hands over once it has set itself up.
-pub struct BuilderSockets {
-    /// The spec's listening socket, if it names one.
-    pub listener: Option<UnixListener>,
-    /// A socket to the fork server, if there is one. It forks no worker until this is closed.
-    pub fork_server: Option<UnixStream>,
 }
 
 /// It must be adopted, since only a [`Jail`] waits for its processes before it removes their cgroup.
@@ -54,15 +46,12 @@ impl Builder {
         Ok(Self { spec, launcher, control, diagnostics })
     }
 
-    /// Waits until jails can be made.
-    pub fn ready(&self) -> Result<BuilderSockets> {
-        let ready =
+    /// Waits until jails can be made. Gives a socket to the fork server, if there is one, which
+    /// forks no worker until that is closed.
+    pub fn ready(&self) -> Result<Option<UnixStream>> {
+        let mut ready =
             self.control.expect::<()>("the builder").map_err(|e| self.with_diagnostics(e))?;
-        let mut fds = ready.fds.into_iter();
-        Ok(BuilderSockets {
-            listener: self.spec.socket.as_ref().and_then(|_| fds.next().map(Into::into)),
-            fork_server: fds.next().map(Into::into),
-        })
+        Ok(ready.fds.pop().map(Into::into))
     }
 
     /// Asks for a jail, which is made in the background until [`Self::adopt`].
@@ -98,6 +87,11 @@ impl Builder {
             .map_err(|error| self.with_diagnostics(error))
     }
 
+    /// Begins to end it, so that several builders can end at once.
+    pub fn hang_up(&self) {
+        self.control.hang_up();
+    }
+
     fn with_diagnostics(&self, mut error: Error) -> Error {
         let mut printed = [0; 2048];
         if let Ok(length @ 1..) = self.diagnostics.read_at(&mut printed, 0) {
@@ -110,7 +104,7 @@ impl Builder {
 
 impl Drop for Builder {
     fn drop(&mut self) {
-        self.control.hang_up();
+        self.hang_up();
         // The launcher holds the other end until the builder, and so every jail, is gone.
         if self.control.receive::<()>("the builder").is_err() {
             _ = self.launcher.kill();

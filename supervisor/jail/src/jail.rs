@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -36,6 +37,7 @@ pub struct Jail {
     _mounts: OwnedFd,
     enforced: Enforced,
     scratch: Vec<(PathBuf, Arc<OwnedFd>)>,
+    listener: Option<UnixListener>,
     meter: Arc<Meter>,
     watcher: MemoryWatcher,
 }
@@ -94,6 +96,7 @@ impl Jail {
                 "it did not identify itself",
             ));
         };
+        let listener = spec.socket.as_ref().and_then(|_| fds.next_back()).map(Into::into);
         let paths = spec.scratch.iter().map(|scratch| scratch.path.clone());
         let scratch: Vec<_> = paths.zip(fds.map(Arc::new)).collect();
 
@@ -131,6 +134,7 @@ impl Jail {
             _mounts: mounts,
             enforced,
             scratch,
+            listener,
             meter,
             watcher,
         })
@@ -143,6 +147,11 @@ impl Jail {
 
     pub fn meter(&self) -> Arc<Meter> {
         Arc::clone(&self.meter)
+    }
+
+    /// The spec's socket, the first time that it is asked for.
+    pub fn take_listener(&mut self) -> Option<UnixListener> {
+        self.listener.take()
     }
 
     /// Lets the worker run the spec's command, followed by `arguments`. It gets each of the

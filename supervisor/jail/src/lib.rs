@@ -37,7 +37,7 @@ mod spec;
 mod sys;
 mod tree;
 
-pub use builder::{Builder, BuilderSockets, RequestedJail};
+pub use builder::{Builder, RequestedJail};
 pub use enforced::{Enforced, Writable};
 pub use error::{Error, Layer};
 pub use exit::Exit;

@@ -37,7 +37,7 @@ pub struct JailRequest {
 
 /// A jail exists. Descriptors: its worker, its mount namespace, its `/proc`, its list of shared
 /// segments, a `sock_diag` socket, a socket on which init answers any packet with the last pid
-/// that the jail has used, then each scratch directory in the spec's order.
+/// that the jail has used, each scratch directory in the spec's order, then the spec's socket.
 #[derive(Serialize, Deserialize)]
 pub struct Started {
     pub landlock_abi: Option<u32>,

@@ -44,7 +44,7 @@ pub struct JailSpec {
     pub writable_proc: bool,
     /// Whether each jail's own loopback interface is up.
     pub loopback: bool,
-    /// Where the builder makes a listening socket, which the supervisor gets.
+    /// Where each jail has a listening socket, which the supervisor gets. It is alone in its directory.
     pub socket: Option<PathBuf>,
     pub hostname: String,
     pub user: String,
@@ -76,7 +76,7 @@ impl JailSpec {
                 texts += &std::mem::replace(text, text.len().to_string());
             }
         }
-        let parts = serde_json::to_vec(&(rest, mounts, self.tree.creation_times()));
+        let parts = serde_json::to_vec(&(rest, mounts, self.tree.identities()));
         [parts.unwrap_or_default(), texts.into()].concat()
     }
 }

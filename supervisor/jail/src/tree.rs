@@ -1,5 +1,6 @@
 //! The read-only part of a jail's root, as a list of mounts.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 use std::{fs, io};
@@ -92,6 +93,14 @@ impl Tree {
         self.hidden.extend_from_slice(&other.hidden);
     }
 
+    /// The path and the text of each file that was given as text.
+    pub fn files(&self) -> impl Iterator<Item = (&Path, &str)> {
+        self.mounts.iter().filter_map(|mount| match &mount.node {
+            Node::File(text) => Some((mount.path.as_path(), text.as_str())),
+            _ => None,
+        })
+    }
+
     /// Adds the mounts of `other` that this one lacks.
     pub fn add_missing(&mut self, other: &Self) {
         other.mounts.iter().for_each(|it| self.add(&it.path, it.node.clone()));
@@ -123,14 +132,16 @@ impl Tree {
         mounts
     }
 
-    /// When each covered path was made. Replacing a file removes the mount that covers it.
-    pub(crate) fn creation_times(&self) -> Vec<Option<SystemTime>> {
+    /// Which file each source and each covered path is now. A mount goes on showing a source that
+    /// has been replaced, and replacing a covered file removes its cover.
+    pub(crate) fn identities(&self) -> Vec<Option<(u64, u64, Option<SystemTime>)>> {
         let sources = self.mounts.iter().filter_map(|mount| match &mount.node {
             Node::Bind { source, .. } => Some(source),
             _ => None,
         });
-        let covered = sources.flat_map(|source| self.outermost_hidden(source));
-        covered.map(|path| path.metadata().and_then(|file| file.created()).ok()).collect()
+        let paths = sources.flat_map(|source| self.outermost_hidden(source).chain([source]));
+        let identity = |file: fs::Metadata| (file.dev(), file.ino(), file.created().ok());
+        paths.map(|path| path.metadata().map(identity).ok()).collect()
     }
 
     /// The hidden paths in `source` that no other contains. A cover inside a cover would show a name.

@@ -27,7 +27,7 @@ use parlatory_store::{Partition, Program, ResultFile};
 
 use crate::kernel_run::report;
 use crate::recovery::PastRuns;
-use crate::stage::{runtime, to_json, write_program, write_task};
+use crate::stage::{runtime, task_files, to_json, write_program};
 use crate::{KernelRun, Result, Submission, secret};
 
 /// The hidden subcommand that is the evaluator.
@@ -221,11 +221,10 @@ impl KernelRunner {
     fn stage_and_run(&self, spec: &KernelRunSpec<'_>) -> Result<RunResult> {
         let step = "write the job into the store";
         let stage = tempfile::tempdir_in(self.runner.session().path()).step(step)?;
-        let (task, program) = (stage.path().join("task"), stage.path().join("program"));
-        write_task(&task, spec.files, spec.script).step(step)?;
+        let (task, program) = (task_files(spec.files, spec.script), stage.path().join("program"));
         write_program(&program, &spec.submission.bundle).step(step)?;
 
-        let mut evaluator = Evaluator::built_in(&[spec.command], &task, spec.task_digest.clone())?;
+        let mut evaluator = Evaluator::built_in(&[spec.command], task, spec.task_digest.clone())?;
         if spec.script.is_some() {
             evaluator = evaluator.with_python(PYTHON_VARIABLE);
         }

@@ -1,12 +1,10 @@
 //! Runs the kernel evaluator again, on the job that a run's record holds.
 
 use parlatory_audit::replay::{Replay, Replayed};
-use parlatory_common::Step;
 use parlatory_evaluator::job::SUITE_FILE;
 use parlatory_evaluator::script::{DIRECTORY, PYTHON_VARIABLE};
-use parlatory_runner::Evaluator;
+use parlatory_runner::{Evaluator, Files};
 
-use crate::stage::write_task;
 use crate::{EVALUATOR_COMMAND, Result, kernel_runner};
 
 /// More than a store keeps of an evaluator's files.
@@ -14,10 +12,7 @@ const MAX_BYTES: u64 = 64 << 20;
 
 /// Feeds it the recorded replies. The job may be a pack's, and is read only in the jail.
 pub fn replay_evaluator(replay: &Replay<'_>) -> Result<Replayed> {
-    let step = "write the job into the store";
-    let run = replay.run;
-    let stage = replay.stage()?;
-    let task = stage.path().join("task");
+    let (run, mut task) = (replay.run, Files::new());
     let files = run.evaluator_code()?;
     if !files.iter().any(|file| file.path == SUITE_FILE) {
         return Ok(Replayed::impossible(
@@ -35,10 +30,11 @@ pub fn replay_evaluator(replay: &Replay<'_>) -> Result<Replayed> {
             return Ok(Replayed::impossible(why));
         };
         room -= file.bytes;
-        write_task(&task, &[(&file.path, bytes)], None).step(step)?;
+        task.insert(file.path.clone().into(), bytes);
     }
-    let mut evaluator = Evaluator::built_in(&[EVALUATOR_COMMAND], &task, String::new())?;
-    if task.join(DIRECTORY).exists() {
+    let has_script = task.keys().any(|path| path.starts_with(DIRECTORY));
+    let mut evaluator = Evaluator::built_in(&[EVALUATOR_COMMAND], task, String::new())?;
+    if has_script {
         evaluator = evaluator.with_python(PYTHON_VARIABLE);
     }
     replay.evaluator(&evaluator, &kernel_runner::judge, &[])

@@ -1,13 +1,12 @@
 //! The files that the two jails of a kernel run see.
 
-use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::{fs, io};
 
 use parlatory_benchmarks::BenchmarkScript;
 use parlatory_evaluator::script::{DIRECTORY, RUNTIME};
 use parlatory_evaluator_base::Bundle;
+use parlatory_runner::Files;
 use parlatory_runtime::{Interpreter, PythonRuntime, embed};
 use serde::Serialize;
 
@@ -16,35 +15,15 @@ pub const BUNDLE_SOURCE: &str = "src/bundle.py";
 const PROGRAM: &str = include_str!("../../../candidate-runtime/candidate/kernel_program.py");
 
 /// The job's `files` and, if it runs a benchmark's Python, the files that its split may see.
-pub fn write_task(
-    directory: &Path,
-    files: &[(&str, Vec<u8>)],
-    script: Option<&BenchmarkScript>,
-) -> io::Result<()> {
-    let write = |name: &Path, bytes: &[u8]| {
-        let file = directory.join(name);
-        fs::create_dir_all(file.parent().unwrap_or(directory))?;
-        fs::write(&file, bytes)?;
-        // The jail may have a uid of its own, whatever the umask is. The directory above is private.
-        let open = |path: &Path, mode| fs::set_permissions(path, Permissions::from_mode(mode));
-        open(&file, 0o644)?;
-        for parent in name.ancestors().skip(1) {
-            open(&directory.join(parent), 0o755)?;
-        }
-        io::Result::Ok(())
-    };
+pub fn task_files(files: &[(&str, Vec<u8>)], script: Option<&BenchmarkScript>) -> Files {
+    let mut all = Files::new();
     if let Some(script) = script {
-        for (name, text) in RUNTIME {
-            write(Path::new(name), text.as_bytes())?;
-        }
-        for (name, bytes) in &script.files {
-            write(&Path::new(DIRECTORY).join(name), bytes)?;
-        }
+        all.extend(RUNTIME.map(|(name, text)| (name.into(), text.into())));
+        let own = script.files.iter();
+        all.extend(own.map(|(name, bytes)| (Path::new(DIRECTORY).join(name), bytes.to_vec())));
     }
-    for (name, bytes) in files {
-        write(Path::new(name), bytes)?;
-    }
-    Ok(())
+    all.extend(files.iter().map(|(name, bytes)| (name.into(), bytes.to_vec())));
+    all
 }
 
 pub fn to_json(value: &impl Serialize) -> Vec<u8> {

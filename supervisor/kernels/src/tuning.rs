@@ -126,7 +126,7 @@ pub(crate) fn gather<R: Send>(
     progress(0, total);
     batch::run(
         &FromFn(total, work),
-        &Local { jobs },
+        &Local { jobs, overlaps: false },
         Order::ByIndex,
         false,
         |Done { result, .. }| {

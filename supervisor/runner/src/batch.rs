@@ -7,6 +7,8 @@ use std::thread;
 
 use parlatory_common::Result;
 
+use crate::turns::{Turn, Turns};
+
 /// Runs that do not depend on each other, each known by its index.
 pub trait Batch: Sync {
     type Output: Send;
@@ -18,6 +20,12 @@ pub trait Batch: Sync {
 
     /// Runs the item in this process.
     fn run(&self, index: usize) -> Result<Self::Output>;
+
+    /// The same, beside other items. An item that is one run can pass the `turn` on in its options.
+    fn run_in_turn(&self, index: usize, turn: &Turn<'_>) -> Result<Self::Output> {
+        turn.begin()?;
+        self.run(index)
+    }
 }
 
 /// An item that needs nothing more. An error is that item's alone.
@@ -82,27 +90,43 @@ fn by_index<T>(
 /// Makes the runs in this process, `jobs` at a time. Those under way at a break are still reported.
 pub struct Local {
     pub jobs: usize,
+    /// Whether there is room for further runs, which are being prepared or recorded meanwhile.
+    pub overlaps: bool,
 }
 
 impl<B: Batch> Executor<B> for Local {
     fn execute(&self, batch: &B, resume: bool, finish: &mut Finish<'_, B::Output>) -> Result<()> {
         const POISONED: &str = "no other job has panicked";
-        let indices = Mutex::new(0..batch.count());
+        let (indices, turns) = (Mutex::new(0..batch.count()), Turns::new(self.jobs.max(1)));
+        let finish: Box<Finish<'_, B::Output>> = match self.jobs {
+            // A run may be recorded sooner than the one before it.
+            1 => Box::new(by_index(finish)),
+            _ => Box::new(finish),
+        };
         let finish = Mutex::new(finish);
         let next = || indices.lock().expect(POISONED).next();
         let job = || {
             while let Some(index) = next() {
+                let turn = turns.of(index);
+                if !turns.are_brief() && turn.begin().is_err() {
+                    return;
+                }
                 let earlier = resume.then(|| batch.earlier(index).transpose()).flatten();
                 let resumed = matches!(earlier, Some(Ok(_)));
-                let result = earlier.unwrap_or_else(|| batch.run(index));
+                let result = earlier.unwrap_or_else(|| batch.run_in_turn(index, &turn));
+                if turn.begin().is_err() {
+                    return;
+                }
                 let mut finish = finish.lock().expect(POISONED);
                 if finish(Done { index, result, resumed }).is_break() {
                     *indices.lock().expect(POISONED) = 0..0;
+                    turns.stop();
                 }
             }
         };
+        let further = if self.overlaps { self.jobs.div_ceil(2) } else { 0 };
         thread::scope(|scope| {
-            for _ in 1..self.jobs.min(batch.count()) {
+            for _ in 1..batch.count().min(self.jobs + further) {
                 // A host that is out of threads gets fewer jobs.
                 _ = thread::Builder::new().spawn_scoped(scope, job);
             }
@@ -149,7 +173,7 @@ mod tests {
             seen.push((done.result.unwrap(), done.resumed));
             if done.index == last { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         };
-        run(batch, &Local { jobs }, Order::ByIndex, resume, finish).unwrap();
+        run(batch, &Local { jobs, overlaps: true }, Order::ByIndex, resume, finish).unwrap();
         seen
     }
 
@@ -171,6 +195,42 @@ mod tests {
     #[test]
     fn nothing_begins_after_a_break() {
         assert_eq!(reported(&FromFn(5, Ok), 1, false, 1), [(0, false), (1, false)]);
+    }
+
+    #[test]
+    fn items_that_are_prepared_early_still_run_in_order_and_one_at_a_time() {
+        struct Early(Mutex<Vec<usize>>);
+        impl Batch for Early {
+            type Output = usize;
+            fn count(&self) -> usize {
+                200
+            }
+            fn earlier(&self, index: usize) -> Result<Option<usize>> {
+                Ok(index.is_multiple_of(7).then_some(index))
+            }
+            fn run(&self, _: usize) -> Result<usize> {
+                unreachable!("a local batch gives each item a turn")
+            }
+            fn run_in_turn(&self, index: usize, turn: &Turn<'_>) -> Result<usize> {
+                turn.begin()?;
+                for _ in 0..2 {
+                    self.0.lock().unwrap().push(index);
+                    thread::yield_now();
+                }
+                turn.end();
+                thread::yield_now();
+                Ok(index)
+            }
+        }
+        let (batch, mut seen) = (Early(Mutex::default()), Vec::new());
+        let finish = |done: Done<usize>| {
+            seen.push(done.result.unwrap());
+            ControlFlow::Continue(())
+        };
+        run(&batch, &Local { jobs: 1, overlaps: true }, Order::AsFinished, true, finish).unwrap();
+        assert_eq!(seen, Vec::from_iter(0..200));
+        let ran = (0..200).filter(|it| it % 7 != 0).flat_map(|it| [it, it]);
+        assert_eq!(*batch.0.lock().unwrap(), Vec::from_iter(ran));
     }
 
     #[test]

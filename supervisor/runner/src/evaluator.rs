@@ -1,16 +1,16 @@
 //! The trusted side of a run.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parlatory_common::{Result, Step};
-use parlatory_jail::{Access, Tree};
+use parlatory_jail::Tree;
 use parlatory_record::{Fingerprint, digest};
-use parlatory_runtime::Toolchain;
+use parlatory_runtime::{EvaluatorImports, Sources, Toolchain};
 use parlatory_store::EvaluatorFiles;
-use walkdir::WalkDir;
+
+use crate::run_files::{Files, RunFiles};
 
 /// Where it leaves its result files.
 pub const RESULTS_PATH: &str = "/results";
@@ -22,9 +22,12 @@ pub const PROXY_PATH: &str = "/broker-code/candidate_proxy.py";
 pub struct Evaluator {
     pub executable: Executable,
     pub arguments: Vec<String>,
-    /// The standard input of a [`Executable::WarmPython`].
+    /// Its standard input.
     pub input: Vec<u8>,
+    /// Runs that have the same tree and imports share a builder and a fork server.
     pub tree: Tree,
+    pub imports: EvaluatorImports,
+    pub run_files: RunFiles,
     /// Further directories in which it can make files. What `tree` has there stays read-only.
     pub writable: Vec<PathBuf>,
     /// Whether it has the program in its own jail, so that the score is not protected.
@@ -52,40 +55,35 @@ pub struct Evaluator {
 pub enum Executable {
     #[default]
     Python,
-    /// A fork of a server that has imported these modules, and that never sees a run. Runs with
-    /// the same `tree` share the server. Its one connection to the broker is descriptor 3.
-    WarmPython(&'static [&'static str]),
     OurBinary,
     /// It finds the interpreter in this variable.
     OurBinaryWithPython(&'static str),
 }
 
 impl Evaluator {
-    /// Our own binary, run with `arguments`, which sees the canonical `directory` as `/task`.
-    /// The files there are kept with the run.
-    pub fn built_in(arguments: &[&str], directory: &Path, task_digest: String) -> Result<Self> {
-        let step = "read the evaluator's files";
+    /// Our own binary, run with `arguments`, which has these `files` in `/task`. They are kept with
+    /// the run.
+    pub fn built_in(arguments: &[&str], files: Files, task_digest: String) -> Result<Self> {
         let mut code = EvaluatorFiles::default();
-        for entry in WalkDir::new(directory).sort_by_file_name() {
-            let path = entry.step(step)?.into_path();
-            if path.is_file()
-                && let Ok(name) = path.strip_prefix(directory)
-            {
-                code.add(&name.to_string_lossy(), File::open(&path).step(step)?).step(step)?;
-            }
+        for (path, bytes) in &files {
+            code.add_from(&path.to_string_lossy(), bytes.len() as u64, &bytes[..])
+                .step("read the evaluator's files")?;
         }
-        let mut tree = Tree::default();
-        tree.bind(directory, "/task", Access::Owner);
         Ok(Self {
             executable: Executable::OurBinary,
             arguments: arguments.iter().map(|&argument| argument.into()).collect(),
-            tree,
-            private: vec![directory.to_owned()],
+            run_files: RunFiles { at: "/task", files },
             task_digest,
             digest: digest(&code.index()),
             code,
             ..Self::default()
         })
+    }
+
+    /// Lets its fork server import what `entrypoint` will. That and its `code` are in `directory`.
+    pub fn preload_imports_of(&mut self, directory: &Path, entrypoint: &Path) {
+        let files = self.code.paths().map(|path| directory.join(path)).collect();
+        self.imports.sources = Some(Sources { files, entrypoint: directory.join(entrypoint) });
     }
 
     /// Lets a built-in evaluator start the run's interpreter, whose path is in `variable`.

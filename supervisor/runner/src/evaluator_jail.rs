@@ -1,78 +1,69 @@
-//! The evaluator's jail, from a builder of its own or from a server that many runs share.
+//! The evaluator's jail, from a server that many runs may share.
 
-use std::fs::{self, File};
-use std::io;
-use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::sync::Arc;
+use std::thread;
 
 use parlatory_common::{Error, Result, Step};
-use parlatory_jail::{Builder, Cgroups, JailSpec};
-use parlatory_runtime::{Server, ServerPool, trusted_server};
+use parlatory_jail::{Cgroups, JailSpec};
+use parlatory_runtime::{Server, ServerPool, evaluator_server};
+use tempfile::TempDir;
 
-use crate::evaluator::{Evaluator, Executable};
+use crate::evaluator::Evaluator;
 use crate::execution::input_file;
 use crate::log::Log;
 use crate::logged_jail::LoggedJail;
 use crate::spec::RunSpec;
 
-/// It must outlive the jail that it builds.
-pub enum EvaluatorBuilder {
-    Own(Box<Builder>),
-    Shared(Arc<Server>),
+pub struct EvaluatorSetup {
+    pub spec: JailSpec,
+    pub run_files: Option<TempDir>,
 }
 
-impl EvaluatorBuilder {
-    pub fn start(spec: &RunSpec<'_>, jail: JailSpec, pool: Option<&ServerPool>) -> Result<Self> {
-        Ok(match spec.evaluator.executable {
-            Executable::WarmPython(modules) => {
-                let is_cancelled = || spec.options.cancel.is_cancelled();
-                Self::Shared(trusted_server(&jail, modules, pool, &is_cancelled)?)
-            }
-            _ => Self::Own(Builder::spawn(jail)?.into()),
-        })
-    }
-
-    /// The jail, and the socket that it has in view, if any.
-    pub fn build(
+impl EvaluatorSetup {
+    /// Builds the jail on a thread, while this one does `other`. So both roles import at once.
+    pub fn build_beside<T>(
         &self,
+        spec: &RunSpec<'_>,
+        pool: Option<&ServerPool>,
         cgroups: Option<&Cgroups>,
         log: &Log,
-    ) -> Result<(LoggedJail, Option<UnixListener>)> {
-        match self {
-            Self::Own(builder) => {
-                let listener = builder.ready()?.listener;
-                let listener =
-                    listener.ok_or_else(|| Error::host("listen", "no socket was made"))?;
-                Ok((LoggedJail::build(builder, None, cgroups, log)?, Some(listener)))
-            }
-            Self::Shared(server) => {
-                let jailed = LoggedJail::build(&server.builder, None, cgroups, log);
-                Ok((jailed.inspect_err(|_| server.retire())?, None))
-            }
-        }
+        other: impl FnOnce() -> Result<T>,
+    ) -> Result<(Arc<Server>, LoggedJail, T)> {
+        let RunSpec { interpreter, evaluator, policy, .. } = *spec;
+        let (cancel, span) = (&spec.options.cancel, tracing::Span::current());
+        let build = || -> Result<_> {
+            let _span = span.enter();
+            let is_cancelled = || cancel.is_cancelled();
+            let imports = &evaluator.imports;
+            let server =
+                evaluator_server(interpreter, imports, &self.spec, policy, pool, &is_cancelled)?;
+            let entry = self.run_files.as_ref().and_then(|it| it.path().file_name());
+            let jailed = LoggedJail::build(&server.builder, entry.map(Path::new), cgroups, log);
+            Ok((jailed.inspect_err(|_| server.retire())?, server))
+        };
+        thread::scope(|scope| {
+            let building =
+                thread::Builder::new().name("evaluator".into()).spawn_scoped(scope, build);
+            let building = building.step("start a thread for a run's jails")?;
+            let other = other();
+            let built = building.join().expect("building a jail does not panic")?;
+            let other = other?;
+            Ok((built.1, built.0, other))
+        })
     }
 }
 
-/// Starts an evaluator whose jail has no socket. Gives a listener on which its connection waits.
-///
-/// The socket's name exists only for a moment, in the private `directory`.
-pub fn release_connected(
-    jailed: &LoggedJail,
-    evaluator: &Evaluator,
-    directory: &Path,
-) -> Result<UnixListener> {
-    let connect = || -> io::Result<_> {
-        // The directory's own path may be too long for an address.
-        let directory = File::open(directory)?;
-        let path = format!("/proc/self/fd/{}/{}", directory.as_raw_fd(), uuid::Uuid::new_v4());
-        let listener = UnixListener::bind(&path)?;
-        let connection = UnixStream::connect(&path);
-        fs::remove_file(&path)?;
-        Ok((listener, connection?, input_file(&evaluator.input)?))
-    };
-    let (listener, connection, input) = connect().step("connect the evaluator to the broker")?;
-    jailed.jail.release(&evaluator.arguments, &[(0, input.as_fd()), (3, connection.as_fd())])?;
-    Ok(listener)
+/// The socket on which the evaluator will connect.
+pub fn listener(jailed: &mut LoggedJail) -> Result<UnixListener> {
+    jailed.jail.take_listener().ok_or_else(|| Error::host("listen", "no socket was made"))
+}
+
+pub fn release(jailed: &LoggedJail, evaluator: &Evaluator) -> Result<()> {
+    let input = (!evaluator.input.is_empty()).then(|| input_file(&evaluator.input));
+    let input = input.transpose().step("write the evaluator's input")?;
+    let input = input.as_ref().map(|file| (0, file.as_fd()));
+    Ok(jailed.jail.release(&evaluator.arguments, input.as_slice())?)
 }

@@ -10,6 +10,7 @@ use parlatory_record::{Compute, Policy};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::base::JailBase;
+use crate::batch::Local;
 use crate::gpu;
 use crate::processes::ProcessAllowance;
 
@@ -93,6 +94,12 @@ impl Host {
         self.process_share.store(share, Ordering::Relaxed);
         let wanted = self.policy.evaluator.processes.max(self.policy.candidate.processes);
         Ok((share < wanted.into()).then_some(share))
+    }
+
+    /// The executor for `jobs` runs at a time.
+    pub fn executor(&self, jobs: usize) -> Local {
+        let overlaps = self.allowance.is_none_or(|it| it.allows_overlap(jobs.max(1) as u64));
+        Local { jobs, overlaps }
     }
 
     pub(super) fn process_share(&self) -> u64 {

@@ -9,19 +9,19 @@ use parlatory_jail::{Access, JailSpec, Scratch};
 use parlatory_record::policy::{RolePolicy, Space};
 use parlatory_record::{Compute, Granted, Policy, Roles};
 use parlatory_runtime::python::{self, Embedded};
-use parlatory_runtime::{CODE_DIRECTORY, CandidateRuntime, PythonRuntime, embed};
-use parlatory_store::Snapshot;
+use parlatory_runtime::{CODE_DIRECTORY, CandidateRuntime, embed};
+use parlatory_store::{Snapshot, StoreSession};
 
 use crate::evaluator::{Executable, PROXY_PATH, RESULTS_PATH};
 use crate::gpu::{Gpus, Lease};
 use crate::host::Host;
+use crate::run_files;
 use crate::spec::RunSpec;
 
 const PROXY: Embedded = embed!("evaluator", "candidate_proxy.py");
 const PROXY_BLAME: Embedded = embed!("evaluator", "proxy_blame.py");
 const PROCESS: Embedded = embed!("evaluator", "parlatory_process.py");
 const SOCKET: &str = "/broker/candidate.sock";
-const SOURCE: &str = "/broker-code/.program";
 pub const WORKSPACE: &str = "/workspace";
 pub const PROGRAM: &str = "/program";
 
@@ -55,14 +55,15 @@ const THREAD_VARIABLES: [&str; 9] = [
     "PYTHON_CPU_COUNT",
 ];
 
-/// `hidden` adds canonical paths to the run's own. The candidate's spec serves any of the
-/// `snapshots`, so that the runs of a batch can share a builder.
+/// `hidden` adds canonical paths to the run's own. Each spec serves any of the `session`'s snapshots
+/// or run files, so that the runs of a batch can share builders.
 pub fn both(
     host: &Host,
     spec: &RunSpec<'_>,
-    snapshots: &Path,
+    session: &StoreSession,
     hidden: &[&Path],
     lease: &Lease,
+    is_warm: bool,
 ) -> Result<(Roles<JailSpec>, Roles<Granted>)> {
     let binary = env::current_exe().step("find our own binary")?;
     let mut hidden: Vec<PathBuf> = hidden.iter().map(Into::into).collect();
@@ -71,7 +72,10 @@ pub fn both(
     let candidates = &spec.inputs.hidden;
 
     let mut evaluator = RoleJail::new(host, policy, &policy.evaluator, "evaluator", compute);
-    evaluator.add_evaluator(spec, &binary, &hidden);
+    evaluator.add_evaluator(spec, &binary, &hidden, is_warm);
+    if run_files::has_any(spec) {
+        evaluator.add_entries(&session.run_files(), spec.evaluator.run_files.at);
+    }
     let unseen = [&hidden[..], &candidates.evaluator].concat();
     let evaluator = evaluator.finish(&unseen, &lease.evaluator)?;
 
@@ -79,8 +83,8 @@ pub fn both(
     hidden.extend_from_slice(&spec.evaluator.private);
     let mut candidate = RoleJail::new(host, policy, &policy.candidate, "candidate", compute);
     spec.runtime.install(&mut candidate.jail, &hidden);
-    candidate.jail.tree.bind(snapshots, PROGRAM, Access::Public);
-    candidate.jail.programs_dir = Some(PROGRAM.into());
+    spec.interpreter.add_bytecode(&mut candidate.jail.tree);
+    candidate.add_entries(&session.snapshots(), PROGRAM);
     hidden.extend_from_slice(&candidates.candidate);
     let candidate = candidate.finish(&hidden, &lease.candidate)?;
 
@@ -141,16 +145,21 @@ impl<'a> RoleJail<'a> {
         Self { host, role, jail }
     }
 
-    fn add_evaluator(&mut self, spec: &RunSpec<'_>, binary: &Path, hidden: &[PathBuf]) {
+    /// Each jail sees one entry of the host's `directory` as `at`.
+    fn add_entries(&mut self, directory: &Path, at: &str) {
+        self.jail.tree.bind(directory, at, Access::Public);
+        self.jail.programs_dir = Some(at.into());
+    }
+
+    fn add_evaluator(
+        &mut self,
+        spec: &RunSpec<'_>,
+        binary: &Path,
+        hidden: &[PathBuf],
+        is_warm: bool,
+    ) {
         let (jail, evaluator) = (&mut self.jail, spec.evaluator);
         jail.scratch.push(scratch(RESULTS_PATH, RESULTS_SPACE, jail.limits.memory_bytes));
-        if let Executable::WarmPython(_) = evaluator.executable {
-            PythonRuntime::new(spec.interpreter).install(jail, hidden);
-            jail.tree.file(Path::new(python::HELPERS).join(PROCESS.0), PROCESS.1);
-            jail.tree.extend(&evaluator.tree);
-            jail.environment.extend(evaluator.environment.clone());
-            return;
-        }
         for toolchain in &evaluator.toolchains {
             toolchain.install(jail, hidden);
         }
@@ -164,18 +173,22 @@ impl<'a> RoleJail<'a> {
             jail.tree.file(PROXY_PATH, PROXY.1);
             jail.tree.file(Path::new(CODE_DIRECTORY).join(PROXY_BLAME.0), PROXY_BLAME.1);
             jail.tree.file(Path::new(python::HELPERS).join(PROCESS.0), PROCESS.1);
-            python::install(spec.interpreter, jail, "/task/.venv", hidden)
+            let python = python::install(spec.interpreter, jail, "/task/.venv", hidden);
+            if is_warm {
+                python::add_fork_server(jail, &python);
+            }
+            python
         } else {
             let path = format!("{CODE_DIRECTORY}/parlatory");
             jail.tree.bind(binary, &path, Access::Owner);
             path
         };
-        jail.command = [vec![executable], evaluator.arguments.clone()].concat();
+        jail.command = vec![executable];
         jail.tree.extend(&evaluator.tree);
+        spec.interpreter.add_bytecode(&mut jail.tree);
         if evaluator.reads_source {
-            let Snapshot { directory, entrypoint, .. } = spec.snapshot;
-            jail.tree.bind(directory.path().join(entrypoint), SOURCE, Access::Owner);
-            let language = spec.policy.languages().of_entrypoint(entrypoint).to_owned();
+            let language =
+                spec.policy.languages().of_entrypoint(&spec.snapshot.entrypoint).to_owned();
             jail.environment.insert("PARLATORY_LANGUAGE".into(), language);
         }
         for path in &evaluator.writable {

@@ -3,7 +3,6 @@
 use std::cell::Cell;
 use std::io;
 use std::ops::ControlFlow;
-use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -15,7 +14,7 @@ use parlatory_broker::{
 use parlatory_common::{Result, Step};
 use parlatory_jail::{Cgroups, Ending, Enforced, JailSpec};
 use parlatory_record::{EpisodeUsed, Roles, Start, Used, withholds};
-use parlatory_runtime::{Launch, ServerPool};
+use parlatory_runtime::{Launch, Server, ServerPool};
 use parlatory_store::Snapshot;
 use tokio::sync::Notify;
 use tracing::field::display;
@@ -24,7 +23,7 @@ use tracing::{debug, trace};
 
 use crate::clocks::RunClock;
 use crate::episodes::Episodes;
-use crate::evaluator_jail::{EvaluatorBuilder, release_connected};
+use crate::evaluator_jail::{self, EvaluatorSetup};
 use crate::gpu::Lease;
 use crate::jail_specs;
 use crate::log::Log;
@@ -35,8 +34,9 @@ use crate::spec::{Observer, RunSpec};
 /// Both roles, confined and checked, with none of their code started.
 pub struct Jails {
     evaluator: LoggedJail,
-    listener: Option<UnixListener>,
-    builder: EvaluatorBuilder,
+    /// After the evaluator's jail, which needs both.
+    _server: Arc<Server>,
+    _setup: EvaluatorSetup,
     episodes: Episodes,
     /// After the episodes, which mount it.
     _program: Snapshot,
@@ -64,43 +64,46 @@ impl Jails {
     pub fn build(
         spec: &RunSpec<'_>,
         program: Snapshot,
-        jails: Roles<JailSpec>,
+        (setup, candidate): (EvaluatorSetup, JailSpec),
         cgroups: Option<Arc<Cgroups>>,
         pools: Option<&Roles<ServerPool>>,
         logs: &Roles<Log>,
         lease: Lease,
     ) -> Result<Self> {
-        // Each side sets itself up while we wait for the other.
-        let builder =
-            EvaluatorBuilder::start(spec, jails.evaluator, pools.map(|it| &it.evaluator))?;
         let pool = pools.map(|it| &it.candidate);
-        let (server, start) = spec.runtime.start(&Launch {
-            jail: &jails.candidate,
-            directory: program.directory.path(),
-            entrypoint: &program.entrypoint,
-            policy: spec.policy,
-            limits: spec.limits(),
-            pool,
-            is_cancelled: &|| spec.options.cancel.is_cancelled(),
-        })?;
-        let entry = program.directory.path().file_name().map(Into::into);
-        let episodes = match &spec.resets {
-            Resets::Declared(seeds) => seeds.len() as u64,
-            Resets::Open { limit } => *limit,
+        let candidates = || {
+            let (server, start) = spec.runtime.start(&Launch {
+                jail: &candidate,
+                directory: program.directory.path(),
+                entrypoint: &program.entrypoint,
+                policy: spec.policy,
+                limits: spec.limits(),
+                preload_only_with: spec.options.preload_only_with,
+                pool,
+                is_cancelled: &|| spec.options.cancel.is_cancelled(),
+            })?;
+            let entry = program.directory.path().file_name().map(Into::into);
+            let episodes = match &spec.resets {
+                Resets::Declared(seeds) => seeds.len() as u64,
+                Resets::Open { limit } => *limit,
+            };
+            let expected = pool.map(|_| spec.options.candidate_jails.unwrap_or(episodes));
+            let prefetcher =
+                JailPrefetcher::start(server, entry, cgroups.clone(), &logs.candidate, expected)?;
+            let entrypoint = jail_specs::entrypoint_in_jail(&program);
+            let invocation = spec.runtime.invocation(&entrypoint, &candidate.limits);
+            let has_gpu = spec.compute.candidate_gpus > 0;
+            let mut episodes = Episodes::new(prefetcher, invocation, has_gpu);
+            Ok((episodes.prepare()?, episodes, start))
         };
-        let expected = pool.map(|_| spec.options.candidate_jails.unwrap_or(episodes));
-        let prefetcher =
-            JailPrefetcher::start(server, entry, cgroups.clone(), &logs.candidate, expected)?;
-        let entrypoint = jail_specs::entrypoint_in_jail(&program);
-        let invocation = spec.runtime.invocation(&entrypoint, &jails.candidate.limits);
-        let has_gpu = spec.compute.candidate_gpus > 0;
-        let mut episodes = Episodes::new(prefetcher, invocation, has_gpu);
-        let (evaluator, listener) = builder.build(cgroups.as_deref(), &logs.evaluator)?;
+        let pool = pools.map(|it| &it.evaluator);
+        let (server, evaluator, (candidate, episodes, start)) =
+            setup.build_beside(spec, pool, cgroups.as_deref(), &logs.evaluator, candidates)?;
         Ok(Self {
-            listener,
             evaluator,
-            builder,
-            candidate: episodes.prepare()?,
+            _server: server,
+            _setup: setup,
+            candidate,
             episodes,
             _program: program,
             start,
@@ -146,16 +149,11 @@ impl Jails {
         let runtime = runtime.enable_all().build().step(step)?;
         let _inside = runtime.enter();
         let cancelled = spec.options.cancel.cancelled()?;
-        let listener = match self.listener {
-            Some(listener) => listener,
-            None => release_connected(&self.evaluator, spec.evaluator, spill)?,
-        };
+        let listener = evaluator_jail::listener(&mut self.evaluator)?;
         listener.set_nonblocking(true).step(step)?;
         let listener = tokio::net::UnixListener::from_std(listener).step(step)?;
 
-        if let EvaluatorBuilder::Own(_) = self.builder {
-            self.evaluator.jail.release(&[], &[])?;
-        }
+        evaluator_jail::release(&self.evaluator, spec.evaluator)?;
         let candidate = [&self.episodes.clock, &self.episodes.execution_clock].map(Rc::clone);
         let clock = RunClock::new(self.evaluator.jail.meter(), candidate);
         let watch = Stopwatch::start(Rc::new(clock));
@@ -194,6 +192,10 @@ impl Jails {
         };
         let ending = self.evaluator.end();
         debug!(?ending, "the evaluator has ended");
+        // An interruption must be reported before another run begins.
+        if let Some(turn) = spec.options.turn.filter(|_| !spec.options.cancel.is_cancelled()) {
+            turn.end();
+        }
         Ok(Ended {
             summary,
             store_wait: Duration::ZERO,

@@ -9,8 +9,10 @@ use rustix::process::{Resource, getrlimit, getuid};
 
 /// For the supervisor, and for whatever else the user starts meanwhile.
 const RESERVE: u64 = 8;
-/// The supervisor's threads for one run, with its builders, inits, fork server and spare workers.
-const PER_RUN: u64 = 28;
+/// The supervisor's threads for one run, with its builders, inits, fork servers and spare workers.
+const PER_RUN: u64 = 30;
+/// With this many for each job, some are set aside for runs that are being prepared or recorded.
+const AMPLE: u64 = 1024;
 /// With fewer, a program could not even start a child.
 const MIN_SHARE: u64 = 4;
 /// The default number of jobs leaves each jail this many.
@@ -41,9 +43,14 @@ impl ProcessAllowance {
         self.free / (PER_RUN + 2 * FAIR_SHARE)
     }
 
+    pub fn allows_overlap(self, jobs: u64) -> bool {
+        self.free / jobs >= AMPLE
+    }
+
     /// How many processes and threads each jail of `jobs` runs may have.
     pub fn share(self, jobs: u64) -> Result<u64> {
-        match (self.free / jobs).saturating_sub(PER_RUN) / 2 {
+        let runs = 1 + u64::from(self.allows_overlap(jobs));
+        match (self.free / jobs).saturating_sub(runs * PER_RUN) / 2 {
             share @ MIN_SHARE.. => Ok(share),
             _ => Err(Error::host(
                 format_args!("make {jobs} run(s) at once"),

@@ -22,13 +22,15 @@ use crate::build::{BuildError, BuildSpec, Builds};
 use crate::echo::{Echo, Follower};
 use crate::episodes::Episodes;
 use crate::evaluator::Executable;
+use crate::evaluator_jail::EvaluatorSetup;
 use crate::gpu::Lease;
 use crate::host::Host;
 use crate::inputs::Inputs;
 use crate::jails::Jails;
 use crate::log::Log;
 use crate::spec::RunSpec;
-use crate::{jail_specs, outputs, verdict};
+use crate::turns::Turn;
+use crate::{jail_specs, outputs, run_files, verdict};
 
 /// Makes runs on a host, into a store. Any number of threads may use it, for any number of runs.
 pub struct Runner {
@@ -60,6 +62,15 @@ pub struct RunResult {
 impl From<Record> for RunResult {
     fn from(record: Record) -> Self {
         Self { record, results: Vec::new(), host_error: None, evaluator_error: None }
+    }
+}
+
+impl Drop for Runner {
+    /// Each server's end waits for the kernel, and so does closing the database.
+    fn drop(&mut self) {
+        self.servers.evaluator.hang_up();
+        self.servers.candidate.hang_up();
+        self.session.close_connections();
     }
 }
 
@@ -123,12 +134,24 @@ impl Runner {
         let run_id = uuid::Uuid::new_v4().simple().to_string();
         let _span = info_span!("run", id = %&run_id[..10]).entered();
         info!(task = ?spec.task, program = ?spec.program, plane = %spec.plane, mode = %spec.mode, "starting");
+        let wait_for_turn = || spec.options.turn.map_or(Ok(false), Turn::begin);
+        if !self.may_prepare_early(spec) {
+            wait_for_turn()?;
+        }
         let (directory, log_files) = self.make_directory(spec, &run_id)?;
         let logs = self.logs(spec, log_files)?;
 
         let path = directory.as_ref().map(RunDirectory::path);
         let mut header = header(spec, run_id, path.unwrap_or(Path::new("")));
         let jails = self.prepare(spec, path, &logs, &mut header);
+        match wait_for_turn() {
+            Ok(true) => header.started_at = Timestamp::now(),
+            Ok(false) => {}
+            Err(stopped) => {
+                directory.into_iter().for_each(RunDirectory::abandon);
+                return Err(stopped);
+            }
+        }
         // Up to here, an attempt has cost nothing.
         let is_ready = matches!(jails, Ok(Ok(_))) && !spec.options.cancel.is_cancelled();
         if spec.attempt().is_some() && !is_ready {
@@ -216,6 +239,12 @@ impl Runner {
         decided.map(|_| record)
     }
 
+    /// A build or a GPU would be taken from the runs under way, and `out` may hold an earlier run.
+    fn may_prepare_early(&self, spec: &RunSpec<'_>) -> bool {
+        let has_gpus = spec.compute.evaluator_gpus > 0 || spec.compute.candidate_gpus > 0;
+        !(self.cold || has_gpus || spec.options.out.is_some() || spec.runtime.toolchain().is_some())
+    }
+
     fn make_directory(
         &self,
         spec: &RunSpec<'_>,
@@ -295,10 +324,12 @@ impl Runner {
         let lease = Lease::take(spec, &self.home)?;
         // A wait for GPUs is no part of the run.
         header.started_at = Timestamp::now();
+        let pool = (!self.cold && !spec.options.cold).then_some(&self.servers);
         let specs;
         (specs, header.granted) =
-            jail_specs::both(&self.host, spec, &self.session.snapshots(), &hidden, &lease)?;
-        let pool = (!self.cold && !spec.options.cold).then_some(&self.servers);
+            jail_specs::both(&self.host, spec, &self.session, &hidden, &lease, pool.is_some())?;
+        let run_files = run_files::stage(spec, &self.session)?;
+        let specs = (EvaluatorSetup { spec: specs.evaluator, run_files }, specs.candidate);
         let jails = Jails::build(spec, program, specs, self.host.cgroups()?, pool, logs, lease)?;
         header.enforced = jails.enforced();
         header.start = jails.start.clone();
@@ -340,7 +371,7 @@ fn header(spec: &RunSpec<'_>, run_id: String, directory: &Path) -> Header {
     let RunSpec { evaluator, interpreter, snapshot, policy, .. } = *spec;
     let (held_out, whole_policy) = (spec.options.held_out, Payload::of(&policy.whole()));
     let evaluator_runtime = match evaluator.executable {
-        Executable::Python | Executable::WarmPython(_) => interpreter.runtime(),
+        Executable::Python => interpreter.runtime(),
         _ => {
             Runtime { language: "built_in".into(), toolchain: None, build: None, build_error: None }
         }

@@ -10,13 +10,14 @@ use parlatory_broker::{Call, Resets};
 use parlatory_record::{
     Attempt, Blame, Compute, Conditions, Kind, Mode, Plane, Policy, RunLimits, Selection, Sketch,
 };
-use parlatory_runtime::{CandidateRuntime, Interpreter};
+use parlatory_runtime::{CandidateRuntime, Interpreter, Sources};
 use parlatory_store::results::Results;
 use parlatory_store::{ResultFile, Snapshot};
 
 use crate::cancel::Cancel;
 use crate::evaluator::Evaluator;
 use crate::inputs::Inputs;
+use crate::turns::Turn;
 
 /// One evaluator on one program.
 pub struct RunSpec<'a> {
@@ -64,6 +65,10 @@ pub struct RunOptions<'a> {
     pub held_out: Option<&'a HeldOut>,
     /// Whether nothing is preloaded, built ahead, or shared with other runs.
     pub cold: bool,
+    /// An evaluator, if only what that imports too may be preloaded for the program.
+    pub preload_only_with: Option<&'a Sources>,
+    /// Its place in a batch. It builds its jails before its turn, and is recorded after it.
+    pub turn: Option<&'a Turn<'a>>,
     pub observer: Option<&'a Observer<'a>>,
     pub cancel: Cancel,
 }

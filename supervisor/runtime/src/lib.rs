@@ -3,6 +3,8 @@
 //! The runner knows a candidate's language only as a [`CandidateRuntime`]. [`PythonRuntime`] starts
 //! each episode from a fork server. A [`Toolchain`] serves any row of the table of languages.
 
+mod bytecode;
+mod cache;
 mod interpreter;
 pub mod python;
 pub mod tokens;
@@ -18,7 +20,7 @@ use parlatory_jail::{JailSpec, Limits};
 use parlatory_record::{Policy, RunLimits, Runtime, Start};
 pub use python::PythonRuntime;
 pub use toolchain::Toolchain;
-pub use warm::{Server, ServerPool, trusted_server};
+pub use warm::{EvaluatorImports, Server, ServerPool, Sources, evaluator_server};
 
 /// Where our own code is, in either jail.
 pub const CODE_DIRECTORY: &str = "/broker-code";
@@ -65,6 +67,8 @@ pub struct Launch<'a> {
     pub entrypoint: &'a Path,
     pub policy: &'a Policy,
     pub limits: RunLimits,
+    /// If given, only what this evaluator imports too is preloaded.
+    pub preload_only_with: Option<&'a Sources>,
     /// The servers of earlier runs. `None` if nothing may be preloaded or shared.
     pub pool: Option<&'a ServerPool>,
     /// Ask it during any long wait.

@@ -36,6 +36,8 @@ pub const HELPERS: &str = "/helper-code";
 
 const ARRAYS: Embedded = embed!("shared", "parlatory_arrays.py");
 const ATTACHMENTS: Embedded = embed!("shared", "parlatory_attachments.py");
+/// Those two, as modules.
+pub(crate) const FOR_BOTH_ROLES: [&str; 2] = ["parlatory_arrays", "parlatory_attachments"];
 /// `wrap_codec`, which carries Python values between the jails, and what else both sides of
 /// `wrap_adapter` need.
 pub const CODEC: [Embedded; 10] = [
@@ -93,8 +95,8 @@ impl<'a> PythonRuntime<'a> {
     /// As `start`, with these modules preloaded in place of those of the standard library that the
     /// program imports.
     pub fn start_with(&self, fixed: &[&str], launch: &Launch<'_>) -> Result<(Arc<Server>, Start)> {
-        let files = self.libraries.iter().chain([&ARRAYS, &ATTACHMENTS]);
-        let provided: Vec<_> = files.filter_map(|(name, _)| name.strip_suffix(".py")).collect();
+        let libraries = self.libraries.iter().filter_map(|(name, _)| name.strip_suffix(".py"));
+        let provided: Vec<_> = libraries.chain(FOR_BOTH_ROLES).collect();
         warm::server(self.interpreter, &provided, fixed, launch)
     }
 
@@ -112,10 +114,9 @@ impl CandidateRuntime for PythonRuntime<'_> {
     fn install(&self, jail: &mut JailSpec, hidden: &[PathBuf]) {
         let python = install(self.interpreter, jail, VENV_MOUNT, hidden);
         add_files(jail, HELPERS, &[FROZEN_CANDIDATE]);
-        add_files(jail, CODE_DIRECTORY, &WORKER_FILES);
         add_files(jail, CODE_DIRECTORY, &ADAPTER);
         add_files(jail, CODE_DIRECTORY, self.libraries);
-        jail.fork_server = Some([vec![python.clone()], unbuffered(FORK_SERVER)].concat());
+        add_fork_server(jail, &python);
         jail.command = vec![python];
         // A whole process buffers its output as usual. A worker sets this for its children.
         jail.environment.remove("PYTHONUNBUFFERED");
@@ -154,6 +155,24 @@ pub fn install(
         *path = format!("{}:{path}", bin.display());
     }
     exposed.executable.display().to_string()
+}
+
+/// Makes each of the jail's processes a fork of one `python`.
+pub fn add_fork_server(jail: &mut JailSpec, python: &str) {
+    add_files(jail, CODE_DIRECTORY, &WORKER_FILES);
+    jail.fork_server = Some([vec![python.into()], unbuffered(FORK_SERVER)].concat());
+}
+
+/// Adds a script that calls `main` of one of our modules with its arguments, and returns its path.
+/// Unlike a script, the module can be compiled and imported in advance.
+pub fn add_main(tree: &mut Tree, module: &str) -> String {
+    let path = format!("{CODE_DIRECTORY}/main/run.py");
+    let text = format!(
+        "import sys\nif __name__ == '__main__':\n    sys.path[0] = '{CODE_DIRECTORY}'\n    \
+         __import__('{module}').main(*sys.argv[1:])\n"
+    );
+    tree.file(&path, text);
+    path
 }
 
 /// Gives an evaluator `wrap_session`, through which it uses the program's objects.

@@ -28,7 +28,17 @@ pub struct EvaluatorFiles {
 
 impl EvaluatorFiles {
     /// Adds the task's file `path`, and returns its hash.
-    pub fn add(&mut self, path: &str, mut file: File) -> io::Result<blake3::Hash> {
+    pub fn add(&mut self, path: &str, file: File) -> io::Result<blake3::Hash> {
+        self.add_from(path, file.metadata()?.len(), file)
+    }
+
+    /// The same, for the `length` bytes of any reader.
+    pub fn add_from(
+        &mut self,
+        path: &str,
+        length: u64,
+        mut file: impl Read,
+    ) -> io::Result<blake3::Hash> {
         let is_source = Path::new(path).extension() == Some(OsStr::new("py"))
             || ["task_contract.json", "task.md"].contains(&path);
         let (used, room) = if is_source {
@@ -37,8 +47,8 @@ impl EvaluatorFiles {
             (&mut self.other_bytes, OTHER_BYTES)
         };
         let mut bytes = Vec::new();
-        if file.metadata()?.len() <= room - *used && !is_secret(path) {
-            (&file).take(room - *used).read_to_end(&mut bytes)?;
+        if length <= room - *used && !is_secret(path) {
+            file.by_ref().take(room - *used).read_to_end(&mut bytes)?;
         }
         let mut hasher = blake3::Hasher::new();
         let hash = hasher.update(&bytes).update_reader(&mut file)?.finalize();
@@ -59,6 +69,10 @@ impl EvaluatorFiles {
     pub fn add_bytes(&mut self, path: &str, bytes: &[u8], kept: bool) {
         self.index.insert(path.to_owned(), Payload { kept, ..Payload::of(bytes) });
         self.contents.extend(kept.then(|| bytes.to_vec()));
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.index.keys().map(String::as_str)
     }
 
     /// The paths that only one side has, or that differ in content.

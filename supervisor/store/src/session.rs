@@ -21,6 +21,7 @@ const RUNNING: &str = "running";
 const PREFIX: &str = "parlatory-supervisor-";
 const LOCK: &str = "lock";
 const SNAPSHOTS: &str = "snapshots";
+const RUN_FILES: &str = "run-files";
 
 pub struct StoreSession {
     pub store: Store,
@@ -34,7 +35,7 @@ pub struct StoreSession {
     directory: TempDir,
 }
 
-/// What the compact runs of a session share.
+/// What a session's runs on the search plane share.
 #[derive(Default)]
 pub(crate) struct SharedWriters {
     /// Connections to the search partition. Closing the last one would cost a checkpoint.
@@ -71,10 +72,11 @@ impl StoreSession {
         let lock = private_file(&directory.path().join(LOCK)).step(step)?;
         lock.lock().step(step)?;
         // A jail may have a uid of its own. The directory above is private.
-        let snapshots = directory.path().join(SNAPSHOTS);
-        fs::create_dir(&snapshots)
-            .and_then(|()| fs::set_permissions(&snapshots, Permissions::from_mode(0o711)))
-            .step(step)?;
+        for path in [SNAPSHOTS, RUN_FILES].map(|name| directory.path().join(name)) {
+            fs::create_dir(&path)
+                .and_then(|()| fs::set_permissions(&path, Permissions::from_mode(0o711)))
+                .step(step)?;
+        }
         Ok(Self {
             store,
             keys,
@@ -86,6 +88,11 @@ impl StoreSession {
         })
     }
 
+    /// Closes the connections that its runs have left for later ones.
+    pub fn close_connections(&self) {
+        _ = self.writers.idle.lock().map(|mut idle| idle.clear());
+    }
+
     /// A directory for temporary files, which the next command removes if we are killed.
     pub fn path(&self) -> &Path {
         self.directory.path()
@@ -94,6 +101,11 @@ impl StoreSession {
     /// Holds the programs that are being run, each under a random name.
     pub fn snapshots(&self) -> PathBuf {
         self.path().join(SNAPSHOTS)
+    }
+
+    /// Holds a directory for each evaluator that has files of its own run.
+    pub fn run_files(&self) -> PathBuf {
+        self.path().join(RUN_FILES)
     }
 
     /// Copies a program into the session, and from there into the store, under its digest.

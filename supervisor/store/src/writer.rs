@@ -70,8 +70,7 @@ impl ChainWriter {
         source: Option<&[u8]>,
         budget: PayloadBudget,
     ) -> Result<Self> {
-        let is_shared = header.is_compact() && partition == Partition::Search;
-        let shared = is_shared.then(|| Arc::clone(&session.writers));
+        let shared = (partition == Partition::Search).then(|| Arc::clone(&session.writers));
         let idle = shared.as_ref().and_then(|it| lock(&it.idle).pop());
         let database = idle.map_or_else(|| session.store.connect(partition), Ok)?;
         let withheld = parlatory_record::withholds(header.plane, header.mode);
@@ -276,7 +275,7 @@ impl OpenChain {
         Ok(record)
     }
 
-    /// SQLite would sync its write-ahead log while it holds the write lock. A compact run syncs it
+    /// SQLite would sync its write-ahead log while it holds the write lock. A search run syncs it
     /// afterwards, so that others write meanwhile and the kernel can join their syncs.
     fn log_to_sync(&self) -> Option<PathBuf> {
         self.shared.as_ref()?;

@@ -46,8 +46,6 @@ pub(super) const STAND_INS: &str = "/stand-in";
 const COPIES: &str = "/evaluator-copies";
 const SETTINGS: &str = ".wrap.json";
 const SOURCE: &str = ".program";
-/// Lets each further Python of the evaluator's reuse our compiled modules.
-const BYTECODE_CACHE: &str = "/dev/shm/.parlatory/cache";
 
 /// What `wrap_notes.py` reads. It is kept with the evaluator's files, and so is a condition.
 #[derive(Serialize)]
@@ -102,9 +100,6 @@ impl Wrap<'_> {
         python::add_session(&mut tree);
         for (name, text) in LIBRARY {
             tree.file(ours.join(name), text);
-        }
-        for directory in [CODE_DIRECTORY, python::HELPERS] {
-            tree.link(Path::new(directory).join("__pycache__"), BYTECODE_CACHE);
         }
         let mut writable = vec![folder.clone(), working_directory.to_owned()];
         if options.one_jail {

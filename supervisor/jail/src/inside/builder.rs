@@ -101,17 +101,15 @@ pub fn main(
     prctl::set_pdeathsig(Signal::SIGKILL)
         .and_then(|()| setsid())
         .step(Layer::Process, "set the builder up")?;
-    let listener = root::enter(spec, opened, identity.inner_id())?;
+    root::enter(spec, opened, identity.inner_id())?;
     let fork_server = spec.fork_server.as_ref().filter(|_| identity.user_namespaces);
     let (fork_server, preload_socket) = fork_server
         .map(|argv| ForkServer::start(process, spec, identity, argv))
         .transpose()?
         .unzip();
     let children = child_signals()?;
-    let fds: Vec<_> =
-        listener.iter().map(AsFd::as_fd).chain(preload_socket.iter().map(AsFd::as_fd)).collect();
-    control.send((), &fds)?;
-    drop((listener, preload_socket));
+    control.send((), preload_socket.as_ref().map(AsFd::as_fd).as_slice())?;
+    drop(preload_socket);
     let (starting, jails) = (Vec::new(), Vec::new());
     Builder { process, control, spec, identity, fork_server, starting, jails }
         .serve(&children, &supervisor)

@@ -66,6 +66,9 @@ pub fn main(
     for scratch in &spec.scratch {
         fds.push(open(&scratch.path)?);
     }
+    if let Some(path) = &spec.socket {
+        fds.push(root::listen(path).step(Layer::Mounts, "make the jail's socket")?.into());
+    }
 
     // Root without a user namespace may lack the capability. The record then says so.
     let loopback = spec.loopback && raise_loopback().is_ok();

@@ -104,12 +104,8 @@ fn idmap(process: SingleThreaded, owner: (u32, u32), id: u32) -> io::Result<File
     idmap
 }
 
-/// Makes the spec's root ours. Returns the spec's listening socket.
-pub fn enter(
-    spec: &JailSpec,
-    opened: Vec<PreparedMount>,
-    inner_id: u32,
-) -> Result<Option<UnixListener>> {
+/// Makes the spec's root ours.
+pub fn enter(spec: &JailSpec, opened: Vec<PreparedMount>, inner_id: u32) -> Result<()> {
     // Pivoting comes first, so that a link met on the way to a mount point cannot lead to the host.
     pivot()?;
     let mut masks = Vec::new();
@@ -121,22 +117,21 @@ pub fn enter(
         }
     }
     let scratch = spec.scratch.iter().map(|scratch| scratch.path.as_path());
-    for path in scratch.chain([spec.working_directory.as_path(), Path::new("/dev/pts")]) {
+    let others = [spec.working_directory.as_path(), Path::new("/dev/pts")];
+    for path in scratch.chain(others).chain(spec.socket.as_deref().and_then(Path::parent)) {
         fs::create_dir_all(path).step(Layer::Mounts, format_args!("make {}", path.display()))?;
     }
     write_accounts(spec, inner_id).step(Layer::Mounts, "write the jail's accounts")?;
-    let listener = spec
-        .socket
-        .as_deref()
-        .map(listen)
-        .transpose()
-        .step(Layer::Mounts, "make the jail's socket")?;
     for path in masks.iter().map(AsRef::as_ref).chain([Path::new("/")]) {
-        let flags = MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY | NOSUID_NODEV;
-        mount(None::<&str>, path, None::<&str>, flags, None::<&str>)
+        make_read_only(path)
             .step(Layer::Mounts, format_args!("make {} read-only", path.display()))?;
     }
-    Ok(listener)
+    Ok(())
+}
+
+fn make_read_only(path: &Path) -> io::Result<()> {
+    let flags = MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY | NOSUID_NODEV;
+    Ok(mount(None::<&str>, path, None::<&str>, flags, None::<&str>)?)
 }
 
 fn pivot() -> Result<()> {
@@ -185,12 +180,14 @@ fn write_accounts(spec: &JailSpec, id: u32) -> io::Result<()> {
     Ok(())
 }
 
-fn listen(path: &Path) -> io::Result<UnixListener> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+/// Makes a socket that only the jail of this mount namespace can reach.
+pub fn listen(path: &Path) -> io::Result<UnixListener> {
+    let directory = path.parent().unwrap_or(path);
+    mount_tmpfs(directory, "mode=755")?;
     let listener = UnixListener::bind(path)?;
-    // Only this role's jails have the path, but they need not have the builder's uid.
+    // The jail need not have our uid.
     fs::set_permissions(path, Permissions::from_mode(0o666))?;
-    Ok(listener)
+    make_read_only(directory).map(|()| listener)
 }
 
 /// A copy of the mounts at and beneath `path`, attached nowhere.

@@ -32,7 +32,10 @@ impl Interpreter {
     ///
     /// Import paths that lead into one of the canonical `hidden` paths are not followed.
     pub(crate) fn expose(&self, tree: &mut Tree, venv_at: &Path, hidden: &[PathBuf]) -> Exposed {
-        let key = (venv_at.to_owned(), hidden.to_vec());
+        // Each run hides a new directory of its own, which lies inside another hidden one.
+        let is_outermost =
+            |path: &&PathBuf| !hidden.iter().any(|it| it != *path && path.starts_with(it));
+        let key = (venv_at.to_owned(), hidden.iter().filter(is_outermost).cloned().collect());
         let lock = || self.exposures.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, own, exposed)) = lock().iter().find(|it| it.0 == key) {
             tree.add_missing(own);

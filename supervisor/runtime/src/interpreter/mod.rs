@@ -2,6 +2,7 @@
 
 pub(crate) mod exposure;
 mod modules;
+mod remembered;
 pub mod venv;
 
 use std::collections::BTreeMap;
@@ -9,12 +10,14 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::SystemTime;
 use std::{env, fs, thread};
 
-use parlatory_common::{Error, Result, Step};
+use parlatory_common::{Error, Result};
 use parlatory_record::{Python, Runtime, Toolchain};
-use serde::Deserialize;
+use remembered::Slot;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 const DESCRIBE: &str = include_str!("../../../../candidate-runtime/host/describe.py");
 /// Goes first, in words that any Python can parse.
@@ -37,7 +40,7 @@ pub struct Interpreter {
 }
 
 /// What `describe.py` prints.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Description {
     executable: PathBuf,
     version: String,
@@ -58,6 +61,10 @@ struct Description {
     python_home: Vec<PathBuf>,
     user_base: Option<PathBuf>,
     packages: BTreeMap<String, String>,
+    /// The file that the kernel executed.
+    binary: PathBuf,
+    /// The files and directories that decide all this. Some are missing.
+    depends_on: Vec<PathBuf>,
 }
 
 impl Interpreter {
@@ -73,7 +80,7 @@ impl Interpreter {
             (.., Ok(beside)) if beside.exists() => beside,
             _ => "python3".into(),
         };
-        let described = ask::<Description>(&command, DESCRIBE, &[]).map_err(|cause| {
+        let (described, digest) = describe(&command).map_err(|cause| {
             let message = format!("cannot be used: {cause}; {ADVICE}");
             match (chosen, task.filter(|_| venv.is_some())) {
                 (Some(_), _) => Error::invalid(&command, message),
@@ -87,7 +94,7 @@ impl Interpreter {
         Ok(Self {
             task_venv: venv
                 .and_then(|venv| real(&venv).filter(|venv| Some(venv) == prefix.as_ref())),
-            digest: digest(&described).step(format_args!("read {}", command.display()))?,
+            digest,
             exposures: Default::default(),
             described,
             command,
@@ -147,6 +154,18 @@ impl Interpreter {
     pub fn prefix(&self) -> &Path {
         &self.described.prefixes[0]
     }
+}
+
+/// Also gives the executable's digest.
+fn describe(command: &Path) -> io::Result<(Description, String)> {
+    let (slot, began) = (Slot::of(command).ok(), SystemTime::now());
+    if let Some(known) = slot.as_ref().and_then(Slot::recall) {
+        return Ok(known);
+    }
+    let described = ask(command, DESCRIBE, &[])?;
+    let digest = digest(&described)?;
+    _ = slot.map(|it| it.keep(&described, &digest, began));
+    Ok((described, digest))
 }
 
 /// The caller's search path, with those `wanted` entries that do not depend on the working directory.

@@ -6,12 +6,12 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use parlatory_record::policy;
-use walkdir::WalkDir;
+use parlatory_jail::JailSpec;
+use parlatory_record::{Policy, policy};
+use walkdir::{DirEntry, WalkDir};
 
 use super::Module;
 use super::statements::{Statement, UseKind, statements};
-use crate::Launch;
 use crate::interpreter::Interpreter;
 
 /// How much of a program is read, and how many of its dotted names are looked up.
@@ -26,6 +26,19 @@ const UNKNOWN: &str = "it is not a known library; list it under a policy's `prel
 
 static KNOWN: LazyLock<Vec<String>> = LazyLock::new(|| policy::names(policy::PRELOAD));
 
+/// The files of a program or an evaluator, on the host.
+pub struct Sources {
+    pub files: Vec<PathBuf>,
+    pub entrypoint: PathBuf,
+}
+
+impl Sources {
+    pub(super) fn in_directory(top: &Path, entrypoint: &Path) -> Self {
+        let entries = WalkDir::new(top).sort_by_file_name().into_iter().flatten();
+        Self { files: entries.map(DirEntry::into_path).collect(), entrypoint: top.join(entrypoint) }
+    }
+}
+
 #[derive(Default)]
 pub struct ImportScan {
     /// Libraries in the program's order, then the standard library, most of which they bring.
@@ -38,11 +51,17 @@ pub struct ImportScan {
 
 impl ImportScan {
     /// `provided` are the modules that the jail has from us.
-    pub fn of(interpreter: &Interpreter, provided: &[&str], launch: &Launch<'_>) -> Self {
+    pub fn of(
+        interpreter: &Interpreter,
+        provided: &[&str],
+        jail: &JailSpec,
+        policy: &Policy,
+        sources: &Sources,
+    ) -> Self {
         let mut reader = Reader {
             interpreter,
             provided,
-            environment: &launch.jail.environment,
+            environment: &jail.environment,
             own_names: BTreeSet::new(),
             unread: HashMap::new(),
             looked_up: HashSet::new(),
@@ -51,9 +70,9 @@ impl ImportScan {
             bytes: 0,
             files: 0,
         };
-        reader.list(launch.directory);
-        reader.read(&launch.directory.join(launch.entrypoint), false);
-        reader.conclude(&launch.policy.preloadable)
+        reader.list(&sources.files);
+        reader.read(&sources.entrypoint, false);
+        reader.conclude(&policy.preloadable)
     }
 
     /// Wants these modules instead, whatever the program does.
@@ -102,9 +121,9 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     /// A program may put any of its directories on the path, so each that is no package counts.
-    fn list(&mut self, top: &Path) {
-        for entry in WalkDir::new(top).sort_by_file_name().into_iter().flatten() {
-            let (file, kind) = (entry.path(), entry.path().extension().unwrap_or_default());
+    fn list(&mut self, files: &[PathBuf]) {
+        for file in files {
+            let kind = file.extension().unwrap_or_default();
             if !["py", "pyc", "so"].iter().any(|known| kind == *known) {
                 continue;
             }

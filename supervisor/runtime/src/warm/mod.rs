@@ -13,14 +13,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use imports::ImportScan;
+pub use imports::Sources;
 use parlatory_common::Result;
 use parlatory_jail::JailSpec;
-use parlatory_record::Start;
+use parlatory_record::{Policy, Start};
 pub use pool::ServerPool;
 use serde::Serialize;
 pub use server::Server;
 
-use crate::{Interpreter, Launch};
+use crate::{Interpreter, Launch, python};
 
 /// The most that preloading may take, whatever time the run would allow an import.
 const MAX_PRELOAD_SECONDS: f64 = 120.0;
@@ -40,20 +41,37 @@ impl Module {
     }
 }
 
-/// A server that has imported these modules of ours, for a trusted role. Without a `pool` it is cold.
-pub fn trusted_server(
+/// What an evaluator's server is to import.
+#[derive(Default)]
+pub struct EvaluatorImports {
+    /// Modules of ours, or of the standard library, that every run needs.
+    pub fixed: &'static [&'static str],
+    /// The evaluator's files on the host. The libraries that its entrypoint imports follow those.
+    pub sources: Option<Sources>,
+}
+
+/// A server that suits the evaluator. Without a `pool` it is cold.
+pub fn evaluator_server(
+    interpreter: &Interpreter,
+    imports: &EvaluatorImports,
     jail: &JailSpec,
-    modules: &[&str],
+    policy: &Policy,
     pool: Option<&ServerPool>,
     is_cancelled: &dyn Fn() -> bool,
 ) -> Result<Arc<Server>> {
     let Some(pool) = pool else {
         return Ok(Arc::new(Server::cold(jail)?));
     };
-    let (wanted, timeout) = (modules.iter().map(Module::named), MAX_PRELOAD_SECONDS);
-    pool.get(jail, &wanted.collect::<Vec<_>>(), |wanted| {
-        Server::start(jail, wanted, Duration::from_secs_f64(timeout), is_cancelled)
-    })
+    let timeout = Duration::from_secs_f64(MAX_PRELOAD_SECONDS);
+    let start = |wanted: &[Module]| Server::start(jail, wanted, timeout, is_cancelled);
+    let fixed: Vec<_> = imports.fixed.iter().map(Module::named).collect();
+    let scan = |it| ImportScan::of(interpreter, &python::FOR_BOTH_ROLES, jail, policy, it);
+    let scan = imports.sources.as_ref().map(scan).unwrap_or_default();
+    let server = pool.get(jail, &[fixed, scan.wanted].concat(), start)?;
+    match scan.own_names.iter().any(|name| server.has_preloaded(name)) {
+        true => pool.get(jail, &[], start),
+        false => Ok(server),
+    }
 }
 
 /// A server that suits the program, and what to record of it. `provided` are our own modules.
@@ -78,7 +96,12 @@ pub fn server(
     let timeout = Duration::from_secs_f64(allowed.min(MAX_PRELOAD_SECONDS));
     let start = |wanted: &[Module]| Server::start(jail, wanted, timeout, launch.is_cancelled);
 
-    let mut scan = ImportScan::of(interpreter, provided, launch);
+    let sources = Sources::in_directory(launch.directory, launch.entrypoint);
+    let mut scan = ImportScan::of(interpreter, provided, jail, policy, &sources);
+    if let Some(evaluators) = launch.preload_only_with {
+        let known = ImportScan::of(interpreter, provided, jail, policy, evaluators);
+        scan.wanted.retain(|it| known.wanted.iter().any(|known| known.name == it.name));
+    }
     if !fixed.is_empty() {
         let is_standard = |it: &Module| {
             let top = it.name.split('.').next().unwrap_or_default();

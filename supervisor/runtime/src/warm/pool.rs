@@ -41,6 +41,12 @@ impl ServerPool {
         Ok(Arc::clone(entry.server.wait()))
     }
 
+    /// Begins to end every server. No run may be using one.
+    pub fn hang_up(&mut self) {
+        let entries = self.0.get_mut().into_iter().flatten();
+        entries.filter_map(|entry| entry.server.get()).for_each(|server| server.builder.hang_up());
+    }
+
     /// Also gives the entry that made room, whose server is too slow to end under the lock.
     fn entry(
         &self,

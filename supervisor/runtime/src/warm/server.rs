@@ -1,4 +1,4 @@
-//! A candidate's builder, and what its fork server has imported. `preload.py` is the other side.
+//! A role's builder, and what its fork server has imported. `preload.py` is the other side.
 
 use std::collections::{BTreeMap, HashSet};
 use std::io::{BufRead, BufReader, ErrorKind, Write};
@@ -53,12 +53,12 @@ impl Server {
         timeout: Duration,
         is_cancelled: &dyn Fn() -> bool,
     ) -> Result<Self> {
-        debug!(modules_to_preload = wanted.len(), "setting up the candidate's jails");
+        debug!(modules_to_preload = wanted.len(), "setting up a role's jails");
         let mut refused = BTreeMap::new();
         let deadline = unstopped_now() + timeout;
         loop {
             let builder = Builder::spawn(jail.clone())?;
-            let channel = builder.ready()?.fork_server;
+            let channel = builder.ready()?;
             let mut server = Self {
                 builder,
                 forks: channel.is_some(),

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use parlatory_audit::{ProgramDigests, RunIndex};
 use parlatory_common::Result;
 use parlatory_runner::batch::Batch;
-use parlatory_runner::{RunOptions, RunResult};
+use parlatory_runner::{RunOptions, RunResult, Turn};
 
 use super::TaskRunner;
 
@@ -72,6 +72,12 @@ impl Batch for TaskBatch<'_> {
     fn run(&self, index: usize) -> Result<RunResult> {
         let (program, out) = &self.programs[index];
         run(&self.task, program, out.as_deref())
+    }
+
+    fn run_in_turn(&self, index: usize, turn: &Turn<'_>) -> Result<RunResult> {
+        let (program, out) = &self.programs[index];
+        let options = RunOptions { out: out.as_deref(), turn: Some(turn), ..RunOptions::default() };
+        self.task.run(program, options)
     }
 }
 

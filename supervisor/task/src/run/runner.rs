@@ -15,7 +15,7 @@ use parlatory_runner::{
     Evaluator, Inputs, PROXY_PATH, RESULTS_PATH, RunOptions, RunResult, RunSpec, Runner, changes,
 };
 use parlatory_runtime::tokens::mentions;
-use parlatory_runtime::{Interpreter, PythonRuntime, Toolchain};
+use parlatory_runtime::{EvaluatorImports, Interpreter, PythonRuntime, Toolchain};
 use parlatory_store::{ResultFile, Snapshot};
 use sha2::{Digest, Sha256};
 
@@ -85,6 +85,8 @@ impl<'a> TaskRunner<'a> {
         tracing::debug!(%plane, %mode, conditions = conditions.id(), "determined the conditions");
         let mut evaluator = evaluator(task, view, plane, mode, &interpreter);
         evaluator.fingerprint = Some(fingerprint);
+        let script = if task.contract.simple.is_some() { Plane::Search } else { plane }.evaluator();
+        evaluator.preload_imports_of(&task.dir, script.as_ref());
         if let Some(terms) = task.contract.simple {
             super::simple::adapt(&mut evaluator, task, terms, plane, runner)?;
         }
@@ -214,6 +216,8 @@ fn evaluator(
     Evaluator {
         arguments: arguments.map(Into::into).into(),
         tree,
+        // The proxy needs it.
+        imports: EvaluatorImports { fixed: &["socket"], sources: None },
         environment,
         task_digest: task.digest.clone(),
         digest: view.digest,

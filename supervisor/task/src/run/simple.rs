@@ -13,6 +13,7 @@ use parlatory_runtime::{CODE_DIRECTORY, embed};
 use crate::format::Task;
 
 const DRIVER: Embedded = embed!("evaluator", "simple_driver.py");
+const DRIVER_MODULE: &str = "simple_driver";
 const CANDIDATE: Embedded = embed!("evaluator", "simple_candidate.py");
 const READS: Embedded = embed!("evaluator", "simple_reads.py");
 /// Kept with a search run, where a contract would have the hashes. Each line starts with one.
@@ -32,7 +33,8 @@ pub(super) fn adapt(
     }
     let data = format!("{}/{}", super::runner::TASK, plane.resources());
     evaluator.tree.directory(&data);
-    evaluator.arguments = vec![format!("{CODE_DIRECTORY}/{}", DRIVER.0), data];
+    evaluator.arguments = vec![python::add_main(&mut evaluator.tree, DRIVER_MODULE), data];
+    evaluator.imports.fixed = &[DRIVER_MODULE];
     evaluator.arguments.extend(terms.allow_non_finite.then(|| "--allow-non-finite".into()));
     evaluator.reads_source = true;
     evaluator.how_to_trust = "import it in evaluate.py, or name it there in a string";

@@ -1,0 +1,40 @@
+//! The user's cache directory. It only saves time, and can be deleted at any moment.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, fs, io};
+
+use parlatory_common::files::private_directory;
+
+/// Older entries are removed when another is made. One that is still needed is then made again.
+const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
+
+/// Its entries decide what jails see and run, so nobody else may be able to change them.
+pub fn directory(name: &str) -> io::Result<PathBuf> {
+    let xdg = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
+    let home = || env::home_dir().filter(|it| it.is_dir()).map(|it| it.join(".cache"));
+    let path = xdg.or_else(home).ok_or(io::ErrorKind::NotFound)?.join("parlatory").join(name);
+    let check = |path: &Path| {
+        let owners = [0, rustix::process::geteuid().as_raw()];
+        let is_open = |mode| mode & 0o002 != 0 && mode & 0o1000 == 0;
+        let mut above = path.ancestors().flat_map(fs::metadata);
+        match above.all(|it| owners.contains(&it.uid()) && !is_open(it.mode())) {
+            true => Ok(()),
+            false => Err(io::Error::other(format!("others can change {}", path.display()))),
+        }
+    };
+    check(&path)?;
+    private_directory(&path)?;
+    let real = path.canonicalize()?;
+    check(&real).map(|()| real)
+}
+
+pub fn remove_old(cache: &Path) {
+    for entry in fs::read_dir(cache).into_iter().flatten().flatten() {
+        let made = entry.metadata().and_then(|it| it.modified());
+        if made.is_ok_and(|it| it.elapsed().is_ok_and(|age| age > KEPT_FOR)) {
+            _ = fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()));
+        }
+    }
+}
