@@ -25,6 +25,10 @@ import gc
 import json
 import os
 
+TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 # PYTHONSAFEPATH would leave this directory off the path.
 sys.path.insert(0, os.path.dirname(__file__))
 import preload
@@ -138,7 +142,9 @@ def serve() -> list[str]:
             del sys.path_importer_cache[path]
     _open_worker_streams()
     # Whatever is set up on first use is set up here, and not in every worker.
-    worker.warm_up()
+    warm_ups = [worker.warm_up, *_warm_ups_of_libraries()]
+    for warm_up in warm_ups:
+        warm_up()
     # A collection in a worker would otherwise copy every page that holds an object.
     gc.freeze()
     while True:
@@ -150,11 +156,18 @@ def serve() -> list[str]:
             break
         os.close(barrier)
     builder.close()
-    arguments = _wait_for_release(_socket.socket(fileno=barrier))
+    arguments = _wait_for_release(_socket.socket(fileno=barrier), warm_ups)
     # As it would have been printed by a cold start.
     if printed:
         os.write(2, printed)
     return arguments
+
+
+def _warm_ups_of_libraries() -> list[Callable[[], None]]:
+    """A preloaded module of ours may have a `warm_up`, which must leave no state behind."""
+    files = os.listdir(os.path.dirname(__file__))
+    modules = [sys.modules.get(name.removesuffix(".py")) for name in sorted(files)]
+    return [it.warm_up for it in modules if it and hasattr(it, "warm_up")]
 
 
 def _open_worker_streams() -> None:
@@ -178,13 +191,16 @@ def _descriptors(control: list[tuple[int, int, bytes]]) -> list[int]:
     return memoryview(control[0][2]).cast("i").tolist() if control else []
 
 
-def _wait_for_release(barrier: _socket.socket) -> list[str]:
+def _wait_for_release(barrier: _socket.socket, warm_ups: list[Callable[[], None]]) -> list[str]:
     _send(barrier.fileno(), b'{"Ok":{"executes":false}}')
     preload.reseed()
-    worker.warm_up()
-    packet, fds = _receive(barrier)
+    while True:
+        packet, fds = _receive(barrier)
+        if release := json.loads(packet.decode())["Ok"]:
+            break
+        for warm_up in warm_ups:
+            warm_up()
     barrier.close()
-    release = json.loads(packet)["Ok"]
     # They arrive under the lowest free numbers, which may be the ones that others are to get.
     moved = [fcntl.fcntl(fd, fcntl.F_DUPFD, _FIRST_SPARE_FD) for fd in fds]
     for fd in fds:

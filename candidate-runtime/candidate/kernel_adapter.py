@@ -47,6 +47,21 @@ def handle(directory: str, request: Json) -> object:
         raise kernel_bundle.with_source_lines(directory, error) from error
 
 
+def warm_up() -> None:
+    """Takes the steps of a call, without a bundle. The fork server and a waiting worker run it."""
+    # Each worker would otherwise import them, for a large array and for a small one.
+    import base64  # noqa: F401
+    import mmap  # noqa: F401
+
+    def function(x: Floats, parameters: Json) -> Floats:
+        return np.concatenate([x, np.sin(2.0 * x[:1]) + 1])
+
+    call = kernel_bundle.with_parameters(function, '{"x": [0.5]}')
+    for columns in (1, 80):
+        x = _encode(np.ones((2, columns)))
+        _call("transform_point", call, {"x": x, "max_width": 99, "max_numbers": 999})
+
+
 def _call(name: str, call: Callable[..., Any], request: Json) -> Json:
     if name == "spectral_components":
         return _spectrum(call(request["input_dimension"]))

@@ -37,9 +37,12 @@ def entry(directory: str, name: str) -> Callable[..., Any]:
     namespace: dict[str, Any] = {"__name__": "bundle", "__builtins__": _BUILTINS}
     # The file's real name lets tracebacks quote its lines.
     exec(compile(source(directory), directory + _SOURCE, "exec", dont_inherit=True), namespace)
-    function = namespace[name]
+    return with_parameters(namespace[name], _read(directory + _PARAMETERS))
+
+
+def with_parameters(function: Callable[..., Any], parameters: str) -> Callable[..., Any]:
     # Unpacking is the quickest deep copy.
-    packed = marshal.dumps(json.loads(_read(directory + _PARAMETERS)))
+    packed = marshal.dumps(json.loads(parameters))
     return lambda *arguments: function(*arguments, _Parameters(marshal.loads(packed)))
 
 

@@ -133,10 +133,13 @@ def _spec(entrypoint: str) -> ModuleSpec:
 
 def _load(entrypoint: str) -> Callable[[object], object]:
     spec = _spec(entrypoint)
-    assert spec.loader is not None
+    loader = spec.loader
+    assert isinstance(loader, SourceFileLoader)
     module = sys.modules[_MODULE] = module_from_spec(spec)
     try:
-        spec.loader.exec_module(module)
+        # `exec_module` would also look for bytecode, and try to write it.
+        code = compile(loader.get_data(entrypoint), entrypoint, "exec", dont_inherit=True)
+        exec(code, vars(module))
         handle: Callable[[object], object] | None = getattr(module, "handle", None)
         if not callable(handle):
             raise TypeError(f"{entrypoint} must define a function handle(request)")

@@ -154,6 +154,15 @@ impl Jail {
         self.listener.take()
     }
 
+    /// Has a fork server's worker rehearse a reset while it waits. That shortens the reset, but
+    /// takes more CPU time in all.
+    pub fn warm_up(&self) {
+        if !self.executes {
+            // If the worker has died, its release will say so.
+            _ = self.barrier.send((), &[]);
+        }
+    }
+
     /// Lets the worker run the spec's command, followed by `arguments`. It gets each of the
     /// `descriptors` under the number beside it, which must be below 10.
     pub fn release(

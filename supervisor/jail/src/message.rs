@@ -51,7 +51,8 @@ pub struct Confined {
     pub executes: bool,
 }
 
-/// Lets a worker go. Descriptors: one for each of the `numbers`.
+/// Lets a worker go. Descriptors: one for each of the `numbers`. An empty packet may come first,
+/// to have a fork server's worker warm up.
 #[derive(Serialize, Deserialize)]
 pub struct Release {
     /// These follow the spec's command.

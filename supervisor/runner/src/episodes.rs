@@ -52,7 +52,9 @@ impl Episodes {
 
     /// Says what holds for the first jail. Every later one is checked as well.
     pub fn prepare(&mut self) -> Result<Enforced> {
-        Ok(self.first.insert(self.prefetcher.take()?).jail.enforced().clone())
+        let jail = &self.first.insert(self.prefetcher.take()?).jail;
+        jail.warm_up();
+        Ok(jail.enforced().clone())
     }
 
     /// The next jail, which `clock` goes on with.
@@ -115,7 +117,7 @@ impl Candidate for Episodes {
         };
         self.live = Some(jailed);
         debug!(episode = self.used.len(), "started a candidate's jail");
-        self.prefetcher.prefetch();
+        self.prefetcher.prefetch(true);
         Ok(channel)
     }
 
@@ -158,7 +160,7 @@ impl Candidate for Episodes {
                 self.kill_process()?;
                 let (clock, is_interactive) = (self.execution_clock.clone(), request.interactive);
                 let jailed = self.take(&clock)?;
-                self.prefetcher.prefetch();
+                self.prefetcher.prefetch(false);
                 let started =
                     Execution::start(jailed, &self.invocation.process, request, limit, clock);
                 let execution = self.execution.insert(started?);

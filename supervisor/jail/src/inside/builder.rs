@@ -162,6 +162,7 @@ impl Builder<'_> {
                 // Until we reap the worker, its pid cannot be another's.
                 if jail.exit.is_none() {
                     _ = kill(jail.worker, Signal::SIGKILL);
+                    _ = jail.init_socket.send((), &[]);
                 }
             }
             if ready[1] {

@@ -1,6 +1,6 @@
 //! Init: pid 1 of one jail. It sets up the namespaces, passes them on, and reaps orphans.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
@@ -16,13 +16,15 @@ use super::identity::{Identity, OuterIds};
 use super::{events, landlock, root, scratch};
 use crate::error::{Error, Layer, Result, Step};
 use crate::message::{Socket, Started};
+use crate::procfs::{self, WORKER};
 use crate::{JailSpec, sys};
 
 /// Pseudo-terminals come from a pool that the whole host shares.
 const DEVPTS_OPTIONS: &str = "newinstance,ptmxmode=0666,mode=0600,max=32";
 
 /// Sends on `builder` the namespaces, the ruleset if there is one, and the descriptors of
-/// [`Started`] but the first. Ends the jail when it closes.
+/// [`Started`] but the first. A packet on it says that the worker has been killed, and its
+/// closing that the worker is gone, which ends the jail.
 pub fn main(
     spec: &JailSpec,
     program: Option<&Path>,
@@ -86,7 +88,7 @@ pub fn main(
     // The kernel would kill the rest when we exit, but their CPU time would go uncounted.
     _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
     while wait(WaitOptions::empty()).is_ok() {}
-    send_last_pid(&pids);
+    _ = pids.send(last_pid(), &[]);
     Ok(())
 }
 
@@ -121,16 +123,21 @@ fn mount_program(programs_dir: &Path, program: Option<&Path>) -> Result<()> {
 
 fn reap_until_closed(builder: &Socket, children: &SignalFd, pids: &Socket) {
     let mut fds = vec![builder.as_fd(), children.as_fd(), pids.as_fd()];
-    while let Ok(ready) = events::readable(&fds)
-        && !ready[0]
-    {
+    while let Ok(ready) = events::readable(&fds) {
+        if ready[0] {
+            // If the worker never had a child, we have none to wait for, and can exit beside it.
+            let is_only_killed = matches!(builder.receive::<()>("the builder"), Ok(Some(_)));
+            if !is_only_killed || last_pid() == Some(WORKER) {
+                return;
+            }
+        }
         if ready[1] {
             _ = children.read_signal();
             while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
         }
         if ready.get(2) == Some(&true) {
             match pids.receive::<()>("the supervisor") {
-                Ok(Some(_)) => send_last_pid(pids),
+                Ok(Some(_)) => _ = pids.send(last_pid(), &[]),
                 _ => fds.truncate(2),
             }
         }
@@ -138,7 +145,6 @@ fn reap_until_closed(builder: &Socket, children: &SignalFd, pids: &Socket) {
 }
 
 /// The kernel tells it only to a process of the jail's own pid namespace.
-fn send_last_pid(to: &Socket) {
-    let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
-    _ = to.send(load.split_whitespace().nth(4).and_then(|it| it.parse::<u32>().ok()), &[]);
+fn last_pid() -> Option<u32> {
+    procfs::read("/proc/loadavg").ok()?.split_whitespace().nth(4)?.parse().ok()
 }
