@@ -256,6 +256,8 @@ impl KernelRunner {
                 reset_timeout: Some(RESET_TIMEOUT),
                 call_timeout: Some(CALL_TIMEOUT),
                 held_out: spec.held_out,
+                // Verification is long, and the episodes after it are shorter than a jail's making.
+                jails_ahead: 6,
                 ..RunOptions::default()
             },
         })

@@ -28,7 +28,7 @@ use crate::gpu::Lease;
 use crate::jail_specs;
 use crate::log::Log;
 use crate::logged_jail::LoggedJail;
-use crate::prefetch::JailPrefetcher;
+use crate::prefetch::{Forecast, JailPrefetcher};
 use crate::spec::{Observer, RunSpec};
 
 /// Both roles, confined and checked, with none of their code started.
@@ -87,9 +87,13 @@ impl Jails {
                 Resets::Declared(seeds) => seeds.len() as u64,
                 Resets::Open { limit } => *limit,
             };
-            let expected = pool.map(|_| spec.options.candidate_jails.unwrap_or(episodes));
+            let forecast = pool.map(|_| Forecast {
+                jails: spec.options.candidate_jails.unwrap_or(episodes),
+                // Each takes four processes and threads, which a low `ulimit -u` may not have.
+                ahead: spec.options.jails_ahead.min(candidate.limits.processes / 8),
+            });
             let prefetcher =
-                JailPrefetcher::start(server, entry, cgroups.clone(), &logs.candidate, expected)?;
+                JailPrefetcher::start(server, entry, cgroups.clone(), &logs.candidate, forecast)?;
             let entrypoint = jail_specs::entrypoint_in_jail(&program);
             let invocation = spec.runtime.invocation(&entrypoint, &candidate.limits);
             let has_gpu = spec.compute.candidate_gpus > 0;

@@ -1,9 +1,8 @@
 //! One thread that builds a run's candidate jails and one that tears them down, beside the broker.
 
-use std::collections::VecDeque;
 use std::path::PathBuf;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
@@ -14,8 +13,17 @@ use parlatory_runtime::Server;
 use crate::log::Log;
 use crate::logged_jail::LoggedJail;
 
-/// How many jails may be built ahead. With two, one's init sets up while the other's worker does.
-const MAX_AHEAD: u64 = 2;
+/// How many jails may be on their way. With two, one's init sets up while the other's worker does.
+const AT_ONCE: u64 = 2;
+
+/// What a run is likely to need.
+#[derive(Clone, Copy)]
+pub struct Forecast {
+    /// For its episodes and executions together.
+    pub jails: u64,
+    /// How many to build ahead from its first episode on, at the risk of wasting them.
+    pub ahead: u64,
+}
 
 /// Its jails are confined and checked. They load the program only once they are released.
 pub struct JailPrefetcher {
@@ -24,16 +32,22 @@ pub struct JailPrefetcher {
     /// Unmounting waits for the kernel, which must not delay the next jail. The queue is short,
     /// since each jail in it holds its scratch space.
     discarded: mpsc::SyncSender<LoggedJail>,
-    /// How many jails the run is likely to take in all. Without it, each is built on demand.
-    expected: Option<u64>,
+    /// Without it, each jail is built on demand.
+    forecast: Option<Forecast>,
     requested: u64,
-    /// It counts the one that is being waited for.
-    taken: Arc<AtomicU64>,
+    progress: Arc<Progress>,
     /// After the senders, whose closing ends the threads.
     _threads: [Joined; 2],
     built: mpsc::Receiver<Result<LoggedJail>>,
     /// After the jails in `built`.
     server: Arc<Server>,
+}
+
+#[derive(Default)]
+struct Progress {
+    /// It counts the jail that is being waited for.
+    taken: AtomicU64,
+    is_over: AtomicBool,
 }
 
 impl JailPrefetcher {
@@ -43,27 +57,31 @@ impl JailPrefetcher {
         program: Option<PathBuf>,
         cgroups: Option<Arc<Cgroups>>,
         log: &Log,
-        expected: Option<u64>,
+        forecast: Option<Forecast>,
     ) -> Result<Self> {
         let ((requests, pending), (done, built)) = (mpsc::channel(), mpsc::channel());
         let (shared, log) = (Arc::clone(&server), log.clone());
-        let taken = Arc::new(AtomicU64::new(0));
-        let awaited = Arc::clone(&taken);
+        let progress = Arc::new(Progress::default());
+        let run = Arc::clone(&progress);
         let build = move || {
-            let (builder, mut started) = (&shared.builder, VecDeque::new());
-            let request = |is_episode| {
-                (
-                    LoggedJail::request(builder, program.as_deref(), cgroups.as_deref(), &log),
-                    is_episode,
-                )
+            let (builder, program) = (&shared.builder, program.as_deref());
+            let request = |is_episode: bool| {
+                let is_wanted = !run.is_over.load(Relaxed);
+                is_wanted.then(|| {
+                    (LoggedJail::request(builder, program, cgroups.as_deref(), &log), is_episode)
+                })
             };
+            let mut next = None;
             for number in 1.. {
-                let oldest = started.pop_front().or_else(|| pending.recv().ok().map(request));
+                let oldest = next.take().or_else(|| request(pending.recv().ok()?));
                 let Some((oldest, is_episode)) = oldest else { break };
-                started.extend(pending.try_iter().map(request));
+                // A jail that is further ahead should leave a core to the run itself.
+                if number < run.taken.load(Relaxed) + AT_ONCE {
+                    next = pending.try_recv().ok().and_then(request);
+                }
                 let jailed = oldest.and_then(|it| it.adopt(builder));
                 match &jailed {
-                    Ok(it) if is_episode && number > awaited.load(Relaxed) => it.jail.warm_up(),
+                    Ok(it) if is_episode && number > run.taken.load(Relaxed) => it.jail.warm_up(),
                     Ok(_) => {}
                     Err(_) => shared.retire(),
                 }
@@ -75,26 +93,26 @@ impl JailPrefetcher {
             [spawn("prefetcher", build)?, spawn("teardown", move || ended.iter().for_each(drop))?];
         let _threads = threads.map(|thread| Joined(Some(thread)));
         let mut prefetcher =
-            Self { requests, discarded, expected, requested: 0, taken, _threads, built, server };
+            Self { requests, discarded, forecast, requested: 0, progress, _threads, built, server };
         prefetcher.request_up_to(1, false);
         Ok(prefetcher)
     }
 
     /// Waits for the next jail.
     pub fn take(&mut self) -> Result<LoggedJail> {
-        let taken = self.taken.fetch_add(1, Relaxed) + 1;
+        let taken = self.progress.taken.fetch_add(1, Relaxed) + 1;
         self.request_up_to(taken, false);
         self.built.recv().expect("the prefetcher's thread has not panicked")
     }
 
     /// Starts to build the jails that are likely to be taken next, for episodes or for executions.
     pub fn prefetch(&mut self, is_episode: bool) {
-        let taken = self.taken.load(Relaxed);
-        let Some(expected) = self.expected else { return };
-        // A run that has passed its estimate, as one that executes its program does, may go on.
-        let left = expected.checked_sub(taken).unwrap_or(u64::MAX);
+        let taken = self.progress.taken.load(Relaxed);
+        let Some(forecast) = self.forecast else { return };
+        // A run that has passed its forecast, as one that executes its program does, may go on.
+        let left = forecast.jails.checked_sub(taken).unwrap_or(u64::MAX);
         // The limit of a run's resets is no promise, so a short run gets only one to spare.
-        let ahead = taken.div_ceil(2).min(MAX_AHEAD);
+        let ahead = taken.div_ceil(2).min(AT_ONCE).max(forecast.ahead);
         self.request_up_to(taken + ahead.min(left), is_episode);
     }
 
@@ -110,6 +128,12 @@ impl JailPrefetcher {
         let ending = jailed.end().inspect_err(|_| self.server.retire());
         _ = self.discarded.send(jailed);
         ending
+    }
+}
+
+impl Drop for JailPrefetcher {
+    fn drop(&mut self) {
+        self.progress.is_over.store(true, Relaxed);
     }
 }
 

@@ -62,6 +62,8 @@ pub struct RunOptions<'a> {
     pub compact: bool,
     /// How many candidate's jails it usually takes, if that is not the limit of its resets.
     pub candidate_jails: Option<u64>,
+    /// How many of them to build during its first episode, if that leaves a core idle.
+    pub jails_ahead: u64,
     pub held_out: Option<&'a HeldOut>,
     /// Whether nothing is preloaded, built ahead, or shared with other runs.
     pub cold: bool,
