@@ -104,6 +104,11 @@ def warm_up() -> None:
     """
     handle = _load(os.path.join(os.path.dirname(__file__), "warm_up_program.py"))
     del sys.modules[_MODULE]
+    os.environ.setdefault("PARLATORY_WARM_UP", "1")
+    del os.environ["PARLATORY_WARM_UP"]
+    with open(os.devnull, "rb", buffering=1 << 16) as nothing:
+        os.set_blocking(nothing.fileno(), True)
+        nothing.readline()
     _encode(handle(_decode(b'{"id":0,"request":{"op":"reset","x":[0.5]}}\n')))
     _flush_output()
 

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use parlatory_common::{Result, Step};
 use parlatory_jail::{Cgroups, Ending};
@@ -15,6 +16,10 @@ use crate::logged_jail::LoggedJail;
 
 /// How many jails may be on their way. With two, one's init sets up while the other's worker does.
 const AT_ONCE: u64 = 2;
+
+/// About as long as a reset takes. Linux often queues a thread that wakes behind the worker, or the
+/// worker behind it, so work that is not urgent lets the reset pass first.
+const PAUSE: Duration = Duration::from_millis(2);
 
 /// What a run is likely to need.
 #[derive(Clone, Copy)]
@@ -50,6 +55,18 @@ struct Progress {
     is_over: AtomicBool,
 }
 
+impl Progress {
+    /// A thread's next piece of work. If it had none waiting, it pauses unless that `is_urgent`.
+    fn next<T>(&self, work: &mpsc::Receiver<T>, is_urgent: impl Fn() -> bool) -> Option<T> {
+        let pause = |_: &T| {
+            if !is_urgent() && !self.is_over.load(Relaxed) {
+                thread::park_timeout(PAUSE);
+            }
+        };
+        work.try_recv().or_else(|_| work.recv().inspect(pause)).ok()
+    }
+}
+
 impl JailPrefetcher {
     /// Begins to build the first jail.
     pub fn start(
@@ -73,10 +90,11 @@ impl JailPrefetcher {
             };
             let mut next = None;
             for number in 1.. {
-                let oldest = next.take().or_else(|| request(pending.recv().ok()?));
+                let is_urgent = || number < run.taken.load(Relaxed) + AT_ONCE;
+                let oldest = next.take().or_else(|| request(run.next(&pending, is_urgent)?));
                 let Some((oldest, is_episode)) = oldest else { break };
                 // A jail that is further ahead should leave a core to the run itself.
-                if number < run.taken.load(Relaxed) + AT_ONCE {
+                if is_urgent() {
                     next = pending.try_recv().ok().and_then(request);
                 }
                 let jailed = oldest.and_then(|it| it.adopt(builder));
@@ -89,8 +107,9 @@ impl JailPrefetcher {
             }
         };
         let (discarded, ended) = mpsc::sync_channel(1);
-        let threads =
-            [spawn("prefetcher", build)?, spawn("teardown", move || ended.iter().for_each(drop))?];
+        let run = Arc::clone(&progress);
+        let tear_down = move || std::iter::from_fn(|| run.next(&ended, || false)).for_each(drop);
+        let threads = [spawn("prefetcher", build)?, spawn("teardown", tear_down)?];
         let _threads = threads.map(|thread| Joined(Some(thread)));
         let mut prefetcher =
             Self { requests, discarded, forecast, requested: 0, progress, _threads, built, server };
@@ -142,7 +161,10 @@ struct Joined(Option<JoinHandle<()>>);
 
 impl Drop for Joined {
     fn drop(&mut self) {
-        _ = self.0.take().map(JoinHandle::join);
+        if let Some(thread) = self.0.take() {
+            thread.thread().unpark();
+            _ = thread.join();
+        }
     }
 }
 
