@@ -80,7 +80,7 @@ def kernels(bench: Workbench) -> Iterator[Row]:
 
     t0 = partial(_t0, bench)
     yield Row("kernel score, one bundle on bbo", partial(each, "bbo", 1), "T0", t0, 3.5)
-    yield Row("the same, each of 50, --jobs 1", partial(each, "bbo", 50), "T0", t0, 1.5, 2)
+    yield Row("the same, each of 50, --jobs 1", partial(each, "bbo", 50), "T0", t0, 1, 2)
     yield Row("one bundle on greenhouse", partial(each, "greenhouse", 1), "T0", t0, 6, 5)
 
 

@@ -1,5 +1,7 @@
 """Warm starts: what is preloaded, what falls back to a cold start, and what must not change."""
 
+import errno
+import os
 import signal
 import textwrap
 
@@ -40,6 +42,47 @@ def test_a_library_is_imported_once_unless_the_start_is_cold(lab):
     assert stamps(lab) == ({"warm": True, "preloaded": ["library"], "cold_imports": {}}, True)
     cold = {"warm": False, "preloaded": [], "cold_imports": {}}
     assert stamps(lab, "import library", "--cold") == (cold, False)
+
+
+@pytest.mark.each_user
+def test_a_forked_worker_is_like_a_new_process_whether_or_not_it_had_time_to_warm_up(lab):
+    def script(candidate):
+        import time
+
+        seen = []
+        for pause in (0, 0, 0, 0.1, 0.1):
+            time.sleep(pause)
+            seen.append(candidate.reset())
+        return seen
+
+    def handle(request):
+        import os
+        import sys
+        import threading
+        import time
+
+        # The C library finds this clock by the thread id that it has noted.
+        time.clock_gettime(time.pthread_getcpuclockid(threading.get_ident()))
+        return {
+            "descriptors": sorted(os.listdir("/proc/self/fd")),
+            "environment": dict(os.environ),
+            "has_forking_code": "r-xp"
+            in "".join(it for it in open("/proc/self/maps") if "memfd:" in it),
+            "seekable": [it.seekable() for it in (sys.stdin, sys.stdout, sys.stderr)],
+        }
+
+    warm = lab.run(script, handle, episodes=5).value
+    assert warm == lab.run(script, handle, "--cold", episodes=5).value
+    assert not warm[0]["has_forking_code"]
+
+
+def test_a_step_that_fails_in_a_forked_worker_is_named(own_lab):
+    assert own_lab.run().status == 0
+    for call, step in [("setns", "join the jail"), ("landlock_restrict_self", "apply Landlock")]:
+        own_lab.wrapper = host.refusing((call, errno.EXDEV))
+        ran = own_lab.run()
+        assert ran.verdict == (4, "failed", "host")
+        assert f"cannot {step}: {os.strerror(errno.EXDEV)}" in ran.stderr
 
 
 def test_a_program_chooses_only_among_known_libraries_and_the_policys(own_lab):
