@@ -165,9 +165,10 @@ def serve() -> list[str]:
 
 def _warm_ups_of_libraries() -> list[Callable[[], None]]:
     """A preloaded module of ours may have a `warm_up`, which must leave no state behind."""
-    files = os.listdir(os.path.dirname(__file__))
-    modules = [sys.modules.get(name.removesuffix(".py")) for name in sorted(files)]
-    return [it.warm_up for it in modules if it and hasattr(it, "warm_up")]
+    here = os.path.dirname(__file__)
+    modules = [sys.modules.get(name.removesuffix(".py")) for name in sorted(os.listdir(here))]
+    ours = [it for it in modules if it and os.path.dirname(vars(it).get("__file__") or "") == here]
+    return [it.warm_up for it in ours if hasattr(it, "warm_up")]
 
 
 def _open_worker_streams() -> None:
