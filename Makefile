@@ -87,8 +87,10 @@ test-slurm: debug .venv/tools.installed
 test-vm: release .venv/tools.installed
 	tests/vm/run
 
+SOAK_EPISODES ?= 100000
 soak: release .venv/tools.installed
-	PARLATORY_BINARY=target/release/parlatory .venv/bin/pytest -s tests/soak.py
+	SOAK_EPISODES=$(SOAK_EPISODES) PARLATORY_BINARY=target/release/parlatory \
+		$(PYTEST) -rfEP tests/soak.py
 
 fuzz:
 	tests/fuzz/run

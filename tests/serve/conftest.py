@@ -1,8 +1,8 @@
-import json
 import os
 
 import pytest
 
+from support import serving
 from support.lab import ROOT
 
 
@@ -22,11 +22,4 @@ def parlatory(own_lab, monkeypatch):
 def serve(lab, monkeypatch):
     """Starts a server on loopback, and gives its URL."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-
-    def start(*flags):
-        process = lab.start("serve", "--listen", "127.0.0.1:0", "--json", *flags)
-        line = process.stdout.readline()
-        assert line, process.stderr.read()
-        return json.loads(line)["url"]
-
-    return start
+    return lambda *flags: serving.listen(lab, *flags)[1]

@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from support.grading import ADD, grade
 from support.lab import need, wait_for
 
 
@@ -26,6 +27,17 @@ def test_files_are_synced_before_the_verdict_and_the_verdict_before_it_is_printe
     named += ["partial/metrics.json", "partial/correct.json", "candidate.log"]
     assert max(map(place, named)) < verdict < place(".run.json.partial") < printed
     assert any(path.endswith(record["run_id"]) for path in events[verdict:printed])
+
+
+def test_a_grade_is_synced_before_it_is_printed(own_lab):
+    need("strace", shutil.which("strace"))
+    lab, trace = own_lab, own_lab.path / "trace"
+    calls = "trace=fsync,fdatasync,write,pwrite64"
+    lab.wrapper = ["strace", "-f", "--detach-on=execve", "-y", "-o", trace, "-e", calls]
+    assert grade(lab, ADD, ["    return a + b"]).record["passed"]
+    before, _ = re.split(r'write\(1<[^>]*>, "{\\"task_id', trace.read_text())
+    events = re.findall(r"(\w+)\(\d+<[^>]*/audit\.sqlite(?:-wal)?>", before)
+    assert "pwrite64" in events and events[-1].endswith("sync")
 
 
 @pytest.mark.parametrize("damage", ["truncated", "removed", "added"])

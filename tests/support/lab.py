@@ -206,19 +206,23 @@ class Lab:
     def key_of(self, store):
         return self("audit", "key", "--store", store).stdout.strip()
 
-    def start(self, *arguments, **options):
-        if self.base_policy and "--policy" not in arguments:
-            arguments += ("--policy", self.policy(""))
-        self.hand_over()
+    def command(self):
+        """What goes before a command's arguments."""
         flags = self.flags + ([] if self.python is None else ["--python", self.python])
         user = []
         if self.uid is not None:
             # After the wrapper, which may need root.
             user = [shutil.which("setpriv"), f"--reuid={self.uid}", f"--regid={self.uid}"]
             user += ["--clear-groups"]
+        return [*HOST_WRAPPER, *self.wrapper, *user, self.binary, *flags]
+
+    def start(self, *arguments, **options):
+        if self.base_policy and "--policy" not in arguments:
+            arguments += ("--policy", self.policy(""))
+        self.hand_over()
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
         process = subprocess.Popen(
-            [*HOST_WRAPPER, *self.wrapper, *user, self.binary, *flags, *map(str, arguments)],
+            [*self.command(), *map(str, arguments)],
             cwd=self.path,
             env=self.environment,
             stdin=subprocess.DEVNULL,
