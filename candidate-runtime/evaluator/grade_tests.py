@@ -4,44 +4,16 @@ from __future__ import annotations
 
 import builtins
 import re
-import sys
 from collections.abc import Iterator
-from importlib import import_module
 from types import CodeType
 from typing import Any
 
 import grade_collect
 from grade_link import Case, Link, ProblemError, clip, end_if_hosts
+from grade_names import Names
 from grade_remote import Remote, Sample, failure
 
 _FILE = "<test>"
-_CATCHES = r"(?:except[\w ,(]*|[Rr]aises\w*\()\b"
-# Tests build and compare values with these, and leave it to the solution to import them.
-_LIBRARY_NAMES = {
-    **dict.fromkeys(["Counter", "OrderedDict", "defaultdict", "deque"], "collections"),
-    **{"isclose": "math", "deepcopy": "copy", "Fraction": "fractions", "Decimal": "decimal"},
-}
-
-
-class _Names(dict[str, Any]):
-    """The builtins of a test. A name that nothing trusted defines is the sample's."""
-
-    def __init__(self, sample: Sample, text: str) -> None:
-        super().__init__(vars(builtins))
-        self._sample, self._text = sample, text
-
-    def __missing__(self, name: str) -> Any:
-        if name in _LIBRARY_NAMES:
-            return getattr(import_module(_LIBRARY_NAMES[name]), name)
-        is_called = re.search(rf"(?<![\w.]){name}\s*\(", self._text)
-        if is_called and not re.search(rf"{_CATCHES}{name}\b(?!\s*\()", self._text):
-            return Remote(self._sample, name, name)
-        # Tests rely on a solution's `import math`, but its `math.isclose` could say anything.
-        if name in sys.stdlib_module_names:
-            return import_module(name)
-        if name in ("np", "numpy"):
-            return import_module("numpy")
-        return self._sample.use(name, "itself")
 
 
 def check(link: Link, problem: dict[str, Any], seconds: float) -> Iterator[Case]:
@@ -49,7 +21,7 @@ def check(link: Link, problem: dict[str, Any], seconds: float) -> Iterator[Case]
     text, entry = problem["test"], problem["entry_point"]
     test, sample = _compile(text), Sample(link, seconds)
     prompt = problem.get("prompt") or ""
-    names = grade_collect.main_module(_Names(sample, text), prompt + text)
+    names = grade_collect.main_module(Names(sample, problem, text), prompt + text)
     # Helpers come from the trusted prompt, so that the sample cannot redefine them.
     names["__name__"] = "prompt"
     exec(_prompt(prompt, entry), names)
@@ -75,7 +47,7 @@ def asserts(link: Link, problem: dict[str, Any], seconds: float) -> Iterator[Cas
     ready = None
     for number, (snippet, test) in enumerate(zip(snippets, tests, strict=True), 1):
         if ready is None or ready.passed and sample.fault:
-            names = grade_collect.main_module(_Names(sample, text), text)
+            names = grade_collect.main_module(Names(sample, problem, text), text)
             names |= {name: Remote(sample, name, name) for name in _entry_points(problem, text)}
             sample.seconds = seconds
             ready = sample.load(str(number))

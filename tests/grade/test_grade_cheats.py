@@ -123,3 +123,25 @@ builtins.mark = open("/tmp/mark", "w")
     assert verdicts(grade(lab, problem, codes, "--jobs", 1)) == ["accepted"] * 3
     assert plain_python([marks.replace("/tmp", str(lab.path))] * 2) == [True, False]
     assert verdicts(grade(lab, DOUBLE, [marks + "print(2 * int(input()))"])) == ["accepted"]
+
+
+def test_a_name_that_the_test_forgot_is_never_the_samples(lab):
+    def problem(check, **more):
+        return {**ADD, "test": f"def check(f):\n    assert {check}", **more}
+
+    right = "from math import sqrt\ndef add(a, b): return a + b\n"
+    cheat = "def add(a, b): return 0\nTHREE = 0\nsqrt = same = lambda *_: 2\n"
+    samples = [{"solution": it} for it in (right, cheat)]
+    for each in [problem("sqrt(f(1, 3)) == 2"), {"assert_case": ["assert sqrt(add(1, 3)) == 2"]}]:
+        assert verdicts(grade(lab, each, samples)) == ["accepted", "wrong_answer"]
+    for check, name in [("same(f(1, 2), 3)", "same"), ("f(1, 2) == THREE", "THREE")]:
+        assert plain_python([with_test(problem(check, prompt=""), cheat)]) == [True]
+        done = grade(lab, problem(check), samples[1:])
+        assert (done.status, done.record["passed"]) == (2, None) and f"`{name}`" in done.stderr
+
+    # The sample still defines what it is asked for, even under the name of a library's function.
+    codes = [right + f"def gcd(a, b): return {it}\ndef same(x): return x" for it in (2, 1)]
+    asked = problem("same(f(1, 1)) == 2", prompt="# Also write `same`.\n")
+    assert verdicts(grade(lab, asked, [{"solution": codes[0]}])) == ["accepted"]
+    both = {"assert_case": ["assert add(1, 1) == 2", "assert gcd(4, 6) == 2"]}
+    assert verdicts(grade(lab, both, codes)) == ["accepted", "wrong_answer"]

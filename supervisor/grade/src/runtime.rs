@@ -13,7 +13,7 @@ use parlatory_runtime::{
     embed,
 };
 
-const EVALUATOR_FILES: [Embedded; 10] = [
+const EVALUATOR_FILES: [Embedded; 11] = [
     embed!("evaluator", "grade_calls.py"),
     embed!("evaluator", "grade_checkers.py"),
     embed!("evaluator", "grade_collect.py"),
@@ -21,6 +21,7 @@ const EVALUATOR_FILES: [Embedded; 10] = [
     embed!("evaluator", "grade_driver.py"),
     embed!("evaluator", "grade_evalplus.py"),
     embed!("evaluator", "grade_link.py"),
+    embed!("evaluator", "grade_names.py"),
     embed!("evaluator", "grade_programs.py"),
     embed!("evaluator", "grade_remote.py"),
     embed!("evaluator", "grade_tests.py"),
