@@ -134,10 +134,14 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         growth,
         verdicts: BTreeMap::new(),
         problems: HashMap::new(),
+        lacks_samples: false,
         failed: None,
     };
     let executor = reporter.batch.executor(slurm.as_ref(), runner.host().executor(jobs));
-    let report = |done| reporter.report(done, runner.interrupted());
+    let report = |done: Done<Graded>| {
+        reporter.lacks_samples |= done.result.is_err() && !samples.is_stray(done.index);
+        reporter.report(done, runner.interrupted())
+    };
     let ended = batch::run(&samples, &*executor, Order::ByIndex, arguments.resume, report);
     let is_whole = reporter.summarise(samples.count(), samples.problem_count(), &arguments.k)?;
     let Reporter { batch, out: written, .. } = reporter;
@@ -172,6 +176,8 @@ struct Reporter {
     verdicts: BTreeMap<Option<Verdict>, usize>,
     /// For each: how many samples it has, and how many of them passed.
     problems: HashMap<String, (u64, u64)>,
+    /// Whether a line that was meant as a sample has been left out.
+    lacks_samples: bool,
     failed: Option<io::Error>,
 }
 
@@ -256,13 +262,13 @@ impl Reporter {
             true => text::count(tried as u64, "problem"),
             false => format!("{tried} of the {problems} problems"),
         };
-        for &k in ks.iter().filter(|&&k| is_whole && Some(k) <= fewest) {
+        let has_all = is_whole && !self.lacks_samples;
+        for &k in ks.iter().filter(|&&k| has_all && Some(k) <= fewest) {
             let sum: f64 = self.problems.values().map(|&(n, c)| pass_at(k, n, c)).sum();
             lines.push(format!("pass@{k} = {:.4}, over {over}", sum / tried as f64));
         }
-        lines.extend(
-            (!is_whole).then(|| "There is no pass@k, since samples lack a verdict.".into()),
-        );
+        lines
+            .extend((!has_all).then(|| "There is no pass@k, since samples lack a verdict.".into()));
         if self.batch.resumed > 0 {
             lines.push(format!("{} had been graded earlier.", self.batch.resumed));
         }

@@ -120,6 +120,7 @@ def test_malformed_lines_are_named_and_the_rest_are_graded(lab):
     assert (done.status, [it["sample"] for it in done.records]) == (2, [0, 4])
     for message in ["line 3: is not JSON", "line 4: is for sub", "line 5: has no `completion`"]:
         assert message in done.stderr
+    assert "pass@1" not in done.stderr and "no pass@k" in done.stderr
     results = (lab.path / "results.jsonl").read_text().splitlines()
     assert [json.loads(it) for it in results] == 2 * [
         {**json.loads(good), "result": "passed", "passed": True}

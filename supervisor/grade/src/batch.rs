@@ -103,6 +103,11 @@ impl<'a> GradeBatch<'a> {
         }
     }
 
+    /// Whether a malformed line never was a sample, so that no score lacks it.
+    pub fn is_stray(&self, index: usize) -> bool {
+        self.samples.is_stray(index)
+    }
+
     /// An error means that the sample is malformed.
     pub(crate) fn item(&self, index: usize) -> Result<Item> {
         let given = self.samples.get(index, self.sources.language.as_ref())?;

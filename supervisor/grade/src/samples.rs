@@ -58,12 +58,26 @@ impl Samples {
         Ok(samples)
     }
 
-    pub fn get(&self, index: usize, language: Option<&String>) -> Result<Given> {
+    /// The operand that has a sample, and its index there.
+    fn find(&self, index: usize) -> (&Operand, usize) {
         let (first, operand) =
             &self.operands[self.operands.partition_point(|it| it.0 <= index) - 1];
-        let (lines, index) = match operand {
-            Operand::Lines(lines) => (lines, index - first),
-            Operand::Program(path) => {
+        (operand, index - first)
+    }
+
+    /// Whether it is a line with no trace of a sample, as one of a log is.
+    pub fn is_stray(&self, index: usize) -> bool {
+        let (Operand::Lines(lines), index) = self.find(index) else { return false };
+        let mut keys = KEYS.iter().map(|it| it.0).chain(["task_id"]);
+        lines.read(index).is_ok_and(|line| {
+            !line.starts_with('{') && !keys.any(|key| line.contains(&format!("\"{key}\"")))
+        })
+    }
+
+    pub fn get(&self, index: usize, language: Option<&String>) -> Result<Given> {
+        let (lines, index) = match self.find(index) {
+            (Operand::Lines(lines), index) => (lines, index),
+            (Operand::Program(path), _) => {
                 let sample =
                     Sample { label: path.display().to_string(), code: Code::Path(path.clone()) };
                 return Ok(Given { sample, task_id: None, line: None });
