@@ -55,6 +55,10 @@ def test_sandbox_fusions_client_gets_the_replies_that_it_knows(lab, serve):
     assert (reply["status"], reply["run_result"]["return_code"]) == ("Failed", 1)
     reply = run_code(url, "int main( {", language="c").json()
     assert (reply["compile_result"]["return_code"], reply["run_result"]) == (1, None)
+    code = "int main() {}"
+    reply = run_code(url, code, language="c", compile_timeout=0.001).json()
+    assert (reply["compile_result"]["status"], reply["status"]) == ("TimeLimitExceeded", "Failed")
+    assert run_code(url, code, language="c").json()["status"] == "Success"
     assert lab("audit", "verify").status == 0
 
 

@@ -9,7 +9,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use parlatory_broker::{Call, Execute, Method, ProcessRequest, Reply};
 use parlatory_common::{Error, Result, Step};
-use parlatory_runner::{Cancel, RunOptions};
+use parlatory_runner::{BuildError, Cancel, RunOptions};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -28,6 +28,7 @@ pub struct Execution {
     /// For the working directory, in base64.
     pub files: BTreeMap<String, String>,
     pub return_files: Vec<String>,
+    pub build_seconds: f64,
     pub options: Options,
 }
 
@@ -36,6 +37,7 @@ pub struct Execution {
 pub struct Executed {
     pub was_built: bool,
     pub build_error: Option<String>,
+    /// Of the build, if that failed.
     pub timed_out: bool,
     /// `None` unless it ended by itself.
     pub returncode: Option<i32>,
@@ -81,7 +83,8 @@ impl Data {
 
 impl Grader<'_> {
     pub fn execute(&self, execution: Execution, cancel: &Cancel) -> Result<Executed> {
-        let Execution { code, extension, stdin, files, return_files, options } = execution;
+        let Execution { code, extension, stdin, files, return_files, build_seconds, options } =
+            execution;
         let files = files
             .into_iter()
             .map(|(path, data)| (path, json!({"encoding": "base64", "data": data})));
@@ -109,6 +112,7 @@ impl Grader<'_> {
         };
         let options = RunOptions {
             observer: Some(&observer),
+            build_seconds: Some(build_seconds),
             cancel: cancel.clone(),
             ..RunOptions::default()
         };
@@ -118,7 +122,8 @@ impl Grader<'_> {
         let executed = Executed { was_built, dropped_payloads, ..Executed::default() };
         let (body, cost) = match (finished.record.build_error(), seen.into_inner()) {
             (Some(message), _) => {
-                return Ok(Executed { build_error: Some(message.into()), ..executed });
+                let timed_out = BuildError::is_timeout(message);
+                return Ok(Executed { build_error: Some(message.into()), timed_out, ..executed });
             }
             (None, Some((Reply::Result(body), cost))) => (body, cost),
             _ => {

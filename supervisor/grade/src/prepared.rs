@@ -193,7 +193,7 @@ impl Prepared {
             let (toolchain, policy) = (&*runner.toolchain(language)?, &self.policy);
             let (inputs, hidden) = (&grader.inputs, &grader.hidden[..]);
             let spec = BuildSpec { toolchain, policy, inputs, hidden, cancel: &Cancel::default() };
-            let built = runner.build(&spec, &snapshot)?;
+            let built = runner.build(&spec, &snapshot, None)?;
             let failed =
                 |it: parlatory_runner::BuildError| format!("does not build: {}", it.message());
             snapshot = built.map_err(|it| Error::invalid(&name, failed(it)))?.snapshot;

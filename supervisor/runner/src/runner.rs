@@ -311,7 +311,7 @@ impl Runner {
                 cancel: &spec.options.cancel,
             };
             let runtime = header.runtimes.candidate.get_or_insert_with(|| spec.runtime.describe());
-            match self.build(&build, spec.snapshot)? {
+            match self.build(&build, spec.snapshot, spec.options.build_seconds)? {
                 Ok(built) => (program, runtime.build) = (built.snapshot, built.digest),
                 Err(failed) => {
                     runtime.build_error = Some(failed.message());

@@ -56,6 +56,8 @@ pub struct RunOptions<'a> {
     pub call_timeout: Option<Duration>,
     /// A bound on every call, whatever time the evaluator allows it.
     pub longest_call: Option<Duration>,
+    /// A limit on the program's build, where it is below its language's.
+    pub build_seconds: Option<f64>,
     /// The run's directory. The default is in the store.
     pub out: Option<&'a Path>,
     /// Whether the run has no directory, and takes as little of the store's database as it can.

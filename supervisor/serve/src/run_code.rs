@@ -60,6 +60,7 @@ impl RunCode {
             stdin: self.stdin.clone().unwrap_or_default(),
             files: files.collect(),
             return_files: self.fetch_files.iter().flatten().map(|it| relative(it)).collect(),
+            build_seconds: self.compile_timeout.max(0.0),
             options: Options {
                 time_limit: Some(self.run_timeout),
                 memory_mib,
@@ -79,10 +80,11 @@ impl RunCode {
 fn reply(executed: &Executed) -> Value {
     let Executed { was_built, build_error, timed_out, returncode, .. } = executed;
     let build = was_built.then(|| {
+        let timed_out = *timed_out && build_error.is_some();
         json!({
-            "status": "Finished",
+            "status": if timed_out { "TimeLimitExceeded" } else { "Finished" },
             "execution_time": 0.0,
-            "return_code": u8::from(build_error.is_some()),
+            "return_code": (!timed_out).then_some(u8::from(build_error.is_some())),
             "stdout": "",
             "stderr": build_error.as_deref().unwrap_or_default(),
         })

@@ -57,7 +57,12 @@ impl BuildJail<'_> {
     }
 
     /// Runs the row's `build`, in the entrypoint's directory.
-    pub fn build(&self, source: &Snapshot, prepared: Option<&BuildOutput>) -> Made {
+    pub fn build(
+        &self,
+        source: &Snapshot,
+        prepared: Option<&BuildOutput>,
+        seconds: Option<f64>,
+    ) -> Made {
         let toolchain = self.spec.toolchain;
         let mut jail = self.jail()?;
         jail.tree.bind(source.directory.path(), PROGRAM, Access::Public);
@@ -78,7 +83,7 @@ impl BuildJail<'_> {
             return Ok(Err(BuildError { ending, output: String::new(), enforced: None }));
         }
         jail.command.extend(sources);
-        self.make(jail, toolchain.row.build_seconds)
+        self.make(jail, seconds.unwrap_or(f64::MAX).min(toolchain.row.build_seconds))
     }
 
     /// Runs a built example.
@@ -158,7 +163,7 @@ impl BuildJail<'_> {
         let is_in_time = self.wait(&mut jailed, Duration::from_secs_f64(seconds))?;
         let ended = jailed.end()?;
         let ending = if !is_in_time {
-            format!("took longer than its limit of {seconds} s")
+            format!("{} of {seconds} s", BuildError::TIMED_OUT)
         } else if ended.out_of_memory || ended.exit != Exit::Status(0) {
             jailed.describe_end(&ended)
         } else {

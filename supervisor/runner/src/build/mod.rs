@@ -58,6 +58,13 @@ pub struct BuildError {
 }
 
 impl BuildError {
+    const TIMED_OUT: &str = "took longer than its limit";
+
+    /// Whether a [`message`](Self::message) is that of a build which ran out of time.
+    pub fn is_timeout(message: &str) -> bool {
+        message.strip_prefix("the build ").is_some_and(|it| it.starts_with(Self::TIMED_OUT))
+    }
+
     /// Both of those, in a few KiB.
     pub fn message(&self) -> String {
         format!("the build {}\n{}", self.ending, self.output).trim_end().to_owned()
@@ -118,15 +125,16 @@ impl Runner {
 
     /// Builds a snapshot, or takes its build from the store. The outer error is the host's.
     ///
-    /// [`Runner::run`] does this by itself for its candidate.
+    /// [`Runner::run`] does this by itself for its candidate. `seconds` may lower the language's limit.
     pub fn build(
         &self,
         spec: &BuildSpec<'_>,
         source: &Snapshot,
+        seconds: Option<f64>,
     ) -> Result<Result<Built, BuildError>> {
         let build = Build::new(self, spec);
         build.check_starts()?;
-        let built = build.cached(source)?;
+        let built = build.cached(source, seconds)?;
         if built.is_err() {
             build.check_compiles()?;
         }
@@ -166,12 +174,12 @@ impl<'a> Build<'a> {
         BuildJail { runner: self.runner, spec: self.spec }
     }
 
-    fn cached(&self, source: &Snapshot) -> Result<Result<Built, BuildError>> {
+    fn cached(&self, source: &Snapshot, seconds: Option<f64>) -> Result<Result<Built, BuildError>> {
         if !self.spec.toolchain.builds() {
             return Ok(Ok(Built { snapshot: source.clone(), digest: None }));
         }
         let name = format!("{} {}", source.digest, source.entrypoint.display());
-        match self.once(&name, || self.compile(source))? {
+        match self.once(&name, || self.compile(source, seconds))? {
             Ok(output) => self.assemble(source, output).step(ASSEMBLING).map(Ok),
             Err(error) => Ok(Err(error)),
         }
@@ -198,8 +206,8 @@ impl<'a> Build<'a> {
         Ok(make()?.inspect(|output| entry.keep(output)))
     }
 
-    fn compile(&self, source: &Snapshot) -> Made {
-        self.jail().build(source, self.prepared()?.as_deref())
+    fn compile(&self, source: &Snapshot, seconds: Option<f64>) -> Made {
+        self.jail().build(source, self.prepared()?.as_deref(), seconds)
     }
 
     fn prepared(&self) -> Result<Option<Arc<BuildOutput>>> {
@@ -214,7 +222,7 @@ impl<'a> Build<'a> {
     fn check_starts(&self) -> Result<()> {
         let mut starts = lock(&self.state.starts);
         if !*starts {
-            let built = self.cached(&self.example()?)?;
+            let built = self.cached(&self.example()?, None)?;
             let built = built.map_err(|it| self.broken("the build of its example", &it))?;
             self.jail().start(&built.snapshot)?.map_err(|it| self.broken("its example", &it))?;
             *starts = true;
@@ -225,7 +233,7 @@ impl<'a> Build<'a> {
     fn check_compiles(&self) -> Result<()> {
         let mut compiles = lock(&self.state.compiles);
         if !*compiles && self.spec.toolchain.builds() {
-            let built = self.compile(&self.example()?)?;
+            let built = self.compile(&self.example()?, None)?;
             built.map_err(|it| self.broken("the build of its example", &it))?;
             *compiles = true;
         }
