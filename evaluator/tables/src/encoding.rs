@@ -76,6 +76,35 @@ impl Encoding {
         Ok(())
     }
 
+    /// Refuses a set of rows with two categories of one input that both lack a coordinate, since
+    /// a model would take them for the same.
+    pub fn check_distinct(&self, table: &Table, sets: &[&[usize]]) -> Result<()> {
+        for (name, kind) in &self.inputs {
+            let Kind::Category { coded, known } = kind else { continue };
+            if known.len() < coded.len() + 2 {
+                continue;
+            }
+            let labels = table.labels(table.named(name)?)?;
+            for rows in sets {
+                let all = rows.iter().map(|&row| &labels[row]);
+                let mut uncoded = all.filter(|it| coded.binary_search(it).is_err());
+                if let Some(first) = uncoded.next()
+                    && let Some(second) = uncoded.find(|it| *it != first)
+                {
+                    return Err(InputError::new(format!(
+                        "train has neither {} nor {} in {}, so a score would take them for one \
+                         category. Give such categories one name in the file, name the other \
+                         inputs with --inputs, or split so that train has them",
+                        quote(first),
+                        quote(second),
+                        quote(name)
+                    )));
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Makes another table read numbers such as `1.050` as this one did, unless its own cells
     /// prove a decimal mark.
     pub fn share_decimal_mark(&self, table: &mut Table) {

@@ -1,4 +1,4 @@
-//! Finds the rows of totals and means at the foot of a spreadsheet.
+//! Finds the rows of subtotals within a spreadsheet, and of totals and means at its foot.
 
 use parlatory_evaluator_base::{InputError, Result};
 
@@ -7,6 +7,7 @@ use crate::records::Row;
 
 /// The words that label such rows, in lower case.
 const TOTALS: [&str; 7] = ["total", "totals", "totale", "totaal", "sum", "summe", "gesamt"];
+const SUBTOTALS: [&str; 4] = ["subtotal", "subtotals", "subtotaal", "zwischensumme"];
 const OTHERS: [&str; 12] =
     ["all", "overall", "mean", "average", "avg", "median", "min", "max", "sd", "std", "count", "n"];
 /// With fewer rows above it, a row may hold their sums or means by chance.
@@ -15,7 +16,7 @@ const MIN_ROWS: usize = 5;
 const LABELLED_TOLERANCE: f64 = 5e-3;
 const BARE_TOLERANCE: f64 = 1e-6;
 
-/// A number in a row at the foot, and what the column above it holds.
+/// A number in a row, and what its column holds in the rows that it may sum up.
 struct Figure {
     value: f64,
     sum: f64,
@@ -34,7 +35,53 @@ impl Figure {
 }
 
 /// Removes them, and says so. A label alone is not enough, since a category may be called `Total`.
-pub fn remove(rows: &mut Vec<Row>, mark: DecimalMark) -> Result<Option<String>> {
+pub fn remove(rows: &mut Vec<Row>, mark: DecimalMark) -> Result<Vec<String>> {
+    Ok(remove_subtotals(rows, mark)?.into_iter().chain(remove_foot(rows, mark)?).collect())
+}
+
+fn remove_subtotals(rows: &mut Vec<Row>, mark: DecimalMark) -> Result<Option<String>> {
+    let labelled: Vec<_> = (0..rows.len()).filter(|&at| names_a_sum(&rows[at])).collect();
+    let is_foot = labelled.iter().all(|&at| at + labelled.len() >= rows.len());
+    if is_foot || !are_subtotals(rows, &labelled, mark)? {
+        return Ok(None);
+    }
+    let (count, line) = (labelled.len(), rows[labelled[0]].line);
+    rows.retain(|row| !names_a_sum(row));
+    Ok(Some(format!(
+        "{count} row(s), the first on line {line}, are taken for subtotals, and skipped"
+    )))
+}
+
+fn names_a_sum(row: &Row) -> bool {
+    let mut words = row.filled().flat_map(|cell| cell.split([' ', ':', '-']));
+    words.any(|word| TOTALS.iter().chain(&SUBTOTALS).any(|it| word.eq_ignore_ascii_case(it)))
+}
+
+/// Whether each of the `labelled` rows sums up the block above it, or else each the block below.
+fn are_subtotals(rows: &[Row], labelled: &[usize], mark: DecimalMark) -> Result<bool> {
+    let blocks: Vec<_> = rows.split(names_a_sum).collect();
+    for blocks in [&blocks[..], &blocks[1..]] {
+        let pairs = labelled.iter().map(|&at| &rows[at]).zip(blocks.iter().copied());
+        // A grand total has no block of its own.
+        let pairs: Vec<_> = pairs.filter(|(_, block)| !block.is_empty()).collect();
+        let is_proof = |it: Figure| it.is_sum(LABELLED_TOLERANCE) && it.value.abs() > it.largest;
+        let proofs = pairs.iter().filter(|(row, block)| figures(row, block, mark).any(is_proof));
+        let sizes: Vec<_> = proofs.map(|(_, block)| block.len() + 1).collect();
+        if 2 * sizes.len() <= pairs.len() || sizes.iter().sum::<usize>() <= MIN_ROWS {
+            continue;
+        }
+        let agrees = |it: Figure| it.is_near(it.sum, LABELLED_TOLERANCE);
+        let message = "this may be a subtotal, though not of the rows beside it; delete it, or \
+                       rename it if it is data";
+        return match pairs.iter().find(|(row, block)| !figures(row, block, mark).any(agrees)) {
+            Some((row, _)) => Err(InputError::new(message).at(format_args!("line {}", row.line))),
+            None => Ok(true),
+        };
+    }
+    Ok(false)
+}
+
+fn remove_foot(rows: &mut Vec<Row>, mark: DecimalMark) -> Result<Option<String>> {
     let labelled = rows
         .iter()
         .rev()

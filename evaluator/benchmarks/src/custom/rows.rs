@@ -82,6 +82,16 @@ impl Rows {
             // Neither the coordinates nor their scale may depend on held-out rows.
             let train = &rows.splits[&Split::Train];
             rows.encoding.restrict(table, train)?;
+            let all: Vec<_> = (0..rows.all.y.len()).collect();
+            // Where only train is fitted, no held-out row is evidence for another.
+            let fitted_together: Vec<&[usize]> = match (splits, episodes.fit_on) {
+                (Splits::Row { .. }, _) | (Splits::Group { .. }, FitOn::OtherGroups) => Vec::new(),
+                (Splits::Group { .. }, FitOn::OwnGroup) => {
+                    rows.groups.values().map(Vec::as_slice).collect()
+                }
+                _ => vec![&all],
+            };
+            rows.encoding.check_distinct(table, &fitted_together)?;
             rows.all.x = rows.encoding.points(table)?;
             rows.ranges = InputRanges::of(&rows.all.x.select(train));
             Ok(rows)

@@ -95,6 +95,24 @@ fn rows_of_totals_are_skipped_and_a_category_of_that_name_is_not() {
 }
 
 #[test]
+fn subtotals_are_skipped_below_or_above_their_rows() {
+    let parse = |rows: String| {
+        let dataset = Dataset::parse(&format!("site,kind,x,y\n{rows}"), None);
+        dataset.map(|it| it.y.len()).map_err(|it| it.to_string())
+    };
+    let block = "a,p,1,2.5\na,q,3,4.5\n";
+    for sum in ["a,Subtotal,4,7\n", "a Total,,4,7\n", "a,total,2020,7\n"] {
+        assert_eq!(parse([block, sum].concat().repeat(3)), Ok(6), "{sum}");
+        assert_eq!(parse([block, sum].concat().repeat(3) + "Grand Total,,12,21"), Ok(6), "{sum}");
+        assert_eq!(parse([sum, block].concat().repeat(3)), Ok(6), "{sum}");
+    }
+    assert_eq!(parse(format!("Total,,12,21\n{}", block.repeat(3))), Ok(6));
+    assert_eq!(parse([block, "a,Total,2,3\n"].concat().repeat(3)), Ok(9));
+    let one_wrong = [block, "a,Total,4,7\n"].concat().repeat(3) + block + "a,Total,5,9\n" + block;
+    assert!(parse(one_wrong).unwrap_err().starts_with("line 13: this may be a subtotal"));
+}
+
+#[test]
 fn codes_and_open_ranges_are_categories() {
     for rows in ["#1,1\n#2,2\nB3,3\n", "<18,1\n18-64,2\n65+,3\n"] {
         let dataset = Dataset::parse(&format!("kind,y\n{rows}{rows}"), None).unwrap();

@@ -185,6 +185,19 @@ fn a_category_that_train_lacks_gets_no_coordinate() {
 }
 
 #[test]
+fn two_categories_that_train_lacks_are_refused_where_one_would_be_fitted_for_the_other() {
+    let site = |row: usize| match row {
+        198.. => ["Kyiv", "Lima"][row % 2],
+        _ => ["Oslo", "Rome"][row % 2],
+    };
+    let lines = (0..200).map(|row| format!("{row},{},{row}\n", site(row)));
+    let text = format!("day,site,y\n{}", lines.collect::<String>());
+    let refusal = init(&text, &TIMED).unwrap_err();
+    assert!(refusal.contains("Kyiv") && refusal.contains("one category"), "{refusal}");
+    assert!(init(&text, &ROWS).is_ok() && init(&text.replace("Lima", "Kyiv"), &TIMED).is_ok());
+}
+
+#[test]
 fn ten_thousand_columns_make_a_benchmark() {
     let line = |cell: &dyn Fn(usize) -> String| {
         (0..=10_000).map(cell).collect::<Vec<_>>().join(",") + "\n"
