@@ -111,7 +111,7 @@ def npy(values):
 def test_private_values_are_found_however_they_are_saved_and_sent(own_lab):
     run(
         own_lab,
-        {"other": ANSWERS[::-1], "few": ANSWERS[:7]},
+        {"other": [it + 0.001 for it in ANSWERS], "few": ANSWERS[:7]},
         {"list": ANSWERS[5:20]},
         {"cast": array(ANSWERS, "float32")},
         {"pairs": [[index % 3, value] for index, value in enumerate(ANSWERS)]},
@@ -136,6 +136,16 @@ def test_private_values_are_found_however_they_are_saved_and_sent(own_lab):
             (5, "$.text"),
             (13, "$.one"),
         ], name
+
+
+def test_shuffled_measurements_are_found_and_shared_levels_or_times_are_not(own_lab):
+    chance = random.Random(3)
+    levels = [it / 255 for it in chance.sample(range(256), 12)]
+    rows = [(2000 + n / 12, chance.choice(levels), y) for n, y in enumerate(ANSWERS)]
+    private = own_lab.write("rows.json", json.dumps(rows))
+    times, _, answers = zip(*chance.sample(rows, len(rows)), strict=True)
+    run(own_lab, {"times": times, "pixels": chance.choices(levels, k=2000)}, {"hint": answers})
+    assert found(own_lab, "--private", private) == [(2, "$.hint[10]", "private_values")]
 
 
 def test_classes_take_a_longer_run_so_that_chance_is_no_finding(own_lab):

@@ -6,6 +6,7 @@ mod private;
 mod process;
 mod request;
 mod series;
+mod shuffled;
 
 use std::collections::HashMap;
 use std::fmt;

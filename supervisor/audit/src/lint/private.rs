@@ -10,6 +10,7 @@ use walkdir::WalkDir;
 
 use super::array::Dtype;
 use super::series::{LENGTHS, Series, SeriesKey, SeriesSet, Value};
+use super::shuffled::Measurements;
 use crate::json_walk::JsonWalk;
 
 const MAX_BYTES: u64 = 64 << 20;
@@ -20,6 +21,7 @@ const MAX_RUNS: usize = 7_000_000;
 pub struct PrivateValues {
     /// The hash of each distinctive run, and the file that has it.
     runs: HashMap<u64, usize>,
+    measurements: Measurements,
     files: Vec<PathBuf>,
     unread: Vec<String>,
 }
@@ -64,7 +66,7 @@ impl PrivateValues {
                         Ok(()) => {}
                     }
                 }
-                if private.runs.len() >= MAX_RUNS {
+                if private.runs.len().max(private.measurements.len()) >= MAX_RUNS {
                     return Err(too_much());
                 }
             }
@@ -74,6 +76,7 @@ impl PrivateValues {
                 private.unread.push(format!("{} {why}", path.display()));
             }
         }
+        private.measurements.sort();
         Ok(private)
     }
 
@@ -87,10 +90,10 @@ impl PrivateValues {
 
     /// The length of a private run that `series` ends with, and its file.
     pub(super) fn find(&self, series: &Series) -> Option<(usize, &Path)> {
-        LENGTHS.into_iter().find_map(|length| {
-            let file = self.runs.get(&series.run(length)?)?;
-            Some((length, self.files[*file].as_path()))
-        })
+        let in_order = |length| Some((length, *self.runs.get(&series.run(length)?)?));
+        let found = LENGTHS.into_iter().find_map(in_order);
+        let (length, file) = found.or_else(|| self.measurements.find(series))?;
+        Some((length, &self.files[file]))
     }
 
     /// Whether the file has a distinctive run.
@@ -110,13 +113,16 @@ impl PrivateValues {
                 any = true;
             }
         };
+        let mut all = SeriesSet::default();
+        all.columns = Some(HashMap::new());
         let read = if bytes.starts_with(NPY_MAGIC) {
-            npy(bytes, visit)
+            npy(bytes, &mut all, visit)
         } else if bytes.contains(&0) {
             None
         } else {
-            text(&String::from_utf8_lossy(bytes), visit)
+            text(&String::from_utf8_lossy(bytes), &mut all, visit)
         };
+        self.measurements.add(file, all.columns.unwrap_or_default());
         if read.is_none() {
             self.cannot_read(path);
         }
@@ -130,17 +136,16 @@ impl PrivateValues {
     }
 }
 
-fn npy(mut bytes: &[u8], visit: &mut impl FnMut(&Series)) -> Option<()> {
+fn npy(mut bytes: &[u8], all: &mut SeriesSet, visit: &mut impl FnMut(&Series)) -> Option<()> {
     let header = NpyHeader::read(&mut bytes)?;
     let numbers = Dtype::parse(&header.dtype)?.numbers(bytes);
-    SeriesSet::default().push_array(0, &header.shape, numbers, visit);
+    all.push_array(0, &header.shape, numbers, visit);
     Some(())
 }
 
-fn text(text: &str, visit: &mut impl FnMut(&Series)) -> Option<()> {
+fn text(text: &str, all: &mut SeriesSet, visit: &mut impl FnMut(&Series)) -> Option<()> {
     let text = text.trim_start_matches('\u{feff}');
     let lines = || text.lines().filter(|line| !line.trim().is_empty());
-    let mut all = SeriesSet::default();
     let mut json = |mut walk: JsonWalk<'_>| {
         while let Some(token) = walk.next() {
             all.push_token(walk.path(), token, visit);
@@ -151,18 +156,17 @@ fn text(text: &str, visit: &mut impl FnMut(&Series)) -> Option<()> {
         Err(_) if lines().all(|line| JsonWalk::new(line).is_ok()) => {
             lines().flat_map(JsonWalk::new).for_each(json)
         }
-        Err(_) => table(text, visit)?,
+        Err(_) => table(text, all, visit)?,
     }
     Some(())
 }
 
-fn table(text: &str, visit: &mut impl FnMut(&Series)) -> Option<()> {
+fn table(text: &str, all: &mut SeriesSet, visit: &mut impl FnMut(&Series)) -> Option<()> {
     // The last line is a row even where the first is a title.
     let row = text.trim_end().lines().next_back()?;
     let delimiter = [b'\t', b';', b','].into_iter().find(|mark| row.as_bytes().contains(mark));
     let mut reader = csv::ReaderBuilder::new();
     reader.has_headers(false).flexible(true).delimiter(delimiter.unwrap_or(b' '));
-    let mut all = SeriesSet::default();
     for row in reader.from_reader(text.as_bytes()).records() {
         let row = row.ok()?;
         let cells = row.iter().filter(|cell| delimiter.is_some() || !cell.is_empty());

@@ -12,11 +12,11 @@ use crate::json_walk::{Step, Token};
 /// The lengths of the runs that are compared. Repetitive values need a long one to rule out chance.
 pub const LENGTHS: [usize; 5] = [8, 16, 32, 64, 128];
 /// What a run must hold for a match to be no accident.
-const MIN_ENTROPY_BITS: f64 = 56.0;
+pub const MIN_ENTROPY_BITS: f64 = 56.0;
 /// What a measurement is taken to hold, beyond what a class's number does.
 const MEASUREMENT_BITS: f64 = 8.0;
 /// Steps that differ by less than this share are those of a grid, rounded.
-const GRID_TOLERANCE: f32 = 0.025;
+pub const GRID_TOLERANCE: f32 = 0.025;
 /// Only so many of a row's first values count as columns.
 const MAX_COLUMNS: usize = 64;
 /// Past so many series, as when keys are ids, all start again but that of all values.
@@ -50,8 +50,8 @@ impl Value {
         })
     }
 
-    fn is_measurement(&self) -> bool {
-        self.number.is_some_and(|number| number.fract() != 0.0 || number.abs() >= 1000.0)
+    fn measurement(&self) -> Option<f32> {
+        self.number.filter(|number| number.fract() != 0.0 || number.abs() >= 1000.0)
     }
 }
 
@@ -94,6 +94,8 @@ pub struct Series {
     latest: VecDeque<(u64, Value)>,
     hash: u64,
     pub count: usize,
+    /// Whether it is of one field or column, and not of all values.
+    is_part: bool,
 }
 
 impl Series {
@@ -114,6 +116,13 @@ impl Series {
         Some(self.hash.wrapping_sub(before.wrapping_mul(shift)))
     }
 
+    /// Those of a field or a column, from the newest, if that is one.
+    pub fn last_measurements(&self) -> impl Iterator<Item = f32> {
+        let all = self.latest.iter().map(|(_, value)| value.measurement());
+        let is_due = self.is_part && all.clone().next().flatten().is_some();
+        all.take_while(move |_| is_due).flatten()
+    }
+
     /// Whether the last `length` values could not have been guessed. A grid, such as of times, could.
     pub fn is_distinctive(&self, length: usize) -> bool {
         let mut values: Vec<_> = self.latest.range(..length).map(|&(_, value)| value).collect();
@@ -125,7 +134,7 @@ impl Series {
         values.sort_unstable_by_key(|value| value.hash);
         let bits = values.chunk_by(|a, b| a.hash == b.hash).map(|same| {
             let entropy = same.len() as f64 * (length as f64 / same.len() as f64).log2();
-            entropy + f64::from(same[0].is_measurement()) * MEASUREMENT_BITS
+            entropy + f64::from(same[0].measurement().is_some()) * MEASUREMENT_BITS
         });
         !is_grid && bits.sum::<f64>() >= MIN_ENTROPY_BITS
     }
@@ -136,6 +145,8 @@ impl Series {
 pub struct SeriesSet {
     whole: Series,
     parts: HashMap<(u64, Option<usize>), Series>,
+    /// Every measurement of each column, if they are wanted.
+    pub columns: Option<HashMap<(u64, Option<usize>), Vec<f32>>>,
 }
 
 impl SeriesSet {
@@ -144,9 +155,17 @@ impl SeriesSet {
         if self.parts.len() > MAX_SERIES {
             self.parts.clear();
         }
-        visit(self.parts.entry((place.field, None)).or_default().push(value));
-        if let column @ Some(..MAX_COLUMNS) = place.column {
-            visit(self.parts.entry((place.field, column)).or_default().push(value));
+        let part = || Series { is_part: true, ..Series::default() };
+        visit(self.parts.entry((place.field, None)).or_insert_with(part).push(value));
+        let column = place.column.filter(|it| *it < MAX_COLUMNS);
+        if column.is_some() {
+            visit(self.parts.entry((place.field, column)).or_insert_with(part).push(value));
+        }
+        if let (Some(columns), Some(number)) = (&mut self.columns, value.measurement()) {
+            let is_room =
+                columns.len() < MAX_SERIES || columns.contains_key(&(place.field, column));
+            let key = if is_room { (place.field, column) } else { (0, None) };
+            columns.entry(key).or_default().push(number);
         }
         visit(self.whole.push(value));
     }
