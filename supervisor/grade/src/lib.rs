@@ -13,6 +13,8 @@ mod batch;
 mod code;
 mod execute;
 mod fences;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod grader;
 mod growth;
 mod json;

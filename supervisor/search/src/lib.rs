@@ -25,6 +25,8 @@ pub use check::{ModelCheck, check};
 pub use config::Config;
 pub use journal::RunId;
 pub use message::ReplyFailure;
+#[cfg(any(test, feature = "fuzz"))]
+pub use model::fuzz;
 pub use model::{Ensemble, linear_demo};
 pub use objective::{KernelScore, Objective};
 use parlatory_common::Result;

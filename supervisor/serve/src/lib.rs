@@ -6,6 +6,8 @@
 //! http ──┘
 //! ```
 
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 pub mod http;
 mod pool;
 mod run_code;

@@ -16,10 +16,10 @@ use crate::Pool;
 use crate::service::{Job, invalid, parse};
 
 #[derive(Deserialize)]
-struct Request {
+pub(crate) struct Request {
     id: u64,
     method: String,
-    params: Option<Box<RawValue>>,
+    pub params: Option<Box<RawValue>>,
 }
 
 /// Returns at the end of standard input, at a signal, or when the parent has exited. A process that

@@ -28,6 +28,10 @@ fn policy(text: &str) {
             return assert!(!invalid.problems[0].to_string().contains(char::is_control));
         }
     };
+    for (_, row) in policy.languages().iter() {
+        assert!(!row.tools.is_empty() && !row.start.is_empty());
+        assert!(!Duration::from_secs_f64(row.build_seconds).is_zero());
+    }
     let times =
         [policy.wall_clock_seconds, policy.reset_timeout_seconds, policy.call_timeout_seconds];
     for seconds in times.into_iter().flatten() {

@@ -2,9 +2,14 @@
 
 #![no_main]
 
+mod scratch;
+
+use parlatory_benchmarks::custom::Manifest;
+use parlatory_evaluator::tuning::ParameterSpace;
 use parlatory_evaluator_base::{Bundle, Points, json};
 use parlatory_gp::kernel;
-use parlatory_tables::Dataset;
+use parlatory_kernels::scaffold::{CsvOptions, Scaffold};
+use parlatory_tables::{ColumnChoice, Dataset};
 
 libfuzzer_sys::fuzz_target!(|input: &str| match input.split_at_checked(1) {
     Some(("j", text)) => document(text),
@@ -12,8 +17,24 @@ libfuzzer_sys::fuzz_target!(|input: &str| match input.split_at_checked(1) {
     Some(("d", text)) => dataset(text, None),
     Some(("y", text)) => dataset(text, Some("y")),
     Some(("t", text)) => tree(text),
+    Some(("c", text)) => benchmark(text),
+    Some(("m", text)) => assert!(Manifest::parse(text).err().is_none_or(|it| !it.is_empty())),
+    Some(("s", text)) => _ = ParameterSpace::parse(text),
     _ => {}
 });
+
+/// `kernel init` on a CSV file, by its columns `g` and `t` too. That reads dates and categories.
+fn benchmark(text: &str) {
+    let directory = scratch::directory(&["data.csv"], text.as_bytes());
+    for (group, time) in [None, Some("g")].into_iter().flat_map(|it| [(it, None), (it, Some("t"))])
+    {
+        let columns = ColumnChoice { inputs: None, target: None, group, time };
+        let options = CsvOptions { columns, validate_on_train: false };
+        if let Ok(scaffold) = Scaffold::csv("a", &directory.path().join("data.csv"), &options) {
+            assert!(Manifest::parse(str::from_utf8(&scaffold.files[0].1).unwrap()).is_ok());
+        }
+    }
+}
 
 fn document(text: &str) {
     if let Ok(value) = json::parse(text) {

@@ -2,6 +2,11 @@
 
 #![no_main]
 
+mod scratch;
+#[path = "../../../supervisor/runtime/src/warm/statements.rs"]
+#[allow(dead_code)]
+mod statements;
+
 use std::fs;
 use std::sync::LazyLock;
 
@@ -9,7 +14,9 @@ use parlatory_broker::validate;
 use parlatory_common::Problem;
 use parlatory_contract::{Contract, results};
 use parlatory_record::{Mode, Plane};
+use parlatory_runtime::tokens;
 use parlatory_store::{Program, ResultFile};
+use parlatory_task::Task;
 use tempfile::TempDir;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| match input {
@@ -19,8 +26,17 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| match input {
     [b'k', bytes @ ..] => result_file("correct.json", bytes),
     [b'q', bytes @ ..] => result_file("qualification.json", bytes),
     [b'e', bytes @ ..] => result_file("evaluation_evidence.json", bytes),
+    [b's', bytes @ ..] => simple_task(bytes),
+    [b'i', bytes @ ..] => _ = statements::statements(&String::from_utf8_lossy(bytes)),
     _ => {}
 });
+
+fn simple_task(bytes: &[u8]) {
+    let names = ["task.toml", "requirements.txt", "evaluate.py", "helper.py", "resources/search/a"];
+    if let Err(invalid) = Task::load(scratch::directory(&names, bytes).path(), Plane::Search) {
+        assert_explained(&invalid.problems);
+    }
+}
 
 fn contract(bytes: &[u8]) {
     let contract = match Contract::parse(bytes) {

@@ -136,7 +136,7 @@ impl Endpoint {
         })
     }
 
-    fn read(&self, response: Response<String>) -> Result<Message, HttpFailure> {
+    pub(super) fn read(&self, response: Response<String>) -> Result<Message, HttpFailure> {
         let (head, text) = response.into_parts();
         let whole = serde_json::from_str(&text).ok().or_else(|| (self.format.join_stream)(&text));
         // Normalise the JSON first, so that no escape or break between events hides a key.

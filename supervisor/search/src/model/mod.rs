@@ -5,6 +5,8 @@ mod api;
 mod chat;
 mod endpoint;
 mod failure;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod history;
 mod offline;
 mod proxy;
