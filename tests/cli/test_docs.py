@@ -6,7 +6,10 @@ from collections import Counter
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+import pytest
+
 from support.lab import ROOT
+from support.readme import runs_the_readmes_commands
 
 FENCE = re.compile(r"^ *(`{3,}).*?^ *\1$", re.MULTILINE | re.DOTALL)
 CODE = re.compile(r"(`+).+?\1", re.DOTALL)
@@ -63,3 +66,8 @@ def test_a_broken_link_is_found(tmp_path):
     (tmp_path / "docs/a.md").write_text(f'{text}<img src="b.png">\n[c]: c.md\n')
     expected = dict.fromkeys(good, True) | dict.fromkeys([*bad, "b.png", "c.md"], False)
     assert dict(links(tmp_path.resolve())) == {f"docs/a.md: {k}": v for k, v in expected.items()}
+
+
+@pytest.mark.slow
+def test_the_readmes_commands_work(own_lab):
+    runs_the_readmes_commands(own_lab)

@@ -10,9 +10,15 @@ from pathlib import Path
 import pytest
 
 from support.lab import ROOT, need
+from support.readme import runs_the_readmes_commands
 from support.wheels import command, our_wheel, runs_the_example_and_scores_a_kernel
 
 UV = Path(sys.executable).with_name("uv")
+REWARD = """
+from parlatory.rewards import compute_score
+tests = {"inputs": ["21"], "outputs": ["42"]}
+print(compute_score("apps", "```python\\nprint(2 * int(input()))\\n```", tests))
+"""
 
 
 @pytest.fixture
@@ -32,6 +38,7 @@ def test_cargo_install(own_lab, source):
     subprocess.run([*install, "--target-dir", builds, source, *where], check=True)
     own_lab.binary = own_lab.path / "cargo/bin/parlatory"
     runs_the_example_and_scores_a_kernel(own_lab)
+    runs_the_readmes_commands(own_lab)
 
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])
@@ -47,6 +54,10 @@ def test_the_wheel_brings_numpy(own_lab, installer):
     own_lab.binary, own_lab.python = tools / "bin/parlatory", None
     own_lab.environment["PATH"] = "/nowhere"
     runs_the_example_and_scores_a_kernel(own_lab)
+    runs_the_readmes_commands(own_lab)
+    [python] = tools.glob("bin/python" if installer == "pip" else "uv/*/bin/python")
+    rewarded = command(own_lab, python, "-c", REWARD)
+    assert rewarded.stdout == "1.0\n", rewarded.stderr
 
 
 def test_the_binary_starts_in_a_root_that_holds_nothing_else(own_lab, static):

@@ -1,6 +1,6 @@
 """How fixtures/format-1 was made. Every later release must open those files.
 
-    PYTHONPATH=tests .venv/bin/python tests/store/make_format_1.py BINARY store|workspace
+    PYTHONPATH=tests .venv/bin/python tests/store/make_format_1.py BINARY store|workspace|wrapped
 
 BINARY is a build of commit 10e5edf, which released format 1. Nothing else may write them.
 """
@@ -99,6 +99,16 @@ def make_workspace(lab):
     return ["store", "task", "chosen", "greedy.py", "roomy.toml", "visits", "linear.json"]
 
 
+def make_wrapped(lab):
+    """A store with a wrapped run, whose snapshot holds the adapter of that release."""
+    lab.write("store/signing-key.pem", auditing.pem(KEY))
+    evaluate = "def evaluate(path): return {'combined_score': runpy.run_path(path)['f']((1, 2))}"
+    evaluator = lab.write("search/evaluator.py", f"import runpy\n{evaluate}\n")
+    program = lab.write("program.py", "def f(pair): return sum(pair)\n")
+    assert lab("wrap", evaluator, "--program_path", program, "--results_dir", "out").status == 0
+    return ["store"]
+
+
 def anonymous(member):
     member.uid = member.gid = member.mtime = 0
     member.uname = member.gname = ""
@@ -117,7 +127,8 @@ def main(binary, name):
         copy = shutil.copy(binary, PLACE / "parlatory")
         lab = Lab(PLACE, copy, PLACE / "venv/bin/python", None)
         lab.environment["PATH"] = "/usr/bin:/bin"
-        members = {"store": make_store, "workspace": make_workspace}[name](lab)
+        makers = {"store": make_store, "workspace": make_workspace, "wrapped": make_wrapped}
+        members = makers[name](lab)
 
         # The tests make this key again. A private key in a repository only alarms people.
         (lab.store / "signing-key.pem").unlink()

@@ -154,3 +154,14 @@ def test_its_archive_opens_and_its_benchmarks_test_stays_used(old):
     assert (old(*test).status, old(*test, *AGAIN).status) == (2, 0)
     [earlier] = sealed(old)[-1]["selection"]["earlier_tests"]
     assert earlier["same_data"] is True
+
+
+def test_its_wrapped_run_verifies_packs_and_replays(own_lab):
+    subprocess.run(["tar", "-xzf", FIXTURES / "wrapped.tar.gz", "-C", own_lab.path], check=True)
+    own_lab.write("store/signing-key.pem", pem(KEY))
+    record = own_lab("audit", "show", "last", "--json").record
+    assert record["metrics"]["combined_score"] == 3
+    assert own_lab("audit", "pack", "last", "--out", "a.pack").status == 0
+    assert own_lab("audit", "verify", "a.pack").status == 0
+    replayed = own_lab("audit", "replay", "last", "--json").record
+    assert replayed["same"] and replayed["calls_compared"] == record["rpc_calls"] > 1
