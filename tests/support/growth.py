@@ -26,13 +26,13 @@ def _sample(supervisor):
     return figures, len(host.cgroups_of(supervisor))
 
 
-def _least(stretch, lasting):
-    """The least of a stretch is what stays. The rest belongs to the episode of the moment."""
+def _columns(stretch, lasting):
+    """The readings of each figure, in order of size."""
     rows = [
         [*map(sum, zip(*map(figures.get, lasting), strict=True)), len(figures), cgroups]
         for figures, cgroups in stretch
     ]
-    return list(map(min, zip(*rows, strict=True)))
+    return list(map(sorted, zip(*rows, strict=True)))
 
 
 @contextlib.contextmanager
@@ -58,9 +58,13 @@ def flat(supervisor, episodes):
     early, late = samples[2 * tenth : 4 * tenth], samples[-3 * tenth : -tenth]
     lasting = set.intersection(*(set(figures) for figures, _ in early + late))
     assert (supervisor, 0) in lasting
-    before, after = _least(early, lasting), _least(late, lasting)
-    for row in zip(NAMES, before, after, strict=True):
-        print("{:12} {:>7} early, {:>7} late".format(*row))
+    figures = list(zip(NAMES, _columns(early, lasting), _columns(late, lasting), strict=True))
+    for name, before, after in figures:
+        print(f"{name:12} {before[0]} to {before[-1]} early, {after[0]} to {after[-1]} late")
+    # The least of a stretch is what stays. The rest belongs to the episodes of the moment.
+    (_, before, after), *counts = figures
     # A record grows by a few hundred bytes an episode, and SQLite's cache fills at the start.
     assert after[0] - before[0] < max(episodes / 3, 4096)
-    assert all(late <= early + 4 for early, late in zip(before[1:], after[1:], strict=True))
+    # Jails are built ahead, so a sample with none under way is too rare to count on.
+    for name, before, after in counts:
+        assert after[0] <= before[len(before) // 2] + 4, name
