@@ -140,13 +140,16 @@ impl Series {
     }
 }
 
+/// A field, or one of its columns.
+type Part = (u64, Option<usize>);
+
 /// Every series of one source.
 #[derive(Default)]
 pub struct SeriesSet {
     whole: Series,
-    parts: HashMap<(u64, Option<usize>), Series>,
+    parts: HashMap<Part, Series>,
     /// Every measurement of each column, if they are wanted.
-    pub columns: Option<HashMap<(u64, Option<usize>), Vec<f32>>>,
+    pub columns: Option<HashMap<Part, Vec<f32>>>,
 }
 
 impl SeriesSet {
