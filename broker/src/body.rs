@@ -1,20 +1,25 @@
 //! A request or a result, with the raw byte strings that belong to it.
 //!
 //! In the JSON, the member `"data":{"$attachment":0}` stands for `"data":"..."` with the base64 of
-//! attachment 0. So every body has a plain form, for whoever knows nothing of attachments.
+//! attachment 0, and a reference with a type and a shape for a [`Packed`] list. So every body has a
+//! plain form, for whoever knows nothing of attachments.
 
 use std::ops::Range;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
+use memchr::memmem;
 use thiserror::Error;
 
-use crate::{JsonError, MAX_FRAME, json};
+use crate::packed::Packed;
+use crate::{JsonError, MAX_DEPTH, MAX_FRAME, json};
 
 /// The most attachments of one frame.
 pub const MAX_ATTACHMENTS: usize = 1024;
 pub(crate) const REFERENCE_KEY: &str = "$attachment";
+/// How the reference to a packed list starts, up to its list.
+const PACKED_OPENING: &str = r#"{"$attachment":"#;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Body {
@@ -37,10 +42,12 @@ pub enum BadAttachments {
     #[error("the frame and its attachments are longer than {MAX_FRAME} bytes together")]
     TooLong,
     #[error(
-        "each attachment must be named exactly once, by a member \"data\": {{\"$attachment\": INDEX}}, \
-         and $attachment can be no other key"
+        "each attachment must be named exactly once, by a member \"data\": {{\"$attachment\": INDEX}} \
+         or as a packed list, and $attachment can be no other key"
     )]
     References,
+    #[error("a packed list must have as many numbers as its shape says, and only finite ones")]
+    Numbers,
     #[error(transparent)]
     Json(#[from] JsonError),
 }
@@ -58,6 +65,10 @@ impl Attachments {
 
     pub fn bytes(&self) -> &Bytes {
         &self.bytes
+    }
+
+    pub(crate) fn lengths(&self) -> &[usize] {
+        &self.lengths
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Bytes> {
@@ -100,8 +111,15 @@ pub fn check_references(json: &[u8], count: usize) -> Result<(), BadAttachments>
     references(json, count).map(drop)
 }
 
-/// Each reference's span and index, in the order of the text.
-fn references(json: &[u8], count: usize) -> Result<Vec<(Range<usize>, usize)>, BadAttachments> {
+struct Reference {
+    span: Range<usize>,
+    index: usize,
+    /// `None` if it stands for base64.
+    packed: Option<Packed>,
+}
+
+/// In the order of the text.
+fn references(json: &[u8], count: usize) -> Result<Vec<Reference>, BadAttachments> {
     let mut found = Vec::new();
     if count == 0 {
         return Ok(found);
@@ -116,19 +134,35 @@ fn references(json: &[u8], count: usize) -> Result<Vec<(Range<usize>, usize)>, B
             && is_single_member(&json[member.value.clone()])
             && found.len() < count
         {
-            found.push((member.value.clone(), index));
+            found.push(Reference { span: member.value.clone(), index, packed: None });
         }
         if member.key == REFERENCE_KEY.as_bytes() {
             keys += 1;
+            if found.len() < count {
+                found.extend(packed_reference(json, &member));
+            }
             let digits = &json[member.value.clone()];
             let digits = digits[0].is_ascii_digit().then(|| str::from_utf8(digits).ok()).flatten();
             last = digits.and_then(|it| it.parse::<usize>().ok()).zip(Some(member.value.start));
         }
     })?;
-    let mut indices: Vec<_> = found.iter().map(|(_, index)| *index).collect();
+    let mut indices: Vec<_> = found.iter().map(|it| it.index).collect();
     indices.sort_unstable();
     let is_complete = keys == count && indices.into_iter().eq(0..count);
     if is_complete { Ok(found) } else { Err(BadAttachments::References) }
+}
+
+/// It has one spelling, so that its text alone shows that it is the only member of its object.
+fn packed_reference(json: &[u8], member: &json::Member<'_>) -> Option<Reference> {
+    let Range { start, end } = member.value;
+    if !json[..start].ends_with(PACKED_OPENING.as_bytes()) || json.get(end) != Some(&b'}') {
+        return None;
+    }
+    let (index, packed) = Packed::parse(str::from_utf8(&json[start..end]).ok()?)?;
+    // Its lists take the object's place, and an envelope adds up to two levels.
+    let fits = member.depth + packed.dimensions() < MAX_DEPTH;
+    let span = start - PACKED_OPENING.len()..end + 1;
+    fits.then_some(Reference { span, index, packed: Some(packed) })
 }
 
 /// Whether a value that ends in a member with a number is an object with only that member.
@@ -145,23 +179,64 @@ impl Body {
         self.len() == 0
     }
 
-    /// The same value as JSON alone, with base64 in place of each reference.
+    /// Checks its references, and the numbers of its packed lists.
+    pub fn check(&self) -> Result<(), BadAttachments> {
+        self.checked_references().map(drop)
+    }
+
+    /// False only if it has no packed list.
+    pub(crate) fn may_be_packed(&self) -> bool {
+        !self.attachments.is_empty() && memmem::find(&self.json, br#"{"$attachment":["#).is_some()
+    }
+
+    /// The same value as JSON alone, with base64 or a list in place of each reference.
     pub fn plain(&self) -> Result<Bytes, BadAttachments> {
+        Ok(self.expand(false)?.json)
+    }
+
+    /// The same value with no packed list.
+    pub(crate) fn unpacked(&self) -> Result<Self, BadAttachments> {
+        if self.may_be_packed() { self.expand(true) } else { Ok(self.clone()) }
+    }
+
+    fn expand(&self, keeps_bytes: bool) -> Result<Self, BadAttachments> {
         if self.attachments.is_empty() {
-            return Ok(self.json.clone());
+            return Ok(self.clone());
         }
-        let parts: Vec<_> = self.attachments.iter().collect();
-        let references = references(&self.json, parts.len())?;
         let text = String::from_utf8_lossy(&self.json);
         let mut plain = String::with_capacity(text.len() + self.attachments.bytes.len() / 3 * 4);
-        let mut copied = 0;
-        for (span, index) in references {
-            plain.extend([&text[copied..span.start], "\""]);
-            BASE64_STANDARD.encode_string(&parts[index], &mut plain);
-            plain.push('"');
+        let (mut copied, mut kept) = (0, Vec::new());
+        for (Reference { span, packed, .. }, bytes) in self.checked_references()? {
+            plain.push_str(&text[copied..span.start]);
             copied = span.end;
+            if let Some(packed) = packed {
+                packed.write(&bytes, &mut plain);
+            } else if keeps_bytes {
+                plain += &format!("{PACKED_OPENING}{}}}", kept.len());
+                kept.push(bytes);
+            } else {
+                plain.push('"');
+                BASE64_STANDARD.encode_string(&bytes, &mut plain);
+                plain.push('"');
+            }
         }
-        Ok((plain + &text[copied..]).into())
+        Ok(Self { json: (plain + &text[copied..]).into(), attachments: kept[..].into() })
+    }
+
+    /// Each with its attachment. Packing lets no more into a frame than text would.
+    fn checked_references(&self) -> Result<Vec<(Reference, Bytes)>, BadAttachments> {
+        let parts: Vec<_> = self.attachments.iter().collect();
+        let (mut found, mut size) = (Vec::new(), self.json.len());
+        for reference in references(&self.json, parts.len())? {
+            let bytes = parts[reference.index].clone();
+            size += reference.packed.as_ref().map_or(bytes.len(), |it| it.max_text_len);
+            match &reference.packed {
+                Some(packed) if !packed.accepts(&bytes) => return Err(BadAttachments::Numbers),
+                _ if size > MAX_FRAME => return Err(BadAttachments::TooLong),
+                _ => found.push((reference, bytes)),
+            }
+        }
+        Ok(found)
     }
 }
 
@@ -205,6 +280,39 @@ mod tests {
             r#"[{"data":{"$attachment":0}},{"data":{"$attachment":0}}]"#,
         ] {
             assert_eq!(plain(json, &[b"a"]), Err(BadAttachments::References), "{json}");
+        }
+    }
+
+    #[test]
+    fn a_packed_list_is_written_out_for_whoever_needs_that() {
+        let json = r#"[{"$attachment":[0,"int32",2,1]},{"data":{"$attachment":1}}]"#;
+        let body = Body {
+            json: json.into(),
+            attachments: [&b"\x07\0\0\0\xff\xff\xff\xff"[..], b"a"][..].into(),
+        };
+        assert_eq!(body.plain(), Ok(r#"[[[7],[-1]],{"data":"YQ=="}]"#.into()));
+        let json = r#"[[[7],[-1]],{"data":{"$attachment":0}}]"#.into();
+        assert_eq!(body.unpacked(), Ok(Body { json, attachments: [b"a"][..].into() }));
+    }
+
+    #[test]
+    fn a_packed_list_keeps_the_rules_of_its_text() {
+        let check = |json: String, bytes: &[u8]| {
+            Body { json: json.into(), attachments: [bytes][..].into() }.check()
+        };
+        let floats = |shape: &str| format!(r#"{{"$attachment":[0,"float64",{shape}]}}"#);
+        assert_eq!(check(floats("1"), &f64::MAX.to_le_bytes()), Ok(()));
+        for bytes in [&f64::NAN.to_le_bytes()[..], &f64::NEG_INFINITY.to_le_bytes(), &[0; 9]] {
+            assert_eq!(check(floats("1"), bytes), Err(BadAttachments::Numbers));
+        }
+        assert_eq!(check(floats("2600000"), &vec![0; 8 * 2_600_000]), Ok(()));
+        assert_eq!(check(floats("2700000"), &vec![0; 8 * 2_700_000]), Err(BadAttachments::TooLong));
+        let nested = |depth| "[".repeat(depth) + &floats("1,1,1") + &"]".repeat(depth);
+        assert_eq!(check(nested(507), &[0; 8]), Ok(()));
+        assert_eq!(check(nested(508), &[0; 8]), Err(BadAttachments::References));
+        for json in [floats("1").replace('{', r#"{"a":0,"#), floats("1").replace('}', r#","a":0}"#)]
+        {
+            assert_eq!(check(json, &[0; 8]), Err(BadAttachments::References));
         }
     }
 

@@ -60,7 +60,8 @@ pub enum BadFrame {
     #[error("method must be \"handle\", \"execute\" or \"interact\"")]
     Method,
     #[error(
-        "params must be an object with request and, optionally, timeout_seconds and a boolean measure"
+        "params must be an object with request and, optionally, timeout_seconds and the booleans \
+         measure and packed"
     )]
     Params,
     #[error("request must be an object whose op is a non-empty string")]

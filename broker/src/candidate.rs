@@ -1,5 +1,6 @@
 //! What the broker needs from whoever runs the candidate.
 
+use std::fs::File;
 use std::io;
 use std::rc::Rc;
 use std::time::Duration;
@@ -44,6 +45,12 @@ pub trait Candidate {
     /// What its time limits are measured by, in every episode.
     fn clock(&self) -> Rc<dyn Clock> {
         Rc::new(WallClock)
+    }
+
+    /// The memory of the live episode's worker, if it can be opened and nothing but the jail's
+    /// threads can change it.
+    fn worker_memory(&mut self) -> Option<File> {
+        None
     }
 
     /// Ends the live episode and waits for it. Called once for each `start` that succeeded.

@@ -10,8 +10,8 @@ use tokio::time::{Instant, sleep};
 const DEADLINE_FACTOR: u32 = 20;
 const MIN_DEADLINE: Duration = Duration::from_secs(5);
 const MIN_SLEEP: Duration = Duration::from_millis(5);
-/// How long a program gets to fall asleep after its reply.
-const SETTLE_TIME: Duration = Duration::from_micros(300);
+/// How often, and for how long, a program is left to fall asleep after its reply.
+const SETTLE_PAUSES: (u32, Duration) = (3, Duration::from_micros(30));
 /// The kernel's count for a running thread is behind by a tick, which is at most this long.
 const TICK: Duration = Duration::from_millis(10);
 
@@ -81,7 +81,8 @@ pub struct Stopwatch {
     base: Reading,
     /// Its reading at its start.
     carried: Cost,
-    /// The time that reading the clock has taken.
+    /// The time that reading the clock and taking marks has taken. A program may have run then, so
+    /// it is left out only as far as the program's CPU time allows.
     overhead: Duration,
     /// Whether it started at the program's start or at an exact lap, and so since `unseen_cpu`.
     is_exact: bool,
@@ -154,38 +155,43 @@ impl Stopwatch {
     }
 
     /// Copies a request to where the program can read it. If it slept throughout, the time starts
-    /// afterwards.
-    pub(crate) fn copy_in<T>(&mut self, copy: impl FnOnce() -> T) -> T {
-        let (before, overhead) = timed(|| self.await_sleep());
-        let (copied, taken) = timed(copy);
-        self.overhead += overhead;
-        if before.is_some() && before == self.clock.idle_mark() {
+    /// afterwards. `copy` is told whether it is asleep at first.
+    pub(crate) fn copy_in<T>(&mut self, copy: impl FnOnce(bool) -> T) -> T {
+        let (before, settling) = timed(|| self.await_sleep());
+        let (copied, taken) = timed(|| copy(before.is_some()));
+        let (after, checking) = timed(|| self.clock.idle_mark());
+        self.overhead += settling;
+        if before.is_some() && before == after {
             self.began += taken;
+            self.overhead += checking;
         }
         copied
     }
 
-    /// Copies a reply out of the program's reach. If it slept throughout, the time stops beforehand.
-    pub(crate) fn copy_out<T>(&mut self, copy: impl FnOnce() -> T) -> T {
+    /// Copies a reply out of the program's reach. If it slept throughout, the time stops when the
+    /// reply's line `arrived`.
+    pub(crate) fn copy_out<T>(&mut self, arrived: Instant, copy: impl FnOnce() -> T) -> T {
         let before = self.await_sleep();
+        let settling = arrived.elapsed();
         let (copied, taken) = timed(copy);
-        let (after, overhead) = timed(|| self.clock.idle_mark());
-        self.overhead += overhead;
+        let (after, checking) = timed(|| self.clock.idle_mark());
+        self.overhead += checking;
         if before.is_some() && before == after {
             self.began += taken;
+            self.overhead += settling;
         }
         copied
     }
 
     fn await_sleep(&self) -> Option<String> {
-        let began = std::time::Instant::now();
-        loop {
-            match self.clock.idle_mark() {
-                // It may need this very core to get there.
-                None if began.elapsed() < SETTLE_TIME => std::thread::yield_now(),
-                mark => return mark,
+        for _ in 0..SETTLE_PAUSES.0 {
+            if let Some(mark) = self.clock.idle_mark() {
+                return Some(mark);
             }
+            // It may need this very core to get there, which a yield does not always give it.
+            std::thread::sleep(SETTLE_PAUSES.1);
         }
+        self.clock.idle_mark()
     }
 
     fn passed(&self, now: Instant, reading: Reading) -> Duration {

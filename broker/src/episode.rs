@@ -1,17 +1,20 @@
 //! One episode's process, as calls reach it. Whatever happens on its channel is the candidate's doing.
 
+use std::convert::identity;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use tokio::io::AsyncWriteExt;
+use tokio::time::Instant;
 
+use crate::direct::{MIN_PLACED_BYTES, WorkerMemory};
 use crate::lines::{Line, LineReader};
 use crate::spool::MemoryBudget;
 use crate::wire::LineParts;
-use crate::wire::worker::{self, Answer};
-use crate::{Attachments, Body, Candidate, Channel, Cost, Death, FaultKind, Stopwatch};
+use crate::wire::worker::{self, Answer, Direct};
+use crate::{BadAttachments, Body, Candidate, Channel, Cost, Death, FaultKind, Stopwatch};
 
 /// How long to wait for the process to exit after it closes its channel.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -37,6 +40,8 @@ pub(crate) struct Episode {
     lines: LineReader,
     /// A death that came after a whole reply, for the next call to find.
     death: Option<Death>,
+    /// Until then the worker may yet start another program, and so have other memory.
+    has_answered: bool,
 }
 
 impl Episode {
@@ -46,7 +51,8 @@ impl Episode {
         watch: Stopwatch,
         budget: &Arc<MemoryBudget>,
     ) -> Self {
-        Self { number, watch, cost: None, channel, lines: LineReader::new(budget), death: None }
+        let lines = LineReader::new(budget);
+        Self { number, watch, cost: None, channel, lines, death: None, has_answered: false }
     }
 
     /// What the last call cost, however it ended.
@@ -65,54 +71,75 @@ impl Episode {
         candidate: &mut impl Candidate,
         call: EpisodeCall,
     ) -> io::Result<Answer> {
-        let line = match &self.channel.buffer {
-            Some(_) => worker::request(call.index, &call.request),
-            None => worker::bare_request(call.request.plain().map_err(io::Error::other)?),
-        };
-        // No byte of the request is within the program's reach before this.
-        let carried = self.watch.carry_work(call.measure).wall;
-        if let Some(buffer) = &self.channel.buffer
-            && !call.request.attachments.is_empty()
-        {
-            let write = || buffer.write(&call.request.attachments);
-            if call.measure { self.watch.copy_in(write) } else { write() }?;
-        }
-        let watch = self.watch.clone();
         let is_bare = self.channel.buffer.is_none();
-        match call.time_limit {
-            Some(limit) if carried >= limit => Ok(timed_out(limit, carried, false)),
-            Some(limit) => tokio::select! {
-                biased;
-                answer = self.exchange(candidate, line, &call) => answer,
-                reached = watch.reach(limit) => match reached {
-                    Ok(()) => Ok(timed_out(limit, carried, is_bare)),
-                    Err(starved) => Err(io::Error::other(starved)),
-                },
-            },
-            None => self.exchange(candidate, line, &call).await,
+        let plain = is_bare.then(|| call.request.plain()).transpose().map_err(io::Error::other)?;
+        let wants_memory = call.measure && self.has_answered && !is_bare;
+        let memory = wants_memory.then(|| candidate.worker_memory()).flatten().map(WorkerMemory);
+        // No byte of the request is within the program's reach before this.
+        let mut carried = self.watch.carry_work(call.measure).wall;
+        let attachments = &call.request.attachments;
+        let places = memory.is_some() && attachments.bytes().len() >= MIN_PLACED_BYTES;
+        if places {
+            let limit = self.time_limit(&call, carried);
+            let line = worker::make_room(call.index, attachments.lengths());
+            let asked = async { Ok(self.exchange(candidate, line).await?.err()) };
+            if let Some(failure) = limit.enforce(asked, Some).await? {
+                return Ok(failure);
+            }
+            carried = self.watch.carry_work(true).wall;
         }
+        let mut direct = if memory.is_some() { Direct::Reply } else { Direct::No };
+        if let Some(buffer) = self.channel.buffer.as_ref().filter(|_| !attachments.is_empty()) {
+            let write = |is_asleep| {
+                buffer.write_request(attachments)?;
+                let memory = memory.as_ref().filter(|_| places && is_asleep);
+                memory.map_or(Ok(false), |memory| buffer.place(attachments, memory))
+            };
+            let is_placed = if call.measure { self.watch.copy_in(write) } else { write(false) };
+            if is_placed? {
+                direct = Direct::Both;
+            }
+        }
+        let line = match plain {
+            Some(plain) => worker::bare_request(plain),
+            None => worker::request(call.index, &call.request, direct),
+        };
+        let limit = self.time_limit(&call, carried);
+        let answered = async {
+            match self.exchange(candidate, line).await? {
+                Ok(line) => self.read_answer(candidate, &line, &call, memory).await,
+                Err(failure) => Ok(failure),
+            }
+        };
+        limit.enforce(answered, identity).await
     }
 
+    fn time_limit(&self, call: &EpisodeCall, carried: Duration) -> TimeLimit {
+        let is_bare = self.channel.buffer.is_none();
+        TimeLimit { limit: call.time_limit, watch: self.watch.clone(), carried, is_bare }
+    }
+
+    /// Sends a line and gives the one that answers it, or else how the call has failed.
     async fn exchange(
         &mut self,
         candidate: &mut impl Candidate,
         request: LineParts,
-        call: &EpisodeCall,
-    ) -> io::Result<Answer> {
+    ) -> io::Result<Result<Bytes, Answer>> {
         if let Some(death) = self.death.take() {
-            return Ok(Answer::Death(death));
+            return Ok(Err(Answer::Death(death)));
         }
+        let name = self.name();
         if let Ok(1..) = self.channel.replies.try_read(&mut [0]) {
-            return Ok(Answer::invalid(format_args!("it wrote to {} between calls", self.name())));
+            return Ok(Err(Answer::invalid(format_args!("it wrote to {name} between calls"))));
         }
-        match self.send_and_receive(candidate, request).await? {
+        Ok(match self.send_and_receive(candidate, request).await? {
             Line::Whole(_) if self.lines.has_read_ahead() => {
-                Ok(Answer::invalid(format_args!("it wrote more than one line to {}", self.name())))
+                Err(Answer::invalid(format_args!("it wrote more than one line to {name}")))
             }
-            Line::Whole(line) => self.read_answer(&line.load()?, call),
-            Line::TooLong => Ok(Answer::oversize()),
-            Line::Closed => self.explain_close(candidate).await,
-        }
+            Line::Whole(line) => Ok(line.load()?),
+            Line::TooLong => Err(Answer::oversize()),
+            Line::Closed => Err(self.explain_close(candidate).await?),
+        })
     }
 
     /// Does both at once, since a program may begin its reply before it has read all of the request.
@@ -147,23 +174,40 @@ impl Episode {
     }
 
     /// A measured call ends once nothing in its reply can change any more.
-    fn read_answer(&mut self, line: &Bytes, call: &EpisodeCall) -> io::Result<Answer> {
-        let buffer = self.channel.buffer.as_ref();
-        if call.measure && !(buffer.is_some() && worker::has_attachments(line, call.index)) {
+    async fn read_answer(
+        &mut self,
+        candidate: &mut impl Candidate,
+        line: &Bytes,
+        call: &EpisodeCall,
+        memory: Option<WorkerMemory>,
+    ) -> io::Result<Answer> {
+        let (is_bare, mut arrived) = (self.channel.buffer.is_none(), Instant::now());
+        if call.measure && (is_bare || !worker::has_attachments(line, call.index)) {
             self.cost = Some(self.watch.exact_lap());
         }
-        let answer = match buffer {
-            Some(_) => worker::parse_answer(line, call.index, call.max_result_len),
-            None => worker::parse_bare_answer(line, call.max_result_len),
+        self.has_answered = true;
+        let answer = match is_bare {
+            true => worker::parse_bare_answer(line, call.max_result_len),
+            false => worker::parse_answer(line, call.index, call.max_result_len),
         };
         let answer = match answer {
+            Answer::Result((json, lengths)) if lengths.is_empty() => Answer::Result(json.into()),
             Answer::Result((json, lengths)) => {
-                let attachments = match buffer.filter(|_| !lengths.is_empty()) {
-                    Some(buffer) if call.measure => self.watch.copy_out(|| buffer.read(lengths))?,
-                    Some(buffer) => buffer.read(lengths)?,
-                    None => Attachments::default(),
-                };
-                Answer::Result(Body { json, attachments })
+                let mut memory = memory.as_ref();
+                loop {
+                    let buffer = self.channel.buffer.as_ref().expect("only a worker announces any");
+                    let read = || buffer.read_reply(&lengths, memory);
+                    let read =
+                        if call.measure { self.watch.copy_out(arrived, read) } else { read() };
+                    if let Some(attachments) = read? {
+                        break Answer::Result(Body { json, attachments });
+                    }
+                    let line = worker::copy_reply(call.index);
+                    if let Err(failure) = self.exchange(candidate, line).await? {
+                        break failure;
+                    }
+                    (memory, arrived) = (None, Instant::now());
+                }
             }
             Answer::Exception { message, traceback } => Answer::Exception { message, traceback },
             Answer::Death(death) => Answer::Death(death),
@@ -171,7 +215,14 @@ impl Episode {
         if call.measure {
             self.cost.get_or_insert_with(|| self.watch.exact_lap());
         }
-        Ok(answer)
+        Ok(match answer {
+            Answer::Result(body) if body.may_be_packed() => match body.check() {
+                Ok(()) => Answer::Result(body),
+                Err(BadAttachments::TooLong) => Answer::oversize(),
+                Err(why) => Answer::invalid(why),
+            },
+            answer => answer,
+        })
     }
 
     async fn explain_close(&mut self, candidate: &mut impl Candidate) -> io::Result<Answer> {
@@ -194,14 +245,44 @@ impl Episode {
     }
 }
 
-/// `carried` is the time that it had worked since the call before.
-fn timed_out(limit: Duration, carried: Duration, may_buffer: bool) -> Answer {
-    let mut summary = format!("the candidate did not reply within {} s", limit.as_secs_f64());
-    if carried > limit / 10 {
-        summary += &format!(", counting {:.2} s of work between calls", carried.as_secs_f64());
+/// What bounds a wait for the episode's process.
+struct TimeLimit {
+    limit: Option<Duration>,
+    watch: Stopwatch,
+    /// The time that it had worked since the call before.
+    carried: Duration,
+    is_bare: bool,
+}
+
+impl TimeLimit {
+    /// Gives what `work` gives, or what `late` makes of the timeout.
+    async fn enforce<T>(
+        self,
+        work: impl Future<Output = io::Result<T>>,
+        late: impl FnOnce(Answer) -> T,
+    ) -> io::Result<T> {
+        match self.limit {
+            Some(limit) if self.carried >= limit => Ok(late(self.timed_out(limit, false))),
+            Some(limit) => tokio::select! {
+                biased;
+                done = work => done,
+                reached = self.watch.reach(limit) => {
+                    reached.map(|()| late(self.timed_out(limit, self.is_bare))).map_err(io::Error::other)
+                }
+            },
+            None => work.await,
+        }
     }
-    if may_buffer {
-        summary += " (a reply must end with a newline, and be flushed)";
+
+    fn timed_out(&self, limit: Duration, may_buffer: bool) -> Answer {
+        let mut summary = format!("the candidate did not reply within {} s", limit.as_secs_f64());
+        if self.carried > limit / 10 {
+            let carried = self.carried.as_secs_f64();
+            summary += &format!(", counting {carried:.2} s of work between calls");
+        }
+        if may_buffer {
+            summary += " (a reply must end with a newline, and be flushed)";
+        }
+        Answer::Death(Death::new(FaultKind::Timeout, summary))
     }
-    Answer::Death(Death::new(FaultKind::Timeout, summary))
 }

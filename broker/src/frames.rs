@@ -31,6 +31,16 @@ impl Frame {
         })
     }
 
+    /// Checks what its line alone does not show.
+    fn checked(self) -> io::Result<Result<Self, BadFrame>> {
+        if self.request.attachments.as_ref().is_none_or(Vec::is_empty) {
+            return Ok(Ok(self));
+        }
+        let body = self.body()?;
+        let checked = if body.may_be_packed() { body.check() } else { Ok(()) };
+        Ok(checked.map(|()| self).map_err(BadFrame::from))
+    }
+
     /// From now on it stays in memory, outside the budget.
     pub fn keep_in_memory(&mut self) -> io::Result<()> {
         [&mut self.line]
@@ -64,7 +74,7 @@ impl FrameReader {
                 Line::Closed => return Ok(None),
             };
             if let Some((id, frame)) = self.announced.take() {
-                return Ok(Some((id, Ok(Frame { attached: Some(piece), ..frame }))));
+                return Ok(Some((id, Frame { attached: Some(piece), ..frame }.checked()?)));
             }
             let (id, request) = wire::parse_request(&piece.load()?);
             match request.map(|request| Frame { request, line: piece, attached: None }) {
@@ -72,7 +82,8 @@ impl FrameReader {
                     self.lines.expect(frame.request.attached_bytes());
                     self.announced = Some((id, frame));
                 }
-                frame => return Ok(Some((id, frame))),
+                Ok(frame) => return Ok(Some((id, frame.checked()?))),
+                Err(bad) => return Ok(Some((id, Err(bad)))),
             }
         }
     }

@@ -9,7 +9,7 @@
 //!                                       rules
 //! ```
 //!
-//! `rules`, `wire`, `body`, `execution` and `json` do no I/O. Values are validated in place and
+//! `rules`, `wire`, `body`, `packed`, `execution` and `json` do no I/O. Values are validated in place and
 //! relayed byte for byte.
 //!
 //! Memory is bounded by the request in flight, the budget that all waiting frames share (`spool`),
@@ -22,6 +22,7 @@ mod candidate;
 mod channel;
 mod clock;
 mod connection;
+mod direct;
 mod episode;
 mod excerpt;
 mod execution;
@@ -33,6 +34,7 @@ mod lines;
 mod listener;
 #[cfg(any(test, feature = "oracle"))]
 pub mod oracle;
+mod packed;
 mod queue;
 mod recycle;
 mod rules;

@@ -66,7 +66,10 @@ fn check_stream(bytes: &[u8]) {
         let Some(parts) = parts.collect::<Option<Vec<_>>>() else {
             return assert!(received.is_none());
         };
-        let frame = received.unwrap().1.unwrap();
+        let is_sound = parts.is_empty() || has_its_numbers(expected.request, &parts);
+        let frame = received.unwrap().1;
+        assert_eq!(frame.is_ok(), is_sound);
+        let Ok(frame) = frame else { return };
         let body = frame.body().unwrap();
         let json = expected.request.to_owned().into();
         assert_eq!(body, Body { json, attachments: parts[..].into() });
@@ -75,7 +78,52 @@ fn check_stream(bytes: &[u8]) {
     }
 }
 
+/// The attachment, the type and the shape of a packed list.
+fn packed(json: &str) -> Option<(usize, String, Vec<usize>)> {
+    let list = json.strip_prefix(r#"{"$attachment":"#)?.strip_suffix('}')?;
+    let items: Vec<serde_json::Value> = serde_json::from_str(list).ok()?;
+    let number = |it: &serde_json::Value| Some(it.as_u64()? as usize);
+    let ([index, name], shape) = items.split_first_chunk()?;
+    let (name, shape) = (name.as_str()?, shape.iter().map(number).collect::<Option<Vec<_>>>()?);
+    let count = shape.iter().fold(1_usize, |count, &it| count.saturating_mul(it));
+    let is_valid = serde_json::to_string(&items).unwrap() == list
+        && ["float64", "int32", "int64"].contains(&name)
+        && (1..=8).contains(&shape.len())
+        && (1..=MAX_FRAME).contains(&count);
+    is_valid.then_some((number(index)?, name.to_owned(), shape))
+}
+
+fn has_its_numbers(json: &str, parts: &[&[u8]]) -> bool {
+    let Some((index, name, shape)) = packed(json) else {
+        return children(json).iter().all(|it| has_its_numbers(it.1, parts));
+    };
+    let size = if name == "int32" { 4 } else { 8 };
+    let is_finite = |it: &[u8]| name != "float64" || it[7] & 0x7f != 0x7f || it[6] < 0xf0;
+    parts[index].len() == size * shape.iter().product::<usize>()
+        && parts[index].chunks(size).all(is_finite)
+}
+
+/// Reads a packed list's text back into its bytes.
+fn repack(plain: &str, name: &str, shape: &[usize]) -> Vec<u8> {
+    match (shape, name) {
+        ([length, inner @ ..], _) => {
+            let items = children(plain);
+            assert_eq!(items.len(), *length);
+            items.iter().flat_map(|it| repack(it.1, name, inner)).collect()
+        }
+        ([], "int32") => plain.parse::<i32>().unwrap().to_le_bytes().into(),
+        ([], "int64") => plain.parse::<i64>().unwrap().to_le_bytes().into(),
+        ([], _) => {
+            assert!(plain.contains(['.', 'e']));
+            plain.parse::<f64>().unwrap().to_le_bytes().into()
+        }
+    }
+}
+
 fn check_plain(json: &str, plain: &str, parts: &[&[u8]]) {
+    if let Some((index, name, shape)) = packed(json).filter(|_| !parts.is_empty()) {
+        return assert_eq!(repack(plain, &name, &shape), parts[index]);
+    }
     match (reference(json).filter(|_| !parts.is_empty()), children(json)) {
         (Some(index), _) => {
             assert_eq!(plain, format!("\"{}\"", BASE64_STANDARD.encode(parts[index])))
@@ -107,12 +155,15 @@ fn reference(json: &str) -> Option<usize> {
 }
 
 /// Adds the index of each reference to `found`, and `None` for each other use of its key.
-fn find_references(json: &str, found: &mut Vec<Option<usize>>) {
+fn find_references(json: &str, depth: usize, found: &mut Vec<Option<usize>>) {
+    if let Some((index, _, shape)) = packed(json) {
+        return found.push((depth + shape.len() <= MAX_DEPTH - 2).then_some(index));
+    }
     for (key, value) in children(json) {
         match reference(value).filter(|_| key == b"data") {
             Some(index) => found.push(Some(index)),
             None if key == b"$attachment" => found.push(None),
-            None => find_references(value, found),
+            None => find_references(value, depth + 1, found),
         }
     }
 }
@@ -123,7 +174,7 @@ fn lengths(list: Option<&str>, value: &str, line_len: usize) -> Option<Vec<usize
     let total: u128 = lengths.iter().chain([&line_len]).map(|&it| it as u128).sum();
     let mut found = Vec::new();
     if !lengths.is_empty() {
-        find_references(value, &mut found);
+        find_references(value, 0, &mut found);
     }
     found.sort();
     let fits = lengths.len() <= MAX_ATTACHMENTS && total <= MAX_FRAME as u128;
@@ -184,7 +235,9 @@ fn call(json: &str, line_len: usize) -> Option<Call<'_>> {
     let mut params = members(take(&mut frame, "params")?)?;
     let request = take(&mut params, "request")?;
     let timeout = take(&mut params, "timeout_seconds");
-    take(&mut params, "measure").unwrap_or("true").parse::<bool>().ok()?;
+    for flag in ["measure", "packed"] {
+        take(&mut params, flag).unwrap_or("true").parse::<bool>().ok()?;
+    }
     let attachments = lengths(take(&mut frame, "attachments"), request, line_len)?;
     let mut inner = members(request).unwrap_or_default();
     let op = match (&method[..], timeout) {

@@ -127,14 +127,19 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
             Awaited::Abandoned => return self.cancel_execution().await,
         };
         let mut plain = None;
+        let request = &self.queue[0].frame.request;
         if let Answer::Result(body) = &answer
-            && self.queue[0].frame.request.attachments.is_none()
+            && !(request.takes_packed && request.attachments.is_some())
         {
-            let json = body.plain().map_err(io::Error::other)?;
-            if json.len() > max_result_len {
+            let expanded = match request.attachments {
+                Some(_) => body.unpacked(),
+                None => body.plain().map(Body::from),
+            };
+            let expanded = expanded.map_err(io::Error::other)?;
+            if expanded.len() + expanded.attachments.member().len() > max_result_len {
                 answer = Answer::oversize();
             }
-            plain = Some(Body::from(json));
+            plain = Some(expanded);
         }
         match answer {
             Answer::Result(body) => Ok(self.reply(Reply::Result(body), plain).await?),
@@ -272,7 +277,7 @@ impl<C: Candidate, T: Transcript> Broker<'_, C, T> {
         self.rule_state.void().cloned().map_or(Ok(()), |fault| Err(End::Void(fault)))
     }
 
-    /// Answers the front call, then records it. An evaluator that takes no attachments gets `plain`.
+    /// Answers the front call, then records it. An evaluator that cannot take it as it is gets `plain`.
     async fn reply(&mut self, reply: Reply, plain: Option<Body>) -> io::Result<()> {
         let mut pending = self.queue.pop_front().expect("only a queued call gets a reply");
         let call = self.describe(&pending, reply)?;

@@ -5,28 +5,29 @@ Its job is to report an honest program's mistakes accurately. It imports little,
 cold start pays for every import at every reset.
 
 As a script, `python worker.py ENTRYPOINT` serves the channel on descriptor 3. Descriptor 4 is the
-buffer that holds a request's attachments, and then its reply's.
+buffer that holds the attachments of a request and of its reply.
 """
 
 from __future__ import annotations
 
-import json
 import os
 import sys
+from _thread import get_ident
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
 from io import TextIOWrapper
 from itertools import accumulate
 
+import parlatory_wire as wire
+from worker_buffer import buffer
+
 TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
 if TYPE_CHECKING:
-    from mmap import mmap
     from typing import Any, BinaryIO
 
 _MODULE = "frozen_candidate"
 _CHANNEL, _BUFFER = 3, 4
-_MAX_FRAME = 64 << 20
 # The broker allows 512 levels, and the envelope is one of them.
 _MAX_DEPTH = 511
 # Far more of an error than the broker keeps, and far less than a frame.
@@ -34,8 +35,8 @@ _MAX_ERROR = 1 << 20
 
 # How a reset starts if the evaluator wants the program's objects, and not its `handle`.
 _ADAPTER = b',"request":{"$adapter":'
-
-_buffer: mmap | None = None
+# Taken before the candidate is imported, which may replace it.
+_write = os.writev
 
 
 def serve(entrypoint: str) -> None:
@@ -44,57 +45,79 @@ def serve(entrypoint: str) -> None:
     for fd in (_CHANNEL, _BUFFER):
         os.set_inheritable(fd, False)
     os.set_blocking(_CHANNEL, True)
-    pid = os.getpid()
+    pid = buffer.pid = os.getpid()
     # The channel closes only with the process, so the broker never has to wait for the cause.
-    with (
-        open(_CHANNEL, "rb", buffering=1 << 16, closefd=False) as requests,
-        open(_CHANNEL, "wb", buffering=1 << 16, closefd=False) as replies,
-    ):
+    with open(_CHANNEL, "rb", buffering=1 << 16, closefd=False) as requests:
+        channel = Channel(requests)
         if _ADAPTER in requests.peek():  # type: ignore[attr-defined]
-            channel = Channel(requests, replies)
             __import__("wrap_adapter").serve(channel, entrypoint, channel.receive()["$adapter"])
             return
         handle = _load(entrypoint)
         _end_if_forked(pid)
-        while line := requests.readline():
-            call_id = line[: line.index(b",") + 1]
+        while line := channel.read():
             try:
-                value, attachments = _encode(handle(_decode(line)))
+                text, attachments = _encode(_call(handle, line))
                 _end_if_forked(pid)
-                key = _attach(attachments) + b'"result":' if attachments else b'"result":'
+                members = _result_members(text, attachments)
             except Exception as error:
                 _end_if_forked(pid, error)
-                key, value = b'"error":', _encode_error(error)
+                members = _error_members(_message(error), _traceback(error))
+            # They may be large, and count against the candidate's memory.
+            line, text, attachments = b"", b"", []
             _flush_output()
             _end_if_forked(pid)
-            replies.writelines((call_id, key, value, b"}\n"))
-            replies.flush()
-            # They may be large, and count against the candidate's memory.
-            line, value, attachments = b"", b"", []
+            channel.send(*members)
+            del members
+
+
+def _call(handle: Callable[[object], object], line: bytes) -> object:
+    buffer.caller = get_ident()
+    try:
+        return handle(_decode(line))
+    finally:
+        buffer.caller = None
 
 
 class Channel:
-    """The broker, for `wrap_adapter`, which does not always reply from where it got the request."""
+    """The broker. `wrap_adapter` does not always reply from where it got the request."""
 
-    def __init__(self, requests: BinaryIO, replies: BinaryIO) -> None:
-        self.requests, self.replies = requests, replies
+    def __init__(self, requests: BinaryIO) -> None:
+        self.requests = requests
+
+    def read(self) -> bytes:
+        """The next request. On the way it answers what the broker asks about attachments."""
+        while True:
+            line = self.requests.readline()
+            self.call_id = line[: (start := line.find(b",") + 1)]
+            if line.startswith(b'"room":', start):
+                buffer.make_room(wire.loads(line.decode(), line.index(b"[")))
+            elif line.startswith(b'"copy":', start):
+                buffer.copy_lent()
+            else:
+                buffer.may_lend, buffer.lent = line.startswith(b'"direct":', start), []
+                return line
+            self.send(b'"result":', b"null")
+
+    def send(self, key: bytes, text: bytes) -> None:
+        # A reply without attachments has not yet ended the call in the buffer.
+        if buffer.holders:
+            buffer.reply([])
+        parts: list[Any] = [self.call_id, key, text, b"}\n"]
+        sent = _write(_CHANNEL, parts)
+        # A signal can cut a write short.
+        if sent < len(self.call_id) + len(key) + len(text) + 2:
+            rest = memoryview(b"".join(parts))[sent:]
+            while rest:
+                rest = rest[_write(_CHANNEL, [rest]) :]
 
     def receive(self) -> Any:
-        line = self.requests.readline()
-        self.call_id = line[: line.find(b",") + 1]
-        # An array can take a bytearray for its own, which saves a copy.
-        return _decode(line, bytearray) if line else None
+        return _decode(line, copies=True) if (line := self.read()) else None
 
     def reply(self, value: object) -> None:
-        text, attachments = _encode(value)
-        self._send(_attach(attachments) if attachments else b"", b'"result":', text)
+        self.send(*_result_members(*_encode(value)))
 
     def fail(self, message: str, trace: str) -> None:
-        self._send(b'"error":', _error_members(message, trace))
-
-    def _send(self, *parts: bytes) -> None:
-        self.replies.writelines((self.call_id, *parts, b"}\n"))
-        self.replies.flush()
+        self.send(*_error_members(message, trace))
 
 
 def warm_up() -> None:
@@ -171,17 +194,6 @@ def _flush_output() -> None:
             pass  # The candidate may close or replace its streams.
 
 
-def _parse_int(digits: str) -> int:
-    """`int`, without the interpreter's limit on digits, which is never below 640."""
-    if len(digits) <= 640:
-        return int(digits)
-    if digits[0] == "-":
-        return -_parse_int(digits[1:])
-    half = len(digits) // 2
-    scale: int = 10**half
-    return _parse_int(digits[:-half]) * scale + _parse_int(digits[-half:])
-
-
 def _plain(value: object) -> object:
     """numpy's scalars and arrays, as Python's own values."""
     numpy = sys.modules.get("numpy")
@@ -191,69 +203,39 @@ def _plain(value: object) -> object:
     raise TypeError(f"Object of type {type(value).__name__} is not JSON serializable")
 
 
-# Made before the candidate is imported, so that its patches to the `json` module miss them.
-_loads = json.JSONDecoder().decode
-_loads_long_integers = json.JSONDecoder(parse_int=_parse_int).decode
-_Decoder = json.JSONDecoder
-_dumps = json.JSONEncoder(allow_nan=False, separators=(",", ":"), default=_plain).encode
+def _decode(line: bytes, copies: bool = False) -> object:
+    """With `copies`, no attachment stays in the buffer, so an array can take one for its own."""
+    text, hook = line.decode(), None
+    start = text.index('"request":')
+    if text[start - 2] == "]":
+        views = buffer.request(wire.loads(text, text.index("[")))
+        placed = buffer.take_room()
+        if '"both"' not in text[:start]:
+            placed = [(None, False)] * len(views)
+        if copies:
+            pairs = zip(views, placed, strict=True)
+            hook = wire.object_hook(
+                [bytearray(it) if own is None else own for it, (own, _) in pairs]
+            )
+        else:
+            hook = wire.object_hook(views, buffer.hold, placed)
+    return wire.loads(text, start + len('"request":'), hook)
 
 
-def _decode(line: bytes, kind: type = bytes) -> object:
-    text = line.decode()
-    if text.startswith('"attachments":', start := text.index(",") + 1):
-        lengths = _loads(text[text.index("[", start) : text.index("]", start) + 1])
-        decoder = _Decoder(object_hook=_hook(lengths, kind), parse_int=_parse_int)
-        return decoder.decode(text)["request"]
-    try:
-        return _loads(text)["request"]
-    except ValueError:
-        return _loads_long_integers(text)["request"]
-
-
-def _mapped_buffer() -> mmap:
-    global _buffer
-    if _buffer is None:
-        from mmap import mmap
-
-        _buffer = mmap(_BUFFER, _MAX_FRAME)
-    return _buffer
-
-
-def _hook(lengths: list[int], kind: type) -> Callable[[dict[str, Any]], object]:
-    """Puts the request's attachments into it. A program that cannot use them raw gets base64."""
-    buffer, ends = memoryview(_mapped_buffer()), accumulate(lengths)
-    attachments = [kind(buffer[end - it : end]) for it, end in zip(lengths, ends, strict=True)]
-    if helper := sys.modules.get("parlatory_attachments"):
-        return helper.object_hook(attachments)  # type: ignore[no-any-return]
-    from binascii import b2a_base64
-
-    def hook(members: dict[str, Any]) -> object:
-        if (index := members.get("$attachment")) is None:
-            return members
-        return b2a_base64(attachments[index], newline=False).decode()
-
-    return hook
-
-
-def _attach(attachments: list[bytes]) -> bytes:
-    """Puts a reply's attachments into the buffer, and gives the member that announces them."""
-    lengths = list(map(len, attachments))
-    # The broker says so if they are too long.
-    if sum(lengths) <= _MAX_FRAME:
-        buffer = _mapped_buffer()
-        buffer.seek(0)
-        for attachment in attachments:
-            buffer.write(attachment)
-    return b'"attachments":%b,' % _dumps(lengths).encode()
-
-
-def _encode(value: object) -> tuple[bytes, list[bytes]]:
-    helper = sys.modules.get("parlatory_attachments")
-    text, attachments = helper.dumps(_dumps, value) if helper else (_dumps(value), [])
+def _encode(value: object) -> tuple[bytes, list[Any]]:
+    text, attachments = wire.dumps(value, _plain)
     data = text.encode()
-    if _too_deep(data):
+    if len(data) > 2 * _MAX_DEPTH and _too_deep(data):
         raise ValueError(f"the return value is nested more than {_MAX_DEPTH} levels deep")
     return data, attachments
+
+
+def _result_members(text: bytes, attachments: list[Any]) -> tuple[bytes, bytes]:
+    """Also puts the attachments into the buffer."""
+    if not attachments:
+        return b'"result":', text
+    buffer.reply(attachments)
+    return b'"attachments":%b,"result":' % wire.encode(list(map(len, attachments))).encode(), text
 
 
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
@@ -262,7 +244,7 @@ _NOT_STRUCTURE = bytes(range(256)).translate(None, b'[{]}"')
 
 def _too_deep(data: bytes) -> bool:
     """Measures nesting on the text, where every step runs in C."""
-    if len(data) <= 2 * _MAX_DEPTH or _count(data, b"[") + _count(data, b"{") <= _MAX_DEPTH:
+    if _count(data, b"[") + _count(data, b"{") <= _MAX_DEPTH:
         return False
     if b"\\" in data:
         data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
@@ -280,12 +262,9 @@ def _count(data: bytes, bracket: bytes) -> int:
     return found
 
 
-def _encode_error(error: Exception) -> bytes:
-    return _error_members(_message(error), _traceback(error))
-
-
-def _error_members(message: str, trace: str) -> bytes:
-    return f'{_dumps(_clip(message))},"traceback":{_dumps(_clip(trace))}'.encode()
+def _error_members(message: str, trace: str) -> tuple[bytes, bytes]:
+    text = f'{wire.encode(_clip(message))},"traceback":{wire.encode(_clip(trace))}'
+    return b'"error":', text.encode()
 
 
 def _clip(text: str) -> str:

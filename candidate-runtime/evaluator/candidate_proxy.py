@@ -8,7 +8,6 @@ takes no lock, and never reuses a connection whose call did not finish.
 from __future__ import annotations
 
 import atexit
-import json
 import os
 import socket
 import sys
@@ -16,7 +15,7 @@ from types import SimpleNamespace
 
 TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Iterable
     from types import TracebackType
     from typing import Any, NoReturn
 
@@ -45,8 +44,10 @@ _last: list[object] = []
 _calls: set[tuple[str, int]] = set()
 _CALLERS = 3
 _OURS = (__file__, "/broker-code/", f"{_HELPERS}/")
-_ANNOUNCEMENT = b'{"jsonrpc":"2.0","id":1,"attachments":'
-_dumps = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
+# A connection carries one call at a time, so one id serves for all.
+_OPENING = '{"jsonrpc":"2.0","id":1,'
+_ANNOUNCEMENT = f'{_OPENING}"attachments":'.encode()
+_RESULT = f'{_OPENING}"result":'
 
 
 class CandidateOperationTimeout(TimeoutError):
@@ -103,6 +104,9 @@ def _helper(name: str) -> Any:
     return __import__(name)
 
 
+_wire = _helper("parlatory_wire")
+
+
 def _call(
     method: str, request: object, timeout_seconds: float | None, measure: bool = False
 ) -> tuple[Any, SimpleNamespace]:
@@ -153,26 +157,21 @@ def _check_timeout(request: object, seconds: object) -> None:
 
 def _frame(method: str, request: object, seconds: float | None, measure: bool) -> list[bytes]:
     """The line, and then its attachments."""
-    params = {"request": request}
+    text, attachments = _wire.dumps(request)
+    options = ',"measure":true' if measure else ""
     if seconds is not None:
-        params["timeout_seconds"] = seconds
-    if measure:
-        params["measure"] = True
-    # A connection carries one call at a time, so one id serves for all.
-    call = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
-    # An evaluator that has not imported it could only turn attachments into base64 again.
-    if helper := sys.modules.get("parlatory_attachments"):
-        text, attachments = helper.dumps(_dumps, call)
-        text = f'{text[:-1]},"attachments":{_dumps(list(map(len, attachments)))}}}'
-    else:
-        text, attachments = _dumps(call), []
-    frame = [(text + "\n").encode(), *attachments]
-    if sum(map(len, frame)) > _MAX_FRAME:
+        options += f',"timeout_seconds":{_wire.encode(seconds)}'
+    lengths = list(map(len, attachments))
+    line = (
+        f'{_OPENING}"method":"{method}","attachments":{lengths},'
+        f'"params":{{"request":{text},"packed":true{options}}}}}\n'
+    ).encode()
+    if len(line) + sum(lengths) > _MAX_FRAME:
         raise ValueError("candidate RPC request exceeds 64 MiB")
-    return frame
+    return [line, *attachments]
 
 
-def _exchange(path: str, frame: list[bytes]) -> tuple[bytearray, list[memoryview]]:
+def _exchange(path: str, frame: list[bytes]) -> tuple[bytes, list[memoryview]]:
     # `setdefault`, `pop` and `append` are atomic, which is all the locking that the pool needs.
     idle = _idle.setdefault((os.getpid(), path), [])
     try:
@@ -194,19 +193,20 @@ def _exchange(path: str, frame: list[bytes]) -> tuple[bytearray, list[memoryview
     return reply
 
 
-def _receive(connection: socket.socket) -> tuple[bytearray, list[memoryview]]:
-    line, newline = bytearray(), b""
+def _receive(connection: socket.socket) -> tuple[bytes, list[memoryview]]:
+    chunks, size, newline = [], 0, b""
     while not newline:
         chunk = connection.recv(1 << 16)
         if not chunk:
             raise RuntimeError("candidate RPC response ended early")
         chunk, newline, ahead = chunk.partition(b"\n")
-        line += chunk
-        if len(line) >= _MAX_FRAME:
+        chunks.append(chunk)
+        if (size := size + len(chunk)) >= _MAX_FRAME:
             raise RuntimeError("candidate RPC response exceeds 64 MiB")
+    line = b"".join(chunks)
     if not line.startswith(_ANNOUNCEMENT):
         return line, []
-    lengths = json.loads(line[len(_ANNOUNCEMENT) : line.index(b"]") + 1])
+    lengths = _wire.loads(line[len(_ANNOUNCEMENT) : line.index(b"]") + 1].decode())
     rest, filled = memoryview(bytearray(sum(lengths))), len(ahead)
     rest[:filled] = ahead
     while filled < len(rest):
@@ -220,10 +220,12 @@ def _receive(connection: socket.socket) -> tuple[bytearray, list[memoryview]]:
     return line, attachments
 
 
-def _unwrap(line: bytearray, attachments: list[memoryview]) -> tuple[Any, SimpleNamespace]:
-    hook = sys.modules["parlatory_attachments"].object_hook(attachments) if attachments else None
+def _unwrap(line: bytes, attachments: list[memoryview]) -> tuple[Any, SimpleNamespace]:
+    text = line.decode()
     try:
-        reply = _decode(line, hook)
+        if text.startswith(_RESULT):
+            return _wire.loads(text, len(_RESULT)), SimpleNamespace()
+        reply = _wire.loads(text, 0, _wire.object_hook(attachments) if attachments else None)
     except RecursionError:
         raise RuntimeError("candidate RPC response is nested too deeply") from None
     fault: Exception
@@ -242,27 +244,6 @@ def _unwrap(line: bytearray, attachments: list[memoryview]) -> tuple[Any, Simple
     if "usage" in reply:
         vars(fault)["usage"] = SimpleNamespace(**reply["usage"])
     raise fault
-
-
-def _decode(line: bytearray, hook: Callable[[dict[str, Any]], object] | None) -> Any:
-    try:
-        return json.loads(line, object_hook=hook)
-    except ValueError as error:
-        # The limit on digits has no class of its own, and a signal handler's error must get out.
-        if "integer string conversion" not in str(error):
-            raise
-    return json.loads(line, object_hook=hook, parse_int=_parse_int)
-
-
-def _parse_int(digits: str) -> int:
-    """`int`, without the interpreter's limit on digits, which is never below 640."""
-    if len(digits) <= 640:
-        return int(digits)
-    if digits[0] == "-":
-        return -_parse_int(digits[1:])
-    half = len(digits) // 2
-    scale: int = 10**half
-    return _parse_int(digits[:-half]) * scale + _parse_int(digits[-half:])
 
 
 def _note_blame(

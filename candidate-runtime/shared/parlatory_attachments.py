@@ -6,6 +6,7 @@ until something other than `content` or `dumps` looks at them.
 
 from __future__ import annotations
 
+import sys
 from _thread import _local
 from binascii import b2a_base64
 
@@ -23,7 +24,7 @@ _MIN_BYTES = 1 << 10
 # glibc adapts to no larger block.
 _MAX_REUSED_BYTES = 31 << 20
 
-# Has `attachments` while this thread is in `dumps`.
+# Has `attachments` while this thread is in `collect`.
 _writing = _local()
 _reused_bytes = 0
 
@@ -31,10 +32,23 @@ _reused_bytes = 0
 class _Raw:
     """No JSON library can write this, so one that reads a dict's memory fails and loses nothing."""
 
-    __slots__ = ("content",)
+    __slots__ = ("__weakref__", "content", "is_finite", "spares")
 
-    def __init__(self, content: bytes | memoryview) -> None:
-        self.content = content
+    def __init__(self, content: Any, spare: Any = None, is_finite: bool = False) -> None:
+        self.is_finite = is_finite
+        # A spare is a copy that was made in advance, for whoever first wants one.
+        self.content, self.spares = content, [] if spare is None else [spare]
+
+    def read(self, copy: Callable[[Any], Any]) -> Any:
+        """The worker replaces a view of its buffer before it reuses that, whoever is reading."""
+        try:
+            return copy(self.spares.pop())
+        except IndexError:
+            pass
+        while True:
+            copied = copy(content := self.content)
+            if self.content is content:
+                return copied
 
 
 def _with_text(name: str) -> Any:
@@ -54,7 +68,7 @@ class _Attached(dict):  # type: ignore[type-arg]
 
     def _encode(self) -> None:
         if type(raw := dict.get(self, "data")) is _Raw:
-            self["data"] = _text(raw.content)
+            self["data"] = raw.read(_text)
 
     def __getitem__(self, key: object) -> Any:
         if key == "data":
@@ -84,64 +98,88 @@ class _Attached(dict):  # type: ignore[type-arg]
     __eq__, __ne__, __or__, __ror__ = map(_with_text, ("__eq__", "__ne__", "__or__", "__ror__"))
 
 
-def attach(data: bytes, **members: object) -> dict[str, Any]:
+def attach(data: bytes | memoryview, **members: object) -> dict[str, Any]:
     """The form `{**members, "encoding": "base64", "data": ...}` of `data`."""
     if len(data) < _MIN_BYTES:
         return {**members, "encoding": "base64", "data": _text(data)}
     _reuse_memory(len(data))
-    return _Attached(members, encoding="base64", data=_Raw(bytes(data)))
+    raw, worker = _Raw(data), sys.modules.get("worker_buffer")
+    if type(data) is not bytes:
+        raw.content = memoryview(data)
+        is_flat = raw.content.format == "B" and raw.content.ndim == 1
+        if not (is_flat and worker and worker.buffer.stage(raw)):
+            raw.content = bytes(data)
+    return _Attached(members, encoding="base64", data=raw)
 
 
 def lend(data: memoryview, **members: object) -> dict[str, Any]:
-    """The same without a copy, for a form that is sent before `data` can change."""
+    """The same without a copy, if `data` cannot change before the form is sent."""
     if len(data) < _MIN_BYTES:
         return attach(bytes(data), **members)
+    _reuse_memory(len(data))
     return _Attached(members, encoding="base64", data=_Raw(data))
 
 
 def content(form: object) -> bytes:
     """The bytes of a form. It may come from a hostile candidate: any fault raises ValueError."""
-    return bytes(view(form))
+    return read(form, bytes)  # type: ignore[no-any-return]
 
 
-def view(form: object) -> bytes | bytearray | memoryview:
-    """The same without a copy, for code that only reads a buffer."""
+def read(form: object, copy: Callable[[Any], Any]) -> Any:
+    """What `copy` makes of those bytes. It may keep them, unless they are bytes or a memoryview."""
     if not isinstance(form, dict) or form.get("encoding") != "base64":
         raise ValueError('bytes need data and the encoding "base64"')
     data = dict.get(form, "data")
     if type(data) is _Raw:
-        return data.content
+        return data.read(copy)
     if not isinstance(data, str):
         raise ValueError("data must be base64 text")
     from base64 import b64decode
 
-    return b64decode(data, validate=True)
+    return copy(b64decode(data, validate=True))
+
+
+def has_finite_doubles(form: dict[str, Any]) -> bool:
+    """Whether the broker has already found that."""
+    return type(data := dict.get(form, "data")) is _Raw and data.is_finite
 
 
 def dumps(encode: Callable[[Any], str], value: object) -> tuple[str, list[bytes | memoryview]]:
     """The text that a JSON encoder makes of `value`, and the attachments that it refers to."""
+    found: list[bytes | memoryview] = []
+    text = collect(encode, value, found)
+    if not found or text.count(f'"{_REFERENCE}"') == len(found):
+        return text, found
+    # The value uses that word itself.
+    return collect(encode, value, None), []
+
+
+def collect(encode: Callable[[Any], str], value: object, found: list[Any] | None) -> str:
+    """Encodes `value`, and adds its attachments to `found`. Without that list they are base64."""
     # A signal handler may make a call in the middle of another.
     outer = getattr(_writing, "attachments", None)
-    found: list[bytes | memoryview] = []
     _writing.attachments = found
     try:
-        text = encode(value)
-        if not found or text.count(f'"{_REFERENCE}"') == len(found):
-            return text, found
-        # The value uses that word itself.
-        _writing.attachments = None
-        return encode(value), []
+        return encode(value)
     finally:
         _writing.attachments = outer
 
 
-def object_hook(attachments: list[Any]) -> Callable[[dict[str, Any]], object]:
-    """For a JSON decoder, to put `attachments` where the text refers to them."""
+def object_hook(
+    attachments: list[Any], hold: Callable[[object], object] = id, placed: list[Any] | None = None
+) -> Callable[[dict[str, Any]], object]:
+    """For a JSON decoder, to put `attachments` where the text refers to them.
+
+    `hold` is shown each object that has one as its `content`. `placed` has what the worker knows
+    of each besides: a spare copy, and whether it holds finite doubles.
+    """
     _reuse_memory(sum(map(len, attachments)))
 
     def hook(members: dict[str, Any]) -> object:
         if _REFERENCE in members:
-            return _Raw(attachments[members[_REFERENCE]])
+            index = members[_REFERENCE]
+            hold(raw := _Raw(attachments[index], *placed[index] if placed else ()))
+            return raw
         return _Attached(members) if type(members.get("data")) is _Raw else members
 
     return hook

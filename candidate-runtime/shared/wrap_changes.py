@@ -48,15 +48,17 @@ class Snapshot:
         return changes
 
     def _state(self, value: Any) -> list[Any] | tuple[str, object] | None:
+        is_array = type(value) is getattr(sys.modules.get("numpy"), "ndarray", None)
+        if is_array and not value.dtype.hasobject:
+            if self.quick and value.size > _LARGE:
+                flat = value.ravel() if value.flags.c_contiguous else value.flat
+                return "sample", flat[:: value.size // _SAMPLED].tobytes()
+            return "whole", (value.shape, value.tobytes())
         if (items := _items(value)) is not None:
             return items
         if isinstance(value, bytearray | array):
             return "whole", bytes(value)
         package = type(value).__module__.partition(".")[0]
-        if package == "numpy" and type(value).__name__ == "ndarray" and not value.dtype.hasobject:
-            if self.quick and value.size > _LARGE:
-                return "sample", value.flat[:: value.size // _SAMPLED].tobytes()
-            return "whole", (value.shape, value.tobytes())
         if package in ("numpy", "pandas", "scipy", "torch") and hasattr(value, "__setitem__"):
             if self.quick and package == "torch" and not value.is_inference():
                 return "whole", value._version

@@ -15,6 +15,7 @@ import enum
 import math
 import sys
 from array import array
+from itertools import chain, count
 
 from parlatory_attachments import attach, content
 
@@ -38,6 +39,8 @@ _TYPES = {
 }
 # This many numbers of one type go as raw bytes, which is ten times as fast.
 _MIN_PACKED = 128
+# A container of fewer items is not examined for that.
+_MIN_ROWS = 8
 # By the package of a value's class or of a base class. The first that applies is asked first.
 _LIBRARIES = {
     "pandas": "pandas",
@@ -47,7 +50,7 @@ _LIBRARIES = {
     **dict.fromkeys(("array", "collections", "datetime", "decimal", "fractions"), "standard"),
     **dict.fromkeys(("pathlib", "types", "uuid", "zoneinfo", "builtins"), "standard"),
 }
-_NUMPY_KINDS = ("array", "raw_array", "records", "cast", "objects")
+_NUMPY_KINDS = ("raw_array", "records", "cast", "objects")
 _IMMUTABLE_KINDS = frozenset(
     "float int bytes complex range slice tuple frozenset fields type object same".split()
 )
@@ -102,10 +105,20 @@ class Seen:
             self.numbers[id(value)] = len(self.objects)
             self.objects.append(value)
 
+    def are_new(self, lists: Any) -> bool:
+        ids = set(map(id, lists))
+        return len(ids) == len(lists) and self.numbers.keys().isdisjoint(ids)
+
+    def add_all(self, lists: Any) -> None:
+        self.numbers.update(zip(map(id, lists), count(len(self.objects))))
+        self.objects += lists
+
 
 class Codec:
     # How many items of containers this process has carried, either way.
     items = 0
+    # A library may add a short way for its commonest type, since the long one counts in a timing.
+    shortcuts: dict[type, Callable[[Codec, Any], object]] = {}  # noqa: RUF012
 
     def __init__(
         self,
@@ -153,24 +166,41 @@ class Codec:
 
     def encode_all(self, values: Any, depth: int) -> object:
         Codec.items += len(values)
-        if len(values) >= _MIN_PACKED:
+        if len(values) >= _MIN_ROWS:
             kinds = set(map(type, values))
-            if kinds == {float} or kinds == {int}:
-                code, dtype = ("d", "float64") if float in kinds else ("q", "int64")
-                try:
-                    data = array(code, values).tobytes()
-                    return {"packed": [code, attach(data, dtype=dtype, shape=[len(values)])]}
-                except OverflowError:
-                    pass
-            elif kinds == {str}:
+            if kinds == {str}:
                 return list(values)
+            if kinds == {list} or kinds == {tuple}:
+                packed = self._pack_rows(values, depth)
+            else:
+                packed = _pack(values, kinds, [len(values)])
+            if packed:
+                return {"packed": packed}
         return [self.encode(value, depth) for value in values]
+
+    def _pack_rows(self, rows: Any, depth: int) -> list[object] | None:
+        """A matrix, unless a row occurs twice and must arrive as one object."""
+        first = next(iter(rows))
+        if not first or type(first[0]) not in (int, float) or depth >= MAX_DEPTH:
+            return None
+        seen = self.seen if type(first) is list else None
+        if set(map(len, rows)) != {len(first)} or (seen and not seen.are_new(rows)):
+            return None
+        numbers = list(chain.from_iterable(rows))
+        if not (packed := _pack(numbers, set(map(type, numbers)), [len(rows), len(first)])):
+            return None
+        Codec.items += len(numbers)
+        if seen:
+            seen.add_all(rows)
+        return [*packed, type(first).__name__, len(first)]
 
     def _encode_data(self, value: Any, depth: int) -> object:
         kind = type(value)
         if kind is list:
             return self.encode_all(value, depth)
         if kind is not dict and kind is not tuple:
+            if kind in self.shortcuts and (form := self.shortcuts[kind](self, value)) is not None:
+                return form
             if (form := self._encode_shared(value, depth)) is not None:
                 return form
             if _has_own_behaviour(kind):
@@ -275,15 +305,27 @@ class Codec:
                 return list(form)
             case list():
                 return [self.decode_at(item, depth) for item in form]
-            case {"packed": [("d" | "q") as code, data]}:
+            case {"packed": [("d" | "q") as code, data, *rows]}:
                 numbers = memoryview(content(data)).cast(code).tolist()
                 Codec.items += len(numbers)
                 if code == "d" and not self.accepts_non_finite:
                     self.require(all(map(math.isfinite, numbers)))
-                return numbers
+                return self._rows(numbers, *rows) if rows else numbers
         raise ValueError("not a list")
 
+    def _rows(self, numbers: list[Any], kind: str, width: int) -> list[Any]:
+        if kind not in ("list", "tuple") or not 0 < width <= len(numbers):
+            raise ValueError("not a matrix")
+        rows: list[Any] = list(zip(*[iter(numbers)] * width, strict=True))
+        if kind == "list":
+            rows = list(map(list, rows))
+            if self.seen is not None:
+                self.seen.add_all(rows)
+        return rows
+
     def _decode_kind(self, kind: str, body: Any, depth: int) -> Any:
+        if kind == "array":
+            return _library("numpy").decode_numbers(self, *body)
         match kind, body:
             case "tuple" | "set" | "frozenset", _:
                 return _SETS_AND_TUPLES[kind](self.decode_all(body, depth))
@@ -341,6 +383,16 @@ class Codec:
         if module.partition(".")[0] not in self.shared or kind.__module__ != module:
             raise ValueError("not shared")
         return kind
+
+
+def _pack(numbers: Any, kinds: set[type], shape: list[int]) -> list[object] | None:
+    if len(numbers) < _MIN_PACKED or kinds not in ({float}, {int}):
+        return None
+    code, dtype = ("d", "float64") if float in kinds else ("q", "int64")
+    try:
+        return [code, attach(array(code, numbers).tobytes(), dtype=dtype, shape=shape)]
+    except OverflowError:
+        return None
 
 
 def attach_bytes(data: bytes) -> object:

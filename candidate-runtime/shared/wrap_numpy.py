@@ -45,17 +45,31 @@ def encode(codec: Codec, value: Any, depth: int) -> object:
         return None
     # Transposed, it needs no copy in another order.
     array = array.T if layout == "F" else array
-    if codec.borrows and array.flags.c_contiguous and array.size:
-        data = array.reshape(-1).view(np.uint8).data
-        return {"array": [layout, lend(data, dtype=array.dtype.name, shape=list(array.shape))]}
-    return {"array": [layout, parlatory_arrays.encode(array, allow_non_finite=True)]}
+    form = _lent(codec, array) or parlatory_arrays.encode(array, allow_non_finite=True)
+    return {"array": [layout, form]}
+
+
+def _lent(codec: Codec, array: Any) -> object:
+    name = parlatory_arrays.NAMES.get(array.dtype)
+    if name and codec.borrows and array.flags.c_contiguous and array.size:
+        return lend(memoryview(array).cast("B"), dtype=name, shape=list(array.shape))
+    return None
+
+
+def _encode_plain(codec: Codec, array: Any) -> object:
+    return (form := _lent(codec, array)) and {"array": ["C", form]}
+
+
+Codec.shortcuts[np.ndarray] = _encode_plain
+
+
+def decode_numbers(codec: Codec, layout: object, form: object) -> Any:
+    array = _finite(codec, parlatory_arrays.decode(form, allow_non_finite=True))
+    return array.T if layout == "F" else _laid_out(array, layout)
 
 
 def decode(codec: Codec, kind: str, body: object, depth: int) -> Any:
     match kind, body:
-        case "array", [layout, form]:
-            array = _finite(codec, parlatory_arrays.decode(form, allow_non_finite=True))
-            return array.T if layout == "F" else _laid_out(array, layout)
         case "raw_array", [layout, str(dtype), list(shape), data] if _RAW_DTYPE.fullmatch(dtype):
             return _laid_out(_raw_array(codec, dtype, shape, content(data)), layout)
         case "records", [layout, list(shape), {"dict": named} as form] if named:

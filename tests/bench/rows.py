@@ -41,9 +41,9 @@ def echoes(bench: Workbench) -> Iterator[Row]:
         baseline = partial(baselines.plain_echo, bench.python, kind, count)
         return Row(work, ours, "two plain Pythons", baseline, target, rounds)
 
-    yield row("echo of 100 B, 3,000 times", "small", 3000, 2.5, 9)
+    yield row("echo of 100 B, 3,000 times", "small", 3000, 1.8, 9)
     yield row("echo of 1 MiB of text, 8 times", "text", 8, 1.3, 9)
-    yield row("echo of 1 MiB of floats, 8 times", "floats", 8, 1.3, 3)
+    yield row("echo of 1 MiB of floats, 8 times", "floats", 8, 0.4, 3)
     yield row("sustained: 100 B, 50,000 times", "small", 50_000, None, 3)
     yield row("sustained: 1 MiB of text, 200 times", "text", 200, None, 3)
 

@@ -75,9 +75,10 @@ def say(line: str) -> dict[str, str]:
 def test_calls_are_json_rpc_on_one_connection(proxy: ModuleType) -> None:
     first = proxy.handle({"op": "a"})
     second = proxy.handle({"op": "b"}, timeout_seconds=1e300)
-    params = {"request": {"op": "a"}}
-    assert first["call"] == {"jsonrpc": "2.0", "id": 1, "method": "handle", "params": params}
-    assert second["call"]["params"] == {"request": {"op": "b"}, "timeout_seconds": 1e300}
+    params = {"request": {"op": "a"}, "packed": True}
+    envelope = {"jsonrpc": "2.0", "id": 1, "method": "handle", "attachments": []}
+    assert first["call"] == {**envelope, "params": params}
+    assert second["call"]["params"] == {**params, "request": {"op": "b"}, "timeout_seconds": 1e300}
     assert first["connection"] == second["connection"]
 
 
@@ -106,7 +107,7 @@ def test_a_timeout_has_its_own_class(proxy: ModuleType) -> None:
 
 def test_only_the_broker_keeps_time(proxy: ModuleType, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setenv("AGENTIC_CANDIDATE_RPC_TIMEOUT", "0.01")
-    assert proxy.handle({"op": "dawdle"})["call"]["params"] == {"request": {"op": "dawdle"}}
+    assert proxy.handle({"op": "dawdle"})["call"]["params"].keys() == {"request", "packed"}
 
 
 def test_the_socket_variable_is_read_on_each_call(
@@ -166,7 +167,8 @@ def test_a_forked_child_makes_its_own_connection(proxy: ModuleType) -> None:
 
 def test_a_subprocess_can_load_it_by_path(proxy: ModuleType) -> None:
     parents = proxy.handle({"op": "a"})["connection"]
-    load = f"import runpy; handle = runpy.run_path({str(PROXY)!r})['handle']"
+    load = f"import runpy, sys; sys.path.append({str(PROXY.parents[1] / 'shared')!r}); "
+    load += f"handle = runpy.run_path({str(PROXY)!r})['handle']"
     call = "print(handle({'op': 'a'})['connection'])"
     output = subprocess.check_output([sys.executable, "-I", "-S", "-c", f"{load}; {call}"])
     assert int(output) > parents

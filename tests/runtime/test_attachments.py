@@ -9,6 +9,7 @@ import tarfile
 import numpy as np
 import parlatory_attachments as helper
 import pytest
+from parlatory_arrays import decode, encode
 
 from support import auditing
 
@@ -162,3 +163,77 @@ def test_lint_finds_private_values_in_an_attachment(lab):
     private = lab.write("private.csv", "\n".join(str(n**0.5) for n in range(500, 540)))
     found = lab("audit", "lint", "last", "--private", private)
     assert found.status == 1 and "$.x.data" in found.stdout
+
+
+def test_a_measured_call_gives_the_program_arrays_of_its_own(lab):
+    """The broker writes and reads them in the program's memory, which must change nothing."""
+
+    def script(candidate):
+        import numpy as np
+        from parlatory_arrays import decode, encode
+
+        candidate.reset()
+        found = []
+        for number, how in enumerate(["keep", "fork", "swap", "undumpable", "keep", "swap"]):
+            x = np.arange(200_000.0) + number
+            reply, _ = candidate.proxy.measure({"op": how, "x": encode(x), "y": encode(-x[:999])})
+            found.append([float(decode(it)[0]) for it in reply])
+        return found
+
+    def handle(request):
+        import os
+
+        from parlatory_arrays import decode, encode
+
+        if request["op"] == "reset":
+            return None
+        if request["op"] == "undumpable":
+            __import__("ctypes").CDLL(None).prctl(4, 0, 0, 0, 0)
+        x = decode(request["x"])
+        x += 100
+        if request["op"] == "fork":
+            if not (child := os.fork()):
+                x += 100
+                encode(x)
+                os._exit(0)
+            os.waitpid(child, 0)
+        first, second = encode(x), encode(x + 1)
+        kept = globals().setdefault("kept", [request["x"], second])
+        x[0] = -1
+        pair = [second, first] if request["op"] == "swap" else [first, second]
+        return [*pair, request["x"], request["y"], *kept]
+
+    pairs = [[100, 101], [101, 102], [103, 102], [103, 104], [104, 105], [106, 105]]
+    assert lab.run(script, handle).value == [[*it, n, -n, 0, 101] for n, it in enumerate(pairs)]
+
+
+def test_a_form_keeps_its_values_whoever_can_still_reach_the_array():
+    x, holder, base = np.zeros(500), [np.zeros(500)], np.zeros(500)
+    forms = [encode(x), encode(holder[0]), encode(base[:]), encode(np.zeros(500))]
+    x[0] = holder[0][0] = base[0] = decode(forms[3])[0] = 1
+    assert not any(decode(form).any() for form in forms)
+
+
+def test_nan_is_refused_in_a_measured_call_too(lab):
+    def script(candidate):
+        import numpy as np
+        from parlatory_arrays import encode
+
+        candidate.reset()
+        found = []
+        for dtype, last in [("f8", 0), ("f8", np.nan), ("f4", np.inf), ("c16", -np.inf), ("f8", 0)]:
+            x = np.zeros(400_000, dtype)
+            x[-2] = last
+            request = {"op": "a", "x": encode(x, allow_non_finite=True)}
+            found.append(candidate.proxy.measure(request)[0])
+        return found
+
+    def handle(request):
+        from parlatory_arrays import decode
+
+        try:
+            return "x" in request and len(decode(request["x"]))
+        except ValueError:
+            return None
+
+    assert lab.run(script, handle).value == [400_000, None, None, None, 400_000]

@@ -1,6 +1,7 @@
 """The worker as a real process, with the test in the broker's place."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -26,7 +27,8 @@ class Worker:
         with theirs:
             self.process = subprocess.Popen(
                 ["sh", "-c", 'exec "$@" 3<&0 </dev/null 4</dev/null', "sh"]
-                + [sys.executable, "-E", "-B", str(WORKER), str(entrypoint)],
+                + [sys.executable, "-B", str(WORKER), str(entrypoint)],
+                env={"PATH": os.environ["PATH"], "PYTHONPATH": str(WORKER.parents[1] / "shared")},
                 stdin=theirs,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,

@@ -165,6 +165,24 @@ def test_an_object_that_occurs_twice_arrives_as_one():
     assert back[1] is back[2][1] and back[3][0] is back[4] and back[1] == row
 
 
+@pytest.mark.parametrize("row", [list, tuple])
+def test_a_matrix_goes_as_one_attachment_and_its_rows_keep_their_identity(row):
+    def cross(value):
+        sender, receiver = (Codec(id, id).but(seen=Seen()) for _ in range(2))
+        text = json.dumps(sender.encode(value))
+        arrived = receiver.decode(json.loads(text))
+        assert repr(arrived) == repr(value)
+        assert repr(receiver.seen.objects) == repr(sender.seen.objects)
+        return arrived, text.count("base64")
+
+    rows = [row([n / 3, -0.0]) for n in range(100)]
+    (matrix, last), attached = cross([rows, rows[-1]])
+    assert attached == 1 and (last is matrix[-1]) == (row is list)
+    assert cross([*rows, row([0.5, 1])])[1] == cross([*rows, row([0.5])])[1] == 0
+    repeated, _ = cross([rows[0]] * 100)
+    assert (repeated[0] is repeated[1]) == (row is list)
+
+
 def test_the_deepest_value_fits_a_frame_and_a_cycle_is_refused():
     value = 0
     for _ in range(MAX_DEPTH):

@@ -164,7 +164,7 @@ def test_the_clocks_leave_out_the_transport_and_none_of_the_programs_work(own_la
             channel = wrap_adapter._main.link.channel
             def reply(_):
                 del channel.reply
-                channel._send(b'"result":', TEXT)
+                channel.send(b'"result":', TEXT)
             channel.reply = reply
         def hide(seconds):
             global finish

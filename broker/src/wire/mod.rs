@@ -96,6 +96,8 @@ pub(crate) struct Request {
     pub timeout: Option<Duration>,
     /// Whether the reply says what the call cost.
     pub measure: bool,
+    /// Whether the reply may have packed lists.
+    pub takes_packed: bool,
     /// The length of each. `None` if the evaluator speaks plain JSON-RPC, and so must get none.
     pub attachments: Option<Vec<usize>>,
 }
@@ -141,6 +143,7 @@ struct RequestSpans {
     request: Span,
     timeout: Span,
     measure: Span,
+    packed: Span,
     unknown_param: Span,
     op: Span,
     seed: Span,
@@ -158,6 +161,7 @@ impl RequestSpans {
             (2, b"request") => &mut self.request,
             (2, b"timeout_seconds") => &mut self.timeout,
             (2, b"measure") => &mut self.measure,
+            (2, b"packed") => &mut self.packed,
             (2, _) => &mut self.unknown_param,
             (3, b"op") => &mut self.op,
             (3, b"seed") => &mut self.seed,
@@ -190,6 +194,8 @@ impl RequestSpans {
             Some("true") => true,
             Some(_) => return Err(BadFrame::Params),
         };
+        let takes_packed = token(self.packed).map_or(Ok(false), str::parse);
+        let takes_packed = takes_packed.map_err(|_| BadFrame::Params)?;
         let timeout = match token(self.timeout) {
             Some(seconds) => Some(parse_timeout(seconds).ok_or(BadFrame::Timeout)?),
             None => None,
@@ -206,7 +212,7 @@ impl RequestSpans {
             }
             Some(_) => None,
         };
-        Ok(Request { method, value, reset, timeout, measure, attachments })
+        Ok(Request { method, value, reset, timeout, measure, takes_packed, attachments })
     }
 }
 

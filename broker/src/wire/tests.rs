@@ -50,14 +50,20 @@ fn any_answer() -> impl Strategy<Value = String> {
 /// A list of lengths, and a value that often refers to each of them.
 fn any_attachments() -> impl Strategy<Value = (String, String)> {
     let refer = |index| format!(r#"{{"data": {{"$attachment":{index}}}}}"#);
-    (mostly("[3,0]"), mostly("0"), mostly("1"), json()).prop_map(move |(list, a, b, x)| {
-        (list, format!(r#"{{"op":"a","x":[{},{x},{}]}}"#, refer(b), refer(a)))
+    let packed =
+        proptest::sample::select(&[r#""float64",1"#, r#""int32",2,1"#, r#""int64",2"#][..]);
+    let first = prop_oneof![
+        mostly("0").prop_map(refer),
+        packed.prop_map(|it| format!(r#"{{"$attachment":[0,{it}]}}"#)),
+    ];
+    (mostly("[8,0]"), first, mostly("1"), json()).prop_map(move |(list, first, b, x)| {
+        (list, format!(r#"{{"op":"a","x":[{},{x},{first}]}}"#, refer(b)))
     })
 }
 
 fn any_stream() -> impl Strategy<Value = String> {
     let method = prop_oneof![mostly(r#""handle""#), Just(r#""execute""#.to_owned())];
-    let attached = (any_attachments(), method, mostly("true"), "[a\n]{3}").prop_map(
+    let attached = (any_attachments(), method, mostly("true"), "[a\n]{8}").prop_map(
         |((list, value), method, measure, raw)| {
             let params = format!(r#"{{"request":{value},"measure":{measure}}}"#);
             let members = format!(r#""method":{method},"params":{params},"attachments":{list}"#);

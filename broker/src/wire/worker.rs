@@ -13,10 +13,35 @@ pub(super) const MAX_REPLY_DIGITS: usize = 100_000;
 /// How much of an exception's message, and of its traceback, is read.
 const EXCEPTION_BYTES: usize = 64 << 10;
 
+/// How far the broker reaches into the worker's own memory in a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Direct {
+    No,
+    /// The reply's attachments may stay there.
+    Reply,
+    /// And the request's are there.
+    Both,
+}
+
 /// The line that hands call `index` to a worker, which finds the attachments in the shared buffer.
-pub(crate) fn request(index: u64, request: &Body) -> LineParts {
-    let opening = format!(r#"{{"id":{index},{}"request":"#, request.attachments.member());
+pub(crate) fn request(index: u64, request: &Body, direct: Direct) -> LineParts {
+    let direct = match direct {
+        Direct::No => "",
+        Direct::Reply => r#""direct":"reply","#,
+        Direct::Both => r#""direct":"both","#,
+    };
+    let opening = format!(r#"{{"id":{index},{direct}{}"request":"#, request.attachments.member());
     line(opening, request.json.clone(), Bytes::new())
+}
+
+/// Asks for the addresses at which the worker wants the attachments of call `index`.
+pub(crate) fn make_room(index: u64, lengths: &[usize]) -> LineParts {
+    line(format!(r#"{{"id":{index},"room":"#), format!("{lengths:?}").into(), Bytes::new())
+}
+
+/// Asks the worker to put all of its reply's attachments into the shared buffer after all.
+pub(crate) fn copy_reply(index: u64) -> LineParts {
+    line(format!(r#"{{"id":{index},"copy":"#), "true".into(), Bytes::new())
 }
 
 pub(crate) fn bare_request(plain: Bytes) -> LineParts {

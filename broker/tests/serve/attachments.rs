@@ -13,7 +13,7 @@ fn announcing(request: &str, lengths: &str) -> String {
 }
 
 async fn answer_with(harness: &mut Harness, raw: &[u8], length: usize) {
-    harness.buffer().write_all_at(raw, 0).unwrap();
+    harness.buffer().write_all_at(raw, MAX_FRAME as u64).unwrap();
     harness.reply(&format!(r#""attachments":[{length}],"result":{VALUE}"#)).await;
 }
 
@@ -31,7 +31,7 @@ async fn raw_bytes_cross_both_ways_and_are_recorded() {
         harness.buffer().read_exact_at(&mut raw, 0).unwrap();
         assert_eq!(&raw, b"a\nb\n");
 
-        harness.buffer().write_all_at(b"cd\n", 0).unwrap();
+        harness.buffer().write_all_at(b"cd\n", MAX_FRAME as u64).unwrap();
         let reply = format!("{{\"id\":2,\"attachments\":[3],\"result\":{VALUE}}}\n");
         harness.worker().send(&reply).await;
         let expected = result(VALUE).replace(r#""result""#, r#""attachments":[3],"result""#);
@@ -57,6 +57,38 @@ async fn a_plain_evaluator_gets_base64_if_that_fits() {
     })
     .await;
     run.assert_completed(&[(0, FaultKind::OversizeReply)]);
+}
+
+#[tokio::test]
+async fn a_packed_list_is_checked_and_sent_only_to_whoever_asks() {
+    const PACKED: &str = r#"{"$attachment":[0,"float64",1]}"#;
+    async fn answer(harness: &mut Harness, number: f64) {
+        harness.asked().await;
+        harness.buffer().write_all_at(&number.to_le_bytes(), MAX_FRAME as u64).unwrap();
+        harness.reply(&format!(r#""attachments":[8],"result":{PACKED}"#)).await;
+    }
+    let run = run(declared(&[1]), async |harness| {
+        let mut evaluator = harness.reset(1).await;
+        evaluator.send(&announcing(PING, "[]")).await;
+        answer(harness, 1e-7).await;
+        assert_eq!(evaluator.line().await, result("[1e-07]"));
+
+        let asking = announcing(PING, "[]").replace(r#""request""#, r#""packed":true,"request""#);
+        evaluator.send(&asking).await;
+        answer(harness, f64::from_le_bytes(*b"1234567\n")).await;
+        assert!(evaluator.line().await.contains(PACKED));
+        assert_eq!(evaluator.line().await, "1234567\n");
+
+        evaluator.send(&asking).await;
+        answer(harness, f64::NAN).await;
+        evaluator.fault("invalid_reply").await;
+
+        let request = format!(r#"{{"op":"a","x":{PACKED}}}"#);
+        evaluator.send(&(announcing(&request, "[3]") + "abc")).await;
+        assert!(evaluator.error(-32600).await.to_string().contains("as many numbers"));
+    })
+    .await;
+    assert_eq!(run.calls.len(), 4);
 }
 
 #[tokio::test]

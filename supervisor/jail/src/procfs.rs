@@ -20,6 +20,11 @@ impl Proc {
         read_file(rustix::fs::openat(&self.0, path, flags, Mode::empty()).ok()?.into()).ok()
     }
 
+    pub fn open_for_update(&self, path: &str) -> Option<File> {
+        let flags = OFlags::RDWR | OFlags::CLOEXEC;
+        rustix::fs::openat(&self.0, path, flags, Mode::empty()).ok().map(File::from)
+    }
+
     pub fn link(&self, path: &str) -> Option<Vec<u8>> {
         Some(rustix::fs::readlinkat(&self.0, path, Vec::new()).ok()?.into_bytes())
     }

@@ -12,7 +12,7 @@ use parlatory_jail::{Meter, Times, cores, time_queued, time_stopped};
 pub struct CandidateClock {
     jails: RefCell<Series>,
     /// A GPU works on while every thread sleeps.
-    has_gpu: bool,
+    pub has_gpu: bool,
 }
 
 #[derive(Default)]

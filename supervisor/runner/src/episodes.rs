@@ -1,5 +1,6 @@
 //! The candidate as the broker sees it: a new jail for every episode, and for every execution.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::rc::Rc;
@@ -133,6 +134,10 @@ impl Candidate for Episodes {
 
     fn clock(&self) -> Rc<dyn Clock> {
         self.clock.clone()
+    }
+
+    fn worker_memory(&mut self) -> Option<File> {
+        (!self.clock.has_gpu).then(|| self.live().jail.meter().worker_memory())?
     }
 
     async fn stop(&mut self) -> io::Result<()> {

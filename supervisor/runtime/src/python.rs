@@ -38,6 +38,7 @@ const ARRAYS: Embedded = embed!("shared", "parlatory_arrays.py");
 const ATTACHMENTS: Embedded = embed!("shared", "parlatory_attachments.py");
 /// Those two, as modules.
 pub(crate) const FOR_BOTH_ROLES: [&str; 2] = ["parlatory_arrays", "parlatory_attachments"];
+const WIRE: Embedded = embed!("shared", "parlatory_wire.py");
 /// `wrap_codec`, which carries Python values between the jails, and what else both sides of
 /// `wrap_adapter` need.
 pub const CODEC: [Embedded; 10] = [
@@ -71,12 +72,13 @@ const SESSION: [Embedded; 3] = [
 const FROZEN_CANDIDATE: Embedded = embed!("candidate", "frozen_candidate.py");
 const WORKER: Embedded = embed!("candidate", "worker.py");
 const FORK_SERVER: Embedded = embed!("candidate", "fork_server.py");
-const WORKER_FILES: [Embedded; 5] = [
+const WORKER_FILES: [Embedded; 6] = [
     WORKER,
     FORK_SERVER,
     embed!("candidate", "preload.py"),
     embed!("candidate", "script_runner.py"),
     embed!("candidate", "warm_up_program.py"),
+    embed!("candidate", "worker_buffer.py"),
 ];
 
 /// Runs a program's `handle` in a worker.
@@ -148,7 +150,7 @@ pub fn install(
 ) -> String {
     let exposed = interpreter.expose(&mut jail.tree, Path::new(venv_at), hidden);
     jail.environment.extend(exposed.environment);
-    add_files(jail, HELPERS, &[ARRAYS, ATTACHMENTS]);
+    add_files(jail, HELPERS, &[ARRAYS, ATTACHMENTS, WIRE]);
     add_files(jail, HELPERS, &CODEC);
     if let (Some(bin), Some(path)) = (exposed.executable.parent(), jail.environment.get_mut("PATH"))
     {

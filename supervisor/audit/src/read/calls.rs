@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::{BufRead, BufReader, Read};
 
-use parlatory_broker::{Body, MAX_ATTACHMENTS, MAX_FRAME, check_references};
+use parlatory_broker::{Body, MAX_ATTACHMENTS, MAX_FRAME};
 use parlatory_common::Result;
 use parlatory_record::policy;
 use parlatory_store::chain::{CallEntry, Entry, Part, Payload};
@@ -18,7 +18,7 @@ pub struct StoredCall {
     pub reply: Option<Body>,
 }
 
-/// A body that was stored or relayed as JSON text, with base64 in place of its attachments.
+/// A body that was stored or relayed as JSON text, with base64 or lists in place of its attachments.
 pub fn plain_text(body: &Body) -> String {
     let plain = body.plain().expect("its references were checked on its way here");
     String::from_utf8_lossy(&plain).into_owned()
@@ -76,8 +76,9 @@ impl<'a> PayloadReader<'a> {
             self.origin.damaged(format!("the {part} of call {call} is not valid: {why}"))
         };
         str::from_utf8(&json).map_err(|why| invalid(&why))?;
-        check_references(&json, attached.len()).map_err(|why| invalid(&why))?;
-        Ok(Some(Body { json: json.into(), attachments: attached[..].into() }))
+        let body = Body { json: json.into(), attachments: attached[..].into() };
+        body.check().map_err(|why| invalid(&why))?;
+        Ok(Some(body))
     }
 
     /// Fails if a pack holds more payloads than were asked for.

@@ -136,7 +136,9 @@ impl Replay<'_> {
             };
             let envelope =
                 format!(r#""jsonrpc":"2.0","id":0,"method":"{method}","attachments":{lengths:?}"#);
-            let frame = format!("{{{envelope},\"params\":{{\"request\":{json}{timeout}}}}}\n");
+            let frame = format!(
+                "{{{envelope},\"params\":{{\"request\":{json},\"packed\":true{timeout}}}}}\n"
+            );
             let attached = request.attachments.bytes();
             let patience = if was_cancelled { duration(waited).as_secs_f64() } else { 0.0 };
             write!(file, "{} {patience}\n{frame}", frame.len() + attached.len())

@@ -122,7 +122,7 @@ async fn answer(
         let reply = String::from_utf8_lossy(&body.json);
         let members = match entry.fault {
             None => {
-                buffer.write(&body.attachments)?;
+                buffer.write_reply(&body.attachments)?;
                 format!(r#"{}"result":{reply}"#, body.attachments.member())
             }
             Some(FaultKind::Exception) => format!(r#""error":{reply},"traceback":"""#),

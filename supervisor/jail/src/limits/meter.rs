@@ -4,6 +4,7 @@
 //! the jail would have got its work done sooner with the cores to itself.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::ops::Add;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
@@ -203,6 +204,11 @@ impl Meter {
     /// `None` unless every thread is asleep. If two marks are equal, nothing ran between them.
     pub fn idle_mark(&self) -> Option<String> {
         idle::mark(&self.proc)
+    }
+
+    /// For copying to and from the worker while it is idle. `None` if the host or the worker forbids it.
+    pub fn worker_memory(&self) -> Option<File> {
+        self.proc.open_for_update(&format!("{WORKER}/mem"))
     }
 
     /// A bound on the CPU time that the totals have missed since this was last asked. Call it
