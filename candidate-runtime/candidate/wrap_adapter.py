@@ -14,8 +14,8 @@ from _thread import RLock, _local, get_ident  # type: ignore[attr-defined,unused
 
 import wrap_context as context
 import wrap_errors
+import wrap_lacks
 import wrap_operations as operations
-import wrap_settings
 from parlatory_tracebacks import prune
 from wrap_changes import Snapshot
 from wrap_codec import Codec, Fields, Seen
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 # No program has a use for it.
 INTERRUPT = _signal.SIGRTMAX - 1
+_TICK_SECONDS = 0.005
 # These are answers. Any other exception goes into the run's record.
 _ANSWERS = {"getattr": AttributeError, "next": StopIteration, "getitem": IndexError}
 
@@ -64,7 +65,7 @@ def _resolve(reference: object) -> object:
 
 
 def _refuse(why: str) -> None:
-    wrap_settings.lack("method")
+    wrap_lacks.lack("method")
     raise TypeError(why)
 
 
@@ -119,12 +120,14 @@ class Caller:
             return
         _active.append(self)
         try:
+            _tick(request, _TICK_SECONDS)
             reply = _perform(request)
         except Interrupted:
             return
         except BaseException as error:
             end(error)
         finally:
+            _tick(request, 0)
             if os.getpid() != self.pid:
                 end(SystemExit())
             with self.lock:
@@ -217,6 +220,16 @@ def _interrupt(*_: object) -> None:
         raise Interrupted
 
 
+def _tick(request: Message, seconds: float) -> None:
+    """Native code such as a regular expression keeps the global lock, but does run signal handlers.
+
+    The evaluator's alarm would end it. Ours lets the thread run that hears of that alarm.
+    """
+    if "alarm" in request and request["caller"][1] == 0:
+        _signal.signal(_signal.SIGVTALRM, lambda *_: None)
+        _signal.setitimer(_signal.ITIMER_VIRTUAL, seconds, seconds)
+
+
 def _perform(request: Message) -> Message:
     op, own = request["op"], codec.but(seen=Seen())
     snapshot, hands_back = None, request.get("hands_back")
@@ -228,6 +241,8 @@ def _perform(request: Message) -> Message:
         if hands_back and own.seen and len(own.seen.objects) > 1:
             snapshot = Snapshot(own, quick="timed" in request)
         value = operations.find(op)(*args, **kwargs)
+        if op == "getattr" and not callable(value) and _holds(*args):
+            reply["held"] = True
         if snapshot and (hands_back == "always" or value is None):
             reply["changes"], snapshot = snapshot.changes(), None
         reply["value"] = (own if "changes" in reply else codec.but(seen=Seen())).encode(value)
@@ -238,6 +253,12 @@ def _perform(request: Message) -> Message:
     if snapshot and snapshot.has_changed():
         reply["changed"] = True
     return {**reply, **context.leave()}
+
+
+def _holds(owner: object, name: str) -> bool:
+    """Whether the attribute is stored, so that the evaluator's changes would reach the program."""
+    found = getattr(type(owner), name, None)
+    return not hasattr(type(found), "__get__") or type(found).__name__ == "member_descriptor"
 
 
 def _failure(error: Exception, is_answer: bool) -> Message:
@@ -256,6 +277,8 @@ def _failure(error: Exception, is_answer: bool) -> Message:
         reply["unsupported"] = error.what
     elif isinstance(error, ModuleNotFoundError | NameError):
         reply["missing"] = str(error.name)
+    elif isinstance(error, AttributeError) and type(error.obj) is type(sys):
+        reply["missing"] = f"{error.obj.__name__}:{error.name}"
     elif isinstance(error, FileNotFoundError):
         reply["missing"] = str(file or text.removesuffix(" not found."))
     if type(token := getattr(error, "_callback_token", None)) is int:

@@ -23,7 +23,7 @@ _BUILT_INS = {name: getattr(builtins, name) for name in ("input", "print")}
 # The streams that the evaluator has patched: what each was before, and the bytes it has collected.
 _captured: dict[str, tuple[object, io.BytesIO, io.TextIOWrapper]] = {}
 # The paths that the evaluator has passed, oldest first.
-_watched: dict[str, None] = {}
+passed: dict[str, None] = {}
 
 
 def enter(request: dict[str, Any]) -> None:
@@ -38,10 +38,10 @@ def enter(request: dict[str, Any]) -> None:
 
 def leave() -> dict[str, object]:
     flush()
-    report = wrap_settings.report(_watched)
-    if not _watched and not _captured:
+    report = wrap_settings.report(passed)
+    if not passed and not _captured:
         return report
-    files = [[path, *file] for path in list(_watched) for file in _written(path)]
+    files = [[path, *file] for path in list(passed) for file in _written(path)]
     return {**report, **printed(), **({"files": files} if files else {})}
 
 
@@ -107,13 +107,11 @@ def _patch_streams(changes: dict[str, Any]) -> None:
 
 
 def _watch(path: str, kind: str, data: object) -> None:
-    _watched.pop(path, None)
-    _watched[path] = None
-    if len(_watched) > _MAX_WATCHED:
-        del _watched[next(iter(_watched))]
+    passed.pop(path, None)
+    passed[path] = None
+    if len(passed) > _MAX_WATCHED:
+        del passed[next(iter(passed))]
     os.makedirs(path if kind == "directory" else os.path.dirname(path) or ".", exist_ok=True)
-    if kind == "directory" and data:
-        wrap_settings.hide_files_of(path)
     if kind == "file" and not os.path.islink(path):
         if data is not None:
             with open(path, "wb") as file:

@@ -17,12 +17,19 @@ import time
 from contextlib import suppress
 from typing import Any
 
+import wrap_context
+import wrap_imports
+import wrap_lacks
 import wrap_operations as operations
+import wrap_settings
 
 # A script that has ended by then gives all its output in one reply, however it was written.
 _GATHER_SECONDS = 0.2
 _MAX_GATHERED = 16 << 20
+_OUR_PATHS = [os.path.dirname(it.__file__ or "") for it in (wrap_lacks, wrap_imports)]
 
+# Where each script that is watched leaves its reports.
+_logs: dict[str, str] = {}
 _running: dict[str, subprocess.Popen[bytes]] = {}
 # Those that may be waiting for the evaluator's answer to what they have printed.
 _interactive: set[str] = set()
@@ -36,7 +43,10 @@ def start(
     stdin: bytes,
     stdin_is: str,
     variables: dict[str, str],
+    withheld: list[str],
+    limits: dict[str, int],
     directory: str | None,
+    may_lack_files: bool,
 ) -> None:
     """Without `text`, it runs the program. `stdin_is` a "file", a "pipe" or an "open pipe"."""
     path = operations.entrypoint
@@ -45,8 +55,11 @@ def start(
         environment.pop("PYTHONUNBUFFERED", None)
     if text is not None:
         environment["PYTHONPATH"] = f"{os.path.dirname(path)}:{environment['PYTHONPATH']}"
-        with open(path := os.path.join(tempfile.mkdtemp(), "script.py"), "wb") as file:
+        with open(path := os.path.join(_scratch(), "script.py"), "wb") as file:
             file.write(text)
+    if withheld or may_lack_files or wrap_context.passed:
+        environment["PYTHONPATH"] = f"{_watch(name, path, withheld)}:{environment['PYTHONPATH']}"
+    limits = wrap_settings.new_limits(limits)
     with tempfile.TemporaryFile() as whole:
         whole.write(stdin if stdin_is == "file" else b"")
         whole.seek(0)
@@ -58,11 +71,37 @@ def start(
             env=environment,
             cwd=directory,
             start_new_session=True,
+            # It makes starting slower.
+            preexec_fn=(lambda: wrap_settings.set_limits(limits)) if limits else None,
         )
     if stdin_is == "open pipe":
         _interactive.add(name)
     elif stdin_is == "pipe":
         threading.Thread(target=write, args=(name, stdin, True), daemon=True).start()
+
+
+def _scratch() -> str:
+    return tempfile.mkdtemp(prefix=wrap_settings.OURS)
+
+
+def _watch(name: str, path: str, variables: list[str]) -> str:
+    """A directory whose `sitecustomize` has the script report what it lacks."""
+    _logs[name] = log = f"{(directory := _scratch())}/log"
+    own = [os.path.dirname(it) for it in (path, operations.entrypoint)]
+    with open(log, "w"), open(f"{directory}/sitecustomize.py", "w") as file:
+        file.write(
+            f"import sys\nsys.path += {_OUR_PATHS!a}\nimport wrap_lacks\ndel sys.path[-2:]\n"
+        )
+        file.write(f"wrap_lacks.start_script{(own, wrap_settings.home, variables, log)!a}\n")
+    return directory
+
+
+def _collect(name: str) -> None:
+    if log := _logs.pop(name, None):
+        with open(log, "rb") as file:
+            words = os.fsdecode(file.read()).split("\0")
+        for what, lacked in zip(words[::2], words[1::2], strict=False):
+            wrap_lacks.lack(what, lacked)
 
 
 def write(name: str, data: bytes, is_last: bool) -> None:
@@ -96,6 +135,7 @@ def read(name: str) -> tuple[bytes, bytes, int | None]:
         if not selector.get_map():
             status = process.wait()
             del _running[name]
+            _collect(name)
     stdout, stderr = map(bytes, gathered.values())
     return stdout, stderr, status
 

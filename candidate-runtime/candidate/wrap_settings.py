@@ -1,36 +1,36 @@
-"""Takes on what the evaluator has set in its interpreter, and reports a use of what cannot cross.
-
-A report only stops the evaluation, so a program that forges one gains nothing.
-"""
+"""Takes on what the evaluator has set in its interpreter, and watches what cannot cross."""
 
 from __future__ import annotations
 
-import builtins
 import os
 import sys
 
+import wrap_lacks as lacks
 import wrap_operations as operations
 from wrap_imports import when_imported
+from wrap_watch import Watch
 
 TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
 if TYPE_CHECKING:
     from collections.abc import Collection
-    from types import FrameType
     from typing import Any
+
+# How the names of our own files in /tmp start.
+OURS = ".parlatory"
 
 # The members of the next reply.
 due: dict[str, Any] = {}
 # What was here before the evaluator's setting took its place.
-_built_ins: dict[str, Any] = {}
 _modules: dict[str, Any] = {}
-_variables: dict[str, str | None] = {}
 _filters: list[object] = []
+# The places that the evaluator has patched. Once one is watched: its owner, name and value.
+_patches: dict[str, tuple[Any, str, Any] | None] = {}
 # The working directory, and what the evaluator need not be told of again.
-_home = ""
+home = ""
 _known: dict[str, set[str]] = {}
-# Passed directories whose files stay with the evaluator.
-_unseen: set[str] = set()
-_get_variable: Any = type(os.environ).__getitem__
+# The variables of the shared modules.
+_shared = Watch()
+_listdir = os.listdir
 
 
 def apply(changes: dict[str, Any]) -> None:
@@ -38,101 +38,131 @@ def apply(changes: dict[str, Any]) -> None:
         _SETTERS[name](value)
 
 
-def lack(what: str, name: str = "") -> None:
-    due.setdefault("lacked", [what, name])
-
-
-def is_programs(frame: FrameType) -> bool:
-    path = frame.f_code.co_filename
-    return path == "<string>" or path.startswith(f"{os.path.dirname(operations.entrypoint)}/")
-
-
 def report(passed: Collection[str]) -> dict[str, Any]:
     members = {name: due.pop(name) for name in list(due)}
-    for kind, known in _known.items():
-        if new := set(_names(kind)) - known:
+    if lacks.due:
+        members["lacked"], lacks.due[:] = lacks.due[:], []
+    if _shared.first:
+        rebound = [[it, _shared.is_setting(it)] for it in _shared.replaced()]
+        if rebound := rebound + [[it, False] for it in _shared.refilled()]:
+            members["rebound"] = rebound
+    for kind, known in list(_known.items()):
+        if not known.issuperset(names := _names(kind)):
+            new = set(names) - known
             known |= new
             if kind == "made":
-                new -= {os.path.normpath(it).partition("/")[0] for it in passed}
+                paths = [f"{os.path.normpath(it)}/" for it in passed]
+                new = {it for it in new if not any(path.startswith(f"{it}/") for path in paths)}
             members[kind] = [it for it in new if it.isprintable()][:2000]
     return members
 
 
-def hide_files_of(directory: str) -> None:
-    if not _unseen:
-        sys.addaudithook(_audit)
-    _unseen.add(os.path.abspath(directory))
-
-
-def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in ("open", "os.listdir", "os.scandir"):
-        return
-    if not isinstance(path := arguments[0], str | os.PathLike):
-        return
-    path = os.path.abspath(os.fsdecode(path))
-    if not any(f"{path}/".startswith(f"{it}/") for it in _unseen):
-        return
-    if event == "open" and (arguments[2] & os.O_CREAT or os.path.exists(path)):
-        return
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and not is_programs(frame):
-        if frame.f_globals.get("__name__") == "wrap_context":
-            return
-        frame = frame.f_back
-    lack("directory")
-
-
 def _names(kind: str) -> list[str]:
+    if kind == "imported":
+        return list(sys.modules)
     try:
-        return os.listdir(_home) if kind == "made" else list(sys.modules)
+        return _listdir(home) + [f"/tmp/{it}" for it in _listdir("/tmp") if OURS not in it]
     except OSError:
         return []
 
 
 def _set_reports(kinds: list[str]) -> None:
-    global _home
-    _home = _home or os.getcwd()
+    global home
+    if not home:
+        home = os.getcwd()
+        lacks.start([os.path.dirname(operations.entrypoint)], home)
+        for module in operations.shared:
+            when_imported(module, _watch_shared)
     for kind in kinds:
         _known.setdefault(kind, set(_names(kind)))
 
 
-def _set_variables(names: list[str]) -> None:
-    _variables.clear()
-    _variables.update({name: os.environ.get(name) for name in names})
-    setattr(type(os.environ), "__getitem__", _read_variable)  # noqa: B010
+def _watch_shared(module: Any) -> None:
+    for name, value in vars(module).items():
+        if name[:2] != "__" and not callable(value):
+            _shared.add(f"{module.__name__}:{name}", vars(module), name, content=True)
 
 
-def _read_variable(self: Any, name: Any) -> Any:
-    if name in _variables:
-        frame = sys._getframe(1)
-        while frame.f_code.co_name in ("get", "getenv", "__contains__") and not is_programs(frame):
-            frame = frame.f_back or sys._getframe()
-        value = self._data.get(os.fsencode(name))
-        # The program may have set it since.
-        if is_programs(frame) and (value and os.fsdecode(value)) == _variables[name]:
-            lack("variable", name)
-    return _get_variable(self, name)
+def _set_patches(places: list[str]) -> None:
+    for place in [it for it in _patches if it not in places]:
+        if watched := _patches.pop(place):
+            setattr(*watched)
+    for place in [it for it in places if it not in _patches]:
+        _patches[place] = None
+        when_imported(place.partition(":")[0], lambda it, at=place: _watch_patch(it, at))  # type: ignore[misc]
 
 
-def _set_built_ins(names: list[str]) -> None:
-    vars(builtins).update(_built_ins)
-    _built_ins.clear()
-    for name in names:
-        if callable(function := vars(builtins).get(name)):
-            _built_ins[name] = function
-            vars(builtins)[name] = _Watched(name, function)
+def _watch_patch(owner: Any, place: str) -> None:
+    if _patches.get(place, True):
+        return
+    module, _, path = place.partition(":")
+    *classes, name = path.split(".")
+    owner = getattr(owner, classes[0], sys) if classes else owner
+    value = vars(owner).get(name)
+    if (callable(value) and not isinstance(value, type)) or hasattr(type(value), "__get__"):
+        _patches[place] = owner, name, value
+        setattr(owner, name, (_WatchedMember if classes else _Watched)(place, value))
+    # Nothing shows the use of a class or a constant. A shared module has its definition too.
+    elif _mentions(name) > (module.partition(".")[0] in operations.shared):
+        lacks.lack("patch", place)
+
+
+def _mentions(name: str) -> int:
+    count = 0
+    for top, _, files in os.walk(os.path.dirname(operations.entrypoint)):
+        for it in (it for it in files if it.endswith(".py")):
+            with open(f"{top}/{it}", errors="replace") as file:
+                count += __import__("re").findall(r"\w+", file.read()).count(name)
+    return count
 
 
 class _Watched:
-    def __init__(self, name: str, function: Any) -> None:
-        self.name, self.function = name, function
+    def __init__(self, place: str, value: Any) -> None:
+        self._place, self.__wrapped__ = place, value
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
-        caller = sys._getframe(1)
-        # It may have been passed to a built-in, as `key=` is, and that has no frame.
-        if is_programs(caller):
-            lack("built_in", self.name)
-        return self.function(*args, **kwargs)
+        self._note()
+        return self.__wrapped__(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        self._note()
+        return getattr(self.__wrapped__, name)
+
+    def _note(self) -> None:
+        if not (members := self.__dict__).get("_is_noting"):
+            # Noting may use the very function.
+            members["_is_noting"] = True
+            try:
+                if lacks.is_for_program(sys._getframe(2)):
+                    lacks.lack("patch", self._place)
+            finally:
+                members["_is_noting"] = False
+
+
+class _WatchedMember(_Watched):
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        self._note()
+        get = getattr(type(self.__wrapped__), "__get__", None)
+        return get(self.__wrapped__, instance, owner) if get else self.__wrapped__
+
+
+def new_limits(limits: dict[str, int]) -> dict[str, int]:
+    """Those of the evaluator's soft limits that this process does not have, as far as it may."""
+    import resource
+
+    found = {}
+    for name, wanted in limits.items():
+        soft, hard = resource.getrlimit(getattr(resource, name))
+        if (wanted := min(wanted, hard, key=lambda it: it % (1 << 64))) != soft:
+            found[name] = wanted
+    return found
+
+
+def set_limits(limits: dict[str, int]) -> None:
+    resource = sys.modules["resource"]
+    for name, soft in limits.items():
+        number = getattr(resource, name)
+        resource.setrlimit(number, (soft, resource.getrlimit(number)[1]))
 
 
 def _set_banned(names: list[str]) -> None:
@@ -166,8 +196,9 @@ def _set_decimal(settings: list[Any]) -> None:
 _SETTERS: dict[str, Any] = {
     "reports": _set_reports,
     "recursion": sys.setrecursionlimit,
-    "variables": _set_variables,
-    "built_ins": _set_built_ins,
+    "variables": lacks.set_variables,
+    "patches": _set_patches,
+    "limits": lambda it: set_limits(new_limits(it)),
     "banned": _set_banned,
     "warnings": _set_warnings,
     "decimal": _set_decimal,

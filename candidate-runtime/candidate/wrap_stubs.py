@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import wrap_adapter as adapter
 import wrap_changes
 import wrap_errors
+import wrap_lacks
 import wrap_settings
 from wrap_codec import Seen
 
@@ -34,6 +35,8 @@ def _call(stub: Any, method: str, args: object, kwargs: object) -> Any:
     text = _Message("raised by the evaluator's function")
     error = _classes.instance(answer["raised"], [text], text)
     vars(error)["_callback_token"] = answer["token"]
+    if wrap_settings.home and __import__("wrap_handlers").examines(error, sys._getframe()):
+        wrap_lacks.lack("message")
     raise error
 
 
@@ -48,8 +51,8 @@ class _Message(str):
 
 def _examining(name: str) -> Any:
     def method(self: str, /, *args: object, **kwargs: object) -> object:
-        if wrap_settings.is_programs(sys._getframe(1)):
-            wrap_settings.lack("message")
+        if wrap_lacks.is_programs(sys._getframe(1)):
+            wrap_lacks.lack("message")
         return getattr(str, name)(self, *args, **kwargs)
 
     return method

@@ -13,6 +13,7 @@ import wrap_clock as clock
 import wrap_errors
 import wrap_meters
 import wrap_notes as notes
+import wrap_patches
 import wrap_returned
 import wrap_seeds
 from wrap_codec import Fields
@@ -41,14 +42,21 @@ _UNSUPPORTED = {
     "state": "reached for the state of a random generator, of which only draws cross",
     "message": "examined the message of a callback's exception, of which only the class crosses",
 }
-_LACKED = {
-    "directory": "the program looks for files in a directory that it was passed, and they do not "
-    "cross; pass each file's path",
-    "method": "the program uses a method or a property of the evaluator's named tuple. Define the "
-    "class in a module that both sides share",
-}
 # They run none of the program's code in this session.
 _OWN_OPERATIONS = "wrap_"
+
+
+class _Transport(clock.Transport):
+    def __enter__(self) -> None:
+        super().__enter__()
+        self.aside = wrap_patches.Aside()
+        self.aside.__enter__()
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            super().__exit__()
+        finally:
+            self.aside.__exit__()
 
 
 class WrapSession(Session):
@@ -57,7 +65,7 @@ class WrapSession(Session):
     def __init__(self) -> None:
         super().__init__(SETTINGS["shared"], SETTINGS["allow_non_finite"])
         self.files, self.streams, self.copies = Files(), Streams(self), Copies()
-        self.state, self.codec.notice = State(), wrap_returned.keep
+        self.state, self.codec.notice = State(), wrap_returned.notice
         # The program's process that serves this one. The first has an empty name.
         self.process: str | None = "" if os.getpid() == _first_pid() else None
         self.main_thread = _thread.get_ident() if self.process == "" else None
@@ -77,11 +85,14 @@ class WrapSession(Session):
 
     def reduce(self, remote: Remote) -> object:
         """Only the program's processes ever unpickle these bytes."""
-        wrap_returned.forget(data := bytes(memoryview(self.ask("pickle", remote))))
-        return _unpickle, (data,)
+        wrap_returned.expect(True)
+        try:
+            return _unpickle, (bytes(memoryview(self.ask("pickle", remote))),)
+        finally:
+            wrap_returned.expect(False)
 
     def transport(self) -> clock.Transport:
-        return clock.Transport()
+        return _Transport()
 
     def prepare(self, call: Call) -> Message:
         members: Message = {}
@@ -90,13 +101,15 @@ class WrapSession(Session):
         if call.op in ("call", "wrap_script.start"):
             call.args, call.kwargs, offers = self.files.offer(call.args, call.kwargs)
             members |= {"files": offers} if offers else {}
+        self.copies.before(call)
         if call.op == "call":
-            self.copies.before_call()
             members["hands_back"] = "always" if SETTINGS["allow_in_place"] else "with None"
         if not call.op.startswith(_OWN_OPERATIONS):
             members |= {"state": state} if (state := self.state.changes()) else {}
             members |= {"seeds": seeds} if (seeds := wrap_seeds.take()) else {}
             members |= {"streams": streams} if (streams := self.streams.changes()) else {}
+        elif call.op == "wrap_script.start":
+            members["state"] = {"reports": ["made"]}
         members |= {"timed": True} if clock.is_read() else {}
         if "streams" in members or _holds_data(call):
             notes.mark("told")
@@ -105,6 +118,7 @@ class WrapSession(Session):
     def absorb(self, call: Call, reply: Message) -> None:
         if "ended" in reply:
             self.fault("the program crashed or exited in the middle of a call")
+        call.is_held = "held" in reply
         if "changed" in reply:
             notes.mark("changed")
         if "callback" in reply:
@@ -117,27 +131,37 @@ class WrapSession(Session):
             self.files.take(reply)
             self._check_lacks(reply)
         except (TypeError, ValueError, LookupError, AttributeError):
+            if notes.read("stop") or notes.read("fault"):
+                raise
             self.fault("the program sent a malformed reply")
 
     def _check_lacks(self, reply: Message) -> None:
         """The program may have caught the error, and gone on as it would not natively."""
+        for what, name in reply.get("lacked", ()):
+            self.state.check_lack(what, name)
+            if what in ("file", "listing"):
+                self.files.check_sought(name, what == "listing")
+            elif what == "method":
+                why = "the program uses a method or a property of the evaluator's named tuple"
+                self.stop(f"{why}. Define the class in a module that both sides share")
+            elif what == "message":
+                self.fault(f"the program {_UNSUPPORTED[what]}")
         self.state.check(reply)
-        what = reply.get("lacked", [""])[0]
-        if what in _LACKED:
-            self.stop(_LACKED[what])
-        if what == "message":
-            self.fault(f"the program {_UNSUPPORTED[what]}")
         for number, name in reply.get("probed", ()):
             if name in dir(self.handed.objects[number][0]):
                 self.fault(f"the program {_UNSUPPORTED['attribute']}")
 
     def returned(self, call: Call, value: object, sent: Codec, received: Codec) -> None:
-        if call.op == "getattr":
-            self.copies.watch(received)
-        elif call.op == "setattr" or (call.op == "call" and is_remote(value)):
-            # The dict of keywords is always among them.
-            if sent.seen and len(sent.seen.objects) > 1:
-                self.copies.watch(sent)
+        if call.op in ("load", "namespace") and is_remote(value):
+            self.copies.modules.add(value.__number__)  # type: ignore[attr-defined]
+        elif call.op == "getattr" and call.is_held:
+            self.copies.watch(received, *call.args)
+        # The dict of keywords is always among them.
+        elif sent.seen and len(sent.seen.objects) > 1:
+            if call.op == "setattr":
+                self.copies.watch(sent, *call.args[:2])
+            elif call.op == "call" and is_remote(value):
+                self.copies.watch(sent, value)
 
     def raised(self, call: Call, error: Exception, line: int, reply: Message) -> None:
         """Once the program has had data, its own words could carry that to the model."""
@@ -149,6 +173,7 @@ class WrapSession(Session):
         if (what := _UNSUPPORTED.get(str(reply.get("unsupported")))) is not None:
             self.fault(f"the program {what}")
         if type(missing := reply.get("missing")) is str:
+            self.state.check_missing(error, missing)
             if isinstance(error, NameError) and missing in self.withheld:
                 self.stop(
                     f"text that must run in the program's jail uses the evaluator's variable "
@@ -164,11 +189,15 @@ class WrapSession(Session):
         # The program could use any call that is not measured to work for nothing.
         if request["op"] == "raised":
             return _measure(request)
+        if request["op"] != "getattr" and not self.prefix:
+            clock.count_call(is_worker=bool(self.process))
         if not self._may_overlap():
             if not clock.is_read():
                 return candidate_proxy.handle(request)
             return _measure(request)
         notes.mark("overlapped")
+        if _signal.getitimer(_signal.ITIMER_REAL)[0]:
+            request["alarm"] = True
         try:
             return self._wait(_measure({**request, "overlaps": True}), caller)
         except BaseException as error:

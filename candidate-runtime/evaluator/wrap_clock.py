@@ -5,6 +5,7 @@ A call takes as long as the supervisor says that the program took. No figure com
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 import time
@@ -19,12 +20,14 @@ from wrap_imports import when_imported
 TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from types import FrameType
     from typing import Any
 
 now, _thread_time, _process_time = time.monotonic, time.thread_time, time.process_time
 _WALL, _CPU = ("perf_counter", "monotonic", "time"), ("process_time", "thread_time")
-# What the program's own process does with a request is a good part of a call as brief as this.
-_BRIEF_SECONDS, _MANY_CALLS = 0.0005, 5
+# About what the program's own process takes over a request, which no clock can leave out.
+_CALL_SECONDS = 0.000125
+_MAX_READINGS = 32
 # The program's process takes one to three times as long over many items as this one does. So its
 # part is judged from ours, which the program cannot make smaller.
 _MANY_ITEMS, _MAX_SHARE = 2000, 0.25
@@ -37,7 +40,12 @@ class _State:
         # No time before this is left out any more, or a clock could go back.
         self.settled = 0.0
         self.is_read = self.is_read_since_call = False
-        self.under_way = self.begun = self.brief_calls = 0
+        self.under_way = self.begun = 0
+        # The overhead that the clocks could not leave out, and a worker's that is not yet noted.
+        self.left_in = self.owed = 0.0
+        self.is_worker = False
+        # By the line that last read a clock: when, and how much overhead there had been.
+        self.readings: dict[tuple[str, int], tuple[float, float]] = {}
         # When the evaluator's own code last read a clock, and the CPU time spent on items since.
         self.own_reading: float | None = None
         self.spent_on_items = 0.0
@@ -46,6 +54,7 @@ class _State:
 
 _state = _State()
 _here = _local()
+_inexact: set[object] = set()
 
 
 class _Clock:
@@ -56,20 +65,35 @@ class _Clock:
         self.name = name
 
     def read(self) -> float:
-        return self.seconds() - self._behind()  # type: ignore[no-any-return]
+        return -_behind(self.name) + self.seconds()  # type: ignore[no-any-return]
 
     def read_ns(self) -> int:
-        return self.nanoseconds() - int(1e9 * self._behind())  # type: ignore[no-any-return]
+        return -int(1e9 * _behind(self.name)) + self.nanoseconds()  # type: ignore[no-any-return]
 
-    def _behind(self) -> float:
-        _state.is_read = _state.is_read_since_call = True
-        reader = sys._getframe(2)
-        if frames.is_own(reader) or frames.package(reader) == "timeit":
-            _check_interval()
-        if self.name in _WALL:
-            _state.settled = now()
-            return _state.behind
-        return getattr(_here, "cpu_behind", 0.0) if self.name[0] == "t" else _state.cpu_behind
+
+class _NumberedClock:
+    """`clock_gettime`."""
+
+    def __init__(self) -> None:
+        self.seconds, self.nanoseconds = time.clock_gettime, time.clock_gettime_ns
+        self.names = {time.CLOCK_PROCESS_CPUTIME_ID: _CPU[0], time.CLOCK_THREAD_CPUTIME_ID: _CPU[1]}
+
+    def read(self, number: int, /) -> float:
+        return -_behind(self.names.get(number, "time")) + self.seconds(number)
+
+    def read_ns(self, number: int, /) -> int:
+        return -int(1e9 * _behind(self.names.get(number, "time"))) + self.nanoseconds(number)
+
+
+def _behind(name: str) -> float:
+    _state.is_read = _state.is_read_since_call = True
+    reader = sys._getframe(2)
+    if frames.is_own(reader) or frames.package(reader) == "timeit":
+        _check_interval(reader)
+    if name in _WALL:
+        _state.settled = now()
+        return _state.behind
+    return getattr(_here, "cpu_behind", 0.0) if name[0] == "t" else _state.cpu_behind
 
 
 class Transport:
@@ -96,14 +120,33 @@ class Transport:
             _state.cpu_behind += cpu
             _here.cpu_behind = getattr(_here, "cpu_behind", 0.0) + cpu
             if _state.is_read_since_call:
-                _note_timed(self.wall)
+                _state.is_read_since_call = False
+                notes.mark("timed")
             # While another call is under way, the time is the program's after all.
+            # What stays in is judged from our CPU time, which a busy host does not change.
+            overhead = 2 * (cpu + self.cpu)
             if self.alone_as == _state.begun:
                 deduct(now() - self.start - self.wall)
+            else:
+                _state.left_in += overhead
+            if _state.is_worker:
+                _owe(overhead)
 
 
 def is_read() -> bool:
     return _state.is_read
+
+
+def count_call(is_worker: bool) -> None:
+    _state.left_in += _CALL_SECONDS
+    _state.owed += _CALL_SECONDS
+    _state.is_worker = is_worker
+
+
+def _owe(seconds: float) -> None:
+    """A parent that times its workers can leave out none of their overhead."""
+    units, _state.owed = divmod(_state.owed + seconds, _CALL_SECONDS)
+    notes.write("overhead", " " * int(units), os.O_APPEND)
 
 
 def charge(wall: float, cpu: float) -> None:
@@ -136,6 +179,9 @@ def install() -> None:
         clock = _Clock(name)
         setattr(time, name, clock.read)
         setattr(time, f"{name}_ns", clock.read_ns)
+    numbered = _NumberedClock()
+    time.clock_gettime, time.clock_gettime_ns = numbered.read, numbered.read_ns
+    when_imported("datetime", _patch_datetime)
     # They read a clock all the while that they wait, and only for their deadlines.
     for module in ("threading", "subprocess"):
         when_imported(module, lambda it: setattr(it, "_time", now))
@@ -172,20 +218,36 @@ def _patch_subprocess(module: Any) -> None:
         module._del_safe.waitpid = os.waitpid
 
 
-def _check_interval() -> None:
+def _patch_datetime(module: Any) -> None:
+    """A subclass would not be the type that libraries expect, so the class itself is changed."""
+    [members] = __import__("gc").get_referents(vars(module.datetime))
+    for name in ("now", "utcnow"):
+
+        def read(cls: Any, /, *args: Any, _real: Any = members[name], **kwargs: Any) -> Any:
+            return -module.timedelta(seconds=_behind("time")) + _real(cls, *args, **kwargs)
+
+        members[name] = classmethod(read)
+    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
+
+
+def _check_interval(reader: FrameType) -> None:
     since, spent = _state.own_reading, _state.spent_on_items
     _state.own_reading, _state.spent_on_items = (moment := now() - _state.behind), 0.0
     if spent and since is not None and spent > _MAX_SHARE * (moment - since):
         why = "the evaluator times calls that spend much of their time on copying long lists"
         wrap_meters.stop(f"{why} between the jails; pass numpy arrays, or more work for each item")
-
-
-def _note_timed(seconds: float) -> None:
-    _state.is_read_since_call = False
-    notes.mark("timed")
-    _state.brief_calls += seconds < _BRIEF_SECONDS
-    if _state.brief_calls == _MANY_CALLS:
-        notes.mark("brief")
+    while reader.f_back and (reader.f_code.co_filename[0] == "<" or not frames.is_own(reader)):
+        reader = reader.f_back
+    line, readings = (reader.f_code.co_filename, reader.f_lineno), _state.readings
+    left_in = _state.left_in + (0 if _state.is_worker else _CALL_SECONDS * notes.size("overhead"))
+    for start, (then, earlier) in [*readings.items()] if left_in else ():
+        if left_in - earlier > _MAX_SHARE * (moment - then) and (start, line) not in _inexact:
+            _inexact.add((start, line))
+            notes.add("inexact", json.dumps([*start, *line]))
+    readings.pop(line, None)
+    readings[line] = moment, left_in
+    if len(readings) > _MAX_READINGS:
+        readings.pop(next(iter([*readings])), None)
 
 
 def _forget_threads() -> None:

@@ -8,6 +8,7 @@ dataclass's methods, still runs here.
 from __future__ import annotations
 
 import builtins
+import os
 import re
 import sys
 from contextlib import suppress
@@ -17,6 +18,7 @@ from weakref import WeakKeyDictionary
 
 import wrap_frames as frames
 import wrap_notes as notes
+import wrap_patches
 import wrap_returned
 import wrap_source as source
 from wrap_imports import when_imported
@@ -40,8 +42,6 @@ _foreign: WeakKeyDictionary[CodeType, tuple[Any, str, int] | None] = WeakKeyDict
 _landmarks: list[str] = []
 # The text of code that the evaluator has compiled since the program returned some.
 _texts: WeakKeyDictionary[CodeType, str | bytes] = WeakKeyDictionary()
-# By file, the words in its string literals.
-_words: dict[str, set[str]] = {}
 
 
 def install() -> None:
@@ -61,21 +61,35 @@ def install() -> None:
 
 def audit(event: str, arguments: tuple[Any, ...]) -> None:
     """Stops the ways to run code that cannot be redirected."""
-    if event == "pickle.find_class" and frames.package(sys._getframe(2)) not in _OWN_PICKLES:
-        if notes.is_marked("file") or wrap_returned.holds_pickle():
-            why = "the evaluator unpickles after a file or a pickle has come from the program"
+    if event == "exec":
+        _read_if_own(arguments[0])
+    if event == "pickle.find_class" and _unpickler(sys._getframe(2)) not in _OWN_PICKLES:
+        if notes.is_marked("file") or wrap_returned.may_be_unpickling():
+            why = "the evaluator unpickles after a file or text has come from the program"
             notes.fail("stop", f"{why}, which could run the program's code. {notes.ONE_JAIL}")
     if event == "pickle.find_class" or not notes.is_marked("text"):
         return
     first = arguments[0]
     if event in ("exec", "function.__new__"):
         name = first.co_filename
-        is_stand_in = "wrap_module" in first.co_consts and not _inner(first)
+        is_stand_in = "wrap_module" in first.co_consts and not frames.inner(first)
         is_copy = not is_stand_in and (name == source.STAND_IN or frames.is_writable(name))
         if first in _foreign or (is_copy and event == "exec"):
             _stop("runs compiled code")
     elif frames.is_writable(str(arguments[1] if event == "import" else first)):
         _stop("loads a shared library from a writable file")
+
+
+def _read_if_own(code: Any) -> None:
+    path = getattr(code, "co_filename", "<")
+    if path[:1] != "<" and frames.is_own_file(path) and path != source.STAND_IN:
+        if code not in frames.own_code and os.path.isfile(path):
+            frames.own_code.append(code)
+            wrap_patches.read(code)
+
+
+def _unpickler(frame: FrameType) -> str:
+    return frames.package(frames.caller(frame, ["wrap_returned"]) or frame)
 
 
 def _stop(what: str) -> NoReturn:
@@ -103,7 +117,7 @@ class _Compiler:
             text = source if isinstance(source, str | bytes) else _text_of(source)
             if frames.is_writable(code.co_filename) or _must_leave(text, frame):
                 _mark(code, (text, mode, flags & _ANNOTATIONS))
-        elif type(code) is CodeType and wrap_returned.has_any() and frames.is_own(frame):
+        elif type(code) is CodeType and _may_be_returned(source, frame):
             _texts[code] = source if isinstance(source, str | bytes) else _text_of(source)
         return code
 
@@ -120,30 +134,32 @@ class _Runner:
         if not is_given:
             globals, locals = frame.f_globals, frame.f_locals if locals is None else locals
         if isinstance(code, str | bytes | bytearray):
-            text = code if isinstance(code, str) else bytes(code)
+            text = whole = code if isinstance(code, str) else bytes(code)
             if self.__name__ == "eval":
                 text = text.lstrip(" \t") if isinstance(text, str) else text.lstrip(b" \t")
             flags = frame.f_code.co_flags & _ANNOTATIONS
             code = _compile(text, "<string>", self.__name__, flags, True)
             if notes.is_marked("text") and _must_leave(text, frame):
                 _mark(code, (text, self.__name__, flags))
-            elif wrap_returned.has_any() and frames.is_own(frame):
+            elif _may_be_returned(whole, frame):
                 _texts[code] = text
+        spaces = [globals] if locals is None or locals is globals else [globals, locals]
         if type(code) is CodeType and code in _texts and code not in _foreign:
-            # Of the evaluator's own variables, a formula has those such as `x` and `x1`.
-            is_own = not is_given or "__spec__" in globals
-            names = (*globals, *getattr(locals, "keys", tuple)())
-            given = [it for it in names if not is_own or len(it) <= 2]
-            wrap_returned.check_text(_texts[code], code, [it for it in given if it[:2] != "__"])
+            kind = "given" if is_given and "__spec__" not in globals else "own"
+            kind = kind if frames.is_own(frame) else "library"
+            __import__("wrap_formulas").check(_texts[code], code, spaces, kind)
         if type(code) is not CodeType or (foreign := _foreign.get(code)) is None:
             return self.__wrapped__(code, globals, locals, **more)
         if frames.package(frame) in ("timeit", *_RUNNERS):
             _stop(f"gives text to {frames.package(frame)}")
         import wrap_module
 
-        spaces = [globals] if locals is None or locals is globals else [globals, locals]
         value = wrap_module.run_text(code, *foreign, spaces, frame, is_given)
         return value if self.__name__ == "eval" else None
+
+
+def _may_be_returned(text: object, frame: FrameType) -> bool:
+    return wrap_returned.is_checked(frame) and all(text is not it for it in frame.f_code.co_consts)
 
 
 def _text_of(tree: Any) -> str | bytes:
@@ -174,11 +190,8 @@ def _watch_text(owner: Any, method: str, name: str) -> None:
     def watched(*args: Any, **kwargs: Any) -> Any:
         texts = [it for it in (*args, *kwargs.values()) if isinstance(it, str)]
         if texts and notes.is_marked("text"):
-            words, frame = _words_in(" ".join(texts)) - {"pass"}, sys._getframe().f_back
-            while frame is not None:
-                words -= _literal_words(frame.f_code.co_filename) if frames.is_own(frame) else set()
-                frame = frame.f_back
-            if words:
+            literals = (it for code in frames.own_code for it in frames.literals(code))
+            if _words_in(" ".join(texts)) - _words_in(" ".join(literals)) - {"pass"}:
                 _stop(f"gives text to {name}")
         return ordinary(*args, **kwargs)
 
@@ -189,23 +202,9 @@ def _words_in(text: str) -> set[str]:
     return set(re.findall(r"\b[^\W\d]\w*", text))
 
 
-def _literal_words(path: str) -> set[str]:
-    if path not in _words:
-        _words[path], ast = set(), __import__("ast")
-        with suppress(OSError, SyntaxError), source.real_open(path, "rb") as file:
-            for node in ast.walk(_compile(file.read(), path, "exec", _ONLY_AST, True)):
-                if isinstance(node, ast.Constant) and isinstance(node.value, str):
-                    _words[path] |= _words_in(node.value)
-    return _words[path]
-
-
-def _inner(code: CodeType) -> list[CodeType]:
-    return [it for it in code.co_consts if type(it) is CodeType]
-
-
 def _mark(code: CodeType, origin: tuple[Any, str, int] | None) -> None:
     _foreign[code] = origin
-    for inner in _inner(code):
+    for inner in frames.inner(code):
         _mark(inner, None)
 
 

@@ -49,7 +49,7 @@ def main() -> None:
         with suppress(ProcessLookupError):
             os.kill(-1, signal.SIGKILL)
         _end_process("none")
-    report.write(status, is_function=function is not None)
+    report.write(status, function)
 
 
 def _copy(source: Path, target: Path) -> None:

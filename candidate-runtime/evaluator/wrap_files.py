@@ -10,7 +10,6 @@ import os
 import re
 
 import wrap_notes as notes
-import wrap_returned
 from parlatory_attachments import attach, content
 from wrap_notes import SETTINGS
 
@@ -21,11 +20,14 @@ if TYPE_CHECKING:
 _PATH = re.compile(r"/[^\0\n]{1,1000}|[\w./-]{1,1000}\.[A-Za-z]\w{0,9}")
 _MAX_ITEMS = 64
 # Where the program has a path that is not in its own scratch space.
-_ELSEWHERE = "/tmp/.evaluator"
+_ELSEWHERE = "/tmp/.parlatory-evaluator"
 # Whole scratch spaces, and the evaluator's verdict.
 _NEVER = {"/tmp", "/workspace", "/results", *SETTINGS["writable"]}
 _NEVER |= {f"/results/{it}" for it in ("report.json", "analysis/metrics.json")}
 _NEVER |= {"/results/analysis/correct.json", "/results/analysis/artifacts.json"}
+# The forms whose strings are the codec's own, and the one such string that an array has.
+_NO_TEXT = {"object", "float", "int", "packed", "type"}
+_DTYPE = re.compile(r"[<>|=][biufc]\d+|(float|u?int|complex)\d+|bool")
 # Python would run these without compiling them.
 _COMPILED = (".so", ".pyc", ".pth", ".zip", ".egg")
 
@@ -35,6 +37,8 @@ class Files:
         # By the program's name for it: each path that has been passed, and its kind.
         self.passed: dict[str, tuple[str, str]] = {}
         self.brought: set[str] = set()
+        # Paths that have been passed, and whose files stay here.
+        self.withheld: set[str] = set()
         # The evaluator may pass one reply on to the next call. That must not pick a file.
         self.from_program: set[str] = set()
 
@@ -80,12 +84,30 @@ class Files:
             self.brought.add(path)
             with open(path, "wb") as file:
                 file.write(content(form))
-        if made := reply.get("made"):
-            notes.write("made", "\n".join(made) + "\n", os.O_APPEND)
+        for name in reply.get("made", ()):
+            notes.add("made", name)
         if type(value := reply.get("value")) is str and value.startswith(f"{_ELSEWHERE}/"):
             is_passed = any(f"{value}/".startswith(f"{it}/") for it in self.passed)
             reply["value"] = value.removeprefix(_ELSEWHERE) if is_passed else value
         self._note_paths([reply.get(it) for it in ("value", "changes", "callback", "raised")])
+
+    def check_sought(self, theirs: str, is_listing: bool) -> None:
+        """The program has listed this directory, or has not found this path."""
+        path = os.path.realpath(
+            os.path.join(SETTINGS["working_directory"], theirs.removeprefix(_ELSEWHERE))
+        )
+        offered = {it for it, kind in self.passed.values() if kind == "file"} - self.withheld
+        written = set(notes.lines("wrote")) if notes.is_marked("wrote") else set()
+        if any(f"{path}/".startswith(f"{it}/") for it in self.withheld):
+            files = (f"{top}/{name}" for top, _, names in os.walk(path) for name in names)
+            found = [path] if os.path.isfile(path) else files
+            why = "the program looks for files in a path that it was passed, and they do not cross"
+            why += "; pass each file's path, or name the user's own files with --share"
+        else:
+            found = (it for it in written if path == (os.path.dirname(it) if is_listing else it))
+            why = "the program looks for a file that the evaluator wrote; pass the file's path"
+        if any(it not in self.brought and it not in offered and os.path.exists(it) for it in found):
+            notes.fail("stop", why)
 
     def _offer(self, given: str, is_path: bool, offers: list[object]) -> str | None:
         """The program's name for it, if that is another."""
@@ -99,6 +121,7 @@ class Files:
                 return None if os.path.dirname(given) == "" else copy + path[len(shared) :]
         place = path if os.path.lexists(path) else os.path.dirname(path)
         if path in _NEVER or path.startswith(("/dev/", "/proc/")) or not os.access(place, os.W_OK):
+            self.withheld |= {path} if place == path and path not in ("/", "/tmp") else set()
             return None
         kind = "directory" if os.path.isdir(path) else "file"
         data: object = None
@@ -107,10 +130,8 @@ class Files:
         if os.path.isfile(path) and (not is_users or path in self.brought):
             with open(path, "rb") as file:
                 data = attach(file.read())
-        elif kind == "directory":
-            # The program is told only that there are files which it lacks.
-            files = (f"{top}/{name}" for top, _, names in os.walk(path) for name in names)
-            data = any(it not in self.brought for it in files) or None
+        elif place == path:
+            self.withheld.add(path)
         is_same = given.startswith("/tmp/") or not given.startswith(("/", ".."))
         theirs = given if is_same else _ELSEWHERE + path
         self.passed[theirs] = path, kind
@@ -122,9 +143,13 @@ class Files:
             if type(form) is str:
                 if len(form) <= 1001 and ("/" in form or "." in form):
                     self.from_program.add(form)
-                if "(" in form or "import" in form:
-                    wrap_returned.keep(form)
+                if not _DTYPE.fullmatch(form):
+                    notes.mark("returned")
             elif type(form) is list:
                 forms += form
             elif type(form) is dict:
-                forms += [*form, *form.values()]
+                for kind, body in form.items():
+                    if kind == "dict" and type(body) is dict:
+                        forms += [*body, *body.values()]
+                    elif kind not in _NO_TEXT:
+                        forms.append(body)

@@ -9,6 +9,8 @@ import wrap_compiling
 import wrap_meters
 import wrap_missing
 import wrap_notes as notes
+import wrap_patches
+import wrap_returned
 import wrap_seeds
 import wrap_source
 import wrap_state
@@ -25,6 +27,9 @@ _AUDITORS = {
     **dict.fromkeys(("os.system", "os.exec", "os.posix_spawn"), wrap_subprocess.audit),
     **dict.fromkeys(("exec", "function.__new__", "import"), wrap_compiling.audit),
     **dict.fromkeys(("pickle.find_class", "ctypes.dlopen"), wrap_compiling.audit),
+    **dict.fromkeys(("glob.glob", "pathlib.Path.glob", "pathlib.Path.rglob"), wrap_missing.glob),
+    "os.putenv": wrap_state.audit,
+    "sys.addaudithook": wrap_meters.audit,
 }
 _is_installed = False
 
@@ -36,7 +41,7 @@ def install() -> None:
     _is_installed = True
     for module in (wrap_clock, wrap_seeds, wrap_source, wrap_compiling, wrap_subprocess):
         module.install()
-    for module in (wrap_missing, wrap_meters, wrap_state):
+    for module in (wrap_missing, wrap_meters, wrap_returned, wrap_state, wrap_patches):
         module.install()
     when_imported("traceback", _hide_our_frames)
     sys.addaudithook(_audit)

@@ -19,6 +19,7 @@ from contextlib import suppress
 
 import wrap_clock as clock
 import wrap_notes as notes
+import wrap_state
 from wrap_calls import new_name, session
 
 TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
@@ -36,6 +37,9 @@ def run(text: bytes | None, arguments: list[str]) -> NoReturn:
     notes.register(name)
     stdin, stdin_is = _read_input()
     passed = json.loads(os.environ.get("PARLATORY_PASSED", "[]"))
+    # Any other that the evaluator has set for itself may be a secret.
+    withheld = [it for it in notes.lines("variables") if it in os.environ and it not in passed]
+    passed += [it for it in withheld if it.startswith("PYTHON") or it.endswith("_NUM_THREADS")]
     variables = {it: os.environ[it] for it in passed if it in os.environ and it != "PYTHONPATH"}
     flags = [it for it in subprocess._args_from_interpreter_flags() if it not in ("-I", "-E", "-S")]  # type: ignore[attr-defined]
     flags += ["-u"] * ("-u" in sys.orig_argv[1 : -len(sys.argv)])
@@ -47,7 +51,9 @@ def run(text: bytes | None, arguments: list[str]) -> NoReturn:
     overhead = clock.age()
     command = text, flags, arguments
     given = b"" if stdin_is == "open pipe" else stdin, stdin_is
-    session.ask("wrap_script.start", name, *command, *given, variables, directory)
+    withheld = [it for it in withheld if it not in passed]
+    surroundings = variables, withheld, wrap_state.limits(), directory, notes.is_marked("wrote")
+    session.ask("wrap_script.start", name, *command, *given, *surroundings)
     if stdin_is == "open pipe":
         threading.Thread(target=_relay_input, args=[name, stdin], daemon=True).start()
     status = None

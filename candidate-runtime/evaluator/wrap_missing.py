@@ -9,7 +9,9 @@ import os
 import sys
 
 import wrap_frames as frames
+import wrap_meters
 import wrap_notes as notes
+import wrap_returned
 
 TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
 if TYPE_CHECKING:
@@ -23,11 +25,10 @@ _READERS = (
     *"configparser sqlite3 numpy scipy pandas torch PIL h5py joblib".split(),
     *_OURS,
 )
-# These look before they open, and raise if they find nothing.
-_LOADERS = ("numpy", "scipy", "pandas", "torch", "joblib")
 # What this process has opened for writing since the program made a file of that name.
 _rewritten: set[str] = set()
-_PREFIXES = {"get": "optional_", "pop": "probed_", "__contains__": "probed_"}
+# What the listing that comes next is matched against, if it is for `glob`.
+_pattern = "*"
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/lib", "/broker", "/results/")
 
 
@@ -43,53 +44,84 @@ def install() -> None:
             asker = frames.caller(frame, ("os", "collections", "_collections_abc"))
             # To give a variable a default is how an evaluator configures a library.
             if asker is not None and frames.is_own(asker) and frame.f_code.co_name != "setdefault":
-                kind = _PREFIXES.get(frame.f_code.co_name, "") if asker is not frame else ""
-                notes.miss(f"{kind}variable", os.fsdecode(name))
+                kind = "variable" if asker is frame else "optional_variable"
+                notes.miss(kind, os.fsdecode(name))
             raise
 
     environment.__getitem__ = __getitem__
     sys.meta_path.append(_LastFinder)
 
 
-def file(path: Any, frame: FrameType, kind: str = "file") -> None:
-    asker = frames.caller(frame, _READERS)
-    if asker is not None and frames.is_own(asker) and isinstance(path, str | bytes | os.PathLike):
+def file(path: Any, frame: FrameType) -> None:
+    if _is_asked_by_own(frame) and isinstance(path, str | bytes | os.PathLike):
         if not (path := os.path.abspath(os.fsdecode(path))).startswith(_SYSTEM):
             _check_made(path)
-            reader = frames.caller(frame, [it for it in _READERS if it not in _LOADERS])
-            notes.miss(kind if reader is asker else "file", path)
+            notes.miss("file", path)
+
+
+def glob(event: str, arguments: tuple[Any, ...]) -> None:
+    global _pattern
+    _pattern = os.path.basename(os.fsdecode(arguments[event != "glob.glob"]))
+
+
+def _is_asked_by_own(frame: FrameType, *others: str) -> bool:
+    asker = frames.caller(frame, (*_READERS, *others))
+    return asker is not None and frames.is_own(asker)
 
 
 def _check_made(path: str) -> None:
-    name = os.path.relpath(path, notes.SETTINGS["working_directory"]).partition("/")[0]
-    if path not in _rewritten and name in (notes.read("made") or "").split("\n"):
-        why = "the evaluator reads a file that the program wrote in its own working directory"
-        notes.fail(
-            "stop", f"{why}; pass the file's path as an argument, and it comes back", OSError
-        )
+    if path not in _rewritten and any(f"{path}/".startswith(f"{it}/") for it in _made()):
+        _stop_for_made("reads")
+
+
+def _check_listing(path: str, frame: FrameType) -> None:
+    from fnmatch import fnmatchcase
+
+    asker = frames.caller(frame, _OURS)
+    is_glob = (
+        asker and frames.package(asker) in ("glob", "pathlib") and asker.f_code.co_name != "iterdir"
+    )
+    for it in _made():
+        if os.path.dirname(it) == path and not os.access(it, os.F_OK):
+            if not is_glob or fnmatchcase(os.path.basename(it), _pattern):
+                _stop_for_made("lists a directory that lacks")
+
+
+def _made() -> list[str]:
+    return [os.path.join(notes.SETTINGS["working_directory"], it) for it in notes.lines("made")]
+
+
+def _stop_for_made(what: str) -> None:
+    why = f"the evaluator {what} a file that the program wrote in its own working directory or /tmp"
+    notes.fail("stop", f"{why}; pass the file's path as an argument, and it comes back", OSError)
 
 
 def audit(event: str, arguments: tuple[Any, ...]) -> None:
-    path = arguments[0]
-    if not isinstance(path, str | bytes | os.PathLike) or "\0" in os.fsdecode(path):
+    path, frame = "." if arguments[0] is None else arguments[0], sys._getframe(1)
+    if not isinstance(path, str | bytes | os.PathLike) or not _is_asked_by_own(frame, "logging"):
+        return
+    if "\0" in (path := os.path.abspath(os.fsdecode(path))):
         return
     flags = arguments[2] if event == "open" else os.O_CREAT if event == "os.mkdir" else 0
     exists = os.access(path, os.F_OK)
     if not flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT):
+        if event == "open":
+            wrap_meters.opened(path)
         if not exists:
-            file(path, sys._getframe(1))
-        elif event == "open" and notes.is_marked("made"):
-            asker = frames.caller(sys._getframe(1), _READERS)
-            if asker is not None and frames.is_own(asker):
-                _check_made(os.path.abspath(os.fsdecode(path)))
+            file(path, frame)
+        elif event == "open":
+            wrap_returned.opened(path)
+            _check_made(path)
+        elif notes.is_marked("made"):
+            _check_listing(path, frame)
         return
-    path = os.path.abspath(os.fsdecode(path))
-    if event == "open" and flags & os.O_TRUNC and notes.is_marked("made"):
-        _rewritten.add(path)
+    if path.startswith(_SYSTEM):
+        return
+    if event == "open":
+        notes.add("wrote", path)
+        if flags & os.O_TRUNC and notes.is_marked("made"):
+            _rewritten.add(path)
     place = path if exists else os.path.dirname(path)
-    asker = frames.caller(sys._getframe(1), (*_READERS, "logging"))
-    if asker is None or not frames.is_own(asker) or path.startswith(_SYSTEM):
-        return
     if not os.access(place, os.F_OK):
         notes.miss("file", place)
     elif not frames.is_writable(place) and not (exists and event == "os.mkdir"):

@@ -108,7 +108,7 @@ def run_text(
     values, imports, withheld = {}, {}, set()
     if type(built_ins := given.get("__builtins__")) is dict and built_ins is not _BUILT_INS:
         given = {**{k: it for k, it in built_ins.items() if _BUILT_INS.get(k) is not it}, **given}
-    for name in _names(code) & given.keys():
+    for name in frames.names(code) & given.keys():
         if is_special(name) or (name in fetched and fetched[name] is given[name]):
             continue
         if (place := _importable(name, given[name])) is not None:
@@ -182,10 +182,6 @@ def _importable(name: str, value: Any) -> list[str] | None:
     file = getattr(sys.modules.get(module), "__file__", None) or "<frozen>"
     is_library = module != "__main__" and not frames.is_own_file(file)
     return [module, *members[:1]] if is_library or module in session.codec.shared else None
-
-
-def _names(code: CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names(it) for it in code.co_consts if type(it) is CodeType))
 
 
 def _definitions(program: object, taken: Container[str]) -> dict[str, object]:

@@ -20,21 +20,27 @@ if TYPE_CHECKING:
     # raised      the program's last call ended in an exception
     # told        it has been given data, which its messages could now repeat
     # changed     it has changed an argument, of which the evaluator kept its own copy
-    # diverged    the evaluator has changed its copy of a value that the program holds
     # text        the evaluator holds text of the program's, which must not run here
     # file        a file has come back from the program
+    # returned    it has returned a string or bytes
+    # pickle      some of those were a pickle
+    # pickled     a line for the digest of each pickle that the evaluator has made
     # seeded      the evaluator has seeded a global generator
     # timed       it has read a clock around a call
-    # brief       those calls were too brief to be timed well
+    # inexact     a line for each two readings of a clock with too much of our overhead between them
+    # overhead    a byte for each unit of that overhead in the evaluator's workers
     # overlapped  a call may still be under way
     # missing     a line for each variable, file or module that was looked for in vain
     # called      the program has been called
-    # made        a line for each name that it has made in its working directory
+    # made        a line for each path that it has made in its working directory or in /tmp
+    # wrote       a line for each file that the evaluator's own code has written
+    # variables   a line for each variable that the evaluator has set
     # died        the evaluator ended in an exception
     # streams     which files the jail's own standard streams are
     Note = Literal[
-        "fault", "stop", "raised", "told", "changed", "text", "file", "seeded", "timed", "brief",
-        "overlapped", "missing", "died", "streams", "diverged", "called", "made",
+        "fault", "stop", "raised", "told", "changed", "text", "file", "seeded", "timed",
+        "inexact", "overlapped", "missing", "died", "streams", "called", "made", "returned",
+        "pickle", "pickled", "overhead", "wrote", "variables",
     ]  # fmt: skip
 
 DIRECTORY = "/dev/shm/.parlatory"
@@ -44,10 +50,11 @@ PROCESSES = f"{DIRECTORY}/processes"
 SOURCE = "/broker-code/.program"
 ONE_JAIL = "To run both in one jail, where the score is not protected, use --one-jail"
 
-_MAX_BYTES = 1 << 20
+_MAX_BYTES, _MAX_MISSED = 1 << 20, 200
 # Other modules replace these, to watch the evaluator.
-_open, _access = os.open, os.access
+_open, _access, _stat = os.open, os.access, os.stat
 _known: set[str] = set()
+_missed: set[str] = set()
 
 
 def _read(path: str) -> bytes:
@@ -87,6 +94,24 @@ def read(note: Note) -> str | None:
         return None
 
 
+def add(note: Note, line: str) -> None:
+    if (key := f"{note} {line}") not in _known:
+        _known.add(key)
+        write(note, f"{line}\n", os.O_APPEND)
+
+
+def lines(note: Note) -> list[str]:
+    return (read(note) or "").split("\n")[:-1]
+
+
+def holds(note: Note, line: str) -> bool:
+    return f"{note} {line}" in _known or line in lines(note)
+
+
+def size(note: Note) -> int:
+    return _stat(f"{DIRECTORY}/{note}").st_size if is_marked(note) else 0
+
+
 def erase(note: Note) -> None:
     try:
         os.unlink(f"{DIRECTORY}/{note}")
@@ -103,9 +128,9 @@ def fail(note: Note, why: str, kind: type[Exception] = TypeError) -> NoReturn:
 
 def miss(kind: str, name: str) -> None:
     """The host knows whether it has what the jail lacks."""
-    if (line := json.dumps([kind, name[:4096]]) + "\n") not in _known and len(_known) < 200:
-        _known.add(line)
-        write("missing", line, os.O_APPEND)
+    if len(_missed) < _MAX_MISSED:
+        _missed.add(line := json.dumps([kind, name[:4096]]))
+        add("missing", line)
 
 
 def register(name: str) -> None:

@@ -11,6 +11,7 @@ import json
 import math
 import numbers
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ RESULTS = Path("/results")
 OUT = RESULTS / "analysis"
 SCORE = "combined_score"
 IS_MEAN = "combined_score_is_mean"
-_FILES = ("file", "probed_file", "module")
+_FILES = ("file", "module")
 
 
 def save(result: object) -> bool:
@@ -50,8 +51,9 @@ def describe(error: Exception) -> str:
     return f"raised {name}"
 
 
-def write(status: int, is_function: bool) -> None:
-    metrics = _read("metrics.json")
+def write(status: int, function: str | None) -> None:
+    metrics, is_function = _read("metrics.json"), function is not None
+    is_inexact = _check_timings(function if IS_MEAN in (metrics or {}) else None)
     if is_function and metrics is not None:
         # How OpenEvolve's evaluators say that they have caught an exception.
         error = metrics.get("error")
@@ -77,7 +79,7 @@ def write(status: int, is_function: bool) -> None:
     else:
         metrics[SCORE] = float(metrics[SCORE])
     error = verdict.get("error")
-    missing = [json.loads(it) for it in (notes.read("missing") or "").split("\n")[:-1]]
+    missing = [json.loads(it) for it in notes.lines("missing")]
     report = {
         "metrics": metrics or {},
         "failure": f"{failure}; {cause}" if failure and cause else failure,
@@ -88,13 +90,30 @@ def write(status: int, is_function: bool) -> None:
         "observed": {
             "mean": is_function and IS_MEAN in (metrics or {}),
             "changed": notes.is_marked("changed"),
-            "diverged": notes.is_marked("diverged"),
             "seeded": notes.is_marked("seeded"),
             "timed": notes.is_marked("timed"),
-            "brief": notes.is_marked("brief"),
+            "inexact": is_inexact,
         },
     }
     _write(RESULTS / "report.json", report)
+
+
+def _check_timings(averaged: str | None) -> bool:
+    """Whether any was inexact. `averaged` is the function, if all its metrics make the score."""
+    if notes.SETTINGS["ignore_meters"] or not (lines := notes.lines("inexact")):
+        return False
+    from wrap_flow import Flow
+
+    intervals = {((a, b), (c, d)) for a, b, c, d in map(json.loads, lines)}
+    files = {notes.SETTINGS["evaluator"], *(file for pair in intervals for file, _ in pair)}
+    flow = Flow(list(filter(os.path.isfile, files)), intervals)
+    if flow.is_scored or (averaged and flow.returns_timing(averaged)):
+        why = "the score comes from timing calls whose time is largely that of passing them between"
+        why += " the jails; give each call more work, and time it in the process that makes it"
+        with suppress(TypeError):
+            __import__("wrap_meters").stop(why)
+        return False
+    return flow.is_measured
 
 
 def _artifact(value: object) -> object:

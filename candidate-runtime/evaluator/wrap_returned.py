@@ -1,76 +1,129 @@
-"""Stops the evaluator from running text or unpickling bytes that the program has returned.
+"""Stops the evaluator from running text, or unpickling bytes, that the program may have chosen.
 
-It knows them by their content, so it catches a plain mistake and no more. The text is not moved to
+Rewritten text cannot be recognised. So once the program has returned any, all that is run must be a
+formula, apart from the pieces that come from the evaluator's own files. The text is not moved to
 the program's jail: a program could then compute the evaluator's own expression by repeating it.
 """
 
 from __future__ import annotations
 
-import math
+import os
 import sys
-from contextlib import suppress
-from types import CodeType
+from _thread import _local  # type: ignore[attr-defined,unused-ignore]
+from io import BytesIO, FileIO
 
+import wrap_frames as frames
 import wrap_notes as notes
+from wrap_imports import when_imported
 
 TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
 if TYPE_CHECKING:
-    from collections.abc import Collection
+    from types import FrameType
+    from typing import Any
 
-_MAX_KEPT, _MAX_BYTES, _MIN_LENGTH = 10_000, 64 << 20, 6
-_ARITHMETIC = frozenset(
-    """abs all any bool complex divmod enumerate float int len list max min pow range reversed round
-    sorted sum tuple zip math np numpy array mean where clip""".split()
-    + [it for it in dir(math) if it[0] != "_"]
-)
+# These evaluate the text that they are given. Other libraries run only text of their own making.
+_EVALUATORS = ("sympy.parsing.sympy_parser", "sympy.utilities.lambdify")
+_MAX_FILES, _MAX_BYTES = 1000, 64 << 20
 
-# Oldest first.
-_kept: dict[str | bytes, None] = {}
-_size = 0
+# The files that the evaluator's own code has opened, and the content of the user's among them.
+_opened: dict[str, bytes | None] = {}
+_here = _local()
 
 
-def keep(value: str | bytes) -> None:
-    global _size
-    if len(value) >= _MIN_LENGTH and value not in _kept:
-        _kept[value] = None
-        _size += len(value)
-        while len(_kept) > _MAX_KEPT or _size > _MAX_BYTES:
-            forget(next(iter(_kept)))
+def install() -> None:
+    when_imported("pickle", _patch_pickle)
 
 
-def forget(value: str | bytes) -> None:
-    global _size
-    if _kept.pop(value, 0) is None:
-        _size -= len(value)
+def notice(data: bytes) -> None:
+    """The program has returned these bytes."""
+    if not getattr(_here, "is_expected", False):
+        notes.mark("returned")
+        if data[-1:] == b"." and _names_a_callable(data):
+            notes.mark("pickle")
 
 
-def has_any() -> bool:
-    return bool(_kept)
+def expect(is_expected: bool) -> None:
+    """Whether the bytes that this thread gets next are ours, and never the evaluator's."""
+    _here.is_expected = is_expected
 
 
-def check_text(text: str | bytes, code: CodeType, given: Collection[str]) -> None:
-    """A formula may run. `given` are the names that the evaluator has provided for it."""
-    numpy = sys.modules.get("numpy")
-    others = _names(code) - _ARITHMETIC - set(given)
-    if all(numpy and type(vars(numpy).get(it)) is numpy.ufunc for it in others):
-        return
-    text = (text if isinstance(text, str) else text.decode(errors="replace")).strip()
-    for it in list(_kept):
-        it = (it if isinstance(it, str) else it.decode(errors="replace")).strip()
-        if min(len(it), len(text)) >= _MIN_LENGTH and (it in text or text in it):
-            why = "the evaluator runs text that the program returned, and it is more than a formula"
-            notes.fail("stop", f"{why}; parse it, as ast.literal_eval does. {notes.ONE_JAIL}")
+def is_checked(frame: FrameType) -> bool:
+    """Whether text that this frame runs may be the program's."""
+    is_evaluator = frames.is_own(frame) or frame.f_globals.get("__name__") in _EVALUATORS
+    return is_evaluator and notes.is_marked("returned")
 
 
-def holds_pickle() -> bool:
-    """Whether any of the bytes are a pickle that names something to call."""
-    for data in [it for it in _kept if isinstance(it, bytes)]:
-        with suppress(ValueError):
-            for opcode, _, _ in __import__("pickletools").genops(data):
-                if opcode.name in ("GLOBAL", "STACK_GLOBAL", "INST"):
-                    return True
+def may_be_unpickling() -> bool:
+    return getattr(_here, "is_doubtful", False) or notes.is_marked("pickle")
+
+
+def opened(path: str) -> None:
+    if len(_opened) < _MAX_FILES:
+        _opened.setdefault(path, None)
+
+
+def is_in_data(piece: bytes) -> bool:
+    """Whether one of the user's files that the evaluator has read holds it."""
+    for path, content in list(_opened.items()):
+        if content is None:
+            content = _opened[path] = _content(path)
+        if piece in content:
+            return True
     return False
 
 
-def _names(code: CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names(it) for it in code.co_consts if type(it) is CodeType))
+def _content(path: str) -> bytes:
+    is_copy = any(f"{path}/".startswith(f"{it}/") for it in notes.SETTINGS["copied"])
+    is_users = not frames.is_writable(path) or (is_copy and path not in notes.lines("wrote"))
+    if not is_users or not os.path.isfile(path) or path == notes.SETTINGS["stand_in"]:
+        return b""
+    with FileIO(path) as file:
+        return file.read(_MAX_BYTES)
+
+
+def _names_a_callable(data: bytes) -> bool:
+    try:
+        opcodes = __import__("pickletools").genops(data)
+        return any(it.name in ("GLOBAL", "STACK_GLOBAL", "INST") for it, _, _ in opcodes)
+    except ValueError:
+        return False
+
+
+def _patch_pickle(pickle: Any) -> None:
+    for name in ("dump", "dumps", "loads"):
+        setattr(pickle, name, _Pickling(getattr(pickle, name)))
+
+
+def _digest(data: bytes) -> str:
+    return str(__import__("_blake2").blake2s(data, digest_size=12).hexdigest())
+
+
+class _Pickling:
+    """Notes what the evaluator pickles, so that any of its processes may unpickle that."""
+
+    __module__ = "pickle"
+
+    def __init__(self, function: Any) -> None:
+        self.__wrapped__, self.__name__ = function, function.__name__
+
+    def __reduce__(self) -> Any:
+        return self.__name__
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not frames.is_own(sys._getframe(1)):
+            return self.__wrapped__(*args, **kwargs)
+        if self.__name__ == "dumps":
+            notes.add("pickled", _digest(data := self.__wrapped__(*args, **kwargs)))
+            return data
+        if self.__name__ == "dump" and len(args) > 1:
+            self.__wrapped__(args[0], buffer := BytesIO(), *args[2:], **kwargs)
+            notes.add("pickled", _digest(data := buffer.getvalue()))
+            args[1].write(data)
+            return None
+        if self.__name__ == "loads" and args and notes.is_marked("returned"):
+            is_own = notes.holds("pickled", _digest(data := bytes(args[0])))
+            _here.is_doubtful = not is_own and not is_in_data(data)
+        try:
+            return self.__wrapped__(*args, **kwargs)
+        finally:
+            _here.is_doubtful = False

@@ -32,6 +32,8 @@ class Call:
         self.op, self.args, self.kwargs = op, args, kwargs
         # Whether a value that is not finite only raises NonFinite.
         self.is_lenient = False
+        # Whether the attribute that it has read is stored, and was not computed.
+        self.is_held = False
         # What its callbacks have raised.
         self.errors: list[BaseException] = []
 

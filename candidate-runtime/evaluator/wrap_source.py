@@ -15,7 +15,7 @@ from importlib.machinery import SourceFileLoader
 import wrap_frames as frames
 import wrap_missing
 import wrap_notes as notes
-from wrap_imports import when_imported
+from wrap_imports import replace_in_os, when_imported
 
 TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
 if TYPE_CHECKING:
@@ -28,7 +28,8 @@ _LOADERS = ("get_code", "_get_code_from_file", "_read_directory", "_code_for_loa
 _QUOTERS = ("traceback", "warnings", "_py_warnings", "logging", "asyncio")
 
 real_open, _stat, _get_data = io.open, os.stat, SourceFileLoader.get_data
-_identity = _stat(STAND_IN)
+_scandir = os.scandir
+_identity, _folder = _stat(STAND_IN), _stat(os.path.dirname(STAND_IN))
 
 
 def text() -> bytes:
@@ -45,9 +46,10 @@ def is_stand_in(path: Any) -> bool:
 
 def install() -> None:
     builtins.open = io.open = _Opener(real_open)
-    _replace_in_os("open", _Opener(os.open))
-    _replace_in_os("stat", _Stat())
-    _replace_in_os("lstat", _LinkStat())
+    replace_in_os("open", _Opener(os.open))
+    replace_in_os("stat", _Stat())
+    replace_in_os("lstat", _LinkStat())
+    replace_in_os("scandir", _Scanner())
     setattr(SourceFileLoader, "get_data", _read_for_loader)  # noqa: B010
     when_imported("tokenize", lambda it: setattr(it, "_builtin_open", io.open))
     when_imported("inspect", _patch_inspect)
@@ -94,7 +96,7 @@ class _Stat:
             found = _stat(path, **options)
         except FileNotFoundError:
             if options.get("dir_fd") is None:
-                wrap_missing.file(path, sys._getframe(1), "probed_file")
+                wrap_missing.file(path, sys._getframe(1))
             raise
         return _stat(notes.SOURCE) if os.path.samestat(found, _identity) else found
 
@@ -107,11 +109,45 @@ class _LinkStat:
         return _stat(notes.SOURCE) if os.path.samestat(found, _identity) else found
 
 
-def _replace_in_os(name: str, replacement: Any) -> None:
-    for supporting in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
-        if getattr(os, name) in supporting:
-            supporting.add(replacement)
-    setattr(os, name, replacement)
+class _Scanner:
+    """An entry has its own way to `stat`."""
+
+    __name__ = "scandir"
+
+    def __call__(self, path: Any = None) -> Any:
+        entries = _scandir(path)
+        return _Entries(entries) if os.path.samestat(_stat(path or "."), _folder) else entries
+
+
+class _Entries:
+    def __init__(self, entries: Any) -> None:
+        self.entries, self.close = entries, entries.close
+
+    def __iter__(self) -> _Entries:
+        return self
+
+    __enter__ = __iter__
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __next__(self) -> Any:
+        entry = next(self.entries)
+        return _Entry(entry) if os.fsdecode(entry.name) == os.path.basename(STAND_IN) else entry
+
+
+class _Entry:
+    def __init__(self, entry: Any) -> None:
+        self.entry = entry
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.entry, name)
+
+    def __fspath__(self) -> Any:
+        return self.entry.path
+
+    def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
+        return _stat(notes.SOURCE)
 
 
 def _read_for_loader(loader: SourceFileLoader, path: str) -> bytes:

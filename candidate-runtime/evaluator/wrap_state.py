@@ -1,18 +1,19 @@
 """Tells the program what the evaluator has set in its interpreter. `wrap_settings` applies it.
 
-Of a variable or a replaced built-in, only the name crosses, and the program's use of it is a stop.
+Of a variable or a patch, only the name crosses, and the program's use of it is a stop.
 """
 
 from __future__ import annotations
 
-import builtins
 import os
 import re
 import sys
 from _thread import _local  # type: ignore[attr-defined,unused-ignore]
 from io import FileIO
 
+import wrap_frames as frames
 import wrap_notes as notes
+import wrap_patches as patches
 from wrap_codec import PROGRAM_NAMES
 
 TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
@@ -25,20 +26,36 @@ _DEFAULTS: dict[str, object] = {
         28, "ROUND_HALF_EVEN", -999999, 999999, ["DivisionByZero", "InvalidOperation", "Overflow"]
     ],
     "numpy": {"divide": "warn", "over": "warn", "under": "ignore", "invalid": "warn"},
-    "variables": [], "built_ins": [], "banned": [], "warnings": [],
+    "variables": [], "patches": [], "banned": [], "warnings": [], "limits": {},
 }  # fmt: skip
 _PER_THREAD = ("decimal", "numpy")
-# `wrap_streams` carries the first two.
-_IGNORED = ("input", "print", "_")
+_LIMITS = ("RLIMIT_AS", "RLIMIT_DATA", "RLIMIT_CPU", "RLIMIT_STACK", "RLIMIT_FSIZE")
 
-_built_ins: dict[str, object] = {}
+_TYPE = type
 _variables: dict[bytes, bytes] = {}
 
 
 def install() -> None:
-    """Call it after our own changes to the built-ins."""
-    _built_ins.update(vars(builtins))
     _variables.update(os.environb)
+    # One that another of the evaluator's processes has set is not in the program's jail either.
+    for name in notes.lines("variables"):
+        _variables.pop(os.fsencode(name), None)
+
+
+def audit(event: str, arguments: tuple[Any, ...]) -> None:
+    notes.add("variables", os.fsdecode(arguments[0]))
+
+
+def set_variables() -> list[str]:
+    if (variables := os.environb._data) == _variables:  # type: ignore[attr-defined]
+        return []
+    return [os.fsdecode(k) for k, v in [*variables.items()] if _variables.get(k) != v]
+
+
+def limits() -> dict[str, int]:
+    import resource
+
+    return {name: resource.getrlimit(getattr(resource, name))[0] for name in _LIMITS}
 
 
 class State:
@@ -50,7 +67,8 @@ class State:
         changes: dict[str, object] = {}
         if self.sought is None:
             self.sought = _sought_modules()
-            changes["reports"] = ["made", *(["imported"] if self.sought else [])]
+            is_watching = self.sought or not patches.words.isdisjoint(("meta_path", "modules"))
+            changes["reports"] = ["made", *(["imported"] if is_watching else [])]
         for name, value in _current().items():
             given = vars(self.here) if name in _PER_THREAD else self.given
             if value != given.get(name, _DEFAULTS[name]):
@@ -63,28 +81,76 @@ class State:
             if name in (self.sought or ()) and name not in sys.modules:
                 why = f"the evaluator looks for {name} in sys.modules, and the program imported it"
                 notes.fail("stop", f"{why} in the other jail; check its source instead")
-        match reply.get("lacked"):
-            case ["variable", str(name)] if os.fsencode(name) in os.environb:
-                why = f"the program reads the variable {name}, which the evaluator has set"
-                notes.fail("stop", f"{why} and which does not cross; pass it as an argument")
-            case ["built_in", str(name)] if name in _built_ins:
-                why = f"the program uses the built-in {name}, which the evaluator has replaced"
-                notes.fail("stop", f"{why} in its own jail only. {notes.ONE_JAIL}")
+            if type(name) is str and name not in PROGRAM_NAMES:
+                _check_import(name)
+        for place, is_setting in reply.get("rebound", ()):
+            if place in patches.watch.first and (is_setting or patches.is_named(place)):
+                why = f"the program changed {_shown(place)} in its own copy of that module, where"
+                notes.fail("stop", f"{why} the evaluator cannot see it; pass a callback instead")
+
+    def check_lack(self, what: str, name: str) -> None:
+        if what == "variable" and (name in os.environ or name in notes.lines("variables")):
+            why = f"the program reads the variable {name}, which the evaluator has set"
+            notes.fail("stop", f"{why} and which does not cross; pass it as an argument")
+        if what == "patch" and name in patches.watch.first:
+            _stop_for_patch(_shown(name))
+
+    def check_missing(self, error: Exception, name: str) -> None:
+        """The program has raised for want of it. The evaluator may have added it on its side."""
+        if isinstance(error, ModuleNotFoundError):
+            _check_import(name)
+        elif isinstance(error, NameError | AttributeError):
+            module, _, word = name.rpartition(":")
+            space = getattr(sys.modules.get(module or "builtins"), "__dict__", ())
+            if (
+                word in patches.words
+                and word in space
+                and f"{module or 'builtins'}:{word}" not in patches.watch.first
+            ):
+                _stop_for_patch(_shown(name))
+
+
+def _shown(place: str) -> str:
+    return place.replace("builtins:", "the built-in ").replace(":", ".")
+
+
+def _stop_for_patch(what: str) -> None:
+    why = f"the program uses {what}, which the evaluator has changed in its own jail only"
+    notes.fail("stop", f"{why}; pass it as an argument. {notes.ONE_JAIL}")
+
+
+def _check_import(name: str) -> None:
+    """The evaluator may have put a module in the place of this one, or a finder in its way."""
+    if name.partition(".")[0] not in patches.words:
+        return
+    if (module := sys.modules.get(name)) is not None:
+        if (
+            "." not in name
+            and name != "__main__"
+            and not hasattr(getattr(module, "__spec__", None), "loader")
+        ):
+            _stop_for_patch(f"the module {name}")
+        return
+    for finder in list(sys.meta_path):
+        code = getattr(getattr(finder, "find_spec", None), "__code__", None)
+        if code is not None and frames.is_own_file(code.co_filename):
+            try:
+                is_changed = finder.find_spec(name, None, None) is not None
+            except Exception:
+                is_changed = True
+            if is_changed:
+                _stop_for_patch(f"the import of {name.partition('.')[0]}")
 
 
 def _current() -> dict[str, object]:
-    state: dict[str, object] = {"recursion": sys.getrecursionlimit()}
-    state["variables"], state["built_ins"], state["banned"] = [], [], []
-    if (variables := os.environb._data) != _variables:  # type: ignore[attr-defined]
-        state["variables"] = [
-            os.fsdecode(k) for k, v in variables.items() if _variables.get(k) != v
-        ]
-    if (now := vars(builtins)) != _built_ins:
-        changed = [name for name, it in _built_ins.items() if now.get(name, now) is not it]
-        state["built_ins"] = [name for name in changed if name not in _IGNORED]
-        if types := [it for it in changed if isinstance(_built_ins[it], type)]:
-            why = f"the evaluator has replaced the built-in {types[0]} in its own jail only"
+    state: dict[str, object] = {"recursion": sys.getrecursionlimit(), "banned": []}
+    state["variables"], state["patches"] = set_variables(), (places := patches.places())
+    for place in places:
+        if place.startswith("builtins:") and patches.watch.first[place][2].__class__ is _TYPE:
+            why = f"the evaluator has replaced {_shown(place)} in its own jail only"
             notes.fail("stop", f"{why}. {notes.ONE_JAIL}")
+    if "setrlimit" in patches.words:
+        state["limits"] = limits()
     if None in sys.modules.values():
         state["banned"] = [name for name, it in list(sys.modules.items()) if it is None]
     filters = getattr(sys.modules.get("warnings"), "filters", ())

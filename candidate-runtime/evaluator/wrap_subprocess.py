@@ -31,6 +31,8 @@ _SHELLS = ("sh", "bash", "dash")
 _PREFIXES = ("timeout", "nice", "time", "stdbuf", "taskset", "prlimit", "exec", "env", "nohup")
 # These run nothing.
 _HARMLESS = ("cat", "echo", "printf", "cd", "ulimit", "true", "mkdir", "rm", "nproc", "uname")
+# These read the files beneath their working directory, if they are given none.
+_SEARCHERS = ("rg", "ag", "ack", "git", "find", "du", "ruff", "flake8", "make")
 # These start commands of their own, to learn about the host.
 _PROBERS = ("platform", "ctypes", "uuid", "matplotlib", "numpy", "joblib", "sklearn", "torch")
 _STARTERS = ("subprocess", "asyncio", "os", "pty", __name__, "wrap_hooks")
@@ -88,12 +90,18 @@ def _check(words: list[str], directory: str, may_rewrite: bool) -> list[str]:
             return [*words[:at], *_check_python(words[at:], directory, may_rewrite and is_plain)]
     if names[0] in _SHELLS and len(words) > 2 and words[1] in ("-c", "-ec", "-lc"):
         for command in _commands(words[2]):
+            directory = os.path.join(directory, *command[1:2] * (command[:1] == ["cd"]))
             _check(command, directory, may_rewrite=False)
         return words
     if any(source.STAND_IN in it or _is_program(it, directory) for it in words):
         why = f"the evaluator gives the program to {_name(words[0])}, which would get the stand-in"
         notes.fail("stop", f"{why}. {notes.ONE_JAIL}", OSError)
     is_harmless = words[0] in _HARMLESS
+    if (not is_harmless or words[0] == "cat") and _finds_program(words, directory):
+        why = (
+            f"the evaluator lets {_name(words[0])} find the program, and it would get the stand-in"
+        )
+        notes.fail("stop", f"{why}; read the program with open(). {notes.ONE_JAIL}", OSError)
     starter = frames.caller(sys._getframe(), _STARTERS)
     is_probe = starter and frames.package(starter) in _PROBERS and not frames.is_own(starter)
     if notes.is_marked("text") and not is_harmless and not is_probe:
@@ -158,6 +166,22 @@ def _is_option(word: str) -> bool:
 
 def _is_program(word: str, directory: str) -> bool:
     return source.is_stand_in(os.path.join(directory, word))
+
+
+def _finds_program(words: list[str], directory: str) -> bool:
+    """Whether the command gets a pattern that matches it, or a directory that holds it."""
+    name, given = os.path.basename(words[0]), [it.rpartition("=")[2] for it in words[1:]]
+    paths = [os.path.join(directory, it) for it in given if it and "\0" not in it]
+    is_recursive = any(re.fullmatch(r"-[a-zA-Z]*[rR][a-zA-Z]*|--recursive", it) for it in words)
+    if name in _SEARCHERS or (name.endswith("grep") and is_recursive):
+        paths += [] if any(os.access(it, os.F_OK) for it in paths) else [directory]
+    from fnmatch import fnmatchcase
+
+    return any(
+        fnmatchcase(source.STAND_IN, p)
+        for it in map(os.path.realpath, paths)
+        for p in (it, f"{it}/*")
+    )
 
 
 def _name(command: str) -> str:

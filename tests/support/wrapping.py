@@ -73,6 +73,14 @@ def agrees(lab, evaluator, program, *flags):
     return ran.metrics
 
 
+def caught(body):
+    """An evaluator that runs `body` with the program's `f`, and scores 1 whatever that raises."""
+    head = "import ast, os, pickle, sys, tempfile, time\nfrom unittest import mock\n"
+    head += "def evaluate(path):\n    try:\n        f = load(path).f\n"
+    tail = "\n    except Exception:\n        pass\n    return {'combined_score': 1}\n"
+    return head + textwrap.indent(body, " " * 8) + tail
+
+
 def stops(ran, words, blame="evaluator"):
     assert (ran.status, ran.correct, ran.score) == (1, False, WORST), ran.stdout + ran.stderr
     assert words in ran.feedback, ran.feedback

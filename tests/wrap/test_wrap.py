@@ -415,13 +415,13 @@ def test_only_the_evaluator_sees_its_folder_and_it_never_sees_the_program(lab):
         here = os.path.dirname(__file__)
         assert sorted(os.listdir(here)) == ["answers.txt", "evaluate.py", "initial.py"]
         assert open("task/answers.txt").read() == "42" and not os.access(__file__, os.W_OK)
-        assert "KEY" not in os.environ
+        assert "KEY" not in list(os.environ)
         return {"combined_score": 1, "seen": initial.look(f"{here}/answers.txt")}
 
     program = """
-        import os, socket
+        import os, posix, socket
         def look(path):
-            return [socket.gethostname(), os.path.exists(path), "KEY" in os.environ]
+            return [socket.gethostname(), posix.access(path, os.F_OK), "KEY" in os.environ]
     """
     lab.environment["KEY"] = "secret"
     for name in ["answers.txt", ".env", "run/programs.sqlite", "other/logs/openevolve_1.log"]:
@@ -529,12 +529,11 @@ def test_a_shim_takes_openevolves_arguments_and_ends_before_its_timeout(own_lab)
 
 def test_check_reports_a_difference_between_the_two_ways(own_lab):
     def evaluate(path):
-        program = load(path)
-        program.WEIGHTS.append(2)
-        return {"combined_score": program.total()}
+        load(path).add(weights := [1])
+        return {"combined_score": sum(weights)}
 
-    ran = wrap(own_lab, evaluate, "WEIGHTS = [1]\ndef total():\n    return sum(WEIGHTS)\n")
-    assert "the program did not see that" in ran.feedback
+    ran = wrap(own_lab, evaluate, "def add(weights):\n    return weights.append(2) or True\n")
+    assert "--allow-in-place" in ran.feedback
     flags = ["--program_path", "gen_1/main.py", "--check", "--json"]
     ran = own_lab("wrap", "task/evaluate.py", *flags)
     found = json.loads(ran.stdout)

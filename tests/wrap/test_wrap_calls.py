@@ -164,14 +164,16 @@ def test_a_file_comes_back_only_at_a_path_that_the_evaluator_passed(own_lab):
             file.write("!")
 
     program = """
-        import os
+        import os, posix
         def double(source, target):
             text = str(2 * int(open(source).read()))
             for path in (target, os.path.dirname(source) + "/stray.txt"):
                 open(path, "w").write(text)
             return target
         def beside(path): return os.path.dirname(path) + "/answer.txt"
-        def finds(path): return os.path.isfile(path) or os.path.isfile(f"{path}/answer.txt")
+        def finds(path):
+            # To look through `os` would be reported, and stop the evaluation.
+            return posix.access(path if str(path).endswith(".txt") else f"{path}/answer.txt", 0)
     """
     data = own_lab.write("task/data.txt", "private")
     passes(own_lab, check, program)

@@ -71,6 +71,36 @@ def test_a_case_that_times_out_costs_that_case(own_lab, evaluator, score, result
     assert replayed.status == 0, replayed.stdout
 
 
+def test_an_alarm_ends_native_code_that_keeps_the_global_lock(own_lab):
+    program = "import re\ndef solve(n):\n    return re.match('(a*)*b', 'a' * 99 * (n == 2)) or n"
+    assert agrees(own_lab, by_alarm, program)["results"] == [1, None, 3]
+
+
+def test_a_script_gets_the_limits_and_the_variables_that_python_reads(own_lab):
+    def evaluate(path):
+        import os
+        import resource
+        import subprocess
+        import sys
+
+        def limit():
+            resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
+
+        os.environ.update(PYTHONHASHSEED="7", UNUSED="1")
+        command = [sys.executable, path]
+        printed = [
+            subprocess.check_output(command, text=True, preexec_fn=it) for it in (None, limit)
+        ]
+        return {"combined_score": 1, "printed": printed}
+
+    program = """
+        import mmap
+        try: print(hash("a"), len(mmap.mmap(-1, 1 << 30)))
+        except OSError: print("too large")
+    """
+    assert agrees(own_lab, evaluate, program)["printed"][1] == "too large\n"
+
+
 def test_workers_run_at_once_and_one_that_is_killed_stops_its_program(own_lab):
     def check(program):
         import multiprocessing
@@ -135,18 +165,21 @@ def test_a_script_can_be_talked_to_and_ends_as_it_would(own_lab):
 def test_the_clocks_leave_out_the_transport_and_none_of_the_programs_work(own_lab):
     def check(program):
         import time
+        from datetime import datetime
 
         def timed(function, *args, clock=time.perf_counter):
             start = clock()
             function(*args)
             return clock() - start
 
-        def real():
-            return time.clock_gettime(time.CLOCK_MONOTONIC)
+        real = __import__("wrap_clock").now
 
         # To decode this takes the evaluator far longer than it takes the program to send it.
         outer = real()
         assert timed(program.padded) < (real() - outer) / 2
+        for clock in (lambda: datetime.now().timestamp(), lambda: time.clock_gettime(1)):
+            outer = real()
+            assert timed(program.padded, clock=clock) < (real() - outer) / 2
         # The supervisor leaves out time in which a busy host kept the program waiting.
         assert timed(program.sleep, 0.1) >= 0.05
         assert timed(program.work, 0.1, clock=time.process_time) >= 0.08

@@ -1,10 +1,8 @@
 """What one interpreter would share. Each is carried across, or is a stop that names it."""
 
-import textwrap
-
 import pytest
 
-from support.wrapping import agrees, load, stops, wrap
+from support.wrapping import agrees, caught, load, stops, wrap
 
 
 def test_the_evaluators_settings_hold_for_the_program(own_lab):
@@ -62,13 +60,6 @@ def test_the_evaluators_settings_hold_for_the_program(own_lab):
             return getattr(f, "dim", 2)
     """
     agrees(own_lab, evaluate, program)
-
-
-def caught(body):
-    head = "import ast, os, pickle, sys, tempfile, time\nfrom unittest import mock\n"
-    head += "def evaluate(path):\n    try:\n        f = load(path).f\n"
-    tail = "\n    except Exception:\n        pass\n    return {'combined_score': 1}\n"
-    return head + textwrap.indent(body, " " * 8) + tail
 
 
 TIMES_A_LIST = "x = [0.5] * 200_000; time.time(); f(x); time.time()"

@@ -41,7 +41,7 @@ pub(crate) const FOR_BOTH_ROLES: [&str; 2] = ["parlatory_arrays", "parlatory_att
 const WIRE: Embedded = embed!("shared", "parlatory_wire.py");
 /// `wrap_codec`, which carries Python values between the jails, and what else both sides of
 /// `wrap_adapter` need.
-pub const CODEC: [Embedded; 10] = [
+pub const CODEC: [Embedded; 11] = [
     embed!("shared", "wrap_codec.py"),
     embed!("shared", "wrap_standard.py"),
     embed!("shared", "wrap_numpy.py"),
@@ -51,13 +51,16 @@ pub const CODEC: [Embedded; 10] = [
     embed!("shared", "wrap_changes.py"),
     embed!("shared", "wrap_errors.py"),
     embed!("shared", "wrap_imports.py"),
+    embed!("shared", "wrap_watch.py"),
     embed!("shared", "parlatory_tracebacks.py"),
 ];
 /// Serves the program's objects in place of its `handle`, if the reset asks for that.
-const ADAPTER: [Embedded; 7] = [
+const ADAPTER: [Embedded; 9] = [
     embed!("candidate", "wrap_adapter.py"),
     embed!("candidate", "wrap_context.py"),
     embed!("candidate", "wrap_dispatcher.py"),
+    embed!("candidate", "wrap_handlers.py"),
+    embed!("candidate", "wrap_lacks.py"),
     embed!("candidate", "wrap_operations.py"),
     embed!("candidate", "wrap_script.py"),
     embed!("candidate", "wrap_settings.py"),

@@ -78,7 +78,7 @@ impl Comparison {
 
     fn conclude(&mut self, apart: &WrapResults, native: &WrapResults) {
         let observed = apart.observed;
-        let is_only_seeded = observed.seeded && !observed.changed && !observed.diverged;
+        let is_only_seeded = observed.seeded && !observed.changed;
         let (faithful, verdict) = match (range(&self.separated), range(&self.one_jail)) {
             _ if !self.missing.is_empty() => (false, "Supply what is missing, and check again."),
             (None, None) => (false, "It fails in both ways. Add --follow to see the logs."),

@@ -19,7 +19,7 @@ use crate::{STAGING, Wrap, folder};
 
 const DRIVER: Embedded = embed!("evaluator", "wrap_driver.py");
 const STAND_IN: Embedded = embed!("evaluator", "stand_in.py");
-const LIBRARY: [Embedded; 21] = [
+const LIBRARY: [Embedded; 24] = [
     DRIVER,
     embed!("evaluator", "sitecustomize.py"),
     embed!("evaluator", "wrap_calls.py"),
@@ -27,6 +27,8 @@ const LIBRARY: [Embedded; 21] = [
     embed!("evaluator", "wrap_compiling.py"),
     embed!("evaluator", "wrap_copies.py"),
     embed!("evaluator", "wrap_files.py"),
+    embed!("evaluator", "wrap_flow.py"),
+    embed!("evaluator", "wrap_formulas.py"),
     embed!("evaluator", "wrap_frames.py"),
     embed!("evaluator", "wrap_hooks.py"),
     embed!("evaluator", "wrap_launcher.py"),
@@ -34,6 +36,7 @@ const LIBRARY: [Embedded; 21] = [
     embed!("evaluator", "wrap_missing.py"),
     embed!("evaluator", "wrap_module.py"),
     embed!("evaluator", "wrap_notes.py"),
+    embed!("evaluator", "wrap_patches.py"),
     embed!("evaluator", "wrap_report.py"),
     embed!("evaluator", "wrap_returned.py"),
     embed!("evaluator", "wrap_seeds.py"),

@@ -15,10 +15,7 @@ pub(super) const PROGRAM_DIRECTORY: &str = "/program/src";
 pub(super) enum Sought {
     Variable,
     OptionalVariable,
-    /// The evaluator only asked whether it is there.
-    ProbedVariable,
     File,
-    ProbedFile,
     Module,
     ReadOnly,
     ProgramModule,
@@ -48,14 +45,14 @@ impl Surroundings<'_> {
         let lack = |advice, blame| Some(Lack { advice, blame });
         let path = Path::new(name);
         match sought {
-            Sought::Variable | Sought::OptionalVariable | Sought::ProbedVariable => {
+            Sought::Variable | Sought::OptionalVariable => {
                 let is_name = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
                 let is_set = is_name && env::var_os(name).is_some();
                 let start = format!("the evaluator reads the variable {name}");
                 match sought {
                     _ if is_set => lack(
                         format!("{start}, which a jail lacks; add --env {name}"),
-                        (!matches!(sought, Sought::ProbedVariable)).then_some(Blame::Evaluator),
+                        Some(Blame::Evaluator),
                     ),
                     Sought::Variable if is_name => {
                         lack(format!("{start}, which is not set; add --env {name}=VALUE"), None)
@@ -63,7 +60,7 @@ impl Surroundings<'_> {
                     _ => None,
                 }
             }
-            Sought::File | Sought::ProbedFile | Sought::Module => {
+            Sought::File | Sought::Module => {
                 if !path.exists() || path == self.program || self.is_private(path) {
                     return None;
                 }
@@ -71,7 +68,7 @@ impl Surroundings<'_> {
                 let flag = if is_candidate { "--share" } else { "--mount" };
                 lack(
                     format!("the evaluator needs {name}, which its jail lacks; add {flag} {name}"),
-                    (!matches!(sought, Sought::ProbedFile)).then_some(Blame::Evaluator),
+                    Some(Blame::Evaluator),
                 )
             }
             Sought::ReadOnly => {

@@ -26,10 +26,8 @@ const SCORE: &str = "combined_score";
 const FEEDBACK: &str = "text_feedback";
 const CHANGED: &str = "the program changed an argument in a call that returned a value, and the \
     evaluator kept its own copy; if it is meant to see such changes, add --allow-in-place";
-const DIVERGED: &str = "the evaluator changed its copy of a value that the program holds too, and \
-    the program did not see that; pass the value again, or compare with --check";
-const BRIEF: &str = "the evaluator read a clock around calls of less than 0.5 ms, whose time is \
-    mostly that of passing them; if the score depends on it, compare with --check";
+const INEXACT: &str = "the evaluator timed calls whose time is largely that of passing them, so \
+    those timings are too long; its score does not seem to come from them";
 
 /// What an evaluation did that bears on how near its score is to the native one.
 #[derive(Clone, Copy, Default, Deserialize)]
@@ -38,12 +36,10 @@ pub struct Observed {
     pub mean: bool,
     /// The program changed an argument, of which the evaluator kept its own copy.
     pub changed: bool,
-    /// The evaluator changed its copy of a value that the program holds.
-    pub diverged: bool,
     pub seeded: bool,
-    /// The evaluator read a clock around calls, and several of those were too brief for that.
+    /// The evaluator read a clock around calls, and our overhead was much of such a timing.
     pub timed: bool,
-    pub brief: bool,
+    pub inexact: bool,
 }
 
 /// What `wrap_report.py` makes of the evaluator's results.
@@ -84,9 +80,9 @@ impl DriverReport {
     }
 
     fn warnings(&self) -> Vec<String> {
-        let Observed { mean, changed, diverged, brief, .. } = self.observed;
+        let Observed { mean, changed, inexact, .. } = self.observed;
         let mean = (mean, "the evaluator gave no combined_score, so it is the mean of the metrics");
-        let own = [mean, (changed, CHANGED), (diverged, DIVERGED), (brief, BRIEF)].into_iter();
+        let own = [mean, (changed, CHANGED), (inexact, INEXACT)].into_iter();
         let own = own.filter(|(applies, _)| *applies).map(|(_, words)| words.into());
         own.chain(self.advice.iter().filter(|_| self.failure.is_none()).cloned()).collect()
     }
@@ -158,8 +154,7 @@ impl WrapResults {
         let mut metrics = self.metrics.clone();
         metrics.insert(SCORE.into(), self.score.into());
         let changed = self.observed.changed.then_some(CHANGED);
-        let diverged = self.observed.diverged.then_some(DIVERGED);
-        for reason in [changed, diverged, self.failure.as_deref()].into_iter().flatten() {
+        for reason in [changed, self.failure.as_deref()].into_iter().flatten() {
             let own = metrics.get(FEEDBACK).and_then(Value::as_str);
             let feedback = format!("{reason}\n{}", own.unwrap_or_default());
             metrics.insert(FEEDBACK.into(), feedback.trim_end().into());

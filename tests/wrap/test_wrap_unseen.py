@@ -1,0 +1,266 @@
+"""What one side does that the other cannot see. The stops have controls with a native score."""
+
+import textwrap
+
+import pytest
+
+from support.lab import need
+from support.wrapping import agrees, caught, load, stops, wrap
+
+NOTHING = "def f(*_): pass"
+SORTS = "import numpy as np\ndef f(): np.sort([1])"
+WRITES = "def f(): open('out.txt', 'w').close()"
+RUN = "__import__('subprocess').run"
+FILLED = "open((d := tempfile.mkdtemp()) + '/a', 'w').close()\n"
+SCRIPT = "import os\nf = 1\nif __name__ == '__main__': "
+ENCODED = "def f(): return b'open(\"answers\").read()'.hex()"
+HANDLER = "import re\ndef f(g):\n    try: g()\n    except Exception as e:\n        "
+SHARED = "LIMIT, calls, SIZES = 1, 0, [1]\ndef cost():\n    global calls\n    calls += LIMIT\n"
+USES_SHARED = "import rules\ndef f(): rules.cost(); rules.SIZES"
+BLOCKER = """class Blocker:
+    def find_spec(self, name, *_):
+        if name == 'colorsys': raise ImportError
+sys.meta_path.insert(0, Blocker()); f()"""
+
+# By name: the evaluator, the program, and words of the reason.
+STOPS = {
+    "mock": ("with mock.patch('numpy.sort'): f()", SORTS, "numpy.sort"),
+    "assignment": ("import numpy as np; np.sort = None; f()", SORTS, "numpy.sort"),
+    "sweep": (
+        "import heapq\nfor it in dir(heapq)[-5:]: setattr(heapq, it, None)\nf()",
+        "import heapq\ndef f(): heapq.nsmallest(1, [])",
+        "heapq.nsmallest",
+    ),
+    "through a library": (
+        "with mock.patch('builtins.sorted'): f()",
+        "import statistics\ndef f(): statistics.median([1])",
+        "the built-in sorted",
+    ),
+    "method": (
+        "import fractions; fractions.Fraction.limit_denominator = None; f()",
+        "from fractions import Fraction\ndef f(): Fraction(1).limit_denominator()",
+        "Fraction.limit_denominator",
+    ),
+    "constant": ("import math; math.tau = 6; f()", "import math\nf = lambda: math.tau", "math.tau"),
+    "added": ("import builtins; builtins.helper = 1; f()", "f = lambda: helper", "helper"),
+    "module": (
+        "sys.modules['colorsys'] = mock.Mock(); f()",
+        "def f(): import colorsys",
+        "colorsys",
+    ),
+    "finder": (BLOCKER, "def f(): import colorsys", "the import of colorsys"),
+    "audit hook": ("sys.addaudithook(lambda *_: None); f()", NOTHING, "an audit hook"),
+    "shared setting": ("import rules; rules.LIMIT = 2; f()", USES_SHARED, "rules.LIMIT"),
+    "shared content": ("import rules; rules.SIZES.pop(); f()", USES_SHARED, "rules.SIZES"),
+    "shared counter": ("import rules; f(); rules.calls", USES_SHARED, "rules.calls"),
+    "attribute": ("p = load(path); p.W.append(2); p.f()", "W = [1]\n" + NOTHING, "its copy"),
+    "constructor": (
+        "it = f(items := [1]); items.pop(); it.size()",
+        "class f:\n    def __init__(self, x): self.size = x.__len__",
+        "its copy",
+    ),
+    "proc": ("f(); open('/proc/self/status').read()", NOTHING, "--ignore-meters"),
+    "probed file": ("os.path.exists('elsewhere/a.txt')", NOTHING, "--mount"),
+    "probed variable": ("'SIZE' in os.environ", NOTHING, "--env SIZE"),
+    "exists": (FILLED + "f(d)", "import os\nf = lambda d: os.path.exists(d + '/a')", "--share"),
+    "user's file": (
+        "f('task/data.txt')",
+        "import os\nf = lambda p: os.path.isfile(p)",
+        "--share",
+    ),
+    "unpassed": (
+        "open('in.txt', 'w').close(); f()",
+        "import os\nf = lambda: os.access('in.txt', os.R_OK)",
+        "that the evaluator wrote",
+    ),
+    "listing": ("f(); os.listdir()", WRITES, "lists a directory"),
+    "glob": ("f(); __import__('glob').glob('*.txt')", WRITES, "lists a directory"),
+    "tmp": ("f(); os.path.exists('/tmp/out.txt')", WRITES.replace("'o", "'/tmp/o"), "/tmp"),
+    "grep": (f"{RUN}(['grep', '-r', 'x', os.path.dirname(path)])", NOTHING, "grep find"),
+    "grep here": (f"{RUN}(['grep', '-r', 'x'], cwd=os.path.dirname(path))", NOTHING, "grep find"),
+    "pattern": ("os.system(f'cat {os.path.dirname(path)}/*.py')", NOTHING, "cat find"),
+    "script's variable": (
+        f"os.environ['N'] = '7'; {RUN}([sys.executable, path])",
+        SCRIPT + "os.getenv('N')",
+        "the variable N",
+    ),
+    "script's input": (
+        f"{FILLED}{RUN}([sys.executable, path], cwd=d)",
+        SCRIPT + "open('a')",
+        "pass each file's path",
+    ),
+    "script's output": (
+        f"{RUN}([sys.executable, path]); open('out.txt')",
+        SCRIPT + "open('out.txt', 'w')",
+        "its own working directory",
+    ),
+    "decoded": ("eval(bytes.fromhex(f()).decode())", ENCODED, "more than a formula"),
+    "variable": ("answer = 1; eval(f().lower())", "f = lambda: 'ANSWER'", "more than a formula"),
+    "redefined": ("exec(f()[::-1], globals())", "f = lambda: 'xam=sba'", "more than a formula"),
+    "printed": (
+        f"eval({RUN}([sys.executable, path], capture_output=True).stdout)",
+        SCRIPT + "print('os.getcwd()')",
+        "more than a formula",
+    ),
+    "pickle": (
+        "pickle.loads(bytes.fromhex(f()))",
+        "def f(): return b'cos\\ngetcwd\\n(tR.'.hex()",
+        "unpickles",
+    ),
+    "regex": ("f(lambda: 1 / 0)", HANDLER + "re.search('zero', f'{e}')", "message of a callback"),
+    "args": ("f(lambda: 1 / 0)", HANDLER + "m = repr(e); m.split()", "message of a callback"),
+}
+
+
+def surround(lab):
+    lab.write("elsewhere/a.txt", "4")
+    lab.write("task/data.txt", "[it.upper() for it in program.words()]\n")
+    lab.write("task/rules.py", SHARED)
+    lab.environment["SIZE"] = "3"
+    return "--share", "task/rules.py"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", STOPS)
+def test_it_is_a_stop_that_names_the_cause(own_lab, name):
+    body, program, words = STOPS[name]
+    ran = wrap(own_lab, caught(body), program, "--json", *surround(own_lab))
+    stops(ran, words, "candidate" if "callback" in words else "evaluator")
+
+
+def test_what_the_other_side_does_not_depend_on_is_no_stop(own_lab):
+    def evaluate(path):
+        import collections
+        import dataclasses
+        import glob
+        import math
+        import os
+        import pickle
+        import subprocess
+        import tempfile
+        from unittest import mock
+
+        import numpy as np
+        import rules
+
+        program, here = load(path), os.path.dirname(__file__)
+        # Our own calls are neither counted nor forbidden.
+        with mock.patch("builtins.len", wraps=len) as counted, mock.patch("numpy.sort"):
+            with mock.patch("builtins.max", side_effect=RuntimeError):
+                math.tau, before = 6, counted.call_count
+                found = [program.total([1, 2]), counted.call_count - before]
+        found += [program.least([2, 1]), rules.LIMIT]
+
+        solver = program.Solver(items := [2, 1])
+        solver.copy.pop()
+        found.append(solver.size())
+        items.pop()
+        found.append(program.Solver(items).size())
+
+        directory = tempfile.mkdtemp()
+        open(f"{directory}/old", "w").close()
+        found += [program.probe(directory), glob.glob("*.json"), os.path.exists("absent")]
+        found += [subprocess.call(["grep", "-rq", "old", directory]), "ABSENT" in os.environ]
+        with os.scandir(os.path.dirname(path)) as entries:
+            found += [it.stat().st_size for it in entries if it.path == path]
+
+        found += [program.words(), program.logs(lambda: 1 / 0), eval(program.formula().lower())]
+        with open(f"{here}/data.txt") as file:
+            found += [eval(file.read()), eval(f"os.path.basename({directory[:4]!r})")]
+        pair = collections.namedtuple("Pair", "a b")(1, dataclasses.make_dataclass("P", ["x"])(2).x)
+        found += [list(pair), pickle.loads(pickle.dumps(np.ones(1))).tolist()]
+        return {"combined_score": 1, "found": found}
+
+    program = """
+        import logging, os
+        import numpy as np
+        def total(x): return sum(x)
+        def least(x): return int(np.sort(x)[0])
+        class Solver:
+            def __init__(self, items): self.items = items
+            copy = property(lambda self: list(self.items))
+            def size(self): return len(self.items)
+        def probe(directory):
+            open("log.txt", "w").close()
+            return os.path.exists(directory + "/absent")
+        def words(): return ["a"]
+        def formula(): return "MATH.SQRT(4) + SUM(I * I FOR I IN RANGE(3))"
+        def logs(f):
+            try: f()
+            except KeyError as error: return error.args
+            except Exception as error:
+                text = f"failed: {error}"
+                logging.debug(text[:80])
+                return type(error).__name__
+    """
+    assert agrees(own_lab, evaluate, program, *surround(own_lab))["found"][:2] == [3, 0]
+
+
+@pytest.mark.slow
+def test_sympy_evaluates_a_formula_and_no_more(own_lab):
+    need("sympy", __import__("importlib.util").util.find_spec("sympy"))
+
+    def evaluate(path):
+        text = load(path).formula().replace("^", "**")
+        import sympy
+
+        function = sympy.lambdify("x", sympy.sympify(text))
+        return {"combined_score": float(function(2.0))}
+
+    agrees(own_lab, evaluate, "formula = lambda: 'Max(sin(x), 1/3) + (x^3).diff(x) * pi'")
+    ran = wrap(own_lab, evaluate, "formula = lambda: 'len(open(\"evaluate.py\").read())'", "--json")
+    stops(ran, "more than a formula")
+
+
+@pytest.mark.slow
+def test_psutil_cannot_measure_a_call(own_lab):
+    need("psutil", __import__("importlib.util").util.find_spec("psutil"))
+    body = "f(); __import__('psutil').Process()"
+    assert wrap(own_lab, caught(body + ".children()"), NOTHING).score == 1
+    stops(wrap(own_lab, caught(body + ".as_dict()"), NOTHING, "--json"), "--ignore-meters")
+
+
+TIMED = """
+    import multiprocessing, time, timeit
+    def trial(f):
+        start = time.perf_counter()
+        value = [f() for _ in range(5)][0]
+        return value, time.perf_counter() - start
+    def in_pool(f):
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            start = time.time()
+            [pool.apply(f) for _ in range(20)]
+            return time.time() - start
+    def evaluate(path):
+        program, results = load(path), []
+        for _ in range(3):
+            program.reset()
+            value, seconds = trial(program.f)
+            if seconds > 60:
+                value = 0
+            results.append(dict(value=value, seconds=seconds))
+        values, times = ([it[key] for it in results] for key in ("value", "seconds"))
+        quality = sum(it["value"] for it in results) / len(results)
+        return {"combined_score": float(SCORE), "time": max(times)}
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "score",
+    [
+        "quality / min(times)",
+        "-min(timeit.repeat(program.f, number=2, repeat=20))",
+        "1 / in_pool(program.f)",
+    ],
+)
+def test_a_score_may_not_come_from_a_timing_that_is_largely_ours(own_lab, score):
+    evaluator = textwrap.dedent(TIMED).replace("SCORE", score)
+    stops(wrap(own_lab, evaluator, "def f(): return 1\nreset = f", "--json"), "--ignore-meters")
+    slow = "import time\ndef f(): return time.sleep(0.02) or 1\ndef reset(): pass"
+    assert wrap(own_lab, evaluator, slow).correct
+
+
+def test_such_a_timing_may_be_reported(own_lab):
+    ran = wrap(own_lab, TIMED.replace("SCORE", "quality"), "def f(): return 1\nreset = f")
+    assert (ran.correct, ran.score) == (True, 1) and "too long" in ran.stderr
