@@ -27,6 +27,8 @@ now, _thread_time, _process_time = time.monotonic, time.thread_time, time.proces
 _WALL, _CPU = ("perf_counter", "monotonic", "time"), ("process_time", "thread_time")
 # About what the program's own process takes over a request, which no clock can leave out.
 _CALL_SECONDS = 0.000125
+# About what a request loses by waiting for its turn on the socket, if others may overlap it.
+_TURN_SECONDS = 0.001
 _MAX_READINGS = 32
 # The program's process takes one to three times as long over many items as this one does. So its
 # part is judged from ours, which the program cannot make smaller.
@@ -115,22 +117,20 @@ class Transport:
             if not self.wall:
                 return
             cpu = _thread_time() - self.start_cpu - self.cpu
-            if Codec.items - self.items >= _MANY_ITEMS:
-                _state.spent_on_items += cpu + self.cpu
+            on_items = cpu + self.cpu if Codec.items - self.items >= _MANY_ITEMS else 0.0
+            _state.spent_on_items += on_items
             _state.cpu_behind += cpu
             _here.cpu_behind = getattr(_here, "cpu_behind", 0.0) + cpu
             if _state.is_read_since_call:
                 _state.is_read_since_call = False
                 notes.mark("timed")
             # While another call is under way, the time is the program's after all.
-            # What stays in is judged from our CPU time, which a busy host does not change.
-            overhead = 2 * (cpu + self.cpu)
             if self.alone_as == _state.begun:
                 deduct(now() - self.start - self.wall)
             else:
-                _state.left_in += overhead
+                _state.left_in += _TURN_SECONDS + 2 * on_items
             if _state.is_worker:
-                _owe(overhead)
+                _owe(2 * on_items)
 
 
 def is_read() -> bool:
@@ -139,7 +139,7 @@ def is_read() -> bool:
 
 def count_call(is_worker: bool) -> None:
     _state.left_in += _CALL_SECONDS
-    _state.owed += _CALL_SECONDS
+    _state.owed += _TURN_SECONDS if is_worker else 0
     _state.is_worker = is_worker
 
 

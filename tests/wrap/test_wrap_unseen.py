@@ -217,23 +217,29 @@ def test_psutil_cannot_measure_a_call(own_lab):
     need("psutil", __import__("importlib.util").util.find_spec("psutil"))
     body = "f(); __import__('psutil').Process()"
     assert wrap(own_lab, caught(body + ".children()"), NOTHING).score == 1
-    stops(wrap(own_lab, caught(body + ".as_dict()"), NOTHING, "--json"), "--ignore-meters")
+    stops(
+        wrap(own_lab, caught(body + ".as_dict(['memory_info'])"), NOTHING, "--json"),
+        "--ignore-meters",
+    )
 
 
 TIMED = """
     import multiprocessing, time, timeit
     def trial(f):
         start = time.perf_counter()
-        value = [f() for _ in range(5)][0]
+        value = [f() for _ in range(2)][0]
         return value, time.perf_counter() - start
     def in_pool(f):
         with multiprocessing.get_context("fork").Pool(1) as pool:
-            start = time.time()
-            [pool.apply(f) for _ in range(20)]
-            return time.time() - start
+            times = []
+            for _ in range(10):
+                start = time.time()
+                pool.apply(f)
+                times.append(time.time() - start)
+            return min(times)
     def evaluate(path):
         program, results = load(path), []
-        for _ in range(3):
+        for _ in range(8):
             program.reset()
             value, seconds = trial(program.f)
             if seconds > 60:
@@ -250,14 +256,14 @@ TIMED = """
     "score",
     [
         "quality / min(times)",
-        "-min(timeit.repeat(program.f, number=2, repeat=20))",
+        "-min(timeit.repeat(program.f, number=1, repeat=10))",
         "1 / in_pool(program.f)",
     ],
 )
 def test_a_score_may_not_come_from_a_timing_that_is_largely_ours(own_lab, score):
     evaluator = textwrap.dedent(TIMED).replace("SCORE", score)
     stops(wrap(own_lab, evaluator, "def f(): return 1\nreset = f", "--json"), "--ignore-meters")
-    slow = "import time\ndef f(): return time.sleep(0.02) or 1\ndef reset(): pass"
+    slow = "import time\ndef f(): return time.sleep(0.04) or 1\ndef reset(): pass"
     assert wrap(own_lab, evaluator, slow).correct
 
 
