@@ -28,9 +28,10 @@ _patches: dict[str, tuple[Any, str, Any] | None] = {}
 # The working directory, and what the evaluator need not be told of again.
 home = ""
 _known: dict[str, set[str]] = {}
+_stamps: dict[str, object] = {}
 # The variables of the shared modules.
 _shared = Watch()
-_listdir = os.listdir
+_listdir, _stat = os.listdir, os.stat
 
 
 def apply(changes: dict[str, Any]) -> None:
@@ -47,14 +48,24 @@ def report(passed: Collection[str]) -> dict[str, Any]:
         if rebound := rebound + [[it, False] for it in _shared.refilled()]:
             members["rebound"] = rebound
     for kind, known in list(_known.items()):
-        if not known.issuperset(names := _names(kind)):
-            new = set(names) - known
+        if _stamps.get(kind) != (stamp := _stamp(kind)):
+            _stamps[kind], new = stamp, set(_names(kind)) - known
             known |= new
             if kind == "made":
                 paths = [f"{os.path.normpath(it)}/" for it in passed]
                 new = {it for it in new if not any(path.startswith(f"{it}/") for path in paths)}
-            members[kind] = [it for it in new if it.isprintable()][:2000]
+            members |= {kind: [it for it in new if it.isprintable()][:2000]} if new else {}
     return members
+
+
+def _stamp(kind: str) -> object:
+    """It changes when the names do, and is cheaper. A tmpfs directory's size counts its entries."""
+    if kind == "imported":
+        return len(sys.modules)
+    try:
+        return [(it.st_size, it.st_mtime_ns) for it in map(_stat, (home, "/tmp"))]
+    except OSError:
+        return None
 
 
 def _names(kind: str) -> list[str]:

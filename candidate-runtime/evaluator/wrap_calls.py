@@ -190,7 +190,7 @@ class WrapSession(Session):
         if request["op"] == "raised":
             return _measure(request)
         if request["op"] != "getattr" and not self.prefix:
-            clock.count_call(is_worker=bool(self.process))
+            clock.count_request(request["op"], is_worker=bool(self.process))
         if not self._may_overlap():
             if not clock.is_read():
                 return candidate_proxy.handle(request)

@@ -103,6 +103,7 @@ class Transport:
 
     def __enter__(self) -> None:
         self.wall = self.cpu = 0.0
+        self.is_call = False
         self.outer, _here.transport = getattr(_here, "transport", None), self
         with _state.lock:
             _state.under_way += 1
@@ -125,19 +126,24 @@ class Transport:
                 _state.is_read_since_call = False
                 notes.mark("timed")
             # While another call is under way, the time is the program's after all.
+            transport = now() - self.start - self.wall
             if self.alone_as == _state.begun:
-                deduct(now() - self.start - self.wall)
+                deduct(transport)
             else:
                 _state.left_in += _TURN_SECONDS + 2 * on_items
             if _state.is_worker:
-                _owe(2 * on_items)
+                # Beside a long call it would mostly be the waits of a busy host.
+                is_brief = self.is_call and self.wall < _TURN_SECONDS
+                _owe(2 * on_items + (max(transport, 0) if is_brief else 0))
 
 
 def is_read() -> bool:
     return _state.is_read
 
 
-def count_call(is_worker: bool) -> None:
+def count_request(op: str, is_worker: bool) -> None:
+    if op == "call":
+        _here.transport.is_call = True
     _state.left_in += _CALL_SECONDS
     _state.owed += _TURN_SECONDS if is_worker else 0
     _state.is_worker = is_worker
