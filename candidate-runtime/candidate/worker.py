@@ -64,7 +64,7 @@ def serve(entrypoint: str) -> None:
                 members = _error_members(_message(error), _traceback(error))
             # They may be large, and count against the candidate's memory.
             line, text, attachments = b"", b"", []
-            _flush_output()
+            flush_output()
             _end_if_forked(pid)
             channel.send(*members)
             del members
@@ -133,7 +133,7 @@ def warm_up() -> None:
         os.set_blocking(nothing.fileno(), True)
         nothing.readline()
     _encode(handle(_decode(b'{"id":0,"request":{"op":"reset","x":[0.5]}}\n')))
-    _flush_output()
+    flush_output()
 
 
 def prepare(entrypoint: str) -> None:
@@ -182,11 +182,11 @@ def _end_if_forked(pid: int, error: Exception | None = None) -> None:
     if os.getpid() != pid:
         if error is not None:
             _report(error)
-        _flush_output()
+        flush_output()
         os._exit(0 if error is None else 1)
 
 
-def _flush_output() -> None:
+def flush_output() -> None:
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()
@@ -295,7 +295,7 @@ def _traceback(error: Exception) -> str:
 
 
 def _report(error: Exception) -> None:
-    _flush_output()
+    flush_output()
     with open(2, "w", errors="backslashreplace", closefd=False) as stderr:
         stderr.write(_traceback(error))
 
@@ -303,4 +303,6 @@ def _report(error: Exception) -> None:
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit("usage: python worker.py ENTRYPOINT, with descriptors 3 and 4")
+    # The adapter imports this module.
+    sys.modules["worker"] = sys.modules["__main__"]
     serve(sys.argv[1])

@@ -17,6 +17,7 @@ import wrap_errors
 import wrap_lacks
 import wrap_operations as operations
 from parlatory_tracebacks import prune
+from worker import flush_output
 from wrap_changes import Snapshot
 from wrap_codec import Codec, Fields, Seen
 
@@ -211,7 +212,7 @@ def end(error: BaseException) -> None:
     code = error.code if isinstance(error, SystemExit) else repr(error)
     if code is not None and not isinstance(code, int):
         print(code, file=sys.__stderr__)
-    context.flush()
+    flush_output()
     os._exit(code & 0xFF if isinstance(code, int) else int(code is not None))
 
 

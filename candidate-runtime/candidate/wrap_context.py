@@ -9,6 +9,7 @@ import sys
 
 import wrap_settings
 from parlatory_attachments import attach, content
+from worker import flush_output
 from wrap_imports import when_imported
 
 TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
@@ -37,20 +38,12 @@ def enter(request: dict[str, Any]) -> None:
 
 
 def leave() -> dict[str, object]:
-    flush()
+    flush_output()
     report = wrap_settings.report(passed)
     if not passed and not _captured:
         return report
     files = [[path, *file] for path in list(passed) for file in _written(path)]
     return {**report, **printed(), **({"files": files} if files else {})}
-
-
-def flush() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        try:
-            stream.flush()
-        except Exception:
-            pass  # The program may close or replace its streams.
 
 
 def printed() -> dict[str, object]:
