@@ -116,11 +116,10 @@ def _call(
     if timeout_seconds is not None:
         _check_timeout(request, timeout_seconds)
     frame = _frame(method, request, timeout_seconds, measure)
-    _last.clear()
-    reply, usage = _unwrap(*_exchange(path, frame))
-    if not _is_reset(request):
+    is_reset = _is_reset(request)
+    reply, usage = _unwrap(*_exchange(path, frame, is_reset))
+    if not is_reset:
         _last[:] = [reply]
-        _note_callers()
     return reply, usage
 
 
@@ -171,7 +170,7 @@ def _frame(method: str, request: object, seconds: float | None, measure: bool) -
     return [line, *attachments]
 
 
-def _exchange(path: str, frame: list[bytes]) -> tuple[bytes, list[memoryview]]:
+def _exchange(path: str, frame: list[bytes], is_reset: bool) -> tuple[bytes, list[memoryview]]:
     # `setdefault`, `pop` and `append` are atomic, which is all the locking that the pool needs.
     idle = _idle.setdefault((os.getpid(), path), [])
     try:
@@ -185,6 +184,10 @@ def _exchange(path: str, frame: list[bytes]) -> tuple[bytes, list[memoryview]]:
             connection.connect(path)
         for part in frame:
             connection.sendall(part)
+        # This costs nothing while the call is on its way.
+        _last.clear()
+        if not is_reset:
+            _note_callers()
         reply = _receive(connection)
     except BaseException:
         connection.close()
