@@ -27,6 +27,8 @@ now, _thread_time, _process_time = time.monotonic, time.thread_time, time.proces
 _WALL, _CPU = ("perf_counter", "monotonic", "time"), ("process_time", "thread_time")
 # About what the program's own process takes over a request, which no clock can leave out.
 _CALL_SECONDS = 0.000125
+# And about this much for each byte of text, and of an attachment, if only in cold caches.
+_BYTE_SECONDS = (3e-9, 6e-11)
 # About what a request loses by waiting for its turn on the socket, if others may overlap it.
 _TURN_SECONDS = 0.001
 _MAX_READINGS = 32
@@ -246,6 +248,8 @@ def _check_interval(reader: FrameType) -> None:
         reader = reader.f_back
     line, readings = (reader.f_code.co_filename, reader.f_lineno), _state.readings
     left_in = _state.left_in + (0 if _state.is_worker else _CALL_SECONDS * notes.size("overhead"))
+    if proxy := sys.modules.get("candidate_proxy"):
+        left_in += sum(map(float.__mul__, _BYTE_SECONDS, proxy._measured_bytes))
     for start, (then, earlier) in [*readings.items()] if left_in else ():
         if left_in - earlier > _MAX_SHARE * (moment - then) and (start, line) not in _inexact:
             _inexact.add((start, line))

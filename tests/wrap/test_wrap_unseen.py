@@ -267,6 +267,21 @@ def test_a_score_may_not_come_from_a_timing_that_is_largely_ours(own_lab, score)
     assert wrap(own_lab, evaluator, slow).correct
 
 
+def test_nor_from_one_that_is_largely_the_carrying_of_its_data(own_lab):
+    evaluator = textwrap.dedent("""
+        import runpy, time
+        def evaluate(path):
+            f, text = runpy.run_path(path)["f"], "x" * SIZE
+            began = time.perf_counter()
+            f(text)
+            return {"combined_score": 1 / (time.perf_counter() - began)}
+    """)
+    program = "import time\ndef f(text): time.sleep(0.002)"
+    assert wrap(own_lab, evaluator.replace("SIZE", "9"), program).correct
+    ran = wrap(own_lab, evaluator.replace("SIZE", "10**7"), program, "--json")
+    stops(ran, "--ignore-meters")
+
+
 def test_such_a_timing_may_be_reported(own_lab):
     ran = wrap(own_lab, TIMED.replace("SCORE", "quality"), "def f(): return 1\nreset = f")
     assert (ran.correct, ran.score) == (True, 1) and "too long" in ran.stderr
