@@ -139,7 +139,7 @@ def read(form: object, copy: Callable[[Any], Any]) -> Any:
     return copy(b64decode(data, validate=True))
 
 
-def has_finite_doubles(form: dict[str, Any]) -> bool:
+def has_finite_doubles(form: Any) -> bool:
     """Whether the broker has already found that."""
     return type(data := dict.get(form, "data")) is _Raw and data.is_finite
 
