@@ -54,7 +54,9 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let listening = arguments.listen.as_deref().map(|it| Ok::<_, Failure>((bind(it)?, token()?)));
     let listening = listening.transpose()?;
     let jobs = common.jobs(&host, COMPUTE, None)?;
-    let runner = &common.runner(host)?;
+    let mut runner = common.runner(host)?;
+    runner.keep_spare_jails(jobs);
+    let runner = &runner;
     let interpreter = &common.interpreter(None)?;
     let grader = &Grader::new(runner, interpreter.clone(), &[]);
     signals::catch()?;

@@ -15,6 +15,7 @@ use crate::evaluator::Evaluator;
 use crate::execution::input_file;
 use crate::log::Log;
 use crate::logged_jail::LoggedJail;
+use crate::spares::Spares;
 use crate::spec::RunSpec;
 
 pub struct EvaluatorSetup {
@@ -23,11 +24,16 @@ pub struct EvaluatorSetup {
 }
 
 impl EvaluatorSetup {
+    pub fn files(&self) -> Option<&Path> {
+        self.run_files.as_ref().map(TempDir::path)
+    }
+
     /// Builds the jail on a thread, while this one does `other`. So both roles import at once.
     pub fn build_beside<T>(
         &self,
         spec: &RunSpec<'_>,
         pool: Option<&ServerPool>,
+        spares: &Spares,
         cgroups: Option<&Cgroups>,
         log: &Log,
         other: impl FnOnce() -> Result<T>,
@@ -40,8 +46,9 @@ impl EvaluatorSetup {
             let imports = &evaluator.imports;
             let server =
                 evaluator_server(interpreter, imports, &self.spec, policy, pool, &is_cancelled)?;
-            let entry = self.run_files.as_ref().and_then(|it| it.path().file_name());
-            let jailed = LoggedJail::build(&server.builder, entry.map(Path::new), cgroups, log);
+            let entry = self.files().and_then(Path::file_name).map(Path::new);
+            let build = || LoggedJail::build(&server.builder, entry, cgroups, log);
+            let jailed = spares.take(&server, self.files(), log).map_or_else(build, Ok);
             Ok((jailed.inspect_err(|_| server.retire())?, server))
         };
         thread::scope(|scope| {

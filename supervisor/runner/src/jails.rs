@@ -29,17 +29,26 @@ use crate::jail_specs;
 use crate::log::Log;
 use crate::logged_jail::LoggedJail;
 use crate::prefetch::{Forecast, JailPrefetcher};
+use crate::spares::Spares;
 use crate::spec::{Observer, RunSpec};
+
+/// What the warm runs of a runner share.
+#[derive(Default)]
+pub struct Shared {
+    pub spares: Arc<Spares>,
+    pub servers: Roles<ServerPool>,
+}
 
 /// Both roles, confined and checked, with none of their code started.
 pub struct Jails {
     evaluator: LoggedJail,
-    /// After the evaluator's jail, which needs both.
-    _server: Arc<Server>,
-    _setup: EvaluatorSetup,
     episodes: Episodes,
-    /// After the episodes, which mount it.
-    _program: Snapshot,
+    /// These three come after the jails, which need them.
+    servers: Roles<Arc<Server>>,
+    setup: EvaluatorSetup,
+    program: Snapshot,
+    cgroups: Option<Arc<Cgroups>>,
+    spares: Arc<Spares>,
     candidate: Enforced,
     pub start: Start,
     /// Last, so that the GPUs are given up only when nothing can use them.
@@ -60,17 +69,18 @@ pub struct Ended {
 }
 
 impl Jails {
-    /// `program` is the spec's snapshot, with its build if it has one. Without `pools`, the run is cold.
+    /// `program` is the spec's snapshot, with its build if it has one. Without `shared`, the run is cold.
     pub fn build(
         spec: &RunSpec<'_>,
         program: Snapshot,
         (setup, candidate): (EvaluatorSetup, JailSpec),
         cgroups: Option<Arc<Cgroups>>,
-        pools: Option<&Roles<ServerPool>>,
+        shared: Option<&Shared>,
         logs: &Roles<Log>,
         lease: Lease,
     ) -> Result<Self> {
-        let pool = pools.map(|it| &it.candidate);
+        let spares = shared.map(|it| Arc::clone(&it.spares)).unwrap_or_default();
+        let pool = shared.map(|it| &it.servers.candidate);
         let candidates = || {
             let (server, start) = spec.runtime.start(&Launch {
                 jail: &candidate,
@@ -92,24 +102,34 @@ impl Jails {
                 // Each takes four processes and threads, which a low `ulimit -u` may not have.
                 ahead: spec.options.jails_ahead.min(candidate.limits.processes / 8),
             });
-            let prefetcher =
-                JailPrefetcher::start(server, entry, cgroups.clone(), &logs.candidate, forecast)?;
+            let log = &logs.candidate;
+            let first = spares.take(&server, Some(program.directory.path()), log);
+            let prefetcher = JailPrefetcher::start(
+                Arc::clone(&server),
+                first,
+                entry,
+                cgroups.clone(),
+                log,
+                forecast,
+            )?;
             let entrypoint = jail_specs::entrypoint_in_jail(&program);
             let invocation = spec.runtime.invocation(&entrypoint, &candidate.limits);
             let has_gpu = spec.compute.candidate_gpus > 0;
             let mut episodes = Episodes::new(prefetcher, invocation, has_gpu);
-            Ok((episodes.prepare()?, episodes, start))
+            Ok((episodes.prepare()?, episodes, start, server))
         };
-        let pool = pools.map(|it| &it.evaluator);
-        let (server, evaluator, (candidate, episodes, start)) =
-            setup.build_beside(spec, pool, cgroups.as_deref(), &logs.evaluator, candidates)?;
+        let pool = shared.map(|it| &it.servers.evaluator);
+        let (server, evaluator, (candidate, episodes, start, candidates_server)) = setup
+            .build_beside(spec, pool, &spares, cgroups.as_deref(), &logs.evaluator, candidates)?;
         Ok(Self {
             evaluator,
-            _server: server,
-            _setup: setup,
+            servers: Roles { evaluator: server, candidate: candidates_server },
+            setup,
+            cgroups,
+            spares,
             candidate,
             episodes,
-            _program: program,
+            program,
             start,
             _lease: lease,
         })
@@ -200,6 +220,10 @@ impl Jails {
         if let Some(turn) = spec.options.turn.filter(|_| !spec.options.cancel.is_cancelled()) {
             turn.end();
         }
+        let (Roles { evaluator, candidate }, program) =
+            (&self.servers, self.program.directory.path());
+        self.spares.build(evaluator, self.setup.files(), self.cgroups.clone());
+        self.spares.build(candidate, Some(program), self.cgroups.clone());
         Ok(Ended {
             summary,
             store_wait: Duration::ZERO,

@@ -37,6 +37,7 @@ mod processes;
 mod run_files;
 mod runner;
 mod self_test;
+mod spares;
 mod spec;
 mod turns;
 mod verdict;

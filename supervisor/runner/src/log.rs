@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Read, Seek, Write};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::{self, JoinHandle};
 
 use parlatory_record::Used;
@@ -75,17 +75,6 @@ impl Log {
         self.lock().push(text.as_bytes());
     }
 
-    /// A pipe for one jail to print into.
-    pub fn capture(&self) -> io::Result<(Capture, PipeWriter)> {
-        let (output, input) = io::pipe()?;
-        rustix::io::ioctl_fionbio(&output, true)?;
-        let (stopped, stop) = io::pipe()?;
-        let log = self.clone();
-        let thread = thread::Builder::new().name("log".into());
-        let thread = thread.spawn(move || log.drain(output, stopped))?;
-        Ok((Capture { stop, thread }, input))
-    }
-
     /// Writes the tail, and counts the output in `used`.
     pub fn finish(&self, used: &mut Used) {
         let kept = &mut *self.lock();
@@ -106,27 +95,6 @@ impl Log {
         let (file, mut bytes) = (&mut self.lock().file, Vec::new());
         _ = file.rewind().and_then(|()| file.read_to_end(&mut bytes));
         bytes
-    }
-
-    /// The end of the pipe may never come, since a dead jail can leave a copy of it in a socket.
-    fn drain(&self, mut output: PipeReader, stopped: PipeReader) -> Tail {
-        let mut last_output = Tail::new(LAST_OUTPUT_BYTES);
-        let (mut buffer, mut stopping) = (vec![0; 64 << 10], false);
-        loop {
-            match output.read(&mut buffer) {
-                Ok(0) => return last_output,
-                Ok(length) => {
-                    last_output.push(&buffer[..length]);
-                    self.lock().push(&buffer[..length]);
-                }
-                Err(_) if stopping => return last_output,
-                Err(_) => {
-                    let mut fds = [&output, &stopped].map(|fd| PollFd::new(fd, PollFlags::IN));
-                    _ = poll(&mut fds, None);
-                    stopping = !fds[1].revents().is_empty();
-                }
-            }
-        }
     }
 
     fn lock(&self) -> MutexGuard<'_, LogState> {
@@ -159,15 +127,53 @@ impl LogState {
 
 /// The reading of one jail's output.
 pub struct Capture {
+    log: Arc<OnceLock<Log>>,
     stop: PipeWriter,
     thread: JoinHandle<Tail>,
 }
 
 impl Capture {
+    /// Also gives the pipe for the jail to print into.
+    pub fn start() -> io::Result<(Self, PipeWriter)> {
+        let (output, input) = io::pipe()?;
+        rustix::io::ioctl_fionbio(&output, true)?;
+        let (stopped, stop) = io::pipe()?;
+        let log = Arc::new(OnceLock::new());
+        let (thread, shared) = (thread::Builder::new().name("log".into()), Arc::clone(&log));
+        let thread = thread.spawn(move || drain(&shared, output, stopped))?;
+        Ok((Self { log, stop, thread }, input))
+    }
+
+    /// Call it before the jail's release. Until then a jail prints nothing, and may have no run.
+    pub fn send_to(&self, log: &Log) {
+        _ = self.log.set(log.clone());
+    }
+
     /// Reads what is left once the jail has ended, and returns the last of all that it printed.
     pub fn finish(self) -> String {
         drop(self.stop);
         let tail = self.thread.join().expect("the log's thread ran to its end");
         String::from_utf8_lossy(&Vec::from(tail.bytes)).trim_end().to_owned()
+    }
+}
+
+/// The end of the pipe may never come, since a dead jail can leave a copy of it in a socket.
+fn drain(log: &OnceLock<Log>, mut output: PipeReader, stopped: PipeReader) -> Tail {
+    let mut last_output = Tail::new(LAST_OUTPUT_BYTES);
+    let (mut buffer, mut stopping) = (vec![0; 64 << 10], false);
+    loop {
+        match output.read(&mut buffer) {
+            Ok(0) => return last_output,
+            Ok(length) => {
+                last_output.push(&buffer[..length]);
+                log.get().inspect(|log| log.lock().push(&buffer[..length]));
+            }
+            Err(_) if stopping => return last_output,
+            Err(_) => {
+                let mut fds = [&output, &stopped].map(|fd| PollFd::new(fd, PollFlags::IN));
+                _ = poll(&mut fds, None);
+                stopping = !fds[1].revents().is_empty();
+            }
+        }
     }
 }

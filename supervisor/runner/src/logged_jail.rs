@@ -9,6 +9,7 @@ use parlatory_broker::SharedBuffer;
 use parlatory_common::{Result, Step};
 use parlatory_jail::{Builder, Cgroups, Ending, Jail, MemoryBound, RequestedJail};
 use rustix::fs::Mode;
+use tempfile::TempDir;
 use tokio::net::unix::pipe::Receiver;
 
 use crate::log::{Capture, Log};
@@ -20,14 +21,21 @@ pub struct LoggedJail {
     pub last_output: String,
     /// Made at the first wait, since that needs the runtime.
     watch: Option<Receiver>,
+    /// The directory that it mounts, if that is its own.
+    entry: Option<TempDir>,
 }
 
 pub struct Requested(RequestedJail, Capture);
 
 impl Requested {
+    fn new(builder: &Builder, program: Option<&Path>, cgroups: Option<&Cgroups>) -> Result<Self> {
+        let (capture, output) = Capture::start().step("make a pipe for a jail's output")?;
+        Ok(Self(builder.request(program, output.as_fd(), cgroups)?, capture))
+    }
+
     pub fn adopt(self, builder: &Builder) -> Result<LoggedJail> {
         let (jail, capture) = (builder.adopt(self.0)?, Some(self.1));
-        Ok(LoggedJail { jail, capture, last_output: String::new(), watch: None })
+        Ok(LoggedJail { jail, capture, last_output: String::new(), watch: None, entry: None })
     }
 }
 
@@ -48,8 +56,24 @@ impl LoggedJail {
         cgroups: Option<&Cgroups>,
         log: &Log,
     ) -> Result<Requested> {
-        let (capture, output) = log.capture().step("make a pipe for a jail's output")?;
-        Ok(Requested(builder.request(program, output.as_fd(), cgroups)?, capture))
+        Requested::new(builder, program, cgroups).inspect(|it| it.1.send_to(log))
+    }
+
+    /// Builds a jail for no run yet. It mounts `entry`, which is still empty.
+    pub fn spare(
+        builder: &Builder,
+        entry: Option<TempDir>,
+        cgroups: Option<&Cgroups>,
+    ) -> Result<Self> {
+        let name = entry.as_ref().and_then(|it| it.path().file_name());
+        let jailed = Requested::new(builder, name.map(Path::new), cgroups)?.adopt(builder)?;
+        Ok(Self { entry, ..jailed })
+    }
+
+    /// Gives a spare jail its run's log, and returns the directory for that run's files.
+    pub fn assign(&self, log: &Log) -> Option<&Path> {
+        self.capture.as_ref().inspect(|it| it.send_to(log));
+        self.entry.as_ref().map(TempDir::path)
     }
 
     /// Starts a worker, and gives our ends of its channel.

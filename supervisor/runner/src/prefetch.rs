@@ -68,15 +68,18 @@ impl Progress {
 }
 
 impl JailPrefetcher {
-    /// Begins to build the first jail.
+    /// Begins to build the first jail, unless it is given.
     pub fn start(
         server: Arc<Server>,
+        first: Option<LoggedJail>,
         program: Option<PathBuf>,
         cgroups: Option<Arc<Cgroups>>,
         log: &Log,
         forecast: Option<Forecast>,
     ) -> Result<Self> {
         let ((requests, pending), (done, built)) = (mpsc::channel(), mpsc::channel());
+        let requested = u64::from(first.is_some());
+        _ = first.map(|it| done.send(Ok(it)));
         let (shared, log) = (Arc::clone(&server), log.clone());
         let progress = Arc::new(Progress::default());
         let run = Arc::clone(&progress);
@@ -89,7 +92,7 @@ impl JailPrefetcher {
                 })
             };
             let mut next = None;
-            for number in 1.. {
+            for number in requested + 1.. {
                 let is_urgent = || number < run.taken.load(Relaxed) + AT_ONCE;
                 let oldest = next.take().or_else(|| request(run.next(&pending, is_urgent)?));
                 let Some((oldest, is_episode)) = oldest else { break };
@@ -112,7 +115,7 @@ impl JailPrefetcher {
         let threads = [spawn("prefetcher", build)?, spawn("teardown", tear_down)?];
         let _threads = threads.map(|thread| Joined(Some(thread)));
         let mut prefetcher =
-            Self { requests, discarded, forecast, requested: 0, progress, _threads, built, server };
+            Self { requests, discarded, forecast, requested, progress, _threads, built, server };
         prefetcher.request_up_to(1, false);
         Ok(prefetcher)
     }

@@ -9,7 +9,7 @@ use parlatory_common::{Error, Result, Step, signals};
 use parlatory_record::{
     Digests, Plane, Policy, Record, Roles, Runtime, SCHEMA_VERSION, Start, withholds,
 };
-use parlatory_runtime::{Interpreter, ServerPool};
+use parlatory_runtime::Interpreter;
 use parlatory_store::chain::{Header, Payload};
 use parlatory_store::directory::RunDirectory;
 use parlatory_store::{
@@ -26,16 +26,17 @@ use crate::evaluator_jail::EvaluatorSetup;
 use crate::gpu::Lease;
 use crate::host::Host;
 use crate::inputs::Inputs;
-use crate::jails::Jails;
+use crate::jails::{Jails, Shared};
 use crate::log::Log;
+use crate::spares::Spares;
 use crate::spec::RunSpec;
 use crate::turns::Turn;
 use crate::{jail_specs, outputs, run_files, verdict};
 
 /// Makes runs on a host, into a store. Any number of threads may use it, for any number of runs.
 pub struct Runner {
-    /// First, so that they are gone before their cgroups and their snapshots are.
-    servers: Roles<ServerPool>,
+    /// First, so that its jails are gone before their cgroups and their snapshots are.
+    shared: Shared,
     pub(crate) builds: Builds,
     host: Host,
     session: StoreSession,
@@ -68,8 +69,9 @@ impl From<Record> for RunResult {
 impl Drop for Runner {
     /// Each server's end waits for the kernel, and so does closing the database.
     fn drop(&mut self) {
-        self.servers.evaluator.hang_up();
-        self.servers.candidate.hang_up();
+        self.shared.spares.clear();
+        self.shared.servers.evaluator.hang_up();
+        self.shared.servers.candidate.hang_up();
         self.session.close_connections();
     }
 }
@@ -84,13 +86,20 @@ impl Runner {
     /// One that writes its chains into the session's store, for runs that will be merged into `home`.
     pub fn on_behalf_of(home: Store, host: Host, session: StoreSession) -> Self {
         Self {
-            servers: Roles::default(),
+            shared: Shared::default(),
             builds: Builds::default(),
             host,
             session,
             home,
             echo: None,
             cold: false,
+        }
+    }
+
+    /// From now on, each of up to `jobs` runs at a time leaves jails built for a run like it.
+    pub fn keep_spare_jails(&mut self, jobs: usize) {
+        if self.host.executor(jobs).overlaps {
+            self.shared.spares = Spares::up_to(2 * jobs).into();
         }
     }
 
@@ -324,7 +333,7 @@ impl Runner {
         let lease = Lease::take(spec, &self.home)?;
         // A wait for GPUs is no part of the run.
         header.started_at = Timestamp::now();
-        let pool = (!self.cold && !spec.options.cold).then_some(&self.servers);
+        let pool = (!self.cold && !spec.options.cold).then_some(&self.shared);
         let specs;
         (specs, header.granted) =
             jail_specs::both(&self.host, spec, &self.session, &hidden, &lease, pool.is_some())?;

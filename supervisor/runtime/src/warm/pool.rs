@@ -55,8 +55,8 @@ impl ServerPool {
     ) -> (Arc<PoolEntry>, Option<Arc<PoolEntry>>) {
         let mut entries = self.0.lock().expect(POISONED);
         let fits = |entry: &Arc<PoolEntry>| {
-            // A run holds the entry while it waits, and then the server twice.
-            let runs = |server| Arc::strong_count(entry) - 1 + Arc::strong_count(server) / 2;
+            // A run holds the entry while it waits, and then the server up to three times.
+            let runs = |server| Arc::strong_count(entry) - 1 + Arc::strong_count(server) / 3;
             entry.jail == jail
                 && match entry.server.get() {
                     Some(server) => runs(server) < RUNS_AT_ONCE && server.suits(wanted),

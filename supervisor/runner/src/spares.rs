@@ -1,0 +1,125 @@
+//! Jails that a resident pool builds between requests, for whichever run next uses their server.
+//!
+//! A spare has run nothing, and mounts an empty directory. The run that takes it links its files there.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+
+use parlatory_jail::Cgroups;
+use parlatory_runtime::Server;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use walkdir::WalkDir;
+
+use crate::log::Log;
+use crate::logged_jail::LoggedJail;
+
+/// The default keeps none.
+#[derive(Default)]
+pub struct Spares {
+    capacity: usize,
+    /// The oldest is first.
+    kept: Mutex<Vec<Spare>>,
+}
+
+struct Spare {
+    building: Option<JoinHandle<Option<LoggedJail>>>,
+    /// After the jail, whose end its builder reports.
+    server: Arc<Server>,
+}
+
+impl Spare {
+    fn wait(&mut self) -> Option<LoggedJail> {
+        self.building.take()?.join().ok()?
+    }
+}
+
+impl Drop for Spare {
+    fn drop(&mut self) {
+        self.wait();
+    }
+}
+
+impl Spares {
+    pub fn up_to(capacity: usize) -> Self {
+        Self { capacity, ..Self::default() }
+    }
+
+    /// Starts to build a jail like one of `server` that mounted the directory `files`.
+    pub fn build(&self, server: &Arc<Server>, files: Option<&Path>, cgroups: Option<Arc<Cgroups>>) {
+        if self.capacity == 0 {
+            return;
+        }
+        let (shared, parent) =
+            (Arc::clone(server), files.and_then(Path::parent).map(Path::to_owned));
+        // If this fails, the next run builds its own jail, and reports the cause.
+        let build = move || {
+            let make = |parent| tempfile::Builder::new().rand_bytes(16).tempdir_in(parent);
+            let entry = parent.map(make).transpose().ok()?;
+            entry.iter().try_for_each(|it| open_to_all(it.path())).ok()?;
+            let jailed = LoggedJail::spare(&shared.builder, entry, cgroups.as_deref()).ok()?;
+            jailed.jail.warm_up();
+            Some(jailed)
+        };
+        let building = thread::Builder::new().name("spare".into()).spawn(build).ok();
+        let _evicted = {
+            let mut kept = self.lock();
+            kept.push(Spare { building, server: Arc::clone(server) });
+            (kept.len() > self.capacity).then(|| kept.remove(0))
+        };
+    }
+
+    /// A jail of `server` that has the `files` and prints into `log`.
+    pub fn take(
+        &self,
+        server: &Arc<Server>,
+        files: Option<&Path>,
+        log: &Log,
+    ) -> Option<LoggedJail> {
+        let mut spare = {
+            let mut kept = self.lock();
+            let index = kept.iter().position(|it| Arc::ptr_eq(&it.server, server))?;
+            kept.remove(index)
+        };
+        // An idle jail is the first that the host kills for memory, which is not the next run's fault.
+        let jailed = spare.wait().filter(is_alive)?;
+        if let Some((from, to)) = files.zip(jailed.assign(log)) {
+            link_tree(from, to).ok()?;
+        }
+        Some(jailed)
+    }
+
+    pub fn clear(&self) {
+        self.lock().clear();
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Vec<Spare>> {
+        self.kept.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn is_alive(jailed: &LoggedJail) -> bool {
+    let mut worker = [PollFd::from_borrowed_fd(jailed.jail.worker(), PollFlags::IN)];
+    poll(&mut worker, Some(&Timespec::default())) == Ok(0)
+}
+
+fn link_tree(from: &Path, to: &Path) -> io::Result<()> {
+    for entry in WalkDir::new(from).min_depth(1) {
+        let entry = entry?;
+        let link = to.join(entry.path().strip_prefix(from).map_err(io::Error::other)?);
+        if entry.file_type().is_dir() {
+            fs::create_dir(&link).and_then(|()| open_to_all(&link))?;
+        } else {
+            fs::hard_link(entry.path(), link)?;
+        }
+    }
+    Ok(())
+}
+
+/// The jail may have a uid of its own. The session's directory is private.
+fn open_to_all(directory: &Path) -> io::Result<()> {
+    fs::set_permissions(directory, Permissions::from_mode(0o755))
+}
