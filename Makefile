@@ -66,9 +66,17 @@ lint: .venv/tools.installed
 		MYPYPATH=candidate-runtime/shared:candidate-runtime/evaluator .venv/bin/mypy --strict $$source || exit; done
 
 # ROWS may name some of the rows. See docs/performance.md.
-bench: release .venv/bench.installed .venv/peers.installed
+bench: release target/released/parlatory .venv/bench.installed .venv/peers.installed
 	cargo build --release --locked -p parlatory-evaluator --example fit
 	.venv/bin/python tests/bench/bench.py $(ROWS)
+
+# Some rows have the last release for their baseline.
+RELEASED := 10e5edf
+target/released/parlatory:
+	mkdir -p $(@D)/source
+	git archive $(RELEASED) | tar -x -C $(@D)/source
+	cd $(@D)/source && cargo build --release --locked --target-dir ../build
+	cp $(@D)/build/release/parlatory $@
 
 test-large: debug .venv/tools.installed
 	$(PYTEST) -m large

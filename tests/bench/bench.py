@@ -16,6 +16,7 @@ import rows
 import scale
 import tables
 import wire
+import wrapping
 from workbench import Workbench
 
 
@@ -31,6 +32,7 @@ _GROUPS = {
     "echoes": rows.echoes,
     "wire": wire.rows,
     "runs": rows.runs,
+    "wrapping": wrapping.rows,
     "kernels": rows.kernels,
     "fit": _fit,
     "grading": grading.rows,

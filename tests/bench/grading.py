@@ -8,7 +8,6 @@ import json
 import os
 import sqlite3
 import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -72,12 +71,10 @@ def rows(bench: Workbench) -> Iterator[Row]:
         2,
     )
 
-    sys.path.insert(0, str(ROOT / "supervisor/python"))
-    os.environ["PATH"] = f"{BINARY.parent}{os.pathsep}{os.environ['PATH']}"
     problem = _problems()[0]
     code = problem["prompt"] + problem["canonical_solution"]
     whole = f"{code}\n{problem['test']}\ncheck({problem['entry_point']})"
-    with __import__("parlatory").Pool(2, store=bench.fresh(), python=bench.python) as pool:
+    with bench.pool(2) as pool:
 
         def ours() -> float:
             time.sleep(0.05)

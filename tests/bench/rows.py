@@ -28,6 +28,12 @@ def resets(bench: Workbench) -> Iterator[Row]:
         return Row(work, ours, "bubblewrap", baseline, 1 / faster, rounds)
 
     yield row("reset and a call, numpy, back to back", "numpy", 10, 0, 9)
+    program = f"import numpy\n{ECHO}"
+    ours, theirs = (
+        partial(it.inner_seconds, it.task(21), it.program(program))
+        for it in (bench, bench.released())
+    )
+    yield Row("the same", ours, "the last release", theirs, 1 / 1.4)
     yield row("the same, with 50 ms of work between", "numpy", 30, 0.05, 5)
     if importlib.util.find_spec("torch"):
         yield row("reset and a call, torch, back to back", "torch", 50, 0, 3)
@@ -57,7 +63,12 @@ def runs(bench: Workbench) -> Iterator[Row]:
     def batch(jobs: int) -> float:
         return bench("run", task, *(bench.program(_BURN) for _ in range(8)), "--jobs", jobs).seconds
 
+    def each_of_100(bench: Workbench, task: Path) -> float:
+        return bench("run", task, *(bench.program() for _ in range(100)), "--jobs", 1).seconds / 100
+
     yield Row("a whole run of a one-call task", whole, "T0", partial(_t0, bench), 1.5)
+    ours, theirs = (partial(each_of_100, it, task) for it in (bench, bench.released()))
+    yield Row("the same, each of 100, --jobs 1", ours, "the last release", theirs, 1 / 3, 3)
     yield Row(
         "8 busy programs, --jobs 2", partial(batch, 2), "--jobs 1", partial(batch, 1), 1 / 1.7, 3
     )

@@ -16,6 +16,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("PARLATORY_BINARY", ROOT / "target/release/parlatory")).resolve()
+RELEASED = Path(os.environ.get("PARLATORY_RELEASED", ROOT / "target/released/parlatory")).resolve()
 ECHO = "def handle(request):\n    return request\n"
 
 
@@ -31,9 +32,20 @@ class Timed:
 
 
 class Workbench:
-    def __init__(self, path: Path) -> None:
-        self.path, self.python = path, sys.executable
+    def __init__(self, path: Path, binary: Path = BINARY) -> None:
+        self.path, self.binary, self.python = path, binary, sys.executable
         self._numbers = itertools.count()
+
+    def released(self) -> Workbench:
+        """Another, for the last release, which cannot open a store of ours."""
+        (path := self.fresh()).mkdir()
+        return Workbench(path, RELEASED)
+
+    def pool(self, jobs: int) -> Any:
+        """A `parlatory.Pool` of this checkout."""
+        sys.path.insert(0, str(ROOT / "supervisor/python"))
+        os.environ["PATH"] = f"{self.binary.parent}{os.pathsep}{os.environ['PATH']}"
+        return __import__("parlatory").Pool(jobs, store=self.fresh(), python=self.python)
 
     def fresh(self, suffix: str = "") -> Path:
         return self.path / f"{next(self._numbers)}{suffix}"
@@ -71,7 +83,7 @@ class Workbench:
         stdout, stderr, peak = self.path / "stdout", self.path / "stderr", 0
         with stdout.open("w") as out, stderr.open("w") as err:
             began = time.perf_counter()
-            command = [str(word) for word in (BINARY, *arguments, *options)]
+            command = [str(word) for word in (self.binary, *arguments, *options)]
             process = subprocess.Popen(command, stdout=out, stderr=err, cwd=self.path)
             while watch and process.poll() is None:
                 status = Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2]
