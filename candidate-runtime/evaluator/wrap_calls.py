@@ -64,11 +64,8 @@ class WrapSession(Session):
 
     def __init__(self) -> None:
         super().__init__(SETTINGS["shared"], SETTINGS["allow_non_finite"])
-        self.files, self.streams, self.copies = Files(), Streams(self), Copies()
+        self.files, self.copies = Files(), Copies()
         self.state, self.codec.notice = State(), wrap_returned.notice
-        # The program's process that serves this one. The first has an empty name.
-        self.process: str | None = "" if os.getpid() == _first_pid() else None
-        self.main_thread = _thread.get_ident() if self.process == "" else None
         # What starts the names of this process's threads, if it has no process of its own.
         self.prefix = ""
         self.has_raised = False
@@ -76,6 +73,13 @@ class WrapSession(Session):
         self.withheld: set[str] = set()
         # For each thread that is about to fork, the process that its child gets.
         self.forked: dict[int, str] = {}
+
+    def begin(self) -> None:
+        self.streams = Streams(self)
+        # The program's process that serves this one. The first has an empty name.
+        self.process: str | None = "" if notes.is_first_process() else None
+        self.main_thread = _thread.get_ident() if self.process == "" else None
+        os.register_at_fork(before=self.before_fork, after_in_child=self.after_fork)
 
     def fault(self, why: str, kind: type[Exception] = ValueError) -> NoReturn:
         notes.fail("fault", why, kind)
@@ -262,10 +266,6 @@ def new_name() -> str:
     return os.urandom(6).hex()
 
 
-def _first_pid() -> int:
-    return int(os.readlink(f"{notes.DIRECTORY}/first"))
-
-
 def _measure(request: Message) -> Any:
     return _measured(request)[0]
 
@@ -294,4 +294,4 @@ def _unpickle(data: bytes) -> object:
 
 session = WrapSession()
 setattr(Fields, "_refuse", session.stop)  # noqa: B010
-os.register_at_fork(before=session.before_fork, after_in_child=session.after_fork)
+notes.when_running(session.begin)

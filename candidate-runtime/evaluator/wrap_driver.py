@@ -18,6 +18,7 @@ import wrap_notes as notes
 import wrap_report as report
 from parlatory_tracebacks import prune
 from wrap_notes import SETTINGS
+from wrap_streams import identity
 
 EVALUATOR = Path(SETTINGS["evaluator"])
 _COPIES = "/evaluator-copies"
@@ -30,8 +31,7 @@ def main() -> None:
     adapter = {"shared": SETTINGS["shared"], "links": SETTINGS["links"]}
     candidate_proxy.handle({"$adapter": adapter, "op": "reset", "seed": 0})
     report.OUT.mkdir()
-    for directory in (notes.PROCESSES, f"{notes.DIRECTORY}/cache"):
-        os.makedirs(directory)
+    os.makedirs(notes.PROCESSES)
     if SETTINGS["copied"]:
         _copy(Path(_COPIES), EVALUATOR.parent)
     function = SETTINGS["function"] or _default_function()
@@ -88,8 +88,8 @@ def _evaluate(function: str | None) -> None:
     # Its own folder comes first, as it would, and ours last.
     sys.path[:] = [str(EVALUATOR.parent), *sys.path[1:], sys.path[0]]
     os.chdir(SETTINGS["working_directory"])
-    if SETTINGS["separated"]:
-        _install_hooks()
+    with open(os.devnull) as null:
+        notes.begin_run(" ".join(map(identity, (0, 1, 2, null.fileno()))))
     # The folder is writable, but should hold only what it would on the host.
     sys.dont_write_bytecode = True
     try:
@@ -106,18 +106,10 @@ def _evaluate(function: str | None) -> None:
 
 
 def _install_hooks() -> None:
-    os.symlink(str(os.getpid()), f"{notes.DIRECTORY}/first")
     os.environ["PYTHONPATH"] = f"/broker-code:{os.environ['PYTHONPATH']}"
-    # Now, so that no module of the evaluator's can take the place of one that these import.
-    own = sys.path.pop(0)
-    from wrap_streams import identity
-
-    with open(os.devnull) as null:
-        notes.write("streams", " ".join(map(identity, (0, 1, 2, null.fileno()))))
     import wrap_hooks
     import wrap_module  # noqa: F401
 
-    sys.path.insert(0, own)
     wrap_hooks.install()
 
 
@@ -152,5 +144,6 @@ def _die(how: str) -> NoReturn:
     os._exit(1)
 
 
-if __name__ == "__main__":
-    main()
+# Before any library is preloaded, since it may keep the functions that it finds.
+if SETTINGS["separated"]:
+    _install_hooks()

@@ -13,6 +13,7 @@ from posix import write as write_bytes
 
 TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any, Literal, NoReturn
 
     # fault       the program did what it may not
@@ -47,7 +48,7 @@ DIRECTORY = "/dev/shm/.parlatory"
 # A file `PID.NAME` for each of the evaluator's processes that has one of the program's.
 PROCESSES = f"{DIRECTORY}/processes"
 # The program's real text.
-SOURCE = "/broker-code/.program"
+SOURCE = "/run-files/.program"
 ONE_JAIL = "To run both in one jail, where the score is not protected, use --one-jail"
 
 _MAX_BYTES, _MAX_MISSED = 1 << 20, 200
@@ -65,7 +66,34 @@ def _read(path: str) -> bytes:
         close(fd)
 
 
-SETTINGS: dict[str, Any] = json.loads(_read("/broker-code/.wrap.json"))
+# The fork server has these too, so only `stand_in` may differ from run to run.
+SETTINGS: dict[str, Any] = {"stand_in": None, **json.loads(_read("/broker-code/.wrap.json"))}
+# A link to the pid of the evaluator's first process.
+_FIRST = f"{DIRECTORY}/first"
+_before_run: list[Callable[[], object]] = []
+
+
+def when_running(action: Callable[[], object]) -> None:
+    """For what an import cannot do, since it may be the fork server's or the driver's."""
+    if _access(f"{DIRECTORY}/streams", os.F_OK):
+        action()
+    else:
+        _before_run.append(action)
+
+
+def begin_run(streams: str) -> None:
+    """Makes this the evaluator's first process."""
+    os.symlink(str(os.getpid()), _FIRST)
+    write("streams", streams)
+    for action in _before_run:
+        action()
+
+
+def is_first_process() -> bool:
+    return os.readlink(_FIRST) == str(os.getpid())
+
+
+when_running(lambda: SETTINGS.update(stand_in=os.fsdecode(_read("/run-files/.stand-in"))))
 
 
 def write(note: Note, text: str = "", flags: int = os.O_TRUNC) -> None:
@@ -97,7 +125,7 @@ def read(note: Note) -> str | None:
 def add(note: Note, line: str) -> None:
     if (key := f"{note} {line}") not in _known:
         _known.add(key)
-        write(note, f"{line}\n", os.O_APPEND)
+        when_running(lambda: write(note, f"{line}\n", os.O_APPEND))
 
 
 def lines(note: Note) -> list[str]:

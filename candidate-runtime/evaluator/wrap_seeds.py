@@ -6,8 +6,6 @@ for the same seed and different for a different one, so that trials repeat and v
 
 from __future__ import annotations
 
-import os
-
 import wrap_notes as notes
 from wrap_imports import when_imported
 
@@ -49,7 +47,7 @@ class _Seeder:
 
 def _number(seed: str) -> int:
     """Which seeds a worker process meets depends on timing, so their order cannot number them."""
-    if os.readlink(f"{notes.DIRECTORY}/first") == str(os.getpid()):
+    if notes.is_first_process():
         return len(_seeds)
     from hashlib import blake2s
 

@@ -22,14 +22,24 @@ if TYPE_CHECKING:
     from types import FrameType
     from typing import Any
 
-STAND_IN: str = notes.SETTINGS["stand_in"]
 # These open a module's file to run it, or to quote a line in a message.
 _LOADERS = ("get_code", "_get_code_from_file", "_read_directory", "_code_for_loader")
 _QUOTERS = ("traceback", "warnings", "_py_warnings", "logging", "asyncio")
 
 real_open, _stat, _get_data = io.open, os.stat, SourceFileLoader.get_data
 _scandir = os.scandir
-_identity, _folder = _stat(STAND_IN), _stat(os.path.dirname(STAND_IN))
+# Until the run begins, these match no file.
+STAND_IN = "\0"
+_identity = _folder = os.stat_result((0,) * 10)
+
+
+def _find_stand_in() -> None:
+    global STAND_IN, _identity, _folder
+    STAND_IN = notes.SETTINGS["stand_in"]
+    _identity, _folder = _stat(STAND_IN), _stat(os.path.dirname(STAND_IN))
+
+
+notes.when_running(_find_stand_in)
 
 
 def text() -> bytes:

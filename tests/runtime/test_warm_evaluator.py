@@ -26,7 +26,7 @@ def test_runs_share_an_import_and_nothing_that_an_evaluator_does(lab):
         import library
 
         candidate.reset()
-        found = [hasattr(library, "MARK"), os.listdir("/tmp"), os.listdir("/broker")]
+        found = [hasattr(library, "MARK"), os.path.exists("/tmp/mark"), os.listdir("/broker")]
         library.MARK = open("/tmp/mark", "w").close()
         return library.STAMP, random.random(), found
 
@@ -36,7 +36,7 @@ def test_runs_share_an_import_and_nothing_that_an_evaluator_does(lab):
     task = lab.task(script)
     stamps, draws, found = zip(*batch(lab, task, 5))
     assert len(set(stamps)) == 1 and len(set(draws)) == 5
-    assert list(found) == [[False, [], ["candidate.sock"]]] * 5
+    assert list(found) == [[False, False, ["candidate.sock"]]] * 5
     assert len({it[0] for it in batch(lab, task, 2, "--cold")}) == 2
 
 

@@ -102,8 +102,8 @@ if __name__ == "__main__":
 def test_the_program_replaces_none_of_the_evaluators_names(own_lab, line):
     evaluator = f"""
         import sys
-        sys.path.insert(0, "/stand-in")
-        path, TOLERANCE = "/stand-in/main.py", 0
+        sys.path.insert(0, "/run-files/stand-in")
+        path, TOLERANCE = "/run-files/stand-in/main.py", 0
         {line}
         def evaluate(path):
             return {{"combined_score": abs(square(7) - 50), "tolerance": TOLERANCE}}

@@ -52,7 +52,7 @@ pub use evaluator::{Evaluator, Executable, PROXY_PATH, RESULTS_PATH};
 pub use host::Host;
 pub use inputs::Inputs;
 pub use outputs::seal;
-pub use run_files::{Files, RUN_FILES};
+pub use run_files::{Files, RUN_FILES, RunFiles};
 pub use runner::{RunResult, Runner};
 pub use spec::{HeldOut, Judge, Judgement, Observer, RunOptions, RunSpec};
 pub use turns::Turn;

@@ -178,7 +178,7 @@ pub fn in_pool(
         let folder = &EvaluatorFolder::of(&arguments.evaluator)?;
         let own = common.own_interpreter(&folder.path)?;
         let options = &arguments.options()?;
-        let wrap = wrap(arguments, folder, options, cancel);
+        let wrap = Wrap { is_resident: true, ..wrap(arguments, folder, options, cancel) };
         Ok(wrap.run(runner, own.as_ref().unwrap_or(interpreter))?)
     })?;
     let answer = json!({"summary": summary(&finished.record, &outputs), "record": finished.record});
@@ -224,6 +224,7 @@ fn wrap<'a>(
     Wrap {
         options,
         cancel,
+        is_resident: false,
         folder,
         program: arguments.program.as_ref().expect("clap requires it without --shim"),
         results: arguments.results.as_deref().unwrap_or(Path::new("")),

@@ -1,31 +1,32 @@
 //! What a wrapped evaluator's jail holds: its folder, our Python, and the settings for that.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parlatory_common::{Error, Result, Step};
 use parlatory_jail::Access;
-use parlatory_runner::Evaluator;
 use parlatory_runner::view::View;
+use parlatory_runner::{Evaluator, Files, RUN_FILES, RunFiles};
 use parlatory_runtime::python::{self, Embedded};
-use parlatory_runtime::{CODE_DIRECTORY, Toolchain, embed};
+use parlatory_runtime::{CODE_DIRECTORY, EvaluatorImports, Toolchain, embed};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::program::Staged;
 use crate::{STAGING, Wrap, folder};
 
-const DRIVER: Embedded = embed!("evaluator", "wrap_driver.py");
+const DRIVER: &str = "wrap_driver";
 const STAND_IN: Embedded = embed!("evaluator", "stand_in.py");
 const LIBRARY: [Embedded; 24] = [
-    DRIVER,
     embed!("evaluator", "sitecustomize.py"),
     embed!("evaluator", "wrap_calls.py"),
     embed!("evaluator", "wrap_clock.py"),
     embed!("evaluator", "wrap_compiling.py"),
     embed!("evaluator", "wrap_copies.py"),
+    embed!("evaluator", "wrap_driver.py"),
     embed!("evaluator", "wrap_files.py"),
     embed!("evaluator", "wrap_flow.py"),
     embed!("evaluator", "wrap_formulas.py"),
@@ -45,10 +46,10 @@ const LIBRARY: [Embedded; 24] = [
     embed!("evaluator", "wrap_streams.py"),
     embed!("evaluator", "wrap_subprocess.py"),
 ];
-pub(super) const STAND_INS: &str = "/stand-in";
 const COPIES: &str = "/evaluator-copies";
 const SETTINGS: &str = ".wrap.json";
-const SOURCE: &str = ".program";
+/// Among the run's own files. It holds the path of the stand-in.
+const STAND_IN_PATH: &str = ".stand-in";
 
 /// What `wrap_notes.py` reads. It is kept with the evaluator's files, and so is a condition.
 #[derive(Serialize)]
@@ -82,8 +83,6 @@ pub(super) struct Parts<'a> {
     pub working_directory: &'a Path,
     pub call_timeout_seconds: Option<f64>,
     pub toolchains: Vec<Arc<Toolchain>>,
-    /// A directory for files of the run.
-    pub stage: &'a Path,
 }
 
 impl Wrap<'_> {
@@ -105,13 +104,17 @@ impl Wrap<'_> {
             tree.file(ours.join(name), text);
         }
         let mut writable = vec![folder.clone(), working_directory.to_owned()];
+        // Tools make the program's name up, and it is no condition.
+        let mut files =
+            Files::from([(STAND_IN_PATH.into(), stand_in.as_os_str().as_bytes().into())]);
         if options.one_jail {
             tree.bind(&program.file, stand_in, Access::Owner);
             // A compiler writes beside its source.
-            writable.extend(stand_in.starts_with(STAND_INS).then(|| STAND_INS.into()));
+            writable.extend(Some(self.stand_ins()).filter(|it| stand_in.starts_with(it)));
+        } else if let Ok(name) = stand_in.strip_prefix(RUN_FILES) {
+            files.insert(name.into(), STAND_IN.1.into());
         } else {
             tree.file(stand_in, STAND_IN.1);
-            tree.bind(&program.file, ours.join(SOURCE), Access::Owner);
         }
         writable.sort();
         writable.dedup();
@@ -139,17 +142,16 @@ impl Wrap<'_> {
                 .collect(),
             toolchains: parts.toolchains.iter().map(|it| it.digest.as_str()).collect(),
         });
-        let mut settings = settings.map_err(|error| Error::invalid(folder, error.to_string()))?;
-        let (mut code, copy) = (view.code, parts.stage.join(SETTINGS));
-        fs::write(&copy, format!("{settings:#}"))
-            .and_then(|()| code.add(SETTINGS, File::open(&copy)?))
-            .step(STAGING)?;
-        // Tools make the program's name up, and it is no condition.
-        settings["stand_in"] = stand_in.to_string_lossy().into();
-        tree.file(ours.join(SETTINGS), settings.to_string());
+        let settings = settings.map_err(|error| Error::invalid(folder, error.to_string()))?;
+        let (mut code, settings) = (view.code, format!("{settings:#}"));
+        code.add_from(SETTINGS, settings.len() as u64, settings.as_bytes()).step(STAGING)?;
+        tree.file(ours.join(SETTINGS), settings);
 
-        Ok(Evaluator {
-            arguments: vec![format!("{CODE_DIRECTORY}/{}", DRIVER.0)],
+        let mut evaluator = Evaluator {
+            arguments: vec![python::add_main(&mut tree, DRIVER)],
+            imports: EvaluatorImports { fixed: &[DRIVER], sources: None },
+            run_files: RunFiles { at: RUN_FILES, files },
+            reads_source: !options.one_jail,
             tree,
             writable,
             toolchains: parts.toolchains,
@@ -162,6 +164,14 @@ impl Wrap<'_> {
             hidden_candidates: view.candidates,
             how_to_trust: "name it with --share",
             ..Evaluator::default()
-        })
+        };
+        evaluator.preload_imports_of(folder, &self.folder.evaluator);
+        Ok(evaluator)
+    }
+
+    /// Where the evaluator finds a program that is not in its own folder.
+    pub(super) fn stand_ins(&self) -> PathBuf {
+        let top = if self.options.one_jail { "/" } else { RUN_FILES };
+        Path::new(top).join("stand-in")
     }
 }

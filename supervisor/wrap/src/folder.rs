@@ -41,6 +41,7 @@ impl EvaluatorFolder {
         mut hidden: Vec<PathBuf>,
         trusted: &[PathBuf],
         candidates: &Candidates,
+        hashes: &HashCache,
     ) -> Result<View> {
         let (mut entries, mut bytes) = (0, 0);
         let walk = WalkDir::new(&self.path).min_depth(1).into_iter();
@@ -82,7 +83,7 @@ impl EvaluatorFolder {
             declared: HashSet::new(),
             stray: &stray,
         };
-        View::of(&self.path, &HashCache::default(), &rules)
+        View::of(&self.path, hashes, &rules)
             .map_err(|error| Error::invalid(&self.path, format!("cannot be read: {error}")))
     }
 }

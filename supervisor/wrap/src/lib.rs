@@ -15,7 +15,7 @@ use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs};
 
-use evaluator::{Parts, STAND_INS};
+use evaluator::Parts;
 pub use folder::EvaluatorFolder;
 use missing::Surroundings;
 use parlatory_broker::{OnFault, Resets};
@@ -24,7 +24,7 @@ use parlatory_record::{Compute, Kind, Mode, Plane, Policy, ScoringLimits};
 use parlatory_runner::{Cancel, Inputs, RunOptions, RunResult, RunSpec, Runner};
 use parlatory_runtime::tokens::mentions;
 use parlatory_runtime::{Interpreter, PythonRuntime};
-use parlatory_store::{Candidates, Program, ResultFile};
+use parlatory_store::{Candidates, HashCache, Program, ResultFile};
 pub use program::program_file;
 use results::DriverReport;
 pub use results::{Observed, WrapResults};
@@ -49,6 +49,8 @@ pub struct Wrap<'a> {
     pub call_timeout: Option<Duration>,
     pub options: &'a WrapOptions,
     pub cancel: &'a Cancel,
+    /// Whether it stands for one of many evaluations in a process, which imports a library once.
+    pub is_resident: bool,
 }
 
 /// What most evaluators do without.
@@ -75,7 +77,7 @@ impl Wrap<'_> {
         interpreter: &Interpreter,
     ) -> Result<(RunResult, WrapResults)> {
         // The program's objects live in one process, so the run has one episode. It cannot outlast
-        // a fault, and nothing is gained by preparing another.
+        // a fault.
         let mut policy = Policy { on_fault: OnFault::Void, ..runner.policy().clone() };
         for given in &self.options.mounts {
             let path = fs::metadata(given).and_then(|_| path::absolute(given));
@@ -97,7 +99,8 @@ impl Wrap<'_> {
         let trusted = self.shared.iter().flat_map(fs::canonicalize);
         let trusted: Vec<_> = trusted.chain([self.folder.evaluator.clone()]).collect();
         let hidden = [&private[..], std::slice::from_ref(&source)].concat();
-        let view = self.folder.view(hidden, &trusted, &candidates)?;
+        let hashes = HashCache::in_store(runner.store().dir().into());
+        let view = self.folder.view(hidden, &trusted, &candidates, &hashes)?;
         view.check_paths(&self.folder.path)?;
         let script = fs::read_to_string(&self.folder.evaluator).unwrap_or_default();
         view.check_shadowing(&self.folder.path, interpreter, |path, _| {
@@ -117,7 +120,6 @@ impl Wrap<'_> {
                 .call_timeout_seconds,
             // One that the host lacks is missed as it would be natively.
             toolchains: in_view.flat_map(|(name, _)| runner.toolchain(name)).collect(),
-            stage: stage.path(),
         })?;
         let mut unseen = vec![self.folder.path.clone(), runner.session().store.dir().to_owned()];
         unseen.extend_from_slice(&private);
@@ -154,7 +156,7 @@ impl Wrap<'_> {
             interpreter,
             judge: &judge,
             snapshot: &runner.session().snapshot(&Program::open(&staged)?)?,
-            runtime: &PythonRuntime::new(interpreter),
+            runtime: &PythonRuntime::with_adapter(interpreter),
             policy: &policy,
             compute: self.compute,
             resets: Resets::Open { limit: 1 },
@@ -163,7 +165,9 @@ impl Wrap<'_> {
             hidden: &private,
             options: RunOptions {
                 call_timeout: self.call_timeout,
-                cold: true,
+                cold: self.options.one_jail,
+                // An evaluator that times the program's import must find it as slow as natively.
+                preload_only_with: evaluator.imports.sources.as_ref().filter(|_| !self.is_resident),
                 cancel: self.cancel.clone(),
                 ..RunOptions::default()
             },
@@ -178,13 +182,13 @@ impl Wrap<'_> {
         let place = if program.starts_with(&self.folder.path) {
             program.to_owned()
         } else {
-            Path::new(STAND_INS).join(self.program.file_name().unwrap_or_default())
+            self.stand_ins().join(self.program.file_name().unwrap_or_default())
         };
         let name = place.file_stem().unwrap_or_default().to_string_lossy();
         if place.extension().is_some_and(|it| it == "py")
             && interpreter.is_library(&name, &self.folder.path)
         {
-            return Path::new(STAND_INS).join(format!("candidate_{name}.py"));
+            return self.stand_ins().join(format!("candidate_{name}.py"));
         }
         place
     }

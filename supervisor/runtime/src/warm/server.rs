@@ -86,6 +86,7 @@ impl Server {
             if refusals.is_empty() {
                 return Ok(server);
             }
+            debug!(?refusals, "starting a fork server again");
             refused = server.refused;
             refused.extend(refusals);
         }
