@@ -50,6 +50,8 @@ def main() -> None:
             os.kill(-1, signal.SIGKILL)
         _end_process("none")
     report.write(status, function)
+    # Taking the interpreter apart would copy every page of the fork server.
+    os._exit(0)
 
 
 def _copy(source: Path, target: Path) -> None:

@@ -7,7 +7,9 @@ import time
 
 import pytest
 
-from support.lab import results, wait_for
+from support.lab import ROOT, results, wait_for
+
+EVALUATOR = (ROOT / "tests/fixtures/evaluate.py").read_text()
 
 
 def batch(lab, task, count, *flags):
@@ -33,8 +35,8 @@ def test_runs_share_an_import_and_nothing_that_an_evaluator_does(lab):
     lab.write("site-packages/library.py", "import os\nSTAMP = os.urandom(8).hex()\n")
     lab.environment["PYTHONPATH"] = str(lab.path / "site-packages")
     lab.base_policy = 'preloadable = ["library"]\n'
-    task = lab.task(script)
-    stamps, draws, found = zip(*batch(lab, task, 5))
+    task = lab.task(script, files={"evaluate.py": f"import library\n{EVALUATOR}"})
+    stamps, draws, found = zip(*batch(lab, task, 5), strict=True)
     assert len(set(stamps)) == 1 and len(set(draws)) == 5
     assert list(found) == [[False, False, ["candidate.sock"]]] * 5
     assert len({it[0] for it in batch(lab, task, 2, "--cold")}) == 2
@@ -50,7 +52,8 @@ def test_an_evaluators_own_module_wins_over_one_that_its_server_would_load(lab):
 
     text = "import runpy, sysconfig\nOWN = 1\n"
     text += "globals().update(runpy.run_path(sysconfig.get_path('stdlib') + '/numbers.py'))\n"
-    assert lab.run(script, files={"numbers.py": text}).value == [1, "fractions"]
+    files = {"numbers.py": text, "evaluate.py": f"import fractions\n{EVALUATOR}"}
+    assert lab.run(script, files=files).value == [1, "fractions"]
 
 
 @pytest.mark.slow
@@ -70,7 +73,7 @@ def test_a_description_is_remembered_only_while_the_environment_is_unchanged(own
         packages = lab("run", task, program, "--json").record["python"]["packages"]
         return starts.exists(), packages
 
-    wait_for(lambda: time.time() > settled)
+    wait_for(lambda: time.time() > settled, "the files to settle")
     assert [run(), run()] == [(True, {}), (False, {})]
     lab.environment["ANYTHING"] = "1"
     assert [run(), run()] == [(True, {}), (False, {})]

@@ -210,3 +210,46 @@ def test_a_failure_of_the_host_is_no_reward(rewards, parlatory, own_lab, monkeyp
     assert raised.value.status == 4
     with pytest.warns(UserWarning, match="no-such-compiler"):
         assert rewards.code_reward([response], verification_info=[problem]) == [None]
+
+
+WRAPPED = """import runpy
+def evaluate(path):
+    return {"combined_score": %d * runpy.run_path(path)["number"]() + len(open(path).read())}
+"""
+
+
+def test_each_request_gets_its_own_program_and_the_evaluator_as_it_is_now(parlatory, own_lab):
+    """Its jails were built before it came, by servers that an earlier request started."""
+    evaluator = own_lab.write("wrapped/evaluate.py", WRAPPED % 100)
+    with parlatory.Pool(jobs=1) as pool:
+
+        def score(number):
+            text = f"def number():\n    print('from {number}')\n    return {number}\n"
+            run = pool.wrap(evaluator, own_lab.write(f"programs/p{number}.py", text))
+            assert Path(run.directory, "candidate.log").read_text() == f"from {number}\n"
+            return run.score - len(text)
+
+        assert [score(1), score(22), score(3)] == [100, 2200, 300]
+        # As an editor saves it, which leaves a mount on the old file.
+        own_lab.write("saved.py", WRAPPED % 1000).replace(evaluator)
+        assert [score(4), score(55)] == [4000, 55000]
+
+
+def test_a_spare_jail_that_the_host_has_killed_costs_no_sample(parlatory):
+    def is_worker(pid):
+        try:
+            return Path(f"/proc/{pid}/oom_score_adj").read_text() == "1000\n" and is_alive(pid)
+        except OSError:
+            return False
+
+    with parlatory.Pool(jobs=1) as pool:
+        assert pool.grade(RIGHT, ADD).passed
+
+        def spares():
+            found = list(filter(is_worker, descendants(pool.pid)))
+            return len(found) == 2 and found
+
+        for pid in wait_for(spares, "both spare jails"):
+            os.kill(pid, signal.SIGKILL)
+            wait_for(lambda pid=pid: not is_alive(pid), "its end")
+        assert pool.grade(RIGHT, ADD).passed

@@ -108,7 +108,7 @@ impl<B: Batch> Executor<B> for Local {
         let job = || {
             while let Some(index) = next() {
                 let turn = turns.of(index);
-                if !turns.are_brief() && turn.begin().is_err() {
+                if turn.wait_to_prepare().is_err() {
                     return;
                 }
                 let earlier = resume.then(|| batch.earlier(index).transpose()).flatten();
@@ -124,7 +124,7 @@ impl<B: Batch> Executor<B> for Local {
                 }
             }
         };
-        let further = if self.overlaps { self.jobs.div_ceil(2) } else { 0 };
+        let further = if self.overlaps { (self.jobs / 2).max(2) } else { 0 };
         thread::scope(|scope| {
             for _ in 1..batch.count().min(self.jobs + further) {
                 // A host that is out of threads gets fewer jobs.

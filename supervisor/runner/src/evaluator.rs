@@ -83,7 +83,11 @@ impl Evaluator {
     /// Lets its fork server import what `entrypoint` will. That and its `code` are in `directory`.
     pub fn preload_imports_of(&mut self, directory: &Path, entrypoint: &Path) {
         let files = self.code.paths().map(|path| directory.join(path)).collect();
-        self.imports.sources = Some(Sources { files, entrypoint: directory.join(entrypoint) });
+        self.imports.sources = Some(Sources {
+            files,
+            entrypoint: directory.join(entrypoint),
+            is_top_level_only: true,
+        });
     }
 
     /// Lets a built-in evaluator start the run's interpreter, whose path is in `variable`.

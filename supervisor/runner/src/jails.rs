@@ -135,6 +135,19 @@ impl Jails {
         })
     }
 
+    /// What builds spare jails like these, which should wait until the run has been recorded.
+    pub fn spare_builder(&self) -> impl FnOnce() + use<> {
+        let (spares, cgroups) = (Arc::clone(&self.spares), self.cgroups.clone());
+        let files = [self.setup.files(), Some(self.program.directory.path())];
+        let parents = files.map(|it| it.and_then(Path::parent).map(Path::to_owned));
+        let servers = [&self.servers.evaluator, &self.servers.candidate].map(Arc::clone);
+        move || {
+            for (server, parent) in servers.into_iter().zip(parents) {
+                spares.build(server, parent, cgroups.clone());
+            }
+        }
+    }
+
     pub fn enforced(&self) -> Roles<Option<Enforced>> {
         Roles {
             evaluator: Some(self.evaluator.jail.enforced().clone()),
@@ -220,10 +233,6 @@ impl Jails {
         if let Some(turn) = spec.options.turn.filter(|_| !spec.options.cancel.is_cancelled()) {
             turn.end();
         }
-        let (Roles { evaluator, candidate }, program) =
-            (&self.servers, self.program.directory.path());
-        self.spares.build(evaluator, self.setup.files(), self.cgroups.clone());
-        self.spares.build(candidate, Some(program), self.cgroups.clone());
         Ok(Ended {
             summary,
             store_wait: Duration::ZERO,

@@ -49,7 +49,7 @@ impl ProcessAllowance {
 
     /// How many processes and threads each jail of `jobs` runs may have.
     pub fn share(self, jobs: u64) -> Result<u64> {
-        let runs = 1 + u64::from(self.allows_overlap(jobs));
+        let runs = if self.allows_overlap(jobs) { 3 } else { 1 };
         match (self.free / jobs).saturating_sub(runs * PER_RUN) / 2 {
             share @ MIN_SHARE.. => Ok(share),
             _ => Err(Error::host(

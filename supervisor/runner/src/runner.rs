@@ -184,6 +184,7 @@ impl Runner {
         };
         record.rolled_back = spec.attempt().is_some();
         let mut last_output = String::new();
+        let build_spares = jails.iter().flatten().next().map(Jails::spare_builder);
         let results = jails.and_then(|jails| {
             let jails = match jails {
                 Ok(jails) => jails,
@@ -218,6 +219,7 @@ impl Runner {
             None => outputs::write_compact(&mut record, results, writer, &logs),
         };
         info!(outcome = %record.outcome, blame = ?record.blame, calls = record.rpc_calls, "recorded");
+        build_spares.into_iter().for_each(|build| build());
         Ok(RunResult { record, results, host_error, evaluator_error })
     }
 

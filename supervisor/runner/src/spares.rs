@@ -5,7 +5,7 @@
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 
@@ -48,13 +48,17 @@ impl Spares {
         Self { capacity, ..Self::default() }
     }
 
-    /// Starts to build a jail like one of `server` that mounted the directory `files`.
-    pub fn build(&self, server: &Arc<Server>, files: Option<&Path>, cgroups: Option<Arc<Cgroups>>) {
+    /// Starts to build a jail of `server`, which mounts a new directory in `parent`.
+    pub fn build(
+        &self,
+        server: Arc<Server>,
+        parent: Option<PathBuf>,
+        cgroups: Option<Arc<Cgroups>>,
+    ) {
         if self.capacity == 0 {
             return;
         }
-        let (shared, parent) =
-            (Arc::clone(server), files.and_then(Path::parent).map(Path::to_owned));
+        let shared = Arc::clone(&server);
         // If this fails, the next run builds its own jail, and reports the cause.
         let build = move || {
             let make = |parent| tempfile::Builder::new().rand_bytes(16).tempdir_in(parent);
@@ -67,7 +71,7 @@ impl Spares {
         let building = thread::Builder::new().name("spare".into()).spawn(build).ok();
         let _evicted = {
             let mut kept = self.lock();
-            kept.push(Spare { building, server: Arc::clone(server) });
+            kept.push(Spare { building, server });
             (kept.len() > self.capacity).then(|| kept.remove(0))
         };
     }

@@ -10,6 +10,7 @@ use parlatory_common::{Error, Result};
 const BRIEF: Duration = Duration::from_millis(250);
 
 pub(crate) struct Turns {
+    at_once: usize,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -40,15 +41,11 @@ enum Phase {
 impl Turns {
     pub fn new(at_once: usize) -> Self {
         let state = State { next: 0, free: at_once, is_stopped: false, last_was_brief: false };
-        Self { state: state.into(), changed: Condvar::new() }
+        Self { at_once, state: state.into(), changed: Condvar::new() }
     }
 
     pub fn of(&self, index: usize) -> Turn<'_> {
         Turn { turns: self, index, phase: Phase::Waiting.into() }
-    }
-
-    pub fn are_brief(&self) -> bool {
-        self.lock().last_was_brief
     }
 
     /// Refuses every turn that has not begun.
@@ -63,6 +60,14 @@ impl Turns {
 }
 
 impl Turn<'_> {
+    /// Waits until it is among the next to begin, and unless runs are brief, until it has begun.
+    pub(crate) fn wait_to_prepare(&self) -> Result<()> {
+        let is_far = |it: &mut State| !it.is_stopped && self.index >= it.next + self.turns.at_once;
+        let state = self.turns.changed.wait_while(self.turns.lock(), is_far);
+        let is_early = state.is_ok_and(|it| it.last_was_brief && !it.is_stopped);
+        if is_early { Ok(()) } else { self.begin().map(drop) }
+    }
+
     /// Waits for it, unless it has begun. Returns whether it began just now.
     pub(crate) fn begin(&self) -> Result<bool> {
         match self.phase.get() {

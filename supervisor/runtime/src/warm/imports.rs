@@ -30,12 +30,19 @@ static KNOWN: LazyLock<Vec<String>> = LazyLock::new(|| policy::names(policy::PRE
 pub struct Sources {
     pub files: Vec<PathBuf>,
     pub entrypoint: PathBuf,
+    /// Whether to leave out an import in a block, which may never run. That is worth it for an
+    /// evaluator, which starts once in a run.
+    pub is_top_level_only: bool,
 }
 
 impl Sources {
     pub(super) fn in_directory(top: &Path, entrypoint: &Path) -> Self {
         let entries = WalkDir::new(top).sort_by_file_name().into_iter().flatten();
-        Self { files: entries.map(DirEntry::into_path).collect(), entrypoint: top.join(entrypoint) }
+        Self {
+            files: entries.map(DirEntry::into_path).collect(),
+            entrypoint: top.join(entrypoint),
+            is_top_level_only: false,
+        }
     }
 }
 
@@ -72,6 +79,8 @@ impl ImportScan {
         };
         reader.list(&sources.files);
         reader.read(&sources.entrypoint, false);
+        // An attribute imports nothing unless its package has been imported.
+        reader.found.retain(|it| !sources.is_top_level_only || !it.indented || it.module.lazy);
         reader.conclude(&policy.preloadable)
     }
 

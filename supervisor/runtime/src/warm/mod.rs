@@ -100,7 +100,9 @@ pub fn server(
     let mut scan = ImportScan::of(interpreter, provided, jail, policy, &sources);
     if let Some(evaluators) = launch.preload_only_with {
         let known = ImportScan::of(interpreter, provided, jail, policy, evaluators);
-        scan.wanted.retain(|it| known.wanted.iter().any(|known| known.name == it.name));
+        scan.wanted.retain(|it| {
+            known.wanted.iter().any(|known| known.name == it.name && (it.lazy || !known.lazy))
+        });
     }
     if !fixed.is_empty() {
         let is_standard = |it: &Module| {

@@ -216,8 +216,11 @@ fn evaluator(
     Evaluator {
         arguments: arguments.map(Into::into).into(),
         tree,
-        // The proxy needs it.
-        imports: EvaluatorImports { fixed: &["socket"], sources: None },
+        // The proxy needs the first two, and argparse imports the others as it parses.
+        imports: EvaluatorImports {
+            fixed: &["parlatory_wire", "socket", "locale", "shutil"],
+            sources: None,
+        },
         environment,
         task_digest: task.digest.clone(),
         digest: view.digest,
