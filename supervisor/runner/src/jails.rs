@@ -8,6 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use parlatory_broker::{
     Call, Candidate, Reply, Resets, Rules, Stop, Stopwatch, Summary, Transcript, serve,
 };
@@ -57,6 +58,7 @@ pub struct Jails {
 
 /// All that is known once no jail of a run is left.
 pub struct Ended {
+    pub at: Timestamp,
     pub summary: Summary,
     pub evaluator: LoggedJail,
     pub ending: Result<Ending>,
@@ -229,11 +231,13 @@ impl Jails {
         };
         let ending = self.evaluator.end();
         debug!(?ending, "the evaluator has ended");
+        let at = Timestamp::now();
         // An interruption must be reported before another run begins.
         if let Some(turn) = spec.options.turn.filter(|_| !spec.options.cancel.is_cancelled()) {
             turn.end();
         }
         Ok(Ended {
+            at,
             summary,
             store_wait: Duration::ZERO,
             stopped_early,

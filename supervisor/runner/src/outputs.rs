@@ -5,7 +5,6 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use jiff::Timestamp;
 use parlatory_common::files::AtomicFile;
 use parlatory_common::{Error, Result, Step};
 use parlatory_record::{Blame, Record, Roles, Usage};
@@ -29,7 +28,6 @@ pub fn write(
     directory: &RunDirectory,
     with_record: bool,
 ) -> (Vec<ResultFile>, Option<Error>) {
-    record.finished_at = Timestamp::now();
     let written = results.and_then(|files| directory.write_results(&files).map(|()| files));
     let (mut results, host_error) = note_results(record, written);
     record.assess();
@@ -55,7 +53,6 @@ pub fn write_compact(
     writer: Option<ChainWriter>,
     logs: &Roles<Log>,
 ) -> (Vec<ResultFile>, Option<Error>) {
-    record.finished_at = Timestamp::now();
     let (mut results, host_error) = note_results(record, results);
     if let Some(writer) = writer {
         let logs = [(EVALUATOR_LOG, &logs.evaluator), (CANDIDATE_LOG, &logs.candidate)];

@@ -183,7 +183,7 @@ impl Runner {
             Err(error) => (None, jails.and(Err(error))),
         };
         record.rolled_back = spec.attempt().is_some();
-        let mut last_output = String::new();
+        let (mut last_output, mut ended_at) = (String::new(), None);
         let build_spares = jails.iter().flatten().next().map(Jails::spare_builder);
         let results = jails.and_then(|jails| {
             let jails = match jails {
@@ -197,6 +197,7 @@ impl Runner {
             path.map_or(Ok(()), |path| outputs::announce(path, &record))?;
             let mut ended =
                 jails.serve(spec, writer, None::<&mut Episodes>, self.session.path())?;
+            ended_at = Some(ended.at);
             ended.store_wait = writer.waited;
             record.rolled_back = false;
             last_output.clone_from(&ended.evaluator.last_output);
@@ -210,6 +211,7 @@ impl Runner {
             }
             (results, _) => results,
         };
+        record.finished_at = ended_at.unwrap_or_else(Timestamp::now);
         finish_logs(&logs, &mut record);
         let evaluator_error = outputs::withhold(&mut record, &mut results, &last_output);
         // In a store that lacks the run, its `run.json` would be the sign of a lost one.

@@ -62,8 +62,12 @@ impl Turns {
 impl Turn<'_> {
     /// Waits until it is among the next to begin, and unless runs are brief, until it has begun.
     pub(crate) fn wait_to_prepare(&self) -> Result<()> {
-        let is_far = |it: &mut State| !it.is_stopped && self.index >= it.next + self.turns.at_once;
-        let state = self.turns.changed.wait_while(self.turns.lock(), is_far);
+        let must_wait = |it: &mut State| match it.last_was_brief {
+            _ if it.is_stopped => false,
+            true => self.index >= it.next + self.turns.at_once,
+            false => self.index != it.next || it.free == 0,
+        };
+        let state = self.turns.changed.wait_while(self.turns.lock(), must_wait);
         let is_early = state.is_ok_and(|it| it.last_was_brief && !it.is_stopped);
         if is_early { Ok(()) } else { self.begin().map(drop) }
     }

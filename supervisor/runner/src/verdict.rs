@@ -22,7 +22,8 @@ type Failure = (Outcome, Blame, String);
 
 /// Fills in `record`, and returns the result files if they are valid. An error is the host's.
 pub fn decide(spec: &RunSpec<'_>, ended: Ended, record: &mut Record) -> Result<Vec<ResultFile>> {
-    let Ended { summary, evaluator, ending, episodes, executed, store_wait, stopped_early } = ended;
+    let Ended { summary, evaluator, ending, episodes, executed, store_wait, stopped_early, .. } =
+        ended;
     record.rpc_calls = summary.calls;
     record.resets.clone_from(&summary.resets);
     record.faults.clone_from(&summary.faults);
