@@ -179,6 +179,6 @@ def test_sigkill_at_any_moment(lab, stride):
 
 def test_a_helper_that_the_host_kills_is_the_hosts_fault(lab):
     supervisor, processes = start_hanging(lab)
-    host.kill_candidates_builder(supervisor.pid)
+    host.kill_builder(supervisor.pid, "candidate")
     assert lab.finish(supervisor).verdict == (4, "failed", "host")
     wait_for(lambda: not host.alive(processes), "the jails to end")

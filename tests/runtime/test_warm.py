@@ -326,7 +326,7 @@ def test_a_batch_shares_a_server_but_nothing_that_a_program_did_or_imported(lab)
 
 
 @pytest.mark.each_user
-def test_a_server_that_the_host_kills_fails_one_run_and_is_replaced(lab):
+def test_a_server_that_the_host_kills_fails_one_run_and_is_replaced(lab, role):
     def handle(request):
         import time
 
@@ -336,7 +336,7 @@ def test_a_server_that_the_host_kills_fails_one_run_and_is_replaced(lab):
     programs, out = [lab.program(handle), lab.program(prelude="import time")], lab.path / "out"
     supervisor = lab.start("run", lab.task(), *programs, "--jobs", 1, "--out", out, "--json")
     wait_for(lambda: any(log.read_text() for log in out.glob("*/candidate.log")), "the call")
-    host.kill_candidates_builder(supervisor.pid)
+    host.kill_builder(supervisor.pid, role)
     killed, later = lab.finish(supervisor).records
     assert (killed["blame"], later["outcome"]) == ("host", "completed")
 

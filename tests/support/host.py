@@ -107,11 +107,15 @@ def command_line(pid):
         return []
 
 
-def kill_candidates_builder(supervisor):
-    # The fork server and its workers have one command line, and the builder for a parent.
+def kill_builder(supervisor, role):
+    # A fork server and its workers have one command line, and the builder for a parent.
     pids = sorted(descendants(supervisor), key=lambda process: process[1])
-    server = next(pid for pid, _ in pids if "fork_server" in "".join(command_line(pid)))
-    os.kill(_stat(server)[0], signal.SIGKILL)
+    builders = (_stat(pid)[0] for pid, _ in pids if "fork_server" in "".join(command_line(pid)))
+    has_programs = role == "candidate"
+    for builder in builders:
+        if (" /program " in Path(f"/proc/{builder}/mountinfo").read_text()) == has_programs:
+            return os.kill(builder, signal.SIGKILL)
+    raise AssertionError(f"the {role} has no fork server")
 
 
 def cgroups_of(pid):

@@ -229,7 +229,7 @@ impl Jails {
             )),
             Some(it) => runtime.block_on(serve(listener, rules, it, transcript, spill, stop)),
         };
-        let ending = self.evaluator.end();
+        let ending = self.evaluator.end().inspect_err(|_| self.servers.evaluator.retire());
         debug!(?ending, "the evaluator has ended");
         let at = Timestamp::now();
         // An interruption must be reported before another run begins.
