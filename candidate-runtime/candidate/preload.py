@@ -48,6 +48,8 @@ def reseed() -> None:
         numpy_random.seed()
     if generator := getattr(sys.modules.get("torch"), "default_generator", None):
         generator.seed()
+    if process := sys.modules.get("multiprocessing.process"):
+        process.current_process().authkey = os.urandom(32)
 
 
 def print_to(fd: int) -> None:

@@ -26,9 +26,11 @@ def run(arguments: list[str], startup_modules: set[str]) -> None:
     sys.argv[:], sys.orig_argv[:] = arguments, [sys.executable, *arguments]
     sys.path[:] = [directory, *(entry for entry in sys.path if entry != here)]
     # The program's own `json.py` must win over the module that the server has imported.
-    for name in os.listdir(directory):
-        if name.endswith(".py") and name[:-3] not in startup_modules:
-            sys.modules.pop(name[:-3], None)
+    for entry in os.listdir(directory):
+        if (name := entry.removesuffix(".py")) in sys.modules and name not in startup_modules:
+            if name != entry or os.path.isfile(f"{directory}/{entry}/__init__.py"):
+                for module in [it for it in sys.modules if it.partition(".")[0] == name]:
+                    del sys.modules[module]
     open_streams(buffered=not os.environ.get("PYTHONUNBUFFERED"))
 
     streams = {id(it) for stream in (sys.stdin, sys.stdout, sys.stderr) for it in _layers(stream)}
@@ -43,6 +45,11 @@ def run(arguments: list[str], startup_modules: set[str]) -> None:
 
 def _run_main(path: str) -> int:
     main = sys.modules["__main__"] = ModuleType("__main__")
+    # multiprocessing looks there for the classes of a spawned child's script, which may be one that
+    # this script runs as `__main__`.
+    if "__mp_main__" in sys.modules:
+        alias = sys.modules["__mp_main__"] = ModuleType("__mp_main__")
+        vars(alias)["__getattr__"] = lambda name: getattr(sys.modules["__main__"], name)
     loader = SourceFileLoader("__main__", path)
     vars(main).update(__loader__=loader, __builtins__=builtins, __file__=path, __cached__=None)
     if sys.version_info < (3, 14):

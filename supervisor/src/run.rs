@@ -142,6 +142,8 @@ struct RunReporter<'a> {
     batch: BatchProgress,
     json: bool,
     table: Option<Table>,
+    /// Whether printing has failed. Runs that were under way are then only counted.
+    is_silent: bool,
 }
 
 impl<'a> RunReporter<'a> {
@@ -151,6 +153,7 @@ impl<'a> RunReporter<'a> {
             batch: BatchProgress::start("programs", programs.len(), common),
             json: common.json,
             table: None,
+            is_silent: false,
         }
     }
 
@@ -184,11 +187,14 @@ impl<'a> RunReporter<'a> {
 
     fn show(&mut self, program: &Path, finished: RunResult) -> Result {
         let record = &finished.record;
-        let shown = if self.json {
+        let shown = if self.is_silent {
+            Ok(())
+        } else if self.json {
             text::print_json(record)
         } else {
             self.print(&program.to_string_lossy(), record)
         };
+        self.is_silent |= shown.is_err();
         Status::after(finished, shown)
     }
 

@@ -1,6 +1,7 @@
 //! `parlatory serve`
 
 use std::net::TcpListener;
+use std::sync::{Mutex, PoisonError};
 use std::{env, iter};
 
 use clap::{Args, Parser, Subcommand, value_parser};
@@ -57,8 +58,16 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let mut runner = common.runner(host)?;
     runner.keep_spare_jails(jobs);
     let runner = &runner;
-    let interpreter = &common.interpreter(None)?;
+    let interpreter = common.interpreter(None)?;
     let grader = &Grader::new(runner, interpreter.clone(), &[]);
+    let interpreter = Mutex::new(interpreter);
+    let current_interpreter = || -> Result<_> {
+        let mut known = interpreter.lock().unwrap_or_else(PoisonError::into_inner);
+        if !known.is_current() {
+            *known = common.interpreter(None)?;
+        }
+        Ok(known.clone())
+    };
     signals::catch()?;
     if !arguments.no_warm_up {
         grader.warm_up()?;
@@ -68,8 +77,10 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         let words = iter::once("parlatory").chain(words.iter().map(String::as_str));
         let request = Request::try_parse_from(words).map_err(Failure::usage);
         let answer = request.and_then(|request| match request.command {
-            Command::Run(it) => run::in_pool(&it, common, runner, interpreter, cancel),
-            Command::Wrap(it) => wrap::in_pool(&it, common, runner, interpreter, cancel),
+            Command::Run(it) => run::in_pool(&it, common, runner, &current_interpreter()?, cancel),
+            Command::Wrap(it) => {
+                wrap::in_pool(&it, common, runner, &current_interpreter()?, cancel)
+            }
         });
         answer.map_err(|failure| match failure {
             Failure::Engine(error) => error,

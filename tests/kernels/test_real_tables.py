@@ -171,7 +171,7 @@ def test_a_column_that_is_constant_but_for_rounding_is_no_input(own_lab):
     assert ran.status == 2 and '("b"): the fitted rows all have one other value' in ran.stderr
 
 
-@pytest.mark.parametrize(("early", "late"), [("ab", "de"), ("abc", "de"), ("0", "59")])
+@pytest.mark.parametrize(("early", "late"), [("ab", "dd"), ("abc", "dd"), ("0", "59")])
 def test_what_train_never_shows_is_named_and_not_predicted(own_lab, early, late):
     values = [late[t % 4 // 2] if t > 45 and t % 2 else early[t % len(early)] for t in range(60)]
     rows = ((t, it, 10 * (it in late) + t / 100) for t, it in enumerate(values))

@@ -56,6 +56,31 @@ def test_an_evaluators_own_module_wins_over_one_that_its_server_would_load(lab):
     assert lab.run(script, files=files).value == [1, "fractions"]
 
 
+def test_an_evaluators_own_package_wins_over_one_that_every_server_has(lab):
+    def script(candidate):
+        import ctypes
+
+        candidate.reset()
+        return ctypes.OWN
+
+    assert lab.run(script, files={"ctypes/__init__.py": "OWN = 7"}).value == 7
+
+
+def test_a_spawned_process_can_return_an_object_of_the_evaluators_own_class(lab):
+    def script(candidate):
+        import multiprocessing
+
+        import __main__
+
+        candidate.reset()
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            return pool.apply(__main__.Result).value
+
+    text = "import multiprocessing, runpy\nclass Result:\n    value = 7\n"
+    text += "if __name__ == '__main__':\n    exec(open('/task/usual.py').read())\n"
+    assert lab.run(script, files={"evaluate.py": text, "usual.py": EVALUATOR}).value == 7
+
+
 @pytest.mark.slow
 def test_a_description_is_remembered_only_while_the_environment_is_unchanged(own_lab):
     lab, environment = own_lab, own_lab.path / "environment"

@@ -4,6 +4,7 @@ import asyncio
 import importlib.util
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -253,3 +254,24 @@ def test_a_spare_jail_that_the_host_has_killed_costs_no_sample(parlatory):
             os.kill(pid, signal.SIGKILL)
             wait_for(lambda pid=pid: not is_alive(pid), "its end")
         assert pool.grade(RIGHT, ADD).passed
+
+
+def test_an_upgraded_package_gives_new_servers_and_new_conditions(parlatory, own_lab, monkeypatch):
+    def install(version):
+        shutil.rmtree(own_lab.path / "site-packages/networkx-1.dist-info", ignore_errors=True)
+        own_lab.write(f"site-packages/networkx-{version}.dist-info/METADATA", "")
+        own_lab.write("site-packages/networkx.py", f"VERSION = {version}")
+
+    install(1)
+    monkeypatch.setenv("PYTHONPATH", str(own_lab.path / "site-packages"))
+    text = "import networkx, runpy\ndef evaluate(path):\n"
+    text += "    return {'combined_score': 100 * networkx.VERSION + runpy.run_path(path)['V']}\n"
+    evaluator = own_lab.write("wrapped/evaluate.py", text)
+    program = own_lab.write("program.py", "from networkx import VERSION as V")
+    with parlatory.Pool(jobs=1) as pool:
+        runs = [pool.wrap(evaluator, program)]
+        install(20)
+        runs.append(pool.wrap(evaluator, program))
+    assert [it.score for it in runs] == [101, 2020]
+    assert [it.record["python"]["packages"]["networkx"] for it in runs] == ["1", "20"]
+    assert runs[0].record["conditions"] != runs[1].record["conditions"]

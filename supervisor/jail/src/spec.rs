@@ -63,6 +63,9 @@ pub struct JailSpec {
     pub landlock: Need,
     pub seccomp: Need,
     pub filter: Filter,
+    /// Stands for the content of the libraries in view, which a fork server keeps as it found them.
+    #[serde(skip)]
+    pub revision: String,
 }
 
 impl JailSpec {
@@ -70,7 +73,7 @@ impl JailSpec {
     pub fn fingerprint(&self) -> Vec<u8> {
         let rest = Self { tree: Tree::default(), ..self.clone() };
         // Escaping the files' text would take most of the time.
-        let (mut mounts, mut texts) = (self.tree.mounts(), String::new());
+        let (mut mounts, mut texts) = (self.tree.mounts(), self.revision.clone());
         for mount in &mut mounts {
             if let Node::File(text) = &mut mount.node {
                 texts += &std::mem::replace(text, text.len().to_string());

@@ -15,6 +15,8 @@ const MAX_LINKS: usize = 40;
 pub enum Access {
     /// As any user of the host could.
     Public,
+    /// The same, but it is left out if it has been deleted.
+    Cache,
     /// As its owner could. This matters when root runs a jail under another uid.
     Owner,
     /// As a device node.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use parlatory_common::{Result, Step};
 use parlatory_jail::{Access, JailSpec, Scratch};
 use parlatory_record::policy::{RolePolicy, Space};
-use parlatory_record::{Compute, Granted, Policy, Roles};
+use parlatory_record::{Compute, Conditions, Granted, Policy, Roles};
 use parlatory_runtime::python::{self, Embedded};
 use parlatory_runtime::{CODE_DIRECTORY, CandidateRuntime, embed};
 use parlatory_store::{Snapshot, StoreSession};
@@ -88,7 +88,10 @@ pub fn both(
     hidden.extend_from_slice(&candidates.candidate);
     let candidate = candidate.finish(&hidden, &lease.candidate)?;
 
-    let jails = Roles { evaluator: evaluator.0, candidate: candidate.0 };
+    let mut jails = Roles { evaluator: evaluator.0, candidate: candidate.0 };
+    let Conditions { interpreter, packages, editable_packages, mounts, .. } = spec.conditions;
+    jails.evaluator.revision = format!("{:?}", (interpreter, packages, editable_packages, mounts));
+    jails.candidate.revision.clone_from(&jails.evaluator.revision);
     let granted = Roles { evaluator: evaluator.1, candidate: candidate.1 };
     Ok((jails, granted))
 }
@@ -141,6 +144,7 @@ impl<'a> RoleJail<'a> {
             landlock: policy.layers.landlock,
             seccomp: policy.layers.seccomp,
             filter: host.base.filter(role.loopback).clone(),
+            revision: String::new(),
         };
         Self { host, role, jail }
     }

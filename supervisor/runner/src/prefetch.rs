@@ -79,7 +79,9 @@ impl JailPrefetcher {
     ) -> Result<Self> {
         let ((requests, pending), (done, built)) = (mpsc::channel(), mpsc::channel());
         let requested = u64::from(first.is_some());
-        _ = first.map(|it| done.send(Ok(it)));
+        if let Some(first) = first {
+            _ = done.send(Ok(first));
+        }
         let (shared, log) = (Arc::clone(&server), log.clone());
         let progress = Arc::new(Progress::default());
         let run = Arc::clone(&progress);

@@ -29,7 +29,7 @@ impl Interpreter {
             Err(error) => return tracing::debug!(%error, "cannot keep our compiled modules"),
         };
         for directory in DIRECTORIES {
-            tree.bind(&compiled, Path::new(directory).join("__pycache__"), Access::Public);
+            tree.bind(&compiled, Path::new(directory).join("__pycache__"), Access::Cache);
         }
     }
 

@@ -51,6 +51,7 @@ pub fn open(
     };
     let open_mount = |mount: Mount| {
         let tree = match &mount.node {
+            Node::Bind { source, access: Access::Cache } => open_bind(source, Access::Cache).ok(),
             Node::Bind { source, access } => Some(open_bind(source, *access)?),
             _ => None,
         };
@@ -152,6 +153,10 @@ fn pivot() -> Result<()> {
 fn place(path: &Path, node: &Node, tree: Option<OwnedFd>) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     match node {
+        Node::Bind { access: Access::Cache, .. } => {
+            _ = tree.map(|tree| attach(&tree, path));
+            Ok(())
+        }
         Node::Bind { .. } => tree.map_or(Ok(()), |tree| attach(&tree, path)),
         Node::Mask => fs::create_dir_all(path).and_then(|()| mount_tmpfs(path, "mode=755")),
         Node::Directory => fs::create_dir_all(path),

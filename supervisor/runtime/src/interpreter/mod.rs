@@ -15,7 +15,7 @@ use std::{env, fs, thread};
 
 use parlatory_common::{Error, Result};
 use parlatory_record::{Python, Runtime, Toolchain};
-use remembered::Slot;
+use remembered::{Slot, Stamp, stamps};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -36,6 +36,7 @@ pub struct Interpreter {
     task_venv: Option<PathBuf>,
     /// Covers the executable's bytes and its version.
     pub digest: String,
+    stamps: Vec<Stamp>,
     exposures: exposure::Exposures,
 }
 
@@ -95,10 +96,16 @@ impl Interpreter {
             task_venv: venv
                 .and_then(|venv| real(&venv).filter(|venv| Some(venv) == prefix.as_ref())),
             digest,
+            stamps: stamps(&described),
             exposures: Default::default(),
             described,
             command,
         })
+    }
+
+    /// Whether its packages are still those that it described.
+    pub fn is_current(&self) -> bool {
+        self.stamps == stamps(&self.described)
     }
 
     /// Its version, and those of its packages.

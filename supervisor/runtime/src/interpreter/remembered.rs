@@ -18,7 +18,7 @@ const TICK_SECONDS: i64 = 2;
 const IGNORED_VARIABLES: [&str; 4] = ["_", "OLDPWD", "PWD", "SHLVL"];
 
 /// A file's device, inode and time of change, which every write moves. `None` if it is missing.
-type Stamp = Option<(u64, u64, i64, i64)>;
+pub type Stamp = Option<(u64, u64, i64, i64)>;
 
 #[derive(Serialize, Deserialize)]
 struct Entry {
@@ -84,7 +84,7 @@ impl Slot {
     }
 }
 
-fn stamps(described: &Description) -> Vec<Stamp> {
+pub fn stamps(described: &Description) -> Vec<Stamp> {
     let stamp = |it: fs::Metadata| (it.dev(), it.ino(), it.ctime(), it.ctime_nsec());
     described.depends_on.iter().map(|path| path.metadata().map(stamp).ok()).collect()
 }
