@@ -235,6 +235,7 @@ def _perform(request: Message) -> Message:
     op, own = request["op"], codec.but(seen=Seen())
     snapshot, hands_back = None, request.get("hands_back")
     reply: Message = {}
+    has_returned = False
     try:
         context.enter(request)
         args, kwargs = own.decode(request["args"])
@@ -242,6 +243,7 @@ def _perform(request: Message) -> Message:
         if hands_back and own.seen and len(own.seen.objects) > 1:
             snapshot = Snapshot(own, quick="timed" in request)
         value = operations.find(op)(*args, **kwargs)
+        has_returned = True
         if op == "getattr" and not callable(value) and _holds(*args):
             reply["held"] = True
         if snapshot and (hands_back == "always" or value is None):
@@ -249,6 +251,7 @@ def _perform(request: Message) -> Message:
         reply["value"] = (own if "changes" in reply else codec.but(seen=Seen())).encode(value)
     except Exception as error:
         reply = _failure(error, is_answer=isinstance(error, _ANSWERS.get(op, ())))
+        reply |= {"unsent": True} if has_returned else {}
         if snapshot and hands_back == "always":
             reply["changes"], snapshot = snapshot.changes(), None
     if snapshot and snapshot.has_changed():

@@ -178,8 +178,8 @@ _OPERATIONS: dict[str, Callable[..., object]] = {
     "nothing": lambda: None,
     **{
         name: getattr(builtins, name)
-        for name in """getattr setattr delattr dir len iter next reversed bool int float complex
-        round abs str repr format""".split()
+        for name in """getattr hasattr setattr delattr dir len iter next reversed bool int float
+        complex round abs str repr format""".split()
     },
     **{
         name: getattr(operator, name)

@@ -11,6 +11,7 @@ from contextlib import suppress
 import candidate_proxy
 import wrap_clock as clock
 import wrap_errors
+import wrap_frames as frames
 import wrap_meters
 import wrap_notes as notes
 import wrap_patches
@@ -42,6 +43,8 @@ _UNSUPPORTED = {
     "state": "reached for the state of a random generator, of which only draws cross",
     "message": "examined the message of a callback's exception, of which only the class crosses",
 }
+# They take a function's StopIteration for the end of their items.
+_LAZY_CALLERS = "map filter iter starmap takewhile dropwhile filterfalse accumulate groupby".split()
 # They run none of the program's code in this session.
 _OWN_OPERATIONS = "wrap_"
 
@@ -86,6 +89,33 @@ class WrapSession(Session):
 
     def stop(self, why: str) -> NoReturn:
         notes.fail("stop", why)
+
+    def refuse_special(self, remote: Remote, name: str) -> None:
+        if self.ask("hasattr", remote, name):
+            why = f"the evaluator, or a library that it calls, uses {name} of one of the program's"
+            self.stop(f"{why} objects, which cannot cross between the jails. {notes.ONE_JAIL}")
+
+    def refuse_value(self, error: Exception) -> None:
+        why = f"the evaluator passes a value that cannot cross ({type(error).__name__})"
+        self.stop(f"{why}, such as one that is nested too deeply. {notes.ONE_JAIL}")
+
+    def refuse_stop_iteration(self) -> None:
+        """The other exception fails one case as that would, unless something waits for it."""
+        callers = [it for it, _ in __import__("traceback").walk_stack(None) if frames.is_own(it)]
+        names = {name for it in callers for name in it.f_code.co_names}
+        why = "a call of the program raised StopIteration, which"
+        if not names.isdisjoint(("StopIteration", "StopAsyncIteration")):
+            self.stop(f"{why} the evaluator cannot catch across the jails. {notes.ONE_JAIL}")
+        if not names.isdisjoint(_LAZY_CALLERS):
+            self.fault(f"{why} could cut short a loop over the cases", RuntimeError)
+
+    def exchange(self, request: Message) -> Any:
+        try:
+            return super().exchange(request)
+        except ValueError as error:
+            if "request exceeds" in str(error):
+                self.stop(f"the evaluator passes more than 64 MiB in one call. {notes.ONE_JAIL}")
+            raise
 
     def reduce(self, remote: Remote) -> object:
         """Only the program's processes ever unpickle these bytes."""
@@ -176,6 +206,8 @@ class WrapSession(Session):
         self.has_raised = True
         if (what := _UNSUPPORTED.get(str(reply.get("unsupported")))) is not None:
             self.fault(f"the program {what}")
+        if "unsent" in reply and not call.is_lenient:
+            self.fault(f"the program returned a value that cannot cross. {notes.ONE_JAIL}")
         if type(missing := reply.get("missing")) is str:
             self.state.check_missing(error, missing)
             if isinstance(error, NameError) and missing in self.withheld:

@@ -20,8 +20,11 @@ from wrap_imports import when_imported
 TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from types import FrameType
+    from types import CodeType, FrameType
     from typing import Any
+
+    # A call in the evaluator's code, by the `id` of that code and the instruction's offset.
+    Site = tuple[int, int]
 
 now, _thread_time, _process_time = time.monotonic, time.thread_time, time.process_time
 _WALL, _CPU = ("perf_counter", "monotonic", "time"), ("process_time", "thread_time")
@@ -48,8 +51,10 @@ class _State:
         # The overhead that the clocks could not leave out, and a worker's that is not yet noted.
         self.left_in = self.owed = 0.0
         self.is_worker = False
-        # By the line that last read a clock: when, and how much overhead there had been.
-        self.readings: dict[tuple[str, int], tuple[float, float]] = {}
+        # For each site: when it last read a clock, and how much overhead there had been.
+        self.readings: dict[Site, tuple[float, float]] = {}
+        self.first_readings: dict[Site, float] = {}
+        self.intervals: dict[tuple[Site, Site], _Interval] = {}
         # When the evaluator's own code last read a clock, and the CPU time spent on items since.
         self.own_reading: float | None = None
         self.spent_on_items = 0.0
@@ -58,7 +63,19 @@ class _State:
 
 _state = _State()
 _here = _local()
-_inexact: set[object] = set()
+_codes: dict[int, CodeType] = {}
+
+
+class _Interval:
+    """The timings from one site to another that had calls of the program in them."""
+
+    def __init__(self) -> None:
+        # The longest of the inexact ones, and the bound on it that the driver has been told.
+        self.longest = self.noted = 0.0
+
+    def add(self, seconds: float, overhead: float) -> None:
+        if overhead > _MAX_SHARE * seconds:
+            self.longest = max(self.longest, seconds)
 
 
 class _Clock:
@@ -246,19 +263,45 @@ def _check_interval(reader: FrameType) -> None:
         wrap_meters.stop(f"{why} between the jails; pass numpy arrays, or more work for each item")
     while reader.f_back and (reader.f_code.co_filename[0] == "<" or not frames.is_own(reader)):
         reader = reader.f_back
-    line, readings = (reader.f_code.co_filename, reader.f_lineno), _state.readings
+    # A code object is slow to hash.
+    _codes[id(reader.f_code)] = reader.f_code
+    site, readings = (id(reader.f_code), reader.f_lasti), _state.readings
+    _state.first_readings.setdefault(site, moment)
     left_in = _state.left_in + (0 if _state.is_worker else _CALL_SECONDS * notes.size("overhead"))
     if proxy := sys.modules.get("candidate_proxy"):
         left_in += sum(map(float.__mul__, _BYTE_SECONDS, proxy._measured_bytes))
-    for start, (then, earlier) in [*readings.items()] if left_in else ():
-        if left_in - earlier > _MAX_SHARE * (moment - then) and (start, line) not in _inexact:
-            _inexact.add((start, line))
-            notes.add("inexact", json.dumps([*start, *line]))
-    readings.pop(line, None)
-    readings[line] = moment, left_in
+    for start, (then, earlier) in [*readings.items()]:
+        if left_in > earlier:
+            interval = _state.intervals.setdefault((start, site), _Interval())
+            interval.add(moment - then, left_in - earlier)
+            if start == site and interval.longest:
+                # A helper that reads the clock may be asked for any two of its readings.
+                interval.longest = moment - _state.first_readings[site]
+            _note(start, site, interval)
+    readings.pop(site, None)
+    readings[site] = moment, left_in
     if len(readings) > _MAX_READINGS:
         readings.pop(next(iter([*readings])), None)
 
 
+def _note(start: Site, end: Site, interval: _Interval) -> None:
+    """Of a process's lines for one interval, the last holds."""
+    if interval.longest > interval.noted:
+        interval.noted = 1.25 * interval.longest
+        is_forward = _state.first_readings[start] <= _state.first_readings[end]
+        line = json.dumps([os.getpid(), _place(*start), _place(*end), interval.noted, is_forward])
+        notes.write("inexact", f"{line}\n", os.O_APPEND)
+
+
+def _place(number: int, offset: int) -> tuple[str, int | None, int | None]:
+    """The file, and the line and column where the call ends. Python 3.10 has only a line."""
+    code = _codes[number]
+    if not hasattr(code, "co_positions"):
+        return code.co_filename, next(it for _, end, it in code.co_lines() if offset < end), None
+    _, line, _, column = [*code.co_positions()][offset // 2]
+    return code.co_filename, line, column
+
+
 def _forget_threads() -> None:
+    _state.intervals = {}
     _state.lock, _state.under_way = RLock(), 0

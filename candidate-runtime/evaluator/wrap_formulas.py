@@ -23,9 +23,21 @@ _NAMES = frozenset(
     clip""".split()
     + [it for it in dir(math) if it[0] != "_"]
 )
-_ATTRIBUTES = _NAMES | set(
+# Beside its ufuncs: those that reach no file, no memory by its address, and no code by its name.
+_NUMPY = """allclose amax amin angle arange argmax argmin argsort around asarray atleast_1d
+    atleast_2d average bincount broadcast_to column_stack concatenate convolve corrcoef correlate
+    count_nonzero cov cross cumprod cumsum det diag diff digitize eig eigh eigvals eigvalsh einsum
+    expand_dims eye fft fix flatten flip full full_like geomspace gradient hstack i0 identity ifft
+    inner interp inv irfft isclose kron linalg linspace logspace lstsq matrix_power median meshgrid
+    nan_to_num nanmax nanmean nanmedian nanmin nanstd nansum nanvar ndim newaxis nonzero norm ones
+    ones_like outer pad percentile piecewise pinv poly poly1d polyadd polyder polydiv polyfit
+    polyint polymul polysub polyval ptp quantile ravel repeat reshape rfft roll roots searchsorted
+    select sinc size solve squeeze stack svd take tensordot tile trace transpose trapezoid trapz
+    tril triu unique unwrap vander vdot vstack zeros zeros_like astype euler_gamma""".split()
+_ATTRIBUTES = _NAMES.union(
+    _NUMPY,
     """append count dot extend get imag index items join keys pop real shape sort split std T values
-    var""".split()
+    var""".split(),
 )
 _MODULES = ("math", "numpy")
 # What reaches files, processes or code, among the names that sympy provides for a formula.
@@ -48,8 +60,19 @@ def check(text: str | bytes, code: CodeType, spaces: list[Any], kind: str) -> No
     words |= {it for it in uses.bound & variables if kind == "own" and space.has(it)}
     if (words := words | uses.others) and not _are_evaluators(words, text):
         why = "the program has returned text, and the evaluator then runs text that is more than a"
-        why += " formula and is not in its own files; parse it, as ast.literal_eval does"
-        notes.fail("stop", f"{why}, or give eval a dict of the names it needs. {notes.ONE_JAIL}")
+        why += f" formula and is not in its own files: it uses {_describe(words)}"
+        if kind == "own":
+            why += ". Parse it, as ast.literal_eval does, or give eval a dict of the names it needs"
+        elif kind == "given":
+            why += ". To allow a function, put it in eval's dict, and call it by that name alone"
+        notes.fail("stop", f"{why}. {notes.ONE_JAIL}")
+
+
+def _describe(words: set[str]) -> str:
+    """Once the program has had data, a word of its own choice could carry that to the model."""
+    known = {*vars(builtins), *vars(sys.modules.get("numpy", math)), *sys.stdlib_module_names}
+    words = words & known if notes.is_marked("told") else words
+    return f"the name {min(words)[:80]}" if words else "a name that a formula may not"
 
 
 class _Uses:

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     # pickled     a line for the digest of each pickle that the evaluator has made
     # seeded      the evaluator has seeded a global generator
     # timed       it has read a clock around a call
-    # inexact     a line for each two readings of a clock with too much of our overhead between them
+    # inexact     lines for each two readings of a clock with too much of our overhead between them
     # overhead    a byte for each unit of that overhead in the evaluator's workers
     # overlapped  a call may still be under way
     # missing     a line for each variable, file or module that was looked for in vain

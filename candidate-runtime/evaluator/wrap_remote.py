@@ -21,8 +21,10 @@ if TYPE_CHECKING:
 _DESCRIPTIONS = frozenset(
     f"__{name}__"
     for name in """name qualname version annotations code defaults kwdefaults func self
-    members""".split()
+    members wrapped type_params text_signature isabstractmethod author file""".split()
 )
+# Libraries look for these in every module, and do as well without.
+_BOOKKEEPING = ("__warningregistry__", "__builtins__", "__cached__")
 _FORWARDED = """call len iter next reversed enter getitem setitem delitem bool int float index
     complex round neg pos abs invert repr format""".split()
 _KINDS = {
@@ -51,6 +53,10 @@ class Remote:
         if name == "__bases__" and self.__class__ is type:
             return (_local_base(self, self.__session__.ask("bases", self)) or object,)
         if is_special(name) and name not in _DESCRIPTIONS:
+            # Without these, numpy falls back on `__array__`, which is forwarded.
+            is_array = name.startswith("__array_") and hasattr(type(self), "__array__")
+            if name not in _BOOKKEEPING and not is_array:
+                self.__session__.refuse_special(self, name)
             raise AttributeError(f"{name} is not forwarded to the program")
         return self.__session__.ask("getattr", self, name)
 

@@ -53,7 +53,7 @@ def describe(error: Exception) -> str:
 
 def write(status: int, function: str | None) -> None:
     metrics, is_function = _read("metrics.json"), function is not None
-    is_inexact = _check_timings(function if IS_MEAN in (metrics or {}) else None)
+    is_inexact = _check_timings(function, IS_MEAN in (metrics or {}))
     if is_function and metrics is not None:
         # How OpenEvolve's evaluators say that they have caught an exception.
         error = metrics.get("error")
@@ -98,22 +98,29 @@ def write(status: int, function: str | None) -> None:
     _write(RESULTS / "report.json", report)
 
 
-def _check_timings(averaged: str | None) -> bool:
-    """Whether any was inexact. `averaged` is the function, if all its metrics make the score."""
+def _check_timings(function: str | None, is_mean: bool) -> bool:
+    """Whether any was inexact, and is only reported."""
     if notes.SETTINGS["ignore_meters"] or not (lines := notes.lines("inexact")):
         return False
-    from wrap_flow import Flow
-
-    intervals = {((a, b), (c, d)) for a, b, c, d in map(json.loads, lines)}
-    files = {notes.SETTINGS["evaluator"], *(file for pair in intervals for file, _ in pair)}
-    flow = Flow(list(filter(os.path.isfile, files)), intervals)
-    if flow.is_scored or (averaged and flow.returns_timing(averaged)):
-        why = "the score comes from timing calls whose time is largely that of passing them between"
-        why += " the jails; give each call more work, and time it in the process that makes it"
-        with suppress(TypeError):
-            __import__("wrap_meters").stop(why)
+    last = {(pid, tuple(a), tuple(b)): rest for pid, a, b, *rest in map(json.loads, lines)}
+    intervals = [(*key[1:], *rest) for key, rest in last.items() if rest[0]]
+    is_whole = notes.size("inexact") == sum(map(len, lines)) + len(lines)
+    if is_whole and not intervals:
         return False
-    return flow.is_measured
+    from wrap_flow import Flow, Unknown
+
+    why = "the score may depend on timing calls whose time is largely that of passing them between"
+    why += " the jails"
+    try:
+        flow = Flow(notes.SETTINGS["evaluator"], intervals)
+        if is_whole and not flow.reaches_score(function, notes.SETTINGS["keywords"], is_mean):
+            return flow.is_measured
+    except Unknown as error:
+        why += f" (the timing cannot be followed through {error})"
+    with suppress(TypeError):
+        advice = "give each call more work, and time it in the process that makes it"
+        __import__("wrap_meters").stop(f"{why}; {advice}")
+    return False
 
 
 def _artifact(value: object) -> object:

@@ -58,6 +58,15 @@ class Session:
         """The evaluator has tried what cannot be done across the jails."""
         raise TypeError(why)
 
+    def refuse_special(self, remote: Remote, name: str) -> None:
+        """The evaluator is about to be told that the object lacks this, whether or not it does."""
+
+    def refuse_value(self, error: Exception) -> None:
+        """A value of the evaluator's could not be encoded, and this is about to be raised."""
+
+    def refuse_stop_iteration(self) -> None:
+        """The program's StopIteration is about to become another exception."""
+
     def reduce(self, remote: Remote) -> object:
         self.stop("an object of the program cannot be pickled")
 
@@ -98,7 +107,7 @@ class Session:
             with self.transport():
                 if due is None:
                     request = {"op": call.op, **self.prepare(call)}
-                    request["args"] = codec.encode((call.args, call.kwargs))
+                    request["args"] = self._encode(codec, (call.args, call.kwargs))
                     hands_back = request.get("hands_back")
                 else:
                     request = self._resume(call, due[0], snapshot, outcome)
@@ -145,11 +154,20 @@ class Session:
                     raise self.errors.instance(classes, arguments, text, *bases)
                 # It would quietly cut short the evaluator's `map(function, cases)`.
                 if issubclass(kind, StopIteration | StopAsyncIteration):
+                    self.refuse_stop_iteration()
                     classes, arguments = [], [text := "the program raised StopIteration"]
                 error = self.errors.instance(classes, arguments, text, *bases)
                 self.raised(call, error, line, reply)
                 raise error
         self.fault("the program sent a malformed reply")
+
+    def _encode(self, codec: Codec, value: object) -> object:
+        try:
+            return codec.encode(value)
+        except (TypeError, ValueError, OverflowError, RecursionError) as error:
+            if not _is_from_handler(error):
+                self.refuse_value(error)
+            raise
 
     def _checked(self, call: Call, decode: Any, *forms: object) -> Any:
         try:
@@ -190,7 +208,7 @@ class Session:
         try:
             changes = snapshot.changes()
             if "value" in outcome:
-                outcome = {"value": codec.encode(outcome["value"])}
+                outcome = {"value": self._encode(codec, outcome["value"])}
         except Exception as error:
             changes, outcome = [], _failed(call, error)
         if "raised" in outcome:

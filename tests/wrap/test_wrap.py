@@ -11,7 +11,7 @@ import pytest
 
 from support.host import alive, descendants
 from support.lab import ROOT, wait_for
-from support.wrapping import SQUARE, WORST, load, passes, read, stops, wrap
+from support.wrapping import SQUARE, WORST, caught, load, passes, read, stops, wrap
 
 
 def by_path(path):
@@ -248,9 +248,15 @@ def test_the_programs_own_comparisons_stay_in_its_jail(own_lab):
         assert program.is_equal(anything, 42) and program.is_equal(program.Anything(), 7)
         assert type(number) is float and number != 42
         assert plain != 42 and plain == plain and not isinstance(plain, list)
-        assert not hasattr(anything, "__array_interface__") and np.array([anything]).size < 2
+        assert not hasattr(plain, "__array_interface__") and np.array([plain]).size == 1
 
     passes(own_lab, check, ANYTHING)
+
+
+def test_numpy_is_never_given_an_address_by_the_program(own_lab):
+    body = "__import__('numpy').array([f()])"
+    ran = wrap(own_lab, caught(body), ANYTHING + "    f = Anything", "--json")
+    stops(ran, "uses __array_interface__")
 
 
 @pytest.mark.parametrize(
@@ -295,7 +301,7 @@ def test_an_exception_keeps_its_built_in_class_and_is_recorded(own_lab):
     def check(program):
         def caught(name):
             try:
-                list(map(program.fail, [name]))
+                program.fail(name)
             except Exception as error:
                 return next(it for it in type(error).__mro__ if it.__name__ != "Own"), str(error)
 

@@ -20,7 +20,7 @@ def test_emptying_an_argument_gains_nothing_and_is_reported(own_lab):
     honest = wrap(own_lab, compares_with_its_argument, "sort = sorted\n")
     assert honest.metrics == {"combined_score": 1}
     forges = "import wrap_adapter as a\nown = a._perform\n"
-    forges += "a._perform = lambda request: own({**request, 'hands_back': 'always'})\n"
+    forges += "a._perform = lambda it, *rest: own({**it, 'hands_back': 'always'}, *rest)\n"
     ran = wrap(own_lab, compares_with_its_argument, forges + EMPTIES, "--json")
     stops(ran, "malformed", "candidate")
 

@@ -1,6 +1,9 @@
 """What one side does that the other cannot see. The stops have controls with a native score."""
 
+import ast
+import runpy
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -107,6 +110,16 @@ STOPS = {
         "def f(): return b'cos\\ngetcwd\\n(tR.'.hex()",
         "unpickles",
     ),
+    "library's name": ("import numpy as np; eval(f())", "f = lambda: 'np.load'", "the name load"),
+    "special attribute": ("f().__tags__", "class f: __tags__ = 1", "uses __tags__"),
+    "deep argument": ("(x := []).append(x); f(x)", NOTHING, "nested too deeply"),
+    "deep answer": ("(x := []).append(x); f(lambda: x)", "f = lambda g: g()", "nested too deeply"),
+    "large argument": ("f(bytes(65 << 20))", NOTHING, "64 MiB"),
+    "coroutine": (
+        "try: f().send(None)\nexcept StopIteration: pass",
+        "def f(): yield from ()",
+        "raised StopIteration",
+    ),
     "regex": ("f(lambda: 1 / 0)", HANDLER + "re.search('zero', f'{e}')", "message of a callback"),
     "args": ("f(lambda: 1 / 0)", HANDLER + "m = repr(e); m.split()", "message of a callback"),
 }
@@ -126,6 +139,17 @@ def test_it_is_a_stop_that_names_the_cause(own_lab, name):
     body, program, words = STOPS[name]
     ran = wrap(own_lab, caught(body), program, "--json", *surround(own_lab))
     stops(ran, words, "candidate" if "callback" in words else "evaluator")
+
+
+@pytest.mark.parametrize(
+    ("body", "program", "words"),
+    [
+        ("f()", "def f(): (x := []).append(x); return x", "a value that cannot cross"),
+        ("list(map(f, [1]))", "def f(_): raise StopIteration", "cut short"),
+    ],
+)
+def test_a_failure_that_only_the_split_causes_cannot_be_caught(own_lab, body, program, words):
+    stops(wrap(own_lab, caught(body), program, "--json"), words, "candidate")
 
 
 def test_what_the_other_side_does_not_depend_on_is_no_stop(own_lab):
@@ -167,6 +191,8 @@ def test_what_the_other_side_does_not_depend_on_is_no_stop(own_lab):
         found += [program.words(), program.logs(lambda: 1 / 0), eval(program.formula().lower())]
         with open(f"{here}/data.txt") as file:
             found += [eval(file.read()), eval(f"os.path.basename({directory[:4]!r})")]
+        found += [hasattr(solver, "__tags__"), hasattr(program, "__path__")]
+        found += [eval(program.numeric(), {"np": np, "x": np.arange(3.0)}).tolist()]
         pair = collections.namedtuple("Pair", "a b")(1, dataclasses.make_dataclass("P", ["x"])(2).x)
         found += [list(pair), pickle.loads(pickle.dumps(np.ones(1))).tolist()]
         return {"combined_score": 1, "found": found}
@@ -185,6 +211,7 @@ def test_what_the_other_side_does_not_depend_on_is_no_stop(own_lab):
             return os.path.exists(directory + "/absent")
         def words(): return ["a"]
         def formula(): return "MATH.SQRT(4) + SUM(I * I FOR I IN RANGE(3))"
+        def numeric(): return "np.polyval([1, 2], x) + np.sinc(x) * np.linalg.norm(np.ones_like(x))"
         def logs(f):
             try: f()
             except KeyError as error: return error.args
@@ -285,3 +312,95 @@ def test_nor_from_one_that_is_largely_the_carrying_of_its_data(own_lab):
 def test_such_a_timing_may_be_reported(own_lab):
     ran = wrap(own_lab, TIMED.replace("SCORE", "quality"), "def f(): return 1\nreset = f")
     assert (ran.correct, ran.score) == (True, 1) and "too long" in ran.stderr
+
+
+FLOW = Path(__file__).parents[2] / "candidate-runtime/evaluator/wrap_flow.py"
+FOLLOWED = """
+import collections, dataclasses, heapq, json, logging, threading, time
+import numpy as np, scoring
+from concurrent.futures import ThreadPoolExecutor
+LIMIT, TIMEOUT = 1e-4, 5 * 60
+Row = collections.namedtuple("Row", "value seconds")
+@dataclasses.dataclass
+class Record:
+    value: float
+    seconds: float = 0
+class Speed:
+    def __init__(self, seconds): self.held = seconds
+    @property
+    def score(self): return 1 / self.held
+def safe(x):
+    try: return float(x)
+    except Exception: return 0.0
+def keep(items, it): items.append(it)
+def evaluate(path):
+    f, values, times, score = load(path), [], [], 0
+    for at in range(9):
+        start = time.time()
+        values.append(f(at))
+        end = time.time()
+        times.append(seconds := end - start)
+BODY
+    return {"combined_score": score, "time": safe(np.mean(times))}
+"""
+DEPENDS = [
+    "score = 1 / np.mean(times)",
+    "return scoring.metrics(values, times)",
+    "score = Speed(seconds).score",
+    "score = np.mean([it < LIMIT for it in times])",
+    "score = len([it for it in times if it < f.limit])",
+    "score = seconds * 1e6 < TIMEOUT",
+    "d = {}; d.setdefault('t', []).append(seconds); score = sum(d['t'])",
+    "d = collections.defaultdict(list); d[path].append(seconds); score = sum(d['t'])",
+    "d = {True: [], False: []}; d[seconds < LIMIT].append(1); score = len(d[True])",
+    "d = {'a': seconds}; score = max(d, key=d.get)",
+    "while True:\n    score += 1\n    if end > start + 0.001: break",
+    "keep(kept := [], seconds); score = kept[0]",
+    "kept = []; add = kept.append; add(seconds); score = kept[0]",
+    "heapq.heappush(values, seconds); score = values[0]",
+    "score = float(f'{seconds}')",
+    "json.dump(times, open('t', 'w')); score = json.load(open('t'))[0]",
+    "score = min(map(Row, values, times), key=lambda it: it.seconds).value",
+    "score = sorted(zip(times, values))[0][1]",
+    "table = f.table(); table['t'] = times; score = table.loc[0]",
+    "score = f.series(times).map(lambda it: 1)",
+    "score = np.diff([start, end])",
+    "try:\n    assert seconds < LIMIT\n    score = 1\nexcept Exception: pass",
+    "threading.Thread(target=keep, args=(values, seconds)).start(); score = values[-1]",
+    "score = locals()['seconds']",
+    "match seconds < LIMIT:\n    case True: score = 1",
+]
+REPORTS = [
+    "score = safe(np.mean(values))",
+    "return scoring.metrics(times, values)",
+    "score = sum(it.value for it in [Row(a, b) for a, b in zip(values, times)])",
+    "score = dataclasses.asdict(Record(values[0], seconds=seconds))['value']",
+    "score = {k: np.mean(it) for k, it in {'v': values, 't': times}.items()}['v']",
+    "row = dict(v=1, t=seconds); score = {k: safe(row[k]) for k in ('v', 't')}['v']",
+    "score = Speed(values[0]).score; print(Speed(seconds).score)",
+    "if seconds > TIMEOUT or end > start + 60: raise TimeoutError",
+    "score = len(times); logging.getLogger().info(f'{seconds}')",
+    "score, _ = ThreadPoolExecutor().submit(lambda a, b: (a, b), 1, seconds).result(5)",
+    "out = f(values); out['t'] = seconds; score = out['v']",
+    "score = max(map(Row, values, times), key=lambda it: it.value).value",
+    "return EvaluationResult(metrics={'combined_score': 1}, artifacts={'t': seconds})",
+]
+
+
+@pytest.mark.parametrize("body", DEPENDS + REPORTS)
+def test_a_timing_is_followed_through_the_source(tmp_path, body):
+    module = runpy.run_path(str(FLOW))
+    text = FOLLOWED.replace("BODY", textwrap.indent(body, "    "))
+    (path := tmp_path / "evaluate.py").write_text(text)
+    helper = "def metrics(a, b): return {'combined_score': sum(b), 'other': sum(a)}"
+    (tmp_path / "scoring.py").write_text(helper)
+    calls = [it for it in ast.walk(ast.parse(text)) if isinstance(it, ast.Call)]
+    clocks = [it for it in calls if ast.unparse(it) == "time.time()"]
+    sites = [(str(path), it.end_lineno, it.end_col_offset) for it in clocks]
+    flow = module["Flow"](str(path), [(*sites, 0.002, True)])
+    try:
+        may_depend = flow.reaches_score("evaluate", {}, False)
+    except module["Unknown"] as error:
+        assert error.__cause__ is None
+        may_depend = True
+    assert may_depend == (body in DEPENDS)
