@@ -11,6 +11,7 @@ import _signal  # type: ignore[import-not-found]
 import os
 import sys
 from _thread import RLock, _local, get_ident  # type: ignore[attr-defined,unused-ignore]
+from time import monotonic_ns
 
 import wrap_context as context
 import wrap_errors
@@ -83,6 +84,8 @@ class Caller:
         self.pid, self.thread = os.getpid(), get_ident()
         # The number of the last request, and of the one that is to be interrupted.
         self.serial, self.abandoned = 0, -1
+        # Since when the program's own code has run, if the evaluator has asked for that time.
+        self.resumed: int | None = None
 
     def serve(self) -> None:
         _here.caller, self.thread = self, get_ident()
@@ -99,12 +102,17 @@ class Caller:
         with self.lock:
             if self not in _active or os.getpid() != self.pid:
                 raise Unsupported("process", "a callback works only in the process that got it")
-            self.link.send({**message, **context.printed(), "serial": self.serial})
+            ran = self.ran()
+            self.link.send({**message, **ran, **context.printed(), "serial": self.serial})
             while (request := self._receive()) and request["op"] != "resume":
                 self._answer(request)
             if request is None:
                 raise Interrupted
+            self.resumed = monotonic_ns() if ran else None
             return request
+
+    def ran(self) -> Message:
+        return {} if self.resumed is None else {"ran": monotonic_ns() - self.resumed}
 
     def is_abandoned(self) -> bool:
         return self.abandoned == self.serial and self in _active
@@ -122,7 +130,7 @@ class Caller:
         _active.append(self)
         try:
             _tick(request, _TICK_SECONDS)
-            reply = _perform(request)
+            reply = _perform(request, self)
         except Interrupted:
             return
         except BaseException as error:
@@ -145,6 +153,8 @@ class BrokerLink:
         self.queue: Link | None = None
         # What each caller last met, until it asks.
         self.raised: dict[str, Message] = {}
+        # A replay says how long the program ran before the recorded reply.
+        self.recorded: Message = {}
 
     def receive(self) -> Message | None:
         if self.queue is None:
@@ -162,15 +172,16 @@ class BrokerLink:
     def next_request(self) -> Message | None:
         while request := self.channel.receive():
             self.caller = str(request.get("caller"))
+            self.recorded = {"ran": request["$ran"]} if "$ran" in request else {}
             if request["op"] != "raised":
                 return request  # type: ignore[no-any-return]
-            self.channel.reply(self.raised.pop(self.caller))
+            self.channel.reply(self.raised.pop(self.caller) | self.recorded)
         return None
 
     def reply(self, reply: Message) -> None:
         reply.pop("serial", None)
         if (failure := reply.pop("failure", None)) is None:
-            self.channel.reply(reply)
+            self.channel.reply(reply | self.recorded)
         else:
             self.raised[self.caller] = reply
             self.channel.fail(*failure)
@@ -231,10 +242,11 @@ def _tick(request: Message, seconds: float) -> None:
         _signal.setitimer(_signal.ITIMER_VIRTUAL, seconds, seconds)
 
 
-def _perform(request: Message) -> Message:
+def _perform(request: Message, caller: Caller) -> Message:
     op, own = request["op"], codec.but(seen=Seen())
     snapshot, hands_back = None, request.get("hands_back")
     reply: Message = {}
+    ran: Message = {}
     has_returned = False
     try:
         context.enter(request)
@@ -242,7 +254,12 @@ def _perform(request: Message) -> Message:
         # One of them is the dict of keywords.
         if hands_back and own.seen and len(own.seen.objects) > 1:
             snapshot = Snapshot(own, quick="timed" in request)
-        value = operations.find(op)(*args, **kwargs)
+        operation = operations.find(op)
+        caller.resumed = monotonic_ns() if "timed" in request else None
+        try:
+            value = operation(*args, **kwargs)
+        finally:
+            ran = caller.ran()
         has_returned = True
         if op == "getattr" and not callable(value) and _holds(*args):
             reply["held"] = True
@@ -256,7 +273,7 @@ def _perform(request: Message) -> Message:
             reply["changes"], snapshot = snapshot.changes(), None
     if snapshot and snapshot.has_changed():
         reply["changed"] = True
-    return {**reply, **context.leave()}
+    return {**reply, **ran, **context.leave()}
 
 
 def _holds(owner: object, name: str) -> bool:

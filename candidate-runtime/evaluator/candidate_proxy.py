@@ -43,8 +43,6 @@ _idle: dict[tuple[int, str], list[socket.socket]] = {}
 _last: list[object] = []
 _calls: set[tuple[str, int]] = set()
 _CALLERS = 3
-# How much text, and how much in attachments, all measured calls have carried.
-_measured_bytes = [0, 0]
 _OURS = (__file__, "/broker-code/", f"{_HELPERS}/")
 # A connection carries one call at a time, so one id serves for all.
 _OPENING = '{"jsonrpc":"2.0","id":1,'
@@ -120,9 +118,6 @@ def _call(
     frame = _frame(method, request, timeout_seconds, measure)
     is_reset = _is_reset(request)
     line, attachments = _exchange(path, frame, is_reset)
-    if measure:
-        _measured_bytes[0] += len(frame[0]) + len(line)
-        _measured_bytes[1] += sum(map(len, (*frame[1:], *attachments)))
     reply, usage = _unwrap(line, attachments)
     if not is_reset:
         _last[:] = [reply]

@@ -144,7 +144,7 @@ class WrapSession(Session):
             members |= {"streams": streams} if (streams := self.streams.changes()) else {}
         elif call.op == "wrap_script.start":
             members["state"] = {"reports": ["made"]}
-        members |= {"timed": True} if clock.is_read() else {}
+        members |= {"timed": True} if clock.is_read() or self.process != "" else {}
         if "streams" in members or _holds_data(call):
             notes.mark("told")
         return members
@@ -152,6 +152,7 @@ class WrapSession(Session):
     def absorb(self, call: Call, reply: Message) -> None:
         if "ended" in reply:
             self.fault("the program crashed or exited in the middle of a call")
+        clock.count_work(reply.get("ran"), is_worker=bool(self.process))
         call.is_held = "held" in reply
         if "changed" in reply:
             notes.mark("changed")
@@ -225,8 +226,6 @@ class WrapSession(Session):
         # The program could use any call that is not measured to work for nothing.
         if request["op"] == "raised":
             return _measure(request)
-        if request["op"] != "getattr" and not self.prefix:
-            clock.count_request(request["op"], is_worker=bool(self.process))
         if not self._may_overlap():
             if not clock.is_read():
                 return candidate_proxy.handle(request)

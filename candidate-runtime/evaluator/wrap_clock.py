@@ -1,6 +1,7 @@
 """The evaluator's clocks, which leave out the time that it takes to reach the program.
 
-A call takes as long as the supervisor says that the program took. No figure comes from the program.
+A call takes as long as the supervisor says that the program took. The program says how much of that
+its own function ran. Its figure can cause a stop or lengthen a call, and never shortens one.
 """
 
 from __future__ import annotations
@@ -28,12 +29,8 @@ if TYPE_CHECKING:
 
 now, _thread_time, _process_time = time.monotonic, time.thread_time, time.process_time
 _WALL, _CPU = ("perf_counter", "monotonic", "time"), ("process_time", "thread_time")
-# About what the program's own process takes over a request, which no clock can leave out.
-_CALL_SECONDS = 0.000125
-# And about this much for each byte of text, and of an attachment, if only in cold caches.
-_BYTE_SECONDS = (3e-9, 6e-11)
-# About what a request loses by waiting for its turn on the socket, if others may overlap it.
-_TURN_SECONDS = 0.001
+# What a byte of the note "overhead" stands for.
+_UNIT_SECONDS = 0.00002
 _MAX_READINGS = 32
 # The program's process takes one to three times as long over many items as this one does. So its
 # part is judged from ours, which the program cannot make smaller.
@@ -70,12 +67,22 @@ class _Interval:
     """The timings from one site to another that had calls of the program in them."""
 
     def __init__(self) -> None:
+        self.count = self.inexact = 0
+        self.least_overhead = self.shortest = float("inf")
         # The longest of the inexact ones, and the bound on it that the driver has been told.
         self.longest = self.noted = 0.0
 
     def add(self, seconds: float, overhead: float) -> None:
+        self.count += 1
+        self.least_overhead = min(self.least_overhead, overhead)
+        self.shortest = min(self.shortest, seconds)
         if overhead > _MAX_SHARE * seconds:
+            self.inexact += 1
             self.longest = max(self.longest, seconds)
+
+    def is_inexact(self) -> bool:
+        """A stall does not count. A call that is too short even without one does."""
+        return 2 * self.inexact >= self.count or self.least_overhead > _MAX_SHARE * self.shortest
 
 
 class _Clock:
@@ -121,8 +128,7 @@ class Transport:
     """Surrounds one exchange with the program."""
 
     def __enter__(self) -> None:
-        self.wall = self.cpu = 0.0
-        self.is_call = False
+        self.wall = self.cpu = self.ran = self.nested = 0.0
         self.outer, _here.transport = getattr(_here, "transport", None), self
         with _state.lock:
             _state.under_way += 1
@@ -135,6 +141,7 @@ class Transport:
         with _state.lock:
             _state.under_way -= 1
             if not self.wall:
+                _state.left_in += now() - self.start
                 return
             cpu = _thread_time() - self.start_cpu - self.cpu
             on_items = cpu + self.cpu if Codec.items - self.items >= _MANY_ITEMS else 0.0
@@ -145,32 +152,33 @@ class Transport:
                 _state.is_read_since_call = False
                 notes.mark("timed")
             # While another call is under way, the time is the program's after all.
-            transport = now() - self.start - self.wall
+            before = _state.behind
+            # The supervisor leaves out waits for a busy host, which the evaluator's baseline has.
+            self.wall = max(self.wall, min(self.ran, now() - self.start))
             if self.alone_as == _state.begun:
-                deduct(transport)
-            else:
-                _state.left_in += _TURN_SECONDS + 2 * on_items
+                deduct(now() - self.start - self.wall)
+            elapsed = now() - self.start
+            _state.left_in += max(elapsed - (_state.behind - before) - self.ran - self.nested, 0)
+            if self.outer:
+                self.outer.nested += elapsed
             if _state.is_worker:
-                # Beside a long call it would mostly be the waits of a busy host.
-                is_brief = self.is_call and self.wall < _TURN_SECONDS
-                _owe(2 * on_items + (max(transport, 0) if is_brief else 0))
+                _owe(max(elapsed - self.ran - self.nested, 0))
 
 
 def is_read() -> bool:
     return _state.is_read
 
 
-def count_request(op: str, is_worker: bool) -> None:
-    if op == "call":
-        _here.transport.is_call = True
-    _state.left_in += _CALL_SECONDS
-    _state.owed += _TURN_SECONDS if is_worker else 0
+def count_work(nanoseconds: object, is_worker: bool) -> None:
+    """The program says that its own code ran for this much of the current exchange."""
     _state.is_worker = is_worker
+    if type(nanoseconds) is int and 0 < nanoseconds < 1 << 63:
+        _here.transport.ran += nanoseconds / 1e9
 
 
 def _owe(seconds: float) -> None:
     """A parent that times its workers can leave out none of their overhead."""
-    units, _state.owed = divmod(_state.owed + seconds, _CALL_SECONDS)
+    units, _state.owed = divmod(_state.owed + seconds, _UNIT_SECONDS)
     notes.write("overhead", " " * int(units), os.O_APPEND)
 
 
@@ -267,14 +275,12 @@ def _check_interval(reader: FrameType) -> None:
     _codes[id(reader.f_code)] = reader.f_code
     site, readings = (id(reader.f_code), reader.f_lasti), _state.readings
     _state.first_readings.setdefault(site, moment)
-    left_in = _state.left_in + (0 if _state.is_worker else _CALL_SECONDS * notes.size("overhead"))
-    if proxy := sys.modules.get("candidate_proxy"):
-        left_in += sum(map(float.__mul__, _BYTE_SECONDS, proxy._measured_bytes))
+    left_in = _state.left_in + (0 if _state.is_worker else _UNIT_SECONDS * notes.size("overhead"))
     for start, (then, earlier) in [*readings.items()]:
         if left_in > earlier:
             interval = _state.intervals.setdefault((start, site), _Interval())
             interval.add(moment - then, left_in - earlier)
-            if start == site and interval.longest:
+            if start == site:
                 # A helper that reads the clock may be asked for any two of its readings.
                 interval.longest = moment - _state.first_readings[site]
             _note(start, site, interval)
@@ -285,9 +291,10 @@ def _check_interval(reader: FrameType) -> None:
 
 
 def _note(start: Site, end: Site, interval: _Interval) -> None:
-    """Of a process's lines for one interval, the last holds."""
-    if interval.longest > interval.noted:
-        interval.noted = 1.25 * interval.longest
+    """Of a process's lines for one interval, the last holds. A bound of 0 withdraws the others."""
+    longest = interval.longest if interval.is_inexact() else 0.0
+    if longest > interval.noted or (interval.noted and not longest):
+        interval.noted = 1.25 * longest
         is_forward = _state.first_readings[start] <= _state.first_readings[end]
         line = json.dumps([os.getpid(), _place(*start), _place(*end), interval.noted, is_forward])
         notes.write("inexact", f"{line}\n", os.O_APPEND)

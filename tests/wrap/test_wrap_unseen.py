@@ -259,14 +259,14 @@ TIMED = """
     def in_pool(f):
         with multiprocessing.get_context("fork").Pool(1) as pool:
             times = []
-            for _ in range(10):
+            for _ in range(5):
                 start = time.time()
                 pool.apply(f)
                 times.append(time.time() - start)
             return min(times)
     def evaluate(path):
         program, results = load(path), []
-        for _ in range(8):
+        for _ in range(3):
             program.reset()
             value, seconds = trial(program.f)
             if seconds > 60:
@@ -283,30 +283,47 @@ TIMED = """
     "score",
     [
         "quality / min(times)",
-        "-min(timeit.repeat(program.f, number=1, repeat=10))",
+        "-min(timeit.repeat(program.f, number=1, repeat=5))",
         "1 / in_pool(program.f)",
     ],
 )
 def test_a_score_may_not_come_from_a_timing_that_is_largely_ours(own_lab, score):
     evaluator = textwrap.dedent(TIMED).replace("SCORE", score)
     stops(wrap(own_lab, evaluator, "def f(): return 1\nreset = f", "--json"), "--ignore-meters")
-    slow = "import time\ndef f(): return time.sleep(0.04) or 1\ndef reset(): pass"
+    slow = "import time\ndef f(): return time.sleep(0.25) or 1\ndef reset(): pass"
     assert wrap(own_lab, evaluator, slow).correct
 
 
-def test_nor_from_one_that_is_largely_the_carrying_of_its_data(own_lab):
-    evaluator = textwrap.dedent("""
-        import runpy, time
+def test_the_overhead_is_measured_and_one_stall_is_passed_over(own_lab):
+    evaluator = """
+        import time
         def evaluate(path):
-            f, text = runpy.run_path(path)["f"], "x" * SIZE
-            began = time.perf_counter()
-            f(text)
-            return {"combined_score": 1 / (time.perf_counter() - began)}
-    """)
-    program = "import time\ndef f(text): time.sleep(0.002)"
-    assert wrap(own_lab, evaluator.replace("SIZE", "9"), program).correct
-    ran = wrap(own_lab, evaluator.replace("SIZE", "10**7"), program, "--json")
+            f, times = load(path).f, []
+            for at in range(5):
+                began = time.perf_counter()
+                f(at)
+                times.append(time.perf_counter() - began)
+            return {"combined_score": min(times)}
+    """
+    # It delays the reply, as a busy host would.
+    program = """
+        import time, wrap_context
+        leave, due = wrap_context.leave, []
+        def delayed():
+            time.sleep(due.pop() if due else 0)
+            return leave()
+        wrap_context.leave = delayed
+        def f(at):
+            time.sleep(0.1)
+            due.append(0.2 if STALLS else 0)
+    """
+    assert wrap(own_lab, evaluator, program.replace("STALLS", "at == 2")).correct
+    ran = wrap(own_lab, evaluator, program.replace("STALLS", "True"), "--json")
     stops(ran, "--ignore-meters")
+    # To overstate its own time avoids the stop, and leaves all the delay in the score.
+    lie = "    wrap_adapter = __import__('wrap_adapter')\n"
+    lie += "        wrap_adapter.Caller.ran = lambda _: {'ran': 10**12}"
+    assert wrap(own_lab, evaluator, program.replace("STALLS", "True") + lie).score > 0.2
 
 
 def test_such_a_timing_may_be_reported(own_lab):

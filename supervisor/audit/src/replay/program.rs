@@ -131,7 +131,9 @@ impl Replay<'_> {
             let lengths: Vec<_> = request.attachments.iter().map(|it| it.len()).collect();
             let (method, json) = (entry.method, String::from_utf8_lossy(&request.json));
             let json = match self.run.record.kind() {
-                Kind::Wrap => with_recorded_wait(&json, reply.as_ref()),
+                Kind::Wrap => {
+                    with_recorded_time(&with_recorded_wait(&json, reply.as_ref()), reply.as_ref())
+                }
                 _ => json.into_owned(),
             };
             let envelope =
@@ -168,6 +170,19 @@ fn with_recorded_wait(request: &str, reply: Option<&Body>) -> String {
     let mut waits = [r#"{"pending":true}"#, r#"{"pending":false}"#].into_iter();
     let recorded = waits.find(|it| reply.is_some_and(|reply| reply.json == it.as_bytes()));
     format!(r#"{members},"overlaps":true,"$replayed":{}}}"#, recorded.unwrap_or("null"))
+}
+
+/// So does how long a wrapped program says that it `ran`.
+fn with_recorded_time(request: &str, reply: Option<&Body>) -> String {
+    #[derive(serde::Deserialize)]
+    struct Timed {
+        ran: u64,
+    }
+    let timed = reply.and_then(|it| serde_json::from_slice::<Timed>(&it.json).ok());
+    match (timed, request.strip_prefix('{')) {
+        (Some(Timed { ran }), Some(members)) => format!(r#"{{"$ran":{ran},{members}"#),
+        _ => request.to_owned(),
+    }
 }
 
 fn sender(frames: &Path) -> Evaluator {
