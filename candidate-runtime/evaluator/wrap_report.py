@@ -107,7 +107,8 @@ def _check_timings(function: str | None, is_mean: bool) -> bool:
     is_whole = notes.size("inexact") == sum(map(len, lines)) + len(lines)
     if is_whole and not intervals:
         return False
-    from wrap_flow import Flow, Unknown
+    from wrap_flow import Flow
+    from wrap_flow_values import Unknown
 
     why = "the score may depend on timing calls whose time is largely that of passing them between"
     why += " the jails"

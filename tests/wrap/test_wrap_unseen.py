@@ -405,7 +405,9 @@ REPORTS = [
 
 
 @pytest.mark.parametrize("body", DEPENDS + REPORTS)
-def test_a_timing_is_followed_through_the_source(tmp_path, body):
+def test_a_timing_is_followed_through_the_source(tmp_path, monkeypatch, body):
+    monkeypatch.syspath_prepend(FLOW.parent)
+    monkeypatch.setattr("sys.dont_write_bytecode", True)
     module = runpy.run_path(str(FLOW))
     text = FOLLOWED.replace("BODY", textwrap.indent(body, "    "))
     (path := tmp_path / "evaluate.py").write_text(text)

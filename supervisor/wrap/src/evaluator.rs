@@ -20,7 +20,7 @@ use crate::{STAGING, Wrap, folder};
 
 const DRIVER: &str = "wrap_driver";
 const STAND_IN: Embedded = embed!("evaluator", "stand_in.py");
-const LIBRARY: [Embedded; 24] = [
+const LIBRARY: [Embedded; 27] = [
     embed!("evaluator", "sitecustomize.py"),
     embed!("evaluator", "wrap_calls.py"),
     embed!("evaluator", "wrap_clock.py"),
@@ -29,6 +29,9 @@ const LIBRARY: [Embedded; 24] = [
     embed!("evaluator", "wrap_driver.py"),
     embed!("evaluator", "wrap_files.py"),
     embed!("evaluator", "wrap_flow.py"),
+    embed!("evaluator", "wrap_flow_calls.py"),
+    embed!("evaluator", "wrap_flow_syntax.py"),
+    embed!("evaluator", "wrap_flow_values.py"),
     embed!("evaluator", "wrap_formulas.py"),
     embed!("evaluator", "wrap_frames.py"),
     embed!("evaluator", "wrap_hooks.py"),
