@@ -12,6 +12,8 @@ use walkdir::WalkDir;
 pub const PRIVATE: u32 = 0o600;
 /// The mode that `File::create` asks for, which leaves the choice to the umask.
 pub const DEFAULT_MODE: u32 = 0o666;
+/// A file's clock may tick this slowly, so a younger one could change again and keep its times.
+pub const TICK_SECONDS: i64 = 2;
 
 /// Replaces `path` with a private file, atomically and durably.
 pub fn write_atomic(path: &Path, bytes: impl AsRef<[u8]>) -> io::Result<()> {

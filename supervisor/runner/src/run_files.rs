@@ -38,7 +38,7 @@ pub fn has_any(spec: &RunSpec<'_>) -> bool {
 /// Writes them into a new directory of the session.
 pub fn stage(spec: &RunSpec<'_>, session: &StoreSession) -> Result<Option<TempDir>> {
     let stage = || -> io::Result<_> {
-        let directory = tempfile::Builder::new().rand_bytes(16).tempdir_in(session.run_files())?;
+        let directory = new_entry(&session.run_files())?;
         for (name, bytes) in &spec.evaluator.run_files.files {
             write(directory.path(), name, bytes)?;
         }
@@ -55,8 +55,17 @@ fn write(directory: &Path, name: &Path, bytes: &[u8]) -> io::Result<()> {
     let file = directory.join(name);
     fs::create_dir_all(file.parent().unwrap_or(directory))?;
     fs::write(&file, bytes)?;
-    // The jail may have a uid of its own, whatever the umask is. The session's directory is private.
     fs::set_permissions(&file, Permissions::from_mode(0o644))?;
-    let open = |parent| fs::set_permissions(directory.join(parent), Permissions::from_mode(0o755));
-    name.ancestors().skip(1).try_for_each(open)
+    name.ancestors().skip(1).try_for_each(|parent| open_to_all(&directory.join(parent)))
+}
+
+/// An empty directory in `parent`, for a jail to mount.
+pub fn new_entry(parent: &Path) -> io::Result<TempDir> {
+    let entry = tempfile::Builder::new().rand_bytes(16).tempdir_in(parent)?;
+    open_to_all(entry.path()).map(|()| entry)
+}
+
+/// The jail may have a uid of its own, whatever the umask is. The session's directory is private.
+pub fn open_to_all(directory: &Path) -> io::Result<()> {
+    fs::set_permissions(directory, Permissions::from_mode(0o755))
 }

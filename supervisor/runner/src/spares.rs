@@ -2,9 +2,8 @@
 //!
 //! A spare has run nothing, and mounts an empty directory. The run that takes it links its files there.
 
-use std::fs::{self, Permissions};
+use std::fs;
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
@@ -16,6 +15,7 @@ use walkdir::WalkDir;
 
 use crate::log::Log;
 use crate::logged_jail::LoggedJail;
+use crate::run_files::{new_entry, open_to_all};
 
 /// The default keeps none.
 #[derive(Default)]
@@ -61,9 +61,7 @@ impl Spares {
         let shared = Arc::clone(&server);
         // If this fails, the next run builds its own jail, and reports the cause.
         let build = move || {
-            let make = |parent| tempfile::Builder::new().rand_bytes(16).tempdir_in(parent);
-            let entry = parent.map(make).transpose().ok()?;
-            entry.iter().try_for_each(|it| open_to_all(it.path())).ok()?;
+            let entry = parent.as_deref().map(new_entry).transpose().ok()?;
             let jailed = LoggedJail::spare(&shared.builder, entry, cgroups.as_deref()).ok()?;
             jailed.jail.warm_up();
             Some(jailed)
@@ -121,9 +119,4 @@ fn link_tree(from: &Path, to: &Path) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-/// The jail may have a uid of its own. The session's directory is private.
-fn open_to_all(directory: &Path) -> io::Result<()> {
-    fs::set_permissions(directory, Permissions::from_mode(0o755))
 }

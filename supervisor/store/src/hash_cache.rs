@@ -8,14 +8,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use parlatory_common::files::{private_directory, write_if_absent};
+use parlatory_common::files::{TICK_SECONDS, private_directory, write_if_absent};
 
 use crate::Store;
 
 const DIRECTORY: &str = "hashes";
 const LARGE_BYTES: u64 = 1 << 20;
-/// A file's clock may tick this slowly, so a younger one could change again and keep its times.
-const TICK_SECONDS: i64 = 2;
 
 /// The default caches nothing.
 #[derive(Clone, Debug, Default)]

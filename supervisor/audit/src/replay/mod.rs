@@ -176,7 +176,7 @@ impl Replay<'_> {
     }
 
     /// A private directory for the files of one side.
-    pub fn stage(&self) -> Result<tempfile::TempDir> {
+    fn stage(&self) -> Result<tempfile::TempDir> {
         tempfile::tempdir_in(self.runner.session().path()).step(STAGING)
     }
 }

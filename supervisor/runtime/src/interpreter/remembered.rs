@@ -6,14 +6,12 @@ use std::path::{self, Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 use std::{env, fs, io};
 
-use parlatory_common::files::{AtomicFile, PRIVATE};
+use parlatory_common::files::{AtomicFile, PRIVATE, TICK_SECONDS};
 use serde::{Deserialize, Serialize};
 
 use super::{DESCRIBE, Description, search_path};
 use crate::cache;
 
-/// A file's clock may tick this slowly, so a younger one could change again and keep its times.
-const TICK_SECONDS: i64 = 2;
 /// A shell changes these from one command to the next.
 const IGNORED_VARIABLES: [&str; 4] = ["_", "OLDPWD", "PWD", "SHLVL"];
 
