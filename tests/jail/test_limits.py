@@ -379,3 +379,23 @@ def test_a_missing_cgroup_is_one_warning_or_a_refusal(lab):
     strict = lab.run(policy='layers.cgroup = "required"')
     assert strict.verdict == ((0, "completed", None) if hard else (4, "failed", "host"))
     assert hard or "Delegate=yes" in strict.stderr
+
+
+def test_an_open_memory_file_counts_by_its_pages_from_the_first_sample(lab):
+    def script(candidate):
+        return [candidate.attempt("reset", seed=seed) for seed in range(8)]
+
+    def handle(request):
+        import mmap
+        import os
+        import time
+
+        os.ftruncate(fd := os.memfd_create("sparse"), 200 << 20)
+        with mmap.mmap(fd, 200 << 20):
+            time.sleep(0.05)
+        return "held"
+
+    policy = 'layers.cgroup = "off"\ncandidate.memory_mib = 256\n'
+    ran = lab.run(script, handle, policy=policy, episodes=8)
+    assert ran.value == ["held"] * 8
+    assert ran.record["usage"]["candidate"]["peak_memory_bytes"] < 100 << 20

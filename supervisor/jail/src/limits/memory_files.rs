@@ -19,8 +19,8 @@ pub struct MemoryFiles {
     proc: Arc<Proc>,
     /// The paths of the descriptors that this round of the search has yet to look at.
     unsearched: Box<dyn Iterator<Item = String> + Send>,
-    /// A descriptor of each file, by inode.
-    open: HashMap<u64, String>,
+    /// A descriptor of each file and its size when last seen, by inode.
+    open: HashMap<u64, (String, u64)>,
     maps: HashMap<u32, Maps>,
     /// How far each file has been mapped. Unmapping a part of one frees nothing.
     lengths: HashMap<u64, u64>,
@@ -51,7 +51,7 @@ impl MemoryFiles {
             if self.proc.link(&path).is_some_and(|target| target.starts_with(b"/memfd:"))
                 && let Some(file) = self.proc.stat(&path)
             {
-                self.open.insert(file.st_ino, path);
+                self.open.insert(file.st_ino, (path, file.st_blocks as u64 * 512));
             }
             if count % 64 == 63 && thread_cpu_time() > deadline {
                 return;
@@ -83,10 +83,19 @@ impl MemoryFiles {
             }
             maps.insert(process.pid, known);
         }
+        // A new mapping's descriptor may be behind this round of the search, and so in the next.
+        if sizes.keys().any(|it| !self.lengths.contains_key(it) && !self.open.contains_key(it)) {
+            self.search();
+            self.search();
+        }
         (self.maps, self.lengths) = (maps, sizes.clone());
-        self.open.retain(|inode, path| {
+        self.open.retain(|inode, (path, bytes)| {
             let file = self.proc.stat(path).filter(|it| it.st_ino == *inode);
-            sizes.extend(file.map(|it| (*inode, it.st_blocks as u64 * 512)));
+            *bytes = file.map_or(*bytes, |it| it.st_blocks as u64 * 512);
+            // Its mapping may have gone with the descriptor, which only the next sample can tell.
+            if file.is_some() || sizes.contains_key(inode) {
+                sizes.insert(*inode, *bytes);
+            }
             file.is_some()
         });
         sizes.into_values().fold(0, u64::saturating_add).min(1 << 60)
