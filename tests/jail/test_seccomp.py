@@ -34,6 +34,9 @@ def cases(group):
     if "unless" not in group:
         return [([0] * 5, refusal)]
     [(kind, test)] = group["unless"].items()
+    if kind == "all":
+        # The other arguments are 0, which each part allows.
+        return [case for part in test for case in cases({**group, "unless": part})]
     if kind == "sockets":
         return [
             (

@@ -74,6 +74,7 @@ enum ArgumentTest {
     NoneOf { argument: u8, values: Vec<u32> },
     NoBits { argument: u8, mask: u32 },
     Sockets(Vec<SocketKind>),
+    All(Vec<ArgumentTest>),
 }
 
 /// The arguments of `socket`. One that is left out may be anything.
@@ -87,6 +88,7 @@ struct SocketKind {
 }
 
 /// Whether some bits of an argument equal a value, or differ from it.
+#[derive(Clone)]
 struct Condition {
     argument: u8,
     mask: u32,
@@ -118,6 +120,10 @@ impl ArgumentTest {
                 };
                 kinds.iter().map(conditions).collect()
             }
+            Self::All(ref tests) => tests.iter().fold(vec![Vec::new()], |so_far, test| {
+                let extend = |more: Vec<_>| so_far.iter().map(move |it| [&it[..], &more].concat());
+                test.alternatives().into_iter().flat_map(extend).collect()
+            }),
         }
     }
 }

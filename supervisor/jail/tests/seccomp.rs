@@ -53,11 +53,18 @@ fn cases(group: &Value) -> Vec<((usize, u32), i32)> {
         Some("ENOSYS") => libc::ENOSYS,
         Some(_) => libc::EAFNOSUPPORT,
     };
-    let Some((kind, test)) =
-        group.get("unless").and_then(|unless| unless.as_table()?.iter().next())
-    else {
-        return vec![((0, 0), errno), ((1, u32::MAX), errno)];
-    };
+    match group.get("unless") {
+        Some(unless) => cases_of_test(unless, errno),
+        None => vec![((0, 0), errno), ((1, u32::MAX), errno)],
+    }
+}
+
+fn cases_of_test(unless: &Value, errno: i32) -> Vec<((usize, u32), i32)> {
+    let (kind, test) = unless.as_table().unwrap().iter().next().unwrap();
+    if kind == "all" {
+        // The other arguments are 0, which each part allows.
+        return test.as_array().unwrap().iter().flat_map(|it| cases_of_test(it, errno)).collect();
+    }
     if kind == "sockets" {
         // With a type and a protocol of 0. `only_the_listed_sockets_can_be_made` has the rest.
         return (0..64)
