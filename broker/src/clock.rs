@@ -12,6 +12,8 @@ const MIN_DEADLINE: Duration = Duration::from_secs(5);
 const MIN_SLEEP: Duration = Duration::from_millis(5);
 /// How often, and for how long, a program is left to fall asleep after its reply.
 const SETTLE_PAUSES: (u32, Duration) = (3, Duration::from_micros(30));
+/// More than it takes to wake a worker with a question, and to get its answer.
+const ROUND_TRIP: Duration = Duration::from_millis(1);
 /// The kernel's count for a running thread is behind by a tick, which is at most this long.
 const TICK: Duration = Duration::from_millis(10);
 
@@ -30,6 +32,11 @@ pub struct Reading {
 pub trait Clock {
     /// Read twice a call, so it must be cheap unless it is to be `exact`.
     fn read(&self, exact: bool) -> Reading;
+
+    /// The `stopped` of a reading, for less than a whole one costs.
+    fn stopped(&self) -> Duration {
+        self.read(false).stopped
+    }
 
     /// A bound on the CPU time that exact readings have missed since this was last asked.
     fn unseen_cpu(&self) -> Duration {
@@ -154,11 +161,19 @@ impl Stopwatch {
         self.carried
     }
 
+    /// The same, after a question of our own. The program has also had any time that it kept us waiting.
+    pub(crate) fn carry_exchange(&mut self) -> Cost {
+        let lap = self.exact_lap_at(Instant::now(), Duration::ZERO);
+        let wall = lap.wall.min(lap.cpu).max(lap.wall.saturating_sub(ROUND_TRIP));
+        self.carried = Cost { wall, ..lap };
+        self.carried
+    }
+
     /// Copies a request to where the program can read it. If it slept throughout, the time starts
     /// afterwards. `copy` is told whether it is asleep at first.
     pub(crate) fn copy_in<T>(&mut self, copy: impl FnOnce(bool) -> T) -> T {
         let (before, settling) = timed(|| self.await_sleep());
-        let (copied, taken) = timed(|| copy(before.is_some()));
+        let (copied, taken) = self.timed_unless_stopped(|| copy(before.is_some()));
         let (after, checking) = timed(|| self.clock.idle_mark());
         self.overhead += settling;
         if before.is_some() && before == after {
@@ -173,7 +188,7 @@ impl Stopwatch {
     pub(crate) fn copy_out<T>(&mut self, arrived: Instant, copy: impl FnOnce() -> T) -> T {
         let before = self.await_sleep();
         let settling = arrived.elapsed();
-        let (copied, taken) = timed(copy);
+        let (copied, taken) = self.timed_unless_stopped(copy);
         let (after, checking) = timed(|| self.clock.idle_mark());
         self.overhead += checking;
         if before.is_some() && before == after {
@@ -181,6 +196,13 @@ impl Stopwatch {
             self.overhead += settling;
         }
         copied
+    }
+
+    /// Leaves out a stop, which every lap leaves out by itself.
+    fn timed_unless_stopped<T>(&self, work: impl FnOnce() -> T) -> (T, Duration) {
+        let before = self.clock.stopped();
+        let (done, taken) = timed(work);
+        (done, taken.saturating_sub(self.clock.stopped() - before))
     }
 
     fn await_sleep(&self) -> Option<String> {
@@ -251,6 +273,40 @@ mod tests {
                 ..Reading::default()
             }
         }
+    }
+
+    /// A program that sleeps, and how long the supervisor has been stopped.
+    struct Asleep(std::cell::Cell<Duration>);
+
+    impl Clock for Asleep {
+        fn read(&self, _: bool) -> Reading {
+            Reading { stopped: self.0.get(), ..Reading::default() }
+        }
+
+        fn idle_mark(&self) -> Option<String> {
+            Some(String::new())
+        }
+    }
+
+    #[tokio::test]
+    async fn a_stop_during_a_copy_is_left_out_once() {
+        let (clock, pause) = (Rc::new(Asleep(Default::default())), Duration::from_millis(20));
+        let mut watch = Stopwatch::start(clock.clone());
+        watch.copy_in(|_| {
+            std::thread::sleep(pause);
+            clock.0.set(pause);
+        });
+        std::thread::sleep(pause);
+        assert!(watch.lap().wall >= pause);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_sleep_counts_during_our_own_question_and_not_between_calls() {
+        let mut watch = Stopwatch::start(Rc::new(WallClock));
+        sleep(Duration::from_secs(5)).await;
+        assert_eq!(watch.carry_work(true).wall, Duration::ZERO);
+        sleep(Duration::from_secs(1)).await;
+        assert_eq!(watch.carry_exchange().wall, Duration::from_secs(1) - ROUND_TRIP);
     }
 
     #[tokio::test(start_paused = true)]

@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 
 /// A shorter request takes the worker less time to copy than to make room for.
 pub(crate) const MIN_PLACED_BYTES: usize = 1 << 20;
-/// The kernel takes a lock for each page, which a hostile worker can keep busy.
+/// The kernel takes a lock for each page, which a hostile worker can keep busy. So the time is
+/// checked between chunks. One chunk can still wait for a stalled file system, as any read can.
 const CHUNK_BYTES: usize = 64 << 10;
 const PATIENCE: Duration = Duration::from_millis(500);
 

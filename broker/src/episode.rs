@@ -86,7 +86,7 @@ impl Episode {
             if let Some(failure) = limit.enforce(asked, Some).await? {
                 return Ok(failure);
             }
-            carried = self.watch.carry_work(true).wall;
+            carried = self.watch.carry_exchange().wall;
         }
         let mut direct = if memory.is_some() { Direct::Reply } else { Direct::No };
         if let Some(buffer) = self.channel.buffer.as_ref().filter(|_| !attachments.is_empty()) {

@@ -52,6 +52,11 @@ def works_while_it_makes_room(request):
         ordinary = buffer.make_room
         buffer.make_room = lambda lengths: (work(), ordinary(lengths))
 
+def sleeps_while_it_makes_room(request):
+    buffer = sys.modules["worker_buffer"].buffer
+    ordinary = buffer.make_room
+    buffer.make_room = lambda lengths: (time.sleep(0.1), ordinary(lengths))
+
 def names_memory_that_it_lacks(request):
     sys.modules["worker_buffer"].buffer._list = lambda addresses: None
     mmap.mmap(4, 8, offset=128 << 20)[:] = request["address"].to_bytes(8, "little")
@@ -138,11 +143,12 @@ def test_no_way_of_answering_hides_work(lab):
     each_call = ["honest", "patches_clocks", "pads_its_reply", "works_in_brief_children", "raises"]
     between = ["works_between_calls", "works_in_brief_children_between_calls"]
     between += ["works_while_it_makes_room"]
-    found = measured(lab, *each_call, *between, "sleeps")
+    found = measured(lab, *each_call, *between, "sleeps", "sleeps_while_it_makes_room")
     for how in each_call:
         assert min(min(times) for times in found[how]) >= WORK, (how, found)
     for how in between:
         assert min(map(sum, zip(*found[how], strict=True))) >= WORK, (how, found)
+    assert found["sleeps_while_it_makes_room"][1][1] > WORK, found
     # The control: time that is not work is told apart from it.
     assert all(cpu < WORK and wall > cpu + WORK for cpu, wall in found["sleeps"]), found
 

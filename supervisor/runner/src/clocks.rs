@@ -45,6 +45,10 @@ impl Clock for CandidateClock {
         Reading { cpu, waited, contended, stopped: time_stopped() }
     }
 
+    fn stopped(&self) -> Duration {
+        time_stopped()
+    }
+
     fn unseen_cpu(&self) -> Duration {
         self.jails.borrow().live.as_ref().map(|it| it.unseen_cpu()).unwrap_or_default()
     }
