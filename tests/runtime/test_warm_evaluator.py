@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from support.lab import ROOT, results, wait_for
+from support.lab import ROOT, need, results, wait_for
 
 EVALUATOR = (ROOT / "tests/fixtures/evaluate.py").read_text()
 
@@ -122,3 +122,23 @@ def test_a_cache_that_others_could_change_is_not_used(own_lab):
     assert own_lab.run(script).value is False and not os.listdir(cache)
     cache.chmod(0o700)
     assert own_lab.run(script).value is True
+    # Others could add an entry under the name that the next version will look for.
+    (cache / "parlatory/bytecode").chmod(0o1777)
+    assert own_lab.run(script).value is False
+
+
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_a_cache_that_a_shared_group_can_change_is_not_used(own_lab, is_shared):
+    def script(candidate):
+        import os
+
+        candidate.reset()
+        return os.path.isdir("/helper-code/__pycache__")
+
+    need("root", os.geteuid() == 0)
+    cache = own_lab.path / "cache"
+    cache.mkdir()
+    os.chown(cache, 0, 100 * is_shared)
+    cache.chmod(0o770)
+    own_lab.environment["XDG_CACHE_HOME"] = str(cache)
+    assert own_lab.run(script).value is not is_shared

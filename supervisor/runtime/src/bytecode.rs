@@ -36,7 +36,7 @@ impl Interpreter {
     /// The directory is named by all that went into it, so it is never out of date.
     fn compiled(&self, modules: &[(&Path, &str)]) -> io::Result<PathBuf> {
         let mut key = blake3::Hasher::new();
-        key.update(self.digest.as_bytes());
+        key.update(self.digest.as_bytes()).update(COMPILE.as_bytes());
         for (path, text) in modules {
             key.update(format!("{path:?}{}", text.len()).as_bytes()).update(text.as_bytes());
         }

@@ -16,10 +16,8 @@ pub fn directory(name: &str) -> io::Result<PathBuf> {
     let home = || env::home_dir().filter(|it| it.is_dir()).map(|it| it.join(".cache"));
     let path = xdg.or_else(home).ok_or(io::ErrorKind::NotFound)?.join("parlatory").join(name);
     let check = |path: &Path| {
-        let owners = [0, rustix::process::geteuid().as_raw()];
-        let is_open = |mode| mode & 0o002 != 0 && mode & 0o1000 == 0;
-        let mut above = path.ancestors().flat_map(fs::metadata);
-        match above.all(|it| owners.contains(&it.uid()) && !is_open(it.mode())) {
+        let mut chain = path.ancestors().enumerate();
+        match chain.all(|(up, it)| fs::metadata(it).ok().is_none_or(|it| is_ours(&it, up > 0))) {
             true => Ok(()),
             false => Err(io::Error::other(format!("others can change {}", path.display()))),
         }
@@ -28,6 +26,16 @@ pub fn directory(name: &str) -> io::Result<PathBuf> {
     private_directory(&path)?;
     let real = path.canonicalize()?;
     check(&real).map(|()| real)
+}
+
+/// Whether only we and root can replace what it holds, and unless it `is_above` ours, add to it.
+fn is_ours(directory: &fs::Metadata, is_above: bool) -> bool {
+    let user = rustix::process::geteuid().as_raw();
+    // By convention, the group that has a user's number has no other member.
+    let others = if directory.gid() == user { 0o002 } else { 0o022 };
+    let is_sticky = directory.mode() & 0o1000 != 0;
+    [0, user].contains(&directory.uid())
+        && (directory.mode() & others == 0 || is_sticky && is_above)
 }
 
 pub fn remove_old(cache: &Path) {
