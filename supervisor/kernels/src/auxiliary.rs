@@ -152,6 +152,7 @@ impl KernelRunner {
             max_calls: auxiliary.max_calls(),
             max_resets: auxiliary.max_resets(),
             judge,
+            turn: None,
         })
     }
 }

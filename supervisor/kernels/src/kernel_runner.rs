@@ -18,8 +18,9 @@ use parlatory_evaluator_base::Secret;
 use parlatory_record::{
     Blame, Compute, Conditions, Kind, Mode, Outcome, Plane, Record, ScoringLimits, digest,
 };
+use parlatory_runner::batch::Local;
 use parlatory_runner::{
-    Evaluator, HeldOut, Inputs, Judgement, RunOptions, RunResult, RunSpec, Runner,
+    Evaluator, HeldOut, Inputs, Judgement, RunOptions, RunResult, RunSpec, Runner, Turn,
 };
 use parlatory_runtime::Interpreter;
 use parlatory_store::results::Results;
@@ -77,6 +78,7 @@ pub(crate) struct KernelRunSpec<'a> {
     pub max_calls: u64,
     pub max_resets: u64,
     pub judge: fn(&[ResultFile]) -> Judgement,
+    pub turn: Option<&'a Turn<'a>>,
 }
 
 impl KernelRunner {
@@ -145,6 +147,11 @@ impl KernelRunner {
         self.runner.interrupted()
     }
 
+    /// The executor for `jobs` runs at a time in this process.
+    pub fn executor(&self, jobs: usize) -> Local {
+        self.runner.host().executor(jobs)
+    }
+
     /// Looked up for each run, since the archive may have been made after `self`.
     fn hidden(&self) -> Vec<PathBuf> {
         let files = self.private.iter().flat_map(fs::canonicalize);
@@ -153,14 +160,25 @@ impl KernelRunner {
         files.flat_map(with_log).filter(|path| path.exists()).collect()
     }
 
-    /// Verifies a bundle and, if it passes, takes its matrices on the `probes` and scores it.
-    pub fn evaluate(
+    /// Verifies a bundle and, if it passes, takes its matrices on the `probes`.
+    pub fn verify(
+        &self,
+        submission: &Submission,
+        trials: &VerificationSpec,
+        probes: &[usize],
+    ) -> Result<KernelRun> {
+        self.evaluate(submission, trials, probes, None, None, None)
+    }
+
+    /// The same, and then scores it on the `suite`.
+    pub(crate) fn evaluate(
         &self,
         submission: &Submission,
         trials: &VerificationSpec,
         probes: &[usize],
         suite: Option<&Suite>,
         baseline: Option<&EvaluationRecord>,
+        turn: Option<&Turn<'_>>,
     ) -> Result<KernelRun> {
         let job = EvaluationJob {
             bundle: submission.bundle.clone(),
@@ -197,6 +215,7 @@ impl KernelRunner {
             max_calls: job.max_calls(),
             max_resets: job.max_resets(),
             judge,
+            turn,
         })?;
         Ok(KernelRun::of(&job.bundle, record, &results))
     }
@@ -256,6 +275,7 @@ impl KernelRunner {
                 reset_timeout: Some(RESET_TIMEOUT),
                 call_timeout: Some(CALL_TIMEOUT),
                 held_out: spec.held_out,
+                turn: spec.turn,
                 // Verification is long, and the episodes after it are shorter than a jail's making.
                 jails_ahead: 6,
                 ..RunOptions::default()

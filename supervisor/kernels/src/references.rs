@@ -32,8 +32,7 @@ impl<'a> References<'a> {
                 None => {
                     tracing::debug!(id = bundle.candidate_id(), "probing an archived kernel");
                     let trials = protocol.verification();
-                    let probed =
-                        kernel_runner.evaluate(&submission, trials, dimensions, None, None)?;
+                    let probed = kernel_runner.verify(&submission, trials, dimensions)?;
                     references.add(bundle, probed.findings.fingerprint)?;
                 }
             }

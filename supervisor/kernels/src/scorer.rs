@@ -8,6 +8,7 @@ use parlatory_evaluator::baseline::{self, ScoredBaselines};
 use parlatory_evaluator::job::BundleFindings;
 use parlatory_evaluator::{CheckName, EvaluationRecord, EvidenceRecord};
 use parlatory_evaluator_base::{Bundle, Origin};
+use parlatory_runner::Turn;
 
 use crate::auxiliary::refusal;
 use crate::baselines::{BaselineScorer, Progress};
@@ -17,7 +18,7 @@ use crate::secret_check::SecretEpisodes;
 use crate::{Archive, KernelRun, KernelRunner, KernelStore, Rank, Result, Submission};
 
 pub struct Scorer<'a> {
-    pub(crate) kernel_runner: &'a KernelRunner,
+    pub kernel_runner: &'a KernelRunner,
     pub(crate) kernel_store: &'a KernelStore,
     /// As it is on train, where the baselines are chosen.
     pub protocol: &'a Protocol,
@@ -129,7 +130,7 @@ impl<'a> Scorer<'a> {
             Submission { label: format!("baseline:{}", bundle.name), bundle: bundle.clone() };
         let findings = match self.earlier(&submission)? {
             Some(findings) if findings.evaluation.is_some() => findings,
-            _ => self.evaluate_with(&submission, &[])?.findings,
+            _ => self.evaluate_with(&submission, &[], None)?.findings,
         };
         let Some(mut record) = findings.evaluation else {
             let check = findings.evidence.rejection().expect("it was not scored");
@@ -176,18 +177,32 @@ impl<'a> Scorer<'a> {
 
     /// Verifies a bundle, and scores it if it passes. Several threads may do so at once.
     pub fn evaluate(&self, submission: &Submission) -> Result<KernelRun> {
-        let mut run = self.evaluate_with(submission, self.probes(submission))?;
+        let mut run = self.evaluate_with(submission, self.probes(submission), None)?;
         self.check_advantage(submission, &mut run.findings)?;
         Ok(run)
+    }
+
+    /// The same, as an item of a batch.
+    pub(crate) fn evaluate_in_turn(
+        &self,
+        submission: &Submission,
+        turn: &Turn<'_>,
+    ) -> Result<KernelRun> {
+        match self.suite.split() {
+            // It may take a second run, on secret episodes.
+            Split::Test => turn.begin().and_then(|_| self.evaluate(submission)),
+            _ => self.evaluate_with(submission, self.probes(submission), Some(turn)),
+        }
     }
 
     pub(crate) fn evaluate_with(
         &self,
         submission: &Submission,
         probes: &[usize],
+        turn: Option<&Turn<'_>>,
     ) -> Result<KernelRun> {
         let (trials, suite) = (self.protocol.verification(), Some(&self.suite));
-        self.kernel_runner.evaluate(submission, trials, probes, suite, self.best_baseline())
+        self.kernel_runner.evaluate(submission, trials, probes, suite, self.best_baseline(), turn)
     }
 
     pub fn best_baseline(&self) -> Option<&EvaluationRecord> {

@@ -58,7 +58,8 @@ impl Scorer<'_> {
         };
         let trials = self.protocol.verification();
         let suite = Some(&secret.suite);
-        let again = self.kernel_runner.evaluate(submission, trials, &[], suite, None)?.findings;
+        let again =
+            self.kernel_runner.evaluate(submission, trials, &[], suite, None, None)?.findings;
         let unseen = again.evaluation.and_then(|record| differences(&record, &secret.baseline));
         let detail = match (unseen, again.evidence.rejection()) {
             (Some(unseen), _) if is_advantage_gone(&public, &unseen) => format!(

@@ -12,6 +12,7 @@ use parlatory_common::Error;
 use parlatory_evaluator::EvaluationRecord;
 use parlatory_evaluator::job::BundleFindings;
 use parlatory_record::{Compute, digest};
+use parlatory_runner::Turn;
 use parlatory_runner::batch::Batch;
 use parlatory_runtime::Interpreter;
 use parlatory_slurm::{ArraySpec, Item, NodeJob, SlurmBatch};
@@ -78,6 +79,11 @@ impl Batch for BundleBatch<'_, '_> {
         let run = self.scorer.evaluate(self.submission(index)?)?;
         Ok((run.findings, run.faults))
     }
+
+    fn run_in_turn(&self, index: usize, turn: &Turn<'_>) -> Result<Self::Output> {
+        let run = self.scorer.evaluate_in_turn(self.submission(index)?, turn)?;
+        Ok((run.findings, run.faults))
+    }
 }
 
 impl SlurmBatch for BundleBatch<'_, '_> {
@@ -139,6 +145,8 @@ pub fn serve(array: &Path, job: usize) -> Result<()> {
     let kernel_runner = KernelRunner::new(runner, interpreter, work.private.iter().map(Path::new));
     node.serve(&kernel_runner.runner, |BundleInput { submission, probes }| {
         let (suite, baseline) = (Some(&work.suite), work.baseline.as_ref());
-        Ok(kernel_runner.evaluate(&submission, &work.trials, &probes, suite, baseline)?.run_id)
+        Ok(kernel_runner
+            .evaluate(&submission, &work.trials, &probes, suite, baseline, None)?
+            .run_id)
     })
 }

@@ -87,7 +87,7 @@ impl Scorer<'_> {
                 label: format!("{label} (trial {index})"),
                 bundle: draft.with(settings[index].clone()),
             };
-            let findings = self.evaluate_with(&submission, &[])?.findings;
+            let findings = self.evaluate_with(&submission, &[], None)?.findings;
             let trial = self.trial(draft, submission.bundle, findings);
             train().archive.add_trial(&draft_id, &trial)?;
             Ok(trial)

@@ -73,7 +73,7 @@ impl Turn<'_> {
     }
 
     /// Waits for it, unless it has begun. Returns whether it began just now.
-    pub(crate) fn begin(&self) -> Result<bool> {
+    pub fn begin(&self) -> Result<bool> {
         match self.phase.get() {
             Phase::Waiting => {}
             Phase::Refused => return Err(Error::Interrupted),

@@ -33,7 +33,7 @@ pub fn score(
 ) -> Result<(Vec<Outcome>, Status)> {
     let bundles = BundleBatch::new(scorer, named.iter().map(|it| it.as_ref().ok()).collect());
     let mut progress = BatchProgress::start("bundles", named.len(), common);
-    let executor = progress.executor(slurm, batch::Local { jobs, overlaps: false });
+    let executor = progress.executor(slurm, scorer.kernel_runner.executor(jobs));
     let is_single = named.len() == 1;
     let mut outcomes = Vec::new();
     let mut fatal = None;

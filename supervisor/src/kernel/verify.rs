@@ -34,7 +34,7 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
 
     let private = arguments.protocol.private_files();
     let kernel_runner = session::kernel_runner(common, host, protocol.as_ref(), private)?;
-    let kernel_run = kernel_runner.evaluate(&submission, &trials, &[], None, None)?;
+    let kernel_run = kernel_runner.verify(&submission, &trials, &[])?;
     inputs::warn_unread(&submission, &kernel_run.findings.unread_parameters);
 
     let evidence = &kernel_run.findings.evidence;

@@ -72,7 +72,7 @@ impl Checker<'_> {
                 bundle: Bundle::new("check", Contract::Unverified, &source, Value::empty_object()),
             };
             let trials = self.protocol.verification();
-            let kernel_run = self.kernel_runner.evaluate(&submission, trials, &[], None, None);
+            let kernel_run = self.kernel_runner.verify(&submission, trials, &[]);
             kernel_run.map(|kernel_run| kernel_run.findings.evidence.rejection().cloned())
         };
         match (rejection(1.0)?, rejection(-1.0)?) {
