@@ -108,13 +108,20 @@ def test_an_attempts_pack_needs_its_search_run(own_lab, attempt):
 
 
 def test_secrets_stay_out_of_the_snapshot_and_the_pack_says_what_it_holds(own_lab):
-    lab, secrets = own_lab, [".env", ".git", ".netrc", "src/.env.local", "src/.ssh"]
+    lab, secrets = own_lab, [".env", ".git", ".netrc", "id_rsa", "src/.env.local", "src/.ssh"]
     lab.write("mine/src/program.py", code(1))
-    for name in [".env", ".git/config", ".netrc", "src/.env.local", "src/.ssh/id_ed25519"]:
+    for name in [
+        ".env",
+        ".git/config",
+        ".netrc",
+        "id_rsa",
+        "src/.env.local",
+        "src/.ssh/id_ed25519",
+    ]:
         lab.write(f"mine/{name}", "MARKED")
     (lab.path / "mine/.git/link").symlink_to("/")
     lab.write("mine/.settings", "harmless")
-    path = task(lab, files={"loose.txt": "a note", "helpers/.env": "MARKED"})
+    path = task(lab, files={"loose.txt": "MARKED", "helpers/.env": "MARKED", "loose.py": "X = 1"})
     assert ", ".join(secrets) in lab("run", path, "mine").stdout
     assert lab("audit", "show", "last", "--json").record["left_out"] == secrets
 
@@ -123,9 +130,37 @@ def test_secrets_stay_out_of_the_snapshot_and_the_pack_says_what_it_holds(own_la
     assert "MARKED" not in report_data(lab, "last")
     with tarfile.open(lab.path / "a.pack") as pack:
         names = {it.name.split("/", 2)[-1] for it in pack if it.isfile() and "/" in it.name}
-    assert {"program/.settings", "task/loose.txt"} <= names
+    assert {"program/.settings", "task/loose.py", "task/task.md"} <= names
     files = {line.split()[-1] for line in listed.splitlines()[4:]}
     assert files == names - {"chain.txt", "payloads.jsonl"}
+
+
+@pytest.mark.parametrize(
+    "command",
+    [["run", "task"], ["wrap", "task/evaluate.py", "--results_dir", "out", "--program_path"]],
+    ids=["simple", "wrap"],
+)
+def test_only_code_is_kept_of_the_files_beside_an_evaluator(own_lab, command):
+    lab = own_lab
+    for name in (
+        "id_rsa",
+        "credentials.json",
+        "config.yaml",
+        "answers.csv",
+        "run.sh",
+        "secrets.py",
+    ):
+        lab.write(f"task/{name}", "# MARKED")
+    lab.write("task/rules.py", "SCORE = 1.0  # KEPT")
+    text = "import os, rules\ndef evaluate(*_):\n    open(os.path.dirname(__file__) + '/config.yaml')\n"
+    lab.write("task/evaluate.py", text + "    return {'combined_score': rules.SCORE}\n")
+    ran = lab(*command, lab.write("main.py", "x = 1"))
+    assert ran.status == 0, ran.stderr
+    assert lab("audit", "pack", "last", "--out", "a.pack").status == 0
+    assert lab("audit", "verify", "a.pack").status == 0
+    stored = b"".join(it.read_bytes() for it in lab.store.rglob("*") if it.is_file())
+    for kept in (stored, (lab.path / "a.pack").read_bytes(), report_data(lab, "last").encode()):
+        assert b"KEPT" in kept and b"config.yaml" in kept and b"MARKED" not in kept
 
 
 @pytest.fixture

@@ -19,9 +19,10 @@ pub const DEFAULTS: &str = include_str!("../../../policies/default.toml");
 pub const VIEW: &str = include_str!("../../../policies/view.toml");
 pub const SECCOMP: &str = include_str!("../../../policies/seccomp.toml");
 pub const SNAPSHOT: &str = include_str!("../../../policies/snapshot.toml");
+pub const SECRETS: &str = include_str!("../../../policies/secrets.toml");
 pub const PRELOAD: &str = include_str!("../../../policies/preload.toml");
 
-/// The names in all the groups of [`SNAPSHOT`] or [`PRELOAD`].
+/// The names in all the groups of [`SNAPSHOT`], [`SECRETS`] or [`PRELOAD`].
 pub fn names(table: &str) -> Vec<String> {
     #[derive(Deserialize)]
     struct Table {

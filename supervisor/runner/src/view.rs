@@ -210,7 +210,9 @@ impl Walk<'_> {
             self.entries.push(Entry::Tree(path));
         } else if kind.is_file() {
             let content = match path.to_str().filter(|_| !resource) {
-                Some(name) => File::open(&on_disk).and_then(|file| self.code.add(name, file)),
+                Some(name) => {
+                    File::open(&on_disk).and_then(|it| self.code.add(name, it, !is_loose))
+                }
                 None => self.hash_cache.hash_file(&on_disk),
             };
             let content = content.map_err(naming(&on_disk))?;

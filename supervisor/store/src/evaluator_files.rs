@@ -10,14 +10,14 @@ use rusqlite::Connection;
 
 use crate::chain::Payload;
 use crate::payload;
-use crate::program::is_secret;
+use crate::program::{is_secret, is_source_file, may_be_secret};
 
 /// Python files and the task's two documents have their own budget, which data cannot use up.
 const SOURCE_BYTES: u64 = 48 << 20;
 const OTHER_BYTES: u64 = 8 << 20;
 
-/// The files that an evaluator sees, except its resources. For a secret, or a file past the
-/// budget, only a digest is kept.
+/// The files that an evaluator sees, except its resources. For a secret, undeclared data, or a
+/// file past the budget, only a digest is kept.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct EvaluatorFiles {
     index: BTreeMap<String, Payload>,
@@ -27,12 +27,17 @@ pub struct EvaluatorFiles {
 }
 
 impl EvaluatorFiles {
-    /// Adds the task's file `path`, and returns its hash.
-    pub fn add(&mut self, path: &str, file: File) -> io::Result<blake3::Hash> {
-        self.add_from(path, file.metadata()?.len(), file)
+    /// Adds the file `path` of an evaluator's directory, and returns its hash. People keep keys in
+    /// settings and shell scripts of any name, so those are kept only if the task declares them.
+    pub fn add(&mut self, path: &str, file: File, is_declared: bool) -> io::Result<blake3::Hash> {
+        let is_code =
+            is_source_file(path.as_ref()) && !path.ends_with(".sh") && !path.ends_with(".bash");
+        let is_kept = (is_declared || is_code) && !may_be_secret(path);
+        // No budget has room for that length.
+        self.add_from(path, if is_kept { file.metadata()?.len() } else { u64::MAX }, file)
     }
 
-    /// The same, for the `length` bytes of any reader.
+    /// Adds the `length` bytes of a reader as a file that the run needs, and returns their hash.
     pub fn add_from(
         &mut self,
         path: &str,
@@ -78,7 +83,9 @@ impl EvaluatorFiles {
     /// The paths that only one side has, or that differ in content.
     pub fn differences(&self, other: &BTreeMap<&String, &Payload>) -> BTreeSet<String> {
         let paths = self.index.keys().chain(other.keys().copied());
-        let differs = |path: &&String| self.index.get(*path) != other.get(path).copied();
+        let differs = |path: &&String| {
+            self.index.get(*path).map(|it| &it.digest) != other.get(path).map(|it| &it.digest)
+        };
         paths.filter(differs).cloned().collect()
     }
 

@@ -12,6 +12,7 @@ use parlatory_common::safe_dir::{Listing, ListingLimits, SafeDir, check_size};
 use parlatory_common::{Invalid, Problem, unreadable};
 use parlatory_record::Languages;
 pub use secrets::is_secret;
+pub(crate) use secrets::may_be_secret;
 pub(crate) use snapshot::COPYING;
 pub use snapshot::SnapshotWriter;
 
