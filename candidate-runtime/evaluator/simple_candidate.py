@@ -14,11 +14,15 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import candidate_proxy
+import wrap_notes as notes
 from simple_reads import Reads
+from wrap_copies import Copies
+from wrap_remote import is_remote
 from wrap_session import Call, Session
 
 if TYPE_CHECKING:
     from parlatory_process import Execution, Files
+    from wrap_codec import Codec
     from wrap_session import Message
 
 _SOURCE = "/run-files/.program"
@@ -42,11 +46,11 @@ class _TypeFault(Fault, TypeError):
 class Candidate:
     Fault = Fault
 
-    def __init__(self, allow_non_finite: bool) -> None:
+    def __init__(self, allow_non_finite: bool, allow_in_place: bool) -> None:
         self.language = os.environ["PARLATORY_LANGUAGE"]
         # The last call's `cpu_seconds` and `wall_seconds`, as the supervisor measured them.
         self.usage = SimpleNamespace(cpu_seconds=0.0, wall_seconds=0.0)
-        self._allow_non_finite = allow_non_finite
+        self._allow_non_finite, self._allow_in_place = allow_non_finite, allow_in_place
         self._timeouts = 0
         # The process and the thread whose episode is open.
         self._owner: tuple[int, int] | None = None
@@ -92,7 +96,7 @@ class Candidate:
         return done
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Candidate, (self._allow_non_finite,)
+        return Candidate, (self._allow_non_finite, self._allow_in_place)
 
     def _guard(self, call: Callable[[], _T]) -> _T:
         if self._timeouts >= _KNOWN_TO_HANG and "PARLATORY_CHECK_FAULTS" in os.environ:
@@ -120,7 +124,7 @@ class _Episode(Session):
         self.candidate, self.timeout = candidate, timeout
         self.is_over, self.pid = False, os.getpid()
         self.lock = threading.RLock()
-        self.reads = Reads(super().perform, self.fault)
+        self.reads, self.copies = Reads(super().perform, self.fault), Copies()
 
     def begin(self) -> object:
         is_python = self.candidate.language == "python"
@@ -131,9 +135,41 @@ class _Episode(Session):
     def fault(self, why: str, kind: type[Exception] = ValueError) -> NoReturn:
         raise (_TypeFault if kind is TypeError else Fault)(why)
 
+    def stop(self, why: str) -> NoReturn:
+        notes.fail("stop", why)
+
     def perform(self, call: Call) -> Any:
         with self.lock:
-            return super().perform(call) if self.is_over else self.reads.perform(call)
+            if self.is_over:
+                return super().perform(call)
+            self.copies.before(call)
+            return self.reads.perform(call)
+
+    def prepare(self, call: Call) -> Message:
+        when = "always" if self.candidate._allow_in_place else "with None"
+        return {"hands_back": when} if call.op == "call" else {}
+
+    def absorb(self, call: Call, reply: Message) -> None:
+        call.is_held = "held" in reply
+        if "changed" in reply and not notes.is_marked("changed"):
+            notes.mark("changed")
+            print(
+                "parlatory: the program changed an argument in a call that did not return None, so "
+                "the evaluator kept its own copy; see allow_in_place in task.toml",
+                file=sys.stderr,
+            )
+
+    def returned(self, call: Call, value: Any, sent: Codec, received: Codec) -> None:
+        if call.op == "load" and is_remote(value):
+            self.copies.modules.add(value.__number__)
+        elif call.op == "getattr" and call.is_held:
+            self.copies.watch(received, *call.args)
+        # The dict of keywords is always among them.
+        elif sent.seen and len(sent.seen.objects) > 1:
+            if call.op == "setattr":
+                self.copies.watch(sent, *call.args[:2])
+            elif call.op == "call" and is_remote(value):
+                self.copies.watch(sent, value)
 
     def exchange(self, request: Message) -> Any:
         try:

@@ -14,14 +14,30 @@ from pathlib import Path
 from typing import Any
 
 import candidate_proxy
+import wrap_notes as notes
 from simple_candidate import Candidate, Fault
 
 _EVALUATOR = Path("/task/evaluate.py")
 _RESULTS = Path("/results")
+_HIDDEN = Path("/run-files/.hidden")
 _SCORE, _CORRECT = "combined_score", "correct"
 
 
 def main(data: str, *flags: str) -> None:
+    os.mkdir(notes.DIRECTORY)
+    if _HIDDEN.exists():
+        import simple_hidden
+
+        simple_hidden.watch(os.fsdecode(_HIDDEN.read_bytes()).split("\0"))
+    try:
+        _evaluate(data, flags)
+    finally:
+        # The evaluator may have caught the exception. A simple task has no --one-jail.
+        if why := notes.read("stop"):
+            sys.exit(why.removesuffix(f". {notes.ONE_JAIL}"))
+
+
+def _evaluate(data: str, flags: tuple[str, ...]) -> None:
     sys.path[:] = [str(_EVALUATOR.parent), *sys.path[1:], sys.path[0]]
     sys.argv[:] = [str(_EVALUATOR)]
     spec = importlib.util.spec_from_file_location("evaluate", _EVALUATOR)
@@ -37,7 +53,7 @@ def main(data: str, *flags: str) -> None:
                 "evaluate.py must define evaluate(candidate, data). For an evaluator that takes "
                 "a program's path, use `parlatory wrap`"
             )
-    candidate = Candidate("--allow-non-finite" in flags)
+    candidate = Candidate("--allow-non-finite" in flags, "--allow-in-place" in flags)
     result = module.evaluate(candidate, Path(data))
     given = dict(result) if isinstance(result, Mapping) else {_SCORE: result}
     correct = bool(given.pop(_CORRECT, True))

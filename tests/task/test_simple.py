@@ -65,7 +65,7 @@ def test_each_fault_costs_its_episode(lab):
                 failed += 1
         with candidate.episode() as program:
             items = [2, 1]
-            assert program.sort(items) is None and items == [2, 1]
+            assert program.sort(items) is None and items == [1, 2]
             assert program.apply(lambda x: x + 1) == 2 and not hasattr(program, "lacking")
             assert program.Counter().add() == 1 and candidate.usage.wall_seconds > 0
         with candidate.episode() as program:
@@ -220,3 +220,74 @@ def test_data_that_were_searched_are_not_held_out(own_lab):
     search.write_text(json.dumps([{"capacity": 2, "items": [1]}]))
     ran = lab("final", "task", "task/program_0", "--json")
     assert ran.record["publication"]["eligible"] is False
+
+
+def test_changes_in_place_come_back_as_under_wrap(own_lab):
+    def evaluate(candidate, data):
+        quiet, loud = [2, 1], [2, 1]
+        with candidate.episode() as program:
+            program.sort(quiet)
+            program.sort(loud, loud)
+        return {"combined_score": quiet[0], "loud": loud[0]}
+
+    program = "def sort(items, result=None):\n    items.sort()\n    return result\n"
+    ran = run(own_lab, evaluate, program)
+    assert ran.metrics == {"combined_score": 1, "loud": 2} and "allow_in_place" in ran.stderr
+    own_lab.write("task/task.toml", "allow_in_place = true")
+    ran = run(own_lab, evaluate, program)
+    assert ran.metrics == {"combined_score": 1, "loud": 1} and "allow_in_place" not in ran.stderr
+
+
+def test_a_change_that_the_program_would_miss_stops_the_run(own_lab):
+    def evaluate(candidate, data):
+        with candidate.episode() as program:
+            weights = program.W
+            weights.append(5)
+            if "assigned" in candidate.source:
+                program.W = weights
+            try:
+                return program.total()
+            except Exception:
+                return 0
+
+    program = "W = [1]\ndef total(): return sum(W)\n"
+    record = run(own_lab, evaluate, program).record
+    assert record["blame"] == "evaluator" and "assign the attribute again)" in record["reason"]
+    assert run(own_lab, evaluate, program + "# assigned").metrics == {"combined_score": 6}
+
+
+@pytest.mark.parametrize(
+    "search, found",
+    [
+        ("list(here.glob('rule_*.py'))", "rule_a.py"),
+        ("list(here.rglob('pen*.py'))", "checks/penalty.py"),
+        ("glob.glob(f'{here}/*/pen*.py')", "checks/penalty.py"),
+        ("os.listdir(here / 'checks')", "checks/penalty.py"),
+        ("list(pkgutil.iter_modules([str(here)]))", "rule_a.py"),
+        ("importlib.import_module('rule_' + 'a')", "rule_a.py"),
+        ("(here / 'checks' / 'penalty.py').exists()", "checks/penalty.py"),
+        ("open(f'{here}/rule_{chr(97)}.py')", "rule_a.py"),
+        ("list(here.glob('*.csv')), glob.glob(f'{here}/pen*'), os.listdir(data)", None),
+        ("list(importlib.metadata.distributions()), list(here.glob('ma*.py'))", None),
+    ],
+)
+def test_looking_for_a_hidden_helper_stops_the_run(own_lab, search, found):
+    own_lab.write("task/rule_a.py", "A = 1")
+    own_lab.write("task/checks/penalty.py", "B = 1")
+    own_lab.write("task/resources/search/answer.txt", "42")
+    text = f"""
+import contextlib, glob, importlib.metadata, os, pathlib, pkgutil
+def evaluate(candidate, data):
+    here = pathlib.Path(__file__).parent
+    with contextlib.suppress(Exception):
+        {search}
+    return 1
+"""
+    own_lab.write("task/evaluate.py", text)
+    command = ["run", "task", own_lab.write("task/main.py", "x = 1"), "--json"]
+    record = own_lab(*command).record
+    if found:
+        assert record["blame"] == "evaluator" and f"would find {found}, which" in record["reason"]
+        own_lab.write("task/evaluate.py", text + "HELPERS = ['rule_a.py', 'checks/penalty.py']")
+        record = own_lab(*command).record
+    assert record["metrics"] == {"combined_score": 1}

@@ -19,12 +19,15 @@ const DEFAULTS: Compute = Compute {
     max_calls: 1_000_000,
 };
 const KEYS: &str = "wall_clock_seconds, memory_gb, cpu_cores, max_rpc_calls, evaluator_gpus and \
-                    candidate_gpus, which [search] and [final] may have too, and allow_non_finite";
+                    candidate_gpus, which [search] and [final] may have too, and allow_non_finite \
+                    and allow_in_place";
 
 #[derive(Default, Deserialize)]
 struct Settings {
     #[serde(default)]
     allow_non_finite: bool,
+    #[serde(default)]
+    allow_in_place: bool,
     #[serde(default)]
     search: Table,
     #[serde(default)]
@@ -50,7 +53,10 @@ pub(super) fn read(tree: &SafeDir) -> Result<(SimpleTerms, [Compute; 2]), Proble
             set(compute, key, value).map_err(|why| tree.problem(SETTINGS_FILE, why).at(key))
         })
     };
-    let terms = SimpleTerms { allow_non_finite: settings.allow_non_finite };
+    let terms = SimpleTerms {
+        allow_non_finite: settings.allow_non_finite,
+        allow_in_place: settings.allow_in_place,
+    };
     Ok((terms, [plane(&settings.search)?, plane(&settings.r#final)?]))
 }
 

@@ -88,7 +88,7 @@ impl<'a> TaskRunner<'a> {
         let script = if task.contract.simple.is_some() { Plane::Search } else { plane }.evaluator();
         evaluator.preload_imports_of(&task.dir, script.as_ref());
         if let Some(terms) = task.contract.simple {
-            super::simple::adapt(&mut evaluator, task, terms, plane, runner)?;
+            super::simple::adapt(&mut evaluator, &context, terms, plane);
         }
         if let Some((name, bundle)) = task.contract.public_artifact_bundle.as_ref().zip(bundle) {
             evaluator.tree.bind(&bundle, Path::new(PUBLIC_ARTIFACTS).join(name), Access::Owner);

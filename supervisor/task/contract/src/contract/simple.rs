@@ -10,6 +10,7 @@ use super::{Artifact, Artifacts, Contract, PlaneContract, Promotion};
 #[derive(Clone, Copy, Debug)]
 pub struct SimpleTerms {
     pub allow_non_finite: bool,
+    pub allow_in_place: bool,
 }
 
 impl Contract {
@@ -30,7 +31,8 @@ impl Contract {
         let plane = |plane: Plane, compute| {
             let own = list.iter().filter(|it| it.path.starts_with(plane.resources()));
             let own: Vec<_> = own.map(|it| (&it.path, &it.sha256)).collect();
-            let values = serde_json::json!([own, terms.allow_non_finite]).to_string();
+            let values =
+                serde_json::json!([own, terms.allow_non_finite, terms.allow_in_place]).to_string();
             PlaneContract {
                 metrics: Vec::new(),
                 compute,
