@@ -8,13 +8,16 @@ module.
 from __future__ import annotations
 
 import ctypes
+import gc
 import json
 import os
 import sys
 import time
+from _weakref import ref
 
 TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 # Less than a pipe holds.
@@ -23,6 +26,9 @@ _MFD_CLOEXEC = 1
 _GPU_NODES = ("/dev/nvidia", "/dev/dri/", "/dev/kfd")
 # A thread that has been joined may still be listed for a moment.
 _THREAD_GRACE_SECONDS = 0.1
+
+# What a worker must call so that each random generator is as a cold start would have it.
+_reseeds: list[Callable[[], object]] = []
 
 
 def import_requested(supervisor: int) -> bytes:
@@ -36,18 +42,18 @@ def import_requested(supervisor: int) -> bytes:
         with open(ctypes.CDLL(None).memfd_create(b"printed", _MFD_CLOEXEC), "rb") as printed:
             saved = os.dup(2)
             print_to(printed.fileno())
+            seeds = _Seeds()
             _import_all(json.loads(request), supervisor)
+            _reseeds.extend(seeds.finish())
             print_to(saved)
             os.close(saved)
             return os.pread(printed.fileno(), _MAX_PRINTED, 0)
 
 
 def reseed() -> None:
-    """Gives a worker global generators of its own. The `random` module does that by itself."""
-    if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed()
-    if generator := getattr(sys.modules.get("torch"), "default_generator", None):
-        generator.seed()
+    """Gives a worker random numbers of its own."""
+    for action in _reseeds:
+        action()
     if process := sys.modules.get("multiprocessing.process"):
         process.current_process().authkey = os.urandom(32)
 
@@ -91,6 +97,125 @@ def _import(name: str, lazy: bool) -> None:
         __import__(package, fromlist=[last])
     else:
         __import__(name)
+
+
+class _Seeds:
+    """Watches the imports, to tell a generator with a constant seed from one with a random seed.
+
+    It is a finder until `random` is loaded, which it must not load itself: that would cost every
+    worker a reseed. numpy takes its entropy through that module.
+    """
+
+    def __init__(self) -> None:
+        self.started = time.time()
+        # The system's entropy, in each form that a seed may have it in.
+        self.drawn: set[bytes | int] = set()
+        # Each `random.Random` with a random seed, and the hash of each state that was taken of one.
+        self.random: dict[int, ref[Any]] = {}
+        self.states: set[int] = set()
+        self.originals: list[tuple[object, str, object]] = []
+        self._after(os, "urandom", self._drew)
+        if "random" in sys.modules:
+            self._watch(sys.modules["random"])
+        else:
+            sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name != "random":
+            return None
+        spec: Any = sys.modules["_frozen_importlib_external"].PathFinder.find_spec(name)
+        self._after(spec.loader, "exec_module", lambda _, module: self._watch(module))
+        return spec
+
+    def finish(self) -> list[Callable[[], object]]:
+        """Stops watching, and says what a worker must call."""
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
+        for owner, name, original in reversed(self.originals):
+            setattr(owner, name, original)
+        self.originals.clear()
+        actions = self._for_numpy(it) if (it := sys.modules.get("numpy.random")) else []
+        if random := sys.modules.get("random"):
+            # The module reseeds its own generator in every fork.
+            if self.random.pop(id(random._inst), None) is None:
+                state = random.getstate()
+                actions.append(lambda: random.setstate(state))
+            alive = [it for weak in self.random.values() if (it := weak()) is not None]
+            actions += [random.Random.seed.__get__(it) for it in alive]
+        generator = getattr(sys.modules.get("torch"), "default_generator", None)
+        # The seed that torch gives itself has 64 bits.
+        if generator and (generator.initial_seed() >> 32 or self._varies(generator.initial_seed())):
+            actions.append(generator.seed)
+        return actions
+
+    def _for_numpy(self, module: Any) -> list[Callable[[], object]]:
+        entropy = [int.from_bytes(it, "big") for it in self.drawn if type(it) is bytes]
+
+        def varies(bits: Any) -> bool:
+            if bits._seed_seq is not None or not isinstance(bits, module.MT19937):
+                return self._varies(getattr(bits._seed_seq, "entropy", None))
+            # A `RandomState` forgets its seed, but the start of its state shows it.
+            first, second = bits.state["state"]["key"][:2].tolist()
+            seeded = (module.SeedSequence(it).generate_state(2)[1] for it in entropy)
+            return self._varies(first) or (first == 1 << 31 and second in seeded)
+
+        own = module.mtrand._rand._bit_generator
+        actions = [module.seed] if own._seed_seq is not None or varies(own) else []
+        # numpy itself draws once.
+        if len(entropy) > 1:
+            found = [it for it in gc.get_objects() if issubclass(type(it), module.BitGenerator)]
+            actions += [it.__init__ for it in found if it is not own and varies(it)]
+        return actions
+
+    def _watch(self, random: Any) -> None:
+        def note(generator: Any, varies: bool) -> None:
+            self.random.pop(id(generator), None)
+            if varies:
+                self.random[id(generator)] = ref(generator)
+
+        def seeded(_: None, generator: Any, a: object = None, version: int = 2) -> None:
+            note(generator, a is None or self._varies(a))
+
+        def saved(state: object, generator: Any) -> None:
+            if id(generator) in self.random:
+                self.states.add(hash(state))
+
+        def restored(_: None, generator: Any, state: Any) -> None:
+            note(generator, hash(tuple(state)) in self.states)
+
+        note(random._inst, True)
+        for name, action in (("seed", seeded), ("getstate", saved), ("setstate", restored)):
+            self._after(random.Random, name, action)
+            self.originals.append((random, name, getattr(random, name)))
+            setattr(random, name, getattr(random._inst, name))
+        self.originals.append((random, "_urandom", sys.modules["posix"].urandom))
+        random._urandom = os.urandom
+
+    def _drew(self, data: bytes, size: int) -> None:
+        # A constant may well equal a shorter draw.
+        if size >= 4:
+            self.drawn |= {data, int.from_bytes(data, "big"), int.from_bytes(data, "little")}
+
+    def _varies(self, seed: Any) -> bool:
+        """Whether it is from the system's entropy, or from the clock."""
+        if type(seed) in (int, float):
+            if any(int(self.started) * it <= seed <= time.time() * it for it in (1, 1e3, 1e6, 1e9)):
+                return True
+        return type(seed) in (int, bytes) and seed in self.drawn
+
+    def _after(self, owner: object, name: str, action: Callable[..., None]) -> None:
+        """Until `finish`, gives `action` the result and the arguments of each call."""
+        original = getattr(owner, name)
+
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            result = original(*args, **kwargs)
+            # A library may keep this function.
+            if self.originals:
+                action(result, *args, **kwargs)
+            return result
+
+        self.originals.append((owner, name, original))
+        setattr(owner, name, watched)
 
 
 class _InitialState:

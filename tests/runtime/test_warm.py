@@ -364,6 +364,44 @@ def test_seeded_programs_give_the_same_bits_in_both_modes_and_others_fresh_numbe
     assert len({number for each in warm.value + cold.value for number in each["unseeded"]}) == 8
 
 
+GENERATORS = """
+import copy, os, random
+import numpy as np
+fixed = [random.Random(1), np.random.RandomState(1), np.random.default_rng(1 << 127), random.Random()]
+fixed[-1].seed("text")
+fixed.append(copy.deepcopy(fixed[0]))
+fresh = [random.Random(), random.Random(os.urandom(8)), np.random.RandomState(), np.random.default_rng()]
+fresh += [copy.deepcopy(fresh[0]), np.random.RandomState(int.from_bytes(os.urandom(4), "big"))]
+states = random.getstate(), np.random.get_state()
+random.seed(1), np.random.seed(1)
+"""
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "fixed += [random, np.random]",
+        "random.setstate(states[0]); np.random.set_state(states[1]); fresh += [random, np.random]",
+    ],
+    ids=["seeded", "restored"],
+)
+def test_a_librarys_generators_are_as_a_cold_start_has_them(own_lab, ending):
+    def handle(request):
+        library = globals()["library"]
+        return [[it.random() for it in group] for group in (library.fixed, library.fresh)]
+
+    need("numpy", own_lab.inside("candidate", has_numpy))
+    install(own_lab, library=GENERATORS + ending)
+    warm, cold = (
+        own_lab.run(two_episodes, handle, *flags, prelude="import library", episodes=2)
+        for flags in [[], ["--cold"]]
+    )
+    assert "library" in warm.record["start"]["preloaded"]
+    fixed, fresh = zip(*warm.value, *cold.value, strict=True)
+    assert all(it == fixed[-1] for it in fixed)
+    assert [len(set(it)) for it in zip(*fresh, strict=True)] == [4] * len(fresh[0])
+
+
 def has_numpy():
     import importlib.util
 
