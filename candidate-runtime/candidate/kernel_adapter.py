@@ -13,6 +13,7 @@ from __future__ import annotations
 import itertools
 import math
 import reprlib
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -27,6 +28,13 @@ Json = dict[str, Any]
 
 # The last matrix that was too large for one reply. The evaluator fetches it with `rows`.
 _held: Floats = np.empty((0, 0))
+
+# numpy only warns as it drops an imaginary part. An exception costs a row of real numbers nothing.
+warnings.filterwarnings("error", "Casting complex", RuntimeWarning, __name__)
+
+
+class ComplexResult(ValueError):
+    pass
 
 
 def handle(directory: str, request: Json) -> object:
@@ -70,7 +78,7 @@ def _call(name: str, call: Callable[..., Any], request: Json) -> Json:
 
     x = parlatory_arrays.decode(request["x"], allow_non_finite=True)
     if name == "kernel_matrix":
-        matrix = np.asarray(call(_read_only(x)), dtype=np.float64)
+        matrix = _real(call(_read_only(x)))
     elif name == "coordinate_feature":
         # A sum of inner products is one inner product of the columns' features, side by side.
         room = request["max_width"]
@@ -99,15 +107,32 @@ def _read_only(values: Floats) -> Floats:
 
 def _encode(values: Any) -> Json:
     # The evaluator reports a number that is not finite, with its position.
-    return parlatory_arrays.encode(np.asarray(values, dtype=np.float64), allow_non_finite=True)
+    return parlatory_arrays.encode(_real(values), allow_non_finite=True)
+
+
+def _real(values: Any) -> Floats:
+    try:
+        return np.asarray(values, dtype=np.float64)
+    except (RuntimeWarning, TypeError):
+        numbers = np.asarray(values, dtype=np.complex128)
+    if numbers.imag.any():
+        raise ComplexResult(
+            f"the result has the complex number {numbers[numbers.imag != 0][0]}, and must be real. "
+            "For features, return the real and the imaginary parts side by side; if the imaginary "
+            "part is only rounding error, return np.real(...)"
+        )
+    return numbers.real.copy()
 
 
 def _stack(name: str, results: Iterable[Any], max_width: int) -> Floats:
     """One result for each row, as the rows of a matrix."""
     vectors: list[Floats] = []
     for result in results:
-        # A copy, because the function may fill the same buffer next time.
-        vector = np.array(result, dtype=np.float64)
+        try:
+            # A copy, because the function may fill the same buffer next time.
+            vector = np.array(result, dtype=np.float64)
+        except (RuntimeWarning, TypeError):
+            vector = _real(result)
         if vector.ndim != 1 or vector.size == 0:
             raise ValueError(
                 f"{name} must return a flat list of one or more numbers, not {reprlib.repr(result)}"
@@ -167,7 +192,11 @@ def _settings(node: dict[Any, Any]) -> Json:
 
 def _convert(value: object, how: Callable[[Any], object]) -> object:
     try:
+        if isinstance(value, complex | np.generic | np.ndarray) and np.iscomplexobj(value):
+            value = _real(value)
         return None if value is None else how(value)
+    except ComplexResult:
+        return "a complex number"
     except (TypeError, ValueError, OverflowError):
         # It is an error only if this kind of node uses the key, and the evaluator decides that.
         return reprlib.repr(value)

@@ -95,6 +95,29 @@ def test_a_bundle_that_cannot_run_fails_execution(own_lab, body, expected):
     assert expected in ran.record["checks"][-1]["detail"]
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        "feature_point(x, parameters): return x * Z",
+        "coordinate_feature(value, parameters): return [value * Z]",
+        "kernel_matrix(x, parameters): return x @ x.T * Z",
+        "spectral_components(input_dimension, parameters): return np.ones((1, input_dimension)), np.ones(1) * Z",
+        "closure_tree(parameters): return {'op': 'base', 'kind': 'rbf', 'variance': np.complex64(Z)}",
+    ],
+    ids=lambda it: it.partition("(")[0],
+)
+def test_no_imaginary_part_is_dropped(own_lab, function):
+    def execution(number):
+        path = own_lab.write("k.py", f"import numpy as np\ndef {function.replace('Z', number)}\n")
+        return next(
+            it for it in verify(own_lab, path).record["checks"] if it["name"] == "execution"
+        )
+
+    rejected = execution("(1 + 1j)")
+    assert not rejected["passed"] and "complex number" in rejected["detail"]
+    assert execution("(1 + 0j)")["passed"]
+
+
 def test_an_unverified_matrix_is_never_accepted(own_lab):
     def ran(matrix):
         source = f"def kernel_matrix(x, parameters):\n    return {matrix}\n"
