@@ -107,6 +107,20 @@ def test_gram_writes_npy_or_csv_on_the_benchmarks_scale(lab):
     assert "dose, age, response" in lab(*gram, "--no-target").stderr
 
 
+def test_only_an_earlier_output_is_overwritten(own_lab):
+    data = own_lab.write("rows.csv", as_csv("a,y", np.arange(9) / 9, np.arange(9)))
+    for name, command in [
+        ("k.csv", ["gram", "--data", data, "--out"]),
+        ("k.svg", ["predict", "--fit", data, "--at", data, "--plot"]),
+    ]:
+        path = own_lab.write(name, "<svg>1.0,2.0\n")
+        ran = own_lab("kernel", *command, name, HONEST)
+        assert ran.status == 2 and "is in the way" in ran.stderr
+        assert path.read_text() == "<svg>1.0,2.0\n"
+        path.write_text("")
+        assert [own_lab("kernel", *command, name, HONEST).status for _ in range(2)] == [0, 0]
+
+
 @pytest.mark.slow
 def test_a_cheat_gives_no_numbers(lab):
     data = lab.write("rows.csv", as_csv("a,y", np.arange(40) / 40, np.arange(40)))

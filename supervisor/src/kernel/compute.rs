@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io;
-use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -10,7 +9,6 @@ use parlatory_benchmarks::Protocol;
 use parlatory_benchmarks::custom::{CustomBenchmark, Rows};
 use parlatory_common::Error;
 use parlatory_evaluator::computation::Computation;
-use parlatory_evaluator_base::array;
 use parlatory_kernels::selection::ChoiceStore;
 use parlatory_kernels::{Archive, KernelStore, Submission, computation};
 use parlatory_runner::Host;
@@ -18,7 +16,7 @@ use parlatory_tables::{ColumnChoice, Dataset, Inputs};
 use serde_json::json;
 
 use super::inputs::{self, ColumnFlags, PythonFlags};
-use super::session;
+use super::{gram_file, session};
 use crate::exit::{Failure, Result, Status};
 use crate::options::Common;
 use crate::text;
@@ -120,6 +118,12 @@ pub fn is_same_file(a: &Path, b: &Path) -> bool {
     a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))
 }
 
+/// Whether writing to `path` would destroy something other than the command's own earlier output.
+pub fn would_lose(path: &Path, is_own: impl FnOnce(File) -> io::Result<bool>) -> bool {
+    path.metadata().is_ok_and(|it| it.is_file() && it.len() > 0)
+        && !File::open(path).and_then(is_own).unwrap_or(false)
+}
+
 pub fn gram(arguments: &Gram, common: &Common) -> Result {
     let host = common.host()?;
     let kernel = arguments.kernel.load(common)?;
@@ -133,6 +137,11 @@ pub fn gram(arguments: &Gram, common: &Common) -> Result {
     if let Some(out) = arguments.out.as_ref().filter(|out| is_same_file(out, data)) {
         return Err(Error::invalid(out, "is the data; name another --out").into());
     }
+    if let Some(out) = arguments.out.as_ref().filter(|out| would_lose(out, gram_file::is_gram)) {
+        let message =
+            "is in the way, and is not a kernel's matrix; remove it, or name another --out";
+        return Err(Error::invalid(out, message).into());
+    }
     let order = x.count();
     let computation = computation::gram(kernel.protocol.as_ref(), x, data)?;
     let Some(lower) = kernel.compute(computation, &[data], host, common)? else {
@@ -143,43 +152,13 @@ pub fn gram(arguments: &Gram, common: &Common) -> Result {
     let rows = (0..order).map(|i| (0..order).map(|j| entry(i, j)).collect::<Vec<_>>());
     match &arguments.out {
         Some(path) => {
-            let written = File::create(path).and_then(|file| match path.extension() {
-                Some(kind) if kind.eq_ignore_ascii_case("npy") => write_npy(file, order, rows),
-                _ => write_csv(file, rows),
-            });
+            let written = gram_file::write(path, order, rows);
             written.map_err(|error| Error::invalid(path, format!("cannot be written: {error}")))?;
         }
         None if common.json => text::print_json(&json!({"gram": rows.collect::<Vec<_>>()}))?,
-        None => write_csv(io::stdout().lock(), rows)?,
+        None => gram_file::write_csv(io::stdout().lock(), rows)?,
     }
     let names = text::clipped(&names.join(", "), 200);
     text::print_stderr(format_args!("The matrix is {order} by {order}, on the inputs {names}."));
     Ok(Status::Completed)
-}
-
-fn write_csv(out: impl Write, rows: impl Iterator<Item = Vec<f64>>) -> io::Result<()> {
-    let mut out = BufWriter::new(out);
-    for row in rows {
-        let cells: Vec<_> = row.iter().map(|value| format!("{value:?}")).collect();
-        writeln!(out, "{}", cells.join(","))?;
-    }
-    out.flush()
-}
-
-/// Version 1.0 of numpy's format, with the data starting at byte 128.
-fn write_npy(
-    out: impl Write,
-    order: usize,
-    rows: impl Iterator<Item = Vec<f64>>,
-) -> io::Result<()> {
-    let header =
-        format!("{{'descr': '<f8', 'fortran_order': False, 'shape': ({order}, {order}), }}");
-    let mut out = BufWriter::new(out);
-    out.write_all(b"\x93NUMPY\x01\x00")?;
-    out.write_all(&118_u16.to_le_bytes())?;
-    writeln!(out, "{header:117}")?;
-    for row in rows {
-        out.write_all(&array::to_bytes(&row))?;
-    }
-    out.flush()
 }

@@ -4,6 +4,7 @@ mod archive;
 mod batch;
 mod check;
 mod compute;
+mod gram_file;
 mod init;
 mod inputs;
 mod leaderboard;

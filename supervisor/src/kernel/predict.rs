@@ -222,6 +222,17 @@ fn check_plot(plot: &Path, inputs: &[&Path]) -> Result<()> {
             Error::invalid(plot, "the plot is SVG; name a new file that ends in .svg").into()
         );
     }
+    let is_chart = |file: fs::File| {
+        let start = io::read_to_string(io::Read::take(file, 160))?;
+        let root = start.lines().next().unwrap_or_default();
+        Ok(root.starts_with("<svg ")
+            && root.ends_with(r#"font-family="sans-serif" font-size="13">"#))
+    };
+    if compute::would_lose(plot, is_chart) {
+        let message =
+            "is in the way, and is not an earlier plot; remove it, or name another --plot";
+        return Err(Error::invalid(plot, message).into());
+    }
     Ok(())
 }
 
