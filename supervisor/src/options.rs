@@ -174,7 +174,8 @@ impl Common {
     }
 
     pub fn check_pins(&self, task: &Task, interpreter: Interpreter) -> Result<Interpreter> {
-        if let Some(problem) = environment::pin_mismatch(task, &interpreter) {
+        let warn = |problem: &_| text::print_stderr(format_args!("warning: {problem}"));
+        if let Some(problem) = environment::pin_mismatch(task, &interpreter, warn) {
             match self.python {
                 Some(_) => {
                     text::print_stderr(format_args!("warning: {problem}, and leave out --python"))

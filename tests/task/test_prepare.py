@@ -148,7 +148,7 @@ def test_a_prepare_that_is_stopped_loses_nothing(own_lab, index, number):
     assert [path.name for path in task.glob(".*")] == [".venv"]
 
 
-def test_only_pins_reach_pip_but_a_run_ignores_other_lines(own_lab, index):
+def test_only_pins_reach_pip_but_a_run_checks_other_lines(own_lab, index):
     lines = ["alpha>=1", "-e .", f"--index-url {index.url}", "alpha==1.*", "./alpha==1", "alpha"]
     task = pinned(own_lab, *lines, "alpha==1; os_name == 'nt'", "--target==1")
     ran = own_lab("prepare", task)
@@ -157,7 +157,19 @@ def test_only_pins_reach_pip_but_a_run_ignores_other_lines(own_lab, index):
         assert f"requirements.txt: line {number}: " in line and "write name==version" in line
     assert number == 8
     ran = own_lab("run", task)
-    assert ran.status == 0 and "pins" not in ran.stderr
+    assert ran.status == 0 and "requires alpha>=1, alpha==1.*, alpha, but" in ran.stderr
+    assert ran.stderr.count("cannot be checked") == 3
+
+
+def test_a_run_stops_for_a_version_outside_a_range(own_lab):
+    task = pinned(own_lab, "Old >= 2")
+    environment(own_lab, task / ".venv", "old-1.0")
+    own_lab.python = None
+    ran = own_lab("run", task)
+    assert ran.status == 2 and "requires Old>=2, but" in ran.stderr and "has old 1.0" in ran.stderr
+    (task / "requirements.txt").write_text("old>=1,<2\n")
+    ran = own_lab("run", task)
+    assert ran.status == 0 and "requirements.txt" not in ran.stderr
 
 
 def test_a_link_to_an_environment_is_replaced_and_not_followed(own_lab):

@@ -10,31 +10,50 @@ mod wheels;
 use parlatory_common::Problem;
 use parlatory_runtime::Interpreter;
 use parlatory_runtime::venv::advice;
-use pins::Pins;
+use pins::{Pins, Range};
 pub use prepare::{PrepareError, Prepared, download, prepare};
 pub use target::{Platform, PythonVersion, Target};
 pub use wheels::Wheel;
 
 use crate::format::Task;
+use crate::format::requirements::normal_name;
 
 /// The task's pins that the interpreter's packages do not satisfy, and the command to fix that.
-pub fn pin_mismatch(task: &Task, interpreter: &Interpreter) -> Option<Problem> {
+/// `warn` gets each requirement that cannot be checked.
+pub fn pin_mismatch(
+    task: &Task,
+    interpreter: &Interpreter,
+    warn: impl FnMut(&Problem),
+) -> Option<Problem> {
     let pins = Pins::of(task);
+    pins.unchecked.iter().for_each(warn);
     let python = interpreter.record();
-    let broken = pins.list.iter().filter_map(|pin| {
-        let found = python.packages.iter().find(|(name, _)| pin.is_named(name));
-        match found {
-            Some((_, version)) if pins::allows(pin, version) => None,
-            Some((name, version)) => Some((pin.text.as_str(), format!("{name} {version}"))),
-            None => Some((pin.text.as_str(), format!("no {}", pin.name))),
+    let lacking = |name: &str, allows: &dyn Fn(&str) -> bool| {
+        let wanted = normal_name(name);
+        match python.packages.iter().find(|(it, _)| normal_name(it) == wanted) {
+            Some((_, version)) if allows(version) => None,
+            Some((name, version)) => Some(format!("{name} {version}")),
+            None => Some(format!("no {name}")),
         }
+    };
+    let exact = pins.list.iter().filter_map(|pin| {
+        Some((pin.text.clone(), lacking(&pin.name, &|it| pins::allows(pin, it))?))
     });
-    let (wanted, found): (Vec<_>, Vec<_>) = broken.unzip();
+    let ranges = pins.ranges.iter().filter_map(|Range { name, versions }| {
+        let allows =
+            |it: &str| versions.is_empty() || it.parse().is_ok_and(|it| versions.contains(&it));
+        Some((format!("{name}{versions}"), lacking(name, &allows)?))
+    });
+    let (wanted, found): (Vec<_>, Vec<_>) = exact.chain(ranges).unzip();
     if wanted.is_empty() {
         return None;
     }
     let (wanted, found, advice) = (wanted.join(", "), found.join(", "), advice(&task.dir));
-    let mut message = format!("pins {wanted}, but {} has {found}; ", python.executable);
+    let verb = if pins.ranges.is_empty() { "pins" } else { "requires" };
+    let mut message = format!("{verb} {wanted}, but {} has {found}; ", python.executable);
+    if !pins.ranges.is_empty() {
+        message += "write each line as name==version, and ";
+    }
     if interpreter.has_site_path() {
         message += "unset PYTHONPATH, which comes before any environment, and ";
     }
