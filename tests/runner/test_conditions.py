@@ -137,17 +137,21 @@ def test_a_changed_file_is_noticed_by_resume_and_by_a_batch(own_lab, place):
     assert ran.verdict == (4, "failed", "host") and file.name in ran.record["reason"]
 
 
-def test_the_times_of_a_file_too_large_to_hash_stay_out_of_the_digest(own_lab):
+def test_a_file_too_large_to_hash_counts_by_its_times(own_lab):
     lab, huge = own_lab, own_lab.write("data/huge", "")
     os.truncate(huge, 5 << 30)
     lab.flags += ["--policy", lab.policy(f"candidate.mounts = ['{huge.parent}']")]
     command = ["run", task(lab), "--resume", "--json"]
     first = lab(*command).record
     assert lab(*command).record == first
-    os.utime(huge, (1, 1))
+    before = huge.stat()
+    with open(huge, "r+") as file:
+        file.write("other")
+    os.utime(huge, ns=(before.st_atime_ns, before.st_mtime_ns))
     second = lab(*command).record
     assert second["run_id"] != first["run_id"]
-    assert second["conditions"]["digest"] == first["conditions"]["digest"]
+    ranked = lab("rank", command[1], "--json").records
+    assert [it["run_id"] for it in ranked] == [second["run_id"]]
 
 
 def test_a_file_that_tee_fills_does_not_fail_the_batch(own_lab):

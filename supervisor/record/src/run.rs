@@ -146,7 +146,7 @@ pub struct Toolchain {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Conditions {
-    /// Covers all the others but `unhashed`.
+    /// Covers all the others.
     pub digest: String,
     /// The evaluator's code and support files.
     pub evaluator: String,
@@ -162,8 +162,8 @@ pub struct Conditions {
     /// The files of packages that are installed in editable mode.
     pub editable_packages: Option<String>,
     pub public_artifacts: Option<String>,
-    /// The times of the files that were too many or too large to read, of which `digest` covers
-    /// only names and sizes. `--resume` runs again if this differs. Null if all were read.
+    /// The times of the files that were too many or too large to read, which count in place of
+    /// their contents. Null if all were read.
     pub unhashed: Option<String>,
 }
 

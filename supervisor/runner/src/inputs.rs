@@ -134,7 +134,8 @@ fn list(trees: &[PathBuf], kept: usize, mut skip: impl FnMut(&Path) -> bool) -> 
     listed
 }
 
-/// A file that is not read counts by its size, and its times go to `times`.
+/// A file that is not read counts by its size and its times, which also go to `times`. Tools keep
+/// the time of writing as they copy other content, but no call can set the time of change.
 fn digest(files: &[Listed], hash_cache: &HashCache, times: &mut blake3::Hasher) -> Option<String> {
     let mut by_size: Vec<_> = files.iter().collect();
     by_size.sort_by_key(|(_, _, file)| file.len());
@@ -153,7 +154,9 @@ fn digest(files: &[Listed], hash_cache: &HashCache, times: &mut blake3::Hasher) 
         digest.update(content.unwrap_or([0; 32].into()).as_bytes());
         if content.is_none() {
             let written = [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
-            times.update(written.map(i64::to_le_bytes).as_flattened());
+            let written = written.map(i64::to_le_bytes);
+            digest.update(written.as_flattened());
+            times.update(written.as_flattened());
         }
     }
     (!files.is_empty()).then(|| parlatory_record::label(digest.finalize()))
