@@ -152,7 +152,7 @@ def test_only_code_is_kept_of_the_files_beside_an_evaluator(own_lab, command):
     ):
         lab.write(f"task/{name}", "# MARKED")
     lab.write("task/rules.py", "SCORE = 1.0  # KEPT")
-    text = "import os, rules\ndef evaluate(*_):\n    open(os.path.dirname(__file__) + '/config.yaml')\n"
+    text = "import rules\ndef evaluate(*_):\n    open(__file__[:-11] + 'config.yaml')\n"
     lab.write("task/evaluate.py", text + "    return {'combined_score': rules.SCORE}\n")
     ran = lab(*command, lab.write("main.py", "x = 1"))
     assert ran.status == 0, ran.stderr

@@ -101,8 +101,10 @@ def test_a_bundle_that_cannot_run_fails_execution(own_lab, body, expected):
         "feature_point(x, parameters): return x * Z",
         "coordinate_feature(value, parameters): return [value * Z]",
         "kernel_matrix(x, parameters): return x @ x.T * Z",
-        "spectral_components(input_dimension, parameters): return np.ones((1, input_dimension)), np.ones(1) * Z",
-        "closure_tree(parameters): return {'op': 'base', 'kind': 'rbf', 'variance': np.complex64(Z)}",
+        "spectral_components(input_dimension, parameters): "
+        "return np.ones((1, input_dimension)), np.ones(1) * Z",
+        "closure_tree(parameters): "
+        "return {'op': 'base', 'kind': 'rbf', 'variance': np.complex64(Z)}",
     ],
     ids=lambda it: it.partition("(")[0],
 )

@@ -367,10 +367,12 @@ def test_seeded_programs_give_the_same_bits_in_both_modes_and_others_fresh_numbe
 GENERATORS = """
 import copy, os, random
 import numpy as np
-fixed = [random.Random(1), np.random.RandomState(1), np.random.default_rng(1 << 127), random.Random()]
+fixed = [random.Random(1), np.random.RandomState(1), np.random.default_rng(1 << 127)]
+fixed.append(random.Random())
 fixed[-1].seed("text")
 fixed.append(copy.deepcopy(fixed[0]))
-fresh = [random.Random(), random.Random(os.urandom(8)), np.random.RandomState(), np.random.default_rng()]
+fresh = [random.Random(), random.Random(os.urandom(8))]
+fresh += [np.random.RandomState(), np.random.default_rng()]
 fresh += [copy.deepcopy(fresh[0]), np.random.RandomState(int.from_bytes(os.urandom(4), "big"))]
 states = random.getstate(), np.random.get_state()
 random.seed(1), np.random.seed(1)
