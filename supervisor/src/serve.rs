@@ -1,7 +1,7 @@
 //! `parlatory serve`
 
 use std::net::TcpListener;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::{env, iter};
 
 use clap::{Args, Parser, Subcommand, value_parser};
@@ -58,37 +58,35 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
     let mut runner = common.runner(host)?;
     runner.keep_spare_jails(jobs);
     let runner = &runner;
-    let interpreter = common.interpreter(None)?;
-    let grader = &Grader::new(runner, interpreter.clone(), &[]);
-    let interpreter = Mutex::new(interpreter);
-    let current_interpreter = || -> Result<_> {
-        let mut known = interpreter.lock().unwrap_or_else(PoisonError::into_inner);
-        if !known.is_current() {
-            *known = common.interpreter(None)?;
+    let new_grader =
+        || -> Result<_> { Ok(Arc::new(Grader::new(runner, common.interpreter(None)?, &[]))) };
+    let known = Mutex::new(new_grader()?);
+    // A grader's prepared problems name the packages, so they go when those change.
+    let grader = || -> Result<_> {
+        let mut known = known.lock().unwrap_or_else(PoisonError::into_inner);
+        if !known.interpreter().is_current() {
+            *known = new_grader()?;
         }
-        Ok(known.clone())
+        Ok(Arc::clone(&known))
     };
     signals::catch()?;
     if !arguments.no_warm_up {
-        grader.warm_up()?;
+        grader()?.warm_up()?;
     }
 
     let commands = |words: &[String], cancel: &Cancel| -> Result<Value, Error> {
         let words = iter::once("parlatory").chain(words.iter().map(String::as_str));
         let request = Request::try_parse_from(words).map_err(Failure::usage);
         let answer = request.and_then(|request| match request.command {
-            Command::Run(it) => run::in_pool(&it, common, runner, &current_interpreter()?, cancel),
+            Command::Run(it) => run::in_pool(&it, common, runner, grader()?.interpreter(), cancel),
             Command::Wrap(it) => {
-                wrap::in_pool(&it, common, runner, &current_interpreter()?, cancel)
+                wrap::in_pool(&it, common, runner, grader()?.interpreter(), cancel)
             }
         });
-        answer.map_err(|failure| match failure {
-            Failure::Engine(error) => error,
-            Failure::Usage(message) => Error::invalid("the request".as_ref(), message),
-            Failure::Output(error) => Error::host("write the output", error),
-        })
+        answer.map_err(for_client)
     };
     let growth = StoreGrowth::watch(runner.store())?;
+    let grader = &|| grader().map_err(for_client);
     let service =
         Service { grader, commands: &commands, growth, notify: |it| text::print_stderr(it) };
     let work = |job, cancel: &Cancel| service.work(job, cancel);
@@ -100,6 +98,14 @@ pub fn main(arguments: &Arguments, common: &Common) -> Result {
         }
     })?;
     Ok(Status::Completed)
+}
+
+fn for_client(failure: Failure) -> Error {
+    match failure {
+        Failure::Engine(error) => error,
+        Failure::Usage(message) => Error::invalid("the request".as_ref(), message),
+        Failure::Output(error) => Error::host("write the output", error),
+    }
 }
 
 fn bind(address: &str) -> Result<TcpListener> {

@@ -275,3 +275,19 @@ def test_an_upgraded_package_gives_new_servers_and_new_conditions(parlatory, own
     assert [it.score for it in runs] == [101, 2020]
     assert [it.record["python"]["packages"]["networkx"] for it in runs] == ["1", "20"]
     assert runs[0].record["conditions"] != runs[1].record["conditions"]
+
+
+def test_grading_notices_an_upgraded_package(parlatory, own_lab, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(own_lab.path / "site-packages"))
+    problem, seen = {"inputs": [""], "outputs": ["1"]}, []
+    own_lab.write("site-packages/shapes-1.dist-info/METADATA", "")
+    own_lab.write("site-packages/shapes.py", "VERSION = 1")
+    with parlatory.Pool(jobs=1, store=own_lab.store) as pool:
+        for _ in range(2):
+            grade = pool.grade("import shapes; print(shapes.VERSION)", problem)
+            record = own_lab("audit", "show", grade.record["run_id"], "--json").records[0]
+            seen.append((grade.passed, record["python"]["packages"]["shapes"]))
+            shutil.rmtree(own_lab.path / "site-packages/shapes-1.dist-info", ignore_errors=True)
+            own_lab.write("site-packages/shapes-20.dist-info/METADATA", "")
+            own_lab.write("site-packages/shapes.py", "VERSION = 20")
+    assert seen == [(True, "1"), (False, "20")]

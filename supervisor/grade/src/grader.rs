@@ -106,6 +106,10 @@ impl<'a> Grader<'a> {
         }
     }
 
+    pub fn interpreter(&self) -> &Interpreter {
+        &self.interpreter
+    }
+
     pub(crate) fn with_checkers(self, paths: [&Option<PathBuf>; 2]) -> Result<Self> {
         let [checker, interactor] =
             paths.map(|it| it.as_deref().map(ProgramFiles::read).transpose());

@@ -1,6 +1,7 @@
 //! What a worker does with a request.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use parlatory_common::{Error, Result, Step};
 use parlatory_grade::{Code, Compare, Form, Grader, Options, Sample, StoreGrowth};
@@ -40,7 +41,8 @@ pub struct GradeRequest {
 }
 
 pub struct Service<'a> {
-    pub grader: &'a Grader<'a>,
+    /// Gives the grader for Python's packages as they are now.
+    pub grader: &'a (dyn Fn() -> Result<Arc<Grader<'a>>> + Sync),
     pub commands: &'a Commands<'a>,
     pub growth: StoreGrowth,
     /// Shows the user a line.
@@ -51,7 +53,7 @@ impl Service<'_> {
     pub fn work(&self, job: Job, cancel: &Cancel) -> Result<Value> {
         let attempt = || match &job {
             Job::Grade(request) => self.grade(request, cancel),
-            Job::RunCode(request) => request.run(self.grader, cancel),
+            Job::RunCode(request) => request.run(&*(self.grader)()?, cancel),
             Job::Command(words) => Ok(((self.commands)(words, cancel)?, None)),
         };
         // A fork server that has died is found out by its next jail, and there is one for each role.
@@ -70,18 +72,18 @@ impl Service<'_> {
     fn grade(&self, request: &GradeRequest, cancel: &Cancel) -> Result<(Value, Option<u64>)> {
         let GradeRequest { compare, time_limit, memory_mib, stop_early, form, .. } = *request;
         let options = Options { compare, time_limit, memory_mib, stop_early };
+        let grader = (self.grader)()?;
         let (task_id, problem) = match (&request.problem, &request.package) {
             (Some(raw), None) => {
                 let text = serde_json::from_str::<String>(raw.get());
-                self.grader.named_problem(text.as_deref().unwrap_or(raw.get()), &options)?
+                grader.named_problem(text.as_deref().unwrap_or(raw.get()), &options)?
             }
-            (None, Some(path)) => (Value::Null, self.grader.package(path, &options)?),
+            (None, Some(path)) => (Value::Null, grader.package(path, &options)?),
             _ => return Err(invalid("needs a `problem`")),
         };
         let code =
             Code::Text { text: request.code.clone(), form, language: request.language.clone() };
-        let grade =
-            self.grader.grade(&problem, &Sample { label: "the sample".into(), code }, cancel)?;
+        let grade = grader.grade(&problem, &Sample { label: "the sample".into(), code }, cancel)?;
         let mut answer = serde_json::to_value(&grade).step("write a grade")?;
         answer["task_id"] = task_id;
         Ok((answer, Some(grade.dropped_payloads)))
