@@ -48,7 +48,7 @@ def _grade(link: Link, settings: dict[str, Any], problem: dict[str, Any]) -> dic
         case "check":
             cases = grade_tests.check(link, problem, seconds)
         case "asserts":
-            cases = grade_tests.asserts(link, problem, seconds)
+            cases = grade_tests.asserts(link, problem, seconds, settings["stop_early"])
         case "reference":
             cases = grade_calls.reference(link, problem, seconds)
         case "calls":

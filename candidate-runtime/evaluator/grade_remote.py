@@ -3,23 +3,33 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Iterator
+import copy
+import sys
 from types import BuiltinFunctionType, FunctionType, ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import grade_usage
+import wrap_changes
+import wrap_errors
+from grade_held import Held
 from grade_link import TEST_MODULES, Case, Fault, Link, ProblemError, clip, show
+from grade_objects import Remote
 from wrap_codec import Codec
 
-# Raised in a test's `map` or generator, these would end its loop as if all had passed.
-_NOT_RAISED = (StopIteration, StopAsyncIteration)
+if TYPE_CHECKING:
+    from grade_context import Context
+
 _MAX_BASES = 32
 
 
 class Sample:
-    """One process of the sample at a time."""
+    """One process of the sample at a time. `text` has all its tests, if they are code."""
 
-    def __init__(self, link: Link, seconds: float) -> None:
-        self._link = link
+    def __init__(self, link: Link, seconds: float, text: str = "", asked_for: str = "") -> None:
+        self._link, self.text = link, text
+        # What the problem says about the code that it wants, and the prompt's classes by name.
+        self.asked_for = asked_for
+        self.prompt_classes: dict[str, type] = {}
         self.codec = Codec(self._refer, self._resolve)
         # What is left of the time limit, which all calls share until this is set again.
         self.seconds = seconds
@@ -28,6 +38,17 @@ class Sample:
         self.last_call: tuple[tuple[Any, ...], object] | None = None
         # Whether the test may hold something that the sample has chosen.
         self.has_answered = False
+        # While a reply is read or a failure is described, its objects are not asked anything.
+        self.is_busy = False
+        # Only for a test that could tell the difference.
+        self.held: Held | None = None
+        self.context: Context | None = None
+        # Whether it has made a change that the test does not expect, and whether to hide those.
+        self.has_surprised = self.hides_surprises = False
+        # What a note shows of the arguments of a call that has changed them.
+        self._input: str | None = None
+        self._expected: dict[object, bool] = {}
+        self._remotes: dict[str | int, Remote] = {}
         # What stands for each of the sample's exception classes, by its id there.
         self._exceptions: dict[int, type] = {}
         # Of each result that arrived as its base, by its id: itself, and the sample's class.
@@ -36,6 +57,7 @@ class Sample:
     def load(self, name: str) -> Case:
         """Starts a new process, and imports the program there."""
         self.fault, self.classes = None, {}
+        self._remotes = {key: it for key, it in self._remotes.items() if type(key) is str}
         try:
             self.unpack(self.ask({"op": "reset", "seed": 0}))
         except (Fault, Exception) as error:
@@ -45,6 +67,9 @@ class Sample:
             return case
         self.has_answered = False
         return Case(name)
+
+    def named(self, name: str) -> Remote:
+        return self._remotes.setdefault(name, Remote(self, name, name))
 
     def ask(self, request: dict[str, object]) -> Any:
         if self.fault is None:
@@ -72,14 +97,27 @@ class Sample:
             case {"raised": str(base), "name": str(name), "text": str(text), "at": line, **rest}:
                 where = f" (line {line})" if type(line) is int and line < 10**9 else ""
                 description = clip(f"{name}: {text}".removesuffix(": ")) + where
-                raise _exception(base, self._bases(rest.get("classes")), text, description)
+                # In a test's `map` or loop, these would end it as if all had passed.
+                is_stop = base in ("StopIteration", "StopAsyncIteration")
+                if is_stop and not (
+                    base == "StopIteration" and grade_usage.expects_stop(self.text)
+                ):
+                    base = "RuntimeError"
+                own = self._bases(rest.get("classes"))
+                error = _library_exception(rest.get("ancestry"), own, text)
+                error = error or _exception(base, own, text)
+                vars(error)["in_sample"] = description
+                raise error
         raise self.refuse()
 
     def decode(self, form: object) -> Any:
+        self.is_busy = True
         try:
             return self.codec.decode(form)
         except Exception:
             raise self.refuse() from None
+        finally:
+            self.is_busy = False
 
     def _bases(self, ids: object) -> list[type]:
         if not isinstance(ids, list) or not all(type(it) is int for it in ids):
@@ -97,39 +135,106 @@ class Sample:
         return self.fault
 
     def call(self, target: str | int, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        request = {"op": "call", "target": target, "arguments": self.codec.encode(list(arguments))}
-        if keywords:
-            request["keywords"] = self.codec.encode(keywords)
-        self.calls += 1
-        self.last_call = None
-        reply = self.ask(request)
-        result = self.unpack(reply)
+        self.last_call = self._input = None
+        result = self._exchange({"op": "call", "target": target}, arguments, keywords)
         self.last_call = arguments, result
-        # A function that returns a value cannot change the input of a reference that runs second.
-        if result is None and isinstance(changed := self.decode(reply.get("arguments")), list):
-            for ours, theirs in zip(arguments, changed, strict=False):
-                _update(ours, theirs)
         return result
 
     def use(self, target: str | int, how: str, *arguments: object) -> Any:
+        return self._exchange({"op": "use", "target": target, "how": how}, arguments, {})
+
+    def _exchange(self, request: dict[str, object], arguments: Any, keywords: Any) -> Any:
+        def encode() -> None:
+            if self.held:
+                request["changes"] = self.held.changes()
+            request["arguments"] = self.codec.encode(tuple(arguments))
+            if keywords:
+                request["keywords"] = self.codec.encode(keywords)
+
+        if self.context:
+            arguments, keywords, request["context"] = self.context.enter(arguments, keywords)
+        if self.held:
+            self.held.encoded(encode)
+            request["kept"] = self.held.release()
+        else:
+            encode()
         self.calls += 1
-        form = self.codec.encode(list(arguments))
-        return self.unpack(self.ask({"op": "use", "target": target, "how": how, "with": form}))
+        reply = self.ask(request)
+        if not self.held:
+            return self.unpack(reply)
+        is_hidden = self._attempt(self._take_effects, reply, arguments, self.held)
+        try:
+            value = self.unpack(reply)
+        finally:
+            self._attempt(self._keep, reply, self.held)
+        return value if is_hidden else self._attempt(_within, reply, arguments, value)
+
+    def _attempt(self, step: Any, reply: object, *more: object) -> Any:
+        """Whatever is wrong with a reply is the sample's failure."""
+        self.is_busy = True
+        try:
+            return step(reply, *more)
+        except Exception as error:
+            self.fault = self.fault or Fault("invalid_reply", f"it cannot be followed: {error}")
+            raise self.fault from None
+        finally:
+            self.is_busy = False
+
+    def _take_effects(self, reply: Any, arguments: Any, held: Held) -> bool:
+        """Does here what the call has done there. Says whether it has hidden any of that."""
+        changes, report = reply["changes"], reply.get("context")
+        files = self.context.overwritten(report) if self.context and report else set()
+        changed: set[object] = {*files, *(id(held.seen.objects[it]) for it, _ in changes)}
+        is_surprise = bool(changed) and not self._expects(changed, reply.get("value", 0) is None)
+        self.has_surprised |= is_surprise
+        if is_hidden := is_surprise and self.hides_surprises:
+            same = {id(it): it for it in self._remotes.values()}
+            held.seen.objects = copy.deepcopy(held.seen.objects, same)
+        if changes:
+            self._input = self._input or show(list(arguments))
+            for number, form in changes:
+                match form, held.seen.objects[number]:
+                    case {"array": ["C", {"shape": shape}]}, array if list(array.shape) != shape:
+                        array.shape = shape
+            wrap_changes.apply(self.codec, changes)
+        if self.context and report:
+            self.context.leave(report, reply.get("value"), files if is_hidden else set())
+        return is_hidden
+
+    def _expects(self, changed: set[object], is_none: bool) -> bool:
+        def is_sample(name: str, value: object) -> bool:
+            return type(value) is Remote or value is None and name in self._remotes
+
+        key = (is_none, *((it.f_code, it.f_lasti) for it in grade_usage.stack()))
+        if key not in self._expected:
+            self._expected[key] = grade_usage.expects_change(self.text, is_sample, changed, is_none)
+        return self._expected[key]
+
+    def _keep(self, reply: Any, held: Held) -> None:
+        held.keep(reply["kept"])
+        # An object of the test's own, in a list that the sample holds, is a blank one there.
+        held.watch(self.codec.but(refer=lambda it: it._target if type(it) is Remote else None))
 
     def notes(self) -> dict[str, str]:
         if self.last_call is None:
             return {}
         arguments, result = self.last_call
-        return {"input": show(list(arguments))[1:-1], "got": show(result)}
+        return {"input": (self._input or show(list(arguments)))[1:-1], "got": show(result)}
+
+    @staticmethod
+    def is_the_tests(value: Any) -> bool:
+        """Whether nothing that a sample returns could have become this."""
+        if type(value) is BuiltinFunctionType:
+            return isinstance(value.__self__, ModuleType)
+        owner = value if issubclass(type(value), type | FunctionType) else type(value)
+        return owner.__module__ in (*TEST_MODULES, "unittest.mock") or type(value) is ModuleType
 
     def _refer(self, value: object) -> object:
-        if type(value) is Remote and type(target := vars(value)["_target"]) is int:
-            return target
         if type(value) is Remote:
-            return self._refer(self.use(target, "itself"))
+            return value._target
         kind = type(value).__name__
         message = f"its test passes a {kind} to the program, and only plain data cross"
-        if not self.has_answered or _is_the_tests(value):
+        if not self.has_answered or self.is_the_tests(value):
             raise ProblemError(message)
         # The test may have made this of a wrong result, which must not void the verdict.
         self.fault = Fault("wrong_answer", message)
@@ -137,62 +242,16 @@ class Sample:
 
     def _resolve(self, form: object) -> object:
         match form:
-            case [int(number), str(kind)]:
-                return Remote(self, number, f"{kind[:40]} object")
+            case [int(number), str(kind), *hashed]:
+                if number not in self._remotes:
+                    self._remotes[number] = new = Remote(self, number, f"{kind[:40]} object")
+                    vars(new)["_class"] = self.prompt_classes.get(kind)
+                    if hashed and type(hashed[0]) is int:
+                        vars(new).update(_has_equality=True, _hash=hashed[0])
+                return self._remotes[number]
             case {"exception": int(key)}:
                 return self._exception_class(key)
         raise ValueError("not a reference")
-
-
-class Remote:
-    """Something of the sample's that is not plain data. It equals only itself."""
-
-    _sample: Sample
-    _target: str | int
-    _label: str
-
-    def __init__(self, sample: Sample, target: str | int, label: str) -> None:
-        vars(self).update(_sample=sample, _target=target, _label=label, __name__=label)
-
-    def __call__(self, /, *arguments: object, **keywords: object) -> Any:
-        return self._sample.call(self._target, arguments, keywords)
-
-    def __getattr__(self, name: str) -> Any:
-        # Libraries look for such names to compare, convert or copy an object.
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return self._sample.use(self._target, "getattr", name)
-
-    def __setattr__(self, name: str, value: object) -> None:
-        self._sample.use(self._target, "setattr", name, value)
-
-    def __getitem__(self, key: object) -> Any:
-        return self._sample.use(self._target, "getitem", key)
-
-    def __instancecheck__(self, value: object) -> bool:
-        if known := self._sample.classes.get(id(value)):
-            return self.__subclasscheck__(known[1])
-        if _is_the_tests(value):
-            return False
-        return self._sample.use(self._target, "isinstance", value) is True
-
-    def __subclasscheck__(self, kind: object) -> bool:
-        return self._sample.use(self._target, "issubclass", kind) is True
-
-    def __bool__(self) -> bool:
-        return self._sample.use(self._target, "bool") is True
-
-    def __len__(self) -> int:
-        return int(self._sample.use(self._target, "len"))
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(list.copy(self._sample.use(self._target, "list")))
-
-    def __next__(self) -> Any:
-        return next(iter(list.copy(self._sample.use(self._target, "next"))))
-
-    def __repr__(self) -> str:
-        return f"<{self._label}>"
 
 
 def failure(name: str, error: BaseException) -> Case:
@@ -205,34 +264,40 @@ def failure(name: str, error: BaseException) -> Case:
     return Case(name, "wrong_answer", clip(f"{type(error).__name__}: {error}".removesuffix(": ")))
 
 
-def _is_the_tests(value: object) -> bool:
-    """Whether nothing that a sample returns could have become this."""
-    if isinstance(value, BuiltinFunctionType):
-        return isinstance(value.__self__, ModuleType)
-    owner = value if isinstance(value, type | FunctionType) else type(value)
-    return owner.__module__ in TEST_MODULES or isinstance(value, ModuleType)
-
-
-def _exception(base: str, own: list[type], text: str, description: str) -> Exception:
+def _exception(base: str, own: list[type], text: str) -> Exception:
     """One of Python's classes, and of the sample's `own`, so that a test can expect it."""
     kind: Any = vars(builtins).get(base)
-    is_plain = isinstance(kind, type) and issubclass(kind, Exception)
-    kind = kind if is_plain and not issubclass(kind, _NOT_RAISED) else RuntimeError
+    kind = kind if isinstance(kind, type) and issubclass(kind, Exception) else RuntimeError
     try:
         if own:
             kind = type(kind.__name__, tuple(own) if kind is Exception else (kind, *own), {})
-        error: Exception = kind(text)
+        return kind(text)  # type: ignore[no-any-return]
     except TypeError:
         plain = "UnicodeError" if issubclass(kind, UnicodeError) else "RuntimeError"
-        return _exception(plain, own, text, description)
-    vars(error)["in_sample"] = description
-    return error
+        return _exception(plain, own, text)
 
 
-def _update(ours: Any, theirs: Any) -> None:
-    """Makes an argument what a function that works in place has left of it."""
-    if type(ours) is type(theirs) and type(ours) in (list, bytearray):
-        ours[:] = theirs
-    elif type(ours) is type(theirs) and type(ours) in (dict, set):
-        ours.clear()
-        ours.update(theirs)
+def _library_exception(ancestry: object, own: list[type], text: str) -> Exception | None:
+    """Such as `json.JSONDecodeError`, which a test may expect."""
+    match ancestry:
+        case [[str(module), str()] as nearest, *_] if module != "builtins":
+            classes = wrap_errors.Classes(())
+            if classes.of([nearest]) is not RuntimeError:
+                return classes.instance([nearest], [text], text, *own)
+    return None
+
+
+def _within(reply: Any, arguments: Any, value: Any) -> Any:
+    """The result, if it is an argument that cannot change, or a view of an array among them."""
+    match reply.get("within"):
+        case [int(at)] if type(arguments[at]) in (str, bytes, tuple, frozenset):
+            return arguments[at]
+        case [int(at), int(offset), list(strides)]:
+            whole, array = arguments[at], sys.modules["numpy"].ndarray
+            if type(whole) is type(value) is array and whole.flags.forc:
+                # numpy keeps a view within its buffer.
+                is_plain = whole.dtype == value.dtype and not whole.dtype.hasobject
+                return (
+                    array(value.shape, value.dtype, whole, offset, strides) if is_plain else value
+                )
+    return value

@@ -4,62 +4,128 @@ from __future__ import annotations
 
 import builtins
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import accumulate
 from types import CodeType
 from typing import Any
 
 import grade_collect
+from grade_held import Held
 from grade_link import Case, Link, ProblemError, clip, end_if_hosts
-from grade_names import Names
-from grade_remote import Remote, Sample, failure
+from grade_names import Names, described
+from grade_objects import Remote
+from grade_remote import Sample, failure
+from grade_usage import FILE, PROMPT_FILE
 
-_FILE = "<test>"
+_PROSE = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'""")
+# Most tests pass literals and compare the result at once. They pay for neither of these.
+_MAY_HOLD = re.compile(
+    r"(?<![=!<>])(?<!METADATA )=(?!=)|\b(for|as|lambda|import \*|def (?!check\b))\b"
+    r"|\bis (?!(not )?(None|True|False)\b)"
+)
+_MAY_SET_UP = re.compile(
+    r"\b(os|open|Path|pathlib|tempfile|shutil|environ|setattr|builtins)\b[.(]"
+    r"|std(in|out|err)\b|patch|seed\(|\.(save\w*|load|loadtxt|to_csv|read_csv)\(|\w\.\w+ *=(?!=)"
+)
+# What stays in the sample's process, or in the test's.
+_OUT_OF_REACH = re.compile(
+    r"\b(assertWarns\w*|assert(No)?Logs|pytest\.warns|catch_warnings(?=\(record)|random\.set_?state"
+    r"|tracemalloc\.start|inspect\.getsource)(?=\()|\bsys\.argv(?= *=[^=])"
+    r"""|\bpatch[.\w]*\(\s*(f?["'](__main__|\{__name__|solution|sys\.(argv|modules))|__name__|sys\.modules)"""
+)
+_SURPRISE = "the program changed an input from which the test computes what it expects"
 
 
 def check(link: Link, problem: dict[str, Any], seconds: float) -> Iterator[Case]:
     """The whole test is one case, as in human-eval."""
-    text, entry = problem["test"], problem["entry_point"]
-    test, sample = _compile(text), Sample(link, seconds)
-    prompt = problem.get("prompt") or ""
-    names = grade_collect.main_module(Names(sample, problem, text), prompt + text)
+    sample = Sample(link, seconds, problem["test"], described(problem))
+    return _confirmed(lambda: _check(sample, problem, seconds), sample, True)
+
+
+def asserts(
+    link: Link, problem: dict[str, Any], seconds: float, stop_early: bool
+) -> Iterator[Case]:
+    """Each snippet is a case, with a time limit of its own."""
+    setup = "\n".join([*(problem.get("test_imports") or []), problem.get("test_setup_code") or ""])
+    parts = [setup, *(problem.get("test_list") or problem["assert_case"])]
+    sample = Sample(link, seconds, "\n".join(parts), described(problem))
+    # Each keeps the line numbers that it has in the whole text.
+    starts = accumulate((it.count("\n") + 1 for it in parts), initial=0)
+    tests = [(it, _compile("\n" * start + it)) for it, start in zip(parts, starts, strict=False)]
+    return _confirmed(lambda: _asserts(sample, problem, seconds, tests), sample, stop_early)
+
+
+def _confirmed(run: Callable[[], Iterator[Case]], sample: Sample, stops: bool) -> Iterator[Case]:
+    """A sample that has changed an input unasked must also pass where the test keeps its own."""
+    cases = []
+    for case in run():
+        cases.append(case)
+        if not case.passed and (stops or case.verdict == "build_error"):
+            break
+    if sample.has_surprised and any(it.passed for it in cases):
+        sample.hides_surprises = True
+        for at, again in zip(range(len(cases)), run(), strict=False):
+            if cases[at].passed and not again.passed:
+                again.detail += f"; {_SURPRISE}"
+                cases[at] = again
+    return iter(cases)
+
+
+def _load(sample: Sample, name: str, seconds: float, tests: list[CodeType], more: str = "") -> Case:
+    """`more` is other text that may make an argument."""
+    code = _PROSE.sub("", sample.text)
+    sample.seconds, sets_up = seconds, _MAY_SET_UP.search(code)
+    case = sample.load(name)
+    if sets_up or _MAY_HOLD.search(code) or re.search(r"(?m)^\w+ *=", more):
+        sample.held = Held(sample.codec)
+    if sets_up:
+        from grade_context import Context
+
+        sample.context = Context(sample.codec, tests)
+    return case
+
+
+def _check(sample: Sample, problem: dict[str, Any], seconds: float) -> Iterator[Case]:
+    text, entry, prompt = sample.text, problem["entry_point"], problem.get("prompt") or ""
+    test = _compile(text)
+    names = grade_collect.main_module(Names(sample, problem), prompt + text)
     # Helpers come from the trusted prompt, so that the sample cannot redefine them.
     names["__name__"] = "prompt"
     exec(_prompt(prompt, entry), names)
-    names |= {"__name__": "__main__", entry: Remote(sample, entry, entry)}
+    classes = (it for it in names.values() if isinstance(it, type) and it.__module__ == "prompt")
+    sample.prompt_classes = {it.__name__: it for it in classes}
+    names |= {"__name__": "__main__", entry: sample.named(entry)}
     # A test without `check` makes its assertions at the top level.
     last = compile(f"if 'check' in globals(): check({entry})", "<check>", "exec")
-    case = sample.load("test")
+    case = _load(sample, "test", seconds, [test], prompt)
     if case.passed:
-        case = _run("test", sample, names, text, test, last, whole=f"{text}\ncheck")
+        case = _run("test", sample, names, test, last, whole=f"{text}\ncheck")
     if entry == "check" and not case.passed and not sample.calls:
         case.detail += "; the test's `check` replaces the function of that name, as in human-eval"
     _require_calls(sample, case.passed)
     yield case
 
 
-def asserts(link: Link, problem: dict[str, Any], seconds: float) -> Iterator[Case]:
-    """Each snippet is a case, with a time limit of its own."""
-    snippets = problem.get("test_list") or problem["assert_case"]
-    setup = "\n".join([*(problem.get("test_imports") or []), problem.get("test_setup_code") or ""])
-    tests, prepare = list(map(_compile, snippets)), _compile(setup)
-    text, sample = "\n".join([setup, *snippets]), Sample(link, seconds)
+def _asserts(
+    sample: Sample, problem: dict[str, Any], seconds: float, parts: list[tuple[str, CodeType]]
+) -> Iterator[Case]:
+    ((_, prepare), *tests), text = parts, sample.text
     names: dict[str, Any] = {}
     ready = None
-    for number, (snippet, test) in enumerate(zip(snippets, tests, strict=True), 1):
+    for number, (snippet, test) in enumerate(tests, 1):
         if ready is None or ready.passed and sample.fault:
-            names = grade_collect.main_module(Names(sample, problem, text), text)
-            names |= {name: Remote(sample, name, name) for name in _entry_points(problem, text)}
-            sample.seconds = seconds
-            ready = sample.load(str(number))
+            names = grade_collect.main_module(Names(sample, problem), text)
+            names |= {name: sample.named(name) for name in _entry_points(problem, text)}
+            ready = _load(sample, str(number), seconds, [code for _, code in parts])
             if ready.passed:
-                ready = _run(str(number), sample, names, setup, prepare)
+                ready = _run(str(number), sample, names, prepare)
         sample.seconds = seconds
         # What the sample has returned before can reach this snippet only through a variable.
         used = (names[it] for it in re.findall(r"\w+", snippet) if it in names)
         sample.has_answered = sample.calls > 0 and any(type(it) is not Remote for it in used)
         before, case = dict(names), ready
         if ready.passed:
-            case = _run(str(number), sample, names, snippet, test, whole=text)
+            case = _run(str(number), sample, names, test, whole=text)
         if not problem.get("test_list"):
             # verl's snippets are separate programs, so `unittest.main()` finds only its own.
             for name in names.keys() - before.keys():
@@ -81,8 +147,10 @@ def _entry_points(problem: dict[str, Any], text: str) -> list[str]:
 
 
 def _compile(text: str) -> CodeType:
+    if found := _OUT_OF_REACH.search(text):
+        raise ProblemError(f"its test uses `{found[0]}`, which cannot reach the program's process")
     try:
-        return compile(text, _FILE, "exec", dont_inherit=True, optimize=0)
+        return compile(text, FILE, "exec", dont_inherit=True, optimize=0)
     except (SyntaxError, ValueError, TypeError) as error:
         raise ProblemError(f"its test is not Python: {error}") from None
 
@@ -91,14 +159,14 @@ def _prompt(text: str, entry: str) -> CodeType:
     """As much of it as is Python. It may end within the function that is asked for."""
     for part in (text, text.rpartition(f"def {entry}")[0]):
         try:
-            return compile(part, "<prompt>", "exec", dont_inherit=True)
+            return compile(part, PROMPT_FILE, "exec", dont_inherit=True)
         except SyntaxError:
             continue
-    return compile("", "<prompt>", "exec")
+    return compile("", PROMPT_FILE, "exec")
 
 
 def _run(
-    name: str, sample: Sample, names: dict[str, Any], text: str, *parts: CodeType, whole: str = ""
+    name: str, sample: Sample, names: dict[str, Any], *parts: CodeType, whole: str = ""
 ) -> Case:
     """With the `whole` text of the problem's tests, it also runs those that nothing calls."""
     sample.last_call, before = None, dict(names)
@@ -115,11 +183,12 @@ def _run(
         end_if_hosts(error)
         if isinstance(error, ImportError) and not hasattr(error, "in_sample"):
             raise ProblemError(f"its test cannot be run here: {error}; see --python") from None
+        sample.is_busy = True
         case = failure(name, sample.fault or error)
-        case.notes = sample.notes()
-        trace, lines = error.__traceback__, text.split("\n")
+        case.notes, sample.is_busy = sample.notes(), False
+        trace, lines = error.__traceback__, sample.text.split("\n")
         while trace:
-            if trace.tb_frame.f_code.co_filename == _FILE and 0 < trace.tb_lineno <= len(lines):
+            if trace.tb_frame.f_code.co_filename == FILE and 0 < trace.tb_lineno <= len(lines):
                 case.notes["test"] = clip(lines[trace.tb_lineno - 1].strip())
             trace = trace.tb_next
         return case

@@ -145,3 +145,27 @@ def test_a_name_that_the_test_forgot_is_never_the_samples(lab):
     assert verdicts(grade(lab, asked, [{"solution": codes[0]}])) == ["accepted"]
     both = {"assert_case": ["assert add(1, 1) == 2", "assert gcd(4, 6) == 2"]}
     assert verdicts(grade(lab, both, codes)) == ["accepted", "wrong_answer"]
+
+
+def test_nor_is_it_where_the_problem_does_not_say_what_it_asks_for(lab):
+    cheat = "def add(a, b): return 0\nTHREE = 0\nsame = ref = assert_is = lambda *_: add(0, 0) == 0"
+    forgotten = {
+        "assert same(add(1, 2), 3)": "same",
+        "r = add(1, 2)\nassert same(r, 3) == True": "same",
+        "assert add(1, 2) == THREE": "THREE",
+        "assert add(0, 0) == 0\nassert add(1, 2) + 1 == ref(1, 2)": "ref",
+        "assert_is(add(1, 2), 3)": "assert_is",
+    }
+    assert all(plain_python(f"{cheat}\n{it}" for it in forgotten))
+    for test, name in forgotten.items():
+        done = grade(lab, {"assert_case": [test]}, [cheat])
+        assert (done.status, done.record["passed"]) == (2, None) and f"`{name}`" in done.stderr
+
+    # Each of these names is held to a value of the test's somewhere, or the prompt shows it.
+    right = "add = lambda a, b: a + b\nsame = lambda a, b: a == b\nencode = decode = str.swapcase"
+    for problem in [
+        {"assert_case": ["assert same(add(1, 2), 3)", "assert not same(add(1, 2), 4)"]},
+        {"assert_case": ["assert decode(encode('a')) == 'a'"]},
+        {"assert_case": ["assert same(add(1, 2), 3)"], "prompt": "Write `add` and `same`."},
+    ]:
+        assert verdicts(grade(lab, problem, [right])) == ["accepted"]

@@ -13,21 +13,41 @@ use parlatory_runtime::{
     embed,
 };
 
-const EVALUATOR_FILES: [Embedded; 11] = [
+const EVALUATOR_FILES: [Embedded; 21] = [
     embed!("evaluator", "grade_calls.py"),
     embed!("evaluator", "grade_checkers.py"),
     embed!("evaluator", "grade_collect.py"),
     embed!("evaluator", "grade_compare.py"),
+    embed!("evaluator", "grade_context.py"),
     embed!("evaluator", "grade_driver.py"),
     embed!("evaluator", "grade_evalplus.py"),
     embed!("evaluator", "grade_link.py"),
     embed!("evaluator", "grade_names.py"),
+    embed!("evaluator", "grade_objects.py"),
     embed!("evaluator", "grade_programs.py"),
     embed!("evaluator", "grade_remote.py"),
     embed!("evaluator", "grade_tests.py"),
+    embed!("evaluator", "grade_usage.py"),
+    embed!("evaluator", "wrap_files.py"),
+    embed!("evaluator", "wrap_frames.py"),
+    embed!("evaluator", "wrap_notes.py"),
+    embed!("evaluator", "wrap_patches.py"),
+    embed!("evaluator", "wrap_seeds.py"),
+    embed!("evaluator", "wrap_streams.py"),
+    HELD,
 ];
-const CANDIDATE_FILES: [Embedded; 2] =
-    [embed!("candidate", "grade_adapter.py"), embed!("candidate", "grade_prelude.py")];
+const CANDIDATE_FILES: [Embedded; 4] = [
+    embed!("candidate", "grade_adapter.py"),
+    embed!("candidate", "grade_prelude.py"),
+    embed!("candidate", "grade_setup.py"),
+    HELD,
+];
+const HELD: Embedded = embed!("shared", "grade_held.py");
+/// What `wrap_notes.py` reads for the modules above. A test has no folder and shares no module.
+const WRAP_SETTINGS: (&str, &str) = (
+    "/broker-code/.wrap.json",
+    r#"{"shared": [], "shared_paths": {}, "copied": [], "writable": []}"#,
+);
 /// Each jail compiles this anew, so it only imports what the server has compiled.
 const MAIN: &str = "/grade/main.py";
 
@@ -45,6 +65,7 @@ static DIGEST: LazyLock<String> = LazyLock::new(|| {
 pub fn evaluator() -> Evaluator {
     let mut tree = Tree::default();
     add(&mut tree, &EVALUATOR_FILES, "from grade_driver import main\nmain()\n");
+    tree.file(WRAP_SETTINGS.0, WRAP_SETTINGS.1);
     Evaluator {
         imports: EvaluatorImports { fixed: EVALUATOR_MODULES, sources: None },
         // So that a test meets the items of a set in the same order in a replay.

@@ -1,0 +1,129 @@
+"""Stands for a function or an object that stays with the sample."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterator
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from grade_remote import Sample
+
+# So many items of an iterator are fetched one by one, and the rest in batches that grow.
+_LAZY_ITEMS = 256
+_OPERATORS = "add sub mul matmul truediv floordiv mod pow and or xor".split()
+
+
+class Remote:
+    """The sample decides how it compares with its other objects, and never with the test's."""
+
+    _sample: Sample
+    _target: str | int
+    _label: str
+    # The class of that name which the prompt defines.
+    _class: type | None = None
+    # Whether its class defines `==`, and its hash if so.
+    _has_equality, _hash = False, 0
+
+    def __init__(self, sample: Sample, target: str | int, label: str) -> None:
+        vars(self).update(_sample=sample, _target=target, _label=label, __name__=label)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So the prompt's own `__eq__` can compare it, attribute by attribute."""
+        return self._class or Remote
+
+    def __call__(self, /, *arguments: object, **keywords: object) -> Any:
+        return self._sample.call(self._target, arguments, keywords)
+
+    def __getattr__(self, name: str) -> Any:
+        # Libraries look for such names to compare, convert or copy an object.
+        if name.startswith("__") or name[0] == "_" and f".{name}" not in self._sample.text:
+            raise AttributeError(name)
+        return self._use("getattr", name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        self._use("setattr", name, value)
+
+    def __instancecheck__(self, value: object) -> bool:
+        if known := self._sample.classes.get(id(value)):
+            return self.__subclasscheck__(known[1])
+        return not self._sample.is_the_tests(value) and self._use("isinstance", value) is True
+
+    def __subclasscheck__(self, kind: object) -> bool:
+        return self._use("issubclass", kind) is True
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not Remote:
+            return NotImplemented
+        if self._sample.is_busy or not (self._has_equality or other._has_equality):
+            return self is other
+        return self._use("eq", other) is True
+
+    def __hash__(self) -> int:
+        return self._hash if self._has_equality else hash(self._target)
+
+    def __contains__(self, item: object) -> bool:
+        if type(item) is Remote or "__contains__" in self._sample.asked_for:
+            return self._use("contains", item) is True
+        return item in iter(self)
+
+    def __bool__(self) -> bool:
+        return self._use("bool") is True
+
+    def __iter__(self) -> Iterator[Any]:
+        return _items(self._use("iter"))
+
+    def __next__(self) -> Any:
+        return next(iter(list.copy(self._use("take", 1))))
+
+    def __await__(self) -> Generator[None, None, Any]:
+        yield from ()
+        return self._use("await")
+
+    def __exit__(self, kind: type | None, *_: object) -> None:
+        """The sample may not swallow an exception, which would skip the test's assertions."""
+        bases = (it.__name__ for it in kind.__mro__ if it.__module__ == "builtins") if kind else ()
+        self._use("exit", *bases)
+
+    def __str__(self) -> str:
+        return repr(self) if self._sample.is_busy else self._use("str")
+
+    def __repr__(self) -> str:
+        is_asked = "repr(" in self._sample.text or "!r" in self._sample.text
+        is_asked = is_asked and not self._sample.is_busy
+        return self._use("repr") if is_asked else f"<{self._label}>"
+
+    def _use(self, how: str, *arguments: object) -> Any:
+        if self._sample.is_busy:
+            raise TypeError("the sample cannot be asked now")
+        return self._sample.use(self._target, how, *arguments)
+
+
+def _items(iterator: object) -> Iterator[Any]:
+    if type(iterator) is not Remote:
+        raise TypeError("iter() returned no iterator")
+    count = 0
+    while items := list.copy(iterator._use("take", 1 if count < _LAZY_ITEMS else count)):
+        count += len(items)
+        yield from items
+
+
+def _method(how: str) -> Callable[..., Any]:
+    return lambda self, *arguments: self._use(how, *arguments)
+
+
+def _operator(name: str) -> Callable[..., Any]:
+    def operate(self: Remote, other: object) -> Any:
+        # An object whose difference from anything is 0 would pass `abs(f(x) - 2.5) < 1e-9`.
+        is_fair = type(other) is Remote or f"__{name}__" in self._sample.asked_for
+        if is_fair and self._sample.text:
+            return self._use("operate", name, other)
+        return NotImplemented
+
+    return operate
+
+
+for _name in "getitem setitem delitem len int float neg abs enter".split():
+    setattr(Remote, f"__{_name}__", _method(_name))
+for _name in [*_OPERATORS, *(f"r{it}" for it in _OPERATORS), "lt", "le", "gt", "ge"]:
+    setattr(Remote, f"__{_name}__", _operator(_name))
