@@ -122,6 +122,7 @@ def test_secrets_stay_out_of_the_snapshot_and_the_pack_says_what_it_holds(own_la
     (lab.path / "mine/.git/link").symlink_to("/")
     lab.write("mine/.settings", "harmless")
     path = task(lab, files={"loose.txt": "MARKED", "helpers/.env": "MARKED", "loose.py": "X = 1"})
+    assert lab("sync", path).status == 0
     assert ", ".join(secrets) in lab("run", path, "mine").stdout
     assert lab("audit", "show", "last", "--json").record["left_out"] == secrets
 
@@ -161,6 +162,10 @@ def test_only_code_is_kept_of_the_files_beside_an_evaluator(own_lab, command):
     stored = b"".join(it.read_bytes() for it in lab.store.rglob("*") if it.is_file())
     for kept in (stored, (lab.path / "a.pack").read_bytes(), report_data(lab, "last").encode()):
         assert b"KEPT" in kept and b"config.yaml" in kept and b"MARKED" not in kept
+    if command[0] == "wrap":
+        ran = lab(*command, "main.py", "--share", "task/credentials.json")
+        assert ran.status == 2 and "named like a secret" in ran.stderr
+        assert lab(*command, "main.py", "--share", "task/answers.csv").status == 0
 
 
 @pytest.fixture

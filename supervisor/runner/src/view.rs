@@ -211,7 +211,8 @@ impl Walk<'_> {
         } else if kind.is_file() {
             let content = match path.to_str().filter(|_| !resource) {
                 Some(name) => {
-                    File::open(&on_disk).and_then(|it| self.code.add(name, it, !is_loose))
+                    let is_document = self.rules.documents.contains(&name);
+                    File::open(&on_disk).and_then(|it| self.code.add(name, it, is_document))
                 }
                 None => self.hash_cache.hash_file(&on_disk),
             };

@@ -16,7 +16,7 @@ use crate::program::{is_secret, is_source_file, may_be_secret};
 const SOURCE_BYTES: u64 = 48 << 20;
 const OTHER_BYTES: u64 = 8 << 20;
 
-/// The files that an evaluator sees, except its resources. For a secret, undeclared data, or a
+/// The files that an evaluator sees, except its resources. For a secret, data, or a
 /// file past the budget, only a digest is kept.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct EvaluatorFiles {
@@ -28,11 +28,11 @@ pub struct EvaluatorFiles {
 
 impl EvaluatorFiles {
     /// Adds the file `path` of an evaluator's directory, and returns its hash. People keep keys in
-    /// settings and shell scripts of any name, so those are kept only if the task declares them.
-    pub fn add(&mut self, path: &str, file: File, is_declared: bool) -> io::Result<blake3::Hash> {
-        let is_code =
-            is_source_file(path.as_ref()) && !path.ends_with(".sh") && !path.ends_with(".bash");
-        let is_kept = (is_declared || is_code) && !may_be_secret(path);
+    /// settings and shell scripts of any name, so only code and the task's documents are kept.
+    pub fn add(&mut self, path: &str, file: File, is_document: bool) -> io::Result<blake3::Hash> {
+        let is_script = path.ends_with(".sh") || path.ends_with(".bash");
+        let is_code = is_source_file(path.as_ref()) && !is_script && !may_be_secret(path);
+        let is_kept = is_document || is_code;
         // No budget has room for that length.
         self.add_from(path, if is_kept { file.metadata()?.len() } else { u64::MAX }, file)
     }

@@ -73,6 +73,7 @@ pub fn stage(
         .and_then(|_| fs::set_permissions(&staged.file, Permissions::from_mode(0o755)))
         .step(STAGING)?;
     for given in shared {
+        parlatory_store::Program::admit(given)?;
         let real = given.canonicalize().map_err(|error| unreadable(given, error))?;
         if private.iter().chain([&folder.evaluator]).any(|it| it.starts_with(&real)) {
             let message = "would show the program its evaluator, the store or results; share less";

@@ -101,6 +101,13 @@ impl Program {
             || sources().any(|it| is_entrypoint(it.file_name().as_ref()))
     }
 
+    /// Refuses to add a file or directory to a program, if its snapshot would leave that out.
+    pub fn admit(path: &Path) -> Result<(), Problem> {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let message = "is named like a secret, which a program's snapshot leaves out; rename it";
+        if is_secret(&name) { Err(Problem::new(path, message)) } else { Ok(()) }
+    }
+
     /// Refuses an `--out`, which need not exist yet, that would become part of a program.
     pub fn keep_out(out: &Path) -> Result<(), Problem> {
         let absolute = std::path::absolute(out).unwrap_or_default();

@@ -35,7 +35,7 @@ mod tests {
         for path in ["a/.env.local", "id_rsa", "prod.env", "a/Credentials.json", ".ssh/config"] {
             assert!(is_secret(path) && may_be_secret(path), "{path}");
         }
-        for path in ["secrets.py", "secrets/a.py", "server.pem", "api_key.txt", "hf_token"] {
+        for path in ["secrets.py", "secrets/a.py", "credentials.js", "api_keys.py"] {
             assert!(!is_secret(path) && may_be_secret(path), "{path}");
         }
         for path in ["env.py", "tokenizer.py", "secret_santa.py", "id_rsa.py", "task.md"] {
