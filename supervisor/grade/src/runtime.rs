@@ -77,7 +77,7 @@ pub fn evaluator() -> Evaluator {
     }
 }
 
-fn add(tree: &mut Tree, files: &[Embedded], main: &str) {
+fn add(tree: &mut Tree, files: &[Embedded], main: &'static str) {
     for (name, text) in files {
         tree.file(Path::new(HELPERS).join(name), *text);
     }

@@ -1,5 +1,6 @@
 //! Everything about a role's jails, as data that the supervisor hands to the builder.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -69,17 +70,21 @@ pub struct JailSpec {
 }
 
 impl JailSpec {
-    /// Equal for two specs if a builder of either would make the same jails now.
+    /// Within one process, equal for two specs only if a builder of either would make the same jails now.
     pub fn fingerprint(&self) -> Vec<u8> {
         let rest = Self { tree: Tree::default(), ..self.clone() };
-        // Escaping the files' text would take most of the time.
-        let (mut mounts, mut texts) = (self.tree.mounts(), self.revision.clone());
+        let mut mounts = self.tree.mounts();
         for mount in &mut mounts {
+            // Most of the text is part of the binary, where its address stands for it.
             if let Node::File(text) = &mut mount.node {
-                texts += &std::mem::replace(text, text.len().to_string());
+                *text = match text {
+                    Cow::Borrowed(text) => format!("{:p} {}", text.as_ptr(), text.len()),
+                    Cow::Owned(text) => format!("={text}"),
+                }
+                .into();
             }
         }
-        let parts = serde_json::to_vec(&(rest, mounts, self.tree.identities()));
-        [parts.unwrap_or_default(), texts.into()].concat()
+        let parts = (rest, mounts, self.tree.identities(), &self.revision);
+        serde_json::to_vec(&parts).unwrap_or_default()
     }
 }

@@ -1,5 +1,6 @@
 //! The read-only part of a jail's root, as a list of mounts.
 
+use std::borrow::Cow;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
@@ -33,7 +34,7 @@ pub(crate) enum Node {
     Mask,
     Directory,
     Link(PathBuf),
-    File(String),
+    File(Cow<'static, str>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,7 +81,7 @@ impl Tree {
         self.add(path, Node::Link(target.into()));
     }
 
-    pub fn file(&mut self, path: impl Into<PathBuf>, text: impl Into<String>) {
+    pub fn file(&mut self, path: impl Into<PathBuf>, text: impl Into<Cow<'static, str>>) {
         self.add(path, Node::File(text.into()));
     }
 
@@ -98,7 +99,7 @@ impl Tree {
     /// The path and the text of each file that was given as text.
     pub fn files(&self) -> impl Iterator<Item = (&Path, &str)> {
         self.mounts.iter().filter_map(|mount| match &mount.node {
-            Node::File(text) => Some((mount.path.as_path(), text.as_str())),
+            Node::File(text) => Some((mount.path.as_path(), &**text)),
             _ => None,
         })
     }
@@ -110,7 +111,8 @@ impl Tree {
 
     fn add(&mut self, path: impl Into<PathBuf>, node: Node) {
         let mount = Mount { path: path.into(), node };
-        if !self.mounts.contains(&mount) {
+        // Nodes are quicker to tell apart than paths.
+        if !self.mounts.iter().any(|it| it.node == mount.node && it.path == mount.path) {
             self.mounts.push(mount);
         }
     }
@@ -130,7 +132,7 @@ impl Tree {
                 }
             }
         }
-        mounts.sort_by_key(|mount| mount.path.components().count());
+        mounts.sort_by_cached_key(|mount| mount.path.components().count());
         mounts
     }
 

@@ -163,7 +163,7 @@ fn place(path: &Path, node: &Node, tree: Option<OwnedFd>) -> io::Result<()> {
         // A bind may have brought the link along.
         Node::Link(_) if path.symlink_metadata().is_ok() => Ok(()),
         Node::Link(target) => symlink(target, path),
-        Node::File(text) => fs::write(path, text),
+        Node::File(text) => fs::write(path, text.as_bytes()),
     }
 }
 
