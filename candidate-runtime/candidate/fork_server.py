@@ -16,7 +16,7 @@ from __future__ import annotations
 
 import sys
 
-_STARTUP_MODULES = set(sys.modules)
+_STARTUP_MODULES = set(sys.modules) - {__name__}
 
 import _socket
 import ctypes
@@ -29,8 +29,6 @@ TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-# PYTHONSAFEPATH would leave this directory off the path.
-sys.path.insert(0, os.path.dirname(__file__))
 import preload
 import script_runner
 import worker
@@ -133,7 +131,7 @@ def serve() -> list[str]:
     supervisor, code = _receive(builder)[1]
     forker = _Forker(code)
     # A program may have modules of these names.
-    for name in ("preload", "script_runner", "worker"):
+    for name in (__name__, "preload", "script_runner", "worker"):
         del sys.modules[name]
     printed = preload.import_requested(supervisor)
     # A directory of the path that is missing here may be part of a program.
@@ -219,7 +217,7 @@ def _send(fd: int, packet: bytes) -> None:
         pass  # The receiver has exited, which ends the jail too.
 
 
-if __name__ == "__main__":
+def main() -> None:
     match serve():
         case ["-u", _, entrypoint]:
             worker.serve(entrypoint)

@@ -74,10 +74,14 @@ const SESSION: [Embedded; 3] = [
 ];
 const FROZEN_CANDIDATE: Embedded = embed!("candidate", "frozen_candidate.py");
 const WORKER: Embedded = embed!("candidate", "worker.py");
-const FORK_SERVER: Embedded = embed!("candidate", "fork_server.py");
+const FORK_SERVER_SCRIPT: (&str, &str) = (
+    "/broker-code/main/start_fork_server.py",
+    "import sys\nsys.path[: 1 - getattr(sys.flags, 'safe_path', 0)] = ['/broker-code']\n\
+     __import__('fork_server').main()\n",
+);
 const WORKER_FILES: [Embedded; 6] = [
     WORKER,
-    FORK_SERVER,
+    embed!("candidate", "fork_server.py"),
     embed!("candidate", "preload.py"),
     embed!("candidate", "script_runner.py"),
     embed!("candidate", "warm_up_program.py"),
@@ -165,7 +169,10 @@ pub fn install(
 /// Makes each of the jail's processes a fork of one `python`.
 pub fn add_fork_server(jail: &mut JailSpec, python: &str) {
     add_files(jail, CODE_DIRECTORY, &WORKER_FILES);
-    jail.fork_server = Some([vec![python.into()], unbuffered(FORK_SERVER)].concat());
+    // Unlike a script, the module has been compiled in advance.
+    let (path, start) = FORK_SERVER_SCRIPT;
+    jail.tree.file(path, start);
+    jail.fork_server = Some(vec![python.into(), "-u".into(), path.into()]);
 }
 
 /// Adds a script that calls `main` of one of our modules with its arguments, and returns its path.
