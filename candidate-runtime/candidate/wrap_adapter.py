@@ -13,6 +13,7 @@ import sys
 from _thread import RLock, _local, get_ident  # type: ignore[attr-defined,unused-ignore]
 from time import monotonic_ns
 
+import wrap_codec
 import wrap_context as context
 import wrap_errors
 import wrap_lacks
@@ -199,6 +200,10 @@ def serve(channel: Any, entrypoint: str, options: dict[str, Any]) -> None:
     channel.reply(None)
     _main = Caller(BrokerLink(channel))
     _main.serve()
+
+
+def warm_up() -> None:
+    wrap_codec.warm_up()
 
 
 def prepare(given: dict[str, Any]) -> None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import _thread
 import importlib.util
+import json
 import os
 import re
 import runpy
 import signal
 import sys
-import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -25,25 +26,30 @@ _COPIES = "/evaluator-copies"
 # The pid of the process that a jail is started with.
 _MAIN_PID = 2
 _WATCH_SECONDS = 0.01
+# What the child tells the driver. No evaluator has a use for them.
+_BEGUN, _FINISHED = signal.SIGRTMAX - 2, signal.SIGRTMAX - 1
+_AWAITED = {signal.SIGCHLD, _BEGUN, _FINISHED}
+# An evaluator may replace it.
+_kill = os.kill
 
 
 def main() -> None:
-    adapter = {"shared": SETTINGS["shared"], "links": SETTINGS["links"]}
-    candidate_proxy.handle({"$adapter": adapter, "op": "reset", "seed": 0})
+    """In a resident pool it starts before the run does, and the reset waits for that."""
     report.OUT.mkdir()
     os.makedirs(notes.PROCESSES)
-    if SETTINGS["copied"]:
-        _copy(Path(_COPIES), EVALUATOR.parent)
     function = SETTINGS["function"] or _default_function()
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
+    driver, is_early = os.getpid(), not os.access(notes.SOURCE, os.F_OK) and SETTINGS["separated"]
     if not (child := os.fork()):
-        _evaluate(function)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        if is_early:
+            warm_up()
+        _begin(driver)
+        _evaluate(function, driver)
         return
-    done = threading.Event()
-    watcher = threading.Thread(target=_watch_processes, args=[done])
-    watcher.start()
-    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    done.set()
-    watcher.join()
+    if is_early:
+        _warm_up_report()
+    status = _wait_for(child)
     # A call that is under way when this process exits would be the program's timeout.
     if notes.is_marked("overlapped") and os.getpid() == _MAIN_PID:
         with suppress(ProcessLookupError):
@@ -69,16 +75,50 @@ def _copy(source: Path, target: Path) -> None:
             (target / path.name).chmod(path.stat().st_mode & 0o777 | 0o600)
 
 
-def _watch_processes(done: threading.Event) -> None:
+def warm_up() -> None:
+    """Takes some of an evaluation's page faults early. It leaves no state behind."""
+    compile("def evaluate(path):\n    return {'score': path.x(1.0)}", "<warm-up>", "exec")
+    for name, _ in list(sys.modules.items()):
+        name.rpartition(".")
+    __import__("wrap_codec").warm_up()
+    _warm_up_report()
+
+
+def _warm_up_report() -> None:
+    json.loads(json.dumps({"score": [1.0]}, ensure_ascii=False).encode(), parse_float=float)
+    (report.RESULTS / "report.json").exists()
+    notes.lines("missing")
+
+
+def _begin(driver: int) -> None:
+    adapter = {"shared": SETTINGS["shared"], "links": SETTINGS["links"]}
+    candidate_proxy.handle({"$adapter": adapter, "op": "reset", "seed": 0})
+    _kill(driver, _BEGUN)
+    if SETTINGS["copied"]:
+        _copy(Path(_COPIES), EVALUATOR.parent)
+
+
+def _wait_for(child: int) -> int:
+    """Gives its status. If it says that it has finished, this does not wait for its teardown."""
+    told: signal.struct_siginfo | None = signal.sigwaitinfo(_AWAITED)
+    while not (told and told.si_signo == _FINISHED and told.si_pid == child):
+        ended, status = os.waitpid(child, os.WNOHANG)
+        if ended:
+            return os.waitstatus_to_exitcode(status)
+        if not (told := signal.sigtimedwait(_AWAITED, _WATCH_SECONDS)):
+            _end_orphaned_processes()
+    return 0
+
+
+def _end_orphaned_processes() -> None:
     """When the evaluator kills a worker that has run out of time, the program's must stop too."""
-    while not done.wait(_WATCH_SECONDS):
-        for entry in os.listdir(notes.PROCESSES):
-            pid, _, name = entry.partition(".")
-            with suppress(OSError):
-                if Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1] != b"Z":
-                    continue
-            os.unlink(f"{notes.PROCESSES}/{entry}")
-            _end_process(name)
+    for entry in os.listdir(notes.PROCESSES):
+        pid, _, name = entry.partition(".")
+        with suppress(OSError):
+            if Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1] != b"Z":
+                continue
+        os.unlink(f"{notes.PROCESSES}/{entry}")
+        _end_process(name)
 
 
 def _end_process(name: str) -> None:
@@ -86,7 +126,7 @@ def _end_process(name: str) -> None:
         candidate_proxy.handle({"op": "end", "process": name, "overlaps": True})
 
 
-def _evaluate(function: str | None) -> None:
+def _evaluate(function: str | None, driver: int) -> None:
     # Its own folder comes first, as it would, and ours last.
     sys.path[:] = [str(EVALUATOR.parent), *sys.path[1:], sys.path[0]]
     os.chdir(SETTINGS["working_directory"])
@@ -101,7 +141,7 @@ def _evaluate(function: str | None) -> None:
             runpy.run_path(str(EVALUATOR), run_name="__main__")
         else:
             sys.argv[:] = [str(EVALUATOR), *SETTINGS["arguments"]]
-            _call(function)
+            _call(function, driver)
     except Exception as error:
         __import__("traceback").print_exception(prune(error))
         _die(report.describe(error))
@@ -125,7 +165,7 @@ def _default_function() -> str | None:
     return None
 
 
-def _call(function: str) -> NoReturn:
+def _call(function: str, driver: int) -> NoReturn:
     """Does what OpenEvolve does, and leaves the files that a script would."""
     spec = importlib.util.spec_from_file_location("evaluation_module", EVALUATOR)
     assert spec is not None and spec.loader is not None
@@ -137,6 +177,8 @@ def _call(function: str) -> NoReturn:
     if not report.save(result):
         is_plain = type(result).__module__ == "builtins"
         _die(f"returned {type(result).__name__ if is_plain else 'an object'}, and no metrics")
+    if not _thread._count():
+        _kill(driver, _FINISHED)
     # A thread that it has given up on may still wait for the program.
     os._exit(0)
 

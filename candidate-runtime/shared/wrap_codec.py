@@ -458,3 +458,14 @@ def _instance(kind: Any, state: list[Any]) -> object:
     for field, value in zip(field_names(kind), state, strict=True):
         object.__setattr__(instance, field, value)
     return instance
+
+
+def warm_up() -> None:
+    """Takes the page faults of carrying the commonest values, before any call waits for them."""
+    import parlatory_wire as wire
+
+    numpy, codec = sys.modules.get("numpy"), Codec(repr, repr).but(seen=Seen())
+    arrays = [numpy.ones(200), numpy.ones(2).sum()] if numpy else []
+    value = (1, "text", *arrays), {"x": [0.5]}
+    text, attachments = wire.dumps(codec.encode(value))
+    codec.decode(wire.loads(text, 0, wire.object_hook(list(map(bytearray, attachments)))))

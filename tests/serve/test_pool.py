@@ -236,24 +236,59 @@ def test_each_request_gets_its_own_program_and_the_evaluator_as_it_is_now(parlat
         assert [score(4), score(55)] == [4000, 55000]
 
 
-def test_a_spare_jail_that_the_host_has_killed_costs_no_sample(parlatory):
-    def is_worker(pid):
+def waiting(pool, count):
+    """The processes of its spare jails, oldest first."""
+
+    def is_jailed(pid):
         try:
             return Path(f"/proc/{pid}/oom_score_adj").read_text() == "1000\n" and is_alive(pid)
         except OSError:
             return False
 
+    def spares():
+        found = sorted(filter(is_jailed, descendants(pool.pid)))
+        return len(found) == count and found
+
+    return wait_for(spares, "both spare jails")
+
+
+def kill(pid):
+    os.kill(pid, signal.SIGKILL)
+    wait_for(lambda: not is_alive(pid), "its end")
+
+
+def test_a_spare_jail_that_the_host_has_killed_costs_no_sample(parlatory):
     with parlatory.Pool(jobs=1) as pool:
         assert pool.grade(RIGHT, ADD).passed
-
-        def spares():
-            found = list(filter(is_worker, descendants(pool.pid)))
-            return len(found) == 2 and found
-
-        for pid in wait_for(spares, "both spare jails"):
-            os.kill(pid, signal.SIGKILL)
-            wait_for(lambda pid=pid: not is_alive(pid), "its end")
+        for pid in waiting(pool, 2):
+            kill(pid)
         assert pool.grade(RIGHT, ADD).passed
+
+
+def test_a_wrapped_evaluator_that_started_early_ends_as_any_other(parlatory, own_lab):
+    text = """
+import os, runpy, signal
+def evaluate(path):
+    how = runpy.run_path(path)["how"]()
+    if how == "dies":
+        os.kill(os.getpid(), signal.SIGSEGV)
+    os.kill = None
+    return {"combined_score": how + len(signal.pthread_sigmask(signal.SIG_BLOCK, []))}
+"""
+    evaluator = own_lab.write("early/evaluate.py", text)
+    with parlatory.Pool(jobs=1) as pool:
+
+        def wrap(how):
+            return pool.wrap(evaluator, own_lab.write("p.py", f"def how(): return {how!r}"))
+
+        assert wrap(1).score == 1
+        # The third is the driver's child.
+        waiting(pool, 3)
+        assert "was ended by signal 11" in wrap("dies").reason
+        [driver] = [it for it in waiting(pool, 3) if descendants(it)]
+        kill(*descendants(driver))
+        wait_for(lambda: not is_alive(driver), "the driver's end")
+        assert [wrap(2).score, wrap(3).score] == [2, 3]
 
 
 def test_an_upgraded_package_gives_new_servers_and_new_conditions(parlatory, own_lab, monkeypatch):

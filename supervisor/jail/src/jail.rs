@@ -33,6 +33,7 @@ pub struct Jail {
     processes: Processes,
     barrier: Socket,
     executes: bool,
+    has_started: bool,
     /// Unmounting is slow. With this it happens when the jail is dropped, and not as it ends.
     _mounts: OwnedFd,
     enforced: Enforced,
@@ -131,6 +132,7 @@ impl Jail {
             processes,
             barrier,
             executes: confined.body.executes,
+            has_started: false,
             _mounts: mounts,
             enforced,
             scratch,
@@ -163,16 +165,30 @@ impl Jail {
         }
     }
 
+    /// Starts a trusted command, which must wait by itself. Nothing measures it until its release.
+    pub fn start_early(&mut self, arguments: &[String]) -> Result<()> {
+        self.start(arguments, &[])
+    }
+
     /// Lets the worker run the spec's command, followed by `arguments`. It gets each of the
     /// `descriptors` under the number beside it, which must be below 10.
     pub fn release(
-        &self,
+        &mut self,
         arguments: &[String],
         descriptors: &[(RawFd, BorrowedFd<'_>)],
     ) -> Result<()> {
-        let (numbers, fds): (_, Vec<_>) = descriptors.iter().copied().unzip();
         self.meter.start();
         self.watcher.begin();
+        if self.has_started { Ok(()) } else { self.start(arguments, descriptors) }
+    }
+
+    fn start(
+        &mut self,
+        arguments: &[String],
+        descriptors: &[(RawFd, BorrowedFd<'_>)],
+    ) -> Result<()> {
+        self.has_started = true;
+        let (numbers, fds): (_, Vec<_>) = descriptors.iter().copied().unzip();
         self.barrier.send(Release { arguments: arguments.to_vec(), numbers }, &fds)?;
         // The worker closes the barrier before any jailed code runs, or says why it could not start.
         if self.executes {

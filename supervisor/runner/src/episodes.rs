@@ -58,6 +58,12 @@ impl Episodes {
         Ok(jail.enforced().clone())
     }
 
+    /// What is left to free once the run is over.
+    pub fn into_unused(self) -> impl Send {
+        drop((self.live, self.execution));
+        (self.first, self.prefetcher)
+    }
+
     /// The next jail, which `clock` goes on with.
     fn take(&mut self, clock: &CandidateClock) -> Result<LoggedJail> {
         let overhead = Overhead::begin();
@@ -103,7 +109,7 @@ impl Episodes {
 
 impl Candidate for Episodes {
     async fn start(&mut self, _: &Seed) -> io::Result<Channel> {
-        let jailed = self.take(&self.clock.clone())?;
+        let mut jailed = self.take(&self.clock.clone())?;
         let channel = match &self.invocation.worker {
             Some(worker) => {
                 let (socket, buffer) = jailed.release_worker(worker)?;

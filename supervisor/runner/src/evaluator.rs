@@ -22,6 +22,9 @@ pub const PROXY_PATH: &str = "/broker-code/candidate_proxy.py";
 pub struct Evaluator {
     pub executable: Executable,
     pub arguments: Vec<String>,
+    /// Whether it can start before its run does. It then has no input, and uses nothing of the run
+    /// until its first call has been answered.
+    pub may_start_early: bool,
     /// Its standard input.
     pub input: Vec<u8>,
     /// Runs that have the same tree and imports share a builder and a fork server.

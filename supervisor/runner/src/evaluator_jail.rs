@@ -68,7 +68,7 @@ pub fn listener(jailed: &mut LoggedJail) -> Result<UnixListener> {
     jailed.jail.take_listener().ok_or_else(|| Error::host("listen", "no socket was made"))
 }
 
-pub fn release(jailed: &LoggedJail, evaluator: &Evaluator) -> Result<()> {
+pub fn release(jailed: &mut LoggedJail, evaluator: &Evaluator) -> Result<()> {
     let input = (!evaluator.input.is_empty()).then(|| input_file(&evaluator.input));
     let input = input.transpose().step("write the evaluator's input")?;
     let input = input.as_ref().map(|file| (0, file.as_fd()));

@@ -51,7 +51,7 @@ pub struct Execution {
 impl Execution {
     /// `clock` must have gone on with this jail.
     pub fn start(
-        jailed: LoggedJail,
+        mut jailed: LoggedJail,
         command: &[String],
         request: Execute,
         limit: Option<Duration>,

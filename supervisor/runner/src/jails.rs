@@ -6,6 +6,7 @@ use std::ops::ControlFlow;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -24,6 +25,7 @@ use tracing::{debug, trace};
 
 use crate::clocks::RunClock;
 use crate::episodes::Episodes;
+use crate::evaluator::Evaluator;
 use crate::evaluator_jail::{self, EvaluatorSetup};
 use crate::gpu::Lease;
 use crate::jail_specs;
@@ -36,7 +38,7 @@ use crate::spec::{Observer, RunSpec};
 /// What the warm runs of a runner share.
 #[derive(Default)]
 pub struct Shared {
-    pub spares: Arc<Spares>,
+    pub spares: Spares,
     pub servers: Roles<ServerPool>,
 }
 
@@ -44,23 +46,27 @@ pub struct Shared {
 pub struct Jails {
     evaluator: LoggedJail,
     episodes: Episodes,
-    /// These three come after the jails, which need them.
+    candidate: Enforced,
+    pub start: Start,
+    /// After the jails, which need them.
+    resources: Resources,
+}
+
+/// What a run's jails were built from.
+struct Resources {
     servers: Roles<Arc<Server>>,
     setup: EvaluatorSetup,
     program: Snapshot,
     cgroups: Option<Arc<Cgroups>>,
-    spares: Arc<Spares>,
-    candidate: Enforced,
-    pub start: Start,
     /// Last, so that the GPUs are given up only when nothing can use them.
     _lease: Lease,
 }
 
 /// All that is known once no jail of a run is left.
-pub struct Ended {
+pub struct Ended<'a> {
     pub at: Timestamp,
     pub summary: Summary,
-    pub evaluator: LoggedJail,
+    pub evaluator: &'a LoggedJail,
     pub ending: Result<Ending>,
     pub episodes: Vec<EpisodeUsed>,
     pub executed: Used,
@@ -81,7 +87,8 @@ impl Jails {
         logs: &Roles<Log>,
         lease: Lease,
     ) -> Result<Self> {
-        let spares = shared.map(|it| Arc::clone(&it.spares)).unwrap_or_default();
+        let none = Spares::default();
+        let spares = shared.map_or(&none, |it| &it.spares);
         let pool = shared.map(|it| &it.servers.candidate);
         let candidates = || {
             let (server, start) = spec.runtime.start(&Launch {
@@ -122,32 +129,32 @@ impl Jails {
         };
         let pool = shared.map(|it| &it.servers.evaluator);
         let (server, evaluator, (candidate, episodes, start, candidates_server)) = setup
-            .build_beside(spec, pool, &spares, cgroups.as_deref(), &logs.evaluator, candidates)?;
-        Ok(Self {
-            evaluator,
-            servers: Roles { evaluator: server, candidate: candidates_server },
-            setup,
-            cgroups,
-            spares,
-            candidate,
-            episodes,
-            program,
-            start,
-            _lease: lease,
-        })
+            .build_beside(spec, pool, spares, cgroups.as_deref(), &logs.evaluator, candidates)?;
+        let servers = Roles { evaluator: server, candidate: candidates_server };
+        let resources = Resources { servers, setup, program, cgroups, _lease: lease };
+        Ok(Self { evaluator, episodes, candidate, start, resources })
     }
 
-    /// What builds spare jails like these, which should wait until the run has been recorded.
-    pub fn spare_builder(&self) -> impl FnOnce() + use<> {
-        let (spares, cgroups) = (Arc::clone(&self.spares), self.cgroups.clone());
-        let files = [self.setup.files(), Some(self.program.directory.path())];
-        let parents = files.map(|it| it.and_then(Path::parent).map(Path::to_owned));
-        let servers = [&self.servers.evaluator, &self.servers.candidate].map(Arc::clone);
-        move || {
-            for (server, parent) in servers.into_iter().zip(parents) {
-                spares.build(server, parent, cgroups.clone());
-            }
-        }
+    /// Frees the jails during `record`, since both mostly wait for the kernel. Then leaves `spares`
+    /// like them.
+    pub fn free_during<T>(
+        self,
+        evaluator: &Evaluator,
+        spares: &Spares,
+        record: impl FnOnce() -> T,
+    ) -> T {
+        let jails = (self.evaluator, self.episodes.into_unused());
+        let recorded = thread::scope(|scope| {
+            // Without a thread, they are dropped here.
+            _ = thread::Builder::new().name("teardown".into()).spawn_scoped(scope, || drop(jails));
+            record()
+        });
+        let Resources { servers, setup, program, cgroups, .. } = &self.resources;
+        let parent = |files: Option<&Path>| files?.parent().map(Path::to_owned);
+        let early = evaluator.may_start_early.then(|| evaluator.arguments.clone());
+        spares.build(&servers.evaluator, parent(setup.files()), early, cgroups);
+        spares.build(&servers.candidate, parent(Some(program.directory.path())), None, cgroups);
+        recorded
     }
 
     pub fn enforced(&self) -> Roles<Option<Enforced>> {
@@ -164,12 +171,12 @@ impl Jails {
     ///
     /// An error proves that the evaluator never started, and gives a final attempt back.
     pub fn serve(
-        mut self,
+        &mut self,
         spec: &RunSpec<'_>,
         transcript: &mut impl Transcript,
         substitute: Option<&mut impl Candidate>,
         spill: &Path,
-    ) -> Result<Ended> {
+    ) -> Result<Ended<'_>> {
         let limits = spec.limits();
         debug!(?limits, "starting the evaluator");
         // Even a count of its calls would tell of the data.
@@ -192,7 +199,7 @@ impl Jails {
         listener.set_nonblocking(true).step(step)?;
         let listener = tokio::net::UnixListener::from_std(listener).step(step)?;
 
-        evaluator_jail::release(&self.evaluator, spec.evaluator)?;
+        evaluator_jail::release(&mut self.evaluator, spec.evaluator)?;
         let candidate = [&self.episodes.clock, &self.episodes.execution_clock].map(Rc::clone);
         let clock = RunClock::new(self.evaluator.jail.meter(), candidate);
         let watch = Stopwatch::start(Rc::new(clock));
@@ -229,7 +236,8 @@ impl Jails {
             )),
             Some(it) => runtime.block_on(serve(listener, rules, it, transcript, spill, stop)),
         };
-        let ending = self.evaluator.end().inspect_err(|_| self.servers.evaluator.retire());
+        let ending =
+            self.evaluator.end().inspect_err(|_| self.resources.servers.evaluator.retire());
         debug!(?ending, "the evaluator has ended");
         let at = Timestamp::now();
         // An interruption must be reported before another run begins.
@@ -242,7 +250,7 @@ impl Jails {
             store_wait: Duration::ZERO,
             stopped_early,
             ending: ending.and_then(|ending| watched.map(|()| ending)),
-            evaluator: self.evaluator,
+            evaluator: &self.evaluator,
             executed: self.episodes.executed,
             episodes: std::mem::take(&mut self.episodes.used),
         })

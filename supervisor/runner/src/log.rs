@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Read, Seek, Write};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 
 use parlatory_record::Used;
@@ -127,26 +127,16 @@ impl LogState {
 
 /// The reading of one jail's output.
 pub struct Capture {
-    log: Arc<OnceLock<Log>>,
     stop: PipeWriter,
     thread: JoinHandle<Tail>,
 }
 
 impl Capture {
-    /// Also gives the pipe for the jail to print into.
-    pub fn start() -> io::Result<(Self, PipeWriter)> {
-        let (output, input) = io::pipe()?;
+    pub fn start(output: PipeReader, log: &Log) -> io::Result<Self> {
         rustix::io::ioctl_fionbio(&output, true)?;
-        let (stopped, stop) = io::pipe()?;
-        let log = Arc::new(OnceLock::new());
-        let (thread, shared) = (thread::Builder::new().name("log".into()), Arc::clone(&log));
-        let thread = thread.spawn(move || drain(&shared, output, stopped))?;
-        Ok((Self { log, stop, thread }, input))
-    }
-
-    /// Call it before the jail's release. Until then a jail prints nothing, and may have no run.
-    pub fn send_to(&self, log: &Log) {
-        _ = self.log.set(log.clone());
+        let ((stopped, stop), log) = (io::pipe()?, log.clone());
+        let thread = thread::Builder::new().name("log".into());
+        Ok(Self { stop, thread: thread.spawn(move || drain(&log, output, stopped))? })
     }
 
     /// Reads what is left once the jail has ended, and returns the last of all that it printed.
@@ -158,7 +148,7 @@ impl Capture {
 }
 
 /// The end of the pipe may never come, since a dead jail can leave a copy of it in a socket.
-fn drain(log: &OnceLock<Log>, mut output: PipeReader, stopped: PipeReader) -> Tail {
+fn drain(log: &Log, mut output: PipeReader, stopped: PipeReader) -> Tail {
     let mut last_output = Tail::new(LAST_OUTPUT_BYTES);
     let (mut buffer, mut stopping) = (vec![0; 64 << 10], false);
     loop {
@@ -166,7 +156,7 @@ fn drain(log: &OnceLock<Log>, mut output: PipeReader, stopped: PipeReader) -> Ta
             Ok(0) => return last_output,
             Ok(length) => {
                 last_output.push(&buffer[..length]);
-                log.get().inspect(|log| log.lock().push(&buffer[..length]));
+                log.lock().push(&buffer[..length]);
             }
             Err(_) if stopping => return last_output,
             Err(_) => {

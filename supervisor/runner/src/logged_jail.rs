@@ -1,6 +1,6 @@
 //! One jail together with its output.
 
-use std::io;
+use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -14,8 +14,12 @@ use tokio::net::unix::pipe::Receiver;
 
 use crate::log::{Capture, Log};
 
+const READING: &str = "read a jail's output";
+
 pub struct LoggedJail {
     pub jail: Jail,
+    /// A spare's output, which waits in the pipe until it has a run.
+    unread: Option<PipeReader>,
     capture: Option<Capture>,
     /// The end of its output, once it has ended.
     pub last_output: String,
@@ -28,18 +32,17 @@ pub struct LoggedJail {
 pub struct Requested(RequestedJail, Capture);
 
 impl Requested {
-    fn new(builder: &Builder, program: Option<&Path>, cgroups: Option<&Cgroups>) -> Result<Self> {
-        let (capture, output) = Capture::start().step("make a pipe for a jail's output")?;
-        Ok(Self(builder.request(program, output.as_fd(), cgroups)?, capture))
-    }
-
     pub fn adopt(self, builder: &Builder) -> Result<LoggedJail> {
-        let (jail, capture) = (builder.adopt(self.0)?, Some(self.1));
-        Ok(LoggedJail { jail, capture, last_output: String::new(), watch: None, entry: None })
+        Ok(LoggedJail { capture: Some(self.1), ..LoggedJail::new(builder.adopt(self.0)?) })
     }
 }
 
 impl LoggedJail {
+    fn new(jail: Jail) -> Self {
+        let last_output = String::new();
+        Self { jail, unread: None, capture: None, last_output, watch: None, entry: None }
+    }
+
     /// Builds a jail, whose worker waits at the gate.
     pub fn build(
         builder: &Builder,
@@ -56,7 +59,9 @@ impl LoggedJail {
         cgroups: Option<&Cgroups>,
         log: &Log,
     ) -> Result<Requested> {
-        Requested::new(builder, program, cgroups).inspect(|it| it.1.send_to(log))
+        let (reader, output) = io::pipe().step(READING)?;
+        let capture = Capture::start(reader, log).step(READING)?;
+        Ok(Requested(builder.request(program, output.as_fd(), cgroups)?, capture))
     }
 
     /// Builds a jail for no run yet. It mounts `entry`, which is still empty.
@@ -66,18 +71,20 @@ impl LoggedJail {
         cgroups: Option<&Cgroups>,
     ) -> Result<Self> {
         let name = entry.as_ref().and_then(|it| it.path().file_name());
-        let jailed = Requested::new(builder, name.map(Path::new), cgroups)?.adopt(builder)?;
-        Ok(Self { entry, ..jailed })
+        let (reader, output) = io::pipe().step(READING)?;
+        let jail =
+            builder.adopt(builder.request(name.map(Path::new), output.as_fd(), cgroups)?)?;
+        Ok(Self { entry, unread: Some(reader), ..Self::new(jail) })
     }
 
     /// Gives a spare jail its run's log, and returns the directory for that run's files.
-    pub fn assign(&self, log: &Log) -> Option<&Path> {
-        self.capture.as_ref().inspect(|it| it.send_to(log));
-        self.entry.as_ref().map(TempDir::path)
+    pub fn assign(&mut self, log: &Log) -> io::Result<Option<&Path>> {
+        self.capture = self.unread.take().map(|it| Capture::start(it, log)).transpose()?;
+        Ok(self.entry.as_ref().map(TempDir::path))
     }
 
     /// Starts a worker, and gives our ends of its channel.
-    pub fn release_worker(&self, arguments: &[String]) -> Result<(UnixStream, SharedBuffer)> {
+    pub fn release_worker(&mut self, arguments: &[String]) -> Result<(UnixStream, SharedBuffer)> {
         let step = "make the worker's channel";
         let ((socket, far), buffer) =
             (UnixStream::pair().step(step)?, SharedBuffer::new().step(step)?);

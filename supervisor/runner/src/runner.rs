@@ -99,7 +99,7 @@ impl Runner {
     /// From now on, each of up to `jobs` runs at a time leaves jails built for a run like it.
     pub fn keep_spare_jails(&mut self, jobs: usize) {
         if self.host.executor(jobs).overlaps {
-            self.shared.spares = Spares::up_to(2 * jobs).into();
+            self.shared.spares = Spares::up_to(2 * jobs);
         }
     }
 
@@ -184,10 +184,10 @@ impl Runner {
         };
         record.rolled_back = spec.attempt().is_some();
         let (mut last_output, mut ended_at) = (String::new(), None);
-        let build_spares = jails.iter().flatten().next().map(Jails::spare_builder);
+        let mut served = None;
         let results = jails.and_then(|jails| {
             let jails = match jails {
-                Ok(jails) => jails,
+                Ok(jails) => served.insert(jails),
                 Err(failed) => {
                     failed.blame_in(&mut record);
                     return Ok(Vec::new());
@@ -216,12 +216,15 @@ impl Runner {
         let evaluator_error = outputs::withhold(&mut record, &mut results, &last_output);
         // In a store that lacks the run, its `run.json` would be the sign of a lost one.
         let with_record = spec.options.out.is_some() || self.home.dir() == self.session.store.dir();
-        let (results, host_error) = match &directory {
+        let write = || match &directory {
             Some(directory) => outputs::write(&mut record, results, writer, directory, with_record),
             None => outputs::write_compact(&mut record, results, writer, &logs),
         };
+        let (results, host_error) = match served {
+            Some(jails) => jails.free_during(spec.evaluator, &self.shared.spares, write),
+            None => write(),
+        };
         info!(outcome = %record.outcome, blame = ?record.blame, calls = record.rpc_calls, "recorded");
-        build_spares.into_iter().for_each(|build| build());
         Ok(RunResult { record, results, host_error, evaluator_error })
     }
 
@@ -237,7 +240,7 @@ impl Runner {
         let nowhere = || File::options().write(true).open("/dev/null").step("open /dev/null");
         let logs = self.logs(spec, Roles { evaluator: nowhere()?, candidate: nowhere()? })?;
         let mut header = header(spec, String::new(), Path::new(""));
-        let jails = match self.prepare(spec, None, &logs, &mut header)? {
+        let mut jails = match self.prepare(spec, None, &logs, &mut header)? {
             Ok(jails) => jails,
             Err(failed) => {
                 let mut record = header.into_record();

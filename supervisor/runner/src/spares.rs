@@ -1,6 +1,6 @@
 //! Jails that a resident pool builds between requests, for whichever run next uses their server.
 //!
-//! A spare has run nothing, and mounts an empty directory. The run that takes it links its files there.
+//! A spare has run nothing of a user's, and mounts an empty directory. The run that takes it links its files there.
 
 use std::fs;
 use std::io;
@@ -48,22 +48,27 @@ impl Spares {
         Self { capacity, ..Self::default() }
     }
 
-    /// Starts to build a jail of `server`, which mounts a new directory in `parent`.
+    /// Starts to build a jail of `server`, which mounts a new directory in `parent`. With
+    /// `early_arguments`, its command starts at once.
     pub fn build(
         &self,
-        server: Arc<Server>,
+        server: &Arc<Server>,
         parent: Option<PathBuf>,
-        cgroups: Option<Arc<Cgroups>>,
+        early_arguments: Option<Vec<String>>,
+        cgroups: &Option<Arc<Cgroups>>,
     ) {
         if self.capacity == 0 {
             return;
         }
-        let shared = Arc::clone(&server);
+        let (server, shared, cgroups) = (Arc::clone(server), Arc::clone(server), cgroups.clone());
         // If this fails, the next run builds its own jail, and reports the cause.
         let build = move || {
             let entry = parent.as_deref().map(new_entry).transpose().ok()?;
-            let jailed = LoggedJail::spare(&shared.builder, entry, cgroups.as_deref()).ok()?;
-            jailed.jail.warm_up();
+            let mut jailed = LoggedJail::spare(&shared.builder, entry, cgroups.as_deref()).ok()?;
+            match early_arguments {
+                Some(arguments) => jailed.jail.start_early(&arguments).ok()?,
+                None => jailed.jail.warm_up(),
+            }
             Some(jailed)
         };
         let building = thread::Builder::new().name("spare".into()).spawn(build).ok();
@@ -87,8 +92,8 @@ impl Spares {
             kept.remove(index)
         };
         // An idle jail is the first that the host kills for memory, which is not the next run's fault.
-        let jailed = spare.wait().filter(is_alive)?;
-        if let Some((from, to)) = files.zip(jailed.assign(log)) {
+        let mut jailed = spare.wait().filter(is_alive)?;
+        if let Some((from, to)) = files.zip(jailed.assign(log).ok()?) {
             link_tree(from, to).ok()?;
         }
         Some(jailed)
@@ -105,7 +110,7 @@ impl Spares {
 
 fn is_alive(jailed: &LoggedJail) -> bool {
     let mut worker = [PollFd::from_borrowed_fd(jailed.jail.worker(), PollFlags::IN)];
-    poll(&mut worker, Some(&Timespec::default())) == Ok(0)
+    poll(&mut worker, Some(&Timespec::default())) == Ok(0) && !jailed.jail.out_of_memory()
 }
 
 fn link_tree(from: &Path, to: &Path) -> io::Result<()> {

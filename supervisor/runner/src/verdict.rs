@@ -21,7 +21,11 @@ const QUOTED_CHARACTERS: usize = 300;
 type Failure = (Outcome, Blame, String);
 
 /// Fills in `record`, and returns the result files if they are valid. An error is the host's.
-pub fn decide(spec: &RunSpec<'_>, ended: Ended, record: &mut Record) -> Result<Vec<ResultFile>> {
+pub fn decide(
+    spec: &RunSpec<'_>,
+    ended: Ended<'_>,
+    record: &mut Record,
+) -> Result<Vec<ResultFile>> {
     let Ended { summary, evaluator, ending, episodes, executed, store_wait, stopped_early, .. } =
         ended;
     record.rpc_calls = summary.calls;
@@ -53,11 +57,11 @@ pub fn decide(spec: &RunSpec<'_>, ended: Ended, record: &mut Record) -> Result<V
         End::Stopped(Stop::EvaluatorExited) => match &summary.unmet {
             _ if ending.out_of_memory || ending.exit != Exit::Status(0) => {
                 let (last, quote) = (summary.last_call.as_ref(), !record.is_withheld());
-                let (outcome, blame, reason) = evaluator_died(&evaluator, &ending, last, quote);
+                let (outcome, blame, reason) = evaluator_died(evaluator, &ending, last, quote);
                 Err((outcome, blame, reason + &missed_candidate(spec, &evaluator.last_output)))
             }
             Some(breach) => Err(breached(breach)),
-            None => judge(spec, &evaluator, record),
+            None => judge(spec, evaluator, record),
         },
     };
     let (failure, files) = match judged {

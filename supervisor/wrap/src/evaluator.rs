@@ -152,6 +152,7 @@ impl Wrap<'_> {
 
         let mut evaluator = Evaluator {
             arguments: vec![python::add_main(&mut tree, DRIVER)],
+            may_start_early: true,
             imports: EvaluatorImports { fixed: &[DRIVER], sources: None },
             run_files: RunFiles { at: RUN_FILES, files },
             reads_source: !options.one_jail,
