@@ -16,6 +16,7 @@ from time import monotonic_ns
 import wrap_codec
 import wrap_context as context
 import wrap_errors
+import wrap_kept
 import wrap_lacks
 import wrap_operations as operations
 from parlatory_tracebacks import prune
@@ -249,15 +250,17 @@ def _tick(request: Message, seconds: float) -> None:
 
 def _perform(request: Message, caller: Caller) -> Message:
     op, own = request["op"], codec.but(seen=Seen())
-    snapshot, hands_back = None, request.get("hands_back")
+    snapshot, given, hands_back = None, None, request.get("hands_back")
     reply: Message = {}
     ran: Message = {}
     has_returned = False
     try:
         context.enter(request)
+        wrap_kept.renew(request.get("renewed", ()))
         args, kwargs = own.decode(request["args"])
         # One of them is the dict of keywords.
         if hands_back and own.seen and len(own.seen.objects) > 1:
+            given = wrap_kept.Arguments(own, args, kwargs) if wrap_lacks.is_started() else None
             snapshot = Snapshot(own, quick="timed" in request)
         operation = operations.find(op)
         caller.resumed = monotonic_ns() if "timed" in request else None
@@ -270,6 +273,7 @@ def _perform(request: Message, caller: Caller) -> Message:
             reply["held"] = True
         if snapshot and (hands_back == "always" or value is None):
             reply["changes"], snapshot = snapshot.changes(), None
+        references = sys.getrefcount(value)
         reply["value"] = (own if "changes" in reply else codec.but(seen=Seen())).encode(value)
     except Exception as error:
         reply = _failure(error, is_answer=isinstance(error, _ANSWERS.get(op, ())))
@@ -278,6 +282,13 @@ def _perform(request: Message, caller: Caller) -> Message:
             reply["changes"], snapshot = snapshot.changes(), None
     if snapshot and snapshot.has_changed():
         reply["changed"] = True
+    if hands_back:
+        reply |= wrap_kept.report(request)
+    if given and "value" in reply:
+        # A large array is not copied into the reply.
+        lent = id(value) if sys.getrefcount(value) > references else 0
+        snapshot = value = None
+        reply |= wrap_kept.keep(given, lent)
     return {**reply, **ran, **context.leave()}
 
 

@@ -25,6 +25,8 @@ _BUILT_INS = {name: getattr(builtins, name) for name in ("input", "print")}
 _captured: dict[str, tuple[object, io.BytesIO, io.TextIOWrapper]] = {}
 # The paths that the evaluator has passed, oldest first.
 passed: dict[str, None] = {}
+# The warnings and the log records that the evaluator is to hear.
+relayed: list[object] = []
 
 
 def enter(request: dict[str, Any]) -> None:
@@ -40,7 +42,7 @@ def enter(request: dict[str, Any]) -> None:
 def leave() -> dict[str, object]:
     flush_output()
     report = wrap_settings.report(passed)
-    if not passed and not _captured:
+    if not passed and not _captured and not relayed:
         return report
     files = [[path, *file] for path in list(passed) for file in _written(path)]
     return {**report, **printed(), **({"files": files} if files else {})}
@@ -53,7 +55,11 @@ def printed() -> dict[str, object]:
             taken[name] = attach(data)
             buffer.seek(0)
             buffer.truncate()
-    return {"printed": taken} if taken else {}
+    members: dict[str, object] = {"printed": taken} if taken else {}
+    if count := len(relayed):
+        members["relayed"] = relayed[:count]
+        del relayed[:count]
+    return members
 
 
 class _Unclosed(io.BytesIO):

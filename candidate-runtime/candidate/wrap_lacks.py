@@ -19,12 +19,17 @@ if TYPE_CHECKING:
     from typing import Any
 
 _MAX_DUE = 200
+# Through these, it is the program itself that looks for a file, or for a module.
+_PATH_MODULES = ("os", "genericpath", "pathlib", "glob")
+_IMPORT_MODULES = ("importlib", "_frozen_importlib", "_frozen_importlib_external", "wrap_imports")
 
 # For the next reply: each is what was lacked, and its name.
 due: list[list[str]] = []
 # The directories of the program's own files, and its first working directory.
 _own: tuple[str, ...] = ()
 _home = ""
+# What `sys.path` held before the program ran.
+_first_paths: list[str] = []
 # Where a script leaves its reports.
 _log = -1
 # The variables that the evaluator has set, with the value that each had here.
@@ -39,6 +44,13 @@ def lack(what: str, name: str = "") -> None:
         due.append([what, name])
         if _log >= 0:
             os.write(_log, os.fsencode(f"{what}\0{name}\0"))
+
+
+def take() -> list[list[str]]:
+    """To test for a directory before making it is no lack, and nor is a library's like test."""
+    tests = {"file": os.path.isdir, "library's test": os.path.lexists}
+    taken, due[:] = due[:], []
+    return [[a, b] for a, b in taken if not (a in tests and tests[a](os.path.join(_home, b)))]
 
 
 def is_programs(frame: FrameType) -> bool:
@@ -56,7 +68,7 @@ def is_for_program(frame: FrameType | None) -> bool:
 
 
 def start(own: list[str], home: str) -> None:
-    """From now on, each file that the program seeks in vain is reported, and each listing."""
+    """From now on, each file or module that the program seeks in vain is reported, and listings."""
     global _own, _home
     if _own:
         return
@@ -64,6 +76,13 @@ def start(own: list[str], home: str) -> None:
     builtins.open = io.open = _Seeker(io.open)
     for name in ("open", "stat", "lstat", "access", "listdir", "scandir"):
         replace_in_os(name, _Seeker(getattr(os, name)))
+    _first_paths[:] = sys.path
+    sys.meta_path.append(_LastFinder)
+
+
+def is_started() -> bool:
+    """Only `wrap` asks for reports."""
+    return bool(_own)
 
 
 def start_script(own: list[str], home: str, variables: list[str], log: str) -> None:
@@ -84,10 +103,10 @@ class _Seeker:
         try:
             result = self.__wrapped__(*args, **kwargs)
         except FileNotFoundError as error:
-            _sought("file", error.filename, kwargs)
+            _sought("test" if "stat" in self.__name__ else "file", error.filename, kwargs)
             raise
         if result is False:
-            _sought("file", args[0] if args else kwargs.get("path"), kwargs)
+            _sought("test", args[0] if args else kwargs.get("path"), kwargs)
         elif self.__name__ in ("listdir", "scandir"):
             _sought("listing", (args[0] if args else kwargs.get("path")) or ".", kwargs)
         return result
@@ -99,12 +118,45 @@ class _Seeker:
 def _sought(what: str, path: Any, options: dict[str, Any]) -> None:
     if not isinstance(path, str | bytes | os.PathLike) or options.get("dir_fd") is not None:
         return
-    if is_for_program(sys._getframe(2)):
-        path = os.path.abspath(os.fsdecode(path))
-        if f"{path}/".startswith(f"{_home}/"):
-            lack(what, f".{path[len(_home) :]}")
-        elif what == "file" or f"{path}/".startswith("/tmp/"):
-            lack(what, path)
+    if not is_for_program(sys._getframe(2)):
+        return
+    name, between = _name(path), _between(sys._getframe(2), _PATH_MODULES)
+    is_direct = between is not None and all(it.f_code.co_name != "resolve" for it in between)
+    if what != "listing":
+        lack("file" if what == "file" or is_direct else "library's test", name)
+    elif f"{name}/".startswith(("./", "/tmp/")):
+        lack(what, name)
+    if what == "listing" and is_direct:
+        given = (it.f_locals.get(key) for it in between or () for key in ("pattern", "pathname"))
+        pattern = next((it for it in given if type(it) is str and "." in it), "")
+        extension = pattern.rpartition(".")[2]
+        lack("pattern", f"{name}/*.{extension}" if extension.isalnum() else f"{name}/*")
+
+
+def _name(path: Any) -> str:
+    path = os.path.abspath(os.fsdecode(path))
+    return f".{path[len(_home) :]}" if f"{path}/".startswith(f"{_home}/") else str(path)
+
+
+def _between(frame: FrameType | None, modules: tuple[str, ...]) -> list[FrameType] | None:
+    """The frames from this one to the program's, if they are all of these modules."""
+    frames = []
+    while frame is not None and not is_programs(frame):
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in modules:
+            return None
+        frames.append(frame)
+        frame = frame.f_back
+    return frames if frame else None
+
+
+class _LastFinder:
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> None:
+        if path is None and _between(sys._getframe(1), _IMPORT_MODULES) is not None:
+            lack("module", name)
+            for entry in sys.path:
+                if type(entry) is str and entry not in _first_paths:
+                    lack("module", _name(os.path.join(entry, name)))
 
 
 def set_variables(names: list[str]) -> None:

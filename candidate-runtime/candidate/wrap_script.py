@@ -17,7 +17,6 @@ import time
 from contextlib import suppress
 from typing import Any
 
-import wrap_context
 import wrap_imports
 import wrap_lacks
 import wrap_operations as operations
@@ -28,7 +27,7 @@ _GATHER_SECONDS = 0.2
 _MAX_GATHERED = 16 << 20
 _OUR_PATHS = [os.path.dirname(it.__file__ or "") for it in (wrap_lacks, wrap_imports)]
 
-# Where each script that is watched leaves its reports.
+# Where each script leaves its reports.
 _logs: dict[str, str] = {}
 _running: dict[str, subprocess.Popen[bytes]] = {}
 # Those that may be waiting for the evaluator's answer to what they have printed.
@@ -46,7 +45,6 @@ def start(
     withheld: list[str],
     limits: dict[str, int],
     directory: str | None,
-    may_lack_files: bool,
 ) -> None:
     """Without `text`, it runs the program. `stdin_is` a "file", a "pipe" or an "open pipe"."""
     path = operations.entrypoint
@@ -57,8 +55,7 @@ def start(
         environment["PYTHONPATH"] = f"{os.path.dirname(path)}:{environment['PYTHONPATH']}"
         with open(path := os.path.join(_scratch(), "script.py"), "wb") as file:
             file.write(text)
-    if withheld or may_lack_files or wrap_context.passed:
-        environment["PYTHONPATH"] = f"{_watch(name, path, withheld)}:{environment['PYTHONPATH']}"
+    environment["PYTHONPATH"] = f"{_watch(name, path, withheld)}:{environment['PYTHONPATH']}"
     limits = wrap_settings.new_limits(limits)
     with tempfile.TemporaryFile() as whole:
         whole.write(stdin if stdin_is == "file" else b"")

@@ -23,6 +23,8 @@ due: dict[str, Any] = {}
 # What was here before the evaluator's setting took its place.
 _modules: dict[str, Any] = {}
 _filters: list[object] = []
+# The settings of libraries whose changes the evaluator is told of.
+_followed: set[str] = set()
 # The places that the evaluator has patched. Once one is watched: its owner, name and value.
 _patches: dict[str, tuple[Any, str, Any] | None] = {}
 # The working directory, and what the evaluator need not be told of again.
@@ -41,8 +43,10 @@ def apply(changes: dict[str, Any]) -> None:
 
 def report(passed: Collection[str]) -> dict[str, Any]:
     members = {name: due.pop(name) for name in list(due)}
-    if lacks.due:
-        members["lacked"], lacks.due[:] = lacks.due[:], []
+    if lacks.due and (lacked := lacks.take()):
+        members["lacked"] = lacked
+    if _followed and (changed := sys.modules["wrap_libraries"].changes([*_followed])):
+        members["libraries"] = changed
     if _shared.first:
         rebound = [[it, _shared.is_setting(it)] for it in _shared.replaced()]
         if rebound := rebound + [[it, False] for it in _shared.refilled()]:
@@ -186,8 +190,12 @@ def _set_banned(names: list[str]) -> None:
         _modules[name], modules[name] = modules.get(name), None
 
 
-def _set_warnings(filters: list[list[Any]]) -> None:
+def _set_warnings(state: list[Any]) -> None:
+    """The first part numbers the evaluator's `catch_warnings`, if it is listening."""
+    listener, filters = state
     warnings: Any = __import__("warnings")
+    if listener or "wrap_relays" in sys.modules:
+        __import__("wrap_relays").relay_warnings(bool(listener))
     own = [it for it in warnings.filters if not any(it is given for given in _filters)]
     warnings.resetwarnings()
     for action, message, source, name, module, line in filters:
@@ -197,11 +205,14 @@ def _set_warnings(filters: list[list[Any]]) -> None:
     warnings.filters += own
 
 
-def _set_decimal(settings: list[Any]) -> None:
-    context = __import__("decimal").getcontext()
-    context.prec, context.rounding, context.Emin, context.Emax, traps = settings
-    for signal in context.traps:
-        context.traps[signal] = signal.__name__ in traps
+def _set_libraries(values: dict[str, object]) -> None:
+    import wrap_libraries as libraries
+
+    for name, value in values.items():
+        if libraries.SETTINGS[name].most is not None:
+            _followed.add(name)
+        if value is not None or name in _followed:
+            libraries.put(name, value)
 
 
 _SETTERS: dict[str, Any] = {
@@ -212,6 +223,7 @@ _SETTERS: dict[str, Any] = {
     "limits": lambda it: set_limits(new_limits(it)),
     "banned": _set_banned,
     "warnings": _set_warnings,
-    "decimal": _set_decimal,
+    "logging": lambda it: __import__("wrap_relays").relay_logging(*it),
+    "libraries": _set_libraries,
     "numpy": lambda modes: when_imported("numpy", lambda it: it.seterr(**modes)),
 }

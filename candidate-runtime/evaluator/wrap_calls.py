@@ -43,6 +43,13 @@ _UNSUPPORTED = {
     "state": "reached for the state of a random generator, of which only draws cross",
     "message": "examined the message of a callback's exception, of which only the class crosses",
 }
+# What the program may have gone on without, and the host's name for that.
+_SOUGHT = {
+    "file": "optional_file",
+    "library's test": "optional_file",
+    "module": "optional_module",
+    "pattern": "listing",
+}
 # They take a function's StopIteration for the end of their items.
 _LAZY_CALLERS = "map filter iter starmap takewhile dropwhile filterfalse accumulate groupby".split()
 # They run none of the program's code in this session.
@@ -135,7 +142,7 @@ class WrapSession(Session):
         if call.op in ("call", "wrap_script.start"):
             call.args, call.kwargs, offers = self.files.offer(call.args, call.kwargs)
             members |= {"files": offers} if offers else {}
-        self.copies.before(call)
+        members |= self.copies.before(call)
         if call.op == "call":
             members["hands_back"] = "always" if SETTINGS["allow_in_place"] else "with None"
         if not call.op.startswith(_OWN_OPERATIONS):
@@ -164,17 +171,24 @@ class WrapSession(Session):
         try:
             self.streams.write(reply.get("printed", {}))
             self.files.take(reply)
+            self.copies.take(call, reply)
             self._check_lacks(reply)
+            events = reply.get("relayed", ())
+            actions = [__import__("wrap_listeners").action(it, self.errors) for it in events]
         except (TypeError, ValueError, LookupError, AttributeError):
             if notes.read("stop") or notes.read("fault"):
                 raise
             self.fault("the program sent a malformed reply")
+        for action in actions:
+            action()
 
     def _check_lacks(self, reply: Message) -> None:
         """The program may have caught the error, and gone on as it would not natively."""
         for what, name in reply.get("lacked", ()):
             self.state.check_lack(what, name)
-            if what in ("file", "listing"):
+            if what in _SOUGHT:
+                notes.miss(_SOUGHT[what], _from_here(name), "sought")
+            if what in ("file", "library's test", "listing"):
                 self.files.check_sought(name, what == "listing")
             elif what == "method":
                 why = "the program uses a method or a property of the evaluator's named tuple"
@@ -189,14 +203,19 @@ class WrapSession(Session):
     def returned(self, call: Call, value: object, sent: Codec, received: Codec) -> None:
         if call.op in ("load", "namespace") and is_remote(value):
             self.copies.modules.add(value.__number__)  # type: ignore[attr-defined]
-        elif call.op == "getattr" and call.is_held:
-            self.copies.watch(received, *call.args)
+        elif call.op == "getattr":
+            # A method is checked when it is called, and a stored number cannot have changed.
+            is_plain = call.is_held and not (received.seen and received.seen.objects)
+            if self.copies.kept and not is_remote(value) and not is_plain:
+                self.copies.check_kept(call)
+            if call.is_held:
+                self.copies.watch(received, *call.args)
         # The dict of keywords is always among them.
         elif sent.seen and len(sent.seen.objects) > 1:
             if call.op == "setattr":
                 self.copies.watch(sent, *call.args[:2])
-            elif call.op == "call" and is_remote(value):
-                self.copies.watch(sent, value)
+            elif call.op == "call":
+                self.copies.called(call, sent, value)
 
     def raised(self, call: Call, error: Exception, line: int, reply: Message) -> None:
         """Once the program has had data, its own words could carry that to the model."""
@@ -217,9 +236,9 @@ class WrapSession(Session):
                     f"{missing}; to pass it, give exec or eval a dict that holds it"
                 )
             if isinstance(error, ModuleNotFoundError):
-                notes.miss("program_module", missing.partition(".")[0])
+                notes.miss("program_module", missing.partition(".")[0], "sought")
             elif isinstance(error, FileNotFoundError):
-                notes.miss("program_file", missing)
+                notes.miss("program_file", os.path.normpath(missing), "sought")
 
     def send(self, request: Message) -> Any:
         request["caller"] = caller = self._caller()
@@ -295,6 +314,13 @@ class WrapSession(Session):
 
 def new_name() -> str:
     return os.urandom(6).hex()
+
+
+def _from_here(name: str) -> str:
+    """In one process, the program's working directory would be the evaluator's."""
+    with suppress(FileNotFoundError):
+        name = os.getcwd() + name[1:] if f"{name}/".startswith("./") else name
+    return os.path.normpath(name)
 
 
 def _measure(request: Message) -> Any:

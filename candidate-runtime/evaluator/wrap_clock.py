@@ -48,6 +48,8 @@ class _State:
         # The overhead that the clocks could not leave out, and a worker's that is not yet noted.
         self.left_in = self.owed = 0.0
         self.is_worker = False
+        # Whether the program has slowed the evaluator's own work, which spoils every timing.
+        self.is_slowed = False
         # For each site: when it last read a clock, and how much overhead there had been.
         self.readings: dict[Site, tuple[float, float]] = {}
         self.first_readings: dict[Site, float] = {}
@@ -76,13 +78,14 @@ class _Interval:
         self.count += 1
         self.least_overhead = min(self.least_overhead, overhead)
         self.shortest = min(self.shortest, seconds)
-        if overhead > _MAX_SHARE * seconds:
+        if overhead > _MAX_SHARE * seconds or _state.is_slowed:
             self.inexact += 1
             self.longest = max(self.longest, seconds)
 
     def is_inexact(self) -> bool:
         """A stall does not count. A call that is too short even without one does."""
-        return 2 * self.inexact >= self.count or self.least_overhead > _MAX_SHARE * self.shortest
+        is_short = self.least_overhead > _MAX_SHARE * self.shortest
+        return 2 * self.inexact >= self.count or is_short or _state.is_slowed
 
 
 class _Clock:
@@ -167,6 +170,11 @@ class Transport:
 
 def is_read() -> bool:
     return _state.is_read
+
+
+def note_slowed() -> None:
+    _state.is_slowed = True
+    notes.mark("slowed")
 
 
 def count_work(nanoseconds: object, is_worker: bool) -> None:

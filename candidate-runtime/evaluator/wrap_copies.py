@@ -1,42 +1,39 @@
 """Stops an evaluator that changes its copy of a value which the program holds too, and goes on.
 
-That is an attribute which it has read or set, or an argument that it gave to a constructor. The
-change is not passed on, since the evaluator may put its answers there.
+That is an attribute which it has read or set, or an argument that the program has kept. The change
+is not passed on, since the evaluator may put its answers there, unless it passes that value again.
 """
 
 from __future__ import annotations
 
 from collections import deque
 
+import wrap_changes
 import wrap_notes as notes
-from wrap_changes import Snapshot
+from wrap_changes import MAX_OBJECTS, MAX_WATCHED, Watched
 from wrap_remote import is_remote
 
 TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, NoReturn
 
     from wrap_codec import Codec
-    from wrap_session import Call
+    from wrap_session import Call, Message
 
-_MAX_WATCHED, _MAX_OBJECTS = 8, 10_000
-# So many items are compared before every call.
-_FEW_ITEMS = 200
-_USES = ("call", "run", "next", "getitem")
+_USES = ("call", "run", "next", "getitem", "iter", "len")
 
 
 class _Copy:
-    def __init__(self, codec: Codec, holder: int, name: str | None) -> None:
-        self.snapshot, self.holder, self.name = Snapshot(codec, quick=True), holder, name
-        self.size = sum(
-            len(it) if type(it) is list else _FEW_ITEMS // 4 for _, it in self.snapshot.states
-        )
-        self.uses = 0
+    def __init__(self, codec: Codec, holders: set[int | None], key: Any) -> None:
+        # The key is an attribute's name, or the program's number for a call's arguments.
+        self.codec, self.holders, self.key = codec, holders, key
+        self.snapshot = Watched(codec)
 
 
 class Copies:
     def __init__(self) -> None:
-        self.watched: deque[_Copy] = deque(maxlen=_MAX_WATCHED)
+        self.watched: deque[_Copy] = deque(maxlen=MAX_WATCHED)
+        self.kept: dict[int, _Copy] = {}
         # The program's object that the evaluator last took an attribute from.
         self.used: int | None = None
         # The program's modules. Any call may depend on what they hold.
@@ -44,25 +41,79 @@ class Copies:
 
     def watch(self, codec: Codec, holder: Any, name: str | None = None) -> None:
         """`codec` has just carried the value. Without a `name` it was a constructor's argument."""
-        if codec.seen and 0 < len(codec.seen.objects) <= _MAX_OBJECTS:
-            self.watched.append(_Copy(codec, holder.__number__, name))
+        if codec.seen and 0 < len(codec.seen.objects) <= MAX_OBJECTS:
+            self.watched.append(_Copy(codec, {holder.__number__}, name))
 
-    def before(self, call: Call) -> None:
-        """A large value is compared at uses 1, 2, 4 and so on, so that many calls stay cheap."""
+    def called(self, call: Call, codec: Codec, value: Any) -> None:
+        """`codec` has carried the arguments, and some of them can be changed."""
+        if call.kept is not None:
+            holders = _numbers([value]) or {self.used, *_numbers(call.args)}
+            self.kept[call.kept % MAX_WATCHED] = _Copy(codec, holders, call.kept)
+        # The program's view of a tensor does not show that it has kept it.
+        elif is_remote(value) and codec.seen:
+            if any(type(it).__module__ == "torch" for it in codec.seen.objects):
+                self.watch(codec, value)
+
+    def before(self, call: Call) -> Message:
+        """The request's further members."""
         if call.op == "getattr":
             self.used = call.args[0].__number__
-        if not self.watched:
-            return
-        used = {it.__number__ for it in call.args if is_remote(it)}
         if call.op == "setattr":
             # What the program holds is replaced.
-            stale = [it for it in self.watched if it.holder in used and it.name == call.args[1]]
-            self.watched = deque((it for it in self.watched if it not in stale), _MAX_WATCHED)
-        for it in list(self.watched) if call.op in _USES else ():
-            if it.holder in used or it.holder == self.used or it.holder in self.modules:
-                it.uses += 1
-                is_due = it.size <= _FEW_ITEMS or not it.uses & (it.uses - 1)
-                if is_due and it.snapshot.has_changed():
-                    why = "the evaluator changed its copy of a value that the program holds too"
-                    why += ", and the program would not see that; change a copy of your own, or"
-                    notes.fail("stop", f"{why} assign the attribute again. {notes.ONE_JAIL}")
+            place = _numbers(call.args[:1]), call.args[1]
+            others = [it for it in self.watched if (it.holders, it.key) != place]
+            self.watched = deque(others, MAX_WATCHED)
+        if call.op not in _USES or not (self.watched or self.kept):
+            return {}
+        if any(it.snapshot.has_changed() for it in self._due(call, self.watched)):
+            _stop("assign the attribute again")
+        return {"renewed": renewed} if (renewed := self.check_kept(call)) else {}
+
+    def check_kept(self, call: Call) -> list[object]:
+        """Gives the changes that this call would show the program anyway."""
+        renewed: list[object] = []
+        for it in self._due(call, self.kept.values()):
+            if not (changed := it.snapshot.changed()):
+                continue
+            passed = changed & it.snapshot.within([call.args, call.kwargs])
+            if others := changed - passed:
+                held = call.args[0].__session__.ask("wrap_kept.holds", it.key)
+                if type(held) is not list or any(number in held for number in others):
+                    _stop("pass the value again")
+                if not held:
+                    self._release(it.key)
+                    continue
+            renewed += [[it.key, it.snapshot.changes(passed)]] if passed else []
+            it.snapshot = Watched(it.codec)
+        return renewed
+
+    def take(self, call: Call, reply: Message) -> None:
+        """What is wrong with the reply raises an error of a built-in class."""
+        if "kept" in reply:
+            call.kept = int.__int__(reply["kept"])
+        for number in reply.get("released", ()):
+            self._release(number)
+        for number, changes in reply.get("renewed", ()):
+            if not notes.SETTINGS["allow_in_place"]:
+                raise ValueError("it is this side that decides")
+            if (it := self.kept.get(number % MAX_WATCHED)) and it.key == number:
+                wrap_changes.apply(it.codec, changes)
+                it.snapshot = Watched(it.codec)
+
+    def _release(self, number: int) -> None:
+        if (it := self.kept.get(number % MAX_WATCHED)) and it.key == number:
+            del self.kept[number % MAX_WATCHED]
+
+    def _due(self, call: Call, copies: Any) -> list[_Copy]:
+        used = {self.used, *_numbers(call.args), *self.modules}
+        return [it for it in list(copies) if it.holders & used and it.snapshot.is_due()]
+
+
+def _numbers(values: Any) -> set[int | None]:
+    return {it.__number__ for it in values if is_remote(it)}
+
+
+def _stop(advice: str) -> NoReturn:
+    why = "the evaluator changed its copy of a value that the program holds too, and the program"
+    why += f" would not see that; change a copy of your own, or {advice}"
+    notes.fail("stop", f"{why}. {notes.ONE_JAIL}")

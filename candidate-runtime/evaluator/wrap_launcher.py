@@ -52,7 +52,7 @@ def run(text: bytes | None, arguments: list[str]) -> NoReturn:
     command = text, flags, arguments
     given = b"" if stdin_is == "open pipe" else stdin, stdin_is
     withheld = [it for it in withheld if it not in passed]
-    surroundings = variables, withheld, wrap_state.limits(), directory, notes.is_marked("wrote")
+    surroundings = variables, withheld, wrap_state.limits(), directory
     session.ask("wrap_script.start", name, *command, *given, *surroundings)
     if stdin_is == "open pipe":
         threading.Thread(target=_relay_input, args=[name, stdin], daemon=True).start()

@@ -27,11 +27,13 @@ if TYPE_CHECKING:
     # pickle      some of those were a pickle
     # pickled     a line for the digest of each pickle that the evaluator has made
     # seeded      the evaluator has seeded a global generator
-    # timed       it has read a clock around a call
+    # slowed      the program has raised the precision of the evaluator's arithmetic
+    # timed       the evaluator has read a clock around a call
     # inexact     lines for each two readings of a clock with too much of our overhead between them
     # overhead    a byte for each unit of that overhead in the evaluator's workers
     # overlapped  a call may still be under way
     # missing     a line for each variable, file or module that was looked for in vain
+    # sought      the same for the program's files and modules
     # called      the program has been called
     # made        a line for each path that it has made in its working directory or in /tmp
     # wrote       a line for each file that the evaluator's own code has written
@@ -41,7 +43,7 @@ if TYPE_CHECKING:
     Note = Literal[
         "fault", "stop", "raised", "told", "changed", "text", "file", "seeded", "timed",
         "inexact", "overlapped", "missing", "died", "streams", "called", "made", "returned",
-        "pickle", "pickled", "overhead", "wrote", "variables",
+        "pickle", "pickled", "overhead", "wrote", "variables", "sought", "slowed",
     ]  # fmt: skip
 
 DIRECTORY = "/dev/shm/.parlatory"
@@ -55,7 +57,7 @@ _MAX_BYTES, _MAX_MISSED = 1 << 20, 200
 # Other modules replace these, to watch the evaluator.
 _open, _access, _stat = os.open, os.access, os.stat
 _known: set[str] = set()
-_missed: set[str] = set()
+_missed: dict[Note, set[str]] = {"missing": set(), "sought": set()}
 
 
 def _read(path: str) -> bytes:
@@ -154,11 +156,11 @@ def fail(note: Note, why: str, kind: type[Exception] = TypeError) -> NoReturn:
     raise kind(why)
 
 
-def miss(kind: str, name: str) -> None:
+def miss(kind: str, name: str, note: Note = "missing") -> None:
     """The host knows whether it has what the jail lacks."""
-    if len(_missed) < _MAX_MISSED:
-        _missed.add(line := json.dumps([kind, name[:4096]]))
-        add("missing", line)
+    if len(_missed[note]) < _MAX_MISSED:
+        _missed[note].add(line := json.dumps([kind, name[:4096]]))
+        add(note, line)
 
 
 def register(name: str) -> None:

@@ -15,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import wrap_lost
 import wrap_notes as notes
 
 RESULTS = Path("/results")
@@ -22,7 +23,7 @@ RESULTS = Path("/results")
 OUT = RESULTS / "analysis"
 SCORE = "combined_score"
 IS_MEAN = "combined_score_is_mean"
-_FILES = ("file", "module")
+_FILES, _RAISED = ("file", "module"), ("program_file", "program_module")
 
 
 def save(result: object) -> bool:
@@ -80,6 +81,8 @@ def write(status: int, function: str | None) -> None:
         metrics[SCORE] = float(metrics[SCORE])
     error = verdict.get("error")
     missing = [json.loads(it) for it in notes.lines("missing")]
+    # The feedback may name only the first, so those for which the program raised come first.
+    sought = sorted(map(json.loads, notes.lines("sought")), key=lambda it: it[0] not in _RAISED)
     report = {
         "metrics": metrics or {},
         "failure": f"{failure}; {cause}" if failure and cause else failure,
@@ -87,6 +90,8 @@ def write(status: int, function: str | None) -> None:
         "error": error if isinstance(error, str) else None,
         # A file that it has made since was not one that it lacked.
         "missing": [it for it in missing if it[0] not in _FILES or not os.path.lexists(it[1])],
+        "sought": sought,
+        "lost": wrap_lost.names(),
         "observed": {
             "mean": is_function and IS_MEAN in (metrics or {}),
             "changed": notes.is_marked("changed"),
@@ -112,14 +117,17 @@ def _check_timings(function: str | None, is_mean: bool) -> bool:
 
     why = "the score may depend on timing calls whose time is largely that of passing them between"
     why += " the jails"
+    advice = "give each call more work, and time it in the process that makes it"
+    if is_slowed := notes.is_marked("slowed"):
+        why = "the score may depend on a timing, and the program slowed the evaluator's arithmetic"
+        advice = "it must undo its change to a library's precision before it returns"
     try:
         flow = Flow(notes.SETTINGS["evaluator"], intervals)
         if is_whole and not flow.reaches_score(function, notes.SETTINGS["keywords"], is_mean):
-            return flow.is_measured
+            return flow.is_measured and not is_slowed
     except Unknown as error:
         why += f" (the timing cannot be followed through {error})"
     with suppress(TypeError):
-        advice = "give each call more work, and time it in the process that makes it"
         __import__("wrap_meters").stop(f"{why}; {advice}")
     return False
 

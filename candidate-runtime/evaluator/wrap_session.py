@@ -34,6 +34,8 @@ class Call:
         self.is_lenient = False
         # Whether the attribute that it has read is stored, and was not computed.
         self.is_held = False
+        # The program's number for the arguments, if it has kept some.
+        self.kept: int | None = None
         # What its callbacks have raised.
         self.errors: list[BaseException] = []
 

@@ -8,9 +8,10 @@ from __future__ import annotations
 import os
 import re
 import sys
-from _thread import _local  # type: ignore[attr-defined,unused-ignore]
+from _thread import _local, get_ident  # type: ignore[attr-defined,unused-ignore]
 from io import FileIO
 
+import wrap_clock
 import wrap_frames as frames
 import wrap_notes as notes
 import wrap_patches as patches
@@ -22,13 +23,18 @@ if TYPE_CHECKING:
 
 _DEFAULTS: dict[str, object] = {
     "recursion": 1000,
-    "decimal": [
-        28, "ROUND_HALF_EVEN", -999999, 999999, ["DivisionByZero", "InvalidOperation", "Overflow"]
-    ],
     "numpy": {"divide": "warn", "over": "warn", "under": "ignore", "invalid": "warn"},
-    "variables": [], "patches": [], "banned": [], "warnings": [], "limits": {},
+    "variables": [], "patches": [], "banned": [], "limits": {},
+    "warnings": [0, []], "logging": [0, {}],
 }  # fmt: skip
-_PER_THREAD = ("decimal", "numpy")
+_PER_THREAD = ("numpy",)
+# Without one of these in the evaluator's code, `wrap_libraries` or `wrap_listeners` is not needed.
+_LIBRARY_WORDS = """mpmath torch jax Decimal getcontext setcontext localcontext set_printoptions
+    printoptions set_config config_context set_int_max_str_digits""".split()
+_LOGGING_WORDS = (
+    "addHandler handlers basicConfig dictConfig fileConfig assertLogs assertNoLogs".split()
+)
+_WARNINGS = ("warnings", "_py_warnings")
 _LIMITS = ("RLIMIT_AS", "RLIMIT_DATA", "RLIMIT_CPU", "RLIMIT_STACK", "RLIMIT_FSIZE")
 
 _TYPE = type
@@ -62,6 +68,10 @@ class State:
     def __init__(self) -> None:
         self.given, self.here = dict(_DEFAULTS), _local()
         self.sought: set[str] | None = None
+        # The evaluator's own value for each setting of a library, by `_key`.
+        self.chosen: dict[object, Any] = {}
+        # Each `catch_warnings` has a list of filters of its own: the last, and how many there were.
+        self.filters: tuple[object, int] = None, 0
 
     def changes(self) -> dict[str, object]:
         changes: dict[str, object] = {}
@@ -69,14 +79,56 @@ class State:
             self.sought = _sought_modules()
             is_watching = self.sought or not patches.words.isdisjoint(("meta_path", "modules"))
             changes["reports"] = ["made", *(["imported"] if is_watching else [])]
-        for name, value in _current().items():
+        if not patches.words.isdisjoint(_LIBRARY_WORDS):
+            import wrap_libraries as libraries
+
+            settings = libraries.SETTINGS.items()
+            followed = [name for name, it in settings if not patches.words.isdisjoint(it.words)]
+            if values := libraries.changes(followed):
+                changes["libraries"] = values
+                self.chosen.update({_key(name): it for name, it in values.items()})
+        for name, value in {**_current(), "warnings": self._warnings()}.items():
             given = vars(self.here) if name in _PER_THREAD else self.given
             if value != given.get(name, _DEFAULTS[name]):
                 given[name] = changes[name] = value
         return changes
 
+    def _warnings(self) -> list[object]:
+        """A number for what listens to them, if anything does, and the filters if they matter."""
+        warnings: Any = sys.modules.get("warnings")
+        filters = getattr(warnings, "filters", ())
+        shows = [getattr(warnings, it, None) for it in ("showwarning", "_showwarnmsg_impl")]
+        is_listening = any(it and getattr(it, "__module__", "") not in _WARNINGS for it in shows)
+        if is_listening and filters is not self.filters[0]:
+            self.filters = filters, self.filters[1] + 1
+        is_captured = sys.stderr is not sys.__stderr__ and "warnings" in patches.words
+        if is_listening or is_captured or any(it[0] == "error" for it in filters):
+            return [is_listening and self.filters[1], [_filter(*it) for it in filters]]
+        return [0, []]
+
+    def _take_setting(self, name: str, value: Any) -> None:
+        import wrap_libraries as libraries
+
+        def check(own: Any) -> None:
+            if (least := self.chosen[key]) is None:
+                least = self.chosen[key] = own
+            if value in (own, least):
+                return
+            if not (most and type(value) is int and least < value <= most):
+                why = f"the program changed {name}, which the evaluator uses too. It may raise a"
+                notes.fail("fault", f"{why} precision, and must undo any other change")
+            wrap_clock.note_slowed()
+
+        key, most = _key(name), libraries.SETTINGS[name].most
+        if key not in self.chosen or most is None:
+            raise ValueError("not followed")
+        if value is not None:
+            libraries.put(name, value, check)
+
     def check(self, reply: dict[str, Any]) -> None:
         """The program's words only pick among the evaluator's own."""
+        for name, value in reply.get("libraries", {}).items():
+            self._take_setting(name, value)
         for name in reply.get("imported", ()):
             if name in (self.sought or ()) and name not in sys.modules:
                 why = f"the evaluator looks for {name} in sys.modules, and the program imported it"
@@ -108,6 +160,10 @@ class State:
                 and f"{module or 'builtins'}:{word}" not in patches.watch.first
             ):
                 _stop_for_patch(_shown(name))
+
+
+def _key(name: str) -> object:
+    return name, sys.modules["wrap_libraries"].SETTINGS[name].per_thread and get_ident()
 
 
 def _shown(place: str) -> str:
@@ -153,14 +209,8 @@ def _current() -> dict[str, object]:
         state["limits"] = limits()
     if None in sys.modules.values():
         state["banned"] = [name for name, it in list(sys.modules.items()) if it is None]
-    filters = getattr(sys.modules.get("warnings"), "filters", ())
-    is_strict = any(it[0] == "error" for it in filters)
-    state["warnings"] = [_filter(*it) for it in filters] if is_strict else []
-    if getcontext := getattr(sys.modules.get("decimal"), "getcontext", None):
-        it = getcontext()
-        traps = [signal.__name__ for signal, is_on in it.traps.items() if is_on]
-        traps.sort()
-        state["decimal"] = [it.prec, it.rounding, it.Emin, it.Emax, traps]
+    if "logging" in sys.modules and not patches.words.isdisjoint(_LOGGING_WORDS):
+        state["logging"] = __import__("wrap_listeners").logging_state()
     if geterr := getattr(sys.modules.get("numpy"), "geterr", None):
         state["numpy"] = geterr()
     return state

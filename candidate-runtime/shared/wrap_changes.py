@@ -16,10 +16,15 @@ from wrap_codec import Codec, NonFinite, field_names
 
 TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
 if TYPE_CHECKING:
+    from collections.abc import Container, Iterable
     from typing import Any
 
 # Of an array larger than the first, a timed call pays for comparing only the second many elements.
 _LARGE, _SAMPLED = 16_384, 128
+# So many values that both sides hold are watched, each of at most so many objects.
+MAX_WATCHED, MAX_OBJECTS = 8, 10_000
+# So many items are compared at every use.
+_FEW_ITEMS = 200
 
 
 class Overlap(ValueError):
@@ -37,9 +42,11 @@ class Snapshot:
     def has_changed(self) -> bool:
         return any(not _is_same(before, self._state(it)) for it, before in self.states)
 
-    def changes(self) -> list[object]:
+    def changes(self, only: Container[int] | None = None) -> list[object]:
         changes: list[object] = []
         for number, (value, before) in enumerate(self.states):
+            if only is not None and number not in only:
+                continue
             now = self._state(value)
             if type(now) is list and not _is_same(before, now):
                 changes.append([number, self.codec.encode(tuple(now))])
@@ -64,6 +71,39 @@ class Snapshot:
                 return "whole", value._version
             return "whole", self.codec.but(seen=None, borrows=False).encode(value)
         return None
+
+
+class Watched(Snapshot):
+    """A value of which each side holds a copy from one call to the next."""
+
+    def __init__(self, codec: Codec) -> None:
+        super().__init__(codec, quick=True)
+        self.uses, self.size = 0, sum(_cost(*it) for it in self.states)
+
+    def is_due(self) -> bool:
+        """A large one is compared at uses 1, 2, 4 and so on, so that many calls stay cheap."""
+        self.uses += 1
+        return self.size <= _FEW_ITEMS or not self.uses & (self.uses - 1)
+
+    def changed(self) -> set[int]:
+        states = enumerate(self.states)
+        return {at for at, (it, before) in states if not _is_same(before, self._state(it))}
+
+    def within(self, values: Iterable[object]) -> set[int]:
+        """The numbers of its objects that are among these values, or inside them."""
+        found, due = set[int](), list(values)
+        for it in due:
+            if id(it) not in found:
+                found.add(id(it))
+                due += it if issubclass(type(it), tuple) else _items(it) or ()  # type: ignore[arg-type]
+        return {at for at, (it, _) in enumerate(self.states) if id(it) in found}
+
+
+def _cost(value: Any, state: object) -> int:
+    if type(state) is list:
+        return len(state)
+    is_encoded = state is not None and type(value).__module__.startswith(("pandas", "scipy"))
+    return _FEW_ITEMS // 4 + (value.size if is_encoded else 0)
 
 
 def apply(codec: Codec, changes: Any) -> None:

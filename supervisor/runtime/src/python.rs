@@ -41,7 +41,7 @@ pub(crate) const FOR_BOTH_ROLES: [&str; 2] = ["parlatory_arrays", "parlatory_att
 const WIRE: Embedded = embed!("shared", "parlatory_wire.py");
 /// `wrap_codec`, which carries Python values between the jails, and what else both sides of
 /// `wrap_adapter` need.
-pub const CODEC: [Embedded; 11] = [
+pub const CODEC: [Embedded; 12] = [
     embed!("shared", "wrap_codec.py"),
     embed!("shared", "wrap_standard.py"),
     embed!("shared", "wrap_numpy.py"),
@@ -51,17 +51,20 @@ pub const CODEC: [Embedded; 11] = [
     embed!("shared", "wrap_changes.py"),
     embed!("shared", "wrap_errors.py"),
     embed!("shared", "wrap_imports.py"),
+    embed!("shared", "wrap_libraries.py"),
     embed!("shared", "wrap_watch.py"),
     embed!("shared", "parlatory_tracebacks.py"),
 ];
 /// Serves the program's objects in place of its `handle`, if the reset asks for that.
-const ADAPTER: [Embedded; 9] = [
+const ADAPTER: [Embedded; 11] = [
     embed!("candidate", "wrap_adapter.py"),
     embed!("candidate", "wrap_context.py"),
     embed!("candidate", "wrap_dispatcher.py"),
     embed!("candidate", "wrap_handlers.py"),
+    embed!("candidate", "wrap_kept.py"),
     embed!("candidate", "wrap_lacks.py"),
     embed!("candidate", "wrap_operations.py"),
+    embed!("candidate", "wrap_relays.py"),
     embed!("candidate", "wrap_script.py"),
     embed!("candidate", "wrap_settings.py"),
     embed!("candidate", "wrap_stubs.py"),

@@ -20,7 +20,7 @@ use crate::{STAGING, Wrap, folder};
 
 const DRIVER: &str = "wrap_driver";
 const STAND_IN: Embedded = embed!("evaluator", "stand_in.py");
-const LIBRARY: [Embedded; 27] = [
+const LIBRARY: [Embedded; 29] = [
     embed!("evaluator", "sitecustomize.py"),
     embed!("evaluator", "wrap_calls.py"),
     embed!("evaluator", "wrap_clock.py"),
@@ -36,6 +36,8 @@ const LIBRARY: [Embedded; 27] = [
     embed!("evaluator", "wrap_frames.py"),
     embed!("evaluator", "wrap_hooks.py"),
     embed!("evaluator", "wrap_launcher.py"),
+    embed!("evaluator", "wrap_listeners.py"),
+    embed!("evaluator", "wrap_lost.py"),
     embed!("evaluator", "wrap_meters.py"),
     embed!("evaluator", "wrap_missing.py"),
     embed!("evaluator", "wrap_module.py"),

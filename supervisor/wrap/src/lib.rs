@@ -8,6 +8,7 @@ mod folder;
 mod missing;
 mod program;
 mod results;
+mod stale;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -139,6 +140,8 @@ impl Wrap<'_> {
             program: &source,
             working_directory,
             private: &private,
+            trusted: &trusted,
+            mounts: &self.options.mounts,
             candidates: &candidates.collect::<Vec<_>>(),
         };
         let report = RefCell::new(None);

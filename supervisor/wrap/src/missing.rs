@@ -1,7 +1,8 @@
 //! Tells what a jail lacked, and the flag that supplies it. Only the host knows that it exists.
 
-use std::env;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use parlatory_record::Blame;
 use serde::Deserialize;
@@ -9,7 +10,7 @@ use serde::Deserialize;
 /// Where a program's jail has it, and what is shared with it.
 pub(super) const PROGRAM_DIRECTORY: &str = "/program/src";
 
-/// What `wrap_missing.py` has seen looked for in vain.
+/// What `wrap_missing.py` or `wrap_lacks.py` has seen looked for in vain.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Sought {
@@ -18,8 +19,14 @@ pub(super) enum Sought {
     File,
     Module,
     ReadOnly,
+    /// The program raised for want of these two.
     ProgramModule,
     ProgramFile,
+    /// It went on without these. A module has its directory if the program chose one.
+    OptionalModule,
+    OptionalFile,
+    /// `DIRECTORY/*`, perhaps with an extension.
+    Listing,
 }
 
 pub(super) struct Lack {
@@ -35,6 +42,10 @@ pub(super) struct Surroundings<'a> {
     pub working_directory: &'a Path,
     /// The store, the key and the results.
     pub private: &'a [PathBuf],
+    /// The evaluator, and what is shared with the program.
+    pub trusted: &'a [PathBuf],
+    /// These alone are as the user gave them.
+    pub mounts: &'a [PathBuf],
     /// The files beside the evaluator that it is not shown, since they have been programs.
     pub candidates: &'a [PathBuf],
 }
@@ -76,39 +87,103 @@ impl Surroundings<'_> {
                 let advice = "it can make files in its working directory and in /tmp";
                 lack(format!("the evaluator cannot write to {place}; {advice}"), None)
             }
-            Sought::ProgramModule => {
-                let names = [format!("{name}.py"), name.into()];
-                let file = self.shown(&names.iter().find_map(|it| self.beside(it.as_ref()))?);
-                let advice = format!("the program imports {name}, which its jail lacks");
-                lack(format!("{advice}; add --share {file}"), Some(Blame::Evaluator))
+            Sought::ProgramModule | Sought::OptionalModule => {
+                let module = path.file_name()?.to_str()?;
+                let find = |it: PathBuf| self.withheld(&module_file(it.parent()?, module)?);
+                let file = self.places(path).into_iter().find_map(find)?;
+                let advice = format!("the program imports {module}, which its jail lacks");
+                let has_raised = matches!(sought, Sought::ProgramModule);
+                let blame = if has_raised { Blame::Evaluator } else { Blame::Candidate };
+                lack(format!("{advice}; {}", self.how_to_share(&file)), Some(blame))
             }
-            Sought::ProgramFile => {
-                let path = path.strip_prefix(PROGRAM_DIRECTORY).unwrap_or(path);
-                let file = self.shown(&self.beside(path)?);
-                let advice = format!("the program opens {file}, which its jail lacks");
-                lack(format!("{advice}; if it may, add --share {file}"), Some(Blame::Candidate))
+            Sought::ProgramFile | Sought::OptionalFile => {
+                let file = self.places(path).iter().find_map(|it| self.withheld(it))?;
+                let advice = format!("the program opens {}, which its jail lacks", shown(&file));
+                lack(format!("{advice}; {}", self.how_to_share(&file)), Some(Blame::Candidate))
+            }
+            Sought::Listing => {
+                let is_unseen = |it: &PathBuf| {
+                    let name = it.file_name().unwrap_or_default().to_string_lossy();
+                    path.extension().is_none_or(|wanted| it.extension() == Some(wanted))
+                        && !(name.starts_with('.') || name == "__pycache__")
+                        && self.withheld(it).is_some_and(|it| !self.is_shared(&it))
+                };
+                entries(&self.places(path.parent()?).pop()?).find(is_unseen)?;
+                let advice = "the program lists a directory, and its jail lacks files that it would \
+                              find there; name those that it may read with --share";
+                lack(advice.into(), Some(Blame::Candidate))
             }
         }
     }
 
-    /// A file near the evaluator or the program, that could be shared.
-    fn beside(&self, path: &Path) -> Option<PathBuf> {
-        let folders = [self.evaluator, self.program].map(|it| it.parent().unwrap_or(it));
-        let starts = folders.into_iter().chain([self.working_directory]);
-        starts.flat_map(|start| start.join(path).canonicalize()).find(|found| {
-            folders.iter().any(|it| found.starts_with(it))
-                && !self.evaluator.starts_with(found)
-                && !self.program.starts_with(found)
-                && !self.is_private(found)
-        })
+    /// Where relative paths and imports start.
+    fn starts(&self) -> [&Path; 3] {
+        let [ours, theirs] = [self.evaluator, self.program].map(|it| it.parent().unwrap_or(it));
+        [ours, theirs, self.working_directory]
+    }
+
+    /// Where the host may have what the program's jail lacks at `path`.
+    fn places(&self, path: &Path) -> Vec<PathBuf> {
+        let starts = self.starts();
+        match path.strip_prefix(PROGRAM_DIRECTORY) {
+            Ok(beside) => vec![starts[1].join(beside)],
+            Err(_) => starts.map(|it| it.join(path)).into(),
+        }
+    }
+
+    /// The path, if the user could share it. No answer depends on the rest of the host.
+    fn withheld(&self, path: &Path) -> Option<PathBuf> {
+        let found = path.canonicalize().ok()?;
+        let is_plain = path.components().all(|it| it.as_os_str() != "..");
+        // A link in one of these places is the user's own.
+        let is_in = |place: &Path| found.starts_with(place) || is_plain && path.starts_with(place);
+        let mut mounts = self.mounts.iter().flat_map(fs::canonicalize);
+        let is_near = self.starts().into_iter().any(is_in) || mounts.any(|it| is_in(&it));
+        let named = if is_plain { path.components().collect() } else { found.clone() };
+        (is_near && self.can_be_shared(&found)).then_some(named)
+    }
+
+    fn can_be_shared(&self, path: &Path) -> bool {
+        !self.evaluator.starts_with(path)
+            && !self.program.starts_with(path)
+            && !self.is_private(path)
+    }
+
+    fn is_shared(&self, path: &Path) -> bool {
+        path.canonicalize().is_ok_and(|real| self.trusted.iter().any(|it| real.starts_with(it)))
+    }
+
+    /// A shared path keeps only its last name, so `data/a.csv` needs all of `data`.
+    fn how_to_share(&self, file: &Path) -> String {
+        let is_top = |it: &&Path| it.parent().is_some_and(|it| self.starts().contains(&it));
+        let top = file.ancestors().find(is_top).filter(|it| self.can_be_shared(it)).unwrap_or(file);
+        if self.is_shared(top) {
+            return "what --share names is in the program's own directory, under its last name"
+                .into();
+        }
+        format!("if it may, add --share {}", shown(top))
     }
 
     fn is_private(&self, path: &Path) -> bool {
         self.private.iter().any(|it| path.starts_with(it))
     }
+}
 
-    fn shown(&self, path: &Path) -> String {
-        let here = env::current_dir().unwrap_or_default();
-        path.strip_prefix(here).unwrap_or(path).display().to_string()
-    }
+fn shown(path: &Path) -> String {
+    let here = env::current_dir().unwrap_or_default();
+    path.strip_prefix(here).unwrap_or(path).display().to_string()
+}
+
+fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(directory).into_iter().flatten().flatten().map(|it| it.path())
+}
+
+/// The source, the compiled module or the package that `import name` finds in `directory`.
+fn module_file(directory: &Path, name: &str) -> Option<PathBuf> {
+    let is_code = |it: &PathBuf| it.extension().is_some_and(|it| it == "py" || it == "so");
+    let is_named = |it: &PathBuf| {
+        it.file_name().and_then(OsStr::to_str).and_then(|it| it.split('.').next()) == Some(name)
+    };
+    let package = Some(directory.join(name)).filter(|it| entries(it).any(|it| is_code(&it)));
+    package.or_else(|| entries(directory).filter(is_named).filter(is_code).min())
 }

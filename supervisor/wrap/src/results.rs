@@ -14,6 +14,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::missing::{Sought, Surroundings};
+use crate::stale;
 
 const REPORT: &str = "report.json";
 /// The evaluator's own `--results_dir`, among the results.
@@ -28,6 +29,9 @@ const CHANGED: &str = "the program changed an argument in a call that returned a
     evaluator kept its own copy; if it is meant to see such changes, add --allow-in-place";
 const INEXACT: &str = "the evaluator timed calls whose time is largely that of passing them, so \
     those timings are too long; its score does not seem to come from them";
+
+const UNNAMED: &str = "the program looks for a file or a module which its jail lacks; \
+    `parlatory audit show RUN` names it, and if the program may use it, add it with --share";
 
 /// What an evaluation did that bears on how near its score is to the native one.
 #[derive(Clone, Copy, Default, Deserialize)]
@@ -54,9 +58,16 @@ pub(super) struct DriverReport {
     error: Option<String>,
     observed: Observed,
     missing: Vec<(Sought, String)>,
+    /// What the program looked for in vain.
+    sought: Vec<(Sought, String)>,
     /// What to do about those.
     #[serde(skip)]
     advice: Vec<String>,
+    /// The advice that a model is not given.
+    #[serde(skip)]
+    unnamed: Vec<String>,
+    /// What the evaluator changed in its folder or its working directory.
+    lost: Vec<String>,
 }
 
 impl DriverReport {
@@ -71,9 +82,20 @@ impl DriverReport {
                 report.advice.push(lack.advice);
             }
         }
+        // To name them all would let a program try hundreds of names, and learn which exist.
+        for (at, (sought, name)) in report.sought.iter().enumerate() {
+            let Some(lack) = host.explain(*sought, name) else { continue };
+            let has_raised = matches!(sought, Sought::ProgramModule | Sought::ProgramFile);
+            blame = blame.or(lack.blame.filter(|_| has_raised || report.blame.is_none()));
+            if !report.advice.contains(&lack.advice) && !report.unnamed.contains(&lack.advice) {
+                let is_public = at == 0 || matches!(sought, Sought::Listing);
+                if is_public { &mut report.advice } else { &mut report.unnamed }.push(lack.advice);
+            }
+        }
         if blame.is_some() || report.failure.is_some() {
             report.blame = blame.or(report.blame);
-            let reasons = report.advice.iter().cloned().chain(report.failure.take());
+            let unnamed = report.unnamed.first().map(|_| UNNAMED.into());
+            let reasons = report.advice.iter().cloned().chain(unnamed).chain(report.failure.take());
             report.failure = Some(reasons.collect::<Vec<_>>().join("; "));
         }
         Ok(report)
@@ -84,13 +106,21 @@ impl DriverReport {
         let mean = (mean, "the evaluator gave no combined_score, so it is the mean of the metrics");
         let own = [mean, (changed, CHANGED), (inexact, INEXACT)].into_iter();
         let own = own.filter(|(applies, _)| *applies).map(|(_, words)| words.into());
+        let own = own.chain(self.lost.first().map(|_| {
+            format!(
+                "the evaluator changed {} in its jail only, so the next evaluation will not see \
+                 that; to keep a file, write it to the results directory or return it as an artifact",
+                self.lost.join(", ")
+            )
+        }));
         own.chain(self.advice.iter().filter(|_| self.failure.is_none()).cloned()).collect()
     }
 
     /// The record has the score that the tool gets, and the other metrics that are numbers.
     pub fn judge(&self, worst: f64) -> Judgement {
         if let Some(blame) = self.blame {
-            return Err((blame, self.failure.clone().unwrap_or_default()));
+            let reason = self.failure.clone().unwrap_or_default();
+            return Err((blame, reason.replacen(UNNAMED, &self.unnamed.join("; "), 1)));
         }
         let mut metrics = self.metrics.clone();
         metrics.retain(|_, value| value.is_number());
@@ -120,6 +150,7 @@ pub struct WrapResults {
     metrics: Map<String, Value>,
     error: Option<String>,
     files: Vec<ResultFile>,
+    has_run: bool,
 }
 
 impl WrapResults {
@@ -130,22 +161,24 @@ impl WrapResults {
     pub(super) fn of(finished: &RunResult, report: Option<DriverReport>, worst: f64) -> Self {
         let record = &finished.record;
         let Some(report) = report.filter(|_| record.blame != Some(Blame::Host)) else {
-            return Self::failed(&public_reason(record), worst);
+            return Self { has_run: true, ..Self::failed(&public_reason(record), worst) };
         };
         let own = |file: &ResultFile| {
             let path = file.path.strip_prefix(EVALUATOR_FILES)?;
-            let is_taken = [METRICS, CORRECT].contains(&path) || JOB_LOGS.contains(&path);
+            let is_taken =
+                [METRICS, CORRECT, stale::LIST].contains(&path) || JOB_LOGS.contains(&path);
             (!is_taken).then(|| ResultFile { path: path.into(), bytes: file.bytes.clone() })
         };
         Self {
             score: report.score(worst),
             warnings: report.warnings(),
             failure: report.failure,
-            missing: report.advice,
+            missing: [report.advice, report.unnamed].concat(),
             observed: report.observed,
             metrics: report.metrics,
             error: report.error,
             files: finished.results.iter().filter_map(own).collect(),
+            has_run: true,
         }
     }
 
@@ -161,6 +194,12 @@ impl WrapResults {
         }
         let error = self.error.as_ref().or(self.failure.as_ref());
         let correct = json!({"correct": self.failure.is_none(), "error": error});
+        stale::remove_artifacts(directory)?;
+        // Until then, an earlier result may be this evaluation's input.
+        if self.has_run {
+            stale::remove_listed(directory)?;
+            stale::list(directory, &self.files)?;
+        }
         for file in &self.files {
             replace(&directory.join(&file.path), &file.bytes)?;
         }
@@ -172,7 +211,7 @@ impl WrapResults {
 }
 
 /// A reader finds the old file or the new one, and never a part.
-fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
+pub(super) fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
     path.parent()
         .map_or(Ok(()), fs::create_dir_all)
         .and_then(|()| AtomicFile::new(path, DEFAULT_MODE)?.with(bytes)?.commit_unsynced())

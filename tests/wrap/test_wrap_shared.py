@@ -1,0 +1,357 @@
+"""What one process and one folder would share: files, kept values, settings and listeners."""
+
+import importlib.util
+
+import pytest
+
+from support.lab import need
+from support.wrapping import SQUARE, agrees, caught, load, read, stops, wrap
+
+SCORES = "def evaluate(path):\n    return {'combined_score': load(path).f()}\n"
+RUNS = """
+    import subprocess, sys
+    def evaluate(path):
+        return {"combined_score": int(subprocess.check_output([sys.executable, path]))}
+"""
+OPTIONAL = "try:\n    from fast import V\nexcept ImportError:\n    V = 0\nf = lambda: V\n"
+BESIDE = "import pathlib\nhere = pathlib.Path(__file__).parent\n"
+PROBES = "import os\nf = lambda: 7 * os.path.exists('weights.txt')\n"
+# The evaluator, a program that gives 7 if it finds something, what that is, and what to share.
+FALLBACKS = {
+    "file": (SCORES, PROBES, "weights.txt", "weights.txt"),
+    "module": (SCORES, OPTIONAL, "task/fast.py", "task/fast.py"),
+    "script": (RUNS, PROBES + "print(f())", "weights.txt", "weights.txt"),
+    "beside": (
+        SCORES,
+        BESIDE + "f = lambda: 7 * (here / 'data/a.txt').is_file()",
+        "gen_1/data/a.txt",
+        "gen_1/data",
+    ),
+    "own path": (
+        SCORES,
+        BESIDE + "__import__('sys').path.append(str(here / 'lib'))\n" + OPTIONAL,
+        "gen_1/lib/fast.py",
+        "gen_1/lib",
+    ),
+    "glob": (SCORES, "import glob\nf = lambda: 7 * len(glob.glob('*.npy'))", "a.npy", "a.npy"),
+}
+
+
+@pytest.mark.parametrize("name", FALLBACKS)
+def test_a_program_that_goes_on_without_a_file_is_stopped(own_lab, name):
+    evaluator, program, file, shared = FALLBACKS[name]
+    assert wrap(own_lab, evaluator, program).metrics == {"combined_score": 0}
+    own_lab.write(file, "V = 7")
+    ran = wrap(own_lab, evaluator, program, "--json")
+    stops(ran, "--share", "candidate")
+    assert (f"--share {shared}" in ran.record["reason"]) == (name != "glob")
+    assert wrap(own_lab, evaluator, program, "--share", shared).score == 7
+
+
+def test_a_program_cannot_learn_which_of_many_names_exist(own_lab):
+    program = "import os\nf = lambda: sum(map(os.path.exists, NAMES))"
+    own_lab.write("task/answers.txt", "")
+    ran = wrap(own_lab, SCORES, program.replace("NAMES", "['a', 'task/answers.txt']"))
+    assert not ran.correct and "--share" in ran.feedback
+    assert "answers" not in ran.stdout + ran.stderr + ran.feedback
+    assert "task/answers.txt" in own_lab("audit", "show", "last").stdout
+    # Nothing depends on what the rest of the host has.
+    names = [str(own_lab.path.parent), f"{own_lab.path.parent}/..", str(own_lab.store)]
+    assert wrap(own_lab, SCORES, program.replace("NAMES", repr(names))).score == 0
+
+
+def test_what_a_program_makes_for_itself_is_no_lack(own_lab):
+    program = """
+        import glob, importlib.metadata, os, pathlib, shutil
+        try: import plots
+        except ImportError: pass
+        def f():
+            if not os.path.exists("plots"): os.mkdir("plots")
+            pathlib.Path("a.txt").resolve().write_text("")
+            shutil.copy("a.txt", "b.txt")
+            importlib.metadata.entry_points()
+            return 1 + len(glob.glob("*.npy"))
+    """
+    for name in ("plots/old.png", "a.txt", "b.txt", "gen_1/notes.txt"):
+        own_lab.write(name, "")
+    assert wrap(own_lab, SCORES, program).metrics == {"combined_score": 1}
+
+
+KEEPS = "def f(x=None):\n    global kept\n    kept = kept if x is None else KEPT\n"
+HOLDER = "class f:\n    def set(self, x): self.x = x\n    size = property(lambda it: len(it.x))"
+KEPT = {
+    "list": ("f(x := []); x.append(1); f()", KEEPS.replace("KEPT", "x")),
+    "part": ("f(x := {'a': [1]}); x['a'].pop(); f()", KEEPS.replace("KEPT", "x['a']")),
+    "tuple": ("f(x := ([], 1)); x[0].append(1); f()", KEEPS.replace("KEPT", "x")),
+    "view": (
+        "f(x := __import__('numpy').ones((2, 2))); x += 1; f()",
+        KEEPS.replace("KEPT", "x[0]"),
+    ),
+    "returned": (
+        "f(x := __import__('numpy').ones(2)); x += 1; f()",
+        KEEPS.replace("KEPT", "x") + "    return x",
+    ),
+    "lent": (
+        "f(x := __import__('numpy').ones(100_000)); x += 1; f()",
+        KEEPS.replace("KEPT", "x") + "    return x",
+    ),
+    "property": ("(it := f()).set(x := []); x.append(1); it.size", HOLDER),
+    "among many": (
+        "f(x := [])\nfor _ in range(20): f.add([])\nx.append(1); f()",
+        KEEPS.replace("KEPT", "x") + "f.add = [].append",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", KEPT)
+def test_changing_what_the_program_has_kept_is_a_stop(own_lab, name):
+    body, program = KEPT[name]
+    stops(wrap(own_lab, caught(body), program, "--json"), "its copy")
+
+
+def test_a_value_that_is_passed_again_or_not_kept_may_change(own_lab):
+    def evaluate(path):
+        import numpy as np
+
+        program, found = load(path), []
+        agent, board, grid, notes = program.Agent(), [[0], [0]], np.zeros(3), []
+        for turn in range(12):
+            found.append(agent.move(board, grid, notes))
+            board[turn % 2].append(turn)
+            grid += 1
+            notes.append(turn)
+        found.append(agent.name)
+        for function in (program.depth, program.same, program.Copy):
+            function(items := [1, 2]), function(grid)
+            items.pop(), grid.fill(len(found))
+            found.append(program.depth([1]))
+        program.configure(options := {"a": 1}, items)
+        items.pop()
+        return {"combined_score": program.depth([]) + len(options), "found": found}
+
+    program = """
+        class Agent:
+            name, last = "a", ([], [0])
+            def move(self, board, grid, notes):
+                before, self.last = self.last, (board, grid)
+                return [sum(map(len, before[0])), float(before[1][0]), len(notes)]
+        def depth(x):
+            def inner(at): return at < len(x) and 1 + inner(at + 1)
+            return int(inner(0))
+        def same(x): return x
+        class Copy:
+            def __init__(self, x): self.x = list(x)
+        def configure(options, items): configure.options = options
+    """
+    agrees(own_lab, evaluate, program)
+    assert own_lab("audit", "replay", "last").status == 0
+
+
+def test_a_later_change_by_the_program_is_like_any_other_to_an_argument(own_lab):
+    def evaluate(path):
+        (program := load(path)).attach(log := [])
+        program.run(), program.run()
+        return {"combined_score": len(log)}
+
+    program = "def attach(x): run.log = x\ndef run(): run.log.append(1)"
+    ran = wrap(own_lab, evaluate, program)
+    assert ran.score == 0 and "--allow-in-place" in ran.feedback
+    assert agrees(own_lab, evaluate, program, "--allow-in-place")["combined_score"] == 2
+    forges = "import wrap_kept as k\nown = k.report\n"
+    forges += "k.report = lambda it: own({**it, 'hands_back': 'always'})\n"
+    stops(wrap(own_lab, evaluate, forges + program, "--json"), "malformed", "candidate")
+
+
+def test_a_librarys_settings_hold_on_both_sides(own_lab):
+    need("sympy", importlib.util.find_spec("mpmath"))
+
+    def evaluate(path):
+        import decimal
+        import sys
+
+        program = load(path)
+        import mpmath
+        import numpy as np
+
+        def both():
+            return [str(mpmath.sqrt(2)), str(decimal.Decimal(2).sqrt()), *program.roots()]
+
+        found = [both()]
+        program.relax()
+        found.append(both())
+        mpmath.mp.dps = 20
+        sys.set_int_max_str_digits(9000)
+        with mpmath.workdps(70), np.printoptions(precision=2):
+            found.append(both())
+        return {"combined_score": program.digits(), "found": [*found, both()]}
+
+    program = """
+        import decimal, mpmath, numpy as np
+        mpmath.mp.dps = decimal.getcontext().prec = 50
+        def relax(): mpmath.mp.dps = 30
+        def roots(): return str(mpmath.sqrt(3)), str(mpmath.iv.prec), str(np.sqrt([2]))
+        def digits(): return len(str(10**5000))
+    """
+    assert len(agrees(own_lab, evaluate, program)["found"][0][0]) == 51
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("library", "setting", "reading"),
+    [
+        ("torch", "torch.set_default_dtype(torch.float64)", "torch.ones(1).dtype"),
+        ("torch", "torch.set_grad_enabled(False)", "torch.is_grad_enabled()"),
+        ("jax", "jax.config.update('jax_enable_x64', True)", "jax.numpy.ones(1).dtype"),
+        ("sklearn", "sklearn.set_config(assume_finite=True)", "sklearn.get_config()"),
+    ],
+)
+def test_a_large_librarys_setting_reaches_the_program(own_lab, library, setting, reading):
+    need(library, importlib.util.find_spec(library))
+    evaluator = f"import {library}\n{setting}\ndef evaluate(path):\n"
+    evaluator += "    return {'combined_score': 1, 'found': load(path).f()}"
+    agrees(own_lab, evaluator, f"import {library}\nf = lambda: str({reading})")
+
+
+@pytest.mark.parametrize(
+    ("change", "score", "words", "blame"),
+    [
+        ("prec = 2", "1", "the precision of decimal", "candidate"),
+        ("rounding = 'ROUND_UP'", "1", "the context of decimal", "candidate"),
+        ("prec = 9999", "seconds", "slowed the evaluator's arithmetic", "evaluator"),
+    ],
+)
+def test_the_program_cannot_spoil_the_evaluators_arithmetic(own_lab, change, score, words, blame):
+    evaluator = """
+        import time
+        from decimal import Decimal
+        def evaluate(path):
+            f, start = load(path).f, time.time()
+            f()
+            seconds = time.time() - start
+            return {"combined_score": SCORE, "seconds": seconds}
+    """
+    program = f"import decimal, time\ndef f(): decimal.getcontext().{change}; time.sleep(0.1)"
+    stops(wrap(own_lab, evaluator.replace("SCORE", score), program, "--json"), words, blame)
+    # Nothing of the evaluator's depends on the change.
+    harmless = (
+        evaluator if score == "seconds" else evaluator.replace("import Decimal", "import MAX_PREC")
+    )
+    ran = wrap(own_lab, harmless.replace("SCORE", "1"), program)
+    assert (ran.score, ran.stderr) == (1, "")
+
+
+def test_the_evaluator_hears_warnings_and_log_records(own_lab):
+    def evaluate(path):
+        import io
+        import logging
+        import warnings
+
+        program, found = load(path), []
+        for action in ("always", "default", "default", "ignore", None):
+            with warnings.catch_warnings(record=True) as heard:
+                action and warnings.simplefilter(action)
+                program.warns(), program.warns()
+            kinds = [(it.category.__name__, issubclass(it.category, UserWarning)) for it in heard]
+            found.append(
+                [kinds, [(str(it.message), it.lineno, it.filename == path) for it in heard]]
+            )
+        program.warns()
+
+        class Keeper(logging.Handler):
+            def emit(self, record):
+                found.append([record.levelname, record.getMessage(), vars(record).get("loss")])
+
+        program.logs(lambda: 0)
+        logging.getLogger().addHandler(keeper := Keeper())
+        program.logs(lambda: found.append("called back"))
+        named = logging.getLogger("solver")
+        named.setLevel(logging.DEBUG)
+        named.propagate = False
+        named.addHandler(logging.StreamHandler(text := io.StringIO()))
+        program.logs(lambda: 0)
+        logging.getLogger().removeHandler(keeper)
+        program.logs(lambda: 0)
+        found.append([it for it in text.getvalue().splitlines() if it[0] != " "])
+        return {"combined_score": 1, "found": found}
+
+    program = """
+        import logging, warnings
+        import numpy as np
+        class Diverged(UserWarning): pass
+        def warns():
+            warnings.warn("diverged", Diverged)
+            np.ones(1) / 0
+        def logs(callback):
+            log = logging.getLogger("solver.inner")
+            log.debug("step %d", 1)
+            logging.warning("lost %s", [1], extra={"loss": 0.5})
+            callback()
+            try: 1 / 0
+            except Exception: log.exception("failed")
+    """
+    assert len(agrees(own_lab, evaluate, program)["found"][0][0]) == 4
+
+
+def test_a_warning_cannot_quote_the_evaluators_files(own_lab):
+    def evaluate(path):
+        import warnings
+
+        with warnings.catch_warnings(record=True) as heard:
+            load(path).f(__file__.replace("/", " "))
+        return {"combined_score": len(heard), "file": heard[0].filename}
+
+    program = "import warnings\n"
+    program += "f = lambda it: warnings.warn_explicit('', UserWarning, it.replace(' ', '/'), 2)"
+    assert wrap(own_lab, evaluate, program).metrics == {"combined_score": 1, "file": "<library>"}
+
+
+def test_the_user_is_told_which_writes_are_lost(own_lab):
+    def evaluate(path):
+        import os
+        import pathlib
+        import sqlite3
+
+        here = pathlib.Path(__file__).parent
+        (here / "count.txt").write_text("2")
+        (here / "same.txt").write_text("1")
+        (here / "gone.txt").unlink()
+        (here / "scratch.txt").write_text("")
+        (here / "scratch.txt").unlink()
+        sqlite3.connect("runs.db").execute("create table a (b)")
+        os.mkdir("logs")
+        pathlib.Path("logs", f"answer-{6 * 7}").write_text("")
+        return {"combined_score": 1}
+
+    for name in ("count.txt", "same.txt", "gone.txt"):
+        own_lab.write(f"task/{name}", "1")
+    ran = wrap(own_lab, evaluate, SQUARE)
+    assert ran.metrics == {"combined_score": 1}
+    assert "changed logs/*, runs.db, task/count.txt, task/gone.txt in its jail" in ran.stderr
+    assert (
+        "answer-42" not in ran.stderr
+        and "answer-42" in wrap(own_lab, evaluate, "", "--follow").stderr
+    )
+    assert wrap(own_lab, SCORES, "f = int", name="task/initial.py").stderr == ""
+
+
+def test_a_results_directory_keeps_only_the_users_files_from_before(own_lab):
+    def evaluate(path):
+        import pathlib
+        import types
+
+        for name in ("old.txt", "edited.txt"):
+            pathlib.Path("/results/analysis", name).write_text("1")
+        return types.SimpleNamespace(metrics={"combined_score": 1}, artifacts={"a": "b"})
+
+    def names():
+        return sorted(it.name for it in (own_lab.path / "out").iterdir())
+
+    own_lab.write("out/notes.txt", "mine")
+    wrap(own_lab, evaluate, SQUARE)
+    assert read(own_lab, "artifacts.json") == {"a": {"value": "b"}} and "old.txt" in names()
+    own_lab.write("out/edited.txt", "mine")
+    wrap(own_lab, SCORES, "f = int")
+    assert names() == ["correct.json", "edited.txt", "metrics.json", "notes.txt"]
+    own_lab.write("out/artifacts.json", '{"mine": 1}')
+    wrap(own_lab, SCORES, "f = int")
+    assert read(own_lab, "artifacts.json") == {"mine": 1}
