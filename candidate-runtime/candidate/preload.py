@@ -113,12 +113,15 @@ class _Seeds:
         # Each `random.Random` with a random seed, and the hash of each state that was taken of one.
         self.random: dict[int, ref[Any]] = {}
         self.states: set[int] = set()
-        self.originals: list[tuple[object, str, object]] = []
+        # An owner, a name, the value to restore, and ours.
+        self.originals: list[tuple[object, str, object, object]] = []
         self._after(os, "urandom", self._drew)
         if "random" in sys.modules:
             self._watch(sys.modules["random"])
         else:
-            sys.meta_path.insert(0, self)
+            # A wrapped evaluator's finder must see that import too, and asks those after it.
+            path_finder = sys.modules["_frozen_importlib_external"].PathFinder
+            sys.meta_path.insert(sys.meta_path.index(path_finder), self)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name != "random":
@@ -131,8 +134,10 @@ class _Seeds:
         """Stops watching, and says what a worker must call."""
         if self in sys.meta_path:
             sys.meta_path.remove(self)
-        for owner, name, original in reversed(self.originals):
-            setattr(owner, name, original)
+        for owner, name, original, ours in reversed(self.originals):
+            # What has been replaced since stays, as `random.seed` does for a wrapped evaluator.
+            if getattr(owner, name) is ours:
+                setattr(owner, name, original)
         self.originals.clear()
         actions = self._for_numpy(it) if (it := sys.modules.get("numpy.random")) else []
         if random := sys.modules.get("random"):
@@ -186,9 +191,10 @@ class _Seeds:
         note(random._inst, True)
         for name, action in (("seed", seeded), ("getstate", saved), ("setstate", restored)):
             self._after(random.Random, name, action)
-            self.originals.append((random, name, getattr(random, name)))
-            setattr(random, name, getattr(random._inst, name))
-        self.originals.append((random, "_urandom", sys.modules["posix"].urandom))
+            ours = getattr(random._inst, name)
+            self.originals.append((random, name, getattr(random, name), ours))
+            setattr(random, name, ours)
+        self.originals.append((random, "_urandom", sys.modules["posix"].urandom, os.urandom))
         random._urandom = os.urandom
 
     def _drew(self, data: bytes, size: int) -> None:
@@ -214,7 +220,7 @@ class _Seeds:
                 action(result, *args, **kwargs)
             return result
 
-        self.originals.append((owner, name, original))
+        self.originals.append((owner, name, original, watched))
         setattr(owner, name, watched)
 
 
