@@ -50,7 +50,11 @@ def take() -> list[list[str]]:
     """To test for a directory before making it is no lack, and nor is a library's like test."""
     tests = {"file": os.path.isdir, "library's test": os.path.lexists}
     taken, due[:] = due[:], []
-    return [[a, b] for a, b in taken if not (a in tests and tests[a](os.path.join(_home, b)))]
+    return [
+        ["remade" if what == "file" and os.path.isfile(os.path.join(_home, name)) else what, name]
+        for what, name in taken
+        if not (what in tests and tests[what](os.path.join(_home, name)))
+    ]
 
 
 def is_programs(frame: FrameType) -> bool:
@@ -118,19 +122,25 @@ class _Seeker:
 def _sought(what: str, path: Any, options: dict[str, Any]) -> None:
     if not isinstance(path, str | bytes | os.PathLike) or options.get("dir_fd") is not None:
         return
-    if not is_for_program(sys._getframe(2)):
+    if not is_for_program(frame := sys._getframe(2)):
         return
-    name, between = _name(path), _between(sys._getframe(2), _PATH_MODULES)
-    is_direct = between is not None and all(it.f_code.co_name != "resolve" for it in between)
+    if frame.f_code.co_name in ("realpath", "_joinrealpath"):
+        return
+    name, between = _name(path), _between(frame, _PATH_MODULES)
+    if any(it.f_code.co_name == "resolve" for it in between or ()):
+        return
+    is_direct = between is not None
     if what != "listing":
         lack("file" if what == "file" or is_direct else "library's test", name)
     elif f"{name}/".startswith(("./", "/tmp/")):
         lack(what, name)
     if what == "listing" and is_direct:
         given = (it.f_locals.get(key) for it in between or () for key in ("pattern", "pathname"))
-        pattern = next((it for it in given if type(it) is str and "." in it), "")
-        extension = pattern.rpartition(".")[2]
-        lack("pattern", f"{name}/*.{extension}" if extension.isalnum() else f"{name}/*")
+        pattern = next((it for it in given if type(it) is str), "").removeprefix("**/")
+        # The host is told no more than an extension, or a program could search it for names.
+        stem, dot, extension = pattern.rpartition(".")
+        files = f"{name}/*.{extension}" if dot and extension.isalnum() else f"{name}/*"
+        lack("pattern" if stem == "*" and extension.isalnum() else "entries", files)
 
 
 def _name(path: Any) -> str:

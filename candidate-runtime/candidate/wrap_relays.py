@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 _showwarning = warnings.showwarning
-# By name: the evaluator's level, whether it propagates, and whether it has handlers.
+# By name: the evaluator's level and how often it has set that again, whether it propagates, and
+# whether it has handlers.
 _loggers: dict[str, list[Any]] = {}
 
 
@@ -39,11 +40,11 @@ def relay_logging(disabled: int, loggers: dict[str, list[Any]]) -> None:
 
     logging.disable(disabled)
     for name in _loggers.keys() | loggers.keys():
-        default = [0 if name else logging.WARNING, True, False]
+        default = [[0 if name else logging.WARNING, 0], True, False]
         before, now = _loggers.get(name, default), loggers.get(name, default)
         logger = logging.getLogger(name)
         if now[:2] != before[:2]:
-            logger.setLevel(now[0])
+            logger.setLevel(now[0][0])
             logger.propagate = now[1]
         (logger.addHandler if now[2] else logger.removeHandler)(_handler(name))
     _loggers.clear()

@@ -17,12 +17,18 @@ if TYPE_CHECKING:
 
 # How the names of our own files in /tmp start.
 OURS = ".parlatory"
+_MAX_FILTERS = 100
 
 # The members of the next reply.
 due: dict[str, Any] = {}
 # What was here before the evaluator's setting took its place.
 _modules: dict[str, Any] = {}
+# The warning filters whose places the evaluator knows, and its number for what listens to them.
 _filters: list[object] = []
+_listener = 0
+# The program's own filters, by number, and those that it has put first since the last reply.
+_own_filters: list[object] = []
+_new_filters: list[object] = []
 # The settings of libraries whose changes the evaluator is told of.
 _followed: set[str] = set()
 # The places that the evaluator has patched. Once one is watched: its owner, name and value.
@@ -47,6 +53,8 @@ def report(passed: Collection[str]) -> dict[str, Any]:
         members["lacked"] = lacked
     if _followed and (changed := sys.modules["wrap_libraries"].changes([*_followed])):
         members["libraries"] = changed
+    if _new_filters and (numbers := _take_filters()):
+        members["filters"] = numbers
     if _shared.first:
         rebound = [[it, _shared.is_setting(it)] for it in _shared.replaced()]
         if rebound := rebound + [[it, False] for it in _shared.refilled()]:
@@ -190,19 +198,49 @@ def _set_banned(names: list[str]) -> None:
         _modules[name], modules[name] = modules.get(name), None
 
 
+def _follow_filters(_: object) -> None:
+    warnings: Any = __import__("warnings")
+    add = warnings._add_filter
+
+    def _add_filter(*item: object, append: bool) -> None:
+        add(*item, append=append)
+        caller = sys._getframe(1).f_back
+        if not append and caller and lacks.is_programs(caller):
+            _new_filters[:] = [it for it in _new_filters if it != item] + warnings.filters[:1]
+
+    warnings._add_filter = _add_filter
+
+
+def _take_filters() -> list[int]:
+    """Without those that have ended with a `with` block of the program's."""
+    new = [it for it in sys.modules["warnings"].filters if any(it is one for one in _new_filters)]
+    _new_filters.clear()
+    _own_filters.extend([it for it in new if it not in _own_filters])
+    del _own_filters[_MAX_FILTERS:]
+    _filters.extend(new := [it for it in new if it in _own_filters])
+    return [_own_filters.index(it) for it in new]
+
+
 def _set_warnings(state: list[Any]) -> None:
     """The first part numbers the evaluator's `catch_warnings`, if it is listening."""
+    global _listener
     listener, filters = state
     warnings: Any = __import__("warnings")
     if listener or "wrap_relays" in sys.modules:
         __import__("wrap_relays").relay_warnings(bool(listener))
-    own = [it for it in warnings.filters if not any(it is given for given in _filters)]
-    warnings.resetwarnings()
+    others = [it for it in warnings.filters if not any(it is given for given in _filters)]
+    _filters.clear()
     for action, message, source, name, module, line in filters:
-        if category := getattr(sys.modules.get(source), name, None):
-            warnings.filterwarnings(action, message, category, module, line, append=True)
-    _filters[:] = warnings.filters
-    warnings.filters += own
+        if name == "_ProgramsFilter":
+            _filters.extend(_own_filters[line : line + 1])
+        elif category := getattr(sys.modules.get(source), name, None):
+            re = __import__("re")
+            text = re.compile(message, re.IGNORECASE) if message else None
+            _filters.append((action, text, category, re.compile(module) if module else None, line))
+    # This also forgets which warnings have been shown.
+    if listener != _listener or _filters + others != warnings.filters:
+        warnings.resetwarnings()
+    _listener, warnings.filters[:] = listener, _filters + others
 
 
 def _set_libraries(values: dict[str, object]) -> None:
@@ -222,6 +260,7 @@ _SETTERS: dict[str, Any] = {
     "patches": _set_patches,
     "limits": lambda it: set_limits(new_limits(it)),
     "banned": _set_banned,
+    "own filters": _follow_filters,
     "warnings": _set_warnings,
     "logging": lambda it: __import__("wrap_relays").relay_logging(*it),
     "libraries": _set_libraries,

@@ -48,7 +48,9 @@ _SOUGHT = {
     "file": "optional_file",
     "library's test": "optional_file",
     "module": "optional_module",
-    "pattern": "listing",
+    "remade": "remade_file",
+    "pattern": "pattern",
+    "entries": "listing",
 }
 # They take a function's StopIteration for the end of their items.
 _LAZY_CALLERS = "map filter iter starmap takewhile dropwhile filterfalse accumulate groupby".split()
@@ -188,7 +190,7 @@ class WrapSession(Session):
             self.state.check_lack(what, name)
             if what in _SOUGHT:
                 notes.miss(_SOUGHT[what], _from_here(name), "sought")
-            if what in ("file", "library's test", "listing"):
+            if what in ("file", "library's test", "remade", "listing"):
                 self.files.check_sought(name, what == "listing")
             elif what == "method":
                 why = "the program uses a method or a property of the evaluator's named tuple"

@@ -2,6 +2,7 @@
 
 That is an attribute which it has read or set, or an argument that the program has kept. The change
 is not passed on, since the evaluator may put its answers there, unless it passes that value again.
+Where the program may only have a leftover from an earlier call, it is a warning.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from collections import deque
 
 import wrap_changes
 import wrap_notes as notes
-from wrap_changes import MAX_OBJECTS, MAX_WATCHED, Watched
+from wrap_changes import MAX_OBJECTS, MAX_WATCHED, Kept, Watched
 from wrap_remote import is_remote
 
 TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
@@ -21,21 +22,36 @@ if TYPE_CHECKING:
     from wrap_session import Call, Message
 
 _USES = ("call", "run", "next", "getitem", "iter", "len")
+_STALE = (
+    "the evaluator changed a value that the program had kept from an earlier call, and the program"
+    " has the old one; if it reads that, pass the value again"
+)
 
 
 class _Copy:
     def __init__(self, codec: Codec, holders: set[int | None], key: Any) -> None:
-        # The key is an attribute's name, or the program's number for a call's arguments.
-        self.codec, self.holders, self.key = codec, holders, key
-        self.snapshot = Watched(codec)
+        # The key is an attribute's name.
+        self.holders, self.key, self.snapshot = holders, key, Watched(codec)
+
+
+class _Arguments:
+    def __init__(self, codec: Codec, holders: set[int | None], key: int) -> None:
+        # The key is the program's number for them.
+        self.codec, self.holders, self.key, self.snapshot = codec, holders, key, Kept(codec)
+        # The function's number and name, if it seems to have been called only to be given them.
+        self.taker: set[object] = set()
+        self.is_warned = False
 
 
 class Copies:
     def __init__(self) -> None:
         self.watched: deque[_Copy] = deque(maxlen=MAX_WATCHED)
-        self.kept: dict[int, _Copy] = {}
+        self.kept: dict[int, _Arguments] = {}
         # The program's object that the evaluator last took an attribute from.
         self.used: int | None = None
+        self.attribute: object = None
+        # Whether the last call passed something that the program had kept.
+        self.has_repeated = False
         # The program's modules. Any call may depend on what they hold.
         self.modules: set[int] = set()
 
@@ -48,7 +64,9 @@ class Copies:
         """`codec` has carried the arguments, and some of them can be changed."""
         if call.kept is not None:
             holders = _numbers([value]) or {self.used, *_numbers(call.args)}
-            self.kept[call.kept % MAX_WATCHED] = _Copy(codec, holders, call.kept)
+            it = self.kept[call.kept % MAX_WATCHED] = _Arguments(codec, holders, call.kept)
+            if (value is None or is_remote(value)) and not self.has_repeated:
+                it.taker = self._function(call)
         # The program's view of a tensor does not show that it has kept it.
         elif is_remote(value) and codec.seen:
             if any(type(it).__module__ == "torch" for it in codec.seen.objects):
@@ -57,7 +75,8 @@ class Copies:
     def before(self, call: Call) -> Message:
         """The request's further members."""
         if call.op == "getattr":
-            self.used = call.args[0].__number__
+            self.used, self.attribute = call.args[0].__number__, call.args[1]
+        self.has_repeated = False
         if call.op == "setattr":
             # What the program holds is replaced.
             place = _numbers(call.args[:1]), call.args[1]
@@ -72,20 +91,36 @@ class Copies:
     def check_kept(self, call: Call) -> list[object]:
         """Gives the changes that this call would show the program anyway."""
         renewed: list[object] = []
-        for it in self._due(call, self.kept.values()):
-            if not (changed := it.snapshot.changed()):
-                continue
-            passed = changed & it.snapshot.within([call.args, call.kwargs])
-            if others := changed - passed:
+        given = wrap_changes.reachable([call.args, call.kwargs]) if self.kept else set()
+        due = self._due(call, self.kept.values())
+        for it in list(self.kept.values()):
+            passed = {it.snapshot.numbers[key] for key in it.snapshot.numbers.keys() & given}
+            if it in due and not it.is_warned and (others := it.snapshot.changed() - passed):
                 held = call.args[0].__session__.ask("wrap_kept.holds", it.key)
                 if type(held) is not list or any(number in held for number in others):
-                    _stop("pass the value again")
-                if not held:
+                    self._stop_or_warn(call, it)
+                elif not held:
                     self._release(it.key)
                     continue
-            renewed += [[it.key, it.snapshot.changes(passed)]] if passed else []
-            it.snapshot = Watched(it.codec)
+                else:
+                    it.snapshot.renew(others)
+            if changed := it.snapshot.changed_among(passed):
+                renewed.append([it.key, it.snapshot.changes(changed)])
+                it.snapshot.renew(changed)
+                # This evaluator passes what it wants the program to see.
+                it.taker, self.has_repeated = set(), True
         return renewed
+
+    def _function(self, call: Call) -> set[object]:
+        """A method has a new number each time that it is taken."""
+        return {*_numbers(call.args[:1]), self.attribute}
+
+    def _stop_or_warn(self, call: Call, kept: _Arguments) -> None:
+        is_replaced = len(call.args) + len(call.kwargs) > 1 and kept.taker & self._function(call)
+        if kept.taker and not is_replaced:
+            _stop("pass the value again")
+        kept.is_warned = not kept.taker
+        notes.add("warnings", _STALE)
 
     def take(self, call: Call, reply: Message) -> None:
         """What is wrong with the reply raises an error of a built-in class."""
@@ -98,13 +133,13 @@ class Copies:
                 raise ValueError("it is this side that decides")
             if (it := self.kept.get(number % MAX_WATCHED)) and it.key == number:
                 wrap_changes.apply(it.codec, changes)
-                it.snapshot = Watched(it.codec)
+                it.snapshot = Kept(it.codec)
 
     def _release(self, number: int) -> None:
         if (it := self.kept.get(number % MAX_WATCHED)) and it.key == number:
             del self.kept[number % MAX_WATCHED]
 
-    def _due(self, call: Call, copies: Any) -> list[_Copy]:
+    def _due(self, call: Call, copies: Any) -> list[Any]:
         used = {self.used, *_numbers(call.args), *self.modules}
         return [it for it in list(copies) if it.holders & used and it.snapshot.is_due()]
 

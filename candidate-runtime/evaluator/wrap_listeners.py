@@ -10,6 +10,7 @@ import sys
 from functools import partial
 
 import wrap_notes as notes
+import wrap_returned
 
 TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
 if TYPE_CHECKING:
@@ -19,6 +20,13 @@ if TYPE_CHECKING:
     from wrap_errors import Classes
 
 _STANDARD_FIELDS = {"name": str, "levelno": int, "lineno": int, "funcName": str, "exc_text": str}
+
+# By a logger's name, how often the evaluator has set its level again.
+_settings: dict[str, int] = {}
+
+
+class _Sent(int):
+    """A level that has not been set since. To set the same one undoes the program's change."""
 
 
 def logging_state() -> list[object]:
@@ -31,7 +39,10 @@ def logging_state() -> list[object]:
             it.level or it.handlers or not name or not it.propagate
         ):
             handlers = [one for one in it.handlers if type(one) is not logging.NullHandler]
-            loggers[name] = [it.level, bool(it.propagate), bool(handlers)]
+            if it.level and type(it.level) is not _Sent:
+                it.level, _settings[name] = _Sent(it.level), _settings.get(name, -1) + 1
+            level = [int(it.level), _settings.get(name, 0)]
+            loggers[name] = [level, bool(it.propagate), bool(handlers)]
             is_listening = is_listening or not all(map(_only_logs, handlers))
     return [logging.root.manager.disable, loggers] if is_listening else [0, {}]
 
@@ -44,10 +55,10 @@ def _only_logs(handler: Any) -> bool:
 
 def action(event: object, errors: Classes) -> Callable[[], object]:
     """What lets the evaluator hear it. A malformed one raises ValueError."""
-    notes.mark("returned")
     match event:
         case ["warning", list(classes), str(text), bool(is_own), int(line)]:
             if isinstance(warning := errors.instance(classes, [text], text), Warning):
+                notes.mark("returned")
                 show = __import__("warnings").showwarning
                 return partial(show, warning, errors.of(classes), _file(is_own), line)
         case ["record", str(logger), str(text), bool(is_own), dict(fields)]:
@@ -77,4 +88,14 @@ def _handle(logger: str, record: Any) -> None:
     found = root.manager.loggerDict.get(logger) if logger else root
     for handler in [*getattr(found, "handlers", ())]:
         if record.levelno >= handler.level:
+            _note_text(handler)
             handler.handle(record)
+
+
+def _note_text(handler: Any) -> None:
+    """The evaluator does not hold what goes to a log, unless it reads that."""
+    is_file = type(handler) is sys.modules["logging"].FileHandler and not handler.filters
+    if is_file and "+" not in handler.mode:
+        wrap_returned.logged(handler.baseFilename)
+    elif not _only_logs(handler):
+        notes.mark("returned")

@@ -104,6 +104,8 @@ def audit(event: str, arguments: tuple[Any, ...]) -> None:
         return
     flags = arguments[2] if event == "open" else os.O_CREAT if event == "os.mkdir" else 0
     exists = os.access(path, os.F_OK)
+    if event == "open" and not flags & os.O_WRONLY:
+        wrap_returned.reads(path)
     if not flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT):
         if event == "open":
             wrap_meters.opened(path)

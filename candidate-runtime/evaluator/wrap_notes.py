@@ -38,12 +38,16 @@ if TYPE_CHECKING:
     # made        a line for each path that it has made in its working directory or in /tmp
     # wrote       a line for each file that the evaluator's own code has written
     # variables   a line for each variable that the evaluator has set
+    # logged      a line for each log file that has text of the program's
+    # warnings    a line for each thing that may have made the score differ
+    # artifacts   the evaluator's function has returned some
     # died        the evaluator ended in an exception
     # streams     which files the jail's own standard streams are
     Note = Literal[
         "fault", "stop", "raised", "told", "changed", "text", "file", "seeded", "timed",
         "inexact", "overlapped", "missing", "died", "streams", "called", "made", "returned",
-        "pickle", "pickled", "overhead", "wrote", "variables", "sought", "slowed",
+        "pickle", "pickled", "overhead", "wrote", "variables", "sought", "slowed", "logged",
+        "warnings", "artifacts",
     ]  # fmt: skip
 
 DIRECTORY = "/dev/shm/.parlatory"

@@ -38,6 +38,7 @@ def save(result: object) -> bool:
     _write(OUT / "metrics.json", metrics)
     if artifacts:
         _write(OUT / "artifacts.json", {key: _artifact(it) for key, it in artifacts.items()})
+        notes.mark("artifacts")
     return True
 
 
@@ -90,7 +91,9 @@ def write(status: int, function: str | None) -> None:
         "error": error if isinstance(error, str) else None,
         # A file that it has made since was not one that it lacked.
         "missing": [it for it in missing if it[0] not in _FILES or not os.path.lexists(it[1])],
-        "sought": sought,
+        "sought": [["remade_file", it[1]] if _is_remade(*it) else it for it in sought],
+        "warnings": list(dict.fromkeys(notes.lines("warnings"))),
+        "has_artifacts": notes.is_marked("artifacts"),
         "lost": wrap_lost.names(),
         "observed": {
             "mean": is_function and IS_MEAN in (metrics or {}),
@@ -101,6 +104,12 @@ def write(status: int, function: str | None) -> None:
         },
     }
     _write(RESULTS / "report.json", report)
+
+
+def _is_remade(kind: str, path: str) -> bool:
+    """Whether the program made it in a later call than the one in which it looked."""
+    name = path.removeprefix(f"{notes.SETTINGS['working_directory']}/")
+    return kind == "optional_file" and name in notes.lines("made")
 
 
 def _check_timings(function: str | None, is_mean: bool) -> bool:

@@ -27,6 +27,7 @@ _MAX_FILES, _MAX_BYTES = 1000, 64 << 20
 
 # The files that the evaluator's own code has opened, and the content of the user's among them.
 _opened: dict[str, bytes | None] = {}
+_read_names: set[str] = set()
 _here = _local()
 
 
@@ -55,6 +56,20 @@ def is_checked(frame: FrameType) -> bool:
 
 def may_be_unpickling() -> bool:
     return getattr(_here, "is_doubtful", False) or notes.is_marked("pickle")
+
+
+def logged(path: str) -> None:
+    """The program's text is about to go to this file."""
+    notes.add("logged", name := os.path.basename(path))
+    if name in _read_names:
+        notes.mark("returned")
+
+
+def reads(path: str) -> None:
+    """Only the last name counts, since a directory may have several."""
+    _read_names.add(name := os.path.basename(path))
+    if notes.is_marked("logged") and notes.holds("logged", name):
+        notes.mark("returned")
 
 
 def opened(path: str) -> None:

@@ -37,8 +37,14 @@ _LOGGING_WORDS = (
 _WARNINGS = ("warnings", "_py_warnings")
 _LIMITS = ("RLIMIT_AS", "RLIMIT_DATA", "RLIMIT_CPU", "RLIMIT_STACK", "RLIMIT_FSIZE")
 
+_MAX_FILTERS = 100
+
 _TYPE = type
 _variables: dict[bytes, bytes] = {}
+
+
+class _ProgramsFilter(Warning):
+    """The category of a filter that matches nothing, and whose line is the program's number."""
 
 
 def install() -> None:
@@ -79,6 +85,7 @@ class State:
             self.sought = _sought_modules()
             is_watching = self.sought or not patches.words.isdisjoint(("meta_path", "modules"))
             changes["reports"] = ["made", *(["imported"] if is_watching else [])]
+            changes |= {"own filters": True} if "warnings" in patches.words else {}
         if not patches.words.isdisjoint(_LIBRARY_WORDS):
             import wrap_libraries as libraries
 
@@ -104,29 +111,40 @@ class State:
         is_captured = sys.stderr is not sys.__stderr__ and "warnings" in patches.words
         if is_listening or is_captured or any(it[0] == "error" for it in filters):
             return [is_listening and self.filters[1], [_filter(*it) for it in filters]]
-        return [0, []]
+        return [0, [_filter(*it) for it in filters if it[2] is _ProgramsFilter]]
+
+    def _place_filters(self, numbers: list[int]) -> None:
+        """The program has put these first. Their places end with the evaluator's `with` block."""
+        filters = getattr(sys.modules.get("warnings"), "filters", [])
+        places = [("default", None, _ProgramsFilter, None, range(_MAX_FILTERS)[n]) for n in numbers]
+        filters[:] = [*dict.fromkeys(places), *(it for it in filters if it not in places)]
+        self.given["warnings"] = None
 
     def _take_setting(self, name: str, value: Any) -> None:
         import wrap_libraries as libraries
 
-        def check(own: Any) -> None:
+        def accepts(own: Any) -> bool:
             if (least := self.chosen[key]) is None:
                 least = self.chosen[key] = own
             if value in (own, least):
-                return
-            if not (most and type(value) is int and least < value <= most):
-                why = f"the program changed {name}, which the evaluator uses too. It may raise a"
-                notes.fail("fault", f"{why} precision, and must undo any other change")
-            wrap_clock.note_slowed()
+                return True
+            if most and type(value) is int and least < value <= most:
+                wrap_clock.note_slowed()
+                return True
+            why = f"the program changed {name}, and the evaluator kept its own"
+            notes.add("warnings", f"{why}; natively its arithmetic would have changed too")
+            return False
 
         key, most = _key(name), libraries.SETTINGS[name].most
         if key not in self.chosen or most is None:
             raise ValueError("not followed")
         if value is not None:
-            libraries.put(name, value, check)
+            libraries.put(name, value, accepts)
 
     def check(self, reply: dict[str, Any]) -> None:
         """The program's words only pick among the evaluator's own."""
+        if "filters" in reply and "warnings" in patches.words:
+            self._place_filters(reply["filters"])
         for name, value in reply.get("libraries", {}).items():
             self._take_setting(name, value)
         for name in reply.get("imported", ()):

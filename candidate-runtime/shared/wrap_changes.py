@@ -25,6 +25,7 @@ _LARGE, _SAMPLED = 16_384, 128
 MAX_WATCHED, MAX_OBJECTS = 8, 10_000
 # So many items are compared at every use.
 _FEW_ITEMS = 200
+_SCALARS = frozenset((int, float, str, bool, type(None)))
 
 
 class Overlap(ValueError):
@@ -91,12 +92,53 @@ class Watched(Snapshot):
 
     def within(self, values: Iterable[object]) -> set[int]:
         """The numbers of its objects that are among these values, or inside them."""
-        found, due = set[int](), list(values)
-        for it in due:
-            if id(it) not in found:
-                found.add(id(it))
-                due += it if issubclass(type(it), tuple) else _items(it) or ()  # type: ignore[arg-type]
+        found = reachable(values)
         return {at for at, (it, _) in enumerate(self.states) if id(it) in found}
+
+
+def reachable(values: Iterable[object]) -> set[int]:
+    """The `id` of each of these values, and of each container or array inside them."""
+    found, due = set[int](), list(values)
+    for it in due:
+        if type(it) not in _SCALARS and id(it) not in found:
+            found.add(id(it))
+            items: Any = it if issubclass(type(it), tuple) else _items(it) or ()
+            due += () if _SCALARS.issuperset(map(type, items)) else items
+    return found
+
+
+class Kept(Watched):
+    """The evaluator's side of a call's arguments. What it passes again is compared in full."""
+
+    def __init__(self, codec: Codec) -> None:
+        super().__init__(codec)
+        self.numbers = {id(it): at for at, (it, _) in enumerate(self.states)}
+        self.hashes = [_hash(*it) for it in self.states]
+
+    def changed_among(self, numbers: Iterable[int]) -> set[int]:
+        def is_same(at: int) -> bool:
+            it, before = self.states[at]
+            return _is_same(before, self._state(it)) and _hash(it, before) == self.hashes[at]
+
+        return {at for at in numbers if not is_same(at)}
+
+    def renew(self, numbers: Iterable[int]) -> None:
+        """The program has been sent the changes to these, and any new objects in them."""
+        assert self.codec.seen is not None
+        objects = self.codec.seen.objects
+        new = range(len(self.states), len(objects))
+        self.states += [(objects[at], None) for at in new]
+        self.hashes += [None for _ in new]
+        for at in (*numbers, *new):
+            self.states[at] = state = objects[at], self._state(objects[at])
+            self.numbers[id(objects[at])], self.hashes[at] = at, _hash(*state)
+        self.size = sum(_cost(*it) for it in self.states)
+
+
+def _hash(value: Any, state: Any) -> int | None:
+    """Of an array whose state is only a sample."""
+    is_sample = type(state) is tuple and state[0] == "sample"
+    return hash((value.shape, value.tobytes())) if is_sample else None
 
 
 def _cost(value: Any, state: object) -> int:

@@ -1,7 +1,7 @@
 """The settings that libraries keep for themselves, and that can change a result.
 
-Each side tells the other what it has changed. The program is heard only on arithmetic, where it may
-ask for more precision and for nothing else, since less could make the evaluator's checks pass.
+Each side tells the other what it has changed. The program is heard only when it asks for more
+precision, since less could make the evaluator's checks pass.
 """
 
 from __future__ import annotations
@@ -143,15 +143,16 @@ def changes(names: Iterable[str]) -> dict[str, object]:
     return found
 
 
-def put(name: str, value: object, check: Callable[[Any], object] = bool) -> None:
-    """Takes the other side's value, once `check` has seen this side's. None changes nothing."""
+def put(name: str, value: object, accepts: Callable[[Any], bool] = lambda _: True) -> None:
+    """Takes the other side's value, if `accepts` does, given this side's. None is no change."""
     setting = SETTINGS[name]
 
     def now(module: Any) -> None:
-        check(own := setting.get(module))
-        if value is not None and value != own:
+        own = setting.get(module)
+        is_taken = value is not None and accepts(own)
+        if is_taken and value != own:
             setting.put(module, value)
-        setting.known()[name] = own if value is None else value
+        setting.known()[name] = value if is_taken else own
 
     setting.known().setdefault(name, None)
     when_imported(setting.module, now)

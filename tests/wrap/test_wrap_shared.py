@@ -60,6 +60,40 @@ def test_a_program_cannot_learn_which_of_many_names_exist(own_lab):
     assert wrap(own_lab, SCORES, program.replace("NAMES", repr(names))).score == 0
 
 
+def test_the_feedback_names_no_computed_or_hidden_file(own_lab):
+    for name in ("tours/secret.tour", "secret.py", ".env"):
+        own_lab.write(name, "")
+    for body, shown in [
+        ("os.path.exists(os.path.join('tours', 'secret.tour'))", True),
+        ("os.path.exists(f'tours/{name}.tour')", False),
+        ("__import__(name)", False),
+        ("os.path.exists('.env')", False),
+    ]:
+        ran = wrap(
+            own_lab, SCORES.replace("f()", "f('secret')"), f"import os\nf = lambda name: {body}"
+        )
+        told = ran.stdout + ran.stderr + ran.feedback
+        assert not ran.correct and "--share" in ran.feedback
+        assert ("secret" in told or ".env" in told) == shown, told
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "glob.glob('checkpoint_*.json')",
+        "os.listdir('.')",
+        "os.path.exists('old.json') and os.remove('old.json'); open('old.json', 'w')",
+        "open('old.json', 'w')\nos.path.exists('old.json')",
+    ],
+)
+def test_a_file_that_the_program_may_not_want_is_a_warning(own_lab, body):
+    own_lab.write("old.json", "")
+    program = f"import glob, os\ndef g(): {body}\ndef f(): g(); return 1"
+    ran = wrap(own_lab, SCORES, program)
+    assert ran.metrics == {"combined_score": 1} and "--share" in ran.stderr
+    assert "old" not in ran.stderr
+
+
 def test_what_a_program_makes_for_itself_is_no_lack(own_lab):
     program = """
         import glob, importlib.metadata, os, pathlib, shutil
@@ -70,9 +104,10 @@ def test_what_a_program_makes_for_itself_is_no_lack(own_lab):
             pathlib.Path("a.txt").resolve().write_text("")
             shutil.copy("a.txt", "b.txt")
             importlib.metadata.entry_points()
+            os.path.realpath("c.txt"), pathlib.Path("c.txt").resolve()
             return 1 + len(glob.glob("*.npy"))
     """
-    for name in ("plots/old.png", "a.txt", "b.txt", "gen_1/notes.txt"):
+    for name in ("plots/old.png", "a.txt", "b.txt", "c.txt", "gen_1/notes.txt"):
         own_lab.write(name, "")
     assert wrap(own_lab, SCORES, program).metrics == {"combined_score": 1}
 
@@ -87,14 +122,6 @@ KEPT = {
         "f(x := __import__('numpy').ones((2, 2))); x += 1; f()",
         KEEPS.replace("KEPT", "x[0]"),
     ),
-    "returned": (
-        "f(x := __import__('numpy').ones(2)); x += 1; f()",
-        KEEPS.replace("KEPT", "x") + "    return x",
-    ),
-    "lent": (
-        "f(x := __import__('numpy').ones(100_000)); x += 1; f()",
-        KEEPS.replace("KEPT", "x") + "    return x",
-    ),
     "property": ("(it := f()).set(x := []); x.append(1); it.size", HOLDER),
     "among many": (
         "f(x := [])\nfor _ in range(20): f.add([])\nx.append(1); f()",
@@ -107,6 +134,42 @@ KEPT = {
 def test_changing_what_the_program_has_kept_is_a_stop(own_lab, name):
     body, program = KEPT[name]
     stops(wrap(own_lab, caught(body), program, "--json"), "its copy")
+
+
+LEFTOVERS = {
+    "returned": "f(x := np.ones(2), 1); x += 1; f()",
+    "lent": "f(x := np.ones(100_000), 1); x += 1; f()",
+    "replaced": "f(x := [1]); x.pop(); f([2])",
+    "passed before": "f(x := [1, 2]); x.pop(); f(x); x.pop(); f()",
+}
+
+
+@pytest.mark.parametrize("name", LEFTOVERS)
+def test_changing_what_may_be_a_leftover_is_a_warning(own_lab, name):
+    program = "def f(x=None, back=0):\n    f.last = f.last if x is None else x\n"
+    program += "    return x if back else None"
+    ran = wrap(own_lab, caught(f"import numpy as np\n{LEFTOVERS[name]}"), program)
+    assert ran.metrics == {"combined_score": 1} and "has the old one" in ran.stderr
+
+
+def test_a_large_value_that_is_passed_again_is_compared_in_full(own_lab):
+    def evaluate(path):
+        import numpy as np
+
+        found = []
+        for grid in ([0] * 300, np.zeros(40_000)):
+            agent = load(path).Agent(grid)
+            for turn in range(12):
+                grid[turn] = turn * (turn % 3 == 2)
+                found.append(agent.step({"grid": grid}))
+        return {"combined_score": sum(found), "found": found}
+
+    program = """
+        class Agent:
+            def __init__(self, grid): self.grid = grid
+            def step(self, state): return float(sum(self.grid[:20]))
+    """
+    agrees(own_lab, evaluate, program)
 
 
 def test_a_value_that_is_passed_again_or_not_kept_may_change(own_lab):
@@ -212,15 +275,22 @@ def test_a_large_librarys_setting_reaches_the_program(own_lab, library, setting,
     agrees(own_lab, evaluator, f"import {library}\nf = lambda: str({reading})")
 
 
-@pytest.mark.parametrize(
-    ("change", "score", "words", "blame"),
-    [
-        ("prec = 2", "1", "the precision of decimal", "candidate"),
-        ("rounding = 'ROUND_UP'", "1", "the context of decimal", "candidate"),
-        ("prec = 9999", "seconds", "slowed the evaluator's arithmetic", "evaluator"),
-    ],
-)
-def test_the_program_cannot_spoil_the_evaluators_arithmetic(own_lab, change, score, words, blame):
+@pytest.mark.parametrize("change", ["prec = 2", "rounding = 'ROUND_UP'", "prec = decimal.MAX_PREC"])
+def test_the_program_keeps_a_coarser_arithmetic_to_itself(own_lab, change):
+    def evaluate(path):
+        from decimal import Decimal
+
+        program = load(path)
+        found = [str(Decimal(1) / 3), program.f(), program.f()]
+        return {"combined_score": 1, "found": found}
+
+    program = f"import decimal\nown = decimal.getcontext()\nown.{change}\n"
+    ran = wrap(own_lab, evaluate, program + f"f = lambda: own.{change.replace('=', '==')}")
+    assert ran.metrics["found"] == ["0." + "3" * 28, True, True]
+    assert "of decimal, and the evaluator kept its own" in ran.stderr
+
+
+def test_the_program_cannot_slow_a_timed_evaluators_arithmetic(own_lab):
     evaluator = """
         import time
         from decimal import Decimal
@@ -230,13 +300,10 @@ def test_the_program_cannot_spoil_the_evaluators_arithmetic(own_lab, change, sco
             seconds = time.time() - start
             return {"combined_score": SCORE, "seconds": seconds}
     """
-    program = f"import decimal, time\ndef f(): decimal.getcontext().{change}; time.sleep(0.1)"
-    stops(wrap(own_lab, evaluator.replace("SCORE", score), program, "--json"), words, blame)
-    # Nothing of the evaluator's depends on the change.
-    harmless = (
-        evaluator if score == "seconds" else evaluator.replace("import Decimal", "import MAX_PREC")
-    )
-    ran = wrap(own_lab, harmless.replace("SCORE", "1"), program)
+    program = "import decimal, time\ndef f(): decimal.getcontext().prec = 9999; time.sleep(0.1)"
+    ran = wrap(own_lab, evaluator.replace("SCORE", "seconds"), program, "--json")
+    stops(ran, "slowed the evaluator's arithmetic")
+    ran = wrap(own_lab, evaluator.replace("SCORE", "1"), program)
     assert (ran.score, ran.stderr) == (1, "")
 
 
@@ -292,6 +359,53 @@ def test_the_evaluator_hears_warnings_and_log_records(own_lab):
     assert len(agrees(own_lab, evaluate, program)["found"][0][0]) == 4
 
 
+def test_the_programs_filters_and_levels_last_as_they_would_natively(own_lab):
+    def evaluate(path):
+        import io
+        import logging
+        import warnings
+
+        logging.basicConfig(stream=(text := io.StringIO()), level=logging.INFO)
+        program, found = load(path), []
+
+        def listen(*actions):
+            with warnings.catch_warnings(record=True) as heard:
+                for action in actions:
+                    action()
+                    program.warns()
+            found.append(len(heard))
+
+        def always():
+            warnings.simplefilter("always")
+
+        listen(always, program.ignores, int, always)
+        listen(program.ignores)
+        listen(int)
+        always(), program.ignores()
+        listen(int), listen(always), listen(int)
+        program.logs(), logging.getLogger().setLevel(logging.INFO), program.logs()
+        return {"combined_score": 1, "found": found, "text": text.getvalue()}
+
+    program = """
+        import logging, warnings
+        logging.getLogger().setLevel(logging.ERROR)
+        def ignores(): warnings.filterwarnings("ignore")
+        def warns(): warnings.warn("a")
+        def logs(): logging.info("a")
+    """
+    assert agrees(own_lab, evaluate, program)["found"] == [2, 0, 1, 0, 1, 0]
+
+
+def test_a_log_file_counts_as_the_programs_text_once_it_is_read(own_lab):
+    start = (
+        "import logging\nlogging.basicConfig(filename='/tmp/a.log', format='%(message)s')\nf()\n"
+    )
+    program = "import logging\ndef f(): logging.warning('os.getcwd()')"
+    assert wrap(own_lab, caught(start + "eval('os.%s()' % 'getpid'.lower())"), program).score == 1
+    ran = wrap(own_lab, caught(start + "eval(open('/tmp/a.log').read())"), program, "--json")
+    stops(ran, "more than a formula")
+
+
 def test_a_warning_cannot_quote_the_evaluators_files(own_lab):
     def evaluate(path):
         import warnings
@@ -334,24 +448,22 @@ def test_the_user_is_told_which_writes_are_lost(own_lab):
     assert wrap(own_lab, SCORES, "f = int", name="task/initial.py").stderr == ""
 
 
-def test_a_results_directory_keeps_only_the_users_files_from_before(own_lab):
+def test_a_results_directory_loses_only_the_artifacts_that_wrap_wrote(own_lab):
     def evaluate(path):
         import pathlib
         import types
 
-        for name in ("old.txt", "edited.txt"):
-            pathlib.Path("/results/analysis", name).write_text("1")
+        pathlib.Path("/results/analysis/best.txt").write_text("1")
         return types.SimpleNamespace(metrics={"combined_score": 1}, artifacts={"a": "b"})
 
     def names():
         return sorted(it.name for it in (own_lab.path / "out").iterdir())
 
-    own_lab.write("out/notes.txt", "mine")
     wrap(own_lab, evaluate, SQUARE)
-    assert read(own_lab, "artifacts.json") == {"a": {"value": "b"}} and "old.txt" in names()
-    own_lab.write("out/edited.txt", "mine")
+    assert read(own_lab, "artifacts.json") == {"a": {"value": "b"}}
+    wrap(own_lab, SCORES, "f = None")
+    assert names() == ["best.txt", "correct.json", "metrics.json"]
+    wrap(own_lab, evaluate, SQUARE)
+    own_lab.write("out/artifacts.json", '{"a": {"value": "mine"}}')
     wrap(own_lab, SCORES, "f = int")
-    assert names() == ["correct.json", "edited.txt", "metrics.json", "notes.txt"]
-    own_lab.write("out/artifacts.json", '{"mine": 1}')
-    wrap(own_lab, SCORES, "f = int")
-    assert read(own_lab, "artifacts.json") == {"mine": 1}
+    assert read(own_lab, "artifacts.json") == {"a": {"value": "mine"}}

@@ -8,7 +8,6 @@ mod folder;
 mod missing;
 mod program;
 mod results;
-mod stale;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use parlatory_record::Blame;
+use parlatory_runtime::tokens::mentions;
 use serde::Deserialize;
 
 /// Where a program's jail has it, and what is shared with it.
@@ -25,7 +26,11 @@ pub(super) enum Sought {
     /// It went on without these. A module has its directory if the program chose one.
     OptionalModule,
     OptionalFile,
-    /// `DIRECTORY/*`, perhaps with an extension.
+    /// It then made this file itself, so the host's may only be an old copy.
+    RemadeFile,
+    /// `DIRECTORY/*.EXTENSION`, of which it wants every file.
+    Pattern,
+    /// `DIRECTORY/*`, perhaps with an extension, of which it may want none.
     Listing,
 }
 
@@ -101,7 +106,13 @@ impl Surroundings<'_> {
                 let advice = format!("the program opens {}, which its jail lacks", shown(&file));
                 lack(format!("{advice}; {}", self.how_to_share(&file)), Some(Blame::Candidate))
             }
-            Sought::Listing => {
+            Sought::RemadeFile => {
+                self.places(path).iter().find_map(|it| self.withheld(it))?;
+                let advice = "the program looks for a file that its jail lacks, and then writes it; \
+                              if it is meant to read yours, name that with --share";
+                lack(advice.into(), None)
+            }
+            Sought::Pattern | Sought::Listing => {
                 let is_unseen = |it: &PathBuf| {
                     let name = it.file_name().unwrap_or_default().to_string_lossy();
                     path.extension().is_none_or(|wanted| it.extension() == Some(wanted))
@@ -109,11 +120,27 @@ impl Surroundings<'_> {
                         && self.withheld(it).is_some_and(|it| !self.is_shared(&it))
                 };
                 entries(&self.places(path.parent()?).pop()?).find(is_unseen)?;
-                let advice = "the program lists a directory, and its jail lacks files that it would \
-                              find there; name those that it may read with --share";
-                lack(advice.into(), Some(Blame::Candidate))
+                let advice = "the program lists a directory, and its jail lacks files that are \
+                              there; if it needs any, name them with --share";
+                lack(advice.into(), matches!(sought, Sought::Pattern).then_some(Blame::Candidate))
             }
         }
+    }
+
+    /// Whether a model may be told of a path that the program sought. A name that its source does
+    /// not spell out could hold test data, and a hidden file is often a secret.
+    pub fn may_name(&self, sought: Sought, name: &str) -> bool {
+        let source = fs::read(self.program).unwrap_or_default();
+        let source = String::from_utf8_lossy(&source);
+        let path = Path::new(name);
+        let starts = self.starts().into_iter().chain([Path::new(PROGRAM_DIRECTORY)]);
+        let chosen = starts.flat_map(|it| path.strip_prefix(it)).min_by_key(|it| it.iter().count());
+        let is_module = matches!(sought, Sought::ProgramModule | Sought::OptionalModule);
+        let parts = chosen.unwrap_or(path).iter().filter(|it| *it != "/" && *it != "..");
+        parts.rev().map(OsStr::to_string_lossy).enumerate().all(|(at, part)| {
+            let is_imported = is_module && at == 0 && mentions(&source, &part);
+            !part.starts_with('.') && (is_imported || is_quoted(&source, &part))
+        })
     }
 
     /// Where relative paths and imports start.
@@ -167,6 +194,14 @@ impl Surroundings<'_> {
     fn is_private(&self, path: &Path) -> bool {
         self.private.iter().any(|it| path.starts_with(it))
     }
+}
+
+/// Whether it is a whole string of the source, or a whole part of a path there.
+fn is_quoted(source: &str, name: &str) -> bool {
+    const EDGES: [char; 3] = ['"', '\'', '/'];
+    source.match_indices(name).any(|(at, _)| {
+        source[..at].ends_with(EDGES) && source[at + name.len()..].starts_with(EDGES)
+    })
 }
 
 fn shown(path: &Path) -> String {

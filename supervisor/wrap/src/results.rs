@@ -1,12 +1,13 @@
 //! What a search tool is told of a run. A model reads it, so it quotes no call and no log.
 
 use std::fs;
+use std::io::ErrorKind;
 use std::path::Path;
 
 use parlatory_broker::FaultKind;
 use parlatory_common::files::{AtomicFile, DEFAULT_MODE};
 use parlatory_common::{Result, Step};
-use parlatory_record::{Blame, Outcome, Record};
+use parlatory_record::{Blame, Outcome, Record, digest};
 use parlatory_runner::{Judgement, RunResult};
 use parlatory_store::ResultFile;
 use parlatory_store::results::Results;
@@ -14,13 +15,15 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::missing::{Sought, Surroundings};
-use crate::stale;
 
 const REPORT: &str = "report.json";
 /// The evaluator's own `--results_dir`, among the results.
 const EVALUATOR_FILES: &str = "analysis/";
 const METRICS: &str = "metrics.json";
 const CORRECT: &str = "correct.json";
+const ARTIFACTS: &str = "artifacts.json";
+/// The member of `correct.json` by which a later evaluation knows that file for ours.
+const ARTIFACTS_DIGEST: &str = "artifacts_digest";
 /// Shinka holds these open in the results directory.
 const JOB_LOGS: [&str; 2] = ["job_log.out", "job_log.err"];
 const SCORE: &str = "combined_score";
@@ -68,6 +71,10 @@ pub(super) struct DriverReport {
     unnamed: Vec<String>,
     /// What the evaluator changed in its folder or its working directory.
     lost: Vec<String>,
+    /// What may have made the score differ from the native one.
+    warnings: Vec<String>,
+    /// Whether the driver wrote `artifacts.json`, and not the evaluator.
+    has_artifacts: bool,
 }
 
 impl DriverReport {
@@ -87,9 +94,15 @@ impl DriverReport {
             let Some(lack) = host.explain(*sought, name) else { continue };
             let has_raised = matches!(sought, Sought::ProgramModule | Sought::ProgramFile);
             blame = blame.or(lack.blame.filter(|_| has_raised || report.blame.is_none()));
-            if !report.advice.contains(&lack.advice) && !report.unnamed.contains(&lack.advice) {
-                let is_public = at == 0 || matches!(sought, Sought::Listing);
-                if is_public { &mut report.advice } else { &mut report.unnamed }.push(lack.advice);
+            let list = match sought {
+                _ if lack.blame.is_none() => &mut report.warnings,
+                Sought::Pattern => &mut report.advice,
+                _ if report.advice.contains(&lack.advice) => continue,
+                _ if at == 0 && host.may_name(*sought, name) => &mut report.advice,
+                _ => &mut report.unnamed,
+            };
+            if !list.contains(&lack.advice) {
+                list.push(lack.advice);
             }
         }
         if blame.is_some() || report.failure.is_some() {
@@ -113,7 +126,8 @@ impl DriverReport {
                 self.lost.join(", ")
             )
         }));
-        own.chain(self.advice.iter().filter(|_| self.failure.is_none()).cloned()).collect()
+        let advice = self.advice.iter().filter(|_| self.failure.is_none());
+        own.chain(self.warnings.iter().chain(advice).cloned()).collect()
     }
 
     /// The record has the score that the tool gets, and the other metrics that are numbers.
@@ -150,7 +164,7 @@ pub struct WrapResults {
     metrics: Map<String, Value>,
     error: Option<String>,
     files: Vec<ResultFile>,
-    has_run: bool,
+    has_artifacts: bool,
 }
 
 impl WrapResults {
@@ -161,12 +175,11 @@ impl WrapResults {
     pub(super) fn of(finished: &RunResult, report: Option<DriverReport>, worst: f64) -> Self {
         let record = &finished.record;
         let Some(report) = report.filter(|_| record.blame != Some(Blame::Host)) else {
-            return Self { has_run: true, ..Self::failed(&public_reason(record), worst) };
+            return Self::failed(&public_reason(record), worst);
         };
         let own = |file: &ResultFile| {
             let path = file.path.strip_prefix(EVALUATOR_FILES)?;
-            let is_taken =
-                [METRICS, CORRECT, stale::LIST].contains(&path) || JOB_LOGS.contains(&path);
+            let is_taken = [METRICS, CORRECT].contains(&path) || JOB_LOGS.contains(&path);
             (!is_taken).then(|| ResultFile { path: path.into(), bytes: file.bytes.clone() })
         };
         Self {
@@ -178,7 +191,7 @@ impl WrapResults {
             metrics: report.metrics,
             error: report.error,
             files: finished.results.iter().filter_map(own).collect(),
-            has_run: true,
+            has_artifacts: report.has_artifacts,
         }
     }
 
@@ -193,12 +206,17 @@ impl WrapResults {
             metrics.insert(FEEDBACK.into(), feedback.trim_end().into());
         }
         let error = self.error.as_ref().or(self.failure.as_ref());
-        let correct = json!({"correct": self.failure.is_none(), "error": error});
-        stale::remove_artifacts(directory)?;
-        // Until then, an earlier result may be this evaluation's input.
-        if self.has_run {
-            stale::remove_listed(directory)?;
-            stale::list(directory, &self.files)?;
+        let mut correct = json!({"correct": self.failure.is_none(), "error": error});
+        if let Some(file) = self.files.iter().find(|it| self.has_artifacts && it.path == ARTIFACTS)
+        {
+            correct[ARTIFACTS_DIGEST] = digest(&file.bytes).into();
+        }
+        if has_our_artifacts(directory).unwrap_or(false) {
+            let path = directory.join(ARTIFACTS);
+            match fs::remove_file(&path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                removed => removed.step(format_args!("remove {}", path.display()))?,
+            }
         }
         for file in &self.files {
             replace(&directory.join(&file.path), &file.bytes)?;
@@ -210,8 +228,15 @@ impl WrapResults {
     }
 }
 
+/// Whether its `artifacts.json` is as an earlier evaluation wrote it.
+fn has_our_artifacts(directory: &Path) -> Option<bool> {
+    let artifacts = fs::read(directory.join(ARTIFACTS)).ok()?;
+    let correct: Value = serde_json::from_slice(&fs::read(directory.join(CORRECT)).ok()?).ok()?;
+    Some(correct[ARTIFACTS_DIGEST] == digest(&artifacts))
+}
+
 /// A reader finds the old file or the new one, and never a part.
-pub(super) fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
+fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
     path.parent()
         .map_or(Ok(()), fs::create_dir_all)
         .and_then(|()| AtomicFile::new(path, DEFAULT_MODE)?.with(bytes)?.commit_unsynced())
