@@ -25,15 +25,16 @@ _SCORE, _CORRECT = "combined_score", "correct"
 
 def main(data: str, *flags: str) -> None:
     os.mkdir(notes.DIRECTORY)
+    placeholders = None
     if _HIDDEN.exists():
-        import simple_hidden
+        from simple_hidden import Placeholders
 
-        simple_hidden.watch(os.fsdecode(_HIDDEN.read_bytes()).split("\0"))
+        placeholders = Placeholders(_HIDDEN)
     try:
         _evaluate(data, flags)
     finally:
         # The evaluator may have caught the exception. A simple task has no --one-jail.
-        if why := notes.read("stop"):
+        if why := (placeholders and placeholders.why_stop()) or notes.read("stop"):
             sys.exit(why.removesuffix(f". {notes.ONE_JAIL}"))
 
 

@@ -108,13 +108,12 @@ def test_an_attempts_pack_needs_its_search_run(own_lab, attempt):
 
 
 def test_secrets_stay_out_of_the_snapshot_and_the_pack_says_what_it_holds(own_lab):
-    lab, secrets = own_lab, [".env", ".git", ".netrc", "id_rsa", "src/.env.local", "src/.ssh"]
+    lab, secrets = own_lab, [".env", ".git", ".netrc", "src/.env.local", "src/.ssh"]
     lab.write("mine/src/program.py", code(1))
     for name in [
         ".env",
         ".git/config",
         ".netrc",
-        "id_rsa",
         "src/.env.local",
         "src/.ssh/id_ed25519",
     ]:
@@ -123,6 +122,11 @@ def test_secrets_stay_out_of_the_snapshot_and_the_pack_says_what_it_holds(own_la
     lab.write("mine/.settings", "harmless")
     path = task(lab, files={"loose.txt": "MARKED", "helpers/.env": "MARKED", "loose.py": "X = 1"})
     assert lab("sync", path).status == 0
+    key = lab.write("mine/src/id_rsa", "MARKED")
+    refused = lab("run", path, "mine")
+    assert refused.status == 2 and "src/id_rsa" in refused.stderr
+    assert "named like a secret" in refused.stderr
+    key.unlink()
     assert ", ".join(secrets) in lab("run", path, "mine").stdout
     assert lab("audit", "show", "last", "--json").record["left_out"] == secrets
 
@@ -166,6 +170,14 @@ def test_only_code_is_kept_of_the_files_beside_an_evaluator(own_lab, command):
         ran = lab(*command, "main.py", "--share", "task/credentials.json")
         assert ran.status == 2 and "named like a secret" in ran.stderr
         assert lab(*command, "main.py", "--share", "task/answers.csv").status == 0
+        lab.write("cfg/params.env", "5")
+        lab.write("cfg/.git/config", "")
+        lab.write("reads.py", "assert open('cfg/params.env').read() == '5'")
+        assert lab(*command, "reads.py", "--share", "cfg").status == 0
+        assert lab("audit", "show", "last", "--json").record["left_out"] == ["src/cfg/.git"]
+        lab.write("cfg/deep/secrets.json", "{}")
+        ran = lab(*command, "reads.py", "--share", "cfg")
+        assert ran.status == 2 and "cfg/deep/secrets.json" in ran.stderr
 
 
 @pytest.fixture

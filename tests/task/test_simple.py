@@ -259,27 +259,30 @@ def test_a_change_that_the_program_would_miss_stops_the_run(own_lab):
 @pytest.mark.parametrize(
     "search, found",
     [
-        ("list(here.glob('rule_*.py'))", "rule_a.py"),
-        ("list(here.rglob('pen*.py'))", "checks/penalty.py"),
-        ("glob.glob(f'{here}/*/pen*.py')", "checks/penalty.py"),
-        ("os.listdir(here / 'checks')", "checks/penalty.py"),
-        ("list(pkgutil.iter_modules([str(here)]))", "rule_a.py"),
+        ("[it.read_text() for it in here.rglob('pen*.py')]", "checks/penalty.py"),
         ("importlib.import_module('rule_' + 'a')", "rule_a.py"),
-        ("(here / 'checks' / 'penalty.py').exists()", "checks/penalty.py"),
-        ("open(f'{here}/rule_{chr(97)}.py')", "rule_a.py"),
-        ("list(here.glob('*.csv')), glob.glob(f'{here}/pen*'), os.listdir(data)", None),
-        ("list(importlib.metadata.distributions()), list(here.glob('ma*.py'))", None),
+        ("importlib.import_module('pack' + 'age')", "package/__init__.py"),
+        ("os.system('cat /task/rule_*.py')", "rule_a.py"),
+        (
+            "mp.get_context('spawn').Pool(1).map(pathlib.Path.read_text, here.glob('ru*'))",
+            "rule_a.py",
+        ),
+        ("assert [it.is_file() for it in here.glob('rule_*.py')] == [True]", None),
+        ("list(os.walk(here)), list(pkgutil.iter_modules([str(here)]))", None),
+        ("assert importlib.import_module('color' + 'sys').ONE_THIRD", None),
     ],
 )
-def test_looking_for_a_hidden_helper_stops_the_run(own_lab, search, found):
+def test_reading_a_hidden_helper_stops_the_run(own_lab, search, found):
+    own_lab.write("task/package/__init__.py", "C = 1")
+    own_lab.write("task/colorsys.py", "D = 1")
     own_lab.write("task/rule_a.py", "A = 1")
     own_lab.write("task/checks/penalty.py", "B = 1")
     own_lab.write("task/resources/search/answer.txt", "42")
     text = f"""
-import contextlib, glob, importlib.metadata, os, pathlib, pkgutil
+import contextlib, importlib, multiprocessing as mp, os, pathlib, pkgutil
 def evaluate(candidate, data):
     here = pathlib.Path(__file__).parent
-    with contextlib.suppress(Exception):
+    with contextlib.suppress({"Exception" if found else ""}):
         {search}
     return 1
 """
@@ -287,7 +290,33 @@ def evaluate(candidate, data):
     command = ["run", "task", own_lab.write("task/main.py", "x = 1"), "--json"]
     record = own_lab(*command).record
     if found:
-        assert record["blame"] == "evaluator" and f"would find {found}, which" in record["reason"]
-        own_lab.write("task/evaluate.py", text + "HELPERS = ['rule_a.py', 'checks/penalty.py']")
+        assert record["blame"] == "evaluator" and f"read {found}, which" in record["reason"]
+        own_lab.write("task/evaluate.py", text + f"HELPERS = [{found!r}]")
         record = own_lab(*command).record
     assert record["metrics"] == {"combined_score": 1}
+
+
+def test_a_new_source_file_changes_neither_the_attempt_nor_a_replay(own_lab):
+    lab = own_lab
+    text = """
+import pathlib
+def evaluate(candidate, data):
+    here = pathlib.Path(__file__).parent
+    return len([it.read_text() for it in here.glob("*.py")]) + len(list(here.glob("tests/*")))
+"""
+    lab.write("task/evaluate.py", text)
+    lab.write("task/tests/test_it.py", "")
+    lab.write("task/resources/search/answer.txt", "1")
+    lab.write("task/resources/final/answer.txt", "2")
+    command = ["run", "task", lab.write("main.py", "x = 1"), "--json"]
+    search = lab(*command).record
+    assert search["metrics"] == {"combined_score": 2} and lab("freeze", "task").status == 0
+    lab.write("task/plot.py", "print()")
+    final = lab("final", "task", "--json").record
+    assert final["metrics"] == search["metrics"]
+    for record in (search, final):
+        assert lab("audit", "replay", "--evaluator", record["run_id"]).status == 0
+    assert "read plot.py" in lab(*command).record["reason"]
+    for number in range(100):
+        lab.write(f"task/many/{number}.py", "")
+    assert "read a source file" in lab(*command).record["reason"]

@@ -267,7 +267,8 @@ fn exclusion(run: &RunSummary) -> Option<Exclusion> {
 /// Resources show as the contract, which holds their hashes.
 pub(crate) fn changed_files(now: &EvaluatorFiles, run: &StoredRun) -> Option<String> {
     let files = run.evaluator_code().ok()?;
-    let then = files.iter().filter_map(|file| Some((&file.path, file.payload()?)));
+    let then = files.iter().filter(|file| file.path != crate::run::HIDDEN_NAMES);
+    let then = then.filter_map(|file| Some((&file.path, file.payload()?)));
     let names = now.differences(&then.collect());
     (!names.is_empty()).then(|| parlatory_common::name_some(names))
 }

@@ -18,6 +18,8 @@ pub use snapshot::SnapshotWriter;
 
 pub const SPEC_FILE: &str = "program_spec.toml";
 const DEFAULT_ENTRYPOINT: &str = "src/program.py";
+const NAMED_LIKE_SECRET: &str = "is named like a secret, and a program's snapshot goes into packs \
+    and reports; rename it if the program needs it, or else move it away";
 
 /// Room for model weights, but a home directory named by mistake is refused in a moment.
 pub const LIMITS: ListingLimits = ListingLimits { bytes: 4 << 30, entries: 50_000, depth: 64 };
@@ -39,7 +41,7 @@ pub struct Program {
     pub source: PathBuf,
     /// The file that starts it, relative to a snapshot.
     pub entrypoint: PathBuf,
-    /// Its entries that hold secrets or history, which a snapshot leaves out.
+    /// Its dot-entries that hold secrets or history, which a snapshot leaves out.
     pub left_out: Vec<String>,
     skip: fn(&str) -> bool,
     /// The name of a single file, if the program is one. Nothing beside it is read.
@@ -81,13 +83,9 @@ impl Program {
             let message = "has a name that is reserved for secrets or history; rename it";
             return Err(tree.problem(&entrypoint, message).into());
         }
-        Ok(Self {
-            left_out: list(&tree, skip)?.skipped,
-            skip,
-            source,
-            entrypoint: entrypoint.into(),
-            file_name: None,
-        })
+        let left_out = list(&tree, skip)?.skipped;
+        refuse_loss(&tree, &left_out)?;
+        Ok(Self { left_out, skip, source, entrypoint: entrypoint.into(), file_name: None })
     }
 
     /// Whether `directory` has a program's layout.
@@ -101,11 +99,15 @@ impl Program {
             || sources().any(|it| is_entrypoint(it.file_name().as_ref()))
     }
 
-    /// Refuses to add a file or directory to a program, if its snapshot would leave that out.
+    /// Refuses to add a file or directory to a program, if its snapshot would leave that out, or
+    /// anything in it but a dot-entry.
     pub fn admit(path: &Path) -> Result<(), Problem> {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let message = "is named like a secret, which a program's snapshot leaves out; rename it";
-        if is_secret(&name) { Err(Problem::new(path, message)) } else { Ok(()) }
+        if is_secret(&path.file_name().unwrap_or_default().to_string_lossy()) {
+            return Err(Problem::new(path, NAMED_LIKE_SECRET));
+        }
+        let Some(real) = path.canonicalize().ok().filter(|it| it.is_dir()) else { return Ok(()) };
+        let tree = SafeDir::open(&real, path)?;
+        refuse_loss(&tree, &tree.list_except("", &LIMITS, is_secret)?.skipped)
     }
 
     /// Refuses an `--out`, which need not exist yet, that would become part of a program.
@@ -149,6 +151,13 @@ impl Program {
 fn parent(file: &Path) -> Result<SafeDir, Problem> {
     let dir = file.parent().unwrap_or(file);
     SafeDir::open(dir, dir)
+}
+
+/// A program may well read an entry with no leading dot, and would score differently without it.
+fn refuse_loss(tree: &SafeDir, left_out: &[String]) -> Result<(), Problem> {
+    let is_dot_entry = |path: &str| path.rsplit('/').next().is_some_and(|it| it.starts_with('.'));
+    let lost = left_out.iter().find(|path| !is_dot_entry(path));
+    lost.map_or(Ok(()), |path| Err(tree.problem(path, NAMED_LIKE_SECRET)))
 }
 
 fn list(tree: &SafeDir, skip: fn(&str) -> bool) -> Result<Listing, Invalid> {

@@ -32,10 +32,10 @@ mod tests {
 
     #[test]
     fn a_program_loses_only_what_is_surely_a_secret() {
-        for path in ["a/.env.local", "id_rsa", "prod.env", "a/Credentials.json", ".ssh/config"] {
+        for path in ["a/.env.local", "id_rsa", "secrets.env", "a/Credentials.json", ".ssh/config"] {
             assert!(is_secret(path) && may_be_secret(path), "{path}");
         }
-        for path in ["secrets.py", "secrets/a.py", "credentials.js", "api_keys.py"] {
+        for path in ["secrets.py", "secrets/a.py", "credentials.js", "api_keys.py", "params.env"] {
             assert!(!is_secret(path) && may_be_secret(path), "{path}");
         }
         for path in ["env.py", "tokenizer.py", "secret_santa.py", "id_rsa.py", "task.md"] {

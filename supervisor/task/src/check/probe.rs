@@ -73,6 +73,7 @@ impl RunChecks<'_> {
         let context =
             TaskContext::new(runner.store(), &policy, task, self.given, Some(python), None)?;
         let mut task = TaskRunner::on_plane(plane, runner, context, Mode::Smoke, python.clone())?;
+        task.list_hidden(None);
         if kind == ProbeKind::Entry {
             // The smoke sequence starts with the same seed as production's.
             task.evaluator.environment.remove(SMOKE_VARIABLE);

@@ -42,10 +42,11 @@ impl FinalPlane<'_> {
         report: &dyn Fn(&str),
     ) -> Result<AttemptResult> {
         let out = self.out;
-        let (plane, _output) = self.open(Mode::Production, program)?;
+        let (mut plane, _output) = self.open(Mode::Production, program)?;
         let (store, context) = (plane.runner.store(), &plane.context);
         let named = program.map(|path| plane.snapshot(path)).transpose()?;
-        let lock = FinalDataLock::acquire(store, plane.fingerprint(), || {
+        let fingerprint = plane.fingerprint().clone();
+        let lock = FinalDataLock::acquire(store, &fingerprint, || {
             report("Another command is using these final data. Waiting for it to end.");
             Ok(())
         })?;
@@ -105,6 +106,7 @@ impl FinalPlane<'_> {
             preflight::check_limits(&plane, run)?;
         }
         preflight::check_space(&plane, search.as_ref(), out)?;
+        plane.list_hidden(search.as_ref());
         let search = search.filter(|run| run.record.qualifies(&frozen.program_digest));
         frozen.search_run = search.map(|run| run.record.run_id);
         frozen.fingerprint = plane.fingerprint().clone();
@@ -116,7 +118,7 @@ impl FinalPlane<'_> {
         let others: Vec<Record> = history.attempts.into_iter().map(|run| run.record).collect();
         let attempt = Attempt {
             number: others.len() as u32 + 1,
-            evaluator_sha256: context.task.final_evaluator_sha256.clone().unwrap_or_default(),
+            evaluator_sha256: plane.context.task.final_evaluator_sha256.clone().unwrap_or_default(),
             reason: again.map(str::to_owned),
             earlier_attempts: others.iter().map(|it| it.run_id.clone()).collect(),
             earlier_on_same_data: Some(history.on_same_data),

@@ -22,7 +22,8 @@ impl FinalPlane<'_> {
     pub fn smoke(self, program: Option<&Path>, again: Option<&str>) -> Result<RunResult> {
         let baseline = self.given.join(BASELINE);
         let options = RunOptions { out: self.out, ..RunOptions::default() };
-        let (plane, _output) = self.open(Mode::Smoke, program)?;
+        let (mut plane, _output) = self.open(Mode::Smoke, program)?;
+        plane.list_hidden(None);
         let (name, snapshot) = match program {
             Some(path) => plane.snapshot(path)?,
             None => match FrozenProgram::find(plane.runner.store(), plane.fingerprint())? {

@@ -12,5 +12,5 @@ pub(crate) use estimate::RunEstimate;
 pub use replay::replay_evaluator;
 pub(crate) use runner::SMOKE_VARIABLE;
 pub use runner::TaskRunner;
-pub(crate) use simple::SEARCH_HASHES;
+pub(crate) use simple::{HIDDEN_NAMES, SEARCH_HASHES};
 pub use slurm::{SLURM_COMMAND, serve_slurm_job};

@@ -18,8 +18,9 @@ pub fn replay_evaluator(replay: &Replay<'_>, task: Task, given: &Path) -> Result
     let (plane, mode, python) = (header.plane, header.mode, replay.interpreter);
 
     let context = TaskContext::of(runner, task, given, python, None)?;
-    let TaskRunner { context, evaluator, .. } =
-        TaskRunner::on_plane(plane, runner, context, mode, python.clone())?;
+    let mut task = TaskRunner::on_plane(plane, runner, context, mode, python.clone())?;
+    task.list_hidden(Some(replay.run));
+    let TaskRunner { context, evaluator, .. } = task;
     let fingerprints = header.fingerprint.as_ref().zip(evaluator.fingerprint.as_ref());
     let is_same = fingerprints.is_some_and(|(then, now)| then.matches(now));
     // Otherwise it would give a new result on sealed data without spending an attempt.

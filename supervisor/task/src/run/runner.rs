@@ -57,9 +57,12 @@ impl<'a> TaskRunner<'a> {
     ) -> Result<Self> {
         let context = TaskContext::of(runner, task, given, &interpreter, out)?;
         context.register_candidates(programs)?;
-        Self::on_plane(Plane::Search, runner, context, mode, interpreter)
+        let mut plane = Self::on_plane(Plane::Search, runner, context, mode, interpreter)?;
+        plane.list_hidden(None);
+        Ok(plane)
     }
 
+    /// Call `list_hidden` before the first run.
     pub(crate) fn on_plane(
         plane: Plane,
         runner: &'a Runner,
@@ -88,7 +91,7 @@ impl<'a> TaskRunner<'a> {
         let script = if task.contract.simple.is_some() { Plane::Search } else { plane }.evaluator();
         evaluator.preload_imports_of(&task.dir, script.as_ref());
         if let Some(terms) = task.contract.simple {
-            super::simple::adapt(&mut evaluator, &context, terms, plane);
+            super::simple::adapt(&mut evaluator, task, terms, plane);
         }
         if let Some((name, bundle)) = task.contract.public_artifact_bundle.as_ref().zip(bundle) {
             evaluator.tree.bind(&bundle, Path::new(PUBLIC_ARTIFACTS).join(name), Access::Owner);

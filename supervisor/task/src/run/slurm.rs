@@ -88,7 +88,8 @@ pub fn serve_slurm_job(array: &Path, job: usize) -> Result<()> {
     let mut context = TaskContext::of(&runner, task, given, &interpreter, out)?;
     context.output.extend(work.output.iter().map(Into::into));
     context.output.push(runner.session().store.dir().to_owned());
-    let task = TaskRunner::on_plane(Plane::Search, &runner, context, work.mode, interpreter)?;
+    let mut task = TaskRunner::on_plane(Plane::Search, &runner, context, work.mode, interpreter)?;
+    task.list_hidden(None);
     if digests_of(&task) != work.digests {
         let cause = "the task changed after the batch was submitted; submit it again";
         return Err(Error::host("record a score", cause));
