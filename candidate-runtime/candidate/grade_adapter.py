@@ -140,7 +140,7 @@ def _call(request: dict[str, Any]) -> dict[str, object]:
     return _value(_perform(request, *_arguments(request, _codec)))
 
 
-def _call_holding(request: dict[str, Any], effects: dict[str, object]) -> dict[str, object]:
+def _call_holding(request: dict[str, Any], effects: dict[str, Any]) -> dict[str, object]:
     try:
         wrap_changes.apply(_holding, request["changes"])
         arguments, keywords = _arguments(request, _holding)
@@ -156,6 +156,8 @@ def _call_holding(request: dict[str, Any], effects: dict[str, object]) -> dict[s
     try:
         with context:
             result = _perform(request, arguments, keywords)
+        if "context" in request:
+            effects["context"]["returned"] = __import__("grade_setup").returned(result)
     finally:
         effects["changes"] = _held.encoded(_held.changes)
     return {**_held.encoded(lambda: _value(result, _holding)), **_within(result, arguments)}

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import os
+import shutil
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import reduce
 from importlib import import_module
-from itertools import repeat
+from itertools import count, repeat
 from pathlib import Path
 from typing import Any
 
 import wrap_context
+from parlatory_attachments import attach
 from wrap_codec import Codec
+
+_MAX_RETURNED = 64
 
 
 class _Mock:
@@ -32,15 +37,41 @@ def _files() -> set[tuple[Path, int]]:
     return {(it, it.stat().st_ino) for it in paths if it.is_file()}
 
 
+def _directories() -> set[tuple[str, str]]:
+    """Each with the path that the test has passed, and relative to that."""
+    tops = wrap_context.passed
+    return {(top, os.path.relpath(it, top)) for top in tops for it, _, _ in os.walk(top)}
+
+
+def returned(result: Any) -> list[tuple[str, object]]:
+    """The files that a result names, and that the test lacks. One that it has is dated 1970."""
+    found: list[tuple[str, object]] = []
+    for it in result[:_MAX_RETURNED] if type(result) in (list, tuple) else [result]:
+        if isinstance(it, str | Path) and os.path.isfile(it) and os.access(it, os.W_OK):
+            if os.path.getmtime(it) and not os.path.realpath(it).startswith(("/proc/", "/dev/")):
+                found.append((str(it), attach(Path(it).read_bytes())))
+    return found
+
+
 @contextmanager
 def entered(context: dict[str, Any], codec: Codec, report: dict[str, object]) -> Iterator[None]:
+    for path, kind, _ in context["files"]:
+        # The test has removed this directory.
+        if kind == "file" and os.path.isdir(path):
+            shutil.rmtree(path, ignore_errors=True)
     wrap_context.enter(context)
     for module, setter, state in codec.decode(context["generators"]):
         getattr(import_module(module), setter)(state)
     for name, value in context["variables"].items():
         os.environ.pop(name, None) if value is None else os.environ.update({name: value})
     calls: list[object] = []
-    before = _files()
+    before, directories = _files(), _directories()
+    # Between calls, the files that the test has are dated 1970, which a ZIP archive cannot store.
+    dates = dict(
+        zip((it for it, _ in before if not it.stat().st_mtime), count(time.time_ns() - 10**9))
+    )
+    for path, date in dates.items():
+        os.utime(path, ns=(date, date))
     try:
         with ExitStack() as undo:
             for place, kind, value in codec.decode(context["patches"]):
@@ -54,12 +85,17 @@ def entered(context: dict[str, Any], codec: Codec, report: dict[str, object]) ->
             yield
     finally:
         # A file counts as written by its time, which renaming does not change.
-        for path, _ in _files() - before:
-            os.utime(path)
-        given = [path for path, _, data in context["files"] if data is not None]
+        for path, inode in _files():
+            if (path, inode) not in before:
+                os.utime(path)
+            elif path.stat().st_mtime_ns == dates.get(path):
+                os.utime(path, (0, 0))
+        given = [
+            path for path, kind, data in context["files"] if data is not None or kind != "file"
+        ]
         report["context"] = {
             **wrap_context.leave(),
             "mocked": codec.encode(calls),
             "removed": [path for path in given if not os.path.lexists(path)],
-            "directories": list(filter(os.path.isdir, wrap_context.passed)),
+            "directories": sorted(_directories() - directories),
         }

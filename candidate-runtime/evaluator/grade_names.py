@@ -13,11 +13,12 @@ import re
 import sys
 from collections.abc import Iterator
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 from grade_link import ProblemError
 from grade_remote import Sample
-from grade_usage import parse
+from grade_usage import parse, reports_failure
 
 _CALLED = re.compile(r"(?<![\w.])([^\W\d]\w*)\s*\(")
 _CATCHES = r"(?:except[\w ,(]*|[Rr]aises\w*\()\b"
@@ -42,6 +43,11 @@ def described(problem: dict[str, Any]) -> str:
     return _fields(problem, "prompt", "text", "description", "code", "canonical_solution")
 
 
+def told(problem: dict[str, Any]) -> str:
+    """What it shows to the author of a sample."""
+    return _fields(problem, "prompt", "text", "description")
+
+
 class Names(dict[str, Any]):
     """The builtins of a test, which may use the `problem`'s entry points and more."""
 
@@ -50,6 +56,22 @@ class Names(dict[str, Any]):
         self._sample, self._problem, self._text = sample, problem, sample.text
         self._is_open = not _fields(problem, "entry_point", "code")
         self._taken: set[str] = set()
+        if re.search(r"\b(from|import) solution\b", self._text):
+            sys.modules["solution"] = self._module()
+
+    def _module(self) -> ModuleType:
+        """What a test imports from the sample by name, it asks for."""
+
+        def get(_: object, name: str) -> Any:
+            if name.startswith("__"):
+                raise AttributeError(name)
+            return self._take(name, re.search(rf"\b{name}\s*\(", self._text))
+
+        def refuse(_: object, name: str, value: object) -> None:
+            raise ProblemError(f"its test sets `solution.{name}`, which cannot reach the program")
+
+        kind = type("module", (ModuleType,), {"__getattr__": get, "__setattr__": refuse})
+        return kind("solution")  # type: ignore[no-any-return]
 
     def __missing__(self, name: str) -> Any:
         if name in _LIBRARY_NAMES:
@@ -60,11 +82,16 @@ class Names(dict[str, Any]):
         if not self._is_asked_for(name):
             if module := _library_of(name):
                 return getattr(module, name)
+            if self._sample.calls and reports_failure(self._text, name):
+                raise NameError(f"name {name!r} is not defined")
             raise _unknown(name)
         # Most tests take one name from the sample, which is then what they test.
         if self._is_open and len(self._taken) == 1 and name not in self._taken:
             self._refuse_judges()
         self._taken.add(name)
+        return self._take(name, is_called)
+
+    def _take(self, name: str, is_called: object) -> Any:
         if is_called and not re.search(rf"{_CATCHES}{name}\b(?!\s*\()", self._text):
             return self._sample.named(name)
         return self._sample.use(name, "itself")
@@ -79,7 +106,7 @@ class Names(dict[str, Any]):
 
     def _is_shown(self, name: str) -> bool:
         as_code = rf"`{name}\b|(?<![\w.]){name}\(|\bclass {name}\b|>>>.*(?<![\w.]){name}\b"
-        return bool(re.search(as_code, _fields(self._problem, "prompt", "text", "description")))
+        return bool(re.search(as_code, told(self._problem)))
 
     def _refuse_judges(self) -> None:
         """A name that only ever judges another's result is a helper that the test has forgotten."""

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import builtins
 import copy
+import re
 import sys
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
+import grade_reach
 import grade_usage
 import wrap_changes
 import wrap_errors
@@ -25,12 +27,16 @@ _MAX_BASES = 32
 class Sample:
     """One process of the sample at a time. `text` has all its tests, if they are code."""
 
-    def __init__(self, link: Link, seconds: float, text: str = "", asked_for: str = "") -> None:
+    def __init__(
+        self, link: Link, seconds: float, text: str = "", asked_for: str = "", told: str = ""
+    ) -> None:
         self._link, self.text = link, text
         # What the problem says about the code that it wants, and the prompt's classes by name.
         self.asked_for = asked_for
         self.prompt_classes: dict[str, type] = {}
-        self.codec = Codec(self._refer, self._resolve)
+        # The part of that which the sample's author has seen.
+        self.told = told
+        self.codec = Codec(self.refer, self._resolve)
         # What is left of the time limit, which all calls share until this is set again.
         self.seconds = seconds
         self.fault: Fault | None = None
@@ -48,6 +54,9 @@ class Sample:
         # What a note shows of the arguments of a call that has changed them.
         self._input: str | None = None
         self._expected: dict[object, bool] = {}
+        # The name by which the test has got each member of an object, and what it now calls.
+        self._members: dict[str | int, str] = {}
+        self._is_callee_asked_for = True
         self._remotes: dict[str | int, Remote] = {}
         # What stands for each of the sample's exception classes, by its id there.
         self._exceptions: dict[int, type] = {}
@@ -56,7 +65,7 @@ class Sample:
 
     def load(self, name: str) -> Case:
         """Starts a new process, and imports the program there."""
-        self.fault, self.classes = None, {}
+        self.fault, self.classes, self._members = None, {}, {}
         self._remotes = {key: it for key, it in self._remotes.items() if type(key) is str}
         try:
             self.unpack(self.ask({"op": "reset", "seed": 0}))
@@ -141,7 +150,20 @@ class Sample:
         return result
 
     def use(self, target: str | int, how: str, *arguments: object) -> Any:
-        return self._exchange({"op": "use", "target": target, "how": how}, arguments, {})
+        result = self._exchange({"op": "use", "target": target, "how": how}, arguments, {})
+        if how == "getattr" and type(result) is Remote:
+            self._members[result._target] = str(arguments[0])
+        return result
+
+    def _is_asked_for(self, request: dict[str, Any]) -> bool:
+        """If not, right code may have returned plain data, whose methods take any argument."""
+        target, how = request["target"], request.get("how")
+        name = f"__{how}__" if how else self._members.get(target)
+        if type(target) is str or name is None or re.search(rf"def {name}\b", self.asked_for):
+            return True
+        has_class = any(type(it) is str and it[0].isupper() for it in self._remotes)
+        is_plain = any(hasattr(it, name) for it in (list, dict, set, str))
+        return has_class and (how == "setattr" or not is_plain)
 
     def _exchange(self, request: dict[str, object], arguments: Any, keywords: Any) -> Any:
         def encode() -> None:
@@ -151,6 +173,7 @@ class Sample:
             if keywords:
                 request["keywords"] = self.codec.encode(keywords)
 
+        self._is_callee_asked_for = self._is_asked_for(request)
         if self.context:
             arguments, keywords, request["context"] = self.context.enter(arguments, keywords)
         if self.held:
@@ -162,9 +185,11 @@ class Sample:
         reply = self.ask(request)
         if not self.held:
             return self.unpack(reply)
-        is_hidden = self._attempt(self._take_effects, reply, arguments, self.held)
+        given = [*arguments, *keywords.values()]
+        is_hidden = self._attempt(self._take_effects, reply, arguments, given, self.held)
         try:
             value = self.unpack(reply)
+            self._attempt(lambda _: grade_reach.require_bounded([value]), reply)
         finally:
             self._attempt(self._keep, reply, self.held)
         return value if is_hidden else self._attempt(_within, reply, arguments, value)
@@ -180,15 +205,17 @@ class Sample:
         finally:
             self.is_busy = False
 
-    def _take_effects(self, reply: Any, arguments: Any, held: Held) -> bool:
+    def _take_effects(self, reply: Any, arguments: Any, given: list[Any], held: Held) -> bool:
         """Does here what the call has done there. Says whether it has hidden any of that."""
         changes, report = reply["changes"], reply.get("context")
+        _require_ascending([it for it, _ in changes])
         files = self.context.overwritten(report) if self.context and report else set()
-        changed: set[object] = {*files, *(id(held.seen.objects[it]) for it, _ in changes)}
-        is_surprise = bool(changed) and not self._expects(changed, reply.get("value", 0) is None)
-        self.has_surprised |= is_surprise
-        if is_hidden := is_surprise and self.hides_surprises:
+        objects = {id(it): it for it in (held.seen.objects[number] for number, _ in changes)}
+        surprises = self._surprises({*objects}, files, given, reply.get("value", 0) is None)
+        self.has_surprised |= bool(surprises)
+        if is_hidden := bool(surprises) and self.hides_surprises:
             same = {id(it): it for it in self._remotes.values()}
+            same |= {key: it for key, it in objects.items() if key not in surprises}
             held.seen.objects = copy.deepcopy(held.seen.objects, same)
         if changes:
             self._input = self._input or show(list(arguments))
@@ -197,20 +224,41 @@ class Sample:
                     case {"array": ["C", {"shape": shape}]}, array if list(array.shape) != shape:
                         array.shape = shape
             wrap_changes.apply(self.codec, changes)
+            grade_reach.require_bounded(held.seen.objects)
         if self.context and report:
-            self.context.leave(report, reply.get("value"), files if is_hidden else set())
+            self.context.leave(reply, files & surprises if is_hidden else set())
         return is_hidden
 
-    def _expects(self, changed: set[object], is_none: bool) -> bool:
+    def _surprises(
+        self, objects: set[int], files: set[str], given: list[Any], is_none: bool
+    ) -> set[object]:
+        """The changed objects, by id, and files that the test does not expect to change."""
+        if not objects and not files:
+            return set()
+        # Each argument is decided with all that it holds, and each file alone.
+        groups: dict[int | str, set[Any]] = {it: {it} for it in files}
+        blank = tuple(map(grade_reach.is_blank, given))
+        for at, it in enumerate(given if objects else ()):
+            groups[at] = objects & grade_reach.ids(it)
+            objects = objects - groups[at]
+        groups[-1] = objects
+
         def is_sample(name: str, value: object) -> bool:
             return type(value) is Remote or value is None and name in self._remotes
 
-        key = (is_none, *((it.f_code, it.f_lasti) for it in grade_usage.stack()))
-        if key not in self._expected:
-            self._expected[key] = grade_usage.expects_change(self.text, is_sample, changed, is_none)
-        return self._expected[key]
+        place = tuple((it.f_code, it.f_lasti) for it in grade_usage.stack())
+        surprises: set[object] = set()
+        for name, changed in groups.items():
+            if changed and (key := (name, blank, is_none, place)) not in self._expected:
+                is_blank = type(name) is int and name >= 0 and blank[name]
+                change = grade_usage.Change(changed, is_none, is_blank, any(blank))
+                self._expected[key] = grade_usage.expects_change(self.text, is_sample, change)
+            if changed and not self._expected[key]:
+                surprises |= changed
+        return surprises
 
     def _keep(self, reply: Any, held: Held) -> None:
+        _require_ascending(reply["kept"])
         held.keep(reply["kept"])
         # An object of the test's own, in a list that the sample holds, is a blank one there.
         held.watch(self.codec.but(refer=lambda it: it._target if type(it) is Remote else None))
@@ -219,7 +267,10 @@ class Sample:
         if self.last_call is None:
             return {}
         arguments, result = self.last_call
-        return {"input": (self._input or show(list(arguments)))[1:-1], "got": show(result)}
+        try:
+            return {"input": (self._input or show(list(arguments)))[1:-1], "got": show(result)}
+        except Exception:
+            return {}
 
     @staticmethod
     def is_the_tests(value: Any) -> bool:
@@ -229,12 +280,13 @@ class Sample:
         owner = value if issubclass(type(value), type | FunctionType) else type(value)
         return owner.__module__ in (*TEST_MODULES, "unittest.mock") or type(value) is ModuleType
 
-    def _refer(self, value: object) -> object:
+    def refer(self, value: object, why_not: str = "") -> object:
         if type(value) is Remote:
             return value._target
         kind = type(value).__name__
-        message = f"its test passes a {kind} to the program, and only plain data cross"
-        if not self.has_answered or self.is_the_tests(value):
+        message = why_not or f"its test passes a {kind} to the program, and only plain data cross"
+        is_certain = self.is_the_tests(value) and (bool(why_not) or self._is_callee_asked_for)
+        if not self.has_answered or is_certain:
             raise ProblemError(message)
         # The test may have made this of a wrong result, which must not void the verdict.
         self.fault = Fault("wrong_answer", message)
@@ -261,7 +313,17 @@ def failure(name: str, error: BaseException) -> Case:
     if raised := getattr(error, "in_sample", None):
         verdict = "memory_limit" if isinstance(error, MemoryError) else "runtime_error"
         return Case(name, verdict, raised)
-    return Case(name, "wrong_answer", clip(f"{type(error).__name__}: {error}".removesuffix(": ")))
+    try:
+        text = str(error)
+    except Exception:
+        text = ""  # It quotes a value of the sample's that cannot be printed.
+    return Case(name, "wrong_answer", clip(f"{type(error).__name__}: {text}".removesuffix(": ")))
+
+
+def _require_ascending(numbers: list[int]) -> None:
+    """A number that is repeated would multiply the work here."""
+    if not all(one < other for one, other in zip([-1, *numbers], numbers, strict=False)):
+        raise ValueError("its objects are out of order")
 
 
 def _exception(base: str, own: list[type], text: str) -> Exception:

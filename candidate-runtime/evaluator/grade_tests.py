@@ -12,12 +12,14 @@ from typing import Any
 import grade_collect
 from grade_held import Held
 from grade_link import Case, Link, ProblemError, clip, end_if_hosts
-from grade_names import Names, described
+from grade_names import Names, described, told
 from grade_objects import Remote
 from grade_remote import Sample, failure
 from grade_usage import FILE, PROMPT_FILE
 
-_PROSE = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'""")
+_PROSE = re.compile(
+    r"""#.*|("{3}|'{3})(?s:\\.|[^\\])*?\1|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'"""
+)
 # Most tests pass literals and compare the result at once. They pay for neither of these.
 _MAY_HOLD = re.compile(
     r"(?<![=!<>])(?<!METADATA )=(?!=)|\b(for|as|lambda|import \*|def (?!check\b))\b"
@@ -38,7 +40,7 @@ _SURPRISE = "the program changed an input from which the test computes what it e
 
 def check(link: Link, problem: dict[str, Any], seconds: float) -> Iterator[Case]:
     """The whole test is one case, as in human-eval."""
-    sample = Sample(link, seconds, problem["test"], described(problem))
+    sample = Sample(link, seconds, problem["test"], described(problem), told(problem))
     return _confirmed(lambda: _check(sample, problem, seconds), sample, True)
 
 
@@ -48,7 +50,7 @@ def asserts(
     """Each snippet is a case, with a time limit of its own."""
     setup = "\n".join([*(problem.get("test_imports") or []), problem.get("test_setup_code") or ""])
     parts = [setup, *(problem.get("test_list") or problem["assert_case"])]
-    sample = Sample(link, seconds, "\n".join(parts), described(problem))
+    sample = Sample(link, seconds, "\n".join(parts), described(problem), told(problem))
     # Each keeps the line numbers that it has in the whole text.
     starts = accumulate((it.count("\n") + 1 for it in parts), initial=0)
     tests = [(it, _compile("\n" * start + it)) for it, start in zip(parts, starts, strict=False)]
@@ -64,6 +66,8 @@ def _confirmed(run: Callable[[], Iterator[Case]], sample: Sample, stops: bool) -
             break
     if sample.has_surprised and any(it.passed for it in cases):
         sample.hides_surprises = True
+        if sample.context:
+            sample.context.restore()
         for at, again in zip(range(len(cases)), run(), strict=False):
             if cases[at].passed and not again.passed:
                 again.detail += f"; {_SURPRISE}"
@@ -81,7 +85,7 @@ def _load(sample: Sample, name: str, seconds: float, tests: list[CodeType], more
     if sets_up:
         from grade_context import Context
 
-        sample.context = Context(sample.codec, tests)
+        sample.context = Context(sample, tests)
     return case
 
 
@@ -94,7 +98,7 @@ def _check(sample: Sample, problem: dict[str, Any], seconds: float) -> Iterator[
     exec(_prompt(prompt, entry), names)
     classes = (it for it in names.values() if isinstance(it, type) and it.__module__ == "prompt")
     sample.prompt_classes = {it.__name__: it for it in classes}
-    names |= {"__name__": "__main__", entry: sample.named(entry)}
+    names |= {"__name__": "__main__", _root(entry): sample.named(_root(entry))}
     # A test without `check` makes its assertions at the top level.
     last = compile(f"if 'check' in globals(): check({entry})", "<check>", "exec")
     case = _load(sample, "test", seconds, [test], prompt)
@@ -139,16 +143,23 @@ def _asserts(
 def _entry_points(problem: dict[str, Any], text: str) -> list[str]:
     """The names that are the sample's even if they are builtins, as a function `sum` is."""
     if entry := problem.get("entry_point"):
-        return [entry]
+        return [_root(entry)]
     if reference := problem.get("code"):
         return re.findall(r"^def\s+(\w+)", reference, re.MULTILINE)
     called = re.findall(r"(?<![\w.])(?!(?:assert|not|in|and|or|if)\b)([^\W\d]\w*)\s*\(", text)
     return called[:1] if all(name in vars(builtins) for name in called) else []
 
 
+def _root(entry: str) -> str:
+    """The sample's name in an entry point such as `Solution().twoSum`."""
+    return re.split(r"[.(]", entry)[0]
+
+
 def _compile(text: str) -> CodeType:
-    if found := _OUT_OF_REACH.search(text):
-        raise ProblemError(f"its test uses `{found[0]}`, which cannot reach the program's process")
+    for found in _OUT_OF_REACH.finditer(text):
+        if not any(it.start() < found.start() < it.end() for it in _PROSE.finditer(text)):
+            what = f"its test uses `{found[0]}`"
+            raise ProblemError(f"{what}, which cannot reach the program's process")
     try:
         return compile(text, FILE, "exec", dont_inherit=True, optimize=0)
     except (SyntaxError, ValueError, TypeError) as error:
@@ -157,7 +168,8 @@ def _compile(text: str) -> CodeType:
 
 def _prompt(text: str, entry: str) -> CodeType:
     """As much of it as is Python. It may end within the function that is asked for."""
-    for part in (text, text.rpartition(f"def {entry}")[0]):
+    start = f"def {entry}" if entry == _root(entry) else f"class {_root(entry)}"
+    for part in (text, text.rpartition(start)[0]):
         try:
             return compile(part, PROMPT_FILE, "exec", dont_inherit=True)
         except SyntaxError:

@@ -10,16 +10,20 @@ import ast
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
+from dataclasses import dataclass
 from functools import cache
 from types import FrameType, FunctionType
 from typing import Any
+
+import grade_reach
 
 FILE, PROMPT_FILE = "<test>", "<prompt>"
 
 _EQUALS = re.compile(r"(?i)(?<!not)(equal|close)s?$")
 _WHOLE = ("list", "tuple", "sorted", "tolist")
 _ADDS = ("append", "extend", "add", "update", "insert")
+_UNKNOWN = object()
 _SCALARS = (int, float, str, bytes, type(None))
 
 # A variable with its attributes and subscripts, such as ("case", "'input'").
@@ -61,36 +65,68 @@ def expects_stop(text: str) -> bool:
     return False
 
 
-def expects_change(
-    text: str, is_sample: Callable[[str, object], bool], changed: set[object], is_none: bool
-) -> bool:
-    """Whether a sample gains nothing by what it has `changed`: objects by id, and files by path.
+def reports_failure(text: str, name: str) -> bool:
+    """Whether the test reads `name` here only because it has found a result wrong."""
+    frames = [it for it in stack() if it.f_code.co_filename == FILE]
+    for node in ast.walk(parse(text)) if frames else ():
+        match node:
+            case ast.Assert(test, ast.expr() as message) if _covers(node, frames[0]):
+                return name in _names(message) - _names(test)
+            case ast.Raise() if any(_covers(node, it) for it in frames):
+                return True
+            case ast.If(test, body) if "__name__" not in _names(test):
+                ends = re.match(r"raise|assert (False|0)\b|.*fail\w*\(", ast.unparse(body[-1]))
+                if ends and any(_covers(it, frame) for it in body for frame in frames):
+                    return True
+    return False
 
-    It would gain if the test went on to compute the expected result from them, as
-    `f(x) == sum(x)` does, and never compared them with a value of its own.
+
+@dataclass
+class Change:
+    """What a call has done to one of its arguments, or to one file."""
+
+    # Objects by id, or a file by its path.
+    changed: set[object]
+    returns_none: bool
+    # Whether the argument was empty or all zeros, and whether any was.
+    was_blank: bool
+    has_blank: bool
+
+
+def expects_change(text: str, is_sample: Callable[[str, object], bool], change: Change) -> bool:
+    """Whether a sample gains nothing by the `change`.
+
+    It would gain if the test went on to compute the expected result from it, as
+    `f(x) == sum(x)` does, and never compared it with a value of its own.
     """
     found: set[str] = set()
     callers: set[str] = set()
     for frame in stack():
         if frame.f_code.co_filename == FILE:
             found |= _Uses(
-                frame, lambda it, value: it in callers or is_sample(it, value), changed
+                frame, lambda it, value: it in callers or is_sample(it, value), change
             ).of(text)
         callers.add(frame.f_code.co_name)
-    return "pinned" in found or "mixed" not in found and (is_none or bool(found))
+    # `f(x) not in x` tells what has been removed, if the test demands that something is.
+    is_mixed = "mixed" in found or "absent" in found and "resized" not in found
+    return "pinned" in found or not is_mixed and (change.returns_none or bool(found))
 
 
 class _Uses:
     """Follows a changed argument, and the sample's results, through one function of the test.
 
-    An expression's sources are `result`, `argument`, `prefix` for `argument[:result]`, and `passed`
-    for an argument that goes to the sample again.
+    An expression's sources are `result`, `argument`, `prefix` for `argument[:result]`, `passed`
+    for an argument that goes to the sample again, and `other` for another argument of the call,
+    which may hold its result.
     """
 
     def __init__(
-        self, frame: FrameType, is_sample: Callable[[str, object], bool], changed: set[object]
+        self, frame: FrameType, is_sample: Callable[[str, object], bool], change: Change
     ) -> None:
-        self.frame, self.is_sample, self.changed = frame, is_sample, changed
+        self.frame, self.is_sample, self.change = frame, is_sample, change
+        self.changed = change.changed
+        self.others: set[Path] = set()
+        self.branches = 0
         self.values = {**frame.f_globals, **frame.f_locals}
         self.arguments: set[Path] = set()
         self.sources: dict[Path, set[str]] = {}
@@ -115,9 +151,12 @@ class _Uses:
                     continue
                 case ast.Assert(ast.BoolOp(ast.And(), parts)):
                     self.block([ast.copy_location(ast.Assert(it), it) for it in parts], outer)
+                case ast.Assert(test) | ast.Expr(test) if parts := _by_items(test):
+                    self.block([ast.copy_location(ast.Assert(it), it) for it in parts], outer)
                 case ast.Assert(test) | ast.Expr(test):
                     sources = self.read(test, outer)
                     self.found |= {"pinned"} if self.pins(test) else set()
+                    self.settle(test)
                     match test:
                         case ast.Call(ast.Attribute(owner, method)) if method in _ADDS:
                             self.assign(owner, sources, adds=True)
@@ -145,8 +184,24 @@ class _Uses:
                         self.assign(item.optional_vars, sources)
                 case ast.Return(value) if value:
                     self.read(value, outer)
+            self.branches += isinstance(node, ast.If | ast.Try)
             for part in ("body", "handlers", "orelse", "finalbody", "cases"):
                 self.block(getattr(node, part, []), inner)
+            self.branches -= isinstance(node, ast.If | ast.Try)
+
+    def settle(self, node: ast.expr) -> None:
+        """Notes what an assertion has shown to equal a value of the test's own."""
+        for one, other in _equated(node):
+            if self.sources_of(other) or self.branches:
+                continue
+            match one, other:
+                case ast.Name(name), _ if self.sources_of(one) == {"result"}:
+                    self.sources[name,] = set()
+                case ast.Call(ast.Name("len"), [whole]), ast.Constant(size):
+                    if _path(whole) in self.arguments:
+                        before = self.value_of(_path(whole))
+                        is_resized = isinstance(before, Sized) and len(before) != size
+                        self.found |= {"resized"} if is_resized else set()
 
     def read(self, node: ast.expr, outer: set[str]) -> set[str]:
         passed = self.sources_of(node) & {"passed"}
@@ -154,9 +209,11 @@ class _Uses:
             self.arguments |= set(self.changed_paths(node))
             passed |= {"passed"} if self.passes_twice(node) else set()
         sources = self.sources_of(node) - {"passed"} | outer
-        if "argument" in sources and sources & {"result", "prefix"}:
-            self.found.add("mixed")
-        elif passed or sources - {"result"}:
+        # `a + b == [1, 2]` computes nothing that is expected.
+        is_own = any(not self.sources_of(it) for it, _ in _equated(node))
+        if "argument" in sources and sources & {"result", "prefix", *["other"] * (not is_own)}:
+            self.found.add("absent" if _is_absence(node) else "mixed")
+        elif passed or sources - {"result", "other"}:
             self.found.add("used")
         return sources
 
@@ -176,6 +233,7 @@ class _Uses:
             path = path[:1] if isinstance(target, ast.Subscript) else path
             self.sources[path] = sources | self.sources.get(path, set()) if adds else sources
             self.arguments = {it for it in self.arguments if adds or it[: len(path)] != path}
+            self.others = {it for it in self.others if adds or it[: len(path)] != path}
 
     def changed_paths(self, node: ast.expr) -> Iterator[Path]:
         """Whatever may lead to something that the call in `node` has changed."""
@@ -189,12 +247,30 @@ class _Uses:
                 elif (path := _path(given)) and (
                     len(path) > 1 or not isinstance(self.values.get(path[0], []), _SCALARS)
                 ):
-                    paths.add(path)
+                    value = self.value_of(path)
+                    if value is _UNKNOWN or self.changed & grade_reach.ids(value):
+                        paths.add(path)
+                    elif self.is_changed(value):
+                        paths.add(path)
+                    elif not self.change.was_blank and not issubclass(type(value), _SCALARS):
+                        self.others.add(path)
         yield from paths
         for name, value in self.values.items():
             if type(value) is FunctionType and value.__code__ is not self.frame.f_code:
                 names = {*value.__code__.co_names, *value.__code__.co_freevars}
                 yield from [(name,)] * any(path[0] in names for path in paths)
+
+    def value_of(self, path: Path) -> Any:
+        """As it was before the call. This runs none of the test's code."""
+        value = self.values.get(path[0], _UNKNOWN)
+        for step in path[1:]:
+            if type(value) in (list, tuple) and step.isdecimal() and int(step) < len(value):
+                value = value[int(step)]
+            elif type(value) is dict:
+                value = next((it for key, it in value.items() if repr(key) == step), _UNKNOWN)
+            else:
+                value = getattr(value, "__dict__", {}).get(step, _UNKNOWN)
+        return value
 
     def is_changed(self, value: Any) -> bool:
         files = [it for it in self.changed if type(it) is str]
@@ -217,6 +293,8 @@ class _Uses:
         if path := (repr(node.value),) if isinstance(node, ast.Constant) else _path(node):
             if any(_overlap(path, it) for it in self.arguments):
                 found = {"argument"}
+            elif any(_overlap(path, it) for it in self.others):
+                found = {"other"}
             else:
                 found = {
                     it for key, its in self.sources.items() if _overlap(path, key) for it in its
@@ -246,17 +324,19 @@ class _Uses:
             case ast.Compare(left, [ast.Is()], [right]) | ast.Call(
                 ast.Attribute(attr="assertIs"), [left, right]
             ):
-                wanted = {"result"}
-            case ast.Compare(left, [ast.Eq()], [right]):
-                wanted = set()
-            case ast.Call(function, [left, right, *_]) if _EQUALS.search(ast.unparse(function)):
-                wanted = set()
-            case _:
-                return False
-        return any(
-            self.is_whole(one) and self.sources_of(other) - {"passed"} == wanted
-            for one, other in [(left, right), (right, left)]
-        )
+                return any(
+                    self.is_whole(one) and self.sources_of(other) - {"passed"} == {"result"}
+                    for one, other in [(left, right), (right, left)]
+                )
+        for one, other in _equated(node):
+            sources = self.sources_of(other) - {"passed"}
+            if not sources and self.is_whole(one):
+                return True
+            # In `a == sorted(b)`, the result is `a`, unless `b` was passed as a place for it.
+            is_bare = _path(one) and not _path(other) and self.sources_of(one) == {"argument"}
+            if sources == {"other"} and is_bare and not self.change.has_blank:
+                return True
+        return False
 
     def is_whole(self, node: ast.expr) -> bool:
         match node:
@@ -265,6 +345,37 @@ class _Uses:
             case ast.Subscript(inner, ast.Slice()):
                 return self.sources_of(node) == {"prefix"} and self.is_whole(inner)
         return _path(node) in self.arguments
+
+
+def _equated(node: ast.expr) -> list[tuple[ast.expr, ast.expr]]:
+    """The two sides of an assertion of equality, in both orders."""
+    match node:
+        case ast.Compare(left, [ast.Eq()], [right]):
+            return [(left, right), (right, left)]
+        case ast.Call(function, [left, right, *_]) if _EQUALS.search(ast.unparse(function)):
+            return [(left, right), (right, left)]
+    return []
+
+
+def _by_items(node: ast.expr) -> list[ast.expr]:
+    """`(a, b) == (1, 2)` as `a == 1` and `b == 2`."""
+    match _equated(node):
+        case [(ast.Tuple(left) | ast.List(left), ast.Tuple(right) | ast.List(right)), _]:
+            if len(left) == len(right) and not any(isinstance(it, ast.Call) for it in left + right):
+                pairs = zip(left, right, strict=True)
+                return [ast.copy_location(ast.Compare(a, [ast.Eq()], [b]), node) for a, b in pairs]
+    return []
+
+
+def _is_absence(node: ast.expr) -> bool:
+    match node:
+        case ast.Compare(ops=[ast.NotIn()]) | ast.Call(ast.Attribute(attr="assertNotIn")):
+            return True
+    return False
+
+
+def _names(node: ast.AST) -> set[str]:
+    return {it.id for it in ast.walk(node) if isinstance(it, ast.Name)}
 
 
 def _covers(node: Any, frame: FrameType) -> bool:

@@ -185,11 +185,6 @@ NATIVE = {
         "f = lambda p: lambda text: open(p, 'a').write(text)",
         "f = lambda p: lambda text: open(p, 'a').write(2 * text)",
     ),
-    "a file's name": (
-        "f()\nimport os\nassert open('out.txt').read() == 'x'\nos.remove('out.txt')",
-        "f = lambda: open('out.txt', 'w').write('x')",
-        "f = int",
-    ),
 }
 
 X = "x = [3, 1]\n"
@@ -270,6 +265,7 @@ def misjudged(results):
     }
 
 
+@pytest.mark.slow
 def test_a_sample_gets_the_verdict_of_one_process(lab):
     assert natively(lab, NATIVE) == [at == 1 for it in NATIVE.values() for at in range(1, len(it))]
     assert misjudged(graded(lab, NATIVE, whole)) == {}

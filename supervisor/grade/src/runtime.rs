@@ -13,18 +13,21 @@ use parlatory_runtime::{
     embed,
 };
 
-const EVALUATOR_FILES: [Embedded; 21] = [
+const EVALUATOR_FILES: [Embedded; 24] = [
     embed!("evaluator", "grade_calls.py"),
     embed!("evaluator", "grade_checkers.py"),
     embed!("evaluator", "grade_collect.py"),
     embed!("evaluator", "grade_compare.py"),
     embed!("evaluator", "grade_context.py"),
+    embed!("evaluator", "grade_draws.py"),
     embed!("evaluator", "grade_driver.py"),
     embed!("evaluator", "grade_evalplus.py"),
+    embed!("evaluator", "grade_files.py"),
     embed!("evaluator", "grade_link.py"),
     embed!("evaluator", "grade_names.py"),
     embed!("evaluator", "grade_objects.py"),
     embed!("evaluator", "grade_programs.py"),
+    embed!("evaluator", "grade_reach.py"),
     embed!("evaluator", "grade_remote.py"),
     embed!("evaluator", "grade_tests.py"),
     embed!("evaluator", "grade_usage.py"),
