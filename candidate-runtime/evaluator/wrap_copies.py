@@ -95,7 +95,7 @@ class Copies:
         due = self._due(call, self.kept.values())
         for it in list(self.kept.values()):
             passed = {it.snapshot.numbers[key] for key in it.snapshot.numbers.keys() & given}
-            if it in due and not it.is_warned and (others := it.snapshot.changed() - passed):
+            if it in due and not it.is_warned and (others := it.snapshot.changed_but(passed)):
                 held = call.args[0].__session__.ask("wrap_kept.holds", it.key)
                 if type(held) is not list or any(number in held for number in others):
                     self._stop_or_warn(call, it)

@@ -115,6 +115,12 @@ class Kept(Watched):
         self.numbers = {id(it): at for at, (it, _) in enumerate(self.states)}
         self.hashes = [_hash(*it) for it in self.states]
 
+    def changed_but(self, numbers: set[int]) -> set[int]:
+        """Only at the first use is all of a large array compared."""
+        if self.uses > 1:
+            return self.changed() - numbers
+        return self.changed_among(at for at in range(len(self.states)) if at not in numbers)
+
     def changed_among(self, numbers: Iterable[int]) -> set[int]:
         def is_same(at: int) -> bool:
             it, before = self.states[at]

@@ -122,6 +122,10 @@ KEPT = {
         "f(x := __import__('numpy').ones((2, 2))); x += 1; f()",
         KEEPS.replace("KEPT", "x[0]"),
     ),
+    "one of many elements": (
+        "f(x := __import__('numpy').ones(20_000)); x[7] = 5; f()",
+        KEEPS.replace("KEPT", "x"),
+    ),
     "property": ("(it := f()).set(x := []); x.append(1); it.size", HOLDER),
     "among many": (
         "f(x := [])\nfor _ in range(20): f.add([])\nx.append(1); f()",
