@@ -62,7 +62,8 @@ def test_the_evaluators_settings_hold_for_the_program(own_lab):
     agrees(own_lab, evaluate, program)
 
 
-TIMES_A_LIST = "x = [0.5] * 200_000; time.time(); f(x); time.time()"
+# On a busy host, one timing may be so long that the copying is only a small part of it.
+TIMES_A_LIST = "x = [0.5] * 200_000\nfor _ in range(8): time.time(); f(x); time.time()"
 EDITED = "text = ast.unparse(ast.parse(open(path).read())).replace('def f', 'def g')\n"
 STOPS = {
     "copying long lists": (TIMES_A_LIST, "f = len"),
