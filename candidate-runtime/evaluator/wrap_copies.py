@@ -40,6 +40,8 @@ class _Arguments:
         self.codec, self.holders, self.key, self.snapshot = codec, holders, key, Kept(codec)
         # The function's number and name, if it seems to have been called only to be given them.
         self.taker: set[object] = set()
+        # The same, whatever it returned.
+        self.receiver: set[object] = set()
         self.is_warned = False
 
 
@@ -65,8 +67,9 @@ class Copies:
         if call.kept is not None:
             holders = _numbers([value]) or {self.used, *_numbers(call.args)}
             it = self.kept[call.kept % MAX_WATCHED] = _Arguments(codec, holders, call.kept)
-            if (value is None or is_remote(value)) and not self.has_repeated:
-                it.taker = self._function(call)
+            if not self.has_repeated:
+                it.receiver = self._function(call)
+                it.taker = it.receiver if value is None or is_remote(value) else set()
         # The program's view of a tensor does not show that it has kept it.
         elif is_remote(value) and codec.seen:
             if any(type(it).__module__ == "torch" for it in codec.seen.objects):
@@ -95,7 +98,8 @@ class Copies:
         due = self._due(call, self.kept.values())
         for it in list(self.kept.values()):
             passed = {it.snapshot.numbers[key] for key in it.snapshot.numbers.keys() & given}
-            if it in due and not it.is_warned and (others := it.snapshot.changed_but(passed)):
+            is_open = not it.is_warned or self._can_only_read(call, it)
+            if it in due and is_open and (others := it.snapshot.changed_but(passed)):
                 held = call.args[0].__session__.ask("wrap_kept.holds", it.key)
                 if type(held) is not list or any(number in held for number in others):
                     self._stop_or_warn(call, it)
@@ -108,16 +112,21 @@ class Copies:
                 renewed.append([it.key, it.snapshot.changes(changed)])
                 it.snapshot.renew(changed)
                 # This evaluator passes what it wants the program to see.
-                it.taker, self.has_repeated = set(), True
+                it.taker, it.receiver, self.has_repeated = set(), set(), True
         return renewed
 
     def _function(self, call: Call) -> set[object]:
         """A method has a new number each time that it is taken."""
         return {*_numbers(call.args[:1]), self.attribute}
 
+    def _can_only_read(self, call: Call, kept: _Arguments) -> bool:
+        """Whether this is another function, which has no input but what was kept."""
+        is_bare = len(call.args) == 1 and not call.kwargs
+        return is_bare and bool(kept.receiver) and not kept.receiver & self._function(call)
+
     def _stop_or_warn(self, call: Call, kept: _Arguments) -> None:
         is_replaced = len(call.args) + len(call.kwargs) > 1 and kept.taker & self._function(call)
-        if kept.taker and not is_replaced:
+        if kept.taker and not is_replaced or self._can_only_read(call, kept):
             _stop("pass the value again")
         kept.is_warned = not kept.taker
         notes.add("warnings", _STALE)

@@ -127,6 +127,10 @@ KEPT = {
         KEEPS.replace("KEPT", "x"),
     ),
     "property": ("(it := f()).set(x := []); x.append(1); it.size", HOLDER),
+    "another method": (
+        "(it := f()).set(x := []); x.append(1); it.size()",
+        "class f:\n    def set(it, x): it.x = x; return 0\n    def size(it): return len(it.x)",
+    ),
     "among many": (
         "f(x := [])\nfor _ in range(20): f.add([])\nx.append(1); f()",
         KEEPS.replace("KEPT", "x") + "f.add = [].append",
