@@ -91,7 +91,7 @@ def entered(context: dict[str, Any], codec: Codec, report: dict[str, object]) ->
             elif path.stat().st_mtime_ns == dates.get(path):
                 os.utime(path, (0, 0))
         given = [
-            path for path, kind, data in context["files"] if data is not None or kind != "file"
+            it for it, kind, data in context["files"] if data is not None or kind == "directory"
         ]
         report["context"] = {
             **wrap_context.leave(),
@@ -99,3 +99,6 @@ def entered(context: dict[str, Any], codec: Codec, report: dict[str, object]) ->
             "removed": [path for path in given if not os.path.lexists(path)],
             "directories": sorted(_directories() - directories),
         }
+        for path, kind, _ in context["files"]:
+            if kind == "guess" and not os.path.lexists(path):
+                wrap_context.passed.pop(path, None)

@@ -9,6 +9,7 @@ import builtins
 import copy
 import os
 import sys
+import zlib
 from contextlib import suppress
 from types import CodeType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -48,10 +49,11 @@ for _name in ("input", "print"):
 class Context:
     """For one process of the sample."""
 
-    def __init__(self, sample: Sample, tests: list[CodeType]) -> None:
+    def __init__(self, sample: Sample, tests: list[CodeType], uses_files: bool) -> None:
         self._sample, self._codec = sample, sample.codec.but(seen=None)
         session: Any = SimpleNamespace(codec=SimpleNamespace(encode=lambda value: value))
-        self._streams, self._files = Streams(session), grade_files.SharedFiles(sample.told)
+        self._streams = Streams(session)
+        self._files = grade_files.SharedFiles(sample.told, uses_files)
         self._variables = _VARIABLES
         self._mocks: dict[str, Any] = {}
         for test in tests:
@@ -81,9 +83,14 @@ class Context:
 
     def _generator(self, module: str, other_seed: int) -> tuple[str, str, object]:
         get_state, set_state, seed = _STATES[module]
-        if grade_draws.may_share(module, self._sample.text, self._sample.told):
-            return module, set_state, getattr(sys.modules[module], get_state)()
-        return module, seed, other_seed
+        text, told = self._sample.text, self._sample.told
+        if not grade_draws.may_share(module, text, told):
+            return module, seed, other_seed
+        state = getattr(sys.modules[module], get_state)()
+        if grade_draws.draws(module, text, told):
+            # What another test method draws without seeding must not follow from that state.
+            getattr(sys.modules[module], seed).__wrapped__(zlib.crc32(ascii(text).encode()))
+        return module, set_state, state
 
     def _patch(self, place: str) -> object:
         space, name, _ = wrap_patches.watch.first[place]

@@ -11,10 +11,12 @@ from typing import Any
 
 import wrap_frames
 from parlatory_attachments import content
-from wrap_files import Files
+from wrap_files import PATH, Files
 
 _NAME = re.compile(r"(?<![\w./-])(/tmp/[\w./-]*\w|[\w./-]+\.[A-Za-z]\w{0,9})(?![\w(/]|\.\w)")
 _MAX_NAMES = 32
+# Text that may be a relative path, or may be no path at all.
+_WORD = re.compile(r"(?!\.\.)[\w.][\w./ -]{0,199}")
 # An object of the sample's may hold a path, so the last few files go with every call.
 _RECENT_FILES = 16
 _COMPILED = (".so", ".pyc", ".pth")
@@ -34,9 +36,40 @@ def restore() -> None:
             it.unlink()
 
 
+class _Files(Files):
+    """Also takes a word, or a path whose parent is missing, for a place that may be filled."""
+
+    def __init__(self, takes_words: bool) -> None:
+        super().__init__()
+        self._takes_words = takes_words
+        self._guessed: set[str] = set()
+
+    def _offer(self, given: str, is_path: bool, offers: list[Any]) -> str | None:
+        is_path = is_path or len(given) <= 1000 and bool(PATH.fullmatch(given))
+        is_word = self._takes_words and _WORD.fullmatch(given)
+        if not (is_path or is_word) or os.path.lexists(given) or given in self.from_program:
+            return super()._offer(given, is_path, offers)
+        top = given
+        while not os.path.lexists(os.path.dirname(top) or "."):
+            top = os.path.dirname(top)
+        count, is_known = len(offers), top in self.passed and top not in self._guessed
+        theirs = super()._offer(top, True, offers)
+        if len(offers) > count and not is_known and (top != given or not is_path):
+            offers[-1][1] = "absent" if is_path else "guess"
+            self._guessed |= set() if is_path else {top}
+        return theirs and theirs + given[len(top) :]
+
+    def forget_guesses(self) -> None:
+        """Words that have turned out to be no paths would crowd out those that are."""
+        for it in self._guessed:
+            if it in self.passed and not os.path.lexists(self.passed[it][0]):
+                del self.passed[it]
+        self._guessed = set()
+
+
 class SharedFiles:
-    def __init__(self, prompt: str) -> None:
-        self._files = Files()
+    def __init__(self, prompt: str, uses_files: bool) -> None:
+        self._files = _Files(uses_files)
         # The sample has been told these, and so is not passed them. The test's own literals would
         # tell it what is expected.
         names = sorted(_NAME.finditer(prompt), key=lambda it: prompt[it.start() - 1] not in "'\"`")
@@ -79,6 +112,7 @@ class SharedFiles:
                 _write(path, content(form))
         for name, form in report.get("returned", ()):
             self._take_returned(os.path.realpath(name), content(form))
+        self._files.forget_guesses()
         self._note_strings([reply.get(it) for it in ("value", "changes", "text")])
 
     def _take_returned(self, path: str, data: bytes) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import re
+import sys
 from collections.abc import Callable, Iterator
 from itertools import accumulate
 from types import CodeType
@@ -26,13 +27,22 @@ _MAY_HOLD = re.compile(
     r"|\bis (?!(not )?(None|True|False)\b)"
 )
 _MAY_SET_UP = re.compile(
-    r"\b(os|open|Path|pathlib|tempfile|shutil|environ|setattr|builtins)\b[.(]"
-    r"|std(in|out|err)\b|patch|seed\(|\.(save\w*|load|loadtxt|to_csv|read_csv)\(|\w\.\w+ *=(?!=)"
+    r"\b(environ|setattr|builtins)\b[.(]|std(in|out|err)\b|patch|seed\(|\w\.\w+ *=(?!=)"
+)
+_FILE_CALL = re.compile(
+    r"\b(open|Path)[.(]|\.(save\w*|load\w*|dump|to_\w+|read_\w+|(to|from)file|\w*memmap)\("
+)
+_IMPORT = re.compile(r"(?m)(?:^|[;:])[ \t]*(?:from +(\w+)[\w.]* +import\b|import +([\w., ]+))")
+# Any other module may read or write a file. These do so only by the calls above.
+_NO_FILES = frozenset(
+    "__future__ abc array bisect cmath collections copy dataclasses datetime decimal enum fractions"
+    " functools hashlib heapq itertools json math numbers numpy operator pytest queue random re"
+    " solution sortedcontainers statistics string sys time typing unittest".split()
 )
 # What stays in the sample's process, or in the test's.
 _OUT_OF_REACH = re.compile(
     r"\b(assertWarns\w*|assert(No)?Logs|pytest\.warns|catch_warnings(?=\(record)|random\.set_?state"
-    r"|tracemalloc\.start|inspect\.getsource)(?=\()|\bsys\.argv(?= *=[^=])"
+    r"|tracemalloc\.start|inspect\.getsource|os\.utime)(?=\()|\bsys\.argv(?= *=[^=])"
     r"""|\bpatch[.\w]*\(\s*(f?["'](__main__|\{__name__|solution|sys\.(argv|modules))|__name__|sys\.modules)"""
 )
 _SURPRISE = "the program changed an input from which the test computes what it expects"
@@ -78,15 +88,24 @@ def _confirmed(run: Callable[[], Iterator[Case]], sample: Sample, stops: bool) -
 def _load(sample: Sample, name: str, seconds: float, tests: list[CodeType], more: str = "") -> Case:
     """`more` is other text that may make an argument."""
     code = _PROSE.sub("", sample.text)
-    sample.seconds, sets_up = seconds, _MAY_SET_UP.search(code)
+    uses_files = _may_use_files(code, more)
+    sample.seconds, sets_up = seconds, uses_files or _MAY_SET_UP.search(code)
     case = sample.load(name)
     if sets_up or _MAY_HOLD.search(code) or re.search(r"(?m)^\w+ *=", more):
         sample.held = Held(sample.codec)
     if sets_up:
         from grade_context import Context
 
-        sample.context = Context(sample, tests)
+        sample.context = Context(sample, tests, uses_files)
     return case
+
+
+def _may_use_files(code: str, prompt: str) -> bool:
+    # A test may use a standard module without importing it.
+    modules = set(re.findall(r"(?<![\w.])([a-z]\w*)\.", code)) & sys.stdlib_module_names
+    for owner, names in _IMPORT.findall(f"{code}\n{prompt}"):
+        modules.update(re.findall(r"(?:^|,) *(\w+)", owner or names))
+    return bool(modules - _NO_FILES or _FILE_CALL.search(code))
 
 
 def _check(sample: Sample, problem: dict[str, Any], seconds: float) -> Iterator[Case]:

@@ -126,6 +126,7 @@ class _Uses:
         self.frame, self.is_sample, self.change = frame, is_sample, change
         self.changed = change.changed
         self.others: set[Path] = set()
+        self.has_file = False
         self.branches = 0
         self.values = {**frame.f_globals, **frame.f_locals}
         self.arguments: set[Path] = set()
@@ -211,11 +212,36 @@ class _Uses:
         sources = self.sources_of(node) - {"passed"} | outer
         # `a + b == [1, 2]` computes nothing that is expected.
         is_own = any(not self.sources_of(it) for it, _ in _equated(node))
+        is_own = is_own or "argument" not in outer and self.examines(node)
         if "argument" in sources and sources & {"result", "prefix", *["other"] * (not is_own)}:
             self.found.add("absent" if _is_absence(node) else "mixed")
         elif passed or sources - {"result", "other"}:
             self.found.add("used")
         return sources
+
+    def examines(self, node: ast.expr) -> bool:
+        """Whether the argument stands only where a result does, as in `a[1:] == b` or `b in a`."""
+        match node:
+            case ast.Call(ast.Name("all"), [ast.GeneratorExp(it, loops) | ast.ListComp(it, loops)]):
+                is_free = all("argument" not in self.sources_of(loop) for loop in loops)
+                return is_free and self.examines(it)
+            case ast.Call(ast.Attribute(it, "all"), []) | ast.Call(ast.Attribute(_, "all"), [it]):
+                return self.examines(it)
+            case ast.Compare(expected, [ast.In() | ast.NotIn()], [actual]) | ast.Call(
+                ast.Attribute(_, "assertIn" | "assertNotIn"), [expected, actual, *_]
+            ):
+                pass
+            case _ if sides := _equated(node):
+                actual, expected = sides[0]
+            case _:
+                return False
+        while _path(actual) not in self.arguments:
+            if not isinstance(actual, ast.Subscript | ast.Attribute):
+                break
+            actual = actual.value
+        # A file can only be read through a call.
+        is_read = _path(actual) in self.arguments or any(type(it) is str for it in self.changed)
+        return is_read and not self.change.has_blank and "argument" not in self.sources_of(expected)
 
     def passes_twice(self, node: ast.expr) -> bool:
         """As `[pop(s), pop(s)]` does, or `[pop(s) for _ in range(2)]`."""
@@ -242,6 +268,7 @@ class _Uses:
         }
         for call in filter(self.is_call, ast.walk(node)):
             for given in _arguments(call):
+                self.note_file(given)
                 if isinstance(given, ast.Constant) and self.is_changed(given.value):
                     paths.add((repr(given.value),))
                 elif (path := _path(given)) and (
@@ -259,6 +286,18 @@ class _Uses:
             if type(value) is FunctionType and value.__code__ is not self.frame.f_code:
                 names = {*value.__code__.co_names, *value.__code__.co_freevars}
                 yield from [(name,)] * any(path[0] in names for path in paths)
+
+    def note_file(self, given: ast.expr) -> None:
+        """A file that the call was passed may hold its result, as another argument may."""
+        if isinstance(given, ast.Constant):
+            path: Path = (repr(given.value),)
+            value: Any = given.value
+        else:
+            value = self.value_of(path) if (path := _path(given)) else None
+        if issubclass(type(value), str | os.PathLike) and os.path.isfile(value):
+            if not self.change.was_blank and not any(type(it) is str for it in self.changed):
+                self.others.add(path)
+                self.has_file = True
 
     def value_of(self, path: Path) -> Any:
         """As it was before the call. This runs none of the test's code."""
@@ -328,12 +367,15 @@ class _Uses:
                     self.is_whole(one) and self.sources_of(other) - {"passed"} == {"result"}
                     for one, other in [(left, right), (right, left)]
                 )
-        for one, other in _equated(node):
+        for is_right, (one, other) in enumerate(_equated(node)):
             sources = self.sources_of(other) - {"passed"}
             if not sources and self.is_whole(one):
                 return True
             # In `a == sorted(b)`, the result is `a`, unless `b` was passed as a place for it.
             is_bare = _path(one) and not _path(other) and self.sources_of(one) == {"argument"}
+            # In `b[1:] == a` and `read(file) == a`, it is the left side.
+            if is_right and (isinstance(other, ast.Subscript) or self.has_file):
+                continue
             if sources == {"other"} and is_bare and not self.change.has_blank:
                 return True
         return False

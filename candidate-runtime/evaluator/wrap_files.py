@@ -17,7 +17,7 @@ TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
 if TYPE_CHECKING:
     from typing import Any
 
-_PATH = re.compile(r"/[^\0\n]{1,1000}|[\w./-]{1,1000}\.[A-Za-z]\w{0,9}")
+PATH = re.compile(r"/[^\0\n]{1,1000}|[\w./-]{1,1000}\.[A-Za-z]\w{0,9}")
 _MAX_ITEMS = 64
 # Where the program has a path that is not in its own scratch space.
 _ELSEWHERE = "/tmp/.parlatory-evaluator"
@@ -111,7 +111,7 @@ class Files:
 
     def _offer(self, given: str, is_path: bool, offers: list[object]) -> str | None:
         """The program's name for it, if that is another."""
-        if not is_path and (len(given) > 1000 or not _PATH.fullmatch(given)) or "\0" in given:
+        if not is_path and (len(given) > 1000 or not PATH.fullmatch(given)) or "\0" in given:
             return None
         if given in self.from_program and given not in self.passed:
             return None

@@ -106,6 +106,71 @@ def test_each_changed_argument_is_decided_alone(lab):
     assert misjudged(lab, rows) == []
 
 
+def test_an_argument_may_be_compared_with_another_that_stays(lab):
+    start, clears = "a, b = [1], [2]\nf(a, b)\n", "f = lambda a, b: b.clear()"
+    copies = "def f(a, b): a[:] = b"
+    rows = {
+        "a part": (start + "assert a[1:] == b", "f = list.extend", clears),
+        "each": (start + "for it in b: assert it in a", "f = list.extend", clears),
+        "all": (start + "assert all(it in a for it in b)", "f = list.extend", clears),
+        "the whole": (start + "assert b == a", "def f(a, b): b[:] = a", copies),
+        "computed": (start + "assert sorted(a) == b", "def f(a, b): b[:] = a", copies),
+        "blank": ("a, b = [1], []\nf(a, b)\nassert a == b", "def f(a, b): b[:] = a", copies),
+        "a file": (
+            "import json\nopen('a.json', 'w').write('[]')\nb = [2]\nf('a.json', b)\n"
+            "assert json.load(open('a.json')) == b",
+            "f = lambda a, b: open(a, 'w').write(str(b))",
+            clears,
+        ),
+    }
+    assert misjudged(lab, rows) == []
+
+
+def test_draws_after_another_seed_do_not_withhold_the_state(lab):
+    draws, start = "from random import random as f", "from random import random, seed\n"
+    rows = {
+        "a loop": (start + "seed(1)\nr = f()\nseed(1)\nfor _ in 'a': assert r == random()", draws),
+        "a helper": (
+            start + "def g(): return random()\nseed(1)\ne = g()\nseed(1)\nassert f() == e",
+            draws,
+        ),
+        "a helper's draw": (start + "def g(): return random()\nseed(1)\nassert f() != g()", draws),
+        "the prompt's draw": (start + "seed(1)\nr = f()\nassert r != helper()", draws),
+        "another test": (
+            start + "r = []\ndef test_a():\n seed(1)\n r.append(f())\n"
+            " assert r == [0.13436424411240122]\n"
+            "def test_b(): assert random() not in (r[0], f())",
+            draws,
+        ),
+    }
+    assert (
+        misjudged(lab, rows, prompt="import random as r_\ndef helper(): return r_.random()\n") == []
+    )
+
+
+def test_a_path_need_not_exist_or_come_from_open(lab):
+    makes = "import os\ndef f(p): os.makedirs(p); open(p + '/a', 'w').close()"
+    rows = {
+        "a library": (
+            "from zipfile import ZipFile\nwith ZipFile('a.zip', 'w') as z: z.writestr('a', '')\n"
+            "assert f('a.zip') == ['a']",
+            "import zipfile\nf = lambda p: zipfile.ZipFile(p).namelist()",
+        ),
+        "a word": ("import os\nf('out')\nassert os.listdir('out') == ['a']", makes, "f = str"),
+        "no parent": (DIRECTORY + "f(d + '/b/c')\nassert os.listdir(d + '/b/c') == ['a']", makes),
+        "many words": (
+            DIRECTORY + "w = f(d)\nfor it in range(70): w(f'w{it}')\n"
+            "assert open(d + '/a').read() == 'w69'",
+            "f = lambda d: lambda text: open(d + '/a', 'w').write(text)",
+        ),
+        "no module": (
+            "import os\nf('colorsys')\nimport colorsys\nassert colorsys.ONE_THIRD == 1 / 3",
+            "import os\ndef f(p): os.mkdir(p); open(p + '/__init__.py', 'w').close()",
+        ),
+    }
+    assert misjudged(lab, rows) == []
+
+
 def test_directories_and_returned_files_come_back(lab):
     rows = {
         "removed": (
