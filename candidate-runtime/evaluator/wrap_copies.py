@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from wrap_session import Call, Message
 
 _USES = ("call", "run", "next", "getitem", "iter", "len")
+# Comparing this many items takes a few tens of milliseconds.
+_BUDGET = 1_000_000
 _STALE = (
     "the evaluator changed a value that the program had kept from an earlier call, and the program"
     " has the old one; if it reads that, pass the value again"
@@ -150,7 +152,7 @@ class Copies:
 
     def _due(self, call: Call, copies: Any) -> list[Any]:
         used = {self.used, *_numbers(call.args), *self.modules}
-        return [it for it in list(copies) if it.holders & used and it.snapshot.is_due()]
+        return [it for it in list(copies) if it.holders & used and it.snapshot.is_due(_BUDGET)]
 
 
 def _numbers(values: Any) -> set[int | None]:

@@ -81,10 +81,11 @@ class Watched(Snapshot):
         super().__init__(codec, quick=True)
         self.uses, self.size = 0, sum(_cost(*it) for it in self.states)
 
-    def is_due(self) -> bool:
-        """A large one is compared at uses 1, 2, 4 and so on, so that many calls stay cheap."""
+    def is_due(self, budget: int = 0) -> bool:
+        """Past a `budget` of items, a large one is compared only at uses 1, 2, 4 and so on."""
         self.uses += 1
-        return self.size <= _FEW_ITEMS or not self.uses & (self.uses - 1)
+        is_cheap = self.size <= _FEW_ITEMS or self.uses * self.size <= budget
+        return is_cheap or not self.uses & (self.uses - 1)
 
     def changed(self) -> set[int]:
         states = enumerate(self.states)

@@ -126,6 +126,7 @@ KEPT = {
         "f(x := __import__('numpy').ones(20_000)); x[7] = 5; f()",
         KEEPS.replace("KEPT", "x"),
     ),
+    "long": ("f(x := [0] * 300); f(); f(); x[0] = 5; f()", KEEPS.replace("KEPT", "x")),
     "property": ("(it := f()).set(x := []); x.append(1); it.size", HOLDER),
     "another method": (
         "(it := f()).set(x := []); x.append(1); it.size()",
