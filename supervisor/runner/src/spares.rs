@@ -1,6 +1,7 @@
 //! Jails that a resident pool builds between requests, for whichever run next uses their server.
 //!
-//! A spare has run nothing of a user's, and mounts an empty directory. The run that takes it links its files there.
+//! A spare has run nothing of a user's, and mounts an empty directory. The run that takes it links
+//! its files there.
 
 use std::fs;
 use std::io;
