@@ -127,6 +127,10 @@ def test_secrets_stay_out_of_the_snapshot_and_the_pack_says_what_it_holds(own_la
     assert refused.status == 2 and "src/id_rsa" in refused.stderr
     assert "named like a secret" in refused.stderr
     key.unlink()
+    key = lab.write("mine/src/prod.env", "STEPS=5\nDB_PASSWORD=MARKED\n")
+    refused = lab("run", path, "mine")
+    assert refused.status == 2 and "src/prod.env: seems to hold a key" in refused.stderr
+    key.unlink()
     assert ", ".join(secrets) in lab("run", path, "mine").stdout
     assert lab("audit", "show", "last", "--json").record["left_out"] == secrets
 
@@ -156,6 +160,8 @@ def test_only_code_is_kept_of_the_files_beside_an_evaluator(own_lab, command):
         "secrets.py",
     ):
         lab.write(f"task/{name}", "# MARKED")
+    key = "sk-" + "MARKED" * 6
+    lab.write("task/run_search.py", f"client = Client({key!r})")
     lab.write("task/rules.py", "SCORE = 1.0  # KEPT")
     text = "import rules\ndef evaluate(*_):\n    open(__file__[:-11] + 'config.yaml')\n"
     lab.write("task/evaluate.py", text + "    return {'combined_score': rules.SCORE}\n")
@@ -170,6 +176,9 @@ def test_only_code_is_kept_of_the_files_beside_an_evaluator(own_lab, command):
         ran = lab(*command, "main.py", "--share", "task/credentials.json")
         assert ran.status == 2 and "named like a secret" in ran.stderr
         assert lab(*command, "main.py", "--share", "task/answers.csv").status == 0
+        lab.write("model.yaml", f"key: {key}")
+        ran = lab(*command, "main.py", "--share", "model.yaml")
+        assert ran.status == 2 and "model.yaml: seems to hold a key" in ran.stderr
         lab.write("cfg/params.env", "5")
         lab.write("cfg/.git/config", "")
         lab.write("reads.py", "assert open('cfg/params.env').read() == '5'")

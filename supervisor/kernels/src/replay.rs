@@ -26,7 +26,7 @@ pub fn replay_evaluator(replay: &Replay<'_>) -> Result<Replayed> {
             None => None,
         };
         let Some(bytes) = kept else {
-            let why = format!("{} was too large, and only its digest was kept", file.path);
+            let why = format!("only the digest of {} was kept", file.path);
             return Ok(Replayed::impossible(why));
         };
         room -= file.bytes;

@@ -20,6 +20,7 @@ pub const VIEW: &str = include_str!("../../../policies/view.toml");
 pub const SECCOMP: &str = include_str!("../../../policies/seccomp.toml");
 pub const SNAPSHOT: &str = include_str!("../../../policies/snapshot.toml");
 pub const SECRETS: &str = include_str!("../../../policies/secrets.toml");
+pub const KEYS: &str = include_str!("../../../policies/keys.toml");
 pub const PRELOAD: &str = include_str!("../../../policies/preload.toml");
 
 /// The names in all the groups of [`SNAPSHOT`], [`SECRETS`] or [`PRELOAD`].

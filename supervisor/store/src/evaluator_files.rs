@@ -10,7 +10,7 @@ use rusqlite::Connection;
 
 use crate::chain::Payload;
 use crate::payload;
-use crate::program::{is_secret, is_source_file, may_be_secret};
+use crate::program::{is_secret, is_source_file, may_be_secret, may_hold_key};
 
 /// Python files and the task's two documents have their own budget, which data cannot use up.
 const SOURCE_BYTES: u64 = 48 << 20;
@@ -34,7 +34,8 @@ impl EvaluatorFiles {
         let is_code = is_source_file(path.as_ref()) && !is_script && !may_be_secret(path);
         let is_kept = is_document || is_code;
         // No budget has room for that length.
-        self.add_from(path, if is_kept { file.metadata()?.len() } else { u64::MAX }, file)
+        let length = if is_kept { file.metadata()?.len() } else { u64::MAX };
+        self.add_unless(path, length, file, |text| !is_document && may_hold_key(text))
     }
 
     /// Adds the `length` bytes of a reader as a file that the run needs, and returns their hash.
@@ -42,7 +43,17 @@ impl EvaluatorFiles {
         &mut self,
         path: &str,
         length: u64,
+        file: impl Read,
+    ) -> io::Result<blake3::Hash> {
+        self.add_unless(path, length, file, |_| false)
+    }
+
+    fn add_unless(
+        &mut self,
+        path: &str,
+        length: u64,
         mut file: impl Read,
+        holds_key: impl FnOnce(&[u8]) -> bool,
     ) -> io::Result<blake3::Hash> {
         let is_source = Path::new(path).extension() == Some(OsStr::new("py"))
             || ["task_contract.json", "task.md"].contains(&path);
@@ -60,7 +71,7 @@ impl EvaluatorFiles {
         let payload = Payload {
             digest: parlatory_record::label(hash),
             bytes: hasher.count(),
-            kept: hasher.count() == bytes.len() as u64,
+            kept: hasher.count() == bytes.len() as u64 && !holds_key(&bytes),
         };
         if payload.kept {
             *used += payload.bytes;

@@ -8,11 +8,11 @@ mod spec;
 use std::path::{Path, PathBuf};
 
 pub use entrypoint::is_hidden;
-use parlatory_common::safe_dir::{Listing, ListingLimits, SafeDir, check_size};
+use parlatory_common::safe_dir::{Listing, ListingLimits, OpenFile, SafeDir, check_size};
 use parlatory_common::{Invalid, Problem, unreadable};
 use parlatory_record::Languages;
 pub use secrets::is_secret;
-pub(crate) use secrets::may_be_secret;
+pub(crate) use secrets::{may_be_secret, may_hold_key};
 pub(crate) use snapshot::COPYING;
 pub use snapshot::SnapshotWriter;
 
@@ -20,6 +20,10 @@ pub const SPEC_FILE: &str = "program_spec.toml";
 const DEFAULT_ENTRYPOINT: &str = "src/program.py";
 const NAMED_LIKE_SECRET: &str = "is named like a secret, and a program's snapshot goes into packs \
     and reports; rename it if the program needs it, or else move it away";
+const HOLDS_KEY: &str = "seems to hold a key or a password, and a program's snapshot goes into \
+    packs and reports; take that out, or if it is no secret, give the file a name such as data.txt";
+/// A larger file is data, and is not searched for keys.
+const SETTINGS_BYTES: u64 = 1 << 20;
 
 /// Room for model weights, but a home directory named by mistake is refused in a moment.
 pub const LIMITS: ListingLimits = ListingLimits { bytes: 4 << 30, entries: 50_000, depth: 64 };
@@ -51,24 +55,25 @@ pub struct Program {
 impl Program {
     /// Opens a program directory or a source file, or says everything that is wrong with it.
     pub fn open(path: &Path) -> Result<Self, Invalid> {
-        Self::open_except(path, is_secret, None)
+        Self::open_as(path, false, None)
     }
 
     /// The same, for a program that must be in one of these `languages`.
     pub fn open_in(path: &Path, languages: &Languages) -> Result<Self, Invalid> {
-        Self::open_except(path, is_secret, Some(languages))
+        Self::open_as(path, false, Some(languages))
     }
 
     /// Opens a snapshot whole, since its digest covers all that it was made with.
     pub fn open_snapshot(path: &Path, languages: &Languages) -> Result<Self, Invalid> {
-        Self::open_except(path, |_| false, Some(languages))
+        Self::open_as(path, true, Some(languages))
     }
 
-    fn open_except(
+    fn open_as(
         path: &Path,
-        skip: fn(&str) -> bool,
+        is_snapshot: bool,
         required: Option<&Languages>,
     ) -> Result<Self, Invalid> {
+        let skip = if is_snapshot { |_: &str| false } else { is_secret };
         let languages = required.unwrap_or(Languages::built_in());
         let source = path.canonicalize().map_err(|e| unreadable(path, e))?;
         if !source.is_dir() {
@@ -83,8 +88,11 @@ impl Program {
             let message = "has a name that is reserved for secrets or history; rename it";
             return Err(tree.problem(&entrypoint, message).into());
         }
-        let left_out = list(&tree, skip)?.skipped;
-        refuse_loss(&tree, &left_out)?;
+        let listing = list(&tree, skip)?;
+        if !is_snapshot {
+            refuse_secrets(&tree, &listing)?;
+        }
+        let left_out = listing.skipped;
         Ok(Self { left_out, skip, source, entrypoint: entrypoint.into(), file_name: None })
     }
 
@@ -100,14 +108,19 @@ impl Program {
     }
 
     /// Refuses to add a file or directory to a program, if its snapshot would leave that out, or
-    /// anything in it but a dot-entry.
+    /// anything in it but a dot-entry, or if it holds a key.
     pub fn admit(path: &Path) -> Result<(), Problem> {
-        if is_secret(&path.file_name().unwrap_or_default().to_string_lossy()) {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if is_secret(&name) {
             return Err(Problem::new(path, NAMED_LIKE_SECRET));
         }
-        let Some(real) = path.canonicalize().ok().filter(|it| it.is_dir()) else { return Ok(()) };
+        let Ok(real) = path.canonicalize() else { return Ok(()) };
+        if !real.is_dir() {
+            let real_name = real.file_name().unwrap_or_default().to_string_lossy();
+            return refuse_key(&name, path, || parent(&real)?.file(&real_name));
+        }
         let tree = SafeDir::open(&real, path)?;
-        refuse_loss(&tree, &tree.list_except("", &LIMITS, is_secret)?.skipped)
+        refuse_secrets(&tree, &tree.list_except("", &LIMITS, is_secret)?)
     }
 
     /// Refuses an `--out`, which need not exist yet, that would become part of a program.
@@ -154,10 +167,26 @@ fn parent(file: &Path) -> Result<SafeDir, Problem> {
 }
 
 /// A program may well read an entry with no leading dot, and would score differently without it.
-fn refuse_loss(tree: &SafeDir, left_out: &[String]) -> Result<(), Problem> {
+fn refuse_secrets(tree: &SafeDir, listing: &Listing) -> Result<(), Problem> {
     let is_dot_entry = |path: &str| path.rsplit('/').next().is_some_and(|it| it.starts_with('.'));
-    let lost = left_out.iter().find(|path| !is_dot_entry(path));
-    lost.map_or(Ok(()), |path| Err(tree.problem(path, NAMED_LIKE_SECRET)))
+    if let Some(lost) = listing.skipped.iter().find(|path| !is_dot_entry(path)) {
+        return Err(tree.problem(lost, NAMED_LIKE_SECRET));
+    }
+    let mut files = listing.items.iter().filter(|it| !it.is_directory);
+    files.try_for_each(|it| refuse_key(&it.path, &tree.name_of(&it.path), || tree.file(&it.path)))
+}
+
+fn refuse_key(
+    path: &str,
+    given: &Path,
+    open: impl FnOnce() -> Result<OpenFile, Problem>,
+) -> Result<(), Problem> {
+    let Some(key) = secrets::key_pattern_for(path) else { return Ok(()) };
+    let file = open()?;
+    if file.size <= SETTINGS_BYTES && key.is_match(&file.read(SETTINGS_BYTES)?) {
+        return Err(Problem::new(given, HOLDS_KEY));
+    }
+    Ok(())
 }
 
 fn list(tree: &SafeDir, skip: fn(&str) -> bool) -> Result<Listing, Invalid> {
