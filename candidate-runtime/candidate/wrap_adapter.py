@@ -256,7 +256,7 @@ def _perform(request: Message, caller: Caller) -> Message:
     has_returned = False
     try:
         context.enter(request)
-        wrap_kept.renew(request.get("renewed", ()))
+        wrap_kept.update(request)
         args, kwargs = own.decode(request["args"])
         # One of them is the dict of keywords.
         if hands_back and own.seen and len(own.seen.objects) > 1:
@@ -289,7 +289,7 @@ def _perform(request: Message, caller: Caller) -> Message:
         lent = id(value) if sys.getrefcount(value) > references else 0
         snapshot = value = None
         reply |= wrap_kept.keep(given, lent)
-    return {**reply, **ran, **context.leave()}
+    return {**reply, **ran, **wrap_kept.take_read(), **context.leave()}
 
 
 def _holds(owner: object, name: str) -> bool:

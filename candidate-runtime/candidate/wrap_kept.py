@@ -16,6 +16,7 @@ from wrap_changes import MAX_OBJECTS, MAX_WATCHED, Watched
 
 TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
 if TYPE_CHECKING:
+    from collections.abc import Mapping
     from typing import Any
 
     from wrap_codec import Codec
@@ -25,6 +26,8 @@ _kept: dict[int, Arguments] = {}
 # The function that each number was for, oldest first.
 _functions: dict[int, str] = {}
 _serials = count()
+# For the next reply: what `wrap_stale` has seen the program use.
+read: list[object] = []
 
 
 class Arguments:
@@ -39,13 +42,15 @@ class Arguments:
         objects = codec.seen.objects if len(codec.seen.objects) <= MAX_OBJECTS else []
         self.values, self.counted = _countable(objects, args)
         self.counts = self._counts()
+        # The `id` of each value that `wrap_stale` has replaced.
+        self.proxies: set[int] = set()
 
-    def held(self, lent: int = 0) -> list[object]:
-        """`lent` is the `id` of an array to which the reply has a reference."""
+    def held(self, ours: Mapping[int, int] = {}) -> list[object]:
+        """`ours` counts, by `id`, further references that are not the program's."""
         if (counts := self._counts()) == self.counts:
             return []
-        found = zip(self.values, counts, self.counts, strict=True)
-        return [it for it, now, before in found if now > before + (id(it) == lent)]
+        found = zip(self.values, map(id, self.counted), counts, self.counts, strict=True)
+        return [it for it, key, now, before in found if now > before + ours.get(key, 0)]
 
     def renew(self, changes: object = ()) -> None:
         """Takes a snapshot, whose own references do not count."""
@@ -67,12 +72,17 @@ def _countable(objects: list[Any], args: tuple[Any, ...]) -> tuple[list[Any], li
 
 
 def keep(arguments: Arguments, lent: int) -> dict[str, object]:
-    """The call has returned, and only the reply still refers to its value."""
-    if not arguments.held(lent):
+    """The call has returned, and only the reply still refers to its value.
+
+    `lent` is the `id` of an array to which the reply has a reference.
+    """
+    pairs = zip(map(id, arguments.values), map(id, arguments.counted), strict=True)
+    ours = {counted: 1 for value, counted in pairs if value == lent} if lent else {}
+    if not arguments.held(ours):
         return {}
     # A function that calls itself leaves a cycle, which holds what it has used.
     gc.collect(1)
-    if not arguments.held(lent):
+    if not arguments.held(ours):
         return {}
     arguments.renew()
     place = len(_functions)
@@ -88,13 +98,23 @@ def keep(arguments: Arguments, lent: int) -> dict[str, object]:
     return {"kept": number}
 
 
-def renew(renewals: list[Any]) -> None:
-    """The evaluator has changed these, and is passing them again."""
-    for number, changes in renewals:
+def update(request: dict[str, Any]) -> None:
+    """The evaluator has changed some. Those that it is passing again are renewed."""
+    for number, changes in request.get("renewed", ()):
         if (it := _kept.get(number)) and it.held():
+            if it.proxies:
+                __import__("wrap_stale").restore(number, it)
             it.renew(changes)
         else:
             _kept.pop(number, None)
+    for number, passed in request.get("stale", ()):
+        if (it := _kept.get(number)) and it.held():
+            __import__("wrap_stale").hide(number, it, set(passed))
+
+
+def take_read() -> dict[str, object]:
+    taken, read[:] = read[:], []
+    return {"read": taken} if taken else {}
 
 
 def report(request: dict[str, Any]) -> dict[str, object]:
@@ -116,11 +136,3 @@ def report(request: dict[str, Any]) -> dict[str, object]:
     if released := [it for it, _ in request.get("renewed", ()) if it not in _kept]:
         members["released"] = released
     return members
-
-
-def holds(number: int) -> list[int]:
-    """The objects of that call that the program can still reach."""
-    if (it := _kept.get(number)) is None or not it.held():
-        return []
-    gc.collect()
-    return sorted(it.snapshot.within(it.held()))

@@ -59,7 +59,11 @@ def take() -> list[list[str]]:
 
 def is_programs(frame: FrameType) -> bool:
     path = frame.f_code.co_filename
-    return path == "<string>" or path.startswith(_own)
+    return path == "<string>" or is_own_path(path)
+
+
+def is_own_path(path: str) -> bool:
+    return path.startswith(_own)
 
 
 def is_for_program(frame: FrameType | None) -> bool:

@@ -65,7 +65,7 @@ def refer(value: object) -> object:
 
 def find(op: str) -> Callable[..., object]:
     module, _, name = op.rpartition(".")
-    if module in ("wrap_dispatcher", "wrap_kept", "wrap_script"):
+    if module in ("wrap_dispatcher", "wrap_script"):
         return getattr(__import__(module), name)  # type: ignore[no-any-return]
     return _OPERATIONS[op]
 

@@ -76,6 +76,7 @@ class Candidate:
             finally:
                 self._owner, episode.is_over = None, True
                 fcntl.flock(lock, fcntl.LOCK_UN)
+                episode.copies.finish()
 
     def execute(
         self,
@@ -160,6 +161,7 @@ class _Episode(Session):
             )
 
     def returned(self, call: Call, value: Any, sent: Codec, received: Codec) -> None:
+        self.copies.returned(call, value)
         if call.op == "load" and is_remote(value):
             self.copies.modules.add(value.__number__)
         elif call.op == "getattr" and call.is_held:

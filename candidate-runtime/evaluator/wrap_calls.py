@@ -144,10 +144,10 @@ class WrapSession(Session):
         if call.op in ("call", "wrap_script.start"):
             call.args, call.kwargs, offers = self.files.offer(call.args, call.kwargs)
             members |= {"files": offers} if offers else {}
-        members |= self.copies.before(call)
         if call.op == "call":
             members["hands_back"] = "always" if SETTINGS["allow_in_place"] else "with None"
         if not call.op.startswith(_OWN_OPERATIONS):
+            members |= self.copies.before(call)
             members |= {"state": state} if (state := self.state.changes()) else {}
             members |= {"seeds": seeds} if (seeds := wrap_seeds.take()) else {}
             members |= {"streams": streams} if (streams := self.streams.changes()) else {}
@@ -203,13 +203,10 @@ class WrapSession(Session):
                 self.fault(f"the program {_UNSUPPORTED['attribute']}")
 
     def returned(self, call: Call, value: object, sent: Codec, received: Codec) -> None:
+        self.copies.returned(call, value)
         if call.op in ("load", "namespace") and is_remote(value):
             self.copies.modules.add(value.__number__)  # type: ignore[attr-defined]
         elif call.op == "getattr":
-            # A method is checked when it is called, and a stored number cannot have changed.
-            is_plain = call.is_held and not (received.seen and received.seen.objects)
-            if self.copies.kept and not is_remote(value) and not is_plain:
-                self.copies.check_kept(call)
             if call.is_held:
                 self.copies.watch(received, *call.args)
         # The dict of keywords is always among them.

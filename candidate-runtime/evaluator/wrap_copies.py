@@ -1,17 +1,15 @@
-"""Stops an evaluator that changes its copy of a value which the program holds too, and goes on.
+"""Stops an evaluation that depends on a change to the evaluator's copy of a value that both hold.
 
 That is an attribute which it has read or set, or an argument that the program has kept. The change
 is not passed on, since the evaluator may put its answers there, unless it passes that value again.
-Where the program may only have a leftover from an earlier call, it is a warning.
+The program's `wrap_stale` says whether it has read an argument that is out of date.
 """
 
 from __future__ import annotations
 
-from collections import deque
-
 import wrap_changes
 import wrap_notes as notes
-from wrap_changes import MAX_OBJECTS, MAX_WATCHED, Kept, Watched
+from wrap_changes import MAX_OBJECTS, MAX_WATCHED, Kept
 from wrap_remote import is_remote
 
 TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
@@ -22,144 +20,127 @@ if TYPE_CHECKING:
     from wrap_session import Call, Message
 
 _USES = ("call", "run", "next", "getitem", "iter", "len")
-# Comparing this many items takes a few tens of milliseconds.
-_BUDGET = 1_000_000
-_STALE = (
-    "the evaluator changed a value that the program had kept from an earlier call, and the program"
-    " has the old one; if it reads that, pass the value again"
-)
+_MAX_OWNERS = 4
 
 
 class _Copy:
-    def __init__(self, codec: Codec, holders: set[int | None], key: Any) -> None:
-        # The key is an attribute's name.
-        self.holders, self.key, self.snapshot = holders, key, Watched(codec)
+    def __init__(self, codec: Codec, key: Any, holder: int | None = None) -> None:
+        # The key is an attribute's name, or the program's number for a call's arguments.
+        self.key, self.holder, self.snapshot = key, holder, Kept(codec)
 
+    def changed(self) -> set[int]:
+        changed = self.snapshot.changed()
+        if changed and self.snapshot.is_late:
+            why = "the evaluator changed a value that the program holds too, and it is too large to"
+            why += " compare at every call, so the program may have used the old one; change a copy"
+            notes.fail("stop", f"{why} of your own. {notes.ONE_JAIL}")
+        self.snapshot.is_late = False
+        return changed
 
-class _Arguments:
-    def __init__(self, codec: Codec, holders: set[int | None], key: int) -> None:
-        # The key is the program's number for them.
-        self.codec, self.holders, self.key, self.snapshot = codec, holders, key, Kept(codec)
-        # The function's number and name, if it seems to have been called only to be given them.
-        self.taker: set[object] = set()
-        # The same, whatever it returned.
-        self.receiver: set[object] = set()
-        self.is_warned = False
+    def finish(self) -> None:
+        if self.snapshot.is_late:
+            self.changed()
 
 
 class Copies:
     def __init__(self) -> None:
-        self.watched: deque[_Copy] = deque(maxlen=MAX_WATCHED)
-        self.kept: dict[int, _Arguments] = {}
-        # The program's object that the evaluator last took an attribute from.
-        self.used: int | None = None
-        self.attribute: object = None
-        # Whether the last call passed something that the program had kept.
-        self.has_repeated = False
+        self.watched: list[_Copy] = []
+        self.kept: dict[int, _Copy] = {}
+        # By the program's number for a call: the objects of which it has an old copy.
+        self.stale: dict[int, set[int]] = {}
         # The program's modules. Any call may depend on what they hold.
         self.modules: set[int] = set()
+        # Taking a method uses nothing, though a property would.
+        self.methods: set[str] = set()
 
     def watch(self, codec: Codec, holder: Any, name: str | None = None) -> None:
         """`codec` has just carried the value. Without a `name` it was a constructor's argument."""
         if codec.seen and 0 < len(codec.seen.objects) <= MAX_OBJECTS:
-            self.watched.append(_Copy(codec, {holder.__number__}, name))
+            self.watched.append(_Copy(codec, name, holder.__number__))
+            if len(self.watched) > MAX_WATCHED:
+                self.watched.pop(0).finish()
 
     def called(self, call: Call, codec: Codec, value: Any) -> None:
         """`codec` has carried the arguments, and some of them can be changed."""
         if call.kept is not None:
-            holders = _numbers([value]) or {self.used, *_numbers(call.args)}
-            it = self.kept[call.kept % MAX_WATCHED] = _Arguments(codec, holders, call.kept)
-            if not self.has_repeated:
-                it.receiver = self._function(call)
-                it.taker = it.receiver if value is None or is_remote(value) else set()
+            if old := self.kept.get(call.kept % MAX_WATCHED):
+                old.finish()
+            self.kept[call.kept % MAX_WATCHED] = _Copy(codec, call.kept)
         # The program's view of a tensor does not show that it has kept it.
         elif is_remote(value) and codec.seen:
             if any(type(it).__module__ == "torch" for it in codec.seen.objects):
                 self.watch(codec, value)
 
+    def returned(self, call: Call, value: Any) -> None:
+        """Using a method, or anything else that came from an object, is a use of that object."""
+        if is_remote(value) and call.args and is_remote(source := call.args[0]):
+            owners = (*source.__owners__, source.__number__)[-_MAX_OWNERS:]
+            object.__setattr__(value, "__owners__", owners)
+            if call.op == "getattr" and callable(value):
+                self.methods.add(call.args[1])
+
     def before(self, call: Call) -> Message:
         """The request's further members."""
-        if call.op == "getattr":
-            self.used, self.attribute = call.args[0].__number__, call.args[1]
-        self.has_repeated = False
         if call.op == "setattr":
             # What the program holds is replaced.
-            place = _numbers(call.args[:1]), call.args[1]
-            others = [it for it in self.watched if (it.holders, it.key) != place]
-            self.watched = deque(others, MAX_WATCHED)
-        if call.op not in _USES or not (self.watched or self.kept):
-            return {}
-        if any(it.snapshot.has_changed() for it in self._due(call, self.watched)):
-            _stop("assign the attribute again")
-        return {"renewed": renewed} if (renewed := self.check_kept(call)) else {}
+            place = call.args[0].__number__, call.args[1]
+            self.watched = [it for it in self.watched if (it.holder, it.key) != place]
+        if self.watched and call.op in _USES:
+            remotes = [it for it in call.args if is_remote(it)]
+            used = self.modules.union(*((it.__number__, *it.__owners__) for it in remotes))
+            due = [it for it in self.watched if it.holder in used and it.snapshot.is_due()]
+            if any(it.changed() for it in due):
+                _stop("would not see that", "assign the attribute again")
+        is_method = call.op == "getattr" and call.args[1] in self.methods
+        return {} if is_method or not self.kept else self._compare_kept(call)
 
-    def check_kept(self, call: Call) -> list[object]:
-        """Gives the changes that this call would show the program anyway."""
-        renewed: list[object] = []
-        given = wrap_changes.reachable([call.args, call.kwargs]) if self.kept else set()
-        due = self._due(call, self.kept.values())
+    def _compare_kept(self, call: Call) -> Message:
+        """Only the changes that this call would show the program anyway are sent."""
+        members: Message = {}
+        given = wrap_changes.reachable([call.args, call.kwargs])
         for it in list(self.kept.values()):
-            passed = {it.snapshot.numbers[key] for key in it.snapshot.numbers.keys() & given}
-            is_open = not it.is_warned or self._can_only_read(call, it)
-            if it in due and is_open and (others := it.snapshot.changed_but(passed)):
-                held = call.args[0].__session__.ask("wrap_kept.holds", it.key)
-                if type(held) is not list or any(number in held for number in others):
-                    self._stop_or_warn(call, it)
-                elif not held:
-                    self._release(it.key)
-                    continue
-                else:
-                    it.snapshot.renew(others)
-            if changed := it.snapshot.changed_among(passed):
-                renewed.append([it.key, it.snapshot.changes(changed)])
-                it.snapshot.renew(changed)
-                # This evaluator passes what it wants the program to see.
-                it.taker, it.receiver, self.has_repeated = set(), set(), True
-        return renewed
-
-    def _function(self, call: Call) -> set[object]:
-        """A method has a new number each time that it is taken."""
-        return {*_numbers(call.args[:1]), self.attribute}
-
-    def _can_only_read(self, call: Call, kept: _Arguments) -> bool:
-        """Whether this is another function, which has no input but what was kept."""
-        is_bare = len(call.args) == 1 and not call.kwargs
-        return is_bare and bool(kept.receiver) and not kept.receiver & self._function(call)
-
-    def _stop_or_warn(self, call: Call, kept: _Arguments) -> None:
-        is_replaced = len(call.args) + len(call.kwargs) > 1 and kept.taker & self._function(call)
-        if kept.taker and not is_replaced or self._can_only_read(call, kept):
-            _stop("pass the value again")
-        kept.is_warned = not kept.taker
-        notes.add("warnings", _STALE)
+            snapshot = it.snapshot
+            passed = {snapshot.numbers[key] for key in snapshot.numbers.keys() & given}
+            if not (passed or snapshot.is_due()):
+                continue
+            changed, known = it.changed(), self.stale.pop(it.key, set())
+            if renewed := passed & (changed | known):
+                members.setdefault("renewed", []).append([it.key, snapshot.changes(renewed)])
+                snapshot.renew(renewed)
+            if stale := changed - passed:
+                self.stale[it.key] = stale
+                if renewed or stale - known:
+                    members.setdefault("stale", []).append([it.key, sorted(passed)])
+            if passed:
+                snapshot.uses = 0
+        return members
 
     def take(self, call: Call, reply: Message) -> None:
         """What is wrong with the reply raises an error of a built-in class."""
+        if any(self.stale.get(key, set()).intersection(its) for key, its in reply.get("read", ())):
+            _stop("has used the old one", "pass the value again")
         if "kept" in reply:
             call.kept = int.__int__(reply["kept"])
         for number in reply.get("released", ()):
-            self._release(number)
+            if self._kept(number):
+                del self.kept[number % MAX_WATCHED]
         for number, changes in reply.get("renewed", ()):
             if not notes.SETTINGS["allow_in_place"]:
                 raise ValueError("it is this side that decides")
-            if (it := self.kept.get(number % MAX_WATCHED)) and it.key == number:
-                wrap_changes.apply(it.codec, changes)
-                it.snapshot = Kept(it.codec)
+            if it := self._kept(number):
+                wrap_changes.apply(it.snapshot.codec, changes)
+                it.snapshot.renew(changed for changed, _ in changes)
 
-    def _release(self, number: int) -> None:
-        if (it := self.kept.get(number % MAX_WATCHED)) and it.key == number:
-            del self.kept[number % MAX_WATCHED]
+    def finish(self) -> None:
+        """The evaluator will make no more calls."""
+        for it in (*self.watched, *self.kept.values()):
+            it.finish()
 
-    def _due(self, call: Call, copies: Any) -> list[Any]:
-        used = {self.used, *_numbers(call.args), *self.modules}
-        return [it for it in list(copies) if it.holders & used and it.snapshot.is_due(_BUDGET)]
-
-
-def _numbers(values: Any) -> set[int | None]:
-    return {it.__number__ for it in values if is_remote(it)}
+    def _kept(self, number: int) -> _Copy | None:
+        it = self.kept.get(number % MAX_WATCHED)
+        return it if it and it.key == number else None
 
 
-def _stop(advice: str) -> NoReturn:
+def _stop(effect: str, advice: str) -> NoReturn:
     why = "the evaluator changed its copy of a value that the program holds too, and the program"
-    why += f" would not see that; change a copy of your own, or {advice}"
-    notes.fail("stop", f"{why}. {notes.ONE_JAIL}")
+    notes.fail("stop", f"{why} {effect}; change a copy of your own, or {advice}. {notes.ONE_JAIL}")

@@ -145,6 +145,15 @@ def _evaluate(function: str | None, driver: int) -> None:
     except Exception as error:
         __import__("traceback").print_exception(prune(error))
         _die(report.describe(error))
+    finally:
+        _compare_copies()
+
+
+def _compare_copies() -> None:
+    """A stop is noted, and is reported whatever this process goes on to do."""
+    if calls := sys.modules.get("wrap_calls"):
+        with suppress(TypeError):
+            calls.session.copies.finish()
 
 
 def _install_hooks() -> None:
@@ -174,6 +183,7 @@ def _call(function: str, driver: int) -> NoReturn:
     if not hasattr(module, function):
         _die(f"has no function {function}")
     result = getattr(module, function)(SETTINGS["stand_in"], **SETTINGS["keywords"])
+    _compare_copies()
     if not report.save(result):
         is_plain = type(result).__module__ == "builtins"
         _die(f"returned {type(result).__name__ if is_plain else 'an object'}, and no metrics")

@@ -40,8 +40,10 @@ _ADVICE = "It must return plain data, or a dataclass or enum of a module that bo
 class Remote:
     """An object in the program's jail."""
 
-    __slots__ = ("__number__", "__weakref__")
+    __slots__ = ("__number__", "__owners__", "__weakref__")
     __number__: int
+    # The numbers of the last few objects through which the evaluator reached it.
+    __owners__: tuple[int, ...]
     # Each class that the program describes has a subclass, with these.
     __session__: Session
     __ancestry__: list[Any]

@@ -239,6 +239,7 @@ class Session:
                     self._classes[key] = wrap_remote.class_for(self, description)  # type: ignore[arg-type]
                 remote = self._classes[key]()
                 object.__setattr__(remote, "__number__", number)
+                object.__setattr__(remote, "__owners__", ())
                 return self._remotes.setdefault(number, remote)
             case {"exception": list(classes)}:
                 return self.errors.of(classes)

@@ -19,13 +19,10 @@ if TYPE_CHECKING:
     from collections.abc import Container, Iterable
     from typing import Any
 
-# Of an array larger than the first, a timed call pays for comparing only the second many elements.
-_LARGE, _SAMPLED = 16_384, 128
+_SAMPLED = 128
 # So many values that both sides hold are watched, each of at most so many objects.
 MAX_WATCHED, MAX_OBJECTS = 8, 10_000
-# So many items are compared at every use.
-_FEW_ITEMS = 200
-_SCALARS = frozenset((int, float, str, bool, type(None)))
+SCALARS = frozenset((int, float, str, bool, type(None)))
 
 
 class Overlap(ValueError):
@@ -34,6 +31,9 @@ class Overlap(ValueError):
 
 class Snapshot:
     """The arguments that `codec` has just decoded. A `quick` one looks only at a sample."""
+
+    # Of an array with more elements, a timed call pays for comparing only `_SAMPLED`.
+    large = 16_384
 
     def __init__(self, codec: Codec, quick: bool = False) -> None:
         assert codec.seen is not None
@@ -58,7 +58,7 @@ class Snapshot:
     def _state(self, value: Any) -> list[Any] | tuple[str, object] | None:
         is_array = type(value) is getattr(sys.modules.get("numpy"), "ndarray", None)
         if is_array and not value.dtype.hasobject:
-            if self.quick and value.size > _LARGE:
+            if self.quick and value.size > self.large:
                 flat = value.ravel() if value.flags.c_contiguous else value.flat
                 return "sample", flat[:: value.size // _SAMPLED].tobytes()
             return "whole", (value.shape, value.tobytes())
@@ -77,82 +77,68 @@ class Snapshot:
 class Watched(Snapshot):
     """A value of which each side holds a copy from one call to the next."""
 
+    # The cost that any use may have, and that all of them may have together.
+    always, budget = 300, 0
+
     def __init__(self, codec: Codec) -> None:
         super().__init__(codec, quick=True)
         self.uses, self.size = 0, sum(_cost(*it) for it in self.states)
+        # Whether a use has passed with no comparison.
+        self.is_late = False
 
-    def is_due(self, budget: int = 0) -> bool:
-        """Past a `budget` of items, a large one is compared only at uses 1, 2, 4 and so on."""
+    def is_due(self) -> bool:
+        """Past the budget, a large one is compared only at uses 1, 2, 4 and so on."""
         self.uses += 1
-        is_cheap = self.size <= _FEW_ITEMS or self.uses * self.size <= budget
-        return is_cheap or not self.uses & (self.uses - 1)
+        is_cheap = self.size <= self.always or self.uses * self.size <= self.budget
+        is_due = is_cheap or not self.uses & (self.uses - 1)
+        self.is_late |= not is_due
+        return is_due
 
     def changed(self) -> set[int]:
         states = enumerate(self.states)
         return {at for at, (it, before) in states if not _is_same(before, self._state(it))}
-
-    def within(self, values: Iterable[object]) -> set[int]:
-        """The numbers of its objects that are among these values, or inside them."""
-        found = reachable(values)
-        return {at for at, (it, _) in enumerate(self.states) if id(it) in found}
 
 
 def reachable(values: Iterable[object]) -> set[int]:
     """The `id` of each of these values, and of each container or array inside them."""
     found, due = set[int](), list(values)
     for it in due:
-        if type(it) not in _SCALARS and id(it) not in found:
+        if type(it) not in SCALARS and id(it) not in found:
             found.add(id(it))
             items: Any = it if issubclass(type(it), tuple) else _items(it) or ()
-            due += () if _SCALARS.issuperset(map(type, items)) else items
+            due += () if SCALARS.issuperset(map(type, items)) else items
     return found
 
 
 class Kept(Watched):
-    """The evaluator's side of a call's arguments. What it passes again is compared in full."""
+    """The evaluator's copy. Its score depends on each change being found, so none is sampled."""
+
+    large, always, budget = sys.maxsize, 10_000, 100_000_000
 
     def __init__(self, codec: Codec) -> None:
         super().__init__(codec)
         self.numbers = {id(it): at for at, (it, _) in enumerate(self.states)}
-        self.hashes = [_hash(*it) for it in self.states]
-
-    def changed_but(self, numbers: set[int]) -> set[int]:
-        """Only at the first use is all of a large array compared."""
-        if self.uses > 1:
-            return self.changed() - numbers
-        return self.changed_among(at for at in range(len(self.states)) if at not in numbers)
-
-    def changed_among(self, numbers: Iterable[int]) -> set[int]:
-        def is_same(at: int) -> bool:
-            it, before = self.states[at]
-            return _is_same(before, self._state(it)) and _hash(it, before) == self.hashes[at]
-
-        return {at for at in numbers if not is_same(at)}
 
     def renew(self, numbers: Iterable[int]) -> None:
-        """The program has been sent the changes to these, and any new objects in them."""
+        """Both sides have the changes to these, and any new objects in them."""
         assert self.codec.seen is not None
         objects = self.codec.seen.objects
         new = range(len(self.states), len(objects))
         self.states += [(objects[at], None) for at in new]
-        self.hashes += [None for _ in new]
         for at in (*numbers, *new):
-            self.states[at] = state = objects[at], self._state(objects[at])
-            self.numbers[id(objects[at])], self.hashes[at] = at, _hash(*state)
+            self.states[at] = objects[at], self._state(objects[at])
+            self.numbers[id(objects[at])] = at
         self.size = sum(_cost(*it) for it in self.states)
 
 
-def _hash(value: Any, state: Any) -> int | None:
-    """Of an array whose state is only a sample."""
-    is_sample = type(state) is tuple and state[0] == "sample"
-    return hash((value.shape, value.tobytes())) if is_sample else None
-
-
-def _cost(value: Any, state: object) -> int:
+def _cost(value: Any, state: Any) -> int:
+    """Of comparing it, in items of a list. One of those takes about 20 ns."""
     if type(state) is list:
-        return len(state)
-    is_encoded = state is not None and type(value).__module__.startswith(("pandas", "scipy"))
-    return _FEW_ITEMS // 4 + (value.size if is_encoded else 0)
+        return 50 + len(state)
+    if type(value).__module__.startswith(("pandas", "scipy")) and state is not None:
+        return 10_000 + int(value.size)
+    is_whole = state is not None and state[0] == "whole"
+    return 50 + (getattr(value, "nbytes", 0) // 128 if is_whole else 0)
 
 
 def apply(codec: Codec, changes: Any) -> None:

@@ -112,25 +112,37 @@ def test_what_a_program_makes_for_itself_is_no_lack(own_lab):
     assert wrap(own_lab, SCORES, program).metrics == {"combined_score": 1}
 
 
-KEEPS = "def f(x=None):\n    global kept\n    kept = kept if x is None else KEPT\n"
+KEEPS = """
+def f(x=None):
+    global kept
+    if x is None:
+        return len(kept)
+    kept = KEPT
+"""
 HOLDER = "class f:\n    def set(self, x): self.x = x\n    size = property(lambda it: len(it.x))"
 KEPT = {
-    "list": ("f(x := []); x.append(1); f()", KEEPS.replace("KEPT", "x")),
-    "part": ("f(x := {'a': [1]}); x['a'].pop(); f()", KEEPS.replace("KEPT", "x['a']")),
-    "tuple": ("f(x := ([], 1)); x[0].append(1); f()", KEEPS.replace("KEPT", "x")),
-    "view": (
-        "f(x := __import__('numpy').ones((2, 2))); x += 1; f()",
-        KEEPS.replace("KEPT", "x[0]"),
-    ),
-    "one of many elements": (
-        "f(x := __import__('numpy').ones(20_000)); x[7] = 5; f()",
-        KEEPS.replace("KEPT", "x"),
-    ),
-    "long": ("f(x := [0] * 300); f(); f(); x[0] = 5; f()", KEEPS.replace("KEPT", "x")),
+    "list": ("f(x := []); x.append(1); f()", "x"),
+    "part": ("f(x := {'a': [1]}); x['a'].pop(); f()", "x['a']"),
+    "view": ("f(x := np.ones((2, 2))); x += 1; f()", "x[0]"),
+    "one of many elements": ("f(x := np.ones(20_000)); f(); f(); x[7] = 5; f()", "x"),
+    "late": ("f(x := [0] * 5000); [f() for _ in range(300)]; x[0] = 5; f()", "x"),
+    "passed before": ("f(x := [1, 2]); x.pop(); f(x); x.pop(); f()", "x"),
+    "in a generator": ("f(x := []); x.append(1); f()", "[(it for it in x)]"),
     "property": ("(it := f()).set(x := []); x.append(1); it.size", HOLDER),
-    "another method": (
-        "(it := f()).set(x := []); x.append(1); it.size()",
+    "a method that was taken earlier": (
+        "size = (it := f()).size; it.set(x := []); f(); x.append(1); size()",
         "class f:\n    def set(it, x): it.x = x; return 0\n    def size(it): return len(it.x)",
+    ),
+    "in a tuple": ("f(x := ([], 1)); x[0].append(1); f()", "def f(x=0): f.x = x or len(f.x[0])"),
+    "read and then replaced": (
+        "f(x := [1]); x.pop(); f([2])",
+        "last = []\ndef f(x):\n    global last\n    size, last = len(last), x\n    return size",
+    ),
+    "returned": ("f(x := []); x.append(1); f()", "def f(x=None, k=[]): return k.append(x) or k"),
+    "in a fork": (
+        "f(x := []); x.append(1); f()",
+        "import os\ndef f(x=None, k=[]):\n    k.append(x)\n    if x is None:\n"
+        "        return os.wait()[1] if os.fork() else os._exit(len(k[0]))",
     ),
     "among many": (
         "f(x := [])\nfor _ in range(20): f.add([])\nx.append(1); f()",
@@ -140,25 +152,75 @@ KEPT = {
 
 
 @pytest.mark.parametrize("name", KEPT)
-def test_changing_what_the_program_has_kept_is_a_stop(own_lab, name):
+def test_reading_a_kept_value_that_the_evaluator_has_changed_is_a_stop(own_lab, name):
     body, program = KEPT[name]
-    stops(wrap(own_lab, caught(body), program, "--json"), "its copy")
+    program = program if "def " in program else KEEPS.replace("KEPT", program)
+    evaluator = caught("import numpy as np\n" * ("np." in body) + body)
+    stops(wrap(own_lab, evaluator, program, "--json"), "its copy")
 
 
-LEFTOVERS = {
-    "returned": "f(x := np.ones(2), 1); x += 1; f()",
-    "lent": "f(x := np.ones(100_000), 1); x += 1; f()",
-    "replaced": "f(x := [1]); x.pop(); f([2])",
-    "passed before": "f(x := [1, 2]); x.pop(); f(x); x.pop(); f()",
-}
+def test_a_kept_value_that_the_program_does_not_read_may_change(own_lab):
+    def evaluate(path):
+        import numpy as np
+
+        program, found = load(path), []
+        for kind in (program.Agent, program.Slotted):
+            agent = kind()
+            for turn in range(12):
+                found.append(agent.act(step := {"seen": [turn]}, grid := np.ones((2, 2))))
+                step["seen"].append("reward")
+                grid += 1
+                found.append((agent.count(), agent.turns))
+        program.configure(options := {"weights": [1, 2], "table": np.eye(2), "name": ["a"]})
+        options["name"].pop()
+        found.append(program.weigh())
+        options["weights"].append(3)
+        found.append(program.weigh.__name__)
+        found.append(program.weigh(options))
+        return {"combined_score": 1, "found": found}
+
+    program = """
+        import collections, json
+        import numpy as np
+        class Slotted:
+            __slots__ = ("history", "last", "row", "turns")
+            def __init__(self): self.history, self.turns = collections.deque(), 0
+            def act(self, step, grid):
+                self.history.append((step["seen"], self.turns))
+                self.last, self.row, type(self).grid = lambda: step, grid[0], grid
+                self.turns += 1
+                return len(self.last()) + float(self.row.sum())
+            def count(self): return sum(turn for _, turn in self.history)
+        class Agent(Slotted):
+            def act(self, step, grid):
+                self.steps = {"last": step}
+                return super().act(step, grid)
+        def configure(options):
+            global weights, table
+            weights, table = options["weights"], options["table"]
+        def weigh(_=None):
+            return [isinstance(weights, list), json.dumps(weights), (np.ones(2) @ table).tolist()]
+    """
+    agrees(own_lab, evaluate, program)
+    assert own_lab("audit", "replay", "last").status == 0
 
 
-@pytest.mark.parametrize("name", LEFTOVERS)
-def test_changing_what_may_be_a_leftover_is_a_warning(own_lab, name):
-    program = "def f(x=None, back=0):\n    f.last = f.last if x is None else x\n"
-    program += "    return x if back else None"
-    ran = wrap(own_lab, caught(f"import numpy as np\n{LEFTOVERS[name]}"), program)
-    assert ran.metrics == {"combined_score": 1} and "has the old one" in ran.stderr
+def test_a_program_is_not_told_which_part_has_changed(own_lab):
+    def evaluate(path):
+        (program := load(path)).show(options := [{}, {}, {}])
+        options[1]["is_right"] = True
+        return {"combined_score": program.guess()}
+
+    program = "def show(x): show.x = list(x)\ndef guess(): return len(set(map(type, show.x)))"
+    assert wrap(own_lab, evaluate, program).score == 1
+
+
+@pytest.mark.slow
+def test_a_change_between_two_comparisons_of_a_huge_value_is_a_stop(own_lab):
+    body = "f(x := [0] * 2_000_000); [f() for _ in range(70)]; x[0] = CHANGED; f()"
+    program = KEEPS.replace("KEPT", "x")
+    assert wrap(own_lab, caught(body.replace("CHANGED", "0")), program).score == 1
+    stops(wrap(own_lab, caught(body.replace("CHANGED", "1")), program, "--json"), "too large")
 
 
 def test_a_large_value_that_is_passed_again_is_compared_in_full(own_lab):

@@ -56,7 +56,7 @@ pub const CODEC: [Embedded; 12] = [
     embed!("shared", "parlatory_tracebacks.py"),
 ];
 /// Serves the program's objects in place of its `handle`, if the reset asks for that.
-const ADAPTER: [Embedded; 11] = [
+const ADAPTER: [Embedded; 12] = [
     embed!("candidate", "wrap_adapter.py"),
     embed!("candidate", "wrap_context.py"),
     embed!("candidate", "wrap_dispatcher.py"),
@@ -67,6 +67,7 @@ const ADAPTER: [Embedded; 11] = [
     embed!("candidate", "wrap_relays.py"),
     embed!("candidate", "wrap_script.py"),
     embed!("candidate", "wrap_settings.py"),
+    embed!("candidate", "wrap_stale.py"),
     embed!("candidate", "wrap_stubs.py"),
 ];
 /// The evaluator's end of that.
