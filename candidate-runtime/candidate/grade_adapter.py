@@ -8,6 +8,7 @@ from __future__ import annotations
 import builtins
 import operator
 import sys
+from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
@@ -29,6 +30,8 @@ _ITEMS_PER_OBJECT = 100
 
 _objects: list[Any] = []
 _numbers: dict[int, int] = {}
+# Containers with methods of their own, which a test has constructed. A copy would lack those.
+_structures: set[type] = set()
 _items_watched = 0
 _module = ModuleType("solution")
 
@@ -39,11 +42,12 @@ def _refer(value: object) -> object:
     if (number := _numbers.setdefault(id(value), len(_objects))) == len(_objects):
         _objects.append(value)
     kind: Any = type(value)
+    reference = [number, [[str(it.__module__), it.__name__] for it in kind.__mro__]]
     if kind.__eq__ is object.__eq__ or callable(value):
-        return [number, kind.__name__]
+        return reference
     with suppress(Exception):
-        return [number, kind.__name__, hash(value)]
-    return [number, kind.__name__, 0]
+        return [*reference, hash(value)]
+    return [*reference, 0]
 
 
 def _resolve(target: Any) -> object:
@@ -84,6 +88,8 @@ def _attempt(operation: Callable[..., dict[str, Any]], *arguments: object) -> di
 
 
 def _value(value: object, codec: Codec = _codec) -> dict[str, object]:
+    if type(value) in _structures:
+        return {"value": {"object": _refer(value)}}
     reply = {"value": codec.encode(value)}
     # A subclass of plain data arrives as its base, and a test may still ask for its class.
     if type(value).__module__ == _module.__name__:
@@ -133,6 +139,10 @@ def _perform(request: dict[str, Any], arguments: Any, keywords: Any) -> object:
     target = _find(request["target"])
     if request["op"] == "use":
         return _USES[request["how"]](target, *arguments)
+    if isinstance(target, type) and issubclass(target, list | dict | set | deque):
+        base = next(it for it in target.__mro__ if it.__module__ != _module.__name__)
+        if any(it[0] != "_" for it in {*dir(target)} - {*dir(base)}):
+            _structures.add(target)
     return target(*arguments, **keywords)
 
 
@@ -156,8 +166,6 @@ def _call_holding(request: dict[str, Any], effects: dict[str, Any]) -> dict[str,
     try:
         with context:
             result = _perform(request, arguments, keywords)
-        if "context" in request:
-            effects["context"]["returned"] = __import__("grade_setup").returned(result)
     finally:
         effects["changes"] = _held.encoded(_held.changes)
     return {**_held.encoded(lambda: _value(result, _holding)), **_within(result, arguments)}

@@ -6,7 +6,7 @@ import os
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import reduce
 from importlib import import_module
 from itertools import count, repeat
@@ -17,7 +17,9 @@ import wrap_context
 from parlatory_attachments import attach
 from wrap_codec import Codec
 
-_MAX_RETURNED = 64
+# More than this, outside the paths that a call was passed, is taken for its own temporary files.
+_MAX_ENTRIES, _MAX_BYTES = 1000, 16 << 20
+_HOME = os.getcwd()
 
 
 class _Mock:
@@ -31,30 +33,62 @@ class _Mock:
         return next(self.values)
 
 
-def _files() -> set[tuple[Path, int]]:
+def _existing() -> list[str]:
+    """Much of what a test passes only looks like a path, and a search costs the sample time."""
+    return [it for it in wrap_context.passed if os.access(it, os.F_OK)]
+
+
+def _files(tops: list[str]) -> set[tuple[Path, int]]:
     """Those at or beneath a path that the test has passed, with their inodes."""
-    paths = (it for top in map(Path, wrap_context.passed) for it in (top, *top.rglob("*")))
-    return {(it, it.stat().st_ino) for it in paths if it.is_file()}
+    paths = (it for top in map(Path, tops) for it in (top, *top.rglob("*")))
+    return {(it, it.stat().st_ino) for it in paths if os.path.isfile(it)}
 
 
-def _directories() -> set[tuple[str, str]]:
+def _directories(tops: list[str]) -> set[tuple[str, str]]:
     """Each with the path that the test has passed, and relative to that."""
-    tops = wrap_context.passed
     return {(top, os.path.relpath(it, top)) for top in tops for it, _, _ in os.walk(top)}
 
 
-def returned(result: Any) -> list[tuple[str, object]]:
-    """The files that a result names, and that the test lacks. One that it has is dated 1970."""
-    found: list[tuple[str, object]] = []
-    for it in result[:_MAX_RETURNED] if type(result) in (list, tuple) else [result]:
-        if isinstance(it, str | Path) and os.path.isfile(it) and os.access(it, os.W_OK):
-            if os.path.getmtime(it) and not os.path.realpath(it).startswith(("/proc/", "/dev/")):
-                found.append((str(it), attach(Path(it).read_bytes())))
+def _entries() -> dict[str, tuple[int, int] | None]:
+    """Each directory in scratch space, and each file with its time and size."""
+    found: dict[str, tuple[int, int] | None] = {}
+    tops = [_HOME, "/tmp"]
+    for top in tops:
+        with suppress(OSError), os.scandir(top) as entries:
+            for it in entries:
+                if it.name[0] == "." and top in tops[:2] or len(found) > 10 * _MAX_ENTRIES:
+                    continue
+                name = it.path.removeprefix(f"{_HOME}/")
+                if it.is_dir(follow_symlinks=False):
+                    found[name] = None
+                    tops.append(it.path)
+                elif it.is_file(follow_symlinks=False):
+                    found[name] = it.stat().st_mtime_ns, it.stat().st_size
     return found
+
+
+def _elsewhere(before: dict[str, tuple[int, int] | None]) -> dict[str, object]:
+    """What the call has made and removed. A file that the test already has is dated 1970."""
+    now = _entries()
+    made = {name: it for name, it in now.items() - before.items() if it is None or it[0]}
+    if len(made) > _MAX_ENTRIES or sum(it[1] for it in made.values() if it) > _MAX_BYTES:
+        made = {}
+    files = []
+    for name in sorted(made):
+        with suppress(OSError):
+            files.append((name, made[name] and attach(Path(_HOME, name).read_bytes())))
+    return {"written": files, "gone": sorted(before.keys() - now.keys())}
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 @contextmanager
 def entered(context: dict[str, Any], codec: Codec, report: dict[str, object]) -> Iterator[None]:
+    for name in context["gone"]:
+        _remove(Path(_HOME, name))
     for path, kind, _ in context["files"]:
         # The test has removed this directory.
         if kind == "file" and os.path.isdir(path):
@@ -65,13 +99,14 @@ def entered(context: dict[str, Any], codec: Codec, report: dict[str, object]) ->
     for name, value in context["variables"].items():
         os.environ.pop(name, None) if value is None else os.environ.update({name: value})
     calls: list[object] = []
-    before, directories = _files(), _directories()
+    before, directories = _files(tops := _existing()), _directories(tops)
     # Between calls, the files that the test has are dated 1970, which a ZIP archive cannot store.
     dates = dict(
         zip((it for it, _ in before if not it.stat().st_mtime), count(time.time_ns() - 10**9))
     )
     for path, date in dates.items():
         os.utime(path, ns=(date, date))
+    entries = _entries() if context["uses_files"] else None
     try:
         with ExitStack() as undo:
             for place, kind, value in codec.decode(context["patches"]):
@@ -85,7 +120,7 @@ def entered(context: dict[str, Any], codec: Codec, report: dict[str, object]) ->
             yield
     finally:
         # A file counts as written by its time, which renaming does not change.
-        for path, inode in _files():
+        for path, inode in _files(tops := _existing()):
             if (path, inode) not in before:
                 os.utime(path)
             elif path.stat().st_mtime_ns == dates.get(path):
@@ -97,8 +132,6 @@ def entered(context: dict[str, Any], codec: Codec, report: dict[str, object]) ->
             **wrap_context.leave(),
             "mocked": codec.encode(calls),
             "removed": [path for path in given if not os.path.lexists(path)],
-            "directories": sorted(_directories() - directories),
+            "directories": sorted(_directories(tops) - directories),
+            **({} if entries is None else _elsewhere(entries)),
         }
-        for path, kind, _ in context["files"]:
-            if kind == "guess" and not os.path.lexists(path):
-                wrap_context.passed.pop(path, None)

@@ -44,7 +44,8 @@ def leave() -> dict[str, object]:
     report = wrap_settings.report(passed)
     if not passed and not _captured and not relayed:
         return report
-    files = [[path, *file] for path in list(passed) for file in _written(path)]
+    existing = [path for path in list(passed) if os.access(path, os.F_OK)]
+    files = [[path, *file] for path in existing for file in _written(path)]
     return {**report, **printed(), **({"files": files} if files else {})}
 
 

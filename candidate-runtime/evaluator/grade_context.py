@@ -53,7 +53,10 @@ class Context:
         self._sample, self._codec = sample, sample.codec.but(seen=None)
         session: Any = SimpleNamespace(codec=SimpleNamespace(encode=lambda value: value))
         self._streams = Streams(session)
-        self._files = grade_files.SharedFiles(sample.told, uses_files)
+        self._files = grade_files.SharedFiles(sample.told)
+        self._uses_files = uses_files
+        # Whether a seed has been replaced by another.
+        self.has_other_seed = False
         self._variables = _VARIABLES
         self._mocks: dict[str, Any] = {}
         for test in tests:
@@ -78,18 +81,20 @@ class Context:
         before, self._variables = self._variables, dict(os.environ)
         changed = before.items() ^ self._variables.items()
         context["variables"] = {name: os.environ.get(name) for name, _ in sorted(changed)}
+        context |= {"uses_files": self._uses_files, "gone": self._files.gone()}
         arguments, keywords, context["files"] = self._files.offer(arguments, keywords)
         return arguments, keywords, context
 
     def _generator(self, module: str, other_seed: int) -> tuple[str, str, object]:
         get_state, set_state, seed = _STATES[module]
-        text, told = self._sample.text, self._sample.told
-        if not grade_draws.may_share(module, text, told):
+        texts = self._sample.text, self._sample.told, self._sample.names()
+        if not grade_draws.may_share(module, *texts):
+            self.has_other_seed = True
             return module, seed, other_seed
         state = getattr(sys.modules[module], get_state)()
-        if grade_draws.draws(module, text, told):
+        if grade_draws.draws(module, *texts):
             # What another test method draws without seeding must not follow from that state.
-            getattr(sys.modules[module], seed).__wrapped__(zlib.crc32(ascii(text).encode()))
+            getattr(sys.modules[module], seed).__wrapped__(zlib.crc32(ascii(texts[0]).encode()))
         return module, set_state, state
 
     def _patch(self, place: str) -> object:
@@ -110,6 +115,10 @@ class Context:
         """The test's own files that a call has changed or removed."""
         with wrap_patches.Aside():
             return self._files.overwritten(report)
+
+    def written(self, report: Any) -> set[str]:
+        with wrap_patches.Aside():
+            return self._files.written(report)
 
     def leave(self, reply: Any, spared: set[str]) -> None:
         """The `reply` may be hostile. The `spared` files stay as they are."""

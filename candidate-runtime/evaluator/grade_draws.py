@@ -29,15 +29,15 @@ class _Use(NamedTuple):
     scope: Any
 
 
-def draws(module: str, text: str, prompt: str) -> bool:
+def draws(module: str, text: str, prompt: str, supplied: frozenset[str]) -> bool:
     """Whether the test has a draw anywhere."""
-    found = _uses(module, text, prompt)
+    found = _uses(module, text, prompt, supplied)
     return found is None or not all(it.is_seed for it in found[0])
 
 
-def may_share(module: str, text: str, prompt: str) -> bool:
+def may_share(module: str, text: str, prompt: str, supplied: frozenset[str]) -> bool:
     """Whether the test draws nothing between its last seed and its next, around this call."""
-    if (found := _uses(module, text, prompt)) is None:
+    if (found := _uses(module, text, prompt, supplied)) is None:
         return False
     uses, unseeded = found
     lines = [it.f_lineno for it in stack() if it.f_code.co_filename == FILE]
@@ -72,8 +72,13 @@ def _around(text: str, line: int, kinds: tuple[type, ...]) -> list[ast.AST]:
 
 
 @cache
-def _uses(module: str, text: str, prompt: str) -> tuple[list[_Use], set[Any]] | None:
-    """The test's uses, and the functions that draw without seeding. None if it cannot tell."""
+def _uses(
+    module: str, text: str, prompt: str, supplied: frozenset[str]
+) -> tuple[list[_Use], set[Any]] | None:
+    """The test's uses, and the functions that draw without seeding. None if it cannot tell.
+
+    A function that the sample has `supplied` replaces the prompt's.
+    """
     try:
         helpers = parse(prompt)
     except (SyntaxError, ValueError):
@@ -109,7 +114,7 @@ def _uses(module: str, text: str, prompt: str) -> tuple[list[_Use], set[Any]] | 
         if any(isinstance(it, ast.Lambda) for it in unseeded):
             return None
         classes = (it for it in nodes if isinstance(it, ast.ClassDef) and unseeded & {*it.body})
-        found = {it.name for it in (*unseeded, *classes) if it is not helpers}
+        found = {it.name for it in (*unseeded, *classes) if it is not helpers} - supplied
         if found <= drawers:
             return uses, unseeded
         drawers |= found

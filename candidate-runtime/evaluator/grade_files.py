@@ -15,8 +15,8 @@ from wrap_files import PATH, Files
 
 _NAME = re.compile(r"(?<![\w./-])(/tmp/[\w./-]*\w|[\w./-]+\.[A-Za-z]\w{0,9})(?![\w(/]|\.\w)")
 _MAX_NAMES = 32
-# Text that may be a relative path, or may be no path at all.
-_WORD = re.compile(r"(?!\.\.)[\w.][\w./ -]{0,199}")
+# Linux allows no longer name.
+_MAX_NAME_BYTES = 255
 # An object of the sample's may hold a path, so the last few files go with every call.
 _RECENT_FILES = 16
 _COMPILED = (".so", ".pyc", ".pth")
@@ -37,45 +37,41 @@ def restore() -> None:
 
 
 class _Files(Files):
-    """Also takes a word, or a path whose parent is missing, for a place that may be filled."""
-
-    def __init__(self, takes_words: bool) -> None:
-        super().__init__()
-        self._takes_words = takes_words
-        self._guessed: set[str] = set()
+    """Also takes a path whose parent is missing for a place that may be filled."""
 
     def _offer(self, given: str, is_path: bool, offers: list[Any]) -> str | None:
-        is_path = is_path or len(given) <= 1000 and bool(PATH.fullmatch(given))
-        is_word = self._takes_words and _WORD.fullmatch(given)
-        if not (is_path or is_word) or os.path.lexists(given) or given in self.from_program:
-            return super()._offer(given, is_path, offers)
+        if not (is_path or len(given) <= 1000 and PATH.fullmatch(given)):
+            return None
+        if max(map(len, given.encode(errors="replace").split(b"/"))) > _MAX_NAME_BYTES:
+            return None
+        if os.path.lexists(given) or given in self.from_program:
+            return super()._offer(given, True, offers)
         top = given
         while not os.path.lexists(os.path.dirname(top) or "."):
             top = os.path.dirname(top)
-        count, is_known = len(offers), top in self.passed and top not in self._guessed
+        count, is_known = len(offers), top in self.passed
         theirs = super()._offer(top, True, offers)
-        if len(offers) > count and not is_known and (top != given or not is_path):
-            offers[-1][1] = "absent" if is_path else "guess"
-            self._guessed |= set() if is_path else {top}
+        if len(offers) > count and not is_known and top != given:
+            offers[-1][1] = "absent"
         return theirs and theirs + given[len(top) :]
-
-    def forget_guesses(self) -> None:
-        """Words that have turned out to be no paths would crowd out those that are."""
-        for it in self._guessed:
-            if it in self.passed and not os.path.lexists(self.passed[it][0]):
-                del self.passed[it]
-        self._guessed = set()
 
 
 class SharedFiles:
-    def __init__(self, prompt: str, uses_files: bool) -> None:
-        self._files = _Files(uses_files)
+    def __init__(self, prompt: str) -> None:
+        self._files = _Files()
         # The sample has been told these, and so is not passed them. The test's own literals would
         # tell it what is expected.
         names = sorted(_NAME.finditer(prompt), key=lambda it: prompt[it.start() - 1] not in "'\"`")
         self._named = list(dict.fromkeys(it[0] for it in names))[:_MAX_NAMES]
-        # What was stored at each path that the sample has returned.
-        self._returned: dict[str, bytes] = {}
+        # What the sample has made at other paths: by its name for each, the path here.
+        self._made: dict[str, str] = {}
+
+    def gone(self) -> list[str]:
+        """Those of them that the test has removed since."""
+        names = [name for name, path in self._made.items() if not os.path.lexists(path)]
+        for name in names:
+            self._files.brought.discard(self._made.pop(name))
+        return names
 
     def offer(self, arguments: Any, keywords: Any) -> tuple[Any, Any, list[object]]:
         # A file goes before its directory, which would take it for a new one.
@@ -85,10 +81,13 @@ class SharedFiles:
         arguments, keywords, passed = self._files.offer(arguments, keywords)
         return arguments, keywords, offers + passed
 
+    def written(self, report: Any) -> set[str]:
+        """The files that a call has written at or beneath the paths that it was passed."""
+        return {self._path(name, relative) for name, relative, _ in report.get("files", ())}
+
     def overwritten(self, report: Any) -> set[str]:
         """The test's own files that a call has changed or removed."""
-        paths = {self._path(name, relative) for name, relative, _ in report.get("files", ())}
-        paths |= set(map(self._path, report["removed"]))
+        paths = self.written(report) | set(map(self._path, report["removed"]))
         return {
             it for it in paths - self._files.brought if os.path.isfile(it) and os.path.getsize(it)
         }
@@ -110,21 +109,27 @@ class SharedFiles:
             if path not in spared:
                 self._files.brought.add(path)
                 _write(path, content(form))
-        for name, form in report.get("returned", ()):
-            self._take_returned(os.path.realpath(name), content(form))
-        self._files.forget_guesses()
+        for name in sorted(self._made.keys() & report.get("gone", ()), reverse=True):
+            with suppress(OSError):
+                path = self._made.pop(name)
+                os.rmdir(path) if os.path.isdir(path) else os.unlink(path)
+        for name, form in report.get("written", ()):
+            self._take_new(name, form)
         self._note_strings([reply.get(it) for it in ("value", "changes", "text")])
 
-    def _take_returned(self, path: str, data: bytes) -> None:
+    def _take_new(self, name: str, form: object) -> None:
         """It replaces nothing of the test's, and is nothing that Python would load unasked."""
-        is_scratch = any(path.startswith(f"{it}/") for it in _SCRATCH)
-        if not is_scratch or "/." in path or path.endswith((".py", *_COMPILED)):
+        path = os.path.realpath(name)
+        inside = [path[len(it) :] for it in _SCRATCH if path.startswith(f"{it}/")]
+        if not inside or inside[0].startswith("/.") or path.endswith((".py", *_COMPILED)):
             return
-        if os.path.lexists(path):
-            if not os.path.isfile(path) or Path(path).read_bytes() != self._returned.get(path):
-                return
-        self._returned[path] = data
-        _write(path, data)
+        if os.path.lexists(path) and self._made.get(name) != path:
+            return
+        # The test may have put a file where the sample has a directory, or the reverse.
+        with suppress(FileExistsError, IsADirectoryError, NotADirectoryError):
+            os.makedirs(path, exist_ok=True) if form is None else _write(path, content(form))
+            self._made[name] = path
+            self._files.brought.add(path)
 
     def _note_strings(self, forms: list[Any]) -> None:
         """The test may pass one of them back, which must not pick a file."""
@@ -148,8 +153,14 @@ class SharedFiles:
 
     def _beneath(self, value: object) -> list[Path]:
         """What is at or beneath a path in scratch space, files first."""
-        if not issubclass(type(value), str | Path) or not os.path.exists(text := str(value)):
+        if not issubclass(type(value), str | Path):
             return []
+        if not os.path.exists(text := str(value)):
+            # A pattern with no directory may be plain text.
+            directory, pattern = os.path.split(text)
+            if "*" not in pattern or text in self._files.from_program:
+                return []
+            return [it for it in self._beneath(directory) if it.match(pattern)]
         path = os.path.realpath(text)
         if text in self._files.from_program and path not in self._shared():
             return []

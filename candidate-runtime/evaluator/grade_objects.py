@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
+import re
+import sys
 from collections.abc import Callable, Generator, Iterator
+from types import CoroutineType, FunctionType, GeneratorType
 from typing import TYPE_CHECKING, Any
+
+from grade_link import TEST_MODULES
+from wrap_codec import DATA_CLASSES
 
 if TYPE_CHECKING:
     from grade_remote import Sample
@@ -11,6 +17,12 @@ if TYPE_CHECKING:
 # So many items of an iterator are fetched one by one, and the rest in batches that grow.
 _LAZY_ITEMS = 256
 _OPERATORS = "add sub mul matmul truediv floordiv mod pow and or xor".split()
+# The built-in classes that have no name of their own, and how a test asks for each.
+_KINDS = {
+    "generator": (GeneratorType, "Generator|isgenerator"),
+    "coroutine": (CoroutineType, "Coroutine|iscoroutine|asyncio"),
+    "function": (FunctionType, "FunctionType|LambdaType|isfunction"),
+}
 
 
 class Remote:
@@ -19,7 +31,7 @@ class Remote:
     _sample: Sample
     _target: str | int
     _label: str
-    # The class of that name which the prompt defines.
+    # The class of that name which the prompt defines, or a library's that the test asks about.
     _class: type | None = None
     # Whether its class defines `==`, and its hash if so.
     _has_equality, _hash = False, 0
@@ -74,6 +86,9 @@ class Remote:
         return _items(self._use("iter"))
 
     def __next__(self) -> Any:
+        # This is how an event loop starts it.
+        if self._class is CoroutineType:
+            raise StopIteration(self._use("await"))
         return next(iter(list.copy(self._use("take", 1))))
 
     def __await__(self) -> Generator[None, None, Any]:
@@ -97,6 +112,22 @@ class Remote:
         if self._sample.is_busy:
             raise TypeError("the sample cannot be asked now")
         return self._sample.use(self._target, how, *arguments)
+
+
+def library_class(ancestry: Any, test: str) -> type | None:
+    """The nearest of these classes that the test has imported, if it names that or a base.
+
+    It is never a class of plain data, which a library would take at its word.
+    """
+    for module, name in ancestry:
+        if module == "builtins" and name in _KINDS:
+            return _KINDS[name][0] if re.search(_KINDS[name][1], test) else None
+        found: Any = getattr(sys.modules.get(module), "__dict__", {}).get(name)
+        if issubclass(type(found), type) and module not in TEST_MODULES:
+            names = {it.__name__ for it in found.__mro__[:-1]}
+            is_named = names & {*re.findall(r"\w+", test)} and not names & DATA_CLASSES
+            return found if is_named and not issubclass(found, type | BaseException) else None
+    return None
 
 
 def _items(iterator: object) -> Iterator[Any]:

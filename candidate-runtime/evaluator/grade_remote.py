@@ -15,7 +15,7 @@ import wrap_changes
 import wrap_errors
 from grade_held import Held
 from grade_link import TEST_MODULES, Case, Fault, Link, ProblemError, clip, show
-from grade_objects import Remote
+from grade_objects import Remote, library_class
 from wrap_codec import Codec
 
 if TYPE_CHECKING:
@@ -79,6 +79,10 @@ class Sample:
 
     def named(self, name: str) -> Remote:
         return self._remotes.setdefault(name, Remote(self, name, name))
+
+    def names(self) -> frozenset[str]:
+        """Those that it supplies."""
+        return frozenset(it for it in self._remotes if type(it) is str)
 
     def ask(self, request: dict[str, object]) -> Any:
         if self.fault is None:
@@ -211,7 +215,9 @@ class Sample:
         _require_ascending([it for it, _ in changes])
         files = self.context.overwritten(report) if self.context and report else set()
         objects = {id(it): it for it in (held.seen.objects[number] for number, _ in changes)}
-        surprises = self._surprises({*objects}, files, given, reply.get("value", 0) is None)
+        written = self.context.written(report) if self.context and report and changes else set()
+        is_none = reply.get("value", 0) is None
+        surprises = self._surprises({*objects}, files, written, given, is_none)
         self.has_surprised |= bool(surprises)
         if is_hidden := bool(surprises) and self.hides_surprises:
             same = {id(it): it for it in self._remotes.values()}
@@ -230,7 +236,7 @@ class Sample:
         return is_hidden
 
     def _surprises(
-        self, objects: set[int], files: set[str], given: list[Any], is_none: bool
+        self, objects: set[int], files: set[str], written: set[str], given: list[Any], is_none: bool
     ) -> set[object]:
         """The changed objects, by id, and files that the test does not expect to change."""
         if not objects and not files:
@@ -251,7 +257,7 @@ class Sample:
         for name, changed in groups.items():
             if changed and (key := (name, blank, is_none, place)) not in self._expected:
                 is_blank = type(name) is int and name >= 0 and blank[name]
-                change = grade_usage.Change(changed, is_none, is_blank, any(blank))
+                change = grade_usage.Change(changed, is_none, is_blank, any(blank), written)
                 self._expected[key] = grade_usage.expects_change(self.text, is_sample, change)
             if changed and not self._expected[key]:
                 surprises |= changed
@@ -294,10 +300,11 @@ class Sample:
 
     def _resolve(self, form: object) -> object:
         match form:
-            case [int(number), str(kind), *hashed]:
+            case [int(number), [[str(), str(kind)], *_] as ancestry, *hashed]:
                 if number not in self._remotes:
                     self._remotes[number] = new = Remote(self, number, f"{kind[:40]} object")
-                    vars(new)["_class"] = self.prompt_classes.get(kind)
+                    known = self.prompt_classes.get(kind)
+                    vars(new)["_class"] = known or library_class(ancestry[:_MAX_BASES], self.text)
                     if hashed and type(hashed[0]) is int:
                         vars(new).update(_has_equality=True, _hash=hashed[0])
                 return self._remotes[number]

@@ -36,16 +36,18 @@ _IMPORT = re.compile(r"(?m)(?:^|[;:])[ \t]*(?:from +(\w+)[\w.]* +import\b|import
 # Any other module may read or write a file. These do so only by the calls above.
 _NO_FILES = frozenset(
     "__future__ abc array bisect cmath collections copy dataclasses datetime decimal enum fractions"
-    " functools hashlib heapq itertools json math numbers numpy operator pytest queue random re"
-    " solution sortedcontainers statistics string sys time typing unittest".split()
+    " functools hashlib heapq io itertools json math numbers numpy operator pytest queue random"
+    " re solution sortedcontainers statistics string sys time typing unittest".split()
 )
 # What stays in the sample's process, or in the test's.
 _OUT_OF_REACH = re.compile(
     r"\b(assertWarns\w*|assert(No)?Logs|pytest\.warns|catch_warnings(?=\(record)|random\.set_?state"
-    r"|tracemalloc\.start|inspect\.getsource|os\.utime)(?=\()|\bsys\.argv(?= *=[^=])"
+    r"|tracemalloc\.start|inspect\.getsource|chmod|os\.symlink|symlink_to|get[mc]time)(?=\()"
+    r"|\bos\.utime(?=\((?![\w.]+(, *None)?\)))|\bst_([mc]time|mode)\b|\bsys\.argv(?= *=[^=])"
     r"""|\bpatch[.\w]*\(\s*(f?["'](__main__|\{__name__|solution|sys\.(argv|modules))|__name__|sys\.modules)"""
 )
 _SURPRISE = "the program changed an input from which the test computes what it expects"
+_OTHER_SEED = "the program got another seed than the test's, since the test may draw from that too"
 
 
 def check(link: Link, problem: dict[str, Any], seconds: float) -> Iterator[Case]:
@@ -217,6 +219,8 @@ def _run(
         sample.is_busy = True
         case = failure(name, sample.fault or error)
         case.notes, sample.is_busy = sample.notes(), False
+        if case.verdict == "wrong_answer" and sample.context and sample.context.has_other_seed:
+            case.detail += f"; {_OTHER_SEED}"
         trace, lines = error.__traceback__, sample.text.split("\n")
         while trace:
             if trace.tb_frame.f_code.co_filename == FILE and 0 < trace.tb_lineno <= len(lines):

@@ -91,6 +91,11 @@ class Change:
     # Whether the argument was empty or all zeros, and whether any was.
     was_blank: bool
     has_blank: bool
+    # The files that the call has written, which the test does not have yet.
+    written: set[str]
+
+    def is_file(self, path: str) -> bool:
+        return os.path.isfile(path) or "\0" not in path and os.path.realpath(path) in self.written
 
 
 def expects_change(text: str, is_sample: Callable[[str, object], bool], change: Change) -> bool:
@@ -108,7 +113,8 @@ def expects_change(text: str, is_sample: Callable[[str, object], bool], change: 
             ).of(text)
         callers.add(frame.f_code.co_name)
     # `f(x) not in x` tells what has been removed, if the test demands that something is.
-    is_mixed = "mixed" in found or "absent" in found and "resized" not in found
+    is_removal = "resized" in found or any(type(it) is str for it in change.changed)
+    is_mixed = "mixed" in found or "absent" in found and not is_removal
     return "pinned" in found or not is_mixed and (change.returns_none or bool(found))
 
 
@@ -269,6 +275,10 @@ class _Uses:
         for call in filter(self.is_call, ast.walk(node)):
             for given in _arguments(call):
                 self.note_file(given)
+                # A file's path may be computed, as in `join(self.directory, name)`.
+                for part in filter(None, map(_path, ast.walk(given))):
+                    if type(value := self.value_of(part)) is str and self.is_changed(value):
+                        paths.add(part)
                 if isinstance(given, ast.Constant) and self.is_changed(given.value):
                     paths.add((repr(given.value),))
                 elif (path := _path(given)) and (
@@ -294,7 +304,7 @@ class _Uses:
             value: Any = given.value
         else:
             value = self.value_of(path) if (path := _path(given)) else None
-        if issubclass(type(value), str | os.PathLike) and os.path.isfile(value):
+        if issubclass(type(value), str | os.PathLike) and self.change.is_file(os.fspath(value)):
             if not self.change.was_blank and not any(type(it) is str for it in self.changed):
                 self.others.add(path)
                 self.has_file = True
@@ -413,6 +423,8 @@ def _is_absence(node: ast.expr) -> bool:
     match node:
         case ast.Compare(ops=[ast.NotIn()]) | ast.Call(ast.Attribute(attr="assertNotIn")):
             return True
+        case ast.UnaryOp(ast.Not(), it) | ast.Call(ast.Attribute(attr="assertFalse"), [it, *_]):
+            return isinstance(it, ast.Call) and ast.unparse(it.func).endswith(("exists", "isfile"))
     return False
 
 

@@ -9,6 +9,8 @@ from __future__ import annotations
 import sys
 import types
 
+from wrap_codec import DATA_CLASSES
+
 TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -31,9 +33,6 @@ _KINDS = {
     it.__name__: it
     for it in (type, types.FunctionType, types.MethodType, types.GeneratorType, types.ModuleType)
 }
-# An evaluator that finds an object to be one of these takes it for data, which cannot change.
-_DATA = {"list", "tuple", "dict", "set", "frozenset", "deque", "int", "float", "str", "bytes"}
-_DATA |= {"ndarray", "generic", "PandasObject", "Tensor", "Array", "_spbase", "date", "time"}
 _ADVICE = "It must return plain data, or a dataclass or enum of a module that both sides share"
 
 
@@ -158,7 +157,7 @@ def _local_base(remote: Remote, ancestry: Any) -> Any:
     session = remote.__session__
     found = [getattr(sys.modules.get(it), "__dict__", {}).get(name) for it, name in ancestry]
     classes: list[Any] = [it for it in found if issubclass(type(it), type)]
-    if any(base.__name__ in _DATA for it in classes for base in it.__mro__):
+    if any(base.__name__ in DATA_CLASSES for it in classes for base in it.__mro__):
         why = "the evaluator checks the type of a container that stays in the program's jail"
         session.fault(f"{why}. {_ADVICE}", TypeError)
     ignored = (*sys.stdlib_module_names, "__main__", "evaluation_module", __name__)

@@ -59,6 +59,11 @@ _CLASS_MEMBERS = frozenset(
     "__module__ __doc__ __dict__ __weakref__ __slots__ __init__ __firstlineno__ "
     "__static_attributes__ __annotations__ __orig_bases__ __parameters__".split()
 )
+# An evaluator that finds an object to be one of these takes it for data, which cannot change.
+DATA_CLASSES = frozenset(
+    "list tuple dict set frozenset deque int float str bytes ndarray generic PandasObject Tensor"
+    " Array _spbase date time".split()
+)
 
 
 class NonFinite(ValueError):

@@ -171,7 +171,7 @@ def test_a_path_need_not_exist_or_come_from_open(lab):
     assert misjudged(lab, rows) == []
 
 
-def test_directories_and_returned_files_come_back(lab):
+def test_files_and_directories_come_back(lab):
     rows = {
         "removed": (
             DIRECTORY + "f(d)\nassert not os.path.exists(d)",
@@ -190,8 +190,85 @@ def test_directories_and_returned_files_come_back(lab):
             "assert open(f()).read() == 'x'",
             "def f(): open('/tmp/new', 'w').write('x'); return '/tmp/new'",
         ),
+        "at a path of its own": (
+            "import os, shutil\nfor n in (2, 1):\n f(n)\n assert len(os.listdir('out')) == n\n"
+            " shutil.rmtree('out')",
+            "import os\ndef f(n):\n os.mkdir('out')\n for it in range(n): open(f'out/{it}', 'w')",
+            "f = str",
+        ),
+        "changed and removed there": (
+            "f('a')\nf('b')\nassert open('log').read() == 'ab'\nf('')\n"
+            "assert not os.path.exists('log')",
+            "import os\nf = lambda it: open('log', 'a').write(it) if it else os.remove('log')",
+        ),
+        "not over the test's": (
+            "open('key', 'w').write('s')\nassert f() == open('key').read()",
+            "f = lambda: 's'",
+            "f = lambda: open('key', 'w').write('x') and 'x'",
+        ),
+        "moved": (
+            DIRECTORY + "os.mkdir(d + '/s')\nopen(d + '/s/a', 'w').write('x')\n"
+            "r = f(os.path.join(d, 's'), 'to')\nassert r in os.listdir('to')\n"
+            "assert r not in os.listdir(d + '/s')",
+            "import os, shutil\ndef f(s, t): os.mkdir(t); shutil.move(s + '/a', t); return 'a'",
+        ),
+        "a pattern": (
+            DIRECTORY + "open(d + '/a.txt', 'w')\nassert f(d + '/*.txt') == 1",
+            "import glob\nf = lambda it: len(glob.glob(it))",
+        ),
+        "text that is too long for a name": (
+            "import os\nassert f('\u5929' * 96) + f('a' * 300 + '.com') == 400",
+            "f = len",
+        ),
+        "saved": (
+            "import json\nx = [1]\nf(x, 'o.json')\nassert json.load(open('o.json')) == x",
+            "f = lambda x, p: open(p, 'w').write(str(x)) and None",
+            "f = lambda x, p: x.clear() or open(p, 'w').write('[]') and None",
+        ),
     }
     assert misjudged(lab, rows) == []
+
+
+def test_an_object_has_its_librarys_class(lab):
+    rows = {
+        "a pattern": (
+            "import re\nassert isinstance(f(), re.Pattern)",
+            "import re\nf = lambda: re.compile('a')",
+            "f = object",
+        ),
+        "a subclass": (
+            "from threading import Thread\nassert isinstance(f(), Thread)",
+            "import threading\nclass f(threading.Thread): pass",
+            "class Thread: pass\nf = Thread",
+        ),
+        "a generator": (
+            "import types\nassert not isinstance(f(), types.GeneratorType)",
+            "f = list",
+            "def f(): yield",
+        ),
+        "a coroutine": (
+            "import asyncio\nassert asyncio.run(f()) == 1",
+            "async def f(): return 1",
+            "async def f(): return 2",
+        ),
+        "never that of data": (
+            "assert isinstance(f(), list)",
+            "f = list",
+            "f = type('list', (), {'__module__': 'builtins'})",
+        ),
+        "a container with methods": (
+            "c = f()\nc.put(1)\nassert len(c) == 1",
+            "class f(dict):\n def put(c, key): c[key] = 0",
+            "class f(dict):\n def put(c, key): pass",
+        ),
+    }
+    assert misjudged(lab, rows) == []
+
+
+def test_the_prompts_own_function_is_no_helper_that_draws(lab):
+    test = "import random\nrandom.seed(1)\nassert f() == 0.13436424411240122"
+    prompt = "import random\ndef f(): return -random.random()\n"
+    assert misjudged(lab, {"fix": (test, "from random import random as f")}, prompt=prompt) == []
 
 
 def test_the_styles_of_common_data_sets_get_a_verdict(lab):
