@@ -129,7 +129,7 @@ def test_secrets_stay_out_of_the_snapshot_and_the_pack_says_what_it_holds(own_la
     key.unlink()
     key = lab.write("mine/src/prod.env", "STEPS=5\nDB_PASSWORD=MARKED\n")
     refused = lab("run", path, "mine")
-    assert refused.status == 2 and "src/prod.env: seems to hold a key" in refused.stderr
+    assert refused.status == 2 and "src/prod.env: line 2 seems to hold a key" in refused.stderr
     key.unlink()
     assert ", ".join(secrets) in lab("run", path, "mine").stdout
     assert lab("audit", "show", "last", "--json").record["left_out"] == secrets
@@ -140,7 +140,7 @@ def test_secrets_stay_out_of_the_snapshot_and_the_pack_says_what_it_holds(own_la
     with tarfile.open(lab.path / "a.pack") as pack:
         names = {it.name.split("/", 2)[-1] for it in pack if it.isfile() and "/" in it.name}
     assert {"program/.settings", "task/loose.py", "task/task.md"} <= names
-    files = {line.split()[-1] for line in listed.splitlines()[4:]}
+    files = {line.split()[-1] for line in listed.splitlines()[4:] if "digest only" not in line}
     assert files == names - {"chain.txt", "payloads.jsonl"}
 
 
@@ -160,25 +160,27 @@ def test_only_code_is_kept_of_the_files_beside_an_evaluator(own_lab, command):
         "secrets.py",
     ):
         lab.write(f"task/{name}", "# MARKED")
-    key = "sk-" + "MARKED" * 6
+    key = "sk-" + "MARKED1" * 6
     lab.write("task/run_search.py", f"client = Client({key!r})")
     lab.write("task/rules.py", "SCORE = 1.0  # KEPT")
     text = "import rules\ndef evaluate(*_):\n    open(__file__[:-11] + 'config.yaml')\n"
     lab.write("task/evaluate.py", text + "    return {'combined_score': rules.SCORE}\n")
     ran = lab(*command, lab.write("main.py", "x = 1"))
     assert ran.status == 0, ran.stderr
-    assert lab("audit", "pack", "last", "--out", "a.pack").status == 0
+    packed = lab("audit", "pack", "last", "--out", "a.pack")
+    assert packed.status == 0 and "digest only  task/config.yaml" in packed.stdout
     assert lab("audit", "verify", "a.pack").status == 0
     stored = b"".join(it.read_bytes() for it in lab.store.rglob("*") if it.is_file())
     for kept in (stored, (lab.path / "a.pack").read_bytes(), report_data(lab, "last").encode()):
         assert b"KEPT" in kept and b"config.yaml" in kept and b"MARKED" not in kept
     if command[0] == "wrap":
+        assert "digest only  task/run_search.py" in packed.stdout
         ran = lab(*command, "main.py", "--share", "task/credentials.json")
         assert ran.status == 2 and "named like a secret" in ran.stderr
         assert lab(*command, "main.py", "--share", "task/answers.csv").status == 0
-        lab.write("model.yaml", f"key: {key}")
-        ran = lab(*command, "main.py", "--share", "model.yaml")
-        assert ran.status == 2 and "model.yaml: seems to hold a key" in ran.stderr
+        for given in ([*command, "main.py"], [*command[:2], "--shim", "shim.py"]):
+            ran = lab(*given, "--share", "task/run_search.py")
+            assert ran.status == 2 and "run_search.py: line 1 seems to hold a key" in ran.stderr
         lab.write("cfg/params.env", "5")
         lab.write("cfg/.git/config", "")
         lab.write("reads.py", "assert open('cfg/params.env').read() == '5'")

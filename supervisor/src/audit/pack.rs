@@ -69,10 +69,13 @@ fn print(run: &PackContents) -> io::Result<()> {
     writeln!(out, "\n{} {}", run.role, run.run_id)?;
     let calls = count(run.calls, "call");
     writeln!(out, "{:>12}  the requests and replies of {calls}", run.payload_bytes)?;
-    for (name, bytes) in run.files.iter().take(FILES_SHOWN) {
-        writeln!(out, "{bytes:>12}  {}", text::escaped(name))?;
+    let whole = run.files.iter().map(|(name, bytes)| (name, bytes.to_string()));
+    let files: Vec<_> =
+        whole.chain(run.digests_only.iter().map(|name| (name, "digest only".into()))).collect();
+    for (name, size) in files.iter().take(FILES_SHOWN) {
+        writeln!(out, "{size:>12}  {}", text::escaped(name))?;
     }
-    match run.files.len().saturating_sub(FILES_SHOWN) {
+    match files.len().saturating_sub(FILES_SHOWN) {
         0 => Ok(()),
         more => writeln!(out, "{:12}  and {more} more files, which --json lists", ""),
     }

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::{env, path};
 
 use parlatory_common::{Error, Step};
+use parlatory_store::Program;
 use parlatory_wrap::EvaluatorFolder;
 use serde_json::json;
 
@@ -44,6 +45,7 @@ pub fn write(
             return Err(Error::invalid(missing, format!("does not exist; check {flag}")).into());
         }
     }
+    arguments.share.iter().try_for_each(|path| Program::admit(path)).map_err(Error::from)?;
     let python = common.interpreter(Some(&folder.path))?.record().executable;
     let binary = env::current_exe().step("find our own binary")?;
 

@@ -10,7 +10,7 @@ use rusqlite::Connection;
 
 use crate::chain::Payload;
 use crate::payload;
-use crate::program::{is_secret, is_source_file, may_be_secret, may_hold_key};
+use crate::program::{is_secret, is_shell_script, is_source_file, may_be_secret, may_hold_key};
 
 /// Python files and the task's two documents have their own budget, which data cannot use up.
 const SOURCE_BYTES: u64 = 48 << 20;
@@ -30,8 +30,8 @@ impl EvaluatorFiles {
     /// Adds the file `path` of an evaluator's directory, and returns its hash. People keep keys in
     /// settings and shell scripts of any name, so only code and the task's documents are kept.
     pub fn add(&mut self, path: &str, file: File, is_document: bool) -> io::Result<blake3::Hash> {
-        let is_script = path.ends_with(".sh") || path.ends_with(".bash");
-        let is_code = is_source_file(path.as_ref()) && !is_script && !may_be_secret(path);
+        let is_code =
+            is_source_file(path.as_ref()) && !is_shell_script(path) && !may_be_secret(path);
         let is_kept = is_document || is_code;
         // No budget has room for that length.
         let length = if is_kept { file.metadata()?.len() } else { u64::MAX };

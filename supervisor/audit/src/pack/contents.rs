@@ -17,6 +17,8 @@ pub struct PackContents {
     pub payload_bytes: u64,
     /// Each file's name among those of its run, with its size.
     pub files: Vec<(String, u64)>,
+    /// The evaluator's files of which the store has only a digest.
+    pub digests_only: Vec<String>,
 }
 
 impl StoredRun {
@@ -39,6 +41,8 @@ impl StoredRun {
             _ => file.payload().is_none_or(|it| it.kept),
         };
         let files = [self.program_tree()?, self.hashed_files()?].concat();
+        let is_digest = |it: &&StoredFile| matches!(&it.kind, FileKind::Code(code) if !code.kept);
+        let digests_only = files.iter().filter(is_digest).map(StoredFile::name).collect();
         let required = main.required_runs().into_iter().find(|(_, id)| **id == record.run_id);
         Ok(PackContents {
             run_id: record.run_id.clone(),
@@ -51,6 +55,7 @@ impl StoredRun {
             calls: record.rpc_calls,
             payload_bytes,
             files: files.into_iter().filter(is_there).map(|it| (it.name(), it.bytes)).collect(),
+            digests_only,
         })
     }
 }

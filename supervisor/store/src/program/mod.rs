@@ -1,6 +1,7 @@
 //! A candidate's program: a directory, or one source file.
 
 mod entrypoint;
+mod keys;
 mod secrets;
 mod snapshot;
 mod spec;
@@ -8,11 +9,13 @@ mod spec;
 use std::path::{Path, PathBuf};
 
 pub use entrypoint::is_hidden;
-use parlatory_common::safe_dir::{Listing, ListingLimits, OpenFile, SafeDir, check_size};
+use keys::Author;
+pub(crate) use keys::{is_shell_script, may_hold_key};
+use parlatory_common::safe_dir::{Item, Listing, ListingLimits, SafeDir, check_size};
 use parlatory_common::{Invalid, Problem, unreadable};
 use parlatory_record::Languages;
 pub use secrets::is_secret;
-pub(crate) use secrets::{may_be_secret, may_hold_key};
+pub(crate) use secrets::may_be_secret;
 pub(crate) use snapshot::COPYING;
 pub use snapshot::SnapshotWriter;
 
@@ -20,10 +23,6 @@ pub const SPEC_FILE: &str = "program_spec.toml";
 const DEFAULT_ENTRYPOINT: &str = "src/program.py";
 const NAMED_LIKE_SECRET: &str = "is named like a secret, and a program's snapshot goes into packs \
     and reports; rename it if the program needs it, or else move it away";
-const HOLDS_KEY: &str = "seems to hold a key or a password, and a program's snapshot goes into \
-    packs and reports; take that out, or if it is no secret, give the file a name such as data.txt";
-/// A larger file is data, and is not searched for keys.
-const SETTINGS_BYTES: u64 = 1 << 20;
 
 /// Room for model weights, but a home directory named by mistake is refused in a moment.
 pub const LIMITS: ListingLimits = ListingLimits { bytes: 4 << 30, entries: 50_000, depth: 64 };
@@ -90,7 +89,7 @@ impl Program {
         }
         let listing = list(&tree, skip)?;
         if !is_snapshot {
-            refuse_secrets(&tree, &listing)?;
+            refuse_secrets(&tree, "", &listing, Author::Candidate)?;
         }
         let left_out = listing.skipped;
         Ok(Self { left_out, skip, source, entrypoint: entrypoint.into(), file_name: None })
@@ -117,10 +116,10 @@ impl Program {
         let Ok(real) = path.canonicalize() else { return Ok(()) };
         if !real.is_dir() {
             let real_name = real.file_name().unwrap_or_default().to_string_lossy();
-            return refuse_key(&name, path, || parent(&real)?.file(&real_name));
+            return keys::refuse(&name, path, Author::User, || parent(&real)?.file(&real_name));
         }
         let tree = SafeDir::open(&real, path)?;
-        refuse_secrets(&tree, &tree.list_except("", &LIMITS, is_secret)?)
+        refuse_secrets(&tree, &name, &tree.list_except("", &LIMITS, is_secret)?, Author::User)
     }
 
     /// Refuses an `--out`, which need not exist yet, that would become part of a program.
@@ -166,27 +165,21 @@ fn parent(file: &Path) -> Result<SafeDir, Problem> {
     SafeDir::open(dir, dir)
 }
 
-/// A program may well read an entry with no leading dot, and would score differently without it.
-fn refuse_secrets(tree: &SafeDir, listing: &Listing) -> Result<(), Problem> {
+/// The `tree` has that `name` in its program.
+fn refuse_secrets(
+    tree: &SafeDir,
+    name: &str,
+    listing: &Listing,
+    author: Author,
+) -> Result<(), Problem> {
+    // A program may well read an entry with no leading dot, and would score differently without it.
     let is_dot_entry = |path: &str| path.rsplit('/').next().is_some_and(|it| it.starts_with('.'));
     if let Some(lost) = listing.skipped.iter().find(|path| !is_dot_entry(path)) {
         return Err(tree.problem(lost, NAMED_LIKE_SECRET));
     }
-    let mut files = listing.items.iter().filter(|it| !it.is_directory);
-    files.try_for_each(|it| refuse_key(&it.path, &tree.name_of(&it.path), || tree.file(&it.path)))
-}
-
-fn refuse_key(
-    path: &str,
-    given: &Path,
-    open: impl FnOnce() -> Result<OpenFile, Problem>,
-) -> Result<(), Problem> {
-    let Some(key) = secrets::key_pattern_for(path) else { return Ok(()) };
-    let file = open()?;
-    if file.size <= SETTINGS_BYTES && key.is_match(&file.read(SETTINGS_BYTES)?) {
-        return Err(Problem::new(given, HOLDS_KEY));
-    }
-    Ok(())
+    listing.items.iter().filter(|it| !it.is_directory).try_for_each(|Item { path, .. }| {
+        keys::refuse(&format!("{name}/{path}"), &tree.name_of(path), author, || tree.file(path))
+    })
 }
 
 fn list(tree: &SafeDir, skip: fn(&str) -> bool) -> Result<Listing, Invalid> {
