@@ -90,10 +90,11 @@ pub(super) fn refuse(
         return Ok(());
     }
     find(patterns, path, &file.read(MAX_BYTES)?).map_or(Ok(()), |line| {
+        let then = if author == Author::User { ", and share that" } else { "" };
         let message = format!(
             "line {line} seems to hold a key or a password, and a program's snapshot goes into \
              packs and reports; take it out, or if it is no secret, move the file into a directory \
-             named {FIXTURES}"
+             named {FIXTURES}{then}"
         );
         Err(Problem::new(given, message))
     })
@@ -131,6 +132,7 @@ mod tests {
             "{'Authorization': 'Bearer HEX'}",
             "connect(password='Tr0ub4dor&3')",
             "\u{feff}DB_PASSWORD=hunter2\r\nN=5\r\n",
+            "api_key: 0f3a9c1b-e27d-4560-8a1f-c3e9b7d20456",
             "redis://:p%40ss@db/0",
         ] {
             let text = text.replace("HEX", HEX);
@@ -150,6 +152,8 @@ mod tests {
             "OPENAI_API_KEY=sk-1xxxxxxxxxxxxxxxxxxxxxxxx\nDB_PASSWORD=your-password-here",
             "DB_PASSWORD=${DB_PASSWORD}\npassword = getpass()\n    password=password,",
             "sk-learn-HistGradientBoostingRegressor task-0123456789abcdef0123456789",
+            "tokenizer_class: Wav2Vec2PhonemeCTCTokenizer\nrequire_password: disabled",
+            "sk-2024-01-15-experiment-baseline",
             "START_TOKEN = 'start_of_sequence'\nSORT_KEY=length",
             "f'postgres://me:{word}@db' or 'http://host:80/@me'",
             "{'key': 0.12345678901234567, 'token': 12345678901234567890}",
