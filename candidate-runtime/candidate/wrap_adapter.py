@@ -110,6 +110,7 @@ class Caller:
                 self._answer(request)
             if request is None:
                 raise Interrupted
+            wrap_kept.update(request)
             self.resumed = monotonic_ns() if ran else None
             return request
 
@@ -253,7 +254,7 @@ def _perform(request: Message, caller: Caller) -> Message:
     snapshot, given, hands_back = None, None, request.get("hands_back")
     reply: Message = {}
     ran: Message = {}
-    has_returned = False
+    has_returned, raised = False, None
     try:
         context.enter(request)
         wrap_kept.update(request)
@@ -277,6 +278,7 @@ def _perform(request: Message, caller: Caller) -> Message:
         reply["value"] = (own if "changes" in reply else codec.but(seen=Seen())).encode(value)
     except Exception as error:
         reply = _failure(error, is_answer=isinstance(error, _ANSWERS.get(op, ())))
+        raised = type(error)
         reply |= {"unsent": True} if has_returned else {}
         if snapshot and hands_back == "always":
             reply["changes"], snapshot = snapshot.changes(), None
@@ -289,7 +291,7 @@ def _perform(request: Message, caller: Caller) -> Message:
         lent = id(value) if sys.getrefcount(value) > references else 0
         snapshot = value = None
         reply |= wrap_kept.keep(given, lent)
-    return {**reply, **ran, **wrap_kept.take_read(), **context.leave()}
+    return {**reply, **ran, **wrap_kept.stale_uses(raised), **context.leave()}
 
 
 def _holds(owner: object, name: str) -> bool:

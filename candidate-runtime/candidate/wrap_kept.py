@@ -26,8 +26,6 @@ _kept: dict[int, Arguments] = {}
 # The function that each number was for, oldest first.
 _functions: dict[int, str] = {}
 _serials = count()
-# For the next reply: what `wrap_stale` has seen the program use.
-read: list[object] = []
 
 
 class Arguments:
@@ -43,7 +41,7 @@ class Arguments:
         self.values, self.counted = _countable(objects, args)
         self.counts = self._counts()
         # The `id` of each value that `wrap_stale` has replaced.
-        self.proxies: set[int] = set()
+        self.replaced: set[int] = set()
 
     def held(self, ours: Mapping[int, int] = {}) -> list[object]:
         """`ours` counts, by `id`, further references that are not the program's."""
@@ -101,20 +99,26 @@ def keep(arguments: Arguments, lent: int) -> dict[str, object]:
 def update(request: dict[str, Any]) -> None:
     """The evaluator has changed some. Those that it is passing again are renewed."""
     for number, changes in request.get("renewed", ()):
-        if (it := _kept.get(number)) and it.held():
-            if it.proxies:
-                __import__("wrap_stale").restore(number, it)
+        if it := _restored(number):
             it.renew(changes)
         else:
             _kept.pop(number, None)
-    for number, passed in request.get("stale", ()):
-        if (it := _kept.get(number)) and it.held():
-            __import__("wrap_stale").hide(number, it, set(passed))
+    for number, stale, current in request.get("stale", ()):
+        if (it := _restored(number)) and stale is not None:
+            __import__("wrap_stale").hide(number, it, stale, set(current))
 
 
-def take_read() -> dict[str, object]:
-    taken, read[:] = read[:], []
-    return {"read": taken} if taken else {}
+def _restored(number: int) -> Arguments | None:
+    if (it := _kept.get(number)) is None or not it.held():
+        return None
+    if it.replaced:
+        __import__("wrap_stale").restore(number, it)
+    return it
+
+
+def stale_uses(error: type | None = None) -> dict[str, object]:
+    """`error` is the class of what the call has raised."""
+    return stale.report(error) if (stale := sys.modules.get("wrap_stale")) else {}
 
 
 def report(request: dict[str, Any]) -> dict[str, object]:

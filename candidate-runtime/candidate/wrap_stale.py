@@ -1,153 +1,140 @@
 """Notices when the program reads a kept argument that the evaluator has changed since.
 
-Each of the program's references to it is replaced by a proxy, which reports its first use. The
-program is not told which part has changed, since that could give an answer away. So it reports
-the parts that it reads, and the evaluator's `wrap_copies` decides.
+Each of the program's references to it is replaced by a marker, any use of which is reported. The
+program is not told which part has changed, since that could give an answer away. So it also reports
+the parts that it can still reach, and the evaluator's `wrap_copies` decides.
 """
 
 from __future__ import annotations
 
 import gc
+import mmap
 import operator
-import os
+import re
 import sys
 from collections import Counter, deque
 from contextlib import suppress
+from functools import cache
 from itertools import islice
+from pathlib import Path
 from types import CellType, FrameType, MemberDescriptorType, MethodType
 from weakref import WeakValueDictionary
 
 import wrap_lacks
 import wrap_operations as operations
 from wrap_changes import SCALARS, reachable
-from wrap_codec import Codec
-from wrap_kept import Arguments, read
 
 TYPE_CHECKING = False  # Importing `typing` would cost every run milliseconds.
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
+    from typing import Any, NoReturn
+
+    from wrap_kept import Arguments
 
     Swap = Callable[[Any], Any]
 
 # Most references are where the last ones were, or not far down, so the whole heap is searched last.
 _DEPTHS = (0, 2, 3, 4, sys.maxsize)
 _RECENT = 8
-# Each takes a search. A proxy that stays in place still works.
-_MAX_RESTORED = 16
+# These would get another answer from a marker, which would not hear of it.
+_UNSEEN_USE = re.compile(rb"(?<![\w.])(id\(|type\([^\n]*?\) *(==|!=|is\b|in\b|not\b))")
+_OPERATORS = "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift".split()
+_METHODS = """getattribute setattr delattr len iter reversed bool int float complex repr str format
+    hash getitem setitem delitem contains index neg pos abs invert eq ne lt le gt ge""".split()
 _get = object.__getattribute__
 
-
-class Proxy:
-    """`report` is the number of the call, and those of the objects that `value` leads to."""
-
-    __slots__ = ("__weakref__", "report", "value")
-
-    def __getattribute__(self, name: str) -> Any:
-        return getattr(_reveal(self), name)
-
-
-def _forward(name: str, function: Callable[..., object]) -> None:
-    setattr(Proxy, f"__{name}__", lambda proxy, *others: function(_reveal(proxy), *others))
-
-
-def _forward_all() -> None:
-    unary = (len, iter, reversed, bool, int, float, complex, repr, str, format, hash)
-    for function in (*unary, setattr, delattr):
-        _forward(function.__name__, function)
-    for (
-        name
-    ) in "getitem setitem delitem contains index neg pos abs invert eq ne lt le gt ge".split():
-        _forward(name, getattr(operator, name))
-    for name in "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift".split():
-        binary = getattr(operator, f"__{name}__")
-        _forward(name, binary)
-        _forward(f"i{name}", getattr(operator, f"i{name}"))
-        _forward(f"r{name}", lambda value, other, binary=binary: binary(other, value))
-
-
-# By the number of the call, and the `id` of the value.
-_proxies = WeakValueDictionary[tuple[int, int], Proxy]()
+# Whether a marker has been used. The program's forks share it.
+_was_used = mmap.mmap(-1, 1)
+# For the next reply: the number of a call, and those of its objects that are within reach.
+_exposed: list[object] = []
 # The last few containers and instances in which something was replaced.
 _holders = deque[object](maxlen=_RECENT)
 
 
-def hide(number: int, arguments: Arguments, current: set[int]) -> None:
-    """Replaces all but the `current` objects. What cannot be replaced counts as read."""
-    assert arguments.codec.seen is not None
-    numbers, mine = arguments.codec.seen.numbers, arguments.proxies
-    targets = {key for key, at in numbers.items() if at not in current}
+class Marker:
+    __slots__ = ("__weakref__", "number", "value")
+
+
+def _refuse(*_: object) -> NoReturn:
+    _was_used[0] = True
+    raise RuntimeError("the evaluator has changed this value since it passed it")
+
+
+for _name in _METHODS + [side + it for it in _OPERATORS for side in ("", "r", "i")]:
+    setattr(Marker, f"__{_name}__", _refuse)
+# By the number of the call, and the `id` of the value.
+_markers = WeakValueDictionary[tuple[int, int], Marker]()
+
+
+def report(error: type | None) -> dict[str, object]:
+    """Native code that wants a real list or array raises TypeError, and asks the marker nothing."""
+    members: dict[str, object] = {"exposed": _exposed[:]} if _exposed else {}
+    if _was_used[0] or error and issubclass(error, TypeError) and _markers:
+        members["used_stale"] = True
+    _exposed.clear()
+    return members
+
+
+def hide(number: int, arguments: Arguments, stale: list[int], current: set[int]) -> None:
+    """Replaces the `stale` objects, which are whole arguments. The `current` ones are passed."""
+    seen = arguments.codec.seen
+    assert seen is not None
+    targets = set() if _could_miss_a_use() else {id(seen.objects[at]) for at in stale}
     # A view leads to the array whose memory it shares.
     pairs = zip(map(id, arguments.counted), map(id, arguments.values), strict=True)
-    bases = {base: key for base, key in pairs if key in targets}
+    bases = {base for base, key in pairs if key in targets}
     array = getattr(sys.modules.get("numpy"), "ndarray", ())
 
-    def parts(keys: set[int]) -> list[object]:
-        return [number, sorted(numbers[it] for it in keys & targets)]
-
     def swap(value: Any) -> Any:
-        if id(value) in targets:
-            keys = None
-        elif issubclass(type(value), array) and id(value.base) in bases:
-            keys = {bases[id(value.base)]}
-        else:
+        is_view = issubclass(type(value), array) and id(value.base) in bases
+        if id(value) not in targets and not is_view:
             return value
-        if (proxy := _proxies.get((number, id(value)))) is None:
-            proxy = _proxies[number, id(value)] = Proxy()
-            object.__setattr__(proxy, "value", value)
-            object.__setattr__(proxy, "report", parts(keys or reachable([value])))
-            mine.add(id(value))
-        return proxy
+        if (marker := _markers.get((number, id(value)))) is None:
+            marker = _markers[number, id(value)] = Marker()
+            object.__setattr__(marker, "number", number)
+            object.__setattr__(marker, "value", value)
+            arguments.replaced.add(id(value))
+        return marker
 
     def exposed() -> set[int]:
-        return reachable(arguments.held(_references(number, mine, targets))) & targets
+        held = arguments.held(_references(number, arguments.replaced, targets))
+        return reachable(held) & seen.numbers.keys()
 
     for depth in _DEPTHS:
-        if not exposed():
-            return
-        _replace(swap, depth)
-    gc.collect()
-    if keys := exposed():
-        read.append(parts(keys))
+        if exposed() & targets:
+            _replace(swap, depth)
+    if any(seen.numbers[it] not in current for it in exposed()):
+        gc.collect()
+        _exposed.append([number, sorted(seen.numbers[it] for it in exposed())])
 
 
 def restore(number: int, arguments: Arguments) -> None:
     def swap(value: Any) -> Any:
-        is_mine = type(value) is Proxy and _get(value, "report")[0] == number
+        is_mine = type(value) is Marker and _get(value, "number") == number
         return _get(value, "value") if is_mine else value
 
     for depth in _DEPTHS:
-        if any((number, key) in _proxies for key in arguments.proxies):
+        if any((number, key) in _markers for key in arguments.replaced):
             _replace(swap, depth)
 
 
+@cache
+def _could_miss_a_use() -> bool:
+    return bool(_UNSEEN_USE.search(Path(operations.entrypoint).read_bytes()))
+
+
 def _references(number: int, keys: set[int], targets: set[int]) -> Counter[int]:
-    """Those that come from a proxy, directly or through a view that nothing else holds."""
+    """Those that come from a marker, directly or through a view that nothing else holds."""
     found = Counter[int]()
     for key in keys:
-        if (proxy := _proxies.get((number, key))) is None:
+        if (marker := _markers.get((number, key))) is None:
             continue
         if key in targets:
             found[key] += 1
-        # One reference is the proxy's, and one the argument's.
-        elif sys.getrefcount(_get(proxy, "value")) == 2:
-            found[id(_get(proxy, "value").base)] += 1
+        # One reference is the marker's, and one the argument's.
+        elif sys.getrefcount(_get(marker, "value")) == 2:
+            found[id(getattr(_get(marker, "value"), "base", None))] += 1
     return found
-
-
-def _reveal(proxy: Proxy) -> Any:
-    value, report = _get(proxy, "value"), _get(proxy, "report")
-    if not any(it is report for it in read[-_MAX_RESTORED:]):
-        read.append(report)
-        if len(read) <= _MAX_RESTORED:
-            _replace(lambda it: value if it is proxy else it, sys.maxsize)
-    return value
-
-
-def _before_fork() -> None:
-    """A process that the program starts has no way to report."""
-    if wrap_lacks.is_for_program(sys._getframe(1)):
-        read.extend(_get(it, "report") for it in _proxies.values())
 
 
 def _replace(swap: Swap, depth: int) -> None:
@@ -215,8 +202,3 @@ def _assign(holder: Any, swap: Swap, last: int | None = None) -> None:
         if (new := swap(old)) is not old:
             with suppress(AttributeError, TypeError):
                 write(holder, key, new)
-
-
-_forward_all()
-Codec.proxies[Proxy] = _reveal
-os.register_at_fork(before=_before_fork)

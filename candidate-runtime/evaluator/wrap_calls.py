@@ -202,6 +202,12 @@ class WrapSession(Session):
             if name in dir(self.handed.objects[number][0]):
                 self.fault(f"the program {_UNSUPPORTED['attribute']}")
 
+    def calls_back(self, call: Call, sent: Codec) -> None:
+        self.copies.calls_back(call, sent)
+
+    def called_back(self, call: Call) -> Message:
+        return self.copies.called_back(call)
+
     def returned(self, call: Call, value: object, sent: Codec, received: Codec) -> None:
         self.copies.returned(call, value)
         if call.op in ("load", "namespace") and is_remote(value):

@@ -27,6 +27,17 @@ class _Copy:
     def __init__(self, codec: Codec, key: Any, holder: int | None = None) -> None:
         # The key is an attribute's name, or the program's number for a call's arguments.
         self.key, self.holder, self.snapshot = key, holder, Kept(codec)
+        # For each argument, the outermost objects that can be changed.
+        self.roots: list[list[object]] = []
+        # The objects of which the program has an old copy.
+        self.stale: set[int] = set()
+
+    def stale_roots(self) -> set[int]:
+        """The program learns which arguments have changed, and nothing of where."""
+        numbers = self.snapshot.numbers
+        keys = {id(self.snapshot.states[at][0]) for at in self.stale}
+        roots = (it for its in self.roots if keys & wrap_changes.reachable(its) for it in its)
+        return {numbers[id(it)] for it in roots if id(it) in numbers}
 
     def changed(self) -> set[int]:
         changed = self.snapshot.changed()
@@ -46,8 +57,6 @@ class Copies:
     def __init__(self) -> None:
         self.watched: list[_Copy] = []
         self.kept: dict[int, _Copy] = {}
-        # By the program's number for a call: the objects of which it has an old copy.
-        self.stale: dict[int, set[int]] = {}
         # The program's modules. Any call may depend on what they hold.
         self.modules: set[int] = set()
         # Taking a method uses nothing, though a property would.
@@ -65,7 +74,8 @@ class Copies:
         if call.kept is not None:
             if old := self.kept.get(call.kept % MAX_WATCHED):
                 old.finish()
-            self.kept[call.kept % MAX_WATCHED] = _Copy(codec, call.kept)
+            new = self.kept[call.kept % MAX_WATCHED] = _Copy(codec, call.kept)
+            new.roots = [_roots(it) for it in (*call.args, *call.kwargs.values())]
         # The program's view of a tensor does not show that it has kept it.
         elif is_remote(value) and codec.seen:
             if any(type(it).__module__ == "torch" for it in codec.seen.objects):
@@ -73,6 +83,8 @@ class Copies:
 
     def returned(self, call: Call, value: Any) -> None:
         """Using a method, or anything else that came from an object, is a use of that object."""
+        if call.copy:
+            call.copy.finish()
         if is_remote(value) and call.args and is_remote(source := call.args[0]):
             owners = (*source.__owners__, source.__number__)[-_MAX_OWNERS:]
             object.__setattr__(value, "__owners__", owners)
@@ -92,33 +104,48 @@ class Copies:
             if any(it.changed() for it in due):
                 _stop("would not see that", "assign the attribute again")
         is_method = call.op == "getattr" and call.args[1] in self.methods
-        return {} if is_method or not self.kept else self._compare_kept(call)
+        return {} if is_method or not self.kept else self._compare_kept([call.args, call.kwargs])
 
-    def _compare_kept(self, call: Call) -> Message:
-        """Only the changes that this call would show the program anyway are sent."""
+    def calls_back(self, call: Call, codec: Codec) -> None:
+        """A callback is about to run. `codec` has carried the call's arguments."""
+        # The dict of keywords is always among them.
+        if call.copy is None and codec.seen and 1 < len(codec.seen.objects) <= MAX_OBJECTS:
+            call.copy = _Copy(codec, None)
+
+    def called_back(self, call: Call) -> Message:
+        """The further members of the request to resume."""
+        if call.copy and call.copy.snapshot.is_due() and call.copy.changed():
+            _stop("would not see that", "have the callback return what is new")
+        return self._compare_kept([])
+
+    def _compare_kept(self, arguments: list[object]) -> Message:
+        """Only the changes that these would show the program anyway are sent."""
         members: Message = {}
-        given = wrap_changes.reachable([call.args, call.kwargs])
+        given = wrap_changes.reachable(arguments)
         for it in list(self.kept.values()):
             snapshot = it.snapshot
             passed = {snapshot.numbers[key] for key in snapshot.numbers.keys() & given}
             if not (passed or snapshot.is_due()):
                 continue
-            changed, known = it.changed(), self.stale.pop(it.key, set())
-            if renewed := passed & (changed | known):
+            changed, known = it.changed(), it.stale
+            if renewed := passed & changed:
                 members.setdefault("renewed", []).append([it.key, snapshot.changes(renewed)])
                 snapshot.renew(renewed)
-            if stale := changed - passed:
-                self.stale[it.key] = stale
-                if renewed or stale - known:
-                    members.setdefault("stale", []).append([it.key, sorted(passed)])
+            it.stale = changed - passed
+            if it.stale != known or renewed and it.stale:
+                roots = sorted(it.stale_roots() - passed) if it.stale else None
+                members.setdefault("stale", []).append([it.key, roots, sorted(passed)])
             if passed:
                 snapshot.uses = 0
         return members
 
     def take(self, call: Call, reply: Message) -> None:
         """What is wrong with the reply raises an error of a built-in class."""
-        if any(self.stale.get(key, set()).intersection(its) for key, its in reply.get("read", ())):
+        if "used_stale" in reply:
             _stop("has used the old one", "pass the value again")
+        for number, parts in reply.get("exposed", ()):
+            if (it := self._kept(number)) and it.stale.intersection(parts):
+                _stop("may use the old one", "pass the value again")
         if "kept" in reply:
             call.kept = int.__int__(reply["kept"])
         for number in reply.get("released", ()):
@@ -139,6 +166,12 @@ class Copies:
     def _kept(self, number: int) -> _Copy | None:
         it = self.kept.get(number % MAX_WATCHED)
         return it if it and it.key == number else None
+
+
+def _roots(value: Any) -> list[object]:
+    if not issubclass(type(value), tuple):
+        return [value]
+    return [root for it in value if type(it) not in wrap_changes.SCALARS for root in _roots(it)]
 
 
 def _stop(effect: str, advice: str) -> NoReturn:

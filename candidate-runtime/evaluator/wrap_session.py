@@ -36,6 +36,8 @@ class Call:
         self.is_held = False
         # The program's number for the arguments, if it has kept some.
         self.kept: int | None = None
+        # The arguments as they were when it first called back.
+        self.copy: Any = None
         # What its callbacks have raised.
         self.errors: list[BaseException] = []
 
@@ -87,6 +89,13 @@ class Session:
     def absorb(self, call: Call, reply: Message) -> None:
         """Deals with a reply's further members."""
 
+    def calls_back(self, call: Call, sent: Codec) -> None:
+        """One of the evaluator's functions is about to run for the program."""
+
+    def called_back(self, call: Call) -> Message:
+        """The further members of the request to resume."""
+        return {}
+
     def returned(self, call: Call, value: object, sent: Codec, received: Codec) -> None:
         """The call is about to return this. The codecs carried its arguments and its value."""
 
@@ -105,6 +114,7 @@ class Session:
             if due is not None:
                 with self.transport():
                     snapshot = wrap_changes.Snapshot(due[0])
+                    self.calls_back(call, codec)
                 outcome = _run(call, due[1], *due[2])
             with self.transport():
                 if due is None:
@@ -112,7 +122,7 @@ class Session:
                     request["args"] = self._encode(codec, (call.args, call.kwargs))
                     hands_back = request.get("hands_back")
                 else:
-                    request = self._resume(call, due[0], snapshot, outcome)
+                    request = self._resume(call, due[0], snapshot, outcome) | self.called_back(call)
                 reply = self.exchange(request)
                 if type(reply) is not dict:
                     self.fault("the program sent a malformed reply")

@@ -124,8 +124,6 @@ class Codec:
     items = 0
     # A library may add a short way for its commonest type, since the long one counts in a timing.
     shortcuts: dict[type, Callable[[Codec, Any], object]] = {}  # noqa: RUF012
-    # An instance of one of these goes as the value that it stands for.
-    proxies: dict[type, Callable[[Any], object]] = {}  # noqa: RUF012
 
     def __init__(
         self,
@@ -165,8 +163,6 @@ class Codec:
         if depth >= MAX_DEPTH:
             raise ValueError(f"a value holds itself, or is more than {MAX_DEPTH} levels deep")
         form = self._encode_data(value, depth + 1)
-        if form is None and kind in self.proxies:
-            return self.encode(self.proxies[kind](value), depth)
         if form is None:
             return {"object": self.refer(value)}
         if self.seen is not None and not isinstance(form, str | int | float):

@@ -144,6 +144,19 @@ KEPT = {
         "import os\ndef f(x=None, k=[]):\n    k.append(x)\n    if x is None:\n"
         "        return os.wait()[1] if os.fork() else os._exit(len(k[0]))",
     ),
+    "by native code": (
+        "f(x := [1]); x.append(1); f()",
+        "import heapq\ndef f(x=None): f.x = x or heapq.heappop(f.x)",
+    ),
+    "by its type": (
+        "f(x := [1]); x.append(1); f()",
+        "def f(x=None): f.x = x or type(f.x) == list and len(f.x)",
+    ),
+    "in a callback": (
+        "f(x := [1]); f(lambda: x.append(1))",
+        "def f(x): f.x = x() or len(f.x) if callable(x) else x",
+    ),
+    "in the call's own callback": ("f(x := [], lambda: x.append(1))", "def f(x, g): g(); len(x)"),
     "among many": (
         "f(x := [])\nfor _ in range(20): f.add([])\nx.append(1); f()",
         KEEPS.replace("KEPT", "x") + "f.add = [].append",
@@ -171,22 +184,27 @@ def test_a_kept_value_that_the_program_does_not_read_may_change(own_lab):
                 step["seen"].append("reward")
                 grid += 1
                 found.append((agent.count(), agent.turns))
-        program.configure(options := {"weights": [1, 2], "table": np.eye(2), "name": ["a"]})
+        options = {"weights": [1, 2], "table": np.eye(2), "name": ["a"]}
+        program.configure(options, heap := [3, 4], log := [])
+        log.append(1)
         options["name"].pop()
         found.append(program.weigh())
-        options["weights"].append(3)
+        heap.append(5)
         found.append(program.weigh.__name__)
+        heap.pop()
+        found.append(program.weigh())
+        options["weights"].append(3)
         found.append(program.weigh(options))
         return {"combined_score": 1, "found": found}
 
     program = """
-        import collections, json
+        import collections, heapq, json
         import numpy as np
         class Slotted:
             __slots__ = ("history", "last", "row", "turns")
             def __init__(self): self.history, self.turns = collections.deque(), 0
             def act(self, step, grid):
-                self.history.append((step["seen"], self.turns))
+                self.history.append((step, self.turns))
                 self.last, self.row, type(self).grid = lambda: step, grid[0], grid
                 self.turns += 1
                 return len(self.last()) + float(self.row.sum())
@@ -195,24 +213,29 @@ def test_a_kept_value_that_the_program_does_not_read_may_change(own_lab):
             def act(self, step, grid):
                 self.steps = {"last": step}
                 return super().act(step, grid)
-        def configure(options):
-            global weights, table
+        def configure(options, *others):
+            global weights, table, heap, log
+            heap, log = others
             weights, table = options["weights"], options["table"]
         def weigh(_=None):
-            return [isinstance(weights, list), json.dumps(weights), (np.ones(2) @ table).tolist()]
+            return [heapq.nsmallest(1, heap), json.dumps(weights), (np.ones(2) @ table).tolist()]
     """
     agrees(own_lab, evaluate, program)
     assert own_lab("audit", "replay", "last").status == 0
 
 
 def test_a_program_is_not_told_which_part_has_changed(own_lab):
-    def evaluate(path):
-        (program := load(path)).show(options := [{}, {}, {}])
-        options[1]["is_right"] = True
-        return {"combined_score": program.guess()}
-
-    program = "def show(x): show.x = list(x)\ndef guess(): return len(set(map(type, show.x)))"
-    assert wrap(own_lab, evaluate, program).score == 1
+    evaluator = caught("f(x := [{}, {}]); x[AT]['is_right'] = True; f()")
+    program = """
+        import wrap_kept
+        update, told = wrap_kept.update, []
+        wrap_kept.update = lambda it: told.append(it.get("stale")) or update(it)
+        def f(x=None):
+            f.x = x or print(told)
+    """
+    for at in "01":
+        ran = wrap(own_lab, evaluator.replace("AT", at), program, "--follow")
+        assert ran.score == 1 and "None, [[0, [2], []]]]" in ran.stdout + ran.stderr
 
 
 @pytest.mark.slow
