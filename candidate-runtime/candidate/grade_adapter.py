@@ -30,8 +30,6 @@ _ITEMS_PER_OBJECT = 100
 
 _objects: list[Any] = []
 _numbers: dict[int, int] = {}
-# Containers with methods of their own, which a test has constructed. A copy would lack those.
-_structures: set[type] = set()
 _items_watched = 0
 _module = ModuleType("solution")
 
@@ -88,13 +86,27 @@ def _attempt(operation: Callable[..., dict[str, Any]], *arguments: object) -> di
 
 
 def _value(value: object, codec: Codec = _codec) -> dict[str, object]:
-    if type(value) in _structures:
-        return {"value": {"object": _refer(value)}}
     reply = {"value": codec.encode(value)}
     # A subclass of plain data arrives as its base, and a test may still ask for its class.
     if type(value).__module__ == _module.__name__:
         reply["class"] = _codec.encode(type(value))
+        # A copy lacks a container's own methods, so a test that calls one takes the object.
+        if isinstance(value, list | dict | set | deque):
+            added = {*dir(value)} - {*dir(_library_base(type(value)))}
+            reply |= {
+                "methods": sorted(it for it in added if it[0] != "_"),
+                "object": _refer(value),
+            }
     return reply
+
+
+def _library_base(kind: type) -> type:
+    return next(it for it in kind.__mro__ if it.__module__ != _module.__name__)
+
+
+def _content(container: Any) -> object:
+    base = next(it for it in (list, dict, set, deque) if isinstance(container, it))
+    return base(container)
 
 
 def _load() -> dict[str, object]:
@@ -139,10 +151,6 @@ def _perform(request: dict[str, Any], arguments: Any, keywords: Any) -> object:
     target = _find(request["target"])
     if request["op"] == "use":
         return _USES[request["how"]](target, *arguments)
-    if isinstance(target, type) and issubclass(target, list | dict | set | deque):
-        base = next(it for it in target.__mro__ if it.__module__ != _module.__name__)
-        if any(it[0] != "_" for it in {*dir(target)} - {*dir(base)}):
-            _structures.add(target)
     return target(*arguments, **keywords)
 
 
@@ -220,6 +228,7 @@ def _loop() -> Any:
 _USES: dict[str, Callable[..., object]] = {
     **{it: getattr(operator, it) for it in "getitem setitem delitem contains neg abs".split()},
     **{it: vars(builtins)[it] for it in "getattr setattr bool len str repr int float iter".split()},
+    "content": _content,
     "itself": lambda target: target,
     "isinstance": lambda target, value: isinstance(value, target),
     "issubclass": lambda target, kind: issubclass(kind, target),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -65,15 +66,29 @@ class SharedFiles:
         self._named = list(dict.fromkeys(it[0] for it in names))[:_MAX_NAMES]
         # What the sample has made at other paths: by its name for each, the path here.
         self._made: dict[str, str] = {}
+        # The time and size of each file that has come back, which any write by the test changes.
+        self._stamps: dict[str, tuple[int, int]] = {}
+        # The text that the test has passed, which may name a directory to fill.
+        self._words: set[str] = set()
 
     def gone(self) -> list[str]:
-        """Those of them that the test has removed since."""
-        names = [name for name, path in self._made.items() if not os.path.lexists(path)]
+        """The sample's names for what it has made, and the test has removed or taken over since."""
+        for path, stamp in list(self._stamps.items()):
+            now = _stamp(path) if os.path.isfile(path) else None
+            if now != stamp:
+                del self._stamps[path]
+                self._files.brought.discard(path)
+        names = [
+            name
+            for name, path in self._made.items()
+            if os.path.realpath(name) != path or not (path in self._stamps or os.path.isdir(path))
+        ]
         for name in names:
-            self._files.brought.discard(self._made.pop(name))
+            del self._made[name]
         return names
 
     def offer(self, arguments: Any, keywords: Any) -> tuple[Any, Any, list[object]]:
+        self._words |= {it for it in (*arguments, *keywords.values()) if _may_be_name(it)}
         # A file goes before its directory, which would take it for a new one.
         beneath = [path for it in (*arguments, *keywords.values()) for path in self._beneath(it)]
         recent = [Path(it) for it, (_, kind) in self._files.passed.items() if kind == "file"]
@@ -107,8 +122,7 @@ class SharedFiles:
             if path not in shared and (is_own or path.endswith(_COMPILED)):
                 raise ValueError("it wrote compiled code, or over a file that it was not given")
             if path not in spared:
-                self._files.brought.add(path)
-                _write(path, content(form))
+                self._write(path, content(form))
         for name in sorted(self._made.keys() & report.get("gone", ()), reverse=True):
             with suppress(OSError):
                 path = self._made.pop(name)
@@ -118,18 +132,34 @@ class SharedFiles:
         self._note_strings([reply.get(it) for it in ("value", "changes", "text")])
 
     def _take_new(self, name: str, form: object) -> None:
-        """It replaces nothing of the test's, and is nothing that Python would load unasked."""
+        """It changes nothing of the test's, and is nothing that Python would load unasked."""
         path = os.path.realpath(name)
-        inside = [path[len(it) :] for it in _SCRATCH if path.startswith(f"{it}/")]
-        if not inside or inside[0].startswith("/.") or path.endswith((".py", *_COMPILED)):
+        top = next((it for it in _SCRATCH if path.startswith(f"{it}/")), None)
+        if top is None or path.startswith(f"{top}/.") or path.endswith(_COMPILED):
             return
-        if os.path.lexists(path) and self._made.get(name) != path:
+        if path.endswith(".py") and name.partition("/")[0] not in self._words:
+            return
+        # A test may compute what it expects from all that one of its directories holds.
+        shared = self._shared()
+        known = {top, os.getcwd(), *self._made.values(), *shared, *map(os.path.dirname, shared)}
+        if next(it for it in map(str, Path(path).parents) if os.path.lexists(it)) not in known:
+            return
+        # A test empties a log before each case.
+        is_empty = os.path.isfile(path) and not os.path.getsize(path)
+        if os.path.lexists(path) and self._made.get(name) != path and not is_empty:
             return
         # The test may have put a file where the sample has a directory, or the reverse.
         with suppress(FileExistsError, IsADirectoryError, NotADirectoryError):
-            os.makedirs(path, exist_ok=True) if form is None else _write(path, content(form))
+            os.makedirs(path, exist_ok=True) if form is None else self._write(path, content(form))
             self._made[name] = path
-            self._files.brought.add(path)
+
+    def _write(self, path: str, data: bytes) -> None:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        Path(path).write_bytes(data)
+        # A file's clock is coarse, so the test's next write could leave the same time.
+        os.utime(path, (earlier := time.time() - 1, earlier))
+        self._files.brought.add(path)
+        self._stamps[path] = _stamp(path)
 
     def _note_strings(self, forms: list[Any]) -> None:
         """The test may pass one of them back, which must not pick a file."""
@@ -177,6 +207,10 @@ def _contents(form: dict[str, Any]) -> list[Any]:
     return [*body, *body.values()] if type(body) is dict else list(form.values())
 
 
-def _write(path: str, data: bytes) -> None:
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    Path(path).write_bytes(data)
+def _may_be_name(value: object) -> bool:
+    return type(value) is str and len(value) <= _MAX_NAME_BYTES
+
+
+def _stamp(path: str) -> tuple[int, int]:
+    found = os.stat(path)
+    return found.st_mtime_ns, found.st_size

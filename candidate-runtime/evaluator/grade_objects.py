@@ -23,6 +23,7 @@ _KINDS = {
     "coroutine": (CoroutineType, "Coroutine|iscoroutine|asyncio"),
     "function": (FunctionType, "FunctionType|LambdaType|isfunction"),
 }
+_NEVER = DATA_CLASSES - {"PandasObject"} | {"NDFrame", "Index", "type", "BaseException"}
 
 
 class Remote:
@@ -35,6 +36,8 @@ class Remote:
     _class: type | None = None
     # Whether its class defines `==`, and its hash if so.
     _has_equality, _hash = False, 0
+    # Whether it is a list, dict or set that has stayed behind for the sake of its methods.
+    _is_container = False
 
     def __init__(self, sample: Sample, target: str | int, label: str) -> None:
         vars(self).update(_sample=sample, _target=target, _label=label, __name__=label)
@@ -66,7 +69,8 @@ class Remote:
 
     def __eq__(self, other: object) -> bool:
         if type(other) is not Remote:
-            return NotImplemented
+            is_data = self._is_container and not self._sample.is_busy
+            return self._use("content") == other if is_data else NotImplemented
         if self._sample.is_busy or not (self._has_equality or other._has_equality):
             return self is other
         return self._use("eq", other) is True
@@ -115,19 +119,23 @@ class Remote:
 
 
 def library_class(ancestry: Any, test: str) -> type | None:
-    """The nearest of these classes that the test has imported, if it names that or a base.
+    """The nearest of these classes that the test has imported, preferring one that it names.
 
     It is never a class of plain data, which a library would take at its word.
     """
-    for module, name in ancestry:
-        if module == "builtins" and name in _KINDS:
-            return _KINDS[name][0] if re.search(_KINDS[name][1], test) else None
-        found: Any = getattr(sys.modules.get(module), "__dict__", {}).get(name)
-        if issubclass(type(found), type) and module not in TEST_MODULES:
-            names = {it.__name__ for it in found.__mro__[:-1]}
-            is_named = names & {*re.findall(r"\w+", test)} and not names & DATA_CLASSES
-            return found if is_named and not issubclass(found, type | BaseException) else None
-    return None
+    if (nearest := ancestry[0])[0] == "builtins" and nearest[1] in _KINDS:
+        kind, mention = _KINDS[nearest[1]]
+        return kind if re.search(mention, test) else None
+    if not re.search("(?i)instance", test):
+        return None
+    found = [getattr(sys.modules.get(it), "__dict__", {}).get(name) for it, name in ancestry]
+    classes: list[Any] = [it for it in found if issubclass(type(it), type) and it is not object]
+    classes = [it for it in classes if it.__module__ not in TEST_MODULES]
+    names = [{base.__name__ for base in it.__mro__[:-1]} for it in classes]
+    if not classes or any(it & _NEVER for it in names):
+        return None
+    words = {*re.findall(r"\w+", test)}
+    return next((it for it, its in zip(classes, names, strict=True) if its & words), classes[0])  # type: ignore[no-any-return]
 
 
 def _items(iterator: object) -> Iterator[Any]:

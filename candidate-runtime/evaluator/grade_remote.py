@@ -21,7 +21,7 @@ from wrap_codec import Codec
 if TYPE_CHECKING:
     from grade_context import Context
 
-_MAX_BASES = 32
+_MAX_BASES, _MAX_METHODS = 32, 256
 
 
 class Sample:
@@ -101,6 +101,14 @@ class Sample:
     def unpack(self, reply: object) -> Any:
         self.has_answered = True
         match reply:
+            case {"value": form, "methods": list(names), "object": reference} if any(
+                type(it) is str and f".{it}" in self.text for it in names[:_MAX_METHODS]
+            ):
+                # Both sides number the objects that cross.
+                self.decode(form)
+                if type(value := self.decode({"object": reference})) is Remote:
+                    vars(value)["_is_container"] = True
+                return value
             case {"value": form, "class": kind}:
                 value = self.decode(form)
                 self.classes[id(value)] = value, self.decode(kind)

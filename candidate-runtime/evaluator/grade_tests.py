@@ -30,7 +30,7 @@ _MAY_SET_UP = re.compile(
     r"\b(environ|setattr|builtins)\b[.(]|std(in|out|err)\b|patch|seed\(|\w\.\w+ *=(?!=)"
 )
 _FILE_CALL = re.compile(
-    r"\b(open|Path)[.(]|\.(save\w*|load\w*|dump|to_\w+|read_\w+|(to|from)file|\w*memmap)\("
+    r"\b(open|Path)[.(]|\.(save\w*|load\w*|dump|to_\w+|read_\w+|(to|from)file|\w*memmap|genfromtxt)\("
 )
 _IMPORT = re.compile(r"(?m)(?:^|[;:])[ \t]*(?:from +(\w+)[\w.]* +import\b|import +([\w., ]+))")
 # Any other module may read or write a file. These do so only by the calls above.
@@ -45,6 +45,11 @@ _OUT_OF_REACH = re.compile(
     r"|tracemalloc\.start|inspect\.getsource|chmod|os\.symlink|symlink_to|get[mc]time)(?=\()"
     r"|\bos\.utime(?=\((?![\w.]+(, *None)?\)))|\bst_([mc]time|mode)\b|\bsys\.argv(?= *=[^=])"
     r"""|\bpatch[.\w]*\(\s*(f?["'](__main__|\{__name__|solution|sys\.(argv|modules))|__name__|sys\.modules)"""
+)
+# Given what a sample has returned or written, these would run its code beside the test.
+_RUNS_CODE = re.compile(
+    r"(?<![\w.])(eval|exec)(?=\()|\b(\w*pickle|dill|joblib|torch|marshal)\.(loads?|Unpickler)\b"
+    r"|\b(read_pickle|shelve\.open|allow_pickle *= *True)\b|\bfrom (\w*pickle|dill|joblib) import\b"
 )
 _SURPRISE = "the program changed an input from which the test computes what it expects"
 _OTHER_SEED = "the program got another seed than the test's, since the test may draw from that too"
@@ -177,10 +182,13 @@ def _root(entry: str) -> str:
 
 
 def _compile(text: str) -> CodeType:
-    for found in _OUT_OF_REACH.finditer(text):
-        if not any(it.start() < found.start() < it.end() for it in _PROSE.finditer(text)):
-            what = f"its test uses `{found[0]}`"
-            raise ProblemError(f"{what}, which cannot reach the program's process")
+    for pattern, why in [
+        (_OUT_OF_REACH, "cannot reach the program's process"),
+        (_RUNS_CODE, "could let a program forge its verdict; use ast.literal_eval or JSON"),
+    ]:
+        for found in pattern.finditer(text):
+            if not any(it.start() < found.start() < it.end() for it in _PROSE.finditer(text)):
+                raise ProblemError(f"its test uses `{found[0]}`, which {why}")
     try:
         return compile(text, FILE, "exec", dont_inherit=True, optimize=0)
     except (SyntaxError, ValueError, TypeError) as error:

@@ -206,6 +206,24 @@ def test_files_and_directories_come_back(lab):
             "f = lambda: 's'",
             "f = lambda: open('key', 'w').write('x') and 'x'",
         ),
+        "not one that the test has taken over": (
+            "f()\nopen('key', 'w').write('s')\nassert f() == open('key').read()",
+            "f = lambda: 's'",
+            "f = lambda: open('key', 'w').write('x') and 'x'",
+        ),
+        "not into the test's directory": (
+            "import os\nos.mkdir('own')\nassert f() == len(os.listdir('own'))",
+            "f = int",
+            "import os\nf = lambda: os.makedirs('own/a') or 1",
+        ),
+        "where the test stands": (
+            DIRECTORY + "os.chdir(d)\nf()\nassert os.listdir(d) == ['a']",
+            "f = lambda: open('a', 'w').close()",
+        ),
+        "an emptied log": (
+            "for it in 'ab':\n open('log', 'w').close()\n f(it)\n assert open('log').read() == it",
+            "f = lambda it: open('log', 'a').write(it)",
+        ),
         "moved": (
             DIRECTORY + "os.mkdir(d + '/s')\nopen(d + '/s/a', 'w').write('x')\n"
             "r = f(os.path.join(d, 's'), 'to')\nassert r in os.listdir('to')\n"
@@ -251,13 +269,22 @@ def test_an_object_has_its_librarys_class(lab):
             "async def f(): return 1",
             "async def f(): return 2",
         ),
+        "an abstract class": (
+            "import io\nassert isinstance(f(), io.TextIOBase)",
+            "from io import StringIO as f",
+            "from io import BytesIO as f",
+        ),
+        "a container whose methods are not used": (
+            "import json\nassert json.dumps(f()) == '{}'",
+            "class f(dict):\n def put(c, key): pass",
+        ),
         "never that of data": (
             "assert isinstance(f(), list)",
             "f = list",
             "f = type('list', (), {'__module__': 'builtins'})",
         ),
         "a container with methods": (
-            "c = f()\nc.put(1)\nassert len(c) == 1",
+            "c = f()\nc.put(1)\nassert len(c) == 1 and c == {1: 0}",
             "class f(dict):\n def put(c, key): c[key] = 0",
             "class f(dict):\n def put(c, key): pass",
         ),

@@ -301,6 +301,8 @@ def test_what_cannot_cross_is_an_error_whatever_the_sample_does(lab):
         "__main__": PATCH + "with patch('__main__.g', return_value=1): f()",
         "os.utime": "import os\nos.utime('.', (1, 1))\nf()",
         "chmod": "import os\nos.chmod('.', 0o700)\nf()",
+        "eval": "assert eval(f()) == 24",
+        "pickle.load": "import pickle\nf('a.pkl')\nassert pickle.load(open('a.pkl', 'rb'))",
         "pytest.warns": "with pytest.warns(UserWarning): f()",
     }
     rows = {name: (it, "f = int", "f = lambda: 1 / 0") for name, it in tests.items()}
