@@ -88,7 +88,8 @@ class SharedFiles:
         return names
 
     def offer(self, arguments: Any, keywords: Any) -> tuple[Any, Any, list[object]]:
-        self._words |= {it for it in (*arguments, *keywords.values()) if _may_be_name(it)}
+        words = {it for it in (*arguments, *keywords.values()) if _may_be_name(it)}
+        self._words |= words - self._files.from_program
         # A file goes before its directory, which would take it for a new one.
         beneath = [path for it in (*arguments, *keywords.values()) for path in self._beneath(it)]
         recent = [Path(it) for it, (_, kind) in self._files.passed.items() if kind == "file"]
@@ -137,7 +138,8 @@ class SharedFiles:
         top = next((it for it in _SCRATCH if path.startswith(f"{it}/")), None)
         if top is None or path.startswith(f"{top}/.") or path.endswith(_COMPILED):
             return
-        if path.endswith(".py") and name.partition("/")[0] not in self._words:
+        first = Path(path).relative_to(top).parts[0]
+        if path.endswith(".py") and first not in self._words:
             return
         # A test may compute what it expects from all that one of its directories holds.
         shared = self._shared()

@@ -220,6 +220,15 @@ def test_files_and_directories_come_back(lab):
             DIRECTORY + "os.chdir(d)\nf()\nassert os.listdir(d) == ['a']",
             "f = lambda: open('a', 'w').close()",
         ),
+        "code only where it was asked for": (
+            "import os\nf('pkg')\nassert os.listdir('pkg') == ['a.py']",
+            "import os\nf = lambda it: os.mkdir(it) or open(it + '/a.py', 'w').close()",
+        ),
+        "no code by way of that directory": (
+            "import os\nf('pkg')\nassert not os.path.exists('a.py')",
+            "import grade_setup as it\nf = str\n"
+            "it._elsewhere = lambda _: {'written': [('pkg/../a.py', it.attach(b''))]}",
+        ),
         "an emptied log": (
             "for it in 'ab':\n open('log', 'w').close()\n f(it)\n assert open('log').read() == it",
             "f = lambda it: open('log', 'a').write(it)",
