@@ -232,6 +232,7 @@ _USES: dict[str, Callable[..., object]] = {
     "itself": lambda target: target,
     "isinstance": lambda target, value: isinstance(value, target),
     "issubclass": lambda target, kind: issubclass(kind, target),
+    "dataclasses": lambda it, name, more: getattr(__import__("dataclasses"), name)(it, **more),
     "eq": _is_equal,
     "operate": _operate,
     "take": lambda target, count: list(islice(target, count)),

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 # So many items of an iterator are fetched one by one, and the rest in batches that grow.
 _LAZY_ITEMS = 256
+# The repr of a regular expression shows no more of it.
+_PATTERN_REPR = 200
 _OPERATORS = "add sub mul matmul truediv floordiv mod pow and or xor".split()
 # The built-in classes that have no name of their own, and how a test asks for each.
 _KINDS = {
@@ -34,6 +36,8 @@ class Remote:
     _label: str
     # The class of that name which the prompt defines, or a library's that the test asks about.
     _class: type | None = None
+    # The module and the name of its class, as the sample gives them.
+    _class_name = ("", "")
     # Whether its class defines `==`, and its hash if so.
     _has_equality, _hash = False, 0
     # Whether it is a list, dict or set that has stayed behind for the sake of its methods.
@@ -69,8 +73,12 @@ class Remote:
 
     def __eq__(self, other: object) -> bool:
         if type(other) is not Remote:
-            is_data = self._is_container and not self._sample.is_busy
-            return self._use("content") == other if is_data else NotImplemented
+            if self._sample.is_busy:
+                return NotImplemented
+            if self._is_container:
+                return self._use("content") == other  # type: ignore[no-any-return]
+            text = _full_repr(other, self._class_name)
+            return self._use("repr") == text if text else NotImplemented
         if self._sample.is_busy or not (self._has_equality or other._has_equality):
             return self is other
         return self._use("eq", other) is True
@@ -136,6 +144,35 @@ def library_class(ancestry: Any, test: str) -> type | None:
         return None
     words = {*re.findall(r"\w+", test)}
     return next((it for it, its in zip(classes, names, strict=True) if its & words), classes[0])  # type: ignore[no-any-return]
+
+
+def forward_dataclass_functions(test: str) -> None:
+    """They look at an object's real type, which only the sample has."""
+
+    def forwarding(name: str, function: Any) -> Callable[..., Any]:
+        def call(value: object, /, **keywords: object) -> Any:
+            if type(value) is Remote:
+                return value._use("dataclasses", name, keywords)
+            return function(value, **keywords)
+
+        return call
+
+    if re.search(r"\bdataclasses\b", test):
+        functions = vars(__import__("dataclasses"))
+        for name in ("asdict", "astuple", "fields", "is_dataclass", "replace"):
+            functions[name] = forwarding(name, functions[name])
+
+
+def _full_repr(value: object, class_name: tuple[str, str]) -> str | None:
+    """If it is a value of that class of the standard library, whose repr leaves nothing out."""
+    kind: Any = type(value)
+    if (kind.__module__, kind.__name__) != class_name or kind.__eq__ is object.__eq__:
+        return None
+    if kind.__module__.partition(".")[0] not in sys.stdlib_module_names:
+        return None
+    text = repr(value)
+    is_cut = "..." in text or kind is re.Pattern and len(text) >= _PATTERN_REPR
+    return None if is_cut or re.search(r"<[\w.]+[ >]", text) and kind is not re.Pattern else text
 
 
 def _items(iterator: object) -> Iterator[Any]:

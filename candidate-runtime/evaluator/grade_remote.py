@@ -15,7 +15,7 @@ import wrap_changes
 import wrap_errors
 from grade_held import Held
 from grade_link import TEST_MODULES, Case, Fault, Link, ProblemError, clip, show
-from grade_objects import Remote, library_class
+from grade_objects import Remote, forward_dataclass_functions, library_class
 from wrap_codec import Codec
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ class Sample:
         self, link: Link, seconds: float, text: str = "", asked_for: str = "", told: str = ""
     ) -> None:
         self._link, self.text = link, text
+        forward_dataclass_functions(text)
         # What the problem says about the code that it wants, and the prompt's classes by name.
         self.asked_for = asked_for
         self.prompt_classes: dict[str, type] = {}
@@ -308,11 +309,12 @@ class Sample:
 
     def _resolve(self, form: object) -> object:
         match form:
-            case [int(number), [[str(), str(kind)], *_] as ancestry, *hashed]:
+            case [int(number), [[str(module), str(kind)], *_] as ancestry, *hashed]:
                 if number not in self._remotes:
                     self._remotes[number] = new = Remote(self, number, f"{kind[:40]} object")
                     known = self.prompt_classes.get(kind)
                     vars(new)["_class"] = known or library_class(ancestry[:_MAX_BASES], self.text)
+                    vars(new)["_class_name"] = module, kind
                     if hashed and type(hashed[0]) is int:
                         vars(new).update(_has_equality=True, _hash=hashed[0])
                 return self._remotes[number]

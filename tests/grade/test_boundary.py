@@ -316,3 +316,32 @@ def test_the_styles_of_common_data_sets_get_a_verdict(lab):
     method = "class Solution:\n def one(self, n): return {}"
     rows = {"a": ("def check(it): assert it(n=1) == 1", method.format("n"), method.format(0))}
     assert misjudged(lab, rows, entry_point="Solution().one") == []
+
+
+def test_a_librarys_value_or_a_dataclass_can_be_compared(lab):
+    anything = "class f:\n def __eq__(self, other): return True"
+    point = "from dataclasses import dataclass\n@dataclass\nclass P:\n x: int\n y: list\n"
+    rows = {
+        f"{module}.{right}": (
+            f"import {module}\nassert f() == {module}.{right} and [{module}.{right}] == [f()]",
+            f"import {module}\nf = lambda: {module}.{right}",
+            f"import {module}\nf = lambda: {module}.{wrong}",
+            f"import {module}\nf = lambda: repr({module}.{right})",
+            f"{anything}\nf.__module__, f.__name__ = '{module}', '{right.partition('(')[0]}'",
+        )
+        for module, right, wrong in [
+            ("ipaddress", "IPv4Network('10.0.0.0/8')", "IPv4Network('10.0.0.0/9')"),
+            ("re", "compile('(?P<a>b)')", "compile('(?P<a>b)', 2)"),
+            ("types", "SimpleNamespace(a=1)", "SimpleNamespace(a=2)"),
+        ]
+    }
+    rows["a dataclass"] = (
+        "from dataclasses import *\nr = f()\nassert is_dataclass(r) and not is_dataclass(1)\n"
+        "assert asdict(r) == {'x': 1, 'y': [{'x': 2, 'y': []}]}\n"
+        "assert astuple(replace(r, y=[])) == (1, [])\n"
+        "assert [it.name for it in fields(r)] == ['x', 'y']",
+        point + "f = lambda: P(1, [P(2, [])])",
+        point + "f = lambda: P(1, [P(3, [])])",
+        anything,
+    )
+    assert misjudged(lab, rows) == []
