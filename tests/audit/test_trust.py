@@ -191,6 +191,53 @@ def test_only_code_is_kept_of_the_files_beside_an_evaluator(own_lab, command):
         assert ran.status == 2 and "cfg/deep/secrets.json" in ran.stderr
 
 
+@pytest.mark.parametrize(
+    ("where", "place"),
+    [
+        ("program", "line 2 of program/src/candidate.py"),
+        ("log", "line 1 of evaluator.log"),
+        ("call", "the request of call "),
+        ("keywords", " of task/"),
+        ("metrics", "the verdict"),
+        ("nowhere", None),
+    ],
+)
+def test_a_key_stops_a_pack_and_is_left_out_of_a_report(own_lab, where, place):
+    lab, secret = own_lab, "sk-" + "MARKED1" * 6
+
+    def at(name):
+        return secret if name == where else "harmless"
+
+    # The evaluator's own text must not show the key, or the store would not keep that file.
+    lab.write("task/settings.json", json.dumps({it: at(it) for it in ("log", "call", "metrics")}))
+    lab.write(
+        "task/evaluate.py",
+        """import json, runpy
+def evaluate(path, word):
+    settings = json.load(open(__file__[:-11] + "settings.json"))
+    print(settings["log"])
+    size = runpy.run_path(path)["size"]("SHOWN\\n" + settings["call"])
+    return {"combined_score": size, settings["metrics"]: 1}
+""",
+    )
+    lab.write("main.py", f"def size(text): return len(text)\nKEY = {at('program')!r}\n")
+    keywords = json.dumps({"word": at("keywords")})
+    command = ["wrap", "task/evaluate.py", "--program_path", "main.py", "--results_dir", "out"]
+    ran = lab(*command, "--evaluator-keywords", keywords)
+    assert ran.status == 0, ran.stderr
+
+    page = report_data(lab, "last")
+    assert "MARKED" not in page and "SHOWN" in page
+    assert ("⟨a key was left out⟩" in page) == bool(place)
+    packed = lab("audit", "pack", "last", "--out", "a.pack")
+    if place:
+        assert packed.status == 2 and place in packed.stderr and "MARKED" not in packed.stderr
+        assert not (lab.path / "a.pack").exists()
+        packed = lab("audit", "pack", "last", "--out", "a.pack", "--allow-keys")
+    assert packed.status == 0 and lab("audit", "verify", "a.pack").status == 0
+    assert (b"MARKED" in (lab.path / "a.pack").read_bytes()) == bool(place)
+
+
 @pytest.fixture
 def attested(own_lab):
     """A program with its attestation in score.json, the key in public.pem, and a changed score."""

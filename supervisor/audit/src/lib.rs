@@ -19,7 +19,7 @@ pub use attest::PREDICATE_TYPE;
 pub use format_1::Format1;
 pub use index::{ProgramDigests, RunIndex};
 pub use merge::{MergeSummary, Merger};
-pub use pack::PackContents;
+pub use pack::{PackContents, Secrets};
 pub use prune::{PruneSummary, prune};
 pub use read::{
     Pack, RunReader, RunSummary, StoredCall, StoredFile, StoredRun, TrustStatus, plain_text,

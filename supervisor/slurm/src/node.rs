@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use parlatory_audit::StoredRun;
+use parlatory_audit::{Secrets, StoredRun};
 use parlatory_common::{Error, Result, Step};
 use parlatory_record::{Blame, Outcome, Record};
 use parlatory_runner::{Host, Runner};
@@ -67,7 +67,9 @@ impl NodeJob {
                 return Err(Error::Interrupted);
             }
             let answer = ran.and_then(|run| {
-                run.pack(&runner.session().keys, Signers::default(), &self.array.pack(slot))
+                // This pack goes only to the user's own store.
+                let path = self.array.pack(slot);
+                run.pack(&runner.session().keys, Signers::default(), &path, Secrets::Allow)
                     .inspect_err(|_| remove_record(&run.record))?;
                 Ok(ItemOutcome::Ran {
                     is_hosts_fault: run.record.blame == Some(Blame::Host),

@@ -17,7 +17,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
-use parlatory_audit::{Pack, RunReader, StoredRun};
+use parlatory_audit::{Pack, RunReader, Secrets, StoredRun};
 use parlatory_common::Error;
 use parlatory_store::key::PublicKey;
 use parlatory_store::{Partition, Store};
@@ -97,6 +97,9 @@ pub enum Command {
         /// The file to write [default: the start of the run's id, and .pack]
         #[arg(long, short, value_name = "FILE")]
         out: Option<PathBuf>,
+        /// Write it even if the run seems to hold an API key or a private key
+        #[arg(long)]
+        allow_keys: bool,
     },
     /// Copy the runs of other stores, or of packs, into this store
     #[command(
@@ -150,7 +153,10 @@ pub fn main(command: &Command, common: &Common) -> Result {
         Command::Key { pem } => key::print(*pem, common)?,
         Command::Trust { key } => key::trust(*key, common)?,
         Command::Attest { run, out } => return attest::main(run, out, common),
-        Command::Pack { run, out } => return pack::main(run, out.as_deref(), common),
+        Command::Pack { run, out, allow_keys } => {
+            let secrets = if *allow_keys { Secrets::Allow } else { Secrets::Refuse };
+            return pack::main(run, out.as_deref(), secrets, common);
+        }
         Command::Merge { sources, keys } => return merge::main(sources, keys, common),
         Command::Prune { older_than, dry_run } => prune::main(*older_than, *dry_run, common)?,
     }

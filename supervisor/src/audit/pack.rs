@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use parlatory_audit::PackContents;
+use parlatory_audit::{PackContents, Secrets};
 use parlatory_common::Error;
 use parlatory_record::Kind;
 use parlatory_store::Partition;
@@ -18,7 +18,7 @@ use crate::text::{self, count};
 /// `--json` lists them all.
 const FILES_SHOWN: usize = 200;
 
-pub fn main(name: &str, out: Option<&Path>, common: &Common) -> Result {
+pub fn main(name: &str, out: Option<&Path>, secrets: Secrets, common: &Common) -> Result {
     let run = super::open_run(name, common)?;
     let file = PathBuf::from(format!("{}.pack", report::short_id(&run.record)));
     let path = match out {
@@ -27,7 +27,7 @@ pub fn main(name: &str, out: Option<&Path>, common: &Common) -> Result {
         None => file,
     };
     output::directory_for(&path)?;
-    let runs = match run.pack(&key::own(common)?, common.signers()?, &path) {
+    let runs = match run.pack(&key::own(common)?, common.signers()?, &path, secrets) {
         Err(damage @ Error::Damaged(_)) => {
             text::print_stderr(format_args!(
                 "error: cannot pack a run that fails verification: {damage}"

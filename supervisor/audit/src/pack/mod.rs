@@ -1,6 +1,7 @@
 //! Writes a pack. `read::pack` defines its layout.
 
 mod contents;
+mod keys;
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -23,13 +24,27 @@ use crate::read::{FileKind, StoredRun};
 use crate::verify::Verifier;
 
 const STEP: &str = "write the pack";
+const PLACES_SHOWN: usize = 10;
+
+/// What to do if a run seems to hold an API key or a private key.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Secrets {
+    Refuse,
+    Allow,
+}
 
 struct PackWriter<'a>(tar::Builder<BufWriter<&'a File>>);
 
 impl StoredRun {
     /// Writes this run and those that it depends on to `path`, if all of them verify, and says what
     /// it wrote of each. Only another pack is replaced.
-    pub fn pack(&self, keys: &Keys, signers: Signers, path: &Path) -> Result<Vec<PackContents>> {
+    pub fn pack(
+        &self,
+        keys: &Keys,
+        signers: Signers,
+        path: &Path,
+        secrets: Secrets,
+    ) -> Result<Vec<PackContents>> {
         if path.symlink_metadata().is_ok() && archive::open_file(path).is_err() {
             let message = "is in the way, and is not a pack; name another --out";
             return Err(Error::invalid(path, message));
@@ -51,6 +66,9 @@ impl StoredRun {
             if run.record.run_id == self.record.run_id {
                 keys = keys.resume(&run.header.policy, Some(signer));
             }
+        }
+        if secrets == Secrets::Refuse {
+            runs.iter().try_for_each(|run| refuse_secrets(run, path))?;
         }
         let list = RunList {
             pack_version: VERSION,
@@ -76,6 +94,23 @@ impl StoredRun {
         let listed = runs.iter().zip(&list.runs);
         listed.map(|(run, it)| run.contents(self, &it.missing_logs)).collect()
     }
+}
+
+fn refuse_secrets(run: &StoredRun, path: &Path) -> Result<()> {
+    let mut places = run.places_with_keys()?;
+    if places.is_empty() {
+        return Ok(());
+    }
+    if let more @ 1.. = places.len().saturating_sub(PLACES_SHOWN) {
+        places.splice(PLACES_SHOWN.., [format!("and {more} more")]);
+    }
+    let message = format!(
+        "cannot be made: run {} seems to hold an API key or a private key ({}); take it out and \
+         run again, or if it is made up or revoked, add --allow-keys",
+        run.record.run_id,
+        places.join(", "),
+    );
+    Err(Error::invalid(path, message))
 }
 
 fn listed(run: &StoredRun) -> Result<ListedRun> {

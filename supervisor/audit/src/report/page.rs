@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use parlatory_store::program::known_keys;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
@@ -39,9 +40,19 @@ pub fn write_page(data: &impl Serialize, out: &mut dyn Write) -> io::Result<()> 
     let (before, after) = TEMPLATE.split_once("{data}").expect("the template has a place for it");
     let before = before.replace("{policy}", &security_policy());
     out.write_all(before.replace("{style}", STYLE).as_bytes())?;
-    serde_json::to_writer(ScriptSafeWriter(out), data)?;
+    write_without_keys(&serde_json::to_vec(data)?, &mut ScriptSafeWriter(out))?;
     let scripts = SCRIPTS.map(|script| format!("<script>{script}</script>"));
     out.write_all(after.replace("{scripts}", &scripts.join("\n")).as_bytes())
+}
+
+fn write_without_keys(json: &[u8], out: &mut impl Write) -> io::Result<()> {
+    let mut at = 0;
+    for key in known_keys(json) {
+        out.write_all(&json[at..key.start])?;
+        out.write_all("⟨a key was left out⟩".as_bytes())?;
+        at = key.end;
+    }
+    out.write_all(&json[at..])
 }
 
 /// Writes JSON with no `<`, so that no text in it can end its element.

@@ -1,5 +1,8 @@
 //! Finds keys and passwords in the text of a file, which would otherwise go into packs and reports.
 
+use std::borrow::Cow;
+use std::fmt::Display;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -29,13 +32,18 @@ static TABLE: LazyLock<Table> =
 static FORMATS: LazyLock<Regex> = LazyLock::new(|| any_of(&TABLE.formats));
 static LIKELY: LazyLock<Regex> = LazyLock::new(|| any_of(&TABLE.likely));
 static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| any_of([&TABLE.placeholder]));
+/// In JSON or in source code, a key that starts a line follows one of these.
+static ESCAPE: LazyLock<Regex> = LazyLock::new(|| any_of([r"\\[nrt]"]));
+/// What a format's match leaves of a key: a private key's lines, or the end of a word.
+static REST: LazyLock<Regex> =
+    LazyLock::new(|| any_of([r"^-----([\s\\]*[A-Za-z0-9+/=]{16,})*", r"^[\w-]*"]));
 
 /// Each pattern is compiled when it is first needed.
 type Patterns = &'static [&'static LazyLock<Regex>];
 static KNOWN: Patterns = &[&FORMATS];
 static ALL: Patterns = &[&FORMATS, &LIKELY];
 
-fn any_of<'a>(patterns: impl IntoIterator<Item = &'a String>) -> Regex {
+fn any_of(patterns: impl IntoIterator<Item = impl Display>) -> Regex {
     let parts: Vec<_> = patterns.into_iter().map(|it| format!("(?:{it})")).collect();
     RegexBuilder::new(&parts.join("|")).unicode(false).build().expect("the patterns are valid")
 }
@@ -53,6 +61,34 @@ pub(crate) fn may_hold_key(bytes: &[u8]) -> bool {
     find(ALL, "", bytes).is_some()
 }
 
+/// Of the same length, with blanks for its escaped white space.
+fn without_escapes(bytes: &[u8]) -> Cow<'_, [u8]> {
+    ESCAPE.replace_all(bytes, b"  ")
+}
+
+/// The line of a well-known service's key in the file `path`, or in a text with no name.
+pub fn line_of_known_key(path: &str, bytes: &[u8]) -> Option<usize> {
+    if is_fixture(path) { None } else { find(KNOWN, "", &without_escapes(bytes)) }
+}
+
+/// Where `text` has such keys, in order. No range starts or ends inside one of JSON's escapes.
+pub fn known_keys(text: &[u8]) -> Vec<Range<usize>> {
+    let text = without_escapes(text);
+    let (mut keys, mut at) = (Vec::new(), 0);
+    while let Some(key) = FORMATS.find_at(&text, at) {
+        at = key.end();
+        if !PLACEHOLDER.is_match(key.as_bytes()) {
+            at += REST.find(&text[at..]).map_or(0, |it| it.len());
+            keys.push(key.start()..at);
+        }
+    }
+    keys
+}
+
+fn is_fixture(path: &str) -> bool {
+    path.split('/').any(|it| it == FIXTURES)
+}
+
 pub(crate) fn is_shell_script(path: &str) -> bool {
     path.ends_with(".sh") || path.ends_with(".bash")
 }
@@ -67,7 +103,7 @@ pub(super) enum Author {
 
 fn patterns_for(path: &str, author: Author) -> Option<Patterns> {
     let extension = path.rsplit_once('.').map_or("", |(_, it)| it);
-    if path.split('/').any(|it| it == FIXTURES) {
+    if is_fixture(path) {
         None
     } else if may_be_secret(path) || SETTINGS.iter().any(|it| extension.eq_ignore_ascii_case(it)) {
         Some(ALL)
@@ -121,6 +157,25 @@ mod tests {
             assert_eq!((line("main.py", &text), line("a/fixtures/b.yaml", &text)), (None, None));
         }
         assert!(patterns_for("utils.py", Author::User).is_some());
+    }
+
+    #[test]
+    fn a_known_key_is_found_whole_however_often_it_is_escaped() {
+        let private = format!("-----BEGIN EC PRIVATE KEY-----\n{HEX}+/\r\n{HEX}==");
+        for key in [format!("sk-{HEX}"), format!("ghp_{HEX}"), private] {
+            let (mut text, mut rest) = (format!("a\n{key}\n\"b\""), "a\n\n\"b\"".to_owned());
+            for _ in 0..3 {
+                assert!(line_of_known_key("main.py", text.as_bytes()).is_some(), "{text}");
+                assert_eq!(line_of_known_key("fixtures/a", text.as_bytes()), None);
+                let mut cut = text.clone();
+                cut.replace_range(known_keys(text.as_bytes())[0].clone(), "");
+                assert_eq!(cut, rest);
+                [text, rest] = [text, rest].map(|it| serde_json::Value::from(it).to_string());
+            }
+        }
+        for harmless in ["sk-1xxxxxxxxxxxxxxxxxxxxxxxx".into(), format!("/AIza{HEX}{HEX}")] {
+            assert!(known_keys(harmless.as_bytes()).is_empty(), "{harmless}");
+        }
     }
 
     #[test]

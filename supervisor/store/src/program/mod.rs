@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 pub use entrypoint::is_hidden;
 use keys::Author;
 pub(crate) use keys::{is_shell_script, may_hold_key};
+pub use keys::{known_keys, line_of_known_key};
 use parlatory_common::safe_dir::{Item, Listing, ListingLimits, SafeDir, check_size};
 use parlatory_common::{Invalid, Problem, unreadable};
 use parlatory_record::Languages;
