@@ -146,20 +146,22 @@ def library_class(ancestry: Any, test: str) -> type | None:
     return next((it for it, its in zip(classes, names, strict=True) if its & words), classes[0])  # type: ignore[no-any-return]
 
 
-def forward_dataclass_functions(test: str) -> None:
+def forward_dataclass_functions(problem: str) -> None:
     """They look at an object's real type, which only the sample has."""
 
     def forwarding(name: str, function: Any) -> Callable[..., Any]:
-        def call(value: object, /, **keywords: object) -> Any:
-            if type(value) is Remote:
+        def call(*arguments: object, **keywords: object) -> Any:
+            if len(arguments) == 1 and type(value := arguments[0]) is Remote:
                 return value._use("dataclasses", name, keywords)
-            return function(value, **keywords)
+            return function(*arguments, **keywords)
 
         return call
 
-    if re.search(r"\bdataclasses\b", test):
+    if re.search(r"\bdataclasses\b", problem):
         functions = vars(__import__("dataclasses"))
-        for name in ("asdict", "astuple", "fields", "is_dataclass", "replace"):
+        # The sample's MISSING is not the test's, so every field would seem to have a default.
+        fields = [] if "MISSING" in problem else ["fields"]
+        for name in ("asdict", "astuple", "is_dataclass", "replace", *fields):
             functions[name] = forwarding(name, functions[name])
 
 

@@ -31,7 +31,7 @@ class Sample:
         self, link: Link, seconds: float, text: str = "", asked_for: str = "", told: str = ""
     ) -> None:
         self._link, self.text = link, text
-        forward_dataclass_functions(text)
+        forward_dataclass_functions(f"{told}\n{text}")
         # What the problem says about the code that it wants, and the prompt's classes by name.
         self.asked_for = asked_for
         self.prompt_classes: dict[str, type] = {}

@@ -332,11 +332,11 @@ def test_a_librarys_value_or_a_dataclass_can_be_compared(lab):
         for module, right, wrong in [
             ("ipaddress", "IPv4Network('10.0.0.0/8')", "IPv4Network('10.0.0.0/9')"),
             ("re", "compile('(?P<a>b)')", "compile('(?P<a>b)', 2)"),
-            ("types", "SimpleNamespace(a=1)", "SimpleNamespace(a=2)"),
+            ("argparse", "Namespace(a=1)", "Namespace(a=2)"),
         ]
     }
     rows["a dataclass"] = (
-        "from dataclasses import *\nr = f()\nassert is_dataclass(r) and not is_dataclass(1)\n"
+        "from dataclasses import *\nr = f()\nassert is_dataclass(r) and not is_dataclass(obj=1)\n"
         "assert asdict(r) == {'x': 1, 'y': [{'x': 2, 'y': []}]}\n"
         "assert astuple(replace(r, y=[])) == (1, [])\n"
         "assert [it.name for it in fields(r)] == ['x', 'y']",
@@ -345,3 +345,5 @@ def test_a_librarys_value_or_a_dataclass_can_be_compared(lab):
         anything,
     )
     assert misjudged(lab, rows) == []
+    rows = {"imported": ("assert asdict(f()) == {'x': 1, 'y': []}", point + "f = lambda: P(1, [])")}
+    assert misjudged(lab, rows, prompt="from dataclasses import asdict\n") == []
