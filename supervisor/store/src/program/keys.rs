@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use parlatory_common::Problem;
 use parlatory_common::safe_dir::OpenFile;
 use parlatory_record::policy;
-use regex::bytes::{Regex, RegexBuilder};
+use regex::bytes::{Captures, Regex, RegexBuilder};
 use serde::Deserialize;
 
 use super::{is_source_file, may_be_secret};
@@ -32,11 +32,18 @@ static TABLE: LazyLock<Table> =
 static FORMATS: LazyLock<Regex> = LazyLock::new(|| any_of(&TABLE.formats));
 static LIKELY: LazyLock<Regex> = LazyLock::new(|| any_of(&TABLE.likely));
 static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| any_of([&TABLE.placeholder]));
-/// In JSON or in source code, a key that starts a line follows one of these.
-static ESCAPE: LazyLock<Regex> = LazyLock::new(|| any_of([r"\\[nrt]"]));
-/// What a format's match leaves of a key: a private key's lines, or the end of a word.
-static REST: LazyLock<Regex> =
-    LazyLock::new(|| any_of([r"^-----([\s\\]*[A-Za-z0-9+/=]{16,})*", r"^[\w-]*"]));
+/// An escape or a terminal's colour, whose last letter would hide the start of a key.
+static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
+    any_of([
+        r"\\([bfnrt]|[0-7]{1,3}|x[[:xdigit:]]{2}|u[[:xdigit:]]{4})",
+        r"\[[0-9;]*m",
+        "%[0-9A-F]{2}",
+    ])
+});
+static WORD: LazyLock<Regex> = LazyLock::new(|| any_of([r"^[\w-]*"]));
+/// Up to the end of a private key, or of the JSON string that it is in.
+static BLOCK: LazyLock<Regex> = LazyLock::new(|| any_of([r#"^([^"\\]|\\.)*?(-----END|")"#]));
+static BASE64: LazyLock<Regex> = LazyLock::new(|| any_of(["[A-Za-z0-9+/]{20,}=*"]));
 
 /// Each pattern is compiled when it is first needed.
 type Patterns = &'static [&'static LazyLock<Regex>];
@@ -61,9 +68,9 @@ pub(crate) fn may_hold_key(bytes: &[u8]) -> bool {
     find(ALL, "", bytes).is_some()
 }
 
-/// Of the same length, with blanks for its escaped white space.
+/// Of the same length, with blanks for its escapes.
 fn without_escapes(bytes: &[u8]) -> Cow<'_, [u8]> {
-    ESCAPE.replace_all(bytes, b"  ")
+    ESCAPE.replace_all(bytes, |it: &Captures| vec![b' '; it[0].len()])
 }
 
 /// The line of a well-known service's key in the file `path`, or in a text with no name.
@@ -71,15 +78,23 @@ pub fn line_of_known_key(path: &str, bytes: &[u8]) -> Option<usize> {
     if is_fixture(path) { None } else { find(KNOWN, "", &without_escapes(bytes)) }
 }
 
-/// Where `text` has such keys, in order. No range starts or ends inside one of JSON's escapes.
-pub fn known_keys(text: &[u8]) -> Vec<Range<usize>> {
-    let text = without_escapes(text);
+/// Where the strings of `json` have such keys, in order. It stays valid JSON without them.
+pub fn known_keys(json: &[u8]) -> Vec<Range<usize>> {
+    let text = without_escapes(json);
+    let end_of = |rest: &Regex, at| at + rest.find(&text[at..]).map_or(0, |it| it.len());
     let (mut keys, mut at) = (Vec::new(), 0);
     while let Some(key) = FORMATS.find_at(&text, at) {
-        at = key.end();
-        if !PLACEHOLDER.is_match(key.as_bytes()) {
-            at += REST.find(&text[at..]).map_or(0, |it| it.len());
-            keys.push(key.start()..at);
+        let start = key.start();
+        if PLACEHOLDER.is_match(key.as_bytes()) {
+            at = key.end();
+        } else if key.as_bytes().starts_with(b"-----") {
+            // Only its lines go, so that a candidate cannot hide its code between two markers.
+            at = end_of(&BLOCK, start).max(start + 1);
+            let lines = BASE64.find_iter(&text[start..at]);
+            keys.extend(lines.map(|it| start + it.start()..start + it.end()));
+        } else {
+            at = end_of(&WORD, key.end());
+            keys.push(start..at);
         }
     }
     keys
@@ -160,21 +175,28 @@ mod tests {
     }
 
     #[test]
-    fn a_known_key_is_found_whole_however_often_it_is_escaped() {
-        let private = format!("-----BEGIN EC PRIVATE KEY-----\n{HEX}+/\r\n{HEX}==");
-        for key in [format!("sk-{HEX}"), format!("ghp_{HEX}"), private] {
-            let (mut text, mut rest) = (format!("a\n{key}\n\"b\""), "a\n\n\"b\"".to_owned());
+    fn a_known_key_is_found_whole_however_it_is_written() {
+        let (word, line) = (format!("sk-{HEX}"), format!("{HEX}+/{HEX}=="));
+        let words =
+            ["\n@", "\x1b[1;32m@\x1b[0m", "Bearer%20@", "\0@", "\x0c@"].map(|it| (it, &word));
+        let blocks = [
+            "-----BEGIN PRIVATE KEY-----\r\n@\r\n@\r\n-----END",
+            "(\"-----BEGIN RSA PRIVATE KEY-----\\n\"\n \"@\\n\"\n \"@\\n\")\nrun()",
+            "# -----BEGIN PGP PRIVATE KEY BLOCK-----\n# Version: 2\n#\n# @\n# @",
+        ];
+        for (form, key) in words.into_iter().chain(blocks.map(|it| (it, &line))) {
+            let mut texts = [form.replace('@', key), form.replace('@', "")];
             for _ in 0..3 {
-                assert!(line_of_known_key("main.py", text.as_bytes()).is_some(), "{text}");
-                assert_eq!(line_of_known_key("fixtures/a", text.as_bytes()), None);
-                let mut cut = text.clone();
-                cut.replace_range(known_keys(text.as_bytes())[0].clone(), "");
-                assert_eq!(cut, rest);
-                [text, rest] = [text, rest].map(|it| serde_json::Value::from(it).to_string());
+                assert!(line_of_known_key("main.py", texts[0].as_bytes()).is_some(), "{texts:?}");
+                assert_eq!(line_of_known_key("fixtures/a", texts[0].as_bytes()), None);
+                texts = texts.map(|it| serde_json::json!([it, HEX]).to_string());
+                let mut cut = texts[0].clone();
+                for key in known_keys(texts[0].as_bytes()).into_iter().rev() {
+                    cut.replace_range(key, "");
+                }
+                assert!(cut.ends_with(&format!(",\"{HEX}\"]")), "{cut}");
+                assert_eq!(cut.replace(HEX, ""), texts[1].replace(HEX, ""));
             }
-        }
-        for harmless in ["sk-1xxxxxxxxxxxxxxxxxxxxxxxx".into(), format!("/AIza{HEX}{HEX}")] {
-            assert!(known_keys(harmless.as_bytes()).is_empty(), "{harmless}");
         }
     }
 
@@ -209,6 +231,8 @@ mod tests {
             "sk-learn-HistGradientBoostingRegressor task-0123456789abcdef0123456789",
             "tokenizer_class: Wav2Vec2PhonemeCTCTokenizer\nrequire_password: disabled",
             "sk-2024-01-15-experiment-baseline",
+            "text.startswith('-----BEGIN PRIVATE KEY-----')",
+            "/AIza0f3a9c1be27d45608a1fc3e9b7d204560f3a9c1be27d",
             "START_TOKEN = 'start_of_sequence'\nSORT_KEY=length",
             "f'postgres://me:{word}@db' or 'http://host:80/@me'",
             "{'key': 0.12345678901234567, 'token': 12345678901234567890}",
