@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,13 @@ STARTS = os.environ.get("PARLATORY_STARTS", "warm,cold").split(",")
 WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
 # No account has it, so nothing else on the host shares its limits. The next one is a spare.
 ORDINARY_UID = 60_517 + 2 * WORKER
+
+
+def pytest_configure():
+    # `nohup` and `&` leave these ignored. A child inherits that, but not a handler.
+    for number in (signal.SIGHUP, signal.SIGINT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def pytest_generate_tests(metafunc):
