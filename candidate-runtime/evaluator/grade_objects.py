@@ -173,8 +173,11 @@ def _full_repr(value: object, class_name: tuple[str, str]) -> str | None:
     if kind.__module__.partition(".")[0] not in sys.stdlib_module_names:
         return None
     text = repr(value)
-    is_cut = "..." in text or kind is re.Pattern and len(text) >= _PATTERN_REPR
-    return None if is_cut or re.search(r"<[\w.]+[ >]", text) and kind is not re.Pattern else text
+    if kind is re.Pattern:
+        is_partial = len(text) >= _PATTERN_REPR
+    else:
+        is_partial = bool(re.search(r"<[\w.]+[ >]", text))
+    return None if is_partial or "..." in text else text
 
 
 def _items(iterator: object) -> Iterator[Any]:

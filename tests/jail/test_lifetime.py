@@ -84,8 +84,7 @@ def test_a_child_in_a_session_of_its_own_ends_with_the_episode(lab, op):
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
 def test_a_signal_ends_both_jails_and_the_batch(lab, name):
     program = lab.program(hang_with_a_sleeper)
-    default = {"preexec_fn": lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)}
-    supervisor = lab.start("run", lab.task(), program, program, "--json", "--jobs", 1, **default)
+    supervisor = lab.start("run", lab.task(), program, program, "--json", "--jobs", 1)
     processes = sleeper_of(supervisor)
     supervisor.send_signal(getattr(signal, name))
     ran = lab.finish(supervisor)

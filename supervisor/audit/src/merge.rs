@@ -157,7 +157,7 @@ impl Merger {
             |part, payload| {
                 !pack::has_own_file(part, payload) || large.insert(payload.digest.clone())
             },
-            |_, bytes| import.add_payload(bytes),
+            |_, _, bytes| import.add_payload(bytes),
         )?;
         for file in run.hashed_files()? {
             let shared = file.shared().map(|it| (run.partition, it.digest.clone()));

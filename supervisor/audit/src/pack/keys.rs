@@ -1,17 +1,37 @@
 //! Searches what a pack would hold for keys. They cannot be cut out, since all of it is signed.
 
-use parlatory_common::Result;
+use std::path::Path;
+
+use parlatory_common::{Error, Result};
 use parlatory_store::program::line_of_known_key;
 
-use crate::read::{FileKind, PayloadReader, StoredRun};
+use crate::read::{FileKind, StoredRun};
 
 /// Only a program's file can be larger, and the rest of it is taken for data.
 const SEARCHED_BYTES: usize = 64 << 20;
+const PLACES_SHOWN: usize = 10;
+
+pub(super) fn refuse(run: &StoredRun, path: &Path) -> Result<()> {
+    let mut places = run.places_with_keys()?;
+    if places.is_empty() {
+        return Ok(());
+    }
+    if let more @ 1.. = places.len().saturating_sub(PLACES_SHOWN) {
+        places.splice(PLACES_SHOWN.., [format!("and {more} more")]);
+    }
+    let message = format!(
+        "cannot be made: run {} seems to hold an API key or a private key ({}); take it out and \
+         run again, or if it is made up or revoked, add --allow-keys",
+        run.record.run_id,
+        places.join(", "),
+    );
+    Err(Error::invalid(path, message))
+}
 
 impl StoredRun {
     /// Each file that has the key of a well-known service, and the first such part of a call and of
     /// the chain.
-    pub(super) fn places_with_keys(&self) -> Result<Vec<String>> {
+    fn places_with_keys(&self) -> Result<Vec<String>> {
         let mut places = Vec::new();
         for file in [self.program_tree()?, self.hashed_files()?].concat() {
             if !matches!(file.kind, FileKind::Directory)
@@ -33,16 +53,16 @@ impl StoredRun {
     }
 
     fn call_with_key(&self) -> Result<Option<String>> {
-        let mut payloads = PayloadReader::of(&self.origin);
-        for entry in self.call_entries() {
-            let entry = entry?;
-            for (part, payload) in entry.payloads() {
-                let bytes = payloads.next(entry.index, part, payload)?;
-                if bytes.is_some_and(|it| line_of_known_key("", &it).is_some()) {
-                    return Ok(Some(format!("the {part} of call {}", entry.index)));
+        let mut place = None;
+        self.each_payload(
+            |_, _| true,
+            |(call, part), _, bytes| {
+                if place.is_none() && line_of_known_key("", bytes).is_some() {
+                    place = Some(format!("the {part} of call {call}"));
                 }
-            }
-        }
-        Ok(None)
+                Ok(())
+            },
+        )?;
+        Ok(place)
     }
 }

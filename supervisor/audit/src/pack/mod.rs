@@ -24,7 +24,6 @@ use crate::read::{FileKind, StoredRun};
 use crate::verify::Verifier;
 
 const STEP: &str = "write the pack";
-const PLACES_SHOWN: usize = 10;
 
 /// What to do if a run seems to hold an API key or a private key.
 #[derive(Clone, Copy, PartialEq)]
@@ -68,7 +67,7 @@ impl StoredRun {
             }
         }
         if secrets == Secrets::Refuse {
-            runs.iter().try_for_each(|run| refuse_secrets(run, path))?;
+            runs.iter().try_for_each(|run| keys::refuse(run, path))?;
         }
         let list = RunList {
             pack_version: VERSION,
@@ -94,23 +93,6 @@ impl StoredRun {
         let listed = runs.iter().zip(&list.runs);
         listed.map(|(run, it)| run.contents(self, &it.missing_logs)).collect()
     }
-}
-
-fn refuse_secrets(run: &StoredRun, path: &Path) -> Result<()> {
-    let mut places = run.places_with_keys()?;
-    if places.is_empty() {
-        return Ok(());
-    }
-    if let more @ 1.. = places.len().saturating_sub(PLACES_SHOWN) {
-        places.splice(PLACES_SHOWN.., [format!("and {more} more")]);
-    }
-    let message = format!(
-        "cannot be made: run {} seems to hold an API key or a private key ({}); take it out and \
-         run again, or if it is made up or revoked, add --allow-keys",
-        run.record.run_id,
-        places.join(", "),
-    );
-    Err(Error::invalid(path, message))
 }
 
 fn listed(run: &StoredRun) -> Result<ListedRun> {
@@ -150,11 +132,11 @@ impl PackWriter<'_> {
         let mut large = HashSet::new();
         self.stream(&name(SMALL_PAYLOADS), false, |out| {
             let small = |part, payload: &_| !has_own_file(part, payload);
-            run.each_payload(small, |_, text| out.write_all(&[text, b"\n"].concat()).step(STEP))
+            run.each_payload(small, |_, _, text| out.write_all(&[text, b"\n"].concat()).step(STEP))
         })?;
         run.each_payload(
             |part, payload| has_own_file(part, payload) && large.insert(payload.digest.clone()),
-            |payload, bytes| self.file(&name(&large_payload(&payload.digest)), bytes),
+            |_, payload, bytes| self.file(&name(&large_payload(&payload.digest)), bytes),
         )
     }
 

@@ -183,10 +183,11 @@ impl StoredRun {
     }
 
     /// Visits the payloads of its calls that are there and are `wanted`, as [`PayloadReader`] allows.
+    /// Each comes with the index of its call, and its part.
     pub(crate) fn each_payload(
         &self,
         mut wanted: impl FnMut(Part, &Payload) -> bool,
-        mut visit: impl FnMut(&Payload, &[u8]) -> Result<()>,
+        mut visit: impl FnMut((u64, Part), &Payload, &[u8]) -> Result<()>,
     ) -> Result<()> {
         let mut payloads = PayloadReader::of(&self.origin);
         for entry in self.call_entries() {
@@ -196,7 +197,7 @@ impl StoredRun {
                     && wanted(part, payload)
                     && let Some(bytes) = payloads.next(entry.index, part, payload)?
                 {
-                    visit(payload, &bytes)?;
+                    visit((entry.index, part), payload, &bytes)?;
                 }
             }
         }
